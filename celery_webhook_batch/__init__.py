@@ -1,0 +1,56 @@
+"""Batched, ordered, crash-safe webhooks for Celery."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from . import lifecycle as _lifecycle  # noqa: F401 - connects the worker and beat hooks
+from . import signals
+from .errors import (
+    BufferFull,
+    BufferUnavailable,
+    ConfigurationError,
+    InvalidEvent,
+    UnknownApp,
+    WebhookBatchError,
+)
+from .tasks import flush_app, recover
+
+if TYPE_CHECKING:
+    from .buffer import BatchBuffer
+    from .endpoint import Endpoint, generate_secret
+    from .producer import buffer_event, buffer_events
+
+# Loaded on first use, since every `celery` command imports this package.
+_LAZY = {
+    "BatchBuffer": "buffer",
+    "Endpoint": "endpoint",
+    "generate_secret": "endpoint",
+    "buffer_event": "producer",
+    "buffer_events": "producer",
+}
+
+__all__ = [
+    "BatchBuffer",
+    "BufferFull",
+    "BufferUnavailable",
+    "ConfigurationError",
+    "Endpoint",
+    "InvalidEvent",
+    "UnknownApp",
+    "WebhookBatchError",
+    "buffer_event",
+    "buffer_events",
+    "flush_app",
+    "generate_secret",
+    "recover",
+    "signals",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = import_module(f".{_LAZY[name]}", __name__)
+        value = globals()[name] = module if name == _LAZY[name] else getattr(module, name)
+        return value

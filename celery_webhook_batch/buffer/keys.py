@@ -1,0 +1,44 @@
+"""The names of all keys: `<prefix>:{<shard>}:<kind>:<app id>`.
+
+The shard is the Cluster hash tag, so one script can touch an app and its shard's index.
+The app id comes last, so no id can pass for another kind of key or another tag.
+
+    state     hash    backlog size, ticket, failures, pause
+    events    list    waiting events, as the bytes that will be sent
+    batch     hash    the one claimed or retrying batch
+    lock      string  the debounce lock
+    index     zset    for each shard: its apps with work, by when recovery should look
+    arrivals  list    when the waiting events came, to the second
+    dead      list    dead letters
+    log       list    recent attempts
+    stats     hash    for each shard: counters
+    seen      zset    idempotency keys of the last day
+    receipt   string  proves that an append ran; named by its sender, not by the app
+"""
+
+import zlib
+
+SHARDS = 256
+
+#: In the order in which the scripts take them.
+_KINDS = b"state events batch lock index arrivals dead log stats seen".split()
+_PER_SHARD = (b"index", b"stats")
+
+
+def shard_of(app_id: str) -> int:
+    return zlib.crc32(app_id.encode()) % SHARDS
+
+
+class Keys:
+    def __init__(self, prefix: str) -> None:
+        self._stems = [b"%s:{%d}:" % (prefix.encode(), shard) for shard in range(SHARDS)]
+
+    def of_app(self, app_id: str) -> tuple[bytes, ...]:
+        stem, tail = self._stems[shard_of(app_id)], b":" + app_id.encode()
+        return tuple([stem + kind if kind in _PER_SHARD else stem + kind + tail for kind in _KINDS])
+
+    def of_shards(self, kind: bytes) -> list[bytes]:
+        return [stem + kind for stem in self._stems]
+
+    def receipt(self, app_id: str, name: bytes) -> bytes:
+        return self._stems[shard_of(app_id)] + b"receipt:" + name

@@ -1,0 +1,46 @@
+-- Settles a failed attempt, if the caller still owns the batch.
+-- ARGV: token, batch id, the attempt's duration (ms), its bucket, its log entry, its error,
+--       its kind, the verdict ('retry', 'split' or 'gone'), whether it may have been accepted,
+--       the wait before a retry (ms), retry_for (ms), when_exhausted.
+-- Returns {result, next}: 'stale', 'retry', 'split', 'skip', 'gone' or 'exhausted',
+-- and {ticket, wait} or nothing.
+--@include _batch
+
+local token, id, duration_ms, bucket, entry, reason, kind, verdict, unsure = unpack(ARGV, 3, 11)
+local wait_ms, retry_for_ms, when_exhausted = tonumber(ARGV[12]), tonumber(ARGV[13]), ARGV[14]
+local CAP_MS = 300000
+
+local B = current()
+if not B or B.token ~= token or B.id ~= id then return {'stale'} end
+
+redis.call('HDEL', batch, 'token')
+redis.call('HSET', batch, 'due', now + wait_ms)
+if unsure == '1' then
+  B.unsure = true
+  redis.call('HSET', batch, 'unsure', 1)
+end
+put('failures', num('failures') + 1, 'failing_since', S.failing_since or now, 'error', reason)
+record(kind, duration_ms, bucket, entry)
+spend_ticket()
+
+local exhausted = now - num('failing_since') >= retry_for_ms
+local result = 'retry'
+if B.request then
+  result = B.request
+  carry_out(B.request, B)
+elseif verdict == 'split' and B.count > 1 and not B.unsure then
+  -- New ids would defeat the receiver's check for repeats, had it accepted these events.
+  result = 'split'
+  put_back(B)
+  put('cap', math.floor((B.bytes + B.count) / 2), 'cap_until', now + CAP_MS)
+  forget_failures()
+elseif verdict ~= 'gone' and exhausted and when_exhausted == 'skip' then
+  result = 'skip'
+  bury(B)
+elseif not S.paused then
+  if verdict ~= 'gone' and not exhausted then return {result, wait_until(now + wait_ms)} end
+  result = verdict == 'gone' and 'gone' or 'exhausted'
+  put('paused', result)
+end
+local ticket = schedule()
+return {result, ticket and {ticket, 0}}

@@ -1,0 +1,177 @@
+"""Runs Redis commands within a few seconds, and never repeats one unless told that it may.
+
+redis-py's clients repeat a command after a lost reply and do not say so, hence this layer.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import hiredis
+import redis
+from redis import exceptions
+from redis.cluster import RedisCluster
+
+from ..errors import BufferUnavailable
+from ..pooling import FreeList
+
+Command = tuple[bytes | str | int, ...]
+
+TIMEOUT = 2.0
+_SLICE = 2**20
+_pack: Callable[[Any], bytes] = hiredis.pack_command
+_FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
+
+
+class _Broken(Exception):
+    def __init__(self, cause: Exception, *, sent: bool, worth_repeating: bool) -> None:
+        self.cause, self.sent, self.worth_repeating = cause, sent, worth_repeating
+
+
+class Link(ABC):
+    #: Whether keys are spread over several servers.
+    sharded = False
+    #: Grows each time a connection breaks under a command, which may then still arrive late.
+    breaks = 0
+
+    def execute(self, commands: Sequence[Command], *, repeatable: bool) -> list[Any]:
+        """Send `commands` together. Redis's refusal of one is returned in place of its reply."""
+        sent = False
+        while True:
+            try:
+                return self._send(commands)
+            except _Broken as broken:
+                self.breaks += 1
+                sent = sent or broken.sent
+                if not (repeatable and broken.worth_repeating):
+                    reason = str(broken.cause).rstrip(".")
+                    raise BufferUnavailable(f"Redis is unavailable: {reason}.", sent) from None
+                repeatable = False
+
+    @abstractmethod
+    def _send(self, commands: Sequence[Command]) -> list[Any]: ...
+
+    @abstractmethod
+    def servers(self) -> list[redis.Redis]:
+        """An ordinary client for each primary."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close idle connections. The link stays usable."""
+
+
+class ServerLink(Link):
+    """One primary, at a fixed address or found through Sentinel."""
+
+    def __init__(self, pool: redis.ConnectionPool) -> None:
+        self._pool = pool
+        self._idle: FreeList[Any] = FreeList(64)
+
+    def _send(self, commands: Sequence[Command]) -> list[Any]:
+        connection = self._idle.take()
+        reused = connection is not None
+        if connection is None:
+            connection = self._connect()
+        try:
+            request = b"".join(map(_pack, commands))
+            # In slices, since the timeout is for each write.
+            slices = [request[at : at + _SLICE] for at in range(0, len(request), _SLICE)]
+            connection.send_packed_command(slices, check_health=False)
+            replies = [self._read(connection) for _ in commands]
+        except BaseException as error:
+            connection.disconnect()
+            if not isinstance(error, _FAILURES):
+                raise
+            self.close()  # Whatever ended this connection has probably ended the others.
+            again = reused or not isinstance(error, exceptions.TimeoutError)
+            sent = not isinstance(error, exceptions.BusyLoadingError)
+            raise _Broken(error, sent=sent, worth_repeating=again) from None
+        if not self._idle.offer(connection):
+            connection.disconnect()
+        return replies
+
+    def _connect(self) -> Any:
+        connection: Any = self._pool.connection_class(**self._pool.connection_kwargs)
+        try:
+            connection.connect()
+        except _FAILURES as error:
+            connection.disconnect()
+            raise _Broken(error, sent=False, worth_repeating=False) from None
+        return connection
+
+    @staticmethod
+    def _read(connection: Any) -> Any:
+        try:
+            return connection.read_response()
+        except exceptions.ReadOnlyError:
+            raise  # A failover: only a new connection finds the new primary.
+        except exceptions.ResponseError as error:
+            return error
+
+    def servers(self) -> list[redis.Redis]:
+        return [redis.Redis(connection_pool=self._pool)]
+
+    def close(self) -> None:
+        while (connection := self._idle.take()) is not None:
+            connection.disconnect()
+
+
+class ClusterLink(Link):
+    sharded = True
+
+    def __init__(self, connect: Callable[[], RedisCluster]) -> None:
+        self._connect = connect
+
+    @cached_property
+    def _cluster(self) -> Any:
+        return self._connect()
+
+    def _send(self, commands: Sequence[Command]) -> list[Any]:
+        try:
+            cluster = self._cluster
+        except _FAILURES as error:
+            raise _Broken(error, sent=False, worth_repeating=False) from None
+        try:
+            if len(commands) == 1:
+                return [self._send_one(commands[0])]
+            pipeline = cluster.pipeline()
+            for command in commands:
+                pipeline.execute_command(*command)
+            replies = pipeline.execute(raise_on_error=False)
+            return [
+                self._send_one(command) if self._was_redirected(reply) else reply
+                for command, reply in zip(commands, replies, strict=True)
+            ]
+        except _FAILURES as error:
+            again = not isinstance(error, exceptions.TimeoutError)
+            raise _Broken(error, sent=True, worth_repeating=again) from None
+
+    @staticmethod
+    def _was_redirected(reply: object) -> bool:
+        if isinstance(reply, exceptions.AskError | exceptions.TryAgainError):
+            return True
+        if isinstance(reply, Exception) and not isinstance(reply, exceptions.ResponseError):
+            raise reply
+        return False
+
+    def _send_one(self, command: Command) -> Any:
+        deadline = time.monotonic() + TIMEOUT
+        while True:
+            try:
+                return self._cluster.execute_command(*command)
+            except (exceptions.ClusterError, exceptions.TryAgainError):
+                # While a slot moves, Redis refuses scripts on its keys without running them.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
+            except exceptions.ResponseError as error:
+                return error
+
+    def servers(self) -> list[redis.Redis]:
+        return [self._cluster.get_redis_connection(node) for node in self._cluster.get_primaries()]
+
+    def close(self) -> None:
+        if "_cluster" in self.__dict__:
+            self._cluster.disconnect_connection_pools()

@@ -1,0 +1,52 @@
+"""A bounded set of idle connections."""
+
+import os
+import threading
+import time
+
+from .streams import Stream, is_quiet
+
+MAX_IDLE = 128
+#: Under the minute or so after which load balancers forget a connection without a word.
+MAX_IDLE_SECONDS = 30
+
+
+class KeepAlive:
+    def __init__(self) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        #: Oldest first.
+        self._idle: list[tuple[str, float, Stream]] = []
+
+    def take(self, origin: str) -> Stream | None:
+        if self._pid != os.getpid():
+            self._reset()
+        while stream := self._pop(origin):
+            if is_quiet(stream):
+                return stream
+            stream.sock.close()
+        return None
+
+    def _pop(self, origin: str) -> Stream | None:
+        with self._lock:
+            expired = time.monotonic() - MAX_IDLE_SECONDS
+            while self._idle and self._idle[0][1] < expired:
+                self._idle.pop(0)[2].sock.close()
+            for position in range(len(self._idle) - 1, -1, -1):
+                if self._idle[position][0] == origin:
+                    return self._idle.pop(position)[2]
+        return None
+
+    def keep(self, origin: str, stream: Stream) -> None:
+        with self._lock:
+            self._idle.append((origin, time.monotonic(), stream))
+            if len(self._idle) > MAX_IDLE:
+                self._idle.pop(0)[2].sock.close()
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop()[2].sock.close()

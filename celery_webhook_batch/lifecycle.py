@@ -1,0 +1,70 @@
+"""Hooks into the start and the end of workers and beat."""
+
+import logging
+import sys
+from typing import TYPE_CHECKING, Any
+
+from celery import Celery, signals
+
+from .errors import ConfigurationError
+from .runtime import conf, stopping
+
+if TYPE_CHECKING:
+    from .runtime.core import Runtime
+
+logger = logging.getLogger(__name__)
+
+RECOVER_TASK = "celery_webhook_batch.recover"
+
+_worker_apps: list[Celery] = []
+
+
+def _checked_runtime(app: Celery) -> "Runtime | None":
+    """`None` for a project that sends no webhooks. Bad settings end the process."""
+    if not (conf.sends_webhooks(app) or conf.read(app)):
+        return None
+    from .runtime.core import runtime_for
+
+    try:
+        runtime = runtime_for(app)
+        runtime.buffer  # noqa: B018 - checks the Redis settings
+    except ConfigurationError as error:
+        sys.exit(f"celery-webhook-batch: {error}")  # Celery would log an Exception and go on.
+    conf.hide_secrets(app)
+    return runtime
+
+
+@signals.worker_init.connect
+def _on_worker_init(sender: Any, **_: object) -> None:
+    if _checked_runtime(sender.app):
+        _worker_apps.append(sender.app)
+        stopping.watch()
+
+
+@signals.worker_shutting_down.connect
+def _on_shutting_down(**_: object) -> None:
+    stopping.announce()
+
+
+@signals.worker_process_shutdown.connect
+@signals.worker_shutdown.connect
+def _finish_attempts(**_: object) -> None:
+    for app in _worker_apps:
+        from .runtime.core import existing_runtime
+
+        if runtime := existing_runtime(app):
+            runtime.close()
+
+
+@signals.beat_init.connect
+def _on_beat_init(sender: Any, **_: object) -> None:
+    # The one hook that works with every scheduler and in any order of imports.
+    if runtime := _checked_runtime(sender.app):
+        settings = runtime.settings
+        # Long enough to outlast a deep queue, which is when recovery is needed.
+        expires = int(max(600, 3 * settings.recovery_interval))
+        options: dict[str, object] = {"expires": expires, "expire_seconds": expires}
+        if settings.queue:
+            options["queue"] = settings.queue
+        entry = {"task": RECOVER_TASK, "schedule": settings.recovery_interval, "options": options}
+        sender.scheduler.update_from_dict({RECOVER_TASK: entry})

@@ -1,0 +1,28 @@
+"""Finds the user's Celery app. This module alone uses Celery's private list of apps."""
+
+from celery import Celery
+from celery._state import _get_active_apps, get_current_app
+
+from ..errors import ConfigurationError
+from .conf import sends_webhooks
+
+
+def _is_fallback(app: Celery) -> bool:
+    """Celery makes an app with no settings for any thread that has none of its own."""
+    return app.main == "default" and not app.conf.broker_url
+
+
+def find_app() -> Celery:
+    app = get_current_app()
+    if not _is_fallback(app):
+        return app
+    candidates = [app for app in list(_get_active_apps()) if not _is_fallback(app)]
+    if len(candidates) > 1:
+        candidates = [app for app in candidates if sends_webhooks(app)]
+    if len(candidates) != 1:
+        raise ConfigurationError(
+            "Cannot tell which Celery app to use in this thread. Import the module that makes your "
+            "app when the process starts (in Django, from the project's __init__.py), and call "
+            "app.set_default() there."
+        )
+    return candidates[0]

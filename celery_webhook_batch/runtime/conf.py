@@ -1,0 +1,49 @@
+"""Finds our settings in a Celery app's configuration, however they are spelled."""
+
+import re
+from dataclasses import dataclass
+
+from celery import Celery
+
+
+@dataclass(frozen=True, repr=False)
+class Hidden:
+    """Stands in the configuration for a value that `celery inspect conf` must not show."""
+
+    value: object
+
+    def __repr__(self) -> str:
+        return "<hidden>"
+
+
+def _spellings(app: Celery) -> dict[str, str]:
+    """From each of our keys, as the user wrote it, to the setting's own name."""
+    app.conf.get("broker_url")  # keys() is complete only after a get().
+    namespace = re.escape((app.namespace or "celery").rstrip("_"))
+    ours = re.compile(f"(?:{namespace}_|celery_)?webhook_batch_(.+)", re.IGNORECASE)
+    matches = (ours.fullmatch(key) for key in list(app.conf.keys()) if isinstance(key, str))
+    return {match[0]: match[1].lower() for match in matches if match}
+
+
+def read(app: Celery) -> dict[str, object]:
+    values = {}
+    for key, name in _spellings(app).items():
+        # Celery's own lookup first, since it knows which source overrides which.
+        value = app.conf.get(f"webhook_batch_{name}", app.conf.get(key))
+        values[name] = value.value if isinstance(value, Hidden) else value
+    return values
+
+
+def hide_secrets(app: Celery) -> None:
+    """`inspect conf` masks keys named like a secret, but not headers or credentials in URLs."""
+    from ..settings import PUBLIC
+
+    values = read(app)
+    for key, name in _spellings(app).items():
+        if name not in PUBLIC:
+            app.conf[key] = Hidden(values[name])
+
+
+def sends_webhooks(app: Celery) -> bool:
+    """False in a project that has the package only for fast delete."""
+    return read(app).get("endpoints") is not None

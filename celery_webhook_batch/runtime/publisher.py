@@ -1,0 +1,100 @@
+"""Publishes flush messages on connections of our own, so that a dead broker costs a second."""
+
+import logging
+import time
+from typing import Any
+
+from celery import Celery
+
+from ..pooling import FreeList
+
+logger = logging.getLogger(__name__)
+
+FLUSH_TASK = "celery_webhook_batch.flush_app"
+TIMEOUT = 1.0
+#: After a broker that was slow to fail, callers do not wait for it again for this long.
+_REST = 3.0
+
+
+class Publisher:
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+        self._idle: FreeList[Any] = FreeList(8)
+        self._resting_until = 0.0
+
+    def publish(self, app_id: str, ticket: str, wait: float, queue: str | None) -> bool:
+        """Whether it worked. A repeat is harmless, since a ticket is spent once."""
+        start = time.monotonic()
+        if start < self._resting_until:
+            return False
+        producer = self._idle.take()
+        while True:
+            reused = producer is not None
+            try:
+                producer = producer or self._connect()
+                self._send(producer, app_id, ticket, wait, queue)
+            except Exception as error:
+                if producer:
+                    _discard(producer)
+                self.close()
+                producer = None
+                quick = time.monotonic() - start < TIMEOUT / 2
+                if reused and quick:
+                    continue
+                if not quick:
+                    self._resting_until = time.monotonic() + _REST
+                logger.warning(
+                    "Could not publish a flush for app %r (%s: %s). "
+                    "Its events are stored, and recovery will schedule it.",
+                    *(app_id, type(error).__name__, error),
+                )
+                return False
+            if not self._idle.offer(producer):
+                _discard(producer)
+            return True
+
+    def close(self) -> None:
+        while (producer := self._idle.take()) is not None:
+            _discard(producer)
+
+    def _connect(self) -> Any:
+        connection = self._app.connection_for_write(connect_timeout=TIMEOUT)
+        spares = 0 if connection.transport_cls == "sentinel" else max(len(connection.alt) - 1, 0)
+        connection.transport_options = {
+            **connection.transport_options,
+            **dict.fromkeys(("socket_timeout", "socket_connect_timeout"), TIMEOUT),
+            **dict.fromkeys(("read_timeout", "write_timeout"), TIMEOUT),
+            **dict.fromkeys(("interval_start", "interval_step"), 0),
+            "max_retries": spares,
+            "retry_on_timeout": False,
+        }
+        return self._app.amqp.Producer(connection, auto_declare=False)
+
+    def _send(
+        self, producer: Any, app_id: str, ticket: str, wait: float, queue: str | None
+    ) -> None:
+        routing = {"queue": queue} if queue else {}
+        try:
+            self._app.tasks[FLUSH_TASK].apply_async(
+                (app_id,),
+                {"ticket": ticket, **routing},
+                countdown=wait or None,
+                producer=producer,
+                retry=False,
+                add_to_parent=False,
+                timeout=TIMEOUT,
+                confirm_timeout=TIMEOUT,
+                **routing,
+            )
+        except ValueError:
+            if not 0 < wait < 1:
+                raise
+            # RabbitMQ's quorum queues delay by whole seconds only.
+            self._send(producer, app_id, ticket, 1, queue)
+
+
+def _discard(producer: Any) -> None:
+    try:
+        producer.connection.collect(socket_timeout=0.1)
+    except Exception:
+        logger.debug("Could not close a broker connection.", exc_info=True)

@@ -1,0 +1,48 @@
+"""Tells the user's code about attempts, and runs it outside a task as a task would."""
+
+import sys
+from collections.abc import Callable
+
+from celery import Celery
+
+from .. import signals
+from ..buffer import Batch
+from ..outcome import Outcome
+
+
+class SignalObserver:
+    def attempted(self, batch: Batch, outcome: Outcome) -> None:
+        signal = signals.batch_delivered if outcome.delivered else signals.batch_failed
+        if signal.receivers:
+            signal.send(
+                sender=batch.app_id,
+                app_id=batch.app_id,
+                webhook_id=batch.webhook_id,
+                body=batch.body,
+                attempt=batch.attempt,
+                status=outcome.status,
+                error=outcome.error,
+                duration=outcome.duration,
+                response=outcome.response,
+            )
+
+    def paused(self, app_id: str, reason: str) -> None:
+        signals.app_paused.send(sender=app_id, app_id=app_id, reason=reason)
+
+
+def as_task(app: Celery, function: Callable[[], object]) -> None:
+    """Call through the app's task class, which is where Flask pushes its app context."""
+    body = {"name": "celery_webhook_batch.background", "run": staticmethod(function)}
+    task = type("Background", (app.Task,), body)
+    task.bind(app)  # type: ignore[attr-defined]
+    task()()
+
+
+def on_background_thread(app: Celery, function: Callable[[], None]) -> None:
+    app.set_current()
+    try:
+        as_task(app, function)
+    finally:
+        # Celery closes a task's database connections, but knows nothing of this thread.
+        if "django.db" in sys.modules and sys.modules["django.conf"].settings.configured:
+            sys.modules["django.db"].connections.close_all()

@@ -1,0 +1,9 @@
+"""Celery signals about delivery. The sender is the app id; a receiver's exception is logged."""
+
+from celery.utils.dispatch import Signal
+
+_ATTEMPT = {"app_id", "webhook_id", "body", "attempt", "status", "error", "duration", "response"}
+
+batch_delivered = Signal(name="batch_delivered", providing_args=_ATTEMPT)
+batch_failed = Signal(name="batch_failed", providing_args=_ATTEMPT)
+app_paused = Signal(name="app_paused", providing_args={"app_id", "reason"})

@@ -1,0 +1,5 @@
+"""Tools for testing code that sends webhooks."""
+
+from .receiver import Delivery, Receiver, Reply
+
+__all__ = ["Delivery", "Receiver", "Reply"]

@@ -1,0 +1,16 @@
+"""Makes other people's text and errors safe to show."""
+
+import traceback
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text cannot forge log lines or drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def locate(error: BaseException) -> str:
+    """Name an exception from users' code without its message, which may quote a secret."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at {frame.filename}:{frame.lineno}"

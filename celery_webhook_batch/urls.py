@@ -1,0 +1,89 @@
+"""Splits an HTTP URL into what a request needs. No error here quotes the URL."""
+
+import base64
+import ipaddress
+import re
+from dataclasses import dataclass
+from urllib.parse import quote, unquote_to_bytes, urlsplit
+
+import idna
+
+from . import parsing
+
+MAX_URL_LENGTH = 8000
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+@dataclass(frozen=True, repr=False)
+class Url:
+    scheme: str
+    host: str
+    port: int
+    #: The path and the query, percent-encoded.
+    target: str
+    credentials: bytes | None
+
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def authority(self) -> str:
+        return self.address.removesuffix(f":{_DEFAULT_PORTS[self.scheme]}")
+
+    @property
+    def origin(self) -> str:
+        """All that is safe to show: tokens live in paths and queries too."""
+        return f"{self.scheme}://{self.authority}"
+
+    @property
+    def basic_auth(self) -> str | None:
+        if self.credentials is None:
+            return None
+        return "Basic " + base64.b64encode(self.credentials).decode()
+
+    def __repr__(self) -> str:
+        return f"<{self.origin}/...>"
+
+
+def _ascii_host(host: str) -> str:
+    if ":" in host:
+        return str(ipaddress.IPv6Address(host))
+    if not host.isascii():
+        # Not the standard library's codec, which would send straße.example to strasse.example.
+        host = idna.encode(host, uts46=True).decode()
+    if not re.fullmatch(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", host):
+        raise ValueError
+    return host
+
+
+def parse_url(value: object) -> Url:
+    if isinstance(value, Url):
+        return value
+    url = parsing.text(value)
+    if len(url) > MAX_URL_LENGTH:
+        raise ValueError(f"is longer than {MAX_URL_LENGTH:,} characters")
+    if not url.isprintable():
+        raise ValueError("holds a line break or another control character")
+    if not url.lower().startswith(("http://", "https://")):
+        raise ValueError("must start with https:// or http://")
+    try:
+        parts = urlsplit(url)
+        host, port = _ascii_host(parts.hostname or ""), parts.port
+        if port == 0:
+            raise ValueError
+    except ValueError:
+        raise ValueError(
+            "needs a valid host and port (percent-encode any / ? # [ ] in a password)"
+        ) from None
+    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+    credentials = None
+    if parts.username is not None:
+        credentials = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+    return Url(
+        parts.scheme,
+        host,
+        port or _DEFAULT_PORTS[parts.scheme],
+        quote(target, safe="%/?:@!$&'()*+,;=[]"),
+        credentials,
+    )
