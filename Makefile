@@ -1,0 +1,30 @@
+PYTHON ?= python3
+DEV = .venv/bin
+DEMO = .venv-demo/bin
+
+.PHONY: demo test test-all lint
+
+demo: .venv-demo/.ready
+	@$(DEMO)/python -m harness.demo
+
+test: lint
+	@$(DEV)/python -m harness.system redis
+	$(DEV)/pytest -n 3
+
+test-all: .venv/.ready
+	@$(DEV)/python -m harness.system redis
+	$(DEV)/pytest -m slow
+	$(DEV)/tox
+
+lint: .venv/.ready
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	$(DEV)/mypy
+	$(DEV)/lint-imports --no-logo
+
+.venv/.ready: EXTRA = dev
+.venv-demo/.ready: EXTRA = demo
+%/.ready: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet --editable '.[$(EXTRA)]'
+	@touch $@

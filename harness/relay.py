@@ -1,0 +1,68 @@
+"""A loopback TCP relay that breaks connections on request."""
+
+import select
+import socket
+import socketserver
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """`fault` sees each chunk that a client sends, and returns what to do with it:
+
+    `None` passes it on; "reset" closes first; "lose-reply" passes it on and closes in mid-reply;
+    "swallow" never answers; "hold" closes, and keeps the chunk for `release()`.
+    """
+
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, upstream_port: int) -> None:
+        super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
+        self.port = self.server_address[1]
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.fault: Callable[[bytes], str | None] = lambda chunk: None
+        self.chunks = 0
+        self._upstream = ("127.0.0.1", upstream_port)
+        self._held: list[bytes] = []
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def once(self, fault: str, containing: bytes = b"EVALSHA") -> None:
+        pending = [fault]
+        self.fault = lambda chunk: pending.pop() if pending and containing in chunk else None
+
+    def release(self) -> None:
+        """Deliver the held chunks, late."""
+        while self._held:
+            with socket.create_connection(self._upstream) as server:
+                server.sendall(self._held.pop(0))
+                server.recv(65536)
+
+    def finish_request(self, client: socket.socket, _: object) -> None:
+        with suppress(OSError), socket.create_connection(self._upstream) as server:
+            for end in (client, server):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while self._step(client, server):
+                pass
+
+    def _step(self, client: socket.socket, server: socket.socket) -> bool:
+        source = select.select([client, server], [], [])[0][0]
+        chunk = source.recv(2**20)
+        if source is server or not chunk:
+            client.sendall(chunk)
+            return bool(chunk)
+        self.chunks += 1
+        fault = self.fault(chunk)
+        if fault in (None, "lose-reply"):
+            server.sendall(chunk)
+        if fault == "lose-reply" and select.select([server], [], [], 1)[0]:
+            reply = server.recv(65536)
+            client.sendall(reply[: len(reply) // 2])
+        if fault == "hold":
+            self._held.append(chunk)
+        return fault in (None, "swallow")
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()

@@ -1,0 +1,61 @@
+"""Counts what a receiver got against what was sent."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from celery_webhook_batch.testing import Delivery
+
+
+@dataclass
+class Tally:
+    delivered: int = 0
+    lost: int = 0
+    out_of_order: int = 0
+    #: Batches that came again under their id. A receiver drops these.
+    repeated: int = 0
+    #: Repeats whose bytes differed.
+    altered: int = 0
+    #: Events that came again under another id, which a receiver cannot detect.
+    doubled: int = 0
+    #: Events that nobody sent to this path.
+    foreign: int = 0
+
+    @property
+    def clean(self) -> bool:
+        return not (self.lost or self.out_of_order or self.altered or self.doubled or self.foreign)
+
+
+def tally(
+    requests: Iterable[Delivery],
+    sent: Mapping[Hashable, Iterable[int]],
+    identify: Callable[[str, Any], tuple[Hashable, int]],
+) -> Tally:
+    """`identify(path, event)` gives an event's stream and its number, which rises in a stream."""
+    result = Tally()
+    expected = {stream: set(numbers) for stream, numbers in sent.items()}
+    missing = {stream: set(numbers) for stream, numbers in expected.items()}
+    latest: dict[Hashable, int] = {}
+    bodies: dict[str, bytes] = {}
+    accepted: set[str] = set()
+    for request in requests:
+        result.altered += bodies.setdefault(request.webhook_id, request.body) != request.body
+        if not 200 <= (request.status or 0) < 300:
+            continue
+        if request.webhook_id in accepted:
+            result.repeated += 1
+            continue
+        accepted.add(request.webhook_id)
+        for event in request.events:
+            stream, number = identify(request.path, event)
+            if number not in expected.get(stream, ()):
+                result.foreign += 1
+            elif number not in missing[stream]:
+                result.doubled += 1
+            else:
+                missing[stream].remove(number)
+                result.delivered += 1
+                result.out_of_order += number < latest.get(stream, number)
+                latest[stream] = max(number, latest.get(stream, number))
+    result.lost = sum(map(len, missing.values()))
+    return result

@@ -1,0 +1,67 @@
+import dataclasses
+import re
+import sqlite3
+import sys
+
+import pytest
+
+from celery_webhook_batch import buffer_events, flush_app
+from celery_webhook_batch.settings import Settings
+from harness.processes import QUICK_WORKER, ROOT, celery, wait_until
+from tests.support.docs import PAGES, blocks, example, run_example
+
+
+def test_the_readme_delivers_an_event(site):
+    for name in ("proj.py", "send.py"):
+        (site.folder / name).write_text(example(name))
+    receiver = site.receiver
+    env = {"REDIS_URL": site.redis.url, "WEBHOOK_URL": receiver.url}
+    env["WEBHOOK_SECRET"] = receiver.secret
+    site.process(celery("proj", "worker", *QUICK_WORKER), env=env)
+    site.process([sys.executable, "send.py"], env=env)
+    assert receiver.wait_for(1) == [{"type": "order.paid", "id": 42}]
+
+
+def test_the_receiver_example_drops_a_repeat(site):
+    receive = run_example("receive.py")["receive"]
+    db = sqlite3.connect(":memory:", check_same_thread=False)
+    db.executescript("CREATE TABLE seen (id PRIMARY KEY); CREATE TABLE inbox (event)")
+    statuses = []
+
+    def respond(one):
+        statuses.append(receive(db, site.receiver.secret, one.body, one.headers))
+        return 504 if len(statuses) == 1 else statuses[-1]
+
+    site.receiver.respond = respond
+    site.configure(retry_base=0.001).app()
+    buffer_events("acme", [1, 2])
+    wait_until(lambda: flush_app("acme") or statuses == [204, 204])
+    assert db.execute("SELECT * FROM inbox").fetchall() == [("1",), ("2",)]
+    assert receive(db, site.receiver.secret, b"{}", site.receiver.requests[0].headers) == 401
+
+
+def test_the_buffer_example(redis, monkeypatch, capsys):
+    monkeypatch.setenv("REDIS_URL", redis.url)
+    run_example("buffer.py")
+    assert capsys.readouterr().out == "[{'id': 1}, {'id': 2}]\n[{'id': 3}]\n"
+
+
+def test_the_settings_page_has_every_default():
+    page = (ROOT / "docs/settings.md").read_text().partition("## Endpoints")[0]
+    documented = dict(re.findall(r"^\| `(\w+)`[ †]*\| (?:`(.*?)` )?\|", page, re.MULTILINE))
+    assert documented == {one.name: str(one.default or "") for one in dataclasses.fields(Settings)}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_every_example_is_run_by_a_test(page):
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
+    for block in blocks(page):
+        name = re.match(r"# ([\w./-]+)", block)
+        assert name, block
+        assert f'"{name[1]}"' in tests, block

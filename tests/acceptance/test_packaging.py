@@ -1,0 +1,49 @@
+"""The demo, and the same job outside the checkout from an installed copy."""
+
+import shutil
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from harness.processes import ROOT
+
+
+def run_demo(python, folder):
+    demo = subprocess.run(
+        [python, "-m", "harness.demo"], cwd=folder, capture_output=True, text=True
+    )
+    assert demo.returncode == 0, demo.stdout + demo.stderr
+    assert "lost: 0   out of order: 0" in demo.stdout
+    assert "(a repeat: same id, same bytes)" in demo.stdout
+
+
+def copy_demo(folder):
+    for name in ("harness", "example_project"):
+        shutil.copytree(ROOT / name, folder / name)
+
+
+def test_the_demo_loses_nothing_and_leaves_no_process(tmp_path, monkeypatch):
+    copy_demo(tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    run_demo(sys.executable, tmp_path)
+    places = [process.info["cwd"] or "" for process in psutil.process_iter(["cwd"])]
+    assert [place for place in places if place.startswith(str(tmp_path))] == []
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_the_demo(tmp_path, source):
+    requirement = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        subprocess.run([sys.executable, "-m", "build", "-o", tmp_path, ROOT], check=True)
+        requirement = next(tmp_path.glob("*.whl")).as_uri()
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
+    python = tmp_path / "env/bin/python"
+    install = [python, "-m", "pip", "install", "--quiet"]
+    subprocess.run([*install, f"celery-webhook-batch[demo] @ {requirement}"], check=True)
+    assert list(tmp_path.glob("env/lib/*/site-packages/celery_webhook_batch/py.typed"))
+    copy_demo(tmp_path)
+    run_demo(python, tmp_path)

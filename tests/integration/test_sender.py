@@ -1,0 +1,264 @@
+import base64
+import os
+import select
+import socket
+import threading
+import time
+
+import pytest
+from standardwebhooks import Webhook, WebhookVerificationError
+
+from celery_webhook_batch import ConfigurationError, Endpoint, generate_secret
+from celery_webhook_batch.http import Sender
+from celery_webhook_batch.settings import load_settings
+from celery_webhook_batch.testing import Receiver
+from tests.support.raw_server import RawServer, read_request
+
+SECRET = generate_secret()
+BODY = '{"text":"é😀"}'.encode()
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+
+
+@pytest.fixture
+def make_sender():
+    senders = []
+
+    def make(resolver=lambda host: ["127.0.0.1"], **settings):
+        settings = load_settings({"allowed_networks": "127.0.0.0/8", **settings})
+        senders.append(Sender(settings, resolver))
+        return senders[-1]
+
+    yield make
+    for sender in senders:
+        sender.close()
+
+
+def post(sender, url, secret=SECRET, *, body=BODY, timeout=20, **options):
+    return sender.send(sender.prepare(Endpoint(url, secret, **options), "msg_1", body, timeout))
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_the_official_library_verifies_each_secret_of_a_rotation(make_sender, authority, tls):
+    secrets = [generate_secret(), SECRET]
+    with Receiver(SECRET, tls=authority.context() if tls else None) as receiver:
+        assert post(make_sender(ca_bundle=authority.path), receiver.url, secrets).delivered
+    [request] = receiver.requests
+    assert request.headers["content-type"] == "application/json"
+    for secret in secrets:
+        assert Webhook(secret).verify(request.body, request.headers) == {"text": "é😀"}
+    with pytest.raises(WebhookVerificationError):
+        Webhook(generate_secret()).verify(request.body, request.headers)
+
+
+def test_a_large_body_arrives_whole_over_tls(make_sender, authority):
+    body = b'"%s"' % (b"x" * 5_000_000)
+    with Receiver(SECRET, tls=authority.context()) as receiver:
+        assert post(make_sender(ca_bundle=authority.path), receiver.url, body=body).delivered
+    assert receiver.requests[0].body == body
+
+
+@pytest.mark.parametrize(("name", "trusted"), [("127.0.0.1", False), ("other.example", True)])
+def test_a_bad_certificate_is_refused(make_sender, authority, name, trusted):
+    with Receiver(SECRET, tls=authority.context(name)) as receiver:
+        outcome = post(make_sender(ca_bundle=authority.path if trusted else None), receiver.url)
+    assert "TLS certificate refused" in outcome.error
+    assert not outcome.unanswered
+    assert receiver.requests == []
+
+
+def test_headers_credentials_and_a_custom_signer(make_sender):
+    with Receiver(verify=False) as receiver:
+        post(
+            make_sender(),
+            receiver.url.replace("://", "://us%40er:p%3Ass@") + "/é?a=b#c",
+            None,
+            signer=lambda webhook_id, timestamp, body: {"X-Sig": f"{webhook_id} {len(body)}"},
+            headers={"x-sig": "forged", "X-Version": 2, "user-agent": "shop"},
+        )
+    [request] = receiver.requests
+    assert request.path == "/%C3%A9?a=b"
+    assert request.headers["authorization"] == "Basic " + base64.b64encode(b"us@er:p:ss").decode()
+    assert request.headers["x-sig"] == f"msg_1 {len(BODY)}"
+    assert (request.headers["x-version"], request.headers["user-agent"]) == ("2", "shop")
+    assert "webhook-signature" not in request.headers
+
+
+@pytest.mark.parametrize(
+    "signer", [lambda *_: {"X": "hunter2\r\nY: z"}, lambda *_: None, lambda *_: int("hunter2")]
+)
+def test_a_broken_signer_sends_and_reveals_nothing(make_sender, receiver, signer):
+    with pytest.raises(ConfigurationError, match="signer") as caught:
+        post(make_sender(), receiver.url, None, signer=signer)
+    assert "hunter2" not in str(caught.value)
+    assert receiver.requests == []
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::ffff:127.0.0.1]", "hooks.example"])
+def test_the_guard_judges_the_address_that_would_be_dialled(make_sender, receiver, host):
+    url = receiver.url.replace("127.0.0.1", host)
+    outcome = post(make_sender(allowed_networks=[]), url, receiver.secret)
+    assert "webhook_batch_allowed_networks" in outcome.error
+    assert receiver.requests == []
+
+
+def test_a_refused_address_is_not_dialled_beside_an_allowed_one(make_sender, receiver):
+    sender = make_sender(lambda host: ["127.0.0.1", "127.0.0.2"], allowed_networks="127.0.0.2")
+    outcome = post(sender, receiver.url.replace("127.0.0.1", "hooks.example"), receiver.secret)
+    assert "connection failed" in outcome.error
+    assert receiver.requests == []
+
+
+def test_the_next_address_is_tried_and_the_name_stays_in_host(make_sender, receiver):
+    url = receiver.url.replace("127.0.0.1", "hooks.example")
+    assert post(
+        make_sender(lambda host: ["127.0.0.2", "127.0.0.1"]), url, receiver.secret
+    ).delivered
+    assert receiver.requests[0].headers["host"] == url.removeprefix("http://")
+
+
+def test_a_hanging_resolver_is_cut_off(make_sender):
+    release = threading.Event()
+    outcome = post(make_sender(lambda host: release.wait()), "http://hooks.example", timeout=0.1)
+    release.set()
+    assert outcome.error == "DNS lookup failed: timed out"
+
+
+def test_redirects_are_not_followed(make_sender, receiver):
+    receiver.fail(307, headers={"Location": receiver.url + "/elsewhere"})
+    outcome = post(make_sender(), receiver.url, receiver.secret)
+    assert (outcome.status, outcome.delivered, len(receiver.requests)) == (307, False, 1)
+
+
+def drip(start, piece=b"x"):
+    def handle(sock):
+        sock.recv(65536)
+        sock.sendall(start)
+        while True:
+            sock.sendall(piece)
+            time.sleep(0.05)
+
+    return handle
+
+
+@pytest.mark.parametrize(
+    ("scheme", "handle"),
+    [
+        ("http", drip(b"HTTP/1.1 200 ")),
+        ("http", drip(b"HTTP/1.1 200 OK\r\nX: ")),
+        ("http", drip(b"", b"HTTP/1.1 102 Processing\r\n\r\n")),
+        ("https", drip(b"\x16\x03\x03\x3f\xff")),
+    ],
+)
+def test_a_drip_is_cut_off(make_sender, scheme, handle):
+    with RawServer(handle) as server:
+        outcome = post(make_sender(), f"{scheme}://127.0.0.1:{server.port}", timeout=0.3)
+    assert (outcome.status, outcome.error) == (None, "timed out after 0.3 s")
+    assert outcome.unanswered == (scheme == "http")
+
+
+def test_a_status_stands_when_only_the_body_drips(make_sender):
+    with RawServer(drip(b"HTTP/1.1 200 OK\r\nContent-Length: 9999999\r\n\r\n")) as server:
+        assert post(make_sender(), server.url, timeout=1).delivered
+
+
+@pytest.mark.parametrize(
+    ("response", "status", "text"),
+    [
+        (b"HTTP/1.1 103 Early\r\nLink: x\r\n\r\nHTTP/1.1 100 Go\r\n\r\n" + OK, 200, ""),
+        (b"HTTP/1.1 500 X\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nno\r\n0\r\n\r\n", 500, "no"),
+        (b"HTTP/1.1 500 X\r\nTransfer-Encoding: chunked\r\n\r\n-2\r\nno\r\n", 500, ""),
+        (b"HTTP/1.0 202 Fine\n\nuntil close", 202, "until close"),
+        (b"HTTP/1.1 200 OK\r\nContent-", None, ""),
+        (b"HTTP/1.1 200 OK\r\nX: " + b"x" * 200_000 + b"\r\n\r\n", None, ""),
+        (b"SSH-2.0\r\n", None, ""),
+        (b"", None, ""),
+    ],
+    ids=range(8),
+)
+def test_unusual_responses(make_sender, response, status, text):
+    with RawServer(lambda sock: (read_request(sock), sock.sendall(response))) as server:
+        outcome = post(make_sender(), server.url)
+    assert (outcome.status, outcome.response) == (status, text)
+
+
+def test_only_the_start_of_an_endless_body_is_read(make_sender):
+    def flood(sock):
+        read_request(sock)
+        sock.sendall(b"HTTP/1.1 500 X\r\n\r\n")
+        while True:
+            sock.sendall(b"x" * 65536)
+
+    with RawServer(flood) as server:
+        outcome = post(make_sender(), server.url)
+    assert (outcome.status, outcome.response) == (500, "x" * 500)
+
+
+def test_an_answer_before_the_body_is_read_is_heard(make_sender):
+    refusal = b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n"
+    with RawServer(lambda sock: (sock.recv(1000), sock.sendall(refusal))) as server:
+        assert post(make_sender(), server.url, body=b"1" * 20_000_000).status == 413
+
+
+def serve(count):
+    def handle(sock):
+        for _ in range(count):
+            read_request(sock)
+            sock.sendall(OK)
+        read_request(sock)  # And closes just as the next one arrives.
+
+    return handle
+
+
+def test_connections_are_reused_and_one_closed_under_a_request_costs_no_failure(make_sender):
+    sender = make_sender()
+    with RawServer(serve(3)) as server:
+        assert all(post(sender, server.url).delivered for _ in range(6))
+        assert server.connections == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_opens_its_own_connection(make_sender):
+    sender = make_sender()
+    with RawServer(serve(9)) as server:
+        post(sender, server.url)
+        if (pid := os.fork()) == 0:
+            os._exit(0 if post(sender, server.url).delivered else 1)
+        assert os.waitpid(pid, 0)[1] == 0
+        assert post(sender, server.url).delivered
+        assert server.connections == 2
+
+
+def test_secrets_that_an_endpoint_echoes_are_hidden(make_sender):
+    def echo(sock):
+        request = read_request(sock) + SECRET.encode()
+        sock.sendall(b"HTTP/1.0 400 Bad\r\n\r\n" + request)
+
+    with RawServer(echo) as server:
+        url = f"http://bob:hunter2@127.0.0.1:{server.port}/hunter2inthepath?key=hunter2query"
+        response = post(make_sender(), url, headers={"X-Key": "Bearer hunter2header"}).response
+    assert "X-Key: ***" in response
+    for secret in ("hunter2", base64.b64encode(b"bob:hunter2").decode(), SECRET[6:20]):
+        assert secret not in response
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_a_proxy_carries_the_request_and_does_the_guarding(make_sender, authority, tls):
+    heads = []
+
+    def proxy(client):
+        heads.append(read_request(client))
+        with socket.create_connection(("127.0.0.1", int(receiver.url.split(":")[2]))) as server:
+            if tls:
+                client.sendall(b"HTTP/1.1 200 Connected\r\n\r\n")
+            else:
+                server.sendall(heads[0])
+            while data := (ready := select.select([client, server], [], [])[0][0]).recv(65536):
+                (server if ready is client else client).sendall(data)
+
+    context = authority.context("hooks.example") if tls else None
+    with Receiver(SECRET, tls=context) as receiver, RawServer(proxy) as server:
+        settings = {"proxy": f"http://u:p@127.0.0.1:{server.port}", "ca_bundle": authority.path}
+        url = f"{'https' if tls else 'http'}://hooks.example/in"
+        assert post(make_sender(allowed_networks=[], **settings), url).delivered
+    assert heads[0].startswith(b"CONNECT hooks.example:443" if tls else b"POST " + url.encode())
+    assert b"Proxy-Authorization: Basic dTpw" in heads[0]

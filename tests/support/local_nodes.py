@@ -1,0 +1,37 @@
+"""Lets pytest-celery drive local processes where it expects Docker containers."""
+
+import signal
+
+
+class LocalContainer:
+    def __init__(self, process, name, url=None):
+        self.process = process
+        self.name = self.id = name
+        self.celeryconfig = {"url": url, "host_url": url}
+
+    @property
+    def status(self):
+        return "running" if self.process.running else "exited"
+
+    def ready(self):
+        return self.process.running
+
+    def logs(self):
+        return self.process.output()
+
+    def kill(self, signal_name="SIGKILL", **options):
+        name = options.get("signal", signal_name)
+        if name == "SIGKILL":
+            self.process.kill()
+        else:
+            self.process.popen.send_signal(signal.Signals[name])
+
+    def restart(self, timeout=None):
+        self.process.stop()
+        self.process.start()
+
+    def reload(self):
+        """A process has no cached state to refresh."""
+
+    def teardown(self):
+        self.process.kill()

@@ -1,0 +1,107 @@
+"""One test's deployment: a Redis, a receiver, and Celery apps, workers and beat made on demand."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+from celery import Celery
+
+from celery_webhook_batch.runtime.core import forget_runtime, runtime_for
+from harness.processes import QUICK_WORKER, ROOT, Process, celery
+
+PROJECT = "tests.support.project"
+
+#: Short waits, so that recovery shows within a test.
+QUICK = {
+    "delay": 0.05,
+    "timeout": 1.5,
+    "claim_timeout": 2,
+    "lock_timeout": 1,
+    "recovery_interval": 0.3,
+    "retry_base": 0.05,
+    "retry_max": 0.4,
+}
+
+
+class Site(ExitStack):
+    def __init__(self, folder, redis, receiver):
+        super().__init__()
+        self.folder, self.redis, self.receiver = folder, redis, receiver
+        self.conf = {"broker_url": redis.url}
+        self.configure(
+            allowed_networks=["127.0.0.0/8"],
+            endpoints={name: receiver.endpoint(f"/{name}") for name in ("acme", "globex")},
+        )
+        self._count = 0
+
+    def configure(self, **settings):
+        self.conf.update({f"webhook_batch_{name}": value for name, value in settings.items()})
+        return self
+
+    def use_resolver(self, **endpoints):
+        """Workers look endpoints up in Redis; "*" stands for any app, and APP for its id."""
+        self.configure(endpoints="tests.support.hooks.resolve")
+        for app_id, endpoint in endpoints.items():
+            self.redis.client.hset("endpoints", app_id, json.dumps(endpoint))
+
+    def app(self, **options):
+        """A new Celery app in this process, with the settings so far, made the current one."""
+        app = Celery("project", **options)
+        app.conf.update(self.conf)
+        self.callback(app.close)
+        self.callback(forget_runtime, app)
+        self.current = app
+        return app
+
+    @property
+    def runtime(self):
+        return runtime_for(self.current)
+
+    @property
+    def env(self):
+        return {
+            "PROJECT_SETTINGS": json.dumps(self.conf),
+            "NOTES_URL": self.redis.url,
+            "PYTHONPATH": str(ROOT),
+        }
+
+    def process(self, command, **options):
+        self._count += 1
+        log = self.folder / f"process-{self._count}.log"
+        return self.enter_context(
+            Process(command, log, {**self.env, **options.pop("env", {})}, **options)
+        )
+
+    def worker(self, *options, wait=True):
+        name = f"worker{self._count}@test"
+        command = celery(PROJECT, "worker", "-n", name, "-c", 2, "-l", "info", *QUICK_WORKER)
+        worker = self.process([*command, *options], env={"C_FORCE_ROOT": "1"})
+        if wait:
+            worker.wait_for_output("ready.")
+        return worker
+
+    def beat(self, *options):
+        return self.process(celery(PROJECT, "beat", "-l", "info", *options))
+
+    def python(self, code):
+        return self.process([sys.executable, "-c", f"from {PROJECT} import *\n{code}"])
+
+    def command(self, *arguments, **options):
+        """Run `celery -A project ...` to its end."""
+        return subprocess.run(
+            [str(part) for part in celery(PROJECT, *arguments)],
+            env={**os.environ, **self.env},
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            **{"input": "", **options},
+        )
+
+    def queued(self, queue="celery"):
+        """The headers of the messages in a queue, oldest first."""
+        return [json.loads(raw)["headers"] for raw in self.redis.client.lrange(queue, 0, -1)[::-1]]
+
+    def notes(self):
+        return [json.loads(note) for note in self.redis.client.lrange("notes", 0, -1)]

@@ -1,0 +1,129 @@
+import types
+
+import pytest
+from celery import Celery
+
+from celery_webhook_batch import ConfigurationError, Endpoint, generate_secret
+from celery_webhook_batch.connection import url_link
+from celery_webhook_batch.runtime import conf
+from celery_webhook_batch.settings import load_settings
+
+SECRET = generate_secret()
+GOOD = {"url": "https://acme.example/hooks", "secret": SECRET}
+
+
+@pytest.mark.parametrize(
+    ("namespace", "key"),
+    [
+        (None, "webhook_batch_delay"),
+        (None, "WEBHOOK_BATCH_DELAY"),
+        (None, "CELERY_WEBHOOK_BATCH_DELAY"),
+        ("CELERY", "CELERY_WEBHOOK_BATCH_DELAY"),
+        ("CELERY", "webhook_batch_delay"),
+        ("JOBS", "JOBS_WEBHOOK_BATCH_DELAY"),
+    ],
+)
+def test_every_spelling_is_read(namespace, key):
+    app = Celery(set_as_current=False)
+    app.config_from_object(types.SimpleNamespace(**{key: 3}), namespace=namespace)
+    assert conf.read(app) == {"delay": 3}
+
+
+def test_values_work_as_people_type_them():
+    settings = load_settings(
+        {
+            "delay": " 0.5 ",
+            "max_events": "100",
+            "when_exhausted": " Skip",
+            "allowed_networks": "127.0.0.1, 10.1.2.3/8",
+            "proxy": "",
+            "endpoints": {7: {"URL": " HTTPS://Acme.Example/a b ", "secret": f" {SECRET}\n"}},
+        }
+    )
+    assert (settings.delay, settings.max_events, settings.when_exhausted) == (0.5, 100, "skip")
+    assert [str(network) for network in settings.allowed_networks] == ["127.0.0.1/32", "10.0.0.0/8"]
+    assert settings.proxy is None
+    url = settings.endpoints["7"].location
+    assert (url.origin, url.target) == ("https://acme.example", "/a%20b")
+    assert settings.endpoints["7"].keys == Endpoint(**GOOD).keys
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("delay", "soon"),
+        ("delay", -1),
+        ("timeout", float("nan")),
+        ("timeout", 60),
+        ("max_events", 10_001),
+        ("max_events", 1.5),
+        ("max_bytes", True),
+        ("when_exhausted", "drop"),
+        ("allowed_networks", ["localhost"]),
+        ("ca_bundle", "missing.pem"),
+        ("prefix", "a{b}"),
+        ("proxy", "socks5://proxy.example"),
+        ("endpoints", "no.such.module"),
+        ("endpoints", [GOOD]),
+        ("endpoints", {"acme": {**GOOD, "timeout": 61}}),
+        ("endpoints", {1: GOOD, "1": GOOD}),
+    ],
+)
+def test_a_bad_value_is_named(name, value):
+    with pytest.raises(ConfigurationError, match=f"webhook_batch_{name}"):
+        load_settings({name: value})
+
+
+def test_an_unknown_setting_gets_the_nearest_name(caplog):
+    load_settings({"max_event": 5})
+    assert "did you mean 'webhook_batch_max_events'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"url": "ftp://u:hunter2@acme.example"}, "url must start with https://"),
+        ({"url": "https://u:hunter2@"}, "valid host"),
+        ({"url": "https://u:hunter2/x@acme.example"}, "percent-encode"),
+        ({"url": "https://acme.example/\r\nhunter2"}, "line break"),
+        ({"secret": "hunter2"}, "whsec_"),
+        ({"secret": "whsec_hunter2!"}, "base64"),
+        ({"secret": []}, "whsec_"),
+        ({"secret": None}, "either a secret or a signer"),
+        ({"signer": "none"}, "not both"),
+        ({"headers": {"X-Token": "hunter2\r\nHost: x"}}, "no line break"),
+        ({"headers": {"Authorization: hunter2": ""}}, "name"),
+        ({"headers": {"HOST": "hunter2"}}, "cannot set HOST"),
+        ({"headers": {"Content-Length": "1"}}, "cannot set"),
+        ({"headers": {"Webhook-Signature": "hunter2"}}, "cannot set"),
+        ({"secrets": "hunter2"}, "did you mean 'secret'"),
+    ],
+)
+def test_a_bad_endpoint_is_explained_without_its_secrets(changes, message):
+    with pytest.raises(ConfigurationError, match=message) as caught:
+        load_settings({"endpoints": {"acme": {**GOOD, **changes}}})
+    assert "['acme']" in str(caught.value)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_an_endpoint_is_frozen_and_shows_only_its_origin():
+    endpoint = Endpoint("https://u:p@straße.example:8443/token?key=1", [SECRET], headers={"A": "b"})
+    assert repr(endpoint) == "<Endpoint https://xn--strae-oqa.example:8443/...>"
+    with pytest.raises(AttributeError):
+        endpoint.url = "https://other.example"
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "amqp://:hunter2@host",
+        "redis://:hunter2@host:port",
+        "redis://:hunter2@host/one",
+        "redis://:hunter2@host?colour=red",
+        "sentinel://:hunter2@host",
+    ],
+)
+def test_a_bad_redis_url_is_explained_without_its_password(url):
+    with pytest.raises(ConfigurationError, match="webhook_batch_redis_url") as caught:
+        url_link(url)
+    assert "hunter2" not in str(caught.value)
