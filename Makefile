@@ -14,7 +14,7 @@ test: lint
 test-all: .venv/.ready
 	@$(DEV)/python -m harness.system redis
 	$(DEV)/pytest -m slow
-	$(DEV)/tox
+	$(DEV)/tox run --discover $$($(DEV)/python -m harness.pythons 3.10 3.13)
 
 lint: .venv/.ready
 	$(DEV)/ruff check .

@@ -9,6 +9,7 @@ from .errors import (
     BufferFull,
     BufferUnavailable,
     ConfigurationError,
+    FastDeleteError,
     InvalidEvent,
     UnknownApp,
     WebhookBatchError,
@@ -17,12 +18,15 @@ from .tasks import flush_app, recover
 
 if TYPE_CHECKING:
     from .buffer import BatchBuffer
+    from .control import Control, QueuedTask
     from .endpoint import Endpoint, generate_secret
     from .producer import buffer_event, buffer_events
 
 # Loaded on first use, since every `celery` command imports this package.
 _LAZY = {
     "BatchBuffer": "buffer",
+    "Control": "control",
+    "QueuedTask": "control",
     "Endpoint": "endpoint",
     "generate_secret": "endpoint",
     "buffer_event": "producer",
@@ -34,8 +38,11 @@ __all__ = [
     "BufferFull",
     "BufferUnavailable",
     "ConfigurationError",
+    "Control",
     "Endpoint",
+    "FastDeleteError",
     "InvalidEvent",
+    "QueuedTask",
     "UnknownApp",
     "WebhookBatchError",
     "buffer_event",

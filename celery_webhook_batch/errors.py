@@ -27,3 +27,9 @@ class BufferUnavailable(WebhookBatchError):
     def __init__(self, message: str, maybe_stored: bool = False) -> None:
         super().__init__(message)
         self.maybe_stored = maybe_stored
+
+
+class FastDeleteError(WebhookBatchError):
+    """A fast delete could not start or finish. `removed` tasks were removed before that."""
+
+    removed = 0

@@ -36,7 +36,7 @@ def test_the_demo_loses_nothing_and_leaves_no_process(tmp_path, monkeypatch):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_the_demo(tmp_path, source):
-    requirement = f"git+{ROOT.as_uri()}"
+    requirement = f"git+file://localhost{ROOT}"
     if source == "wheel":
         subprocess.run([sys.executable, "-m", "build", "-o", tmp_path, ROOT], check=True)
         requirement = next(tmp_path.glob("*.whl")).as_uri()

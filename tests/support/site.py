@@ -1,5 +1,6 @@
 """One test's deployment: a Redis, a receiver, and Celery apps, workers and beat made on demand."""
 
+import gc
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from contextlib import ExitStack
 
 from celery import Celery
+from celery.result import AsyncResult
 
 from celery_webhook_batch.runtime.core import forget_runtime, runtime_for
 from harness.processes import QUICK_WORKER, ROOT, Process, celery
@@ -23,6 +25,13 @@ QUICK = {
     "retry_base": 0.05,
     "retry_max": 0.4,
 }
+
+
+def _detach_results():
+    """A result that is collected after its Redis has gone would try to reconnect for long."""
+    for result in gc.get_objects():
+        if issubclass(type(result), AsyncResult):
+            result.backend = None
 
 
 class Site(ExitStack):
@@ -52,6 +61,8 @@ class Site(ExitStack):
         app.conf.update(self.conf)
         self.callback(app.close)
         self.callback(forget_runtime, app)
+        if "result_backend" in self.conf:
+            self.callback(_detach_results)
         self.current = app
         return app
 

@@ -1,0 +1,158 @@
+"""Fast delete beside the common recipe and one Lua script over the whole list.
+
+python -m benchmarks.fast_delete [--runs N] [--quick]
+"""
+
+import argparse
+import json
+import multiprocessing
+import random
+import statistics
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import redis
+from celery import Celery
+
+from celery_webhook_batch import Control
+from harness.redis_server import RedisServer
+
+ONE_SCRIPT = """
+local removed = 0
+for i, raw in ipairs(redis.call('LRANGE', KEYS[1], 0, -1)) do
+  if cjson.decode(raw).headers.task == ARGV[1] then
+    redis.call('LSET', KEYS[1], i - 1, 'tombstone')
+    removed = removed + 1
+  end
+end
+redis.call('LREM', KEYS[1], 0, 'tombstone')
+return removed
+"""
+#: Seconds after which an alternative counts as not finishing.
+PATIENCE = 60
+
+
+def ours(url):
+    control = Control(Celery(broker=url))
+    return lambda: control.delete_by_name("proj.spam")
+
+
+def recipe(url):
+    client = redis.Redis.from_url(url, socket_timeout=None)
+    return lambda: sum(
+        client.lrem("celery", 1, raw)
+        for raw in client.lrange("celery", 0, -1)
+        if json.loads(raw)["headers"]["task"] == "proj.spam"
+    )
+
+
+def one_script(url):
+    client = redis.Redis.from_url(url, socket_timeout=None)
+    return lambda: client.eval(ONE_SCRIPT, 1, "celery", "proj.spam")
+
+
+METHODS = {"fast delete": ours, "recipe": recipe, "one script": one_script}
+
+
+def fill(server, length, share, argument_bytes):
+    """Celery publishes one message of each name; the rest are those with new ids."""
+    templates = []
+    with Celery(broker=server.url) as app:
+        for name in ("proj.hams", "proj.spam"):
+            task_id = app.send_task(name, ["x" * argument_bytes]).id
+            raw = server.client.rpop("celery")
+            tag = json.loads(raw)["properties"]["delivery_tag"]
+            templates.append((raw, task_id.encode(), tag.encode()))
+    rng = random.Random(1)
+    matches = set(rng.sample(range(length), round(length * share))) if share else {length // 2}
+    step = max(1, 2**20 // len(raw))
+    for start in range(0, length, step):
+        messages = []
+        for n in range(start, min(start + step, length)):
+            raw, task_id, tag = templates[n in matches]
+            fresh = str(uuid.UUID(int=rng.getrandbits(128))).encode()
+            messages.append(raw.replace(task_id, fresh).replace(tag, fresh[::-1]))
+        server.client.lpush("celery", *messages)
+    return len(matches)
+
+
+def child(method, url, pipe):
+    run = METHODS[method](url)
+    pipe.send("ready")
+    pipe.recv()
+    start = time.perf_counter()
+    removed = run()
+    pipe.send((removed, time.perf_counter() - start))
+    pipe.recv()
+
+
+def measure(method, *case):
+    """Seconds, longest command (ms), p99 of our scripts (ms), growth of the client (MB)."""
+    with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder)) as server:
+        expected = fill(server, *case)
+        context = multiprocessing.get_context("spawn")
+        pipe, far_end = context.Pipe()
+        process = context.Process(target=child, args=(method, server.url, far_end))
+        process.start()
+        try:
+            pipe.recv()
+            server.client.config_set("slowlog-log-slower-than", 200)
+            server.client.config_set("slowlog-max-len", 100_000)
+            server.client.config_resetstat()
+            watched = psutil.Process(process.pid)
+            before = peak = watched.memory_info().rss
+            deadline = time.monotonic() + PATIENCE * (20 if method == "fast delete" else 1)
+            pipe.send("go")
+            while not pipe.poll(0.02):
+                peak = max(peak, watched.memory_info().rss)
+                if time.monotonic() > deadline:
+                    return None
+            removed, seconds = pipe.recv()
+        finally:
+            process.kill()
+        if removed != expected or server.client.llen("celery") != case[0] - expected:
+            raise SystemExit(f"{method} removed {removed} of {expected}")
+        calls = server.client.info("commandstats").get("cmdstat_evalsha", {}).get("calls", 0)
+        log = server.client.slowlog_get(100_000)
+        scripts = sorted((e["duration"] for e in log if e["command"][:4] == b"EVAL"), reverse=True)
+        p99 = ([*scripts, *[200] * calls][calls // 100]) / 1000 if calls else 0
+        longest = max((entry["duration"] for entry in log), default=200) / 1000
+        return seconds, longest, p99, (peak - before) / 1e6
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=3, help="for each case, at 100,000 or fewer")
+    parser.add_argument("--quick", action="store_true", help="leave out 1,000,000 messages")
+    options = parser.parse_args()
+    lengths = [100_000] if options.quick else [100_000, 1_000_000]
+    cases = [(length, share, 10) for length in lengths for share in (0, 0.01, 0.5, 1)]
+    print(
+        "| Queue | Matches | Method | Total (s) | Longest command (ms) | p99 (ms) | Client (MB) |"
+    )
+    print("|---|---|---|---:|---:|---:|---:|")
+    for length, share, size in [*cases, (500, 0.1, 750_000)]:
+        results = {method: [] for method in METHODS}
+        for _ in range(options.runs if length <= 100_000 else 1):
+            for method, runs in results.items():
+                if None not in runs:
+                    runs.append(measure(method, length, share, size))
+        label = (
+            f"| {length:,}{' of 1 MB' if size > 10 else ''} | {f'{share:.0%}' if share else 'one'}"
+        )
+        for method, runs in results.items():
+            if None in runs:
+                print(f"{label} | {method} | over {PATIENCE} | | | |", flush=True)
+                continue
+            seconds, longest, p99, memory = map(statistics.median, zip(*runs, strict=True))
+            figures = (
+                f"{seconds:.2f} | {longest:,.1f} | {f'{p99:.1f}' if p99 else ''} | {memory:,.0f}"
+            )
+            print(f"{label} | {method} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Subcommands of `celery`. Every `celery` command imports these, so they load little."""

@@ -1,0 +1,42 @@
+"""What the commands share."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+from celery import Celery
+
+from ..errors import WebhookBatchError
+from ..text import printable
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def project_app() -> Celery:
+    """The app given with -A. Plugins run before its `imports` are loaded, so load them."""
+    app = click.get_current_context().find_root().obj.app
+    app.loader.import_default_modules()
+    return app
+
+
+@contextmanager
+def one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except WebhookBatchError as error:
+        raise click.ClickException(printable(str(error))) from None
+
+
+def say(line: str = "", *, err: bool = False) -> None:
+    click.echo(printable(line), err=err)
+
+
+def print_json(value: object) -> None:
+    json.dump(value, sys.stdout, indent=2, default=lambda item: item.isoformat())
+    click.echo()
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

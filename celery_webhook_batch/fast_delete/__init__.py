@@ -1,0 +1,1 @@
+"""Finds and removes queued tasks in Celery's Redis broker."""

@@ -1,0 +1,224 @@
+"""One search or delete over a broker's queues."""
+
+import signal
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from kombu.serialization import prepare_accept_content
+
+from ..errors import BufferUnavailable, FastDeleteError
+from .broker import Broker, TaskList
+from .message import QueuedTask
+from .results import Results
+from .savefile import SaveWriter
+from .selection import Selection
+from .walk import Entry, Walk, Window
+
+#: How many recent matches a search remembers, in case it must read some entries again.
+_REMEMBERED = 20_000
+_SAMPLE = 5
+
+
+@dataclass
+class Report:
+    """How far a search, delete or restore has got."""
+
+    total: int = 0
+    scanned: int = 0
+    #: Tasks found, removed or restored, for each queue.
+    queues: Counter[str] = field(default_factory=Counter)
+    #: The first few of them.
+    sample: list[QueuedTask] = field(default_factory=list)
+    #: Matches that workers have already taken, which are in no queue.
+    held: int = 0
+    revoked: int = 0
+    #: Removed, but the result backend could not be told.
+    unmarked: int = 0
+    #: Protocol 1 messages whose name is in a body that `accept_content` forbids reading.
+    unreadable: int = 0
+
+    @property
+    def count(self) -> int:
+        return self.queues.total()
+
+    def add(self, task: QueuedTask) -> None:
+        self.queues[task.queue] += 1
+        if len(self.sample) < _SAMPLE:
+            self.sample.append(task)
+
+    def warnings(self, revoke_option: str = "revoke=True") -> Iterator[str]:
+        if self.held > self.revoked:
+            yield (
+                f"Workers already hold {self.held - self.revoked:,} more, which will run. "
+                f"Use {revoke_option} to revoke them."
+            )
+        if self.unmarked:
+            yield f"The result backend failed, so {self.unmarked:,} were not marked as revoked."
+        if self.unreadable:
+            yield (
+                f"{self.unreadable:,} messages were left unchecked: their names are in bodies "
+                "that accept_content does not allow."
+            )
+
+
+Progress = Callable[[Report], object]
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back, so that what was removed is also counted, saved and marked."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+
+    def hold(number: int, _: object) -> None:
+        if caught:
+            raise KeyboardInterrupt  # A second one means it.
+        caught.append(number)
+
+    previous = signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if caught:
+        signal.raise_signal(signal.SIGINT)
+
+
+class Reader:
+    def __init__(self, broker: Broker) -> None:
+        self._accept = prepare_accept_content(broker.app.conf.accept_content)
+
+    def __call__(self, raw: bytes, queue: str = "") -> QueuedTask | None:
+        try:
+            return QueuedTask(raw, queue, self._accept)
+        except ValueError:
+            return None
+
+
+class Job:
+    def __init__(self, broker: Broker, selection: Selection, progress: Progress | None) -> None:
+        self._broker, self._selection = broker, selection
+        self._progress = progress or (lambda report: None)
+        self._read = Reader(broker)
+        self.report = Report()
+
+    def find(self) -> Iterator[QueuedTask]:
+        recent: deque[int] = deque(maxlen=_REMEMBERED)
+        for where, _, window in self._windows(self._lists()):
+            known = set(recent) if window.revisited else set()
+            for task in self._matches(where, window).values():
+                if hash(task.raw) not in known:
+                    recent.append(hash(task.raw))
+                    self.report.add(task)
+                    yield task
+
+    def held(self) -> Iterator[QueuedTask]:
+        wanted = self._selection.queues
+        for queues, raw in self._broker.held():
+            queue = next((one for one in queues if wanted is None or one in wanted), None)
+            task = None if queue is None else self._read(raw, queue)
+            if task and self._selection.matches(task):
+                self.report.held += 1
+                yield task
+
+    def delete(
+        self, *, mark: bool, revoke: Callable[[list[str]], object] | None, save: Path | None
+    ) -> None:
+        lists = self._lists()
+        results = Results(self._broker.app, self._read) if mark else None
+        with ExitStack() as stack:
+            stack.callback(self._progress, self.report)
+            if results:
+                stack.callback(lambda: setattr(self.report, "unmarked", results.finish()))
+            file = stack.enter_context(closing(SaveWriter(save))) if save else None
+            for where, walk, window in stack.enter_context(closing(self._windows(lists))):
+                tasks = self._matches(where, window)
+                for entries in walk.portions(list(tasks)):
+                    with uninterrupted():
+                        self._remove(
+                            where, walk, {one: tasks[one] for one in entries}, file, results
+                        )
+            # After the walk, so that a task that a worker took meanwhile is seen here.
+            held = self.held()
+            while some := list(islice(held, 500)):
+                if revoke:
+                    self._revoke(some, revoke, results)
+
+    def _remove(
+        self,
+        where: TaskList,
+        walk: Walk,
+        tasks: dict[Entry, QueuedTask],
+        file: SaveWriter | None,
+        results: Results | None,
+    ) -> None:
+        if file:
+            file.save(where, [entry.raw for entry in tasks])
+        try:
+            flags = walk.remove(list(tasks))
+        except FastDeleteError as error:
+            if isinstance(error.__cause__, BufferUnavailable) and error.__cause__.maybe_stored:
+                raise FastDeleteError(f"{error} Up to {len(tasks)} more may be gone.") from None
+            raise
+        outcomes = list(zip(tasks.values(), flags, strict=True))
+        removed = [task for task, gone in outcomes if gone]
+        for task in removed:
+            self.report.add(task)
+        try:
+            if file:
+                file.settle([task.raw for task, gone in outcomes if not gone])
+        finally:
+            if results:
+                for task in removed:
+                    results.mark(task)
+
+    def _revoke(
+        self,
+        tasks: list[QueuedTask],
+        revoke: Callable[[list[str]], object],
+        results: Results | None,
+    ) -> None:
+        try:
+            revoke([task.id for task in tasks])
+        except Exception as error:
+            raise FastDeleteError(
+                f"Could not revoke the tasks that workers hold: {error}."
+            ) from error
+        self.report.revoked += len(tasks)
+        if results:
+            for task in tasks:
+                results.mark(task, only_successors=True)  # The worker marks the task itself.
+
+    def _lists(self) -> dict[TaskList, int]:
+        lists = self._broker.lists(self._selection.queues)
+        self.report.total = sum(lists.values())
+        return lists
+
+    def _windows(
+        self, lists: dict[TaskList, int]
+    ) -> Generator[tuple[TaskList, Walk, Window], None, None]:
+        for where, length in lists.items():
+            before = self.report.scanned
+            with closing(Walk(self._broker, where.name, self._selection.prefilter)) as walk:
+                for window in walk:
+                    yield where, walk, window
+                    done = before + max(length - window.remaining, 0)
+                    self.report.scanned = max(self.report.scanned, done)
+                    self._progress(self.report)
+
+    def _matches(self, where: TaskList, window: Window) -> dict[Entry, QueuedTask]:
+        matches = {}
+        for entry in window.candidates:
+            task = self._read(entry.raw, where.queue)
+            if task and self._selection.matches(task):
+                matches[entry] = task
+            elif task and task.name is None and self._selection.name is not None:
+                self.report.unreadable += 1
+        return matches

@@ -1,0 +1,133 @@
+"""Tells the result backend about removed tasks, so that nobody waits for them."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import IO, Any
+
+from celery import Celery, states
+from celery.app.task import Context
+from celery.backends.base import DisabledBackend
+from celery.exceptions import TaskRevokedError
+
+from ..errors import FastDeleteError
+from .message import QueuedTask
+
+logger = logging.getLogger(__name__)
+
+_REASON = "deleted from its queue"
+
+
+def _signatures(value: Any, in_header: bool = False) -> Iterator[tuple[Mapping[str, Any], bool]]:
+    """The options of every task in a canvas, and whether it is in the header of a chord there."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _signatures(item, in_header)
+    elif isinstance(value, Mapping):
+        kind, parts = value.get("subtask_type"), value.get("kwargs") or {}
+        options = value.get("options") or {}
+        if kind == "chord":
+            yield from _signatures(parts.get("header"), in_header=True)
+            yield from _signatures(parts.get("body"), in_header)
+        elif kind in ("group", "chain"):
+            yield from _signatures(parts.get("tasks"), in_header)
+        else:
+            yield options, in_header
+        yield from _signatures([options.get("link"), options.get("chain")], in_header)
+
+
+def _request(task_id: str, options: Mapping[str, Any], chord: Any, reply_to: object) -> Context:
+    if chord:
+        # Its errbacks are the application's code, which must not run in the deleting process.
+        chord = {**chord, "options": {**chord.get("options", {}), "link_error": []}}
+    return Context(
+        id=task_id,
+        correlation_id=task_id,
+        reply_to=reply_to,
+        task=options.get("task"),
+        parent_id=options.get("parent_id"),
+        group=options.get("group") or options.get("group_id"),
+        group_index=options.get("group_index"),
+        chord=chord,
+    )
+
+
+class Results:
+    def __init__(self, app: Celery, parse: Callable[[bytes], QueuedTask | None]) -> None:
+        self._app, self._parse = app, parse
+        self._backend = app.backend
+        self._enabled = not isinstance(self._backend, DisabledBackend)
+        self._postponed: IO[bytes] | None = None
+
+    def mark(self, task: QueuedTask, *, only_successors: bool = False) -> None:
+        """A backend that fails is asked again in `finish`: it may share the Redis that is full."""
+        if not self._enabled:
+            return
+        if self._postponed is None and self._try(task, only_successors):
+            return
+        self._postponed = self._postponed or tempfile.TemporaryFile()  # noqa: SIM115
+        self._postponed.write(b"%d%s\n" % (only_successors, task.raw.replace(b"\n", b" ")))
+
+    def finish(self) -> int:
+        """How many tasks stay unmarked."""
+        if self._postponed is None:
+            return 0
+        unmarked = failures_in_a_row = 0
+        with self._postponed as lines:
+            lines.seek(0)
+            for line in lines:
+                task = self._parse(line[1:]) if failures_in_a_row < 3 else None
+                marked = task is not None and self._try(task, line.startswith(b"1"))
+                unmarked += not marked
+                failures_in_a_row = 0 if marked else failures_in_a_row + 1
+        self._postponed = None
+        return unmarked
+
+    def unmark(self, task: QueuedTask) -> None:
+        """Make a task that is going back, and those after it, pending again."""
+        if not self._enabled:
+            return
+        for request, _ in self._affected(task):
+            # rpc:// can forget nothing.
+            with suppress(NotImplementedError):
+                if self._backend.get_task_meta(request.id, cache=False)["status"] == states.REVOKED:
+                    self._backend.forget(request.id)
+
+    def _try(self, task: QueuedTask, only_successors: bool) -> bool:
+        try:
+            for request, keeps_result in list(self._affected(task))[only_successors:]:
+                if keeps_result or request.chord:
+                    self._backend.mark_as_failure(
+                        request.id,
+                        TaskRevokedError(_REASON),
+                        request=request,
+                        call_errbacks=False,
+                        state=states.REVOKED,
+                    )
+        except Exception as error:
+            logger.warning("Could not mark task %r as revoked: %r", task.id, error)
+            return False
+        return True
+
+    def _affected(self, task: QueuedTask) -> Iterator[tuple[Context, bool]]:
+        """The task, then each that will now never run; and whether it keeps a result."""
+        options, canvas = task.options, {}
+        with suppress(FastDeleteError):  # With a body that may not be read, mark the task alone.
+            canvas = task.canvas
+        ignored = options.get("ignore_result")
+        if ignored is None:
+            known = self._app.tasks.get(task.name)
+            ignored = known.ignore_result if known else self._app.conf.task_ignore_result
+        chord = canvas.get("chord")
+        yield _request(task.id, options, chord, task.reply_to), not ignored
+        # Celery fails the chord's body, but not in every version what follows that.
+        after_chord = list(_signatures(chord, in_header=True))[1:]
+        for step, inner in [
+            *_signatures([canvas.get("chain"), canvas.get("callbacks")]),
+            *after_chord,
+        ]:
+            if step.get("task_id"):
+                outer = None if inner else step.get("chord")
+                request = _request(step["task_id"], step, outer, step.get("reply_to"))
+                yield request, not step.get("ignore_result")
