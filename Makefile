@@ -10,6 +10,7 @@ demo: .venv-demo/.ready
 test: lint
 	@$(DEV)/python -m harness.system redis
 	$(DEV)/pytest -n 3
+	$(DEV)/pytest tests/django_plain
 
 test-all: .venv/.ready
 	@$(DEV)/python -m harness.system redis

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from .buffer import BatchBuffer
     from .control import Control, QueuedTask
     from .endpoint import Endpoint, generate_secret
-    from .producer import buffer_event, buffer_events
+    from .producer import abuffer_event, abuffer_events, buffer_event, buffer_events
+    from .subscriptions import connect
 
 # Loaded on first use, since every `celery` command imports this package.
 _LAZY = {
@@ -29,6 +30,9 @@ _LAZY = {
     "QueuedTask": "control",
     "Endpoint": "endpoint",
     "generate_secret": "endpoint",
+    "abuffer_event": "producer",
+    "abuffer_events": "producer",
+    "connect": "subscriptions",
     "buffer_event": "producer",
     "buffer_events": "producer",
 }
@@ -45,8 +49,11 @@ __all__ = [
     "QueuedTask",
     "UnknownApp",
     "WebhookBatchError",
+    "abuffer_event",
+    "abuffer_events",
     "buffer_event",
     "buffer_events",
+    "connect",
     "flush_app",
     "generate_secret",
     "recover",

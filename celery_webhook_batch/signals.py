@@ -7,3 +7,6 @@ _ATTEMPT = {"app_id", "webhook_id", "body", "attempt", "status", "error", "durat
 batch_delivered = Signal(name="batch_delivered", providing_args=_ATTEMPT)
 batch_failed = Signal(name="batch_failed", providing_args=_ATTEMPT)
 app_paused = Signal(name="app_paused", providing_args={"app_id", "reason"})
+event_dropped = Signal(
+    name="event_dropped", providing_args={"app_id", "event", "idempotency_key", "error"}
+)

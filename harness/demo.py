@@ -1,4 +1,4 @@
-"""Runs the example project, kills its worker in mid-batch, and counts what arrived."""
+"""Drives the example shop, kills its worker in mid-batch, and counts what arrived."""
 
 import signal
 import sys
@@ -9,64 +9,71 @@ from pathlib import Path
 
 from celery_webhook_batch.testing import Delivery, Receiver
 
-from .processes import QUICK_WORKER, ROOT, Process, celery
+from .processes import wait_until
 from .redis_server import RedisServer
+from .shop import PARTNERS, Shop
 from .tally import tally
 
-PARTNERS = ["acme", "globex", "initech"]
-EACH = 1000
-KILL_AT_REQUEST = 12
+ORDERS = 2100
+KILL_AT_BATCH = 9
 
 
-def run(stack: ExitStack, project: Path) -> bool:
+class Show:
+    """Prints each batch as it arrives, and kills the worker under one of them."""
+
+    def __init__(self, shop: Shop) -> None:
+        self._shop, self._turn = shop, threading.Lock()
+        self.seen: set[str] = set()
+        self.victim: str | None = None
+        self.recovered = False
+
+    def __call__(self, batch: Delivery) -> None:
+        with self._turn:
+            note = "  (a repeat: same id, same bytes)" if batch.webhook_id in self.seen else ""
+            self.seen.add(batch.webhook_id)
+            self.recovered |= batch.webhook_id == self.victim
+            print(f"  {batch.path:<9} {batch.webhook_id[:12]}  {len(batch.events):>3} events{note}")
+            if len(self.seen) == KILL_AT_BATCH and not self.victim:
+                self.victim = batch.webhook_id
+                self._shop.worker.kill()
+                print("Killed the worker with SIGKILL before it got this batch's answer.")
+                print("Starting a new one. It takes the batch over when the claim runs out.")
+                self._shop.worker.start()
+
+
+def run(stack: ExitStack) -> bool:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="webhook-demo-")))
+    print("Starting Redis, the Django shop, a worker, beat and a receiver that checks signatures.")
     redis = stack.enter_context(RedisServer(folder))
     receiver = stack.enter_context(Receiver())
-    env = {"REDIS_URL": redis.url, "WEBHOOK_URL": receiver.url, "WEBHOOK_SECRET": receiver.secret}
+    shop = stack.enter_context(Shop(folder, redis.url, receiver, "django"))
+    shop.start()
+    show = receiver.respond = Show(shop)
 
-    def start(name: str, command: list[object]) -> Process:
-        return stack.enter_context(Process(command, folder / f"{name}.log", env, cwd=project))
+    print(f"Placing {ORDERS:,} orders over HTTP.")
+    sent: dict[str, list[int | None]] = {f"/{partner}": [] for partner in PARTNERS}
+    for number in range(ORDERS):
+        partner = PARTNERS[number % len(PARTNERS)]
+        sent[f"/{partner}"].append(shop.order(partner)[1])
+    with suppress(AssertionError, TimeoutError):
+        receiver.wait_for(ORDERS, timeout=20)
+        wait_until(lambda: show.recovered, timeout=10)
 
-    print("Starting Redis, a worker, beat and a receiver that verifies signatures.")
-    worker = start("worker", celery("shop", "worker", "-c", 2, "-l", "info", *QUICK_WORKER))
-    start("beat", celery("shop", "beat", "-s", folder / "schedule"))
-    worker.wait_for_output("ready.")
-    killed, turn, seen = threading.Event(), threading.Lock(), set()
-
-    def show(batch: Delivery) -> None:
-        with turn:
-            note = "  (a repeat: same id, same bytes)" if batch.webhook_id in seen else ""
-            seen.add(batch.webhook_id)
-            print(f"  {batch.path:<9} {batch.webhook_id[:12]}  {len(batch.events):>3} events{note}")
-            if len(seen) >= KILL_AT_REQUEST and not killed.is_set():
-                worker.kill()
-                print("Killed the worker with SIGKILL before it got this batch's answer.")
-                killed.set()
-
-    receiver.respond = show
-    start("shop", [sys.executable, "shop.py", EACH])
-    if killed.wait(20):
-        print("Starting a new worker. Beat will recover the abandoned batch.")
-        worker.start()
-    with suppress(AssertionError):
-        receiver.wait_for(EACH * len(PARTNERS), timeout=20)
-
-    sent = {f"/{partner}": range(EACH) for partner in PARTNERS}
     result = tally(receiver.requests, sent, lambda path, event: (path, event["id"]))
     print(
-        f"\n{result.delivered:,} events for {len(PARTNERS)} apps in {len(seen)} batches\n"
+        f"\n{result.delivered:,} events for {len(PARTNERS)} apps in {len(show.seen)} batches\n"
         f"lost: {result.lost}   out of order: {result.out_of_order}   "
         f"repeated batches: {result.repeated} (dropped by their id)"
     )
     if not result.clean:
-        print(result, worker.output()[-3000:], sep="\n")
-    return result.clean and killed.is_set()
+        print(result, shop.web.output()[-3000:], shop.worker.output()[-3000:], sep="\n")
+    return result.clean and show.recovered
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with ExitStack() as stack:
-        clean = run(stack, Path(sys.argv[1]) if sys.argv[1:] else ROOT / "example_project")
+        clean = run(stack)
     sys.exit(0 if clean else 1)
 
 

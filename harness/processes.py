@@ -88,6 +88,11 @@ class Process:
     def wait_for_output(self, text: str, timeout: float = 60) -> None:
         self.wait_until(lambda: text in self.output(this_run=True), timeout)
 
+    def check(self, timeout: float = 120) -> None:
+        """Wait for it to succeed."""
+        if self.popen.wait(timeout):
+            raise RuntimeError(f"{self.command} failed:\n{self.output()[-5000:]}")
+
     def signal(self, number: int) -> None:
         """Signal the process and its children."""
         if not self._reaped:

@@ -19,6 +19,8 @@ _RECEIPT_MS = b"120000"
 # Asking Redis for its memory costs more than an append, so a busy producer asks only this often.
 _MEMORY_CHECK_SECONDS, _MEMORY_CHECK_BYTES = 0.01, 32 * 1024
 
+_OUT_OF_ORDER = [b"order", 0, 0]
+
 #: A ticket if the caller must publish a flush; or why nothing was stored.
 Result = str | WebhookBatchError | None
 
@@ -27,6 +29,14 @@ def _digest(key: str | None) -> bytes:
     if key is None:
         return b""
     return hashlib.blake2b(key.encode("utf-8", "surrogatepass"), digest_size=16).digest()
+
+
+def _unavailable(error: BufferUnavailable, maybe_stored: bool) -> BufferUnavailable:
+    fate = "Nothing was stored."
+    if maybe_stored:
+        fate = "The event may have been stored; an idempotency_key makes a retry safe."
+    advice = "Check that Redis is up, and that its URL is right."
+    return BufferUnavailable(f"{error} {fate} {advice}", maybe_stored)
 
 
 class Appender:
@@ -42,34 +52,76 @@ class Appender:
         self._check_at = 0.0
         self._unchecked_bytes = 0
 
-    def append(self, append: Append, *, admitted: bool = False) -> str | None:
+    def append(self, append: Append) -> str | None:
         """Returns a ticket if the caller must publish a flush."""
-        link = self._store.link
-        receipt, breaks = self._receipts.take() or os.urandom(8).hex().encode(), link.breaks
-        call = self._call(append, (receipt,), os.urandom(8), _RECEIPT_MS, admitted)
-        [result] = self._run([append], [call])
-        if link.breaks == breaks:
-            self._receipts.offer(receipt)
+        [result] = self.append_all([append])
         if isinstance(result, WebhookBatchError):
             raise result
         return result
 
+    def append_all(self, appends: Sequence[Append], *, admitted: bool = False) -> list[Result]:
+        """In one round trip. What was `admitted` earlier is stored whatever the backlog."""
+        link = self._store.link
+        receipts = [self._receipts.take() or os.urandom(8).hex().encode() for _ in appends]
+        breaks = link.breaks
+        results = self._in_order(appends, receipts, os.urandom(8), _RECEIPT_MS, admitted)
+        if link.breaks == breaks:
+            for receipt in receipts:
+                self._receipts.offer(receipt)
+        return results
+
+    def ask_for_room(self, append: Append, size: int) -> int:
+        """Raise if `size` more bytes would be refused. Otherwise, how many would fit."""
+        question = append._replace(events=())
+        call = self._call(question, size, (b"none",), b"none", _RECEIPT_MS, admitted=False)
+        try:
+            [reply] = _APPEND.run(self._store.link, [call])
+        except BufferUnavailable as error:
+            raise _unavailable(error, maybe_stored=False) from None
+        if isinstance(result := self._result(append.app_id, reply), WebhookBatchError):
+            raise result
+        return int(reply[2] - reply[1])
+
+    def _in_order(
+        self,
+        appends: Sequence[Append],
+        receipts: Sequence[bytes],
+        value: bytes,
+        receipt_ms: bytes,
+        admitted: bool,
+    ) -> list[Result]:
+        calls = []
+        latest: dict[str, tuple[bytes]] = {}
+        for append, receipt in zip(appends, receipts, strict=True):
+            names, size = (receipt, *latest.get(append.app_id, ())), sum(map(len, append.events))
+            calls.append(self._call(append, size, names, value, receipt_ms, admitted))
+            latest[append.app_id] = (receipt,)
+        replies = self._send(calls)
+        # A call that Redis redirected, or had no script for, ran after those behind it.
+        if overtaking := [n for n, reply in enumerate(replies) if reply == _OUT_OF_ORDER]:
+            for n, reply in zip(
+                overtaking, self._send([calls[n] for n in overtaking]), strict=True
+            ):
+                replies[n] = reply
+        return [
+            self._result(one.app_id, reply) for one, reply in zip(appends, replies, strict=True)
+        ]
+
     def _call(
         self,
         append: Append,
+        size: int,
         receipts: Sequence[bytes],
-        receipt_value: bytes,
+        value: bytes,
         receipt_ms: bytes,
         admitted: bool,
-        size: int | None = None,
     ) -> Command:
         store, (app_id, events, key) = self._store, append
-        size = sum(map(len, events)) if size is None else size
         limit = -1 if admitted else store.settings.max_backlog_bytes
         check = b"1" if not admitted and self._memory_check_is_due(size) else b"0"
         return store.call(
             app_id,
-            (receipt_value, receipt_ms, size, limit, check, _digest(key), *events),
+            (value, receipt_ms, size, limit, check, _digest(key), *events),
             tuple([store.keys.receipt(app_id, name) for name in receipts]),
         )
 
@@ -81,20 +133,11 @@ class Appender:
         self._check_at, self._unchecked_bytes = now + _MEMORY_CHECK_SECONDS, 0
         return True
 
-    def _run(self, appends: Sequence[Append], calls: Sequence[Command]) -> list[Result]:
+    def _send(self, calls: Sequence[Command]) -> list[Any]:
         try:
-            replies = _APPEND.run(self._store.link, calls)
+            return _APPEND.run(self._store.link, calls)
         except BufferUnavailable as error:
-            fate = "Nothing was stored."
-            if error.maybe_stored:
-                fate = "The event may have been stored; an idempotency_key makes a retry safe."
-            raise BufferUnavailable(
-                f"{error} {fate} Check that Redis is up, and that its URL is right.",
-                error.maybe_stored,
-            ) from None
-        return [
-            self._result(one.app_id, reply) for one, reply in zip(appends, replies, strict=True)
-        ]
+            raise _unavailable(error, error.maybe_stored) from None
 
     def _result(self, app_id: str, reply: bytes | list[Any] | Exception | None) -> Result:
         if reply is None:
@@ -104,6 +147,8 @@ class Appender:
         if isinstance(reply, Exception):
             return refusal(reply)
         cause, used, limit = reply
+        if cause == b"room":
+            return None
         if cause == b"backlog":
             return BacklogFull(
                 f"App {app_id!r} holds {used:,} bytes, and more would pass its limit of {limit:,}. "

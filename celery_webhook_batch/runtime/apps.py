@@ -1,5 +1,7 @@
 """Finds the user's Celery app. This module alone uses Celery's private list of apps."""
 
+import sys
+
 from celery import Celery
 from celery._state import _get_active_apps, get_current_app
 
@@ -12,11 +14,15 @@ def _is_fallback(app: Celery) -> bool:
     return app.main == "default" and not app.conf.broker_url
 
 
+def all_apps() -> list[Celery]:
+    return list(_get_active_apps())
+
+
 def find_app() -> Celery:
     app = get_current_app()
     if not _is_fallback(app):
         return app
-    candidates = [app for app in list(_get_active_apps()) if not _is_fallback(app)]
+    candidates = [app for app in all_apps() if not _is_fallback(app)]
     if len(candidates) > 1:
         candidates = [app for app in candidates if sends_webhooks(app)]
     if len(candidates) != 1:
@@ -26,3 +32,7 @@ def find_app() -> Celery:
             "app.set_default() there."
         )
     return candidates[0]
+
+
+def django_is_configured() -> bool:
+    return "django.db" in sys.modules and bool(sys.modules["django.conf"].settings.configured)

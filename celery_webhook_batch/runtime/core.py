@@ -3,8 +3,11 @@
 import logging
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from celery import Celery
 
@@ -21,6 +24,8 @@ from .publisher import FLUSH_TASK, Publisher
 from .reporting import SignalObserver, on_background_thread
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _ATTRIBUTE = "webhook_batch_runtime"
 
@@ -42,6 +47,13 @@ class Runtime:
         self.publisher = Publisher(app)
         self.background = Background(partial(on_background_thread, app))
         self.observer = SignalObserver()
+        self._parts: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+    def part(self, make: Callable[["Runtime"], T]) -> T:
+        """The one `make(self)`, for parts that layers above add."""
+        if (part := self._parts.get(make)) is None:
+            part = self._parts[make] = make(self)
+        return part
 
     @cached_property
     def buffer(self) -> BatchBuffer:

@@ -8,6 +8,7 @@ from celery import Celery
 from .. import signals
 from ..buffer import Batch
 from ..outcome import Outcome
+from .apps import django_is_configured
 
 
 class SignalObserver:
@@ -44,5 +45,5 @@ def on_background_thread(app: Celery, function: Callable[[], None]) -> None:
         as_task(app, function)
     finally:
         # Celery closes a task's database connections, but knows nothing of this thread.
-        if "django.db" in sys.modules and sys.modules["django.conf"].settings.configured:
+        if django_is_configured():
             sys.modules["django.db"].connections.close_all()

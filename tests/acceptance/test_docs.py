@@ -7,19 +7,12 @@ import pytest
 
 from celery_webhook_batch import buffer_events, flush_app
 from celery_webhook_batch.settings import Settings
-from harness.processes import QUICK_WORKER, ROOT, celery, wait_until
-from tests.support.docs import PAGES, blocks, example, run_example
+from harness.processes import ROOT, wait_until
+from tests.support.docs import PAGES, blocks, run_example, run_readme
 
 
 def test_the_readme_delivers_an_event(site):
-    for name in ("proj.py", "send.py"):
-        (site.folder / name).write_text(example(name))
-    receiver = site.receiver
-    env = {"REDIS_URL": site.redis.url, "WEBHOOK_URL": receiver.url}
-    env["WEBHOOK_SECRET"] = receiver.secret
-    site.process(celery("proj", "worker", *QUICK_WORKER), env=env)
-    site.process([sys.executable, "send.py"], env=env)
-    assert receiver.wait_for(1) == [{"type": "order.paid", "id": 42}]
+    run_readme(site, sys.executable)
 
 
 def test_the_receiver_example_drops_a_repeat(site):

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from harness.processes import ROOT
+from tests.support.docs import run_readme
 
 
 def run_demo(python, folder):
@@ -35,7 +36,7 @@ def test_the_demo_loses_nothing_and_leaves_no_process(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_demo(tmp_path, source):
+def test_an_installed_copy_runs_the_readme_and_the_demo(site, tmp_path, source):
     requirement = f"git+file://localhost{ROOT}"
     if source == "wheel":
         subprocess.run([sys.executable, "-m", "build", "-o", tmp_path, ROOT], check=True)
@@ -43,6 +44,8 @@ def test_an_installed_copy_runs_the_demo(tmp_path, source):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     python = tmp_path / "env/bin/python"
     install = [python, "-m", "pip", "install", "--quiet"]
+    subprocess.run([*install, f"celery-webhook-batch @ {requirement}"], check=True)
+    run_readme(site, python)  # With neither Django nor Flask installed.
     subprocess.run([*install, f"celery-webhook-batch[demo] @ {requirement}"], check=True)
     assert list(tmp_path.glob("env/lib/*/site-packages/celery_webhook_batch/py.typed"))
     copy_demo(tmp_path)

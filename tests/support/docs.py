@@ -2,7 +2,7 @@
 
 import re
 
-from harness.processes import ROOT
+from harness.processes import QUICK_WORKER, ROOT, celery
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -19,3 +19,14 @@ def example(name):
 def run_example(name, **names):
     exec(compile(example(name), name, "exec"), names)
     return names
+
+
+def run_readme(site, python):
+    for name in ("proj.py", "send.py"):
+        (site.folder / name).write_text(example(name))
+    receiver = site.receiver
+    env = {"REDIS_URL": site.redis.url, "WEBHOOK_URL": receiver.url, "PYTHONPATH": ""}
+    env["WEBHOOK_SECRET"] = receiver.secret
+    site.process(celery("proj", "worker", *QUICK_WORKER, python=python), env=env)
+    site.process([python, "send.py"], env=env)
+    assert receiver.wait_for(1) == [{"type": "order.paid", "id": 42}]

@@ -14,6 +14,7 @@ from celery_webhook_batch.runtime.core import forget_runtime, runtime_for
 from harness.processes import QUICK_WORKER, ROOT, Process, celery
 
 PROJECT = "tests.support.project"
+DJANGO_PROJECT = "tests.support.django_project"
 
 #: Short waits, so that recovery shows within a test.
 QUICK = {
@@ -44,6 +45,7 @@ class Site(ExitStack):
             endpoints={name: receiver.endpoint(f"/{name}") for name in ("acme", "globex")},
         )
         self._count = 0
+        self._django = {}
 
     def configure(self, **settings):
         self.conf.update({f"webhook_batch_{name}": value for name, value in settings.items()})
@@ -54,6 +56,17 @@ class Site(ExitStack):
         self.configure(endpoints="tests.support.hooks.resolve")
         for app_id, endpoint in endpoints.items():
             self.redis.client.hset("endpoints", app_id, json.dumps(endpoint))
+
+    def use_django(self, **settings):
+        """Make a database for child processes that run the Django project."""
+        database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(self.folder / "db")}
+        self._django = {"DATABASES": {"default": database}, **settings}
+        self.django(
+            "from django.core.management import call_command; call_command('migrate')"
+        ).check()
+
+    def django(self, code):
+        return self.process([sys.executable, "-c", f"from {DJANGO_PROJECT} import *\n{code}"])
 
     def app(self, **options):
         """A new Celery app in this process, with the settings so far, made the current one."""
@@ -74,6 +87,7 @@ class Site(ExitStack):
     def env(self):
         return {
             "PROJECT_SETTINGS": json.dumps(self.conf),
+            "DJANGO_SETTINGS": json.dumps(self._django),
             "NOTES_URL": self.redis.url,
             "PYTHONPATH": str(ROOT),
         }

@@ -3,7 +3,7 @@
 -- KEYS 12, if given: the receipt of an earlier append that this one must not overtake.
 -- ARGV: receipt value and time (ms), the events' bytes, backlog limit (-1: admitted already),
 --       whether to check memory, idempotency digest or '', then the events (none: only ask for room).
--- Returns a ticket, nothing, or a refusal: {'backlog' | 'memory' | 'order', used, limit}.
+-- Returns a ticket, nothing, {'room', used, limit}, or a refusal: {'backlog' | 'memory' | 'order', ...}.
 --@include _common
 
 local receipt, earlier, receipt_value, receipt_ms = KEYS[11], KEYS[12], ARGV[3], ARGV[4]
@@ -13,7 +13,7 @@ local FIRST, DAY_MS = 9, 86400000
 if redis.call('GET', receipt) == receipt_value then
   return S.ticket or false -- The reply that was lost may have carried it.
 end
-if earlier and redis.call('EXISTS', earlier) == 0 then return {'order', 0, 0} end
+if earlier and redis.call('GET', earlier) ~= receipt_value then return {'order', 0, 0} end
 
 local is_repeat = digest ~= '' and (tonumber(redis.call('ZSCORE', seen, digest)) or 0) > now
 if limit < 0 or is_repeat then
@@ -28,7 +28,7 @@ elseif check_memory == '1' then
     if most > 0 and used + size > most * 0.9 then return {'memory', used, most} end
   end
 end
-if #ARGV < FIRST then return false end
+if #ARGV < FIRST then return {'room', num('bytes'), limit} end
 if is_repeat then
   redis.call('SET', receipt, receipt_value, 'PX', receipt_ms)
   return false

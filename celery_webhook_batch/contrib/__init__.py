@@ -1,0 +1,1 @@
+"""Optional parts for other libraries. Nothing else in the package imports these."""

@@ -1,0 +1,1 @@
+"""Takes events from a call to Redis: at once, or when the caller's transaction commits."""

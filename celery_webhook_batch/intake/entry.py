@@ -1,0 +1,77 @@
+"""Validates a call, and passes it to the sink that is in use."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from celery import Celery
+
+from ..buffer import Append
+from ..encoding import AppId, clean_app_id, clean_idempotency_key, encode_event
+from ..errors import BufferFull, ConfigurationError, InvalidEvent
+from ..runtime.apps import django_is_configured
+from ..runtime.core import Runtime, runtime_for
+from .sink import Sink
+
+#: The last, if any, is asked in place of `Intake`. For the whole process, threads included.
+stand_ins: list[Callable[[Runtime], "Intake"]] = []
+
+
+@cache
+def django_hooks() -> Any:
+    return import_module(".django_hooks", __package__)
+
+
+class Intake(Sink):
+    def one(self, app_id: AppId, event: object, key: AppId | None) -> Append:
+        return self._checked(
+            app_id, [encode_event(event, self.runtime.settings.max_event_bytes)], key
+        )
+
+    def many(self, app_id: AppId, events: Iterable[object], key: AppId | None) -> Append:
+        if isinstance(events, str | bytes | Mapping) or not isinstance(events, Iterable):
+            raise InvalidEvent(
+                f"buffer_events takes a list of events, not {type(events).__name__}. "
+                "For one event, call buffer_event."
+            )
+        settings, encoded, size = self.runtime.settings, [], 0
+        for position, event in enumerate(events):
+            encoded.append(encode_event(event, settings.max_event_bytes, f"events[{position}]"))
+            size += len(encoded[-1])
+            if size > settings.max_backlog_bytes:
+                raise BufferFull(
+                    f"These events alone pass the limit of {settings.max_backlog_bytes:,} bytes. "
+                    "Nothing was stored. Send fewer, or raise webhook_batch_max_backlog_bytes."
+                )
+        return self._checked(app_id, encoded, key)
+
+    def submit(self, append: Append, using: str | None) -> None:
+        """Store now, or when the caller's Django transaction commits."""
+        connection = self.transaction(using)
+        if not append.events:
+            return
+        if connection is None:
+            self.store(append)
+        else:
+            self.defer(connection, append)
+
+    def transaction(self, using: str | None) -> Any:
+        if django_is_configured():
+            return django_hooks().open_transaction(using)
+        if using is not None:
+            raise ConfigurationError("using= names a Django database, and Django is not set up.")
+        return None
+
+    def defer(self, connection: Any, append: Append) -> None:
+        django_hooks().defer(connection, self, append)
+
+    def _checked(self, app_id: AppId, events: list[bytes], key: AppId | None) -> Append:
+        append = Append(clean_app_id(app_id), events, clean_idempotency_key(key))
+        self.runtime.routes.check(append.app_id)
+        return append
+
+
+def intake_for(app: Celery) -> Intake:
+    runtime = runtime_for(app)
+    return runtime.part(stand_ins[-1] if stand_ins else Intake)

@@ -1,0 +1,94 @@
+"""Where validated events go. Tests put a stand-in here."""
+
+import json
+import logging
+from collections.abc import Sequence
+
+from .. import signals
+from ..buffer import Append, Wakeup
+from ..errors import WebhookBatchError
+from ..runtime.core import Runtime
+
+logger = logging.getLogger(__name__)
+
+
+class Sink:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+
+    def store(self, append: Append) -> None:
+        if ticket := self.runtime.buffer.appender.append(append):
+            self.runtime.wake(append.app_id, Wakeup(ticket, self.runtime.settings.delay))
+
+    def admit(self, append: Append, planned: int) -> float:
+        """Raise as `store` would if `planned` bytes came; otherwise return the app's free bytes."""
+        return self.runtime.buffer.appender.ask_for_room(append, planned)
+
+    def commit(self, appends: Sequence[Append]) -> None:
+        """Store what was admitted. It never raises, since nobody could act on that any more."""
+        appends = _merged(appends)
+        try:
+            results = self.runtime.buffer.appender.append_all(appends, admitted=True)
+        except WebhookBatchError as error:
+            results = [error] * len(appends)
+        for append, result in zip(appends, results, strict=True):
+            if isinstance(result, WebhookBatchError):
+                _report_dropped(append, result)
+            elif result:
+                try:
+                    self.runtime.wake(append.app_id, Wakeup(result, self.runtime.settings.delay))
+                except Exception:  # In eager mode the whole flush runs here.
+                    logger.exception("Could not flush app %r after the commit.", append.app_id)
+
+
+def _merged(appends: Sequence[Append]) -> list[Append]:
+    """As few appends as keep each app's order and each idempotency key."""
+    merged: list[Append] = []
+    open_lists: dict[str, list[bytes]] = {}
+    for append in appends:
+        if append.idempotency_key is not None:
+            open_lists.pop(append.app_id, None)
+            merged.append(append)
+        elif append.app_id in open_lists:
+            open_lists[append.app_id] += append.events
+        else:
+            events = open_lists[append.app_id] = list(append.events)
+            merged.append(Append(append.app_id, events))
+    return merged
+
+
+def _report_dropped(append: Append, error: WebhookBatchError) -> None:
+    logger.error(
+        "Dropped %d events of app %r after their transaction committed. %s",
+        *(len(append.events), append.app_id, error),
+    )
+    for event in append.events:
+        signals.event_dropped.send(
+            sender=append.app_id,
+            app_id=append.app_id,
+            event=json.loads(event),
+            idempotency_key=append.idempotency_key,
+            error=error,
+        )
+
+
+class Admissions:
+    """Asks Redis for room once for each app in a transaction, and counts from there."""
+
+    def __init__(self) -> None:
+        self._planned: dict[str, int] = {}
+        self._room: dict[str, float] = {}
+
+    def admit(self, sink: Sink, append: Append) -> None:
+        planned = self._planned.get(append.app_id, 0) + sum(map(len, append.events))
+        if planned > self._room.get(append.app_id, 0):
+            self._room[append.app_id] = sink.admit(append, planned)
+        self._planned[append.app_id] = planned
+
+
+def commit_all(items: Sequence[tuple[Sink, Append]]) -> None:
+    by_sink: dict[Sink, list[Append]] = {}
+    for sink, append in items:
+        by_sink.setdefault(sink, []).append(append)
+    for sink, appends in by_sink.items():
+        sink.commit(appends)

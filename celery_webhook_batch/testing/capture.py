@@ -1,0 +1,89 @@
+"""Collects events in place of Redis."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..buffer import Append
+from ..encoding import AppId, clean_app_id
+from ..intake import entry
+from ..runtime.core import Runtime
+
+
+class CapturedEvent(NamedTuple):
+    app_id: str
+    #: As a receiver would decode it.
+    event: Any
+
+
+class Captured(Sequence[CapturedEvent]):
+    """What would be sent, so far. It compares equal to a list of `(app_id, event)`."""
+
+    def __init__(self) -> None:
+        self._calls: list[tuple[Append, Callable[[], bool] | None]] = []
+
+    def events(self, app_id: AppId | None = None) -> list[Any]:
+        wanted = None if app_id is None else clean_app_id(app_id)
+        return [one.event for one in self if wanted in (None, one.app_id)]
+
+    def clear(self) -> None:
+        self._calls.clear()
+
+    def _committed(self) -> list[Append]:
+        return [append for append, test in self._calls if test is None or test()]
+
+    def __iter__(self) -> Iterator[CapturedEvent]:
+        seen = set()
+        for app_id, events, key in self._committed():
+            if key is None or (app_id, key) not in seen:
+                seen.add((app_id, key))
+                yield from (CapturedEvent(app_id, json.loads(event)) for event in events)
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(iter(self))[index]
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | Captured) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+class _CapturingIntake(entry.Intake):
+    def __init__(self, captured: Captured, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._calls = captured._calls
+
+    def store(self, append: Append) -> None:
+        self._calls.append((append, None))
+
+    def admit(self, append: Append, planned: int) -> float:
+        return math.inf
+
+    def commit(self, appends: Sequence[Append]) -> None:
+        self._calls.extend((append, None) for append in appends)
+
+    def defer(self, connection: Any, append: Append) -> None:
+        hooks = entry.django_hooks()
+        if hooks.is_test_case(connection):
+            self._calls.append((append, hooks.would_commit(connection)))
+        else:
+            hooks.defer(connection, self, append)
+
+
+@contextmanager
+def capture_events() -> Iterator[Captured]:
+    """Validate events as production does, and collect them. Needs no Redis and no worker."""
+    captured = Captured()
+    stand_in = partial(_CapturingIntake, captured)
+    entry.stand_ins.append(stand_in)
+    try:
+        yield captured
+    finally:
+        entry.stand_ins.remove(stand_in)

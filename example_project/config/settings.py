@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+BASE_DIR = Path(__file__).resolve().parent.parent
+
+SECRET_KEY = os.environ.get("SECRET_KEY", "for development only")
+ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
+ROOT_URLCONF = "config.urls"
+INSTALLED_APPS = ["shop"]
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": os.environ.get("DATABASE_FILE", BASE_DIR / "shop.sqlite3"),
+        "ATOMIC_REQUESTS": True,
+        "CONN_MAX_AGE": 60,
+        "OPTIONS": {
+            "transaction_mode": "IMMEDIATE",
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
+        },
+    }
+}
+
+CELERY_BROKER_URL = os.environ.get("REDIS_URL", "redis://localhost:6379/0")
+CELERY_IMPORTS = ["celery_webhook_batch"]
+CELERY_WEBHOOK_BATCH_ENDPOINTS = {
+    partner: {
+        "url": f"{os.environ.get('WEBHOOK_URL', 'http://127.0.0.1:9000')}/{partner}",
+        "secret": os.environ.get("WEBHOOK_SECRET", "whsec_Zm9yIGRldmVsb3BtZW50IG9ubHkgLi4u"),
+    }
+    for partner in ("acme", "globex", "initech")
+}
+
+# Leave these out in production: they allow a local receiver, and shorten the wait after a crash.
+CELERY_WEBHOOK_BATCH_ALLOWED_NETWORKS = ["127.0.0.0/8"]
+CELERY_WEBHOOK_BATCH_TIMEOUT = 2
+CELERY_WEBHOOK_BATCH_CLAIM_TIMEOUT = 3
+CELERY_WEBHOOK_BATCH_LOCK_TIMEOUT = 2
+CELERY_WEBHOOK_BATCH_RECOVERY_INTERVAL = 1

@@ -1,0 +1,9 @@
+from django.db import models
+
+
+class Order(models.Model):
+    partner = models.CharField(
+        max_length=20, choices=[("acme", "Acme"), ("globex", "Globex"), ("initech", "Initech")]
+    )
+    total = models.DecimalField(max_digits=10, decimal_places=2)
+    placed_at = models.DateTimeField(auto_now_add=True)

@@ -1,0 +1,39 @@
+from django.db import transaction
+from django.forms import modelform_factory
+from django.http import JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST
+
+from celery_webhook_batch import BufferFull, BufferUnavailable
+
+from .models import Order
+
+OrderForm = modelform_factory(Order, fields=["partner", "total"])
+CARD_LIMIT = 1000
+
+
+class CardDeclined(Exception):
+    pass
+
+
+def charge(order):
+    if order.total > CARD_LIMIT:
+        raise CardDeclined
+
+
+@csrf_exempt
+@require_POST
+def place_order(request):
+    form = OrderForm(request.POST)
+    if not form.is_valid():
+        return JsonResponse(form.errors, status=400)
+    try:
+        with transaction.atomic():
+            order = form.save()
+            charge(order)
+    except CardDeclined:
+        # The order was rolled back, and its webhook with it.
+        return JsonResponse({"error": "card declined"}, status=402)
+    except (BufferFull, BufferUnavailable):
+        return JsonResponse({"error": "try again later"}, status=503)
+    return JsonResponse({"id": order.pk}, status=201)

@@ -1,0 +1,58 @@
+"""Runs the example shop, in Django or Flask, and places orders over HTTP."""
+
+import http.client
+import json
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from celery_webhook_batch.testing import Receiver
+
+from .processes import QUICK_WORKER, ROOT, Process, celery, free_port, is_listening
+
+PARTNERS = ["acme", "globex", "initech"]
+
+_FRAMEWORKS = {
+    "django": ("config.wsgi", "config", ["manage.py", "migrate"]),
+    "flask": (
+        "flask_shop:app",
+        "flask_shop:celery_app",
+        ["-m", "flask", "-A", "flask_shop", "init-db"],
+    ),
+}
+
+
+class Shop(ExitStack):
+    def __init__(self, folder: Path, redis_url: str, receiver: Receiver, framework: str) -> None:
+        super().__init__()
+        self._folder, self._port = folder, free_port()
+        self._wsgi, self._celery, self._set_up = _FRAMEWORKS[framework]
+        self._env = {
+            "REDIS_URL": redis_url,
+            "WEBHOOK_URL": receiver.url,
+            "WEBHOOK_SECRET": receiver.secret,
+            "DATABASE_FILE": str(folder / "shop.sqlite3"),
+        }
+
+    def start(self, *gunicorn_options: object) -> None:
+        self._run("set-up", [sys.executable, *self._set_up]).check()
+        worker = celery(self._celery, "worker", "-c", 2, "-l", "info", *QUICK_WORKER)
+        self.worker = self._run("worker", worker)
+        self.beat = self._run("beat", celery(self._celery, "beat", "-s", self._folder / "schedule"))
+        web = [sys.executable, "-m", "gunicorn", "-b", f"127.0.0.1:{self._port}", *gunicorn_options]
+        self.web = self._run("web", [*web, self._wsgi])
+        self.web.wait_until(lambda: is_listening(self._port))
+        self.worker.wait_for_output("ready.")
+
+    def order(self, partner: str, total: str = "19.90") -> tuple[int, int | None]:
+        """The status, and the order's id."""
+        form = {"Content-Type": "application/x-www-form-urlencoded"}
+        with closing(http.client.HTTPConnection("127.0.0.1", self._port, timeout=60)) as web:
+            web.request("POST", "/orders", f"partner={partner}&total={total}", form)
+            response = web.getresponse()
+            body = response.read()
+        return response.status, json.loads(body)["id"] if response.status == 201 else None
+
+    def _run(self, name: str, command: list[object]) -> Process:
+        log = self._folder / f"{name}.log"
+        return self.enter_context(Process(command, log, self._env, cwd=ROOT / "example_project"))

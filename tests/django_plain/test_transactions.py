@@ -1,0 +1,216 @@
+from contextlib import suppress
+
+import pytest
+from asgiref.sync import async_to_sync
+from celery import Celery
+from django.contrib.auth.models import Group
+from django.db import transaction
+from django.db.models.signals import post_save
+from django.test import TestCase, override_settings
+from django.utils.translation import gettext_lazy
+
+from celery_webhook_batch import (
+    BufferFull,
+    BufferUnavailable,
+    ConfigurationError,
+    InvalidEvent,
+    UnknownApp,
+    abuffer_event,
+    buffer_event,
+    buffer_events,
+    connect,
+    flush_app,
+    signals,
+)
+from celery_webhook_batch.testing import capture_events
+from tests.support.docs import run_example
+
+
+class Rollback(Exception):
+    pass
+
+
+@pytest.fixture
+def sent(site):
+    """Flushes, and gives all that has arrived."""
+    site.app()
+    return lambda app_id="acme": flush_app(app_id) or site.receiver.events(f"/{app_id}")
+
+
+def test_events_are_serialised_at_the_call_and_appended_on_commit_in_order(sent):
+    event = {"text": gettext_lazy("Yes")}
+    with transaction.atomic():
+        buffer_event("acme", event)
+        event.clear()
+        buffer_event("globex", 1)
+        buffer_event("acme", 2, idempotency_key="k")
+        buffer_event("acme", "repeat", idempotency_key="k")
+        buffer_events("acme", [3, 4])
+        with pytest.raises(InvalidEvent):
+            buffer_event("acme", b"")
+        assert sent() == []
+    assert (sent(), sent("globex")) == ([{"text": "Yes"}, 2, 3, 4], [1])
+
+
+def test_a_rollback_sends_nothing_also_of_a_savepoint(sent):
+    with suppress(Rollback), transaction.atomic():
+        buffer_event("acme", "rolled back")
+        raise Rollback
+    with transaction.atomic():
+        for n in range(4):
+            with suppress(Rollback), transaction.atomic():
+                with transaction.atomic():
+                    buffer_event("acme", n)
+                if n % 2 == 0:
+                    raise Rollback
+    assert sent() == [1, 3]
+
+
+def test_redis_is_asked_once_for_each_app_and_appended_to_once(site, relay):
+    site.configure(redis_url=relay.url).app()
+    buffer_event("acme", 0)
+    before = relay.chunks
+    with transaction.atomic():
+        for n in range(10):
+            buffer_event("acme", n)
+            buffer_event("globex", n)
+    assert relay.chunks - before == 3
+
+
+def test_order_holds_when_redis_has_lost_its_scripts_by_the_commit(site, sent):
+    with transaction.atomic():
+        for n in range(5):
+            buffer_event("acme", n, idempotency_key=n)
+        site.redis.client.script_flush()
+    assert sent() == [0, 1, 2, 3, 4]
+
+
+def test_using_picks_the_database(sent):
+    with suppress(Rollback), transaction.atomic(using="other"):
+        buffer_event("acme", "rolled back", using="other")
+        buffer_event("acme", "not in that transaction")
+        raise Rollback
+    assert sent() == ["not in that transaction"]
+    with pytest.raises(ConfigurationError, match="'typo' is not in"):
+        buffer_event("acme", 1, using="typo")
+
+
+def test_connect_takes_the_database_from_a_model_signal(sent):
+    subscription = connect(post_save, lambda instance, **_: ("acme", instance.name), sender=Group)
+    with suppress(Rollback), transaction.atomic(using="other"):
+        Group.objects.using("other").create(name="rolled back")
+        raise Rollback
+    Group.objects.using("other").create(name="kept")
+    subscription.disconnect()
+    Group.objects.using("other").create(name="unheard")
+    assert sent() == ["kept"]
+
+
+def test_refusals_come_at_the_call(site):
+    site.configure(max_backlog_bytes=10).app()
+    buffer_event("acme", 12345)
+    with transaction.atomic():
+        buffer_event("acme", 1234)
+        with pytest.raises(BufferFull):
+            buffer_event("acme", 12)
+        site.redis.kill()
+        with pytest.raises(BufferUnavailable, match="Nothing was stored"):
+            buffer_event("globex", 1)
+
+
+def test_an_admitted_event_is_appended_whatever_the_backlog(site):
+    site.configure(max_backlog_bytes=10).app()
+    with transaction.atomic():
+        buffer_event("acme", 12345678)
+        site.runtime.buffer.append_and_check_schedule("acme", 87654321)
+        site.redis.client.config_set("maxmemory", 1)
+    flush_app("acme")
+    assert site.receiver.events() == [87654321, 12345678]
+
+
+def test_a_failure_after_the_commit_is_reported_and_skips_no_hook(site, sent, listen, caplog):
+    dropped, ran = listen(signals.event_dropped), []
+    with transaction.atomic():
+        transaction.on_commit(lambda: ran.append("before"))
+        buffer_events("acme", [{"n": 1}, 2])
+        transaction.on_commit(lambda: ran.append("after"))
+        site.redis.kill()
+    assert ran == ["before", "after"]
+    assert [(one["app_id"], one["event"]) for one in dropped] == [("acme", {"n": 1}), ("acme", 2)]
+    assert [record.levelname for record in caplog.records] == ["ERROR"]
+
+
+def test_another_hook_that_raises_loses_no_event(sent):
+    with suppress(ZeroDivisionError), transaction.atomic():
+        transaction.on_commit(lambda: 1 / 0)
+        buffer_event("acme", 1)
+    assert sent() == [1]
+
+
+def test_an_async_call_sees_the_transaction_around_it(sent):
+    with suppress(Rollback), transaction.atomic():
+        async_to_sync(abuffer_event)("acme", "rolled back")
+        raise Rollback
+    async_to_sync(abuffer_event)("acme", 1)
+    assert sent() == [1]
+
+
+def test_capture_follows_real_transactions(site):
+    site.app()
+    with capture_events() as captured:
+        with suppress(Rollback), transaction.atomic():
+            buffer_event("acme", "rolled back")
+            raise Rollback
+        with transaction.atomic():
+            buffer_event("acme", 1)
+            assert captured == []
+    assert captured == [("acme", 1)]
+
+
+def test_override_settings_takes_effect(site):
+    app = Celery("overridden", broker=site.redis.url)
+    app.config_from_object("django.conf:settings", namespace="CELERY")
+    for app_id, other in [("a", "b"), ("b", "a")]:
+        with override_settings(CELERY_WEBHOOK_BATCH_ENDPOINTS={app_id: site.receiver.endpoint()}):
+            buffer_event(app_id, 1)
+            with pytest.raises(UnknownApp):
+                buffer_event(other, 1)
+
+
+def test_the_docs_examples(site):
+    site.app()
+    with capture_events() as captured:
+        names = run_example("signals.py", Order=Group)
+        group = Group.objects.create(name="documented")
+        names["order_saved"].disconnect()
+        async_to_sync(run_example("async_views.py")["ping"])(None)
+    assert captured.events() == [{"type": "order.created", "id": group.pk}, {"type": "ping"}]
+
+
+class TestInsideTestCase(TestCase):
+    @pytest.fixture(autouse=True)
+    def _site(self, site):
+        self.site = site
+        site.app()
+
+    def test_capture_gives_what_a_commit_would_send(self):
+        with capture_events() as captured:
+            buffer_event("acme", 1)
+            with suppress(Rollback), transaction.atomic():
+                buffer_event("acme", "rolled back")
+                raise Rollback
+            with transaction.atomic():
+                with transaction.atomic():
+                    buffer_event("acme", 2)
+                assert captured.events() == [1]
+            with self.captureOnCommitCallbacks(execute=True):
+                buffer_event("acme", 3)
+        assert captured.events() == [1, 2, 3]
+        assert self.site.redis.client.keys() == []
+
+    def test_capture_on_commit_callbacks_really_appends(self):
+        buffer_event("acme", "never committed")
+        with self.captureOnCommitCallbacks(execute=True):
+            buffer_event("acme", 1)
+        flush_app("acme")
+        assert self.site.receiver.events() == [1]
