@@ -13,10 +13,12 @@ from .errors import (
     InvalidEvent,
     UnknownApp,
     WebhookBatchError,
+    WrongState,
 )
 from .tasks import flush_app, recover
 
 if TYPE_CHECKING:
+    from . import operations
     from .buffer import BatchBuffer
     from .control import Control, QueuedTask
     from .endpoint import Endpoint, generate_secret
@@ -32,6 +34,7 @@ _LAZY = {
     "generate_secret": "endpoint",
     "abuffer_event": "producer",
     "abuffer_events": "producer",
+    "operations": "operations",
     "connect": "subscriptions",
     "buffer_event": "producer",
     "buffer_events": "producer",
@@ -49,6 +52,7 @@ __all__ = [
     "QueuedTask",
     "UnknownApp",
     "WebhookBatchError",
+    "WrongState",
     "abuffer_event",
     "abuffer_events",
     "buffer_event",
@@ -56,6 +60,7 @@ __all__ = [
     "connect",
     "flush_app",
     "generate_secret",
+    "operations",
     "recover",
     "signals",
 ]

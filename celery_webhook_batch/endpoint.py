@@ -2,8 +2,8 @@
 
 import base64
 import difflib
+import os
 import re
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
@@ -23,7 +23,7 @@ _SIGNATURE = ("webhook-id", "webhook-timestamp", "webhook-signature")
 
 def generate_secret() -> str:
     """A new Standard Webhooks signing secret."""
-    return _SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+    return _SECRET_PREFIX + base64.b64encode(os.urandom(32)).decode()
 
 
 def signing_keys(secret: object) -> tuple[bytes, ...]:
@@ -36,7 +36,7 @@ def signing_keys(secret: object) -> tuple[bytes, ...]:
         if not match or len(match[1]) % 4 == 1:
             raise ValueError(
                 f"must be {_SECRET_PREFIX!r} followed by base64, or a list of such; "
-                "celery_webhook_batch.generate_secret() makes one"
+                "`celery webhooks secret` makes one"
             )
         keys.append(base64.b64decode(match[1] + "=="))
     return tuple(keys)
@@ -108,6 +108,11 @@ class Endpoint:
             )
         for name, value in clean.items():
             object.__setattr__(self, name, value)
+
+    @property
+    def secrets(self) -> list[str]:
+        given = [self.secret] if isinstance(self.secret, str) else self.secret or ()
+        return [secret.strip() for secret in given if secret.strip()]
 
     def __repr__(self) -> str:
         return f"<Endpoint {self.location.origin}/...>"

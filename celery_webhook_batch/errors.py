@@ -33,3 +33,7 @@ class FastDeleteError(WebhookBatchError):
     """A fast delete could not start or finish. `removed` tasks were removed before that."""
 
     removed = 0
+
+
+class WrongState(WebhookBatchError):
+    """An operator's action does not apply to the app as it is now. Nothing was changed."""

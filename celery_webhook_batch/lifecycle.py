@@ -1,6 +1,5 @@
 """Hooks into the start and the end of workers and beat."""
 
-import logging
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -8,13 +7,10 @@ from celery import Celery, signals
 
 from .errors import ConfigurationError
 from .runtime import conf, stopping
+from .runtime.publisher import RECOVER_TASK
 
 if TYPE_CHECKING:
     from .runtime.core import Runtime
-
-logger = logging.getLogger(__name__)
-
-RECOVER_TASK = "celery_webhook_batch.recover"
 
 _worker_apps: list[Celery] = []
 
@@ -39,6 +35,14 @@ def _on_worker_init(sender: Any, **_: object) -> None:
     if _checked_runtime(sender.app):
         _worker_apps.append(sender.app)
         stopping.watch()
+
+
+@signals.worker_ready.connect
+def _on_worker_ready(sender: Any, **_: object) -> None:
+    if sender.app in _worker_apps:
+        from .runtime import core, watchdog
+
+        watchdog.start(core.runtime_for(sender.app))
 
 
 @signals.worker_shutting_down.connect

@@ -10,6 +10,8 @@ from .errors import ConfigurationError, UnknownApp
 from .settings import Settings
 from .text import locate
 
+NO_ENDPOINT = "webhook_batch_endpoints has no endpoint for this app"
+
 
 class Route(NamedTuple):
     settings: Settings
@@ -46,6 +48,10 @@ class Routes:
         route = self._fixed.get(app_id)
         return (route.settings if route else self._settings).queue
 
+    def named_queues(self) -> set[str]:
+        all_settings = (self._settings, *(route.settings for route in self._fixed.values()))
+        return {settings.queue for settings in all_settings if settings.queue}
+
     def resolve(self, app_id: str) -> Route:
         if app_id in self._fixed:
             return self._fixed[app_id]
@@ -54,7 +60,7 @@ class Routes:
             if found is not None:
                 endpoint = as_endpoint(found)
                 return Route(self._settings.overridden_by(endpoint), endpoint)
-            problem = "webhook_batch_endpoints has no endpoint for this app"
+            problem = NO_ENDPOINT
         except ConfigurationError as error:
             problem = f"the endpoint is not valid: {error}"
         except Exception as error:

@@ -99,15 +99,24 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def unknown_names(values: Mapping[str, object]) -> dict[str, str]:
+    """Each name that is no setting, with the nearest that is."""
+    return {
+        PREFIX + name: PREFIX + difflib.get_close_matches(name, list(_PARSERS), n=1, cutoff=0)[0]
+        for name in values
+        if name not in _PARSERS
+    }
+
+
 def load_settings(values: Mapping[str, object]) -> Settings:
     """Validate `values`, whose keys are the settings' names without their prefix."""
-    clean = {}
-    for name, value in values.items():
-        if name not in _PARSERS:
-            nearest = difflib.get_close_matches(name, list(_PARSERS), n=1, cutoff=0)[0]
-            logger.warning("Unknown setting %r; did you mean %r?", PREFIX + name, PREFIX + nearest)
-        elif not parsing.is_blank(value):
-            clean[name] = parsing.named(PREFIX + name, _PARSERS[name], value)
+    for name, nearest in unknown_names(values).items():
+        logger.warning("Unknown setting %r; did you mean %r?", name, nearest)
+    clean = {
+        name: parsing.named(PREFIX + name, _PARSERS[name], value)
+        for name, value in values.items()
+        if name in _PARSERS and not parsing.is_blank(value)
+    }
     settings = Settings(**clean)
     settings.check_timeout(f"{PREFIX}timeout")
     if isinstance(settings.endpoints, Mapping):

@@ -14,3 +14,11 @@ def locate(error: BaseException) -> str:
     """Name an exception from users' code without its message, which may quote a secret."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} at {frame.filename}:{frame.lineno}"
+
+
+def span(seconds: float) -> str:
+    """A length of time, to one unit."""
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"

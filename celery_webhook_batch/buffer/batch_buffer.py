@@ -11,6 +11,7 @@ from ..encoding import ENVELOPE_BYTES, AppId, clean_app_id, clean_idempotency_ke
 from ..outcome import Outcome
 from ..settings import Settings, load_settings
 from .appender import Appender
+from .inspection import Inspection
 from .records import Append, Batch, Limits, Step, Wakeup
 from .store import Store, ms, script
 
@@ -55,6 +56,7 @@ class BatchBuffer:
     def __init__(self, link: Link, settings: Settings, key_prefix: str = "") -> None:
         self.store = Store(link, settings, key_prefix)
         self.appender = Appender(self.store)
+        self.inspection = Inspection(self.store)
         self._settings = settings
         self._limits = Limits(settings.max_events, settings.max_bytes)
 

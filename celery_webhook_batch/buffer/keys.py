@@ -14,6 +14,7 @@ The app id comes last, so no id can pass for another kind of key or another tag.
     stats     hash    for each shard: counters
     seen      zset    idempotency keys of the last day
     receipt   string  proves that an append ran; named by its sender, not by the app
+    recovered string  in shard 0 only: when recovery last ran
 """
 
 import zlib
@@ -32,10 +33,14 @@ def shard_of(app_id: str) -> int:
 class Keys:
     def __init__(self, prefix: str) -> None:
         self._stems = [b"%s:{%d}:" % (prefix.encode(), shard) for shard in range(SHARDS)]
+        self.heartbeat = self._stems[0] + b"recovered"
 
     def of_app(self, app_id: str) -> tuple[bytes, ...]:
         stem, tail = self._stems[shard_of(app_id)], b":" + app_id.encode()
         return tuple([stem + kind if kind in _PER_SHARD else stem + kind + tail for kind in _KINDS])
+
+    def one(self, app_id: str, kind: bytes) -> bytes:
+        return self.of_app(app_id)[_KINDS.index(kind)]
 
     def of_shards(self, kind: bytes) -> list[bytes]:
         return [stem + kind for stem in self._stems]

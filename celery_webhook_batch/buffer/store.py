@@ -43,8 +43,14 @@ class Store:
         return self.run_all(script, [self.call(app_id, arguments)])[0]
 
     def run_all(self, script: Script, calls: Sequence[Command]) -> list[Any]:
-        replies = script.run(self.link, calls) if calls else []
-        for reply in replies:
-            if isinstance(reply, Exception):
-                raise refusal(reply)
-        return replies
+        return _checked(script.run(self.link, calls) if calls else [])
+
+    def read(self, commands: Sequence[Command]) -> list[Any]:
+        return _checked(self.link.execute(commands, repeatable=True))
+
+
+def _checked(replies: list[Any]) -> list[Any]:
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise refusal(reply)
+    return replies

@@ -1,7 +1,6 @@
 """What the commands share."""
 
 import json
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -29,13 +28,12 @@ def one_line_errors() -> Iterator[None]:
         raise click.ClickException(printable(str(error))) from None
 
 
-def say(line: str = "", *, err: bool = False) -> None:
-    click.echo(printable(line), err=err)
+def say(*lines: str, err: bool = False) -> None:
+    click.echo("\n".join(map(printable, lines)), err=err)
 
 
 def print_json(value: object) -> None:
-    json.dump(value, sys.stdout, indent=2, default=lambda item: item.isoformat())
-    click.echo()
+    click.echo(json.dumps(value, default=lambda item: item.isoformat()))
 
 
 def plural(count: int, noun: str) -> str:

@@ -145,9 +145,8 @@ class Sender:
     def _excerpt(self, body: bytes, request: Request) -> str:
         """The start of a body, less anything confidential that the endpoint echoed."""
         endpoint = request.endpoint
-        secrets = [endpoint.secret] if isinstance(endpoint.secret, str) else endpoint.secret or []
         values = [*endpoint.headers.values(), *request.signer_headers.values()]
-        values += [secret.strip().removeprefix("whsec_") for secret in secrets]
+        values += [secret.removeprefix("whsec_") for secret in endpoint.secrets]
         for url in filter(None, (endpoint.location, self._proxy)):
             if url.credentials:
                 values += [

@@ -104,6 +104,7 @@ class Runtime:
 
     def recover(self) -> int:
         """Schedule a flush for each app that has work and none coming. Returns how many."""
+        self.buffer.inspection.recovery_age(reset=True)
         scheduled, deadline = 0, time.monotonic() + max(self.settings.recovery_interval, 5)
         for app_id in self.buffer.due_apps():
             try:

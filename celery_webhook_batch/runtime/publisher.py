@@ -11,6 +11,7 @@ from ..pooling import FreeList
 logger = logging.getLogger(__name__)
 
 FLUSH_TASK = "celery_webhook_batch.flush_app"
+RECOVER_TASK = "celery_webhook_batch.recover"
 TIMEOUT = 1.0
 #: After a broker that was slow to fail, callers do not wait for it again for this long.
 _REST = 3.0
@@ -31,7 +32,9 @@ class Publisher:
         while True:
             reused = producer is not None
             try:
-                producer = producer or self._connect()
+                producer = producer or self._app.amqp.Producer(
+                    self.connection(), auto_declare=False
+                )
                 self._send(producer, app_id, ticket, wait, queue)
             except Exception as error:
                 if producer:
@@ -57,7 +60,8 @@ class Publisher:
         while (producer := self._idle.take()) is not None:
             _discard(producer)
 
-    def _connect(self) -> Any:
+    def connection(self) -> Any:
+        """A new broker connection that fails fast."""
         connection = self._app.connection_for_write(connect_timeout=TIMEOUT)
         spares = 0 if connection.transport_cls == "sentinel" else max(len(connection.alt) - 1, 0)
         connection.transport_options = {
@@ -68,7 +72,7 @@ class Publisher:
             "max_retries": spares,
             "retry_on_timeout": False,
         }
-        return self._app.amqp.Producer(connection, auto_declare=False)
+        return connection
 
     def _send(
         self, producer: Any, app_id: str, ticket: str, wait: float, queue: str | None

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from typing import TypeVar
 
 from celery import Celery
 
@@ -9,6 +10,8 @@ from .. import signals
 from ..buffer import Batch
 from ..outcome import Outcome
 from .apps import django_is_configured
+
+T = TypeVar("T")
 
 
 class SignalObserver:
@@ -31,12 +34,13 @@ class SignalObserver:
         signals.app_paused.send(sender=app_id, app_id=app_id, reason=reason)
 
 
-def as_task(app: Celery, function: Callable[[], object]) -> None:
+def as_task(app: Celery, function: Callable[[], T]) -> T:
     """Call through the app's task class, which is where Flask pushes its app context."""
     body = {"name": "celery_webhook_batch.background", "run": staticmethod(function)}
     task = type("Background", (app.Task,), body)
     task.bind(app)  # type: ignore[attr-defined]
-    task()()
+    result: T = task()()
+    return result
 
 
 def on_background_thread(app: Celery, function: Callable[[], None]) -> None:

@@ -62,14 +62,14 @@ class Receiver:
 
     def __init__(
         self,
-        secret: str | None = None,
+        secret: str | list[str] | None = None,
         *,
         port: int = 0,
         verify: bool = True,
         tls: ssl.SSLContext | None = None,
         respond: Callable[[Delivery], Reply | int | None] | None = None,
     ) -> None:
-        self.secret = secret or generate_secret()
+        self.secret: Any = secret or generate_secret()
         self.respond = respond
         #: Every request, refused and repeated ones included.
         self.requests: list[Delivery] = []
@@ -137,7 +137,7 @@ class Receiver:
             return False
         expected = sign(self._keys, headers.get("webhook-id", ""), int(timestamp), body).encode()
         offered = headers.get("webhook-signature", "").encode().split()
-        return any(hmac.compare_digest(expected, signature) for signature in offered)
+        return any(hmac.compare_digest(ours, one) for ours in expected.split() for one in offered)
 
     def _decide(self, delivery: Delivery) -> Reply:
         if self._verify and not delivery.verified:

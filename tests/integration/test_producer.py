@@ -161,7 +161,7 @@ def test_importing_makes_no_app_and_loads_nothing_heavy():
     code = """
 import sys, celery._state, celery.app.base, celery.app.task, celery.signals
 before = set(sys.modules)
-import celery_webhook_batch
+import celery_webhook_batch.cli.webhooks, celery_webhook_batch.cli.fast_delete
 assert celery._state.default_app is None
 added = {name.split(".")[0] for name in set(sys.modules) - before}
 assert not added & {"django", "flask", "redis", "rich"}, added

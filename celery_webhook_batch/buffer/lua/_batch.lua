@@ -12,6 +12,10 @@ local function current()
     count = tonumber(f[5]), bytes = tonumber(f[6]), unsure = f[7], request = f[8], oldest = f[9]}
 end
 
+local function is_in_flight(B)
+  return B and B.token and B.due > now
+end
+
 local function forget_failures()
   drop('failures', 'failing_since', 'error')
 end

@@ -1,0 +1,150 @@
+"""Reads the buffer for operators. No command's cost follows the size of a backlog."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from itertools import count
+from typing import Any
+
+from ..encoding import SEPARATOR
+from .store import Store, script
+
+_STATUS = script("status")
+_PEEK = script("peek")
+_HEARTBEAT = script("heartbeat")
+_COUNTERS = script("counters")
+_PIPELINE = 200
+
+
+@dataclass(frozen=True)
+class AppStatus:
+    app_id: str
+    #: idle, scheduled, sending, waiting or paused.
+    state: str
+    #: All undelivered ones, the claimed batch included, dead letters not.
+    events: int
+    #: What counts against max_backlog_bytes, dead letters included.
+    bytes: int
+    oldest_age: float | None
+    #: Failed attempts at the batch at the head.
+    attempts: int
+    last_error: str | None
+    next_attempt_at: datetime | None
+    #: Batches.
+    dead_letters: int
+    #: operator, gone or exhausted.
+    paused_reason: str | None
+    webhook_id: str | None
+
+    @property
+    def failing(self) -> bool:
+        return bool(self.attempts or self.dead_letters or self.paused_reason)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    time: datetime
+    webhook_id: str
+    events: int
+    status: int | None
+    error: str | None
+    duration: float
+    response: str
+
+    @property
+    def delivered(self) -> bool:
+        return 200 <= (self.status or 0) < 300
+
+
+@dataclass(frozen=True)
+class StoredEvent:
+    #: batch, waiting or dead.
+    place: str
+    #: Of its batch or dead letter.
+    webhook_id: str | None
+    json: str
+
+
+def _time(milliseconds: int | bytes) -> datetime:
+    return datetime.fromtimestamp(int(milliseconds) / 1000, timezone.utc)
+
+
+def _text(value: bytes | None) -> str | None:
+    return None if value is None else value.decode()
+
+
+def _status(app_id: str, reply: list[Any]) -> AppStatus:
+    state, events, size, age, attempts, error, due, dead, paused, webhook_id = reply
+    return AppStatus(
+        app_id, state.decode(), events, size, None if age is None else age / 1000, attempts,
+        _text(error), due and _time(due), dead, _text(paused), _text(webhook_id),
+    )  # fmt: skip
+
+
+def _unjoin(place: str, webhook_id: str | None, joined: bytes) -> Iterator[StoredEvent]:
+    return (StoredEvent(place, webhook_id, event.decode()) for event in joined.split(SEPARATOR))
+
+
+class Inspection:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def active_apps(self) -> list[str]:
+        """Those with work, a pause or dead letters."""
+        commands = [("ZRANGE", index, 0, -1) for index in self._store.keys.of_shards(b"index")]
+        return [app_id.decode() for page in self._store.read(commands) for app_id in page]
+
+    def statuses(self, app_ids: Sequence[str]) -> list[AppStatus]:
+        found: list[AppStatus] = []
+        for start in range(0, len(app_ids), _PIPELINE):
+            some = app_ids[start : start + _PIPELINE]
+            found += map(
+                _status, some, self._store.run_all(_STATUS, list(map(self._store.call, some)))
+            )
+        return found
+
+    def attempts(self, app_id: str) -> list[Attempt]:
+        """Newest first."""
+        [entries] = self._store.read([("LRANGE", self._store.keys.one(app_id, b"log"), 0, -1)])
+        attempts = []
+        for time, duration, details in (entry.split(b" ", 2) for entry in entries):
+            webhook_id, events, status, error, response = json.loads(details)
+            seconds = int(duration) / 1000
+            attempts.append(
+                Attempt(_time(time), webhook_id, events, status, error, seconds, response)
+            )
+        return attempts
+
+    def undelivered(self, app_id: str) -> Iterator[StoredEvent]:
+        position, page, webhook_id, joined = self._store.run(_PEEK, app_id, "")
+        if webhook_id:
+            yield from _unjoin("batch", webhook_id.decode(), joined)
+        while page:
+            yield from (StoredEvent("waiting", None, event.decode()) for event in page)
+            position, page, *_ = self._store.run(_PEEK, app_id, position)
+
+    def dead_letters(self, app_id: str) -> Iterator[StoredEvent]:
+        for position in count():
+            [letter] = self._store.read(
+                [("LINDEX", self._store.keys.one(app_id, b"dead"), position)]
+            )
+            if letter is None:
+                return
+            head, _, joined = letter.partition(SEPARATOR)
+            yield from _unjoin("dead", json.loads(head)["id"], joined)
+
+    def counters(self) -> Counter[str]:
+        calls = [(1, key) for key in self._store.keys.of_shards(b"stats")]
+        total: Counter[str] = Counter()
+        for flat in self._store.run_all(_COUNTERS, calls):
+            total.update(
+                {name.decode(): int(n) for name, n in zip(flat[::2], flat[1::2], strict=True)}
+            )
+        return total
+
+    def recovery_age(self, *, reset: bool = False) -> float | None:
+        """Seconds since recovery ran. It calls this with `reset`."""
+        [age] = self._store.run_all(_HEARTBEAT, [(1, self._store.keys.heartbeat, int(reset))])
+        return None if age is None else float(age / 1000)

@@ -1,0 +1,71 @@
+"""`celery webhooks listen`: a local receiver for development."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from .common import plural, project_app, say
+
+if TYPE_CHECKING:
+    from ..endpoint import Endpoint
+    from ..testing import Delivery
+
+DEFAULT_PORT = 9000
+
+
+def _local_endpoints() -> list[Endpoint]:
+    from ..runtime import conf
+    from ..settings import load_settings
+
+    endpoints = load_settings(conf.read(project_app())).endpoints
+    found = endpoints.values() if isinstance(endpoints, Mapping) else ()
+    return [one for one in found if one.location.host in ("localhost", "127.0.0.1")]
+
+
+def _lines(delivery: Delivery) -> list[str]:
+    head = f"{datetime.now():%H:%M:%S} {delivery.path.partition('?')[0]} {delivery.webhook_id}"
+    verdict = "verified" if delivery.verified else "NOT VERIFIED"
+    try:
+        events = [f"  {json.dumps(event, ensure_ascii=False)}" for event in delivery.events]
+    except (ValueError, TypeError):
+        return [f"{head}: not a batch, {verdict}"]
+    return [f"{head}: {plural(len(events), 'event')}, {verdict}", *events]
+
+
+@click.command()
+@click.option(
+    "--port", type=click.IntRange(0, 65535), help="Default: your local endpoint's, or 9000."
+)
+@click.option("--secret", "secrets", multiple=True, help="Default: those of your local endpoints.")
+@click.option("--verify/--no-verify", default=True, help="Answer 401 to a bad signature.")
+@click.option("--status", type=click.IntRange(200, 599), default=200, help="What to answer.")
+def listen(port: int | None, secrets: tuple[str, ...], verify: bool, status: int) -> None:
+    """Run a local receiver that verifies and prints batches."""
+    from ..testing import Receiver
+
+    local = [] if secrets and port is not None else _local_endpoints()
+    if port is None:
+        port = local[0].location.port if local else DEFAULT_PORT
+    known = list(secrets) or [secret for one in local for secret in one.secrets]
+
+    def respond(delivery: Delivery) -> int:
+        say(*_lines(delivery))
+        return status if delivery.verified or not verify else 401
+
+    try:
+        receiver = Receiver(known or None, port=port, verify=False, respond=respond)
+    except OSError as error:
+        raise click.ClickException(f"Cannot listen on port {port}: {error.strerror}.") from None
+    with receiver, suppress(KeyboardInterrupt):
+        if not known:
+            say(f"Give the endpoint this secret: {receiver.secret}")
+        say('Workers need webhook_batch_allowed_networks = ["127.0.0.0/8"] to reach this.')
+        say(f"Listening on {receiver.url}")
+        threading.Event().wait()

@@ -1,0 +1,62 @@
+"""Plain-text views of what `operations` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING
+
+from ..text import printable, span
+
+if TYPE_CHECKING:
+    from ..operations import AppStatus, Attempt
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    cells = [
+        header,
+        *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows),
+    ]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def _next_attempt(status: AppStatus) -> str | None:
+    if status.next_attempt_at is None:
+        return None
+    wait = (status.next_attempt_at - datetime.now(timezone.utc)).total_seconds()
+    return f"in {span(wait)}" if wait > 0 else "due"
+
+
+def status_table(statuses: Sequence[AppStatus]) -> list[str]:
+    header = ("APP", "STATE", "EVENTS", "BYTES", "OLDEST", "ATTEMPTS", "NEXT", "DEAD", "LAST ERROR")
+    rows = [
+        (
+            one.app_id,
+            f"paused ({one.paused_reason})" if one.paused_reason else one.state,
+            f"{one.events:,}",
+            f"{one.bytes:,}",
+            None if one.oldest_age is None else span(one.oldest_age),
+            one.attempts,
+            _next_attempt(one),
+            one.dead_letters,
+            one.last_error,
+        )
+        for one in statuses
+    ]
+    return table(header, rows)
+
+
+def attempt_table(attempts: Sequence[Attempt]) -> list[str]:
+    rows = [
+        (
+            f"{one.time:%Y-%m-%d %H:%M:%S}",
+            one.webhook_id,
+            one.events,
+            one.status or one.error,
+            f"{one.duration * 1000:,.0f} ms",
+            one.response[:200].strip(),
+        )
+        for one in attempts
+    ]
+    return table(("TIME (UTC)", "WEBHOOK ID", "EVENTS", "RESULT", "TOOK", "RESPONSE"), rows)

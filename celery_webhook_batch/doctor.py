@@ -1,0 +1,160 @@
+"""Checks that a deployment can keep the package's promises."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import celery
+import redis
+from celery import Celery
+
+from .errors import WebhookBatchError
+from .runtime import conf
+from .runtime.core import Runtime, runtime_for
+from .runtime.publisher import FLUSH_TASK, RECOVER_TASK
+from .runtime.watchdog import is_overdue
+from .settings import unknown_names
+
+OLDEST_REDIS = (6, 2)
+
+
+@dataclass(frozen=True)
+class Finding:
+    #: A problem stops or endangers delivery now.
+    level: Literal["ok", "warning", "problem"]
+    check: str
+    message: str
+    fix: str = ""
+
+
+def diagnose(app: Celery, timeout: float = 2) -> Iterator[Finding]:
+    """`timeout` is how long to wait for workers to answer."""
+    try:
+        runtime = runtime_for(app)
+        link = runtime.buffer.store.link
+    except WebhookBatchError as error:
+        yield Finding("problem", "settings", str(error), "Correct that setting.")
+        return
+    unknown = unknown_names(conf.read(app))
+    for name, nearest in unknown.items():
+        yield Finding(
+            "warning", "settings", f"{name} is not a setting.", f"Did you mean {nearest}?"
+        )
+    if not unknown:
+        yield Finding("ok", "settings", "Valid.")
+    try:
+        recovery = _recovery(runtime)
+        for server in link.servers():
+            yield from _redis(server)
+    except (WebhookBatchError, redis.RedisError) as error:
+        fix = "Start Redis, or correct broker_url or webhook_batch_redis_url."
+        yield Finding("problem", "redis", str(error), fix)
+    else:
+        yield recovery
+    yield from _workers(runtime, timeout)
+    if celery.__version__ == "5.7.0":
+        yield Finding(
+            "warning",
+            "celery",
+            "A Celery 5.7.0 worker exits if a Redis broker goes away while it holds a countdown.",
+            "Run workers under a supervisor that restarts them. No event is lost.",
+        )
+
+
+def _redis(server: redis.Redis) -> Iterator[Finding]:
+    try:
+        info: Any = server.info()
+    except redis.ResponseError:
+        yield Finding(
+            "warning",
+            "redis",
+            "Reachable, but INFO is forbidden, so persistence and memory are unknown, "
+            "and appends are not refused at 90% of maxmemory.",
+            "Grant +info to this Redis user.",
+        )
+        return
+    version = str(info["redis_version"])
+    if tuple(map(int, version.split(".")[:2])) < OLDEST_REDIS:
+        yield Finding("problem", "redis", f"Version {version} is too old.", "Use 6.2 or later.")
+    else:
+        yield Finding("ok", "redis", f"Reachable, version {version}.")
+    yield _persistence(info)
+    yield _eviction(str(info.get("maxmemory_policy", "unknown")))
+    yield _memory(info["used_memory"], info.get("maxmemory", 0))
+
+
+def _persistence(info: dict[str, Any]) -> Finding:
+    if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
+        fix = "Free its disk, and read Redis's log."
+        return Finding("problem", "persistence", "Redis cannot write its data to disk.", fix)
+    if info.get("aof_enabled"):
+        return Finding("ok", "persistence", "The append-only file is on.")
+    message = "The append-only file is off: a crash of Redis loses events since its last snapshot."
+    return Finding("warning", "persistence", message, "Set appendonly yes.")
+
+
+def _eviction(policy: str) -> Finding:
+    fix = "Set maxmemory-policy noeviction, or give events a Redis of their own."
+    if policy == "noeviction":
+        return Finding("ok", "eviction", "Off.")
+    if policy.startswith("allkeys"):
+        return Finding("problem", "eviction", f"With {policy}, a full Redis deletes events.", fix)
+    return Finding("warning", "eviction", f"With {policy}, a full Redis may double an event.", fix)
+
+
+def _memory(used: int, most: int) -> Finding:
+    if not most:
+        message = f"{used / 2**20:,.0f} MiB used, with no limit: backlogs could fill the machine."
+        return Finding("warning", "memory", message, "Set maxmemory.")
+    message = f"{used / most:.0%} of {most / 2**20:,.0f} MiB used."
+    if used < most * 0.75:
+        return Finding("ok", "memory", message)
+    return Finding(
+        "problem" if used > most * 0.9 else "warning",
+        "memory",
+        f"{message} Events are refused above 90%.",
+        "Raise maxmemory, or find the largest backlogs with `webhooks status`.",
+    )
+
+
+def _recovery(runtime: Runtime) -> Finding:
+    age = runtime.buffer.inspection.recovery_age()
+    message = "It has not run." if age is None else f"It last ran {age:,.0f} s ago."
+    if not is_overdue(age, runtime.settings):
+        return Finding("ok", "recovery", message)
+    fix = "Start `celery beat`, and give it and a worker one recovery_interval."
+    return Finding("problem", "recovery", message, fix)
+
+
+def _workers(runtime: Runtime, timeout: float) -> Iterator[Finding]:
+    app, router = runtime.app, runtime.app.amqp.router
+    needed = runtime.routes.named_queues()
+    if not runtime.settings.queue:
+        needed |= {router.route({}, task)["queue"].name for task in (FLUSH_TASK, RECOVER_TASK)}
+    try:
+        with runtime.publisher.connection() as connection:
+            connection.ensure_connection(max_retries=0)
+        inspect = app.control.inspect(timeout=timeout)
+        consumed = inspect.active_queues() or {}
+        inspect.limit = len(consumed)
+        registered = (inspect.registered() if consumed else None) or {}
+    except Exception as error:
+        message = f"Cannot reach the broker ({type(error).__name__}: {error})."
+        yield Finding("problem", "workers", message, "Start it, or correct broker_url.")
+        return
+    for queue in sorted(needed):
+        workers = [
+            name for name, queues in consumed.items() if queue in (q["name"] for q in queues)
+        ]
+        unable = [
+            name for name in workers if FLUSH_TASK not in str(registered.get(name, FLUSH_TASK))
+        ]
+        if not workers:
+            message = f"No worker answers for the queue {queue!r}."
+            yield Finding("problem", "workers", message, f"Start `celery worker -Q {queue}`.")
+        elif unable:
+            message = f"{', '.join(unable)} takes from {queue!r} but lacks this package's tasks."
+            fix = 'Install the package there, and add "celery_webhook_batch" to imports.'
+            yield Finding("problem", "workers", message, fix)
+        else:
+            yield Finding("ok", "workers", f"{len(workers)} on the queue {queue!r}.")
