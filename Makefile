@@ -2,7 +2,7 @@ PYTHON ?= python3
 DEV = .venv/bin
 DEMO = .venv-demo/bin
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all lint chaos
 
 demo: .venv-demo/.ready
 	@$(DEMO)/python -m harness.demo
@@ -13,9 +13,12 @@ test: lint
 	$(DEV)/pytest tests/django_plain
 
 test-all: .venv/.ready
-	@$(DEV)/python -m harness.system redis
+	@$(DEV)/python -m harness.system redis rabbitmq
 	$(DEV)/pytest -m slow
 	$(DEV)/tox run --discover $$($(DEV)/python -m harness.pythons 3.10 3.13)
+
+chaos: .venv/.ready
+	$(DEV)/python -m harness.chaos
 
 lint: .venv/.ready
 	$(DEV)/ruff check .

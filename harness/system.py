@@ -9,6 +9,11 @@ import sys
 #: The commands that will do, and the package that has one.
 PROGRAMS = {
     "redis": (["redis-server", "valkey-server"], {"apt-get": "redis-server", "": "redis"}),
+    # Debian's wrapper on PATH would run it as the system's rabbitmq user.
+    "rabbitmq": (
+        ["/usr/lib/rabbitmq/bin/rabbitmq-server", "rabbitmq-server"],
+        {"": "rabbitmq-server"},
+    ),
 }
 _INSTALLERS = {
     "apt-get": ["install", "--yes", "--no-install-recommends"],

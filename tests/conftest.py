@@ -16,8 +16,8 @@ from celery_webhook_batch import BatchBuffer
 from celery_webhook_batch.testing import Receiver
 from harness.redis_server import RedisServer
 from harness.relay import Relay
+from harness.site import QUICK, Site
 from tests.support.local_nodes import LocalContainer
-from tests.support.site import QUICK, Site
 
 settings.register_profile(
     "seeded",

@@ -6,6 +6,7 @@ redis-py's clients repeat a command after a lost reply and do not say so, hence 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -63,7 +64,7 @@ class Link(ABC):
 
 
 class ServerLink(Link):
-    """One primary, at a fixed address or found through Sentinel."""
+    """One server."""
 
     def __init__(self, pool: redis.ConnectionPool) -> None:
         self._pool = pool
@@ -88,9 +89,12 @@ class ServerLink(Link):
             again = reused or not isinstance(error, exceptions.TimeoutError)
             sent = not isinstance(error, exceptions.BusyLoadingError)
             raise _Broken(error, sent=sent, worth_repeating=again) from None
-        if not self._idle.offer(connection):
+        if not (self._is_current(connection) and self._idle.offer(connection)):
             connection.disconnect()
         return replies
+
+    def _is_current(self, connection: Any) -> bool:
+        return True
 
     def _connect(self) -> Any:
         connection: Any = self._pool.connection_class(**self._pool.connection_kwargs)
@@ -116,6 +120,30 @@ class ServerLink(Link):
     def close(self) -> None:
         while (connection := self._idle.take()) is not None:
             connection.disconnect()
+
+
+class SentinelLink(ServerLink):
+    """Asks Sentinel each second: a replaced primary takes writes for a while, then drops them."""
+
+    def __init__(self, pool: redis.ConnectionPool) -> None:
+        super().__init__(pool)
+        self._address: object = None
+        self._ask_at = 0.0
+
+    def _send(self, commands: Sequence[Command]) -> list[Any]:
+        if (start := time.monotonic()) >= self._ask_at:
+            self._ask_at = start + 1
+            with suppress(*_FAILURES):
+                address = self._pool.get_master_address()  # type: ignore[attr-defined]
+                if address != self._address:
+                    self._address = address
+                    self.close()
+            # A sentinel that hangs must not slow many calls.
+            self._ask_at = start + max(1, 30 * (time.monotonic() - start))
+        return super()._send(commands)
+
+    def _is_current(self, connection: Any) -> bool:
+        return self._address in (None, (connection.host, connection.port))
 
 
 class ClusterLink(Link):

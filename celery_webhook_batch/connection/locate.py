@@ -14,7 +14,7 @@ from redis.retry import Retry
 from redis.sentinel import Sentinel
 
 from ..errors import ConfigurationError
-from .link import TIMEOUT, ClusterLink, Link, ServerLink
+from .link import TIMEOUT, ClusterLink, Link, SentinelLink, ServerLink
 
 _SCHEMES = (
     "redis://, rediss://, redis+socket://, sentinel://, redis+cluster:// or rediss+cluster://"
@@ -30,9 +30,7 @@ def _defaults(timeout: float = TIMEOUT) -> dict[str, Any]:
     }
 
 
-def _sentinel_pool(
-    urls: list[str], options: dict[str, Any], sentinel: dict[str, Any]
-) -> redis.ConnectionPool:
+def _sentinel_group(urls: list[str], options: dict[str, Any], sentinel: dict[str, Any]) -> Link:
     if not sentinel.get("master_name"):
         raise ConfigurationError(
             "Sentinel needs a master_name: in broker_transport_options for the broker, "
@@ -48,25 +46,28 @@ def _sentinel_pool(
         sentinel_kwargs={**_defaults(TIMEOUT / 2), **(sentinel.get("sentinel_kwargs") or {})},
         **options,
     )
-    pool: redis.ConnectionPool = manager.master_for(sentinel["master_name"]).connection_pool
-    return pool
+    return SentinelLink(manager.master_for(sentinel["master_name"]).connection_pool)
 
 
 def is_redis(broker: kombu.Connection) -> bool:
     return bool(broker.transport.driver_type == "redis")
 
 
-def broker_pool(broker: kombu.Connection, timeout: float = TIMEOUT) -> redis.ConnectionPool:
+def broker_link(broker: kombu.Connection, timeout: float = TIMEOUT) -> Link:
     """The broker's Redis, reached as kombu reaches it, but with no key prefixing or retries."""
     transport = broker.transport_options
     options = _defaults(timeout)
-    options["db"] = int(str(broker.virtual_host or "").strip("/") or 0)
     options["client_name"] = transport.get("client_name")
     host, username, password = broker.hostname or "127.0.0.1", broker.userid, broker.password
     provider = getattr(broker, "credential_provider", None)
     socket = urlsplit(host) if host.startswith("socket://") else None
+    database = broker.virtual_host
     if socket:
+        query = dict(parse_qsl(socket.query))
+        database = query.get("virtual_host", database)
+        provider = query.get("credential_provider", provider)
         username, password = (part and unquote(part) for part in (socket.username, socket.password))
+    options["db"] = int(str(database or "").strip("/") or 0)
     if provider:
         options["credential_provider"] = (
             pkgutil.resolve_name(provider)() if isinstance(provider, str) else provider
@@ -75,18 +76,16 @@ def broker_pool(broker: kombu.Connection, timeout: float = TIMEOUT) -> redis.Con
         options.update(username=username, password=password)
     if socket:
         path = "/" + unquote(socket.path).lstrip("/")
-        return redis.ConnectionPool(redis.UnixDomainSocketConnection, path=path, **options)
+        return ServerLink(
+            redis.ConnectionPool(redis.UnixDomainSocketConnection, path=path, **options)
+        )
     tls = dict(broker.ssl) if isinstance(broker.ssl, dict) else {}
     options.update(tls, socket_keepalive=True)
     if broker.transport_cls == "sentinel":
         urls = broker.alt or [f"sentinel://{host}:{broker.port or 26379}"]
-        return _sentinel_pool(urls, {**options, **({"ssl": True} if tls else {})}, transport)
+        return _sentinel_group(urls, {**options, **({"ssl": True} if tls else {})}, transport)
     kind = redis.SSLConnection if tls else redis.Connection
-    return redis.ConnectionPool(kind, host=host, port=broker.port or 6379, **options)
-
-
-def broker_link(broker: kombu.Connection) -> Link:
-    return ServerLink(broker_pool(broker))
+    return ServerLink(redis.ConnectionPool(kind, host=host, port=broker.port or 6379, **options))
 
 
 def _url_options(scheme: str, rest: str) -> dict[str, Any]:
@@ -129,7 +128,7 @@ def _sentinel_link(url: str, transport: dict[str, Any]) -> Link:
         "sentinel_password",
     )
     options = {name: value for name, value in options.items() if name not in ours}
-    return ServerLink(_sentinel_pool(urls, {**options, **({"ssl": True} if tls else {})}, sentinel))
+    return _sentinel_group(urls, {**options, **({"ssl": True} if tls else {})}, sentinel)
 
 
 def _cluster_link(scheme: str, rest: str) -> Link:

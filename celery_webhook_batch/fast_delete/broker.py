@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from celery import Celery
 from kombu.transport.redis import Channel
 
-from ..connection import Command, Script, ServerLink, broker_pool, is_redis
+from ..connection import Command, Script, broker_link, is_redis
 from ..errors import BufferUnavailable, FastDeleteError
 
 #: Generous: a delete is most needed when Redis is struggling.
@@ -45,7 +45,7 @@ class Broker:
                 f"Fast delete works only on a Redis broker; this one is {connection.transport_cls}."
             )
         self._options = connection.transport_options
-        self._link = ServerLink(broker_pool(connection, _TIMEOUT))
+        self._link = broker_link(connection, _TIMEOUT)
         self._prefix: str = self._options.get("global_keyprefix") or ""
         self._sep: str = self._option("sep")
 

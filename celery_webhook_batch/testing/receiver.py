@@ -28,6 +28,8 @@ class Reply:
     headers: Mapping[str, str] = field(default_factory=dict)
     #: Seconds to wait before answering.
     delay: float = 0
+    #: Seconds between the bytes of the answer.
+    drip: float = 0
 
 
 @dataclass
@@ -193,12 +195,13 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         reply = self.server.receive(self.path, headers, body)
         content = reply.body.encode()
-        self.send_response_only(reply.status)
-        for name, value in {**reply.headers, "Content-Length": str(len(content))}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        if content:
-            self.wfile.write(content)
+        fields = {**reply.headers, "Content-Length": len(content)}
+        head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        answer = f"HTTP/1.1 {reply.status} Test\r\n{head}\r\n".encode() + content
+        step = 1 if reply.drip else len(answer)
+        for start in range(0, len(answer), step):
+            self.wfile.write(answer[start : start + step])
+            time.sleep(reply.drip)
 
     def log_message(self, format: str, *args: Any) -> None:
         """Quiet: `Receiver.requests` is the log."""

@@ -9,8 +9,8 @@ from standardwebhooks import Webhook
 from celery_webhook_batch import buffer_event, buffer_events
 from celery_webhook_batch.testing import Receiver, Reply
 from harness.processes import wait_until
+from harness.site import QUICK
 from harness.tally import tally
-from tests.support.site import QUICK
 
 
 def test_batches_arrive_signed_and_a_failure_is_retried_without_beat(celery_setup, site):
@@ -54,7 +54,7 @@ class TestSigkill:
 
     @pytest.fixture
     def webhook_settings(self, site, receiver):
-        endpoint = {"url": receiver.url, "signer": "tests.support.hooks.fatal_signer"}
+        endpoint = {"url": receiver.url, "signer": "harness.hooks.fatal_signer"}
         site.conf["mortal"] = True
         return {**QUICK, "max_events": 2, "endpoints": {"acme": endpoint}}
 

@@ -16,8 +16,8 @@ from kombu import Queue
 
 from celery_webhook_batch import Control
 from harness.processes import celery, wait_until
+from harness.site import PROJECT
 from tests.support.docs import run_example
-from tests.support.site import PROJECT
 
 NOTE = "project.note"
 

@@ -13,7 +13,7 @@ from celery_webhook_batch import buffer_event
 from celery_webhook_batch.testing import Reply
 from harness.processes import QUICK_WORKER, ROOT, celery, free_port, is_listening, wait_until
 from harness.shop import PARTNERS, Shop
-from tests.support.site import DJANGO_PROJECT, QUICK
+from harness.site import DJANGO_PROJECT, QUICK
 
 AUTH = ["django.contrib.contenttypes", "django.contrib.auth"]
 

@@ -8,8 +8,8 @@ import pytest
 from celery_webhook_batch import buffer_event, buffer_events, operations
 from celery_webhook_batch.testing import Reply
 from harness.processes import celery, free_port, wait_until
+from harness.site import PROJECT, QUICK
 from harness.tally import tally
-from tests.support.site import PROJECT, QUICK
 
 
 def webhooks(site, *arguments, **options):

@@ -1,4 +1,4 @@
-"""One test's deployment: a Redis, a receiver, and Celery apps, workers and beat made on demand."""
+"""One deployment: a Redis, a receiver, and Celery apps, workers and beat made on demand."""
 
 import gc
 import json
@@ -11,10 +11,11 @@ from celery import Celery
 from celery.result import AsyncResult
 
 from celery_webhook_batch.runtime.core import forget_runtime, runtime_for
-from harness.processes import QUICK_WORKER, ROOT, Process, celery
 
-PROJECT = "tests.support.project"
-DJANGO_PROJECT = "tests.support.django_project"
+from .processes import QUICK_WORKER, ROOT, Process, celery
+
+PROJECT = "harness.project"
+DJANGO_PROJECT = "harness.django_project"
 
 #: Short waits, so that recovery shows within a test.
 QUICK = {
@@ -46,6 +47,8 @@ class Site(ExitStack):
         )
         self._count = 0
         self._django = {}
+        self.python_path = [str(ROOT)]
+        self.project = PROJECT
 
     def configure(self, **settings):
         self.conf.update({f"webhook_batch_{name}": value for name, value in settings.items()})
@@ -53,7 +56,7 @@ class Site(ExitStack):
 
     def use_resolver(self, **endpoints):
         """Workers look endpoints up in Redis; "*" stands for any app, and APP for its id."""
-        self.configure(endpoints="tests.support.hooks.resolve")
+        self.configure(endpoints="harness.hooks.resolve")
         for app_id, endpoint in endpoints.items():
             self.redis.client.hset("endpoints", app_id, json.dumps(endpoint))
 
@@ -89,7 +92,7 @@ class Site(ExitStack):
             "PROJECT_SETTINGS": json.dumps(self.conf),
             "DJANGO_SETTINGS": json.dumps(self._django),
             "NOTES_URL": self.redis.url,
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": os.pathsep.join(self.python_path),
         }
 
     def process(self, command, **options):
@@ -101,17 +104,17 @@ class Site(ExitStack):
 
     def worker(self, *options, wait=True):
         name = f"worker{self._count}@test"
-        command = celery(PROJECT, "worker", "-n", name, "-c", 2, "-l", "info", *QUICK_WORKER)
+        command = celery(self.project, "worker", "-n", name, "-c", 2, "-l", "info", *QUICK_WORKER)
         worker = self.process([*command, *options], env={"C_FORCE_ROOT": "1"})
         if wait:
             worker.wait_for_output("ready.")
         return worker
 
     def beat(self, *options):
-        return self.process(celery(PROJECT, "beat", "-l", "info", *options))
+        return self.process(celery(self.project, "beat", "-l", "info", *options))
 
     def python(self, code):
-        return self.process([sys.executable, "-c", f"from {PROJECT} import *\n{code}"])
+        return self.process([sys.executable, "-c", f"from {self.project} import *\n{code}"])
 
     def command(self, *arguments, **options):
         """Run `celery -A project ...` to its end."""

@@ -1,0 +1,162 @@
+"""Slow neighbours, overload, a filling Redis, many endpoints and failovers.
+
+python -m benchmarks.pressure [name ...]
+"""
+
+import signal
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from celery_webhook_batch import BufferFull, buffer_event, buffer_events, operations, recover
+from celery_webhook_batch.testing import Receiver
+from harness.processes import wait_until
+from harness.redis_server import RedisServer
+from harness.site import QUICK, Site
+from harness.topologies import SentinelGroup
+from harness.traffic import Traffic
+
+from .rig import event, family, rig, start_worker
+
+
+def neighbours():
+    for label, delay in (("hang", 600_000), ("answer after 14 s", 14_000)):
+        with rig() as site:
+            app = site.app()
+            start_worker(site)
+            for n in range(10):
+                buffer_events(f"slow{n}@{delay}", map(event, range(500)))
+            start = time.monotonic()
+            while (elapsed := time.monotonic() - start) < 50:
+                phase = "early" if elapsed < 5 else "late"
+                buffer_event(f"{phase}-event", event(0, timed=True))
+                app.send_task("bench.one", [f"{phase}-task", event(0, timed=True)])
+                time.sleep(0.1)
+            time.sleep(2)
+            worst = {path[3:]: max(times) for path, times in site.receiver.ask("latencies").items()}
+            print(
+                f"Ten endpoints {label}, two slots. Worst wait in the first 5 s, and in the next 45: "
+                f"a healthy event {worst['early-event']:.2f} s and {worst['late-event']:.2f} s, "
+                f"an ordinary task {worst['early-task']:.2f} s and {worst['late-task']:.2f} s."
+            )
+
+
+def _offer(site, seconds, each_second=lambda: None):
+    """1,000 events a second over 20 apps. Returns their number, and flush messages every 5 s."""
+    lengths, start, sent = [], time.monotonic(), 0
+    for tick in range(1, seconds * 10 + 1):
+        for app_id in range(20):
+            buffer_events(app_id, map(event, range(5)))
+            sent += 5
+        if tick % 10 == 0:
+            recover()
+            each_second()
+        if tick % 50 == 0:
+            lengths.append(sum("flush" in one["task"] for one in site.queued()))
+        time.sleep(max(0, start + tick / 10 - time.monotonic()))
+    return sent, lengths
+
+
+def overload():
+    with rig(lock_timeout=0.5) as site:
+        site.app()
+        sent, lengths = _offer(site, 60)
+        start_worker(site)
+        site.receiver.wait_for(sent)
+        print(f"Workers down, lock_timeout 0.5 s. Flush messages every 5 s: {lengths}.")
+        print(f"  Afterwards {sent:,} events came in {site.receiver.ask('requests'):,} requests.")
+    with rig(lock_timeout=0.5) as site:
+        app = site.app()
+        start_worker(site)
+
+        def top_up():
+            """Keeps about four seconds of other work in the queue."""
+            for _ in range(40 - sum(one["task"] == "bench.sleep" for one in site.queued())):
+                app.send_task("bench.sleep", [0.2])
+
+        top_up()
+        sent, lengths = _offer(site, 60, top_up)
+        site.receiver.wait_for(sent)
+        print(f"A queue 4 s deep, lock_timeout 0.5 s. Flush messages every 5 s: {lengths}.")
+        print(f"  {sent:,} events came in {site.receiver.ask('requests'):,} requests.")
+
+
+def maxmemory():
+    with rig() as site:
+        site.app()
+        worker, sent = start_worker(site), 0
+        site.redis.client.config_set("maxmemory", limit := 50 * 2**20)
+        operations.pause("a")
+        with suppress(BufferFull):
+            while True:
+                buffer_events("a", map(event, range(100)))
+                sent += 100
+        used = site.redis.client.info()["used_memory"]
+        operations.resume("a")
+        site.receiver.wait_for(sent)
+        print(f"BufferFull at {used / limit:.1%} of maxmemory; {sent:,} events then drained.")
+        print(f"  The worker lived: {worker.running}.")
+
+
+def endpoints():
+    with rig(hosts=10_000) as site:
+        site.app()
+        worker = start_worker(site)
+        for end in range(2000, 10_001, 2000):
+            for n in range(end - 2000, end):
+                buffer_event(f"app{n}@0@{n}", event(n))
+            site.receiver.wait_for(end)
+            children = family(worker)[1:]
+            memory = max(one.memory_info().rss for one in children) / 2**20
+            files = max(one.num_fds() for one in children)
+            print(f"After {end:,} endpoints: {memory:.1f} MiB and {files} open files in a child.")
+
+
+def failover():
+    def crash(group):
+        group.primary.kill()
+
+    def crash_with_a_lagging_replica(group):
+        group.replica.signal(signal.SIGSTOP)
+        group.primary.client.execute_command("CLIENT", "KILL", "TYPE", "replica")
+        time.sleep(1)
+        group.primary.kill()
+        group.replica.signal(signal.SIGCONT)
+
+    def planned(group):
+        group.sentinel.client.sentinel_failover("main")
+
+    def planned_after_client_pause(group):
+        group.primary.client.execute_command("CLIENT", "PAUSE", 10_000, "WRITE")
+        planned(group)
+
+    for fault in (crash, crash_with_a_lagging_replica, planned, planned_after_client_pause):
+        with (
+            tempfile.TemporaryDirectory() as name,
+            RedisServer(folder := Path(name)) as broker,
+            SentinelGroup(folder) as group,
+            Receiver() as receiver,
+            Site(folder, broker, receiver) as site,
+        ):
+            site.configure(
+                **{**QUICK, "delay": 0.25}, redis_url=f"{group.url}?master_name=main"
+            ).app()
+            site.worker()
+            site.beat()
+            with Traffic(site, ["acme", "globex"]) as traffic:
+                start = time.monotonic()
+                traffic.flow(1000)
+                rate = traffic.count / (time.monotonic() - start)
+                fault(group)
+                wait_until(group.has_failed_over, 60)
+                traffic.flow(3000)
+                result = traffic.finish()
+            print(f"Failover, {fault.__name__.replace('_', ' ')}, {rate:.0f} events/s: {result}")
+
+
+if __name__ == "__main__":
+    for run in (neighbours, overload, maxmemory, endpoints, failover):
+        if run.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            run()

@@ -1,0 +1,61 @@
+"""The Celery project under test: this package, and what users would write instead."""
+
+import base64
+import hmac
+import http.client
+import json
+import os
+import time
+import uuid
+from functools import cache
+
+from celery import Celery
+
+app = Celery("bench")
+app.conf.update(json.loads(os.environ.get("PROJECT_SETTINGS", "{}")))
+
+
+@cache
+def _connection():
+    return http.client.HTTPConnection("127.0.0.1", app.conf.receiver_port)
+
+
+def post(app_id, payload):
+    """Signed, on a kept-alive connection, with the quickest client in the standard library."""
+    body = json.dumps(payload, separators=(",", ":")).encode()
+    webhook_id, timestamp = f"msg_{uuid.uuid4().hex}", str(int(time.time()))
+    mac = hmac.digest(b"key", f"{webhook_id}.{timestamp}.".encode() + body, "sha256")
+    headers = {
+        "Content-Type": "application/json",
+        "webhook-id": webhook_id,
+        "webhook-timestamp": timestamp,
+        "webhook-signature": "v1," + base64.b64encode(mac).decode(),
+    }
+    _connection().request("POST", f"/0/{app_id}", body, headers)
+    _connection().getresponse().read()
+
+
+@app.task(name="bench.one", ignore_result=True, shared=False)
+def one(app_id, event):
+    post(app_id, event)
+
+
+@app.task(name="bench.sleep", ignore_result=True, shared=False)
+def sleep(seconds):
+    time.sleep(seconds)
+
+
+if app.conf.get("with_batches"):
+    from celery_batches import Batches
+
+    @app.task(
+        name="bench.batched", base=Batches, flush_every=500, flush_interval=0.25, ignore_result=True
+    )
+    def batched(requests):
+        """500 at a time, so that each of ten apps gets requests of 50, as it does from us."""
+        events = {}
+        for request in requests:
+            events.setdefault(request.args[0], []).append(request.args[1])
+        for app_id, all_events in events.items():
+            for start in range(0, len(all_events), 50):
+                post(app_id, {"events": all_events[start : start + 50]})

@@ -1,0 +1,65 @@
+"""What the delivery benchmarks share."""
+
+import os
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+
+from harness.redis_server import RedisServer
+from harness.site import Site
+
+from .receiver import CountingReceiver, host
+
+
+def event(number, timed=False):
+    """About 200 bytes of JSON."""
+    return {
+        "type": "order.paid",
+        "order_id": number,
+        "customer": {"id": "cus_8f3a61c2d4", "email": "customer@shop.example"},
+        "total": "149.90",
+        "currency": "EUR",
+        "items": [{"sku": "A-100", "quantity": 2}],
+        **({"at": time.time()} if timed else {"note": "leave at door"}),
+    }
+
+
+def resolve(app_id):
+    """An app id is `<name>`, or `<name>@<its answer's delay in ms>`, or `<name>@<delay>@<host>`."""
+    name, delay, number = [*app_id.split("@"), "0", "0"][:3]
+    url = f"http://{host(int(number))}:{os.environ['RECEIVER_PORT']}/{delay}/{name}"
+    return {"url": url, "secret": CountingReceiver.secret}
+
+
+@contextmanager
+def rig(hosts=1, **settings):
+    """A fresh Redis and receiver, with default settings."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="webhook-bench-")))
+        redis = stack.enter_context(RedisServer(folder))
+        receiver = stack.enter_context(CountingReceiver(hosts))
+        site = stack.enter_context(Site(folder, redis, receiver))
+        os.environ["RECEIVER_PORT"] = str(receiver.port)
+        site.project = "benchmarks.project"
+        site.conf.update(imports=["celery_webhook_batch"], receiver_port=receiver.port)
+        site.configure(endpoints="benchmarks.rig.resolve", **settings)
+        yield site
+
+
+def start_worker(site, *options):
+    """At the default log level, as in production."""
+    worker = site.worker("-l", "warning", *options, wait=False)
+    worker.wait_until(lambda: site.current.control.ping(timeout=0.5, limit=1))
+    return worker
+
+
+def family(process):
+    parent = psutil.Process(process.popen.pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def percentile(values, share):
+    return sorted(values)[min(int(len(values) * share), len(values) - 1)]

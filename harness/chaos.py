@@ -1,0 +1,218 @@
+"""A seeded fault run: real producers, workers and beat, a checking receiver, and much going wrong.
+
+python -m harness.chaos [--events N] [--faults N] [--seed N] [--plant-bug]
+"""
+
+import argparse
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from redis import RedisError
+
+from celery_webhook_batch import BufferFull, BufferUnavailable, buffer_events, operations
+from celery_webhook_batch.testing import Receiver, Reply
+
+from .processes import ROOT
+from .redis_server import RedisServer
+from .relay import Relay
+from .site import Site
+from .tally import Tally, tally
+
+APPS = [f"app{n}" for n in range(20)]
+PRODUCERS = 2
+SECONDS_FOR_EACH_FAULT = 0.8
+SETTINGS = {
+    "timeout": 1,
+    "claim_timeout": 1.5,
+    "lock_timeout": 1,
+    "recovery_interval": 0.5,
+    "retry_base": 0.1,
+    "retry_max": 1,
+}
+
+
+def produce(producer: int, each: int, seconds: float, seed: int) -> None:
+    """Sends `each` numbered events to every app, over `seconds`, retrying as a user would."""
+    rng, start = random.Random(f"{seed}-{producer}"), time.monotonic()
+    sent = dict.fromkeys(APPS, 0)
+    while unfinished := [app_id for app_id in APPS if sent[app_id] < each]:
+        app_id = rng.choice(unfinished)
+        numbers = range(sent[app_id], min(sent[app_id] + rng.choice([1, 5, 60]), each))
+        events = [[app_id, producer, number] for number in numbers]
+        while time.monotonic() < start + 10 * seconds + 60:
+            try:
+                buffer_events(app_id, events, idempotency_key=f"{producer}-{numbers[0]}")
+                break
+            except (BufferUnavailable, BufferFull):
+                time.sleep(0.05)
+        sent[app_id] = numbers.stop
+        time.sleep(
+            max(0, start + seconds * sum(sent.values()) / each / len(APPS) - time.monotonic())
+        )
+
+
+def plant_bug(folder: Path) -> str:
+    """A copy of the package in which a takeover throws the abandoned batch away."""
+    copy = shutil.copytree(ROOT / "celery_webhook_batch", folder / "planted/celery_webhook_batch")
+    script = copy / "buffer/lua/claim.lua"
+    right = "redis.call('HSET', batch, 'unsure', 1)"
+    script.write_text(
+        script.read_text().replace(right, "do redis.call('DEL', batch) return claim_next() end")
+    )
+    return str(copy.parent)
+
+
+class Faults:
+    def __init__(self, site: Site, relay: Relay, seed: int) -> None:
+        self._site, self._relay, self._rng = site, relay, random.Random(seed)
+        self._workers = [site.worker(), site.worker("--pool", "threads")]
+        self._beat = site.beat()
+        self._frozen = {}
+        self._trouble: dict[str, tuple[float, Reply]] = {}
+        self._cut_until = self._meddle_until = 0.0
+        self._meddle = None
+        self.done: Counter[str] = Counter()
+        self._deck: list[str] = []
+        site.receiver.respond = self._respond
+        relay.fault = self._cut
+
+    def inject(self) -> None:
+        if not self._deck:
+            self._deck = [name for name in dir(self) if name.startswith("fault_")]
+            self._rng.shuffle(self._deck)
+        name = self._deck.pop()
+        getattr(self, name)()
+        self.done[name.removeprefix("fault_").replace("_", " ")] += 1
+
+    def supervise(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while (now := time.monotonic()) < until:
+            for process in (*self._workers, self._beat):
+                if process in self._frozen and self._frozen[process] < now:
+                    del self._frozen[process]
+                    process.signal(signal.SIGCONT)
+                if not process.running:
+                    process.kill()
+                    process.start()
+            if now < self._meddle_until:
+                with suppress(RedisError):
+                    self._meddle()
+            time.sleep(0.005)
+
+    def fault_kill_a_worker(self) -> None:
+        self._spoil(Reply(delay=0.4), seconds=0.4)  # So that it dies holding batches.
+        self.supervise(0.3)
+        self._rng.choice(self._workers).kill()
+
+    def fault_freeze_a_worker(self) -> None:
+        worker = self._rng.choice(self._workers)
+        worker.signal(signal.SIGSTOP)
+        self._frozen[worker] = time.monotonic() + 2 * SETTINGS["claim_timeout"]
+
+    def fault_kill_and_restart_redis(self) -> None:
+        self._site.redis.kill()
+        self._site.redis.start()
+
+    def fault_cut_connections_in_mid_reply(self) -> None:
+        self._cut_until = time.monotonic() + 0.6
+
+    def fault_flush_the_script_cache(self) -> None:
+        self._site.redis.client.script_flush()
+
+    def fault_drop_flush_messages(self) -> None:
+        self._for_a_while(lambda: self._site.redis.client.brpop(["celery"], 0.05))
+
+    def fault_double_flush_messages(self) -> None:
+        def double() -> None:
+            if popped := self._site.redis.client.brpop(["celery"], 0.05):
+                copy = popped[1].replace(b'"delivery_tag": "', b'"delivery_tag": "copy-')
+                self._site.redis.client.lpush("celery", popped[1], copy)
+
+        self._for_a_while(double)
+
+    def fault_endpoints_fail(self) -> None:
+        self._spoil(Reply(self._rng.choice([400, 413, 429, 500, 504])))
+
+    def fault_endpoints_hang(self) -> None:
+        self._spoil(Reply(self._rng.choice([200, 503]), delay=3))
+
+    def fault_endpoints_drip(self) -> None:
+        self._spoil(Reply(drip=0.1))
+
+    def _for_a_while(self, meddle) -> None:
+        self._meddle, self._meddle_until = meddle, time.monotonic() + 0.4
+
+    def _spoil(self, reply: Reply, seconds: float = 1.5) -> None:
+        for app_id in self._rng.sample(APPS, 8):
+            self._trouble[f"/{app_id}"] = (time.monotonic() + seconds, reply)
+
+    def _respond(self, delivery):
+        until, reply = self._trouble.get(delivery.path, (0, None))
+        return reply if time.monotonic() < until else None
+
+    def _cut(self, chunk: bytes) -> str | None:
+        cutting = time.monotonic() < self._cut_until and b"EVAL" in chunk
+        return "lose-reply" if cutting and random.random() < 0.4 else None
+
+
+def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Tally:
+    each, start = events // len(APPS) // PRODUCERS, time.monotonic()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="webhook-chaos-")))
+        # Every write reaches the kernel before its reply, so it survives a kill of the process.
+        redis = stack.enter_context(
+            RedisServer(folder, "--appendonly", "yes", "--appendfsync", "no")
+        )
+        relay, receiver = stack.enter_context(Relay(redis.port)), stack.enter_context(Receiver())
+        site = stack.enter_context(Site(folder, redis, receiver))
+        site.configure(**SETTINGS, endpoints={name: receiver.endpoint(f"/{name}") for name in APPS})
+        app = site.app()
+        site.configure(redis_url=relay.url)
+        if planted:
+            site.python_path.insert(0, plant_bug(folder))
+        faults, seconds = Faults(site, relay, seed), fault_count * SECONDS_FOR_EACH_FAULT
+        producers = [
+            site.python(
+                f"from harness.chaos import produce; produce({n}, {each}, {seconds}, {seed})"
+            )
+            for n in range(PRODUCERS)
+        ]
+        for number in range(1, fault_count + 1):
+            faults.inject()
+            faults.supervise(SECONDS_FOR_EACH_FAULT)
+            if number % 20 == 0:
+                print(f"{number} faults, {len(receiver.requests):,} requests", flush=True)
+        deadline = time.monotonic() + 60 + seconds
+        while time.monotonic() < deadline:
+            faults.supervise(0.2)
+            if not any(one.running for one in producers) and not operations.statuses(app=app):
+                break
+        for producer in producers:
+            producer.check(timeout=1)
+        sent = {(f"/{name}", name, n): range(each) for name in APPS for n in range(PRODUCERS)}
+        result = tally(receiver.requests, sent, lambda path, e: ((path, e[0], e[1]), e[2]))
+        print(f"Seed {seed}, {time.monotonic() - start:.0f} s, faults: {dict(faults.done)}")
+        print(f"Attempts: {operations.metrics(app=app).attempts}\n{result}")
+        return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, default=1_000_000)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--plant-bug", action="store_true", help="show that the checker can fail")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    sys.exit(not run(options.events, options.faults, options.seed, options.plant_bug).clean)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,15 @@
+import pytest
+
+from harness import chaos
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+
+def test_a_short_fault_run_loses_nothing():
+    result = chaos.run(events=60_000, fault_count=30, seed=1)
+    assert result.clean, result
+    assert (result.delivered, bool(result.repeated)) == (60_000, True)
+
+
+def test_the_checker_catches_a_planted_bug():
+    assert chaos.run(events=40_000, fault_count=30, seed=2, planted=True).lost
