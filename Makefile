@@ -11,10 +11,12 @@ test: lint
 	@$(DEV)/python -m harness.system redis
 	$(DEV)/pytest -n 3
 	$(DEV)/pytest tests/django_plain
+	$(DEV)/pytest tests/django_app
 
 test-all: .venv/.ready
-	@$(DEV)/python -m harness.system redis rabbitmq
+	@$(DEV)/python -m harness.system redis rabbitmq postgresql chromium
 	$(DEV)/pytest -m slow
+	TEST_POSTGRES=1 $(DEV)/pytest tests/django_app
 	$(DEV)/tox run --discover $$($(DEV)/python -m harness.pythons 3.10 3.13)
 
 chaos: .venv/.ready

@@ -37,7 +37,7 @@ def neighbours():
             time.sleep(2)
             worst = {path[3:]: max(times) for path, times in site.receiver.ask("latencies").items()}
             print(
-                f"Ten endpoints {label}, two slots. Worst wait in the first 5 s, and in the next 45: "
+                f"Ten endpoints {label}, two slots. Worst wait in the first 5 s, then: "
                 f"a healthy event {worst['early-event']:.2f} s and {worst['late-event']:.2f} s, "
                 f"an ordinary task {worst['early-task']:.2f} s and {worst['late-task']:.2f} s."
             )

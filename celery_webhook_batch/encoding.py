@@ -5,6 +5,7 @@ import datetime
 import decimal
 import enum
 import json
+import re
 import sys
 import uuid
 from typing import Any
@@ -109,3 +110,17 @@ def build_body(webhook_id: str, time_ms: int, joined: bytes, *, envelope: bool) 
     if not envelope:
         return joined
     return _ENVELOPE % (webhook_id.encode(), time_ms, joined.replace(SEPARATOR, b","))
+
+
+def split_body(webhook_id: str, body: bytes) -> tuple[int | None, list[bytes]]:
+    """The reverse of `build_body`: the time (`None` for a bare event), and each event's bytes."""
+    text = body.decode()
+    head = re.match(rf'\{{"webhook_id":"{re.escape(webhook_id)}","time_ms":(\d+),"events":\[', text)
+    if not head:
+        return None, [body]
+    events, start = [], head.end()
+    while start < len(text) - 1:
+        _, end = json.JSONDecoder().raw_decode(text, start)
+        events.append(text[start:end].encode())
+        start = end + 1
+    return int(head[1]), events

@@ -37,7 +37,7 @@ _CONSEQUENCES = {
 
 
 class Observer(Protocol):
-    def attempted(self, batch: Batch, outcome: Outcome) -> None: ...
+    def attempted(self, batch: Batch, outcome: Outcome, settled: bool) -> None: ...
 
     def paused(self, app_id: str, reason: str) -> None: ...
 
@@ -88,17 +88,19 @@ class Flush:
         )
 
     def _settle(self, batch: Batch, outcome: Outcome, go_on: bool) -> Step:
+        settled = False
         try:
-            if not outcome.delivered:
-                return self._fail(batch, outcome)
-            wanted: Wanted = "any" if self.schedule is None else "full" if go_on else "none"
-            return _insist(partial(self.buffer.succeed, batch, outcome, self.route.limits, wanted))[
-                1
-            ]
+            if outcome.delivered:
+                wanted: Wanted = "any" if self.schedule is None else "full" if go_on else "none"
+                succeed = partial(self.buffer.succeed, batch, outcome, self.route.limits, wanted)
+                settled, step = _insist(succeed)
+            else:
+                settled, step = self._fail(batch, outcome)
+            return step
         finally:
-            self.observer.attempted(batch, outcome)
+            self.observer.attempted(batch, outcome, settled)
 
-    def _fail(self, batch: Batch, outcome: Outcome) -> Step:
+    def _fail(self, batch: Batch, outcome: Outcome) -> tuple[bool, Step]:
         settings, endpoint, _ = self.route
         wait = max(
             policy.backoff(batch.attempt, settings.retry_base, settings.retry_max),
@@ -130,7 +132,7 @@ class Flush:
             self.observer.paused(self.app_id, result)
         if self.schedule is None and isinstance(step, Wakeup) and not step.wait:
             self.buffer.clear_flush_lock(self.app_id)  # No message will come to release it.
-        return step
+        return result != "stale", step
 
     def _hand_over(self, step: Step) -> None:
         if isinstance(step, Wakeup) and self.schedule:

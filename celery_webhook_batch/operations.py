@@ -7,17 +7,18 @@ beside a running flush and needs no worker. `UnknownApp` and `WrongState` say wh
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from itertools import accumulate, chain
 
 from celery import Celery
 
+from . import extension
 from .buffer import Wakeup
 from .buffer.actions import Change, act
 from .buffer.batch_buffer import DURATION_BUCKETS
 from .buffer.inspection import AppStatus, Attempt, StoredEvent
-from .encoding import AppId, build_body, clean_app_id
+from .encoding import SEPARATOR, AppId, build_body, clean_app_id, split_body
 from .errors import ConfigurationError, UnknownApp
 from .routes import NO_ENDPOINT
 from .runtime.apps import find_app
@@ -37,6 +38,7 @@ __all__ = [
     "ping",
     "purge",
     "replay",
+    "resend",
     "resume",
     "retry",
     "revive",
@@ -84,8 +86,8 @@ def _known(app_id: AppId, app: Celery | None) -> tuple[Runtime, str]:
     return runtime, name
 
 
-def _act(action: str, runtime: Runtime, app_id: str) -> Change:
-    change, ticket = act(runtime.buffer.store, action, app_id)
+def _act(action: str, runtime: Runtime, app_id: str, *details: bytes | str | int) -> Change:
+    change, ticket = act(runtime.buffer.store, action, app_id, *details)
     if ticket:
         runtime.wake(app_id, Wakeup(ticket, 0))
     return change
@@ -183,7 +185,19 @@ def replay(app_id: AppId, *, app: Celery | None = None) -> Change:
 
 def purge(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Erase all that is stored for the app. Its endpoint may be gone already."""
-    return _act("purge", _runtime(app), clean_app_id(app_id))
+    runtime, name = _runtime(app), clean_app_id(app_id)
+    # The outbox first, or a relay could bring its events back.
+    in_outbox = extension.installed.purge(name) if extension.installed else 0
+    change = _act("purge", runtime, name)
+    return replace(change, events=change.events + in_outbox)
+
+
+def resend(app_id: AppId, webhook_id: str, body: bytes, *, app: Celery | None = None) -> Change:
+    """Send a past batch again, ahead of the waiting events. `body` is what a signal gave."""
+    time_ms, events = split_body(webhook_id, body)
+    form = "bare" if time_ms is None else "envelope"
+    details = (webhook_id, time_ms or 0, form, len(events), SEPARATOR.join(events))
+    return _act("resend", *_known(app_id, app), *details)
 
 
 def ping(app_id: AppId, *, app: Celery | None = None) -> Attempt:

@@ -4,10 +4,11 @@ import difflib
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from . import extension
 from .buffer import Limits
 from .endpoint import Endpoint, as_endpoint
 from .errors import ConfigurationError, UnknownApp
-from .settings import Settings
+from .settings import Resolver, Settings
 from .text import locate
 
 NO_ENDPOINT = "webhook_batch_endpoints has no endpoint for this app"
@@ -37,7 +38,7 @@ class Routes:
 
     def check(self, app_id: str) -> None:
         """Raise `UnknownApp` if that is plain without asking a resolver."""
-        if app_id in self._fixed or self._resolver:
+        if app_id in self._fixed or self._resolver_for(app_id):
             return
         near = difflib.get_close_matches(app_id, list(self._fixed)[:1000], n=1)
         advice = f"Did you mean {near[0]!r}?" if near else "Add it there."
@@ -56,7 +57,8 @@ class Routes:
         if app_id in self._fixed:
             return self._fixed[app_id]
         try:
-            found = self._resolver(app_id) if self._resolver else None
+            resolver = self._resolver_for(app_id)
+            found = resolver(app_id) if resolver else None
             if found is not None:
                 endpoint = as_endpoint(found)
                 return Route(self._settings.overridden_by(endpoint), endpoint)
@@ -66,3 +68,8 @@ class Routes:
         except Exception as error:
             problem = f"the endpoint resolver raised {locate(error)}"
         return Route(self._settings, None, problem)
+
+    def _resolver_for(self, app_id: str) -> Resolver | None:
+        if extension.installed and extension.installed.owns(app_id):
+            return extension.installed.resolve
+        return self._resolver

@@ -41,6 +41,8 @@ class Settings:
     allowed_networks: tuple[parsing.Network, ...] = ()
     ca_bundle: str | None = None
     proxy: Url | None = None
+    history: bool = True
+    history_days: int = 30
 
     def overridden_by(self, endpoint: Endpoint) -> "Settings":
         """The settings in force for one endpoint."""
@@ -96,6 +98,8 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "allowed_networks": parsing.networks,
     "ca_bundle": parsing.certificate_file,
     "proxy": parse_url,
+    "history": parsing.boolean,
+    "history_days": parsing.whole(1, 36_500),
 }
 
 

@@ -2,7 +2,18 @@
 
 from celery.utils.dispatch import Signal
 
-_ATTEMPT = {"app_id", "webhook_id", "body", "attempt", "status", "error", "duration", "response"}
+_ATTEMPT = {
+    "app_id",
+    "webhook_id",
+    "body",
+    "attempt",
+    "status",
+    "error",
+    "duration",
+    "response",
+    "events",
+    "settled",
+}
 
 batch_delivered = Signal(name="batch_delivered", providing_args=_ATTEMPT)
 batch_failed = Signal(name="batch_failed", providing_args=_ATTEMPT)

@@ -75,7 +75,7 @@ def place_order():
     db.session.add(order)
     db.session.flush()
     try:
-        event = {"type": "order.placed", "id": order.id, "total": order.total}
+        event = {"type": "order.placed", "data": {"id": order.id, "total": order.total}}
         buffer_event(db.session, partner.name, event)
     except (BufferFull, BufferUnavailable):
         return {"error": "try again later"}, 503

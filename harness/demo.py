@@ -14,7 +14,7 @@ from .redis_server import RedisServer
 from .shop import PARTNERS, Shop
 from .tally import tally
 
-ORDERS = 2100
+ORDERS = 1200
 KILL_AT_BATCH = 9
 
 
@@ -32,7 +32,9 @@ class Show:
             note = "  (a repeat: same id, same bytes)" if batch.webhook_id in self.seen else ""
             self.seen.add(batch.webhook_id)
             self.recovered |= batch.webhook_id == self.victim
-            print(f"  {batch.path:<9} {batch.webhook_id[:12]}  {len(batch.events):>3} events{note}")
+            print(
+                f"  {batch.path:<10} {batch.webhook_id[:12]}  {len(batch.events):>3} events{note}"
+            )
             if len(self.seen) == KILL_AT_BATCH and not self.victim:
                 self.victim = batch.webhook_id
                 self._shop.worker.kill()
@@ -51,17 +53,19 @@ def run(stack: ExitStack) -> bool:
     show = receiver.respond = Show(shop)
 
     print(f"Placing {ORDERS:,} orders over HTTP.")
-    sent: dict[str, list[int | None]] = {f"/{partner}": [] for partner in PARTNERS}
+    sent: dict[str, list[int | None]] = {f"/{partner}": [] for partner in [*PARTNERS, "warehouse"]}
     for number in range(ORDERS):
         partner = PARTNERS[number % len(PARTNERS)]
-        sent[f"/{partner}"].append(shop.order(partner)[1])
+        _, order_id = shop.order(partner)
+        sent[f"/{partner}"].append(order_id)
+        sent["/warehouse"].append(order_id)
     with suppress(AssertionError, TimeoutError):
-        receiver.wait_for(ORDERS, timeout=20)
+        receiver.wait_for(2 * ORDERS, timeout=20)
         wait_until(lambda: show.recovered, timeout=10)
 
-    result = tally(receiver.requests, sent, lambda path, event: (path, event["id"]))
+    result = tally(receiver.requests, sent, lambda path, event: (path, event["data"]["id"]))
     print(
-        f"\n{result.delivered:,} events for {len(PARTNERS)} apps in {len(show.seen)} batches\n"
+        f"\n{result.delivered:,} events for {len(sent)} apps in {len(show.seen)} batches\n"
         f"lost: {result.lost}   out of order: {result.out_of_order}   "
         f"repeated batches: {result.repeated} (dropped by their id)"
     )

@@ -13,11 +13,11 @@ from .processes import QUICK_WORKER, ROOT, Process, celery, free_port, is_listen
 PARTNERS = ["acme", "globex", "initech"]
 
 _FRAMEWORKS = {
-    "django": ("config.wsgi", "config", ["manage.py", "migrate"]),
+    "django": ("config.wsgi", "config", ["manage.py migrate", "manage.py add_partners"]),
     "flask": (
         "flask_shop:app",
         "flask_shop:celery_app",
-        ["-m", "flask", "-A", "flask_shop", "init-db"],
+        ["-m flask -A flask_shop init-db"],
     ),
 }
 
@@ -35,12 +35,13 @@ class Shop(ExitStack):
         }
 
     def start(self, *gunicorn_options: object) -> None:
-        self._run("set-up", [sys.executable, *self._set_up]).check()
+        for step in self._set_up:
+            self.run("set-up", [sys.executable, *step.split()]).check()
         worker = celery(self._celery, "worker", "-c", 2, "-l", "info", *QUICK_WORKER)
-        self.worker = self._run("worker", worker)
-        self.beat = self._run("beat", celery(self._celery, "beat", "-s", self._folder / "schedule"))
+        self.worker = self.run("worker", worker)
+        self.beat = self.run("beat", celery(self._celery, "beat", "-s", self._folder / "schedule"))
         web = [sys.executable, "-m", "gunicorn", "-b", f"127.0.0.1:{self._port}", *gunicorn_options]
-        self.web = self._run("web", [*web, self._wsgi])
+        self.web = self.run("web", [*web, self._wsgi])
         self.web.wait_until(lambda: is_listening(self._port))
         self.worker.wait_for_output("ready.")
 
@@ -53,6 +54,6 @@ class Shop(ExitStack):
             body = response.read()
         return response.status, json.loads(body)["id"] if response.status == 201 else None
 
-    def _run(self, name: str, command: list[object]) -> Process:
+    def run(self, name: str, command: list[object]) -> Process:
         log = self._folder / f"{name}.log"
         return self.enter_context(Process(command, log, self._env, cwd=ROOT / "example_project"))

@@ -8,6 +8,8 @@ import sys
 
 #: The commands that will do, and the package that has one.
 PROGRAMS = {
+    "chromium": (["chromium", "chromium-browser"], {"": "chromium"}),
+    "postgresql": (["/usr/lib/postgresql/*/bin/initdb", "initdb"], {"": "postgresql"}),
     "redis": (["redis-server", "valkey-server"], {"apt-get": "redis-server", "": "redis"}),
     # Debian's wrapper on PATH would run it as the system's rabbitmq user.
     "rabbitmq": (

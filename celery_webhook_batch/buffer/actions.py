@@ -14,6 +14,7 @@ _ACTIONS = {
     "skip": (_UNBLOCK, "skip"),
     "split": (_UNBLOCK, "split"),
     "replay": (script("replay", repeatable=False), ""),
+    "resend": (script("resend", repeatable=False), ""),
     "purge": (script("purge", repeatable=False), ""),
 }
 _REFUSALS = {
@@ -43,10 +44,12 @@ class Change:
     paused: bool = False
 
 
-def act(store: Store, action: str, app_id: str) -> tuple[Change, str | None]:
+def act(
+    store: Store, action: str, app_id: str, *details: bytes | str | int
+) -> tuple[Change, str | None]:
     """Also returns a ticket if the caller must publish a flush."""
     lua, argument = _ACTIONS[action]
-    reply = store.run(lua, app_id, argument)
+    reply = store.run(lua, app_id, *details or [argument])
     result, ticket, webhook_id, events, unsure, paused = [*reply, *[None] * 5][:6]
     if result in _REFUSALS:
         raise WrongState(f"App {app_id!r} {_REFUSALS[result]}.")

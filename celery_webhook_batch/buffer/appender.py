@@ -10,7 +10,7 @@ from ..connection import Command
 from ..errors import BufferFull, BufferUnavailable, WebhookBatchError
 from ..pooling import FreeList
 from .records import Append
-from .store import Store, refusal, script
+from .store import Store, ms, refusal, script
 
 _APPEND = script("append")
 
@@ -69,6 +69,19 @@ class Appender:
             for receipt in receipts:
                 self._receipts.offer(receipt)
         return results
+
+    def append_once(
+        self, appends: Sequence[Append], receipts: Sequence[str], seconds: float
+    ) -> list[Result]:
+        """Under the caller's own receipts: while one lasts, its append is never stored again."""
+        names = [receipt.encode() for receipt in receipts]
+        return self._in_order(appends, names, b"1", b"%d" % ms(seconds), admitted=False)
+
+    def expire_receipts(self, receipts: Sequence[tuple[str, str]], seconds: int) -> None:
+        """Each is an app id and a receipt."""
+        keys = [self._store.keys.receipt(app_id, name.encode()) for app_id, name in receipts]
+        if keys:
+            self._store.read([("EXPIRE", key, seconds) for key in keys])
 
     def ask_for_room(self, append: Append, size: int) -> int:
         """Raise if `size` more bytes would be refused. Otherwise, how many would fit."""

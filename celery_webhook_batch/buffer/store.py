@@ -46,6 +46,7 @@ class Store:
         return _checked(script.run(self.link, calls) if calls else [])
 
     def read(self, commands: Sequence[Command]) -> list[Any]:
+        """Plain commands, which must be safe to repeat."""
         return _checked(self.link.execute(commands, repeatable=True))
 
 

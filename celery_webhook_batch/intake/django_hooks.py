@@ -17,6 +17,8 @@ from ..runtime.apps import all_apps
 from ..runtime.core import forget_runtime
 from .sink import Admissions, Sink, commit_all
 
+Finish = Callable[[list[Any]], None]
+
 
 def open_transaction(using: str | None) -> Any:
     """The connection, if it is in an `atomic` block whose commit Django will announce."""
@@ -37,33 +39,47 @@ def is_test_case(connection: Any) -> bool:
 
 
 class _Commit:
-    """The hook that stores a transaction's events, after one hook for each has reported it."""
+    """The hook that finishes a transaction's items, after one hook for each has reported it."""
 
     def __init__(self) -> None:
         self.admissions = Admissions()
-        self.survivors: list[tuple[Sink, Append]] = []
+        self._survivors: dict[Finish, list[Any]] = {}
+
+    def report(self, finish: Finish, item: object) -> None:
+        self._survivors.setdefault(finish, []).append(item)
 
     def __call__(self) -> None:
-        commit_all(self.survivors)
+        for finish, items in self._survivors.items():
+            finish(items)
+
+
+def _commit_hook(connection: Any) -> tuple[int, _Commit]:
+    hooks = connection.run_on_commit
+    for position in reversed(range(len(hooks))):
+        if isinstance(hooks[position][1], _Commit):
+            return position, hooks[position][1]
+    # Ours go before all other hooks: Django skips those after one that raises.
+    hooks.insert(0, (set(), _Commit(), False))
+    return 0, hooks[0][1]
+
+
+def hold(connection: Any, finish: Finish, item: object) -> None:
+    """On commit, call `finish` once, with all its items that were not rolled back."""
+    if is_test_case(connection):
+        connection.on_commit(partial(finish, [item]))  # As captureOnCommitCallbacks expects.
+        return
+    position, commit = _commit_hook(connection)
+    # Django drops this one if any savepoint that is open now is rolled back.
+    entry = (set(connection.savepoint_ids), partial(commit.report, finish, item), False)
+    connection.run_on_commit.insert(position, entry)
 
 
 def defer(connection: Any, sink: Sink, append: Append) -> None:
-    if is_test_case(connection):
-        # A plain hook, which is what captureOnCommitCallbacks expects.
-        Admissions().admit(sink, append)
-        connection.on_commit(partial(sink.commit, [append]))
-        return
-    # Ours go before all other hooks: Django skips those after one that raises.
-    hooks = connection.run_on_commit
-    at = next((n for n in reversed(range(len(hooks))) if isinstance(hooks[n][1], _Commit)), None)
-    if at is None:
-        at = 0
-        hooks.insert(at, (set(), _Commit(), False))
-    commit = hooks[at][1]
-    commit.admissions.admit(sink, append)
-    # Django drops this one if any savepoint that is open now is rolled back.
-    report = partial(commit.survivors.append, (sink, append))
-    hooks.insert(at, (set(connection.savepoint_ids), report, False))
+    admissions = (
+        Admissions() if is_test_case(connection) else _commit_hook(connection)[1].admissions
+    )
+    admissions.admit(sink, append)
+    hold(connection, commit_all, (sink, append))
 
 
 def would_commit(connection: Any) -> Callable[[], bool]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from celery import Celery
 
+from .. import extension
 from ..buffer import Append
 from ..encoding import AppId, clean_app_id, clean_idempotency_key, encode_event
 from ..errors import BufferFull, ConfigurationError, InvalidEvent
@@ -24,6 +25,9 @@ def django_hooks() -> Any:
 
 
 class Intake(Sink):
+    #: False for a stand-in, which must see every event.
+    is_live = True
+
     def one(self, app_id: AppId, event: object, key: AppId | None) -> Append:
         return self._checked(
             app_id, [encode_event(event, self.runtime.settings.max_event_bytes)], key
@@ -64,7 +68,10 @@ class Intake(Sink):
         return None
 
     def defer(self, connection: Any, append: Append) -> None:
-        django_hooks().defer(connection, self, append)
+        if not (
+            extension.installed and extension.installed.defer(connection, self.runtime, append)
+        ):
+            django_hooks().defer(connection, self, append)
 
     def _checked(self, app_id: AppId, events: list[bytes], key: AppId | None) -> Append:
         append = Append(clean_app_id(app_id), events, clean_idempotency_key(key))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from celery import Celery
 
+from .. import extension
+
 
 @dataclass(frozen=True, repr=False)
 class Hidden:
@@ -46,4 +48,4 @@ def hide_secrets(app: Celery) -> None:
 
 def sends_webhooks(app: Celery) -> bool:
     """False in a project that has the package only for fast delete."""
-    return read(app).get("endpoints") is not None
+    return extension.installed is not None or read(app).get("endpoints") is not None

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from celery import Celery
 
+from .. import extension
 from ..background import Background
 from ..buffer import BatchBuffer, Wakeup
 from ..connection import broker_link, is_redis, url_link
@@ -118,6 +119,8 @@ class Runtime:
                 scheduled += ticket is not None
             if time.monotonic() > deadline:
                 break
+        if extension.installed:
+            extension.installed.recover(self)
         return scheduled
 
     def close(self) -> None:

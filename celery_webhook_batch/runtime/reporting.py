@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class SignalObserver:
-    def attempted(self, batch: Batch, outcome: Outcome) -> None:
+    def attempted(self, batch: Batch, outcome: Outcome, settled: bool) -> None:
         signal = signals.batch_delivered if outcome.delivered else signals.batch_failed
         if signal.receivers:
             signal.send(
@@ -28,6 +28,8 @@ class SignalObserver:
                 error=outcome.error,
                 duration=outcome.duration,
                 response=outcome.response,
+                events=batch.size,
+                settled=settled,
             )
 
     def paused(self, app_id: str, reason: str) -> None:

@@ -56,6 +56,8 @@ class Captured(Sequence[CapturedEvent]):
 
 
 class _CapturingIntake(entry.Intake):
+    is_live = False
+
     def __init__(self, captured: Captured, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._calls = captured._calls

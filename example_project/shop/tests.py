@@ -1,14 +1,17 @@
 from django.test import TestCase
 
+from celery_webhook_batch.contrib.django.models import WebhookEndpoint
 from celery_webhook_batch.testing import capture_events
 
 
 class WebhookTests(TestCase):
-    def test_the_partner_hears_of_an_order(self):
+    def test_the_warehouse_and_the_partner_hear_of_an_order(self):
+        endpoint = WebhookEndpoint.objects.create(tenant="acme", url="https://acme.example/hooks")
         with capture_events() as captured:
             response = self.client.post("/orders", {"partner": "acme", "total": "19.90"})
-        [event] = captured.events("acme")
-        assert (event["id"], event["total"]) == (response.json()["id"], "19.90")
+        [event] = captured.events(endpoint.app_id)
+        assert event["data"] == {"id": response.json()["id"], "total": "19.90"}
+        assert len(captured.events("warehouse")) == 1
 
     def test_nobody_hears_of_a_declined_order(self):
         with capture_events() as captured:

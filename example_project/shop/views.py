@@ -4,8 +4,6 @@ from django.http import JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
-from celery_webhook_batch import BufferFull, BufferUnavailable
-
 from .models import Order
 
 OrderForm = modelform_factory(Order, fields=["partner", "total"])
@@ -32,8 +30,6 @@ def place_order(request):
             order = form.save()
             charge(order)
     except CardDeclined:
-        # The order was rolled back, and its webhook with it.
+        # The order was rolled back, and its webhooks with it.
         return JsonResponse({"error": "card declined"}, status=402)
-    except (BufferFull, BufferUnavailable):
-        return JsonResponse({"error": "try again later"}, status=503)
     return JsonResponse({"id": order.pk}, status=201)

@@ -1,19 +1,22 @@
 from django.db.models.signals import post_save
+from django.dispatch import receiver
 
 from celery_webhook_batch import connect
+from celery_webhook_batch.contrib.django import publish
 
 from .models import Order
 
 
 @connect(post_save, sender=Order)
-def order_placed(instance, created, **kwargs):
-    """Tell the partner about each new order, once its transaction has committed."""
-    if not created:
-        return None
-    event = {
-        "type": "order.placed",
-        "id": instance.pk,
-        "total": instance.total,
-        "placed_at": instance.placed_at,
-    }
-    return instance.partner, event
+def tell_the_warehouse(instance, created, **kwargs):
+    """One fixed endpoint, from the settings."""
+    return ("warehouse", {"type": "order.placed", "data": {"id": instance.pk}}) if created else None
+
+
+@receiver(post_save, sender=Order)
+def tell_the_partner(instance, created, **kwargs):
+    """Whatever endpoints the partner has in the database."""
+    if created:
+        publish(
+            "order.placed", {"id": instance.pk, "total": instance.total}, tenant=instance.partner
+        )

@@ -38,9 +38,8 @@ def test_the_shops_under_gunicorn(tmp_path, redis, receiver, framework, options)
         with ThreadPoolExecutor(1 if "gevent" in options else 4) as pool:
             orders = list(pool.map(shop.order, PARTNERS * 10))
         assert {status for status, _ in orders} == {201}, shop.web.output()
-        receiver.wait_for(30)
         for n, partner in enumerate(PARTNERS):
-            events = receiver.events(f"/{partner}")
+            events = [event["data"] for event in receiver.wait_for(10, f"/{partner}")]
             assert sorted(one["id"] for one in events) == sorted(pk for _, pk in orders[n::3])
             assert {one["total"] for one in events} == {"19.90"}
         wait_until(lambda: "celery_webhook_batch.recover" in shop.worker.output())

@@ -1,0 +1,29 @@
+"""Django system checks. They open no connection."""
+
+from typing import Any
+
+from django.core import checks
+
+from ...errors import ConfigurationError
+from ...runtime import conf
+from ...runtime.apps import find_app
+from ...runtime.core import Runtime
+from ...settings import unknown_names
+
+
+def check_settings(**_: Any) -> list[checks.CheckMessage]:
+    try:
+        app = find_app()
+    except ConfigurationError as error:
+        return [checks.Warning(str(error), id="webhook_batch.W001")]
+    messages: list[checks.CheckMessage] = [
+        checks.Warning(
+            f"{name} is not a setting.", f"Did you mean {nearest}?", id="webhook_batch.W002"
+        )
+        for name, nearest in unknown_names(conf.read(app)).items()
+    ]
+    try:
+        Runtime(app).buffer  # noqa: B018 - checks the Redis settings
+    except ConfigurationError as error:
+        messages.append(checks.Error(str(error), id="webhook_batch.E001"))
+    return messages

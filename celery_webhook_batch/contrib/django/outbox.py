@@ -1,0 +1,218 @@
+"""Keeps events as rows of their transaction until Redis has them.
+
+Anyone may relay any row at any time. A row's receipt in Redis makes all appends but the first do
+nothing. It lasts while the row might, and a few minutes more for those who read the row before.
+"""
+
+import json
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from django.db import connections, router
+from django.utils import timezone
+
+from ...buffer import Append, Wakeup
+from ...buffer.appender import BacklogFull
+from ...encoding import SEPARATOR
+from ...errors import BufferFull, BufferUnavailable, WebhookBatchError
+from ...intake import django_hooks
+from ...runtime.core import Runtime
+from .models import ENDPOINT_APP_ID, OutboxEntry, WebhookEndpoint, endpoints, from_column, to_column
+from .signals import endpoint_disabled
+
+logger = logging.getLogger(__name__)
+
+_RECEIPT_WHILE_ROW_LASTS, _RECEIPT_AFTERWARDS = 7 * 86400, 180
+#: A row read longer ago than this may have been relayed since, and its receipt be gone.
+_FRESH_FOR = 60
+_PAGE_ROWS, _PAGE_BYTES = 500, 4 * 2**20
+#: How much left by others a commit relays ahead of its own rows. More is left to recovery.
+_FOREIGN_ROWS, _FOREIGN_BYTES = 100, 2**20
+#: Time for an endpoint that was enabled again to work its backlog off.
+_GRACE = timedelta(minutes=5)
+
+
+def is_on(alias: str) -> bool:
+    return router.allow_migrate_model(alias, OutboxEntry)
+
+
+def aliases() -> list[str]:
+    return [
+        alias
+        for alias in connections
+        if is_on(alias) and not connections[alias].settings_dict["TEST"]["MIRROR"]
+    ]
+
+
+def _as_append(row: OutboxEntry) -> Append:
+    events = bytes(row.events).split(SEPARATOR)
+    return Append(from_column(row.app_id), events, json.loads(row.idempotency_key))
+
+
+class Outbox:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._resting_until = 0.0
+
+    def rows(self, appends: Sequence[Append]) -> list[OutboxEntry]:
+        rows, limit = [], self._runtime.settings.max_backlog_bytes
+        for app_id, events, key in appends:
+            joined = SEPARATOR.join(events)
+            if (size := len(joined) - len(events) + 1) > limit:
+                raise BufferFull(
+                    f"{size:,} bytes can never fit in webhook_batch_max_backlog_bytes ({limit:,}). "
+                    "Nothing was stored."
+                )
+            rows.append(
+                OutboxEntry(
+                    app_id=to_column(app_id),
+                    events=joined,
+                    size=size,
+                    idempotency_key=json.dumps(key),
+                )
+            )
+        return rows
+
+    def write(self, connection: Any, rows: list[OutboxEntry]) -> None:
+        """As part of the open transaction."""
+        OutboxEntry.objects.using(connection.alias).bulk_create(rows)
+        django_hooks.hold(connection, self._after_commit, (connection.alias, rows))
+
+    def send_or_write(self, alias: str, rows: list[OutboxEntry]) -> None:
+        """Outside a transaction: only what Redis does not take becomes a row."""
+        stored: list[OutboxEntry] = []
+        if time.monotonic() >= self._resting_until:
+            try:
+                stored = self._append(rows)
+            except BufferUnavailable as error:
+                logger.warning("Events wait in the outbox. %s", error)
+        done = {row.receipt for row in stored}
+        OutboxEntry.objects.using(alias).bulk_create(
+            [row for row in rows if row.receipt not in done]
+        )
+        self._release(stored)
+
+    def relay(self, alias: str, deadline: float) -> None:
+        """Append what was left behind, oldest first. An app that is refused holds up no other."""
+        table, blocked, position = OutboxEntry.objects.using(alias), set[str](), 0
+        while time.monotonic() < deadline:
+            read_at = time.monotonic()
+            page = table.filter(id__gt=position).exclude(app_id__in=blocked).order_by("id")
+            ids = list(_within(page.values_list("id", "size")[:_PAGE_ROWS]))
+            if not ids:
+                return
+            if not position:
+                table.filter(id=0).delete()  # Fails on a replica, whose rows may be long gone.
+            rows = list(table.filter(id__in=ids).order_by("id"))
+            done = self._move(alias, rows, read_at)
+            blocked.update(row.app_id for row in rows if row.id not in done)
+            position = ids[-1]
+
+    def _after_commit(self, written: list[tuple[str, list[OutboxEntry]]]) -> None:
+        alias, own = written[0][0], {row.receipt: row for _, rows in written for row in rows}
+        read_at = time.monotonic()
+        if read_at < self._resting_until:
+            return
+        try:
+            self._move(alias, _in_turn(alias, own), read_at)
+        except Exception as error:
+            logger.warning("Events wait in the outbox for recovery. %s", error)
+
+    def _move(self, alias: str, rows: list[OutboxEntry], read_at: float) -> set[int]:
+        if not rows or time.monotonic() > read_at + _FRESH_FOR:
+            return set()
+        stored = self._append(rows)
+        _delete(alias, [row.id for row in stored])
+        self._release(stored)  # Only now: while a row lasts, it may be relayed again.
+        return {row.id for row in stored}
+
+    def _append(self, rows: list[OutboxEntry]) -> list[OutboxEntry]:
+        """Returns the rows that Redis now has."""
+        runtime, appends, start = self._runtime, list(map(_as_append, rows)), time.monotonic()
+        receipts = [row.receipt.hex for row in rows]
+        try:
+            results = runtime.buffer.appender.append_once(
+                appends, receipts, _RECEIPT_WHILE_ROW_LASTS
+            )
+        except BufferUnavailable:
+            # Requests need not each wait for a Redis that hangs.
+            self._resting_until = start + 4 * (time.monotonic() - start)
+            raise
+        stored, tickets = [], {}
+        for row, append, result in zip(rows, appends, results, strict=True):
+            if isinstance(result, BacklogFull):
+                _disable(append.app_id, runtime.settings.max_backlog_bytes)
+            elif not isinstance(result, WebhookBatchError):
+                stored.append(row)
+                if result:
+                    tickets[append.app_id] = result
+        for app_id, ticket in tickets.items():
+            runtime.wake(app_id, Wakeup(ticket, runtime.settings.delay))
+        return stored
+
+    def _release(self, rows: list[OutboxEntry]) -> None:
+        receipts = [(from_column(row.app_id), row.receipt.hex) for row in rows]
+        with suppress(WebhookBatchError):  # They expire in the end anyway.
+            self._runtime.buffer.appender.expire_receipts(receipts, _RECEIPT_AFTERWARDS)
+
+
+def _within(sizes: Any) -> Iterator[int]:
+    total = 0
+    for row_id, size in sizes:
+        yield row_id
+        if (total := total + size) > _PAGE_BYTES:
+            return
+
+
+def _in_turn(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntry]:
+    """A commit's rows with those before them, less the apps that have too many before them."""
+    table, app_ids = OutboxEntry.objects.using(alias), {row.app_id for row in own.values()}
+    while app_ids:
+        query = table.filter(app_id__in=app_ids).order_by("id")
+        found = list(
+            query.values_list("id", "receipt", "app_id", "size")[: len(own) + _FOREIGN_ROWS]
+        )
+        foreign = [entry for entry in found if entry[1] not in own]
+        if len(foreign) < _FOREIGN_ROWS and sum(entry[3] for entry in foreign) <= _FOREIGN_BYTES:
+            rows = table.in_bulk([entry[0] for entry in foreign])
+            for row_id, receipt, *_ in found:
+                if receipt in own:
+                    rows[row_id], own[receipt].id = own[receipt], row_id
+            return [rows[row_id] for row_id in sorted(rows)]
+        [(worst, _)] = Counter(entry[2] for entry in foreign).most_common(1)
+        # In any case, as some collations compare.
+        app_ids = {app_id for app_id in app_ids if app_id.lower() != worst.lower()}
+    return []
+
+
+def _disable(app_id: str, limit: int) -> None:
+    if not ENDPOINT_APP_ID.fullmatch(app_id):
+        logger.warning("The backlog of app %r is full. Its events wait in the outbox.", app_id)
+        return
+    reason = f"Its backlog reached {limit:,} bytes on {timezone.now():%Y-%m-%d %H:%M}."
+    endpoint = endpoints().filter(app_id=app_id)
+    due = endpoint.filter(enabled=True).exclude(reenabled_at__gt=timezone.now() - _GRACE)
+    if due.update(enabled=False, disabled_reason=reason):
+        logger.error("Disabled the endpoint of app %r. %s", app_id, reason)
+        endpoint_disabled.send_robust(WebhookEndpoint, endpoint=endpoint.first(), reason=reason)
+
+
+def purge(alias: str, app_id: str) -> int:
+    """Returns how many events that was."""
+    table, column, ids, events = OutboxEntry.objects.using(alias), to_column(app_id), [], 0
+    for row in table.filter(app_id=column).iterator(100):
+        if row.app_id == column:  # Some collations ignore case.
+            ids.append(row.id)
+            events += bytes(row.events).count(SEPARATOR) + 1
+    _delete(alias, ids)
+    return events
+
+
+def _delete(alias: str, ids: list[int]) -> None:
+    for start in range(0, len(ids), _PAGE_ROWS):
+        OutboxEntry.objects.using(alias).filter(id__in=ids[start : start + _PAGE_ROWS]).delete()

@@ -1,0 +1,285 @@
+import datetime
+from contextlib import suppress
+
+import pytest
+from django.core import checks
+from django.core.exceptions import ValidationError
+from django.core.management import call_command
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+from standardwebhooks import Webhook
+
+from celery_webhook_batch import InvalidEvent, buffer_event, flush_app, operations, recover
+from celery_webhook_batch.contrib.django import endpoint_disabled, history, publish
+from celery_webhook_batch.contrib.django.models import (
+    BatchAttempt,
+    OutboxEntry,
+    PendingSync,
+    SentBatch,
+    WebhookEndpoint,
+)
+from harness.processes import wait_until
+from tests.support.docs import run_example
+
+
+def deliver():
+    for status in operations.statuses():
+        flush_app(status.app_id)
+
+
+def data(site, path=None):
+    return [event["data"] for event in site.receiver.events(path)]
+
+
+def test_publish_reaches_the_tenants_enabled_matching_endpoints_only(site, make_endpoint):
+    site.configure(endpoints=None).app()
+    make_endpoint(7, "/all")
+    make_endpoint(7, "/exact", event_types=["Order.Paid"])
+    make_endpoint(7, "/family", event_types="refund.made, order.*")
+    make_endpoint(7, "/near", event_types=["order", "orders.*", "order.paid.late"])
+    make_endpoint(7, "/off", enabled=False)
+    make_endpoint("7 ", "/other")
+    with CaptureQueriesContext(connection) as queries:
+        event_id = publish(" order.paid ", {"n": 1}, tenant=7)
+    assert len(queries) == 1
+    deliver()
+    assert sorted(one.path for one in site.receiver.requests) == ["/all", "/exact", "/family"]
+    [event] = site.receiver.events("/all")
+    assert list(event) == ["id", "type", "timestamp", "data"]
+    assert (event["id"], event["type"], event["data"]) == (event_id, "order.paid", {"n": 1})
+    assert datetime.datetime.fromisoformat(event["timestamp"]).utcoffset() == datetime.timedelta()
+
+
+def test_publish_follows_the_transaction(site, make_endpoint):
+    make_endpoint()
+    with suppress(ZeroDivisionError), transaction.atomic():
+        publish("a", "rolled back", tenant="t")
+        raise ZeroDivisionError
+    with transaction.atomic():
+        make_endpoint("new", "/new")
+        publish("a", 1, tenant="new")
+    deliver()
+    assert data(site) == [1]
+
+
+@pytest.mark.parametrize(
+    ("event_type", "value", "tenant"),
+    [
+        ("a", 1, None),
+        ("a", 1, ""),
+        ("a", 1, object()),
+        ("a.*", 1, "t"),
+        ("", 1, "t"),
+        ("a", b"", "t"),
+    ],
+)
+def test_publish_refuses_bad_input_even_with_no_endpoint(event_type, value, tenant):
+    with pytest.raises(InvalidEvent):
+        publish(event_type, value, tenant=tenant)
+
+
+def test_publish_outside_a_transaction_outlasts_redis_and_keeps_order(site, make_endpoint):
+    make_endpoint()
+    site.redis.kill()
+    publish("a", 1, tenant="t")
+    site.redis.start()
+    publish("a", 2, tenant="t")
+    recover()
+    deliver()
+    assert data(site) == [1, 2]
+
+
+def test_a_full_backlog_disables_that_endpoint_and_keeps_its_events(site, make_endpoint, listen):
+    site.configure(max_backlog_bytes=400).app()
+    dead, alive, disabled = make_endpoint(path="/dead"), make_endpoint(), listen(endpoint_disabled)
+    for n in range(6):
+        publish("a", n, tenant="t")
+        flush_app(alive.app_id)
+    dead.refresh_from_db()
+    assert (dead.enabled, "backlog reached 400 bytes" in dead.disabled_reason) == (False, True)
+    assert [one["endpoint"] for one in disabled] == [dead]
+    assert data(site) == list(range(6))
+    dead.enabled = True
+    dead.save(update_fields=["enabled"])
+    for _ in range(2):
+        recover()
+        deliver()
+    dead.refresh_from_db()
+    assert (data(site, "/dead"), dead.enabled, dead.disabled_reason) == ([0, 1, 2, 3], True, "")
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        *[
+            ("url", "acme.example"),
+            ("url", ""),
+            ("url", "http://10.0.0.1/"),
+            ("url", "http://[::1]/"),
+        ],
+        *[("secret", "hunter2"), ("headers", {"Host": "x"}), ("headers", ["x"])],
+        *[("event_types", ["*.paid"]), ("event_types", {"a": 1})],
+    ],
+)
+def test_save_validates(make_endpoint, field, value):
+    with pytest.raises(ValidationError) as caught:
+        make_endpoint(**{field: value})
+    assert list(caught.value.message_dict) == [field]
+    assert not WebhookEndpoint.objects.exists()
+
+
+def test_rotation_signs_with_both_until_the_grace_ends(site, make_endpoint):
+    def signatures():
+        operations.ping(endpoint.app_id)
+        return len(site.receiver.requests[-1].headers["webhook-signature"].split())
+
+    endpoint = make_endpoint()
+    secrets = [endpoint.secret, endpoint.rotate_secret(), endpoint.rotate_secret()]
+    assert signatures() == 3
+    for secret in secrets:
+        Webhook(secret).verify(site.receiver.requests[-1].body, site.receiver.requests[-1].headers)
+    endpoint.rotate_secret(grace=0.2)
+    wait_until(lambda: signatures() == 1)
+    assert endpoint.secret not in repr(endpoint)
+
+
+@pytest.mark.parametrize("status", [410, 500])
+@pytest.mark.parametrize("change", ["url", "secret", "description"])
+def test_a_new_url_or_secret_resumes_and_retries_at_once(site, make_endpoint, status, change):
+    endpoint = make_endpoint()
+    site.receiver.fail(status, times=1)
+    publish("a", 1, tenant="t")
+    deliver()
+    if change == "secret":
+        endpoint.rotate_secret()
+    else:
+        setattr(endpoint, change, site.receiver.url + "/new")
+        endpoint.save()
+    deliver()
+    assert data(site) == ([] if change == "description" else [1])
+
+
+def test_disabling_by_hand_holds_its_events_until_it_is_enabled(site, make_endpoint):
+    endpoint = make_endpoint()
+    publish("a", 1, tenant="t")
+    for enabled, expected in [(False, []), (True, [1])]:
+        endpoint.enabled = enabled
+        endpoint.save()
+        deliver()
+        assert data(site) == expected
+
+
+@pytest.mark.parametrize("redis_is_up", [True, False])
+def test_deleting_an_endpoint_purges_its_data(site, make_endpoint, relay, redis_is_up):
+    site.configure(redis_url=relay.url).app()
+    endpoint = make_endpoint()
+    site.receiver.fail()
+    publish("a", 1, tenant="t")
+    deliver()
+    with suppress(ZeroDivisionError), transaction.atomic():
+        WebhookEndpoint.objects.all().delete()
+        raise ZeroDivisionError
+    assert endpoint.status().events == 1
+    relay.fault = lambda chunk: None if redis_is_up else "reset"
+    WebhookEndpoint.objects.all().delete()
+    relay.fault = lambda chunk: None
+    if not redis_is_up:
+        recover()
+    assert site.redis.client.keys(f"*{endpoint.app_id}") == []
+    assert not any(model.objects.exists() for model in (SentBatch, BatchAttempt, OutboxEntry))
+    buffer_event(endpoint.app_id, "a straggler")
+    PendingSync.objects.update(due_at=timezone.now())
+    recover()
+    assert (operations.statuses(), PendingSync.objects.count()) == ([], 0)
+
+
+class TestHistory:
+    def test_it_finds_an_event_and_sends_its_batch_again(self, site, make_endpoint):
+        endpoint = make_endpoint("shop")
+        site.receiver.fail(times=1, body="no\x00")
+        event_id = publish("order.paid", {"order": "Nr 42", "text": '],"é\n'}, tenant="shop")
+        publish("order.paid", 1e22, tenant="shop")
+        deliver()
+        operations.retry(endpoint.app_id)
+        buffer_event("acme", "another")
+        deliver()
+        [batch] = history.search(event_id)
+        for text in (" nr 42", "shop", batch.webhook_id, event_id[:12]):
+            assert list(history.search(text)) == [batch]
+        assert (batch.delivered, batch.event_count, SentBatch.objects.count()) == (True, 2, 2)
+        assert [(one.status, one.response) for one in batch.attempts.all()] == [
+            (500, "no\\x00"),
+            (200, ""),
+        ]
+        batch.resend()
+        deliver()
+        first, again = site.receiver.requests[0], site.receiver.requests[-1]
+        assert (again.body, again.webhook_id, again.verified) == (
+            first.body,
+            first.webhook_id,
+            True,
+        )
+        assert (batch.attempts.count(), endpoint.status().bytes) == (3, 0)
+
+    def test_a_bare_event_is_sent_again_bare(self, site):
+        site.configure(endpoints={"a/b": site.receiver.endpoint(envelope=False)}).app()
+        buffer_event("a/b", {"events": [1]})
+        deliver()
+        SentBatch.objects.get().resend()
+        deliver()
+        assert [one.body for one in site.receiver.requests] == [b'{"events":[1]}'] * 2
+
+    def test_it_is_pruned_after_30_days(self):
+        for days in (31, 29):
+            buffer_event("acme", days)
+            deliver()
+            then = timezone.now() - datetime.timedelta(days=days)
+            SentBatch.objects.filter(body__contains=f"[{days}]").update(last_attempt_at=then)
+        recover()
+        assert ("[29]" in SentBatch.objects.get().body, BatchAttempt.objects.count()) == (True, 1)
+
+    def test_it_can_be_turned_off(self, site):
+        site.configure(history="off").app()
+        buffer_event("acme", 1)
+        deliver()
+        assert (site.receiver.events(), SentBatch.objects.count()) == ([1], 0)
+
+    def test_a_database_failure_does_not_stop_delivery(self, site, caplog):
+        site.configure(max_events=1).app()
+        buffer_event("acme", 1)
+        buffer_event("acme", 2)
+        table = BatchAttempt._meta.db_table
+        connection.cursor().execute(f"ALTER TABLE {table} RENAME TO away")
+        try:
+            wait_until(lambda: deliver() or site.receiver.events() == [1, 2])
+        finally:
+            connection.cursor().execute(f"ALTER TABLE away RENAME TO {table}")
+        assert "missing from the history" in caplog.text
+
+    def test_an_attempt_in_flight_does_not_bring_back_what_was_purged(self, site):
+        site.receiver.respond = lambda _: site.redis.client.flushall() and None
+        buffer_event("acme", 1)
+        deliver()
+        assert (site.receiver.events(), SentBatch.objects.count()) == ([1], 0)
+
+
+def test_system_checks_report_bad_settings(site):
+    assert checks.run_checks() == []
+    site.configure(delay="soon", max_event=1).app()
+    assert sorted(one.id for one in checks.run_checks()) == [
+        "webhook_batch.E001",
+        "webhook_batch.W002",
+    ]
+
+
+def test_the_migrations_match_the_models():
+    call_command("makemigrations", "webhook_batch", check=True, dry_run=True, verbosity=0)
+
+
+def test_the_docs_example(site):
+    names = run_example("first_webhook.py", url=site.receiver.url)
+    deliver()
+    [request] = site.receiver.requests
+    [event] = Webhook(names["endpoint"].secret).verify(request.body, request.headers)["events"]
+    assert (event["id"], event["data"]) == (names["event_id"], {"order": 42})

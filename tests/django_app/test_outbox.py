@@ -1,0 +1,177 @@
+import time
+from contextlib import contextmanager, suppress
+
+import pytest
+from django.db import transaction
+from django.db.models import QuerySet
+from django.test import TestCase, override_settings
+
+from celery_webhook_batch import (
+    BufferFull,
+    buffer_event,
+    buffer_events,
+    flush_app,
+    operations,
+    recover,
+)
+from celery_webhook_batch.contrib.django import outbox
+from celery_webhook_batch.contrib.django.models import OutboxEntry
+from celery_webhook_batch.testing import capture_events
+from harness.processes import wait_until
+
+
+@pytest.fixture
+def sent(site):
+    def flush(app_id="acme"):
+        wait_until(lambda: flush_app(app_id) or not operations.statuses([app_id])[0].events)
+        return site.receiver.events(f"/{app_id}")
+
+    return flush
+
+
+@contextmanager
+def dying_after_the_commit(using="default"):
+    with transaction.atomic(using):
+        yield
+        transaction.get_connection(using).run_on_commit.clear()
+
+
+def test_a_commit_appends_in_order_and_leaves_no_row_and_no_lasting_guard(site, sent):
+    with transaction.atomic():
+        buffer_event("acme", 1)
+        with suppress(ZeroDivisionError), transaction.atomic():
+            buffer_event("acme", "rolled back")
+            raise ZeroDivisionError
+        buffer_events("acme", [2, "\x00é"], idempotency_key="\x00")
+        buffer_event("acme", "repeat", idempotency_key="\x00")
+        assert (OutboxEntry.objects.count(), site.redis.client.keys()) == (3, [])
+    assert (sent(), OutboxEntry.objects.count()) == ([1, 2, "\x00é"], 0)
+    lifetimes = [site.redis.client.ttl(key) for key in site.redis.client.keys("*:receipt:*")]
+    assert len(lifetimes) == 3
+    assert all(0 < seconds <= 300 for seconds in lifetimes)
+
+
+def test_a_transactions_events_go_together(site, relay):
+    site.configure(redis_url=relay.url).app()
+    buffer_event("acme", 0)
+    before = relay.chunks
+    with transaction.atomic():
+        for n in range(20):
+            buffer_event("acme" if n % 2 else "globex", n)
+    assert relay.chunks - before == 2  # The appends, and the release of their receipts.
+
+
+@pytest.mark.parametrize("using", ["default", "other"])
+def test_recovery_relays_what_a_dead_process_left_oldest_first(sent, monkeypatch, using):
+    monkeypatch.setattr(outbox, "_PAGE_ROWS", 2)
+    for n in range(5):
+        with dying_after_the_commit(using):
+            buffer_event("acme", n, using=using)
+    assert sent() == []
+    recover()
+    assert (sent(), OutboxEntry.objects.using(using).count()) == ([0, 1, 2, 3, 4], 0)
+
+
+@pytest.mark.parametrize("left", [1, 150])
+def test_a_commit_does_not_overtake_what_was_left(sent, left):
+    with dying_after_the_commit():
+        for n in range(left):
+            buffer_event("acme", n)
+    with transaction.atomic():
+        buffer_event("acme", left)
+        buffer_event("globex", "unhindered")
+    assert (sent(), sent("globex")) == ([0, 1] if left == 1 else [], ["unhindered"])
+    recover()
+    assert sent() == list(range(left + 1))
+
+
+def test_a_redis_outage_fails_no_request_and_loses_nothing(site, sent):
+    site.redis.kill()
+    with transaction.atomic():
+        buffer_event("acme", 1)
+    site.redis.start()
+    recover()
+    assert sent() == [1]
+
+
+def test_a_death_between_the_append_and_the_delete_doubles_nothing(site, sent, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(QuerySet, "delete", lambda self: 1 / 0)
+        with transaction.atomic():
+            buffer_event("acme", 1)
+    assert (sent(), OutboxEntry.objects.count()) == ([1], 1)
+    [receipt] = site.redis.client.keys("*:receipt:*")
+    assert site.redis.client.ttl(receipt) > 86400
+    recover()
+    assert (sent(), OutboxEntry.objects.count()) == ([1], 0)
+
+
+def test_a_relay_that_stalled_after_reading_appends_nothing(site, sent):
+    with dying_after_the_commit():
+        buffer_event("acme", 1)
+    rows = list(OutboxEntry.objects.all())
+    site.runtime.part(outbox.Outbox)._move("default", rows, read_at=time.monotonic() - 200)
+    assert sent() == []
+
+
+def test_a_full_app_keeps_its_order_and_holds_up_no_other(site, sent, monkeypatch):
+    monkeypatch.setattr(outbox, "_PAGE_ROWS", 2)
+    site.configure(max_backlog_bytes=10).app()
+    with dying_after_the_commit():
+        for event in (11111111, 222, 3, 4, 5):
+            buffer_event("acme", event)
+        buffer_event("globex", 1)
+        with pytest.raises(BufferFull, match="can never fit"):
+            buffer_event("acme", 12345678901)
+    recover()
+    assert (sent("globex"), sent()) == ([1], [11111111])
+    recover()
+    assert sent() == [11111111, 222, 3, 4, 5]
+
+
+def test_any_app_id_has_its_own_rows_and_purge_takes_only_those(site):
+    site.configure(endpoints=lambda app_id: site.receiver.endpoint()).app()
+    with dying_after_the_commit():
+        for app_id in ("a\x00", "A\x00", "é" * 127):
+            buffer_events(app_id, [1, 2])
+    assert operations.purge("a\x00").events == 2
+    recover()
+    assert {one.app_id for one in operations.statuses()} == {"A\x00", "é" * 127}
+
+
+def test_a_database_that_a_router_keeps_the_outbox_from_still_defers(sent):
+    class Router:
+        def allow_migrate(self, db, app_label, **_):
+            return db == "default"
+
+    with override_settings(DATABASE_ROUTERS=[Router()]), transaction.atomic("other"):
+        buffer_event("acme", 1, using="other")
+        assert (sent(), OutboxEntry.objects.using("other").count()) == ([], 0)
+    assert sent() == [1]
+
+
+def test_a_read_only_database_is_not_relayed(sent, caplog):
+    with dying_after_the_commit("other"):
+        buffer_event("acme", 1, using="other")
+    other = transaction.get_connection("other")
+    other.cursor().execute("PRAGMA query_only = ON")
+    try:
+        recover()
+    finally:
+        other.close()
+    assert sent() == []
+    assert "Could not relay the outbox of database 'other'" in caplog.text
+
+
+class TestInsideTestCase(TestCase):
+    databases = "__all__"
+
+    def test_capture_writes_no_row(self):
+        with capture_events() as captured:
+            buffer_event("acme", 1)
+        assert (captured, OutboxEntry.objects.count()) == ([("acme", 1)], 0)
+
+    def test_on_commit_callbacks_append(self):
+        with self.captureOnCommitCallbacks(execute=True):
+            buffer_event("acme", 1)
+        assert operations.status("acme").events == 1
