@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -224,7 +224,6 @@ class Protocol(RuleBasedStateMachine):
             for kind, name in [
                 (b"batch", "due"),
                 (b"state", "failing_since"),
-                (b"state", "cap_until"),
             ]:
                 if self.redis.hexists(key(kind), name):
                     self.redis.hincrby(key(kind), name, shift)
@@ -324,5 +323,6 @@ class Protocol(RuleBasedStateMachine):
 
 
 def test_the_scripts_agree_with_the_model(redis):
-    options = settings(max_examples=200, stateful_step_count=50)
+    # No shrinking: it takes minutes. Add Phase.shrink to study a failure.
+    options = settings(max_examples=200, stateful_step_count=50, phases=[Phase.generate])
     run_state_machine_as_test(lambda: Protocol(redis), settings=options)

@@ -128,6 +128,15 @@ def test_413_splits_nothing_that_may_have_been_accepted(site):
     assert site.receiver.events() == [1, 2]
 
 
+@pytest.mark.parametrize(("refusals", "small_batches"), [(5, 50), (8, 1)])
+def test_passing_413s_do_not_leave_batches_small(site, refusals, small_batches):
+    site.configure(retry_base=0.001).app()
+    site.receiver.fail(413, times=refusals)
+    buffer_events("acme", ["event"] * 300)
+    wait_until(lambda: flush_app("acme") or len(site.receiver.events()) == 300)
+    assert [len(batch.events) for batch in site.receiver.batches()].index(50) <= small_batches
+
+
 def test_when_exhausted_skip_moves_on_and_dead_letters_count_against_the_backlog(site):
     site.configure(retry_for=0, when_exhausted="skip", max_events=1, max_backlog_bytes=8).app()
     get_stuck(site, 11111, 2)

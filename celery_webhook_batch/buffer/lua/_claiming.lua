@@ -7,7 +7,7 @@ local token, claim_ms = ARGV[3], tonumber(ARGV[4])
 local max_events, max_size, form = tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7]
 
 local function limits()
-  local size = num('cap_until') > now and math.min(max_size, num('cap')) or max_size
+  local size = num('capped') > 0 and math.min(max_size, num('cap')) or max_size
   return num('singles') > 0 and 1 or max_events, size
 end
 
@@ -51,7 +51,9 @@ local function cut()
     oldest = time
   end
   put('taken', position, 'oldest', oldest)
-  if num('singles') > 0 then put('singles', num('singles') - 1) end
+  for _, counter in ipairs({'singles', 'capped'}) do
+    if num(counter) > 0 then put(counter, num(counter) - 1) end
+  end
   return joined
 end
 

@@ -8,7 +8,8 @@
 
 local token, id, duration_ms, bucket, entry, reason, kind, verdict, unsure = unpack(ARGV, 3, 11)
 local wait_ms, retry_for_ms, when_exhausted = tonumber(ARGV[12]), tonumber(ARGV[13]), ARGV[14]
-local CAP_MS = 300000
+-- Few enough that an app soon regains full batches, should the 413s have been a passing fault.
+local CAPPED_BATCHES = 50
 
 local B = current()
 if not B or B.token ~= token or B.id ~= id then return {'stale'} end
@@ -23,6 +24,9 @@ put('failures', num('failures') + 1, 'failing_since', S.failing_since or now, 'e
 record(kind, duration_ms, bucket, entry)
 spend_ticket()
 
+-- Refused even alone, so a smaller size is no help.
+if verdict == 'split' and B.count == 1 then drop('capped') end
+
 local exhausted = now - num('failing_since') >= retry_for_ms
 local result = 'retry'
 if B.request then
@@ -32,7 +36,7 @@ elseif verdict == 'split' and B.count > 1 and not B.unsure then
   -- New ids would defeat the receiver's check for repeats, had it accepted these events.
   result = 'split'
   put_back(B)
-  put('cap', math.floor((B.bytes + B.count) / 2), 'cap_until', now + CAP_MS)
+  put('cap', math.floor((B.bytes + B.count) / 2), 'capped', CAPPED_BATCHES)
   forget_failures()
 elseif verdict ~= 'gone' and exhausted and when_exhausted == 'skip' then
   result = 'skip'
