@@ -2,7 +2,7 @@ PYTHON ?= python3
 DEV = .venv/bin
 DEMO = .venv-demo/bin
 
-.PHONY: demo test test-all lint chaos
+.PHONY: demo test test-all lint chaos bench bench-all
 
 demo: .venv-demo/.ready
 	@$(DEMO)/python -m harness.demo
@@ -22,11 +22,25 @@ test-all: .venv/.ready
 chaos: .venv/.ready
 	$(DEV)/python -m harness.chaos
 
+bench: .venv/.ready .venv-batches/.ready
+	$(DEV)/python -m benchmarks.delivery
+
+bench-all: bench
+	$(DEV)/python -m benchmarks.fast_delete
+	$(DEV)/python -m benchmarks.pressure
+	$(DEV)/python -m benchmarks.outbox
+
 lint: .venv/.ready
 	$(DEV)/ruff check .
 	$(DEV)/ruff format --check .
 	$(DEV)/mypy
 	$(DEV)/lint-imports --no-logo
+
+# celery-batches needs an older Celery.
+.venv-batches/.ready:
+	$(PYTHON) -m venv .venv-batches
+	.venv-batches/bin/python -m pip install --quiet celery-batches 'celery[redis]' hiredis
+	@touch $@
 
 .venv/.ready: EXTRA = dev
 .venv-demo/.ready: EXTRA = demo

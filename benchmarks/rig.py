@@ -49,9 +49,9 @@ def rig(hosts=1, **settings):
         yield site
 
 
-def start_worker(site, *options):
+def start_worker(site, *options, **how):
     """At the default log level, as in production."""
-    worker = site.worker("-l", "warning", *options, wait=False)
+    worker = site.worker("-l", "warning", *options, wait=False, **how)
     worker.wait_until(lambda: site.current.control.ping(timeout=0.5, limit=1))
     return worker
 

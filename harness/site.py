@@ -102,10 +102,11 @@ class Site(ExitStack):
             Process(command, log, {**self.env, **options.pop("env", {})}, **options)
         )
 
-    def worker(self, *options, wait=True):
+    def worker(self, *options, wait=True, python=sys.executable):
         name = f"worker{self._count}@test"
-        command = celery(self.project, "worker", "-n", name, "-c", 2, "-l", "info", *QUICK_WORKER)
-        worker = self.process([*command, *options], env={"C_FORCE_ROOT": "1"})
+        options = ("-n", name, "-c", 2, "-l", "info", *QUICK_WORKER, *options)
+        command = celery(self.project, "worker", *options, python=python)
+        worker = self.process(command, env={"C_FORCE_ROOT": "1"})
         if wait:
             worker.wait_for_output("ready.")
         return worker

@@ -19,7 +19,8 @@ _SCAN, _REMOVE = script("scan"), script("remove")
 
 MAX_WINDOW = 1000
 MAX_REMOVALS = 100
-WINDOW_BYTES = 2**20
+#: Lua hashes every string that it reads, at about 2 ms for each MiB.
+WINDOW_BYTES = 2**19
 
 
 class Entry(NamedTuple):
