@@ -66,20 +66,24 @@ def _simplify(value: object) -> Any:
 
 
 _to_json = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_simplify
+    ensure_ascii=False,
+    allow_nan=False,
+    check_circular=False,
+    separators=(",", ":"),
+    default=_simplify,
 ).encode
 
 
 def _culprit(value: object) -> str:
     """The path to the part of `value` that does not encode, such as `['items'][0]`."""
     path = ""
-    for _ in range(8):  # Bounded, since the value may hold itself.
+    for _ in range(8):
         if not isinstance(value, dict | list | tuple):
             break
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
             try:
                 _to_json(child)
-            except (TypeError, ValueError):
+            except (TypeError, ValueError, RecursionError):
                 path, value = f"{path}[{key!r}]", child
                 break
         else:
@@ -92,7 +96,7 @@ def encode_event(event: object, max_bytes: int, name: str = "event") -> bytes:
         # backslashreplace writes a lone surrogate as its JSON escape.
         encoded = _to_json(event).encode("utf-8", "backslashreplace")
     except RecursionError:
-        raise InvalidEvent(f"{name} is nested too deeply to send as JSON.") from None
+        raise InvalidEvent(f"{name} holds itself, or is nested too deeply for JSON.") from None
     except (TypeError, ValueError) as error:
         raise InvalidEvent(
             f"{name}{_culprit(event)} cannot be sent as JSON: {error}. Convert it to a string, "

@@ -92,13 +92,13 @@ class Endpoint:
             "keys": (),
         }
         for name, parse in {"signer": _signer, **parsing.OVERRIDES}.items():
-            value = getattr(self, name)
-            clean[name] = None if parsing.is_blank(value) else parsing.named(name, parse, value)
-        if parsing.is_blank(self.secret) == (clean["signer"] is None):
+            if (value := getattr(self, name)) is not None:
+                clean[name] = None if parsing.is_blank(value) else parsing.named(name, parse, value)
+        if parsing.is_blank(self.secret) == (clean.get("signer") is None):
             raise ConfigurationError(
                 'give either a secret or a signer, and not both (signer="none" sends unsigned).'
             )
-        if clean["signer"] is None:
+        if clean.get("signer") is None:
             clean["keys"] = parsing.named("secret", signing_keys, self.secret)
         if isinstance(self.secret, list):
             clean["secret"] = tuple(self.secret)
@@ -106,8 +106,7 @@ class Endpoint:
             raise ConfigurationError(
                 "give user:password@ in the url or an Authorization header, not both."
             )
-        for name, value in clean.items():
-            object.__setattr__(self, name, value)
+        vars(self).update(clean)
 
     @property
     def secrets(self) -> list[str]:

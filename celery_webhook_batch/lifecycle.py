@@ -7,7 +7,7 @@ from celery import Celery, signals
 
 from .errors import ConfigurationError
 from .runtime import conf, stopping
-from .runtime.publisher import RECOVER_TASK
+from .runtime.publisher import FLUSH_TASK, RECOVER_TASK
 
 if TYPE_CHECKING:
     from .runtime.core import Runtime
@@ -35,6 +35,12 @@ def _on_worker_init(sender: Any, **_: object) -> None:
     if _checked_runtime(sender.app):
         _worker_apps.append(sender.app)
         stopping.watch()
+        # The pool applies its own limits to a task that has none. Set always, these would cost
+        # every flush two timers.
+        if sender.time_limit or sender.soft_time_limit:
+            for name in (FLUSH_TASK, RECOVER_TASK):
+                task = sender.app.tasks[name]
+                task.soft_time_limit, task.time_limit = 3600, 3660
 
 
 @signals.worker_ready.connect

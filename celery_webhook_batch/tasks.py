@@ -15,8 +15,9 @@ _OPTIONS: dict[str, Any] = {
     "track_started": False,
     "acks_late": False,  # The claim in Redis covers a crash.
     "rate_limit": 0,
-    "soft_time_limit": 3600,
-    "time_limit": 3660,
+    # None would inherit. A worker that has limits of its own gets long ones: see `lifecycle`.
+    "soft_time_limit": 0,
+    "time_limit": 0,
 }
 
 
@@ -26,8 +27,8 @@ def flush_app(task: Task, app_id: Any, ticket: str | None = None, queue: str | N
     from .encoding import clean_app_id
     from .runtime.core import runtime_for
 
-    eager = bool(task.request.is_eager or task.app.conf.task_always_eager)
-    in_worker = not eager and task.app.current_worker_task is not None
+    in_worker = not task.request.is_eager and task.app.current_worker_task is not None
+    eager = not in_worker and bool(task.request.is_eager or task.app.conf.task_always_eager)
     runtime_for(task.app).flush(
         clean_app_id(app_id), ticket, queue, eager=eager, in_worker=in_worker
     )

@@ -54,7 +54,16 @@ class Appender:
 
     def append(self, append: Append) -> str | None:
         """Returns a ticket if the caller must publish a flush."""
-        [result] = self.append_all([append])
+        # As append_all, less its lists: this is the call that users make for every event.
+        link = self._store.link
+        receipt, breaks = self._take_receipt(), link.breaks
+        size = sum(map(len, append.events))
+        [reply] = self._send(
+            [self._call(append, size, (receipt,), os.urandom(8), _RECEIPT_MS, False)]
+        )
+        if link.breaks == breaks:
+            self._receipts.offer(receipt)
+        result = reply and self._result(append.app_id, reply)
         if isinstance(result, WebhookBatchError):
             raise result
         return result
@@ -62,7 +71,7 @@ class Appender:
     def append_all(self, appends: Sequence[Append], *, admitted: bool = False) -> list[Result]:
         """In one round trip. What was `admitted` earlier is stored whatever the backlog."""
         link = self._store.link
-        receipts = [self._receipts.take() or os.urandom(8).hex().encode() for _ in appends]
+        receipts = [self._take_receipt() for _ in appends]
         breaks = link.breaks
         results = self._in_order(appends, receipts, os.urandom(8), _RECEIPT_MS, admitted)
         if link.breaks == breaks:
@@ -94,6 +103,9 @@ class Appender:
         if isinstance(result := self._result(append.app_id, reply), WebhookBatchError):
             raise result
         return int(reply[2] - reply[1])
+
+    def _take_receipt(self) -> bytes:
+        return self._receipts.take() or os.urandom(8).hex().encode()
 
     def _in_order(
         self,

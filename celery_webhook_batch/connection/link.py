@@ -26,6 +26,10 @@ _pack: Callable[[Any], bytes] = hiredis.pack_command
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 
 
+def _slices(request: bytes) -> list[bytes]:
+    return [request[at : at + _SLICE] for at in range(0, len(request), _SLICE)]
+
+
 class _Broken(Exception):
     def __init__(self, cause: Exception, *, sent: bool, worth_repeating: bool) -> None:
         self.cause, self.sent, self.worth_repeating = cause, sent, worth_repeating
@@ -78,7 +82,7 @@ class ServerLink(Link):
         try:
             request = b"".join(map(_pack, commands))
             # In slices, since the timeout is for each write.
-            slices = [request[at : at + _SLICE] for at in range(0, len(request), _SLICE)]
+            slices = [request] if len(request) <= _SLICE else _slices(request)
             connection.send_packed_command(slices, check_health=False)
             replies = [self._read(connection) for _ in commands]
         except BaseException as error:

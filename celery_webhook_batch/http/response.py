@@ -1,6 +1,7 @@
 """Reads the status, the headers and the start of the body of one response."""
 
 import io
+import re
 from http.client import HTTPException, HTTPResponse
 from typing import Any, NamedTuple
 
@@ -8,6 +9,9 @@ from .streams import Stream
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_BODY_BYTES = 4096
+
+_SUCCESS = re.compile(rb"HTTP/1\.1 (2\d\d) ")
+_FRAMING = re.compile(rb"\n((?:content-length|transfer-encoding|connection)[^\r\n]*)")
 
 
 class Response(NamedTuple):
@@ -33,7 +37,7 @@ class _Source:
     def makefile(self, mode: str) -> "_Source":
         return self
 
-    def _fill(self) -> bool:
+    def fill(self) -> bool:
         if self._received > MAX_HEAD_BYTES:
             raise HTTPException("too long")
         try:
@@ -48,13 +52,13 @@ class _Source:
 
     def readline(self, limit: int = -1) -> bytes:
         while not (end := self.unread.find(b"\n") + 1):
-            if not self._fill():
+            if not self.fill():
                 # http.client would take this for the end of the headers, and half a 200 for one.
                 raise ConnectionError("the connection was closed in mid-response")
         return self.read(end)
 
     def read(self, size: int) -> bytes:
-        while len(self.unread) < size and self._fill():
+        while len(self.unread) < size and self.fill():
             pass
         data, self.unread = self.unread[:size], self.unread[size:]
         return data
@@ -65,8 +69,22 @@ class _Source:
     close = flush
 
 
+def _plain_success(data: bytes) -> Response | None:
+    """The usual answer: whole in one read, with a length. http.client is slow at it."""
+    head, found, body = data.partition(b"\r\n\r\n")
+    if not found or not (status := _SUCCESS.match(head)) or len(body) > MAX_BODY_BYTES:
+        return None
+    framing = [line for line in _FRAMING.findall(head.lower()) if line != b"connection: keep-alive"]
+    if framing != [b"content-length: %d" % len(body)]:
+        return None
+    return Response(int(status[1]), None, body, reusable=True)
+
+
 def read_response(stream: Stream, deadline: float, *, head_only: bool = False) -> Response:
     source: Any = _Source(stream, deadline)
+    source.fill()
+    if success := _plain_success(source.unread):
+        return success
     while True:
         response = HTTPResponse(source, method="POST")
         response.begin()

@@ -78,11 +78,14 @@ class Publisher:
         self, producer: Any, app_id: str, ticket: str, wait: float, queue: str | None
     ) -> None:
         routing = {"queue": queue} if queue else {}
+        keywords = {"ticket": ticket, **routing}
         try:
             self._app.tasks[FLUSH_TASK].apply_async(
                 (app_id,),
-                {"ticket": ticket, **routing},
+                keywords,
                 countdown=wait or None,
+                argsrepr=repr((app_id,)),  # Celery's own way to make these is slow.
+                kwargsrepr=repr(keywords),
                 producer=producer,
                 retry=False,
                 add_to_parent=False,

@@ -99,9 +99,10 @@ def test_global_task_settings_do_not_reach_the_flush(site):
     )
     site.configure(delay=0, max_events=1).app()
     site.receiver.respond = lambda delivery: Reply(delay=0.3)
-    site.worker()
+    worker = site.worker()
     buffer_events("acme", range(6))
     assert site.receiver.wait_for(6) == list(range(6))
+    assert "time limit" not in worker.output().lower()
 
 
 def test_a_resolvers_queue_is_honoured(site):

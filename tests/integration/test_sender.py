@@ -170,10 +170,12 @@ def test_a_status_stands_when_only_the_body_drips(make_sender):
         (b"HTTP/1.0 202 Fine\n\nuntil close", 202, "until close"),
         (b"HTTP/1.1 200 OK\r\nContent-", None, ""),
         (b"HTTP/1.1 200 OK\r\nX: " + b"x" * 200_000 + b"\r\n\r\n", None, ""),
+        (b"HTTP/1.1 201 X\r\nConnection: close\r\nContent-Length: 2\r\n\r\nok", 201, "ok"),
+        (b"HTTP/1.1 200 X\r\nContent-Length: 2\r\n\r\nok and more", 200, "ok"),
         (b"SSH-2.0\r\n", None, ""),
         (b"", None, ""),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_unusual_responses(make_sender, response, status, text):
     with RawServer(lambda sock: (read_request(sock), sock.sendall(response))) as server:

@@ -1,7 +1,8 @@
 -- Moves events into and out of the processing hash.
 --@include _common
 
-local LOG_LENGTH, LOG_MS, STATS_MS = 100, 7 * 86400000, 30 * 86400000
+-- Strings, since Redis is slow to convert a number.
+local LOG_LAST, LOG_SECONDS, STATS_SECONDS = '99', '604800', '2592000'
 local SLOW_MS = 500
 
 -- The processing hash without its events, or false.
@@ -22,15 +23,16 @@ end
 
 -- Add an attempt to the delivery log and the counters. Neither may stop a delivery.
 local function record(outcome, duration_ms, bucket, entry)
-  redis.pcall('LPUSH', log, now .. ' ' .. duration_ms .. ' ' .. entry)
-  redis.pcall('LTRIM', log, 0, LOG_LENGTH - 1)
-  redis.pcall('PEXPIRE', log, LOG_MS)
-  redis.pcall('HINCRBY', stats, 'attempts:' .. outcome, 1)
+  if redis.pcall('LPUSH', log, string.format('%.0f %s ', now, duration_ms) .. entry) ~= 1 then
+    redis.pcall('LTRIM', log, '0', LOG_LAST)
+  end
+  redis.pcall('EXPIRE', log, LOG_SECONDS)
+  redis.pcall('HINCRBY', stats, 'attempts:' .. outcome, '1')
   if bucket then
-    redis.pcall('HINCRBY', stats, 'duration:' .. bucket, 1)
+    redis.pcall('HINCRBY', stats, 'duration:' .. bucket, '1')
     redis.pcall('HINCRBY', stats, 'duration_ms', duration_ms)
   end
-  redis.pcall('PEXPIRE', stats, STATS_MS)
+  redis.pcall('EXPIRE', stats, STATS_SECONDS)
 end
 
 local function was_slow()

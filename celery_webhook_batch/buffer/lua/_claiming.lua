@@ -41,10 +41,14 @@ local function cut()
   local id = 'msg_' .. string.sub(redis.sha1hex(token .. new_ticket() .. app), 1, 32)
   redis.call('HSET', batch, 'id', id, 'time', now, 'form', form, 'count', #taken,
     'bytes', #joined - #taken + 1, 'oldest', S.oldest or now, 'events', joined)
-  redis.call('LTRIM', events, #taken, -1)
+  if #taken == waiting then
+    redis.call('DEL', events, arrivals)
+  else
+    redis.call('LTRIM', events, #taken, -1)
+  end
 
   local position, oldest = num('taken') + #taken, S.oldest or now
-  while true do
+  while #taken < waiting do
     local from, time = string.match(redis.call('LINDEX', arrivals, 0) or '', '^(%S+) (%d+)')
     if not from or tonumber(from) > position then break end
     redis.call('LPOP', arrivals)

@@ -73,6 +73,19 @@ local function announce()
   return S.ticket
 end
 
+-- Make the app idle. Only dead letters keep it on record.
+local function rest()
+  local dead_bytes, dead_events = num('dead_bytes'), num('dead_events')
+  redis.call('DEL', state, lock, arrivals)
+  S = {}
+  if dead_events > 0 then
+    put('bytes', dead_bytes, 'dead_bytes', dead_bytes, 'dead_events', dead_events)
+    redis.call('ZADD', index, '+inf', app)
+  else
+    redis.call('ZREM', index, app)
+  end
+end
+
 -- Tell recovery when to look at this app next. Returns a ticket if the caller must publish a flush.
 local function schedule()
   if S.paused then
@@ -87,15 +100,6 @@ local function schedule()
   if due or num('replay') > 0 or redis.call('EXISTS', events) == 1 then
     return announce()
   end
-  -- Idle. Only dead letters keep the app on record.
-  local dead_bytes, dead_events = num('dead_bytes'), num('dead_events')
-  redis.call('DEL', state, lock, arrivals)
-  S = {}
-  if redis.call('EXISTS', dead) == 1 then
-    put('bytes', dead_bytes, 'dead_bytes', dead_bytes, 'dead_events', dead_events)
-    redis.call('ZADD', index, '+inf', app)
-  else
-    redis.call('ZREM', index, app)
-  end
+  rest()
   return false
 end

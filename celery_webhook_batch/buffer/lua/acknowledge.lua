@@ -16,13 +16,18 @@ if B.id ~= id then
 end
 
 redis.call('DEL', batch)
-put('bytes', num('bytes') - B.bytes)
-forget_failures()
 record('delivered', duration_ms, bucket, entry)
 redis.pcall('HINCRBY', stats, 'events_delivered', B.count)
-spend_ticket()
 
 local waiting = redis.call('LLEN', events)
+if waiting == 0 and not S.paused and num('replay') == 0 then
+  rest()
+  return {1}
+end
+put('bytes', num('bytes') - B.bytes)
+forget_failures()
+spend_ticket()
+
 local most, room = limits()
 local full = num('replay') > 0 or waiting >= most or waiting_bytes() + waiting - 1 >= room
 if not S.paused and (wanted == 'any' or (wanted == 'full' and full)) then

@@ -42,13 +42,13 @@ redis.call('SET', receipt, receipt_value, 'PX', receipt_ms)
 
 -- Events carry no time of their own. One mark a second tells the age of the oldest.
 local before = length - (#ARGV - FIRST + 1)
-if before == 0 then
+if before == 0 or not S.format then
   put('bytes', num('bytes') + size, 'oldest', now, 'marked', now)
 elseif now - num('marked') >= 1000 then
   redis.call('RPUSH', arrivals, (num('taken') + before) .. ' ' .. now)
   put('bytes', num('bytes') + size, 'marked', now)
 else
-  put('bytes', num('bytes') + size)
+  redis.call('HINCRBY', state, 'bytes', ARGV[5])
 end
 
 if digest ~= '' then
@@ -56,5 +56,10 @@ if digest ~= '' then
   if expired > 0 then redis.call('ZREMRANGEBYRANK', seen, 0, expired - 1) end
   redis.call('ZADD', seen, now + DAY_MS, digest)
   redis.call('PEXPIRE', seen, DAY_MS)
+end
+-- The usual case, kept short. NX: the entry is already right, unless it is missing.
+if redis.call('EXISTS', lock) == 1 then
+  redis.call('ZADD', index, 'NX', clock[1] .. '000', app)
+  return false
 end
 return schedule()
