@@ -21,12 +21,12 @@ def _checked_runtime(app: Celery) -> "Runtime | None":
         return None
     from .runtime.core import runtime_for
 
+    conf.hide_secrets(app)
     try:
         runtime = runtime_for(app)
         runtime.buffer  # noqa: B018 - checks the Redis settings
     except ConfigurationError as error:
         sys.exit(f"celery-webhook-batch: {error}")  # Celery would log an Exception and go on.
-    conf.hide_secrets(app)
     return runtime
 
 

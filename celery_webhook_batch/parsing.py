@@ -11,10 +11,12 @@ import os
 import pkgutil
 import re
 import ssl
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from .errors import ConfigurationError
+from .text import locate
 
 T = TypeVar("T")
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -113,10 +115,16 @@ def certificate_file(value: object) -> str:
 def function(value: object) -> Callable[..., Any]:
     """A callable, or the dotted path of one."""
     if isinstance(value, str) and re.fullmatch(r"\w+([.:]\w+)+", value.strip()):
+        # As Celery does for its own imports: the `celery` command lacks the working directory.
+        sys.path.append(folder := os.getcwd())
         try:
             value = pkgutil.resolve_name(value.strip())
         except (ImportError, AttributeError) as error:
             raise ValueError(f"could not be imported: {error}") from None
+        except Exception as error:
+            raise ValueError(f"could not be imported: {locate(error)}") from None
+        finally:
+            del sys.path[-1 - sys.path[::-1].index(folder)]
     if not callable(value):
         raise ValueError("must be a callable or its dotted path")
     return value

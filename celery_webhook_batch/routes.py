@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from . import extension
@@ -67,7 +68,10 @@ class Routes:
             problem = f"the endpoint is not valid: {error}"
         except Exception as error:
             problem = f"the endpoint resolver raised {locate(error)}"
-        return Route(self._settings, None, problem)
+        if problem == NO_ENDPOINT:
+            return Route(self._settings, None, problem)
+        # The endpoint may have a policy of its own, which a resolver's hiccup must not override.
+        return Route(replace(self._settings, when_exhausted=""), None, problem)
 
     def _resolver_for(self, app_id: str) -> Resolver | None:
         if extension.installed and extension.installed.owns(app_id):

@@ -155,8 +155,8 @@ class Sender:
                 ]
         target = endpoint.location.target
         path, _, query = target.partition("?")
-        values += [pair.rpartition("=")[2] for pair in query.split("&")]
-        values += [segment for segment in path.split("/") if len(segment) >= 12]
+        values += [pair.split("=", 1)[-1] for pair in query.split("&")]
+        values += [path, *(segment for segment in path.split("/") if len(segment) >= 8)]
         # The parts too, since JSON and HTML escape the punctuation between them.
         parts = [part for value in values for part in re.findall(r"[\w-]{8,}", value)]
         hidden = {form for value in values + parts for form in (value, unquote(value))}

@@ -1,21 +1,45 @@
 """Finds our settings in a Celery app's configuration, however they are spelled."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import Any
 
 from celery import Celery
 
 from .. import extension
 
 
-@dataclass(frozen=True, repr=False)
 class Hidden:
-    """Stands in the configuration for a value that `celery inspect conf` must not show."""
+    """Stands for a value that `celery inspect conf` must not show, and still serves users' code.
 
-    value: object
+    It is not a `Mapping`, since Celery would then look inside.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
     def __repr__(self) -> str:
         return "<hidden>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("get", "items", "keys", "values"):
+            raise AttributeError(name)
+        return getattr(self.value, name)
+
+    def __getitem__(self, key: object) -> Any:
+        return self.value[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.value
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __call__(self, app_id: str) -> Any:
+        return self.value(app_id)
 
 
 def _spellings(app: Celery) -> dict[str, str]:

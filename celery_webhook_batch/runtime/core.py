@@ -114,10 +114,8 @@ class Runtime:
                 # One app with damaged keys must not keep the others from recovery.
                 logger.warning("Could not recover app %r. %s", app_id, error)
             else:
-                if ticket and not self.wake(app_id, Wakeup(ticket, 0)):
-                    break
-                scheduled += ticket is not None
-            if time.monotonic() > deadline:
+                scheduled += bool(ticket and self.wake(app_id, Wakeup(ticket, 0)))
+            if self.publisher.is_resting or time.monotonic() > deadline:
                 break
         if extension.installed:
             extension.installed.recover(self)

@@ -23,10 +23,14 @@ class Publisher:
         self._idle: FreeList[Any] = FreeList(8)
         self._resting_until = 0.0
 
+    @property
+    def is_resting(self) -> bool:
+        return time.monotonic() < self._resting_until
+
     def publish(self, app_id: str, ticket: str, wait: float, queue: str | None) -> bool:
         """Whether it worked. A repeat is harmless, since a ticket is spent once."""
         start = time.monotonic()
-        if start < self._resting_until:
+        if self.is_resting:
             return False
         producer = self._idle.take()
         while True:

@@ -137,6 +137,37 @@ def test_passing_413s_do_not_leave_batches_small(site, refusals, small_batches):
     assert [len(batch.events) for batch in site.receiver.batches()].index(50) <= small_batches
 
 
+def test_a_second_split_keeps_the_rest_of_the_first(site):
+    get_stuck(site, 0, 1, 2)
+    operations.split("acme")
+    get_stuck(site)
+    operations.split("acme")
+    wait_until(lambda: flush_app("acme") or len(site.receiver.events()) == 3)
+    assert len(site.receiver.batches()) == 3
+
+
+def test_a_resolvers_hiccup_does_not_override_the_endpoints_policy(site):
+    answers = [site.receiver.endpoint(retry_for=600, when_exhausted="pause")]
+    site.configure(endpoints=lambda _: answers.pop(), retry_for=0, when_exhausted="skip").app()
+    get_stuck(site, 1)
+    operations.retry("acme")
+    flush_app("acme")
+    status = operations.status("acme")
+    assert (status.state, status.attempts, status.dead_letters) == ("waiting", 2, 0)
+
+
+def test_an_app_whose_flush_cannot_be_published_keeps_no_other_from_recovery(site):
+    endpoints = {
+        n: site.receiver.endpoint(queue=None if n % 2 else "undeclared") for n in range(20)
+    }
+    site.conf["task_create_missing_queues"] = False
+    site.configure(endpoints=endpoints).app()
+    for app_id in endpoints:
+        site.runtime.buffer.append_and_check_schedule(app_id, 1)
+        site.runtime.buffer.clear_flush_lock(app_id)
+    assert recover() == len(site.queued()) == 10
+
+
 def test_when_exhausted_skip_moves_on_and_dead_letters_count_against_the_backlog(site):
     site.configure(retry_for=0, when_exhausted="skip", max_events=1, max_backlog_bytes=8).app()
     get_stuck(site, 11111, 2)

@@ -236,7 +236,9 @@ def test_secrets_that_an_endpoint_echoes_are_hidden(make_sender):
         sock.sendall(b"HTTP/1.0 400 Bad\r\n\r\n" + request)
 
     with RawServer(echo) as server:
-        url = f"http://bob:hunter2@127.0.0.1:{server.port}/hunter2inthepath?key=hunter2query"
+        url = (
+            f"http://bob:hunter2@127.0.0.1:{server.port}/in/hunter2?key=hunter2query&code=hunter2=="
+        )
         response = post(make_sender(), url, headers={"X-Key": "Bearer hunter2header"}).response
     assert "X-Key: ***" in response
     for secret in ("hunter2", base64.b64encode(b"bob:hunter2").decode(), SECRET[6:20]):

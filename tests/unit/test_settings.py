@@ -1,3 +1,4 @@
+import sys
 import types
 
 import pytest
@@ -72,6 +73,28 @@ def test_values_work_as_people_type_them():
 def test_a_bad_value_is_named(name, value):
     with pytest.raises(ConfigurationError, match=f"webhook_batch_{name}"):
         load_settings({name: value})
+
+
+def test_a_dotted_path_is_found_in_the_working_directory_and_its_error_is_named(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "nearby_good.py").write_text("resolve = {}.get")
+    (tmp_path / "nearby_bad.py").write_text("{}['hunter2']")
+    before = list(sys.path)
+    assert load_settings({"endpoints": "nearby_good.resolve"}).endpoints("a") is None
+    with pytest.raises(ConfigurationError, match=r"KeyError at .*nearby_bad.py:1\.$"):
+        load_settings({"endpoints": "nearby_bad.resolve"})
+    assert sys.path == before
+
+
+def test_hidden_endpoints_still_serve_users_code():
+    app = Celery(set_as_current=False)
+    app.conf.webhook_batch_endpoints = {"acme": GOOD}
+    conf.hide_secrets(app)
+    hidden = app.conf.webhook_batch_endpoints
+    assert (dict(hidden), list(hidden), "acme" in hidden) == ({"acme": GOOD}, ["acme"], True)
+    assert "acme.example" not in app.conf.humanize()
 
 
 def test_an_unknown_setting_gets_the_nearest_name(caplog):

@@ -75,7 +75,7 @@ local function carry_out(request, B)
     bury(B)
   else
     put_back(B)
-    put('singles', B.count)
+    put('singles', num('singles') + B.count)
     forget_failures()
   end
 end

@@ -1,7 +1,7 @@
 -- Settles a failed attempt, if the caller still owns the batch.
 -- ARGV: token, batch id, the attempt's duration (ms), its bucket, its log entry, its error,
 --       its kind, the verdict ('retry', 'split' or 'gone'), whether it may have been accepted,
---       the wait before a retry (ms), retry_for (ms), when_exhausted.
+--       the wait before a retry (ms), retry_for (ms), when_exhausted ('' if the endpoint's is not known).
 -- Returns {result, next}: 'stale', 'retry', 'split', 'skip', 'gone' or 'exhausted',
 -- and {ticket, wait} or nothing.
 --@include _batch
@@ -28,6 +28,7 @@ spend_ticket()
 if verdict == 'split' and B.count == 1 then drop('capped') end
 
 local exhausted = now - num('failing_since') >= retry_for_ms
+  and (when_exhausted ~= '' or B.form == 'unknown')
 local result = 'retry'
 if B.request then
   result = B.request
