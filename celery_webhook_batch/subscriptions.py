@@ -24,19 +24,25 @@ class Subscription:
         self._is_djangos = any(
             kind.__module__.startswith("django.") for kind in type(signal).__mro__
         )
-        signal.connect(self._receive, weak=False, **self._options)
+
+        # A function of its own: Celery before 5.7 takes all of a class's bound methods for one.
+        def receiver(*args: Any, **kwargs: Any) -> None:
+            self._receive(*args, **kwargs)
+
+        self._receiver = receiver
+        signal.connect(receiver, weak=False, **self._options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> tuple[AppId, object] | None:
         return self._to_event(*args, **kwargs)
 
     def disconnect(self) -> None:
-        self._signal.disconnect(self._receive, **self._options)
+        self._signal.disconnect(self._receiver, **self._options)
         for key in [key for key, value in _connected.items() if value is self]:
             del _connected[key]
 
     def _receive(self, *args: Any, **kwargs: Any) -> None:
-        if not self._is_djangos and _is_our_task(kwargs.get("sender")):
-            return  # An event about each flush would cause a flush, without end.
+        if _is_our_own(kwargs.get("sender")) and not (self._is_djangos and self._options):
+            return  # An event about the sending of events would cause another, without end.
         result = self._to_event(*args, **kwargs)
         if result is None:
             return
@@ -45,7 +51,11 @@ class Subscription:
         buffer_event(*result, using=kwargs.get("using") if self._is_djangos else None)
 
 
-def _is_our_task(sender: object) -> bool:
+def _is_our_own(sender: object) -> bool:
+    """One of our tasks, or one of the Django app's working tables."""
+    if model := getattr(sender, "_meta", None):
+        label = getattr(model, "label", "")
+        return label.startswith("webhook_batch.") and label != "webhook_batch.WebhookEndpoint"
     name = getattr(sender, "name", sender)
     return isinstance(name, str) and name.startswith("celery_webhook_batch.")
 

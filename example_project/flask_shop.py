@@ -70,6 +70,8 @@ def place_order():
     partner = db.get_or_404(Partner, request.form["partner"])
     try:
         order = Order(partner=partner.name, total=Decimal(request.form["total"]))
+        if not order.total.is_finite():
+            raise InvalidOperation
     except InvalidOperation:
         return {"error": "total must be a number"}, 400
     db.session.add(order)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from sqlalchemy import Connection
 from sqlalchemy.event import listens_for
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
@@ -22,6 +23,8 @@ class _Pending:
     #: For the transaction, and for each savepoint that is open in it.
     held: dict[SessionTransaction | None, list[tuple[Sink, Append]]] = field(default_factory=dict)
     committed: bool = False
+    #: The session works inside a connection's transaction, whose commit it never sees.
+    joined: bool = False
 
 
 def buffer_event(
@@ -63,11 +66,23 @@ def _hold(given: object, intake: Intake, append: Append) -> None:
         return
     transaction = _innermost(session) or session.begin()
     pending: _Pending = session.info.setdefault(_KEY, _Pending())
+    if pending.joined and intake.is_live:
+        raise ConfigurationError(
+            "This Session has joined a Connection's transaction, whose commit it cannot see. "
+            "Call celery_webhook_batch.buffer_event after the commit."
+        )
     if pending.committed:  # The caller is an after_commit listener.
         intake.store(append)
     else:
         pending.admissions.admit(intake, append)
         pending.held.setdefault(transaction, []).append((intake, append))
+
+
+@listens_for(Session, "after_transaction_create")
+def _after_create(session: Session, transaction: SessionTransaction) -> None:
+    bind = session.bind
+    if transaction.parent is None and isinstance(bind, Connection) and bind.in_transaction():
+        session.info[_KEY] = _Pending(joined=session.join_transaction_mode != "control_fully")
 
 
 # First in line, so that a listener that raises cannot lose events.

@@ -5,6 +5,7 @@ This module alone uses Django's private `run_on_commit` and `_from_testcase`.
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from django.core.signals import setting_changed
@@ -16,6 +17,8 @@ from ..errors import ConfigurationError
 from ..runtime.apps import all_apps
 from ..runtime.core import forget_runtime
 from .sink import Admissions, Sink, commit_all
+
+_POSITION = "webhook_batch_hook_position"
 
 Finish = Callable[[list[Any]], None]
 
@@ -55,12 +58,17 @@ class _Commit:
 
 def _commit_hook(connection: Any) -> tuple[int, _Commit]:
     hooks = connection.run_on_commit
-    for position in reversed(range(len(hooks))):
+    # Where it was last time, unless a rollback or a commit has changed the list.
+    guess = vars(connection).get(_POSITION, 0)
+    for position in chain(range(guess, min(guess + 2, len(hooks))), range(len(hooks))):
         if isinstance(hooks[position][1], _Commit):
-            return position, hooks[position][1]
-    # Ours go before all other hooks: Django skips those after one that raises.
-    hooks.insert(0, (set(), _Commit(), False))
-    return 0, hooks[0][1]
+            break
+    else:
+        # Ours go before all other hooks: Django skips those after one that raises.
+        position = 0
+        hooks.insert(0, (set(), _Commit(), False))
+    vars(connection)[_POSITION] = position
+    return position, hooks[position][1]
 
 
 def hold(connection: Any, finish: Finish, item: object) -> None:

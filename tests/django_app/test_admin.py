@@ -90,6 +90,13 @@ def test_state_changes_only_by_post_and_with_permission(stuck):
     assert client_with("view_webhookendpoint").get(HISTORY).status_code == 403
 
 
+@pytest.mark.parametrize("field", ["secret", "retired_secrets", "url", "headers"])
+def test_a_filter_in_the_url_cannot_probe_a_secret(stuck, field):
+    client = client_with("view_webhookendpoint")
+    assert client.get(ENDPOINTS, {f"{field}__icontains": "h"}).status_code == 400
+    assert client.get(ENDPOINTS, {"enabled__exact": 1, "tenant": "t"}).status_code == 200
+
+
 def test_the_form_keeps_hidden_credentials_and_explains_bad_input(stuck):
     client, page = client_with(), f"{ENDPOINTS}{stuck.pk}/change/"
     form = {field.name: field.value() for field in client.get(page).context["adminform"].form}
@@ -97,7 +104,10 @@ def test_the_form_keeps_hidden_credentials_and_explains_bad_input(stuck):
     assert client.post(page, form).status_code == 302
     saved = WebhookEndpoint.objects.get()
     assert (saved.url, saved.headers, saved.event_types) == (stuck.url, stuck.headers, ["a.*", "b"])
-    client.post(page, {**form, "headers": "{}"})
+    assert "valid JSON" in client.post(page, {**form, "headers": "[{}]"}).content.decode()
+    client.post(page, {**form, "headers": "{}", "tenant": "another"})
+    assert WebhookEndpoint.objects.get().tenant == "t"
+    form["tenant"] = "t"
     assert WebhookEndpoint.objects.get().headers == {}
     for change, message in [
         ({"url": "http://10.0.0.1/"}, "must be a public address"),

@@ -1,16 +1,19 @@
 import datetime
+import enum
 from contextlib import suppress
 
 import pytest
+from django.contrib.auth.models import Group
 from django.core import checks
 from django.core.exceptions import ValidationError
 from django.core.management import call_command
 from django.db import connection, transaction
+from django.db.models.signals import post_delete, post_save
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from standardwebhooks import Webhook
 
-from celery_webhook_batch import InvalidEvent, buffer_event, flush_app, operations, recover
+from celery_webhook_batch import InvalidEvent, buffer_event, connect, flush_app, operations, recover
 from celery_webhook_batch.contrib.django import endpoint_disabled, history, publish
 from celery_webhook_batch.contrib.django.models import (
     BatchAttempt,
@@ -118,7 +121,12 @@ def test_a_full_backlog_disables_that_endpoint_and_keeps_its_events(site, make_e
             ("url", "http://10.0.0.1/"),
             ("url", "http://[::1]/"),
         ],
-        *[("secret", "hunter2"), ("headers", {"Host": "x"}), ("headers", ["x"])],
+        *[
+            ("url", "https://a.example/" + "x" * 3000),
+            ("secret", "hunter2"),
+            ("headers", {"Host": "x"}),
+            ("headers", ["x"]),
+        ],
         *[("event_types", ["*.paid"]), ("event_types", {"a": 1})],
     ],
 )
@@ -168,6 +176,47 @@ def test_disabling_by_hand_holds_its_events_until_it_is_enabled(site, make_endpo
         endpoint.save()
         deliver()
         assert data(site) == expected
+
+
+def test_a_disabled_endpoint_gets_nothing_by_any_path(site, make_endpoint):
+    buffer_event(make_endpoint(enabled=False).app_id, 1)
+    deliver()
+    assert site.receiver.requests == []
+
+
+def test_the_tenant_is_fixed_and_may_be_an_enum(site, make_endpoint):
+    tenants = enum.Enum("Tenants", {"A": "a"}, type=str)
+    endpoint = make_endpoint("a")
+    publish("a", 1, tenant=tenants.A)
+    assert endpoint.status().events == 1
+    endpoint.tenant = "b"
+    with pytest.raises(ValidationError, match="cannot change"):
+        endpoint.save()
+
+
+def test_a_stale_instance_does_not_bring_back_a_rotated_secret(make_endpoint):
+    stale = [make_endpoint(), WebhookEndpoint.objects.get()]
+    secret = WebhookEndpoint.objects.get().rotate_secret(grace=0)
+    for endpoint in stale:
+        endpoint.save()
+        assert WebhookEndpoint.objects.get().as_endpoint().secrets == [secret]
+    stale[0].secret = "whsec_AAAA"
+    stale[0].save()
+    assert WebhookEndpoint.objects.get().secret == "whsec_AAAA"
+
+
+def test_a_signal_for_every_model_leaves_out_the_apps_working_tables(site):
+    subscriptions = [
+        connect(signal, lambda sender, **_: ("acme", sender.__name__))
+        for signal in (post_save, post_delete)
+    ]
+    try:
+        Group.objects.create().delete()
+        deliver()
+    finally:
+        for subscription in subscriptions:
+            subscription.disconnect()
+    assert (site.receiver.events(), operations.statuses()) == (["Group", "Group"], [])
 
 
 @pytest.mark.parametrize("redis_is_up", [True, False])

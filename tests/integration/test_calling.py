@@ -54,6 +54,16 @@ def test_connect_holds_its_function_filters_senders_and_disconnects(
     assert webhook_events == [("globex", 1), ("acme", 2)]
 
 
+def test_two_subscriptions_to_one_celery_signal_are_separate(offline, webhook_events):
+    signal = Signal()
+    connect(signal, lambda **_: ("acme", "first"))
+    second = connect(signal, lambda **_: ("acme", "second"))
+    signal.send(None)
+    second.disconnect()
+    signal.send(None)
+    assert webhook_events.events() == ["first", "second", "first"]
+
+
 def test_a_function_that_returns_only_the_event_is_told_so(offline):
     signal = blinker.Signal()
     connect(signal, lambda sender: {"a": 1, "b": 2})
@@ -138,5 +148,6 @@ def test_the_docs_example_of_a_test(offline, webhook_events):
     names["test_paying_tells_the_partner"](webhook_events)
 
 
-def test_the_docs_example_of_an_end_to_end_test(redis, webhook_receiver):
-    run_example("test_end_to_end.py")["test_delivery"](redis.url, webhook_receiver)
+def test_the_docs_example_of_an_end_to_end_test(request, redis, webhook_receiver, monkeypatch):
+    monkeypatch.setenv("REDIS_URL", redis.url)
+    run_example("test_end_to_end.py")["test_delivery"](request, webhook_receiver)

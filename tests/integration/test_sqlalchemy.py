@@ -79,6 +79,21 @@ def test_redis_down_raises_at_the_call_and_not_at_the_commit(session, site, list
     assert [one["event"] for one in dropped] == [1]
 
 
+def test_a_session_inside_a_connections_transaction_is_refused(session, sent):
+    with session.get_bind().connect() as connection:
+        with Session(connection) as own:
+            own.execute(text("SELECT 1"))
+            buffer_event(own, "acme", 1)
+            own.commit()
+        with connection.begin(), Session(connection) as joined:
+            with pytest.raises(ConfigurationError, match="joined a Connection"):
+                buffer_event(joined, "acme", 2)
+            with capture_events() as captured:
+                buffer_event(joined, "acme", 3)
+                joined.commit()
+    assert (sent(), captured.events()) == ([1], [3])
+
+
 def test_a_forgotten_session_is_explained(session):
     with pytest.raises(ConfigurationError, match="must be a Session"):
         buffer_event("acme", "acme", 1)

@@ -1,5 +1,6 @@
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.core import checks
+from django.db.models.signals import post_delete
 
 from ... import extension, signals
 from .checks import check_settings
@@ -12,10 +13,14 @@ class WebhookBatchConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from . import history
+        from . import history, syncing
+        from .models import WebhookEndpoint
         from .plug import DjangoExtension
 
         extension.installed = DjangoExtension()
         signals.batch_delivered.connect(history.record)
         signals.batch_failed.connect(history.record)
+        for model in apps.get_models():
+            if issubclass(model, WebhookEndpoint):  # A proxy's deletions come under its own name.
+                post_delete.connect(syncing.on_delete, sender=model)
         checks.register(check_settings)

@@ -49,6 +49,8 @@ class WebhookEndpoint(models.Model):
     reenabled_at = models.DateTimeField(null=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
 
+    _secret_as_loaded: str | None = None
+
     class Meta:
         verbose_name = "endpoint"
 
@@ -60,8 +62,16 @@ class WebhookEndpoint(models.Model):
 
         using = kwargs.get("using") or router.db_for_write(type(self), instance=self)
         watched = ("url", "secret", "headers", "enabled")
-        before = type(self).objects.using(using).filter(pk=self.pk).values(*watched).first()
+        stored = type(self).objects.using(using).filter(pk=self.pk)
+        before = stored.values(*watched, "tenant", "retired_secrets").first()
+        if before and self.secret == self._secret_as_loaded:
+            # A stale instance must not bring back a secret that was rotated away.
+            self.secret, self.retired_secrets = before["secret"], before["retired_secrets"]
         self._validate(check_address=not before or before["url"] != self.url)
+        if before and before["tenant"] != self.tenant:
+            raise ValidationError(
+                {"tenant": "It cannot change: the endpoint holds that tenant's events."}
+            )
         fields = kwargs.get("update_fields")
         changed = {
             name
@@ -74,8 +84,23 @@ class WebhookEndpoint(models.Model):
                 kwargs["update_fields"] = {*fields, "disabled_reason", "reenabled_at"}
         with transaction.atomic(using):
             super().save(*args, **kwargs)
-            if changed:
+            if changed or not (before or self.enabled):
                 request_sync(self.app_id, using)
+        if fields is None or "secret" in fields:
+            self._secret_as_loaded = self.secret
+
+    @classmethod
+    def from_db(cls, *args: Any, **kwargs: Any) -> Any:
+        endpoint = super().from_db(*args, **kwargs)
+        endpoint._secret_as_loaded = vars(endpoint).get("secret")
+        return endpoint
+
+    def refresh_from_db(
+        self, using: Any = None, fields: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
+        super().refresh_from_db(using, fields, *args, **kwargs)
+        if fields is None or "secret" in fields:
+            self._secret_as_loaded = vars(self).get("secret")
 
     def clean(self) -> None:
         self._validate(check_address=True, skip_blank=True)
@@ -109,6 +134,7 @@ class WebhookEndpoint(models.Model):
             stored.secret = generate_secret()
             stored.save(using=using, update_fields=["secret", "retired_secrets"])
         self.secret, self.retired_secrets = stored.secret, stored.retired_secrets
+        self._secret_as_loaded = self.secret
         return self.secret
 
     def _validate(self, *, check_address: bool, skip_blank: bool = False) -> None:
@@ -125,6 +151,9 @@ class WebhookEndpoint(models.Model):
                 continue  # A form reports that itself.
             try:
                 setattr(self, name, clean(getattr(self, name)))
+                limit = getattr(self._meta.get_field(name), "max_length", None)
+                if limit and len(getattr(self, name)) > limit:
+                    raise ValueError(f"is longer than {limit:,} characters")
                 if name == "url" and check_address:
                     validation.check_address(self.url)
             except ValueError as error:

@@ -36,6 +36,11 @@ def publish(event_type: str, data: object, *, tenant: AppId, using: str | None =
     }
     encoded = [encode_event(event, intake.runtime.settings.max_event_bytes)]
 
+    connection = intake.transaction(using)
+    uses_outbox = intake.is_live and not (connection and not outbox.is_on(connection.alias))
+    if uses_outbox and connection and connection.vendor == "sqlite":
+        # Write first: SQLite fails at once a transaction that reads and then meets a writer.
+        OutboxEntry.objects.using(connection.alias).filter(id=0).delete()
     query = endpoints().filter(tenant=tenant, enabled=True).order_by("pk")
     behind = Exists(OutboxEntry.objects.filter(app_id=OuterRef("app_id")))
     found = [
@@ -47,8 +52,7 @@ def publish(event_type: str, data: object, *, tenant: AppId, using: str | None =
         if owner == tenant and validation.matches(patterns, event_type)
     ]
     appends = [Append(app_id, encoded) for app_id, _ in found]
-    connection = intake.transaction(using)
-    if not (appends and intake.is_live) or (connection and not outbox.is_on(connection.alias)):
+    if not (appends and uses_outbox):
         for append in appends:
             intake.submit(append, using)
         return event_id

@@ -11,18 +11,18 @@ from typing import Any
 
 from celery import Celery
 from django.db import router, transaction
-from django.db.models.signals import post_delete
-from django.dispatch import receiver
 from django.utils import timezone
 
 from ... import operations
 from ...errors import WrongState
-from .models import PendingSync, WebhookEndpoint
+from .models import PendingSync, SentBatch, WebhookEndpoint
 
 logger = logging.getLogger(__name__)
 
 #: A transaction that found an endpoint just before its deletion may append this much later.
 _STRAGGLERS = timedelta(minutes=10)
+#: A longer history is left to recovery.
+_PURGE_IN_A_REQUEST = 1000
 
 
 def request_sync(app_id: str, using: str) -> None:
@@ -30,8 +30,7 @@ def request_sync(app_id: str, using: str) -> None:
     transaction.on_commit(partial(_try, pending, using), using)
 
 
-@receiver(post_delete, sender=WebhookEndpoint)
-def _on_delete(instance: WebhookEndpoint, using: str, **_: Any) -> None:
+def on_delete(instance: WebhookEndpoint, using: str, **_: Any) -> None:
     request_sync(instance.app_id, using)
     PendingSync.objects.using(using).create(
         app_id=instance.app_id, due_at=timezone.now() + _STRAGGLERS
@@ -46,7 +45,10 @@ def sync_pending(app: Celery) -> None:
 
 def _try(pending: PendingSync, using: str) -> None:
     try:
-        _sync(pending, using, None)
+        history = SentBatch.objects.filter(app_id=pending.app_id)
+        gone = not WebhookEndpoint.objects.using(using).filter(app_id=pending.app_id).exists()
+        if not (gone and history[_PURGE_IN_A_REQUEST:].exists()):
+            _sync(pending, using, None)
     except Exception as error:
         logger.warning("Recovery will apply the change to app %r. %s", pending.app_id, error)
 
@@ -58,7 +60,7 @@ def _sync(pending: PendingSync, using: str, app: Celery | None) -> None:
         operations.purge(app_id, app=app)
     elif endpoint.enabled or endpoint.disabled_reason:
         operations.revive(app_id, app=app)
-    elif operations.statuses([app_id], app=app)[0].events:
+    else:
         with suppress(WrongState):
             operations.pause(app_id, app=app)
     pending.delete()

@@ -1,5 +1,6 @@
 """Checks what customers type for an endpoint. Each function returns the clean value."""
 
+import enum
 import ipaddress
 import re
 
@@ -15,6 +16,8 @@ _NAME = r"[\w:/-]+(\.[\w:/-]+)*"
 
 
 def clean_tenant(tenant: object) -> str:
+    if isinstance(tenant, enum.Enum):
+        tenant = tenant.value
     # Not a model instance: its str() may be a name that two tenants share.
     if isinstance(tenant, bool) or not isinstance(tenant, AppId):
         raise ValueError(f"must be a string, an int or a UUID, not {type(tenant).__name__}")

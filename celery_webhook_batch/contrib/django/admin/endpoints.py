@@ -116,6 +116,13 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         live = _live(endpoint)
         return f"{live.last_error} (attempt {live.attempts})" if live and live.last_error else None
 
+    def lookup_allowed(self, lookup: str, value: Any, request: Any = None) -> bool:
+        # By default any field can be filtered in the URL, which spells out a secret by trial.
+        return lookup.partition("__")[0] in ("id", "pk", "app_id", "tenant", "enabled")
+
+    def get_readonly_fields(self, request: HttpRequest, obj: WebhookEndpoint | None = None) -> Any:
+        return [*self.readonly_fields, *(["tenant"] if obj else [])]
+
     def get_fieldsets(self, request: HttpRequest, obj: WebhookEndpoint | None = None) -> Any:
         editable = EndpointForm.Meta.fields
         if obj is None:

@@ -51,6 +51,9 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         if not self.cleaned_data["headers"]:
             return self.instance.headers
         try:
-            return json.loads(self.cleaned_data["headers"]) or {}
+            headers = json.loads(self.cleaned_data["headers"])
         except ValueError:
-            raise forms.ValidationError("Enter valid JSON.") from None
+            headers = None
+        if not isinstance(headers, dict):
+            raise forms.ValidationError("Enter valid JSON: an object from names to values.")
+        return headers
