@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -91,8 +92,8 @@ class Control(CeleryControl):  # type: ignore[misc]
             job = Job(broker, selection, progress)
             report = job.report
             try:
-                path = None if save is None else Path(save).expanduser()
-                job.delete(mark=mark, revoke=self.revoke if revoke else None, save=path)
+                path = None if save is None else Path(os.path.expanduser(save))
+                job.delete(mark=mark, revoke=self._revoke_held if revoke else None, save=path)
             except FastDeleteError as error:
                 failure = FastDeleteError(f"{error} {report.count:,} tasks were removed.")
                 failure.removed = report.count
@@ -139,7 +140,17 @@ class Control(CeleryControl):  # type: ignore[misc]
     def restore_tasks(self, file: File, *, progress: Progress | None = None) -> Report:
         """Put back what `save` wrote."""
         with closing(Broker(self.app)) as broker:
-            return restore(broker, Path(file).expanduser(), progress)
+            return restore(broker, Path(os.path.expanduser(file)), progress)
+
+    def _revoke_held(self, tasks: list[QueuedTask]) -> list[QueuedTask]:
+        self.revoke([task.id for task in tasks])
+        soon = time.time() + 60
+        if all(task.eta and task.eta.timestamp() > soon for task in tasks):
+            return tasks
+        # With acks_late, a task that is running is still held, and revoking does not stop it.
+        replies = self.inspect().active() or {}
+        running = {str(request["id"]) for requests in replies.values() for request in requests}
+        return [task for task in tasks if task.id not in running]
 
 
 def _then_close(tasks: Iterator[QueuedTask], broker: Broker) -> Iterator[QueuedTask]:

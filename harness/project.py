@@ -19,5 +19,11 @@ def note(*values):
     return values
 
 
+@app.task(name="project.wait", shared=False)
+def wait():
+    note("waiting")
+    notes().blpop(["go"])
+
+
 if app.conf.get("mortal"):
     signals.batch_delivered.connect(lambda **_: die_once("after-post"), weak=False)

@@ -75,8 +75,14 @@ def _show(report: Report, verb: str, as_json: bool, *, err: bool = False) -> Non
             say("  {name}[{id}] {args} {kwargs}".format(**task), err=err)
     if report.revoked:
         say(f"Revoked {plural(report.revoked, 'task')} that workers already held.", err=err)
+        say("Those are in no saved file, and cannot be restored.", err=err)
     for warning in report.warnings(revoke_option="--revoke"):
         say(warning, err=err)
+
+
+def _unknown_queues(control: Control, named: list[str] | None) -> list[str]:
+    known = control.task_queues() if named else []
+    return [queue for queue in named or () if queue.strip() not in known]
 
 
 def _search(control: Control, selection: dict[str, Any]) -> Report:
@@ -100,7 +106,10 @@ def _reporting(verb: str, as_json: bool) -> Iterator[Any]:
             _show(watcher.report, verb, as_json)
         if isinstance(error, FastDeleteError):
             raise
-        say("Interrupted. The queues are valid; run this again to finish.", err=True)
+        say(
+            "Interrupted. The queues are valid; run this again, with a new file if you save.",
+            err=True,
+        )
         sys.exit(130)
     _show(watcher.report, verb, as_json)
 
@@ -146,6 +155,8 @@ def fast_delete(
                 say(f"Skipped {skipped} restored earlier, or never removed.", err=True)
             return
         selection: dict[str, Any] = {"ids": _split(ids), "name": name, "queue": _split(queues)}
+        for queue in _unknown_queues(control, selection["queue"]):
+            say(f"No queue named {queue!r} is configured or bound here.", err=True)
         if dry_run or not force:
             report = _search(control, selection)
             nothing_to_do = not (report.count or (revoke and report.held))
@@ -154,6 +165,7 @@ def fast_delete(
                 return
             _show(report, "matched", as_json=False, err=True)
             undo = "" if save else " There is no undo without --save."
+            undo += " Tasks that are revoked cannot be restored." * revoke
             click.confirm(f"Remove every task that matches?{undo}", abort=True, err=True)
         with _reporting("removed", as_json) as progress:
             control.delete_tasks(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from celery import Celery
 from kombu.transport.redis import Channel
+from redis.exceptions import OutOfMemoryError
 
 from ..connection import Command, Script, broker_link, is_redis
 from ..errors import BufferUnavailable, FastDeleteError
@@ -32,8 +33,8 @@ class _Binding(NamedTuple):
     queue: str
 
 
-def script(name: str) -> Script:
-    return Script("celery_webhook_batch.fast_delete", name)
+def script(name: str, *, repeatable: bool = True) -> Script:
+    return Script("celery_webhook_batch.fast_delete", name, repeatable=repeatable)
 
 
 class Broker:
@@ -67,6 +68,8 @@ class Broker:
             [reply] = send()
         except BufferUnavailable as error:
             raise FastDeleteError(str(error)) from error
+        if isinstance(reply, OutOfMemoryError):
+            raise FastDeleteError("Redis is at maxmemory, and has no room for this.")
         if isinstance(reply, Exception):
             raise FastDeleteError(f"Redis refused: {str(reply).rstrip('.')}.")
         return reply

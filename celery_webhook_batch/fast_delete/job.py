@@ -41,6 +41,8 @@ class Report:
     unmarked: int = 0
     #: Protocol 1 messages whose name is in a body that `accept_content` forbids reading.
     unreadable: int = 0
+    #: The file that was restored lacks its last line.
+    cut_short: bool = False
 
     @property
     def count(self) -> int:
@@ -55,8 +57,10 @@ class Report:
         if self.held > self.revoked:
             yield (
                 f"Workers already hold {self.held - self.revoked:,} more, which will run. "
-                f"Use {revoke_option} to revoke them."
+                f"Use {revoke_option} to revoke any that have not started."
             )
+        if self.cut_short:
+            yield "The file ends early. Either its delete was killed, or this copy is not whole."
         if self.unmarked:
             yield f"The result backend failed, so {self.unmarked:,} were not marked as revoked."
         if self.unreadable:
@@ -67,6 +71,8 @@ class Report:
 
 
 Progress = Callable[[Report], object]
+#: Revokes tasks, and returns those that had not started.
+Revoke = Callable[[list[QueuedTask]], list[QueuedTask]]
 
 
 @contextmanager
@@ -128,9 +134,7 @@ class Job:
                 self.report.held += 1
                 yield task
 
-    def delete(
-        self, *, mark: bool, revoke: Callable[[list[str]], object] | None, save: Path | None
-    ) -> None:
+    def delete(self, *, mark: bool, revoke: Revoke | None, save: Path | None) -> None:
         lists = self._lists()
         results = Results(self._broker.app, self._read) if mark else None
         with ExitStack() as stack:
@@ -166,6 +170,8 @@ class Job:
         except FastDeleteError as error:
             if isinstance(error.__cause__, BufferUnavailable) and error.__cause__.maybe_stored:
                 raise FastDeleteError(f"{error} Up to {len(tasks)} more may be gone.") from None
+            if file:
+                file.settle([entry.raw for entry in tasks])
             raise
         outcomes = list(zip(tasks.values(), flags, strict=True))
         removed = [task for task, gone in outcomes if gone]
@@ -182,11 +188,11 @@ class Job:
     def _revoke(
         self,
         tasks: list[QueuedTask],
-        revoke: Callable[[list[str]], object],
+        revoke: Revoke,
         results: Results | None,
     ) -> None:
         try:
-            revoke([task.id for task in tasks])
+            tasks = revoke(tasks)
         except Exception as error:
             raise FastDeleteError(
                 f"Could not revoke the tasks that workers hold: {error}."

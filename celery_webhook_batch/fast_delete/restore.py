@@ -3,39 +3,61 @@
 from pathlib import Path
 
 from ..errors import FastDeleteError
-from .broker import Broker, script
+from .broker import Broker, TaskList, script
 from .job import Progress, Reader, Report, uninterrupted
 from .results import Results
 from .savefile import SaveReader
+from .walk import Walk
 
-_RESTORE = script("restore")
+# Not repeated after a lost reply, which would spoil the count. The user's next run finishes it.
+_RESTORE = script("restore", repeatable=False)
 
 
 def restore(broker: Broker, path: Path, progress: Progress | None) -> Report:
-    """Redis remembers how far a file got, so a second run only finishes the first."""
+    """Redis remembers which of a file's messages are back, so a second run only adds the rest."""
     try:
-        file = path.open("rb")
+        with path.open("rb") as file:
+            return _restore(broker, SaveReader(file, str(path)), progress)
     except OSError as error:
-        raise FastDeleteError(f"Cannot read {str(path)!r}: {error.strerror}.") from None
-    with file:
-        saved = SaveReader(file, str(path))
-        for where in saved.lists:
-            broker.is_list(where.name)
-        read, report = Reader(broker), Report(total=saved.count)
-        results = Results(broker.app, read)
-        counter = broker.key(f"fast-delete.restored.{saved.identity}")
-        done = int((broker.call("GET", counter) or b"0").split()[0])
-        for number, block in enumerate(saved.oldest_first(), start=1):
-            report.scanned += len(block.messages)
-            if number <= done or block.where is None:
-                continue
-            with uninterrupted():
-                # Before the push, or this could erase the result of a task that has run.
-                for task in filter(None, map(read, block.messages)):
-                    results.unmark(task)
-                keys, unsure = (broker.key(block.where.name), counter), int(not block.settled)
-                pushed = broker.run(_RESTORE, keys, number, unsure, *reversed(block.messages))
-                report.queues[block.where.queue] += pushed
-                if progress:
-                    progress(report)
-        return report
+        reason = error.strerror or "it must be a regular file"
+        raise FastDeleteError(f"Cannot read {str(path)!r}: {reason}.") from None
+
+
+def _restore(broker: Broker, saved: SaveReader, progress: Progress | None) -> Report:
+    for where in saved.lists:
+        broker.is_list(where.name)
+    read, report = Reader(broker), Report(total=saved.count, cut_short=not saved.is_whole)
+    results = Results(broker.app, read)
+    bitmap = broker.key(f"fast-delete.restored.{saved.identity}")
+    done = broker.call("GET", bitmap) or b""
+    for block in saved.oldest_first():
+        report.scanned += len(block.messages)
+        messages = {n: raw for n, raw in block.messages.items() if not _is_set(done, n)}
+        if not (messages and block.where):
+            continue
+        if not block.settled:
+            queued = _still_queued(broker, block.where, set(messages.values()))
+            messages = {n: raw for n, raw in messages.items() if raw not in queued}
+        with uninterrupted():
+            # Before the push, or this could erase the result of a task that has run.
+            for task in filter(None, map(read, messages.values())):
+                results.unmark(task)
+            pairs: list[int | bytes] = [
+                part for pair in reversed(messages.items()) for part in pair
+            ]
+            pushed = broker.run(_RESTORE, (broker.key(block.where.name), bitmap), *pairs)
+            report.queues[block.where.queue] += pushed
+            if progress:
+                progress(report)
+    if progress:
+        progress(report)
+    return report
+
+
+def _is_set(bitmap: bytes, number: int) -> bool:
+    return number // 8 < len(bitmap) and bool(bitmap[number // 8] & 0x80 >> number % 8)
+
+
+def _still_queued(broker: Broker, where: TaskList, messages: set[bytes]) -> set[bytes]:
+    windows = Walk(broker, where.name, ("",))
+    return {entry.raw for window in windows for entry in window.candidates if entry.raw in messages}

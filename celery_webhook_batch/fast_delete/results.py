@@ -2,7 +2,8 @@
 
 import logging
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import IO, Any
 
@@ -37,10 +38,31 @@ def _signatures(value: Any, in_header: bool = False) -> Iterator[tuple[Mapping[s
         yield from _signatures([options.get("link"), options.get("chain")], in_header)
 
 
+def _without_errbacks(value: Any) -> Any:
+    """They are the application's code, which must not run in the deleting process."""
+    if isinstance(value, Mapping):
+        return {key: _without_errbacks(item) for key, item in value.items() if key != "link_error"}
+    return list(map(_without_errbacks, value)) if isinstance(value, list | tuple) else value
+
+
+def _never_to_run(
+    steps: Iterable[tuple[Mapping[str, Any], bool]],
+) -> Iterator[tuple[Context, bool]]:
+    for step, in_header in steps:
+        chord = None if in_header else step.get("chord")
+        if step.get("task_id"):
+            request = _request(step["task_id"], step, chord, step.get("reply_to"))
+            yield request, not step.get("ignore_result")
+        yield from _after_chord(chord)
+
+
+def _after_chord(body: Any) -> Iterator[tuple[Context, bool]]:
+    """Celery fails a chord's body, but not always what follows it, or a chord around it."""
+    steps = list(_signatures(body))
+    return _never_to_run(steps if steps and steps[0][0].get("chord") else steps[1:])
+
+
 def _request(task_id: str, options: Mapping[str, Any], chord: Any, reply_to: object) -> Context:
-    if chord:
-        # Its errbacks are the application's code, which must not run in the deleting process.
-        chord = {**chord, "options": {**chord.get("options", {}), "link_error": []}}
     return Context(
         id=task_id,
         correlation_id=task_id,
@@ -49,7 +71,7 @@ def _request(task_id: str, options: Mapping[str, Any], chord: Any, reply_to: obj
         parent_id=options.get("parent_id"),
         group=options.get("group") or options.get("group_id"),
         group_index=options.get("group_index"),
-        chord=chord,
+        chord=_without_errbacks(chord),
     )
 
 
@@ -59,6 +81,8 @@ class Results:
         self._backend = app.backend
         self._enabled = not isinstance(self._backend, DisabledBackend)
         self._postponed: IO[bytes] | None = None
+        #: Every part of a chord has the same successors.
+        self._recent: deque[str] = deque(maxlen=100)
 
     def mark(self, task: QueuedTask, *, only_successors: bool = False) -> None:
         """A backend that fails is asked again in `finish`: it may share the Redis that is full."""
@@ -86,18 +110,22 @@ class Results:
 
     def unmark(self, task: QueuedTask) -> None:
         """Make a task that is going back, and those after it, pending again."""
-        if not self._enabled:
-            return
-        for request, _ in self._affected(task):
-            # rpc:// can forget nothing.
-            with suppress(NotImplementedError):
+        affected = [request for request, _ in self._affected(task)] if self._enabled else []
+        if any(request.chord for request in affected):
+            return  # A chord has counted it. A worker would wait for what was forgotten.
+        try:
+            for request in affected:
                 if self._backend.get_task_meta(request.id, cache=False)["status"] == states.REVOKED:
                     self._backend.forget(request.id)
+        except NotImplementedError:
+            pass  # rpc:// can forget nothing.
+        except Exception as error:
+            raise FastDeleteError(f"The result backend failed: {error!r}.") from None
 
     def _try(self, task: QueuedTask, only_successors: bool) -> bool:
         try:
             for request, keeps_result in list(self._affected(task))[only_successors:]:
-                if keeps_result or request.chord:
+                if (keeps_result or request.chord) and request.id not in self._recent:
                     self._backend.mark_as_failure(
                         request.id,
                         TaskRevokedError(_REASON),
@@ -105,6 +133,8 @@ class Results:
                         call_errbacks=False,
                         state=states.REVOKED,
                     )
+                    if request.id != task.id:
+                        self._recent.append(request.id)
         except Exception as error:
             logger.warning("Could not mark task %r as revoked: %r", task.id, error)
             return False
@@ -121,13 +151,5 @@ class Results:
             ignored = known.ignore_result if known else self._app.conf.task_ignore_result
         chord = canvas.get("chord")
         yield _request(task.id, options, chord, task.reply_to), not ignored
-        # Celery fails the chord's body, but not in every version what follows that.
-        after_chord = list(_signatures(chord, in_header=True))[1:]
-        for step, inner in [
-            *_signatures([canvas.get("chain"), canvas.get("callbacks")]),
-            *after_chord,
-        ]:
-            if step.get("task_id"):
-                outer = None if inner else step.get("chord")
-                request = _request(step["task_id"], step, outer, step.get("reply_to"))
-                yield request, not step.get("ignore_result")
+        yield from _never_to_run(_signatures([canvas.get("chain"), canvas.get("callbacks")]))
+        yield from _after_chord(chord)

@@ -12,7 +12,7 @@ from typing import IO, Any
 from ..errors import FastDeleteError
 from .broker import TaskList
 
-_HEADER = {"celery-fast-delete": 1}
+_FORMAT, _END = "celery-fast-delete", {"end": True}
 _MAX_BLOCK = 1000
 
 
@@ -20,13 +20,13 @@ def _digest(raw: bytes) -> str:
     return hashlib.sha256(raw).hexdigest()[:32]
 
 
-def _checksum(queue: str, name: str, raw: bytes) -> int:
-    return zlib.crc32(raw, zlib.crc32(f"{queue}\n{name}\n".encode()))
+def _checksum(number: int, queue: str, name: str, raw: bytes) -> int:
+    return zlib.crc32(raw, zlib.crc32(f"{number}\n{queue}\n{name}\n".encode()))
 
 
 class SaveWriter:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._count = path, 0
         try:
             # Exclusive, since an earlier file may be the only copy of its tasks.
             self._file = os.fdopen(
@@ -39,22 +39,24 @@ class SaveWriter:
                 os.close(folder)
         except OSError as error:
             raise FastDeleteError(f"Cannot create {str(path)!r}: {error.strerror}.") from None
-        self._write([_HEADER])
+        self._write([{_FORMAT: 1, "id": os.urandom(16).hex()}])
 
     def save(self, where: TaskList, messages: list[bytes]) -> None:
         """Returns once the messages are on disk."""
         self._write(
             [
                 {
+                    "n": number,
                     "queue": where.queue,
                     "list": where.name,
-                    "crc": _checksum(*where, raw),
+                    "crc": _checksum(number, *where, raw),
                     "message": raw.decode("utf-8", "surrogateescape"),
                 }
-                for raw in messages
+                for number, raw in enumerate(messages, self._count)
             ],
             durably=True,
         )
+        self._count += len(messages)
 
     def settle(self, left: list[bytes]) -> None:
         """End a block. `left` were saved but not removed, so they must not be put back."""
@@ -62,7 +64,7 @@ class SaveWriter:
 
     def close(self) -> None:
         with self._file:
-            self._write([], durably=True)
+            self._write([_END], durably=True)
 
     def _write(self, records: list[Any], durably: bool = False) -> None:
         data = memoryview("".join(json.dumps(record) + "\n" for record in records).encode())
@@ -80,8 +82,8 @@ class SaveWriter:
 @dataclass
 class Block:
     where: TaskList | None = None
-    #: Newest first.
-    messages: list[bytes] = field(default_factory=list)
+    #: By their number in the file, newest first.
+    messages: dict[int, bytes] = field(default_factory=dict)
     #: False if the delete ended before it could record that these were removed.
     settled: bool = False
 
@@ -94,9 +96,12 @@ class SaveReader:
         self.lists: set[TaskList] = set()
         self.count = 0
         self._offsets: list[int] = []
-        if self._record() != _HEADER:
+        #: False if the delete was killed, or this copy is cut short.
+        self.is_whole = False
+        header = self._record()
+        if not (isinstance(header, dict) and header.get(_FORMAT) == 1 and header.get("id")):
             raise FastDeleteError(f"{name!r} was not written by this version's fast-delete --save.")
-        identity = hashlib.sha256()
+        self.identity = _digest(json.dumps(header["id"]).encode())
         while True:
             offset, block = file.tell(), self._block()
             if block is None:
@@ -105,8 +110,6 @@ class SaveReader:
                 self._offsets.append(offset)
                 self.lists.add(block.where)
                 self.count += len(block.messages)
-                identity.update(b"".join(block.messages))
-        self.identity = identity.hexdigest()[:32]
 
     def oldest_first(self) -> Iterator[Block]:
         for offset in reversed(self._offsets):
@@ -128,22 +131,30 @@ class SaveReader:
         block = Block()
         while (record := self._record()) is not None:
             try:
+                if record == _END:
+                    self.is_whole = True
+                    continue
                 if "left" in record:
                     left = set(record["left"])
                     if left:
-                        block.messages = [one for one in block.messages if _digest(one) not in left]
+                        block.messages = {
+                            n: raw for n, raw in block.messages.items() if _digest(raw) not in left
+                        }
                     block.settled = True
                     return block
                 where = TaskList(record["queue"], record["list"])
                 raw = record["message"].encode("utf-8", "surrogateescape")
-                if record["crc"] != _checksum(*where, raw) or block.where not in (None, where):
+                if record["crc"] != _checksum(record["n"], *where, raw) or block.where not in (
+                    None,
+                    where,
+                ):
                     raise ValueError
                 if len(block.messages) >= _MAX_BLOCK:
                     raise ValueError
             except (LookupError, TypeError, AttributeError, ValueError):
                 raise self._damage() from None
             block.where = where
-            block.messages.append(raw)
+            block.messages[int(record["n"])] = raw
         return block if block.where else None
 
     def _damage(self) -> FastDeleteError:

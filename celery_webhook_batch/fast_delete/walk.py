@@ -127,18 +127,26 @@ class Walk:
                 self._broker.call("DEL", self._receipt)
 
     def _measure(self) -> None:
+        """Redis packs small entries into nodes of one size, so a sample foretells their total.
+
+        Only huge entries make the true total differ.
+        """
         self._mean_bytes = float("inf")
         with suppress(FastDeleteError):  # A managed Redis may forbid it.
-            total = self._broker.call("MEMORY", "USAGE", self._key, "SAMPLES", 0) or 0
-            self._mean_bytes = total / max(self._length, 1)
+            total, foretold = (
+                self._broker.call("MEMORY", "USAGE", self._key, "SAMPLES", nodes) or 0
+                for nodes in (0, 1000)
+            )
+            if abs(total - foretold) < max(4 * 2**20, total / 200):
+                self._mean_bytes = total / max(self._length, 1)
 
     def _sizes(self) -> tuple[int, int, int]:
         """The most entries and bytes for a window, and how many entries to read at once."""
         fitting = min(MAX_WINDOW, int(WINDOW_BYTES / max(self._entry_bytes, 1)) + 1)
         if self._mean_bytes < 1.3 * self._entry_bytes:
             return fitting, WINDOW_BYTES, fitting
-        # The list is larger than entries like the last would make it, so huge ones may come
-        # next. Read in small steps, as far as the cost of walking to each step allows.
+        # Huge entries may come next.
+        # Read in small steps, as far as the cost of walking to each step allows.
         distance = min(self._position, self._length - self._position)
         step = min(fitting, max(3, distance // 5000)) if self._entry_bytes else 1
         return min(fitting, 40 * step), WINDOW_BYTES, step

@@ -110,6 +110,16 @@ def test_held_tasks_are_reported_and_revoked_when_asked(site, caplog):
         result.get(timeout=30)
 
 
+def test_a_task_that_is_running_is_not_reported_as_revoked(site):
+    site.conf.update(result_backend=site.redis.url, task_acks_late=True)
+    app = site.app()
+    site.worker()
+    result = (app.signature("project.wait") | app.signature(NOTE)).delay()
+    wait_until(site.notes)
+    report = Control(app).delete_tasks(name="project.wait", revoke=True)
+    assert (report.held, report.revoked, result.state) == (1, 0, "PENDING")
+
+
 def test_the_command_from_dry_run_to_restore(site):
     app = site.app()
     ids = [app.send_task(NOTE, [n], queue="celery" if n else "b\x1b[2J").id for n in range(4)]
@@ -120,6 +130,7 @@ def test_the_command_from_dry_run_to_restore(site):
     dry = run("--name", NOTE, "--dry-run").stdout
     assert "Matched 4 tasks.\n  b\\x1b[2J: 1\n  celery: 3\nFor example:" in dry
     assert f"{NOTE}[{ids[3]}] [3] {{}}" in dry
+    assert "No queue named 'celry'" in run("--name", NOTE, "-Q", "celry", "-f").stderr
     assert run("--name", NOTE, input="n\n").returncode == 1
     assert site.redis.client.llen("celery") == 3
     report = json.loads(run("--id", f"{ids[1]}, {ids[0]}", "--json", "-Q", "celery", "-f").stdout)

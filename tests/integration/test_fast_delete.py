@@ -167,6 +167,23 @@ def test_a_call_reads_few_huge_messages_even_after_many_small_ones(app, redis):
     assert redis.client.llen("celery") == 1500
 
 
+def test_a_few_huge_messages_deep_in_a_long_queue_are_not_read_at_once(app, redis):
+    app.send_task("ham")
+    small = redis.client.rpop("celery")
+    for half in range(2):
+        redis.client.lpush("celery", *(small + b" " * (n % 7) + b"%d" % n for n in range(25_000)))
+        if not half:
+            redis.client.lpush("celery", *(b"%d" % n * 1_000_000 for n in range(8)))
+    with redis.client.monitor() as monitor:
+        assert app.control.delete_by_name("spam") == 0
+        redis.client.echo("end")
+        commands = itertools.takewhile(lambda line: "ECHO" not in line["command"], monitor.listen())
+        ranges = [
+            line["command"].split()[2:] for line in commands if line["command"][:6] == "LRANGE"
+        ]
+    assert max(int(last) - int(first) for first, last in ranges if int(first) * int(last) >= 0) <= 5
+
+
 def test_it_works_at_maxmemory_and_marks_once_there_is_room(make_app, redis):
     app = make_app(result_backend=redis.url)
     results = [app.send_task("ham" if n % 2 else "spam", ["x" * 20_000]) for n in range(600)]
@@ -259,6 +276,7 @@ class TestResults:
             lambda s: chord([s() | s(), s()], s()),
             lambda s: chain(chord([s(), s()], s()), s(), s()),
             lambda s: chord([s(), s()], s() | s()),
+            lambda s: chord([chord([s(), s()], s()), s()], s()),
         ],
     )
     def test_get_on_a_canvas_ends(self, app, shape):
@@ -278,8 +296,17 @@ class TestResults:
     def test_no_errback_runs_in_the_deleting_process(self, app):
         app.step.s().on_error(app.errback.s()).delay()
         chord([app.step.s(), app.step.s()], app.step.s().on_error(app.errback.s())).delay()
-        assert app.control.delete_by_name("step") == 3
+        body = group(app.step.s(), app.step.s())
+        body.link_error(app.errback.s())
+        chord([app.step.s(), app.step.s()], body).delay()
+        assert app.control.delete_by_name("step") == 5
         assert app.ran == []
+
+    def test_a_restore_leaves_a_failed_chord_failed(self, app, tmp_path):
+        result = chord([app.step.s(), app.step.s()], app.step.s() | app.step.s()).delay()
+        app.control.delete_by_name("step", save=tmp_path / "saved")
+        assert app.control.restore_tasks(tmp_path / "saved").count == 2
+        assert app.AsyncResult(result.id).state in ("REVOKED", "FAILURE")
 
 
 class TestSaving:
@@ -323,6 +350,30 @@ class TestSaving:
         app.control.restore_tasks(path)
         assert sorted(contents(redis)) == sorted(before)
 
+    def test_the_same_tasks_can_be_saved_and_restored_again(self, app, tmp_path):
+        fill(app, 5, every=1)
+        for name in ("first", "second"):
+            assert app.control.delete_by_name("spam", save=tmp_path / name) == 5
+            assert app.control.restore_tasks(tmp_path / name).count == 5
+
+    def test_part_of_a_file_and_then_all_of_it_restore_each_task_once(self, app, redis, path):
+        fill(app, 150, every=1)
+        before = contents(redis)
+        app.control.delete_by_name("spam", save=path)
+        part = path.with_name("part")
+        part.write_bytes(b"".join(path.read_bytes().splitlines(True)[:60]))
+        reports = [app.control.restore_tasks(one) for one in (part, path)]
+        assert [one.cut_short for one in reports] == [True, False]
+        assert sorted(contents(redis)) == sorted(before)
+
+    def test_a_removal_that_was_refused_restores_nothing(self, app, redis, path):
+        fill(app, 10)
+        redis.client.execute_command("ACL", "SETUSER", "default", "-lrem")
+        with pytest.raises(FastDeleteError):
+            app.control.delete_by_name("spam", save=path)
+        redis.client.delete("celery")  # As if workers had run them.
+        assert app.control.restore_tasks(path).count == 0
+
     def test_an_interrupted_restore_can_be_finished(self, app, redis, path):
         fill(app, 500, every=1)
         before = contents(redis)
@@ -337,7 +388,7 @@ class TestSaving:
         [
             (lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n").strip(), 5),
             (lambda data: b"".join(data.splitlines(True)[:1] + data.splitlines(True)[2:]), 4),
-            (lambda data: data[:-40], None),
+            (lambda data: data[:-60], None),
             (lambda data: data.replace(b"spam", b"spat"), None),
             (lambda data: data.replace(b'"list": "celery"', b'"list": "other"'), None),
             (lambda data: data + b"null\n", None),

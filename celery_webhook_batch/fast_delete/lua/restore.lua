@@ -1,16 +1,17 @@
--- Puts one block of a save file back, unless it has been put back already.
--- KEYS: the list, and the count of this file's blocks that are done.
--- ARGV: the block's number, 1 if its messages may never have left the list, then the messages.
--- Returns how many were pushed; the same again for a second copy of the last call.
-local list, progress, number, unsure = KEYS[1], KEYS[2], tonumber(ARGV[1]), ARGV[2] == '1'
+-- Puts messages of a save file back, except those that have been put back already.
+-- KEYS: the list, and a bitmap of the file's messages that are done.
+-- ARGV: each message's number and bytes, oldest first.
+-- Returns how many were pushed.
+local list, done = KEYS[1], KEYS[2]
 
-local done, last_count = string.match(redis.call('GET', progress) or '0 0', '(%d+) (%d+)')
-if tonumber(done) >= number then return tonumber(done) == number and tonumber(last_count) or 0 end
-
-local messages = {}
-for i = 3, #ARGV do
-  if not (unsure and redis.call('LPOS', list, ARGV[i])) then messages[#messages + 1] = ARGV[i] end
+local numbers, messages = {}, {}
+for i = 1, #ARGV, 2 do
+  if redis.call('GETBIT', done, ARGV[i]) == 0 then
+    numbers[#numbers + 1], messages[#messages + 1] = ARGV[i], ARGV[i + 1]
+  end
 end
-if #messages > 0 then redis.call('LPUSH', list, unpack(messages)) end
-redis.call('SET', progress, number .. ' ' .. #messages, 'EX', 30 * 86400)
+if #messages == 0 then return 0 end
+redis.call('LPUSH', list, unpack(messages))
+for _, number in ipairs(numbers) do redis.call('SETBIT', done, number, 1) end
+redis.call('EXPIRE', done, 30 * 86400)
 return #messages
