@@ -6,12 +6,12 @@ from celery import Celery
 from celery._state import _get_active_apps, get_current_app
 
 from ..errors import ConfigurationError
-from .conf import sends_webhooks
+from .conf import read, sends_webhooks
 
 
 def _is_fallback(app: Celery) -> bool:
-    """Celery makes an app with no settings for any thread that has none of its own."""
-    return app.main == "default" and not app.conf.broker_url
+    """Celery makes such an app, with no settings, for any thread that has none of its own."""
+    return bool(app.main == "default" and not app.set_as_current)
 
 
 def all_apps() -> list[Celery]:
@@ -25,6 +25,8 @@ def find_app() -> Celery:
     candidates = [app for app in all_apps() if not _is_fallback(app)]
     if len(candidates) > 1:
         candidates = [app for app in candidates if sends_webhooks(app)]
+    if not candidates and read(app):  # It has found a celeryconfig.py.
+        return app
     if len(candidates) != 1:
         raise ConfigurationError(
             "Cannot tell which Celery app to use in this thread. Import the module that makes your "

@@ -141,7 +141,8 @@ def test_threads_keep_their_own_order(site):
     assert events == [[thread, n] for thread in range(8) for n in range(200)]
 
 
-def test_a_thread_with_no_current_app_finds_the_projects(site):
+def test_a_thread_with_no_current_app_finds_the_projects(site, monkeypatch):
+    monkeypatch.setenv("CELERY_BROKER_URL", site.redis.url)  # Which Celery's fallback app sees too.
     process = site.python(
         "import threading, celery_webhook_batch as w\n"
         "threading.Thread(target=w.buffer_event, args=('acme', 1)).start()"

@@ -3,14 +3,12 @@ import json
 import os
 import signal
 import uuid
-from contextlib import suppress
 
 import pytest
-from celery import chain, chord, group
-from celery.exceptions import ChordError, TaskRevokedError
 from kombu import Exchange, Queue
 
 from celery_webhook_batch import Control, FastDeleteError
+from tests.support.queues import contents, fill
 
 PICKLE_RAN = []
 
@@ -18,30 +16,6 @@ PICKLE_RAN = []
 class Trap:
     def __reduce__(self):
         return exec, (f"import sys; sys.modules[{__name__!r}].PICKLE_RAN.append(1)",)
-
-
-@pytest.fixture
-def make_app(site):
-    def make(**conf):
-        site.conf = {"broker_url": site.redis.url, **conf}
-        return site.app(control="celery_webhook_batch:Control")
-
-    return make
-
-
-@pytest.fixture
-def app(make_app):
-    return make_app()
-
-
-def contents(redis, key="celery"):
-    return redis.client.lrange(key, 0, -1)
-
-
-def fill(app, count, every=2):
-    with app.producer_or_acquire() as producer:
-        for n in range(count):
-            app.send_task("ham" if n % every else "spam", [n], producer=producer)
 
 
 def test_only_exact_matches_go_and_the_rest_keep_their_order_and_bytes(app, redis):
@@ -237,173 +211,3 @@ class TestInterruption:
         with pytest.raises(KeyboardInterrupt):
             make_app(broker_url=relay.url).control.delete_by_name("spam", progress=reports.append)
         assert 0 < reports[-1].count == 600 - redis.client.llen("celery") < 300
-
-
-class TestResults:
-    @pytest.fixture
-    def app(self, make_app, redis):
-        app = make_app(result_backend=redis.url)
-        app.ran = []
-
-        @app.task(name="step", shared=False)
-        def step(*args):
-            return args
-
-        @app.task(name="errback", shared=False)
-        def errback(request, error, traceback):
-            app.ran.append(error)
-
-        app.step, app.errback = step, errback
-        return app
-
-    def test_get_ends_unless_told_not_to_mark(self, app):
-        marked, unmarked = app.step.delay(), app.step.delay()
-        ignored = app.step.apply_async(ignore_result=True)
-        app.control.delete_task(unmarked.id, mark=False)
-        assert app.control.delete_by_name(app.step) == 2
-        with pytest.raises(TaskRevokedError):
-            marked.get(timeout=10)
-        assert app.AsyncResult(ignored.id).state == unmarked.state == "PENDING"
-
-    @pytest.mark.parametrize(
-        "shape",
-        [
-            lambda s: chain(s(), s(), s()),
-            lambda s: chain(s().set(ignore_result=True), s()),
-            lambda s: chain(s(), group(s(), s())),
-            lambda s: chain(s(), group(s(), s()), s(), s()),
-            lambda s: chord([s(), s()], s()),
-            lambda s: chord([s() | s(), s()], s()),
-            lambda s: chain(chord([s(), s()], s()), s(), s()),
-            lambda s: chord([s(), s()], s() | s()),
-            lambda s: chord([chord([s(), s()], s()), s()], s()),
-        ],
-    )
-    def test_get_on_a_canvas_ends(self, app, shape):
-        result = shape(app.step.s).delay()
-        assert app.control.delete_by_name("step")
-        for last in getattr(result, "results", [result]):
-            assert last.state in ("REVOKED", "FAILURE")
-        with pytest.raises((TaskRevokedError, ChordError)):
-            result.get(timeout=10)
-
-    def test_a_protocol_1_chain_ends(self, app):
-        app.conf.task_protocol = 1
-        result = chain(app.step.s(), app.step.s(), app.step.s()).delay()
-        assert app.control.delete_by_name("step") == 1
-        assert result.state == result.parent.state == "REVOKED"
-
-    def test_no_errback_runs_in_the_deleting_process(self, app):
-        app.step.s().on_error(app.errback.s()).delay()
-        chord([app.step.s(), app.step.s()], app.step.s().on_error(app.errback.s())).delay()
-        body = group(app.step.s(), app.step.s())
-        body.link_error(app.errback.s())
-        chord([app.step.s(), app.step.s()], body).delay()
-        assert app.control.delete_by_name("step") == 5
-        assert app.ran == []
-
-    def test_a_restore_leaves_a_failed_chord_failed(self, app, tmp_path):
-        result = chord([app.step.s(), app.step.s()], app.step.s() | app.step.s()).delay()
-        app.control.delete_by_name("step", save=tmp_path / "saved")
-        assert app.control.restore_tasks(tmp_path / "saved").count == 2
-        assert app.AsyncResult(result.id).state in ("REVOKED", "FAILURE")
-
-
-class TestSaving:
-    @pytest.fixture
-    def path(self, tmp_path):
-        return tmp_path / "tasks.jsonl"
-
-    def test_restore_puts_back_the_same_bytes_in_order_once(self, make_app, redis, path):
-        app = make_app(result_backend=redis.url)
-        fill(app, 500)
-        result = app.send_task("spam", priority=9)
-        before = contents(redis)
-        assert app.control.delete_by_name("spam", save=path) == 251
-        assert path.stat().st_mode & 0o777 == 0o600
-        assert app.control.restore_tasks(path).count == 251
-        assert contents(redis) == before[1::2] + before[::2]
-        assert redis.client.llen("celery\x06\x169") == 1
-        assert result.state == "PENDING"
-        assert app.control.restore_tasks(path).count == 0
-
-    def test_a_task_that_a_worker_took_after_it_was_saved_is_not_restored(self, app, redis, path):
-        fill(app, 3, every=1)
-
-        def take_one(task):
-            return task.args != (0,) or redis.client.rpop("celery")
-
-        assert app.control.delete_by_name("spam", where=take_one, save=path) == 2
-        app.control.restore_tasks(path)
-        assert [task.args for task in app.control.find_tasks()] == [(2,), (1,)]
-
-    @pytest.mark.parametrize("fault", ["reset", "lose-reply"])
-    def test_a_delete_that_died_in_mid_call_restores_each_task_once(
-        self, app, make_app, redis, relay, path, fault
-    ):
-        fill(app, 20)
-        app.control.delete_by_name("spam", where=lambda task: task.args == (0,))
-        before = contents(redis)
-        relay.fault = lambda chunk: fault if b"fast-delete.receipt" in chunk else None
-        with pytest.raises(FastDeleteError, match="Up to 9 more may be gone"):
-            make_app(broker_url=relay.url).control.delete_by_name("spam", save=path)
-        app.control.restore_tasks(path)
-        assert sorted(contents(redis)) == sorted(before)
-
-    def test_the_same_tasks_can_be_saved_and_restored_again(self, app, tmp_path):
-        fill(app, 5, every=1)
-        for name in ("first", "second"):
-            assert app.control.delete_by_name("spam", save=tmp_path / name) == 5
-            assert app.control.restore_tasks(tmp_path / name).count == 5
-
-    def test_part_of_a_file_and_then_all_of_it_restore_each_task_once(self, app, redis, path):
-        fill(app, 150, every=1)
-        before = contents(redis)
-        app.control.delete_by_name("spam", save=path)
-        part = path.with_name("part")
-        part.write_bytes(b"".join(path.read_bytes().splitlines(True)[:60]))
-        reports = [app.control.restore_tasks(one) for one in (part, path)]
-        assert [one.cut_short for one in reports] == [True, False]
-        assert sorted(contents(redis)) == sorted(before)
-
-    def test_a_removal_that_was_refused_restores_nothing(self, app, redis, path):
-        fill(app, 10)
-        redis.client.execute_command("ACL", "SETUSER", "default", "-lrem")
-        with pytest.raises(FastDeleteError):
-            app.control.delete_by_name("spam", save=path)
-        redis.client.delete("celery")  # As if workers had run them.
-        assert app.control.restore_tasks(path).count == 0
-
-    def test_an_interrupted_restore_can_be_finished(self, app, redis, path):
-        fill(app, 500, every=1)
-        before = contents(redis)
-        app.control.delete_by_name("spam", save=path)
-        with suppress(ZeroDivisionError):
-            app.control.restore_tasks(path, progress=lambda report: 1 / 0)
-        assert 0 < app.control.restore_tasks(path).count < 500
-        assert contents(redis) == before
-
-    @pytest.mark.parametrize(
-        ("change", "restored"),
-        [
-            (lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n").strip(), 5),
-            (lambda data: b"".join(data.splitlines(True)[:1] + data.splitlines(True)[2:]), 4),
-            (lambda data: data[:-60], None),
-            (lambda data: data.replace(b"spam", b"spat"), None),
-            (lambda data: data.replace(b'"list": "celery"', b'"list": "other"'), None),
-            (lambda data: data + b"null\n", None),
-            (lambda data: b"", None),
-        ],
-    )
-    def test_an_edited_file_works_and_a_damaged_one_changes_nothing(
-        self, app, redis, path, change, restored
-    ):
-        fill(app, 5, every=1)
-        app.control.delete_by_name("spam", save=path)
-        path.write_bytes(change(path.read_bytes()))
-        if restored is None:
-            with pytest.raises(FastDeleteError, match="is damaged|was not written"):
-                app.control.restore_tasks(path)
-        else:
-            app.control.restore_tasks(path)
-        assert redis.client.llen("celery") == (restored or 0)
