@@ -103,8 +103,9 @@ class Walk:
         while start < len(entries) and not self._missed:
             position = entries[start].position
             distance = max(min(position, self._length - position), 1)
-            # Each removal walks from the nearer end, so fewer go at once deep inside.
-            count = min(MAX_REMOVALS, max(25, 1_500_000 // distance))
+            # Each removal walks from the nearer end, so fewer go at once deep inside. Not too
+            # few, since each call also pays for one LREM that costs as much as 50 of them.
+            count = min(MAX_REMOVALS, max(50, 1_500_000 // distance))
             yield entries[start : start + count]
             start += count
 

@@ -1,6 +1,6 @@
 """Lets pytest-celery drive local processes where it expects Docker containers."""
 
-import signal
+from signal import Signals
 
 
 class LocalContainer:
@@ -19,12 +19,11 @@ class LocalContainer:
     def logs(self):
         return self.process.output()
 
-    def kill(self, signal_name="SIGKILL", **options):
-        name = options.get("signal", signal_name)
-        if name == "SIGKILL":
+    def kill(self, signal="SIGKILL"):
+        if signal == "SIGKILL":
             self.process.kill()
         else:
-            self.process.popen.send_signal(signal.Signals[name])
+            self.process.popen.send_signal(Signals[signal])
 
     def restart(self, timeout=None):
         self.process.stop()
