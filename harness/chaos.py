@@ -59,12 +59,14 @@ def produce(producer: int, each: int, seconds: float, seed: int) -> None:
 
 
 def plant_bug(folder: Path) -> str:
-    """A copy of the package in which a takeover throws the abandoned batch away."""
+    """A copy of the package in which a takeover loses an event and gives the rest a new id."""
     copy = shutil.copytree(ROOT / "celery_webhook_batch", folder / "planted/celery_webhook_batch")
     script = copy / "buffer/lua/claim.lua"
     right = "redis.call('HSET', batch, 'unsure', 1)"
     script.write_text(
-        script.read_text().replace(right, "do redis.call('DEL', batch) return claim_next() end")
+        script.read_text().replace(
+            right, "do put_back(B) redis.call('LPOP', events) return claim_next() end"
+        )
     )
     return str(copy.parent)
 

@@ -12,4 +12,6 @@ def test_a_short_fault_run_loses_nothing():
 
 
 def test_the_checker_catches_a_planted_bug():
-    assert chaos.run(events=40_000, fault_count=30, seed=2, planted=True).lost
+    result = chaos.run(events=40_000, fault_count=30, seed=2, planted=True)
+    assert result.lost or result.doubled
+    assert not result.clean
