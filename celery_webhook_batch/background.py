@@ -1,7 +1,6 @@
 """Lets a slow attempt finish on a thread, so that its task can give the worker slot back."""
 
 import logging
-import math
 import threading
 from collections.abc import Callable
 
@@ -64,25 +63,19 @@ class Background:
         """The outcome, if it comes within `patience`. Otherwise `None`, and `finish` gets it."""
         attempt = _Attempt(send, finish)
         (self._idle.take() or self._start_thread()).put(attempt)
-        try:
-            if not attempt.running.acquire(timeout=patience):
-                if self._hand_off(attempt, MAX_HANDED_OFF):
-                    return None
-                attempt.running.acquire()
-        except (SystemExit, KeyboardInterrupt):
-            # A signal to the whole process group. Shutdown waits for what was handed off.
-            if not self._hand_off(attempt, math.inf) and attempt.outcome:
-                finish(attempt.outcome)
-            raise
+        if not attempt.running.acquire(timeout=patience):
+            if self._hand_off(attempt):
+                return None
+            attempt.running.acquire()
         return attempt.outcome
 
     def wait(self, timeout: float) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._handed_off, timeout)
 
-    def _hand_off(self, attempt: _Attempt, limit: float) -> bool:
+    def _hand_off(self, attempt: _Attempt) -> bool:
         with self._changed:
-            if not attempt.handed_off and attempt.outcome is None and self._handed_off < limit:
+            if attempt.outcome is None and self._handed_off < MAX_HANDED_OFF:
                 attempt.handed_off = True
                 self._handed_off += 1
             return attempt.handed_off

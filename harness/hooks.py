@@ -29,3 +29,8 @@ def fatal_signer(webhook_id, timestamp, body):
     notes().rpush("signed", body)
     die_once("before-post")
     return {}
+
+
+def terminating_signer(webhook_id, timestamp, body):
+    signal.raise_signal(signal.SIGTERM)
+    return {}

@@ -1,10 +1,8 @@
 """One search or delete over a broker's queues."""
 
-import signal
-import threading
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -12,6 +10,7 @@ from pathlib import Path
 from kombu.serialization import prepare_accept_content
 
 from ..errors import BufferUnavailable, FastDeleteError
+from ..interrupts import uninterrupted
 from .broker import Broker, TaskList
 from .message import QueuedTask
 from .results import Results
@@ -75,28 +74,6 @@ Progress = Callable[[Report], object]
 Revoke = Callable[[list[QueuedTask]], list[QueuedTask]]
 
 
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back, so that what was removed is also counted, saved and marked."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    caught: list[int] = []
-
-    def hold(number: int, _: object) -> None:
-        if caught:
-            raise KeyboardInterrupt  # A second one means it.
-        caught.append(number)
-
-    previous = signal.signal(signal.SIGINT, hold)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    if caught:
-        signal.raise_signal(signal.SIGINT)
-
-
 class Reader:
     def __init__(self, broker: Broker) -> None:
         self._accept = prepare_accept_content(broker.app.conf.accept_content)
@@ -145,6 +122,7 @@ class Job:
             for where, walk, window in stack.enter_context(closing(self._windows(lists))):
                 tasks = self._matches(where, window)
                 for entries in walk.portions(list(tasks)):
+                    # Ctrl-C waits, so that what is removed is also counted, saved and marked.
                     with uninterrupted():
                         self._remove(
                             where, walk, {one: tasks[one] for one in entries}, file, results

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from ..errors import FastDeleteError
+from ..interrupts import uninterrupted
 from .broker import Broker, TaskList, script
-from .job import Progress, Reader, Report, uninterrupted
+from .job import Progress, Reader, Report
 from .results import Results
 from .savefile import SaveReader
 from .walk import Walk

@@ -2,9 +2,10 @@
 
 import logging
 import os
+import signal
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -18,6 +19,7 @@ from ..connection import broker_link, is_redis, url_link
 from ..errors import BufferUnavailable, ConfigurationError, WebhookBatchError
 from ..flush import Flush
 from ..http import Sender
+from ..interrupts import Shield
 from ..routes import Routes
 from ..settings import load_settings
 from . import conf, stopping
@@ -48,6 +50,7 @@ class Runtime:
         self.publisher = Publisher(app)
         self.background = Background(partial(on_background_thread, app))
         self.observer = SignalObserver()
+        self._shield = Shield(signal.SIGTERM)
         self._parts: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
     def part(self, make: Callable[["Runtime"], T]) -> T:
@@ -97,7 +100,9 @@ class Runtime:
             stopping.is_stopping,
         )
         try:
-            flush.run(ticket)
+            # A supervisor may signal the whole process group, which ends a prefork child at once.
+            with self._shield if in_worker else nullcontext():
+                flush.run(ticket)
         except BufferUnavailable as error:
             if not in_worker:
                 raise

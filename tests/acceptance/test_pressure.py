@@ -66,6 +66,15 @@ def test_a_warm_shutdown_finishes_background_attempts_and_hands_over(site, relea
     assert (status.state, status.events, len(site.queued())) == ("scheduled", 150, 1)
 
 
+def test_sigterm_to_a_child_between_the_claim_and_the_post_abandons_no_batch(site):
+    endpoint = {"url": site.receiver.url, "signer": "harness.hooks.terminating_signer"}
+    site.configure(**PATIENT, endpoints={"acme": endpoint}).app()
+    site.worker()
+    buffer_event("acme", 1)
+    wait_until(lambda: operations.log("acme"))
+    assert len(site.receiver.requests) == 1
+
+
 def test_a_recycled_child_finishes_its_background_attempts(site):
     site.receiver.respond = lambda one: Reply(delay=1)
     site.configure(**PATIENT).app()
