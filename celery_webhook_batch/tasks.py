@@ -7,6 +7,8 @@ from typing import Any
 
 from celery import Task, shared_task
 
+from .runtime.publisher import FLUSH_TASK, RECOVER_TASK
+
 # Stated, or the project's global task settings would apply.
 _OPTIONS: dict[str, Any] = {
     "bind": True,
@@ -21,7 +23,7 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-@shared_task(name="celery_webhook_batch.flush_app", **_OPTIONS)
+@shared_task(name=FLUSH_TASK, **_OPTIONS)
 def flush_app(task: Task, app_id: Any, ticket: str | None = None, queue: str | None = None) -> None:
     """Claim, send and acknowledge an app's batches. Safe at any time, any number of times."""
     from .encoding import clean_app_id
@@ -34,7 +36,7 @@ def flush_app(task: Task, app_id: Any, ticket: str | None = None, queue: str | N
     )
 
 
-@shared_task(name="celery_webhook_batch.recover", **_OPTIONS)
+@shared_task(name=RECOVER_TASK, **_OPTIONS)
 def recover(task: Task) -> int:
     """Schedule a flush for whatever a crash or a lost message left. Returns how many."""
     from .runtime.core import runtime_for

@@ -54,7 +54,7 @@ class Appender:
 
     def append(self, append: Append) -> str | None:
         """Returns a ticket if the caller must publish a flush."""
-        # As append_all, less its lists: this is the call that users make for every event.
+        # Not through _in_order and its lists: this is the call that users make for every event.
         link = self._store.link
         receipt, breaks = self._take_receipt(), link.breaks
         size = sum(map(len, append.events))
@@ -68,12 +68,12 @@ class Appender:
             raise result
         return result
 
-    def append_all(self, appends: Sequence[Append], *, admitted: bool = False) -> list[Result]:
-        """In one round trip. What was `admitted` earlier is stored whatever the backlog."""
+    def append_admitted(self, appends: Sequence[Append]) -> list[Result]:
+        """Store, in one round trip and whatever the backlog, what was admitted earlier."""
         link = self._store.link
         receipts = [self._take_receipt() for _ in appends]
         breaks = link.breaks
-        results = self._in_order(appends, receipts, os.urandom(8), _RECEIPT_MS, admitted)
+        results = self._in_order(appends, receipts, os.urandom(8), _RECEIPT_MS, admitted=True)
         if link.breaks == breaks:
             for receipt in receipts:
                 self._receipts.offer(receipt)

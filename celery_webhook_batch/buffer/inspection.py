@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 from ..encoding import SEPARATOR
+from ..outcome import Outcome
 from .store import Store, script
 
 _STATUS = script("status")
@@ -55,7 +56,7 @@ class Attempt:
 
     @property
     def delivered(self) -> bool:
-        return 200 <= (self.status or 0) < 300
+        return Outcome(self.status).delivered
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class Sink:
         """Store what was admitted. It never raises, since nobody could act on that any more."""
         appends = _merged(appends)
         try:
-            results = self.runtime.buffer.appender.append_all(appends, admitted=True)
+            results = self.runtime.buffer.appender.append_admitted(appends)
         except WebhookBatchError as error:
             results = [error] * len(appends)
         for append, result in zip(appends, results, strict=True):

@@ -12,6 +12,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from ...errors import WebhookBatchError
+from ...outcome import Outcome
 from ...runtime.apps import find_app
 from ...runtime.core import Runtime, runtime_for
 from ...text import printable
@@ -61,8 +62,9 @@ def record(**attempt: Any) -> None:
 
 def _write(using: str, attempt: dict[str, Any]) -> None:
     now, status, error = timezone.now(), attempt["status"], printable(attempt["error"] or "")
-    delivered, body = 200 <= (status or 0) < 300, attempt["body"].decode()
-    latest = {"last_attempt_at": now, "last_result": error or f"HTTP {status}"}
+    outcome = Outcome(status, error)
+    delivered, body = outcome.delivered, attempt["body"].decode()
+    latest = {"last_attempt_at": now, "last_result": outcome.summary}
     batches = SentBatch.objects.using(using)
     # A write first: SQLite fails at once a transaction that reads and then finds a writer.
     same = batches.filter(webhook_id=attempt["webhook_id"])
