@@ -1,7 +1,6 @@
 """The flush: claim, send, acknowledge."""
 
 import logging
-import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -60,7 +59,7 @@ class Flush:
     def run(self, ticket: str | None) -> None:
         turn_ends = time.monotonic() + SLICE
         crowded = self.background is not None and self.background.is_crowded
-        postpone = random.uniform(1, 3) if crowded else 0
+        postpone = policy.jitter(1, 3) if crowded else 0
         step = self.buffer.begin(self.app_id, self.route.limits, ticket, postpone_slow=postpone)
         while isinstance(step, Batch):
             outcome = self._attempt(step)

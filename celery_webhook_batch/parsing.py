@@ -5,6 +5,7 @@ Those that may meet a secret never quote their input.
 """
 
 import datetime
+import importlib.util
 import ipaddress
 import math
 import os
@@ -12,7 +13,8 @@ import pkgutil
 import re
 import ssl
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from .errors import ConfigurationError
@@ -112,19 +114,29 @@ def certificate_file(value: object) -> str:
     return path
 
 
+@contextmanager
+def _importable(module: str) -> Iterator[None]:
+    """The `celery` command finds a project's modules only by lending them the working directory."""
+    if module in sys.modules or importlib.util.find_spec(module):
+        yield
+        return
+    sys.path.append(folder := os.getcwd())
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)
+
+
 def function(value: object) -> Callable[..., Any]:
     """A callable, or the dotted path of one."""
-    if isinstance(value, str) and re.fullmatch(r"\w+([.:]\w+)+", value.strip()):
-        # As Celery does for its own imports: the `celery` command lacks the working directory.
-        sys.path.append(folder := os.getcwd())
+    if isinstance(value, str) and (path := re.fullmatch(r"(\w+)([.:]\w+)+", value.strip())):
         try:
-            value = pkgutil.resolve_name(value.strip())
+            with _importable(path[1]):
+                value = pkgutil.resolve_name(path[0])
         except (ImportError, AttributeError) as error:
             raise ValueError(f"could not be imported: {error}") from None
         except Exception as error:
             raise ValueError(f"could not be imported: {locate(error)}") from None
-        finally:
-            del sys.path[-1 - sys.path[::-1].index(folder)]
     if not callable(value):
         raise ValueError("must be a callable or its dotted path")
     return value

@@ -9,6 +9,9 @@ from .outcome import Outcome
 
 LONGEST_RETRY_AFTER = 3600
 
+# Not the module's own generator, whose sequence belongs to the project.
+jitter = random.SystemRandom().uniform
+
 # A gateway that gave up on the application behind it, which may have finished the work.
 _GATEWAY_LOST = frozenset({502, 504, 520, 524})
 
@@ -25,7 +28,7 @@ def maybe_accepted(outcome: Outcome) -> bool:
 
 def backoff(attempt: int, base: float, most: float) -> float:
     """Doubles with each attempt. The jitter keeps apps that failed together from retrying so."""
-    return min(base * 2.0 ** min(attempt - 1, 64), most) * random.uniform(0.75, 1)
+    return min(base * 2.0 ** min(attempt - 1, 64), most) * jitter(0.75, 1)
 
 
 def retry_after(header: str | None) -> float:

@@ -105,7 +105,11 @@ class Publisher:
 
 
 def _discard(producer: Any) -> None:
+    connection = producer.connection
     try:
-        producer.connection.collect(socket_timeout=0.1)
+        if connection.transport.driver_type == "amqp":
+            connection.collect()  # close() would wait for the broker's reply.
+        else:
+            connection.close()  # collect() would set the whole process's default socket timeout.
     except Exception:
         logger.debug("Could not close a broker connection.", exc_info=True)

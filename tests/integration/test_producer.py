@@ -1,6 +1,9 @@
 import itertools
+import random
+import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -168,3 +171,23 @@ added = {name.split(".")[0] for name in set(sys.modules) - before}
 assert not added & {"django", "flask", "redis", "rich"}, added
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_many_threads_leave_the_process_as_they_found_it(site, monkeypatch):
+    changes = []
+    monkeypatch.setattr(socket, "setdefaulttimeout", changes.append)
+    app = site.configure(endpoints=lambda app_id: site.receiver.endpoint()).app()
+    start, before = threading.Barrier(32), (random.getstate(), list(sys.path))
+
+    def produce(app_id):
+        app.set_current()
+        start.wait()
+        buffer_event(app_id, 1)
+
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(produce, range(32)))
+    site.receiver.fail()
+    flush_app(0)
+    assert len(site.queued()) >= 1
+    site.runtime.close()
+    assert (changes, random.getstate(), sys.path) == ([], *before)
