@@ -60,12 +60,12 @@ class Site(ExitStack):
         for app_id, endpoint in endpoints.items():
             self.redis.client.hset("endpoints", app_id, json.dumps(endpoint))
 
-    def use_django(self, **settings):
+    def use_django(self, set_up=("migrate",), **settings):
         """Make a database for child processes that run the Django project."""
         database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(self.folder / "db")}
         self._django = {"DATABASES": {"default": database}, **settings}
         self.django(
-            "from django.core.management import call_command; call_command('migrate')"
+            f"from django.core.management import call_command; call_command(*{set_up!r})"
         ).check()
 
     def django(self, code):

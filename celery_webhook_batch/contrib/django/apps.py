@@ -3,7 +3,7 @@ from django.core import checks
 from django.db.models.signals import post_delete
 
 from ... import extension, signals
-from .checks import check_settings
+from .checks import check_schemas, check_settings
 
 
 class WebhookBatchConfig(AppConfig):
@@ -24,3 +24,4 @@ class WebhookBatchConfig(AppConfig):
             if issubclass(model, WebhookEndpoint):  # A proxy's deletions come under its own name.
                 post_delete.connect(syncing.on_delete, sender=model)
         checks.register(check_settings)
+        checks.register(check_schemas)

@@ -9,6 +9,7 @@ from ...runtime import conf
 from ...runtime.apps import find_app
 from ...runtime.core import Runtime
 from ...settings import unknown_names
+from .schemas import tenant_apps
 
 
 def check_settings(**_: Any) -> list[checks.CheckMessage]:
@@ -27,3 +28,13 @@ def check_settings(**_: Any) -> list[checks.CheckMessage]:
     except ConfigurationError as error:
         messages.append(checks.Error(str(error), id="webhook_batch.E001"))
     return messages
+
+
+def check_schemas(**_: Any) -> list[checks.CheckMessage]:
+    if not any(name.startswith(__package__) for name in tenant_apps()):
+        return []
+    message = (
+        f"{__package__} cannot be in TENANT_APPS: workers read its tables in the public schema "
+        "only, so events in a tenant's schema would never be sent."
+    )
+    return [checks.Error(message, "List it in SHARED_APPS alone.", id="webhook_batch.E002")]

@@ -23,6 +23,7 @@ from ...errors import BufferFull, BufferUnavailable, WebhookBatchError
 from ...intake import django_hooks
 from ...runtime.core import Runtime
 from .models import ENDPOINT_APP_ID, OutboxEntry, WebhookEndpoint, endpoints, from_column, to_column
+from .schemas import public_schema
 from .signals import endpoint_disabled
 
 logger = logging.getLogger(__name__)
@@ -38,7 +39,8 @@ _GRACE = timedelta(minutes=5)
 
 
 def is_on(alias: str) -> bool:
-    return router.allow_migrate_model(alias, OutboxEntry)
+    with public_schema(alias):
+        return router.allow_migrate_model(alias, OutboxEntry)
 
 
 def aliases() -> list[str]:

@@ -1,0 +1,28 @@
+"""Where the app's tables are, under django-tenants, whose router answers by the current schema."""
+
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
+from typing import Any
+
+from django.conf import settings
+from django.db import connections
+
+
+def public_schema(alias: str) -> AbstractContextManager[Any]:
+    """Every tenant's schema can see the tables of this one."""
+    if not hasattr(connections[alias], "set_schema_to_public"):
+        return nullcontext()
+    utils = import_module("django_tenants.utils")
+    context: AbstractContextManager[Any] = utils.schema_context(
+        utils.get_public_schema_name(), database=alias
+    )
+    return context
+
+
+def tenant_apps() -> list[str]:
+    """The Django apps that get tables in each tenant's schema."""
+    if not getattr(settings, "HAS_MULTI_TYPE_TENANTS", False):
+        return list(getattr(settings, "TENANT_APPS", ()))
+    public = getattr(settings, "PUBLIC_SCHEMA_NAME", "public")
+    kinds = getattr(settings, "TENANT_TYPES", {})
+    return [name for kind in kinds if kind != public for name in kinds[kind]["APPS"]]

@@ -1,0 +1,48 @@
+import pytest
+
+from harness.postgres import postgres
+
+pytestmark = pytest.mark.slow
+
+APP = "celery_webhook_batch.contrib.django"
+MODELS = """
+from django_tenants.models import DomainMixin, TenantMixin
+class Tenant(TenantMixin): pass
+class Domain(DomainMixin): pass
+"""
+DIE_AFTER_A_TENANTS_COMMIT = """
+from django.db import connection, transaction
+from django_tenants.utils import schema_context
+from celery_webhook_batch import buffer_event
+
+connection.cursor().execute("CREATE SCHEMA shop")
+with schema_context("shop"), transaction.atomic():
+    buffer_event("acme", 1)
+    assert connection.schema_name == "shop"
+    connection.run_on_commit.insert(0, (set(), lambda: os._exit(0), False))
+"""
+RECOVER = "from celery_webhook_batch import flush_app, recover; recover(); flush_app('acme')"
+CHECK = "from django.core.management import call_command; call_command('check')"
+
+
+def test_the_outbox_serves_every_schema_and_tenant_apps_is_refused(site):
+    (site.folder / "customers").mkdir()
+    (site.folder / "customers/models.py").write_text(MODELS)
+    shared = ["django_tenants", "django.contrib.contenttypes", "customers", APP]
+    with postgres() as database:
+        settings = {
+            "DATABASES": {"default": {**database, "ENGINE": "django_tenants.postgresql_backend"}},
+            "DATABASE_ROUTERS": ["django_tenants.routers.TenantSyncRouter"],
+            "DEFAULT_AUTO_FIELD": "django.db.models.BigAutoField",
+            "INSTALLED_APPS": shared,
+            "SHARED_APPS": shared,
+            "TENANT_APPS": ["django.contrib.contenttypes"],
+            "TENANT_MODEL": "customers.Tenant",
+            "TENANT_DOMAIN_MODEL": "customers.Domain",
+        }
+        site.use_django(["migrate_schemas", "--shared"], **settings)
+        site.django(DIE_AFTER_A_TENANTS_COMMIT).check()
+        site.django(RECOVER).check()
+        assert site.receiver.events() == [1]
+        site.use_django(["shell", "-c", "pass"], **{**settings, "TENANT_APPS": [APP]})
+        site.django(CHECK).wait_for_output("(webhook_batch.E002)")
