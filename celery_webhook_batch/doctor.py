@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import celery
 import redis
 from celery import Celery
 
@@ -52,13 +51,6 @@ def diagnose(app: Celery, timeout: float = 2) -> Iterator[Finding]:
     else:
         yield recovery
     yield from _workers(runtime, timeout)
-    if celery.__version__ == "5.7.0":
-        yield Finding(
-            "warning",
-            "celery",
-            "A Celery 5.7.0 worker exits if a Redis broker goes away while it holds a countdown.",
-            "Run workers under a supervisor that restarts them. No event is lost.",
-        )
 
 
 def _redis(server: redis.Redis) -> Iterator[Finding]:

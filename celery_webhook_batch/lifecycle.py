@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from celery import Celery, signals
 
 from .errors import ConfigurationError
-from .runtime import conf, stopping
+from .runtime import celery_5_7_0, conf, stopping
+from .runtime.apps import sends_webhooks
 from .runtime.publisher import FLUSH_TASK, RECOVER_TASK
 
 if TYPE_CHECKING:
@@ -17,12 +18,12 @@ _worker_apps: list[Celery] = []
 
 def _checked_runtime(app: Celery) -> "Runtime | None":
     """`None` for a project that sends no webhooks. Bad settings end the process."""
-    if not (conf.sends_webhooks(app) or conf.read(app)):
-        return None
-    from .runtime.core import runtime_for
-
-    conf.hide_secrets(app)
     try:
+        if not (conf.has_settings_in_own_namespace(app) or sends_webhooks(app)):
+            return None
+        from .runtime.core import runtime_for
+
+        conf.hide_secrets(app)
         runtime = runtime_for(app)
         runtime.buffer  # noqa: B018 - checks the Redis settings
     except ConfigurationError as error:
@@ -35,12 +36,14 @@ def _on_worker_init(sender: Any, **_: object) -> None:
     if _checked_runtime(sender.app):
         _worker_apps.append(sender.app)
         stopping.watch()
+        celery_5_7_0.survive_broker_restarts()
         # The pool applies its own limits to a task that has none. Set always, these would cost
         # every flush two timers.
         if sender.time_limit or sender.soft_time_limit:
             for name in (FLUSH_TASK, RECOVER_TASK):
                 task = sender.app.tasks[name]
-                task.soft_time_limit, task.time_limit = 3600, 3660
+                task.soft_time_limit = task.soft_time_limit or 3600
+                task.time_limit = task.time_limit or 3660
 
 
 @signals.worker_ready.connect

@@ -1,12 +1,45 @@
-"""Finds the user's Celery app. This module alone uses Celery's private list of apps."""
+"""Finds the Celery app that is set up for webhooks. It alone uses Celery's private `_state`.
+
+Celery's current app will not do: any `Celery(...)` becomes the current one, even a client for
+another service's broker.
+"""
 
 import sys
 
-from celery import Celery
-from celery._state import _get_active_apps, get_current_app
+from celery import Celery, _state
 
+from .. import extension
 from ..errors import ConfigurationError
-from .conf import read, sends_webhooks
+from . import conf
+
+_CHOICE = "webhook_batch_choice"
+
+
+def django_is_configured() -> bool:
+    return "django.db" in sys.modules and bool(sys.modules["django.conf"].settings.configured)
+
+
+def all_apps() -> list[Celery]:
+    return list(_state._apps)
+
+
+def find_app(current: Celery | None = None) -> Celery:
+    """`current`, by default Celery's, unless another app is more plainly set up for webhooks."""
+    current = current or _state.get_current_app()
+    # Choosing reads every app's settings, so the choice is kept until the apps change.
+    apps_now = (_state.default_app, len(_state._apps))
+    apps_then, chosen = vars(current).get(_CHOICE, (None, None))
+    if apps_then != apps_now:
+        chosen = _choose(current)
+        vars(current)[_CHOICE] = (apps_now, chosen)
+    return chosen
+
+
+def sends_webhooks(app: Celery) -> bool:
+    """False for a client of another service, and where the package is only for fast delete."""
+    if extension.installed:
+        return find_app(app) is app
+    return conf.read(app).get("endpoints") is not None
 
 
 def _is_fallback(app: Celery) -> bool:
@@ -14,27 +47,42 @@ def _is_fallback(app: Celery) -> bool:
     return bool(app.main == "default" and not app.set_as_current)
 
 
-def all_apps() -> list[Celery]:
-    return list(_get_active_apps())
+def _reads_django_settings(app: Celery) -> bool:
+    source = getattr(app.loader.conf, "obj", None)
+    return "django.conf" in sys.modules and source is sys.modules["django.conf"].settings
 
 
-def find_app() -> Celery:
-    app = get_current_app()
-    if not _is_fallback(app):
-        return app
-    candidates = [app for app in all_apps() if not _is_fallback(app)]
-    if len(candidates) > 1:
-        candidates = [app for app in candidates if sends_webhooks(app)]
-    if not candidates and read(app):  # It has found a celeryconfig.py.
-        return app
-    if len(candidates) != 1:
-        raise ConfigurationError(
-            "Cannot tell which Celery app to use in this thread. Import the module that makes your "
-            "app when the process starts (in Django, from the project's __init__.py), and call "
-            "app.set_default() there."
-        )
-    return candidates[0]
+def _signs(app: Celery) -> tuple[bool, ...]:
+    """The signs that an app is meant to send webhooks, strongest first."""
+    return (
+        conf.has_settings_in_own_namespace(app),
+        bool(conf.read(app)),
+        "celery_webhook_batch" in (*app.conf.imports, *app.conf.include),
+        _reads_django_settings(app),
+        _reads_django_settings(app) and (app.namespace or "CELERY").upper().startswith("CELERY"),
+    )
 
 
-def django_is_configured() -> bool:
-    return "django.db" in sys.modules and bool(sys.modules["django.conf"].settings.configured)
+def _choose(current: Celery) -> Celery:
+    apps = [app for app in all_apps() if not _is_fallback(app)]
+    if not apps and conf.read(current):  # The fallback app has found a celeryconfig.py.
+        return current
+    if len(apps) == 1:
+        return apps[0]
+    signs = {app: _signs(app) for app in apps}
+    strongest = max(signs.values(), default=())
+    if any(strongest):
+        # An app that was given webhook settings by hand, as in a test, means what it says.
+        if current in signs and signs[current][0] and not _reads_django_settings(current):
+            return current
+        likeliest = [app for app in apps if signs[app] == strongest]
+        for app in (_state.default_app, current):
+            if app in likeliest:
+                return app
+        if len(likeliest) == 1:
+            return likeliest[0]
+    raise ConfigurationError(
+        "Cannot tell which Celery app sends webhooks. Import the module that makes it when the "
+        "process starts (in Django, from the project's __init__.py), add "
+        '"celery_webhook_batch" to its imports, and call app.set_default() there.'
+    )

@@ -6,8 +6,6 @@ from typing import Any
 
 from celery import Celery
 
-from .. import extension
-
 
 class Hidden:
     """Stands for a value that `celery inspect conf` must not show, and still serves users' code.
@@ -70,6 +68,7 @@ def hide_secrets(app: Celery) -> None:
             app.conf[key] = Hidden(values[name])
 
 
-def sends_webhooks(app: Celery) -> bool:
-    """False in a project that has the package only for fast delete."""
-    return extension.installed is not None or read(app).get("endpoints") is not None
+def has_settings_in_own_namespace(app: Celery) -> bool:
+    """Apps that share Django's settings under different namespaces all see `CELERY_` names."""
+    own = ("webhook_batch_", f"{(app.namespace or 'celery').rstrip('_').lower()}_")
+    return any(key.lower().startswith(own) for key in _spellings(app))

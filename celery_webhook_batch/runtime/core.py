@@ -23,6 +23,7 @@ from ..interrupts import Shield
 from ..routes import Routes
 from ..settings import load_settings
 from . import conf, stopping
+from .apps import sends_webhooks
 from .publisher import FLUSH_TASK, Publisher
 from .reporting import SignalObserver, on_background_thread
 
@@ -40,10 +41,11 @@ class Runtime:
         self.app = app
         self.pid = os.getpid()
         self.settings = load_settings(conf.read(app))
-        if not conf.sends_webhooks(app):
+        if not sends_webhooks(app):
             raise ConfigurationError(
                 f"The Celery app {app.main!r} has no webhook_batch_endpoints. Set it "
-                "(CELERY_WEBHOOK_BATCH_ENDPOINTS in Django) to a mapping of app ids to endpoints."
+                "(CELERY_WEBHOOK_BATCH_ENDPOINTS in Django) to a mapping of app ids to endpoints, "
+                "or use the Celery app that is set up for webhooks."
             )
         self.routes = Routes(self.settings)
         self.sender = Sender(self.settings)
