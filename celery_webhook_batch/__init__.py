@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from . import operations
     from .buffer import BatchBuffer
     from .control import Control, QueuedTask
-    from .endpoint import Endpoint, generate_secret
+    from .endpoint import Endpoint
     from .producer import abuffer_event, abuffer_events, buffer_event, buffer_events
+    from .secrets import generate_secret
     from .subscriptions import connect
 
 # Loaded on first use, since every `celery` command imports this package.
@@ -31,7 +32,7 @@ _LAZY = {
     "Control": "control",
     "QueuedTask": "control",
     "Endpoint": "endpoint",
-    "generate_secret": "endpoint",
+    "generate_secret": "secrets",
     "abuffer_event": "producer",
     "abuffer_events": "producer",
     "operations": "operations",

@@ -1,20 +1,19 @@
 """Turns app ids and events into what is stored, and stored events into a body."""
 
-import dataclasses
-import datetime
-import decimal
 import enum
 import json
 import re
-import sys
 import uuid
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 from .errors import InvalidEvent, UnknownApp
+from .plain_json import is_model, simplify, to_plain
 
 AppId = str | int | uuid.UUID
 
 MAX_APP_ID_BYTES = 255
+#: One call is one Redis command, which holds Redis for about a microsecond an event.
+MAX_EVENTS_IN_A_CALL = 50_000
 #: Joins the events of a batch in Redis. Compact JSON never holds a raw newline.
 SEPARATOR = b"\n"
 
@@ -46,68 +45,55 @@ def clean_idempotency_key(key: object) -> str | None:
     return str(key)
 
 
-def _simplify(value: object) -> Any:
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, decimal.Decimal):
-        if not value.is_finite():
-            raise ValueError(f"Decimal {value} is not a finite number")
-        return str(value)
-    if isinstance(value, uuid.UUID):
-        return str(value)
-    if isinstance(value, enum.Enum):
-        return value.value
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    lazy = sys.modules.get("django.utils.functional")
-    if lazy and isinstance(value, lazy.Promise):
-        return str(value)
-    raise TypeError(f"{type(value).__name__} has no JSON form")
-
-
 _to_json = json.JSONEncoder(
     ensure_ascii=False,
     allow_nan=False,
     check_circular=False,
     separators=(",", ":"),
-    default=_simplify,
+    default=simplify,
 ).encode
-
-
-def _culprit(value: object) -> str:
-    """The path to the part of `value` that does not encode, such as `['items'][0]`."""
-    path = ""
-    for _ in range(8):
-        if not isinstance(value, dict | list | tuple):
-            break
-        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-            try:
-                _to_json(child)
-            except (TypeError, ValueError, RecursionError):
-                path, value = f"{path}[{key!r}]", child
-                break
-        else:
-            break
-    return path
 
 
 def encode_event(event: object, max_bytes: int, name: str = "event") -> bytes:
     try:
-        # backslashreplace writes a lone surrogate as its JSON escape.
-        encoded = _to_json(event).encode("utf-8", "backslashreplace")
+        try:
+            text = _to_json(event)
+        except (TypeError, ValueError):
+            # The C encoder has no hook for keys, and cannot say where a bad value is.
+            text = _to_json(to_plain(event, most_items=max_bytes // 2 + 1))
     except RecursionError:
         raise InvalidEvent(f"{name} holds itself, or is nested too deeply for JSON.") from None
     except (TypeError, ValueError) as error:
         raise InvalidEvent(
-            f"{name}{_culprit(event)} cannot be sent as JSON: {error}. Convert it to a string, "
-            "a finite number, a list or a dict (NaN, Infinity and bytes are not JSON)."
+            f"{name}{getattr(error, 'path', '')} cannot be sent as JSON: {error}. Convert it to a "
+            "string, a finite number, a list or a dict (NaN, Infinity and bytes are not JSON)."
         ) from None
+    encoded = text.encode("utf-8", "backslashreplace")  # A lone surrogate becomes its JSON escape.
     if len(encoded) > max_bytes:
         raise InvalidEvent(
             f"{name} is {len(encoded):,} bytes of JSON, over the limit of {max_bytes:,}. "
             "Send a reference to the data, or raise webhook_batch_max_event_bytes."
         )
     return encoded
+
+
+def encode_events(events: Iterable[object], max_bytes: int) -> Iterator[bytes]:
+    if (
+        isinstance(events, str | bytes | Mapping)
+        or is_model(events)
+        or not isinstance(events, Iterable)
+    ):
+        raise InvalidEvent(
+            f"buffer_events takes a list of events, not {type(events).__name__}. "
+            "For one event, call buffer_event."
+        )
+    for position, event in enumerate(events):
+        if position == MAX_EVENTS_IN_A_CALL:
+            raise InvalidEvent(
+                f"One call takes at most {MAX_EVENTS_IN_A_CALL:,} events. Nothing was stored. "
+                "Make several calls; inside a transaction they are still stored together."
+            )
+        yield encode_event(event, max_bytes, f"events[{position}]")
 
 
 def build_body(webhook_id: str, time_ms: int, joined: bytes, *, envelope: bool) -> bytes:

@@ -1,45 +1,31 @@
 """Where an app's events go, and how they are signed."""
 
-import base64
 import difflib
-import os
+import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import lru_cache
 from typing import Any
 
-from . import parsing
+from . import parsing, secrets
 from .errors import ConfigurationError
+from .secrets import generate_secret as generate_secret  # Migration 0001 names it here.
 from .urls import Url, parse_url
+
+logger = logging.getLogger(__name__)
 
 Signer = Callable[[str, int, bytes], Mapping[str, str]]
 
-_SECRET_PREFIX = "whsec_"
 _FRAMING = re.compile(
-    r"host|connection|transfer-encoding|upgrade|expect|te|trailer|content-(type|length|encoding)"
+    r"host|connection|transfer-encoding|upgrade|expect|te|trailer|content-(length|encoding)"
 )
 _SIGNATURE = ("webhook-id", "webhook-timestamp", "webhook-signature")
 
 
-def generate_secret() -> str:
-    """A new Standard Webhooks signing secret."""
-    return _SECRET_PREFIX + base64.b64encode(os.urandom(32)).decode()
-
-
-def signing_keys(secret: object) -> tuple[bytes, ...]:
-    keys = []
-    for item in secret if isinstance(secret, list | tuple) and secret else [secret]:
-        # Strictly, since verifiers silently decode anything else to some other key.
-        match = isinstance(item, str) and re.fullmatch(
-            _SECRET_PREFIX + r"([A-Za-z0-9+/]{2,})={0,2}", item.strip()
-        )
-        if not match or len(match[1]) % 4 == 1:
-            raise ValueError(
-                f"must be {_SECRET_PREFIX!r} followed by base64, or a list of such; "
-                "`celery webhooks secret` makes one"
-            )
-        keys.append(base64.b64decode(match[1] + "=="))
-    return tuple(keys)
+@lru_cache(maxsize=1024)
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)
 
 
 def clean_headers(headers: object, reserved: Sequence[str] = _SIGNATURE) -> dict[str, str]:
@@ -69,7 +55,7 @@ class Endpoint:
     """One receiver of webhooks. An override left as `None` follows the setting of its name."""
 
     url: str
-    secret: str | Sequence[str] | None = None
+    secret: str | bytes | Sequence[str | bytes | None] | None = None
     _: KW_ONLY
     signer: Signer | str | None = None
     headers: Mapping[str, str] = field(default_factory=dict, hash=False)
@@ -80,6 +66,7 @@ class Endpoint:
     timeout: float | None = None
     retry_for: float | None = None
     when_exhausted: str | None = None
+    success_statuses: Collection[int] | None = field(default=None, hash=False)
     location: Url = field(init=False, compare=False)
     keys: tuple[bytes, ...] = field(init=False, compare=False)
 
@@ -94,12 +81,12 @@ class Endpoint:
         for name, parse in {"signer": _signer, **parsing.OVERRIDES}.items():
             if (value := getattr(self, name)) is not None:
                 clean[name] = None if parsing.is_blank(value) else parsing.named(name, parse, value)
-        if parsing.is_blank(self.secret) == (clean.get("signer") is None):
+        if bool(self.secrets) == (clean.get("signer") is not None):
             raise ConfigurationError(
                 'give either a secret or a signer, and not both (signer="none" sends unsigned).'
             )
         if clean.get("signer") is None:
-            clean["keys"] = parsing.named("secret", signing_keys, self.secret)
+            clean["keys"] = parsing.named("secret", secrets.signing_keys, self.secret)
         if isinstance(self.secret, list):
             clean["secret"] = tuple(self.secret)
         if clean["location"].credentials and "authorization" in map(str.lower, clean["headers"]):
@@ -107,11 +94,16 @@ class Endpoint:
                 "give user:password@ in the url or an Authorization header, not both."
             )
         vars(self).update(clean)
+        for warning in self.warnings():
+            _warn_once(warning)
 
     @property
     def secrets(self) -> list[str]:
-        given = [self.secret] if isinstance(self.secret, str) else self.secret or ()
-        return [secret.strip() for secret in given if secret.strip()]
+        return secrets.as_list(self.secret)
+
+    def warnings(self) -> list[str]:
+        found = secrets.weaknesses(self.secret) if self.keys else ()
+        return [f"A secret for {self.location.origin} {weakness}." for weakness in found]
 
     def __repr__(self) -> str:
         return f"<Endpoint {self.location.origin}/...>"

@@ -75,7 +75,7 @@ class Flush:
         if endpoint is None:
             return Outcome(error=problem)
         try:
-            request = self.sender.prepare(endpoint, batch.webhook_id, batch.body, settings.timeout)
+            request = self.sender.prepare(endpoint, batch.webhook_id, batch.body, settings)
         except ConfigurationError as error:
             return Outcome(error=str(error))
         if self.background is None:
@@ -117,14 +117,13 @@ class Flush:
         )
         logger.log(
             logging.ERROR if result in ("skip", "gone", "exhausted") else logging.WARNING,
-            "Webhook %s of app %r (%d events) to %s failed on attempt %d: %s%s. %s",
+            "Webhook %s of app %r (%d events) to %s failed on attempt %d: %s. %s",
             batch.webhook_id,
             self.app_id,
             batch.size,
             endpoint.location.origin if endpoint else "no endpoint",
             batch.attempt,
             outcome.summary.rstrip("."),
-            f" {outcome.response[:200]!r}" if outcome.response else "",
             _CONSEQUENCES[result].format(wait=wait),
         )
         if result in ("gone", "exhausted"):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from celery import Celery, signals
 
 from .errors import ConfigurationError
-from .runtime import celery_5_7_0, conf, stopping
+from .runtime import celery_5_7_0, conf, masking, stopping
 from .runtime.apps import sends_webhooks
 from .runtime.publisher import FLUSH_TASK, RECOVER_TASK
 
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from .runtime.core import Runtime
 
 _worker_apps: list[Celery] = []
+
+if "django.conf" in sys.modules:
+    masking.watch_django_settings()
 
 
 def _checked_runtime(app: Celery) -> "Runtime | None":
@@ -23,12 +26,17 @@ def _checked_runtime(app: Celery) -> "Runtime | None":
             return None
         from .runtime.core import runtime_for
 
-        conf.hide_secrets(app)
+        masking.mask_celery_settings(app, seal=True)
         runtime = runtime_for(app)
         runtime.buffer  # noqa: B018 - checks the Redis settings
     except ConfigurationError as error:
         sys.exit(f"celery-webhook-batch: {error}")  # Celery would log an Exception and go on.
     return runtime
+
+
+@signals.import_modules.connect
+def _on_import_modules(sender: Celery, **_: object) -> None:
+    masking.mask_celery_settings(sender)  # `celery report` passes here before it prints.
 
 
 @signals.worker_init.connect

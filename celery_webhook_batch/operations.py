@@ -213,9 +213,9 @@ def ping(app_id: AppId, *, app: Celery | None = None) -> Attempt:
         now, webhook_id = datetime.now(timezone.utc), f"msg_{os.urandom(16).hex()}"
         event, time_ms = b'{"type":"webhook.ping"}', int(now.timestamp() * 1000)
         body = build_body(webhook_id, time_ms, event, envelope=endpoint.envelope)
-        got = runtime.sender.send(
-            runtime.sender.prepare(endpoint, webhook_id, body, settings.timeout)
+        got = runtime.sender.send(runtime.sender.prepare(endpoint, webhook_id, body, settings))
+        return Attempt(
+            now, webhook_id, 1, got.status, got.error, got.duration, got.response, got.delivered
         )
-        return Attempt(now, webhook_id, 1, got.status, got.error, got.duration, got.response)
 
     return as_task(runtime.app, send)

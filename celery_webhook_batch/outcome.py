@@ -1,5 +1,6 @@
 """What came of one attempt to send a batch."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 
@@ -11,11 +12,16 @@ class Outcome(NamedTuple):
     retry_after: str | None = None
     #: A request left, and no answer to it came back.
     unanswered: bool = False
+    #: Where a redirect pointed, in words.
+    redirect: str | None = None
+    #: Those besides 2xx that mean delivered for this endpoint.
+    success_statuses: Collection[int] = ()
 
     @property
     def delivered(self) -> bool:
-        return self.status is not None and 200 <= self.status < 300
+        status = self.status or 0
+        return 200 <= status < 300 or status in self.success_statuses
 
     @property
     def summary(self) -> str:
-        return self.error or f"HTTP {self.status}"
+        return self.error or f"HTTP {self.status}" + (f", {self.redirect}" if self.redirect else "")

@@ -86,6 +86,20 @@ def pause_or_skip(value: object) -> str:
     return word
 
 
+def _items(value: object) -> Iterable[object]:
+    """A collection, one item, or a string of items with commas or spaces between them."""
+    if isinstance(value, str):
+        return value.replace(",", " ").split()
+    return value if isinstance(value, list | tuple | set | frozenset | range) else [value]
+
+
+def statuses(value: object) -> tuple[int, ...]:
+    try:
+        return tuple(sorted(set(map(whole(200, 599), _items(value)))))
+    except ValueError:
+        raise ValueError(f"must list HTTP statuses from 200 to 599, not {value!r}") from None
+
+
 def key_prefix(value: object) -> str:
     prefix = text(value)
     if "{" in prefix or "}" in prefix:
@@ -94,13 +108,10 @@ def key_prefix(value: object) -> str:
 
 
 def networks(value: object) -> tuple[Network, ...]:
-    items: Iterable[object] = [value]
-    if isinstance(value, str):
-        items = value.replace(",", " ").split()
-    elif isinstance(value, list | tuple | set | frozenset):
-        items = value
     try:
-        return tuple(ipaddress.ip_network(str(item).strip(), strict=False) for item in items)
+        return tuple(
+            ipaddress.ip_network(str(item).strip(), strict=False) for item in _items(value)
+        )
     except ValueError as error:
         raise ValueError(f'must list CIDRs such as "127.0.0.0/8": {error}') from None
 
@@ -152,4 +163,5 @@ OVERRIDES: dict[str, Callable[[Any], Any]] = {
     "timeout": seconds,
     "retry_for": seconds_or_zero,
     "when_exhausted": pause_or_skip,
+    "success_statuses": statuses,
 }

@@ -50,6 +50,9 @@ class Routes:
         route = self._fixed.get(app_id)
         return (route.settings if route else self._settings).queue
 
+    def fixed_endpoints(self) -> list[Endpoint]:
+        return [route.endpoint for route in self._fixed.values() if route.endpoint]
+
     def named_queues(self) -> set[str]:
         all_settings = (self._settings, *(route.settings for route in self._fixed.values()))
         return {settings.queue for settings in all_settings if settings.queue}

@@ -9,7 +9,7 @@ from typing import Any
 from . import parsing
 from .encoding import clean_app_id
 from .endpoint import Endpoint, as_endpoint
-from .errors import ConfigurationError, UnknownApp
+from .errors import ConfigurationError, UnknownApp, handles_secrets
 from .urls import Url, parse_url
 
 logger = logging.getLogger(__name__)
@@ -38,6 +38,7 @@ class Settings:
     retry_max: float = 300
     retry_for: float = 259_200
     when_exhausted: str = "pause"
+    success_statuses: tuple[int, ...] = ()
     allowed_networks: tuple[parsing.Network, ...] = ()
     ca_bundle: str | None = None
     proxy: Url | None = None
@@ -112,6 +113,7 @@ def unknown_names(values: Mapping[str, object]) -> dict[str, str]:
     }
 
 
+@handles_secrets
 def load_settings(values: Mapping[str, object]) -> Settings:
     """Validate `values`, whose keys are the settings' names without their prefix."""
     for name, nearest in unknown_names(values).items():

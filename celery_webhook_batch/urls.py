@@ -57,6 +57,26 @@ def _ascii_host(host: str) -> str:
     return host
 
 
+def reads_as_a_password(url: str) -> bool:
+    """Whether a `/`, `?` or `#` in a password has cut the host short, as in `bot:12#ab@shop.test`.
+
+    The user would then be taken for the host, be shown as such, and be sent the rest.
+    """
+    authority, rest = re.split(r"(?=[/?#])|$", url.partition("://")[2], maxsplit=1)
+    if "@" not in rest:
+        return False
+    if re.fullmatch(r"(localhost|[\d.]+|\[.*\])(:\d+)?", authority, re.IGNORECASE):
+        return False
+    has_a_domain = "." in authority.rpartition("@")[2]
+    if ":" not in authority:
+        return not has_a_domain and not rest.startswith("/")
+    if has_a_domain and re.match(r"(/[^?#@]*)\?[^#@]*=", rest):
+        return False  # A query's value, such as an email address.
+    if has_a_domain and rest.startswith("/"):
+        return bool(re.search(r"@[\w-]+(\.[\w-]+)+([:/?#]|$)", rest))
+    return not re.fullmatch(r"[^@]*/@[\w-]+([/?][^@]*)?", rest)  # Only a path like /users/@me.
+
+
 def parse_url(value: object) -> Url:
     if isinstance(value, Url):
         return value
@@ -70,11 +90,12 @@ def parse_url(value: object) -> Url:
     try:
         parts = urlsplit(url)
         host, port = _ascii_host(parts.hostname or ""), parts.port
-        if port == 0:
+        if port == 0 or reads_as_a_password(url):
             raise ValueError
     except ValueError:
         raise ValueError(
-            "needs a valid host and port (percent-encode any / ? # [ ] in a password)"
+            "needs a valid host and port (percent-encode any / ? # [ ] in a password, and any @ "
+            "in a path)"
         ) from None
     target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     credentials = None

@@ -78,6 +78,7 @@ class Faults:
         self._beat = site.beat()
         self._frozen = {}
         self._trouble: dict[str, tuple[float, Reply]] = {}
+        self._accepted: set[str] = set()
         self._cut_until = self._meddle_until = 0.0
         self._meddle = None
         self.done: Counter[str] = Counter()
@@ -157,7 +158,13 @@ class Faults:
 
     def _respond(self, delivery):
         until, reply = self._trouble.get(delivery.path, (0, None))
-        return reply if time.monotonic() < until else None
+        if time.monotonic() >= until:
+            reply = None
+        if reply and reply.status == 413 and delivery.webhook_id in self._accepted:
+            reply = None  # No real limit on size refuses a body that it has accepted.
+        if not reply or reply.status == 200:
+            self._accepted.add(delivery.webhook_id)
+        return reply
 
     def _cut(self, chunk: bytes) -> str | None:
         cutting = time.monotonic() < self._cut_until and b"EVAL" in chunk

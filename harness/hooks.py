@@ -34,3 +34,8 @@ def fatal_signer(webhook_id, timestamp, body):
 def terminating_signer(webhook_id, timestamp, body):
     signal.raise_signal(signal.SIGTERM)
     return {}
+
+
+class Credentials(redis.CredentialProvider):
+    def get_credentials(self):
+        return "provided", "pass"

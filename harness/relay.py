@@ -24,7 +24,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.fault: Callable[[bytes], str | None] = lambda chunk: None
         self.chunks = 0
-        self._upstream = ("127.0.0.1", upstream_port)
+        self.upstream = ("127.0.0.1", upstream_port)
         self._held: list[bytes] = []
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -35,12 +35,12 @@ class Relay(socketserver.ThreadingTCPServer):
     def release(self) -> None:
         """Deliver the held chunks, late."""
         while self._held:
-            with socket.create_connection(self._upstream) as server:
+            with socket.create_connection(self.upstream) as server:
                 server.sendall(self._held.pop(0))
                 server.recv(65536)
 
     def finish_request(self, client: socket.socket, _: object) -> None:
-        with suppress(OSError), socket.create_connection(self._upstream) as server:
+        with suppress(OSError), socket.create_connection(self.upstream) as server:
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while self._step(client, server):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..connection import Command
+from ..encoding import SEPARATOR
 from ..errors import BufferFull, BufferUnavailable, WebhookBatchError
 from ..pooling import FreeList
 from .records import Append
@@ -146,7 +147,7 @@ class Appender:
         check = b"1" if not admitted and self._memory_check_is_due(size) else b"0"
         return store.call(
             app_id,
-            (value, receipt_ms, size, limit, check, _digest(key), *events),
+            (value, receipt_ms, size, limit, check, _digest(key), SEPARATOR.join(events)),
             tuple([store.keys.receipt(app_id, name) for name in receipts]),
         )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from ..connection import Command, Link, url_link
-from ..encoding import ENVELOPE_BYTES, AppId, clean_app_id, clean_idempotency_key, encode_event
+from ..encoding import ENVELOPE_BYTES, AppId, clean_app_id, clean_idempotency_key, encode_events
 from ..outcome import Outcome
 from ..settings import Settings, load_settings
 from .appender import Appender
@@ -27,6 +27,7 @@ _SHOULD_SCHEDULE = script("should_schedule_flush")
 _HAS_REMAINING = script("has_remaining")
 _CLEAR_LOCK = script("clear_flush_lock")
 _DUE = script("due")
+_FORGET_SEEN = script("forget_seen")
 
 Wanted = Literal["none", "full", "any"]
 
@@ -46,6 +47,8 @@ def _step(app_id: str, token: str, reply: list[Any] | None) -> Step:
 def _attempt(batch: Batch, outcome: Outcome) -> Command:
     """The batch's id, then what the log and the counters keep of an attempt."""
     entry = [batch.webhook_id, batch.size, outcome.status, outcome.error, outcome.response[:200]]
+    if outcome.status in outcome.success_statuses:
+        entry.append(True)
     bucket = DURATION_BUCKETS[bisect.bisect_left(_BOUNDS, outcome.duration)]
     return batch.webhook_id, ms(outcome.duration), bucket, json.dumps(entry)
 
@@ -69,7 +72,7 @@ class BatchBuffer:
         self, app_id: AppId, *events: object, idempotency_key: AppId | None = None
     ) -> str | None:
         """Append events. A ticket means that the caller took the lock and must schedule a flush."""
-        encoded = [encode_event(event, self._settings.max_event_bytes) for event in events]
+        encoded = list(encode_events(events, self._settings.max_event_bytes))
         key = clean_idempotency_key(idempotency_key)
         return self.appender.append(Append(clean_app_id(app_id), encoded, key))
 
@@ -154,7 +157,14 @@ class BatchBuffer:
 
     def due_apps(self) -> Iterator[str]:
         """Apps that recovery should look at. Call `should_schedule_flush` on each as it comes."""
-        indexes = self.store.keys.of_shards(b"index")
+        return self._due(b"index")
+
+    def forget_expired_keys(self) -> None:
+        for app_id in self._due(b"seen-index"):
+            self.store.run(_FORGET_SEEN, app_id)
+
+    def _due(self, kind: bytes) -> Iterator[str]:
+        indexes = self.store.keys.of_shards(kind)
         listed: set[bytes] = set()
         while indexes:
             pages = self.store.run_all(_DUE, [(1, index, _DUE_PAGE) for index in indexes])

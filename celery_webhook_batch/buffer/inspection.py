@@ -53,10 +53,7 @@ class Attempt:
     error: str | None
     duration: float
     response: str
-
-    @property
-    def delivered(self) -> bool:
-        return Outcome(self.status).delivered
+    delivered: bool
 
 
 @dataclass(frozen=True)
@@ -111,10 +108,13 @@ class Inspection:
         [entries] = self._store.read([("LRANGE", self._store.keys.one(app_id, b"log"), 0, -1)])
         attempts = []
         for time, duration, details in (entry.split(b" ", 2) for entry in entries):
-            webhook_id, events, status, error, response = json.loads(details)
+            webhook_id, events, status, error, response, *marked = json.loads(details)
+            delivered = bool(marked) or Outcome(status).delivered
             seconds = int(duration) / 1000
             attempts.append(
-                Attempt(_time(time), webhook_id, events, status, error, seconds, response)
+                Attempt(
+                    _time(time), webhook_id, events, status, error, seconds, response, delivered
+                )
             )
         return attempts
 

@@ -13,6 +13,7 @@ The app id comes last, so no id can pass for another kind of key or another tag.
     log       list    recent attempts
     stats     hash    for each shard: counters
     seen      zset    idempotency keys of the last day
+    seen-index zset   for each shard: its apps with many such keys, by when the last expires
     receipt   string  proves that an append ran; named by its sender, not by the app
     recovered string  in shard 0 only: when recovery last ran
 """
@@ -22,8 +23,8 @@ import zlib
 SHARDS = 256
 
 #: In the order in which the scripts take them.
-_KINDS = b"state events batch lock index arrivals dead log stats seen".split()
-_PER_SHARD = (b"index", b"stats")
+_KINDS = b"state events batch lock index arrivals dead log stats seen seen-index".split()
+_PER_SHARD = (b"index", b"stats", b"seen-index")
 
 
 def shard_of(app_id: str) -> int:

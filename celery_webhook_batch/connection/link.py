@@ -3,6 +3,7 @@
 redis-py's clients repeat a command after a lost reply and do not say so, hence this layer.
 """
 
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -21,6 +22,11 @@ from ..pooling import FreeList
 Command = tuple[bytes | str | int, ...]
 
 TIMEOUT = 2.0
+IS_A_CLUSTER = (
+    "this server is a node of a Redis Cluster, "
+    "so webhook_batch_redis_url must start with redis+cluster:// or rediss+cluster://"
+)
+_DEMOTED = re.compile(r"\b(READONLY|MASTERDOWN) |Link with MASTER is down")
 _SLICE = 2**20
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
@@ -106,16 +112,20 @@ class ServerLink(Link):
             connection.connect()
         except _FAILURES as error:
             connection.disconnect()
-            raise _Broken(error, sent=False, worth_repeating=False) from None
+            cause = Exception(IS_A_CLUSTER) if "in cluster mode" in str(error) else error
+            raise _Broken(cause, sent=False, worth_repeating=False) from None
         return connection
 
     @staticmethod
     def _read(connection: Any) -> Any:
         try:
             return connection.read_response()
-        except exceptions.ReadOnlyError:
-            raise  # A failover: only a new connection finds the new primary.
         except exceptions.ResponseError as error:
+            # Redis 6.2 wraps a script's error in one of its own.
+            if isinstance(error, exceptions.ReadOnlyError) or _DEMOTED.search(str(error)):
+                raise  # A failover: only a new connection finds the new primary.
+            if isinstance(error, exceptions.AskError) or "CROSSSLOT" in str(error):
+                return exceptions.ResponseError(IS_A_CLUSTER)
             return error
 
     def servers(self) -> list[redis.Redis]:

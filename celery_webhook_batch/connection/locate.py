@@ -1,6 +1,5 @@
 """Works out how to reach Redis, from a URL or from Celery's broker. Nothing here connects."""
 
-import pkgutil
 import ssl
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -13,7 +12,9 @@ from redis.connection import parse_url
 from redis.retry import Retry
 from redis.sentinel import Sentinel
 
-from ..errors import ConfigurationError
+from .. import parsing
+from ..errors import ConfigurationError, handles_secrets
+from ..urls import reads_as_a_password
 from .link import TIMEOUT, ClusterLink, Link, SentinelLink, ServerLink
 
 _SCHEMES = (
@@ -49,6 +50,15 @@ def _sentinel_group(urls: list[str], options: dict[str, Any], sentinel: dict[str
     return SentinelLink(manager.master_for(sentinel["master_name"]).connection_pool)
 
 
+def _with_provider(options: dict[str, Any], provider: object) -> dict[str, Any]:
+    """As in kombu, a credential provider is an object or a class's path, and replaces a login."""
+    if not provider:
+        return options
+    if isinstance(provider, str):
+        provider = parsing.named("credential_provider", parsing.function, provider)()
+    return {**options, "username": None, "password": None, "credential_provider": provider}
+
+
 def is_redis(broker: kombu.Connection) -> bool:
     return bool(broker.transport.driver_type == "redis")
 
@@ -68,12 +78,7 @@ def broker_link(broker: kombu.Connection, timeout: float = TIMEOUT) -> Link:
         provider = query.get("credential_provider", provider)
         username, password = (part and unquote(part) for part in (socket.username, socket.password))
     options["db"] = int(str(database or "").strip("/") or 0)
-    if provider:
-        options["credential_provider"] = (
-            pkgutil.resolve_name(provider)() if isinstance(provider, str) else provider
-        )
-    else:
-        options.update(username=username, password=password)
+    options = _with_provider({**options, "username": username, "password": password}, provider)
     if socket:
         path = "/" + unquote(socket.path).lstrip("/")
         return ServerLink(
@@ -101,7 +106,7 @@ def _url_options(scheme: str, rest: str) -> dict[str, Any]:
     if scheme == "rediss":
         options.setdefault("ssl_check_hostname", options.get("ssl_cert_reqs") != ssl.CERT_NONE)
     options.update(decode_responses=False, protocol=2)
-    return options
+    return _with_provider(options, options.get("credential_provider"))
 
 
 def _sentinel_link(url: str, transport: dict[str, Any]) -> Link:
@@ -142,11 +147,14 @@ def _cluster_link(scheme: str, rest: str) -> Link:
     return ClusterLink(lambda: RedisCluster(require_full_coverage=False, **options))
 
 
+@handles_secrets
 def url_link(url: str, transport_options: dict[str, Any] | None = None) -> Link:
     """`transport_options` lends the broker's Sentinel options to a URL that has none."""
     scheme, _, rest = url.strip().partition("://")
     scheme = scheme.lower()
     try:
+        if scheme not in ("redis+socket", "unix") and any(map(reads_as_a_password, url.split(";"))):
+            raise ValueError
         if scheme == "sentinel":
             return _sentinel_link(url, transport_options or {})
         if scheme in ("redis+cluster", "rediss+cluster"):
@@ -159,5 +167,6 @@ def url_link(url: str, transport_options: dict[str, Any] | None = None) -> Link:
     except (ValueError, KeyError, TypeError):
         raise ConfigurationError(
             f"webhook_batch_redis_url must start with {_SCHEMES}, "
-            "and have a valid port, database number and options."
+            "and have a valid port, database number and options "
+            "(percent-encode any / ? # @ in a password)."
         ) from None

@@ -30,7 +30,8 @@ class WebhookCollector(Collector):
         self._app, self._per_app = app, per_app
 
     def describe(self) -> list[Metric]:
-        return []  # Or registering would read Redis.
+        """The names, by which a registry filters a scrape. Without this it would read Redis."""
+        return list(self._families(operations.Metrics([], {}, 0, [("+Inf", 0)], 0, None)))
 
     def collect(self) -> Iterator[Metric]:
         try:
@@ -38,6 +39,9 @@ class WebhookCollector(Collector):
         except BufferUnavailable as error:
             logger.warning("No webhook metrics. %s", error)
             metrics = None
+        yield from self._families(metrics)
+
+    def _families(self, metrics: operations.Metrics | None) -> Iterator[Metric]:
         yield GaugeMetricFamily("webhook_batch_up", "Whether Redis answered", int(bool(metrics)))
         if metrics:
             yield from self._backlog(metrics)

@@ -1,20 +1,30 @@
 """Opens connections: resolves, checks the address, dials it, tunnels and starts TLS."""
 
 import ipaddress
+import math
+import os
+import selectors
 import socket
 import ssl
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent import futures
+from contextlib import suppress
 from functools import cached_property
+from itertools import zip_longest
+from typing import cast
 
 from ..settings import Settings
 from ..urls import Url
 from .guard import is_allowed
-from .response import read_response
+from .response import exchange
 from .streams import PlainStream, Stream, TlsStream, remaining
 
 NameResolver = Callable[[str], Sequence[str]]
+
+_HEAD_START = 0.1
+_MOST_ADDRESSES = 16
 
 
 class Refused(OSError):
@@ -33,6 +43,8 @@ class Dialer:
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         context = ssl.create_default_context()
+        # Python 3.13 would refuse a private authority made by a plain `openssl req -x509`.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if self._settings.ca_bundle:
             context.load_verify_locations(self._settings.ca_bundle)
         return context
@@ -43,7 +55,7 @@ class Dialer:
         addresses = self._resolve(peer.host, deadline)
         if not proxy:
             addresses = self._guard(url.host, addresses)
-        stream: Stream = PlainStream(self._dial(addresses, peer.port, deadline))
+        stream: Stream = PlainStream(_dial(_alternate_families(addresses), peer.port, deadline))
         try:
             if peer.scheme == "https":
                 stream = TlsStream(stream, self._tls, peer.host, deadline)
@@ -84,28 +96,55 @@ class Dialer:
         return allowed
 
     @staticmethod
-    def _dial(addresses: Sequence[str], port: int, deadline: float) -> socket.socket:
-        for ip in addresses[:-1]:
-            try:
-                # Half of the time, so that a silent address leaves some for the next.
-                return _connect(ip, port, remaining(deadline) / 2)
-            except OSError:
-                continue
-        return _connect(addresses[-1], port, remaining(deadline))
-
-    @staticmethod
     def _tunnel(stream: Stream, proxy: Url, url: Url, deadline: float) -> None:
         head = f"CONNECT {url.address} HTTP/1.1\r\nHost: {url.address}\r\n"
         if proxy.basic_auth:
             head += f"Proxy-Authorization: {proxy.basic_auth}\r\n"
-        stream.write(f"{head}\r\n".encode(), deadline)
-        status = read_response(stream, deadline, head_only=True).status
+        status = exchange(stream, f"{head}\r\n".encode(), deadline, head_only=True).status
         if not 200 <= status < 300:
             raise Refused(f"the proxy answered {status} when asked for {url.address}")
 
 
-def _connect(ip: str, port: int, timeout: float) -> socket.socket:
-    # By number, so that the address that was checked is the one that is dialled.
-    sock = socket.create_connection((ip, port), timeout)
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+def _dial(addresses: Sequence[str], port: int, deadline: float) -> socket.socket:
+    """The first address to accept, as in RFC 8305: each has a short head start on the next."""
+    waiting, error = deque(addresses), OSError("no address")
+    with selectors.DefaultSelector() as selector:
+        try:
+            while waiting or selector.get_map():
+                if waiting:
+                    try:
+                        selector.register(_start(waiting.popleft(), port), selectors.EVENT_WRITE)
+                    except OSError as refused:
+                        error = refused
+                        continue
+                patience = min(remaining(deadline), _HEAD_START if waiting else math.inf)
+                for key, _ in selector.select(patience):
+                    sock = cast(socket.socket, selector.unregister(key.fileobj).fileobj)
+                    if not (code := sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):
+                        return sock
+                    error = OSError(code, os.strerror(code))
+                    sock.close()
+        finally:
+            for key in list(selector.get_map().values()):
+                cast(socket.socket, selector.unregister(key.fileobj).fileobj).close()
+    raise error
+
+
+def _start(ip: str, port: int) -> socket.socket:
+    sock = socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET)
+    try:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock.setblocking(False)
+        with suppress(BlockingIOError):
+            sock.connect((ip, port))  # By number, so that what was checked is what is dialled.
+    except BaseException:
+        sock.close()
+        raise
     return sock
+
+
+def _alternate_families(addresses: Sequence[str]) -> list[str]:
+    """So that a host whose IPv6 is broken, or whose IPv4 is, costs one head start."""
+    first = [ip for ip in addresses if (":" in ip) == (":" in addresses[0])]
+    second = [ip for ip in addresses if ip not in first]
+    return [ip for pair in zip_longest(first, second) for ip in pair if ip][:_MOST_ADDRESSES]

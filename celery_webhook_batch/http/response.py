@@ -1,100 +1,128 @@
-"""Reads the status, the headers and the start of the body of one response."""
+"""Sends one request on a stream, and reads the status, the headers and the start of the body."""
 
-import io
 import re
-from http.client import HTTPException, HTTPResponse
-from typing import Any, NamedTuple
+from contextlib import suppress
+
+import httptools
 
 from .streams import Stream
 
-MAX_HEAD_BYTES = 64 * 1024
+#: curl's limit.
+MAX_HEAD_BYTES = 300 * 1024
 MAX_BODY_BYTES = 4096
 
-_SUCCESS = re.compile(rb"HTTP/1\.1 (2\d\d) ")
-_FRAMING = re.compile(rb"\n((?:content-length|transfer-encoding|connection)[^\r\n]*)")
-
-
-class Response(NamedTuple):
-    status: int
-    retry_after: str | None
-    body: bytes
-    #: Whether it was read to its end, on a connection that may carry another request.
-    reusable: bool
+# Spellings of the status line that curl takes and the parser does not.
+_LOOSE_STATUS_LINE = re.compile(
+    rb"\A(?!HTTP/1\.\d \d{3}[ \r\n])(?i:http)/[\d.]+[ \t]+(\d{3})(?!\d)"
+)
 
 
 class NoResponse(ConnectionError):
     """The peer closed the connection before its first byte."""
 
 
-class _Source:
-    """What `http.client` takes for a socket and for its file."""
+class InvalidResponse(ValueError):
+    """What came back has no HTTP status. The message never quotes it."""
 
-    def __init__(self, stream: Stream, deadline: float) -> None:
-        self._stream, self._deadline = stream, deadline
+
+class Response:
+    """The final response, as far as it has arrived. httptools calls the `on_` methods."""
+
+    def __init__(self) -> None:
+        #: 0 until the final response's head has ended. Interim responses (1xx) are passed over.
+        self.status = 0
+        #: By lower-case name.
+        self.headers: dict[str, str] = {}
+        self.body = b""
+        #: Whether the connection may carry another request.
+        self.reusable = False
+        #: Whether there is nothing more to read.
+        self.finished = False
         self._received = 0
-        self.unread = b""
+        self._parser = httptools.HttpResponseParser(self)
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True,
+            lenient_chunked_length=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
+        )
 
-    def makefile(self, mode: str) -> "_Source":
-        return self
-
-    def fill(self) -> bool:
-        if self._received > MAX_HEAD_BYTES:
-            raise HTTPException("too long")
-        try:
-            data = self._stream.read(io.DEFAULT_BUFFER_SIZE, self._deadline)
-        except ConnectionError:
-            data = b""
-        if not data and not self._received:
-            raise NoResponse("the connection was closed with no response")
+    def feed(self, data: bytes) -> None:
+        """Empty `data` means that the peer has closed."""
+        if not self._received:
+            if not data:
+                raise NoResponse("the connection was closed with no response")
+            data = _LOOSE_STATUS_LINE.sub(rb"HTTP/1.0 \1 ", data)
         self._received += len(data)
-        self.unread += data
-        return bool(data)
-
-    def readline(self, limit: int = -1) -> bytes:
-        while not (end := self.unread.find(b"\n") + 1):
-            if not self.fill():
-                # http.client would take this for the end of the headers, and half a 200 for one.
-                raise ConnectionError("the connection was closed in mid-response")
-        return self.read(end)
-
-    def read(self, size: int) -> bytes:
-        while len(self.unread) < size and self.fill():
-            pass
-        data, self.unread = self.unread[:size], self.unread[size:]
-        return data
-
-    def flush(self) -> None:
-        """The stream outlives the response, here and in `close`."""
-
-    close = flush
-
-
-def _plain_success(data: bytes) -> Response | None:
-    """The usual answer: whole in one read, with a length. http.client is slow at it."""
-    head, found, body = data.partition(b"\r\n\r\n")
-    if not found or not (status := _SUCCESS.match(head)) or len(body) > MAX_BODY_BYTES:
-        return None
-    framing = [line for line in _FRAMING.findall(head.lower()) if line != b"connection: keep-alive"]
-    if framing != [b"content-length: %d" % len(body)]:
-        return None
-    return Response(int(status[1]), None, body, reusable=True)
-
-
-def read_response(stream: Stream, deadline: float, *, head_only: bool = False) -> Response:
-    source: Any = _Source(stream, deadline)
-    source.fill()
-    if success := _plain_success(source.unread):
-        return success
-    while True:
-        response = HTTPResponse(source, method="POST")
-        response.begin()
-        if response.status not in (102, 103):  # http.client skips only 100.
-            break
-    body, reusable = b"", False
-    if not head_only:
         try:
-            body = response.read(MAX_BODY_BYTES)
-            reusable = response.isclosed() and not response.will_close and not source.unread
-        except (OSError, HTTPException, ValueError):
-            pass  # The status is the endpoint's answer, whatever becomes of the body.
-    return Response(response.status, response.getheader("retry-after"), body, reusable)
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            if isinstance(error, httptools.HttpParserInvalidStatusError) and not self.status:
+                raise InvalidResponse("the response has no valid status") from None
+            self._end_early("the response is not valid HTTP")
+        if not data:
+            self._end_early("the connection was closed in mid-response")
+        elif len(self.body) > MAX_BODY_BYTES or self._received > MAX_HEAD_BYTES:
+            if not self.status:
+                raise InvalidResponse("the response's headers are too long")
+            self.finished, self.reusable = True, False
+
+    def _end_early(self, problem: str) -> None:
+        """A final status is the endpoint's answer, whatever is wrong with what follows it."""
+        if not self.status:
+            if self._parser.get_status_code() < 200:
+                raise InvalidResponse(problem) from None
+            self.status = self._parser.get_status_code()
+        self.finished, self.reusable = True, False
+
+    def on_message_begin(self) -> None:
+        self.reusable = False  # After the final response, this would be one that nobody asked for.
+        if not self.status:
+            self.headers = {}
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:
+            self.headers[name.decode("latin-1").lower()] = value.decode("latin-1").strip()
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if not self.status and (status >= 200 or status == 101):
+            self.status = status
+
+    def on_body(self, data: bytes) -> None:
+        if self.status and not self.finished:
+            self.body += data
+
+    def on_message_complete(self) -> None:
+        if self.status and not self.finished:
+            self.finished = True
+            # The parser expects no body after a 204 or a 304, though one may be announced.
+            announced = self.headers.get("content-length", "0") != "0"
+            self.reusable = self._parser.should_keep_alive() and (bool(self.body) or not announced)
+
+
+def exchange(
+    stream: Stream, request: bytes, deadline: float, *, head_only: bool = False
+) -> Response:
+    response, written = Response(), False
+
+    def is_refused() -> bool:
+        """A server may answer 413, say, and read no more. After an early 2xx it needs the rest."""
+        with suppress(BlockingIOError):
+            while not response.finished:
+                response.feed(stream.poll())
+        return response.status >= 300
+
+    with suppress(ConnectionError):
+        stream.write(request, deadline, is_refused)
+        written = True
+    while not (response.finished or (head_only and response.status)):
+        try:
+            data = stream.read(deadline)
+        except OSError as error:
+            if not (response.status or isinstance(error, ConnectionError)):
+                raise
+            data = b""
+        response.feed(data)
+    response.reusable &= written
+    return response

@@ -1,13 +1,10 @@
 """Builds a signed request, sends it, and reports the outcome with no secret in it."""
 
-import re
 import socket
 import ssl
 import time
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import dataclass
-from http.client import HTTPException
-from urllib.parse import unquote
 
 from .. import parsing
 from ..endpoint import Endpoint, clean_headers
@@ -15,13 +12,13 @@ from ..errors import ConfigurationError
 from ..outcome import Outcome
 from ..settings import Settings
 from ..text import locate, printable
+from . import excerpt
 from .dialer import Dialer, NameResolver, Refused, system_resolver
 from .keepalive import KeepAlive
-from .response import NoResponse, Response, read_response
+from .response import InvalidResponse, NoResponse, Response, exchange
 from .signing import sign
 from .streams import Stream
 
-EXCERPT_LENGTH = 500
 _USER_AGENT = "celery-webhook-batch"
 
 
@@ -31,6 +28,7 @@ class Request:
     wire: bytes
     timeout: float
     signer_headers: dict[str, str]
+    success_statuses: Collection[int]
 
 
 def _call_signer(
@@ -46,7 +44,7 @@ def _call_signer(
 
 
 def _explain(error: Exception, timeout: float) -> str:
-    if isinstance(error, Refused):
+    if isinstance(error, Refused | InvalidResponse):
         return str(error)
     if isinstance(error, socket.gaierror):
         return f"DNS lookup failed: {error.strerror}"
@@ -61,7 +59,7 @@ def _explain(error: Exception, timeout: float) -> str:
         return f"TLS failed: {error.reason or type(error).__name__}"
     if isinstance(error, OSError):
         return f"connection failed: {error.strerror or error}"
-    return f"the response is not valid HTTP ({type(error).__name__})"
+    return f"the request could not be made ({type(error).__name__})"
 
 
 class Sender:
@@ -70,13 +68,16 @@ class Sender:
         self._dialer = Dialer(settings, resolver)
         self._keepalive = KeepAlive()
 
-    def prepare(self, endpoint: Endpoint, webhook_id: str, body: bytes, timeout: float) -> Request:
+    def prepare(
+        self, endpoint: Endpoint, webhook_id: str, body: bytes, settings: Settings
+    ) -> Request:
         """Sign a body. Raises `ConfigurationError` if the endpoint's own signer fails."""
         url, timestamp = endpoint.location, int(time.time())
         signer_headers = _call_signer(endpoint, webhook_id, timestamp, body)
         headers = {
             "Host": url.authority,
             "User-Agent": _USER_AGENT,
+            "Accept-Encoding": "identity",
             "Content-Type": "application/json",
             "Content-Length": str(len(body)),
             "webhook-id": webhook_id,
@@ -97,7 +98,13 @@ class Sender:
             for name, value in source.items()
         }
         head = f"POST {target} HTTP/1.1\r\n{''.join(lines.values())}\r\n"
-        return Request(endpoint, head.encode() + body, timeout, signer_headers)
+        return Request(
+            endpoint,
+            head.encode() + body,
+            settings.timeout,
+            signer_headers,
+            settings.success_statuses,
+        )
 
     def send(self, request: Request) -> Outcome:
         url, start = request.endpoint.location, time.monotonic()
@@ -112,56 +119,40 @@ class Sender:
             if response is None:
                 stream = self._dialer.open(url, deadline)
                 response = self._exchange(stream, request, deadline)
-        except (OSError, HTTPException, ValueError) as error:
+        except (OSError, ValueError) as error:
             return Outcome(
                 error=printable(_explain(error, request.timeout)),
                 duration=time.monotonic() - start,
                 unanswered=stream is not None,
             )
-        excerpt = self._excerpt(response.body, request) if response.body else ""
-        duration = time.monotonic() - start
-        return Outcome(response.status, None, duration, excerpt, response.retry_after, unanswered)
+        # A redirect's body only repeats its target, tokens and all.
+        redirect = excerpt.redirect(response, url)
+        text = f"This is {redirect}, and is not followed." if redirect else ""
+        if response.body and not redirect:
+            signed = request.signer_headers.values()
+            text = excerpt.redact(
+                excerpt.body_text(response), request.endpoint, self._proxy, signed
+            )
+        return Outcome(
+            response.status,
+            duration=time.monotonic() - start,
+            response=text,
+            retry_after=response.headers.get("retry-after"),
+            unanswered=unanswered,
+            redirect=redirect,
+            success_statuses=request.success_statuses,
+        )
 
     def close(self) -> None:
         self._keepalive.close()
 
     def _exchange(self, stream: Stream, request: Request, deadline: float) -> Response:
-        reusable = False
+        response = None
         try:
-            written = False
-            # A server may answer (413, say) and close without reading the whole request.
-            with suppress(ConnectionError):
-                stream.write(request.wire, deadline)
-                written = True
-            response = read_response(stream, deadline)
-            reusable = written and response.reusable
+            response = exchange(stream, request.wire, deadline)
             return response
         finally:
-            if reusable:
+            if response and response.reusable:
                 self._keepalive.keep(request.endpoint.location.origin, stream)
             else:
                 stream.sock.close()
-
-    def _excerpt(self, body: bytes, request: Request) -> str:
-        """The start of a body, less anything confidential that the endpoint echoed."""
-        endpoint = request.endpoint
-        values = [*endpoint.headers.values(), *request.signer_headers.values()]
-        values += [secret.removeprefix("whsec_") for secret in endpoint.secrets]
-        for url in filter(None, (endpoint.location, self._proxy)):
-            if url.credentials:
-                values += [
-                    url.basic_auth or "",
-                    *url.credentials.decode(errors="replace").split(":", 1),
-                ]
-        target = endpoint.location.target
-        path, _, query = target.partition("?")
-        values += [pair.split("=", 1)[-1] for pair in query.split("&")]
-        values += [path, *(segment for segment in path.split("/") if len(segment) >= 8)]
-        # The parts too, since JSON and HTML escape the punctuation between them.
-        parts = [part for value in values for part in re.findall(r"[\w-]{8,}", value)]
-        hidden = {form for value in values + parts for form in (value, unquote(value))}
-        excerpt = body.decode(errors="replace")
-        for value in sorted(hidden, key=len, reverse=True):
-            if len(value) >= 4:
-                excerpt = excerpt.replace(value, "***")
-        return excerpt[:EXCERPT_LENGTH]

@@ -7,9 +7,15 @@ import socket
 import ssl
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol, TypeVar
 
 T = TypeVar("T")
+#: Asked while a write is held up. True ends the write with `ConnectionAbortedError`.
+GiveUp = Callable[[], bool]
+
+_READ_SIZE = 16384
+_LISTEN_EVERY = 0.1
 
 
 def remaining(deadline: float) -> float:
@@ -22,24 +28,35 @@ def remaining(deadline: float) -> float:
 class Stream(Protocol):
     sock: socket.socket
 
-    def read(self, size: int, deadline: float) -> bytes: ...
+    def read(self, deadline: float) -> bytes:
+        """Wait for some bytes. Empty once the peer has closed."""
 
-    def write(self, data: bytes, deadline: float) -> None: ...
+    def poll(self) -> bytes:
+        """As `read`, but raises `BlockingIOError` in place of waiting."""
+
+    def write(self, data: bytes, deadline: float, give_up: GiveUp | None = None) -> None: ...
 
 
 class PlainStream:
     def __init__(self, sock: socket.socket) -> None:
         self.sock = sock
 
-    def read(self, size: int, deadline: float) -> bytes:
+    def read(self, deadline: float) -> bytes:
         self.sock.settimeout(remaining(deadline))
-        return self.sock.recv(size)
+        return self.sock.recv(_READ_SIZE)
 
-    def write(self, data: bytes, deadline: float) -> None:
+    def poll(self) -> bytes:
+        self.sock.settimeout(0)
+        return self.sock.recv(_READ_SIZE)
+
+    def write(self, data: bytes, deadline: float, give_up: GiveUp | None = None) -> None:
         view = memoryview(data)
         while view:
-            self.sock.settimeout(remaining(deadline))
-            view = view[self.sock.send(view) :]
+            self.sock.settimeout(min(remaining(deadline), _LISTEN_EVERY))
+            with suppress(TimeoutError):
+                view = view[self.sock.send(view) :]
+            if view and give_up and give_up():
+                raise ConnectionAbortedError
 
 
 class TlsStream:
@@ -50,41 +67,44 @@ class TlsStream:
         self._inner = inner
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, False, host.rstrip("."))
-        self._drive(self._tls.do_handshake, deadline)
+        self._drive(self._tls.do_handshake, lambda: self._receive(deadline))
+        self._inner.write(self._outgoing.read(), deadline)
 
-    def read(self, size: int, deadline: float) -> bytes:
+    def read(self, deadline: float) -> bytes:
+        return self._decrypt(lambda: self._receive(deadline))
+
+    def poll(self) -> bytes:
+        return self._decrypt(self._inner.poll)
+
+    def write(self, data: bytes, deadline: float, give_up: GiveUp | None = None) -> None:
+        self._drive(lambda: self._tls.write(data), lambda: self._receive(deadline))
+        self._inner.write(self._outgoing.read(), deadline, give_up)
+
+    def _receive(self, deadline: float) -> bytes:
+        self._inner.write(self._outgoing.read(), deadline)
+        return self._inner.read(deadline)
+
+    def _decrypt(self, receive: Callable[[], bytes]) -> bytes:
         try:
-            return self._drive(lambda: self._tls.read(size), deadline)
+            return self._drive(lambda: self._tls.read(_READ_SIZE), receive)
         except (ssl.SSLEOFError, ssl.SSLZeroReturnError):
             return b""
 
-    def write(self, data: bytes, deadline: float) -> None:
-        view = memoryview(data)
-        while view:
-            view = view[self._drive(lambda: self._tls.write(view), deadline) :]  # noqa: B023
-
-    def _drive(self, operation: Callable[[], T], deadline: float) -> T:
+    def _drive(self, operation: Callable[[], T], receive: Callable[[], bytes]) -> T:
         while True:
             try:
-                result = operation()
+                return operation()
             except ssl.SSLWantReadError:
-                self._inner.write(self._outgoing.read(), deadline)
-                if data := self._inner.read(16384, deadline):
+                if data := receive():
                     self._incoming.write(data)
                 else:
                     self._incoming.write_eof()
-            else:
-                self._inner.write(self._outgoing.read(), deadline)
-                return result
 
 
 def is_quiet(stream: Stream) -> bool:
     """Whether an idle connection is still open, with nothing unasked waiting on it."""
     try:
-        stream.sock.settimeout(0)
-        stream.sock.recv(1, socket.MSG_PEEK)
-    except BlockingIOError:
-        return True
-    except OSError:
-        pass
+        stream.poll()
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
     return False

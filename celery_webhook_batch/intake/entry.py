@@ -1,6 +1,6 @@
 """Validates a call, and passes it to the sink that is in use."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -9,8 +9,8 @@ from celery import Celery
 
 from .. import extension
 from ..buffer import Append
-from ..encoding import AppId, clean_app_id, clean_idempotency_key, encode_event
-from ..errors import BufferFull, ConfigurationError, InvalidEvent
+from ..encoding import AppId, clean_app_id, clean_idempotency_key, encode_event, encode_events
+from ..errors import BufferFull, ConfigurationError
 from ..runtime.apps import django_is_configured
 from ..runtime.core import Runtime, runtime_for
 from .sink import Sink
@@ -34,15 +34,10 @@ class Intake(Sink):
         )
 
     def many(self, app_id: AppId, events: Iterable[object], key: AppId | None) -> Append:
-        if isinstance(events, str | bytes | Mapping) or not isinstance(events, Iterable):
-            raise InvalidEvent(
-                f"buffer_events takes a list of events, not {type(events).__name__}. "
-                "For one event, call buffer_event."
-            )
         settings, encoded, size = self.runtime.settings, [], 0
-        for position, event in enumerate(events):
-            encoded.append(encode_event(event, settings.max_event_bytes, f"events[{position}]"))
-            size += len(encoded[-1])
+        for event in encode_events(events, settings.max_event_bytes):
+            encoded.append(event)
+            size += len(event)
             if size > settings.max_backlog_bytes:
                 raise BufferFull(
                     f"These events alone pass the limit of {settings.max_backlog_bytes:,} bytes. "

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from .. import signals
 from ..buffer import Append, Wakeup
+from ..encoding import MAX_EVENTS_IN_A_CALL
 from ..errors import WebhookBatchError
 from ..runtime.core import Runtime
 
@@ -42,14 +43,16 @@ class Sink:
 
 
 def _merged(appends: Sequence[Append]) -> list[Append]:
-    """As few appends as keep each app's order and each idempotency key."""
+    """As few appends as keep each app's order, each idempotency key and the limit on a call."""
     merged: list[Append] = []
     open_lists: dict[str, list[bytes]] = {}
     for append in appends:
         if append.idempotency_key is not None:
             open_lists.pop(append.app_id, None)
             merged.append(append)
-        elif append.app_id in open_lists:
+        elif (
+            0 < len(open_lists.get(append.app_id, ())) <= MAX_EVENTS_IN_A_CALL - len(append.events)
+        ):
             open_lists[append.app_id] += append.events
         else:
             events = open_lists[append.app_id] = list(append.events)

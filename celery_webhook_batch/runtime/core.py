@@ -22,7 +22,7 @@ from ..http import Sender
 from ..interrupts import Shield
 from ..routes import Routes
 from ..settings import load_settings
-from . import conf, stopping
+from . import conf, masking, stopping
 from .apps import sends_webhooks
 from .publisher import FLUSH_TASK, Publisher
 from .reporting import SignalObserver, on_background_thread
@@ -33,6 +33,8 @@ T = TypeVar("T")
 
 _ATTRIBUTE = "webhook_batch_runtime"
 
+masking.watch_django_settings()  # Django may have been imported after the package itself.
+
 
 class Runtime:
     """Making one validates the settings, and opens no connection."""
@@ -40,6 +42,7 @@ class Runtime:
     def __init__(self, app: Celery) -> None:
         self.app = app
         self.pid = os.getpid()
+        masking.mask_django_settings()
         self.settings = load_settings(conf.read(app))
         if not sends_webhooks(app):
             raise ConfigurationError(
@@ -124,6 +127,7 @@ class Runtime:
                 scheduled += bool(ticket and self.wake(app_id, Wakeup(ticket, 0)))
             if self.publisher.is_resting or time.monotonic() > deadline:
                 break
+        self.buffer.forget_expired_keys()
         if extension.installed:
             extension.installed.recover(self)
         return scheduled

@@ -15,8 +15,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from .. import parsing
-from ..endpoint import generate_secret, signing_keys
 from ..http.signing import sign
+from ..secrets import generate_secret, signing_keys
 
 _TOLERANCE = 300
 

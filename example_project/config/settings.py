@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+import django
+
 BASE_DIR = Path(__file__).resolve().parent.parent
 
 SECRET_KEY = os.environ.get("SECRET_KEY", "for development only")
@@ -43,12 +45,14 @@ DATABASES = {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": os.environ.get("DATABASE_FILE", BASE_DIR / "shop.sqlite3"),
         "CONN_MAX_AGE": 60,
-        "OPTIONS": {
-            "transaction_mode": "IMMEDIATE",
-            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
-        },
+        "OPTIONS": {"timeout": 20},
     }
 }
+if django.VERSION >= (5, 1):
+    DATABASES["default"]["OPTIONS"]["transaction_mode"] = "IMMEDIATE"
+    DATABASES["default"]["OPTIONS"]["init_command"] = (
+        "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL"
+    )
 
 WEBHOOK_URL = os.environ.get("WEBHOOK_URL", "http://127.0.0.1:9000")
 WEBHOOK_SECRET = os.environ.get("WEBHOOK_SECRET", "whsec_Zm9yIGRldmVsb3BtZW50IG9ubHkgLi4u")

@@ -6,7 +6,7 @@ import json
 import pytest
 from standardwebhooks import Webhook
 
-from celery_webhook_batch import buffer_event, buffer_events
+from celery_webhook_batch import buffer_event, buffer_events, operations
 from celery_webhook_batch.testing import Receiver, Reply
 from harness.processes import wait_until
 from harness.site import QUICK
@@ -130,7 +130,7 @@ def test_no_secret_is_in_the_broker_redis_debug_logs_or_inspect_conf(site):
     redis_url = site.redis.url.replace("://", "://u:hunter2redis@")
     site.configure(**QUICK, endpoints={"acme": endpoint}, redis_url=redis_url, proxi=url)
     app = site.app()
-    receiver.respond = lambda one: Reply(301, f"{one.path} {one.headers}", {"Location": url})
+    receiver.respond = lambda one: Reply(400, f"{one.path} {one.headers}")
     buffer_event("acme", 1)
     client = site.redis.client
     client.config_set("rdbcompression", "no")
@@ -141,8 +141,10 @@ def test_no_secret_is_in_the_broker_redis_debug_logs_or_inspect_conf(site):
     assert "webhook_batch_endpoints" in str(conf)
     evidence += [str(conf), str(app.control.inspect(timeout=30, limit=1).report())]
     evidence += [repr((key, client.dump(key))) for key in client.keys()]
-    evidence += [worker.output(), beat.output()]
-    assert "token=***" in worker.output()
+    report = site.command("report").stdout
+    assert "webhook_batch_endpoints" in report
+    evidence += [worker.output(), beat.output(), report]
+    assert "token=***" in operations.log("acme")[0].response
     for secret in (
         "hunter2",
         receiver.secret[6:20],

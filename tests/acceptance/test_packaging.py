@@ -50,3 +50,10 @@ def test_an_installed_copy_runs_the_readme_and_the_demo(site, tmp_path, source):
     assert list(tmp_path.glob("env/lib/*/site-packages/celery_webhook_batch/py.typed"))
     copy_demo(tmp_path)
     run_demo(python, tmp_path)
+
+
+@pytest.mark.slow
+def test_pip_refuses_a_kombu_beside_a_redis_py_that_it_cannot_use():
+    command = [sys.executable, "-m", "pip", "install", "--dry-run", "--ignore-installed", ROOT]
+    result = subprocess.run([*command, "kombu==5.7.0", "redis==5.2.1"], capture_output=True)
+    assert b"ResolutionImpossible" in result.stderr

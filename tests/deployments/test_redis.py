@@ -48,6 +48,10 @@ def test_a_cluster_spreads_keys_and_survives_slot_moves_under_traffic(site, tmp_
         assert operations.purge("app1").events == 0
         findings = list(diagnose(app, timeout=1))
         assert [one.level for one in findings if one.check == "redis"] == ["ok"] * 3
+        for database in (0, 1):
+            site.configure(redis_url=f"redis://127.0.0.1:{nodes[0].port}/{database}").app()
+            with pytest.raises(BufferUnavailable, match=r"must start with redis\+cluster://"):
+                [buffer_event(name, 1) for name in names]
 
 
 @pytest.mark.parametrize("role", ["broker", "redis_url"])

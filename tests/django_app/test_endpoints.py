@@ -7,7 +7,7 @@ from django.contrib.auth.models import Group
 from django.core import checks
 from django.core.exceptions import ValidationError
 from django.core.management import call_command
-from django.db import connection, transaction
+from django.db import ConnectionHandler, connection, transaction
 from django.db.models.signals import post_delete, post_save
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
@@ -123,7 +123,7 @@ def test_a_full_backlog_disables_that_endpoint_and_keeps_its_events(site, make_e
         ],
         *[
             ("url", "https://a.example/" + "x" * 3000),
-            ("secret", "hunter2"),
+            ("secret", "hunter2hunter"),
             ("headers", {"Host": "x"}),
             ("headers", ["x"]),
         ],
@@ -332,3 +332,11 @@ def test_the_docs_example(site):
     [request] = site.receiver.requests
     [event] = Webhook(names["endpoint"].secret).verify(request.body, request.headers)["events"]
     assert (event["id"], event["data"]) == (names["event_id"], {"order": 42})
+
+
+def test_the_docs_sqlite_options_work_on_this_django(tmp_path):
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(tmp_path / "db")}
+    run_example("sqlite_settings.py", DATABASES={"default": database})
+    other = ConnectionHandler({"default": database})["default"]
+    assert other.cursor().execute("PRAGMA busy_timeout").fetchone() == (20_000,)
+    other.close()

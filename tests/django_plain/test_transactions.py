@@ -214,3 +214,20 @@ class TestInsideTestCase(TestCase):
             buffer_event("acme", 1)
         flush_app("acme")
         assert self.site.receiver.events() == [1]
+
+
+def test_a_commit_may_hold_more_events_than_one_call(site, monkeypatch):
+    monkeypatch.setattr("celery_webhook_batch.intake.sink.MAX_EVENTS_IN_A_CALL", 4)
+    site.app()
+    with transaction.atomic():
+        for start in range(0, 20, 2):
+            buffer_events("acme", [start, start + 1])
+    assert site.redis.client.info("commandstats")["cmdstat_rpush"]["calls"] == 5
+    flush_app("acme")
+    assert site.receiver.events() == list(range(20))
+
+
+def test_a_queryset_of_values_is_an_event(sent):
+    Group.objects.create(name="listed")
+    buffer_event("acme", {"groups": Group.objects.filter(name="listed").values("name")})
+    assert sent() == [{"groups": [{"name": "listed"}]}]

@@ -6,10 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from redis.crc import key_slot
 
-from celery_webhook_batch import BufferFull, BufferUnavailable
+from celery_webhook_batch import BufferFull, BufferUnavailable, ConfigurationError, InvalidEvent
 from celery_webhook_batch.buffer import Limits, Wakeup
 from celery_webhook_batch.outcome import Outcome
 from harness.processes import wait_until
+from harness.relay import Relay
+from tests.support.raw_server import RawServer
 
 LIMITS = Limits(50, 10_000)
 BRIEF = {"timeout": 0.01, "claim_timeout": 0.05}
@@ -280,3 +282,54 @@ class TestBrokenConnections:
         redis.client.script_flush()
         buffer.append_and_check_schedule("a", 1)
         assert events(drain(buffer, "a")) == [1]
+
+
+def test_a_call_is_one_command_of_few_arguments_up_to_its_limit(make_buffer, redis):
+    buffer = make_buffer()
+    redis.client.config_set("slowlog-log-slower-than", 0)
+    buffer.append_and_check_schedule("a", *range(50_000))
+    scripts = [one["command"] for one in redis.client.slowlog_get(128)]
+    assert [b"more arguments" in one for one in scripts if one.startswith(b"EVAL ")] == [False]
+    with pytest.raises(InvalidEvent, match="at most 50,000 events"):
+        buffer.append_and_check_schedule("a", *range(50_001))
+    assert buffer.inspection.statuses(["a"])[0].events == 50_000
+
+
+def test_many_idempotency_keys_are_unlinked_before_redis_would_expire_them(make_buffer, redis):
+    buffer, client = make_buffer(), redis.client
+    for n in range(1001):
+        buffer.append_and_check_schedule("a", n, idempotency_key=n)
+    [seen], [index] = client.keys("*:seen:a"), client.keys("*:seen-index")
+    buffer.forget_expired_keys()
+    assert (client.zcard(seen), client.ttl(seen) > 2 * 86400) == (1001, True)
+    for key in (seen, index):  # A day passes.
+        client.zadd(key, dict.fromkeys(client.zrange(key, 0, -1), 1))
+    buffer.forget_expired_keys()
+    assert client.keys("*:seen*") == []
+    assert "cmdstat_unlink" in client.info("commandstats")
+
+
+def test_a_demoted_primary_is_left_though_redis_6_2_words_it_differently(make_buffer, redis):
+    def demoted(sock):
+        while request := sock.recv(65536):
+            error = b"-ERR Error running script (call to f_1): @user_script:9: -READONLY You can't"
+            sock.sendall(
+                error + b"\r\n" if b"EVAL" in request else b"+OK\r\n" * request.count(b"*")
+            )
+
+    with RawServer(demoted) as old, Relay(old.port) as name:
+        buffer = make_buffer(name.url)
+        with pytest.raises(BufferUnavailable, match="READONLY"):
+            buffer.append_and_check_schedule("a", 1)
+        name.upstream = ("127.0.0.1", redis.port)
+        buffer.append_and_check_schedule("a", 2)
+    assert events(drain(make_buffer(), "a")) == [2]
+
+
+def test_a_credential_provider_in_the_url(make_buffer, redis):
+    redis.client.execute_command("ACL", "SETUSER", "provided", "on", ">pass", "~*", "+@all")
+    url = redis.url.replace("//", "//wrong:wrong@") + "?credential_provider=harness.hooks."
+    make_buffer(url + "Credentials").append_and_check_schedule("a", 1)
+    assert events(drain(make_buffer(), "a")) == [1]
+    with pytest.raises(ConfigurationError, match="credential_provider could not be imported"):
+        make_buffer(url + "Missing")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from celery_webhook_batch import buffer_event, buffer_events, flush_app, signals
+from celery_webhook_batch import buffer_event, buffer_events, flush_app, operations, signals
 from harness.processes import wait_until
 
 
@@ -69,7 +69,9 @@ def test_a_failed_batch_stays_at_the_head_with_its_id_and_bytes(site, listen, ca
     assert [(one["attempt"], one["status"]) for one in failed] == [(1, 503), (2, 503)]
     line = caplog.messages[0]
     assert "app 'acme' (1 events) to http://127.0.0.1" in line
-    assert "failed on attempt 1: HTTP 503 'busy\\n\\x1b[31m'. Next attempt in" in line
+    assert "failed on attempt 1: HTTP 503. Next attempt in" in line
+    assert "busy" not in caplog.text
+    assert operations.log("acme")[-1].response == "busy\n\x1b[31m"
 
 
 def test_retry_after_is_honoured_and_no_countdown_exceeds_retry_max(site):
@@ -145,3 +147,26 @@ def test_eager_mode_delivers_at_once_stops_at_a_failure_and_publishes_nothing(si
     buffer_event("acme", 121)
     assert site.receiver.events() == list(range(122))
     assert site.queued() == []
+
+
+@pytest.mark.parametrize("statuses", [302, "302, 409", [302]])
+def test_success_statuses_count_as_delivered_everywhere(site, listen, statuses):
+    delivered = listen(signals.batch_delivered)
+    site.conf["webhook_batch_endpoints"]["acme"]["success_statuses"] = statuses
+    site.app()
+    site.receiver.fail(302)
+    for app_id in ("acme", "globex"):
+        buffer_event(app_id, 1)
+        flush_app(app_id)
+    assert [operations.status(app_id).events for app_id in ("acme", "globex")] == [0, 1]
+    assert [operations.log(app_id)[0].delivered for app_id in ("acme", "globex")] == [True, False]
+    assert [one["app_id"] for one in delivered] == ["acme"]
+    assert operations.ping("acme").delivered
+
+
+def test_a_502_followed_by_413s_does_not_block_the_batch(site):
+    site.configure(retry_base=0.001).app()
+    site.receiver.fail(502, times=1)
+    site.receiver.respond = lambda one: 413 if len(one.events) > 2 else 200
+    buffer_events("acme", range(4))
+    flush_until(lambda: site.receiver.events() == [0, 1, 2, 3])

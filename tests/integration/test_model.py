@@ -154,6 +154,7 @@ class Protocol(RuleBasedStateMachine):
                 expected = "skip"
             elif not app.paused and (verdict == "gone" or exhausted):
                 expected = app.paused = "gone" if verdict == "gone" else "exhausted"
+            head.unsure = head.unsure and (unsure or verdict != "split")
             if expected in ("skip", "split"):
                 app.unblock(expected)
         options = {"verdict": verdict, "maybe_accepted": unsure, "wait": WAIT}

@@ -18,6 +18,7 @@ from celery_webhook_batch import (
 from celery_webhook_batch.contrib.prometheus import WebhookCollector
 from celery_webhook_batch.doctor import diagnose
 from harness.processes import ROOT, wait_until
+from harness.redis_server import RedisServer
 from tests.support.docs import blocks, run_example
 
 
@@ -118,7 +119,7 @@ def test_a_skip_waits_for_the_attempt_in_flight(site, answer, dead):
     assert (operations.status("acme").events, operations.status("acme").dead_letters) == (0, dead)
 
 
-def test_413_splits_nothing_that_may_have_been_accepted(site):
+def test_one_413_splits_nothing_that_may_have_been_accepted(site):
     get_stuck(site, 1, 2, status=504)
     site.receiver.fail(413, times=1)
     for _ in range(2):
@@ -258,3 +259,26 @@ def test_metrics(site):
     assert value("backlog_events", app_id="acme") == 2
     site.redis.kill()
     assert value("up") == 0
+
+
+def test_a_scrape_can_be_filtered_by_name(site):
+    registry = CollectorRegistry()
+    registry.register(WebhookCollector())
+    for name in {sample.name for family in registry.collect() for sample in family.samples}:
+        [family] = registry.restricted_registry([name]).collect()
+        assert {sample.name for sample in family.samples} == {name}
+
+
+def test_the_doctor_advises_only_what_a_managed_redis_can_do(site, tmp_path):
+    with RedisServer(tmp_path, config='rename-command CONFIG ""') as managed:
+        findings = list(diagnose(site.configure(redis_url=managed.url).app(), timeout=0.01))
+    [finding] = [one for one in findings if one.check == "persistence"]
+    assert ("replica" in finding.fix, "appendonly" in finding.fix) == (True, False)
+
+
+def test_the_doctor_claims_no_missing_worker_when_it_cannot_ask(site):
+    site.conf["worker_enable_remote_control"] = False
+    app = site.app()
+    for level in ("warning", "ok"):
+        assert [one.level for one in diagnose(app, 0.01) if one.check == "workers"] == [level]
+        recover()

@@ -1,20 +1,28 @@
 import base64
+import datetime
+import gzip
 import os
 import select
 import socket
+import ssl
 import threading
 import time
+from contextlib import ExitStack
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from celery_webhook_batch import ConfigurationError, Endpoint, generate_secret
 from celery_webhook_batch.http import Sender
-from celery_webhook_batch.settings import load_settings
+from celery_webhook_batch.settings import Settings, load_settings
 from celery_webhook_batch.testing import Receiver
+from harness.processes import wait_until
 from tests.support.raw_server import RawServer, read_request
 
-SECRET = generate_secret()
+SECRET = "whsec_" + base64.b64encode(b"a key of thirty-two bytes, fixed").decode()
 BODY = '{"text":"é😀"}'.encode()
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 
@@ -34,7 +42,8 @@ def make_sender():
 
 
 def post(sender, url, secret=SECRET, *, body=BODY, timeout=20, **options):
-    return sender.send(sender.prepare(Endpoint(url, secret, **options), "msg_1", body, timeout))
+    endpoint = Endpoint(url, secret, timeout=timeout, **options)
+    return sender.send(sender.prepare(endpoint, "msg_1", body, Settings().overridden_by(endpoint)))
 
 
 @pytest.mark.parametrize("tls", [False, True])
@@ -123,10 +132,23 @@ def test_a_hanging_resolver_is_cut_off(make_sender):
     assert outcome.error == "DNS lookup failed: timed out"
 
 
-def test_redirects_are_not_followed(make_sender, receiver):
-    receiver.fail(307, headers={"Location": receiver.url + "/elsewhere"})
-    outcome = post(make_sender(), receiver.url, receiver.secret)
+@pytest.mark.parametrize(
+    ("location", "where"),
+    [
+        ("/hunter2/?k=hunter2", "the same path with a trailing slash at {origin}"),
+        ("https://www.shop.test/hunter2", "the same path at https://www.shop.test"),
+        ("https://u:hunter2@login.test/hunter2new", "another path at https://login.test"),
+        ("ftp://hunter2", "an invalid URL"),
+    ],
+)
+def test_a_redirect_is_not_followed_and_says_where_it_points(
+    make_sender, receiver, location, where
+):
+    receiver.fail(307, headers={"Location": location}, body=f"Go to {location}")
+    outcome = post(make_sender(), receiver.url + "/hunter2", receiver.secret)
     assert (outcome.status, outcome.delivered, len(receiver.requests)) == (307, False, 1)
+    assert outcome.summary == "HTTP 307, a redirect to " + where.format(origin=receiver.url)
+    assert "hunter2" not in repr(outcome)
 
 
 def drip(start, piece=b"x"):
@@ -168,14 +190,17 @@ def test_a_status_stands_when_only_the_body_drips(make_sender):
         (b"HTTP/1.1 500 X\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nno\r\n0\r\n\r\n", 500, "no"),
         (b"HTTP/1.1 500 X\r\nTransfer-Encoding: chunked\r\n\r\n-2\r\nno\r\n", 500, ""),
         (b"HTTP/1.0 202 Fine\n\nuntil close", 202, "until close"),
-        (b"HTTP/1.1 200 OK\r\nContent-", None, ""),
-        (b"HTTP/1.1 200 OK\r\nX: " + b"x" * 200_000 + b"\r\n\r\n", None, ""),
+        (b"HTTP/1.1 20", None, ""),
+        (b"HTTP/1.1 2000 OK\r\n\r\n", None, ""),
+        (b"HTTP/1.1 100 Go\r\n\r\n", None, ""),
+        (b"HTTP/1.1 101 X\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n" + OK, 101, ""),
+        (b"HTTP/1.1 200 OK\r\nX: " + b"x" * 400_000 + b"\r\n\r\n", None, ""),
         (b"HTTP/1.1 201 X\r\nConnection: close\r\nContent-Length: 2\r\n\r\nok", 201, "ok"),
         (b"HTTP/1.1 200 X\r\nContent-Length: 2\r\n\r\nok and more", 200, "ok"),
         (b"SSH-2.0\r\n", None, ""),
         (b"", None, ""),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_unusual_responses(make_sender, response, status, text):
     with RawServer(lambda sock: (read_request(sock), sock.sendall(response))) as server:
@@ -266,3 +291,153 @@ def test_a_proxy_carries_the_request_and_does_the_guarding(make_sender, authorit
         assert post(make_sender(allowed_networks=[], **settings), url).delivered
     assert heads[0].startswith(b"CONNECT hooks.example:443" if tls else b"POST " + url.encode())
     assert b"Proxy-Authorization: Basic dTpw" in heads[0]
+
+
+def answer_with(make_sender, response):
+    with RawServer(lambda sock: (read_request(sock), sock.sendall(response))) as server:
+        return post(make_sender(), server.url)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        *(b"HTTP/1.1 200", b"HTTP/1.1  200 OK", b"HTTP/1.1 200\tOK", b"HTTP/1.1 200OK"),
+        *(b"http/1.1 200 OK", b"HTTP/2 200", b"HTTP/1.1 200 \xe9"),
+        b"HTTP/1.1 199 X\r\n\r\nHTTP/1.1 200 OK",
+        *(
+            b"HTTP/1.1 200 OK\r\n" + header
+            for header in (
+                *(b"Content-Length: 2", b"X : y", b"X y: z", b"X: a\r\n b", b"X: \x01\xff"),
+                b"Connection: Upgrade\r\nUpgrade: h2",
+                b"\r\n".join([b"Set-Cookie: " + b"x" * 1000] * 200),
+            )
+        ),
+    ],
+    ids=range(15),
+)
+def test_a_success_that_curl_accepts_is_a_success(make_sender, head):
+    for rest in (b"\r\nContent-Length: 2\r\n\r\nok", b"\nContent-Length: 2\n\nok", b"\r\nA: b\r\n"):
+        assert answer_with(make_sender, head + rest).delivered
+
+
+@pytest.mark.parametrize(
+    ("header", "body", "text"),
+    [
+        ("Content-Encoding: gzip", gzip.compress("größe".encode()), "größe"),
+        ("Content-Encoding: gzip", gzip.compress(b"x" * 10**7), "x" * 500),
+        ("Content-Type: text/html; charset=ISO-8859-1", "größe".encode("latin-1"), "größe"),
+        ('Content-Type: text/plain; charset="Shift_JIS"', "失敗".encode("shift_jis"), "失敗"),
+        ("Content-Encoding: br", b"\x8b\x01", "(a body in an encoding that cannot be shown)"),
+    ],
+    ids=range(5),
+)
+def test_an_errors_excerpt_is_readable(make_sender, header, body, text):
+    head = f"HTTP/1.1 500 X\r\n{header}\r\nContent-Length: {len(body)}\r\n\r\n"
+    assert answer_with(make_sender, head.encode() + body).response == text
+
+
+@pytest.mark.parametrize("tls", [False, True])
+@pytest.mark.parametrize("first", [b"HTTP/1.1 104 Upload\r\n\r\n", OK])
+def test_no_request_takes_the_answer_to_an_earlier_one(make_sender, authority, tls, first):
+    answers, sent = [[first, OK], [b"HTTP/1.1 500 X\r\n\r\n"]], threading.Event()
+
+    def handle(sock):
+        sock = authority.context().wrap_socket(sock, server_side=True) if tls else sock
+        with sock:
+            while answers and read_request(sock):
+                for answer in answers.pop(0):
+                    sock.sendall(answer)
+                sent.set()
+
+    sender = make_sender(ca_bundle=authority.path)
+    with RawServer(handle) as server:
+        url = f"{'https' if tls else 'http'}://127.0.0.1:{server.port}"
+        assert post(sender, url).status == 200
+        sent.wait()
+        assert post(sender, url).status == 500
+
+
+@pytest.mark.parametrize("tls", [False, True])
+@pytest.mark.parametrize("status", [413, 200])
+def test_an_answer_while_we_write_is_heard_and_only_a_refusal_ends_the_write(
+    make_sender, authority, tls, status
+):
+    body, finished, received = b"1" * 30_000_000, threading.Event(), []
+
+    def handle(sock):
+        sock = authority.context().wrap_socket(sock, server_side=True) if tls else sock
+        with sock:
+            size = len(sock.recv(1000))
+            sock.sendall(b"HTTP/1.1 %d X\r\nContent-Length: 0\r\n\r\n" % status)
+            while status == 200 and size < len(body) and (data := sock.recv(2**20)):
+                size += len(data)
+            received.append(size)
+            finished.wait()  # It neither reads on nor closes.
+
+    with RawServer(handle) as server:
+        url = f"{'https' if tls else 'http'}://127.0.0.1:{server.port}"
+        outcome = post(make_sender(ca_bundle=authority.path), url, body=body)
+        finished.set()
+        assert outcome.status == status
+        assert (wait_until(lambda: received)[0] >= len(body)) == (status == 200)
+
+
+def test_silent_addresses_do_not_use_up_the_attempt(make_sender, receiver):
+    port, silent = int(receiver.url.split(":")[2]), [f"127.0.0.{n}" for n in range(2, 14)]
+    with ExitStack() as stack:
+        for ip in silent:  # A listener whose queue is full drops new connections unanswered.
+            stack.enter_context(socket.create_server((ip, port), backlog=0))
+            stack.enter_context(socket.create_connection((ip, port)))
+        url = f"http://hooks.example:{port}"
+        assert post(make_sender(lambda host: silent), url, timeout=0.5).error.startswith(
+            "timed out"
+        )
+        assert post(
+            make_sender(lambda host: [*silent, "127.0.0.1"]), url, receiver.secret
+        ).delivered
+
+
+def test_an_authority_without_the_extensions_that_strict_checking_wants(make_sender, tmp_path):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now()
+
+    def issue(subject, extension):
+        issuer, name = (x509.Name.from_rfc4514_string(f"CN={n}") for n in ("authority", subject))
+        dates = (now - datetime.timedelta(days=2), now + datetime.timedelta(days=2))
+        builder = x509.CertificateBuilder(issuer, name, key.public_key(), len(subject), *dates)
+        signed = builder.add_extension(extension, False).sign(key, hashes.SHA256())
+        return signed.public_bytes(serialization.Encoding.PEM)
+
+    (tmp_path / "ca").write_bytes(issue("authority", x509.BasicConstraints(True, None)))
+    (tmp_path / "server").write_bytes(
+        issue("server", x509.SubjectAlternativeName([x509.DNSName("hooks.example")]))
+        + key.private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.NoEncryption(),
+        )
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "server")
+    with Receiver(SECRET, tls=context) as receiver:
+        url = receiver.url.replace("127.0.0.1", "hooks.example")
+        assert post(make_sender(ca_bundle=tmp_path / "ca"), url).delivered
+
+
+@pytest.mark.parametrize("media_type", ["application/json", "application/cloudevents+json"])
+def test_an_endpoint_chooses_its_content_type(make_sender, receiver, media_type):
+    post(make_sender(), receiver.url, receiver.secret, headers={"content-type": media_type})
+    assert receiver.requests[0].headers["content-type"] == media_type
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [SECRET[6:], SECRET.rstrip("="), b"raw key " * 4, "url-safe_" * 5 + "x", f" {SECRET}\n"],
+)
+def test_secrets_are_read_as_the_reference_library_reads_them(make_sender, secret):
+    with Receiver(verify=False) as receiver:
+        post(make_sender(), receiver.url, [None, secret, "", b""])
+    [request] = receiver.requests
+    assert len(request.headers["webhook-signature"].split()) == 1
+    Webhook(secret.strip() if isinstance(secret, str) else secret).verify(
+        request.body, request.headers
+    )

@@ -6,7 +6,7 @@ from celery import Celery
 
 from celery_webhook_batch import ConfigurationError, Endpoint, generate_secret
 from celery_webhook_batch.connection import url_link
-from celery_webhook_batch.runtime import conf
+from celery_webhook_batch.runtime import conf, masking
 from celery_webhook_batch.settings import load_settings
 
 SECRET = generate_secret()
@@ -91,7 +91,7 @@ def test_a_dotted_path_is_found_in_the_working_directory_and_its_error_is_named(
 def test_hidden_endpoints_still_serve_users_code():
     app = Celery(set_as_current=False)
     app.conf.webhook_batch_endpoints = {"acme": GOOD}
-    conf.hide_secrets(app)
+    masking.mask_celery_settings(app, seal=True)
     hidden = app.conf.webhook_batch_endpoints
     assert (dict(hidden), list(hidden), "acme" in hidden) == ({"acme": GOOD}, ["acme"], True)
     assert "acme.example" not in app.conf.humanize()
@@ -109,9 +109,11 @@ def test_an_unknown_setting_gets_the_nearest_name(caplog):
         ({"url": "https://u:hunter2@"}, "valid host"),
         ({"url": "https://u:hunter2/x@acme.example"}, "percent-encode"),
         ({"url": "https://acme.example/\r\nhunter2"}, "line break"),
-        ({"secret": "hunter2"}, "whsec_"),
-        ({"secret": "whsec_hunter2!"}, "base64"),
-        ({"secret": []}, "whsec_"),
+        ({"secret": "hunter2hunter"}, "whsec_"),
+        ({"secret": "whsec_hunter2…"}, "base64"),
+        ({"secret": [SECRET, 2]}, "base64"),
+        ({"secret": [None, ""]}, "either a secret or a signer"),
+        ({"success_statuses": "30x"}, "HTTP statuses"),
         ({"secret": None}, "either a secret or a signer"),
         ({"signer": "none"}, "not both"),
         ({"headers": {"X-Token": "hunter2\r\nHost: x"}}, "no line break"),
@@ -150,3 +152,47 @@ def test_a_bad_redis_url_is_explained_without_its_password(url):
     with pytest.raises(ConfigurationError, match="webhook_batch_redis_url") as caught:
         url_link(url)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        *(f"https://bot:2024{mark}abcd@shop.test/in" for mark in "#/?"),
+        *(f"https://j.doe:2024{mark}abcd@shop.test/in" for mark in "#/?"),
+        "https://bot:#abcd@shop.test/in",
+        "https://bot:2024/abcd@shop/in",
+        "https://bot:2024/@shop.test/in",
+        "https://bot:p@ss#abcd@shop.test/in",
+        "https://bot#abcd@shop.test/in",
+    ],
+)
+def test_a_password_with_unescaped_characters_is_never_taken_for_a_host(url):
+    for call in (lambda: Endpoint(url, SECRET), lambda: url_link(url.replace("https", "redis"))):
+        with pytest.raises(ConfigurationError, match="percent-encode") as caught:
+            call()
+        assert not any(part in str(caught.value) for part in ("bot", "2024", "abcd"))
+
+
+@pytest.mark.parametrize(
+    ("url", "origin"),
+    [
+        ("https://shop.test/id@tenant/In", "https://shop.test"),
+        ("https://shop.test/to/a@b.test", "https://shop.test"),
+        ("https://shop.test:8443/id@tenant/In", "https://shop.test:8443"),
+        ("https://u:p@shop.test/id@tenant/In", "https://shop.test"),
+        ("https://shop.test:8443/in?to=a@b.test", "https://shop.test:8443"),
+        ("http://web:8000/users/@me", "http://web:8000"),
+        ("http://127.0.0.1:8000/a@b.test", "http://127.0.0.1:8000"),
+    ],
+)
+def test_an_at_sign_in_a_path_or_query_is_valid(url, origin):
+    assert Endpoint(url, SECRET).location.origin == origin
+
+
+def test_a_short_key_is_warned_about_once_without_being_shown(caplog):
+    for secret in ("whsec_hunter22", "whsec_hunter22", SECRET):
+        Endpoint("https://short.example/in", secret)
+    assert caplog.messages == [
+        "A secret for https://short.example has a key of 6 bytes, "
+        "and the specification asks for 24."
+    ]

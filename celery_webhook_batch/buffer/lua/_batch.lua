@@ -42,11 +42,9 @@ end
 
 -- Dissolve the batch: its events return to the head of the list, to be cut again under new ids.
 local function put_back(B)
-  local joined, parts, from = redis.call('HGET', batch, 'events'), {}, 1
-  for i = B.count, 1, -1 do
-    local stop = string.find(joined, '\n', from, true) or #joined + 1
-    parts[i] = string.sub(joined, from, stop - 1)
-    from = stop + 1
+  local parts = {}
+  for i, event in ipairs(split_lines(redis.call('HGET', batch, 'events'))) do
+    parts[B.count + 1 - i] = event
   end
   if redis.call('EXISTS', events) == 1 then
     redis.call('LPUSH', arrivals, num('taken') .. ' ' .. num('oldest'))

@@ -1,6 +1,6 @@
 -- The start of every script about one app.
 -- KEYS: the app's keys, as keys.py lists them.  ARGV: app id, lock time (ms), then the script's own.
-local state, events, batch, lock, index, arrivals, dead, log, stats, seen = unpack(KEYS)
+local state, events, batch, lock, index, arrivals, dead, log, stats, seen, seen_index = unpack(KEYS)
 local app, lock_ms = ARGV[1], tonumber(ARGV[2])
 
 local FORMAT = '1'
@@ -46,6 +46,16 @@ end
 -- A full Redis judges a script by its first write, and lets a deletion pass.
 local function run_even_if_full()
   redis.call('HDEL', state, '')
+end
+
+local function split_lines(text)
+  local lines, from = {}, 1
+  repeat
+    local stop = string.find(text, '\n', from, true) or #text + 1
+    lines[#lines + 1] = string.sub(text, from, stop - 1)
+    from = stop + 1
+  until from > #text
+  return lines
 end
 
 local function new_ticket()

@@ -19,6 +19,9 @@ redis.call('HSET', batch, 'due', now + wait_ms)
 if unsure == '1' then
   B.unsure = true
   redis.call('HSET', batch, 'unsure', 1)
+elseif verdict == 'split' then
+  -- A body that is too large cannot have been accepted earlier. A second 413 then splits it.
+  redis.call('HDEL', batch, 'unsure')
 end
 put('failures', num('failures') + 1, 'failing_since', S.failing_since or now, 'error', reason)
 record(kind, duration_ms, bucket, entry)

@@ -5,4 +5,5 @@
 local count = redis.call('LLEN', events) + (tonumber(redis.call('HGET', batch, 'count')) or 0)
 redis.call('UNLINK', state, events, batch, lock, arrivals, dead, log, seen)
 redis.call('ZREM', index, app)
+redis.call('ZREM', seen_index, app)
 return {'done', false, '', count + num('dead_events')}

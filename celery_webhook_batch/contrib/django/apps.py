@@ -3,6 +3,7 @@ from django.core import checks
 from django.db.models.signals import post_delete
 
 from ... import extension, signals
+from ...runtime import masking
 from .checks import check_schemas, check_settings
 
 
@@ -17,6 +18,7 @@ class WebhookBatchConfig(AppConfig):
         from .models import WebhookEndpoint
         from .plug import DjangoExtension
 
+        masking.mask_django_settings()
         extension.installed = DjangoExtension()
         signals.batch_delivered.connect(history.record)
         signals.batch_failed.connect(history.record)

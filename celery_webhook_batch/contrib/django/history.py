@@ -11,6 +11,7 @@ from django.db import Error, connections, router, transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from ... import signals
 from ...errors import WebhookBatchError
 from ...outcome import Outcome
 from ...runtime.apps import find_app
@@ -43,7 +44,10 @@ class _Recorder:
         except Error as error:
             # A database that is slow to fail gets at most a tenth of the worker's time.
             self._resting_until = start + 10 * (time.monotonic() - start)
-            logger.warning("Batch %s is missing from the history: %r", attempt["webhook_id"], error)
+            reason = str(error).partition("\n")[0]  # Later lines may quote the row.
+            logger.warning(
+                "Batch %s is missing from the history: %s", attempt["webhook_id"], reason
+            )
             if not connections[using].in_atomic_block:
                 connections[using].close_if_unusable_or_obsolete()
 
@@ -63,7 +67,7 @@ def record(**attempt: Any) -> None:
 def _write(using: str, attempt: dict[str, Any]) -> None:
     now, status, error = timezone.now(), attempt["status"], printable(attempt["error"] or "")
     outcome = Outcome(status, error)
-    delivered, body = outcome.delivered, attempt["body"].decode()
+    delivered, body = attempt["signal"] is signals.batch_delivered, attempt["body"].decode()
     latest = {"last_attempt_at": now, "last_result": outcome.summary}
     batches = SentBatch.objects.using(using)
     # A write first: SQLite fails at once a transaction that reads and then finds a writer.

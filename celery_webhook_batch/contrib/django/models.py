@@ -11,8 +11,9 @@ from django.db import models, router, transaction
 from django.utils import timezone
 
 from ... import operations, parsing
-from ...endpoint import Endpoint, clean_headers, generate_secret
+from ...endpoint import Endpoint, clean_headers
 from ...errors import ConfigurationError
+from ...secrets import generate_secret
 from ...urls import parse_url
 from . import validation
 

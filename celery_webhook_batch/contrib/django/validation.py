@@ -4,9 +4,8 @@ import enum
 import ipaddress
 import re
 
-from ... import parsing
+from ... import parsing, secrets
 from ...encoding import AppId
-from ...endpoint import signing_keys
 from ...http.guard import is_allowed
 from ...runtime.apps import find_app
 from ...runtime.core import runtime_for
@@ -54,8 +53,9 @@ def matches(patterns: list[str], event_type: str) -> bool:
 
 
 def clean_secret(secret: object) -> str:
-    signing_keys(text := parsing.text(secret))
-    return text
+    if len(secrets.signing_keys(secret)) > 1:
+        raise ValueError("must be one secret; rotate_secret() keeps the old one valid")
+    return secrets.as_list(secret)[0]
 
 
 def clean_url(url: object) -> str:

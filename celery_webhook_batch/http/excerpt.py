@@ -1,0 +1,62 @@
+"""Turns a response into a short text for people, with no secret in it."""
+
+import re
+import zlib
+from collections.abc import Iterable
+from email.message import Message
+from urllib.parse import unquote, urljoin
+
+from ..endpoint import Endpoint
+from ..urls import Url, parse_url
+from .response import MAX_BODY_BYTES, Response
+
+EXCERPT_LENGTH = 500
+
+
+def redirect(response: Response, url: Url) -> str | None:
+    """Where a redirect points. Only its origin is named, since tokens live in paths and queries."""
+    if not (300 <= response.status < 400 and (location := response.headers.get("location"))):
+        return None
+    try:
+        there = parse_url(urljoin(url.origin + url.target, location))
+    except ValueError:
+        return "a redirect to an invalid URL"
+    if there.target == url.target:
+        return f"a redirect to the same path at {there.origin}"
+    if there.target.partition("?")[0] == url.target.partition("?")[0] + "/":
+        return f"a redirect to the same path with a trailing slash at {there.origin}"
+    return f"a redirect to another path at {there.origin}"
+
+
+def body_text(response: Response) -> str:
+    body, encoding = response.body, response.headers.get("content-encoding", "identity").lower()
+    media = Message()
+    media["content-type"] = response.headers.get("content-type", "")
+    try:
+        if encoding != "identity":  # We ask for none, and some servers compress all the same.
+            body = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(body, MAX_BODY_BYTES)
+        return body.decode(media.get_content_charset("utf-8"), "replace")
+    except (zlib.error, LookupError, ValueError):
+        return "(a body in an encoding that cannot be shown)"
+
+
+def redact(text: str, endpoint: Endpoint, proxy: Url | None, signed: Iterable[str]) -> str:
+    """The start of `text`, less anything confidential that the endpoint echoed."""
+    values = [value for name, value in endpoint.headers.items() if name.lower() != "content-type"]
+    values += [*signed, *(secret.removeprefix("whsec_") for secret in endpoint.secrets)]
+    for url in filter(None, (endpoint.location, proxy)):
+        if url.credentials:
+            values += [
+                url.basic_auth or "",
+                *url.credentials.decode(errors="replace").split(":", 1),
+            ]
+    path, _, query = endpoint.location.target.partition("?")
+    values += [pair.split("=", 1)[-1] for pair in query.split("&")]
+    values += [path, *(segment for segment in path.split("/") if len(segment) >= 8)]
+    # The parts too, since JSON and HTML escape the punctuation between them.
+    parts = [part for value in values for part in re.findall(r"[\w-]{8,}", value)]
+    hidden = {form for value in values + parts for form in (value, unquote(value))}
+    for value in sorted(hidden, key=len, reverse=True):
+        if len(value) >= 4:
+            text = text.replace(value, "***")
+    return text[:EXCERPT_LENGTH]
