@@ -10,13 +10,13 @@ demo: .venv-demo/.ready
 test: lint
 	@$(DEV)/python -m harness.system redis
 	$(DEV)/pytest -n 3
-	$(DEV)/pytest tests/django_plain
-	$(DEV)/pytest tests/django_app
+	$(DEV)/pytest tests/intake/django_plain
+	$(DEV)/pytest tests/contrib/django_app
 
 test-all: .venv/.ready
 	@$(DEV)/python -m harness.system redis rabbitmq postgresql chromium
 	$(DEV)/pytest -m slow
-	TEST_POSTGRES=1 $(DEV)/pytest tests/django_app
+	TEST_POSTGRES=1 $(DEV)/pytest tests/contrib/django_app
 	$(DEV)/tox run --discover $$($(DEV)/python -m harness.pythons 3.10 3.13)
 
 chaos: .venv/.ready

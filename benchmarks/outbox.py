@@ -8,7 +8,8 @@ from django.conf import settings
 from django.core.management import call_command
 from django.db import connections, transaction
 
-from celery_webhook_batch import buffer_event, buffer_events, extension, flush_app, operations
+from celery_webhook_batch import buffer_event, buffer_events, flush_app, operations
+from celery_webhook_batch.config import extension
 from harness.postgres import postgres
 
 from .rig import event, rig

@@ -1,10 +1,9 @@
 """Batched, ordered, crash-safe webhooks for Celery."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from . import lifecycle as _lifecycle  # noqa: F401 - connects the worker and beat hooks
 from . import signals
+from .base.lazy import lazy_names as _lazy_names
 from .errors import (
     BufferFull,
     BufferUnavailable,
@@ -15,31 +14,36 @@ from .errors import (
     WebhookBatchError,
     WrongState,
 )
+from .runtime import lifecycle as _lifecycle  # noqa: F401 - connects the worker and beat hooks
 from .tasks import flush_app, recover
 
 if TYPE_CHECKING:
     from . import operations
     from .buffer import BatchBuffer
-    from .control import Control, QueuedTask
-    from .endpoint import Endpoint
-    from .producer import abuffer_event, abuffer_events, buffer_event, buffer_events
-    from .secrets import generate_secret
-    from .subscriptions import connect
+    from .config.endpoint import Endpoint
+    from .endpoint import generate_secret
+    from .fast_delete.control import Control, QueuedTask
+    from .intake.producer import abuffer_event, abuffer_events, buffer_event, buffer_events
+    from .intake.subscriptions import connect
 
-# Loaded on first use, since every `celery` command imports this package.
-_LAZY = {
-    "BatchBuffer": "buffer",
-    "Control": "control",
-    "QueuedTask": "control",
-    "Endpoint": "endpoint",
-    "generate_secret": "secrets",
-    "abuffer_event": "producer",
-    "abuffer_events": "producer",
-    "operations": "operations",
-    "connect": "subscriptions",
-    "buffer_event": "producer",
-    "buffer_events": "producer",
-}
+else:
+    # Every `celery` command imports this package, so its heavy parts wait until they are used.
+    __getattr__ = _lazy_names(
+        __name__,
+        {
+            "BatchBuffer": "buffer",
+            "Control": "fast_delete.control",
+            "Endpoint": "config.endpoint",
+            "QueuedTask": "fast_delete.message",
+            "abuffer_event": "intake.producer",
+            "abuffer_events": "intake.producer",
+            "buffer_event": "intake.producer",
+            "buffer_events": "intake.producer",
+            "connect": "intake.subscriptions",
+            "generate_secret": "endpoint",
+            "operations": "operations",
+        },
+    )
 
 __all__ = [
     "BatchBuffer",
@@ -65,12 +69,3 @@ __all__ = [
     "recover",
     "signals",
 ]
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = import_module(f".{_LAZY[name]}", __name__)
-        value = globals()[name] = module if name == _LAZY[name] else getattr(module, name)
-        return value

@@ -43,7 +43,7 @@ _OPTIONS = {**_OWN_OPTIONS, "bind": True, "annotate": classmethod(_annotate)}
 @shared_task(name=FLUSH_TASK, **_OPTIONS)
 def flush_app(task: Task, app_id: Any, ticket: str | None = None, queue: str | None = None) -> None:
     """Claim, send and acknowledge an app's batches. Safe at any time, any number of times."""
-    from .encoding import clean_app_id
+    from .base.encoding import clean_app_id
     from .runtime.core import runtime_for
 
     in_worker = not task.request.is_eager and task.app.current_worker_task is not None

@@ -20,6 +20,7 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", __name__)  # Turns on Celery's D
 settings.configure(
     **{
         "SECRET_KEY": "test",
+        "USE_TZ": True,
         "ALLOWED_HOSTS": ["*"],
         "ROOT_URLCONF": __name__,
         "CELERY_IMPORTS": ["celery_webhook_batch"],

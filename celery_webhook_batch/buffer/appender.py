@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from ..base.encoding import SEPARATOR
+from ..base.pooling import FreeList
 from ..connection import Command
-from ..encoding import SEPARATOR
 from ..errors import BufferFull, BufferUnavailable, WebhookBatchError
-from ..pooling import FreeList
 from .records import Append
 from .store import Store, ms, refusal, script
 

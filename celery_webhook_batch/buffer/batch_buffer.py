@@ -6,10 +6,16 @@ import os
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from ..base.encoding import (
+    ENVELOPE_BYTES,
+    AppId,
+    clean_app_id,
+    clean_idempotency_key,
+    encode_events,
+)
+from ..base.outcome import Outcome
+from ..config.settings import Settings, load_settings
 from ..connection import Command, Link, url_link
-from ..encoding import ENVELOPE_BYTES, AppId, clean_app_id, clean_idempotency_key, encode_events
-from ..outcome import Outcome
-from ..settings import Settings, load_settings
 from .appender import Appender
 from .inspection import Inspection
 from .records import Append, Batch, Limits, Step, Wakeup

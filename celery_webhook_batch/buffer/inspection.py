@@ -8,8 +8,8 @@ from datetime import datetime, timezone
 from itertools import count
 from typing import Any
 
-from ..encoding import SEPARATOR
-from ..outcome import Outcome
+from ..base.encoding import SEPARATOR
+from ..base.outcome import Outcome
 from .store import Store, script
 
 _STATUS = script("status")

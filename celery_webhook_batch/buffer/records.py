@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..encoding import SEPARATOR, build_body
+from ..base.encoding import SEPARATOR, build_body
 
 
 class Append(NamedTuple):

@@ -6,9 +6,9 @@ from typing import Any
 
 from redis import exceptions
 
+from ..config.settings import Settings
 from ..connection import Command, Link, Script
 from ..errors import BufferFull, BufferUnavailable, WebhookBatchError
-from ..settings import Settings
 from .keys import Keys
 
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import click
 from celery import Celery
 
+from ..base.text import printable
 from ..errors import WebhookBatchError
-from ..text import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

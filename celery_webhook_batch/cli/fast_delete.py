@@ -14,7 +14,7 @@ from ..errors import FastDeleteError
 from .common import json_option, one_line_errors, plural, print_json, project_app, say
 
 if TYPE_CHECKING:
-    from ..control import Control
+    from ..fast_delete.control import Control
     from ..fast_delete.job import Report
     from ..fast_delete.message import QueuedTask
 
@@ -138,13 +138,15 @@ def fast_delete(
     as_json: bool,
 ) -> None:
     """Remove queued tasks from a Redis broker, by id or by name."""
-    from ..control import Control
+    from ..fast_delete.control import Control
 
     if (bool(ids), name is not None, restore is not None).count(True) != 1:
         raise click.UsageError("Give one of --id, --name and --restore.")
     if restore is not None and (queues or dry_run or revoke or save):
         raise click.UsageError("--restore takes no --queue, --dry-run, --revoke or --save.")
-    logging.getLogger("celery_webhook_batch.control").disabled = True  # _show says the same.
+    logging.getLogger(
+        "celery_webhook_batch.fast_delete.control"
+    ).disabled = True  # _show says the same.
     control = Control(project_app())
     with one_line_errors():
         if restore is not None:

@@ -14,15 +14,15 @@ import click
 from .common import plural, project_app, say
 
 if TYPE_CHECKING:
-    from ..endpoint import Endpoint
+    from ..config.endpoint import Endpoint
     from ..testing import Delivery
 
 DEFAULT_PORT = 9000
 
 
 def _local_endpoints() -> list[Endpoint]:
+    from ..config.settings import load_settings
     from ..runtime import conf
-    from ..settings import load_settings
 
     endpoints = load_settings(conf.read(project_app())).endpoints
     found = endpoints.values() if isinstance(endpoints, Mapping) else ()

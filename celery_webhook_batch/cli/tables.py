@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
-from ..text import printable, span
+from ..base.text import printable, span
 
 if TYPE_CHECKING:
     from ..operations import AppStatus, Attempt

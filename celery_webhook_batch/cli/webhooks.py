@@ -222,7 +222,7 @@ def secret() -> None:
 @json_option
 def doctor(timeout: float, as_json: bool) -> None:
     """Check settings, Redis, workers and recovery."""
-    from ..doctor import diagnose
+    from ..operations.doctor import diagnose
 
     findings = list(diagnose(project_app(), timeout))
     if as_json:

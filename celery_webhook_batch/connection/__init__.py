@@ -1,7 +1,7 @@
 """Talks to Redis: one server, a Sentinel group or a Cluster."""
 
+from .factories import broker_link, is_redis, url_link
 from .link import IS_A_CLUSTER, Command, Link
-from .locate import broker_link, is_redis, url_link
 from .script import Script
 
 __all__ = ["IS_A_CLUSTER", "Command", "Link", "Script", "broker_link", "is_redis", "url_link"]

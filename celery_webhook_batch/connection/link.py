@@ -16,8 +16,8 @@ import redis
 from redis import exceptions
 from redis.cluster import RedisCluster
 
+from ..base.pooling import FreeList
 from ..errors import BufferUnavailable
-from ..pooling import FreeList
 
 Command = tuple[bytes | str | int, ...]
 

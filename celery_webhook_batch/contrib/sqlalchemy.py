@@ -7,8 +7,8 @@ from sqlalchemy import Connection
 from sqlalchemy.event import listens_for
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
+from ..base.encoding import AppId
 from ..buffer import Append
-from ..encoding import AppId
 from ..errors import ConfigurationError
 from ..intake.entry import Intake, intake_for
 from ..intake.sink import Admissions, Sink, commit_all

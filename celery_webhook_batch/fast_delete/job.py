@@ -9,8 +9,8 @@ from pathlib import Path
 
 from kombu.serialization import prepare_accept_content
 
+from ..base.interrupts import uninterrupted
 from ..errors import BufferUnavailable, FastDeleteError
-from ..interrupts import uninterrupted
 from .broker import Broker, TaskList
 from .message import QueuedTask
 from .results import Results

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from ..base.interrupts import uninterrupted
 from ..errors import FastDeleteError
-from ..interrupts import uninterrupted
 from .broker import Broker, TaskList, script
 from .job import Progress, Reader, Report
 from .results import Results

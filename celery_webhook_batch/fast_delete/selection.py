@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ..encoding import AppId as TaskId
+from ..base.encoding import AppId as TaskId
 from ..errors import FastDeleteError
 from .message import QueuedTask
 

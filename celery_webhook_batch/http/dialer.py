@@ -15,8 +15,8 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import cast
 
-from ..settings import Settings
-from ..urls import Url
+from ..config.settings import Settings
+from ..config.urls import Url
 from .guard import is_allowed
 from .response import exchange
 from .streams import PlainStream, Stream, TlsStream, remaining

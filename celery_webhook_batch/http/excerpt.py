@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from email.message import Message
 from urllib.parse import unquote, urljoin
 
-from ..endpoint import Endpoint
-from ..urls import Url, parse_url
+from ..config.endpoint import Endpoint
+from ..config.urls import Url, parse_url
 from .response import MAX_BODY_BYTES, Response
 
 EXCERPT_LENGTH = 500

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
-from ..parsing import Network
+from ..config.parsing import Network
 
 # IANA's special-purpose registries, spelled out because `is_global` differs between
 # Python versions and accepts multicast.

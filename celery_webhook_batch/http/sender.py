@@ -6,12 +6,12 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from .. import parsing
-from ..endpoint import Endpoint, clean_headers
+from ..base.outcome import Outcome
+from ..base.text import locate, printable
+from ..config import parsing
+from ..config.endpoint import Endpoint, clean_headers
+from ..config.settings import Settings
 from ..errors import ConfigurationError
-from ..outcome import Outcome
-from ..settings import Settings
-from ..text import locate, printable
 from . import excerpt
 from .dialer import Dialer, NameResolver, Refused, system_resolver
 from .keepalive import KeepAlive

@@ -7,9 +7,9 @@ from typing import Any
 
 from celery import Celery
 
-from .. import extension
+from ..base.encoding import AppId, clean_app_id, clean_idempotency_key, encode_event, encode_events
 from ..buffer import Append
-from ..encoding import AppId, clean_app_id, clean_idempotency_key, encode_event, encode_events
+from ..config import extension
 from ..errors import BufferFull, ConfigurationError
 from ..runtime.apps import django_is_configured
 from ..runtime.core import Runtime, runtime_for

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Sequence
 
 from .. import signals
+from ..base.encoding import MAX_EVENTS_IN_A_CALL
 from ..buffer import Append, Wakeup
-from ..encoding import MAX_EVENTS_IN_A_CALL
 from ..errors import WebhookBatchError
 from ..runtime.core import Runtime
 

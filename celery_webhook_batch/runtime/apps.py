@@ -8,7 +8,7 @@ import sys
 
 from celery import Celery, _state
 
-from .. import extension
+from ..config import extension
 from ..errors import ConfigurationError
 from . import conf
 

@@ -12,16 +12,16 @@ from weakref import WeakKeyDictionary
 
 from celery import Celery
 
-from .. import extension
-from ..background import Background
+from ..base.interrupts import Shield
 from ..buffer import BatchBuffer, Wakeup
+from ..config import extension
+from ..config.settings import load_settings
 from ..connection import broker_link, is_redis, url_link
+from ..delivery.background import Background
+from ..delivery.flush import Flush
+from ..delivery.routes import Routes
 from ..errors import BufferUnavailable, ConfigurationError, WebhookBatchError
-from ..flush import Flush
 from ..http import Sender
-from ..interrupts import Shield
-from ..routes import Routes
-from ..settings import load_settings
 from . import conf, masking, stopping
 from .apps import sends_webhooks
 from .publisher import FLUSH_TASK, Publisher

@@ -90,7 +90,7 @@ class Sealed:
 
 
 def _may_hold_a_secret(name: str) -> bool:
-    from ..settings import PUBLIC
+    from ..config.settings import PUBLIC
 
     return name not in PUBLIC
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from celery import Celery
 
-from ..pooling import FreeList
+from ..base.pooling import FreeList
 
 logger = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 from celery import Celery
 
 from .. import signals
+from ..base.outcome import Outcome
 from ..buffer import Batch
-from ..outcome import Outcome
 from .apps import django_is_configured
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class SignalObserver:
 
 def as_task(app: Celery, function: Callable[[], T]) -> T:
     """Call through the app's task class, which is where Flask pushes its app context."""
-    body = {"name": "celery_webhook_batch.background", "run": staticmethod(function)}
+    body = {"name": "celery_webhook_batch.delivery.background", "run": staticmethod(function)}
     task = type("Background", (app.Task,), body)
     task.bind(app)  # type: ignore[attr-defined]
     result: T = task()()

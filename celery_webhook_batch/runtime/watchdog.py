@@ -5,8 +5,8 @@ import threading
 import time
 from contextlib import suppress
 
+from ..config.settings import Settings
 from ..errors import WebhookBatchError
-from ..settings import Settings
 from . import stopping
 from .core import Runtime
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
+from ..base.encoding import AppId, clean_app_id
 from ..buffer import Append
-from ..encoding import AppId, clean_app_id
 from ..intake import entry
 from ..runtime.core import Runtime
 

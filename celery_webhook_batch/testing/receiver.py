@@ -14,9 +14,10 @@ from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from .. import parsing
+from ..config import parsing
+from ..config.secrets import signing_keys
+from ..endpoint import generate_secret
 from ..http.signing import sign
-from ..secrets import generate_secret, signing_keys
 
 _TOLERANCE = 300
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from celery_webhook_batch import buffer_events, flush_app
-from celery_webhook_batch.settings import Settings
+from celery_webhook_batch.config.settings import Settings
 from harness.processes import ROOT, wait_until
 from tests.support.docs import PAGES, blocks, run_example, run_readme
 

@@ -43,7 +43,7 @@ def test_background_attempts_are_bounded_and_slow_apps_take_turns(site, release)
         buffer_event(n, "first")
         site.redis.client.lpush(site.runtime.buffer.store.keys.one(str(n), b"log"), "0 9000 []")
     site.python(
-        "from celery_webhook_batch import background; background.MAX_KNOWN_SLOW = 2\n"
+        "from celery_webhook_batch.delivery import background; background.MAX_KNOWN_SLOW = 2\n"
         "app.worker_main(['worker', '-c', '1', '--without-mingle', '--without-gossip'])"
     )
     wait_until(lambda: len(site.receiver.requests) == 2)

@@ -9,8 +9,8 @@ from celery_webhook_batch import (
     operations,
     recover,
 )
-from celery_webhook_batch.doctor import diagnose
 from celery_webhook_batch.errors import BufferUnavailable
+from celery_webhook_batch.operations.doctor import diagnose
 from harness.processes import ROOT, free_port, wait_until
 from harness.redis_server import RedisServer
 from harness.site import QUICK

@@ -1,20 +1,14 @@
 """A Django app: a transactional outbox, customers' endpoints, a history and an admin."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from ...base.lazy import lazy_names
 from .signals import endpoint_disabled
 
 if TYPE_CHECKING:
     from .publishing import publish
 else:
-
-    def __getattr__(name: str) -> Any:
-        # Django imports this package before models can be.
-        if name != "publish":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .publishing import publish
-
-        return publish
-
+    # Django imports this package before models can be imported.
+    __getattr__ = lazy_names(__name__, {"publish": "publishing"})
 
 __all__ = ["endpoint_disabled", "publish"]

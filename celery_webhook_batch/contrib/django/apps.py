@@ -2,7 +2,8 @@ from django.apps import AppConfig, apps
 from django.core import checks
 from django.db.models.signals import post_delete
 
-from ... import extension, signals
+from ... import signals
+from ...config import extension
 from ...runtime import masking
 from .checks import check_schemas, check_settings
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from django.core import checks
 
+from ...config.settings import unknown_names
 from ...errors import ConfigurationError
 from ...runtime import conf
 from ...runtime.apps import find_app
 from ...runtime.core import Runtime
-from ...settings import unknown_names
 from .schemas import tenant_apps
 
 

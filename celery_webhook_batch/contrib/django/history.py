@@ -12,11 +12,11 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from ... import signals
+from ...base.outcome import Outcome
+from ...base.text import printable
 from ...errors import WebhookBatchError
-from ...outcome import Outcome
 from ...runtime.apps import find_app
 from ...runtime.core import Runtime, runtime_for
-from ...text import printable
 from .models import BatchAttempt, SentBatch, SentEvent, endpoints, to_column
 
 logger = logging.getLogger(__name__)

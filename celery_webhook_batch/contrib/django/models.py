@@ -10,11 +10,12 @@ from django.core.exceptions import ValidationError
 from django.db import models, router, transaction
 from django.utils import timezone
 
-from ... import operations, parsing
-from ...endpoint import Endpoint, clean_headers
+from ... import operations
+from ...config import parsing
+from ...config.endpoint import Endpoint, clean_headers
+from ...config.urls import parse_url
+from ...endpoint import generate_secret
 from ...errors import ConfigurationError
-from ...secrets import generate_secret
-from ...urls import parse_url
 from . import validation
 
 ENDPOINT_APP_ID = re.compile(r"ep_[0-9a-f]{32}")

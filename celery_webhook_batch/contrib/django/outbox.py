@@ -16,9 +16,9 @@ from typing import Any
 from django.db import connections, router
 from django.utils import timezone
 
+from ...base.encoding import SEPARATOR
 from ...buffer import Append, Wakeup
 from ...buffer.appender import BacklogFull
-from ...encoding import SEPARATOR
 from ...errors import BufferFull, BufferUnavailable, WebhookBatchError
 from ...intake import django_hooks
 from ...runtime.core import Runtime

@@ -9,7 +9,7 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, Error
 
 from ...buffer import Append
-from ...endpoint import Endpoint
+from ...config.endpoint import Endpoint
 from ...errors import WebhookBatchError
 from ...runtime.core import Runtime
 from . import history, outbox, syncing

@@ -6,8 +6,8 @@ from datetime import datetime, timezone
 from django.db import transaction
 from django.db.models import Exists, OuterRef
 
+from ...base.encoding import AppId, encode_event
 from ...buffer import Append
-from ...encoding import AppId, encode_event
 from ...errors import InvalidEvent
 from ...intake.entry import intake_for
 from ...runtime.apps import find_app

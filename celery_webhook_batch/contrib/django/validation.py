@@ -4,12 +4,12 @@ import enum
 import ipaddress
 import re
 
-from ... import parsing, secrets
-from ...encoding import AppId
+from ...base.encoding import AppId
+from ...config import parsing, secrets
+from ...config.urls import parse_url
 from ...http.guard import is_allowed
 from ...runtime.apps import find_app
 from ...runtime.core import runtime_for
-from ...urls import parse_url
 
 _NAME = r"[\w:/-]+(\.[\w:/-]+)*"
 

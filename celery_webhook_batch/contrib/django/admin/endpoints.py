@@ -15,8 +15,8 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
 from .... import operations
+from ....base.text import span
 from ....errors import WebhookBatchError
-from ....text import span
 from ..models import WebhookEndpoint
 from .chart import last_day
 from .forms import EndpointForm

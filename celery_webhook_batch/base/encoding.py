@@ -1,0 +1,116 @@
+"""Turns app ids and events into what is stored, and stored events into a body."""
+
+import enum
+import json
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+
+from ..errors import InvalidEvent, UnknownApp
+from .plain_json import is_model, simplify, to_plain
+
+AppId = str | int | uuid.UUID
+
+MAX_APP_ID_BYTES = 255
+#: One call is one Redis command, which holds Redis for about a microsecond an event.
+MAX_EVENTS_IN_A_CALL = 50_000
+#: Joins the events of a batch in Redis. Compact JSON never holds a raw newline.
+SEPARATOR = b"\n"
+
+_ENVELOPE = b'{"webhook_id":"%s","time_ms":%d,"events":[%s]}'
+ENVELOPE_BYTES = len(_ENVELOPE % (b"msg_" + b"0" * 32, 10**12, b""))
+
+
+def clean_app_id(app_id: object) -> str:
+    if type(app_id) is not str:
+        if isinstance(app_id, enum.Enum):
+            return clean_app_id(app_id.value)
+        if isinstance(app_id, bool) or not isinstance(app_id, AppId):
+            raise UnknownApp(f"An app id is a string, int or UUID, not {type(app_id).__name__}.")
+        app_id = str(app_id)
+    try:
+        size = len(app_id.encode())
+    except UnicodeEncodeError:
+        raise UnknownApp("An app id must be valid Unicode; this one has a surrogate.") from None
+    if not 0 < size <= MAX_APP_ID_BYTES:
+        raise UnknownApp(f"An app id has 1 to {MAX_APP_ID_BYTES} bytes; this one has {size}.")
+    return app_id
+
+
+def clean_idempotency_key(key: object) -> str | None:
+    if key is None:
+        return None
+    if isinstance(key, bool) or not isinstance(key, AppId) or key == "":
+        raise InvalidEvent("idempotency_key must be a non-empty string, an int or a UUID.")
+    return str(key)
+
+
+_to_json = json.JSONEncoder(
+    ensure_ascii=False,
+    allow_nan=False,
+    check_circular=False,
+    separators=(",", ":"),
+    default=simplify,
+).encode
+
+
+def encode_event(event: object, max_bytes: int, name: str = "event") -> bytes:
+    try:
+        try:
+            text = _to_json(event)
+        except (TypeError, ValueError):
+            # The C encoder has no hook for keys, and cannot say where a bad value is.
+            text = _to_json(to_plain(event, most_items=max_bytes // 2 + 1))
+    except RecursionError:
+        raise InvalidEvent(f"{name} holds itself, or is nested too deeply for JSON.") from None
+    except (TypeError, ValueError) as error:
+        raise InvalidEvent(
+            f"{name}{getattr(error, 'path', '')} cannot be sent as JSON: {error}. Convert it to a "
+            "string, a finite number, a list or a dict (NaN, Infinity and bytes are not JSON)."
+        ) from None
+    encoded = text.encode("utf-8", "backslashreplace")  # A lone surrogate becomes its JSON escape.
+    if len(encoded) > max_bytes:
+        raise InvalidEvent(
+            f"{name} is {len(encoded):,} bytes of JSON, over the limit of {max_bytes:,}. "
+            "Send a reference to the data, or raise webhook_batch_max_event_bytes."
+        )
+    return encoded
+
+
+def encode_events(events: Iterable[object], max_bytes: int) -> Iterator[bytes]:
+    if (
+        isinstance(events, str | bytes | Mapping)
+        or is_model(events)
+        or not isinstance(events, Iterable)
+    ):
+        raise InvalidEvent(
+            f"buffer_events takes a list of events, not {type(events).__name__}. "
+            "For one event, call buffer_event."
+        )
+    for position, event in enumerate(events):
+        if position == MAX_EVENTS_IN_A_CALL:
+            raise InvalidEvent(
+                f"One call takes at most {MAX_EVENTS_IN_A_CALL:,} events. Nothing was stored. "
+                "Make several calls; inside a transaction they are still stored together."
+            )
+        yield encode_event(event, max_bytes, f"events[{position}]")
+
+
+def build_body(webhook_id: str, time_ms: int, joined: bytes, *, envelope: bool) -> bytes:
+    if not envelope:
+        return joined
+    return _ENVELOPE % (webhook_id.encode(), time_ms, joined.replace(SEPARATOR, b","))
+
+
+def split_body(webhook_id: str, body: bytes) -> tuple[int | None, list[bytes]]:
+    """The reverse of `build_body`: the time (`None` for a bare event), and each event's bytes."""
+    text = body.decode()
+    head = re.match(rf'\{{"webhook_id":"{re.escape(webhook_id)}","time_ms":(\d+),"events":\[', text)
+    if not head:
+        return None, [body]
+    events, start = [], head.end()
+    while start < len(text) - 1:
+        _, end = json.JSONDecoder().raw_decode(text, start)
+        events.append(text[start:end].encode())
+        start = end + 1
+    return int(head[1]), events

@@ -1,0 +1,1 @@
+"""Settings and endpoints: their names, defaults and validation."""

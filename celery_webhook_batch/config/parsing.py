@@ -1,0 +1,167 @@
+"""Reads setting values as people type them.
+
+Each parser returns the clean value or raises `ValueError` with the end of a sentence.
+Those that may meet a secret never quote their input.
+"""
+
+import datetime
+import importlib.util
+import ipaddress
+import math
+import os
+import pkgutil
+import re
+import ssl
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from ..base.text import locate
+from ..errors import ConfigurationError
+
+T = TypeVar("T")
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+_TEN_YEARS = 10 * 365 * 86400
+
+
+def named(name: str, parse: Callable[[Any], T], value: object) -> T:
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise ConfigurationError(f"{name} {error}.") from None
+
+
+def is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _number(value: Any) -> float:
+    """NaN, which is in no range, for what is not a number."""
+    try:
+        return math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def seconds(value: object, least: float = 0.001) -> float:
+    number = value.total_seconds() if isinstance(value, datetime.timedelta) else _number(value)
+    if not least <= number <= _TEN_YEARS:
+        raise ValueError(f"must be a number of seconds, from {least} to ten years, not {value!r}")
+    return number
+
+
+def seconds_or_zero(value: object) -> float:
+    return seconds(value, least=0)
+
+
+def whole(least: int, most: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        number = _number(value)
+        if not (least <= number <= most and number.is_integer()):
+            raise ValueError(f"must be a whole number from {least:,} to {most:,}, not {value!r}")
+        return int(number)
+
+    return parse
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"must be a non-empty string, not this {type(value).__name__}")
+    return value.strip()
+
+
+def boolean(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError(f"must be true or false, not {value!r}")
+    return word in ("true", "yes", "on", "1")
+
+
+def pause_or_skip(value: object) -> str:
+    word = str(value).strip().lower()
+    if word not in ("pause", "skip"):
+        raise ValueError(f'must be "pause" or "skip", not {value!r}')
+    return word
+
+
+def _items(value: object) -> Iterable[object]:
+    """A collection, one item, or a string of items with commas or spaces between them."""
+    if isinstance(value, str):
+        return value.replace(",", " ").split()
+    return value if isinstance(value, list | tuple | set | frozenset | range) else [value]
+
+
+def statuses(value: object) -> tuple[int, ...]:
+    try:
+        return tuple(sorted(set(map(whole(200, 599), _items(value)))))
+    except ValueError:
+        raise ValueError(f"must list HTTP statuses from 200 to 599, not {value!r}") from None
+
+
+def key_prefix(value: object) -> str:
+    prefix = text(value)
+    if "{" in prefix or "}" in prefix:
+        raise ValueError("cannot hold braces, which Redis Cluster reads as a hash tag")
+    return prefix
+
+
+def networks(value: object) -> tuple[Network, ...]:
+    try:
+        return tuple(
+            ipaddress.ip_network(str(item).strip(), strict=False) for item in _items(value)
+        )
+    except ValueError as error:
+        raise ValueError(f'must list CIDRs such as "127.0.0.0/8": {error}') from None
+
+
+def certificate_file(value: object) -> str:
+    path = os.path.expanduser(text(os.fspath(value) if isinstance(value, os.PathLike) else value))
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+    except OSError as error:
+        raise ValueError(f"must be a file of PEM certificates; {path!r} gave: {error}") from None
+    return path
+
+
+@contextmanager
+def _importable(module: str) -> Iterator[None]:
+    """The `celery` command finds a project's modules only by lending them the working directory."""
+    if module in sys.modules or importlib.util.find_spec(module):
+        yield
+        return
+    sys.path.append(folder := os.getcwd())
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)
+
+
+def function(value: object) -> Callable[..., Any]:
+    """A callable, or the dotted path of one."""
+    if isinstance(value, str) and (path := re.fullmatch(r"(\w+)([.:]\w+)+", value.strip())):
+        try:
+            with _importable(path[1]):
+                value = pkgutil.resolve_name(path[0])
+        except (ImportError, AttributeError) as error:
+            raise ValueError(f"could not be imported: {error}") from None
+        except Exception as error:
+            raise ValueError(f"could not be imported: {locate(error)}") from None
+    if not callable(value):
+        raise ValueError("must be a callable or its dotted path")
+    return value
+
+
+size = whole(1, 256 * 2**20)
+
+#: The settings that an endpoint may override.
+OVERRIDES: dict[str, Callable[[Any], Any]] = {
+    "queue": text,
+    "max_events": whole(1, 10_000),
+    "max_bytes": size,
+    "timeout": seconds,
+    "retry_for": seconds_or_zero,
+    "when_exhausted": pause_or_skip,
+    "success_statuses": statuses,
+}

@@ -1,0 +1,1 @@
+"""Sends what waits in the buffer. It knows nothing of Celery."""

@@ -1,0 +1,82 @@
+"""Finds an app's endpoint, and the settings in force for it."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..base.text import locate
+from ..buffer import Limits
+from ..config import extension
+from ..config.endpoint import Endpoint, as_endpoint
+from ..config.settings import Resolver, Settings
+from ..errors import ConfigurationError, UnknownApp
+
+NO_ENDPOINT = "webhook_batch_endpoints has no endpoint for this app"
+
+
+class Route(NamedTuple):
+    settings: Settings
+    endpoint: Endpoint | None
+    #: Why there is no endpoint.
+    problem: str = ""
+
+    @property
+    def limits(self) -> Limits:
+        envelope = self.endpoint.envelope if self.endpoint else None
+        return Limits(self.settings.max_events, self.settings.max_bytes, envelope)
+
+
+class Routes:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        endpoints = settings.endpoints
+        self._resolver = endpoints if callable(endpoints) else None
+        self._fixed = {
+            app_id: Route(settings.overridden_by(endpoint), endpoint)
+            for app_id, endpoint in (endpoints.items() if isinstance(endpoints, Mapping) else ())
+        }
+
+    def check(self, app_id: str) -> None:
+        """Raise `UnknownApp` if that is plain without asking a resolver."""
+        if app_id in self._fixed or self._resolver_for(app_id):
+            return
+        near = difflib.get_close_matches(app_id, list(self._fixed)[:1000], n=1)
+        advice = f"Did you mean {near[0]!r}?" if near else "Add it there."
+        raise UnknownApp(f"App {app_id!r} is not in webhook_batch_endpoints. {advice}")
+
+    def queue(self, app_id: str) -> str | None:
+        """The queue for an app's flush, as far as is known without asking a resolver."""
+        route = self._fixed.get(app_id)
+        return (route.settings if route else self._settings).queue
+
+    def fixed_endpoints(self) -> list[Endpoint]:
+        return [route.endpoint for route in self._fixed.values() if route.endpoint]
+
+    def named_queues(self) -> set[str]:
+        all_settings = (self._settings, *(route.settings for route in self._fixed.values()))
+        return {settings.queue for settings in all_settings if settings.queue}
+
+    def resolve(self, app_id: str) -> Route:
+        if app_id in self._fixed:
+            return self._fixed[app_id]
+        try:
+            resolver = self._resolver_for(app_id)
+            found = resolver(app_id) if resolver else None
+            if found is not None:
+                endpoint = as_endpoint(found)
+                return Route(self._settings.overridden_by(endpoint), endpoint)
+            problem = NO_ENDPOINT
+        except ConfigurationError as error:
+            problem = f"the endpoint is not valid: {error}"
+        except Exception as error:
+            problem = f"the endpoint resolver raised {locate(error)}"
+        if problem == NO_ENDPOINT:
+            return Route(self._settings, None, problem)
+        # The endpoint may have a policy of its own, which a resolver's hiccup must not override.
+        return Route(replace(self._settings, when_exhausted=""), None, problem)
+
+    def _resolver_for(self, app_id: str) -> Resolver | None:
+        if extension.installed and extension.installed.owns(app_id):
+            return extension.installed.resolve
+        return self._resolver

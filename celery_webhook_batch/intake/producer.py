@@ -1,0 +1,67 @@
+"""The calls that put events into the buffer."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from ..base.encoding import AppId
+from ..buffer import Append
+from ..runtime.apps import django_is_configured, find_app
+from .entry import Intake, intake_for
+
+
+def buffer_event(
+    app_id: AppId, event: object, *, idempotency_key: AppId | None = None, using: str | None = None
+) -> None:
+    """Store one event for delivery to the app's endpoint.
+
+    An `idempotency_key` that this app has seen in the last day stores nothing. Inside an `atomic`
+    block of the Django database `using`, the event is serialised now and stored on commit.
+    """
+    intake = intake_for(find_app())
+    intake.submit(intake.one(app_id, event, idempotency_key), using)
+
+
+def buffer_events(
+    app_id: AppId,
+    events: Iterable[object],
+    *,
+    idempotency_key: AppId | None = None,
+    using: str | None = None,
+) -> None:
+    """Store many events, in order, all or none. One `idempotency_key` covers them all."""
+    intake = intake_for(find_app())
+    intake.submit(intake.many(app_id, events, idempotency_key), using)
+
+
+async def abuffer_event(
+    app_id: AppId, event: object, *, idempotency_key: AppId | None = None, using: str | None = None
+) -> None:
+    """`buffer_event`, without blocking the event loop."""
+    await _off_the_loop(lambda intake: intake.one(app_id, event, idempotency_key), using)
+
+
+async def abuffer_events(
+    app_id: AppId,
+    events: Iterable[object],
+    *,
+    idempotency_key: AppId | None = None,
+    using: str | None = None,
+) -> None:
+    """`buffer_events`, without blocking the event loop."""
+    await _off_the_loop(lambda intake: intake.many(app_id, events, idempotency_key), using)
+
+
+async def _off_the_loop(prepare: Callable[[Intake], Append], using: str | None) -> None:
+    app = find_app()  # Here, since Celery's current app belongs to a thread.
+
+    def submit() -> None:
+        intake = intake_for(app)
+        intake.submit(prepare(intake), using)
+
+    if django_is_configured():
+        from asgiref.sync import sync_to_async
+
+        # On the thread where the ORM runs, to see a transaction that is open there.
+        await sync_to_async(submit)()
+    else:
+        await asyncio.to_thread(submit)

@@ -1,0 +1,193 @@
+"""Checks that a deployment can keep the package's promises."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import redis
+from celery import Celery
+
+from ..config.settings import unknown_names
+from ..connection import IS_A_CLUSTER
+from ..errors import WebhookBatchError
+from ..runtime import conf
+from ..runtime.core import Runtime, runtime_for
+from ..runtime.publisher import FLUSH_TASK, RECOVER_TASK
+from ..runtime.watchdog import is_overdue
+
+OLDEST_REDIS = (6, 2)
+
+
+@dataclass(frozen=True)
+class Finding:
+    #: A problem stops or endangers delivery now.
+    level: Literal["ok", "warning", "problem"]
+    check: str
+    message: str
+    fix: str = ""
+
+
+def diagnose(app: Celery, timeout: float = 2) -> Iterator[Finding]:
+    """`timeout` is how long to wait for workers to answer."""
+    try:
+        runtime = runtime_for(app)
+        link = runtime.buffer.store.link
+    except WebhookBatchError as error:
+        yield Finding("problem", "settings", str(error), "Correct that setting.")
+        return
+    unknown = unknown_names(conf.read(app))
+    for name, nearest in unknown.items():
+        yield Finding(
+            "warning", "settings", f"{name} is not a setting.", f"Did you mean {nearest}?"
+        )
+    weak = [
+        warning for endpoint in runtime.routes.fixed_endpoints() for warning in endpoint.warnings()
+    ]
+    for warning in weak:
+        yield Finding("warning", "settings", warning, "Rotate to one from `webhooks secret`.")
+    if not (unknown or weak):
+        yield Finding("ok", "settings", "Valid.")
+    try:
+        recovery = _recovery(runtime)
+        for server in link.servers():
+            yield from _redis(server, link.sharded)
+    except (WebhookBatchError, redis.RedisError) as error:
+        fix = "Start Redis, or correct broker_url or webhook_batch_redis_url."
+        yield Finding("problem", "redis", str(error), fix)
+        recovery_runs = False
+    else:
+        yield recovery
+        recovery_runs = recovery.level == "ok"
+    yield from _workers(runtime, timeout, recovery_runs)
+
+
+def _redis(server: redis.Redis, sharded: bool) -> Iterator[Finding]:
+    try:
+        info: Any = server.info()
+    except redis.ResponseError:
+        yield Finding(
+            "warning",
+            "redis",
+            "Reachable, but INFO is forbidden, so persistence and memory are unknown, "
+            "and appends are not refused at 90% of maxmemory.",
+            "Grant +info to this Redis user.",
+        )
+        return
+    version = str(info["redis_version"])
+    if tuple(map(int, version.split(".")[:2])) < OLDEST_REDIS:
+        yield Finding("problem", "redis", f"Version {version} is too old.", "Use 6.2 or later.")
+    else:
+        yield Finding("ok", "redis", f"Reachable, version {version}.")
+    if info.get("cluster_enabled") and not sharded:
+        message = "It is in cluster mode, and only the apps in this node's slots can be stored."
+        yield Finding("warning", "redis", message, f"Since {IS_A_CLUSTER}.")
+    yield _persistence(info, _is_managed(server))
+    yield _eviction(str(info.get("maxmemory_policy", "unknown")))
+    if "used_memory" in info:  # Serverless services do not tell.
+        yield _memory(info["used_memory"], info.get("maxmemory", 0))
+
+
+def _is_managed(server: redis.Redis) -> bool:
+    """Services such as ElastiCache remove CONFIG, and offer no append-only file."""
+    try:
+        server.config_get("appendonly")
+    except redis.ResponseError as error:
+        return "unknown command" in str(error).lower()
+    return False
+
+
+def _persistence(info: dict[str, Any], managed: bool) -> Finding:
+    if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
+        fix = "Free its disk, and read Redis's log."
+        return Finding("problem", "persistence", "Redis cannot write its data to disk.", fix)
+    if info.get("aof_enabled"):
+        return Finding("ok", "persistence", "The append-only file is on.")
+    if managed and info.get("connected_slaves"):
+        return Finding("ok", "persistence", "A managed Redis with a replica to fail over to.")
+    if managed:
+        message = "This managed Redis shows no replica and no append-only file to survive a crash."
+        fix = "In your provider's settings, add a replica with automatic failover, or persistence."
+        return Finding("warning", "persistence", message, fix)
+    message = "The append-only file is off: a crash of Redis loses events since its last snapshot."
+    return Finding("warning", "persistence", message, "Set appendonly yes.")
+
+
+def _eviction(policy: str) -> Finding:
+    fix = "Set maxmemory-policy noeviction, or give events a Redis of their own."
+    if policy == "unknown":
+        return Finding(
+            "warning", "eviction", "Redis does not tell its policy.", "Ask its provider."
+        )
+    if policy == "noeviction":
+        return Finding("ok", "eviction", "Off.")
+    if policy.startswith("allkeys"):
+        return Finding("problem", "eviction", f"With {policy}, a full Redis deletes events.", fix)
+    return Finding("warning", "eviction", f"With {policy}, a full Redis may double an event.", fix)
+
+
+def _memory(used: int, most: int) -> Finding:
+    if not most:
+        message = f"{used / 2**20:,.0f} MiB used, with no limit: backlogs could fill the machine."
+        return Finding("warning", "memory", message, "Set maxmemory.")
+    message = f"{used / most:.0%} of {most / 2**20:,.0f} MiB used."
+    if used < most * 0.75:
+        return Finding("ok", "memory", message)
+    return Finding(
+        "problem" if used > most * 0.9 else "warning",
+        "memory",
+        f"{message} Events are refused above 90%.",
+        "Raise maxmemory, or find the largest backlogs with `webhooks status`.",
+    )
+
+
+def _recovery(runtime: Runtime) -> Finding:
+    age = runtime.buffer.inspection.recovery_age()
+    message = "It has not run." if age is None else f"It last ran {age:,.0f} s ago."
+    if not is_overdue(age, runtime.settings):
+        return Finding("ok", "recovery", message)
+    fix = "Start `celery beat`, and give it and a worker one recovery_interval."
+    return Finding("problem", "recovery", message, fix)
+
+
+def _workers(runtime: Runtime, timeout: float, recovery_runs: bool) -> Iterator[Finding]:
+    app, router = runtime.app, runtime.app.amqp.router
+    needed = runtime.routes.named_queues()
+    if not runtime.settings.queue:
+        needed |= {router.route({}, task)["queue"].name for task in (FLUSH_TASK, RECOVER_TASK)}
+    try:
+        with runtime.publisher.connection() as connection:
+            connection.ensure_connection(max_retries=0)
+            has_broadcasts = connection.supports_exchange_type("fanout")
+        can_ask = app.conf.worker_enable_remote_control and has_broadcasts
+        inspect = app.control.inspect(timeout=timeout)
+        consumed = (inspect.active_queues() if can_ask else None) or {}
+        inspect.limit = len(consumed)
+        registered = (inspect.registered() if consumed else None) or {}
+    except Exception as error:
+        message = f"Cannot reach the broker ({type(error).__name__}: {error})."
+        yield Finding("problem", "workers", message, "Start it, or correct broker_url.")
+        return
+    if not can_ask:
+        message = "Remote control is off, so workers cannot be asked."
+        if recovery_runs:
+            yield Finding("ok", "workers", f"{message} One has run recovery lately.")
+        else:
+            fix = f"Check that a worker takes from {', '.join(map(repr, sorted(needed)))}."
+            yield Finding("warning", "workers", message, fix)
+        return
+    for queue in sorted(needed):
+        workers = [
+            name for name, queues in consumed.items() if queue in (q["name"] for q in queues)
+        ]
+        unable = [
+            name for name in workers if FLUSH_TASK not in str(registered.get(name, FLUSH_TASK))
+        ]
+        if not workers:
+            message = f"No worker answers for the queue {queue!r}."
+            yield Finding("problem", "workers", message, f"Start `celery worker -Q {queue}`.")
+        elif unable:
+            message = f"{', '.join(unable)} takes from {queue!r} but lacks this package's tasks."
+            fix = 'Install the package there, and add "celery_webhook_batch" to imports.'
+            yield Finding("problem", "workers", message, fix)
+        else:
+            yield Finding("ok", "workers", f"{len(workers)} on the queue {queue!r}.")

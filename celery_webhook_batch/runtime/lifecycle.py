@@ -1,0 +1,91 @@
+"""Hooks into the start and the end of workers and beat."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from celery import Celery, signals
+
+from ..errors import ConfigurationError
+from . import celery_5_7_0, conf, masking, stopping
+from .apps import sends_webhooks
+from .publisher import FLUSH_TASK, RECOVER_TASK
+
+if TYPE_CHECKING:
+    from .core import Runtime
+
+_worker_apps: list[Celery] = []
+
+if "django.conf" in sys.modules:
+    masking.watch_django_settings()
+
+
+def _checked_runtime(app: Celery) -> "Runtime | None":
+    """`None` for a project that sends no webhooks. Bad settings end the process."""
+    try:
+        if not (conf.has_settings_in_own_namespace(app) or sends_webhooks(app)):
+            return None
+        from .core import runtime_for
+
+        masking.mask_celery_settings(app, seal=True)
+        runtime = runtime_for(app)
+        runtime.buffer  # noqa: B018 - checks the Redis settings
+    except ConfigurationError as error:
+        sys.exit(f"celery-webhook-batch: {error}")  # Celery would log an Exception and go on.
+    return runtime
+
+
+@signals.import_modules.connect
+def _on_import_modules(sender: Celery, **_: object) -> None:
+    masking.mask_celery_settings(sender)  # `celery report` passes here before it prints.
+
+
+@signals.worker_init.connect
+def _on_worker_init(sender: Any, **_: object) -> None:
+    if _checked_runtime(sender.app):
+        _worker_apps.append(sender.app)
+        stopping.watch()
+        celery_5_7_0.survive_broker_restarts()
+        # The pool applies its own limits to a task that has none. Set always, these would cost
+        # every flush two timers.
+        if sender.time_limit or sender.soft_time_limit:
+            for name in (FLUSH_TASK, RECOVER_TASK):
+                task = sender.app.tasks[name]
+                task.soft_time_limit = task.soft_time_limit or 3600
+                task.time_limit = task.time_limit or 3660
+
+
+@signals.worker_ready.connect
+def _on_worker_ready(sender: Any, **_: object) -> None:
+    if sender.app in _worker_apps:
+        from . import core, watchdog
+
+        watchdog.start(core.runtime_for(sender.app))
+
+
+@signals.worker_shutting_down.connect
+def _on_shutting_down(**_: object) -> None:
+    stopping.announce()
+
+
+@signals.worker_process_shutdown.connect
+@signals.worker_shutdown.connect
+def _finish_attempts(**_: object) -> None:
+    for app in _worker_apps:
+        from .core import existing_runtime
+
+        if runtime := existing_runtime(app):
+            runtime.close()
+
+
+@signals.beat_init.connect
+def _on_beat_init(sender: Any, **_: object) -> None:
+    # The one hook that works with every scheduler and in any order of imports.
+    if runtime := _checked_runtime(sender.app):
+        settings = runtime.settings
+        # Long enough to outlast a deep queue, which is when recovery is needed.
+        expires = int(max(600, 3 * settings.recovery_interval))
+        options: dict[str, object] = {"expires": expires, "expire_seconds": expires}
+        if settings.queue:
+            options["queue"] = settings.queue
+        entry = {"task": RECOVER_TASK, "schedule": settings.recovery_interval, "options": options}
+        sender.scheduler.update_from_dict({RECOVER_TASK: entry})

@@ -1,0 +1,119 @@
+import array
+import dataclasses
+import datetime as dt
+import enum
+import itertools
+import json
+import uuid
+from collections import deque
+from decimal import Decimal
+from ipaddress import ip_interface
+from pathlib import PurePosixPath
+from types import MappingProxyType
+
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from celery_webhook_batch import InvalidEvent, UnknownApp
+from celery_webhook_batch.base.encoding import clean_app_id, encode_event
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Partner(str, enum.Enum):
+    ACME = "acme"
+
+
+class Order(pydantic.BaseModel):
+    total: float = 1.5
+    card: pydantic.SecretStr = pydantic.SecretStr("4242")
+    link: pydantic.AnyUrl = pydantic.AnyUrl("https://shop.test")
+    scan: bytes | None = None
+
+
+@dataclasses.dataclass
+class Line:
+    price: Decimal
+    colour: Colour
+
+
+@pytest.mark.parametrize(
+    ("event", "expected"),
+    [
+        (None, "null"),
+        ({"a": [1, 2.5, "é\n"]}, '{"a":[1,2.5,"é\\n"]}'),
+        (dt.datetime(2030, 1, 2, 3, 4, tzinfo=dt.timezone.utc), '"2030-01-02T03:04:00+00:00"'),
+        ([dt.date(2030, 1, 2), dt.time(3, 4)], '["2030-01-02","03:04:00"]'),
+        (uuid.UUID(int=1), '"00000000-0000-0000-0000-000000000001"'),
+        (Line(Decimal("1.10"), Colour.RED), '{"price":"1.10","colour":"red"}'),
+        ({"v": dt.timedelta(minutes=90)}, '{"v":"PT1H30M"}'),
+        ([{10, 9}, frozenset("ba"), deque([1]), range(2)], '[[9,10],["a","b"],[1],[0,1]]'),
+        ({uuid.UUID(int=1): 1}, '{"00000000-0000-0000-0000-000000000001":1}'),
+        ({dt.date(2030, 1, 2): 1, Colour.RED: 2, (1, "a"): 3}, '{"2030-01-02":1,"red":2,"1,a":3}'),
+        ([(n for n in range(2)), {Decimal("1.0"): 1}], '[[0,1],{"1.0":1}]'),
+        ([MappingProxyType({"a": 1}), array.array("i", [1])], '[{"a":1},[1]]'),
+        ([ip_interface("10.0.0.1/8"), PurePosixPath("/a")], '["10.0.0.1/8","/a"]'),
+        (Order(), '{"total":1.5,"card":"**********","link":"https://shop.test/","scan":null}'),
+        ([Order().card, Order().link], '["**********","https://shop.test/"]'),
+        (2**80, str(2**80)),
+        ("\ud800", '"\\ud800"'),
+    ],
+)
+def test_values_serialise_as_people_expect(event, expected):
+    assert encode_event(event, 1000) == expected.encode()
+    json.loads(expected)
+
+
+@pytest.mark.parametrize(
+    ("event", "message"),
+    [
+        ({"a": [1, float("nan")]}, r"event\['a'\]\[1\].*NaN"),
+        ({"file": b"x"}, r"event\['file'\].*bytes has no JSON form"),
+        (object(), "object has no JSON form"),
+        ({"a": {b"x"}}, "bytes has no JSON form"),
+        ({b"key": 1}, "bytes has no JSON form"),
+        ({"order": Order(total=float("nan"))}, r"event\['order'\].*not a finite number"),
+        (Order(scan=b"x"), "bytes has no JSON form"),
+        ({uuid.UUID(int=1): 1, str(uuid.UUID(int=1)): 2}, "keys are the same"),
+        (itertools.count(), "webhook_batch_max_event_bytes"),
+        (Decimal("NaN"), "not a finite number"),
+        ({frozenset(): 3}, "cannot be a key"),
+        ("x" * 1000, "1,002 bytes.*webhook_batch_max_event_bytes"),
+    ],
+)
+def test_what_is_not_json_is_refused_with_its_place(event, message):
+    with pytest.raises(InvalidEvent, match=message):
+        encode_event(event, 1000)
+
+
+def test_circular_and_bottomless_events_are_refused():
+    circular, deep = [], []
+    circular.append(circular)
+    for _ in range(100_000):
+        deep = [deep]
+    for event in (circular, deep):
+        with pytest.raises(InvalidEvent):
+            encode_event(event, 2**30)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [(7, "7"), (uuid.UUID(int=0), str(uuid.UUID(int=0))), (Partner.ACME, "acme"), ("a}{b", "a}{b")],
+)
+def test_app_ids_become_strings(given, expected):
+    assert clean_app_id(given) == expected
+
+
+@pytest.mark.parametrize("app_id", ["", None, True, 1.5, b"a", "é" * 128, "\ud800"])
+def test_malformed_app_ids_are_refused(app_id):
+    with pytest.raises(UnknownApp, match="An app id"):
+        clean_app_id(app_id)
+
+
+@given(st.timedeltas(-dt.timedelta(days=9999), dt.timedelta(days=9999)))
+def test_a_duration_reads_back_as_iso_8601(delta):
+    assert pydantic.TypeAdapter(dt.timedelta).validate_json(encode_event(delta, 99)) == delta

@@ -1,0 +1,84 @@
+"""Django with the app installed, in a process of its own. TEST_POSTGRES=1 runs it on PostgreSQL."""
+
+import os
+import tempfile
+from contextlib import ExitStack
+
+import django
+import pytest
+from django.conf import settings
+from django.core.management import call_command
+from django.db import connections
+from django.test.utils import setup_test_environment
+
+from harness.postgres import postgres
+
+stack = ExitStack()
+folder = stack.enter_context(tempfile.TemporaryDirectory())
+databases = {
+    alias: {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{folder}/{alias}"}
+    for alias in ("default", "other")
+}
+if os.environ.get("TEST_POSTGRES"):
+    databases["default"] = stack.enter_context(postgres())
+
+CONTRIB = ["admin", "auth", "contenttypes", "messages", "sessions"]
+PROCESSORS = ["template.context_processors.request", "contrib.auth.context_processors.auth"]
+PROCESSORS += ["contrib.messages.context_processors.messages"]
+settings.configure(
+    SECRET_KEY="test",
+    ROOT_URLCONF="tests.contrib.django_app.urls",
+    STATIC_URL="/static/",
+    DATABASES=databases,
+    INSTALLED_APPS=[
+        *(f"django.contrib.{n}" for n in CONTRIB),
+        "celery_webhook_batch.contrib.django",
+    ],
+    MIDDLEWARE=[
+        "django.contrib.sessions.middleware.SessionMiddleware",
+        "django.contrib.auth.middleware.AuthenticationMiddleware",
+        "django.contrib.messages.middleware.MessageMiddleware",
+    ],
+    TEMPLATES=[
+        {
+            "BACKEND": "django.template.backends.django.DjangoTemplates",
+            "APP_DIRS": True,
+            "OPTIONS": {"context_processors": [f"django.{name}" for name in PROCESSORS]},
+        }
+    ],
+)
+django.setup()
+setup_test_environment()
+
+
+def pytest_unconfigure():
+    connections.close_all()
+    stack.close()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def migrated():
+    for alias in databases:
+        call_command("migrate", database=alias, verbosity=0)
+
+
+@pytest.fixture(autouse=True)
+def site(site):
+    site.configure(retry_base=600, retry_max=600).app()
+    yield site
+    for alias in databases:
+        if not connections[alias].in_atomic_block:  # A TestCase rolls back by itself.
+            call_command("flush", database=alias, interactive=False, verbosity=0)
+
+
+@pytest.fixture
+def make_endpoint(site):
+    from celery_webhook_batch.contrib.django.models import WebhookEndpoint
+
+    def make(tenant="t", path="/", **fields):
+        url, secret = site.receiver.url + path, site.receiver.secret
+        return WebhookEndpoint.objects.create(
+            **{"url": url, "secret": secret, **fields}, tenant=tenant
+        )
+
+    return make

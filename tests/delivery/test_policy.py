@@ -1,0 +1,29 @@
+import email.utils
+import time
+
+import pytest
+
+from celery_webhook_batch.delivery import policy
+
+
+@pytest.mark.parametrize(("attempt", "most"), [(1, 1), (2, 2), (5, 16), (10, 300), (10**6, 300)])
+def test_backoff_doubles_with_jitter_up_to_its_limit(attempt, most):
+    waits = {policy.backoff(attempt, 1, 300) for _ in range(50)}
+    assert len(waits) > 1
+    assert all(most * 0.75 <= wait <= most for wait in waits)
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [
+        *[(None, 0), ("120", 120), (" 7 ", 7), ("999999", 3600), ("-5", 0), ("nan", 0)],
+        *[("soon", 0), ("Wed, 21 Oct 2015 07:28:00 GMT", 0), ("1 Jan 99999999999 00:00 GMT", 0)],
+    ],
+)
+def test_retry_after(header, seconds):
+    assert policy.retry_after(header) == seconds
+
+
+def test_retry_after_may_be_a_date():
+    header = email.utils.formatdate(time.time() + 600, usegmt=True)
+    assert policy.retry_after(header) == pytest.approx(600, abs=30)
