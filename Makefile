@@ -7,11 +7,14 @@ DEMO = .venv-demo/bin
 demo: .venv-demo/.ready
 	@$(DEMO)/python -m harness.demo
 
+test: export EXAMPLES_RUN = $(CURDIR)/.venv/examples-run
 test: lint
+	@rm -f $(EXAMPLES_RUN)
 	@$(DEV)/python -m harness.system redis
 	$(DEV)/pytest -n 3
 	$(DEV)/pytest tests/intake/django_plain
 	$(DEV)/pytest tests/contrib/django_app
+	$(DEV)/python -m tests.support.docs $(EXAMPLES_RUN)
 
 test-all: .venv/.ready
 	@$(DEV)/python -m harness.system redis rabbitmq postgresql chromium

@@ -13,6 +13,7 @@ _ATTEMPT = {
     "response",
     "events",
     "settled",
+    "purged",
 }
 
 batch_delivered = Signal(name="batch_delivered", providing_args=_ATTEMPT)

@@ -8,7 +8,7 @@ from typing import Any
 from celery import Task, shared_task
 from celery.utils.functional import firstmethod
 
-from .runtime.apps import find_app
+from .runtime.celery_apps import find_celery_app
 from .runtime.publisher import FLUSH_TASK, RECOVER_TASK
 
 # Stated, or the project's global task settings would apply.
@@ -47,9 +47,11 @@ def flush_app(task: Task, app_id: Any, ticket: str | None = None, queue: str | N
     from .runtime.core import runtime_for
 
     in_worker = not task.request.is_eager and task.app.current_worker_task is not None
-    app = find_app(task.app)
-    eager = not in_worker and bool(task.request.is_eager or app.conf.task_always_eager)
-    runtime_for(app).flush(clean_app_id(app_id), ticket, queue, eager=eager, in_worker=in_worker)
+    celery_app = find_celery_app(task.app)
+    eager = not in_worker and bool(task.request.is_eager or celery_app.conf.task_always_eager)
+    runtime_for(celery_app).flush(
+        clean_app_id(app_id), ticket, queue, eager=eager, in_worker=in_worker
+    )
 
 
 @shared_task(name=RECOVER_TASK, **_OPTIONS)
@@ -57,4 +59,4 @@ def recover(task: Task) -> int:
     """Schedule a flush for whatever a crash or a lost message left. Returns how many."""
     from .runtime.core import runtime_for
 
-    return runtime_for(find_app(task.app)).recover()
+    return runtime_for(find_celery_app(task.app)).recover()

@@ -62,12 +62,10 @@ def plant_bug(folder: Path) -> str:
     """A copy of the package in which a takeover loses an event and gives the rest a new id."""
     copy = shutil.copytree(ROOT / "celery_webhook_batch", folder / "planted/celery_webhook_batch")
     script = copy / "buffer/lua/claim.lua"
-    right = "redis.call('HSET', batch, 'unsure', 1)"
-    script.write_text(
-        script.read_text().replace(
-            right, "do put_back(B) redis.call('LPOP', events) return claim_next() end"
-        )
-    )
+    right = "redis.call('HSET', batch_key, 'unsure', 1)"
+    wrong = "do put_back(batch) redis.call('LPOP', events_key) return reply('', claim_next()) end"
+    assert right in script.read_text()
+    script.write_text(script.read_text().replace(right, wrong))
     return str(copy.parent)
 
 

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from celery import Celery
 from celery.result import AsyncResult
 
+from celery_webhook_batch import BatchBuffer
 from celery_webhook_batch.runtime.core import forget_runtime, runtime_for
 
 from .processes import QUICK_WORKER, ROOT, Process, celery
@@ -85,6 +86,10 @@ class Site(ExitStack):
     @property
     def runtime(self):
         return runtime_for(self.current)
+
+    @property
+    def buffer(self):
+        return BatchBuffer(self.runtime.store)
 
     @property
     def env(self):

@@ -12,11 +12,11 @@ from pytest_celery import (
     RedisTestBroker,
 )
 
-from celery_webhook_batch import BatchBuffer
 from celery_webhook_batch.testing import Receiver
 from harness.redis_server import RedisServer
 from harness.relay import Relay
 from harness.site import QUICK, Site
+from tests.support.buffers import OpenBuffer
 from tests.support.local_nodes import LocalContainer
 
 settings.register_profile(
@@ -63,7 +63,7 @@ def site(tmp_path, redis, receiver):
 
 @pytest.fixture
 def make_buffer(redis):
-    return lambda url=redis.url, **settings: BatchBuffer.from_url(url, **settings)
+    return lambda url=redis.url, **settings: OpenBuffer(url, **settings)
 
 
 @pytest.fixture

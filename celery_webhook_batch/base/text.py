@@ -10,7 +10,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def locate(error: BaseException) -> str:
+def name_and_line(error: BaseException) -> str:
     """Name an exception from users' code without its message, which may quote a secret."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} at {frame.filename}:{frame.lineno}"

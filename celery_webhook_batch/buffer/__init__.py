@@ -1,6 +1,28 @@
-"""The Redis buffer: events wait here until an endpoint has accepted them."""
+"""The Redis buffer: events wait here until an endpoint has accepted them.
 
+Each class serves one kind of caller, and each of its changes is one Lua script, and so atomic.
+"""
+
+from .appender import Appender
 from .batch_buffer import BatchBuffer
-from .records import Append, Batch, Limits, Step, Wakeup
+from .claims import Claims
+from .inspection import Inspection
+from .records import Append, Batch, Decision, Limits, Settlement, Step, Wakeup
+from .schedule import Schedule
+from .store import Store
 
-__all__ = ["Append", "Batch", "BatchBuffer", "Limits", "Step", "Wakeup"]
+__all__ = [
+    "Append",
+    "Appender",
+    "Batch",
+    "BatchBuffer",
+    "Claims",
+    "Decision",
+    "Inspection",
+    "Limits",
+    "Schedule",
+    "Settlement",
+    "Step",
+    "Store",
+    "Wakeup",
+]

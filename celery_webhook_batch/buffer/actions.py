@@ -3,27 +3,29 @@
 from dataclasses import dataclass
 
 from ..errors import WrongState
-from .store import Store, script
+from .store import Argument, Store, script
 
 _RESUME, _UNBLOCK = script("resume", repeatable=False), script("unblock", repeatable=False)
+#: Each action's script, and the arguments that it always gets.
 _ACTIONS = {
-    "pause": (script("pause", repeatable=False), ""),
-    "resume": (_RESUME, "resume"),
-    "retry": (_RESUME, "retry"),
-    "revive": (_RESUME, "either"),
-    "skip": (_UNBLOCK, "skip"),
-    "split": (_UNBLOCK, "split"),
-    "replay": (script("replay", repeatable=False), ""),
-    "resend": (script("resend", repeatable=False), ""),
-    "purge": (script("purge", repeatable=False), ""),
+    "pause": (script("pause", repeatable=False), {}),
+    "resume": (_RESUME, {"mode": "resume"}),
+    "retry": (_RESUME, {"mode": "retry"}),
+    "resume_or_retry": (_RESUME, {"mode": "either"}),
+    "skip": (_UNBLOCK, {"request": "skip"}),
+    "split": (_UNBLOCK, {"request": "split"}),
+    "replay": (script("replay", repeatable=False), {}),
+    "resend": (script("resend", repeatable=False), {}),
+    "purge": (script("purge", repeatable=False), {}),
 }
+#: By the tag of the script's reply.
 _REFUSALS = {
-    b"paused": "is paused; `resume` sends its events",
-    b"running": "is not paused; `retry` sends a waiting batch now",
-    b"sending": "has an attempt in flight now",
-    b"empty": "has nothing to send",
-    b"unstuck": "has no stuck batch",
-    b"alive": "has no dead letters",
+    "already_paused": "is paused; `resume` sends its events",
+    "not_paused": "is not paused; `retry` sends a waiting batch now",
+    "in_flight": "has an attempt in flight now",
+    "nothing_to_send": "has nothing to send",
+    "not_stuck": "has no stuck batch",
+    "no_dead_letters": "has no dead letters",
 }
 
 
@@ -44,21 +46,18 @@ class Change:
     paused: bool = False
 
 
-def act(
-    store: Store, action: str, app_id: str, *details: bytes | str | int
-) -> tuple[Change, str | None]:
+def act(store: Store, action: str, app_id: str, **arguments: Argument) -> tuple[Change, str | None]:
     """Also returns a ticket if the caller must publish a flush."""
-    lua, argument = _ACTIONS[action]
-    reply = store.run(lua, app_id, *details or [argument])
-    result, ticket, webhook_id, events, unsure, paused = [*reply, *[None] * 5][:6]
-    if result in _REFUSALS:
-        raise WrongState(f"App {app_id!r} {_REFUSALS[result]}.")
+    lua, fixed_arguments = _ACTIONS[action]
+    reply = store.run(lua, app_id, **fixed_arguments, **arguments)
+    if reply.tag in _REFUSALS:
+        raise WrongState(f"App {app_id!r} {_REFUSALS[reply.tag]}.")
     change = Change(
         app_id,
-        webhook_id.decode() if webhook_id else None,
-        events or 0,
-        deferred=result == b"deferred",
-        maybe_accepted=bool(unsure),
-        paused=bool(paused) or action == "pause",
+        webhook_id=reply.text("id"),
+        events=reply.get("events", 0),
+        deferred=reply.tag == "deferred",
+        maybe_accepted="maybe_accepted" in reply,
+        paused="paused" in reply,
     )
-    return change, ticket.decode() if ticket else None
+    return change, reply.text("ticket")

@@ -6,15 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from itertools import count
-from typing import Any
 
 from ..base.encoding import SEPARATOR
 from ..base.outcome import Outcome
-from .store import Store, script
+from .store import Reply, Store, pack, script
 
 _STATUS = script("status")
 _PEEK = script("peek")
-_HEARTBEAT = script("heartbeat")
 _COUNTERS = script("counters")
 _PIPELINE = 200
 
@@ -33,7 +31,7 @@ class AppStatus:
     attempts: int
     last_error: str | None
     next_attempt_at: datetime | None
-    #: Batches.
+    #: How many batches were skipped.
     dead_letters: int
     #: operator, gone or exhausted.
     paused_reason: str | None
@@ -69,16 +67,20 @@ def _time(milliseconds: int | bytes) -> datetime:
     return datetime.fromtimestamp(int(milliseconds) / 1000, timezone.utc)
 
 
-def _text(value: bytes | None) -> str | None:
-    return None if value is None else value.decode()
-
-
-def _status(app_id: str, reply: list[Any]) -> AppStatus:
-    state, events, size, age, attempts, error, due, dead, paused, webhook_id = reply
+def _status(app_id: str, reply: Reply) -> AppStatus:
     return AppStatus(
-        app_id, state.decode(), events, size, None if age is None else age / 1000, attempts,
-        _text(error), due and _time(due), dead, _text(paused), _text(webhook_id),
-    )  # fmt: skip
+        app_id=app_id,
+        state=reply.tag,
+        events=reply["events"],
+        bytes=reply["bytes"],
+        oldest_age=reply.seconds("oldest_age_ms"),
+        attempts=reply["failures"],
+        last_error=reply.text("error"),
+        next_attempt_at=_time(reply["next_attempt_ms"]) if "next_attempt_ms" in reply else None,
+        dead_letters=reply["dead_letters"],
+        paused_reason=reply.text("paused"),
+        webhook_id=reply.text("id"),
+    )
 
 
 def _unjoin(place: str, webhook_id: str | None, joined: bytes) -> Iterator[StoredEvent]:
@@ -90,7 +92,7 @@ class Inspection:
         self._store = store
 
     def active_apps(self) -> list[str]:
-        """Those with work, a pause or dead letters."""
+        """The apps with work, a pause or dead letters."""
         commands = [("ZRANGE", index, 0, -1) for index in self._store.keys.of_shards(b"index")]
         return [app_id.decode() for page in self._store.read(commands) for app_id in page]
 
@@ -119,12 +121,12 @@ class Inspection:
         return attempts
 
     def undelivered(self, app_id: str) -> Iterator[StoredEvent]:
-        position, page, webhook_id, joined = self._store.run(_PEEK, app_id, "")
-        if webhook_id:
-            yield from _unjoin("batch", webhook_id.decode(), joined)
-        while page:
-            yield from (StoredEvent("waiting", None, event.decode()) for event in page)
-            position, page, *_ = self._store.run(_PEEK, app_id, position)
+        page = self._store.run(_PEEK, app_id)
+        if "batch_id" in page:
+            yield from _unjoin("batch", page.text("batch_id"), page["batch_events"])
+        while page["events"]:
+            yield from (StoredEvent("waiting", None, event.decode()) for event in page["events"])
+            page = self._store.run(_PEEK, app_id, position=page["position"])
 
     def dead_letters(self, app_id: str) -> Iterator[StoredEvent]:
         for position in count():
@@ -137,15 +139,8 @@ class Inspection:
             yield from _unjoin("dead", json.loads(head)["id"], joined)
 
     def counters(self) -> Counter[str]:
-        calls = [(1, key) for key in self._store.keys.of_shards(b"stats")]
+        calls = [pack([key], {}) for key in self._store.keys.of_shards(b"stats")]
         total: Counter[str] = Counter()
-        for flat in self._store.run_all(_COUNTERS, calls):
-            total.update(
-                {name.decode(): int(n) for name, n in zip(flat[::2], flat[1::2], strict=True)}
-            )
+        for shard in self._store.run_all(_COUNTERS, calls):
+            total.update({name: int(value) for name, value in shard.items()})
         return total
-
-    def recovery_age(self, *, reset: bool = False) -> float | None:
-        """Seconds since recovery ran. It calls this with `reset`."""
-        [age] = self._store.run_all(_HEARTBEAT, [(1, self._store.keys.heartbeat, int(reset))])
-        return None if age is None else float(age / 1000)

@@ -3,28 +3,39 @@
 The shard is the Cluster hash tag, so one script can touch an app and its shard's index.
 The app id comes last, so no id can pass for another kind of key or another tag.
 
-    state     hash    backlog size, ticket, failures, pause
-    events    list    waiting events, as the bytes that will be sent
-    batch     hash    the one claimed or retrying batch
-    lock      string  the debounce lock
-    index     zset    for each shard: its apps with work, by when recovery should look
-    arrivals  list    when the waiting events came, to the second
-    dead      list    dead letters
-    log       list    recent attempts
-    stats     hash    for each shard: counters
-    seen      zset    idempotency keys of the last day
-    seen-index zset   for each shard: its apps with many such keys, by when the last expires
-    receipt   string  proves that an append ran; named by its sender, not by the app
-    recovered string  in shard 0 only: when recovery last ran
+For each app:
+
+    state       hash    backlog size, ticket, failures, pause
+    events      list    waiting events, as the bytes that will be sent
+    batch       hash    the one claimed or retrying batch
+    lock        string  the debounce lock
+    arrivals    list    when the waiting events came, to the second
+    pace        string  whether the last attempt was quick or slow
+    dead        list    dead letters
+    log         list    recent attempts
+    seen        zset    idempotency keys of the last day
+
+For each shard, with no app id:
+
+    index       zset    its apps with work, by when recovery should look
+    stats       hash    counters
+    purged      set     the tokens of claims whose app was purged under them
+    seen-index  zset    its apps with many idempotency keys, by when the last expires
+    receipt:*   string  proves that an append ran
+    recovered   string  in shard 0 only: when recovery last ran
 """
 
 import zlib
 
 SHARDS = 256
 
-#: In the order in which the scripts take them.
-_KINDS = b"state events batch lock index arrivals dead log stats seen seen-index".split()
-_PER_SHARD = (b"index", b"stats", b"seen-index")
+#: In the order in which `_app.lua` takes them.
+_KINDS = (
+    b"state events batch lock index arrivals pace dead log stats purged seen seen-index".split()
+)
+_PER_SHARD = (b"index", b"stats", b"purged", b"seen-index")
+#: Each key costs time, so the append takes only the first ones, and the last two if it needs them.
+APPEND_KEYS, IDEMPOTENCY_KEYS = slice(7), slice(-2, None)
 
 
 def shard_of(app_id: str) -> int:

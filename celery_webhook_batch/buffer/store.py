@@ -1,6 +1,7 @@
-"""Runs the buffer's scripts with an app's keys, and turns Redis's refusals into our errors."""
+"""Runs the buffer's scripts: named arguments in, tagged replies out. See `lua/_args.lua`."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,11 @@ from ..config.settings import Settings
 from ..connection import Command, Link, Script
 from ..errors import BufferFull, BufferUnavailable, WebhookBatchError
 from .keys import Keys
+
+#: A script gets `None` as nil.
+Argument = str | int | None
+
+_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 def script(name: str, *, repeatable: bool = True) -> Script:
@@ -26,24 +32,46 @@ def refusal(error: Exception) -> WebhookBatchError:
     return BufferUnavailable(f"Redis refused: {str(error).rstrip('.')}.")
 
 
+class Reply(dict[str, Any]):
+    """A script's answer: `tag` says what happened, and the items are its fields."""
+
+    def __init__(self, flat: list[Any]) -> None:
+        self.tag: str = flat[0].decode()
+        super().__init__(zip(map(bytes.decode, flat[1::2]), flat[2::2], strict=True))
+
+    def text(self, name: str) -> str | None:
+        return self[name].decode() if name in self else None
+
+    def seconds(self, name: str) -> float | None:
+        """A field that holds milliseconds."""
+        return int(self[name]) / 1000 if name in self else None
+
+
+def pack(keys: Sequence[bytes], arguments: Mapping[str, Argument]) -> Command:
+    """One call of a script, as `Script.run` takes it."""
+    return (len(keys), *keys, _to_json(arguments).encode(errors="replace"))
+
+
 class Store:
     def __init__(self, link: Link, settings: Settings, key_prefix: str = "") -> None:
         self.link = link
         self.settings = settings
         self.keys = Keys(key_prefix + settings.prefix)
-        self._keys_of = lru_cache(maxsize=4096)(self.keys.of_app)
-        # The lock outlasts the debounce window, however long that is.
-        self._lock_ms = b"%d" % ms(settings.lock_timeout + settings.delay)
+        self.keys_of = lru_cache(maxsize=4096)(self.keys.of_app)
+        #: The lock outlasts the debounce window, however long that is.
+        self.lock_ms = ms(settings.lock_timeout + settings.delay)
 
-    def call(self, app_id: str, arguments: Command = (), more_keys: Command = ()) -> Command:
-        keys = self._keys_of(app_id) + more_keys
-        return (len(keys), *keys, app_id, self._lock_ms, *arguments)
+    def call(self, app_id: str, /, **arguments: Argument) -> Command:
+        """A call of a script about one app, for `run_all`."""
+        arguments["app_id"], arguments["lock_ms"] = app_id, self.lock_ms
+        return pack(self.keys_of(app_id), arguments)
 
-    def run(self, script: Script, app_id: str, *arguments: bytes | str | int) -> Any:
-        return self.run_all(script, [self.call(app_id, arguments)])[0]
+    def run(self, script: Script, app_id: str, /, **arguments: Argument) -> Reply:
+        return self.run_all(script, [self.call(app_id, **arguments)])[0]
 
-    def run_all(self, script: Script, calls: Sequence[Command]) -> list[Any]:
-        return _checked(script.run(self.link, calls) if calls else [])
+    def run_all(self, script: Script, calls: Sequence[Command]) -> list[Reply]:
+        """In one round trip."""
+        return list(map(Reply, _checked(script.run(self.link, calls) if calls else [])))
 
     def read(self, commands: Sequence[Command]) -> list[Any]:
         """Plain commands, which must be safe to repeat."""

@@ -13,11 +13,11 @@ from ..errors import WebhookBatchError
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def project_app() -> Celery:
+def project_celery_app() -> Celery:
     """The app given with -A. Plugins run before its `imports` are loaded, so load them."""
-    app = click.get_current_context().find_root().obj.app
-    app.loader.import_default_modules()
-    return app
+    celery_app = click.get_current_context().find_root().obj.app
+    celery_app.loader.import_default_modules()
+    return celery_app
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import FastDeleteError
-from .common import json_option, one_line_errors, plural, print_json, project_app, say
+from .common import json_option, one_line_errors, plural, print_json, project_celery_app, say
 
 if TYPE_CHECKING:
     from ..fast_delete.control import Control
@@ -144,10 +144,8 @@ def fast_delete(
         raise click.UsageError("Give one of --id, --name and --restore.")
     if restore is not None and (queues or dry_run or revoke or save):
         raise click.UsageError("--restore takes no --queue, --dry-run, --revoke or --save.")
-    logging.getLogger(
-        "celery_webhook_batch.fast_delete.control"
-    ).disabled = True  # _show says the same.
-    control = Control(project_app())
+    logging.getLogger(Control.__module__).disabled = True  # _show says the same.
+    control = Control(project_celery_app())
     with one_line_errors():
         if restore is not None:
             with _reporting("restored", as_json) as progress:

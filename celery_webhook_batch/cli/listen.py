@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .common import plural, project_app, say
+from .common import plural, project_celery_app, say
 
 if TYPE_CHECKING:
     from ..config.endpoint import Endpoint
@@ -21,10 +21,10 @@ DEFAULT_PORT = 9000
 
 
 def _local_endpoints() -> list[Endpoint]:
-    from ..config.settings import load_settings
+    from ..config.loading import load_settings
     from ..runtime import conf
 
-    endpoints = load_settings(conf.read(project_app())).endpoints
+    endpoints = load_settings(conf.read(project_celery_app())).endpoints
     found = endpoints.values() if isinstance(endpoints, Mapping) else ()
     return [one for one in found if one.location.host in ("localhost", "127.0.0.1")]
 

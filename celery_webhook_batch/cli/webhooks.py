@@ -14,7 +14,7 @@ import click
 
 import celery_webhook_batch as package  # Its `operations` loads on first use.
 
-from .common import json_option, one_line_errors, plural, print_json, project_app, say
+from .common import json_option, one_line_errors, plural, print_json, project_celery_app, say
 from .listen import listen
 from .tables import attempt_table, status_table
 
@@ -58,13 +58,15 @@ def status(
     app_id: str | None, failing: bool, watch: bool, limit: int | None, as_json: bool
 ) -> None:
     """Apps with work or trouble, worst first."""
-    app, operations = project_app(), package.operations
+    celery_app, operations = project_celery_app(), package.operations
     while True:
         if app_id is None:
-            found = operations.statuses(failing=failing, app=app)
+            found = operations.statuses(failing=failing, app=celery_app)
         else:
             found = [
-                one for one in [operations.status(app_id, app=app)] if one.failing or not failing
+                one
+                for one in [operations.status(app_id, app=celery_app)]
+                if one.failing or not failing
             ]
         shown = found[: _most(limit, 50, as_json)]
         if as_json:
@@ -90,7 +92,7 @@ def status(
 @json_option
 def log(app_id: str, limit: int | None, as_json: bool) -> None:
     """Recent attempts, newest first."""
-    attempts = package.operations.log(app_id, app=project_app())[: _most(limit, 20, as_json)]
+    attempts = package.operations.log(app_id, app=project_celery_app())[: _most(limit, 20, as_json)]
     if as_json:
         print_json(list(map(asdict, attempts)))
     else:
@@ -104,7 +106,7 @@ def log(app_id: str, limit: int | None, as_json: bool) -> None:
 @json_option
 def peek(app_id: str, grep: str, limit: int | None, as_json: bool) -> None:
     """Dead letters, the batch at the head, and waiting events."""
-    events = package.operations.peek(app_id, grep=grep, app=project_app())
+    events = package.operations.peek(app_id, grep=grep, app=project_celery_app())
     shown = list(islice(events, _most(limit, 100, as_json)))
     if as_json:
         print_json(
@@ -135,7 +137,7 @@ def _report(change: Change, message: str) -> None:
 @app_argument
 def pause(app_id: str) -> None:
     """Stop sending. Events still arrive, and wait."""
-    package.operations.pause(app_id, app=project_app())
+    package.operations.pause(app_id, app=project_celery_app())
     say(f"Paused {app_id!r}.")
 
 
@@ -143,21 +145,21 @@ def pause(app_id: str) -> None:
 @app_argument
 def resume(app_id: str) -> None:
     """End a pause, and send at once."""
-    _report(package.operations.resume(app_id, app=project_app()), f"Resumed {app_id!r}.")
+    _report(package.operations.resume(app_id, app=project_celery_app()), f"Resumed {app_id!r}.")
 
 
 @webhooks.command()
 @app_argument
 def retry(app_id: str) -> None:
     """Send now, without waiting for the backoff."""
-    _report(package.operations.retry(app_id, app=project_app()), f"Retrying {app_id!r} now.")
+    _report(package.operations.retry(app_id, app=project_celery_app()), f"Retrying {app_id!r} now.")
 
 
 @webhooks.command()
 @app_argument
 def split(app_id: str) -> None:
     """Send the stuck batch's events one to a request."""
-    change = package.operations.split(app_id, app=project_app())
+    change = package.operations.split(app_id, app=project_celery_app())
     _report(change, f"Batch {change.webhook_id} goes again as {plural(change.events, 'request')}.")
     if change.maybe_accepted:
         say("An earlier attempt may have been accepted. If so, these events arrive twice.")
@@ -167,7 +169,7 @@ def split(app_id: str) -> None:
 @app_argument
 def skip(app_id: str) -> None:
     """Make the stuck batch a dead letter, and send the next."""
-    change = package.operations.skip(app_id, app=project_app())
+    change = package.operations.skip(app_id, app=project_celery_app())
     _report(
         change, f"Batch {change.webhook_id} ({plural(change.events, 'event')}) is a dead letter."
     )
@@ -177,7 +179,7 @@ def skip(app_id: str) -> None:
 @app_argument
 def replay(app_id: str) -> None:
     """Send dead letters again, with their ids and bodies."""
-    change = package.operations.replay(app_id, app=project_app())
+    change = package.operations.replay(app_id, app=project_celery_app())
     _report(change, f"Replaying {plural(change.events, 'event')}.")
 
 
@@ -186,14 +188,14 @@ def replay(app_id: str) -> None:
 @click.option("-f", "--force", "--yes", is_flag=True, help="Do not ask for confirmation.")
 def purge(app_id: str, force: bool) -> None:
     """Erase all that is stored for the app."""
-    app = project_app()
-    before = package.operations.status(app_id, app=app)
+    celery_app = project_celery_app()
+    before = package.operations.status(app_id, app=celery_app)
     if not force:
         stored = (
             f"{plural(before.events, 'event')} and {plural(before.dead_letters, 'dead letter')}"
         )
         click.confirm(f"Erase all of {app_id!r}, with its {stored}? There is no undo.", abort=True)
-    say(f"Erased {plural(package.operations.purge(app_id, app=app).events, 'event')}.")
+    say(f"Erased {plural(package.operations.purge(app_id, app=celery_app).events, 'event')}.")
 
 
 @webhooks.command()
@@ -201,7 +203,7 @@ def purge(app_id: str, force: bool) -> None:
 @json_option
 def ping(app_id: str, as_json: bool) -> None:
     """Send one signed test event now, and show the answer."""
-    attempt = package.operations.ping(app_id, app=project_app())
+    attempt = package.operations.ping(app_id, app=project_celery_app())
     if as_json:
         print_json(asdict(attempt))
     else:
@@ -224,7 +226,7 @@ def doctor(timeout: float, as_json: bool) -> None:
     """Check settings, Redis, workers and recovery."""
     from ..operations.doctor import diagnose
 
-    findings = list(diagnose(project_app(), timeout))
+    findings = list(diagnose(project_celery_app(), timeout))
     if as_json:
         print_json(list(map(asdict, findings)))
     else:

@@ -1,20 +1,23 @@
 """Where an app's events go, and how they are signed."""
 
 import difflib
+import inspect
 import logging
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from ..errors import ConfigurationError
 from . import parsing, secrets
+from .settings import PARSERS, PER_ENDPOINT
 from .urls import Url, parse_url
 
 logger = logging.getLogger(__name__)
 
 Signer = Callable[[str, int, bytes], Mapping[str, str]]
+Secret = str | bytes | Sequence[str | bytes | None] | None
 
 _FRAMING = re.compile(
     r"host|connection|transfer-encoding|upgrade|expect|te|trailer|content-(length|encoding)"
@@ -49,52 +52,64 @@ def _signer(value: object) -> Signer | str:
     return parsing.function(value)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, init=False, repr=False)
 class Endpoint:
-    """One receiver of webhooks. An override left as `None` follows the setting of its name."""
+    """One receiver of webhooks. Other keywords override the settings of their names for it."""
 
     url: str
-    secret: str | bytes | Sequence[str | bytes | None] | None = None
-    _: KW_ONLY
-    signer: Signer | str | None = None
-    headers: Mapping[str, str] = field(default_factory=dict, hash=False)
-    envelope: bool = True
-    queue: str | None = None
-    max_events: int | None = None
-    max_bytes: int | None = None
-    timeout: float | None = None
-    retry_for: float | None = None
-    when_exhausted: str | None = None
-    success_statuses: Collection[int] | None = field(default=None, hash=False)
-    location: Url = field(init=False, compare=False)
-    keys: tuple[bytes, ...] = field(init=False, compare=False)
+    secret: Secret
+    signer: Signer | str | None
+    headers: Mapping[str, str] = field(hash=False)
+    envelope: bool
+    overrides: Mapping[str, Any] = field(hash=False)
+    #: The URL, parsed.
+    location: Url = field(compare=False)
+    #: The secrets, decoded.
+    keys: tuple[bytes, ...] = field(compare=False)
 
-    def __post_init__(self) -> None:
-        clean: dict[str, Any] = {
-            "location": parsing.named("url", parse_url, self.url),
-            "url": self.url.strip(),
-            "headers": parsing.named("headers", clean_headers, self.headers or {}),
-            "envelope": parsing.named("envelope", parsing.boolean, self.envelope),
-            "keys": (),
-        }
-        for name, parse in {"signer": _signer, **parsing.OVERRIDES}.items():
-            if (value := getattr(self, name)) is not None:
-                clean[name] = None if parsing.is_blank(value) else parsing.named(name, parse, value)
-        if bool(self.secrets) == (clean.get("signer") is not None):
+    def __init__(
+        self,
+        url: str,
+        secret: Secret = None,
+        *,
+        signer: Signer | str | None = None,
+        headers: Mapping[str, str] | None = None,
+        envelope: bool = True,
+        **overrides: Any,
+    ) -> None:
+        _refuse_unknown(overrides)
+        location = parsing.named("url", parse_url, url)
+        if bool(secrets.as_list(secret)) != parsing.is_blank(signer):
             raise ConfigurationError(
                 'give either a secret or a signer, and not both (signer="none" sends unsigned).'
             )
-        if clean.get("signer") is None:
-            clean["keys"] = parsing.named("secret", secrets.signing_keys, self.secret)
-        if isinstance(self.secret, list):
-            clean["secret"] = tuple(self.secret)
-        if clean["location"].credentials and "authorization" in map(str.lower, clean["headers"]):
+        has_signer = not parsing.is_blank(signer)
+        vars(self).update(
+            location=location,
+            url=url.strip(),
+            secret=tuple(secret) if isinstance(secret, list) else secret,
+            keys=() if has_signer else parsing.named("secret", secrets.signing_keys, secret),
+            signer=parsing.named("signer", _signer, signer) if has_signer else None,
+            headers=parsing.named("headers", clean_headers, headers or {}),
+            envelope=parsing.named("envelope", parsing.boolean, envelope),
+            overrides={
+                name: parsing.named(name, PARSERS[name], value)
+                for name, value in overrides.items()
+                if not parsing.is_blank(value)
+            },
+        )
+        if self.location.credentials and "authorization" in map(str.lower, self.headers):
             raise ConfigurationError(
                 "give user:password@ in the url or an Authorization header, not both."
             )
-        vars(self).update(clean)
         for warning in self.warnings():
             _warn_once(warning)
+
+    def __getattr__(self, name: str) -> Any:
+        """An override, or `None` if the endpoint follows that setting."""
+        if name not in PER_ENDPOINT:
+            raise AttributeError(name)
+        return self.overrides.get(name)
 
     @property
     def secrets(self) -> list[str]:
@@ -108,7 +123,16 @@ class Endpoint:
         return f"<Endpoint {self.location.origin}/...>"
 
 
-_FIELDS = [item.name for item in fields(Endpoint) if item.init]
+_KEYWORDS = [*list(inspect.signature(Endpoint).parameters)[:-1], *PER_ENDPOINT]
+
+
+def _refuse_unknown(keywords: Iterable[str]) -> None:
+    for key in keywords:
+        if key not in _KEYWORDS:
+            nearest = difflib.get_close_matches(key, _KEYWORDS, n=1, cutoff=0)[0]
+            is_a_word = re.fullmatch(r"[a-z_ -]{1,20}", key)  # Anything else may be a secret.
+            shown = repr(key) if is_a_word else "that is not a field's name"
+            raise ConfigurationError(f"unknown key {shown}; did you mean {nearest!r}?")
 
 
 def as_endpoint(value: object) -> Endpoint:
@@ -119,10 +143,7 @@ def as_endpoint(value: object) -> Endpoint:
             f'give an Endpoint or a dict with "url" and "secret", not {type(value).__name__}.'
         )
     options = {str(key).strip().lower(): item for key, item in value.items()}
-    for key in options.keys() - _FIELDS:
-        nearest = difflib.get_close_matches(key, _FIELDS, n=1, cutoff=0)[0]
-        shown = repr(key) if re.fullmatch(r"[a-z_ -]{1,20}", key) else "that is not a field's name"
-        raise ConfigurationError(f"unknown key {shown}; did you mean {nearest!r}?")
+    _refuse_unknown(options)
     if "url" not in options:
         raise ConfigurationError("url is missing.")
     return Endpoint(**options)

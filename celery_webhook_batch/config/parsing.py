@@ -13,11 +13,11 @@ import pkgutil
 import re
 import ssl
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from ..base.text import locate
+from ..base.text import name_and_line
 from ..errors import ConfigurationError
 
 T = TypeVar("T")
@@ -27,6 +27,7 @@ _TEN_YEARS = 10 * 365 * 86400
 
 
 def named(name: str, parse: Callable[[Any], T], value: object) -> T:
+    """Parse, and begin the sentence of any error with `name`."""
     try:
         return parse(value)
     except ValueError as error:
@@ -147,21 +148,18 @@ def function(value: object) -> Callable[..., Any]:
         except (ImportError, AttributeError) as error:
             raise ValueError(f"could not be imported: {error}") from None
         except Exception as error:
-            raise ValueError(f"could not be imported: {locate(error)}") from None
+            raise ValueError(f"could not be imported: {name_and_line(error)}") from None
     if not callable(value):
         raise ValueError("must be a callable or its dotted path")
     return value
 
 
-size = whole(1, 256 * 2**20)
+def mapping_or_function(value: object) -> Mapping[Any, Any] | Callable[..., Any]:
+    if callable(value) or (isinstance(value, str) and "{" not in value):
+        return function(value)
+    if not isinstance(value, Mapping):
+        raise ValueError("must map app ids to endpoints, or be a callable or its dotted path")
+    return value
 
-#: The settings that an endpoint may override.
-OVERRIDES: dict[str, Callable[[Any], Any]] = {
-    "queue": text,
-    "max_events": whole(1, 10_000),
-    "max_bytes": size,
-    "timeout": seconds,
-    "retry_for": seconds_or_zero,
-    "when_exhausted": pause_or_skip,
-    "success_statuses": statuses,
-}
+
+size = whole(1, 256 * 2**20)

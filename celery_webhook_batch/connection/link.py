@@ -3,6 +3,7 @@
 redis-py's clients repeat a command after a lost reply and do not say so, hence this layer.
 """
 
+import os
 import re
 import time
 from abc import ABC, abstractmethod
@@ -16,7 +17,6 @@ import redis
 from redis import exceptions
 from redis.cluster import RedisCluster
 
-from ..base.pooling import FreeList
 from ..errors import BufferUnavailable
 
 Command = tuple[bytes | str | int, ...]
@@ -28,6 +28,7 @@ IS_A_CLUSTER = (
 )
 _DEMOTED = re.compile(r"\b(READONLY|MASTERDOWN) |Link with MASTER is down")
 _SLICE = 2**20
+_MOST_IDLE = 64
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 
@@ -78,10 +79,20 @@ class ServerLink(Link):
 
     def __init__(self, pool: redis.ConnectionPool) -> None:
         self._pool = pool
-        self._idle: FreeList[Any] = FreeList(64)
+        # redis-py's own pools cost 7 to 9 µs for each use, a seventh of an append.
+        self._idle: list[Any] = []
+        self._pid = os.getpid()
+
+    def _take_idle(self) -> Any:
+        if self._pid != os.getpid():  # The parent of this forked process still uses them.
+            self._idle, self._pid = [], os.getpid()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
 
     def _send(self, commands: Sequence[Command]) -> list[Any]:
-        connection = self._idle.take()
+        connection = self._take_idle()
         reused = connection is not None
         if connection is None:
             connection = self._connect()
@@ -99,11 +110,14 @@ class ServerLink(Link):
             again = reused or not isinstance(error, exceptions.TimeoutError)
             sent = not isinstance(error, exceptions.BusyLoadingError)
             raise _Broken(error, sent=sent, worth_repeating=again) from None
-        if not (self._is_current(connection) and self._idle.offer(connection)):
+        if self._is_current(connection) and len(self._idle) < _MOST_IDLE:
+            self._idle.append(connection)
+        else:
             connection.disconnect()
         return replies
 
     def _is_current(self, connection: Any) -> bool:
+        """Whether it still leads to the primary."""
         return True
 
     def _connect(self) -> Any:
@@ -132,7 +146,7 @@ class ServerLink(Link):
         return [redis.Redis(connection_pool=self._pool)]
 
     def close(self) -> None:
-        while (connection := self._idle.take()) is not None:
+        while (connection := self._take_idle()) is not None:
             connection.disconnect()
 
 

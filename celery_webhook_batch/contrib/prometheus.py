@@ -27,7 +27,7 @@ class WebhookCollector(Collector):
     """With `per_app`, the backlog gauges get an `app_id` label."""
 
     def __init__(self, app: Celery | None = None, *, per_app: bool = False) -> None:
-        self._app, self._per_app = app, per_app
+        self._celery_app, self._per_app = app, per_app
 
     def describe(self) -> list[Metric]:
         """The names, by which a registry filters a scrape. Without this it would read Redis."""
@@ -35,7 +35,7 @@ class WebhookCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         try:
-            metrics = operations.metrics(app=self._app)
+            metrics = operations.metrics(app=self._celery_app)
         except BufferUnavailable as error:
             logger.warning("No webhook metrics. %s", error)
             metrics = None

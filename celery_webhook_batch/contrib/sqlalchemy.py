@@ -12,7 +12,7 @@ from ..buffer import Append
 from ..errors import ConfigurationError
 from ..intake.entry import Intake, intake_for
 from ..intake.sink import Admissions, Sink, commit_all
-from ..runtime.apps import find_app
+from ..runtime.celery_apps import find_celery_app
 
 _KEY = "celery_webhook_batch"
 
@@ -35,8 +35,8 @@ def buffer_event(
     idempotency_key: AppId | None = None,
 ) -> None:
     """Serialise an event now, and store it if and when `session` commits."""
-    intake = intake_for(find_app())
-    _hold(session, intake, intake.one(app_id, event, idempotency_key))
+    intake = intake_for(find_celery_app())
+    _hold(session, intake, intake.encode_one(app_id, event, idempotency_key))
 
 
 def buffer_events(
@@ -47,8 +47,8 @@ def buffer_events(
     idempotency_key: AppId | None = None,
 ) -> None:
     """The same for many events."""
-    intake = intake_for(find_app())
-    _hold(session, intake, intake.many(app_id, events, idempotency_key))
+    intake = intake_for(find_celery_app())
+    _hold(session, intake, intake.encode_many(app_id, events, idempotency_key))
 
 
 def _innermost(session: Session) -> SessionTransaction | None:

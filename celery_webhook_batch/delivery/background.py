@@ -5,8 +5,7 @@ import threading
 from collections.abc import Callable
 
 from ..base.outcome import Outcome
-from ..base.pooling import FreeList
-from ..base.text import locate
+from ..base.text import name_and_line
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +48,7 @@ class Background:
     def __init__(self, in_context: Callable[[Callable[[], None]], None]) -> None:
         self._in_context = in_context
         # A thread starts only when none is idle: at most one for each slot and each hand-off.
-        self._idle: FreeList[_Inbox] = FreeList(MAX_HANDED_OFF)
+        self._idle: list[_Inbox] = []
         self._changed = threading.Condition()
         self._handed_off = 0
 
@@ -62,7 +61,11 @@ class Background:
     ) -> Outcome | None:
         """The outcome, if it comes within `patience`. Otherwise `None`, and `finish` gets it."""
         attempt = _Attempt(send, finish)
-        (self._idle.take() or self._start_thread()).put(attempt)
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = self._start_thread()
+        inbox.put(attempt)
         if not attempt.running.acquire(timeout=patience):
             if self._hand_off(attempt):
                 return None
@@ -94,12 +97,15 @@ class Background:
             try:
                 outcome = attempt.send()
             except Exception as error:
-                outcome = Outcome(error=f"the sender raised {locate(error)}", unanswered=True)
+                outcome = Outcome(
+                    error=f"the sender raised {name_and_line(error)}", unanswered=True
+                )
             with self._changed:
                 attempt.outcome = outcome
             if attempt.handed_off:
                 self._conclude(attempt, outcome)
-            wanted = self._idle.offer(inbox)
+            if wanted := len(self._idle) < MAX_HANDED_OFF:
+                self._idle.append(inbox)
             attempt.running.release()
             del attempt  # It holds a body.
 

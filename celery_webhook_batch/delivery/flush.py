@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from ..base.outcome import Outcome
-from ..buffer import Batch, BatchBuffer, Step, Wakeup
-from ..buffer.batch_buffer import Wanted
+from ..buffer import Batch, Claims, Schedule, Settlement, Step, Wakeup
+from ..buffer.claims import Wanted
 from ..errors import BufferUnavailable, ConfigurationError
 from ..http import Sender
 from . import policy
@@ -17,8 +17,6 @@ from .background import Background
 from .routes import Route
 
 logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 #: How long one task drains before others get a turn.
 SLICE = 1.0
@@ -32,11 +30,12 @@ _CONSEQUENCES = {
     "gone": "The app is paused, and its events wait for `celery webhooks resume`.",
     "exhausted": "retry_for has passed: the app is paused until `celery webhooks resume`.",
     "stale": "It is no longer this worker's to send.",
+    "purged": "The app has been purged.",
 }
 
 
 class Observer(Protocol):
-    def attempted(self, batch: Batch, outcome: Outcome, settled: bool) -> None: ...
+    def attempted(self, batch: Batch, outcome: Outcome, settlement: Settlement) -> None: ...
 
     def paused(self, app_id: str, reason: str) -> None: ...
 
@@ -47,11 +46,12 @@ class Flush:
 
     app_id: str
     route: Route
-    buffer: BatchBuffer
+    claims: Claims
+    schedule: Schedule
     sender: Sender
     observer: Observer
     #: Publishes the next flush. Without it, all that waits is sent now, up to the first failure.
-    schedule: Callable[[Wakeup], object] | None
+    publish: Callable[[Wakeup], object] | None
     #: Without it, every attempt is awaited.
     background: Background | None
     stopping: Callable[[], bool]
@@ -60,7 +60,7 @@ class Flush:
         turn_ends = time.monotonic() + SLICE
         crowded = self.background is not None and self.background.is_crowded
         postpone = policy.jitter(1, 3) if crowded else 0
-        step = self.buffer.begin(self.app_id, self.route.limits, ticket, postpone_slow=postpone)
+        step = self.claims.claim(self.app_id, self.route.limits, ticket, postpone_slow=postpone)
         while isinstance(step, Batch):
             outcome = self._attempt(step)
             if outcome is None:
@@ -71,9 +71,9 @@ class Flush:
 
     def _attempt(self, batch: Batch) -> Outcome | None:
         """`None` if the attempt goes on in the background."""
-        settings, endpoint, problem = self.route
+        settings, endpoint = self.route.settings, self.route.endpoint
         if endpoint is None:
-            return Outcome(error=problem)
+            return Outcome(error=self.route.problem)
         try:
             request = self.sender.prepare(endpoint, batch.webhook_id, batch.body, settings)
         except ConfigurationError as error:
@@ -82,39 +82,30 @@ class Flush:
             return self.sender.send(request)
         return self.background.run(
             partial(self.sender.send, request),
-            0 if batch.was_slow else PATIENCE,
+            0 if batch.pace == "slow" else PATIENCE,
             lambda outcome: self._hand_over(self._settle(batch, outcome, go_on=False)),
         )
 
     def _settle(self, batch: Batch, outcome: Outcome, go_on: bool) -> Step:
-        settled = False
+        settlement = Settlement("stale", None)  # If Redis stays away.
         try:
             if outcome.delivered:
-                wanted: Wanted = "any" if self.schedule is None else "full" if go_on else "none"
-                succeed = partial(self.buffer.succeed, batch, outcome, self.route.limits, wanted)
-                settled, step = _insist(succeed)
+                wanted: Wanted = "any" if self.publish is None else "full" if go_on else "none"
+                settlement = _retry_while_redis_restarts(
+                    partial(self.claims.acknowledge, batch, outcome, self.route.limits, wanted)
+                )
             else:
-                settled, step = self._fail(batch, outcome)
-            return step
+                settlement = self._fail(batch, outcome)
+            return settlement.next_step
         finally:
-            self.observer.attempted(batch, outcome, settled)
+            self.observer.attempted(batch, outcome, settlement)
 
-    def _fail(self, batch: Batch, outcome: Outcome) -> tuple[bool, Step]:
-        settings, endpoint, _ = self.route
-        wait = max(
-            policy.backoff(batch.attempt, settings.retry_base, settings.retry_max),
-            policy.retry_after(outcome.retry_after),
+    def _fail(self, batch: Batch, outcome: Outcome) -> Settlement:
+        endpoint, decision = self.route.endpoint, policy.decide(batch, outcome, self.route)
+        settlement = _retry_while_redis_restarts(
+            partial(self.claims.fail, batch, outcome, decision)
         )
-        result, step = _insist(
-            lambda: self.buffer.fail(
-                batch,
-                outcome,
-                verdict=policy.verdict(outcome),
-                maybe_accepted=policy.maybe_accepted(outcome),
-                wait=wait,
-                settings=settings,
-            )
-        )
+        result, step = settlement
         logger.log(
             logging.ERROR if result in ("skip", "gone", "exhausted") else logging.WARNING,
             "Webhook %s of app %r (%d events) to %s failed on attempt %d: %s. %s",
@@ -124,21 +115,21 @@ class Flush:
             endpoint.location.origin if endpoint else "no endpoint",
             batch.attempt,
             outcome.summary.rstrip("."),
-            _CONSEQUENCES[result].format(wait=wait),
+            _CONSEQUENCES[result].format(wait=decision.wait),
         )
         if result in ("gone", "exhausted"):
             self.observer.paused(self.app_id, result)
-        if self.schedule is None and isinstance(step, Wakeup) and not step.wait:
-            self.buffer.clear_flush_lock(self.app_id)  # No message will come to release it.
-        return result != "stale", step
+        if self.publish is None and isinstance(step, Wakeup) and not step.wait:
+            self.schedule.clear_lock(self.app_id)  # No message will come to release it.
+        return settlement
 
     def _hand_over(self, step: Step) -> None:
-        if isinstance(step, Wakeup) and self.schedule:
-            self.schedule(step)
+        if isinstance(step, Wakeup) and self.publish:
+            self.publish(step)
 
 
-def _insist(settle: Callable[[], T]) -> T:
-    """Outlast a short restart of Redis: an attempt left unsettled stalls its app, then repeats."""
+def _retry_while_redis_restarts(settle: Callable[[], Settlement]) -> Settlement:
+    """An attempt that is left unsettled stalls its app until the claim ends, and then repeats."""
     deadline = time.monotonic() + 5
     while True:
         try:

@@ -3,9 +3,10 @@
 import email.utils
 import random
 import time
-from typing import Literal
 
 from ..base.outcome import Outcome
+from ..buffer import Batch, Decision
+from .routes import Route
 
 LONGEST_RETRY_AFTER = 3600
 
@@ -16,14 +17,30 @@ jitter = random.SystemRandom().uniform
 _GATEWAY_LOST = frozenset({502, 504, 520, 524})
 
 
-def verdict(outcome: Outcome) -> Literal["retry", "split", "gone"]:
+def decide(batch: Batch, outcome: Outcome, route: Route) -> Decision:
+    """What becomes of a batch after a failed attempt. A new reaction to a status goes here."""
+    settings = route.settings
+    wait = max(
+        backoff(batch.attempt, settings.retry_base, settings.retry_max),
+        retry_after(outcome.retry_after),
+    )
+    doubt_now = outcome.unanswered or outcome.status in _GATEWAY_LOST
+    retry = Decision("retry", wait, maybe_accepted=doubt_now or batch.maybe_accepted)
     if outcome.status == 410:
-        return "gone"
-    return "split" if outcome.status == 413 else "retry"
-
-
-def maybe_accepted(outcome: Outcome) -> bool:
-    return outcome.unanswered or outcome.status in _GATEWAY_LOST
+        return retry._replace(action="gone")
+    if outcome.status == 413:
+        # New ids would defeat the receiver's check for repeats, had it accepted these events.
+        if batch.size > 1 and not retry.maybe_accepted:
+            return retry._replace(action="split")
+        # A body that is too large cannot have been accepted earlier, so a second 413 splits it.
+        # A smaller size is no help to an event that is refused alone.
+        retry = retry._replace(maybe_accepted=doubt_now, lift_cap=batch.size == 1)
+    # The endpoint may have a policy of its own, which a resolver's hiccup must not override.
+    if route.is_known and settings.when_exhausted == "skip":
+        return retry._replace(give_up="skip", give_up_after=settings.retry_for)
+    if route.is_known or batch.form == "unknown":
+        return retry._replace(give_up="exhausted", give_up_after=settings.retry_for)
+    return retry
 
 
 def backoff(attempt: int, base: float, most: float) -> float:

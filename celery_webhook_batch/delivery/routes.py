@@ -2,12 +2,11 @@
 
 import difflib
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
-from ..base.text import locate
+from ..base.text import name_and_line
 from ..buffer import Limits
-from ..config import extension
+from ..config import plugins
 from ..config.endpoint import Endpoint, as_endpoint
 from ..config.settings import Resolver, Settings
 from ..errors import ConfigurationError, UnknownApp
@@ -20,6 +19,8 @@ class Route(NamedTuple):
     endpoint: Endpoint | None
     #: Why there is no endpoint.
     problem: str = ""
+    #: False if the resolver failed, so that `settings` may lack the endpoint's own overrides.
+    is_known: bool = True
 
     @property
     def limits(self) -> Limits:
@@ -70,13 +71,11 @@ class Routes:
         except ConfigurationError as error:
             problem = f"the endpoint is not valid: {error}"
         except Exception as error:
-            problem = f"the endpoint resolver raised {locate(error)}"
-        if problem == NO_ENDPOINT:
-            return Route(self._settings, None, problem)
-        # The endpoint may have a policy of its own, which a resolver's hiccup must not override.
-        return Route(replace(self._settings, when_exhausted=""), None, problem)
+            problem = f"the endpoint resolver raised {name_and_line(error)}"
+        return Route(self._settings, None, problem, is_known=problem == NO_ENDPOINT)
 
     def _resolver_for(self, app_id: str) -> Resolver | None:
-        if extension.installed and extension.installed.owns(app_id):
-            return extension.installed.resolve
+        for source in plugins.endpoint_sources:
+            if source.owns(app_id):
+                return source.resolve
         return self._resolver

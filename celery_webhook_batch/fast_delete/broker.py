@@ -38,9 +38,9 @@ def script(name: str, *, repeatable: bool = True) -> Script:
 
 
 class Broker:
-    def __init__(self, app: Celery) -> None:
-        self.app = app
-        connection = app.connection_for_write()
+    def __init__(self, celery_app: Celery) -> None:
+        self.celery_app = celery_app
+        connection = celery_app.connection_for_write()
         if not is_redis(connection):
             raise FastDeleteError(
                 f"Fast delete works only on a Redis broker; this one is {connection.transport_cls}."
@@ -93,8 +93,12 @@ class Broker:
 
     def task_queues(self) -> set[str]:
         """No one source knows them all."""
-        conf = self.app.conf
-        queues = {conf.task_default_queue, *self.app.amqp.queues, *_routed_queues(conf.task_routes)}
+        conf = self.celery_app.conf
+        queues = {
+            conf.task_default_queue,
+            *self.celery_app.amqp.queues,
+            *_routed_queues(conf.task_routes),
+        }
         return queues | {binding.queue for binding in self._bindings}
 
     def held(self) -> Iterator[tuple[list[str], bytes]]:
@@ -132,7 +136,7 @@ class Broker:
 
     @cached_property
     def _bindings(self) -> list[_Binding]:
-        conf, stem = self.app.conf, self.key(Channel.keyprefix_queue % "")
+        conf, stem = self.celery_app.conf, self.key(Channel.keyprefix_queue % "")
         not_tasks = (f"{conf.control_exchange}.pidbox", f"reply.{conf.control_exchange}.pidbox")
         pattern = re.sub(r"([\\*?\[\]])", r"\\\1", stem) + "*"
         bindings, cursor = [], b"0"

@@ -76,7 +76,7 @@ Revoke = Callable[[list[QueuedTask]], list[QueuedTask]]
 
 class Reader:
     def __init__(self, broker: Broker) -> None:
-        self._accept = prepare_accept_content(broker.app.conf.accept_content)
+        self._accept = prepare_accept_content(broker.celery_app.conf.accept_content)
 
     def __call__(self, raw: bytes, queue: str = "") -> QueuedTask | None:
         try:
@@ -113,7 +113,7 @@ class Job:
 
     def delete(self, *, mark: bool, revoke: Revoke | None, save: Path | None) -> None:
         lists = self._lists()
-        results = Results(self._broker.app, self._read) if mark else None
+        results = Results(self._broker.celery_app, self._read) if mark else None
         with ExitStack() as stack:
             stack.callback(self._progress, self.report)
             if results:

@@ -28,7 +28,7 @@ def _restore(broker: Broker, saved: SaveReader, progress: Progress | None) -> Re
     for where in saved.lists:
         broker.is_list(where.name)
     read, report = Reader(broker), Report(total=saved.count, cut_short=not saved.is_whole)
-    results = Results(broker.app, read)
+    results = Results(broker.celery_app, read)
     bitmap = broker.key(f"fast-delete.restored.{saved.identity}")
     done = broker.call("GET", bitmap) or b""
     for block in saved.oldest_first():

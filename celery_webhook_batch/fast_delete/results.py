@@ -76,9 +76,9 @@ def _request(task_id: str, options: Mapping[str, Any], chord: Any, reply_to: obj
 
 
 class Results:
-    def __init__(self, app: Celery, parse: Callable[[bytes], QueuedTask | None]) -> None:
-        self._app, self._parse = app, parse
-        self._backend = app.backend
+    def __init__(self, celery_app: Celery, parse: Callable[[bytes], QueuedTask | None]) -> None:
+        self._celery_app, self._parse = celery_app, parse
+        self._backend = celery_app.backend
         self._enabled = not isinstance(self._backend, DisabledBackend)
         self._postponed: IO[bytes] | None = None
         #: Every part of a chord has the same successors.
@@ -147,8 +147,8 @@ class Results:
             canvas = task.canvas
         ignored = options.get("ignore_result")
         if ignored is None:
-            known = self._app.tasks.get(task.name)
-            ignored = known.ignore_result if known else self._app.conf.task_ignore_result
+            known = self._celery_app.tasks.get(task.name)
+            ignored = known.ignore_result if known else self._celery_app.conf.task_ignore_result
         chord = canvas.get("chord")
         yield _request(task.id, options, chord, task.reply_to), not ignored
         yield from _never_to_run(_signatures([canvas.get("chain"), canvas.get("callbacks")]))

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..base.outcome import Outcome
-from ..base.text import locate, printable
+from ..base.text import name_and_line, printable
 from ..config import parsing
 from ..config.endpoint import Endpoint, clean_headers
 from ..config.settings import Settings
@@ -39,7 +39,7 @@ def _call_signer(
     try:
         headers = endpoint.signer(webhook_id, timestamp, body)
     except Exception as error:
-        raise ConfigurationError(f"the signer raised {locate(error)}") from None
+        raise ConfigurationError(f"the signer raised {name_and_line(error)}") from None
     return parsing.named("the signer's result", lambda value: clean_headers(value, ()), headers)
 
 

@@ -14,7 +14,7 @@ from django.utils.connection import ConnectionDoesNotExist
 
 from ..buffer import Append
 from ..errors import ConfigurationError
-from ..runtime.apps import all_apps
+from ..runtime.celery_apps import all_celery_apps
 from ..runtime.core import forget_runtime
 from .sink import Admissions, Sink, commit_all
 
@@ -108,8 +108,8 @@ def would_commit(connection: Any) -> Callable[[], bool]:
 
 def _on_setting_changed(setting: str, **_: object) -> None:
     if "WEBHOOK_BATCH" in setting or setting.endswith("BROKER_URL"):
-        for app in all_apps():
-            forget_runtime(app)
+        for celery_app in all_celery_apps():
+            forget_runtime(celery_app)
 
 
 setting_changed.connect(_on_setting_changed)

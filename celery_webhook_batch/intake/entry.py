@@ -9,13 +9,13 @@ from celery import Celery
 
 from ..base.encoding import AppId, clean_app_id, clean_idempotency_key, encode_event, encode_events
 from ..buffer import Append
-from ..config import extension
+from ..config import plugins
 from ..errors import BufferFull, ConfigurationError
-from ..runtime.apps import django_is_configured
+from ..runtime.celery_apps import django_is_configured
 from ..runtime.core import Runtime, runtime_for
 from .sink import Sink
 
-#: The last, if any, is asked in place of `Intake`. For the whole process, threads included.
+#: `capture_events` adds one. The last takes the place of `Intake` in every thread of the process.
 stand_ins: list[Callable[[Runtime], "Intake"]] = []
 
 
@@ -28,12 +28,12 @@ class Intake(Sink):
     #: False for a stand-in, which must see every event.
     is_live = True
 
-    def one(self, app_id: AppId, event: object, key: AppId | None) -> Append:
+    def encode_one(self, app_id: AppId, event: object, key: AppId | None) -> Append:
         return self._checked(
             app_id, [encode_event(event, self.runtime.settings.max_event_bytes)], key
         )
 
-    def many(self, app_id: AppId, events: Iterable[object], key: AppId | None) -> Append:
+    def encode_many(self, app_id: AppId, events: Iterable[object], key: AppId | None) -> Append:
         settings, encoded, size = self.runtime.settings, [], 0
         for event in encode_events(events, settings.max_event_bytes):
             encoded.append(event)
@@ -63,9 +63,8 @@ class Intake(Sink):
         return None
 
     def defer(self, connection: Any, append: Append) -> None:
-        if not (
-            extension.installed and extension.installed.defer(connection, self.runtime, append)
-        ):
+        stores = plugins.transaction_stores
+        if not any(one.store(self.runtime, connection, append) for one in stores):
             django_hooks().defer(connection, self, append)
 
     def _checked(self, app_id: AppId, events: list[bytes], key: AppId | None) -> Append:
@@ -74,6 +73,6 @@ class Intake(Sink):
         return append
 
 
-def intake_for(app: Celery) -> Intake:
-    runtime = runtime_for(app)
-    return runtime.part(stand_ins[-1] if stand_ins else Intake)
+def intake_for(celery_app: Celery) -> Intake:
+    runtime = runtime_for(celery_app)
+    return runtime.shared(stand_ins[-1] if stand_ins else Intake)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from ..base.encoding import AppId
 from ..buffer import Append
-from ..runtime.apps import django_is_configured, find_app
+from ..runtime.celery_apps import django_is_configured, find_celery_app
 from .entry import Intake, intake_for
 
 
@@ -17,8 +17,8 @@ def buffer_event(
     An `idempotency_key` that this app has seen in the last day stores nothing. Inside an `atomic`
     block of the Django database `using`, the event is serialised now and stored on commit.
     """
-    intake = intake_for(find_app())
-    intake.submit(intake.one(app_id, event, idempotency_key), using)
+    intake = intake_for(find_celery_app())
+    intake.submit(intake.encode_one(app_id, event, idempotency_key), using)
 
 
 def buffer_events(
@@ -29,15 +29,15 @@ def buffer_events(
     using: str | None = None,
 ) -> None:
     """Store many events, in order, all or none. One `idempotency_key` covers them all."""
-    intake = intake_for(find_app())
-    intake.submit(intake.many(app_id, events, idempotency_key), using)
+    intake = intake_for(find_celery_app())
+    intake.submit(intake.encode_many(app_id, events, idempotency_key), using)
 
 
 async def abuffer_event(
     app_id: AppId, event: object, *, idempotency_key: AppId | None = None, using: str | None = None
 ) -> None:
     """`buffer_event`, without blocking the event loop."""
-    await _off_the_loop(lambda intake: intake.one(app_id, event, idempotency_key), using)
+    await _off_the_loop(lambda intake: intake.encode_one(app_id, event, idempotency_key), using)
 
 
 async def abuffer_events(
@@ -48,14 +48,14 @@ async def abuffer_events(
     using: str | None = None,
 ) -> None:
     """`buffer_events`, without blocking the event loop."""
-    await _off_the_loop(lambda intake: intake.many(app_id, events, idempotency_key), using)
+    await _off_the_loop(lambda intake: intake.encode_many(app_id, events, idempotency_key), using)
 
 
 async def _off_the_loop(prepare: Callable[[Intake], Append], using: str | None) -> None:
-    app = find_app()  # Here, since Celery's current app belongs to a thread.
+    celery_app = find_celery_app()  # Here, since Celery's current app belongs to a thread.
 
     def submit() -> None:
-        intake = intake_for(app)
+        intake = intake_for(celery_app)
         intake.submit(prepare(intake), using)
 
     if django_is_configured():

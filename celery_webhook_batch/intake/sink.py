@@ -18,18 +18,18 @@ class Sink:
         self.runtime = runtime
 
     def store(self, append: Append) -> None:
-        if ticket := self.runtime.buffer.appender.append(append):
+        if ticket := self.runtime.appender.append_or_raise(append):
             self.runtime.wake(append.app_id, Wakeup(ticket, self.runtime.settings.delay))
 
     def admit(self, append: Append, planned: int) -> float:
         """Raise as `store` would if `planned` bytes came; otherwise return the app's free bytes."""
-        return self.runtime.buffer.appender.ask_for_room(append, planned)
+        return self.runtime.appender.ask_for_room(append.app_id, planned, append.idempotency_key)
 
     def commit(self, appends: Sequence[Append]) -> None:
         """Store what was admitted. It never raises, since nobody could act on that any more."""
         appends = _merged(appends)
         try:
-            results = self.runtime.buffer.appender.append_admitted(appends)
+            results = self.runtime.appender.append(appends, admitted=True)
         except WebhookBatchError as error:
             results = [error] * len(appends)
         for append, result in zip(appends, results, strict=True):

@@ -16,12 +16,13 @@ from celery import Celery
 from ..base.encoding import SEPARATOR, AppId, build_body, clean_app_id, split_body
 from ..buffer import Wakeup
 from ..buffer.actions import Change, act
-from ..buffer.batch_buffer import DURATION_BUCKETS
+from ..buffer.claims import DURATION_BUCKETS
 from ..buffer.inspection import AppStatus, Attempt, StoredEvent
-from ..config import extension
+from ..buffer.store import Argument
+from ..config import plugins
 from ..delivery.routes import NO_ENDPOINT
 from ..errors import ConfigurationError, UnknownApp
-from ..runtime.apps import find_app
+from ..runtime.celery_apps import find_celery_app
 from ..runtime.core import Runtime, runtime_for
 from ..runtime.reporting import as_task
 
@@ -40,8 +41,8 @@ __all__ = [
     "replay",
     "resend",
     "resume",
+    "resume_or_retry",
     "retry",
-    "revive",
     "skip",
     "split",
     "status",
@@ -54,7 +55,7 @@ OUTCOMES = ("delivered", "rejected", "error", "abandoned")
 
 @dataclass(frozen=True)
 class Metrics:
-    #: Those with work or trouble.
+    #: The apps with work or trouble.
     apps: list[AppStatus]
     #: Attempts by outcome: delivered, rejected (another status), error (none) or abandoned.
     attempts: dict[str, int]
@@ -71,23 +72,23 @@ class Metrics:
 
 
 def _runtime(app: Celery | None) -> Runtime:
-    return runtime_for(app or find_app())
+    return runtime_for(app or find_celery_app())
 
 
 def _known(app_id: AppId, app: Celery | None) -> tuple[Runtime, str]:
     """An app is known if anything is stored for it, or it has an endpoint."""
     runtime, name = _runtime(app), clean_app_id(app_id)
-    inspection = runtime.buffer.inspection
+    inspection = runtime.inspection
     [stored] = inspection.statuses([name])
     if not (stored.bytes or stored.failing or inspection.attempts(name)):
         runtime.routes.check(name)
-        if as_task(runtime.app, lambda: runtime.routes.resolve(name)).problem == NO_ENDPOINT:
+        if as_task(runtime.celery_app, lambda: runtime.routes.resolve(name)).problem == NO_ENDPOINT:
             raise UnknownApp(f"App {name!r} has no endpoint, and nothing is stored for it.")
     return runtime, name
 
 
-def _act(action: str, runtime: Runtime, app_id: str, *details: bytes | str | int) -> Change:
-    change, ticket = act(runtime.buffer.store, action, app_id, *details)
+def _act(action: str, runtime: Runtime, app_id: str, **arguments: Argument) -> Change:
+    change, ticket = act(runtime.store, action, app_id, **arguments)
     if ticket:
         runtime.wake(app_id, Wakeup(ticket, 0))
     return change
@@ -95,14 +96,14 @@ def _act(action: str, runtime: Runtime, app_id: str, *details: bytes | str | int
 
 def status(app_id: AppId, *, app: Celery | None = None) -> AppStatus:
     runtime, name = _known(app_id, app)
-    return runtime.buffer.inspection.statuses([name])[0]
+    return runtime.inspection.statuses([name])[0]
 
 
 def statuses(
     app_ids: Iterable[AppId] | None = None, *, failing: bool = False, app: Celery | None = None
 ) -> list[AppStatus]:
     """These apps, or all that have work or trouble; the worst first."""
-    inspection = _runtime(app).buffer.inspection
+    inspection = _runtime(app).inspection
     names = inspection.active_apps() if app_ids is None else list(map(clean_app_id, app_ids))
     found = [one for one in inspection.statuses(names) if one.failing or not failing]
     return sorted(
@@ -120,19 +121,19 @@ def statuses(
 def log(app_id: AppId, *, app: Celery | None = None) -> list[Attempt]:
     """Up to 100 attempts of the last week, newest first."""
     runtime, name = _known(app_id, app)
-    return runtime.buffer.inspection.attempts(name)
+    return runtime.inspection.attempts(name)
 
 
 def peek(app_id: AppId, *, grep: str = "", app: Celery | None = None) -> Iterator[StoredEvent]:
     """Dead letters, the batch at the head, then waiting events; those with `grep`, in any case."""
     runtime, name = _known(app_id, app)
-    inspection, wanted = runtime.buffer.inspection, grep.casefold()
+    inspection, wanted = runtime.inspection, grep.casefold()
     events = chain(inspection.dead_letters(name), inspection.undelivered(name))
     return (event for event in events if wanted in event.json.casefold())
 
 
 def metrics(*, app: Celery | None = None) -> Metrics:
-    inspection = _runtime(app).buffer.inspection
+    inspection = _runtime(app).inspection
     counters = inspection.counters()
     running = accumulate(counters[f"duration:{bucket}"] for bucket in DURATION_BUCKETS)
     return Metrics(
@@ -141,7 +142,7 @@ def metrics(*, app: Celery | None = None) -> Metrics:
         counters["events_delivered"],
         list(zip(DURATION_BUCKETS, running, strict=True)),
         counters["duration_ms"] / 1000,
-        inspection.recovery_age(),
+        _runtime(app).schedule.recovery_age(),
     )
 
 
@@ -163,9 +164,9 @@ def retry(app_id: AppId, *, app: Celery | None = None) -> Change:
     return _act("retry", *_known(app_id, app))
 
 
-def revive(app_id: AppId, *, app: Celery | None = None) -> Change:
+def resume_or_retry(app_id: AppId, *, app: Celery | None = None) -> Change:
     """`resume` or `retry`, whichever applies, if either. For when an endpoint was corrected."""
-    return _act("revive", _runtime(app), clean_app_id(app_id))
+    return _act("resume_or_retry", _runtime(app), clean_app_id(app_id))
 
 
 def split(app_id: AppId, *, app: Celery | None = None) -> Change:
@@ -187,7 +188,7 @@ def purge(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Erase all that is stored for the app. Its endpoint may be gone already."""
     runtime, name = _runtime(app), clean_app_id(app_id)
     # The outbox first, or a relay could bring its events back.
-    in_outbox = extension.installed.purge(name) if extension.installed else 0
+    in_outbox = sum(erase(name) for erase in plugins.erasers)
     change = _act("purge", runtime, name)
     return replace(change, events=change.events + in_outbox)
 
@@ -195,9 +196,15 @@ def purge(app_id: AppId, *, app: Celery | None = None) -> Change:
 def resend(app_id: AppId, webhook_id: str, body: bytes, *, app: Celery | None = None) -> Change:
     """Send a past batch again, ahead of the waiting events. `body` is what a signal gave."""
     time_ms, events = split_body(webhook_id, body)
-    form = "bare" if time_ms is None else "envelope"
-    details = (webhook_id, time_ms or 0, form, len(events), SEPARATOR.join(events))
-    return _act("resend", *_known(app_id, app), *details)
+    return _act(
+        "resend",
+        *_known(app_id, app),
+        id=webhook_id,
+        time_ms=str(time_ms or 0),
+        form="bare" if time_ms is None else "envelope",
+        count=len(events),
+        events=SEPARATOR.join(events).decode(),
+    )
 
 
 def ping(app_id: AppId, *, app: Celery | None = None) -> Attempt:
@@ -206,7 +213,7 @@ def ping(app_id: AppId, *, app: Celery | None = None) -> Attempt:
     runtime.routes.check(name)
 
     def send() -> Attempt:
-        settings, endpoint, problem = runtime.routes.resolve(name)
+        settings, endpoint, problem, _ = runtime.routes.resolve(name)
         if endpoint is None:
             kind = UnknownApp if problem == NO_ENDPOINT else ConfigurationError
             raise kind(f"Cannot ping app {name!r}: {problem.rstrip('.')}.")
@@ -218,4 +225,4 @@ def ping(app_id: AppId, *, app: Celery | None = None) -> Attempt:
             now, webhook_id, 1, got.status, got.error, got.duration, got.response, got.delivered
         )
 
-    return as_task(runtime.app, send)
+    return as_task(runtime.celery_app, send)

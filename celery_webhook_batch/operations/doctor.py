@@ -7,7 +7,7 @@ from typing import Any, Literal
 import redis
 from celery import Celery
 
-from ..config.settings import unknown_names
+from ..config.loading import unknown_names
 from ..connection import IS_A_CLUSTER
 from ..errors import WebhookBatchError
 from ..runtime import conf
@@ -27,15 +27,15 @@ class Finding:
     fix: str = ""
 
 
-def diagnose(app: Celery, timeout: float = 2) -> Iterator[Finding]:
+def diagnose(celery_app: Celery, timeout: float = 2) -> Iterator[Finding]:
     """`timeout` is how long to wait for workers to answer."""
     try:
-        runtime = runtime_for(app)
-        link = runtime.buffer.store.link
+        runtime = runtime_for(celery_app)
+        link = runtime.store.link
     except WebhookBatchError as error:
         yield Finding("problem", "settings", str(error), "Correct that setting.")
         return
-    unknown = unknown_names(conf.read(app))
+    unknown = unknown_names(conf.read(celery_app))
     for name, nearest in unknown.items():
         yield Finding(
             "warning", "settings", f"{name} is not a setting.", f"Did you mean {nearest}?"
@@ -141,7 +141,7 @@ def _memory(used: int, most: int) -> Finding:
 
 
 def _recovery(runtime: Runtime) -> Finding:
-    age = runtime.buffer.inspection.recovery_age()
+    age = runtime.schedule.recovery_age()
     message = "It has not run." if age is None else f"It last ran {age:,.0f} s ago."
     if not is_overdue(age, runtime.settings):
         return Finding("ok", "recovery", message)
@@ -150,7 +150,7 @@ def _recovery(runtime: Runtime) -> Finding:
 
 
 def _workers(runtime: Runtime, timeout: float, recovery_runs: bool) -> Iterator[Finding]:
-    app, router = runtime.app, runtime.app.amqp.router
+    celery_app, router = runtime.celery_app, runtime.celery_app.amqp.router
     needed = runtime.routes.named_queues()
     if not runtime.settings.queue:
         needed |= {router.route({}, task)["queue"].name for task in (FLUSH_TASK, RECOVER_TASK)}
@@ -158,8 +158,8 @@ def _workers(runtime: Runtime, timeout: float, recovery_runs: bool) -> Iterator[
         with runtime.publisher.connection() as connection:
             connection.ensure_connection(max_retries=0)
             has_broadcasts = connection.supports_exchange_type("fanout")
-        can_ask = app.conf.worker_enable_remote_control and has_broadcasts
-        inspect = app.control.inspect(timeout=timeout)
+        can_ask = celery_app.conf.worker_enable_remote_control and has_broadcasts
+        inspect = celery_app.control.inspect(timeout=timeout)
         consumed = (inspect.active_queues() if can_ask else None) or {}
         inspect.limit = len(consumed)
         registered = (inspect.registered() if consumed else None) or {}

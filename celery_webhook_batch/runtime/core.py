@@ -13,9 +13,9 @@ from weakref import WeakKeyDictionary
 from celery import Celery
 
 from ..base.interrupts import Shield
-from ..buffer import BatchBuffer, Wakeup
-from ..config import extension
-from ..config.settings import load_settings
+from ..buffer import Appender, Claims, Inspection, Schedule, Store, Wakeup
+from ..config import plugins
+from ..config.loading import load_settings
 from ..connection import broker_link, is_redis, url_link
 from ..delivery.background import Background
 from ..delivery.flush import Flush
@@ -23,7 +23,7 @@ from ..delivery.routes import Routes
 from ..errors import BufferUnavailable, ConfigurationError, WebhookBatchError
 from ..http import Sender
 from . import conf, masking, stopping
-from .apps import sends_webhooks
+from .celery_apps import sends_webhooks
 from .publisher import FLUSH_TASK, Publisher
 from .reporting import SignalObserver, on_background_thread
 
@@ -39,50 +39,70 @@ masking.watch_django_settings()  # Django may have been imported after the packa
 class Runtime:
     """Making one validates the settings, and opens no connection."""
 
-    def __init__(self, app: Celery) -> None:
-        self.app = app
+    def __init__(self, celery_app: Celery) -> None:
+        self.celery_app = celery_app
         self.pid = os.getpid()
         masking.mask_django_settings()
-        self.settings = load_settings(conf.read(app))
-        if not sends_webhooks(app):
+        self.settings = load_settings(conf.read(celery_app))
+        if not sends_webhooks(celery_app):
             raise ConfigurationError(
-                f"The Celery app {app.main!r} has no webhook_batch_endpoints. Set it "
+                f"The Celery app {celery_app.main!r} has no webhook_batch_endpoints. Set it "
                 "(CELERY_WEBHOOK_BATCH_ENDPOINTS in Django) to a mapping of app ids to endpoints, "
                 "or use the Celery app that is set up for webhooks."
             )
         self.routes = Routes(self.settings)
         self.sender = Sender(self.settings)
-        self.publisher = Publisher(app)
-        self.background = Background(partial(on_background_thread, app))
+        self.publisher = Publisher(celery_app)
+        self.background = Background(partial(on_background_thread, celery_app))
         self.observer = SignalObserver()
         self._shield = Shield(signal.SIGTERM)
-        self._parts: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+        self._shared: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
-    def part(self, make: Callable[["Runtime"], T]) -> T:
-        """The one `make(self)`, for parts that layers above add."""
-        if (part := self._parts.get(make)) is None:
-            part = self._parts[make] = make(self)
-        return part
+    def shared(self, make: Callable[["Runtime"], T]) -> T:
+        """This runtime's one `make(self)`, for the parts that higher layers add."""
+        if (made := self._shared.get(make)) is None:
+            made = self._shared[make] = make(self)
+        return made
 
     @cached_property
-    def buffer(self) -> BatchBuffer:
-        if not (self.app.conf.broker_write_url or self.app.conf.task_always_eager):
-            raise ConfigurationError(f"The Celery app {self.app.main!r} has no broker_url. Set it.")
+    def store(self) -> Store:
+        """Getting it checks the Redis settings. Tests that only capture events never do."""
+        celery_app, conf = self.celery_app, self.celery_app.conf
+        if not (conf.broker_write_url or conf.task_always_eager):
+            raise ConfigurationError(
+                f"The Celery app {celery_app.main!r} has no broker_url. Set it."
+            )
         if self.settings.redis_url:
-            link = url_link(self.settings.redis_url, self.app.conf.broker_transport_options)
-            return BatchBuffer(link, self.settings)
-        broker = self.app.connection_for_write()
+            link = url_link(self.settings.redis_url, conf.broker_transport_options)
+            return Store(link, self.settings)
+        broker = celery_app.connection_for_write()
         if not is_redis(broker):
             raise ConfigurationError(
                 "Events wait in Redis, and the broker is not Redis. Set webhook_batch_redis_url."
             )
         prefix = broker.transport_options.get("global_keyprefix") or ""
-        return BatchBuffer(broker_link(broker), self.settings, prefix)
+        return Store(broker_link(broker), self.settings, prefix)
+
+    @cached_property
+    def appender(self) -> Appender:
+        return Appender(self.store)
+
+    @cached_property
+    def claims(self) -> Claims:
+        return Claims(self.store)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.store)
+
+    @cached_property
+    def inspection(self) -> Inspection:
+        return Inspection(self.store)
 
     def wake(self, app_id: str, wakeup: Wakeup) -> bool:
         """Have a flush run for an app whose lock the caller took."""
-        if self.app.conf.task_always_eager:
-            self.app.tasks[FLUSH_TASK].apply((app_id,), {"ticket": wakeup.ticket})
+        if self.celery_app.conf.task_always_eager:
+            self.celery_app.tasks[FLUSH_TASK].apply((app_id,), {"ticket": wakeup.ticket})
             return True
         return self._publish(app_id, self.routes.queue(app_id), wakeup)
 
@@ -90,17 +110,18 @@ class Runtime:
         self, app_id: str, ticket: str | None, queue: str | None, *, eager: bool, in_worker: bool
     ) -> None:
         route = self.routes.resolve(app_id)
-        schedule = partial(self._publish, app_id, route.settings.queue)
+        publish = partial(self._publish, app_id, route.settings.queue)
         if in_worker and ticket and route.endpoint and route.endpoint.queue not in (None, queue):
-            schedule(Wakeup(ticket, 0))  # Only the resolver knew this endpoint's queue.
+            publish(Wakeup(ticket, 0))  # Only the resolver knew this endpoint's queue.
             return
         flush = Flush(
             app_id,
             route,
-            self.buffer,
+            self.claims,
+            self.schedule,
             self.sender,
             self.observer,
-            None if eager else schedule,
+            None if eager else publish,
             self.background if in_worker else None,
             stopping.is_stopping,
         )
@@ -115,21 +136,21 @@ class Runtime:
 
     def recover(self) -> int:
         """Schedule a flush for each app that has work and none coming. Returns how many."""
-        self.buffer.inspection.recovery_age(reset=True)
+        self.schedule.recovery_age(runs_now=True)
         scheduled, deadline = 0, time.monotonic() + max(self.settings.recovery_interval, 5)
-        for app_id in self.buffer.due_apps():
+        for app_id in self.schedule.due_apps():
             try:
-                ticket = self.buffer.should_schedule_flush(app_id)
+                ticket = self.schedule.announce(app_id)
             except BufferUnavailable as error:
                 # One app with damaged keys must not keep the others from recovery.
                 logger.warning("Could not recover app %r. %s", app_id, error)
             else:
                 scheduled += bool(ticket and self.wake(app_id, Wakeup(ticket, 0)))
-            if self.publisher.is_resting or time.monotonic() > deadline:
+            if self.publisher.cooldown.is_active or time.monotonic() > deadline:
                 break
-        self.buffer.forget_expired_keys()
-        if extension.installed:
-            extension.installed.recover(self)
+        self.schedule.forget_expired_keys()
+        for step in plugins.recovery_steps:
+            step(self)
         return scheduled
 
     def close(self) -> None:
@@ -137,8 +158,8 @@ class Runtime:
         self.background.wait(self.settings.claim_timeout)
         self.publisher.close()
         self.sender.close()
-        if "buffer" in self.__dict__:
-            self.buffer.store.link.close()
+        if "store" in self.__dict__:
+            self.store.link.close()
 
     def _publish(self, app_id: str, queue: str | None, wakeup: Wakeup) -> bool:
         # A broker redelivers a message that is held too long, so long waits go in steps.
@@ -147,25 +168,25 @@ class Runtime:
             return True
         # Keep the lock a moment, or every event of this app would try the broker again.
         with suppress(WebhookBatchError):
-            self.buffer.clear_flush_lock(app_id, after=min(self.settings.recovery_interval, 2))
+            self.schedule.clear_lock(app_id, after=min(self.settings.recovery_interval, 2))
         return False
 
 
-def existing_runtime(app: Celery) -> Runtime | None:
-    runtime: Runtime | None = app.__dict__.get(_ATTRIBUTE)
+def existing_runtime(celery_app: Celery) -> Runtime | None:
+    runtime: Runtime | None = celery_app.__dict__.get(_ATTRIBUTE)
     return runtime if runtime and runtime.pid == os.getpid() else None
 
 
-def runtime_for(app: Celery) -> Runtime:
+def runtime_for(celery_app: Celery) -> Runtime:
     """The app's runtime. A forked child gets its own, since threads and locks do not carry over."""
-    runtime = existing_runtime(app)
+    runtime = existing_runtime(celery_app)
     if runtime is None:
-        runtime = app.__dict__[_ATTRIBUTE] = Runtime(app)
+        runtime = celery_app.__dict__[_ATTRIBUTE] = Runtime(celery_app)
     return runtime
 
 
-def forget_runtime(app: Celery) -> None:
+def forget_runtime(celery_app: Celery) -> None:
     """Close the app's runtime, so that the next use reads the settings again."""
-    if runtime := existing_runtime(app):
+    if runtime := existing_runtime(celery_app):
         runtime.close()
-        app.__dict__.pop(_ATTRIBUTE, None)
+        celery_app.__dict__.pop(_ATTRIBUTE, None)

@@ -7,28 +7,28 @@ from celery import Celery, signals
 
 from ..errors import ConfigurationError
 from . import celery_5_7_0, conf, masking, stopping
-from .apps import sends_webhooks
+from .celery_apps import sends_webhooks
 from .publisher import FLUSH_TASK, RECOVER_TASK
 
 if TYPE_CHECKING:
     from .core import Runtime
 
-_worker_apps: list[Celery] = []
+_worker_celery_apps: list[Celery] = []
 
 if "django.conf" in sys.modules:
     masking.watch_django_settings()
 
 
-def _checked_runtime(app: Celery) -> "Runtime | None":
+def _checked_runtime(celery_app: Celery) -> "Runtime | None":
     """`None` for a project that sends no webhooks. Bad settings end the process."""
     try:
-        if not (conf.has_settings_in_own_namespace(app) or sends_webhooks(app)):
+        if not (conf.has_settings_in_own_namespace(celery_app) or sends_webhooks(celery_app)):
             return None
         from .core import runtime_for
 
-        masking.mask_celery_settings(app, seal=True)
-        runtime = runtime_for(app)
-        runtime.buffer  # noqa: B018 - checks the Redis settings
+        masking.mask_celery_settings(celery_app, seal=True)
+        runtime = runtime_for(celery_app)
+        runtime.store  # noqa: B018 - checks the Redis settings
     except ConfigurationError as error:
         sys.exit(f"celery-webhook-batch: {error}")  # Celery would log an Exception and go on.
     return runtime
@@ -42,7 +42,7 @@ def _on_import_modules(sender: Celery, **_: object) -> None:
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_: object) -> None:
     if _checked_runtime(sender.app):
-        _worker_apps.append(sender.app)
+        _worker_celery_apps.append(sender.app)
         stopping.watch()
         celery_5_7_0.survive_broker_restarts()
         # The pool applies its own limits to a task that has none. Set always, these would cost
@@ -56,7 +56,7 @@ def _on_worker_init(sender: Any, **_: object) -> None:
 
 @signals.worker_ready.connect
 def _on_worker_ready(sender: Any, **_: object) -> None:
-    if sender.app in _worker_apps:
+    if sender.app in _worker_celery_apps:
         from . import core, watchdog
 
         watchdog.start(core.runtime_for(sender.app))
@@ -70,10 +70,10 @@ def _on_shutting_down(**_: object) -> None:
 @signals.worker_process_shutdown.connect
 @signals.worker_shutdown.connect
 def _finish_attempts(**_: object) -> None:
-    for app in _worker_apps:
+    for celery_app in _worker_celery_apps:
         from .core import existing_runtime
 
-        if runtime := existing_runtime(app):
+        if runtime := existing_runtime(celery_app):
             runtime.close()
 
 

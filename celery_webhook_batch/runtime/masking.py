@@ -95,15 +95,15 @@ def _may_hold_a_secret(name: str) -> bool:
     return name not in PUBLIC
 
 
-def mask_celery_settings(app: Celery, *, seal: bool = False) -> None:
+def mask_celery_settings(celery_app: Celery, *, seal: bool = False) -> None:
     mask_django_settings()
-    values = conf.read(app)
-    for key, name in conf.spellings(app).items():
-        if _may_hold_a_secret(name) and not isinstance(app.conf.get(key), Sealed):
+    values = conf.read(celery_app)
+    for key, name in conf.spellings(celery_app).items():
+        if _may_hold_a_secret(name) and not isinstance(celery_app.conf.get(key), Sealed):
             masked = _masked(values[name])
             # A copy in Celery's configuration would hide later changes to Django's settings.
-            if seal or repr(masked) != repr(app.conf.get(key)):
-                app.conf[key] = Sealed(masked) if seal else masked
+            if seal or repr(masked) != repr(celery_app.conf.get(key)):
+                celery_app.conf[key] = Sealed(masked) if seal else masked
 
 
 def mask_django_settings(**_: object) -> None:

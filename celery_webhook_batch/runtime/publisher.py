@@ -2,71 +2,71 @@
 
 import logging
 import time
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from celery import Celery
 
-from ..base.pooling import FreeList
+from ..base.cooldown import Cooldown
 
 logger = logging.getLogger(__name__)
 
 FLUSH_TASK = "celery_webhook_batch.flush_app"
 RECOVER_TASK = "celery_webhook_batch.recover"
 TIMEOUT = 1.0
-#: After a broker that was slow to fail, callers do not wait for it again for this long.
-_REST = 3.0
+_MOST_IDLE = 8
 
 
 class Publisher:
-    def __init__(self, app: Celery) -> None:
-        self._app = app
-        self._idle: FreeList[Any] = FreeList(8)
-        self._resting_until = 0.0
-
-    @property
-    def is_resting(self) -> bool:
-        return time.monotonic() < self._resting_until
+    def __init__(self, celery_app: Celery) -> None:
+        self._celery_app = celery_app
+        # Not Celery's pool of producers, whose connections have no timeouts.
+        self._idle: SimpleQueue[Any] = SimpleQueue()
+        self.cooldown = Cooldown()
 
     def publish(self, app_id: str, ticket: str, wait: float, queue: str | None) -> bool:
         """Whether it worked. A repeat is harmless, since a ticket is spent once."""
-        start = time.monotonic()
-        if self.is_resting:
-            return False
-        producer = self._idle.take()
-        while True:
-            reused = producer is not None
+        started = time.monotonic()
+        while not self.cooldown.is_active:
+            producer = reused = self._take_idle()
             try:
-                producer = producer or self._app.amqp.Producer(
+                producer = producer or self._celery_app.amqp.Producer(
                     self.connection(), auto_declare=False
                 )
                 self._send(producer, app_id, ticket, wait, queue)
             except Exception as error:
                 if producer:
                     _discard(producer)
-                self.close()
-                producer = None
-                quick = time.monotonic() - start < TIMEOUT / 2
-                if reused and quick:
+                self.close()  # Whatever ended this connection has probably ended the others.
+                self.cooldown.note_failure(started)
+                if reused and not self.cooldown.is_active:
                     continue
-                if not quick:
-                    self._resting_until = time.monotonic() + _REST
                 logger.warning(
                     "Could not publish a flush for app %r (%s: %s). "
                     "Its events are stored, and recovery will schedule it.",
                     *(app_id, type(error).__name__, error),
                 )
                 return False
-            if not self._idle.offer(producer):
+            if self._idle.qsize() < _MOST_IDLE:
+                self._idle.put(producer)
+            else:
                 _discard(producer)
             return True
+        return False
 
     def close(self) -> None:
-        while (producer := self._idle.take()) is not None:
+        while producer := self._take_idle():
             _discard(producer)
+
+    def _take_idle(self) -> Any:
+        try:
+            return self._idle.get_nowait()
+        except Empty:
+            return None
 
     def connection(self) -> Any:
         """A new broker connection that fails fast."""
-        connection = self._app.connection_for_write(connect_timeout=TIMEOUT)
+        connection = self._celery_app.connection_for_write(connect_timeout=TIMEOUT)
         spares = 0 if connection.transport_cls == "sentinel" else max(len(connection.alt) - 1, 0)
         connection.transport_options = {
             **connection.transport_options,
@@ -84,7 +84,7 @@ class Publisher:
         routing = {"queue": queue} if queue else {}
         keywords = {"ticket": ticket, **routing}
         try:
-            self._app.tasks[FLUSH_TASK].apply_async(
+            self._celery_app.tasks[FLUSH_TASK].apply_async(
                 (app_id,),
                 keywords,
                 countdown=wait or None,

@@ -33,7 +33,7 @@ def _watch(runtime: Runtime) -> None:
         if stopping.is_stopping():
             return
         with suppress(WebhookBatchError):  # A Redis that is down makes noise enough.
-            if is_overdue(runtime.buffer.inspection.recovery_age(), runtime.settings):
+            if is_overdue(runtime.schedule.recovery_age(), runtime.settings):
                 logger.warning(
                     "Webhook recovery has not run for over %g s, so events that a crash leaves "
                     "will wait. Is `celery beat` running, and a worker on its queue?",

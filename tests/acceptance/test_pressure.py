@@ -41,7 +41,7 @@ def test_hanging_endpoints_stop_neither_other_apps_nor_other_tasks(site, release
 def test_background_attempts_are_bounded_and_slow_apps_take_turns(site, release):
     for n in range(6):
         buffer_event(n, "first")
-        site.redis.client.lpush(site.runtime.buffer.store.keys.one(str(n), b"log"), "0 9000 []")
+        site.redis.client.set(site.runtime.store.keys.one(str(n), b"pace"), "slow")
     site.python(
         "from celery_webhook_batch.delivery import background; background.MAX_KNOWN_SLOW = 2\n"
         "app.worker_main(['worker', '-c', '1', '--without-mingle', '--without-gossip'])"

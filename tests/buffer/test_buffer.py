@@ -8,7 +8,7 @@ from redis.crc import key_slot
 
 from celery_webhook_batch import BufferFull, BufferUnavailable, ConfigurationError, InvalidEvent
 from celery_webhook_batch.base.outcome import Outcome
-from celery_webhook_batch.buffer import Limits, Wakeup
+from celery_webhook_batch.buffer import Decision, Limits, Wakeup
 from harness.processes import wait_until
 from harness.relay import Relay
 from tests.support.raw_server import RawServer
@@ -30,8 +30,7 @@ def events(batches):
 
 
 def fail(buffer, batch, wait, status=500):
-    options = {"verdict": "retry", "maybe_accepted": False, "settings": buffer.store.settings}
-    return buffer.fail(batch, Outcome(status), wait=wait, **options)
+    return buffer.claims.fail(batch, Outcome(status), Decision("retry", wait))
 
 
 def dump(redis):
@@ -142,10 +141,10 @@ def test_a_waiting_batch_is_not_claimed_or_scheduled_early(make_buffer):
     assert not buffer.should_schedule_flush("a")
     assert buffer.claim("a") is None
     # An early message is told to come back, and its duplicate is not.
-    later = buffer.begin("a", LIMITS, wakeup.ticket)
+    later = buffer.claims.claim("a", LIMITS, wakeup.ticket)
     assert isinstance(later, Wakeup)
     assert 500 < later.wait <= 600
-    assert buffer.begin("a", LIMITS, wakeup.ticket) is None
+    assert buffer.claims.claim("a", LIMITS, wakeup.ticket) is None
 
 
 def test_announcements_share_a_ticket_and_back_off(make_buffer, redis):
@@ -158,9 +157,9 @@ def test_announcements_share_a_ticket_and_back_off(make_buffer, redis):
         redis.client.delete(lock)
         assert buffer.should_schedule_flush("a") == ticket
     assert held == [100, 200, 400, 600, 600]
-    assert buffer.acknowledge(buffer.begin("a", LIMITS, ticket))
+    assert buffer.acknowledge(buffer.claims.claim("a", LIMITS, ticket))
     buffer.append_and_check_schedule("a", 2)
-    assert buffer.begin("a", LIMITS, ticket) is None
+    assert buffer.claims.claim("a", LIMITS, ticket) is None
     assert buffer.claim("a").events == [2]
 
 
@@ -203,7 +202,7 @@ def test_an_idle_app_leaves_no_key_that_lives_for_ever(make_buffer, redis):
 
 
 def test_recovery_lists_every_due_app_without_scanning(make_buffer, redis, monkeypatch):
-    monkeypatch.setattr("celery_webhook_batch.buffer.batch_buffer._DUE_PAGE", 2)
+    monkeypatch.setattr("celery_webhook_batch.buffer.schedule._DUE_PAGE", 2)
     buffer = make_buffer()
     for n in range(1000):
         buffer.append_and_check_schedule(n, 1)
@@ -273,9 +272,9 @@ class TestBrokenConnections:
     def test_lost_replies_strand_no_batch(self, buffer, relay):
         buffer.append_and_check_schedule("a", 1, 2)
         relay.once("lose-reply")
-        first = buffer.begin("a", Limits(1, 1000))
+        first = buffer.claims.claim("a", Limits(1, 1000))
         relay.once("lose-reply")
-        _, second = buffer.succeed(first, Outcome(200), Limits(1, 1000), "full")
+        _, second = buffer.claims.acknowledge(first, Outcome(200), Limits(1, 1000), "full")
         assert events([first, second]) == [1, 2]
 
     def test_a_flushed_script_cache_costs_no_error(self, buffer, redis):
@@ -300,11 +299,11 @@ def test_many_idempotency_keys_are_unlinked_before_redis_would_expire_them(make_
     for n in range(1001):
         buffer.append_and_check_schedule("a", n, idempotency_key=n)
     [seen], [index] = client.keys("*:seen:a"), client.keys("*:seen-index")
-    buffer.forget_expired_keys()
+    buffer.schedule.forget_expired_keys()
     assert (client.zcard(seen), client.ttl(seen) > 2 * 86400) == (1001, True)
     for key in (seen, index):  # A day passes.
         client.zadd(key, dict.fromkeys(client.zrange(key, 0, -1), 1))
-    buffer.forget_expired_keys()
+    buffer.schedule.forget_expired_keys()
     assert client.keys("*:seen*") == []
     assert "cmdstat_unlink" in client.info("commandstats")
 

@@ -15,15 +15,18 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from celery_webhook_batch import BatchBuffer, WrongState
+from celery_webhook_batch import WrongState
 from celery_webhook_batch.base.outcome import Outcome
 from celery_webhook_batch.buffer import Batch, Limits, Wakeup
 from celery_webhook_batch.buffer.actions import act
+from celery_webhook_batch.delivery import policy
+from celery_webhook_batch.delivery.routes import Route
+from tests.support.buffers import OpenBuffer
 
 # Time moves in ticks, and every limit falls between two, so the real clock decides nothing.
 TICK = 10_000
 CLAIM, WAIT, RETRY_FOR = 1.5 * TICK, 0.5 * TICK, 2.5 * TICK
-LIMITS = Limits(3, 10_000)
+LIMITS, EVENT_BYTES = Limits(4, 10_000), 6
 APPS = ["a", "a:b"]
 
 apps, picks, lossy = st.sampled_from([APPS[0], *APPS]), st.integers(0, 5), st.booleans()
@@ -47,17 +50,38 @@ class App:
     replay: int = 0
     paused: str | None = None
     failing_since: float | None = None
+    #: How many events still go one by one, after an operator's split.
+    singles: int = 0
+    #: The size limit after a 413, and for how many more batches it holds.
+    cap: int = 0
+    capped: int = 0
+    purged_tokens: set = field(default_factory=set, compare=False)
+
+    def next_batch(self):
+        """The longest prefix within the limits. Every event has the same size."""
+        fitting = max((self.cap + 1) // (EVENT_BYTES + 1), 1) if self.capped else LIMITS.max_events
+        return self.waiting[: min(fitting, 1 if self.singles else LIMITS.max_events)]
+
+    def forget_limits_if_idle(self):
+        if not (self.has_work or self.paused):
+            self.singles = self.cap = self.capped = 0
 
     @property
     def has_work(self):
         return bool(self.waiting or self.head or self.replay)
 
-    def unblock(self, request):
+    def unblock(self, request, by_operator=True):
+        count = len(self.head.events)
+        if request == "split" and by_operator:
+            self.singles += count
+        elif request == "split":
+            self.cap, self.capped = count * (EVENT_BYTES + 1) // 2, 50
         if request == "skip":
             self.dead.append(self.head)
         else:
             self.waiting[:0] = self.head.events
         self.head = self.failing_since = None
+        self.forget_limits_if_idle()
 
 
 class Protocol(RuleBasedStateMachine):
@@ -65,11 +89,11 @@ class Protocol(RuleBasedStateMachine):
         super().__init__()
         self.redis = redis.client
         self.redis.flushall()
-        self.buffer = BatchBuffer.from_url(
+        self.buffer = OpenBuffer(
             redis.url, claim_timeout=CLAIM, lock_timeout=WAIT, retry_for=RETRY_FOR
         )
         self.store = self.buffer.store
-        self.now, self.numbers = 0, itertools.count(100)
+        self.now, self.numbers = 0, itertools.count(10 ** (EVENT_BYTES - 1))
         self.apps = {app_id: App() for app_id in APPS}
         self.bodies, self.messages, self.batches, self.past_calls = {}, [], [], []
 
@@ -97,8 +121,8 @@ class Protocol(RuleBasedStateMachine):
             )
         elif app.head is None:
             assert step.webhook_id not in self.bodies
-            assert 0 < step.size <= LIMITS.max_events
-            app.head = Head(step.webhook_id, app.waiting[: step.size])
+            app.head = Head(step.webhook_id, app.next_batch())
+            app.singles, app.capped = max(app.singles - 1, 0), max(app.capped - 1, 0)
             del app.waiting[: step.size]
         assert (step.webhook_id, step.events) == (app.head.id, app.head.events)
         assert self.bodies.setdefault(step.webhook_id, step.body) == step.body
@@ -109,7 +133,7 @@ class Protocol(RuleBasedStateMachine):
         app, state = self.apps[app_id], self.store.keys.one(app_id, b"state")
         valid = ticket is None or self.redis.hget(state, "ticket") == ticket.encode()
         step = self.send(
-            partial(self.buffer.begin, app_id, LIMITS, ticket, token=token), lose_reply
+            partial(self.buffer.claims.claim, app_id, LIMITS, ticket, token=token), lose_reply
         )
         if app.head and app.head.token == token:
             assert step.webhook_id == app.head.id
@@ -130,11 +154,12 @@ class Protocol(RuleBasedStateMachine):
 
     def do_acknowledge(self, batch, wanted, lose_reply=False):
         app, owns = self.apps[batch.app_id], self.owns(batch)
-        call = partial(self.buffer.succeed, batch, Outcome(200), LIMITS, wanted)
-        owned, step = self.send(call, lose_reply)
-        assert owned == (owns and not lose_reply)
+        call = partial(self.buffer.claims.acknowledge, batch, Outcome(200), LIMITS, wanted)
+        _, step = settlement = self.send(call, lose_reply)
+        assert settlement.owned == (owns and not lose_reply)
         if owns:
             app.head = app.failing_since = None
+            app.forget_limits_if_idle()
             assert not (app.paused and step)
             self.follow(batch.app_id, step)
 
@@ -155,14 +180,19 @@ class Protocol(RuleBasedStateMachine):
             elif not app.paused and (verdict == "gone" or exhausted):
                 expected = app.paused = "gone" if verdict == "gone" else "exhausted"
             head.unsure = head.unsure and (unsure or verdict != "split")
+            if verdict == "split" and len(head.events) == 1:
+                app.capped = 0
             if expected in ("skip", "split"):
-                app.unblock(expected)
-        options = {"verdict": verdict, "maybe_accepted": unsure, "wait": WAIT}
-        options["settings"] = replace(self.store.settings, when_exhausted=when_exhausted)
+                app.unblock(expected, by_operator=bool(head.request))
+        outcome = Outcome({"retry": 500, "split": 413, "gone": 410}[verdict], unanswered=unsure)
+        route = Route(replace(self.store.settings, when_exhausted=when_exhausted), None)
+        decision = policy.decide(batch, outcome, route)._replace(wait=WAIT)
         result, step = self.send(
-            partial(self.buffer.fail, batch, Outcome(500), **options), lose_reply
+            partial(self.buffer.claims.fail, batch, outcome, decision), lose_reply
         )
-        assert result == ("stale" if lose_reply else expected)
+        if expected == "stale" and batch.token in app.purged_tokens:
+            expected = "purged"
+        assert result == expected or (lose_reply and result in ("stale", "purged"))
         self.follow(batch.app_id, step)
 
     def call(self, method, *arguments, lose_reply):
@@ -245,7 +275,7 @@ class Protocol(RuleBasedStateMachine):
 
     @rule(
         app_id=apps,
-        action=st.sampled_from(["replay", "resume", "retry", "revive", "pause", "purge"]),
+        action=st.sampled_from(["replay", "resume", "retry", "resume_or_retry", "pause", "purge"]),
     )
     def operate(self, app_id, action):
         app = self.apps[app_id]
@@ -266,7 +296,7 @@ class Protocol(RuleBasedStateMachine):
             return
         assert applies
         if action == "purge":
-            self.apps[app_id] = App()
+            self.apps[app_id] = App(purged_tokens=app.purged_tokens | {head and head.token})
         elif action == "pause":
             app.paused = "operator"
         elif action == "replay":
@@ -283,6 +313,7 @@ class Protocol(RuleBasedStateMachine):
                 app.failing_since = self.now
             if head and not head.token:
                 head.due = self.now
+            app.forget_limits_if_idle()
         self.follow(app_id, ticket)
 
     @invariant()
@@ -309,7 +340,7 @@ class Protocol(RuleBasedStateMachine):
     def teardown(self):
         """With every message lost, recovery alone delivers the rest and leaves nothing behind."""
         for app_id in APPS:
-            self.operate(app_id, "revive")
+            self.operate(app_id, "resume_or_retry")
         for _ in range(3):  # A skip that was waiting makes one more dead letter.
             for app_id in APPS:
                 self.operate(app_id, "replay")

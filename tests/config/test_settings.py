@@ -5,7 +5,7 @@ import pytest
 from celery import Celery
 
 from celery_webhook_batch import ConfigurationError, Endpoint, generate_secret
-from celery_webhook_batch.config.settings import load_settings
+from celery_webhook_batch.config.loading import load_settings
 from celery_webhook_batch.connection import url_link
 from celery_webhook_batch.runtime import conf, masking
 

@@ -143,7 +143,7 @@ def test_eager_mode_delivers_at_once_stops_at_a_failure_and_publishes_nothing(si
     site.receiver.fail(times=1)
     buffer_event("acme", 120)
     assert len(site.receiver.requests) == 4
-    wait_until(lambda: list(site.runtime.buffer.due_apps()))
+    wait_until(lambda: list(site.buffer.due_apps()))
     buffer_event("acme", 121)
     assert site.receiver.events() == list(range(122))
     assert site.queued() == []

@@ -3,7 +3,11 @@ import time
 
 import pytest
 
+from celery_webhook_batch.base.outcome import Outcome
+from celery_webhook_batch.buffer import Batch
+from celery_webhook_batch.config.settings import Settings
 from celery_webhook_batch.delivery import policy
+from celery_webhook_batch.delivery.routes import Route
 
 
 @pytest.mark.parametrize(("attempt", "most"), [(1, 1), (2, 2), (5, 16), (10, 300), (10**6, 300)])
@@ -27,3 +31,21 @@ def test_retry_after(header, seconds):
 def test_retry_after_may_be_a_date():
     header = email.utils.formatdate(time.time() + 600, usegmt=True)
     assert policy.retry_after(header) == pytest.approx(600, abs=30)
+
+
+@pytest.mark.parametrize(
+    ("status", "size", "in_doubt", "action", "still_in_doubt"),
+    [
+        (500, 2, False, "retry", False),
+        (500, 2, True, "retry", True),
+        (504, 2, False, "retry", True),
+        (410, 2, False, "gone", False),
+        (413, 2, False, "split", False),
+        (413, 2, True, "retry", False),
+        (413, 1, False, "retry", False),
+    ],
+)
+def test_what_a_status_means(status, size, in_doubt, action, still_in_doubt):
+    batch = Batch("a", "token", "id", 0, "envelope", size, b"", 1, in_doubt, None)
+    decision = policy.decide(batch, Outcome(status), Route(Settings(), None))
+    assert (decision.action, decision.maybe_accepted) == (action, still_in_doubt)

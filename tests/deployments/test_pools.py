@@ -1,8 +1,10 @@
 import itertools
 import signal
+import threading
 
 import pytest
 
+from celery_webhook_batch import buffer_event, operations
 from celery_webhook_batch.testing import Reply
 from harness.processes import wait_until
 from harness.traffic import Traffic
@@ -39,9 +41,24 @@ def test_a_rolling_restart_sends_no_batch_twice(site, pool, whole_group):
 @pytest.mark.parametrize("pool", ["threads", "gevent", "solo"])
 def test_the_deadline_and_the_hand_off_hold_on_every_pool(site, pool):
     site.configure(timeout=2).app()
-    site.receiver.respond = lambda one: Reply(drip=0.2) if one.path == "/acme" else None
+    site.receiver.respond = lambda one: Reply(drip=0.2)
     worker = site.worker("--pool", pool, "-c", 1)
-    with Traffic(site, ["acme", "globex"]):
-        worker.wait_for_output("attempt 1: timed out after 2 s")
-        first = next(one for one in site.receiver.requests if one.path == "/acme")
-        assert any(one.arrived > first.arrived for one in site.receiver.batches("/globex"))
+    buffer_event("acme", 1)
+    worker.wait_for_output("attempt 1: timed out after 2 s")
+    worker.stop()
+
+    # This endpoint answers only once the one slot has served another app, and another task.
+    release = threading.Event()
+    site.receiver.respond = lambda one: None if one.path == "/globex" else release.wait() and 200
+    site.configure(timeout=170, claim_timeout=600)
+    operations.purge("acme")
+    site.worker("--pool", pool, "-c", 1)
+    try:
+        buffer_event("acme", 2)
+        wait_until(lambda: site.receiver.requests[-1].events == [2])
+        buffer_event("globex", 3)
+        site.current.send_task("project.note")
+        assert site.receiver.wait_for(1, "/globex") == [3]
+        wait_until(site.notes)
+    finally:
+        release.set()

@@ -31,8 +31,8 @@ def test_delivery_retries_and_recovery(site, broker_url, caplog, kind, exchange)
     assert site.receiver.wait_for(120, timeout=90) == list(range(120))
     assert "Could not publish" not in caplog.text
 
-    site.runtime.buffer.append_and_check_schedule("globex", "unannounced")
-    site.runtime.buffer.clear_flush_lock("globex")
+    site.buffer.append_and_check_schedule("globex", "unannounced")
+    site.buffer.clear_flush_lock("globex")
     site.beat()
     assert site.receiver.wait_for(1, "/globex") == ["unannounced"]
     buffer_event("acme", 120)

@@ -16,7 +16,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from celery_webhook_batch import ConfigurationError, Endpoint, generate_secret
-from celery_webhook_batch.config.settings import Settings, load_settings
+from celery_webhook_batch.config.loading import load_settings
+from celery_webhook_batch.config.settings import Settings
 from celery_webhook_batch.http import Sender
 from celery_webhook_batch.testing import Receiver
 from harness.processes import wait_until

@@ -52,7 +52,7 @@ def test_the_oldest_age_follows_the_head_of_the_backlog(site):
     buffer_event("acme", 1)
     wait_until(lambda: operations.status("acme").oldest_age > 1.1)
     buffer_event("acme", 2)
-    buffer = site.runtime.buffer
+    buffer = site.buffer
     buffer.acknowledge(first := buffer.claim("acme"))
     age = operations.status("acme").oldest_age
     seconds, microseconds = site.redis.client.time()
@@ -164,8 +164,8 @@ def test_an_app_whose_flush_cannot_be_published_keeps_no_other_from_recovery(sit
     site.conf["task_create_missing_queues"] = False
     site.configure(endpoints=endpoints).app()
     for app_id in endpoints:
-        site.runtime.buffer.append_and_check_schedule(app_id, 1)
-        site.runtime.buffer.clear_flush_lock(app_id)
+        site.buffer.append_and_check_schedule(app_id, 1)
+        site.buffer.clear_flush_lock(app_id)
     assert recover() == len(site.queued()) == 10
 
 

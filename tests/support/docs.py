@@ -1,10 +1,13 @@
 """Gets at the examples in the docs. One that a test runs opens with a comment that names it."""
 
+import os
 import re
+import sys
+from pathlib import Path
 
 from harness.processes import QUICK_WORKER, ROOT, celery
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language="python"):
@@ -16,8 +19,20 @@ def example(name):
     return found
 
 
+def example_names():
+    return [re.match(r"# ([\w./-]+)", block)[1] for page in PAGES for block in blocks(page)]
+
+
+def note_as_run(name):
+    """`make test` collects these in a file, and ends by checking that no example is missing."""
+    if record := os.environ.get("EXAMPLES_RUN"):
+        with open(record, "a") as file:
+            print(name, file=file)
+
+
 def run_example(name, **names):
     exec(compile(example(name), name, "exec"), names)
+    note_as_run(name)
     return names
 
 
@@ -30,3 +45,10 @@ def run_readme(site, python):
     site.process(celery("proj", "worker", *QUICK_WORKER, python=python), env=env)
     site.process([python, "send.py"], env=env)
     assert receiver.wait_for(1) == [{"type": "order.paid", "id": 42}]
+    note_as_run("proj.py")
+    note_as_run("send.py")
+
+
+if __name__ == "__main__":
+    if missing := set(example_names()) - set(Path(sys.argv[1]).read_text().split()):
+        sys.exit(f"No test ran these examples from the docs: {', '.join(sorted(missing))}")

@@ -1,5 +1,6 @@
--- Lists the apps of one shard that recovery should look at now.
--- KEYS: the shard's index.  ARGV: the most to list.
-local clock = redis.call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-return redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now, 'LIMIT', 0, ARGV[1])
+-- Lists the apps in one shard's index whose time has come.
+-- KEYS: the index.  Arguments: most, how many to list.
+-- Replies 'due' with app_ids.
+--@include _args
+
+return reply('due', {app_ids = redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now, 'LIMIT', 0, args.most)})

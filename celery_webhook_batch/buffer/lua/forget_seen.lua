@@ -1,9 +1,9 @@
 -- Unlinks an app's idempotency keys once all have expired. Redis frees them in the background.
---@include _common
+--@include _app
 
-if (tonumber(redis.call('ZSCORE', seen_index, app)) or now) > now then return false end
-if redis.call('ZCOUNT', seen, '(' .. string.format('%.0f', now), '+inf') == 0 then
-  redis.call('UNLINK', seen)
+if (tonumber(redis.call('ZSCORE', seen_index_key, app_id)) or now) > now then return reply('alive') end
+if redis.call('ZCOUNT', seen_key, string.format('(%.0f', now), '+inf') == 0 then
+  redis.call('UNLINK', seen_key)
 end
-redis.call('ZREM', seen_index, app)
-return false
+redis.call('ZREM', seen_index_key, app_id)
+return reply('done')

@@ -1,10 +1,10 @@
 -- Stops deliveries. An attempt in flight still settles.
--- Returns 'done' or 'paused'.
---@include _common
+-- Replies 'done' or 'already_paused'.
+--@include _app
 
-if S.paused then return {'paused'} end
+if state.paused then return reply('already_paused') end
 run_even_if_full()
 spend_ticket()
-put('paused', 'operator')
+set_state('paused', 'operator')
 schedule()
-return {'done'}
+return reply('done', {paused = state.paused})

@@ -1,9 +1,15 @@
--- Erases an app. An attempt in flight finds no batch when it settles, and writes nothing.
--- Returns {'done', false, '', events erased}.
---@include _common
+-- Erases an app. An attempt in flight is told so when it settles, and writes nothing.
+-- Replies 'done' with events, how many were erased.
+--@include _batch
 
-local count = redis.call('LLEN', events) + (tonumber(redis.call('HGET', batch, 'count')) or 0)
-redis.call('UNLINK', state, events, batch, lock, arrivals, dead, log, seen)
-redis.call('ZREM', index, app)
-redis.call('ZREM', seen_index, app)
-return {'done', false, '', count + num('dead_events')}
+local batch = read_batch()
+local count = redis.call('LLEN', events_key) + (batch and batch.count or 0) + number('dead_events')
+redis.call('UNLINK', state_key, events_key, batch_key, lock_key, arrivals_key, pace_key, dead_key,
+  log_key, seen_key)
+redis.call('ZREM', index_key, app_id)
+redis.call('ZREM', seen_index_key, app_id)
+if batch and batch.token then
+  redis.call('SADD', purged_key, batch.token)
+  redis.call('EXPIRE', purged_key, 86400)
+end
+return reply('done', {events = count})

@@ -1,11 +1,11 @@
 -- Marks every dead letter to be sent again, ahead of the waiting events.
--- Returns {'done', ticket, '', events, 0, still paused}, or {'alive'} if there are none.
---@include _common
+-- Replies 'done' with events, ticket and paused; or 'no_dead_letters'.
+--@include _app
 
-local letters = redis.call('LLEN', dead)
-if letters <= num('replay') then return {'alive'} end
+local letters = redis.call('LLEN', dead_key)
+if letters <= number('replay') then return reply('no_dead_letters') end
 
 run_even_if_full()
-local count = num('dead_events') - num('replay_events')
-put('replay', letters, 'replay_events', num('dead_events'))
-return {'done', schedule(), '', count, 0, S.paused and 1 or 0}
+local count = number('dead_events') - number('replay_events')
+set_state('replay', letters, 'replay_events', number('dead_events'))
+return reply('done', {events = count, ticket = schedule(), paused = state.paused})

@@ -1,15 +1,15 @@
 -- Stores a past batch to be sent again, as a dead letter that is marked for replay.
--- ARGV: its id, time, form, number of events, and the events joined by newlines.
--- Returns {'done', ticket, id, events, 0, still paused}.
---@include _common
+-- Arguments: the batch's id, time_ms, form and count, and its events joined by newlines.
+-- Replies 'done' with id, events, ticket and paused.
+--@include _app
 
-local id, time, form, count, joined = ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6]), ARGV[7]
-local bytes = #joined - count + 1
+local count = args.count
+local bytes = #args.events - count + 1
 
-local head = cjson.encode({id = id, time = time, form = form, count = count, bytes = bytes,
-  oldest = now, died = now, error = ''})
-redis.call('LPUSH', dead, head .. '\n' .. joined)
-put('bytes', num('bytes') + bytes, 'dead_bytes', num('dead_bytes') + bytes,
-  'dead_events', num('dead_events') + count,
-  'replay', num('replay') + 1, 'replay_events', num('replay_events') + count)
-return {'done', schedule(), id, count, 0, S.paused and 1 or 0}
+local heading = cjson.encode({id = args.id, time = args.time_ms, form = args.form, count = count,
+  bytes = bytes, oldest = now, died = now, error = ''})
+redis.call('LPUSH', dead_key, heading .. '\n' .. args.events)
+set_state('bytes', number('bytes') + bytes, 'dead_bytes', number('dead_bytes') + bytes,
+  'dead_events', number('dead_events') + count,
+  'replay', number('replay') + 1, 'replay_events', number('replay_events') + count)
+return reply('done', {id = args.id, events = count, ticket = schedule(), paused = state.paused})

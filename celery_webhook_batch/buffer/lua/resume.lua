@@ -1,19 +1,19 @@
 -- Sends now, without waiting for a retry's time.
--- ARGV 3: 'resume' (the app must be paused), 'retry' (it must not be) or 'either'.
--- Returns {'done', ticket}, or {why not}.
+-- Arguments: mode, which is 'resume' (the app must be paused), 'retry' (it must not be) or 'either'.
+-- Replies 'done' with a ticket; or 'not_paused', 'already_paused', 'in_flight' or 'nothing_to_send'.
 --@include _batch
 
-local mode, B = ARGV[3], current()
-if mode == 'resume' and not S.paused then return {'running'} end
-if mode == 'retry' then
-  if S.paused then return {'paused'} end
-  if is_in_flight(B) then return {'sending'} end
-  if not B and num('replay') == 0 and redis.call('EXISTS', events) == 0 then return {'empty'} end
+local batch = read_batch()
+if args.mode == 'resume' and not state.paused then return reply('not_paused') end
+if args.mode == 'retry' then
+  if state.paused then return reply('already_paused') end
+  if is_in_flight(batch) then return reply('in_flight') end
+  if not has_work() then return reply('nothing_to_send') end
 end
 
 run_even_if_full()
 spend_ticket()
-drop('paused')
-if mode ~= 'retry' and S.failing_since then put('failing_since', now) end
-if B and not B.token then redis.call('HSET', batch, 'due', now) end
-return {'done', schedule()}
+clear_state('paused')
+if args.mode ~= 'retry' and state.failing_since then set_state('failing_since', now) end
+if batch and not batch.token then redis.call('HSET', batch_key, 'due', now) end
+return reply('done', {ticket = schedule()})

@@ -1,22 +1,21 @@
 -- Skips or splits the stuck batch. If an attempt is in flight, that happens when it fails.
--- ARGV 3: 'skip' or 'split'.
--- Returns {'done' | 'deferred', ticket, id, events, may have been accepted, still paused},
--- or {'unstuck'}.
+-- Arguments: request, which is 'skip' or 'split'.
+-- Replies 'done' or 'deferred' with id, events, maybe_accepted, ticket and paused; or 'not_stuck'.
 --@include _batch
 
-local request, B = ARGV[3], current()
-if not B or num('failures') == 0 then return {'unstuck'} end
+local batch = read_batch()
+if not batch or number('failures') == 0 then return reply('not_stuck') end
 
 run_even_if_full()
-if S.paused == 'exhausted' then drop('paused') end -- Its cause is being removed.
+if state.paused == 'exhausted' then clear_state('paused') end -- Its cause is being removed.
 local result = 'deferred'
-if is_in_flight(B) then
-  redis.call('HSET', batch, 'request', request)
+if is_in_flight(batch) then
+  redis.call('HSET', batch_key, 'request', args.request)
 else
   result = 'done'
-  B.unsure = B.unsure or B.token
-  carry_out(request, B)
+  batch.unsure = batch.unsure or (batch.token and 1) -- An abandoned attempt may have arrived.
+  skip_or_split(args.request, batch)
   spend_ticket()
 end
-local paused = S.paused and 1 or 0
-return {result, schedule(), B.id, B.count, B.unsure and 1 or 0, paused}
+return reply(result, {id = batch.id, events = batch.count, maybe_accepted = batch.unsure,
+  ticket = schedule(), paused = state.paused})

@@ -3,7 +3,6 @@ from django.core import checks
 from django.db.models.signals import post_delete
 
 from ... import signals
-from ...config import extension
 from ...runtime import masking
 from .checks import check_schemas, check_settings
 
@@ -15,14 +14,14 @@ class WebhookBatchConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from . import history, syncing
-        from .models import WebhookEndpoint
-        from .plug import DjangoExtension
+        from . import history, plugins, syncing
+        from .models import WebhookEndpoint, delivery_changed
 
         masking.mask_django_settings()
-        extension.installed = DjangoExtension()
+        plugins.install()
         signals.batch_delivered.connect(history.record)
         signals.batch_failed.connect(history.record)
+        delivery_changed.connect(syncing.on_change)
         for model in apps.get_models():
             if issubclass(model, WebhookEndpoint):  # A proxy's deletions come under its own name.
                 post_delete.connect(syncing.on_delete, sender=model)

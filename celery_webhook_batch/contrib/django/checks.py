@@ -4,27 +4,27 @@ from typing import Any
 
 from django.core import checks
 
-from ...config.settings import unknown_names
+from ...config.loading import unknown_names
 from ...errors import ConfigurationError
 from ...runtime import conf
-from ...runtime.apps import find_app
+from ...runtime.celery_apps import find_celery_app
 from ...runtime.core import Runtime
 from .schemas import tenant_apps
 
 
 def check_settings(**_: Any) -> list[checks.CheckMessage]:
     try:
-        app = find_app()
+        celery_app = find_celery_app()
     except ConfigurationError as error:
         return [checks.Warning(str(error), id="webhook_batch.W001")]
     messages: list[checks.CheckMessage] = [
         checks.Warning(
             f"{name} is not a setting.", f"Did you mean {nearest}?", id="webhook_batch.W002"
         )
-        for name, nearest in unknown_names(conf.read(app)).items()
+        for name, nearest in unknown_names(conf.read(celery_app)).items()
     ]
     try:
-        Runtime(app).buffer  # noqa: B018 - checks the Redis settings
+        Runtime(celery_app).store  # noqa: B018 - checks the Redis settings
     except ConfigurationError as error:
         messages.append(checks.Error(str(error), id="webhook_batch.E001"))
     return messages

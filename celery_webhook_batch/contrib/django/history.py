@@ -3,7 +3,6 @@
 import logging
 import re
 import time
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -12,10 +11,10 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from ... import signals
+from ...base.cooldown import Cooldown
 from ...base.outcome import Outcome
 from ...base.text import printable
-from ...errors import WebhookBatchError
-from ...runtime.apps import find_app
+from ...runtime.celery_apps import find_celery_app
 from ...runtime.core import Runtime, runtime_for
 from .models import BatchAttempt, SentBatch, SentEvent, endpoints, to_column
 
@@ -28,22 +27,17 @@ _PAGE = 500
 class _Recorder:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._resting_until = 0.0
+        self._cooldown = Cooldown()
 
     def record(self, attempt: dict[str, Any]) -> None:
         start, using = time.monotonic(), router.db_for_write(SentBatch)
-        if (
-            not self._runtime.settings.history
-            or start < self._resting_until
-            or self._purged(attempt)
-        ):
+        if not self._runtime.settings.history or self._cooldown.is_active or attempt["purged"]:
             return
         try:
             with transaction.atomic(using):
                 _write(using, attempt)
         except Error as error:
-            # A database that is slow to fail gets at most a tenth of the worker's time.
-            self._resting_until = start + 10 * (time.monotonic() - start)
+            self._cooldown.note_failure(start)
             reason = str(error).partition("\n")[0]  # Later lines may quote the row.
             logger.warning(
                 "Batch %s is missing from the history: %s", attempt["webhook_id"], reason
@@ -51,17 +45,10 @@ class _Recorder:
             if not connections[using].in_atomic_block:
                 connections[using].close_if_unusable_or_obsolete()
 
-    def _purged(self, attempt: dict[str, Any]) -> bool:
-        """Whether the app was purged under this attempt, which would have emptied its log."""
-        with suppress(WebhookBatchError):
-            inspection = self._runtime.buffer.inspection
-            return not attempt["settled"] and not inspection.attempts(attempt["app_id"])
-        return False
-
 
 def record(**attempt: Any) -> None:
     """The receiver of `batch_delivered` and `batch_failed`."""
-    runtime_for(find_app()).part(_Recorder).record(attempt)
+    runtime_for(find_celery_app()).shared(_Recorder).record(attempt)
 
 
 def _write(using: str, attempt: dict[str, Any]) -> None:

@@ -1,3 +1,5 @@
+"""The Django app's tables."""
+
 import re
 import time
 import uuid
@@ -8,6 +10,7 @@ from urllib.parse import quote, unquote
 
 from django.core.exceptions import ValidationError
 from django.db import models, router, transaction
+from django.dispatch import Signal
 from django.utils import timezone
 
 from ... import operations
@@ -19,6 +22,9 @@ from ...errors import ConfigurationError
 from . import validation
 
 ENDPOINT_APP_ID = re.compile(r"ep_[0-9a-f]{32}")
+
+#: Sent inside the transaction that changes where or whether an endpoint is sent to.
+delivery_changed = Signal()
 
 
 def new_app_id() -> str:
@@ -60,8 +66,6 @@ class WebhookEndpoint(models.Model):
         return f"{self.origin} ({self.tenant})"
 
     def save(self, *args: Any, **kwargs: Any) -> None:
-        from .syncing import request_sync
-
         using = kwargs.get("using") or router.db_for_write(type(self), instance=self)
         watched = ("url", "secret", "headers", "enabled")
         stored = type(self).objects.using(using).filter(pk=self.pk)
@@ -87,7 +91,7 @@ class WebhookEndpoint(models.Model):
         with transaction.atomic(using):
             super().save(*args, **kwargs)
             if changed or not (before or self.enabled):
-                request_sync(self.app_id, using)
+                delivery_changed.send(type(self), instance=self, using=using)
         if fields is None or "secret" in fields:
             self._secret_as_loaded = self.secret
 

@@ -16,9 +16,10 @@ from typing import Any
 from django.db import connections, router
 from django.utils import timezone
 
+from ...base.cooldown import Cooldown
 from ...base.encoding import SEPARATOR
 from ...buffer import Append, Wakeup
-from ...buffer.appender import BacklogFull
+from ...buffer.appender import BacklogFull, Receipts
 from ...errors import BufferFull, BufferUnavailable, WebhookBatchError
 from ...intake import django_hooks
 from ...runtime.core import Runtime
@@ -38,7 +39,7 @@ _FOREIGN_ROWS, _FOREIGN_BYTES = 100, 2**20
 _GRACE = timedelta(minutes=5)
 
 
-def is_on(alias: str) -> bool:
+def is_available(alias: str) -> bool:
     with public_schema(alias):
         return router.allow_migrate_model(alias, OutboxEntry)
 
@@ -47,7 +48,7 @@ def aliases() -> list[str]:
     return [
         alias
         for alias in connections
-        if is_on(alias) and not connections[alias].settings_dict["TEST"]["MIRROR"]
+        if is_available(alias) and not connections[alias].settings_dict["TEST"]["MIRROR"]
     ]
 
 
@@ -59,7 +60,7 @@ def _as_append(row: OutboxEntry) -> Append:
 class Outbox:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._resting_until = 0.0
+        self._cooldown = Cooldown()
 
     def rows(self, appends: Sequence[Append]) -> list[OutboxEntry]:
         rows, limit = [], self._runtime.settings.max_backlog_bytes
@@ -88,7 +89,7 @@ class Outbox:
     def send_or_write(self, alias: str, rows: list[OutboxEntry]) -> None:
         """Outside a transaction: only what Redis does not take becomes a row."""
         stored: list[OutboxEntry] = []
-        if time.monotonic() >= self._resting_until:
+        if not self._cooldown.is_active:
             try:
                 stored = self._append(rows)
             except BufferUnavailable as error:
@@ -105,7 +106,7 @@ class Outbox:
         while time.monotonic() < deadline:
             read_at = time.monotonic()
             page = table.filter(id__gt=position).exclude(app_id__in=blocked).order_by("id")
-            ids = list(_within(page.values_list("id", "size")[:_PAGE_ROWS]))
+            ids = list(_ids_that_fit_a_page(page.values_list("id", "size")[:_PAGE_ROWS]))
             if not ids:
                 return
             if not position:
@@ -118,10 +119,10 @@ class Outbox:
     def _after_commit(self, written: list[tuple[str, list[OutboxEntry]]]) -> None:
         alias, own = written[0][0], {row.receipt: row for _, rows in written for row in rows}
         read_at = time.monotonic()
-        if read_at < self._resting_until:
+        if self._cooldown.is_active:
             return
         try:
-            self._move(alias, _in_turn(alias, own), read_at)
+            self._move(alias, _with_older_rows(alias, own), read_at)
         except Exception as error:
             logger.warning("Events wait in the outbox for recovery. %s", error)
 
@@ -136,14 +137,11 @@ class Outbox:
     def _append(self, rows: list[OutboxEntry]) -> list[OutboxEntry]:
         """Returns the rows that Redis now has."""
         runtime, appends, start = self._runtime, list(map(_as_append, rows)), time.monotonic()
-        receipts = [row.receipt.hex for row in rows]
+        receipts = Receipts([row.receipt.hex for row in rows], _RECEIPT_WHILE_ROW_LASTS)
         try:
-            results = runtime.buffer.appender.append_once(
-                appends, receipts, _RECEIPT_WHILE_ROW_LASTS
-            )
+            results = runtime.appender.append(appends, receipts=receipts)
         except BufferUnavailable:
-            # Requests need not each wait for a Redis that hangs.
-            self._resting_until = start + 4 * (time.monotonic() - start)
+            self._cooldown.note_failure(start)
             raise
         stored, tickets = [], {}
         for row, append, result in zip(rows, appends, results, strict=True):
@@ -160,10 +158,10 @@ class Outbox:
     def _release(self, rows: list[OutboxEntry]) -> None:
         receipts = [(from_column(row.app_id), row.receipt.hex) for row in rows]
         with suppress(WebhookBatchError):  # They expire in the end anyway.
-            self._runtime.buffer.appender.expire_receipts(receipts, _RECEIPT_AFTERWARDS)
+            self._runtime.appender.expire_receipts(receipts, _RECEIPT_AFTERWARDS)
 
 
-def _within(sizes: Any) -> Iterator[int]:
+def _ids_that_fit_a_page(sizes: Any) -> Iterator[int]:
     total = 0
     for row_id, size in sizes:
         yield row_id
@@ -171,8 +169,11 @@ def _within(sizes: Any) -> Iterator[int]:
             return
 
 
-def _in_turn(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntry]:
-    """A commit's rows with those before them, less the apps that have too many before them."""
+def _with_older_rows(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntry]:
+    """The rows that a commit relays: its own, and the older ones that they must not overtake.
+
+    An app with many older rows is left to recovery, so that a request stays quick.
+    """
     table, app_ids = OutboxEntry.objects.using(alias), {row.app_id for row in own.values()}
     while app_ids:
         query = table.filter(app_id__in=app_ids).order_by("id")
@@ -187,7 +188,7 @@ def _in_turn(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntry]:
                     rows[row_id], own[receipt].id = own[receipt], row_id
             return [rows[row_id] for row_id in sorted(rows)]
         [(worst, _)] = Counter(entry[2] for entry in foreign).most_common(1)
-        # In any case, as some collations compare.
+        # MySQL compares ids without case, so exclude every spelling.
         app_ids = {app_id for app_id in app_ids if app_id.lower() != worst.lower()}
     return []
 

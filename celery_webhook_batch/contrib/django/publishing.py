@@ -10,7 +10,7 @@ from ...base.encoding import AppId, encode_event
 from ...buffer import Append
 from ...errors import InvalidEvent
 from ...intake.entry import intake_for
-from ...runtime.apps import find_app
+from ...runtime.celery_apps import find_celery_app
 from . import outbox, validation
 from .models import OutboxEntry, endpoints
 
@@ -27,7 +27,7 @@ def publish(event_type: str, data: object, *, tenant: AppId, using: str | None =
         event_type = validation.clean_event_type(event_type)
     except ValueError as error:
         raise InvalidEvent(f"The {what} {error}.") from None
-    intake, event_id = intake_for(find_app()), f"evt_{uuid.uuid4().hex}"
+    intake, event_id = intake_for(find_celery_app()), f"evt_{uuid.uuid4().hex}"
     event = {
         "id": event_id,
         "type": event_type,
@@ -37,7 +37,7 @@ def publish(event_type: str, data: object, *, tenant: AppId, using: str | None =
     encoded = [encode_event(event, intake.runtime.settings.max_event_bytes)]
 
     connection = intake.transaction(using)
-    uses_outbox = intake.is_live and not (connection and not outbox.is_on(connection.alias))
+    uses_outbox = intake.is_live and not (connection and not outbox.is_available(connection.alias))
     if uses_outbox and connection and connection.vendor == "sqlite":
         # Write first: SQLite fails at once a transaction that reads and then meets a writer.
         OutboxEntry.objects.using(connection.alias).filter(id=0).delete()
@@ -57,7 +57,7 @@ def publish(event_type: str, data: object, *, tenant: AppId, using: str | None =
             intake.submit(append, using)
         return event_id
 
-    box = intake.runtime.part(outbox.Outbox)
+    box = intake.runtime.shared(outbox.Outbox)
     if connection:
         box.write(connection, box.rows(appends))
     elif any(is_behind for _, is_behind in found):

@@ -8,7 +8,7 @@ from ...base.encoding import AppId
 from ...config import parsing, secrets
 from ...config.urls import parse_url
 from ...http.guard import is_allowed
-from ...runtime.apps import find_app
+from ...runtime.celery_apps import find_celery_app
 from ...runtime.core import runtime_for
 
 _NAME = r"[\w:/-]+(\.[\w:/-]+)*"
@@ -65,7 +65,7 @@ def clean_url(url: object) -> str:
 
 def check_address(url: str) -> None:
     """Refuse early what the address guard would. Names are judged when they are dialled."""
-    host, settings = parse_url(url).host, runtime_for(find_app()).settings
+    host, settings = parse_url(url).host, runtime_for(find_celery_app()).settings
     try:
         address = str(ipaddress.ip_address("127.0.0.1" if host == "localhost" else host))
     except ValueError:

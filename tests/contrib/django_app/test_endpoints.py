@@ -14,6 +14,7 @@ from django.utils import timezone
 from standardwebhooks import Webhook
 
 from celery_webhook_batch import InvalidEvent, buffer_event, connect, flush_app, operations, recover
+from celery_webhook_batch.buffer.actions import act
 from celery_webhook_batch.contrib.django import endpoint_disabled, history, publish
 from celery_webhook_batch.contrib.django.models import (
     BatchAttempt,
@@ -178,10 +179,40 @@ def test_disabling_by_hand_holds_its_events_until_it_is_enabled(site, make_endpo
         assert data(site) == expected
 
 
-def test_a_disabled_endpoint_gets_nothing_by_any_path(site, make_endpoint):
-    buffer_event(make_endpoint(enabled=False).app_id, 1)
+def in_a_transaction(call):
+    with transaction.atomic():
+        call()
+
+
+PATHS = {
+    "publish": lambda endpoint: publish("a", 2, tenant="t"),
+    "publish in a transaction": lambda endpoint: in_a_transaction(
+        lambda: publish("a", 2, tenant="t")
+    ),
+    "buffer_event": lambda endpoint: buffer_event(endpoint.app_id, 2),
+    "the outbox": lambda endpoint: in_a_transaction(lambda: buffer_event(endpoint.app_id, 2)),
+    "resend": lambda endpoint: SentBatch.objects.get().resend(),
+    "skip and replay": lambda endpoint: [
+        act(endpoint.app_id) for act in (operations.skip, operations.replay)
+    ],
+    "split": lambda endpoint: operations.split(endpoint.app_id),
+    "a new secret": lambda endpoint: endpoint.rotate_secret(),
+    "recovery": lambda endpoint: recover(),
+}
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_disabled_endpoint_gets_nothing_by_any_path(site, make_endpoint, path):
+    endpoint = make_endpoint()
+    site.receiver.fail(times=1)
+    publish("a", 1, tenant="t")
     deliver()
-    assert site.receiver.requests == []
+    operations.retry(endpoint.app_id)  # Due now, so that only the disabling holds it back.
+    endpoint.enabled = False
+    endpoint.save()
+    PATHS[path](endpoint)
+    deliver()
+    assert len(site.receiver.requests) == 1
 
 
 def test_the_tenant_is_fixed_and_may_be_an_enum(site, make_endpoint):
@@ -307,7 +338,7 @@ class TestHistory:
         assert "missing from the history" in caplog.text
 
     def test_an_attempt_in_flight_does_not_bring_back_what_was_purged(self, site):
-        site.receiver.respond = lambda _: site.redis.client.flushall() and None
+        site.receiver.respond = lambda _: act(site.runtime.store, "purge", "acme") and None
         buffer_event("acme", 1)
         deliver()
         assert (site.receiver.events(), SentBatch.objects.count()) == ([1], 0)

@@ -110,7 +110,7 @@ def test_a_relay_that_stalled_after_reading_appends_nothing(site, sent):
     with dying_after_the_commit():
         buffer_event("acme", 1)
     rows = list(OutboxEntry.objects.all())
-    site.runtime.part(outbox.Outbox)._move("default", rows, read_at=time.monotonic() - 200)
+    site.runtime.shared(outbox.Outbox)._move("default", rows, read_at=time.monotonic() - 200)
     assert sent() == []
 
 

@@ -122,7 +122,7 @@ def test_an_admitted_event_is_appended_whatever_the_backlog(site):
     site.configure(max_backlog_bytes=10).app()
     with transaction.atomic():
         buffer_event("acme", 12345678)
-        site.runtime.buffer.append_and_check_schedule("acme", 87654321)
+        site.buffer.append_and_check_schedule("acme", 87654321)
         site.redis.client.config_set("maxmemory", 1)
     flush_app("acme")
     assert site.receiver.events() == [87654321, 12345678]

@@ -8,7 +8,7 @@ import sys
 
 from celery import Celery, _state
 
-from ..config import extension
+from ..config import plugins
 from ..errors import ConfigurationError
 from . import conf
 
@@ -19,11 +19,11 @@ def django_is_configured() -> bool:
     return "django.db" in sys.modules and bool(sys.modules["django.conf"].settings.configured)
 
 
-def all_apps() -> list[Celery]:
+def all_celery_apps() -> list[Celery]:
     return list(_state._apps)
 
 
-def find_app(current: Celery | None = None) -> Celery:
+def find_celery_app(current: Celery | None = None) -> Celery:
     """`current`, by default Celery's, unless another app is more plainly set up for webhooks."""
     current = current or _state.get_current_app()
     # Choosing reads every app's settings, so the choice is kept until the apps change.
@@ -35,50 +35,51 @@ def find_app(current: Celery | None = None) -> Celery:
     return chosen
 
 
-def sends_webhooks(app: Celery) -> bool:
+def sends_webhooks(celery_app: Celery) -> bool:
     """False for a client of another service, and where the package is only for fast delete."""
-    if extension.installed:
-        return find_app(app) is app
-    return conf.read(app).get("endpoints") is not None
+    if plugins.endpoint_sources:
+        return find_celery_app(celery_app) is celery_app
+    return conf.read(celery_app).get("endpoints") is not None
 
 
-def _is_fallback(app: Celery) -> bool:
+def _is_fallback(celery_app: Celery) -> bool:
     """Celery makes such an app, with no settings, for any thread that has none of its own."""
-    return bool(app.main == "default" and not app.set_as_current)
+    return bool(celery_app.main == "default" and not celery_app.set_as_current)
 
 
-def _reads_django_settings(app: Celery) -> bool:
-    source = getattr(app.loader.conf, "obj", None)
+def _reads_django_settings(celery_app: Celery) -> bool:
+    source = getattr(celery_app.loader.conf, "obj", None)
     return "django.conf" in sys.modules and source is sys.modules["django.conf"].settings
 
 
-def _signs(app: Celery) -> tuple[bool, ...]:
+def _signs(celery_app: Celery) -> tuple[bool, ...]:
     """The signs that an app is meant to send webhooks, strongest first."""
     return (
-        conf.has_settings_in_own_namespace(app),
-        bool(conf.read(app)),
-        "celery_webhook_batch" in (*app.conf.imports, *app.conf.include),
-        _reads_django_settings(app),
-        _reads_django_settings(app) and (app.namespace or "CELERY").upper().startswith("CELERY"),
+        conf.has_settings_in_own_namespace(celery_app),
+        bool(conf.read(celery_app)),
+        "celery_webhook_batch" in (*celery_app.conf.imports, *celery_app.conf.include),
+        _reads_django_settings(celery_app),
+        _reads_django_settings(celery_app)
+        and (celery_app.namespace or "CELERY").upper().startswith("CELERY"),
     )
 
 
 def _choose(current: Celery) -> Celery:
-    apps = [app for app in all_apps() if not _is_fallback(app)]
+    apps = [celery_app for celery_app in all_celery_apps() if not _is_fallback(celery_app)]
     if not apps and conf.read(current):  # The fallback app has found a celeryconfig.py.
         return current
     if len(apps) == 1:
         return apps[0]
-    signs = {app: _signs(app) for app in apps}
+    signs = {celery_app: _signs(celery_app) for celery_app in apps}
     strongest = max(signs.values(), default=())
     if any(strongest):
         # An app that was given webhook settings by hand, as in a test, means what it says.
         if current in signs and signs[current][0] and not _reads_django_settings(current):
             return current
-        likeliest = [app for app in apps if signs[app] == strongest]
-        for app in (_state.default_app, current):
-            if app in likeliest:
-                return app
+        likeliest = [celery_app for celery_app in apps if signs[celery_app] == strongest]
+        for celery_app in (_state.default_app, current):
+            if celery_app in likeliest:
+                return celery_app
         if len(likeliest) == 1:
             return likeliest[0]
     raise ConfigurationError(

@@ -1,0 +1,16 @@
+-- How every script answers, and Redis's clock.
+
+-- A reply is a tag that says what happened, then its fields. A false field is left out.
+local function reply(tag, fields)
+  local flat = {tag}
+  for name, value in pairs(fields or {}) do
+    if value then
+      flat[#flat + 1] = name
+      flat[#flat + 1] = value
+    end
+  end
+  return flat
+end
+
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)

@@ -1,0 +1,121 @@
+-- An app's keys, its state, and announcing its next flush. It needs app_id and lock_ms.
+
+-- In the order of keys.py. The append passes only those of the first line.
+local state_key, events_key, batch_key, lock_key, index_key, arrivals_key, pace_key,
+  dead_key, log_key, stats_key, purged_key, seen_key, seen_index_key = unpack(KEYS)
+
+local FORMAT = '1'
+local LONGEST_LOCK_MS = 600000
+
+-- A copy of the state hash. Change it only through set_state and clear_state.
+local state = {}
+do
+  local flat = redis.call('HGETALL', state_key)
+  for i = 1, #flat, 2 do state[flat[i]] = flat[i + 1] end
+end
+if state.format and state.format ~= FORMAT then
+  return redis.error_reply('FORMAT this app is stored in format ' .. state.format ..
+    ', which needs a newer celery-webhook-batch')
+end
+
+-- A field of the state as a number, or 0.
+local function number(field)
+  return tonumber(state[field]) or 0
+end
+
+-- Takes field, value, field, value.
+local function set_state(...)
+  local fields = {...}
+  if not state.format then
+    fields[#fields + 1] = 'format'
+    fields[#fields + 1] = FORMAT
+  end
+  for i = 1, #fields, 2 do state[fields[i]] = fields[i + 1] end
+  redis.call('HSET', state_key, unpack(fields))
+end
+
+local function clear_state(...)
+  local present = false
+  for _, field in ipairs({...}) do
+    present = present or state[field]
+    state[field] = nil
+  end
+  if present then redis.call('HDEL', state_key, ...) end
+end
+
+-- A full Redis judges a script by its first write, and lets a deletion pass.
+local function run_even_if_full()
+  redis.call('HDEL', state_key, '')
+end
+
+local function split_lines(text)
+  local lines, from = {}, 1
+  repeat
+    local stop = string.find(text, '\n', from, true) or #text + 1
+    lines[#lines + 1] = string.sub(text, from, stop - 1)
+    from = stop + 1
+  until from > #text
+  return lines
+end
+
+local function new_ticket()
+  return clock[1] .. '.' .. clock[2]
+end
+
+-- Forget the announced flush. A message that still carries its ticket will do nothing.
+local function spend_ticket()
+  redis.call('DEL', lock_key)
+  clear_state('ticket', 'announced')
+end
+
+local function recover_at(time)
+  redis.call('ZADD', index_key, time, app_id)
+end
+
+-- Take the debounce lock if it is free, and return the ticket for the flush message.
+-- Until a flush starts, every announcement has the same ticket and doubles the lock's time.
+local function announce()
+  local held_ms = redis.call('PTTL', lock_key)
+  if held_ms > 0 then
+    recover_at(now + held_ms)
+    return false
+  end
+  local hold_ms = math.min(lock_ms * 2 ^ number('announced'), math.max(lock_ms, LONGEST_LOCK_MS))
+  set_state('ticket', state.ticket or new_ticket(),
+    'announced', math.min(number('announced') + 1, 30))
+  redis.call('SET', lock_key, 1, 'PX', hold_ms)
+  recover_at(now + hold_ms)
+  return state.ticket
+end
+
+-- Delete the state of an app that has nothing to send. Only dead letters keep it on record.
+local function become_idle()
+  local dead_bytes, dead_events = number('dead_bytes'), number('dead_events')
+  redis.call('DEL', state_key, lock_key, arrivals_key)
+  state = {}
+  if dead_events > 0 then
+    set_state('bytes', dead_bytes, 'dead_bytes', dead_bytes, 'dead_events', dead_events)
+    recover_at('+inf')
+  else
+    redis.call('ZREM', index_key, app_id)
+  end
+end
+
+local function has_work()
+  return number('replay') > 0 or redis.call('EXISTS', events_key, batch_key) > 0
+end
+
+-- Tell recovery when to look at this app next. Returns a ticket if the caller must publish a flush.
+local function schedule()
+  local due = tonumber(redis.call('HGET', batch_key, 'due'))
+  if state.paused then
+    recover_at('+inf')
+  elseif due and due > now then
+    recover_at(due)
+  elseif has_work() then
+    return announce()
+  else
+    become_idle()
+  end
+  return false
+end

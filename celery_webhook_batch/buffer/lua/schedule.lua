@@ -1,0 +1,6 @@
+-- Takes the lock if the app has an abandoned claim, a retry that is due, or unclaimed events.
+-- Replies 'done', with a ticket if the caller must publish a flush.
+--@include _app
+
+run_even_if_full()
+return reply('done', {ticket = schedule()})

@@ -1,0 +1,85 @@
+"""What the Django app adds to the package: see `config.plugins`."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, Error
+
+from ...buffer import Append
+from ...config import plugins
+from ...config.endpoint import Endpoint
+from ...errors import WebhookBatchError
+from ...runtime.core import Runtime
+from . import history, outbox, syncing
+from .models import ENDPOINT_APP_ID, endpoints
+
+logger = logging.getLogger(__name__)
+
+
+def install() -> None:
+    plugins.endpoint_sources.append(_StoredEndpoints())
+    plugins.transaction_stores.append(_OutboxStore())
+    plugins.recovery_steps.append(_Housekeeping())
+    plugins.erasers.append(_erase)
+
+
+class _StoredEndpoints:
+    def owns(self, app_id: str) -> bool:
+        return bool(ENDPOINT_APP_ID.fullmatch(app_id))
+
+    def resolve(self, app_id: str) -> Endpoint | None:
+        found = endpoints().filter(app_id=app_id).first()
+        return found.as_endpoint() if found else None
+
+
+class _OutboxStore:
+    def store(self, runtime: Runtime, connection: Any, append: Append) -> bool:
+        if not outbox.is_available(connection.alias):
+            return False
+        box = runtime.shared(outbox.Outbox)
+        box.write(connection, box.rows([append]))
+        return True
+
+
+class _Housekeeping:
+    """Relays the outbox, applies changes to endpoints, and prunes the history."""
+
+    def __init__(self) -> None:
+        self._failing_chores: set[str] = set()
+
+    def __call__(self, runtime: Runtime) -> None:
+        seconds = max(runtime.settings.recovery_interval, 2) / 2
+        for alias in outbox.aliases():
+            relay = partial(runtime.shared(outbox.Outbox).relay, alias, time.monotonic() + seconds)
+            # Another database may be a replica, or never have been migrated.
+            chore = f"relay the outbox of database {alias!r}"
+            self._do(chore, relay, warn_once=alias != DEFAULT_DB_ALIAS)
+        self._do("apply changes to endpoints", partial(syncing.sync_pending, runtime.celery_app))
+        days = runtime.settings.history_days
+        self._do("prune the history", partial(history.prune, days, time.monotonic() + seconds / 2))
+
+    def _do(self, chore: str, run: Callable[[], None], *, warn_once: bool = False) -> None:
+        try:
+            run()
+        except (Error, WebhookBatchError) as error:
+            if not (warn_once and chore in self._failing_chores):
+                logger.warning("Could not %s: %s", chore, error)
+            self._failing_chores.add(chore)
+        else:
+            self._failing_chores.discard(chore)
+
+
+def _erase(app_id: str) -> int:
+    history.purge(app_id)
+    events = 0
+    for alias in outbox.aliases():
+        try:
+            events += outbox.purge(alias, app_id)
+        except Error:
+            if alias == DEFAULT_DB_ALIAS:
+                raise
+            logger.warning("Could not purge the outbox of database %r.", alias)
+    return events
