@@ -1,6 +1,6 @@
 """Horizontal bars in SVG, with a linear scale of its own for each panel."""
 
-WIDTH, LABELS, LONGEST_BAR, ROW = 680, 170, 380, 22
+WIDTH, LABELS, LONGEST_BAR, ROW = 760, 250, 380, 22
 
 
 def bar_chart(panels, unit):

@@ -9,106 +9,124 @@ import os
 import platform
 from collections import defaultdict
 from functools import partial
+from itertools import product
 from statistics import median
 
 from harness.processes import ROOT
 
+from . import outages
 from . import scenarios as run
 from .chart import bar_chart
-from .scenarios import BATCHES, OURS, TASKS
+from .scenarios import BATCHES, OURS, TASKS, THREADS
 
 MEASUREMENTS = {
+    "many": [
+        partial(run.live, method, count, count, "many", 100)
+        for method, count in [(OURS, 3000), (TASKS, 200), (THREADS, 3000)]
+    ],
+    "sparse": [partial(run.live, one, 3000, 3000, "sparse") for one in (OURS, TASKS, THREADS)],
+    "slow-backlogs": [run.slow_backlogs],
+    "outages": [
+        partial(outages.outage, method, *case)
+        for case in [(1000, "hang", 35), (10_000, "hang", 50), (10_000, "refuse", 25)]
+        for method in (OURS, TASKS, THREADS)
+    ],
+    "recycling": [outages.recycling],
     "calls": [run.calls, run.memory],
     "drain": [
-        partial(run.drain, *case) for case in [(OURS, 100_000), (TASKS, 5000), (BATCHES, 20_000)]
+        partial(run.drain, *case) for case in [(OURS, 200_000), (TASKS, 5000), (BATCHES, 20_000)]
     ],
     "live": [
         partial(run.live, *case) for case in [(OURS, 50_000), (TASKS, 5000), (BATCHES, 10_000)]
     ],
     "latency": [run.latency],
-    "slots": [run.slow_endpoints],
-    "sparse": [partial(run.live, method, 6000, 6000, "sparse") for method in (OURS, TASKS)],
     "backlog": [partial(run.drain, OURS, 1_000_000, "large")],
     "apps": [partial(run.many_apps, 10_000, "10k"), partial(run.many_apps, 100_000, "100k")],
 }
-AT_LEAST, AT_MOST = ("at least", operator.ge), ("at most", operator.le)
-#: A label; a figure, and one to divide it by; a unit; a goal.
-ROWS = [
-    ("`buffer_event`: time against a bare `RPUSH`", "RPUSH", "buffer_event", "×", AT_MOST, 1.5),
+#: The work whose rate is compared between methods.
+RATES = {
+    "many": "One event for each of 3,000 apps, at 100 ms",
+    "sparse": "The same with instant endpoints",
+    "drain": "Draining a backlog of ten apps",
+    "live": "Live traffic to ten apps",
+}
+METHODS = (OURS, TASKS, THREADS, BATCHES)
+OUTAGES = {"1000 hang": "1,000 hang", "10000 hang": "10,000 hang", "10000 refuse": "10,000 refuse"}
+#: A label; a figure, and one to divide it by; a unit.
+OTHERS = [
+    ("`buffer_event`: time against a bare `RPUSH`", "RPUSH", "buffer_event", "×"),
+    ("`buffer_events` of 1,000: rate against single calls", "buffer_events", "buffer_event", "×"),
+    ("`buffer_event`, calls a second", "buffer_event", None, ""),
+    ("Backlogs of 1,000 apps at 100 ms, events a second", "slow backlogs", None, ""),
+    ("p99 latency at 1,000 events/s over 20 apps", "latency", None, " ms"),
+    ("Redis memory against the events' JSON", "memory", None, "×"),
     (
-        "`buffer_events` of 1,000: rate against single calls",
-        "buffer_events",
-        "buffer_event",
-        "×",
-        AT_LEAST,
-        10,
-    ),
-    (f"Draining, against {TASKS}", f"drain: {OURS}", f"drain: {TASKS}", "×", AT_LEAST, 80),
-    (f"Draining, against {BATCHES}", f"drain: {OURS}", f"drain: {BATCHES}", "×", AT_LEAST, 30),
-    (f"Live, against {TASKS}", f"live: {OURS}", f"live: {TASKS}", "×", AT_LEAST, 5),
-    (f"Live, against {BATCHES}", f"live: {OURS}", f"live: {BATCHES}", "×", AT_LEAST, 2.5),
-    (f"Sparse, against {TASKS}", f"sparse: {OURS}", f"sparse: {TASKS}", "×", AT_LEAST, 0.6),
-    ("p99 latency at 1,000 events/s over 20 apps", "latency", None, " ms", AT_MOST, 300),
-    ("Redis memory against the events' JSON", "memory", None, "×", AT_MOST, 1.15),
-    ("1,000 apps at 100 ms: share of what 64 threads allow", "slots", None, "", AT_LEAST, 0.8),
-    (
-        "Cost for each event: backlog of 1,000,000 against 100,000",
+        "Cost for each event: backlog of 1,000,000 against 200,000",
         f"drain: {OURS}",
         f"large: {OURS}",
         "×",
-        AT_MOST,
-        1.2,
     ),
-    (
-        "Cost for each event: 100,000 apps against 10,000",
-        "100k: cost",
-        "10k: cost",
-        "×",
-        AT_MOST,
-        1.2,
-    ),
-    (
-        "An idle `recover`: 100,000 apps against 10,000",
-        "100k: recover",
-        "10k: recover",
-        "×",
-        AT_MOST,
-        1,
-    ),
-    ("Longest Redis command, backlog of 1,000,000", "large: longest", None, " ms", AT_MOST, 10),
-    ("Longest Redis command, 100,000 apps", "100k: longest", None, " ms", AT_MOST, 10),
-]
-FIGURES = [
-    *((f"{name}, events/s", name) for name in ("RPUSH", "buffer_event", "buffer_events")),
-    ("Bare keep-alive POST, requests/s", "POST"),
+    ("Cost for each event: 100,000 apps against 10,000", "100k: cost", "10k: cost", "×"),
+    ("An idle `recover` with 100,000 apps", "100k: recover", None, " ms"),
+    ("Longest Redis command, backlog of 1,000,000", "large: longest", None, " ms"),
+    ("Longest Redis command, 100,000 apps", "100k: longest", None, " ms"),
+    ("Recycling: an ordinary task's longest wait", "recycling beside 0", None, " s"),
+    ("The same while ten endpoints hang", "recycling beside 10", None, " s"),
     *(
-        (f"{kind.capitalize()}, {method}, events/s", f"{kind}: {method}")
-        for kind in ("drain", "live", "sparse")
-        for method in (OURS, TASKS, BATCHES)
+        (f"The largest worker process while 10,000 hang: {what}", f"10000 hang, {what}", None, "")
+        for what in ("MiB", "threads", "files")
     ),
-    ("The receiver's share of a core while we drain", "drain: receiver"),
-    ("The worker's share of a core with 1,000 apps at 100 ms", "slots: cpu"),
-    ("An idle `recover` with 100,000 apps, ms", "100k: recover"),
 ]
 
 
-def spread(values, unit=""):
-    digits = 0 if median(values) >= 100 else 1 if median(values) >= 10 else 2
-    middle, least, most = (f"{pick(values):,.{digits}f}" for pick in (median, min, max))
-    return f"{middle}{unit} | {least} to {most}"
+def number(value):
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
 
-def tables(results):
-    yield "| Work | Median | Range | Goal | |\n|---|---:|---:|---|---|"
-    for label, figure, divisor, unit, (word, holds), goal in ROWS:
+def row(*cells):
+    return f"| {' | '.join(cells)} |"
+
+
+def rate_table(results):
+    yield row("Events a second", *(one.capitalize() for one in METHODS))
+    yield "|---|---:|---:|---:|---:|"
+    for kind, label in RATES.items():
+        if ours := results.get(f"{kind}: {OURS}"):
+            cells = [number(median(ours))]
+            for theirs in (results.get(f"{kind}: {one}") for one in METHODS[1:]):
+                ratio = theirs and median(map(operator.truediv, ours, theirs))
+                cells.append(f"{number(median(theirs))} ({number(ratio)}×)" if theirs else "")
+            yield row(label, *cells)
+
+
+def outage_table(results):
+    yield "\n" + row("Endpoints", "Longest wait of", *(one.capitalize() for one in METHODS[:3]))
+    yield "|---|---|---:|---:|---:|"
+    for (key, label), (kind, what) in product(
+        OUTAGES.items(), [("event", "A healthy app's event"), ("task", "An ordinary task")]
+    ):
+        pairs = [
+            [results.get(f"{key}, {kind}-{phase}: {one}") for phase in ("early", "late")]
+            for one in METHODS[:3]
+        ]
+        if pairs[0][0]:
+            yield row(
+                label, what, *(", ".join(f"{number(median(w))} s" for w in pair) for pair in pairs)
+            )
+
+
+def other_table(results):
+    yield "\n| Figure | Median | Range |\n|---|---:|---:|"
+    for label, figure, divisor, unit in OTHERS:
         if figure in results and (divisor is None or divisor in results):
             values = results[figure]
             if divisor:
                 values = list(map(operator.truediv, values, results[divisor]))
-            verdict = "met" if holds(median(values), goal) else "**missed**"
-            yield f"| {label} | {spread(values, unit)} | {word} {goal} | {verdict} |"
-    yield "\n| Figure | Median | Range |\n|---|---:|---:|"
-    yield from (f"| {label} | {spread(results[key])} |" for label, key in FIGURES if key in results)
+            yield row(
+                label,
+                number(median(values)) + unit,
+                f"{number(min(values))} to {number(max(values))}",
+            )
 
 
 def main():
@@ -124,22 +142,22 @@ def main():
                     results[key].append(value)
                     print(f"run {turn} of {options.runs}: {key} = {value:,.2f}", flush=True)
     machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
-    report = "\n".join([*tables(results), f"\n{options.runs} runs on {machine}.\n"])
+    report = "\n".join(
+        [
+            *rate_table(results),
+            *outage_table(results),
+            *other_table(results),
+            f"\n{options.runs} runs on {machine}.\n",
+        ]
+    )
     folder = ROOT / "build/bench"
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "results.md").write_text(report)
-    titles = {
-        "drain": "Draining a backlog",
-        "live": "Live, from one producer",
-        "sparse": "Sparse: one event in each batch",
-    }
     panels = {
         title: {
-            one: median(results[key])
-            for one in (OURS, TASKS, BATCHES)
-            if (key := f"{kind}: {one}") in results
+            one: median(results[key]) for one in METHODS if (key := f"{kind}: {one}") in results
         }
-        for kind, title in titles.items()
+        for kind, title in RATES.items()
     }
     (folder / "benchmarks.svg").write_text(bar_chart(panels, "events/s"))
     print(f"\n{report}\nThe table and the chart are in {folder}.")

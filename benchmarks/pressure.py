@@ -1,4 +1,4 @@
-"""Slow neighbours, overload, a filling Redis, many endpoints and failovers.
+"""Overload, a filling Redis, many endpoints and failovers.
 
 python -m benchmarks.pressure [name ...]
 """
@@ -18,29 +18,7 @@ from harness.site import QUICK, Site
 from harness.topologies import SentinelGroup
 from harness.traffic import Traffic
 
-from .rig import event, family, rig, start_worker
-
-
-def neighbours():
-    for label, delay in (("hang", 600_000), ("answer after 14 s", 14_000)):
-        with rig() as site:
-            app = site.app()
-            start_worker(site)
-            for n in range(10):
-                buffer_events(f"slow{n}@{delay}", map(event, range(500)))
-            start = time.monotonic()
-            while (elapsed := time.monotonic() - start) < 50:
-                phase = "early" if elapsed < 5 else "late"
-                buffer_event(f"{phase}-event", event(0, timed=True))
-                app.send_task("bench.one", [f"{phase}-task", event(0, timed=True)])
-                time.sleep(0.1)
-            time.sleep(2)
-            worst = {path[3:]: max(times) for path, times in site.receiver.ask("latencies").items()}
-            print(
-                f"Ten endpoints {label}, two slots. Worst wait in the first 5 s, then: "
-                f"a healthy event {worst['early-event']:.2f} s and {worst['late-event']:.2f} s, "
-                f"an ordinary task {worst['early-task']:.2f} s and {worst['late-task']:.2f} s."
-            )
+from .rig import REFUSE, event, family, rig, start_worker
 
 
 def _offer(site, seconds, each_second=lambda: None):
@@ -88,16 +66,18 @@ def maxmemory():
         site.app()
         worker, sent = start_worker(site), 0
         site.redis.client.config_set("maxmemory", limit := 50 * 2**20)
-        operations.pause("a")
+        buffer_event(dead := f"dead@{REFUSE}", event(0))
+        wait_until(lambda: operations.status(dead).attempts)
         with suppress(BufferFull):
             while True:
-                buffer_events("a", map(event, range(100)))
-                sent += 100
+                buffer_events(dead, map(event, range(100)))
         used = site.redis.client.info()["used_memory"]
-        operations.resume("a")
-        site.receiver.wait_for(sent)
-        print(f"BufferFull at {used / limit:.1%} of maxmemory; {sent:,} events then drained.")
-        print(f"  The worker lived: {worker.running}.")
+        with suppress(BufferFull):
+            for sent in range(1, 21):
+                buffer_event("healthy", event(sent))
+        site.receiver.wait_for(sent, timeout=10)
+        print(f"A dead endpoint is refused at {used / limit:.1%} of maxmemory.")
+        print(f"  A healthy app then gets {sent} of 20 events. The worker lived: {worker.running}.")
 
 
 def endpoints():
@@ -157,6 +137,6 @@ def failover():
 
 
 if __name__ == "__main__":
-    for run in (neighbours, overload, maxmemory, endpoints, failover):
+    for run in (overload, maxmemory, endpoints, failover):
         if run.__name__ in sys.argv[1:] or not sys.argv[1:]:
             run()

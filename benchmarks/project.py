@@ -5,9 +5,9 @@ import hmac
 import http.client
 import json
 import os
+import threading
 import time
 import uuid
-from functools import cache
 
 from celery import Celery
 
@@ -15,9 +15,14 @@ app = Celery("bench")
 app.conf.update(json.loads(os.environ.get("PROJECT_SETTINGS", "{}")))
 
 
-@cache
+_local = threading.local()
+
+
 def _connection():
-    return http.client.HTTPConnection("127.0.0.1", app.conf.receiver_port)
+    if getattr(_local, "port", None) != app.conf.receiver_port:
+        _local.port = app.conf.receiver_port
+        _local.connection = http.client.HTTPConnection("127.0.0.1", _local.port, timeout=15)
+    return _local.connection
 
 
 def post(app_id, payload):
@@ -31,8 +36,15 @@ def post(app_id, payload):
         "webhook-timestamp": timestamp,
         "webhook-signature": "v1," + base64.b64encode(mac).decode(),
     }
-    _connection().request("POST", f"/0/{app_id}", body, headers)
-    _connection().getresponse().read()
+    name, _, delay = str(app_id).partition("@")  # As `rig.resolve` reads it.
+    connection = _connection()
+    if delay.startswith("-"):
+        connection = http.client.HTTPConnection("127.0.0.1", int(os.environ["CLOSED_PORT"]))
+    try:
+        connection.request("POST", f"/{delay or 0}/{name}", body, headers)
+        connection.getresponse().read()
+    except OSError:
+        connection.close()
 
 
 @app.task(name="bench.one", ignore_result=True, shared=False)

@@ -1,6 +1,7 @@
 """A receiver in a process of its own, quick enough not to be the bottleneck. It counts every event.
 
-A path `/<milliseconds>/<app>` answers after that long. An event with `"at"` is also timed.
+A path `/<milliseconds>/<app>` answers after that long. An event with `"at"` is also timed,
+under the name in its `"probe"`.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ from harness.processes import free_port, wait_until
 
 _OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 _LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
-_SENT_AT = re.compile(rb'"at": ?([\d.]+)')
+_SENT_AT = re.compile(rb'"at":([\d.]+)(?:,"probe":"([\w-]+))?')
 
 
 class _Counts:
@@ -42,7 +43,8 @@ class _Connection(asyncio.Protocol):
         counts.events, counts.requests = counts.events + events, counts.requests + 1
         counts.first, counts.last = counts.first or now, now
         if b'"at"' in body:
-            counts.latencies[path] += [now - float(at) for at in _SENT_AT.findall(body)]
+            for at, probe in _SENT_AT.findall(body):
+                counts.latencies[probe.decode()].append(now - float(at))
         if delay := int(path.split("/")[1]):
             asyncio.get_running_loop().call_later(delay / 1000, self._transport.write, _OK)
         else:
@@ -67,7 +69,7 @@ def _serve(pipe, port, hosts):
 
     async def main():
         loop = asyncio.get_running_loop()
-        await loop.create_server(_Connection, list(map(host, range(hosts))), port, backlog=1024)
+        await loop.create_server(_Connection, list(map(host, range(hosts))), port, backlog=4096)
         loop.add_reader(pipe.fileno(), answer)
         await asyncio.Event().wait()
 

@@ -8,10 +8,14 @@ from pathlib import Path
 
 import psutil
 
+from harness.processes import free_port
 from harness.redis_server import RedisServer
 from harness.site import Site
 
 from .receiver import CountingReceiver, host
+
+#: In place of an answer's delay.
+HANG, REFUSE = 600_000, -1
 
 
 def event(number, timed=False):
@@ -30,7 +34,8 @@ def event(number, timed=False):
 def resolve(app_id):
     """An app id is `<name>`, or `<name>@<its answer's delay in ms>`, or `<name>@<delay>@<host>`."""
     name, delay, number = [*app_id.split("@"), "0", "0"][:3]
-    url = f"http://{host(int(number))}:{os.environ['RECEIVER_PORT']}/{delay}/{name}"
+    port = os.environ["CLOSED_PORT" if int(delay) == REFUSE else "RECEIVER_PORT"]
+    url = f"http://{host(int(number))}:{port}/{delay}/{name}"
     return {"url": url, "secret": CountingReceiver.secret}
 
 
@@ -42,7 +47,7 @@ def rig(hosts=1, **settings):
         redis = stack.enter_context(RedisServer(folder))
         receiver = stack.enter_context(CountingReceiver(hosts))
         site = stack.enter_context(Site(folder, redis, receiver))
-        os.environ["RECEIVER_PORT"] = str(receiver.port)
+        os.environ.update(RECEIVER_PORT=str(receiver.port), CLOSED_PORT=str(free_port()))
         site.project = "benchmarks.project"
         site.conf.update(imports=["celery_webhook_batch"], receiver_port=receiver.port)
         site.configure(endpoints="benchmarks.rig.resolve", **settings)

@@ -7,9 +7,10 @@ from celery_webhook_batch import buffer_event, buffer_events, recover
 from harness.processes import ROOT
 
 from . import project
-from .rig import event, family, percentile, rig, start_worker
+from .rig import event, percentile, rig, start_worker
 
 OURS, TASKS, BATCHES = "this package", "a task for each event", "celery-batches"
+THREADS = "a task for each event on 64 threads"
 APPS = 10
 
 
@@ -19,7 +20,9 @@ def _rate(count, work):
     return count / (time.perf_counter() - start)
 
 
-def _start(site, method, *options):
+def start_for(site, method, *options):
+    if method == THREADS:
+        return start_worker(site, "--pool", "threads", "-c", 64)
     if method != BATCHES:
         return start_worker(site, *options)
     # It sends nothing until it holds flush_every messages, so it must prefetch well beyond that.
@@ -27,11 +30,11 @@ def _start(site, method, *options):
     return start_worker(site, *options, python=ROOT / ".venv-batches/bin/python")
 
 
-def _sender(site, method):
+def sender(site, method):
     app = site.app()
     if method == OURS:
         return buffer_event
-    name = "bench.one" if method == TASKS else "bench.batched"
+    name = "bench.batched" if method == BATCHES else "bench.one"
     producer = site.enter_context(app.producer_or_acquire())
     return lambda *arguments: app.send_task(name, arguments, ignore_result=True, producer=producer)
 
@@ -53,7 +56,6 @@ def calls():
         client, events = site.redis.client, list(map(event, range(1000)))
         encoded = [json.dumps(one, separators=(",", ":")).encode() for one in events]
         project.app.conf.receiver_port = site.receiver.port
-        project._connection.cache_clear()
         work = {
             "RPUSH": lambda: [client.rpush("list", one) for one in encoded],
             "buffer_event": lambda: [buffer_event("a", one) for one in events],
@@ -77,14 +79,14 @@ def memory():
 
 def drain(method, count, label="drain"):
     with rig() as site:
-        send, client = _sender(site, method), site.redis.client
+        send, client = sender(site, method), site.redis.client
         client.config_set("slowlog-log-slower-than", 1000)
         for n in range(0, count, 1000 if method == OURS else 1):
             if method == OURS:
                 buffer_events(n // 1000 % APPS, map(event, range(n, n + 1000)))
             else:
                 send(n % APPS, event(n))
-        _start(site, method)
+        start_for(site, method)
         figures = {f"{label}: {method}": _arrival_rate(site.receiver, count)}
         if method == OURS:
             figures[f"{label}: longest"] = _longest_command(client)
@@ -94,13 +96,13 @@ def drain(method, count, label="drain"):
         return figures
 
 
-def live(method, count, apps=APPS, label="live"):
+def live(method, count, apps=APPS, label="live", delay_ms=0):
     with rig() as site:
-        send = _sender(site, method)
-        _start(site, method)
+        send = sender(site, method)
+        start_for(site, method)
         start = time.time()
         for n in range(count):
-            send(n % apps, event(n))
+            send(f"{n % apps}@{delay_ms}", event(n))
         site.receiver.wait_for(count)
         return {f"{label}: {method}": count / (site.receiver.ask("last") - start)}
 
@@ -118,16 +120,14 @@ def latency():
         return {"latency": percentile(waits, 0.99) * 1000}
 
 
-def slow_endpoints(slots=64):
+def slow_backlogs():
+    """A backlog for each of 1,000 apps, whose endpoints take 100 ms."""
     with rig() as site:
         site.app()
         for n in range(1000):
             buffer_events(f"app{n}@100", map(event, range(300)))
-        worker = start_worker(site, "--pool", "threads", "-c", slots)
-        cpu, start = sum(family(worker)[0].cpu_times()[:2]), time.monotonic()
-        requests = _arrival_rate(site.receiver, 300_000) / 50
-        busy = (sum(family(worker)[0].cpu_times()[:2]) - cpu) / (time.monotonic() - start)
-        return {"slots": requests / (slots / 0.1), "slots: cpu": busy}
+        start_worker(site)
+        return {"slow backlogs": _arrival_rate(site.receiver, 300_000)}
 
 
 def many_apps(count, label):

@@ -9,9 +9,9 @@ from celery import Task, shared_task
 from celery.utils.functional import firstmethod
 
 from .runtime.celery_apps import find_celery_app
-from .runtime.publisher import FLUSH_TASK, RECOVER_TASK
+from .runtime.messages import FLUSH_TASK, RECOVER_TASK
 
-# Stated, or the project's global task settings would apply.
+# Set explicitly, so that the project's settings for all tasks do not apply.
 _OWN_OPTIONS: dict[str, Any] = {
     "ignore_result": True,
     "store_errors_even_if_ignored": False,
@@ -41,22 +41,41 @@ _OPTIONS = {**_OWN_OPTIONS, "bind": True, "annotate": classmethod(_annotate)}
 
 
 @shared_task(name=FLUSH_TASK, **_OPTIONS)
-def flush_app(task: Task, app_id: Any, ticket: str | None = None, queue: str | None = None) -> None:
-    """Claim, send and acknowledge an app's batches. Safe at any time, any number of times."""
-    from .base.encoding import clean_app_id
-    from .runtime.core import runtime_for
+def flush_app(
+    task: Task,
+    app_id: Any,
+    ticket: str | None = None,
+    queue: str | None = None,
+    group: str | None = None,
+) -> None:
+    """Claim, send and acknowledge an app's batches. Safe at any time, any number of times.
 
-    in_worker = not task.request.is_eager and task.app.current_worker_task is not None
-    celery_app = find_celery_app(task.app)
-    eager = not in_worker and bool(task.request.is_eager or celery_app.conf.task_always_eager)
-    runtime_for(celery_app).flush(
-        clean_app_id(app_id), ticket, queue, eager=eager, in_worker=in_worker
-    )
+    From a message, it starts that work in the worker's pool and returns. Called directly or
+    eagerly, it does the work first. `group` names further apps that share the message.
+    """
+    from .base.encoding import clean_app_id
+    from .buffer import Wakeup
+    from .runtime.core import runtime_for
+    from .runtime.flushing import flush_here
+
+    runtime, request = runtime_for(find_celery_app(task.app)), task.request
+    wakeups = [Wakeup(clean_app_id(app_id), ticket or "")]
+    if group:
+        wakeups += [one for one in runtime.groups.take(group) if one != wakeups[0]]
+    if request.called_directly or request.is_eager:
+        eager = bool(request.is_eager or runtime.celery_app.conf.task_always_eager)
+        for one in wakeups:
+            flush_here(runtime, one.app_id, one.ticket or None, eager=eager)
+    else:
+        runtime.flusher.accept(wakeups, queue)
 
 
 @shared_task(name=RECOVER_TASK, **_OPTIONS)
-def recover(task: Task) -> int:
-    """Schedule a flush for whatever a crash or a lost message left. Returns how many."""
+def recover(task: Task, stand_in: bool = False) -> int:
+    """Announce the retries that are nearly due, and whatever a crash left. Returns how many.
+
+    `stand_in` says that a worker asked for this run, because beat has not.
+    """
     from .runtime.core import runtime_for
 
-    return runtime_for(find_celery_app(task.app)).recover()
+    return runtime_for(find_celery_app(task.app)).recover(stand_in=stand_in)

@@ -36,6 +36,10 @@ def terminating_signer(webhook_id, timestamp, body):
     return {}
 
 
+def child_killing_signer(webhook_id, timestamp, body):
+    os._exit(1)
+
+
 class Credentials(redis.CredentialProvider):
     def get_credentials(self):
         return "provided", "pass"

@@ -27,3 +27,10 @@ def wait():
 
 if app.conf.get("mortal"):
     signals.batch_delivered.connect(lambda **_: die_once("after-post"), weak=False)
+
+if app.conf.get("slow_receiver"):
+
+    @signals.batch_delivered.connect
+    def wait_for_go_then_note(**_):
+        notes().brpoplpush("go", "go")
+        notes().rpush("notes", "[]")

@@ -1,5 +1,6 @@
 """One deployment: a Redis, a receiver, and Celery apps, workers and beat made on demand."""
 
+import ast
 import gc
 import json
 import os
@@ -136,6 +137,10 @@ class Site(ExitStack):
     def queued(self, queue="celery"):
         """The headers of the messages in a queue, oldest first."""
         return [json.loads(raw)["headers"] for raw in self.redis.client.lrange(queue, 0, -1)[::-1]]
+
+    def flush_starts(self):
+        """When each queued flush may start, in seconds since the epoch."""
+        return [float(ast.literal_eval(one["kwargsrepr"])["ticket"]) for one in self.queued()]
 
     def notes(self):
         return [json.loads(note) for note in self.redis.client.lrange("notes", 0, -1)]

@@ -16,6 +16,17 @@ class Outcome(NamedTuple):
     redirect: str | None = None
     #: Those besides 2xx that mean delivered for this endpoint.
     success_statuses: Collection[int] = ()
+    #: The failure is on our side, and says nothing about the endpoint.
+    our_fault: bool = False
+    #: The worker that made the attempt was lost.
+    abandoned: bool = False
+
+    @property
+    def kind(self) -> str:
+        """The label under which metrics count it."""
+        if self.status is None:
+            return "abandoned" if self.abandoned else "error"
+        return "delivered" if self.delivered else "rejected"
 
     @property
     def delivered(self) -> bool:

@@ -6,8 +6,9 @@ Each class serves one kind of caller, and each of its changes is one Lua script,
 from .appender import Appender
 from .batch_buffer import BatchBuffer
 from .claims import Claims
+from .groups import Groups
 from .inspection import Inspection
-from .records import Append, Batch, Decision, Limits, Settlement, Step, Wakeup
+from .records import Append, Batch, Crowded, Decision, Limits, Pace, Settlement, Step, Wakeup
 from .schedule import Schedule
 from .store import Store
 
@@ -17,9 +18,12 @@ __all__ = [
     "Batch",
     "BatchBuffer",
     "Claims",
+    "Crowded",
     "Decision",
+    "Groups",
     "Inspection",
     "Limits",
+    "Pace",
     "Schedule",
     "Settlement",
     "Step",

@@ -51,6 +51,7 @@ class Appender:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._spare_receipts: deque[bytes] = deque(maxlen=_MOST_SPARE_RECEIPTS)
+        self._delay_ms = b"%d" % ms(store.settings.delay)
         self._pid = os.getpid()
         self._check_memory_at = 0.0
         self._unchecked_bytes = 0
@@ -105,7 +106,7 @@ class Appender:
         """Each is an app id and the name of a receipt."""
         keys = [self._store.keys.receipt(app_id, name.encode()) for app_id, name in receipts]
         if keys:
-            self._store.read([("EXPIRE", key, seconds) for key in keys])
+            self._store.run_commands([("EXPIRE", key, seconds) for key in keys])
 
     def _take_receipt(self) -> bytes:
         if self._pid != os.getpid():  # The parent of this forked process still uses the old ones.
@@ -143,7 +144,7 @@ class Appender:
         )
         return (
             len(keys), *keys, app_id, store.lock_ms, nonce, receipt_ms, size, limit, check_memory,
-            digest, *payload,
+            digest, self._delay_ms, *payload,
         )  # fmt: skip
 
     def _memory_check_is_due(self, size: int) -> bool:
@@ -178,9 +179,10 @@ class Appender:
             )
         if reply.tag == "memory":
             self._check_memory_at = 0.0
+            whose = "" if reply["percent"] == 90 else "of a failing, slow or paused app "
             return BufferFull(
-                f"Redis uses {reply['used']:,} of its {reply['limit']:,} bytes, and events are "
-                "refused above 90% of maxmemory. Nothing was stored. "
+                f"Redis uses {reply['used']:,} of its {reply['limit']:,} bytes, and events {whose}"
+                f"are refused above {reply['percent']}% of maxmemory. Nothing was stored. "
                 "Let backlogs drain, or raise maxmemory."
             )
         if reply.tag == "overtaking":

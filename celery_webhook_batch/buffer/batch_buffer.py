@@ -50,7 +50,8 @@ class BatchBuffer:
 
     def should_schedule_flush(self, app_id: AppId) -> str | None:
         """A ticket, for one caller only, if there is work that no flush is going to do."""
-        return self._schedule.announce(clean_app_id(app_id))
+        wakeups = self._schedule.announce([clean_app_id(app_id)])
+        return wakeups[0].ticket if wakeups else None
 
     def has_remaining(self, app_id: AppId) -> bool:
         """Whether any event is undelivered, the claimed batch included."""
@@ -58,8 +59,8 @@ class BatchBuffer:
 
     def clear_flush_lock(self, app_id: AppId) -> None:
         """Release the debounce lock."""
-        self._schedule.clear_lock(clean_app_id(app_id))
+        self._schedule.clear_locks([clean_app_id(app_id)])
 
     def due_apps(self) -> Iterator[str]:
-        """Apps that recovery should look at. Call `should_schedule_flush` on each as it comes."""
-        return self._schedule.due_apps()
+        """Apps that recovery should look at. Call `should_schedule_flush` on each."""
+        return iter(self._schedule.due_apps())

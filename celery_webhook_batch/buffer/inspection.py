@@ -39,7 +39,7 @@ class AppStatus:
 
     @property
     def failing(self) -> bool:
-        return bool(self.attempts or self.dead_letters or self.paused_reason)
+        return bool(self.last_error or self.dead_letters or self.paused_reason)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Inspection:
     def active_apps(self) -> list[str]:
         """The apps with work, a pause or dead letters."""
         commands = [("ZRANGE", index, 0, -1) for index in self._store.keys.of_shards(b"index")]
-        return [app_id.decode() for page in self._store.read(commands) for app_id in page]
+        return [app_id.decode() for page in self._store.run_commands(commands) for app_id in page]
 
     def statuses(self, app_ids: Sequence[str]) -> list[AppStatus]:
         found: list[AppStatus] = []
@@ -107,11 +107,13 @@ class Inspection:
 
     def attempts(self, app_id: str) -> list[Attempt]:
         """Newest first."""
-        [entries] = self._store.read([("LRANGE", self._store.keys.one(app_id, b"log"), 0, -1)])
+        [entries] = self._store.run_commands(
+            [("LRANGE", self._store.keys.one(app_id, b"log"), 0, -1)]
+        )
         attempts = []
         for time, duration, details in (entry.split(b" ", 2) for entry in entries):
-            webhook_id, events, status, error, response, *marked = json.loads(details)
-            delivered = bool(marked) or Outcome(status).delivered
+            webhook_id, events, status, error, response, *in_success_statuses = json.loads(details)
+            delivered = bool(in_success_statuses) or Outcome(status).delivered
             seconds = int(duration) / 1000
             attempts.append(
                 Attempt(
@@ -130,7 +132,7 @@ class Inspection:
 
     def dead_letters(self, app_id: str) -> Iterator[StoredEvent]:
         for position in count():
-            [letter] = self._store.read(
+            [letter] = self._store.run_commands(
                 [("LINDEX", self._store.keys.one(app_id, b"dead"), position)]
             )
             if letter is None:

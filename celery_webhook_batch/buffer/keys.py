@@ -22,7 +22,13 @@ For each shard, with no app id:
     purged      set     the tokens of claims whose app was purged under them
     seen-index  zset    its apps with many idempotency keys, by when the last expires
     receipt:*   string  proves that an append ran
-    recovered   string  in shard 0 only: when recovery last ran
+    group:*     list    the apps that share one flush message
+
+In shard 0 only:
+
+    recovered   string  when recovery last ran for beat
+    stood-in    string  when it last ran for a worker that stood in
+    lease       string  keeps other workers from standing in too
 """
 
 import zlib
@@ -45,7 +51,7 @@ def shard_of(app_id: str) -> int:
 class Keys:
     def __init__(self, prefix: str) -> None:
         self._stems = [b"%s:{%d}:" % (prefix.encode(), shard) for shard in range(SHARDS)]
-        self.heartbeat = self._stems[0] + b"recovered"
+        self.heartbeat = [self._stems[0] + name for name in (b"recovered", b"stood-in", b"lease")]
 
     def of_app(self, app_id: str) -> tuple[bytes, ...]:
         stem, tail = self._stems[shard_of(app_id)], b":" + app_id.encode()
@@ -59,3 +65,6 @@ class Keys:
 
     def receipt(self, app_id: str, name: bytes) -> bytes:
         return self._stems[shard_of(app_id)] + b"receipt:" + name
+
+    def group(self, name: str) -> bytes:
+        return self._stems[shard_of(name)] + b"group:" + name.encode()

@@ -25,10 +25,21 @@ class Limits(NamedTuple):
 
 
 class Wakeup(NamedTuple):
-    """A flush that the caller must publish, to start after `wait` seconds."""
+    """A flush that was announced, and that the holder of this must see to."""
 
+    app_id: str
+    #: Also the time, by Redis's clock, from which it may start.
     ticket: str
-    wait: float
+
+
+#: How long an app's last attempt took. It is unknown if there was none in the last week.
+Pace = Literal["quick", "unknown", "slow"]
+
+
+class Crowded(NamedTuple):
+    """The caller has no room for an app of this pace. Its ticket is still good."""
+
+    pace: Pace
 
 
 class Batch(NamedTuple):
@@ -45,8 +56,9 @@ class Batch(NamedTuple):
     attempt: int
     #: Whether an earlier attempt may have been accepted.
     maybe_accepted: bool
-    #: Of the app's last attempt: quick, slow, or `None` if there was none lately.
-    pace: str | None
+    pace: Pace = "unknown"
+    #: If this claim is a takeover, how many the batch has had.
+    takeovers: int = 0
 
     @property
     def body(self) -> bytes:
@@ -59,7 +71,7 @@ class Batch(NamedTuple):
 
 
 #: What a flush does next: send a batch, arrange a later flush, or end.
-Step = Batch | Wakeup | None
+Step = Batch | Wakeup | Crowded | None
 
 
 class Decision(NamedTuple):
@@ -75,7 +87,7 @@ class Decision(NamedTuple):
     give_up: Literal["exhausted", "skip"] | None = None
     give_up_after: float = 0
     #: End the lower size limit that earlier 413s set.
-    lift_cap: bool = False
+    end_size_cap: bool = False
 
 
 class Settlement(NamedTuple):

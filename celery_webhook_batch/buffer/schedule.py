@@ -1,49 +1,87 @@
-"""What recovery does in Redis: find the apps whose flush is overdue, and announce it again."""
+"""When flushes are due, by Redis's clock, and announcing again those that are overdue."""
 
-from collections.abc import Iterator
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
-from .store import Store, ms, pack, script
+from .records import Wakeup
+from .store import Argument, Reply, Store, ms, pack, refusal, script
+
+logger = logging.getLogger(__name__)
 
 _SCHEDULE, _CLEAR_LOCK = script("schedule"), script("clear_flush_lock")
 _DUE, _FORGET_SEEN, _HEARTBEAT = script("due"), script("forget_seen"), script("heartbeat")
-_DUE_PAGE = 100
+_DUE_PAGE = 500
+_READ_CLOCK_EVERY = 10
+
+
+class Heartbeat(NamedTuple):
+    """Seconds since recovery ran, or `None` if it never has."""
+
+    for_beat: float | None
+    for_stand_in: float | None
+
+    @property
+    def age(self) -> float | None:
+        return min((age for age in self if age is not None), default=None)
 
 
 class Schedule:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._clock_offset = 0.0
+        self._read_clock_at = 0.0
 
-    def announce(self, app_id: str) -> str | None:
-        """A ticket, for one caller only, if the app has work that no flush is going to do."""
-        return self._store.run(_SCHEDULE, app_id).text("ticket")
+    def seconds_until(self, wakeup: Wakeup) -> float:
+        """Until its flush may start. No other machine's clock has a say in that."""
+        if time.monotonic() >= self._read_clock_at:
+            self._clock_offset = self._heartbeat()["now"] / 1000 - time.monotonic()
+            self._read_clock_at = time.monotonic() + _READ_CLOCK_EVERY
+        return max(float(wakeup.ticket) - self._clock_offset - time.monotonic(), 0)
 
-    def clear_lock(self, app_id: str, after: float = 0) -> None:
-        """Release the debounce lock, now or within `after` seconds."""
-        self._store.run(_CLEAR_LOCK, app_id, linger_ms=ms(after))
+    def announce(self, app_ids: Sequence[str], lookahead: float = 0) -> list[Wakeup]:
+        """Take the lock of each app that has work due within `lookahead`, and no flush coming."""
+        calls = [self._store.call(app_id, lookahead_ms=ms(lookahead)) for app_id in app_ids]
+        wakeups = []
+        for app_id, flat in zip(app_ids, _SCHEDULE.run(self._store.link, calls), strict=True):
+            if isinstance(flat, Exception):  # One app's damaged keys must not hold up the others.
+                logger.warning("Could not recover app %r. %s", app_id, refusal(flat))
+            elif ticket := Reply(flat).text("ticket"):
+                wakeups.append(Wakeup(app_id, ticket))
+        return wakeups
 
-    def due_apps(self) -> Iterator[str]:
-        """Call `announce` on each as it comes, which takes it off the list."""
-        return self._due(b"index")
+    def clear_locks(self, app_ids: Sequence[str], after: float = 0) -> None:
+        """Release their debounce locks, now or within `after` seconds."""
+        calls = [self._store.call(app_id, linger_ms=ms(after)) for app_id in app_ids]
+        self._store.run_all(_CLEAR_LOCK, calls)
 
-    def forget_expired_keys(self) -> None:
-        for app_id in self._due(b"seen-index"):
+    def due_apps(self, lookahead: float = 0) -> list[str]:
+        """The apps that recovery should look at."""
+        return list(self._due(b"index", lookahead))
+
+    def forget_idempotency_keys(self) -> None:
+        for app_id in list(self._due(b"seen-index", 0)):
             self._store.run(_FORGET_SEEN, app_id)
 
-    def recovery_age(self, *, runs_now: bool = False) -> float | None:
-        """Seconds since recovery last ran."""
-        call = pack([self._store.keys.heartbeat], {"runs_now": runs_now})
-        return self._store.run_all(_HEARTBEAT, [call])[0].seconds("age_ms")
+    def heartbeat(self, ran_for: Literal["beat", "stand_in"] | None = None) -> Heartbeat:
+        """With `ran_for`, it also records that recovery runs now."""
+        reply = self._heartbeat(ran_for=ran_for)
+        return Heartbeat(reply.seconds("beat_age_ms"), reply.seconds("stand_in_age_ms"))
 
-    def _due(self, kind: bytes) -> Iterator[str]:
-        indexes = self._store.keys.of_shards(kind)
-        listed: set[bytes] = set()
+    def lease_stand_in(self, seconds: float) -> bool:
+        """True for one caller in that time."""
+        return "leased" in self._heartbeat(lease_ms=max(ms(seconds), 1))
+
+    def _heartbeat(self, **arguments: Argument) -> Reply:
+        return self._store.run_all(_HEARTBEAT, [pack(self._store.keys.heartbeat, arguments)])[0]
+
+    def _due(self, kind: bytes, lookahead: float) -> Iterator[str]:
+        indexes, offset = self._store.keys.of_shards(kind), 0
         while indexes:
-            calls = [pack([index], {"most": _DUE_PAGE}) for index in indexes]
-            unfinished = []
-            for index, page in zip(indexes, self._store.run_all(_DUE, calls), strict=True):
-                fresh = [app_id for app_id in page["app_ids"] if app_id not in listed]
-                listed.update(fresh)
-                yield from (app_id.decode() for app_id in fresh)
-                if fresh and len(page["app_ids"]) == _DUE_PAGE:
-                    unfinished.append(index)
-            indexes = unfinished
+            arguments = {"lookahead_ms": ms(lookahead), "offset": offset, "most": _DUE_PAGE}
+            replies = self._store.run_all(_DUE, [pack([index], arguments) for index in indexes])
+            pages = dict(zip(indexes, (reply["app_ids"] for reply in replies), strict=True))
+            yield from (app_id.decode() for page in pages.values() for app_id in page)
+            indexes = [index for index, page in pages.items() if len(page) == _DUE_PAGE]
+            offset += _DUE_PAGE

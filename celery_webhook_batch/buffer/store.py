@@ -58,8 +58,7 @@ class Store:
         self.settings = settings
         self.keys = Keys(key_prefix + settings.prefix)
         self.keys_of = lru_cache(maxsize=4096)(self.keys.of_app)
-        #: The lock outlasts the debounce window, however long that is.
-        self.lock_ms = ms(settings.lock_timeout + settings.delay)
+        self.lock_ms = ms(settings.lock_timeout)
 
     def call(self, app_id: str, /, **arguments: Argument) -> Command:
         """A call of a script about one app, for `run_all`."""
@@ -73,7 +72,7 @@ class Store:
         """In one round trip."""
         return list(map(Reply, _checked(script.run(self.link, calls) if calls else [])))
 
-    def read(self, commands: Sequence[Command]) -> list[Any]:
+    def run_commands(self, commands: Sequence[Command]) -> list[Any]:
         """Plain commands, which must be safe to repeat."""
         return _checked(self.link.execute(commands, repeatable=True))
 

@@ -14,7 +14,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def project_celery_app() -> Celery:
-    """The app given with -A. Plugins run before its `imports` are loaded, so load them."""
+    """The Celery app given with -A. Commands run before its `imports` are loaded, so load them."""
     celery_app = click.get_current_context().find_root().obj.app
     celery_app.loader.import_default_modules()
     return celery_app

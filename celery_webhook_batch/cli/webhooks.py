@@ -189,8 +189,8 @@ def replay(app_id: str) -> None:
 def purge(app_id: str, force: bool) -> None:
     """Erase all that is stored for the app."""
     celery_app = project_celery_app()
-    before = package.operations.status(app_id, app=celery_app)
     if not force:
+        before = package.operations.status(app_id, app=celery_app)
         stored = (
             f"{plural(before.events, 'event')} and {plural(before.dead_letters, 'dead letter')}"
         )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from .parsing import is_blank
 
 PREFIX = "whsec_"
-#: The specification's least.
+#: In bytes, according to the specification.
 _SHORTEST_KEY = 24
 
 

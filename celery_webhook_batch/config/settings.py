@@ -43,6 +43,7 @@ class Settings:
     max_event_bytes: int = _setting(8 * 2**20, size)
     max_backlog_bytes: int = _setting(64 * 2**20, whole(1, 2**46))
     timeout: float = _setting(15, seconds, per_endpoint=True)
+    max_in_flight: int = _setting(2048, whole(1, 20_000))
     claim_timeout: float = _setting(60, seconds)
     lock_timeout: float = _setting(30, seconds)
     recovery_interval: float = _setting(10, seconds)
@@ -56,6 +57,11 @@ class Settings:
     proxy: Url | None = _setting(None, parse_url, secret=True)
     history: bool = _setting(True, parsing.boolean)
     history_days: int = _setting(30, whole(1, 36_500))
+
+    @property
+    def lookahead(self) -> float:
+        """A worker waits this long for a flush by itself. Recovery announces the later ones."""
+        return 2 * self.recovery_interval
 
     def overridden_by(self, endpoint: "Endpoint") -> "Settings":
         """The settings in force for one endpoint."""

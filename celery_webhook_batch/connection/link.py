@@ -151,7 +151,7 @@ class ServerLink(Link):
 
 
 class SentinelLink(ServerLink):
-    """Asks Sentinel each second: a replaced primary takes writes for a while, then drops them."""
+    """Rechecks who is primary each second: a replaced one takes writes, and then drops them."""
 
     def __init__(self, pool: redis.ConnectionPool) -> None:
         super().__init__(pool)

@@ -5,23 +5,20 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from ..base.outcome import Outcome
-from ..buffer import Batch, Claims, Schedule, Settlement, Step, Wakeup
+from ..base.text import name_and_line
+from ..buffer import Batch, Claims, Crowded, Pace, Settlement, Step, Wakeup
 from ..buffer.claims import Wanted
 from ..errors import BufferUnavailable, ConfigurationError
 from ..http import Sender
 from . import policy
-from .background import Background
 from .routes import Route
 
 logger = logging.getLogger(__name__)
 
-#: How long one task drains before others get a turn.
-SLICE = 1.0
-#: How long a task waits for an answer before it hands the attempt off.
-PATIENCE = 0.5
+T = TypeVar("T")
 
 _CONSEQUENCES = {
     "retry": "Next attempt in {wait:.1f} s.",
@@ -40,6 +37,24 @@ class Observer(Protocol):
     def paused(self, app_id: str, reason: str) -> None: ...
 
 
+class Host(Protocol):
+    """Where a flush runs: on a seat of the worker's pool, or in a caller's own thread."""
+
+    @property
+    def room_for(self) -> Pace:
+        """The slowest apps that it may serve."""
+
+    def holds(self, batch: Batch) -> None:
+        """Is told of each batch that the flush claims."""
+
+    def wanted(self) -> Wanted:
+        """Which next batch the flush should go on with."""
+
+    def wait_for_endpoint(self, function: Callable[[], T]) -> T: ...
+
+    def call_user_code(self, function: Callable[[], T]) -> T: ...
+
+
 @dataclass(frozen=True)
 class Flush:
     """One run for one app."""
@@ -47,52 +62,53 @@ class Flush:
     app_id: str
     route: Route
     claims: Claims
-    schedule: Schedule
     sender: Sender
     observer: Observer
-    #: Publishes the next flush. Without it, all that waits is sent now, up to the first failure.
-    publish: Callable[[Wakeup], object] | None
-    #: Without it, every attempt is awaited.
-    background: Background | None
-    stopping: Callable[[], bool]
+    host: Host
 
-    def run(self, ticket: str | None) -> None:
-        turn_ends = time.monotonic() + SLICE
-        crowded = self.background is not None and self.background.is_crowded
-        postpone = policy.jitter(1, 3) if crowded else 0
-        step = self.claims.claim(self.app_id, self.route.limits, ticket, postpone_slow=postpone)
+    def run(self, ticket: str | None) -> Wakeup | Crowded | None:
+        """Returns the next flush, if the caller must see to it."""
+        claimed_at = time.monotonic()
+        step = self.claims.claim(
+            self.app_id, self.route.limits, ticket, room_for=self.host.room_for
+        )
         while isinstance(step, Batch):
-            outcome = self._attempt(step)
-            if outcome is None:
-                return
-            go_on = time.monotonic() < turn_ends and not self.stopping()
-            step = self._settle(step, outcome, go_on)
-        self._hand_over(step)
+            self.host.holds(step)
+            outcome = self._attempt(step, claimed_at)
+            claimed_at = time.monotonic()
+            step = self._settle(step, outcome) if outcome else None
+        return step
 
-    def _attempt(self, batch: Batch) -> Outcome | None:
-        """`None` if the attempt goes on in the background."""
+    def _attempt(self, batch: Batch, claimed_at: float) -> Outcome | None:
+        """`None` if the claim was lost before the request left."""
         settings, endpoint = self.route.settings, self.route.endpoint
+        if batch.takeovers > 1:
+            return Outcome(error="its worker was lost again", unanswered=True, abandoned=True)
         if endpoint is None:
             return Outcome(error=self.route.problem)
+        prepare = partial(self.sender.prepare, endpoint, batch.webhook_id, batch.body, settings)
         try:
-            request = self.sender.prepare(endpoint, batch.webhook_id, batch.body, settings)
+            request = self.host.call_user_code(prepare) if callable(endpoint.signer) else prepare()
         except ConfigurationError as error:
-            return Outcome(error=str(error))
-        if self.background is None:
-            return self.sender.send(request)
-        return self.background.run(
-            partial(self.sender.send, request),
-            0 if batch.pace == "slow" else PATIENCE,
-            lambda outcome: self._hand_over(self._settle(batch, outcome, go_on=False)),
-        )
+            return Outcome(error=str(error), our_fault=True)
+        del prepare  # It holds a copy of the body.
+        claim_is_short = time.monotonic() + settings.timeout > claimed_at + settings.claim_timeout
+        if claim_is_short and not self.claims.renew(batch, self.route.limits):
+            return None
+        try:
+            return self.host.wait_for_endpoint(partial(self.sender.send, request))
+        except RuntimeError as error:  # No thread could be started for the DNS lookup.
+            return Outcome(error=f"the sender raised {name_and_line(error)}", our_fault=True)
 
-    def _settle(self, batch: Batch, outcome: Outcome, go_on: bool) -> Step:
+    def _settle(self, batch: Batch, outcome: Outcome) -> Step:
+        if outcome.our_fault:
+            return postpone(self.claims, self.app_id, outcome.summary, token=batch.token)
         settlement = Settlement("stale", None)  # If Redis stays away.
         try:
             if outcome.delivered:
-                wanted: Wanted = "any" if self.publish is None else "full" if go_on else "none"
+                limits, wanted = self.route.limits, self.host.wanted()
                 settlement = _retry_while_redis_restarts(
-                    partial(self.claims.acknowledge, batch, outcome, self.route.limits, wanted)
+                    partial(self.claims.acknowledge, batch, outcome, limits, wanted)
                 )
             else:
                 settlement = self._fail(batch, outcome)
@@ -105,7 +121,7 @@ class Flush:
         settlement = _retry_while_redis_restarts(
             partial(self.claims.fail, batch, outcome, decision)
         )
-        result, step = settlement
+        result = settlement.result
         logger.log(
             logging.ERROR if result in ("skip", "gone", "exhausted") else logging.WARNING,
             "Webhook %s of app %r (%d events) to %s failed on attempt %d: %s. %s",
@@ -119,13 +135,17 @@ class Flush:
         )
         if result in ("gone", "exhausted"):
             self.observer.paused(self.app_id, result)
-        if self.publish is None and isinstance(step, Wakeup) and not step.wait:
-            self.schedule.clear_lock(self.app_id)  # No message will come to release it.
         return settlement
 
-    def _hand_over(self, step: Step) -> None:
-        if isinstance(step, Wakeup) and self.publish:
-            self.publish(step)
+
+def postpone(
+    claims: Claims, app_id: str, reason: str, *, ticket: str | None = None, token: str | None = None
+) -> Wakeup | None:
+    """Put an app off after a failure that is not its endpoint's."""
+    logger.error(
+        "The events of app %r wait, and will be tried again: %s.", app_id, reason.rstrip(".")
+    )
+    return claims.postpone(app_id, reason, ticket=ticket, token=token)
 
 
 def _retry_while_redis_restarts(settle: Callable[[], Settlement]) -> Settlement:

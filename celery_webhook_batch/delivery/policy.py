@@ -34,8 +34,8 @@ def decide(batch: Batch, outcome: Outcome, route: Route) -> Decision:
             return retry._replace(action="split")
         # A body that is too large cannot have been accepted earlier, so a second 413 splits it.
         # A smaller size is no help to an event that is refused alone.
-        retry = retry._replace(maybe_accepted=doubt_now, lift_cap=batch.size == 1)
-    # The endpoint may have a policy of its own, which a resolver's hiccup must not override.
+        retry = retry._replace(maybe_accepted=doubt_now, end_size_cap=batch.size == 1)
+    # An invalid endpoint may have a policy of its own, which the settings must not override.
     if route.is_known and settings.when_exhausted == "skip":
         return retry._replace(give_up="skip", give_up_after=settings.retry_for)
     if route.is_known or batch.form == "unknown":

@@ -14,12 +14,16 @@ from ..errors import ConfigurationError, UnknownApp
 NO_ENDPOINT = "webhook_batch_endpoints has no endpoint for this app"
 
 
+class ResolverFailed(ConfigurationError):
+    """Nothing is known about the endpoint just now, and that is not the endpoint's fault."""
+
+
 class Route(NamedTuple):
     settings: Settings
     endpoint: Endpoint | None
     #: Why there is no endpoint.
     problem: str = ""
-    #: False if the resolver failed, so that `settings` may lack the endpoint's own overrides.
+    #: False if the endpoint is not valid, so that `settings` may lack the endpoint's own overrides.
     is_known: bool = True
 
     @property
@@ -59,20 +63,25 @@ class Routes:
         return {settings.queue for settings in all_settings if settings.queue}
 
     def resolve(self, app_id: str) -> Route:
+        """Unless `is_fixed(app_id)`, this runs the project's resolver."""
         if app_id in self._fixed:
             return self._fixed[app_id]
         try:
             resolver = self._resolver_for(app_id)
             found = resolver(app_id) if resolver else None
-            if found is not None:
-                endpoint = as_endpoint(found)
-                return Route(self._settings.overridden_by(endpoint), endpoint)
-            problem = NO_ENDPOINT
+            if found is None:
+                return Route(self._settings, None, NO_ENDPOINT)
+            endpoint = as_endpoint(found)
+            return Route(self._settings.overridden_by(endpoint), endpoint)
         except ConfigurationError as error:
-            problem = f"the endpoint is not valid: {error}"
+            return Route(
+                self._settings, None, f"the endpoint is not valid: {error}", is_known=False
+            )
         except Exception as error:
-            problem = f"the endpoint resolver raised {name_and_line(error)}"
-        return Route(self._settings, None, problem, is_known=problem == NO_ENDPOINT)
+            raise ResolverFailed(f"the endpoint resolver raised {name_and_line(error)}") from None
+
+    def is_fixed(self, app_id: str) -> bool:
+        return app_id in self._fixed
 
     def _resolver_for(self, app_id: str) -> Resolver | None:
         for source in plugins.endpoint_sources:

@@ -92,7 +92,7 @@ class Broker:
         return kind == "list"
 
     def task_queues(self) -> set[str]:
-        """No one source knows them all."""
+        """From Celery's settings, its routes and the bindings in Redis: none has them all."""
         conf = self.celery_app.conf
         queues = {
             conf.task_default_queue,

@@ -29,9 +29,9 @@ File = str | os.PathLike[str]
 class Control(CeleryControl):  # type: ignore[misc]
     """Use as `Celery(control="celery_webhook_batch:Control")`, or as `Control(app)`.
 
-    `queue` defaults to every task queue. `mark` ends the results of removed tasks, their chains and
-    their chords. `revoke` also revokes the matches that workers already hold. `progress` gets a
-    `Report` after each window.
+    `queue` defaults to every task queue. `mark` records removed tasks and their chains as REVOKED,
+    and fails their chords. `revoke` also revokes the matches that workers already hold. `progress`
+    gets a `Report` after each window.
     """
 
     def delete_task(

@@ -94,9 +94,9 @@ class Job:
 
     def find(self) -> Iterator[QueuedTask]:
         recent: deque[int] = deque(maxlen=_REMEMBERED)
-        for where, _, window in self._windows(self._lists()):
+        for task_list, _, window in self._windows(self._lists()):
             known = set(recent) if window.revisited else set()
-            for task in self._matches(where, window).values():
+            for task in self._matches(task_list, window).values():
                 if hash(task.raw) not in known:
                     recent.append(hash(task.raw))
                     self.report.add(task)
@@ -119,13 +119,13 @@ class Job:
             if results:
                 stack.callback(lambda: setattr(self.report, "unmarked", results.finish()))
             file = stack.enter_context(closing(SaveWriter(save))) if save else None
-            for where, walk, window in stack.enter_context(closing(self._windows(lists))):
-                tasks = self._matches(where, window)
+            for task_list, walk, window in stack.enter_context(closing(self._windows(lists))):
+                tasks = self._matches(task_list, window)
                 for entries in walk.portions(list(tasks)):
                     # Ctrl-C waits, so that what is removed is also counted, saved and marked.
                     with uninterrupted():
                         self._remove(
-                            where, walk, {one: tasks[one] for one in entries}, file, results
+                            task_list, walk, {one: tasks[one] for one in entries}, file, results
                         )
             # After the walk, so that a task that a worker took meanwhile is seen here.
             held = self.held()
@@ -135,14 +135,14 @@ class Job:
 
     def _remove(
         self,
-        where: TaskList,
+        task_list: TaskList,
         walk: Walk,
         tasks: dict[Entry, QueuedTask],
         file: SaveWriter | None,
         results: Results | None,
     ) -> None:
         if file:
-            file.save(where, [entry.raw for entry in tasks])
+            file.save(task_list, [entry.raw for entry in tasks])
         try:
             flags = walk.remove(list(tasks))
         except FastDeleteError as error:
@@ -188,19 +188,19 @@ class Job:
     def _windows(
         self, lists: dict[TaskList, int]
     ) -> Generator[tuple[TaskList, Walk, Window], None, None]:
-        for where, length in lists.items():
+        for task_list, length in lists.items():
             before = self.report.scanned
-            with closing(Walk(self._broker, where.name, self._selection.prefilter)) as walk:
+            with closing(Walk(self._broker, task_list.name, self._selection.prefilter)) as walk:
                 for window in walk:
-                    yield where, walk, window
+                    yield task_list, walk, window
                     done = before + max(length - window.remaining, 0)
                     self.report.scanned = max(self.report.scanned, done)
                     self._progress(self.report)
 
-    def _matches(self, where: TaskList, window: Window) -> dict[Entry, QueuedTask]:
+    def _matches(self, task_list: TaskList, window: Window) -> dict[Entry, QueuedTask]:
         matches = {}
         for entry in window.candidates:
-            task = self._read(entry.raw, where.queue)
+            task = self._read(entry.raw, task_list.queue)
             if task and self._selection.matches(task):
                 matches[entry] = task
             elif task and task.name is None and self._selection.name is not None:

@@ -112,7 +112,7 @@ class Results:
         """Make a task that is going back, and those after it, pending again."""
         affected = [request for request, _ in self._affected(task)] if self._enabled else []
         if any(request.chord for request in affected):
-            return  # A chord has counted it. A worker would wait for what was forgotten.
+            return  # Its chord has counted this result, and would wait for ever without it.
         try:
             for request in affected:
                 if self._backend.get_task_meta(request.id, cache=False)["status"] == states.REVOKED:

@@ -60,7 +60,7 @@ class Selection:
 
     @property
     def prefilter(self) -> tuple[str, ...]:
-        """What `scan.lua` takes: a mark, then needles. It may pass too much, never too little."""
+        """A header's name and texts for `scan.lua`. They may find too much, never too little."""
         if self.ids is not None and len(self.ids) <= _MAX_NEEDLES:
             # Without dashes, which an id stored as a UUID lacks.
             return ("", *{_longest(r"[A-Za-z0-9]+", one) for one in self.ids})

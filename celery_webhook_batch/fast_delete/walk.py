@@ -64,13 +64,13 @@ class Walk:
         """A window comes again if `remove` did not find all that it was given."""
         self._length = self._position = self._broker.call("LLEN", self._key)
         self._measure()
-        patience = 20 * self._length + 200 * MAX_WINDOW
+        entries_left_to_read = 20 * self._length + 200 * MAX_WINDOW
         kept: deque[_Anchor] = deque(maxlen=8)
         ahead, revisited = None, False
-        while patience > 0:
+        while entries_left_to_read > 0:
             anchor = ahead or (kept[-1] if kept else _HEAD)
             reply = self._broker.run(_SCAN, (self._key,), *self._sizes(), *anchor, *self._prefilter)
-            patience -= max(reply[2] if reply else 0, MAX_WINDOW // 10, 1)
+            entries_left_to_read -= max(reply[2] if reply else 0, MAX_WINDOW // 10, 1)
             if reply is None:
                 if ahead is None:
                     kept.pop()

@@ -31,6 +31,10 @@ class Refused(OSError):
     """The guard or the proxy did not allow the connection."""
 
 
+class ProxyDown(OSError):
+    """Our own egress proxy cannot be reached."""
+
+
 def system_resolver(host: str) -> list[str]:
     return [str(info[4][0]) for info in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
 
@@ -52,10 +56,17 @@ class Dialer:
     def open(self, url: Url, deadline: float) -> Stream:
         proxy = self._settings.proxy
         peer = proxy or url
-        addresses = self._resolve(peer.host, deadline)
-        if not proxy:
-            addresses = self._guard(url.host, addresses)
-        stream: Stream = PlainStream(_dial(_alternate_families(addresses), peer.port, deadline))
+        try:
+            addresses = self._resolve(peer.host, deadline)
+            if not proxy:
+                addresses = self._guard(url.host, addresses)
+            stream: Stream = PlainStream(_dial(_alternate_families(addresses), peer.port, deadline))
+        except OSError as error:
+            if proxy:
+                raise ProxyDown(
+                    f"cannot reach the proxy: {error.strerror or 'timed out'}"
+                ) from None
+            raise
         try:
             if peer.scheme == "https":
                 stream = TlsStream(stream, self._tls, peer.host, deadline)
@@ -108,7 +119,8 @@ class Dialer:
 def _dial(addresses: Sequence[str], port: int, deadline: float) -> socket.socket:
     """The first address to accept, as in RFC 8305: each has a short head start on the next."""
     waiting, error = deque(addresses), OSError("no address")
-    with selectors.DefaultSelector() as selector:
+    # poll, unlike epoll, takes no file of its own.
+    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
         try:
             while waiting or selector.get_map():
                 if waiting:

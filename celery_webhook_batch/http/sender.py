@@ -1,5 +1,6 @@
 """Builds a signed request, sends it, and reports the outcome with no secret in it."""
 
+import errno
 import socket
 import ssl
 import time
@@ -13,13 +14,14 @@ from ..config.endpoint import Endpoint, clean_headers
 from ..config.settings import Settings
 from ..errors import ConfigurationError
 from . import excerpt
-from .dialer import Dialer, NameResolver, Refused, system_resolver
+from .dialer import Dialer, NameResolver, ProxyDown, Refused, system_resolver
 from .keepalive import KeepAlive
 from .response import InvalidResponse, NoResponse, Response, exchange
 from .signing import sign
 from .streams import Stream
 
 _USER_AGENT = "celery-webhook-batch"
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +46,7 @@ def _call_signer(
 
 
 def _explain(error: Exception, timeout: float) -> str:
-    if isinstance(error, Refused | InvalidResponse):
+    if isinstance(error, Refused | ProxyDown | InvalidResponse):
         return str(error)
     if isinstance(error, socket.gaierror):
         return f"DNS lookup failed: {error.strerror}"
@@ -60,6 +62,10 @@ def _explain(error: Exception, timeout: float) -> str:
     if isinstance(error, OSError):
         return f"connection failed: {error.strerror or error}"
     return f"the request could not be made ({type(error).__name__})"
+
+
+def _is_our_fault(error: Exception) -> bool:
+    return isinstance(error, ProxyDown) or getattr(error, "errno", None) in _OUT_OF_RESOURCES
 
 
 class Sender:
@@ -124,6 +130,7 @@ class Sender:
                 error=printable(_explain(error, request.timeout)),
                 duration=time.monotonic() - start,
                 unanswered=stream is not None,
+                our_fault=stream is None and _is_our_fault(error),
             )
         # A redirect's body only repeats its target, tokens and all.
         redirect = excerpt.redirect(response, url)

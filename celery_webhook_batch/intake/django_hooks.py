@@ -91,7 +91,7 @@ def defer(connection: Any, sink: Sink, append: Append) -> None:
 
 
 def would_commit(connection: Any) -> Callable[[], bool]:
-    """In a `TestCase`: a test of whether the present moment's work would be committed by now."""
+    """In a `TestCase`: a function that tells whether the blocks now open ended with no rollback."""
     ran: list[bool] = []
     hook = partial(ran.append, True)
     connection.on_commit(hook)

@@ -19,10 +19,10 @@ class Sink:
 
     def store(self, append: Append) -> None:
         if ticket := self.runtime.appender.append_or_raise(append):
-            self.runtime.wake(append.app_id, Wakeup(ticket, self.runtime.settings.delay))
+            self.runtime.wake([Wakeup(append.app_id, ticket)])
 
     def admit(self, append: Append, planned: int) -> float:
-        """Raise as `store` would if `planned` bytes came; otherwise return the app's free bytes."""
+        """Raise if `planned` more bytes would not fit. Otherwise return the app's free bytes."""
         return self.runtime.appender.ask_for_room(append.app_id, planned, append.idempotency_key)
 
     def commit(self, appends: Sequence[Append]) -> None:
@@ -32,14 +32,16 @@ class Sink:
             results = self.runtime.appender.append(appends, admitted=True)
         except WebhookBatchError as error:
             results = [error] * len(appends)
+        wakeups = []
         for append, result in zip(appends, results, strict=True):
             if isinstance(result, WebhookBatchError):
                 _report_dropped(append, result)
             elif result:
-                try:
-                    self.runtime.wake(append.app_id, Wakeup(result, self.runtime.settings.delay))
-                except Exception:  # In eager mode the whole flush runs here.
-                    logger.exception("Could not flush app %r after the commit.", append.app_id)
+                wakeups.append(Wakeup(append.app_id, result))
+        try:
+            self.runtime.wake(wakeups)
+        except Exception:  # In eager mode the whole flush runs here.
+            logger.exception("Could not flush after the commit.")
 
 
 def _merged(appends: Sequence[Append]) -> list[Append]:

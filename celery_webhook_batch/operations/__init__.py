@@ -20,11 +20,11 @@ from ..buffer.claims import DURATION_BUCKETS
 from ..buffer.inspection import AppStatus, Attempt, StoredEvent
 from ..buffer.store import Argument
 from ..config import plugins
-from ..delivery.routes import NO_ENDPOINT
+from ..delivery.routes import NO_ENDPOINT, ResolverFailed
 from ..errors import ConfigurationError, UnknownApp
 from ..runtime.celery_apps import find_celery_app
 from ..runtime.core import Runtime, runtime_for
-from ..runtime.reporting import as_task
+from ..runtime.reporting import SignalObserver
 
 __all__ = [
     "AppStatus",
@@ -82,15 +82,23 @@ def _known(app_id: AppId, app: Celery | None) -> tuple[Runtime, str]:
     [stored] = inspection.statuses([name])
     if not (stored.bytes or stored.failing or inspection.attempts(name)):
         runtime.routes.check(name)
-        if as_task(runtime.celery_app, lambda: runtime.routes.resolve(name)).problem == NO_ENDPOINT:
+        if _has_no_endpoint(runtime, name):
             raise UnknownApp(f"App {name!r} has no endpoint, and nothing is stored for it.")
     return runtime, name
+
+
+def _has_no_endpoint(runtime: Runtime, app_id: str) -> bool:
+    try:
+        route = runtime.user_context.as_task(lambda: runtime.routes.resolve(app_id))
+    except ResolverFailed:
+        return False
+    return route.problem == NO_ENDPOINT
 
 
 def _act(action: str, runtime: Runtime, app_id: str, **arguments: Argument) -> Change:
     change, ticket = act(runtime.store, action, app_id, **arguments)
     if ticket:
-        runtime.wake(app_id, Wakeup(ticket, 0))
+        runtime.wake([Wakeup(app_id, ticket)])
     return change
 
 
@@ -142,7 +150,7 @@ def metrics(*, app: Celery | None = None) -> Metrics:
         counters["events_delivered"],
         list(zip(DURATION_BUCKETS, running, strict=True)),
         counters["duration_ms"] / 1000,
-        _runtime(app).schedule.recovery_age(),
+        _runtime(app).schedule.heartbeat().age,
     )
 
 
@@ -150,7 +158,7 @@ def pause(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Stop sending. Events still arrive, and wait."""
     runtime, name = _known(app_id, app)
     change = _act("pause", runtime, name)
-    runtime.observer.paused(name, "operator")
+    SignalObserver().paused(name, "operator")
     return change
 
 
@@ -225,4 +233,4 @@ def ping(app_id: AppId, *, app: Celery | None = None) -> Attempt:
             now, webhook_id, 1, got.status, got.error, got.duration, got.response, got.delivered
         )
 
-    return as_task(runtime.celery_app, send)
+    return runtime.user_context.as_task(send)

@@ -12,7 +12,7 @@ from ..connection import IS_A_CLUSTER
 from ..errors import WebhookBatchError
 from ..runtime import conf
 from ..runtime.core import Runtime, runtime_for
-from ..runtime.publisher import FLUSH_TASK, RECOVER_TASK
+from ..runtime.messages import FLUSH_TASK, RECOVER_TASK
 from ..runtime.watchdog import is_overdue
 
 OLDEST_REDIS = (6, 2)
@@ -57,7 +57,7 @@ def diagnose(celery_app: Celery, timeout: float = 2) -> Iterator[Finding]:
         recovery_runs = False
     else:
         yield recovery
-        recovery_runs = recovery.level == "ok"
+        recovery_runs = recovery.level != "problem"
     yield from _workers(runtime, timeout, recovery_runs)
 
 
@@ -130,23 +130,26 @@ def _memory(used: int, most: int) -> Finding:
         message = f"{used / 2**20:,.0f} MiB used, with no limit: backlogs could fill the machine."
         return Finding("warning", "memory", message, "Set maxmemory.")
     message = f"{used / most:.0%} of {most / 2**20:,.0f} MiB used."
-    if used < most * 0.75:
+    if used < most * 0.6:
         return Finding("ok", "memory", message)
     return Finding(
         "problem" if used > most * 0.9 else "warning",
         "memory",
-        f"{message} Events are refused above 90%.",
+        f"{message} Failing and paused apps' events are refused above 70%, and all above 90%.",
         "Raise maxmemory, or find the largest backlogs with `webhooks status`.",
     )
 
 
 def _recovery(runtime: Runtime) -> Finding:
-    age = runtime.schedule.recovery_age()
+    heartbeat = runtime.schedule.heartbeat()
+    age = heartbeat.age
     message = "It has not run." if age is None else f"It last ran {age:,.0f} s ago."
-    if not is_overdue(age, runtime.settings):
+    if not is_overdue(heartbeat.for_beat, runtime.settings):
         return Finding("ok", "recovery", message)
     fix = "Start `celery beat`, and give it and a worker one recovery_interval."
-    return Finding("problem", "recovery", message, fix)
+    if is_overdue(age, runtime.settings):
+        return Finding("problem", "recovery", message, fix)
+    return Finding("warning", "recovery", f"{message} A worker is standing in for beat.", fix)
 
 
 def _workers(runtime: Runtime, timeout: float, recovery_runs: bool) -> Iterator[Finding]:

@@ -24,9 +24,9 @@ def all_celery_apps() -> list[Celery]:
 
 
 def find_celery_app(current: Celery | None = None) -> Celery:
-    """`current`, by default Celery's, unless another app is more plainly set up for webhooks."""
+    """`current`, by default Celery's, unless another shows more signs of sending webhooks."""
     current = current or _state.get_current_app()
-    # Choosing reads every app's settings, so the choice is kept until the apps change.
+    # Choosing reads every Celery app's settings, so the choice is kept until those apps change.
     apps_now = (_state.default_app, len(_state._apps))
     apps_then, chosen = vars(current).get(_CHOICE, (None, None))
     if apps_then != apps_now:
@@ -53,7 +53,7 @@ def _reads_django_settings(celery_app: Celery) -> bool:
 
 
 def _signs(celery_app: Celery) -> tuple[bool, ...]:
-    """The signs that an app is meant to send webhooks, strongest first."""
+    """The signs that a Celery app is meant to send webhooks, strongest first."""
     return (
         conf.has_settings_in_own_namespace(celery_app),
         bool(conf.read(celery_app)),
@@ -73,7 +73,7 @@ def _choose(current: Celery) -> Celery:
     signs = {celery_app: _signs(celery_app) for celery_app in apps}
     strongest = max(signs.values(), default=())
     if any(strongest):
-        # An app that was given webhook settings by hand, as in a test, means what it says.
+        # One that was given webhook settings by hand, as in a test, means what it says.
         if current in signs and signs[current][0] and not _reads_django_settings(current):
             return current
         likeliest = [celery_app for celery_app in apps if signs[celery_app] == strongest]

@@ -24,6 +24,6 @@ def read(celery_app: Celery) -> dict[str, object]:
 
 
 def has_settings_in_own_namespace(celery_app: Celery) -> bool:
-    """Apps that share Django's settings under different namespaces all see `CELERY_` names."""
+    """Celery apps that read Django's settings all see `CELERY_` names, in any namespace."""
     own = ("webhook_batch_", f"{(celery_app.namespace or 'celery').rstrip('_').lower()}_")
     return any(key.lower().startswith(own) for key in spellings(celery_app))

@@ -1,37 +1,34 @@
 """The parts that serve one Celery app in one process."""
 
-import logging
 import os
-import signal
+import threading
 import time
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from celery import Celery
 
-from ..base.interrupts import Shield
-from ..buffer import Appender, Claims, Inspection, Schedule, Store, Wakeup
+from ..buffer import Appender, Groups, Inspection, Schedule, Store, Wakeup
 from ..config import plugins
 from ..config.loading import load_settings
 from ..connection import broker_link, is_redis, url_link
-from ..delivery.background import Background
-from ..delivery.flush import Flush
 from ..delivery.routes import Routes
-from ..errors import BufferUnavailable, ConfigurationError, WebhookBatchError
+from ..errors import ConfigurationError
 from ..http import Sender
-from . import conf, masking, stopping
+from . import conf, masking
+from .announcer import Announcer
 from .celery_apps import sends_webhooks
-from .publisher import FLUSH_TASK, Publisher
-from .reporting import SignalObserver, on_background_thread
-
-logger = logging.getLogger(__name__)
+from .flushing import PooledFlusher
+from .messages import FLUSH_TASK
+from .publisher import Publisher
+from .user_context import TaskContext
 
 T = TypeVar("T")
 
 _ATTRIBUTE = "webhook_batch_runtime"
+_RECOVERY_PAGE = 500
 
 masking.watch_django_settings()  # Django may have been imported after the package itself.
 
@@ -41,7 +38,6 @@ class Runtime:
 
     def __init__(self, celery_app: Celery) -> None:
         self.celery_app = celery_app
-        self.pid = os.getpid()
         masking.mask_django_settings()
         self.settings = load_settings(conf.read(celery_app))
         if not sends_webhooks(celery_app):
@@ -53,9 +49,8 @@ class Runtime:
         self.routes = Routes(self.settings)
         self.sender = Sender(self.settings)
         self.publisher = Publisher(celery_app)
-        self.background = Background(partial(on_background_thread, celery_app))
-        self.observer = SignalObserver()
-        self._shield = Shield(signal.SIGTERM)
+        self._flusher: PooledFlusher | None = None
+        self._flusher_lock = threading.Lock()
         self._shared: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
     def shared(self, make: Callable[["Runtime"], T]) -> T:
@@ -88,8 +83,24 @@ class Runtime:
         return Appender(self.store)
 
     @cached_property
-    def claims(self) -> Claims:
-        return Claims(self.store)
+    def groups(self) -> Groups:
+        return Groups(self.store)
+
+    @cached_property
+    def announcer(self) -> Announcer:
+        linger = min(self.settings.recovery_interval, 2)
+        return Announcer(self.publisher, self.groups, self.schedule, linger)
+
+    @cached_property
+    def user_context(self) -> TaskContext:
+        return TaskContext(self.celery_app)
+
+    @property
+    def flusher(self) -> PooledFlusher:
+        """Only a worker's processes ask for it, since it starts threads."""
+        with self._flusher_lock:
+            self._flusher = self._flusher or PooledFlusher(self)
+            return self._flusher
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -99,90 +110,55 @@ class Runtime:
     def inspection(self) -> Inspection:
         return Inspection(self.store)
 
-    def wake(self, app_id: str, wakeup: Wakeup) -> bool:
-        """Have a flush run for an app whose lock the caller took."""
-        if self.celery_app.conf.task_always_eager:
-            self.celery_app.tasks[FLUSH_TASK].apply((app_id,), {"ticket": wakeup.ticket})
-            return True
-        return self._publish(app_id, self.routes.queue(app_id), wakeup)
+    def wake(self, wakeups: Sequence[Wakeup]) -> int:
+        """Have flushes run for apps whose locks the caller took. Returns how many will."""
+        if not self.celery_app.conf.task_always_eager:
+            return self.announcer.publish(wakeups, self.routes.queue)
+        for app_id, ticket in wakeups:
+            self.celery_app.tasks[FLUSH_TASK].apply((app_id,), {"ticket": ticket})
+        return len(wakeups)
 
-    def flush(
-        self, app_id: str, ticket: str | None, queue: str | None, *, eager: bool, in_worker: bool
-    ) -> None:
-        route = self.routes.resolve(app_id)
-        publish = partial(self._publish, app_id, route.settings.queue)
-        if in_worker and ticket and route.endpoint and route.endpoint.queue not in (None, queue):
-            publish(Wakeup(ticket, 0))  # Only the resolver knew this endpoint's queue.
-            return
-        flush = Flush(
-            app_id,
-            route,
-            self.claims,
-            self.schedule,
-            self.sender,
-            self.observer,
-            None if eager else publish,
-            self.background if in_worker else None,
-            stopping.is_stopping,
-        )
-        try:
-            # A supervisor may signal the whole process group, which ends a prefork child at once.
-            with self._shield if in_worker else nullcontext():
-                flush.run(ticket)
-        except BufferUnavailable as error:
-            if not in_worker:
-                raise
-            logger.warning("Could not flush app %r. %s Recovery will try again.", app_id, error)
-
-    def recover(self) -> int:
-        """Schedule a flush for each app that has work and none coming. Returns how many."""
-        self.schedule.recovery_age(runs_now=True)
-        scheduled, deadline = 0, time.monotonic() + max(self.settings.recovery_interval, 5)
-        for app_id in self.schedule.due_apps():
-            try:
-                ticket = self.schedule.announce(app_id)
-            except BufferUnavailable as error:
-                # One app with damaged keys must not keep the others from recovery.
-                logger.warning("Could not recover app %r. %s", app_id, error)
-            else:
-                scheduled += bool(ticket and self.wake(app_id, Wakeup(ticket, 0)))
+    def recover(self, *, stand_in: bool) -> int:
+        """Announce each flush that is overdue or soon due, and has no message. Returns how many."""
+        self.schedule.heartbeat(ran_for="stand_in" if stand_in else "beat")
+        lookahead = 0 if self.celery_app.conf.task_always_eager else self.settings.lookahead
+        announced, deadline = 0, time.monotonic() + max(self.settings.recovery_interval, 5)
+        due = self.schedule.due_apps(lookahead)
+        for start in range(0, len(due), _RECOVERY_PAGE):
+            page = due[start : start + _RECOVERY_PAGE]
+            announced += self.wake(self.schedule.announce(page, lookahead))
             if self.publisher.cooldown.is_active or time.monotonic() > deadline:
                 break
-        self.schedule.forget_expired_keys()
+        self.schedule.forget_idempotency_keys()
         for step in plugins.recovery_steps:
             step(self)
-        return scheduled
+        return announced
 
     def close(self) -> None:
-        """Wait for background attempts, then close idle connections."""
-        self.background.wait(self.settings.claim_timeout)
+        """Hand over or finish the flushes in this process, then close idle connections."""
+        with self._flusher_lock:
+            flusher, self._flusher = self._flusher, None
+        if flusher:
+            flusher.close()
         self.publisher.close()
         self.sender.close()
         if "store" in self.__dict__:
             self.store.link.close()
 
-    def _publish(self, app_id: str, queue: str | None, wakeup: Wakeup) -> bool:
-        # A broker redelivers a message that is held too long, so long waits go in steps.
-        wait = min(wakeup.wait, max(self.settings.retry_max, self.settings.delay))
-        if self.publisher.publish(app_id, wakeup.ticket, wait, queue):
-            return True
-        # Keep the lock a moment, or every event of this app would try the broker again.
-        with suppress(WebhookBatchError):
-            self.schedule.clear_lock(app_id, after=min(self.settings.recovery_interval, 2))
-        return False
-
 
 def existing_runtime(celery_app: Celery) -> Runtime | None:
-    runtime: Runtime | None = celery_app.__dict__.get(_ATTRIBUTE)
-    return runtime if runtime and runtime.pid == os.getpid() else None
+    runtimes: dict[int, Runtime] | None = celery_app.__dict__.get(_ATTRIBUTE)
+    return runtimes.get(os.getpid()) if runtimes else None
 
 
 def runtime_for(celery_app: Celery) -> Runtime:
     """The app's runtime. A forked child gets its own, since threads and locks do not carry over."""
-    runtime = existing_runtime(celery_app)
-    if runtime is None:
-        runtime = celery_app.__dict__[_ATTRIBUTE] = Runtime(celery_app)
-    return runtime
+    if runtime := existing_runtime(celery_app):
+        return runtime
+    made = Runtime(celery_app)
+    # Of several threads that get here at once, the first wins: a second pool would never be closed.
+    runtimes: dict[int, Runtime] = celery_app.__dict__.setdefault(_ATTRIBUTE, {})
+    return runtimes.setdefault(os.getpid(), made)
 
 
 def forget_runtime(celery_app: Celery) -> None:

@@ -8,7 +8,8 @@ from celery import Celery, signals
 from ..errors import ConfigurationError
 from . import celery_5_7_0, conf, masking, stopping
 from .celery_apps import sends_webhooks
-from .publisher import FLUSH_TASK, RECOVER_TASK
+from .messages import FLUSH_TASK, RECOVER_TASK, recovery_options
+from .recycling import LastTaskHook
 
 if TYPE_CHECKING:
     from .core import Runtime
@@ -41,11 +42,13 @@ def _on_import_modules(sender: Celery, **_: object) -> None:
 
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_: object) -> None:
-    if _checked_runtime(sender.app):
+    if runtime := _checked_runtime(sender.app):
         _worker_celery_apps.append(sender.app)
-        stopping.watch()
+        stopping.share_with_children()
         celery_5_7_0.survive_broker_restarts()
-        # The pool applies its own limits to a task that has none. Set always, these would cost
+        if sender.max_tasks_per_child or sender.max_memory_per_child:
+            LastTaskHook(sender, _finish_attempts, 2 * runtime.settings.claim_timeout + 2)
+        # Celery's pool applies its own limits to a task that has none. Set always, these would cost
         # every flush two timers.
         if sender.time_limit or sender.soft_time_limit:
             for name in (FLUSH_TASK, RECOVER_TASK):
@@ -64,7 +67,7 @@ def _on_worker_ready(sender: Any, **_: object) -> None:
 
 @signals.worker_shutting_down.connect
 def _on_shutting_down(**_: object) -> None:
-    stopping.announce()
+    stopping.mark_stopping()
 
 
 @signals.worker_process_shutdown.connect
@@ -82,10 +85,7 @@ def _on_beat_init(sender: Any, **_: object) -> None:
     # The one hook that works with every scheduler and in any order of imports.
     if runtime := _checked_runtime(sender.app):
         settings = runtime.settings
-        # Long enough to outlast a deep queue, which is when recovery is needed.
-        expires = int(max(600, 3 * settings.recovery_interval))
-        options: dict[str, object] = {"expires": expires, "expire_seconds": expires}
-        if settings.queue:
-            options["queue"] = settings.queue
+        options = recovery_options(settings)
+        options["expire_seconds"] = options["expires"]  # How django-celery-beat spells it.
         entry = {"task": RECOVER_TASK, "schedule": settings.recovery_interval, "options": options}
         sender.scheduler.update_from_dict({RECOVER_TASK: entry})

@@ -8,11 +8,11 @@ from typing import Any
 from celery import Celery
 
 from ..base.cooldown import Cooldown
+from ..buffer import Wakeup
+from .messages import FLUSH_TASK
 
 logger = logging.getLogger(__name__)
 
-FLUSH_TASK = "celery_webhook_batch.flush_app"
-RECOVER_TASK = "celery_webhook_batch.recover"
 TIMEOUT = 1.0
 _MOST_IDLE = 8
 
@@ -24,7 +24,7 @@ class Publisher:
         self._idle: SimpleQueue[Any] = SimpleQueue()
         self.cooldown = Cooldown()
 
-    def publish(self, app_id: str, ticket: str, wait: float, queue: str | None) -> bool:
+    def publish(self, wakeup: Wakeup, queue: str | None, group: str | None = None) -> bool:
         """Whether it worked. A repeat is harmless, since a ticket is spent once."""
         started = time.monotonic()
         while not self.cooldown.is_active:
@@ -33,7 +33,7 @@ class Publisher:
                 producer = producer or self._celery_app.amqp.Producer(
                     self.connection(), auto_declare=False
                 )
-                self._send(producer, app_id, ticket, wait, queue)
+                self._send(producer, wakeup, queue, group)
             except Exception as error:
                 if producer:
                     _discard(producer)
@@ -44,7 +44,7 @@ class Publisher:
                 logger.warning(
                     "Could not publish a flush for app %r (%s: %s). "
                     "Its events are stored, and recovery will schedule it.",
-                    *(app_id, type(error).__name__, error),
+                    *(wakeup.app_id, type(error).__name__, error),
                 )
                 return False
             if self._idle.qsize() < _MOST_IDLE:
@@ -78,30 +78,23 @@ class Publisher:
         }
         return connection
 
-    def _send(
-        self, producer: Any, app_id: str, ticket: str, wait: float, queue: str | None
-    ) -> None:
+    def _send(self, producer: Any, wakeup: Wakeup, queue: str | None, group: str | None) -> None:
+        # With no countdown: the worker's pool does the waiting, by Redis's clock.
         routing = {"queue": queue} if queue else {}
-        keywords = {"ticket": ticket, **routing}
-        try:
-            self._celery_app.tasks[FLUSH_TASK].apply_async(
-                (app_id,),
-                keywords,
-                countdown=wait or None,
-                argsrepr=repr((app_id,)),  # Celery's own way to make these is slow.
-                kwargsrepr=repr(keywords),
-                producer=producer,
-                retry=False,
-                add_to_parent=False,
-                timeout=TIMEOUT,
-                confirm_timeout=TIMEOUT,
-                **routing,
-            )
-        except ValueError:
-            if not 0 < wait < 1:
-                raise
-            # RabbitMQ's quorum queues delay by whole seconds only.
-            self._send(producer, app_id, ticket, 1, queue)
+        arguments = (wakeup.app_id,)
+        keywords = {"ticket": wakeup.ticket, **routing, **({"group": group} if group else {})}
+        self._celery_app.tasks[FLUSH_TASK].apply_async(
+            arguments,
+            keywords,
+            argsrepr=repr(arguments),  # Celery's own way to make these is slow.
+            kwargsrepr=repr(keywords),
+            producer=producer,
+            retry=False,
+            add_to_parent=False,
+            timeout=TIMEOUT,
+            confirm_timeout=TIMEOUT,
+            **routing,
+        )
 
 
 def _discard(producer: Any) -> None:

@@ -6,12 +6,12 @@ import mmap
 _flag: mmap.mmap | None = None
 
 
-def watch() -> None:
+def share_with_children() -> None:
     global _flag
     _flag = mmap.mmap(-1, 1)
 
 
-def announce() -> None:
+def mark_stopping() -> None:
     if _flag is not None:
         _flag[0] = 1
 

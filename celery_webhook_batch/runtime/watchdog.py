@@ -1,23 +1,22 @@
-"""Warns in a worker's log when recovery does not run: a forgotten beat is otherwise silent."""
+"""Has one worker stand in for beat when recovery is overdue."""
 
 import logging
 import threading
 import time
-from contextlib import suppress
 
 from ..config.settings import Settings
-from ..errors import WebhookBatchError
 from . import stopping
 from .core import Runtime
+from .messages import RECOVER_TASK, recovery_options
 
 logger = logging.getLogger(__name__)
 
-INTERVALS = 5
-_BETWEEN_WARNINGS = 600
+_OVERDUE_INTERVALS = 5
+_SECONDS_BETWEEN_WARNINGS = 600
 
 
 def is_overdue(age: float | None, settings: Settings) -> bool:
-    return age is None or age > INTERVALS * settings.recovery_interval
+    return age is None or age > _OVERDUE_INTERVALS * settings.recovery_interval
 
 
 def start(runtime: Runtime) -> None:
@@ -27,16 +26,36 @@ def start(runtime: Runtime) -> None:
 
 
 def _watch(runtime: Runtime) -> None:
-    patience = INTERVALS * runtime.settings.recovery_interval
+    settings, started, warn_at = runtime.settings, time.monotonic(), 0.0
     while True:
-        time.sleep(patience)
+        time.sleep(settings.recovery_interval)
         if stopping.is_stopping():
             return
-        with suppress(WebhookBatchError):  # A Redis that is down makes noise enough.
-            if is_overdue(runtime.schedule.recovery_age(), runtime.settings):
-                logger.warning(
-                    "Webhook recovery has not run for over %g s, so events that a crash leaves "
-                    "will wait. Is `celery beat` running, and a worker on its queue?",
-                    patience,
-                )
-                time.sleep(_BETWEEN_WARNINGS)
+        try:
+            stood_in = _stand_in(runtime, time.monotonic() - started)
+        except Exception:  # A Redis or a broker that is down makes noise enough.
+            logger.debug("Could not stand in for beat.", exc_info=True)
+            continue
+        if stood_in and time.monotonic() >= warn_at:
+            warn_at = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+            logger.warning(
+                "Webhook recovery is overdue, so this worker asks for it. "
+                "Is `celery beat` running, and a worker on its queue?"
+            )
+
+
+def _stand_in(runtime: Runtime, uptime: float) -> bool:
+    settings, heartbeat = runtime.settings, runtime.schedule.heartbeat()
+    # In a new deployment, beat may simply not have had its first turn.
+    if not is_overdue(uptime if heartbeat.age is None else heartbeat.for_beat, settings):
+        return False
+    if not runtime.schedule.lease_stand_in(0.9 * settings.recovery_interval):
+        return False
+    with runtime.publisher.connection() as connection:
+        runtime.celery_app.tasks[RECOVER_TASK].apply_async(
+            kwargs={"stand_in": True},
+            connection=connection,
+            retry=False,
+            **recovery_options(settings),
+        )
+    return True

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from celery_webhook_batch import buffer_event
@@ -84,19 +85,17 @@ def test_an_async_view_under_asgi(site):
     assert site.receiver.wait_for(5) == list(range(5))
 
 
-def test_resolvers_and_receivers_use_the_orm_and_background_threads_leak_no_connection(site):
-    site.app()
-    site.configure(endpoints=f"{DJANGO_PROJECT}.resolve_with_the_orm", max_events=1)
+def test_resolvers_and_receivers_use_the_orm_on_two_connections(site):
+    site.configure(endpoints=lambda app_id: None).app()
+    site.configure(endpoints=f"{DJANGO_PROJECT}.resolve_with_the_orm")
     site.use_django(INSTALLED_APPS=AUTH)
     site.receiver.respond = lambda delivery: Reply(delay=0.6)
-    for n in range(3):
-        buffer_event("acme", n)
-        buffer_event("globex", n)
+    for n in range(30):
+        buffer_event(n, n)
     command = celery(DJANGO_PROJECT, "worker", "-c", 1, *QUICK_WORKER)
-    site.process(command, env={"ENDPOINT": json.dumps(site.receiver.endpoint())})
-    wait_until(lambda: len(site.notes()) == 6)
-    buffer_event("acme", "last")
-    wait_until(lambda: len(site.notes()) == 7)
-    count, thread, still_open = site.notes()[-1]
-    assert (count, still_open) == (0, 0)
-    assert thread.startswith("webhook-batch")
+    worker = site.process(command, env={"ENDPOINT": json.dumps(site.receiver.endpoint())})
+    wait_until(lambda: len(site.notes()) == 30)
+    assert {(count, thread) for count, thread, _ in site.notes()} == {(0, "webhook-batch-user")}
+    assert max(still_open for *_, still_open in site.notes()) <= 2
+    [child] = psutil.Process(worker.popen.pid).children()
+    wait_until(lambda: not any(one.path.endswith("/db") for one in child.open_files()))

@@ -113,7 +113,7 @@ def restart_redis_under_a_held_message(site):
     return worker.running
 
 
-def test_a_worker_outlives_a_redis_restart_while_an_endpoint_fails(site):
+def test_a_worker_outlives_a_redis_restart_while_it_holds_a_message(site):
     site.configure(retry_base=60).app()
     site.receiver.fail()
     buffer_events("acme", [1, 2])

@@ -2,10 +2,12 @@
 
 import json
 import threading
+import time
 
 import pytest
 
 from celery_webhook_batch import buffer_event, buffer_events, operations
+from celery_webhook_batch.operations.doctor import diagnose
 from celery_webhook_batch.testing import Reply
 from harness.processes import celery, free_port, wait_until
 from harness.site import PROJECT, QUICK
@@ -159,3 +161,16 @@ def test_a_forgotten_beat_is_noticed_by_the_worker_and_the_doctor(site):
     assert doctor() == set()
     site.redis.kill()
     assert doctor() == {"redis", "workers"}
+
+
+def test_one_worker_stands_in_for_a_forgotten_beat(site):
+    site.configure(**{**QUICK, "retry_base": 2, "retry_max": 2}).app()
+    site.receiver.fail(times=1)  # Its retry is too far off for a worker to wait for it.
+    buffer_event("acme", 1)
+    site.redis.client.delete("celery")
+    workers, started = [site.worker(), site.worker()], time.monotonic()
+    assert site.receiver.wait_for(1) == [1]
+    runs = sum(one.output().count("recover[") for one in workers) / 2  # Received, and succeeded.
+    assert 0 < runs <= (time.monotonic() - started) / QUICK["recovery_interval"] / 0.9 + 1
+    [finding] = [one for one in diagnose(site.current, 0.01) if one.check == "recovery"]
+    assert (finding.level, "standing in for beat" in finding.message) == ("warning", True)

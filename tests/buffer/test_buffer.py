@@ -8,7 +8,7 @@ from redis.crc import key_slot
 
 from celery_webhook_batch import BufferFull, BufferUnavailable, ConfigurationError, InvalidEvent
 from celery_webhook_batch.base.outcome import Outcome
-from celery_webhook_batch.buffer import Decision, Limits, Wakeup
+from celery_webhook_batch.buffer import Claims, Decision, Limits, Wakeup
 from harness.processes import wait_until
 from harness.relay import Relay
 from tests.support.raw_server import RawServer
@@ -135,16 +135,19 @@ def test_one_of_many_callers_wins_an_abandoned_claim(make_buffer):
 def test_a_waiting_batch_is_not_claimed_or_scheduled_early(make_buffer):
     buffer = make_buffer(**BRIEF)
     buffer.append_and_check_schedule("a", 1)
-    _, wakeup = fail(buffer, buffer.claim("a"), wait=600)
-    assert wakeup.wait == 600
+    assert fail(buffer, buffer.claim("a"), wait=600).next_step is None
     assert not buffer.append_and_check_schedule("a", 2)
     assert not buffer.should_schedule_flush("a")
     assert buffer.claim("a") is None
+    assert (buffer.schedule.due_apps(500), buffer.schedule.due_apps(700)) == ([], ["a"])
+    [wakeup] = buffer.schedule.announce(["a"], lookahead=700)
+    assert 500 < buffer.schedule.seconds_until(wakeup) <= 600
     # An early message is told to come back, and its duplicate is not.
-    later = buffer.claims.claim("a", LIMITS, wakeup.ticket)
+    claims = Claims(buffer.store, lookahead=700)
+    later = claims.claim("a", LIMITS, wakeup.ticket)
     assert isinstance(later, Wakeup)
-    assert 500 < later.wait <= 600
-    assert buffer.claims.claim("a", LIMITS, wakeup.ticket) is None
+    assert 500 < buffer.schedule.seconds_until(later) <= 600
+    assert claims.claim("a", LIMITS, wakeup.ticket) is None
 
 
 def test_announcements_share_a_ticket_and_back_off(make_buffer, redis):
@@ -299,11 +302,11 @@ def test_many_idempotency_keys_are_unlinked_before_redis_would_expire_them(make_
     for n in range(1001):
         buffer.append_and_check_schedule("a", n, idempotency_key=n)
     [seen], [index] = client.keys("*:seen:a"), client.keys("*:seen-index")
-    buffer.schedule.forget_expired_keys()
+    buffer.schedule.forget_idempotency_keys()
     assert (client.zcard(seen), client.ttl(seen) > 2 * 86400) == (1001, True)
     for key in (seen, index):  # A day passes.
         client.zadd(key, dict.fromkeys(client.zrange(key, 0, -1), 1))
-    buffer.schedule.forget_expired_keys()
+    buffer.schedule.forget_idempotency_keys()
     assert client.keys("*:seen*") == []
     assert "cmdstat_unlink" in client.info("commandstats")
 

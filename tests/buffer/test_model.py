@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 
 from celery_webhook_batch import WrongState
 from celery_webhook_batch.base.outcome import Outcome
-from celery_webhook_batch.buffer import Batch, Limits, Wakeup
+from celery_webhook_batch.buffer import Batch, Claims, Limits, Wakeup
 from celery_webhook_batch.buffer.actions import act
 from celery_webhook_batch.delivery import policy
 from celery_webhook_batch.delivery.routes import Route
@@ -93,6 +93,7 @@ class Protocol(RuleBasedStateMachine):
             redis.url, claim_timeout=CLAIM, lock_timeout=WAIT, retry_for=RETRY_FOR
         )
         self.store = self.buffer.store
+        self.buffer.claims = Claims(self.store, lookahead=TICK)
         self.now, self.numbers = 0, itertools.count(10 ** (EVENT_BYTES - 1))
         self.apps = {app_id: App() for app_id in APPS}
         self.bodies, self.messages, self.batches, self.past_calls = {}, [], [], []

@@ -1,11 +1,20 @@
 """The flush, called in this process."""
 
 import json
+import time
 
 import pytest
 
-from celery_webhook_batch import buffer_event, buffer_events, flush_app, operations, signals
-from harness.processes import wait_until
+from celery_webhook_batch import (
+    buffer_event,
+    buffer_events,
+    flush_app,
+    operations,
+    recover,
+    signals,
+)
+from celery_webhook_batch.testing import Receiver
+from harness.processes import free_port, wait_until
 
 
 def flush_until(condition):
@@ -36,25 +45,25 @@ def test_without_an_envelope_each_event_goes_bare(site):
 
 
 def test_a_flush_drains_full_batches_and_leaves_the_remainder_for_one_delay(site, monkeypatch):
-    monkeypatch.setattr("celery_webhook_batch.delivery.flush.SLICE", 600)
+    monkeypatch.setattr("celery_webhook_batch.runtime.flushing.SLICE", 600)
     site.app()
     buffer_events("acme", range(120))
     site.redis.client.delete("celery")
     flush_app("acme")
     assert site.receiver.events() == list(range(100))
-    [message] = site.queued()
-    assert message["eta"]
+    [start] = site.flush_starts()
+    assert start >= site.receiver.requests[-1].arrived + 0.24
 
 
 def test_a_flush_hands_over_when_its_slice_ends(site, monkeypatch):
-    monkeypatch.setattr("celery_webhook_batch.delivery.flush.SLICE", 0)
+    monkeypatch.setattr("celery_webhook_batch.runtime.flushing.SLICE", 0)
     site.app()
     buffer_events("acme", range(120))
     site.redis.client.delete("celery")
     flush_app("acme")
     assert len(site.receiver.events()) == 50
-    [message] = site.queued()
-    assert message["eta"] is None
+    [start] = site.flush_starts()
+    assert start <= time.time() + 0.001
 
 
 def test_a_failed_batch_stays_at_the_head_with_its_id_and_bytes(site, listen, caplog):
@@ -74,13 +83,12 @@ def test_a_failed_batch_stays_at_the_head_with_its_id_and_bytes(site, listen, ca
     assert operations.log("acme")[-1].response == "busy\n\x1b[31m"
 
 
-def test_retry_after_is_honoured_and_no_countdown_exceeds_retry_max(site):
-    app = site.configure(retry_base=0.001, retry_max=5).app()
+def test_retry_after_is_honoured_and_a_long_wait_holds_no_message(site):
+    site.configure(retry_base=0.001, retry_max=5).app()
     site.receiver.fail(429, headers={"Retry-After": "900"})
     buffer_event("acme", 1)
     flush_app("acme")
-    eta = app.now().fromisoformat(site.queued()[-1]["eta"])
-    assert (eta - app.now()).total_seconds() <= 5
+    assert (len(site.queued()), recover()) == (1, 0)  # Only the event's own.
     due = int(site.redis.client.hget(site.redis.client.keys("*:batch:acme")[0], "due"))
     assert due / 1000 - site.receiver.requests[0].arrived == pytest.approx(900, abs=30)
     flush_app("acme")
@@ -101,12 +109,12 @@ def test_a_signal_receiver_that_raises_disturbs_nothing(site):
     assert len(site.receiver.requests) == 2
 
 
-def test_a_resolver_is_asked_at_each_flush_and_its_failures_are_attempts(site, listen, caplog):
+def test_a_resolver_is_asked_at_each_flush_and_its_bad_answers_are_attempts(site, listen, caplog):
     failed = listen(signals.batch_failed)
     answers = [None, KeyError("hunter2"), {"url": "hunter2"}]
 
     def resolve(app_id):
-        answer = answers[len(failed)] if len(failed) < 3 else site.receiver.endpoint(max_events=2)
+        answer = answers.pop(0) if answers else site.receiver.endpoint(max_events=2)
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -116,8 +124,9 @@ def test_a_resolver_is_asked_at_each_flush_and_its_failures_are_attempts(site, l
     assert failed == []
     flush_until(lambda: len(site.receiver.events()) == 3)
     assert [batch.events for batch in site.receiver.batches()] == [[1, 2], [3]]
-    for one, cause in zip(failed, ["no endpoint", "raised KeyError at", "url must"], strict=True):
+    for one, cause in zip(failed, ["no endpoint", "url must"], strict=True):
         assert cause in one["error"]
+    assert "raised KeyError at" in caplog.text
     assert "hunter2" not in caplog.text
 
 
@@ -170,3 +179,56 @@ def test_a_502_followed_by_413s_does_not_block_the_batch(site):
     site.receiver.respond = lambda one: 413 if len(one.events) > 2 else 200
     buffer_events("acme", range(4))
     flush_until(lambda: site.receiver.events() == [0, 1, 2, 3])
+
+
+def fails(*_):
+    raise ConnectionError("the database is down")
+
+
+@pytest.mark.parametrize("broken", ["resolver", "signer", "proxy"])
+def test_a_failure_of_ours_is_no_attempt_and_exhausts_nothing(site, listen, broken):
+    failed, healthy = listen(signals.batch_failed), site.conf.copy()
+    settings = {
+        "resolver": {"endpoints": fails},
+        "signer": {"endpoints": {"acme": {"url": site.receiver.url, "signer": fails}}},
+        "proxy": {"proxy": f"http://127.0.0.1:{free_port()}"},
+    }
+    site.configure(retry_for=0, when_exhausted="skip", retry_base=0.001, **settings[broken]).app()
+    buffer_event("acme", 1)
+    flush_until(lambda: len(site.queued()) > 3)
+    status = operations.status("acme")
+    assert (status.events, status.attempts, status.dead_letters, status.failing) == (1, 0, 0, True)
+    assert "no fault of the endpoint" in status.last_error
+    assert (failed, operations.log("acme")) == ([], [])
+    site.conf = healthy
+    site.app()
+    flush_until(lambda: site.receiver.events() == [1])
+    assert operations.statuses() == []
+
+
+def test_time_lost_to_a_failure_of_ours_does_not_count_toward_retry_for(site):
+    answers = [site.receiver.endpoint()]
+    site.configure(endpoints=lambda _: answers.pop(), retry_base=5).app()
+    site.receiver.fail()
+    buffer_event("acme", 1)
+    flush_app("acme")
+    state = site.runtime.store.keys.one("acme", b"state")
+    since = int(site.redis.client.hget(state, "failing_since"))
+    flush_app("acme")
+    assert int(site.redis.client.hget(state, "failing_since")) == since + 5000
+
+
+def test_a_slow_signer_does_not_use_up_the_claim(site):
+    def signer(*_):
+        wait_until(lambda: operations.status("acme").state != "sending")
+        return {}
+
+    states = []
+    endpoints = {"acme": {"url": site.receiver.url, "signer": signer}}
+    app = site.configure(endpoints=endpoints, timeout=1, claim_timeout=1.5).app()
+    with Receiver(verify=False) as receiver:
+        endpoints["acme"]["url"] = receiver.url
+        receiver.respond = lambda _: states.append(operations.status("acme", app=app).state)
+        buffer_event("acme", 1)
+        flush_app("acme")
+    assert (states, operations.statuses()) == (["sending"], [])

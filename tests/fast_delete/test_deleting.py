@@ -208,6 +208,7 @@ class TestInterruption:
                 os.kill(os.getpid(), signal.SIGINT)
 
         relay.fault = interrupt
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` turns it off.
         with pytest.raises(KeyboardInterrupt):
             make_app(broker_url=relay.url).control.delete_by_name("spam", progress=reports.append)
         assert 0 < reports[-1].count == 600 - redis.client.llen("celery") < 300

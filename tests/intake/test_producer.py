@@ -4,6 +4,8 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+from ast import literal_eval
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -27,10 +29,12 @@ from tests.support.raw_server import RawServer
 
 def test_a_thousand_events_in_one_window_make_one_message(site):
     site.app()
+    started = time.time()
     assert [buffer_event("acme", n) for n in range(1000)] == [None] * 1000
     [message] = site.queued()
     assert message["task"] == "celery_webhook_batch.flush_app"
-    assert message["eta"]
+    assert message["eta"] is None  # The worker waits, by the ticket.
+    assert site.flush_starts()[0] >= started + 0.249
 
 
 def test_bad_input_names_its_cause_and_stores_nothing(site):
@@ -191,3 +195,17 @@ def test_many_threads_leave_the_process_as_they_found_it(site, monkeypatch):
     assert len(site.queued()) >= 1
     site.runtime.close()
     assert (changes, random.getstate(), sys.path) == ([], *before)
+
+
+def test_a_burst_of_apps_shares_messages_and_each_app_is_served_once(site, monkeypatch):
+    monkeypatch.setattr("celery_webhook_batch.runtime.announcer._BURST_SECONDS", 10**9)
+    site.configure(endpoints=lambda app_id: site.receiver.endpoint(f"/{app_id}")).app()
+    for n in range(250):
+        buffer_event(n, n)
+    messages = site.queued()
+    assert len(messages) == 3
+    for message in messages * 2:
+        flush_app(*literal_eval(message["argsrepr"]), **literal_eval(message["kwargsrepr"]))
+    buffer_event(250, 250)  # Its group has been taken, so it needs a message of its own.
+    assert (len(site.queued()), len(site.receiver.requests)) == (4, 250)
+    assert site.receiver.events() == list(range(250))

@@ -1,5 +1,6 @@
 import math
 import re
+import time
 
 import pytest
 from prometheus_client import CollectorRegistry
@@ -78,13 +79,13 @@ def test_a_paused_app_keeps_its_events_and_schedules_nothing(site, listen):
     assert (recover(), site.queued(), site.receiver.requests) == (0, [], [])
     assert [(one["app_id"], one["reason"]) for one in paused] == [("acme", "operator")]
     operations.resume("acme")
-    assert [message["eta"] for message in site.queued()] == [None]
+    assert [start <= time.time() + 0.001 for start in site.flush_starts()] == [True]
 
 
 def test_retry_sends_at_once(site):
     get_stuck(site, 1)
     operations.retry("acme")
-    assert site.queued()[-1]["eta"] is None
+    assert site.flush_starts()[-1] <= time.time() + 0.001
     flush_app("acme")
     assert site.receiver.events() == [1]
     assert [one.status for one in operations.log("acme")] == [200, 500]
@@ -154,7 +155,7 @@ def test_a_resolvers_hiccup_does_not_override_the_endpoints_policy(site):
     operations.retry("acme")
     flush_app("acme")
     status = operations.status("acme")
-    assert (status.state, status.attempts, status.dead_letters) == ("waiting", 2, 0)
+    assert (status.state, status.attempts, status.dead_letters) == ("waiting", 1, 0)
 
 
 def test_an_app_whose_flush_cannot_be_published_keeps_no_other_from_recovery(site):
@@ -166,7 +167,7 @@ def test_an_app_whose_flush_cannot_be_published_keeps_no_other_from_recovery(sit
     for app_id in endpoints:
         site.buffer.append_and_check_schedule(app_id, 1)
         site.buffer.clear_flush_lock(app_id)
-    assert recover() == len(site.queued()) == 10
+    assert (recover(), len(site.queued())) == (10, 1)
 
 
 def test_when_exhausted_skip_moves_on_and_dead_letters_count_against_the_backlog(site):

@@ -33,6 +33,7 @@ end
 -- Add an attempt to the delivery log and the counters. A failure here must not stop a delivery.
 -- An attempt has outcome, duration_ms and log_entry; bucket if it was timed; pace if that changed.
 local function log_attempt(attempt)
+  clear_state('setback', 'setbacks')
   local line = string.format('%.0f %d ', now, attempt.duration_ms) .. attempt.log_entry
   if redis.pcall('LPUSH', log_key, line) ~= 1 then
     redis.pcall('LTRIM', log_key, '0', LAST_LOG_INDEX)
@@ -84,12 +85,4 @@ local function skip_or_split(request, batch)
     set_state('singles', number('singles') + batch.count)
     forget_failures()
   end
-end
-
--- Leave the batch until `due`, under a fresh ticket so that only one message waits for it.
-local function wait_until(due)
-  spend_ticket()
-  set_state('ticket', new_ticket())
-  recover_at(due)
-  return {ticket = state.ticket, wait_ms = due - now}
 end

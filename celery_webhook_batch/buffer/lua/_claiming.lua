@@ -57,7 +57,7 @@ local function cut_batch()
   local taken = longest_prefix(waiting)
   local joined = table.concat(taken, '\n')
   -- The clock is in the id, so a delayed copy of this call cannot make the same one.
-  local id = 'msg_' .. string.sub(redis.sha1hex(args.token .. new_ticket() .. app_id), 1, 32)
+  local id = 'msg_' .. string.sub(redis.sha1hex(args.token .. clock[1] .. clock[2] .. app_id), 1, 32)
   redis.call('HSET', batch_key, 'id', id, 'time', now, 'form', args.form, 'count', #taken,
     'bytes', #joined - #taken + 1, 'oldest', state.oldest or now, 'events', joined)
   remove_waiting(#taken, waiting)

@@ -58,8 +58,9 @@ local function split_lines(text)
   return lines
 end
 
-local function new_ticket()
-  return clock[1] .. '.' .. clock[2]
+-- A ticket is the time, in seconds, from which its flush may start.
+local function new_ticket(start)
+  return string.format('%.6f', start / 1000 + clock[2] % 1000 / 1000000)
 end
 
 -- Forget the announced flush. A message that still carries its ticket will do nothing.
@@ -72,16 +73,17 @@ local function recover_at(time)
   redis.call('ZADD', index_key, time, app_id)
 end
 
--- Take the debounce lock if it is free, and return the ticket for the flush message.
--- Until a flush starts, every announcement has the same ticket and doubles the lock's time.
-local function announce()
+-- Take the debounce lock if it is free, and return the ticket for a flush that begins at `start`.
+-- Until a flush begins, every announcement has the same ticket and doubles the lock's time.
+local function announce(start)
   local held_ms = redis.call('PTTL', lock_key)
   if held_ms > 0 then
     recover_at(now + held_ms)
     return false
   end
-  local hold_ms = math.min(lock_ms * 2 ^ number('announced'), math.max(lock_ms, LONGEST_LOCK_MS))
-  set_state('ticket', state.ticket or new_ticket(),
+  local hold_ms = start - now
+    + math.min(lock_ms * 2 ^ number('announced'), math.max(lock_ms, LONGEST_LOCK_MS))
+  set_state('ticket', state.ticket or new_ticket(start),
     'announced', math.min(number('announced') + 1, 30))
   redis.call('SET', lock_key, 1, 'PX', hold_ms)
   recover_at(now + hold_ms)
@@ -105,15 +107,17 @@ local function has_work()
   return number('replay') > 0 or redis.call('EXISTS', events_key, batch_key) > 0
 end
 
--- Tell recovery when to look at this app next. Returns a ticket if the caller must publish a flush.
-local function schedule()
-  local due = tonumber(redis.call('HGET', batch_key, 'due'))
+-- Arrange the app's next flush, and return a ticket if the caller must see to it.
+-- New events wait `delay_ms`. A retry further off than `lookahead_ms` is left to recovery.
+local function schedule(delay_ms, lookahead_ms)
+  local due, token = unpack(redis.call('HMGET', batch_key, 'due', 'token'))
+  due = tonumber(due)
   if state.paused then
     recover_at('+inf')
-  elseif due and due > now then
+  elseif due and due > now + (not token and lookahead_ms or 0) then
     recover_at(due)
   elseif has_work() then
-    return announce()
+    return announce(math.max(due or now + (delay_ms or 0), now))
   else
     become_idle()
   end

@@ -1,7 +1,7 @@
 -- Deletes a delivered batch, if the caller still owns it, and decides what comes next.
 -- Arguments: those of _claiming and of log_attempt; id, the batch's; delay_ms, for which a partial
 -- batch waits; and wanted, which batch the caller will send at once: 'none', 'full' or 'any'.
--- Replies 'delivered', 'stale' or 'purged', with the next batch, or a ticket and wait_ms, or neither.
+-- Replies 'delivered', 'stale' or 'purged', with the next batch, or a ticket, or neither.
 --@include _claiming
 
 local batch = read_batch()
@@ -29,4 +29,4 @@ local full = number('replay') > 0 or waiting >= most or waiting_bytes() + waitin
 if not state.paused and (args.wanted == 'any' or (args.wanted == 'full' and full)) then
   return reply('delivered', claim_next())
 end
-return reply('delivered', {ticket = schedule(), wait_ms = not full and args.delay_ms})
+return reply('delivered', {ticket = schedule(not full and args.delay_ms)})

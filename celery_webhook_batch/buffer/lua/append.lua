@@ -2,13 +2,13 @@
 -- Its arguments alone are positional, since named ones made every call a sixth slower.
 -- Replies 'stored', perhaps with a ticket; 'room' with used and limit; or a refusal: 'backlog' or
 -- 'memory' with used and limit, or 'overtaking'.
-local app_id, lock_ms = ARGV[1], tonumber(ARGV[2])
+local app_id, lock_ms, delay_ms = ARGV[1], tonumber(ARGV[2]), ARGV[9]
 local nonce, receipt_ms = ARGV[3], ARGV[4] -- What this call writes in its receipt, and for how long.
 local size, limit = tonumber(ARGV[5]), tonumber(ARGV[6]) -- No limit if they were admitted earlier.
 local check_memory = ARGV[7] == '1'
 local digest = ARGV[8] ~= '' and ARGV[8] -- Of the idempotency key.
-local joined = ARGV[9] == '1' -- Many events come as one argument, joined by newlines.
-local FIRST_EVENT = 10 -- With no event, the call only asks for room.
+local joined = ARGV[10] == '1' -- Many events come as one argument, joined by newlines.
+local FIRST_EVENT = 11 -- With no event, the call only asks for room.
 --@include _reply
 --@include _state
 
@@ -30,13 +30,17 @@ if not limit or is_repeat then
   run_even_if_full()
 elseif number('bytes') + size > limit then
   return reply('backlog', {used = number('bytes'), limit = limit})
-elseif check_memory then
-  local info = redis.pcall('INFO', 'memory') -- An ACL may forbid it.
+else
+  -- An app that is not draining gets less of Redis, so that room remains for those that are.
+  local is_stuck = state.paused or state.failures
+    or (number('bytes') > 1048576 and redis.call('GET', pace_key) == 'slow')
+  local info = (check_memory or is_stuck) and redis.pcall('INFO', 'memory') -- An ACL may forbid it.
   if type(info) == 'string' then
     local most = tonumber(string.match(info, '\nmaxmemory:(%d+)')) or 0
     local used = tonumber(string.match(info, '\nused_memory:(%d+)')) or 0
-    if most > 0 and used + size > most * 0.9 then
-      return reply('memory', {used = used, limit = most})
+    local percent = is_stuck and 70 or 90
+    if most > 0 and used + size > most * percent / 100 then
+      return reply('memory', {used = used, limit = most, percent = percent})
     end
   end
 end
@@ -83,4 +87,4 @@ if redis.call('EXISTS', lock_key) == 1 then
   redis.call('ZADD', index_key, 'NX', clock[1] .. '000', app_id)
   return {'stored'}
 end
-return reply('stored', {ticket = schedule()})
+return reply('stored', {ticket = schedule(tonumber(delay_ms))})

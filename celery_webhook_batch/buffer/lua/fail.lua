@@ -1,7 +1,7 @@
 -- Settles a failed attempt as policy.py decided, if the caller still owns the batch.
--- Arguments: those of log_attempt; token; id, the batch's; error; and the fields of a Decision.
+-- Arguments: those of log_attempt; token; id, the batch's; error; lookahead_ms; and the fields of a Decision.
 -- Replies with what became of the batch: 'retry', 'split', 'skip', 'gone', 'exhausted', 'stale' or
--- 'purged'; and with a ticket and wait_ms if the caller must publish a flush.
+-- 'purged'; and with a ticket if the caller must see to the next flush.
 --@include _batch
 
 -- Few enough that an app soon regains full batches, should the 413s have been a passing fault.
@@ -17,7 +17,7 @@ if args.maybe_accepted then redis.call('HSET', batch_key, 'unsure', 1) end
 count_failure(args.error)
 log_attempt(args)
 spend_ticket()
-if args.lift_cap then clear_state('capped') end
+if args.end_size_cap then clear_state('capped') end
 
 -- Judged here, since an operator's resume may have restarted the time during the attempt.
 local action = args.action
@@ -36,9 +36,7 @@ elseif action == 'skip' then
   bury(batch)
 elseif state.paused then
   action = 'retry' -- The pause that is there keeps its reason.
-elseif action == 'retry' then
-  return reply(action, wait_until(due))
-else
+elseif action ~= 'retry' then
   set_state('paused', action)
 end
-return reply(action, {ticket = schedule()})
+return reply(action, {ticket = schedule(0, args.lookahead_ms)})

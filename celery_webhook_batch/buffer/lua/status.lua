@@ -20,7 +20,8 @@ return reply(name, {
   bytes = number('bytes'),
   oldest_age_ms = count > 0 and now - oldest,
   failures = number('failures'),
-  error = state.error,
+  error = state.setback and 'not sent, through no fault of the endpoint: ' .. state.setback
+    or state.error,
   next_attempt_ms = name == 'waiting' and batch.due,
   dead_letters = redis.call('LLEN', dead_key) - number('replay'),
   paused = state.paused,

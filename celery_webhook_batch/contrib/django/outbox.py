@@ -34,7 +34,7 @@ _RECEIPT_WHILE_ROW_LASTS, _RECEIPT_AFTERWARDS = 7 * 86400, 180
 _FRESH_FOR = 60
 _PAGE_ROWS, _PAGE_BYTES = 500, 4 * 2**20
 #: How much left by others a commit relays ahead of its own rows. More is left to recovery.
-_FOREIGN_ROWS, _FOREIGN_BYTES = 100, 2**20
+_MOST_OLDER_ROWS, _MOST_OLDER_BYTES = 100, 2**20
 #: Time for an endpoint that was enabled again to work its backlog off.
 _GRACE = timedelta(minutes=5)
 
@@ -98,7 +98,7 @@ class Outbox:
         OutboxEntry.objects.using(alias).bulk_create(
             [row for row in rows if row.receipt not in done]
         )
-        self._release(stored)
+        self._shorten_receipts(stored)
 
     def relay(self, alias: str, deadline: float) -> None:
         """Append what was left behind, oldest first. An app that is refused holds up no other."""
@@ -131,7 +131,7 @@ class Outbox:
             return set()
         stored = self._append(rows)
         _delete(alias, [row.id for row in stored])
-        self._release(stored)  # Only now: while a row lasts, it may be relayed again.
+        self._shorten_receipts(stored)  # Only now: while a row lasts, it may be relayed again.
         return {row.id for row in stored}
 
     def _append(self, rows: list[OutboxEntry]) -> list[OutboxEntry]:
@@ -151,11 +151,10 @@ class Outbox:
                 stored.append(row)
                 if result:
                     tickets[append.app_id] = result
-        for app_id, ticket in tickets.items():
-            runtime.wake(app_id, Wakeup(ticket, runtime.settings.delay))
+        runtime.wake([Wakeup(*pair) for pair in tickets.items()])
         return stored
 
-    def _release(self, rows: list[OutboxEntry]) -> None:
+    def _shorten_receipts(self, rows: list[OutboxEntry]) -> None:
         receipts = [(from_column(row.app_id), row.receipt.hex) for row in rows]
         with suppress(WebhookBatchError):  # They expire in the end anyway.
             self._runtime.appender.expire_receipts(receipts, _RECEIPT_AFTERWARDS)
@@ -178,10 +177,13 @@ def _with_older_rows(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntr
     while app_ids:
         query = table.filter(app_id__in=app_ids).order_by("id")
         found = list(
-            query.values_list("id", "receipt", "app_id", "size")[: len(own) + _FOREIGN_ROWS]
+            query.values_list("id", "receipt", "app_id", "size")[: len(own) + _MOST_OLDER_ROWS]
         )
         foreign = [entry for entry in found if entry[1] not in own]
-        if len(foreign) < _FOREIGN_ROWS and sum(entry[3] for entry in foreign) <= _FOREIGN_BYTES:
+        if (
+            len(foreign) < _MOST_OLDER_ROWS
+            and sum(entry[3] for entry in foreign) <= _MOST_OLDER_BYTES
+        ):
             rows = table.in_bulk([entry[0] for entry in foreign])
             for row_id, receipt, *_ in found:
                 if receipt in own:
@@ -206,7 +208,7 @@ def _disable(app_id: str, limit: int) -> None:
 
 
 def purge(alias: str, app_id: str) -> int:
-    """Returns how many events that was."""
+    """Delete the app's rows, and return how many events they held."""
     table, column, ids, events = OutboxEntry.objects.using(alias), to_column(app_id), [], 0
     for row in table.filter(app_id=column).iterator(100):
         if row.app_id == column:  # Some collations ignore case.

@@ -1,4 +1,4 @@
-"""Where the app's tables are, under django-tenants, whose router answers by the current schema."""
+"""Where our tables are, under django-tenants, whose router answers by the current schema."""
 
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
@@ -9,7 +9,7 @@ from django.db import connections
 
 
 def public_schema(alias: str) -> AbstractContextManager[Any]:
-    """Every tenant's schema can see the tables of this one."""
+    """Switch to the public schema, whose tables every tenant sees, if django-tenants is used."""
     if not hasattr(connections[alias], "set_schema_to_public"):
         return nullcontext()
     utils = import_module("django_tenants.utils")

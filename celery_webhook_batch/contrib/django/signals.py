@@ -1,4 +1,4 @@
-"""The app's Django signals."""
+"""The Django signals that this Django app sends."""
 
 from django.dispatch import Signal
 

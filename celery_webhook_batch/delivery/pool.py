@@ -1,0 +1,189 @@
+"""The bounded pool in which a worker process runs its flushes, beside its task slots.
+
+A flush first waits here until it is due, and then until there is a seat for an app of its pace.
+Nothing here is durable: if the process dies, the locks and claims run out and recovery steps in.
+"""
+
+import heapq
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from ..buffer import Pace, Wakeup
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+#: The share of the seats that apps of each pace, together with all slower ones, may take.
+_SHARES: dict[Pace, float] = {"slow": 0.5, "unknown": 0.75, "quick": 1}
+#: The batches of a full pool take about this much: a large one counts as several seats.
+_MOST_BYTES = 256 * 2**20
+#: No flush starts while this many are doing anything but wait for an endpoint.
+#: More would only make threads that queue for the CPU.
+_MOST_BUSY = 8
+#: More waiting flushes than this are left to recovery.
+_MOST_WAITING = 200_000
+
+
+class Turn(NamedTuple):
+    """A flush that waits for its time or for a seat."""
+
+    #: By `time.monotonic()`.
+    due: float
+    wakeup: Wakeup
+    #: The Celery queue that brought it, or "" for the default.
+    queue: str
+    #: Retries have lines of their own, so that thousands of them do not hold up new events.
+    is_retry: bool = False
+
+
+@dataclass(eq=False)
+class Seat:
+    """Until its flush has claimed, `pace` is the slowest that there is room for."""
+
+    pace: Pace
+    weight: int = 1
+
+
+class Pool:
+    def __init__(self, size: int, run: Callable[[Turn, Seat], None]) -> None:
+        self._size, self._run = size, run
+        self._threads = ThreadPoolExecutor(size, thread_name_prefix="webhook-batch")
+        self._lock = threading.Lock()
+        self._timer_changed = threading.Condition(self._lock)
+        self._seat_freed = threading.Condition(self._lock)
+        self._waiting: set[Wakeup] = set()
+        self._not_due: list[Turn] = []
+        #: Lines of due turns, which are served in rotation. A line's key is the room that its
+        #: turns are known to need, which is the least for a new one, and whether they are retries.
+        self._due: dict[tuple[Pace, bool], deque[Turn]] = {}
+        self._taken = dict.fromkeys(_SHARES, 0)
+        self._busy: set[Seat] = set()
+        self._is_open = True
+        self.has_started_a_flush = False
+        threading.Thread(target=self._keep_time, name="webhook-batch-timer", daemon=True).start()
+
+    def add(self, turn: Turn, needs_room_for: Pace = "quick") -> bool:
+        """False if the pool is closed, or too many wait."""
+        with self._lock:
+            if not self._is_open or len(self._waiting) >= _MOST_WAITING:
+                return False
+            if turn.wakeup in self._waiting:
+                return True
+            self._waiting.add(turn.wakeup)
+            if turn.due > time.monotonic():
+                heapq.heappush(self._not_due, turn)
+                if self._not_due[0] is turn:
+                    self._timer_changed.notify()
+                return True
+            self._line_up(turn, needs_room_for)
+        self._start_turns()
+        return True
+
+    def occupy(self, seat: Seat, pace: Pace, size: int) -> None:
+        """The seat's flush has claimed a batch of `size` bytes."""
+        weight = max(1, size * self._size // _MOST_BYTES)
+        if (pace, weight) != (seat.pace, seat.weight):
+            self._recount(seat, pace, weight)
+
+    def while_idle(self, seat: Seat, wait_for_endpoint: Callable[[], T]) -> T:
+        self._busy.discard(seat)
+        if self._due:
+            self._start_turns()
+        try:
+            return wait_for_endpoint()
+        finally:
+            self._busy.add(seat)
+
+    def close(self, grace: float = 0) -> list[Turn]:
+        """Start what is due within `grace` seconds, then no more. Returns what still waits."""
+        deadline = time.monotonic() + grace
+        with self._lock:
+            self._seat_freed.wait_for(
+                lambda: (
+                    ("quick", False) not in self._due
+                    and all(t.due > deadline for t in self._not_due[:1])
+                ),
+                grace,
+            )
+            self._is_open = False
+            self._timer_changed.notify()
+            left = [*self._not_due, *(turn for turns in self._due.values() for turn in turns)]
+            self._not_due, self._due, self._waiting = [], {}, set()
+        return left
+
+    def wait_until_empty(self, timeout: float) -> None:
+        with self._lock:
+            self._seat_freed.wait_for(lambda: not any(self._taken.values()), timeout)
+        self._threads.shutdown(wait=False)
+
+    def _keep_time(self) -> None:
+        while self._is_open:
+            with self._lock:
+                if self._is_open:
+                    wait = self._not_due[0].due - time.monotonic() if self._not_due else None
+                    self._timer_changed.wait(wait)
+                now = time.monotonic()
+                while self._not_due and self._not_due[0].due <= now:
+                    self._line_up(heapq.heappop(self._not_due), "quick")
+            self._start_turns()
+
+    def _line_up(self, turn: Turn, needs_room_for: Pace) -> None:
+        self._due.setdefault((needs_room_for, turn.is_retry), deque()).append(turn)
+
+    def _start_turns(self) -> None:
+        while True:
+            with self._lock:
+                seated = self._seat_next()
+            if seated is None:
+                return
+            # If the system refuses another thread, the turn waits for one that exists.
+            with suppress(RuntimeError):
+                self._threads.submit(self._serve, *seated)
+
+    def _seat_next(self) -> tuple[Turn, Seat] | None:
+        if len(self._busy) >= _MOST_BUSY or not self._due:
+            return None
+        room: list[Pace] = []
+        taken = sum(self._taken.values())
+        for pace in reversed(_SHARES):
+            if taken >= max(1, int(self._size * _SHARES[pace])):
+                break
+            room.append(pace)
+            taken -= self._taken[pace]
+        key = next((key for key in self._due if key[0] in room), None)
+        if key is None:
+            return None
+        line = self._due.pop(key)
+        turn, seat = line.popleft(), Seat(room[-1])
+        if line:
+            self._due[key] = line  # Now last in the rotation.
+        self._waiting.remove(turn.wakeup)
+        self._taken[seat.pace] += seat.weight
+        self._busy.add(seat)
+        self.has_started_a_flush = True
+        return turn, seat
+
+    def _serve(self, turn: Turn, seat: Seat) -> None:
+        try:
+            self._run(turn, seat)
+        except Exception:
+            logger.exception("Could not flush app %r. Recovery will try again.", turn.wakeup.app_id)
+        finally:
+            self._busy.discard(seat)
+            self._recount(seat, seat.pace, 0)
+
+    def _recount(self, seat: Seat, pace: Pace, weight: int) -> None:
+        with self._lock:
+            self._taken[seat.pace] -= seat.weight
+            self._taken[pace] += weight
+            seat.pace, seat.weight = pace, weight
+            self._seat_freed.notify_all()
+        self._start_turns()
