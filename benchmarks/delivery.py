@@ -25,6 +25,17 @@ MEASUREMENTS = {
         for method, count in [(OURS, 3000), (TASKS, 200), (THREADS, 3000)]
     ],
     "sparse": [partial(run.live, one, 3000, 3000, "sparse") for one in (OURS, TASKS, THREADS)],
+    "concurrency": [
+        *(
+            partial(run.one_endpoint, method, "bare", "bare@100", count, 32)
+            for method, count in [(OURS, 3000), (TASKS, 200), (THREADS, 3000)]
+        ),
+        partial(run.one_endpoint, OURS, "batches", "batches@100", 50_000, 16),
+        *(
+            partial(run.one_endpoint, method, "bare, instant", "bare@0", 8000)
+            for method in (OURS, TASKS, THREADS)
+        ),
+    ],
     "slow-backlogs": [run.slow_backlogs],
     "outages": [
         partial(outages.outage, method, *case)
@@ -47,6 +58,9 @@ MEASUREMENTS = {
 RATES = {
     "many": "One event for each of 3,000 apps, at 100 ms",
     "sparse": "The same with instant endpoints",
+    "bare": "One endpoint at 100 ms, bare events, `concurrency` 32",
+    "batches": "The same in default batches, `concurrency` 16",
+    "bare, instant": "One instant endpoint, bare events, `concurrency` 1",
     "drain": "Draining a backlog of ten apps",
     "live": "Live traffic to ten apps",
 }
@@ -158,6 +172,7 @@ def main():
             one: median(results[key]) for one in METHODS if (key := f"{kind}: {one}") in results
         }
         for kind, title in RATES.items()
+        if kind in ("many", "sparse", "drain")
     }
     (folder / "benchmarks.svg").write_text(bar_chart(panels, "events/s"))
     print(f"\n{report}\nThe table and the chart are in {folder}.")

@@ -32,11 +32,14 @@ def event(number, timed=False):
 
 
 def resolve(app_id):
-    """An app id is `<name>`, or `<name>@<its answer's delay in ms>`, or `<name>@<delay>@<host>`."""
+    """An app id is `<name>`, or `<name>@<its answer's delay in ms>`, or `<name>@<delay>@<host>`.
+
+    The name `bare` has no envelope.
+    """
     name, delay, number = [*app_id.split("@"), "0", "0"][:3]
     port = os.environ["CLOSED_PORT" if int(delay) == REFUSE else "RECEIVER_PORT"]
     url = f"http://{host(int(number))}:{port}/{delay}/{name}"
-    return {"url": url, "secret": CountingReceiver.secret}
+    return {"url": url, "secret": CountingReceiver.secret, "envelope": name != "bare"}
 
 
 @contextmanager

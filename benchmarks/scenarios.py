@@ -1,6 +1,7 @@
 """Each function makes one measurement on fresh servers, and returns its figures by name."""
 
 import json
+import random
 import time
 
 from celery_webhook_batch import buffer_event, buffer_events, recover
@@ -128,6 +129,17 @@ def slow_backlogs():
             buffer_events(f"app{n}@100", map(event, range(300)))
         start_worker(site)
         return {"slow backlogs": _arrival_rate(site.receiver, 300_000)}
+
+
+def one_endpoint(method, label, app_id, count, concurrency=1):
+    """Draining one app's backlog, whose events have 200 ordering keys in no pattern."""
+    with rig(concurrency=concurrency) as site:
+        send, keys = sender(site, method), random.Random(1)
+        for n in range(count):
+            key = {"ordering_key": keys.randrange(200)} if method == OURS else {}
+            send(app_id, event(n), **key)
+        start_for(site, method)
+        return {f"{label}: {method}": _arrival_rate(site.receiver, count)}
 
 
 def many_apps(count, label):

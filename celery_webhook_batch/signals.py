@@ -19,6 +19,12 @@ _ATTEMPT = {
 batch_delivered = Signal(name="batch_delivered", providing_args=_ATTEMPT)
 batch_failed = Signal(name="batch_failed", providing_args=_ATTEMPT)
 app_paused = Signal(name="app_paused", providing_args={"app_id", "reason"})
+app_failing = Signal(name="app_failing", providing_args={"app_id", "error"})
+app_recovered = Signal(name="app_recovered", providing_args={"app_id"})
+events_set_aside = Signal(
+    name="events_set_aside",
+    providing_args={"app_id", "webhook_id", "body", "events", "reason", "error"},
+)
 event_dropped = Signal(
     name="event_dropped", providing_args={"app_id", "event", "idempotency_key", "error"}
 )

@@ -4,6 +4,7 @@ python -m harness.chaos [--events N] [--faults N] [--seed N] [--plant-bug]
 """
 
 import argparse
+import json
 import random
 import shutil
 import signal
@@ -26,6 +27,17 @@ from .site import Site
 from .tally import Tally, tally
 
 APPS = [f"app{n}" for n in range(20)]
+#: Most apps have the default settings. The events of these have ordering keys.
+TUNED = {
+    **dict.fromkeys(APPS[:4], {"concurrency": 4}),
+    APPS[4]: {"concurrency": 8, "max_events": 10},
+    APPS[5]: {"concurrency": 3, "rate_limit": "40/s"},
+    APPS[6]: {"rate_limit": "20/s", "max_events": 200},
+}
+#: This app's endpoint refuses every event whose number divides by this, which is set aside.
+STRICT_APP, BAD_EVERY = APPS[7], 2500
+TUNED[STRICT_APP] = {"concurrency": 2, "set_aside_after": 2}
+KEYS = 7
 PRODUCERS = 2
 SECONDS_FOR_EACH_FAULT = 0.8
 SETTINGS = {
@@ -45,10 +57,13 @@ def produce(producer: int, each: int, seconds: float, seed: int) -> None:
     while unfinished := [app_id for app_id in APPS if sent[app_id] < each]:
         app_id = rng.choice(unfinished)
         numbers = range(sent[app_id], min(sent[app_id] + rng.choice([1, 5, 60]), each))
-        events = [[app_id, producer, number] for number in numbers]
+        key = rng.randrange(KEYS) if app_id in TUNED else None
+        events = [[app_id, producer, number, key] for number in numbers]
         while time.monotonic() < start + 10 * seconds + 60:
             try:
-                buffer_events(app_id, events, idempotency_key=f"{producer}-{numbers[0]}")
+                buffer_events(
+                    app_id, events, idempotency_key=f"{producer}-{numbers[0]}", ordering_key=key
+                )
                 break
             except (BufferUnavailable, BufferFull):
                 time.sleep(0.05)
@@ -58,12 +73,16 @@ def produce(producer: int, each: int, seconds: float, seed: int) -> None:
         )
 
 
+def is_bad(event: list) -> bool:
+    return event[0] == STRICT_APP and event[2] % BAD_EVERY == 100
+
+
 def plant_bug(folder: Path) -> str:
     """A copy of the package in which a takeover loses an event and gives the rest a new id."""
     copy = shutil.copytree(ROOT / "celery_webhook_batch", folder / "planted/celery_webhook_batch")
     script = copy / "buffer/lua/claim.lua"
-    right = "redis.call('HSET', batch_key, 'unsure', 1)"
-    wrong = "do put_back(batch) redis.call('LPOP', events_key) return reply('', claim_next()) end"
+    right = "if wave.request then skip_or_split"
+    wrong = f"put_back(wave, function() return true end) redis.call('LPOP', events_key) {right}"
     assert right in script.read_text()
     script.write_text(script.read_text().replace(right, wrong))
     return str(copy.parent)
@@ -160,6 +179,9 @@ class Faults:
             reply = None
         if reply and reply.status == 413 and delivery.webhook_id in self._accepted:
             reply = None  # No real limit on size refuses a body that it has accepted.
+        if delivery.path == f"/{STRICT_APP}":
+            # It has no other faults: set_aside_after may then reorder or double by design.
+            reply = Reply(422) if any(is_bad(event) for event in delivery.events) else None
         if not reply or reply.status == 200:
             self._accepted.add(delivery.webhook_id)
         return reply
@@ -167,6 +189,15 @@ class Faults:
     def _cut(self, chunk: bytes) -> str | None:
         cutting = time.monotonic() < self._cut_until and b"EVAL" in chunk
         return "lose-reply" if cutting and random.random() < 0.4 else None
+
+
+def _windows_over_the_limit(requests: list, app_id: str) -> int:
+    """Of ten seconds each, since a frozen worker or a busy receiver shifts single requests."""
+    if "rate_limit" not in TUNED[app_id]:
+        return 0
+    most = 10 * int(TUNED[app_id]["rate_limit"].removesuffix("/s"))
+    times = [one.arrived for one in requests if one.path == f"/{app_id}"]
+    return sum(last - first < 10 for first, last in zip(times, times[most:], strict=False))
 
 
 def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Tally:
@@ -179,7 +210,10 @@ def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Tall
         )
         relay, receiver = stack.enter_context(Relay(redis.port)), stack.enter_context(Receiver())
         site = stack.enter_context(Site(folder, redis, receiver))
-        site.configure(**SETTINGS, endpoints={name: receiver.endpoint(f"/{name}") for name in APPS})
+        site.configure(
+            **SETTINGS,
+            endpoints={name: receiver.endpoint(f"/{name}", **TUNED.get(name, {})) for name in APPS},
+        )
         app = site.app()
         site.configure(redis_url=relay.url)
         if planted:
@@ -199,12 +233,24 @@ def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Tall
         deadline = time.monotonic() + 60 + seconds
         while time.monotonic() < deadline:
             faults.supervise(0.2)
-            if not any(one.running for one in producers) and not operations.statuses(app=app):
+            if not any(one.running for one in producers) and not any(
+                one.events for one in operations.statuses(app=app)
+            ):
                 break
         for producer in producers:
             producer.check(timeout=1)
-        sent = {(f"/{name}", name, n): range(each) for name in APPS for n in range(PRODUCERS)}
-        result = tally(receiver.requests, sent, lambda path, e: ((path, e[0], e[1]), e[2]))
+        sent = {
+            (f"/{name}", name, n): [one for one in range(each) if not is_bad([name, n, one])]
+            for name in APPS
+            for n in range(PRODUCERS)
+        }
+        result = tally(
+            receiver.requests, sent, lambda path, e: ((path, e[0], e[1]), e[2]), lambda e: e[3]
+        )
+        dead = [json.loads(one.json) for one in operations.peek(STRICT_APP, app=app)]
+        result.set_aside = len(dead)
+        result.lost += PRODUCERS * len(range(100, each, BAD_EVERY)) - sum(map(is_bad, dead))
+        result.too_fast = sum(_windows_over_the_limit(receiver.requests, name) for name in TUNED)
         print(f"Seed {seed}, {time.monotonic() - start:.0f} s, faults: {dict(faults.done)}")
         print(f"Attempts: {operations.metrics(app=app).attempts}\n{result}")
         return result

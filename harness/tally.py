@@ -20,18 +20,24 @@ class Tally:
     doubled: int = 0
     #: Events that nobody sent to this path.
     foreign: int = 0
+    #: Refused events that became dead letters, and windows with more requests than a rate limit.
+    set_aside: int = 0
+    too_fast: int = 0
 
     @property
     def clean(self) -> bool:
-        return not (self.lost or self.out_of_order or self.altered or self.doubled or self.foreign)
+        return not any(
+            (self.lost, self.out_of_order, self.altered, self.doubled, self.foreign, self.too_fast)
+        )
 
 
 def tally(
     requests: Iterable[Delivery],
     sent: Mapping[Hashable, Iterable[int]],
     identify: Callable[[str, Any], tuple[Hashable, int]],
+    key_of: Callable[[Any], Hashable] = lambda event: None,
 ) -> Tally:
-    """`identify(path, event)` gives an event's stream and its number, which rises in a stream."""
+    """`identify(path, event)` gives an event's stream and number, which rises for each key in it."""
     result = Tally()
     expected = {stream: set(numbers) for stream, numbers in sent.items()}
     missing = {stream: set(numbers) for stream, numbers in expected.items()}
@@ -55,7 +61,8 @@ def tally(
             else:
                 missing[stream].remove(number)
                 result.delivered += 1
-                result.out_of_order += number < latest.get(stream, number)
-                latest[stream] = max(number, latest.get(stream, number))
+                line = stream, key_of(event)
+                result.out_of_order += number < latest.get(line, number)
+                latest[line] = max(number, latest.get(line, number))
     result.lost = sum(map(len, missing.values()))
     return result

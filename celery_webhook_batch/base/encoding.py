@@ -37,11 +37,12 @@ def clean_app_id(app_id: object) -> str:
     return app_id
 
 
-def clean_idempotency_key(key: object) -> str | None:
+def clean_key(name: str, key: object) -> str | None:
+    """An idempotency key or an ordering key."""
     if key is None:
         return None
     if isinstance(key, bool) or not isinstance(key, AppId) or key == "":
-        raise InvalidEvent("idempotency_key must be a non-empty string, an int or a UUID.")
+        raise InvalidEvent(f"{name} must be a non-empty string, an int or a UUID.")
     return str(key)
 
 

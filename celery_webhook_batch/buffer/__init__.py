@@ -8,7 +8,20 @@ from .batch_buffer import BatchBuffer
 from .claims import Claims
 from .groups import Groups
 from .inspection import Inspection
-from .records import Append, Batch, Crowded, Decision, Limits, Pace, Settlement, Step, Wakeup
+from .records import (
+    Append,
+    Batch,
+    Crowded,
+    Decision,
+    Failure,
+    Limits,
+    Pace,
+    Settlement,
+    Step,
+    Verdict,
+    Wakeup,
+    Wave,
+)
 from .schedule import Schedule
 from .store import Store
 
@@ -20,6 +33,7 @@ __all__ = [
     "Claims",
     "Crowded",
     "Decision",
+    "Failure",
     "Groups",
     "Inspection",
     "Limits",
@@ -28,5 +42,7 @@ __all__ = [
     "Settlement",
     "Step",
     "Store",
+    "Verdict",
     "Wakeup",
+    "Wave",
 ]

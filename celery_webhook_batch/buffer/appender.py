@@ -127,7 +127,7 @@ class Appender:
         admitted: bool,
         size: int | None = None,
     ) -> Command:
-        store, (app_id, events, idempotency_key) = self._store, append
+        store, (app_id, events, idempotency_key, has_headings) = self._store, append
         size = sum(map(len, events)) if size is None else size
         app_keys, digest = store.keys_of(app_id), b""
         keys = (*app_keys[APPEND_KEYS], store.keys.receipt(app_id, receipt))
@@ -144,7 +144,7 @@ class Appender:
         )
         return (
             len(keys), *keys, app_id, store.lock_ms, nonce, receipt_ms, size, limit, check_memory,
-            digest, self._delay_ms, *payload,
+            digest, self._delay_ms, b"1" if has_headings else b"", *payload,
         )  # fmt: skip
 
     def _memory_check_is_due(self, size: int) -> bool:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from ..base.encoding import AppId, clean_app_id, clean_idempotency_key, encode_events
+from ..base.encoding import AppId, clean_app_id, encode_events
 from ..base.outcome import Outcome
 from ..config.loading import load_settings
 from ..connection import url_link
 from .appender import Appender
 from .claims import Claims
 from .inspection import Inspection
-from .records import Append, Batch, Limits
+from .records import Append, Batch, Decision, Limits, Wave
 from .schedule import Schedule
 from .store import Store
 
@@ -33,18 +33,19 @@ class BatchBuffer:
     ) -> str | None:
         """Append events. A ticket means that the caller took the lock and must schedule a flush."""
         encoded = list(encode_events(events, self._store.settings.max_event_bytes))
-        key = clean_idempotency_key(idempotency_key)
-        return self._appender.append_or_raise(Append(clean_app_id(app_id), encoded, key))
+        return self._appender.append_or_raise(Append.of(app_id, encoded, idempotency_key, None))
 
     def claim(self, app_id: AppId, token: str | None = None) -> Batch | None:
         """The batch to send now, if any. The same token gives the same batch again."""
         step = self._claims.claim(clean_app_id(app_id), self._limits, token=token)
-        return step if isinstance(step, Batch) else None
+        return step.batches[0] if isinstance(step, Wave) else None
 
     def acknowledge(self, batch: Batch) -> bool:
         """Delete a delivered batch. False, with nothing changed, if its claim was taken over."""
         settlement = self._claims.acknowledge(batch, Outcome(200), self._limits, "none")
-        if settlement.next_step:
+        if settlement.go_on:  # A worker had cut a larger wave, and then lost its claim.
+            self._claims.release(Wave([batch]), [], Decision())
+        if settlement.next_step or settlement.go_on:
             self.clear_flush_lock(batch.app_id)  # This caller publishes nothing.
         return settlement.owned
 

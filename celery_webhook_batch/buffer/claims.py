@@ -1,15 +1,17 @@
-"""What a flush does in Redis: claim a batch, then acknowledge it or record its failure."""
+"""What a flush does in Redis: claim a wave, acknowledge its batches, and release what is left."""
 
 import bisect
 import json
+import math
 import os
 import threading
-from typing import Literal, cast
+from collections.abc import Sequence
+from typing import Any, Literal, cast
 
 from ..base.encoding import ENVELOPE_BYTES
 from ..base.outcome import Outcome
 from ..connection import Script
-from .records import Batch, Crowded, Decision, Limits, Pace, Settlement, Step, Wakeup
+from .records import Batch, Crowded, Decision, Failure, Limits, Pace, Settlement, Step, Wakeup, Wave
 from .store import Argument, Reply, Store, ms, script
 
 #: Upper bounds, in seconds, of the histogram of attempts' durations.
@@ -18,20 +20,28 @@ _BOUNDS = [float(bucket) for bucket in DURATION_BUCKETS]
 _SLOW_SECONDS = 0.5
 #: Thousands of attempts can end together, and each would open a connection to Redis.
 _MOST_CONNECTIONS = 16
+#: A wave ends when its longest chain does. Long chains lose less time to that.
+_BATCHES_IN_A_CHAIN, _MOST_BATCHES = 16, 1024
+#: Under a rate limit, a wave takes about this long at most.
+_WAVE_SECONDS = 5
 
-_CLAIM, _ACKNOWLEDGE, _FAIL = script("claim"), script("acknowledge"), script("fail")
-_POSTPONE = script("postpone")
+_CLAIM, _ACKNOWLEDGE, _RELEASE = script("claim"), script("acknowledge"), script("release")
+_POSTPONE, _PROBE = script("postpone"), script("probe")
 
-#: Which next batch the caller would send at once.
+#: When the caller would send the next wave at once: never, if it has a full batch, or always.
 Wanted = Literal["none", "full", "any"]
 
 
 class Claims:
-    """With `lookahead`, the caller gets a `Wakeup` for a retry that is due within that time."""
+    """A caller gets a `Wakeup` for a flush that is due within `lookahead` seconds.
 
-    def __init__(self, store: Store, lookahead: float = 0) -> None:
+    It gets a wave that the rate limit holds back for up to `patience` seconds, and waits itself.
+    `hold` is always the seconds until that limit allows another request.
+    """
+
+    def __init__(self, store: Store, lookahead: float = 0, patience: float = 0.05) -> None:
         self._store = store
-        self._lookahead_ms = ms(lookahead)
+        self._lookahead_ms, self.patience = ms(lookahead), patience
         self._connections = threading.Semaphore(_MOST_CONNECTIONS)
 
     def claim(
@@ -46,109 +56,162 @@ class Claims:
         """With a `ticket`, it claims only if that is still the announced flush."""
         token = token or os.urandom(12).hex()
         arguments = self._claim_arguments(token, limits)
-        reply = self._run(_CLAIM, app_id, **arguments, ticket=ticket or None, room_for=room_for)
+        arguments.update(ticket=ticket or None, room_for=room_for)
+        arguments.update(spacing_ms=_whole_ms(limits.spacing), patience_ms=ms(self.patience))
+        reply = self._run(_CLAIM, app_id, arguments)
         if reply.tag == "crowded":
             return Crowded(cast(Pace, reply.text("pace")))
         return _next_step(app_id, token, reply)
 
     def renew(self, batch: Batch, limits: Limits) -> bool:
         """Start the claim's time again, if it is still the caller's."""
+        arguments = {**self._claim_arguments(batch.token, limits), "renew": True}
+        return self._run(_CLAIM, batch.app_id, arguments).tag == "claimed"
+
+    def add_probe(self, refused: Batch, number: int, limits: Limits) -> Batch | None:
+        """Add the first waiting event to the wave of `refused`, under a number above the others."""
+        arguments = {**self._claim_arguments(refused.token, limits), "n": str(number)}
+        reply = self._run(_PROBE, refused.app_id, arguments)
+        if reply.tag != "added":
+            return None
+        return _batch(refused.app_id, refused.token, 1, reply["batch"])
+
+    def acknowledge(
+        self,
+        batch: Batch,
+        outcome: Outcome,
+        limits: Limits,
+        wanted: Wanted,
+        pace: Pace = "unknown",
+        hold: float = 0,
+    ) -> Settlement:
+        """Delete a delivered batch. After a wave's last, claim the next wave if it is `wanted`."""
         arguments = self._claim_arguments(batch.token, limits)
-        return self._run(_CLAIM, batch.app_id, **arguments, renew=True).tag == "claimed"
+        arguments.update(
+            _attempt_arguments(batch, outcome, pace),
+            wanted=wanted if hold <= self.patience else "none",
+            hold_ms=_whole_ms(hold),
+            delay_ms=ms(self._store.settings.delay),
+        )
+        reply = self._run(_ACKNOWLEDGE, batch.app_id, arguments)
+        step = _next_step(batch.app_id, batch.token, reply)
+        return Settlement(reply.tag, step, "go_on" in reply, recovered="recovered" in reply)
+
+    def release(
+        self, wave: Wave, failures: Sequence[Failure], decision: Decision, hold: float = 0
+    ) -> Settlement:
+        """End the claim on a wave that was not delivered whole."""
+        app_id, token = wave.batches[0].app_id, wave.batches[0].token
+        arguments: dict[str, Argument] = {
+            "token": token,
+            "hold_ms": _whole_ms(hold),
+            "failures": [
+                _attempt_arguments(batch, outcome, wave.pace)
+                | {"error": outcome.summary, **verdict._asdict()}
+                for (batch, outcome), verdict in zip(failures, decision.verdicts, strict=True)
+            ],
+            "wait_ms": ms(decision.wait),
+            "give_up_after_ms": ms(decision.give_up_after),
+            "gone": decision.gone,
+            "is_incident": decision.is_incident,
+        }
+        reply = self._run(_RELEASE, app_id, arguments)
+        return Settlement(
+            reply.tag,
+            _wakeup(app_id, reply),
+            fates=[fate.decode() for fate in reply.get("fates", ())],
+            paused=reply.text("paused"),
+            began_failing="began_failing" in reply,
+        )
 
     def postpone(
         self, app_id: str, reason: str, *, ticket: str | None = None, token: str | None = None
     ) -> Wakeup | None:
         """Put the app off after a failure that is not its endpoint's."""
         settings = self._store.settings
-        reply = self._run(
-            _POSTPONE,
-            app_id,
-            ticket=ticket,
-            token=token,
-            reason=reason,
-            first_wait_ms=ms(settings.retry_base),
-            longest_wait_ms=ms(min(settings.retry_max, settings.lookahead)),
-        )
-        return _wakeup(app_id, reply)
+        arguments: dict[str, Argument] = {
+            "ticket": ticket,
+            "token": token,
+            "reason": reason,
+            "first_wait_ms": ms(settings.retry_base),
+            "longest_wait_ms": ms(min(settings.retry_max, settings.lookahead)),
+        }
+        return _wakeup(app_id, self._run(_POSTPONE, app_id, arguments))
 
-    def acknowledge(
-        self, batch: Batch, outcome: Outcome, limits: Limits, wanted: Wanted
-    ) -> Settlement:
-        """Delete a delivered batch, and claim the next in the same call if it is `wanted`."""
-        reply = self._run(
-            _ACKNOWLEDGE,
-            batch.app_id,
-            **self._claim_arguments(batch.token, limits),
-            **_attempt_arguments(batch, outcome),
-            wanted=wanted,
-            delay_ms=ms(self._store.settings.delay),
-        )
-        return Settlement(reply.tag, _next_step(batch.app_id, batch.token, reply))
-
-    def fail(self, batch: Batch, outcome: Outcome, decision: Decision) -> Settlement:
-        reply = self._run(
-            _FAIL,
-            batch.app_id,
-            **_attempt_arguments(batch, outcome),
-            token=batch.token,
-            error=outcome.summary,
-            action=decision.action,
-            wait_ms=ms(decision.wait),
-            maybe_accepted=decision.maybe_accepted,
-            give_up=decision.give_up,
-            give_up_after_ms=ms(decision.give_up_after),
-            end_size_cap=decision.end_size_cap,
-        )
-        return Settlement(reply.tag, _next_step(batch.app_id, batch.token, reply))
-
-    def _run(self, lua: Script, app_id: str, /, **arguments: Argument) -> Reply:
+    def _run(self, lua: Script, app_id: str, arguments: dict[str, Argument]) -> Reply:
         with self._connections:
             return self._store.run(lua, app_id, lookahead_ms=self._lookahead_ms, **arguments)
 
     def _claim_arguments(self, token: str, limits: Limits) -> dict[str, Argument]:
         enveloped = limits.envelope
+        max_batches = min(limits.concurrency * _BATCHES_IN_A_CHAIN, _MOST_BATCHES)
+        if limits.spacing:
+            max_batches = min(max_batches, max(int(_WAVE_SECONDS / limits.spacing), 1))
         return {
             "token": token,
             "claim_ms": ms(self._store.settings.claim_timeout),
             "max_events": limits.max_events if enveloped else 1,
             "max_size": max(limits.max_bytes - (ENVELOPE_BYTES if enveloped else 0), 0),
-            "form": {True: "envelope", False: "bare", None: "unknown"}[enveloped],
+            "form": "unknown" if enveloped is None else "envelope" if enveloped else "bare",
+            "concurrency": limits.concurrency,
+            "max_batches": max_batches,
         }
 
 
-def _attempt_arguments(batch: Batch, outcome: Outcome) -> dict[str, Argument]:
+def _whole_ms(seconds: float) -> int | None:
+    """Rounded up, and one more since a script's clock is rounded down. `None` for no time."""
+    return math.ceil(seconds * 1000) + 1 if seconds > 0 else None
+
+
+def _attempt_arguments(batch: Batch, outcome: Outcome, known_pace: Pace) -> dict[str, Argument]:
     """What the log and the counters keep of an attempt."""
     entry = [batch.webhook_id, batch.size, outcome.status, outcome.error, outcome.response[:200]]
     if outcome.status in outcome.success_statuses:
         entry.append(True)
     pace = "slow" if outcome.duration >= _SLOW_SECONDS else "quick"
     return {
+        "n": str(batch.number),
         "id": batch.webhook_id,
         "outcome": outcome.kind,
         "duration_ms": ms(outcome.duration),
         "bucket": DURATION_BUCKETS[bisect.bisect_left(_BOUNDS, outcome.duration)],
-        "pace": None if pace == batch.pace or outcome.abandoned else pace,
+        "pace": None if pace == known_pace or outcome.abandoned else pace,
         "log_entry": json.dumps(entry),
     }
 
 
+def _batch(app_id: str, token: str, attempt: int, flat: list[Any]) -> Batch:
+    fields = Reply(flat)
+    role = fields.text("role")
+    return Batch(
+        app_id=app_id,
+        token=token,
+        webhook_id=fields["id"].decode(),
+        time_ms=int(fields["time_ms"]),
+        form=fields["form"].decode(),
+        size=fields["count"],
+        joined=fields["events"],
+        attempt=1 if role == "unsent" else attempt,
+        maybe_accepted="unsure" in fields,
+        number=int(fields["n"]),
+        chain=int(fields.get("chain", 1)),
+        role=role,
+    )
+
+
 def _next_step(app_id: str, token: str, reply: Reply) -> Step:
-    if "id" in reply:
-        return Batch(
-            app_id=app_id,
-            token=token,
-            webhook_id=reply["id"].decode(),
-            time_ms=int(reply["time_ms"]),
-            form=reply["form"].decode(),
-            size=int(reply["count"]),
-            joined=reply["events"],
-            attempt=reply["failures"] + 1,
-            maybe_accepted="unsure" in reply,
-            pace=cast(Pace, reply.text("pace") or "unknown"),
-            takeovers=reply.get("takeovers", 0),
-        )
-    return _wakeup(app_id, reply)
+    if "batches" not in reply:
+        return _wakeup(app_id, reply)
+    attempt = int(reply.get("failures", 0)) + 1
+    return Wave(
+        [_batch(app_id, token, attempt, flat) for flat in reply["batches"]],
+        pace=cast(Pace, reply.text("pace") or "unknown"),
+        takeovers=reply.get("takeovers", 0),
+        width=int(reply["width"]) if "width" in reply else None,
+        failing_for=reply.seconds("failing_ms") or 0,
+        refused_for=reply.seconds("refused_ms") or 0,
+        hold=reply.seconds("hold_ms") or 0,
+    )
 
 
 def _wakeup(app_id: str, reply: Reply) -> Wakeup | None:

@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 from itertools import count
 
 from ..base.encoding import SEPARATOR
+from ..base.entries import without_headings
 from ..base.outcome import Outcome
 from .store import Reply, Store, pack, script
 
@@ -36,6 +37,10 @@ class AppStatus:
     #: operator, gone or exhausted.
     paused_reason: str | None
     webhook_id: str | None
+    #: The events in the dead letters.
+    dead_events: int = 0
+    #: The start of the JSON of the one event that the endpoint refuses, if that blocks the app.
+    refused_event: str | None = None
 
     @property
     def failing(self) -> bool:
@@ -80,11 +85,16 @@ def _status(app_id: str, reply: Reply) -> AppStatus:
         dead_letters=reply["dead_letters"],
         paused_reason=reply.text("paused"),
         webhook_id=reply.text("id"),
+        dead_events=reply["dead_events"],
+        refused_event=without_headings(reply.get("culprit", b"")).decode(errors="ignore") or None,
     )
 
 
 def _unjoin(place: str, webhook_id: str | None, joined: bytes) -> Iterator[StoredEvent]:
-    return (StoredEvent(place, webhook_id, event.decode()) for event in joined.split(SEPARATOR))
+    return (
+        StoredEvent(place, webhook_id, event.decode())
+        for event in without_headings(joined).split(SEPARATOR)
+    )
 
 
 class Inspection:
@@ -124,10 +134,10 @@ class Inspection:
 
     def undelivered(self, app_id: str) -> Iterator[StoredEvent]:
         page = self._store.run(_PEEK, app_id)
-        if "batch_id" in page:
-            yield from _unjoin("batch", page.text("batch_id"), page["batch_events"])
+        for webhook_id, joined in page["batches"]:
+            yield from _unjoin("batch", webhook_id.decode(), joined)
         while page["events"]:
-            yield from (StoredEvent("waiting", None, event.decode()) for event in page["events"])
+            yield from _unjoin("waiting", None, SEPARATOR.join(page["events"]))
             page = self._store.run(_PEEK, app_id, position=page["position"])
 
     def dead_letters(self, app_id: str) -> Iterator[StoredEvent]:

@@ -6,13 +6,14 @@ The app id comes last, so no id can pass for another kind of key or another tag.
 For each app:
 
     state       hash    backlog size, ticket, failures, pause
-    events      list    waiting events, as the bytes that will be sent
-    batch       hash    the one claimed or retrying batch
+    events      list    waiting events, as entries: see `base/entries.py`
+    batch       hash    the one claimed or retrying wave of batches
     lock        string  the debounce lock
     arrivals    list    when the waiting events came, to the second
     pace        string  whether the last attempt was quick or slow
     dead        list    dead letters
     log         list    recent attempts
+    rate        string  when the rate limit allows the next request
     seen        zset    idempotency keys of the last day
 
 For each shard, with no app id:
@@ -36,9 +37,10 @@ import zlib
 SHARDS = 256
 
 #: In the order in which `_app.lua` takes them.
-_KINDS = (
-    b"state events batch lock index arrivals pace dead log stats purged seen seen-index".split()
-)
+_KINDS = [
+    *b"state events batch lock index arrivals pace".split(),
+    *b"dead log stats purged rate seen seen-index".split(),
+]
 _PER_SHARD = (b"index", b"stats", b"purged", b"seen-index")
 #: Each key costs time, so the append takes only the first ones, and the last two if it needs them.
 APPEND_KEYS, IDEMPOTENCY_KEYS = slice(7), slice(-2, None)

@@ -4,24 +4,41 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from ..base.encoding import SEPARATOR, build_body
+from ..base import entries
+from ..base.encoding import SEPARATOR, build_body, clean_app_id, clean_key
+from ..base.outcome import Outcome
 
 
 class Append(NamedTuple):
-    """Encoded events for one app, to be stored all or none."""
+    """Entries for one app, to be stored all or none."""
 
     app_id: str
     events: Sequence[bytes]
     idempotency_key: str | None = None
+    has_headings: bool = False
+
+    @classmethod
+    def of(
+        cls, app_id: object, events: list[bytes], idempotency_key: object, ordering_key: object
+    ) -> "Append":
+        """From a caller's arguments, and the events' JSON."""
+        if ordering_key is not None:
+            heading = entries.heading(clean_key("ordering_key", ordering_key) or "")
+            events = [heading + event for event in events]
+        idempotency_key = clean_key("idempotency_key", idempotency_key)
+        return cls(clean_app_id(app_id), events, idempotency_key, ordering_key is not None)
 
 
 class Limits(NamedTuple):
-    """The shape of the batches that an endpoint takes."""
+    """The shape of the batches that an endpoint takes, and how fast it takes them."""
 
     max_events: int
     max_bytes: int
     #: `None` if there is no endpoint to ask, and so nothing will be sent.
     envelope: bool | None = True
+    concurrency: int = 1
+    #: The least seconds between two requests.
+    spacing: float = 0
 
 
 class Wakeup(NamedTuple):
@@ -43,6 +60,8 @@ class Crowded(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """The events of one request."""
+
     app_id: str
     #: Names the claim. Only its holder can settle the batch.
     token: str
@@ -52,48 +71,99 @@ class Batch(NamedTuple):
     form: str
     #: How many events it has.
     size: int
+    #: Their entries, joined by newlines.
     joined: bytes
     attempt: int
     #: Whether an earlier attempt may have been accepted.
     maybe_accepted: bool
-    pace: Pace = "unknown"
-    #: If this claim is a takeover, how many the batch has had.
-    takeovers: int = 0
+    #: Its place in the wave.
+    number: int = 1
+    chain: int = 1
+    #: replay for a dead letter, probe if it tests a refusal, or unsent among others just cut.
+    role: str | None = None
 
     @property
     def body(self) -> bytes:
         """The same bytes at every attempt."""
-        return build_body(self.webhook_id, self.time_ms, self.joined, envelope=self.form != "bare")
+        events = entries.without_headings(self.joined)
+        return build_body(self.webhook_id, self.time_ms, events, envelope=self.form != "bare")
 
     @property
     def events(self) -> list[Any]:
-        return [json.loads(event) for event in self.joined.split(SEPARATOR)]
+        return list(map(json.loads, entries.without_headings(self.joined).split(SEPARATOR)))
 
 
-#: What a flush does next: send a batch, arrange a later flush, or end.
-Step = Batch | Wakeup | Crowded | None
+class Wave(NamedTuple):
+    """What one claim holds. Batches of one chain go in order, and chains share no ordering key."""
+
+    batches: list[Batch]
+    pace: Pace = "unknown"
+    #: If this claim is a takeover, how many the wave has had.
+    takeovers: int = 0
+    #: After a failure, how many requests may go at once. Each success adds one.
+    width: int | None = None
+    #: Seconds since the app began to fail, and since the endpoint began to refuse its events.
+    failing_for: float = 0
+    refused_for: float = 0
+    #: Seconds until the rate limit allows its first request.
+    hold: float = 0
 
 
-class Decision(NamedTuple):
-    """What to do with a batch after a failed attempt. `policy.decide` makes it."""
+#: What a flush does next: send a wave, arrange a later flush, wait for room, or end.
+Step = Wave | Wakeup | Crowded | None
 
-    #: Send it again, cut it in half, or pause the app as gone.
-    action: Literal["retry", "split", "gone"]
-    #: Seconds until the next attempt.
-    wait: float
+
+class Failure(NamedTuple):
+    batch: Batch
+    outcome: Outcome
+
+
+class Verdict(NamedTuple):
+    """What to do with the batch of one `Failure`."""
+
+    #: retry it; halve its bytes or narrow its events in new batches; make it a dead letter as
+    #: set_aside, or return it to them; or nothing, since a later attempt has superseded this one.
+    fate: Literal["retry", "halve", "narrow", "set_aside", "return", "superseded"]
     #: Whether this attempt or an earlier one may have been accepted.
     maybe_accepted: bool = False
-    #: What replaces `action` once the batch has failed for `give_up_after` seconds.
-    give_up: Literal["exhausted", "skip"] | None = None
-    give_up_after: float = 0
+    #: Whether the status may be about the events, and not about the endpoint.
+    refused: bool = False
+    #: Whether to show it as the event that blocks the app.
+    is_culprit: bool = False
+    #: What replaces a retry once the app has failed for `Decision.give_up_after` seconds.
+    give_up: Literal["pause", "skip", "narrow"] | None = None
     #: End the lower size limit that earlier 413s set.
     end_size_cap: bool = False
 
 
+class Decision(NamedTuple):
+    """What to do with a wave that was not delivered whole. `policy.decide` makes it."""
+
+    #: One for each failure.
+    verdicts: Sequence[Verdict] = ()
+    #: Seconds until the next attempt, if any batch is to be retried.
+    wait: float = 0
+    give_up_after: float = 0
+    #: Pause the app, since its endpoint is gone.
+    gone: bool = False
+    #: The app has failed for long enough to tell someone.
+    is_incident: bool = False
+
+
 class Settlement(NamedTuple):
-    #: delivered; the `action` or `give_up` of a `Decision`; or stale or purged for a lost claim.
+    """What Redis made of an acknowledgement or a release."""
+
+    #: delivered or released; or stale or purged for a claim that was lost.
     result: str
-    next_step: Step
+    next_step: Step = None
+    #: The claim is still held, and the rest of its wave should be sent.
+    go_on: bool = False
+    #: For each failure, the `fate` or `give_up` that applied, or an operator's skip or split.
+    fates: Sequence[str] = ()
+    #: Why this paused the app.
+    paused: str | None = None
+    began_failing: bool = False
+    recovered: bool = False
 
     @property
     def owned(self) -> bool:

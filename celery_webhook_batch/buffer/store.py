@@ -13,7 +13,7 @@ from ..errors import BufferFull, BufferUnavailable, WebhookBatchError
 from .keys import Keys
 
 #: A script gets `None` as nil.
-Argument = str | int | None
+Argument = str | int | list[Any] | None
 
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 

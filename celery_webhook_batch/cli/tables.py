@@ -39,12 +39,17 @@ def status_table(statuses: Sequence[AppStatus]) -> list[str]:
             None if one.oldest_age is None else span(one.oldest_age),
             one.attempts,
             _next_attempt(one),
-            one.dead_letters,
+            f"{one.dead_events:,}",
             one.last_error,
         )
         for one in statuses
     ]
-    return table(header, rows)
+    refused = [
+        f"{one.app_id} is blocked by an event that its endpoint refuses: {one.refused_event[:200]}"
+        for one in statuses
+        if one.refused_event
+    ]
+    return table(header, rows) + refused
 
 
 def attempt_table(attempts: Sequence[Attempt]) -> list[str]:

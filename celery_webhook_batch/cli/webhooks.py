@@ -191,9 +191,7 @@ def purge(app_id: str, force: bool) -> None:
     celery_app = project_celery_app()
     if not force:
         before = package.operations.status(app_id, app=celery_app)
-        stored = (
-            f"{plural(before.events, 'event')} and {plural(before.dead_letters, 'dead letter')}"
-        )
+        stored = f"{plural(before.events, 'event')} and {plural(before.dead_events, 'dead event')}"
         click.confirm(f"Erase all of {app_id!r}, with its {stored}? There is no undo.", abort=True)
     say(f"Erased {plural(package.operations.purge(app_id, app=celery_app).events, 'event')}.")
 

@@ -101,6 +101,19 @@ def statuses(value: object) -> tuple[int, ...]:
         raise ValueError(f"must list HTTP statuses from 200 to 599, not {value!r}") from None
 
 
+def rate(value: object) -> float:
+    """Spelled as in Celery, where a bare number is per second and 0 means no limit."""
+    count, slash, unit = str(value).lower().partition("/")
+    period = {"s": 1, "m": 60, "h": 3600}.get(unit.strip() if slash else "s", math.nan)
+    per_second = _number(count) / period
+    if not (per_second == 0 or 1 / _TEN_YEARS <= per_second < math.inf):
+        raise ValueError(
+            'must be requests per second, minute or hour, as in "5/s", "100/m" or "1000/h", '
+            f"not {value!r}"
+        )
+    return per_second
+
+
 def key_prefix(value: object) -> str:
     prefix = text(value)
     if "{" in prefix or "}" in prefix:

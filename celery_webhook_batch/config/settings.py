@@ -51,6 +51,10 @@ class Settings:
     retry_max: float = _setting(300, seconds)
     retry_for: float = _setting(259_200, seconds_or_zero, per_endpoint=True)
     when_exhausted: str = _setting("pause", parsing.pause_or_skip, per_endpoint=True)
+    set_aside_after: float | None = _setting(None, seconds_or_zero, per_endpoint=True)
+    concurrency: int = _setting(1, whole(1, 256), per_endpoint=True)
+    #: Requests a second, or 0 for no limit.
+    rate_limit: float = _setting(0, parsing.rate, per_endpoint=True)
     success_statuses: tuple[int, ...] = _setting((), parsing.statuses, per_endpoint=True)
     allowed_networks: tuple[parsing.Network, ...] = _setting((), parsing.networks)
     ca_bundle: str | None = _setting(None, parsing.certificate_file)

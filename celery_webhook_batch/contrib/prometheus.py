@@ -19,6 +19,7 @@ _GAUGES = [
     ("backlog_events", "Undelivered events", "events", sum),
     ("backlog_bytes", "Stored bytes, dead letters included", "bytes", sum),
     ("dead_letters", "Skipped batches", "dead_letters", sum),
+    ("dead_events", "Events in dead letters", "dead_events", sum),
     ("oldest_event_age_seconds", "Age of the oldest undelivered event", "oldest_age", max),
 ]
 

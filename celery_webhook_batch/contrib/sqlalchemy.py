@@ -33,10 +33,11 @@ def buffer_event(
     event: object,
     *,
     idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
 ) -> None:
     """Serialise an event now, and store it if and when `session` commits."""
     intake = intake_for(find_celery_app())
-    _hold(session, intake, intake.encode_one(app_id, event, idempotency_key))
+    _hold(session, intake, intake.encode_one(app_id, event, idempotency_key, ordering_key))
 
 
 def buffer_events(
@@ -45,10 +46,11 @@ def buffer_events(
     events: Iterable[object],
     *,
     idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
 ) -> None:
     """The same for many events."""
     intake = intake_for(find_celery_app())
-    _hold(session, intake, intake.encode_many(app_id, events, idempotency_key))
+    _hold(session, intake, intake.encode_many(app_id, events, idempotency_key, ordering_key))
 
 
 def _innermost(session: Session) -> SessionTransaction | None:

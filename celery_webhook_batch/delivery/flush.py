@@ -1,29 +1,32 @@
-"""The flush: claim, send, acknowledge."""
+"""The flush: claim a wave, send its batches, acknowledge each, and release what is left."""
 
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, TypeVar
+from itertools import count
 
 from ..base.outcome import Outcome
-from ..base.text import name_and_line
-from ..buffer import Batch, Claims, Crowded, Pace, Settlement, Step, Wakeup
-from ..buffer.claims import Wanted
-from ..errors import BufferUnavailable, ConfigurationError
+from ..buffer import Batch, Claims, Crowded, Failure, Settlement, Step, Wakeup, Wave
+from ..errors import BufferUnavailable
 from ..http import Sender
 from . import policy
+from .attempt import Attempts
+from .lanes import Lanes
+from .pacer import Pacer
+from .probing import find_bad_events
+from .protocols import Host, Observer
 from .routes import Route
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
+#: By a batch's fate, why the app was paused, or why the claim was lost.
 _CONSEQUENCES = {
     "retry": "Next attempt in {wait:.1f} s.",
-    "split": "Its events go again in smaller batches.",
-    "skip": "It is now a dead letter.",
+    **dict.fromkeys(["halve", "narrow", "split"], "Its events go again in smaller batches."),
+    **dict.fromkeys(["skip", "set_aside"], "It is now a dead letter."),
+    "return": "It is a dead letter again.",
+    "superseded": "It was then tried once more.",
     "gone": "The app is paused, and its events wait for `celery webhooks resume`.",
     "exhausted": "retry_for has passed: the app is paused until `celery webhooks resume`.",
     "stale": "It is no longer this worker's to send.",
@@ -31,111 +34,161 @@ _CONSEQUENCES = {
 }
 
 
-class Observer(Protocol):
-    def attempted(self, batch: Batch, outcome: Outcome, settlement: Settlement) -> None: ...
-
-    def paused(self, app_id: str, reason: str) -> None: ...
-
-
-class Host(Protocol):
-    """Where a flush runs: on a seat of the worker's pool, or in a caller's own thread."""
-
-    @property
-    def room_for(self) -> Pace:
-        """The slowest apps that it may serve."""
-
-    def holds(self, batch: Batch) -> None:
-        """Is told of each batch that the flush claims."""
-
-    def wanted(self) -> Wanted:
-        """Which next batch the flush should go on with."""
-
-    def wait_for_endpoint(self, function: Callable[[], T]) -> T: ...
-
-    def call_user_code(self, function: Callable[[], T]) -> T: ...
-
-
-@dataclass(frozen=True)
 class Flush:
     """One run for one app."""
 
-    app_id: str
-    route: Route
-    claims: Claims
-    sender: Sender
-    observer: Observer
-    host: Host
+    def __init__(
+        self,
+        app_id: str,
+        route: Route,
+        claims: Claims,
+        sender: Sender,
+        observer: Observer,
+        host: Host,
+    ) -> None:
+        self._app_id, self._route, self._limits = app_id, route, route.limits
+        self._claims, self._observer, self._host = claims, observer, host
+        self._attempts = Attempts(route, claims, sender, host)
 
     def run(self, ticket: str | None) -> Wakeup | Crowded | None:
         """Returns the next flush, if the caller must see to it."""
-        claimed_at = time.monotonic()
-        step = self.claims.claim(
-            self.app_id, self.route.limits, ticket, room_for=self.host.room_for
-        )
-        while isinstance(step, Batch):
-            self.host.holds(step)
-            outcome = self._attempt(step, claimed_at)
-            claimed_at = time.monotonic()
-            step = self._settle(step, outcome) if outcome else None
+        step = self._claims.claim(self._app_id, self._limits, ticket, room_for=self._host.room_for)
+        if isinstance(step, Wave) and self._limits.spacing:
+            self._attempts.pacer = Pacer(self._limits.spacing, step.hold)
+        while isinstance(step, Wave):
+            self._host.holds(step)
+            step = self._send_wave(step)
         return step
 
-    def _attempt(self, batch: Batch, claimed_at: float) -> Outcome | None:
-        """`None` if the claim was lost before the request left."""
-        settings, endpoint = self.route.settings, self.route.endpoint
-        if batch.takeovers > 1:
-            return Outcome(error="its worker was lost again", unanswered=True, abandoned=True)
-        if endpoint is None:
-            return Outcome(error=self.route.problem)
-        prepare = partial(self.sender.prepare, endpoint, batch.webhook_id, batch.body, settings)
-        try:
-            request = self.host.call_user_code(prepare) if callable(endpoint.signer) else prepare()
-        except ConfigurationError as error:
-            return Outcome(error=str(error), our_fault=True)
-        del prepare  # It holds a copy of the body.
-        claim_is_short = time.monotonic() + settings.timeout > claimed_at + settings.claim_timeout
-        if claim_is_short and not self.claims.renew(batch, self.route.limits):
+    def _send_wave(self, wave: Wave) -> Step:
+        self._wave, self._failures = wave, list[Failure]()
+        self._undelivered = {batch.number: batch for batch in wave.batches}
+        self._next_step: Step = None
+        self._halted = False
+        first = wave.batches[0]
+        if wave.takeovers > 1:
+            lost = Outcome(error="its worker was lost again", unanswered=True, abandoned=True)
+            self._failures.append(Failure(first, lost))
+        elif len(wave.batches) == 1:
+            self._send(first)
+        else:
+            most = self._limits.concurrency
+            Lanes(self._host, self._deliver, wave.width or most, most).run(_to_send(wave))
+        self._failures.sort(key=lambda failure: failure.batch.number)
+        proven_bad = self._probe() if self._failures else set()
+        if self._undelivered:
+            return self._release(proven_bad)
+        if self._failures:  # It was refused, and then accepted after a probe.
+            self._report(
+                self._failures,
+                Settlement("released", fates=["superseded"] * len(self._failures)),
+                0,
+            )
+        return self._next_step
+
+    def _deliver(self, batch: Batch) -> bool:
+        outcome = self._send(batch)
+        return bool(outcome and outcome.delivered)
+
+    def _send(self, batch: Batch) -> Outcome | None:
+        """Make an attempt, and acknowledge or note it. `None` if no attempt may be made."""
+        if batch is not self._wave.batches[0] and (self._halted or self._host.must_stop()):
             return None
-        try:
-            return self.host.wait_for_endpoint(partial(self.sender.send, request))
-        except RuntimeError as error:  # No thread could be started for the DNS lookup.
-            return Outcome(error=f"the sender raised {name_and_line(error)}", our_fault=True)
+        self._attempts.wait_for_rate_limit()
+        outcome = None if self._halted else self._attempts.make(batch)
+        if outcome and outcome.delivered:
+            self._acknowledge(batch, outcome)
+        elif outcome:
+            self._failures.append(Failure(batch, outcome))
+        if outcome is None or policy.halts_the_wave(outcome):
+            self._halted = True
+        return outcome
 
-    def _settle(self, batch: Batch, outcome: Outcome) -> Step:
-        if outcome.our_fault:
-            return postpone(self.claims, self.app_id, outcome.summary, token=batch.token)
-        settlement = Settlement("stale", None)  # If Redis stays away.
+    def _acknowledge(self, batch: Batch, outcome: Outcome) -> None:
+        wanted = self._host.wanted()
+        started, settlement = time.monotonic(), Settlement("stale")  # If Redis stays away.
         try:
-            if outcome.delivered:
-                limits, wanted = self.route.limits, self.host.wanted()
-                settlement = _retry_while_redis_restarts(
-                    partial(self.claims.acknowledge, batch, outcome, limits, wanted)
+            settlement = _retry_while_redis_restarts(
+                lambda: self._claims.acknowledge(
+                    batch, outcome, self._limits, wanted, self._wave.pace, self._attempts.hold
                 )
-            else:
-                settlement = self._fail(batch, outcome)
-            return settlement.next_step
+            )
         finally:
-            self.observer.attempted(batch, outcome, settlement)
+            self._observer.attempted(batch, outcome, settlement)
+        self._attempts.claimed_at = max(self._attempts.claimed_at, started)
+        del self._undelivered[batch.number]
+        if settlement.next_step:
+            self._next_step = settlement.next_step
+        if not settlement.go_on:
+            self._halted = True
+        if settlement.recovered:
+            self._observer.recovered(self._app_id)
 
-    def _fail(self, batch: Batch, outcome: Outcome) -> Settlement:
-        endpoint, decision = self.route.endpoint, policy.decide(batch, outcome, self.route)
-        settlement = _retry_while_redis_restarts(
-            partial(self.claims.fail, batch, outcome, decision)
-        )
-        result = settlement.result
-        logger.log(
-            logging.ERROR if result in ("skip", "gone", "exhausted") else logging.WARNING,
-            "Webhook %s of app %r (%d events) to %s failed on attempt %d: %s. %s",
-            batch.webhook_id,
-            self.app_id,
-            batch.size,
-            endpoint.location.origin if endpoint else "no endpoint",
-            batch.attempt,
-            outcome.summary.rstrip("."),
-            _CONSEQUENCES[result].format(wait=decision.wait),
-        )
-        if result in ("gone", "exhausted"):
-            self.observer.paused(self.app_id, result)
-        return settlement
+    def _probe(self) -> set[str]:
+        first, left = self._failures[0], list(self._undelivered.values())
+        if first.batch != left[0] or not policy.should_probe(
+            self._wave, first, self._route.settings
+        ):
+            return set()
+        numbers = count(self._wave.batches[-1].number + 1)
+
+        def add_probe() -> Batch | None:
+            probe = self._claims.add_probe(first.batch, next(numbers), self._limits)
+            if probe:
+                self._undelivered[probe.number] = probe
+            return probe
+
+        return find_bad_events(left, self._send, add_probe)
+
+    def _release(self, proven_bad: set[str]) -> Step:
+        wave, token = self._wave, self._wave.batches[0].token
+        failures = [failure for failure in self._failures if not failure.outcome.our_fault]
+        if self._failures and not failures:
+            return postpone(
+                self._claims, self._app_id, self._failures[0].outcome.summary, token=token
+            )
+        decision = policy.decide(wave, failures, self._route, proven_bad)
+        settlement = Settlement("stale")  # If Redis stays away.
+        try:
+            settlement = _retry_while_redis_restarts(
+                partial(self._claims.release, wave, failures, decision, self._attempts.hold)
+            )
+        finally:
+            self._report(failures, settlement, decision.wait)
+        return settlement.next_step
+
+    def _report(self, failures: list[Failure], settlement: Settlement, wait: float) -> None:
+        endpoint = self._route.endpoint
+        fates = settlement.fates or [settlement.result] * len(failures)
+        for (batch, outcome), fate in zip(failures, fates, strict=True):
+            consequence = (fate == "retry" and settlement.paused) or fate
+            logger.log(
+                logging.ERROR
+                if settlement.paused or fate in ("skip", "set_aside")
+                else logging.WARNING,
+                "Webhook %s of app %r (%d events) to %s failed on attempt %d: %s. %s",
+                *(batch.webhook_id, self._app_id, batch.size),
+                endpoint.location.origin if endpoint else "no endpoint",
+                *(batch.attempt, outcome.summary.rstrip(".")),
+                _CONSEQUENCES[consequence].format(wait=wait),
+            )
+            self._observer.attempted(batch, outcome, settlement)
+            if fate in ("skip", "set_aside"):
+                self._observer.set_aside(
+                    batch, outcome, "refused" if fate == "set_aside" else "skipped"
+                )
+        if settlement.began_failing:
+            self._observer.began_failing(self._app_id, failures[0].outcome.summary)
+        if settlement.paused:
+            self._observer.paused(self._app_id, settlement.paused)
+
+
+def _to_send(wave: Wave) -> list[Batch]:
+    """All but the last probes, if those were plainly refused: they go in full batches again."""
+    batches = list(wave.batches)
+    while len(batches) > 1 and batches[-1].role == "probe" and not batches[-1].maybe_accepted:
+        batches.pop()
+    return batches
 
 
 def postpone(

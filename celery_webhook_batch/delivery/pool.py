@@ -13,6 +13,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from ..buffer import Pace, Wakeup
@@ -50,6 +51,7 @@ class Seat:
 
     pace: Pace
     weight: int = 1
+    thread: int = 0
 
 
 class Pool:
@@ -88,17 +90,30 @@ class Pool:
         return True
 
     def occupy(self, seat: Seat, pace: Pace, size: int) -> None:
-        """The seat's flush has claimed a batch of `size` bytes."""
+        """The seat's flush has claimed a wave of `size` bytes."""
         weight = max(1, size * self._size // _MOST_BYTES)
         if (pace, weight) != (seat.pace, seat.weight):
             self._recount(seat, pace, weight)
 
-    def while_idle(self, seat: Seat, wait_for_endpoint: Callable[[], T]) -> T:
+    def lend(self, pace: Pace, function: Callable[[], None]) -> bool:
+        """Run a function for a flush on a further seat, but on none that is kept for quick apps."""
+        seat = Seat("slow" if pace == "slow" else "unknown")
+        with self._lock:
+            if seat.pace not in self._room():
+                return False
+            self._taken[seat.pace] += seat.weight
+        self._submit(function, seat)
+        return True
+
+    def while_idle(self, seat: Seat, wait: Callable[[], T]) -> T:
+        """Call a function that waits. Only the seat's own thread counts as busy or not."""
+        if threading.get_ident() != seat.thread:
+            return wait()
         self._busy.discard(seat)
         if self._due:
             self._start_turns()
         try:
-            return wait_for_endpoint()
+            return wait()
         finally:
             self._busy.add(seat)
 
@@ -144,13 +159,15 @@ class Pool:
                 seated = self._seat_next()
             if seated is None:
                 return
-            # If the system refuses another thread, the turn waits for one that exists.
-            with suppress(RuntimeError):
-                self._threads.submit(self._serve, *seated)
+            self._submit(partial(self._run, *seated), seated[1])
 
-    def _seat_next(self) -> tuple[Turn, Seat] | None:
-        if len(self._busy) >= _MOST_BUSY or not self._due:
-            return None
+    def _submit(self, function: Callable[[], None], seat: Seat) -> None:
+        # If the system refuses another thread, the function waits for one that exists.
+        with suppress(RuntimeError):
+            self._threads.submit(self._serve, function, seat)
+
+    def _room(self) -> list[Pace]:
+        """The paces that there is a seat for, the slowest last."""
         room: list[Pace] = []
         taken = sum(self._taken.values())
         for pace in reversed(_SHARES):
@@ -158,6 +175,12 @@ class Pool:
                 break
             room.append(pace)
             taken -= self._taken[pace]
+        return room
+
+    def _seat_next(self) -> tuple[Turn, Seat] | None:
+        if len(self._busy) >= _MOST_BUSY or not self._due:
+            return None
+        room = self._room()
         key = next((key for key in self._due if key[0] in room), None)
         if key is None:
             return None
@@ -171,11 +194,12 @@ class Pool:
         self.has_started_a_flush = True
         return turn, seat
 
-    def _serve(self, turn: Turn, seat: Seat) -> None:
+    def _serve(self, function: Callable[[], None], seat: Seat) -> None:
+        seat.thread = threading.get_ident()
         try:
-            self._run(turn, seat)
+            function()
         except Exception:
-            logger.exception("Could not flush app %r. Recovery will try again.", turn.wakeup.app_id)
+            logger.exception("A flush failed. Recovery will try again.")
         finally:
             self._busy.discard(seat)
             self._recount(seat, seat.pace, 0)

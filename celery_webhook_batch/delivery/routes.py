@@ -12,6 +12,8 @@ from ..config.settings import Resolver, Settings
 from ..errors import ConfigurationError, UnknownApp
 
 NO_ENDPOINT = "webhook_batch_endpoints has no endpoint for this app"
+#: Requests are spaced a little wider than the limit needs, since networks bunch them.
+_RATE_MARGIN = 1.02
 
 
 class ResolverFailed(ConfigurationError):
@@ -28,8 +30,16 @@ class Route(NamedTuple):
 
     @property
     def limits(self) -> Limits:
-        envelope = self.endpoint.envelope if self.endpoint else None
-        return Limits(self.settings.max_events, self.settings.max_bytes, envelope)
+        settings = self.settings
+        if self.endpoint is None:
+            return Limits(settings.max_events, settings.max_bytes, envelope=None)
+        return Limits(
+            settings.max_events,
+            settings.max_bytes,
+            self.endpoint.envelope,
+            settings.concurrency,
+            spacing=_RATE_MARGIN / settings.rate_limit if settings.rate_limit else 0,
+        )
 
 
 class Routes:

@@ -6,7 +6,8 @@ import time
 
 from .streams import Stream, is_quiet
 
-MAX_IDLE = 128
+#: As many as one endpoint's `concurrency` can use.
+MAX_IDLE = 256
 #: Under the minute or so after which load balancers forget a connection without a word.
 MAX_IDLE_SECONDS = 30
 

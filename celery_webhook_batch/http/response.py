@@ -1,7 +1,8 @@
 """Sends one request on a stream, and reads the status, the headers and the start of the body."""
 
 import re
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 
 import httptools
 
@@ -10,6 +11,11 @@ from .streams import Stream
 #: curl's limit.
 MAX_HEAD_BYTES = 300 * 1024
 MAX_BODY_BYTES = 4096
+
+#: Takes the deadline, and is entered while a request's first bytes are written.
+Gate = Callable[[float], AbstractContextManager[object]]
+#: Few enough to fit in a socket's buffer at once.
+_GATED_BYTES = 4096
 
 # Spellings of the status line that curl takes and the parser does not.
 _LOOSE_STATUS_LINE = re.compile(
@@ -102,7 +108,12 @@ class Response:
 
 
 def exchange(
-    stream: Stream, request: bytes, deadline: float, *, head_only: bool = False
+    stream: Stream,
+    request: bytes,
+    deadline: float,
+    *,
+    gate: Gate | None = None,
+    head_only: bool = False,
 ) -> Response:
     response, written = Response(), False
 
@@ -114,7 +125,12 @@ def exchange(
         return response.status >= 300
 
     with suppress(ConnectionError):
-        stream.write(request, deadline, is_refused)
+        if gate:
+            with gate(deadline):
+                stream.write(request[:_GATED_BYTES], deadline)
+            request = request[_GATED_BYTES:]
+        if request:
+            stream.write(request, deadline, is_refused)
         written = True
     while not (response.finished or (head_only and response.status)):
         try:

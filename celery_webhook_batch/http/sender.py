@@ -16,7 +16,7 @@ from ..errors import ConfigurationError
 from . import excerpt
 from .dialer import Dialer, NameResolver, ProxyDown, Refused, system_resolver
 from .keepalive import KeepAlive
-from .response import InvalidResponse, NoResponse, Response, exchange
+from .response import Gate, InvalidResponse, NoResponse, Response, exchange
 from .signing import sign
 from .streams import Stream
 
@@ -112,19 +112,19 @@ class Sender:
             settings.success_statuses,
         )
 
-    def send(self, request: Request) -> Outcome:
+    def send(self, request: Request, gate: Gate | None = None) -> Outcome:
         url, start = request.endpoint.location, time.monotonic()
         deadline, unanswered, response = start + request.timeout, False, None
         stream = self._keepalive.take(url.origin)
         try:
             if stream:
                 try:
-                    response = self._exchange(stream, request, deadline)
+                    response = self._exchange(stream, request, deadline, gate)
                 except NoResponse:
                     unanswered = True  # It was probably closed as idle just then: go again at once.
             if response is None:
                 stream = self._dialer.open(url, deadline)
-                response = self._exchange(stream, request, deadline)
+                response = self._exchange(stream, request, deadline, gate)
         except (OSError, ValueError) as error:
             return Outcome(
                 error=printable(_explain(error, request.timeout)),
@@ -153,10 +153,12 @@ class Sender:
     def close(self) -> None:
         self._keepalive.close()
 
-    def _exchange(self, stream: Stream, request: Request, deadline: float) -> Response:
+    def _exchange(
+        self, stream: Stream, request: Request, deadline: float, gate: Gate | None
+    ) -> Response:
         response = None
         try:
-            response = exchange(stream, request.wire, deadline)
+            response = exchange(stream, request.wire, deadline, gate=gate)
             return response
         finally:
             if response and response.reusable:

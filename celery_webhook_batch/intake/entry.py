@@ -7,7 +7,7 @@ from typing import Any
 
 from celery import Celery
 
-from ..base.encoding import AppId, clean_app_id, clean_idempotency_key, encode_event, encode_events
+from ..base.encoding import AppId, encode_event, encode_events
 from ..buffer import Append
 from ..config import plugins
 from ..errors import BufferFull, ConfigurationError
@@ -28,12 +28,19 @@ class Intake(Sink):
     #: False for a stand-in, which must see every event.
     is_live = True
 
-    def encode_one(self, app_id: AppId, event: object, key: AppId | None) -> Append:
+    def encode_one(
+        self, app_id: AppId, event: object, idempotency_key: object, ordering_key: object
+    ) -> Append:
         return self._checked(
-            app_id, [encode_event(event, self.runtime.settings.max_event_bytes)], key
+            app_id,
+            [encode_event(event, self.runtime.settings.max_event_bytes)],
+            idempotency_key,
+            ordering_key,
         )
 
-    def encode_many(self, app_id: AppId, events: Iterable[object], key: AppId | None) -> Append:
+    def encode_many(
+        self, app_id: AppId, events: Iterable[object], idempotency_key: object, ordering_key: object
+    ) -> Append:
         settings, encoded, size = self.runtime.settings, [], 0
         for event in encode_events(events, settings.max_event_bytes):
             encoded.append(event)
@@ -43,7 +50,7 @@ class Intake(Sink):
                     f"These events alone pass the limit of {settings.max_backlog_bytes:,} bytes. "
                     "Nothing was stored. Send fewer, or raise webhook_batch_max_backlog_bytes."
                 )
-        return self._checked(app_id, encoded, key)
+        return self._checked(app_id, encoded, idempotency_key, ordering_key)
 
     def submit(self, append: Append, using: str | None) -> None:
         """Store now, or when the caller's Django transaction commits."""
@@ -67,8 +74,10 @@ class Intake(Sink):
         if not any(one.store(self.runtime, connection, append) for one in stores):
             django_hooks().defer(connection, self, append)
 
-    def _checked(self, app_id: AppId, events: list[bytes], key: AppId | None) -> Append:
-        append = Append(clean_app_id(app_id), events, clean_idempotency_key(key))
+    def _checked(
+        self, app_id: AppId, events: list[bytes], idempotency_key: object, ordering_key: object
+    ) -> Append:
+        append = Append.of(app_id, events, idempotency_key, ordering_key)
         self.runtime.routes.check(append.app_id)
         return append
 

@@ -10,15 +10,21 @@ from .entry import Intake, intake_for
 
 
 def buffer_event(
-    app_id: AppId, event: object, *, idempotency_key: AppId | None = None, using: str | None = None
+    app_id: AppId,
+    event: object,
+    *,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
+    using: str | None = None,
 ) -> None:
     """Store one event for delivery to the app's endpoint.
 
-    An `idempotency_key` that this app has seen in the last day stores nothing. Inside an `atomic`
-    block of the Django database `using`, the event is serialised now and stored on commit.
+    An `idempotency_key` that this app has seen in the last day stores nothing. With a `concurrency`
+    above 1, only events that share an `ordering_key` keep their order. Inside a transaction of the
+    Django database `using`, the event is serialised now and stored on commit.
     """
     intake = intake_for(find_celery_app())
-    intake.submit(intake.encode_one(app_id, event, idempotency_key), using)
+    intake.submit(intake.encode_one(app_id, event, idempotency_key, ordering_key), using)
 
 
 def buffer_events(
@@ -26,18 +32,26 @@ def buffer_events(
     events: Iterable[object],
     *,
     idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> None:
-    """Store many events, in order, all or none. One `idempotency_key` covers them all."""
+    """Store many events, in order, all or none. Each key covers them all."""
     intake = intake_for(find_celery_app())
-    intake.submit(intake.encode_many(app_id, events, idempotency_key), using)
+    intake.submit(intake.encode_many(app_id, events, idempotency_key, ordering_key), using)
 
 
 async def abuffer_event(
-    app_id: AppId, event: object, *, idempotency_key: AppId | None = None, using: str | None = None
+    app_id: AppId,
+    event: object,
+    *,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
+    using: str | None = None,
 ) -> None:
     """`buffer_event`, without blocking the event loop."""
-    await _off_the_loop(lambda intake: intake.encode_one(app_id, event, idempotency_key), using)
+    await _off_the_loop(
+        lambda intake: intake.encode_one(app_id, event, idempotency_key, ordering_key), using
+    )
 
 
 async def abuffer_events(
@@ -45,10 +59,13 @@ async def abuffer_events(
     events: Iterable[object],
     *,
     idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> None:
     """`buffer_events`, without blocking the event loop."""
-    await _off_the_loop(lambda intake: intake.encode_many(app_id, events, idempotency_key), using)
+    await _off_the_loop(
+        lambda intake: intake.encode_many(app_id, events, idempotency_key, ordering_key), using
+    )
 
 
 async def _off_the_loop(prepare: Callable[[Intake], Append], using: str | None) -> None:

@@ -3,9 +3,11 @@
 import json
 import logging
 from collections.abc import Sequence
+from typing import cast
 
 from .. import signals
 from ..base.encoding import MAX_EVENTS_IN_A_CALL
+from ..base.entries import without_headings
 from ..buffer import Append, Wakeup
 from ..errors import WebhookBatchError
 from ..runtime.core import Runtime
@@ -47,18 +49,20 @@ class Sink:
 def _merged(appends: Sequence[Append]) -> list[Append]:
     """As few appends as keep each app's order, each idempotency key and the limit on a call."""
     merged: list[Append] = []
-    open_lists: dict[str, list[bytes]] = {}
+    #: For each app, where in `merged` its append stands that later ones can still join.
+    joinable: dict[str, int] = {}
     for append in appends:
+        at = joinable.pop(append.app_id, None)
         if append.idempotency_key is not None:
-            open_lists.pop(append.app_id, None)
             merged.append(append)
-        elif (
-            0 < len(open_lists.get(append.app_id, ())) <= MAX_EVENTS_IN_A_CALL - len(append.events)
-        ):
-            open_lists[append.app_id] += append.events
-        else:
-            events = open_lists[append.app_id] = list(append.events)
-            merged.append(Append(append.app_id, events))
+            continue
+        if at is None or len(merged[at].events) + len(append.events) > MAX_EVENTS_IN_A_CALL:
+            at = len(merged)
+            merged.append(Append(append.app_id, []))
+        cast(list[bytes], merged[at].events).extend(append.events)
+        if append.has_headings:
+            merged[at] = merged[at]._replace(has_headings=True)
+        joinable[append.app_id] = at
     return merged
 
 
@@ -71,7 +75,7 @@ def _report_dropped(append: Append, error: WebhookBatchError) -> None:
         signals.event_dropped.send(
             sender=append.app_id,
             app_id=append.app_id,
-            event=json.loads(event),
+            event=json.loads(without_headings(event)),
             idempotency_key=append.idempotency_key,
             error=error,
         )

@@ -51,6 +51,7 @@ def diagnose(celery_app: Celery, timeout: float = 2) -> Iterator[Finding]:
         recovery = _recovery(runtime)
         for server in link.servers():
             yield from _redis(server, link.sharded)
+        yield from _apps(runtime)
     except (WebhookBatchError, redis.RedisError) as error:
         fix = "Start Redis, or correct broker_url or webhook_batch_redis_url."
         yield Finding("problem", "redis", str(error), fix)
@@ -150,6 +151,27 @@ def _recovery(runtime: Runtime) -> Finding:
     if is_overdue(age, runtime.settings):
         return Finding("problem", "recovery", message, fix)
     return Finding("warning", "recovery", f"{message} A worker is standing in for beat.", fix)
+
+
+def _apps(runtime: Runtime) -> Iterator[Finding]:
+    statuses = runtime.inspection.statuses(runtime.inspection.active_apps())
+    troubles = [
+        ("Paused", "See why with `webhooks status`, then `resume`.", lambda one: one.paused_reason),
+        (
+            "Blocked by an event that the endpoint refuses",
+            "See it with `webhooks status`. `skip` it, or set set_aside_after.",
+            lambda one: one.refused_event and not one.paused_reason,
+        ),
+        (
+            "With dead letters",
+            "See them with `webhooks peek`, then `replay`.",
+            lambda one: one.dead_events,
+        ),
+    ]
+    for label, fix, applies in troubles:
+        if names := [repr(one.app_id) for one in filter(applies, statuses)]:
+            more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+            yield Finding("warning", "apps", f"{label}: {', '.join(names[:5])}{more}.", fix)
 
 
 def _workers(runtime: Runtime, timeout: float, recovery_runs: bool) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """The two places where a flush can run: the pool of a worker, and a caller's own thread."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from celery.platforms import get_fdmax
 
-from ..buffer import Batch, Claims, Crowded, Pace, Wakeup
+from ..buffer import Claims, Crowded, Pace, Wakeup, Wave
 from ..buffer.claims import Wanted
 from ..delivery.flush import Flush, postpone
 from ..delivery.pool import Pool, Seat, Turn
@@ -28,8 +29,12 @@ T = TypeVar("T")
 
 #: How long one flush drains. A message then takes over, which spreads busy apps over the workers.
 SLICE = 1.0
+#: A wave may outlast the slice by this much. Its rest then waits for a fresh look at the endpoint.
+_LONGEST_OVERRUN = 30
+#: An eager call schedules nothing, so it waits this long for a rate limit.
+_EAGER_PATIENCE = 2
 #: Open files that are left for idle connections, Redis and the project's own tasks.
-_SPARE_FILES = 256
+_SPARE_FILES = 384
 
 
 class _CallersThread:
@@ -38,7 +43,7 @@ class _CallersThread:
     def __init__(self, eager: bool) -> None:
         self._eager, self._slice_ends = eager, time.monotonic() + SLICE
 
-    def holds(self, batch: Batch) -> None:
+    def holds(self, wave: Wave) -> None:
         """There is no pool to count it against."""
 
     def wanted(self) -> Wanted:
@@ -46,15 +51,28 @@ class _CallersThread:
             return "any"
         return "full" if time.monotonic() < self._slice_ends else "none"
 
+    def must_stop(self) -> bool:
+        return False
+
+    def start_thread(self, function: Callable[[], None]) -> bool:
+        if not self._eager:  # An eager call may be inside a test's transaction, in this thread.
+            threading.Thread(target=function, name="webhook-batch", daemon=True).start()
+        return not self._eager
+
     def call_user_code(self, function: Callable[[], T]) -> T:
         return function()
 
-    wait_for_endpoint = call_user_code
+    wait = call_user_code
 
 
 def flush_here(runtime: "Runtime", app_id: str, ticket: str | None, *, eager: bool) -> None:
     """Eagerly, it sends all that waits, up to the first failure, and schedules nothing."""
-    claims = Claims(runtime.store, 0 if eager else runtime.settings.lookahead)
+    store = runtime.store
+    claims = (
+        Claims(store, patience=_EAGER_PATIENCE)
+        if eager
+        else Claims(store, store.settings.lookahead)
+    )
     step: Wakeup | Crowded | None
     try:
         route = runtime.routes.resolve(app_id)
@@ -76,15 +94,22 @@ class _PoolSeat:
         self.slice_ends = time.monotonic() + SLICE
         self.call_user_code = flusher.user_threads.ask
 
-    def wait_for_endpoint(self, function: Callable[[], T]) -> T:
-        return self._flusher.pool.while_idle(self._seat, function)
-
-    def holds(self, batch: Batch) -> None:
-        self._flusher.pool.occupy(self._seat, batch.pace, len(batch.joined))
+    def holds(self, wave: Wave) -> None:
+        size = sum(len(batch.joined) for batch in wave.batches)
+        self._flusher.pool.occupy(self._seat, wave.pace, size)
 
     def wanted(self) -> Wanted:
-        must_stop = self._flusher.is_closing or self._flusher.user_threads.is_behind
-        return "none" if must_stop or time.monotonic() >= self.slice_ends else "full"
+        return "none" if self.must_stop() or time.monotonic() >= self.slice_ends else "full"
+
+    def must_stop(self) -> bool:
+        is_late = time.monotonic() > self.slice_ends + _LONGEST_OVERRUN
+        return is_late or self._flusher.is_closing or self._flusher.user_threads.is_behind
+
+    def start_thread(self, function: Callable[[], None]) -> bool:
+        return self._flusher.pool.lend(self._seat.pace, function)
+
+    def wait(self, function: Callable[[], T]) -> T:
+        return self._flusher.pool.while_idle(self._seat, function)
 
 
 class PooledFlusher:

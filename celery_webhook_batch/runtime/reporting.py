@@ -33,6 +33,23 @@ class SignalObserver:
                 purged=settlement.result == "purged",
             )
 
+    def set_aside(self, batch: Batch, outcome: Outcome, reason: str) -> None:
+        self._send(
+            signals.events_set_aside,
+            batch.app_id,
+            webhook_id=batch.webhook_id,
+            body=batch.body,
+            events=batch.size,
+            reason=reason,
+            error=outcome.summary,
+        )
+
+    def began_failing(self, app_id: str, error: str) -> None:
+        self._send(signals.app_failing, app_id, error=error)
+
+    def recovered(self, app_id: str) -> None:
+        self._send(signals.app_recovered, app_id)
+
     def paused(self, app_id: str, reason: str) -> None:
         self._send(signals.app_paused, app_id, reason=reason)
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..base.encoding import AppId, clean_app_id
+from ..base.entries import without_headings
 from ..buffer import Append
 from ..intake import entry
 from ..runtime.core import Runtime
@@ -37,10 +38,12 @@ class Captured(Sequence[CapturedEvent]):
 
     def __iter__(self) -> Iterator[CapturedEvent]:
         seen = set()
-        for app_id, events, key in self._committed():
+        for app_id, events, key, _ in self._committed():
             if key is None or (app_id, key) not in seen:
                 seen.add((app_id, key))
-                yield from (CapturedEvent(app_id, json.loads(event)) for event in events)
+                yield from (
+                    CapturedEvent(app_id, json.loads(without_headings(event))) for event in events
+                )
 
     def __getitem__(self, index: Any) -> Any:
         return list(iter(self))[index]

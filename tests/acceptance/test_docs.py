@@ -53,3 +53,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+
+
+def test_the_tuned_endpoint_example(site):
+    names = run_example("tuned.py", url=site.receiver.url, secret=site.receiver.secret)
+    site.configure(endpoints=names["ENDPOINTS"]).app()
+    for state in ("paid", "sent"):
+        names["order_changed"](7, state)
+    flush_app("acme")
+    assert [event["state"] for event in site.receiver.events()] == ["paid", "sent"]

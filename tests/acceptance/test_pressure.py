@@ -80,7 +80,7 @@ def test_the_pool_stays_within_the_limit_on_open_files(site, release):
     for n in range(300):
         buffer_event(n, n)
     worker = site.python(
-        "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (280, 280))\n"
+        "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (408, 408))\n"
         "app.worker_main(['worker', '-c', '1', '--without-mingle', '--without-gossip'])"
     )
     wait_until(lambda: len(site.receiver.requests) == 12)

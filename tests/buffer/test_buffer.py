@@ -8,7 +8,7 @@ from redis.crc import key_slot
 
 from celery_webhook_batch import BufferFull, BufferUnavailable, ConfigurationError, InvalidEvent
 from celery_webhook_batch.base.outcome import Outcome
-from celery_webhook_batch.buffer import Claims, Decision, Limits, Wakeup
+from celery_webhook_batch.buffer import Claims, Decision, Failure, Limits, Verdict, Wakeup, Wave
 from harness.processes import wait_until
 from harness.relay import Relay
 from tests.support.raw_server import RawServer
@@ -30,7 +30,8 @@ def events(batches):
 
 
 def fail(buffer, batch, wait, status=500):
-    return buffer.claims.fail(batch, Outcome(status), Decision("retry", wait))
+    decision = Decision([Verdict("retry")], wait)
+    return buffer.claims.release(Wave([batch]), [Failure(batch, Outcome(status))], decision)
 
 
 def dump(redis):
@@ -106,7 +107,7 @@ def test_a_takeover_keeps_the_body_and_the_old_owner_changes_nothing(make_buffer
     assert (new.webhook_id, new.body, new.attempt) == (old.webhook_id, old.body, 2)
     before = dump(redis)
     assert not buffer.acknowledge(old)
-    assert fail(buffer, old, wait=0) == ("stale", None)
+    assert fail(buffer, old, wait=0)[:2] == ("stale", None)
     assert dump(redis) == before
     assert buffer.acknowledge(new)
     assert events(drain(buffer, "a")) == [3]
@@ -160,7 +161,7 @@ def test_announcements_share_a_ticket_and_back_off(make_buffer, redis):
         redis.client.delete(lock)
         assert buffer.should_schedule_flush("a") == ticket
     assert held == [100, 200, 400, 600, 600]
-    assert buffer.acknowledge(buffer.claims.claim("a", LIMITS, ticket))
+    assert buffer.acknowledge(*buffer.claims.claim("a", LIMITS, ticket).batches)
     buffer.append_and_check_schedule("a", 2)
     assert buffer.claims.claim("a", LIMITS, ticket) is None
     assert buffer.claim("a").events == [2]
@@ -232,9 +233,9 @@ def test_a_full_redis_refuses_appends_and_still_drains(make_buffer, redis):
 def test_a_newer_format_is_left_alone(make_buffer, redis):
     buffer = make_buffer()
     buffer.append_and_check_schedule("a", 1)
-    redis.client.hset(redis.client.keys("*:state:a")[0], "format", 2)
+    redis.client.hset(redis.client.keys("*:state:a")[0], "format", 3)
     before = dump(redis)
-    with pytest.raises(BufferUnavailable, match="format 2"):
+    with pytest.raises(BufferUnavailable, match="format 3"):
         buffer.claim("a")
     assert dump(redis) == before
 
@@ -275,9 +276,11 @@ class TestBrokenConnections:
     def test_lost_replies_strand_no_batch(self, buffer, relay):
         buffer.append_and_check_schedule("a", 1, 2)
         relay.once("lose-reply")
-        first = buffer.claims.claim("a", Limits(1, 1000))
+        [first] = buffer.claims.claim("a", Limits(1, 1000)).batches
         relay.once("lose-reply")
-        _, second = buffer.claims.acknowledge(first, Outcome(200), Limits(1, 1000), "full")
+        [second] = buffer.claims.acknowledge(
+            first, Outcome(200), Limits(1, 1000), "full"
+        ).next_step.batches
         assert events([first, second]) == [1, 2]
 
     def test_a_flushed_script_cache_costs_no_error(self, buffer, redis):

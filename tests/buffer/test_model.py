@@ -1,4 +1,4 @@
-"""The real Lua scripts against a small reference model, under lost, late and doubled calls."""
+"""The real Lua scripts against an exact model of one chain, under lost, late and doubled calls."""
 
 import itertools
 import json
@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 
 from celery_webhook_batch import WrongState
 from celery_webhook_batch.base.outcome import Outcome
-from celery_webhook_batch.buffer import Batch, Claims, Limits, Wakeup
+from celery_webhook_batch.buffer import Claims, Failure, Limits, Wakeup, Wave
 from celery_webhook_batch.buffer.actions import act
 from celery_webhook_batch.delivery import policy
 from celery_webhook_batch.delivery.routes import Route
@@ -40,6 +40,7 @@ class Head:
     due: float = 0
     unsure: bool = False
     request: str | None = None
+    is_replay: bool = False
 
 
 @dataclass
@@ -112,12 +113,13 @@ class Protocol(RuleBasedStateMachine):
         """Check a batch that the scripts gave out; queue a message that they asked for."""
         if isinstance(step, Wakeup | str):
             self.messages.append((app_id, getattr(step, "ticket", step)))
-        if not isinstance(step, Batch):
+        if not isinstance(step, Wave):
             return
+        [step] = step.batches
         app = self.apps[app_id]
         if app.head is None and app.replay:
             app.head, app.replay = (
-                replace(app.dead.pop(0), unsure=True, request=None),
+                replace(app.dead.pop(0), unsure=True, request=None, is_replay=True),
                 app.replay - 1,
             )
         elif app.head is None:
@@ -137,7 +139,7 @@ class Protocol(RuleBasedStateMachine):
             partial(self.buffer.claims.claim, app_id, LIMITS, ticket, token=token), lose_reply
         )
         if app.head and app.head.token == token:
-            assert step.webhook_id == app.head.id
+            assert step.batches[0].webhook_id == app.head.id
             return
         free = valid and not app.paused and not (app.head and app.head.due > self.now)
         if free and app.head and app.head.token:
@@ -146,7 +148,7 @@ class Protocol(RuleBasedStateMachine):
                 app.failing_since = self.now
             if app.head.request:
                 app.unblock(app.head.request)
-        assert isinstance(step, Batch) == (free and app.has_work)
+        assert isinstance(step, Wave) == (free and app.has_work)
         self.follow(app_id, step)
 
     def owns(self, batch):
@@ -156,7 +158,8 @@ class Protocol(RuleBasedStateMachine):
     def do_acknowledge(self, batch, wanted, lose_reply=False):
         app, owns = self.apps[batch.app_id], self.owns(batch)
         call = partial(self.buffer.claims.acknowledge, batch, Outcome(200), LIMITS, wanted)
-        _, step = settlement = self.send(call, lose_reply)
+        settlement = self.send(call, lose_reply)
+        step = settlement.next_step
         assert settlement.owned == (owns and not lose_reply)
         if owns:
             app.head = app.failing_since = None
@@ -174,6 +177,8 @@ class Protocol(RuleBasedStateMachine):
             exhausted = self.now - app.failing_since > RETRY_FOR
             if head.request:
                 expected = head.request
+            elif verdict == "split" and head.is_replay:
+                expected = "skip"
             elif verdict == "split" and len(head.events) > 1 and not head.unsure:
                 expected = "split"
             elif verdict != "gone" and exhausted and when_exhausted == "skip":
@@ -181,16 +186,22 @@ class Protocol(RuleBasedStateMachine):
             elif not app.paused and (verdict == "gone" or exhausted):
                 expected = app.paused = "gone" if verdict == "gone" else "exhausted"
             head.unsure = head.unsure and (unsure or verdict != "split")
-            if verdict == "split" and len(head.events) == 1:
+            if verdict == "split" and len(head.events) == 1 and not head.is_replay:
                 app.capped = 0
             if expected in ("skip", "split"):
                 app.unblock(expected, by_operator=bool(head.request))
-        outcome = Outcome({"retry": 500, "split": 413, "gone": 410}[verdict], unanswered=unsure)
+        outcome = Outcome({"retry": 503, "split": 413, "gone": 410}[verdict], unanswered=unsure)
         route = Route(replace(self.store.settings, when_exhausted=when_exhausted), None)
-        decision = policy.decide(batch, outcome, route)._replace(wait=WAIT)
-        result, step = self.send(
-            partial(self.buffer.claims.fail, batch, outcome, decision), lose_reply
+        wave, failures = Wave([batch]), [Failure(batch, outcome)]
+        decision = policy.decide(wave, failures, route)._replace(wait=WAIT)
+        settlement = self.send(
+            partial(self.buffer.claims.release, wave, failures, decision), lose_reply
         )
+        result, step = (
+            settlement.paused or [*settlement.fates, settlement.result][0],
+            settlement.next_step,
+        )
+        result = {"halve": "split", "return": "skip"}.get(result, result)
         if expected == "stale" and batch.token in app.purged_tokens:
             expected = "purged"
         assert result == expected or (lose_reply and result in ("stale", "purged"))

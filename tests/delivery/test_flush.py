@@ -130,7 +130,7 @@ def test_a_resolver_is_asked_at_each_flush_and_its_bad_answers_are_attempts(site
     assert "hunter2" not in caplog.text
 
 
-@pytest.mark.parametrize(("status", "expected"), [(400, [[1], [2]]), (504, [[1, 2]])])
+@pytest.mark.parametrize(("status", "expected"), [(401, [[1], [2]]), (504, [[1, 2]])])
 def test_a_refused_batch_follows_a_corrected_endpoint_unless_it_may_be_accepted(
     site, status, expected
 ):

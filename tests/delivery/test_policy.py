@@ -1,12 +1,15 @@
 import email.utils
 import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 
 from celery_webhook_batch.base.outcome import Outcome
-from celery_webhook_batch.buffer import Batch
+from celery_webhook_batch.buffer import Batch, Failure, Wave
 from celery_webhook_batch.config.settings import Settings
 from celery_webhook_batch.delivery import policy
+from celery_webhook_batch.delivery.pacer import Pacer
 from celery_webhook_batch.delivery.routes import Route
 
 
@@ -34,18 +37,35 @@ def test_retry_after_may_be_a_date():
 
 
 @pytest.mark.parametrize(
-    ("status", "size", "in_doubt", "action", "still_in_doubt"),
+    ("status", "size", "in_doubt", "overdue", "fate", "still_in_doubt"),
     [
-        (500, 2, False, "retry", False),
-        (500, 2, True, "retry", True),
-        (504, 2, False, "retry", True),
-        (410, 2, False, "gone", False),
-        (413, 2, False, "split", False),
-        (413, 2, True, "retry", False),
-        (413, 1, False, "retry", False),
+        (500, 2, False, False, "retry", False),
+        (500, 2, True, False, "retry", True),
+        (500, 2, True, True, "narrow", True),
+        (503, 2, False, True, "retry", False),
+        (504, 2, False, False, "retry", True),
+        (400, 2, False, False, "narrow", False),
+        (422, 2, True, False, "retry", True),
+        (400, 1, False, True, "retry", False),
+        (413, 2, False, False, "halve", False),
+        (413, 2, True, False, "retry", False),
+        (413, 1, False, False, "retry", False),
     ],
 )
-def test_what_a_status_means(status, size, in_doubt, action, still_in_doubt):
-    batch = Batch("a", "token", "id", 0, "envelope", size, b"", 1, in_doubt, None)
-    decision = policy.decide(batch, Outcome(status), Route(Settings(), None))
-    assert (decision.action, decision.maybe_accepted) == (action, still_in_doubt)
+def test_what_a_status_means(status, size, in_doubt, overdue, fate, still_in_doubt):
+    batch = Batch("a", "token", "id", 0, "envelope", size, b"", 1, in_doubt)
+    wave, route = Wave([batch], refused_for=60 * overdue), Route(Settings(set_aside_after=60), None)
+    [verdict] = policy.decide(wave, [Failure(batch, Outcome(status))], route).verdicts
+    assert (verdict.fate, verdict.maybe_accepted) == (fate, still_in_doubt)
+
+
+def test_the_pacer_keeps_writes_apart_however_threads_arrive():
+    pacer, times = Pacer(0.01, hold=0), []
+
+    def write(_):
+        with pacer.writing(deadline=time.monotonic() + 60):
+            times.append(time.monotonic())
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(write, range(20)))
+    assert min(later - earlier for earlier, later in pairwise(times)) >= 0.01

@@ -8,7 +8,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 def test_a_short_fault_run_loses_nothing():
     result = chaos.run(events=60_000, fault_count=30, seed=1)
     assert result.clean, result
-    assert (result.delivered, bool(result.repeated)) == (60_000, True)
+    assert (result.delivered, result.set_aside, bool(result.repeated)) == (59_998, 2, True)
 
 
 def test_the_checker_catches_a_planted_bug():

@@ -2,9 +2,8 @@
 
 -- In the order of keys.py. The append passes only those of the first line.
 local state_key, events_key, batch_key, lock_key, index_key, arrivals_key, pace_key,
-  dead_key, log_key, stats_key, purged_key, seen_key, seen_index_key = unpack(KEYS)
+  dead_key, log_key, stats_key, purged_key, rate_key, seen_key, seen_index_key = unpack(KEYS)
 
-local FORMAT = '1'
 local LONGEST_LOCK_MS = 600000
 
 -- A copy of the state hash. Change it only through set_state and clear_state.
@@ -13,7 +12,7 @@ do
   local flat = redis.call('HGETALL', state_key)
   for i = 1, #flat, 2 do state[flat[i]] = flat[i + 1] end
 end
-if state.format and state.format ~= FORMAT then
+if state.format and state.format ~= '1' and state.format ~= '2' then
   return redis.error_reply('FORMAT this app is stored in format ' .. state.format ..
     ', which needs a newer celery-webhook-batch')
 end
@@ -28,10 +27,18 @@ local function set_state(...)
   local fields = {...}
   if not state.format then
     fields[#fields + 1] = 'format'
-    fields[#fields + 1] = FORMAT
+    fields[#fields + 1] = '1'
   end
   for i = 1, #fields, 2 do state[fields[i]] = fields[i + 1] end
   redis.call('HSET', state_key, unpack(fields))
+end
+
+-- Call this before storing what format 1 lacks, so that older processes leave the app alone.
+local function require_format_2()
+  if state.format ~= '2' then
+    state.format = '2'
+    redis.call('HSET', state_key, 'format', '2')
+  end
 end
 
 local function clear_state(...)
@@ -93,9 +100,12 @@ end
 -- Delete the state of an app that has nothing to send. Only dead letters keep it on record.
 local function become_idle()
   local dead_bytes, dead_events = number('dead_bytes'), number('dead_events')
+  local format, incident = state.format, state.incident
   redis.call('DEL', state_key, lock_key, arrivals_key)
   state = {}
   if dead_events > 0 then
+    if format == '2' then require_format_2() end
+    if incident then set_state('incident', incident) end
     set_state('bytes', dead_bytes, 'dead_bytes', dead_bytes, 'dead_events', dead_events)
     recover_at('+inf')
   else
@@ -108,18 +118,18 @@ local function has_work()
 end
 
 -- Arrange the app's next flush, and return a ticket if the caller must see to it.
--- New events wait `delay_ms`. A retry further off than `lookahead_ms` is left to recovery.
+-- New events wait `delay_ms`. A flush that must wait beyond `lookahead_ms` is left to recovery.
 local function schedule(delay_ms, lookahead_ms)
   local due, token = unpack(redis.call('HMGET', batch_key, 'due', 'token'))
-  due = tonumber(due)
+  local earliest = math.max(tonumber(due) or 0, not token and number('not_before') or 0)
   if state.paused then
     recover_at('+inf')
-  elseif due and due > now + (not token and lookahead_ms or 0) then
-    recover_at(due)
-  elseif has_work() then
-    return announce(math.max(due or now + (delay_ms or 0), now))
-  else
+  elseif not has_work() then
     become_idle()
+  elseif earliest > now + (not token and lookahead_ms or 0) then
+    recover_at(earliest)
+  else
+    return announce(math.max(earliest, now + (not due and delay_ms or 0)))
   end
   return false
 end

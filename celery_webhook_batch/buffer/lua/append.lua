@@ -7,8 +7,9 @@ local nonce, receipt_ms = ARGV[3], ARGV[4] -- What this call writes in its recei
 local size, limit = tonumber(ARGV[5]), tonumber(ARGV[6]) -- No limit if they were admitted earlier.
 local check_memory = ARGV[7] == '1'
 local digest = ARGV[8] ~= '' and ARGV[8] -- Of the idempotency key.
-local joined = ARGV[10] == '1' -- Many events come as one argument, joined by newlines.
-local FIRST_EVENT = 11 -- With no event, the call only asks for room.
+local has_headings = ARGV[10] == '1' -- Whether any entry has more than the event's JSON.
+local joined = ARGV[11] == '1' -- Many events come as one argument, joined by newlines.
+local FIRST_EVENT = 12 -- With no event, the call only asks for room.
 --@include _reply
 --@include _state
 
@@ -67,6 +68,8 @@ elseif now - number('marked') >= 1000 then
 else
   redis.call('HINCRBY', state_key, 'bytes', ARGV[5])
 end
+
+if has_headings then require_format_2() end
 
 if digest then
   local expired = math.min(redis.call('ZCOUNT', seen_key, '-inf', now), 100)

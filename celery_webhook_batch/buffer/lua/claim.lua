@@ -1,22 +1,64 @@
--- Claims the app's one batch: a retry that is due, an abandoned claim, or a new one.
+-- Claims the app's one wave: a retry that is due, an abandoned claim, or a new one.
 -- Arguments: those of _claiming; lookahead_ms; ticket, if a message brought one; renew, to extend
--- a claim that the token holds; and room_for, the slowest pace that the caller has room for.
--- Replies 'claimed' with a batch, 'later' perhaps with a ticket, 'crowded' with a pace, or 'nothing'.
+-- a claim that the token holds; room_for, the slowest pace that the caller has room for; and under
+-- a rate limit spacing_ms between requests, and patience_ms, which the caller would wait itself.
+-- Replies 'claimed' with a wave, 'later' perhaps with a ticket, 'crowded' with a pace, or 'nothing'.
 --@include _claiming
 
 local SLOWNESS = {quick = 1, unknown = 2, slow = 3}
 
-local batch = read_batch()
-if batch and batch.token == args.token then
-  return reply('claimed', args.renew and grant() or describe_batch()) -- Or a reply was lost.
+local function rate_limit_wait_ms()
+  return args.spacing_ms and math.max((tonumber(redis.call('GET', rate_key)) or 0) - now, 0)
+end
+
+local function claimed(fields, takeovers)
+  fields.takeovers, fields.hold_ms = takeovers, rate_limit_wait_ms()
+  return reply(fields.batches and 'claimed' or 'nothing', fields)
+end
+
+-- Any batch that its owner could have been sending may have arrived.
+local function take_over(wave)
+  local batches, started = read_batches(wave), {}
+  for _, batch in ipairs(batches) do
+    if not started[batch.chain] or batch.role ~= 'unsent' then
+      mark(batch, 'unsure', 1)
+      if batch.role == 'unsent' then mark(batch, 'role', false) end
+    end
+    started[batch.chain] = true
+  end
+  local takeovers = redis.call('HINCRBY', batch_key, 'takeovers', 1)
+  -- A later takeover is the caller's to settle as a failure: the wave may be what ends workers.
+  if takeovers == 1 then
+    local reason = 'the worker was lost or too slow, and its claim ran out'
+    count_failure(reason)
+    log_attempt({outcome = 'abandoned', duration_ms = 0,
+      log_entry = cjson.encode({batches[1].id, batches[1].count, cjson.null, reason, ''})})
+  end
+  redis.call('HDEL', batch_key, 'request', 'after')
+  if wave.request then skip_or_split(wave.request, wave, batches[1]) end
+  return takeovers
+end
+
+-- A batch that no receiver can have accepted is cut again if its endpoint's shape has changed.
+local function has_the_wrong_shape(batch)
+  local too_large = batch.count > 1 and (batch.count > args.max_events or batch.size > args.max_size)
+  return batch.form == 'unknown' or (not batch.unsure and (batch.form ~= args.form or too_large))
+end
+
+local wave = read_wave()
+if wave and wave.token == args.token then
+  if not args.renew then return claimed(describe_wave(read_batches(wave))) end -- A reply was lost.
+  run_even_if_full()
+  grant()
+  return reply('claimed')
 end
 if args.renew or state.paused or (args.ticket and args.ticket ~= state.ticket) then
   return reply('nothing')
 end
 
 run_even_if_full()
-if batch and batch.due > now then
-  if batch.token or not args.ticket then return reply('nothing') end
+if wave and wave.due > now then
+  if wave.token or not args.ticket then return reply('nothing') end
   spend_ticket()
   return reply('later', {ticket = schedule(0, args.lookahead_ms)})
 end
@@ -25,34 +67,20 @@ if args.room_for ~= 'slow' then
   if SLOWNESS[pace] > SLOWNESS[args.room_for] then return reply('crowded', {pace = pace}) end
 end
 spend_ticket()
+clear_state('not_before')
 
-local takeovers = false
-if batch and batch.token then
-  batch.unsure = true
-  redis.call('HSET', batch_key, 'unsure', 1)
-  takeovers = redis.call('HINCRBY', batch_key, 'takeovers', 1)
-  -- A later takeover is the caller's to settle as a failure: the batch may be what ends workers.
-  if takeovers == 1 then
-    local reason = 'the worker was lost or too slow, and its claim ran out'
-    count_failure(reason)
-    log_attempt({outcome = 'abandoned', duration_ms = 0,
-      log_entry = cjson.encode({batch.id, batch.count, cjson.null, reason, ''})})
-  end
-  if batch.request then
-    skip_or_split(batch.request, batch)
-    batch = false
+local takeovers = wave and wave.token and take_over(wave)
+if args.spacing_ms then
+  if takeovers then hold_until(wave.due + args.spacing_ms) end
+  local wait_ms = rate_limit_wait_ms()
+  if wait_ms > args.patience_ms then
+    if wave then unclaim(wave, now) end
+    set_state('not_before', now + wait_ms)
+    return reply('later', {ticket = schedule(0, args.lookahead_ms)})
   end
 end
 
--- A batch that no receiver can have accepted is cut again if its endpoint's shape has changed.
-if batch and args.form ~= 'unknown' then
-  local too_large = batch.count > 1
-    and (batch.count > max_events or batch.bytes + batch.count - 1 > max_size)
-  if batch.form == 'unknown' or (not batch.unsure and (batch.form ~= args.form or too_large)) then
-    put_back(batch)
-    batch = false
-  end
-end
-local fields = batch and grant() or claim_next()
-fields.takeovers = batch and takeovers
-return reply(fields.id and 'claimed' or 'nothing', fields)
+if wave and wave.open ~= '' and args.form ~= 'unknown' then put_back(wave, has_the_wrong_shape) end
+if not wave or wave.open == '' then return claimed(claim_next()) end
+grant()
+return claimed(describe_wave(read_batches(wave)), takeovers)

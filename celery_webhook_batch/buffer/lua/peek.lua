@@ -1,7 +1,8 @@
 -- Reads a few waiting events, and changes nothing.
 -- Arguments: position, where to start; draining does not move positions. Absent for the very start.
--- Replies 'page' with events and the next position; at the very start also batch_id and batch_events.
---@include _app
+-- Replies 'page' with events and the next position; at the very start also batches, each
+-- an id and its joined events.
+--@include _wave
 
 local from = math.max((args.position or number('taken')) - number('taken'), 0)
 local page, bytes = {}, 0
@@ -11,6 +12,6 @@ repeat
     page[#page + 1], bytes = event, bytes + #event
   end
 until #some == 0 or #page >= 256 or bytes >= 262144
-local batch = args.position and {} or redis.call('HMGET', batch_key, 'id', 'events')
-return reply('page', {position = number('taken') + from + #page, events = page,
-  batch_id = batch[1], batch_events = batch[2]})
+local wave, batches = not args.position and read_wave(), {}
+for i, batch in ipairs(wave and read_batches(wave) or {}) do batches[i] = {batch.id, events_of(batch)} end
+return reply('page', {position = number('taken') + from + #page, events = page, batches = batches})

@@ -1,19 +1,21 @@
 -- Sends now, without waiting for a retry's time.
 -- Arguments: mode, which is 'resume' (the app must be paused), 'retry' (it must not be) or 'either'.
 -- Replies 'done' with a ticket; or 'not_paused', 'already_paused', 'in_flight' or 'nothing_to_send'.
---@include _batch
+--@include _wave
 
-local batch = read_batch()
+local wave = read_wave()
 if args.mode == 'resume' and not state.paused then return reply('not_paused') end
 if args.mode == 'retry' then
   if state.paused then return reply('already_paused') end
-  if is_in_flight(batch) then return reply('in_flight') end
+  if is_in_flight(wave) then return reply('in_flight') end
   if not has_work() then return reply('nothing_to_send') end
 end
 
 run_even_if_full()
 spend_ticket()
-clear_state('paused')
-if args.mode ~= 'retry' and state.failing_since then set_state('failing_since', now) end
-if batch and not batch.token then redis.call('HSET', batch_key, 'due', now) end
+clear_state('paused', 'not_before')
+for _, name in ipairs(args.mode ~= 'retry' and {'failing_since', 'refused_since'} or {}) do
+  if state[name] then set_state(name, now) end
+end
+if wave and not wave.token then redis.call('HSET', batch_key, 'due', now) end
 return reply('done', {ticket = schedule()})

@@ -1,20 +1,24 @@
 -- Describes an app, and changes nothing.
 -- Replies with its state as the tag, and the other fields of an AppStatus.
---@include _batch
+--@include _wave
 
-local batch = read_batch() or {count = 0}
-local waiting = redis.call('LLEN', events_key)
-local count = waiting + batch.count + number('replay_events')
-local oldest = math.min(tonumber(batch.oldest) or now, waiting > 0 and tonumber(state.oldest) or now)
+local wave = read_wave()
+local batches = wave and read_batches(wave) or {}
+local waiting, head = redis.call('LLEN', events_key), batches[1] or {}
+local count = waiting + number('replay_events')
+for _, batch in ipairs(batches) do count = count + batch.count end
+local oldest = math.min(wave and tonumber(wave.oldest) or now,
+  waiting > 0 and tonumber(state.oldest) or now)
 
 local name = count > 0 and 'scheduled' or 'idle'
 if state.paused then
   name = 'paused'
-elseif is_in_flight(batch) then
+elseif is_in_flight(wave) then
   name = 'sending'
-elseif batch.id and not batch.token then
+elseif wave and not wave.token then
   name = 'waiting'
 end
+local next_attempt = math.max(name == 'waiting' and wave.due or 0, number('not_before'))
 return reply(name, {
   events = count,
   bytes = number('bytes'),
@@ -22,8 +26,11 @@ return reply(name, {
   failures = number('failures'),
   error = state.setback and 'not sent, through no fault of the endpoint: ' .. state.setback
     or state.error,
-  next_attempt_ms = name == 'waiting' and batch.due,
+  next_attempt_ms = (name == 'waiting' or (name == 'scheduled' and next_attempt > now))
+    and next_attempt,
   dead_letters = redis.call('LLEN', dead_key) - number('replay'),
+  dead_events = number('dead_events') - number('replay_events'),
   paused = state.paused,
-  id = batch.id,
+  id = head.id,
+  culprit = head.culprit and string.sub(events_of(head), 1, 1000),
 })

@@ -1,20 +1,22 @@
 -- Skips or splits the stuck batch. If an attempt is in flight, that happens when it fails.
 -- Arguments: request, which is 'skip' or 'split'.
 -- Replies 'done' or 'deferred' with id, events, maybe_accepted, ticket and paused; or 'not_stuck'.
---@include _batch
+--@include _wave
 
-local batch = read_batch()
-if not batch or number('failures') == 0 then return reply('not_stuck') end
+local wave = read_wave()
+if not wave or number('failures') == 0 then return reply('not_stuck') end
+local batch = read_batches(wave)[1]
 
 run_even_if_full()
 if state.paused == 'exhausted' then clear_state('paused') end -- Its cause is being removed.
 local result = 'deferred'
-if is_in_flight(batch) then
+if is_in_flight(wave) then
   redis.call('HSET', batch_key, 'request', args.request)
 else
   result = 'done'
-  batch.unsure = batch.unsure or (batch.token and 1) -- An abandoned attempt may have arrived.
-  skip_or_split(args.request, batch)
+  batch.unsure = batch.unsure or (wave.token and 1) -- An abandoned attempt may have arrived.
+  skip_or_split(args.request, wave, batch)
+  if not wave.token then unclaim(wave, now) end
   spend_ticket()
 end
 return reply(result, {id = batch.id, events = batch.count, maybe_accepted = batch.unsure,

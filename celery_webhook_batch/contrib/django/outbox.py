@@ -18,6 +18,7 @@ from django.utils import timezone
 
 from ...base.cooldown import Cooldown
 from ...base.encoding import SEPARATOR
+from ...base.entries import has_headings
 from ...buffer import Append, Wakeup
 from ...buffer.appender import BacklogFull, Receipts
 from ...errors import BufferFull, BufferUnavailable, WebhookBatchError
@@ -53,8 +54,8 @@ def aliases() -> list[str]:
 
 
 def _as_append(row: OutboxEntry) -> Append:
-    events = bytes(row.events).split(SEPARATOR)
-    return Append(from_column(row.app_id), events, json.loads(row.idempotency_key))
+    joined, key = bytes(row.events), json.loads(row.idempotency_key)
+    return Append(from_column(row.app_id), joined.split(SEPARATOR), key, has_headings(joined))
 
 
 class Outbox:
@@ -64,7 +65,7 @@ class Outbox:
 
     def rows(self, appends: Sequence[Append]) -> list[OutboxEntry]:
         rows, limit = [], self._runtime.settings.max_backlog_bytes
-        for app_id, events, key in appends:
+        for app_id, events, key, _ in appends:
             joined = SEPARATOR.join(events)
             if (size := len(joined) - len(events) + 1) > limit:
                 raise BufferFull(

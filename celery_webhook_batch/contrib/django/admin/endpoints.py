@@ -109,7 +109,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         if not (live and live.bytes):
             return None
         age = f", oldest {span(live.oldest_age or 0)}" if live.events else ""
-        dead = f", {live.dead_letters:,} dead" if live.dead_letters else ""
+        dead = f", {live.dead_events:,} set aside" if live.dead_letters else ""
         return f"{live.events:,} events, {filesizeformat(live.bytes)}{age}{dead}"
 
     def last_error(self, endpoint: WebhookEndpoint) -> str | None:

@@ -1,0 +1,47 @@
+"""What a flush needs from its surroundings. `runtime/` provides them."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from ..base.outcome import Outcome
+from ..buffer import Batch, Pace, Settlement, Wave
+from ..buffer.claims import Wanted
+
+T = TypeVar("T")
+
+
+class Observer(Protocol):
+    def attempted(self, batch: Batch, outcome: Outcome, settlement: Settlement) -> None: ...
+
+    def set_aside(self, batch: Batch, outcome: Outcome, reason: str) -> None: ...
+
+    def paused(self, app_id: str, reason: str) -> None: ...
+
+    def began_failing(self, app_id: str, error: str) -> None: ...
+
+    def recovered(self, app_id: str) -> None: ...
+
+
+class Host(Protocol):
+    """Where a flush runs: on a seat of the worker's pool, or in a caller's own thread."""
+
+    @property
+    def room_for(self) -> Pace:
+        """The slowest apps that it may serve."""
+
+    def holds(self, wave: Wave) -> None:
+        """Is told of each wave that the flush claims."""
+
+    def wanted(self) -> Wanted:
+        """Which next wave the flush should go on with."""
+
+    def must_stop(self) -> bool:
+        """Whether the flush should leave even the rest of its wave."""
+
+    def start_thread(self, function: Callable[[], None]) -> bool:
+        """Run a function beside the flush, if there is room."""
+
+    def wait(self, function: Callable[[], T]) -> T:
+        """Call a function that waits, and so leaves the CPU to other flushes."""
+
+    def call_user_code(self, function: Callable[[], T]) -> T: ...
