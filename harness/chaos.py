@@ -29,7 +29,7 @@ from .tally import Tally, tally
 APPS = [f"app{n}" for n in range(20)]
 #: Most apps have the default settings. The events of these have ordering keys.
 TUNED = {
-    **dict.fromkeys(APPS[:4], {"concurrency": 4}),
+    **{name: {"concurrency": 4} for name in APPS[:4]},
     APPS[4]: {"concurrency": 8, "max_events": 10},
     APPS[5]: {"concurrency": 3, "rate_limit": "40/s"},
     APPS[6]: {"rate_limit": "20/s", "max_events": 200},

@@ -37,7 +37,7 @@ def tally(
     identify: Callable[[str, Any], tuple[Hashable, int]],
     key_of: Callable[[Any], Hashable] = lambda event: None,
 ) -> Tally:
-    """`identify(path, event)` gives an event's stream and number, which rises for each key in it."""
+    """`identify(path, event)` gives an event's stream and number, which rises for each key."""
     result = Tally()
     expected = {stream: set(numbers) for stream, numbers in sent.items()}
     missing = {stream: set(numbers) for stream, numbers in expected.items()}

@@ -139,8 +139,10 @@ class Claims:
         return _wakeup(app_id, self._run(_POSTPONE, app_id, arguments))
 
     def _run(self, lua: Script, app_id: str, arguments: dict[str, Argument]) -> Reply:
+        arguments["lookahead_ms"] = self._lookahead_ms
+        call = self._store.call(app_id, **arguments)
         with self._connections:
-            return self._store.run(lua, app_id, lookahead_ms=self._lookahead_ms, **arguments)
+            return self._store.run_all(lua, [call])[0]
 
     def _claim_arguments(self, token: str, limits: Limits) -> dict[str, Argument]:
         enveloped = limits.envelope

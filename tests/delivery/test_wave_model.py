@@ -213,7 +213,7 @@ class Waves(RuleBasedStateMachine):
         self.in_outage = False
         self.configure(concurrency=5, max_events=6, envelope=True, set_aside=True, limited=False)
         self.operate("resume")
-        for _ in range(3 * len(self.bad) + 10):
+        for _ in range(6 * len(self.bad) + 10):
             self.append([(None, 0)])
             self.time_passes()
             self.flush([], 999)

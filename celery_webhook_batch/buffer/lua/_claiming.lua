@@ -2,7 +2,8 @@
 -- Arguments: those of _cutting, and claim_ms.
 --@include _cutting
 
--- Make a wave of the first dead letter, if it is marked for replay. Returns as cut_wave does.
+-- Make a wave of the first dead letter, if it is marked for replay. Returns its batches and
+-- when its oldest event arrived, or false.
 local function take_dead_letter()
   local letter = number('replay') > 0 and redis.call('LINDEX', dead_key, 0)
   if not letter then return false end
@@ -11,13 +12,13 @@ local function take_dead_letter()
   -- A letter that never had an endpoint is one event that was never sent, so any form will do.
   redis.call('HSET', batch_key, 'id', heading.id, 'time', heading.time,
     'form', heading.form == 'unknown' and args.form or heading.form, 'count', heading.count,
-    'bytes', heading.bytes, 'oldest', heading.oldest, 'unsure', 1, 'role', 'replay', 'events', joined)
+    'bytes', heading.bytes, 'unsure', 1, 'role', 'replay', 'events', joined)
   redis.call('LPOP', dead_key)
   set_state('replay', number('replay') - 1,
     'replay_events', number('replay_events') - heading.count,
     'dead_bytes', number('dead_bytes') - heading.bytes,
     'dead_events', number('dead_events') - heading.count)
-  return {read_batch('1')}
+  return {read_batch('1')}, heading.oldest
 end
 
 local function since(name)
@@ -34,18 +35,24 @@ local function describe_wave(batches)
 end
 
 -- Give the wave to the caller, or start its claim's time again. Recovery looks when that ends.
-local function grant()
-  redis.call('HSET', batch_key, 'token', args.token, 'due', now + args.claim_ms)
-  recover_at(now + args.claim_ms)
+-- It takes further fields and values for the wave.
+local function grant(...)
+  local ends = string.format('%.0f', now + args.claim_ms)
+  redis.call('HSET', batch_key, 'token', args.token, 'due', ends, ...)
+  recover_at(ends)
 end
 
 -- Returns the fields of the next wave, or none if the app is now idle.
 local function claim_next()
-  local batches = take_dead_letter() or cut_wave()
+  local batches, oldest = take_dead_letter()
+  if not batches then
+    oldest = state.oldest or now
+    batches = cut_wave()
+  end
   if not batches then
     schedule()
     return {}
   end
-  grant()
+  grant('oldest', oldest, 'after', args.id or '')
   return describe_wave(batches)
 end

@@ -139,7 +139,6 @@ local function cut_wave()
     end
     redis.call('HSET', batch_key, 'open', table.concat(numbers, ' '))
   end
-  redis.call('HSET', batch_key, 'oldest', state.oldest or now)
   remove_waiting(#entries, waiting)
   return batches
 end

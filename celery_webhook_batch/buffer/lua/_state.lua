@@ -43,7 +43,8 @@ end
 
 local function clear_state(...)
   local present = false
-  for _, field in ipairs({...}) do
+  for i = 1, select('#', ...) do
+    local field = select(i, ...)
     present = present or state[field]
     state[field] = nil
   end

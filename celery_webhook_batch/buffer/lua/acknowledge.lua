@@ -41,13 +41,12 @@ if wave.open ~= '' then
 end
 
 if wave.serial then clear_state('refused_since') end
-spend_ticket()
+if state.ticket then spend_ticket() end
 local most, room = next_limits()
 local full = number('replay') > 0 or waiting >= most or waiting_bytes() + waiting - 1 >= room
 local fields
 if not state.paused and (args.wanted == 'any' or (args.wanted == 'full' and full)) then
   fields = claim_next()
-  redis.call('HSET', batch_key, 'after', args.id)
 else
   if args.hold_ms then set_state('not_before', now + args.hold_ms) end
   fields = {ticket = schedule(not full and args.delay_ms, args.lookahead_ms)}
