@@ -31,7 +31,7 @@ bench: .venv/.ready .venv-batches/.ready
 bench-all: bench
 	$(DEV)/python -m benchmarks.fast_delete
 	$(DEV)/python -m benchmarks.pressure
-	$(DEV)/python -m benchmarks.outbox
+	$(DEV)/python -m benchmarks.transactions
 
 lint: .venv/.ready
 	$(DEV)/ruff check .

@@ -3,7 +3,6 @@
 python -m benchmarks.pressure [name ...]
 """
 
-import signal
 import sys
 import tempfile
 import time
@@ -98,21 +97,11 @@ def failover():
     def crash(group):
         group.primary.kill()
 
-    def crash_with_a_lagging_replica(group):
-        group.replica.signal(signal.SIGSTOP)
-        group.primary.client.execute_command("CLIENT", "KILL", "TYPE", "replica")
-        time.sleep(1)
-        group.primary.kill()
-        group.replica.signal(signal.SIGCONT)
-
-    def planned(group):
-        group.sentinel.client.sentinel_failover("main")
-
-    def planned_after_client_pause(group):
-        group.primary.client.execute_command("CLIENT", "PAUSE", 10_000, "WRITE")
-        planned(group)
-
-    for fault in (crash, crash_with_a_lagging_replica, planned, planned_after_client_pause):
+    for fault in (
+        crash,
+        SentinelGroup.crash_with_a_lagging_replica,
+        SentinelGroup.fail_over_as_planned,
+    ):
         with (
             tempfile.TemporaryDirectory() as name,
             RedisServer(folder := Path(name)) as broker,

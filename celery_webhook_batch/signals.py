@@ -25,6 +25,3 @@ events_set_aside = Signal(
     name="events_set_aside",
     providing_args={"app_id", "webhook_id", "body", "events", "reason", "error"},
 )
-event_dropped = Signal(
-    name="event_dropped", providing_args={"app_id", "event", "idempotency_key", "error"}
-)

@@ -76,13 +76,17 @@ def place_order():
         return {"error": "total must be a number"}, 400
     db.session.add(order)
     db.session.flush()
-    try:
-        event = {"type": "order.placed", "data": {"id": order.id, "total": order.total}}
-        buffer_event(db.session, partner.name, event)
-    except (BufferFull, BufferUnavailable):
-        return {"error": "try again later"}, 503
+    event = {"type": "order.placed", "data": {"id": order.id, "total": order.total}}
+    buffer_event(db.session, partner.name, event)
     if order.total > 1000:
         db.session.rollback()  # The webhook goes with the order.
         return {"error": "card declined"}, 402
     db.session.commit()
     return {"id": order.id}, 201
+
+
+@app.errorhandler(BufferFull)
+@app.errorhandler(BufferUnavailable)
+def try_again_later(error):
+    """Raised by the call or by the commit. Either way the order is not stored."""
+    return {"error": "try again later"}, 503

@@ -1,4 +1,4 @@
-"""Runs the example shop, in Django or Flask, and places orders over HTTP."""
+"""Runs the example shop, in Django, Flask or FastAPI, and places orders over HTTP."""
 
 import http.client
 import json
@@ -19,6 +19,7 @@ _FRAMEWORKS = {
         "flask_shop:celery_app",
         ["-m flask -A flask_shop init-db"],
     ),
+    "fastapi": ("fastapi_shop:app", "fastapi_shop:celery_app", []),
 }
 
 
@@ -41,6 +42,8 @@ class Shop(ExitStack):
         self.worker = self.run("worker", worker)
         self.beat = self.run("beat", celery(self._celery, "beat", "-s", self._folder / "schedule"))
         web = [sys.executable, "-m", "gunicorn", "-b", f"127.0.0.1:{self._port}", *gunicorn_options]
+        if self._wsgi.startswith("fastapi"):
+            web = [sys.executable, "-m", "uvicorn", "--port", self._port]
         self.web = self.run("web", [*web, self._wsgi])
         self.web.wait_until(lambda: is_listening(self._port))
         self.worker.wait_for_output("ready.")

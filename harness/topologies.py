@@ -1,5 +1,7 @@
 """Redis Cluster, Redis Sentinel and RabbitMQ, on loopback ports."""
 
+import signal
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -32,6 +34,20 @@ def cluster(folder: Path) -> Iterator[list[RedisServer]]:
             _raw(node, "CLUSTER", "MEET", "127.0.0.1", nodes[0].port, buses[0])
         wait_until(lambda: all(b"state:ok" in _raw(node, "CLUSTER", "INFO") for node in nodes))
         yield nodes
+
+
+@contextmanager
+def cluster_replica(folder: Path, primary: RedisServer) -> Iterator[RedisServer]:
+    with RedisServer(folder, "--cluster-enabled", "yes", "--cluster-port", free_port()) as node:
+        primary.client.config_set("repl-diskless-sync-delay", 0)
+        [bus] = primary.client.config_get("cluster-port").values()
+        _raw(node, "CLUSTER", "MEET", "127.0.0.1", primary.port, bus)
+        primary_id = _raw(primary, "CLUSTER", "MYID")
+        wait_until(lambda: primary_id in _raw(node, "CLUSTER", "NODES"))
+        _raw(node, "CLUSTER", "REPLICATE", primary_id)
+        wait_until(lambda: primary.client.info().get("slave0", {}).get("state") == "online")
+        wait_until(lambda: node.client.dbsize())
+        yield node
 
 
 def move_slot(nodes: list[RedisServer], slot: int, source: RedisServer, target: RedisServer) -> int:
@@ -70,6 +86,17 @@ class SentinelGroup(ExitStack):
     def _knows_the_replica(self) -> bool:
         replicas = self.sentinel.client.sentinel_slaves("main")
         return any(one["master-link-status"] == "ok" for one in replicas)
+
+    def crash_with_a_lagging_replica(self) -> None:
+        """The replica stays connected, but gets nothing of the last second."""
+        self.replica.signal(signal.SIGSTOP)
+        self.primary.client.set("filler", b"x" * 2**25)  # Later writes queue up behind this.
+        time.sleep(1)
+        self.primary.kill()
+        self.replica.signal(signal.SIGCONT)
+
+    def fail_over_as_planned(self) -> None:
+        self.sentinel.client.sentinel_failover("main")
 
     def has_failed_over(self) -> bool:
         with suppress(RedisError):

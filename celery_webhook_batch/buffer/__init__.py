@@ -8,6 +8,7 @@ from .batch_buffer import BatchBuffer
 from .claims import Claims
 from .groups import Groups
 from .inspection import Inspection
+from .prepared import PreparedEvents
 from .records import (
     Append,
     Batch,
@@ -38,6 +39,7 @@ __all__ = [
     "Inspection",
     "Limits",
     "Pace",
+    "PreparedEvents",
     "Schedule",
     "Settlement",
     "Step",

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..base.encoding import SEPARATOR
-from ..connection import Command
+from ..connection import Command, NotReplicated
 from ..errors import BufferFull, BufferUnavailable, WebhookBatchError
-from .keys import APPEND_KEYS, IDEMPOTENCY_KEYS
+from .keys import APPEND_KEYS
 from .records import Append
 from .store import Reply, Store, ms, refusal, script
 
 _APPEND = script("append")
 
 #: Longer than a copy of a command can plausibly linger in a network.
-_RECEIPT_MS = b"120000"
+_RECEIPT_MS = 120_000
 _MOST_SPARE_RECEIPTS = 1024
 #: ElastiCache Serverless takes at most 3,999 in a request.
 _MOST_ARGUMENTS = 3000
@@ -35,10 +35,11 @@ class BacklogFull(BufferFull):
 
 
 class Receipts(NamedTuple):
-    """A caller's own receipts, one for each append. While one lasts, its append is not repeated."""
+    """One for each append of a call. While they last, repeating that call stores nothing twice."""
 
-    names: Sequence[str]
-    seconds: float
+    names: Sequence[bytes]
+    nonce: bytes
+    lifetime_ms: int
 
 
 class Appender:
@@ -57,33 +58,37 @@ class Appender:
         self._unchecked_bytes = 0
 
     def append(
-        self, appends: Sequence[Append], *, admitted: bool = False, receipts: Receipts | None = None
+        self,
+        appends: Sequence[Append],
+        *,
+        admitted: bool = False,
+        receipts: Receipts | None = None,
+        reuse_receipts: bool = False,
     ) -> list[Result]:
         """Store each append all or none, in order and in one round trip.
 
         What `ask_for_room` has `admitted` is stored whatever the backlog is by now.
+        `reuse_receipts` says that this is the first call with `receipts`, and the last if it works.
         """
-        link = self._store.link
-        breaks, calls = link.breaks, []
-        names: list[bytes] = []
+        breaks, calls = self._store.link.breaks, []
+        names, nonce, lifetime_ms = receipts or self.take_receipts(len(appends))
         latest: dict[str, bytes] = {}
-        nonce, receipt_ms = (
-            (b"1", ms(receipts.seconds)) if receipts else (os.urandom(8), _RECEIPT_MS)
-        )
-        for append in appends:
-            name = receipts.names[len(names)].encode() if receipts else self._take_receipt()
+        for append, name in zip(appends, names, strict=True):
             earlier, latest[append.app_id] = latest.get(append.app_id), name
-            calls.append(self._call(append, name, earlier, nonce, receipt_ms, admitted))
-            names.append(name)
+            calls.append(self._call(append, name, earlier, nonce, lifetime_ms, admitted))
         replies = self._send(calls)
         # A call that Redis redirected, or had no script for, ran after those behind it.
         if _OVERTAKING in replies:
             again = [n for n, reply in enumerate(replies) if reply == _OVERTAKING]
             for n, reply in zip(again, self._send([calls[n] for n in again]), strict=True):
                 replies[n] = reply
-        if not receipts and link.breaks == breaks:
+        results = list(map(self._result, appends, replies))
+        is_final = receipts is None or (
+            reuse_receipts and all(type(one) is list for one in replies)
+        )
+        if is_final and self._store.link.breaks == breaks:
             self._spare_receipts.extend(names)
-        return list(map(self._result, appends, replies))
+        return results
 
     def append_or_raise(self, append: Append) -> str | None:
         """Returns a ticket if the caller must publish a flush."""
@@ -108,14 +113,17 @@ class Appender:
         if keys:
             self._store.run_commands([("EXPIRE", key, seconds) for key in keys])
 
-    def _take_receipt(self) -> bytes:
+    def take_receipts(self, count: int, lifetime_ms: int = _RECEIPT_MS) -> Receipts:
         if self._pid != os.getpid():  # The parent of this forked process still uses the old ones.
             self._pid = os.getpid()
             self._spare_receipts.clear()
-        try:
-            return self._spare_receipts.pop()
-        except IndexError:
-            return os.urandom(8).hex().encode()
+        names: list[bytes] = []
+        while len(names) < count:
+            try:
+                names.append(self._spare_receipts.pop())
+            except IndexError:
+                names.append(os.urandom(8).hex().encode())
+        return Receipts(names, os.urandom(8), lifetime_ms)
 
     def _call(
         self,
@@ -123,20 +131,21 @@ class Appender:
         receipt: bytes,
         earlier_receipt: bytes | None,
         nonce: bytes,
-        receipt_ms: bytes | int,
+        receipt_ms: int,
         admitted: bool,
         size: int | None = None,
     ) -> Command:
-        store, (app_id, events, idempotency_key, has_headings) = self._store, append
+        store, (app_id, events, idempotency_key, has_headings, prepared) = self._store, append
         size = sum(map(len, events)) if size is None else size
-        app_keys, digest = store.keys_of(app_id), b""
-        keys = (*app_keys[APPEND_KEYS], store.keys.receipt(app_id, receipt))
-        if earlier_receipt:
-            keys += (store.keys.receipt(app_id, earlier_receipt),)
+        keys, digest = store.keys_of(app_id), b""
         if idempotency_key is not None:
-            keys += app_keys[IDEMPOTENCY_KEYS]
             text = idempotency_key.encode("utf-8", "surrogatepass")
             digest = hashlib.blake2b(text, digest_size=16).digest()
+        elif not prepared:
+            keys = keys[APPEND_KEYS]
+        if earlier_receipt:
+            keys += (store.keys.receipt(app_id, earlier_receipt),)
+        keys += (store.keys.receipt(app_id, receipt),)
         limit = b"" if admitted else store.settings.max_backlog_bytes
         check_memory = b"1" if not admitted and self._memory_check_is_due(size) else b""
         payload = (
@@ -144,7 +153,8 @@ class Appender:
         )
         return (
             len(keys), *keys, app_id, store.lock_ms, nonce, receipt_ms, size, limit, check_memory,
-            digest, self._delay_ms, b"1" if has_headings else b"", *payload,
+            digest, self._delay_ms, b"1" if has_headings else b"", prepared or b"",
+            b"1" if earlier_receipt else b"", *payload,
         )  # fmt: skip
 
     def _memory_check_is_due(self, size: int) -> bool:
@@ -157,12 +167,14 @@ class Appender:
 
     def _send(self, calls: Sequence[Command], *, only_asking: bool = False) -> list[Any]:
         try:
-            return _APPEND.run(self._store.link, calls)
+            return _APPEND.run(self._store.link, calls, replicated=not only_asking)
         except BufferUnavailable as error:
             maybe_stored, fate = error.maybe_stored and not only_asking, "Nothing was stored."
             if maybe_stored:
                 fate = "The event may have been stored; an idempotency_key makes a retry safe."
             advice = "Check that Redis is up, and that its URL is right."
+            if isinstance(error, NotReplicated):
+                advice = "Check the replica, or set webhook_batch_replicas."
             raise BufferUnavailable(f"{error} {fate} {advice}", maybe_stored) from None
 
     def _result(self, append: Append, flat: list[Any] | Exception) -> Result:

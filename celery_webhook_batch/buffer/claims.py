@@ -27,6 +27,8 @@ _WAVE_SECONDS = 5
 
 _CLAIM, _ACKNOWLEDGE, _RELEASE = script("claim"), script("acknowledge"), script("release")
 _POSTPONE, _PROBE = script("postpone"), script("probe")
+#: A batch that a failover took back would be cut again under a new id.
+_GIVE_BATCHES = (_CLAIM, _ACKNOWLEDGE, _PROBE)
 
 #: When the caller would send the next wave at once: never, if it has a full batch, or always.
 Wanted = Literal["none", "full", "any"]
@@ -142,7 +144,7 @@ class Claims:
         arguments["lookahead_ms"] = self._lookahead_ms
         call = self._store.call(app_id, **arguments)
         with self._connections:
-            return self._store.run_all(lua, [call])[0]
+            return self._store.run_all(lua, [call], replicated=lua in _GIVE_BATCHES)[0]
 
     def _claim_arguments(self, token: str, limits: Limits) -> dict[str, Argument]:
         enveloped = limits.envelope

@@ -41,6 +41,10 @@ class AppStatus:
     dead_events: int = 0
     #: The start of the JSON of the one event that the endpoint refuses, if that blocks the app.
     refused_event: str | None = None
+    #: Those of `dead_events` whose transaction may or may not have committed.
+    in_doubt: int = 0
+    #: Those of `events` that are still rows in the database.
+    in_outbox: int = 0
 
     @property
     def failing(self) -> bool:
@@ -61,7 +65,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class StoredEvent:
-    #: batch, waiting or dead.
+    #: batch, waiting, dead, in doubt or outbox.
     place: str
     #: Of its batch or dead letter.
     webhook_id: str | None
@@ -86,11 +90,12 @@ def _status(app_id: str, reply: Reply) -> AppStatus:
         paused_reason=reply.text("paused"),
         webhook_id=reply.text("id"),
         dead_events=reply["dead_events"],
+        in_doubt=reply["in_doubt"],
         refused_event=without_headings(reply.get("culprit", b"")).decode(errors="ignore") or None,
     )
 
 
-def _unjoin(place: str, webhook_id: str | None, joined: bytes) -> Iterator[StoredEvent]:
+def unjoin(place: str, webhook_id: str | None, joined: bytes) -> Iterator[StoredEvent]:
     return (
         StoredEvent(place, webhook_id, event.decode())
         for event in without_headings(joined).split(SEPARATOR)
@@ -102,9 +107,11 @@ class Inspection:
         self._store = store
 
     def active_apps(self) -> list[str]:
-        """The apps with work, a pause or dead letters."""
-        commands = [("ZRANGE", index, 0, -1) for index in self._store.keys.of_shards(b"index")]
-        return [app_id.decode() for page in self._store.run_commands(commands) for app_id in page]
+        """The apps with work, a pause, dead letters or prepared events."""
+        keys = self._store.keys
+        indexes = [*keys.of_shards(b"index"), *keys.of_shards(b"prepared-index")]
+        pages = self._store.run_commands([("ZRANGE", index, 0, -1) for index in indexes])
+        return list(dict.fromkeys(app_id.decode() for page in pages for app_id in page))
 
     def statuses(self, app_ids: Sequence[str]) -> list[AppStatus]:
         found: list[AppStatus] = []
@@ -135,9 +142,9 @@ class Inspection:
     def undelivered(self, app_id: str) -> Iterator[StoredEvent]:
         page = self._store.run(_PEEK, app_id)
         for webhook_id, joined in page["batches"]:
-            yield from _unjoin("batch", webhook_id.decode(), joined)
+            yield from unjoin("batch", webhook_id.decode(), joined)
         while page["events"]:
-            yield from _unjoin("waiting", None, SEPARATOR.join(page["events"]))
+            yield from unjoin("waiting", None, SEPARATOR.join(page["events"]))
             page = self._store.run(_PEEK, app_id, position=page["position"])
 
     def dead_letters(self, app_id: str) -> Iterator[StoredEvent]:
@@ -148,7 +155,7 @@ class Inspection:
             if letter is None:
                 return
             head, _, joined = letter.partition(SEPARATOR)
-            yield from _unjoin("dead", json.loads(head)["id"], joined)
+            yield from unjoin("dead", json.loads(head)["id"], joined)
 
     def counters(self) -> Counter[str]:
         calls = [pack([key], {}) for key in self._store.keys.of_shards(b"stats")]

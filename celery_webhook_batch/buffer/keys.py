@@ -15,13 +15,16 @@ For each app:
     log         list    recent attempts
     rate        string  when the rate limit allows the next request
     seen        zset    idempotency keys of the last day
+    prepared    hash    the events of transactions that are about to commit, or are in doubt
+    prepared-at zset    their names, by time
 
 For each shard, with no app id:
 
     index       zset    its apps with work, by when recovery should look
     stats       hash    counters
-    purged      set     the tokens of claims whose app was purged under them
+    purged      set     tokens that are void: of purged claims, and of replayed transactions
     seen-index  zset    its apps with many idempotency keys, by when the last expires
+    prepared-index  zset  its apps with prepared events, by when the first is in doubt
     receipt:*   string  proves that an append ran
     group:*     list    the apps that share one flush message
 
@@ -40,10 +43,11 @@ SHARDS = 256
 _KINDS = [
     *b"state events batch lock index arrivals pace".split(),
     *b"dead log stats purged rate seen seen-index".split(),
+    *b"prepared prepared-at prepared-index".split(),
 ]
-_PER_SHARD = (b"index", b"stats", b"purged", b"seen-index")
-#: Each key costs time, so the append takes only the first ones, and the last two if it needs them.
-APPEND_KEYS, IDEMPOTENCY_KEYS = slice(7), slice(-2, None)
+_PER_SHARD = (b"index", b"stats", b"purged", b"seen-index", b"prepared-index")
+#: Each key costs time, so a plain append takes only the first ones.
+APPEND_KEYS = slice(7)
 
 
 def shard_of(app_id: str) -> int:

@@ -16,6 +16,8 @@ class Append(NamedTuple):
     events: Sequence[bytes]
     idempotency_key: str | None = None
     has_headings: bool = False
+    #: The name of the prepared record that this confirms.
+    prepared: str | None = None
 
     @classmethod
     def of(

@@ -60,6 +60,9 @@ class Schedule:
         """The apps that recovery should look at."""
         return list(self._due(b"index", lookahead))
 
+    def apps_with_overdue_transactions(self) -> list[str]:
+        return list(self._due(b"prepared-index", 0))
+
     def forget_idempotency_keys(self) -> None:
         for app_id in list(self._due(b"seen-index", 0)):
             self._store.run(_FORGET_SEEN, app_id)

@@ -55,6 +55,7 @@ def pack(keys: Sequence[bytes], arguments: Mapping[str, Argument]) -> Command:
 class Store:
     def __init__(self, link: Link, settings: Settings, key_prefix: str = "") -> None:
         self.link = link
+        link.replicas = settings.replicas
         self.settings = settings
         self.keys = Keys(key_prefix + settings.prefix)
         self.keys_of = lru_cache(maxsize=4096)(self.keys.of_app)
@@ -68,9 +69,16 @@ class Store:
     def run(self, script: Script, app_id: str, /, **arguments: Argument) -> Reply:
         return self.run_all(script, [self.call(app_id, **arguments)])[0]
 
-    def run_all(self, script: Script, calls: Sequence[Command]) -> list[Reply]:
-        """In one round trip."""
-        return list(map(Reply, _checked(script.run(self.link, calls) if calls else [])))
+    def run_all(
+        self, script: Script, calls: Sequence[Command], *, replicated: bool = False
+    ) -> list[Reply]:
+        """In one round trip. If `replicated`, it returns only once the replicas have the writes."""
+        return list(
+            map(
+                Reply,
+                _checked(script.run(self.link, calls, replicated=replicated) if calls else []),
+            )
+        )
 
     def run_commands(self, commands: Sequence[Command]) -> list[Any]:
         """Plain commands, which must be safe to repeat."""

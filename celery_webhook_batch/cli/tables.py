@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
 from ..base.text import printable, span
+from .common import plural
 
 if TYPE_CHECKING:
     from ..operations import AppStatus, Attempt
@@ -44,12 +45,17 @@ def status_table(statuses: Sequence[AppStatus]) -> list[str]:
         )
         for one in statuses
     ]
-    refused = [
-        f"{one.app_id} is blocked by an event that its endpoint refuses: {one.refused_event[:200]}"
-        for one in statuses
-        if one.refused_event
-    ]
-    return table(header, rows) + refused
+    return table(header, rows) + [note for one in statuses for note in _notes(one)]
+
+
+def _notes(one: AppStatus) -> Iterator[str]:
+    if one.refused_event:
+        event = one.refused_event[:200]
+        yield f"{one.app_id} is blocked by an event that its endpoint refuses: {event}"
+    if one.in_doubt:
+        yield f"{one.app_id} has {plural(one.in_doubt, 'event')} in doubt; `replay` sends them."
+    if one.in_outbox:
+        yield f"{one.app_id} has {plural(one.in_outbox, 'event')} in the database's outbox."
 
 
 def attempt_table(attempts: Sequence[Attempt]) -> list[str]:

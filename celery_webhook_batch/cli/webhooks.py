@@ -186,14 +186,19 @@ def replay(app_id: str) -> None:
 @webhooks.command()
 @app_argument
 @click.option("-f", "--force", "--yes", is_flag=True, help="Do not ask for confirmation.")
-def purge(app_id: str, force: bool) -> None:
+@click.option("--in-doubt", is_flag=True, help="Erase only the events that are in doubt.")
+def purge(app_id: str, force: bool, in_doubt: bool) -> None:
     """Erase all that is stored for the app."""
-    celery_app = project_celery_app()
+    celery_app, operations = project_celery_app(), package.operations
     if not force:
-        before = package.operations.status(app_id, app=celery_app)
+        before = operations.status(app_id, app=celery_app)
         stored = f"{plural(before.events, 'event')} and {plural(before.dead_events, 'dead event')}"
-        click.confirm(f"Erase all of {app_id!r}, with its {stored}? There is no undo.", abort=True)
-    say(f"Erased {plural(package.operations.purge(app_id, app=celery_app).events, 'event')}.")
+        what = f"all of {app_id!r}, with its {stored}"
+        if in_doubt:
+            what = f"the {plural(before.in_doubt, 'event')} of {app_id!r} in doubt"
+        click.confirm(f"Erase {what}? There is no undo.", abort=True)
+    erase = operations.purge_in_doubt if in_doubt else operations.purge
+    say(f"Erased {plural(erase(app_id, app=celery_app).events, 'event')}.")
 
 
 @webhooks.command()

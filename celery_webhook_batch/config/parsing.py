@@ -67,6 +67,15 @@ def whole(least: int, most: int) -> Callable[[object], int]:
     return parse
 
 
+def count_or_auto(value: object) -> int | str:
+    if str(value).strip().lower() == "auto":
+        return "auto"
+    try:
+        return whole(0, 100)(value)
+    except ValueError:
+        raise ValueError(f'must be "auto" or a whole number from 0 to 100, not {value!r}') from None
+
+
 def text(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise ValueError(f"must be a non-empty string, not this {type(value).__name__}")

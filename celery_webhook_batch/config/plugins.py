@@ -1,6 +1,7 @@
 """Where an optional part, such as the Django app, plugs in, so that nothing has to import it."""
 
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from ..buffer import Append
@@ -17,9 +18,23 @@ class EndpointSource(Protocol):
     def resolve(self, app_id: str) -> "Endpoint | None": ...
 
 
+class Backlog(NamedTuple):
+    events: int
+    oldest_age: float
+
+
 class TransactionStore(Protocol):
     def store(self, runtime: "Runtime", connection: Any, append: "Append") -> bool:
-        """Keep events as part of the open transaction of a Django connection, or return False."""
+        """Keep events as part of a Django connection's open transaction, or return False.
+
+        With no `connection`, keep only events that must wait behind others that it holds.
+        """
+
+    def backlogs(self, app_ids: Sequence[str] | None) -> "dict[str, Backlog]":
+        """What it holds for these apps, or for all."""
+
+    def peek(self, app_id: str) -> Iterator[bytes]:
+        """The app's entries, oldest first, several at a time and joined by newlines."""
 
 
 class RecoveryStep(Protocol):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ..errors import ConfigurationError
 from . import parsing
@@ -35,6 +35,7 @@ class Settings:
         None, parsing.mapping_or_function, secret=True
     )
     redis_url: str | None = _setting(None, parsing.text, secret=True)
+    replicas: int | Literal["auto"] = _setting("auto", parsing.count_or_auto)
     prefix: str = _setting("webhook-batch", parsing.key_prefix)
     queue: str | None = _setting(None, parsing.text, per_endpoint=True)
     delay: float = _setting(0.25, seconds_or_zero)

@@ -15,7 +15,8 @@ from redis.sentinel import Sentinel
 from ..config import parsing
 from ..config.urls import reads_as_a_password
 from ..errors import ConfigurationError, handles_secrets
-from .link import TIMEOUT, ClusterLink, Link, SentinelLink, ServerLink
+from .cluster import ClusterLink
+from .link import TIMEOUT, Link, SentinelLink, ServerLink
 
 _SCHEMES = (
     "redis://, rediss://, redis+socket://, sentinel://, redis+cluster:// or rediss+cluster://"

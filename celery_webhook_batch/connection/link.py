@@ -9,15 +9,14 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import hiredis
 import redis
 from redis import exceptions
-from redis.cluster import RedisCluster
 
 from ..errors import BufferUnavailable
+from .replication import Replicas, Replication
 
 Command = tuple[bytes | str | int, ...]
 
@@ -30,14 +29,14 @@ _DEMOTED = re.compile(r"\b(READONLY|MASTERDOWN) |Link with MASTER is down")
 _SLICE = 2**20
 _MOST_IDLE = 64
 _pack: Callable[[Any], bytes] = hiredis.pack_command
-_FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
+FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 
 
 def _slices(request: bytes) -> list[bytes]:
     return [request[at : at + _SLICE] for at in range(0, len(request), _SLICE)]
 
 
-class _Broken(Exception):
+class Broken(Exception):
     def __init__(self, cause: Exception, *, sent: bool, worth_repeating: bool) -> None:
         self.cause, self.sent, self.worth_repeating = cause, sent, worth_repeating
 
@@ -47,14 +46,18 @@ class Link(ABC):
     sharded = False
     #: Grows each time a connection breaks under a command, which may then still arrive late.
     breaks = 0
+    #: How many must confirm a `replicated` write.
+    replicas: Replicas = 0
 
-    def execute(self, commands: Sequence[Command], *, repeatable: bool) -> list[Any]:
+    def execute(
+        self, commands: Sequence[Command], *, repeatable: bool, replicated: bool = False
+    ) -> list[Any]:
         """Send `commands` together. Redis's refusal of one is returned in place of its reply."""
         sent = False
         while True:
             try:
-                return self._send(commands)
-            except _Broken as broken:
+                return self._send(commands, self.replicas if replicated else 0)
+            except Broken as broken:
                 self.breaks += 1
                 sent = sent or broken.sent
                 if not (repeatable and broken.worth_repeating):
@@ -63,7 +66,7 @@ class Link(ABC):
                 repeatable = False
 
     @abstractmethod
-    def _send(self, commands: Sequence[Command]) -> list[Any]: ...
+    def _send(self, commands: Sequence[Command], replicas: Replicas) -> list[Any]: ...
 
     @abstractmethod
     def servers(self) -> list[redis.Redis]:
@@ -82,6 +85,7 @@ class ServerLink(Link):
         # redis-py's own pools cost 7 to 9 µs for each use, a seventh of an append.
         self._idle: list[Any] = []
         self._pid = os.getpid()
+        self._replication = Replication()
 
     def _take_idle(self) -> Any:
         if self._pid != os.getpid():  # The parent of this forked process still uses them.
@@ -91,30 +95,39 @@ class ServerLink(Link):
         except IndexError:
             return None
 
-    def _send(self, commands: Sequence[Command]) -> list[Any]:
+    def _send(self, commands: Sequence[Command], replicas: Replicas) -> list[Any]:
         connection = self._take_idle()
         reused = connection is not None
         if connection is None:
             connection = self._connect()
         try:
-            request = b"".join(map(_pack, commands))
-            # In slices, since the timeout is for each write.
-            slices = [request] if len(request) <= _SLICE else _slices(request)
-            connection.send_packed_command(slices, check_health=False)
-            replies = [self._read(connection) for _ in commands]
+            if question := self._replication.question(replicas):
+                *replies, answer = self._exchange(connection, (*commands, question))
+                self._replication.check(
+                    replicas, question, answer, lambda one: self._exchange(connection, [one])[0]
+                )
+            else:
+                replies = self._exchange(connection, commands)
         except BaseException as error:
             connection.disconnect()
-            if not isinstance(error, _FAILURES):
+            if not isinstance(error, FAILURES):
                 raise
             self.close()  # Whatever ended this connection has probably ended the others.
             again = reused or not isinstance(error, exceptions.TimeoutError)
             sent = not isinstance(error, exceptions.BusyLoadingError)
-            raise _Broken(error, sent=sent, worth_repeating=again) from None
+            raise Broken(error, sent=sent, worth_repeating=again) from None
         if self._is_current(connection) and len(self._idle) < _MOST_IDLE:
             self._idle.append(connection)
         else:
             connection.disconnect()
         return replies
+
+    def _exchange(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
+        request = b"".join(map(_pack, commands))
+        # In slices, since the timeout is for each write.
+        slices = [request] if len(request) <= _SLICE else _slices(request)
+        connection.send_packed_command(slices, check_health=False)
+        return [self._read(connection) for _ in commands]
 
     def _is_current(self, connection: Any) -> bool:
         """Whether it still leads to the primary."""
@@ -124,10 +137,10 @@ class ServerLink(Link):
         connection: Any = self._pool.connection_class(**self._pool.connection_kwargs)
         try:
             connection.connect()
-        except _FAILURES as error:
+        except FAILURES as error:
             connection.disconnect()
             cause = Exception(IS_A_CLUSTER) if "in cluster mode" in str(error) else error
-            raise _Broken(cause, sent=False, worth_repeating=False) from None
+            raise Broken(cause, sent=False, worth_repeating=False) from None
         return connection
 
     @staticmethod
@@ -157,77 +170,33 @@ class SentinelLink(ServerLink):
         super().__init__(pool)
         self._address: object = None
         self._ask_at = 0.0
+        self._replication = Replication(self._is_being_replaced)
 
-    def _send(self, commands: Sequence[Command]) -> list[Any]:
+    def _send(self, commands: Sequence[Command], replicas: Replicas) -> list[Any]:
         if (start := time.monotonic()) >= self._ask_at:
             self._ask_at = start + 1
-            with suppress(*_FAILURES):
+            with suppress(*FAILURES):
                 address = self._pool.get_master_address()  # type: ignore[attr-defined]
                 if address != self._address:
                     self._address = address
+                    self._replication = Replication(self._is_being_replaced)
                     self.close()
             # A sentinel that hangs must not slow many calls.
             self._ask_at = start + max(1, 30 * (time.monotonic() - start))
-        return super()._send(commands)
+        return super()._send(commands, replicas)
+
+    def _is_being_replaced(self) -> bool:
+        """Only the sentinel that leads a failover knows of it at first, so ask them all."""
+        pool: Any = self._pool
+        views = []
+        for sentinel in pool.sentinel_manager.sentinels:
+            with suppress(*FAILURES):
+                views.append(sentinel.sentinel_master(pool.service_name))
+        newest = max(views, key=lambda view: view["config-epoch"], default=None)
+        if newest and self._address not in (None, (newest["ip"], newest["port"])):
+            self._ask_at = 0.0
+            return True
+        return any("failover_in_progress" in view["flags"] for view in views)
 
     def _is_current(self, connection: Any) -> bool:
         return self._address in (None, (connection.host, connection.port))
-
-
-class ClusterLink(Link):
-    sharded = True
-
-    def __init__(self, connect: Callable[[], RedisCluster]) -> None:
-        self._connect = connect
-
-    @cached_property
-    def _cluster(self) -> Any:
-        return self._connect()
-
-    def _send(self, commands: Sequence[Command]) -> list[Any]:
-        try:
-            cluster = self._cluster
-        except _FAILURES as error:
-            raise _Broken(error, sent=False, worth_repeating=False) from None
-        try:
-            if len(commands) == 1:
-                return [self._send_one(commands[0])]
-            pipeline = cluster.pipeline()
-            for command in commands:
-                pipeline.execute_command(*command)
-            replies = pipeline.execute(raise_on_error=False)
-            return [
-                self._send_one(command) if self._was_redirected(reply) else reply
-                for command, reply in zip(commands, replies, strict=True)
-            ]
-        except _FAILURES as error:
-            again = not isinstance(error, exceptions.TimeoutError)
-            raise _Broken(error, sent=True, worth_repeating=again) from None
-
-    @staticmethod
-    def _was_redirected(reply: object) -> bool:
-        if isinstance(reply, exceptions.AskError | exceptions.TryAgainError):
-            return True
-        if isinstance(reply, Exception) and not isinstance(reply, exceptions.ResponseError):
-            raise reply
-        return False
-
-    def _send_one(self, command: Command) -> Any:
-        deadline = time.monotonic() + TIMEOUT
-        while True:
-            try:
-                return self._cluster.execute_command(*command)
-            except (exceptions.ClusterError, exceptions.TryAgainError):
-                # While a slot moves, Redis refuses scripts on its keys without running them.
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.02)
-            except exceptions.ResponseError as error:
-                return error
-
-    def servers(self) -> list[redis.Redis]:
-        return [self._cluster.get_redis_connection(node) for node in self._cluster.get_primaries()]
-
-    def close(self) -> None:
-        if "_cluster" in self.__dict__:
-            self._cluster.disconnect_connection_pools()

@@ -26,20 +26,23 @@ class Script:
         self._sha = hashlib.sha1(self._source, usedforsecurity=False).hexdigest().encode()
         self._repeatable = repeatable
 
-    def run(self, link: Link, calls: Sequence[Command]) -> list[Any]:
+    def run(self, link: Link, calls: Sequence[Command], *, replicated: bool = False) -> list[Any]:
         """Run each call (key count, keys, arguments) in one round trip; errors come as replies."""
         if not self._repeatable:
             # It gets one try, so find a live connection first.
             link.execute([("EXISTS", calls[0][1])], repeatable=True)
         by_sha = [("EVALSHA", self._sha, *call) for call in calls]
-        replies = link.execute(by_sha, repeatable=self._repeatable)
+        replies = link.execute(by_sha, repeatable=self._repeatable, replicated=replicated)
         missed = [n for n, reply in enumerate(replies) if type(reply) is exceptions.NoScriptError]
         if missed:
             # EVAL caches the script on the server that has the keys, so send the source once.
             first, rest = missed[0], missed[1:]
             by_source = ("EVAL", self._source, *calls[first])
-            [replies[first]] = link.execute([by_source], repeatable=self._repeatable)
+            [replies[first]] = link.execute(
+                [by_source], repeatable=self._repeatable, replicated=replicated
+            )
             if rest:
-                for n, reply in zip(rest, self.run(link, [calls[n] for n in rest]), strict=True):
+                again = self.run(link, [calls[n] for n in rest], replicated=replicated)
+                for n, reply in zip(rest, again, strict=True):
                     replies[n] = reply
         return replies

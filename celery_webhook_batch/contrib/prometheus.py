@@ -20,6 +20,8 @@ _GAUGES = [
     ("backlog_bytes", "Stored bytes, dead letters included", "bytes", sum),
     ("dead_letters", "Skipped batches", "dead_letters", sum),
     ("dead_events", "Events in dead letters", "dead_events", sum),
+    ("events_in_doubt", "Events whose transaction may have committed", "in_doubt", sum),
+    ("outbox_events", "Undelivered events in the database outbox", "in_outbox", sum),
     ("oldest_event_age_seconds", "Age of the oldest undelivered event", "oldest_age", max),
 ]
 

@@ -1,30 +1,57 @@
-"""Events that are part of a SQLAlchemy session's transaction."""
+"""Events that are part of a SQLAlchemy session's transaction.
 
-from collections.abc import Iterable
+This module alone uses SQLAlchemy's private `_connections` and, before 2.1, its private binds.
+"""
+
+import asyncio
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakSet
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine, RootTransaction
 from sqlalchemy.event import listens_for
+from sqlalchemy.exc import PendingRollbackError
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
+from sqlalchemy.util import await_only
 
 from ..base.encoding import AppId
 from ..buffer import Append
 from ..errors import ConfigurationError
 from ..intake.entry import Intake, intake_for
-from ..intake.sink import Admissions, Sink, commit_all
+from ..intake.sink import Admissions, Ending, Prepare, end_all, is_aborted, prepare_all
 from ..runtime.celery_apps import find_celery_app
 
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
+
+    AnyAsyncSession = AsyncSession | async_scoped_session[AsyncSession]
+
+__all__ = ["abuffer_event", "abuffer_events", "buffer_event", "buffer_events"]
+
+T = TypeVar("T")
+
 _KEY = "celery_webhook_batch"
+_lost_connections: WeakSet[Connection] = WeakSet()
 
 
 @dataclass
 class _Pending:
     admissions: Admissions = field(default_factory=Admissions)
-    #: For the transaction, and for each savepoint that is open in it.
-    held: dict[SessionTransaction | None, list[tuple[Sink, Append]]] = field(default_factory=dict)
-    committed: bool = False
-    #: The session works inside a connection's transaction, whose commit it never sees.
-    joined: bool = False
+    #: What is not prepared yet: for the transaction, and for each savepoint that is open in it.
+    held: dict[SessionTransaction | None, list[tuple[Prepare, object]]] = field(
+        default_factory=dict
+    )
+    endings: list[Ending] = field(default_factory=list)
+    #: False under `capture_events`, since tests often run inside a connection's transaction.
+    is_live: bool = False
+    #: open, committing, committed, or failed if preparing did.
+    phase: str = "open"
+    #: The savepoint that was open at the last `before_commit`.
+    savepoint_at_commit: SessionTransaction | None = None
 
 
 def buffer_event(
@@ -35,9 +62,13 @@ def buffer_event(
     idempotency_key: AppId | None = None,
     ordering_key: AppId | None = None,
 ) -> None:
-    """Serialise an event now, and store it if and when `session` commits."""
+    """Serialise an event now, and send it if and when `session` commits."""
     intake = intake_for(find_celery_app())
-    _hold(session, intake, intake.encode_one(app_id, event, idempotency_key, ordering_key))
+    _hold(
+        _sync_session(session),
+        intake,
+        intake.encode_one(app_id, event, idempotency_key, ordering_key),
+    )
 
 
 def buffer_events(
@@ -50,62 +81,183 @@ def buffer_events(
 ) -> None:
     """The same for many events."""
     intake = intake_for(find_celery_app())
-    _hold(session, intake, intake.encode_many(app_id, events, idempotency_key, ordering_key))
+    _hold(
+        _sync_session(session),
+        intake,
+        intake.encode_many(app_id, events, idempotency_key, ordering_key),
+    )
+
+
+async def abuffer_event(
+    session: "AnyAsyncSession",
+    app_id: AppId,
+    event: object,
+    *,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
+) -> None:
+    """`buffer_event` for an `AsyncSession`. Neither it nor the commit blocks the event loop."""
+    keys = {"idempotency_key": idempotency_key, "ordering_key": ordering_key}
+    await _async_session(session).run_sync(buffer_event, app_id, event, **keys)
+
+
+async def abuffer_events(
+    session: "AnyAsyncSession",
+    app_id: AppId,
+    events: Iterable[object],
+    *,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
+) -> None:
+    """The same for many events."""
+    keys = {"idempotency_key": idempotency_key, "ordering_key": ordering_key}
+    await _async_session(session).run_sync(buffer_events, app_id, events, **keys)
+
+
+def _sync_session(given: object) -> Session:
+    session = given() if isinstance(given, scoped_session) else given
+    if not isinstance(session, Session):
+        raise ConfigurationError(
+            f"The first argument must be a Session, not {type(given).__name__}. "
+            "With an AsyncSession, await abuffer_event."
+        )
+    return session
+
+
+def _async_session(given: Any) -> Any:
+    session = given() if hasattr(given, "registry") and callable(given) else given
+    if not hasattr(session, "run_sync"):
+        raise ConfigurationError(
+            f"The first argument must be an AsyncSession, not {type(given).__name__}. "
+            "With a Session, call buffer_event."
+        )
+    return session
+
+
+def _call_redis(session: Session, function: Callable[[], T]) -> T:
+    """An `AsyncSession` runs our code on its event loop, so that waits for a thread."""
+    extension = sys.modules.get("sqlalchemy.ext.asyncio")
+    if not (extension and extension.async_session(session)):
+        return function()
+    # Shielded, so that a cancelled request still confirms what it has committed.
+    return await_only(asyncio.shield(asyncio.to_thread(function)))
 
 
 def _innermost(session: Session) -> SessionTransaction | None:
     return session.get_nested_transaction() or session.get_transaction()
 
 
-def _hold(given: object, intake: Intake, append: Append) -> None:
-    session = given() if isinstance(given, scoped_session) else given
-    if not isinstance(session, Session):
+def _connections(transaction: SessionTransaction | None) -> dict[Connection, bool]:
+    """Each connection in use, and whether the session's commit will be a real one on it."""
+    found = transaction._connections.values() if transaction else ()
+    return {one: commits and isinstance(its, RootTransaction) for one, its, commits, _ in found}
+
+
+def _refuse_if_joined(session: Session) -> None:
+    in_use = _connections(session.get_transaction())
+    binds = [
+        *(getattr(session, "binds", None) or vars(session).get("_Session__binds", {})).values()
+    ]
+    with suppress(Exception):  # A project's own get_bind may need a mapper.
+        binds.append(session.get_bind())
+    will_join = session.join_transaction_mode != "control_fully" and any(
+        isinstance(bind, Connection) and bind not in in_use and bind.in_transaction()
+        for bind in binds
+    )
+    if will_join or not all(in_use.values()):
         raise ConfigurationError(
-            f"The first argument must be a Session, not {type(given).__name__}. "
-            "With an AsyncSession, await abuffer_event after the commit."
+            "This Session has joined a Connection's transaction, whose commit it cannot see. "
+            'Give it join_transaction_mode="control_fully" and commit through it, or bind it to '
+            "the Engine."
         )
+
+
+def _hold(session: Session, intake: Intake, append: Append) -> None:
     if not append.events:
         return
     transaction = _innermost(session) or session.begin()
     pending: _Pending = session.info.setdefault(_KEY, _Pending())
-    if pending.joined and intake.is_live:
-        raise ConfigurationError(
-            "This Session has joined a Connection's transaction, whose commit it cannot see. "
-            "Call celery_webhook_batch.buffer_event after the commit."
-        )
-    if pending.committed:  # The caller is an after_commit listener.
-        intake.store(append)
-    else:
-        pending.admissions.admit(intake, append)
-        pending.held.setdefault(transaction, []).append((intake, append))
+    if pending.phase == "committed":  # The caller is an after_commit listener.
+        _call_redis(session, partial(intake.store, append))
+        return
+    if intake.is_live:
+        _refuse_if_joined(session)
+        pending.is_live = True
+    _call_redis(session, partial(pending.admissions.admit, intake, append))
+    pending.held.setdefault(transaction, []).append((intake.prepare, append))
+    if pending.phase == "committing" and not transaction.nested:  # The caller is a later listener.
+        _prepare(session, pending)
 
 
-@listens_for(Session, "after_transaction_create")
-def _after_create(session: Session, transaction: SessionTransaction) -> None:
-    bind = session.bind
-    if transaction.parent is None and isinstance(bind, Connection) and bind.in_transaction():
-        session.info[_KEY] = _Pending(joined=session.join_transaction_mode != "control_fully")
+def _prepare(session: Session, pending: _Pending) -> None:
+    connections = _connections(session.get_transaction())
+    items = [item for held in pending.held.values() for item in held]
+    pending.held.clear()
+    if not items or any(is_aborted(one.connection.driver_connection) for one in connections):
+        return
+    try:
+        if pending.is_live:
+            _refuse_if_joined(session)
+        _call_redis(session, lambda: pending.endings.extend(prepare_all(items)))
+    except BaseException:
+        pending.phase = "failed"
+        for connection, is_ours in connections.items():
+            if is_ours:  # SQLAlchemy allows no session.rollback() in the middle of a commit.
+                connection.connection.rollback()
+        raise
+
+
+@listens_for(Session, "before_commit")
+def _before_commit(session: Session) -> None:
+    pending: _Pending = session.info.setdefault(_KEY, _Pending())
+    if pending.phase == "failed":
+        raise PendingRollbackError("This transaction's events were not stored. Call rollback().")
+    savepoint, earlier = session.get_nested_transaction(), pending.savepoint_at_commit
+    pending.savepoint_at_commit = savepoint
+    # Twice for one savepoint means that the transaction is committing with that still open.
+    if savepoint is None or savepoint is earlier:
+        if pending.held:
+            session.flush()  # So that a row which is refused leaves nothing to cancel.
+        pending.phase = "committing"
+        _prepare(session, pending)
 
 
 # First in line, so that a listener that raises cannot lose events.
 @listens_for(Session, "after_commit", insert=True)
 def _after_commit(session: Session) -> None:
     pending: _Pending = session.info.setdefault(_KEY, _Pending())
-    savepoint = session.get_nested_transaction()
-    items = pending.held.pop(_innermost(session), [])
-    if savepoint is None:
-        pending.committed = True
-        commit_all(items)
-    else:
+    if savepoint := session.get_nested_transaction():
         outer = savepoint.parent
         while outer and outer.parent and not outer.nested:
             outer = outer.parent
-        pending.held.setdefault(outer, []).extend(items)
+        if items := pending.held.pop(savepoint, None):
+            pending.held.setdefault(outer, []).extend(items)
+        if pending.phase == "committing" and outer and outer.parent is None:
+            _prepare(session, pending)
+        return
+    pending.phase = "committed"
+    if pending.endings:
+        _call_redis(session, partial(end_all, pending.endings, committed=True))
 
 
 @listens_for(Session, "after_transaction_end")
 def _after_end(session: Session, transaction: SessionTransaction) -> None:
-    if transaction.parent is None:
-        session.info.pop(_KEY, None)
-    elif pending := session.info.get(_KEY):
-        pending.held.pop(transaction, None)
+    if transaction.parent is not None:
+        if pending := session.info.get(_KEY):
+            pending.held.pop(transaction, None)
+        return
+    pending = session.info.pop(_KEY, None)
+    if pending and pending.endings and pending.phase != "committed":
+        # After a lost connection, or with several databases, a failed commit may have happened.
+        connections = _connections(transaction)
+        is_certain = len(connections) <= 1 and not any(
+            one in _lost_connections for one in connections
+        )
+        if is_certain or pending.phase == "failed":
+            _call_redis(session, partial(end_all, pending.endings, committed=False))
+
+
+@listens_for(Engine, "handle_error")
+def _on_error(context: Any) -> None:
+    if context.is_disconnect and context.connection is not None:
+        _lost_connections.add(context.connection)

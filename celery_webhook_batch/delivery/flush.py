@@ -1,6 +1,7 @@
 """The flush: claim a wave, send its batches, acknowledge each, and release what is left."""
 
 import logging
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -8,6 +9,7 @@ from itertools import count
 
 from ..base.outcome import Outcome
 from ..buffer import Batch, Claims, Crowded, Failure, Settlement, Step, Wakeup, Wave
+from ..connection import NotReplicated
 from ..errors import BufferUnavailable
 from ..http import Sender
 from . import policy
@@ -52,7 +54,17 @@ class Flush:
 
     def run(self, ticket: str | None) -> Wakeup | Crowded | None:
         """Returns the next flush, if the caller must see to it."""
-        step = self._claims.claim(self._app_id, self._limits, ticket, room_for=self._host.room_for)
+        token = os.urandom(12).hex()
+        try:
+            return self._claim_and_send(ticket, token)
+        except NotReplicated as error:
+            return postpone(self._claims, self._app_id, str(error), token=token)
+
+    def _claim_and_send(self, ticket: str | None, token: str) -> Wakeup | Crowded | None:
+        room_for = self._host.room_for
+        step = self._claims.claim(
+            self._app_id, self._limits, ticket, token=token, room_for=room_for
+        )
         if isinstance(step, Wave) and self._limits.spacing:
             self._attempts.pacer = Pacer(self._limits.spacing, step.hold)
         while isinstance(step, Wave):

@@ -57,6 +57,9 @@ class Intake(Sink):
         connection = self.transaction(using)
         if not append.events:
             return
+        for one in plugins.transaction_stores:
+            if self.is_live and one.store(self.runtime, connection, append):
+                return
         if connection is None:
             self.store(append)
         else:
@@ -70,9 +73,7 @@ class Intake(Sink):
         return None
 
     def defer(self, connection: Any, append: Append) -> None:
-        stores = plugins.transaction_stores
-        if not any(one.store(self.runtime, connection, append) for one in stores):
-            django_hooks().defer(connection, self, append)
+        django_hooks().defer(connection, self, append)
 
     def _checked(
         self, app_id: AppId, events: list[bytes], idempotency_key: object, ordering_key: object

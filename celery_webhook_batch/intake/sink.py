@@ -1,25 +1,34 @@
 """Where validated events go. Tests put a stand-in here."""
 
-import json
-import logging
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
 
-from .. import signals
 from ..base.encoding import MAX_EVENTS_IN_A_CALL
-from ..base.entries import without_headings
 from ..buffer import Append, Wakeup
-from ..errors import WebhookBatchError
+from ..errors import BufferUnavailable, WebhookBatchError
 from ..runtime.core import Runtime
+from .confirming import PreparedTransaction, Unsettled
 
-logger = logging.getLogger(__name__)
+
+class Ending(NamedTuple):
+    """What to call once a transaction has committed, or has certainly not. Neither raises."""
+
+    confirm: Callable[[], None]
+    cancel: Callable[[], None] = lambda: None
 
 
 class Sink:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
+        self._unsettled = runtime.shared(Unsettled)
 
     def store(self, append: Append) -> None:
+        try:
+            self._unsettled.settle_earlier((append,))
+        except WebhookBatchError as error:
+            raise BufferUnavailable(
+                f"Nothing was stored, since an earlier transaction's events must go first: {error}"
+            ) from None
         if ticket := self.runtime.appender.append_or_raise(append):
             self.runtime.wake([Wakeup(append.app_id, ticket)])
 
@@ -27,23 +36,11 @@ class Sink:
         """Raise if `planned` more bytes would not fit. Otherwise return the app's free bytes."""
         return self.runtime.appender.ask_for_room(append.app_id, planned, append.idempotency_key)
 
-    def commit(self, appends: Sequence[Append]) -> None:
-        """Store what was admitted. It never raises, since nobody could act on that any more."""
-        appends = _merged(appends)
-        try:
-            results = self.runtime.appender.append(appends, admitted=True)
-        except WebhookBatchError as error:
-            results = [error] * len(appends)
-        wakeups = []
-        for append, result in zip(appends, results, strict=True):
-            if isinstance(result, WebhookBatchError):
-                _report_dropped(append, result)
-            elif result:
-                wakeups.append(Wakeup(append.app_id, result))
-        try:
-            self.runtime.wake(wakeups)
-        except Exception:  # In eager mode the whole flush runs here.
-            logger.exception("Could not flush after the commit.")
+    def prepare(self, appends: Sequence[Append]) -> Ending:
+        """Store what was admitted, just before its commit. If this raises, roll back."""
+        transaction = PreparedTransaction(self.runtime, _merged(appends))
+        transaction.prepare()
+        return Ending(transaction.confirm, transaction.cancel)
 
 
 def _merged(appends: Sequence[Append]) -> list[Append]:
@@ -66,21 +63,6 @@ def _merged(appends: Sequence[Append]) -> list[Append]:
     return merged
 
 
-def _report_dropped(append: Append, error: WebhookBatchError) -> None:
-    logger.error(
-        "Dropped %d events of app %r after their transaction committed. %s",
-        *(len(append.events), append.app_id, error),
-    )
-    for event in append.events:
-        signals.event_dropped.send(
-            sender=append.app_id,
-            app_id=append.app_id,
-            event=json.loads(without_headings(event)),
-            idempotency_key=append.idempotency_key,
-            error=error,
-        )
-
-
 class Admissions:
     """Asks Redis for room once for each app in a transaction, and counts from there."""
 
@@ -95,9 +77,30 @@ class Admissions:
         self._planned[append.app_id] = planned
 
 
-def commit_all(items: Sequence[tuple[Sink, Append]]) -> None:
-    by_sink: dict[Sink, list[Append]] = {}
-    for sink, append in items:
-        by_sink.setdefault(sink, []).append(append)
-    for sink, appends in by_sink.items():
-        sink.commit(appends)
+#: Takes all of a transaction's items that were given with it, just before the commit.
+Prepare = Callable[[list[Any]], Ending]
+
+
+def prepare_all(items: Sequence[tuple[Prepare, object]]) -> list[Ending]:
+    grouped: dict[Prepare, list[object]] = {}
+    for prepare, item in items:
+        grouped.setdefault(prepare, []).append(item)
+    endings: list[Ending] = []
+    try:
+        for prepare, its_items in grouped.items():
+            endings.append(prepare(its_items))
+    except BaseException:
+        end_all(endings, committed=False)
+        raise
+    return endings
+
+
+def end_all(endings: Sequence[Ending], *, committed: bool) -> None:
+    for ending in endings:
+        (ending.confirm if committed else ending.cancel)()
+
+
+def is_aborted(driver_connection: object) -> bool:
+    """After an error in a transaction, PostgreSQL answers its commit with a silent rollback."""
+    status = getattr(getattr(driver_connection, "info", None), "transaction_status", None)
+    return bool(status == 3)  # INERROR, in psycopg 2 and 3.

@@ -17,11 +17,11 @@ from ..base.encoding import SEPARATOR, AppId, build_body, clean_app_id, split_bo
 from ..buffer import Wakeup
 from ..buffer.actions import Change, act
 from ..buffer.claims import DURATION_BUCKETS
-from ..buffer.inspection import AppStatus, Attempt, StoredEvent
+from ..buffer.inspection import AppStatus, Attempt, StoredEvent, unjoin
 from ..buffer.store import Argument
 from ..config import plugins
 from ..delivery.routes import NO_ENDPOINT, ResolverFailed
-from ..errors import ConfigurationError, UnknownApp
+from ..errors import ConfigurationError, UnknownApp, WebhookBatchError, WrongState
 from ..runtime.celery_apps import find_celery_app
 from ..runtime.core import Runtime, runtime_for
 from ..runtime.reporting import SignalObserver
@@ -38,6 +38,7 @@ __all__ = [
     "peek",
     "ping",
     "purge",
+    "purge_in_doubt",
     "replay",
     "resend",
     "resume",
@@ -104,7 +105,19 @@ def _act(action: str, runtime: Runtime, app_id: str, **arguments: Argument) -> C
 
 def status(app_id: AppId, *, app: Celery | None = None) -> AppStatus:
     runtime, name = _known(app_id, app)
-    return runtime.inspection.statuses([name])[0]
+    return statuses([name], app=runtime.celery_app)[0]
+
+
+def _with_outboxes(stored: AppStatus, outboxes: list[dict[str, plugins.Backlog]]) -> AppStatus:
+    for backlog in filter(None, (outbox.get(stored.app_id) for outbox in outboxes)):
+        stored = replace(
+            stored,
+            state="scheduled" if stored.state == "idle" else stored.state,
+            events=stored.events + backlog.events,
+            in_outbox=stored.in_outbox + backlog.events,
+            oldest_age=max(stored.oldest_age or 0, backlog.oldest_age),
+        )
+    return stored
 
 
 def statuses(
@@ -112,8 +125,12 @@ def statuses(
 ) -> list[AppStatus]:
     """These apps, or all that have work or trouble; the worst first."""
     inspection = _runtime(app).inspection
-    names = inspection.active_apps() if app_ids is None else list(map(clean_app_id, app_ids))
-    found = [one for one in inspection.statuses(names) if one.failing or not failing]
+    wanted = None if app_ids is None else list(map(clean_app_id, app_ids))
+    outboxes = [store.backlogs(wanted) for store in plugins.transaction_stores]
+    names = list({*inspection.active_apps(), *chain(*outboxes)}) if wanted is None else wanted
+    found = [_with_outboxes(one, outboxes) for one in inspection.statuses(names)]
+    # An app whose only trace is a transaction that is committing just now has nothing to show.
+    found = [one for one in found if one.failing or (not failing and (wanted or one.events))]
     return sorted(
         found,
         key=lambda one: (
@@ -133,10 +150,17 @@ def log(app_id: AppId, *, app: Celery | None = None) -> list[Attempt]:
 
 
 def peek(app_id: AppId, *, grep: str = "", app: Celery | None = None) -> Iterator[StoredEvent]:
-    """Dead letters, the batch at the head, then waiting events; those with `grep`, in any case."""
+    """Dead letters, then undelivered events in their order; only those with `grep`, in any case."""
     runtime, name = _known(app_id, app)
     inspection, wanted = runtime.inspection, grep.casefold()
-    events = chain(inspection.dead_letters(name), inspection.undelivered(name))
+    in_doubt = (SEPARATOR.join(one.events) for one in runtime.prepared_events.in_doubt(name))
+    in_outbox = (joined for store in plugins.transaction_stores for joined in store.peek(name))
+    events = chain(
+        inspection.dead_letters(name),
+        (event for joined in in_doubt for event in unjoin("in doubt", None, joined)),
+        inspection.undelivered(name),
+        (event for joined in in_outbox for event in unjoin("outbox", None, joined)),
+    )
     return (event for event in events if wanted in event.json.casefold())
 
 
@@ -188,8 +212,32 @@ def skip(app_id: AppId, *, app: Celery | None = None) -> Change:
 
 
 def replay(app_id: AppId, *, app: Celery | None = None) -> Change:
-    """Send the dead letters again, with their ids and bodies."""
-    return _act("replay", *_known(app_id, app))
+    """Send the dead letters again, with their ids and bodies; and the events that are in doubt."""
+    runtime, name = _known(app_id, app)
+    confirmed = 0
+    for append in runtime.prepared_events.in_doubt(name):
+        [result] = runtime.appender.append([append], admitted=True)
+        if isinstance(result, WebhookBatchError):
+            raise result
+        runtime.wake([Wakeup(name, result)] if result else [])
+        confirmed += len(append.events)
+    try:
+        change = _act("replay", runtime, name)
+    except WrongState:
+        if not confirmed:
+            raise
+        change = Change(name, paused=runtime.inspection.statuses([name])[0].state == "paused")
+    return replace(change, events=change.events + confirmed)
+
+
+def purge_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
+    """Erase only the events that are in doubt, once their transactions are known to have failed."""
+    runtime, name = _known(app_id, app)
+    erased = 0
+    for append in runtime.prepared_events.in_doubt(name):
+        runtime.prepared_events.cancel([append])
+        erased += len(append.events)
+    return Change(name, events=erased)
 
 
 def purge(app_id: AppId, *, app: Celery | None = None) -> Change:

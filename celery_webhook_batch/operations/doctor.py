@@ -14,6 +14,7 @@ from ..runtime import conf
 from ..runtime.core import Runtime, runtime_for
 from ..runtime.messages import FLUSH_TASK, RECOVER_TASK
 from ..runtime.watchdog import is_overdue
+from . import statuses
 
 OLDEST_REDIS = (6, 2)
 
@@ -51,6 +52,7 @@ def diagnose(celery_app: Celery, timeout: float = 2) -> Iterator[Finding]:
         recovery = _recovery(runtime)
         for server in link.servers():
             yield from _redis(server, link.sharded)
+            yield from _replicas(server, runtime.settings.replicas)
         yield from _apps(runtime)
     except (WebhookBatchError, redis.RedisError) as error:
         fix = "Start Redis, or correct broker_url or webhook_batch_redis_url."
@@ -70,7 +72,7 @@ def _redis(server: redis.Redis, sharded: bool) -> Iterator[Finding]:
             "warning",
             "redis",
             "Reachable, but INFO is forbidden, so persistence and memory are unknown, "
-            "and appends are not refused at 90% of maxmemory.",
+            "appends are not refused at 90% of maxmemory, and no replica is noticed.",
             "Grant +info to this Redis user.",
         )
         return
@@ -86,6 +88,36 @@ def _redis(server: redis.Redis, sharded: bool) -> Iterator[Finding]:
     yield _eviction(str(info.get("maxmemory_policy", "unknown")))
     if "used_memory" in info:  # Serverless services do not tell.
         yield _memory(info["used_memory"], info.get("maxmemory", 0))
+
+
+def _replicas(server: redis.Redis, wanted: int | str) -> Iterator[Finding]:
+    try:
+        info: Any = server.info("replication")
+    except redis.ResponseError:
+        info = {}
+    online = sum(isinstance(one, dict) and one.get("state") == "online" for one in info.values())
+    needed = wanted if isinstance(wanted, int) else min(online, 1)
+    if not (needed or online):
+        return
+    at_risk = "so a failover can lose events"
+    try:
+        server.wait(0, 1)
+    except redis.ResponseError:
+        message = f"WAIT is forbidden or unknown here, {at_risk}."
+        yield Finding("warning", "replicas", message, "Grant +wait to this Redis user, if you can.")
+        return
+    if not needed:
+        yield Finding(
+            "warning",
+            "replicas",
+            f"Writes wait for none, {at_risk}.",
+            "Unset webhook_batch_replicas.",
+        )
+    elif info and online < needed:
+        message = f"Writes wait for {needed}, and only {online} are online."
+        yield Finding("problem", "replicas", message, "Mend one, or lower webhook_batch_replicas.")
+    else:
+        yield Finding("ok", "replicas", f"Writes wait for {needed}.")
 
 
 def _is_managed(server: redis.Redis) -> bool:
@@ -154,7 +186,7 @@ def _recovery(runtime: Runtime) -> Finding:
 
 
 def _apps(runtime: Runtime) -> Iterator[Finding]:
-    statuses = runtime.inspection.statuses(runtime.inspection.active_apps())
+    found, late = statuses(app=runtime.celery_app), 2 * runtime.settings.recovery_interval
     troubles = [
         ("Paused", "See why with `webhooks status`, then `resume`.", lambda one: one.paused_reason),
         (
@@ -165,11 +197,21 @@ def _apps(runtime: Runtime) -> Iterator[Finding]:
         (
             "With dead letters",
             "See them with `webhooks peek`, then `replay`.",
-            lambda one: one.dead_events,
+            lambda one: one.dead_events > one.in_doubt,
+        ),
+        (
+            "With events in doubt, whose transaction may have committed",
+            "See them with `webhooks peek`. Then `replay`, or `purge --in-doubt`.",
+            lambda one: one.in_doubt,
+        ),
+        (
+            "With events that wait in the database's outbox",
+            "The worker's log says why Redis does not take them.",
+            lambda one: one.in_outbox and one.oldest_age > late,
         ),
     ]
     for label, fix, applies in troubles:
-        if names := [repr(one.app_id) for one in filter(applies, statuses)]:
+        if names := [repr(one.app_id) for one in filter(applies, found)]:
             more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
             yield Finding("warning", "apps", f"{label}: {', '.join(names[:5])}{more}.", fix)
 

@@ -5,12 +5,12 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from celery import Celery
 
-from ..buffer import Appender, Groups, Inspection, Schedule, Store, Wakeup
+from ..buffer import Appender, Groups, Inspection, PreparedEvents, Schedule, Store, Wakeup
 from ..config import plugins
 from ..config.loading import load_settings
 from ..connection import broker_link, is_redis, url_link
@@ -23,6 +23,7 @@ from .celery_apps import sends_webhooks
 from .flushing import PooledFlusher
 from .messages import FLUSH_TASK
 from .publisher import Publisher
+from .reporting import report_in_doubt
 from .user_context import TaskContext
 
 T = TypeVar("T")
@@ -49,14 +50,16 @@ class Runtime:
         self.routes = Routes(self.settings)
         self.sender = Sender(self.settings)
         self.publisher = Publisher(celery_app)
+        self.on_close: list[Callable[[], None]] = []
         self._flusher: PooledFlusher | None = None
         self._flusher_lock = threading.Lock()
         self._shared: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
     def shared(self, make: Callable[["Runtime"], T]) -> T:
         """This runtime's one `make(self)`, for the parts that higher layers add."""
-        if (made := self._shared.get(make)) is None:
-            made = self._shared[make] = make(self)
+        made: T | None = self._shared.get(make)
+        if made is None:
+            made = cast(T, self._shared.setdefault(make, make(self)))
         return made
 
     @cached_property
@@ -81,6 +84,10 @@ class Runtime:
     @cached_property
     def appender(self) -> Appender:
         return Appender(self.store)
+
+    @cached_property
+    def prepared_events(self) -> PreparedEvents:
+        return PreparedEvents(self.store)
 
     @cached_property
     def groups(self) -> Groups:
@@ -129,6 +136,9 @@ class Runtime:
             announced += self.wake(self.schedule.announce(page, lookahead))
             if self.publisher.cooldown.is_active or time.monotonic() > deadline:
                 break
+        for app_id in self.schedule.apps_with_overdue_transactions():
+            for append in self.prepared_events.mark_overdue(app_id):
+                report_in_doubt(append)
         self.schedule.forget_idempotency_keys()
         for step in plugins.recovery_steps:
             step(self)
@@ -140,6 +150,8 @@ class Runtime:
             flusher, self._flusher = self._flusher, None
         if flusher:
             flusher.close()
+        for function in self.on_close:
+            function()
         self.publisher.close()
         self.sender.close()
         if "store" in self.__dict__:

@@ -1,11 +1,15 @@
 """Tells the project's code about attempts, through our signals."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 from .. import signals
+from ..base.entries import without_headings
 from ..base.outcome import Outcome
-from ..buffer import Batch, Settlement
+from ..buffer import Append, Batch, Settlement
+
+logger = logging.getLogger(__name__)
 
 #: Takes a call that sends a signal, and the bytes that the call keeps in memory.
 Dispatch = Callable[[Callable[[], object], int], object]
@@ -56,3 +60,20 @@ class SignalObserver:
     def _send(self, signal: Any, app_id: str, **arguments: Any) -> None:
         size = len(arguments.get("body", b""))
         self._dispatch(lambda: signal.send(sender=app_id, app_id=app_id, **arguments), size)
+
+
+def report_in_doubt(append: Append) -> None:
+    logger.error(
+        "%d events of app %r are in doubt: their process did not say whether their transaction "
+        "committed. See them with `celery webhooks peek`; `replay` sends them.",
+        *(len(append.events), append.app_id),
+    )
+    signals.events_set_aside.send(
+        sender=append.app_id,
+        app_id=append.app_id,
+        webhook_id=None,
+        body=b"[%s]" % without_headings(b",".join(append.events)),
+        events=len(append.events),
+        reason="in_doubt",
+        error="their transaction may or may not have committed",
+    )

@@ -11,6 +11,7 @@ from ..base.encoding import AppId, clean_app_id
 from ..base.entries import without_headings
 from ..buffer import Append
 from ..intake import entry
+from ..intake.sink import Ending
 from ..runtime.core import Runtime
 
 
@@ -38,7 +39,7 @@ class Captured(Sequence[CapturedEvent]):
 
     def __iter__(self) -> Iterator[CapturedEvent]:
         seen = set()
-        for app_id, events, key, _ in self._committed():
+        for app_id, events, key, *_ in self._committed():
             if key is None or (app_id, key) not in seen:
                 seen.add((app_id, key))
                 yield from (
@@ -71,8 +72,8 @@ class _CapturingIntake(entry.Intake):
     def admit(self, append: Append, planned: int) -> float:
         return math.inf
 
-    def commit(self, appends: Sequence[Append]) -> None:
-        self._calls.extend((append, None) for append in appends)
+    def prepare(self, appends: Sequence[Append]) -> Ending:
+        return Ending(lambda: self._calls.extend((append, None) for append in appends))
 
     def defer(self, connection: Any, append: Append) -> None:
         hooks = entry.django_hooks()

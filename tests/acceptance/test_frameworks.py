@@ -28,10 +28,11 @@ AUTH = ["django.contrib.contenttypes", "django.contrib.auth"]
         ("django", ["-w", 2, "--preload"]),
         ("flask", ["--threads", 4, "-w", 2, "--preload"]),
         ("flask", ["-k", "gevent"]),
+        ("fastapi", []),
     ],
     ids=str,
 )
-def test_the_shops_under_gunicorn(tmp_path, redis, receiver, framework, options):
+def test_the_shops_under_gunicorn_and_uvicorn(tmp_path, redis, receiver, framework, options):
     with Shop(tmp_path, redis.url, receiver, framework) as shop:
         shop.start(*options)
         assert shop.order("acme", total="5000")[0] == 402

@@ -140,6 +140,7 @@ class Protocol(RuleBasedStateMachine):
         )
         if app.head and app.head.token == token:
             assert step.batches[0].webhook_id == app.head.id
+            app.head.due = self.now + CLAIM
             return
         free = valid and not app.paused and not (app.head and app.head.due > self.now)
         if free and app.head and app.head.token:

@@ -68,6 +68,7 @@ class Waves(RuleBasedStateMachine):
         self.buffer = OpenBuffer(redis.url, claim_timeout=LONG, retry_base=LONG, retry_max=LONG)
         self.store, self.numbers = self.buffer.store, itertools.count()
         self.key_of, self.bad, self.accepted, self.bodies = {}, set(), {}, {}
+        self.unanswered = set()
         self.next_of_key = defaultdict(list)
         self.ever_dead, self.mishaps, self.in_outage = set(), [], False
         self.requests_in_this_tick, self.may_have_probed = 0, False
@@ -144,6 +145,7 @@ class Waves(RuleBasedStateMachine):
     def check_wave(self, wave):
         chain_of_key = {}
         for batch in wave.batches:
+            assert batch.maybe_accepted or batch.webhook_id not in self.unanswered
             for key in filter(None, map(self.key_of.get, batch.events)):
                 assert chain_of_key.setdefault(key, batch.chain) == batch.chain
         if wave.batches[0].webhook_id not in self.bodies and wave.batches[0].role == "unsent":
@@ -166,6 +168,8 @@ class Waves(RuleBasedStateMachine):
         is_refused = self.in_outage or bool(self.bad.intersection(events))
         if not is_refused:
             self.accept(webhook_id, events)
+        if mishap:
+            self.unanswered.add(webhook_id)
         if mishap == "die":
             raise Died
         return (

@@ -1,3 +1,6 @@
+import signal
+from contextlib import suppress
+
 import pytest
 from redis.crc import key_slot
 
@@ -14,7 +17,7 @@ from celery_webhook_batch.operations.doctor import diagnose
 from harness.processes import ROOT, free_port, wait_until
 from harness.redis_server import RedisServer
 from harness.site import QUICK
-from harness.topologies import SLOTS, SentinelGroup, cluster, move_slot
+from harness.topologies import SLOTS, SentinelGroup, cluster, cluster_replica, move_slot
 from harness.traffic import Traffic
 from tests.support.docs import blocks
 
@@ -82,6 +85,34 @@ def test_sentinel_fails_over_under_traffic(site, tmp_path, role):
         assert traffic.errors
 
 
+@pytest.mark.parametrize("fault", ["crash_with_a_lagging_replica", "fail_over_as_planned"])
+def test_a_failover_loses_and_doubles_nothing(site, tmp_path, fault):
+    with SentinelGroup(tmp_path) as group:
+        site.configure(**QUICK, redis_url=f"{group.url}?master_name=main").app()
+        site.worker()
+        site.beat()
+        with Traffic(site, ["acme", "globex"]) as traffic:
+            traffic.flow(300)
+            getattr(group, fault)()
+            wait_until(group.has_failed_over, 60)
+            traffic.flow(600)
+            result = traffic.finish()
+        assert result.clean, result
+
+
+def test_a_cluster_node_waits_for_its_replica(site, tmp_path):
+    with cluster(tmp_path) as nodes:
+        site.configure(redis_url=f"redis+cluster://127.0.0.1:{nodes[0].port}").app()
+        buffer_event("acme", 1)
+        [owner] = [node for node in nodes if node.client.keys("*:events:acme")]
+        with cluster_replica(tmp_path, owner) as replica:
+            site.app()
+            buffer_event("acme", 2)
+            replica.signal(signal.SIGSTOP)
+            with pytest.raises(BufferUnavailable, match="replicas"):
+                buffer_event("acme", 3)
+
+
 def test_a_planned_failover_is_followed_though_the_old_primary_still_takes_writes(site, tmp_path):
     with SentinelGroup(tmp_path) as group:
         site.configure(redis_url=f"{group.url}?master_name=main").app()
@@ -90,9 +121,13 @@ def test_a_planned_failover_is_followed_though_the_old_primary_still_takes_write
         group.primary.client.execute_command("ACL", "SETUSER", "default", "-slaveof", "-replicaof")
         group.sentinel.client.sentinel_failover("main")
         wait_until(group.has_failed_over, 60)
-        wait_until(
-            lambda: buffer_event("globex", 1) or group.replica.client.keys("*:events:globex")
-        )
+
+        def reaches_the_new_primary():
+            with suppress(BufferUnavailable):
+                buffer_event("globex", 1)
+            return group.replica.client.keys("*:events:globex")
+
+        wait_until(reaches_the_new_primary)
         assert group.primary.client.info()["role"] == "master"
 
 

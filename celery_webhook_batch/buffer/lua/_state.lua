@@ -1,8 +1,9 @@
 -- An app's keys, its state, and announcing its next flush. It needs app_id and lock_ms.
 
--- In the order of keys.py. The append passes only those of the first line.
+-- In the order of keys.py. A plain append passes only those of the first line.
 local state_key, events_key, batch_key, lock_key, index_key, arrivals_key, pace_key,
-  dead_key, log_key, stats_key, purged_key, rate_key, seen_key, seen_index_key = unpack(KEYS)
+  dead_key, log_key, stats_key, purged_key, rate_key, seen_key, seen_index_key,
+  prepared_key, prepared_at_key, prepared_index_key = unpack(KEYS)
 
 local LONGEST_LOCK_MS = 600000
 

@@ -11,6 +11,8 @@ local wave = read_wave()
 if not wave or wave.token ~= args.token then return reply(lost_claim()) end
 local batch = read_batch(args.n)
 if not batch or batch.id ~= args.id then -- A second copy of this call.
+  run_even_if_full()
+  redis.call('HSET', batch_key, 'token', args.token) -- WAIT covers only a connection that has written.
   if wave.after == args.id then return reply('stale', describe_wave(read_batches(wave))) end
   return reply('stale', {go_on = not state.paused and 1})
 end

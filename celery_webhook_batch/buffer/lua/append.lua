@@ -8,25 +8,31 @@ local size, limit = tonumber(ARGV[5]), tonumber(ARGV[6]) -- No limit if they wer
 local check_memory = ARGV[7] == '1'
 local digest = ARGV[8] ~= '' and ARGV[8] -- Of the idempotency key.
 local has_headings = ARGV[10] == '1' -- Whether any entry has more than the event's JSON.
-local joined = ARGV[11] == '1' -- Many events come as one argument, joined by newlines.
-local FIRST_EVENT = 12 -- With no event, the call only asks for room.
+local prepared = ARGV[11] ~= '' and ARGV[11] -- The name of the record that this confirms.
+local in_order = ARGV[12] == '1' -- Do not overtake the append that the earlier receipt is for.
+local joined = ARGV[13] == '1' -- Many events come as one argument, joined by newlines.
+local FIRST_EVENT = 14 -- With no event, the call only asks for room.
 --@include _reply
 --@include _state
+--@include _prepared
 
--- After the app's first keys come the receipt; the receipt of an earlier append that this one must
--- not overtake, if any; and, with a digest, two more of the app's keys.
-local receipt_key, earlier_receipt_key = KEYS[8], #KEYS % 2 == 1 and KEYS[9]
-local seen_key, seen_index_key = KEYS[#KEYS - 1], KEYS[#KEYS]
+local receipt_key, earlier_receipt_key = KEYS[#KEYS], KEYS[#KEYS - 1] -- After the app's keys.
 local DAY_MS, MANY_KEYS = 86400000, 1000
 
 if redis.call('GET', receipt_key) == nonce then
+  redis.call('PEXPIRE', receipt_key, receipt_ms) -- WAIT covers only a connection that has written.
   return reply('stored', {ticket = state.ticket}) -- The reply that was lost may have carried it.
 end
-if earlier_receipt_key and redis.call('GET', earlier_receipt_key) ~= nonce then
-  return reply('overtaking')
-end
+if in_order and redis.call('GET', earlier_receipt_key) ~= nonce then return reply('overtaking') end
 
 local is_repeat = digest and (tonumber(redis.call('ZSCORE', seen_key, digest)) or 0) > now
+-- A record in doubt can be confirmed both by a replay and by its own process. The first counts.
+if prepared and redis.call('SISMEMBER', purged_key, prepared) == 1 then
+  is_repeat = true
+elseif prepared and remove_prepared(prepared) then
+  redis.call('SADD', purged_key, prepared)
+  redis.call('PEXPIRE', purged_key, 7 * DAY_MS)
+end
 if not limit or is_repeat then
   run_even_if_full()
 elseif number('bytes') + size > limit then

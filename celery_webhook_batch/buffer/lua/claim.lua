@@ -47,10 +47,10 @@ end
 
 local wave = read_wave()
 if wave and wave.token == args.token then
-  if not args.renew then return claimed(describe_wave(read_batches(wave))) end -- A reply was lost.
+  -- A renewal, or a reply was lost. Either way it writes, since WAIT covers only what was written.
   run_even_if_full()
   grant()
-  return reply('claimed')
+  return args.renew and reply('claimed') or claimed(describe_wave(read_batches(wave)))
 end
 if args.renew or state.paused or (args.ticket and args.ticket ~= state.ticket) then
   return reply('nothing')

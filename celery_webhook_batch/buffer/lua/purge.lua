@@ -3,13 +3,15 @@
 --@include _wave
 
 local wave, count = read_wave(), redis.call('LLEN', events_key) + number('dead_events')
+count = count + (tonumber(redis.call('HGET', prepared_key, '#')) or 0)
 for _, batch in ipairs(wave and read_batches(wave) or {}) do count = count + batch.count end
 redis.call('UNLINK', state_key, events_key, batch_key, lock_key, arrivals_key, pace_key, dead_key,
-  log_key, seen_key)
+  log_key, seen_key, prepared_key, prepared_at_key)
+redis.call('ZREM', prepared_index_key, app_id)
 redis.call('ZREM', index_key, app_id)
 redis.call('ZREM', seen_index_key, app_id)
 if wave and wave.token then
   redis.call('SADD', purged_key, wave.token)
-  redis.call('EXPIRE', purged_key, 86400)
+  redis.call('EXPIRE', purged_key, 7 * 86400)
 end
 return reply('done', {events = count})

@@ -18,6 +18,7 @@ elseif is_in_flight(wave) then
 elseif wave and not wave.token then
   name = 'waiting'
 end
+local in_doubt = tonumber(redis.call('HGET', prepared_key, '#')) or 0
 local next_attempt = math.max(name == 'waiting' and wave.due or 0, number('not_before'))
 return reply(name, {
   events = count,
@@ -28,8 +29,10 @@ return reply(name, {
     or state.error,
   next_attempt_ms = (name == 'waiting' or (name == 'scheduled' and next_attempt > now))
     and next_attempt,
-  dead_letters = redis.call('LLEN', dead_key) - number('replay'),
-  dead_events = number('dead_events') - number('replay_events'),
+  dead_letters = redis.call('LLEN', dead_key) - number('replay')
+    + (in_doubt > 0 and redis.call('ZCOUNT', prepared_at_key, '-inf', '(0') or 0),
+  in_doubt = in_doubt,
+  dead_events = number('dead_events') - number('replay_events') + in_doubt,
   paused = state.paused,
   id = head.id,
   culprit = head.culprit and string.sub(events_of(head), 1, 1000),

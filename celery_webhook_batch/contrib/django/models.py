@@ -182,6 +182,8 @@ class OutboxEntry(models.Model):
     #: Joined by newlines.
     events = models.BinaryField()
     size = models.BigIntegerField()
+    #: Null in a row that version 0.1 wrote.
+    event_count = models.PositiveIntegerField(null=True)
     #: As JSON.
     idempotency_key = models.TextField()
     created_at = models.DateTimeField(default=timezone.now)

@@ -13,7 +13,8 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from django.db import connections, router
+from django.db import connections, router, transaction
+from django.db.models import Min, Sum
 from django.utils import timezone
 
 from ...base.cooldown import Cooldown
@@ -21,8 +22,10 @@ from ...base.encoding import SEPARATOR
 from ...base.entries import has_headings
 from ...buffer import Append, Wakeup
 from ...buffer.appender import BacklogFull, Receipts
+from ...config.plugins import Backlog
 from ...errors import BufferFull, BufferUnavailable, WebhookBatchError
 from ...intake import django_hooks
+from ...intake.sink import Ending
 from ...runtime.core import Runtime
 from .models import ENDPOINT_APP_ID, OutboxEntry, WebhookEndpoint, endpoints, from_column, to_column
 from .schemas import public_schema
@@ -62,10 +65,12 @@ class Outbox:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._cooldown = Cooldown()
+        #: The apps for which this process has left rows behind, and in which database.
+        self._left_behind: dict[str, str] = {}
 
     def rows(self, appends: Sequence[Append]) -> list[OutboxEntry]:
         rows, limit = [], self._runtime.settings.max_backlog_bytes
-        for app_id, events, key, _ in appends:
+        for app_id, events, key, *_ in appends:
             joined = SEPARATOR.join(events)
             if (size := len(joined) - len(events) + 1) > limit:
                 raise BufferFull(
@@ -77,6 +82,7 @@ class Outbox:
                     app_id=to_column(app_id),
                     events=joined,
                     size=size,
+                    event_count=len(events),
                     idempotency_key=json.dumps(key),
                 )
             )
@@ -85,7 +91,19 @@ class Outbox:
     def write(self, connection: Any, rows: list[OutboxEntry]) -> None:
         """As part of the open transaction."""
         OutboxEntry.objects.using(connection.alias).bulk_create(rows)
-        django_hooks.hold(connection, self._after_commit, (connection.alias, rows))
+        django_hooks.hold(connection, self._relay_after_commit, (connection.alias, rows))
+
+    def write_if_behind(self, append: Append) -> bool:
+        """Outside a transaction: queue up behind rows that this process left, if any remain."""
+        alias = self._left_behind.get(to_column(append.app_id)) if self._left_behind else None
+        if alias is None:
+            return False
+        if not OutboxEntry.objects.using(alias).filter(app_id=to_column(append.app_id)).exists():
+            self._left_behind.pop(to_column(append.app_id), None)
+            return False
+        with transaction.atomic(alias):
+            self.write(connections[alias], self.rows([append]))
+        return True
 
     def send_or_write(self, alias: str, rows: list[OutboxEntry]) -> None:
         """Outside a transaction: only what Redis does not take becomes a row."""
@@ -103,29 +121,31 @@ class Outbox:
 
     def relay(self, alias: str, deadline: float) -> None:
         """Append what was left behind, oldest first. An app that is refused holds up no other."""
-        table, blocked, position = OutboxEntry.objects.using(alias), set[str](), 0
+        table, blocked = OutboxEntry.objects.using(alias), set[str]()
         while time.monotonic() < deadline:
             read_at = time.monotonic()
-            page = table.filter(id__gt=position).exclude(app_id__in=blocked).order_by("id")
+            # Always from the start: a row with a lower id may have been committed since last time.
+            page = table.exclude(app_id__in=blocked).order_by("id")
             ids = list(_ids_that_fit_a_page(page.values_list("id", "size")[:_PAGE_ROWS]))
             if not ids:
                 return
-            if not position:
-                table.filter(id=0).delete()  # Fails on a replica, whose rows may be long gone.
+            table.filter(id=0).delete()  # Fails on a replica, whose rows may be long gone.
             rows = list(table.filter(id__in=ids).order_by("id"))
             done = self._move(alias, rows, read_at)
             blocked.update(row.app_id for row in rows if row.id not in done)
-            position = ids[-1]
 
-    def _after_commit(self, written: list[tuple[str, list[OutboxEntry]]]) -> None:
-        alias, own = written[0][0], {row.receipt: row for _, rows in written for row in rows}
-        read_at = time.monotonic()
-        if self._cooldown.is_active:
-            return
+    def _relay_after_commit(self, written: list[tuple[str, list[OutboxEntry]]]) -> Ending:
+        own = {row.receipt: row for _, rows in written for row in rows}
+        return Ending(lambda: self._relay_own(written[0][0], own))
+
+    def _relay_own(self, alias: str, own: dict[Any, OutboxEntry]) -> None:
+        read_at, done = time.monotonic(), set[int]()
         try:
-            self._move(alias, _with_older_rows(alias, own), read_at)
+            if not self._cooldown.is_active:
+                done = self._move(alias, _with_older_rows(alias, own), read_at)
         except Exception as error:
             logger.warning("Events wait in the outbox for recovery. %s", error)
+        self._left_behind.update({row.app_id: alias for row in own.values() if row.id not in done})
 
     def _move(self, alias: str, rows: list[OutboxEntry], read_at: float) -> set[int]:
         if not rows or time.monotonic() > read_at + _FRESH_FOR:
@@ -138,20 +158,27 @@ class Outbox:
     def _append(self, rows: list[OutboxEntry]) -> list[OutboxEntry]:
         """Returns the rows that Redis now has."""
         runtime, appends, start = self._runtime, list(map(_as_append, rows)), time.monotonic()
-        receipts = Receipts([row.receipt.hex for row in rows], _RECEIPT_WHILE_ROW_LASTS)
+        receipts = Receipts(
+            [row.receipt.hex.encode() for row in rows], b"1", _RECEIPT_WHILE_ROW_LASTS * 1000
+        )
         try:
             results = runtime.appender.append(appends, receipts=receipts)
         except BufferUnavailable:
             self._cooldown.note_failure(start)
             raise
         stored, tickets = [], {}
+        refusals: dict[str, WebhookBatchError] = {}
         for row, append, result in zip(rows, appends, results, strict=True):
             if isinstance(result, BacklogFull):
                 _disable(append.app_id, runtime.settings.max_backlog_bytes)
-            elif not isinstance(result, WebhookBatchError):
+            elif isinstance(result, WebhookBatchError):
+                refusals.setdefault(append.app_id, result)
+            else:
                 stored.append(row)
                 if result:
                     tickets[append.app_id] = result
+        for app_id, error in refusals.items():
+            logger.warning("The events of app %r wait in the outbox. %s", app_id, error)
         runtime.wake([Wakeup(*pair) for pair in tickets.items()])
         return stored
 
@@ -206,6 +233,26 @@ def _disable(app_id: str, limit: int) -> None:
     if due.update(enabled=False, disabled_reason=reason):
         logger.error("Disabled the endpoint of app %r. %s", app_id, reason)
         endpoint_disabled.send_robust(WebhookEndpoint, endpoint=endpoint.first(), reason=reason)
+
+
+def backlogs(alias: str, app_ids: Sequence[str] | None) -> Iterator[tuple[str, Backlog]]:
+    table, now = OutboxEntry.objects.using(alias).all(), timezone.now()
+    if app_ids is not None and len(app_ids) <= _PAGE_ROWS:
+        table = table.filter(app_id__in=list(map(to_column, app_ids)))
+    uncounted = Counter[str]()
+    for column, joined in (
+        table.filter(event_count=None).values_list("app_id", "events").iterator(100)
+    ):
+        uncounted[column] += bytes(joined).count(SEPARATOR) + 1
+    totals = table.order_by().values_list("app_id").annotate(Sum("event_count"), Min("created_at"))
+    for column, events, oldest in totals:
+        backlog = Backlog((events or 0) + uncounted[column], (now - oldest).total_seconds())
+        yield from_column(column), backlog
+
+
+def peek(alias: str, app_id: str) -> Iterator[bytes]:
+    rows = OutboxEntry.objects.using(alias).filter(app_id=to_column(app_id)).order_by("id")
+    return (bytes(row.events) for row in rows.iterator(20) if row.app_id == to_column(app_id))
 
 
 def purge(alias: str, app_id: str) -> int:

@@ -2,11 +2,12 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, Error
+from django.db import DEFAULT_DB_ALIAS, Error, connections
 
 from ...buffer import Append
 from ...config import plugins
@@ -37,11 +38,41 @@ class _StoredEndpoints:
 
 class _OutboxStore:
     def store(self, runtime: Runtime, connection: Any, append: Append) -> bool:
+        box = runtime.shared(outbox.Outbox)
+        if connection is None:
+            return box.write_if_behind(append)
         if not outbox.is_available(connection.alias):
             return False
-        box = runtime.shared(outbox.Outbox)
         box.write(connection, box.rows([append]))
         return True
+
+    def backlogs(self, app_ids: Sequence[str] | None) -> dict[str, plugins.Backlog]:
+        found: dict[str, plugins.Backlog] = {}
+        for alias in outbox.aliases():
+            with _unless_unreadable(alias):
+                for app_id, backlog in outbox.backlogs(alias, app_ids):
+                    events, age = found.get(app_id, (0, 0))
+                    found[app_id] = plugins.Backlog(
+                        events + backlog.events, max(age, backlog.oldest_age)
+                    )
+        return found
+
+    def peek(self, app_id: str) -> Iterator[bytes]:
+        for alias in outbox.aliases():
+            with _unless_unreadable(alias):
+                yield from outbox.peek(alias, app_id)
+
+
+@contextmanager
+def _unless_unreadable(alias: str) -> Iterator[None]:
+    """What Redis holds is worth showing even while a database is down, or was never migrated."""
+    try:
+        yield
+    except Error as error:
+        level = logging.WARNING if alias == DEFAULT_DB_ALIAS else logging.DEBUG
+        logger.log(level, "Could not read the outbox of database %r: %s", alias, error)
+        if not connections[alias].in_atomic_block:
+            connections[alias].close_if_unusable_or_obsolete()
 
 
 class _Housekeeping:

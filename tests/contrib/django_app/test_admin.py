@@ -60,7 +60,7 @@ def test_each_action(stuck, site):
     assert "paused (operator)" in act("pause")
     assert "Resumed" in act("resume")
     assert "Retrying" in act("retry")
-    assert "1 dead" in act("skip")
+    assert "1 set aside" in act("skip")
     assert "Replaying 1" in act("replay")
     assert stuck.secret in act("reveal")
     client.post(ENDPOINTS, {"action": "rotate", "_selected_action": [stuck.pk]})

@@ -16,6 +16,8 @@ from celery_webhook_batch import (
 )
 from celery_webhook_batch.contrib.django import outbox
 from celery_webhook_batch.contrib.django.models import OutboxEntry
+from celery_webhook_batch.contrib.prometheus import WebhookCollector
+from celery_webhook_batch.operations.doctor import diagnose
 from celery_webhook_batch.testing import capture_events
 from harness.processes import wait_until
 
@@ -23,7 +25,7 @@ from harness.processes import wait_until
 @pytest.fixture
 def sent(site):
     def flush(app_id="acme"):
-        wait_until(lambda: flush_app(app_id) or not operations.statuses([app_id])[0].events)
+        wait_until(lambda: flush_app(app_id) or not site.buffer.has_remaining(app_id))
         return site.receiver.events(f"/{app_id}")
 
     return flush
@@ -161,6 +163,58 @@ def test_a_read_only_database_is_not_relayed(sent, caplog):
         other.close()
     assert sent() == []
     assert "Could not relay the outbox of database 'other'" in caplog.text
+
+
+def test_a_row_that_commits_during_a_relay_is_not_passed(site, sent, monkeypatch):
+    monkeypatch.setattr(outbox, "_PAGE_ROWS", 1)
+    with dying_after_the_commit():
+        for app_id, event in [("acme", 1), ("globex", 0), ("acme", 2)]:
+            buffer_event(app_id, event)
+    first, _, second = rows = list(OutboxEntry.objects.order_by("id"))
+    OutboxEntry.objects.filter(app_id="acme").delete()  # As if not committed yet.
+    append, late = outbox.Outbox._append, [[first, second]]
+
+    def commit_meanwhile(box, page):
+        OutboxEntry.objects.bulk_create(late.pop() if late else [])
+        return append(box, page)
+
+    monkeypatch.setattr(outbox.Outbox, "_append", commit_meanwhile)
+    recover()
+    assert (sent(), len(rows)) == ([1, 2], 3)
+
+
+def test_rows_that_redis_refuses_are_logged_shown_and_not_overtaken(site, sent, caplog):
+    app = site.configure(recovery_interval=0.001).app()
+    site.redis.client.config_set("maxmemory", 1)
+    with transaction.atomic():
+        buffer_events("acme", [1, 2], ordering_key="k")
+    assert "wait in the outbox. Redis uses" in caplog.text
+    OutboxEntry.objects.update(event_count=None)  # As version 0.1 wrote it.
+    [status] = operations.statuses()
+    assert (status.state, status.events, status.in_outbox) == ("scheduled", 2, 2)
+    assert [(one.place, one.json) for one in operations.peek("acme")] == [
+        ("outbox", "1"),
+        ("outbox", "2"),
+    ]
+    assert any("outbox: 'acme'" in one.message for one in diagnose(app, 0.01))
+    gauges = {one.name: one.samples for one in WebhookCollector().collect()}
+    assert gauges["webhook_batch_outbox_events"][0].value == 2
+    site.redis.client.config_set("maxmemory", 0)
+    buffer_event("acme", 3)
+    assert sent() == [1, 2, 3]
+
+
+def test_with_autocommit_off_a_commit_relays_its_rows(sent):
+    transaction.set_autocommit(False)
+    try:
+        buffer_event("acme", "rolled back")
+        transaction.rollback()
+        buffer_event("acme", 1)
+        transaction.commit()
+        transaction.rollback()
+    finally:
+        transaction.set_autocommit(True)
+    assert (sent(), OutboxEntry.objects.count()) == ([1], 0)
 
 
 class TestInsideTestCase(TestCase):

@@ -1,10 +1,12 @@
 from contextlib import suppress
+from itertools import product
+from unittest.mock import patch
 
 import pytest
 from asgiref.sync import async_to_sync
 from celery import Celery
 from django.contrib.auth.models import Group
-from django.db import transaction
+from django.db import IntegrityError, connection, transaction
 from django.db.models.signals import post_save
 from django.test import TestCase, override_settings
 from django.utils.translation import gettext_lazy
@@ -20,9 +22,12 @@ from celery_webhook_batch import (
     buffer_events,
     connect,
     flush_app,
+    operations,
+    recover,
     signals,
 )
 from celery_webhook_batch.testing import capture_events
+from harness.processes import wait_until
 from tests.support.docs import run_example
 
 
@@ -66,15 +71,17 @@ def test_a_rollback_sends_nothing_also_of_a_savepoint(sent):
     assert sent() == [1, 3]
 
 
-def test_redis_is_asked_once_for_each_app_and_appended_to_once(site, relay):
+@pytest.mark.parametrize(("app_ids", "round_trips"), [(["acme"], 3), (["acme", "globex"], 4)])
+def test_redis_is_asked_once_for_each_app_then_to_prepare_and_to_confirm(
+    site, relay, app_ids, round_trips
+):
     site.configure(redis_url=relay.url).app()
-    buffer_event("acme", 0)
-    before = relay.chunks
-    with transaction.atomic():
-        for n in range(10):
-            buffer_event("acme", n)
-            buffer_event("globex", n)
-    assert relay.chunks - before == 3
+    for _ in range(2):  # The first time, Redis has yet to cache the scripts.
+        before = relay.chunks
+        with transaction.atomic():
+            for n, app_id in product(range(10), app_ids):
+                buffer_event(app_id, n)
+    assert relay.chunks - before == round_trips
 
 
 def test_order_holds_when_redis_has_lost_its_scripts_by_the_commit(site, sent):
@@ -109,13 +116,14 @@ def test_connect_takes_the_database_from_a_model_signal(sent):
 def test_refusals_come_at_the_call(site):
     site.configure(max_backlog_bytes=10).app()
     buffer_event("acme", 12345)
-    with transaction.atomic():
+    with suppress(Rollback), transaction.atomic():
         buffer_event("acme", 1234)
         with pytest.raises(BufferFull):
             buffer_event("acme", 12)
         site.redis.kill()
         with pytest.raises(BufferUnavailable, match="Nothing was stored"):
             buffer_event("globex", 1)
+        raise Rollback
 
 
 def test_an_admitted_event_is_appended_whatever_the_backlog(site):
@@ -128,16 +136,106 @@ def test_an_admitted_event_is_appended_whatever_the_backlog(site):
     assert site.receiver.events() == [87654321, 12345678]
 
 
-def test_a_failure_after_the_commit_is_reported_and_skips_no_hook(site, sent, listen, caplog):
-    dropped, ran = listen(signals.event_dropped), []
-    with transaction.atomic():
+def test_redis_down_before_the_commit_raises_and_rolls_back(site, sent):
+    def order():
+        with transaction.atomic():
+            Group.objects.create(name="never")
+            buffer_event("acme", 1)
+            site.redis.kill()
+
+    with pytest.raises(BufferUnavailable, match="not committed"):
+        order()
+    assert not Group.objects.filter(name="never").exists()
+    assert "commit" not in vars(transaction.get_connection())
+
+
+def just_after_the_commit(action):
+    commit = connection.commit
+    return patch.object(connection, "commit", lambda: (commit(), action()))
+
+
+@pytest.mark.parametrize("next_call", [False, True])
+def test_redis_down_after_the_commit_skips_no_hook_and_the_events_follow(site, sent, next_call):
+    ran = []
+    with just_after_the_commit(site.redis.kill), transaction.atomic():
         transaction.on_commit(lambda: ran.append("before"))
         buffer_events("acme", [{"n": 1}, 2])
         transaction.on_commit(lambda: ran.append("after"))
-        site.redis.kill()
     assert ran == ["before", "after"]
-    assert [(one["app_id"], one["event"]) for one in dropped] == [("acme", {"n": 1}), ("acme", 2)]
-    assert [record.levelname for record in caplog.records] == ["ERROR"]
+    site.redis.start()
+    if next_call:
+        buffer_event("acme", 3)
+    wait_until(lambda: sent() == [{"n": 1}, 2, 3][: 2 + next_call])
+
+
+def test_a_confirmation_whose_replies_are_all_lost_is_stored_once(site, relay, sent):
+    def lose_replies():
+        relay.fault = lambda chunk: "lose-reply" if b"EVAL" in chunk else None
+
+    site.configure(redis_url=relay.url).app()
+    with just_after_the_commit(lose_replies), transaction.atomic():
+        buffer_event("acme", 1)
+    relay.fault = lambda chunk: None
+    buffer_event("acme", 2)
+    assert sent() == [1, 2]
+
+
+@pytest.mark.parametrize("replayed", [False, True])
+def test_a_late_confirmation_delivers_once(site, sent, listen, replayed):
+    def stall_until_in_doubt():
+        wait_until(lambda: recover() or operations.status("acme").in_doubt)
+        if replayed:
+            assert operations.replay("acme").events == 2
+
+    heard = listen(signals.events_set_aside)
+    site.configure(timeout=0.01, claim_timeout=0.05).app()
+    with just_after_the_commit(stall_until_in_doubt), transaction.atomic():
+        buffer_events("acme", [1, 2], ordering_key="k")
+    site.configure(timeout=15, claim_timeout=60).app()
+    assert (sent(), operations.statuses()) == ([1, 2], [])
+    assert [(one["reason"], one["body"]) for one in heard] == [("in_doubt", b"[1,2]")]
+
+
+def test_a_commit_that_the_database_refuses_leaves_nothing_in_doubt(site, sent):
+    def break_a_deferred_constraint():
+        with transaction.atomic():
+            Group.permissions.through.objects.create(group_id=999, permission_id=999)
+            buffer_event("acme", 1)
+
+    with pytest.raises(IntegrityError):
+        break_a_deferred_constraint()
+    assert site.redis.client.keys() == []
+
+
+def test_with_autocommit_off_only_a_commit_sends(sent):
+    transaction.set_autocommit(False)
+    try:
+        buffer_event("acme", "rolled back")
+        transaction.rollback()
+        Group.objects.create(name="manual")
+        with transaction.atomic():
+            buffer_event("acme", 1)
+        assert sent() == []
+        transaction.commit()
+        assert sent() == [1]
+        buffer_event("acme", "closed")
+        connection.close()
+    finally:
+        transaction.set_autocommit(True)
+    buffer_event("acme", 2)
+    assert sent() == [1, 2]
+
+
+def test_savepoints_made_by_hand_are_followed(sent):
+    with transaction.atomic():
+        before_any = transaction.savepoint()
+        buffer_event("acme", "rolled back")
+        transaction.savepoint_rollback(before_any)
+        buffer_event("acme", 1)
+        later = transaction.savepoint()
+        buffer_event("acme", "rolled back")
+        transaction.savepoint_rollback(later)
+    assert sent() == [1]
 
 
 def test_another_hook_that_raises_loses_no_event(sent):

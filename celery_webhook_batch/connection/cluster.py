@@ -1,0 +1,108 @@
+"""The link to a Redis Cluster, through redis-py's client."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import redis
+from redis import exceptions
+from redis.cluster import RedisCluster
+
+from .link import FAILURES, TIMEOUT, Broken, Command, Link
+from .replication import Replicas, Replication
+
+# A write that changes nothing for long. The deletion comes first, so that it runs on a full Redis.
+_TOUCH = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], 1, 'PX', 1000)"
+
+
+class ClusterLink(Link):
+    sharded = True
+
+    def __init__(self, connect: Callable[[], RedisCluster]) -> None:
+        self._connect = connect
+        self._replication: defaultdict[str, Replication] = defaultdict(Replication)
+
+    @cached_property
+    def _cluster(self) -> Any:
+        return self._connect()
+
+    def _send(self, commands: Sequence[Command], replicas: Replicas) -> list[Any]:
+        try:
+            cluster = self._cluster
+        except FAILURES as error:
+            raise Broken(error, sent=False, worth_repeating=False) from None
+        try:
+            replies = self._send_all(cluster, commands)
+            if replicas:
+                self._wait_for_replicas(cluster, commands, replicas)
+            return replies
+        except FAILURES as error:
+            again = not isinstance(error, exceptions.TimeoutError)
+            raise Broken(error, sent=True, worth_repeating=again) from None
+
+    def _send_all(self, cluster: Any, commands: Sequence[Command]) -> list[Any]:
+        if len(commands) == 1:
+            return [self._send_one(commands[0])]
+        pipeline = cluster.pipeline()
+        for command in commands:
+            pipeline.execute_command(*command)
+        replies = pipeline.execute(raise_on_error=False)
+        return [
+            self._send_one(command) if self._was_redirected(reply) else reply
+            for command, reply in zip(commands, replies, strict=True)
+        ]
+
+    def _wait_for_replicas(
+        self, cluster: Any, scripts: Sequence[Command], replicas: Replicas
+    ) -> None:
+        """WAIT covers one connection, and the client does not say which it used.
+
+        So each node gets one more write: a replica that has that one has all before it.
+        """
+        first_keys = {cluster.get_node_from_key(call[3]).name: call[3] for call in scripts}
+        for name, key in first_keys.items():
+            if question := self._replication[name].question(replicas):
+                self._wait_for_node(cluster, name, key, replicas, question)
+
+    def _wait_for_node(
+        self, cluster: Any, name: str, key: Any, replicas: Replicas, question: Command
+    ) -> None:
+        client = cluster.get_redis_connection(cluster.get_node(node_name=name))
+        marker = key[: key.index(b"}") + 1] + b":sync"
+
+        def ask(command: Command) -> Any:
+            pipeline = client.pipeline(transaction=False).eval(_TOUCH, 1, marker)
+            pipeline.response_callbacks = {}  # INFO as Redis gives it.
+            return pipeline.execute_command(*command).execute(raise_on_error=False)[-1]
+
+        self._replication[name].check(replicas, question, ask(question), ask)
+
+    @staticmethod
+    def _was_redirected(reply: object) -> bool:
+        if isinstance(reply, exceptions.AskError | exceptions.TryAgainError):
+            return True
+        if isinstance(reply, Exception) and not isinstance(reply, exceptions.ResponseError):
+            raise reply
+        return False
+
+    def _send_one(self, command: Command) -> Any:
+        deadline = time.monotonic() + TIMEOUT
+        while True:
+            try:
+                return self._cluster.execute_command(*command)
+            except (exceptions.ClusterError, exceptions.TryAgainError):
+                # While a slot moves, Redis refuses scripts on its keys without running them.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
+            except exceptions.ResponseError as error:
+                return error
+
+    def servers(self) -> list[redis.Redis]:
+        return [self._cluster.get_redis_connection(node) for node in self._cluster.get_primaries()]
+
+    def close(self) -> None:
+        if "_cluster" in self.__dict__:
+            self._cluster.disconnect_connection_pools()
