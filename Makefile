@@ -17,9 +17,11 @@ test: lint
 	$(DEV)/python -m tests.support.docs $(EXAMPLES_RUN)
 
 test-all: .venv/.ready
-	@$(DEV)/python -m harness.system redis rabbitmq postgresql chromium
+	@$(DEV)/python -m harness.system redis rabbitmq postgresql mariadb chromium
 	$(DEV)/pytest -m slow
-	TEST_POSTGRES=1 $(DEV)/pytest tests/contrib/django_app
+	TEST_DATABASE=postgres $(DEV)/pytest tests/contrib/django_app
+	TEST_DATABASE=mariadb $(DEV)/pytest tests/contrib/django_app
+	TEST_DATABASE=mariadb $(DEV)/pytest tests/intake/django_plain
 	$(DEV)/tox run --discover $$($(DEV)/python -m harness.pythons 3.10 3.13)
 
 chaos: .venv/.ready
@@ -32,6 +34,7 @@ bench-all: bench
 	$(DEV)/python -m benchmarks.fast_delete
 	$(DEV)/python -m benchmarks.pressure
 	$(DEV)/python -m benchmarks.transactions
+	$(DEV)/python -m benchmarks.event_log
 
 lint: .venv/.ready
 	$(DEV)/ruff check .

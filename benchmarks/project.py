@@ -11,7 +11,7 @@ import uuid
 
 from celery import Celery
 
-app = Celery("bench")
+app = Celery("bench", set_as_current=False)
 app.conf.update(json.loads(os.environ.get("PROJECT_SETTINGS", "{}")))
 
 

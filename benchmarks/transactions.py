@@ -11,7 +11,7 @@ from django.db import connections, transaction
 
 from celery_webhook_batch import buffer_event, buffer_events, flush_app, operations
 from celery_webhook_batch.config import plugins
-from harness.postgres import postgres
+from harness.databases import postgres
 from harness.processes import wait_until
 from harness.redis_server import RedisServer
 

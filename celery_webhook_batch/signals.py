@@ -14,6 +14,7 @@ _ATTEMPT = {
     "events",
     "settled",
     "purged",
+    "recut",
 }
 
 batch_delivered = Signal(name="batch_delivered", providing_args=_ATTEMPT)

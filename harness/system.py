@@ -9,6 +9,7 @@ import sys
 #: The commands that will do, and the package that has one.
 PROGRAMS = {
     "chromium": (["chromium", "chromium-browser"], {"": "chromium"}),
+    "mariadb": (["mariadbd", "/usr/sbin/mariadbd"], {"brew": "mariadb", "": "mariadb-server"}),
     "postgresql": (["/usr/lib/postgresql/*/bin/initdb", "initdb"], {"": "postgresql"}),
     "redis": (["redis-server", "valkey-server"], {"apt-get": "redis-server", "": "redis"}),
     # Debian's wrapper on PATH would run it as the system's rabbitmq user.

@@ -14,6 +14,8 @@ AppId = str | int | uuid.UUID
 MAX_APP_ID_BYTES = 255
 #: One call is one Redis command, which holds Redis for about a microsecond an event.
 MAX_EVENTS_IN_A_CALL = 50_000
+#: With a tenant after it, it stands in place of an app id. No real one has a surrogate.
+PUBLISHED = "\ud800"
 #: Joins the events of a batch in Redis. Compact JSON never holds a raw newline.
 SEPARATOR = b"\n"
 

@@ -1,7 +1,8 @@
 """An entry is what Redis keeps of an event: its JSON, after a heading if there is more to know.
 
 A heading stands between the bytes 1 and 2, which JSON never holds raw. Its fields are separated by
-spaces, and each begins with a letter. `k`, the digest of the ordering key, comes first.
+spaces, and each begins with a letter: `k`, the digest of the ordering key; then `r`, the row of the
+event log.
 """
 
 import hashlib
@@ -10,10 +11,14 @@ import re
 _HEADING = re.compile(rb"\x01[^\x02]*\x02")
 
 
-def heading(ordering_key: str) -> bytes:
-    # Keys with the same digest merely wait for each other.
-    digest = hashlib.blake2b(ordering_key.encode("utf-8", "surrogatepass"), digest_size=8)
-    return b"\x01k%s\x02" % digest.hexdigest().encode()
+def key_digest(ordering_key: str) -> str:
+    """Keys with the same digest merely wait for each other."""
+    return hashlib.blake2b(ordering_key.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()
+
+
+def heading(*, key_digest: str | None = None, row: str | None = None) -> bytes:
+    fields = [letter + value for letter, value in (("k", key_digest), ("r", row)) if value]
+    return f"\x01{' '.join(fields)}\x02".encode() if fields else b""
 
 
 def has_headings(joined: bytes) -> bool:

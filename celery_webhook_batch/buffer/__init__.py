@@ -25,6 +25,7 @@ from .records import (
 )
 from .schedule import Schedule
 from .store import Store
+from .window import Window
 
 __all__ = [
     "Append",
@@ -47,4 +48,5 @@ __all__ = [
     "Verdict",
     "Wakeup",
     "Wave",
+    "Window",
 ]

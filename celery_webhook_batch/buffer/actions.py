@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..errors import WrongState
+from ..errors import BufferFull, WrongState
 from .store import Argument, Store, script
 
 _RESUME, _UNBLOCK = script("resume", repeatable=False), script("unblock", repeatable=False)
@@ -12,6 +12,7 @@ _ACTIONS = {
     "resume": (_RESUME, {"mode": "resume"}),
     "retry": (_RESUME, {"mode": "retry"}),
     "resume_or_retry": (_RESUME, {"mode": "either"}),
+    "retry_corrected": (_RESUME, {"mode": "corrected"}),
     "skip": (_UNBLOCK, {"request": "skip"}),
     "split": (_UNBLOCK, {"request": "split"}),
     "replay": (script("replay", repeatable=False), {}),
@@ -50,6 +51,10 @@ def act(store: Store, action: str, app_id: str, **arguments: Argument) -> tuple[
     """Also returns a ticket if the caller must publish a flush."""
     lua, fixed_arguments = _ACTIONS[action]
     reply = store.run(lua, app_id, **fixed_arguments, **arguments)
+    if reply.tag == "backlog_full":
+        raise BufferFull(
+            f"The backlog of app {app_id!r} has no room. Try again once it has drained."
+        )
     if reply.tag in _REFUSALS:
         raise WrongState(f"App {app_id!r} {_REFUSALS[reply.tag]}.")
     change = Change(

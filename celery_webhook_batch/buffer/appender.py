@@ -30,10 +30,6 @@ _STORED, _OVERTAKING = [b"stored"], [b"overtaking"]
 Result = str | WebhookBatchError | None
 
 
-class BacklogFull(BufferFull):
-    """The app's own limit was reached, as opposed to Redis's."""
-
-
 class Receipts(NamedTuple):
     """One for each append of a call. While they last, repeating that call stores nothing twice."""
 
@@ -184,7 +180,7 @@ class Appender:
             return refusal(flat)
         reply, app_id = Reply(flat), append.app_id
         if reply.tag == "backlog":
-            return BacklogFull(
+            return BufferFull(
                 f"App {app_id!r} holds {reply['used']:,} bytes, and more would pass its limit of "
                 f"{reply['limit']:,}. Nothing was stored. "
                 "Fix its endpoint, or raise webhook_batch_max_backlog_bytes."

@@ -93,7 +93,6 @@ class Claims:
             _attempt_arguments(batch, outcome, pace),
             wanted=wanted if hold <= self.patience else "none",
             hold_ms=_whole_ms(hold),
-            delay_ms=ms(self._store.settings.delay),
         )
         reply = self._run(_ACKNOWLEDGE, batch.app_id, arguments)
         step = _next_step(batch.app_id, batch.token, reply)
@@ -154,6 +153,7 @@ class Claims:
         return {
             "token": token,
             "claim_ms": ms(self._store.settings.claim_timeout),
+            "delay_ms": ms(self._store.settings.delay),
             "max_events": limits.max_events if enveloped else 1,
             "max_size": max(limits.max_bytes - (ENVELOPE_BYTES if enveloped else 0), 0),
             "form": "unknown" if enveloped is None else "envelope" if enveloped else "bare",

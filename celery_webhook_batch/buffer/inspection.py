@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from itertools import count
 
@@ -34,7 +34,7 @@ class AppStatus:
     next_attempt_at: datetime | None
     #: How many batches were skipped.
     dead_letters: int
-    #: operator, gone or exhausted.
+    #: operator, disabled, gone or exhausted.
     paused_reason: str | None
     webhook_id: str | None
     #: The events in the dead letters.
@@ -45,6 +45,11 @@ class AppStatus:
     in_doubt: int = 0
     #: Those of `events` that are still rows in the database.
     in_outbox: int = 0
+    #: Of an endpoint in the database.
+    tenant: str | None = None
+    host: str | None = None
+    #: How many rows of the event log Redis knows of.
+    rows_in_redis: int = field(default=0, repr=False)
 
     @property
     def failing(self) -> bool:
@@ -91,6 +96,7 @@ def _status(app_id: str, reply: Reply) -> AppStatus:
         webhook_id=reply.text("id"),
         dead_events=reply["dead_events"],
         in_doubt=reply["in_doubt"],
+        rows_in_redis=reply["rows"],
         refused_event=without_headings(reply.get("culprit", b"")).decode(errors="ignore") or None,
     )
 

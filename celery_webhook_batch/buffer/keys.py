@@ -17,6 +17,10 @@ For each app:
     seen        zset    idempotency keys of the last day
     prepared    hash    the events of transactions that are about to commit, or are in doubt
     prepared-at zset    their names, by time
+    rows        set     the rows of the event log that are in Redis, or in `settled`
+    settled     list    what became of such rows, until the log has been told
+    feeder      string  the token of the one worker that may feed from the log just now
+    resends     set     the ids of the past batches that wait to be sent again
 
 For each shard, with no app id:
 
@@ -43,7 +47,7 @@ SHARDS = 256
 _KINDS = [
     *b"state events batch lock index arrivals pace".split(),
     *b"dead log stats purged rate seen seen-index".split(),
-    *b"prepared prepared-at prepared-index".split(),
+    *b"prepared prepared-at prepared-index rows settled feeder resends".split(),
 ]
 _PER_SHARD = (b"index", b"stats", b"purged", b"seen-index", b"prepared-index")
 #: Each key costs time, so a plain append takes only the first ones.

@@ -24,8 +24,8 @@ class Append(NamedTuple):
         cls, app_id: object, events: list[bytes], idempotency_key: object, ordering_key: object
     ) -> "Append":
         """From a caller's arguments, and the events' JSON."""
-        if ordering_key is not None:
-            heading = entries.heading(clean_key("ordering_key", ordering_key) or "")
+        if key := clean_key("ordering_key", ordering_key):
+            heading = entries.heading(key_digest=entries.key_digest(key))
             events = [heading + event for event in events]
         idempotency_key = clean_key("idempotency_key", idempotency_key)
         return cls(clean_app_id(app_id), events, idempotency_key, ordering_key is not None)

@@ -30,6 +30,8 @@ def _next_attempt(status: AppStatus) -> str | None:
 
 
 def status_table(statuses: Sequence[AppStatus]) -> list[str]:
+    header: Sequence[str]
+    rows: list[Sequence[object]]
     header = ("APP", "STATE", "EVENTS", "BYTES", "OLDEST", "ATTEMPTS", "NEXT", "DEAD", "LAST ERROR")
     rows = [
         (
@@ -45,6 +47,12 @@ def status_table(statuses: Sequence[AppStatus]) -> list[str]:
         )
         for one in statuses
     ]
+    if any(one.tenant for one in statuses):
+        header = (header[0], "TENANT", "HOST", *header[1:])
+        rows = [
+            (row[0], one.tenant, one.host, *row[1:])
+            for one, row in zip(statuses, rows, strict=True)
+        ]
     return table(header, rows) + [note for one in statuses for note in _notes(one)]
 
 

@@ -51,17 +51,23 @@ def webhooks() -> None:
 @click.option(
     "--failing", is_flag=True, help="Only apps that fail, are paused or have dead letters."
 )
+@click.option("--tenant", help="All of this tenant's endpoints.")
 @click.option("--watch", is_flag=True, help="Refresh every two seconds.")
 @limit_option(50)
 @json_option
 def status(
-    app_id: str | None, failing: bool, watch: bool, limit: int | None, as_json: bool
+    app_id: str | None,
+    failing: bool,
+    tenant: str | None,
+    watch: bool,
+    limit: int | None,
+    as_json: bool,
 ) -> None:
     """Apps with work or trouble, worst first."""
     celery_app, operations = project_celery_app(), package.operations
     while True:
         if app_id is None:
-            found = operations.statuses(failing=failing, app=celery_app)
+            found = operations.statuses(failing=failing, tenant=tenant, app=celery_app)
         else:
             found = [
                 one
@@ -75,6 +81,8 @@ def status(
             if watch:
                 click.clear()
             nothing = "No app is failing." if failing else "No app has work or trouble."
+            if tenant and not failing:
+                nothing = f"Tenant {tenant!r} has no endpoint."
             say(*status_table(shown) if shown else [nothing])
             if len(shown) < len(found):
                 say(f"And {len(found) - len(shown):,} more; --limit 0 shows all.")

@@ -22,10 +22,11 @@ from .routes import Route
 
 logger = logging.getLogger(__name__)
 
+_RECUT = ("halve", "narrow", "split")
 #: By a batch's fate, why the app was paused, or why the claim was lost.
 _CONSEQUENCES = {
     "retry": "Next attempt in {wait:.1f} s.",
-    **dict.fromkeys(["halve", "narrow", "split"], "Its events go again in smaller batches."),
+    **dict.fromkeys(_RECUT, "Its events go again in smaller batches."),
     **dict.fromkeys(["skip", "set_aside"], "It is now a dead letter."),
     "return": "It is a dead letter again.",
     "superseded": "It was then tried once more.",
@@ -184,7 +185,7 @@ class Flush:
                 *(batch.attempt, outcome.summary.rstrip(".")),
                 _CONSEQUENCES[consequence].format(wait=wait),
             )
-            self._observer.attempted(batch, outcome, settlement)
+            self._observer.attempted(batch, outcome, settlement, recut=fate in _RECUT)
             if fate in ("skip", "set_aside"):
                 self._observer.set_aside(
                     batch, outcome, "refused" if fate == "set_aside" else "skipped"

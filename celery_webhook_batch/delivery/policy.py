@@ -8,9 +8,9 @@ from collections.abc import Container, Sequence
 from ..base.outcome import Outcome
 from ..buffer import Decision, Failure, Verdict, Wave
 from ..config.settings import Settings
-from .routes import Route
+from .routes import NO_ENDPOINT, Route
 
-LONGEST_RETRY_AFTER = 3600
+LONGEST_RETRY_AFTER = _HOURLY = 3600
 
 # Not the module's own generator, whose sequence belongs to the project.
 jitter = random.SystemRandom().uniform
@@ -62,6 +62,8 @@ def decide(
         for failure in failures
     ]
     wait = backoff(attempt, settings.retry_base, settings.retry_max)
+    if route.log and wave.failing_for >= settings.retry_for:
+        wait = _HOURLY * jitter(0.9, 1)
     if verdicts[0].refused and (settings.set_aside_after or 0) > wave.refused_for:
         wait = min(wait, (settings.set_aside_after or 0) - wave.refused_for)
     return Decision(
@@ -101,6 +103,8 @@ def _judge(wave: Wave, failure: Failure, route: Route, proven_bad: bool) -> Verd
     # An invalid endpoint may have a policy of its own, which the settings must not override.
     if route.is_known and settings.when_exhausted == "skip":
         return verdict._replace(give_up="narrow" if verdict.refused and can_cut else "skip")
+    if route.log and route.problem != NO_ENDPOINT:  # It costs Redis little, so it is retried on.
+        return verdict
     return verdict._replace(give_up="pause" if route.is_known or batch.form == "unknown" else None)
 
 

@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 class Observer(Protocol):
-    def attempted(self, batch: Batch, outcome: Outcome, settlement: Settlement) -> None: ...
+    def attempted(
+        self, batch: Batch, outcome: Outcome, settlement: Settlement, recut: bool = False
+    ) -> None:
+        """`recut` says that the batch's events go on in other batches."""
 
     def set_aside(self, batch: Batch, outcome: Outcome, reason: str) -> None: ...
 

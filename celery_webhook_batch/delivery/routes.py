@@ -8,7 +8,7 @@ from ..base.text import name_and_line
 from ..buffer import Limits
 from ..config import plugins
 from ..config.endpoint import Endpoint, as_endpoint
-from ..config.settings import Resolver, Settings
+from ..config.settings import Settings
 from ..errors import ConfigurationError, UnknownApp
 
 NO_ENDPOINT = "webhook_batch_endpoints has no endpoint for this app"
@@ -27,6 +27,9 @@ class Route(NamedTuple):
     problem: str = ""
     #: False if the endpoint is not valid, so that `settings` may lack the endpoint's own overrides.
     is_known: bool = True
+    #: The event log that feeds the app, and why that allows no request now.
+    log: plugins.EventLog | None = None
+    hold: str | None = None
 
     @property
     def limits(self) -> Limits:
@@ -54,7 +57,7 @@ class Routes:
 
     def check(self, app_id: str) -> None:
         """Raise `UnknownApp` if that is plain without asking a resolver."""
-        if app_id in self._fixed or self._resolver_for(app_id):
+        if app_id in self._fixed or self._resolver or plugins.event_log_of(app_id):
             return
         near = difflib.get_close_matches(app_id, list(self._fixed)[:1000], n=1)
         advice = f"Did you mean {near[0]!r}?" if near else "Add it there."
@@ -76,25 +79,25 @@ class Routes:
         """Unless `is_fixed(app_id)`, this runs the project's resolver."""
         if app_id in self._fixed:
             return self._fixed[app_id]
+        unknown = Route(self._settings, None, NO_ENDPOINT, log=plugins.event_log_of(app_id))
+        found: object
         try:
-            resolver = self._resolver_for(app_id)
-            found = resolver(app_id) if resolver else None
+            if unknown.log:
+                found, hold = unknown.log.resolve(app_id) or (None, None)
+            else:
+                found, hold = self._resolver(app_id) if self._resolver else None, None
             if found is None:
-                return Route(self._settings, None, NO_ENDPOINT)
+                return unknown
             endpoint = as_endpoint(found)
-            return Route(self._settings.overridden_by(endpoint), endpoint)
-        except ConfigurationError as error:
             return Route(
-                self._settings, None, f"the endpoint is not valid: {error}", is_known=False
+                self._settings.overridden_by(endpoint), endpoint, log=unknown.log, hold=hold
             )
+        except ResolverFailed:
+            raise
+        except ConfigurationError as error:
+            return unknown._replace(problem=f"the endpoint is not valid: {error}", is_known=False)
         except Exception as error:
             raise ResolverFailed(f"the endpoint resolver raised {name_and_line(error)}") from None
 
     def is_fixed(self, app_id: str) -> bool:
         return app_id in self._fixed
-
-    def _resolver_for(self, app_id: str) -> Resolver | None:
-        for source in plugins.endpoint_sources:
-            if source.owns(app_id):
-                return source.resolve
-        return self._resolver

@@ -37,7 +37,7 @@ def find_celery_app(current: Celery | None = None) -> Celery:
 
 def sends_webhooks(celery_app: Celery) -> bool:
     """False for a client of another service, and where the package is only for fast delete."""
-    if plugins.endpoint_sources:
+    if plugins.event_logs:
         return find_celery_app(celery_app) is celery_app
     return conf.read(celery_app).get("endpoints") is not None
 

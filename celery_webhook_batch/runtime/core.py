@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from celery import Celery
 
-from ..buffer import Appender, Groups, Inspection, PreparedEvents, Schedule, Store, Wakeup
+from ..buffer import Appender, Groups, Inspection, PreparedEvents, Schedule, Store, Wakeup, Window
 from ..config import plugins
 from ..config.loading import load_settings
 from ..connection import broker_link, is_redis, url_link
@@ -88,6 +88,10 @@ class Runtime:
     @cached_property
     def prepared_events(self) -> PreparedEvents:
         return PreparedEvents(self.store)
+
+    @cached_property
+    def window(self) -> Window:
+        return Window(self.store)
 
     @cached_property
     def groups(self) -> Groups:

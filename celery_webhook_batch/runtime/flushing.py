@@ -11,10 +11,13 @@ from typing import TYPE_CHECKING, TypeVar
 from celery.platforms import get_fdmax
 
 from ..buffer import Claims, Crowded, Pace, Wakeup, Wave
+from ..buffer.actions import act
 from ..buffer.claims import Wanted
+from ..delivery.feeding import Feeder
 from ..delivery.flush import Flush, postpone
 from ..delivery.pool import Pool, Seat, Turn
-from ..delivery.routes import ResolverFailed
+from ..delivery.protocols import Host, Observer
+from ..delivery.routes import ResolverFailed, Route
 from ..delivery.user_threads import UserThreads
 from ..errors import BufferUnavailable, WebhookBatchError
 from . import stopping
@@ -65,6 +68,29 @@ class _CallersThread:
     wait = call_user_code
 
 
+def _flush_and_feed(
+    runtime: "Runtime",
+    app_id: str,
+    route: Route,
+    claims: Claims,
+    observer: Observer,
+    host: Host,
+    ticket: str | None,
+) -> tuple[Wakeup | Crowded | None, bool]:
+    """Returns the next step, and whether any row of an event log was settled."""
+    feeder = Feeder(app_id, route, runtime.window, host.call_user_code)
+    if route.hold:
+        act(runtime.store, "pause", app_id, reason=route.hold, mirrored=True)
+        return None, feeder.record()
+    feeder.refill()
+    step = Flush(app_id, route, claims, runtime.sender, observer, host).run(ticket)
+    try:
+        return step, feeder.record()
+    except ResolverFailed as error:
+        logger.warning("Recovery will record the deliveries of app %r: %s.", app_id, error)
+        return step, False
+
+
 def flush_here(runtime: "Runtime", app_id: str, ticket: str | None, *, eager: bool) -> None:
     """Eagerly, it sends all that waits, up to the first failure, and schedules nothing."""
     store = runtime.store
@@ -75,12 +101,13 @@ def flush_here(runtime: "Runtime", app_id: str, ticket: str | None, *, eager: bo
     )
     step: Wakeup | Crowded | None
     try:
-        route = runtime.routes.resolve(app_id)
+        route, host = runtime.routes.resolve(app_id), _CallersThread(eager)
+        flush = partial(_flush_and_feed, runtime, app_id, route, claims, SignalObserver(), host)
+        step, has_settled_rows = flush(ticket)
+        while eager and step and has_settled_rows:  # The event log may have another window.
+            step, has_settled_rows = flush(None)
     except ResolverFailed as error:
         step = postpone(claims, app_id, str(error), ticket=ticket)
-    else:
-        host = _CallersThread(eager)
-        step = Flush(app_id, route, claims, runtime.sender, SignalObserver(), host).run(ticket)
     if isinstance(step, Wakeup) and eager:
         runtime.schedule.clear_locks([app_id])  # No message will come to release it.
     elif isinstance(step, Wakeup):
@@ -154,28 +181,29 @@ class PooledFlusher:
         )
 
     def _run(self, turn: Turn, seat: Seat) -> None:
+        app_id, ticket = turn.wakeup
         try:
-            self._flush(turn, seat)
+            try:
+                self._flush(turn, seat)
+            except ResolverFailed as error:
+                if wakeup := postpone(self._claims, app_id, str(error), ticket=ticket or None):
+                    self.accept([wakeup], turn.queue)
         except BufferUnavailable as error:
-            app_id = turn.wakeup.app_id
             logger.warning("Could not flush app %r. %s Recovery will try again.", app_id, error)
 
     def _flush(self, turn: Turn, seat: Seat) -> None:
         runtime, (app_id, ticket) = self._runtime, turn.wakeup
         self.user_threads.wait_for_room()
         resolve = partial(runtime.routes.resolve, app_id)
-        try:
-            route = resolve() if runtime.routes.is_fixed(app_id) else self.user_threads.ask(resolve)
-        except ResolverFailed as error:
-            if wakeup := postpone(self._claims, app_id, str(error), ticket=ticket or None):
-                self.accept([wakeup], turn.queue)
-            return
+        route = resolve() if runtime.routes.is_fixed(app_id) else self.user_threads.ask(resolve)
         if ticket and route.endpoint and route.endpoint.queue not in (None, turn.queue):
             # Only the resolver knew this endpoint's queue.
             runtime.announcer.publish([turn.wakeup], lambda _: route.settings.queue)
             return
         host, queue = _PoolSeat(self, seat), route.settings.queue
-        step = Flush(app_id, route, self._claims, runtime.sender, self._observer, host).run(ticket)
+        step, _ = _flush_and_feed(
+            runtime, app_id, route, self._claims, self._observer, host, ticket
+        )
         if isinstance(step, Crowded):
             if not self.pool.add(turn, needs_room_for=step.pace):
                 self._hand_over([turn])

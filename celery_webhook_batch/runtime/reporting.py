@@ -19,7 +19,9 @@ class SignalObserver:
     def __init__(self, dispatch: Dispatch = lambda send, size: send()) -> None:
         self._dispatch = dispatch
 
-    def attempted(self, batch: Batch, outcome: Outcome, settlement: Settlement) -> None:
+    def attempted(
+        self, batch: Batch, outcome: Outcome, settlement: Settlement, recut: bool = False
+    ) -> None:
         signal = signals.batch_delivered if outcome.delivered else signals.batch_failed
         if signal.receivers:
             self._send(
@@ -34,6 +36,7 @@ class SignalObserver:
                 response=outcome.response,
                 events=batch.size,
                 settled=settlement.owned,
+                recut=recut,
                 purged=settlement.result == "purged",
             )
 

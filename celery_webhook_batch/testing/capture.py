@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..base.encoding import AppId, clean_app_id
+from ..base.encoding import PUBLISHED, AppId, clean_app_id
 from ..base.entries import without_headings
 from ..buffer import Append
 from ..intake import entry
@@ -31,6 +31,13 @@ class Captured(Sequence[CapturedEvent]):
         wanted = None if app_id is None else clean_app_id(app_id)
         return [one.event for one in self if wanted in (None, one.app_id)]
 
+    def published(self, tenant: AppId | None = None) -> list[Any]:
+        """What the Django app's `publish` was given, whether or not an endpoint wants it."""
+        found = (one for one in self._all() if one.app_id.startswith(PUBLISHED))
+        return [
+            one.event for one in found if tenant is None or one.app_id[1:] == clean_app_id(tenant)
+        ]
+
     def clear(self) -> None:
         self._calls.clear()
 
@@ -38,6 +45,9 @@ class Captured(Sequence[CapturedEvent]):
         return [append for append, test in self._calls if test is None or test()]
 
     def __iter__(self) -> Iterator[CapturedEvent]:
+        return (one for one in self._all() if not one.app_id.startswith(PUBLISHED))
+
+    def _all(self) -> Iterator[CapturedEvent]:
         seen = set()
         for app_id, events, key, *_ in self._committed():
             if key is None or (app_id, key) not in seen:

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.postgres import postgres
+from harness.databases import postgres
 
 pytestmark = pytest.mark.slow
 

@@ -3,7 +3,7 @@ import threading
 import psycopg
 import pytest
 
-from harness.postgres import postgres
+from harness.databases import postgres
 from harness.processes import QUICK_WORKER, celery, wait_until
 from harness.site import DJANGO_PROJECT
 

@@ -11,7 +11,7 @@ import pytest
 from celery_webhook_batch import flush_app, operations, recover
 from celery_webhook_batch.contrib.prometheus import WebhookCollector
 from celery_webhook_batch.operations.doctor import diagnose
-from harness.postgres import postgres
+from harness.databases import postgres
 from harness.processes import wait_until
 
 pytestmark = pytest.mark.slow

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.postgres import postgres
+from harness.databases import postgres
 from harness.processes import QUICK_WORKER, celery, wait_until
 from harness.site import DJANGO_PROJECT, QUICK
 from harness.tally import tally

@@ -1,5 +1,5 @@
 -- Grants a wave to the caller, for claim and acknowledge.
--- Arguments: those of _cutting, and claim_ms.
+-- Arguments: those of _cutting, claim_ms and delay_ms.
 --@include _cutting
 
 -- Make a wave of the first dead letter, if it is marked for replay. Returns its batches and
@@ -14,6 +14,7 @@ local function take_dead_letter()
     'form', heading.form == 'unknown' and args.form or heading.form, 'count', heading.count,
     'bytes', heading.bytes, 'unsure', 1, 'role', 'replay', 'events', joined)
   redis.call('LPOP', dead_key)
+  redis.call('SREM', resends_key, heading.id)
   set_state('replay', number('replay') - 1,
     'replay_events', number('replay_events') - heading.count,
     'dead_bytes', number('dead_bytes') - heading.bytes,
@@ -42,17 +43,14 @@ local function grant(...)
   recover_at(ends)
 end
 
--- Returns the fields of the next wave, or none if the app is now idle.
+-- Returns the fields of the next wave, or else a ticket if the event log may have more.
 local function claim_next()
   local batches, oldest = take_dead_letter()
   if not batches then
     oldest = state.oldest or now
     batches = cut_wave()
   end
-  if not batches then
-    schedule()
-    return {}
-  end
+  if not batches then return {ticket = schedule(args.delay_ms)} end
   grant('oldest', oldest, 'after', args.id or '')
   return describe_wave(batches)
 end

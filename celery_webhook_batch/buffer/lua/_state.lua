@@ -3,7 +3,8 @@
 -- In the order of keys.py. A plain append passes only those of the first line.
 local state_key, events_key, batch_key, lock_key, index_key, arrivals_key, pace_key,
   dead_key, log_key, stats_key, purged_key, rate_key, seen_key, seen_index_key,
-  prepared_key, prepared_at_key, prepared_index_key = unpack(KEYS)
+  prepared_key, prepared_at_key, prepared_index_key, rows_key, settled_key, feeder_key,
+  resends_key = unpack(KEYS)
 
 local LONGEST_LOCK_MS = 600000
 
@@ -67,6 +68,11 @@ local function split_lines(text)
   return lines
 end
 
+-- The row of the event log that an entry came from, if it did.
+local function row_of(entry)
+  return string.match(entry, '^\1[^r\2]*r([%d.]+)')
+end
+
 -- A ticket is the time, in seconds, from which its flush may start.
 local function new_ticket(start)
   return string.format('%.6f', start / 1000 + clock[2] % 1000 / 1000000)
@@ -116,7 +122,7 @@ local function become_idle()
 end
 
 local function has_work()
-  return number('replay') > 0 or redis.call('EXISTS', events_key, batch_key) > 0
+  return state.feed or number('replay') > 0 or redis.call('EXISTS', events_key, batch_key) > 0
 end
 
 -- Arrange the app's next flush, and return a ticket if the caller must see to it.
@@ -131,7 +137,8 @@ local function schedule(delay_ms, lookahead_ms)
   elseif earliest > now + (not token and lookahead_ms or 0) then
     recover_at(earliest)
   else
-    return announce(math.max(earliest, now + (not due and delay_ms or 0)))
+    local waits_for_company = not due and state.feed ~= 'more'
+    return announce(math.max(earliest, now + (waits_for_company and delay_ms or 0)))
   end
   return false
 end

@@ -109,13 +109,46 @@ local function put_back(wave, is_chosen)
   set_state('taken', number('taken') - #newest_first, 'oldest', wave.oldest)
 end
 
+-- Note what became of a batch's rows of the event log. Returns its other entries, if it had rows.
+local function settle_rows(batch, outcome)
+  if state.format ~= '2' or redis.call('EXISTS', rows_key) == 0 then return false end
+  local rows, others = {outcome}, {}
+  for _, entry in ipairs(split_lines(events_of(batch))) do
+    local row = row_of(entry)
+    if row then rows[#rows + 1] = row else others[#others + 1] = entry end
+  end
+  return #rows > 1 and redis.call('RPUSH', settled_key, table.concat(rows, ' ')) and others
+end
+
+local function rows_in_window()
+  local count = redis.call('SCARD', rows_key)
+  for _, line in ipairs(count > 0 and redis.call('LRANGE', settled_key, 0, -1) or {}) do
+    count = count - select(2, string.gsub(line, ' ', ''))
+  end
+  return count
+end
+
+-- An id for what is left of a batch, whose body is no longer the same.
+local function altered_id(id)
+  return 'msg_' .. string.sub(redis.sha1hex(id .. clock[1] .. clock[2]), 1, 32)
+end
+
 -- Make a batch a dead letter. It keeps its id, time and form, and so its body.
+-- The event log keeps its own rows that are set aside, so those leave Redis.
 local function bury(wave, batch, reason)
-  local heading = cjson.encode({id = batch.id, time = batch.time, form = batch.form,
-    count = batch.count, bytes = batch.bytes, oldest = wave.oldest, died = now, error = reason})
-  redis.call('RPUSH', dead_key, heading .. '\n' .. events_of(batch))
-  set_state('dead_bytes', number('dead_bytes') + batch.bytes,
-    'dead_events', number('dead_events') + batch.count)
+  local letter = {id = batch.id, time = batch.time, form = batch.form, count = batch.count,
+    bytes = batch.bytes, oldest = wave.oldest, died = now, error = reason}
+  local joined, others = events_of(batch), settle_rows(batch, 'set_aside')
+  if others then
+    joined = table.concat(others, '\n')
+    letter.id, letter.count, letter.bytes = altered_id(batch.id), #others, #joined - math.max(#others - 1, 0)
+    set_state('bytes', number('bytes') - batch.bytes + letter.bytes)
+  end
+  if letter.count > 0 then
+    redis.call('RPUSH', dead_key, cjson.encode(letter) .. '\n' .. joined)
+    set_state('dead_bytes', number('dead_bytes') + letter.bytes,
+      'dead_events', number('dead_events') + letter.count)
+  end
   remove_batch(wave, batch)
   forget_failures()
   clear_state('refused_since')

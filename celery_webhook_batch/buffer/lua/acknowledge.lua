@@ -17,6 +17,8 @@ if not batch or batch.id ~= args.id then -- A second copy of this call.
   return reply('stale', {go_on = not state.paused and 1})
 end
 
+if state.format == '2' then run_even_if_full() end
+settle_rows(batch, 'delivered')
 remove_batch(wave, batch)
 log_attempt(args)
 redis.pcall('HINCRBY', stats_key, 'events_delivered', batch.count)
@@ -24,7 +26,7 @@ local recovered = state.incident
 clear_state('incident')
 
 local waiting = redis.call('LLEN', events_key)
-if wave.open == '' and waiting == 0 and not state.paused and number('replay') == 0 then
+if wave.open == '' and waiting == 0 and not (state.paused or state.feed) and number('replay') == 0 then
   become_idle()
   return reply('delivered', {recovered = recovered})
 end

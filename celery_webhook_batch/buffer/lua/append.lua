@@ -15,6 +15,7 @@ local FIRST_EVENT = 14 -- With no event, the call only asks for room.
 --@include _reply
 --@include _state
 --@include _prepared
+--@include _room
 
 local receipt_key, earlier_receipt_key = KEYS[#KEYS], KEYS[#KEYS - 1] -- After the app's keys.
 local DAY_MS, MANY_KEYS = 86400000, 1000
@@ -38,18 +39,8 @@ if not limit or is_repeat then
 elseif number('bytes') + size > limit then
   return reply('backlog', {used = number('bytes'), limit = limit})
 else
-  -- An app that is not draining gets less of Redis, so that room remains for those that are.
-  local is_stuck = state.paused or state.failures
-    or (number('bytes') > 1048576 and redis.call('GET', pace_key) == 'slow')
-  local info = (check_memory or is_stuck) and redis.pcall('INFO', 'memory') -- An ACL may forbid it.
-  if type(info) == 'string' then
-    local most = tonumber(string.match(info, '\nmaxmemory:(%d+)')) or 0
-    local used = tonumber(string.match(info, '\nused_memory:(%d+)')) or 0
-    local percent = is_stuck and 70 or 90
-    if most > 0 and used + size > most * percent / 100 then
-      return reply('memory', {used = used, limit = most, percent = percent})
-    end
-  end
+  local refusal = lack_of_memory(size, check_memory)
+  if refusal then return reply('memory', refusal) end
 end
 if #ARGV < FIRST_EVENT then return reply('room', {used = number('bytes'), limit = limit}) end
 if is_repeat then
@@ -57,24 +48,12 @@ if is_repeat then
   return {'stored'}
 end
 
-local added, first, length = ARGV, FIRST_EVENT
-if joined then added, first = split_lines(ARGV[FIRST_EVENT]), 1 end
-for i = first, #added, 1000 do
-  length = redis.call('RPUSH', events_key, unpack(added, i, math.min(i + 999, #added)))
+if joined then
+  push_entries(split_lines(ARGV[FIRST_EVENT]), 1, ARGV[5])
+else
+  push_entries(ARGV, FIRST_EVENT, ARGV[5])
 end
 redis.call('SET', receipt_key, nonce, 'PX', receipt_ms)
-
--- Events carry no time of their own. One mark a second tells the age of the oldest.
-local before = length - (#added - first + 1)
-if before == 0 or not state.format then
-  set_state('bytes', number('bytes') + size, 'oldest', now, 'marked', now)
-elseif now - number('marked') >= 1000 then
-  redis.call('RPUSH', arrivals_key, (number('taken') + before) .. ' ' .. now)
-  set_state('bytes', number('bytes') + size, 'marked', now)
-else
-  redis.call('HINCRBY', state_key, 'bytes', ARGV[5])
-end
-
 if has_headings then require_format_2() end
 
 if digest then

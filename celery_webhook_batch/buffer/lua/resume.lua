@@ -1,10 +1,14 @@
 -- Sends now, without waiting for a retry's time.
--- Arguments: mode, which is 'resume' (the app must be paused), 'retry' (it must not be) or 'either'.
+-- Arguments: mode, which is 'resume' (the app must be paused), 'retry' (it must not be), 'either',
+-- or 'corrected', which leaves a pause that an operator made here and the event log does not know.
 -- Replies 'done' with a ticket; or 'not_paused', 'already_paused', 'in_flight' or 'nothing_to_send'.
 --@include _wave
 
 local wave = read_wave()
 if args.mode == 'resume' and not state.paused then return reply('not_paused') end
+if args.mode == 'corrected' and state.paused == 'operator' and not state.mirrored then
+  return reply('done', {paused = state.paused})
+end
 if args.mode == 'retry' then
   if state.paused then return reply('already_paused') end
   if is_in_flight(wave) then return reply('in_flight') end
@@ -13,7 +17,7 @@ end
 
 run_even_if_full()
 spend_ticket()
-clear_state('paused', 'not_before')
+clear_state('paused', 'mirrored', 'not_before')
 for _, name in ipairs(args.mode ~= 'retry' and {'failing_since', 'refused_since'} or {}) do
   if state[name] then set_state(name, now) end
 end

@@ -32,6 +32,7 @@ return reply(name, {
   dead_letters = redis.call('LLEN', dead_key) - number('replay')
     + (in_doubt > 0 and redis.call('ZCOUNT', prepared_at_key, '-inf', '(0') or 0),
   in_doubt = in_doubt,
+  rows = redis.call('SCARD', rows_key),
   dead_events = number('dead_events') - number('replay_events') + in_doubt,
   paused = state.paused,
   id = head.id,

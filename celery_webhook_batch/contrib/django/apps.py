@@ -14,13 +14,16 @@ class WebhookBatchConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from . import history, plugins, syncing
-        from .models import WebhookEndpoint, delivery_changed
+        from . import incidents, plugins, recording, syncing
+        from .models import WebhookEndpoint
+        from .models.endpoint import delivery_changed
 
         masking.mask_django_settings()
         plugins.install()
-        signals.batch_delivered.connect(history.record)
-        signals.batch_failed.connect(history.record)
+        signals.batch_delivered.connect(recording.record)
+        signals.batch_failed.connect(recording.record)
+        signals.app_failing.connect(incidents.on_failing)
+        signals.app_recovered.connect(incidents.on_recovered)
         delivery_changed.connect(syncing.on_change)
         for model in apps.get_models():
             if issubclass(model, WebhookEndpoint):  # A proxy's deletions come under its own name.

@@ -1,119 +1,88 @@
-"""Records batches and attempts, searches them and prunes them."""
+"""Finds published events and the requests that carried them, and erases events."""
 
-import logging
 import re
-import time
-from datetime import timedelta
-from typing import Any
+from datetime import datetime
 
-from django.db import Error, connections, router, transaction
-from django.db.models import Q, QuerySet
-from django.utils import timezone
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from ... import signals
-from ...base.cooldown import Cooldown
-from ...base.outcome import Outcome
+from ...base.encoding import AppId
 from ...base.text import printable
+from ...errors import InvalidEvent
 from ...runtime.celery_apps import find_celery_app
-from ...runtime.core import Runtime, runtime_for
-from .models import BatchAttempt, SentBatch, SentEvent, endpoints, to_column
+from ...runtime.core import runtime_for
+from . import erasing, validation
+from .models import BatchAttempt, Delivery, SentBatch, SentEvent, WebhookEndpoint, WebhookEvent
+from .models.columns import digest, to_column
+from .models.endpoint import endpoints_of
+from .searching import fold
 
-logger = logging.getLogger(__name__)
-
-_PUBLISHED = re.compile(r'\{"id":"(evt_[0-9a-f]{32})","type":')
-_PAGE = 500
+__all__ = ["attempts", "erase", "events", "search"]
 
 
-class _Recorder:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._cooldown = Cooldown()
+class _Any:
+    """The default of `tenant`. `None` is refused, since it must never mean all tenants."""
 
-    def record(self, attempt: dict[str, Any]) -> None:
-        start, using = time.monotonic(), router.db_for_write(SentBatch)
-        if not self._runtime.settings.history or self._cooldown.is_active or attempt["purged"]:
-            return
+
+def events(
+    *,
+    tenant: AppId | type[_Any] = _Any,
+    text: str = "",
+    event_type: str = "",
+    endpoint: WebhookEndpoint | None = None,
+    state: str = "",
+    since: datetime | None = None,
+    until: datetime | None = None,
+) -> QuerySet[WebhookEvent]:
+    """Published events in any state, newest first. Each has its fates in `deliveries`.
+
+    `text` is an event id, a webhook id, or anything that a person can see in the event.
+    """
+    found = WebhookEvent.objects.order_by("-pk").defer("search_text")
+    if tenant is not _Any:
         try:
-            with transaction.atomic(using):
-                _write(using, attempt)
-        except Error as error:
-            self._cooldown.note_failure(start)
-            reason = str(error).partition("\n")[0]  # Later lines may quote the row.
-            logger.warning(
-                "Batch %s is missing from the history: %s", attempt["webhook_id"], reason
-            )
-            if not connections[using].in_atomic_block:
-                connections[using].close_if_unusable_or_obsolete()
+            found = found.filter(tenant_digest=digest(validation.clean_tenant(tenant)))
+        except ValueError as error:
+            raise InvalidEvent(f"The tenant {error}.") from None
+    if text:
+        found = found.filter(_matching(fold(text)))
+    if event_type:
+        found = found.filter(event_type__iexact=printable(event_type.strip()))
+    if fate := {name: value for name, value in (("endpoint", endpoint), ("state", state)) if value}:
+        found = found.filter(Exists(Delivery.objects.filter(event=OuterRef("pk"), **fate)))
+    if since:
+        found = found.filter(created_at__gte=since)
+    return found.filter(created_at__lte=until) if until else found
 
 
-def record(**attempt: Any) -> None:
-    """The receiver of `batch_delivered` and `batch_failed`."""
-    runtime_for(find_celery_app()).shared(_Recorder).record(attempt)
+def _matching(folded: str) -> Q:
+    if re.fullmatch(r"evt_[0-9a-f]{32}", folded):
+        return Q(event_id=folded)
+    if re.fullmatch(r"msg_[0-9a-f]{32}", folded):
+        return Q(event_id__in=SentEvent.objects.filter(batch__webhook_id=folded).values("event_id"))
+    return Q(search_text__contains=folded) if folded else Q(pk=None)
 
 
-def _write(using: str, attempt: dict[str, Any]) -> None:
-    now, status, error = timezone.now(), attempt["status"], printable(attempt["error"] or "")
-    outcome = Outcome(status, error)
-    delivered, body = attempt["signal"] is signals.batch_delivered, attempt["body"].decode()
-    latest = {"last_attempt_at": now, "last_result": outcome.summary}
-    batches = SentBatch.objects.using(using)
-    # A write first: SQLite fails at once a transaction that reads and then finds a writer.
-    same = batches.filter(webhook_id=attempt["webhook_id"])
-    if same.update(**latest, **({"delivered": True} if delivered else {})):
-        batch = same.only("pk").get()
-    else:
-        batch = batches.create(
-            webhook_id=attempt["webhook_id"],
-            app_id=to_column(attempt["app_id"]),
-            body=body,
-            event_count=attempt["events"],
-            delivered=delivered,
-            **latest,
-        )
-        ids = set(_PUBLISHED.findall(body))
-        SentEvent.objects.using(using).bulk_create(
-            SentEvent(batch=batch, event_id=one) for one in ids
-        )
-    BatchAttempt.objects.using(using).create(
-        batch=batch,
-        at=now,
-        delivered=delivered,
-        status=status,
-        error=error,
-        duration=attempt["duration"],
-        response=printable(attempt["response"]),
-    )
+def attempts(event: WebhookEvent) -> QuerySet[BatchAttempt]:
+    """Every attempt that carried the event, newest first. `batch.app_id` tells the endpoint."""
+    found = BatchAttempt.objects.filter(batch__event_ids__event_id=event.event_id)
+    return found.select_related("batch").defer("batch__body").order_by("-at", "-pk")
+
+
+def erase(events: QuerySet[WebhookEvent]) -> int:
+    """Remove these events, and the answers to them, everywhere. Returns how many.
+
+    If Redis fails, this raises. The database is then done, and recovery finishes the rest.
+    """
+    return erasing.erase(runtime_for(find_celery_app()), events)
 
 
 def search(text: str, batches: QuerySet[SentBatch] | None = None) -> QuerySet[SentBatch]:
-    """By event id or webhook id, which are indexed; or by app id, tenant or text in the body."""
+    """Batches, by event id or webhook id, which are indexed; or by app id, tenant or text."""
     batches, text = SentBatch.objects.all() if batches is None else batches, printable(text.strip())
     if re.fullmatch(r"msg_[0-9a-f]{32}", text.lower()):
         return batches.filter(webhook_id=text.lower())
     indexed = SentEvent.objects.filter(event_id=text.lower())
     if text.lower().startswith("evt_") and indexed.exists():
         return batches.filter(pk__in=indexed.values("batch"))
-    owned = endpoints().filter(tenant=text).values_list("app_id", flat=True)
+    owned = [one.app_id for one in endpoints_of(text)]
     return batches.filter(Q(body__icontains=text) | Q(app_id__in=[to_column(text), *owned]))
-
-
-def _delete(ids: list[int]) -> None:
-    SentBatch.objects.filter(pk__in=ids).only("pk").delete()
-
-
-def _primary() -> QuerySet[SentBatch]:
-    return SentBatch.objects.using(router.db_for_write(SentBatch))
-
-
-def prune(days: int, deadline: float) -> None:
-    old = _primary().filter(last_attempt_at__lt=timezone.now() - timedelta(days=days))
-    while time.monotonic() < deadline and (ids := list(old.values_list("pk", flat=True)[:_PAGE])):
-        _delete(ids)
-
-
-def purge(app_id: str) -> None:
-    column = to_column(app_id)
-    found = _primary().filter(app_id=column).values_list("pk", "app_id")
-    ids = [pk for pk, owner in found if owner == column]
-    for start in range(0, len(ids), _PAGE):
-        _delete(ids[start : start + _PAGE])

@@ -10,7 +10,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 
 from django.db import connections, router, transaction
@@ -21,15 +20,17 @@ from ...base.cooldown import Cooldown
 from ...base.encoding import SEPARATOR
 from ...base.entries import has_headings
 from ...buffer import Append, Wakeup
-from ...buffer.appender import BacklogFull, Receipts
+from ...buffer.appender import Receipts
 from ...config.plugins import Backlog
 from ...errors import BufferFull, BufferUnavailable, WebhookBatchError
 from ...intake import django_hooks
 from ...intake.sink import Ending
 from ...runtime.core import Runtime
-from .models import ENDPOINT_APP_ID, OutboxEntry, WebhookEndpoint, endpoints, from_column, to_column
+from .log_writing import LogWriter, Publication
+from .models import OutboxEntry, WebhookEvent
+from .models.columns import from_column, to_column
+from .models.endpoint import primary
 from .schemas import public_schema
-from .signals import endpoint_disabled
 
 logger = logging.getLogger(__name__)
 
@@ -39,8 +40,8 @@ _FRESH_FOR = 60
 _PAGE_ROWS, _PAGE_BYTES = 500, 4 * 2**20
 #: How much left by others a commit relays ahead of its own rows. More is left to recovery.
 _MOST_OLDER_ROWS, _MOST_OLDER_BYTES = 100, 2**20
-#: Time for an endpoint that was enabled again to work its backlog off.
-_GRACE = timedelta(minutes=5)
+#: In place of an app id, which would be percent-encoded.
+_FOR_THE_LOG = "(published)"
 
 
 def is_available(alias: str) -> bool:
@@ -105,19 +106,17 @@ class Outbox:
             self.write(connections[alias], self.rows([append]))
         return True
 
-    def send_or_write(self, alias: str, rows: list[OutboxEntry]) -> None:
-        """Outside a transaction: only what Redis does not take becomes a row."""
-        stored: list[OutboxEntry] = []
-        if not self._cooldown.is_active:
-            try:
-                stored = self._append(rows)
-            except BufferUnavailable as error:
-                logger.warning("Events wait in the outbox. %s", error)
-        done = {row.receipt for row in stored}
-        OutboxEntry.objects.using(alias).bulk_create(
-            [row for row in rows if row.receipt not in done]
+    def write_publication(self, connection: Any, publication: Publication) -> None:
+        """For `publish` in a transaction of a database other than the event log's."""
+        text, count = publication.to_json(), len(publication.events)
+        row = OutboxEntry(
+            app_id=_FOR_THE_LOG,
+            events=text,
+            size=len(text),
+            event_count=count,
+            idempotency_key="null",
         )
-        self._shorten_receipts(stored)
+        self.write(connection, [row])
 
     def relay(self, alias: str, deadline: float) -> None:
         """Append what was left behind, oldest first. An app that is refused holds up no other."""
@@ -150,13 +149,24 @@ class Outbox:
     def _move(self, alias: str, rows: list[OutboxEntry], read_at: float) -> set[int]:
         if not rows or time.monotonic() > read_at + _FRESH_FOR:
             return set()
-        stored = self._append(rows)
+        logged = [self._log(row) for row in rows if row.app_id == _FOR_THE_LOG]
+        _delete(alias, logged)
+        stored = self._append([row for row in rows if row.app_id != _FOR_THE_LOG])
         _delete(alias, [row.id for row in stored])
         self._shorten_receipts(stored)  # Only now: while a row lasts, it may be relayed again.
-        return {row.id for row in stored}
+        return {*logged, *(row.id for row in stored)}
+
+    def _log(self, row: OutboxEntry) -> int:
+        publication = Publication(*json.loads(bytes(row.events)))
+        event_ids = [event[0] for event in publication.events[:_PAGE_ROWS]]
+        if not WebhookEvent.objects.using(primary()).filter(event_id__in=event_ids).exists():
+            self._runtime.shared(LogWriter).write(publication)
+        return row.id
 
     def _append(self, rows: list[OutboxEntry]) -> list[OutboxEntry]:
         """Returns the rows that Redis now has."""
+        if not rows:
+            return []
         runtime, appends, start = self._runtime, list(map(_as_append, rows)), time.monotonic()
         receipts = Receipts(
             [row.receipt.hex.encode() for row in rows], b"1", _RECEIPT_WHILE_ROW_LASTS * 1000
@@ -169,9 +179,7 @@ class Outbox:
         stored, tickets = [], {}
         refusals: dict[str, WebhookBatchError] = {}
         for row, append, result in zip(rows, appends, results, strict=True):
-            if isinstance(result, BacklogFull):
-                _disable(append.app_id, runtime.settings.max_backlog_bytes)
-            elif isinstance(result, WebhookBatchError):
+            if isinstance(result, WebhookBatchError):
                 refusals.setdefault(append.app_id, result)
             else:
                 stored.append(row)
@@ -221,18 +229,6 @@ def _with_older_rows(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntr
         # MySQL compares ids without case, so exclude every spelling.
         app_ids = {app_id for app_id in app_ids if app_id.lower() != worst.lower()}
     return []
-
-
-def _disable(app_id: str, limit: int) -> None:
-    if not ENDPOINT_APP_ID.fullmatch(app_id):
-        logger.warning("The backlog of app %r is full. Its events wait in the outbox.", app_id)
-        return
-    reason = f"Its backlog reached {limit:,} bytes on {timezone.now():%Y-%m-%d %H:%M}."
-    endpoint = endpoints().filter(app_id=app_id)
-    due = endpoint.filter(enabled=True).exclude(reenabled_at__gt=timezone.now() - _GRACE)
-    if due.update(enabled=False, disabled_reason=reason):
-        logger.error("Disabled the endpoint of app %r. %s", app_id, reason)
-        endpoint_disabled.send_robust(WebhookEndpoint, endpoint=endpoint.first(), reason=reason)
 
 
 def backlogs(alias: str, app_ids: Sequence[str] | None) -> Iterator[tuple[str, Backlog]]:

@@ -3,37 +3,27 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, Error, connections
+from django.db import DEFAULT_DB_ALIAS, Error
 
 from ...buffer import Append
 from ...config import plugins
-from ...config.endpoint import Endpoint
 from ...errors import WebhookBatchError
 from ...runtime.core import Runtime
-from . import history, outbox, syncing
-from .models import ENDPOINT_APP_ID, endpoints
+from . import erasing, incidents, outbox, pruning, syncing
+from .databases import unless_unreadable
+from .event_log import DatabaseLog
 
 logger = logging.getLogger(__name__)
 
 
 def install() -> None:
-    plugins.endpoint_sources.append(_StoredEndpoints())
+    plugins.event_logs.append(DatabaseLog())
     plugins.transaction_stores.append(_OutboxStore())
     plugins.recovery_steps.append(_Housekeeping())
     plugins.erasers.append(_erase)
-
-
-class _StoredEndpoints:
-    def owns(self, app_id: str) -> bool:
-        return bool(ENDPOINT_APP_ID.fullmatch(app_id))
-
-    def resolve(self, app_id: str) -> Endpoint | None:
-        found = endpoints().filter(app_id=app_id).first()
-        return found.as_endpoint() if found else None
 
 
 class _OutboxStore:
@@ -49,7 +39,7 @@ class _OutboxStore:
     def backlogs(self, app_ids: Sequence[str] | None) -> dict[str, plugins.Backlog]:
         found: dict[str, plugins.Backlog] = {}
         for alias in outbox.aliases():
-            with _unless_unreadable(alias):
+            with unless_unreadable(alias):
                 for app_id, backlog in outbox.backlogs(alias, app_ids):
                     events, age = found.get(app_id, (0, 0))
                     found[app_id] = plugins.Backlog(
@@ -59,24 +49,12 @@ class _OutboxStore:
 
     def peek(self, app_id: str) -> Iterator[bytes]:
         for alias in outbox.aliases():
-            with _unless_unreadable(alias):
+            with unless_unreadable(alias):
                 yield from outbox.peek(alias, app_id)
 
 
-@contextmanager
-def _unless_unreadable(alias: str) -> Iterator[None]:
-    """What Redis holds is worth showing even while a database is down, or was never migrated."""
-    try:
-        yield
-    except Error as error:
-        level = logging.WARNING if alias == DEFAULT_DB_ALIAS else logging.DEBUG
-        logger.log(level, "Could not read the outbox of database %r: %s", alias, error)
-        if not connections[alias].in_atomic_block:
-            connections[alias].close_if_unusable_or_obsolete()
-
-
 class _Housekeeping:
-    """Relays the outbox, applies changes to endpoints, and prunes the history."""
+    """What recovery does in the database."""
 
     def __init__(self) -> None:
         self._failing_chores: set[str] = set()
@@ -88,9 +66,12 @@ class _Housekeeping:
             # Another database may be a replica, or never have been migrated.
             chore = f"relay the outbox of database {alias!r}"
             self._do(chore, relay, warn_once=alias != DEFAULT_DB_ALIAS)
-        self._do("apply changes to endpoints", partial(syncing.sync_pending, runtime.celery_app))
+        self._do("apply changes to endpoints", partial(syncing.sync_pending, runtime))
+        self._do("finish erasing events", partial(erasing.repeat_pending, runtime))
+        self._do("disable dead endpoints", partial(incidents.disable_the_dead, runtime))
+        self._do("wake endpoints", partial(syncing.wake_the_waiting, runtime))
         days = runtime.settings.history_days
-        self._do("prune the history", partial(history.prune, days, time.monotonic() + seconds / 2))
+        self._do("prune the history", partial(pruning.prune, days, time.monotonic() + seconds / 2))
 
     def _do(self, chore: str, run: Callable[[], None], *, warn_once: bool = False) -> None:
         try:
@@ -104,8 +85,7 @@ class _Housekeeping:
 
 
 def _erase(app_id: str) -> int:
-    history.purge(app_id)
-    events = 0
+    events = pruning.purge(app_id)
     for alias in outbox.aliases():
         try:
             events += outbox.purge(alias, app_id)

@@ -1,68 +1,151 @@
-"""Sends an event to a tenant's endpoints."""
+"""Sends events to a tenant's endpoints."""
 
 import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timezone
+from itertools import islice
+from typing import Any
 
-from django.db import transaction
-from django.db.models import Exists, OuterRef
+from asgiref.sync import sync_to_async
 
-from ...base.encoding import AppId, encode_event
+from ...base import entries
+from ...base.encoding import MAX_EVENTS_IN_A_CALL, PUBLISHED, AppId, clean_key, encode_event
 from ...buffer import Append
+from ...config import catalogue
 from ...errors import InvalidEvent
-from ...intake.entry import intake_for
+from ...intake.entry import Intake, intake_for
 from ...runtime.celery_apps import find_celery_app
 from . import outbox, validation
-from .models import OutboxEntry, endpoints
+from .log_writing import LogWriter, Publication, subscribers_of
+from .models.columns import digest
+from .models.endpoint import primary
 
 
-def publish(event_type: str, data: object, *, tenant: AppId, using: str | None = None) -> str:
-    """Send `{"id", "type", "timestamp", "data"}` to the tenant's enabled, matching endpoints.
+def publish(
+    event_type: str,
+    data: object,
+    *,
+    tenant: AppId,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
+    using: str | None = None,
+) -> str:
+    """Send `{"id", "type", "timestamp", "data"}` to the tenant's matching endpoints.
 
-    Returns the event's id. Neither a dead endpoint nor Redis being down fails the call.
+    Returns the event's id; or, for an `idempotency_key` that the tenant has had in the last day,
+    the earlier event's. Neither a dead endpoint nor Redis being down fails the call.
     """
-    try:
-        what = "tenant"
-        tenant = validation.clean_tenant(tenant)
-        what = "event type"
-        event_type = validation.clean_event_type(event_type)
-    except ValueError as error:
-        raise InvalidEvent(f"The {what} {error}.") from None
-    intake, event_id = intake_for(find_celery_app()), f"evt_{uuid.uuid4().hex}"
+    return _publish([(event_type, data)], tenant, idempotency_key, ordering_key, using)[0]
+
+
+async def apublish(
+    event_type: str,
+    data: object,
+    *,
+    tenant: AppId,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
+    using: str | None = None,
+) -> str:
+    """`publish`, without blocking the event loop."""
+    run = sync_to_async(_publish)
+    return (await run([(event_type, data)], tenant, idempotency_key, ordering_key, using))[0]
+
+
+def publish_many(
+    pairs: Iterable[tuple[str, object]],
+    *,
+    tenant: AppId,
+    ordering_key: AppId | None = None,
+    using: str | None = None,
+) -> list[str]:
+    """Publish each `(event_type, data)`, in order, all or none. Returns their ids."""
+    if isinstance(pairs, str | Mapping) or not isinstance(pairs, Iterable):
+        raise InvalidEvent("publish_many takes a list of (event_type, data) pairs.")
+    return _publish(pairs, tenant, None, ordering_key, using)
+
+
+def build_event(
+    event_type: str, data: object, max_bytes: int, name: str = "event"
+) -> tuple[str, str, str]:
+    """A new event's id, its type and its JSON."""
+    event_id = f"evt_{uuid.uuid4().hex}"
     event = {
         "id": event_id,
         "type": event_type,
         "timestamp": datetime.now(timezone.utc),
         "data": data,
     }
-    encoded = [encode_event(event, intake.runtime.settings.max_event_bytes)]
+    return event_id, event_type, encode_event(event, max_bytes, name).decode()
 
-    connection = intake.transaction(using)
-    uses_outbox = intake.is_live and not (connection and not outbox.is_available(connection.alias))
-    if uses_outbox and connection and connection.vendor == "sqlite":
-        # Write first: SQLite fails at once a transaction that reads and then meets a writer.
-        OutboxEntry.objects.using(connection.alias).filter(id=0).delete()
-    query = endpoints().filter(tenant=tenant, enabled=True).order_by("pk")
-    behind = Exists(OutboxEntry.objects.filter(app_id=OuterRef("app_id")))
-    found = [
-        (app_id, is_behind)
-        for app_id, owner, patterns, is_behind in query.annotate(behind=behind).values_list(
-            "app_id", "tenant", "event_types", "behind"
+
+def _clean(what: str, clean: Callable[[Any], str], value: object) -> str:
+    try:
+        return clean(value)
+    except ValueError as error:
+        raise InvalidEvent(f"The {what} {error}.") from None
+
+
+def _events(pairs: Iterable[Any], max_bytes: int) -> Iterator[tuple[str, str, str]]:
+    types: dict[str, str] = {}
+    for position, pair in enumerate(islice(pairs, MAX_EVENTS_IN_A_CALL + 1)):
+        if position == MAX_EVENTS_IN_A_CALL:
+            raise InvalidEvent(f"One call takes at most {MAX_EVENTS_IN_A_CALL:,} events.")
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InvalidEvent(f"pairs[{position}] must be (event_type, data).")
+        if not isinstance(pair[0], str) or pair[0] not in types:
+            types[pair[0]] = _clean("event type", validation.clean_event_type, pair[0])
+        yield build_event(
+            types[pair[0]], pair[1], max_bytes, f"events[{position}]" if position else "event"
         )
-        # Again here, since some databases ignore case and trailing spaces.
-        if owner == tenant and validation.matches(patterns, event_type)
-    ]
-    appends = [Append(app_id, encoded) for app_id, _ in found]
-    if not (appends and uses_outbox):
-        for append in appends:
-            intake.submit(append, using)
-        return event_id
 
-    box = intake.runtime.shared(outbox.Outbox)
-    if connection:
-        box.write(connection, box.rows(appends))
-    elif any(is_behind for _, is_behind in found):
-        with transaction.atomic(query.db):  # To queue up behind the rows that wait.
-            box.write(transaction.get_connection(query.db), box.rows(appends))
+
+def _publish(
+    pairs: Iterable[Any],
+    tenant: object,
+    idempotency_key: object,
+    ordering_key: object,
+    using: str | None,
+) -> list[str]:
+    intake, name = intake_for(find_celery_app()), _clean("tenant", validation.clean_tenant, tenant)
+    once, in_order = (
+        clean_key("idempotency_key", idempotency_key),
+        clean_key("ordering_key", ordering_key),
+    )
+    publication = Publication(
+        name,
+        list(_events(pairs, intake.runtime.settings.max_event_bytes)),
+        datetime.now(timezone.utc).timestamp(),
+        entries.key_digest(in_order) if in_order else "",
+        once and digest(name, once),
+    )
+    connection, event_ids = intake.transaction(using), [event[0] for event in publication.events]
+    if not event_ids:
+        return []
+    if intake.is_live and (connection is None or connection.alias == primary()):
+        earlier = intake.runtime.shared(LogWriter).write(publication)
+        return [earlier] if earlier else event_ids
+    if intake.is_live and outbox.is_available(connection.alias):
+        intake.runtime.shared(outbox.Outbox).write_publication(connection, publication)
     else:
-        box.send_or_write(query.db, box.rows(appends))
-    return event_id
+        _buffer_for_each_endpoint(intake, publication, ordering_key, using)
+    return event_ids
+
+
+def _buffer_for_each_endpoint(
+    intake: Intake, publication: Publication, ordering_key: object, using: str | None
+) -> None:
+    """Past the log: under `capture_events`, or in a database that has none of our tables."""
+    key, bodies = (
+        publication.idempotency_digest,
+        [(kind, body.encode()) for _, kind, body in publication.events],
+    )
+    if not intake.is_live:
+        intake.submit(
+            Append(PUBLISHED + publication.tenant, [body for _, body in bodies], key), using
+        )
+    for one in subscribers_of(publication.tenant):
+        wanted = [
+            body for kind, body in bodies if one.enabled and catalogue.matches(one.patterns, kind)
+        ]
+        intake.submit(Append.of(one.app_id, wanted, key, ordering_key), using)

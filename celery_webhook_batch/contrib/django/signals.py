@@ -2,5 +2,5 @@
 
 from django.dispatch import Signal
 
-#: An endpoint's backlog is full. Arguments: `endpoint`, `reason`.
+#: A worker disabled an endpoint that failed for `history_days`. Arguments: `endpoint`, `reason`.
 endpoint_disabled = Signal()

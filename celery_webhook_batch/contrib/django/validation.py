@@ -3,15 +3,24 @@
 import enum
 import ipaddress
 import re
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from django import forms
+from django.conf import settings as django_settings
+from django.core.exceptions import ValidationError
+from django.utils import timezone
 
 from ...base.encoding import AppId
-from ...config import parsing, secrets
+from ...config import catalogue, parsing, secrets
+from ...config.endpoint import clean_headers
+from ...config.settings import PARSERS, Settings
 from ...config.urls import parse_url
+from ...endpoint import generate_secret
 from ...http.guard import is_allowed
 from ...runtime.celery_apps import find_celery_app
 from ...runtime.core import runtime_for
-
-_NAME = r"[\w:/-]+(\.[\w:/-]+)*"
 
 
 def clean_tenant(tenant: object) -> str:
@@ -27,9 +36,11 @@ def clean_tenant(tenant: object) -> str:
 
 
 def clean_event_type(event_type: object) -> str:
-    if not re.fullmatch(_NAME, name := parsing.text(event_type)) or len(name) > 255:
-        raise ValueError(f'must be a name such as "order.paid", not {name[:255]!r}')
-    return name
+    """In the catalogue's spelling, if there is one."""
+    name, types = catalogue.clean_name(event_type), _settings().event_types
+    if types and name.casefold() not in types:
+        catalogue.refuse_unknown(name, types)
+    return types[name.casefold()].name if types else name
 
 
 def clean_patterns(patterns: object) -> list[str]:
@@ -39,17 +50,10 @@ def clean_patterns(patterns: object) -> list[str]:
         raise ValueError("must be a list of event types")
     clean = [parsing.text(pattern) for pattern in patterns or ()]
     for pattern in clean:
-        if not re.fullmatch(rf"\*|{_NAME}(\.\*)?", pattern):
+        if not re.fullmatch(rf"\*|{catalogue.NAME}(\.\*)?", pattern):
             raise ValueError(f'must be like "order.paid" or "order.*", not {pattern!r}')
+        catalogue.refuse_unknown(pattern, _settings().event_types)
     return clean
-
-
-def matches(patterns: list[str], event_type: str) -> bool:
-    name = event_type.casefold()
-    return not patterns or any(
-        name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern
-        for pattern in map(str.casefold, patterns)
-    )
 
 
 def clean_secret(secret: object) -> str:
@@ -59,16 +63,56 @@ def clean_secret(secret: object) -> str:
 
 
 def clean_url(url: object) -> str:
-    parse_url(text := parsing.text(url))
-    return text
-
-
-def check_address(url: str) -> None:
-    """Refuse early what the address guard would. Names are judged when they are dialled."""
-    host, settings = parse_url(url).host, runtime_for(find_celery_app()).settings
+    """It refuses early what the address guard would. Names are judged when they are dialled."""
+    host, settings = parse_url(text := parsing.text(url)).host, _settings()
     try:
         address = str(ipaddress.ip_address("127.0.0.1" if host == "localhost" else host))
     except ValueError:
-        return
+        return text
     if not (settings.proxy or is_allowed(address, settings.allowed_networks)):
-        raise ValueError("must be a public address, or in webhook_batch_allowed_networks")
+        raise ValueError("must be a public address")
+    return text
+
+
+def clean_period(since: object, until: object) -> tuple[datetime, datetime]:
+    """A date means its start, and a time with no zone is in the current one."""
+
+    def clean(value: object) -> datetime:
+        moment: datetime = forms.DateTimeField().clean(value)
+        return (
+            moment
+            if django_settings.USE_TZ or timezone.is_naive(moment)
+            else timezone.make_naive(moment)
+        )
+
+    start, end = clean(since), timezone.now() if until is None else clean(until)
+    if start > end:
+        raise ValidationError("The start of the period must not be after its end.")
+    return start, end
+
+
+def _option(
+    name: str, stored_as: Callable[[Any, Any], Any] = lambda typed, parsed: parsed
+) -> Callable[[Any], Any]:
+    return lambda value: None if parsing.is_blank(value) else stored_as(value, PARSERS[name](value))
+
+
+def _settings() -> Settings:
+    return runtime_for(find_celery_app()).settings
+
+
+#: For the fields of an endpoint.
+CLEANERS: dict[str, Callable[[Any], Any]] = {
+    "tenant": clean_tenant,
+    "url": clean_url,
+    "secret": lambda secret: clean_secret(secret or generate_secret()),
+    "headers": lambda headers: clean_headers(headers or {}),
+    "event_types": clean_patterns,
+    "envelope": lambda value: None if value is None else parsing.boolean(value),
+    **{
+        name: _option(name)
+        for name in ("max_events", "max_bytes", "concurrency", "set_aside_after")
+    },
+    "rate_limit": _option("rate_limit", lambda typed, _: "".join(str(typed).lower().split())),
+    "success_statuses": _option("success_statuses", lambda _, parsed: list(parsed)),
+}

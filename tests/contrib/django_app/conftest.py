@@ -1,6 +1,5 @@
-"""Django with the app installed, in a process of its own. TEST_POSTGRES=1 runs it on PostgreSQL."""
+"""Django with the app installed, in a process of its own. TEST_DATABASE can name a server."""
 
-import os
 import tempfile
 from contextlib import ExitStack
 
@@ -11,7 +10,7 @@ from django.core.management import call_command
 from django.db import connections
 from django.test.utils import setup_test_environment
 
-from harness.postgres import postgres
+from harness.databases import for_tests
 
 stack = ExitStack()
 folder = stack.enter_context(tempfile.TemporaryDirectory())
@@ -19,8 +18,7 @@ databases = {
     alias: {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{folder}/{alias}"}
     for alias in ("default", "other")
 }
-if os.environ.get("TEST_POSTGRES"):
-    databases["default"] = stack.enter_context(postgres())
+databases["default"] = for_tests(stack) or databases["default"]
 
 CONTRIB = ["admin", "auth", "contenttypes", "messages", "sessions"]
 PROCESSORS = ["template.context_processors.request", "contrib.auth.context_processors.auth"]

@@ -9,13 +9,19 @@ from django.core.exceptions import ValidationError
 from django.core.management import call_command
 from django.db import ConnectionHandler, connection, transaction
 from django.db.models.signals import post_delete, post_save
-from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from standardwebhooks import Webhook
 
-from celery_webhook_batch import InvalidEvent, buffer_event, connect, flush_app, operations, recover
+from celery_webhook_batch import (
+    InvalidEvent,
+    WrongState,
+    buffer_event,
+    connect,
+    operations,
+    recover,
+)
 from celery_webhook_batch.buffer.actions import act
-from celery_webhook_batch.contrib.django import endpoint_disabled, history, publish
+from celery_webhook_batch.contrib.django import history, publish
 from celery_webhook_batch.contrib.django.models import (
     BatchAttempt,
     OutboxEntry,
@@ -24,16 +30,8 @@ from celery_webhook_batch.contrib.django.models import (
     WebhookEndpoint,
 )
 from harness.processes import wait_until
+from tests.contrib.django_app.helpers import data, deliver
 from tests.support.docs import run_example
-
-
-def deliver():
-    for status in operations.statuses():
-        flush_app(status.app_id)
-
-
-def data(site, path=None):
-    return [event["data"] for event in site.receiver.events(path)]
 
 
 def test_publish_reaches_the_tenants_enabled_matching_endpoints_only(site, make_endpoint):
@@ -44,9 +42,7 @@ def test_publish_reaches_the_tenants_enabled_matching_endpoints_only(site, make_
     make_endpoint(7, "/near", event_types=["order", "orders.*", "order.paid.late"])
     make_endpoint(7, "/off", enabled=False)
     make_endpoint("7 ", "/other")
-    with CaptureQueriesContext(connection) as queries:
-        event_id = publish(" order.paid ", {"n": 1}, tenant=7)
-    assert len(queries) == 1
+    event_id = publish(" order.paid ", {"n": 1}, tenant=7)
     deliver()
     assert sorted(one.path for one in site.receiver.requests) == ["/all", "/exact", "/family"]
     [event] = site.receiver.events("/all")
@@ -92,25 +88,6 @@ def test_publish_outside_a_transaction_outlasts_redis_and_keeps_order(site, make
     recover()
     deliver()
     assert data(site) == [1, 2]
-
-
-def test_a_full_backlog_disables_that_endpoint_and_keeps_its_events(site, make_endpoint, listen):
-    site.configure(max_backlog_bytes=400).app()
-    dead, alive, disabled = make_endpoint(path="/dead"), make_endpoint(), listen(endpoint_disabled)
-    for n in range(6):
-        publish("a", n, tenant="t")
-        flush_app(alive.app_id)
-    dead.refresh_from_db()
-    assert (dead.enabled, "backlog reached 400 bytes" in dead.disabled_reason) == (False, True)
-    assert [one["endpoint"] for one in disabled] == [dead]
-    assert data(site) == list(range(6))
-    dead.enabled = True
-    dead.save(update_fields=["enabled"])
-    for _ in range(2):
-        recover()
-        deliver()
-    dead.refresh_from_db()
-    assert (data(site, "/dead"), dead.enabled, dead.disabled_reason) == ([0, 1, 2, 3], True, "")
 
 
 @pytest.mark.parametrize(
@@ -198,6 +175,9 @@ PATHS = {
     "split": lambda endpoint: operations.split(endpoint.app_id),
     "a new secret": lambda endpoint: endpoint.rotate_secret(),
     "recovery": lambda endpoint: recover(),
+    "recover": lambda endpoint: endpoint.recover("2020-01-01", everything=True),
+    "resume": lambda endpoint: operations.resume(endpoint.app_id),
+    "ping": lambda endpoint: operations.ping(endpoint.app_id),
 }
 
 
@@ -210,7 +190,8 @@ def test_a_disabled_endpoint_gets_nothing_by_any_path(site, make_endpoint, path)
     operations.retry(endpoint.app_id)  # Due now, so that only the disabling holds it back.
     endpoint.enabled = False
     endpoint.save()
-    PATHS[path](endpoint)
+    with suppress(WrongState):
+        PATHS[path](endpoint)
     deliver()
     assert len(site.receiver.requests) == 1
 

@@ -1,19 +1,25 @@
 """Django with only settings, and without the installed app. These need a process of their own."""
 
 import tempfile
+from contextlib import ExitStack
 
 import django
 import pytest
 from django.conf import settings
 from django.core.management import call_command
 
-folder = tempfile.TemporaryDirectory()
+from harness.databases import for_tests
+
+stack = ExitStack()
+folder = stack.enter_context(tempfile.TemporaryDirectory())
+entries = {
+    alias: {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{folder}/{alias}"}
+    for alias in ("default", "other")
+}
+entries["default"] = for_tests(stack) or entries["default"]
 settings.configure(
     INSTALLED_APPS=["django.contrib.contenttypes", "django.contrib.auth"],
-    DATABASES={
-        alias: {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{folder.name}/{alias}"}
-        for alias in ("default", "other")
-    },
+    DATABASES=entries,
     USE_TZ=True,
 )
 django.setup()
@@ -24,4 +30,4 @@ def databases():
     for alias in settings.DATABASES:
         call_command("migrate", database=alias, verbosity=0)
     yield
-    folder.cleanup()
+    stack.close()

@@ -57,8 +57,8 @@ class SentBatchAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def resend(self, request: HttpRequest, chosen: QuerySet[SentBatch]) -> None:
         count = 0
         try:
-            # Newest first, since each goes ahead of the one before.
-            for batch in chosen.defer(None).order_by("-pk").iterator(20):
+            for pk in sorted(chosen.values_list("pk", flat=True)):
+                batch = SentBatch.objects.get(pk=pk)
                 batch.resend()
                 self.log_change(request, batch, "Sent again.")
                 count += 1

@@ -106,7 +106,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def backlog(self, endpoint: WebhookEndpoint) -> str | None:
         live = _live(endpoint)
-        if not (live and live.bytes):
+        if not (live and (live.events or live.dead_events)):
             return None
         age = f", oldest {span(live.oldest_age or 0)}" if live.events else ""
         dead = f", {live.dead_events:,} set aside" if live.dead_letters else ""

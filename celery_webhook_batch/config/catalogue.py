@@ -1,0 +1,72 @@
+"""The setting `event_types`: the types that a project publishes, and what each looks like."""
+
+import difflib
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..base.encoding import encode_event
+from ..errors import InvalidEvent
+from . import parsing
+
+NAME = r"[\w:/-]+(\.[\w:/-]+)*"
+
+
+class EventType(NamedTuple):
+    name: str
+    description: str = ""
+    #: What `data` looks like, and its JSON schema. Both are for people: neither is enforced.
+    example: Any = None
+    schema: Any = None
+
+
+#: By the casefolded name.
+Catalogue = Mapping[str, EventType]
+
+
+def clean_name(value: object) -> str:
+    if not re.fullmatch(NAME, name := parsing.text(value)) or len(name) > 255:
+        raise ValueError(f'must be a name such as "order.paid", not {name[:255]!r}')
+    return name
+
+
+def parse(value: object) -> Catalogue:
+    if isinstance(value, list | tuple):
+        value = dict.fromkeys(value, "")
+    if not isinstance(value, Mapping):
+        raise ValueError('must map each type to a dict with "description" and "example"')
+    types = (_event_type(clean_name(name), details or {}) for name, details in value.items())
+    return {one.name.casefold(): one for one in types}
+
+
+def _event_type(name: str, details: object) -> EventType:
+    details = {"description": details} if isinstance(details, str) else details
+    if not isinstance(details, Mapping) or details.keys() - EventType._fields[1:]:
+        raise ValueError(f'takes only "description", "example" and "schema" for {name!r}')
+    try:
+        plain = [
+            json.loads(encode_event(details.get(key), 2**20, key)) for key in ("example", "schema")
+        ]
+    except InvalidEvent as error:
+        raise ValueError(f"has a bad entry for {name!r}: {str(error).rstrip('.')}") from None
+    return EventType(name, str(details.get("description", "")), *plain)
+
+
+def matches(patterns: list[str], event_type: str) -> bool:
+    """Whether a subscription, such as `["order.*"]`, covers a type. An empty one covers all."""
+    name = event_type.casefold()
+    return not patterns or any(
+        name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern
+        for pattern in map(str.casefold, patterns)
+    )
+
+
+def refuse_unknown(pattern: str, catalogue: Catalogue | None) -> None:
+    """Raise if there is a catalogue, and a type or a pattern covers nothing in it."""
+    if catalogue and not any(matches([pattern], name) for name in catalogue):
+        [nearest] = difflib.get_close_matches(pattern.casefold(), catalogue, n=1, cutoff=0)
+        raise ValueError(
+            f"must be in the catalogue, and {pattern!r} is not; "
+            f"the nearest is {catalogue[nearest].name!r}"
+        )

@@ -1,0 +1,50 @@
+"""Rows that stand for work which must survive a crash."""
+
+import uuid
+
+from django.db import models
+from django.utils import timezone
+
+
+class OutboxEntry(models.Model):
+    """The events of one call, from their transaction until Redis has them."""
+
+    #: Names the proof in Redis that this row was appended.
+    receipt = models.UUIDField(default=uuid.uuid4)
+    app_id = models.CharField(max_length=765)
+    #: Joined by newlines.
+    events = models.BinaryField()
+    size = models.BigIntegerField()
+    #: Null in a row that version 0.1 wrote.
+    event_count = models.PositiveIntegerField(null=True)
+    #: As JSON.
+    idempotency_key = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["app_id", "id"], name="webhook_batch_outbox_app")]
+
+
+class PendingSync(models.Model):
+    """An endpoint has changed, and Redis has yet to be told."""
+
+    app_id = models.CharField(max_length=35)
+    due_at = models.DateTimeField(default=timezone.now)
+    #: False if the change must not end a pause that only Redis knows of.
+    ends_any_pause = models.BooleanField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+
+class PendingErasure(models.Model):
+    """Events were erased. A worker may still hold them, so the erasure is repeated for a while."""
+
+    event_ids = models.JSONField()
+    #: For each app that may hold them, the ids of the batches that carried them.
+    webhook_ids = models.JSONField()
+    until = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()

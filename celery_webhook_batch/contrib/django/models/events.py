@@ -1,0 +1,94 @@
+"""The event log: each published event once, and a small row for each endpoint that it is owed to.
+
+The foreign keys have no constraint, so that deleting an endpoint never fails a publisher's commit.
+"""
+
+import json
+from typing import Any
+
+from django.db import models
+from django.utils import timezone
+
+
+class WebhookEvent(models.Model):
+    event_id = models.CharField("id", max_length=36, unique=True)
+    tenant = models.CharField(max_length=255)
+    tenant_digest = models.CharField(max_length=32)
+    event_type = models.CharField("type", max_length=255)
+    created_at = models.DateTimeField("published", db_index=True)
+    #: The JSON that is sent, and its length in bytes.
+    body = models.TextField()
+    size = models.PositiveIntegerField()
+    #: The body as a person would read it, in the form that `searching.fold` gives.
+    search_text = models.TextField()
+    ordering_digest = models.CharField(max_length=16, blank=True)
+    #: When it was published; moved on if pruning finds it still owed.
+    prunable_from = models.DateTimeField(db_index=True)
+
+    class Meta:
+        verbose_name = "event"
+        default_permissions = ("view", "delete")
+        indexes = [models.Index(fields=["tenant_digest", "id"], name="webhook_batch_event_tenant")]
+
+    def __str__(self) -> str:
+        return self.event_id
+
+    @property
+    def data(self) -> Any:
+        return json.loads(self.body)["data"]
+
+
+class Delivery(models.Model):
+    """The fate of one event at one endpoint."""
+
+    class State(models.TextChoices):
+        WAITING = "waiting"
+        DELIVERED = "delivered"
+        SET_ASIDE = "set_aside", "Set aside"
+        NOT_SENT = "not_sent", "Not sent"
+
+    event = models.ForeignKey(
+        WebhookEvent, models.DO_NOTHING, db_constraint=False, related_name="deliveries"
+    )
+    endpoint = models.ForeignKey(
+        "WebhookEndpoint",
+        models.DO_NOTHING,
+        to_field="app_id",
+        db_constraint=False,
+        db_index=False,
+        related_name="deliveries",
+    )
+    state = models.CharField(max_length=9, choices=State.choices)
+    #: Grows each time it is sent again, so that late news of an earlier time changes nothing.
+    generation = models.PositiveIntegerField(default=0)
+    resent_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["endpoint", "state", "event"], name="webhook_batch_delivery_next")
+        ]
+
+
+#: The states in which an event is kept, however old it is.
+OWED = (Delivery.State.WAITING, Delivery.State.SET_ASIDE)
+
+
+def send_again(deliveries: models.QuerySet[Delivery]) -> int:
+    """Have those wait again that do not already. Returns how many."""
+    return deliveries.exclude(state=Delivery.State.WAITING).update(
+        state=Delivery.State.WAITING,
+        generation=models.F("generation") + 1,
+        resent_at=timezone.now(),
+    )
+
+
+class PublishKey(models.Model):
+    """An idempotency key of the last day. It outlives its event, which may be pruned at once."""
+
+    digest = models.CharField(max_length=32, primary_key=True)
+    event_id = models.CharField(max_length=36)
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    class Meta:
+        default_permissions = ()

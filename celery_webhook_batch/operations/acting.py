@@ -1,0 +1,163 @@
+"""What an operator can do. An event log, if the app has one, is told before Redis is."""
+
+import math
+import os
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from celery import Celery
+
+from ..base.encoding import SEPARATOR, AppId, build_body, clean_app_id, split_body
+from ..buffer import Wakeup
+from ..buffer.actions import Change, act
+from ..buffer.inspection import Attempt
+from ..buffer.store import Argument
+from ..config import plugins
+from ..delivery.feeding import Feeder
+from ..delivery.routes import NO_ENDPOINT, Route
+from ..errors import ConfigurationError, UnknownApp, WebhookBatchError, WrongState
+from ..runtime.core import Runtime
+from ..runtime.reporting import SignalObserver
+from .common import known_app, runtime_of
+
+
+def _act(action: str, runtime: Runtime, app_id: str, **arguments: Argument) -> Change:
+    change, ticket = act(runtime.store, action, app_id, **arguments)
+    if ticket:
+        runtime.wake([Wakeup(app_id, ticket)])
+    return change
+
+
+def pause(app_id: AppId, *, app: Celery | None = None) -> Change:
+    """Stop sending. Events still arrive, and wait."""
+    runtime, name = known_app(app_id, app)
+    log = plugins.event_log_of(name)
+    if log and not log.set_paused(name, True):
+        raise WrongState(f"App {name!r} is paused; `resume` sends its events.")
+    change = _act("pause", runtime, name, mirrored=bool(log))
+    SignalObserver().paused(name, "operator")
+    return change
+
+
+def resume(app_id: AppId, *, app: Celery | None = None) -> Change:
+    """End a pause and send at once. `retry_for` starts again."""
+    runtime, name = known_app(app_id, app)
+    log = plugins.event_log_of(name)
+    change = _act(
+        "resume_or_retry" if log and log.set_paused(name, False) else "resume", runtime, name
+    )
+    if log:
+        runtime.wake(runtime.window.poke([name]))
+    return change
+
+
+def retry(app_id: AppId, *, app: Celery | None = None) -> Change:
+    """Send now, without waiting for the backoff."""
+    return _act("retry", *known_app(app_id, app))
+
+
+def split(app_id: AppId, *, app: Celery | None = None) -> Change:
+    """Send the stuck batch's events one to a request, with new ids."""
+    return _act("split", *known_app(app_id, app))
+
+
+def skip(app_id: AppId, *, app: Celery | None = None) -> Change:
+    """Make the stuck batch a dead letter, and send the next."""
+    runtime, name = known_app(app_id, app)
+    change = _act("skip", runtime, name)
+    route = Route(runtime.settings, None, log=plugins.event_log_of(name))
+    with suppress(WebhookBatchError):  # The next flush would do it, but a paused app has none.
+        Feeder(name, route, runtime.window, runtime.user_context.as_task).record()
+    return change
+
+
+def replay(app_id: AppId, *, app: Celery | None = None) -> Change:
+    """Send the dead letters again, with their ids and bodies; and the events that are in doubt."""
+    runtime, name = known_app(app_id, app)
+    confirmed = 0
+    if (log := plugins.event_log_of(name)) and (confirmed := log.replay(name)):
+        runtime.wake(runtime.window.poke([name]))
+    for append in runtime.prepared_events.in_doubt(name):
+        [result] = runtime.appender.append([append], admitted=True)
+        if isinstance(result, WebhookBatchError):
+            raise result
+        runtime.wake([Wakeup(name, result)] if result else [])
+        confirmed += len(append.events)
+    try:
+        change = _act("replay", runtime, name)
+    except WrongState:
+        if not confirmed:
+            raise
+        change = Change(name, paused=runtime.inspection.statuses([name])[0].state == "paused")
+    return replace(change, events=change.events + confirmed)
+
+
+def purge_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
+    """Erase only the events that are in doubt, once their transactions are known to have failed."""
+    runtime, name = known_app(app_id, app)
+    erased = 0
+    for append in runtime.prepared_events.in_doubt(name):
+        runtime.prepared_events.cancel([append])
+        erased += len(append.events)
+    return Change(name, events=erased)
+
+
+def purge(app_id: AppId, *, app: Celery | None = None) -> Change:
+    """Erase all that is stored for the app. Its endpoint may be gone already."""
+    runtime, name = runtime_of(app), clean_app_id(app_id)
+    # The database first, or a worker could bring its events back.
+    in_database = sum(erase(name) for erase in plugins.erasers)
+    change = _act("purge", runtime, name)
+    return replace(change, events=change.events + in_database)
+
+
+def resend(app_id: AppId, webhook_id: str, body: bytes, *, app: Celery | None = None) -> Change:
+    """Send a past batch again, ahead of the waiting events, unless it is on its way already.
+
+    `body` is what a signal gave. Raises `BufferFull` if the app's backlog has no room for it.
+    """
+    time_ms, events = split_body(webhook_id, body)
+    return _act(
+        "resend",
+        *known_app(app_id, app),
+        limit=runtime_of(app).settings.max_backlog_bytes,
+        id=webhook_id,
+        time_ms=str(time_ms or 0),
+        form="bare" if time_ms is None else "envelope",
+        count=len(events),
+        events=SEPARATOR.join(events).decode(),
+    )
+
+
+def ping(
+    app_id: AppId,
+    *,
+    event: bytes | None = None,
+    timeout: float = math.inf,
+    app: Celery | None = None,
+) -> Attempt:
+    """Send one signed test event from this process, past the buffer, and give the answer.
+
+    `event` is its JSON. `timeout` can shorten the endpoint's own.
+    """
+    runtime, name = runtime_of(app), clean_app_id(app_id)
+    runtime.routes.check(name)
+
+    def send() -> Attempt:
+        settings, endpoint, problem, _, log, hold = runtime.routes.resolve(name)
+        if hold == "disabled":
+            raise WrongState(f"App {name!r} is disabled, so nothing is sent to it.")
+        if endpoint is None:
+            kind = UnknownApp if problem == NO_ENDPOINT else ConfigurationError
+            raise kind(f"Cannot ping app {name!r}: {problem.rstrip('.')}.")
+        now, webhook_id = datetime.now(timezone.utc), f"msg_{os.urandom(16).hex()}"
+        text = event or (log.test_event(name) if log else b'{"type":"webhook.ping"}')
+        body = build_body(webhook_id, int(now.timestamp() * 1000), text, envelope=endpoint.envelope)
+        settings = replace(settings, timeout=min(settings.timeout, timeout))
+        got = runtime.sender.send(runtime.sender.prepare(endpoint, webhook_id, body, settings))
+        return Attempt(
+            now, webhook_id, 1, got.status, got.error, got.duration, got.response, got.delivered
+        )
+
+    return runtime.user_context.as_task(send)

@@ -1,0 +1,94 @@
+"""Database servers of our own, on free loopback ports."""
+
+import getpass
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from .processes import Process, free_port
+from .system import require
+
+
+class Database(dict):
+    """An entry for Django's DATABASES. `crash()` ends the server abruptly, and starts it again."""
+
+
+@contextmanager
+def postgres() -> Iterator[Database]:
+    programs, port = Path(require("postgresql")).resolve().parent, free_port()
+    user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+    with tempfile.TemporaryDirectory(prefix="webhook-postgres-") as name:
+        folder = Path(name)
+        if user:
+            shutil.chown(folder, user)
+        create = [
+            programs / "initdb",
+            "-D",
+            "data",
+            "-U",
+            "test",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "-N",
+        ]
+        Process(create, folder / "initdb.log", {"LC_ALL": "C"}, user=user).check()
+        serve = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""]
+        with Process(serve, folder / "log", {"LC_ALL": "C"}, user=user) as server:
+            server.wait_for_output("ready to accept connections")
+
+            def end():
+                # Its children have process groups of their own, so it must end them itself.
+                server.popen.send_signal(signal.SIGQUIT)
+                server.popen.wait(60)
+
+            def crash():
+                end()
+                server.start()
+                server.wait_for_output("ready to accept connections")
+
+            database = _entry("postgresql", "postgres", "test", port)
+            database.crash = crash
+            try:
+                yield database
+            finally:
+                end()
+
+
+@contextmanager
+def mariadb() -> Iterator[Database]:
+    """It has no time-zone tables. Django must be given PyMySQL as its MySQLdb."""
+    program, port = require("mariadb"), free_port()
+    with tempfile.TemporaryDirectory(prefix="webhook-mariadb-") as name:
+        folder = Path(name)
+        options = ["--no-defaults", f"--datadir={folder / 'data'}", f"--user={getpass.getuser()}"]
+        create = ["mariadb-install-db", *options, "--auth-root-authentication-method=normal"]
+        Process(create, folder / "install.log").check()
+        options += ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder / 'socket'}"]
+        options += ["--innodb-flush-log-at-trx-commit=0", "--innodb-file-per-table=0"]
+        (folder / "init.sql").write_text("CREATE DATABASE shop CHARACTER SET utf8mb4;\n")
+        with Process(
+            [program, *options, f"--init-file={folder}/init.sql"], folder / "log"
+        ) as server:
+            server.wait_for_output("ready for connections")
+            yield Database(_entry("mysql", "shop", "root", port), OPTIONS={"charset": "utf8mb4"})
+
+
+def _entry(engine: str, name: str, user: str, port: int) -> Database:
+    engine = f"django.db.backends.{engine}"
+    return Database(ENGINE=engine, NAME=name, USER=user, HOST="127.0.0.1", PORT=port)
+
+
+def for_tests(stack: ExitStack) -> Database | None:
+    """The server that TEST_DATABASE names: postgres or mariadb."""
+    name = os.environ.get("TEST_DATABASE")
+    if name == "mariadb":
+        import pymysql
+
+        pymysql.install_as_MySQLdb()
+    return name and stack.enter_context({"postgres": postgres, "mariadb": mariadb}[name]())

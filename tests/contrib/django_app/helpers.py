@@ -1,0 +1,11 @@
+from celery_webhook_batch import flush_app, operations
+
+
+def deliver(rounds=1):
+    for _ in range(rounds):
+        for status in operations.statuses():
+            flush_app(status.app_id)
+
+
+def data(site, path=None):
+    return [event["data"] for event in site.receiver.events(path)]

@@ -1,0 +1,122 @@
+import datetime
+from contextlib import suppress
+
+import pytest
+from django.db.models import F
+from django.utils import timezone
+
+from celery_webhook_batch import InvalidEvent, WrongState, operations, recover
+from celery_webhook_batch.contrib.django import history, publish, publish_many
+from celery_webhook_batch.contrib.django.models import (
+    BatchAttempt,
+    Delivery,
+    SentBatch,
+    WebhookEvent,
+)
+from tests.contrib.django_app.helpers import data, deliver
+from tests.support.docs import run_example
+
+
+def everything_in(client):
+    readers = {
+        b"list": lambda key: client.lrange(key, 0, -1),
+        b"hash": client.hgetall,
+        b"string": client.get,
+    }
+    return repr([readers.get(client.type(key), str)(key) for key in client.keys()])
+
+
+@pytest.mark.parametrize(
+    "text", ["山田　太郎", "山田 太郎", '27" monitor', "müller", '"id": 42', "C:\\new", "100%_"]
+)
+def test_search_finds_what_a_person_sees(make_endpoint, text):
+    make_endpoint()
+    seen = {"id": 42, "a": "山田　太郎", "b": '27" Monitor', "c": "MÜLLER", "d": "C:\\new 100%_"}
+    event_id = publish("a", seen, tenant="t")
+    publish("a", {"id": 7, "d": "100 x"}, tenant="t")
+    assert [one.event_id for one in history.events(text=text)] == [event_id]
+
+
+def test_the_tenant_filter_is_exact(make_endpoint):
+    for tenant in ("acme", "ACME", "acme ", "acmé"):
+        make_endpoint(tenant)
+        publish("a", tenant, tenant=tenant)
+    assert [one.data for one in history.events(tenant="acme")] == ["acme"]
+    with pytest.raises(InvalidEvent):
+        history.events(tenant=None)
+
+
+def test_an_event_shows_its_fate_at_each_endpoint(site, make_endpoint):
+    make_endpoint(path="/up"), make_endpoint(path="/down"), make_endpoint(enabled=False)
+    site.receiver.respond = lambda one: 200 if one.path == "/up" else 503
+    event_id = publish("a", 1, tenant="t")
+    deliver()
+    [event] = history.events(text=f" {event_id.upper()} ")
+    states = [one.state for one in event.deliveries.order_by("endpoint__id")]
+    assert states == ["delivered", "waiting", "not_sent"]
+    assert sorted(one.status for one in history.attempts(event)) == [200, 503]
+
+
+def test_erasing_removes_those_events_and_their_answers_and_nothing_else(site, make_endpoint):
+    up, down = make_endpoint(path="/up"), make_endpoint(path="/down")
+    site.receiver.fail(200, body="Thanks, Erika")
+    publish_many([("a", "Erika"), ("a", "Max")], tenant="t")
+    operations.pause(down.app_id)
+    deliver()
+    site.receiver.fail(503, body="No Erika here")
+    operations.resume(down.app_id)
+    publish_many([("a", "Erika again"), ("a", "Moritz")], tenant="t")
+    deliver()
+    assert "Erika" in everything_in(site.redis.client)
+
+    assert history.erase(history.events(tenant="t", text="erika")) == 2
+
+    tables = [list(model.objects.values()) for model in (WebhookEvent, SentBatch, BatchAttempt)]
+    assert "erika" not in (repr(tables) + everything_in(site.redis.client)).lower()
+    site.receiver.succeed()
+    for endpoint in (up, down):
+        with suppress(WrongState):
+            operations.retry(endpoint.app_id)
+    deliver(2)
+    assert (data(site, "/up")[1:], data(site, "/down")) == (["Max", "Moritz"], ["Max", "Moritz"])
+    assert operations.statuses() == []
+
+
+def test_pruning_keeps_what_is_young_or_owed(site, make_endpoint):
+    endpoint = make_endpoint()
+    publish_many([("a", "old")] * 1000, tenant="t")
+    while endpoint.status().events:
+        deliver()
+    operations.pause(endpoint.app_id)
+    publish("a", "owed", tenant="t")
+    WebhookEvent.objects.update(prunable_from=F("prunable_from") - datetime.timedelta(days=31))
+    make_endpoint("u", enabled=False)
+    publish("a", "young", tenant="u")
+    recover()
+    assert ([one.data for one in history.events()], Delivery.objects.count()) == (
+        ["young", "owed"],
+        2,
+    )
+
+
+def test_without_history_an_event_goes_once_it_is_delivered_everywhere(site, make_endpoint):
+    site.configure(history=False).app()
+    _, late = make_endpoint(), make_endpoint(path="/late")
+    operations.pause(late.app_id)
+    publish("a", 1, tenant="t")
+    deliver()
+    assert WebhookEvent.objects.count() == 1
+    operations.resume(late.app_id)
+    deliver()
+    assert (data(site, "/late"), WebhookEvent.objects.count(), Delivery.objects.count()) == (
+        [1],
+        0,
+        0,
+    )
+
+
+def test_the_docs_example(make_endpoint, capsys):
+    endpoint = make_endpoint("acme")
+    publish("order.paid", {"order": 42}, tenant="acme")
+    run_example("find_an_event.py", endpoint=endpoint, timezone=timezone)
+    assert "waiting" in capsys.readouterr().out
