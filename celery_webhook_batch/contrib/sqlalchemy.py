@@ -147,6 +147,14 @@ def _innermost(session: Session) -> SessionTransaction | None:
     return session.get_nested_transaction() or session.get_transaction()
 
 
+def _enclosing(savepoint: SessionTransaction) -> SessionTransaction:
+    """The savepoint or the transaction that it lies in."""
+    outer = savepoint.parent or savepoint
+    while outer.parent and not outer.nested:
+        outer = outer.parent
+    return outer
+
+
 def _connections(transaction: SessionTransaction | None) -> dict[Connection, bool]:
     """Each connection in use, and whether the session's commit will be a real one on it."""
     found = transaction._connections.values() if transaction else ()
@@ -195,10 +203,16 @@ def _prepare(session: Session, pending: _Pending) -> None:
     pending.held.clear()
     if not items or any(is_aborted(one.connection.driver_connection) for one in connections):
         return
+
+    def store() -> None:
+        pending.endings.extend(prepare_all(items))
+        if pending.phase == "failed":  # An async commit was cancelled meanwhile.
+            end_all(pending.endings, committed=False)
+
     try:
         if pending.is_live:
             _refuse_if_joined(session)
-        _call_redis(session, lambda: pending.endings.extend(prepare_all(items)))
+        _call_redis(session, store)
     except BaseException:
         pending.phase = "failed"
         for connection, is_ours in connections.items():
@@ -219,6 +233,8 @@ def _before_commit(session: Session) -> None:
         if pending.held:
             session.flush()  # So that a row which is refused leaves nothing to cancel.
         pending.phase = "committing"
+    # It may be only an enclosing savepoint that is, so wait until no other can be rolled back.
+    if pending.phase == "committing" and not (savepoint and _enclosing(savepoint).nested):
         _prepare(session, pending)
 
 
@@ -227,12 +243,10 @@ def _before_commit(session: Session) -> None:
 def _after_commit(session: Session) -> None:
     pending: _Pending = session.info.setdefault(_KEY, _Pending())
     if savepoint := session.get_nested_transaction():
-        outer = savepoint.parent
-        while outer and outer.parent and not outer.nested:
-            outer = outer.parent
+        outer = _enclosing(savepoint)
         if items := pending.held.pop(savepoint, None):
             pending.held.setdefault(outer, []).extend(items)
-        if pending.phase == "committing" and outer and outer.parent is None:
+        if pending.phase == "committing" and not outer.nested:
             _prepare(session, pending)
         return
     pending.phase = "committed"
@@ -248,7 +262,7 @@ def _after_end(session: Session, transaction: SessionTransaction) -> None:
         return
     pending = session.info.pop(_KEY, None)
     if pending and pending.endings and pending.phase != "committed":
-        # After a lost connection, or with several databases, a failed commit may have happened.
+        # After a lost or interrupted commit, or with several databases, it may have happened.
         connections = _connections(transaction)
         is_certain = len(connections) <= 1 and not any(
             one in _lost_connections for one in connections
@@ -259,5 +273,8 @@ def _after_end(session: Session, transaction: SessionTransaction) -> None:
 
 @listens_for(Engine, "handle_error")
 def _on_error(context: Any) -> None:
-    if context.is_disconnect and context.connection is not None:
+    # An error that is not the driver's, such as a task's time limit, can follow a real commit.
+    is_the_drivers = isinstance(context.original_exception, context.dialect.loaded_dbapi.Error)
+    was_interrupted = context.statement is None and not is_the_drivers
+    if (context.is_disconnect or was_interrupted) and context.connection is not None:
         _lost_connections.add(context.connection)

@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from celery.exceptions import SoftTimeLimitExceeded
 from sqlalchemy import create_engine, event, text
 from sqlalchemy.exc import IntegrityError, PendingRollbackError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
@@ -209,3 +210,44 @@ def test_the_docs_example_under_capture(session):
     with capture_events() as captured:
         run_example("orders.py")["place"](session, Order())
     assert captured == [("acme", {"type": "order.placed", "id": 1})]
+
+
+def test_a_savepoint_left_open_in_another_does_not_commit_an_enclosing_one(session, sent):
+    outer = session.begin_nested()
+    buffer_event(session, "acme", "rolled back")
+    with session.begin_nested():
+        session.begin_nested()
+    outer.rollback()
+    buffer_event(session, "acme", 1)
+    session.commit()
+    assert sent() == [1]
+
+
+def test_an_interruption_just_after_the_commit_cancels_nothing(session, site, monkeypatch):
+    def commit_and_run_out_of_time(connection):
+        connection.commit()
+        raise SoftTimeLimitExceeded
+
+    session.add(Order(id=1))
+    buffer_event(session, "acme", 1)
+    monkeypatch.setattr(session.bind.dialect, "do_commit", commit_and_run_out_of_time)
+    with pytest.raises(SoftTimeLimitExceeded):
+        session.commit()
+    session.rollback()
+    assert session.get(Order, 1)
+    assert site.redis.client.keys("*:prepared:acme")
+
+
+def test_a_cancelled_async_commit_leaves_nothing_in_doubt(site):
+    async def cancel_a_commit():
+        engine = create_async_engine("sqlite+aiosqlite://")
+        async with AsyncSession(engine) as session:
+            await abuffer_event(session, "acme", 1)
+            site.redis.client.client_pause(500)
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(session.commit(), 0.1)
+        await engine.dispose()
+
+    site.app()
+    asyncio.run(cancel_a_commit())  # It ends only once its threads have.
+    assert site.redis.client.keys("*:prepared*") == []
