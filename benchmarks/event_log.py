@@ -1,4 +1,4 @@
-"""The event log beside rows and a task for each delivery. Run with python -m benchmarks.event_log."""
+"""The event log beside a task for each delivery. Run with python -m benchmarks.event_log."""
 
 import time
 from functools import partial
@@ -20,7 +20,8 @@ APPS = ["celery_webhook_batch.contrib.django", "benchmarks.handwritten"]
 MILLION = """
 INSERT INTO webhook_batch_webhookevent (event_id, tenant, tenant_digest, event_type, created_at,
     body, size, search_text, ordering_digest, prunable_from)
-SELECT 'evt_' || md5(n::text), n %% 1000, (%s::text[])[n %% 1000 + 1], 'a', now(), %s, 200, %s, '', now()
+SELECT 'evt_' || md5(n::text), n %% 1000, (%s::text[])[n %% 1000 + 1],
+    'a', now(), %s, 200, %s, '', now()
 FROM generate_series(1, 1000000) n
 """
 

@@ -25,7 +25,7 @@ IS_A_CLUSTER = (
     "this server is a node of a Redis Cluster, "
     "so webhook_batch_redis_url must start with redis+cluster:// or rediss+cluster://"
 )
-_DEMOTED = re.compile(r"\b(READONLY|MASTERDOWN) |Link with MASTER is down")
+_DEMOTED = re.compile(r"\b(READONLY|MASTERDOWN|UNBLOCKED) |MASTER is down|used with replica")
 _SLICE = 2**20
 _MOST_IDLE = 64
 _pack: Callable[[Any], bytes] = hiredis.pack_command

@@ -16,6 +16,8 @@ _WAIT_MS = 1000
 _COUNT_EVERY, _RETRY_WAIT_AFTER = 1, 60
 _INFO = ("INFO", "replication")
 _ONLINE = re.compile(rb"^slave\d+:.*state=online", re.MULTILINE)
+#: WAIT is forbidden or unknown here, which `doctor` reports.
+_NOT_OFFERED = re.compile("permission|unknown|support|allow|disabled|forbid|denied", re.IGNORECASE)
 
 
 class NotReplicated(BufferUnavailable):
@@ -45,7 +47,11 @@ class Replication:
             if not self._note_replicas(answer):
                 return
             answer = ask(question := ("WAIT", 1, _WAIT_MS))
-        if isinstance(answer, Exception):  # Forbidden or unknown here, which `doctor` reports.
+        if isinstance(answer, Exception):
+            if not _NOT_OFFERED.search(str(answer)):
+                raise NotReplicated(
+                    f"Redis did not wait for a replica: {answer}", maybe_stored=True
+                )
             self._wait_again_at = time.monotonic() + _RETRY_WAIT_AFTER
         elif answer < question[1] and (replicas != "auto" or self._note_replicas(ask(_INFO))):
             raise NotReplicated(

@@ -12,6 +12,8 @@ from .pacer import Pacer
 from .protocols import Host
 from .routes import Route
 
+_LONGEST_NAP = 3
+
 
 class Attempts:
     """Makes the attempts of one flush."""
@@ -26,9 +28,21 @@ class Attempts:
     def hold(self) -> float:
         return self.pacer.hold if self.pacer else 0
 
-    def wait_for_rate_limit(self) -> None:
-        if self.pacer:
-            self._host.wait(self.pacer.wait_to_start)
+    def wait_for_rate_limit(self, batch: Batch) -> bool:
+        """It keeps the claim meanwhile. False if that was lost, or the worker is stopping."""
+        if self.pacer is None:
+            return True
+        nap = min(self._route.settings.claim_timeout / 3, _LONGEST_NAP)
+        while self.pacer.hold > nap:
+            if self._host.is_closing or not self._renew(batch):
+                return False
+            self._host.wait(partial(time.sleep, nap))
+        self._host.wait(self.pacer.wait_to_start)
+        return True
+
+    def _renew(self, batch: Batch) -> bool:
+        self.claimed_at = time.monotonic()
+        return self._claims.renew(batch, self._route.limits)
 
     def make(self, batch: Batch) -> Outcome | None:
         """`None` if the claim was lost before the request left."""
@@ -43,10 +57,9 @@ class Attempts:
             request = self._host.call_user_code(sign) if callable(endpoint.signer) else sign()
         except ConfigurationError as error:
             return Outcome(error=str(error), our_fault=True)
-        if (now := time.monotonic()) + settings.timeout > self.claimed_at + settings.claim_timeout:
-            if not self._claims.renew(batch, self._route.limits):
-                return None
-            self.claimed_at = now
+        is_late = time.monotonic() + settings.timeout > self.claimed_at + settings.claim_timeout
+        if is_late and not self._renew(batch):
+            return None
         try:
             gate = self.pacer.writing if self.pacer else None
             return self._host.wait(partial(self._sender.send, request, gate))

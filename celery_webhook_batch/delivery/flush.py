@@ -78,17 +78,13 @@ class Flush:
         self._undelivered = {batch.number: batch for batch in wave.batches}
         self._next_step: Step = None
         self._halted = False
-        first = wave.batches[0]
-        if wave.takeovers > 1:
-            lost = Outcome(error="its worker was lost again", unanswered=True, abandoned=True)
-            self._failures.append(Failure(first, lost))
-        elif len(wave.batches) == 1:
-            self._send(first)
-        else:
-            most = self._limits.concurrency
-            Lanes(self._host, self._deliver, wave.width or most, most).run(_to_send(wave))
-        self._failures.sort(key=lambda failure: failure.batch.number)
-        proven_bad = self._probe() if self._failures else set()
+        try:
+            self._attempt_all(wave)
+            proven_bad = self._probe() if self._failures else set()
+        except NotReplicated:
+            if not self._failures:
+                raise
+            proven_bad = set()  # The failures are still released: one may have been accepted.
         if self._undelivered:
             return self._release(proven_bad)
         if self._failures:  # It was refused, and then accepted after a probe.
@@ -99,6 +95,19 @@ class Flush:
             )
         return self._next_step
 
+    def _attempt_all(self, wave: Wave) -> None:
+        if wave.takeovers > 1:
+            lost = Outcome(error="its worker was lost again", unanswered=True, abandoned=True)
+            self._failures.append(Failure(wave.batches[0], lost))
+        elif len(wave.batches) == 1:
+            self._send(wave.batches[0])
+        else:
+            most = self._limits.concurrency
+            try:
+                Lanes(self._host, self._deliver, wave.width or most, most).run(_to_send(wave))
+            finally:
+                self._failures.sort(key=lambda failure: failure.batch.number)
+
     def _deliver(self, batch: Batch) -> bool:
         outcome = self._send(batch)
         return bool(outcome and outcome.delivered)
@@ -107,8 +116,8 @@ class Flush:
         """Make an attempt, and acknowledge or note it. `None` if no attempt may be made."""
         if batch is not self._wave.batches[0] and (self._halted or self._host.must_stop()):
             return None
-        self._attempts.wait_for_rate_limit()
-        outcome = None if self._halted else self._attempts.make(batch)
+        may_go = self._attempts.wait_for_rate_limit(batch) and not self._halted
+        outcome = self._attempts.make(batch) if may_go else None
         if outcome and outcome.delivered:
             self._acknowledge(batch, outcome)
         elif outcome:

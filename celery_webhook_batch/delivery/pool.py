@@ -11,7 +11,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -102,8 +101,13 @@ class Pool:
             if seat.pace not in self._room():
                 return False
             self._taken[seat.pace] += seat.weight
-        self._submit(function, seat)
-        return True
+        decided = threading.Lock()  # The flush must not wait for a function that got no thread.
+
+        def run_unless_given_up() -> None:
+            if decided.acquire(blocking=False):
+                function()
+
+        return self._submit(run_unless_given_up, seat) or not decided.acquire(blocking=False)
 
     def while_idle(self, seat: Seat, wait: Callable[[], T]) -> T:
         """Call a function that waits. Only the seat's own thread counts as busy or not."""
@@ -161,10 +165,13 @@ class Pool:
                 return
             self._submit(partial(self._run, *seated), seated[1])
 
-    def _submit(self, function: Callable[[], None], seat: Seat) -> None:
-        # If the system refuses another thread, the function waits for one that exists.
-        with suppress(RuntimeError):
+    def _submit(self, function: Callable[[], None], seat: Seat) -> bool:
+        """False if the system refused another thread. The function then waits for an old one."""
+        try:
             self._threads.submit(self._serve, function, seat)
+        except RuntimeError:
+            return False
+        return True
 
     def _room(self) -> list[Pace]:
         """The paces that there is a seat for, the slowest last."""

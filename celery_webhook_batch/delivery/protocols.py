@@ -32,6 +32,10 @@ class Host(Protocol):
     def room_for(self) -> Pace:
         """The slowest apps that it may serve."""
 
+    @property
+    def is_closing(self) -> bool:
+        """Whether its process is about to end."""
+
     def holds(self, wave: Wave) -> None:
         """Is told of each wave that the flush claims."""
 

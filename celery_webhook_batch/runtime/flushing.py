@@ -42,6 +42,7 @@ _SPARE_FILES = 384
 
 class _CallersThread:
     room_for: Pace = "slow"
+    is_closing = False
 
     def __init__(self, eager: bool) -> None:
         self._eager, self._slice_ends = eager, time.monotonic() + SLICE
@@ -121,6 +122,10 @@ class _PoolSeat:
         self.slice_ends = time.monotonic() + SLICE
         self.call_user_code = flusher.user_threads.ask
 
+    @property
+    def is_closing(self) -> bool:
+        return self._flusher.is_closing
+
     def holds(self, wave: Wave) -> None:
         size = sum(len(batch.joined) for batch in wave.batches)
         self._flusher.pool.occupy(self._seat, wave.pace, size)
@@ -130,7 +135,7 @@ class _PoolSeat:
 
     def must_stop(self) -> bool:
         is_late = time.monotonic() > self.slice_ends + _LONGEST_OVERRUN
-        return is_late or self._flusher.is_closing or self._flusher.user_threads.is_behind
+        return is_late or self.is_closing or self._flusher.user_threads.is_behind
 
     def start_thread(self, function: Callable[[], None]) -> bool:
         return self._flusher.pool.lend(self._seat.pace, function)

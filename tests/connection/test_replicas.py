@@ -1,10 +1,11 @@
 import signal
+import threading
 
 import pytest
 
 from celery_webhook_batch import BufferUnavailable, buffer_event, flush_app, operations
 from celery_webhook_batch.operations.doctor import diagnose
-from harness.processes import wait_until
+from harness.processes import free_port, wait_until
 from harness.redis_server import RedisServer
 
 
@@ -69,3 +70,14 @@ def test_with_no_replica_nothing_waits(site):
     buffer_event("acme", 1)
     flush_app("acme")
     assert "cmdstat_wait" not in site.redis.client.info("commandstats")
+
+
+def test_a_primary_that_is_demoted_during_the_wait_fails_the_call(site):
+    def demote():
+        wait_until(lambda: site.redis.client.info()["blocked_clients"])
+        site.redis.client.execute_command("REPLICAOF", "127.0.0.1", free_port())
+
+    site.configure(replicas=1).app()
+    threading.Thread(target=demote).start()
+    with pytest.raises(BufferUnavailable):
+        buffer_event("acme", 1)

@@ -6,7 +6,9 @@ local LAST_LOG_INDEX, WEEK_SECONDS, MONTH_SECONDS = '99', '604800', '2592000'
 
 -- Why the caller no longer owns its wave: 'purged', or 'stale' after a takeover.
 local function lost_claim()
-  return redis.call('SISMEMBER', purged_key, args.token) == 1 and 'purged' or 'stale'
+  local was_purged = redis.call('SISMEMBER', purged_key, args.token) == 1
+  -- This may be a second copy of a call, whose lost reply carried the ticket.
+  return reply(was_purged and 'purged' or 'stale', {ticket = state.ticket})
 end
 
 local function count_failure(reason)

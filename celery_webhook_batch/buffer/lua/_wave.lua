@@ -19,10 +19,10 @@ end
 
 -- The claim, and in `open` the numbers of the batches that are left; or false.
 local function read_wave()
-  local due, token, open, request, oldest, serial, after = unpack(redis.call('HMGET', batch_key,
-    'due', 'token', 'open', 'request', 'oldest', 'serial', 'after'))
+  local due, token, open, request, target, oldest, serial, after = unpack(redis.call('HMGET',
+    batch_key, 'due', 'token', 'open', 'request', 'target', 'oldest', 'serial', 'after'))
   return due and {due = tonumber(due), token = token, open = open or '1', request = request,
-    oldest = oldest, serial = serial, after = after}
+    target = target, oldest = oldest, serial = serial, after = after}
 end
 
 -- Without its events. Its `size` is that of their JSON when joined; `bytes` is what they take here.
@@ -76,7 +76,7 @@ end
 -- End the claim. What is left of the wave may go again at `due`.
 local function unclaim(wave, due)
   if wave.open ~= '' then
-    redis.call('HDEL', batch_key, 'token', 'request')
+    redis.call('HDEL', batch_key, 'token', 'request', 'target')
     redis.call('HSET', batch_key, 'due', due)
   end
 end
@@ -152,6 +152,10 @@ local function bury(wave, batch, reason)
   remove_batch(wave, batch)
   forget_failures()
   clear_state('refused_since')
+end
+
+local function is_requested_for(wave, batch)
+  return wave.request and (wave.target or batch.id) == batch.id
 end
 
 -- Do what an operator asked for the stuck batch: 'skip' or 'split'.

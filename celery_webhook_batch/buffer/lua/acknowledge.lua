@@ -8,7 +8,7 @@
 
 if args.hold_ms then hold_until(now + args.hold_ms) end
 local wave = read_wave()
-if not wave or wave.token ~= args.token then return reply(lost_claim()) end
+if not wave or wave.token ~= args.token then return lost_claim() end
 local batch = read_batch(args.n)
 if not batch or batch.id ~= args.id then -- A second copy of this call.
   run_even_if_full()

@@ -34,8 +34,8 @@ local function take_over(wave)
     log_attempt({outcome = 'abandoned', duration_ms = 0,
       log_entry = cjson.encode({batches[1].id, batches[1].count, cjson.null, reason, ''})})
   end
-  redis.call('HDEL', batch_key, 'request', 'after')
-  if wave.request then skip_or_split(wave.request, wave, batches[1]) end
+  redis.call('HDEL', batch_key, 'request', 'target', 'after')
+  if is_requested_for(wave, batches[1]) then skip_or_split(wave.request, wave, batches[1]) end
   return takeovers
 end
 

@@ -10,7 +10,7 @@ local CAPPED_BATCHES = 50
 
 if args.hold_ms then hold_until(now + args.hold_ms) end
 local wave = read_wave()
-if not wave or wave.token ~= args.token then return reply(lost_claim()) end
+if not wave or wave.token ~= args.token then return lost_claim() end
 run_even_if_full()
 spend_ticket()
 
@@ -41,7 +41,7 @@ for i, failure in ipairs(args.failures) do
         set_state('refused_since', math.min(number('refused_since'), tonumber(state.failing_since) or now))
       end
     end
-    if request and fate ~= 'superseded' then
+    if request and fate ~= 'superseded' and is_requested_for(wave, batch) then
       set_state('error', failure.error)
       skip_or_split(request, wave, batch)
       fate, request = request, false

@@ -11,7 +11,7 @@ run_even_if_full()
 if state.paused == 'exhausted' then clear_state('paused') end -- Its cause is being removed.
 local result = 'deferred'
 if is_in_flight(wave) then
-  redis.call('HSET', batch_key, 'request', args.request)
+  redis.call('HSET', batch_key, 'request', args.request, 'target', batch.id)
 else
   result = 'done'
   batch.unsure = batch.unsure or (wave.token and 1) -- An abandoned attempt may have arrived.

@@ -67,7 +67,7 @@ def test_each_action(stuck, site):
     assert stuck.secret not in act("reveal")
     site.receiver.succeed()
     flush_app(stuck.app_id)
-    client.post(HISTORY, {"action": "resend", "_selected_action": [SentBatch.objects.get().pk]})
+    client.post(HISTORY, {"action": "resend", "_selected_action": [SentBatch.objects.last().pk]})
     assert (len(site.receiver.events()), stuck.status().events) == (1, 1)
 
 
