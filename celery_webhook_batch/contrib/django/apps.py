@@ -5,6 +5,7 @@ from django.db.models.signals import post_delete
 from ... import signals
 from ...runtime import masking
 from .checks import check_schemas, check_settings
+from .signals import endpoint_disabled
 
 
 class WebhookBatchConfig(AppConfig):
@@ -14,7 +15,7 @@ class WebhookBatchConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from . import incidents, plugins, recording, syncing
+        from . import incidents, notices, plugins, recording, syncing
         from .models import WebhookEndpoint
         from .models.endpoint import delivery_changed
 
@@ -24,6 +25,8 @@ class WebhookBatchConfig(AppConfig):
         signals.batch_failed.connect(recording.record)
         signals.app_failing.connect(incidents.on_failing)
         signals.app_recovered.connect(incidents.on_recovered)
+        signals.events_set_aside.connect(notices.on_set_aside)
+        endpoint_disabled.connect(notices.on_disabled)
         delivery_changed.connect(syncing.on_change)
         for model in apps.get_models():
             if issubclass(model, WebhookEndpoint):  # A proxy's deletions come under its own name.

@@ -44,17 +44,25 @@ def events(
         except ValueError as error:
             raise InvalidEvent(f"The tenant {error}.") from None
     if text:
-        found = found.filter(_matching(fold(text)))
+        found = found.filter(matching(text))
     if event_type:
         found = found.filter(event_type__iexact=printable(event_type.strip()))
-    if fate := {name: value for name, value in (("endpoint", endpoint), ("state", state)) if value}:
-        found = found.filter(Exists(Delivery.objects.filter(event=OuterRef("pk"), **fate)))
+    found = with_fate(found, endpoint.app_id if endpoint else None, state)
     if since:
         found = found.filter(created_at__gte=since)
     return found.filter(created_at__lte=until) if until else found
 
 
-def _matching(folded: str) -> Q:
+def with_fate(
+    events: QuerySet[WebhookEvent], app_id: str | None, state: str | None
+) -> QuerySet[WebhookEvent]:
+    fate = {name: value for name, value in (("endpoint", app_id), ("state", state)) if value}
+    deliveries = Delivery.objects.filter(event=OuterRef("pk"), **fate)
+    return events.filter(Exists(deliveries)) if fate else events
+
+
+def matching(text: str) -> Q:
+    folded = fold(text)
     if re.fullmatch(r"evt_[0-9a-f]{32}", folded):
         return Q(event_id=folded)
     if re.fullmatch(r"msg_[0-9a-f]{32}", folded):

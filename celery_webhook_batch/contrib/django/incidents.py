@@ -7,6 +7,7 @@ from typing import Any
 from django.utils import timezone
 
 from ...runtime.core import Runtime
+from . import notices
 from .models import WebhookEndpoint
 from .models.endpoint import ENDPOINT_APP_ID, endpoints
 from .signals import endpoint_disabled
@@ -14,14 +15,16 @@ from .signals import endpoint_disabled
 logger = logging.getLogger(__name__)
 
 
-def on_failing(app_id: str, **_: Any) -> None:
-    if ENDPOINT_APP_ID.fullmatch(app_id):
-        endpoints().filter(app_id=app_id, failing_since=None).update(failing_since=timezone.now())
+def on_failing(app_id: str, error: str, **_: Any) -> None:
+    healthy = endpoints().filter(app_id=app_id, failing_since=None)
+    if ENDPOINT_APP_ID.fullmatch(app_id) and healthy.update(failing_since=timezone.now()):
+        notices.mail("failing", app_id, error)
 
 
 def on_recovered(app_id: str, **_: Any) -> None:
-    if ENDPOINT_APP_ID.fullmatch(app_id):
-        endpoints().filter(app_id=app_id).update(failing_since=None)
+    failing = endpoints().filter(app_id=app_id).exclude(failing_since=None)
+    if ENDPOINT_APP_ID.fullmatch(app_id) and failing.update(failing_since=None):
+        notices.mail("recovered", app_id)
 
 
 def disable_the_dead(runtime: Runtime) -> None:

@@ -9,7 +9,16 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from .models import BatchAttempt, Delivery, PublishKey, Recovery, SentBatch, SentEvent, WebhookEvent
+from .models import (
+    BatchAttempt,
+    Delivery,
+    LimitedAction,
+    PublishKey,
+    Recovery,
+    SentBatch,
+    SentEvent,
+    WebhookEvent,
+)
 from .models.columns import to_column
 from .models.endpoint import ENDPOINT_APP_ID, primary
 from .models.events import OWED
@@ -73,6 +82,7 @@ def prune(days: int, deadline: float) -> None:
         (_pages(old_keys), lambda pks: _delete(old_keys.filter(pk__in=pks))),
     ]
     _delete(_rows(Recovery).filter(created_at__lt=cutoff, position__gte=F("last")))
+    _delete(_rows(LimitedAction).filter(at__lt=now - _DAY))
     while chores and time.monotonic() < deadline:
         pages, delete = chore = chores.pop(0)
         if page := next(pages, None):

@@ -13,6 +13,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from ...base.encoding import AppId
+from ...base.text import printable
 from ...config import catalogue, parsing, secrets
 from ...config.endpoint import clean_headers
 from ...config.settings import PARSERS, Settings
@@ -74,6 +75,13 @@ def clean_url(url: object) -> str:
     return text
 
 
+def clean_address(address: object) -> str | None:
+    try:
+        return str(forms.EmailField(required=False).clean(address)) or None
+    except ValidationError:
+        raise ValueError("must be one email address") from None
+
+
 def clean_period(since: object, until: object) -> tuple[datetime, datetime]:
     """A date means its start, and a time with no zone is in the current one."""
 
@@ -108,6 +116,8 @@ CLEANERS: dict[str, Callable[[Any], Any]] = {
     "secret": lambda secret: clean_secret(secret or generate_secret()),
     "headers": lambda headers: clean_headers(headers or {}),
     "event_types": clean_patterns,
+    "description": lambda text: printable(str(text or "").strip()),
+    "notify_email": clean_address,
     "envelope": lambda value: None if value is None else parsing.boolean(value),
     **{
         name: _option(name)

@@ -1,7 +1,7 @@
 """The Django app's tables."""
 
 from .batches import BatchAttempt, SentBatch, SentEvent
-from .chores import OutboxEntry, PendingErasure, PendingSync
+from .chores import LimitedAction, OutboxEntry, PendingErasure, PendingSync
 from .endpoint import WebhookEndpoint
 from .endpoint import new_app_id as new_app_id  # Migration 0001 names it here.
 from .events import Delivery, PublishKey, WebhookEvent
@@ -10,6 +10,7 @@ from .recoveries import Recovery
 __all__ = [
     "BatchAttempt",
     "Delivery",
+    "LimitedAction",
     "OutboxEntry",
     "PendingErasure",
     "PendingSync",

@@ -48,3 +48,14 @@ class PendingErasure(models.Model):
 
     class Meta:
         default_permissions = ()
+
+
+class LimitedAction(models.Model):
+    """Something that a customer did, and may do only so often."""
+
+    #: Of the tenant and the kind of action.
+    digest = models.CharField(max_length=32, db_index=True)
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        default_permissions = ()

@@ -26,6 +26,7 @@ ENDPOINT_APP_ID = re.compile(r"ep_[0-9a-f]{32}")
 #: Sent inside the transaction that changes where, whether or what an endpoint is sent.
 delivery_changed = Signal()
 
+_PEOPLE = [("staff", "staff"), ("customer", "customer")]
 _OPTIONS = (
     "max_events",
     "max_bytes",
@@ -61,14 +62,15 @@ class WebhookEndpoint(models.Model):
     enabled = models.BooleanField(default=True)
     #: Set when a worker disabled it, as opposed to a person.
     disabled_reason = models.TextField(blank=True, editable=False)
+    #: Only version 0.1 uses it. The column stays for its processes during a deploy.
     reenabled_at = models.DateTimeField(null=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
-    paused_by = models.CharField(
-        max_length=8,
-        null=True,
-        editable=False,
-        choices=[("staff", "staff"), ("customer", "customer")],
-    )
+    paused_by = models.CharField(max_length=8, null=True, editable=False, choices=_PEOPLE)
+    disabled_by = models.CharField(max_length=8, null=True, editable=False, choices=_PEOPLE)
+    #: Of the URL, for searching.
+    host = models.CharField(max_length=270, null=True, editable=False)
+    notify_email = models.EmailField("address for notices", null=True, blank=True)
+    set_aside_mailed_at = models.DateTimeField(null=True, editable=False)
     failing_since = models.DateTimeField(null=True, editable=False)
     # An option that is null follows the setting of its name.
     envelope = models.BooleanField(null=True, default=True, blank=True)
@@ -86,7 +88,7 @@ class WebhookEndpoint(models.Model):
         verbose_name = "endpoint"
 
     def __str__(self) -> str:
-        return f"{self.origin} ({self.tenant})"
+        return f"{self.label} of {self.tenant}"
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         using = kwargs.get("using") or router.db_for_write(type(self), instance=self)
@@ -100,13 +102,14 @@ class WebhookEndpoint(models.Model):
         asked = kwargs.get("update_fields")
         written = changed | {"tenant"} if asked is None else set(asked)
         changed &= written
+        if is_new or "url" in changed:
+            self.host = self.origin.partition("://")[2]
+            written |= {"host"}
         if not is_new:
             if "enabled" in changed:
-                self.disabled_reason, self.reenabled_at = (
-                    "",
-                    timezone.now() if self.enabled else None,
-                )
-                written |= {"disabled_reason", "reenabled_at"}
+                self.disabled_reason = ""
+                self.disabled_by = None if self.enabled else self.disabled_by
+                written |= {"disabled_reason", "disabled_by"}
             if changed & {"enabled", "url"}:  # It gets the whole of history_days again.
                 self.failing_since = timezone.now() if self.failing_since else None
                 written |= {"failing_since"}
@@ -144,6 +147,17 @@ class WebhookEndpoint(models.Model):
             return "(no valid URL)"
 
     @property
+    def label(self) -> str:
+        """Tells it from another on the same host, without its path, which may hold a token."""
+        return f"{self.origin} ({self.description or self.app_id[:11]})"
+
+    @property
+    def old_secrets_end(self) -> datetime | None:
+        """When the last secret that was rotated out stops being used, if that is still to come."""
+        left = max((until for _, until in self.retired_secrets), default=0) - time.time()
+        return timezone.now() + timedelta(seconds=left) if left > 0 else None
+
+    @property
     def hold(self) -> str | None:
         """Why nothing is sent to it, in the words of `AppStatus.paused_reason`."""
         return "disabled" if not self.enabled else "operator" if self.paused_by else None
@@ -167,7 +181,7 @@ class WebhookEndpoint(models.Model):
         end = now + parsing.named("grace", parsing.seconds_or_zero, grace)
         using = router.db_for_write(type(self), instance=self)
         with transaction.atomic(using):
-            stored = self._locked(using)
+            stored = self.locked(using)
             old: list[Any] = [[stored.secret, end], *stored.retired_secrets]
             stored.retired_secrets = [
                 [one, min(until, end)] for one, until in old if min(until, end) > now
@@ -177,6 +191,15 @@ class WebhookEndpoint(models.Model):
         self.refresh_from_db(using, ["secret", "retired_secrets"])
         return self.secret
 
+    def end_old_secrets(self) -> None:
+        """Sign with the current secret alone from now on."""
+        using = router.db_for_write(type(self), instance=self)
+        with transaction.atomic(using):
+            stored = self.locked(using)
+            stored.retired_secrets = []
+            stored.save(using=using)
+        self.refresh_from_db(using, ["retired_secrets"])
+
     def recover(
         self, since: datetime, until: datetime | None = None, *, everything: bool = False
     ) -> Recovery:
@@ -184,7 +207,7 @@ class WebhookEndpoint(models.Model):
         since, until = validation.clean_period(since, until)
         using = router.db_for_write(type(self), instance=self)
         with transaction.atomic(using):
-            if not self._locked(using).enabled:
+            if not self.locked(using).enabled:
                 raise WrongState("This endpoint is disabled. Enable it first.")
             running = self.recoveries.using(using).filter(position__lt=models.F("last"))
             recovery = Recovery(endpoint=self, since=since, until=until, everything=everything)
@@ -210,7 +233,7 @@ class WebhookEndpoint(models.Model):
             delivery_changed.send(type(self), instance=self, using=using, ends_any_pause=False)
         return recovery
 
-    def _locked(self, using: str) -> "WebhookEndpoint":
+    def locked(self, using: str) -> "WebhookEndpoint":
         """The stored row, locked by a write, since SQLite has no other way."""
         row = type(self).objects.using(using).filter(pk=self.pk)
         row.update(tenant=models.F("tenant"))

@@ -1,0 +1,51 @@
+"""Mails the address that a customer gave for an endpoint."""
+
+import logging
+from datetime import timedelta
+from typing import Any
+
+from django.core.mail import get_connection, send_mail
+from django.db.models import Q
+from django.template.loader import render_to_string
+from django.utils import timezone
+
+from ...base.text import name_and_line
+from .models import WebhookEndpoint
+from .models.endpoint import ENDPOINT_APP_ID, endpoints
+from .service.health import for_customers
+
+logger = logging.getLogger(__name__)
+
+_SET_ASIDE_AT_MOST_EVERY = timedelta(days=1)
+
+
+def mail(kind: str, app_id: str, error: str = "") -> None:
+    """`kind` is failing, recovered, set_aside or disabled."""
+    endpoint = endpoints().filter(app_id=app_id).first()
+    if not (endpoint and endpoint.notify_email):
+        return
+    try:
+        context = {"kind": kind, "endpoint": endpoint, "error": for_customers(error)}
+        subject, _, body = (
+            render_to_string("webhook_batch/notice.txt", context).strip().partition("\n")
+        )
+        # With a timeout, since other endpoints' history waits for this thread.
+        connection = get_connection(timeout=10)
+        send_mail(subject, body.strip(), None, [endpoint.notify_email], connection=connection)
+    except Exception as problem:
+        logger.warning("Could not mail the notice about app %r: %s", app_id, name_and_line(problem))
+
+
+def on_set_aside(app_id: str, error: str, **_: Any) -> None:
+    if ENDPOINT_APP_ID.fullmatch(app_id):
+        now = timezone.now()
+        is_due = Q(set_aside_mailed_at=None) | Q(
+            set_aside_mailed_at__lt=now - _SET_ASIDE_AT_MOST_EVERY
+        )
+        endpoint = endpoints().filter(is_due, app_id=app_id).exclude(notify_email=None)
+        if endpoint.update(set_aside_mailed_at=now):
+            mail("set_aside", app_id, error)
+
+
+def on_disabled(endpoint: WebhookEndpoint, **_: Any) -> None:
+    mail("disabled", endpoint.app_id)

@@ -1,0 +1,147 @@
+"""The buttons on an endpoint's page: when each applies, what it warns of, and what it did."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from django.template.defaultfilters import pluralize
+
+from .... import operations
+from ....errors import WrongState
+from ..models import WebhookEndpoint
+from .health import Health
+from .tenant import TenantWebhooks
+
+
+class Action(NamedTuple):
+    label: str
+    applies: Callable[[WebhookEndpoint, Health], object]
+    #: Returns what happened, in words.
+    run: Callable[[TenantWebhooks, str], str]
+    #: What to read first. An action with none is done at once.
+    warning: str = ""
+    is_for_staff: bool = False
+
+
+def count_of_events(count: int) -> str:
+    return f"{count:,} event{pluralize(count)}"
+
+
+def when_sent(service: TenantWebhooks, app_id: str) -> str:
+    """To be added to the news that events are on their way."""
+    is_held = service.health(app_id).state in ("paused", "gone")
+    return " Nothing is sent until the endpoint is resumed." if is_held else ""
+
+
+def _calling(method: str, done: str, *arguments: object) -> Callable[[TenantWebhooks, str], str]:
+    def run(service: TenantWebhooks, app_id: str) -> str:
+        getattr(service, method)(app_id, *arguments)
+        return done
+
+    return run
+
+
+def _enable(service: TenantWebhooks, app_id: str) -> str:
+    service.enable(app_id)
+    done = "Enabled. Events from while it was disabled are sent only if you recover them."
+    return done + when_sent(service, app_id)
+
+
+def _replay(service: TenantWebhooks, app_id: str) -> str:
+    return (
+        f"{count_of_events(service.replay(app_id))} will be sent again.{when_sent(service, app_id)}"
+    )
+
+
+def _unblocking(operation: str, fate: str) -> Callable[[TenantWebhooks, str], str]:
+    def run(service: TenantWebhooks, app_id: str) -> str:
+        try:
+            change = getattr(operations, operation)(service.endpoint(app_id).app_id)
+        except WrongState:
+            raise WrongState("No request is stuck just now.") from None
+        text = f"{count_of_events(change.events)} will be {fate}"
+        text += ", if the attempt in flight fails." if change.deferred else "."
+        if change.maybe_accepted and operation == "split":
+            text += " An earlier attempt got no answer, so the endpoint may get them twice."
+        return text + when_sent(service, app_id)
+
+    return run
+
+
+def _is_stuck(endpoint: WebhookEndpoint, health: Health) -> bool:
+    return endpoint.enabled and health.is_stuck
+
+
+ACTIONS = {
+    "retry": Action(
+        "Retry now", lambda _, health: health.state == "failing", _calling("retry", "Retrying now.")
+    ),
+    "resume": Action(
+        "Resume",
+        lambda _, health: health.state in ("paused", "gone"),
+        _calling("resume", "Resumed. The waiting events are sent in order."),
+    ),
+    "enable": Action("Enable", lambda endpoint, _: not endpoint.enabled, _enable),
+    "replay": Action(
+        "Send set-aside events again",
+        lambda endpoint, health: endpoint.enabled and health.set_aside,
+        _replay,
+    ),
+    "split": Action(
+        "Split the stuck request",
+        _is_stuck,
+        _unblocking("split", "sent one to a request"),
+        "Its events go one to a request, under new webhook ids. If an earlier attempt timed out, "
+        "the endpoint may have accepted it, and would then get these events twice.",
+        is_for_staff=True,
+    ),
+    "skip": Action(
+        "Set the stuck request aside",
+        _is_stuck,
+        _unblocking("skip", "set aside"),
+        "Its events are kept, and later ones go ahead of them. You can send them again afterwards.",
+        is_for_staff=True,
+    ),
+    "pause": Action(
+        "Pause",
+        lambda _, health: health.state not in ("paused", "disabled"),
+        _calling("pause", "Paused. New events are kept, and are sent when it is resumed."),
+    ),
+    "disable": Action(
+        "Disable",
+        lambda endpoint, _: endpoint.enabled,
+        _calling("disable", "Disabled. New events are not sent."),
+        "New events are not sent to a disabled endpoint, even after it is enabled again, unless "
+        "you recover them. To have them kept and sent later, pause it instead.",
+    ),
+    "rotate": Action(
+        "Rotate the secret",
+        lambda *_: True,
+        _calling("rotate_secret", "It has a new secret. The old one is used too for 24 hours."),
+        "Requests are signed with both the new and the old secret for 24 hours, which leaves time "
+        "to update the receiver.",
+    ),
+    "rotate-now": Action(
+        "Replace a leaked secret",
+        lambda *_: True,
+        _calling("rotate_secret", "It has a new secret. The old one is no longer used.", 0),
+        "The old secret ends now. The receiver will refuse requests until it has the new one, and "
+        "their events wait meanwhile.",
+    ),
+    "end-old": Action(
+        "End the old secret now",
+        lambda endpoint, _: endpoint.old_secrets_end,
+        _calling("end_old_secrets", "The old secret is no longer used."),
+        "A receiver that has only the old secret will refuse requests until it has the new one.",
+    ),
+}
+SECRET_ACTIONS = ("rotate", "rotate-now", "end-old")
+
+
+def offered(endpoint: WebhookEndpoint, health: Health, *, staff: bool) -> dict[str, Action]:
+    return {
+        name: action
+        for name, action in ACTIONS.items()
+        if action.applies(endpoint, health)
+        and (staff or not action.is_for_staff)
+        and (staff or not health.is_held_by_staff or name in SECRET_ACTIONS)
+    }
