@@ -24,15 +24,19 @@ _FRAMEWORKS = {
 
 
 class Shop(ExitStack):
-    def __init__(self, folder: Path, redis_url: str, receiver: Receiver, framework: str) -> None:
+    def __init__(
+        self, folder: Path, redis_url: str, receiver: Receiver, framework: str, **env: str
+    ) -> None:
         super().__init__()
         self._folder, self._port = folder, free_port()
         self._wsgi, self._celery, self._set_up = _FRAMEWORKS[framework]
         self._env = {
+            "PYTHONPATH": str(ROOT),
             "REDIS_URL": redis_url,
             "WEBHOOK_URL": receiver.url,
             "WEBHOOK_SECRET": receiver.secret,
             "DATABASE_FILE": str(folder / "shop.sqlite3"),
+            **env,
         }
 
     def start(self, *gunicorn_options: object) -> None:
@@ -47,6 +51,20 @@ class Shop(ExitStack):
         self.web = self.run("web", [*web, self._wsgi])
         self.web.wait_until(lambda: is_listening(self._port))
         self.worker.wait_for_output("ready.")
+
+    def serve_pages(self) -> str:
+        """Run Django's own server, which has the admin's static files. Returns its address."""
+        port = free_port()
+        serve = ["manage.py", "runserver", f"127.0.0.1:{port}", "--insecure", "--noreload"]
+        self.run("pages", [sys.executable, *serve]).wait_until(lambda: is_listening(port))
+        return f"http://127.0.0.1:{port}"
+
+    def fill(self) -> str:
+        """Add made-up data and the staff user. Returns the path of a link to the portal."""
+        code = "from harness.made_up import fill; fill()"
+        process = self.run("fill", [sys.executable, "manage.py", "shell", "-v", 0, "-c", code])
+        process.check()
+        return process.output().split()[-1]
 
     def order(self, partner: str, total: str = "19.90") -> tuple[int, int | None]:
         """The status, and the order's id."""

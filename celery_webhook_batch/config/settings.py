@@ -61,6 +61,7 @@ class Settings:
     ca_bundle: str | None = _setting(None, parsing.certificate_file)
     proxy: Url | None = _setting(None, parse_url, secret=True)
     event_types: catalogue.Catalogue | None = _setting(None, catalogue.parse)
+    portal_tenant: Callable[[Any], Any] | None = _setting(None, parsing.function)
     history: bool = _setting(True, parsing.boolean)
     history_days: int = _setting(30, whole(1, 36_500))
 

@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -53,6 +54,9 @@ if django.VERSION >= (5, 1):
     DATABASES["default"]["OPTIONS"]["init_command"] = (
         "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL"
     )
+if "DATABASE_JSON" in os.environ:  # Another database, as an entry for DATABASES.
+    DATABASES["default"] = json.loads(os.environ["DATABASE_JSON"])
+EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
 
 WEBHOOK_URL = os.environ.get("WEBHOOK_URL", "http://127.0.0.1:9000")
 WEBHOOK_SECRET = os.environ.get("WEBHOOK_SECRET", "whsec_Zm9yIGRldmVsb3BtZW50IG9ubHkgLi4u")
@@ -62,6 +66,14 @@ CELERY_IMPORTS = ["celery_webhook_batch"]
 CELERY_WEBHOOK_BATCH_ENDPOINTS = {
     "warehouse": {"url": f"{WEBHOOK_URL}/warehouse", "secret": WEBHOOK_SECRET},
 }
+CELERY_WEBHOOK_BATCH_EVENT_TYPES = {
+    "order.placed": {
+        "description": "A customer has placed an order.",
+        "example": {"id": 1042, "total": "19.90"},
+    },
+    "order.shipped": {"description": "An order has left the warehouse.", "example": {"id": 1042}},
+}
+CELERY_WEBHOOK_BATCH_CA_BUNDLE = os.environ.get("WEBHOOK_CA_BUNDLE")
 
 # Leave these out in production: they allow a local receiver, and shorten the wait after a crash.
 CELERY_WEBHOOK_BATCH_ALLOWED_NETWORKS = ["127.0.0.0/8"]

@@ -1,5 +1,9 @@
 from django.contrib import admin
-from django.urls import path
+from django.urls import include, path
 from shop import views
 
-urlpatterns = [path("orders", views.place_order), path("admin/", admin.site.urls)]
+urlpatterns = [
+    path("orders", views.place_order),
+    path("admin/", admin.site.urls),
+    path("webhooks/", include("celery_webhook_batch.contrib.django.portal.urls")),
+]

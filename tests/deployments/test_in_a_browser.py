@@ -1,79 +1,154 @@
-"""The example shop's admin in headless Chromium. SCREENSHOTS=folder keeps the pictures."""
+"""The example shop's portal and admin in headless Chromium. SCREENSHOTS=folder keeps pictures."""
 
+import json
 import os
-import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from celery_webhook_batch.testing import Reply
-from harness.processes import free_port, is_listening
-from harness.shop import PARTNERS, Shop
+from celery_webhook_batch.testing import Receiver
+from harness.databases import postgres
+from harness.made_up import ANSWERS
+from harness.processes import wait_until
+from harness.shop import Shop
 from harness.system import require
 
 pytestmark = pytest.mark.slow
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-SET_UP = """
-import datetime, random
-from django.contrib.auth.models import User
-from django.utils import timezone
-from celery_webhook_batch.contrib.django.models import BatchAttempt, SentBatch
-User.objects.create_superuser("operator", password="password")
-# A made-up day for the chart.
-batch, rng = SentBatch.objects.filter(delivered=True).first(), random.Random(1)
-BatchAttempt.objects.bulk_create(
-    BatchAttempt(batch=batch, at=timezone.now() - datetime.timedelta(hours=hour), duration=0.1,
-                 delivered=(ok := rng.random() > (0.5 if hour < 3 else 0.01)),
-                 status=200 if ok else 503)
-    for hour in range(24) for _ in range(rng.randrange(10, 40))
-)
-"""
+DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 375, "height": 700}
+FITS = "document.documentElement.scrollWidth <= innerWidth"
 
 
-def test_an_operator_finds_and_mends_a_failing_endpoint(tmp_path, redis, receiver):
-    answers = {"/globex": Reply(503, "<b id=injected>down</b>"), "/initech": Reply(410)}
-    receiver.respond = lambda one: answers.get(one.path)
-    pictures, port = Path(os.environ.get("SCREENSHOTS", tmp_path)), free_port()
-    with Shop(tmp_path, redis.url, receiver, "django") as shop, sync_playwright() as playwright:
+@pytest.fixture
+def shop(tmp_path, redis, authority):
+    with (
+        postgres() as database,
+        Receiver(tls=authority.context(), respond=lambda one: ANSWERS.get(one.path)) as receiver,
+        Shop(
+            *(tmp_path, redis.url, receiver, "django"),
+            DATABASE_JSON=json.dumps(database),
+            WEBHOOK_CA_BUNDLE=authority.path,
+        ) as shop,
+        sync_playwright() as playwright,
+    ):
         shop.start()
-        for partner in PARTNERS * 14:
-            shop.order(partner)
+        link, address = shop.fill(), shop.serve_pages()
         receiver.wait_for(14, "/acme")
-        shop.run("set-up", [sys.executable, "manage.py", "shell", "-c", SET_UP]).check()
-        serve = ["manage.py", "runserver", f"127.0.0.1:{port}", "--insecure", "--noreload"]
-        shop.run("admin", [sys.executable, *serve]).wait_until(lambda: is_listening(port))
-
+        wait_until(lambda: sum(one.path == "/erp" for one in receiver.requests) > 1)
         browser = playwright.chromium.launch(executable_path=require("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 1400, "height": 640})
-        page.goto(f"http://127.0.0.1:{port}/admin/webhook_batch/webhookendpoint/")
-        page.fill("#id_username", "operator")
-        page.fill("#id_password", "password")
-        page.click("input[type=submit]")
-        expect(page.locator("#result_list")).to_contain_text("paused (gone)")
-        expect(page.locator("#webhook-chart svg")).to_be_visible()
-        page.screenshot(path=pictures / "admin.png")
-
-        page.locator("#result_list tr", has_text="globex").get_by_role("link").click()
-        page.get_by_role("button", name="Ping").click()
-        expect(page.locator(".messagelist")).to_contain_text("<b id=injected>down</b>")
-        page.screenshot(path=pictures / "endpoint.png", full_page=True)
-        assert receiver.secret not in page.content()
-        page.get_by_role("button", name="Show the secret").click()
-        expect(page.locator("#secret")).to_have_text(receiver.secret)
-        page.get_by_role("link", name="Back to the endpoint").click()
-        page.fill("#id_url", f"{receiver.url}/mended")
-        page.click("input[name=_continue]")
-        receiver.wait_for(14, "/mended")
-
-        page.get_by_role("link", name="Sent batches").click()
-        page.screenshot(path=pictures / "history.png")
-        page.fill("#searchbar", receiver.events("/mended")[0]["id"])
-        page.press("#searchbar", "Enter")
-        expect(page.locator("#result_list tbody tr")).to_have_count(1)
-        page.locator("#result_list tbody").get_by_role("link").click()
-        expect(page.locator("#content")).to_contain_text("<b id=injected>down</b>")
-        expect(page.locator("#injected")).to_have_count(0)
-        page.screenshot(path=pictures / "batch.png", full_page=True)
+        page = browser.new_page(viewport=DESKTOP, base_url=address)
+        pictures = Path(os.environ.get("SCREENSHOTS", tmp_path))
+        yield SimpleNamespace(page=page, link=link, receiver=receiver, pictures=pictures)
         browser.close()
+
+
+def test_a_customer_finds_and_mends_a_failing_endpoint(shop):
+    def look(name):
+        for suffix, size, scheme in [("-phone", PHONE, "dark"), ("", DESKTOP, "light")]:
+            page.set_viewport_size(size)
+            page.emulate_media(color_scheme=scheme)
+            assert page.evaluate(FITS), name
+            page.screenshot(
+                path=shop.pictures / f"portal-{name}{suffix}.png", full_page=True, caret="initial"
+            )
+
+    def press(name, role="button"):
+        page.get_by_role(role, name=name).first.click()
+
+    page, receiver, complaints = shop.page, shop.receiver, []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.goto(shop.link)
+    expect(page.locator("li", has_text="Accounting")).to_contain_text("failed: HTTP 503")
+    look("home")
+    press("Accounting", "link")
+    look("endpoint")
+    press("Send a test event")
+    expect(page.locator("#test")).to_contain_text("<b id=injected>Down</b>")
+    look("test")
+    press("Show the secret")
+    expect(page.locator(".secret")).to_have_text(receiver.secret)
+
+    press("Edit", "link")
+    look("edit")
+    page.get_by_label("URL", exact=True).fill(f"{receiver.url}/mended")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_have_text("Saved.")
+    [first, *_] = receiver.wait_for(14, "/mended")
+    wait_until(lambda: page.reload() and "Waiting\n0" in page.inner_text("#health"))
+    page.get_by_label("Also those that were delivered").check()
+    press("Recover")
+    receiver.wait_for(28, "/mended")
+    press("Replace a leaked secret", "link")
+    look("confirm")
+
+    press("Events", "link")
+    look("events")
+    page.get_by_label("Search").fill(first["id"])
+    page.keyboard.press("Enter")
+    expect(page.locator(".rows li")).to_have_count(1)
+    press("order.placed", "link")
+    expect(page.locator("#attempts")).to_contain_text("HTTP 503")
+    look("event")
+    press("Send again")
+    receiver.wait_for(15, "/acme")
+    for name in ("Event types", "Verifying"):
+        press(name, "link")
+        look(name.lower().replace(" ", "-"))
+    assert complaints == []
+    page.reload()
+    page.keyboard.press("Tab")
+    expect(page.locator(".skip")).to_be_in_viewport()
+    press("Leave")
+    expect(page.locator("h1")).to_have_text("No access")
+    look("refusal")
+
+
+def test_staff_find_and_mend_a_failing_endpoint(shop):
+    def look(name):
+        assert page.evaluate(
+            f"{FITS} && [...document.querySelectorAll('.results')]"
+            ".every(one => one.scrollWidth <= one.clientWidth)"
+        ), name
+        page.screenshot(path=shop.pictures / f"admin-{name}.png", full_page=True)
+
+    page, receiver = shop.page, shop.receiver
+    page.goto("/admin/webhook_batch/webhookendpoint/")
+    page.fill("#id_username", "staff")
+    page.fill("#id_password", "staff")
+    page.click("input[type=submit]")
+    expect(page.locator("#result_list")).to_contain_text("410 Gone")
+    expect(page.locator("#webhook-chart svg")).to_be_visible()
+    look("list")
+    page.get_by_role("link", name="Failing").click()
+    page.locator("#result_list tbody").get_by_role("link").click()
+    page.get_by_role("button", name="Send a test event").click()
+    expect(page.locator(".messagelist")).to_contain_text("<b id=injected>Down</b>")
+    expect(page.locator(".messagelist")).not_to_contain_text("saved")
+    look("endpoint")
+    assert receiver.secret not in page.content()
+
+    page.fill("#id_url", f"{receiver.url}/mended")
+    page.get_by_role("button", name="Show the secret").click()
+    expect(page.locator("#secret")).to_have_text(receiver.secret)
+    [first, *_] = receiver.wait_for(14, "/mended")
+    page.get_by_role("link", name="Back to the endpoint").click()
+    page.get_by_role("button", name="Rotate the secret").click()
+    look("confirm")
+    page.get_by_role("button", name="Rotate the secret").click()
+    expect(page.locator(".messagelist")).to_contain_text("new secret")
+
+    page.locator(".object-tools").get_by_role("link", name="Events").click()
+    look("events")
+    page.fill("#searchbar", first["id"])
+    page.press("#searchbar", "Enter")
+    expect(page.locator("#result_list tbody tr")).to_have_count(1)
+    page.locator("#result_list tbody").get_by_role("link").click()
+    expect(page.locator("#attempts")).to_contain_text("<b id=injected>Down</b>")
+    look("event")
+    page.get_by_role("button", name="Send again").first.click()
+    receiver.wait_for(15, "/acme")
+    page.goto("/admin/webhook_batch/sentbatch/")
+    look("history")

@@ -1,4 +1,4 @@
-"""A Django app: customers' endpoints, an event log, a transactional outbox and an admin."""
+"""A Django app: customers' endpoints, an event log, an outbox, a portal and an admin."""
 
 from typing import TYPE_CHECKING
 
@@ -6,11 +6,25 @@ from ...base.lazy import lazy_names
 from .signals import endpoint_disabled
 
 if TYPE_CHECKING:
+    from .portal.links import portal_link
     from .publishing import apublish, publish, publish_many
+    from .service import TenantWebhooks
 else:
     # Django imports this package before models can be imported.
     __getattr__ = lazy_names(
-        __name__, dict.fromkeys(["apublish", "publish", "publish_many"], "publishing")
+        __name__,
+        {
+            **dict.fromkeys(["apublish", "publish", "publish_many"], "publishing"),
+            "portal_link": "portal.links",
+            "TenantWebhooks": "service",
+        },
     )
 
-__all__ = ["apublish", "endpoint_disabled", "publish", "publish_many"]
+__all__ = [
+    "TenantWebhooks",
+    "apublish",
+    "endpoint_disabled",
+    "portal_link",
+    "publish",
+    "publish_many",
+]

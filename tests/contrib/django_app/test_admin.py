@@ -1,14 +1,24 @@
+import re
+
 import pytest
 from django.contrib.auth.models import Permission, User
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
-from celery_webhook_batch import flush_app
-from celery_webhook_batch.contrib.django import publish
-from celery_webhook_batch.contrib.django.models import SentBatch, WebhookEndpoint
+from celery_webhook_batch import flush_app, operations, recover
+from celery_webhook_batch.contrib.django import publish, publish_many
+from celery_webhook_batch.contrib.django.models import (
+    BatchAttempt,
+    SentBatch,
+    WebhookEndpoint,
+    WebhookEvent,
+)
+from harness.processes import wait_until
+from tests.contrib.django_app.helpers import data, deliver, filled_in
 
 ENDPOINTS, HISTORY = "/admin/webhook_batch/webhookendpoint/", "/admin/webhook_batch/sentbatch/"
+EVENTS = "/admin/webhook_batch/webhookevent/"
 SCRIPT = "<script>alert(1)</script>"
 
 
@@ -35,40 +45,111 @@ def stuck(site, make_endpoint):
 
 def pages(endpoint):
     batch = SentBatch.objects.first()
-    return [ENDPOINTS, f"{ENDPOINTS}{endpoint.pk}/change/", HISTORY, f"{HISTORY}{batch.pk}/change/"]
+    records = [(ENDPOINTS, endpoint), (HISTORY, batch), (EVENTS, WebhookEvent.objects.first())]
+    return [page for path, one in records for page in (path, f"{path}{one.pk}/change/")]
 
 
-@pytest.mark.parametrize("permissions", [(), ("view_webhookendpoint", "view_sentbatch")])
+@pytest.mark.parametrize(
+    "permissions", [(), ("view_webhookendpoint", "view_sentbatch", "view_webhookevent")]
+)
 def test_pages_show_live_state_but_no_secret_and_no_markup(stuck, permissions):
     client = client_with(*permissions)
     texts = [client.get(page).content.decode() for page in pages(stuck)]
     for text in texts[:2]:
-        assert all(part in text for part in ("waiting", "1 events", "HTTP 500", "1 failed"))
+        assert all(part in text for part in ("Failing", "1 waiting", "HTTP 500", "1 failed"))
     assert "&lt;script&gt;" in texts[3]
+    assert "&lt;script&gt;" in texts[5]
     assert not any(bad in "".join(texts) for bad in (SCRIPT, "hunter2", stuck.secret))
 
 
-def test_each_action(stuck, site):
-    def act(name):
-        page = client.post(f"{ENDPOINTS}{stuck.pk}/act/", {"action": name}, follow=True)
-        assert SCRIPT not in page.content.decode()
-        return page.content.decode()
+def act(client, endpoint, name, **fields):
+    page = client.post(f"{ENDPOINTS}{endpoint.pk}/act/", {"action": name, **fields}, follow=True)
+    assert SCRIPT not in page.content.decode()
+    return page.content.decode()
+
+
+def buttons(page):
+    return set(re.findall(r'name="action" value="([\w-]+)"', page)) - {
+        "rotate",
+        "rotate-now",
+        "reveal",
+    }
+
+
+def test_only_actions_that_apply_are_offered_and_they_say_what_will_happen(stuck, site):
+    client = client_with()
+    page = act(client, stuck, "test")
+    assert ("HTTP 500, in" in page, "No worker seems" in page) == (True, True)
+    assert buttons(page) == {"test", "retry", "split", "skip", "pause", "disable"}
+    assert "paused by staff" in act(client, stuck, "pause")
+    assert "twice" in act(client, stuck, "split")
+    assert "1 set aside" in act(client, stuck, "skip", confirmed=1)
+    assert "until the endpoint is resumed" in act(client, stuck, "replay")
+    assert "pause it instead" in act(client, stuck, "disable")
+    assert buttons(act(client, stuck, "disable", confirmed=1)) == {"enable"}
+    page = act(client, stuck, "resume")
+    assert ("does not apply" in page, "New events are not sent" in page) == (True, True)
+    assert "until the endpoint is resumed" in act(client, stuck, "enable")
+    site.receiver.succeed()
+    recover()
+    assert "No worker seems" not in act(client, stuck, "resume")
+    deliver()
+    assert data(site) == [SCRIPT]
+
+
+def test_rotating_asks_first_and_can_end_the_old_secret(stuck, make_endpoint):
+    def secrets():
+        return [len(one.as_endpoint().secrets) for one in WebhookEndpoint.objects.all()]
+
+    client, chosen = client_with(), {"_selected_action": [stuck.pk, make_endpoint().pk]}
+    assert "2 endpoints" in client.post(ENDPOINTS, {"action": "rotate", **chosen}).content.decode()
+    assert stuck.secret in act(client, stuck, "reveal")
+    client.post(ENDPOINTS, {"action": "rotate", "confirmed": 1, **chosen})
+    assert secrets() == [2, 2]
+    act(client, stuck, "rotate-now", confirmed=1)
+    assert sorted(secrets()) == [1, 2]
+
+
+def test_the_failing_one_is_found_by_state_and_by_host(stuck, make_endpoint):
+    def found(**query):
+        return list(client.get(ENDPOINTS, query).context["cl"].result_list)
 
     client = client_with()
-    assert "HTTP 500 in" in act("ping")
-    assert "is not paused" in act("resume")
-    assert "paused (operator)" in act("pause")
-    assert "Resumed" in act("resume")
-    assert "Retrying" in act("retry")
-    assert "1 set aside" in act("skip")
-    assert "Replaying 1" in act("replay")
-    assert stuck.secret in act("reveal")
-    client.post(ENDPOINTS, {"action": "rotate", "_selected_action": [stuck.pk]})
-    assert stuck.secret not in act("reveal")
+    healthy, paused = make_endpoint("u", url="https://b.example/x"), make_endpoint("v")
+    operations.pause(paused.app_id)
+    states = ("failing", "healthy", "paused")
+    assert [found(state=state) for state in states] == [[stuck], [healthy], [paused]]
+    assert found(q="B.example") == found(tenant="u") == [healthy]
+
+
+def test_many_batches_go_again_in_order(site, make_endpoint):
+    make_endpoint(max_events=1)
+    publish_many([("a", n) for n in range(21)], tenant="t")
+    wait_until(lambda: deliver() or len(data(site)) == 21)
+    chosen = list(SentBatch.objects.order_by("-pk").values_list("pk", flat=True))
+    client_with().post(HISTORY, {"action": "resend", "_selected_action": chosen})
+    wait_until(lambda: deliver() or len(site.receiver.requests) == 42)
+    assert [one.events[0]["data"] for one in site.receiver.requests[21:]] == list(range(21))
+
+
+def test_an_event_has_all_its_attempts_and_can_be_sent_again_or_erased(site, stuck):
+    client, event, first = client_with(), WebhookEvent.objects.get(), BatchAttempt.objects.get()
+    BatchAttempt.objects.bulk_create(
+        BatchAttempt(batch=first.batch, at=first.at, delivered=False, duration=1)
+        for _ in range(120)
+    )
+    assert len(client.get(f"{EVENTS}{event.pk}/change/?page=2").context["attempts"]) == 21
+    queries = [{"tenant": "t", "endpoint": stuck.app_id, "state": "waiting"}, {"q": "ALERT"}]
+    queries += [{"tenant": "T"}, {"endpoint": "ep_0"}]
+    assert [client.get(EVENTS, one).context["cl"].result_count for one in queries] == [1, 1, 0, 0]
     site.receiver.succeed()
-    flush_app(stuck.app_id)
-    client.post(HISTORY, {"action": "resend", "_selected_action": [SentBatch.objects.last().pk]})
-    assert (len(site.receiver.events()), stuck.status().events) == (1, 1)
+    operations.retry(stuck.app_id)
+    deliver()
+    client.post(f"{EVENTS}{event.pk}/resend/", {"app_id": stuck.app_id})
+    deliver()
+    assert data(site) == [SCRIPT] * 2
+    client.post(f"{EVENTS}{event.pk}/delete/", {"post": "yes"})
+    assert (WebhookEvent.objects.count(), SentBatch.objects.count()) == (0, 0)
 
 
 def test_state_changes_only_by_post_and_with_permission(stuck):
@@ -97,38 +178,55 @@ def test_a_filter_in_the_url_cannot_probe_a_secret(stuck, field):
     assert client.get(ENDPOINTS, {"enabled__exact": 1, "tenant": "t"}).status_code == 200
 
 
-def test_the_form_keeps_hidden_credentials_and_explains_bad_input(stuck):
+def test_the_form_keeps_credentials_and_a_colleagues_changes(site, stuck):
     client, page = client_with(), f"{ENDPOINTS}{stuck.pk}/change/"
-    form = {field.name: field.value() for field in client.get(page).context["adminform"].form}
-    form["event_types"] = "a.*, b"
+    form = filled_in(client.get(page).context["adminform"].form, event_types="a.*, b", tenant="u")
+    form["headers"] += "\nX-More: 1"
+    WebhookEndpoint.objects.update(url=stuck.url + "/new", enabled=False)
     assert client.post(page, form).status_code == 302
     saved = WebhookEndpoint.objects.get()
-    assert (saved.url, saved.headers, saved.event_types) == (stuck.url, stuck.headers, ["a.*", "b"])
-    assert "valid JSON" in client.post(page, {**form, "headers": "[{}]"}).content.decode()
-    client.post(page, {**form, "headers": "{}", "tenant": "another"})
-    assert WebhookEndpoint.objects.get().tenant == "t"
-    form["tenant"] = "t"
-    assert WebhookEndpoint.objects.get().headers == {}
+    assert (saved.url, saved.enabled, saved.tenant) == (stuck.url + "/new", False, "t")
+    assert (saved.headers, saved.event_types) == ({**stuck.headers, "X-More": "1"}, ["a.*", "b"])
+
+
+def test_an_action_saves_the_edit_first(site, stuck):
+    client, page = client_with(), f"{ENDPOINTS}{stuck.pk}/change/"
+    form = filled_in(client.get(page).context["adminform"].form, url=f"{site.receiver.url}/new")
+    assert (
+        "saved first" in client.post(page, {**form, "action": "test"}, follow=True).content.decode()
+    )
+    assert site.receiver.requests[-1].path == "/new"
+
+
+def test_adding_explains_bad_input_and_adds_once():
+    client, page = client_with(), f"{ENDPOINTS}add/"
+    form = filled_in(
+        client.get(page).context["adminform"].form, tenant="t", url=" https://a.example"
+    )
     for change, message in [
         ({"url": "http://10.0.0.1/"}, "must be a public address"),
         ({"url": ""}, "required"),
         ({"event_types": "*.paid"}, "must be like"),
-        ({"headers": '{"Host": "x"}'}, "cannot set Host"),
-        ({"headers": "{"}, "valid JSON"),
+        ({"headers": "Host: x"}, "cannot set Host"),
+        ({"headers": "X-Key: ***"}, "Name: value"),
+        ({"concurrency": "999"}, "from 1 to 256"),
     ]:
-        response = client.post(f"{ENDPOINTS}add/", {**form, "url": "https://a.example", **change})
-        assert message in response.content.decode()
-    assert (
-        client.post(f"{ENDPOINTS}add/", {**form, "url": " https://a.example "}).status_code == 302
-    )
-    assert client.post(f"{ENDPOINTS}{stuck.pk}/delete/", {"post": "yes"}).status_code == 302
+        assert message in client.post(page, {**form, **change}).content.decode()
+    assert [client.post(page, form).status_code for _ in range(2)] == [302, 302]
+    assert WebhookEndpoint.objects.get().set_aside_after == 300
+
+
+def test_deleting_says_what_is_erased(stuck):
+    client, page = client_with(), f"{ENDPOINTS}{stuck.pk}/delete/"
+    assert "1 event waiting and 0 set aside, and 1 in" in client.get(page).content.decode()
+    assert client.post(page, {"post": "yes"}).status_code == 302
     assert stuck.status().events == 0
 
 
 def test_pages_load_when_redis_is_down(stuck, site):
     client = client_with()
     site.redis.kill()
-    assert [client.get(page).status_code for page in pages(stuck)] == [200] * 4
+    assert [client.get(page).status_code for page in pages(stuck)] == [200] * 6
     assert "Live state is unknown" in client.get(ENDPOINTS).content.decode()
     page = client.post(f"{ENDPOINTS}{stuck.pk}/act/", {"action": "pause"}, follow=True)
     assert "Redis is unavailable" in page.content.decode()

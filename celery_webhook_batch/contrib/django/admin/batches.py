@@ -1,39 +1,37 @@
-"""The history."""
+"""The requests that were made, for published events and for those of `buffer_event` alike."""
 
 from typing import Any
 
 from django.contrib import admin, messages
+from django.db import OperationalError
 from django.db.models import OuterRef, QuerySet, Subquery
 from django.http import HttpRequest
-from django.template.loader import render_to_string
+from django.urls import reverse
 from django.utils.html import format_html
 
 from ....errors import WebhookBatchError
 from .. import history
-from ..models import SentBatch, WebhookEndpoint
+from ..models import BatchAttempt, SentBatch, WebhookEndpoint
+from .filters import TenantFilter
+from .records import RecordAdmin
 
 
-class SentBatchAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+class SentBatchAdmin(RecordAdmin):
     actions = ["resend"]
-    list_display = [
-        "webhook_id",
-        "sent_to",
-        "event_count",
-        "delivered",
-        "last_result",
-        "last_attempt_at",
-    ]
-    list_filter = ["delivered"]
+    list_display = ["webhook_id", "sent_to", "event_count", "delivered", "last_result"]
+    list_display += ["last_attempt_at"]
+    list_filter = [TenantFilter, "delivered", "last_attempt_at"]
     ordering = ["-last_attempt_at"]
     search_fields = ["body"]
     search_help_text = "An event id, a webhook id, an app id, a tenant, or any text in the body."
-    show_full_result_count = False
-    fields = readonly_fields = ("webhook_id", "sent_to", "delivered", "attempt_list", "content")
+    fields = readonly_fields = ("webhook_id", "sent_to", "delivered")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[SentBatch]:
-        tenant = WebhookEndpoint.objects.filter(app_id=OuterRef("app_id")).values("tenant")
+        endpoint = WebhookEndpoint.objects.filter(app_id=OuterRef("app_id"))
         batches: QuerySet[SentBatch] = super().get_queryset(request)
-        return batches.defer("body").annotate(tenant=Subquery(tenant))
+        return batches.defer("body").annotate(
+            tenant=Subquery(endpoint.values("tenant")), endpoint=Subquery(endpoint.values("pk"))
+        )
 
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[SentBatch], search_term: str
@@ -41,36 +39,38 @@ class SentBatchAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return history.search(search_term, queryset) if search_term.strip() else queryset, False
 
     def sent_to(self, batch: Any) -> str:
-        return f"{batch.tenant} ({batch.app_id[:11]})" if batch.tenant else str(batch.app_id)
+        if batch.endpoint is None:
+            return str(batch.app_id)
+        name = f"{self.admin_site.name}:webhook_batch_webhookendpoint_change"
+        link = reverse(name, args=[batch.endpoint])
+        return format_html('<a href="{}">{} ({})</a>', link, batch.tenant, batch.app_id[:11])
 
-    @admin.display(description="Attempts")
-    def attempt_list(self, batch: SentBatch) -> str:
-        attempts = batch.attempts.order_by("-at")[:100]
-        return render_to_string("admin/webhook_batch/attempts.html", {"attempts": attempts})
+    def attempts_of(self, record: SentBatch) -> QuerySet[BatchAttempt]:
+        return record.attempts.order_by("-at", "-pk")
 
-    @admin.display(description="Body")
-    def content(self, batch: SentBatch) -> str:
-        style = "white-space: pre-wrap; overflow-wrap: anywhere; margin: 0"
-        return format_html('<pre style="{}">{}</pre>', style, batch.body)
+    def page_context(self, record: SentBatch) -> dict[str, Any]:
+        return {"is_batch": True}
+
+    def send_again(self, request: HttpRequest, record: SentBatch) -> None:
+        self.resend(request, SentBatch.objects.filter(pk=record.pk))
 
     @admin.action(description="Send again", permissions=["resend"])
     def resend(self, request: HttpRequest, chosen: QuerySet[SentBatch]) -> None:
-        count = 0
+        """It writes to the database only at the end: on SQLite, a worker may hold the lock."""
+        sent, is_paused = [], False
+        for pk in sorted(chosen.values_list("pk", flat=True)):
+            batch = SentBatch.objects.get(pk=pk)
+            try:
+                is_paused |= batch.resend().paused
+            except WebhookBatchError as error:
+                self.message_user(request, str(error), messages.ERROR)
+            else:
+                sent.append(SentBatch(pk=pk, webhook_id=batch.webhook_id))
+        if sent:
+            text = f"{len(sent):,} will be sent again, oldest first, with the same ids and bodies."
+            self.message_user(request, text + " Paused endpoints wait until resumed." * is_paused)
         try:
-            for pk in sorted(chosen.values_list("pk", flat=True)):
-                batch = SentBatch.objects.get(pk=pk)
-                batch.resend()
+            for batch in sent:
                 self.log_change(request, batch, "Sent again.")
-                count += 1
-        except WebhookBatchError as error:
-            self.message_user(request, str(error), messages.ERROR)
-        self.message_user(request, f"{count:,} will be sent again, with the same ids and bodies.")
-
-    def has_resend_permission(self, request: HttpRequest) -> bool:
-        return request.user.has_perm("webhook_batch.resend_sentbatch")
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+        except OperationalError:
+            self.message_user(request, "The admin's log could not be written.", messages.WARNING)

@@ -14,12 +14,12 @@ HOURS, HEIGHT, STEP = 24, 64, 26
 
 def last_day(app_id: str | None = None) -> dict[str, Any]:
     now = timezone.now()
-    local = timezone.localtime(now) if timezone.is_aware(now) else now
-    start = local.replace(minute=0, second=0, microsecond=0) - timedelta(hours=HOURS - 1)
+    start = now.replace(minute=0, second=0, microsecond=0) - timedelta(hours=HOURS - 1)
     attempts = BatchAttempt.objects.filter(at__gte=start)
     if app_id:
         attempts = attempts.filter(batch__app_id=app_id)
-    hours = attempts.annotate(hour=TruncHour("at")).order_by().values("hour")
+    # In UTC, as `now` is, since MySQL may lack the tables for any other zone.
+    hours = attempts.annotate(hour=TruncHour("at", tzinfo=now.tzinfo)).order_by().values("hour")
     counted = hours.annotate(total=Count("pk"), good=Count("pk", filter=Q(delivered=True)))
     counts = {row["hour"]: (row["good"], row["total"] - row["good"]) for row in counted}
     scale = HEIGHT / max([1, *map(sum, counts.values())])
@@ -34,7 +34,7 @@ def last_day(app_id: str | None = None) -> dict[str, Any]:
         bars.append(
             {
                 "x": n * STEP,
-                "label": f"{hour:%H:%M}",
+                "label": f"{timezone.localtime(hour) if hour.tzinfo else hour:%H:%M}",
                 "labelled": n % 4 == 0,
                 "delivered": {"count": delivered, "y": HEIGHT + 4 - lower, "height": lower},
                 "failed": {"count": failed, "y": HEIGHT + 4 - lower - upper, "height": upper},

@@ -1,0 +1,86 @@
+"""The admin's actions on endpoints, from the list and from an endpoint's page."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+
+from ....errors import WebhookBatchError
+from ..models import WebhookEndpoint
+from ..service import TenantWebhooks, health
+from ..service.actions import ACTIONS
+
+#: Test events wait for their answers inside the request, and share this many seconds.
+_MOST_TESTS, _TEST_SECONDS = 5, 15
+
+
+def service_for(endpoint: WebhookEndpoint) -> TenantWebhooks:
+    return TenantWebhooks(endpoint.tenant, staff=True)
+
+
+def perform(
+    pages: Any, request: HttpRequest, name: str, chosen: Sequence[WebhookEndpoint]
+) -> HttpResponse | None:
+    """Returns a page if the action must be confirmed first."""
+    if name == "test":
+        _send_tests(pages, request, chosen)
+        return None
+    action = ACTIONS[name]
+    pairs = zip(chosen, health.of(chosen, staff=True), strict=True)
+    fitting = [one for one, its in pairs if action.applies(one, its)]
+    if fitting and action.warning and "confirmed" not in request.POST:
+        context: dict[str, Any] = {
+            "title": f"{action.label}?",
+            "warning": action.warning,
+            "name": name,
+        }
+        context |= {"endpoints": fitting, "label": action.label, "opts": pages.opts}
+        context |= pages.admin_site.each_context(request)
+        return TemplateResponse(request, "admin/webhook_batch/confirm.html", context)
+    results: dict[tuple[str, int], list[WebhookEndpoint]] = {}
+    for endpoint in chosen:
+        try:
+            if endpoint not in fitting:
+                raise WebhookBatchError(f"“{action.label}” does not apply, so nothing was done.")
+            result = action.run(service_for(endpoint), endpoint.app_id), messages.SUCCESS
+            pages.log_change(request, endpoint, f"{action.label}.")
+        except WebhookBatchError as error:
+            result = str(error), messages.ERROR
+        results.setdefault(result, []).append(endpoint)
+    for (text, level), endpoints in results.items():
+        subject = (
+            f"Endpoint {endpoints[0]}" if len(endpoints) == 1 else f"{len(endpoints):,} endpoints"
+        )
+        pages.message_user(request, f"{subject}: {text}", level)
+    return None
+
+
+def _send_tests(pages: Any, request: HttpRequest, chosen: Sequence[WebhookEndpoint]) -> None:
+    if len(chosen) > _MOST_TESTS:
+        pages.message_user(request, f"Test at most {_MOST_TESTS} at once.", messages.ERROR)
+        return
+    for endpoint in chosen:
+        try:
+            got = service_for(endpoint).send_test(
+                endpoint.app_id, timeout=_TEST_SECONDS / len(chosen)
+            )
+            text = f"{got.error or f'HTTP {got.status}'}, in {got.duration:.2f} s. {got.response}"
+            level = messages.SUCCESS if got.delivered else messages.ERROR
+        except WebhookBatchError as error:
+            text, level = str(error), messages.ERROR
+        pages.message_user(request, f"Endpoint {endpoint}: {text}", level)
+
+
+def _list_action(name: str, label: str) -> Any:
+    def act(pages: Any, request: HttpRequest, chosen: QuerySet[Any]) -> HttpResponse | None:
+        return perform(pages, request, name, list(chosen))
+
+    act.__name__ = name
+    return admin.action(description=label, permissions=["change"])(act)
+
+
+LABELS = {"test": "Send a test event", **{name: one.label for name, one in ACTIONS.items()}}
+LIST_ACTIONS = [_list_action(name, label) for name, label in LABELS.items()]

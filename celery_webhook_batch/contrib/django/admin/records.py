@@ -1,0 +1,72 @@
+"""What the pages of events and of requests share."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern, path
+from django.views.decorators.http import require_POST
+
+from ..models import BatchAttempt, WebhookEndpoint
+
+_ATTEMPTS_ON_A_PAGE = 100
+
+
+class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+    """A record cannot be added or changed. It has attempts, and can be sent again."""
+
+    change_form_template = "admin/webhook_batch/record.html"
+    show_full_result_count = False
+
+    class Media:
+        css = {"all": ["webhook_batch/admin.css"]}
+
+    def attempts_of(self, record: Any) -> QuerySet[BatchAttempt]:
+        raise NotImplementedError
+
+    def send_again(self, request: HttpRequest, record: Any) -> None:
+        raise NotImplementedError
+
+    def page_context(self, record: Any) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        record = context["original"]
+        paginator = Paginator(self.attempts_of(record), _ATTEMPTS_ON_A_PAGE)
+        page = paginator.get_page(request.GET.get("page"))
+        app_ids = {one.batch.app_id for one in page}
+        endpoints = WebhookEndpoint.objects.in_bulk(app_ids, field_name="app_id")
+        context.update(
+            self.page_context(record),
+            page=page,
+            attempts=[(one, endpoints.get(one.batch.app_id)) for one in page],
+            may_resend=self.has_resend_permission(request),
+        )
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(require_POST(self._send_again_view))
+        name = f"webhook_batch_{self.opts.model_name}_resend"
+        return [path("<int:pk>/resend/", view, name=name), *super().get_urls()]
+
+    def _send_again_view(self, request: HttpRequest, pk: int) -> HttpResponse:
+        if not (self.has_resend_permission(request) and self.has_view_permission(request)):
+            raise PermissionDenied
+        if (record := self.get_object(request, str(pk))) is None:
+            raise Http404
+        self.send_again(request, record)
+        return HttpResponseRedirect("../change/")
+
+    def has_resend_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perm("webhook_batch.resend_sentbatch")
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False

@@ -1,0 +1,115 @@
+"""The endpoint form of the portal and the admin. It shows no stored credential."""
+
+import json
+import re
+import uuid
+from typing import Any
+
+from django import forms
+
+from .models import WebhookEndpoint
+
+_MASK = "***"
+
+
+def masked(url: str) -> str:
+    return re.sub(r"^(\w+://)[^/?#]*@", rf"\1{_MASK}@", url, flags=re.IGNORECASE)
+
+
+class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
+    """`changes` has what this person changed. What another changed meanwhile stays as it is."""
+
+    url = forms.CharField(label="URL", max_length=2048)
+    event_types: forms.Field = forms.CharField(
+        required=False, help_text="Such as order.paid, order.*. Leave it empty for all."
+    )
+    envelope = forms.TypedChoiceField(
+        label="Requests",
+        choices=[("True", "Batches: several events in each"), ("False", "Single events")],
+        coerce=lambda text: text == "True",
+        widget=forms.RadioSelect,
+    )
+    headers = forms.CharField(
+        required=False,
+        widget=forms.Textarea({"rows": 2}),
+        help_text=f"One to a line, as in X-Api-Key: abc. {_MASK} keeps a stored value.",
+    )
+    #: The same when a form is sent twice, so that it adds one endpoint.
+    idempotency_key = forms.CharField(widget=forms.HiddenInput, required=False)
+    #: What the form showed when it was opened.
+    shown = forms.JSONField(widget=forms.HiddenInput, required=False)
+
+    class Meta:
+        model = WebhookEndpoint
+        fields = ["url", "description", "event_types", "envelope", "rate_limit", "notify_email"]
+        fields += ["headers"]
+        help_texts = {
+            "rate_limit": "The most requests to send, such as 5/s or 100/m. Empty means no limit.",
+            "notify_email": "It gets a mail when the endpoint starts failing, recovers, has events "
+            "set aside or is disabled.",
+        }
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.changes: dict[str, Any] = {}
+        self.initial.update(self.stored_values(), idempotency_key=uuid.uuid4().hex)
+        self._names = [name for name, field in self.fields.items() if not field.widget.is_hidden]
+        self.initial["shown"] = {
+            name: _text(self.fields[name].prepare_value(self[name].initial)) for name in self._names
+        }
+
+    def stored_values(self) -> dict[str, Any]:
+        stored = self.instance
+        return {
+            "url": masked(stored.url),
+            "headers": "\n".join(f"{name}: {_MASK}" for name in stored.headers),
+            "event_types": ", ".join(stored.event_types),
+            "envelope": str(stored.envelope is not False),
+        }
+
+    def clean_url(self) -> str:
+        url: str = self.cleaned_data["url"]
+        if self._is_untouched("url") or url == masked(self.instance.url):
+            return str(self.instance.url)
+        if f"://{_MASK}@" in url:
+            raise forms.ValidationError(f"Type the user and password again in place of {_MASK}.")
+        return url
+
+    def clean_headers(self) -> Any:
+        if self._is_untouched("headers"):
+            return self.instance.headers
+        stored, headers = {name.lower(): value for name, value in self.instance.headers.items()}, {}
+        for line in filter(str.strip, self.cleaned_data["headers"].splitlines()):
+            name, colon, value = map(str.strip, line.partition(":"))
+            if not colon or (value == _MASK and name.lower() not in stored):
+                raise forms.ValidationError("Write each header on a line, as Name: value.")
+            headers[name] = stored[name.lower()] if value == _MASK else value
+        return headers
+
+    def clean(self) -> dict[str, Any]:
+        for name in self._names:
+            if name not in self.cleaned_data:
+                continue
+            if self._is_untouched(name):
+                self.cleaned_data[name] = getattr(self.instance, name)
+            elif self.instance.pk and self._shown(name) != self.initial["shown"][name]:
+                self.add_error(name, "Someone else has changed this. Open the page again.")
+            else:
+                self.changes[name] = self.cleaned_data[name]
+        return self.cleaned_data
+
+    def _shown(self, name: str) -> Any:
+        try:
+            return json.loads(self.data["shown"])[name]
+        except (KeyError, TypeError, ValueError):
+            return self.initial["shown"][name]
+
+    def _is_untouched(self, name: str) -> bool:
+        return bool(self.instance.pk) and _text(self[name].data) == self._shown(name)
+
+
+def _text(value: object) -> str:
+    """A field's value, in one form whether it comes from the database or from a browser."""
+    if isinstance(value, list):
+        return str(sorted(value))
+    return "" if value is None else " ".join(str(value).split())

@@ -1,0 +1,86 @@
+"""The pages about events."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+
+from django.core.paginator import Paginator
+from django.db.models import prefetch_related_objects
+from django.http import HttpResponse
+from django.shortcuts import redirect
+
+from .. import history
+from ..models import WebhookEndpoint, WebhookEvent
+from ..service import actions
+from .access import Visit, page
+from .forms import SearchForm
+from .reference_views import pretty
+
+_PAGE = 50
+
+
+def with_fates(
+    events: Iterable[WebhookEvent], endpoint: WebhookEndpoint | None = None
+) -> list[tuple[WebhookEvent, list[tuple[tuple[str, str], int]]]]:
+    """Each event, with how many of its deliveries are in each state."""
+    found, rows = list(events), []
+    prefetch_related_objects(found, "deliveries")
+    for event in found:
+        states = Counter(
+            (one.state, one.get_state_display())
+            for one in event.deliveries.all()
+            if endpoint is None or one.endpoint_id == endpoint.app_id
+        )
+        rows.append((event, sorted(states.items())))
+    return rows
+
+
+@page("GET")
+def search(visit: Visit) -> HttpResponse:
+    service, query = visit.service, visit.request.GET.copy()
+    form, rows, older = SearchForm(query, service.endpoints()), [], None
+    if form.is_valid():
+        filters = dict(form.cleaned_data)
+        app_id, before = filters.pop("endpoint"), filters.pop("before")
+        endpoint = service.endpoint(app_id) if app_id else None
+        events = service.events(endpoint=endpoint, **filters).defer("body")
+        found = list(
+            (events.filter(pk__lt=service.event(before).pk) if before else events)[: _PAGE + 1]
+        )
+        rows = with_fates(found[:_PAGE], endpoint)
+        if len(found) > _PAGE:
+            older = query.copy()
+            older["before"] = found[_PAGE - 1].event_id
+    return visit.render(
+        "events", form=form, events=rows, older=older and older.urlencode(), section="events"
+    )
+
+
+@page("GET")
+def detail(visit: Visit, event_id: str) -> HttpResponse:
+    service, event = visit.service, visit.service.event(event_id)
+    endpoints = {one.app_id: one for one in service.endpoints()}
+    own = history.attempts(event).filter(batch__app_id__in=list(endpoints))
+    attempts = Paginator(own, _PAGE).get_page(visit.request.GET.get("page"))
+    return visit.render(
+        "event",
+        event=event,
+        body=pretty(json.loads(event.body)),
+        deliveries=event.deliveries.select_related("endpoint").order_by("pk"),
+        page=attempts,
+        attempts=[
+            (one, endpoints[one.batch.app_id], one.error and service.explain(one.error))
+            for one in attempts
+        ],
+        section="events",
+    )
+
+
+@page("POST")
+def send_again(visit: Visit, event_id: str, app_id: str) -> HttpResponse:
+    def send() -> str:
+        visit.service.send_again(event_id, app_id)
+        return f"The event will be sent again.{actions.when_sent(visit.service, app_id)}"
+
+    visit.attempt(send)
+    return redirect("webhook_portal:event", event_id)

@@ -1,0 +1,32 @@
+"""The pages that are the same for every tenant."""
+
+import json
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.cache import cache_control
+
+from .access import Visit, page, public
+from .forms import event_types
+
+
+@public
+@cache_control(max_age=300)
+def stylesheet(request: HttpRequest) -> HttpResponse:
+    """A template, so that a project can override it and needs no static files."""
+    return render(request, "webhook_batch/portal/portal.css", content_type="text/css")
+
+
+def pretty(value: object) -> str:
+    return "" if value is None else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+@page("GET")
+def catalogue(visit: Visit) -> HttpResponse:
+    types = [(one, pretty(one.example), pretty(one.schema)) for one in event_types()]
+    return visit.render("catalogue", types=types, section="catalogue")
+
+
+@page("GET")
+def verifying(visit: Visit) -> HttpResponse:
+    return visit.render("verifying", section="verifying")
