@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from . import operations
     from .buffer import BatchBuffer
     from .config.endpoint import Endpoint
+    from .config.secrets import public_key
     from .endpoint import generate_secret
     from .fast_delete.control import Control, QueuedTask
     from .intake.producer import abuffer_event, abuffer_events, buffer_event, buffer_events
@@ -42,6 +43,7 @@ else:
             "connect": "intake.subscriptions",
             "generate_secret": "endpoint",
             "operations": "operations",
+            "public_key": "config.secrets",
         },
     )
 
@@ -66,6 +68,7 @@ __all__ = [
     "flush_app",
     "generate_secret",
     "operations",
+    "public_key",
     "recover",
     "signals",
 ]

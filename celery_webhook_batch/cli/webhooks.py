@@ -223,9 +223,11 @@ def ping(app_id: str, as_json: bool) -> None:
 
 
 @webhooks.command()
-def secret() -> None:
+@click.option("--ed25519", is_flag=True, help="Print a private key, and then its public key.")
+def secret(ed25519: bool) -> None:
     """Make a signing secret."""
-    say(package.generate_secret())
+    made = package.generate_secret(ed25519=ed25519)
+    say(*filter(None, [made, package.public_key(made)]))
 
 
 @webhooks.command()

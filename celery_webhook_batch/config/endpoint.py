@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..errors import ConfigurationError
-from . import parsing, secrets
+from . import credentials, parsing, secrets
 from .settings import PARSERS, PER_ENDPOINT
 from .urls import Url, parse_url
 
@@ -61,11 +61,13 @@ class Endpoint:
     signer: Signer | str | None
     headers: Mapping[str, str] = field(hash=False)
     envelope: bool
+    oauth2: credentials.OAuth2 | None
+    client_cert: credentials.ClientCertificate | None
     overrides: Mapping[str, Any] = field(hash=False)
     #: The URL, parsed.
     location: Url = field(compare=False)
     #: The secrets, decoded.
-    keys: tuple[bytes, ...] = field(compare=False)
+    keys: tuple[secrets.Key, ...] = field(compare=False)
 
     def __init__(
         self,
@@ -75,6 +77,8 @@ class Endpoint:
         signer: Signer | str | None = None,
         headers: Mapping[str, str] | None = None,
         envelope: bool = True,
+        oauth2: Mapping[str, Any] | None = None,
+        client_cert: object = None,
         **overrides: Any,
     ) -> None:
         _refuse_unknown(overrides)
@@ -92,16 +96,23 @@ class Endpoint:
             signer=parsing.named("signer", _signer, signer) if has_signer else None,
             headers=parsing.named("headers", clean_headers, headers or {}),
             envelope=parsing.named("envelope", parsing.boolean, envelope),
+            oauth2=parsing.named("oauth2", credentials.oauth2, oauth2) if oauth2 else None,
+            client_cert=parsing.named("client_cert", credentials.client_certificate, client_cert)
+            if client_cert
+            else None,
             overrides={
                 name: parsing.named(name, PARSERS[name], value)
                 for name, value in overrides.items()
                 if not parsing.is_blank(value)
             },
         )
-        if self.location.credentials and "authorization" in map(str.lower, self.headers):
+        has_header = "authorization" in map(str.lower, self.headers)
+        if bool(location.credentials) + has_header + bool(oauth2) > 1:
             raise ConfigurationError(
-                "give user:password@ in the url or an Authorization header, not both."
+                "give only one of user:password@ in the url, an Authorization header and oauth2."
             )
+        if client_cert and location.scheme != "https":
+            raise ConfigurationError("a client certificate needs an https:// url.")
         for warning in self.warnings():
             _warn_once(warning)
 

@@ -3,12 +3,17 @@
 import base64
 import re
 from collections.abc import Iterator
+from typing import Any
 
-from .parsing import is_blank
+from ..base.extras import cryptography
+from . import parsing
 
-PREFIX = "whsec_"
+PREFIX, PRIVATE_PREFIX, PUBLIC_PREFIX = "whsec_", "whsk_", "whpk_"
 #: In bytes, according to the specification.
 _SHORTEST_KEY = 24
+
+#: The bytes of a shared secret, or an ed25519 key of the `cryptography` package.
+Key = Any
 
 
 def as_list(secret: object) -> list[str]:
@@ -17,30 +22,60 @@ def as_list(secret: object) -> list[str]:
     for item in secret if isinstance(secret, list | tuple) else [secret]:
         if isinstance(item, bytes):  # The key itself, as in the reference library.
             item = item and PREFIX + base64.b64encode(item).decode()
-        if not is_blank(item) and item != b"":
+        if not parsing.is_blank(item) and item != b"":
             texts.append(item.strip() if isinstance(item, str) else "")
     return texts
 
 
-def signing_keys(secret: object) -> tuple[bytes, ...]:
-    """Decoded as the reference library decodes them, so that its receivers have the same keys."""
-    texts = as_list(secret)
+def without_prefix(text: str) -> str:
+    return re.sub(f"^({PREFIX}|{PRIVATE_PREFIX}|{PUBLIC_PREFIX})", "", text)
+
+
+def _key(text: str) -> Key:
+    """Decoded as the reference library decodes it, so that its receivers have the same key."""
     try:
-        keys = tuple(base64.b64decode(text.removeprefix(PREFIX) + "==") for text in texts)
+        raw = base64.b64decode(without_prefix(text) + "==")
     except ValueError:
-        keys = ()
-    if not (keys and all(keys)) or any(text.startswith(("whsk_", "whpk_")) for text in texts):
+        raw = b""
+    if not raw:
         raise ValueError(
             f"must be base64, usually after {PREFIX!r}, or a list of such; "
             "`celery webhooks secret` makes one"
         )
-    return keys
+    if not text.startswith((PRIVATE_PREFIX, PUBLIC_PREFIX)):
+        return raw
+    ed25519 = cryptography("hazmat.primitives.asymmetric.ed25519")
+    if text.startswith(PUBLIC_PREFIX) and len(raw) == 32:
+        return ed25519.Ed25519PublicKey.from_public_bytes(raw)
+    if text.startswith(PRIVATE_PREFIX) and len(raw) in (32, 64):  # Some append the public key.
+        key = ed25519.Ed25519PrivateKey.from_private_bytes(raw[:32])
+        if raw[32:] in (b"", key.public_key().public_bytes_raw()):
+            return key
+    raise ValueError("is not an ed25519 key; `celery webhooks secret --ed25519` makes one")
+
+
+def verifying_keys(secret: object) -> tuple[Key, ...]:
+    return tuple(map(_key, as_list(secret) or [""]))
+
+
+def signing_keys(secret: object) -> tuple[Key, ...]:
+    if any(text.startswith(PUBLIC_PREFIX) for text in as_list(secret)):
+        raise ValueError(f"is a public key; sign with the one that starts with {PRIVATE_PREFIX!r}")
+    return verifying_keys(secret)
+
+
+def public_key(secret: str) -> str | None:
+    """What a receiver needs for an ed25519 key, or `None` for a shared secret."""
+    key = parsing.named("secret", signing_keys, secret)[0]
+    if isinstance(key, bytes):
+        return None
+    return PUBLIC_PREFIX + base64.b64encode(key.public_key().public_bytes_raw()).decode()
 
 
 def weaknesses(secret: object) -> Iterator[str]:
     """What is doubtful about a valid secret, each as the end of a sentence."""
     for text, key in zip(as_list(secret), signing_keys(secret), strict=True):
-        if len(key) < _SHORTEST_KEY:
+        if isinstance(key, bytes) and len(key) < _SHORTEST_KEY:
             yield f"has a key of {len(key)} bytes, and the specification asks for {_SHORTEST_KEY}"
-        if re.search(r"[^A-Za-z0-9+/=\s]", text.removeprefix(PREFIX)):
+        if re.search(r"[^A-Za-z0-9+/=\s]", without_prefix(text)):
             yield "has characters outside base64, which some receivers' libraries do not ignore"

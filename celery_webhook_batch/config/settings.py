@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ..errors import ConfigurationError
-from . import catalogue, parsing
+from . import catalogue, credentials, parsing
 from .parsing import seconds, seconds_or_zero, size, whole
 from .urls import Url, parse_url
 
@@ -61,6 +61,8 @@ class Settings:
     ca_bundle: str | None = _setting(None, parsing.certificate_file)
     proxy: Url | None = _setting(None, parse_url, secret=True)
     event_types: catalogue.Catalogue | None = _setting(None, catalogue.parse)
+    #: A `MultiFernet`.
+    encryption_keys: Any = _setting(None, credentials.fernet_keys, secret=True)
     portal_tenant: Callable[[Any], Any] | None = _setting(None, parsing.function)
     history: bool = _setting(True, parsing.boolean)
     history_days: int = _setting(30, whole(1, 36_500))

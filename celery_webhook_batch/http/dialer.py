@@ -11,10 +11,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from contextlib import suppress
-from functools import cached_property
+from functools import lru_cache
 from itertools import zip_longest
 from typing import cast
 
+from ..config.credentials import ClientCertificate
 from ..config.settings import Settings
 from ..config.urls import Url
 from .guard import is_allowed
@@ -25,6 +26,8 @@ NameResolver = Callable[[str], Sequence[str]]
 
 _HEAD_START = 0.1
 _MOST_ADDRESSES = 16
+#: One for each client certificate. Each holds a copy of the trusted authorities.
+_MOST_CONTEXTS = 128
 
 
 class Refused(OSError):
@@ -43,17 +46,26 @@ class Dialer:
     def __init__(self, settings: Settings, resolver: NameResolver = system_resolver) -> None:
         self._settings = settings
         self._resolver = resolver
+        self._tls = lru_cache(_MOST_CONTEXTS)(self._make_context)
+        self._tls_lock = threading.Lock()
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
+    def _context(self, certificate: ClientCertificate | None) -> ssl.SSLContext:
+        with self._tls_lock:  # Making one takes long, and a burst would make one in each thread.
+            return self._tls(certificate)
+
+    def _make_context(self, certificate: ClientCertificate | None) -> ssl.SSLContext:
         context = ssl.create_default_context()
         # Python 3.13 would refuse a private authority made by a plain `openssl req -x509`.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if self._settings.ca_bundle:
             context.load_verify_locations(self._settings.ca_bundle)
+        if certificate:
+            certificate.load_into(context)
         return context
 
-    def open(self, url: Url, deadline: float) -> Stream:
+    def open(
+        self, url: Url, deadline: float, certificate: ClientCertificate | None = None
+    ) -> Stream:
         proxy = self._settings.proxy
         peer = proxy or url
         try:
@@ -68,11 +80,12 @@ class Dialer:
                 ) from None
             raise
         try:
-            if peer.scheme == "https":
-                stream = TlsStream(stream, self._tls, peer.host, deadline)
-            if proxy and url.scheme == "https":
-                self._tunnel(stream, proxy, url, deadline)
-                stream = TlsStream(stream, self._tls, url.host, deadline)
+            if proxy and proxy.scheme == "https":
+                stream = TlsStream(stream, self._context(None), proxy.host, deadline)
+            if url.scheme == "https":
+                if proxy:
+                    self._tunnel(stream, proxy, url, deadline)
+                stream = TlsStream(stream, self._context(certificate), url.host, deadline)
         except BaseException:
             stream.sock.close()
             raise

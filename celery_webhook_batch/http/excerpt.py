@@ -7,6 +7,7 @@ from email.message import Message
 from urllib.parse import unquote, urljoin
 
 from ..config.endpoint import Endpoint
+from ..config.secrets import without_prefix
 from ..config.urls import Url, parse_url
 from .response import MAX_BODY_BYTES, Response
 
@@ -43,7 +44,9 @@ def body_text(response: Response) -> str:
 def redact(text: str, endpoint: Endpoint, proxy: Url | None, signed: Iterable[str]) -> str:
     """The start of `text`, less anything confidential that the endpoint echoed."""
     values = [value for name, value in endpoint.headers.items() if name.lower() != "content-type"]
-    values += [*signed, *(secret.removeprefix("whsec_") for secret in endpoint.secrets)]
+    values += [*signed, *map(without_prefix, endpoint.secrets)]
+    if endpoint.oauth2:
+        values.append(endpoint.oauth2.client_secret)
     for url in filter(None, (endpoint.location, proxy)):
         if url.credentials:
             values += [

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections.abc import Hashable
 
 from .streams import Stream, is_quiet
 
@@ -13,6 +14,8 @@ MAX_IDLE_SECONDS = 30
 
 
 class KeepAlive:
+    """A connection is given only to the `owner` that kept it."""
+
     def __init__(self) -> None:
         self._reset()
 
@@ -20,30 +23,30 @@ class KeepAlive:
         self._pid = os.getpid()
         self._lock = threading.Lock()
         #: Oldest first.
-        self._idle: list[tuple[str, float, Stream]] = []
+        self._idle: list[tuple[Hashable, float, Stream]] = []
 
-    def take(self, origin: str) -> Stream | None:
+    def take(self, owner: Hashable) -> Stream | None:
         if self._pid != os.getpid():
             self._reset()
-        while stream := self._pop(origin):
+        while stream := self._pop(owner):
             if is_quiet(stream):
                 return stream
             stream.sock.close()
         return None
 
-    def _pop(self, origin: str) -> Stream | None:
+    def _pop(self, owner: Hashable) -> Stream | None:
         with self._lock:
             expired = time.monotonic() - MAX_IDLE_SECONDS
             while self._idle and self._idle[0][1] < expired:
                 self._idle.pop(0)[2].sock.close()
             for position in range(len(self._idle) - 1, -1, -1):
-                if self._idle[position][0] == origin:
+                if self._idle[position][0] == owner:
                     return self._idle.pop(position)[2]
         return None
 
-    def keep(self, origin: str, stream: Stream) -> None:
+    def keep(self, owner: Hashable, stream: Stream) -> None:
         with self._lock:
-            self._idle.append((origin, time.monotonic(), stream))
+            self._idle.append((owner, time.monotonic(), stream))
             if len(self._idle) > MAX_IDLE:
                 self._idle.pop(0)[2].sock.close()
 

@@ -34,7 +34,8 @@ class InvalidResponse(ValueError):
 class Response:
     """The final response, as far as it has arrived. httptools calls the `on_` methods."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_body_bytes: int = MAX_BODY_BYTES) -> None:
+        self._most_body_bytes = most_body_bytes
         #: 0 until the final response's head has ended. Interim responses (1xx) are passed over.
         self.status = 0
         #: By lower-case name.
@@ -68,7 +69,7 @@ class Response:
             self._end_early("the response is not valid HTTP")
         if not data:
             self._end_early("the connection was closed in mid-response")
-        elif len(self.body) > MAX_BODY_BYTES or self._received > MAX_HEAD_BYTES:
+        elif len(self.body) > self._most_body_bytes or self._received > MAX_HEAD_BYTES:
             if not self.status:
                 raise InvalidResponse("the response's headers are too long")
             self.finished, self.reusable = True, False
@@ -114,8 +115,9 @@ def exchange(
     *,
     gate: Gate | None = None,
     head_only: bool = False,
+    most_body_bytes: int = MAX_BODY_BYTES,
 ) -> Response:
-    response, written = Response(), False
+    response, written = Response(most_body_bytes), False
 
     def is_refused() -> bool:
         """A server may answer 413, say, and read no more. After an early 2xx it needs the rest."""

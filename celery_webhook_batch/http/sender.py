@@ -4,23 +4,28 @@ import errno
 import socket
 import ssl
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from ..base.outcome import Outcome
 from ..base.text import name_and_line, printable
 from ..config import parsing
+from ..config.credentials import ClientCertificate
 from ..config.endpoint import Endpoint, clean_headers
 from ..config.settings import Settings
+from ..config.urls import Url
 from ..errors import ConfigurationError
 from . import excerpt
 from .dialer import Dialer, NameResolver, ProxyDown, Refused, system_resolver
 from .keepalive import KeepAlive
+from .oauth import NoToken, Tokens
 from .response import Gate, InvalidResponse, NoResponse, Response, exchange
 from .signing import sign
 from .streams import Stream
 
 _USER_AGENT = "celery-webhook-batch"
+_MOST_TOKEN_BYTES = 65_536
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
@@ -46,7 +51,7 @@ def _call_signer(
 
 
 def _explain(error: Exception, timeout: float) -> str:
-    if isinstance(error, Refused | ProxyDown | InvalidResponse):
+    if isinstance(error, Refused | ProxyDown | InvalidResponse | NoToken):
         return str(error)
     if isinstance(error, socket.gaierror):
         return f"DNS lookup failed: {error.strerror}"
@@ -73,58 +78,113 @@ class Sender:
         self._proxy = settings.proxy
         self._dialer = Dialer(settings, resolver)
         self._keepalive = KeepAlive()
+        self._tokens = Tokens()
 
     def prepare(
-        self, endpoint: Endpoint, webhook_id: str, body: bytes, settings: Settings
+        self,
+        endpoint: Endpoint,
+        webhook_id: str,
+        body: bytes,
+        settings: Settings,
+        traceparent: str | None = None,
     ) -> Request:
         """Sign a body. Raises `ConfigurationError` if the endpoint's own signer fails."""
-        url, timestamp = endpoint.location, int(time.time())
+        timestamp = int(time.time())
         signer_headers = _call_signer(endpoint, webhook_id, timestamp, body)
         headers = {
-            "Host": url.authority,
-            "User-Agent": _USER_AGENT,
-            "Accept-Encoding": "identity",
             "Content-Type": "application/json",
-            "Content-Length": str(len(body)),
             "webhook-id": webhook_id,
             "webhook-timestamp": str(timestamp),
         }
         if endpoint.keys:
             headers["webhook-signature"] = sign(endpoint.keys, webhook_id, timestamp, body)
+        if traceparent:
+            headers["traceparent"] = traceparent
+        wire = self._wire(endpoint.location, body, headers, endpoint.headers, signer_headers)
+        return Request(endpoint, wire, settings.timeout, signer_headers, settings.success_statuses)
+
+    def send(self, request: Request, gate: Gate | None = None) -> Outcome:
+        """Any token is fetched within the request's own time."""
+        start, client = time.monotonic(), request.endpoint.oauth2
+        if client is None:
+            return self._send(request, gate, start)
+        endpoint, deadline, token, unanswered = request.endpoint, start + request.timeout, "", False
+        post = partial(self._post_for_a_token, client.token_url, endpoint.client_cert, deadline)
+        for _ in range(2):
+            try:
+                token = self._tokens.get(
+                    (client, endpoint.client_cert), client, post, deadline, token
+                )
+            except (OSError, ValueError) as error:
+                reason = printable(_explain(error, request.timeout))
+                return Outcome(
+                    error=f"the OAuth2 token request failed: {reason}",
+                    duration=time.monotonic() - start,
+                    unanswered=unanswered,
+                    our_fault=_is_our_fault(error) and not unanswered,
+                )
+            outcome = self._send(request, gate, start, token)
+            unanswered |= outcome.unanswered
+            if outcome.status != 401:
+                break
+        return outcome._replace(unanswered=unanswered)
+
+    def close(self) -> None:
+        self._keepalive.close()
+
+    def _wire(self, url: Url, body: bytes, *headers: Mapping[str, str]) -> bytes:
+        """Of two headers with one name, the later counts."""
+        ours = {
+            "Host": url.authority,
+            "User-Agent": _USER_AGENT,
+            "Accept-Encoding": "identity",
+            "Content-Length": str(len(body)),
+        }
         if url.basic_auth:
-            headers["Authorization"] = url.basic_auth
+            ours["Authorization"] = url.basic_auth
         target = url.target
         if self._proxy and url.scheme == "http":
             target = url.origin + target
             if self._proxy.basic_auth:
-                headers["Proxy-Authorization"] = self._proxy.basic_auth
+                ours["Proxy-Authorization"] = self._proxy.basic_auth
         lines = {
             name.lower(): f"{name}: {value}\r\n"
-            for source in (headers, endpoint.headers, signer_headers)
+            for source in (ours, *headers)
             for name, value in source.items()
         }
-        head = f"POST {target} HTTP/1.1\r\n{''.join(lines.values())}\r\n"
-        return Request(
-            endpoint,
-            head.encode() + body,
-            settings.timeout,
-            signer_headers,
-            settings.success_statuses,
-        )
+        return f"POST {target} HTTP/1.1\r\n{''.join(lines.values())}\r\n".encode() + body
 
-    def send(self, request: Request, gate: Gate | None = None) -> Outcome:
-        url, start = request.endpoint.location, time.monotonic()
+    def _post_for_a_token(
+        self,
+        url: Url,
+        certificate: ClientCertificate | None,
+        deadline: float,
+        headers: dict[str, str],
+        body: bytes,
+    ) -> Response:
+        stream = self._dialer.open(url, deadline, certificate)
+        with stream.sock:
+            wire = self._wire(url, body, headers)
+            return exchange(stream, wire, deadline, most_body_bytes=_MOST_TOKEN_BYTES)
+
+    def _send(self, request: Request, gate: Gate | None, start: float, token: str = "") -> Outcome:
+        endpoint, wire = request.endpoint, request.wire
+        url, certificate = endpoint.location, endpoint.client_cert
+        if token:
+            wire = wire.replace(b"\r\n", f"\r\nAuthorization: Bearer {token}\r\n".encode(), 1)
+        # A connection that has shown a certificate speaks for that endpoint alone.
+        owner = (url, certificate) if certificate else url.origin
         deadline, unanswered, response = start + request.timeout, False, None
-        stream = self._keepalive.take(url.origin)
+        stream = self._keepalive.take(owner)
         try:
             if stream:
                 try:
-                    response = self._exchange(stream, request, deadline, gate)
+                    response = self._exchange(stream, owner, wire, deadline, gate)
                 except NoResponse:
                     unanswered = True  # It was probably closed as idle just then: go again at once.
             if response is None:
-                stream = self._dialer.open(url, deadline)
-                response = self._exchange(stream, request, deadline, gate)
+                stream = self._dialer.open(url, deadline, certificate)
+                response = self._exchange(stream, owner, wire, deadline, gate)
         except (OSError, ValueError) as error:
             return Outcome(
                 error=printable(_explain(error, request.timeout)),
@@ -136,10 +196,8 @@ class Sender:
         redirect = excerpt.redirect(response, url)
         text = f"This is {redirect}, and is not followed." if redirect else ""
         if response.body and not redirect:
-            signed = request.signer_headers.values()
-            text = excerpt.redact(
-                excerpt.body_text(response), request.endpoint, self._proxy, signed
-            )
+            sent = [*request.signer_headers.values(), token]
+            text = excerpt.redact(excerpt.body_text(response), endpoint, self._proxy, sent)
         return Outcome(
             response.status,
             duration=time.monotonic() - start,
@@ -150,18 +208,15 @@ class Sender:
             success_statuses=request.success_statuses,
         )
 
-    def close(self) -> None:
-        self._keepalive.close()
-
     def _exchange(
-        self, stream: Stream, request: Request, deadline: float, gate: Gate | None
+        self, stream: Stream, owner: Hashable, wire: bytes, deadline: float, gate: Gate | None
     ) -> Response:
         response = None
         try:
-            response = exchange(stream, request.wire, deadline, gate=gate)
+            response = exchange(stream, wire, deadline, gate=gate)
             return response
         finally:
             if response and response.reusable:
-                self._keepalive.keep(request.endpoint.location.origin, stream)
+                self._keepalive.keep(owner, stream)
             else:
                 stream.sock.close()

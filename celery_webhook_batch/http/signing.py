@@ -1,16 +1,36 @@
-"""Standard Webhooks signatures."""
+"""Standard Webhooks signatures: `v1` with a shared secret, and `v1a` with an ed25519 key."""
 
 import base64
-import hashlib
 import hmac
 from collections.abc import Iterable
 
+from ..base.extras import cryptography
+from ..config.secrets import Key
 
-def sign(keys: Iterable[bytes], webhook_id: str, timestamp: int, body: bytes) -> str:
+
+def _signature(key: Key, content: bytes) -> str:
+    if isinstance(key, bytes):
+        return "v1," + base64.b64encode(hmac.new(key, content, "sha256").digest()).decode()
+    return "v1a," + base64.b64encode(key.sign(content)).decode()
+
+
+def sign(keys: Iterable[Key], webhook_id: str, timestamp: int, body: bytes) -> str:
     """The value of `webhook-signature`: one signature for each key."""
-    signatures = []
-    for key in keys:
-        mac = hmac.new(key, f"{webhook_id}.{timestamp}.".encode(), hashlib.sha256)
-        mac.update(body)
-        signatures.append("v1," + base64.b64encode(mac.digest()).decode())
-    return " ".join(signatures)
+    content = f"{webhook_id}.{timestamp}.".encode() + body
+    return " ".join([_signature(key, content) for key in keys])
+
+
+def verify(keys: Iterable[Key], webhook_id: str, timestamp: int, body: bytes, header: str) -> bool:
+    content = f"{webhook_id}.{timestamp}.".encode() + body
+    return any(_fits(key, content, offered) for key in keys for offered in header.split())
+
+
+def _fits(key: Key, content: bytes, offered: str) -> bool:
+    if not hasattr(key, "verify"):
+        return hmac.compare_digest(_signature(key, content).encode(), offered.encode())
+    version, _, signature = offered.partition(",")
+    try:
+        key.verify(base64.b64decode(signature), content)
+    except (ValueError, cryptography("exceptions").InvalidSignature):
+        return False
+    return version == "v1a"

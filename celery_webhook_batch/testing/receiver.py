@@ -1,6 +1,5 @@
 """A real webhook endpoint on the loopback interface."""
 
-import hmac
 import json
 import socket
 import ssl
@@ -15,9 +14,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from ..config import parsing
-from ..config.secrets import signing_keys
+from ..config.secrets import verifying_keys
 from ..endpoint import generate_secret
-from ..http.signing import sign
+from ..http import signing
 
 _TOLERANCE = 300
 
@@ -76,7 +75,7 @@ class Receiver:
         self.respond = respond
         #: Every request, refused and repeated ones included.
         self.requests: list[Delivery] = []
-        self._keys = parsing.named("secret", signing_keys, self.secret)
+        self._keys = parsing.named("secret", verifying_keys, self.secret)
         self._verify = verify
         self._accepted: dict[str, Delivery] = {}
         self._planned: deque[Reply] = deque()
@@ -138,9 +137,8 @@ class Receiver:
         timestamp = headers.get("webhook-timestamp", "")
         if not timestamp.isdecimal() or abs(time.time() - float(timestamp)) > _TOLERANCE:
             return False
-        expected = sign(self._keys, headers.get("webhook-id", ""), int(timestamp), body).encode()
-        offered = headers.get("webhook-signature", "").encode().split()
-        return any(hmac.compare_digest(ours, one) for ours in expected.split() for one in offered)
+        webhook_id, offered = headers.get("webhook-id", ""), headers.get("webhook-signature", "")
+        return signing.verify(self._keys, webhook_id, int(timestamp), body, offered)
 
     def _decide(self, delivery: Delivery) -> Reply:
         if self._verify and not delivery.verified:

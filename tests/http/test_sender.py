@@ -15,36 +15,13 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from celery_webhook_batch import ConfigurationError, Endpoint, generate_secret
-from celery_webhook_batch.config.loading import load_settings
-from celery_webhook_batch.config.settings import Settings
-from celery_webhook_batch.http import Sender
+from celery_webhook_batch import ConfigurationError, generate_secret
 from celery_webhook_batch.testing import Receiver
 from harness.processes import wait_until
+from tests.support.posting import BODY, SECRET, post
 from tests.support.raw_server import RawServer, read_request
 
-SECRET = "whsec_" + base64.b64encode(b"a key of thirty-two bytes, fixed").decode()
-BODY = '{"text":"é😀"}'.encode()
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
-
-
-@pytest.fixture
-def make_sender():
-    senders = []
-
-    def make(resolver=lambda host: ["127.0.0.1"], **settings):
-        settings = load_settings({"allowed_networks": "127.0.0.0/8", **settings})
-        senders.append(Sender(settings, resolver))
-        return senders[-1]
-
-    yield make
-    for sender in senders:
-        sender.close()
-
-
-def post(sender, url, secret=SECRET, *, body=BODY, timeout=20, **options):
-    endpoint = Endpoint(url, secret, timeout=timeout, **options)
-    return sender.send(sender.prepare(endpoint, "msg_1", body, Settings().overridden_by(endpoint)))
 
 
 @pytest.mark.parametrize("tls", [False, True])
