@@ -1,14 +1,15 @@
 """An entry is what Redis keeps of an event: its JSON, after a heading if there is more to know.
 
 A heading stands between the bytes 1 and 2, which JSON never holds raw. Its fields are separated by
-spaces, and each begins with a letter: `k`, the digest of the ordering key; then `r`, the row of the
-event log.
+spaces, and each begins with a letter: `k`, the digest of the ordering key; `r`, the row of the
+event log; then `t`, the span that made the event.
 """
 
 import hashlib
 import re
 
 _HEADING = re.compile(rb"\x01[^\x02]*\x02")
+_SPAN = re.compile(rb"t([0-9a-f]{48})\x02")
 
 
 def key_digest(ordering_key: str) -> str:
@@ -16,9 +17,16 @@ def key_digest(ordering_key: str) -> str:
     return hashlib.blake2b(ordering_key.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()
 
 
-def heading(*, key_digest: str | None = None, row: str | None = None) -> bytes:
-    fields = [letter + value for letter, value in (("k", key_digest), ("r", row)) if value]
+def heading(
+    *, key_digest: str | None = None, row: str | None = None, span: str | None = None
+) -> bytes:
+    values = (("k", key_digest), ("r", row), ("t", span))
+    fields = [letter + value for letter, value in values if value]
     return f"\x01{' '.join(fields)}\x02".encode() if fields else b""
+
+
+def spans(joined: bytes) -> list[str]:
+    return [one.decode() for one in _SPAN.findall(joined)]
 
 
 def has_headings(joined: bytes) -> bool:

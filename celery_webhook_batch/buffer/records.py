@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from ..base import entries
+from ..base import entries, tracing
 from ..base.encoding import SEPARATOR, build_body, clean_app_id, clean_key
 from ..base.outcome import Outcome
 
@@ -24,11 +24,12 @@ class Append(NamedTuple):
         cls, app_id: object, events: list[bytes], idempotency_key: object, ordering_key: object
     ) -> "Append":
         """From a caller's arguments, and the events' JSON."""
-        if key := clean_key("ordering_key", ordering_key):
-            heading = entries.heading(key_digest=entries.key_digest(key))
+        key, span = clean_key("ordering_key", ordering_key), tracing.current_span()
+        if key or span:
+            heading = entries.heading(key_digest=key and entries.key_digest(key), span=span)
             events = [heading + event for event in events]
         idempotency_key = clean_key("idempotency_key", idempotency_key)
-        return cls(clean_app_id(app_id), events, idempotency_key, ordering_key is not None)
+        return cls(clean_app_id(app_id), events, idempotency_key, bool(key or span))
 
 
 class Limits(NamedTuple):

@@ -3,9 +3,11 @@
 import time
 from functools import partial
 
+from ..base import entries, tracing
 from ..base.outcome import Outcome
 from ..base.text import name_and_line
 from ..buffer import Batch, Claims
+from ..config.endpoint import Endpoint
 from ..errors import ConfigurationError
 from ..http import Request, Sender
 from .pacer import Pacer
@@ -46,12 +48,32 @@ class Attempts:
 
     def make(self, batch: Batch) -> Outcome | None:
         """`None` if the claim was lost before the request left."""
-        settings, endpoint = self._route.settings, self._route.endpoint
+        endpoint = self._route.endpoint
         if endpoint is None:
             return Outcome(error=self._route.problem)
+        if not tracing.is_on():
+            return self._sign_and_send(endpoint, batch, None)
+        attributes = {
+            "url.full": endpoint.location.origin,  # A path or a query may hold a token.
+            "server.address": endpoint.location.host,
+            "server.port": endpoint.location.port,
+            "webhook.app_id": batch.app_id,
+            "webhook.id": batch.webhook_id,
+            "webhook.event_count": batch.size,
+            **({"http.request.resend_count": batch.attempt - 1} if batch.attempt > 1 else {}),
+        }
+        send = partial(self._sign_and_send, endpoint, batch)
+        return tracing.attempt(attributes, entries.spans(batch.joined), send)
+
+    def _sign_and_send(
+        self, endpoint: Endpoint, batch: Batch, traceparent: str | None
+    ) -> Outcome | None:
+        settings = self._route.settings
 
         def sign() -> Request:
-            return self._sender.prepare(endpoint, batch.webhook_id, batch.body, settings)
+            return self._sender.prepare(
+                endpoint, batch.webhook_id, batch.body, settings, traceparent
+            )
 
         try:
             request = self._host.call_user_code(sign) if callable(endpoint.signer) else sign()
