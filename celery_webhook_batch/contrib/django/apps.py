@@ -4,7 +4,7 @@ from django.db.models.signals import post_delete
 
 from ... import signals
 from ...runtime import masking
-from .checks import check_schemas, check_settings
+from .checks import check_encryption, check_schemas, check_settings
 from .signals import endpoint_disabled
 
 
@@ -33,3 +33,4 @@ class WebhookBatchConfig(AppConfig):
                 post_delete.connect(syncing.on_delete, sender=model)
         checks.register(check_settings)
         checks.register(check_schemas)
+        checks.register(check_encryption, checks.Tags.security, deploy=True)

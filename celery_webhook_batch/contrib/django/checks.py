@@ -1,5 +1,6 @@
 """Django system checks. They open no connection."""
 
+from contextlib import suppress
 from typing import Any
 
 from django.core import checks
@@ -28,6 +29,15 @@ def check_settings(**_: Any) -> list[checks.CheckMessage]:
     except ConfigurationError as error:
         messages.append(checks.Error(str(error), id="webhook_batch.E001"))
     return messages
+
+
+def check_encryption(**_: Any) -> list[checks.CheckMessage]:
+    with suppress(ConfigurationError):  # `check_settings` reports that.
+        if not Runtime(find_celery_app()).settings.encryption_keys:
+            message = "Endpoints' secrets, URLs and other credentials are stored unencrypted."
+            hint = "Set CELERY_WEBHOOK_BATCH_ENCRYPTION_KEYS, and run encrypt_webhook_endpoints."
+            return [checks.Warning(message, hint, id="webhook_batch.W003")]
+    return []
 
 
 def check_schemas(**_: Any) -> list[checks.CheckMessage]:

@@ -11,12 +11,14 @@ from django.utils import timezone
 from ...base import entries
 from ...config import catalogue
 from ...config.plugins import Page, StoredEndpoint, Summary
+from ...delivery.routes import ResolverFailed
 from ...errors import UnknownApp, WrongState
 from ...runtime.celery_apps import find_celery_app
 from ...runtime.core import runtime_for
 from . import pruning
 from .databases import unless_unreadable
 from .models import Delivery, OutboxEntry, Recovery, WebhookEndpoint, WebhookEvent
+from .models.encryption import UNREADABLE
 from .models.endpoint import ENDPOINT_APP_ID, endpoints, endpoints_of, primary
 from .models.events import OWED, send_again
 from .publishing import build_event
@@ -54,6 +56,8 @@ class DatabaseLog:
 
     def resolve(self, app_id: str) -> StoredEndpoint | None:
         found = next(iter(endpoints().filter(app_id=app_id)), None)
+        if found and found.is_unreadable:
+            raise ResolverFailed(UNREADABLE)
         return StoredEndpoint(found.as_endpoint(), found.hold) if found else None
 
     def read(self, app_id: str, known: Set[str], most_events: int, most_bytes: int) -> Page:
@@ -72,19 +76,26 @@ class DatabaseLog:
         if is_recovering:
             waiting = _advance_recovery(app_id, waiting, len(known) + most_events)
         # Always the lowest rows, and never from a remembered id: ids are not in commit order.
-        columns = ("pk", "generation", "event", "event__size", "event__ordering_digest")
+        columns = (
+            "pk",
+            "generation",
+            "event",
+            "event__size",
+            "event__ordering_digest",
+            "event__span",
+        )
         found = list(
             waiting.order_by("event").values_list(*columns)[: len(known) + most_events + 1]
         )
         headings: dict[int, bytes] = {}
         left: Literal["more", "none"] = "more" if is_recovering else "none"
-        for pk, generation, event, size, key_digest in found:
+        for pk, generation, event, size, key_digest, span in found:
             if (row := f"{pk}.{generation}") not in known:
                 most_bytes -= size
                 if headings and (most_bytes < 0 or len(headings) >= most_events):
                     left = "more"
                     break
-                headings[event] = entries.heading(key_digest=key_digest, row=row)
+                headings[event] = entries.heading(key_digest=key_digest, row=row, span=span)
         events = WebhookEvent.objects.using(primary())
         bodies = dict(events.filter(pk__in=list(headings)).values_list("pk", "body"))
         return Page(
@@ -188,5 +199,5 @@ def _summaries(app_ids: list[str]) -> Iterator[tuple[str, Summary]]:
         age = (now - times.get(first, now)).total_seconds()
         yield (
             one.app_id,
-            Summary(one.tenant, one.origin.partition("://")[2], one.hold, waiting, set_aside, age),
+            Summary(one.tenant, one.origin.partition("//")[2], one.hold, waiting, set_aside, age),
         )

@@ -7,13 +7,24 @@ from typing import Any
 
 from django import forms
 
+from ...config.credentials import OAUTH2_KEYS
+from . import validation
 from .models import WebhookEndpoint
+from .models.encryption import UNREADABLE
 
 _MASK = "***"
 
 
 def masked(url: str) -> str:
     return re.sub(r"^(\w+://)[^/?#]*@", rf"\1{_MASK}@", url, flags=re.IGNORECASE)
+
+
+def _unmasked(typed: str, stored: str) -> str:
+    if stored and typed == masked(stored):
+        return stored
+    if f"://{_MASK}@" in typed:
+        raise forms.ValidationError(f"Type the user and password again in place of {_MASK}.")
+    return typed
 
 
 class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
@@ -34,10 +45,22 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         widget=forms.Textarea({"rows": 2}),
         help_text=f"One to a line, as in X-Api-Key: abc. {_MASK} keeps a stored value.",
     )
+    token_url = forms.CharField(label="OAuth2 token URL", required=False)
+    client_id = forms.CharField(label="OAuth2 client id", required=False)
+    client_secret = forms.CharField(label="OAuth2 client secret", required=False)
+    scope = forms.CharField(label="OAuth2 scope", required=False)
+    certificate = forms.CharField(
+        label="Client certificate",
+        required=False,
+        widget=forms.Textarea({"rows": 3}),
+        help_text=f"Paste it and its private key, as PEM. {_MASK} keeps the stored one.",
+    )
     #: The same when a form is sent twice, so that it adds one endpoint.
     idempotency_key = forms.CharField(widget=forms.HiddenInput, required=False)
     #: What the form showed when it was opened.
     shown = forms.JSONField(widget=forms.HiddenInput, required=False)
+
+    CREDENTIALS = (*OAUTH2_KEYS, "certificate")
 
     class Meta:
         model = WebhookEndpoint
@@ -60,7 +83,14 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
 
     def stored_values(self) -> dict[str, Any]:
         stored = self.instance
+        if stored.is_unreadable:
+            return {"url": _MASK, "headers": "", "envelope": str(stored.envelope is not False)}
+        client = stored.oauth2 or {}
         return {
+            **client,
+            "token_url": masked(client.get("token_url", "")),
+            "client_secret": _MASK if client else "",
+            "certificate": _MASK if stored.client_cert else "",
             "url": masked(stored.url),
             "headers": "\n".join(f"{name}: {_MASK}" for name in stored.headers),
             "event_types": ", ".join(stored.event_types),
@@ -69,15 +99,11 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
 
     def clean_url(self) -> str:
         url: str = self.cleaned_data["url"]
-        if self._is_untouched("url") or url == masked(self.instance.url):
-            return str(self.instance.url)
-        if f"://{_MASK}@" in url:
-            raise forms.ValidationError(f"Type the user and password again in place of {_MASK}.")
-        return url
+        return url if self._is_untouched("url") else _unmasked(url, self.instance.url)
 
     def clean_headers(self) -> Any:
-        if self._is_untouched("headers"):
-            return self.instance.headers
+        if self._is_untouched("headers") or self.instance.is_unreadable:
+            return {}
         stored, headers = {name.lower(): value for name, value in self.instance.headers.items()}, {}
         for line in filter(str.strip, self.cleaned_data["headers"].splitlines()):
             name, colon, value = map(str.strip, line.partition(":"))
@@ -91,12 +117,34 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
             if name not in self.cleaned_data:
                 continue
             if self._is_untouched(name):
-                self.cleaned_data[name] = getattr(self.instance, name)
+                self.cleaned_data[name] = getattr(self.instance, name, None)
             elif self.instance.pk and self._shown(name) != self.initial["shown"][name]:
                 self.add_error(name, "Someone else has changed this. Open the page again.")
             else:
                 self.changes[name] = self.cleaned_data[name]
+        if self.instance.is_unreadable and self.changes:
+            raise forms.ValidationError(f"Nothing was changed: {UNREADABLE}.")
+        self._gather_credentials()
         return self.cleaned_data
+
+    def _gather_credentials(self) -> None:
+        """The form's fields for these are not the model's."""
+        if typed := {key: self.changes.pop(key) for key in OAUTH2_KEYS if key in self.changes}:
+            stored = self.instance.oauth2 or {}
+            client = stored | typed
+            if "token_url" in typed:
+                client["token_url"] = _unmasked(typed["token_url"], stored.get("token_url", ""))
+            self._set("oauth2", client if any(client.values()) else None, "token_url", "OAuth2")
+        if "certificate" in self.changes:
+            self._set("client_cert", self.changes.pop("certificate"), "certificate", "It")
+
+    def _set(self, name: str, value: object, field: str, subject: str) -> None:
+        try:
+            self.changes[name] = validation.CLEANERS[name](value)
+        except ValueError as error:
+            self.add_error(field, f"{subject} {error}.")
+        else:
+            setattr(self.instance, name, self.changes[name])
 
     def _shown(self, name: str) -> Any:
         try:

@@ -38,6 +38,7 @@ class Publication(NamedTuple):
     time: float
     ordering_digest: str = ""
     idempotency_digest: str | None = None
+    span: str = ""
 
     def to_json(self) -> bytes:
         return json.dumps(self).encode()
@@ -151,6 +152,7 @@ def _rows(publication: Publication, events: Sequence[Sequence[str]]) -> list[Web
             size=len(body.encode()),
             search_text=fold_json(body),
             ordering_digest=publication.ordering_digest,
+            span=publication.span,
             prunable_from=now,
         )
         for event_id, event_type, body in events

@@ -8,7 +8,7 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from ...base import entries
+from ...base import entries, tracing
 from ...base.encoding import MAX_EVENTS_IN_A_CALL, PUBLISHED, AppId, clean_key, encode_event
 from ...buffer import Append
 from ...config import catalogue
@@ -118,6 +118,7 @@ def _publish(
         datetime.now(timezone.utc).timestamp(),
         entries.key_digest(in_order) if in_order else "",
         once and digest(name, once),
+        tracing.current_span() or "",
     )
     connection, event_ids = intake.transaction(using), [event[0] for event in publication.events]
     if not event_ids:

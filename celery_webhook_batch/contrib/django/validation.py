@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from ...base.encoding import AppId
 from ...base.text import printable
-from ...config import catalogue, parsing, secrets
+from ...config import catalogue, credentials, parsing, secrets
 from ...config.endpoint import clean_headers
 from ...config.settings import PARSERS, Settings
 from ...config.urls import parse_url
@@ -75,6 +75,25 @@ def clean_url(url: object) -> str:
     return text
 
 
+def clean_oauth2(given: Any) -> dict[str, str] | None:
+    if not given:
+        return None
+    client, keys = credentials.oauth2(given), credentials.OAUTH2_KEYS
+    typed = {str(key).strip().lower(): value for key, value in given.items()}
+    try:
+        url = clean_url(typed["token_url"])
+    except ValueError as error:
+        raise ValueError(f"has a token_url that {error}") from None
+    return dict(zip(keys, (url, client.client_id, client.client_secret, client.scope), strict=True))
+
+
+def clean_certificate(given: object) -> str | None:
+    if parsing.is_blank(given):
+        return None
+    parts = given if isinstance(given, list | tuple) else [given]
+    return credentials.pasted_certificate("\n".join(map(parsing.text, parts))).pem
+
+
 def clean_address(address: object) -> str | None:
     try:
         return str(forms.EmailField(required=False).clean(address)) or None
@@ -117,6 +136,8 @@ CLEANERS: dict[str, Callable[[Any], Any]] = {
     "headers": lambda headers: clean_headers(headers or {}),
     "event_types": clean_patterns,
     "description": lambda text: printable(str(text or "").strip()),
+    "oauth2": clean_oauth2,
+    "client_cert": clean_certificate,
     "notify_email": clean_address,
     "envelope": lambda value: None if value is None else parsing.boolean(value),
     **{

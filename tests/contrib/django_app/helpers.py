@@ -1,4 +1,10 @@
+from django.contrib.auth.models import Permission, User
+from django.test import Client
+from django.urls import reverse
+
 from celery_webhook_batch import flush_app, operations
+from celery_webhook_batch.contrib.django import portal_link
+from celery_webhook_batch.contrib.django.models.columns import digest
 
 
 def deliver(rounds=1):
@@ -15,3 +21,32 @@ def filled_in(form, **changes):
     """What a browser would post for a form."""
     values = {field.name: field.value() for field in form}
     return {**{name: value for name, value in values.items() if value is not None}, **changes}
+
+
+class Customer(Client):
+    def __init__(self, tenant="t", link=None, **options):
+        super().__init__()
+        self.account = digest("portal", tenant)
+        self.get(link or portal_link(tenant, **options))
+
+    def read(self, name, *arguments, **query):
+        return self.get(url(name, *arguments), query).content.decode()
+
+    def press(self, name, *arguments, **fields):
+        page = self.post(url(name, *arguments), {"account": self.account, **fields}, follow=True)
+        return page.content.decode()
+
+
+def url(name, *arguments):
+    return reverse(f"webhook_portal:{name}", args=arguments)
+
+
+def client_with(*codenames):
+    user = User.objects.create(username=f"user{User.objects.count()}", is_staff=True)
+    permissions = Permission.objects.filter(content_type__app_label="webhook_batch")
+    user.user_permissions.set(
+        permissions.filter(codename__in=codenames) if codenames else permissions
+    )
+    client = Client()
+    client.force_login(user)
+    return client

@@ -1,7 +1,6 @@
 import re
 
 import pytest
-from django.contrib.auth.models import Permission, User
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
@@ -14,23 +13,13 @@ from celery_webhook_batch.contrib.django.models import (
     WebhookEndpoint,
     WebhookEvent,
 )
+from celery_webhook_batch.contrib.django.service.actions import SECRET_ACTIONS
 from harness.processes import wait_until
-from tests.contrib.django_app.helpers import data, deliver, filled_in
+from tests.contrib.django_app.helpers import client_with, data, deliver, filled_in
 
 ENDPOINTS, HISTORY = "/admin/webhook_batch/webhookendpoint/", "/admin/webhook_batch/sentbatch/"
 EVENTS = "/admin/webhook_batch/webhookevent/"
 SCRIPT = "<script>alert(1)</script>"
-
-
-def client_with(*codenames):
-    user = User.objects.create(username=f"user{User.objects.count()}", is_staff=True)
-    permissions = Permission.objects.filter(content_type__app_label="webhook_batch")
-    user.user_permissions.set(
-        permissions.filter(codename__in=codenames) if codenames else permissions
-    )
-    client = Client()
-    client.force_login(user)
-    return client
 
 
 @pytest.fixture
@@ -69,11 +58,7 @@ def act(client, endpoint, name, **fields):
 
 
 def buttons(page):
-    return set(re.findall(r'name="action" value="([\w-]+)"', page)) - {
-        "rotate",
-        "rotate-now",
-        "reveal",
-    }
+    return set(re.findall(r'name="action" value="([\w-]+)"', page)) - {*SECRET_ACTIONS, "reveal"}
 
 
 def test_only_actions_that_apply_are_offered_and_they_say_what_will_happen(stuck, site):

@@ -4,7 +4,6 @@ import pytest
 from django.core import mail
 from django.core.exceptions import ValidationError
 from django.test import Client
-from django.urls import reverse
 
 from celery_webhook_batch import flush_app, operations
 from celery_webhook_batch.contrib.django import TenantWebhooks, portal_link, publish, publish_many
@@ -13,29 +12,11 @@ from celery_webhook_batch.contrib.django.models.columns import digest
 from celery_webhook_batch.contrib.django.portal.urls import urlpatterns
 from celery_webhook_batch.contrib.django.service import LimitReached, actions, health
 from harness.processes import wait_until
-from tests.contrib.django_app.helpers import data, deliver, filled_in
+from tests.contrib.django_app.helpers import Customer, data, deliver, filled_in, url
 from tests.support.docs import run_example
 
 SCRIPT = "<script>alert(1)</script>"
 OPEN_TO_ALL = {"enter", "leave", "stylesheet"}
-
-
-class Customer(Client):
-    def __init__(self, tenant="t", link=None, **options):
-        super().__init__()
-        self.account = digest("portal", tenant)
-        self.get(link or portal_link(tenant, **options))
-
-    def read(self, name, *arguments, **query):
-        return self.get(url(name, *arguments), query).content.decode()
-
-    def press(self, name, *arguments, **fields):
-        page = self.post(url(name, *arguments), {"account": self.account, **fields}, follow=True)
-        return page.content.decode()
-
-
-def url(name, *arguments):
-    return reverse(f"webhook_portal:{name}", args=arguments)
 
 
 def every_url(endpoint, event_id):

@@ -77,6 +77,10 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         fields = ["tenant", *EndpointForm.Meta.fields, "idempotency_key", "shown"]
         editable = [
             ("Endpoint", {"fields": fields}),
+            (
+                "OAuth2 and client certificate",
+                {"fields": EndpointForm.CREDENTIALS, "classes": ["collapse"]},
+            ),
             ("Options", {"fields": _OPTIONS, "classes": ["collapse"]}),
         ]
         if obj is None:

@@ -11,14 +11,16 @@ from django.core.exceptions import ValidationError
 from django.db import models, router, transaction
 from django.dispatch import Signal
 from django.utils import timezone
+from django.utils.text import capfirst
 
 from .... import operations
-from ....config import parsing
+from ....config import credentials, parsing, secrets
 from ....config.endpoint import Endpoint
 from ....config.urls import parse_url
 from ....endpoint import generate_secret
 from ....errors import ConfigurationError, WrongState
 from .. import validation
+from .encryption import UNREADABLE, EncryptedJSON, EncryptedText, Unreadable
 from .recoveries import Recovery
 
 ENDPOINT_APP_ID = re.compile(r"ep_[0-9a-f]{32}")
@@ -35,8 +37,9 @@ _OPTIONS = (
     "set_aside_after",
     "success_statuses",
 )
+ENCRYPTED_FIELDS = ("url", "secret", "retired_secrets", "headers", "oauth2", "client_cert")
 #: A change to one of these is worth an attempt at once.
-_DELIVERY_FIELDS = {"url", "secret", "headers", "enabled", "paused_by", "envelope", *_OPTIONS}
+_DELIVERY_FIELDS = {*ENCRYPTED_FIELDS, "enabled", "paused_by", "envelope", *_OPTIONS}
 
 
 def new_app_id() -> str:
@@ -52,12 +55,15 @@ class WebhookEndpoint(models.Model):
 
     app_id = models.CharField(max_length=35, unique=True, default=new_app_id, editable=False)
     tenant = models.CharField(max_length=255, db_index=True)
-    url = models.CharField("URL", max_length=2048)
+    url = EncryptedText("URL", max_length=2048)
     description = models.CharField(max_length=255, blank=True)
-    secret = models.CharField(max_length=255, default=generate_secret, editable=False)
+    secret = EncryptedText(max_length=255, default=generate_secret, editable=False)
     #: `[secret, until]` pairs, with `until` in seconds since the epoch.
-    retired_secrets = models.JSONField(default=list, editable=False)
-    headers = models.JSONField(default=dict, blank=True)
+    retired_secrets = EncryptedJSON(default=list, editable=False)
+    headers = EncryptedJSON(default=dict, blank=True)
+    oauth2 = EncryptedJSON(null=True, blank=True)
+    #: PEM text.
+    client_cert = EncryptedText("client certificate", null=True, blank=True)
     event_types = models.JSONField(default=list, blank=True)
     enabled = models.BooleanField(default=True)
     #: Set when a worker disabled it, as opposed to a person.
@@ -144,7 +150,21 @@ class WebhookEndpoint(models.Model):
         try:
             return parse_url(self.url).origin
         except ValueError:
-            return "(no valid URL)"
+            return f"//{self.host}" if self.host else "(no valid URL)"
+
+    @property
+    def is_unreadable(self) -> bool:
+        """Whether it was encrypted with a key that this process lacks."""
+        return any(isinstance(value, Unreadable) for value in self._stored.values())
+
+    @property
+    def public_key(self) -> str | None:
+        """What its receiver verifies with, if its secret is an ed25519 key."""
+        return secrets.public_key(self.secret) if self.uses_ed25519 else None
+
+    @property
+    def uses_ed25519(self) -> bool:
+        return bool(self.secret.startswith(secrets.PRIVATE_PREFIX))
 
     @property
     def label(self) -> str:
@@ -154,7 +174,8 @@ class WebhookEndpoint(models.Model):
     @property
     def old_secrets_end(self) -> datetime | None:
         """When the last secret that was rotated out stops being used, if that is still to come."""
-        left = max((until for _, until in self.retired_secrets), default=0) - time.time()
+        retired = () if self.is_unreadable else self.retired_secrets
+        left = max((until for _, until in retired), default=0) - time.time()
         return timezone.now() + timedelta(seconds=left) if left > 0 else None
 
     @property
@@ -163,11 +184,16 @@ class WebhookEndpoint(models.Model):
         return "disabled" if not self.enabled else "operator" if self.paused_by else None
 
     def as_endpoint(self) -> Endpoint:
+        if self.is_unreadable:
+            raise ConfigurationError(f"{UNREADABLE}.")
         retired = [secret for secret, until in self.retired_secrets if until > time.time()]
         return Endpoint(
             self.url,
             [self.secret, *retired],
             headers=self.headers,
+            oauth2=self.oauth2,
+            client_cert=self.client_cert
+            and parsing.named("client_cert", credentials.pasted_certificate, self.client_cert),
             envelope=self.envelope is not False,
             **{name: getattr(self, name) for name in _OPTIONS},
         )
@@ -175,21 +201,30 @@ class WebhookEndpoint(models.Model):
     def status(self) -> operations.AppStatus:
         return operations.statuses([self.app_id])[0]
 
-    def rotate_secret(self, grace: timedelta | float = timedelta(hours=24)) -> str:
-        """Make a new secret and return it. Requests are signed with both until `grace` ends."""
+    def rotate_secret(
+        self, grace: timedelta | float = timedelta(hours=24), *, ed25519: bool | None = None
+    ) -> str:
+        """Make a new secret and return it. Requests are signed with both until `grace` ends.
+
+        It is of the same kind as the old one, unless `ed25519` says otherwise.
+        """
         now = time.time()
         end = now + parsing.named("grace", parsing.seconds_or_zero, grace)
         using = router.db_for_write(type(self), instance=self)
         with transaction.atomic(using):
             stored = self.locked(using)
+            if stored.is_unreadable:
+                raise ConfigurationError(f"Nothing was changed: {UNREADABLE}.")
             old: list[Any] = [[stored.secret, end], *stored.retired_secrets]
             stored.retired_secrets = [
                 [one, min(until, end)] for one, until in old if min(until, end) > now
             ]
-            stored.secret = generate_secret()
+            stored.secret = generate_secret(
+                ed25519=stored.uses_ed25519 if ed25519 is None else ed25519
+            )
             stored.save(using=using)
         self.refresh_from_db(using, ["secret", "retired_secrets"])
-        return self.secret
+        return str(self.secret)
 
     def end_old_secrets(self) -> None:
         """Sign with the current secret alone from now on."""
@@ -261,6 +296,8 @@ class WebhookEndpoint(models.Model):
     def _validate(self, *, is_new: bool, skip_blank: bool = False) -> None:
         """Only what is new, so that a rule made since does not keep a row from being disabled."""
         names = self._values().keys() if is_new else self._changed_fields()
+        if self.is_unreadable and not set(ENCRYPTED_FIELDS).isdisjoint(names):
+            raise ValidationError(f"Nothing was changed: {UNREADABLE}.")
         errors = {}
         for name, clean in validation.CLEANERS.items():
             if name not in names or (skip_blank and getattr(self, name) == ""):
@@ -275,10 +312,10 @@ class WebhookEndpoint(models.Model):
         if errors:
             raise ValidationError(errors)
         try:
-            if self.url and {"url", "headers"} & names:
+            if self.url and {"url", "headers", "oauth2", "client_cert"} & names:
                 self.as_endpoint()
         except ConfigurationError as error:
-            raise ValidationError(str(error).capitalize()) from None
+            raise ValidationError(capfirst(str(error)) or "") from None
 
 
 def endpoints() -> models.QuerySet[WebhookEndpoint]:

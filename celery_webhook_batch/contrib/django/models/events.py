@@ -22,6 +22,8 @@ class WebhookEvent(models.Model):
     #: The body as a person would read it, in the form that `searching.fold` gives.
     search_text = models.TextField()
     ordering_digest = models.CharField(max_length=16, blank=True)
+    #: The trace and the span that published it.
+    span = models.CharField(max_length=48, blank=True, default="")
     #: When it was published; moved on if pruning finds it still owed.
     prunable_from = models.DateTimeField(db_index=True)
 

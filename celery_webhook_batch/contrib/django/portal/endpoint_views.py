@@ -44,7 +44,9 @@ def _detail(visit: Visit, app_id: str, **context: object) -> HttpResponse:
     return visit.render(
         "endpoint",
         endpoint=endpoint,
-        address=endpoint.origin if visit.read_only else masked(endpoint.url).partition("?")[0],
+        address=endpoint.origin
+        if visit.read_only or endpoint.is_unreadable
+        else masked(endpoint.url).partition("?")[0],
         health=its_health,
         actions={name: one for name, one in offered.items() if name not in actions.SECRET_ACTIONS},
         secret_actions={name: offered[name] for name in actions.SECRET_ACTIONS if name in offered},
@@ -59,7 +61,9 @@ def _detail(visit: Visit, app_id: str, **context: object) -> HttpResponse:
 @page("GET", "POST", for_writers=True)
 def edit(visit: Visit, app_id: str | None = None) -> HttpResponse:
     service = visit.service
-    endpoint = service.endpoint(app_id) if app_id else WebhookEndpoint(tenant=service.tenant)
+    endpoint = (
+        service.readable_endpoint(app_id) if app_id else WebhookEndpoint(tenant=service.tenant)
+    )
     form = PortalEndpointForm(visit.request.POST or None, instance=endpoint)
     if form.is_valid():
         try:
@@ -79,6 +83,7 @@ def edit(visit: Visit, app_id: str | None = None) -> HttpResponse:
 
 @page("POST")
 def secret(visit: Visit, app_id: str) -> HttpResponse:
+    visit.service.readable_endpoint(app_id)
     return _detail(visit, app_id, shows_secret=True)
 
 

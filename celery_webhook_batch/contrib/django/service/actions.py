@@ -1,6 +1,7 @@
 """The buttons on an endpoint's page: when each applies, what it warns of, and what it did."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from django.template.defaultfilters import pluralize
@@ -10,6 +11,8 @@ from ....errors import WrongState
 from ..models import WebhookEndpoint
 from .health import Health
 from .tenant import TenantWebhooks
+
+_DAY = 86400
 
 
 class Action(NamedTuple):
@@ -127,6 +130,29 @@ ACTIONS = {
         "The old secret ends now. The receiver will refuse requests until it has the new one, and "
         "their events wait meanwhile.",
     ),
+    "to-ed25519": Action(
+        "Switch to a public key",
+        lambda endpoint, _: not endpoint.uses_ed25519 and find_spec("cryptography"),
+        _calling(
+            "rotate_secret",
+            "It has an ed25519 key. The old secret is used too for 24 hours.",
+            _DAY,
+            True,
+        ),
+        "Requests are then signed with ed25519, and the receiver needs only a public key. Check "
+        "that its library can verify that. The old secret is used too for 24 hours.",
+    ),
+    "to-shared": Action(
+        "Switch to a shared secret",
+        lambda endpoint, _: endpoint.uses_ed25519,
+        _calling(
+            "rotate_secret",
+            "It has a shared secret. The old key is used too for 24 hours.",
+            _DAY,
+            False,
+        ),
+        "Requests are then signed with HMAC-SHA256. The old key is used too for 24 hours.",
+    ),
     "end-old": Action(
         "End the old secret now",
         lambda endpoint, _: endpoint.old_secrets_end,
@@ -134,7 +160,7 @@ ACTIONS = {
         "A receiver that has only the old secret will refuse requests until it has the new one.",
     ),
 }
-SECRET_ACTIONS = ("rotate", "rotate-now", "end-old")
+SECRET_ACTIONS = ("rotate", "rotate-now", "to-ed25519", "to-shared", "end-old")
 
 
 def offered(endpoint: WebhookEndpoint, health: Health, *, staff: bool) -> dict[str, Action]:

@@ -11,7 +11,7 @@ from django.db.models import F, QuerySet
 from .... import operations
 from ....base.encoding import AppId
 from ....base.text import span
-from ....errors import InvalidEvent, WebhookBatchError, WrongState
+from ....errors import ConfigurationError, InvalidEvent, WebhookBatchError, WrongState
 from ....runtime.celery_apps import find_celery_app
 from ....runtime.core import runtime_for
 from .. import history, validation
@@ -19,6 +19,7 @@ from ..event_log import example_event
 from ..log_writing import LogWriter
 from ..models import Delivery, LimitedAction, Recovery, WebhookEndpoint, WebhookEvent
 from ..models.columns import digest
+from ..models.encryption import UNREADABLE
 from ..models.endpoint import endpoints, endpoints_of, primary
 from ..models.events import send_again
 from . import health
@@ -26,6 +27,7 @@ from .health import Health
 
 _CUSTOMERS_FIELDS = {
     *("url", "description", "event_types", "headers", "envelope", "rate_limit", "notify_email"),
+    *("oauth2", "client_cert"),
 }
 _STAFF_FIELDS = {"max_events", "max_bytes", "concurrency", "set_aside_after", "success_statuses"}
 _HELD = "Our staff have stopped this endpoint. Please ask them about it."
@@ -67,6 +69,12 @@ class TenantWebhooks:
             raise NotFound("There is no such endpoint.")
         return found
 
+    def readable_endpoint(self, app_id: str) -> WebhookEndpoint:
+        """For a caller that needs its URL or its credentials."""
+        if (endpoint := self.endpoint(app_id)).is_unreadable:
+            raise ConfigurationError(f"Nothing can be shown or changed: {UNREADABLE}.")
+        return endpoint
+
     def health(self, app_id: str) -> Health:
         return health.of([self.endpoint(app_id)], staff=self.staff)[0]
 
@@ -89,7 +97,7 @@ class TenantWebhooks:
 
     def update(self, app_id: str, /, **fields: Any) -> WebhookEndpoint:
         """Change these fields, and no other."""
-        return _saved(self.endpoint(app_id), **self._allowed(fields))
+        return _saved(self.readable_endpoint(app_id), **self._allowed(fields))
 
     def delete(self, app_id: str) -> None:
         self._unless_held(app_id).delete()
@@ -132,11 +140,16 @@ class TenantWebhooks:
         except WrongState:
             raise WrongState("No events are set aside.") from None
 
-    def rotate_secret(self, app_id: str, grace: timedelta | float = timedelta(hours=24)) -> str:
+    def rotate_secret(
+        self,
+        app_id: str,
+        grace: timedelta | float = timedelta(hours=24),
+        ed25519: bool | None = None,
+    ) -> str:
         endpoint = self.endpoint(app_id)
         if grace and endpoint.old_secrets_end and len(endpoint.retired_secrets) >= 4:
             raise LimitReached("Too many old secrets are still in use. End those first.")
-        return endpoint.rotate_secret(grace)
+        return endpoint.rotate_secret(grace, ed25519=ed25519)
 
     def end_old_secrets(self, app_id: str) -> None:
         self.endpoint(app_id).end_old_secrets()

@@ -12,8 +12,12 @@ class Command(BaseCommand):
         for partner in ("acme", "globex", "initech"):
             WebhookEndpoint.objects.get_or_create(
                 tenant=partner,
-                url=f"{settings.WEBHOOK_URL}/{partner}",
+                description="Orders",
                 # One receiver plays all of them here. Leave this out, and each gets its own.
-                defaults={"secret": settings.WEBHOOK_SECRET, "event_types": ["order.*"]},
+                defaults={
+                    "url": f"{settings.WEBHOOK_URL}/{partner}",
+                    "secret": settings.WEBHOOK_SECRET,
+                    "event_types": ["order.*"],
+                },
             )
             self.stdout.write(f"{partner}: {portal_link(partner, expires=86400)}")

@@ -1,0 +1,63 @@
+"""Columns that are stored encrypted while `encryption_keys` is set, and read either way."""
+
+import json
+from typing import Any
+
+from django.core.exceptions import FieldError
+from django.db import models
+
+from ....base.extras import cryptography
+from ....runtime.celery_apps import find_celery_app
+from ....runtime.core import runtime_for
+
+_PREFIX = "fernet:"
+UNREADABLE = (
+    "the endpoint's credentials are encrypted with a key that webhook_batch_encryption_keys lacks"
+)
+
+
+class Unreadable(str):
+    """Stands for a value that no key opens. If it is saved, it is stored as it was."""
+
+
+def keys() -> Any:
+    return runtime_for(find_celery_app()).settings.encryption_keys
+
+
+class _Encrypted(models.Field):
+    def get_db_prep_save(self, value: Any, connection: Any) -> Any:
+        is_plain = isinstance(value, str | list | dict) and not isinstance(value, Unreadable)
+        if is_plain and value and (fernet := keys()):
+            value = _PREFIX + fernet.encrypt(json.dumps(value).encode()).decode()
+        return super().get_db_prep_save(value, connection)
+
+    def get_lookup(self, lookup_name: str) -> Any:
+        if lookup_name != "isnull" and keys():  # It would silently match nothing.
+            raise FieldError(f"{self.name} is encrypted, so it cannot be filtered by. Try host.")
+        return super().get_lookup(lookup_name)
+
+    def deconstruct(self) -> Any:
+        """Migrations see the plain column, and so need no key."""
+        name, _, arguments, options = super().deconstruct()
+        return name, f"django.db.models.{self.get_internal_type()}", arguments, options
+
+
+def _decrypted(value: Any) -> Any:
+    if not (isinstance(value, str) and value.startswith(_PREFIX)):
+        return value
+    if not (fernet := keys()):
+        return Unreadable(value)
+    try:
+        return json.loads(fernet.decrypt(value.removeprefix(_PREFIX)))
+    except cryptography("fernet").InvalidToken:
+        return Unreadable(value)
+
+
+class EncryptedText(_Encrypted, models.TextField):
+    def from_db_value(self, value: Any, *_: Any) -> Any:
+        return _decrypted(value)
+
+
+class EncryptedJSON(_Encrypted, models.JSONField):
+    def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
+        return _decrypted(super().from_db_value(value, expression, connection))
