@@ -5,6 +5,7 @@ import json
 import os
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -75,7 +76,8 @@ class SaveWriter:
             if durably:
                 os.fsync(self._file.fileno())
         except OSError as error:
-            self._file.truncate(whole)  # Half a line would make the rest unreadable.
+            with suppress(OSError):  # Half a line would make what follows it unreadable.
+                self._file.truncate(self._file.seek(whole))
             raise FastDeleteError(f"Cannot write {str(self._path)!r}: {error.strerror}.") from None
 
 
@@ -124,6 +126,8 @@ class SaveReader:
                 try:
                     return json.loads(line) or {}
                 except (ValueError, RecursionError):
+                    if not line.endswith(b"\n"):  # The delete was killed while it wrote this.
+                        return None
                     raise self._damage() from None
         return None
 

@@ -1,3 +1,5 @@
+import resource
+import signal
 from contextlib import suppress
 
 import pytest
@@ -71,6 +73,22 @@ class TestSaving:
         redis.client.delete("celery")  # As if workers had run them.
         assert app.control.restore_tasks(path).count == 0
 
+    @pytest.mark.parametrize("room", [150_000, 250_000])
+    def test_a_full_disk_leaves_a_file_that_restores_all_that_went(self, app, redis, path, room):
+        fill(app, 400, every=1)
+        before, limits = contents(redis), resource.getrlimit(resource.RLIMIT_FSIZE)
+        handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            with pytest.raises(FastDeleteError, match="Cannot write") as caught:
+                app.control.delete_by_name("spam", save=path)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+            signal.signal(signal.SIGXFSZ, handler)
+        assert b"\0" not in path.read_bytes()
+        assert app.control.restore_tasks(path).count == caught.value.removed > 0
+        assert sorted(contents(redis)) == sorted(before)
+
     def test_an_interrupted_restore_can_be_finished(self, app, redis, path):
         fill(app, 500, every=1)
         before = contents(redis)
@@ -85,7 +103,8 @@ class TestSaving:
         [
             (lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n").strip(), 5),
             (lambda data: b"".join(data.splitlines(True)[:1] + data.splitlines(True)[2:]), 4),
-            (lambda data: data[:-60], None),
+            (lambda data: data[:-60], 4),
+            (lambda data: data[:-20] + b"\0" * 50, 5),
             (lambda data: data.replace(b"spam", b"spat"), None),
             (lambda data: data.replace(b'"list": "celery"', b'"list": "other"'), None),
             (lambda data: data + b"null\n", None),
