@@ -15,15 +15,20 @@ from .common import json_option, one_line_errors, plural, print_json, project_ce
 
 if TYPE_CHECKING:
     from ..fast_delete.control import Control
-    from ..fast_delete.job import Report
     from ..fast_delete.message import QueuedTask
+    from ..fast_delete.report import Report
+
+_IN_JSON = (
+    *("held", "revoked", "started", "unconfirmed", "silent_workers", "unable_workers"),
+    *("unmarked", "unreadable"),
+)
 
 
 class _Watcher:
     """Keeps the latest report, and shows a progress bar on a terminal."""
 
     def __init__(self) -> None:
-        from ..fast_delete.job import Report
+        from ..fast_delete.report import Report
 
         self.report = Report()
 
@@ -61,9 +66,7 @@ def _describe(task: QueuedTask) -> dict[str, Any]:
 def _show(report: Report, verb: str, as_json: bool, *, err: bool = False) -> None:
     sample = [_describe(task) for task in report.sample]
     if as_json:
-        counts = {
-            name: getattr(report, name) for name in ("held", "revoked", "unmarked", "unreadable")
-        }
+        counts = {name: getattr(report, name) for name in _IN_JSON}
         print_json({verb: report.count, "queues": report.queues, **counts, "sample": sample})
         return
     say(f"{verb.capitalize()} {plural(report.count, 'task')}.", err=err)
@@ -74,8 +77,7 @@ def _show(report: Report, verb: str, as_json: bool, *, err: bool = False) -> Non
         for task in sample:
             say("  {name}[{id}] {args} {kwargs}".format(**task), err=err)
     if report.revoked:
-        say(f"Revoked {plural(report.revoked, 'task')} that workers already held.", err=err)
-        say("Those are in no saved file, and cannot be restored.", err=err)
+        say(f"Also {verb} {plural(report.revoked, 'task')} that workers held.", err=err)
     for warning in report.warnings(revoke_option="--revoke"):
         say(warning, err=err)
 
@@ -94,6 +96,27 @@ def _search(control: Control, selection: dict[str, Any]) -> Report:
     return watcher.report
 
 
+def _summarize(control: Control, selection: dict[str, Any], as_json: bool) -> None:
+    with _Watcher().watching("Counted") as progress:
+        counts = control.summarize_tasks(**selection, progress=progress)
+    if as_json:
+        print_json([one._asdict() for one in counts])
+        return
+    width = max(len(queue) for queue in ["QUEUE", *(one.queue for one in counts)])
+    say(f"{'QUEUED':>10} {'HELD':>8}  {'QUEUE':<{width}}  TASK")
+    for queue, name, queued, held in counts:
+        say(f"{queued:>10,} {held:>8,}  {queue:<{width}}  {name or '(unreadable)'}")
+
+
+def _filter(args: tuple[str, ...], kwargs: tuple[str, ...]) -> Any:
+    from ..fast_delete.selection import having
+
+    named = {key.strip(): value.strip() for key, _, value in (one.partition("=") for one in kwargs)}
+    if len(named) < len(kwargs) or not all("=" in one for one in kwargs):
+        raise click.UsageError("Write --kwarg as NAME=VALUE, and once for each name.")
+    return having([one.strip() for one in args], named) if args or kwargs else None
+
+
 @contextmanager
 def _reporting(verb: str, as_json: bool) -> Iterator[Any]:
     """Says how far the work got, however it ends."""
@@ -102,7 +125,7 @@ def _reporting(verb: str, as_json: bool) -> Iterator[Any]:
         with watcher.watching(verb.capitalize()) as progress:
             yield progress
     except (KeyboardInterrupt, FastDeleteError) as error:
-        if watcher.report.count or isinstance(error, KeyboardInterrupt):
+        if watcher.report.count or watcher.report.revoked or isinstance(error, KeyboardInterrupt):
             _show(watcher.report, verb, as_json)
         if isinstance(error, FastDeleteError):
             raise
@@ -118,9 +141,13 @@ def _reporting(verb: str, as_json: bool) -> Iterator[Any]:
 @click.option("--id", "ids", multiple=True, help="A task id. Repeat it, or separate by commas.")
 @click.option("--name", help="A task name, in full.")
 @click.option("-Q", "--queue", "queues", multiple=True, help="Only these queues. Default: all.")
+@click.option("--arg", "args", multiple=True, help="The first argument; repeat it for the next.")
+@click.option("--kwarg", "kwargs", multiple=True, metavar="NAME=VALUE", help="A keyword argument.")
+@click.option("--summary", is_flag=True, help="Count tasks by queue and name. Change nothing.")
+@click.option("--move-to", metavar="QUEUE", help="Move the matches there, in place of deleting.")
 @click.option("--dry-run", is_flag=True, help="Count the matches and show a few. Remove nothing.")
 @click.option("-f", "--force", is_flag=True, help="Do not ask for confirmation.")
-@click.option("--revoke", is_flag=True, help="Also revoke the matches that workers already hold.")
+@click.option("--revoke", is_flag=True, help="Also take back the matches that workers hold.")
 @click.option("--mark/--no-mark", default=True, help="Mark results as REVOKED. Default: yes.")
 @click.option("--save", metavar="FILE", help="Write each message to a new file before removing it.")
 @click.option("--restore", metavar="FILE", help="Put back the tasks in a saved file.")
@@ -129,6 +156,10 @@ def fast_delete(
     ids: tuple[str, ...],
     name: str | None,
     queues: tuple[str, ...],
+    args: tuple[str, ...],
+    kwargs: tuple[str, ...],
+    summary: bool,
+    move_to: str | None,
     dry_run: bool,
     force: bool,
     revoke: bool,
@@ -140,10 +171,15 @@ def fast_delete(
     """Remove queued tasks from a Redis broker, by id or by name."""
     from ..fast_delete.control import Control
 
-    if (bool(ids), name is not None, restore is not None).count(True) != 1:
-        raise click.UsageError("Give one of --id, --name and --restore.")
-    if restore is not None and (queues or dry_run or revoke or save):
-        raise click.UsageError("--restore takes no --queue, --dry-run, --revoke or --save.")
+    changes = revoke or save is not None or move_to is not None
+    if not summary and (bool(ids), name is not None, restore is not None).count(True) != 1:
+        raise click.UsageError("Give one of --id, --name, --summary and --restore.")
+    if restore is not None and (changes or queues or args or kwargs or dry_run or summary):
+        raise click.UsageError("--restore takes no option other than --json.")
+    if summary and changes:
+        raise click.UsageError("--summary takes no --revoke, --save or --move-to.")
+    if move_to is not None and save is not None:
+        raise click.UsageError("A move needs no --save: to undo it, move the tasks back.")
     logging.getLogger(Control.__module__).disabled = True  # _show says the same.
     control = Control(project_celery_app())
     with one_line_errors():
@@ -155,19 +191,27 @@ def fast_delete(
                 say(f"Skipped {skipped} restored earlier, or never removed.", err=True)
             return
         selection: dict[str, Any] = {"ids": _split(ids), "name": name, "queue": _split(queues)}
+        selection["where"], verb = _filter(args, kwargs), "removed" if move_to is None else "moved"
         for queue in _unknown_queues(control, selection["queue"]):
             say(f"No queue named {queue!r} is configured or bound here.", err=True)
+        if summary:
+            _summarize(control, selection, as_json)
+            return
         if dry_run or not force:
             report = _search(control, selection)
             nothing_to_do = not (report.count or (revoke and report.held))
             if dry_run or nothing_to_do:
-                _show(report, "matched" if dry_run else "removed", as_json)
+                _show(report, "matched" if dry_run else verb, as_json)
                 return
             _show(report, "matched", as_json=False, err=True)
             undo = "" if save else " There is no undo without --save."
-            undo += " Tasks that are revoked cannot be restored." * revoke
-            click.confirm(f"Remove every task that matches?{undo}", abort=True, err=True)
-        with _reporting("removed", as_json) as progress:
-            control.delete_tasks(
-                **selection, mark=mark, revoke=revoke, save=save, progress=progress
-            )
+            question = f"Remove every task that matches?{undo}"
+            if move_to is not None:
+                question = f"Move every task that matches to {move_to!r}?"
+            click.confirm(question, abort=True, err=True)
+        with _reporting(verb, as_json) as progress:
+            selection.update(revoke=revoke, progress=progress)
+            if move_to is None:
+                control.delete_tasks(**selection, mark=mark, save=save)
+            else:
+                control.move_tasks(move_to, **selection)

@@ -1,8 +1,10 @@
 """Where kombu's Redis transport keeps things."""
 
 import json
+import os
 import re
-from collections.abc import Iterator, Mapping
+from bisect import bisect
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from redis.exceptions import OutOfMemoryError
 
 from ..connection import Command, Script, broker_link, is_redis
 from ..errors import BufferUnavailable, FastDeleteError
+from .message import QueuedTask
 
 #: Generous: a delete is most needed when Redis is struggling.
 _TIMEOUT = 30
@@ -35,6 +38,9 @@ class _Binding(NamedTuple):
 
 def script(name: str, *, repeatable: bool = True) -> Script:
     return Script("celery_webhook_batch.fast_delete", name, repeatable=repeatable)
+
+
+_REMOVE_HELD = script("remove_held")
 
 
 class Broker:
@@ -79,10 +85,34 @@ class Broker:
         found: dict[TaskList, int] = {}
         for queue in sorted(self.task_queues()) if queues is None else queues:
             for step in self._option("priority_steps"):
-                name = f"{queue}{self._sep}{step}" if step else queue
+                name = self._list_name(queue, step)
                 if self.is_list(name) and name not in (one.name for one in found):
                     found[TaskList(queue, name)] = self.call("LLEN", self.key(name))
         return found
+
+    def list_for(self, task: QueuedTask) -> TaskList:
+        """Where kombu would put it."""
+        try:
+            priority = min(max(int(str(task.priority)), Channel.min_priority), Channel.max_priority)
+        except ValueError:
+            priority = Channel.default_priority
+        steps = self._option("priority_steps")
+        return TaskList(task.queue, self._list_name(task.queue, steps[bisect(steps, priority) - 1]))
+
+    def _list_name(self, queue: str, step: int) -> str:
+        return f"{queue}{self._sep}{step}" if step else queue
+
+    def bind(self, queue: str) -> None:
+        """As Celery would on first use, so that a search of all queues finds it."""
+        if queue not in self.task_queues():
+            key = self.key(Channel.keyprefix_queue % queue)
+            self.call("SADD", key, self._sep.join([queue, "", queue]))
+
+    def known_workers(self) -> set[str]:
+        """Those that have listened for commands. One that was killed stays among them."""
+        mailbox = f"{self.celery_app.conf.control_exchange}.pidbox"
+        members = self.call("SMEMBERS", self.key(Channel.keyprefix_queue % mailbox))
+        return {self._split(one.decode())[2].removesuffix(f".{mailbox}") for one in members}
 
     def is_list(self, name: str) -> bool:
         """False for a key that does not exist; an error for one of another type."""
@@ -117,6 +147,19 @@ class Broker:
                 return
             largest = max(map(len, flat), default=1)
             count = max(1, min(2 * count, 500, _HELD_PAGE_BYTES // largest))
+
+    def is_held(self, task: QueuedTask) -> bool:
+        return bool(self.call("HEXISTS", self.key(self._option("unacked_key")), task.delivery_tag))
+
+    def remove_held(
+        self, tasks: Sequence[QueuedTask], target: str = "", new: Sequence[bytes] = ()
+    ) -> list[bool]:
+        """For each, whether this call removed it. The list `target` then gets its `new` bytes."""
+        names = [self._option("unacked_key"), self._option("unacked_index_key")]
+        names += [f"fast-delete.receipt.{os.urandom(8).hex()}", *filter(None, [target])]
+        tags = [task.delivery_tag for task in tasks]
+        answer = self.run(_REMOVE_HELD, tuple(map(self.key, names)), len(tags), *tags, *new)
+        return [digit == "1" for digit in answer.decode()]
 
     def _option(self, name: str) -> Any:
         value = self._options.get(name)

@@ -2,9 +2,9 @@
 
 import logging
 import os
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
 from pathlib import Path
 
 from celery.app.control import Control as CeleryControl
@@ -12,9 +12,13 @@ from celery.app.control import Control as CeleryControl
 from ..base.encoding import AppId as TaskId
 from ..errors import FastDeleteError
 from .broker import Broker
-from .job import Job, Progress, Report
+from .deleting import Deletion
 from .message import QueuedTask
+from .moving import Move
+from .report import Progress, Report, TaskCount
 from .restore import restore
+from .revoking import Revocation, Taker
+from .search import Search
 from .selection import Predicate, Selection
 
 __all__ = ["Control", "QueuedTask"]
@@ -30,7 +34,7 @@ class Control(CeleryControl):  # type: ignore[misc]
     """Use as `Celery(control="celery_webhook_batch:Control")`, or as `Control(app)`.
 
     `queue` defaults to every task queue. `mark` records removed tasks and their chains as REVOKED,
-    and fails their chords. `revoke` also revokes the matches that workers already hold. `progress`
+    and fails their chords. `revoke` also takes back the matches that workers hold. `progress`
     gets a `Report` after each window.
     """
 
@@ -85,25 +89,44 @@ class Control(CeleryControl):  # type: ignore[misc]
         progress: Progress | None = None,
     ) -> Report:
         """The general form: several ids in one walk, and the full report."""
-        if ids is None and name is None:
-            raise FastDeleteError("Give a task name or task ids. To empty a queue, use purge().")
+        path = None if save is None else Path(os.path.expanduser(save))
         selection = Selection.of(ids, name, queue, where)
+        deletion = partial(Deletion, mark=mark, save=path)
+        return self._take(selection, deletion, "removed", revoke, progress)
+
+    def move_tasks(
+        self,
+        to: str,
+        *,
+        ids: Ids = None,
+        name: str | None = None,
+        queue: Queues = None,
+        where: Predicate | None = None,
+        revoke: bool = False,
+        progress: Progress | None = None,
+    ) -> Report:
+        """Move the matches, in their order, to the end of the queue `to`."""
+        selection = Selection.of(ids, name, queue, where).sparing(to)
+        return self._take(
+            selection,
+            lambda search: nullcontext(Move(search, to.strip())),
+            "moved",
+            revoke,
+            progress,
+        )
+
+    def summarize_tasks(
+        self,
+        name: str | None = None,
+        *,
+        ids: Ids = None,
+        queue: Queues = None,
+        where: Predicate | None = None,
+        progress: Progress | None = None,
+    ) -> list[TaskCount]:
+        """How many tasks are queued and held, by queue and name, largest first."""
         with closing(Broker(self.app)) as broker:
-            job = Job(broker, selection, progress)
-            report = job.report
-            try:
-                path = None if save is None else Path(os.path.expanduser(save))
-                job.delete(mark=mark, revoke=self._revoke_held if revoke else None, save=path)
-            except FastDeleteError as error:
-                failure = FastDeleteError(f"{error} {report.count:,} tasks were removed.")
-                failure.removed = report.count
-                raise failure from error.__cause__
-            except BaseException:
-                logger.warning("Fast delete stopped early. %d tasks were removed.", report.count)
-                raise
-        for warning in report.warnings():
-            logger.warning("%s", warning)
-        return report
+            return Search(broker, Selection.of(ids, name, queue, where), progress).summary()
 
     def find_tasks(
         self,
@@ -117,7 +140,7 @@ class Control(CeleryControl):  # type: ignore[misc]
         """The queued tasks that match, newest first in each list. Removes nothing."""
         broker = Broker(self.app)
         return _then_close(
-            Job(broker, Selection.of(ids, name, queue, where), progress).find(), broker
+            Search(broker, Selection.of(ids, name, queue, where), progress).queued(), broker
         )
 
     def find_held(
@@ -130,7 +153,7 @@ class Control(CeleryControl):  # type: ignore[misc]
     ) -> Iterator[QueuedTask]:
         """The matches that workers have prefetched, or hold for their ETA."""
         broker = Broker(self.app)
-        return _then_close(Job(broker, Selection.of(ids, name, queue, where), None).held(), broker)
+        return _then_close(Search(broker, Selection.of(ids, name, queue, where)).held(), broker)
 
     def task_queues(self) -> list[str]:
         """The queues that are searched when none is named."""
@@ -142,15 +165,42 @@ class Control(CeleryControl):  # type: ignore[misc]
         with closing(Broker(self.app)) as broker:
             return restore(broker, Path(os.path.expanduser(file)), progress)
 
-    def _revoke_held(self, tasks: list[QueuedTask]) -> list[QueuedTask]:
-        self.revoke([task.id for task in tasks])
-        soon = time.time() + 60
-        if all(task.eta and task.eta.timestamp() > soon for task in tasks):
-            return tasks
-        # With acks_late, a task that is running is still held, and revoking does not stop it.
-        replies = self.inspect().active() or {}
-        running = {str(request["id"]) for requests in replies.values() for request in requests}
-        return [task for task in tasks if task.id not in running]
+    def _take(
+        self,
+        selection: Selection,
+        make_taker: Callable[[Search], AbstractContextManager[Taker]],
+        verb: str,
+        revoke: bool,
+        progress: Progress | None,
+    ) -> Report:
+        if selection.ids is None and selection.name is None:
+            raise FastDeleteError("Give a task name or task ids. To empty a queue, use purge().")
+        with closing(Broker(self.app)) as broker:
+            search = Search(broker, selection, progress)
+            report = search.report
+            try:
+                try:
+                    with make_taker(search) as taker:
+                        taker.take_queued(report.add)
+                        if revoke:
+                            Revocation(search, taker).run()
+                        else:
+                            report.held = sum(1 for _ in search.held())
+                finally:
+                    search.show_progress()
+            except BaseException as error:
+                count = report.count + report.revoked
+                if not isinstance(error, Exception):
+                    logger.warning("Fast delete stopped early. %d tasks were %s.", count, verb)
+                    raise
+                is_ours = isinstance(error, FastDeleteError)
+                reason = str(error) if is_ours else f"It stopped on {error!r}."
+                failure = FastDeleteError(f"{reason} {count:,} tasks were {verb}.")
+                failure.removed = count
+                raise failure from (error.__cause__ if is_ours else error)
+        for warning in report.warnings():
+            logger.warning("%s", warning)
+        return report
 
 
 def _then_close(tasks: Iterator[QueuedTask], broker: Broker) -> Iterator[QueuedTask]:

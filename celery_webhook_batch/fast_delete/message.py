@@ -88,6 +88,21 @@ class QueuedTask:
         return self._properties.get("reply_to") or None
 
     @property
+    def delivery_tag(self) -> str:
+        """Names the message while a worker holds it."""
+        return str(self._properties.get("delivery_tag"))
+
+    @property
+    def priority(self) -> object:
+        return self._properties.get("priority")
+
+    def rerouted_to(self, queue: str) -> bytes:
+        """So that a retry, or a worker that puts it back, keeps it in that queue."""
+        route = {**self._properties.get("delivery_info", {}), "exchange": "", "routing_key": queue}
+        properties = {**self._properties, "delivery_info": route}
+        return json.dumps({**self._message, "properties": properties}).encode()
+
+    @property
     def args(self) -> tuple[Any, ...]:
         return tuple(self._part(0, "args") or ())
 

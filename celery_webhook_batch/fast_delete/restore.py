@@ -5,9 +5,10 @@ from pathlib import Path
 from ..base.interrupts import uninterrupted
 from ..errors import FastDeleteError
 from .broker import Broker, TaskList, script
-from .job import Progress, Reader, Report
+from .report import Progress, Report
 from .results import Results
 from .savefile import SaveReader
+from .search import Reader
 from .walk import Walk
 
 # Not repeated after a lost reply, which would spoil the count. The user's next run finishes it.
@@ -38,7 +39,11 @@ def _restore(broker: Broker, saved: SaveReader, progress: Progress | None) -> Re
             continue
         if not block.settled:
             queued = _still_queued(broker, block.where, set(messages.values()))
-            messages = {n: raw for n, raw in messages.items() if raw not in queued}
+            messages = {
+                n: raw
+                for n, raw in messages.items()
+                if raw not in queued and not ((task := read(raw)) and broker.is_held(task))
+            }
         with uninterrupted():
             # Before the push, or this could erase the result of a task that has run.
             for task in filter(None, map(read, messages.values())):

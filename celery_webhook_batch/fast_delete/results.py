@@ -3,16 +3,17 @@
 import logging
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from celery import Celery, states
 from celery.app.task import Context
 from celery.backends.base import DisabledBackend
+from celery.backends.redis import RedisBackend, SentinelBackend
 from celery.exceptions import TaskRevokedError
 
 from ..errors import FastDeleteError
+from . import redis_results
 from .message import QueuedTask
 
 logger = logging.getLogger(__name__)
@@ -84,14 +85,29 @@ class Results:
         #: Every part of a chord has the same successors.
         self._recent: deque[str] = deque(maxlen=100)
 
-    def mark(self, task: QueuedTask, *, only_successors: bool = False) -> None:
+    def mark(self, tasks: Sequence[QueuedTask]) -> None:
         """A backend that fails is asked again in `finish`: it may share the Redis that is full."""
         if not self._enabled:
             return
-        if self._postponed is None and self._try(task, only_successors):
-            return
-        self._postponed = self._postponed or tempfile.TemporaryFile()  # noqa: SIM115
-        self._postponed.write(b"%d%s\n" % (only_successors, task.raw.replace(b"\n", b" ")))
+        if self._postponed is None and type(self._backend) in (RedisBackend, SentinelBackend):
+            tasks = self._mark_plain_ones_at_once(tasks)
+        for task in tasks:
+            if self._postponed is not None or not self._try(task):
+                self._postponed = self._postponed or tempfile.TemporaryFile()  # noqa: SIM115
+                self._postponed.write(task.raw.replace(b"\n", b" ") + b"\n")
+
+    def _mark_plain_ones_at_once(self, tasks: Sequence[QueuedTask]) -> list[QueuedTask]:
+        """Returns the rest: the parts of a canvas, and tasks that have a result already."""
+        plain, rest = [], []
+        for task in tasks:
+            if any(self._canvas(task).values()):
+                rest.append(task)
+            elif self._keeps_result(task):
+                plain.append(task)
+        try:
+            return rest + redis_results.revoke(self._backend, plain, TaskRevokedError(_REASON))
+        except Exception:  # Celery's own way is tried next, and reports the failure.
+            return rest + plain
 
     def finish(self) -> int:
         """How many tasks stay unmarked."""
@@ -101,8 +117,8 @@ class Results:
         with self._postponed as lines:
             lines.seek(0)
             for line in lines:
-                task = self._parse(line[1:]) if failures_in_a_row < 3 else None
-                marked = task is not None and self._try(task, line.startswith(b"1"))
+                task = self._parse(line) if failures_in_a_row < 3 else None
+                marked = task is not None and self._try(task)
                 unmarked += not marked
                 failures_in_a_row = 0 if marked else failures_in_a_row + 1
         self._postponed = None
@@ -122,9 +138,9 @@ class Results:
         except Exception as error:
             raise FastDeleteError(f"The result backend failed: {error!r}.") from None
 
-    def _try(self, task: QueuedTask, only_successors: bool) -> bool:
+    def _try(self, task: QueuedTask) -> bool:
         try:
-            for request, keeps_result in list(self._affected(task))[only_successors:]:
+            for request, keeps_result in list(self._affected(task)):
                 if (keeps_result or request.chord) and request.id not in self._recent:
                     self._backend.mark_as_failure(
                         request.id,
@@ -142,14 +158,23 @@ class Results:
 
     def _affected(self, task: QueuedTask) -> Iterator[tuple[Context, bool]]:
         """The task, then each that will now never run; and whether it keeps a result."""
-        options, canvas = task.options, {}
-        with suppress(FastDeleteError):  # With a body that may not be read, mark the task alone.
+        canvas = self._canvas(task)
+        chord = canvas.get("chord")
+        yield _request(task.id, task.options, chord, task.reply_to), self._keeps_result(task)
+        yield from _never_to_run(_signatures([canvas.get("chain"), canvas.get("callbacks")]))
+        yield from _after_chord(chord)
+
+    @staticmethod
+    def _canvas(task: QueuedTask) -> dict[str, Any]:
+        try:
             canvas = task.canvas
-        ignored = options.get("ignore_result")
+        except FastDeleteError:  # With a body that may not be read, mark the task alone.
+            return {}
+        return {name: canvas.get(name) for name in ("chain", "callbacks", "chord")}
+
+    def _keeps_result(self, task: QueuedTask) -> bool:
+        ignored = task.options.get("ignore_result")
         if ignored is None:
             known = self._celery_app.tasks.get(task.name)
             ignored = known.ignore_result if known else self._celery_app.conf.task_ignore_result
-        chord = canvas.get("chord")
-        yield _request(task.id, options, chord, task.reply_to), not ignored
-        yield from _never_to_run(_signatures([canvas.get("chain"), canvas.get("callbacks")]))
-        yield from _after_chord(chord)
+        return not ignored

@@ -1,8 +1,9 @@
 """Which tasks a caller means."""
 
+import json
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from ..base.encoding import AppId as TaskId
 from ..errors import FastDeleteError
@@ -42,6 +43,8 @@ class Selection:
     name: str | None
     queues: list[str] | None
     where: Predicate | None
+    #: The queue that a move fills.
+    spared_queue: str | None = None
 
     @classmethod
     def of(cls, ids: object, name: object, queue: object, where: Predicate | None) -> "Selection":
@@ -68,9 +71,54 @@ class Selection:
             return (_PROTOCOL_2_MARK, _longest(r"[A-Za-z0-9_.-]+", self.name))
         return ("",)
 
+    def sparing(self, queue: object) -> "Selection":
+        return replace(self, spared_queue=_clean(queue, "name of the queue to move to"))
+
+    def covers(self, queue: str) -> bool:
+        return queue != self.spared_queue and (self.queues is None or queue in self.queues)
+
     def matches(self, task: QueuedTask) -> bool:
         return (
             (self.ids is None or task.id in self.ids)
             and (self.name is None or task.name == self.name)
-            and (self.where is None or bool(self.where(task)))
+            and (self.where is None or _ask(self.where, task))
         )
+
+
+def _ask(where: Predicate, task: QueuedTask) -> bool:
+    try:
+        return bool(where(task))
+    except FastDeleteError:
+        raise
+    except Exception as error:
+        raise FastDeleteError(f"where raised {error!r} for task {task.id}.") from error
+
+
+def having(args: Sequence[str], kwargs: Mapping[str, str]) -> Predicate:
+    """Matches the tasks whose first arguments, and named ones, are exactly as typed.
+
+    Among `args`, a star stands for any value.
+    """
+
+    def matches(task: QueuedTask) -> bool:
+        its_args, its_kwargs = task.args, task.kwargs
+        return (
+            len(its_args) >= len(args)
+            and all(
+                text == "*" or _is(one, text) for one, text in zip(its_args, args, strict=False)
+            )
+            and all(key in its_kwargs and _is(its_kwargs[key], kwargs[key]) for key in kwargs)
+        )
+
+    return matches
+
+
+def _is(value: object, text: str) -> bool:
+    """`7` is the number or the string, and `"7"` the string alone."""
+    if str(value) == text:
+        return True
+    try:
+        typed = json.loads(text)
+    except ValueError:
+        return False
+    return bool(typed == value) and isinstance(typed, bool) == isinstance(value, bool)

@@ -7,7 +7,7 @@ resuming at any anchor that is still there misses nothing. If all are gone it st
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -111,16 +111,42 @@ class Walk:
 
     def remove(self, entries: list[Entry]) -> list[bool]:
         """For each entry, whether this call removed it."""
-        self._calls += 1
-        pairs = [part for one in entries for part in (one.position + self._shift, one.raw)]
-        keys = (self._key, self._receipt)
-        answer = self._broker.run(_REMOVE, keys, self._calls, self._length, *pairs)
-        _, shift, length, digits = answer.decode().split()
-        flags = [digit == "1" for digit in digits]
-        self._shift, self._length = self._shift + int(shift), int(length)
+        shift, flags = self._call(entries, self._shift, self._length)
+        self._shift += shift
         self._removed.update(one.position for one, gone in zip(entries, flags, strict=True) if gone)
         self._missed = not all(flags)
         return flags
+
+    def move(self, entries: list[Entry], length: int, target: str, new: list[bytes]) -> list[bool]:
+        """Replace entries of an earlier walk with `new` ones on `target`. Go from the tail up.
+
+        `length` is the list's when they were read.
+        """
+        old_length = self._length or length
+        shift, flags = self._call(entries, self._shift, old_length, target, new)
+        self._shift += shift - sum(flags)
+        return flags
+
+    @property
+    def length(self) -> int:
+        return self._length
+
+    def _call(
+        self,
+        entries: list[Entry],
+        shift: int,
+        length: int,
+        target: str = "",
+        new: Sequence[bytes] = (),
+    ) -> tuple[int, list[bool]]:
+        """Returns how much further the entries had moved, and which were taken."""
+        self._calls += 1
+        pairs = [part for one in entries for part in (one.position + shift, one.raw)]
+        keys = (self._key, self._receipt, *([self._broker.key(target)] if target else []))
+        answer = self._broker.run(_REMOVE, keys, self._calls, length, *pairs, *new)
+        _, moved_by, new_length, digits = answer.decode().split()
+        self._length = int(new_length)
+        return int(moved_by), [digit == "1" for digit in digits]
 
     def close(self) -> None:
         if self._calls:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from celery import Celery, signals
 
 from ..errors import ConfigurationError
+from ..fast_delete import worker_command
 from . import celery_5_7_0, conf, masking, stopping
 from .celery_apps import sends_webhooks
 from .messages import FLUSH_TASK, RECOVER_TASK, recovery_options
@@ -42,6 +43,7 @@ def _on_import_modules(sender: Celery, **_: object) -> None:
 
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_: object) -> None:
+    worker_command.register()
     if runtime := _checked_runtime(sender.app):
         _worker_celery_apps.append(sender.app)
         stopping.share_with_children()

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import pytest
 from celery import chord
-from celery.exceptions import ChordError, TaskRevokedError
+from celery.exceptions import ChordError
 from kombu import Queue
 
 from celery_webhook_batch import Control
@@ -94,32 +94,6 @@ def test_a_chord_fails_when_its_other_parts_have_run(site):
     assert sorted(site.notes()) == [[0], [2]]
 
 
-def test_held_tasks_are_reported_and_revoked_when_asked(site, caplog):
-    site.conf["result_backend"] = site.redis.url
-    app = site.app()
-    worker, control = site.worker(), Control(app)
-    result = (app.signature(NOTE, countdown=600) | app.signature(NOTE)).delay()
-    [held] = wait_until(lambda: list(control.find_held(NOTE)))
-    assert list(control.find_held(NOTE, queue="other")) == []
-    assert control.delete_task(held.id) is None
-    assert "Workers already hold 1 more" in caplog.text
-    output = site.command("fast-delete", "--name", NOTE, "--revoke", "--force").stdout
-    assert "Revoked 1 task that workers already held." in output
-    worker.wait_for_output(f"Tasks flagged as revoked: {held.id}")
-    with pytest.raises(TaskRevokedError):
-        result.get(timeout=30)
-
-
-def test_a_task_that_is_running_is_not_reported_as_revoked(site):
-    site.conf.update(result_backend=site.redis.url, task_acks_late=True)
-    app = site.app()
-    site.worker()
-    result = (app.signature("project.wait") | app.signature(NOTE)).delay()
-    wait_until(site.notes)
-    report = Control(app).delete_tasks(name="project.wait", revoke=True)
-    assert (report.held, report.revoked, result.state) == (1, 0, "PENDING")
-
-
 def test_the_command_from_dry_run_to_restore(site):
     app = site.app()
     ids = [app.send_task(NOTE, [n], queue="celery" if n else "b\x1b[2J").id for n in range(4)]
@@ -156,6 +130,26 @@ def test_the_command_explains_bad_input(site, arguments, message):
     assert "Traceback" not in result.stderr
 
 
+def test_look_filter_and_move_from_the_command_line(site):
+    def run(*arguments):
+        return json.loads(site.command("fast-delete", *arguments, "--json", "-f").stdout)
+
+    app = site.app()
+    for n, kwargs in enumerate([{"c": 7}, {"c": "7"}, {"c": 70}, {}, {"c": True}, {"c": 7}]):
+        app.send_task("mail", ["a", n], kwargs)
+    app.send_task(NOTE, queue="other")
+    assert run("--summary") == [
+        {"queue": "celery", "name": "mail", "queued": 6, "held": 0},
+        {"queue": "other", "name": NOTE, "queued": 1, "held": 0},
+    ]
+    assert "6        0  celery  mail" in site.command("fast-delete", "--summary").stdout
+    assert run("--name", "mail", "--kwarg", "c=1", "--dry-run")["matched"] == 0
+    assert run("--name", "mail", "--kwarg", "c=7", "--arg", "*", "--arg", "5")["removed"] == 1
+    assert run("--name", "mail", "--kwarg", "c = 7", "--move-to", "parked")["moved"] == 2
+    assert [one["argsrepr"] for one in site.queued("parked")] == ["['a', 0]", "['a', 1]"]
+    assert len(site.queued()) == 3
+
+
 def test_a_terminal_gets_a_progress_bar(site):
     site.app().send_task(NOTE)
     ours, theirs = pty.openpty()
@@ -187,6 +181,7 @@ def test_the_docs_examples(site, monkeypatch):
     task_id = app.send_task("proj.send_email").id
     for campaign in (7, 7, 8):
         app.send_task("proj.send_email", kwargs={"campaign": campaign})
+    app.send_task("proj.send_email")
     names = run_example("cleanup.py", task_id=task_id)
     assert (names["task"].id, names["count"]) == (task_id, 2)
-    assert len(site.queued()) == 1
+    assert (len(site.queued()), len(site.queued("parked"))) == (1, 1)

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from celery import chain, chord, group
 from celery.exceptions import ChordError, TaskRevokedError
@@ -71,3 +73,19 @@ class TestResults:
         app.control.delete_by_name("step", save=tmp_path / "saved")
         assert app.control.restore_tasks(tmp_path / "saved").count == 2
         assert app.AsyncResult(result.id).state in ("REVOKED", "FAILURE")
+
+    @pytest.mark.parametrize("extended", [False, True])
+    def test_marking_at_once_stores_what_celery_would(self, app, redis, extended):
+        app.conf.result_extended = extended
+        plain, chained, done = (
+            app.step.delay(),
+            chain(app.step.s(), app.step.s())(),
+            app.step.delay(),
+        )
+        app.backend.mark_as_done(done.id, 1)
+        app.control.delete_by_name("step")
+        keys = [app.backend.get_key_for_task(one.id) for one in (plain, chained.parent)]
+        ours, celerys = (json.loads(redis.client.get(key)) for key in keys)
+        assert ours | {"task_id": 0, "date_done": 0} == celerys | {"task_id": 0, "date_done": 0}
+        assert (ours["task_id"], done.state) == (plain.id, "SUCCESS")
+        assert redis.client.ttl(keys[0]) > 86_000

@@ -20,6 +20,9 @@ local function locate(entry, position, old_length)
   if is_at(position, entry) then return position end
   local after_pops = position + length - old_length
   if after_pops ~= position and is_at(after_pops, entry) then return after_pops end
-  local found = redis.call('LPOS', list, entry, 'RANK', position > length / 2 and 1 or -1)
+  -- Only tasks that are put back move an entry away from the tail, so look little further.
+  local found = position > length / 2 and redis.call('LPOS', list, entry, 'RANK', 1)
+    or position <= length / 2
+    and redis.call('LPOS', list, entry, 'RANK', -1, 'MAXLEN', math.max(position, 0) + 20000)
   return found and length - found or nil
 end

@@ -1,18 +1,20 @@
 -- Removes exactly the given entries of one window, if they are still there.
--- KEYS: the list, and a receipt that lets a second copy of this call give the first one's answer.
+-- KEYS: the list, and a receipt that lets a second copy of this call give the first one's answer;
+--       and for a move, the list that takes them.
 -- ARGV: the call's number, the list's length when it was read, then each entry's position and bytes,
---       head first.
+--       head first; and for a move, the new bytes of each.
 -- Returns "<number> <how far the entries had moved> <length now> <a 1 or 0 for each entry>".
 --@include _locate
 
 local receipt, number, old_length = KEYS[2], tonumber(ARGV[1]), tonumber(ARGV[2])
 local TOMBSTONE = '\0fast-delete' -- No JSON starts with a NUL.
-local count = (#ARGV - 2) / 2
+local target = KEYS[3]
+local count = (#ARGV - 2) / (target and 3 or 2)
 
 local earlier = redis.call('GET', receipt)
 if earlier and tonumber(string.match(earlier, '^%d+')) >= number then return earlier end
 
-local first, last = tonumber(ARGV[3]), tonumber(ARGV[#ARGV - 1])
+local first, last = tonumber(ARGV[3]), tonumber(ARGV[2 * count + 1])
 local top = locate(ARGV[4], first, old_length)
 local shift, flags, doomed = top and top - first or 0, {}, {}
 local distance = top and math.min(top, length - top)
@@ -30,6 +32,12 @@ end
 -- A deletion comes first: a full Redis judges a script by its first write.
 redis.call('DEL', receipt)
 local gone = #doomed
+if target and gone > 0 then
+  redis.call('LREM', receipt, 1, TOMBSTONE) -- See below.
+  for i = count, 1, -1 do
+    if flags[i] == '1' then redis.call('LPUSH', target, ARGV[2 + 2 * count + i]) end
+  end
+end
 if gone > 0 and doomed[1] == length and doomed[gone] == length - gone + 1 then
   redis.call('LTRIM', list, gone, -1)
 elseif gone > 0 and doomed[1] == gone then
