@@ -32,6 +32,7 @@ bench: .venv/.ready .venv-batches/.ready
 
 bench-all: bench
 	$(DEV)/python -m benchmarks.fast_delete
+	$(DEV)/python -m benchmarks.fast_delete_jobs
 	$(DEV)/python -m benchmarks.pressure
 	$(DEV)/python -m benchmarks.transactions
 	$(DEV)/python -m benchmarks.event_log

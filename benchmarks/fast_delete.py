@@ -57,12 +57,12 @@ def one_script(url):
 METHODS = {"fast delete": ours, "recipe": recipe, "one script": one_script}
 
 
-def fill(server, length, share, argument_bytes):
+def fill(server, length, share, argument_bytes, name="proj.spam", **options):
     """Celery publishes one message of each name; the rest are those with new ids."""
     templates = []
     with Celery(broker=server.url) as app:
-        for name in ("proj.hams", "proj.spam"):
-            task_id = app.send_task(name, ["x" * argument_bytes]).id
+        for one in ("proj.hams", name):
+            task_id = app.send_task(one, ["x" * argument_bytes], **options).id
             raw = server.client.rpop("celery")
             tag = json.loads(raw)["properties"]["delivery_tag"]
             templates.append((raw, task_id.encode(), tag.encode()))
