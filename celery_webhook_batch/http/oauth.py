@@ -6,6 +6,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import quote_plus, urlencode
@@ -70,11 +71,10 @@ def _ask(client: OAuth2, post: Post) -> Response:
 
 
 def _read(response: Response) -> tuple[str, float]:
-    try:
+    answer, lifetime = {}, float(_USUAL_LIFETIME)
+    with suppress(ValueError, TypeError, RecursionError, OverflowError):
         answer = dict(json.loads(response.body))
-        lifetime = float(answer.get("expires_in") or _USUAL_LIFETIME)
-    except (ValueError, TypeError, RecursionError):
-        answer, lifetime = {}, 0
+        lifetime = float(answer.get("expires_in") or lifetime)
     if not 200 <= response.status < 300:
         code = re.fullmatch(
             r"(invalid|unauthorized|unsupported)_[a-z_]{1,12}", str(answer.get("error"))

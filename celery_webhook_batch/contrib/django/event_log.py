@@ -15,7 +15,7 @@ from ...delivery.routes import ResolverFailed
 from ...errors import UnknownApp, WrongState
 from ...runtime.celery_apps import find_celery_app
 from ...runtime.core import runtime_for
-from . import pruning
+from . import pruning, validation
 from .databases import unless_unreadable
 from .models import Delivery, OutboxEntry, Recovery, WebhookEndpoint, WebhookEvent
 from .models.encryption import UNREADABLE
@@ -45,6 +45,8 @@ def example_event(endpoint: WebhookEndpoint, event_type: str | None = None) -> b
         if catalogue.matches(patterns, one.name)
     ]
     name, example = (known[0].name, known[0].example) if known else ("webhook.ping", None)
+    if event_type:
+        name = validation.clean_event_type(event_type)
     return build_event(name, {} if example is None else example, settings.max_event_bytes)[
         2
     ].encode()
@@ -121,7 +123,10 @@ class DatabaseLog:
             raise WrongState(f"App {app_id!r} is disabled, so nothing is sent until it is enabled.")
         if paused:
             return bool(endpoint.exclude(paused_by="staff").update(paused_by="staff"))
-        return bool(endpoint.exclude(paused_by=None).update(paused_by=None))
+        paused_one = endpoint.exclude(paused_by=None)
+        # The time of the pause does not count toward disabling it.
+        paused_one.exclude(failing_since=None).update(failing_since=timezone.now())
+        return bool(paused_one.update(paused_by=None))
 
     def replay(self, app_id: str) -> int:
         return send_again(_deliveries(app_id, Delivery.State.SET_ASIDE))

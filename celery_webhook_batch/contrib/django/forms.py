@@ -69,7 +69,7 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         help_texts = {
             "rate_limit": "The most requests to send, such as 5/s or 100/m. Empty means no limit.",
             "notify_email": "It gets a mail when the endpoint starts failing, recovers, has events "
-            "set aside or is disabled.",
+            "set aside or is disabled for failing.",
         }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -83,8 +83,12 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
 
     def stored_values(self) -> dict[str, Any]:
         stored = self.instance
+        values = {
+            "event_types": ", ".join(stored.event_types),
+            "envelope": str(stored.envelope is not False),
+        }
         if stored.is_unreadable:
-            return {"url": _MASK, "headers": "", "envelope": str(stored.envelope is not False)}
+            return {**values, "url": _MASK, "headers": ""}
         client = stored.oauth2 or {}
         return {
             **client,
@@ -93,8 +97,7 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
             "certificate": _MASK if stored.client_cert else "",
             "url": masked(stored.url),
             "headers": "\n".join(f"{name}: {_MASK}" for name in stored.headers),
-            "event_types": ", ".join(stored.event_types),
-            "envelope": str(stored.envelope is not False),
+            **values,
         }
 
     def clean_url(self) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from typing import cast
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
@@ -20,16 +21,16 @@ __all__ = ["attempts", "erase", "events", "search"]
 
 
 class _Any:
-    """The default of `tenant`. `None` is refused, since it must never mean all tenants."""
+    """A filter that was not given. A blank one matches nothing: the result may be erased."""
 
 
 def events(
     *,
     tenant: AppId | type[_Any] = _Any,
-    text: str = "",
-    event_type: str = "",
-    endpoint: WebhookEndpoint | None = None,
-    state: str = "",
+    text: str | type[_Any] = _Any,
+    event_type: str | type[_Any] = _Any,
+    endpoint: WebhookEndpoint | type[_Any] = _Any,
+    state: str | type[_Any] = _Any,
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> QuerySet[WebhookEvent]:
@@ -43,11 +44,14 @@ def events(
             found = found.filter(tenant_digest=digest(validation.clean_tenant(tenant)))
         except ValueError as error:
             raise InvalidEvent(f"The tenant {error}.") from None
-    if text:
-        found = found.filter(matching(text))
-    if event_type:
-        found = found.filter(event_type__iexact=printable(event_type.strip()))
-    found = with_fate(found, endpoint.app_id if endpoint else None, state)
+    if not all((text, event_type, endpoint, state)):
+        return found.none()
+    if text is not _Any:
+        found = found.filter(matching(str(text)))
+    if event_type is not _Any:
+        found = found.filter(event_type__iexact=printable(str(event_type).strip()))
+    app_id = None if endpoint is _Any else cast(WebhookEndpoint, endpoint).app_id
+    found = with_fate(found, app_id, None if state is _Any else str(state))
     if since:
         found = found.filter(created_at__gte=since)
     return found.filter(created_at__lte=until) if until else found

@@ -17,6 +17,7 @@ from ...intake.entry import Intake, intake_for
 from ...runtime.celery_apps import find_celery_app
 from . import outbox, validation
 from .log_writing import LogWriter, Publication, subscribers_of
+from .models import PublishKey
 from .models.columns import digest
 from .models.endpoint import primary
 
@@ -126,6 +127,10 @@ def _publish(
     if intake.is_live and (connection is None or connection.alias == primary()):
         earlier = intake.runtime.shared(LogWriter).write(publication)
         return [earlier] if earlier else event_ids
+    if intake.is_live and publication.idempotency_digest:
+        keys = PublishKey.objects.using(primary()).filter(pk=publication.idempotency_digest)
+        if earlier_key := keys.first():
+            return [earlier_key.event_id]
     if intake.is_live and outbox.is_available(connection.alias):
         intake.runtime.shared(outbox.Outbox).write_publication(connection, publication)
     else:

@@ -101,11 +101,17 @@ def clean_address(address: object) -> str | None:
         raise ValueError("must be one email address") from None
 
 
+def refuse_far_years(moment: datetime) -> None:
+    """Near the years 1 and 9999, a change of time zone overflows."""
+    if not 1000 <= moment.year <= 9000:
+        raise ValidationError("The year must be from 1000 to 9000.")
+
+
 def clean_period(since: object, until: object) -> tuple[datetime, datetime]:
     """A date means its start, and a time with no zone is in the current one."""
 
     def clean(value: object) -> datetime:
-        moment: datetime = forms.DateTimeField().clean(value)
+        moment: datetime = forms.DateTimeField(validators=[refuse_far_years]).clean(value)
         return (
             moment
             if django_settings.USE_TZ or timezone.is_naive(moment)

@@ -70,6 +70,8 @@ def test_without_the_key_events_wait_and_nothing_is_overwritten(site, make_endpo
     staff, page, customer = client_with(), f"{ENDPOINTS}{endpoint.pk}/change/", Customer()
     form = filled_in(staff.get(page).context["adminform"].form, url="https://a.example")
     assert "Nothing was changed" in staff.post(page, form).content.decode()
+    untouched = filled_in(staff.get(page).context["adminform"].form, action="test")
+    assert staff.post(page, untouched).status_code == 302
     pages = [customer.read(name, app_id) for name in ("endpoint", "edit")]
     pages += [customer.press("secret", app_id), customer.press("act", app_id, "rotate")]
     assert not any(word in "".join(pages) for word in ("encrypt", "fernet"))

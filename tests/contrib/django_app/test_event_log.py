@@ -90,7 +90,9 @@ def test_a_transaction_of_another_database_decides(site, make_endpoint):
         publish("a", 0, tenant="t", using="other")
         raise ZeroDivisionError
     with transaction.atomic("other"):
-        publish("a", 1, tenant="t", using="other")
+        first = publish("a", 1, tenant="t", using="other", idempotency_key=1)
+    with transaction.atomic("other"):
+        assert publish("a", 2, tenant="t", using="other", idempotency_key=1) == first
     deliver()
     assert data(site) == [1]
 

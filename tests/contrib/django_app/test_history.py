@@ -120,3 +120,11 @@ def test_the_docs_example(make_endpoint, capsys):
     publish("order.paid", {"order": 42}, tenant="acme")
     run_example("find_an_event.py", endpoint=endpoint, timezone=timezone)
     assert "waiting" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["text", "event_type", "endpoint", "state"])
+@pytest.mark.parametrize("blank", ["", None])
+def test_a_blank_filter_erases_nothing(make_endpoint, name, blank):
+    make_endpoint()
+    publish("a", 1, tenant="t")
+    assert history.erase(history.events(tenant="t", **{name: blank})) == 0

@@ -5,7 +5,7 @@ from django.core import mail
 from django.core.exceptions import ValidationError
 from django.test import Client
 
-from celery_webhook_batch import flush_app, operations
+from celery_webhook_batch import WrongState, flush_app, operations, recover
 from celery_webhook_batch.contrib.django import TenantWebhooks, portal_link, publish, publish_many
 from celery_webhook_batch.contrib.django.models import WebhookEndpoint
 from celery_webhook_batch.contrib.django.models.columns import digest
@@ -218,3 +218,46 @@ def test_the_docs_examples(site):
     assert "Read-only" in Customer("acme", names["link"]).read("home")
     names = run_example("own_api.py", url=site.receiver.url)
     assert operations.status(names["endpoint"].app_id).state == "paused"
+
+
+@pytest.mark.parametrize("first", ["pause", "disable", "a worker"])
+@pytest.mark.parametrize("then", ["pause", "disable", "hold"])
+def test_staff_can_hold_an_endpoint_that_is_stopped_already(make_endpoint, first, then):
+    app_id, customer, staff = (
+        make_endpoint().app_id,
+        TenantWebhooks("t"),
+        TenantWebhooks("t", staff=True),
+    )
+    if first == "a worker":
+        WebhookEndpoint.objects.update(enabled=False, disabled_reason="It failed.")
+    else:
+        getattr(customer, first)(app_id)
+    actions.ACTIONS[then].run(staff, app_id)
+    for undo in (customer.enable, customer.resume, customer.delete):
+        with pytest.raises(WrongState, match="staff"):
+            undo(app_id)
+
+
+def test_a_key_that_is_used_again_after_a_delete_makes_a_new_app():
+    service = TenantWebhooks("t")
+    first = service.create(url="https://a.example", idempotency_key="k")
+    service.delete(first.app_id)
+    assert service.create(url="https://a.example", idempotency_key="k").app_id != first.app_id
+
+
+@pytest.mark.parametrize("resume", [operations.resume, TenantWebhooks("t").resume])
+def test_a_long_pause_does_not_count_as_failing(stuck, resume):
+    TenantWebhooks("t").pause(stuck.app_id)
+    WebhookEndpoint.objects.update(failing_since="2020-01-01T00:00Z")
+    resume(stuck.app_id)
+    recover()
+    assert WebhookEndpoint.objects.get().enabled
+
+
+def test_odd_text_and_dates_give_pages(site, make_endpoint):
+    app_id, client = make_endpoint().app_id, Customer()
+    assert "ud83d" in client.read("event", publish("a", "\ud83d", tenant="t"))
+    assert "The year" in client.read("events", since="9999-12-31 23:59")
+    assert "The year" in client.press("recover", app_id, since="0001-01-01")
+    client.press("test", app_id, event_type="order.paid")
+    assert site.receiver.events()[0]["type"] == "order.paid"

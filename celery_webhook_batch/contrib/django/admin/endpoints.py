@@ -93,9 +93,9 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         service = TenantWebhooks(obj.tenant, staff=True)
         changes = {name: value for name, value in form.changes.items() if name != "tenant"}
-        if change:
+        if change and changes:
             service.update(obj.app_id, **changes)
-        else:
+        elif not change:
             obj.pk = service.create(
                 idempotency_key=form.cleaned_data["idempotency_key"], **changes
             ).pk

@@ -11,6 +11,11 @@ class Migration(migrations.Migration):
     operations = [
         migrations.AddField(
             model_name="webhookendpoint",
+            name="creation_digest",
+            field=models.CharField(editable=False, max_length=32, null=True, unique=True),
+        ),
+        migrations.AddField(
+            model_name="webhookendpoint",
             name="client_cert",
             field=models.TextField(blank=True, null=True, verbose_name="client certificate"),
         ),

@@ -73,6 +73,8 @@ class WebhookEndpoint(models.Model):
     created_at = models.DateTimeField(default=timezone.now, editable=False)
     paused_by = models.CharField(max_length=8, null=True, editable=False, choices=_PEOPLE)
     disabled_by = models.CharField(max_length=8, null=True, editable=False, choices=_PEOPLE)
+    #: Of the tenant and the idempotency key that it was made with.
+    creation_digest = models.CharField(max_length=32, null=True, unique=True, editable=False)
     #: Of the URL, for searching.
     host = models.CharField(max_length=270, null=True, editable=False)
     notify_email = models.EmailField("address for notices", null=True, blank=True)
@@ -116,7 +118,11 @@ class WebhookEndpoint(models.Model):
                 self.disabled_reason = ""
                 self.disabled_by = None if self.enabled else self.disabled_by
                 written |= {"disabled_reason", "disabled_by"}
-            if changed & {"enabled", "url"}:  # It gets the whole of history_days again.
+            if changed & {
+                "enabled",
+                "paused_by",
+                "url",
+            }:  # It gets the whole of history_days again.
                 self.failing_since = timezone.now() if self.failing_since else None
                 written |= {"failing_since"}
             kwargs["update_fields"] = written

@@ -40,10 +40,11 @@ def search(visit: Visit) -> HttpResponse:
     service, query = visit.service, visit.request.GET.copy()
     form, rows, older = SearchForm(query, service.endpoints()), [], None
     if form.is_valid():
-        filters = dict(form.cleaned_data)
-        app_id, before = filters.pop("endpoint"), filters.pop("before")
-        endpoint = service.endpoint(app_id) if app_id else None
-        events = service.events(endpoint=endpoint, **filters).defer("body")
+        filters = {name: value for name, value in form.cleaned_data.items() if value}
+        if "endpoint" in filters:
+            filters["endpoint"] = service.endpoint(filters["endpoint"])
+        before, endpoint = filters.pop("before", None), filters.get("endpoint")
+        events = service.events(**filters).defer("body")
         found = list(
             (events.filter(pk__lt=service.event(before).pk) if before else events)[: _PAGE + 1]
         )

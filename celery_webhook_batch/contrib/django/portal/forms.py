@@ -9,6 +9,7 @@ from ....runtime.celery_apps import find_celery_app
 from ....runtime.core import runtime_for
 from ..forms import EndpointForm
 from ..models import Delivery, WebhookEndpoint
+from ..validation import refuse_far_years
 
 
 def event_types() -> list[EventType]:
@@ -37,7 +38,8 @@ class PortalEndpointForm(EndpointForm):
 
 class RecoverForm(forms.Form):
     since = forms.DateTimeField(
-        widget=forms.DateTimeInput({"type": "datetime-local"}, "%Y-%m-%dT%H:%M")
+        validators=[refuse_far_years],
+        widget=forms.DateTimeInput({"type": "datetime-local"}, "%Y-%m-%dT%H:%M"),
     )
     everything = forms.BooleanField(label="Also those that were delivered", required=False)
 
@@ -46,7 +48,9 @@ class SearchForm(forms.Form):
     text = forms.CharField(label="Search", required=False, max_length=500)
     endpoint = forms.ChoiceField()
     state = forms.ChoiceField(choices=[("", "Any"), *Delivery.State.choices], required=False)
-    since = forms.DateTimeField(required=False, widget=forms.DateInput({"type": "date"}))
+    since = forms.DateTimeField(
+        required=False, validators=[refuse_far_years], widget=forms.DateInput({"type": "date"})
+    )
     #: The id of the last event of the page before.
     before = forms.CharField(required=False, widget=forms.HiddenInput)
 

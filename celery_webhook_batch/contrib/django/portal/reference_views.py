@@ -18,7 +18,8 @@ def stylesheet(request: HttpRequest) -> HttpResponse:
 
 
 def pretty(value: object) -> str:
-    return "" if value is None else json.dumps(value, indent=2, ensure_ascii=False)
+    text = "" if value is None else json.dumps(value, indent=2, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()  # Half an emoji is valid JSON.
 
 
 @page("GET")

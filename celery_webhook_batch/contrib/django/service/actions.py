@@ -49,6 +49,11 @@ def _enable(service: TenantWebhooks, app_id: str) -> str:
     return done + when_sent(service, app_id)
 
 
+def _hold(service: TenantWebhooks, app_id: str) -> str:
+    (service.pause if service.endpoint(app_id).enabled else service.disable)(app_id)
+    return "Only staff can start it again."
+
+
 def _replay(service: TenantWebhooks, app_id: str) -> str:
     return (
         f"{count_of_events(service.replay(app_id))} will be sent again.{when_sent(service, app_id)}"
@@ -115,6 +120,12 @@ ACTIONS = {
         _calling("disable", "Disabled. New events are not sent."),
         "New events are not sent to a disabled endpoint, even after it is enabled again, unless "
         "you recover them. To have them kept and sent later, pause it instead.",
+    ),
+    "hold": Action(
+        "Keep the customer from starting it",
+        lambda _, health: health.state in ("paused", "disabled") and not health.is_held_by_staff,
+        _hold,
+        is_for_staff=True,
     ),
     "rotate": Action(
         "Rotate the secret",

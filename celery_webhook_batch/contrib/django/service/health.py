@@ -74,23 +74,30 @@ def _health(endpoint: WebhookEndpoint, live: operations.AppStatus | None, staff:
     error = (live and live.last_error) or ""
     error = error if staff or not error else for_customers(error)
 
-    def health(state: str, why: str, what_next: str, by_staff: bool = False) -> Health:
-        return counts._replace(state=state, why=why, what_next=what_next, is_held_by_staff=by_staff)
+    is_paused = bool(endpoint.paused_by) or paused_reason == "operator"
+    # Whatever a customer or a worker did not do, staff or the project's own code did.
+    is_disabled_by_staff = endpoint.disabled_by == "staff" or not (
+        endpoint.enabled or endpoint.disabled_by or endpoint.disabled_reason
+    )
+    is_held_by_staff = is_disabled_by_staff or (is_paused and endpoint.paused_by != "customer")
+
+    def health(state: str, why: str, what_next: str) -> Health:
+        return counts._replace(
+            state=state, why=why, what_next=what_next, is_held_by_staff=is_held_by_staff
+        )
 
     if not endpoint.enabled and endpoint.disabled_reason:
         why = endpoint.disabled_reason if staff else "It kept failing for too long."
         return health("disabled", why, _NOT_SENT)
     if not endpoint.enabled:
         why = f"It was disabled by {_who(endpoint.disabled_by, staff)}."
-        return health("disabled", why, _NOT_SENT, endpoint.disabled_by != "customer")
-    if endpoint.paused_by or paused_reason == "operator":
+        return health("disabled", why, _NOT_SENT)
+    if is_paused:
         why = f"It was paused by {_who(endpoint.paused_by, staff)}."
-        return health(
-            "paused", why, f"{_KEPT} once it is resumed.", endpoint.paused_by != "customer"
-        )
+        return health("paused", why, f"{_KEPT} once it is resumed.")
     if paused_reason == "gone":
         why = "It answered 410 Gone, which asks for no more requests."
-        return health("gone", why, f"{_KEPT} once it is resumed, or its URL is changed.")
+        return health("gone", why, f"{_KEPT} once it is resumed or changed.")
     if live and error:
         state = "failing" if live.attempts else "late"
         return health(state, f"The last attempt failed: {error.rstrip('.')}.", _next_attempt(live))

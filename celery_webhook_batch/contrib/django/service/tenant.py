@@ -81,18 +81,18 @@ class TenantWebhooks:
     def create(self, *, idempotency_key: str | None = None, **fields: Any) -> WebhookEndpoint:
         """With a key that has made an endpoint before, it returns that one."""
         endpoint = WebhookEndpoint(tenant=self.tenant, **self._allowed(fields))
-        if idempotency_key:
-            endpoint.app_id = f"ep_{digest(self.tenant, idempotency_key)}"
+        key = digest(self.tenant, str(idempotency_key or endpoint.app_id))
+        endpoint.creation_digest = key
         try:
             with transaction.atomic(primary()):
                 # A write, so that two requests cannot both take the last place.
                 endpoints().filter(tenant=self.tenant).update(tenant=F("tenant"))
-                others = [one for one in self.endpoints() if one.app_id != endpoint.app_id]
+                others = [one for one in self.endpoints() if one.creation_digest != key]
                 if len(others) >= self.most_endpoints and not self.staff:
                     raise LimitReached(f"You can have at most {self.most_endpoints} endpoints.")
                 endpoint.save(using=primary())
         except IntegrityError:
-            return self.endpoint(endpoint.app_id)
+            return endpoints().get(creation_digest=key)
         return endpoint
 
     def update(self, app_id: str, /, **fields: Any) -> WebhookEndpoint:
@@ -152,7 +152,7 @@ class TenantWebhooks:
         return endpoint.rotate_secret(grace, ed25519=ed25519)
 
     def end_old_secrets(self, app_id: str) -> None:
-        self.endpoint(app_id).end_old_secrets()
+        self.readable_endpoint(app_id).end_old_secrets()
 
     def send_test(
         self, app_id: str, event_type: str | None = None, *, timeout: float = 10
@@ -160,7 +160,11 @@ class TenantWebhooks:
         """Send an event with the catalogue's example now, and wait for the answer."""
         endpoint = _enabled(self._unless_held(app_id))
         self._count("test events")
-        got = operations.ping(app_id, event=example_event(endpoint, event_type), timeout=timeout)
+        try:
+            event = example_event(endpoint, event_type)
+        except ValueError as error:
+            raise WrongState(f"The event type {error}.") from None
+        got = operations.ping(app_id, event=event, timeout=timeout)
         return replace(got, error=self.explain(got.error)) if got.error else got
 
     def recover(
