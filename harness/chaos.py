@@ -15,31 +15,22 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import psycopg
 from redis import RedisError
 
-from celery_webhook_batch import BufferFull, BufferUnavailable, buffer_events, operations
+from celery_webhook_batch import operations
 from celery_webhook_batch.testing import Receiver, Reply
 
+from .chaos_traffic import APPS, BAD_EVERY, LOG_APPS, PRODUCERS, STRICT_APP, TUNED, content, is_bad
+from .databases import postgres
 from .processes import ROOT
 from .redis_server import RedisServer
 from .relay import Relay
-from .site import Site
+from .site import DJANGO_PROJECT, Site
 from .tally import Tally, tally
 
-APPS = [f"app{n}" for n in range(20)]
-#: Most apps have the default settings. The events of these have ordering keys.
-TUNED = {
-    **{name: {"concurrency": 4} for name in APPS[:4]},
-    APPS[4]: {"concurrency": 8, "max_events": 10},
-    APPS[5]: {"concurrency": 3, "rate_limit": "40/s"},
-    APPS[6]: {"rate_limit": "20/s", "max_events": 200},
-}
-#: This app's endpoint refuses every event whose number divides by this, which is set aside.
-STRICT_APP, BAD_EVERY = APPS[7], 2500
-TUNED[STRICT_APP] = {"concurrency": 2, "set_aside_after": 2}
-KEYS = 7
-PRODUCERS = 2
 SECONDS_FOR_EACH_FAULT = 0.8
+_TRAFFIC = "from harness.chaos_traffic import *; "
 SETTINGS = {
     "timeout": 1,
     "claim_timeout": 1.5,
@@ -50,38 +41,11 @@ SETTINGS = {
 }
 
 
-def produce(producer: int, each: int, seconds: float, seed: int) -> None:
-    """Sends `each` numbered events to every app, over `seconds`, retrying as a user would."""
-    rng, start = random.Random(f"{seed}-{producer}"), time.monotonic()
-    sent = dict.fromkeys(APPS, 0)
-    while unfinished := [app_id for app_id in APPS if sent[app_id] < each]:
-        app_id = rng.choice(unfinished)
-        numbers = range(sent[app_id], min(sent[app_id] + rng.choice([1, 5, 60]), each))
-        key = rng.randrange(KEYS) if app_id in TUNED else None
-        events = [[app_id, producer, number, key] for number in numbers]
-        while time.monotonic() < start + 10 * seconds + 60:
-            try:
-                buffer_events(
-                    app_id, events, idempotency_key=f"{producer}-{numbers[0]}", ordering_key=key
-                )
-                break
-            except (BufferUnavailable, BufferFull):
-                time.sleep(0.05)
-        sent[app_id] = numbers.stop
-        time.sleep(
-            max(0, start + seconds * sum(sent.values()) / each / len(APPS) - time.monotonic())
-        )
-
-
-def is_bad(event: list) -> bool:
-    return event[0] == STRICT_APP and event[2] % BAD_EVERY == 100
-
-
 def plant_bug(folder: Path) -> str:
     """A copy of the package in which a takeover loses an event and gives the rest a new id."""
     copy = shutil.copytree(ROOT / "celery_webhook_batch", folder / "planted/celery_webhook_batch")
     script = copy / "buffer/lua/claim.lua"
-    right = "if wave.request then skip_or_split"
+    right = "if is_requested_for(wave, batches[1]) then"
     wrong = f"put_back(wave, function() return true end) redis.call('LPOP', events_key) {right}"
     assert right in script.read_text()
     script.write_text(script.read_text().replace(right, wrong))
@@ -200,6 +164,14 @@ def _windows_over_the_limit(requests: list, app_id: str) -> int:
     return sum(last - first < 10 for first, last in zip(times, times[most:], strict=False))
 
 
+def _rows_wait(database: dict) -> bool:
+    waiting = "SELECT 1 FROM webhook_batch_delivery WHERE state = 'waiting'"
+    with psycopg.connect(f"postgresql://test@127.0.0.1:{database['PORT']}/postgres") as db:
+        return bool(
+            db.execute(f"{waiting} UNION SELECT 1 FROM webhook_batch_outboxentry").fetchone()
+        )
+
+
 def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Tally:
     each, start = events // len(APPS) // PRODUCERS, time.monotonic()
     with ExitStack() as stack:
@@ -209,20 +181,26 @@ def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Tall
             RedisServer(folder, "--appendonly", "yes", "--appendfsync", "no")
         )
         relay, receiver = stack.enter_context(Relay(redis.port)), stack.enter_context(Receiver())
+        database = stack.enter_context(postgres())
         site = stack.enter_context(Site(folder, redis, receiver))
         site.configure(
             **SETTINGS,
-            endpoints={name: receiver.endpoint(f"/{name}", **TUNED.get(name, {})) for name in APPS},
+            endpoints={
+                name: receiver.endpoint(f"/{name}", **TUNED.get(name, {}))
+                for name in APPS
+                if name not in LOG_APPS
+            },
         )
         app = site.app()
         site.configure(redis_url=relay.url)
+        site.project, apps = DJANGO_PROJECT, ["celery_webhook_batch.contrib.django"]
+        site.use_django(DATABASES={"default": database}, INSTALLED_APPS=apps)
+        site.python(f"{_TRAFFIC}add_endpoints({receiver.url!r}, {receiver.secret!r})").check()
         if planted:
             site.python_path.insert(0, plant_bug(folder))
         faults, seconds = Faults(site, relay, seed), fault_count * SECONDS_FOR_EACH_FAULT
         producers = [
-            site.python(
-                f"from harness.chaos import produce; produce({n}, {each}, {seconds}, {seed})"
-            )
+            site.python(f"{_TRAFFIC}produce({n}, {each}, {seconds}, {seed})")
             for n in range(PRODUCERS)
         ]
         for number in range(1, fault_count + 1):
@@ -233,8 +211,10 @@ def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Tall
         deadline = time.monotonic() + 60 + seconds
         while time.monotonic() < deadline:
             faults.supervise(0.2)
-            if not any(one.running for one in producers) and not any(
-                one.events for one in operations.statuses(app=app)
+            if not (
+                any(one.running for one in producers)
+                or _rows_wait(database)
+                or any(one.events for one in operations.statuses(app=app))
             ):
                 break
         for producer in producers:
@@ -245,7 +225,10 @@ def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Tall
             for n in range(PRODUCERS)
         }
         result = tally(
-            receiver.requests, sent, lambda path, e: ((path, e[0], e[1]), e[2]), lambda e: e[3]
+            receiver.requests,
+            sent,
+            lambda path, event: ((path, *content(event)[:2]), content(event)[2]),
+            lambda event: content(event)[3],
         )
         dead = [json.loads(one.json) for one in operations.peek(STRICT_APP, app=app)]
         result.set_aside = len(dead)
