@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Container
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,9 @@ from kombu.exceptions import ContentDisallowed
 from kombu.utils import json as kombu_json
 
 from ..errors import FastDeleteError
+
+#: How Celery ends the body of a task that is in no canvas.
+_NO_CANVAS = b'{"callbacks": null, "errbacks": null, "chain": null, "chord": null}]'
 
 
 class QueuedTask:
@@ -82,6 +86,19 @@ class QueuedTask:
     def canvas(self) -> dict[str, Any]:
         """What follows this task: `chain`, `chord` and `callbacks`."""
         return dict(self._part(2, None) or {})
+
+    @property
+    def is_plainly_alone(self) -> bool:
+        """True if nothing follows it, as far as that shows without decoding its arguments."""
+        message = self._message
+        if not (self._is_protocol_2 and message.get("content-type") == "application/json"):
+            return False
+        with suppress(ValueError, TypeError):
+            return base64.b64decode(message["body"][-96:]).endswith(_NO_CANVAS)
+        return False
+
+    def header(self, name: str) -> Any:
+        return self._headers.get(name) if self._is_protocol_2 else self.options.get(name)
 
     @property
     def reply_to(self) -> str | None:

@@ -100,7 +100,7 @@ class Results:
         """Returns the rest: the parts of a canvas, and tasks that have a result already."""
         plain, rest = [], []
         for task in tasks:
-            if any(self._canvas(task).values()):
+            if not task.is_plainly_alone and any(self._canvas(task).values()):
                 rest.append(task)
             elif self._keeps_result(task):
                 plain.append(task)
@@ -173,7 +173,7 @@ class Results:
         return {name: canvas.get(name) for name in ("chain", "callbacks", "chord")}
 
     def _keeps_result(self, task: QueuedTask) -> bool:
-        ignored = task.options.get("ignore_result")
+        ignored = task.header("ignore_result")
         if ignored is None:
             known = self._celery_app.tasks.get(task.name)
             ignored = known.ignore_result if known else self._celery_app.conf.task_ignore_result

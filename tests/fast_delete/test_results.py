@@ -83,7 +83,9 @@ class TestResults:
             app.step.delay(),
         )
         app.backend.mark_as_done(done.id, 1)
+        redis.client.config_resetstat()
         app.control.delete_by_name("step")
+        assert redis.client.info("commandstats")["cmdstat_eval"]["failed_calls"] == 0
         keys = [app.backend.get_key_for_task(one.id) for one in (plain, chained.parent)]
         ours, celerys = (json.loads(redis.client.get(key)) for key in keys)
         assert ours | {"task_id": 0, "date_done": 0} == celerys | {"task_id": 0, "date_done": 0}

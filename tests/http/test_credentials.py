@@ -28,7 +28,7 @@ def test_concurrent_requests_share_a_token_and_its_renewal(make_sender, knows_ba
 
     sender = make_sender()
     with (
-        TokenServer(knows_basic=knows_basic) as server,
+        TokenServer("3600s", knows_basic) as server,
         Receiver(SECRET, respond=server.guard) as api,
     ):
         assert (burst(), burst(), len(server.tokens)) == ({200}, {200}, 1)
