@@ -2,10 +2,13 @@ PYTHON ?= python3
 DEV = .venv/bin
 DEMO = .venv-demo/bin
 
-.PHONY: demo test test-all lint chaos bench bench-all
+.PHONY: demo shop test test-all lint chaos bench bench-all
 
 demo: .venv-demo/.ready
 	@$(DEMO)/python -m harness.demo
+
+shop: .venv-demo/.ready
+	@$(DEMO)/python -m harness.playground
 
 test: export EXAMPLES_RUN = $(CURDIR)/.venv/examples-run
 test: lint

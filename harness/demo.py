@@ -1,4 +1,4 @@
-"""Drives the example shop, kills its worker in mid-batch, and counts what arrived."""
+"""Drives the example shop, puts its webhooks through some trouble, and counts what arrived."""
 
 import signal
 import sys
@@ -7,35 +7,51 @@ import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from celery_webhook_batch.testing import Delivery, Receiver
+from celery_webhook_batch.testing import Delivery, Receiver, Reply
 
 from .processes import wait_until
 from .redis_server import RedisServer
 from .shop import PARTNERS, Shop
 from .tally import tally
 
-ORDERS = 1200
+ORDERS = 900
 KILL_AT_BATCH = 9
+#: One of acme's, which it refuses.
+BAD_ORDER = 301
 
 
 class Show:
-    """Prints each batch as it arrives, and kills the worker under one of them."""
+    """Plays the endpoints, prints each batch, and kills the worker under one of them."""
 
     def __init__(self, shop: Shop) -> None:
         self._shop, self._turn = shop, threading.Lock()
         self.seen: set[str] = set()
         self.victim: str | None = None
-        self.recovered = False
+        self.recovered, self.is_initech_down = False, True
 
-    def __call__(self, batch: Delivery) -> None:
+    def __call__(self, batch: Delivery) -> Reply:
+        reply, note = Reply(), ""
+        if batch.path == "/globex":
+            reply, note = Reply(delay=0.5), "slowly"
+        elif batch.path == "/initech" and self.is_initech_down:
+            reply, note = Reply(503), "503: down"
+        elif any(
+            event["data"]["id"] == BAD_ORDER for event in batch.events if batch.path == "/acme"
+        ):
+            reply, note = Reply(422), f"422: it refuses order {BAD_ORDER}"
+        self._note(batch, note, is_accepted=reply.status == 200)
+        return reply
+
+    def _note(self, batch: Delivery, note: str, is_accepted: bool) -> None:
         with self._turn:
-            note = "  (a repeat: same id, same bytes)" if batch.webhook_id in self.seen else ""
-            self.seen.add(batch.webhook_id)
+            if is_accepted and batch.webhook_id in self.seen:
+                note += " (a repeat: same id, same bytes)"
+            if is_accepted:
+                self.seen.add(batch.webhook_id)
             self.recovered |= batch.webhook_id == self.victim
-            print(
-                f"  {batch.path:<10} {batch.webhook_id[:12]}  {len(batch.events):>3} events{note}"
-            )
-            if len(self.seen) == KILL_AT_BATCH and not self.victim:
+            count = len(batch.events)
+            print(f"  {batch.path:<10} {batch.webhook_id[:12]}  {count:>3} events  {note.strip()}")
+            if len(self.seen) >= KILL_AT_BATCH and batch.path == "/warehouse" and not self.victim:
                 self.victim = batch.webhook_id
                 self._shop.worker.kill()
                 print("Killed the worker with SIGKILL before it got this batch's answer.")
@@ -52,16 +68,25 @@ def run(stack: ExitStack) -> bool:
     shop.start()
     show = receiver.respond = Show(shop)
 
-    print(f"Placing {ORDERS:,} orders over HTTP.")
+    print(
+        f"Placing {ORDERS:,} orders over HTTP. Globex is slow, Initech is down, and Acme is strict."
+    )
     sent: dict[str, list[int | None]] = {f"/{partner}": [] for partner in [*PARTNERS, "warehouse"]}
     for number in range(ORDERS):
         partner = PARTNERS[number % len(PARTNERS)]
         _, order_id = shop.order(partner)
         sent[f"/{partner}"].append(order_id)
         sent["/warehouse"].append(order_id)
+        if number == ORDERS // 2:
+            print("Initech is back. It catches up, in order, at its next attempt.")
+            show.is_initech_down = False
+    sent["/acme"].remove(BAD_ORDER)
     with suppress(AssertionError, TimeoutError):
-        receiver.wait_for(2 * ORDERS, timeout=20)
+        receiver.wait_for(2 * ORDERS - 1, timeout=40)
         wait_until(lambda: show.recovered, timeout=10)
+        wait_until(lambda: "It is now a dead letter" in shop.worker.output(), timeout=10)
+        print(f"Order {BAD_ORDER} was set aside, so that Acme's later orders could go:")
+        print(shop.command("webhooks", "status", "--tenant", "acme"), end="")
 
     result = tally(receiver.requests, sent, lambda path, event: (path, event["data"]["id"]))
     print(

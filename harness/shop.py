@@ -52,6 +52,12 @@ class Shop(ExitStack):
         self.web.wait_until(lambda: is_listening(self._port))
         self.worker.wait_for_output("ready.")
 
+    def command(self, *arguments: object) -> str:
+        """What `celery` prints."""
+        process = self.run("command", celery(self._celery, *arguments))
+        process.check()
+        return process.output(this_run=True)
+
     def serve_pages(self) -> str:
         """Run Django's own server, which has the admin's static files. Returns its address."""
         port = free_port()

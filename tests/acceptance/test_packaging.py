@@ -1,13 +1,15 @@
 """The demo, and the same job outside the checkout from an installed copy."""
 
+import re
 import shutil
 import subprocess
 import sys
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import psutil
 import pytest
 
-from harness.processes import ROOT
+from harness.processes import ROOT, Process
 from tests.support.docs import run_readme
 
 
@@ -17,7 +19,8 @@ def run_demo(python, folder):
     )
     assert demo.returncode == 0, demo.stdout + demo.stderr
     assert "lost: 0   out of order: 0" in demo.stdout
-    assert "(a repeat: same id, same bytes)" in demo.stdout
+    for part in ("(a repeat: same id, same bytes)", "slowly", "503: down", "was set aside"):
+        assert part in demo.stdout
 
 
 def copy_demo(folder):
@@ -31,6 +34,19 @@ def test_the_demo_loses_nothing_and_leaves_no_process(tmp_path, monkeypatch):
     run_demo(sys.executable, tmp_path)
     places = [process.info["cwd"] or "" for process in psutil.process_iter(["cwd"])]
     assert [place for place in places if place.startswith(str(tmp_path))] == []
+
+
+def test_the_shop_that_stays_up_prints_addresses_that_work(tmp_path):
+    command = [sys.executable, "-m", "harness.playground"]
+    with Process(command, tmp_path / "log", cwd=ROOT) as shop:
+        try:
+            shop.wait_for_output("Ctrl-C")
+            portal, admin = re.findall(r"http://\S+", shop.output())[:2]
+            browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+            assert b"Accounting" in browser.open(portal).read()
+            assert b"Log in" in browser.open(admin).read()
+        finally:
+            shop.stop()
 
 
 @pytest.mark.slow
@@ -48,6 +64,7 @@ def test_an_installed_copy_runs_the_readme_and_the_demo(site, tmp_path, source):
     run_readme(site, python)  # With neither Django nor Flask installed.
     subprocess.run([*install, f"celery-webhook-batch[demo] @ {requirement}"], check=True)
     assert list(tmp_path.glob("env/lib/*/site-packages/celery_webhook_batch/py.typed"))
+    assert list(tmp_path.glob("env/lib/*/site-packages/celery_webhook_batch/**/portal.css"))
     copy_demo(tmp_path)
     run_demo(python, tmp_path)
 

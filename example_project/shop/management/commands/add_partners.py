@@ -18,6 +18,7 @@ class Command(BaseCommand):
                     "url": f"{settings.WEBHOOK_URL}/{partner}",
                     "secret": settings.WEBHOOK_SECRET,
                     "event_types": ["order.*"],
+                    "set_aside_after": 1,  # Short, for the demo.
                 },
             )
             self.stdout.write(f"{partner}: {portal_link(partner, expires=86400)}")

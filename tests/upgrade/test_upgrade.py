@@ -1,0 +1,89 @@
+"""Everything that version 0.1.0 stored is delivered or found, with the same ids and bytes."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from redis import Redis
+
+from celery_webhook_batch import Control, operations
+from celery_webhook_batch.testing import Receiver
+from harness.processes import QUICK_WORKER, celery, wait_until
+from harness.site import DJANGO_PROJECT, QUICK
+
+STORED = json.loads(Path(__file__).with_name("stored_by_0.1.0.json").read_text())
+APPS = ["waiting", "claimed", "retrying", "dead", "paused", "outbox"]
+BEFORE_THE_WORKERS = """
+from celery_webhook_batch.contrib.django import TenantWebhooks, history, publish
+from celery_webhook_batch.contrib.django.models import *
+[event] = history.events(tenant="t", text="müller")
+assert (event.event_id, event.data) == ({0[0]!r}, {{"text": "MÜLLER"}})
+assert [one.state for one in event.deliveries.all()] == ["delivered"] * 2
+assert [one.status for one in history.attempts(event)] == [200] * 2
+assert history.search({0[2]!r}).get().attempts.get().status == 503
+assert set(WebhookEndpoint.objects.values_list("set_aside_after", "envelope")) == {{(None, True)}}
+assert [len(one.as_endpoint().keys) for one in TenantWebhooks("t").endpoints()] == [1, 2]
+[held], [off] = TenantWebhooks("held").endpoints(), TenantWebhooks("off").endpoints()
+assert TenantWebhooks("held").health(held.app_id).is_held_by_staff and not off.enabled
+held.rotate_secret()
+publish("a", "new", tenant="t")
+"""
+
+
+def load(site, url):
+    client = Redis.from_url(site.redis.url, encoding_errors="surrogateescape")
+    for key, (kind, lasts_ms, value) in STORED["redis"].items():
+        if kind == "hash":
+            client.hset(key, mapping=value)
+        elif kind in ("zset", "string"):
+            {"zset": client.zadd, "string": client.set}[kind](key, value)
+        else:
+            {"list": client.rpush, "set": client.sadd}[kind](key, *value)
+        if lasts_ms > 0:
+            client.pexpire(key, 1 if ":lock:" in key else lasts_ms)
+    with closing(sqlite3.connect(site.folder / "db")) as database:
+        database.executescript("\n".join(STORED["database"]).replace(STORED["receiver"], url))
+    (site.folder / "saved").write_text(STORED["save_file"])
+
+
+def test_all_that_0_1_0_stored_opens_whole(site):
+    def values(path):
+        events = receiver.events(f"/{path}")
+        return [one.get("data", one) if isinstance(one, dict) else one for one in events]
+
+    with Receiver(STORED["secret"]) as receiver:
+        load(site, receiver.url)
+        endpoints = {name: receiver.endpoint(f"/{name}") for name in APPS}
+        app = site.configure(**QUICK, endpoints=endpoints, history_days=36_500).app()
+        database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(site.folder / "db")}
+        site.use_django(
+            DATABASES={"default": {**database, "OPTIONS": {"timeout": 20}}},
+            INSTALLED_APPS=["celery_webhook_batch.contrib.django"],
+        )
+        site.django(BEFORE_THE_WORKERS.format(STORED["event_ids"])).check()
+        worker = site.process(celery(DJANGO_PROJECT, "worker", "-c", 2, *QUICK_WORKER))
+        site.process(celery(DJANGO_PROJECT, "beat"))
+        receiver.wait_for(17, timeout=90)
+        assert values("paused") == values("held") == []
+        for status in operations.statuses():
+            if status.state == "paused":
+                operations.resume(status.app_id)
+        operations.replay("dead")
+        receiver.wait_for(23)
+        wait_until(lambda: not operations.statuses())
+        worker.stop()
+
+    for name in ("waiting", "claimed", "retrying", "paused"):
+        assert values(name) == [f"{name} 1", {"é": 1e22}, f"{name} 2"]
+    assert values("dead") == ["dead 2", "dead 1", {"é": 1e22}]
+    assert (values("outbox"), values("held")) == (["outbox 1"], [0])
+    for path in ("first", "second"):
+        assert values(path) == ["retrying", "outbox", "new"]
+        assert [one["id"] for one in receiver.events(f"/{path}")[:2]] == STORED["event_ids"][2:]
+    now = [[one.path, one.webhook_id, one.body.decode()] for one in receiver.requests]
+    assert [one for one in STORED["requests"] if one not in now] == STORED["requests"][:2]
+    assert receiver.batches("/first")[0].headers["x-key"] == "k"
+    assert "ERROR" not in worker.output()
+    assert Control(app).restore_tasks(site.folder / "saved").count == 3
+    assert [one.args for one in Control(app).find_tasks("project.note")] == [(2,), (1,), (0,)]
