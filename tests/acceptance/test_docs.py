@@ -2,6 +2,7 @@ import dataclasses
 import re
 import sqlite3
 import sys
+from importlib import import_module
 
 import pytest
 
@@ -62,3 +63,12 @@ def test_the_tuned_endpoint_example(site):
         names["order_changed"](7, state)
     flush_app("acme")
     assert [event["state"] for event in site.receiver.events()] == ["paid", "sent"]
+
+
+@pytest.mark.parametrize(
+    "module", ["", ".operations", ".testing", ".contrib.sqlalchemy", ".contrib.django"]
+)
+def test_every_public_name_is_on_the_api_page(module):
+    page = (ROOT / "docs/api.md").read_text()
+    names = import_module(f"celery_webhook_batch{module}").__all__
+    assert [name for name in names if not re.search(rf"`{name}[`(]", page)] == []

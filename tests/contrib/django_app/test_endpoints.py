@@ -3,6 +3,7 @@ import enum
 from contextlib import suppress
 
 import pytest
+from django.apps import apps
 from django.contrib.auth.models import Group
 from django.core import checks
 from django.core.exceptions import ValidationError
@@ -352,3 +353,11 @@ def test_the_docs_sqlite_options_work_on_this_django(tmp_path):
     other = ConnectionHandler({"default": database})["default"]
     assert other.cursor().execute("PRAGMA busy_timeout").fetchone() == (20_000,)
     other.close()
+
+
+def test_the_readmes_example(site):
+    names = run_example("readme_settings.py", INSTALLED_APPS=[])
+    assert apps.is_installed(*names["INSTALLED_APPS"])
+    run_example("readme_publish.py", url=site.receiver.url)
+    deliver()
+    assert site.receiver.requests[0].events[0]["data"] == {"order": 42}
