@@ -6,6 +6,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 _IN_JSON = (
     *("held", "revoked", "started", "unconfirmed", "silent_workers", "unable_workers"),
-    *("unmarked", "unreadable"),
+    *("unmarked", "unreadable", "cut_short", "scanned", "total"),
 )
 
 
@@ -63,7 +64,9 @@ def _describe(task: QueuedTask) -> dict[str, Any]:
     return {"id": task.id, "name": task.name, "queue": task.queue, "args": args, "kwargs": kwargs}
 
 
-def _show(report: Report, verb: str, as_json: bool, *, err: bool = False) -> None:
+def _show(
+    report: Report, verb: str, as_json: bool, *, err: bool = False, will_revoke: bool = False
+) -> None:
     sample = [_describe(task) for task in report.sample]
     if as_json:
         counts = {name: getattr(report, name) for name in _IN_JSON}
@@ -78,6 +81,9 @@ def _show(report: Report, verb: str, as_json: bool, *, err: bool = False) -> Non
             say("  {name}[{id}] {args} {kwargs}".format(**task), err=err)
     if report.revoked:
         say(f"Also {verb} {plural(report.revoked, 'task')} that workers held.", err=err)
+    if will_revoke and report.held:
+        say(f"Workers hold {report.held:,} more. Those that have not started go too.", err=err)
+        report = replace(report, held=0)
     for warning in report.warnings(revoke_option="--revoke"):
         say(warning, err=err)
 
@@ -87,8 +93,13 @@ def _unknown_queues(control: Control, named: list[str] | None) -> list[str]:
     return [queue for queue in named or () if queue.strip() not in known]
 
 
-def _search(control: Control, selection: dict[str, Any]) -> Report:
+def _search(control: Control, selection: dict[str, Any], spared_queue: str | None) -> Report:
     watcher = _Watcher()
+    if spared_queue is not None:
+        queues = [one.strip() for one in selection["queue"] or control.task_queues()]
+        selection = {**selection, "queue": [one for one in queues if one != spared_queue.strip()]}
+        if not selection["queue"]:
+            return watcher.report
     with watcher.watching("Matched") as progress:
         for _ in control.find_tasks(**selection, progress=progress):
             pass
@@ -174,7 +185,9 @@ def fast_delete(
     changes = revoke or save is not None or move_to is not None
     if not summary and (bool(ids), name is not None, restore is not None).count(True) != 1:
         raise click.UsageError("Give one of --id, --name, --summary and --restore.")
-    if restore is not None and (changes or queues or args or kwargs or dry_run or summary):
+    if restore is not None and (
+        changes or queues or args or kwargs or dry_run or summary or not mark
+    ):
         raise click.UsageError("--restore takes no option other than --json.")
     if summary and changes:
         raise click.UsageError("--summary takes no --revoke, --save or --move-to.")
@@ -198,12 +211,12 @@ def fast_delete(
             _summarize(control, selection, as_json)
             return
         if dry_run or not force:
-            report = _search(control, selection)
+            report = _search(control, selection, move_to)
             nothing_to_do = not (report.count or (revoke and report.held))
             if dry_run or nothing_to_do:
-                _show(report, "matched" if dry_run else verb, as_json)
+                _show(report, "matched" if dry_run else verb, as_json, will_revoke=revoke)
                 return
-            _show(report, "matched", as_json=False, err=True)
+            _show(report, "matched", as_json=False, err=True, will_revoke=revoke)
             undo = "" if save else " There is no undo without --save."
             question = f"Remove every task that matches?{undo}"
             if move_to is not None:

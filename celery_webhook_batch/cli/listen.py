@@ -43,7 +43,12 @@ def _lines(delivery: Delivery) -> list[str]:
 @click.option(
     "--port", type=click.IntRange(0, 65535), help="Default: your local endpoint's, or 9000."
 )
-@click.option("--secret", "secrets", multiple=True, help="Default: those of your local endpoints.")
+@click.option(
+    "--secret",
+    "secrets",
+    multiple=True,
+    help="Default: those of the local endpoints in your settings.",
+)
 @click.option("--verify/--no-verify", default=True, help="Answer 401 to a bad signature.")
 @click.option("--status", type=click.IntRange(200, 599), default=200, help="What to answer.")
 def listen(port: int | None, secrets: tuple[str, ...], verify: bool, status: int) -> None:

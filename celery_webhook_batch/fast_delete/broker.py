@@ -148,13 +148,23 @@ class Broker:
             largest = max(map(len, flat), default=1)
             count = max(1, min(2 * count, 500, _HELD_PAGE_BYTES // largest))
 
+    def newest_first(self, held: Sequence[QueuedTask]) -> list[QueuedTask]:
+        """By when workers took them."""
+        key, times = self.key(self._option("unacked_index_key")), []
+        for start in range(0, len(held), 1000):
+            times += self.call(
+                "ZMSCORE", key, *(one.delivery_tag for one in held[start : start + 1000])
+            )
+        pairs = sorted(zip(times, held, strict=True), key=lambda pair: -float(pair[0] or 0))
+        return [task for _, task in pairs]
+
     def is_held(self, task: QueuedTask) -> bool:
         return bool(self.call("HEXISTS", self.key(self._option("unacked_key")), task.delivery_tag))
 
     def remove_held(
         self, tasks: Sequence[QueuedTask], target: str = "", new: Sequence[bytes] = ()
     ) -> list[bool]:
-        """For each, whether this call removed it. The list `target` then gets its `new` bytes."""
+        """For each, whether this call removed it. Its `new` bytes then go first in `target`."""
         names = [self._option("unacked_key"), self._option("unacked_index_key")]
         names += [f"fast-delete.receipt.{os.urandom(8).hex()}", *filter(None, [target])]
         tags = [task.delivery_tag for task in tasks]

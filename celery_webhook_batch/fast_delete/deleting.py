@@ -18,6 +18,8 @@ Count = Callable[[QueuedTask], object]
 
 
 class Deletion(ExitStack):
+    runs_them_later = False
+
     def __init__(self, search: Search, *, mark: bool, save: Path | None) -> None:
         super().__init__()
         self._search, self._lists = search, search.lists()  # A bad queue leaves no file behind.

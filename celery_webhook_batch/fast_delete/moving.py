@@ -17,6 +17,8 @@ _MOST_PASSES = 3
 
 
 class Move:
+    runs_them_later = True
+
     def __init__(self, search: Search, queue: str) -> None:
         self._search, self._broker, self._queue = search, search.broker, queue
         self._broker.lists([queue])  # It refuses a key that is no queue.

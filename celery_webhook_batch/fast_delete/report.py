@@ -54,9 +54,14 @@ class Report:
                     f"Install this package on {_some(self.unable_workers)}, or stop "
                     "those workers, and run this again."
                 )
+            elif self.silent_workers:
+                advice = (
+                    f"They were left, so that none runs twice: {_some(self.silent_workers)} "
+                    "did not answer."
+                )
             yield f"Workers already hold {left:,} more, which will run. {advice}"
         if self.started:
-            yield f"{self.started:,} had already started, and were not stopped."
+            yield f"{self.started:,} were already in a worker's pool, and were not stopped."
         if self.unconfirmed:
             silent = self.silent_workers and f" No answer came from {_some(self.silent_workers)}."
             yield (

@@ -28,6 +28,8 @@ _MOST_PASSES = 3
 class Taker(Protocol):
     """A deletion or a move."""
 
+    runs_them_later: bool
+
     def take_queued(self, count: Count) -> None: ...
 
     def take_held(self, where: TaskList, tasks: Sequence[QueuedTask], count: Count) -> None: ...
@@ -81,12 +83,16 @@ class Revocation:
     def _take_back(self, tasks: list[QueuedTask]) -> None:
         report, by_list = self._report, defaultdict(list)
         dropped, started = self._ask_workers([task.delivery_tag for task in tasks])
-        for task in tasks:
+        # What no worker dropped may be running in one that is too busy to answer.
+        takes_the_rest = not (
+            report.unable_workers or (self._taker.runs_them_later and report.silent_workers)
+        )
+        for task in self._broker.newest_first(tasks):
             self._has_turned_up(task)
             report.held += 1
             if task.delivery_tag in started:
                 report.started += 1
-            elif task.delivery_tag in dropped or not report.unable_workers:
+            elif task.delivery_tag in dropped or takes_the_rest:
                 by_list[self._broker.list_for(task)].append(task)
         portions = [
             (where, its[start : start + MAX_REMOVALS])
@@ -95,8 +101,8 @@ class Revocation:
         ]
         try:
             while portions:
-                self._take(*portions[-1], dropped)
-                portions.pop()
+                self._take(*portions[0], dropped)
+                portions.pop(0)
         except BaseException:
             self._put_back(portions, dropped)
             raise

@@ -37,7 +37,7 @@ def test_a_live_worker_drops_them_and_a_restore_brings_them_back(site, app, pool
     app.send_task(NOTE, ["later"], eta=eta + datetime.timedelta(seconds=0.3))
     wait_until(lambda: ["later"] in site.notes())
     worker.stop()
-    assert (site.notes(), list(control.find_tasks())) == ([[0], ["later"]], [])
+    assert (sorted(site.notes(), key=str), list(control.find_tasks())) == ([["later"], [0]], [])
     assert control.restore_tasks(path).count == site.redis.client.llen("celery\x06\x166") == 29
     assert {task.eta for task in control.find_tasks()} == {eta}
     site.worker()
@@ -116,9 +116,40 @@ def test_what_could_not_be_saved_is_delivered_again(site, app, monkeypatch):
     assert sorted(site.notes()) == [[0], [1], [2], [3]]
 
 
-def test_held_tasks_can_be_moved(site, app):
+@pytest.mark.parametrize("how", ["move", "restore"])
+def test_held_tasks_stay_ahead_of_queued_ones_and_in_order(site, app, how):
+    site.worker("-c", 1, "--prefetch-multiplier", 8)
+    app.send_task("project.wait")
+    for n in range(14):
+        app.send_task(NOTE, [n])
+    wait_until(lambda: site.notes() and site.redis.client.hlen("unacked") == 8)
+    control, path = Control(app), site.folder / "saved"
+    if how == "move":
+        assert control.move_tasks("parked", name=NOTE, revoke=True).revoked == 8
+    else:
+        control.delete_tasks(name=NOTE, revoke=True, save=path)
+        app.control.cancel_consumer("celery", reply=True, limit=1, timeout=20)
+        wait_until(lambda: site.redis.client.info()["blocked_clients"] == 1)
+        control.restore_tasks(path)
+    assert [one.args[0] for one in control.find_tasks()][::-1] == list(range(14))
+
+
+def test_a_move_leaves_what_a_silent_worker_may_be_running(site, app):
+    site.conf["task_acks_late"] = True
+    site.worker("-P", "solo")
+    app.send_task("project.wait")
+    wait_until(site.notes)
+    report = Control(app).move_tasks("parked", name="project.wait", revoke=True)
+    assert (report.held, report.revoked, site.queued("parked")) == (1, 0, [])
+    assert "so that none runs twice" in next(report.warnings())
+
+
+def test_the_preview_says_what_will_happen(site, app):
     site.worker()
-    eta = hold(site, 3)
-    assert Control(app).move_tasks("parked", name=NOTE, revoke=True).revoked == 3
-    assert [(one.queue, one.eta) for one in Control(app).find_tasks()] == [("parked", eta)] * 3
-    assert not site.redis.client.exists("unacked")
+    hold(site, 2)
+    app.send_task(NOTE, queue="parked")
+    options = ["--name", NOTE, "--revoke", "--move-to", "parked", "--dry-run"]
+    assert site.command("fast-delete", *options).stdout.splitlines() == [
+        "Matched 0 tasks.",
+        "Workers hold 2 more. Those that have not started go too.",
+    ]

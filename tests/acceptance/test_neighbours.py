@@ -52,7 +52,7 @@ def test_events_never_go_to_a_client_of_another_service(site, tmp_path, more):
     with RedisServer(tmp_path) as other:
         site.django(PUBLISH_BESIDE_A_CLIENT.format(url=other.url, more=more)).check()
         assert other.client.keys() == []
-    assert site.redis.client.keys("*:events:*")
+    assert site.redis.client.keys("*:state:ep_*")
 
 
 def test_two_apps_with_no_sign_of_which_sends_webhooks_are_refused(site):

@@ -152,7 +152,7 @@ class Waves(RuleBasedStateMachine):
             assert len({batch.chain for batch in wave.batches}) <= self.settings.concurrency
         self.may_have_probed |= wave.refused_for >= (self.settings.set_aside_after or math.inf)
 
-    def prepare(self, endpoint, webhook_id, body, settings):
+    def prepare(self, endpoint, webhook_id, body, settings, traceparent):
         return webhook_id, body
 
     def send(self, request, gate):

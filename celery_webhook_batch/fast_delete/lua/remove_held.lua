@@ -1,7 +1,7 @@
 -- Removes messages that workers hold, so that the broker never delivers them again.
 -- KEYS: kombu's hash and index of them; a receipt that lets a second copy of this call give the
 --       first one's answer; and for a move, the list that takes them.
--- ARGV: how many; their delivery tags; and for a move, the new bytes of each.
+-- ARGV: how many; their delivery tags, newest first; and for a move, the new bytes of each.
 -- Returns a 1 or 0 for each.
 local held, index, receipt, target = unpack(KEYS)
 local earlier = redis.call('GET', receipt)
@@ -13,7 +13,7 @@ local count, flags = tonumber(ARGV[1]), {}
 for i = 1, count do
   local tag = ARGV[1 + i]
   if target and redis.call('HEXISTS', held, tag) == 1 then
-    redis.call('LPUSH', target, ARGV[1 + count + i])
+    redis.call('RPUSH', target, ARGV[1 + count + i])
   end
   redis.call('ZREM', index, tag)
   flags[i] = redis.call('HDEL', held, tag)

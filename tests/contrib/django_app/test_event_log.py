@@ -246,7 +246,6 @@ class TestRecover:
         deliver_all(site, 41)
         assert data(site) == list(range(41))
         assert [one["id"] for one in site.receiver.events()[1:40]] == ids
-        recovery.refresh_from_db()
         assert (recovery.remaining(), endpoint.recover(LONG_AGO).total) == (0, 0)
 
     def test_everything_in_a_period_goes_again_as_new_requests(self, site, make_endpoint):

@@ -42,6 +42,7 @@ class Recovery(models.Model):
 
     def remaining(self) -> int:
         """How many of its events have yet to be delivered or set aside."""
+        self.refresh_from_db(fields=["position", "in_line"])
         waiting = self._deliveries().filter(
             state=Delivery.State.WAITING, event__lte=self.position, resent_at__gte=self.created_at
         )
