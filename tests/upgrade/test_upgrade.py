@@ -5,8 +5,6 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from redis import Redis
-
 from celery_webhook_batch import Control, operations
 from celery_webhook_batch.testing import Receiver
 from harness.processes import QUICK_WORKER, celery, wait_until
@@ -31,9 +29,20 @@ publish("a", "new", tenant="t")
 """
 
 
+def as_bytes(value):
+    if isinstance(value, dict):
+        return {as_bytes(name): as_bytes(item) for name, item in value.items()}
+    return (
+        list(map(as_bytes, value))
+        if isinstance(value, list)
+        else value.encode(errors="surrogateescape")
+    )
+
+
 def load(site, url):
-    client = Redis.from_url(site.redis.url, encoding_errors="surrogateescape")
+    client = site.redis.client
     for key, (kind, lasts_ms, value) in STORED["redis"].items():
+        value = as_bytes(value)
         if kind == "hash":
             client.hset(key, mapping=value)
         elif kind in ("zset", "string"):

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from django.conf import settings as django_settings
 from django.db import connections, transaction
 from django.utils import timezone
 
@@ -137,9 +136,7 @@ def _insert(
 
 
 def _rows(publication: Publication, events: Sequence[Sequence[str]]) -> list[WebhookEvent]:
-    zone = timezone.get_default_timezone()
-    now = datetime.fromtimestamp(publication.time, zone)
-    now = now if django_settings.USE_TZ else timezone.make_naive(now, zone)
+    now = datetime.fromtimestamp(publication.time, timezone.now().tzinfo)
     tenant_digest = digest(publication.tenant)
     return [
         WebhookEvent(

@@ -4,6 +4,7 @@ import pytest
 from django.core import mail
 from django.core.exceptions import ValidationError
 from django.test import Client
+from django.utils import timezone
 
 from celery_webhook_batch import WrongState, flush_app, operations, recover
 from celery_webhook_batch.contrib.django import TenantWebhooks, portal_link, publish, publish_many
@@ -248,7 +249,7 @@ def test_a_key_that_is_used_again_after_a_delete_makes_a_new_app():
 @pytest.mark.parametrize("resume", [operations.resume, TenantWebhooks("t").resume])
 def test_a_long_pause_does_not_count_as_failing(stuck, resume):
     TenantWebhooks("t").pause(stuck.app_id)
-    WebhookEndpoint.objects.update(failing_since="2020-01-01T00:00Z")
+    WebhookEndpoint.objects.update(failing_since=timezone.now().replace(2020, 1, 1))
     resume(stuck.app_id)
     recover()
     assert WebhookEndpoint.objects.get().enabled
