@@ -19,9 +19,9 @@ from .transactions import medians
 APPS = ["celery_webhook_batch.contrib.django", "benchmarks.handwritten"]
 MILLION = """
 INSERT INTO webhook_batch_webhookevent (event_id, tenant, tenant_digest, event_type, created_at,
-    body, size, search_text, ordering_digest, prunable_from)
+    body, size, search_text, ordering_digest, span, prunable_from)
 SELECT 'evt_' || md5(n::text), n %% 1000, (%s::text[])[n %% 1000 + 1],
-    'a', now(), %s, 200, %s, '', now()
+    'a', now(), %s, 200, %s, '', '', now()
 FROM generate_series(1, 1000000) n
 """
 
