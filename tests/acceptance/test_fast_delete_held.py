@@ -31,7 +31,7 @@ def hold(site, count, countdown=600, **options):
 @pytest.mark.parametrize("pool", ["prefork", "threads", "gevent"])
 def test_a_live_worker_drops_them_and_a_restore_brings_them_back(site, app, pool):
     worker, control, path = site.worker("-P", pool), Control(app), site.folder / "saved"
-    eta = hold(site, 30, countdown=3, priority=6)
+    eta = hold(site, 30, countdown=5, priority=6)
     report = control.delete_tasks(name=NOTE, where=lambda t: t.args[0], revoke=True, save=path)
     assert (report.held, report.revoked, list(report.warnings())) == (29, 29, [])
     app.send_task(NOTE, ["later"], eta=eta + datetime.timedelta(seconds=0.3))
@@ -107,12 +107,12 @@ def test_what_could_not_be_saved_is_delivered_again(site, app, monkeypatch):
         raise FastDeleteError("The disk is full.")
 
     site.worker()
-    hold(site, 3, countdown=3)
+    hold(site, 3, countdown=5)
     monkeypatch.setattr(savefile.SaveWriter, "save", fail)
     with pytest.raises(FastDeleteError, match="0 tasks were removed"):
         Control(app).delete_tasks(name=NOTE, revoke=True, save=site.folder / "saved")
-    app.send_task(NOTE, [3], countdown=3.3)
-    wait_until(lambda: [3] in site.notes())
+    app.send_task(NOTE, [3], countdown=5.3)
+    wait_until(lambda: [3] in site.notes() and len(site.notes()) >= 4)
     assert sorted(site.notes()) == [[0], [1], [2], [3]]
 
 

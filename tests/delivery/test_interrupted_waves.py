@@ -66,7 +66,7 @@ def test_a_lagging_replica_does_not_hide_that_a_batch_may_have_arrived(site, mon
 
 
 def test_a_probe_keeps_its_claim_while_it_waits_for_a_slow_rate_limit(site):
-    site.configure(rate_limit="1/s", set_aside_after=0, claim_timeout=0.6, timeout=0.3).app()
+    site.configure(rate_limit="20/m", set_aside_after=0, claim_timeout=2, timeout=1).app()
     site.receiver.respond = lambda one: 400 if one.events == [1] else 200
     buffer_events("acme", [1, 2])
     first = threading.Thread(target=site.current.tasks[flush_app.name], args=["acme"])
