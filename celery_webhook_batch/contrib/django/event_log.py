@@ -13,14 +13,13 @@ from ...config import catalogue
 from ...config.plugins import Page, StoredEndpoint, Summary
 from ...delivery.routes import ResolverFailed
 from ...errors import UnknownApp, WrongState
-from ...runtime.celery_apps import find_celery_app
-from ...runtime.core import runtime_for
 from . import pruning, validation
 from .databases import unless_unreadable
 from .models import Delivery, OutboxEntry, Recovery, WebhookEndpoint, WebhookEvent
 from .models.encryption import UNREADABLE
 from .models.endpoint import ENDPOINT_APP_ID, endpoints, endpoints_of, primary
 from .models.events import OWED, send_again
+from .project import webhook_settings
 from .publishing import build_event
 
 _IDS_IN_A_QUERY, _RECOVERY_PAGE = 900, 2000
@@ -37,7 +36,7 @@ def has_deliveries(*states: str) -> Exists:
 
 def example_event(endpoint: WebhookEndpoint, event_type: str | None = None) -> bytes:
     """Shaped like a real one: of that type, or of the first in the catalogue that it wants."""
-    settings = runtime_for(find_celery_app()).settings
+    settings = webhook_settings()
     patterns = [event_type] if event_type else endpoint.event_types
     known = [
         one
@@ -112,7 +111,7 @@ class DatabaseLog:
         for number, pks in by_generation.items():
             settled = Delivery.objects.using(primary()).filter(pk__in=pks, generation=number)
             settled.update(state=outcome)
-            if not runtime_for(find_celery_app()).settings.history:
+            if not webhook_settings().history:
                 pruning.delete_if_delivered_everywhere(
                     list(settled.values_list("event", flat=True))
                 )
@@ -204,5 +203,5 @@ def _summaries(app_ids: list[str]) -> Iterator[tuple[str, Summary]]:
         age = (now - times.get(first, now)).total_seconds()
         yield (
             one.app_id,
-            Summary(one.tenant, one.origin.partition("//")[2], one.hold, waiting, set_aside, age),
+            Summary(one.tenant, one.host_of_url, one.hold, waiting, set_aside, age),
         )

@@ -8,7 +8,6 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from ...base.encoding import AppId
 from ...base.text import printable
-from ...errors import InvalidEvent
 from ...runtime.celery_apps import find_celery_app
 from ...runtime.core import runtime_for
 from . import erasing, validation
@@ -40,10 +39,8 @@ def events(
     """
     found = WebhookEvent.objects.order_by("-pk").defer("search_text")
     if tenant is not _Any:
-        try:
-            found = found.filter(tenant_digest=digest(validation.clean_tenant(tenant)))
-        except ValueError as error:
-            raise InvalidEvent(f"The tenant {error}.") from None
+        name = validation.clean_argument("tenant", validation.clean_tenant, tenant)
+        found = found.filter(tenant_digest=digest(name))
     if not all((text, event_type, endpoint, state)):
         return found.none()
     if text is not _Any:

@@ -1,7 +1,7 @@
 """Sends events to a tenant's endpoints."""
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timezone
 from itertools import islice
 from typing import Any
@@ -80,13 +80,6 @@ def build_event(
     return event_id, event_type, encode_event(event, max_bytes, name).decode()
 
 
-def _clean(what: str, clean: Callable[[Any], str], value: object) -> str:
-    try:
-        return clean(value)
-    except ValueError as error:
-        raise InvalidEvent(f"The {what} {error}.") from None
-
-
 def _events(pairs: Iterable[Any], max_bytes: int) -> Iterator[tuple[str, str, str]]:
     types: dict[str, str] = {}
     for position, pair in enumerate(islice(pairs, MAX_EVENTS_IN_A_CALL + 1)):
@@ -95,7 +88,9 @@ def _events(pairs: Iterable[Any], max_bytes: int) -> Iterator[tuple[str, str, st
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise InvalidEvent(f"pairs[{position}] must be (event_type, data).")
         if not isinstance(pair[0], str) or pair[0] not in types:
-            types[pair[0]] = _clean("event type", validation.clean_event_type, pair[0])
+            types[pair[0]] = validation.clean_argument(
+                "event type", validation.clean_event_type, pair[0]
+            )
         yield build_event(
             types[pair[0]], pair[1], max_bytes, f"events[{position}]" if position else "event"
         )
@@ -108,7 +103,10 @@ def _publish(
     ordering_key: object,
     using: str | None,
 ) -> list[str]:
-    intake, name = intake_for(find_celery_app()), _clean("tenant", validation.clean_tenant, tenant)
+    intake, name = (
+        intake_for(find_celery_app()),
+        validation.clean_argument("tenant", validation.clean_tenant, tenant),
+    )
     once, in_order = (
         clean_key("idempotency_key", idempotency_key),
         clean_key("ordering_key", ordering_key),

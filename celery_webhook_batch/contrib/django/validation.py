@@ -16,12 +16,20 @@ from ...base.encoding import AppId
 from ...base.text import printable
 from ...config import catalogue, credentials, parsing, secrets
 from ...config.endpoint import clean_headers
-from ...config.settings import PARSERS, Settings
+from ...config.settings import PARSERS
 from ...config.urls import parse_url
 from ...endpoint import generate_secret
+from ...errors import InvalidEvent
 from ...http.guard import is_allowed
-from ...runtime.celery_apps import find_celery_app
-from ...runtime.core import runtime_for
+from .project import webhook_settings
+
+
+def clean_argument(what: str, clean: Callable[[Any], str], value: object) -> str:
+    """For an argument of a public call, whose error is an `InvalidEvent`."""
+    try:
+        return clean(value)
+    except ValueError as error:
+        raise InvalidEvent(f"The {what} {error}.") from None
 
 
 def clean_tenant(tenant: object) -> str:
@@ -38,7 +46,7 @@ def clean_tenant(tenant: object) -> str:
 
 def clean_event_type(event_type: object) -> str:
     """In the catalogue's spelling, if there is one."""
-    name, types = catalogue.clean_name(event_type), _settings().event_types
+    name, types = catalogue.clean_name(event_type), webhook_settings().event_types
     if types and name.casefold() not in types:
         catalogue.refuse_unknown(name, types)
     return types[name.casefold()].name if types else name
@@ -53,7 +61,7 @@ def clean_patterns(patterns: object) -> list[str]:
     for pattern in clean:
         if not re.fullmatch(rf"\*|{catalogue.NAME}(\.\*)?", pattern):
             raise ValueError(f'must be like "order.paid" or "order.*", not {pattern!r}')
-        catalogue.refuse_unknown(pattern, _settings().event_types)
+        catalogue.refuse_unknown(pattern, webhook_settings().event_types)
     return clean
 
 
@@ -65,7 +73,7 @@ def clean_secret(secret: object) -> str:
 
 def clean_url(url: object) -> str:
     """It refuses early what the address guard would. Names are judged when they are dialled."""
-    host, settings = parse_url(text := parsing.text(url)).host, _settings()
+    host, settings = parse_url(text := parsing.text(url)).host, webhook_settings()
     try:
         address = str(ipaddress.ip_address("127.0.0.1" if host == "localhost" else host))
     except ValueError:
@@ -128,10 +136,6 @@ def _option(
     name: str, stored_as: Callable[[Any, Any], Any] = lambda typed, parsed: parsed
 ) -> Callable[[Any], Any]:
     return lambda value: None if parsing.is_blank(value) else stored_as(value, PARSERS[name](value))
-
-
-def _settings() -> Settings:
-    return runtime_for(find_celery_app()).settings
 
 
 #: For the fields of an endpoint.

@@ -17,11 +17,10 @@ from ....errors import WebhookBatchError
 from ..forms import EndpointForm
 from ..models import SentBatch, WebhookEndpoint
 from ..service import Health, TenantWebhooks, actions, health
+from ..service.tenant import STAFF_FIELDS
 from . import acting
 from .chart import last_day
 from .filters import StateFilter, TenantFilter
-
-_OPTIONS = ["max_events", "max_bytes", "concurrency", "set_aside_after", "success_statuses"]
 
 
 def _health(endpoint: WebhookEndpoint) -> Health:
@@ -81,7 +80,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
                 "OAuth2 and client certificate",
                 {"fields": EndpointForm.CREDENTIALS, "classes": ["collapse"]},
             ),
-            ("Options", {"fields": _OPTIONS, "classes": ["collapse"]}),
+            ("Options", {"fields": STAFF_FIELDS, "classes": ["collapse"]}),
         ]
         if obj is None:
             return editable

@@ -7,8 +7,7 @@ from django.core.exceptions import FieldError
 from django.db import models
 
 from ....base.extras import cryptography
-from ....runtime.celery_apps import find_celery_app
-from ....runtime.core import runtime_for
+from ..project import webhook_settings
 
 _PREFIX = "fernet:"
 UNREADABLE = (
@@ -21,7 +20,7 @@ class Unreadable(str):
 
 
 def keys() -> Any:
-    return runtime_for(find_celery_app()).settings.encryption_keys
+    return webhook_settings().encryption_keys
 
 
 class _Encrypted(models.Field):

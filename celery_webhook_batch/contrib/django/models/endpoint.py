@@ -111,7 +111,7 @@ class WebhookEndpoint(models.Model):
         written = changed | {"tenant"} if asked is None else set(asked)
         changed &= written
         if is_new or "url" in changed:
-            self.host = self.origin.partition("://")[2]
+            self.host = self.host_of_url
             written |= {"host"}
         if not is_new:
             if "enabled" in changed:
@@ -157,6 +157,11 @@ class WebhookEndpoint(models.Model):
             return parse_url(self.url).origin
         except ValueError:
             return f"//{self.host}" if self.host else "(no valid URL)"
+
+    @property
+    def host_of_url(self) -> str:
+        """What `host` should hold. That is stale after a `QuerySet.update` of the URL."""
+        return self.origin.partition("//")[2]
 
     @property
     def is_unreadable(self) -> bool:

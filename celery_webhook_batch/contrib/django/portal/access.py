@@ -18,9 +18,8 @@ from django.views.decorators.debug import sensitive_post_parameters, sensitive_v
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from ....errors import WebhookBatchError, WrongState
-from ....runtime.celery_apps import find_celery_app
-from ....runtime.core import runtime_for
 from ..models.columns import digest
+from ..project import webhook_settings
 from ..service import LimitReached, NotFound, TenantWebhooks
 from .links import read_token
 
@@ -78,7 +77,7 @@ def _refuse(request: HttpRequest, status: int, title: str, text: str) -> HttpRes
 def _admit(request: HttpRequest) -> Visit | None:
     if grant := read_token(request.COOKIES.get(_COOKIE, "")):
         return Visit(request, grant.tenant, grant.read_only, by_link=True)
-    find_tenant = runtime_for(find_celery_app()).settings.portal_tenant
+    find_tenant = webhook_settings().portal_tenant
     tenant = find_tenant(request) if find_tenant else None
     return None if tenant in (None, "") else Visit(request, tenant, False, by_link=False)
 

@@ -5,15 +5,14 @@ from typing import Any
 from django import forms
 
 from ....config.catalogue import EventType
-from ....runtime.celery_apps import find_celery_app
-from ....runtime.core import runtime_for
 from ..forms import EndpointForm
 from ..models import Delivery, WebhookEndpoint
+from ..project import webhook_settings
 from ..validation import refuse_far_years
 
 
 def event_types() -> list[EventType]:
-    return list((runtime_for(find_celery_app()).settings.event_types or {}).values())
+    return list((webhook_settings().event_types or {}).values())
 
 
 class PortalEndpointForm(EndpointForm):

@@ -11,7 +11,7 @@ from django.db.models import F, QuerySet
 from .... import operations
 from ....base.encoding import AppId
 from ....base.text import span
-from ....errors import ConfigurationError, InvalidEvent, WebhookBatchError, WrongState
+from ....errors import ConfigurationError, WebhookBatchError, WrongState
 from ....runtime.celery_apps import find_celery_app
 from ....runtime.core import runtime_for
 from .. import history, validation
@@ -29,7 +29,7 @@ _CUSTOMERS_FIELDS = {
     *("url", "description", "event_types", "headers", "envelope", "rate_limit", "notify_email"),
     *("oauth2", "client_cert"),
 }
-_STAFF_FIELDS = {"max_events", "max_bytes", "concurrency", "set_aside_after", "success_statuses"}
+STAFF_FIELDS = ("max_events", "max_bytes", "concurrency", "set_aside_after", "success_statuses")
 _HELD = "Our staff have stopped this endpoint. Please ask them about it."
 
 
@@ -53,10 +53,7 @@ class TenantWebhooks:
     limits = {"test events": (10, 60), "recoveries": (10, 3600), "retries and resends": (60, 60)}
 
     def __init__(self, tenant: AppId, *, staff: bool = False) -> None:
-        try:
-            self.tenant = validation.clean_tenant(tenant)
-        except ValueError as error:
-            raise InvalidEvent(f"The tenant {error}.") from None
+        self.tenant = validation.clean_argument("tenant", validation.clean_tenant, tenant)
         self.staff = staff
         self._person = "staff" if staff else "customer"
 
@@ -208,7 +205,7 @@ class TenantWebhooks:
 
     def _allowed(self, fields: dict[str, Any]) -> dict[str, Any]:
         refused = sorted(
-            fields.keys() - _CUSTOMERS_FIELDS - (_STAFF_FIELDS if self.staff else set())
+            fields.keys() - _CUSTOMERS_FIELDS - set(STAFF_FIELDS if self.staff else ())
         )
         if refused:
             raise ValidationError(f"These cannot be set: {', '.join(refused)}.")

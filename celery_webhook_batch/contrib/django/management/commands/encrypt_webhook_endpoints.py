@@ -24,8 +24,7 @@ class Command(BaseCommand):
                     unreadable.append(stored.app_id)
                     continue
                 values = {name: getattr(stored, name) for name in ENCRYPTED_FIELDS}
-                host = stored.origin.partition("//")[2]
-                done += endpoints().filter(pk=pk).update(host=host, **values)
+                done += endpoints().filter(pk=pk).update(host=stored.host_of_url, **values)
         self.stdout.write(f"Encrypted the credentials of {done:,} endpoints.")
         if unreadable:
             raise CommandError(
