@@ -2,13 +2,15 @@
 
 A heading stands between the bytes 1 and 2, which JSON never holds raw. Its fields are separated by
 spaces, and each begins with a letter: `k`, the digest of the ordering key; `r`, the row of the
-event log; then `t`, the span that made the event.
+event log; `p` alone, if that row was set aside and is being replayed; then `t`, the span that made
+the event.
 """
 
 import hashlib
 import re
 
 _HEADING = re.compile(rb"\x01[^\x02]*\x02")
+_REPLAY = re.compile(rb"\x01[^\x02p]*p")
 _SPAN = re.compile(rb"t([0-9a-f]{48})\x02")
 
 
@@ -18,15 +20,28 @@ def key_digest(ordering_key: str) -> str:
 
 
 def heading(
-    *, key_digest: str | None = None, row: str | None = None, span: str | None = None
+    *,
+    key_digest: str | None = None,
+    row: str | None = None,
+    replay: bool = False,
+    span: str | None = None,
 ) -> bytes:
-    values = (("k", key_digest), ("r", row), ("t", span))
-    fields = [letter + value for letter, value in values if value]
+    values = (
+        key_digest and f"k{key_digest}",
+        row and f"r{row}",
+        replay and "p",
+        span and f"t{span}",
+    )
+    fields = [value for value in values if value]
     return f"\x01{' '.join(fields)}\x02".encode() if fields else b""
 
 
 def spans(joined: bytes) -> list[str]:
     return [one.decode() for one in _SPAN.findall(joined)]
+
+
+def count_replays(joined: bytes) -> int:
+    return len(_REPLAY.findall(joined))
 
 
 def has_headings(joined: bytes) -> bool:

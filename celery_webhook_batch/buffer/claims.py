@@ -26,7 +26,7 @@ _BATCHES_IN_A_CHAIN, _MOST_BATCHES = 16, 1024
 _WAVE_SECONDS = 5
 
 _CLAIM, _ACKNOWLEDGE, _RELEASE = script("claim"), script("acknowledge"), script("release")
-_POSTPONE, _PROBE = script("postpone"), script("probe")
+_POSTPONE, _PROBE, _REPEAT = script("postpone"), script("probe"), script("repeat")
 #: A batch that a failover took back would be cut again under a new id.
 _GIVE_BATCHES = (_CLAIM, _ACKNOWLEDGE, _PROBE)
 
@@ -76,7 +76,14 @@ class Claims:
         reply = self._run(_PROBE, refused.app_id, arguments)
         if reply.tag != "added":
             return None
-        return _batch(refused.app_id, refused.token, 1, reply["batch"])
+        return _batch(refused.app_id, refused.token, 0, reply["batch"])
+
+    def count_refusal(self, failure: Failure, limits: Limits, pace: Pace) -> bool:
+        """Before the batch is sent again at once. If it may not be, nothing is counted."""
+        batch, outcome = failure
+        arguments = self._claim_arguments(batch.token, limits)
+        arguments.update(_attempt_arguments(batch, outcome, pace), refusals=batch.refusals + 1)
+        return self._run(_REPEAT, batch.app_id, arguments).tag == "go_on"
 
     def acknowledge(
         self,
@@ -115,6 +122,7 @@ class Claims:
             "give_up_after_ms": ms(decision.give_up_after),
             "gone": decision.gone,
             "is_incident": decision.is_incident,
+            "lacks_probe": decision.lacks_probe,
         }
         reply = self._run(_RELEASE, app_id, arguments)
         return Settlement(
@@ -184,9 +192,9 @@ def _attempt_arguments(batch: Batch, outcome: Outcome, known_pace: Pace) -> dict
     }
 
 
-def _batch(app_id: str, token: str, attempt: int, flat: list[Any]) -> Batch:
+def _batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Batch:
     fields = Reply(flat)
-    role = fields.text("role")
+    role, refusals = fields.text("role"), fields.get("refusals", 0)
     return Batch(
         app_id=app_id,
         token=token,
@@ -195,25 +203,28 @@ def _batch(app_id: str, token: str, attempt: int, flat: list[Any]) -> Batch:
         form=fields["form"].decode(),
         size=fields["count"],
         joined=fields["events"],
-        attempt=1 if role == "unsent" else attempt,
+        attempt=1 if role == "unsent" else max(failures, refusals) + 1,
         maybe_accepted="unsure" in fields,
         number=int(fields["n"]),
         chain=int(fields.get("chain", 1)),
         role=role,
+        refusals=refusals,
     )
 
 
 def _next_step(app_id: str, token: str, reply: Reply) -> Step:
     if "batches" not in reply:
         return _wakeup(app_id, reply)
-    attempt = int(reply.get("failures", 0)) + 1
+    failures = int(reply.get("failures", 0))
     return Wave(
-        [_batch(app_id, token, attempt, flat) for flat in reply["batches"]],
+        [_batch(app_id, token, failures, flat) for flat in reply["batches"]],
         pace=cast(Pace, reply.text("pace") or "unknown"),
         takeovers=reply.get("takeovers", 0),
         width=int(reply["width"]) if "width" in reply else None,
+        failures=failures,
         failing_for=reply.seconds("failing_ms") or 0,
         refused_for=reply.seconds("refused_ms") or 0,
+        known_refusals={name.decode() for name in reply["known_refusals"]},
         hold=reply.seconds("hold_ms") or 0,
     )
 

@@ -21,6 +21,7 @@ For each app:
     settled     list    what became of such rows, until the log has been told
     feeder      string  the token of the one worker that may feed from the log just now
     resends     set     the ids of the past batches that wait to be sent again
+    refusals    set     the kinds of answer with which the endpoint has refused single events
 
 For each shard, with no app id:
 
@@ -47,7 +48,7 @@ SHARDS = 256
 _KINDS = [
     *b"state events batch lock index arrivals pace".split(),
     *b"dead log stats purged rate seen seen-index".split(),
-    *b"prepared prepared-at prepared-index rows settled feeder resends".split(),
+    *b"prepared prepared-at prepared-index rows settled feeder resends refusals".split(),
 ]
 _PER_SHARD = (b"index", b"stats", b"purged", b"seen-index", b"prepared-index")
 #: Each key costs time, so a plain append takes only the first ones.

@@ -1,7 +1,7 @@
 """What goes into the buffer and what comes out."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ..base import entries, tracing
@@ -84,12 +84,23 @@ class Batch(NamedTuple):
     chain: int = 1
     #: replay for a dead letter, probe if it tests a refusal, or unsent among others just cut.
     role: str | None = None
+    #: How often it has been refused before this attempt.
+    refusals: int = 0
 
     @property
     def body(self) -> bytes:
         """The same bytes at every attempt."""
         events = entries.without_headings(self.joined)
         return build_body(self.webhook_id, self.time_ms, events, envelope=self.form != "bare")
+
+    @property
+    def replays(self) -> int:
+        """How many of its events were set aside earlier, and are being sent again."""
+        return self.size if self.role == "replay" else entries.count_replays(self.joined)
+
+    @property
+    def is_replay(self) -> bool:
+        return self.replays == self.size
 
     @property
     def events(self) -> list[Any]:
@@ -105,9 +116,13 @@ class Wave(NamedTuple):
     takeovers: int = 0
     #: After a failure, how many requests may go at once. Each success adds one.
     width: int | None = None
+    #: How many claims in a row have ended in a failure.
+    failures: int = 0
     #: Seconds since the app began to fail, and since the endpoint began to refuse its events.
     failing_for: float = 0
     refused_for: float = 0
+    #: The kinds of refusal for which an event has been set aside in the last week.
+    known_refusals: Container[str] = ()
     #: Seconds until the rate limit allows its first request.
     hold: float = 0
 
@@ -121,16 +136,25 @@ class Failure(NamedTuple):
     outcome: Outcome
 
 
+class Findings(NamedTuple):
+    """What the test of a refused event showed."""
+
+    #: The ids of the batches that were refused again after a later one was accepted.
+    proven_bad: Container[str] = ()
+    #: The test needs a later event, and none waits.
+    lacks_probe: bool = False
+
+
 class Verdict(NamedTuple):
     """What to do with the batch of one `Failure`."""
 
-    #: retry it; halve its bytes or narrow its events in new batches; make it a dead letter as
-    #: set_aside, or return it to them; or nothing, since a later attempt has superseded this one.
-    fate: Literal["retry", "halve", "narrow", "set_aside", "return", "superseded"]
+    #: retry it; halve its bytes or narrow its events in new batches; or make it a dead letter as
+    #: set_aside, or return it to them.
+    fate: Literal["retry", "halve", "narrow", "set_aside", "return"]
     #: Whether this attempt or an earlier one may have been accepted.
     maybe_accepted: bool = False
-    #: Whether the status may be about the events, and not about the endpoint.
-    refused: bool = False
+    #: The kind of refusal, if the status may be about the events and not about the endpoint.
+    refusal: str | None = None
     #: Whether to show it as the event that blocks the app.
     is_culprit: bool = False
     #: What replaces a retry once the app has failed for `Decision.give_up_after` seconds.
@@ -151,6 +175,8 @@ class Decision(NamedTuple):
     gone: bool = False
     #: The app has failed for long enough to tell someone.
     is_incident: bool = False
+    #: End the wait as soon as another event comes.
+    lacks_probe: bool = False
 
 
 class Settlement(NamedTuple):

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 
 from ..base.outcome import Outcome
-from ..buffer import Batch, Claims, Crowded, Failure, Settlement, Step, Wakeup, Wave
+from ..buffer import Batch, Claims, Crowded, Failure, Findings, Settlement, Step, Wakeup, Wave
 from ..connection import NotReplicated
 from ..errors import BufferUnavailable
 from ..http import Sender
@@ -18,6 +18,7 @@ from .lanes import Lanes
 from .pacer import Pacer
 from .probing import find_bad_events
 from .protocols import Host, Observer
+from .refusals import refusal_of
 from .routes import Route
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,8 @@ _CONSEQUENCES = {
     **dict.fromkeys(_RECUT, "Its events go again in smaller batches."),
     **dict.fromkeys(["skip", "set_aside"], "It is now a dead letter."),
     "return": "It is a dead letter again.",
-    "superseded": "It was then tried once more.",
+    "repeat": "It is tried again at once, to learn whether its event is the cause.",
+    "superseded": "Its events go again in other batches.",
     "gone": "The app is paused, and its events wait for `celery webhooks resume`.",
     "exhausted": "retry_for has passed: the app is paused until `celery webhooks resume`.",
     "stale": "It is no longer this worker's to send.",
@@ -74,39 +76,30 @@ class Flush:
         return step
 
     def _send_wave(self, wave: Wave) -> Step:
-        self._wave, self._failures = wave, list[Failure]()
+        self._wave = wave
+        #: By the number of their batch.
+        self._failures: dict[int, Failure] = {}
         self._undelivered = {batch.number: batch for batch in wave.batches}
         self._next_step: Step = None
         self._halted = False
         try:
             self._attempt_all(wave)
-            proven_bad = self._probe() if self._failures else set()
+            findings = self._probe() if self._failures else Findings()
         except NotReplicated:
             if not self._failures:
                 raise
-            proven_bad = set()  # The failures are still released: one may have been accepted.
-        if self._undelivered:
-            return self._release(proven_bad)
-        if self._failures:  # It was refused, and then accepted after a probe.
-            self._report(
-                self._failures,
-                Settlement("released", fates=["superseded"] * len(self._failures)),
-                0,
-            )
-        return self._next_step
+            findings = Findings()  # The failures are still released: one may have been accepted.
+        return self._release(findings) if self._undelivered else self._next_step
 
     def _attempt_all(self, wave: Wave) -> None:
         if wave.takeovers > 1:
             lost = Outcome(error="its worker was lost again", unanswered=True, abandoned=True)
-            self._failures.append(Failure(wave.batches[0], lost))
+            self._failures[wave.batches[0].number] = Failure(wave.batches[0], lost)
         elif len(wave.batches) == 1:
             self._send(wave.batches[0])
         else:
             most = self._limits.concurrency
-            try:
-                Lanes(self._host, self._deliver, wave.width or most, most).run(_to_send(wave))
-            finally:
-                self._failures.sort(key=lambda failure: failure.batch.number)
+            Lanes(self._host, self._deliver, wave.width or most, most).run(_to_send(wave))
 
     def _deliver(self, batch: Batch) -> bool:
         outcome = self._send(batch)
@@ -121,7 +114,7 @@ class Flush:
         if outcome and outcome.delivered:
             self._acknowledge(batch, outcome)
         elif outcome:
-            self._failures.append(Failure(batch, outcome))
+            self._failures[batch.number] = Failure(batch, outcome)
         if outcome is None or policy.halts_the_wave(outcome):
             self._halted = True
         return outcome
@@ -146,30 +139,44 @@ class Flush:
         if settlement.recovered:
             self._observer.recovered(self._app_id)
 
-    def _probe(self) -> set[str]:
-        first, left = self._failures[0], list(self._undelivered.values())
-        if first.batch != left[0] or not policy.should_probe(
-            self._wave, first, self._route.settings
-        ):
-            return set()
+    def _probe(self) -> Findings:
+        left = list(self._undelivered.values())
+        failure = self._failures.get(left[0].number)
+        refusal = failure and policy.refusal_to_test(self._wave, failure, self._route.settings)
+        if not refusal:
+            return Findings()
         numbers = count(self._wave.batches[-1].number + 1)
 
         def add_probe() -> Batch | None:
-            probe = self._claims.add_probe(first.batch, next(numbers), self._limits)
+            probe = self._claims.add_probe(left[0], next(numbers), self._limits)
             if probe:
                 self._undelivered[probe.number] = probe
             return probe
 
-        return find_bad_events(left, self._send, add_probe)
+        return find_bad_events(left, refusal, self._send_in_test, add_probe)
 
-    def _release(self, proven_bad: set[str]) -> Step:
+    def _send_in_test(self, batch: Batch) -> Outcome | None:
+        """Like `_send`, for a batch that may just have been refused."""
+        if self._halted or self._host.must_stop():
+            return None
+        if failure := self._failures.get(batch.number):
+            if not refusal_of(failure.outcome):
+                return None
+            if not self._claims.count_refusal(failure, self._limits, self._wave.pace):
+                return None
+            del self._failures[batch.number]
+            self._report([failure], Settlement("released", fates=["repeat"]), 0)
+            batch = failure.batch
+            batch = batch._replace(attempt=batch.attempt + 1, refusals=batch.refusals + 1)
+        return self._send(batch)
+
+    def _release(self, findings: Findings) -> Step:
         wave, token = self._wave, self._wave.batches[0].token
-        failures = [failure for failure in self._failures if not failure.outcome.our_fault]
-        if self._failures and not failures:
-            return postpone(
-                self._claims, self._app_id, self._failures[0].outcome.summary, token=token
-            )
-        decision = policy.decide(wave, failures, self._route, proven_bad)
+        everyones = [failure for _, failure in sorted(self._failures.items())]
+        failures = [failure for failure in everyones if not failure.outcome.our_fault]
+        if everyones and not failures:
+            return postpone(self._claims, self._app_id, everyones[0].outcome.summary, token=token)
+        decision = policy.decide(wave, failures, self._route, findings)
         settlement = Settlement("stale")  # If Redis stays away.
         try:
             settlement = _retry_while_redis_restarts(

@@ -1,13 +1,15 @@
 """What a failed attempt means, and how long to wait after it."""
 
 import email.utils
+import math
 import random
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from ..base.outcome import Outcome
-from ..buffer import Decision, Failure, Verdict, Wave
+from ..buffer import Decision, Failure, Findings, Verdict, Wave
 from ..config.settings import Settings
+from .refusals import INVALID, Refusal, is_time_to_test, refusal_of
 from .routes import NO_ENDPOINT, Route
 
 LONGEST_RETRY_AFTER = _HOURLY = 3600
@@ -17,15 +19,11 @@ jitter = random.SystemRandom().uniform
 
 # A gateway that gave up on the application behind it, which may have finished the work.
 _GATEWAY_LOST = frozenset({502, 504, 520, 524})
-#: These say that something in the request is invalid. So may a 500, or a wrong signature.
-_INVALID = frozenset({400, 422})
 #: An incident begins after this many failures in a row, or this many seconds of them.
 _INCIDENT_FAILURES, _INCIDENT_SECONDS = 7, 300
-
-
-def is_refusal(outcome: Outcome) -> bool:
-    """Whether an event, and not the endpoint, may be the cause."""
-    return outcome.status in _INVALID or outcome.status == 500
+#: Between the retries that gather refusals of one event, as a share of `set_aside_after`.
+_PAUSE_IN_A_TEST = 1 / 8
+_UNTESTED = Findings()
 
 
 def halts_the_wave(outcome: Outcome) -> bool:
@@ -37,53 +35,63 @@ def halts_the_wave(outcome: Outcome) -> bool:
     )
 
 
-def should_probe(wave: Wave, failure: Failure, settings: Settings) -> bool:
-    """Whether it is time to learn, from later events, if a refused event is at fault."""
-    batch, outcome = failure
-    is_alone = batch.size == 1 and batch.role != "replay"
-    return is_alone and is_refusal(outcome) and _may_set_aside(wave, settings)
+def refusal_to_test(wave: Wave, failure: Failure, settings: Settings) -> Refusal | None:
+    """The refusal, if it is time to learn whether the event is at fault."""
+    batch, refusal = failure.batch, refusal_of(failure.outcome)
+    if refusal and batch.size == 1 and not batch.is_replay:
+        return refusal if is_time_to_test(refusal, wave, settings) else None
+    return None
 
 
 def decide(
-    wave: Wave, failures: Sequence[Failure], route: Route, proven_bad: Container[str] = ()
+    wave: Wave, failures: Sequence[Failure], route: Route, findings: Findings = _UNTESTED
 ) -> Decision:
-    """What becomes of a wave after these attempts, which are in the order of their batches.
-
-    `proven_bad` has the ids of the batches that were refused again after a later one was accepted.
-    """
+    """What becomes of a wave after these attempts, which are in the order of their batches."""
     if not failures:
         return Decision()
-    settings, attempt = route.settings, wave.batches[0].attempt
-    last_attempts = {failure.batch.webhook_id: failure for failure in failures}
+    settings, attempt = route.settings, wave.failures + 1
     verdicts = [
-        _judge(wave, failure, route, failure.batch.webhook_id in proven_bad)
-        if failure is last_attempts[failure.batch.webhook_id]
-        else Verdict("superseded")
+        _judge(wave, failure, route, failure.batch.webhook_id in findings.proven_bad)
         for failure in failures
     ]
     wait = backoff(attempt, settings.retry_base, settings.retry_max)
     if route.log and wave.failing_for >= settings.retry_for:
         wait = _HOURLY * jitter(0.9, 1)
-    if verdicts[0].refused and (settings.set_aside_after or 0) > wave.refused_for:
-        wait = min(wait, (settings.set_aside_after or 0) - wave.refused_for)
+    asked_for = max(retry_after(outcome.retry_after) for _, outcome in failures)
     return Decision(
         verdicts,
-        wait=max(wait, *(retry_after(outcome.retry_after) for _, outcome in failures)),
+        wait=max(min(wait, _time_until_test(wave, failures[0], settings)), asked_for),
         give_up_after=settings.retry_for,
         gone=any(outcome.status == 410 for _, outcome in failures),
         is_incident=attempt >= _INCIDENT_FAILURES or wave.failing_for >= _INCIDENT_SECONDS,
+        lacks_probe=findings.lacks_probe and not asked_for,
     )
+
+
+def _time_until_test(wave: Wave, failure: Failure, settings: Settings) -> float:
+    """When the test of a refusal should begin or go on, however long the backoff has grown."""
+    batch, refusal = failure.batch, refusal_of(failure.outcome)
+    if not refusal or settings.set_aside_after is None:
+        return math.inf
+    is_known = batch.size == 1 and refusal.name in wave.known_refusals
+    seconds = 0 if is_known else settings.set_aside_after
+    if seconds > wave.refused_for:
+        return seconds - wave.refused_for
+    if batch.size == 1 and batch.refusals + 1 < refusal.before_probe:
+        return seconds * _PAUSE_IN_A_TEST
+    return math.inf
 
 
 def _judge(wave: Wave, failure: Failure, route: Route, proven_bad: bool) -> Verdict:
     """What one answer means for its batch. A new reaction to a status goes here."""
     (batch, outcome), settings = failure, route.settings
     doubt_now = outcome.unanswered or outcome.status in _GATEWAY_LOST
-    verdict = Verdict("retry", doubt_now or batch.maybe_accepted, refused=is_refusal(outcome))
+    refusal = refusal_of(outcome)
+    verdict = Verdict("retry", doubt_now or batch.maybe_accepted, refusal.name if refusal else None)
     # New ids would defeat the receiver's check for repeats, had it accepted these events.
     can_cut = batch.size > 1 and not verdict.maybe_accepted
-    if batch.role == "replay" and (verdict.refused or outcome.status == 413):
-        return verdict._replace(fate="return", refused=False)
+    if batch.is_replay and not can_cut and (refusal or outcome.status == 413):
+        return verdict._replace(fate="return", refusal=None)
     if outcome.status == 413:
         if can_cut:
             return verdict._replace(fate="halve")
@@ -93,23 +101,23 @@ def _judge(wave: Wave, failure: Failure, route: Route, proven_bad: bool) -> Verd
         verdict = verdict._replace(
             maybe_accepted=doubt_now, end_size_cap=is_alone, is_culprit=is_alone
         )
-    elif verdict.refused:
-        is_overdue, is_invalid = _may_set_aside(wave, settings), outcome.status in _INVALID
-        if batch.size > 1 and (is_overdue or (can_cut and is_invalid)):
+    elif refusal:
+        has_suspect = (
+            refusal is INVALID or batch.replays > 0 or is_time_to_test(refusal, wave, settings)
+        )
+        limit = settings.set_aside_after
+        is_overdue = limit is not None and wave.refused_for >= limit
+        if (can_cut and has_suspect) or (batch.size > 1 and is_overdue):
             return verdict._replace(fate="narrow")
         if proven_bad:
             return verdict._replace(fate="set_aside")
-        verdict = verdict._replace(is_culprit=batch.size == 1 and is_invalid)
+        verdict = verdict._replace(is_culprit=batch.size == 1 and refusal is INVALID)
     # An invalid endpoint may have a policy of its own, which the settings must not override.
     if route.is_known and settings.when_exhausted == "skip":
-        return verdict._replace(give_up="narrow" if verdict.refused and can_cut else "skip")
+        return verdict._replace(give_up="narrow" if refusal and can_cut else "skip")
     if route.log and route.problem != NO_ENDPOINT:  # It costs Redis little, so it is retried on.
         return verdict
     return verdict._replace(give_up="pause" if route.is_known or batch.form == "unknown" else None)
-
-
-def _may_set_aside(wave: Wave, settings: Settings) -> bool:
-    return settings.set_aside_after is not None and wave.refused_for >= settings.set_aside_after
 
 
 def backoff(attempt: int, base: float, most: float) -> float:

@@ -7,7 +7,7 @@ import pytest
 from celery_webhook_batch import buffer_event, buffer_events, flush_app, operations
 from celery_webhook_batch.buffer import Claims
 from celery_webhook_batch.connection import NotReplicated
-from celery_webhook_batch.delivery import flush
+from celery_webhook_batch.delivery import flush, refusals
 from celery_webhook_batch.delivery.pool import Pool
 from harness.processes import wait_until
 
@@ -65,7 +65,8 @@ def test_a_lagging_replica_does_not_hide_that_a_batch_may_have_arrived(site, mon
     assert operations.skip("acme").maybe_accepted
 
 
-def test_a_probe_keeps_its_claim_while_it_waits_for_a_slow_rate_limit(site):
+def test_a_probe_keeps_its_claim_while_it_waits_for_a_slow_rate_limit(site, monkeypatch):
+    monkeypatch.setitem(refusals._BY_STATUS, 400, refusals.Refusal("invalid", 1, 1))
     site.configure(rate_limit="20/m", set_aside_after=0, claim_timeout=2, timeout=1).app()
     site.receiver.respond = lambda one: 400 if one.events == [1] else 200
     buffer_events("acme", [1, 2])

@@ -5,7 +5,6 @@ Keys, concurrency, rate limits and refusals change at random, and workers die in
 
 import itertools
 import json
-import math
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +18,7 @@ from celery_webhook_batch.base.outcome import Outcome
 from celery_webhook_batch.buffer import Append, Appender, Claims
 from celery_webhook_batch.buffer.actions import act
 from celery_webhook_batch.delivery.flush import Flush
+from celery_webhook_batch.delivery.refusals import INVALID, is_time_to_test
 from celery_webhook_batch.delivery.routes import Route
 from celery_webhook_batch.runtime.reporting import SignalObserver
 from tests.support.buffers import OpenBuffer
@@ -150,7 +150,7 @@ class Waves(RuleBasedStateMachine):
                 assert chain_of_key.setdefault(key, batch.chain) == batch.chain
         if wave.batches[0].webhook_id not in self.bodies and wave.batches[0].role == "unsent":
             assert len({batch.chain for batch in wave.batches}) <= self.settings.concurrency
-        self.may_have_probed |= wave.refused_for >= (self.settings.set_aside_after or math.inf)
+        self.may_have_probed |= is_time_to_test(INVALID, wave, self.settings)
 
     def prepare(self, endpoint, webhook_id, body, settings, traceparent):
         return webhook_id, body

@@ -146,5 +146,5 @@ end
 local function describe_batch(batch)
   return reply('batch', {n = batch.n, id = batch.id, time_ms = batch.time, form = batch.form,
     count = batch.count, chain = batch.chain, unsure = batch.unsure, role = batch.role,
-    events = batch.events or events_of(batch)})
+    refusals = batch.refusals, events = batch.events or events_of(batch)})
 end

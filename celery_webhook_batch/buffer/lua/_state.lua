@@ -4,7 +4,7 @@
 local state_key, events_key, batch_key, lock_key, index_key, arrivals_key, pace_key,
   dead_key, log_key, stats_key, purged_key, rate_key, seen_key, seen_index_key,
   prepared_key, prepared_at_key, prepared_index_key, rows_key, settled_key, feeder_key,
-  resends_key = unpack(KEYS)
+  resends_key, refusals_key = unpack(KEYS)
 
 local LONGEST_LOCK_MS = 600000
 
@@ -128,7 +128,14 @@ end
 -- Arrange the app's next flush, and return a ticket if the caller must see to it.
 -- New events wait `delay_ms`. A flush that must wait beyond `lookahead_ms` is left to recovery.
 local function schedule(delay_ms, lookahead_ms)
-  local due, token = unpack(redis.call('HMGET', batch_key, 'due', 'token'))
+  local due, token, lonely = unpack(redis.call('HMGET', batch_key, 'due', 'token', 'lonely'))
+  -- A refused event that only lacked a later one to be tested with is tested as soon as one comes.
+  if lonely and not token and (state.feed == 'new' or redis.call('EXISTS', events_key) == 1) then
+    due = now
+    redis.call('HDEL', batch_key, 'lonely')
+    redis.call('HSET', batch_key, 'due', due)
+    spend_ticket()
+  end
   local earliest = math.max(tonumber(due) or 0, not token and number('not_before') or 0)
   if state.paused then
     recover_at('+inf')

@@ -3,8 +3,8 @@
 -- Batches of one chain go in order, one at a time. Different chains share no ordering key.
 --@include _app
 
-local BATCH_FIELDS =
-  {'id', 'time', 'form', 'count', 'bytes', 'size', 'chain', 'unsure', 'role', 'culprit', 'events'}
+local BATCH_FIELDS = {'id', 'time', 'form', 'count', 'bytes', 'size', 'chain', 'unsure', 'role',
+  'culprit', 'refusals', 'events'}
 
 local function field(name, n)
   return n == '1' and name or name .. ':' .. n
@@ -27,11 +27,11 @@ end
 
 -- Without its events. Its `size` is that of their JSON when joined; `bytes` is what they take here.
 local function read_batch(n)
-  local id, time, form, count, bytes, size, chain, unsure, role, culprit =
+  local id, time, form, count, bytes, size, chain, unsure, role, culprit, refusals =
     unpack(redis.call('HMGET', batch_key, field_names(n, #BATCH_FIELDS - 1)))
   return id and {n = n, id = id, time = time, form = form, count = tonumber(count),
     bytes = tonumber(bytes), size = tonumber(size) or bytes + count - 1, chain = chain or '1',
-    unsure = unsure, role = role, culprit = culprit}
+    unsure = unsure, role = role, culprit = culprit, refusals = tonumber(refusals) or 0}
 end
 
 local function read_batches(wave)

@@ -8,5 +8,9 @@ run_even_if_full()
 if args.is_running and (state.mirrored or state.paused == 'exhausted') then
   clear_state('paused', 'mirrored')
 end
-if state.feed ~= 'more' then set_state('feed', 'new') end
+if not args.is_running then
+  if state.feed ~= 'more' then set_state('feed', 'new') end
+elseif not state.feed or state.feed == 'reading' then
+  set_state('feed', 'maybe') -- Recovery cannot tell whether the window has these rows already.
+end
 return reply('done', {ticket = schedule(args.delay_ms, args.lookahead_ms)})

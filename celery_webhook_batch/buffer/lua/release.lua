@@ -17,7 +17,7 @@ spend_ticket()
 -- Judged here, since an operator's resume may have restarted the time during the attempt.
 local function is_exhausted(failure)
   local since = math.min(tonumber(state.failing_since) or now,
-    failure.refused and tonumber(state.refused_since) or now)
+    failure.refusal and tonumber(state.refused_since) or now)
   return now - since >= args.give_up_after_ms
 end
 
@@ -27,12 +27,19 @@ for i, failure in ipairs(args.failures) do
   local batch, fate = read_batch(drop_nulls(failure).n), failure.fate
   log_attempt(failure)
   if not batch or batch.id ~= failure.id then
-    fate = 'superseded' -- A later attempt of this claim delivered it, or it left with another.
+    fate = 'superseded' -- It left the wave with an earlier one.
   else
     mark(batch, 'unsure', failure.maybe_accepted and 1)
     mark(batch, 'culprit', failure.is_culprit and 1)
     if batch.role == 'unsent' then mark(batch, 'role', false) end
-    if failure.refused then set_state('refused_since', state.refused_since or now) end
+    if failure.refusal then
+      set_state('refused_since', state.refused_since or now)
+      mark(batch, 'refusals', batch.refusals + 1)
+    end
+    if fate == 'set_aside' then
+      redis.call('SADD', refusals_key, failure.refusal)
+      redis.call('EXPIRE', refusals_key, WEEK_SECONDS)
+    end
     if failure.end_size_cap then clear_state('capped') end
     if fate == 'retry' and failure.give_up and not pause and not waiting_error
       and is_exhausted(failure) then
@@ -41,7 +48,7 @@ for i, failure in ipairs(args.failures) do
         set_state('refused_since', math.min(number('refused_since'), tonumber(state.failing_since) or now))
       end
     end
-    if request and fate ~= 'superseded' and is_requested_for(wave, batch) then
+    if request and is_requested_for(wave, batch) then
       set_state('error', failure.error)
       skip_or_split(request, wave, batch)
       fate, request = request, false
@@ -56,7 +63,7 @@ for i, failure in ipairs(args.failures) do
         limits_lowered = true
         set_state('singles', batch.count, 'narrow', math.ceil(batch.count / 2))
       end
-    elseif fate ~= 'superseded' then
+    else
       waiting_error = waiting_error or failure.error
       if fate == 'pause' then pause, fate = 'exhausted', 'retry' end
     end
@@ -75,6 +82,11 @@ for n, error in pairs(dissolved) do
   if read_batch(n) then waiting_error = waiting_error or error end -- A later batch held it back.
 end
 unclaim(wave, now + (waiting_error and args.wait_ms or 0))
+if args.lacks_probe and wave.open ~= '' then
+  redis.call('HSET', batch_key, 'lonely', 1)
+else
+  redis.call('HDEL', batch_key, 'lonely')
+end
 if args.hold_ms then set_state('not_before', now + args.hold_ms) end
 
 local fields = {fates = fates}

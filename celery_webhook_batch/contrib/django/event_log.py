@@ -80,6 +80,7 @@ class DatabaseLog:
         columns = (
             "pk",
             "generation",
+            "is_replay",
             "event",
             "event__size",
             "event__ordering_digest",
@@ -90,13 +91,15 @@ class DatabaseLog:
         )
         headings: dict[int, bytes] = {}
         left: Literal["more", "none"] = "more" if is_recovering else "none"
-        for pk, generation, event, size, key_digest, span in found:
+        for pk, generation, is_replay, event, size, key_digest, span in found:
             if (row := f"{pk}.{generation}") not in known:
                 most_bytes -= size
                 if headings and (most_bytes < 0 or len(headings) >= most_events):
                     left = "more"
                     break
-                headings[event] = entries.heading(key_digest=key_digest, row=row, span=span)
+                headings[event] = entries.heading(
+                    key_digest=key_digest, row=row, replay=bool(is_replay), span=span
+                )
         events = WebhookEvent.objects.using(primary())
         bodies = dict(events.filter(pk__in=list(headings)).values_list("pk", "body"))
         return Page(

@@ -10,8 +10,9 @@ from django.db import connection, connections, transaction
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from celery_webhook_batch import InvalidEvent, WrongState, flush_app, operations, recover
+from celery_webhook_batch import InvalidEvent, WrongState, flush_app, operations, recover, signals
 from celery_webhook_batch.contrib.django import (
+    TenantWebhooks,
     apublish,
     endpoint_disabled,
     event_log,
@@ -226,6 +227,30 @@ def test_a_refused_event_is_set_aside_in_the_log_and_can_be_replayed(site, make_
     assert operations.replay(endpoint.app_id).events == 1
     deliver_all(site, 3)
     assert data(site) == [0, 2, 1]
+
+
+@pytest.mark.parametrize("status", [400, 413, 500])
+@pytest.mark.parametrize("how", ["replay", "recover", "send_again"])
+def test_an_event_that_is_still_refused_goes_back_and_blocks_nothing(
+    site, make_endpoint, listen, how, status
+):
+    endpoint, incidents = make_endpoint(), listen(signals.app_failing)
+    site.receiver.fail(503, times=1)
+    ids = publish_numbers(range(3))
+    deliver()
+    operations.skip(endpoint.app_id)
+    deliver()
+    site.receiver.respond = lambda one: status if b'"data":1' in one.body else 200
+    if how == "replay":
+        operations.replay(endpoint.app_id)
+    elif how == "recover":
+        endpoint.recover(LONG_AGO)
+    else:
+        for event_id in ids:
+            TenantWebhooks("t").send_again(event_id, endpoint.app_id)
+    publish_numbers([3, 4])
+    deliver_all(site, 4)  # A retry would be ten minutes away.
+    assert (data(site), endpoint.status().dead_events, incidents) == ([0, 2, 3, 4], 1, [])
 
 
 class TestRecover:

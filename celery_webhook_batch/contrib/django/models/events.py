@@ -64,6 +64,8 @@ class Delivery(models.Model):
     #: Grows each time it is sent again, so that late news of an earlier time changes nothing.
     generation = models.PositiveIntegerField(default=0)
     resent_at = models.DateTimeField(null=True)
+    #: It was set aside when it was last sent again, so that one more refusal sends it back.
+    is_replay = models.BooleanField(null=True)
 
     class Meta:
         default_permissions = ()
@@ -79,6 +81,10 @@ OWED = (Delivery.State.WAITING, Delivery.State.SET_ASIDE)
 def send_again(deliveries: models.QuerySet[Delivery]) -> int:
     """Have those wait again that do not already. Returns how many."""
     return deliveries.exclude(state=Delivery.State.WAITING).update(
+        # First, since MySQL lets an assignment see those before it.
+        is_replay=models.Case(
+            models.When(state=Delivery.State.SET_ASIDE, then=True), default=False
+        ),
         state=Delivery.State.WAITING,
         generation=models.F("generation") + 1,
         resent_at=timezone.now(),
