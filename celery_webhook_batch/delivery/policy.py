@@ -1,18 +1,17 @@
 """What a failed attempt means, and how long to wait after it."""
 
-import email.utils
 import math
 import random
-import time
 from collections.abc import Sequence
 
 from ..base.outcome import Outcome
 from ..buffer import Decision, Failure, Findings, Verdict, Wave
 from ..config.settings import Settings
+from ..http.retry_after import retry_after
 from .refusals import INVALID, Refusal, is_time_to_test, refusal_of
 from .routes import NO_ENDPOINT, Route
 
-LONGEST_RETRY_AFTER = _HOURLY = 3600
+_HOURLY = 3600
 
 # Not the module's own generator, whose sequence belongs to the project.
 jitter = random.SystemRandom().uniform
@@ -123,18 +122,3 @@ def _judge(wave: Wave, failure: Failure, route: Route, proven_bad: bool) -> Verd
 def backoff(attempt: int, base: float, most: float) -> float:
     """Doubles with each attempt. The jitter keeps apps that failed together from retrying so."""
     return min(base * 2.0 ** min(attempt - 1, 64), most) * jitter(0.75, 1)
-
-
-def retry_after(header: str | None) -> float:
-    """The seconds that a `Retry-After` header asks for; 0 if it is absent or malformed."""
-    if not header:
-        return 0
-    try:
-        seconds = float(header)
-    except ValueError:
-        try:
-            date = email.utils.parsedate_tz(header)
-            seconds = email.utils.mktime_tz(date) - time.time() if date else 0
-        except (ValueError, OverflowError):
-            return 0
-    return min(seconds, LONGEST_RETRY_AFTER) if seconds > 0 else 0

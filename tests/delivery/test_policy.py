@@ -11,6 +11,7 @@ from celery_webhook_batch.config.settings import Settings
 from celery_webhook_batch.delivery import policy
 from celery_webhook_batch.delivery.pacer import Pacer
 from celery_webhook_batch.delivery.routes import Route
+from celery_webhook_batch.http.retry_after import retry_after
 
 
 @pytest.mark.parametrize(("attempt", "most"), [(1, 1), (2, 2), (5, 16), (10, 300), (10**6, 300)])
@@ -28,12 +29,12 @@ def test_backoff_doubles_with_jitter_up_to_its_limit(attempt, most):
     ],
 )
 def test_retry_after(header, seconds):
-    assert policy.retry_after(header) == seconds
+    assert retry_after(header) == seconds
 
 
 def test_retry_after_may_be_a_date():
     header = email.utils.formatdate(time.time() + 600, usegmt=True)
-    assert policy.retry_after(header) == pytest.approx(600, abs=30)
+    assert retry_after(header) == pytest.approx(600, abs=30)
 
 
 @pytest.mark.parametrize(
