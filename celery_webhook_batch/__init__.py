@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from . import operations
     from .buffer import BatchBuffer
     from .config.endpoint import Endpoint
-    from .config.secrets import public_key
+    from .config.secrets import endpoint_id, public_key
     from .endpoint import generate_secret
     from .fast_delete.control import Control, QueuedTask
     from .intake.producer import abuffer_event, abuffer_events, buffer_event, buffer_events
@@ -41,6 +41,7 @@ else:
             "buffer_event": "intake.producer",
             "buffer_events": "intake.producer",
             "connect": "intake.subscriptions",
+            "endpoint_id": "config.secrets",
             "generate_secret": "endpoint",
             "operations": "operations",
             "public_key": "config.secrets",
@@ -65,6 +66,7 @@ __all__ = [
     "buffer_event",
     "buffer_events",
     "connect",
+    "endpoint_id",
     "flush_app",
     "generate_secret",
     "operations",

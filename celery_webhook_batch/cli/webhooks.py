@@ -224,10 +224,15 @@ def ping(app_id: str, as_json: bool) -> None:
 
 @webhooks.command()
 @click.option("--ed25519", is_flag=True, help="Print a private key, and then its public key.")
-def secret(ed25519: bool) -> None:
+@click.option("--for", "app_id", metavar="APP", help="With --ed25519, print its endpoint id too.")
+def secret(ed25519: bool, app_id: str | None) -> None:
     """Make a signing secret."""
     made = package.generate_secret(ed25519=ed25519)
     say(*filter(None, [made, package.public_key(made)]))
+    if ed25519 and app_id:
+        say(package.endpoint_id(app_id))
+    elif ed25519:
+        click.echo("The receiver also needs its endpoint id, which --for APP prints.", err=True)
 
 
 @webhooks.command()

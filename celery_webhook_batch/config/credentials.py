@@ -1,22 +1,15 @@
-"""What an endpoint can ask for besides a signature. No error here quotes its input."""
+"""OAuth2 clients, and the keys that encrypt credentials. No error here quotes its input."""
 
-import os
-import re
-import ssl
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from ..base.extras import cryptography
-from . import parsing
 from .urls import Url, parse_url
 
-_PEM_BLOCK = re.compile(r"-----BEGIN [A-Z ]+-----\s[\w\s+/=:,-]+?-----END [A-Z ]+-----", re.ASCII)
-_LONGEST_PEM = 65_536
 OAUTH2_KEYS = ("token_url", "client_id", "client_secret", "scope")
+#: Further fields of a token request that are common enough to stand beside `scope`.
+_COMMON_PARAMS = ("audience", "resource")
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,19 +18,13 @@ class OAuth2:
     client_id: str
     client_secret: str
     scope: str
+    #: Further fields of the token request, each with its values.
+    params: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
-
-@dataclass(frozen=True, repr=False)
-class ClientCertificate:
-    #: The certificate, any intermediate ones, and the key.
-    pem: str
-
-    def load_into(self, context: ssl.SSLContext) -> None:
-        """Through a private file for a moment, since Python reads keys from nowhere else."""
-        with tempfile.NamedTemporaryFile("w") as file:
-            file.write(self.pem)
-            file.flush()
-            context.load_cert_chain(file.name, password="")  # With None, OpenSSL would prompt.
+    @property
+    def confidential(self) -> list[str]:
+        others = (values for name, values in self.params if name not in _COMMON_PARAMS)
+        return [self.client_secret, *(value for values in others for value in values)]
 
 
 def oauth2(value: object) -> OAuth2:
@@ -46,50 +33,35 @@ def oauth2(value: object) -> OAuth2:
     )
     if isinstance(scopes := given.get("scope"), list | tuple):
         given["scope"] = " ".join(map(str, scopes))
-    url, client_id, secret, scope = (str(given.get(key) or "").strip() for key in OAUTH2_KEYS)
-    if not (url and client_id and secret) or given.keys() - set(OAUTH2_KEYS):
+    url, client_id, secret, scope = (str(given.pop(key, "") or "").strip() for key in OAUTH2_KEYS)
+    params = given.pop("params", None) or {}
+    if not (url and client_id and secret) or given.keys() - set(_COMMON_PARAMS):
         raise ValueError(
-            "needs token_url, client_id and client_secret, and takes only scope besides"
+            "needs token_url, client_id and client_secret, and takes only scope, audience, "
+            "resource and params besides"
         )
+    if not isinstance(params, Mapping):
+        raise ValueError("needs a mapping from name to value as its params")
+    fields = [
+        (str(name).strip(), _field_values(item)) for name, item in {**params, **given}.items()
+    ]
     try:
-        return OAuth2(parse_url(url), client_id, secret, scope)
+        location = parse_url(url)
     except ValueError as error:
         raise ValueError(f"has a token_url that {error}") from None
+    return OAuth2(location, client_id, secret, scope, tuple(one for one in fields if all(one)))
 
 
-@lru_cache(maxsize=256)
-def pasted_certificate(text: str) -> ClientCertificate:
-    """From PEM text alone. It is never taken for a path."""
-    blocks = _PEM_BLOCK.findall(text) if len(text) <= _LONGEST_PEM else []
-    lines = (line.strip() for block in blocks for line in block.splitlines())
-    certificate = ClientCertificate("\n".join(filter(None, lines)) + "\n")
-    try:
-        certificate.load_into(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-    except ssl.SSLError:
-        raise ValueError(
-            "must be a PEM certificate with its own private key, which has no password"
-        ) from None
-    return certificate
-
-
-def client_certificate(value: object) -> ClientCertificate:
-    """PEM text or a file of it, or a (certificate, key) pair of those."""
-    if isinstance(value, ClientCertificate):
-        return value
-    parts = value if isinstance(value, list | tuple) else [value]
-    return pasted_certificate("\n".join(map(_pem_text, parts)))
-
-
-def _pem_text(part: object) -> str:
-    text = os.fsdecode(part) if isinstance(part, os.PathLike | bytes) else parsing.text(part)
-    if "-----BEGIN" in text:
-        return text
-    try:
-        return Path(text).expanduser().read_text(errors="replace")
-    except OSError as error:
-        raise ValueError(
-            f"is neither PEM text nor a file that can be read: {error.strerror}"
-        ) from None
+def _field_values(value: object) -> tuple[str, ...]:
+    values = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(one, str | int | None) for one in values):
+        raise ValueError("needs text, or a list of texts, as the value of each of its params")
+    texts = (
+        str(one).lower() if isinstance(one, bool) else str(one).strip()
+        for one in values
+        if one is not None
+    )
+    return tuple(filter(None, texts))
 
 
 def fernet_keys(value: object) -> Any:

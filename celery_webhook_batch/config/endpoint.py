@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..errors import ConfigurationError
-from . import credentials, parsing, secrets
+from . import certificates, credentials, parsing, secrets
 from .settings import PARSERS, PER_ENDPOINT
 from .urls import Url, parse_url
 
@@ -62,7 +62,7 @@ class Endpoint:
     headers: Mapping[str, str] = field(hash=False)
     envelope: bool
     oauth2: credentials.OAuth2 | None
-    client_cert: credentials.ClientCertificate | None
+    client_cert: certificates.ClientCertificate | None
     overrides: Mapping[str, Any] = field(hash=False)
     #: The URL, parsed.
     location: Url = field(compare=False)
@@ -97,7 +97,7 @@ class Endpoint:
             headers=parsing.named("headers", clean_headers, headers or {}),
             envelope=parsing.named("envelope", parsing.boolean, envelope),
             oauth2=parsing.named("oauth2", credentials.oauth2, oauth2) if oauth2 else None,
-            client_cert=parsing.named("client_cert", credentials.client_certificate, client_cert)
+            client_cert=parsing.named("client_cert", certificates.client_certificate, client_cert)
             if client_cert
             else None,
             overrides={

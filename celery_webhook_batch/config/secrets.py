@@ -1,10 +1,12 @@
 """Standard Webhooks signing secrets, in the forms in which people hold them."""
 
 import base64
+import hashlib
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from ..base.encoding import AppId, clean_app_id
 from ..base.extras import cryptography
 from . import parsing
 
@@ -70,6 +72,12 @@ def public_key(secret: str) -> str | None:
     if isinstance(key, bytes):
         return None
     return PUBLIC_PREFIX + base64.b64encode(key.public_key().public_bytes_raw()).decode()
+
+
+def endpoint_id(app_id: AppId) -> str:
+    """What a receiver needs beside the public key: the app id, or a digest if that has a dot."""
+    name = clean_app_id(app_id)
+    return f"app_{hashlib.sha256(name.encode()).hexdigest()[:32]}" if "." in name else name
 
 
 def weaknesses(secret: object) -> Iterator[str]:

@@ -72,7 +72,7 @@ class Attempts:
 
         def sign() -> Request:
             return self._sender.prepare(
-                endpoint, batch.webhook_id, batch.body, settings, traceparent
+                batch.app_id, endpoint, batch.webhook_id, batch.body, settings, traceparent
             )
 
         try:

@@ -15,7 +15,7 @@ from functools import lru_cache
 from itertools import zip_longest
 from typing import cast
 
-from ..config.credentials import ClientCertificate
+from ..config.certificates import ClientCertificate
 from ..config.settings import Settings
 from ..config.urls import Url
 from .guard import is_allowed
@@ -61,6 +61,7 @@ class Dialer:
             context.load_verify_locations(self._settings.ca_bundle)
         if certificate:
             certificate.load_into(context)
+            context.post_handshake_auth = True  # A TLS 1.3 server may ask once it knows the path.
         return context
 
     def open(

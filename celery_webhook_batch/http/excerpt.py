@@ -1,8 +1,9 @@
 """Turns a response into a short text for people, with no secret in it."""
 
+import html
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from email.message import Message
 from urllib.parse import unquote, urljoin
 
@@ -12,6 +13,9 @@ from ..config.urls import Url, parse_url
 from .response import MAX_BODY_BYTES, Response
 
 EXCERPT_LENGTH = 500
+
+# With any number of backslashes, since JSON may be quoted inside JSON.
+_JSON_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|(?=\W))")
 
 
 def redirect(response: Response, url: Url) -> str | None:
@@ -46,7 +50,7 @@ def redact(text: str, endpoint: Endpoint, proxy: Url | None, signed: Iterable[st
     values = [value for name, value in endpoint.headers.items() if name.lower() != "content-type"]
     values += [*signed, *map(without_prefix, endpoint.secrets)]
     if endpoint.oauth2:
-        values.append(endpoint.oauth2.client_secret)
+        values += endpoint.oauth2.confidential
     for url in filter(None, (endpoint.location, proxy)):
         if url.credentials:
             values += [
@@ -55,11 +59,26 @@ def redact(text: str, endpoint: Endpoint, proxy: Url | None, signed: Iterable[st
             ]
     path, _, query = endpoint.location.target.partition("?")
     values += [pair.split("=", 1)[-1] for pair in query.split("&")]
-    values += [path, *(segment for segment in path.split("/") if len(segment) >= 8)]
-    # The parts too, since JSON and HTML escape the punctuation between them.
+    # A short segment of letters alone is a word such as "hooks", which an answer may well use.
+    values += [path, *(part for part in path.split("/") if len(part) >= 8 or not part.isalpha())]
+    return hide(text, values)[:EXCERPT_LENGTH]
+
+
+def hide(text: str, values: Sequence[str]) -> str:
+    """Blank these values in a text, also where JSON, HTML or a URL has escaped them."""
     parts = [part for value in values for part in re.findall(r"[\w-]{8,}", value)]
-    hidden = {form for value in values + parts for form in (value, unquote(value))}
-    for value in sorted(hidden, key=len, reverse=True):
-        if len(value) >= 4:
-            text = text.replace(value, "***")
-    return text[:EXCERPT_LENGTH]
+    forms = {form for value in (*values, *parts) for form in (value, _unescaped(value))}
+    hidden = sorted((form for form in forms if len(form) >= 4), key=len, reverse=True)
+    plain = _unescaped(text)
+    if plain != text and any(plain.count(value) > text.count(value) for value in hidden):
+        text = plain
+    for value in hidden:
+        text = text.replace(value, "***")
+    return text
+
+
+def _unescaped(text: str) -> str:
+    if "\\" in text:
+        text = _JSON_ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else "", text)
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return unquote(html.unescape(text))

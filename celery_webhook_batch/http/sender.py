@@ -11,7 +11,7 @@ from functools import partial
 from ..base.outcome import Outcome
 from ..base.text import name_and_line, printable
 from ..config import parsing
-from ..config.credentials import ClientCertificate
+from ..config.certificates import ClientCertificate
 from ..config.endpoint import Endpoint, clean_headers
 from ..config.settings import Settings
 from ..config.urls import Url
@@ -82,6 +82,7 @@ class Sender:
 
     def prepare(
         self,
+        app_id: str,
         endpoint: Endpoint,
         webhook_id: str,
         body: bytes,
@@ -97,7 +98,7 @@ class Sender:
             "webhook-timestamp": str(timestamp),
         }
         if endpoint.keys:
-            headers["webhook-signature"] = sign(endpoint.keys, webhook_id, timestamp, body)
+            headers["webhook-signature"] = sign(endpoint.keys, app_id, webhook_id, timestamp, body)
         if traceparent:
             headers["traceparent"] = traceparent
         wire = self._wire(endpoint.location, body, headers, endpoint.headers, signer_headers)
@@ -110,7 +111,8 @@ class Sender:
             return self._send(request, gate, start)
         endpoint, deadline, token, unanswered = request.endpoint, start + request.timeout, "", False
         post = partial(self._post_for_a_token, client.token_url, endpoint.client_cert, deadline)
-        for _ in range(2):
+        renewals = self._tokens.renewals((client, endpoint.location))
+        for _ in range(2 if renewals.are_allowed else 1):
             try:
                 token = self._tokens.get(
                     (client, endpoint.client_cert), client, post, deadline, token
@@ -120,13 +122,15 @@ class Sender:
                 return Outcome(
                     error=f"the OAuth2 token request failed: {reason}",
                     duration=time.monotonic() - start,
+                    retry_after=error.retry_after if isinstance(error, NoToken) else None,
                     unanswered=unanswered,
                     our_fault=_is_our_fault(error) and not unanswered,
                 )
             outcome = self._send(request, gate, start, token)
             unanswered |= outcome.unanswered
-            if outcome.status != 401:
+            if is_taken := outcome.delivered or outcome.status not in (401, 403):
                 break
+        renewals.note(token_was_taken=is_taken)
         return outcome._replace(unanswered=unanswered)
 
     def close(self) -> None:

@@ -1,11 +1,12 @@
-"""Standard Webhooks signatures: `v1` with a shared secret, and `v1a` with an ed25519 key."""
+"""Standard Webhooks signatures: `v1` with a shared secret; `v1a` and `v2a` with an ed25519 key."""
 
 import base64
+import hashlib
 import hmac
 from collections.abc import Iterable
 
 from ..base.extras import cryptography
-from ..config.secrets import Key
+from ..config.secrets import Key, endpoint_id
 
 
 def _signature(key: Key, content: bytes) -> str:
@@ -14,10 +15,15 @@ def _signature(key: Key, content: bytes) -> str:
     return "v1a," + base64.b64encode(key.sign(content)).decode()
 
 
-def sign(keys: Iterable[Key], webhook_id: str, timestamp: int, body: bytes) -> str:
-    """The value of `webhook-signature`: one signature for each key."""
-    content = f"{webhook_id}.{timestamp}.".encode() + body
-    return " ".join([_signature(key, content) for key in keys])
+def sign(keys: Iterable[Key], app_id: str, webhook_id: str, timestamp: int, body: bytes) -> str:
+    """The value of `webhook-signature`: each signature that each key can make."""
+    content, signatures = f"{webhook_id}.{timestamp}.".encode() + body, []
+    for key in keys:
+        signatures.append(_signature(key, content))
+        if not isinstance(key, bytes):
+            digest = hashlib.sha256(f"{endpoint_id(app_id)}.".encode() + content).digest()
+            signatures.append("v2a," + base64.b64encode(key.sign(digest)).decode())
+    return " ".join(signatures)
 
 
 def verify(keys: Iterable[Key], webhook_id: str, timestamp: int, body: bytes, header: str) -> bool:

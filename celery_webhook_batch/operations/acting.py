@@ -155,7 +155,9 @@ def ping(
         text = event or (log.test_event(name) if log else b'{"type":"webhook.ping"}')
         body = build_body(webhook_id, int(now.timestamp() * 1000), text, envelope=endpoint.envelope)
         settings = replace(settings, timeout=min(settings.timeout, timeout))
-        got = runtime.sender.send(runtime.sender.prepare(endpoint, webhook_id, body, settings))
+        got = runtime.sender.send(
+            runtime.sender.prepare(name, endpoint, webhook_id, body, settings)
+        )
         return Attempt(
             now, webhook_id, 1, got.status, got.error, got.duration, got.response, got.delivered
         )

@@ -46,7 +46,14 @@ def diagnose(celery_app: Celery, timeout: float = 2) -> Iterator[Finding]:
     ]
     for warning in weak:
         yield Finding("warning", "settings", warning, "Rotate to one from `webhooks secret`.")
-    if not (unknown or weak):
+    flaws = [
+        f"The client certificate for {endpoint.location.origin} cannot work: {flaw}."
+        for endpoint in runtime.routes.fixed_endpoints()
+        if endpoint.client_cert and (flaw := endpoint.client_cert.flaw())
+    ]
+    for text in flaws:
+        yield Finding("problem", "settings", text, "Get a new one for client authentication.")
+    if not (unknown or weak or flaws):
         yield Finding("ok", "settings", "Valid.")
     try:
         recovery = _recovery(runtime)

@@ -4,12 +4,22 @@ import base64
 import ssl
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import datetime
+from urllib.parse import parse_qs
 
 import pytest
 from nacl.signing import SigningKey, VerifyKey
-from standardwebhooks import Webhook
+from standardwebhooks import Webhook, WebhookAsymmetric, WebhookVerificationError
 
-from celery_webhook_batch import ConfigurationError, Endpoint, generate_secret, public_key
+from celery_webhook_batch import (
+    ConfigurationError,
+    Endpoint,
+    endpoint_id,
+    generate_secret,
+    public_key,
+)
+from celery_webhook_batch.config.certificates import client_certificate
 from celery_webhook_batch.config.loading import load_settings
 from celery_webhook_batch.testing import Receiver
 from harness.processes import wait_until
@@ -19,8 +29,10 @@ from tests.support.raw_server import RawServer, read_request
 from tests.support.token_server import TokenServer
 
 
-@pytest.mark.parametrize("knows_basic", [True, False])
-def test_concurrent_requests_share_a_token_and_its_renewal(make_sender, knows_basic):
+@pytest.mark.parametrize(
+    ("way", "refusal"), [("basic", 401), ("raw", 401), ("body", 400), ("body", 403), ("body", 200)]
+)
+def test_concurrent_requests_share_a_token_and_its_renewal(make_sender, way, refusal):
     def burst():
         with ThreadPoolExecutor(16) as pool:
             sent = pool.map(lambda _: post(sender, api.url, oauth2=server.client), range(16))
@@ -28,12 +40,48 @@ def test_concurrent_requests_share_a_token_and_its_renewal(make_sender, knows_ba
 
     sender = make_sender()
     with (
-        TokenServer("3600s", knows_basic) as server,
+        TokenServer("3600s", way, refusal) as server,
         Receiver(SECRET, respond=server.guard) as api,
     ):
         assert (burst(), burst(), len(server.tokens)) == ({200}, {200}, 1)
         server.tokens.append("revokes the first")
-        assert (burst(), len(server.tokens)) == ({200}, 3)
+        asked = len(server.requests)
+        assert (burst(), len(server.tokens), len(server.requests)) == ({200}, 3, asked + 1)
+
+
+def test_further_parameters_go_with_the_token_request(make_sender):
+    with TokenServer() as server, Receiver(SECRET) as api:
+        more = {"Audience": " https://api ", "params": {"resource": ["a", "b"], "tenant": 7}}
+        assert post(make_sender(), api.url, oauth2=server.client | more).delivered
+    form = parse_qs(server.requests[0].body.decode())
+    assert [form[key] for key in ("audience", "resource", "tenant")] == [
+        *(["https://api"], ["a", "b"], ["7"])
+    ]
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_refused_token_is_replaced_but_not_at_every_attempt(make_sender, status):
+    sender = make_sender()
+    with TokenServer() as server, Receiver(SECRET) as api:
+        api.fail(status, times=1)
+        assert post(sender, api.url, oauth2=server.client).delivered
+        assert len(server.tokens) == 2
+        api.respond = lambda one: status if one.path == "/never" else 200
+        for _ in range(10):
+            assert post(sender, api.url + "/never", oauth2=server.client).status == status
+            assert post(sender, api.url, oauth2=server.client).delivered
+        assert len(server.tokens) == 3
+
+
+def test_the_token_servers_code_and_retry_after_count(make_sender):
+    sender = make_sender()
+    with TokenServer() as server, Receiver(SECRET) as api:
+        server.fail(429, body='{"error": "too_many_requests"}', headers={"Retry-After": "120"})
+        outcomes = [post(sender, api.url, oauth2=server.client) for _ in range(3)]
+    assert len(server.requests) == 1
+    for outcome in outcomes:
+        assert outcome.error == "the OAuth2 token request failed: HTTP 429, too_many_requests"
+        assert 100 < float(outcome.retry_after) <= 120
 
 
 def test_a_token_is_renewed_near_its_end(make_sender):
@@ -104,6 +152,55 @@ def test_a_certificates_connection_serves_no_other_endpoint(make_sender, authori
         Endpoint("https://a.example", SECRET, client_cert=(pair[0], a.private_key_pem.bytes()))
 
 
+@pytest.mark.parametrize("size", [10, 4_000_000])
+def test_a_server_may_ask_for_the_certificate_after_the_request(make_sender, authority, size):
+    def serve(sock):
+        with context.wrap_socket(sock, server_side=True) as tls:
+            read_request(tls)
+            tls.verify_client_post_handshake()
+            tls.do_handshake()
+            tls.settimeout(0.05)
+            while not tls.getpeercert():
+                with suppress(TimeoutError):
+                    tls.recv(1)
+            tls.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+
+    context, sender = authority.context(), make_sender(ca_bundle=authority.path)
+    authority.configure_trust(context)
+    context.verify_mode, context.post_handshake_auth = ssl.CERT_REQUIRED, True
+    issued = authority.create_child_ca().issue_cert("a.example")
+    leaf, intermediate = (one.bytes() for one in issued.cert_chain_pems)
+    backwards = intermediate + issued.private_key_pem.bytes() + leaf
+    with RawServer(serve) as server:
+        url = f"https://127.0.0.1:{server.port}"
+        assert post(sender, url, client_cert=backwards, body=b"x" * size).delivered
+
+
+@pytest.mark.parametrize(
+    ("options", "flaw"),
+    [
+        ({}, None),
+        ({"not_after": datetime(2020, 1, 1)}, "certificate has expired"),
+        ({"not_before": datetime(2999, 1, 1)}, "certificate is not yet valid"),
+    ],
+)
+def test_a_certificate_that_cannot_work_is_found_out(authority, options, flaw):
+    issued = authority.create_child_ca().issue_cert("a.example", **options)
+    assert client_certificate(issued.private_key_and_cert_chain_pem.bytes()).flaw() == flaw
+
+
+@pytest.mark.parametrize("app_id", ["acme", "acme.example"])
+def test_the_reference_library_verifies_ed25519_for_this_endpoint_alone(make_sender, app_id):
+    private = generate_secret(ed25519=True)
+    with Receiver(public_key(private)) as receiver:
+        assert post(make_sender(), receiver.url, private, app_id=app_id).delivered
+    [request], keys = receiver.requests, [public_key(private)]
+    assert WebhookAsymmetric(endpoint_id(app_id), keys).verify(request.body, request.headers)
+    with pytest.raises(WebhookVerificationError):
+        WebhookAsymmetric(endpoint_id("acme.other"), keys).verify(request.body, request.headers)
+    assert endpoint_id("acme") == "acme"
+
+
 @pytest.mark.parametrize("with_public_half", [False, True])
 def test_libsodium_verifies_ed25519_beside_a_shared_secret(make_sender, with_public_half):
     theirs = SigningKey.generate()
@@ -126,6 +223,25 @@ def test_libsodium_verifies_ed25519_beside_a_shared_secret(make_sender, with_pub
 def test_the_command_prints_both_halves(site):
     private, public = site.command("webhooks", "secret", "--ed25519").stdout.split()
     assert public_key(private) == public
+    lines = site.command("webhooks", "secret", "--ed25519", "--for", "a.b").stdout.split()
+    assert lines[2] == endpoint_id("a.b")
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        r"\/neo\/tok123",
+        r"\\\/neo\\\/tok123",
+        r"\u002fneo\u002Ftok123",
+        "%2Fneo%2ftok123",
+        "&#x2F;neo&#47;tok123",
+        "tok123",
+    ],
+)
+def test_a_path_is_hidden_however_the_answer_escapes_it(make_sender, receiver, echo):
+    receiver.fail(404, body=f'{{"error": "no route for {echo}"}}')
+    outcome = post(make_sender(), receiver.url + "/neo/tok123", receiver.secret)
+    assert outcome.response == '{"error": "no route for ***"}'
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -13,6 +13,7 @@ from .models import WebhookEndpoint
 from .models.encryption import UNREADABLE
 
 _MASK = "***"
+_OAUTH2_FIELDS = (*OAUTH2_KEYS, "audience", "params")
 
 
 def masked(url: str) -> str:
@@ -49,6 +50,13 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
     client_id = forms.CharField(label="OAuth2 client id", required=False)
     client_secret = forms.CharField(label="OAuth2 client secret", required=False)
     scope = forms.CharField(label="OAuth2 scope", required=False)
+    audience = forms.CharField(label="OAuth2 audience", required=False)
+    params = forms.CharField(
+        label="Further OAuth2 parameters",
+        required=False,
+        widget=forms.Textarea({"rows": 2}),
+        help_text=f"One to a line, as in tenant=acme. {_MASK} keeps a stored value.",
+    )
     certificate = forms.CharField(
         label="Client certificate",
         required=False,
@@ -60,7 +68,7 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
     #: What the form showed when it was opened.
     shown = forms.JSONField(widget=forms.HiddenInput, required=False)
 
-    CREDENTIALS = (*OAUTH2_KEYS, "certificate")
+    CREDENTIALS = (*_OAUTH2_FIELDS, "certificate")
 
     class Meta:
         model = WebhookEndpoint
@@ -90,8 +98,12 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         if stored.is_unreadable:
             return {**values, "url": _MASK, "headers": ""}
         client = stored.oauth2 or {}
+        params = dict(client.get("params", {}))
+        audience = params.pop("audience") if isinstance(params.get("audience"), str) else ""
         return {
             **client,
+            "audience": audience,
+            "params": "\n".join(f"{name}={_MASK}" for name in params),
             "token_url": masked(client.get("token_url", "")),
             "client_secret": _MASK if client else "",
             "certificate": _MASK if stored.client_cert else "",
@@ -115,6 +127,18 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
             headers[name] = stored[name.lower()] if value == _MASK else value
         return headers
 
+    def clean_params(self) -> Any:
+        if self._is_untouched("params") or self.instance.is_unreadable:
+            return {}
+        stored, params = (self.instance.oauth2 or {}).get("params", {}), dict[str, list[str]]()
+        for line in filter(str.strip, self.cleaned_data["params"].splitlines()):
+            name, equals, value = map(str.strip, line.partition("="))
+            if not (name and equals) or (value == _MASK and name not in stored):
+                raise forms.ValidationError("Write each parameter on a line, as name=value.")
+            values = stored[name] if value == _MASK else value
+            params.setdefault(name, []).extend(values if isinstance(values, list) else [values])
+        return params
+
     def clean(self) -> dict[str, Any]:
         for name in self._names:
             if name not in self.cleaned_data:
@@ -132,9 +156,14 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
 
     def _gather_credentials(self) -> None:
         """The form's fields for these are not the model's."""
-        if typed := {key: self.changes.pop(key) for key in OAUTH2_KEYS if key in self.changes}:
+        if typed := {key: self.changes.pop(key) for key in _OAUTH2_FIELDS if key in self.changes}:
             stored = self.instance.oauth2 or {}
             client = stored | typed
+            params = dict(client.get("params", {}))
+            audience = client.pop("audience", self.initial["audience"])
+            if audience or self.initial["audience"]:
+                params["audience"] = audience
+            client["params"] = {name: value for name, value in params.items() if value}
             if "token_url" in typed:
                 client["token_url"] = _unmasked(typed["token_url"], stored.get("token_url", ""))
             self._set("oauth2", client if any(client.values()) else None, "token_url", "OAuth2")

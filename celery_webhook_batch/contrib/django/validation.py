@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from ...base.encoding import AppId
 from ...base.text import printable
-from ...config import catalogue, credentials, parsing, secrets
+from ...config import catalogue, certificates, credentials, parsing, secrets
 from ...config.endpoint import clean_headers
 from ...config.settings import PARSERS
 from ...config.urls import parse_url
@@ -83,7 +83,7 @@ def clean_url(url: object) -> str:
     return text
 
 
-def clean_oauth2(given: Any) -> dict[str, str] | None:
+def clean_oauth2(given: Any) -> dict[str, Any] | None:
     if not given:
         return None
     client, keys = credentials.oauth2(given), credentials.OAUTH2_KEYS
@@ -92,14 +92,19 @@ def clean_oauth2(given: Any) -> dict[str, str] | None:
         url = clean_url(typed["token_url"])
     except ValueError as error:
         raise ValueError(f"has a token_url that {error}") from None
-    return dict(zip(keys, (url, client.client_id, client.client_secret, client.scope), strict=True))
+    values = (url, client.client_id, client.client_secret, client.scope)
+    params = {name: list(some) if some[1:] else some[0] for name, some in client.params}
+    return {**dict(zip(keys, values, strict=True)), **({"params": params} if params else {})}
 
 
 def clean_certificate(given: object) -> str | None:
     if parsing.is_blank(given):
         return None
     parts = given if isinstance(given, list | tuple) else [given]
-    return credentials.pasted_certificate("\n".join(map(parsing.text, parts))).pem
+    certificate = certificates.pasted_certificate("\n".join(map(parsing.text, parts)))
+    if flaw := certificate.flaw():
+        raise ValueError(f"would be refused by any server: {flaw}")
+    return certificate.pem
 
 
 def clean_address(address: object) -> str | None:

@@ -1,4 +1,6 @@
 import ssl
+from datetime import datetime
+from urllib.parse import parse_qs
 
 import pytest
 from cryptography.fernet import Fernet
@@ -104,14 +106,24 @@ def test_a_customer_sets_up_all_three_and_no_page_shows_them(site, authority, tm
     customer = Customer()
     with TokenServer() as server, Receiver(tls=context, verify=False, respond=server.guard) as api:
         form = filled_in(customer.get(url("add")).context["form"], url=api.url, **server.client)
+        form |= {"audience": "https://api", "params": "pin=hunter2\nresource=a\nresource=b"}
         assert "must be a PEM" in customer.press("add", **form | {"certificate": str(path)})
+        expired = authority.issue_cert("a", not_after=datetime(2020, 1, 1))
+        pem = expired.private_key_and_cert_chain_pem.bytes().decode()
+        assert "certificate has expired" in customer.press("add", **form | {"certificate": pem})
         assert "public address" in customer.press("add", **form | {"token_url": "http://10.0.0.1"})
         customer.press("add", **form | {"certificate": path.read_text().replace("\n", "\r\n")})
         app_id = WebhookEndpoint.objects.get().app_id
         pages = customer.press("act", app_id, "to-ed25519") + customer.read("edit", app_id)
         form = filled_in(customer.get(url("edit", app_id)).context["form"], description="Kept")
         customer.press("edit", app_id, **form)
+        form = filled_in(customer.get(url("edit", app_id)).context["form"])
+        customer.press("edit", app_id, **form | {"params": form["params"] + "\nmore=1"})
         assert "It answered HTTP 200" in customer.press("test", app_id)
+    sent = parse_qs(server.requests[0].body.decode())
+    assert [sent[name] for name in ("audience", "pin", "resource", "more")] == [
+        *(["https://api"], ["hunter2"], ["a", "b"], ["1"])
+    ]
     endpoint = WebhookEndpoint.objects.get()
     pages += customer.press("secret", app_id)
     pages += client_with().get(f"{ENDPOINTS}{endpoint.pk}/change/").content.decode()
@@ -119,6 +131,7 @@ def test_a_customer_sets_up_all_three_and_no_page_shows_them(site, authority, tm
     assert not any(secret in pages for secret in ("hunter2", "PRIVATE KEY", endpoint.secret))
     assert [one[:3] for one in api.requests[0].headers["webhook-signature"].split()] == [
         "v1a",
+        "v2a",
         "v1,",
     ]
     assert TenantWebhooks("t").rotate_secret(app_id).startswith("whsk_")

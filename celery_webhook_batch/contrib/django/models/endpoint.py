@@ -14,7 +14,7 @@ from django.utils import timezone
 from django.utils.text import capfirst
 
 from .... import operations
-from ....config import credentials, parsing, secrets
+from ....config import certificates, parsing, secrets
 from ....config.endpoint import Endpoint
 from ....config.urls import parse_url
 from ....endpoint import generate_secret
@@ -204,7 +204,7 @@ class WebhookEndpoint(models.Model):
             headers=self.headers,
             oauth2=self.oauth2,
             client_cert=self.client_cert
-            and parsing.named("client_cert", credentials.pasted_certificate, self.client_cert),
+            and parsing.named("client_cert", certificates.pasted_certificate, self.client_cert),
             envelope=self.envelope is not False,
             **{name: getattr(self, name) for name in _OPTIONS},
         )

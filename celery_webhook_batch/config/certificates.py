@@ -1,0 +1,86 @@
+"""Client certificates. No error here quotes its input."""
+
+import os
+import re
+import ssl
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from . import parsing
+
+_PEM_BLOCK = re.compile(r"-----BEGIN [A-Z ]+-----\s[\w\s+/=:,-]+?-----END [A-Z ]+-----", re.ASCII)
+_LONGEST_PEM = 65_536
+_TOO_WEAK = ("EE_KEY_TOO_SMALL", "CA_KEY_TOO_SMALL", "CA_MD_TOO_WEAK")
+
+
+@dataclass(frozen=True, repr=False)
+class ClientCertificate:
+    #: The certificate, any intermediate ones, and the key.
+    pem: str
+
+    def load_into(self, context: ssl.SSLContext) -> None:
+        """Through a private file for a moment, since Python reads keys from nowhere else."""
+        with tempfile.NamedTemporaryFile("w") as file:
+            file.write(self.pem)
+            file.flush()
+            context.load_cert_chain(file.name, password="")  # With None, OpenSSL would prompt.
+
+    def flaw(self) -> str | None:
+        """Why even a server that trusts it would refuse it today, as a trial in memory shows."""
+        client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        client.check_hostname, client.verify_mode = False, ssl.CERT_NONE
+        server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        server.verify_mode, server.verify_flags = ssl.CERT_REQUIRED, ssl.VERIFY_X509_PARTIAL_CHAIN
+        server.load_verify_locations(cadata=_PEM_BLOCK.findall(self.pem)[0])
+        self.load_into(client)
+        self.load_into(server)
+        up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+        ends = client.wrap_bio(down, up), server.wrap_bio(up, down, server_side=True)
+        try:
+            for end in ends * 3:
+                with suppress(ssl.SSLWantReadError):
+                    end.do_handshake()
+        except ssl.SSLCertVerificationError as error:
+            return error.verify_message
+        except ssl.SSLError:
+            return "TLS cannot use its kind of key"
+        return None
+
+
+@lru_cache(maxsize=256)
+def pasted_certificate(text: str) -> ClientCertificate:
+    """From PEM text alone, whose blocks may be in any order. It is never taken for a path."""
+    found = _PEM_BLOCK.findall(text) if len(text) <= _LONGEST_PEM else []
+    blocks = ["\n".join(filter(None, map(str.strip, block.splitlines()))) for block in found]
+    for leaf in (block for block in blocks if block.endswith("CERTIFICATE-----")):
+        certificate = ClientCertificate("\n".join(dict.fromkeys([leaf, *blocks])) + "\n")
+        try:
+            certificate.load_into(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+            return certificate
+        except ssl.SSLError as error:
+            if error.reason in _TOO_WEAK:
+                raise ValueError("has a key or a signature that is too weak for TLS") from None
+    raise ValueError("must be a PEM certificate with its own private key, which has no password")
+
+
+def client_certificate(value: object) -> ClientCertificate:
+    """PEM text or a file of it, or a (certificate, key) pair of those."""
+    if isinstance(value, ClientCertificate):
+        return value
+    parts = value if isinstance(value, list | tuple) else [value]
+    return pasted_certificate("\n".join(map(_pem_text, parts)))
+
+
+def _pem_text(part: object) -> str:
+    text = os.fsdecode(part) if isinstance(part, os.PathLike | bytes) else parsing.text(part)
+    if "-----BEGIN" in text:
+        return text
+    try:
+        return Path(text).expanduser().read_text(errors="replace")
+    except OSError as error:
+        raise ValueError(
+            f"is neither PEM text nor a file that can be read: {error.strerror}"
+        ) from None
