@@ -120,7 +120,7 @@ def _summarize(control: Control, selection: dict[str, Any], as_json: bool) -> No
 
 
 def _filter(args: tuple[str, ...], kwargs: tuple[str, ...]) -> Any:
-    from ..fast_delete.selection import having
+    from ..fast_delete.arguments import having
 
     named = {key.strip(): value.strip() for key, _, value in (one.partition("=") for one in kwargs)}
     if len(named) < len(kwargs) or not all("=" in one for one in kwargs):

@@ -1,8 +1,7 @@
 """Which tasks a caller means."""
 
-import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from ..base.encoding import AppId as TaskId
@@ -92,33 +91,3 @@ def _ask(where: Predicate, task: QueuedTask) -> bool:
         raise
     except Exception as error:
         raise FastDeleteError(f"where raised {error!r} for task {task.id}.") from error
-
-
-def having(args: Sequence[str], kwargs: Mapping[str, str]) -> Predicate:
-    """Matches the tasks whose first arguments, and named ones, are exactly as typed.
-
-    Among `args`, a star stands for any value.
-    """
-
-    def matches(task: QueuedTask) -> bool:
-        its_args, its_kwargs = task.args, task.kwargs
-        return (
-            len(its_args) >= len(args)
-            and all(
-                text == "*" or _is(one, text) for one, text in zip(its_args, args, strict=False)
-            )
-            and all(key in its_kwargs and _is(its_kwargs[key], kwargs[key]) for key in kwargs)
-        )
-
-    return matches
-
-
-def _is(value: object, text: str) -> bool:
-    """`7` is the number or the string, and `"7"` the string alone."""
-    if str(value) == text:
-        return True
-    try:
-        typed = json.loads(text)
-    except ValueError:
-        return False
-    return bool(typed == value) and isinstance(typed, bool) == isinstance(value, bool)
