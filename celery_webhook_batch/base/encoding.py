@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 
 from ..errors import InvalidEvent, UnknownApp
-from .plain_json import is_model, simplify, to_plain
+from .plain_json import is_model, refuse_multi_dicts, simplify, to_plain
 
 AppId = str | int | uuid.UUID
 
@@ -53,14 +53,14 @@ _to_json = json.JSONEncoder(
     allow_nan=False,
     check_circular=False,
     separators=(",", ":"),
-    default=simplify,
+    default=lambda value: refuse_multi_dicts(simplify(value)),
 ).encode
 
 
 def encode_event(event: object, max_bytes: int, name: str = "event") -> bytes:
     try:
         try:
-            text = _to_json(event)
+            text = _to_json(refuse_multi_dicts(event))
         except (TypeError, ValueError):
             # The C encoder has no hook for keys, and cannot say where a bad value is.
             text = _to_json(to_plain(event, most_items=max_bytes // 2 + 1))

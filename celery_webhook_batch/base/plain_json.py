@@ -1,4 +1,4 @@
-"""Reduces the values that Django's, DRF's and pydantic's encoders take to plain JSON values.
+"""Reduces the values that common encoders take and model fields hold to plain JSON values.
 
 None of those libraries is imported: a value of theirs can exist only once its library is loaded.
 """
@@ -15,15 +15,44 @@ import pathlib
 import re
 import sys
 import uuid
-from collections.abc import Iterable, Mapping
+import zoneinfo
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 _SPELLED_BY_STR = (
-    *(uuid.UUID, pathlib.PurePath, fractions.Fraction),
+    *(uuid.UUID, pathlib.PurePath, fractions.Fraction, zoneinfo.ZoneInfo, datetime.timezone),
     *(ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network),
 )
 _BINARY = (bytes, bytearray, memoryview)
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+def _range(value: Any) -> dict[str, Any]:
+    """With the fields of SQLAlchemy's own range, which is a dataclass."""
+    bounds = "(["[value.lower_inc] + ")]"[value.upper_inc]
+    return {"lower": value.lower, "upper": value.upper, "bounds": bounds, "empty": value.isempty}
+
+
+#: By the package and the name of a value's class, or of one of its bases.
+_OTHER_PACKAGES: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(["psycopg.Range", "psycopg2.Range", "asyncpg.Range"], _range),
+    **dict.fromkeys(["netaddr.BaseIP", "netaddr.EUI", "pytz.BaseTzInfo", "ulid.ULID"], str),
+    **dict.fromkeys(["django.Promise", "hashid_field.Hashid", "moneyed.Currency"], str),
+    "django.FieldFile": lambda file: file.name or None,
+    "django_countries.Country": lambda country: country.code or None,
+    "moneyed.Money": lambda money: {"amount": money.amount, "currency": money.currency},
+    "phonenumbers.PhoneNumber": lambda number: sys.modules["phonenumbers"].format_number(
+        number, 0
+    ),  # E.164
+}
+
+
+@lru_cache(maxsize=256)
+def _converter(kind: type) -> Callable[[Any], Any] | None:
+    names = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
+    return next(filter(None, map(_OTHER_PACKAGES.get, names)), None)
 
 
 class NotJson(TypeError):
@@ -57,16 +86,33 @@ def simplify(value: object) -> Any:
         return value.value
     if isinstance(value, datetime.timedelta):
         return _duration(value)
+    kind: type = type(value)
+    if convert := _converter(kind):
+        return convert(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, re.Pattern):
         return value.pattern
     if isinstance(value, complex):
         return str(value).strip("()")
-    lazy = sys.modules.get("django.utils.functional")
-    if lazy and isinstance(value, lazy.Promise):
-        return str(value)
-    raise NotJson(f"{type(value).__name__} has no JSON form")
+    raise NotJson(f"{kind.__name__} has no JSON form")
+
+
+def refuse_multi_dicts(value: Any) -> Any:
+    """Returns `value`, unless it holds a dict with several values to a key, such as a QueryDict.
+
+    The C encoder would take that for any dict, and drop all but one. `to_plain` keeps them.
+    """
+    if isinstance(value, dict):
+        if hasattr(value, "getlist"):
+            raise NotJson
+        items: Iterable[Any] = value.values()
+    else:
+        items = value if isinstance(value, list | tuple) else ()
+    for item in items:
+        if type(item) not in _SCALARS:
+            refuse_multi_dicts(item)
+    return value
 
 
 def is_model(value: object) -> bool:
@@ -101,8 +147,9 @@ def _container(value: Any, most_items: int) -> Any:
     if hasattr(kind, "tolist"):  # NumPy's arrays and numbers.
         return to_plain(value.tolist(), most_items)
     if isinstance(value, Mapping) or (hasattr(kind, "keys") and hasattr(kind, "__getitem__")):
-        plain = {_key(key): _child(key, value[key], most_items) for key in value.keys()}
-        if len(plain) < len(value.keys()):
+        keys = dict.fromkeys(value.keys())
+        plain = {_key(key): _child(key, _value_at(value, key), most_items) for key in keys}
+        if len(plain) < len(keys):
             raise NotJson("two of its keys are the same as text")
         return plain
     if not isinstance(value, Iterable):
@@ -111,6 +158,13 @@ def _container(value: Any, most_items: int) -> Any:
     if isinstance(value, set | frozenset):  # The same set gives the same bytes in every process.
         items.sort(key=lambda item: (0, item) if isinstance(item, int | float) else (1, str(item)))
     return items
+
+
+def _value_at(mapping: Any, key: object) -> Any:
+    """A list, if the key has several values."""
+    get_all = getattr(type(mapping), "getlist", None) or getattr(type(mapping), "getall", None)
+    values = get_all(mapping, key) if get_all else [mapping[key]]
+    return values[0] if len(values) == 1 else values
 
 
 def _child(place: object, value: object, most_items: int) -> Any:

@@ -10,11 +10,23 @@ from decimal import Decimal
 from ipaddress import ip_interface
 from pathlib import PurePosixPath
 from types import MappingProxyType
+from zoneinfo import ZoneInfo
 
+import asyncpg
+import netaddr
+import phonenumbers
+import psycopg.types.range
+import psycopg2.extras
 import pydantic
 import pytest
+from django.db.models.fields.files import FieldFile, FileField
+from django.utils.datastructures import MultiValueDict
 from hypothesis import given
 from hypothesis import strategies as st
+from moneyed import Money
+from sqlalchemy.dialects.postgresql import Range
+from starlette.datastructures import QueryParams
+from werkzeug.datastructures import MultiDict
 
 from celery_webhook_batch import InvalidEvent, UnknownApp
 from celery_webhook_batch.base.encoding import clean_app_id, encode_event
@@ -57,6 +69,19 @@ class Line:
         ([(n for n in range(2)), {Decimal("1.0"): 1}], '[[0,1],{"1.0":1}]'),
         ([MappingProxyType({"a": 1}), array.array("i", [1])], '[{"a":1},[1]]'),
         ([ip_interface("10.0.0.1/8"), PurePosixPath("/a")], '["10.0.0.1/8","/a"]'),
+        ({"q": [MultiValueDict({"a": [1, 2], "b": [3]})]}, '{"q":[{"a":[1,2],"b":3}]}'),
+        (Line(1, MultiDict([("a", 1), ("a", 2)])), '{"price":1,"colour":{"a":[1,2]}}'),
+        (QueryParams("a=1&a=2&b=3"), '{"a":["1","2"],"b":"3"}'),
+        *(
+            (one, '{"lower":"2030-01-02","upper":null,"bounds":"[)","empty":false}')
+            for kind in (psycopg.types.range.Range, psycopg2.extras.DateRange, asyncpg.Range, Range)
+            for one in [kind(dt.date(2030, 1, 2), None)]
+        ),
+        ([netaddr.IPNetwork("10.0.0.0/8"), netaddr.EUI(1)], '["10.0.0.0/8","00-00-00-00-00-01"]'),
+        (ZoneInfo("UTC"), '"UTC"'),
+        (Money("1.10", "EUR"), '{"amount":"1.10","currency":"EUR"}'),
+        (phonenumbers.parse("020 7946 0000", "GB"), '"+442079460000"'),
+        (FieldFile(None, FileField(), "a/b.pdf"), '"a/b.pdf"'),
         (Order(), '{"total":1.5,"card":"**********","link":"https://shop.test/","scan":null}'),
         ([Order().card, Order().link], '["**********","https://shop.test/"]'),
         (2**80, str(2**80)),
