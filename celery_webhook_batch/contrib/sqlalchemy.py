@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from sqlalchemy import Connection, Engine, RootTransaction
 from sqlalchemy.event import listens_for
-from sqlalchemy.exc import PendingRollbackError
+from sqlalchemy.exc import DBAPIError, IntegrityError, PendingRollbackError
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from sqlalchemy.util import await_only
 
@@ -36,13 +37,17 @@ T = TypeVar("T")
 
 _KEY = "celery_webhook_batch"
 _lost_connections: WeakSet[Connection] = WeakSet()
+#: Orders the calls that hold events, and the rollbacks that a database makes unasked.
+_ticks = count()
+_rolled_back_at: WeakKeyDictionary[Connection, int] = WeakKeyDictionary()
+_MYSQL_DEADLOCK, _POSTGRES_ABORTED = 1213, "25P02"
 
 
 @dataclass
 class _Pending:
     admissions: Admissions = field(default_factory=Admissions)
     #: What is not prepared yet: for the transaction, and for each savepoint that is open in it.
-    held: dict[SessionTransaction | None, list[tuple[Prepare, object]]] = field(
+    held: dict[SessionTransaction | None, list[tuple[int, Prepare, object]]] = field(
         default_factory=dict
     )
     endings: list[Ending] = field(default_factory=list)
@@ -192,16 +197,42 @@ def _hold(session: Session, intake: Intake, append: Append) -> None:
         _refuse_if_joined(session)
         pending.is_live = True
     _call_redis(session, partial(pending.admissions.admit, intake, append))
-    pending.held.setdefault(transaction, []).append((intake.prepare, append))
+    pending.held.setdefault(transaction, []).append((next(_ticks), intake.prepare, append))
     if pending.phase == "committing" and not transaction.nested:  # The caller is a later listener.
         _prepare(session, pending)
 
 
+def _is_aborted(connection: Connection) -> bool:
+    """psycopg knows that by itself. With PostgreSQL's other drivers, the server must be asked."""
+    if connection.dialect.name != "postgresql" or connection.dialect.driver.startswith("psycopg"):
+        return is_aborted(connection.connection.driver_connection)
+    try:
+        connection.exec_driver_sql("SELECT 1")
+    except DBAPIError as error:
+        if _POSTGRES_ABORTED not in f"{getattr(error.orig, 'sqlstate', '')} {error.orig}":
+            raise
+        return True
+    return False
+
+
+def _has_rolled_back(context: Any) -> bool:
+    """Whether this error ended the whole transaction, which SQLAlchemy does not notice."""
+    error, dialect = context.original_exception, context.dialect.name
+    if dialect in ("mysql", "mariadb"):
+        return _MYSQL_DEADLOCK in error.args[:1]
+    if dialect == "sqlite" and isinstance(context.sqlalchemy_exception, IntegrityError):
+        driver = context.connection.connection.driver_connection  # As by ON CONFLICT ROLLBACK.
+        return driver.isolation_level is not None and not driver.in_transaction
+    return False
+
+
 def _prepare(session: Session, pending: _Pending) -> None:
     connections = _connections(session.get_transaction())
-    items = [item for held in pending.held.values() for item in held]
+    # What was held before such a rollback went with it. What came after is in a new transaction.
+    since = max((_rolled_back_at.get(one, -1) for one in connections), default=-1)
+    items = [(way, one) for held in pending.held.values() for at, way, one in held if at > since]
     pending.held.clear()
-    if not items or any(is_aborted(one.connection.driver_connection) for one in connections):
+    if not items or any(map(_is_aborted, connections)):
         return
 
     def store() -> None:
@@ -278,3 +309,5 @@ def _on_error(context: Any) -> None:
     was_interrupted = context.statement is None and not is_the_drivers
     if (context.is_disconnect or was_interrupted) and context.connection is not None:
         _lost_connections.add(context.connection)
+    elif context.connection is not None and _has_rolled_back(context):
+        _rolled_back_at[context.connection] = next(_ticks)
