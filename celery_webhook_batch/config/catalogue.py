@@ -10,6 +10,8 @@ from ..base.encoding import encode_event
 from ..errors import InvalidEvent
 from . import parsing
 
+#: The type of a test event, unless another is asked for.
+PING = "webhook.ping"
 NAME = r"[\w:/-]+(\.[\w:/-]+)*"
 
 

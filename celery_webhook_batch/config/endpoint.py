@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from ..base.concealing import conceals_variables
 from ..errors import ConfigurationError
 from . import certificates, credentials, parsing, secrets
 from .settings import PARSERS, PER_ENDPOINT
@@ -69,6 +70,7 @@ class Endpoint:
     #: The secrets, decoded.
     keys: tuple[secrets.Key, ...] = field(compare=False)
 
+    @conceals_variables
     def __init__(
         self,
         url: str,
@@ -116,6 +118,15 @@ class Endpoint:
         for warning in self.warnings():
             _warn_once(warning)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned child gets its settings by pickle, which an ed25519 key does not allow."""
+        return {**vars(self), "keys": ()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(
+            state, keys=() if state["signer"] else secrets.signing_keys(state["secret"])
+        )
+
     def __getattr__(self, name: str) -> Any:
         """An override, or `None` if the endpoint follows that setting."""
         if name not in PER_ENDPOINT:
@@ -146,6 +157,7 @@ def _refuse_unknown(keywords: Iterable[str]) -> None:
             raise ConfigurationError(f"unknown key {shown}; did you mean {nearest!r}?")
 
 
+@conceals_variables
 def as_endpoint(value: object) -> Endpoint:
     if isinstance(value, Endpoint):
         return value

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ..base.concealing import conceals_variables
 from ..base.encoding import clean_app_id
 from ..errors import ConfigurationError, UnknownApp, handles_secrets
 from . import parsing
@@ -24,6 +25,7 @@ def unknown_names(values: Mapping[str, object]) -> dict[str, str]:
 
 
 @handles_secrets
+@conceals_variables
 def load_settings(values: Mapping[str, object]) -> Settings:
     """The keys of `values` are the settings' names without their prefix."""
     for name, nearest in unknown_names(values).items():

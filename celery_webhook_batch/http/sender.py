@@ -8,6 +8,7 @@ from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from ..base.concealing import conceals_variables
 from ..base.outcome import Outcome
 from ..base.text import name_and_line, printable
 from ..config import parsing
@@ -80,6 +81,7 @@ class Sender:
         self._keepalive = KeepAlive()
         self._tokens = Tokens()
 
+    @conceals_variables
     def prepare(
         self,
         app_id: str,
@@ -104,6 +106,7 @@ class Sender:
         wire = self._wire(endpoint.location, body, headers, endpoint.headers, signer_headers)
         return Request(endpoint, wire, settings.timeout, signer_headers, settings.success_statuses)
 
+    @conceals_variables
     def send(self, request: Request, gate: Gate | None = None) -> Outcome:
         """Any token is fetched within the request's own time."""
         start, client = time.monotonic(), request.endpoint.oauth2

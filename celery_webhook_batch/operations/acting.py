@@ -1,5 +1,6 @@
 """What an operator can do. An event log, if the app has one, is told before Redis is."""
 
+import json
 import math
 import os
 from contextlib import suppress
@@ -8,12 +9,13 @@ from datetime import datetime, timezone
 
 from celery import Celery
 
-from ..base.encoding import SEPARATOR, AppId, build_body, clean_app_id, split_body
+from ..base.encoding import SEPARATOR, AppId, build_body, clean_app_id, encode_event, split_body
 from ..buffer import Wakeup
 from ..buffer.actions import Change, act
 from ..buffer.inspection import Attempt
 from ..buffer.store import Argument
 from ..config import plugins
+from ..config.catalogue import PING
 from ..delivery.feeding import Feeder
 from ..delivery.routes import NO_ENDPOINT, Route
 from ..errors import ConfigurationError, UnknownApp, WebhookBatchError, WrongState
@@ -139,7 +141,8 @@ def ping(
 ) -> Attempt:
     """Send one signed test event from this process, past the buffer, and give the answer.
 
-    `event` is its JSON. `timeout` can shorten the endpoint's own.
+    `event` is the JSON of an object, to which `"test": true` is added.
+    `timeout` can shorten the endpoint's own.
     """
     runtime, name = runtime_of(app), clean_app_id(app_id)
     runtime.routes.check(name)
@@ -152,7 +155,9 @@ def ping(
             kind = UnknownApp if problem == NO_ENDPOINT else ConfigurationError
             raise kind(f"Cannot ping app {name!r}: {problem.rstrip('.')}.")
         now, webhook_id = datetime.now(timezone.utc), f"msg_{os.urandom(16).hex()}"
-        text = event or (log.test_event(name) if log else b'{"type":"webhook.ping"}')
+        given = event or (log and log.test_event(name))
+        fields = json.loads(given) if given else {"type": PING}
+        text = encode_event({**fields, "test": True}, settings.max_event_bytes)
         body = build_body(webhook_id, int(now.timestamp() * 1000), text, envelope=endpoint.envelope)
         settings = replace(settings, timeout=min(settings.timeout, timeout))
         got = runtime.sender.send(

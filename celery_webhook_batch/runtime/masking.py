@@ -7,35 +7,13 @@ import sys
 from collections.abc import Iterator, Mapping
 from importlib import import_module
 from importlib.util import find_spec
+from types import FunctionType
 from typing import Any
 
 from celery import Celery
 
+from ..base.concealing import MASK, masked
 from . import conf
-
-_MASK = "'********'"
-
-
-class _Masked:
-    """Mixed into a value's own type. Only `repr`, which reports and error pages use, differs."""
-
-    def __repr__(self) -> str:
-        return _MASK
-
-
-class _MaskedStr(_Masked, str):
-    pass
-
-
-class _MaskedBytes(_Masked, bytes):
-    pass
-
-
-class _MaskedInt(_Masked, int):
-    __str__ = int.__repr__
-
-
-_MASKED_KINDS: dict[type, type] = {str: _MaskedStr, bytes: _MaskedBytes, int: _MaskedInt}
 
 
 def _masked(value: Any) -> Any:
@@ -43,8 +21,7 @@ def _masked(value: Any) -> Any:
         return {key: _masked(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(_masked, value))
-    masked_kind = _MASKED_KINDS.get(type(value))
-    return masked_kind(value) if masked_kind else value
+    return masked(value)
 
 
 class Sealed:
@@ -57,7 +34,7 @@ class Sealed:
         self.sealed_value = value
 
     def __repr__(self) -> str:
-        return _MASK
+        return MASK
 
     def __str__(self) -> str:
         return str(self.sealed_value)
@@ -99,11 +76,13 @@ def mask_celery_settings(celery_app: Celery, *, seal: bool = False) -> None:
     mask_django_settings()
     values = conf.read(celery_app)
     for key, name in conf.spellings(celery_app).items():
-        if _may_hold_a_secret(name) and not isinstance(celery_app.conf.get(key), Sealed):
-            masked = _masked(values[name])
+        # A function shows nothing, and a spawned child could not be given a copy of a lambda.
+        is_safe = isinstance(celery_app.conf.get(key), Sealed | FunctionType)
+        if _may_hold_a_secret(name) and not is_safe:
+            hidden = _masked(values[name])
             # A copy in Celery's configuration would hide later changes to Django's settings.
-            if seal or repr(masked) != repr(celery_app.conf.get(key)):
-                celery_app.conf[key] = Sealed(masked) if seal else masked
+            if seal or repr(hidden) != repr(celery_app.conf.get(key)):
+                celery_app.conf[key] = Sealed(hidden) if seal else hidden
 
 
 def mask_django_settings(**_: object) -> None:

@@ -118,7 +118,7 @@ def test_ping_shows_the_answer(site):
     result = site.command("webhooks", "ping", "acme")
     assert result.returncode == 1
     assert result.stdout.split()[-4::3] == ["418", "teapot"]
-    assert site.receiver.requests[0].events == [{"type": "webhook.ping"}]
+    assert site.receiver.requests[0].events == [{"type": "webhook.ping", "test": True}]
 
 
 def test_secret_and_listen_serve_a_developer(site):
@@ -129,7 +129,7 @@ def test_secret_and_listen_serve_a_developer(site):
     listener.wait_for_output("Listening on")
     site.configure(endpoints=lambda name: {"url": url, "secret": name}).app()
     assert [operations.ping(name).status for name in (secret, "whsec_AAAA")] == [200, 401]
-    listener.wait_for_output('1 event, verified\n  {"type": "webhook.ping"}')
+    listener.wait_for_output('1 event, verified\n  {"type": "webhook.ping", "test": true}')
     listener.wait_for_output("NOT VERIFIED")
 
 
@@ -168,9 +168,14 @@ def test_one_worker_stands_in_for_a_forgotten_beat(site):
     site.receiver.fail(times=1)  # Its retry is too far off for a worker to wait for it.
     buffer_event("acme", 1)
     site.redis.client.delete("celery")
-    workers, started = [site.worker(), site.worker()], time.monotonic()
+    started = time.monotonic()  # The first may stand in while the second is still starting.
+    workers = [site.worker(), site.worker()]
     assert site.receiver.wait_for(1) == [1]
     runs = sum(one.output().count("recover[") for one in workers) / 2  # Received, and succeeded.
     assert 0 < runs <= (time.monotonic() - started) / QUICK["recovery_interval"] / 0.9 + 1
-    [finding] = [one for one in diagnose(site.current, 0.01) if one.check == "recovery"]
-    assert (finding.level, "standing in for beat" in finding.message) == ("warning", True)
+    wait_until(  # On a busy machine, a run may be late.
+        lambda: any(
+            one.level == "warning" and "standing in for beat" in one.message
+            for one in diagnose(site.current, 0.01)
+        )
+    )

@@ -9,13 +9,13 @@ from django.db.models import Count, Exists, F, Min, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from ...base import entries
-from ...config import catalogue
+from ...config.catalogue import PING
 from ...config.plugins import Page, StoredEndpoint, Summary
 from ...delivery.routes import ResolverFailed
-from ...errors import UnknownApp, WrongState
+from ...errors import WrongState
 from . import pruning, validation
 from .databases import unless_unreadable
-from .models import Delivery, OutboxEntry, Recovery, WebhookEndpoint, WebhookEvent
+from .models import Delivery, OutboxEntry, Recovery, WebhookEvent
 from .models.encryption import UNREADABLE
 from .models.endpoint import ENDPOINT_APP_ID, endpoints, endpoints_of, primary
 from .models.events import OWED, send_again
@@ -34,21 +34,13 @@ def has_deliveries(*states: str) -> Exists:
     return Exists(Delivery.objects.filter(endpoint=OuterRef("app_id"), state__in=states))
 
 
-def example_event(endpoint: WebhookEndpoint, event_type: str | None = None) -> bytes:
-    """Shaped like a real one: of that type, or of the first in the catalogue that it wants."""
+def example_event(event_type: str | None = None) -> bytes:
+    """Shaped like a real one, with the catalogue's example for that type."""
     settings = webhook_settings()
-    patterns = [event_type] if event_type else endpoint.event_types
-    known = [
-        one
-        for one in (settings.event_types or {}).values()
-        if catalogue.matches(patterns, one.name)
-    ]
-    name, example = (known[0].name, known[0].example) if known else ("webhook.ping", None)
-    if event_type:
-        name = validation.clean_event_type(event_type)
-    return build_event(name, {} if example is None else example, settings.max_event_bytes)[
-        2
-    ].encode()
+    name = validation.clean_event_type(event_type) if event_type not in (None, "", PING) else PING
+    known = (settings.event_types or {}).get(name.casefold())
+    example = {} if known is None or known.example is None else known.example
+    return build_event(name, example, settings.max_event_bytes)[2].encode()
 
 
 class DatabaseLog:
@@ -157,9 +149,7 @@ class DatabaseLog:
         return bodies.iterator(100)
 
     def test_event(self, app_id: str) -> bytes:
-        if endpoint := endpoints().filter(app_id=app_id).first():
-            return example_event(endpoint)
-        raise UnknownApp(f"App {app_id!r} has no endpoint.")
+        return example_event()
 
 
 def _advance_recovery(app_id: str, waiting: QuerySet[Delivery], wanted: int) -> QuerySet[Delivery]:

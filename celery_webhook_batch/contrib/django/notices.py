@@ -4,7 +4,7 @@ import logging
 from datetime import timedelta
 from typing import Any
 
-from django.core.mail import get_connection, send_mail
+from django.core import mail as django_mail
 from django.db.models import Q
 from django.template.loader import render_to_string
 from django.utils import timezone
@@ -29,9 +29,12 @@ def mail(kind: str, app_id: str, error: str = "") -> None:
         subject, _, body = (
             render_to_string("webhook_batch/notice.txt", context).strip().partition("\n")
         )
-        # With a timeout, since other endpoints' history waits for this thread.
-        connection = get_connection(timeout=10)
-        send_mail(subject, body.strip(), None, [endpoint.notify_email], connection=connection)
+        mailers = getattr(django_mail, "mailers", None)  # Since Django 6.1.
+        backend = django_mail.get_connection() if mailers is None else mailers["default"]
+        if getattr(backend, "timeout", 0) is None:  # Other endpoints' history waits for this.
+            backend.timeout = 10
+        message = django_mail.EmailMessage(subject, body.strip(), to=[endpoint.notify_email])
+        backend.send_messages([message])
     except Exception as problem:
         logger.warning("Could not mail the notice about app %r: %s", app_id, name_and_line(problem))
 

@@ -85,6 +85,24 @@ def test_without_the_key_events_wait_and_nothing_is_overwritten(site, make_endpo
     assert data(site) == [1]
 
 
+@pytest.mark.parametrize("kind", ["json", "xml"])
+@pytest.mark.parametrize("keys", [[OLD], None], ids=["encrypted", "plain"])
+def test_a_dump_is_encrypted_if_the_rows_are_and_loads(site, make_endpoint, tmp_path, kind, keys):
+    site.configure(encryption_keys=keys).app()
+    endpoint, dump = (
+        make_endpoint(path="/hunter2", headers={"X": "hunter2"}),
+        tmp_path / f"a.{kind}",
+    )
+    secrets = ["hunter2", endpoint.secret, endpoint.rotate_secret()]
+    call_command("dumpdata", "webhook_batch.WebhookEndpoint", format=kind, output=dump, verbosity=0)
+    assert {secret in dump.read_text() for secret in secrets} == {keys is None}
+    WebhookEndpoint.objects.all().delete()
+    site.configure(encryption_keys=[NEW, OLD]).app()
+    call_command("loaddata", dump, verbosity=0)
+    assert WebhookEndpoint.objects.get().as_endpoint() == endpoint.as_endpoint()
+    assert not any(secret in stored() for secret in secrets)
+
+
 def test_the_deploy_check_wants_a_key(site, monkeypatch):
     def is_warned():
         found = checks.run_checks(include_deployment_checks=True)

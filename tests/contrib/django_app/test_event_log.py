@@ -7,8 +7,10 @@ from contextlib import suppress
 import pytest
 from django.core.exceptions import ValidationError
 from django.db import connection, connections, transaction
+from django.http import QueryDict
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
+from django_countries.fields import Country
 
 from celery_webhook_batch import InvalidEvent, WrongState, flush_app, operations, recover, signals
 from celery_webhook_batch.contrib.django import (
@@ -83,6 +85,13 @@ def test_publish_many_is_all_or_none_and_apublish_follows_it(site, make_endpoint
     assert [(one["id"], one["data"]) for one in site.receiver.events()] == [
         *zip(ids, [1, 2, 3], strict=True)
     ]
+
+
+def test_values_that_need_django_can_be_published(site, make_endpoint):
+    make_endpoint()
+    publish("a", [Country("NZ"), Country(""), QueryDict("a=1&a=2&b=3")], tenant="t")
+    deliver()
+    assert data(site) == [["NZ", None, {"a": ["1", "2"], "b": "3"}]]
 
 
 def test_a_transaction_of_another_database_decides(site, make_endpoint):
@@ -325,11 +334,17 @@ class TestCatalogue:
             with pytest.raises(ValidationError, match="order."):
                 make_endpoint(event_types=[pattern])
 
-    def test_a_test_event_looks_real(self, site, make_endpoint):
-        operations.ping(make_endpoint().app_id)
-        [event] = site.receiver.events()
-        assert list(event) == ["id", "type", "timestamp", "data"]
-        assert (event["type"], event["data"]) == ("order.paid", {"order": 1})
+    def test_a_test_event_says_so_and_is_an_example_only_if_asked(self, site, make_endpoint):
+        app_id = make_endpoint().app_id
+        operations.ping(app_id)
+        for event_type in (None, "webhook.ping", "Order.Paid"):
+            TenantWebhooks("t").send_test(app_id, event_type)
+        events = site.receiver.events()
+        assert list(events[0]) == ["id", "type", "timestamp", "data", "test"]
+        assert [(one["type"], one["data"], one["test"]) for one in events] == [
+            *[("webhook.ping", {}, True)] * 3,
+            ("order.paid", {"order": 1}, True),
+        ]
 
     def test_the_docs_example(self, site, make_endpoint):
         types = run_example("catalogue_settings.py")["CELERY_WEBHOOK_BATCH_EVENT_TYPES"]

@@ -1,6 +1,8 @@
 import re
 
 import pytest
+from django.contrib.auth.models import User
+from django.contrib.sessions.models import Session
 from django.core import mail
 from django.core.exceptions import ValidationError
 from django.test import Client
@@ -90,6 +92,25 @@ def test_the_tenant_can_come_from_the_projects_login(site, stuck):
     site.configure(portal_tenant=lambda request: request.headers.get("x-tenant")).app()
     assert Client().get(url("home")).status_code == 403
     assert stuck.app_id in Client(headers={"x-tenant": "t"}).get(url("home")).content.decode()
+
+
+def test_a_link_never_silently_overrides_a_login_and_ends_with_it(site, stuck):
+    def shown():
+        visit = client.get(url("home")).context.get("visit")
+        return visit and visit.service.tenant
+
+    site.configure(portal_tenant=lambda request: request.user.username).app()
+    client, other = Customer("t"), User.objects.create(username="other")
+    assert shown() == "t"
+    client.force_login(other)
+    assert shown() == "other"
+    link = portal_link("t")
+    assert "Open another account?" in client.get(link).content.decode()
+    assert shown() == "other"
+    client.post(link)
+    assert shown() == "t"
+    Session.objects.all().delete()  # As a logout does. The client's own would drop every cookie.
+    assert shown() is None
 
 
 def test_adding_twice_adds_one_and_an_edit_keeps_what_it_did_not_touch(site):

@@ -8,12 +8,11 @@ from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
-from django.utils.decorators import method_decorator
 from django.utils.html import format_html
-from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
 from ....errors import WebhookBatchError
+from ..concealing import conceals_form
 from ..forms import EndpointForm
 from ..models import SentBatch, WebhookEndpoint
 from ..service import Health, TenantWebhooks, actions, health
@@ -119,7 +118,6 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         # A callable, so that it is queried only for someone who may see the page.
         return super().changelist_view(request, {"chart": last_day, **(extra_context or {})})
 
-    @method_decorator(sensitive_post_parameters())
     def changeform_view(
         self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any
     ) -> HttpResponse:
@@ -155,7 +153,11 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(require_POST(self.action_view))
         own = path("<int:pk>/act/", view, name="webhook_batch_webhookendpoint_act")
-        return [own, *super().get_urls()]
+        patterns = super().get_urls()
+        for pattern in patterns:
+            if (pattern.name or "").endswith(("_add", "_change")):
+                pattern.callback = conceals_form(pattern.callback)
+        return [own, *patterns]
 
     def action_view(self, request: HttpRequest, pk: int | str) -> HttpResponse:
         endpoint, name = self.get_object(request, str(pk)), request.POST.get("action", "")

@@ -6,6 +6,7 @@ from typing import Any
 from django.core.exceptions import FieldError
 from django.db import models
 
+from ....base.concealing import masked
 from ....base.extras import cryptography
 from ..project import webhook_settings
 
@@ -23,12 +24,26 @@ def keys() -> Any:
     return webhook_settings().encryption_keys
 
 
+def _is_encrypted(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith(_PREFIX)
+
+
+def _encrypted(value: Any) -> Any:
+    """One that is encrypted already comes from a dump, or is `Unreadable`."""
+    is_plain = isinstance(value, str | list | dict) and not _is_encrypted(value)
+    if is_plain and value and (fernet := keys()):
+        return _PREFIX + fernet.encrypt(json.dumps(value).encode()).decode()
+    return value
+
+
 class _Encrypted(models.Field):
     def get_db_prep_save(self, value: Any, connection: Any) -> Any:
-        is_plain = isinstance(value, str | list | dict) and not isinstance(value, Unreadable)
-        if is_plain and value and (fernet := keys()):
-            value = _PREFIX + fernet.encrypt(json.dumps(value).encode()).decode()
-        return super().get_db_prep_save(value, connection)
+        # Sentry records the parameters of queries. A driver may wrap the value, or be given text.
+        return masked(super().get_db_prep_save(masked(_encrypted(value)), connection))
+
+    def value_to_string(self, obj: models.Model) -> Any:
+        """For `dumpdata`."""
+        return _encrypted(self.value_from_object(obj))
 
     def get_lookup(self, lookup_name: str) -> Any:
         if lookup_name != "isnull" and keys():  # It would silently match nothing.
@@ -42,7 +57,7 @@ class _Encrypted(models.Field):
 
 
 def _decrypted(value: Any) -> Any:
-    if not (isinstance(value, str) and value.startswith(_PREFIX)):
+    if not _is_encrypted(value):
         return value
     if not (fernet := keys()):
         return Unreadable(value)

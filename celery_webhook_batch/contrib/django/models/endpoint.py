@@ -20,6 +20,7 @@ from ....config.urls import parse_url
 from ....endpoint import generate_secret
 from ....errors import ConfigurationError, WrongState
 from .. import validation
+from ..concealing import conceals_row
 from .encryption import UNREADABLE, EncryptedJSON, EncryptedText, Unreadable
 from .recoveries import Recovery
 
@@ -44,6 +45,29 @@ _DELIVERY_FIELDS = {*ENCRYPTED_FIELDS, "enabled", "paused_by", "envelope", *_OPT
 
 def new_app_id() -> str:
     return f"ep_{uuid.uuid4().hex}"
+
+
+class _Endpoints(models.QuerySet["WebhookEndpoint"]):
+    """These have credentials among their arguments."""
+
+    create = conceals_row(models.QuerySet.create)
+    get_or_create = conceals_row(models.QuerySet.get_or_create)
+    update_or_create = conceals_row(models.QuerySet.update_or_create)
+    update = conceals_row(models.QuerySet.update)
+    bulk_create = conceals_row(models.QuerySet.bulk_create)
+    bulk_update = conceals_row(models.QuerySet.bulk_update)
+
+
+class _Manager(models.Manager["WebhookEndpoint"]):
+    """A manager passes its arguments on from a frame of its own."""
+
+    create = conceals_row(models.Manager.create)
+    get_or_create = conceals_row(models.Manager.get_or_create)
+    update_or_create = conceals_row(models.Manager.update_or_create)
+    update = conceals_row(models.Manager.update)
+
+    def get_queryset(self) -> _Endpoints:
+        return _Endpoints(self.model, using=self._db)
 
 
 class WebhookEndpoint(models.Model):
@@ -89,6 +113,8 @@ class WebhookEndpoint(models.Model):
     set_aside_after = models.FloatField(null=True, blank=True, default=300)
     success_statuses = models.JSONField(null=True, blank=True)
 
+    objects = _Manager()
+
     #: The values of the fields as they were last read or written.
     _stored: dict[str, Any] = {}
 
@@ -98,6 +124,7 @@ class WebhookEndpoint(models.Model):
     def __str__(self) -> str:
         return f"{self.label} of {self.tenant}"
 
+    @conceals_row
     def save(self, *args: Any, **kwargs: Any) -> None:
         using = kwargs.get("using") or router.db_for_write(type(self), instance=self)
         is_new = self.pk is None or self._state.adding or using != self._state.db
@@ -147,6 +174,7 @@ class WebhookEndpoint(models.Model):
         super().refresh_from_db(using, fields, *args, **kwargs)
         self._remember(fields)
 
+    @conceals_row
     def clean(self) -> None:
         self._validate(is_new=self._state.adding, skip_blank=True)
 
@@ -194,6 +222,7 @@ class WebhookEndpoint(models.Model):
         """Why nothing is sent to it, in the words of `AppStatus.paused_reason`."""
         return "disabled" if not self.enabled else "operator" if self.paused_by else None
 
+    @conceals_row
     def as_endpoint(self) -> Endpoint:
         if self.is_unreadable:
             raise ConfigurationError(f"{UNREADABLE}.")
@@ -212,6 +241,7 @@ class WebhookEndpoint(models.Model):
     def status(self) -> operations.AppStatus:
         return operations.statuses([self.app_id])[0]
 
+    @conceals_row
     def rotate_secret(
         self, grace: timedelta | float = timedelta(hours=24), *, ed25519: bool | None = None
     ) -> str:
@@ -237,6 +267,7 @@ class WebhookEndpoint(models.Model):
         self.refresh_from_db(using, ["secret", "retired_secrets"])
         return str(self.secret)
 
+    @conceals_row
     def end_old_secrets(self) -> None:
         """Sign with the current secret alone from now on."""
         using = router.db_for_write(type(self), instance=self)

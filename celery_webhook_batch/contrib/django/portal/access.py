@@ -14,18 +14,16 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_protect
-from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
-from django.views.decorators.http import require_http_methods, require_POST, require_safe
+from django.views.decorators.http import require_http_methods, require_POST
 
 from ....errors import WebhookBatchError, WrongState
+from ..concealing import View, conceals_form
 from ..models.columns import digest
 from ..project import webhook_settings
 from ..service import LimitReached, NotFound, TenantWebhooks
 from .links import read_token
 
 logger = logging.getLogger(__name__)
-
-View = Callable[..., HttpResponse]
 
 _COOKIE = "webhook_portal"
 _HEADERS = {
@@ -74,12 +72,21 @@ def _refuse(request: HttpRequest, status: int, title: str, text: str) -> HttpRes
     return render(request, "webhook_batch/portal/refusal.html", context, status=status)
 
 
-def _admit(request: HttpRequest) -> Visit | None:
-    if grant := read_token(request.COOKIES.get(_COOKIE, "")):
-        return Visit(request, grant.tenant, grant.read_only, by_link=True)
+def _signed_in(request: HttpRequest) -> tuple[str | None, str]:
+    """The tenant that the project's own login gives, and a mark of who is signed in."""
     find_tenant = webhook_settings().portal_tenant
-    tenant = find_tenant(request) if find_tenant else None
-    return None if tenant in (None, "") else Visit(request, tenant, False, by_link=False)
+    found = find_tenant(request) if find_tenant else None
+    tenant = None if found is None or found == "" else TenantWebhooks(found).tenant
+    user = getattr(getattr(request, "user", None), "pk", None)
+    return tenant, "" if tenant is None and user is None else digest(tenant or "", str(user))
+
+
+def _admit(request: HttpRequest) -> Visit | None:
+    tenant, person = _signed_in(request)
+    grant = read_token(request.COOKIES.get(_COOKIE, ""))
+    if grant and grant.holder == person:
+        return Visit(request, grant.tenant, grant.read_only, by_link=True)
+    return Visit(request, tenant, False, by_link=False) if tenant else None
 
 
 def public(view: View) -> View:
@@ -100,7 +107,6 @@ def page(*methods: str, for_writers: bool = False) -> Callable[[View], View]:
 
     def decorate(view: View) -> View:
         @wraps(view)
-        @sensitive_variables()
         def guarded(request: HttpRequest, **arguments: str) -> HttpResponse:
             if (visit := _admit(request)) is None:
                 return _refuse(request, 403, *_NO_ENTRY)
@@ -121,20 +127,25 @@ def page(*methods: str, for_writers: bool = False) -> Callable[[View], View]:
             return response
 
         allowed = require_http_methods([*methods, *["HEAD"] * ("GET" in methods)])
-        return public(never_cache(allowed(sensitive_post_parameters()(csrf_protect(guarded)))))
+        return public(conceals_form(never_cache(allowed(guarded))))
 
     return decorate
 
 
 @public
 @never_cache
-@require_safe
+@require_http_methods(["GET", "HEAD", "POST"])
+@csrf_protect
 def enter(request: HttpRequest) -> HttpResponse:
     """Moves a link's token into a cookie, out of the address bar."""
-    token, home = request.GET.get("token", ""), reverse("webhook_portal:home")
-    if (grant := read_token(token)) is None:
+    home, (tenant, person) = reverse("webhook_portal:home"), _signed_in(request)
+    if (grant := read_token(request.GET.get("token", ""))) is None:
         return _refuse(request, 403, *_NO_ENTRY)
+    if tenant not in (None, grant.tenant) and request.method != "POST":
+        context = {"own": tenant, "other": grant.tenant}
+        return render(request, "webhook_batch/portal/switch.html", context)
     response, left = redirect(home), int(grant.ends - time.time()) + 1
+    token = grant._replace(holder=person).token
     response.set_cookie(
         _COOKIE, token, left, path=home, secure=request.is_secure(), httponly=True, samesite="Lax"
     )

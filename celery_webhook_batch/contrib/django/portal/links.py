@@ -19,6 +19,12 @@ class Grant(NamedTuple):
     #: In seconds since the epoch.
     ends: float
     read_only: bool
+    #: In a cookie: who was signed in when the link was followed, if anyone.
+    holder: str = ""
+
+    @property
+    def token(self) -> str:
+        return signing.dumps(self, salt=_SALT)
 
 
 def portal_link(
@@ -30,7 +36,7 @@ def portal_link(
         time.time() + parsing.named("expires", parsing.seconds, expires),
         parsing.named("read_only", parsing.boolean, read_only),
     )
-    return f"{reverse('webhook_portal:enter')}?token={signing.dumps(grant, salt=_SALT)}"
+    return f"{reverse('webhook_portal:enter')}?token={grant.token}"
 
 
 def read_token(token: str) -> Grant | None:

@@ -15,6 +15,7 @@ from ....errors import ConfigurationError, WebhookBatchError, WrongState
 from ....runtime.celery_apps import find_celery_app
 from ....runtime.core import runtime_for
 from .. import history, validation
+from ..concealing import conceals_row
 from ..event_log import example_event
 from ..log_writing import LogWriter
 from ..models import Delivery, LimitedAction, Recovery, WebhookEndpoint, WebhookEvent
@@ -75,6 +76,7 @@ class TenantWebhooks:
     def health(self, app_id: str) -> Health:
         return health.of([self.endpoint(app_id)], staff=self.staff)[0]
 
+    @conceals_row
     def create(self, *, idempotency_key: str | None = None, **fields: Any) -> WebhookEndpoint:
         """With a key that has made an endpoint before, it returns that one."""
         endpoint = WebhookEndpoint(tenant=self.tenant, **self._allowed(fields))
@@ -92,6 +94,7 @@ class TenantWebhooks:
             return endpoints().get(creation_digest=key)
         return endpoint
 
+    @conceals_row
     def update(self, app_id: str, /, **fields: Any) -> WebhookEndpoint:
         """Change these fields, and no other."""
         return _saved(self.readable_endpoint(app_id), **self._allowed(fields))
@@ -154,11 +157,11 @@ class TenantWebhooks:
     def send_test(
         self, app_id: str, event_type: str | None = None, *, timeout: float = 10
     ) -> operations.Attempt:
-        """Send an event with the catalogue's example now, and wait for the answer."""
-        endpoint = _enabled(self._unless_held(app_id))
+        """Send `webhook.ping`, or the catalogue's example of a type, and wait for the answer."""
+        _enabled(self._unless_held(app_id))
         self._count("test events")
         try:
-            event = example_event(endpoint, event_type)
+            event = example_event(event_type)
         except ValueError as error:
             raise WrongState(f"The event type {error}.") from None
         got = operations.ping(app_id, event=event, timeout=timeout)

@@ -1,0 +1,55 @@
+"""Keeps an endpoint's credentials out of the reports about a request or a query that saves it."""
+
+import copy
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from django.db import Error
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.template.response import SimpleTemplateResponse
+from django.views.decorators.csrf import csrf_exempt, csrf_protect
+
+from ...base.concealing import conceals_variables, with_causes
+
+P = ParamSpec("P")
+T = TypeVar("T")
+View = Callable[..., HttpResponse]
+
+
+def conceals_row(function: Callable[P, T]) -> Callable[P, T]:
+    """Like `conceals_variables`. It also drops the lines of a database's error that quote a row."""
+
+    @wraps(function)
+    def concealed(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except Error as error:
+            for one in with_causes(error):
+                one.args = tuple(
+                    part.partition("\n")[0] if isinstance(part, str) else part for part in one.args
+                )
+            raise
+
+    return conceals_variables(concealed)
+
+
+def conceals_form(view: View) -> View:
+    """The view gets a copy of the request. The original, which reporters read, loses its values.
+
+    It checks the CSRF token itself, so that a form which the middleware refuses is covered too.
+    """
+    protected: View = csrf_protect(view)
+
+    @wraps(view)
+    def concealed(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        if request.method != "POST":
+            return protected(request, *args, **kwargs)
+        form, own = request.POST, copy.copy(request)
+        masked = QueryDict(mutable=True)
+        masked.update(dict.fromkeys(form, "********"))
+        request.POST = masked  # type: ignore[assignment]
+        response = protected(own, *args, **kwargs)
+        return response.render() if isinstance(response, SimpleTemplateResponse) else response
+
+    return csrf_exempt(conceals_row(concealed))
