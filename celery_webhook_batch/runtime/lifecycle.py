@@ -7,10 +7,9 @@ from celery import Celery, signals
 
 from ..errors import ConfigurationError
 from ..fast_delete import worker_command
-from . import celery_5_7_0, conf, masking, stopping
+from . import celery_5_7_0, children, conf, masking, stopping
 from .celery_apps import sends_webhooks
 from .messages import FLUSH_TASK, RECOVER_TASK, recovery_options
-from .recycling import LastTaskHook
 
 if TYPE_CHECKING:
     from .core import Runtime
@@ -46,10 +45,8 @@ def _on_worker_init(sender: Any, **_: object) -> None:
     worker_command.register()
     if runtime := _checked_runtime(sender.app):
         _worker_celery_apps.append(sender.app)
-        stopping.share_with_children()
+        children.describe_parent(sender, 2 * runtime.settings.claim_timeout + 2)
         celery_5_7_0.survive_broker_restarts()
-        if sender.max_tasks_per_child or sender.max_memory_per_child:
-            LastTaskHook(sender, _finish_attempts, 2 * runtime.settings.claim_timeout + 2)
         # Celery's pool applies its own limits to a task that has none. Set always, these would cost
         # every flush two timers.
         if sender.time_limit or sender.soft_time_limit:
@@ -57,6 +54,11 @@ def _on_worker_init(sender: Any, **_: object) -> None:
                 task = sender.app.tasks[name]
                 task.soft_time_limit = task.soft_time_limit or 3600
                 task.time_limit = task.time_limit or 3660
+
+
+@signals.worker_process_init.connect
+def _on_process_init(**_: object) -> None:
+    children.set_up_child()
 
 
 @signals.worker_ready.connect
@@ -72,7 +74,6 @@ def _on_shutting_down(**_: object) -> None:
     stopping.mark_stopping()
 
 
-@signals.worker_process_shutdown.connect
 @signals.worker_shutdown.connect
 def _finish_attempts(**_: object) -> None:
     for celery_app in _worker_celery_apps:

@@ -1,14 +1,29 @@
-"""Whether the worker was told to stop."""
+"""Whether the worker was told to stop. Only its main process hears the signal."""
 
 import mmap
+import tempfile
+from contextlib import suppress
+from typing import IO
 
-# Shared memory, made before the pool forks: only the main process hears the signal.
+# A byte of a file that each process maps, since a spawned child inherits no memory.
 _flag: mmap.mmap | None = None
+_file: IO[bytes] | None = None
 
 
-def share_with_children() -> None:
+def make_flag() -> str:
+    """In the main process. Returns what a child gives to `watch_flag`."""
+    global _file
+    _file = tempfile.NamedTemporaryFile(prefix="webhook-batch-", buffering=0)  # noqa: SIM115
+    _file.write(b"\0")
+    watch_flag(_file.name)
+    return _file.name
+
+
+def watch_flag(path: str) -> None:
     global _flag
-    _flag = mmap.mmap(-1, 1)
+    # If something has cleaned the file away, a child learns of the stop when it is ended.
+    with suppress(FileNotFoundError), open(path, "r+b") as file:
+        _flag = mmap.mmap(file.fileno(), 1)
 
 
 def mark_stopping() -> None:

@@ -1,9 +1,13 @@
 """Slow neighbours, shutdown, overload and a filling Redis."""
 
+import re
+import signal
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
+import psutil
 import pytest
 
 from celery_webhook_batch import BufferFull, buffer_event, buffer_events, operations, recover
@@ -145,6 +149,12 @@ def test_a_warm_shutdown_hands_over_the_flushes_that_wait(site):
     assert site.receiver.wait_for(1) == [1]
 
 
+@pytest.fixture(params=["fork", "spawn"])
+def _each_start_method(request, site):
+    site.conf["worker_pool_start_method"] = request.param  # Celery before 5.7 forks regardless.
+
+
+@pytest.mark.usefixtures("_each_start_method")
 def test_a_child_that_waits_to_be_recycled_is_given_no_task(site, release):
     worker = site.worker("--max-tasks-per-child", 2)
     buffer_event("acme", 1)
@@ -154,6 +164,7 @@ def test_a_child_that_waits_to_be_recycled_is_given_no_task(site, release):
         worker.wait_until(lambda n=n: len(site.notes()) == n, 20)
 
 
+@pytest.mark.usefixtures("_each_start_method")
 def test_a_warm_shutdown_finishes_its_attempts_and_hands_over(site, release):
     worker = site.worker()
     buffer_events("acme", range(200))
@@ -176,6 +187,26 @@ def test_sigterm_to_a_child_between_the_claim_and_the_post_abandons_no_batch(sit
     assert len(site.receiver.requests) == 1
 
 
+def test_a_child_that_is_finishing_is_not_cut_off_by_another_sigterm(site, release):
+    """Autoscale sends one each time that it looks for an idle child."""
+    worker = site.worker("-c", 1)
+    buffer_event("acme", 1)
+    wait_until(lambda: site.receiver.requests)
+    [child] = psutil.Process(worker.popen.pid).children()
+    child.terminate()
+    wait_until(lambda: ignores_sigterm(child.pid))
+    child.terminate()
+    release.set()
+    wait_until(lambda: operations.status("acme").state == "idle")
+    assert len(site.receiver.requests) == 1
+
+
+def ignores_sigterm(pid):
+    mask = re.search(r"SigIgn:\s(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
+    return int(mask, 16) >> (signal.SIGTERM - 1) & 1
+
+
+@pytest.mark.usefixtures("_each_start_method")
 def test_a_recycled_child_finishes_its_attempts(site):
     site.receiver.respond = lambda one: Reply(delay=1)
     site.configure(**PATIENT).app()

@@ -1,0 +1,91 @@
+"""Has a prefork child, whether forked or spawned, finish its attempts before it ends."""
+
+import json
+import os
+import signal
+import time
+from typing import Any, NamedTuple
+
+from billiard.common import TERM_SIGNAL
+from billiard.compat import mem_rss
+from celery import signals
+
+from . import stopping
+from .celery_apps import all_celery_apps
+
+#: The environment is all that a spawned child inherits.
+_VARIABLE = "WEBHOOK_BATCH_PARENT"
+
+
+class _Parent(NamedTuple):
+    pid: int
+    stop_flag: str
+    most_tasks: int | None
+    most_memory: int | None
+    time_limits: list[float | None]
+    #: The longest that a child takes to finish its attempts.
+    seconds_to_finish: float
+
+
+def describe_parent(worker: Any, seconds_to_finish: float) -> None:
+    """In the worker's main process, before it starts its children."""
+    parent = _Parent(
+        os.getpid(),
+        stopping.make_flag(),
+        worker.max_tasks_per_child,
+        worker.max_memory_per_child,
+        [worker.time_limit, worker.soft_time_limit],
+        seconds_to_finish,
+    )
+    os.environ[_VARIABLE] = json.dumps(parent)
+
+
+def set_up_child() -> None:
+    parent = _Parent(*json.loads(os.environ[_VARIABLE])) if _VARIABLE in os.environ else None
+    if parent is None or parent.pid == os.getpid():  # The solo pool is its own child.
+        return
+    stopping.watch_flag(parent.stop_flag)
+    signals.worker_process_shutdown.connect(_finish_attempts)
+    if parent.most_tasks or parent.most_memory:
+        _LastTaskHook(parent)
+
+
+def _finish_attempts(**_: object) -> None:
+    from .core import existing_runtime
+
+    # The child is ending anyway. Autoscale takes it for idle, and would tell it so again.
+    handler = signal.signal(TERM_SIGNAL, signal.SIG_IGN)
+    try:
+        for runtime in filter(None, map(existing_runtime, all_celery_apps())):
+            runtime.close()
+    finally:
+        signal.signal(TERM_SIGNAL, handler)
+
+
+class _LastTaskHook:
+    """Finishes the attempts inside the child's last task, before Celery recycles the child.
+
+    After that task, Celery would take the child for idle and give it another, which would then
+    wait for the attempts too, even while other children are free.
+    """
+
+    def __init__(self, parent: _Parent) -> None:
+        self._parent, self._tasks, self._started = parent, 0, 0.0
+        signals.task_prerun.connect(self._before, weak=False)
+        signals.task_postrun.connect(self._after, weak=False)
+
+    def _before(self, task: Any, **_: object) -> None:
+        if not task.request.is_eager:
+            self._tasks, self._started = self._tasks + 1, time.monotonic()
+
+    def _after(self, task: Any, **_: object) -> None:
+        if not task.request.is_eager and self._is_last():
+            limits = (*(task.request.timelimit or ()), task.time_limit, task.soft_time_limit)
+            needed = time.monotonic() - self._started + self._parent.seconds_to_finish
+            # The wait counts as the task's time, and must not make a finished task fail.
+            if all(not one or one > needed for one in (*limits, *self._parent.time_limits)):
+                _finish_attempts()
+
+    def _is_last(self) -> bool:
+        most_tasks, most_memory = self._parent.most_tasks, self._parent.most_memory
+        return bool(self._tasks == most_tasks or (most_memory and mem_rss() > most_memory))
