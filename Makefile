@@ -25,7 +25,7 @@ test-all: .venv/.ready
 	TEST_DATABASE=postgres $(DEV)/pytest tests/contrib/django_app
 	TEST_DATABASE=mariadb $(DEV)/pytest tests/contrib/django_app
 	TEST_DATABASE=mariadb $(DEV)/pytest tests/intake/django_plain
-	$(DEV)/tox run --discover $$($(DEV)/python -m harness.pythons 3.10 3.13)
+	$(DEV)/tox run --discover $$($(DEV)/python -m harness.pythons 3.10 3.14)
 
 chaos: .venv/.ready
 	$(DEV)/python -m harness.chaos

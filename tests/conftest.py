@@ -12,6 +12,7 @@ from pytest_celery import (
     RedisTestBroker,
 )
 
+from celery_webhook_batch.runtime.celery_apps import all_celery_apps
 from celery_webhook_batch.testing import Receiver
 from harness.redis_server import RedisServer
 from harness.relay import Relay
@@ -35,6 +36,15 @@ def pytest_runtest_makereport():
     if report.skipped:
         report.outcome, report.longrepr = "failed", f"A skip is a failure here: {report.longrepr}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def _no_celery_app_outlives_its_test():
+    """Until it was collected, a later test's threads could not tell which app to use."""
+    before = all_celery_apps()
+    yield
+    for app in set(all_celery_apps()).difference(before):
+        app.close()
 
 
 @pytest.fixture

@@ -27,11 +27,12 @@ def find_celery_app(current: Celery | None = None) -> Celery:
     """`current`, by default Celery's, unless another shows more signs of sending webhooks."""
     current = current or _state.get_current_app()
     # Choosing reads every Celery app's settings, so the choice is kept until those apps change.
-    apps_now = (_state.default_app, len(_state._apps))
+    # They are compared as weak references: their number would miss one that replaced another.
+    apps_now = (_state.default_app, _state._apps.data)
     apps_then, chosen = vars(current).get(_CHOICE, (None, None))
     if apps_then != apps_now:
         chosen = _choose(current)
-        vars(current)[_CHOICE] = (apps_now, chosen)
+        vars(current)[_CHOICE] = ((_state.default_app, set(_state._apps.data)), chosen)
     return chosen
 
 

@@ -1,5 +1,6 @@
 """The package beside the rest of a project: other Celery apps, annotations, broker restarts."""
 
+import re
 import sys
 
 import pytest
@@ -104,7 +105,8 @@ def restart_redis_under_a_held_message(site):
     """Returns whether the worker lived through it."""
     worker = site.worker()
     site.current.send_task("project.note", countdown=600)
-    wait_until(lambda: site.redis.client.hlen("unacked"))
+    # Redis has it in `unacked` a moment before the worker knows that it holds it.
+    worker.wait_until(lambda: re.search(r"project.note\[.*received", worker.output()), 30)
     site.redis.kill()
     worker.wait_for_output("Connection to broker lost")
     site.redis.start()

@@ -11,6 +11,9 @@ local CAPPED_BATCHES = 50
 if args.hold_ms then hold_until(now + args.hold_ms) end
 local wave = read_wave()
 if not wave or wave.token ~= args.token then return lost_claim() end
+-- A token can hold several waves in turn, so a delayed copy of this call may be about an earlier one.
+local first = args.failures[1]
+if first and (read_batch(first.n) or {}).id ~= first.id then return lost_claim() end
 run_even_if_full()
 spend_ticket()
 
