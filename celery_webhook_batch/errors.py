@@ -1,12 +1,5 @@
 """The errors that this package raises."""
 
-from collections.abc import Callable
-from functools import wraps
-from typing import ParamSpec, TypeVar
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
 
 class WebhookBatchError(Exception):
     """The base of every error that this package raises."""
@@ -44,17 +37,3 @@ class FastDeleteError(WebhookBatchError):
 
 class WrongState(WebhookBatchError):
     """An operator's action does not apply to the app as it is now. Nothing was changed."""
-
-
-def handles_secrets(function: Callable[P, T]) -> Callable[P, T]:
-    """Drop the frames under a `ConfigurationError`: debug pages show their local variables."""
-
-    @wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            return function(*args, **kwargs)
-        except ConfigurationError as error:
-            del args, kwargs
-            raise ConfigurationError(str(error)) from None
-
-    return call

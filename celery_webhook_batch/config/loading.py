@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..base.concealing import conceals_variables
 from ..base.encoding import clean_app_id
-from ..errors import ConfigurationError, UnknownApp, handles_secrets
+from ..errors import ConfigurationError, UnknownApp
 from . import parsing
 from .endpoint import Endpoint, as_endpoint
 from .settings import PARSERS, PREFIX, Settings
@@ -24,7 +24,6 @@ def unknown_names(values: Mapping[str, object]) -> dict[str, str]:
     }
 
 
-@handles_secrets
 @conceals_variables
 def load_settings(values: Mapping[str, object]) -> Settings:
     """The keys of `values` are the settings' names without their prefix."""

@@ -12,9 +12,10 @@ from redis.connection import parse_url
 from redis.retry import Retry
 from redis.sentinel import Sentinel
 
+from ..base.concealing import conceals_variables
 from ..config import parsing
 from ..config.urls import reads_as_a_password
-from ..errors import ConfigurationError, handles_secrets
+from ..errors import ConfigurationError
 from .cluster import ClusterLink
 from .link import TIMEOUT, Link, SentinelLink, ServerLink
 
@@ -148,7 +149,7 @@ def _cluster_link(scheme: str, rest: str) -> Link:
     return ClusterLink(lambda: RedisCluster(require_full_coverage=False, **options))
 
 
-@handles_secrets
+@conceals_variables
 def url_link(url: str, transport_options: dict[str, Any] | None = None) -> Link:
     """`transport_options` lends the broker's Sentinel options to a URL that has none."""
     scheme, _, rest = url.strip().partition("://")
