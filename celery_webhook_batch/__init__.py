@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from . import operations
     from .buffer import BatchBuffer
     from .config.endpoint import Endpoint
-    from .config.secrets import endpoint_id, public_key
-    from .endpoint import generate_secret
+    from .config.secrets import endpoint_id, generate_secret, public_key
     from .fast_delete.control import Control, QueuedTask
     from .intake.producer import abuffer_event, abuffer_events, buffer_event, buffer_events
     from .intake.subscriptions import connect
@@ -42,7 +41,7 @@ else:
             "buffer_events": "intake.producer",
             "connect": "intake.subscriptions",
             "endpoint_id": "config.secrets",
-            "generate_secret": "endpoint",
+            "generate_secret": "config.secrets",
             "operations": "operations",
             "public_key": "config.secrets",
         },

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +17,11 @@ _SHORTEST_KEY = 24
 
 #: The bytes of a shared secret, or an ed25519 key of the `cryptography` package.
 Key = Any
+
+
+def generate_secret(*, ed25519: bool = False) -> str:
+    """A new Standard Webhooks secret: a shared one, or a private key that only the sender has."""
+    return (PRIVATE_PREFIX if ed25519 else PREFIX) + base64.b64encode(os.urandom(32)).decode()
 
 
 def as_list(secret: object) -> list[str]:

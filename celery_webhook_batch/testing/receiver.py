@@ -14,8 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from ..config import parsing
-from ..config.secrets import verifying_keys
-from ..endpoint import generate_secret
+from ..config.secrets import generate_secret, verifying_keys
 from ..http import signing
 
 _TOLERANCE = 300

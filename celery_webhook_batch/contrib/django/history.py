@@ -8,13 +8,13 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from ...base.encoding import AppId
 from ...base.text import printable
+from ...hub.searching import fold
 from ...runtime.celery_apps import find_celery_app
 from ...runtime.core import runtime_for
 from . import erasing, validation
 from .models import BatchAttempt, Delivery, SentBatch, SentEvent, WebhookEndpoint, WebhookEvent
 from .models.columns import digest, to_column
 from .models.endpoint import endpoints_of
-from .searching import fold
 
 __all__ = ["attempts", "erase", "events", "search"]
 

@@ -14,13 +14,13 @@ from django.utils import timezone
 from ...base.cooldown import Cooldown
 from ...config import catalogue
 from ...errors import WebhookBatchError
+from ...hub.searching import fold_json
 from ...intake import django_hooks
 from ...intake.sink import Ending
 from ...runtime.core import Runtime
 from .models import Delivery, PublishKey, WebhookEndpoint, WebhookEvent
 from .models.columns import digest
 from .models.endpoint import endpoints, primary
-from .searching import fold_json
 
 logger = logging.getLogger(__name__)
 

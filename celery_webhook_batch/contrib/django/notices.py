@@ -30,7 +30,7 @@ def mail(kind: str, app_id: str, error: str = "") -> None:
             render_to_string("webhook_batch/notice.txt", context).strip().partition("\n")
         )
         mailers = getattr(django_mail, "mailers", None)  # Since Django 6.1.
-        backend = django_mail.get_connection() if mailers is None else mailers["default"]
+        backend: Any = django_mail.get_connection() if mailers is None else mailers["default"]
         if getattr(backend, "timeout", 0) is None:  # Other endpoints' history waits for this.
             backend.timeout = 10
         message = django_mail.EmailMessage(subject, body.strip(), to=[endpoint.notify_email])

@@ -16,9 +16,9 @@ from ...base.encoding import AppId
 from ...base.text import printable
 from ...config import catalogue, certificates, credentials, parsing, secrets
 from ...config.endpoint import clean_headers
+from ...config.secrets import generate_secret
 from ...config.settings import PARSERS
 from ...config.urls import parse_url
-from ...endpoint import generate_secret
 from ...errors import InvalidEvent
 from ...http.guard import is_allowed
 from .project import webhook_settings

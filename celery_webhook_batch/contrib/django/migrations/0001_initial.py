@@ -4,8 +4,8 @@ import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
 
+import celery_webhook_batch.config.secrets
 import celery_webhook_batch.contrib.django.models
-import celery_webhook_batch.endpoint
 
 
 class Migration(migrations.Migration):
@@ -81,7 +81,7 @@ class Migration(migrations.Migration):
                 (
                     "secret",
                     models.CharField(
-                        default=celery_webhook_batch.endpoint.generate_secret,
+                        default=celery_webhook_batch.config.secrets.generate_secret,
                         editable=False,
                         max_length=255,
                     ),

@@ -1,6 +1,6 @@
 from django.db import migrations, models
 
-import celery_webhook_batch.endpoint
+import celery_webhook_batch.config.secrets
 
 
 class Migration(migrations.Migration):
@@ -33,7 +33,7 @@ class Migration(migrations.Migration):
             model_name="webhookendpoint",
             name="secret",
             field=models.TextField(
-                default=celery_webhook_batch.endpoint.generate_secret,
+                default=celery_webhook_batch.config.secrets.generate_secret,
                 editable=False,
                 max_length=255,
             ),

@@ -16,8 +16,8 @@ from django.utils.text import capfirst
 from .... import operations
 from ....config import certificates, parsing, secrets
 from ....config.endpoint import Endpoint
+from ....config.secrets import generate_secret
 from ....config.urls import parse_url
-from ....endpoint import generate_secret
 from ....errors import ConfigurationError, WrongState
 from .. import validation
 from ..concealing import conceals_row

@@ -1,0 +1,1 @@
+"""Customers' endpoints, the event log and the history: every rule, over any store."""
