@@ -91,7 +91,7 @@ def compare(site):
 
 def look_up():
     from celery_webhook_batch.contrib.django import history
-    from celery_webhook_batch.contrib.django.models.columns import digest
+    from celery_webhook_batch.hub.records import digest
 
     with connection.cursor() as cursor:
         cursor.execute(MILLION, [[digest(str(n)) for n in range(1000)], "x" * 200, "x" * 200])

@@ -10,7 +10,8 @@ from django.core.management import call_command
 from django.db import connections, transaction
 
 from celery_webhook_batch import buffer_event, buffer_events, flush_app, operations
-from celery_webhook_batch.config import plugins
+from celery_webhook_batch.runtime.celery_apps import find_celery_app
+from celery_webhook_batch.runtime.core import runtime_for
 from harness.databases import postgres
 from harness.processes import wait_until
 from harness.redis_server import RedisServer
@@ -20,7 +21,7 @@ from .rig import event, rig
 
 def transactions(events, outbox):
     """Milliseconds for a transaction that updates one row and makes this many events."""
-    plugins.transaction_stores[:], start = outbox, time.perf_counter()
+    runtime_for(find_celery_app()).hub.outbox, start = outbox, time.perf_counter()
     for _ in range(100):
         with transaction.atomic():
             connections["default"].cursor().execute("UPDATE counter SET n = n + 1")
@@ -61,12 +62,12 @@ def main():
         call_command("migrate", verbosity=0)
         connections["default"].cursor().execute("CREATE TABLE counter AS SELECT 0 AS n")
         site.app()
-        outbox = list(plugins.transaction_stores)
+        outbox = site.runtime.hub.outbox
         print(
             "| Milliseconds | No event | Prepare and confirm | The outbox |\n|---|---:|---:|---:|"
         )
         for events in (1, 10):
-            cases = [(0, []), (events, []), (events, outbox)]
+            cases = [(0, None), (events, None), (events, outbox)]
             figures = medians(*(partial(transactions, *case) for case in cases))
             print(f"| A transaction of {events} | {' | '.join(f'{one:.2f}' for one in figures)} |")
         without, within = medians(

@@ -29,6 +29,10 @@ class BufferUnavailable(WebhookBatchError):
         self.maybe_stored = maybe_stored
 
 
+class DatabaseUnavailable(WebhookBatchError):
+    """The answer depends on a database that cannot be read."""
+
+
 class FastDeleteError(WebhookBatchError):
     """A fast delete could not start or finish. `removed` tasks were removed before that."""
 

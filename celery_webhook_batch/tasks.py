@@ -1,4 +1,4 @@
-"""The two Celery tasks.
+"""The Celery tasks.
 
 Every `celery` command imports this module, so the heavy parts load when a task first runs.
 """
@@ -9,7 +9,7 @@ from celery import Task, shared_task
 from celery.utils.functional import firstmethod
 
 from .runtime.celery_apps import find_celery_app
-from .runtime.messages import FLUSH_TASK, RECOVER_TASK
+from .runtime.messages import FLUSH_TASK, NOTIFY_TASK, RECOVER_TASK
 
 # Set explicitly, so that the project's settings for all tasks do not apply.
 _OWN_OPTIONS: dict[str, Any] = {
@@ -79,3 +79,12 @@ def recover(task: Task, stand_in: bool = False) -> int:
     from .runtime.core import runtime_for
 
     return runtime_for(find_celery_app(task.app)).recover(stand_in=stand_in)
+
+
+@shared_task(name=NOTIFY_TASK, **_OPTIONS)
+def notify(task: Task, app_id: str, kind: str, error: str = "") -> None:
+    """Mail a customer about their endpoint."""
+    from .runtime.core import runtime_for
+
+    if hub := runtime_for(find_celery_app(task.app)).hub:
+        hub.send_notice(app_id, kind, error)

@@ -19,6 +19,7 @@ PUBLISHED = "\ud800"
 #: Joins the events of a batch in Redis. Compact JSON never holds a raw newline.
 SEPARATOR = b"\n"
 
+_ENDPOINT_APP_ID = re.compile(r"ep_[0-9a-f]{32}")
 _ENVELOPE = b'{"webhook_id":"%s","time_ms":%d,"events":[%s]}'
 ENVELOPE_BYTES = len(_ENVELOPE % (b"msg_" + b"0" * 32, 10**12, b""))
 
@@ -37,6 +38,11 @@ def clean_app_id(app_id: object) -> str:
     if not 0 < size <= MAX_APP_ID_BYTES:
         raise UnknownApp(f"An app id has 1 to {MAX_APP_ID_BYTES} bytes; this one has {size}.")
     return app_id
+
+
+def is_endpoint_id(app_id: str) -> bool:
+    """Whether an app id has the form that the hub gives its endpoints."""
+    return bool(_ENDPOINT_APP_ID.fullmatch(app_id))
 
 
 def clean_key(name: str, key: object) -> str | None:

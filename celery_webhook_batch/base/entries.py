@@ -1,17 +1,35 @@
 """An entry is what Redis keeps of an event: its JSON, after a heading if there is more to know.
 
 A heading stands between the bytes 1 and 2, which JSON never holds raw. Its fields are separated by
-spaces, and each begins with a letter: `k`, the digest of the ordering key; `r`, the row of the
-event log; `p` alone, if that row was set aside and is being replayed; then `t`, the span that made
-the event.
+spaces: `k` and the digest of the ordering key; a `Row` of the event log; `p` alone, if that row was
+set aside and is being replayed; then `t` and the span that made the event.
 """
 
 import hashlib
 import re
+from typing import NamedTuple
 
 _HEADING = re.compile(rb"\x01[^\x02]*\x02")
-_REPLAY = re.compile(rb"\x01[^\x02p]*p")
+_REPLAY = re.compile(rb"\x01[^\x02]*? p[ \x02]")
 _SPAN = re.compile(rb"t([0-9a-f]{48})\x02")
+# In format 2 the heading had the row's number, and only the event itself has its id.
+_EVENT_ID = re.compile(rb'\x01[^\x02]*?(?:(evt_[^ \x02]+)\.\d|r\d[^\x02]*\x02\{"id":"(evt_[^"]+)")')
+
+
+class Row(NamedTuple):
+    """Names a delivery among its endpoint's. Its number would be used again after a restore."""
+
+    event_id: str
+    #: How often it has been sent again.
+    generation: int
+
+    def __str__(self) -> str:
+        return f"{self.event_id}.{self.generation}"
+
+    @classmethod
+    def parse(cls, name: str) -> "Row":
+        event_id, _, generation = name.rpartition(".")
+        return cls(event_id, int(generation))
 
 
 def key_digest(ordering_key: str) -> str:
@@ -22,13 +40,13 @@ def key_digest(ordering_key: str) -> str:
 def heading(
     *,
     key_digest: str | None = None,
-    row: str | None = None,
+    row: Row | None = None,
     replay: bool = False,
     span: str | None = None,
 ) -> bytes:
     values = (
         key_digest and f"k{key_digest}",
-        row and f"r{row}",
+        row and str(row),
         replay and "p",
         span and f"t{span}",
     )
@@ -38,6 +56,11 @@ def heading(
 
 def spans(joined: bytes) -> list[str]:
     return [one.decode() for one in _SPAN.findall(joined)]
+
+
+def event_ids(joined: bytes) -> list[str]:
+    """Of the entries that came from the event log."""
+    return [(new or old).decode() for new, old in _EVENT_ID.findall(joined)]
 
 
 def count_replays(joined: bytes) -> int:

@@ -43,8 +43,8 @@ class AppStatus:
     refused_event: str | None = None
     #: Those of `dead_events` whose transaction may or may not have committed.
     in_doubt: int = 0
-    #: Those of `events` that are still rows in the database.
-    in_outbox: int = 0
+    #: Those of `events` that are still rows in the database; `None` if that cannot be read.
+    in_outbox: int | None = 0
     #: Of an endpoint in the database.
     tenant: str | None = None
     host: str | None = None
@@ -118,6 +118,14 @@ class Inspection:
         indexes = [*keys.of_shards(b"index"), *keys.of_shards(b"prepared-index")]
         pages = self._store.run_commands([("ZRANGE", index, 0, -1) for index in indexes])
         return list(dict.fromkeys(app_id.decode() for page in pages for app_id in page))
+
+    def parked_apps(self) -> list[str]:
+        """The apps that recovery never looks at: the paused, and those with only dead letters."""
+        indexes = self._store.keys.of_shards(b"index")
+        pages = self._store.run_commands(
+            [("ZRANGEBYSCORE", one, "+inf", "+inf") for one in indexes]
+        )
+        return [app_id.decode() for page in pages for app_id in page]
 
     def statuses(self, app_ids: Sequence[str]) -> list[AppStatus]:
         found: list[AppStatus] = []

@@ -3,27 +3,64 @@
 import os
 import time
 from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ..base.encoding import SEPARATOR
+from ..base.entries import Row
 from ..errors import BufferFull, WrongState
 from .records import Wakeup
-from .store import Argument, Store, ms, script
+from .store import Argument, Reply, Store, ms, script
 
 _POKE, _BEGIN, _FINISH = script("poke"), script("begin_feed"), script("finish_feed")
 _ERASE = script("erase")
 
 
-class Exchange(NamedTuple):
+class Fate(NamedTuple):
     app_id: str
+    row: Row
+    #: delivered or set_aside.
+    state: str
+
+
+class Condition(NamedTuple):
+    """What Redis knows of how an app is doing."""
+
+    app_id: str
+    #: Why its last attempt failed, if that batch still waits.
+    error: str | None = None
+    #: It has failed for long enough to tell someone.
+    is_incident: bool = False
+    pause: str | None = None
+    #: Whether that pause is only a copy of the hub's.
+    is_mirrored: bool = False
+    #: Redis holds no event that waits.
+    is_empty: bool = False
+
+
+class Exchange(NamedTuple):
+    condition: Condition
     token: str
-    #: Each is delivered or set_aside, and the rows that this became of.
-    settled: list[tuple[str, list[str]]]
+    #: False if there is nothing to tell the log and nothing to ask it for, and so none to finish.
+    is_open: bool
+    fates: list[Fate]
+    #: How many lines of the list `settled` those are.
+    lines: int
     #: The rows that are still in the window; `None` if the log has none to add.
-    rows: set[str] | None
+    rows: set[Row] | None
     bytes: int
     #: Whether the app's last attempt succeeded.
     is_draining: bool
+
+
+def _condition(app_id: str, reply: Reply) -> Condition:
+    return Condition(
+        app_id,
+        reply.text("error"),
+        "incident" in reply,
+        reply.text("paused"),
+        "mirrored" in reply,
+        "empty" in reply,
+    )
 
 
 class Window:
@@ -42,32 +79,38 @@ class Window:
             Wakeup(app_id, ticket) for app_id, reply in pairs if (ticket := reply.text("ticket"))
         ]
 
-    def begin(self, app_id: str, *, refill: bool) -> Exchange | None:
-        """`None` if there is nothing to tell the log, and nothing to ask it for."""
+    def conditions(self, app_ids: Sequence[str]) -> list[Condition]:
+        replies = self._store.run_all(_BEGIN, list(map(self._store.call, app_ids)))
+        return list(map(_condition, app_ids, replies))
+
+    def begin(self, app_id: str, *, refill: bool) -> Exchange:
         token = os.urandom(8).hex()
         reply = self._store.run(_BEGIN, app_id, token=token, refill=refill)
-        if reply.tag == "nothing":
-            return None
-        settled = [
-            (outcome, rows)
-            for outcome, *rows in (line.decode().split() for line in reply["settled"])
-        ]
+        lines = [line.decode().split() for line in reply["settled"]]
+        fates = [Fate(app_id, Row.parse(name), state) for state, *names in lines for name in names]
         rows = None
         if "rows" in reply:
-            rows = {row.decode() for row in reply["rows"]}.difference(
-                *(done for _, done in settled)
-            )
-        is_draining = "pace" in reply and "failures" not in reply
-        return Exchange(app_id, token, settled, rows, reply.get("bytes", 0), is_draining)
+            rows = {Row.parse(name.decode()) for name in reply["rows"]} - {one.row for one in fates}
+        return Exchange(
+            _condition(app_id, reply),
+            token,
+            is_open=reply.tag == "begun",
+            fates=fates,
+            lines=len(lines),
+            rows=rows,
+            bytes=reply.get("bytes", 0),
+            is_draining="pace" in reply and "error" not in reply,
+        )
 
     def finish(
-        self,
-        exchange: Exchange,
-        entries: Sequence[bytes],
-        left: Literal["more", "new", "none"] | None,
+        self, exchange: Exchange, entries: Sequence[bytes] = (), has_more: bool | None = None
     ) -> None:
+        """`has_more` is `None` unless the log was read."""
         call = self._store.call(
-            exchange.app_id, token=exchange.token, recorded=len(exchange.settled), left=left
+            exchange.condition.app_id,
+            token=exchange.token,
+            recorded=exchange.lines,
+            has_more=has_more,
         )
         if self._store.run_all(_FINISH, [(*call, SEPARATOR.join(entries))])[0].tag == "memory":
             raise BufferFull("Redis is too full to take more from the event log.")

@@ -62,6 +62,8 @@ def _notes(one: AppStatus) -> Iterator[str]:
         yield f"{one.app_id} is blocked by an event that its endpoint refuses: {event}"
     if one.in_doubt:
         yield f"{one.app_id} has {plural(one.in_doubt, 'event')} in doubt; `replay` sends them."
+    if one.in_outbox is None:
+        yield f"What the database holds for {one.app_id} is unknown, and is not counted."
     if one.in_outbox:
         yield f"{one.app_id} has {plural(one.in_outbox, 'event')} in the database's outbox."
 

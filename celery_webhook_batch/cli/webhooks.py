@@ -52,6 +52,7 @@ def webhooks() -> None:
     "--failing", is_flag=True, help="Only apps that fail, are paused or have dead letters."
 )
 @click.option("--tenant", help="All of this tenant's endpoints.")
+@click.option("--redis-only", is_flag=True, help="Leave out what the database holds.")
 @click.option("--watch", is_flag=True, help="Refresh every two seconds.")
 @limit_option(50)
 @json_option
@@ -59,15 +60,24 @@ def status(
     app_id: str | None,
     failing: bool,
     tenant: str | None,
+    redis_only: bool,
     watch: bool,
     limit: int | None,
     as_json: bool,
 ) -> None:
     """Apps with work or trouble, worst first."""
     celery_app, operations = project_celery_app(), package.operations
+    if tenant and redis_only:
+        raise click.UsageError("Only the database knows a tenant's endpoints.")
     while True:
-        if app_id is None:
-            found = operations.statuses(failing=failing, tenant=tenant, app=celery_app)
+        if app_id is None or redis_only:
+            found = operations.statuses(
+                [app_id] if app_id else None,
+                failing=failing,
+                tenant=tenant,
+                redis_only=redis_only,
+                app=celery_app,
+            )
         else:
             found = [
                 one

@@ -10,7 +10,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from .. import operations
-from ..errors import BufferUnavailable
+from ..errors import BufferUnavailable, DatabaseUnavailable
 
 logger = logging.getLogger(__name__)
 
@@ -39,13 +39,15 @@ class WebhookCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         try:
             metrics = operations.metrics(app=self._celery_app)
-        except BufferUnavailable as error:
+        except (BufferUnavailable, DatabaseUnavailable) as error:
             logger.warning("No webhook metrics. %s", error)
             metrics = None
         yield from self._families(metrics)
 
     def _families(self, metrics: operations.Metrics | None) -> Iterator[Metric]:
-        yield GaugeMetricFamily("webhook_batch_up", "Whether Redis answered", int(bool(metrics)))
+        yield GaugeMetricFamily(
+            "webhook_batch_up", "Whether Redis and any database answered", int(bool(metrics))
+        )
         if metrics:
             yield from self._backlog(metrics)
             yield from self._deliveries(metrics)

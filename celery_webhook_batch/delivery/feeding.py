@@ -1,4 +1,4 @@
-"""Tells an event log what became of its rows, and fills an app's window in Redis from it."""
+"""Tells the hub what became of its rows, and fills an app's window in Redis from it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,8 +7,8 @@ from typing import Any
 from ..base.text import name_and_line
 from ..buffer import Window
 from ..buffer.window import Exchange
-from ..config.plugins import EventLog, Page
 from ..errors import BufferFull
+from .hub import Hub, Page, Report, Room
 from .routes import ResolverFailed, Route
 
 #: An endpoint that is new or failing gets the small window, so that dead ones cost Redis little.
@@ -17,7 +17,7 @@ _MOST_EVENTS = 4000
 
 
 class Feeder:
-    """Both methods raise `ResolverFailed` if the log cannot be reached."""
+    """Both methods raise `ResolverFailed` if the hub's database cannot be reached."""
 
     def __init__(
         self, app_id: str, route: Route, window: Window, call: Callable[[Callable[[], Any]], Any]
@@ -27,34 +27,37 @@ class Feeder:
 
     def refill(self) -> None:
         """Before a flush."""
-        self._exchange(refill=True)
-
-    def record(self) -> bool:
-        """After a flush. Returns whether any row had been settled."""
-        return self._exchange(refill=False)
-
-    def _exchange(self, *, refill: bool) -> bool:
-        log = self._route.log
-        exchange = log and self._window.begin(self._app_id, refill=refill)
-        if not (log and exchange):
-            return False
+        if not self._route.hub:
+            return
+        exchange = self._window.begin(self._app_id, refill=True)
+        if not exchange.is_open:
+            return
+        page: Page | None = self._ask(partial(self._read, self._route.hub, exchange))
         try:
-            page: Page | None = self._call(partial(self._talk_to, log, exchange))
+            self._window.finish(exchange, *page or ())
+        except BufferFull as error:
+            if exchange.condition.is_empty:  # Otherwise sending what is there frees memory.
+                raise ResolverFailed(str(error)) from None
+
+    def record(self, has_delivered: bool = False, set_aside_for: str | None = None) -> bool:
+        """After a flush. Returns whether any row had been settled."""
+        if not (hub := self._route.hub):
+            return False
+        exchange = self._window.begin(self._app_id, refill=False)
+        report = Report(exchange.condition, self._route.stored, has_delivered, set_aside_for)
+        self._ask(partial(_tell, hub, exchange, report))
+        if exchange.is_open:
+            self._window.finish(exchange)
+        return bool(exchange.fates)
+
+    def _ask(self, function: Callable[[], Any]) -> Any:
+        try:
+            return self._call(function)
         except Exception as error:
             raise ResolverFailed(f"the event log raised {name_and_line(error)}") from None
-        try:
-            self._window.finish(exchange, page.entries if page else (), page.left if page else None)
-        except BufferFull as error:
-            if (
-                not exchange.bytes
-            ):  # Otherwise there is still something to send, which frees memory.
-                raise ResolverFailed(str(error)) from None
-        return bool(exchange.settled)
 
-    def _talk_to(self, log: EventLog, exchange: Exchange) -> Page | None:
-        for outcome in ("delivered", "set_aside"):
-            if rows := [row for its, rows in exchange.settled if its == outcome for row in rows]:
-                log.record(self._app_id, outcome, rows)
+    def _read(self, hub: Hub, exchange: Exchange) -> Page | None:
+        hub.settle(exchange.fates)
         if exchange.rows is None:
             return None
         settings = self._route.settings
@@ -64,6 +67,11 @@ class Feeder:
         is_half_full = len(exchange.rows) > most_events // 2 or exchange.bytes > most_bytes // 2
         # One large event is no reason to stop: it can be set aside only if another follows it.
         if is_half_full and (len(exchange.rows) != 1 or exchange.bytes > 4 * _LARGE_BYTES):
-            return Page([], "more")
-        room = most_events - len(exchange.rows), most_bytes - exchange.bytes
-        return log.read(self._app_id, exchange.rows, *room)
+            return Page([], has_more=True)
+        free = most_events - len(exchange.rows), most_bytes - exchange.bytes
+        return hub.read([Room(self._app_id, exchange.rows, *free)])[self._app_id]
+
+
+def _tell(hub: Hub, exchange: Exchange, report: Report) -> None:
+    hub.settle(exchange.fates)
+    hub.review([report])

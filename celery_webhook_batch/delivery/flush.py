@@ -54,6 +54,8 @@ class Flush:
         self._app_id, self._route, self._limits = app_id, route, route.limits
         self._claims, self._observer, self._host = claims, observer, host
         self._attempts = Attempts(route, claims, sender, host)
+        self.has_delivered = False
+        self.set_aside_for: str | None = None
 
     def run(self, ticket: str | None) -> Wakeup | Crowded | None:
         """Returns the next flush, if the caller must see to it."""
@@ -120,7 +122,7 @@ class Flush:
         return outcome
 
     def _acknowledge(self, batch: Batch, outcome: Outcome) -> None:
-        wanted = self._host.wanted()
+        wanted, self.has_delivered = self._host.wanted(), True
         started, settlement = time.monotonic(), Settlement("stale")  # If Redis stays away.
         try:
             settlement = _retry_while_redis_restarts(
@@ -203,6 +205,7 @@ class Flush:
             )
             self._observer.attempted(batch, outcome, settlement, recut=fate in _RECUT)
             if fate in ("skip", "set_aside"):
+                self.set_aside_for = outcome.summary
                 self._observer.set_aside(
                     batch, outcome, "refused" if fate == "set_aside" else "skipped"
                 )

@@ -54,7 +54,7 @@ def decide(
         for failure in failures
     ]
     wait = backoff(attempt, settings.retry_base, settings.retry_max)
-    if route.log and wave.failing_for >= settings.retry_for:
+    if route.hub and wave.failing_for >= settings.retry_for:
         wait = _HOURLY * jitter(0.9, 1)
     asked_for = max(retry_after(outcome.retry_after) for _, outcome in failures)
     return Decision(
@@ -114,7 +114,7 @@ def _judge(wave: Wave, failure: Failure, route: Route, proven_bad: bool) -> Verd
     # An invalid endpoint may have a policy of its own, which the settings must not override.
     if route.is_known and settings.when_exhausted == "skip":
         return verdict._replace(give_up="narrow" if refusal and can_cut else "skip")
-    if route.log and route.problem != NO_ENDPOINT:  # It costs Redis little, so it is retried on.
+    if route.hub and route.problem != NO_ENDPOINT:  # It costs Redis little, so it is retried on.
         return verdict
     return verdict._replace(give_up="pause" if route.is_known or batch.form == "unknown" else None)
 

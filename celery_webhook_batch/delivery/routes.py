@@ -1,15 +1,16 @@
 """Finds an app's endpoint, and the settings in force for it."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from ..base.encoding import is_endpoint_id
 from ..base.text import name_and_line
 from ..buffer import Limits
-from ..config import plugins
 from ..config.endpoint import Endpoint, as_endpoint
 from ..config.settings import Settings
-from ..errors import ConfigurationError, UnknownApp
+from ..errors import ConfigurationError, DatabaseUnavailable, UnknownApp
+from .hub import Hub, StoredEndpoint
 
 NO_ENDPOINT = "webhook_batch_endpoints has no endpoint for this app"
 #: Requests are spaced a little wider than the limit needs, since networks bunch them.
@@ -27,9 +28,14 @@ class Route(NamedTuple):
     problem: str = ""
     #: False if the endpoint is not valid, so that `settings` may lack the endpoint's own overrides.
     is_known: bool = True
-    #: The event log that feeds the app, and why that allows no request now.
-    log: plugins.EventLog | None = None
-    hold: str | None = None
+    #: The hub, if the app is one of its own, and what it has stored for it.
+    hub: Hub | None = None
+    stored: StoredEndpoint | None = None
+
+    @property
+    def hold(self) -> str | None:
+        """Why the hub allows no request now."""
+        return self.stored.hold if self.stored else None
 
     @property
     def limits(self) -> Limits:
@@ -46,8 +52,8 @@ class Route(NamedTuple):
 
 
 class Routes:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, get_hub: Callable[[], Hub | None]) -> None:
+        self._settings, self._get_hub = settings, get_hub
         endpoints = settings.endpoints
         self._resolver = endpoints if callable(endpoints) else None
         self._fixed = {
@@ -55,9 +61,22 @@ class Routes:
             for app_id, endpoint in (endpoints.items() if isinstance(endpoints, Mapping) else ())
         }
 
+    def hub_of(self, app_id: str) -> Hub | None:
+        return self._get_hub() if is_endpoint_id(app_id) and app_id not in self._fixed else None
+
+    def with_endpoints(self, app_ids: Sequence[str]) -> list[str]:
+        """All but the apps that plainly have none here. They may be another project's."""
+        hub, of_hub = self._get_hub(), set(filter(self.hub_of, app_ids))
+        stored = hub.endpoints(list(of_hub)) if hub and of_hub else {}
+        return [
+            app_id
+            for app_id in app_ids
+            if (app_id in stored if app_id in of_hub else app_id in self._fixed or self._resolver)
+        ]
+
     def check(self, app_id: str) -> None:
         """Raise `UnknownApp` if that is plain without asking a resolver."""
-        if app_id in self._fixed or self._resolver or plugins.event_log_of(app_id):
+        if app_id in self._fixed or self._resolver or self.hub_of(app_id):
             return
         near = difflib.get_close_matches(app_id, list(self._fixed)[:1000], n=1)
         advice = f"Did you mean {near[0]!r}?" if near else "Add it there."
@@ -79,21 +98,23 @@ class Routes:
         """Unless `is_fixed(app_id)`, this runs the project's resolver."""
         if app_id in self._fixed:
             return self._fixed[app_id]
-        unknown = Route(self._settings, None, NO_ENDPOINT, log=plugins.event_log_of(app_id))
+        unknown = Route(self._settings, None, NO_ENDPOINT, hub=self.hub_of(app_id))
         found: object
         try:
-            if unknown.log:
-                found, hold = unknown.log.resolve(app_id) or (None, None)
+            if unknown.hub:
+                unknown = unknown._replace(stored=unknown.hub.endpoints([app_id]).get(app_id))
+                found = unknown.stored and unknown.stored.as_endpoint()
             else:
-                found, hold = self._resolver(app_id) if self._resolver else None, None
+                found = self._resolver(app_id) if self._resolver else None
             if found is None:
                 return unknown
             endpoint = as_endpoint(found)
-            return Route(
-                self._settings.overridden_by(endpoint), endpoint, log=unknown.log, hold=hold
-            )
+            settings = self._settings.overridden_by(endpoint)
+            return unknown._replace(settings=settings, endpoint=endpoint, problem="")
         except ResolverFailed:
             raise
+        except DatabaseUnavailable as error:
+            raise ResolverFailed(str(error)) from None
         except ConfigurationError as error:
             return unknown._replace(problem=f"the endpoint is not valid: {error}", is_known=False)
         except Exception as error:

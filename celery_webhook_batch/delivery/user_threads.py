@@ -104,7 +104,7 @@ class UserThreads:
         try:
             self._context.call(function)
         except BaseException:
-            logger.exception("Could not send a webhook signal.")
+            logger.exception("Could not report a webhook attempt.")
         with self._changed:
             self._weight -= weight
             self.is_behind &= self._weight > _MOST_WAITING // 2

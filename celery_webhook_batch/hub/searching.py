@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from typing import Literal
 
 _ESCAPE = re.compile(r"\\(?:u[0-9a-f]{4}|.)")
 _SPACE_BY_PUNCTUATION = re.compile(r" (?=[:,{}\[\]])|(?<=[:,{}\[\]]) ")
@@ -17,3 +18,11 @@ def fold(text: str) -> str:
 
 def fold_json(body: str) -> str:
     return fold(_ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), body))
+
+
+def interpret(text: str) -> tuple[Literal["event_id", "webhook_id", "text"], str]:
+    """What a person is looking for, and the form in which to compare it."""
+    folded = fold(text)
+    if re.fullmatch(r"evt_[0-9a-f]{32}", folded):
+        return "event_id", folded
+    return "webhook_id" if re.fullmatch(r"msg_[0-9a-f]{32}", folded) else "text", folded

@@ -9,7 +9,6 @@ from celery import Celery
 
 from ..base.encoding import AppId, encode_event, encode_events
 from ..buffer import Append
-from ..config import plugins
 from ..errors import BufferFull, ConfigurationError
 from ..runtime.celery_apps import django_is_configured
 from ..runtime.core import Runtime, runtime_for
@@ -57,9 +56,9 @@ class Intake(Sink):
         connection = self.transaction(using)
         if not append.events:
             return
-        for one in plugins.transaction_stores:
-            if self.is_live and one.store(self.runtime, connection, append):
-                return
+        outbox = (hub := self.runtime.hub) and hub.outbox
+        if self.is_live and outbox and outbox.store(connection, append):
+            return
         if connection is None:
             self.store(append)
         else:

@@ -1,4 +1,4 @@
-"""What an operator can do. An event log, if the app has one, is told before Redis is."""
+"""What an operator can do. The hub, if the app is one of its own, is told before Redis is."""
 
 import json
 import math
@@ -14,13 +14,12 @@ from ..buffer import Wakeup
 from ..buffer.actions import Change, act
 from ..buffer.inspection import Attempt
 from ..buffer.store import Argument
-from ..config import plugins
 from ..config.catalogue import PING
 from ..delivery.feeding import Feeder
 from ..delivery.routes import NO_ENDPOINT, Route
 from ..errors import ConfigurationError, UnknownApp, WebhookBatchError, WrongState
 from ..runtime.core import Runtime
-from ..runtime.reporting import SignalObserver
+from ..runtime.reporting import Reporter
 from .common import known_app, runtime_of
 
 
@@ -34,22 +33,21 @@ def _act(action: str, runtime: Runtime, app_id: str, **arguments: Argument) -> C
 def pause(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Stop sending. Events still arrive, and wait."""
     runtime, name = known_app(app_id, app)
-    log = plugins.event_log_of(name)
-    if log and not log.set_paused(name, True):
+    hub = runtime.routes.hub_of(name)
+    if hub and not hub.set_paused(name, True):
         raise WrongState(f"App {name!r} is paused; `resume` sends its events.")
-    change = _act("pause", runtime, name, mirrored=bool(log))
-    SignalObserver().paused(name, "operator")
+    change = _act("pause", runtime, name, mirrored=bool(hub))
+    Reporter().paused(name, "operator")
     return change
 
 
 def resume(app_id: AppId, *, app: Celery | None = None) -> Change:
     """End a pause and send at once. `retry_for` starts again."""
     runtime, name = known_app(app_id, app)
-    log = plugins.event_log_of(name)
-    change = _act(
-        "resume_or_retry" if log and log.set_paused(name, False) else "resume", runtime, name
-    )
-    if log:
+    hub = runtime.routes.hub_of(name)
+    was_held = hub and hub.set_paused(name, False)
+    change = _act("resume_or_retry" if was_held else "resume", runtime, name)
+    if hub:
         runtime.wake(runtime.window.poke([name]))
     return change
 
@@ -68,7 +66,7 @@ def skip(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Make the stuck batch a dead letter, and send the next."""
     runtime, name = known_app(app_id, app)
     change = _act("skip", runtime, name)
-    route = Route(runtime.settings, None, log=plugins.event_log_of(name))
+    route = Route(runtime.settings, None, hub=runtime.routes.hub_of(name))
     with suppress(WebhookBatchError):  # The next flush would do it, but a paused app has none.
         Feeder(name, route, runtime.window, runtime.user_context.as_task).record()
     return change
@@ -78,7 +76,7 @@ def replay(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Send the dead letters again, with their ids and bodies; and the events that are in doubt."""
     runtime, name = known_app(app_id, app)
     confirmed = 0
-    if (log := plugins.event_log_of(name)) and (confirmed := log.replay(name)):
+    if (hub := runtime.routes.hub_of(name)) and (confirmed := hub.replay(name)):
         runtime.wake(runtime.window.poke([name]))
     for append in runtime.prepared_events.in_doubt(name):
         [result] = runtime.appender.append([append], admitted=True)
@@ -109,7 +107,7 @@ def purge(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Erase all that is stored for the app. Its endpoint may be gone already."""
     runtime, name = runtime_of(app), clean_app_id(app_id)
     # The database first, or a worker could bring its events back.
-    in_database = sum(erase(name) for erase in plugins.erasers)
+    in_database = runtime.hub.purge(name) if runtime.hub else 0
     change = _act("purge", runtime, name)
     return replace(change, events=change.events + in_database)
 
@@ -148,14 +146,14 @@ def ping(
     runtime.routes.check(name)
 
     def send() -> Attempt:
-        settings, endpoint, problem, _, log, hold = runtime.routes.resolve(name)
-        if hold == "disabled":
+        settings, endpoint, problem, *_ = route = runtime.routes.resolve(name)
+        if route.hold == "disabled":
             raise WrongState(f"App {name!r} is disabled, so nothing is sent to it.")
         if endpoint is None:
             kind = UnknownApp if problem == NO_ENDPOINT else ConfigurationError
             raise kind(f"Cannot ping app {name!r}: {problem.rstrip('.')}.")
         now, webhook_id = datetime.now(timezone.utc), f"msg_{os.urandom(16).hex()}"
-        given = event or (log and log.test_event(name))
+        given = event or (route.hub and route.hub.test_event())
         fields = json.loads(given) if given else {"type": PING}
         text = encode_event({**fields, "test": True}, settings.max_event_bytes)
         body = build_body(webhook_id, int(now.timestamp() * 1000), text, envelope=endpoint.envelope)

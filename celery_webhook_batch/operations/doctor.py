@@ -9,7 +9,7 @@ from celery import Celery
 
 from ..config.loading import unknown_names
 from ..connection import IS_A_CLUSTER
-from ..errors import WebhookBatchError
+from ..errors import DatabaseUnavailable, WebhookBatchError
 from ..runtime import conf
 from ..runtime.core import Runtime, runtime_for
 from ..runtime.messages import FLUSH_TASK, RECOVER_TASK
@@ -193,8 +193,25 @@ def _recovery(runtime: Runtime) -> Finding:
 
 
 def _apps(runtime: Runtime) -> Iterator[Finding]:
-    found, late = statuses(app=runtime.celery_app), 2 * runtime.settings.recovery_interval
+    try:
+        found = statuses(app=runtime.celery_app)
+        own = set(runtime.routes.with_endpoints([one.app_id for one in found]))
+        misnamed = runtime.hub.misnamed() if runtime.hub else []
+    except DatabaseUnavailable as error:
+        yield Finding("problem", "database", str(error), "Start it, or run its migrations.")
+        return
+    if misnamed:
+        message = f"Nothing is sent to endpoints with such an app id: {_some(misnamed)}."
+        fix = "Save each with a new `app_id`: ep_ and 32 hex digits. Its events go along."
+        yield Finding("problem", "database", message, fix)
+    late = 2 * runtime.settings.recovery_interval
     troubles = [
+        (
+            "With events in Redis, but no endpoint here",
+            "If they are another project's, give each project its own webhook_batch_prefix. "
+            "Otherwise add the endpoint, or `purge` the app.",
+            lambda one: one.bytes and one.app_id not in own,
+        ),
         ("Paused", "See why with `webhooks status`, then `resume`.", lambda one: one.paused_reason),
         (
             "Blocked by an event that the endpoint refuses",
@@ -218,9 +235,13 @@ def _apps(runtime: Runtime) -> Iterator[Finding]:
         ),
     ]
     for label, fix, applies in troubles:
-        if names := [repr(one.app_id) for one in filter(applies, found)]:
-            more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-            yield Finding("warning", "apps", f"{label}: {', '.join(names[:5])}{more}.", fix)
+        if names := [one.app_id for one in filter(applies, found)]:
+            yield Finding("warning", "apps", f"{label}: {_some(names)}.", fix)
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    return ", ".join(map(repr, names[:5])) + more
 
 
 def _workers(runtime: Runtime, timeout: float, recovery_runs: bool) -> Iterator[Finding]:

@@ -1,7 +1,7 @@
 """What an operator can see. It joins what Redis holds with what the database holds."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 
@@ -10,7 +10,8 @@ from celery import Celery
 from ..base.encoding import SEPARATOR, AppId, clean_app_id
 from ..buffer.claims import DURATION_BUCKETS
 from ..buffer.inspection import AppStatus, Attempt, StoredEvent, unjoin
-from ..config import plugins
+from ..delivery.hub import Backlog, Summary
+from ..errors import DatabaseUnavailable
 from .common import known_app, runtime_of
 
 STATES = ("scheduled", "sending", "waiting", "paused", "idle")
@@ -40,27 +41,21 @@ def status(app_id: AppId, *, app: Celery | None = None) -> AppStatus:
     return statuses([name], app=runtime.celery_app)[0]
 
 
-def _with_outboxes(stored: AppStatus, outboxes: list[dict[str, plugins.Backlog]]) -> AppStatus:
-    for backlog in filter(None, (outbox.get(stored.app_id) for outbox in outboxes)):
-        stored = replace(
-            stored,
-            state="scheduled" if stored.state == "idle" else stored.state,
-            events=stored.events + backlog.events,
-            in_outbox=stored.in_outbox + backlog.events,
-            oldest_age=max(stored.oldest_age or 0, backlog.oldest_age),
-        )
-    return stored
+def _with_outbox(stored: AppStatus, backlogs: Mapping[str, Backlog] | None) -> AppStatus:
+    if backlogs is None:
+        return replace(stored, in_outbox=None)
+    if not (backlog := backlogs.get(stored.app_id)):
+        return stored
+    return replace(
+        stored,
+        state="scheduled" if stored.state == "idle" else stored.state,
+        events=stored.events + backlog.events,
+        in_outbox=backlog.events,
+        oldest_age=max(stored.oldest_age or 0, backlog.oldest_age),
+    )
 
 
-def _summaries(app_ids: list[str] | None, tenant: str | None) -> dict[str, plugins.Summary]:
-    return {
-        name: one
-        for log in plugins.event_logs
-        for name, one in log.summaries(app_ids, tenant).items()
-    }
-
-
-def _with_summary(stored: AppStatus, summary: plugins.Summary | None) -> AppStatus:
+def _with_summary(stored: AppStatus, summary: Summary | None) -> AppStatus:
     if summary is None:
         return stored
     events = stored.events + max(summary.waiting - stored.rows_in_redis, 0)
@@ -71,6 +66,7 @@ def _with_summary(stored: AppStatus, summary: plugins.Summary | None) -> AppStat
         paused_reason=summary.hold or stored.paused_reason,
         events=events,
         oldest_age=max(stored.oldest_age or 0, summary.oldest_age) if events else None,
+        last_error=stored.last_error or (summary.error if events else None),
         dead_events=stored.dead_events + summary.set_aside,
         dead_letters=stored.dead_letters + summary.set_aside,
         tenant=summary.tenant,
@@ -83,22 +79,33 @@ def statuses(
     *,
     failing: bool = False,
     tenant: AppId | None = None,
+    redis_only: bool = False,
     app: Celery | None = None,
 ) -> list[AppStatus]:
-    """These apps, a tenant's, or all that have work or trouble; the worst first."""
-    inspection = runtime_of(app).inspection
+    """These apps, a tenant's, or all that have work or trouble; the worst first.
+
+    Raises `DatabaseUnavailable` rather than leave customers' endpoints out or count them as empty.
+    """
+    runtime = runtime_of(app)
+    inspection, hub = runtime.inspection, None if redis_only else runtime.hub
     wanted = None if app_ids is None else list(map(clean_app_id, app_ids))
-    summaries = _summaries(wanted, None if tenant is None else str(tenant))
+    summaries = hub.summaries(wanted, None if tenant is None else str(tenant)) if hub else {}
     if tenant is not None:
         wanted = list(summaries)
-    outboxes = [store.backlogs(wanted) for store in plugins.transaction_stores]
+    backlogs: Mapping[str, Backlog] | None = None if redis_only else {}
+    try:
+        backlogs = hub.outbox.backlogs(wanted) if hub and hub.outbox else backlogs
+    except DatabaseUnavailable:
+        if wanted is None or summaries:
+            raise
+        backlogs = None
     names = wanted
     if names is None:
-        others = {*inspection.active_apps(), *chain(*outboxes)} - summaries.keys()
+        others = {*inspection.active_apps(), *(backlogs or ())} - summaries.keys()
         names = [*summaries, *others]
-        summaries |= _summaries(list(others), None)
+        summaries |= hub.summaries(list(others), None) if hub else {}
     found = [
-        _with_outboxes(_with_summary(one, summaries.get(one.app_id)), outboxes)
+        _with_outbox(_with_summary(one, summaries.get(one.app_id)), backlogs)
         for one in inspection.statuses(names)
     ]
     # An app whose only trace is a transaction that is committing just now has nothing to show.
@@ -126,31 +133,27 @@ def peek(app_id: AppId, *, grep: str = "", app: Celery | None = None) -> Iterato
     runtime, name = known_app(app_id, app)
     inspection, wanted = runtime.inspection, grep.casefold()
     in_doubt = (SEPARATOR.join(one.events) for one in runtime.prepared_events.in_doubt(name))
-    in_outbox = (joined for store in plugins.transaction_stores for joined in store.peek(name))
+    hub, outbox = runtime.routes.hub_of(name), runtime.hub and runtime.hub.outbox
     events = chain(
         inspection.dead_letters(name),
         (event for joined in in_doubt for event in unjoin("in doubt", None, joined)),
-        _from_the_log(name, "set_aside", "dead", seen=()),
-        _with_the_log(name, inspection.undelivered(name)),
-        (event for joined in in_outbox for event in unjoin("outbox", None, joined)),
+        (StoredEvent("dead", None, text) for text in (hub.peek(name, "set_aside") if hub else ())),
+        _with_the_rest(inspection.undelivered(name), hub.peek(name, "waiting") if hub else ()),
+        (
+            event
+            for joined in (outbox.peek(name) if outbox else ())
+            for event in unjoin("outbox", None, joined)
+        ),
     )
     return (event for event in events if wanted in event.json.casefold())
 
 
-def _from_the_log(
-    app_id: str, outcome: str, place: str, seen: Container[int]
-) -> Iterator[StoredEvent]:
-    log = plugins.event_log_of(app_id)
-    texts = log.peek(app_id, outcome) if log else ()
-    return (StoredEvent(place, None, text) for text in texts if hash(text) not in seen)
-
-
-def _with_the_log(app_id: str, in_redis: Iterable[StoredEvent]) -> Iterator[StoredEvent]:
+def _with_the_rest(in_redis: Iterable[StoredEvent], in_log: Iterable[str]) -> Iterator[StoredEvent]:
     seen = set()
     for event in in_redis:
         seen.add(hash(event.json))
         yield event
-    yield from _from_the_log(app_id, "waiting", "waiting", seen)
+    yield from (StoredEvent("waiting", None, text) for text in in_log if hash(text) not in seen)
 
 
 def metrics(*, app: Celery | None = None) -> Metrics:

@@ -8,9 +8,8 @@ import sys
 
 from celery import Celery, _state
 
-from ..config import plugins
 from ..errors import ConfigurationError
-from . import conf
+from . import conf, hubs
 
 _CHOICE = "webhook_batch_choice"
 
@@ -38,7 +37,7 @@ def find_celery_app(current: Celery | None = None) -> Celery:
 
 def sends_webhooks(celery_app: Celery) -> bool:
     """False for a client of another service, and where the package is only for fast delete."""
-    if plugins.event_logs:
+    if hubs.make_hub:
         return find_celery_app(celery_app) is celery_app
     return conf.read(celery_app).get("endpoints") is not None
 

@@ -1,5 +1,6 @@
 """The parts that serve one Celery app in one process."""
 
+import logging
 import os
 import threading
 import time
@@ -10,14 +11,15 @@ from weakref import WeakKeyDictionary
 
 from celery import Celery
 
+from ..base.encoding import is_endpoint_id
 from ..buffer import Appender, Groups, Inspection, PreparedEvents, Schedule, Store, Wakeup, Window
-from ..config import plugins
 from ..config.loading import load_settings
 from ..connection import broker_link, is_redis, url_link
+from ..delivery.hub import Hub
 from ..delivery.routes import Routes
-from ..errors import ConfigurationError
+from ..errors import ConfigurationError, DatabaseUnavailable
 from ..http import Sender
-from . import conf, masking
+from . import conf, hubs, masking
 from .announcer import Announcer
 from .celery_apps import sends_webhooks
 from .flushing import PooledFlusher
@@ -25,6 +27,8 @@ from .messages import FLUSH_TASK
 from .publisher import Publisher
 from .reporting import report_in_doubt
 from .user_context import TaskContext
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -47,7 +51,7 @@ class Runtime:
                 "(CELERY_WEBHOOK_BATCH_ENDPOINTS in Django) to a mapping of app ids to endpoints, "
                 "or use the Celery app that is set up for webhooks."
             )
-        self.routes = Routes(self.settings)
+        self.routes = Routes(self.settings, lambda: self.hub)
         self.sender = Sender(self.settings)
         self.publisher = Publisher(celery_app)
         self.on_close: list[Callable[[], None]] = []
@@ -61,6 +65,10 @@ class Runtime:
         if made is None:
             made = cast(T, self._shared.setdefault(make, make(self)))
         return made
+
+    @property
+    def hub(self) -> Hub | None:
+        return self.shared(hubs.make_hub) if hubs.make_hub else None
 
     @cached_property
     def store(self) -> Store:
@@ -136,7 +144,7 @@ class Runtime:
         announced, deadline = 0, time.monotonic() + max(self.settings.recovery_interval, 5)
         due = self.schedule.due_apps(lookahead)
         for start in range(0, len(due), _RECOVERY_PAGE):
-            page = due[start : start + _RECOVERY_PAGE]
+            page = self._own(due[start : start + _RECOVERY_PAGE])
             announced += self.wake(self.schedule.announce(page, lookahead))
             if self.publisher.cooldown.is_active or time.monotonic() > deadline:
                 break
@@ -144,9 +152,17 @@ class Runtime:
             for append in self.prepared_events.mark_overdue(app_id):
                 report_in_doubt(append)
         self.schedule.forget_idempotency_keys()
-        for step in plugins.recovery_steps:
-            step(self)
+        if self.hub:
+            self.hub.keep_house()
         return announced
+
+    def _own(self, app_ids: list[str]) -> list[str]:
+        """Another project may use the same Redis and prefix, and only it can send its events."""
+        try:
+            return self.routes.with_endpoints(app_ids)
+        except DatabaseUnavailable as error:
+            logger.warning("Customers' endpoints wait for a later recovery. %s", error)
+            return self.routes.with_endpoints([one for one in app_ids if not is_endpoint_id(one)])
 
     def close(self) -> None:
         """Hand over or finish the flushes in this process, then close idle connections."""

@@ -21,7 +21,7 @@ from ..delivery.routes import ResolverFailed, Route
 from ..delivery.user_threads import UserThreads
 from ..errors import BufferUnavailable, WebhookBatchError
 from . import stopping
-from .reporting import SignalObserver
+from .reporting import Reporter
 
 if TYPE_CHECKING:
     from .core import Runtime
@@ -84,9 +84,10 @@ def _flush_and_feed(
         act(runtime.store, "pause", app_id, reason=route.hold, mirrored=True)
         return None, feeder.record()
     feeder.refill()
-    step = Flush(app_id, route, claims, runtime.sender, observer, host).run(ticket)
+    flush = Flush(app_id, route, claims, runtime.sender, observer, host)
+    step = flush.run(ticket)
     try:
-        return step, feeder.record()
+        return step, feeder.record(flush.has_delivered, flush.set_aside_for)
     except ResolverFailed as error:
         logger.warning("Recovery will record the deliveries of app %r: %s.", app_id, error)
         return step, False
@@ -103,7 +104,8 @@ def flush_here(runtime: "Runtime", app_id: str, ticket: str | None, *, eager: bo
     step: Wakeup | Crowded | None
     try:
         route, host = runtime.routes.resolve(app_id), _CallersThread(eager)
-        flush = partial(_flush_and_feed, runtime, app_id, route, claims, SignalObserver(), host)
+        observer = Reporter(runtime.hub)
+        flush = partial(_flush_and_feed, runtime, app_id, route, claims, observer, host)
         step, has_settled_rows = flush(ticket)
         while eager and step and has_settled_rows:  # The event log may have another window.
             step, has_settled_rows = flush(None)
@@ -152,7 +154,7 @@ class PooledFlusher:
         self._claims = Claims(runtime.store, runtime.settings.lookahead)
         self._closed = False
         self.user_threads = UserThreads(runtime.user_context)
-        self._observer = SignalObserver(self.user_threads.report)
+        self._observer = Reporter(runtime.hub, self.user_threads.report)
         # An attempt may need more than one file while it looks its host up and dials.
         files = max((get_fdmax(default=1024) - _SPARE_FILES) * 2 // 3, 8)
         self.pool = Pool(min(runtime.settings.max_in_flight, files), self._run)

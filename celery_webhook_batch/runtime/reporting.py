@@ -1,27 +1,33 @@
-"""Tells the project's code about attempts, through our signals."""
+"""Tells the hub about attempts, and the project's code through our signals."""
 
 import logging
+import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .. import signals
 from ..base.entries import without_headings
 from ..base.outcome import Outcome
 from ..buffer import Append, Batch, Settlement
+from ..delivery.hub import Attempted, Hub
 
 logger = logging.getLogger(__name__)
 
-#: Takes a call that sends a signal, and the bytes that the call keeps in memory.
+#: Takes a call that reports, and the bytes that the call keeps in memory.
 Dispatch = Callable[[Callable[[], object], int], object]
 
 
-class SignalObserver:
-    def __init__(self, dispatch: Dispatch = lambda send, size: send()) -> None:
-        self._dispatch = dispatch
+class Reporter:
+    def __init__(self, hub: Hub | None = None, dispatch: Dispatch = lambda call, _: call()) -> None:
+        self._hub, self._dispatch = hub, dispatch
 
     def attempted(
         self, batch: Batch, outcome: Outcome, settlement: Settlement, recut: bool = False
     ) -> None:
+        if self._hub and settlement.result != "purged":
+            attempt = Attempted(batch, outcome, time.time(), recut)
+            self._dispatch(partial(self._hub.record, [attempt]), len(batch.joined))
         signal = signals.batch_delivered if outcome.delivered else signals.batch_failed
         if signal.receivers:
             self._send(

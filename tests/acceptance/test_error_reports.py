@@ -44,7 +44,7 @@ from django.views.debug import ExceptionReporter
 
 from celery_webhook_batch.contrib.django import TenantWebhooks, portal_link
 from celery_webhook_batch.contrib.django.models import WebhookEndpoint
-from celery_webhook_batch.contrib.django.models.columns import digest
+from celery_webhook_batch.hub.records import digest
 
 def given():
     return json.load(open("given.json"))

@@ -171,7 +171,9 @@ def test_a_warm_shutdown_finishes_its_attempts_and_hands_over(site, release):
     wait_until(lambda: site.receiver.requests)
     worker.popen.terminate()
     worker.wait_for_output("Warm shutdown")
-    wait_until(lambda: operations.status("acme").oldest_age > 1.5)  # The flush's slice has ended.
+    wait_until(
+        lambda: time.time() > site.receiver.requests[0].arrived + 1.5
+    )  # Its slice has ended.
     release.set()
     assert worker.popen.wait(60) == 0
     status = operations.status("acme")

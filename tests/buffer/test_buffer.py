@@ -233,9 +233,9 @@ def test_a_full_redis_refuses_appends_and_still_drains(make_buffer, redis):
 def test_a_newer_format_is_left_alone(make_buffer, redis):
     buffer = make_buffer()
     buffer.append_and_check_schedule("a", 1)
-    redis.client.hset(redis.client.keys("*:state:a")[0], "format", 3)
+    redis.client.hset(redis.client.keys("*:state:a")[0], "format", 4)
     before = dump(redis)
-    with pytest.raises(BufferUnavailable, match="format 3"):
+    with pytest.raises(BufferUnavailable, match="format 4"):
         buffer.claim("a")
     assert dump(redis) == before
 

@@ -13,7 +13,7 @@ from celery_webhook_batch.delivery import policy
 from celery_webhook_batch.delivery.flush import Flush
 from celery_webhook_batch.delivery.routes import Route
 from celery_webhook_batch.runtime.flushing import _CallersThread
-from celery_webhook_batch.runtime.reporting import SignalObserver
+from celery_webhook_batch.runtime.reporting import Reporter
 
 RESPONSE_SECONDS = 0.1
 
@@ -37,7 +37,7 @@ class Simulation:
         while self.status().events and self.clock < start + seconds:
             self.skip(self.wait())
             host = _CallersThread(eager=True)
-            Flush(self.app_id, route, Claims(store), self, SignalObserver(), host).run(None)
+            Flush(self.app_id, route, Claims(store), self, Reporter(), host).run(None)
         return self.clock - start
 
     def wait(self):

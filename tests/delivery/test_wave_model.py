@@ -20,7 +20,7 @@ from celery_webhook_batch.buffer.actions import act
 from celery_webhook_batch.delivery.flush import Flush
 from celery_webhook_batch.delivery.refusals import INVALID, is_time_to_test
 from celery_webhook_batch.delivery.routes import Route
-from celery_webhook_batch.runtime.reporting import SignalObserver
+from celery_webhook_batch.runtime.reporting import Reporter
 from tests.support.buffers import OpenBuffer
 
 # Time moves in ticks, which are longer than every wait, so the real clock decides nothing.
@@ -110,7 +110,7 @@ class Waves(RuleBasedStateMachine):
     def flush(self, mishaps, stop_after):
         self.mishaps = mishaps
         route, host = Route(self.settings, self.endpoint), Host(self.check_wave, stop_after)
-        flush = Flush("a", route, Claims(self.store), self, SignalObserver(), host)
+        flush = Flush("a", route, Claims(self.store), self, Reporter(), host)
         if self.settings.rate_limit:  # A lane would really sleep until its turn.
             host.must_stop = lambda: True
         with suppress(Died):

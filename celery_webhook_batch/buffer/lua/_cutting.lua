@@ -33,7 +33,7 @@ local function longest_prefix(waiting, most, room)
   most = math.min(most, waiting)
   -- Read about as much as will fit: events may be megabytes each.
   local step = math.min(1024, math.floor(room * waiting / math.max(waiting_bytes(), 1)) + 1)
-  local taken, size, plain = {}, -1, state.format ~= '2'
+  local taken, size, plain = {}, -1, number('format') < 2
   while #taken < most do
     local last = math.min(#taken + step, most) - 1
     for _, entry in ipairs(redis.call('LRANGE', events_key, #taken, last)) do
@@ -132,7 +132,7 @@ local function cut_wave()
       math.min(args.max_batches * (room + 1), math.max(WAVE_BYTES, room)))
     local usual_count = math.max(math.min(most, math.floor(#entries * room / size)), 1)
     local chain_count, numbers = math.min(width, math.ceil(#entries / usual_count)), {}
-    require_format_2()
+    require_format(2)
     for n, plan in ipairs(plan_batches(entries, chain_count, usual_count, most, room)) do
       numbers[n] = tostring(n)
       batches[n] = store_batch(numbers[n], plan, plan.size, plan.chain, 'unsent')

@@ -14,7 +14,7 @@ do
   local flat = redis.call('HGETALL', state_key)
   for i = 1, #flat, 2 do state[flat[i]] = flat[i + 1] end
 end
-if state.format and state.format ~= '1' and state.format ~= '2' then
+if state.format and not string.match(state.format, '^[123]$') then
   return redis.error_reply('FORMAT this app is stored in format ' .. state.format ..
     ', which needs a newer celery-webhook-batch')
 end
@@ -35,11 +35,11 @@ local function set_state(...)
   redis.call('HSET', state_key, unpack(fields))
 end
 
--- Call this before storing what format 1 lacks, so that older processes leave the app alone.
-local function require_format_2()
-  if state.format ~= '2' then
-    state.format = '2'
-    redis.call('HSET', state_key, 'format', '2')
+-- Call this before storing what earlier formats lack, so that older processes leave the app alone.
+local function require_format(format)
+  if number('format') < format then
+    state.format = tostring(format)
+    redis.call('HSET', state_key, 'format', state.format)
   end
 end
 
@@ -68,9 +68,13 @@ local function split_lines(text)
   return lines
 end
 
--- The row of the event log that an entry came from, if it did.
+-- The row of the event log that an entry came from, if it did: `<event id>.<generation>`.
 local function row_of(entry)
-  return string.match(entry, '^\1[^r\2]*r([%d.]+)')
+  local row = string.match(entry, '^\1[^\2]-(evt_[^ \2]+)')
+  if row then return row end
+  -- In format 2 the heading had the row's number.
+  local generation, id = string.match(entry, '^\1[^r\2]*r%d+(%.%d+)[^\2]*\2{"id":"(evt_[^"]+)"')
+  return id and id .. generation
 end
 
 -- A ticket is the time, in seconds, from which its flush may start.
@@ -108,11 +112,11 @@ end
 -- Delete the state of an app that has nothing to send. Only dead letters keep it on record.
 local function become_idle()
   local dead_bytes, dead_events = number('dead_bytes'), number('dead_events')
-  local format, incident = state.format, state.incident
+  local format, incident = number('format'), state.incident
   redis.call('DEL', state_key, lock_key, arrivals_key)
   state = {}
   if dead_events > 0 then
-    if format == '2' then require_format_2() end
+    require_format(format)
     if incident then set_state('incident', incident) end
     set_state('bytes', dead_bytes, 'dead_bytes', dead_bytes, 'dead_events', dead_events)
     recover_at('+inf')

@@ -54,7 +54,7 @@ else
   push_entries(ARGV, FIRST_EVENT, ARGV[5])
 end
 redis.call('SET', receipt_key, nonce, 'PX', receipt_ms)
-if has_headings then require_format_2() end
+if has_headings then require_format(2) end
 
 if digest then
   local expired = math.min(redis.call('ZCOUNT', seen_key, '-inf', now), 100)

@@ -1,6 +1,6 @@
 -- Sends now, without waiting for a retry's time.
 -- Arguments: mode, which is 'resume' (the app must be paused), 'retry' (it must not be), 'either',
--- or 'corrected', which leaves a pause that an operator made here and the event log does not know.
+-- or 'corrected', which leaves an operator's pause that was made in Redis alone, as 0.1 did.
 -- Replies 'done' with a ticket; or 'not_paused', 'already_paused', 'in_flight' or 'nothing_to_send'.
 --@include _wave
 

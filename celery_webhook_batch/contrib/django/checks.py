@@ -3,13 +3,16 @@
 from contextlib import suppress
 from typing import Any
 
+from django.apps import apps
 from django.core import checks
+from django.db import connections, router
 
 from ...config.loading import unknown_names
 from ...errors import ConfigurationError
 from ...runtime import conf
 from ...runtime.celery_apps import find_celery_app
 from ...runtime.core import Runtime
+from . import outbox
 from .schemas import tenant_apps
 
 
@@ -48,3 +51,21 @@ def check_schemas(**_: Any) -> list[checks.CheckMessage]:
         "only, so events in a tenant's schema would never be sent."
     )
     return [checks.Error(message, "List it in SHARED_APPS alone.", id="webhook_batch.E002")]
+
+
+def check_routers(**_: Any) -> list[checks.CheckMessage]:
+    """A database that has the project's tables has its transactions, and so needs the outbox."""
+    hint = f"{outbox.HOW_TO_ADD} If you never publish in its transactions, silence this check."
+    return [
+        checks.Error(
+            f"publish cannot keep its events safe: {outbox.missing_from(alias)}.",
+            hint,
+            id="webhook_batch.E003",
+        )
+        for alias in connections
+        if not (outbox.is_available(alias) or connections[alias].settings_dict["TEST"]["MIRROR"])
+        and any(
+            one._meta.managed and router.allow_migrate_model(alias, one)
+            for one in apps.get_models()
+        )
+    ]

@@ -1,22 +1,48 @@
-"""Lets what Redis holds be shown even while a database is down, or was never migrated."""
+"""Which database has the app's tables, and writing to it within its limits."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, Error, connections
+from django.apps import apps
+from django.db import connections, router
 
-logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+#: Under SQLite's oldest limit on a query's parameters.
+PAGE = 900
+#: Characters or bytes. MariaDB takes 16 MiB in a statement by default, and escaping adds to them.
+STATEMENT_SIZE = 2**20
 
 
-@contextmanager
-def unless_unreadable(alias: str) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        level = logging.WARNING if alias == DEFAULT_DB_ALIAS else logging.DEBUG
-        logger.log(
-            level, "Could not read database %r, so its events are not shown: %s", alias, error
-        )
-        if not connections[alias].in_atomic_block:
-            connections[alias].close_if_unusable_or_obsolete()
+def primary() -> str:
+    """The alias of the database that has the endpoints and the event log."""
+    return router.db_for_write(apps.get_model("webhook_batch", "WebhookEndpoint"))
+
+
+def limits_statements(alias: str) -> bool:
+    return connections[alias].vendor == "mysql"
+
+
+def reset(alias: str) -> None:
+    """After an error, so that the next use gets a connection that works."""
+    if not connections[alias].in_atomic_block:
+        connections[alias].close_if_unusable_or_obsolete()
+
+
+def pages(items: Iterable[T], length: int = PAGE) -> Iterator[list[T]]:
+    rest = iter(items)
+    while page := list(islice(rest, length)):
+        yield page
+
+
+def pages_by_size(items: Iterable[T], size_of: Callable[[T], int], most: int) -> Iterator[list[T]]:
+    """A page ends with the item that takes it past `most`."""
+    page, size = [], 0
+    for item in items:
+        page.append(item)
+        if (size := size + size_of(item)) > most or len(page) == PAGE:
+            yield page
+            page, size = [], 0
+    if page:
+        yield page

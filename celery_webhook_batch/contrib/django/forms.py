@@ -8,9 +8,10 @@ from typing import Any
 from django import forms
 
 from ...config.credentials import OAUTH2_KEYS
-from . import validation
+from ...hub.encryption import UNREADABLE
+from ...hub.validation import cleaners
 from .models import WebhookEndpoint
-from .models.encryption import UNREADABLE
+from .project import webhook_settings
 
 _MASK = "***"
 _OAUTH2_FIELDS = (*OAUTH2_KEYS, "audience", "params")
@@ -172,7 +173,7 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
 
     def _set(self, name: str, value: object, field: str, subject: str) -> None:
         try:
-            self.changes[name] = validation.CLEANERS[name](value)
+            self.changes[name] = cleaners(webhook_settings())[name](value)
         except ValueError as error:
             self.add_error(field, f"{subject} {error}.")
         else:

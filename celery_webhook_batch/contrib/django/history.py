@@ -1,6 +1,5 @@
 """Finds published events and the requests that carried them, and erases events."""
 
-import re
 from datetime import datetime
 from typing import cast
 
@@ -8,13 +7,14 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from ...base.encoding import AppId
 from ...base.text import printable
-from ...hub.searching import fold
-from ...runtime.celery_apps import find_celery_app
-from ...runtime.core import runtime_for
-from . import erasing, validation
+from ...hub import erasing
+from ...hub.records import digest
+from ...hub.searching import interpret
+from ...hub.validation import tenant_argument
+from .databases import primary
 from .models import BatchAttempt, Delivery, SentBatch, SentEvent, WebhookEndpoint, WebhookEvent
-from .models.columns import digest, to_column
-from .models.endpoint import endpoints_of
+from .models.columns import to_column
+from .project import current_hub
 
 __all__ = ["attempts", "erase", "events", "search"]
 
@@ -37,10 +37,9 @@ def events(
 
     `text` is an event id, a webhook id, or anything that a person can see in the event.
     """
-    found = WebhookEvent.objects.order_by("-pk").defer("search_text")
+    found: QuerySet[WebhookEvent] = WebhookEvent.objects.order_by("-pk").defer("search_text")
     if tenant is not _Any:
-        name = validation.clean_argument("tenant", validation.clean_tenant, tenant)
-        found = found.filter(tenant_digest=digest(name))
+        found = found.filter(tenant_digest=digest(tenant_argument(tenant)))
     if not all((text, event_type, endpoint, state)):
         return found.none()
     if text is not _Any:
@@ -63,10 +62,10 @@ def with_fate(
 
 
 def matching(text: str) -> Q:
-    folded = fold(text)
-    if re.fullmatch(r"evt_[0-9a-f]{32}", folded):
+    kind, folded = interpret(text)
+    if kind == "event_id":
         return Q(event_id=folded)
-    if re.fullmatch(r"msg_[0-9a-f]{32}", folded):
+    if kind == "webhook_id":
         return Q(event_id__in=SentEvent.objects.filter(batch__webhook_id=folded).values("event_id"))
     return Q(search_text__contains=folded) if folded else Q(pk=None)
 
@@ -82,16 +81,18 @@ def erase(events: QuerySet[WebhookEvent]) -> int:
 
     If Redis fails, this raises. The database is then done, and recovery finishes the rest.
     """
-    return erasing.erase(runtime_for(find_celery_app()), events)
+    event_ids = list(events.using(primary()).values_list("event_id", flat=True))
+    erasing.erase(current_hub(), event_ids)
+    return len(event_ids)
 
 
 def search(text: str, batches: QuerySet[SentBatch] | None = None) -> QuerySet[SentBatch]:
     """Batches, by event id or webhook id, which are indexed; or by app id, tenant or text."""
     batches, text = SentBatch.objects.all() if batches is None else batches, printable(text.strip())
-    if re.fullmatch(r"msg_[0-9a-f]{32}", text.lower()):
+    if interpret(text)[0] == "webhook_id":
         return batches.filter(webhook_id=text.lower())
     indexed = SentEvent.objects.filter(event_id=text.lower())
     if text.lower().startswith("evt_") and indexed.exists():
         return batches.filter(pk__in=indexed.values("batch"))
-    owned = [one.app_id for one in endpoints_of(text)]
+    owned = [one.app_id for one in current_hub().store.endpoints_of(text)]
     return batches.filter(Q(body__icontains=text) | Q(app_id__in=[to_column(text), *owned]))

@@ -9,10 +9,10 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from django.db import connections, router, transaction
+from django.db import DEFAULT_DB_ALIAS, Error, connections, router, transaction
 from django.db.models import Min, Sum
 from django.utils import timezone
 
@@ -21,15 +21,17 @@ from ...base.encoding import SEPARATOR
 from ...base.entries import has_headings
 from ...buffer import Append, Wakeup
 from ...buffer.appender import Receipts
-from ...config.plugins import Backlog
-from ...errors import BufferFull, BufferUnavailable, WebhookBatchError
+from ...delivery.hub import Backlog
+from ...errors import BufferFull, BufferUnavailable, DatabaseUnavailable, WebhookBatchError
+from ...hub import publishing
+from ...hub.context import Context, first_line
+from ...hub.records import Publication
 from ...intake import django_hooks
 from ...intake.sink import Ending
-from ...runtime.core import Runtime
-from .log_writing import LogWriter, Publication
+from . import outbox_rows
+from .databases import pages_by_size, primary, reset
 from .models import OutboxEntry, WebhookEvent
 from .models.columns import from_column, to_column
-from .models.endpoint import primary
 from .schemas import public_schema
 
 logger = logging.getLogger(__name__)
@@ -42,6 +44,11 @@ _PAGE_ROWS, _PAGE_BYTES = 500, 4 * 2**20
 _MOST_OLDER_ROWS, _MOST_OLDER_BYTES = 100, 2**20
 #: In place of an app id, which would be percent-encoded.
 _FOR_THE_LOG = "(published)"
+HOW_TO_ADD = "Have the router's allow_migrate allow the app webhook_batch there, and migrate it."
+
+
+def missing_from(alias: str) -> str:
+    return f"a router keeps the webhook outbox out of the database {alias!r}"
 
 
 def is_available(alias: str) -> bool:
@@ -63,38 +70,44 @@ def _as_append(row: OutboxEntry) -> Append:
 
 
 class Outbox:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    """`delivery.hub.Outbox` says what its public methods do."""
+
+    def __init__(self, hub: Context) -> None:
+        self._hub, self._runtime = hub, hub.runtime
+        self._failing_aliases: set[str] = set()
         self._cooldown = Cooldown()
         #: The apps for which this process has left rows behind, and in which database.
         self._left_behind: dict[str, str] = {}
 
-    def rows(self, appends: Sequence[Append]) -> list[OutboxEntry]:
-        rows, limit = [], self._runtime.settings.max_backlog_bytes
-        for app_id, events, key, *_ in appends:
-            joined = SEPARATOR.join(events)
-            if (size := len(joined) - len(events) + 1) > limit:
-                raise BufferFull(
-                    f"{size:,} bytes can never fit in webhook_batch_max_backlog_bytes ({limit:,}). "
-                    "Nothing was stored."
-                )
-            rows.append(
-                OutboxEntry(
-                    app_id=to_column(app_id),
-                    events=joined,
-                    size=size,
-                    event_count=len(events),
-                    idempotency_key=json.dumps(key),
-                )
+    def store(self, connection: Any, append: Append) -> bool:
+        if connection is None:
+            return self._write_if_behind(append)
+        if not is_available(connection.alias):
+            return False
+        self._write(connection, self._row(append))
+        return True
+
+    def _row(self, append: Append) -> OutboxEntry:
+        joined, limit = SEPARATOR.join(append.events), self._runtime.settings.max_backlog_bytes
+        if (size := len(joined) - len(append.events) + 1) > limit:
+            raise BufferFull(
+                f"{size:,} bytes can never fit in webhook_batch_max_backlog_bytes ({limit:,}). "
+                "Nothing was stored."
             )
-        return rows
+        return OutboxEntry(
+            app_id=to_column(append.app_id),
+            events=joined,
+            size=size,
+            event_count=len(append.events),
+            idempotency_key=json.dumps(append.idempotency_key),
+        )
 
-    def write(self, connection: Any, rows: list[OutboxEntry]) -> None:
+    def _write(self, connection: Any, row: OutboxEntry) -> None:
         """As part of the open transaction."""
-        OutboxEntry.objects.using(connection.alias).bulk_create(rows)
-        django_hooks.hold(connection, self._relay_after_commit, (connection.alias, rows))
+        outbox_rows.insert(connection.alias, row)
+        django_hooks.hold(connection, self._relay_after_commit, (connection.alias, row))
 
-    def write_if_behind(self, append: Append) -> bool:
+    def _write_if_behind(self, append: Append) -> bool:
         """Outside a transaction: queue up behind rows that this process left, if any remain."""
         alias = self._left_behind.get(to_column(append.app_id)) if self._left_behind else None
         if alias is None:
@@ -103,7 +116,7 @@ class Outbox:
             self._left_behind.pop(to_column(append.app_id), None)
             return False
         with transaction.atomic(alias):
-            self.write(connections[alias], self.rows([append]))
+            self._write(connections[alias], self._row(append))
         return True
 
     def write_publication(self, connection: Any, publication: Publication) -> None:
@@ -116,25 +129,65 @@ class Outbox:
             event_count=count,
             idempotency_key="null",
         )
-        self.write(connection, [row])
+        self._write(connection, row)
 
-    def relay(self, alias: str, deadline: float) -> None:
-        """Append what was left behind, oldest first. An app that is refused holds up no other."""
+    def relay(self, seconds: float) -> None:
+        for alias in aliases():
+            try:
+                self._relay(alias, time.monotonic() + seconds)
+                self._failing_aliases.discard(alias)
+            except (Error, WebhookBatchError) as error:
+                # Another database may be a replica, or never have been migrated.
+                if alias == DEFAULT_DB_ALIAS or alias not in self._failing_aliases:
+                    text = first_line(error)
+                    logger.warning("Could not relay the outbox of database %r: %s", alias, text)
+                self._failing_aliases.add(alias)
+
+    def backlogs(self, app_ids: Sequence[str] | None) -> dict[str, Backlog]:
+        found: dict[str, Backlog] = {}
+        for alias in aliases():
+            with _reading(alias):
+                for app_id, backlog in _backlogs(alias, app_ids):
+                    events, age = found.get(app_id, (0, 0))
+                    found[app_id] = Backlog(events + backlog.events, max(age, backlog.oldest_age))
+        return found
+
+    def peek(self, app_id: str) -> Iterator[bytes]:
+        for alias in aliases():
+            with _reading(alias):
+                sizes = [(row.id, row.size) for row in _headings(alias, app_id)]
+                for page in pages_by_size(sizes, lambda one: one[1], _PAGE_BYTES):
+                    rows = outbox_rows.read(alias, [row_id for row_id, _ in page])
+                    yield from (bytes(row.events) for row in rows)
+
+    def purge(self, app_id: str) -> int:
+        events = 0
+        for alias in aliases():
+            with _reading(alias):
+                outbox_rows.delete(alias, rows := _headings(alias, app_id))
+                events += sum(row.event_count for row in rows)
+        return events
+
+    def _relay(self, alias: str, deadline: float) -> None:
+        """Oldest first. An app that is refused holds up no other."""
         table, blocked = OutboxEntry.objects.using(alias), set[str]()
         while time.monotonic() < deadline:
             read_at = time.monotonic()
             # Always from the start: a row with a lower id may have been committed since last time.
             page = table.exclude(app_id__in=blocked).order_by("id")
-            ids = list(_ids_that_fit_a_page(page.values_list("id", "size")[:_PAGE_ROWS]))
+            sizes = page.values_list("id", "size")[:_PAGE_ROWS]
+            ids = [
+                one[0] for one in next(pages_by_size(sizes, lambda one: one[1], _PAGE_BYTES), [])
+            ]
             if not ids:
                 return
             table.filter(id=0).delete()  # Fails on a replica, whose rows may be long gone.
-            rows = list(table.filter(id__in=ids).order_by("id"))
+            rows = outbox_rows.read(alias, ids)
             done = self._move(alias, rows, read_at)
             blocked.update(row.app_id for row in rows if row.id not in done)
 
-    def _relay_after_commit(self, written: list[tuple[str, list[OutboxEntry]]]) -> Ending:
-        own = {row.receipt: row for _, rows in written for row in rows}
+    def _relay_after_commit(self, written: list[tuple[str, OutboxEntry]]) -> Ending:
+        own = {row.receipt: row for _, row in written}
         return Ending(lambda: self._relay_own(written[0][0], own))
 
     def _relay_own(self, alias: str, own: dict[Any, OutboxEntry]) -> None:
@@ -150,18 +203,18 @@ class Outbox:
         if not rows or time.monotonic() > read_at + _FRESH_FOR:
             return set()
         logged = [self._log(row) for row in rows if row.app_id == _FOR_THE_LOG]
-        _delete(alias, logged)
+        outbox_rows.delete(alias, logged)
         stored = self._append([row for row in rows if row.app_id != _FOR_THE_LOG])
-        _delete(alias, [row.id for row in stored])
+        outbox_rows.delete(alias, stored)
         self._shorten_receipts(stored)  # Only now: while a row lasts, it may be relayed again.
-        return {*logged, *(row.id for row in stored)}
+        return {row.id for row in (*logged, *stored)}
 
-    def _log(self, row: OutboxEntry) -> int:
+    def _log(self, row: OutboxEntry) -> OutboxEntry:
         publication = Publication(*json.loads(bytes(row.events)))
         event_ids = [event[0] for event in publication.events[:_PAGE_ROWS]]
-        if not WebhookEvent.objects.using(primary()).filter(event_id__in=event_ids).exists():
-            self._runtime.shared(LogWriter).write(publication)
-        return row.id
+        if not WebhookEvent.objects.filter(event_id__in=event_ids).exists():
+            publishing.write(self._hub, publication)
+        return row
 
     def _append(self, rows: list[OutboxEntry]) -> list[OutboxEntry]:
         """Returns the rows that Redis now has."""
@@ -196,14 +249,6 @@ class Outbox:
             self._runtime.appender.expire_receipts(receipts, _RECEIPT_AFTERWARDS)
 
 
-def _ids_that_fit_a_page(sizes: Any) -> Iterator[int]:
-    total = 0
-    for row_id, size in sizes:
-        yield row_id
-        if (total := total + size) > _PAGE_BYTES:
-            return
-
-
 def _with_older_rows(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntry]:
     """The rows that a commit relays: its own, and the older ones that they must not overtake.
 
@@ -220,7 +265,7 @@ def _with_older_rows(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntr
             len(foreign) < _MOST_OLDER_ROWS
             and sum(entry[3] for entry in foreign) <= _MOST_OLDER_BYTES
         ):
-            rows = table.in_bulk([entry[0] for entry in foreign])
+            rows = {row.id: row for row in outbox_rows.read(alias, [entry[0] for entry in foreign])}
             for row_id, receipt, *_ in found:
                 if receipt in own:
                     rows[row_id], own[receipt].id = own[receipt], row_id
@@ -231,37 +276,29 @@ def _with_older_rows(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntr
     return []
 
 
-def backlogs(alias: str, app_ids: Sequence[str] | None) -> Iterator[tuple[str, Backlog]]:
-    table, now = OutboxEntry.objects.using(alias).all(), timezone.now()
+@contextmanager
+def _reading(alias: str) -> Iterator[None]:
+    """Another database that answers, but lacks the table, was never migrated and holds nothing."""
+    try:
+        yield
+    except Error as error:
+        is_down = connections[alias].connection is None or not connections[alias].is_usable()
+        reset(alias)
+        if is_down or alias in (DEFAULT_DB_ALIAS, primary()):
+            text = first_line(error).rstrip(".")
+            raise DatabaseUnavailable(f"The database {alias!r} cannot be read: {text}.") from None
+
+
+def _backlogs(alias: str, app_ids: Sequence[str] | None) -> Iterator[tuple[str, Backlog]]:
+    table, now = OutboxEntry.objects.using(alias).order_by(), timezone.now()
     if app_ids is not None and len(app_ids) <= _PAGE_ROWS:
         table = table.filter(app_id__in=list(map(to_column, app_ids)))
-    uncounted = Counter[str]()
-    for column, joined in (
-        table.filter(event_count=None).values_list("app_id", "events").iterator(100)
-    ):
-        uncounted[column] += bytes(joined).count(SEPARATOR) + 1
-    totals = table.order_by().values_list("app_id").annotate(Sum("event_count"), Min("created_at"))
+    totals = table.values_list("app_id").annotate(Sum("event_count"), Min("created_at"))
     for column, events, oldest in totals:
-        backlog = Backlog((events or 0) + uncounted[column], (now - oldest).total_seconds())
-        yield from_column(column), backlog
+        yield from_column(column), Backlog(events, (now - oldest).total_seconds())
 
 
-def peek(alias: str, app_id: str) -> Iterator[bytes]:
+def _headings(alias: str, app_id: str) -> list[OutboxEntry]:
+    """The app's rows, without their events."""
     rows = OutboxEntry.objects.using(alias).filter(app_id=to_column(app_id)).order_by("id")
-    return (bytes(row.events) for row in rows.iterator(20) if row.app_id == to_column(app_id))
-
-
-def purge(alias: str, app_id: str) -> int:
-    """Delete the app's rows, and return how many events they held."""
-    table, column, ids, events = OutboxEntry.objects.using(alias), to_column(app_id), [], 0
-    for row in table.filter(app_id=column).iterator(100):
-        if row.app_id == column:  # Some collations ignore case.
-            ids.append(row.id)
-            events += bytes(row.events).count(SEPARATOR) + 1
-    _delete(alias, ids)
-    return events
-
-
-def _delete(alias: str, ids: list[int]) -> None:
-    for start in range(0, len(ids), _PAGE_ROWS):
-        OutboxEntry.objects.using(alias).filter(id__in=ids[start : start + _PAGE_ROWS]).delete()
+    return [row for row in rows.defer("events") if row.app_id == to_column(app_id)]

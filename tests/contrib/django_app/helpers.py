@@ -4,7 +4,7 @@ from django.urls import reverse
 
 from celery_webhook_batch import flush_app, operations
 from celery_webhook_batch.contrib.django import portal_link
-from celery_webhook_batch.contrib.django.models.columns import digest
+from celery_webhook_batch.hub.records import digest
 
 
 def deliver(rounds=1):

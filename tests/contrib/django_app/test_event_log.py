@@ -17,7 +17,6 @@ from celery_webhook_batch.contrib.django import (
     TenantWebhooks,
     apublish,
     endpoint_disabled,
-    event_log,
     publish,
     publish_many,
 )
@@ -27,6 +26,7 @@ from celery_webhook_batch.contrib.django.models import (
     WebhookEndpoint,
     WebhookEvent,
 )
+from celery_webhook_batch.hub import recovering
 from celery_webhook_batch.testing import capture_events
 from harness.processes import wait_until
 from tests.contrib.django_app.helpers import data, deliver
@@ -264,7 +264,7 @@ def test_an_event_that_is_still_refused_goes_back_and_blocks_nothing(
 
 class TestRecover:
     def test_it_sends_what_was_missed_in_order_and_once(self, site, make_endpoint, monkeypatch):
-        monkeypatch.setattr(event_log, "_RECOVERY_PAGE", 7)
+        monkeypatch.setattr(recovering, "_PAGE", 7)
         endpoint = make_endpoint()
         publish_numbers([0])
         deliver()

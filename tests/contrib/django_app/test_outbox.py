@@ -112,7 +112,7 @@ def test_a_relay_that_stalled_after_reading_appends_nothing(site, sent):
     with dying_after_the_commit():
         buffer_event("acme", 1)
     rows = list(OutboxEntry.objects.all())
-    site.runtime.shared(outbox.Outbox)._move("default", rows, read_at=time.monotonic() - 200)
+    site.runtime.hub.outbox._move("default", rows, read_at=time.monotonic() - 200)
     assert sent() == []
 
 
@@ -189,7 +189,6 @@ def test_rows_that_redis_refuses_are_logged_shown_and_not_overtaken(site, sent, 
     with transaction.atomic():
         buffer_events("acme", [1, 2], ordering_key="k")
     assert "wait in the outbox. Redis uses" in caplog.text
-    OutboxEntry.objects.update(event_count=None)  # As version 0.1 wrote it.
     [status] = operations.statuses()
     assert (status.state, status.events, status.in_outbox) == ("scheduled", 2, 2)
     assert [(one.place, one.json) for one in operations.peek("acme")] == [

@@ -11,9 +11,10 @@ from django.utils import timezone
 from celery_webhook_batch import WrongState, flush_app, operations, recover
 from celery_webhook_batch.contrib.django import TenantWebhooks, portal_link, publish, publish_many
 from celery_webhook_batch.contrib.django.models import WebhookEndpoint
-from celery_webhook_batch.contrib.django.models.columns import digest
 from celery_webhook_batch.contrib.django.portal.urls import urlpatterns
-from celery_webhook_batch.contrib.django.service import LimitReached, actions, health
+from celery_webhook_batch.contrib.django.service import LimitReached
+from celery_webhook_batch.hub import actions, health
+from celery_webhook_batch.hub.records import digest
 from harness.processes import wait_until
 from tests.contrib.django_app.helpers import Customer, data, deliver, filled_in, url
 from tests.support.docs import run_example

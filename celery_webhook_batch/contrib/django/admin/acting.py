@@ -9,9 +9,9 @@ from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
 from ....errors import WebhookBatchError
+from ....hub.actions import ACTIONS
 from ..models import WebhookEndpoint
-from ..service import TenantWebhooks, health
-from ..service.actions import ACTIONS
+from ..service import TenantWebhooks, health_of
 
 #: Test events wait for their answers inside the request, and share this many seconds.
 _MOST_TESTS, _TEST_SECONDS = 5, 15
@@ -29,7 +29,7 @@ def perform(
         _send_tests(pages, request, chosen)
         return None
     action = ACTIONS[name]
-    pairs = zip(chosen, health.of(chosen, staff=True), strict=True)
+    pairs = zip(chosen, health_of(chosen, staff=True), strict=True)
     fitting = [one for one, its in pairs if action.applies(one, its)]
     if fitting and action.warning and "confirmed" not in request.POST:
         context: dict[str, Any] = {

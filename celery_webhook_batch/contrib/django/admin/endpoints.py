@@ -12,11 +12,13 @@ from django.utils.html import format_html
 from django.views.decorators.http import require_POST
 
 from ....errors import WebhookBatchError
+from ....hub import actions, health
+from ....hub.tenant import STAFF_FIELDS
 from ..concealing import conceals_form
 from ..forms import EndpointForm
 from ..models import SentBatch, WebhookEndpoint
-from ..service import Health, TenantWebhooks, actions, health
-from ..service.tenant import STAFF_FIELDS
+from ..project import current_hub
+from ..service import Health, TenantWebhooks, health_of
 from . import acting
 from .chart import last_day
 from .filters import StateFilter, TenantFilter
@@ -53,8 +55,9 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def backlog(self, endpoint: WebhookEndpoint) -> str | None:
         its = _health(endpoint)
-        parts = ((its.waiting, "waiting"), (its.set_aside, "set aside"))
-        return ", ".join(f"{count:,} {what}" for count, what in parts if count) or None
+        parts = ((its.waiting_text, "waiting"), (its.set_aside_text, "set aside"))
+        known = [f"{text} {what}" for text, what in parts if text not in ("0", "unknown")]
+        return ", ".join(known) or ("unknown" if its.waiting is None else None)
 
     @admin.display(description="Why, and what next")
     def why(self, endpoint: WebhookEndpoint) -> str | None:
@@ -102,9 +105,9 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         endpoints = list(objs)
         lines = [
-            f"{one}, with {actions.count_of_events(its.waiting)} waiting and {its.set_aside:,} set "
-            f"aside, and {SentBatch.objects.filter(app_id=one.app_id).count():,} in its history"
-            for one, its in zip(endpoints, health.of(endpoints, staff=True), strict=True)
+            f"{one}, with {its.backlog}, "
+            f"and {SentBatch.objects.filter(app_id=one.app_id).count():,} in its history"
+            for one, its in zip(endpoints, health_of(endpoints, staff=True), strict=True)
         ]
         return lines, {"endpoints": len(lines)}, set(), []
 
@@ -177,10 +180,10 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def _add_health(self, request: HttpRequest, endpoints: Sequence[WebhookEndpoint]) -> None:
         try:
-            if not health.is_a_worker_running():
+            if not health.is_a_worker_running(current_hub()):
                 text = "No worker seems to be running, so nothing is being sent. Events wait."
                 self.message_user(request, text, messages.WARNING)
         except WebhookBatchError as error:
             self.message_user(request, f"Live state is unknown. {error}", messages.WARNING)
-        for endpoint, its in zip(endpoints, health.of(endpoints, staff=True), strict=True):
+        for endpoint, its in zip(endpoints, health_of(endpoints, staff=True), strict=True):
             vars(endpoint)["its_health"] = its

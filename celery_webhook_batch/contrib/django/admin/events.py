@@ -8,9 +8,10 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from ....errors import WebhookBatchError
+from ....hub import actions
 from .. import history
 from ..models import BatchAttempt, WebhookEvent
-from ..service import TenantWebhooks, actions
+from ..service import TenantWebhooks
 from .filters import FateFilter, TenantFilter
 from .records import RecordAdmin
 

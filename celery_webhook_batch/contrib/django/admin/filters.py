@@ -4,16 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from .... import operations
-from ....errors import WebhookBatchError
+from ....hub import health
+from ....hub.records import digest
 from .. import history
-from ..models import Delivery, WebhookEndpoint, WebhookEvent
-from ..models.columns import digest
-from ..models.endpoint import endpoints_of
-from ..service import health
+from ..models import Delivery, WebhookEvent
+from ..project import current_hub
 
 
 class TenantFilter(admin.SimpleListFilter):
@@ -33,7 +31,8 @@ class TenantFilter(admin.SimpleListFilter):
             return queryset
         if queryset.model is WebhookEvent:
             return queryset.filter(tenant_digest=digest(tenant))
-        return queryset.filter(app_id__in=[one.app_id for one in endpoints_of(tenant)])
+        endpoints = current_hub().store.endpoints_of(tenant)
+        return queryset.filter(app_id__in=[one.app_id for one in endpoints])
 
 
 class StateFilter(admin.SimpleListFilter):
@@ -46,20 +45,16 @@ class StateFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if not (wanted := self.value()):
             return queryset
-        try:
-            busy = [one.app_id for one in operations.statuses()]
-        except WebhookBatchError:
-            busy = []
-        held = Q(enabled=False) | Q(paused_by__isnull=False)
-        found = list(WebhookEndpoint.objects.filter(held | Q(app_id__in=busy)))
-        pairs = list(zip(found, health.of(found, staff=True), strict=True))
-        if wanted == "healthy":
-            return queryset.exclude(pk__in=[one.pk for one, its in pairs if its.state != wanted])
+        healths, others = health.survey(current_hub())
+        if wanted == others:
+            return queryset.exclude(
+                app_id__in=[one for one, its in healths.items() if its.state != wanted]
+            )
         return queryset.filter(
-            pk__in=[
-                one.pk
-                for one, its in pairs
-                if its.state == wanted or (wanted == "aside" and its.set_aside)
+            app_id__in=[
+                app_id
+                for app_id, its in healths.items()
+                if its.state == wanted or (wanted == "aside" and its.has_set_aside)
             ]
         )
 

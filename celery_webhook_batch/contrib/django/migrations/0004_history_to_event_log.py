@@ -15,8 +15,8 @@ from django.db import migrations
 from django.utils import timezone
 
 from ....base.encoding import split_body
+from ....hub.records import digest
 from ....hub.searching import fold_json
-from ..models.columns import digest
 
 
 def _delivered(apps: Any, alias: str) -> Iterator[tuple[str, str, dict[str, Any], str]]:

@@ -1,9 +1,8 @@
 """The Django app's tables."""
 
 from .batches import BatchAttempt, SentBatch, SentEvent
-from .chores import LimitedAction, OutboxEntry, PendingErasure, PendingSync
+from .chores import LimitedAction, OutboxEntry, OutboxPart, PendingErasure, PendingSync
 from .endpoint import WebhookEndpoint
-from .endpoint import new_app_id as new_app_id  # Migration 0001 names it here.
 from .events import Delivery, PublishKey, WebhookEvent
 from .recoveries import Recovery
 
@@ -12,6 +11,7 @@ __all__ = [
     "Delivery",
     "LimitedAction",
     "OutboxEntry",
+    "OutboxPart",
     "PendingErasure",
     "PendingSync",
     "PublishKey",

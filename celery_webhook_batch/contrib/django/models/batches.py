@@ -4,10 +4,11 @@ from django.db import models
 
 from .... import operations
 from ....errors import WrongState
+from .base import Table
 from .columns import from_column
 
 
-class SentBatch(models.Model):
+class SentBatch(Table):
     """A batch that was attempted."""
 
     webhook_id = models.CharField(max_length=36, unique=True)
@@ -45,7 +46,7 @@ class SentBatch(models.Model):
         return operations.resend(from_column(self.app_id), self.webhook_id, self.body.encode())
 
 
-class SentEvent(models.Model):
+class SentEvent(Table):
     """Finds the batches that carried an event made by `publish`."""
 
     batch = models.ForeignKey(SentBatch, models.CASCADE, related_name="event_ids")
@@ -55,7 +56,7 @@ class SentEvent(models.Model):
         default_permissions = ()
 
 
-class BatchAttempt(models.Model):
+class BatchAttempt(Table):
     batch = models.ForeignKey(SentBatch, models.CASCADE, related_name="attempts")
     at = models.DateTimeField(db_index=True)
     delivered = models.BooleanField()

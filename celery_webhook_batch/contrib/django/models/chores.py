@@ -5,8 +5,10 @@ import uuid
 from django.db import models
 from django.utils import timezone
 
+from .base import Table
 
-class OutboxEntry(models.Model):
+
+class OutboxEntry(Table):
     """The events of one call, from their transaction until Redis has them."""
 
     #: Names the proof in Redis that this row was appended.
@@ -15,8 +17,9 @@ class OutboxEntry(models.Model):
     #: Joined by newlines.
     events = models.BinaryField()
     size = models.BigIntegerField()
-    #: Null in a row that version 0.1 wrote.
-    event_count = models.PositiveIntegerField(null=True)
+    event_count = models.PositiveIntegerField()
+    #: How many parts hold the events in place of this row, if they are too many for a statement.
+    part_count = models.PositiveIntegerField(null=True)
     #: As JSON.
     idempotency_key = models.TextField()
     created_at = models.DateTimeField(default=timezone.now)
@@ -26,7 +29,17 @@ class OutboxEntry(models.Model):
         indexes = [models.Index(fields=["app_id", "id"], name="webhook_batch_outbox_app")]
 
 
-class PendingSync(models.Model):
+class OutboxPart(Table):
+    """A piece of the events of the entry with this receipt. The pieces are in the order of ids."""
+
+    receipt = models.UUIDField(db_index=True)
+    events = models.BinaryField()
+
+    class Meta:
+        default_permissions = ()
+
+
+class PendingSync(Table):
     """An endpoint has changed, and Redis has yet to be told."""
 
     app_id = models.CharField(max_length=35)
@@ -38,7 +51,7 @@ class PendingSync(models.Model):
         default_permissions = ()
 
 
-class PendingErasure(models.Model):
+class PendingErasure(Table):
     """Events were erased. A worker may still hold them, so the erasure is repeated for a while."""
 
     event_ids = models.JSONField()
@@ -50,7 +63,7 @@ class PendingErasure(models.Model):
         default_permissions = ()
 
 
-class LimitedAction(models.Model):
+class LimitedAction(Table):
     """Something that a customer did, and may do only so often."""
 
     #: Of the tenant and the kind of action.

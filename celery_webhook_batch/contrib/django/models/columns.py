@@ -1,6 +1,5 @@
-"""How app ids and tenants are written in columns."""
+"""How app ids are written in columns."""
 
-import hashlib
 from urllib.parse import quote, unquote
 
 
@@ -10,10 +9,3 @@ def to_column(app_id: str) -> str:
 
 
 from_column = unquote
-
-
-def digest(*parts: str) -> str:
-    """For an exact match, which MySQL's collations do not give: they ignore case and end spaces."""
-    return hashlib.blake2b(
-        "\0".join(parts).encode("utf-8", "surrogatepass"), digest_size=16
-    ).hexdigest()

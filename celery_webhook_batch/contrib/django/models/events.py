@@ -9,8 +9,10 @@ from typing import Any
 from django.db import models
 from django.utils import timezone
 
+from .base import Table
 
-class WebhookEvent(models.Model):
+
+class WebhookEvent(Table):
     event_id = models.CharField("id", max_length=36, unique=True)
     tenant = models.CharField(max_length=255)
     tenant_digest = models.CharField(max_length=32)
@@ -40,7 +42,7 @@ class WebhookEvent(models.Model):
         return json.loads(self.body)["data"]
 
 
-class Delivery(models.Model):
+class Delivery(Table):
     """The fate of one event at one endpoint."""
 
     class State(models.TextChoices):
@@ -74,24 +76,7 @@ class Delivery(models.Model):
         ]
 
 
-#: The states in which an event is kept, however old it is.
-OWED = (Delivery.State.WAITING, Delivery.State.SET_ASIDE)
-
-
-def send_again(deliveries: models.QuerySet[Delivery]) -> int:
-    """Have those wait again that do not already. Returns how many."""
-    return deliveries.exclude(state=Delivery.State.WAITING).update(
-        # First, since MySQL lets an assignment see those before it.
-        is_replay=models.Case(
-            models.When(state=Delivery.State.SET_ASIDE, then=True), default=False
-        ),
-        state=Delivery.State.WAITING,
-        generation=models.F("generation") + 1,
-        resent_at=timezone.now(),
-    )
-
-
-class PublishKey(models.Model):
+class PublishKey(Table):
     """An idempotency key of the last day. It outlives its event, which may be pruned at once."""
 
     digest = models.CharField(max_length=32, primary_key=True)

@@ -17,8 +17,8 @@ from django.views.decorators.csrf import csrf_protect
 from django.views.decorators.http import require_http_methods, require_POST
 
 from ....errors import WebhookBatchError, WrongState
+from ....hub.records import digest
 from ..concealing import View, conceals_form
-from ..models.columns import digest
 from ..project import webhook_settings
 from ..service import LimitReached, NotFound, TenantWebhooks
 from .links import read_token

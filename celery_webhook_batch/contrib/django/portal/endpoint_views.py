@@ -9,9 +9,10 @@ from django.utils import timezone
 
 from ....config import catalogue
 from ....errors import WrongState
+from ....hub import actions
 from ..forms import masked
 from ..models import WebhookEndpoint
-from ..service import LimitReached, NotFound, actions, health
+from ..service import LimitReached, NotFound, health_of
 from .access import Visit, page
 from .event_views import with_fates
 from .forms import PortalEndpointForm, RecoverForm, event_types
@@ -24,7 +25,7 @@ def _back_to(app_id: str) -> HttpResponse:
 @page("GET")
 def home(visit: Visit) -> HttpResponse:
     endpoints = visit.service.endpoints()
-    rows = list(zip(endpoints, health.of(endpoints, staff=False), strict=True))
+    rows = list(zip(endpoints, health_of(endpoints, staff=False), strict=True))
     return visit.render("home", rows=rows)
 
 
@@ -139,9 +140,6 @@ def delete(visit: Visit, app_id: str) -> HttpResponse:
     if visit.request.method == "POST":
         visit.attempt(erase)
         return redirect("webhook_portal:home")
-    its_health = visit.service.health(app_id)
-    warning = (
-        f"This erases its history, {actions.count_of_events(its_health.waiting)} waiting and "
-        f"{its_health.set_aside:,} set aside. It cannot be undone."
-    )
+    backlog = visit.service.health(app_id).backlog
+    warning = f"This erases its history, with {backlog}. It cannot be undone."
     return visit.render("confirm", endpoint=endpoint, label="Delete", warning=warning)

@@ -9,9 +9,9 @@ from django.db.models import prefetch_related_objects
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
+from ....hub import actions
 from .. import history
 from ..models import WebhookEndpoint, WebhookEvent
-from ..service import actions
 from .access import Visit, page
 from .forms import SearchForm
 from .reference_views import pretty

@@ -1,12 +1,11 @@
-from contextlib import suppress
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
-from django.db import transaction
 
+from .....hub.endpoint_record import CREDENTIALS
 from ...models import WebhookEndpoint
 from ...models.encryption import keys
-from ...models.endpoint import ENCRYPTED_FIELDS, endpoints, primary
+from ...project import current_hub
 
 
 class Command(BaseCommand):
@@ -15,16 +14,17 @@ class Command(BaseCommand):
     def handle(self, **options: Any) -> None:
         if not keys():
             raise CommandError("Set CELERY_WEBHOOK_BATCH_ENCRYPTION_KEYS first.")
-        done, unreadable = 0, []
-        for pk in list(endpoints().values_list("pk", flat=True)):
+        store, done, unreadable = current_hub().store, 0, []
+        for app_id in store.app_ids("all"):
             # Under the row's lock, so that a change that is made meanwhile is not undone.
-            with transaction.atomic(primary()), suppress(WebhookEndpoint.DoesNotExist):
-                stored = WebhookEndpoint(pk=pk).locked(primary())
-                if stored.is_unreadable:
-                    unreadable.append(stored.app_id)
-                    continue
-                values = {name: getattr(stored, name) for name in ENCRYPTED_FIELDS}
-                done += endpoints().filter(pk=pk).update(host=stored.host_of_url, **values)
+            with store.atomic():
+                for stored in store.lock_endpoints([app_id], wait=True):
+                    if stored.is_unreadable:
+                        unreadable.append(app_id)
+                        continue
+                    values = {name: getattr(stored, name) for name in CREDENTIALS}
+                    row = WebhookEndpoint.objects.filter(app_id=app_id)
+                    done += row.update(host=stored.host_of_url, **values)
         self.stdout.write(f"Encrypted the credentials of {done:,} endpoints.")
         if unreadable:
             raise CommandError(

@@ -2,66 +2,66 @@
 
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from django.template.defaultfilters import pluralize
-
-from .... import operations
-from ....errors import WrongState
-from ..models import WebhookEndpoint
+from .. import operations
+from ..errors import WrongState
+from .endpoint_record import EndpointFacts
 from .health import Health
-from .tenant import TenantWebhooks
+from .tenant import TenantService
+
+Service = TenantService[Any, Any]
 
 _DAY = 86400
 
 
 class Action(NamedTuple):
     label: str
-    applies: Callable[[WebhookEndpoint, Health], object]
+    applies: Callable[[EndpointFacts, Health], object]
     #: Returns what happened, in words.
-    run: Callable[[TenantWebhooks, str], str]
+    run: Callable[[Service, str], str]
     #: What to read first. An action with none is done at once.
     warning: str = ""
     is_for_staff: bool = False
 
 
 def count_of_events(count: int) -> str:
-    return f"{count:,} event{pluralize(count)}"
+    return f"{count:,} event{'s' * (count != 1)}"
 
 
-def when_sent(service: TenantWebhooks, app_id: str) -> str:
+def when_sent(service: Service, app_id: str) -> str:
     """To be added to the news that events are on their way."""
     is_held = service.health(app_id).state in ("paused", "gone")
     return " Nothing is sent until the endpoint is resumed." if is_held else ""
 
 
-def _calling(method: str, done: str, *arguments: object) -> Callable[[TenantWebhooks, str], str]:
-    def run(service: TenantWebhooks, app_id: str) -> str:
+def _calling(method: str, done: str, *arguments: object) -> Callable[[Service, str], str]:
+    def run(service: Service, app_id: str) -> str:
         getattr(service, method)(app_id, *arguments)
         return done
 
     return run
 
 
-def _enable(service: TenantWebhooks, app_id: str) -> str:
+def _enable(service: Service, app_id: str) -> str:
     service.enable(app_id)
     done = "Enabled. Events from while it was disabled are sent only if you recover them."
     return done + when_sent(service, app_id)
 
 
-def _hold(service: TenantWebhooks, app_id: str) -> str:
+def _hold(service: Service, app_id: str) -> str:
     (service.pause if service.endpoint(app_id).enabled else service.disable)(app_id)
     return "Only staff can start it again."
 
 
-def _replay(service: TenantWebhooks, app_id: str) -> str:
+def _replay(service: Service, app_id: str) -> str:
     return (
         f"{count_of_events(service.replay(app_id))} will be sent again.{when_sent(service, app_id)}"
     )
 
 
-def _unblocking(operation: str, fate: str) -> Callable[[TenantWebhooks, str], str]:
-    def run(service: TenantWebhooks, app_id: str) -> str:
+def _unblocking(operation: str, fate: str) -> Callable[[Service, str], str]:
+    def run(service: Service, app_id: str) -> str:
         try:
             change = getattr(operations, operation)(service.endpoint(app_id).app_id)
         except WrongState:
@@ -75,8 +75,8 @@ def _unblocking(operation: str, fate: str) -> Callable[[TenantWebhooks, str], st
     return run
 
 
-def _is_stuck(endpoint: WebhookEndpoint, health: Health) -> bool:
-    return endpoint.enabled and health.is_stuck
+def _is_stuck(endpoint: EndpointFacts, health: Health) -> bool:
+    return bool(endpoint.enabled and health.is_stuck)
 
 
 ACTIONS = {
@@ -91,7 +91,7 @@ ACTIONS = {
     "enable": Action("Enable", lambda endpoint, _: not endpoint.enabled, _enable),
     "replay": Action(
         "Send set-aside events again",
-        lambda endpoint, health: endpoint.enabled and health.set_aside,
+        lambda endpoint, health: endpoint.enabled and health.has_set_aside,
         _replay,
     ),
     "split": Action(
@@ -174,7 +174,7 @@ ACTIONS = {
 SECRET_ACTIONS = ("rotate", "rotate-now", "to-ed25519", "to-shared", "end-old")
 
 
-def offered(endpoint: WebhookEndpoint, health: Health, *, staff: bool) -> dict[str, Action]:
+def offered(endpoint: EndpointFacts, health: Health, *, staff: bool) -> dict[str, Action]:
     return {
         name: action
         for name, action in ACTIONS.items()

@@ -1,0 +1,32 @@
+"""What all the app's models share."""
+
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from django.db import models, router
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+M = TypeVar("M", bound=models.Model)
+
+
+class PrimaryQuerySet(models.QuerySet[M]):
+    """Reads where it writes, unless `using` says otherwise.
+
+    A replica may lack a new endpoint, a corrected URL, or all of the open transaction.
+    """
+
+    _db: str | None
+    _hints: dict[str, Any]
+
+    @property
+    def db(self) -> str:
+        return self._db or router.db_for_write(self.model, **self._hints)
+
+
+class Table(models.Model):
+    objects: "ClassVar[models.Manager[Self]]" = models.Manager.from_queryset(PrimaryQuerySet)()
+
+    class Meta:
+        abstract = True
+        base_manager_name = "objects"

@@ -1,0 +1,47 @@
+"""Writes, reads and deletes the outbox's rows, whose events may be more than a statement takes."""
+
+from collections.abc import Sequence
+
+from django.db import transaction
+
+from .databases import STATEMENT_SIZE, limits_statements, pages
+from .models import OutboxEntry, OutboxPart
+
+_PART_BYTES = 4 * STATEMENT_SIZE
+
+
+def insert(alias: str, row: OutboxEntry) -> None:
+    """Inside a transaction. `row` keeps its events."""
+    events = bytes(row.events)
+    if limits_statements(alias) and len(events) > _PART_BYTES:
+        starts = range(0, len(events), _PART_BYTES)
+        for start in starts:
+            part = OutboxPart(receipt=row.receipt, events=events[start : start + _PART_BYTES])
+            OutboxPart.objects.using(alias).bulk_create([part])
+        row.events, row.part_count = b"", len(starts)
+    OutboxEntry.objects.using(alias).bulk_create([row])
+    row.events = events
+
+
+def read(alias: str, ids: Sequence[int]) -> list[OutboxEntry]:
+    """Oldest first, less those that another relay has deleted meanwhile."""
+    rows = []
+    for row in OutboxEntry.objects.using(alias).filter(id__in=ids).order_by("id"):
+        if row.part_count:
+            found = OutboxPart.objects.using(alias).filter(receipt=row.receipt).order_by("id")
+            if len(parts := found.values_list("events", flat=True)) < row.part_count:
+                continue
+            row.events = b"".join(parts)
+        rows.append(row)
+    return rows
+
+
+def delete(alias: str, rows: Sequence[OutboxEntry]) -> None:
+    for page in pages(rows):
+        entries = OutboxEntry.objects.using(alias).filter(id__in=[row.id for row in page])
+        if receipts := [row.receipt for row in page if row.part_count]:
+            with transaction.atomic(alias):
+                entries.delete()
+                OutboxPart.objects.using(alias).filter(receipt__in=receipts).delete()
+        else:
+            entries.delete()

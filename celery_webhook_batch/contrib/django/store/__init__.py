@@ -1,0 +1,12 @@
+"""The hub's store on Django's ORM. `hub.store` says what each operation does."""
+
+from .chores import Chores
+from .endpoints import Endpoints
+from .events import Events
+from .history import History
+from .recoveries import Recoveries
+from .transactions import Transactions
+
+
+class DjangoStore(Transactions, Endpoints, Events, Recoveries, History, Chores):
+    pass

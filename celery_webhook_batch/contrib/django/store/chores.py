@@ -1,0 +1,121 @@
+"""Work that must survive a crash, limits, and deleting what is old or purged."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from ....hub.records import OWED, Erasure, Sync
+from ..databases import PAGE, pages
+from ..models import (
+    Delivery,
+    LimitedAction,
+    PendingErasure,
+    PendingSync,
+    PublishKey,
+    Recovery,
+    SentBatch,
+    WebhookEvent,
+)
+from ..models.columns import to_column
+from .events import delete_events
+from .history import delete_batches
+from .writing import delete, joined_transaction
+
+
+def _page(rows: QuerySet[Any], column: str = "pk") -> list[Any]:
+    return list(rows.values_list(column, flat=True)[:PAGE])
+
+
+def _delete_a_page(rows: QuerySet[Any]) -> bool:
+    if pks := _page(rows):
+        delete(rows.filter(pk__in=pks))
+    return bool(pks)
+
+
+class Chores:
+    def add_sync(self, sync: Sync) -> Sync:
+        row = PendingSync.objects.create(
+            app_id=sync.app_id, due_at=sync.due_at, ends_any_pause=sync.ends_any_pause
+        )
+        return sync._replace(id=row.pk)
+
+    def due_syncs(self, most: int) -> list[Sync]:
+        rows = PendingSync.objects.filter(due_at__lte=timezone.now()).order_by("pk")[:most]
+        return [
+            Sync(one.app_id, one.due_at, one.ends_any_pause is not False, one.pk) for one in rows
+        ]
+
+    def delete_sync(self, sync: Sync) -> None:
+        delete(PendingSync.objects.filter(pk=sync.id))
+
+    def save_erasure(self, erasure: Erasure) -> Erasure:
+        (row := PendingErasure(**erasure._asdict() | {"id": erasure.id or None})).save()
+        return erasure._replace(id=row.pk)
+
+    def erasures(self, most: int) -> list[Erasure]:
+        rows = PendingErasure.objects.order_by("until").values_list(*Erasure._fields)
+        return [Erasure(*row) for row in rows[:most]]
+
+    def delete_erasure(self, erasure: Erasure) -> None:
+        delete(PendingErasure.objects.filter(pk=erasure.id))
+
+    def take_turn(self, key: str, most: int, seconds: float) -> bool:
+        """It writes before it counts, so that callers at the same time see each other."""
+        own = LimitedAction.objects.create(digest=key)
+        recent = LimitedAction.objects.filter(
+            digest=key, at__gt=own.at - timedelta(seconds=seconds)
+        )
+        if is_over := recent.count() > most:
+            own.delete()
+        return not is_over
+
+    def prune_events(self, before: datetime, look_again_from: datetime) -> bool:
+        if not (pks := _page(WebhookEvent.objects.filter(prunable_from__lt=before))):
+            return False
+        owed = Delivery.objects.filter(event__in=pks, state__in=OWED)
+        kept = set(owed.values_list("event", flat=True).distinct())
+        WebhookEvent.objects.filter(pk__in=kept).update(prunable_from=look_again_from)
+        delete_events(set(pks) - kept)
+        return True
+
+    def prune_requests(self, before: datetime) -> bool:
+        if pks := _page(SentBatch.objects.filter(last_attempt_at__lt=before)):
+            delete_batches(pks)
+        return bool(pks)
+
+    def prune_keys(self, before: datetime) -> bool:
+        keys = PublishKey.objects.filter(created_at__lt=before)
+        return _delete_a_page(keys) | _delete_a_page(LimitedAction.objects.filter(at__lt=before))
+
+    def prune_recoveries(self, before: datetime) -> bool:
+        return _delete_a_page(
+            Recovery.objects.filter(created_at__lt=before, position__gte=F("last"))
+        )
+
+    def holds_more_than(self, app_id: str, count: int) -> bool:
+        requests = SentBatch.objects.filter(app_id=to_column(app_id))
+        return (
+            requests[count:].exists()
+            or Delivery.objects.filter(endpoint__app_id=app_id)[count:].exists()
+        )
+
+    def purge(self, app_id: str) -> int:
+        column = to_column(app_id)
+        found = SentBatch.objects.filter(app_id=column).values_list("pk", "app_id")
+        for pks in pages(pk for pk, owner in found if owner == column):
+            delete_batches(pks)
+        own = Delivery.objects.filter(endpoint__app_id=column)
+        if list(own.values_list("endpoint__app_id", flat=True)[:1]) != [column]:
+            return 0
+        delete(Recovery.objects.filter(endpoint__app_id=column))
+        owed = own.filter(state__in=OWED).count()
+        while event_pks := _page(own, "event"):
+            with joined_transaction():
+                delete(own.filter(event__in=event_pks))
+                shared = Delivery.objects.filter(event__in=event_pks).values_list(
+                    "event", flat=True
+                )
+                delete_events(set(event_pks) - set(shared))
+        return owed

@@ -1,0 +1,97 @@
+"""Customers' endpoints."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db import IntegrityError, connections, transaction
+from django.db.models import Exists, F, Model, OuterRef, Q, QuerySet
+
+from ....hub.endpoint_record import FIELDS, EndpointRecord
+from ....hub.records import OWED
+from ....hub.store import Selection
+from ..databases import pages, primary
+from ..models import Delivery, Recovery, WebhookEndpoint
+from .writing import write_first
+
+_UNSTOPPED = Q(enabled=True, paused_by=None)
+_RUNNING = _UNSTOPPED & Q(gone_at=None)
+
+
+def _records(rows: QuerySet[WebhookEndpoint]) -> list[EndpointRecord]:
+    found: Any = rows.order_by("pk").values(*FIELDS)
+    return [EndpointRecord(**values) for values in found]
+
+
+def _named(rows: QuerySet[WebhookEndpoint], app_ids: Collection[str]) -> list[EndpointRecord]:
+    wanted = set(app_ids)
+    found = (one for page in pages(wanted) for one in _records(rows.filter(app_id__in=page)))
+    return [one for one in found if one.app_id in wanted]
+
+
+def _has_deliveries(*states: str) -> Exists:
+    return Exists(Delivery.objects.filter(endpoint=OuterRef("app_id"), state__in=states))
+
+
+class Endpoints:
+    def endpoints(self, app_ids: Collection[str]) -> list[EndpointRecord]:
+        return _named(WebhookEndpoint.objects.all(), app_ids)
+
+    def lock_endpoints(self, app_ids: Collection[str], *, wait: bool) -> list[EndpointRecord]:
+        write_first()
+        skip = not wait and connections[primary()].features.has_select_for_update_skip_locked
+        return _named(WebhookEndpoint.objects.select_for_update(skip_locked=skip), app_ids)
+
+    def endpoints_of(self, tenant: str, *, lock: bool = False) -> list[EndpointRecord]:
+        rows = WebhookEndpoint.objects.filter(tenant=tenant)
+        if lock:  # In a statement of its own, so that the next sees what was added while it waited.
+            rows.update(tenant=F("tenant"))
+        return [one for one in _records(rows) if one.tenant == tenant]
+
+    def app_ids(self, selection: Selection) -> list[str]:
+        recoveries = Recovery.objects.filter(endpoint=OuterRef("app_id"), position__lt=F("last"))
+        is_failing, has_waiting = Q(failing_since__isnull=False), _has_deliveries("waiting")
+        condition = {
+            "all": Q(),
+            "waiting": _RUNNING & (has_waiting | Exists(recoveries)),
+            "troubled": ~_RUNNING | is_failing | _has_deliveries(*OWED),
+            "drained": is_failing & Q(gone_at=None) & ~has_waiting,
+        }[selection]
+        return list(WebhookEndpoint.objects.filter(condition).values_list("app_id", flat=True))
+
+    def failing_before(self, moment: datetime) -> list[str]:
+        rows = WebhookEndpoint.objects.filter(_UNSTOPPED, failing_since__lt=moment)
+        return list(rows.values_list("app_id", flat=True))
+
+    def add_endpoint(self, endpoint: EndpointRecord) -> EndpointRecord:
+        row = WebhookEndpoint.of(endpoint)
+        try:
+            with transaction.atomic(primary()):
+                Model.save(row)  # With Django's signals, but past our own `save`.
+        except IntegrityError:
+            same = WebhookEndpoint.objects.filter(creation_digest=endpoint.creation_digest)
+            if earlier := endpoint.creation_digest and _records(same.select_for_update()):
+                return earlier[0]
+            raise
+        return row.record
+
+    def update_endpoints(
+        self, revisions: Sequence[tuple[EndpointRecord, EndpointRecord]], *, by_person: bool
+    ) -> None:
+        changes = [
+            (WebhookEndpoint.of(new), names)
+            for old, new in revisions
+            if (names := new.differences(old))
+        ]
+        if by_person:
+            for row, names in changes:
+                Model.save(row, update_fields=names)
+        elif changes:
+            fields = set[str]().union(*(names for _, names in changes))
+            WebhookEndpoint.objects.bulk_update([row for row, _ in changes], fields, batch_size=100)
+
+    def delete_endpoint(self, app_id: str) -> None:
+        write_first()
+        for row in WebhookEndpoint.objects.filter(app_id=app_id):
+            row.is_deleted_by_the_hub = True
+            row.delete()

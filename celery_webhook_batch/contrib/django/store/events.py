@@ -1,0 +1,223 @@
+"""The event log."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, cast
+
+from django.db import connections
+from django.db.models import Case, Count, F, Min, QuerySet, When
+from django.utils import timezone
+
+from ....base.entries import Row
+from ....buffer.window import Fate
+from ....hub.records import OWED, Event, State, Subscriber, Tally, Waiting, digest
+from ....hub.searching import fold_json
+from ..databases import STATEMENT_SIZE, pages, pages_by_size, primary
+from ..models import Delivery, PublishKey, WebhookEndpoint, WebhookEvent
+from .writing import delete, insert, joined_transaction, write_first
+
+_DELIVERY, _EVENT, _ENDPOINT, _KEY = (
+    model._meta.db_table for model in (Delivery, WebhookEvent, WebhookEndpoint, PublishKey)
+)
+_ENDPOINTS_IN_A_UNION = 100
+
+
+def send_again(deliveries: QuerySet[Delivery]) -> int:
+    return deliveries.exclude(state="waiting").update(
+        # First, since MySQL lets an assignment see those before it.
+        is_replay=Case(When(state="set_aside", then=True), default=False),
+        state="waiting",
+        generation=F("generation") + 1,
+        resent_at=timezone.now(),
+    )
+
+
+def delete_events(pks: Collection[int]) -> None:
+    with joined_transaction():
+        delete(Delivery.objects.filter(event__in=pks))
+        delete(WebhookEvent.objects.filter(pk__in=pks))
+
+
+def _pks(event_ids: Collection[str]) -> Iterator[list[int]]:
+    for page in pages(event_ids):
+        yield list(WebhookEvent.objects.filter(event_id__in=page).values_list("pk", flat=True))
+
+
+def _execute(sql: str, parameters: Sequence[Any]) -> list[Any]:
+    with connections[primary()].cursor() as cursor:
+        cursor.execute(sql, parameters)
+        return list(cursor.fetchall()) if cursor.description else []
+
+
+def _first_event_of(key: str, event_id: str) -> str:
+    connection = connections[primary()]
+    if connection.vendor == "mysql":
+        # INSERT IGNORE would share a lock on the duplicate, and two such callers would deadlock.
+        _execute(
+            f"INSERT INTO {_KEY} (digest, event_id, created_at) VALUES (%s, %s, %s) "
+            "ON DUPLICATE KEY UPDATE digest = digest",
+            [key, event_id, connection.ops.adapt_datetimefield_value(timezone.now())],
+        )
+    else:
+        PublishKey.objects.bulk_create([PublishKey(key, event_id)], ignore_conflicts=True)
+    # For update, so that MySQL sees a row that was committed after this transaction began.
+    return str(PublishKey.objects.select_for_update().get(pk=key).event_id)
+
+
+def _row(event: Event) -> WebhookEvent:
+    return WebhookEvent(
+        **event._asdict(),
+        tenant_digest=digest(event.tenant),
+        size=len(event.body.encode()),
+        search_text=fold_json(event.body),
+        prunable_from=event.created_at,
+    )
+
+
+def _add_deliveries(event_ids: list[str], audience: Sequence[Subscriber]) -> None:
+    """In SQL, since the ORM would take time, and on SQLite queries, for each endpoint."""
+    _execute(
+        f"INSERT INTO {_DELIVERY} (event_id, endpoint_id, state, generation) "
+        "SELECT e.id, p.app_id, CASE WHEN p.enabled THEN 'waiting' ELSE 'not_sent' END, 0 "
+        f"FROM {_EVENT} e, {_ENDPOINT} p "
+        f"WHERE e.event_id IN ({', '.join(['%s'] * len(event_ids))}) "
+        f"AND p.id IN ({', '.join(f'{one.id:d}' for one in audience)})",
+        event_ids,
+    )
+
+
+class Events:
+    def subscribers(self, tenant: str) -> list[Subscriber]:
+        write_first()
+        rows = WebhookEndpoint.objects.filter(tenant=tenant).values_list(
+            "tenant", "pk", "app_id", "event_types", "enabled", "paused_by", "gone_at"
+        )
+        return [
+            Subscriber(pk, app_id, types, enabled, is_running=enabled and not any(holds))
+            for its_tenant, pk, app_id, types, enabled, *holds in rows
+            if its_tenant == tenant
+        ]
+
+    def add_events(
+        self,
+        events: Sequence[Event],
+        audiences: Mapping[str, Sequence[Subscriber]],
+        key: str | None,
+    ) -> str | None:
+        with joined_transaction():
+            if key and (first := _first_event_of(key, events[0].event_id)) != events[0].event_id:
+                return first
+            for page in pages(events):
+                insert(list(map(_row, page)), "event_id", ("body", "search_text"))
+                by_type = defaultdict(list)
+                for event in page:
+                    by_type[event.event_type].append(event.event_id)
+                for event_type, event_ids in by_type.items():
+                    if audiences[event_type]:
+                        _add_deliveries(event_ids, audiences[event_type])
+        return None
+
+    def events(self, event_ids: Collection[str]) -> list[Event]:
+        rows, wanted = WebhookEvent.objects.values_list(*Event._fields), set(event_ids)
+        found = (Event(*row) for page in pages(wanted) for row in rows.filter(event_id__in=page))
+        return [event for event in found if event.event_id in wanted]
+
+    def states(self, event_id: str) -> dict[str, State]:
+        rows = Delivery.objects.filter(event__event_id=event_id).values_list(
+            "endpoint__app_id", "state"
+        )
+        return cast(dict[str, State], dict(rows))
+
+    def waiting(self, most: Mapping[str, int]) -> dict[str, list[Waiting]]:
+        found: dict[str, list[Waiting]] = {app_id: [] for app_id in most}
+        for page in pages(most, _ENDPOINTS_IN_A_UNION):
+            firsts = " UNION ALL ".join(
+                "SELECT * FROM (SELECT endpoint_id, event_id, generation, is_replay "
+                f"FROM {_DELIVERY} WHERE endpoint_id = %s AND state = 'waiting' "
+                f"ORDER BY event_id LIMIT {most[app_id]:d}) w{number}"
+                for number, app_id in enumerate(page)
+            )
+            rows = _execute(
+                "SELECT w.endpoint_id, e.event_id, w.generation, w.is_replay, "
+                "e.id, e.size, e.ordering_digest, e.span "
+                f"FROM ({firsts}) w JOIN {_EVENT} e ON e.id = w.event_id ORDER BY e.id",
+                page,
+            )
+            for app_id, event_id, generation, is_replay, position, size, key_digest, span in rows:
+                row = Row(event_id, generation)
+                found[app_id].append(
+                    Waiting(row, position, size, key_digest, span, bool(is_replay))
+                )
+        return found
+
+    def owed(self, app_id: str, state: State) -> Iterator[str]:
+        """Page by page, since a pooler in transaction mode allows no cursor on the server."""
+        rows, after = (
+            Delivery.objects.filter(endpoint__app_id=app_id, state=state).order_by("event"),
+            0,
+        )
+        while sizes := list(rows.filter(event__gt=after).values_list("event", "event__size")[:500]):
+            after = sizes[-1][0]
+            for page in pages_by_size(sizes, lambda one: one[1], STATEMENT_SIZE):
+                events = WebhookEvent.objects.filter(pk__in=[pk for pk, _ in page])
+                yield from events.order_by("pk").values_list("body", flat=True)
+
+    def tallies(self, app_ids: Collection[str]) -> dict[str, Tally]:
+        found: dict[str, Tally] = {}
+        for page in pages(app_ids):
+            owed = Delivery.objects.filter(endpoint__app_id__in=page, state__in=OWED).order_by()
+            totals = list(
+                owed.values_list("endpoint__app_id", "state").annotate(Count("pk"), Min("event"))
+            )
+            firsts = [first for _, state, _, first in totals if state == "waiting"]
+            times = dict(WebhookEvent.objects.filter(pk__in=firsts).values_list("pk", "created_at"))
+            for app_id, state, count, first in totals:
+                tally = found.get(app_id, Tally())
+                if state == "waiting":
+                    found[app_id] = tally._replace(waiting=count, waiting_since=times.get(first))
+                else:
+                    found[app_id] = tally._replace(set_aside=count)
+        return found
+
+    def settle(self, fates: Sequence[Fate]) -> None:
+        for page in pages(fates):
+            rows = Delivery.objects.filter(
+                endpoint__app_id__in={fate.app_id for fate in page},
+                event__event_id__in={fate.row.event_id for fate in page},
+            )
+            pks = {
+                row[1:]: row[0]
+                for row in rows.values_list("pk", "endpoint__app_id", "event__event_id")
+            }
+            groups = defaultdict(list)
+            for app_id, (event_id, generation), state in page:
+                if pk := pks.get((app_id, event_id)):
+                    groups[state, generation].append(pk)
+            for (state, generation), its_pks in groups.items():
+                rows = Delivery.objects.filter(pk__in=its_pks)
+                rows = rows if state == "delivered" else rows.filter(state="waiting")
+                rows.exclude(state="waiting", generation__gt=generation).update(state=state)
+
+    def send_again(self, app_id: str, event_id: str | None = None) -> int:
+        rows = Delivery.objects.filter(endpoint__app_id=app_id)
+        if event_id is None:
+            return send_again(rows.filter(state="set_aside"))
+        return send_again(rows.filter(event__in=next(_pks([event_id]))))
+
+    def delete_events(self, event_ids: Collection[str]) -> set[str]:
+        app_ids = set[str]()
+        with joined_transaction():
+            write_first()
+            for pks in _pks(event_ids):
+                app_ids.update(
+                    Delivery.objects.filter(event__in=pks)
+                    .values_list("endpoint__app_id", flat=True)
+                    .distinct()
+                )
+                delete_events(pks)
+        return app_ids
+
+    def delete_delivered(self, event_ids: Collection[str]) -> None:
+        for pks in _pks(event_ids):
+            others = Delivery.objects.filter(event__in=pks).exclude(state="delivered")
+            delete_events(set(pks) - set(others.values_list("event", flat=True)))

@@ -1,0 +1,77 @@
+"""Recoveries, and the deliveries that each sends again."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import datetime
+
+from django.db.models import Count, F, Max, Min, QuerySet
+
+from ....hub import records
+from ..databases import pages
+from ..models import Delivery, Recovery
+from .events import send_again
+from .writing import joined_transaction
+
+
+def _candidates(recovery: records.Recovery, spared_from: datetime) -> QuerySet[Delivery]:
+    found = Delivery.objects.filter(
+        endpoint__app_id=recovery.app_id, event__created_at__range=(recovery.since, recovery.until)
+    )
+    return found.exclude(state="delivered", resent_at__gte=spared_from)
+
+
+class Recoveries:
+    def running_recoveries(self, app_ids: Collection[str]) -> list[records.Recovery]:
+        running = Recovery.objects.filter(position__lt=F("last")).order_by("pk")
+        return [
+            one.record
+            for page in pages(app_ids)
+            for one in running.filter(endpoint__app_id__in=page)
+        ]
+
+    def measure_recovery(
+        self, recovery: records.Recovery, spared_from: datetime
+    ) -> records.Recovery:
+        rows = _candidates(recovery, spared_from).filter(state__in=recovery.states)
+        found = rows.aggregate(total=Count("pk"), first=Min("event"), last=Max("event"))
+        return replace(
+            recovery,
+            total=found["total"],
+            position=(found["first"] or 1) - 1,
+            last=found["last"] or 0,
+        )
+
+    def add_recovery(self, recovery: records.Recovery) -> records.Recovery:
+        (row := Recovery.of(recovery)).save()
+        return row.record
+
+    def advance_recovery(
+        self, recovery: records.Recovery, spared_from: datetime, most: int
+    ) -> records.Recovery:
+        ahead = _candidates(recovery, spared_from).order_by("event")
+        ahead = ahead.filter(event__gt=recovery.position, event__lte=recovery.last)
+        # One state at a time, so that each query follows the index.
+        page = sorted(
+            row
+            for state in recovery.states
+            for row in ahead.filter(state=state).values_list("event", "pk")[:most]
+        )[:most]
+        position = page[-1][0] if len(page) == most else recovery.last
+        with joined_transaction():
+            unmoved = Recovery.objects.filter(pk=recovery.id, position=recovery.position)
+            if not unmoved.update(position=position, in_line=F("in_line") + len(page)):
+                return recovery
+            for pks in pages(pk for _, pk in page):
+                send_again(Delivery.objects.filter(pk__in=pks))
+        return replace(recovery, position=position, in_line=recovery.in_line + len(page))
+
+    def recovery_progress(self, recovery: records.Recovery) -> tuple[records.Recovery, int]:
+        row = Recovery.objects.filter(pk=recovery.id).first()
+        now = row.record if row else replace(recovery, position=recovery.last)
+        waiting = Delivery.objects.filter(
+            endpoint__app_id=now.app_id,
+            state="waiting",
+            event__lte=now.position,
+            resent_at__gte=now.created_at,
+        )
+        return now, waiting.count()

@@ -1,0 +1,45 @@
+"""Django's transactions, on the database that has the event log."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db import Error, transaction
+from django.utils import timezone
+
+from ....intake import django_hooks
+from ....intake.sink import Ending
+from ..databases import primary, reset
+
+
+@dataclass(frozen=True)
+class _Gathering:
+    """Equal for one callback, so that a transaction's items come to it together."""
+
+    callback: Callable[[set[str]], None]
+
+    def __call__(self, calls: list[set[str]]) -> Ending:
+        return Ending(lambda: self.callback(set[str]().union(*calls)))
+
+
+class Transactions:
+    errors = (Error,)
+
+    def now(self) -> datetime:
+        return timezone.now()
+
+    def atomic(self) -> AbstractContextManager[object]:
+        return transaction.atomic(primary())
+
+    def after_commit(self, callback: Callable[[], None]) -> None:
+        transaction.on_commit(callback, primary())
+
+    def gather(self, callback: Callable[[set[str]], None], items: Iterable[str]) -> None:
+        if connection := django_hooks.open_transaction(primary()):
+            django_hooks.hold(connection, _Gathering(callback), set(items))
+        else:
+            callback(set(items))
+
+    def reset(self) -> None:
+        reset(primary())

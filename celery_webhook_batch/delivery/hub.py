@@ -1,0 +1,153 @@
+"""All that the engine knows of the hub, which keeps customers' endpoints and the event log.
+
+The hub's rows are the truth, and Redis holds a window of each endpoint's waiting ones. A method
+that takes a sequence makes about the same few queries however long that is. Those that only read
+raise `DatabaseUnavailable` if they cannot.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any, Literal, NamedTuple, Protocol
+
+from ..base.entries import Row
+from ..base.outcome import Outcome
+from ..buffer import Append, Batch
+from ..buffer.window import Condition, Fate
+from ..config.endpoint import Endpoint
+
+#: Why nothing is sent to an endpoint, in the words of `AppStatus.paused_reason`.
+Hold = Literal["disabled", "operator", "gone"]
+
+
+class StoredEndpoint(Protocol):
+    @property
+    def hold(self) -> Hold | None: ...
+
+    def as_endpoint(self) -> Endpoint:
+        """Raises `ResolverFailed` if the fault is ours, and otherwise `ConfigurationError`."""
+
+
+class Room(NamedTuple):
+    """What an app's window can take."""
+
+    app_id: str
+    #: The rows that it has already.
+    known: Set[Row]
+    events: int
+    bytes: int
+
+
+class Page(NamedTuple):
+    """Waiting rows, oldest first, as entries: as many as there was room for, but at least one."""
+
+    entries: list[bytes]
+    has_more: bool
+
+
+class Report(NamedTuple):
+    """How an app stands after a flush, or after an operator's action."""
+
+    condition: Condition
+    #: The endpoint as the flush found it.
+    seen: StoredEndpoint | None = None
+    has_delivered: bool = False
+    #: The error for which it set events aside, if it did.
+    set_aside_for: str | None = None
+
+
+class Attempted(NamedTuple):
+    """One attempt, for the history."""
+
+    batch: Batch
+    outcome: Outcome
+    #: In seconds since the epoch.
+    time: float
+    #: The batch's events go on in other batches.
+    is_recut: bool = False
+
+
+class Summary(NamedTuple):
+    """What the rows say of one app."""
+
+    tenant: str
+    host: str
+    hold: Hold | None
+    waiting: int
+    set_aside: int
+    oldest_age: float
+    #: Its last error, if it is failing.
+    error: str | None
+
+
+class Backlog(NamedTuple):
+    events: int
+    oldest_age: float
+
+
+class Outbox(Protocol):
+    """Holds the events of `buffer_event` from their transaction until Redis has them."""
+
+    def store(self, connection: Any, append: Append) -> bool:
+        """Keep events as part of a connection's open transaction, or return False.
+
+        With no `connection`, keep only events that must wait behind others that it holds.
+        """
+
+    def backlogs(self, app_ids: Sequence[str] | None) -> Mapping[str, Backlog]:
+        """What it holds for these apps, or for all. Raises `DatabaseUnavailable`."""
+
+    def peek(self, app_id: str) -> Iterator[bytes]:
+        """The app's entries, oldest first, several at a time and joined by newlines."""
+
+    def relay(self, seconds: float) -> None:
+        """Append what was left behind."""
+
+    def purge(self, app_id: str) -> int:
+        """Returns how many events that was."""
+
+
+class Hub(Protocol):
+    @property
+    def outbox(self) -> Outbox | None: ...
+
+    # For a flush.
+
+    def endpoints(self, app_ids: Sequence[str]) -> Mapping[str, StoredEndpoint]: ...
+
+    def read(self, rooms: Sequence[Room]) -> Mapping[str, Page]: ...
+
+    def settle(self, fates: Sequence[Fate]) -> None:
+        """A repeat, however late, changes nothing."""
+
+    def review(self, reports: Sequence[Report]) -> None:
+        """Note which endpoints fail, are gone or work again. One that is missed is made good."""
+
+    def record(self, attempts: Sequence[Attempted]) -> None: ...
+
+    # For the tasks.
+
+    def keep_house(self) -> None:
+        """Runs at the end of each recovery."""
+
+    def send_notice(self, app_id: str, kind: str, error: str) -> None: ...
+
+    # For operators.
+
+    def set_paused(self, app_id: str, paused: bool) -> bool:
+        """Returns whether that changed anything, or raises `WrongState`."""
+
+    def replay(self, app_id: str) -> int:
+        """Have the rows that were set aside wait again. Returns how many."""
+
+    def purge(self, app_id: str) -> int:
+        """Erase what is held for any app, and return how many undelivered events that was."""
+
+    def summaries(self, app_ids: Sequence[str] | None, tenant: str | None) -> dict[str, Summary]:
+        """Of these apps, of the tenant's, or else of all that have work or trouble."""
+
+    def peek(self, app_id: str, state: Literal["waiting", "set_aside"]) -> Iterator[str]:
+        """The JSON of those events, oldest first."""
+
+    def misnamed(self) -> list[str]:
+        """The app ids of stored endpoints that nothing can be sent to, for their form."""
+
+    def test_event(self) -> bytes: ...

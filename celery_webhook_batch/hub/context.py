@@ -1,0 +1,63 @@
+"""What the hub's rules work with."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from ..base.cooldown import Cooldown
+from ..config.settings import Settings
+from ..errors import DatabaseUnavailable, WebhookBatchError
+from ..runtime.core import Runtime
+from .endpoint_record import EndpointRecord
+from .store import Store
+
+logger = logging.getLogger(__name__)
+
+
+def first_line(error: Exception) -> str:
+    """Of a database's error, whose later lines may quote a row."""
+    return str(error).partition("\n")[0]
+
+
+@dataclass(eq=False)
+class Context:
+    runtime: Runtime
+    store: Store
+    #: Takes the endpoint, the kind of notice, and an error that a customer may read.
+    mail: Callable[[EndpointRecord, str, str], None]
+    #: Is told when a worker has disabled an endpoint.
+    on_disabled: Callable[[EndpointRecord], None]
+    _redis_cooldown: Cooldown = field(default_factory=Cooldown, init=False)
+
+    @property
+    def settings(self) -> Settings:
+        return self.runtime.settings
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """For callers in the engine, which knows no database's own errors."""
+        try:
+            yield
+        except self.store.errors as error:
+            self.store.reset()
+            raise DatabaseUnavailable(
+                f"The database cannot be read: {first_line(error).rstrip('.')}."
+            ) from None
+
+    def wake_after_commit(self, app_ids: Iterable[str]) -> None:
+        """Have workers look at these endpoints' rows."""
+        self.store.gather(self._wake, app_ids)
+
+    def _wake(self, app_ids: set[str]) -> None:
+        """It never raises: the rows are stored, and recovery looks for those that wait."""
+        started = time.monotonic()
+        try:
+            if not self._redis_cooldown.is_active:
+                self.runtime.wake(self.runtime.window.poke(list(app_ids)))
+        except WebhookBatchError as error:
+            self._redis_cooldown.note_failure(started)
+            logger.warning("Published events wait in the database for recovery. %s", error)
+        except Exception:  # In eager mode the whole flush runs here.
+            logger.exception("Could not flush after the commit.")

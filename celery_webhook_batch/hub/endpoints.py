@@ -1,0 +1,145 @@
+"""What a new endpoint must be, and what a change to one implies."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from ..base.concealing import conceals_variables
+from ..base.encoding import is_endpoint_id
+from ..config import parsing, secrets
+from ..errors import ConfigurationError, WrongState
+from . import syncing
+from .context import Context
+from .encryption import UNREADABLE
+from .endpoint_record import CREDENTIALS, REQUEST_FIELDS, EndpointRecord
+from .errors import InvalidEndpoint, NotFound
+from .validation import clean_fields
+
+#: Takes an endpoint as it is stored, and returns the fields to set.
+Change = Callable[[EndpointRecord], Mapping[str, Any]]
+
+
+@conceals_variables
+def made(hub: Context, fields: Mapping[str, Any]) -> EndpointRecord:
+    """A new endpoint, not stored yet. Raises `InvalidEndpoint`."""
+    given = {"url": "", "created_at": hub.store.now(), **fields}
+    endpoint = EndpointRecord(**clean_fields(hub.settings, given))
+    return _usable(replace(endpoint, host=endpoint.host_of_url))
+
+
+@conceals_variables
+def revised(hub: Context, old: EndpointRecord, fields: Mapping[str, Any]) -> EndpointRecord:
+    """The endpoint with these fields set, and with all that this implies.
+
+    Only what is new is checked, so that a rule made since does not keep it from being disabled.
+    """
+    given = {name: value for name, value in fields.items() if value != getattr(old, name)}
+    if old.is_unreadable and not given.keys().isdisjoint(CREDENTIALS):
+        raise InvalidEndpoint({"": f"Nothing was changed: {UNREADABLE}."})
+    new = replace(old, **clean_fields(hub.settings, given))
+    changed, implied = new.differences(old), dict[str, Any]()
+    if "tenant" in changed:
+        problem = "It cannot change: the endpoint holds that tenant's events."
+        raise InvalidEndpoint({"tenant": problem})
+    if "app_id" in changed and is_endpoint_id(old.app_id):
+        raise InvalidEndpoint({"app_id": "It cannot change: the endpoint's events are under it."})
+    if "url" in changed:
+        implied["host"] = new.host_of_url
+    if "enabled" in changed:
+        implied |= {"disabled_reason": "", "disabled_by": None if new.enabled else new.disabled_by}
+    if changed & REQUEST_FIELDS or (_is_stopped(old) and not _is_stopped(new)):
+        implied["gone_at"] = None
+    is_restarted = old.hold and not replace(new, **implied).hold
+    if new.failing_since and (is_restarted or "url" in changed):
+        implied["failing_since"] = hub.store.now()  # It gets the whole of history_days again.
+    new = replace(new, **{name: value for name, value in implied.items() if name not in given})
+    return _usable(new) if changed & {"url", "headers", "oauth2", "client_cert"} else new
+
+
+def _is_stopped(endpoint: EndpointRecord) -> bool:
+    return endpoint.hold in ("disabled", "operator")
+
+
+def _usable(endpoint: EndpointRecord) -> EndpointRecord:
+    """Fields that are each valid may still contradict each other."""
+    try:
+        endpoint.as_endpoint()
+    except ConfigurationError as error:
+        raise InvalidEndpoint({"": str(error)[:1].upper() + str(error)[1:]}) from None
+    return endpoint
+
+
+@conceals_variables
+def change(hub: Context, app_id: str, decide: Change) -> EndpointRecord:
+    """For a person's change. It is decided under the row's lock, and so undoes nobody else's."""
+    with hub.store.atomic():
+        old = locked(hub, app_id)
+        new = revised(hub, old, decide(old))
+        hub.store.update_endpoints([(old, new)], by_person=True)
+        syncing.note_change(hub, old, new)
+    return new
+
+
+def delete(hub: Context, app_id: str) -> None:
+    with hub.store.atomic():
+        hub.store.delete_endpoint(app_id)
+        syncing.note_deletion(hub, app_id)
+
+
+def locked(hub: Context, app_id: str) -> EndpointRecord:
+    for endpoint in hub.store.lock_endpoints([app_id], wait=True):
+        return endpoint
+    raise NotFound("There is no such endpoint.")
+
+
+def require_enabled(endpoint: EndpointRecord) -> EndpointRecord:
+    if not endpoint.enabled:
+        raise WrongState("This endpoint is disabled. Enable it first.")
+    return endpoint
+
+
+def require_readable(endpoint: EndpointRecord) -> EndpointRecord:
+    if endpoint.is_unreadable:
+        raise ConfigurationError(f"Nothing can be shown or changed: {UNREADABLE}.")
+    return endpoint
+
+
+def rotate_secret(
+    hub: Context, app_id: str, grace: timedelta | float, ed25519: bool | None
+) -> EndpointRecord:
+    """Requests are signed with both until `grace` ends. By default the kind of secret stays."""
+    now = time.time()
+    end = now + parsing.named("grace", parsing.seconds_or_zero, grace)
+
+    def rotate(endpoint: EndpointRecord) -> dict[str, Any]:
+        old: list[Any] = [[require_readable(endpoint).secret, end], *endpoint.retired_secrets]
+        kind = endpoint.uses_ed25519 if ed25519 is None else ed25519
+        return {
+            "retired_secrets": [
+                [one, min(until, end)] for one, until in old if min(until, end) > now
+            ],
+            "secret": secrets.generate_secret(ed25519=kind),
+        }
+
+    return change(hub, app_id, rotate)
+
+
+def end_old_secrets(hub: Context, app_id: str) -> EndpointRecord:
+    return change(hub, app_id, lambda _: {"retired_secrets": []})
+
+
+def set_paused(hub: Context, app_id: str, paused: bool) -> bool:
+    """For an operator, who tells Redis next. Returns whether that changed anything."""
+    fields = {"paused_by": "staff"} if paused else {"paused_by": None, "gone_at": None}
+    with hub.store.atomic():
+        for old in hub.store.lock_endpoints([app_id], wait=True):
+            if not old.enabled:
+                raise WrongState(
+                    f"App {app_id!r} is disabled, so nothing is sent until it is enabled."
+                )
+            new = revised(hub, old, fields)
+            hub.store.update_endpoints([(old, new)], by_person=False)
+            return new != old
+    return False

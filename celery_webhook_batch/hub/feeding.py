@@ -1,0 +1,70 @@
+"""Gives workers the events that wait, and takes their fates back."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from ..base import entries
+from ..buffer.window import Fate
+from ..delivery.hub import Page, Room
+from . import recovering
+from .context import Context
+from .records import Recovery, Waiting
+
+
+def read(hub: Context, rooms: Sequence[Room]) -> dict[str, Page]:
+    # Always the first rows, and never from a remembered place: places are not in commit order.
+    most = {room.app_id: len(room.known) + room.events + 1 for room in rooms}
+    oldest_first = hub.store.running_recoveries(most.keys())
+    recoveries = {one.app_id: one for one in reversed(oldest_first)}
+    waiting = hub.store.waiting(most)
+    behind = {
+        app_id: recovering.advance(hub, one)
+        for app_id, one in recoveries.items()
+        if len(_in_line(waiting[app_id], one)) < most[app_id]
+    }
+    waiting |= hub.store.waiting({app_id: most[app_id] for app_id in behind})
+    recoveries |= behind
+    chosen = {
+        room.app_id: _fitting(room, _in_line(waiting[room.app_id], recoveries.get(room.app_id)))
+        for room in rooms
+    }
+    wanted = {one.row.event_id for fitting, _ in chosen.values() for one in fitting}
+    bodies = {event.event_id: event.body.encode() for event in hub.store.events(wanted)}
+    return {
+        app_id: Page(
+            [_heading(one) + body for one in fitting if (body := bodies.get(one.row.event_id))],
+            has_more=has_more or app_id in recoveries,
+        )
+        for app_id, (fitting, has_more) in chosen.items()
+    }
+
+
+def _in_line(waiting: list[Waiting], recovery: Recovery | None) -> list[Waiting]:
+    """A later event must not overtake those that a recovery has yet to put in line."""
+    return list(takewhile(lambda one: not recovery or one.position <= recovery.position, waiting))
+
+
+def _fitting(room: Room, waiting: list[Waiting]) -> tuple[list[Waiting], bool]:
+    """Those that the window lacks and has room for, and whether that leaves any out."""
+    fitting: list[Waiting] = []
+    free = room.bytes
+    for one in waiting:
+        if one.row not in room.known:
+            free -= one.size
+            if fitting and (free < 0 or len(fitting) >= room.events):
+                return fitting, True
+            fitting.append(one)
+    return fitting, False
+
+
+def _heading(one: Waiting) -> bytes:
+    return entries.heading(
+        key_digest=one.ordering_digest, row=one.row, replay=one.is_replay, span=one.span
+    )
+
+
+def settle(hub: Context, fates: Sequence[Fate]) -> None:
+    if fates:
+        hub.store.settle(fates)
+        if not hub.settings.history:
+            hub.store.delete_delivered({fate.row.event_id for fate in fates})

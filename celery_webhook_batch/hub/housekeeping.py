@@ -1,0 +1,60 @@
+"""What each recovery does for the hub. A chore that fails holds up no other."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+
+from ..errors import WebhookBatchError
+from . import erasing, incidents, syncing
+from .context import Context, first_line
+
+logger = logging.getLogger(__name__)
+
+_POKES_AT_ONCE = 500
+_DAY = timedelta(days=1)
+
+
+def keep_house(hub: Context, pruning_seconds: float) -> None:
+    chores: dict[str, Callable[[Context], None]] = {
+        "apply changes to endpoints": syncing.sync_pending,
+        "finish erasing events": erasing.repeat_pending,
+        "review paused and idle endpoints": incidents.review_unattended,
+        "disable dead endpoints": incidents.disable_the_dead,
+        "wake endpoints": _wake_the_waiting,
+        "prune the history": partial(_prune, seconds=pruning_seconds),
+    }
+    failures: tuple[type[Exception], ...] = (WebhookBatchError, *hub.store.errors)
+    for name, chore in chores.items():
+        try:
+            chore(hub)
+        except failures as error:
+            logger.warning("Could not %s: %s", name, first_line(error))
+            hub.store.reset()
+
+
+def _wake_the_waiting(hub: Context) -> None:
+    """Make good a wake-up that was lost, or the loss of everything in Redis."""
+    runtime = hub.runtime
+    app_ids = list(filter(runtime.routes.hub_of, hub.store.app_ids("waiting")))
+    for start in range(0, len(app_ids), _POKES_AT_ONCE):
+        runtime.wake(runtime.window.poke(app_ids[start : start + _POKES_AT_ONCE], is_running=True))
+
+
+def _prune(hub: Context, seconds: float) -> None:
+    """The tables take turns, so that none falls behind while another has much to prune."""
+    store, deadline, now = hub.store, time.monotonic() + seconds, hub.store.now()
+    cutoff = now - timedelta(days=hub.settings.history_days)
+    turns = deque(
+        [
+            partial(store.prune_recoveries, cutoff),
+            partial(store.prune_events, cutoff, cutoff + _DAY),
+            partial(store.prune_requests, cutoff),
+            partial(store.prune_keys, now - _DAY),
+        ]
+    )
+    while turns and time.monotonic() < deadline:
+        if (prune_a_page := turns.popleft())():
+            turns.append(prune_a_page)

@@ -1,0 +1,118 @@
+"""Keeps in each endpoint's row whether it is failing or gone, and since when.
+
+Every flush reports how its app stands, not what has changed. So a report that is lost, or that
+finds the row locked, is made good by the next one, or by recovery.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from ..base.text import printable
+from ..delivery.hub import Report
+from . import notices, syncing
+from .context import Context
+from .endpoint_record import REQUEST_FIELDS, EndpointRecord
+from .endpoints import revised
+
+logger = logging.getLogger(__name__)
+
+_DISABLED_AT_ONCE = 100
+
+
+def review(hub: Context, reports: Sequence[Report]) -> None:
+    now = hub.store.now()
+    news = {one.condition.app_id: one for one in reports if _may_be_news(one, now)}
+    if not news:
+        return
+    empty = [app_id for app_id, one in news.items() if one.condition.is_empty]
+    drained = set(empty) - {
+        app_id for app_id, one in hub.store.tallies(empty).items() if one.waiting
+    }
+    with hub.store.atomic():
+        revisions = [
+            (old, _after(old, news[old.app_id], old.app_id in drained, now))
+            for old in hub.store.lock_endpoints(news.keys(), wait=False)
+        ]
+        hub.store.update_endpoints(revisions, by_person=False)
+    for old, new in revisions:
+        if new.told_at != old.told_at:
+            kind = "failing" if new.is_told_failing else "recovered"
+            notices.enqueue(hub, new.app_id, kind, new.last_error or "")
+        if new.set_aside_mailed_at != old.set_aside_mailed_at:
+            notices.enqueue(hub, new.app_id, "set_aside", news[new.app_id].set_aside_for or "")
+    for _, new in revisions:
+        if _has_just_gone(news[new.app_id]):
+            syncing.mirror(hub, new)
+
+
+def _may_be_news(report: Report, now: datetime) -> bool:
+    """Most reports change nothing, and cost no query."""
+    seen = report.seen
+    if not isinstance(seen, EndpointRecord) or _has_just_gone(report):
+        return True
+    return _after(seen, report, report.condition.is_empty, now) != seen
+
+
+def _has_just_gone(report: Report) -> bool:
+    """A 410 pauses an app in Redis first, which keeps that news until the row has it."""
+    return report.condition.pause == "gone" and not report.condition.is_mirrored
+
+
+def _after(old: EndpointRecord, report: Report, is_drained: bool, now: datetime) -> EndpointRecord:
+    seen, error, new = report.seen, report.condition.error, old
+    # An answer to a request that was made before a correction says nothing of the endpoint now.
+    if isinstance(seen, EndpointRecord) and seen.differences(old) & REQUEST_FIELDS:
+        return old
+    if _has_just_gone(report):
+        new = replace(new, gone_at=old.gone_at or now)
+    if report.set_aside_for:
+        new = notices.told_of_set_aside(new, now)
+    if report.has_delivered:
+        new = replace(new, failing_since=None, last_error=None)
+    elif is_drained and old.failing_since and not new.gone_at:
+        # Its events were skipped or erased. Whether it works is unknown, so no mail says so.
+        new = replace(new, failing_since=None, last_error=None, is_told_failing=False)
+    if error is not None:
+        new = replace(new, failing_since=new.failing_since or now, last_error=printable(error))
+        return notices.told(new, failing=True) if report.condition.is_incident else new
+    return notices.told(new, failing=False) if report.has_delivered else new
+
+
+def review_unattended(hub: Context) -> None:
+    """The apps that no flush will report on: those with nothing left to send, and the paused."""
+    runtime = hub.runtime
+    parked = filter(runtime.routes.hub_of, runtime.inspection.parked_apps())
+    found = hub.store.endpoints({*parked, *hub.store.app_ids("drained")})
+    conditions = runtime.window.conditions([one.app_id for one in found])
+    review(hub, list(map(Report, conditions, found)))
+    stale = [
+        endpoint.app_id
+        for condition, endpoint in zip(conditions, found, strict=True)
+        if (condition.is_mirrored or condition.pause == "exhausted") and not endpoint.hold
+    ]
+    runtime.wake(runtime.window.poke(stale, is_running=True))
+
+
+def disable_the_dead(hub: Context) -> None:
+    """Those that have failed for `history_days`, and still do."""
+    days = hub.settings.history_days
+    cutoff = hub.store.now() - timedelta(days=days)
+    overdue = hub.store.failing_before(cutoff)[:_DISABLED_AT_ONCE]
+    if not overdue:
+        return
+    errors = {one.app_id: one.error for one in hub.runtime.window.conditions(overdue)}
+    revisions = []
+    with hub.store.atomic():
+        for old in hub.store.lock_endpoints(overdue, wait=False):
+            error = errors[old.app_id] or (old.gone_at and old.last_error)
+            if error and old.failing_since and old.failing_since < cutoff and old.enabled:
+                reason = f"It failed for {days} days. The last error was: {printable(error)}"
+                fields = {"enabled": False, "disabled_reason": reason}
+                revisions.append((old, revised(hub, old, fields)))
+        hub.store.update_endpoints(revisions, by_person=False)
+    for _, new in revisions:
+        logger.error("Disabled the endpoint of app %r. %s", new.app_id, new.disabled_reason)
+        notices.enqueue(hub, new.app_id, "disabled")
+        hub.on_disabled(new)

@@ -1,0 +1,157 @@
+"""What the hub's rules and its store pass to each other.
+
+A `datetime` here is in the store's own convention: the rules take theirs from `Store.now`.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from ..base.entries import Row
+
+State = Literal["waiting", "delivered", "set_aside", "not_sent"]
+#: The states in which an event is kept, however old it is.
+OWED: tuple[State, ...] = ("waiting", "set_aside")
+
+
+def digest(*parts: str) -> str:
+    """For an exact match, which MySQL's collations do not give: they ignore case and end spaces."""
+    return hashlib.blake2b(
+        "\0".join(parts).encode("utf-8", "surrogatepass"), digest_size=16
+    ).hexdigest()
+
+
+class Publication(NamedTuple):
+    """The events of one call. It is JSON too, for the outbox of another database."""
+
+    tenant: str
+    #: For each event: its id, its type, and the JSON that is sent.
+    events: Sequence[Sequence[str]]
+    #: In seconds since the epoch.
+    time: float
+    ordering_digest: str = ""
+    idempotency_digest: str | None = None
+    span: str = ""
+
+    def to_json(self) -> bytes:
+        return json.dumps(self).encode()
+
+
+class Subscriber(NamedTuple):
+    """As much of an endpoint as publishing needs."""
+
+    id: int
+    app_id: str
+    event_types: list[str]
+    enabled: bool
+    #: Whether nothing keeps it from being sent to.
+    is_running: bool
+
+
+class Event(NamedTuple):
+    event_id: str
+    tenant: str
+    event_type: str
+    created_at: datetime
+    #: The JSON that is sent.
+    body: str
+    ordering_digest: str = ""
+    span: str = ""
+
+
+class Waiting(NamedTuple):
+    """A delivery that waits, without its event's JSON."""
+
+    row: Row
+    #: Its event's place in the log.
+    position: int
+    size: int
+    ordering_digest: str
+    span: str
+    #: It was set aside before, so that one more refusal sends it back.
+    is_replay: bool
+
+
+class Tally(NamedTuple):
+    """What one endpoint is owed."""
+
+    waiting: int = 0
+    set_aside: int = 0
+    #: When the first of those that wait was published.
+    waiting_since: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """A request to send an endpoint's past events again, and how far the workers have got."""
+
+    app_id: str
+    since: datetime
+    until: datetime
+    everything: bool
+    created_at: datetime
+    #: How many events it found at its start, and how many have been put in line.
+    total: int = 0
+    in_line: int = 0
+    #: The places in the log of the last event that has been put in line, and of the last of all.
+    position: int = 0
+    last: int = 0
+    #: The store sets it.
+    id: int = 0
+
+    @property
+    def states(self) -> list[State]:
+        """Those of the deliveries that it sends."""
+        return (
+            ["not_sent", "set_aside", "delivered"] if self.everything else ["not_sent", "set_aside"]
+        )
+
+
+class Request(NamedTuple):
+    """A batch in the history."""
+
+    webhook_id: str
+    app_id: str
+    body: str
+    event_count: int
+    #: The published events among them.
+    event_ids: Sequence[str] = ()
+
+
+class Attempt(NamedTuple):
+    request: Request
+    at: datetime
+    delivered: bool
+    status: int | None
+    error: str
+    #: The error or the status, in words.
+    result: str
+    duration: float
+    response: str
+    #: The request's events go on in other requests, so it must not be sent again.
+    is_replaced: bool = False
+
+
+class Sync(NamedTuple):
+    """An endpoint was changed or deleted, and Redis has yet to be told."""
+
+    app_id: str
+    due_at: datetime
+    #: It was resumed or enabled, and not merely corrected.
+    ends_any_pause: bool = False
+    #: The store sets it.
+    id: int = 0
+
+
+class Erasure(NamedTuple):
+    """Events were erased. A worker may still hold them, so the erasure is repeated for a while."""
+
+    event_ids: Sequence[str]
+    #: For each app that may hold them, the ids of the requests that carried them.
+    webhook_ids: Mapping[str, Sequence[str]]
+    until: datetime
+    #: The store sets it.
+    id: int = 0

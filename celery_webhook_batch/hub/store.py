@@ -1,0 +1,199 @@
+"""What the hub needs of a database. A store only stores: every rule is in the hub.
+
+Each operation is atomic and synchronous, reads from the primary, and joins the caller's transaction
+if there is one. One that takes a sequence makes a few queries for hundreds of items. Tenants and
+ids are compared exactly, whatever the database's collation.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import Literal, Protocol
+
+from ..buffer.window import Fate
+from .endpoint_record import EndpointRecord
+from .records import (
+    Attempt,
+    Erasure,
+    Event,
+    Recovery,
+    Request,
+    State,
+    Subscriber,
+    Sync,
+    Tally,
+    Waiting,
+)
+
+#: waiting    nothing holds it, and it has waiting deliveries or a recovery under way
+#: troubled   it is held, is failing, or is owed events
+#: drained    it counts as failing and is not gone, but has no waiting deliveries
+Selection = Literal["all", "waiting", "troubled", "drained"]
+
+
+class Transactions(Protocol):
+    @property
+    def errors(self) -> tuple[type[Exception], ...]:
+        """What the operations raise when the database fails."""
+
+    def now(self) -> datetime: ...
+
+    def atomic(self) -> AbstractContextManager[object]:
+        """A transaction, or a savepoint in the one that is open."""
+
+    def after_commit(self, callback: Callable[[], None]) -> None:
+        """Call it once the open transaction has committed, or now if there is none."""
+
+    def gather(self, callback: Callable[[set[str]], None], items: Iterable[str]) -> None:
+        """The same, but once for all of a transaction's items. `callback` must not raise."""
+
+    def reset(self) -> None:
+        """After one of `errors`: let go of a connection that no longer works."""
+
+
+class Endpoints(Protocol):
+    def endpoints(self, app_ids: Collection[str]) -> list[EndpointRecord]: ...
+
+    def lock_endpoints(self, app_ids: Collection[str], *, wait: bool) -> list[EndpointRecord]:
+        """Until the transaction ends. Without `wait`, it leaves out those that are locked."""
+
+    def endpoints_of(self, tenant: str, *, lock: bool = False) -> list[EndpointRecord]:
+        """Oldest first."""
+
+    def app_ids(self, selection: Selection) -> list[str]: ...
+
+    def failing_before(self, moment: datetime) -> list[str]:
+        """The app ids of those that have failed since before then, and that nobody stopped."""
+
+    def add_endpoint(self, endpoint: EndpointRecord) -> EndpointRecord:
+        """If one has its `creation_digest` already, it returns that one."""
+
+    def update_endpoints(
+        self, revisions: Sequence[tuple[EndpointRecord, EndpointRecord]], *, by_person: bool
+    ) -> None:
+        """Write what differs in each pair of a locked endpoint and its new form."""
+
+    def delete_endpoint(self, app_id: str) -> None:
+        """With its recoveries. Its deliveries and its history stay until `purge`."""
+
+
+class Events(Protocol):
+    def subscribers(self, tenant: str) -> list[Subscriber]: ...
+
+    def add_events(
+        self,
+        events: Sequence[Event],
+        audiences: Mapping[str, Sequence[Subscriber]],
+        key: str | None,
+    ) -> str | None:
+        """Append to the log, with a delivery to each of the audience of an event's type.
+
+        That is waiting, or not_sent if the endpoint is disabled. If `key` was given in the last
+        day, it adds nothing, and returns the id of the first event of that call.
+        """
+
+    def events(self, event_ids: Collection[str]) -> list[Event]: ...
+
+    def states(self, event_id: str) -> dict[str, State]:
+        """The event's fate at each endpoint, by app id."""
+
+    def waiting(self, most: Mapping[str, int]) -> dict[str, list[Waiting]]:
+        """For each app id, so many of its first waiting deliveries, in the order of the log."""
+
+    def owed(self, app_id: str, state: State) -> Iterator[str]:
+        """The JSON of the events that are in that state there, in the order of the log."""
+
+    def tallies(self, app_ids: Collection[str]) -> dict[str, Tally]:
+        """For those that are owed anything."""
+
+    def settle(self, fates: Sequence[Fate]) -> None:
+        """One that waits in a later generation stays so. Only one that waits is set aside."""
+
+    def send_again(self, app_id: str, event_id: str | None = None) -> int:
+        """Have that delivery wait again, unless it does; or else all that are set aside.
+
+        Each gets a new generation, and is a replay if it was set aside. Returns how many.
+        """
+
+    def delete_events(self, event_ids: Collection[str]) -> set[str]:
+        """With their deliveries. Returns the app ids that those were for."""
+
+    def delete_delivered(self, event_ids: Collection[str]) -> None:
+        """Those of these events that have been delivered everywhere."""
+
+
+class Recoveries(Protocol):
+    def running_recoveries(self, app_ids: Collection[str]) -> list[Recovery]:
+        """Those that have not put all their events in line, oldest first."""
+
+    def measure_recovery(self, recovery: Recovery, spared_from: datetime) -> Recovery:
+        """With `total`, `position` and `last` set for its start.
+
+        It leaves out what was sent again since `spared_from` and has been delivered.
+        """
+
+    def add_recovery(self, recovery: Recovery) -> Recovery: ...
+
+    def advance_recovery(self, recovery: Recovery, spared_from: datetime, most: int) -> Recovery:
+        """Have its next deliveries wait again, unless another caller has just done so."""
+
+    def recovery_progress(self, recovery: Recovery) -> tuple[Recovery, int]:
+        """The recovery as it is now, and how many that it has put in line still wait."""
+
+
+class History(Protocol):
+    def add_attempts(self, attempts: Sequence[Attempt]) -> None:
+        """In their order. A request is stored with its first attempt."""
+
+    def requests_with(self, event_ids: Collection[str]) -> Iterator[Request]:
+        """Those that carried any of these events, without their `event_ids`."""
+
+    def replace_request(self, request: Request, removed: Collection[str]) -> None:
+        """Store its new body, without those events and without its attempts' answers.
+
+        It must not be sent again. One that has no event left is deleted.
+        """
+
+
+class Chores(Protocol):
+    def add_sync(self, sync: Sync) -> Sync: ...
+
+    def due_syncs(self, most: int) -> list[Sync]: ...
+
+    def delete_sync(self, sync: Sync) -> None: ...
+
+    def save_erasure(self, erasure: Erasure) -> Erasure: ...
+
+    def erasures(self, most: int) -> list[Erasure]:
+        """Those that end first."""
+
+    def delete_erasure(self, erasure: Erasure) -> None: ...
+
+    def take_turn(self, key: str, most: int, seconds: float) -> bool:
+        """Count an action, unless `most` with this key were counted in that time."""
+
+    def prune_events(self, before: datetime, look_again_from: datetime) -> bool:
+        """Delete a page of old events that are owed to nobody. False if there was none to look at.
+
+        One that is still owed counts as published at `look_again_from`.
+        """
+
+    def prune_requests(self, before: datetime) -> bool: ...
+
+    def prune_keys(self, before: datetime) -> bool:
+        """A page of old idempotency keys, and of counted actions."""
+
+    def prune_recoveries(self, before: datetime) -> bool: ...
+
+    def holds_more_than(self, app_id: str, count: int) -> bool:
+        """Whether it has more requests, or more deliveries, than that."""
+
+    def purge(self, app_id: str) -> int:
+        """Delete any app's history and deliveries, and the events that no other has one for.
+
+        Returns how many events it was still owed.
+        """
+
+
+class Store(Transactions, Endpoints, Events, Recoveries, History, Chores, Protocol):
+    """tests/hub has the tests that every store must pass."""

@@ -1,0 +1,226 @@
+"""The rules for what a tenant, or staff on its behalf, may do."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any, Generic, TypeVar
+
+from .. import operations
+from ..base.concealing import conceals_variables
+from ..base.encoding import AppId
+from ..base.text import span
+from ..errors import WrongState
+from . import endpoints, health, publishing, recovering, validation
+from .context import Context
+from .endpoint_record import EndpointFacts, EndpointRecord, new_app_id
+from .endpoints import require_enabled, require_readable
+from .errors import InvalidEndpoint, LimitReached, NotFound
+from .health import Health
+from .records import Recovery, digest
+
+E = TypeVar("E", bound=EndpointFacts)
+R = TypeVar("R")
+
+_CUSTOMERS_FIELDS = {
+    *("url", "description", "event_types", "headers", "envelope", "rate_limit", "notify_email"),
+    *("oauth2", "client_cert"),
+}
+STAFF_FIELDS = ("max_events", "max_bytes", "concurrency", "set_aside_after", "success_statuses")
+_HELD = "Our staff have stopped this endpoint. Please ask them about it."
+_MOST_OLD_SECRETS = 4
+
+
+class TenantService(ABC, Generic[E, R]):
+    """One tenant's endpoints and events. An endpoint is named by its `app_id`.
+
+    An integration says which hub it uses, and in what form callers get endpoints and recoveries.
+    With `staff`, no limit applies.
+    """
+
+    most_endpoints = 20
+    #: How many of each, and in how many seconds.
+    limits = {"test events": (10, 60), "recoveries": (10, 3600), "retries and resends": (60, 60)}
+
+    def __init__(self, tenant: AppId, *, staff: bool = False) -> None:
+        self.tenant, self.staff = validation.tenant_argument(tenant), staff
+        self._person = "staff" if staff else "customer"
+
+    @property
+    @abstractmethod
+    def _hub(self) -> Context: ...
+
+    @abstractmethod
+    def _as_endpoint(self, record: EndpointRecord) -> E: ...
+
+    @abstractmethod
+    def _as_recovery(self, record: Recovery) -> R: ...
+
+    def endpoints(self) -> list[E]:
+        return list(map(self._as_endpoint, self._hub.store.endpoints_of(self.tenant)))
+
+    def endpoint(self, app_id: str) -> E:
+        return self._as_endpoint(self._record(app_id))
+
+    def readable_endpoint(self, app_id: str) -> E:
+        """For a caller that needs its URL or its credentials."""
+        return self._as_endpoint(require_readable(self._record(app_id)))
+
+    def health(self, app_id: str) -> Health:
+        return health.of(self._hub, [self._record(app_id)], staff=self.staff)[0]
+
+    @conceals_variables
+    def create(self, *, idempotency_key: str | None = None, **fields: Any) -> E:
+        """With a key that has made an endpoint before, it returns that one."""
+        hub, key = self._hub, digest(self.tenant, str(idempotency_key or new_app_id()))
+        own = {"tenant": self.tenant, "creation_digest": key}
+        endpoint = endpoints.made(hub, self._allowed(fields) | own)
+        with hub.store.atomic():
+            # Locked, so that two requests cannot both take the last place.
+            found = hub.store.endpoints_of(self.tenant, lock=True)
+            others = [one for one in found if one.creation_digest != key]
+            if len(others) >= self.most_endpoints and not self.staff:
+                raise LimitReached(f"You can have at most {self.most_endpoints} endpoints.")
+            return self._as_endpoint(hub.store.add_endpoint(endpoint))
+
+    @conceals_variables
+    def update(self, app_id: str, /, **fields: Any) -> E:
+        """Change these fields, and no other."""
+        require_readable(self._record(app_id))
+        allowed = self._allowed(fields)
+        return self._as_endpoint(endpoints.change(self._hub, app_id, lambda _: allowed))
+
+    def delete(self, app_id: str) -> None:
+        endpoints.delete(self._hub, self._unless_held(app_id).app_id)
+
+    def pause(self, app_id: str) -> None:
+        """Keep new events, and send them on `resume`."""
+        self._steer(app_id, paused_by=self._person)
+
+    def resume(self, app_id: str) -> None:
+        if require_enabled(self._unless_held(app_id)).hold:
+            self._steer(app_id, paused_by=None, gone_at=None)
+        elif self.health(app_id).state in ("paused", "gone"):  # Only Redis knows of it.
+            operations.resume(app_id, app=self._hub.runtime.celery_app)
+        else:
+            raise WrongState("This endpoint is not paused.")
+
+    def disable(self, app_id: str) -> None:
+        """Record new events as not sent, for `recover`."""
+        self._steer(app_id, enabled=False, disabled_by=self._person)
+
+    def enable(self, app_id: str) -> None:
+        self._steer(app_id, enabled=True)
+
+    def retry(self, app_id: str) -> None:
+        """Try a failing endpoint now."""
+        require_enabled(self._record(app_id))
+        self._count("retries and resends")
+        try:
+            operations.retry(app_id, app=self._hub.runtime.celery_app)
+        except WrongState:
+            raise WrongState("No request is waiting to be tried again just now.") from None
+
+    def replay(self, app_id: str) -> int:
+        """Have the events that were set aside wait again. Returns how many."""
+        require_enabled(self._record(app_id))
+        self._count("recoveries")
+        try:
+            return operations.replay(app_id, app=self._hub.runtime.celery_app).events
+        except WrongState:
+            raise WrongState("No events are set aside.") from None
+
+    def rotate_secret(
+        self,
+        app_id: str,
+        grace: timedelta | float = timedelta(hours=24),
+        ed25519: bool | None = None,
+    ) -> str:
+        endpoint = self._record(app_id)
+        if (
+            grace
+            and endpoint.old_secrets_end
+            and len(endpoint.retired_secrets) >= _MOST_OLD_SECRETS
+        ):
+            raise LimitReached("Too many old secrets are still in use. End those first.")
+        return endpoints.rotate_secret(self._hub, app_id, grace, ed25519).secret
+
+    def end_old_secrets(self, app_id: str) -> None:
+        endpoints.end_old_secrets(self._hub, require_readable(self._record(app_id)).app_id)
+
+    def send_test(
+        self, app_id: str, event_type: str | None = None, *, timeout: float = 10
+    ) -> operations.Attempt:
+        """Send `webhook.ping`, or the catalogue's example of a type, and wait for the answer."""
+        require_enabled(self._unless_held(app_id))
+        self._count("test events")
+        try:
+            event = publishing.example_event(self._hub.settings, event_type)
+        except ValueError as error:
+            raise WrongState(f"The event type {error}.") from None
+        celery_app = self._hub.runtime.celery_app
+        got = operations.ping(app_id, event=event, timeout=timeout, app=celery_app)
+        return replace(got, error=self.explain(got.error)) if got.error else got
+
+    def recover(
+        self,
+        app_id: str,
+        since: datetime,
+        until: datetime | None = None,
+        *,
+        everything: bool = False,
+    ) -> R:
+        hub = self._hub
+        require_enabled(self._record(app_id))
+        self._count("recoveries")
+        recovery = recovering.start(
+            hub, app_id, since, until or hub.store.now(), everything=everything
+        )
+        return self._as_recovery(recovery)
+
+    def send_again(self, event_id: str, app_id: str) -> None:
+        """In a new request, with the same event id."""
+        hub = self._hub
+        found = hub.store.events([event_id]) if event_id.isprintable() else []
+        if not found or found[0].tenant != self.tenant:
+            raise NotFound("There is no such event.")
+        if require_enabled(self._record(app_id)).app_id not in hub.store.states(event_id):
+            raise NotFound("That event was not meant for this endpoint.")
+        self._count("retries and resends")
+        if not hub.store.send_again(app_id, event_id):
+            raise WrongState("That event is already waiting to be sent.")
+        hub.wake_after_commit([app_id])
+
+    def explain(self, error: str) -> str:
+        """An attempt's error, as far as this caller may read it."""
+        return error if self.staff else health.for_customers(error)
+
+    def _record(self, app_id: str) -> EndpointRecord:
+        found = self._hub.store.endpoints([app_id]) if app_id.isprintable() else []
+        if not found or found[0].tenant != self.tenant:
+            raise NotFound("There is no such endpoint.")
+        return found[0]
+
+    def _allowed(self, fields: dict[str, Any]) -> dict[str, Any]:
+        refused = fields.keys() - _CUSTOMERS_FIELDS - set(STAFF_FIELDS if self.staff else ())
+        if refused:
+            raise InvalidEndpoint({"": f"These cannot be set: {', '.join(sorted(refused))}."})
+        return fields
+
+    def _unless_held(self, app_id: str) -> EndpointRecord:
+        endpoint = self._record(app_id)
+        if not self.staff and health.of(self._hub, [endpoint], staff=False)[0].is_held_by_staff:
+            raise WrongState(_HELD)
+        return endpoint
+
+    def _steer(self, app_id: str, **fields: Any) -> None:
+        def unless_held_meanwhile(endpoint: EndpointRecord) -> dict[str, Any]:
+            if not self.staff and health.is_held_by_staff(endpoint):
+                raise WrongState(_HELD)
+            return fields
+
+        endpoints.change(self._hub, self._unless_held(app_id).app_id, unless_held_meanwhile)
+
+    def _count(self, kind: str) -> None:
+        most, seconds = self.limits[kind]
+        if not (self.staff or self._hub.store.take_turn(digest(self.tenant, kind), most, seconds)):
+            raise LimitReached(f"The limit is {most} {kind} in {span(seconds)}. Try again later.")

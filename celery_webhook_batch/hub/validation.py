@@ -1,0 +1,175 @@
+"""Checks what people give for an endpoint or an event. Each function returns the clean value."""
+
+import enum
+import ipaddress
+import re
+from collections.abc import Callable, Mapping
+from email.errors import HeaderParseError
+from email.headerregistry import Address
+from functools import partial
+from typing import Any
+
+from ..base.concealing import conceals_variables
+from ..base.encoding import AppId, is_endpoint_id
+from ..base.text import printable
+from ..config import catalogue, certificates, credentials, parsing, secrets
+from ..config.endpoint import clean_headers
+from ..config.settings import PARSERS, Settings
+from ..config.urls import parse_url
+from ..errors import InvalidEvent
+from ..http.guard import is_allowed
+from .endpoint_record import OPTIONS
+from .errors import InvalidEndpoint
+
+#: In characters, as the columns are made.
+LONGEST = {"url": 2048, "description": 255, "secret": 255, "notify_email": 254, "rate_limit": 32}
+
+
+def clean_argument(what: str, clean: Callable[[Any], str], value: object) -> str:
+    """For an argument of a public call, whose error is an `InvalidEvent`."""
+    try:
+        return clean(value)
+    except ValueError as error:
+        raise InvalidEvent(f"The {what} {error}.") from None
+
+
+def clean_tenant(tenant: object) -> str:
+    if isinstance(tenant, enum.Enum):
+        tenant = tenant.value
+    # Not a model instance: its str() may be a name that two tenants share.
+    if isinstance(tenant, bool) or not isinstance(tenant, AppId):
+        raise ValueError(f"must be a string, an int or a UUID, not {type(tenant).__name__}")
+    text = str(tenant)
+    if not (text.strip() and len(text) <= 255 and text.isprintable()):
+        raise ValueError("must be 1 to 255 printable characters")
+    return text
+
+
+tenant_argument = partial(clean_argument, "tenant", clean_tenant)
+
+
+def clean_event_type(settings: Settings, event_type: object) -> str:
+    """In the catalogue's spelling, if there is one."""
+    name, types = catalogue.clean_name(event_type), settings.event_types
+    if types and name.casefold() not in types:
+        catalogue.refuse_unknown(name, types)
+    return types[name.casefold()].name if types else name
+
+
+def _app_id(app_id: object) -> str:
+    if not is_endpoint_id(text := str(app_id).strip().lower()):
+        raise ValueError("must be ep_ and 32 hex digits; leave it out to get one")
+    return text
+
+
+def _patterns(settings: Settings, patterns: object) -> list[str]:
+    if isinstance(patterns, str):
+        patterns = patterns.replace(",", " ").split()
+    if not isinstance(patterns, list | tuple | set | None):
+        raise ValueError("must be a list of event types")
+    clean = [parsing.text(pattern) for pattern in patterns or ()]
+    for pattern in clean:
+        if not re.fullmatch(rf"\*|{catalogue.NAME}(\.\*)?", pattern):
+            raise ValueError(f'must be like "order.paid" or "order.*", not {pattern!r}')
+        catalogue.refuse_unknown(pattern, settings.event_types)
+    return clean
+
+
+def _secret(given: object) -> str:
+    secret = given or secrets.generate_secret()
+    if len(secrets.signing_keys(secret)) > 1:
+        raise ValueError("must be one secret; rotate_secret() keeps the old one valid")
+    return secrets.as_list(secret)[0]
+
+
+def _url(settings: Settings, url: object) -> str:
+    """It refuses early what the address guard would. Names are judged when they are dialled."""
+    host = parse_url(text := parsing.text(url)).host
+    try:
+        address = str(ipaddress.ip_address("127.0.0.1" if host == "localhost" else host))
+    except ValueError:
+        return text
+    if not (settings.proxy or is_allowed(address, settings.allowed_networks)):
+        raise ValueError("must be a public address")
+    return text
+
+
+def _oauth2(settings: Settings, given: Any) -> dict[str, Any] | None:
+    if not given:
+        return None
+    client, keys = credentials.oauth2(given), credentials.OAUTH2_KEYS
+    typed = {str(key).strip().lower(): value for key, value in given.items()}
+    try:
+        url = _url(settings, typed["token_url"])
+    except ValueError as error:
+        raise ValueError(f"has a token_url that {error}") from None
+    values = (url, client.client_id, client.client_secret, client.scope)
+    params = {name: list(some) if some[1:] else some[0] for name, some in client.params}
+    return {**dict(zip(keys, values, strict=True)), **({"params": params} if params else {})}
+
+
+def _certificate(given: object) -> str | None:
+    if parsing.is_blank(given):
+        return None
+    parts = given if isinstance(given, list | tuple) else [given]
+    certificate = certificates.pasted_certificate("\n".join(map(parsing.text, parts)))
+    if flaw := certificate.flaw():
+        raise ValueError(f"would be refused by any server: {flaw}")
+    return certificate.pem
+
+
+def _address(given: object) -> str | None:
+    if parsing.is_blank(given):
+        return None
+    try:
+        domain = Address(addr_spec=(text := str(given).strip())).domain
+    except (ValueError, IndexError, HeaderParseError):
+        domain = ""
+    if not re.fullmatch(r"localhost|([\w-]+\.)+[\w-]{2,}", domain):
+        raise ValueError("must be one email address")
+    return text
+
+
+def _option(name: str, value: object) -> Any:
+    if parsing.is_blank(value):
+        return None
+    parsed = PARSERS[name](value)
+    if name == "rate_limit":  # As it was typed, since people read it again.
+        return "".join(str(value).lower().split())
+    return list(parsed) if isinstance(parsed, tuple) else parsed
+
+
+def cleaners(settings: Settings) -> dict[str, Callable[[Any], Any]]:
+    """For the fields of an endpoint that people set. Each raises `ValueError`."""
+    return {
+        "app_id": _app_id,
+        "tenant": clean_tenant,
+        "url": partial(_url, settings),
+        "secret": _secret,
+        "headers": lambda headers: clean_headers(headers or {}),
+        "event_types": partial(_patterns, settings),
+        "description": lambda text: printable(str(text or "").strip()),
+        "oauth2": partial(_oauth2, settings),
+        "client_cert": _certificate,
+        "notify_email": _address,
+        "enabled": parsing.boolean,
+        "envelope": lambda value: None if value is None else parsing.boolean(value),
+        **{name: partial(_option, name) for name in OPTIONS},
+    }
+
+
+@conceals_variables
+def clean_fields(settings: Settings, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Raises `InvalidEndpoint`. Fields that only the hub sets pass as they are."""
+    clean, problems = dict(values), {}
+    for name, cleaner in cleaners(settings).items():
+        try:
+            if name in values:
+                clean[name] = cleaner(values[name])
+                if name in LONGEST and len(clean[name] or "") > LONGEST[name]:
+                    raise ValueError(f"is longer than {LONGEST[name]:,} characters")
+        except ValueError as error:
+            problems[name] = f"The {name.replace('_', ' ')} {error}."
+    if problems:
+        raise InvalidEndpoint(problems)
+    return clean
