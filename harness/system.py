@@ -10,6 +10,7 @@ import sys
 PROGRAMS = {
     "chromium": (["chromium", "chromium-browser"], {"": "chromium"}),
     "mariadb": (["mariadbd", "/usr/sbin/mariadbd"], {"brew": "mariadb", "": "mariadb-server"}),
+    "pgbouncer": (["pgbouncer", "/usr/sbin/pgbouncer"], {"": "pgbouncer"}),
     "postgresql": (["/usr/lib/postgresql/*/bin/initdb", "initdb"], {"": "postgresql"}),
     "redis": (["redis-server", "valkey-server"], {"apt-get": "redis-server", "": "redis"}),
     # Debian's wrapper on PATH would run it as the system's rabbitmq user.

@@ -146,7 +146,7 @@ class History(Protocol):
         """In their order. A request is stored with its first attempt."""
 
     def requests_with(self, event_ids: Collection[str]) -> Iterator[Request]:
-        """Those that carried any of these events, without their `event_ids`."""
+        """Those that carried any of these events, oldest first, without their `event_ids`."""
 
     def replace_request(self, request: Request, removed: Collection[str]) -> None:
         """Store its new body, without those events and without its attempts' answers.

@@ -1,13 +1,17 @@
 """Django with the app installed, in a process of its own. TEST_DATABASE can name a server."""
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import django
 import pytest
+from django.apps import apps
 from django.conf import settings
+from django.core import serializers
 from django.core.management import call_command
-from django.db import connections
+from django.core.management.color import no_style
+from django.db import connection, connections
 from django.test.utils import setup_test_environment
 
 from harness.databases import for_tests
@@ -80,3 +84,39 @@ def make_endpoint(site):
         )
 
     return make
+
+
+@pytest.fixture
+def back_up():
+    models = list(apps.get_app_config("webhook_batch").get_models())
+    models.sort(key=lambda model: any(field.is_relation for field in model._meta.fields))
+
+    def save():
+        rows = serializers.serialize("python", [row for one in models for row in one.objects.all()])
+
+        def restore():
+            tables, operations = [model._meta.db_table for model in models], connection.ops
+            operations.execute_sql_flush(
+                operations.sql_flush(no_style(), tables, reset_sequences=True)
+            )
+            for row in serializers.deserialize("python", rows):
+                row.save()
+            for statement in operations.sequence_reset_sql(no_style(), models):
+                connection.cursor().execute(statement)
+
+        return restore
+
+    return save
+
+
+@pytest.fixture
+def beside(site):
+    def run(function):
+        site.current.set_current()
+        try:
+            return function()
+        finally:
+            connections.close_all()
+
+    with ThreadPoolExecutor(8) as threads:
+        yield lambda function: threads.submit(run, function)

@@ -12,7 +12,7 @@ from ....hub.records import OWED
 from ....hub.store import Selection
 from ..databases import pages, primary
 from ..models import Delivery, Recovery, WebhookEndpoint
-from .writing import write_first
+from .writing import joined_transaction, write_first
 
 _UNSTOPPED = Q(enabled=True, paused_by=None)
 _RUNNING = _UNSTOPPED & Q(gone_at=None)
@@ -65,14 +65,16 @@ class Endpoints:
 
     def add_endpoint(self, endpoint: EndpointRecord) -> EndpointRecord:
         row = WebhookEndpoint.of(endpoint)
-        try:
-            with transaction.atomic(primary()):
-                Model.save(row)  # With Django's signals, but past our own `save`.
-        except IntegrityError:
-            same = WebhookEndpoint.objects.filter(creation_digest=endpoint.creation_digest)
-            if earlier := endpoint.creation_digest and _records(same.select_for_update()):
-                return earlier[0]
-            raise
+        same = WebhookEndpoint.objects.filter(creation_digest=endpoint.creation_digest)
+        with joined_transaction():
+            try:
+                with transaction.atomic(primary()):
+                    Model.save(row)  # With Django's signals, but past our own `save`.
+            except IntegrityError:
+                # For update, so that MySQL sees a row that came after this transaction began.
+                if earlier := endpoint.creation_digest and _records(same.select_for_update()):
+                    return earlier[0]
+                raise
         return row.record
 
     def update_endpoints(

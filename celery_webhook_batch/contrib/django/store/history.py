@@ -90,7 +90,7 @@ class History:
         pks = {pk for page in pages(event_ids) for pk in links.filter(event_id__in=page)}
         rows = SentBatch.objects.values_list("webhook_id", "app_id", "body", "event_count")
         for page in pages(sorted(pks), _BODIES_AT_ONCE):
-            for webhook_id, app_id, body, event_count in rows.filter(pk__in=page):
+            for webhook_id, app_id, body, event_count in rows.filter(pk__in=page).order_by("pk"):
                 yield Request(webhook_id, from_column(app_id), body, event_count)
 
     def replace_request(self, request: Request, removed: Collection[str]) -> None:

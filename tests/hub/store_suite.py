@@ -1,0 +1,262 @@
+"""What each operation of `hub.store.Store` does."""
+
+import json
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from celery_webhook_batch.base.entries import Row
+from celery_webhook_batch.buffer.window import Fate
+from celery_webhook_batch.hub.records import Attempt, Erasure, Recovery, Request, Sync
+
+from .support import add_endpoint, hub, publish, store  # noqa: F401
+
+DAY = timedelta(days=1)
+
+
+def fate(endpoint, event_id, state="delivered", generation=0):
+    return Fate(endpoint.app_id, Row(event_id, generation), state)
+
+
+def waiting(store, endpoint, most=10_000):
+    return store.waiting({endpoint.app_id: most})[endpoint.app_id]
+
+
+def revise(store, endpoint, by_person=False, **fields):
+    with store.atomic():
+        [old] = store.lock_endpoints([endpoint.app_id], wait=True)
+        store.update_endpoints([(old, replace(old, **fields))], by_person=by_person)
+
+
+def attempt(store, webhook_id, event_ids=(), app_id="acme", body="{}", **fields):
+    request = Request(webhook_id, app_id, body, max(len(event_ids), 1), event_ids)
+    return Attempt(request, store.now(), False, 500, "", "HTTP 500", 0.1, "no")._replace(**fields)
+
+
+class TestStoredEndpoints:
+    def test_every_field_comes_back_as_it_went_in(self, hub, store):
+        client = {"token_url": "https://id.example/", "client_id": "a", "client_secret": "é"}
+        added = add_endpoint(hub, "tenant é", oauth2=client, headers={"X": "1"}, rate_limit="5/s")
+        now = store.now()
+        changes = {
+            "told_at": [1.5],
+            "gone_at": now,
+            "failing_since": now,
+            "success_statuses": [409],
+        }
+        assert store.endpoints([added.app_id]) == [added]
+        for by_person in (False, True):
+            revise(store, added, by_person, **changes, description=str(by_person))
+            expected = replace(added, **changes, description=str(by_person))
+            assert store.endpoints([added.app_id]) == [expected]
+
+    def test_tenants_and_ids_are_compared_exactly(self, hub, store):
+        mine, *_ = (add_endpoint(hub, tenant) for tenant in ("acme", "ACME", "acme ", "acmé"))
+        assert store.endpoints_of("acme") == [mine]
+        assert [one.app_id for one in store.subscribers("acme")] == [mine.app_id]
+        assert store.endpoints([mine.app_id.upper(), "none"]) == []
+        [event_id] = publish(hub, 1, tenant="acme")
+        assert (store.events([event_id.upper()]), store.purge(mine.app_id.upper())) == ([], 0)
+
+    def test_a_creation_digest_makes_one_endpoint(self, hub, store):
+        first, second = (add_endpoint(hub, creation_digest="d") for _ in range(2))
+        assert store.endpoints_of("t") == [first] == [second]
+
+    def test_selections(self, hub, store):
+        idle, busy, failing, gone, paused = (add_endpoint(hub, name) for name in "abcde")
+        for tenant in "bde":
+            publish(hub, 1, tenant=tenant)
+        then = store.now() - DAY
+        revise(store, failing, failing_since=then)
+        revise(store, gone, failing_since=then, gone_at=then)
+        revise(store, paused, failing_since=then, paused_by="staff")
+        for found, expected in [
+            (store.app_ids("all"), [idle, busy, failing, gone, paused]),
+            (store.app_ids("waiting"), [busy]),
+            (store.app_ids("troubled"), [busy, failing, gone, paused]),
+            (store.app_ids("drained"), [failing]),
+            (store.failing_before(store.now()), [failing, gone]),
+            (store.failing_before(then), []),
+        ]:
+            assert set(found) == {one.app_id for one in expected}
+
+    def test_a_lock_keeps_two_changes_apart(self, hub, store, beside):
+        def count_up():
+            for _ in range(15):
+                with store.atomic():
+                    [old] = store.lock_endpoints([app_id], wait=True)
+                    new = replace(old, max_events=old.max_events + 1)
+                    store.update_endpoints([(old, new)], by_person=False)
+
+        app_id = add_endpoint(hub, max_events=1).app_id
+        for future in [beside(count_up), beside(count_up)]:
+            future.result()
+        assert store.endpoints([app_id])[0].max_events == 31
+
+
+class TestStoredEvents:
+    def test_each_endpoint_gets_its_first_waiting_rows_in_one_call(self, hub, store):
+        many = [add_endpoint(hub) for _ in range(120)]
+        off = add_endpoint(hub, enabled=False)
+        ids = publish(hub, "é", 2, 3)
+        store.settle([fate(one, ids[0]) for one in many[60:]])
+        found = store.waiting({one.app_id: 2 for one in [*many, off]})
+        rows = [[one.row.event_id for one in found[each.app_id]] for each in [*many, off]]
+        assert rows == [ids[:2]] * 60 + [ids[1:]] * 60 + [[]]
+        [event] = store.events(ids[:1])
+        assert found[many[0].app_id][0].size == len(event.body.encode())
+        assert store.states(ids[0])[off.app_id] == "not_sent"
+        tallies = store.tallies([one.app_id for one in [*many, off]])
+        assert [tallies[one.app_id].waiting for one in many] == [3] * 60 + [2] * 60
+        assert tallies[many[0].app_id].waiting_since == event.created_at
+        assert off.app_id not in tallies
+
+    def test_a_fate_touches_only_its_event_at_its_endpoint(self, hub, store):
+        first, second = add_endpoint(hub), add_endpoint(hub)
+        a, b = publish(hub, 1, 2)
+        store.settle([fate(first, a), fate(second, b, "set_aside"), fate(first, "evt_unknown")])
+        assert store.states(a) == {first.app_id: "delivered", second.app_id: "waiting"}
+        assert store.states(b) == {first.app_id: "waiting", second.app_id: "set_aside"}
+
+    def test_late_news_undoes_neither_a_delivery_nor_a_wish_to_send_again(self, hub, store):
+        endpoint = add_endpoint(hub)
+        a, b = publish(hub, 1, 2)
+        news = [fate(endpoint, a), fate(endpoint, b, "set_aside")]
+        store.settle(news)
+        store.settle([fate(endpoint, a, "set_aside")])
+        assert store.states(a) == {endpoint.app_id: "delivered"}
+        assert [store.send_again(endpoint.app_id, one) for one in (None, a, a)] == [1, 1, 0]
+        store.settle(news)
+        found = [(one.row, one.is_replay) for one in waiting(store, endpoint)]
+        assert found == [(Row(a, 1), False), (Row(b, 1), True)]
+
+    def test_a_rollback_takes_the_events_the_key_and_the_callbacks(self, hub, store):
+        endpoint, called = add_endpoint(hub), []
+        with suppress(ZeroDivisionError), store.atomic():
+            publish(hub, 1, key="k")
+            store.after_commit(lambda: called.append("rolled back"))
+            raise ZeroDivisionError
+        with store.atomic():
+            ids = publish(hub, 2, key="k")
+            store.gather(called.append, "a")
+            store.gather(called.append, "b")
+            assert (publish(hub, 3, key="k"), called) == (ids, [])
+        assert ([one.row.event_id for one in waiting(store, endpoint)], called) == (ids, [{*"ab"}])
+
+    @pytest.mark.parametrize("first_commits", [True, False])
+    def test_callers_with_one_key_neither_deadlock_nor_double(
+        self, hub, store, beside, first_commits
+    ):
+        def call(key):
+            together.wait(30)
+            with store.atomic():
+                return publish(hub, 1, key=key)
+
+        endpoint, together = add_endpoint(hub), threading.Barrier(4)
+        for key in range(1, 9):
+            with suppress(ZeroDivisionError), store.atomic():
+                publish(hub, 1, key=key)
+                others = [beside(lambda key=key: call(key)) for _ in range(3)]
+                together.wait(30)
+                publish(hub, *range(20), tenant="nobody")
+                1 / first_commits
+            assert len({future.result()[0] for future in others}) == 1
+        assert len(waiting(store, endpoint)) == 8
+
+    def test_more_than_a_statement_holds_is_stored_whole(self, hub, store):
+        endpoint = add_endpoint(hub)
+        # Each character of this takes two bytes as JSON, and four in a statement.
+        largest = '"\\' * (hub.settings.max_event_bytes // 4 - 100)
+        values = [largest, "😀" * 2_000_000, *(f"{n} {'é' * 8500}" for n in range(500))]
+        ids = publish(hub, *values)
+        bodies = list(store.owed(endpoint.app_id, "waiting"))
+        assert [json.loads(body)["data"] for body in bodies] == values
+        store.add_attempts([attempt(store, f"m{n}", [ids[n]], body=bodies[n]) for n in range(502)])
+        assert [one.body for one in store.requests_with(ids)] == bodies
+
+    def test_deleting(self, hub, store):
+        first, second = add_endpoint(hub), add_endpoint(hub)
+        a, b, c = publish(hub, 1, 2, 3)
+        store.settle([fate(first, a), fate(second, a), fate(first, b)])
+        store.delete_delivered([a, b])
+        assert store.delete_events([c]) == {first.app_id, second.app_id}
+        assert [one.event_id for one in store.events([a, b, c])] == [b]
+        assert (store.states(a), store.states(c)) == ({}, {})
+
+
+class TestStoredRecoveries:
+    def test_it_goes_page_by_page_and_each_page_once(self, hub, store):
+        endpoint, now = add_endpoint(hub, enabled=False), store.now()
+        ids = publish(hub, *range(5))
+        store.settle([fate(endpoint, ids[1])])
+        wish = Recovery(endpoint.app_id, now - DAY, now + DAY, False, created_at=now)
+        recovery = store.add_recovery(store.measure_recovery(wish, now))
+        assert (recovery.total, store.running_recoveries([endpoint.app_id])) == (4, [recovery])
+        further = store.advance_recovery(recovery, now, 3)
+        assert store.advance_recovery(recovery, now, 3) == recovery
+        assert store.recovery_progress(recovery) == (further, 3)
+        store.advance_recovery(further, now, 3)
+        assert [one.row.event_id for one in waiting(store, endpoint)] == [ids[0], *ids[2:]]
+        assert store.running_recoveries([endpoint.app_id]) == []
+        store.settle([fate(endpoint, one, generation=1) for one in ids])
+        assert store.measure_recovery(replace(wish, everything=True), now).total == 1
+
+
+class TestStoredHistory:
+    def test_a_request_is_stored_once_and_can_be_replaced(self, store):
+        first, second = attempt(store, "m1", ["a", "b"], "a\0/b"), attempt(store, "m2", ["b"])
+        store.add_attempts([first, second, first])
+        store.add_attempts([first._replace(delivered=True)])
+        one, two = (each.request._replace(event_ids=()) for each in (first, second))
+        assert list(store.requests_with(["b"])) == [one, two]
+        store.replace_request(rest := one._replace(body="[]", event_count=1), ["b"])
+        store.replace_request(two._replace(event_count=0), ["b"])
+        assert [list(store.requests_with([name])) for name in "ab"] == [[rest], []]
+
+
+class TestStoredChores:
+    def test_syncs_and_erasures_last_until_they_are_deleted(self, store):
+        due = store.add_sync(Sync("a", store.now(), ends_any_pause=True))
+        store.add_sync(Sync("b", store.now() + DAY))
+        erasure = store.save_erasure(Erasure(["e"], {}, store.now()))
+        erasure = store.save_erasure(erasure._replace(webhook_ids={"a": ["m"]}))
+        assert (store.due_syncs(9), store.erasures(9)) == ([due], [erasure])
+        store.delete_sync(due)
+        store.delete_erasure(erasure)
+        assert (store.due_syncs(9), store.erasures(9)) == ([], [])
+
+    def test_turns_are_counted_by_key(self, store):
+        assert [store.take_turn(key, 2, 60) for key in "aaab"] == [True, True, False, True]
+
+    def test_pruning_spares_what_is_owed(self, hub, store):
+        endpoint = add_endpoint(hub)
+        ids, later = publish(hub, 1, 2, 3, key="k"), store.now() + DAY
+        store.settle([fate(endpoint, ids[0]), fate(endpoint, ids[1], "set_aside")])
+        store.add_attempts([attempt(store, "m", ids)])
+        assert not store.prune_events(store.now() - DAY, later)
+        for prune in (
+            lambda at: store.prune_events(at, later),
+            store.prune_requests,
+            store.prune_keys,
+        ):
+            assert (prune(later), prune(later)) == (True, False)
+        assert {one.event_id for one in store.events(ids)} == set(ids[1:])
+        assert (list(store.requests_with(ids)), publish(hub, 4, key="k") == ids[:1]) == ([], False)
+
+    def test_a_purge_spares_what_other_endpoints_have(self, hub, store):
+        purged = add_endpoint(hub)
+        [own] = publish(hub, 1)
+        other = add_endpoint(hub)
+        [shared] = publish(hub, 2)
+        store.add_attempts(
+            [attempt(store, one.app_id, [shared], one.app_id) for one in (purged, other)]
+        )
+        store.delete_endpoint(purged.app_id)
+        assert [store.holds_more_than(purged.app_id, count) for count in (1, 2)] == [True, False]
+        assert store.purge(purged.app_id) == 2
+        assert (store.events([own]), store.states(shared)) == ([], {other.app_id: "waiting"})
+        assert [one.app_id for one in store.requests_with([shared])] == [other.app_id]
+        assert store.endpoints_of("t") == [other]

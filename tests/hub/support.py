@@ -1,0 +1,39 @@
+import pytest
+
+from celery_webhook_batch.hub import endpoints, publishing
+from celery_webhook_batch.hub.tenant import TenantService
+
+
+class Service(TenantService):
+    """For staff, and with the hub's own records."""
+
+    _hub = None
+
+    def __init__(self, hub, tenant):
+        super().__init__(tenant, staff=True)
+        self._hub = hub
+
+    def _as_endpoint(self, record):
+        return record
+
+    _as_recovery = _as_endpoint
+
+
+@pytest.fixture
+def hub(site):
+    return site.runtime.hub
+
+
+@pytest.fixture
+def store(hub):
+    return hub.store
+
+
+def add_endpoint(hub, tenant="t", **fields):
+    fields = {"tenant": tenant, "url": "https://a.example/", **fields}
+    return hub.store.add_endpoint(endpoints.made(hub, fields))
+
+
+def publish(hub, *values, tenant="t", key=None):
+    pairs = [("a", value) for value in values]
+    return publishing.write(hub, publishing.compose(hub.settings, pairs, tenant, key, None))
