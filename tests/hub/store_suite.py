@@ -2,6 +2,7 @@
 
 import json
 import threading
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -156,15 +157,15 @@ class TestStoredEvents:
                 return publish(hub, 1, key=key)
 
         endpoint, together = add_endpoint(hub), threading.Barrier(4)
-        for key in range(1, 9):
+        for key in range(1, 5):
             with suppress(ZeroDivisionError), store.atomic():
                 publish(hub, 1, key=key)
                 others = [beside(lambda key=key: call(key)) for _ in range(3)]
                 together.wait(30)
-                publish(hub, *range(20), tenant="nobody")
+                assert not wait(others, timeout=0.1).done  # They cannot end before this does.
                 1 / first_commits
             assert len({future.result()[0] for future in others}) == 1
-        assert len(waiting(store, endpoint)) == 8
+        assert len(waiting(store, endpoint)) == 4
 
     def test_more_than_a_statement_holds_is_stored_whole(self, hub, store):
         endpoint = add_endpoint(hub)

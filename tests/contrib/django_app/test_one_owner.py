@@ -36,6 +36,7 @@ from celery_webhook_batch.hub.endpoint_record import new_app_id
 from celery_webhook_batch.operations.doctor import diagnose
 from harness.processes import wait_until
 from tests.contrib.django_app.helpers import Customer, client_with, data, deliver, filled_in
+from tests.support.docs import run_example
 
 ENDPOINTS = "/admin/webhook_batch/webhookendpoint/"
 
@@ -156,6 +157,16 @@ class TestDelivered:
         publish("a", 1, tenant="t")
         deliver()
         assert SentBatch.objects.get().delivered
+
+
+def test_the_runbooks_recipe_silences_a_copy(site, make_endpoint):
+    make_endpoint()
+    publish("a", "waited", tenant="t")
+    run_example("staging_copy.py")
+    publish("a", "new", tenant="t")
+    recover()
+    deliver()
+    assert site.receiver.requests == []
 
 
 class TestAppIds:

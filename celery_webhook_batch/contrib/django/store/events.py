@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import cast
 
-from django.db import connections
 from django.db.models import Case, Count, F, Min, QuerySet, When
 from django.utils import timezone
 
@@ -12,12 +11,13 @@ from ....base.entries import Row
 from ....buffer.window import Fate
 from ....hub.records import OWED, Event, State, Subscriber, Tally, Waiting, digest
 from ....hub.searching import fold_json
-from ..databases import STATEMENT_SIZE, pages, pages_by_size, primary
-from ..models import Delivery, PublishKey, WebhookEndpoint, WebhookEvent
-from .writing import delete, insert, joined_transaction, write_first
+from ..databases import STATEMENT_SIZE, pages, pages_by_size
+from ..models import Delivery, WebhookEndpoint, WebhookEvent
+from .keys import first_event_of
+from .writing import delete, execute, insert, joined_transaction, write_first
 
-_DELIVERY, _EVENT, _ENDPOINT, _KEY = (
-    model._meta.db_table for model in (Delivery, WebhookEvent, WebhookEndpoint, PublishKey)
+_DELIVERY, _EVENT, _ENDPOINT = (
+    model._meta.db_table for model in (Delivery, WebhookEvent, WebhookEndpoint)
 )
 _ENDPOINTS_IN_A_UNION = 100
 
@@ -43,27 +43,6 @@ def _pks(event_ids: Collection[str]) -> Iterator[list[int]]:
         yield list(WebhookEvent.objects.filter(event_id__in=page).values_list("pk", flat=True))
 
 
-def _execute(sql: str, parameters: Sequence[Any]) -> list[Any]:
-    with connections[primary()].cursor() as cursor:
-        cursor.execute(sql, parameters)
-        return list(cursor.fetchall()) if cursor.description else []
-
-
-def _first_event_of(key: str, event_id: str) -> str:
-    connection = connections[primary()]
-    if connection.vendor == "mysql":
-        # INSERT IGNORE would share a lock on the duplicate, and two such callers would deadlock.
-        _execute(
-            f"INSERT INTO {_KEY} (digest, event_id, created_at) VALUES (%s, %s, %s) "
-            "ON DUPLICATE KEY UPDATE digest = digest",
-            [key, event_id, connection.ops.adapt_datetimefield_value(timezone.now())],
-        )
-    else:
-        PublishKey.objects.bulk_create([PublishKey(key, event_id)], ignore_conflicts=True)
-    # For update, so that MySQL sees a row that was committed after this transaction began.
-    return str(PublishKey.objects.select_for_update().get(pk=key).event_id)
-
-
 def _row(event: Event) -> WebhookEvent:
     return WebhookEvent(
         **event._asdict(),
@@ -76,7 +55,7 @@ def _row(event: Event) -> WebhookEvent:
 
 def _add_deliveries(event_ids: list[str], audience: Sequence[Subscriber]) -> None:
     """In SQL, since the ORM would take time, and on SQLite queries, for each endpoint."""
-    _execute(
+    execute(
         f"INSERT INTO {_DELIVERY} (event_id, endpoint_id, state, generation) "
         "SELECT e.id, p.app_id, CASE WHEN p.enabled THEN 'waiting' ELSE 'not_sent' END, 0 "
         f"FROM {_EVENT} e, {_ENDPOINT} p "
@@ -105,7 +84,7 @@ class Events:
         key: str | None,
     ) -> str | None:
         with joined_transaction():
-            if key and (first := _first_event_of(key, events[0].event_id)) != events[0].event_id:
+            if key and (first := first_event_of(key, events[0].event_id)) != events[0].event_id:
                 return first
             for page in pages(events):
                 insert(list(map(_row, page)), "event_id", ("body", "search_text"))
@@ -137,7 +116,7 @@ class Events:
                 f"ORDER BY event_id LIMIT {most[app_id]:d}) w{number}"
                 for number, app_id in enumerate(page)
             )
-            rows = _execute(
+            rows = execute(
                 "SELECT w.endpoint_id, e.event_id, w.generation, w.is_replay, "
                 "e.id, e.size, e.ordering_digest, e.span "
                 f"FROM ({firsts}) w JOIN {_EVENT} e ON e.id = w.event_id ORDER BY e.id",

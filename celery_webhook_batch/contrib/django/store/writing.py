@@ -23,6 +23,12 @@ def write_first() -> None:
         Delivery.objects.filter(pk=0).update(generation=0)
 
 
+def execute(sql: str, parameters: Sequence[Any]) -> list[Any]:
+    with connections[primary()].cursor() as cursor:
+        cursor.execute(sql, parameters)
+        return list(cursor.fetchall()) if cursor.description else []
+
+
 def delete(rows: QuerySet[Any]) -> None:
     """With Django's private `_raw_delete`: `delete` would load each row to send its signals."""
     rows._raw_delete(primary())
