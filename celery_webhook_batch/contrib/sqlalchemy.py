@@ -4,6 +4,7 @@ This module alone uses SQLAlchemy's private `_connections` and, before 2.1, its 
 """
 
 import asyncio
+import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -40,7 +41,11 @@ _lost_connections: WeakSet[Connection] = WeakSet()
 #: Orders the calls that hold events, and the rollbacks that a database makes unasked.
 _ticks = count()
 _rolled_back_at: WeakKeyDictionary[Connection, int] = WeakKeyDictionary()
-_MYSQL_DEADLOCK, _POSTGRES_ABORTED = 1213, "25P02"
+#: SQLite connections whose transaction began at once, and not with their first write.
+_begun: WeakSet[Connection] = WeakSet()
+_BEGINS_A_TRANSACTION = re.compile(r"\s*(insert|update|delete|replace)", re.IGNORECASE)
+#: A deadlock; and with MariaDB's snapshot isolation, a row that has changed since it was read.
+_MYSQL_ROLLBACKS, _POSTGRES_ABORTED = (1213, 1020), "25P02"
 
 
 @dataclass
@@ -219,11 +224,17 @@ def _has_rolled_back(context: Any) -> bool:
     """Whether this error ended the whole transaction, which SQLAlchemy does not notice."""
     error, dialect = context.original_exception, context.dialect.name
     if dialect in ("mysql", "mariadb"):
-        return _MYSQL_DEADLOCK in error.args[:1]
-    if dialect == "sqlite" and isinstance(context.sqlalchemy_exception, IntegrityError):
-        driver = context.connection.connection.driver_connection  # As by ON CONFLICT ROLLBACK.
-        return driver.isolation_level is not None and not driver.in_transaction
-    return False
+        return bool(error.args) and error.args[0] in _MYSQL_ROLLBACKS
+    if dialect != "sqlite" or not isinstance(context.sqlalchemy_exception, IntegrityError):
+        return False
+    driver = context.connection.connection.driver_connection
+    if driver.in_transaction:
+        return False
+    # It was ON CONFLICT ROLLBACK, unless the statement ran outside any transaction.
+    begins = driver.isolation_level is not None and getattr(driver, "autocommit", None) is not True
+    had_begun = context.connection in _begun
+    _begun.discard(context.connection)
+    return had_begun or bool(begins and _BEGINS_A_TRANSACTION.match(context.statement or ""))
 
 
 def _prepare(session: Session, pending: _Pending) -> None:
@@ -250,6 +261,15 @@ def _prepare(session: Session, pending: _Pending) -> None:
             if is_ours:  # SQLAlchemy allows no session.rollback() in the middle of a commit.
                 connection.connection.rollback()
         raise
+
+
+@listens_for(Session, "after_begin")
+def _after_begin(session: Session, transaction: SessionTransaction, connection: Any) -> None:
+    if (
+        connection.dialect.name == "sqlite"
+        and connection.connection.driver_connection.in_transaction
+    ):
+        _begun.add(connection)
 
 
 @listens_for(Session, "before_commit")

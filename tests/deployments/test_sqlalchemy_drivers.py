@@ -5,7 +5,7 @@ import threading
 from contextlib import ExitStack, suppress
 
 import pytest
-from sqlalchemy import create_engine, make_url, text
+from sqlalchemy import create_engine, event, make_url, text
 from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
@@ -113,6 +113,32 @@ def test_a_conflict_that_rolls_back(outcome, driver):
         place(session, 2)
 
     assert outcome(work) == ([2], [2])
+
+
+@pytest.mark.parametrize("driver", SQLITE)
+def test_a_conflict_that_rolls_back_a_transaction_begun_by_hand(outcome):
+    def work(session):
+        engine = session.get_bind()
+        event.listen(engine, "connect", lambda driver, _: setattr(driver, "isolation_level", None))
+        event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+        place(session, 1)
+        with pytest.raises(IntegrityError):
+            insert(session, 1, "INSERT OR ROLLBACK")
+
+    assert outcome(work) == ([], [])
+
+
+@pytest.mark.parametrize("driver", SQLITE)
+def test_a_conflict_before_the_transaction_has_begun(outcome):
+    def work(session):
+        buffer_event(session, "acme", 1)
+        with pytest.raises(IntegrityError):
+            session.execute(
+                text("WITH two AS (VALUES (7), (7)) INSERT INTO orders SELECT * FROM two")
+            )
+        insert(session, 1)
+
+    assert outcome(work) == ([1], [1])
 
 
 @pytest.mark.parametrize("driver", MYSQL)
