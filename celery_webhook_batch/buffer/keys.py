@@ -33,7 +33,7 @@ For each shard, with no app id:
     receipt:*   string  proves that an append ran
     group:*     list    the apps that share one flush message
 
-In shard 0 only:
+In shard 0 only, with a project's digest in place of an app id, and the first two also with none:
 
     recovered   string  when recovery last ran for beat
     stood-in    string  when it last ran for a worker that stood in
@@ -62,7 +62,11 @@ def shard_of(app_id: str) -> int:
 class Keys:
     def __init__(self, prefix: str) -> None:
         self._stems = [b"%s:{%d}:" % (prefix.encode(), shard) for shard in range(SHARDS)]
-        self.heartbeat = [self._stems[0] + name for name in (b"recovered", b"stood-in", b"lease")]
+
+    def heartbeat(self, project: str) -> list[bytes]:
+        names = [b"recovered", b"stood-in"]
+        own = [b"%s:%s" % (name, project.encode()) for name in (*names, b"lease")]
+        return [self._stems[0] + name for name in (*names, *own)]
 
     def of_app(self, app_id: str) -> tuple[bytes, ...]:
         stem, tail = self._stems[shard_of(app_id)], b":" + app_id.encode()

@@ -27,9 +27,14 @@ class Heartbeat(NamedTuple):
         return min((age for age in self if age is not None), default=None)
 
 
+def _ages(reply: Reply, whose: str) -> Heartbeat:
+    return Heartbeat(*(reply.seconds(f"{whose}_{who}_age_ms") for who in ("beat", "stand_in")))
+
+
 class Schedule:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, project: str = "") -> None:
+        """`project` tells this deployment from others that use the same Redis and prefix."""
+        self._store, self._heartbeat_keys = store, store.keys.heartbeat(project)
         self._clock_offset = 0.0
         self._read_clock_at = 0.0
 
@@ -70,14 +75,19 @@ class Schedule:
     def heartbeat(self, ran_for: Literal["beat", "stand_in"] | None = None) -> Heartbeat:
         """With `ran_for`, it also records that recovery runs now."""
         reply = self._heartbeat(ran_for=ran_for)
-        return Heartbeat(reply.seconds("beat_age_ms"), reply.seconds("stand_in_age_ms"))
+        # A web server may spell the broker's address otherwise than the workers do.
+        return _ages(reply, "own") if _ages(reply, "own").age is not None else _ages(reply, "any")
+
+    def own_heartbeat(self) -> Heartbeat:
+        """For a worker, whose apps no other project's recovery looks after."""
+        return _ages(self._heartbeat(), "own")
 
     def lease_stand_in(self, seconds: float) -> bool:
         """True for one caller in that time."""
         return "leased" in self._heartbeat(lease_ms=max(ms(seconds), 1))
 
     def _heartbeat(self, **arguments: Argument) -> Reply:
-        return self._store.run_all(_HEARTBEAT, [pack(self._store.keys.heartbeat, arguments)])[0]
+        return self._store.run_all(_HEARTBEAT, [pack(self._heartbeat_keys, arguments)])[0]
 
     def _due(self, kind: bytes, lookahead: float) -> Iterator[str]:
         indexes, offset = self._store.keys.of_shards(kind), 0

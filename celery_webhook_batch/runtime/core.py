@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 import time
+import zlib
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -123,7 +124,10 @@ class Runtime:
 
     @cached_property
     def schedule(self) -> Schedule:
-        return Schedule(self.store)
+        broker = self.celery_app.connection_for_write()
+        queue = self.settings.queue or self.celery_app.conf.task_default_queue
+        project = f"{broker.as_uri()} {broker.transport_options.get('global_keyprefix')} {queue}"
+        return Schedule(self.store, f"{zlib.crc32(project.encode()):08x}")
 
     @cached_property
     def inspection(self) -> Inspection:

@@ -45,7 +45,7 @@ def _watch(runtime: Runtime) -> None:
 
 
 def _stand_in(runtime: Runtime, uptime: float) -> bool:
-    settings, heartbeat = runtime.settings, runtime.schedule.heartbeat()
+    settings, heartbeat = runtime.settings, runtime.schedule.own_heartbeat()
     # In a new deployment, beat may simply not have had its first turn.
     if not is_overdue(uptime if heartbeat.age is None else heartbeat.for_beat, settings):
         return False

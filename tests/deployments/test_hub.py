@@ -25,11 +25,12 @@ for n in range({2}):
 """
 
 
-def start(site, **settings):
+def start(site, beat=True, **settings):
     database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(site.folder / "db")}
     databases = {"default": database | {"OPTIONS": {"timeout": 20}}}
     site.use_django(**{"DATABASES": databases, "INSTALLED_APPS": APPS, **settings})
-    site.process(celery(DJANGO_PROJECT, "beat"))
+    if beat:
+        site.process(celery(DJANGO_PROJECT, "beat"))
     return site.process(celery(DJANGO_PROJECT, "worker", "-c", 1, "-l", "info", *QUICK_WORKER))
 
 
@@ -42,12 +43,12 @@ def test_two_projects_with_one_redis_leave_each_others_retries_alone(site, redis
             project.conf["broker_url"] = redis.url.removesuffix("0") + str(number)
             # Each retry is too far off for a worker to wait for it, so recovery must announce it.
             project.configure(**QUICK | {"retry_base": 1, "retry_max": 1}, redis_url=redis.url)
-            workers.append(start(project))
+            workers.append(start(project, beat=project is site))
             project.django(PUBLISH.format(receiver, f"/{number}", 5)).check()
         before = len(receiver.requests)
         wait_until(lambda: len(receiver.requests) > before + 30)
         receiver.succeed()
-        receiver.wait_for(10)
+        assert [len(receiver.wait_for(5, path)) for path in ("/1", "/2")] == [5, 5]
         assert not any("no endpoint" in worker.output() for worker in workers)
         receiver.fail(503)
         second.django(PUBLISH.format(receiver, "/2", 1)).check()
