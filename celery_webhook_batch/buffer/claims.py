@@ -123,6 +123,7 @@ class Claims:
             "gone": decision.gone,
             "is_incident": decision.is_incident,
             "lacks_probe": decision.lacks_probe,
+            "proof_at": decision.proof_at,
         }
         reply = self._run(_RELEASE, app_id, arguments)
         return Settlement(
@@ -209,6 +210,7 @@ def _batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Batch:
         chain=int(fields.get("chain", 1)),
         role=role,
         refusals=refusals,
+        proof_at=int(fields["proof_at"]) if "proof_at" in fields else None,
     )
 
 

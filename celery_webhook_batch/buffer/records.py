@@ -86,6 +86,8 @@ class Batch(NamedTuple):
     role: str | None = None
     #: How often it has been refused before this attempt.
     refusals: int = 0
+    #: If a later event has been accepted: at how many refusals it counts as the cause.
+    proof_at: int | None = None
 
     @property
     def body(self) -> bytes:
@@ -143,6 +145,8 @@ class Findings(NamedTuple):
     proven_bad: Container[str] = ()
     #: The test needs a later event, and none waits.
     lacks_probe: bool = False
+    #: The flush had to stop in the test's last part. This is the first batch's `proof_at`.
+    proof_at: int | None = None
 
 
 class Verdict(NamedTuple):
@@ -177,6 +181,8 @@ class Decision(NamedTuple):
     is_incident: bool = False
     #: End the wait as soon as another event comes.
     lacks_probe: bool = False
+    #: For the first failure's batch.
+    proof_at: int | None = None
 
 
 class Settlement(NamedTuple):

@@ -28,8 +28,6 @@ class Condition(NamedTuple):
     app_id: str
     #: Why its last attempt failed, if that batch still waits.
     error: str | None = None
-    #: It has failed for long enough to tell someone.
-    is_incident: bool = False
     pause: str | None = None
     #: Whether that pause is only a copy of the hub's.
     is_mirrored: bool = False
@@ -56,7 +54,6 @@ def _condition(app_id: str, reply: Reply) -> Condition:
     return Condition(
         app_id,
         reply.text("error"),
-        "incident" in reply,
         reply.text("paused"),
         "mirrored" in reply,
         "empty" in reply,

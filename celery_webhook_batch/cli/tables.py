@@ -63,7 +63,7 @@ def _notes(one: AppStatus) -> Iterator[str]:
     if one.in_doubt:
         yield f"{one.app_id} has {plural(one.in_doubt, 'event')} in doubt; `replay` sends them."
     if one.in_outbox is None:
-        yield f"What the database holds for {one.app_id} is unknown, and is not counted."
+        yield f"{one.app_id} may have further events in a database that was not read."
     if one.in_outbox:
         yield f"{one.app_id} has {plural(one.in_outbox, 'event')} in the database's outbox."
 

@@ -55,6 +55,8 @@ class WebhookCollector(Collector):
     def _backlog(self, metrics: operations.Metrics) -> Iterator[Metric]:
         for name, help_text, field, combine in _GAUGES:
             values = {one.app_id: getattr(one, field) or 0 for one in metrics.apps}
+            if field == "in_outbox":
+                values |= {one.app_id: math.nan for one in metrics.apps if one.in_outbox is None}
             if self._per_app:
                 gauge = GaugeMetricFamily(f"webhook_batch_{name}", help_text, labels=["app_id"])
                 for app_id, value in values.items():

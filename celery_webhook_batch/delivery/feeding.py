@@ -8,7 +8,7 @@ from ..base.text import name_and_line
 from ..buffer import Window
 from ..buffer.window import Exchange
 from ..errors import BufferFull
-from .hub import Hub, Page, Report, Room
+from .hub import Hub, News, Page, Report, Room
 from .routes import ResolverFailed, Route
 
 #: An endpoint that is new or failing gets the small window, so that dead ones cost Redis little.
@@ -39,12 +39,12 @@ class Feeder:
             if exchange.condition.is_empty:  # Otherwise sending what is there frees memory.
                 raise ResolverFailed(str(error)) from None
 
-    def record(self, has_delivered: bool = False, set_aside_for: str | None = None) -> bool:
+    def record(self, news: News | None = None) -> bool:
         """After a flush. Returns whether any row had been settled."""
         if not (hub := self._route.hub):
             return False
         exchange = self._window.begin(self._app_id, refill=False)
-        report = Report(exchange.condition, self._route.stored, has_delivered, set_aside_for)
+        report = Report(exchange.condition, self._route.stored, news or News())
         self._ask(partial(_tell, hub, exchange, report))
         if exchange.is_open:
             self._window.finish(exchange)

@@ -14,9 +14,10 @@ from ..errors import BufferUnavailable
 from ..http import Sender
 from . import policy
 from .attempt import Attempts
+from .hub import News
 from .lanes import Lanes
 from .pacer import Pacer
-from .probing import find_bad_events
+from .probing import Trial
 from .protocols import Host, Observer
 from .refusals import refusal_of
 from .routes import Route
@@ -54,8 +55,7 @@ class Flush:
         self._app_id, self._route, self._limits = app_id, route, route.limits
         self._claims, self._observer, self._host = claims, observer, host
         self._attempts = Attempts(route, claims, sender, host)
-        self.has_delivered = False
-        self.set_aside_for: str | None = None
+        self.news = News()
 
     def run(self, ticket: str | None) -> Wakeup | Crowded | None:
         """Returns the next flush, if the caller must see to it."""
@@ -122,7 +122,7 @@ class Flush:
         return outcome
 
     def _acknowledge(self, batch: Batch, outcome: Outcome) -> None:
-        wanted, self.has_delivered = self._host.wanted(), True
+        wanted, self.news.has_delivered = self._host.wanted(), True
         started, settlement = time.monotonic(), Settlement("stale")  # If Redis stays away.
         try:
             settlement = _retry_while_redis_restarts(
@@ -155,7 +155,7 @@ class Flush:
                 self._undelivered[probe.number] = probe
             return probe
 
-        return find_bad_events(left, refusal, self._send_in_test, add_probe)
+        return Trial(left, refusal, self._send_in_test, add_probe).run()
 
     def _send_in_test(self, batch: Batch) -> Outcome | None:
         """Like `_send`, for a batch that may just have been refused."""
@@ -179,6 +179,7 @@ class Flush:
         if everyones and not failures:
             return postpone(self._claims, self._app_id, everyones[0].outcome.summary, token=token)
         decision = policy.decide(wave, failures, self._route, findings)
+        self.news.is_incident = decision.is_incident
         settlement = Settlement("stale")  # If Redis stays away.
         try:
             settlement = _retry_while_redis_restarts(
@@ -205,7 +206,7 @@ class Flush:
             )
             self._observer.attempted(batch, outcome, settlement, recut=fate in _RECUT)
             if fate in ("skip", "set_aside"):
-                self.set_aside_for = outcome.summary
+                self.news.set_aside_for = outcome.summary
                 self._observer.set_aside(
                     batch, outcome, "refused" if fate == "set_aside" else "skipped"
                 )

@@ -6,6 +6,7 @@ raise `DatabaseUnavailable` if they cannot.
 """
 
 from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from ..base.entries import Row
@@ -43,15 +44,24 @@ class Page(NamedTuple):
     has_more: bool
 
 
+@dataclass
+class News:
+    """What happened in one flush."""
+
+    has_delivered: bool = False
+    #: It failed, and the app has done so for long enough to tell someone.
+    is_incident: bool = False
+    #: The error for which it set events aside, if it did.
+    set_aside_for: str | None = None
+
+
 class Report(NamedTuple):
     """How an app stands after a flush, or after an operator's action."""
 
     condition: Condition
     #: The endpoint as the flush found it.
-    seen: StoredEndpoint | None = None
-    has_delivered: bool = False
-    #: The error for which it set events aside, if it did.
-    set_aside_for: str | None = None
+    seen: StoredEndpoint | None
+    news: News
 
 
 class Attempted(NamedTuple):
@@ -92,8 +102,8 @@ class Outbox(Protocol):
         With no `connection`, keep only events that must wait behind others that it holds.
         """
 
-    def backlogs(self, app_ids: Sequence[str] | None) -> Mapping[str, Backlog]:
-        """What it holds for these apps, or for all. Raises `DatabaseUnavailable`."""
+    def backlogs(self, app_ids: Sequence[str] | None) -> tuple[Mapping[str, Backlog], bool]:
+        """What it holds for these apps or for all, and whether each further database answered."""
 
     def peek(self, app_id: str) -> Iterator[bytes]:
         """The app's entries, oldest first, several at a time and joined by newlines."""

@@ -20,8 +20,9 @@ jitter = random.SystemRandom().uniform
 _GATEWAY_LOST = frozenset({502, 504, 520, 524})
 #: An incident begins after this many failures in a row, or this many seconds of them.
 _INCIDENT_FAILURES, _INCIDENT_SECONDS = 7, 300
-#: Between the retries that gather refusals of one event, as a share of `set_aside_after`.
-_PAUSE_IN_A_TEST = 1 / 8
+#: In `set_aside_after`s: the pause between the retries that gather refusals of one event, and the
+#: time after which there is none, since a slow endpoint has spread them out by itself.
+_PAUSE_IN_A_TEST, _LAST_PAUSE = 1 / 8, 1.4
 _UNTESTED = Findings()
 
 
@@ -56,14 +57,16 @@ def decide(
     wait = backoff(attempt, settings.retry_base, settings.retry_max)
     if route.hub and wave.failing_for >= settings.retry_for:
         wait = _HOURLY * jitter(0.9, 1)
+    wait = 0 if findings.proof_at else min(wait, _time_until_test(wave, failures[0], settings))
     asked_for = max(retry_after(outcome.retry_after) for _, outcome in failures)
     return Decision(
         verdicts,
-        wait=max(min(wait, _time_until_test(wave, failures[0], settings)), asked_for),
+        wait=max(wait, asked_for),
         give_up_after=settings.retry_for,
         gone=any(outcome.status == 410 for _, outcome in failures),
         is_incident=attempt >= _INCIDENT_FAILURES or wave.failing_for >= _INCIDENT_SECONDS,
         lacks_probe=findings.lacks_probe and not asked_for,
+        proof_at=findings.proof_at,
     )
 
 
@@ -77,7 +80,7 @@ def _time_until_test(wave: Wave, failure: Failure, settings: Settings) -> float:
     if seconds > wave.refused_for:
         return seconds - wave.refused_for
     if batch.size == 1 and batch.refusals + 1 < refusal.before_probe:
-        return seconds * _PAUSE_IN_A_TEST
+        return seconds * _PAUSE_IN_A_TEST if wave.refused_for < seconds * _LAST_PAUSE else 0
     return math.inf
 
 

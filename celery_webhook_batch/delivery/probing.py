@@ -17,61 +17,83 @@ _MOST_REPEATS, _NEW_PROBES = 40, 3
 #: More refused events in a row than this are taken for an outage.
 _MOST_SUSPECTS, _MOST_SUSPECT_BYTES = 100, 4 * 2**20
 
-#: Makes one more attempt, or gives `None` if none may be made.
-Send = Callable[[Batch], Outcome | None]
 
+class Trial:
+    """One retry's part of the test. The first of `batches` is one event, just refused."""
 
-def find_bad_events(
-    batches: list[Batch], refusal: Refusal, send: Send, add_probe: Callable[[], Batch | None]
-) -> Findings:
-    """The first of `batches` is one event, and has just met this refusal."""
-    head, suspects = batches[0], list(batches)
-    missing = refusal.before_probe - head.refusals - 1
-    for _ in range(min(missing, _MOST_REPEATS)):
-        if refusal_of(send(head)) != refusal:
+    def __init__(
+        self,
+        batches: list[Batch],
+        refusal: Refusal,
+        send: Callable[[Batch], Outcome | None],
+        add_probe: Callable[[], Batch | None],
+    ) -> None:
+        """`send` makes one more attempt, or gives `None` if none may be made."""
+        self._suspects, self._refusal = list(batches), refusal
+        self._send, self._add_probe = send, add_probe
+        self._refusals = {one.number: one.refusals for one in batches}
+        self._refusals[batches[0].number] += 1
+        self._last: Outcome | None = None
+
+    def run(self) -> Findings:
+        head, suspects, needed = self._suspects[0], self._suspects, self._refusal.before_probe
+        if head.proof_at:
+            return self._confirm([head], head.proof_at - self._refusals[head.number])
+        missing = needed - self._refusals[head.number]
+        if missing > 0 and not self._is_refused(head, min(missing, _MOST_REPEATS)):
             return Findings()
-    if missing > _MOST_REPEATS:
-        return Findings()
+        if missing > _MOST_REPEATS:
+            return Findings()
+        # The next event always goes first: after an outage, it must not be overtaken.
+        for probe in chain(suspects[1:2], islice(self._new_probes(), _NEW_PROBES)):
+            outcome = self._attempt(probe)
+            # Nor must it be because it failed by chance. Two bad ones in a row are no chance.
+            while probe is suspects[1] and self._may_be_chance(probe, outcome):
+                outcome = self._attempt(probe)
+            if outcome and outcome.delivered:
+                overtaken = suspects[: suspects.index(probe)]
+                # If a probe was refused too, all the refusals so far may have been an outage.
+                return self._confirm(
+                    overtaken, needed if overtaken[1:] else self._refusal.after_probe
+                )
+            if not refusal_of(outcome) or probe.size > 1:
+                break
+        return Findings(lacks_probe=len(suspects) == 1)
 
-    def new_probes() -> Iterator[Batch]:
+    def _confirm(self, overtaken: list[Batch], times: int) -> Findings:
+        bad, proof_at = set[str](), self._refusals[overtaken[0].number] + times
+        for batch in overtaken:
+            if self._is_refused(batch, times if batch.size == 1 else 1) and batch.size == 1:
+                bad.add(batch.webhook_id)
+            elif self._last is None and batch is overtaken[0]:
+                return Findings(proof_at=proof_at)
+            elif not (self._last and self._last.delivered):
+                break
+        return Findings(bad)
+
+    def _is_refused(self, batch: Batch, times: int) -> bool:
+        """Whether it meets the same refusal so many times in a row."""
+        return all(refusal_of(self._attempt(batch)) == self._refusal for _ in range(times))
+
+    def _may_be_chance(self, probe: Batch, outcome: Outcome | None) -> bool:
+        refusal = refusal_of(outcome)
+        return bool(
+            refusal and probe.size == 1 and self._refusals[probe.number] < refusal.after_probe
+        )
+
+    def _attempt(self, batch: Batch) -> Outcome | None:
+        self._last = self._send(batch)
+        if refusal_of(self._last):
+            self._refusals[batch.number] = self._refusals.get(batch.number, 0) + 1
+        return self._last
+
+    def _new_probes(self) -> Iterator[Batch]:
+        suspects = self._suspects
         # A new probe must not overtake batches that have yet to be tried.
-        while all(one.role != "unsent" for one in batches[2:]) and _has_room(suspects):
-            if (probe := add_probe()) is None:
+        while len(suspects) < _MOST_SUSPECTS and all(one.role != "unsent" for one in suspects[2:]):
+            if sum(len(one.joined) for one in suspects[1:]) >= _MOST_SUSPECT_BYTES:
+                return
+            if (probe := self._add_probe()) is None:
                 return
             suspects.append(probe)
             yield probe
-
-    # The next event always goes first: after an outage, it must not be overtaken.
-    for probe in chain(batches[1:2], islice(new_probes(), _NEW_PROBES)):
-        # Nor must it be overtaken because it failed by chance. Two bad ones are no chance.
-        outcome = _insist(probe, send, probe.refusals) if probe is suspects[1] else send(probe)
-        if outcome and outcome.delivered:
-            return Findings(_still_refused(suspects[: suspects.index(probe)], send))
-        if not refusal_of(outcome) or probe.size > 1:
-            break
-    return Findings(lacks_probe=len(suspects) == 1)
-
-
-def _insist(batch: Batch, send: Send, refusals: int = 0) -> Outcome | None:
-    """Send an event until it meets something else than a refusal, or has met enough of them."""
-    while True:
-        outcome, refusals = send(batch), refusals + 1
-        refusal = refusal_of(outcome)
-        if not refusal or refusals >= refusal.after_probe or batch.size > 1:
-            return outcome
-
-
-def _still_refused(overtaken: list[Batch], send: Send) -> set[str]:
-    bad = set()
-    for batch in overtaken:
-        outcome = _insist(batch, send)
-        if refusal_of(outcome) and batch.size == 1:
-            bad.add(batch.webhook_id)
-        elif not (outcome and outcome.delivered):
-            break
-    return bad
-
-
-def _has_room(suspects: list[Batch]) -> bool:
-    size = sum(len(batch.joined) for batch in suspects[1:])
-    return len(suspects) < _MOST_SUSPECTS and size < _MOST_SUSPECT_BYTES

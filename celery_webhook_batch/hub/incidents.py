@@ -10,7 +10,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from ..base.text import printable
-from ..delivery.hub import Report
+from ..delivery.hub import News, Report
 from . import notices, syncing
 from .context import Context
 from .endpoint_record import REQUEST_FIELDS, EndpointRecord
@@ -23,17 +23,17 @@ _DISABLED_AT_ONCE = 100
 
 def review(hub: Context, reports: Sequence[Report]) -> None:
     now = hub.store.now()
-    news = {one.condition.app_id: one for one in reports if _may_be_news(one, now)}
-    if not news:
+    by_app = {one.condition.app_id: one for one in reports if _may_be_news(one, now)}
+    if not by_app:
         return
-    empty = [app_id for app_id, one in news.items() if one.condition.is_empty]
+    empty = [app_id for app_id, one in by_app.items() if one.condition.is_empty]
     drained = set(empty) - {
         app_id for app_id, one in hub.store.tallies(empty).items() if one.waiting
     }
     with hub.store.atomic():
         revisions = [
-            (old, _after(old, news[old.app_id], old.app_id in drained, now))
-            for old in hub.store.lock_endpoints(news.keys(), wait=False)
+            (old, _after(old, by_app[old.app_id], old.app_id in drained, now))
+            for old in hub.store.lock_endpoints(by_app.keys(), wait=False)
         ]
         hub.store.update_endpoints(revisions, by_person=False)
     for old, new in revisions:
@@ -41,9 +41,11 @@ def review(hub: Context, reports: Sequence[Report]) -> None:
             kind = "failing" if new.is_told_failing else "recovered"
             notices.enqueue(hub, new.app_id, kind, new.last_error or "")
         if new.set_aside_mailed_at != old.set_aside_mailed_at:
-            notices.enqueue(hub, new.app_id, "set_aside", news[new.app_id].set_aside_for or "")
+            notices.enqueue(
+                hub, new.app_id, "set_aside", by_app[new.app_id].news.set_aside_for or ""
+            )
     for _, new in revisions:
-        if _has_just_gone(news[new.app_id]):
+        if _has_just_gone(by_app[new.app_id]):
             syncing.mirror(hub, new)
 
 
@@ -67,17 +69,18 @@ def _after(old: EndpointRecord, report: Report, is_drained: bool, now: datetime)
         return old
     if _has_just_gone(report):
         new = replace(new, gone_at=old.gone_at or now)
-    if report.set_aside_for:
+    if report.news.set_aside_for:
         new = notices.told_of_set_aside(new, now)
-    if report.has_delivered:
+    if report.news.has_delivered:
         new = replace(new, failing_since=None, last_error=None)
     elif is_drained and old.failing_since and not new.gone_at:
         # Its events were skipped or erased. Whether it works is unknown, so no mail says so.
         new = replace(new, failing_since=None, last_error=None, is_told_failing=False)
     if error is not None:
         new = replace(new, failing_since=new.failing_since or now, last_error=printable(error))
-        return notices.told(new, failing=True) if report.condition.is_incident else new
-    return notices.told(new, failing=False) if report.has_delivered else new
+        is_incident = report.news.is_incident or _has_just_gone(report)
+        return notices.told(new, failing=True) if is_incident else new
+    return notices.told(new, failing=False) if report.news.has_delivered else new
 
 
 def review_unattended(hub: Context) -> None:
@@ -86,7 +89,7 @@ def review_unattended(hub: Context) -> None:
     parked = filter(runtime.routes.hub_of, runtime.inspection.parked_apps())
     found = hub.store.endpoints({*parked, *hub.store.app_ids("drained")})
     conditions = runtime.window.conditions([one.app_id for one in found])
-    review(hub, list(map(Report, conditions, found)))
+    review(hub, [Report(*pair, News()) for pair in zip(conditions, found, strict=True)])
     stale = [
         endpoint.app_id
         for condition, endpoint in zip(conditions, found, strict=True)

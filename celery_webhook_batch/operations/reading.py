@@ -41,18 +41,16 @@ def status(app_id: AppId, *, app: Celery | None = None) -> AppStatus:
     return statuses([name], app=runtime.celery_app)[0]
 
 
-def _with_outbox(stored: AppStatus, backlogs: Mapping[str, Backlog] | None) -> AppStatus:
-    if backlogs is None:
-        return replace(stored, in_outbox=None)
-    if not (backlog := backlogs.get(stored.app_id)):
-        return stored
-    return replace(
-        stored,
-        state="scheduled" if stored.state == "idle" else stored.state,
-        events=stored.events + backlog.events,
-        in_outbox=backlog.events,
-        oldest_age=max(stored.oldest_age or 0, backlog.oldest_age),
-    )
+def _with_outbox(stored: AppStatus, backlog: Backlog | None, is_complete: bool) -> AppStatus:
+    if backlog:
+        stored = replace(
+            stored,
+            state="scheduled" if stored.state == "idle" else stored.state,
+            events=stored.events + backlog.events,
+            in_outbox=backlog.events,
+            oldest_age=max(stored.oldest_age or 0, backlog.oldest_age),
+        )
+    return stored if is_complete else replace(stored, in_outbox=None)
 
 
 def _with_summary(stored: AppStatus, summary: Summary | None) -> AppStatus:
@@ -92,20 +90,24 @@ def statuses(
     summaries = hub.summaries(wanted, None if tenant is None else str(tenant)) if hub else {}
     if tenant is not None:
         wanted = list(summaries)
-    backlogs: Mapping[str, Backlog] | None = None if redis_only else {}
+    backlogs: Mapping[str, Backlog] = {}
     try:
-        backlogs = hub.outbox.backlogs(wanted) if hub and hub.outbox else backlogs
+        backlogs, is_complete = (
+            hub.outbox.backlogs(wanted) if hub and hub.outbox else ({}, not redis_only)
+        )
     except DatabaseUnavailable:
         if wanted is None or summaries:
             raise
-        backlogs = None
+        is_complete = False
     names = wanted
     if names is None:
-        others = {*inspection.active_apps(), *(backlogs or ())} - summaries.keys()
+        others = {*inspection.active_apps(), *backlogs} - summaries.keys()
         names = [*summaries, *others]
         summaries |= hub.summaries(list(others), None) if hub else {}
     found = [
-        _with_outbox(_with_summary(one, summaries.get(one.app_id)), backlogs)
+        _with_outbox(
+            _with_summary(one, summaries.get(one.app_id)), backlogs.get(one.app_id), is_complete
+        )
         for one in inspection.statuses(names)
     ]
     # An app whose only trace is a transaction that is committing just now has nothing to show.

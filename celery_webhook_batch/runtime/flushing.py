@@ -87,7 +87,7 @@ def _flush_and_feed(
     flush = Flush(app_id, route, claims, runtime.sender, observer, host)
     step = flush.run(ticket)
     try:
-        return step, feeder.record(flush.has_delivered, flush.set_aside_for)
+        return step, feeder.record(flush.news)
     except ResolverFailed as error:
         logger.warning("Recovery will record the deliveries of app %r: %s.", app_id, error)
         return step, False

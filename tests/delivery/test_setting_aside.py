@@ -15,8 +15,6 @@ from celery_webhook_batch.delivery.routes import Route
 from celery_webhook_batch.runtime.flushing import _CallersThread
 from celery_webhook_batch.runtime.reporting import Reporter
 
-RESPONSE_SECONDS = 0.1
-
 
 class Simulation:
     """Skips each wait by moving the times that Redis holds into the past."""
@@ -24,7 +22,7 @@ class Simulation:
     def __init__(self, buffer, redis, app_id, answer, **options):
         self.buffer, self.redis, self.app_id, self.answer = buffer, redis, app_id, answer
         self.endpoint = Endpoint("http://x.test", signer="none", set_aside_after=300, **options)
-        self.clock, self.requests, self.accepted = 0, 0, []
+        self.clock, self.requests, self.accepted, self.response_seconds = 0, 0, [], 0.1
 
     def add(self, events):
         entries = [b"%d" % number for number in events]
@@ -36,7 +34,8 @@ class Simulation:
         route = Route(store.settings.overridden_by(self.endpoint), self.endpoint)
         while self.status().events and self.clock < start + seconds:
             self.skip(self.wait())
-            host = _CallersThread(eager=True)
+            host, late = _CallersThread(eager=True), self.clock + 31  # As the pool has it.
+            host.must_stop = lambda late=late: self.clock > late
             Flush(self.app_id, route, Claims(store), self, Reporter(), host).run(None)
         return self.clock - start
 
@@ -69,7 +68,7 @@ class Simulation:
 
     def send(self, body, gate):
         events = body["events"] if self.endpoint.envelope else [body]
-        self.clock, self.requests = self.clock + RESPONSE_SECONDS, self.requests + 1
+        self.clock, self.requests = self.clock + self.response_seconds, self.requests + 1
         status = self.answer(events)
         self.accepted += events if status == 200 else []
         return Outcome(status)
@@ -110,10 +109,14 @@ def test_among_random_500s_only_the_bad_events_are_set_aside(simulate, status):
 
 
 @pytest.mark.parametrize("options", [{}, {"envelope": False}], ids=str)
-def test_an_event_that_always_gets_500_is_set_aside_within_15_minutes(simulate, options):
+@pytest.mark.parametrize("response_seconds", [0.01, 1.5])
+def test_an_event_that_always_gets_500_is_set_aside_within_15_minutes(
+    simulate, options, response_seconds
+):
     endpoint = simulate(refusing({17}, 500), **options)
+    endpoint.response_seconds = response_seconds
     endpoint.add(range(60))
-    assert 300 < endpoint.run() < 600
+    assert 300 < endpoint.run() < 900
     assert (endpoint.dead(), len(endpoint.accepted)) == ([17], 59)
 
 
@@ -164,6 +167,6 @@ def test_an_outage_that_ends_in_random_500s_sets_nothing_aside(simulate):
         endpoint = simulate(lambda events: 500)
         endpoint.add(range(30))
         endpoint.run(1200)
-        endpoint.answer = refusing(set(), 500, 0.7, seed)
+        endpoint.answer = refusing(set(), 500, 0.9, seed)
         endpoint.run()
         assert (sorted(endpoint.accepted), endpoint.dead()) == (list(range(30)), [])

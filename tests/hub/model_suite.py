@@ -170,6 +170,9 @@ class Walk:
             service.enable(endpoint.app_id)
             with suppress(WrongState):
                 service.resume(endpoint.app_id)
+        if self.luck.random() < 0.5:  # Then only recovery knows what waits.
+            self.stop_the_pool()
+            self.do_lose_redis()
         wait_until(self.has_sent_all)
         self.stop_the_pool()
         self.check()

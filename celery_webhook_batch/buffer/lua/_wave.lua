@@ -4,7 +4,7 @@
 --@include _app
 
 local BATCH_FIELDS = {'id', 'time', 'form', 'count', 'bytes', 'size', 'chain', 'unsure', 'role',
-  'culprit', 'refusals', 'events'}
+  'culprit', 'refusals', 'proof_at', 'events'}
 
 local function field(name, n)
   return n == '1' and name or name .. ':' .. n
@@ -27,11 +27,12 @@ end
 
 -- Without its events. Its `size` is that of their JSON when joined; `bytes` is what they take here.
 local function read_batch(n)
-  local id, time, form, count, bytes, size, chain, unsure, role, culprit, refusals =
+  local id, time, form, count, bytes, size, chain, unsure, role, culprit, refusals, proof_at =
     unpack(redis.call('HMGET', batch_key, field_names(n, #BATCH_FIELDS - 1)))
   return id and {n = n, id = id, time = time, form = form, count = tonumber(count),
     bytes = tonumber(bytes), size = tonumber(size) or bytes + count - 1, chain = chain or '1',
-    unsure = unsure, role = role, culprit = culprit, refusals = tonumber(refusals) or 0}
+    unsure = unsure, role = role, culprit = culprit, refusals = tonumber(refusals) or 0,
+    proof_at = proof_at}
 end
 
 local function read_batches(wave)

@@ -28,7 +28,6 @@ end
 
 local fields = {
   error = state.failures and (state.error or ''),
-  incident = state.incident,
   paused = state.paused,
   mirrored = state.mirrored,
   empty = number('replay') == 0 and redis.call('EXISTS', events_key, batch_key) == 0 and 1,

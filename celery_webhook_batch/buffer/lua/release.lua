@@ -34,6 +34,7 @@ for i, failure in ipairs(args.failures) do
   else
     mark(batch, 'unsure', failure.maybe_accepted and 1)
     mark(batch, 'culprit', failure.is_culprit and 1)
+    mark(batch, 'proof_at', i == 1 and args.proof_at or false)
     if batch.role == 'unsent' then mark(batch, 'role', false) end
     if failure.refusal then
       set_state('refused_since', state.refused_since or now)

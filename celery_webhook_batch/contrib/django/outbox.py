@@ -8,7 +8,7 @@ import json
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -143,14 +143,14 @@ class Outbox:
                     logger.warning("Could not relay the outbox of database %r: %s", alias, text)
                 self._failing_aliases.add(alias)
 
-    def backlogs(self, app_ids: Sequence[str] | None) -> dict[str, Backlog]:
-        found: dict[str, Backlog] = {}
+    def backlogs(self, app_ids: Sequence[str] | None) -> tuple[dict[str, Backlog], bool]:
+        found, down = dict[str, Backlog](), list[str]()
         for alias in aliases():
-            with _reading(alias):
+            with _reading(alias, down.append):
                 for app_id, backlog in _backlogs(alias, app_ids):
                     events, age = found.get(app_id, (0, 0))
                     found[app_id] = Backlog(events + backlog.events, max(age, backlog.oldest_age))
-        return found
+        return found, not down
 
     def peek(self, app_id: str) -> Iterator[bytes]:
         for alias in aliases():
@@ -277,16 +277,22 @@ def _with_older_rows(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntr
 
 
 @contextmanager
-def _reading(alias: str) -> Iterator[None]:
-    """Another database that answers, but lacks the table, was never migrated and holds nothing."""
+def _reading(alias: str, if_down: Callable[[str], None] = lambda alias: None) -> Iterator[None]:
+    """A further database may be one for reports, so that its failure must stop nothing.
+
+    If it answers but lacks the table, it was never migrated, and holds nothing.
+    """
     try:
         yield
     except Error as error:
         is_down = connections[alias].connection is None or not connections[alias].is_usable()
         reset(alias)
-        if is_down or alias in (DEFAULT_DB_ALIAS, primary()):
-            text = first_line(error).rstrip(".")
-            raise DatabaseUnavailable(f"The database {alias!r} cannot be read: {text}.") from None
+        text = f"The database {alias!r} cannot be read: {first_line(error).rstrip('.')}."
+        if alias in (DEFAULT_DB_ALIAS, primary()):
+            raise DatabaseUnavailable(text) from None
+        if is_down:
+            logger.warning("%s Its outbox is left out.", text)
+            if_down(alias)
 
 
 def _backlogs(alias: str, app_ids: Sequence[str] | None) -> Iterator[tuple[str, Backlog]]:

@@ -12,15 +12,17 @@ _PART_BYTES = 4 * STATEMENT_SIZE
 
 def insert(alias: str, row: OutboxEntry) -> None:
     """Inside a transaction. `row` keeps its events."""
-    events = bytes(row.events)
+    key, events = row.idempotency_key, bytes(row.events)
     if limits_statements(alias) and len(events) > _PART_BYTES:
-        starts = range(0, len(events), _PART_BYTES)
+        whole = key.encode() + b"\n" + events
+        starts = range(0, len(whole), _PART_BYTES)
         for start in starts:
-            part = OutboxPart(receipt=row.receipt, events=events[start : start + _PART_BYTES])
+            part = OutboxPart(receipt=row.receipt, events=whole[start : start + _PART_BYTES])
             OutboxPart.objects.using(alias).bulk_create([part])
-        row.events, row.part_count = b"", len(starts)
+        # Without its key too, so that a relay which knows no parts fails, and deletes nothing.
+        row.idempotency_key, row.events, row.part_count = "", b"", len(starts)
     OutboxEntry.objects.using(alias).bulk_create([row])
-    row.events = events
+    row.idempotency_key, row.events = key, events
 
 
 def read(alias: str, ids: Sequence[int]) -> list[OutboxEntry]:
@@ -31,7 +33,8 @@ def read(alias: str, ids: Sequence[int]) -> list[OutboxEntry]:
             found = OutboxPart.objects.using(alias).filter(receipt=row.receipt).order_by("id")
             if len(parts := found.values_list("events", flat=True)) < row.part_count:
                 continue
-            row.events = b"".join(parts)
+            key, _, row.events = b"".join(parts).partition(b"\n")
+            row.idempotency_key = key.decode()
         rows.append(row)
     return rows
 

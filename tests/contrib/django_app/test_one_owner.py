@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 from django.core import checks, mail
 from django.core.exceptions import ValidationError
-from django.db import connection, transaction
+from django.db import connection, connections, transaction
 from django.test import override_settings
 from django.utils import timezone
 
@@ -209,6 +209,15 @@ class TestFailing:
         fail_for_a_while(site, endpoint)
         assert subjects() == ["failing", "failing"]
 
+    def test_one_failure_after_a_skip_is_no_incident(self, site, make_endpoint):
+        endpoint, mail.outbox = make_endpoint(notify_email="ops@acme.example"), []
+        buffer_event(endpoint.app_id, "Its dead letter keeps the app's state in Redis.")
+        fail_for_a_while(site, endpoint)
+        operations.skip(endpoint.app_id)
+        publish("a", 1, tenant="t")
+        deliver()
+        assert subjects() == ["failing"]
+
     def test_neither_a_stale_save_nor_an_empty_redis_erases_it(self, site, make_endpoint):
         stale = make_endpoint()
         fail_for_a_while(site, stale)
@@ -345,6 +354,18 @@ class TestDatabases:
         recover()
         assert [json.loads(one.json) for one in operations.peek("acme")] == events
         assert (OutboxEntry.objects.count(), OutboxPart.objects.count()) == (0, 0)
+
+    def test_another_database_that_is_down_stops_nothing_else(
+        self, site, make_endpoint, monkeypatch
+    ):
+        endpoint, other = make_endpoint(), connections["other"]
+        buffer_event(endpoint.app_id, 1)
+        other.close()
+        monkeypatch.setitem(other.settings_dict, "NAME", str(site.folder / "missing" / "db"))
+        assert (endpoint.status().events, endpoint.status().in_outbox) == (1, None)
+        endpoint.delete()
+        monkeypatch.undo()
+        assert site.redis.client.keys(f"*{endpoint.app_id}") == []
 
     def test_nothing_is_read_from_a_replica(self, site):
         class Router:

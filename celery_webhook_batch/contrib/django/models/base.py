@@ -24,8 +24,16 @@ class PrimaryQuerySet(models.QuerySet[M]):
         return self._db or router.db_for_write(self.model, **self._hints)
 
 
+class PrimaryManager(models.Manager[M]):
+    _hints: dict[str, Any]
+    queryset_class: type[PrimaryQuerySet[Any]] = PrimaryQuerySet
+
+    def get_queryset(self) -> models.QuerySet[M]:
+        return self.queryset_class(self.model, using=self._db, hints=self._hints)
+
+
 class Table(models.Model):
-    objects: "ClassVar[models.Manager[Self]]" = models.Manager.from_queryset(PrimaryQuerySet)()
+    objects: ClassVar[PrimaryManager["Self"]] = PrimaryManager()
 
     class Meta:
         abstract = True

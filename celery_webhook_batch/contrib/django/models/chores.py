@@ -30,7 +30,7 @@ class OutboxEntry(Table):
 
 
 class OutboxPart(Table):
-    """A piece of the events of the entry with this receipt. The pieces are in the order of ids."""
+    """A piece of the key and the events of the entry with this receipt, in the order of ids."""
 
     receipt = models.UUIDField(db_index=True)
     events = models.BinaryField()

@@ -17,7 +17,7 @@ from ..concealing import conceals_row
 from ..databases import primary
 from ..project import current_hub
 from ..validation import as_validation_error, clean_period
-from .base import PrimaryQuerySet, Table
+from .base import PrimaryManager, PrimaryQuerySet, Table
 from .encryption import EncryptedJSON, EncryptedText
 from .events import Delivery
 from .recoveries import Recovery
@@ -36,7 +36,7 @@ class _Endpoints(PrimaryQuerySet["WebhookEndpoint"]):
     bulk_update = conceals_row(models.QuerySet.bulk_update)
 
 
-class _Manager(models.Manager["WebhookEndpoint"]):
+class _Manager(PrimaryManager["WebhookEndpoint"]):
     """A manager passes its arguments on from a frame of its own."""
 
     create = conceals_row(models.Manager.create)
@@ -44,10 +44,7 @@ class _Manager(models.Manager["WebhookEndpoint"]):
     update_or_create = conceals_row(models.Manager.update_or_create)
     update = conceals_row(models.Manager.update)
 
-    _hints: dict[str, Any]
-
-    def get_queryset(self) -> _Endpoints:
-        return _Endpoints(self.model, using=self._db, hints=self._hints)
+    queryset_class = _Endpoints
 
 
 class WebhookEndpoint(EndpointFacts, Table):
