@@ -73,5 +73,9 @@ class Feeder:
 
 
 def _tell(hub: Hub, exchange: Exchange, report: Report) -> None:
-    hub.settle(exchange.fates)
-    hub.review([report])
+    if report.news.has_delivered:  # First, or recovery could take the empty queue for a skip.
+        hub.review([report])
+        hub.settle(exchange.fates)
+    else:  # Whether rows still wait depends on their fates.
+        hub.settle(exchange.fates)
+        hub.review([report])

@@ -28,11 +28,14 @@ def read(hub: Context, rooms: Sequence[Room]) -> dict[str, Page]:
         room.app_id: _fitting(room, _in_line(waiting[room.app_id], recoveries.get(room.app_id)))
         for room in rooms
     }
-    wanted = {one.row.event_id for fitting, _ in chosen.values() for one in fitting}
-    bodies = {event.event_id: event.body.encode() for event in hub.store.events(wanted)}
+    bodies = hub.store.bodies({one.position for fitting, _ in chosen.values() for one in fitting})
     return {
         app_id: Page(
-            [_heading(one) + body for one in fitting if (body := bodies.get(one.row.event_id))],
+            [
+                _heading(one) + body.encode()
+                for one in fitting
+                if (body := bodies.get(one.row.event_id))
+            ],
             has_more=has_more or app_id in recoveries,
         )
         for app_id, (fitting, has_more) in chosen.items()

@@ -100,6 +100,9 @@ class Events(Protocol):
     def waiting(self, most: Mapping[str, int]) -> dict[str, list[Waiting]]:
         """For each app id, so many of its first waiting deliveries, in the order of the log."""
 
+    def bodies(self, positions: Collection[int]) -> dict[str, str]:
+        """The JSON of the events at these places in the log, by their ids."""
+
     def owed(self, app_id: str, state: State) -> Iterator[str]:
         """The JSON of the events that are in that state there, in the order of the log."""
 

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from .. import signals
@@ -25,26 +24,34 @@ class Reporter:
     def attempted(
         self, batch: Batch, outcome: Outcome, settlement: Settlement, recut: bool = False
     ) -> None:
-        if self._hub and settlement.result != "purged":
-            attempt = Attempted(batch, outcome, time.time(), recut)
-            self._dispatch(partial(self._hub.record, [attempt]), len(batch.joined))
         signal = signals.batch_delivered if outcome.delivered else signals.batch_failed
-        if signal.receivers:
-            self._send(
-                signal,
-                batch.app_id,
-                webhook_id=batch.webhook_id,
-                body=batch.body,
-                attempt=batch.attempt,
-                status=outcome.status,
-                error=outcome.error,
-                duration=outcome.duration,
-                response=outcome.response,
-                events=batch.size,
-                settled=settlement.owned,
-                recut=recut,
-                purged=settlement.result == "purged",
-            )
+        is_purged, attempt = (
+            settlement.result == "purged",
+            Attempted(batch, outcome, time.time(), recut),
+        )
+
+        def report() -> None:
+            if self._hub and not is_purged:
+                self._hub.record([attempt])
+            if signal.receivers:
+                signal.send(
+                    sender=batch.app_id,
+                    app_id=batch.app_id,
+                    webhook_id=batch.webhook_id,
+                    body=batch.body,
+                    attempt=batch.attempt,
+                    status=outcome.status,
+                    error=outcome.error,
+                    duration=outcome.duration,
+                    response=outcome.response,
+                    events=batch.size,
+                    settled=settlement.owned,
+                    recut=recut,
+                    purged=is_purged,
+                )
+
+        if self._hub or signal.receivers:
+            self._dispatch(report, len(batch.joined))
 
     def set_aside(self, batch: Batch, outcome: Outcome, reason: str) -> None:
         self._send(

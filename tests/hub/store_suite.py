@@ -109,6 +109,7 @@ class TestStoredEvents:
         assert rows == [ids[:2]] * 60 + [ids[1:]] * 60 + [[]]
         [event] = store.events(ids[:1])
         assert found[many[0].app_id][0].size == len(event.body.encode())
+        assert store.bodies([found[many[0].app_id][0].position]) == {ids[0]: event.body}
         assert store.states(ids[0])[off.app_id] == "not_sent"
         tallies = store.tallies([one.app_id for one in [*many, off]])
         assert [tallies[one.app_id].waiting for one in many] == [3] * 60 + [2] * 60

@@ -100,10 +100,8 @@ class WebhookEndpoint(EndpointFacts, Table):
 
     @conceals_row
     def save(self, *args: Any, **kwargs: Any) -> None:
-        hub, using = (
-            current_hub(),
-            kwargs.get("using") or router.db_for_write(type(self), instance=self),
-        )
+        hub = current_hub()
+        using = kwargs.get("using") or router.db_for_write(type(self), instance=self)
         if self.pk is None or self._state.adding or using != self._state.db:
             with as_validation_error():
                 self._take(endpoints.made(hub, self._values(FIELDS)), FIELDS)

@@ -1,7 +1,7 @@
-"""The event log."""
+"""The event log. What is done for each delivery is in SQL, which the ORM is slow to build."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
 from django.db.models import Case, Count, F, Min, QuerySet, When
@@ -43,6 +43,14 @@ def _pks(event_ids: Collection[str]) -> Iterator[list[int]]:
         yield list(WebhookEvent.objects.filter(event_id__in=page).values_list("pk", flat=True))
 
 
+def _marks(values: Collection[str]) -> str:
+    return ", ".join(["%s"] * len(values))
+
+
+def _numbers(values: Iterable[int]) -> str:
+    return ", ".join(f"{value:d}" for value in values)
+
+
 def _row(event: Event) -> WebhookEvent:
     return WebhookEvent(
         **event._asdict(),
@@ -54,13 +62,12 @@ def _row(event: Event) -> WebhookEvent:
 
 
 def _add_deliveries(event_ids: list[str], audience: Sequence[Subscriber]) -> None:
-    """In SQL, since the ORM would take time, and on SQLite queries, for each endpoint."""
     execute(
         f"INSERT INTO {_DELIVERY} (event_id, endpoint_id, state, generation) "
         "SELECT e.id, p.app_id, CASE WHEN p.enabled THEN 'waiting' ELSE 'not_sent' END, 0 "
         f"FROM {_EVENT} e, {_ENDPOINT} p "
-        f"WHERE e.event_id IN ({', '.join(['%s'] * len(event_ids))}) "
-        f"AND p.id IN ({', '.join(f'{one.id:d}' for one in audience)})",
+        f"WHERE e.event_id IN ({_marks(event_ids)}) "
+        f"AND p.id IN ({_numbers(one.id for one in audience)})",
         event_ids,
     )
 
@@ -129,6 +136,12 @@ class Events:
                 )
         return found
 
+    def bodies(self, positions: Collection[int]) -> dict[str, str]:
+        query = f"SELECT event_id, body FROM {_EVENT} WHERE id IN "
+        return dict(
+            row for page in pages(positions) for row in execute(f"{query}({_numbers(page)})", [])
+        )
+
     def owed(self, app_id: str, state: State) -> Iterator[str]:
         """Page by page, since a pooler in transaction mode allows no cursor on the server."""
         rows, after = (
@@ -160,22 +173,30 @@ class Events:
 
     def settle(self, fates: Sequence[Fate]) -> None:
         for page in pages(fates):
-            rows = Delivery.objects.filter(
-                endpoint__app_id__in={fate.app_id for fate in page},
-                event__event_id__in={fate.row.event_id for fate in page},
+            app_ids, event_ids = {one.app_id for one in page}, {one.row.event_id for one in page}
+            rows = execute(
+                f"SELECT d.endpoint_id, e.event_id, d.id FROM {_EVENT} e "
+                f"JOIN {_DELIVERY} d ON d.event_id = e.id "
+                f"WHERE e.event_id IN ({_marks(event_ids)}) "
+                f"AND d.endpoint_id IN ({_marks(app_ids)})",
+                [*event_ids, *app_ids],
             )
-            pks = {
-                row[1:]: row[0]
-                for row in rows.values_list("pk", "endpoint__app_id", "event__event_id")
-            }
-            groups = defaultdict(list)
+            pks, groups = (
+                {(app_id, event_id): pk for app_id, event_id, pk in rows},
+                defaultdict(list),
+            )
             for app_id, (event_id, generation), state in page:
                 if pk := pks.get((app_id, event_id)):
                     groups[state, generation].append(pk)
             for (state, generation), its_pks in groups.items():
-                rows = Delivery.objects.filter(pk__in=its_pks)
-                rows = rows if state == "delivered" else rows.filter(state="waiting")
-                rows.exclude(state="waiting", generation__gt=generation).update(state=state)
+                others = (
+                    "state <> 'waiting' OR" if state == "delivered" else "state = 'waiting' AND"
+                )
+                execute(
+                    f"UPDATE {_DELIVERY} SET state = %s "
+                    f"WHERE id IN ({_numbers(its_pks)}) AND ({others} generation <= %s)",
+                    [state, generation],
+                )
 
     def send_again(self, app_id: str, event_id: str | None = None) -> int:
         rows = Delivery.objects.filter(endpoint__app_id=app_id)

@@ -6,7 +6,7 @@ from ....hub.records import Attempt, Request
 from ..databases import pages
 from ..models import BatchAttempt, SentBatch, SentEvent
 from ..models.columns import from_column, to_column
-from .writing import delete, insert, joined_transaction, write_first, write_text
+from .writing import delete, execute, insert, joined_transaction, write_first, write_text
 
 _BODIES_AT_ONCE = 20
 
@@ -56,13 +56,16 @@ def _add(attempts: Sequence[Attempt]) -> None:
         _update([batches[webhook_id] for webhook_id in pks])
     insert(list(new.values()), "webhook_id", ["body"])
     pks |= {webhook_id: batch.pk for webhook_id, batch in new.items()}
-    pks |= _pks([webhook_id for webhook_id, pk in pks.items() if pk is None])  # MySQL returns none.
+    if None in pks.values():  # MySQL does not return the ids of new rows.
+        pks = _pks(batches.keys())
     carried = {one.request.webhook_id: one.request.event_ids for one in attempts}
-    SentEvent.objects.bulk_create(
-        SentEvent(batch_id=pks[webhook_id], event_id=event_id)
-        for webhook_id in new
-        for event_id in set(carried[webhook_id])
-    )
+    links = ((pks[webhook_id], one) for webhook_id in new for one in set(carried[webhook_id]))
+    for page in pages(links):  # In SQL, since the ORM would take long over a row for each event.
+        values = ", ".join(f"({pk:d}, %s)" for pk, _ in page)
+        execute(
+            f"INSERT INTO {SentEvent._meta.db_table} (batch_id, event_id) VALUES {values}",
+            [event_id for _, event_id in page],
+        )
     BatchAttempt.objects.bulk_create(
         BatchAttempt(
             batch_id=pks[one.request.webhook_id],
