@@ -176,23 +176,18 @@ class Walk:
         wait_until(self.has_sent_all)
         self.stop_the_pool()
         self.check()
-        assert {state for one in self.stored for state in self.store.states(one).values()} == {
-            "delivered"
-        }
-        recover()
-        assert self.store.app_ids("troubled") == []
 
     def has_sent_all(self):
+        """And no endpoint is left paused, gone or failing."""
         recover()
         for endpoint in self.endpoints:
             self.flush(endpoint.app_id)
         if any(status.events for status in operations.statuses()):
             return False
-        since = self.store.now() - timedelta(days=1)
-        missed = [
-            Service(self.hub, one.tenant).recover(one.app_id, since) for one in self.endpoints
-        ]
-        return not any(one.total for one in missed)
+        for one in self.endpoints:  # For what was set aside or not sent.
+            Service(self.hub, one.tenant).recover(one.app_id, self.store.now() - timedelta(days=1))
+        states = {state for one in self.stored for state in self.store.states(one).values()}
+        return states == {"delivered"} and not self.store.app_ids("troubled")
 
 
 @pytest.mark.parametrize("seed", range(4))
