@@ -36,7 +36,7 @@ WEIGHTS = {
 class Walk:
     def __init__(self, site, back_up, seed, pooled):
         self.site, self.hub, self.save, self.pooled = site, site.runtime.hub, back_up, pooled
-        self.luck, self.store = random.Random(seed), site.runtime.hub.store
+        self.seed, self.luck, self.store = seed, random.Random(seed), site.runtime.hub.store
         url, secret = site.receiver.url, site.receiver.secret
         shapes = [("a", {"max_events": 3}), ("a", {"envelope": False, "concurrency": 2}), ("b", {})]
         self.endpoints = [
@@ -170,8 +170,8 @@ class Walk:
             service.enable(endpoint.app_id)
             with suppress(WrongState):
                 service.resume(endpoint.app_id)
-        if self.luck.random() < 0.5:  # Then only recovery knows what waits.
-            self.stop_the_pool()
+        if self.seed % 2:  # Then only recovery knows what waits.
+            self.do_publish()
             self.do_lose_redis()
         wait_until(self.has_sent_all)
         self.stop_the_pool()
