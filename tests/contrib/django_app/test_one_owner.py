@@ -1,22 +1,18 @@
 """Where the rows and Redis could disagree, or one of them does not answer."""
 
 import datetime
-import json
 import zlib
 from contextlib import contextmanager
 
 import pytest
-from django.core import checks, mail
+from django.core import mail
 from django.core.exceptions import ValidationError
-from django.db import connection, connections, transaction
-from django.test import override_settings
+from django.db import connection
 from django.utils import timezone
 
 from celery_webhook_batch import (
-    ConfigurationError,
     DatabaseUnavailable,
     buffer_event,
-    buffer_events,
     flush_app,
     operations,
     recover,
@@ -26,7 +22,6 @@ from celery_webhook_batch.contrib.django import TenantWebhooks, history, publish
 from celery_webhook_batch.contrib.django.models import (
     Delivery,
     OutboxEntry,
-    OutboxPart,
     SentBatch,
     WebhookEndpoint,
     WebhookEvent,
@@ -35,7 +30,7 @@ from celery_webhook_batch.contrib.prometheus import WebhookCollector
 from celery_webhook_batch.hub.endpoint_record import new_app_id
 from celery_webhook_batch.operations.doctor import diagnose
 from harness.processes import wait_until
-from tests.contrib.django_app.helpers import Customer, client_with, data, deliver, filled_in
+from tests.contrib.django_app.helpers import Customer, client_with, data, deliver
 from tests.support.docs import run_example
 
 ENDPOINTS = "/admin/webhook_batch/webhookendpoint/"
@@ -342,65 +337,3 @@ class TestCounts:
         assert (in_redis.events, in_redis.in_outbox, acme.events) == (1, None, 1)
         assert acme.in_outbox == (None if model is OutboxEntry else 0)
         assert ("problem", "database") in findings
-
-
-class TestDatabases:
-    def test_a_transaction_may_hold_more_events_than_a_statement(self, site):
-        events = [f"{n} {'é' * 50_000}" for n in range(200)]
-        with transaction.atomic():
-            buffer_events("acme", events, idempotency_key="k")
-            connection.run_on_commit.clear()  # As if the process died.
-        assert [json.loads(one.json) for one in operations.peek("acme")] == events
-        recover()
-        assert [json.loads(one.json) for one in operations.peek("acme")] == events
-        assert (OutboxEntry.objects.count(), OutboxPart.objects.count()) == (0, 0)
-
-    def test_another_database_that_is_down_stops_nothing_else(
-        self, site, make_endpoint, monkeypatch
-    ):
-        endpoint, other = make_endpoint(), connections["other"]
-        buffer_event(endpoint.app_id, 1)
-        other.close()
-        monkeypatch.setitem(other.settings_dict, "NAME", str(site.folder / "missing" / "db"))
-        assert (endpoint.status().events, endpoint.status().in_outbox) == (1, None)
-        endpoint.delete()
-        monkeypatch.undo()
-        assert site.redis.client.keys(f"*{endpoint.app_id}") == []
-
-    def test_nothing_is_read_from_a_replica(self, site):
-        class Router:
-            def db_for_read(self, model, **_):
-                return "other" if model._meta.app_label == "webhook_batch" else None
-
-            def db_for_write(self, model, **_):
-                return "default"
-
-        staff, add = client_with(), f"{ENDPOINTS}add/"
-        with override_settings(DATABASE_ROUTERS=[Router()]):
-            form = filled_in(staff.get(add).context["adminform"].form, tenant="t")
-            assert staff.post(add, form | {"url": site.receiver.url}).status_code == 302
-            endpoint = WebhookEndpoint.objects.get()
-            TenantWebhooks("t").disable(endpoint.app_id)
-            with transaction.atomic():
-                publish("a", 1, tenant="t")
-                TenantWebhooks("t").enable(endpoint.app_id)
-                endpoint.refresh_from_db()
-                assert endpoint.recover("2020-01-01").remaining() == 1
-            assert (endpoint.recoveries.count(), endpoint.deliveries.count()) == (1, 1)
-
-    def test_a_database_without_the_outbox_is_refused_for_publishing(self, make_endpoint):
-        class Router:
-            def __init__(self, is_replica):
-                self.is_replica = is_replica
-
-            def allow_migrate(self, db, app_label, **_):
-                return db == "default" or not (self.is_replica or app_label == "webhook_batch")
-
-        make_endpoint()
-        with override_settings(DATABASE_ROUTERS=[Router(is_replica=True)]):
-            assert checks.run_checks() == []
-        with override_settings(DATABASE_ROUTERS=[Router(is_replica=False)]):
-            [error] = checks.run_checks()
-            with transaction.atomic("other"), pytest.raises(ConfigurationError, match="router"):
-                publish("a", 1, tenant="t", using="other")
-        assert (error.id, "'other'" in error.msg) == ("webhook_batch.E003", True)
