@@ -39,6 +39,8 @@ bench-all: bench
 	$(DEV)/python -m benchmarks.pressure
 	$(DEV)/python -m benchmarks.transactions
 	$(DEV)/python -m benchmarks.event_log
+	$(DEV)/python -m benchmarks.tenants
+	$(DEV)/python -m benchmarks.neighbours
 
 lint: .venv/.ready
 	$(DEV)/ruff check .

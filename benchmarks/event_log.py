@@ -3,27 +3,14 @@
 import time
 from functools import partial
 
-import django
-from django.conf import settings
-from django.core.management import call_command
-from django.db import connection, transaction
+from django.db import transaction
 
 from celery_webhook_batch import flush_app
-from harness.databases import postgres
-from harness.processes import QUICK_WORKER, celery, free_port
-from harness.site import DJANGO_PROJECT
+from harness.processes import free_port
 
-from .rig import event, rig
+from .hub_rig import django_on_postgres, hub_site, start_worker
+from .rig import event
 from .transactions import medians
-
-APPS = ["celery_webhook_batch.contrib.django", "benchmarks.handwritten"]
-MILLION = """
-INSERT INTO webhook_batch_webhookevent (event_id, tenant, tenant_digest, event_type, created_at,
-    body, size, search_text, ordering_digest, span, prunable_from)
-SELECT 'evt_' || md5(n::text), n %% 1000, (%s::text[])[n %% 1000 + 1],
-    'a', now(), %s, 200, %s, '', '', now()
-FROM generate_series(1, 1000000) n
-"""
 
 
 def ms(function, times):
@@ -41,9 +28,7 @@ def call(publish, tenant):
 def drain(site, events):
     """Events a second, from the first request to the last, with a worker of two processes."""
     site.receiver.ask("reset")
-    # Without the reuse, Celery would have each of their tasks open a database connection.
-    site.conf.update(imports=["benchmarks.handwritten.tasks"], db_reuse_max=10**9)
-    with site.process(celery(DJANGO_PROJECT, "worker", "-c", 2, *QUICK_WORKER)):
+    with start_worker(site, wait=False):
         site.receiver.wait_for(events)
     return events / (site.receiver.ask("last") - site.receiver.ask("first"))
 
@@ -89,32 +74,9 @@ def compare(site):
     print(f"A dead endpoint with a backlog of 70 MB holds {held / 2**20:.2f} MiB of Redis.")
 
 
-def look_up():
-    from celery_webhook_batch.contrib.django import history
-    from celery_webhook_batch.hub.records import digest
-
-    with connection.cursor() as cursor:
-        cursor.execute(MILLION, [[digest(str(n)) for n in range(1000)], "x" * 200, "x" * 200])
-        cursor.execute("ANALYZE")
-    event_id = history.events(tenant=7)[500].event_id
-    by_id, listing = medians(
-        partial(ms, lambda: history.events(text=event_id).get(), 5),
-        partial(ms, lambda: list(history.events(tenant=7)[:50]), 5),
-    )
-    print(f"Among 1,000,000 events: {by_id:.1f} ms by id, {listing:.1f} ms for a tenant's last 50.")
-
-
 def main():
-    with postgres() as database, rig() as site:
-        databases = {"default": {**database, "CONN_MAX_AGE": None}}
-        settings.configure(DATABASES=databases, INSTALLED_APPS=APPS, USE_TZ=True)
-        django.setup()
-        call_command("migrate", run_syncdb=True, verbosity=0)
-        site.use_django(DATABASES=databases, INSTALLED_APPS=APPS)
-        site.configure(endpoints=None).app().set_default()
+    with django_on_postgres(), hub_site() as site:
         compare(site)
-        look_up()
-        connection.close()
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ class Database(dict):
 
 
 @contextmanager
-def postgres() -> Iterator[Database]:
+def postgres(*options: str) -> Iterator[Database]:
     programs, port = Path(require("postgresql")).resolve().parent, free_port()
     user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
     with tempfile.TemporaryDirectory(prefix="webhook-postgres-") as name:
@@ -39,7 +39,7 @@ def postgres() -> Iterator[Database]:
         ]
         Process(create, folder / "initdb.log", {"LC_ALL": "C"}, user=user).check()
         serve = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""]
-        with Process(serve, folder / "log", {"LC_ALL": "C"}, user=user) as server:
+        with Process([*serve, *options], folder / "log", {"LC_ALL": "C"}, user=user) as server:
             server.wait_for_output("ready to accept connections")
 
             def end():

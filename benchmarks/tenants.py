@@ -1,0 +1,129 @@
+"""One published event for each of many tenants. Run with python -m benchmarks.tenants."""
+
+import argparse
+import secrets
+import time
+from statistics import median
+
+from django.conf import settings
+from django.db import transaction
+
+from harness.processes import wait_until
+from harness.relay import Relay
+
+from .hub_rig import add_endpoints, django_on_postgres, hub_site, row, sql, start_worker
+from .rig import event
+
+TENANTS, DELAY_MS = 3000, 100
+#: Without the benchmark's own, which all name a table of statistics or count rows.
+STATEMENTS = """
+SELECT sum(calls) FROM pg_stat_statements WHERE query !~ 'pg_stat|^SELECT count\\(\\*\\) FROM'
+"""
+CONNECTIONS = "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
+#: With indexes, and with the dead rows that no vacuum has removed yet.
+BYTES = """
+SELECT sum(pg_total_relation_size(oid)) FROM pg_class
+WHERE relkind = 'r' AND relname LIKE 'webhook_batch_%' AND relname NOT LIKE '%endpoint'
+"""
+OURS_DONE = """
+SELECT count(*) FROM webhook_batch_delivery
+WHERE state = 'delivered' AND (SELECT count(*) FROM webhook_batch_batchattempt) >= %s
+"""
+THEIRS_DONE = "SELECT count(*) FROM handwritten_delivery WHERE delivered AND %s > 0"
+
+
+def drain(site, done, count, *options):
+    """From the first request until the database has the last one's fate and its attempt."""
+    sql("SELECT pg_stat_statements_reset()")
+    with start_worker(site, *options, wait=False):
+        site.receiver.wait_for(count)
+        connections = sql(CONNECTIONS)
+        wait_until(lambda: sql(done, [count]) == count, 600)
+        rate = count / (time.time() - site.receiver.ask("first"))
+    return {"rate": rate, "statements": sql(STATEMENTS) / count, "connections": connections}
+
+
+def publish_to_each(publish, tenants):
+    for number, tenant in enumerate(tenants):
+        with transaction.atomic():
+            publish("order.paid", event(number), tenant=tenant)
+
+
+def ours(port=None):
+    from celery_webhook_batch.contrib.django import publish
+
+    with hub_site(port=port) as site:
+        add_endpoints(range(TENANTS), f"{site.receiver.url}/{DELAY_MS}/a")
+        empty = sql(BYTES)
+        publish_to_each(publish, range(TENANTS))
+        return drain(site, OURS_DONE, TENANTS) | {"bytes": (sql(BYTES) - empty) / TENANTS}
+
+
+def ours_from_afar():
+    with Relay(settings.DATABASES["default"]["PORT"]) as relay:
+        relay.fault = lambda _: time.sleep(0.001)
+        return ours(relay.port)
+
+
+def theirs():
+    from .handwritten import models, tasks
+
+    with hub_site() as site:
+        tenants = [f"{number}@{DELAY_MS}" for number in range(TENANTS)]
+        models.Endpoint.objects.bulk_create(models.Endpoint(tenant=one) for one in tenants)
+        publish_to_each(tasks.publish, tenants)
+        return drain(site, THEIRS_DONE, TENANTS, "--pool", "threads", "-c", 64)
+
+
+def lone_events():
+    """The waits of events that are published a while apart, in milliseconds."""
+    from celery_webhook_batch.contrib.django import publish
+
+    with hub_site() as site:
+        add_endpoints(["a"], f"{site.receiver.url}/0/a")
+        start_worker(site)
+        for number, pause in enumerate([0.2, 1.5] * 10, 1):  # A thread closes an idle connection.
+            publish("order.paid", event(number, timed=True), tenant="a")
+            site.receiver.wait_for(number)
+            time.sleep(pause)
+        return [wait * 1000 for wait in site.receiver.ask("latencies")[""]]
+
+
+def one_large_event():
+    """The bytes of the database for 100 kB that cannot be compressed, sent to 200 endpoints."""
+    from celery_webhook_batch.contrib.django import publish
+
+    with hub_site() as site:
+        add_endpoints(["a"] * 200, f"{site.receiver.url}/0/a")
+        empty = sql(BYTES)
+        publish("order.paid", {"order_id": 1, "file": secrets.token_urlsafe(75_000)}, tenant="a")
+        drain(site, OURS_DONE, 200)
+        return sql(BYTES) - empty
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=3)
+    methods = {
+        "`publish`": ours,
+        "The same with the database 1 ms away": ours_from_afar,
+        "Rows and a task, on 64 threads": theirs,
+    }
+    with django_on_postgres():
+        runs = [[one() for one in methods.values()] for _ in range(parser.parse_args().runs)]
+        row("", "Deliveries a second", "Ratio", "Statements for each", "Connections")
+        print("|---|---:|---:|---:|---:|")
+        for number, name in enumerate(methods):
+            its = {key: median(run[number][key] for run in runs) for key in runs[0][number]}
+            ratio = median(run[number]["rate"] / run[-1]["rate"] for run in runs)
+            figures = f"{its['rate']:,.0f} {ratio:.2f} {its['statements']:.2f} {its['connections']}"
+            row(name, *figures.split())
+        print(f"\nAn event takes {median(run[0]['bytes'] for run in runs):,.0f} bytes.")
+        print(f"One of 100 kB to 200 endpoints takes {one_large_event() / 10**6:.2f} MB.")
+        first, *waits = lone_events()
+        print(f"A lone event waits {median(waits):.0f} ms, and at most {max(waits):.0f} ms.")
+        print(f"A worker's first waits {first:.0f} ms.")
+
+
+if __name__ == "__main__":
+    main()
