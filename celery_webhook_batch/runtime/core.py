@@ -23,8 +23,8 @@ from ..http import Sender
 from . import conf, hubs, masking
 from .announcer import Announcer
 from .celery_apps import sends_webhooks
-from .flushing import PooledFlusher
 from .messages import FLUSH_TASK
+from .pooling import PooledFlusher
 from .publisher import Publisher
 from .reporting import report_in_doubt
 from .user_context import TaskContext

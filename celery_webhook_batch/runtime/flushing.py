@@ -1,26 +1,19 @@
-"""The two places where a flush can run: the pool of a worker, and a caller's own thread."""
+"""Runs a flush in its caller's own thread."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
-
-from celery.platforms import get_fdmax
 
 from ..buffer import Claims, Crowded, Pace, Wakeup, Wave
 from ..buffer.actions import act
 from ..buffer.claims import Wanted
 from ..delivery.feeding import Feeder
 from ..delivery.flush import Flush, postpone
-from ..delivery.pool import Pool, Seat, Turn
 from ..delivery.protocols import Host, Observer
 from ..delivery.routes import ResolverFailed, Route
-from ..delivery.user_threads import UserThreads
-from ..errors import BufferUnavailable, WebhookBatchError
-from . import stopping
 from .reporting import Reporter
 
 if TYPE_CHECKING:
@@ -32,12 +25,8 @@ T = TypeVar("T")
 
 #: How long one flush drains. A message then takes over, which spreads busy apps over the workers.
 SLICE = 1.0
-#: A wave may outlast the slice by this much. Its rest then waits for a fresh look at the endpoint.
-_LONGEST_OVERRUN = 30
 #: An eager call schedules nothing, so it waits this long for a rate limit.
 _EAGER_PATIENCE = 2
-#: Open files that are left for idle connections, Redis and the project's own tasks.
-_SPARE_FILES = 384
 
 
 class _CallersThread:
@@ -69,7 +58,7 @@ class _CallersThread:
     wait = call_user_code
 
 
-def _flush_and_feed(
+def flush_and_feed(
     runtime: "Runtime",
     app_id: str,
     route: Route,
@@ -105,7 +94,7 @@ def flush_here(runtime: "Runtime", app_id: str, ticket: str | None, *, eager: bo
     try:
         route, host = runtime.routes.resolve(app_id), _CallersThread(eager)
         observer = Reporter(runtime.hub)
-        flush = partial(_flush_and_feed, runtime, app_id, route, claims, observer, host)
+        flush = partial(flush_and_feed, runtime, app_id, route, claims, observer, host)
         step, has_settled_rows = flush(ticket)
         while eager and step and has_settled_rows:  # The event log may have another window.
             step, has_settled_rows = flush(None)
@@ -115,119 +104,3 @@ def flush_here(runtime: "Runtime", app_id: str, ticket: str | None, *, eager: bo
         runtime.schedule.clear_locks([app_id])  # No message will come to release it.
     elif isinstance(step, Wakeup):
         runtime.announcer.publish([step], lambda _: runtime.routes.queue(app_id))
-
-
-class _PoolSeat:
-    def __init__(self, flusher: "PooledFlusher", seat: Seat) -> None:
-        self._flusher, self._seat = flusher, seat
-        self.room_for = seat.pace
-        self.slice_ends = time.monotonic() + SLICE
-        self.call_user_code = flusher.user_threads.ask
-
-    @property
-    def is_closing(self) -> bool:
-        return self._flusher.is_closing
-
-    def holds(self, wave: Wave) -> None:
-        size = sum(len(batch.joined) for batch in wave.batches)
-        self._flusher.pool.occupy(self._seat, wave.pace, size)
-
-    def wanted(self) -> Wanted:
-        return "none" if self.must_stop() or time.monotonic() >= self.slice_ends else "full"
-
-    def must_stop(self) -> bool:
-        is_late = time.monotonic() > self.slice_ends + _LONGEST_OVERRUN
-        return is_late or self.is_closing or self._flusher.user_threads.is_behind
-
-    def start_thread(self, function: Callable[[], None]) -> bool:
-        return self._flusher.pool.lend(self._seat.pace, function)
-
-    def wait(self, function: Callable[[], T]) -> T:
-        return self._flusher.pool.while_idle(self._seat, function)
-
-
-class PooledFlusher:
-    """Takes over the flushes of a worker process's tasks, so that their slots are free at once."""
-
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
-        self._claims = Claims(runtime.store, runtime.settings.lookahead)
-        self._closed = False
-        self.user_threads = UserThreads(runtime.user_context)
-        self._observer = Reporter(runtime.hub, self.user_threads.report)
-        # An attempt may need more than one file while it looks its host up and dials.
-        files = max((get_fdmax(default=1024) - _SPARE_FILES) * 2 // 3, 8)
-        self.pool = Pool(min(runtime.settings.max_in_flight, files), self._run)
-
-    @property
-    def is_closing(self) -> bool:
-        return self._closed or stopping.is_stopping()
-
-    def accept(self, wakeups: Sequence[Wakeup], queue: str | None) -> None:
-        turns = [self._turn(wakeup, queue or "") for wakeup in wakeups]
-        self._hand_over([turn for turn in turns if not self.pool.add(turn)])
-
-    def close(self) -> None:
-        """Hand over the flushes that wait, and finish the attempts in flight."""
-        # Children that are recycled within one `delay` would pass a flush on for ever.
-        must_make_progress = not (self.pool.has_started_a_flush or stopping.is_stopping())
-        self._closed = True
-        self._hand_over(self.pool.close(grace=SLICE if must_make_progress else 0))
-        self.pool.wait_until_empty(self._runtime.settings.claim_timeout)
-        self.user_threads.close(self._runtime.settings.claim_timeout)
-
-    def _turn(self, wakeup: Wakeup, queue: str) -> Turn:
-        settings = self._runtime.settings
-        wait = self._runtime.schedule.seconds_until(wakeup) if wakeup.ticket else 0
-        # No ticket is meant to wait longer, but Redis's clock can jump in a failover.
-        return Turn(
-            time.monotonic() + min(wait, max(settings.delay, settings.lookahead)),
-            wakeup,
-            queue,
-            is_retry=wait > settings.delay,
-        )
-
-    def _run(self, turn: Turn, seat: Seat) -> None:
-        app_id, ticket = turn.wakeup
-        try:
-            try:
-                self._flush(turn, seat)
-            except ResolverFailed as error:
-                if wakeup := postpone(self._claims, app_id, str(error), ticket=ticket or None):
-                    self.accept([wakeup], turn.queue)
-        except BufferUnavailable as error:
-            logger.warning("Could not flush app %r. %s Recovery will try again.", app_id, error)
-
-    def _flush(self, turn: Turn, seat: Seat) -> None:
-        runtime, (app_id, ticket) = self._runtime, turn.wakeup
-        self.user_threads.wait_for_room()
-        resolve = partial(runtime.routes.resolve, app_id)
-        route = resolve() if runtime.routes.is_fixed(app_id) else self.user_threads.ask(resolve)
-        if ticket and route.endpoint and route.endpoint.queue not in (None, turn.queue):
-            # Only the resolver knew this endpoint's queue.
-            runtime.announcer.publish([turn.wakeup], lambda _: route.settings.queue)
-            return
-        host, queue = _PoolSeat(self, seat), route.settings.queue
-        step, _ = _flush_and_feed(
-            runtime, app_id, route, self._claims, self._observer, host, ticket
-        )
-        if isinstance(step, Crowded):
-            if not self.pool.add(turn, needs_room_for=step.pace):
-                self._hand_over([turn])
-        elif step and time.monotonic() >= host.slice_ends:
-            self._hand_over([self._turn(step, queue or "")])
-        elif step:
-            self.accept([step], queue)
-
-    def _hand_over(self, turns: Sequence[Turn]) -> None:
-        """To any worker, through the broker."""
-        if not turns:
-            return
-        runtime, queues = self._runtime, {turn.wakeup.app_id: turn.queue or None for turn in turns}
-        soon = time.monotonic() + max(runtime.settings.delay, SLICE)
-        if self._closed and not stopping.is_stopping():
-            # The next child may be recycled too before these are due, so recovery keeps them.
-            with suppress(WebhookBatchError):
-                runtime.schedule.clear_locks([one.wakeup.app_id for one in turns if one.due > soon])
-                turns = [one for one in turns if one.due <= soon]
-        runtime.announcer.publish([turn.wakeup for turn in turns], queues.__getitem__)
