@@ -9,7 +9,7 @@ from celery import Task, shared_task
 from celery.utils.functional import firstmethod
 
 from .runtime.celery_apps import find_celery_app
-from .runtime.messages import FLUSH_TASK, NOTIFY_TASK, RECOVER_TASK
+from .runtime.messages import FLUSH_TASK, RECOVER_TASK
 
 # Set explicitly, so that the project's settings for all tasks do not apply.
 _OWN_OPTIONS: dict[str, Any] = {
@@ -65,7 +65,7 @@ def flush_app(
     if request.called_directly or request.is_eager:
         eager = bool(request.is_eager or runtime.celery_app.conf.task_always_eager)
         for one in wakeups:
-            flush_here(runtime, one.app_id, one.ticket or None, eager=eager)
+            flush_here(runtime, one, eager=eager)
     else:
         runtime.flusher.accept(wakeups, queue)
 
@@ -78,13 +78,6 @@ def recover(task: Task, stand_in: bool = False) -> int:
     """
     from .runtime.core import runtime_for
 
-    return runtime_for(find_celery_app(task.app)).recover(stand_in=stand_in)
-
-
-@shared_task(name=NOTIFY_TASK, **_OPTIONS)
-def notify(task: Task, app_id: str, kind: str, error: str = "") -> None:
-    """Mail a customer about their endpoint."""
-    from .runtime.core import runtime_for
-
-    if hub := runtime_for(find_celery_app(task.app)).hub:
-        hub.send_notice(app_id, kind, error)
+    in_a_worker = not (task.request.called_directly or task.request.is_eager)
+    runtime = runtime_for(find_celery_app(task.app))
+    return runtime.recover(stand_in=stand_in, in_a_worker=in_a_worker)

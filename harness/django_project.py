@@ -59,11 +59,13 @@ connections = []
 connection_created.connect(_note_open_connections)
 
 
-@signals.batch_delivered.connect
 def use_the_orm(**_):
-    if os.environ.get("ENDPOINT"):
-        from django.contrib.auth.models import Group
+    from django.contrib.auth.models import Group
 
-        still_open = sum(one.connection is not None for one in set(connections))
-        note = [Group.objects.count(), threading.current_thread().name, still_open]
-        notes().rpush("notes", json.dumps(note))
+    still_open = sum(one.connection is not None for one in set(connections))
+    note = [Group.objects.count(), threading.current_thread().name, still_open]
+    notes().rpush("notes", json.dumps(note))
+
+
+if os.environ.get("ENDPOINT"):
+    signals.batch_delivered.connect(use_the_orm)

@@ -118,7 +118,7 @@ def split_body(webhook_id: str, body: bytes) -> tuple[int | None, list[bytes]]:
     if not head:
         return None, [body]
     events, start = [], head.end()
-    while start < len(text) - 1:
+    while start < len(text) - 2:
         _, end = json.JSONDecoder().raw_decode(text, start)
         events.append(text[start:end].encode())
         start = end + 1

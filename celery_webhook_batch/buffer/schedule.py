@@ -1,10 +1,15 @@
 """When flushes are due, by Redis's clock, and announcing again those that are overdue."""
 
 import logging
+import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Literal, NamedTuple
 
+from ..connection import Command
+from .keys import shard_of
 from .records import Wakeup
 from .store import Argument, Reply, Store, ms, pack, refusal, script
 
@@ -64,6 +69,17 @@ class Schedule:
     def due_apps(self, lookahead: float = 0) -> list[str]:
         """The apps that recovery should look at."""
         return list(self._due(b"index", lookahead))
+
+    def without_a_flush(self, app_ids: Sequence[str]) -> list[str]:
+        """Those that recovery has no time for. It takes a command for each shard, not each app."""
+        by_index = defaultdict(list)
+        indexes = self._store.keys.of_shards(b"index")
+        for app_id in app_ids:
+            by_index[indexes[shard_of(app_id)]].append(app_id)
+        commands: list[Command] = [("ZMSCORE", index, *some) for index, some in by_index.items()]
+        replies = self._store.run_commands(commands) if commands else []
+        pairs = zip(chain(*by_index.values()), chain(*replies), strict=True)
+        return [app_id for app_id, score in pairs if score is None or float(score) == math.inf]
 
     def apps_with_overdue_transactions(self) -> list[str]:
         return list(self._due(b"prepared-index", 0))

@@ -1,18 +1,23 @@
 """The window of an event log that Redis holds for an app, and the exchanges that move it."""
 
+import logging
 import os
 import time
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ..base.encoding import SEPARATOR
 from ..base.entries import Row
-from ..errors import BufferFull, WrongState
+from ..connection import Command, Script
+from ..errors import WrongState
 from .records import Wakeup
-from .store import Argument, Reply, Store, ms, script
+from .store import Argument, Reply, Store, ms, refusal, script
 
-_POKE, _BEGIN, _FINISH = script("poke"), script("begin_feed"), script("finish_feed")
-_ERASE = script("erase")
+logger = logging.getLogger(__name__)
+
+_POKE, _OPEN, _FILL = script("poke"), script("open_window"), script("fill_window")
+_CONDITION, _FORGET, _ERASE = script("condition"), script("forget_fates"), script("erase")
 
 
 class Fate(NamedTuple):
@@ -33,34 +38,45 @@ class Condition(NamedTuple):
     is_mirrored: bool = False
     #: Redis holds no event that waits.
     is_empty: bool = False
+    #: Those that the log may not know yet.
+    fates: Sequence[Fate] = ()
 
 
-class Exchange(NamedTuple):
-    condition: Condition
+class Opening(NamedTuple):
+    """A window that its holder may fill."""
+
+    app_id: str
     token: str
-    #: False if there is nothing to tell the log and nothing to ask it for, and so none to finish.
-    is_open: bool
-    fates: list[Fate]
-    #: How many lines of the list `settled` those are.
-    lines: int
-    #: The rows that are still in the window; `None` if the log has none to add.
-    rows: set[Row] | None
+    rows: set[Row]
+    #: How many of those have met a fate that the log may not know yet.
+    unrecorded: int
     bytes: int
     #: Whether the app's last attempt succeeded.
     is_draining: bool
 
 
+class Page(NamedTuple):
+    """Waiting rows, oldest first, as entries: as many as there was room for."""
+
+    entries: list[bytes]
+    has_more: bool
+
+
 def _condition(app_id: str, reply: Reply) -> Condition:
+    lines = (line.decode().split() for line in reply["settled"])
     return Condition(
         app_id,
         reply.text("error"),
         reply.text("paused"),
         "mirrored" in reply,
         "empty" in reply,
+        [Fate(app_id, Row.parse(name), state) for state, *names in lines for name in names],
     )
 
 
 class Window:
+    """A method that takes many apps makes one round trip."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -70,47 +86,62 @@ class Window:
             "delay_ms": ms(self._store.settings.delay),
             "is_running": is_running,
         }
-        calls = [self._store.call(app_id, **arguments) for app_id in app_ids]
-        pairs = zip(app_ids, self._store.run_all(_POKE, calls), strict=True)
+        calls = [(app_id, self._store.call(app_id, **arguments)) for app_id in app_ids]
         return [
-            Wakeup(app_id, ticket) for app_id, reply in pairs if (ticket := reply.text("ticket"))
+            Wakeup(app_id, ticket)
+            for app_id, reply in self._run(_POKE, calls)
+            if (ticket := reply.text("ticket"))
         ]
 
-    def conditions(self, app_ids: Sequence[str]) -> list[Condition]:
-        replies = self._store.run_all(_BEGIN, list(map(self._store.call, app_ids)))
-        return list(map(_condition, app_ids, replies))
-
-    def begin(self, app_id: str, *, refill: bool) -> Exchange:
+    def open(self, wakeups: Sequence[Wakeup]) -> list[Opening]:
+        """For those whose flush will go ahead."""
         token = os.urandom(8).hex()
-        reply = self._store.run(_BEGIN, app_id, token=token, refill=refill)
-        lines = [line.decode().split() for line in reply["settled"]]
-        fates = [Fate(app_id, Row.parse(name), state) for state, *names in lines for name in names]
-        rows = None
-        if "rows" in reply:
-            rows = {Row.parse(name.decode()) for name in reply["rows"]} - {one.row for one in fates}
-        return Exchange(
-            _condition(app_id, reply),
-            token,
-            is_open=reply.tag == "begun",
-            fates=fates,
-            lines=len(lines),
-            rows=rows,
-            bytes=reply.get("bytes", 0),
-            is_draining="pace" in reply and "error" not in reply,
-        )
+        calls = [
+            (app_id, self._store.call(app_id, token=token, ticket=ticket or None))
+            for app_id, ticket in wakeups
+        ]
+        replies = {key: reply for key, reply in self._run(_OPEN, calls) if reply.tag == "open"}
+        return [
+            Opening(
+                app_id,
+                token,
+                set(map(Row.parse, reply["rows"].decode().split())),
+                reply.get("unrecorded", 0),
+                reply["bytes"],
+                "draining" in reply,
+            )
+            for app_id, reply in replies.items()
+        ]
 
-    def finish(
-        self, exchange: Exchange, entries: Sequence[bytes] = (), has_more: bool | None = None
-    ) -> None:
-        """`has_more` is `None` unless the log was read."""
-        call = self._store.call(
-            exchange.condition.app_id,
-            token=exchange.token,
-            recorded=exchange.lines,
-            has_more=has_more,
-        )
-        if self._store.run_all(_FINISH, [(*call, SEPARATOR.join(entries))])[0].tag == "memory":
-            raise BufferFull("Redis is too full to take more from the event log.")
+    def fill(self, pages: Sequence[tuple[Opening, Page]]) -> set[str]:
+        """Returns the apps for which Redis has no memory to spare."""
+        calls = []
+        for (app_id, token, *_), page in pages:
+            call = self._store.call(app_id, token=token, has_more=page.has_more)
+            calls.append((app_id, (*call, SEPARATOR.join(page.entries))))
+        return {app_id for app_id, reply in self._run(_FILL, calls) if reply.tag == "memory"}
+
+    def conditions(self, app_ids: Sequence[str]) -> list[Condition]:
+        calls = [(app_id, self._store.call(app_id)) for app_id in app_ids]
+        return [_condition(*pair) for pair in self._run(_CONDITION, calls)]
+
+    def forget(self, recorded: Sequence[Fate]) -> None:
+        rows = defaultdict(list)
+        for app_id, row, _ in recorded:
+            rows[app_id].append(str(row))
+        calls = [(key, self._store.call(key, rows=" ".join(its))) for key, its in rows.items()]
+        self._run(_FORGET, calls)
+
+    def _run(self, lua: Script, calls: Sequence[tuple[str, Command]]) -> list[tuple[str, Reply]]:
+        """It leaves out an app whose keys are damaged, which must not hold up the others."""
+        replies = lua.run(self._store.link, [call for _, call in calls]) if calls else []
+        answered = []
+        for (app_id, _), flat in zip(calls, replies, strict=True):
+            if isinstance(flat, Exception):
+                logger.warning("Could not reach the window of app %r. %s", app_id, refusal(flat))
+            else:
+                answered.append((app_id, Reply(flat)))
+        return answered
 
     def erase(
         self, app_id: str, event_ids: Collection[str], webhook_ids: Collection[str], patience: float

@@ -1,81 +1,68 @@
-"""Tells the hub what became of its rows, and fills an app's window in Redis from it."""
+"""Readies the flushes of stored endpoints: reads the endpoints, and fills their windows in Redis.
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+It takes many at once, in the same few queries and round trips as one.
+"""
+
+from collections.abc import Sequence
 
 from ..base.text import name_and_line
-from ..buffer import Window
-from ..buffer.window import Exchange
-from ..errors import BufferFull
-from .hub import Hub, News, Page, Report, Room
-from .routes import ResolverFailed, Route
+from ..buffer import Wakeup, Window
+from ..buffer.window import Opening, Page
+from ..config.settings import Settings
+from ..errors import BufferUnavailable, DatabaseUnavailable
+from .hub import Hub, Room
+from .routes import ResolverFailed, Route, Routes
 
 #: An endpoint that is new or failing gets the small window, so that dead ones cost Redis little.
 _SMALL_BYTES, _LARGE_BYTES = 128 * 1024, 2 * 2**20
 _MOST_EVENTS = 4000
+#: The apps of a group share these, so that no group takes long.
+_EVENTS_IN_A_GROUP, _BYTES_IN_A_GROUP = 6000, 16 * 2**20
+#: An app gets no more while the database has yet to be told this many of its fates.
+_MOST_UNRECORDED = 3 * _MOST_EVENTS
 
 
-class Feeder:
-    """Both methods raise `ResolverFailed` if the hub's database cannot be reached."""
-
-    def __init__(
-        self, app_id: str, route: Route, window: Window, call: Callable[[Callable[[], Any]], Any]
-    ) -> None:
-        """`call` runs a function where it may use the database."""
-        self._app_id, self._route, self._window, self._call = app_id, route, window, call
-
-    def refill(self) -> None:
-        """Before a flush."""
-        if not self._route.hub:
-            return
-        exchange = self._window.begin(self._app_id, refill=True)
-        if not exchange.is_open:
-            return
-        page: Page | None = self._ask(partial(self._read, self._route.hub, exchange))
-        try:
-            self._window.finish(exchange, *page or ())
-        except BufferFull as error:
-            if exchange.condition.is_empty:  # Otherwise sending what is there frees memory.
-                raise ResolverFailed(str(error)) from None
-
-    def record(self, news: News | None = None) -> bool:
-        """After a flush. Returns whether any row had been settled."""
-        if not (hub := self._route.hub):
-            return False
-        exchange = self._window.begin(self._app_id, refill=False)
-        report = Report(exchange.condition, self._route.stored, news or News())
-        self._ask(partial(_tell, hub, exchange, report))
-        if exchange.is_open:
-            self._window.finish(exchange)
-        return bool(exchange.fates)
-
-    def _ask(self, function: Callable[[], Any]) -> Any:
-        try:
-            return self._call(function)
-        except Exception as error:
-            raise ResolverFailed(f"the event log raised {name_and_line(error)}") from None
-
-    def _read(self, hub: Hub, exchange: Exchange) -> Page | None:
-        hub.settle(exchange.fates)
-        if exchange.rows is None:
-            return None
-        settings = self._route.settings
-        size = _LARGE_BYTES if exchange.is_draining else _SMALL_BYTES
-        most_events = max(_MOST_EVENTS, settings.max_events)
-        most_bytes = min(max(size, settings.max_bytes), settings.max_backlog_bytes // 2)
-        is_half_full = len(exchange.rows) > most_events // 2 or exchange.bytes > most_bytes // 2
-        # One large event is no reason to stop: it can be set aside only if another follows it.
-        if is_half_full and (len(exchange.rows) != 1 or exchange.bytes > 4 * _LARGE_BYTES):
-            return Page([], has_more=True)
-        free = most_events - len(exchange.rows), most_bytes - exchange.bytes
-        return hub.read([Room(self._app_id, exchange.rows, *free)])[self._app_id]
+def prepare(
+    hub: Hub, routes: Routes, window: Window, wakeups: Sequence[Wakeup]
+) -> dict[str, Route | ResolverFailed]:
+    """By app id: its route, or why it cannot be flushed just now."""
+    app_ids = [one.app_id for one in wakeups]
+    try:
+        found = routes.resolve_stored(hub, app_ids)
+        ready = {app_id: one for app_id, one in found.items() if isinstance(one, Route)}
+        running = [one for one in wakeups if one.app_id in ready and not ready[one.app_id].hold]
+        openings = window.open(running)
+        rooms = [_room(one, ready[one.app_id].settings, len(openings)) for one in openings]
+        pages = hub.read([room for room in rooms if room])
+    except BufferUnavailable:
+        raise
+    except DatabaseUnavailable as error:
+        return dict.fromkeys(app_ids, ResolverFailed(str(error)))
+    except Exception as error:
+        return dict.fromkeys(app_ids, ResolverFailed(f"the hub raised {name_and_line(error)}"))
+    refused = window.fill([(one, pages.get(one.app_id, Page([], True))) for one in openings])
+    for one in openings:
+        if one.app_id in refused and not one.bytes:  # Otherwise sending what is there frees memory.
+            found[one.app_id] = ResolverFailed("Redis is too full to take more from the event log")
+    return found
 
 
-def _tell(hub: Hub, exchange: Exchange, report: Report) -> None:
-    if report.news.has_delivered:  # First, or recovery could take the empty queue for a skip.
-        hub.review([report])
-        hub.settle(exchange.fates)
-    else:  # Whether rows still wait depends on their fates.
-        hub.settle(exchange.fates)
-        hub.review([report])
+def _room(opening: Opening, settings: Settings, sharers: int) -> Room | None:
+    size = _LARGE_BYTES if opening.is_draining else _SMALL_BYTES
+    most_events = max(_MOST_EVENTS, settings.max_events)
+    most_bytes = min(max(size, settings.max_bytes), settings.max_backlog_bytes // 2)
+    held = len(opening.rows) - opening.unrecorded
+    is_half_full = held > most_events // 2 or opening.bytes > most_bytes // 2
+    # One large event is no reason to stop: it can be set aside only if another follows it.
+    if is_half_full and (held != 1 or opening.bytes > 4 * _LARGE_BYTES):
+        return None
+    if opening.unrecorded > _MOST_UNRECORDED:
+        return None
+    its_events = max(_EVENTS_IN_A_GROUP // sharers, settings.max_events * settings.concurrency)
+    its_bytes = max(_BYTES_IN_A_GROUP // sharers, settings.max_bytes)
+    return Room(
+        opening.app_id,
+        opening.rows,
+        min(most_events - held, its_events),
+        min(most_bytes - opening.bytes, its_bytes),
+    )

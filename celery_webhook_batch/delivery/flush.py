@@ -123,6 +123,7 @@ class Flush:
 
     def _acknowledge(self, batch: Batch, outcome: Outcome) -> None:
         wanted, self.news.has_delivered = self._host.wanted(), True
+        self.news.has_recovered |= self._wave.failures > 0
         started, settlement = time.monotonic(), Settlement("stale")  # If Redis stays away.
         try:
             settlement = _retry_while_redis_restarts(

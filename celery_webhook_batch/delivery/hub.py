@@ -1,25 +1,38 @@
 """All that the engine knows of the hub, which keeps customers' endpoints and the event log.
 
 The hub's rows are the truth, and Redis holds a window of each endpoint's waiting ones. A method
-that takes a sequence makes about the same few queries however long that is. Those that only read
-raise `DatabaseUnavailable` if they cannot.
+that takes a sequence makes about the same few queries however long that is. Those for a flush, and
+those that only read, raise `DatabaseUnavailable`. Those for a flush wait for no lock.
 """
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from datetime import timedelta
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from ..base.entries import Row
 from ..base.outcome import Outcome
 from ..buffer import Append, Batch
-from ..buffer.window import Condition, Fate
+from ..buffer.window import Condition, Fate, Page
 from ..config.endpoint import Endpoint
+
+T = TypeVar("T")
+
+#: An attempt that the history has not taken in this time is given up.
+LONGEST_LAG = timedelta(days=1)
 
 #: Why nothing is sent to an endpoint, in the words of `AppStatus.paused_reason`.
 Hold = Literal["disabled", "operator", "gone"]
 
 
+class Caller(Protocol):
+    def __call__(self, function: Callable[[], T], /) -> T: ...
+
+
 class StoredEndpoint(Protocol):
+    @property
+    def tenant(self) -> str: ...
+
     @property
     def hold(self) -> Hold | None: ...
 
@@ -31,17 +44,10 @@ class Room(NamedTuple):
     """What an app's window can take."""
 
     app_id: str
-    #: The rows that it has already.
+    #: The rows that it has already, and those whose fates the database may not know yet.
     known: Set[Row]
     events: int
     bytes: int
-
-
-class Page(NamedTuple):
-    """Waiting rows, oldest first, as entries: as many as there was room for, but at least one."""
-
-    entries: list[bytes]
-    has_more: bool
 
 
 @dataclass
@@ -49,6 +55,8 @@ class News:
     """What happened in one flush."""
 
     has_delivered: bool = False
+    #: It did so after an earlier flush had failed.
+    has_recovered: bool = False
     #: It failed, and the app has done so for long enough to tell someone.
     is_incident: bool = False
     #: The error for which it set events aside, if it did.
@@ -125,20 +133,26 @@ class Hub(Protocol):
 
     def read(self, rooms: Sequence[Room]) -> Mapping[str, Page]: ...
 
-    def settle(self, fates: Sequence[Fate]) -> None:
-        """A repeat, however late, changes nothing."""
+    def settle(self, fates: Sequence[Fate]) -> Sequence[Fate]:
+        """Returns those that it left for later. A repeat, however late, changes nothing."""
 
     def review(self, reports: Sequence[Report]) -> None:
         """Note which endpoints fail, are gone or work again. One that is missed is made good."""
 
-    def record(self, attempts: Sequence[Attempted]) -> None: ...
+    def record(self, attempts: Sequence[Attempted]) -> Sequence[Attempted]:
+        """Returns those that it left for later."""
 
-    # For the tasks.
+    # For the chores.
 
     def keep_house(self) -> None:
         """Runs at the end of each recovery."""
 
-    def send_notice(self, app_id: str, kind: str, error: str) -> None: ...
+    @property
+    def has_notices(self) -> bool:
+        """Whether `review` or `keep_house` has found a mail to be due. It makes no query."""
+
+    def send_notices(self, with_database: Caller, must_stop: Callable[[], bool]) -> None:
+        """It may wait long for the mail server, and makes its queries through `with_database`."""
 
     # For operators.
 

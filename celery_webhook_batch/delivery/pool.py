@@ -8,7 +8,6 @@ import heapq
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from ..buffer import Pace, Wakeup
+from .line import Line, Turn
 
 logger = logging.getLogger(__name__)
 
@@ -28,20 +28,20 @@ _MOST_BYTES = 256 * 2**20
 #: No flush starts while this many are doing anything but wait for an endpoint.
 #: More would only make threads that queue for the CPU.
 _MOST_BUSY = 8
+#: Nor does one while this many of its kind wait for the hub, which answers them together, or
+#: for the project's code. By `Turn.is_stored`.
+_MOST_ASKING = {True: 96, False: 8}
 #: More waiting flushes than this are left to recovery.
 _MOST_WAITING = 200_000
 
 
-class Turn(NamedTuple):
-    """A flush that waits for its time or for a seat."""
+class _Kind(NamedTuple):
+    """Each has a line of its own, so that thousands of one kind hold up no other."""
 
-    #: By `time.monotonic()`.
-    due: float
-    wakeup: Wakeup
-    #: The Celery queue that brought it, or "" for the default.
-    queue: str
-    #: Retries have lines of their own, so that thousands of them do not hold up new events.
-    is_retry: bool = False
+    #: The room that its turns are known to need, which is the least for a new one.
+    needs_room_for: Pace
+    is_stored: bool
+    is_retry: bool
 
 
 @dataclass(eq=False)
@@ -49,6 +49,7 @@ class Seat:
     """Until its flush has claimed, `pace` is the slowest that there is room for."""
 
     pace: Pace
+    is_stored: bool = False
     weight: int = 1
     thread: int = 0
 
@@ -62,11 +63,11 @@ class Pool:
         self._seat_freed = threading.Condition(self._lock)
         self._waiting: set[Wakeup] = set()
         self._not_due: list[Turn] = []
-        #: Lines of due turns, which are served in rotation. A line's key is the room that its
-        #: turns are known to need, which is the least for a new one, and whether they are retries.
-        self._due: dict[tuple[Pace, bool], deque[Turn]] = {}
+        #: They are served in rotation.
+        self._due: dict[_Kind, Line] = {}
         self._taken = dict.fromkeys(_SHARES, 0)
         self._busy: set[Seat] = set()
+        self._asking = {is_stored: set[Seat]() for is_stored in _MOST_ASKING}
         self._is_open = True
         self.has_started_a_flush = False
         threading.Thread(target=self._keep_time, name="webhook-batch-timer", daemon=True).start()
@@ -121,13 +122,21 @@ class Pool:
         finally:
             self._busy.add(seat)
 
+    def while_asking(self, seat: Seat, ask: Callable[[], T]) -> T:
+        """The same, for a function that waits for another thread of this process."""
+        self._asking[seat.is_stored].add(seat)
+        try:
+            return self.while_idle(seat, ask)
+        finally:
+            self._asking[seat.is_stored].discard(seat)
+
     def close(self, grace: float = 0) -> list[Turn]:
         """Start what is due within `grace` seconds, then no more. Returns what still waits."""
         deadline = time.monotonic() + grace
         with self._lock:
             self._seat_freed.wait_for(
                 lambda: (
-                    ("quick", False) not in self._due
+                    all(kind.is_retry or kind.needs_room_for != "quick" for kind in self._due)
                     and all(t.due > deadline for t in self._not_due[:1])
                 ),
                 grace,
@@ -155,7 +164,7 @@ class Pool:
             self._start_turns()
 
     def _line_up(self, turn: Turn, needs_room_for: Pace) -> None:
-        self._due.setdefault((needs_room_for, turn.is_retry), deque()).append(turn)
+        self._due.setdefault(_Kind(needs_room_for, turn.is_stored, turn.is_retry), Line()).add(turn)
 
     def _start_turns(self) -> None:
         while True:
@@ -188,13 +197,16 @@ class Pool:
         if len(self._busy) >= _MOST_BUSY or not self._due:
             return None
         room = self._room()
-        key = next((key for key in self._due if key[0] in room), None)
-        if key is None:
+        for kind in self._due:
+            may_ask = len(self._asking[kind.is_stored]) < _MOST_ASKING[kind.is_stored]
+            if may_ask and kind.needs_room_for in room:
+                break
+        else:
             return None
-        line = self._due.pop(key)
-        turn, seat = line.popleft(), Seat(room[-1])
+        line = self._due.pop(kind)
+        turn, seat = line.take(), Seat(room[-1], kind.is_stored)
         if line:
-            self._due[key] = line  # Now last in the rotation.
+            self._due[kind] = line  # Now last in the rotation.
         self._waiting.remove(turn.wakeup)
         self._taken[seat.pace] += seat.weight
         self._busy.add(seat)

@@ -52,3 +52,14 @@ class Host(Protocol):
         """Call a function that waits, and so leaves the CPU to other flushes."""
 
     def call_user_code(self, function: Callable[[], T]) -> T: ...
+
+
+class Context(Protocol):
+    """What the project's code and its database library expect around them, as in a task."""
+
+    def enter_thread(self) -> None: ...
+
+    def call(self, function: Callable[[], T]) -> T: ...
+
+    def release(self) -> None:
+        """Close what this thread has opened."""

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..base.encoding import is_endpoint_id
@@ -95,30 +96,46 @@ class Routes:
         return {settings.queue for settings in all_settings if settings.queue}
 
     def resolve(self, app_id: str) -> Route:
-        """Unless `is_fixed(app_id)`, this runs the project's resolver."""
+        """Unless `is_fixed(app_id)`, this runs the project's resolver or asks the hub."""
         if app_id in self._fixed:
             return self._fixed[app_id]
-        unknown = Route(self._settings, None, NO_ENDPOINT, hub=self.hub_of(app_id))
-        found: object
         try:
-            if unknown.hub:
-                unknown = unknown._replace(stored=unknown.hub.endpoints([app_id]).get(app_id))
-                found = unknown.stored and unknown.stored.as_endpoint()
-            else:
-                found = self._resolver(app_id) if self._resolver else None
-            if found is None:
-                return unknown
-            endpoint = as_endpoint(found)
-            settings = self._settings.overridden_by(endpoint)
-            return unknown._replace(settings=settings, endpoint=endpoint, problem="")
-        except ResolverFailed:
-            raise
+            hub, resolver = self.hub_of(app_id), self._resolver
+            found = (
+                self.resolve_stored(hub, [app_id])[app_id]
+                if hub
+                else self._route(resolver and partial(resolver, app_id))
+            )
         except DatabaseUnavailable as error:
-            raise ResolverFailed(str(error)) from None
+            found = ResolverFailed(str(error))
+        if isinstance(found, ResolverFailed):
+            raise found
+        return found
+
+    def resolve_stored(self, hub: Hub, app_ids: Sequence[str]) -> dict[str, Route | ResolverFailed]:
+        """Raises `DatabaseUnavailable`."""
+        stored = hub.endpoints(app_ids)
+        found = {key: self._route(one.as_endpoint, hub, one) for key, one in stored.items()}
+        return dict.fromkeys(app_ids, self._route(None, hub)) | found
+
+    def _route(
+        self,
+        find: Callable[[], object] | None,
+        hub: Hub | None = None,
+        stored: StoredEndpoint | None = None,
+    ) -> Route | ResolverFailed:
+        try:
+            if (found := find() if find else None) is None:
+                return Route(self._settings, None, NO_ENDPOINT, hub=hub, stored=stored)
+            endpoint = as_endpoint(found)
+            return Route(self._settings.overridden_by(endpoint), endpoint, hub=hub, stored=stored)
+        except (ResolverFailed, DatabaseUnavailable) as error:
+            return ResolverFailed(str(error))
         except ConfigurationError as error:
-            return unknown._replace(problem=f"the endpoint is not valid: {error}", is_known=False)
+            problem = f"the endpoint is not valid: {error}"
+            return Route(self._settings, None, problem, is_known=False, hub=hub, stored=stored)
         except Exception as error:
-            raise ResolverFailed(f"the endpoint resolver raised {name_and_line(error)}") from None
+            return ResolverFailed(f"the endpoint resolver raised {name_and_line(error)}")
 
     def is_fixed(self, app_id: str) -> bool:
         return app_id in self._fixed

@@ -5,31 +5,22 @@ That code may use a database. However many attempts are in flight, it needs two 
 
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
+
+from .allowance import Allowance
+from .protocols import Context
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-#: Above this weight of waiting reports, no new batch is claimed until half of them are done.
-_MOST_WAITING = 1000
-#: A report weighs one, and one more for each of these that its batch holds.
-_BYTES_PER_WEIGHT = 32 * 1024
+_MOST_BYTES = 32 * 2**20
 _IDLE_SECONDS = 1
-
-
-class Context(Protocol):
-    """What the project's code expects around it, as in a task."""
-
-    def enter_thread(self) -> None: ...
-
-    def call(self, function: Callable[[], T]) -> T: ...
-
-    def release(self) -> None:
-        """Close what this thread has opened."""
+_SECONDS_BETWEEN_ERRORS = 60
 
 
 class UserThreads:
@@ -37,11 +28,13 @@ class UserThreads:
         self._context = context
         self._changed = threading.Condition()
         self._questions: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
-        self._reports: deque[tuple[Callable[[], object], int]] = deque()
-        self._weight = 0
+        #: Each with its app id and its size. The first stays until it is done.
+        self._reports: deque[tuple[Callable[[], object], str, int]] = deque()
+        self._allowance = Allowance(_MOST_BYTES)
+        self._dropped, self._log_drops_at = 0, 0.0
         self._closed = False
-        #: Whether reports come faster than their receivers take them.
-        self.is_behind = False
+        #: Whether an app's reports come faster than their receivers take them.
+        self.holds_back = self._allowance.is_spent
         # Only one thread reports, which keeps the order and leaves the other for questions.
         for reports in (True, False):
             name = "webhook-batch-user"
@@ -54,24 +47,27 @@ class UserThreads:
             self._changed.notify_all()
         return answer.result()
 
-    def report(self, function: Callable[[], object], size: int) -> None:
-        """Returns at once, since the caller may hold a claim."""
-        weight = 1 + size // _BYTES_PER_WEIGHT
+    def report(self, function: Callable[[], object], app_id: str, size: int | None) -> None:
+        """Returns at once, since the caller may hold a claim. One with no size is never dropped."""
         with self._changed:
-            self._reports.append((function, weight))
-            self._weight += weight
-            self.is_behind |= self._weight > _MOST_WAITING
-            self._changed.notify_all()
-
-    def wait_for_room(self) -> None:
-        if self.is_behind:
-            with self._changed:
-                self._changed.wait_for(lambda: not self.is_behind)
+            if size is None or not self._allowance.is_full:
+                self._allowance.take(app_id, size or 0)
+                self._reports.append((function, app_id, size or 0))
+                self._changed.notify_all()
+                return
+            self._dropped += 1
+            if time.monotonic() >= self._log_drops_at:
+                self._log_drops_at = time.monotonic() + _SECONDS_BETWEEN_ERRORS
+                logger.error(
+                    "The receivers of webhook signals are too slow, so this process has dropped "
+                    "%d signals about attempts so far. Delivery and the history go on.",
+                    self._dropped,
+                )
 
     def close(self, timeout: float) -> None:
         """Finish the reports, and end the threads."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._weight, timeout)
+            self._changed.wait_for(lambda: not self._reports, timeout)
             self._closed = True
             self._changed.notify_all()
 
@@ -84,7 +80,7 @@ class UserThreads:
         while not self._closed:
             with self._changed:
                 self._changed.wait_for(has_work, patience)
-                report = self._reports.popleft() if reports and self._reports else None
+                report = self._reports[0] if reports and self._reports else None
                 question = self._questions.popleft() if self._questions and not report else None
             patience = _IDLE_SECONDS if report or question else None
             if report:
@@ -100,12 +96,12 @@ class UserThreads:
         except BaseException as error:
             answer.set_exception(error)
 
-    def _run_report(self, function: Callable[[], object], weight: int) -> None:
+    def _run_report(self, function: Callable[[], object], app_id: str, size: int) -> None:
         try:
             self._context.call(function)
         except BaseException:
             logger.exception("Could not report a webhook attempt.")
         with self._changed:
-            self._weight -= weight
-            self.is_behind &= self._weight > _MOST_WAITING // 2
+            self._reports.popleft()
+            self._allowance.give_back(app_id, size)
             self._changed.notify_all()

@@ -29,6 +29,8 @@ class Context:
     mail: Callable[[EndpointRecord, str, str], None]
     #: Is told when a worker has disabled an endpoint.
     on_disabled: Callable[[EndpointRecord], None]
+    #: Whether this process knows of a mail that is due.
+    has_notices: bool = field(default=False, init=False)
     _redis_cooldown: Cooldown = field(default_factory=Cooldown, init=False)
 
     @property
@@ -36,14 +38,14 @@ class Context:
         return self.runtime.settings
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reaching(self) -> Iterator[None]:
         """For callers in the engine, which knows no database's own errors."""
         try:
             yield
         except self.store.errors as error:
             self.store.reset()
             raise DatabaseUnavailable(
-                f"The database cannot be read: {first_line(error).rstrip('.')}."
+                f"The database cannot be reached: {first_line(error).rstrip('.')}."
             ) from None
 
     def wake_after_commit(self, app_ids: Iterable[str]) -> None:

@@ -1,16 +1,14 @@
 """The hub as the engine sees it: `delivery.hub.Hub`, made of the rules beside this module."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from ..base.encoding import is_endpoint_id
-from ..buffer.window import Fate
-from ..delivery.hub import Attempted, Outbox, Page, Report, Room, Summary
-from . import endpoints, feeding, health, housekeeping, incidents, notices, publishing
+from ..buffer.window import Fate, Page
+from ..delivery.hub import Attempted, Caller, Outbox, Report, Room, Summary
+from . import endpoints, feeding, health, history, housekeeping, incidents, notices, publishing
 from .context import Context
 from .endpoint_record import EndpointRecord
-from .history import Recorder
 from .records import State, Tally
 
 
@@ -19,33 +17,33 @@ class Hub(Context):
     outbox: Outbox | None = None
 
     def endpoints(self, app_ids: Sequence[str]) -> Mapping[str, EndpointRecord]:
-        with self.reading():
+        with self.reaching():
             return {one.app_id: one for one in self.store.endpoints(app_ids)}
 
     def read(self, rooms: Sequence[Room]) -> Mapping[str, Page]:
-        return feeding.read(self, rooms)
+        with self.reaching():
+            return feeding.read(self, rooms)
 
-    def settle(self, fates: Sequence[Fate]) -> None:
-        feeding.settle(self, fates)
+    def settle(self, fates: Sequence[Fate]) -> Sequence[Fate]:
+        with self.reaching():
+            return feeding.settle(self, fates)
 
     def review(self, reports: Sequence[Report]) -> None:
-        incidents.review(self, reports)
+        with self.reaching():
+            incidents.review(self, reports)
 
-    @cached_property
-    def _recorder(self) -> Recorder:
-        return Recorder(self)
-
-    def record(self, attempts: Sequence[Attempted]) -> None:
-        self._recorder.record(attempts)
+    def record(self, attempts: Sequence[Attempted]) -> Sequence[Attempted]:
+        with self.reaching():
+            return history.record(self, attempts)
 
     def keep_house(self) -> None:
         seconds = max(self.settings.recovery_interval, 2) / 2
         if self.outbox:
             self.outbox.relay(seconds)
-        housekeeping.keep_house(self, pruning_seconds=seconds / 2)
+        housekeeping.keep_house(self, pruning_seconds=seconds)
 
-    def send_notice(self, app_id: str, kind: str, error: str) -> None:
-        notices.send(self, app_id, kind, error)
+    def send_notices(self, with_database: Caller, must_stop: Callable[[], bool]) -> None:
+        notices.send_due(self, with_database, must_stop)
 
     def set_paused(self, app_id: str, paused: bool) -> bool:
         return endpoints.set_paused(self, app_id, paused)
@@ -58,7 +56,7 @@ class Hub(Context):
 
     def summaries(self, app_ids: Sequence[str] | None, tenant: str | None) -> dict[str, Summary]:
         store = self.store
-        with self.reading():
+        with self.reaching():
             if tenant is not None:
                 found = store.endpoints_of(tenant)
                 found = [one for one in found if app_ids is None or one.app_id in app_ids]
@@ -83,11 +81,11 @@ class Hub(Context):
         )
 
     def peek(self, app_id: str, state: State) -> Iterator[str]:
-        with self.reading():
+        with self.reaching():
             yield from self.store.owed(app_id, state)
 
     def misnamed(self) -> list[str]:
-        with self.reading():
+        with self.reaching():
             return health.misnamed(self)
 
     def test_event(self) -> bytes:

@@ -1,12 +1,12 @@
 """Erases events, and the answers to them, from the database and from Redis."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
-from ..base.encoding import SEPARATOR, build_body, split_body
 from ..errors import WrongState
+from . import history
 from .context import Context
 from .records import Erasure
 
@@ -21,8 +21,9 @@ def erase(hub: Context, event_ids: Sequence[str]) -> None:
     for start in range(0, len(event_ids), _PAGE):
         page = event_ids[start : start + _PAGE]
         with hub.store.atomic():
-            owed: dict[str, list[str]] = {one: [] for one in hub.store.delete_events(page)}
-            webhook_ids = owed | _erase_from_requests(hub, page)
+            positions = hub.store.lock_events(page)
+            owed = hub.store.delete_events(positions.values())
+            webhook_ids = {one: list[str]() for one in owed} | _erase_from_requests(hub, positions)
             erasures.append(hub.store.save_erasure(Erasure(page, webhook_ids, until)))
 
     def erase_from_redis() -> None:
@@ -36,10 +37,6 @@ def repeat_pending(hub: Context) -> None:
     """Reach what a worker held during an erasure, or what Redis was too far away for."""
     for erasure in hub.store.erasures(_REPEATED_AT_ONCE):
         is_last_time = erasure.until < hub.store.now()
-        with hub.store.atomic():
-            if found := _erase_from_requests(hub, erasure.event_ids):
-                erasure = erasure._replace(webhook_ids={**erasure.webhook_ids, **found})
-                hub.store.save_erasure(erasure)
         with suppress(WrongState):  # One is in flight, so the next recovery tries again.
             _erase_from_redis(hub, erasure, patience=0)
             if is_last_time:
@@ -52,17 +49,14 @@ def _erase_from_redis(hub: Context, erasure: Erasure, patience: float) -> None:
             hub.runtime.wake([wakeup])
 
 
-def _erase_from_requests(hub: Context, event_ids: Sequence[str]) -> dict[str, list[str]]:
+def _erase_from_requests(hub: Context, positions: Mapping[str, int]) -> dict[str, list[str]]:
     """Other events keep their requests and attempts. Returns the requests' ids for each app."""
-    starts = tuple(f'{{"id":"{event_id}"'.encode() for event_id in event_ids)
-    webhook_ids = defaultdict(list)
-    for request in hub.store.requests_with(event_ids):
+    erased = {position: event_id for event_id, position in positions.items()}
+    requests, webhook_ids = [], defaultdict(list)
+    for request in hub.store.requests_with(erased.keys()):
         webhook_ids[request.app_id].append(request.webhook_id)
-        time_ms, events = split_body(request.webhook_id, request.body.encode())
-        kept = [event for event in events if not event.startswith(starts)]
-        body = build_body(
-            request.webhook_id, time_ms or 0, SEPARATOR.join(kept), envelope=time_ms is not None
-        )
-        request = request._replace(body=body.decode(), event_count=len(kept))
-        hub.store.replace_request(request, event_ids)
+        own = [erased[one] for one in request.positions if one in erased]
+        shorter = request._replace(event_count=len(request.positions) - len(own))
+        requests.append(history.without(request, own) if request.body else shorter)
+    hub.store.replace_requests(requests, erased.keys())
     return webhook_ids

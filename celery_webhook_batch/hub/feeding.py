@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from ..base import entries
-from ..buffer.window import Fate
-from ..delivery.hub import Page, Room
+from ..buffer.window import Fate, Page
+from ..delivery.hub import Room
 from . import recovering
 from .context import Context
 from .records import Recovery, Waiting
+
+_MOST_BYTES = 32 * 2**20
 
 
 def read(hub: Context, rooms: Sequence[Room]) -> dict[str, Page]:
@@ -18,7 +20,7 @@ def read(hub: Context, rooms: Sequence[Room]) -> dict[str, Page]:
     recoveries = {one.app_id: one for one in reversed(oldest_first)}
     waiting = hub.store.waiting(most)
     behind = {
-        app_id: recovering.advance(hub, one)
+        app_id: recovering.advance(hub, one, most[app_id])
         for app_id, one in recoveries.items()
         if len(_in_line(waiting[app_id], one)) < most[app_id]
     }
@@ -28,6 +30,7 @@ def read(hub: Context, rooms: Sequence[Room]) -> dict[str, Page]:
         room.app_id: _fitting(room, _in_line(waiting[room.app_id], recoveries.get(room.app_id)))
         for room in rooms
     }
+    _leave_the_largest_for_later(chosen)
     bodies = hub.store.bodies({one.position for fitting, _ in chosen.values() for one in fitting})
     return {
         app_id: Page(
@@ -60,14 +63,25 @@ def _fitting(room: Room, waiting: list[Waiting]) -> tuple[list[Waiting], bool]:
     return fitting, False
 
 
+def _leave_the_largest_for_later(chosen: dict[str, tuple[list[Waiting], bool]]) -> None:
+    """Each app may take one event of any size, and a hundred of those could fill the memory."""
+    sizes = {app_id: sum(one.size for one in fitting) for app_id, (fitting, _) in chosen.items()}
+    total = 0
+    for app_id in sorted(sizes, key=sizes.__getitem__):
+        if total > _MOST_BYTES:
+            chosen[app_id] = [], True
+        total += sizes[app_id]
+
+
 def _heading(one: Waiting) -> bytes:
     return entries.heading(
         key_digest=one.ordering_digest, row=one.row, replay=one.is_replay, span=one.span
     )
 
 
-def settle(hub: Context, fates: Sequence[Fate]) -> None:
-    if fates:
-        hub.store.settle(fates)
-        if not hub.settings.history:
-            hub.store.delete_delivered({fate.row.event_id for fate in fates})
+def settle(hub: Context, fates: Sequence[Fate]) -> list[Fate]:
+    locked = hub.store.settle(fates)
+    if not hub.settings.history:
+        event_ids = {fate.row.event_id for fate in fates}
+        hub.store.delete_delivered(event_ids - {fate.row.event_id for fate in locked})
+    return locked

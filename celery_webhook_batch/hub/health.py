@@ -105,7 +105,7 @@ def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list
     except WebhookBatchError:
         found = {}
     found = {app_id: one for app_id, one in found.items() if is_endpoint_id(app_id)}
-    with suppress(DatabaseUnavailable), hub.reading():
+    with suppress(DatabaseUnavailable), hub.reaching():
         tallies = hub.store.tallies(set(app_ids) - found.keys())
     return [
         _health(one, found.get(one.app_id), tallies.get(one.app_id, Tally()), staff)

@@ -8,13 +8,13 @@ from datetime import timedelta
 from functools import partial
 
 from ..errors import WebhookBatchError
-from . import erasing, incidents, syncing
+from . import erasing, incidents, notices, syncing
 from .context import Context, first_line
 
 logger = logging.getLogger(__name__)
 
 _POKES_AT_ONCE = 500
-_DAY = timedelta(days=1)
+_MINUTE, _DAY = timedelta(minutes=1), timedelta(days=1)
 
 
 def keep_house(hub: Context, pruning_seconds: float) -> None:
@@ -24,6 +24,7 @@ def keep_house(hub: Context, pruning_seconds: float) -> None:
         "review paused and idle endpoints": incidents.review_unattended,
         "disable dead endpoints": incidents.disable_the_dead,
         "wake endpoints": _wake_the_waiting,
+        "look for mails": notices.look_for_due,
         "prune the history": partial(_prune, seconds=pruning_seconds),
     }
     failures: tuple[type[Exception], ...] = (WebhookBatchError, *hub.store.errors)
@@ -38,7 +39,8 @@ def keep_house(hub: Context, pruning_seconds: float) -> None:
 def _wake_the_waiting(hub: Context) -> None:
     """Make good a wake-up that was lost, or the loss of everything in Redis."""
     runtime = hub.runtime
-    app_ids = list(filter(runtime.routes.hub_of, hub.store.app_ids("waiting")))
+    waiting = list(filter(runtime.routes.hub_of, hub.store.app_ids("waiting")))
+    app_ids = runtime.schedule.without_a_flush(waiting)  # Each flush reads the rows anyway.
     for start in range(0, len(app_ids), _POKES_AT_ONCE):
         runtime.wake(runtime.window.poke(app_ids[start : start + _POKES_AT_ONCE], is_running=True))
 
@@ -47,11 +49,15 @@ def _prune(hub: Context, seconds: float) -> None:
     """The tables take turns, so that none falls behind while another has much to prune."""
     store, deadline, now = hub.store, time.monotonic() + seconds, hub.store.now()
     cutoff = now - timedelta(days=hub.settings.history_days)
-    turns = deque(
+
+    def prune_the_log() -> bool:
+        """An event stays as long as its requests, which are usually a moment younger."""
+        return store.prune_requests(cutoff) or store.prune_events(cutoff - _MINUTE, cutoff + _DAY)
+
+    turns = deque[Callable[[], bool]](
         [
             partial(store.prune_recoveries, cutoff),
-            partial(store.prune_events, cutoff, cutoff + _DAY),
-            partial(store.prune_requests, cutoff),
+            prune_the_log,
             partial(store.prune_keys, now - _DAY),
         ]
     )

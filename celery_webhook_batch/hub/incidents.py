@@ -5,9 +5,10 @@ finds the row locked, is made good by the next one, or by recovery.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import chain
 
 from ..base.text import printable
 from ..delivery.hub import News, Report
@@ -35,24 +36,27 @@ def review(hub: Context, reports: Sequence[Report]) -> None:
             (old, _after(old, by_app[old.app_id], old.app_id in drained, now))
             for old in hub.store.lock_endpoints(by_app.keys(), wait=False)
         ]
-        hub.store.update_endpoints(revisions, by_person=False)
-    for old, new in revisions:
-        if new.told_at != old.told_at:
-            kind = "failing" if new.is_told_failing else "recovered"
-            notices.enqueue(hub, new.app_id, kind, new.last_error or "")
-        if new.set_aside_mailed_at != old.set_aside_mailed_at:
-            notices.enqueue(
-                hub, new.app_id, "set_aside", by_app[new.app_id].news.set_aside_for or ""
-            )
+        _write(hub, revisions, {key: one.news.set_aside_for for key, one in by_app.items()})
     for _, new in revisions:
         if _has_just_gone(by_app[new.app_id]):
             syncing.mirror(hub, new)
 
 
+def _write(
+    hub: Context,
+    revisions: Sequence[tuple[EndpointRecord, EndpointRecord]],
+    set_aside_for: Mapping[str, str | None],
+) -> None:
+    hub.store.update_endpoints(revisions, by_person=False)
+    owed = (notices.owed(old, new, set_aside_for.get(new.app_id) or "") for old, new in revisions)
+    notices.add(hub, chain.from_iterable(owed))
+
+
 def _may_be_news(report: Report, now: datetime) -> bool:
     """Most reports change nothing, and cost no query."""
     seen = report.seen
-    if not isinstance(seen, EndpointRecord) or _has_just_gone(report):
+    # The flush may have read the row before the last failure was written there.
+    if not isinstance(seen, EndpointRecord) or report.news.has_recovered or _has_just_gone(report):
         return True
     return _after(seen, report, report.condition.is_empty, now) != seen
 
@@ -84,16 +88,18 @@ def _after(old: EndpointRecord, report: Report, is_drained: bool, now: datetime)
 
 
 def review_unattended(hub: Context) -> None:
-    """The apps that no flush will report on: those with nothing left to send, and the paused."""
+    """The apps that no flush will report on: the drained, and those that only Redis holds back."""
     runtime = hub.runtime
-    parked = filter(runtime.routes.hub_of, runtime.inspection.parked_apps())
-    found = hub.store.endpoints({*parked, *hub.store.app_ids("drained")})
-    conditions = runtime.window.conditions([one.app_id for one in found])
-    review(hub, [Report(*pair, News()) for pair in zip(conditions, found, strict=True)])
+    parked = set(filter(runtime.routes.hub_of, runtime.inspection.parked_apps()))
+    parked.difference_update(hub.store.app_ids("held") if parked else ())
+    app_ids = {*parked, *hub.store.app_ids("drained")}
+    found = {one.app_id: one for one in hub.store.endpoints(app_ids)}
+    conditions = runtime.window.conditions(list(found))
+    review(hub, [Report(one, found[one.app_id], News()) for one in conditions])
     stale = [
-        endpoint.app_id
-        for condition, endpoint in zip(conditions, found, strict=True)
-        if (condition.is_mirrored or condition.pause == "exhausted") and not endpoint.hold
+        one.app_id
+        for one in conditions
+        if (one.is_mirrored or one.pause == "exhausted") and not found[one.app_id].hold
     ]
     runtime.wake(runtime.window.poke(stale, is_running=True))
 
@@ -109,13 +115,12 @@ def disable_the_dead(hub: Context) -> None:
     revisions = []
     with hub.store.atomic():
         for old in hub.store.lock_endpoints(overdue, wait=False):
-            error = errors[old.app_id] or (old.gone_at and old.last_error)
+            error = errors.get(old.app_id) or (old.gone_at and old.last_error)
             if error and old.failing_since and old.failing_since < cutoff and old.enabled:
                 reason = f"It failed for {days} days. The last error was: {printable(error)}"
                 fields = {"enabled": False, "disabled_reason": reason}
                 revisions.append((old, revised(hub, old, fields)))
-        hub.store.update_endpoints(revisions, by_person=False)
+        _write(hub, revisions, {})
     for _, new in revisions:
         logger.error("Disabled the endpoint of app %r. %s", new.app_id, new.disabled_reason)
-        notices.enqueue(hub, new.app_id, "disabled")
         hub.on_disabled(new)

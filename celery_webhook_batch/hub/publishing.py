@@ -1,7 +1,7 @@
 """Makes events, and writes them to the log for the endpoints that want them."""
 
+import secrets
 import time
-import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta, timezone
 from functools import partial
@@ -56,7 +56,9 @@ def _events(settings: Settings, pairs: Iterable[Any]) -> Iterator[tuple[str, str
 
 def _event(settings: Settings, event_type: str, data: object, name: str) -> tuple[str, str, str]:
     """A new event's id, its type and its JSON."""
-    event_id, now = f"evt_{uuid.uuid4().hex}", datetime.now(timezone.utc)
+    now = datetime.now(timezone.utc)
+    # It starts with the time, so that an index grows at its end: that keeps it small and quick.
+    event_id = f"evt_{int(now.timestamp() * 1000):012x}{secrets.token_hex(10)}"
     event = {"id": event_id, "type": event_type, "timestamp": now, "data": data}
     return event_id, event_type, encode_event(event, settings.max_event_bytes, name).decode()
 

@@ -115,10 +115,13 @@ class Request(NamedTuple):
 
     webhook_id: str
     app_id: str
+    #: Empty if all its events are published ones, from which `history.body_of` makes it again.
     body: str
     event_count: int
-    #: The published events among them.
-    event_ids: Sequence[str] = ()
+    #: The places in the log of the published events among them, in the order of the body.
+    positions: Sequence[int] = ()
+    #: Of the envelope, if `body` is empty and there was one.
+    time_ms: int | None = None
 
 
 class Attempt(NamedTuple):
@@ -133,6 +136,8 @@ class Attempt(NamedTuple):
     response: str
     #: The request's events go on in other requests, so it must not be sent again.
     is_replaced: bool = False
+    #: Events were erased from the request, and so was the answer.
+    is_cut_short: bool = False
 
 
 class Sync(NamedTuple):
@@ -142,6 +147,19 @@ class Sync(NamedTuple):
     due_at: datetime
     #: It was resumed or enabled, and not merely corrected.
     ends_any_pause: bool = False
+    #: The store sets it.
+    id: int = 0
+
+
+class Notice(NamedTuple):
+    """A mail that a customer is owed."""
+
+    app_id: str
+    #: failing, recovered, set_aside or disabled.
+    kind: str
+    error: str = ""
+    #: How often sending it has failed.
+    tries: int = 0
     #: The store sets it.
     id: int = 0
 

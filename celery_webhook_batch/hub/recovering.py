@@ -8,7 +8,6 @@ from .records import Recovery
 
 #: An event that was delivered again this recently before a recovery is left out of it.
 _DOUBLE_CLICK = timedelta(minutes=1)
-_PAGE = 2000
 
 
 def start(
@@ -28,9 +27,9 @@ def start(
     return recovery
 
 
-def advance(hub: Context, recovery: Recovery) -> Recovery:
+def advance(hub: Context, recovery: Recovery, most: int) -> Recovery:
     """Put its next events in line."""
-    return hub.store.advance_recovery(recovery, recovery.created_at - _DOUBLE_CLICK, _PAGE)
+    return hub.store.advance_recovery(recovery, recovery.created_at - _DOUBLE_CLICK, most)
 
 
 def remaining(hub: Context, recovery: Recovery) -> int:

@@ -16,6 +16,7 @@ from .records import (
     Attempt,
     Erasure,
     Event,
+    Notice,
     Recovery,
     Request,
     State,
@@ -26,9 +27,10 @@ from .records import (
 )
 
 #: waiting    nothing holds it, and it has waiting deliveries or a recovery under way
+#: held       it is disabled, paused or gone
 #: troubled   it is held, is failing, or is owed events
 #: drained    it counts as failing and is not gone, but has no waiting deliveries
-Selection = Literal["all", "waiting", "troubled", "drained"]
+Selection = Literal["all", "waiting", "held", "troubled", "drained"]
 
 
 class Transactions(Protocol):
@@ -109,8 +111,11 @@ class Events(Protocol):
     def tallies(self, app_ids: Collection[str]) -> dict[str, Tally]:
         """For those that are owed anything."""
 
-    def settle(self, fates: Sequence[Fate]) -> None:
-        """One that waits in a later generation stays so. Only one that waits is set aside."""
+    def settle(self, fates: Sequence[Fate]) -> list[Fate]:
+        """One that waits in a later generation stays so. Only one that waits is set aside.
+
+        Returns those that it left, since another transaction has locked their rows.
+        """
 
     def send_again(self, app_id: str, event_id: str | None = None) -> int:
         """Have that delivery wait again, unless it does; or else all that are set aside.
@@ -118,11 +123,20 @@ class Events(Protocol):
         Each gets a new generation, and is a replay if it was set aside. Returns how many.
         """
 
-    def delete_events(self, event_ids: Collection[str]) -> set[str]:
+    def hold_events(self, event_ids: Collection[str]) -> tuple[dict[str, int], set[str]]:
+        """Keep them from being deleted until the transaction ends. It waits for no lock.
+
+        Returns their places in the log, and the ids that another transaction has locked.
+        """
+
+    def lock_events(self, event_ids: Collection[str]) -> dict[str, int]:
+        """Until the transaction ends, once nobody holds them. Returns their places in the log."""
+
+    def delete_events(self, positions: Collection[int]) -> set[str]:
         """With their deliveries. Returns the app ids that those were for."""
 
     def delete_delivered(self, event_ids: Collection[str]) -> None:
-        """Those of these events that have been delivered everywhere."""
+        """Those of these events that have been delivered everywhere, and that no request needs."""
 
 
 class Recoveries(Protocol):
@@ -138,24 +152,40 @@ class Recoveries(Protocol):
     def add_recovery(self, recovery: Recovery) -> Recovery: ...
 
     def advance_recovery(self, recovery: Recovery, spared_from: datetime, most: int) -> Recovery:
-        """Have its next deliveries wait again, unless another caller has just done so."""
+        """Have its next deliveries wait again, unless another caller has done so or locks one."""
 
     def recovery_progress(self, recovery: Recovery) -> tuple[Recovery, int]:
         """The recovery as it is now, and how many that it has put in line still wait."""
 
 
 class History(Protocol):
-    def add_attempts(self, attempts: Sequence[Attempt]) -> None:
-        """In their order. A request is stored with its first attempt."""
+    def add_attempts(self, attempts: Sequence[Attempt]) -> set[str]:
+        """In any order. A request is stored with the first that comes.
 
-    def requests_with(self, event_ids: Collection[str]) -> Iterator[Request]:
-        """Those that carried any of these events, oldest first, without their `event_ids`."""
-
-    def replace_request(self, request: Request, removed: Collection[str]) -> None:
-        """Store its new body, without those events and without its attempts' answers.
-
-        It must not be sent again. One that has no event left is deleted.
+        Returns the webhook ids that it left, since another transaction has locked their rows.
         """
+
+    def requests_with(self, positions: Collection[int]) -> Iterator[Request]:
+        """Those that carried any of the events at these places, oldest first."""
+
+    def replace_requests(self, requests: Sequence[Request], removed: Collection[int]) -> None:
+        """Store their new bodies, without those events and without their attempts' answers.
+
+        They must not be sent again. One that has no event left is deleted.
+        """
+
+
+class Notices(Protocol):
+    def add_notices(self, notices: Sequence[Notice]) -> None:
+        """They are due at once."""
+
+    def has_notices(self, due_by: datetime) -> bool: ...
+
+    def take_notice(self, due_by: datetime, until: datetime) -> Notice | None:
+        """The one that has been due longest. No other caller gets it before `until`."""
+
+    def finish_notice(self, notice: Notice, again_at: datetime | None) -> None:
+        """Count a failed try, and have it due again then; or else delete it."""
 
 
 class Chores(Protocol):
@@ -178,10 +208,12 @@ class Chores(Protocol):
     def prune_events(self, before: datetime, look_again_from: datetime) -> bool:
         """Delete a page of old events that are owed to nobody. False if there was none to look at.
 
-        One that is still owed counts as published at `look_again_from`.
+        One that is still owed, or that a request in the history carried, counts as published at
+        `look_again_from`. It waits for no lock.
         """
 
-    def prune_requests(self, before: datetime) -> bool: ...
+    def prune_requests(self, before: datetime) -> bool:
+        """A page of those whose last attempt is older, oldest first. It waits for no lock."""
 
     def prune_keys(self, before: datetime) -> bool:
         """A page of old idempotency keys, and of counted actions."""
@@ -198,5 +230,5 @@ class Chores(Protocol):
         """
 
 
-class Store(Transactions, Endpoints, Events, Recoveries, History, Chores, Protocol):
+class Store(Transactions, Endpoints, Events, Recoveries, History, Notices, Chores, Protocol):
     """tests/hub has the tests that every store must pass."""

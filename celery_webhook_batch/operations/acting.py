@@ -3,9 +3,9 @@
 import json
 import math
 import os
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timezone
+from functools import partial
 
 from celery import Celery
 
@@ -15,10 +15,11 @@ from ..buffer.actions import Change, act
 from ..buffer.inspection import Attempt
 from ..buffer.store import Argument
 from ..config.catalogue import PING
-from ..delivery.feeding import Feeder
-from ..delivery.routes import NO_ENDPOINT, Route
+from ..delivery.routes import NO_ENDPOINT
+from ..delivery.settling import Ending
 from ..errors import ConfigurationError, UnknownApp, WebhookBatchError, WrongState
 from ..runtime.core import Runtime
+from ..runtime.flushing import settle_here
 from ..runtime.reporting import Reporter
 from .common import known_app, runtime_of
 
@@ -66,9 +67,8 @@ def skip(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Make the stuck batch a dead letter, and send the next."""
     runtime, name = known_app(app_id, app)
     change = _act("skip", runtime, name)
-    route = Route(runtime.settings, None, hub=runtime.routes.hub_of(name))
-    with suppress(WebhookBatchError):  # The next flush would do it, but a paused app has none.
-        Feeder(name, route, runtime.window, runtime.user_context.as_task).record()
+    # The next flush would do it, but a paused app has none.
+    runtime.user_context.as_task(partial(settle_here, runtime, name, Ending()))
     return change
 
 

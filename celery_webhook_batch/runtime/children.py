@@ -40,12 +40,8 @@ def describe_parent(worker: Any, seconds_to_finish: float) -> None:
     os.environ[_VARIABLE] = json.dumps(parent)
 
 
-def is_in_a_worker() -> bool:
-    return _VARIABLE in os.environ
-
-
 def set_up_child() -> None:
-    parent = _Parent(*json.loads(os.environ[_VARIABLE])) if is_in_a_worker() else None
+    parent = _Parent(*json.loads(os.environ[_VARIABLE])) if _VARIABLE in os.environ else None
     if parent is None or parent.pid == os.getpid():  # The solo pool is its own child.
         return
     stopping.watch_flag(parent.stop_flag)

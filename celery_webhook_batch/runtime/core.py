@@ -12,11 +12,11 @@ from weakref import WeakKeyDictionary
 
 from celery import Celery
 
-from ..base.encoding import is_endpoint_id
 from ..buffer import Appender, Groups, Inspection, PreparedEvents, Schedule, Store, Wakeup, Window
 from ..config.loading import load_settings
 from ..connection import broker_link, is_redis, url_link
 from ..delivery.hub import Hub
+from ..delivery.recording import Recording
 from ..delivery.routes import Routes
 from ..errors import ConfigurationError, DatabaseUnavailable
 from ..http import Sender
@@ -103,6 +103,10 @@ class Runtime:
         return Window(self.store)
 
     @cached_property
+    def recording(self) -> Recording | None:
+        return Recording(self.hub) if self.hub and self.settings.history else None
+
+    @cached_property
     def groups(self) -> Groups:
         return Groups(self.store)
 
@@ -141,32 +145,54 @@ class Runtime:
             self.celery_app.tasks[FLUSH_TASK].apply((app_id,), {"ticket": ticket})
         return len(wakeups)
 
-    def recover(self, *, stand_in: bool) -> int:
-        """Announce each flush that is overdue or soon due, and has no message. Returns how many."""
+    def recover(self, *, stand_in: bool, in_a_worker: bool = False) -> int:
+        """Announce each flush that is overdue or soon due, and has no message. Returns how many.
+
+        In a worker, the hub's part goes on beside the task slots, and is not counted.
+        """
         self.schedule.heartbeat(ran_for="stand_in" if stand_in else "beat")
-        lookahead = 0 if self.celery_app.conf.task_always_eager else self.settings.lookahead
-        announced, deadline = 0, time.monotonic() + max(self.settings.recovery_interval, 5)
-        due = self.schedule.due_apps(lookahead)
-        for start in range(0, len(due), _RECOVERY_PAGE):
-            page = self._own(due[start : start + _RECOVERY_PAGE])
-            announced += self.wake(self.schedule.announce(page, lookahead))
-            if self.publisher.cooldown.is_active or time.monotonic() > deadline:
-                break
+        due = self.schedule.due_apps(self._lookahead)
+        stored = list(filter(self.routes.hub_of, due))
+        announced = self._announce([one for one in due if not self.routes.hub_of(one)])
         for app_id in self.schedule.apps_with_overdue_transactions():
             for append in self.prepared_events.mark_overdue(app_id):
                 report_in_doubt(append)
         self.schedule.forget_idempotency_keys()
-        if self.hub:
-            self.hub.keep_house()
+        if self.hub and in_a_worker and (threads := self.flusher.hub_threads):
+            threads.recover(stored)
+        elif self.hub:
+            announced += self.recover_hub(self.hub, stored)
+            self.send_notices_here()
         return announced
 
-    def _own(self, app_ids: list[str]) -> list[str]:
-        """Another project may use the same Redis and prefix, and only it can send its events."""
+    def recover_hub(self, hub: Hub, due: Sequence[str]) -> int:
+        """The part of recovery that needs the database."""
+        announced = 0
         try:
-            return self.routes.with_endpoints(app_ids)
+            announced = self._announce(due)
         except DatabaseUnavailable as error:
             logger.warning("Customers' endpoints wait for a later recovery. %s", error)
-            return self.routes.with_endpoints([one for one in app_ids if not is_endpoint_id(one)])
+        hub.keep_house()
+        return announced
+
+    def send_notices_here(self) -> None:
+        """For a caller that does a worker's job in its own thread."""
+        if self.hub and self.hub.has_notices:
+            self.hub.send_notices(lambda function: function(), lambda: False)
+
+    @property
+    def _lookahead(self) -> float:
+        return 0 if self.celery_app.conf.task_always_eager else self.settings.lookahead
+
+    def _announce(self, app_ids: Sequence[str]) -> int:
+        announced, deadline = 0, time.monotonic() + max(self.settings.recovery_interval, 5)
+        for start in range(0, len(app_ids), _RECOVERY_PAGE):
+            # Another project may use the same Redis and prefix, and only it can send its events.
+            own = self.routes.with_endpoints(app_ids[start : start + _RECOVERY_PAGE])
+            announced += self.wake(self.schedule.announce(own, self._lookahead))
+            if self.publisher.cooldown.is_active or time.monotonic() > deadline:
+                break
+        return announced
 
     def close(self) -> None:
         """Hand over or finish the flushes in this process, then close idle connections."""

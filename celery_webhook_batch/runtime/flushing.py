@@ -1,25 +1,23 @@
 """Runs a flush in its caller's own thread."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from ..buffer import Claims, Crowded, Pace, Wakeup, Wave
 from ..buffer.actions import act
 from ..buffer.claims import Wanted
-from ..delivery.feeding import Feeder
+from ..delivery import feeding, settling
 from ..delivery.flush import Flush, postpone
+from ..delivery.hub import Attempted
 from ..delivery.protocols import Host, Observer
 from ..delivery.routes import ResolverFailed, Route
+from ..delivery.settling import Ending
 from .reporting import Reporter
 
 if TYPE_CHECKING:
     from .core import Runtime
-
-logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -58,48 +56,62 @@ class _CallersThread:
     wait = call_user_code
 
 
-def flush_and_feed(
-    runtime: "Runtime",
-    app_id: str,
-    route: Route,
-    claims: Claims,
-    observer: Observer,
-    host: Host,
-    ticket: str | None,
-) -> tuple[Wakeup | Crowded | None, bool]:
-    """Returns the next step, and whether any row of an event log was settled."""
-    feeder = Feeder(app_id, route, runtime.window, host.call_user_code)
+def run_flush(
+    runtime: "Runtime", wakeup: Wakeup, route: Route, claims: Claims, observer: Observer, host: Host
+) -> tuple[Wakeup | Crowded | None, Ending]:
+    """Returns the next step, and what to tell the hub if the endpoint is stored."""
     if route.hold:
-        act(runtime.store, "pause", app_id, reason=route.hold, mirrored=True)
-        return None, feeder.record()
-    feeder.refill()
-    flush = Flush(app_id, route, claims, runtime.sender, observer, host)
-    step = flush.run(ticket)
+        act(runtime.store, "pause", wakeup.app_id, reason=route.hold, mirrored=True)
+        return None, Ending(route.stored)
+    flush = Flush(wakeup.app_id, route, claims, runtime.sender, observer, host)
+    return flush.run(wakeup.ticket), Ending(route.stored, flush.news)
+
+
+def settle_here(runtime: "Runtime", app_id: str, ending: Ending) -> int:
+    """Returns how many rows of the event log met their fate. It never raises."""
     try:
-        return step, feeder.record(flush.news)
-    except ResolverFailed as error:
-        logger.warning("Recovery will record the deliveries of app %r: %s.", app_id, error)
-        return step, False
+        hub = runtime.routes.hub_of(app_id)
+        return settling.settle(hub, runtime.window, {app_id: ending}).fates if hub else 0
+    except Exception as error:
+        settling.warn(error)
+        return 0
 
 
-def flush_here(runtime: "Runtime", app_id: str, ticket: str | None, *, eager: bool) -> None:
+def _prepare(runtime: "Runtime", wakeup: Wakeup) -> Route:
+    if not (hub := runtime.routes.hub_of(wakeup.app_id)):
+        return runtime.routes.resolve(wakeup.app_id)
+    found = feeding.prepare(hub, runtime.routes, runtime.window, [wakeup])[wakeup.app_id]
+    if isinstance(found, ResolverFailed):
+        raise found
+    return found
+
+
+def flush_here(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
     """Eagerly, it sends all that waits, up to the first failure, and schedules nothing."""
-    store = runtime.store
+    store, app_id, recording = runtime.store, wakeup.app_id, runtime.recording
     claims = (
         Claims(store, patience=_EAGER_PATIENCE)
         if eager
         else Claims(store, store.settings.lookahead)
     )
+
+    def record(attempt: Attempted) -> None:
+        if recording:
+            recording.add(attempt)
+            recording.write()
+
     step: Wakeup | Crowded | None
     try:
-        route, host = runtime.routes.resolve(app_id), _CallersThread(eager)
-        observer = Reporter(runtime.hub)
-        flush = partial(flush_and_feed, runtime, app_id, route, claims, observer, host)
-        step, has_settled_rows = flush(ticket)
-        while eager and step and has_settled_rows:  # The event log may have another window.
-            step, has_settled_rows = flush(None)
+        while True:
+            route, host = _prepare(runtime, wakeup), _CallersThread(eager)
+            step, ending = run_flush(runtime, wakeup, route, claims, Reporter(record), host)
+            # If rows were settled, the event log may have another window.
+            if not (settle_here(runtime, app_id, ending) and eager and step):
+                break
+            wakeup = Wakeup(app_id, "")
     except ResolverFailed as error:
-        step = postpone(claims, app_id, str(error), ticket=ticket)
+        step = postpone(claims, app_id, str(error), ticket=wakeup.ticket or None)
+    runtime.send_notices_here()
     if isinstance(step, Wakeup) and eager:
         runtime.schedule.clear_locks([app_id])  # No message will come to release it.
     elif isinstance(step, Wakeup):

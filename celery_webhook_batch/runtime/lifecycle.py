@@ -9,7 +9,7 @@ from ..errors import ConfigurationError
 from ..fast_delete import worker_command
 from . import celery_5_7_0, children, conf, masking, stopping
 from .celery_apps import sends_webhooks
-from .messages import FLUSH_TASK, NOTIFY_TASK, RECOVER_TASK, recovery_options
+from .messages import FLUSH_TASK, RECOVER_TASK, recovery_options
 
 if TYPE_CHECKING:
     from .core import Runtime
@@ -50,7 +50,7 @@ def _on_worker_init(sender: Any, **_: object) -> None:
         # Celery's pool applies its own limits to a task that has none. Set always, these would cost
         # every flush two timers.
         if sender.time_limit or sender.soft_time_limit:
-            for name in (FLUSH_TASK, RECOVER_TASK, NOTIFY_TASK):
+            for name in (FLUSH_TASK, RECOVER_TASK):
                 task = sender.app.tasks[name]
                 task.soft_time_limit = task.soft_time_limit or 3600
                 task.time_limit = task.time_limit or 3660

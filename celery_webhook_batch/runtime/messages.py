@@ -7,7 +7,6 @@ if TYPE_CHECKING:
 
 FLUSH_TASK = "celery_webhook_batch.flush_app"
 RECOVER_TASK = "celery_webhook_batch.recover"
-NOTIFY_TASK = "celery_webhook_batch.notify"
 
 
 def recovery_options(settings: "Settings") -> dict[str, object]:

@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, TypeVar
 
 from celery.platforms import get_fdmax
 
-from ..buffer import Claims, Crowded, Wakeup, Wave
+from ..buffer import Claims, Crowded, Pace, Wakeup, Wave
 from ..buffer.claims import Wanted
 from ..delivery.flush import postpone
-from ..delivery.pool import Pool, Seat, Turn
-from ..delivery.routes import ResolverFailed
+from ..delivery.hub import Attempted
+from ..delivery.line import Turn
+from ..delivery.pool import Pool, Seat
+from ..delivery.routes import ResolverFailed, Route
 from ..delivery.user_threads import UserThreads
 from ..errors import BufferUnavailable, WebhookBatchError
 from . import stopping
-from .flushing import SLICE, flush_and_feed
+from .flushing import SLICE, run_flush
+from .hub_threads import HubThreads
 from .reporting import Reporter
 
 if TYPE_CHECKING:
@@ -29,16 +32,17 @@ T = TypeVar("T")
 
 #: A wave may outlast the slice by this much. Its rest then waits for a fresh look at the endpoint.
 _LONGEST_OVERRUN = 30
+#: An app that is held back is looked at again after this long.
+_HELD_BACK_FOR = 0.5
 #: Open files that are left for idle connections, Redis and the project's own tasks.
 _SPARE_FILES = 384
 
 
 class _PoolSeat:
-    def __init__(self, flusher: "PooledFlusher", seat: Seat) -> None:
-        self._flusher, self._seat = flusher, seat
+    def __init__(self, flusher: "PooledFlusher", seat: Seat, app_id: str) -> None:
+        self._flusher, self._seat, self._app_id = flusher, seat, app_id
         self.room_for = seat.pace
         self.slice_ends = time.monotonic() + SLICE
-        self.call_user_code = flusher.user_threads.ask
 
     @property
     def is_closing(self) -> bool:
@@ -53,13 +57,16 @@ class _PoolSeat:
 
     def must_stop(self) -> bool:
         is_late = time.monotonic() > self.slice_ends + _LONGEST_OVERRUN
-        return is_late or self.is_closing or self._flusher.user_threads.is_behind
+        return is_late or self.is_closing or self._flusher.holds_back(self._app_id)
 
     def start_thread(self, function: Callable[[], None]) -> bool:
         return self._flusher.pool.lend(self._seat.pace, function)
 
     def wait(self, function: Callable[[], T]) -> T:
         return self._flusher.pool.while_idle(self._seat, function)
+
+    def call_user_code(self, function: Callable[[], T]) -> T:
+        return self._flusher.ask_user_code(self._seat, function)
 
 
 class PooledFlusher:
@@ -69,8 +76,10 @@ class PooledFlusher:
         self._runtime = runtime
         self._claims = Claims(runtime.store, runtime.settings.lookahead)
         self._closed = False
-        self.user_threads = UserThreads(runtime.user_context)
-        self._observer = Reporter(runtime.hub, self.user_threads.report)
+        self._user_threads = UserThreads(runtime.user_context)
+        self.hub_threads = HubThreads(runtime, runtime.hub) if runtime.hub else None
+        self._recording = runtime.recording
+        self._observer = Reporter(self._record, self._user_threads.report)
         # An attempt may need more than one file while it looks its host up and dials.
         files = max((get_fdmax(default=1024) - _SPARE_FILES) * 2 // 3, 8)
         self.pool = Pool(min(runtime.settings.max_in_flight, files), self._run)
@@ -79,8 +88,18 @@ class PooledFlusher:
     def is_closing(self) -> bool:
         return self._closed or stopping.is_stopping()
 
-    def accept(self, wakeups: Sequence[Wakeup], queue: str | None) -> None:
-        turns = [self._turn(wakeup, queue or "") for wakeup in wakeups]
+    def holds_back(self, app_id: str) -> bool:
+        """Whether the app has outrun the history, or the receivers of its signals."""
+        return self._user_threads.holds_back(app_id) or bool(
+            self._recording and self._recording.holds_back(app_id)
+        )
+
+    def ask_user_code(self, seat: Seat, function: Callable[[], T]) -> T:
+        return self.pool.while_asking(seat, partial(self._user_threads.ask, function))
+
+    def accept(self, wakeups: Sequence[Wakeup], queue: str | None, party: str = "") -> None:
+        """By default these flushes are a party of their own."""
+        turns = [self._turn(one, queue or "", party or wakeups[0].app_id) for one in wakeups]
         self._hand_over([turn for turn in turns if not self.pool.add(turn)])
 
     def close(self) -> None:
@@ -90,9 +109,16 @@ class PooledFlusher:
         self._closed = True
         self._hand_over(self.pool.close(grace=SLICE if must_make_progress else 0))
         self.pool.wait_until_empty(self._runtime.settings.claim_timeout)
-        self.user_threads.close(self._runtime.settings.claim_timeout)
+        if self.hub_threads:
+            self.hub_threads.close(self._runtime.settings.claim_timeout)
+        self._user_threads.close(self._runtime.settings.claim_timeout)
 
-    def _turn(self, wakeup: Wakeup, queue: str) -> Turn:
+    def _record(self, attempt: Attempted) -> None:
+        if self._recording and self.hub_threads:
+            self._recording.add(attempt)
+            self.hub_threads.request_a_write()
+
+    def _turn(self, wakeup: Wakeup, queue: str, party: str) -> Turn:
         settings = self._runtime.settings
         wait = self._runtime.schedule.seconds_until(wakeup) if wakeup.ticket else 0
         # No ticket is meant to wait longer, but Redis's clock can jump in a failover.
@@ -100,6 +126,8 @@ class PooledFlusher:
             time.monotonic() + min(wait, max(settings.delay, settings.lookahead)),
             wakeup,
             queue,
+            party,
+            is_stored=bool(self._runtime.routes.hub_of(wakeup.app_id)),
             is_retry=wait > settings.delay,
         )
 
@@ -110,28 +138,42 @@ class PooledFlusher:
                 self._flush(turn, seat)
             except ResolverFailed as error:
                 if wakeup := postpone(self._claims, app_id, str(error), ticket=ticket or None):
-                    self.accept([wakeup], turn.queue)
+                    self.accept([wakeup], turn.queue, turn.party)
         except BufferUnavailable as error:
             logger.warning("Could not flush app %r. %s Recovery will try again.", app_id, error)
 
     def _flush(self, turn: Turn, seat: Seat) -> None:
         runtime, (app_id, ticket) = self._runtime, turn.wakeup
-        self.user_threads.wait_for_room()
-        resolve = partial(runtime.routes.resolve, app_id)
-        route = resolve() if runtime.routes.is_fixed(app_id) else self.user_threads.ask(resolve)
+        if self.holds_back(app_id):
+            self._put_back(turn._replace(due=time.monotonic() + _HELD_BACK_FOR))
+            return
+        route = self._route(turn, seat)
         if ticket and route.endpoint and route.endpoint.queue not in (None, turn.queue):
             # Only the resolver knew this endpoint's queue.
             runtime.announcer.publish([turn.wakeup], lambda _: route.settings.queue)
             return
-        host, queue = _PoolSeat(self, seat), route.settings.queue
-        step, _ = flush_and_feed(runtime, app_id, route, self._claims, self._observer, host, ticket)
+        host, queue = _PoolSeat(self, seat, app_id), route.settings.queue
+        step, ending = run_flush(runtime, turn.wakeup, route, self._claims, self._observer, host)
+        if turn.is_stored and self.hub_threads:
+            self.hub_threads.end(app_id, ending)
+        party = route.stored.tenant if route.stored else app_id
         if isinstance(step, Crowded):
-            if not self.pool.add(turn, needs_room_for=step.pace):
-                self._hand_over([turn])
+            self._put_back(turn._replace(party=party), step.pace)
         elif step and time.monotonic() >= host.slice_ends:
-            self._hand_over([self._turn(step, queue or "")])
+            self._hand_over([self._turn(step, queue or "", party)])
         elif step:
-            self.accept([step], queue)
+            self.accept([step], queue, party)
+
+    def _route(self, turn: Turn, seat: Seat) -> Route:
+        routes, app_id = self._runtime.routes, turn.wakeup.app_id
+        if turn.is_stored and self.hub_threads:
+            return self.pool.while_asking(seat, partial(self.hub_threads.prepare, turn.wakeup))
+        resolve = partial(routes.resolve, app_id)
+        return resolve() if routes.is_fixed(app_id) else self.ask_user_code(seat, resolve)
+
+    def _put_back(self, turn: Turn, needs_room_for: Pace = "quick") -> None:
+        if not self.pool.add(turn, needs_room_for):
+            self._hand_over([turn])
 
     def _hand_over(self, turns: Sequence[Turn]) -> None:
         """To any worker, through the broker."""

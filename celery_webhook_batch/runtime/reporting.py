@@ -1,57 +1,59 @@
-"""Tells the hub about attempts, and the project's code through our signals."""
+"""Tells the history about attempts, and the project's code through our signals."""
 
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .. import signals
 from ..base.entries import without_headings
 from ..base.outcome import Outcome
 from ..buffer import Append, Batch, Settlement
-from ..delivery.hub import Attempted, Hub
+from ..delivery.hub import Attempted
 
 logger = logging.getLogger(__name__)
 
-#: Takes a call that reports, and the bytes that the call keeps in memory.
-Dispatch = Callable[[Callable[[], object], int], object]
+#: Takes a call that sends a signal, its app id, and for an attempt's the bytes that it keeps.
+Dispatch = Callable[[Callable[[], object], str, int | None], object]
 
 
 class Reporter:
-    def __init__(self, hub: Hub | None = None, dispatch: Dispatch = lambda call, _: call()) -> None:
-        self._hub, self._dispatch = hub, dispatch
+    def __init__(
+        self,
+        record: Callable[[Attempted], None] | None = None,
+        dispatch: Dispatch = lambda call, *_: call(),
+    ) -> None:
+        self._record, self._dispatch = record, dispatch
 
     def attempted(
         self, batch: Batch, outcome: Outcome, settlement: Settlement, recut: bool = False
     ) -> None:
         signal = signals.batch_delivered if outcome.delivered else signals.batch_failed
-        is_purged, attempt = (
-            settlement.result == "purged",
-            Attempted(batch, outcome, time.time(), recut),
-        )
+        is_purged = settlement.result == "purged"
+        if self._record and not is_purged:
+            self._record(Attempted(batch, outcome, time.time(), recut))
 
-        def report() -> None:
-            if self._hub and not is_purged:
-                self._hub.record([attempt])
-            if signal.receivers:
-                signal.send(
-                    sender=batch.app_id,
-                    app_id=batch.app_id,
-                    webhook_id=batch.webhook_id,
-                    body=batch.body,
-                    attempt=batch.attempt,
-                    status=outcome.status,
-                    error=outcome.error,
-                    duration=outcome.duration,
-                    response=outcome.response,
-                    events=batch.size,
-                    settled=settlement.owned,
-                    recut=recut,
-                    purged=is_purged,
-                )
+        def send() -> None:
+            signal.send(
+                sender=batch.app_id,
+                app_id=batch.app_id,
+                webhook_id=batch.webhook_id,
+                body=batch.body,
+                attempt=batch.attempt,
+                status=outcome.status,
+                error=outcome.error,
+                duration=outcome.duration,
+                response=outcome.response,
+                events=batch.size,
+                settled=is_settled,
+                recut=recut,
+                purged=is_purged,
+            )
 
-        if self._hub or signal.receivers:
-            self._dispatch(report, len(batch.joined))
+        if signal.receivers:
+            is_settled = settlement.owned  # The settlement itself may hold the next wave.
+            self._dispatch(send, batch.app_id, len(batch.joined))
 
     def set_aside(self, batch: Batch, outcome: Outcome, reason: str) -> None:
         self._send(
@@ -74,8 +76,9 @@ class Reporter:
         self._send(signals.app_paused, app_id, reason=reason)
 
     def _send(self, signal: Any, app_id: str, **arguments: Any) -> None:
-        size = len(arguments.get("body", b""))
-        self._dispatch(lambda: signal.send(sender=app_id, app_id=app_id, **arguments), size)
+        if signal.receivers:
+            send = partial(signal.send, sender=app_id, app_id=app_id, **arguments)
+            self._dispatch(send, app_id, None)
 
 
 def report_in_doubt(append: Append) -> None:

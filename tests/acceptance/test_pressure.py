@@ -112,20 +112,23 @@ def test_waiting_holds_no_message_and_follows_no_clock_but_redis(site):
     wait_until(lambda: site.notes() and not site.redis.client.hlen("unacked"), 10)
 
 
-def test_a_signal_receiver_that_hangs_uses_up_no_claim_and_misses_nothing(site):
+def test_a_signal_receiver_that_hangs_holds_back_only_a_busy_app_and_misses_nothing(site):
     site.conf["slow_receiver"] = True
     site.configure(timeout=0.5, claim_timeout=1, max_events=1, delay=0).app()
     worker = site.worker("-c", 1)
-    buffer_events("acme", range(1200))
-    wait_until(lambda: len(site.receiver.requests) > 1000)
+    buffer_events("acme", ["x" * 30_000] * 200)
+    wait_until(lambda: len(site.receiver.requests) > 100)
     wait_until(
         lambda: (now := operations.status("acme")).state == "scheduled" and now.oldest_age > 2
     )
-    assert len(site.receiver.requests) < 1010  # Reports do not pile up without limit.
+    assert len(site.receiver.requests) < 130  # Reports do not pile up without limit.
+    for n in range(3):
+        buffer_event("globex", n)
+        site.receiver.wait_for(n + 1, "/globex")
     site.redis.client.rpush("go", 1)
-    site.receiver.wait_for(1200)
+    site.receiver.wait_for(203)
     worker.stop()
-    assert (len(site.receiver.requests), len(site.notes())) == (1200, 1200)
+    assert (len(site.receiver.requests), len(site.notes())) == (203, 203)
 
 
 def test_a_batch_that_ends_its_worker_each_time_is_given_up(site):

@@ -57,7 +57,7 @@ def test_two_projects_with_one_redis_leave_each_others_retries_alone(site, redis
         doctor.wait_for_output("its own webhook_batch_prefix")
 
 
-def test_a_task_of_its_own_sends_each_mail(site, receiver):
+def test_a_worker_sends_each_mail_once(site, receiver):
     site.configure(**QUICK | {"retry_max": 0.05})
     worker = start(
         site,
@@ -70,7 +70,6 @@ def test_a_task_of_its_own_sends_each_mail(site, receiver):
     site.django(PUBLISH.format(receiver, "/", 1)).check()
     worker.wait_for_output("works again")
     assert worker.output().count("is failing") == 1
-    worker.wait_until(lambda: worker.output().count("celery_webhook_batch.notify[") == 4)
 
 
 BEHIND_THE_POOLER = """

@@ -11,7 +11,8 @@ import pytest
 
 from celery_webhook_batch.base.entries import Row
 from celery_webhook_batch.buffer.window import Fate
-from celery_webhook_batch.hub.records import Attempt, Erasure, Recovery, Request, Sync
+from celery_webhook_batch.hub import erasing
+from celery_webhook_batch.hub.records import Attempt, Erasure, Notice, Recovery, Request, Sync
 
 from .support import add_endpoint, hub, publish, store  # noqa: F401
 
@@ -32,8 +33,14 @@ def revise(store, endpoint, by_person=False, **fields):
         store.update_endpoints([(old, replace(old, **fields))], by_person=by_person)
 
 
-def attempt(store, webhook_id, event_ids=(), app_id="acme", body="{}", **fields):
-    request = Request(webhook_id, app_id, body, max(len(event_ids), 1), event_ids)
+def places(store, event_ids):
+    with store.atomic():
+        found = store.lock_events(event_ids)
+    return [found[one] for one in event_ids]
+
+
+def attempt(store, webhook_id, positions=(), app_id="acme", body="{}", **fields):
+    request = Request(webhook_id, app_id, body, max(len(positions), 1), list(positions))
     return Attempt(request, store.now(), False, 500, "", "HTTP 500", 0.1, "no")._replace(**fields)
 
 
@@ -173,18 +180,18 @@ class TestStoredEvents:
         # Each character of this takes two bytes as JSON, and four in a statement.
         largest = '"\\' * (hub.settings.max_event_bytes // 4 - 100)
         values = [largest, "😀" * 2_000_000, *(f"{n} {'é' * 8500}" for n in range(500))]
-        ids = publish(hub, *values)
+        publish(hub, *values)
         bodies = list(store.owed(endpoint.app_id, "waiting"))
         assert [json.loads(body)["data"] for body in bodies] == values
-        store.add_attempts([attempt(store, f"m{n}", [ids[n]], body=bodies[n]) for n in range(502)])
-        assert [one.body for one in store.requests_with(ids)] == bodies
+        store.add_attempts([attempt(store, f"m{n}", [n], body=bodies[n]) for n in range(502)])
+        assert [one.body for one in store.requests_with(range(502))] == bodies
 
     def test_deleting(self, hub, store):
         first, second = add_endpoint(hub), add_endpoint(hub)
         a, b, c = publish(hub, 1, 2, 3)
         store.settle([fate(first, a), fate(second, a), fate(first, b)])
         store.delete_delivered([a, b])
-        assert store.delete_events([c]) == {first.app_id, second.app_id}
+        assert store.delete_events(places(store, [c])) == {first.app_id, second.app_id}
         assert [one.event_id for one in store.events([a, b, c])] == [b]
         assert (store.states(a), store.states(c)) == ({}, {})
 
@@ -209,14 +216,61 @@ class TestStoredRecoveries:
 
 class TestStoredHistory:
     def test_a_request_is_stored_once_and_can_be_replaced(self, store):
-        first, second = attempt(store, "m1", ["a", "b"], "a\0/b"), attempt(store, "m2", ["b"])
+        first, second = attempt(store, "m1", [2, 1, 2], "a\0/b"), attempt(store, "m2", [1])
         store.add_attempts([first, second, first])
         store.add_attempts([first._replace(delivered=True)])
-        one, two = (each.request._replace(event_ids=()) for each in (first, second))
-        assert list(store.requests_with(["b"])) == [one, two]
-        store.replace_request(rest := one._replace(body="[]", event_count=1), ["b"])
-        store.replace_request(two._replace(event_count=0), ["b"])
-        assert [list(store.requests_with([name])) for name in "ab"] == [[rest], []]
+        assert list(store.requests_with([1])) == [first.request, second.request]
+        rest = first.request._replace(body="[]", event_count=2, positions=[2, 2])
+        store.replace_requests([rest, second.request._replace(event_count=0)], [1])
+        assert [list(store.requests_with([place])) for place in (2, 1)] == [[rest], []]
+
+    def test_an_event_stays_as_long_as_a_request_that_carried_it(self, hub, store):
+        endpoint, later = add_endpoint(hub), store.now() + DAY
+        ids = publish(hub, 1, 2)
+        store.settle([fate(endpoint, one) for one in ids])
+        store.add_attempts([attempt(store, "m", places(store, ids[1:]))])
+        store.prune_events(later, later)
+        store.delete_delivered(ids)
+        assert [one.event_id for one in store.events(ids)] == ids[1:]
+
+
+class TestStoredNotices:
+    def test_one_is_taken_once_until_its_time_has_come_again(self, store):
+        store.add_notices([Notice("a", "failing", "é"), Notice("b", "disabled")])
+        now = store.now()
+        first, second, none = (store.take_notice(now, now + DAY) for _ in range(3))
+        assert (first[:4], second.app_id, none) == (("a", "failing", "é", 0), "b", None)
+        assert (store.has_notices(now), store.has_notices(now + DAY)) == (False, True)
+        store.finish_notice(first, again_at=now)
+        store.finish_notice(second, again_at=None)
+        assert store.take_notice(now, now + 2 * DAY) == first._replace(tries=1)
+        assert not store.has_notices(now + DAY)
+
+
+class TestLockedRows:
+    """Not for SQLite, where a writer has the whole database."""
+
+    def test_nothing_that_a_worker_does_waits_for_an_open_erasure(self, hub, store, beside):
+        def work():
+            left = store.settle([fate(endpoint, one) for one in (erased, other)])
+            with store.atomic():
+                held, locked = store.hold_events([erased, other, "evt_gone"])
+            requests = store.add_attempts([attempt(store, "m"), attempt(store, "n")])
+            recovered = store.advance_recovery(recovery, now, 9)
+            pruned = [store.prune_requests(now + DAY), store.prune_events(now + DAY, now + DAY)]
+            return left, list(held), locked, requests, recovered, pruned
+
+        endpoint = add_endpoint(hub)
+        erased, other, aside = publish(hub, 1, 2, 3)
+        store.settle([fate(endpoint, aside, "set_aside")])
+        store.add_attempts([attempt(store, "m", places(store, [erased]))])
+        now = store.now()
+        wish = Recovery(endpoint.app_id, now - DAY, now, False, created_at=now)
+        recovery = store.add_recovery(store.measure_recovery(wish, now))
+        with store.atomic():
+            erasing.erase(hub, [erased, aside])
+            found = beside(work).result(20)
+        assert found == ([fate(endpoint, erased)], [other], {erased}, {"m"}, recovery, [True, True])
 
 
 class TestStoredChores:
@@ -237,16 +291,19 @@ class TestStoredChores:
         endpoint = add_endpoint(hub)
         ids, later = publish(hub, 1, 2, 3, key="k"), store.now() + DAY
         store.settle([fate(endpoint, ids[0]), fate(endpoint, ids[1], "set_aside")])
-        store.add_attempts([attempt(store, "m", ids)])
+        store.add_attempts([attempt(store, "m", positions := places(store, ids))])
         assert not store.prune_events(store.now() - DAY, later)
         for prune in (
-            lambda at: store.prune_events(at, later),
             store.prune_requests,
+            lambda at: store.prune_events(at, later),
             store.prune_keys,
         ):
             assert (prune(later), prune(later)) == (True, False)
         assert {one.event_id for one in store.events(ids)} == set(ids[1:])
-        assert (list(store.requests_with(ids)), publish(hub, 4, key="k") == ids[:1]) == ([], False)
+        assert (list(store.requests_with(positions)), publish(hub, 4, key="k") == ids[:1]) == (
+            [],
+            False,
+        )
 
     def test_a_purge_spares_what_other_endpoints_have(self, hub, store):
         purged = add_endpoint(hub)
@@ -254,11 +311,16 @@ class TestStoredChores:
         other = add_endpoint(hub)
         [shared] = publish(hub, 2)
         store.add_attempts(
-            [attempt(store, one.app_id, [shared], one.app_id) for one in (purged, other)]
+            [
+                attempt(store, one.app_id, places(store, [shared]), one.app_id)
+                for one in (purged, other)
+            ]
         )
         store.delete_endpoint(purged.app_id)
         assert [store.holds_more_than(purged.app_id, count) for count in (1, 2)] == [True, False]
         assert store.purge(purged.app_id) == 2
         assert (store.events([own]), store.states(shared)) == ([], {other.app_id: "waiting"})
-        assert [one.app_id for one in store.requests_with([shared])] == [other.app_id]
+        assert [one.app_id for one in store.requests_with(places(store, [shared]))] == [
+            other.app_id
+        ]
         assert store.endpoints_of("t") == [other]

@@ -66,9 +66,8 @@ end
 -- Returns the batch as read_batch would, with its events.
 local function store_batch(n, entries, size, chain, role)
   local joined = table.concat(entries, '\n')
-  -- The clock is in the id, so a delayed copy of this call cannot make the same one.
-  local digest = redis.sha1hex(args.token .. clock[1] .. clock[2] .. ' ' .. n .. ' ' .. app_id)
-  local batch = {n = n, id = 'msg_' .. string.sub(digest, 1, 32), time = now, form = args.form,
+  local id = new_id(args.token .. ' ' .. n .. ' ' .. app_id)
+  local batch = {n = n, id = id, time = now, form = args.form,
     count = #entries, bytes = #joined - #entries + 1, size = size ~= #joined and size,
     chain = chain, role = role, events = joined}
   local flat = {}

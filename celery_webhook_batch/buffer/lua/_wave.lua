@@ -129,9 +129,11 @@ local function rows_in_window()
   return count
 end
 
--- An id for what is left of a batch, whose body is no longer the same.
-local function altered_id(id)
-  return 'msg_' .. string.sub(redis.sha1hex(id .. clock[1] .. clock[2]), 1, 32)
+-- A webhook id. The clock is in it, so a delayed copy of a call cannot make the same one. It starts
+-- with the time, so that the history's index grows at its end.
+local function new_id(seed)
+  local digest = redis.sha1hex(seed .. ' ' .. clock[1] .. ' ' .. clock[2])
+  return string.format('msg_%08x%s', clock[1], string.sub(digest, 1, 24))
 end
 
 -- Make a batch a dead letter. It keeps its id, time and form, and so its body.
@@ -142,7 +144,7 @@ local function bury(wave, batch, reason)
   local joined, others = events_of(batch), settle_rows(batch, 'set_aside')
   if others then
     joined = table.concat(others, '\n')
-    letter.id, letter.count, letter.bytes = altered_id(batch.id), #others, #joined - math.max(#others - 1, 0)
+    letter.id, letter.count, letter.bytes = new_id(batch.id), #others, #joined - math.max(#others - 1, 0)
     set_state('bytes', number('bytes') - batch.bytes + letter.bytes)
   end
   if letter.count > 0 then

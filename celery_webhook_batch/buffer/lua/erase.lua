@@ -84,7 +84,7 @@ local function from_dead()
       'replay', number('replay') - (#kept == 0 and 1 or 0))
   end
   redis.call('SREM', resends_key, letter.id)
-  letter.id, letter.count, letter.bytes = altered_id(letter.id), #kept, letter.bytes - freed
+  letter.id, letter.count, letter.bytes = new_id(letter.id), #kept, letter.bytes - freed
   redis.call('LSET', dead_key, position,
     #kept > 0 and cjson.encode(letter) .. '\n' .. joined or TOMBSTONE)
   redis.call('LREM', dead_key, 1, TOMBSTONE)

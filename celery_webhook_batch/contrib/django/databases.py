@@ -36,12 +36,14 @@ def pages(items: Iterable[T], length: int = PAGE) -> Iterator[list[T]]:
         yield page
 
 
-def pages_by_size(items: Iterable[T], size_of: Callable[[T], int], most: int) -> Iterator[list[T]]:
+def pages_by_size(
+    items: Iterable[T], size_of: Callable[[T], int], most: int, length: int = PAGE
+) -> Iterator[list[T]]:
     """A page ends with the item that takes it past `most`."""
     page, size = [], 0
     for item in items:
         page.append(item)
-        if (size := size + size_of(item)) > most or len(page) == PAGE:
+        if (size := size + size_of(item)) > most or len(page) == length:
             yield page
             page, size = [], 0
     if page:

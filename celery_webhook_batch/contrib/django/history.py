@@ -8,7 +8,6 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from ...base.encoding import AppId
 from ...base.text import printable
 from ...hub import erasing
-from ...hub.records import digest
 from ...hub.searching import interpret
 from ...hub.validation import tenant_argument
 from .databases import primary
@@ -39,7 +38,7 @@ def events(
     """
     found: QuerySet[WebhookEvent] = WebhookEvent.objects.order_by("-pk").defer("search_text")
     if tenant is not _Any:
-        found = found.filter(tenant_digest=digest(tenant_argument(tenant)))
+        found = found.filter(tenant=tenant_argument(tenant))
     if not all((text, event_type, endpoint, state)):
         return found.none()
     if text is not _Any:
@@ -66,13 +65,15 @@ def matching(text: str) -> Q:
     if kind == "event_id":
         return Q(event_id=folded)
     if kind == "webhook_id":
-        return Q(event_id__in=SentEvent.objects.filter(batch__webhook_id=folded).values("event_id"))
+        return Q(pk__in=SentEvent.objects.filter(batch__webhook_id=folded).values("position"))
     return Q(search_text__contains=folded) if folded else Q(pk=None)
 
 
 def attempts(event: WebhookEvent) -> QuerySet[BatchAttempt]:
     """Every attempt that carried the event, newest first. `batch.app_id` tells the endpoint."""
-    found = BatchAttempt.objects.filter(batch__event_ids__event_id=event.event_id)
+    found = BatchAttempt.objects.filter(
+        batch__in=SentEvent.objects.filter(position=event.pk).values("batch")
+    )
     return found.select_related("batch").defer("batch__body").order_by("-at", "-pk")
 
 
@@ -91,8 +92,11 @@ def search(text: str, batches: QuerySet[SentBatch] | None = None) -> QuerySet[Se
     batches, text = SentBatch.objects.all() if batches is None else batches, printable(text.strip())
     if interpret(text)[0] == "webhook_id":
         return batches.filter(webhook_id=text.lower())
-    indexed = SentEvent.objects.filter(event_id=text.lower())
-    if text.lower().startswith("evt_") and indexed.exists():
-        return batches.filter(pk__in=indexed.values("batch"))
     owned = [one.app_id for one in current_hub().store.endpoints_of(text)]
-    return batches.filter(Q(body__icontains=text) | Q(app_id__in=[to_column(text), *owned]))
+    carried = WebhookEvent.objects.filter(matching(text)).values("pk")
+    carrying = SentEvent.objects.filter(position__in=carried).values("batch")
+    if interpret(text)[0] == "event_id" and carrying.exists():
+        return batches.filter(pk__in=carrying)
+    return batches.filter(
+        Q(body__icontains=text) | Q(pk__in=carrying) | Q(app_id__in=[to_column(text), *owned])
+    )

@@ -317,7 +317,8 @@ class TestHistory:
             wait_until(lambda: deliver() or site.receiver.events() == [1, 2])
         finally:
             connection.cursor().execute(f"ALTER TABLE away RENAME TO {table}")
-        assert "missing from the history" in caplog.text
+        assert caplog.text.count("Attempts wait to be added to the history") == 1
+        wait_until(lambda: site.runtime.recording.write() or BatchAttempt.objects.count() == 2)
 
     def test_an_attempt_in_flight_does_not_bring_back_what_was_purged(self, site):
         site.receiver.respond = lambda _: act(site.runtime.store, "purge", "acme") and None

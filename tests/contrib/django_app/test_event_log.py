@@ -26,7 +26,7 @@ from celery_webhook_batch.contrib.django.models import (
     WebhookEndpoint,
     WebhookEvent,
 )
-from celery_webhook_batch.hub import recovering
+from celery_webhook_batch.delivery import feeding
 from celery_webhook_batch.testing import capture_events
 from harness.processes import wait_until
 from tests.contrib.django_app.helpers import data, deliver
@@ -264,7 +264,8 @@ def test_an_event_that_is_still_refused_goes_back_and_blocks_nothing(
 
 class TestRecover:
     def test_it_sends_what_was_missed_in_order_and_once(self, site, make_endpoint, monkeypatch):
-        monkeypatch.setattr(recovering, "_PAGE", 7)
+        monkeypatch.setattr(feeding, "_MOST_EVENTS", 7)
+        site.configure(max_events=7).app()
         endpoint = make_endpoint()
         publish_numbers([0])
         deliver()

@@ -90,6 +90,7 @@ def test_pruning_keeps_what_is_young_or_owed(site, make_endpoint):
     operations.pause(endpoint.app_id)
     publish("a", "owed", tenant="t")
     WebhookEvent.objects.update(prunable_from=F("prunable_from") - datetime.timedelta(days=31))
+    SentBatch.objects.update(last_attempt_at=F("last_attempt_at") - datetime.timedelta(days=31))
     make_endpoint("u", enabled=False)
     publish("a", "young", tenant="u")
     recover()

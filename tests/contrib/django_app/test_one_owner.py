@@ -144,7 +144,7 @@ class TestDelivered:
         expected = f'{{"webhook_id":"{webhook_id}","time_ms":1000,"events":[{bodies[0]}]}}'
         assert (site.receiver.requests[0].body.decode(), data(site)) == (expected, [0, 1, 2, 3])
         assert (states(), redis.exists(key("rows"))) == (["delivered"] * 4, 0)
-        assert history.search(ids[0]).get().event_ids.get().event_id == ids[0]
+        assert history.search(ids[0]).get().links.get().position == history.events().last().pk
 
     def test_the_history_does_not_depend_on_the_public_signals(self, make_endpoint):
         assert signals.batch_delivered.receivers == []

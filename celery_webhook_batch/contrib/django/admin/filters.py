@@ -8,7 +8,6 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from ....hub import health
-from ....hub.records import digest
 from .. import history
 from ..models import Delivery, WebhookEvent
 from ..project import current_hub
@@ -30,7 +29,7 @@ class TenantFilter(admin.SimpleListFilter):
         if not (tenant := self.value()):
             return queryset
         if queryset.model is WebhookEvent:
-            return queryset.filter(tenant_digest=digest(tenant))
+            return queryset.filter(tenant=tenant)
         endpoints = current_hub().store.endpoints_of(tenant)
         return queryset.filter(app_id__in=[one.app_id for one in endpoints])
 

@@ -1,6 +1,21 @@
-"""Only adds, so that the processes of version 0.2 can run on beside it."""
+"""Only adds and loosens, so that the processes of version 0.2 can run on beside it."""
+
+from typing import Any
 
 from django.db import migrations, models
+from django.utils import timezone
+
+
+def _id() -> Any:
+    return models.BigAutoField(
+        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+    )
+
+
+def _batch(related_name: str) -> Any:
+    return models.ForeignKey(
+        "webhook_batch.sentbatch", models.CASCADE, db_constraint=False, related_name=related_name
+    )
 
 
 class Migration(migrations.Migration):
@@ -20,18 +35,37 @@ class Migration(migrations.Migration):
         migrations.AddField(
             "webhookendpoint", "told_at", models.JSONField(editable=False, null=True)
         ),
+        migrations.AddField(
+            "sentbatch", "time_ms", models.BigIntegerField(editable=False, null=True)
+        ),
+        migrations.AddField("sentevent", "position", models.BigIntegerField(null=True)),
+        migrations.AlterField(
+            "sentevent", "event_id", models.CharField(db_index=True, max_length=36, null=True)
+        ),
+        migrations.AlterField("sentevent", "batch", _batch("links")),
+        migrations.AlterField("batchattempt", "batch", _batch("attempts")),
+        migrations.AlterField(
+            "webhookevent", "tenant_digest", models.CharField(max_length=32, null=True)
+        ),
         migrations.AddField("outboxentry", "part_count", models.PositiveIntegerField(null=True)),
         migrations.CreateModel(
             name="OutboxPart",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
+                ("id", _id()),
                 ("receipt", models.UUIDField(db_index=True)),
                 ("events", models.BinaryField()),
+            ],
+            options={"default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="PendingNotice",
+            fields=[
+                ("id", _id()),
+                ("app_id", models.CharField(max_length=35)),
+                ("kind", models.CharField(max_length=16)),
+                ("error", models.TextField()),
+                ("tries", models.PositiveSmallIntegerField()),
+                ("due_at", models.DateTimeField(db_index=True, default=timezone.now)),
             ],
             options={"default_permissions": ()},
         ),

@@ -1,7 +1,14 @@
 """The Django app's tables."""
 
 from .batches import BatchAttempt, SentBatch, SentEvent
-from .chores import LimitedAction, OutboxEntry, OutboxPart, PendingErasure, PendingSync
+from .chores import (
+    LimitedAction,
+    OutboxEntry,
+    OutboxPart,
+    PendingErasure,
+    PendingNotice,
+    PendingSync,
+)
 from .endpoint import WebhookEndpoint
 from .events import Delivery, PublishKey, WebhookEvent
 from .recoveries import Recovery
@@ -13,6 +20,7 @@ __all__ = [
     "OutboxEntry",
     "OutboxPart",
     "PendingErasure",
+    "PendingNotice",
     "PendingSync",
     "PublishKey",
     "Recovery",

@@ -51,6 +51,19 @@ class PendingSync(Table):
         default_permissions = ()
 
 
+class PendingNotice(Table):
+    """A mail to a customer. `hub.records.Notice` says what its fields mean."""
+
+    app_id = models.CharField(max_length=35)
+    kind = models.CharField(max_length=16)
+    error = models.TextField()
+    tries = models.PositiveSmallIntegerField()
+    due_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    class Meta:
+        default_permissions = ()
+
+
 class PendingErasure(Table):
     """Events were erased. A worker may still hold them, so the erasure is repeated for a while."""
 

@@ -10,12 +10,12 @@ from django.db import models
 from django.utils import timezone
 
 from .base import Table
+from .columns import NameField
 
 
 class WebhookEvent(Table):
     event_id = models.CharField("id", max_length=36, unique=True)
-    tenant = models.CharField(max_length=255)
-    tenant_digest = models.CharField(max_length=32)
+    tenant = NameField(max_length=255)
     event_type = models.CharField("type", max_length=255)
     created_at = models.DateTimeField("published", db_index=True)
     #: The JSON that is sent, and its length in bytes.
@@ -32,7 +32,7 @@ class WebhookEvent(Table):
     class Meta:
         verbose_name = "event"
         default_permissions = ("view", "delete")
-        indexes = [models.Index(fields=["tenant_digest", "id"], name="webhook_batch_event_tenant")]
+        indexes = [models.Index(fields=["tenant", "id"], name="webhook_batch_event_owner")]
 
     def __str__(self) -> str:
         return self.event_id

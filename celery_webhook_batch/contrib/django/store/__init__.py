@@ -4,9 +4,10 @@ from .chores import Chores
 from .endpoints import Endpoints
 from .events import Events
 from .history import History
+from .notices import Notices
 from .recoveries import Recoveries
 from .transactions import Transactions
 
 
-class DjangoStore(Transactions, Endpoints, Events, Recoveries, History, Chores):
+class DjangoStore(Transactions, Endpoints, Events, Recoveries, History, Notices, Chores):
     pass

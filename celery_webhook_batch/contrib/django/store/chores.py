@@ -1,13 +1,14 @@
 """Work that must survive a crash, limits, and deleting what is old or purged."""
 
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import Any
 
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from ....hub.records import OWED, Erasure, Sync
-from ..databases import PAGE, pages
+from ..databases import PAGE, pages_by_size
 from ..models import (
     Delivery,
     LimitedAction,
@@ -16,12 +17,16 @@ from ..models import (
     PublishKey,
     Recovery,
     SentBatch,
+    SentEvent,
     WebhookEvent,
 )
 from ..models.columns import to_column
 from .events import delete_events
 from .history import delete_batches
-from .writing import delete, joined_transaction
+from .writing import delete, joined_transaction, unlocked, write_first
+
+#: Each page is a transaction, and these keep it short.
+_EVENTS_IN_A_PAGE, _LINKS_IN_A_PAGE = 500, 10_000
 
 
 def _page(rows: QuerySet[Any], column: str = "pk") -> list[Any]:
@@ -72,18 +77,26 @@ class Chores:
         return not is_over
 
     def prune_events(self, before: datetime, look_again_from: datetime) -> bool:
-        if not (pks := _page(WebhookEvent.objects.filter(prunable_from__lt=before))):
-            return False
-        owed = Delivery.objects.filter(event__in=pks, state__in=OWED)
-        kept = set(owed.values_list("event", flat=True).distinct())
-        WebhookEvent.objects.filter(pk__in=kept).update(prunable_from=look_again_from)
-        delete_events(set(pks) - kept)
+        old = WebhookEvent.objects.filter(prunable_from__lt=before).order_by("prunable_from")
+        with joined_transaction():
+            write_first()
+            if not (pks := set(unlocked(old).values_list("pk", flat=True)[:_EVENTS_IN_A_PAGE])):
+                return False
+            owed = Delivery.objects.filter(event__in=pks, state__in=OWED).values_list("event")
+            carried = SentEvent.objects.filter(position__in=pks).values_list("position")
+            kept = {pk for (pk,) in chain(owed.distinct(), carried.distinct())}
+            WebhookEvent.objects.filter(pk__in=kept).update(prunable_from=look_again_from)
+            delete_events(pks - kept)
         return True
 
     def prune_requests(self, before: datetime) -> bool:
-        if pks := _page(SentBatch.objects.filter(last_attempt_at__lt=before)):
-            delete_batches(pks)
-        return bool(pks)
+        old = SentBatch.objects.filter(last_attempt_at__lt=before).order_by("last_attempt_at")
+        with joined_transaction():
+            write_first()
+            sizes = unlocked(old).values_list("pk", "event_count")[:PAGE]
+            page = next(pages_by_size(sizes, lambda one: one[1], _LINKS_IN_A_PAGE), [])
+            delete_batches([pk for pk, _ in page])
+        return bool(page)
 
     def prune_keys(self, before: datetime) -> bool:
         keys = PublishKey.objects.filter(created_at__lt=before)
@@ -103,8 +116,7 @@ class Chores:
 
     def purge(self, app_id: str) -> int:
         column = to_column(app_id)
-        found = SentBatch.objects.filter(app_id=column).values_list("pk", "app_id")
-        for pks in pages(pk for pk, owner in found if owner == column):
+        while pks := _page(SentBatch.objects.filter(app_id=column)):
             delete_batches(pks)
         own = Delivery.objects.filter(endpoint__app_id=column)
         if list(own.values_list("endpoint__app_id", flat=True)[:1]) != [column]:

@@ -1,10 +1,11 @@
 """Customers' endpoints."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
 
-from django.db import IntegrityError, connections, transaction
+from django.db import IntegrityError, transaction
 from django.db.models import Exists, F, Model, OuterRef, Q, QuerySet
 
 from ....hub.endpoint_record import FIELDS, EndpointRecord
@@ -12,7 +13,7 @@ from ....hub.records import OWED
 from ....hub.store import Selection
 from ..databases import pages, primary
 from ..models import Delivery, Recovery, WebhookEndpoint
-from .writing import joined_transaction, write_first
+from .writing import joined_transaction, unlocked, write_first
 
 _UNSTOPPED = Q(enabled=True, paused_by=None)
 _RUNNING = _UNSTOPPED & Q(gone_at=None)
@@ -39,8 +40,8 @@ class Endpoints:
 
     def lock_endpoints(self, app_ids: Collection[str], *, wait: bool) -> list[EndpointRecord]:
         write_first()
-        skip = not wait and connections[primary()].features.has_select_for_update_skip_locked
-        return _named(WebhookEndpoint.objects.select_for_update(skip_locked=skip), app_ids)
+        rows = WebhookEndpoint.objects.all()
+        return _named(rows.select_for_update() if wait else unlocked(rows), app_ids)
 
     def endpoints_of(self, tenant: str, *, lock: bool = False) -> list[EndpointRecord]:
         rows = WebhookEndpoint.objects.filter(tenant=tenant)
@@ -54,6 +55,7 @@ class Endpoints:
         condition = {
             "all": Q(),
             "waiting": _RUNNING & (has_waiting | Exists(recoveries)),
+            "held": ~_RUNNING,
             "troubled": ~_RUNNING | is_failing | _has_deliveries(*OWED),
             "drained": is_failing & Q(gone_at=None) & ~has_waiting,
         }[selection]
@@ -80,17 +82,16 @@ class Endpoints:
     def update_endpoints(
         self, revisions: Sequence[tuple[EndpointRecord, EndpointRecord]], *, by_person: bool
     ) -> None:
-        changes = [
-            (WebhookEndpoint.of(new), names)
-            for old, new in revisions
-            if (names := new.differences(old))
-        ]
-        if by_person:
-            for row, names in changes:
-                Model.save(row, update_fields=names)
-        elif changes:
-            fields = set[str]().union(*(names for _, names in changes))
-            WebhookEndpoint.objects.bulk_update([row for row, _ in changes], fields, batch_size=100)
+        alike = defaultdict(list)  # In an outage, thousands change in the same way.
+        for old, new in revisions:
+            if (names := sorted(new.differences(old))) and by_person:
+                Model.save(WebhookEndpoint.of(new), update_fields=names)
+            elif names:
+                values = {name: getattr(new, name) for name in names}
+                alike[repr(values)].append((new.id or 0, values))
+        for same in alike.values():
+            for pks in pages(pk for pk, _ in same):
+                WebhookEndpoint.objects.filter(pk__in=pks).update(**same[0][1])
 
     def delete_endpoint(self, app_id: str) -> None:
         write_first()

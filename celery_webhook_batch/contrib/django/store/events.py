@@ -1,25 +1,35 @@
 """The event log. What is done for each delivery is in SQL, which the ORM is slow to build."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import cast
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, cast
 
-from django.db.models import Case, Count, F, Min, QuerySet, When
+from django.db.models import Case, Count, Exists, F, Min, OuterRef, QuerySet, When
 from django.utils import timezone
 
 from ....base.entries import Row
 from ....buffer.window import Fate
-from ....hub.records import OWED, Event, State, Subscriber, Tally, Waiting, digest
+from ....hub.records import OWED, Event, State, Subscriber, Tally, Waiting
 from ....hub.searching import fold_json
 from ..databases import STATEMENT_SIZE, pages, pages_by_size
-from ..models import Delivery, WebhookEndpoint, WebhookEvent
+from ..models import Delivery, SentEvent, WebhookEndpoint, WebhookEvent
 from .keys import first_event_of
-from .writing import delete, execute, insert, joined_transaction, write_first
+from .writing import (
+    delete,
+    execute,
+    insert,
+    joined_transaction,
+    marks,
+    numbers,
+    unlocked,
+    unlocked_clause,
+    write_first,
+)
 
 _DELIVERY, _EVENT, _ENDPOINT = (
     model._meta.db_table for model in (Delivery, WebhookEvent, WebhookEndpoint)
 )
-_ENDPOINTS_IN_A_UNION = 100
+_ENDPOINTS_IN_A_UNION = 128
 
 
 def send_again(deliveries: QuerySet[Delivery]) -> int:
@@ -43,22 +53,12 @@ def _pks(event_ids: Collection[str]) -> Iterator[list[int]]:
         yield list(WebhookEvent.objects.filter(event_id__in=page).values_list("pk", flat=True))
 
 
-def _marks(values: Collection[str]) -> str:
-    return ", ".join(["%s"] * len(values))
-
-
-def _numbers(values: Iterable[int]) -> str:
-    return ", ".join(f"{value:d}" for value in values)
-
-
-def _row(event: Event) -> WebhookEvent:
-    return WebhookEvent(
-        **event._asdict(),
-        tenant_digest=digest(event.tenant),
-        size=len(event.body.encode()),
-        search_text=fold_json(event.body),
-        prunable_from=event.created_at,
-    )
+def _row(event: Event) -> dict[str, Any]:
+    return event._asdict() | {
+        "size": len(event.body.encode()),
+        "search_text": fold_json(event.body),
+        "prunable_from": event.created_at,
+    }
 
 
 def _add_deliveries(event_ids: list[str], audience: Sequence[Subscriber]) -> None:
@@ -66,10 +66,39 @@ def _add_deliveries(event_ids: list[str], audience: Sequence[Subscriber]) -> Non
         f"INSERT INTO {_DELIVERY} (event_id, endpoint_id, state, generation) "
         "SELECT e.id, p.app_id, CASE WHEN p.enabled THEN 'waiting' ELSE 'not_sent' END, 0 "
         f"FROM {_EVENT} e, {_ENDPOINT} p "
-        f"WHERE e.event_id IN ({_marks(event_ids)}) "
-        f"AND p.id IN ({_numbers(one.id for one in audience)})",
+        f"WHERE e.event_id IN ({marks(event_ids)}) "
+        f"AND p.id IN ({numbers(one.id for one in audience)})",
         event_ids,
     )
+
+
+def _settle(fates: Sequence[Fate]) -> list[Fate]:
+    app_ids, event_ids = {one.app_id for one in fates}, {one.row.event_id for one in fates}
+    rows = execute(
+        f"SELECT d.endpoint_id, e.event_id, d.id FROM {_EVENT} e "
+        f"JOIN {_DELIVERY} d ON d.event_id = e.id "
+        f"WHERE e.event_id IN ({marks(event_ids)}) AND d.endpoint_id IN ({marks(app_ids)})",
+        [*event_ids, *app_ids],
+    )
+    pks = {(app_id, event_id): pk for app_id, event_id, pk in rows}
+    found = [(pk, one) for one in fates if (pk := pks.get((one.app_id, one.row.event_id)))]
+    if not found:
+        return []
+    with joined_transaction():
+        write_first()
+        query = f"SELECT id FROM {_DELIVERY} WHERE id IN ({numbers(pk for pk, _ in found)})"
+        free, groups = {pk for (pk,) in execute(query + unlocked_clause(), [])}, defaultdict(list)
+        for pk, fate in found:
+            if pk in free:
+                groups[fate.state, fate.row.generation].append(pk)
+        for (state, generation), its_pks in groups.items():
+            others = "state <> 'waiting' OR" if state == "delivered" else "state = 'waiting' AND"
+            execute(
+                f"UPDATE {_DELIVERY} SET state = %s "
+                f"WHERE id IN ({numbers(its_pks)}) AND ({others} generation <= %s)",
+                [state, generation],
+            )
+    return [fate for pk, fate in found if pk not in free]
 
 
 class Events:
@@ -94,7 +123,7 @@ class Events:
             if key and (first := first_event_of(key, events[0].event_id)) != events[0].event_id:
                 return first
             for page in pages(events):
-                insert(list(map(_row, page)), "event_id", ("body", "search_text"))
+                insert(WebhookEvent, list(map(_row, page)), key="event_id")
                 by_type = defaultdict(list)
                 for event in page:
                     by_type[event.event_type].append(event.event_id)
@@ -108,6 +137,17 @@ class Events:
         found = (Event(*row) for page in pages(wanted) for row in rows.filter(event_id__in=page))
         return [event for event in found if event.event_id in wanted]
 
+    def hold_events(self, event_ids: Collection[str]) -> tuple[dict[str, int], set[str]]:
+        write_first()
+        held: dict[str, int] = {}
+        for page in pages(event_ids):
+            # With a column that the index lacks, so that InnoDB locks the row itself.
+            query = f"SELECT event_id, id, size FROM {_EVENT} WHERE event_id IN ({marks(page)})"
+            held.update(row[:2] for row in execute(query + unlocked_clause(shared=True), page))
+        found = WebhookEvent.objects.values_list("event_id", flat=True)
+        others = pages(one for one in event_ids if one not in held)
+        return held, {one for page in others for one in found.filter(event_id__in=page)}
+
     def states(self, event_id: str) -> dict[str, State]:
         rows = Delivery.objects.filter(event__event_id=event_id).values_list(
             "endpoint__app_id", "state"
@@ -117,10 +157,12 @@ class Events:
     def waiting(self, most: Mapping[str, int]) -> dict[str, list[Waiting]]:
         found: dict[str, list[Waiting]] = {app_id: [] for app_id in most}
         for page in pages(most, _ENDPOINTS_IN_A_UNION):
+            # No state comes after waiting. With `=`, a planner may walk the index on the event
+            # alone, and so through every other endpoint's backlog.
             firsts = " UNION ALL ".join(
                 "SELECT * FROM (SELECT endpoint_id, event_id, generation, is_replay "
-                f"FROM {_DELIVERY} WHERE endpoint_id = %s AND state = 'waiting' "
-                f"ORDER BY event_id LIMIT {most[app_id]:d}) w{number}"
+                f"FROM {_DELIVERY} WHERE endpoint_id = %s AND state >= 'waiting' "
+                f"ORDER BY state, event_id LIMIT {most[app_id]:d}) w{number}"
                 for number, app_id in enumerate(page)
             )
             rows = execute(
@@ -139,7 +181,7 @@ class Events:
     def bodies(self, positions: Collection[int]) -> dict[str, str]:
         query = f"SELECT event_id, body FROM {_EVENT} WHERE id IN "
         return dict(
-            row for page in pages(positions) for row in execute(f"{query}({_numbers(page)})", [])
+            row for page in pages(positions) for row in execute(f"{query}({numbers(page)})", [])
         )
 
     def owed(self, app_id: str, state: State) -> Iterator[str]:
@@ -171,32 +213,8 @@ class Events:
                     found[app_id] = tally._replace(set_aside=count)
         return found
 
-    def settle(self, fates: Sequence[Fate]) -> None:
-        for page in pages(fates):
-            app_ids, event_ids = {one.app_id for one in page}, {one.row.event_id for one in page}
-            rows = execute(
-                f"SELECT d.endpoint_id, e.event_id, d.id FROM {_EVENT} e "
-                f"JOIN {_DELIVERY} d ON d.event_id = e.id "
-                f"WHERE e.event_id IN ({_marks(event_ids)}) "
-                f"AND d.endpoint_id IN ({_marks(app_ids)})",
-                [*event_ids, *app_ids],
-            )
-            pks, groups = (
-                {(app_id, event_id): pk for app_id, event_id, pk in rows},
-                defaultdict(list),
-            )
-            for app_id, (event_id, generation), state in page:
-                if pk := pks.get((app_id, event_id)):
-                    groups[state, generation].append(pk)
-            for (state, generation), its_pks in groups.items():
-                others = (
-                    "state <> 'waiting' OR" if state == "delivered" else "state = 'waiting' AND"
-                )
-                execute(
-                    f"UPDATE {_DELIVERY} SET state = %s "
-                    f"WHERE id IN ({_numbers(its_pks)}) AND ({others} generation <= %s)",
-                    [state, generation],
-                )
+    def settle(self, fates: Sequence[Fate]) -> list[Fate]:
+        return [left for page in pages(fates) for left in _settle(page)]
 
     def send_again(self, app_id: str, event_id: str | None = None) -> int:
         rows = Delivery.objects.filter(endpoint__app_id=app_id)
@@ -204,20 +222,27 @@ class Events:
             return send_again(rows.filter(state="set_aside"))
         return send_again(rows.filter(event__in=next(_pks([event_id]))))
 
-    def delete_events(self, event_ids: Collection[str]) -> set[str]:
+    def lock_events(self, event_ids: Collection[str]) -> dict[str, int]:
+        write_first()
+        rows = WebhookEvent.objects.select_for_update().values_list("event_id", "pk")
+        return dict(row for page in pages(event_ids) for row in rows.filter(event_id__in=page))
+
+    def delete_events(self, positions: Collection[int]) -> set[str]:
         app_ids = set[str]()
         with joined_transaction():
             write_first()
-            for pks in _pks(event_ids):
-                app_ids.update(
-                    Delivery.objects.filter(event__in=pks)
-                    .values_list("endpoint__app_id", flat=True)
-                    .distinct()
-                )
+            for pks in pages(positions):
+                own = Delivery.objects.filter(event__in=pks)
+                app_ids.update(own.values_list("endpoint__app_id", flat=True).distinct())
                 delete_events(pks)
         return app_ids
 
     def delete_delivered(self, event_ids: Collection[str]) -> None:
         for pks in _pks(event_ids):
             others = Delivery.objects.filter(event__in=pks).exclude(state="delivered")
-            delete_events(set(pks) - set(others.values_list("event", flat=True)))
+            links = SentEvent.objects.filter(position=OuterRef("pk"))
+            unsent = WebhookEvent.objects.filter(~Exists(links), pk__in=pks)
+            with joined_transaction():
+                write_first()
+                free = set(unlocked(unsent).values_list("pk", flat=True))
+                delete_events(free - set(others.values_list("event", flat=True)))

@@ -1,110 +1,136 @@
 """Requests and their attempts."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from django.db.models.functions import Length
 
 from ....hub.records import Attempt, Request
-from ..databases import pages
+from ..databases import STATEMENT_SIZE, pages, pages_by_size
 from ..models import BatchAttempt, SentBatch, SentEvent
 from ..models.columns import from_column, to_column
-from .writing import delete, execute, insert, joined_transaction, write_first, write_text
-
-_BODIES_AT_ONCE = 20
+from .writing import (
+    delete,
+    insert,
+    joined_transaction,
+    unlocked,
+    update_each,
+    write_first,
+)
 
 
 def delete_batches(pks: Collection[int]) -> None:
     with joined_transaction():
-        delete(SentEvent.objects.filter(batch__in=pks))
-        delete(BatchAttempt.objects.filter(batch__in=pks))
-        delete(SentBatch.objects.filter(pk__in=pks))
+        for page in pages(pks):
+            delete(SentEvent.objects.filter(batch__in=page))
+            delete(BatchAttempt.objects.filter(batch__in=page))
+            delete(SentBatch.objects.filter(pk__in=page))
 
 
 def _pks(webhook_ids: Collection[str]) -> dict[str, int]:
-    return dict(
-        SentBatch.objects.filter(webhook_id__in=webhook_ids).values_list("webhook_id", "pk")
-    )
+    rows = SentBatch.objects.values_list("webhook_id", "pk")
+    return dict(row for page in pages(webhook_ids) for row in rows.filter(webhook_id__in=page))
 
 
-def _batches(attempts: Sequence[Attempt]) -> dict[str, SentBatch]:
-    """By webhook id, as these attempts leave them."""
-    batches: dict[str, SentBatch] = {}
-    for attempt in attempts:
-        webhook_id, app_id, body, event_count, _ = attempt.request
-        new = SentBatch(
-            webhook_id=webhook_id, app_id=to_column(app_id), body=body, event_count=event_count
-        )
-        batch = batches.setdefault(webhook_id, new)
-        batch.last_attempt_at, batch.last_result = attempt.at, attempt.result
-        batch.delivered = bool(batch.delivered or attempt.delivered)
-        batch.is_replaced = batch.is_replaced or attempt.is_replaced or None
+def _batches(attempts: Sequence[Attempt]) -> dict[str, dict[str, Any]]:
+    """Their columns by webhook id, as these attempts leave them."""
+    batches: dict[str, dict[str, Any]] = {}
+    for attempt in sorted(attempts, key=lambda one: one.at):
+        request = attempt.request
+        earlier = batches.get(request.webhook_id, {})
+        batches[request.webhook_id] = {
+            "webhook_id": request.webhook_id,
+            "app_id": to_column(request.app_id),
+            "body": request.body,
+            "time_ms": request.time_ms,
+            "event_count": request.event_count,
+            "last_attempt_at": attempt.at,
+            "last_result": attempt.result,
+            "delivered": earlier.get("delivered") or attempt.delivered,
+            "is_replaced": earlier.get("is_replaced") or attempt.is_replaced or None,
+        }
     return batches
 
 
-def _update(batches: list[SentBatch]) -> None:
-    SentBatch.objects.bulk_update(batches, ["last_attempt_at", "last_result"], batch_size=100)
-    for flag in ("delivered", "is_replaced"):  # Neither is ever taken back.
-        pks = [batch.pk for batch in batches if getattr(batch, flag)]
-        SentBatch.objects.filter(pk__in=pks).update(**{flag: True})
+def _update(batches: dict[int, dict[str, Any]]) -> set[str]:
+    """Returns the webhook ids of those that another transaction has locked, or has just deleted."""
+    stored: Any = unlocked(SentBatch.objects.filter(pk__in=batches))
+    rows = list(stored.values("id", "last_attempt_at", "last_result", "delivered", "is_replaced"))
+    for row in rows:
+        new = batches[row["id"]]
+        if new["last_attempt_at"] >= row["last_attempt_at"]:
+            row.update(last_attempt_at=new["last_attempt_at"], last_result=new["last_result"])
+        row.update({flag: True for flag in ("delivered", "is_replaced") if new[flag]})
+    update_each(SentBatch, rows)
+    return {batches[pk]["webhook_id"] for pk in batches.keys() - {row["id"] for row in rows}}
 
 
-def _add(attempts: Sequence[Attempt]) -> None:
+def _add(attempts: Sequence[Attempt]) -> set[str]:
     batches = _batches(attempts)
     pks = _pks(batches.keys())
-    for webhook_id, pk in pks.items():
-        batches[webhook_id].pk = pk
-    new = {webhook_id: batch for webhook_id, batch in batches.items() if webhook_id not in pks}
-    if pks:
-        _update([batches[webhook_id] for webhook_id in pks])
-    insert(list(new.values()), "webhook_id", ["body"])
-    pks |= {webhook_id: batch.pk for webhook_id, batch in new.items()}
-    if None in pks.values():  # MySQL does not return the ids of new rows.
-        pks = _pks(batches.keys())
-    carried = {one.request.webhook_id: one.request.event_ids for one in attempts}
-    links = ((pks[webhook_id], one) for webhook_id in new for one in set(carried[webhook_id]))
-    for page in pages(links):  # In SQL, since the ORM would take long over a row for each event.
-        values = ", ".join(f"({pk:d}, %s)" for pk, _ in page)
-        execute(
-            f"INSERT INTO {SentEvent._meta.db_table} (batch_id, event_id) VALUES {values}",
-            [event_id for _, event_id in page],
-        )
-    BatchAttempt.objects.bulk_create(
-        BatchAttempt(
-            batch_id=pks[one.request.webhook_id],
-            at=one.at,
-            delivered=one.delivered,
-            status=one.status,
-            error=one.error,
-            duration=one.duration,
-            response=one.response,
-        )
+    left = _update({pk: batches.pop(webhook_id) for webhook_id, pk in pks.items()})
+    insert(SentBatch, list(batches.values()), key="webhook_id")
+    pks |= _pks(batches.keys())
+    carried = {one.request.webhook_id: one.request.positions for one in attempts}
+    links = [{"batch_id": pks[key], "position": one} for key in batches for one in carried[key]]
+    insert(SentEvent, links)
+    names = ("at", "delivered", "status", "error", "duration", "response")
+    rows = [
+        {"batch_id": pks[one.request.webhook_id], **{name: getattr(one, name) for name in names}}
         for one in attempts
-    )
+        if one.request.webhook_id not in left
+    ]
+    insert(BatchAttempt, rows)
+    return left
+
+
+def _requests(pks: Collection[int]) -> Iterator[Request]:
+    """Oldest first, and a few large ones at a time."""
+    for page in pages(sorted(pks)):
+        carried = defaultdict(list)
+        links = SentEvent.objects.filter(batch__in=page).order_by("pk")
+        for pk, position in links.values_list("batch", "position"):
+            carried[pk].append(position)
+        rows = SentBatch.objects.order_by("pk")
+        sizes = rows.filter(pk__in=page).values_list("pk", Length("body"))
+        for some in pages_by_size(sizes, lambda one: one[1], 8 * STATEMENT_SIZE):
+            found = rows.filter(pk__in=[pk for pk, _ in some]).values_list(
+                "pk", "webhook_id", "app_id", "body", "event_count", "time_ms"
+            )
+            for pk, webhook_id, app_id, body, count, time_ms in found:
+                yield Request(webhook_id, from_column(app_id), body, count, carried[pk], time_ms)
 
 
 class History:
-    def add_attempts(self, attempts: Sequence[Attempt]) -> None:
+    def add_attempts(self, attempts: Sequence[Attempt]) -> set[str]:
+        left = set[str]()
         with joined_transaction():
             write_first()
             for page in pages(attempts):
-                _add(page)
+                left |= _add(page)
+        return left
 
-    def requests_with(self, event_ids: Collection[str]) -> Iterator[Request]:
+    def requests_with(self, positions: Collection[int]) -> Iterator[Request]:
         write_first()
         links = SentEvent.objects.values_list("batch", flat=True)
-        pks = {pk for page in pages(event_ids) for pk in links.filter(event_id__in=page)}
-        rows = SentBatch.objects.values_list("webhook_id", "app_id", "body", "event_count")
-        for page in pages(sorted(pks), _BODIES_AT_ONCE):
-            for webhook_id, app_id, body, event_count in rows.filter(pk__in=page).order_by("pk"):
-                yield Request(webhook_id, from_column(app_id), body, event_count)
+        return _requests(
+            {pk for page in pages(positions) for pk in links.filter(position__in=page)}
+        )
 
-    def replace_request(self, request: Request, removed: Collection[str]) -> None:
+    def replace_requests(self, requests: Sequence[Request], removed: Collection[int]) -> None:
         with joined_transaction():
             write_first()
-            pks = list(_pks([request.webhook_id]).values())
-            if not request.event_count:
-                delete_batches(pks)
-                return
-            row = SentBatch.objects.filter(pk__in=pks)
-            row.update(event_count=request.event_count, is_replaced=True)
-            write_text(row, "body", request.body)
-            BatchAttempt.objects.filter(batch__in=pks).update(response="")
-            delete(SentEvent.objects.filter(batch__in=pks, event_id__in=removed))
+            pks = _pks([one.webhook_id for one in requests])
+            found = [(pks[one.webhook_id], one) for one in requests if one.webhook_id in pks]
+            delete_batches([pk for pk, one in found if not one.event_count])
+            kept: list[dict[str, Any]] = [
+                {"id": pk, "body": one.body, "event_count": one.event_count, "is_replaced": True}
+                for pk, one in found
+                if one.event_count
+            ]
+            update_each(SentBatch, kept)
+            for page in pages(row["id"] for row in kept):
+                BatchAttempt.objects.filter(batch__in=page).update(response="")
+            for page in pages(removed):
+                delete(SentEvent.objects.filter(position__in=page))

@@ -10,7 +10,7 @@ from ....hub import records
 from ..databases import pages
 from ..models import Delivery, Recovery
 from .events import send_again
-from .writing import joined_transaction
+from .writing import joined_transaction, unlocked, write_first
 
 
 def _candidates(recovery: records.Recovery, spared_from: datetime) -> QuerySet[Delivery]:
@@ -58,11 +58,14 @@ class Recoveries:
         )[:most]
         position = page[-1][0] if len(page) == most else recovery.last
         with joined_transaction():
+            write_first()
             unmoved = Recovery.objects.filter(pk=recovery.id, position=recovery.position)
-            if not unmoved.update(position=position, in_line=F("in_line") + len(page)):
+            parts = [Delivery.objects.filter(pk__in=pks) for pks in pages(pk for _, pk in page)]
+            if sum(len(unlocked(rows).values("pk")) for rows in (unmoved, *parts)) <= len(page):
                 return recovery
-            for pks in pages(pk for _, pk in page):
-                send_again(Delivery.objects.filter(pk__in=pks))
+            unmoved.update(position=position, in_line=F("in_line") + len(page))
+            for rows in parts:
+                send_again(rows)
         return replace(recovery, position=position, in_line=recovery.in_line + len(page))
 
     def recovery_progress(self, recovery: records.Recovery) -> tuple[records.Recovery, int]:

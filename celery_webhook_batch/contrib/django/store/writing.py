@@ -1,14 +1,17 @@
 """The ways of writing that the store's parts share."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from datetime import datetime
+from typing import Any, TypeVar
 
 from django.db import connections, transaction
 from django.db.models import F, Model, QuerySet, TextField, Value
 from django.db.models.functions import Concat
 
-from ..databases import STATEMENT_SIZE, limits_statements, pages_by_size, primary
+from ..databases import PAGE, STATEMENT_SIZE, limits_statements, pages_by_size, primary
 from ..models import Delivery
+
+M = TypeVar("M", bound=Model)
 
 
 def joined_transaction() -> transaction.Atomic:
@@ -23,6 +26,26 @@ def write_first() -> None:
         Delivery.objects.filter(pk=0).update(generation=0)
 
 
+def unlocked(rows: QuerySet[M]) -> QuerySet[M]:
+    """Inside a transaction: it locks the rows, and leaves out those that another has locked."""
+    return rows.select_for_update(skip_locked=_skips_locks())
+
+
+def unlocked_clause(*, shared: bool = False) -> str:
+    """The same in SQL. A `shared` lock keeps out only those who would change the rows."""
+    connection = connections[primary()]
+    if not connection.features.has_select_for_update:
+        return ""
+    share = (
+        " LOCK IN SHARE MODE" if getattr(connection, "mysql_is_mariadb", False) else " FOR SHARE"
+    )
+    return (share if shared else " FOR UPDATE") + " SKIP LOCKED" * _skips_locks()
+
+
+def _skips_locks() -> bool:
+    return bool(connections[primary()].features.has_select_for_update_skip_locked)
+
+
 def execute(sql: str, parameters: Sequence[Any]) -> list[Any]:
     with connections[primary()].cursor() as cursor:
         cursor.execute(sql, parameters)
@@ -34,25 +57,74 @@ def delete(rows: QuerySet[Any]) -> None:
     rows._raw_delete(primary())
 
 
-def insert(rows: Sequence[Model], key: str, texts: Sequence[str]) -> None:
-    """Rows whose `texts` may each be longer than a statement. `key` names a unique field."""
-    for page in pages_by_size(
-        rows, lambda row: sum(len(getattr(row, name)) for name in texts), STATEMENT_SIZE
-    ):
-        table, tails = type(page[0])._default_manager, []
-        for row in page if limits_statements(primary()) else ():
-            for name in texts:
-                if len(text := getattr(row, name)) > STATEMENT_SIZE:
-                    setattr(row, name, "")
-                    tails.append((table.filter(**{key: getattr(row, key)}), name, text))
-        table.bulk_create(page)
-        for tail in tails:
-            write_text(*tail)
+def insert(model: type[Model], rows: Sequence[Mapping[str, Any]], key: str = "") -> None:
+    """Each row has the same columns. It is in SQL, since `bulk_create` is slow to build.
+
+    If a text may be longer than a statement, `key` names a unique column.
+    """
+    operations = connections[primary()].ops
+    for page in _statements(model, rows, key):
+        parameters: list[Any] = []
+        columns = ", ".join(map(operations.quote_name, page[0]))
+        values = "), (".join(", ".join(_sql(row.values(), parameters, operations)) for row in page)
+        execute(f"INSERT INTO {model._meta.db_table} ({columns}) VALUES ({values})", parameters)
 
 
-def write_text(row: QuerySet[Any], name: str, text: str) -> None:
-    step = STATEMENT_SIZE if limits_statements(primary()) else len(text)
-    row.update(**{name: text[:step]})
-    for start in range(step, len(text), step):
-        part = Value(text[start : start + step])
-        row.update(**{name: Concat(F(name), part, output_field=TextField())})
+def update_each(model: type[Model], rows: Sequence[Mapping[str, Any]]) -> None:
+    """The same in place of `bulk_update`. Each row has an `id`, and the columns to set."""
+    operations = connections[primary()].ops
+    for page in _statements(model, rows, "id"):
+        assignments, parameters = [], list[Any]()
+        for name in filter(lambda one: one != "id", page[0]):
+            values = _sql([row[name] for row in page], parameters, operations)
+            cases = " ".join(f"WHEN {row['id']:d} THEN {next(values)}" for row in page)
+            column = operations.quote_name(name)
+            assignments.append(f"{column} = CASE id {cases} ELSE {column} END")
+        execute(
+            f"UPDATE {model._meta.db_table} SET {', '.join(assignments)} "
+            f"WHERE id IN ({numbers(row['id'] for row in page)})",
+            parameters,
+        )
+
+
+def numbers(values: Iterable[int]) -> str:
+    return ", ".join(f"{value:d}" for value in values)
+
+
+def marks(values: Sized) -> str:
+    return ", ".join(["%s"] * len(values))
+
+
+def _sql(values: Iterable[Any], parameters: list[Any], operations: Any) -> Iterator[str]:
+    """What needs no quoting is written out, since a parameter costs the driver more."""
+    for value in values:
+        if value is None or isinstance(value, int):
+            yield "NULL" if value is None else str(value)
+        else:
+            is_a_time = isinstance(value, datetime)
+            parameters.append(operations.adapt_datetimefield_value(value) if is_a_time else value)
+            yield "%s"
+
+
+def _statements(
+    model: type[Model], rows: Sequence[Mapping[str, Any]], key: str
+) -> Iterator[list[Mapping[str, Any]]]:
+    """Pages for the caller to write. A text that is too long for that is then written in parts."""
+
+    def size(row: Mapping[str, Any]) -> int:
+        return sum(len(value) for value in row.values() if isinstance(value, str))
+
+    most_parameters = connections[primary()].features.max_query_params or 60_000
+    length = min(most_parameters // len(rows[0]), PAGE) if rows else PAGE
+    for page in pages_by_size(rows, size, STATEMENT_SIZE, length):
+        tails = []
+        if limits_statements(primary()) and size(last := page[-1]) > STATEMENT_SIZE:
+            tails = [(name, text) for name, text in last.items() if isinstance(text, str)]
+            page[-1] = {**last, **{name: text[:STATEMENT_SIZE] for name, text in tails}}
+        yield page
+        for name, text in tails:
+            for start in range(STATEMENT_SIZE, len(text), STATEMENT_SIZE):
+                part = Value(text[start : start + STATEMENT_SIZE])
+                model._default_manager.filter(**{key: last[key]}).update(
+                    **{name: Concat(F(name), part, output_field=TextField())}
+                )

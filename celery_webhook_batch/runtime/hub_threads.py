@@ -1,0 +1,144 @@
+"""A worker process's work for the hub. Each kind has a thread, so that none waits for another.
+
+Reading, writing and chores each need a database connection. Mail borrows the writer's.
+"""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..buffer import Wakeup
+from ..delivery import feeding, settling
+from ..delivery.hub import Hub
+from ..delivery.rounds import Rounds
+from ..delivery.routes import ResolverFailed, Route
+from ..delivery.settling import Ending
+from ..errors import BufferUnavailable
+
+if TYPE_CHECKING:
+    from .core import Runtime
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+#: Seconds between two rounds under load. A round that follows a quiet time begins at once.
+_READ_SPACING, _WRITE_SPACING = 0.02, 0.1
+_ENDINGS_AT_ONCE = 500
+
+
+class HubThreads:
+    def __init__(self, runtime: "Runtime", hub: Hub) -> None:
+        self._runtime, self._hub, context = runtime, hub, runtime.user_context
+        self._to_read = deque[tuple[Wakeup, Future[Route]]]()
+        self._endings: dict[str, Ending] = {}
+        self._endings_lock = threading.Lock()
+        self._for_the_writer = deque[tuple[Callable[[], Any], Future[Any]]]()
+        self._due: Sequence[str] | None = None
+        self._is_closing = self._has_failed = False
+        self._reader = Rounds("read", context, self._read, _READ_SPACING)
+        self._writer = Rounds("write", context, self._write, _WRITE_SPACING)
+        self._chores = Rounds("chores", context, self._do_chores)
+        self._mailer = Rounds("mail", context, self._mail)
+        self.request_a_write = self._writer.request
+
+    def prepare(self, wakeup: Wakeup) -> Route:
+        """Wait until the flush is ready to begin. Raises `ResolverFailed`."""
+        answer = Future[Route]()
+        self._to_read.append((wakeup, answer))
+        self._reader.request()
+        return answer.result()
+
+    def end(self, app_id: str, ending: Ending) -> None:
+        """After a flush. It returns at once."""
+        with self._endings_lock:
+            earlier = self._endings.get(app_id)
+            self._endings[app_id] = earlier.then(ending) if earlier else ending
+        self._writer.request()
+
+    def recover(self, due: Sequence[str]) -> None:
+        """Have `Runtime.recover_hub` run, so that no task slot waits for it."""
+        self._due = due
+        self._chores.request()
+
+    def close(self, timeout: float) -> None:
+        """Once no flush runs."""
+        self._reader.close(timeout)
+        self._chores.close(timeout)
+        self._is_closing = True
+        self._mailer.close(timeout)
+        self._writer.close(timeout)
+
+    def _read(self) -> None:
+        group, runtime = _take_all(self._to_read), self._runtime
+        wakeups = [wakeup for wakeup, _ in group]
+        try:
+            found = feeding.prepare(self._hub, runtime.routes, runtime.window, wakeups)
+        except BaseException as error:
+            for _, answer in group:
+                answer.set_exception(BufferUnavailable(str(error)))
+            if not isinstance(error, BufferUnavailable):
+                raise
+            return
+        for wakeup, answer in group:
+            if isinstance(route := found[wakeup.app_id], Route):
+                answer.set_result(route)
+            else:
+                answer.set_exception(ResolverFailed(str(route)))
+
+    def _write(self) -> bool:
+        for function, answer in _take_all(self._for_the_writer):
+            try:
+                answer.set_result(function())
+            except Exception as error:
+                answer.set_exception(error)
+        self._settle()
+        if recording := self._runtime.recording:
+            recording.write(is_last=self._writer.is_closed)
+        if self._hub.has_notices:
+            self._mailer.request()
+        return bool(self._endings or (recording and recording.is_unfinished))
+
+    def _settle(self) -> None:
+        with self._endings_lock:
+            left, self._endings = self._endings, {}
+        unfinished = set[str]()
+        try:
+            while page := dict(islice(left.items(), _ENDINGS_AT_ONCE)):
+                unfinished |= settling.settle(self._hub, self._runtime.window, page).unfinished
+                left = dict(islice(left.items(), _ENDINGS_AT_ONCE, None))
+                self._has_failed = False
+        except Exception as error:
+            if not self._has_failed:
+                settling.warn(error)
+            self._has_failed = True
+        with self._endings_lock:
+            for app_id, ending in (dict.fromkeys(unfinished, Ending()) | left).items():
+                later = self._endings.get(app_id)
+                self._endings[app_id] = ending.then(later) if later else ending
+
+    def _do_chores(self) -> None:
+        due, self._due = self._due, None
+        if due is not None:
+            self._runtime.recover_hub(self._hub, due)
+        if self._hub.has_notices:
+            self._mailer.request()
+
+    def _mail(self) -> None:
+        if self._hub.has_notices:
+            self._hub.send_notices(self._on_the_writer, lambda: self._is_closing)
+
+    def _on_the_writer(self, function: Callable[[], T]) -> T:
+        answer = Future[T]()
+        self._for_the_writer.append((function, answer))
+        self._writer.request()
+        return answer.result()
+
+
+def _take_all(items: deque[T]) -> list[T]:
+    """Other threads may append meanwhile."""
+    return [items.popleft() for _ in range(len(items))]
