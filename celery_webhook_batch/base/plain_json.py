@@ -103,12 +103,13 @@ def refuse_multi_dicts(value: Any) -> Any:
 
     The C encoder would take that for any dict, and drop all but one. `to_plain` keeps them.
     """
-    if isinstance(value, dict):
-        if hasattr(value, "getlist"):
-            raise NotJson
-        items: Iterable[Any] = value.values()
+    items: Iterable[Any]
+    if type(value) is dict or (isinstance(value, dict) and not hasattr(value, "getlist")):
+        items = value.values()
+    elif isinstance(value, dict):
+        raise NotJson
     else:
-        items = value if isinstance(value, list | tuple) else ()
+        items = value if isinstance(value, (list, tuple)) else ()
     for item in items:
         if type(item) not in _SCALARS:
             refuse_multi_dicts(item)

@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import struct
 import time
 from collections import deque
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..base.encoding import SEPARATOR
@@ -24,6 +26,8 @@ _MOST_ARGUMENTS = 3000
 # Asking Redis for its memory costs more than an append, so a busy producer asks only this often.
 _MEMORY_CHECK_SECONDS, _MEMORY_CHECK_BYTES = 0.01, 32 * 1024
 
+#: As append.lua unpacks them.
+_NUMBERS = struct.Struct(">ddd????")
 _STORED, _OVERTAKING = [b"stored"], [b"overtaking"]
 
 #: A ticket if the caller must publish a flush, or why nothing was stored.
@@ -48,7 +52,8 @@ class Appender:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._spare_receipts: deque[bytes] = deque(maxlen=_MOST_SPARE_RECEIPTS)
-        self._delay_ms = b"%d" % ms(store.settings.delay)
+        self._delay_ms = ms(store.settings.delay)
+        self._receipt_key = lru_cache(maxsize=4096)(store.keys.receipt)
         self._pid = os.getpid()
         self._check_memory_at = 0.0
         self._unchecked_bytes = 0
@@ -88,8 +93,12 @@ class Appender:
 
     def append_or_raise(self, append: Append) -> str | None:
         """Returns a ticket if the caller must publish a flush."""
-        [result] = self.append((append,))
-        if isinstance(result, WebhookBatchError):
+        link, receipt = self._store.link, self._take_receipt()
+        breaks = link.breaks
+        [flat] = self._send([self._call(append, receipt, None, os.urandom(8), _RECEIPT_MS, False)])
+        if link.breaks == breaks:
+            self._spare_receipts.append(receipt)
+        if isinstance(result := self._result(append, flat), WebhookBatchError):
             raise result
         return result
 
@@ -110,16 +119,16 @@ class Appender:
             self._store.run_commands([("EXPIRE", key, seconds) for key in keys])
 
     def take_receipts(self, count: int, lifetime_ms: int = _RECEIPT_MS) -> Receipts:
+        return Receipts([self._take_receipt() for _ in range(count)], os.urandom(8), lifetime_ms)
+
+    def _take_receipt(self) -> bytes:
         if self._pid != os.getpid():  # The parent of this forked process still uses the old ones.
             self._pid = os.getpid()
             self._spare_receipts.clear()
-        names: list[bytes] = []
-        while len(names) < count:
-            try:
-                names.append(self._spare_receipts.pop())
-            except IndexError:
-                names.append(os.urandom(8).hex().encode())
-        return Receipts(names, os.urandom(8), lifetime_ms)
+        try:
+            return self._spare_receipts.pop()
+        except IndexError:
+            return os.urandom(8).hex().encode()
 
     def _call(
         self,
@@ -141,16 +150,20 @@ class Appender:
             keys = keys[APPEND_KEYS]
         if earlier_receipt:
             keys += (store.keys.receipt(app_id, earlier_receipt),)
-        keys += (store.keys.receipt(app_id, receipt),)
-        limit = b"" if admitted else store.settings.max_backlog_bytes
-        check_memory = b"1" if not admitted and self._memory_check_is_due(size) else b""
-        payload = (
-            (b"1", SEPARATOR.join(events)) if len(events) > _MOST_ARGUMENTS else (b"", *events)
+        keys += (self._receipt_key(app_id, receipt),)
+        is_joined = len(events) > _MOST_ARGUMENTS
+        numbers = _NUMBERS.pack(
+            -1 if admitted else store.settings.max_backlog_bytes,
+            store.lock_ms,
+            self._delay_ms,
+            not admitted and self._memory_check_is_due(size),
+            has_headings,
+            earlier_receipt,
+            is_joined,
         )
         return (
-            len(keys), *keys, app_id, store.lock_ms, nonce, receipt_ms, size, limit, check_memory,
-            digest, self._delay_ms, b"1" if has_headings else b"", prepared or b"",
-            b"1" if earlier_receipt else b"", *payload,
+            len(keys), *keys, app_id, nonce, receipt_ms, digest, prepared or b"", size, numbers,
+            *((SEPARATOR.join(events),) if is_joined else events),
         )  # fmt: skip
 
     def _memory_check_is_due(self, size: int) -> bool:

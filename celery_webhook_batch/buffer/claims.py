@@ -4,8 +4,9 @@ import bisect
 import json
 import math
 import os
-import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from queue import SimpleQueue
 from typing import Any, Literal, cast
 
 from ..base.encoding import ENVELOPE_BYTES
@@ -44,7 +45,12 @@ class Claims:
     def __init__(self, store: Store, lookahead: float = 0, patience: float = 0.05) -> None:
         self._store = store
         self._lookahead_ms, self.patience = ms(lookahead), patience
-        self._connections = threading.Semaphore(_MOST_CONNECTIONS)
+        settings = store.settings
+        self._times = {"claim_ms": ms(settings.claim_timeout), "delay_ms": ms(settings.delay)}
+        #: As a semaphore, which it does in C.
+        self._connections = SimpleQueue[None]()
+        for _ in range(_MOST_CONNECTIONS):
+            self._connections.put(None)
 
     def claim(
         self,
@@ -151,24 +157,29 @@ class Claims:
     def _run(self, lua: Script, app_id: str, arguments: dict[str, Argument]) -> Reply:
         arguments["lookahead_ms"] = self._lookahead_ms
         call = self._store.call(app_id, **arguments)
-        with self._connections:
+        self._connections.get()
+        try:
             return self._store.run_all(lua, [call], replicated=lua in _GIVE_BATCHES)[0]
+        finally:
+            self._connections.put(None)
 
     def _claim_arguments(self, token: str, limits: Limits) -> dict[str, Argument]:
-        enveloped = limits.envelope
-        max_batches = min(limits.concurrency * _BATCHES_IN_A_CHAIN, _MOST_BATCHES)
-        if limits.spacing:
-            max_batches = min(max_batches, max(int(_WAVE_SECONDS / limits.spacing), 1))
-        return {
-            "token": token,
-            "claim_ms": ms(self._store.settings.claim_timeout),
-            "delay_ms": ms(self._store.settings.delay),
-            "max_events": limits.max_events if enveloped else 1,
-            "max_size": max(limits.max_bytes - (ENVELOPE_BYTES if enveloped else 0), 0),
-            "form": "unknown" if enveloped is None else "envelope" if enveloped else "bare",
-            "concurrency": limits.concurrency,
-            "max_batches": max_batches,
-        }
+        return {"token": token, **_shape(limits), **self._times}
+
+
+@lru_cache(maxsize=256)
+def _shape(limits: Limits) -> Mapping[str, Argument]:
+    enveloped = limits.envelope
+    max_batches = min(limits.concurrency * _BATCHES_IN_A_CHAIN, _MOST_BATCHES)
+    if limits.spacing:
+        max_batches = min(max_batches, max(int(_WAVE_SECONDS / limits.spacing), 1))
+    return {
+        "max_events": limits.max_events if enveloped else 1,
+        "max_size": max(limits.max_bytes - (ENVELOPE_BYTES if enveloped else 0), 0),
+        "form": "unknown" if enveloped is None else "envelope" if enveloped else "bare",
+        "concurrency": limits.concurrency,
+        "max_batches": max_batches,
+    }
 
 
 def _whole_ms(seconds: float) -> int | None:

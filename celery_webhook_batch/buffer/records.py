@@ -24,7 +24,10 @@ class Append(NamedTuple):
         cls, app_id: object, events: list[bytes], idempotency_key: object, ordering_key: object
     ) -> "Append":
         """From a caller's arguments, and the events' JSON."""
-        key, span = clean_key("ordering_key", ordering_key), tracing.current_span()
+        span = tracing.current_span()
+        if ordering_key is idempotency_key is span is None:
+            return cls(clean_app_id(app_id), events)
+        key = clean_key("ordering_key", ordering_key)
         if key or span:
             heading = entries.heading(key_digest=key and entries.key_digest(key), span=span)
             events = [heading + event for event in events]

@@ -73,12 +73,8 @@ class Store:
         self, script: Script, calls: Sequence[Command], *, replicated: bool = False
     ) -> list[Reply]:
         """In one round trip. If `replicated`, it returns only once the replicas have the writes."""
-        return list(
-            map(
-                Reply,
-                _checked(script.run(self.link, calls, replicated=replicated) if calls else []),
-            )
-        )
+        replies = script.run(self.link, calls, replicated=replicated) if calls else []
+        return list(map(Reply, _checked(replies)))
 
     def run_commands(self, commands: Sequence[Command]) -> list[Any]:
         """Plain commands, which must be safe to repeat."""

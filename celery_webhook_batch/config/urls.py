@@ -4,6 +4,7 @@ import base64
 import ipaddress
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 import idna
@@ -27,11 +28,11 @@ class Url:
     def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    @property
+    @cached_property
     def authority(self) -> str:
         return self.address.removesuffix(f":{_DEFAULT_PORTS[self.scheme]}")
 
-    @property
+    @cached_property
     def origin(self) -> str:
         """All that is safe to show: tokens live in paths and queries too."""
         return f"{self.scheme}://{self.authority}"

@@ -36,6 +36,15 @@ def _slices(request: bytes) -> list[bytes]:
     return [request[at : at + _SLICE] for at in range(0, len(request), _SLICE)]
 
 
+def _as_reply(error: exceptions.ResponseError) -> Exception:
+    # Redis 6.2 wraps a script's error in one of its own.
+    if isinstance(error, exceptions.ReadOnlyError) or _DEMOTED.search(str(error)):
+        raise error  # A failover: only a new connection finds the new primary.
+    if isinstance(error, exceptions.AskError) or "CROSSSLOT" in str(error):
+        return exceptions.ResponseError(IS_A_CLUSTER)
+    return error
+
+
 class Broken(Exception):
     def __init__(self, cause: Exception, *, sent: bool, worth_repeating: bool) -> None:
         self.cause, self.sent, self.worth_repeating = cause, sent, worth_repeating
@@ -127,7 +136,13 @@ class ServerLink(Link):
         # In slices, since the timeout is for each write.
         slices = [request] if len(request) <= _SLICE else _slices(request)
         connection.send_packed_command(slices, check_health=False)
-        return [self._read(connection) for _ in commands]
+        replies = []
+        for _ in commands:
+            try:
+                replies.append(connection.read_response())
+            except exceptions.ResponseError as error:
+                replies.append(_as_reply(error))
+        return replies
 
     def _is_current(self, connection: Any) -> bool:
         """Whether it still leads to the primary."""
@@ -142,18 +157,6 @@ class ServerLink(Link):
             cause = Exception(IS_A_CLUSTER) if "in cluster mode" in str(error) else error
             raise Broken(cause, sent=False, worth_repeating=False) from None
         return connection
-
-    @staticmethod
-    def _read(connection: Any) -> Any:
-        try:
-            return connection.read_response()
-        except exceptions.ResponseError as error:
-            # Redis 6.2 wraps a script's error in one of its own.
-            if isinstance(error, exceptions.ReadOnlyError) or _DEMOTED.search(str(error)):
-                raise  # A failover: only a new connection finds the new primary.
-            if isinstance(error, exceptions.AskError) or "CROSSSLOT" in str(error):
-                return exceptions.ResponseError(IS_A_CLUSTER)
-            return error
 
     def servers(self) -> list[redis.Redis]:
         return [redis.Redis(connection_pool=self._pool)]

@@ -31,12 +31,13 @@ class Script:
         if not self._repeatable:
             # It gets one try, so find a live connection first.
             link.execute([("EXISTS", calls[0][1])], repeatable=True)
-        by_sha = [("EVALSHA", self._sha, *call) for call in calls]
+        by_sha = [(b"EVALSHA", self._sha, *call) for call in calls]
         replies = link.execute(by_sha, repeatable=self._repeatable, replicated=replicated)
-        missed = [n for n, reply in enumerate(replies) if type(reply) is exceptions.NoScriptError]
-        if missed:
+        if exceptions.NoScriptError in map(type, replies):
             # EVAL caches the script on the server that has the keys, so send the source once.
-            first, rest = missed[0], missed[1:]
+            first, *rest = (
+                n for n, reply in enumerate(replies) if type(reply) is exceptions.NoScriptError
+            )
             by_source = ("EVAL", self._source, *calls[first])
             [replies[first]] = link.execute(
                 [by_source], repeatable=self._repeatable, replicated=replicated

@@ -22,6 +22,7 @@ class Attempts:
 
     def __init__(self, route: Route, claims: Claims, sender: Sender, host: Host) -> None:
         self._route, self._claims, self._sender, self._host = route, claims, sender, host
+        self._is_traced = tracing.is_on()
         self.pacer: Pacer | None = None
         #: When the claim's time last started, at the earliest.
         self.claimed_at = time.monotonic()
@@ -51,7 +52,7 @@ class Attempts:
         endpoint = self._route.endpoint
         if endpoint is None:
             return Outcome(error=self._route.problem)
-        if not tracing.is_on():
+        if not self._is_traced:
             return self._sign_and_send(endpoint, batch, None)
         attributes = {
             "url.full": endpoint.location.origin,  # A path or a query may hold a token.

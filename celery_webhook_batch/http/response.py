@@ -59,7 +59,8 @@ class Response:
         if not self._received:
             if not data:
                 raise NoResponse("the connection was closed with no response")
-            data = _LOOSE_STATUS_LINE.sub(rb"HTTP/1.0 \1 ", data)
+            if loose := _LOOSE_STATUS_LINE.match(data):
+                data = b"HTTP/1.0 %s %s" % (loose[1], data[loose.end() :])
         self._received += len(data)
         try:
             self._parser.feed_data(data)

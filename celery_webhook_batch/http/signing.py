@@ -11,7 +11,7 @@ from ..config.secrets import Key, endpoint_id
 
 def _signature(key: Key, content: bytes) -> str:
     if isinstance(key, bytes):
-        return "v1," + base64.b64encode(hmac.new(key, content, "sha256").digest()).decode()
+        return "v1," + base64.b64encode(hmac.digest(key, content, "sha256")).decode()
     return "v1a," + base64.b64encode(key.sign(content)).decode()
 
 

@@ -51,6 +51,9 @@ class PlainStream:
 
     def write(self, data: bytes, deadline: float, give_up: GiveUp | None = None) -> None:
         view = memoryview(data)
+        if self.sock.gettimeout() == 0:  # It usually fits at once, which saves two system calls.
+            with suppress(BlockingIOError):
+                view = view[self.sock.send(view) :]
         while view:
             self.sock.settimeout(min(remaining(deadline), _LISTEN_EVERY))
             with suppress(TimeoutError):

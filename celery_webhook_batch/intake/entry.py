@@ -30,12 +30,10 @@ class Intake(Sink):
     def encode_one(
         self, app_id: AppId, event: object, idempotency_key: object, ordering_key: object
     ) -> Append:
-        return self._checked(
-            app_id,
-            [encode_event(event, self.runtime.settings.max_event_bytes)],
-            idempotency_key,
-            ordering_key,
-        )
+        encoded = encode_event(event, self.runtime.settings.max_event_bytes)
+        append = Append.of(app_id, [encoded], idempotency_key, ordering_key)
+        self.runtime.routes.check(append.app_id)
+        return append
 
     def encode_many(
         self, app_id: AppId, events: Iterable[object], idempotency_key: object, ordering_key: object
@@ -49,15 +47,17 @@ class Intake(Sink):
                     f"These events alone pass the limit of {settings.max_backlog_bytes:,} bytes. "
                     "Nothing was stored. Send fewer, or raise webhook_batch_max_backlog_bytes."
                 )
-        return self._checked(app_id, encoded, idempotency_key, ordering_key)
+        append = Append.of(app_id, encoded, idempotency_key, ordering_key)
+        self.runtime.routes.check(append.app_id)
+        return append
 
     def submit(self, append: Append, using: str | None) -> None:
         """Store now, or when the caller's Django transaction commits."""
         connection = self.transaction(using)
         if not append.events:
             return
-        outbox = (hub := self.runtime.hub) and hub.outbox
-        if self.is_live and outbox and outbox.store(connection, append):
+        hub = self.runtime.hub
+        if hub and self.is_live and hub.outbox and hub.outbox.store(connection, append):
             return
         if connection is None:
             self.store(append)
@@ -73,13 +73,6 @@ class Intake(Sink):
 
     def defer(self, connection: Any, append: Append) -> None:
         django_hooks().defer(connection, self, append)
-
-    def _checked(
-        self, app_id: AppId, events: list[bytes], idempotency_key: object, ordering_key: object
-    ) -> Append:
-        append = Append.of(app_id, events, idempotency_key, ordering_key)
-        self.runtime.routes.check(append.app_id)
-        return append
 
 
 def intake_for(celery_app: Celery) -> Intake:

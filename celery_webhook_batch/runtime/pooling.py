@@ -79,7 +79,9 @@ class PooledFlusher:
         self._user_threads = UserThreads(runtime.user_context)
         self.hub_threads = HubThreads(runtime, runtime.hub) if runtime.hub else None
         self._recording = runtime.recording
-        self._observer = Reporter(self._record, self._user_threads.report)
+        self._observer = Reporter(
+            self._record if self._recording else None, self._user_threads.report
+        )
         # An attempt may need more than one file while it looks its host up and dials.
         files = max((get_fdmax(default=1024) - _SPARE_FILES) * 2 // 3, 8)
         self.pool = Pool(min(runtime.settings.max_in_flight, files), self._run)

@@ -3,3 +3,5 @@
 --@include _args
 local app_id, lock_ms = args.app_id, args.lock_ms
 --@include _state
+--@include _entries
+--@include _schedule

@@ -44,11 +44,11 @@ local function grant(...)
 end
 
 -- Returns the fields of the next wave, or else a ticket if the event log may have more.
-local function claim_next()
+local function claim_next(waiting)
   local batches, oldest = take_dead_letter()
   if not batches then
     oldest = state.oldest or now
-    batches = cut_wave()
+    batches = cut_wave(waiting)
   end
   if not batches then return {ticket = schedule(args.delay_ms)} end
   grant('oldest', oldest, 'after', args.id or '')

@@ -33,13 +33,19 @@ local function longest_prefix(waiting, most, room)
   most = math.min(most, waiting)
   -- Read about as much as will fit: events may be megabytes each.
   local step = math.min(1024, math.floor(room * waiting / math.max(waiting_bytes(), 1)) + 1)
-  local taken, size, plain = {}, -1, number('format') < 2
-  while #taken < most do
-    local last = math.min(#taken + step, most) - 1
-    for _, entry in ipairs(redis.call('LRANGE', events_key, #taken, last)) do
+  local taken, count, size, plain = {}, 0, -1, number('format') < 2
+  while count < most do
+    local page = redis.call('LRANGE', events_key, count, math.min(count + step, most) - 1)
+    if count == 0 and #page == most then taken = page end
+    for i = 1, #page do
+      local entry = page[i]
       local larger = size + 1 + (plain and #entry or json_size(entry))
-      if #taken > 0 and larger > room then return taken, size end
-      taken[#taken + 1], size = entry, larger
+      if count > 0 and larger > room then
+        for j = #taken, count + 1, -1 do taken[j] = nil end
+        return taken, size
+      end
+      count, size = count + 1, larger
+      taken[count] = entry
     end
   end
   return taken, size
@@ -79,44 +85,8 @@ local function store_batch(n, entries, size, chain, role)
   return batch
 end
 
--- For each entry, the chain that it goes to: the same for equal keys, and about as many to each.
--- Entries with no key stay together `most` at a time, which keeps their batches full.
-local function assign_chains(entries, count, most)
-  local keys, totals, keyless = {}, {}, 0
-  for i, entry in ipairs(entries) do
-    keys[i] = ordering_key(entry)
-    if not keys[i] then keys[i], keyless = math.floor(keyless / most), keyless + 1 end
-    totals[keys[i]] = (totals[keys[i]] or 0) + 1
-  end
-  local chains, chain_of, loads, assigned, chain = {}, {}, {}, 0, 0
-  for i, key in ipairs(keys) do
-    if not chain_of[key] then
-      repeat chain = chain % count + 1 until (loads[chain] or 0) * count <= assigned
-      chain_of[key], loads[chain] = chain, (loads[chain] or 0) + totals[key]
-      assigned = assigned + totals[key]
-    end
-    chains[i] = chain_of[key]
-  end
-  return chains
-end
-
--- Divide entries into batches, in the order of their first entries. About `usual_count` fit in one.
-local function plan_batches(entries, chain_count, usual_count, most, room)
-  local plans, filling = {}, {}
-  for i, chain in ipairs(assign_chains(entries, chain_count, usual_count)) do
-    local plan, size = filling[chain], json_size(entries[i])
-    if not plan or #plan >= most or plan.size + 1 + size > room then
-      plan = {chain = chain, size = -1}
-      plans[#plans + 1], filling[chain] = plan, plan
-    end
-    plan[#plan + 1], plan.size = entries[i], plan.size + 1 + size
-  end
-  return plans
-end
-
--- Make a wave of the first waiting events. Returns its batches, or false if no event waits.
-local function cut_wave()
-  local waiting = redis.call('LLEN', events_key)
+-- Make a wave of the first of so many waiting events. Returns its batches, or false if none waits.
+local function cut_wave(waiting)
   if waiting == 0 then return false end
   local most, room = next_limits()
   local width = number('singles') > 0 and 1 or math.min(args.concurrency, args.max_batches)
@@ -125,6 +95,7 @@ local function cut_wave()
   if width == 1 or #entries == waiting then
     batches[1] = store_batch('1', entries, size)
   else
+--@include _chains
     local row = width * most -- The events of one batch from each chain.
     local wave_events = math.min(math.max(WAVE_EVENTS - WAVE_EVENTS % row, row), MOST_WAVE_EVENTS)
     entries, size = longest_prefix(waiting, math.min(args.max_batches * most, wave_events),

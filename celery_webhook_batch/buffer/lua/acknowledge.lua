@@ -50,7 +50,7 @@ local most, room = next_limits()
 local full = number('replay') > 0 or waiting >= most or waiting_bytes() + waiting - 1 >= room
 local fields
 if not state.paused and (args.wanted == 'any' or (args.wanted == 'full' and full)) then
-  fields = claim_next()
+  fields = claim_next(waiting)
 else
   if args.hold_ms then set_state('not_before', now + args.hold_ms) end
   fields = {ticket = schedule(not full and args.delay_ms, args.lookahead_ms)}

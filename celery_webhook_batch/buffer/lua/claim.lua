@@ -4,6 +4,7 @@
 -- a rate limit spacing_ms between requests, and patience_ms, which the caller would wait itself.
 -- Replies 'claimed' with a wave, 'later' perhaps with a ticket, 'crowded' with a pace, or 'nothing'.
 --@include _claiming
+--@include _mending
 
 local SLOWNESS = {quick = 1, unknown = 2, slow = 3}
 
@@ -81,6 +82,6 @@ if args.spacing_ms then
 end
 
 if wave and wave.open ~= '' and args.form ~= 'unknown' then put_back(wave, has_the_wrong_shape) end
-if not wave or wave.open == '' then return claimed(claim_next()) end
+if not wave or wave.open == '' then return claimed(claim_next(redis.call('LLEN', events_key))) end
 grant()
 return claimed(describe_wave(read_batches(wave)), takeovers)

@@ -3,6 +3,7 @@
 -- The part is 'wave', which also blanks the answers to webhook_ids in the log; 'waiting'; or 'dead'.
 -- Replies 'done', perhaps with a ticket; 'more' with the next position; or 'in_flight'.
 --@include _wave
+--@include _mending
 
 local TOMBSTONE = '\0erased'
 

@@ -8,7 +8,7 @@ if redis.call('GET', feeder_key) ~= args.token then return reply('stale') end
 redis.call('DEL', feeder_key)
 
 if ARGV[2] ~= '' then
-  if lack_of_memory(#ARGV[2], true) then return reply('memory') end
+  if lack_of_memory(#ARGV[2], true, redis.call('GET', pace_key)) then return reply('memory') end
   local entries, rows = split_lines(ARGV[2]), {}
   for i, entry in ipairs(entries) do rows[i] = row_of(entry) end
   push_entries(entries, 1, #ARGV[2] - #entries + 1)

@@ -2,6 +2,7 @@
 -- Arguments: request, which is 'skip' or 'split'.
 -- Replies 'done' or 'deferred' with id, events, maybe_accepted, ticket and paused; or 'not_stuck'.
 --@include _wave
+--@include _mending
 
 local wave = read_wave()
 if not wave or number('failures') == 0 then return reply('not_stuck') end
