@@ -1,7 +1,8 @@
 """The `webhook_batch_*` settings. One line here declares a setting, its default and its parser."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from copy import copy
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ..errors import ConfigurationError
@@ -76,7 +77,8 @@ class Settings:
         """The settings in force for one endpoint."""
         if not endpoint.overrides:
             return self
-        settings = replace(self, **endpoint.overrides)
+        settings = copy(self)  # Several times as quick as `dataclasses.replace`.
+        vars(settings).update(endpoint.overrides)
         settings.check_timeout("timeout")
         return settings
 

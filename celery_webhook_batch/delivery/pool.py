@@ -1,6 +1,7 @@
 """The bounded pool in which a worker process runs its flushes, beside its task slots.
 
-A flush first waits here until it is due, and then until there is a seat for an app of its pace.
+A flush first waits here until it is due, then until there is a seat for an app of its pace, and if
+its endpoint is stored, then until the hub has readied it.
 Nothing here is durable: if the process dies, the locks and claims run out and recovery steps in.
 """
 
@@ -8,10 +9,12 @@ import heapq
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from ..buffer import Pace, Wakeup
@@ -28,9 +31,10 @@ _MOST_BYTES = 256 * 2**20
 #: No flush starts while this many are doing anything but wait for an endpoint.
 #: More would only make threads that queue for the CPU.
 _MOST_BUSY = 8
-#: Nor does one while this many of its kind wait for the hub, which answers them together, or
-#: for the project's code. By `Turn.is_stored`.
-_MOST_ASKING = {True: 96, False: 8}
+#: Nor does one that may need the project's code, while this many wait for that.
+_MOST_ASKING = 8
+#: The hub readies flushes in groups of this many, and the next group while the last one starts.
+_GROUP = 64
 #: More waiting flushes than this are left to recovery.
 _MOST_WAITING = 200_000
 
@@ -49,14 +53,19 @@ class Seat:
     """Until its flush has claimed, `pace` is the slowest that there is room for."""
 
     pace: Pace
-    is_stored: bool = False
     weight: int = 1
     thread: int = 0
 
 
+Group = list[tuple[Turn, Seat]]
+
+
 class Pool:
-    def __init__(self, size: int, run: Callable[[Turn, Seat], None]) -> None:
-        self._size, self._run = size, run
+    def __init__(
+        self, size: int, run: Callable[[Turn, Seat], None], ready: Callable[[Group], None]
+    ) -> None:
+        """Stored turns go to `ready`, which returns at once, and later hands them to `start`."""
+        self._size, self._run, self._ready = size, run, ready
         self._threads = ThreadPoolExecutor(size, thread_name_prefix="webhook-batch")
         self._lock = threading.Lock()
         self._timer_changed = threading.Condition(self._lock)
@@ -67,7 +76,10 @@ class Pool:
         self._due: dict[_Kind, Line] = {}
         self._taken = dict.fromkeys(_SHARES, 0)
         self._busy: set[Seat] = set()
-        self._asking = {is_stored: set[Seat]() for is_stored in _MOST_ASKING}
+        self._asking: set[Seat] = set()
+        #: How many stored turns have a seat and have yet to start; and those of them that could.
+        self._unstarted, self._readied = 0, deque[tuple[Callable[[], None], Seat]]()
+        self._stored_is_next = False
         self._is_open = True
         self.has_started_a_flush = False
         threading.Thread(target=self._keep_time, name="webhook-batch-timer", daemon=True).start()
@@ -88,6 +100,11 @@ class Pool:
             self._line_up(turn, needs_room_for)
         self._start_turns()
         return True
+
+    def start(self, flushes: Iterable[tuple[Callable[[], None], Seat]]) -> None:
+        """Each seat that `ready` was given, with the function to run on it."""
+        self._readied.extend(flushes)
+        self._start_turns()
 
     def occupy(self, seat: Seat, pace: Pace, size: int) -> None:
         """The seat's flush has claimed a wave of `size` bytes."""
@@ -115,7 +132,7 @@ class Pool:
         if threading.get_ident() != seat.thread:
             return wait()
         self._busy.discard(seat)
-        if self._due:
+        if self._due or self._readied:
             self._start_turns()
         try:
             return wait()
@@ -123,12 +140,12 @@ class Pool:
             self._busy.add(seat)
 
     def while_asking(self, seat: Seat, ask: Callable[[], T]) -> T:
-        """The same, for a function that waits for another thread of this process."""
-        self._asking[seat.is_stored].add(seat)
+        """The same, for a function that waits for the project's code."""
+        self._asking.add(seat)
         try:
             return self.while_idle(seat, ask)
         finally:
-            self._asking[seat.is_stored].discard(seat)
+            self._asking.discard(seat)
 
     def close(self, grace: float = 0) -> list[Turn]:
         """Start what is due within `grace` seconds, then no more. Returns what still waits."""
@@ -169,10 +186,15 @@ class Pool:
     def _start_turns(self) -> None:
         while True:
             with self._lock:
-                seated = self._seat_next()
-            if seated is None:
+                if self._stored_is_next:  # Neither kind may take every seat that comes free.
+                    group, flush = self._next_group(), self._next_flush()
+                else:
+                    flush, group = self._next_flush(), self._next_group()
+            if group:
+                self._ready(group)
+            if flush is None:
                 return
-            self._submit(partial(self._run, *seated), seated[1])
+            self._submit(*flush)
 
     def _submit(self, function: Callable[[], None], seat: Seat) -> bool:
         """False if the system refused another thread. The function then waits for an old one."""
@@ -193,23 +215,41 @@ class Pool:
             taken -= self._taken[pace]
         return room
 
-    def _seat_next(self) -> tuple[Turn, Seat] | None:
-        if len(self._busy) >= _MOST_BUSY or not self._due:
+    def _next_group(self) -> Group:
+        if self._unstarted > _GROUP // 2:
+            return []
+        group = list(islice(iter(partial(self._seat_next, is_stored=True), None), _GROUP))
+        self._unstarted += len(group)
+        self._stored_is_next &= not group
+        return group
+
+    def _next_flush(self) -> tuple[Callable[[], None], Seat] | None:
+        if len(self._busy) >= _MOST_BUSY:
             return None
-        room = self._room()
-        for kind in self._due:
-            may_ask = len(self._asking[kind.is_stored]) < _MOST_ASKING[kind.is_stored]
-            if may_ask and kind.needs_room_for in room:
-                break
+        may_seat = len(self._asking) < _MOST_ASKING and not (self._readied and self._stored_is_next)
+        flush: tuple[Callable[[], None], Seat]
+        if seated := may_seat and self._seat_next(is_stored=False):
+            flush = partial(self._run, *seated), seated[1]
+        elif self._readied:
+            flush, self._unstarted = self._readied.popleft(), self._unstarted - 1
         else:
             return None
+        self._stored_is_next = bool(seated)
+        self._busy.add(flush[1])
+        return flush
+
+    def _seat_next(self, *, is_stored: bool) -> tuple[Turn, Seat] | None:
+        kinds = [kind for kind in self._due if kind.is_stored == is_stored]
+        room = self._room() if kinds else []
+        kind = next((kind for kind in kinds if kind.needs_room_for in room), None)
+        if kind is None:
+            return None
         line = self._due.pop(kind)
-        turn, seat = line.take(), Seat(room[-1], kind.is_stored)
+        turn, seat = line.take(), Seat(room[-1])
         if line:
             self._due[kind] = line  # Now last in the rotation.
         self._waiting.remove(turn.wakeup)
         self._taken[seat.pace] += seat.weight
-        self._busy.add(seat)
         self.has_started_a_flush = True
         return turn, seat
 

@@ -58,6 +58,8 @@ def _may_be_news(report: Report, now: datetime) -> bool:
     # The flush may have read the row before the last failure was written there.
     if not isinstance(seen, EndpointRecord) or report.news.has_recovered or _has_just_gone(report):
         return True
+    if not (seen.failing_since or seen.is_told_failing or report.news.set_aside_for):
+        return report.condition.error is not None
     return _after(seen, report, report.condition.is_empty, now) != seen
 
 

@@ -3,10 +3,9 @@
 Reading, writing and chores each need a database connection. Mail borrows the writer's.
 """
 
-import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,9 +21,10 @@ from ..errors import BufferUnavailable
 if TYPE_CHECKING:
     from .core import Runtime
 
-logger = logging.getLogger(__name__)
-
 T = TypeVar("T")
+
+#: By app id: its route, or why it has none just now.
+Readied = Mapping[str, Route | ResolverFailed | BufferUnavailable]
 
 #: Seconds between two rounds under load. A round that follows a quiet time begins at once.
 _READ_SPACING, _WRITE_SPACING = 0.02, 0.1
@@ -34,7 +34,7 @@ _ENDINGS_AT_ONCE = 500
 class HubThreads:
     def __init__(self, runtime: "Runtime", hub: Hub) -> None:
         self._runtime, self._hub, context = runtime, hub, runtime.user_context
-        self._to_read = deque[tuple[Wakeup, Future[Route]]]()
+        self._to_read = deque[tuple[Sequence[Wakeup], Callable[[Readied], None]]]()
         self._endings: dict[str, Ending] = {}
         self._endings_lock = threading.Lock()
         self._for_the_writer = deque[tuple[Callable[[], Any], Future[Any]]]()
@@ -46,12 +46,10 @@ class HubThreads:
         self._mailer = Rounds("mail", context, self._mail)
         self.request_a_write = self._writer.request
 
-    def prepare(self, wakeup: Wakeup) -> Route:
-        """Wait until the flush is ready to begin. Raises `ResolverFailed`."""
-        answer = Future[Route]()
-        self._to_read.append((wakeup, answer))
+    def ready(self, wakeups: Sequence[Wakeup], then: Callable[[Readied], None]) -> None:
+        """It returns at once. `then` is called on the reader's thread, whatever goes wrong."""
+        self._to_read.append((wakeups, then))
         self._reader.request()
-        return answer.result()
 
     def end(self, app_id: str, ending: Ending) -> None:
         """After a flush. It returns at once."""
@@ -74,21 +72,16 @@ class HubThreads:
         self._writer.close(timeout)
 
     def _read(self) -> None:
-        group, runtime = _take_all(self._to_read), self._runtime
-        wakeups = [wakeup for wakeup, _ in group]
+        groups, runtime = _take_all(self._to_read), self._runtime
+        wakeups = [one for some, _ in groups for one in some]
+        found: Readied = {}
         try:
             found = feeding.prepare(self._hub, runtime.routes, runtime.window, wakeups)
-        except BaseException as error:
-            for _, answer in group:
-                answer.set_exception(BufferUnavailable(str(error)))
-            if not isinstance(error, BufferUnavailable):
-                raise
-            return
-        for wakeup, answer in group:
-            if isinstance(route := found[wakeup.app_id], Route):
-                answer.set_result(route)
-            else:
-                answer.set_exception(ResolverFailed(str(route)))
+        except BufferUnavailable as error:
+            found = {one.app_id: error for one in wakeups}
+        finally:
+            for _, then in groups:
+                then(found)
 
     def _write(self) -> bool:
         for function, answer in _take_all(self._for_the_writer):

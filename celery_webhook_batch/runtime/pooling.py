@@ -14,13 +14,13 @@ from ..buffer.claims import Wanted
 from ..delivery.flush import postpone
 from ..delivery.hub import Attempted
 from ..delivery.line import Turn
-from ..delivery.pool import Pool, Seat
+from ..delivery.pool import Group, Pool, Seat
 from ..delivery.routes import ResolverFailed, Route
 from ..delivery.user_threads import UserThreads
 from ..errors import BufferUnavailable, WebhookBatchError
 from . import stopping
 from .flushing import SLICE, run_flush
-from .hub_threads import HubThreads
+from .hub_threads import HubThreads, Readied
 from .reporting import Reporter
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 #: A wave may outlast the slice by this much. Its rest then waits for a fresh look at the endpoint.
 _LONGEST_OVERRUN = 30
-#: An app that is held back is looked at again after this long.
+#: An app that is held back, or was not readied, is looked at again after this long.
 _HELD_BACK_FOR = 0.5
 #: Open files that are left for idle connections, Redis and the project's own tasks.
 _SPARE_FILES = 384
@@ -84,7 +84,7 @@ class PooledFlusher:
         )
         # An attempt may need more than one file while it looks its host up and dials.
         files = max((get_fdmax(default=1024) - _SPARE_FILES) * 2 // 3, 8)
-        self.pool = Pool(min(runtime.settings.max_in_flight, files), self._run)
+        self.pool = Pool(min(runtime.settings.max_in_flight, files), self._run, self._ready)
 
     @property
     def is_closing(self) -> bool:
@@ -133,23 +133,39 @@ class PooledFlusher:
             is_retry=wait > settings.delay,
         )
 
-    def _run(self, turn: Turn, seat: Seat) -> None:
+    def _ready(self, group: Group) -> None:
+        def start(found: Readied) -> None:
+            self.pool.start((partial(self._run, turn, seat, found), seat) for turn, seat in group)
+
+        if self.hub_threads:
+            wakeups = [turn.wakeup for turn, _ in group]
+            self.hub_threads.ready([one for one in wakeups if not self.holds_back(one[0])], start)
+
+    def _run(self, turn: Turn, seat: Seat, readied: Readied | None = None) -> None:
         app_id, ticket = turn.wakeup
         try:
             try:
-                self._flush(turn, seat)
+                if self.holds_back(app_id) or (readied is not None and app_id not in readied):
+                    self._put_back(turn._replace(due=time.monotonic() + _HELD_BACK_FOR))
+                else:
+                    self._flush(turn, seat, self._route(app_id, seat, readied))
             except ResolverFailed as error:
                 if wakeup := postpone(self._claims, app_id, str(error), ticket=ticket or None):
                     self.accept([wakeup], turn.queue, turn.party)
         except BufferUnavailable as error:
             logger.warning("Could not flush app %r. %s Recovery will try again.", app_id, error)
 
-    def _flush(self, turn: Turn, seat: Seat) -> None:
+    def _route(self, app_id: str, seat: Seat, readied: Readied | None) -> Route:
+        routes = self._runtime.routes
+        if readied is None:
+            resolve = partial(routes.resolve, app_id)
+            return resolve() if routes.is_fixed(app_id) else self.ask_user_code(seat, resolve)
+        if isinstance(found := readied[app_id], Exception):
+            raise type(found)(str(found))  # A new one, since other threads have the same.
+        return found
+
+    def _flush(self, turn: Turn, seat: Seat, route: Route) -> None:
         runtime, (app_id, ticket) = self._runtime, turn.wakeup
-        if self.holds_back(app_id):
-            self._put_back(turn._replace(due=time.monotonic() + _HELD_BACK_FOR))
-            return
-        route = self._route(turn, seat)
         if ticket and route.endpoint and route.endpoint.queue not in (None, turn.queue):
             # Only the resolver knew this endpoint's queue.
             runtime.announcer.publish([turn.wakeup], lambda _: route.settings.queue)
@@ -165,13 +181,6 @@ class PooledFlusher:
             self._hand_over([self._turn(step, queue or "", party)])
         elif step:
             self.accept([step], queue, party)
-
-    def _route(self, turn: Turn, seat: Seat) -> Route:
-        routes, app_id = self._runtime.routes, turn.wakeup.app_id
-        if turn.is_stored and self.hub_threads:
-            return self.pool.while_asking(seat, partial(self.hub_threads.prepare, turn.wakeup))
-        resolve = partial(routes.resolve, app_id)
-        return resolve() if routes.is_fixed(app_id) else self.ask_user_code(seat, resolve)
 
     def _put_back(self, turn: Turn, needs_room_for: Pace = "quick") -> None:
         if not self.pool.add(turn, needs_room_for):

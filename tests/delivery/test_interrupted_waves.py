@@ -81,7 +81,7 @@ def test_no_seat_is_lent_without_a_thread(monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
-    pool, ran = Pool(8, print), []
+    pool, ran = Pool(8, print, print), []
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)
         assert not pool.lend("quick", lambda: ran.append("refused"))

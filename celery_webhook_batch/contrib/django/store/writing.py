@@ -98,8 +98,10 @@ def marks(values: Sized) -> str:
 def _sql(values: Iterable[Any], parameters: list[Any], operations: Any) -> Iterator[str]:
     """What needs no quoting is written out, since a parameter costs the driver more."""
     for value in values:
-        if value is None or isinstance(value, int):
-            yield "NULL" if value is None else str(value)
+        if value is None or value == "":
+            yield "NULL" if value is None else "''"
+        elif isinstance(value, (int, float)):
+            yield str(value)
         else:
             is_a_time = isinstance(value, datetime)
             parameters.append(operations.adapt_datetimefield_value(value) if is_a_time else value)
