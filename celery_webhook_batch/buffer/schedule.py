@@ -45,9 +45,12 @@ class Schedule:
 
     def seconds_until(self, wakeup: Wakeup) -> float:
         """Until its flush may start. No other machine's clock has a say in that."""
-        if time.monotonic() >= self._read_clock_at:
-            self._clock_offset = self._heartbeat()["now"] / 1000 - time.monotonic()
-            self._read_clock_at = time.monotonic() + _READ_CLOCK_EVERY
+        if (before := time.monotonic()) >= self._read_clock_at:
+            now, after = self._heartbeat()["now"] / 1000, time.monotonic()
+            # A busy process reads the answer late, which must not spoil a better reading.
+            if not now - after <= self._clock_offset <= now - before:
+                self._clock_offset = now - after
+            self._read_clock_at = after + _READ_CLOCK_EVERY
         return max(float(wakeup.ticket) - self._clock_offset - time.monotonic(), 0)
 
     def announce(self, app_ids: Sequence[str], lookahead: float = 0) -> list[Wakeup]:

@@ -180,7 +180,7 @@ class Flush:
         if everyones and not failures:
             return postpone(self._claims, self._app_id, everyones[0].outcome.summary, token=token)
         decision = policy.decide(wave, failures, self._route, findings)
-        self.news.is_incident = decision.is_incident
+        self.news.has_failed, self.news.is_incident = bool(failures), decision.is_incident
         settlement = Settlement("stale")  # If Redis stays away.
         try:
             settlement = _retry_while_redis_restarts(

@@ -57,6 +57,7 @@ class News:
     has_delivered: bool = False
     #: It did so after an earlier flush had failed.
     has_recovered: bool = False
+    has_failed: bool = False
     #: It failed, and the app has done so for long enough to tell someone.
     is_incident: bool = False
     #: The error for which it set events aside, if it did.

@@ -25,11 +25,13 @@ class Turn(NamedTuple):
 class Line:
     """Parties take turns, so that one with thousands of flushes holds up no other.
 
-    The newest and the oldest go alternately, which keeps a newcomer quick and starves nobody.
+    Every other seat goes to the newest party that has had none, which keeps a newcomer quick.
     """
 
     def __init__(self) -> None:
         self._parties: OrderedDict[str, deque[Turn]] = OrderedDict()
+        #: As an ordered set.
+        self._newcomers: dict[str, None] = {}
         self._takes_the_newest = True
 
     def __bool__(self) -> bool:
@@ -39,12 +41,16 @@ class Line:
         return (turn for turns in self._parties.values() for turn in turns)
 
     def add(self, turn: Turn) -> None:
-        self._parties.setdefault(turn.party, deque()).append(turn)
+        if turn.party not in self._parties:
+            self._parties[turn.party], self._newcomers[turn.party] = deque(), None
+        self._parties[turn.party].append(turn)
 
     def take(self) -> Turn:
-        self._takes_the_newest = not self._takes_the_newest
-        party, turns = self._parties.popitem(last=self._takes_the_newest)
-        turn = turns.pop() if self._takes_the_newest else turns.popleft()
+        self._takes_the_newest = newest = not self._takes_the_newest and bool(self._newcomers)
+        party = next(reversed(self._newcomers) if newest else iter(self._parties))
+        self._newcomers.pop(party, None)
+        turns = self._parties.pop(party)
+        turn = turns.pop() if newest else turns.popleft()
         if turns:
             self._parties[party] = turns
         return turn

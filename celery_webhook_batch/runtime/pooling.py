@@ -99,9 +99,9 @@ class PooledFlusher:
     def ask_user_code(self, seat: Seat, function: Callable[[], T]) -> T:
         return self.pool.while_asking(seat, partial(self._user_threads.ask, function))
 
-    def accept(self, wakeups: Sequence[Wakeup], queue: str | None, party: str = "") -> None:
-        """By default these flushes are a party of their own."""
-        turns = [self._turn(one, queue or "", party or wakeups[0].app_id) for one in wakeups]
+    def accept(self, wakeups: Sequence[Wakeup], queue: str | None) -> None:
+        """The flushes of one message."""
+        turns = [self._turn(one, queue or "", party=wakeups[0].app_id) for one in wakeups]
         self._hand_over([turn for turn in turns if not self.pool.add(turn)])
 
     def close(self) -> None:
@@ -120,7 +120,7 @@ class PooledFlusher:
             self._recording.add(attempt)
             self.hub_threads.request_a_write()
 
-    def _turn(self, wakeup: Wakeup, queue: str, party: str) -> Turn:
+    def _turn(self, wakeup: Wakeup, queue: str, party: str, is_retry: bool = False) -> Turn:
         settings = self._runtime.settings
         wait = self._runtime.schedule.seconds_until(wakeup) if wakeup.ticket else 0
         # No ticket is meant to wait longer, but Redis's clock can jump in a failover.
@@ -130,7 +130,7 @@ class PooledFlusher:
             queue,
             party,
             is_stored=bool(self._runtime.routes.hub_of(wakeup.app_id)),
-            is_retry=wait > settings.delay,
+            is_retry=is_retry or wait > settings.delay + SLICE,
         )
 
     def _ready(self, group: Group) -> None:
@@ -151,7 +151,7 @@ class PooledFlusher:
                     self._flush(turn, seat, self._route(app_id, seat, readied))
             except ResolverFailed as error:
                 if wakeup := postpone(self._claims, app_id, str(error), ticket=ticket or None):
-                    self.accept([wakeup], turn.queue, turn.party)
+                    self._put_back(self._turn(wakeup, turn.queue, turn.party, is_retry=True))
         except BufferUnavailable as error:
             logger.warning("Could not flush app %r. %s Recovery will try again.", app_id, error)
 
@@ -180,7 +180,7 @@ class PooledFlusher:
         elif step and time.monotonic() >= host.slice_ends:
             self._hand_over([self._turn(step, queue or "", party)])
         elif step:
-            self.accept([step], queue, party)
+            self._put_back(self._turn(step, queue or "", party, ending.news.has_failed))
 
     def _put_back(self, turn: Turn, needs_room_for: Pace = "quick") -> None:
         if not self.pool.add(turn, needs_room_for):
