@@ -41,6 +41,7 @@ bench-all: bench
 	$(DEV)/python -m benchmarks.event_log
 	$(DEV)/python -m benchmarks.tenants
 	$(DEV)/python -m benchmarks.neighbours
+	$(DEV)/python -m benchmarks.growth
 
 lint: .venv/.ready
 	$(DEV)/ruff check .

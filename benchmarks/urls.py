@@ -1,0 +1,9 @@
+"""The pages that benchmarks.growth opens."""
+
+from django.contrib import admin
+from django.urls import include, path
+
+urlpatterns = [
+    path("admin/", admin.site.urls),
+    path("webhooks/", include("celery_webhook_batch.contrib.django.portal.urls")),
+]
