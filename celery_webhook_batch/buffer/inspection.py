@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from itertools import count
+from itertools import compress, count
 
 from ..base.encoding import SEPARATOR
 from ..base.entries import without_headings
 from ..base.outcome import Outcome
+from ..connection import Command
 from .store import Reply, Store, pack, script
 
 _STATUS = script("status")
@@ -126,6 +127,12 @@ class Inspection:
             [("ZRANGEBYSCORE", one, "+inf", "+inf") for one in indexes]
         )
         return [app_id.decode() for page in pages for app_id in page]
+
+    def with_dead_letters(self, app_ids: Sequence[str]) -> list[str]:
+        commands: list[Command] = [
+            ("EXISTS", self._store.keys.one(one, b"dead")) for one in app_ids
+        ]
+        return list(compress(app_ids, self._store.run_commands(commands) if commands else ()))
 
     def statuses(self, app_ids: Sequence[str]) -> list[AppStatus]:
         found: list[AppStatus] = []

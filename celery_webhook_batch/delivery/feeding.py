@@ -17,7 +17,7 @@ from .routes import ResolverFailed, Route, Routes
 _SMALL_BYTES, _LARGE_BYTES = 128 * 1024, 2 * 2**20
 _MOST_EVENTS = 4000
 #: The apps of a group share these, so that no group takes long.
-_EVENTS_IN_A_GROUP, _BYTES_IN_A_GROUP = 6000, 16 * 2**20
+_EVENTS_IN_A_GROUP, _BYTES_IN_A_GROUP = 3200, 16 * 2**20
 #: An app gets no more while the database has yet to be told this many of its fates.
 _MOST_UNRECORDED = 3 * _MOST_EVENTS
 

@@ -1,5 +1,6 @@
 """The hub as the engine sees it: `delivery.hub.Hub`, made of the rules beside this module."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -37,10 +38,11 @@ class Hub(Context):
             return history.record(self, attempts)
 
     def keep_house(self) -> None:
-        seconds = max(self.settings.recovery_interval, 2) / 2
+        interval = max(self.settings.recovery_interval, 2)
+        until = time.monotonic() + 0.8 * interval
         if self.outbox:
-            self.outbox.relay(seconds)
-        housekeeping.keep_house(self, pruning_seconds=seconds)
+            self.outbox.relay(interval / 2)
+        housekeeping.keep_house(self, prune_until=until)
 
     def send_notices(self, with_database: Caller, must_stop: Callable[[], bool]) -> None:
         notices.send_due(self, with_database, must_stop)

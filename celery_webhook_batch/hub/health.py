@@ -13,6 +13,7 @@ from ..errors import DatabaseUnavailable, WebhookBatchError
 from .context import Context
 from .endpoint_record import EndpointFacts
 from .records import Tally
+from .store import Selection
 
 MISNAMED = "its app id is not ep_ and 32 hex digits, so nothing is sent to it"
 _OURS = "a problem on the sender's side"
@@ -25,6 +26,13 @@ _KEPT = "New events are kept, and are sent in order"
 _NOT_SENT = "New events are not sent. Once it is enabled, they can be recovered."
 #: Events that have waited this many seconds, with no failure, are late.
 _LATE = 120
+_SELECTIONS: dict[str, Selection] = {
+    "failing": "failing",
+    "disabled": "disabled",
+    "paused": "paused",
+    "gone": "gone",
+    "aside": "set_aside",
+}
 
 
 class Health(NamedTuple):
@@ -113,16 +121,32 @@ def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list
     ]
 
 
-def survey(hub: Context) -> tuple[dict[str, Health], str]:
-    """The health of each endpoint that has work or trouble, and the state of all the others."""
-    app_ids, others = {*hub.store.app_ids("troubled"), *misnamed(hub)}, "healthy"
+def in_state(hub: Context, wanted: str) -> set[str]:
+    """The app ids of the endpoints in that state; or for "aside", of those with events set aside.
+
+    The rows decide where they can, since thousands may be failing and Redis is asked about each.
+    """
+    store, inspection = hub.store, hub.runtime.inspection
+    found = set(store.app_ids(_SELECTIONS[wanted])) if wanted in _SELECTIONS else set()
+    if wanted == "failing":
+        found.update(set(misnamed(hub)).difference(store.app_ids("held")))
+    if wanted in ("failing", "disabled"):
+        return found
     try:
-        app_ids.update(filter(is_endpoint_id, hub.runtime.inspection.active_apps()))
+        is_a_pause = wanted in _SELECTIONS and wanted != "aside"
+        listed = inspection.parked_apps() if is_a_pause else inspection.active_apps()
+        in_redis = set(filter(is_endpoint_id, listed))
+        if wanted == "aside":
+            return found.union(inspection.with_dead_letters(list(in_redis)))
     except WebhookBatchError:
-        others = "unknown"
-    found = hub.store.endpoints(app_ids)
-    pairs = zip(found, of(hub, found, staff=True), strict=True)
-    return {one.app_id: its for one, its in pairs}, others
+        return found
+    decided = {*store.app_ids("held"), *(() if is_a_pause else store.app_ids("failing"))}
+    undecided = {*in_redis, *(() if is_a_pause else store.app_ids("troubled"))} - decided
+    if wanted == "healthy":
+        found = set(filter(is_endpoint_id, store.app_ids("all"))) - decided - undecided
+    endpoints = store.endpoints(undecided)
+    pairs = zip(endpoints, of(hub, endpoints, staff=True), strict=True)
+    return found.union(one.app_id for one, its in pairs if its.state == wanted)
 
 
 def misnamed(hub: Context) -> list[str]:

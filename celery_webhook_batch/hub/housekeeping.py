@@ -17,7 +17,8 @@ _POKES_AT_ONCE = 500
 _MINUTE, _DAY = timedelta(minutes=1), timedelta(days=1)
 
 
-def keep_house(hub: Context, pruning_seconds: float) -> None:
+def keep_house(hub: Context, prune_until: float) -> None:
+    """`prune_until` is by `time.monotonic()`."""
     chores: dict[str, Callable[[Context], None]] = {
         "apply changes to endpoints": syncing.sync_pending,
         "finish erasing events": erasing.repeat_pending,
@@ -25,7 +26,7 @@ def keep_house(hub: Context, pruning_seconds: float) -> None:
         "disable dead endpoints": incidents.disable_the_dead,
         "wake endpoints": _wake_the_waiting,
         "look for mails": notices.look_for_due,
-        "prune the history": partial(_prune, seconds=pruning_seconds),
+        "prune the history": partial(_prune, deadline=prune_until),
     }
     failures: tuple[type[Exception], ...] = (WebhookBatchError, *hub.store.errors)
     for name, chore in chores.items():
@@ -45,9 +46,9 @@ def _wake_the_waiting(hub: Context) -> None:
         runtime.wake(runtime.window.poke(app_ids[start : start + _POKES_AT_ONCE], is_running=True))
 
 
-def _prune(hub: Context, seconds: float) -> None:
+def _prune(hub: Context, deadline: float) -> None:
     """The tables take turns, so that none falls behind while another has much to prune."""
-    store, deadline, now = hub.store, time.monotonic() + seconds, hub.store.now()
+    store, now = hub.store, hub.store.now()
     cutoff = now - timedelta(days=hub.settings.history_days)
 
     def prune_the_log() -> bool:
@@ -61,6 +62,7 @@ def _prune(hub: Context, seconds: float) -> None:
             partial(store.prune_keys, now - _DAY),
         ]
     )
+    deadline = max(deadline, time.monotonic() + 1)  # However long the other chores took.
     while turns and time.monotonic() < deadline:
         if (prune_a_page := turns.popleft())():
             turns.append(prune_a_page)

@@ -27,10 +27,23 @@ from .records import (
 )
 
 #: waiting    nothing holds it, and it has waiting deliveries or a recovery under way
-#: held       it is disabled, paused or gone
+#: held       it is disabled; or else paused; or else gone. Each of those is a selection too.
+#: failing    nothing holds it, and it counts as failing
+#: set_aside  it has deliveries that are set aside
 #: troubled   it is held, is failing, or is owed events
 #: drained    it counts as failing and is not gone, but has no waiting deliveries
-Selection = Literal["all", "waiting", "held", "troubled", "drained"]
+Selection = Literal[
+    "all",
+    "waiting",
+    "held",
+    "disabled",
+    "paused",
+    "gone",
+    "failing",
+    "set_aside",
+    "troubled",
+    "drained",
+]
 
 
 class Transactions(Protocol):

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import cast
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from ...base.encoding import AppId
 from ...base.text import printable
@@ -12,7 +12,7 @@ from ...hub.searching import interpret
 from ...hub.validation import tenant_argument
 from .databases import primary
 from .models import BatchAttempt, Delivery, SentBatch, SentEvent, WebhookEndpoint, WebhookEvent
-from .models.columns import to_column
+from .models.columns import Leading, to_column
 from .project import current_hub
 
 __all__ = ["attempts", "erase", "events", "search"]
@@ -38,26 +38,23 @@ def events(
     """
     found: QuerySet[WebhookEvent] = WebhookEvent.objects.order_by("-pk").defer("search_text")
     if tenant is not _Any:
-        found = found.filter(tenant=tenant_argument(tenant))
+        found = of_tenant(found, tenant_argument(tenant))
     if not all((text, event_type, endpoint, state)):
         return found.none()
     if text is not _Any:
         found = found.filter(matching(str(text)))
     if event_type is not _Any:
         found = found.filter(event_type__iexact=printable(str(event_type).strip()))
-    app_id = None if endpoint is _Any else cast(WebhookEndpoint, endpoint).app_id
-    found = with_fate(found, app_id, None if state is _Any else str(state))
+    fate = {} if endpoint is _Any else {"endpoint": cast(WebhookEndpoint, endpoint).app_id}
+    if fate := fate | ({} if state is _Any else {"state": str(state)}):
+        found = found.filter(Exists(Delivery.objects.filter(event=OuterRef("pk"), **fate)))
     if since:
         found = found.filter(created_at__gte=since)
     return found.filter(created_at__lte=until) if until else found
 
 
-def with_fate(
-    events: QuerySet[WebhookEvent], app_id: str | None, state: str | None
-) -> QuerySet[WebhookEvent]:
-    fate = {name: value for name, value in (("endpoint", app_id), ("state", state)) if value}
-    deliveries = Delivery.objects.filter(event=OuterRef("pk"), **fate)
-    return events.filter(Exists(deliveries)) if fate else events
+def of_tenant(events: QuerySet[WebhookEvent], tenant: str) -> QuerySet[WebhookEvent]:
+    return events.filter(Leading(F("tenant"), tenant)).order_by("-tenant", "-pk")
 
 
 def matching(text: str) -> Q:

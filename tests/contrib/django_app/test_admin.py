@@ -1,4 +1,5 @@
 import re
+from datetime import timedelta
 
 import pytest
 from django.db import connection
@@ -7,6 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from celery_webhook_batch import flush_app, operations, recover
 from celery_webhook_batch.contrib.django import publish, publish_many
+from celery_webhook_batch.contrib.django.admin import chart, paging
 from celery_webhook_batch.contrib.django.models import (
     BatchAttempt,
     SentBatch,
@@ -105,6 +107,32 @@ def test_the_failing_one_is_found_by_state_and_by_host(stuck, make_endpoint):
     states = ("failing", "healthy", "paused")
     assert [found(state=state) for state in states] == [[stuck], [healthy], [paused]]
     assert found(q="B.example") == found(tenant="u") == [healthy]
+
+
+def test_a_long_list_says_that_it_has_not_counted_all(make_endpoint, monkeypatch):
+    monkeypatch.setattr(paging.BoundedPaginator, "bound", 150)
+    make_endpoint()
+    publish_many([("a", n) for n in range(320)], tenant="t")
+    client = client_with()
+    first, second, third = (client.get(EVENTS, {"p": n}).content.decode() for n in (1, 2, 3))
+    assert all(
+        text in first for text in ("More than 150 events", "?p=2", "which are more than 150")
+    )
+    assert not re.search(r"\b151 (events|results)", first)
+    assert ("More than 250 events" in second, "320 events" in third) == (True, True)
+
+
+def test_the_chart_covers_a_shorter_time_if_there_are_very_many_attempts(stuck, monkeypatch):
+    batch = SentBatch.objects.get()
+    batch.pk, batch.webhook_id = None, "earlier"
+    batch.last_attempt_at -= timedelta(hours=3)
+    batch.save()
+    batch.attempts.create(at=batch.last_attempt_at, delivered=True, duration=1)
+    charts = []
+    for most in (2, 1):
+        monkeypatch.setattr(chart, "_MOST_BATCHES", most)
+        charts.append([chart.recent_attempts()[key] for key in ("span", "delivered", "failed")])
+    assert charts == [["24 hours", 1, 1], ["2 hours", 0, 1]]
 
 
 def test_many_batches_go_again_in_order(site, make_endpoint):

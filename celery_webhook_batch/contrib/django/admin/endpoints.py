@@ -20,7 +20,7 @@ from ..models import SentBatch, WebhookEndpoint
 from ..project import current_hub
 from ..service import Health, TenantWebhooks, health_of
 from . import acting
-from .chart import last_day
+from .chart import recent_attempts
 from .filters import StateFilter, TenantFilter
 
 
@@ -119,7 +119,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         # A callable, so that it is queried only for someone who may see the page.
-        return super().changelist_view(request, {"chart": last_day, **(extra_context or {})})
+        return super().changelist_view(request, {"chart": recent_attempts, **(extra_context or {})})
 
     def changeform_view(
         self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any
@@ -149,7 +149,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             self._add_health(request, [endpoint])
             names = [*["test"] * endpoint.enabled]
             names += actions.offered(endpoint, _health(endpoint), staff=True)
-            context["chart"] = last_day(endpoint.app_id)
+            context["chart"] = recent_attempts(endpoint.app_id)
             context["buttons"] = [(name, acting.LABELS[name]) for name in names]
         return super().render_change_form(request, context, *args, **kwargs)
 

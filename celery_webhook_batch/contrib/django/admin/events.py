@@ -19,7 +19,6 @@ from .records import RecordAdmin
 class WebhookEventAdmin(RecordAdmin):
     list_display = ["event_id", "event_type", "tenant", "fate", "created_at"]
     list_filter = [TenantFilter, FateFilter, "created_at"]
-    ordering = ["-pk"]
     search_fields = ["event_id"]
     search_help_text = "An event id, a webhook id, or any text in the event."
     fields = readonly_fields = ("event_id", "event_type", "tenant", "created_at")
@@ -27,6 +26,9 @@ class WebhookEventAdmin(RecordAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[WebhookEvent]:
         events: QuerySet[WebhookEvent] = super().get_queryset(request)
         return events.defer("body", "search_text").prefetch_related("deliveries")
+
+    def get_ordering(self, request: HttpRequest) -> list[Any]:
+        return ["-tenant", "-pk"] if request.GET.get("tenant") else ["-pk"]
 
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[WebhookEvent], search_term: str

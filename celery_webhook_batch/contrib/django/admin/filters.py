@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from ....hub import health
-from .. import history
+from .. import fates, history
 from ..models import Delivery, WebhookEvent
 from ..project import current_hub
 
@@ -29,7 +29,7 @@ class TenantFilter(admin.SimpleListFilter):
         if not (tenant := self.value()):
             return queryset
         if queryset.model is WebhookEvent:
-            return queryset.filter(tenant=tenant)
+            return history.of_tenant(queryset, tenant)
         endpoints = current_hub().store.endpoints_of(tenant)
         return queryset.filter(app_id__in=[one.app_id for one in endpoints])
 
@@ -44,18 +44,11 @@ class StateFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if not (wanted := self.value()):
             return queryset
-        healths, others = health.survey(current_hub())
-        if wanted == others:
-            return queryset.exclude(
-                app_id__in=[one for one, its in healths.items() if its.state != wanted]
-            )
-        return queryset.filter(
-            app_id__in=[
-                app_id
-                for app_id, its in healths.items()
-                if its.state == wanted or (wanted == "aside" and its.has_set_aside)
-            ]
-        )
+        found = health.in_state(current_hub(), wanted)
+        others = set(current_hub().store.app_ids("all")) - found
+        if len(others) < len(found):  # SQLite takes only so many parameters.
+            return queryset.exclude(app_id__in=others)
+        return queryset.filter(app_id__in=found)
 
 
 class FateFilter(admin.SimpleListFilter):
@@ -74,4 +67,9 @@ class FateFilter(admin.SimpleListFilter):
         return Delivery.State.choices
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return history.with_fate(queryset, request.GET.get("endpoint"), self.value())
+        return fates.for_a_page(
+            queryset,
+            tenant=request.GET.get("tenant"),
+            app_id=request.GET.get("endpoint"),
+            state=self.value(),
+        )

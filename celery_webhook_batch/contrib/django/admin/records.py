@@ -11,6 +11,7 @@ from django.urls import URLPattern, path
 from django.views.decorators.http import require_POST
 
 from ..models import BatchAttempt, WebhookEndpoint
+from .paging import BoundedChangeList, paginator_for
 
 _ATTEMPTS_ON_A_PAGE = 100
 
@@ -19,6 +20,7 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     """A record cannot be added or changed. It has attempts, and can be sent again."""
 
     change_form_template = "admin/webhook_batch/record.html"
+    change_list_template = "admin/webhook_batch/records.html"
     show_full_result_count = False
 
     class Media:
@@ -32,6 +34,14 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def page_context(self, record: Any) -> dict[str, Any]:
         raise NotImplementedError
+
+    def get_changelist(self, request: HttpRequest, **_: Any) -> type[BoundedChangeList]:
+        return BoundedChangeList
+
+    def get_paginator(
+        self, request: HttpRequest, queryset: Any, per_page: int, *_: Any, **__: Any
+    ) -> Any:
+        return paginator_for(request, queryset, per_page)
 
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any

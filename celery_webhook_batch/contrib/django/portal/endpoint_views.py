@@ -10,6 +10,7 @@ from django.utils import timezone
 from ....config import catalogue
 from ....errors import WrongState
 from ....hub import actions
+from .. import fates
 from ..forms import masked
 from ..models import WebhookEndpoint
 from ..service import LimitReached, NotFound, health_of
@@ -39,6 +40,7 @@ def _detail(visit: Visit, app_id: str, **context: object) -> HttpResponse:
     offered = {} if visit.read_only else actions.offered(endpoint, its_health, staff=False)
     recovery = endpoint.recoveries.order_by("-pk").first()
     left = recovery.remaining() if recovery else 0
+    latest = fates.for_a_page(visit.service.events(), tenant=None, app_id=app_id, state=None)
     context.setdefault(
         "recover_form", RecoverForm(initial={"since": timezone.now() - timedelta(days=1)})
     )
@@ -54,7 +56,7 @@ def _detail(visit: Visit, app_id: str, **context: object) -> HttpResponse:
         may_send=endpoint.enabled and not (visit.read_only or its_health.is_held_by_staff),
         types=[one for one in event_types() if catalogue.matches(endpoint.event_types, one.name)],
         recovery=recovery and {"total": recovery.total, "done": max(recovery.total - left, 0)},
-        events=with_fates(visit.service.events(endpoint=endpoint)[:5], endpoint),
+        events=with_fates(latest[:5], endpoint),
         **context,
     )
 

@@ -10,7 +10,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 
 from ....hub import actions
-from .. import history
+from .. import fates, history
 from ..models import WebhookEndpoint, WebhookEvent
 from .access import Visit, page
 from .forms import SearchForm
@@ -41,10 +41,10 @@ def search(visit: Visit) -> HttpResponse:
     form, rows, older = SearchForm(query, service.endpoints()), [], None
     if form.is_valid():
         filters = {name: value for name, value in form.cleaned_data.items() if value}
-        if "endpoint" in filters:
-            filters["endpoint"] = service.endpoint(filters["endpoint"])
-        before, endpoint = filters.pop("before", None), filters.get("endpoint")
+        before, app_id, state = (filters.pop(one, None) for one in ("before", "endpoint", "state"))
+        endpoint = service.endpoint(app_id) if app_id else None
         events = service.events(**filters).defer("body")
+        events = fates.for_a_page(events, tenant=service.tenant, app_id=app_id, state=state)
         found = list(
             (events.filter(pk__lt=service.event(before).pk) if before else events)[: _PAGE + 1]
         )

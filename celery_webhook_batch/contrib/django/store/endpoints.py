@@ -9,10 +9,10 @@ from django.db import IntegrityError, transaction
 from django.db.models import Exists, F, Model, OuterRef, Q, QuerySet
 
 from ....hub.endpoint_record import FIELDS, EndpointRecord
-from ....hub.records import OWED
 from ....hub.store import Selection
 from ..databases import pages, primary
-from ..models import Delivery, Recovery, WebhookEndpoint
+from ..fates import has_deliveries
+from ..models import Recovery, WebhookEndpoint
 from .writing import joined_transaction, unlocked, write_first
 
 _UNSTOPPED = Q(enabled=True, paused_by=None)
@@ -28,10 +28,6 @@ def _named(rows: QuerySet[WebhookEndpoint], app_ids: Collection[str]) -> list[En
     wanted = set(app_ids)
     found = (one for page in pages(wanted) for one in _records(rows.filter(app_id__in=page)))
     return [one for one in found if one.app_id in wanted]
-
-
-def _has_deliveries(*states: str) -> Exists:
-    return Exists(Delivery.objects.filter(endpoint=OuterRef("app_id"), state__in=states))
 
 
 class Endpoints:
@@ -51,12 +47,17 @@ class Endpoints:
 
     def app_ids(self, selection: Selection) -> list[str]:
         recoveries = Recovery.objects.filter(endpoint=OuterRef("app_id"), position__lt=F("last"))
-        is_failing, has_waiting = Q(failing_since__isnull=False), _has_deliveries("waiting")
+        is_failing, has_waiting = Q(failing_since__isnull=False), has_deliveries("waiting")
         condition = {
             "all": Q(),
             "waiting": _RUNNING & (has_waiting | Exists(recoveries)),
             "held": ~_RUNNING,
-            "troubled": ~_RUNNING | is_failing | _has_deliveries(*OWED),
+            "disabled": Q(enabled=False),
+            "paused": Q(enabled=True) & ~_UNSTOPPED,
+            "gone": _UNSTOPPED & ~_RUNNING,
+            "failing": _RUNNING & is_failing,
+            "set_aside": has_deliveries("set_aside"),
+            "troubled": ~_RUNNING | is_failing | has_waiting | has_deliveries("set_aside"),
             "drained": is_failing & Q(gone_at=None) & ~has_waiting,
         }[selection]
         return list(WebhookEndpoint.objects.filter(condition).values_list("app_id", flat=True))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 
-from django.db.models import Case, Count, Exists, F, Min, OuterRef, QuerySet, When
+from django.db.models import Case, Exists, F, Func, OuterRef, QuerySet, Subquery, When
 from django.utils import timezone
 
 from ....base.entries import Row
@@ -12,6 +12,7 @@ from ....buffer.window import Fate
 from ....hub.records import OWED, Event, State, Subscriber, Tally, Waiting
 from ....hub.searching import fold_json
 from ..databases import STATEMENT_SIZE, pages, pages_by_size
+from ..fates import first_position
 from ..models import Delivery, SentEvent, WebhookEndpoint, WebhookEvent
 from .keys import first_event_of
 from .writing import (
@@ -70,6 +71,12 @@ def _add_deliveries(event_ids: list[str], audience: Sequence[Subscriber]) -> Non
         f"AND p.id IN ({numbers(one.id for one in audience)})",
         event_ids,
     )
+
+
+def _count(state: State) -> Subquery:
+    """For a query of endpoints, so that a planner expects no more rows than any of them has."""
+    own = Delivery.objects.filter(endpoint=OuterRef("app_id"), state=state)
+    return Subquery(own.values(count=Func("pk", function="COUNT")))
 
 
 def _settle(fates: Sequence[Fate]) -> list[Fate]:
@@ -199,18 +206,13 @@ class Events:
     def tallies(self, app_ids: Collection[str]) -> dict[str, Tally]:
         found: dict[str, Tally] = {}
         for page in pages(app_ids):
-            owed = Delivery.objects.filter(endpoint__app_id__in=page, state__in=OWED).order_by()
-            totals = list(
-                owed.values_list("endpoint__app_id", "state").annotate(Count("pk"), Min("event"))
-            )
-            firsts = [first for _, state, _, first in totals if state == "waiting"]
-            times = dict(WebhookEvent.objects.filter(pk__in=firsts).values_list("pk", "created_at"))
-            for app_id, state, count, first in totals:
-                tally = found.get(app_id, Tally())
-                if state == "waiting":
-                    found[app_id] = tally._replace(waiting=count, waiting_since=times.get(first))
-                else:
-                    found[app_id] = tally._replace(set_aside=count)
+            endpoints = WebhookEndpoint.objects.filter(app_id__in=page)
+            totals = endpoints.values_list("app_id", *map(_count, OWED), first_position("waiting"))
+            events = WebhookEvent.objects.filter(pk__in=[row[3] for row in totals if row[3]])
+            times = dict(events.values_list("pk", "created_at"))
+            for app_id, waiting, set_aside, first in totals:
+                if waiting or set_aside:
+                    found[app_id] = Tally(waiting, set_aside, times.get(first))
         return found
 
     def settle(self, fates: Sequence[Fate]) -> list[Fate]:

@@ -1,0 +1,57 @@
+"""Finds deliveries by their endpoint and state, in ways that leave a planner no choice.
+
+A planner takes the two for independent. So for a busy endpoint with nothing waiting, beside a dead
+one with a large backlog, it would expect many rows, and read the whole table to find none.
+"""
+
+from typing import Any
+
+from django.db.models import F, OuterRef, Q, QuerySet, Subquery
+from django.db.models.lookups import IsNull
+
+from .databases import PAGE
+from .models import Delivery, WebhookEndpoint, WebhookEvent
+from .models.columns import Leading
+
+_FEW_ENDPOINTS = 20
+
+
+def in_order(app_id: str | OuterRef, state: str) -> QuerySet[Delivery]:
+    """An endpoint's deliveries in that state, in the order of the log. Take only a slice."""
+    own = Delivery.objects.filter(Leading(F("state"), state), endpoint=app_id)  # type: ignore[misc]
+    return own.order_by("state", "event")
+
+
+def first_position(state: str) -> Subquery:
+    """For a query of endpoints."""
+    return Subquery(in_order(OuterRef("app_id"), state).values("event")[:1])
+
+
+def has_deliveries(state: str) -> Q:
+    return Q(IsNull(first_position(state), False))
+
+
+def for_a_page(
+    events: QuerySet[WebhookEvent], *, tenant: str | None, app_id: str | None, state: str | None
+) -> QuerySet[WebhookEvent]:
+    """Those that have this fate just now. It asks at once whether they are few or many."""
+    if not (app_id or state):
+        return events
+    given = {"tenant": tenant, "app_id": app_id}
+    endpoints = WebhookEndpoint.objects.filter(**{key: one for key, one in given.items() if one})
+    pairs = [
+        (found, its)
+        for its in ([state] if state else Delivery.State.values)
+        for found in endpoints.filter(has_deliveries(its)).values_list("app_id", flat=True)[
+            :_FEW_ENDPOINTS
+        ]
+    ]
+    if len(pairs) < _FEW_ENDPOINTS:
+        newest = (in_order(*pair).reverse().values_list("event", flat=True) for pair in pairs)
+        positions = [one for some in newest for one in some[:PAGE]]
+        if len(positions) < PAGE:
+            return events.filter(pk__in=positions)
+        events = events.filter(pk__lte=max(positions))
+    fate: dict[str, Any] = {"endpoint": app_id, "state": state}
+    own = Delivery.objects.filter(event=OuterRef("pk"), **{k: v for k, v in fate.items() if v})
+    return events.filter(IsNull(Subquery(own.values("pk")[:1]), False))

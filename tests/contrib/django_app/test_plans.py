@@ -1,0 +1,149 @@
+"""No worker and no page reads rows that are none of its business, however skewed the tables are."""
+
+from datetime import timedelta
+
+import pytest
+from django.db import connection, transaction
+from django.utils import timezone
+
+from celery_webhook_batch import flush_app, operations, recover
+from celery_webhook_batch.contrib.django import history, publish
+from celery_webhook_batch.contrib.django.admin import chart, paging
+from celery_webhook_batch.contrib.django.models import (
+    Delivery,
+    SentBatch,
+    WebhookEndpoint,
+    WebhookEvent,
+)
+from celery_webhook_batch.contrib.django.store.writing import execute, insert
+from tests.contrib.django_app.helpers import Customer, client_with
+
+ROWS, MOST_READ = 40_000, 4000
+TABLES = [
+    f"webhook_batch_{name}"
+    for name in ("webhookevent", "delivery", "sentbatch", "sentevent", "batchattempt")
+]
+
+
+def rows_read(function):
+    """As the database counts them. SQLite counts steps, of which a row takes about ten."""
+    if connection.vendor == "sqlite":
+        steps = []
+        connection.connection.set_progress_handler(lambda: steps.append(1), 100)
+        function()
+        connection.connection.set_progress_handler(None, 0)
+        return len(steps) * 10
+    query = (
+        "SELECT 0, sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class "
+        "WHERE relname LIKE 'webhook_batch%%'"
+        if connection.vendor == "postgresql"
+        else "SHOW SESSION STATUS WHERE Variable_name REGEXP '^Handler_(read|icp_attempts)'"
+    )
+    with transaction.atomic():
+        before = sum(int(count) for _, count in execute(query, []))
+        function()
+        return sum(int(count) for _, count in execute(query, [])) - before
+
+
+def add_events(endpoint, state):
+    first = WebhookEvent.objects.values().first()
+    del first["id"]
+    events = [
+        first | {"event_id": f"evt_{state}{n}", "tenant": endpoint.tenant} for n in range(ROWS)
+    ]
+    insert(WebhookEvent, events)
+    pks = WebhookEvent.objects.filter(event_id__startswith=f"evt_{state}").order_by("pk")
+    row = {"endpoint_id": endpoint.app_id, "state": state, "generation": 0}
+    insert(Delivery, [row | {"event_id": pk} for pk in pks.values_list("pk", flat=True)])
+
+
+def add_small_tenants():
+    rows = (WebhookEndpoint(tenant="small", url="https://a.example/") for _ in range(200))
+    row = {"event_id": 0, "state": "delivered", "generation": 0}
+    app_ids = [one.app_id for one in WebhookEndpoint.objects.bulk_create(rows)]
+    insert(Delivery, [row | {"endpoint_id": app_id} for app_id in app_ids * 10])
+
+
+def add_requests(endpoint):
+    first, now = SentBatch.objects.values().first(), timezone.now()
+    del first["id"]
+    times = (now - timedelta(seconds=ROWS - n) for n in range(ROWS))
+    first["app_id"] = endpoint.app_id
+    rows = [first | {"webhook_id": str(n), "last_attempt_at": at} for n, at in enumerate(times)]
+    insert(SentBatch, rows)
+    new = f"FROM {TABLES[2]} WHERE app_id = '{endpoint.app_id}'"
+    execute(f"INSERT INTO {TABLES[3]} (batch_id, position) SELECT id, id + 9 {new}", [])
+    execute(
+        f"INSERT INTO {TABLES[4]} (batch_id, at, delivered, error, duration, response) "
+        f"SELECT id, last_attempt_at, delivered, '', 1, '' {new}",
+        [],
+    )
+
+
+def analyze():
+    for table in TABLES:
+        execute(f"ANALYZE {'TABLE ' * (connection.vendor == 'mysql')}{table}", [])
+
+
+STATISTICS = ["fresh", *["from before the backlog"] * (connection.vendor != "sqlite")]
+
+
+@pytest.mark.parametrize("statistics", STATISTICS)
+def test_with_skewed_tables(site, make_endpoint, monkeypatch, statistics):
+    monkeypatch.setattr(paging.BoundedPaginator, "bound", 200)
+    monkeypatch.setattr(chart, "_MOST_BATCHES", 200)
+    site.configure(max_events=5).app()
+    monkeypatch.setattr("celery_webhook_batch.delivery.feeding._MOST_EVENTS", 100)
+    quiet, busy, dead = (make_endpoint(name, f"/{name}") for name in ("quiet", "busy", "dead"))
+    site.receiver.respond = lambda request: 503 if request.path == "/dead" else 200
+    event_id = publish("a", 1, tenant="quiet")
+    flush_app(quiet.app_id)
+    add_small_tenants()
+    add_events(busy, "delivered")
+    add_requests(busy)
+    analyze()
+    add_events(dead, "waiting")
+    if statistics == "fresh":
+        analyze()
+    staff, customer, admin = client_with(), Customer("quiet"), "/admin/webhook_batch"
+    busy_customer = Customer("busy")
+    work = {
+        "an empty flush": lambda: flush_app(quiet.app_id),
+        "publishing": lambda: publish("a", 2, tenant="busy"),
+        "a flush": lambda: flush_app(busy.app_id),
+        "the dead one's flush": lambda: flush_app(dead.app_id),
+        "recovery": recover,
+        "status": lambda: operations.status(busy.app_id),
+        **{
+            f"{own.tenant}: {page}": lambda v=visitor, p=page, a=arguments: v.read(p, *a)
+            for visitor, own in ((customer, quiet), (busy_customer, busy))
+            for page, *arguments in [("home",), ("endpoint", own.app_id), ("events",)]
+        },
+        "an event": lambda: customer.read("event", event_id),
+        "set aside": lambda: busy_customer.read("events", state="set_aside"),
+        **{
+            path: lambda path=path: staff.get(f"{admin}/{path}")
+            for path in [
+                "webhookendpoint/?tenant=busy",
+                "webhookendpoint/?state=disabled",
+                f"webhookendpoint/{busy.pk}/change/",
+                "webhookevent/",
+                "webhookevent/?tenant=quiet",
+                "webhookevent/?tenant=busy",
+                "webhookevent/?state=set_aside",
+                "webhookevent/?state=waiting",
+                f"webhookevent/?endpoint={quiet.app_id}&tenant=quiet",
+                f"webhookevent/?q={event_id}",
+                "sentbatch/",
+                "sentbatch/?tenant=quiet",
+                f"sentbatch/?app_id={quiet.app_id}",
+                f"sentbatch/?app_id={busy.app_id}",
+                f"sentbatch/?q={event_id}",
+            ]
+        },
+        "erasing": lambda: history.erase(history.events(text=event_id)),
+    }
+    counts = {name: rows_read(function) for name, function in work.items()}
+    too_many = {name: count for name, count in counts.items() if count > MOST_READ}
+    assert not too_many, str(too_many)
+    assert rows_read(Delivery.objects.filter(generation=1).count) > MOST_READ
