@@ -20,6 +20,10 @@ class Outcome(NamedTuple):
     our_fault: bool = False
     #: The worker that made the attempt was lost.
     abandoned: bool = False
+    #: Where the request was for, with the port if that is unusual.
+    host: str | None = None
+    #: When the request ended, in seconds since the epoch.
+    ended: float | None = None
 
     @property
     def kind(self) -> str:

@@ -6,6 +6,7 @@ Each class serves one kind of caller, and each of its changes is one Lua script,
 from .appender import Appender
 from .batch_buffer import BatchBuffer
 from .claims import Claims
+from .eraser import Eraser
 from .groups import Groups
 from .inspection import Inspection
 from .prepared import PreparedEvents
@@ -36,6 +37,7 @@ __all__ = [
     "Claims",
     "Crowded",
     "Decision",
+    "Eraser",
     "Failure",
     "Findings",
     "Groups",

@@ -2,22 +2,20 @@
 
 import logging
 import os
-import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..base.encoding import SEPARATOR
 from ..base.entries import Row
 from ..connection import Command, Script
-from ..errors import WrongState
 from .records import Wakeup
 from .store import Argument, Reply, Store, ms, refusal, script
 
 logger = logging.getLogger(__name__)
 
 _POKE, _OPEN, _FILL = script("poke"), script("open_window"), script("fill_window")
-_CONDITION, _FORGET, _ERASE = script("condition"), script("forget_fates"), script("erase")
+_CONDITION, _FORGET = script("condition"), script("forget_fates")
 
 
 class Fate(NamedTuple):
@@ -142,23 +140,3 @@ class Window:
             else:
                 answered.append((app_id, Reply(flat)))
         return answered
-
-    def erase(
-        self, app_id: str, event_ids: Collection[str], webhook_ids: Collection[str], patience: float
-    ) -> Wakeup | None:
-        """Remove these events and the answers to these batches, after a request in flight."""
-        deadline, ticket = time.monotonic() + patience, None
-        # Twice, since a flush can move events from one part to another meanwhile.
-        for part in ("wave", "waiting", "dead") * 2:
-            arguments: dict[str, Argument] = {
-                "event_ids": list(event_ids),
-                "webhook_ids": list(webhook_ids),
-            }
-            while (reply := self._store.run(_ERASE, app_id, part=part, **arguments)).tag != "done":
-                arguments["position"] = reply.get("position")
-                if reply.tag == "in_flight":
-                    if time.monotonic() >= deadline:
-                        raise WrongState(f"App {app_id!r} is sending one of these events just now.")
-                    time.sleep(0.05)
-            ticket = reply.text("ticket") or ticket
-        return Wakeup(app_id, ticket) if ticket else None

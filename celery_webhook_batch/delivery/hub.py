@@ -123,6 +123,11 @@ class Outbox(Protocol):
     def purge(self, app_id: str) -> int:
         """Returns how many events that was."""
 
+    def erase(
+        self, is_erased: Callable[[str | None, str | None, str], bool], *, dry_run: bool
+    ) -> None:
+        """`is_erased` takes an event's app id, or its tenant if it was published, and its JSON."""
+
 
 class Hub(Protocol):
     @property

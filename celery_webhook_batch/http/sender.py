@@ -128,6 +128,8 @@ class Sender:
                     retry_after=error.retry_after if isinstance(error, NoToken) else None,
                     unanswered=unanswered,
                     our_fault=_is_our_fault(error) and not unanswered,
+                    host=endpoint.location.authority,
+                    ended=time.time(),
                 )
             outcome = self._send(request, gate, start, token)
             unanswered |= outcome.unanswered
@@ -198,6 +200,8 @@ class Sender:
                 duration=time.monotonic() - start,
                 unanswered=stream is not None,
                 our_fault=stream is None and _is_our_fault(error),
+                host=url.authority,
+                ended=time.time(),
             )
         # A redirect's body only repeats its target, tokens and all.
         redirect = excerpt.redirect(response, url)
@@ -213,6 +217,8 @@ class Sender:
             unanswered=unanswered,
             redirect=redirect,
             success_statuses=request.success_statuses,
+            host=url.authority,
+            ended=time.time(),
         )
 
     def _exchange(

@@ -1,18 +1,23 @@
 """The buttons on an endpoint's page: when each applies, what it warns of, and what it did."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from .. import operations
 from ..errors import WrongState
+from .context import Context
 from .endpoint_record import EndpointFacts
 from .health import Health
+from .records import digest
 from .tenant import TenantService
 
 Service = TenantService[Any, Any]
 
 _DAY = 86400
+DONE_ALREADY = "That was done a moment ago, and was not done twice."
+SAME_EVENT_ID = "It keeps its event id, so a receiver that remembers that id will drop it."
 
 
 class Action(NamedTuple):
@@ -27,6 +32,11 @@ class Action(NamedTuple):
 
 def count_of_events(count: int) -> str:
     return f"{count:,} event{'s' * (count != 1)}"
+
+
+def is_confirmed_first(hub: Context, token: str | None) -> bool:
+    """Each page that asks for a confirmation has a new token, which a double click sends twice."""
+    return not token or hub.store.is_first(digest("confirmation", token))
 
 
 def when_sent(service: Service, app_id: str) -> str:
@@ -45,8 +55,16 @@ def _calling(method: str, done: str, *arguments: object) -> Callable[[Service, s
 
 def _enable(service: Service, app_id: str) -> str:
     service.enable(app_id)
-    done = "Enabled. Events from while it was disabled are sent only if you recover them."
+    missed, done = service.health(app_id).not_sent, "Enabled."
+    if missed != 0:
+        events = count_of_events(missed) if missed else "events"
+        done += f" It missed {events} while it was disabled, which you can recover."
     return done + when_sent(service, app_id)
+
+
+def _recover(service: Service, app_id: str) -> str:
+    total = service.recover(app_id, service.endpoint(app_id).created_at - timedelta(days=1)).total
+    return f"{count_of_events(total)} will be sent, oldest first.{when_sent(service, app_id)}"
 
 
 def _hold(service: Service, app_id: str) -> str:
@@ -89,6 +107,14 @@ ACTIONS = {
         _calling("resume", "Resumed. The waiting events are sent in order."),
     ),
     "enable": Action("Enable", lambda endpoint, _: not endpoint.enabled, _enable),
+    "recover": Action(
+        "Recover the missed events",
+        lambda endpoint, health: endpoint.enabled and health.not_sent,
+        _recover,
+        "The events from while it was disabled are sent, oldest first. So are any that are set "
+        "aside. Events that were published since may have arrived before them.",
+        is_for_staff=True,  # A customer has a form for it.
+    ),
     "replay": Action(
         "Send set-aside events again",
         lambda endpoint, health: endpoint.enabled and health.has_set_aside,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from ..base.cooldown import Cooldown
 from ..config.settings import Settings
+from ..delivery.hub import Outbox
 from ..errors import DatabaseUnavailable, WebhookBatchError
 from ..runtime.core import Runtime
 from .endpoint_record import EndpointRecord
@@ -29,6 +30,7 @@ class Context:
     mail: Callable[[EndpointRecord, str, str], None]
     #: Is told when a worker has disabled an endpoint.
     on_disabled: Callable[[EndpointRecord], None]
+    outbox: Outbox | None = None
     #: Whether this process knows of a mail that is due.
     has_notices: bool = field(default=False, init=False)
     _redis_cooldown: Cooldown = field(default_factory=Cooldown, init=False)

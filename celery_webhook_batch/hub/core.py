@@ -2,21 +2,17 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from ..base.encoding import is_endpoint_id
 from ..buffer.window import Fate, Page
-from ..delivery.hub import Attempted, Caller, Outbox, Report, Room, Summary
+from ..delivery.hub import Attempted, Caller, Report, Room, Summary
 from . import endpoints, feeding, health, history, housekeeping, incidents, notices, publishing
 from .context import Context
 from .endpoint_record import EndpointRecord
-from .records import State, Tally
+from .records import State, Tally, Tombstone
 
 
-@dataclass(eq=False)
 class Hub(Context):
-    outbox: Outbox | None = None
-
     def endpoints(self, app_ids: Sequence[str]) -> Mapping[str, EndpointRecord]:
         with self.reaching():
             return {one.app_id: one for one in self.store.endpoints(app_ids)}
@@ -54,6 +50,7 @@ class Hub(Context):
         return self.store.send_again(app_id)
 
     def purge(self, app_id: str) -> int:
+        self.store.add_tombstone(Tombstone([app_id], "", self.store.now()))
         return self.store.purge(app_id) + (self.outbox.purge(app_id) if self.outbox else 0)
 
     def summaries(self, app_ids: Sequence[str] | None, tenant: str | None) -> dict[str, Summary]:

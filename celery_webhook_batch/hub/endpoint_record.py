@@ -65,7 +65,7 @@ class EndpointFacts:
     @property
     def label(self) -> str:
         """Tells it from another on the same host, without its path, which may hold a token."""
-        return f"{self.origin} ({self.description or self.app_id[:11]})"
+        return f"{self.origin} ({', '.join(filter(None, (self.description, self.app_id[:11])))})"
 
     @property
     def is_unreadable(self) -> bool:

@@ -49,6 +49,8 @@ class Health(NamedTuple):
     is_held_by_staff: bool = False
     #: Where those numbers are unknown: what the rows alone say, if they could be read.
     at_least: Tally = Tally()
+    #: How many events it missed while it was disabled, and has not recovered.
+    not_sent: int | None = None
 
     @property
     def label(self) -> str:
@@ -105,7 +107,7 @@ def is_held_by_staff(endpoint: EndpointFacts) -> bool:
 
 def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list[Health]:
     """Where Redis or the database does not answer, it says what the rows know and no more."""
-    app_ids, tallies = [one.app_id for one in endpoints], {}
+    app_ids, tallies, not_sent = [one.app_id for one in endpoints], {}, {}
     try:
         found = {
             one.app_id: one for one in operations.statuses(app_ids, app=hub.runtime.celery_app)
@@ -115,8 +117,11 @@ def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list
     found = {app_id: one for app_id, one in found.items() if is_endpoint_id(app_id)}
     with suppress(DatabaseUnavailable), hub.reaching():
         tallies = hub.store.tallies(set(app_ids) - found.keys())
+        not_sent = hub.store.not_sent(app_ids)
     return [
-        _health(one, found.get(one.app_id), tallies.get(one.app_id, Tally()), staff)
+        _health(one, found.get(one.app_id), tallies.get(one.app_id, Tally()), staff)._replace(
+            not_sent=not_sent.get(one.app_id)
+        )
         for one in endpoints
     ]
 

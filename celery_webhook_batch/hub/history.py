@@ -3,8 +3,9 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
 
 from ..base import entries
 from ..base.encoding import SEPARATOR, build_body, is_endpoint_id, split_body
@@ -13,22 +14,33 @@ from ..base.text import printable
 from ..buffer import Batch
 from ..buffer.window import Fate
 from ..delivery.hub import Attempted
+from . import tombstones
 from .context import Context
-from .records import Attempt, Erasure, Request
+from .records import Attempt, Erasure, Request, Tombstone
+from .searching import published_id, search_text_of
 
 _CLAIMED_ID = re.compile(rb'\{"id":"(evt_\w+)"')
 
 
 def record(hub: Context, attempts: Sequence[Attempted]) -> list[Attempted]:
     """Returns those that it left for later, since another transaction has locked their rows."""
-    carried = [(one, _event_ids(hub, one)) for one in attempts]
-    with hub.store.atomic():
+    if not attempts:
+        return []
+    store, carried = hub.store, [(one, _event_ids(hub, one)) for one in attempts]
+    earliest = min(_started(_time(hub, one), one.outcome.duration) for one in attempts)
+    with store.atomic():
         # So an erasure either waits and finds these requests, or has ended and is seen here.
-        positions, locked = hub.store.hold_events({one for _, ids in carried for one in ids})
+        positions, locked = store.hold_events({one for _, ids in carried for one in ids})
+        marks = store.tombstones(earliest)
         free = [(one, ids) for one, ids in carried if locked.isdisjoint(ids)]
-        made = [_attempt(hub, one, event_ids, positions) for one, event_ids in free]
-        left = hub.store.add_attempts([one for one in made if one.request.event_count])
-        _blank_in_redis(hub, [one.request for one in made if one.is_cut_short])
+        made = [_as_erased(_attempt(hub, *pair, positions), marks) for pair in free]
+        left = store.add_attempts([one for one in made if one.request.event_count])
+        _blank_in_redis(hub, [one.request for one in made if one.is_erased])
+    with suppress(*store.errors):  # These attempts are recorded, and must not be again.
+        # An erasure commits its tombstone and then looks, so one of the two sees the other.
+        if later := [one for one in store.tombstones(earliest) if one not in marks]:
+            again = (_as_erased(one._replace(is_erased=False), later) for one in made)
+            store.replace_requests([one.request for one in again if one.is_erased], removed=())
     return [
         one for one, ids in carried if one.batch.webhook_id in left or not locked.isdisjoint(ids)
     ]
@@ -40,12 +52,20 @@ def body_of(webhook_id: str, time_ms: int | None, events: Iterable[str]) -> str:
     return build_body(webhook_id, time_ms or 0, joined, envelope=time_ms is not None).decode()
 
 
-def without(request: Request, event_ids: Iterable[str]) -> Request:
-    """One that has its whole body, less these published events."""
-    starts = tuple(f'{{"id":"{one}"'.encode() for one in event_ids)
+def without(request: Request, is_erased: Callable[[str], bool]) -> Request:
+    """One that has its whole body, less the events whose JSON that says so of."""
     time_ms, events = split_body(request.webhook_id, request.body.encode())
-    kept = [event.decode() for event in events if not event.startswith(starts)]
-    return request._replace(body=body_of(request.webhook_id, time_ms, kept), event_count=len(kept))
+    kept = [event for event in map(bytes.decode, events) if not is_erased(event)]
+    body = body_of(request.webhook_id, time_ms, kept)
+    return request._replace(body=body, event_count=len(kept), search_text=search_text_of(kept))
+
+
+def _time(hub: Context, attempted: Attempted) -> datetime:
+    return hub.store.now() - timedelta(seconds=time.time() - attempted.time)
+
+
+def _started(ended: datetime, duration: float) -> datetime:
+    return ended - timedelta(seconds=duration)
 
 
 def _event_ids(hub: Context, attempted: Attempted) -> list[str]:
@@ -65,24 +85,43 @@ def _attempt(
     kept = [positions[one] for one in event_ids if one in positions]
     request = Request(batch.webhook_id, batch.app_id, "", len(kept), kept)
     if len(event_ids) < batch.size:
-        request = request._replace(body=batch.body.decode(), event_count=batch.size)
+        events = entries.without_headings(batch.joined).decode().split("\n")
+        request = request._replace(
+            body=batch.body.decode(), event_count=batch.size, search_text=search_text_of(events)
+        )
         if erased := set(event_ids) - positions.keys():
-            request = without(request, erased)
+            request = without(request, lambda event: published_id(event) in erased)
     elif batch.form != "bare":
         request = request._replace(time_ms=batch.time_ms)
-    error, is_cut_short = printable(outcome.error or ""), request.event_count < batch.size
-    return Attempt(
+    error = printable(outcome.error or "")
+    attempt = Attempt(
         request,
-        at=hub.store.now() - timedelta(seconds=time.time() - attempted.time),
+        at=_time(hub, attempted),
         delivered=outcome.delivered,
         status=outcome.status,
         error=error,
         result=Outcome(outcome.status, error).summary,
         duration=outcome.duration,
-        response="" if is_cut_short else printable(outcome.response),
-        is_replaced=attempted.is_recut or is_cut_short,
-        is_cut_short=is_cut_short,
+        response=printable(outcome.response),
+        is_replaced=attempted.is_recut,
+        host=outcome.host,
     )
+    return _cut_to(request, attempt) if request.event_count < batch.size else attempt
+
+
+def _as_erased(attempt: Attempt, marks: Sequence[Tombstone]) -> Attempt:
+    request, started = attempt.request, _started(attempt.at, attempt.duration)
+    if not (is_erased := tombstones.erases(marks, request.app_id, started)):
+        return attempt
+    if request.body:
+        shorter = without(request, is_erased)
+    else:  # Its events are in the log or not, so only a purge is of concern.
+        shorter = request._replace(event_count=0) if is_erased("") else request
+    return _cut_to(shorter, attempt) if shorter.event_count < request.event_count else attempt
+
+
+def _cut_to(request: Request, attempt: Attempt) -> Attempt:
+    return attempt._replace(request=request, response="", is_replaced=True, is_erased=True)
 
 
 def _blank_in_redis(hub: Context, requests: Sequence[Request]) -> None:
@@ -91,7 +130,7 @@ def _blank_in_redis(hub: Context, requests: Sequence[Request]) -> None:
     for request in requests:
         webhook_ids[request.app_id].append(request.webhook_id)
     if webhook_ids:
-        hub.store.save_erasure(Erasure([], webhook_ids, until=hub.store.now()))
+        hub.store.add_erasure(Erasure([], webhook_ids, until=hub.store.now()))
 
 
 def _resent_events(hub: Context, batch: Batch) -> list[str]:

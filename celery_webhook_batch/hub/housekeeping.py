@@ -21,7 +21,7 @@ def keep_house(hub: Context, prune_until: float) -> None:
     """`prune_until` is by `time.monotonic()`."""
     chores: dict[str, Callable[[Context], None]] = {
         "apply changes to endpoints": syncing.sync_pending,
-        "finish erasing events": erasing.repeat_pending,
+        "finish erasing events": erasing.finish_pending,
         "review paused and idle endpoints": incidents.review_unattended,
         "disable dead endpoints": incidents.disable_the_dead,
         "wake endpoints": _wake_the_waiting,

@@ -122,6 +122,8 @@ class Request(NamedTuple):
     positions: Sequence[int] = ()
     #: Of the envelope, if `body` is empty and there was one.
     time_ms: int | None = None
+    #: Of `body`. A store only writes it.
+    search_text: str | None = None
 
 
 class Attempt(NamedTuple):
@@ -137,7 +139,9 @@ class Attempt(NamedTuple):
     #: The request's events go on in other requests, so it must not be sent again.
     is_replaced: bool = False
     #: Events were erased from the request, and so was the answer.
-    is_cut_short: bool = False
+    is_erased: bool = False
+    #: Where it went.
+    host: str | None = None
 
 
 class Sync(NamedTuple):
@@ -165,11 +169,27 @@ class Notice(NamedTuple):
 
 
 class Erasure(NamedTuple):
-    """Events were erased. A worker may still hold them, so the erasure is repeated for a while."""
+    """Events were erased from the database, and Redis has yet to follow."""
 
     event_ids: Sequence[str]
     #: For each app that may hold them, the ids of the requests that carried them.
     webhook_ids: Mapping[str, Sequence[str]]
+    #: When that was.
+    until: datetime
+    #: For each app, the digests of events that have no id.
+    digests: Mapping[str, Sequence[str]] | None = None
+    #: The id of the tombstone to close afterwards.
+    tombstone: int | None = None
+    #: The store sets it.
+    id: int = 0
+
+
+class Tombstone(NamedTuple):
+    """Attempts that began before `until` must be recorded without what was erased."""
+
+    app_ids: Sequence[str]
+    #: Of the erased text; or empty, if all was erased.
+    fingerprint: str
     until: datetime
     #: The store sets it.
     id: int = 0

@@ -1,28 +1,154 @@
-"""Reduces an event's JSON, and what a person types, to one form in which they can be compared."""
+"""What is stored of an event so that it can be found, and what a search looks for there.
 
+All the rules are here. A database only tests whether one text is inside another, which each does
+in the same way. A search text is the words of the event, each between spaces; then, for a
+published event, a short digest of each value in its data together with its path.
+"""
+
+import binascii
+import hashlib
 import json
 import re
-import unicodedata
-from typing import Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-_ESCAPE = re.compile(r"\\(?:u[0-9a-f]{4}|.)")
-_SPACE_BY_PUNCTUATION = re.compile(r" (?=[:,{}\[\]])|(?<=[:,{}\[\]]) ")
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+from ..base.plain_json import to_plain
+from ..errors import InvalidEvent
+from .words import readable, words_of
+
+LONGEST_QUERY, _MOST_VALUES = 1000, 200
+#: Between an event's type and its data, and between two events. No phrase crosses it.
+_BARRIER = " | "
+_PUBLISHED = re.compile(r'\{"id":"(evt_[0-9a-f]{32})","type":"([^"]+)","timestamp":"[^"]+","data":')
+_ID = re.compile(r"(evt|msg)_[0-9a-f]{32}")
+_QUOTE = '["\u201c\u201d\u201e]'
+#: Text in quotes; with its value, if it is a key as in `"user": 42`.
+_QUOTED = re.compile(rf"{_QUOTE}.*?{_QUOTE}(?:\s*:\s*(?:{_QUOTE}.*?{_QUOTE}|[^\s,]+))?", re.DOTALL)
 
 
-def fold(text: str) -> str:
-    """Case, the width of characters, and the kind and place of white space make no difference."""
-    text = unicodedata.normalize("NFKC", _UNSTORABLE.sub(" ", text)).casefold()
-    return _SPACE_BY_PUNCTUATION.sub("", " ".join(text.split()))
+class Query(NamedTuple):
+    """One that is empty matches nothing. Otherwise all of it must hold."""
+
+    event_id: str = ""
+    webhook_id: str = ""
+    #: Each is inside the search text.
+    phrases: Sequence[str] = ()
+    #: Each is inside the search text once its underscores are spaces.
+    parts: Sequence[str] = ()
+    #: Of each, at least one is inside the search text.
+    choices: Sequence[Sequence[str]] = ()
 
 
-def fold_json(body: str) -> str:
-    return fold(_ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), body))
+def text_query(text: object) -> Query:
+    """These whole words in a row."""
+    typed = _typed(text)
+    return _id_query(typed) or Query(phrases=_phrases([typed]))
 
 
-def interpret(text: str) -> tuple[Literal["event_id", "webhook_id", "text"], str]:
-    """What a person is looking for, and the form in which to compare it."""
-    folded = fold(text)
-    if re.fullmatch(r"evt_[0-9a-f]{32}", folded):
-        return "event_id", folded
-    return "webhook_id" if re.fullmatch(r"msg_[0-9a-f]{32}", folded) else "text", folded
+def words_query(text: object) -> Query:
+    """Each of these whole words, anywhere. Text in quotes is a phrase."""
+    typed = _typed(text)
+    words = (word.replace("_", " ").strip() for word in words_of(_QUOTED.sub(" ", typed)))
+    parts = [f" {word} " for word in dict.fromkeys(words) if word]
+    if len(parts) > _MOST_VALUES:
+        raise InvalidEvent(f"A search takes at most {_MOST_VALUES} words.")
+    return _id_query(typed) or Query(phrases=_phrases(_QUOTED.findall(typed)), parts=parts)
+
+
+def data_query(wanted: object) -> Query:
+    """Each dotted path has that value, or one of those."""
+    if not isinstance(wanted, Mapping):
+        raise InvalidEvent('data must be a mapping from a dotted path to a value, as {"id": 7}.')
+    choices = []
+    for path, given in wanted.items():
+        try:
+            plain = to_plain(given, most_items=_MOST_VALUES + 1)
+        except TypeError as error:
+            raise InvalidEvent(f"data[{path!r}] cannot be compared: {error}.") from None
+        values = plain if isinstance(plain, list) else [plain]
+        if any(isinstance(one, dict | list) for one in values):
+            raise InvalidEvent(
+                f"data[{path!r}] must be a value or a list of them. Use a dotted path."
+            )
+        choices.append(list(_digests({str(path).strip(): values})))
+    if sum(map(len, choices)) > _MOST_VALUES:
+        raise InvalidEvent(f"data takes at most {_MOST_VALUES} values.")
+    return Query(choices=choices) if all(choices) else Query()
+
+
+def phrase(text: object) -> str:
+    """As it would stand in a search text; or empty, if the text has no word."""
+    return "".join(_phrases([_typed(text)]))
+
+
+def published_id(event: str) -> str | None:
+    """The id of an event that has the shape of a published one."""
+    return found[1] if (found := _PUBLISHED.match(event)) else None
+
+
+def searched_part(event: str) -> str:
+    """The JSON of a published event's data, and all of any other."""
+    return event[found.end() :].removesuffix("}") if (found := _PUBLISHED.match(event)) else event
+
+
+def search_text_of(events: Iterable[str]) -> str:
+    """For `text` and `words`. Each event is its JSON."""
+    return f" {_BARRIER.join(map(_words, events))} "
+
+
+def search_text_of_published(event: str) -> str:
+    """For `data` too."""
+    return search_text_of([event]) + "".join(dict.fromkeys(_digests(json.loads(event)["data"])))
+
+
+def _words(event: str) -> str:
+    words = " ".join(words_of(readable(searched_part(event))))
+    found = _PUBLISHED.match(event)
+    return " ".join(words_of(found[2])) + _BARRIER + words if found else words
+
+
+def _typed(text: object) -> str:
+    if len(typed := str(text).strip()) > LONGEST_QUERY:
+        raise InvalidEvent(f"A search takes at most {LONGEST_QUERY:,} characters.")
+    return typed
+
+
+def _id_query(typed: str) -> Query | None:
+    if not (found := _ID.fullmatch(typed.lower())):
+        return None
+    return Query(event_id=found[0]) if found[1] == "evt" else Query(webhook_id=found[0])
+
+
+def _phrases(texts: Iterable[str]) -> list[str]:
+    return [f" {' '.join(words)} " for words in map(words_of, texts) if words]
+
+
+def _digests(data: Any) -> Iterator[str]:
+    """The items of a list all have the list's path.
+
+    A digest has about 52 bits: a search of ten million events takes a wrong one once in millions.
+    """
+    waiting = [(hashlib.blake2b(digest_size=8), data)]
+    while waiting:
+        path, value = waiting.pop()
+        if isinstance(value, dict):
+            for key, item in value.items():
+                (longer := path.copy()).update(f".{key}".encode("utf-8", "surrogatepass"))
+                waiting.append((longer, item))
+        elif isinstance(value, list):
+            waiting += ((path, item) for item in value)
+        else:
+            (leaf := path.copy()).update(
+                b"\xff" + _spelling(value).encode("utf-8", "surrogatepass")
+            )
+            # In lower case, since SQLite's LIKE ignores it.
+            yield binascii.b2a_base64(leaf.digest())[:10].decode().lower()
+
+
+def _spelling(value: object) -> str:
+    """So 7, 7.0 and "7" are the same."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "\0" if value is None else json.dumps(value)

@@ -23,8 +23,10 @@ from .records import (
     Subscriber,
     Sync,
     Tally,
+    Tombstone,
     Waiting,
 )
+from .searching import Query
 
 #: waiting    nothing holds it, and it has waiting deliveries or a recovery under way
 #: held       it is disabled; or else paused; or else gone. Each of those is a selection too.
@@ -109,6 +111,9 @@ class Events(Protocol):
 
     def events(self, event_ids: Collection[str]) -> list[Event]: ...
 
+    def matching_events(self, query: Query, tenant: str | None) -> list[str]:
+        """Their ids, newest first."""
+
     def states(self, event_id: str) -> dict[str, State]:
         """The event's fate at each endpoint, by app id."""
 
@@ -123,6 +128,9 @@ class Events(Protocol):
 
     def tallies(self, app_ids: Collection[str]) -> dict[str, Tally]:
         """For those that are owed anything."""
+
+    def not_sent(self, app_ids: Collection[str]) -> dict[str, int]:
+        """How many events each has missed while it was disabled."""
 
     def settle(self, fates: Sequence[Fate]) -> list[Fate]:
         """One that waits in a later generation stays so. Only one that waits is set aside.
@@ -181,6 +189,11 @@ class History(Protocol):
     def requests_with(self, positions: Collection[int]) -> Iterator[Request]:
         """Those that carried any of the events at these places, oldest first."""
 
+    def matching_requests(
+        self, phrase: str, app_ids: Collection[str], stored_too: bool, since: datetime | None
+    ) -> Iterator[Request]:
+        """Those with that in their own search text, of these apps and perhaps of stored ones."""
+
     def replace_requests(self, requests: Sequence[Request], removed: Collection[int]) -> None:
         """Store their new bodies, without those events and without their attempts' answers.
 
@@ -208,12 +221,23 @@ class Chores(Protocol):
 
     def delete_sync(self, sync: Sync) -> None: ...
 
-    def save_erasure(self, erasure: Erasure) -> Erasure: ...
+    def add_erasure(self, erasure: Erasure) -> Erasure: ...
 
     def erasures(self, most: int) -> list[Erasure]:
-        """Those that end first."""
+        """The oldest."""
 
     def delete_erasure(self, erasure: Erasure) -> None: ...
+
+    def add_tombstone(self, tombstone: Tombstone) -> Tombstone: ...
+
+    def close_tombstone(self, tombstone_id: int) -> None:
+        """Set its `until` to now."""
+
+    def tombstones(self, since: datetime) -> list[Tombstone]:
+        """Those that last until then or later."""
+
+    def is_first(self, key: str) -> bool:
+        """True for one caller in a day. Others wait until that one's transaction has ended."""
 
     def take_turn(self, key: str, most: int, seconds: float) -> bool:
         """Count an action, unless `most` with this key were counted in that time."""
@@ -229,7 +253,7 @@ class Chores(Protocol):
         """A page of those whose last attempt is older, oldest first. It waits for no lock."""
 
     def prune_keys(self, before: datetime) -> bool:
-        """A page of old idempotency keys, and of counted actions."""
+        """A page each of old idempotency keys, counted actions and tombstones."""
 
     def prune_recoveries(self, before: datetime) -> bool: ...
 

@@ -12,7 +12,17 @@ from weakref import WeakKeyDictionary
 
 from celery import Celery
 
-from ..buffer import Appender, Groups, Inspection, PreparedEvents, Schedule, Store, Wakeup, Window
+from ..buffer import (
+    Appender,
+    Eraser,
+    Groups,
+    Inspection,
+    PreparedEvents,
+    Schedule,
+    Store,
+    Wakeup,
+    Window,
+)
 from ..config.loading import load_settings
 from ..connection import broker_link, is_redis, url_link
 from ..delivery.hub import Hub
@@ -101,6 +111,10 @@ class Runtime:
     @cached_property
     def window(self) -> Window:
         return Window(self.store)
+
+    @cached_property
+    def eraser(self) -> Eraser:
+        return Eraser(self.store)
 
     @cached_property
     def recording(self) -> Recording | None:

@@ -27,7 +27,7 @@ T = TypeVar("T")
 Readied = Mapping[str, Route | ResolverFailed | BufferUnavailable]
 
 #: Seconds between two rounds under load. A round that follows a quiet time begins at once.
-_READ_SPACING, _WRITE_SPACING = 0.02, 0.1
+_READ_SPACING, _WRITE_SPACING = 0.02, 0.2
 _ENDINGS_AT_ONCE = 500
 
 

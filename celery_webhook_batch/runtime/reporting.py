@@ -32,7 +32,7 @@ class Reporter:
         signal = signals.batch_delivered if outcome.delivered else signals.batch_failed
         is_purged = settlement.result == "purged"
         if self._record and not is_purged:
-            self._record(Attempted(batch, outcome, time.time(), recut))
+            self._record(Attempted(batch, outcome, outcome.ended or time.time(), recut))
 
         def send() -> None:
             signal.send(

@@ -12,7 +12,15 @@ import pytest
 from celery_webhook_batch.base.entries import Row
 from celery_webhook_batch.buffer.window import Fate
 from celery_webhook_batch.hub import erasing
-from celery_webhook_batch.hub.records import Attempt, Erasure, Notice, Recovery, Request, Sync
+from celery_webhook_batch.hub.records import (
+    Attempt,
+    Erasure,
+    Notice,
+    Recovery,
+    Request,
+    Sync,
+    Tombstone,
+)
 
 from .support import add_endpoint, hub, publish, store  # noqa: F401
 
@@ -277,12 +285,22 @@ class TestStoredChores:
     def test_syncs_and_erasures_last_until_they_are_deleted(self, store):
         due = store.add_sync(Sync("a", store.now(), ends_any_pause=True))
         store.add_sync(Sync("b", store.now() + DAY))
-        erasure = store.save_erasure(Erasure(["e"], {}, store.now()))
-        erasure = store.save_erasure(erasure._replace(webhook_ids={"a": ["m"]}))
+        erasure = store.add_erasure(Erasure(["e"], {"a\0": ["m"]}, store.now(), {"a\0": ["d"]}, 7))
         assert (store.due_syncs(9), store.erasures(9)) == ([due], [erasure])
         store.delete_sync(due)
         store.delete_erasure(erasure)
         assert (store.due_syncs(9), store.erasures(9)) == ([], [])
+
+    def test_a_tombstone_is_open_until_it_is_closed(self, store):
+        mark = store.add_tombstone(Tombstone(["a\0", ""], "print", store.now() + DAY))
+        assert store.tombstones(store.now()) == [mark]
+        store.close_tombstone(mark.id)
+        assert (store.tombstones(store.now()), len(store.tombstones(store.now() - DAY))) == ([], 1)
+        assert (store.prune_keys(store.now()), store.tombstones(store.now() - DAY)) == (True, [])
+
+    def test_only_one_caller_with_a_key_is_first(self, store, beside):
+        calls = [beside(lambda: store.is_first("key")) for _ in range(4)]
+        assert sorted(one.result() for one in calls) == [False, False, False, True]
 
     def test_turns_are_counted_by_key(self, store):
         assert [store.take_turn(key, 2, 60) for key in "aaab"] == [True, True, False, True]

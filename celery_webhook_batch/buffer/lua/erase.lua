@@ -1,11 +1,14 @@
--- Removes published events from one small part of what is stored for an app.
--- Arguments: event_ids; part; and position, where in that part to start.
--- The part is 'wave', which also blanks the answers to webhook_ids in the log; 'waiting'; or 'dead'.
--- Replies 'done', perhaps with a ticket; 'more' with the next position; or 'in_flight'.
+-- Removes events from one small part of what is stored for an app.
+-- Arguments: event_ids, of published events; digests, of the JSON of others; part; and position,
+-- where in that part to start. The part is 'doubt', 'waiting', 'dead' or 'wave'; or 'end', which
+-- blanks the answers to webhook_ids in the log.
+-- Replies 'done', at the end perhaps with a ticket; 'more' with the next position; or 'in_flight'.
+-- Any may have the webhook_ids of batches that held one of the events.
 --@include _wave
 --@include _mending
+--@include _prepared
 
-local TOMBSTONE = '\0erased'
+local GONE = '\0erased'
 
 local function set_of(list)
   local set = {}
@@ -13,9 +16,11 @@ local function set_of(list)
   return set
 end
 
-local event_ids = set_of(args.event_ids)
+local event_ids, digests = set_of(args.event_ids), set_of(args.digests)
 local function is_erased(entry)
-  return event_ids[string.match(entry, '^[^{]*{"id":"(evt_%x+)"') or '']
+  local start = string.byte(entry) == 1 and string.find(entry, '\2', 1, true) + 1 or 1
+  return event_ids[string.match(entry, '^{"id":"(evt_%x+)"', start) or '']
+    or (#args.digests > 0 and digests[redis.sha1hex(string.sub(entry, start))])
 end
 
 local function without_erased(joined)
@@ -28,25 +33,17 @@ end
 
 -- The events of a batch that holds one go back to the list, and are removed from there.
 local function from_wave()
-  local wave, webhook_ids, chains = read_wave(), set_of(args.webhook_ids), {}
+  local wave, webhook_ids, chains = read_wave(), {}, {}
   for _, batch in ipairs(wave and read_batches(wave) or {}) do
     if select(2, without_erased(events_of(batch))) > 0 then
-      if is_in_flight(wave) then return reply('in_flight') end
-      chains[batch.chain], webhook_ids[batch.id] = true, true
+      chains[batch.chain], webhook_ids[#webhook_ids + 1] = true, batch.id
     end
   end
-  for i, line in ipairs(redis.call('LRANGE', log_key, 0, -1)) do
-    local start, entry = string.match(line, '^(%d+ %d+ )(.*)')
-    if webhook_ids[string.match(entry, '^%["([^"]+)"')] then
-      local fields = cjson.decode(entry)
-      fields[5] = ''
-      redis.call('LSET', log_key, i - 1, start .. cjson.encode(fields))
-    end
-  end
-  if not next(chains) then return reply('done') end
+  if #webhook_ids == 0 then return reply('done') end
+  if is_in_flight(wave) then return reply('in_flight', {webhook_ids = webhook_ids}) end
   put_back(wave, function(batch) return chains[batch.chain] end)
   if wave.open == '' then forget_failures() end
-  return reply('done')
+  return reply('done', {webhook_ids = webhook_ids})
 end
 
 local function from_waiting()
@@ -56,7 +53,7 @@ local function from_waiting()
     local some = redis.call('LRANGE', events_key, from + read, from + read + 15)
     for _, entry in ipairs(some) do
       if is_erased(entry) then
-        redis.call('LSET', events_key, from + read, TOMBSTONE)
+        redis.call('LSET', events_key, from + read, GONE)
         redis.call('SREM', rows_key, row_of(entry) or '')
         set_state('bytes', number('bytes') - #entry)
         removed = removed + 1
@@ -64,7 +61,7 @@ local function from_waiting()
       read, bytes = read + 1, bytes + #entry
     end
   until #some == 0 or read >= 1000 or bytes >= 1048576
-  if removed > 0 then redis.call('LREM', events_key, removed, TOMBSTONE) end
+  if removed > 0 then redis.call('LREM', events_key, removed, GONE) end
   if read > 0 then return reply('more', {position = number('taken') + from + read - removed}) end
   return reply('done')
 end
@@ -72,7 +69,7 @@ end
 local function from_dead()
   local position = args.position or 0
   local text = redis.call('LINDEX', dead_key, position)
-  if not text then return reply('done', {ticket = schedule()}) end
+  if not text then return reply('done') end
   local stop = string.find(text, '\n', 1, true)
   local kept, removed = without_erased(string.sub(text, stop + 1))
   if removed == 0 then return reply('more', {position = position + 1}) end
@@ -85,12 +82,50 @@ local function from_dead()
       'replay', number('replay') - (#kept == 0 and 1 or 0))
   end
   redis.call('SREM', resends_key, letter.id)
+  local old_id = letter.id
   letter.id, letter.count, letter.bytes = new_id(letter.id), #kept, letter.bytes - freed
   redis.call('LSET', dead_key, position,
-    #kept > 0 and cjson.encode(letter) .. '\n' .. joined or TOMBSTONE)
-  redis.call('LREM', dead_key, 1, TOMBSTONE)
+    #kept > 0 and cjson.encode(letter) .. '\n' .. joined or GONE)
+  redis.call('LREM', dead_key, 1, GONE)
+  return reply('more', {position = position, webhook_ids = {old_id}})
+end
+
+-- What is left of a record gets a new name, which ends in its count. The old name becomes void.
+local function from_doubt()
+  local position = args.position or 0
+  local name, score = unpack(redis.call('ZRANGEBYSCORE', prepared_at_key, '-inf', '(0', 'WITHSCORES',
+    'LIMIT', position, 1))
+  if not name then return reply('done') end
+  local key, joined = string.match(redis.call('HGET', prepared_key, name), '^([^\n]*)\n(.*)$')
+  local kept, removed = without_erased(joined)
+  if removed == 0 then return reply('more', {position = position + 1}) end
+  remove_prepared(name)
+  redis.call('SADD', purged_key, name)
+  redis.call('EXPIRE', purged_key, 7 * 86400)
+  if #kept > 0 then
+    name = string.match(name, '^(.*%.)') .. #kept
+    redis.call('HSET', prepared_key, name, key .. '\n' .. table.concat(kept, '\n'))
+    redis.call('ZADD', prepared_at_key, score, name)
+    redis.call('HINCRBY', prepared_key, '#', #kept)
+    index_prepared()
+  end
   return reply('more', {position = position})
 end
 
+local function finish()
+  local webhook_ids = set_of(args.webhook_ids)
+  for i, line in ipairs(redis.call('LRANGE', log_key, 0, -1)) do
+    local start, entry = string.match(line, '^(%d+ %d+ )(.*)')
+    if webhook_ids[string.match(entry, '^%["([^"]+)"')] then
+      local fields = cjson.decode(entry)
+      if fields[5] ~= '' then fields[5] = '(erased)' end
+      redis.call('LSET', log_key, i - 1, start .. cjson.encode(fields))
+    end
+  end
+  redis.call('SET', feeder_key, '', 'PX', 1) -- WAIT covers only a connection that has written.
+  return reply('done', {ticket = schedule()})
+end
+
 redis.call('DEL', feeder_key) -- A worker that has read these events from the log must not add them.
-return ({wave = from_wave, waiting = from_waiting, dead = from_dead})[args.part]()
+local parts = {doubt = from_doubt, waiting = from_waiting, dead = from_dead, wave = from_wave}
+return (parts[args.part] or finish)()

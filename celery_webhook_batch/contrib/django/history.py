@@ -1,21 +1,23 @@
 """Finds published events and the requests that carried them, and erases events."""
 
+from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import cast
+from typing import Any, cast
 
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from ...base.encoding import AppId
 from ...base.text import printable
-from ...hub import erasing
-from ...hub.searching import interpret
+from ...hub import erasing, erasing_text, searching
+from ...hub.erasing_text import Erased
 from ...hub.validation import tenant_argument
 from .databases import primary
 from .models import BatchAttempt, Delivery, SentBatch, SentEvent, WebhookEndpoint, WebhookEvent
-from .models.columns import Leading, to_column
+from .models.columns import to_column
 from .project import current_hub
+from .searching import in_search_text, of_events, of_tenant
 
-__all__ = ["attempts", "erase", "events", "search"]
+__all__ = ["Erased", "attempts", "erase", "erase_text", "events", "search"]
 
 
 class _Any:
@@ -25,7 +27,9 @@ class _Any:
 def events(
     *,
     tenant: AppId | type[_Any] = _Any,
-    text: str | type[_Any] = _Any,
+    text: AppId | type[_Any] = _Any,
+    words: AppId | type[_Any] = _Any,
+    data: Mapping[str, Any] | type[_Any] = _Any,
     event_type: str | type[_Any] = _Any,
     endpoint: WebhookEndpoint | type[_Any] = _Any,
     state: str | type[_Any] = _Any,
@@ -34,15 +38,21 @@ def events(
 ) -> QuerySet[WebhookEvent]:
     """Published events in any state, newest first. Each has its fates in `deliveries`.
 
-    `text` is an event id, a webhook id, or anything that a person can see in the event.
+    `text` is whole words in a row, and `words` is whole words anywhere; either may be an event id
+    or a webhook id instead. `data` maps a dotted path to its value, or to a list of values.
     """
     found: QuerySet[WebhookEvent] = WebhookEvent.objects.order_by("-pk").defer("search_text")
     if tenant is not _Any:
         found = of_tenant(found, tenant_argument(tenant))
-    if not all((text, event_type, endpoint, state)):
+    if None in (text, words, data) or not all((event_type, endpoint, state)):
         return found.none()
-    if text is not _Any:
-        found = found.filter(matching(str(text)))
+    for given, as_query in [
+        (text, searching.text_query),
+        (words, searching.words_query),
+        (data, searching.data_query),
+    ]:
+        if given is not _Any:
+            found = found.filter(of_events(as_query(given)))
     if event_type is not _Any:
         found = found.filter(event_type__iexact=printable(str(event_type).strip()))
     fate = {} if endpoint is _Any else {"endpoint": cast(WebhookEndpoint, endpoint).app_id}
@@ -53,47 +63,51 @@ def events(
     return found.filter(created_at__lte=until) if until else found
 
 
-def of_tenant(events: QuerySet[WebhookEvent], tenant: str) -> QuerySet[WebhookEvent]:
-    return events.filter(Leading(F("tenant"), tenant)).order_by("-tenant", "-pk")
-
-
-def matching(text: str) -> Q:
-    kind, folded = interpret(text)
-    if kind == "event_id":
-        return Q(event_id=folded)
-    if kind == "webhook_id":
-        return Q(pk__in=SentEvent.objects.filter(batch__webhook_id=folded).values("position"))
-    return Q(search_text__contains=folded) if folded else Q(pk=None)
-
-
 def attempts(event: WebhookEvent) -> QuerySet[BatchAttempt]:
     """Every attempt that carried the event, newest first. `batch.app_id` tells the endpoint."""
-    found = BatchAttempt.objects.filter(
-        batch__in=SentEvent.objects.filter(position=event.pk).values("batch")
-    )
-    return found.select_related("batch").defer("batch__body").order_by("-at", "-pk")
+    batches = SentEvent.objects.filter(position=event.pk).values("batch")
+    found = BatchAttempt.objects.filter(batch__in=batches).select_related("batch")
+    return found.defer("batch__body", "batch__search_text").order_by("-at", "-pk")
 
 
 def erase(events: QuerySet[WebhookEvent]) -> int:
     """Remove these events, and the answers to them, everywhere. Returns how many.
 
-    If Redis fails, this raises. The database is then done, and recovery finishes the rest.
+    If Redis cannot be reached, that is logged, and recovery finishes the erasure there.
     """
     event_ids = list(events.using(primary()).values_list("event_id", flat=True))
-    erasing.erase(current_hub(), event_ids)
-    return len(event_ids)
+    return erasing.erase(current_hub(), event_ids).events
 
 
-def search(text: str, batches: QuerySet[SentBatch] | None = None) -> QuerySet[SentBatch]:
-    """Batches, by event id or webhook id, which are indexed; or by app id, tenant or text."""
-    batches, text = SentBatch.objects.all() if batches is None else batches, printable(text.strip())
-    if interpret(text)[0] == "webhook_id":
-        return batches.filter(webhook_id=text.lower())
-    owned = [one.app_id for one in current_hub().store.endpoints_of(text)]
-    carried = WebhookEvent.objects.filter(matching(text)).values("pk")
-    carrying = SentEvent.objects.filter(position__in=carried).values("batch")
-    if interpret(text)[0] == "event_id" and carrying.exists():
+def erase_text(
+    text: AppId,
+    *,
+    tenant: AppId | None = None,
+    app_ids: Iterable[AppId] = (),
+    dry_run: bool = False,
+) -> Erased:
+    """Remove every event that has these whole words in a row, and say what was where.
+
+    It reaches the published events of `tenant`, by default of all tenants, and all that their
+    endpoints and the apps of `app_ids` got from `buffer_event`.
+    """
+    return erasing_text.erase_text(current_hub(), text, tenant, app_ids, dry_run)
+
+
+def search(
+    text: str, batches: QuerySet[SentBatch] | None = None, *, tenant: str | None = None
+) -> QuerySet[SentBatch]:
+    """Batches, by event id or webhook id, which are indexed; or by app id, tenant or `words`."""
+    batches = SentBatch.objects.all() if batches is None else batches
+    query, name = searching.words_query(text), printable(str(text).strip())
+    if query.webhook_id:
+        return batches.filter(webhook_id=query.webhook_id)
+    published = events(words=text, tenant=_Any if tenant is None else tenant).order_by()
+    carrying = SentEvent.objects.filter(position__in=published.values("pk")).values("batch")
+    if query.event_id and carrying.exists():
         return batches.filter(pk__in=carrying)
-    return batches.filter(
-        Q(body__icontains=text) | Q(pk__in=carrying) | Q(app_id__in=[to_column(text), *owned])
-    )
+    if query.event_id:  # An event of `buffer_event` may have such an id of its own.
+        query = searching.Query(phrases=[searching.phrase(text)])
+    owned = [one.app_id for one in current_hub().store.endpoints_of(name)]
+    by_name = Q(app_id=to_column(name)) | Q(app_id__in=owned)
+    return batches.filter(in_search_text(query) | Q(pk__in=carrying) | by_name)

@@ -18,7 +18,7 @@ from django.utils import timezone
 
 from ...base.cooldown import Cooldown
 from ...base.encoding import SEPARATOR
-from ...base.entries import has_headings
+from ...base.entries import has_headings, without_headings
 from ...buffer import Append, Wakeup
 from ...buffer.appender import Receipts
 from ...delivery.hub import Backlog
@@ -168,6 +168,18 @@ class Outbox:
                 events += sum(row.event_count for row in rows)
         return events
 
+    def erase(
+        self, is_erased: Callable[[str | None, str | None, str], bool], *, dry_run: bool
+    ) -> None:
+        for alias in aliases():
+            with _reading(alias, _refuse_to_go_on):
+                sizes = OutboxEntry.objects.using(alias).order_by("id").values_list("id", "size")
+                for page in pages_by_size(sizes, lambda one: one[1], _PAGE_BYTES):
+                    for row in outbox_rows.read(alias, [row_id for row_id, _ in page]):
+                        events, count = _without(row, is_erased)
+                        if count < row.event_count and not dry_run:
+                            outbox_rows.replace(alias, row, events, count)
+
     def _relay(self, alias: str, deadline: float) -> None:
         """Oldest first. An app that is refused holds up no other."""
         table, blocked = OutboxEntry.objects.using(alias), set[str]()
@@ -247,6 +259,23 @@ class Outbox:
         receipts = [(from_column(row.app_id), row.receipt.hex) for row in rows]
         with suppress(WebhookBatchError):  # They expire in the end anyway.
             self._runtime.appender.expire_receipts(receipts, _RECEIPT_AFTERWARDS)
+
+
+def _without(
+    row: OutboxEntry, is_erased: Callable[[str | None, str | None, str], bool]
+) -> tuple[bytes, int]:
+    """What is left of its events, and how many."""
+    if row.app_id == _FOR_THE_LOG:
+        whole = Publication(*json.loads(bytes(row.events)))
+        events = [one for one in whole.events if not is_erased(None, whole.tenant, one[2])]
+        return whole._replace(events=events).to_json(), len(events)
+    app_id, entries = from_column(row.app_id), bytes(row.events).split(SEPARATOR)
+    kept = [one for one in entries if not is_erased(app_id, None, without_headings(one).decode())]
+    return SEPARATOR.join(kept), len(kept)
+
+
+def _refuse_to_go_on(alias: str) -> None:
+    raise DatabaseUnavailable(f"The outbox of the database {alias!r} cannot be reached. Try again.")
 
 
 def _with_older_rows(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntry]:

@@ -39,6 +39,17 @@ def read(alias: str, ids: Sequence[int]) -> list[OutboxEntry]:
     return rows
 
 
+def replace(alias: str, row: OutboxEntry, events: bytes, count: int) -> None:
+    """It keeps its place in line, and its receipt, so that it is still appended only once."""
+    with transaction.atomic(alias):
+        is_still_there = OutboxEntry.objects.using(alias).filter(id=row.id).update(size=0)
+        delete(alias, [row])
+        if is_still_there and count:
+            row.events, row.event_count, row.part_count = events, count, None
+            row.size = len(events) - count + 1
+            insert(alias, row)
+
+
 def delete(alias: str, rows: Sequence[OutboxEntry]) -> None:
     for page in pages(rows):
         entries = OutboxEntry.objects.using(alias).filter(id__in=[row.id for row in page])

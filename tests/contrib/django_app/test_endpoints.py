@@ -267,7 +267,7 @@ class TestHistory:
         buffer_event("acme", "another")
         deliver()
         [batch] = history.search(event_id)
-        for text in (" nr 42", "shop", batch.webhook_id, event_id[:12]):
+        for text in (" nr 42", "shop", batch.webhook_id):
             assert list(history.search(text)) == [batch]
         assert (batch.delivered, batch.event_count, SentBatch.objects.count()) == (True, 2, 2)
         assert [(one.status, one.response) for one in batch.attempts.all()] == [

@@ -1,40 +1,18 @@
 import datetime
-from contextlib import suppress
 
 import pytest
 from django.db.models import F
 from django.utils import timezone
 
-from celery_webhook_batch import InvalidEvent, WrongState, operations, recover
+from celery_webhook_batch import InvalidEvent, operations, recover
 from celery_webhook_batch.contrib.django import history, publish, publish_many
 from celery_webhook_batch.contrib.django.models import (
-    BatchAttempt,
     Delivery,
     SentBatch,
     WebhookEvent,
 )
 from tests.contrib.django_app.helpers import data, deliver
 from tests.support.docs import run_example
-
-
-def everything_in(client):
-    readers = {
-        b"list": lambda key: client.lrange(key, 0, -1),
-        b"hash": client.hgetall,
-        b"string": client.get,
-    }
-    return repr([readers.get(client.type(key), str)(key) for key in client.keys()])
-
-
-@pytest.mark.parametrize(
-    "text", ["山田　太郎", "山田 太郎", '27" monitor', "müller", '"id": 42', "C:\\new", "100%_"]
-)
-def test_search_finds_what_a_person_sees(make_endpoint, text):
-    make_endpoint()
-    seen = {"id": 42, "a": "山田　太郎", "b": '27" Monitor', "c": "MÜLLER", "d": "C:\\new 100%_"}
-    event_id = publish("a", seen, tenant="t")
-    publish("a", {"id": 7, "d": "100 x"}, tenant="t")
-    assert [one.event_id for one in history.events(text=text)] == [event_id]
 
 
 def test_the_tenant_filter_is_exact(make_endpoint):
@@ -55,31 +33,6 @@ def test_an_event_shows_its_fate_at_each_endpoint(site, make_endpoint):
     states = [one.state for one in event.deliveries.order_by("endpoint__id")]
     assert states == ["delivered", "waiting", "not_sent"]
     assert sorted(one.status for one in history.attempts(event)) == [200, 503]
-
-
-def test_erasing_removes_those_events_and_their_answers_and_nothing_else(site, make_endpoint):
-    up, down = make_endpoint(path="/up"), make_endpoint(path="/down")
-    site.receiver.fail(200, body="Thanks, Erika")
-    publish_many([("a", "Erika"), ("a", "Max")], tenant="t")
-    operations.pause(down.app_id)
-    deliver()
-    site.receiver.fail(503, body="No Erika here")
-    operations.resume(down.app_id)
-    publish_many([("a", "Erika again"), ("a", "Moritz")], tenant="t")
-    deliver()
-    assert "Erika" in everything_in(site.redis.client)
-
-    assert history.erase(history.events(tenant="t", text="erika")) == 2
-
-    tables = [list(model.objects.values()) for model in (WebhookEvent, SentBatch, BatchAttempt)]
-    assert "erika" not in (repr(tables) + everything_in(site.redis.client)).lower()
-    site.receiver.succeed()
-    for endpoint in (up, down):
-        with suppress(WrongState):
-            operations.retry(endpoint.app_id)
-    deliver(2)
-    assert (data(site, "/up")[1:], data(site, "/down")) == (["Max", "Moritz"], ["Max", "Moritz"])
-    assert operations.statuses() == []
 
 
 def test_pruning_keeps_what_is_young_or_owed(site, make_endpoint):
@@ -121,11 +74,3 @@ def test_the_docs_example(make_endpoint, capsys):
     publish("order.paid", {"order": 42}, tenant="acme")
     run_example("find_an_event.py", endpoint=endpoint, timezone=timezone)
     assert "waiting" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("name", ["text", "event_type", "endpoint", "state"])
-@pytest.mark.parametrize("blank", ["", None])
-def test_a_blank_filter_erases_nothing(make_endpoint, name, blank):
-    make_endpoint()
-    publish("a", 1, tenant="t")
-    assert history.erase(history.events(tenant="t", **{name: blank})) == 0

@@ -1,5 +1,6 @@
 """The admin's actions on endpoints, from the list and from an endpoint's page."""
 
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +10,12 @@ from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
 from ....errors import WebhookBatchError
+from ....hub import actions
 from ....hub.actions import ACTIONS
 from ..models import WebhookEndpoint
+from ..project import current_hub
 from ..service import TenantWebhooks, health_of
+from .erasing import selection
 
 #: Test events wait for their answers inside the request, and share this many seconds.
 _MOST_TESTS, _TEST_SECONDS = 5, 15
@@ -22,24 +26,33 @@ def service_for(endpoint: WebhookEndpoint) -> TenantWebhooks:
 
 
 def perform(
-    pages: Any, request: HttpRequest, name: str, chosen: Sequence[WebhookEndpoint]
+    pages: Any,
+    request: HttpRequest,
+    name: str,
+    chosen: Sequence[WebhookEndpoint],
+    *,
+    back: str,
+    target: str,
 ) -> HttpResponse | None:
-    """Returns a page if the action must be confirmed first."""
+    """Returns a page if the action must be confirmed first, which leads `back` or to `target`."""
     if name == "test":
         _send_tests(pages, request, chosen)
         return None
     action = ACTIONS[name]
+    if not actions.is_confirmed_first(current_hub(), request.POST.get("once")):
+        pages.message_user(request, actions.DONE_ALREADY)
+        return None
     pairs = zip(chosen, health_of(chosen, staff=True), strict=True)
     fitting = [one for one, its in pairs if action.applies(one, its)]
     if fitting and action.warning and "confirmed" not in request.POST:
-        context: dict[str, Any] = {
-            "title": f"{action.label}?",
-            "warning": action.warning,
-            "name": name,
-        }
-        context |= {"endpoints": fitting, "label": action.label, "opts": pages.opts}
-        context |= pages.admin_site.each_context(request)
-        return TemplateResponse(request, "admin/webhook_batch/confirm.html", context)
+        context = {"title": f"{action.label}?", "warning": action.warning, "label": action.label}
+        hidden = [*selection(request), ("once", uuid.uuid4().hex)]
+        where = {"endpoints": fitting, "hidden": hidden, "back": back, "target": target}
+        return TemplateResponse(
+            request,
+            "admin/webhook_batch/confirm.html",
+            context | where | pages.admin_site.each_context(request),
+        )
     results: dict[tuple[str, int], list[WebhookEndpoint]] = {}
     for endpoint in chosen:
         try:
@@ -69,6 +82,7 @@ def _send_tests(pages: Any, request: HttpRequest, chosen: Sequence[WebhookEndpoi
             )
             text = f"{got.error or f'HTTP {got.status}'}, in {got.duration:.2f} s. {got.response}"
             level = messages.SUCCESS if got.delivered else messages.ERROR
+            pages.log_change(request, endpoint, "Sent a test event.")
         except WebhookBatchError as error:
             text, level = str(error), messages.ERROR
         pages.message_user(request, f"Endpoint {endpoint}: {text}", level)
@@ -76,7 +90,8 @@ def _send_tests(pages: Any, request: HttpRequest, chosen: Sequence[WebhookEndpoi
 
 def _list_action(name: str, label: str) -> Any:
     def act(pages: Any, request: HttpRequest, chosen: QuerySet[Any]) -> HttpResponse | None:
-        return perform(pages, request, name, list(chosen))
+        here = request.get_full_path()
+        return perform(pages, request, name, list(chosen), back=here, target=here)
 
     act.__name__ = name
     return admin.action(description=label, permissions=["change"])(act)

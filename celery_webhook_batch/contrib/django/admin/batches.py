@@ -12,7 +12,8 @@ from django.utils.html import format_html
 from ....errors import WebhookBatchError
 from .. import history
 from ..models import BatchAttempt, SentBatch, WebhookEndpoint
-from .filters import TenantFilter
+from ..models.columns import from_column
+from .filters import TenantFilter, chosen_tenant
 from .records import RecordAdmin
 
 
@@ -23,20 +24,22 @@ class SentBatchAdmin(RecordAdmin):
     list_filter = [TenantFilter, "delivered", "last_attempt_at"]
     ordering = ["-last_attempt_at"]
     search_fields = ["body"]
-    search_help_text = "An event id, a webhook id, an app id, a tenant, or any text in the body."
+    search_help_text = "An event id, a webhook id, an app id, a tenant, or words in an event."
     fields = readonly_fields = ("webhook_id", "sent_to", "delivered")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[SentBatch]:
         endpoint = WebhookEndpoint.objects.filter(app_id=OuterRef("app_id"))
         batches: QuerySet[SentBatch] = super().get_queryset(request)
-        return batches.defer("body").annotate(
+        return batches.defer("body", "search_text").annotate(
             tenant=Subquery(endpoint.values("tenant")), endpoint=Subquery(endpoint.values("pk"))
         )
 
-    def get_search_results(
-        self, request: HttpRequest, queryset: QuerySet[SentBatch], search_term: str
-    ) -> tuple[QuerySet[SentBatch], bool]:
-        return history.search(search_term, queryset) if search_term.strip() else queryset, False
+    def search(self, request: HttpRequest, records: QuerySet[Any], text: str) -> QuerySet[Any]:
+        return history.search(text, records, tenant=chosen_tenant(request))
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """That would not erase its events: see `erasing`."""
+        return False
 
     def sent_to(self, batch: Any) -> str:
         if batch.endpoint is None:
@@ -49,7 +52,7 @@ class SentBatchAdmin(RecordAdmin):
         return record.attempts.order_by("-at", "-pk")
 
     def page_context(self, record: SentBatch) -> dict[str, Any]:
-        return {"is_batch": True}
+        return {"is_batch": True, "app_id": from_column(record.app_id)}
 
     def send_again(self, request: HttpRequest, record: SentBatch) -> None:
         self.resend(request, SentBatch.objects.filter(pk=record.pk))
@@ -68,6 +71,7 @@ class SentBatchAdmin(RecordAdmin):
                 sent.append(SentBatch(pk=pk, webhook_id=batch.webhook_id))
         if sent:
             text = f"{len(sent):,} will be sent again, oldest first, with the same ids and bodies."
+            text += " A receiver that remembers a webhook id will drop it."
             self.message_user(request, text + " Paused endpoints wait until resumed." * is_paused)
         try:
             for batch in sent:

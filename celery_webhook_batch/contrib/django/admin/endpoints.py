@@ -1,5 +1,6 @@
 """Endpoints, with their live state."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from ..service import Health, TenantWebhooks, health_of
 from . import acting
 from .chart import recent_attempts
 from .filters import StateFilter, TenantFilter
+from .forms import StaffEndpointForm
 
 
 def _health(endpoint: WebhookEndpoint) -> Health:
@@ -29,12 +31,12 @@ def _health(endpoint: WebhookEndpoint) -> Health:
 
 
 class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
-    form = EndpointForm
+    form = StaffEndpointForm
     actions = acting.LIST_ACTIONS
     list_display = ["address", "tenant", "state", "backlog", "why"]
     list_filter = [StateFilter, TenantFilter]
     search_fields = ["tenant", "host", "description", "^app_id"]
-    search_help_text = "A tenant, a host, a description or an app id."
+    search_help_text = "A tenant, an address, a description or an app id."
     ordering = ["tenant", "pk"]
     readonly_fields = ["address", "types", "app_id", "state", "backlog", "why", "old_secret"]
 
@@ -53,15 +55,16 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         its = _health(endpoint)
         return format_html('<span class="webhook-state {}">{}</span>', its.state, its.label)
 
-    def backlog(self, endpoint: WebhookEndpoint) -> str | None:
+    def backlog(self, endpoint: WebhookEndpoint) -> str:
         its = _health(endpoint)
-        parts = ((its.waiting_text, "waiting"), (its.set_aside_text, "set aside"))
+        parts = [(its.waiting_text, "waiting"), (its.set_aside_text, "set aside")]
+        parts.append((f"{its.not_sent or 0:,}", "missed"))
         known = [f"{text} {what}" for text, what in parts if text not in ("0", "unknown")]
-        return ", ".join(known) or ("unknown" if its.waiting is None else None)
+        return ", ".join(known) or ("unknown" if its.waiting is None else "Nothing waits")
 
     @admin.display(description="Why, and what next")
-    def why(self, endpoint: WebhookEndpoint) -> str | None:
-        return f"{_health(endpoint).why} {_health(endpoint).what_next}".strip() or None
+    def why(self, endpoint: WebhookEndpoint) -> str:
+        return f"{_health(endpoint).why} {_health(endpoint).what_next}".strip() or "-"
 
     @admin.display(description="The old secret is used until")
     def old_secret(self, endpoint: WebhookEndpoint) -> str:
@@ -70,6 +73,11 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def lookup_allowed(self, lookup: str, value: Any, request: Any = None) -> bool:
         # By default any field can be filtered in the URL, which spells out a secret by trial.
         return lookup.partition("__")[0] in ("id", "pk", "app_id", "tenant", "enabled", "state")
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
+        """It also takes a whole URL, and an endpoint as the list shows it."""
+        terms = re.sub(r"\bhttps?://(?:[^\s/@]*@)?([^\s/?#]*)\S*", r"\1", search_term, flags=re.I)
+        return super().get_search_results(request, queryset, re.sub(r"[(),]", " ", terms))
 
     def get_readonly_fields(self, request: HttpRequest, obj: WebhookEndpoint | None = None) -> Any:
         return [*self.readonly_fields, *(["tenant"] if obj else [])]
@@ -140,7 +148,12 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     ) -> Any:
         if form.changes and "action" in request.POST:
             self.message_user(request, "Your changes were saved first.")
-        return [{"added": {}} if add else {"changed": {"fields": list(form.changes)}}]
+        if add:
+            return [{"added": {}}]
+        return [{"changed": {"fields": list(form.changes)}}] if form.changes else []
+
+    def log_change(self, request: HttpRequest, obj: Any, message: Any) -> Any:
+        return super().log_change(request, obj, message) if message else None
 
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
@@ -168,9 +181,14 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             raise PermissionDenied
         if endpoint is None or name not in (*acting.LABELS, "reveal"):
             raise Http404
-        page = reverse(f"{self.admin_site.name}:webhook_batch_webhookendpoint_change", args=[pk])
+        page, target = (  # The query has the filters of the list that the person came from.
+            reverse(f"{self.admin_site.name}:webhook_batch_webhookendpoint_{view}", args=[pk])
+            + f"?{request.GET.urlencode()}" * bool(request.GET)
+            for view in ("change", "act")
+        )
         if name != "reveal":
-            return acting.perform(self, request, name, [endpoint]) or HttpResponseRedirect(page)
+            asking = acting.perform(self, request, name, [endpoint], back=page, target=target)
+            return asking or HttpResponseRedirect(page)
         self.log_change(request, endpoint, "Showed the secret.")
         context = {"title": f"Secret of {endpoint}", "endpoint": endpoint, "back": page}
         template = "admin/webhook_batch/webhookendpoint/secret.html"

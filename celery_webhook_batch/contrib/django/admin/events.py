@@ -1,26 +1,34 @@
 """Published events, each with its fate at every endpoint."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, cast
 
-from django.contrib import messages
+from django.contrib import admin, messages
+from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
+from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.http import Http404, HttpRequest, HttpResponse
+from django.urls import URLPattern, path, reverse
+from django.utils.http import url_has_allowed_host_and_scheme
 
 from ....errors import WebhookBatchError
 from ....hub import actions
+from ....hub.searching import words_query
 from .. import history
 from ..models import BatchAttempt, WebhookEvent
+from ..searching import of_events
 from ..service import TenantWebhooks
+from . import erasing, lines
 from .filters import FateFilter, TenantFilter
-from .records import RecordAdmin
+from .records import RecordAdmin, may_erase
 
 
 class WebhookEventAdmin(RecordAdmin):
-    list_display = ["event_id", "event_type", "tenant", "fate", "created_at"]
+    actions = ["erase"]
+    list_display = ["event_id", "event_type", "line", "tenant", "fate", "created_at"]
     list_filter = [TenantFilter, FateFilter, "created_at"]
     search_fields = ["event_id"]
-    search_help_text = "An event id, a webhook id, or any text in the event."
+    search_help_text = 'An event id, a webhook id, or words in the event. "In quotes" is a phrase.'
     fields = readonly_fields = ("event_id", "event_type", "tenant", "created_at")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[WebhookEvent]:
@@ -30,11 +38,21 @@ class WebhookEventAdmin(RecordAdmin):
     def get_ordering(self, request: HttpRequest) -> list[Any]:
         return ["-tenant", "-pk"] if request.GET.get("tenant") else ["-pk"]
 
-    def get_search_results(
-        self, request: HttpRequest, queryset: QuerySet[WebhookEvent], search_term: str
-    ) -> tuple[QuerySet[WebhookEvent], bool]:
-        found = queryset.filter(history.matching(search_term)) if search_term.strip() else queryset
-        return found, False
+    def search(self, request: HttpRequest, records: QuerySet[Any], text: str) -> QuerySet[Any]:
+        return records.filter(of_events(words_query(text)))
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        changelist = super().get_changelist_instance(request)
+        shown, query = list(changelist.result_list), lines.query_of(changelist.query)
+        own: Any = lines.with_starts(WebhookEvent.objects.filter(pk__in=[one.pk for one in shown]))
+        starts = dict(own.values_list("pk", "start"))
+        for event in shown:
+            vars(event)["line"] = lines.line(starts.get(event.pk, ""), query)
+        return changelist
+
+    @admin.display(description="Data")
+    def line(self, event: WebhookEvent) -> str:
+        return cast(str, vars(event).get("line", ""))
 
     def fate(self, event: WebhookEvent) -> str:
         counts = Counter(one.get_state_display().lower() for one in event.deliveries.all())
@@ -56,15 +74,44 @@ class WebhookEventAdmin(RecordAdmin):
             self.message_user(request, str(error), messages.ERROR)
         else:
             self.log_change(request, record, f"Sent again to {app_id}.")
-            done = "The event will be sent again, in a new request."
+            done = f"The event will be sent again, in a new request. {actions.SAME_EVENT_ID}"
             self.message_user(request, done + actions.when_sent(service, app_id))
 
-    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        lines = [f"{event}, and the answers to it, even if it is still waiting" for event in objs]
-        return lines, {"events": len(lines)}, set(), []
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return may_erase(request, by_text=False)
 
-    def delete_model(self, request: HttpRequest, obj: WebhookEvent) -> None:
-        self.delete_queryset(request, WebhookEvent.objects.filter(pk=obj.pk))
+    def get_actions(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        found = super().get_actions(request, *args, **kwargs)
+        found.pop("delete_selected", None)
+        return found
 
-    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[WebhookEvent]) -> None:
-        history.erase(queryset.prefetch_related(None))
+    @admin.action(description="Erase the selected events", permissions=["delete"])
+    def erase(self, request: HttpRequest, chosen: QuerySet[WebhookEvent]) -> HttpResponse:
+        here = request.get_full_path()
+        return erasing.of_events(self, request, chosen, back=here, then=here)
+
+    def delete_view(self, request: HttpRequest, object_id: str, *_: Any, **__: Any) -> HttpResponse:
+        if not self.has_delete_permission(request):
+            raise PermissionDenied
+        if (event := self.get_object(request, object_id)) is None:
+            raise Http404
+        context: Any = {"opts": self.opts, "preserved_filters": self.get_preserved_filters(request)}
+        back = add_preserved_filters(context, self._url("change", event.pk))
+        then = add_preserved_filters(context, self._url("changelist"))
+        return erasing.of_events(
+            self, request, WebhookEvent.objects.filter(pk=event.pk), back, then
+        )
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self._erase_text_view)
+        return [path("erase/", view, name="webhook_batch_webhookevent_erase"), *super().get_urls()]
+
+    def _erase_text_view(self, request: HttpRequest) -> HttpResponse:
+        if not may_erase(request, by_text=True):
+            raise PermissionDenied
+        back = request.GET.get("back", "")
+        is_ours = back.startswith("/") and url_has_allowed_host_and_scheme(back, allowed_hosts=None)
+        return erasing.of_a_text(self, request, back if is_ours else self._url("changelist"))
+
+    def _url(self, view: str, *arguments: object) -> str:
+        return reverse(f"{self.admin_site.name}:webhook_batch_webhookevent_{view}", args=arguments)

@@ -7,10 +7,23 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
+from ....base.text import printable
 from ....hub import health
-from .. import fates, history
+from .. import fates
 from ..models import Delivery, WebhookEvent
 from ..project import current_hub
+from ..searching import of_tenant
+
+
+def tenant_as_meant(typed: str) -> str:
+    """Without the spaces that pasting adds, unless a tenant really has them."""
+    is_exact = typed != typed.strip() and typed.isprintable()
+    is_exact = is_exact and bool(current_hub().store.endpoints_of(typed))
+    return typed if is_exact else printable(typed.strip())
+
+
+def chosen_tenant(request: HttpRequest) -> str | None:
+    return tenant_as_meant(request.GET.get("tenant", "")) or None
 
 
 class TenantFilter(admin.SimpleListFilter):
@@ -26,10 +39,10 @@ class TenantFilter(admin.SimpleListFilter):
         yield {name: value for name, value in changelist.params.items() if name != "tenant"}
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        if not (tenant := self.value()):
+        if not (tenant := chosen_tenant(request)):
             return queryset
         if queryset.model is WebhookEvent:
-            return history.of_tenant(queryset, tenant)
+            return of_tenant(queryset, tenant)
         endpoints = current_hub().store.endpoints_of(tenant)
         return queryset.filter(app_id__in=[one.app_id for one in endpoints])
 
@@ -69,7 +82,7 @@ class FateFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return fates.for_a_page(
             queryset,
-            tenant=request.GET.get("tenant"),
+            tenant=chosen_tenant(request),
             app_id=request.GET.get("endpoint"),
             state=self.value(),
         )

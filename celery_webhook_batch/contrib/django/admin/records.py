@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
 from django.db.models import QuerySet
@@ -10,10 +10,18 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, path
 from django.views.decorators.http import require_POST
 
+from ....errors import InvalidEvent
 from ..models import BatchAttempt, WebhookEndpoint
 from .paging import BoundedChangeList, paginator_for
 
 _ATTEMPTS_ON_A_PAGE = 100
+
+
+def may_erase(request: HttpRequest, *, by_text: bool) -> bool:
+    """The page that asks first shows what it would erase."""
+    models = ["webhookevent", *["sentbatch"] * by_text]
+    names = [f"webhook_batch.{verb}_{model}" for verb in ("view", "delete") for model in models]
+    return request.user.has_perms(names)
 
 
 class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -32,8 +40,23 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def send_again(self, request: HttpRequest, record: Any) -> None:
         raise NotImplementedError
 
+    def search(self, request: HttpRequest, records: QuerySet[Any], text: str) -> QuerySet[Any]:
+        raise NotImplementedError
+
     def page_context(self, record: Any) -> dict[str, Any]:
         raise NotImplementedError
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        context = {"may_erase_text": may_erase(request, by_text=True), **(extra_context or {})}
+        return super().changelist_view(request, context)
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
+        try:
+            found = self.search(request, queryset, search_term) if search_term.strip() else queryset
+        except InvalidEvent as error:
+            self.message_user(request, str(error), messages.ERROR)
+            found = queryset.none()
+        return found, False
 
     def get_changelist(self, request: HttpRequest, **_: Any) -> type[BoundedChangeList]:
         return BoundedChangeList
@@ -56,6 +79,7 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             page=page,
             attempts=[(one, endpoints.get(one.batch.app_id)) for one in page],
             may_resend=self.has_resend_permission(request),
+            may_erase_text=may_erase(request, by_text=True),
         )
         return super().render_change_form(request, context, *args, **kwargs)
 

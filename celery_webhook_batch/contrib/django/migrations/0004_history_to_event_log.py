@@ -4,6 +4,8 @@ What it had not delivered yet is still in Redis or in the outbox, and is sent fr
 """
 
 import json
+import re
+import unicodedata
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
@@ -16,7 +18,17 @@ from django.utils import timezone
 
 from ....base.encoding import split_body
 from ....hub.records import digest
-from ....hub.searching import fold_json
+
+_ESCAPE = re.compile(r"\\(?:u[0-9a-f]{4}|.)")
+_SPACE_BY_PUNCTUATION = re.compile(r" (?=[:,{}\[\]])|(?<=[:,{}\[\]]) ")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def fold_json(body: str) -> str:
+    """The text that version 0.2 searched."""
+    text = _ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), body)
+    text = unicodedata.normalize("NFKC", _UNSTORABLE.sub(" ", text)).casefold()
+    return _SPACE_BY_PUNCTUATION.sub("", " ".join(text.split()))
 
 
 def _delivered(apps: Any, alias: str) -> Iterator[tuple[str, str, dict[str, Any], str]]:

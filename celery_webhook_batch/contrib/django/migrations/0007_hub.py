@@ -47,6 +47,32 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             "webhookevent", "tenant_digest", models.CharField(max_length=32, null=True)
         ),
+        migrations.AddField(
+            "sentbatch", "search_text", models.TextField(editable=False, null=True)
+        ),
+        migrations.AddField("batchattempt", "is_erased", models.BooleanField(null=True)),
+        migrations.AddField("batchattempt", "host", models.CharField(max_length=270, null=True)),
+        migrations.AddField("pendingerasure", "digests", models.JSONField(null=True)),
+        migrations.AddField("pendingerasure", "tombstone", models.BigIntegerField(null=True)),
+        migrations.AlterModelOptions(
+            "sentbatch",
+            {
+                "default_permissions": ("view", "delete"),
+                "permissions": [("resend_sentbatch", "Can send a batch again")],
+                "verbose_name": "history entry",
+                "verbose_name_plural": "history entries",
+            },
+        ),
+        migrations.CreateModel(
+            name="Tombstone",
+            fields=[
+                ("id", _id()),
+                ("app_ids", models.JSONField()),
+                ("fingerprint", models.CharField(max_length=80)),
+                ("until", models.DateTimeField(db_index=True)),
+            ],
+            options={"default_permissions": ()},
+        ),
         migrations.AddField("outboxentry", "part_count", models.PositiveIntegerField(null=True)),
         migrations.CreateModel(
             name="OutboxPart",

@@ -10,7 +10,6 @@ from django.db import migrations, router
 from django.utils import timezone
 
 from ....hub.records import digest
-from ....hub.searching import fold_json
 
 _PUBLISHED = re.compile(r'\{"id":"evt_[0-9a-f]{32}","type":"[^"]+","timestamp":"[^"]+","data":')
 
@@ -49,7 +48,7 @@ def _enter(apps: Any, alias: str, app_id: str, tenant: str, body: str) -> None:
         "prunable_from": published,
         "body": body,
         "size": len(body.encode()),
-        "search_text": fold_json(body),
+        "search_text": "",  # A later migration makes it.
     }
     event, _ = _table(apps, "WebhookEvent", alias).get_or_create(columns, event_id=fields["id"])
     _table(apps, "Delivery", alias).get_or_create(

@@ -8,6 +8,7 @@ from .chores import (
     PendingErasure,
     PendingNotice,
     PendingSync,
+    Tombstone,
 )
 from .endpoint import WebhookEndpoint
 from .events import Delivery, PublishKey, WebhookEvent
@@ -26,6 +27,7 @@ __all__ = [
     "Recovery",
     "SentBatch",
     "SentEvent",
+    "Tombstone",
     "WebhookEndpoint",
     "WebhookEvent",
 ]

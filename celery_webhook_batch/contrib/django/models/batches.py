@@ -51,6 +51,8 @@ class SentBatch(Table):
     body = _BodyField()
     #: Of its envelope, if `body` is made from its events.
     time_ms = models.BigIntegerField(null=True, editable=False)
+    #: As `hub.searching` makes it. Null if all its events are published ones, which have their own.
+    search_text = models.TextField(null=True, editable=False)
     event_count = models.PositiveIntegerField("events")
     delivered = models.BooleanField()
     #: Its events went on in other batches, or some were erased. It must not be sent again.
@@ -59,8 +61,8 @@ class SentBatch(Table):
     last_attempt_at = models.DateTimeField("last attempt", db_index=True)
 
     class Meta:
-        verbose_name = "batch"
-        verbose_name_plural = "history"
+        verbose_name = "history entry"
+        verbose_name_plural = "history entries"
         default_permissions = ("view", "delete")
         permissions = [("resend_sentbatch", "Can send a batch again")]
         indexes = [
@@ -119,7 +121,14 @@ class BatchAttempt(Table):
     error = models.TextField(blank=True)
     duration = models.FloatField()
     response = models.TextField(blank=True)
+    #: An erasure has blanked `response`.
+    is_erased = models.BooleanField(null=True)
+    #: Where it went, if that is known.
+    host = models.CharField(max_length=270, null=True)
 
     class Meta:
         default_permissions = ()
         ordering = ["at"]
+
+    def __str__(self) -> str:
+        return f"Attempt at {self.at:%Y-%m-%d %H:%M:%S}: {self.error or f'HTTP {self.status}'}"

@@ -65,12 +65,25 @@ class PendingNotice(Table):
 
 
 class PendingErasure(Table):
-    """Events were erased. A worker may still hold them, so the erasure is repeated for a while."""
+    """`hub.records.Erasure` says what its fields mean."""
 
     event_ids = models.JSONField()
-    #: For each app that may hold them, the ids of the batches that carried them.
     webhook_ids = models.JSONField()
     until = models.DateTimeField()
+    digests = models.JSONField(null=True)
+    tombstone = models.BigIntegerField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+
+class Tombstone(Table):
+    """`hub.records.Tombstone` says what its fields mean."""
+
+    #: As `to_column` writes them.
+    app_ids = models.JSONField()
+    fingerprint = models.CharField(max_length=80)
+    until = models.DateTimeField(db_index=True)
 
     class Meta:
         default_permissions = ()

@@ -1,5 +1,6 @@
 """The pages about endpoints."""
 
+import uuid
 from datetime import timedelta
 
 from django.core.exceptions import ValidationError
@@ -13,6 +14,7 @@ from ....hub import actions
 from .. import fates
 from ..forms import masked
 from ..models import WebhookEndpoint
+from ..project import current_hub
 from ..service import LimitReached, NotFound, health_of
 from .access import Visit, page
 from .event_views import with_fates
@@ -126,9 +128,16 @@ def act(visit: Visit, app_id: str, name: str) -> HttpResponse:
         raise NotFound("There is no such page.")
     if visit.request.method != "POST":
         return visit.render(
-            "confirm", endpoint=endpoint, label=action.label, warning=action.warning
+            "confirm",
+            endpoint=endpoint,
+            label=action.label,
+            warning=action.warning,
+            once=uuid.uuid4().hex,
         )
-    visit.attempt(lambda: action.run(visit.service, app_id))
+    if actions.is_confirmed_first(current_hub(), visit.request.POST.get("once")):
+        visit.attempt(lambda: action.run(visit.service, app_id))
+    else:
+        visit.tell(actions.DONE_ALREADY)
     return _back_to(app_id)
 
 

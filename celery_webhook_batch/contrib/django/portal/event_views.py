@@ -43,6 +43,8 @@ def search(visit: Visit) -> HttpResponse:
         filters = {name: value for name, value in form.cleaned_data.items() if value}
         before, app_id, state = (filters.pop(one, None) for one in ("before", "endpoint", "state"))
         endpoint = service.endpoint(app_id) if app_id else None
+        if "text" in filters:
+            filters["words"] = filters.pop("text")
         events = service.events(**filters).defer("body")
         events = fates.for_a_page(events, tenant=service.tenant, app_id=app_id, state=state)
         found = list(
@@ -81,7 +83,8 @@ def detail(visit: Visit, event_id: str) -> HttpResponse:
 def send_again(visit: Visit, event_id: str, app_id: str) -> HttpResponse:
     def send() -> str:
         visit.service.send_again(event_id, app_id)
-        return f"The event will be sent again.{actions.when_sent(visit.service, app_id)}"
+        done = f"The event will be sent again. {actions.SAME_EVENT_ID}"
+        return done + actions.when_sent(visit.service, app_id)
 
     visit.attempt(send)
     return redirect("webhook_portal:event", event_id)

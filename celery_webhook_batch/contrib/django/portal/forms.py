@@ -57,4 +57,4 @@ class SearchForm(forms.Form):
         super().__init__(data)
         choices = [("", "Any"), *((one.app_id, one.label) for one in endpoints)]
         self.fields["endpoint"] = forms.ChoiceField(choices=choices, required=False)
-        self.fields["text"].widget.attrs["placeholder"] = "An id, or any text in the event"
+        self.fields["text"].widget.attrs["placeholder"] = "An id, or words in the event"

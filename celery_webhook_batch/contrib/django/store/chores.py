@@ -1,5 +1,7 @@
 """Work that must survive a crash, limits, and deleting what is old or purged."""
 
+import secrets
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
+from ....hub import records
 from ....hub.records import OWED, Erasure, Sync
 from ..databases import PAGE, pages_by_size
 from ..models import (
@@ -18,11 +21,13 @@ from ..models import (
     Recovery,
     SentBatch,
     SentEvent,
+    Tombstone,
     WebhookEvent,
 )
-from ..models.columns import to_column
+from ..models.columns import from_column, to_column
 from .events import delete_events
 from .history import delete_batches
+from .keys import first_event_of
 from .writing import delete, joined_transaction, unlocked, write_first
 
 #: Each page is a transaction, and these keep it short.
@@ -37,6 +42,10 @@ def _delete_a_page(rows: QuerySet[Any]) -> bool:
     if pks := _page(rows):
         delete(rows.filter(pk__in=pks))
     return bool(pks)
+
+
+def _rekeyed(by_app_id: Any, convert: Callable[[str], str]) -> Any:
+    return by_app_id and {convert(app_id): value for app_id, value in by_app_id.items()}
 
 
 class Chores:
@@ -55,16 +64,44 @@ class Chores:
     def delete_sync(self, sync: Sync) -> None:
         delete(PendingSync.objects.filter(pk=sync.id))
 
-    def save_erasure(self, erasure: Erasure) -> Erasure:
-        (row := PendingErasure(**erasure._asdict() | {"id": erasure.id or None})).save()
-        return erasure._replace(id=row.pk)
+    def add_erasure(self, erasure: Erasure) -> Erasure:
+        values = erasure._asdict() | {"id": None}
+        values |= {name: _rekeyed(values[name], to_column) for name in ("webhook_ids", "digests")}
+        return erasure._replace(id=PendingErasure.objects.create(**values).pk)
 
     def erasures(self, most: int) -> list[Erasure]:
         rows = PendingErasure.objects.order_by("until").values_list(*Erasure._fields)
-        return [Erasure(*row) for row in rows[:most]]
+        return [
+            one._replace(
+                webhook_ids=_rekeyed(one.webhook_ids, from_column),
+                digests=_rekeyed(one.digests, from_column),
+            )
+            for one in (Erasure(*row) for row in rows[:most])
+        ]
 
     def delete_erasure(self, erasure: Erasure) -> None:
         delete(PendingErasure.objects.filter(pk=erasure.id))
+
+    def add_tombstone(self, tombstone: records.Tombstone) -> records.Tombstone:
+        app_ids, fingerprint, until, _ = tombstone
+        columns = list(map(to_column, app_ids))
+        row = Tombstone.objects.create(app_ids=columns, fingerprint=fingerprint, until=until)
+        return tombstone._replace(id=row.pk)
+
+    def close_tombstone(self, tombstone_id: int) -> None:
+        Tombstone.objects.filter(pk=tombstone_id).update(until=timezone.now())
+
+    def tombstones(self, since: datetime) -> list[records.Tombstone]:
+        return [
+            records.Tombstone(
+                list(map(from_column, one.app_ids)), one.fingerprint, one.until, one.pk
+            )
+            for one in Tombstone.objects.filter(until__gte=since)
+        ]
+
+    def is_first(self, key: str) -> bool:
+        with joined_transaction():
+            return first_event_of(key, own := secrets.token_hex(16)) == own
 
     def take_turn(self, key: str, most: int, seconds: float) -> bool:
         """It writes before it counts, so that callers at the same time see each other."""
@@ -99,8 +136,11 @@ class Chores:
         return bool(page)
 
     def prune_keys(self, before: datetime) -> bool:
-        keys = PublishKey.objects.filter(created_at__lt=before)
-        return _delete_a_page(keys) | _delete_a_page(LimitedAction.objects.filter(at__lt=before))
+        return (
+            _delete_a_page(PublishKey.objects.filter(created_at__lt=before))
+            | _delete_a_page(LimitedAction.objects.filter(at__lt=before))
+            | _delete_a_page(Tombstone.objects.filter(until__lt=before))
+        )
 
     def prune_recoveries(self, before: datetime) -> bool:
         return _delete_a_page(

@@ -10,10 +10,11 @@ from django.utils import timezone
 from ....base.entries import Row
 from ....buffer.window import Fate
 from ....hub.records import OWED, Event, State, Subscriber, Tally, Waiting
-from ....hub.searching import fold_json
+from ....hub.searching import Query, search_text_of_published
 from ..databases import STATEMENT_SIZE, pages, pages_by_size
 from ..fates import first_position
 from ..models import Delivery, SentEvent, WebhookEndpoint, WebhookEvent
+from ..searching import of_events, of_tenant
 from .keys import first_event_of
 from .writing import (
     delete,
@@ -57,7 +58,7 @@ def _pks(event_ids: Collection[str]) -> Iterator[list[int]]:
 def _row(event: Event) -> dict[str, Any]:
     return event._asdict() | {
         "size": len(event.body.encode()),
-        "search_text": fold_json(event.body),
+        "search_text": search_text_of_published(event.body),
         "prunable_from": event.created_at,
     }
 
@@ -155,6 +156,11 @@ class Events:
         others = pages(one for one in event_ids if one not in held)
         return held, {one for page in others for one in found.filter(event_id__in=page)}
 
+    def matching_events(self, query: Query, tenant: str | None) -> list[str]:
+        events = WebhookEvent.objects.filter(of_events(query)).order_by("-pk")
+        found = events if tenant is None else of_tenant(events, tenant)
+        return list(found.values_list("event_id", flat=True))
+
     def states(self, event_id: str) -> dict[str, State]:
         rows = Delivery.objects.filter(event__event_id=event_id).values_list(
             "endpoint__app_id", "state"
@@ -214,6 +220,10 @@ class Events:
                 if waiting or set_aside:
                     found[app_id] = Tally(waiting, set_aside, times.get(first))
         return found
+
+    def not_sent(self, app_ids: Collection[str]) -> dict[str, int]:
+        counts = WebhookEndpoint.objects.values_list("app_id", _count("not_sent"))
+        return dict(row for page in pages(app_ids) for row in counts.filter(app_id__in=page))
 
     def settle(self, fates: Sequence[Fate]) -> list[Fate]:
         return [left for page in pages(fates) for left in _settle(page)]

@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
+from django.db.models import Q
 from django.db.models.functions import Length
 
+from ....base.encoding import is_endpoint_id
 from ....hub.records import Attempt, Request
 from ..databases import STATEMENT_SIZE, pages, pages_by_size
 from ..models import BatchAttempt, SentBatch, SentEvent
@@ -44,6 +47,7 @@ def _batches(attempts: Sequence[Attempt]) -> dict[str, dict[str, Any]]:
             "app_id": to_column(request.app_id),
             "body": request.body,
             "time_ms": request.time_ms,
+            "search_text": request.search_text,
             "event_count": request.event_count,
             "last_attempt_at": attempt.at,
             "last_result": attempt.result,
@@ -75,7 +79,7 @@ def _add(attempts: Sequence[Attempt]) -> set[str]:
     carried = {one.request.webhook_id: one.request.positions for one in attempts}
     links = [{"batch_id": pks[key], "position": one} for key in batches for one in carried[key]]
     insert(SentEvent, links)
-    names = ("at", "delivered", "status", "error", "duration", "response")
+    names = ("at", "delivered", "status", "error", "duration", "response", "is_erased", "host")
     rows = [
         {"batch_id": pks[one.request.webhook_id], **{name: getattr(one, name) for name in names}}
         for one in attempts
@@ -118,19 +122,41 @@ class History:
             {pk for page in pages(positions) for pk in links.filter(position__in=page)}
         )
 
+    def matching_requests(
+        self, phrase: str, app_ids: Collection[str], stored_too: bool, since: datetime | None
+    ) -> Iterator[Request]:
+        write_first()
+        rows = SentBatch.objects.filter(search_text__contains=phrase)
+        if since:
+            rows = rows.filter(last_attempt_at__gte=since)
+        columns = set(map(to_column, app_ids))
+        scopes = [Q(app_id__in=page) for page in pages(columns)]
+        scopes += [Q(app_id__startswith="ep_")] * stored_too
+        return _requests(
+            {
+                pk
+                for scope in scopes
+                for pk, column in rows.filter(scope).values_list("pk", "app_id")
+                if column in columns or (stored_too and is_endpoint_id(column))
+            }
+        )
+
     def replace_requests(self, requests: Sequence[Request], removed: Collection[int]) -> None:
         with joined_transaction():
             write_first()
             pks = _pks([one.webhook_id for one in requests])
             found = [(pks[one.webhook_id], one) for one in requests if one.webhook_id in pks]
             delete_batches([pk for pk, one in found if not one.event_count])
+            names = ("body", "search_text", "event_count")
             kept: list[dict[str, Any]] = [
-                {"id": pk, "body": one.body, "event_count": one.event_count, "is_replaced": True}
+                {"id": pk, "is_replaced": True} | {name: getattr(one, name) for name in names}
                 for pk, one in found
                 if one.event_count
             ]
             update_each(SentBatch, kept)
             for page in pages(row["id"] for row in kept):
-                BatchAttempt.objects.filter(batch__in=page).update(response="")
+                BatchAttempt.objects.filter(batch__in=page).exclude(response="").update(
+                    response="", is_erased=True
+                )
             for page in pages(removed):
                 delete(SentEvent.objects.filter(position__in=page))

@@ -46,8 +46,8 @@ def _skips_locks() -> bool:
     return bool(connections[primary()].features.has_select_for_update_skip_locked)
 
 
-def execute(sql: str, parameters: Sequence[Any]) -> list[Any]:
-    with connections[primary()].cursor() as cursor:
+def execute(sql: str, parameters: Sequence[Any], using: str = "") -> list[Any]:
+    with connections[using or primary()].cursor() as cursor:
         cursor.execute(sql, parameters)
         return list(cursor.fetchall()) if cursor.description else []
 
@@ -63,17 +63,18 @@ def insert(model: type[Model], rows: Sequence[Mapping[str, Any]], key: str = "")
     If a text may be longer than a statement, `key` names a unique column.
     """
     operations = connections[primary()].ops
-    for page in _statements(model, rows, key):
+    for page in _statements(model, rows, key, primary()):
         parameters: list[Any] = []
         columns = ", ".join(map(operations.quote_name, page[0]))
         values = "), (".join(", ".join(_sql(row.values(), parameters, operations)) for row in page)
         execute(f"INSERT INTO {model._meta.db_table} ({columns}) VALUES ({values})", parameters)
 
 
-def update_each(model: type[Model], rows: Sequence[Mapping[str, Any]]) -> None:
+def update_each(model: type[Model], rows: Sequence[Mapping[str, Any]], using: str = "") -> None:
     """The same in place of `bulk_update`. Each row has an `id`, and the columns to set."""
-    operations = connections[primary()].ops
-    for page in _statements(model, rows, "id"):
+    alias = using or primary()
+    operations = connections[alias].ops
+    for page in _statements(model, rows, "id", alias):
         assignments, parameters = [], list[Any]()
         for name in filter(lambda one: one != "id", page[0]):
             values = _sql([row[name] for row in page], parameters, operations)
@@ -84,6 +85,7 @@ def update_each(model: type[Model], rows: Sequence[Mapping[str, Any]]) -> None:
             f"UPDATE {model._meta.db_table} SET {', '.join(assignments)} "
             f"WHERE id IN ({numbers(row['id'] for row in page)})",
             parameters,
+            alias,
         )
 
 
@@ -109,24 +111,24 @@ def _sql(values: Iterable[Any], parameters: list[Any], operations: Any) -> Itera
 
 
 def _statements(
-    model: type[Model], rows: Sequence[Mapping[str, Any]], key: str
+    model: type[Model], rows: Sequence[Mapping[str, Any]], key: str, alias: str
 ) -> Iterator[list[Mapping[str, Any]]]:
     """Pages for the caller to write. A text that is too long for that is then written in parts."""
 
     def size(row: Mapping[str, Any]) -> int:
         return sum(len(value) for value in row.values() if isinstance(value, str))
 
-    most_parameters = connections[primary()].features.max_query_params or 60_000
+    most_parameters = connections[alias].features.max_query_params or 60_000
     length = min(most_parameters // len(rows[0]), PAGE) if rows else PAGE
     for page in pages_by_size(rows, size, STATEMENT_SIZE, length):
         tails = []
-        if limits_statements(primary()) and size(last := page[-1]) > STATEMENT_SIZE:
+        if limits_statements(alias) and size(last := page[-1]) > STATEMENT_SIZE:
             tails = [(name, text) for name, text in last.items() if isinstance(text, str)]
             page[-1] = {**last, **{name: text[:STATEMENT_SIZE] for name, text in tails}}
         yield page
         for name, text in tails:
             for start in range(STATEMENT_SIZE, len(text), STATEMENT_SIZE):
                 part = Value(text[start : start + STATEMENT_SIZE])
-                model._default_manager.filter(**{key: last[key]}).update(
+                model._default_manager.using(alias).filter(**{key: last[key]}).update(
                     **{name: Concat(F(name), part, output_field=TextField())}
                 )

@@ -1,0 +1,66 @@
+"""Removes single events from all that Redis holds for an app, in steps that are each short."""
+
+import hashlib
+import time
+from collections.abc import Collection
+
+from ..errors import WrongState
+from .records import Wakeup
+from .store import Argument, Store, script
+
+_ERASE = script("erase")
+#: Each step is given them all, and must read them.
+_DIGESTS_AT_ONCE = 2000
+#: The waiting ones go first, so that no new wave has any. A wave's go back to the list, and a flush
+#: can move events from one part to another meanwhile.
+_PARTS = ("doubt", "waiting", "dead", "wave", "waiting", "dead", "wave", "waiting", "end")
+
+
+def digest_of(event: str) -> str:
+    """Of its JSON, as Lua makes it."""
+    return hashlib.sha1(event.encode(), usedforsecurity=False).hexdigest()
+
+
+class Eraser:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def erase(
+        self,
+        app_id: str,
+        event_ids: Collection[str],
+        digests: Collection[str],
+        webhook_ids: Collection[str],
+        patience: float,
+    ) -> Wakeup | None:
+        """Remove these events, and the answers to them and to these batches.
+
+        Raises `WrongState` if one is in a request that is still in flight after `patience` seconds.
+        """
+        deadline, ticket, listed = time.monotonic() + patience, None, list(digests)
+        answered = set(webhook_ids)
+        for start in range(0, len(listed) or 1, _DIGESTS_AT_ONCE):
+            for part in _PARTS:
+                arguments: dict[str, Argument] = {
+                    "part": part,
+                    "event_ids": list(event_ids),
+                    "digests": listed[start : start + _DIGESTS_AT_ONCE],
+                }
+                ticket = self._erase_part(app_id, arguments, answered, deadline) or ticket
+        return Wakeup(app_id, ticket) if ticket else None
+
+    def _erase_part(
+        self, app_id: str, arguments: dict[str, Argument], answered: set[str], deadline: float
+    ) -> str | None:
+        is_the_end = arguments["part"] == "end"
+        while True:
+            call = self._store.call(app_id, **arguments, webhook_ids=[*answered] * is_the_end)
+            [reply] = self._store.run_all(_ERASE, [call], replicated=is_the_end)
+            answered.update(one.decode() for one in reply.get("webhook_ids", ()))
+            if reply.tag == "done":
+                return reply.text("ticket")
+            arguments["position"] = reply.get("position")
+            if reply.tag == "in_flight":
+                if time.monotonic() >= deadline:
+                    raise WrongState(f"App {app_id!r} is sending one of these events just now.")
+                time.sleep(0.05)

@@ -1,0 +1,145 @@
+"""The admin's one erasure, of chosen events or of a text. It first says what it will reach."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.contrib.admin.models import DELETION, LogEntry
+from django.contrib.admin.options import get_content_type_for_model
+from django.db.models import Count, Max, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+
+from ....errors import WebhookBatchError
+from ....hub import erasing, searching
+from ....hub.actions import count_of_events
+from ....hub.erasing_text import Erased
+from .. import history
+from ..models import Delivery, SentEvent, WebhookEvent
+from ..project import current_hub
+from . import lines
+from .filters import tenant_as_meant
+
+_MOST_SHOWN = 100
+_LEFT_TO_RECOVERY = " Redis is not cleared yet. Recovery sees to that, once it can be reached."
+
+
+class TextForm(forms.Form):
+    text = forms.CharField(
+        max_length=searching.LONGEST_QUERY,
+        help_text="Whole words in a row, in any case, such as erika@example.com or user 42.",
+    )
+    tenant = forms.CharField(required=False, strip=False, help_text="Empty means all tenants.")
+    app_ids = forms.CharField(
+        label="Apps",
+        required=False,
+        widget=forms.Textarea({"rows": 2}),
+        help_text="App ids of your settings, one to a line, to reach their events too.",
+    )
+
+    def erase(self, *, dry_run: bool) -> Erased:
+        text, tenant, app_ids = (self.cleaned_data[name] for name in self.fields)
+        return history.erase_text(
+            text,
+            tenant=tenant_as_meant(tenant) if tenant.strip() else None,
+            app_ids=filter(None, map(str.strip, app_ids.splitlines())),
+            dry_run=dry_run,
+        )
+
+
+def of_events(
+    pages: Any, request: HttpRequest, chosen: QuerySet[WebhookEvent], back: str, then: str
+) -> HttpResponse:
+    """Cancelling leads `back`, and erasing leads to `then`."""
+    chosen = chosen.prefetch_related(None)
+    if (up_to := request.POST.get("up_to", "")).isdecimal():  # Later ones were not shown.
+        chosen = chosen.filter(pk__lte=int(up_to[:18]))
+    totals = chosen.aggregate(count=Count("pk"), up_to=Max("pk"))
+    if "post" in request.POST and request.POST.get("count") in (None, str(totals["count"])):
+        progress = erasing.erase(current_hub(), list(chosen.values_list("event_id", flat=True)))
+        _tell(pages, request, progress.events, progress.is_finished)
+        return HttpResponseRedirect(then)
+    if "post" in request.POST:
+        pages.message_user(request, "Nothing was erased: the list has changed.", messages.WARNING)
+    positions, query = chosen.order_by().values("pk"), lines.query_of(request.GET.get("q", ""))
+    requests = SentEvent.objects.filter(position__in=positions).values("batch").distinct()
+    waiting = Delivery.objects.filter(event__in=positions, state="waiting")
+    shown: Any = lines.with_starts(chosen)[:_MOST_SHOWN]
+    context = {
+        "count": totals["count"],
+        "reach": [
+            f"{count_of_events(totals['count'])}, for every endpoint",
+            f"Deliveries that still wait, and will not be sent: {waiting.count():,}",
+            f"Requests in the history that lose them and their answers: {requests.count():,}",
+        ],
+        "rows": [
+            (f"{one.event_type} for {one.tenant}", lines.line(one.start, query)) for one in shown
+        ],
+        "hidden": [*totals.items(), *selection(request)],
+    }
+    return _page(pages, request, context, back)
+
+
+def of_a_text(pages: Any, request: HttpRequest, back: str) -> HttpResponse:
+    form, context = TextForm(request.POST or None, initial=request.GET.dict()), dict[str, Any]()
+    try:
+        if form.is_valid():
+            found = form.erase(dry_run=True)
+            shown = [
+                *((name, form.data.get(name, "")) for name in form.fields),
+                ("count", found.total),
+            ]
+            if "post" in request.POST and request.POST.get("count") == str(found.total):
+                erased = form.erase(dry_run=False)
+                _tell(pages, request, erased.total, erased.is_finished)
+                return HttpResponseRedirect(back)
+            if "post" in request.POST:
+                text = "Nothing was erased: what matches has changed."
+                pages.message_user(request, text, messages.WARNING)
+            query = searching.Query(phrases=[searching.phrase(form.cleaned_data["text"])])
+            rows = [(place, lines.line(event, query)) for place, event in found.examples]
+            context = {"count": found.total, "reach": _reach(found), "rows": rows, "hidden": shown}
+    except WebhookBatchError as error:
+        form.add_error(None, str(error))
+    return _page(pages, request, context | {"form": form}, back)
+
+
+def selection(request: HttpRequest) -> list[tuple[str, str]]:
+    """The fields that make a list's action choose the same rows again. They are at most a page."""
+    names = ("action", "select_across", "_selected_action")
+    return [(name, value) for name in names for value in request.POST.getlist(name)]
+
+
+def _reach(found: Erased) -> list[str]:
+    places = {
+        "in the history": found.history,
+        "in the outbox": found.outbox,
+        "in Redis": found.redis,
+    }
+    return [
+        f"Published, with their deliveries, waiting ones too: {count_of_events(found.events)}",
+        *(
+            f"Of app {app_id}, {place}: {count_of_events(count)}"
+            for place, counts in places.items()
+            for app_id, count in sorted(counts.items())
+        ),
+    ]
+
+
+def _page(pages: Any, request: HttpRequest, context: dict[str, Any], back: str) -> HttpResponse:
+    context |= pages.admin_site.each_context(request)
+    context |= {"title": "Erase events", "back": back, "media": pages.media}
+    return TemplateResponse(request, "admin/webhook_batch/erase.html", context)
+
+
+def _tell(pages: Any, request: HttpRequest, count: int, is_finished: bool) -> None:
+    """The log gets the number, and never the text."""
+    LogEntry.objects.create(
+        user_id=request.user.pk or 0,
+        content_type=get_content_type_for_model(WebhookEvent),
+        object_repr=count_of_events(count),
+        action_flag=DELETION,
+        change_message="Erased.",
+    )
+    text = f"Erased {count_of_events(count)}." + _LEFT_TO_RECOVERY * (not is_finished)
+    pages.message_user(request, text, messages.SUCCESS if is_finished else messages.WARNING)

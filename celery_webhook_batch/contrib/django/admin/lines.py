@@ -1,0 +1,29 @@
+"""A line of an event's data, for the lists."""
+
+from django.db.models import QuerySet
+from django.db.models.functions import Left
+from django.utils.html import format_html, format_html_join
+
+from ....errors import InvalidEvent
+from ....hub import excerpts, searching
+from ..models import WebhookEvent
+
+
+def query_of(typed: str) -> searching.Query:
+    try:
+        return searching.words_query(typed)
+    except InvalidEvent:
+        return searching.Query()
+
+
+def with_starts(events: QuerySet[WebhookEvent]) -> QuerySet[WebhookEvent]:
+    """Each has the `start` of its body in place of the whole, which may be megabytes."""
+    return events.defer("body", "search_text").annotate(start=Left("body", excerpts.READ))
+
+
+def line(event: str, query: searching.Query) -> str:
+    parts = (
+        (format_html("<mark>{}</mark>", text) if is_marked else text,)
+        for text, is_marked in excerpts.line_of(event, query)
+    )
+    return format_html('<code class="webhook-line">{}</code>', format_html_join("", "{}", parts))

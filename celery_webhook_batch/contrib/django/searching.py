@@ -1,0 +1,40 @@
+"""Turns the hub's queries into conditions on the tables."""
+
+from django.db.models import F, Q, QuerySet, TextField, Value
+from django.db.models.functions import Replace
+from django.db.models.lookups import Contains
+
+from ...hub.searching import Query
+from .models import SentEvent, WebhookEvent
+from .models.columns import Leading
+
+_NOTHING = Q(pk__in=())
+
+
+def of_tenant(events: QuerySet[WebhookEvent], tenant: str) -> QuerySet[WebhookEvent]:
+    """Newest first."""
+    return events.filter(Leading(F("tenant"), tenant)).order_by("-tenant", "-pk")
+
+
+def of_events(query: Query) -> Q:
+    if query.event_id:
+        return Q(event_id=query.event_id)
+    if query.webhook_id:
+        links = SentEvent.objects.filter(batch__webhook_id=query.webhook_id)
+        return Q(pk__in=links.values("position"))
+    return in_search_text(query)
+
+
+def in_search_text(query: Query) -> Q:
+    divided = Replace("search_text", Value("_"), Value(" "), output_field=TextField())
+    # The first test of a part is quicker, and spares most rows the second.
+    texts = [*query.phrases, *(part.split()[0] for part in query.parts)]
+    conditions = [
+        *(Q(search_text__contains=text) for text in texts),
+        *(Contains(divided, part) for part in query.parts),
+        *(
+            Q(*(("search_text__contains", one) for one in some), _connector=Q.OR)
+            for some in query.choices
+        ),
+    ]
+    return Q(*conditions) if conditions else _NOTHING

@@ -1,0 +1,89 @@
+"""Divides text into words, in the same way for an event and for what a person types.
+
+A word is a run of letters, digits and underscores. A mail address, a UUID, and a number with its
+sign and decimals are each one word, and so is each character of a script that has no spaces.
+"""
+
+import html
+import json
+import re
+import unicodedata
+from functools import lru_cache
+from urllib.parse import unquote
+
+#: In place of an address's underscores, which never divide it.
+_GLUE = "!"
+#: By then, all that is outside ASCII is a letter, a digit or a mark.
+_LETTER = "[a-z0-9\x80-\U0010ffff]"
+_PART = "[a-z0-9_\x80-\U0010ffff]"
+_WORD = (
+    rf"(?:(?<![a-z0-9_\x80-\U0010ffff)\]-])-(?=\d))?{_PART}+"
+    rf"(?:(?<=[0-9a-f]{{8}})(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}{_PART}*"
+    rf"|(?<=\d)\.\d{_PART}*|(?<=\de)[+-]\d+(?![\w-]))*"
+)
+# The bounds keep the time linear.
+_ADDRESS = (
+    rf"{_PART}{{1,64}}(?:(?:\.|[+'-]+){_PART}{{1,64}}){{0,16}}@{_LETTER}+(?:(?:\.|-+){_LETTER}+)*"
+)
+_WORDS, _WORDS_AND_ADDRESSES = re.compile(_WORD), re.compile(f"{_ADDRESS}|{_WORD}")
+
+_ENCODED = re.compile(r"(?:%[0-9A-Fa-f]{2})+|&#?\w{2,31};")
+_JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')
+#: How deep JSON inside a string of JSON is followed.
+_MOST_NESTED = 3
+_NOT_ASCII = re.compile(r"[^\0-\x7f]")
+#: As the names of their characters begin.
+_WITHOUT_SPACES = (
+    *("CJK ", "IDEOGRAPHIC ", "HIRAGANA ", "KATAKANA", "BOPOMOFO ", "YI "),
+    *("THAI ", "LAO ", "KHMER ", "MYANMAR ", "TAI ", "JAVANESE ", "BALINESE "),
+)
+_LIKE_ASCII = {"\N{MINUS SIGN}": "-", "\N{HYPHEN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"}
+
+
+def words_of(text: str) -> list[str]:
+    """In lower case, and with what a URL or HTML has escaped read as the character."""
+    if "%" in text or "&" in text:
+        text = _ENCODED.sub(_decoded, text)
+    if text.isascii():
+        text = text.lower()
+    else:
+        text = unicodedata.normalize("NFKC", text).casefold().replace("i\u0307", "i")
+        text = _NOT_ASCII.sub(lambda found: _stand_in(found[0]), text)
+    if "@" not in text:
+        return _WORDS.findall(text)
+    found: list[str] = _WORDS_AND_ADDRESSES.findall(text)
+    return [word.replace("_", _GLUE) if "@" in word else word for word in found]
+
+
+def readable(json_text: str, depth: int = _MOST_NESTED) -> str:
+    """With its escapes read, also where a string holds JSON. The text may be cut off."""
+
+    def unescaped(found: re.Match[str]) -> str:
+        if "\\" not in found[0]:
+            return found[0]
+        try:
+            value: str = json.loads(found[0], strict=False)
+        except ValueError:
+            return found[0]
+        is_json = depth > 0 and value.lstrip().startswith(("{", "["))
+        return f'"{readable(value, depth - 1) if is_json else value}"'
+
+    return _JSON_STRING.sub(unescaped, json_text) if "\\" in json_text else json_text
+
+
+def _decoded(found: re.Match[str]) -> str:
+    try:
+        return html.unescape(unquote(found[0], errors="strict"))
+    except UnicodeDecodeError:  # As in "20%de".
+        return found[0]
+
+
+@lru_cache(maxsize=16384)
+def _stand_in(char: str) -> str:
+    category = unicodedata.category(char)
+    if category == "Cf" and char != "\N{ZERO WIDTH SPACE}":  # Such as a soft hyphen.
+        return ""
+    name = unicodedata.name(char, "")
+    if category[0] not in "LNM" or name.startswith("VARIATION"):
+        return _LIKE_ASCII.get(char, " ")
+    return f" {char} " if category != "Nd" and name.startswith(_WITHOUT_SPACES) else char
