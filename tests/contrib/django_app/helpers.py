@@ -1,3 +1,6 @@
+import re
+from html import unescape
+
 from django.contrib.auth.models import Permission, User
 from django.test import Client
 from django.urls import reverse
@@ -21,6 +24,16 @@ def filled_in(form, **changes):
     """What a browser would post for a form."""
     values = {field.name: field.value() for field in form}
     return {**{name: value for name, value in values.items() if value is not None}, **changes}
+
+
+def hidden_fields(page):
+    """Of the last form on a page."""
+    fields = {}
+    for name, value in re.findall(
+        r'type="hidden" name="(\w+)" value="(.*?)"', page.split("<form")[-1]
+    ):
+        fields.setdefault(name, []).append(unescape(value))
+    return fields
 
 
 class Customer(Client):

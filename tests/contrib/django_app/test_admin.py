@@ -2,6 +2,7 @@ import re
 from datetime import timedelta
 
 import pytest
+from django.contrib.admin.models import LogEntry
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
@@ -17,7 +18,7 @@ from celery_webhook_batch.contrib.django.models import (
 )
 from celery_webhook_batch.hub.actions import SECRET_ACTIONS
 from harness.processes import wait_until
-from tests.contrib.django_app.helpers import client_with, data, deliver, filled_in
+from tests.contrib.django_app.helpers import client_with, data, deliver, filled_in, hidden_fields
 
 ENDPOINTS, HISTORY = "/admin/webhook_batch/webhookendpoint/", "/admin/webhook_batch/sentbatch/"
 EVENTS = "/admin/webhook_batch/webhookevent/"
@@ -95,6 +96,54 @@ def test_rotating_asks_first_and_can_end_the_old_secret(stuck, make_endpoint):
     assert secrets() == [2, 2]
     act(client, stuck, "rotate-now", confirmed=1)
     assert sorted(secrets()) == [1, 2]
+
+
+def test_a_double_click_rotates_once_and_cancel_leads_back(stuck):
+    client, page = client_with(), f"{ENDPOINTS}{stuck.pk}/change/?_changelist_filters=q%3Dt"
+    form = filled_in(client.get(page).context["adminform"].form, action="rotate")
+    asking = client.post(page, form)
+    assert asking.context["back"] == page
+    fields = hidden_fields(asking.content.decode()) | {"confirmed": 1}
+    answers = [client.post(asking.context["target"], fields, follow=True) for _ in range(2)]
+    assert ["not done twice" in one.content.decode() for one in answers] == [False, True]
+    assert len(WebhookEndpoint.objects.get().retired_secrets) == 1
+    client.post(page, form | {"action": "test"})
+    logged = [one.get_change_message() for one in LogEntry.objects.order_by("pk")]
+    assert logged == ["Rotate the secret.", "Sent a test event."]
+    from_the_list = {"action": "rotate", "_selected_action": stuck.pk}
+    assert client.post(f"{ENDPOINTS}?q=t", from_the_list).context["back"] == f"{ENDPOINTS}?q=t"
+
+
+def test_missed_events_are_counted_and_can_be_recovered(site, make_endpoint):
+    client, endpoint = client_with(), make_endpoint(enabled=False)
+    publish_many([("a", 1), ("a", 2)], tenant="t")
+    page = act(client, endpoint, "enable")
+    assert all(text in page for text in ("It missed 2 events", "2 missed", 'value="recover"'))
+    assert "2 events will be sent" in act(client, endpoint, "recover", confirmed=1)
+    flush_app(endpoint.app_id)
+    page = client.get(f"{ENDPOINTS}{endpoint.pk}/change/").content.decode()
+    assert (data(site), "recover" in buttons(page), ">None<" in page) == ([1, 2], False, False)
+
+
+def test_endpoints_are_found_as_the_list_shows_them(make_endpoint):
+    def found(**query):
+        return list(client.get(ENDPOINTS, query).context["cl"].result_list)
+
+    client, url = client_with(), "https://b.example:8443/in?a=1"
+    twins = [make_endpoint(tenant, url=url, description="Shop (live)") for tenant in ("a", "b ")]
+    make_endpoint("c")
+    assert [found(q=one.label) for one in twins] == [[one] for one in twins]
+    assert found(q=url) == found(q=twins[0].origin) == twins
+    assert found(tenant=" a ") + found(tenant="b ") == twins
+
+
+@pytest.mark.parametrize("typed", ["302, 304", " 304 302", "[302,304]"])
+def test_statuses_are_taken_as_people_type_them(stuck, typed):
+    client, page = client_with(), f"{ENDPOINTS}{stuck.pk}/change/"
+    form = filled_in(client.get(page).context["adminform"].form, success_statuses=typed)
+    assert client.post(page, form).status_code == 302
+    assert WebhookEndpoint.objects.get().success_statuses == [302, 304]
+    assert all(text in client.get(page).content.decode() for text in ('"302, 304"', "many seconds"))
 
 
 def test_the_failing_one_is_found_by_state_and_by_host(stuck, make_endpoint):
@@ -223,6 +272,7 @@ def test_adding_explains_bad_input_and_adds_once():
         ({"headers": "Host: x"}, "cannot set Host"),
         ({"headers": "X-Key: ***"}, "Name: value"),
         ({"concurrency": "999"}, "from 1 to 256"),
+        ({"success_statuses": "302, moved"}, "must list HTTP statuses"),
     ]:
         assert message in client.post(page, {**form, **change}).content.decode()
     assert [client.post(page, form).status_code for _ in range(2)] == [302, 302]
