@@ -42,6 +42,7 @@ bench-all: bench
 	$(DEV)/python -m benchmarks.tenants
 	$(DEV)/python -m benchmarks.neighbours
 	$(DEV)/python -m benchmarks.growth
+	for one in postgres mariadb sqlite; do $(DEV)/python -m benchmarks.searching $$one; done
 
 lint: .venv/.ready
 	$(DEV)/ruff check .

@@ -54,9 +54,8 @@ def ours(port=None):
 
     with hub_site(port=port) as site:
         add_endpoints(range(TENANTS), f"{site.receiver.url}/{DELAY_MS}/a")
-        empty = sql(BYTES)
         publish_to_each(publish, range(TENANTS))
-        return drain(site, OURS_DONE, TENANTS) | {"bytes": (sql(BYTES) - empty) / TENANTS}
+        return drain(site, OURS_DONE, TENANTS)
 
 
 def ours_from_afar():
@@ -89,6 +88,20 @@ def lone_events():
         return [wait * 1000 for wait in site.receiver.ask("latencies")[""]]
 
 
+def small_events():
+    """The bytes of the database for each of the first 3,000 events, and of the next 9,000."""
+    from celery_webhook_batch.contrib.django import publish
+
+    with hub_site() as site:
+        add_endpoints(range(TENANTS), f"{site.receiver.url}/0/a")
+        sizes = [sql(BYTES)]
+        for rounds in range(1, 5):
+            publish_to_each(publish, range(TENANTS))
+            drain(site, OURS_DONE, rounds * TENANTS)
+            sizes.append(sql(BYTES))
+        return (sizes[1] - sizes[0]) / TENANTS, (sizes[4] - sizes[1]) / (3 * TENANTS)
+
+
 def one_large_event():
     """The bytes of the database for 100 kB that cannot be compressed, sent to 200 endpoints."""
     from celery_webhook_batch.contrib.django import publish
@@ -118,7 +131,7 @@ def main():
             ratio = median(run[number]["rate"] / run[-1]["rate"] for run in runs)
             figures = f"{its['rate']:,.0f} {ratio:.2f} {its['statements']:.2f} {its['connections']}"
             row(name, *figures.split())
-        print(f"\nAn event takes {median(run[0]['bytes'] for run in runs):,.0f} bytes.")
+        print("\nAn event takes {:,.0f} bytes at first, and then {:,.0f}.".format(*small_events()))
         print(f"One of 100 kB to 200 endpoints takes {one_large_event() / 10**6:.2f} MB.")
         first, *waits = lone_events()
         print(f"A lone event waits {median(waits):.0f} ms, and at most {max(waits):.0f} ms.")
