@@ -92,7 +92,7 @@ class _Job:
             failure = error
         if self._dry_run:
             for event in store.events(event_ids[:_MOST_EXAMPLES]):
-                self._note(f"Published for {event.tenant}", event.body)
+                self._note(f"Published {event.event_type} for {event.tenant}", event.body)
             self._go_through_the_history()
         else:
             self._erase(event_ids)

@@ -83,5 +83,5 @@ end
 -- with the time, so that the history's index grows at its end.
 local function new_id(seed)
   local digest = redis.sha1hex(seed .. ' ' .. clock[1] .. ' ' .. clock[2])
-  return string.format('msg_%08x%s', clock[1], string.sub(digest, 1, 24))
+  return string.format('msg_%08x%03x%s', clock[1], now % 1000, string.sub(digest, 1, 21))
 end

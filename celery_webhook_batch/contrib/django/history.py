@@ -59,7 +59,7 @@ def events(
     if fate := fate | ({} if state is _Any else {"state": str(state)}):
         found = found.filter(Exists(Delivery.objects.filter(event=OuterRef("pk"), **fate)))
     if since:
-        found = found.filter(created_at__gte=since)
+        found = found.filter(created_at__gte=since, prunable_from__gte=since)
     return found.filter(created_at__lte=until) if until else found
 
 

@@ -202,6 +202,7 @@ def test_an_event_has_all_its_attempts_and_can_be_sent_again_or_erased(site, stu
     )
     assert len(client.get(f"{EVENTS}{event.pk}/change/?page=2").context["attempts"]) == 21
     queries = [{"tenant": "t", "endpoint": stuck.app_id, "state": "waiting"}, {"q": "ALERT"}]
+    queries[0]["created_at__gte"] = str(event.created_at)
     queries += [{"tenant": "T"}, {"endpoint": "ep_0"}]
     assert [client.get(EVENTS, one).context["cl"].result_count for one in queries] == [1, 1, 0, 0]
     site.receiver.succeed()

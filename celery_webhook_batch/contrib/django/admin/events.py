@@ -19,14 +19,14 @@ from ..models import BatchAttempt, WebhookEvent
 from ..searching import of_events
 from ..service import TenantWebhooks
 from . import erasing, lines
-from .filters import FateFilter, TenantFilter
+from .filters import FateFilter, PublishedFilter, TenantFilter
 from .records import RecordAdmin, may_erase
 
 
 class WebhookEventAdmin(RecordAdmin):
     actions = ["erase"]
     list_display = ["event_id", "event_type", "line", "tenant", "fate", "created_at"]
-    list_filter = [TenantFilter, FateFilter, "created_at"]
+    list_filter = [TenantFilter, FateFilter, ("created_at", PublishedFilter)]
     search_fields = ["event_id"]
     search_help_text = 'An event id, a webhook id, or words in the event. "In quotes" is a phrase.'
     fields = readonly_fields = ("event_id", "event_type", "tenant", "created_at")

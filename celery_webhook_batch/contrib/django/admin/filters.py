@@ -47,6 +47,13 @@ class TenantFilter(admin.SimpleListFilter):
         return queryset.filter(app_id__in=[one.app_id for one in endpoints])
 
 
+class PublishedFilter(admin.DateFieldListFilter):
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> Any:
+        found: Any = super().queryset(request, queryset)
+        since = request.GET.get(self.lookup_kwarg_since)
+        return found.filter(prunable_from__gte=since) if since else found  # That has an index.
+
+
 class StateFilter(admin.SimpleListFilter):
     title, parameter_name = "state", "state"
 

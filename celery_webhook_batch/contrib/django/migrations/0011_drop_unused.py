@@ -26,6 +26,7 @@ class Migration(migrations.Migration):
         migrations.RemoveField("sentevent", "event_id"),
         migrations.AlterField("sentevent", "position", models.BigIntegerField()),
         migrations.AlterField("sentbatch", "app_id", models.CharField(max_length=765)),
+        migrations.AlterField("webhookevent", "created_at", models.DateTimeField("published")),
         migrations.AlterField("batchattempt", "at", models.DateTimeField()),
         migrations.AlterField("outboxentry", "event_count", models.PositiveIntegerField()),
         migrations.RunPython(

@@ -51,7 +51,7 @@ class SentBatch(Table):
     body = _BodyField()
     #: Of its envelope, if `body` is made from its events.
     time_ms = models.BigIntegerField(null=True, editable=False)
-    #: As `hub.searching` makes it. Null if all its events are published ones, which have their own.
+    #: As `hub.searching` makes it. Empty if all its events are published: each has its own.
     search_text = models.TextField(null=True, editable=False)
     event_count = models.PositiveIntegerField("events")
     delivered = models.BooleanField()
@@ -89,7 +89,7 @@ class SentBatch(Table):
         is_whole = (
             body
             and len(split_body(self.webhook_id, body)[1]) == self.event_count
-            and SentBatch.objects.filter(pk=self.pk, is_replaced=None).exists()
+            and SentBatch.objects.filter(pk=self.pk).exclude(is_replaced=True).exists()
         )
         if not is_whole or (not self.delivered and later.exists()):
             raise WrongState(

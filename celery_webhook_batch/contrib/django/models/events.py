@@ -17,7 +17,7 @@ class WebhookEvent(Table):
     event_id = models.CharField("id", max_length=36, unique=True)
     tenant = NameField(max_length=255)
     event_type = models.CharField("type", max_length=255)
-    created_at = models.DateTimeField("published", db_index=True)
+    created_at = models.DateTimeField("published")
     #: The JSON that is sent, and its length in bytes.
     body = models.TextField()
     size = models.PositiveIntegerField()
@@ -26,7 +26,7 @@ class WebhookEvent(Table):
     ordering_digest = models.CharField(max_length=16, blank=True)
     #: The trace and the span that published it.
     span = models.CharField(max_length=48, blank=True, default="")
-    #: When it was published; moved on if pruning finds it still owed.
+    #: When it was published; moved on if pruning must keep it. Its index serves `created_at` too.
     prunable_from = models.DateTimeField(db_index=True)
 
     class Meta:

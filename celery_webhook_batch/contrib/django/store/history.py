@@ -47,12 +47,12 @@ def _batches(attempts: Sequence[Attempt]) -> dict[str, dict[str, Any]]:
             "app_id": to_column(request.app_id),
             "body": request.body,
             "time_ms": request.time_ms,
-            "search_text": request.search_text,
+            "search_text": request.search_text or "",
             "event_count": request.event_count,
             "last_attempt_at": attempt.at,
             "last_result": attempt.result,
             "delivered": earlier.get("delivered") or attempt.delivered,
-            "is_replaced": earlier.get("is_replaced") or attempt.is_replaced or None,
+            "is_replaced": earlier.get("is_replaced") or attempt.is_replaced,
         }
     return batches
 
