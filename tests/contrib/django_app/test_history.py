@@ -69,8 +69,12 @@ def test_without_history_an_event_goes_once_it_is_delivered_everywhere(site, mak
     )
 
 
-def test_the_docs_example(make_endpoint, capsys):
+def test_the_docs_examples(make_endpoint, capsys):
     endpoint = make_endpoint("acme")
-    publish("order.paid", {"order": 42}, tenant="acme")
-    run_example("find_an_event.py", endpoint=endpoint, timezone=timezone)
-    assert "waiting" in capsys.readouterr().out
+    publish("order.paid", {"order": 42, "by": "erika@example.com"}, tenant="acme")
+    run_example("find_an_event.py")
+    run_example("recover_events.py", endpoint=endpoint, timezone=timezone)
+    run_example("erase_a_person.py")
+    found, recovered, preview, erased = capsys.readouterr().out.splitlines()
+    assert ("waiting" in found, recovered, preview[:2], erased[:2]) == (True, "0 0", "1 ", "1 ")
+    assert not history.events()
