@@ -1,7 +1,6 @@
 """Removes single events from all that Redis holds for an app, in steps that are each short."""
 
 import hashlib
-import time
 from collections.abc import Collection
 
 from ..errors import WrongState
@@ -30,15 +29,13 @@ class Eraser:
         app_id: str,
         event_ids: Collection[str],
         digests: Collection[str],
-        webhook_ids: Collection[str],
-        patience: float,
+        webhook_ids: set[str],
     ) -> Wakeup | None:
-        """Remove these events, and the answers to them and to these batches.
+        """Remove these events, and the answers to these batches, which those of the events join.
 
-        Raises `WrongState` if one is in a request that is still in flight after `patience` seconds.
+        Raises `WrongState` if one is in a request that is in flight. Then call it again.
         """
-        deadline, ticket, listed = time.monotonic() + patience, None, list(digests)
-        answered = set(webhook_ids)
+        ticket, listed = None, list(digests)
         for start in range(0, len(listed) or 1, _DIGESTS_AT_ONCE):
             for part in _PARTS:
                 arguments: dict[str, Argument] = {
@@ -46,21 +43,19 @@ class Eraser:
                     "event_ids": list(event_ids),
                     "digests": listed[start : start + _DIGESTS_AT_ONCE],
                 }
-                ticket = self._erase_part(app_id, arguments, answered, deadline) or ticket
+                ticket = self._erase_part(app_id, arguments, webhook_ids) or ticket
         return Wakeup(app_id, ticket) if ticket else None
 
     def _erase_part(
-        self, app_id: str, arguments: dict[str, Argument], answered: set[str], deadline: float
+        self, app_id: str, arguments: dict[str, Argument], webhook_ids: set[str]
     ) -> str | None:
         is_the_end = arguments["part"] == "end"
         while True:
-            call = self._store.call(app_id, **arguments, webhook_ids=[*answered] * is_the_end)
+            call = self._store.call(app_id, **arguments, webhook_ids=[*webhook_ids] * is_the_end)
             [reply] = self._store.run_all(_ERASE, [call], replicated=is_the_end)
-            answered.update(one.decode() for one in reply.get("webhook_ids", ()))
+            webhook_ids.update(one.decode() for one in reply.get("webhook_ids", ()))
+            if reply.tag == "in_flight":
+                raise WrongState(f"App {app_id!r} is sending one of these events just now.")
             if reply.tag == "done":
                 return reply.text("ticket")
-            arguments["position"] = reply.get("position")
-            if reply.tag == "in_flight":
-                if time.monotonic() >= deadline:
-                    raise WrongState(f"App {app_id!r} is sending one of these events just now.")
-                time.sleep(0.05)
+            arguments["position"] = reply["position"]

@@ -45,7 +45,8 @@ class Rounds:
             is_last, next_round = self.is_closed, time.monotonic() + self._spacing
             try:
                 is_unfinished = bool(self._context.call(self._work))
-            except BaseException:
+            except BaseException:  # Perhaps from the project's task class, before any work.
+                is_unfinished = True
                 logger.exception("The thread %s failed, and goes on.", self._thread.name)
             if not self.is_closed:
                 time.sleep(max(next_round - time.monotonic(), 0))

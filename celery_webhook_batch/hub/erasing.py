@@ -1,15 +1,16 @@
 """Erases published events, and the answers to them, from the database and from Redis."""
 
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
-from ..errors import WebhookBatchError, WrongState
+from ..delivery.hub import LONGEST_LAG
+from ..errors import ConfigurationError, WebhookBatchError, WrongState
 from . import history
 from .context import Context
-from .records import Erasure, Request
+from .records import Erasure, Request, Tombstone
 from .searching import published_id
 
 logger = logging.getLogger(__name__)
@@ -25,26 +26,32 @@ class Progress:
     is_finished: bool = False
 
 
+def require_upgraded(hub: Context) -> None:
+    if hub.store.is_being_upgraded():
+        raise ConfigurationError(
+            "Nothing was erased, since it would miss what an earlier version stored. "
+            "Run the remaining migrations first."
+        )
+
+
 def erase(hub: Context, event_ids: Sequence[str], more: Sequence[Erasure] = ()) -> Progress:
     """`more` are saved erasures, for Redis too. If Redis fails, recovery finishes them all."""
+    require_upgraded(hub)
     progress, erasures = Progress(), list(more)
     for start in range(0, len(event_ids), _PAGE):
-        page = event_ids[start : start + _PAGE]
         with hub.store.atomic():
-            positions = hub.store.lock_events(page)
-            owed = hub.store.delete_events(positions.values())
-            webhook_ids = {one: list[str]() for one in owed} | _erase_from_requests(hub, positions)
-            erasures.append(hub.store.add_erasure(Erasure(page, webhook_ids, hub.store.now())))
+            positions = hub.store.lock_events(event_ids[start : start + _PAGE])
+            erasures += [_erase_from_the_database(hub, positions)] if positions else []
         progress.events += len(positions)
 
     def finish() -> None:
         try:
-            for erasure in erasures:
-                _finish(hub, erasure, patience=hub.settings.timeout)
+            progress.is_finished = _finish(hub, erasures, patience=hub.settings.timeout)
+            problem = "A request is still in flight."
         except WebhookBatchError as error:
-            logger.warning("Recovery will finish an erasure in Redis. %s", error)
-        else:
-            progress.is_finished = True
+            problem = str(error)
+        if not progress.is_finished:
+            logger.warning("Recovery will finish an erasure in Redis. %s", problem)
 
     hub.store.after_commit(finish)
     return progress
@@ -53,19 +60,44 @@ def erase(hub: Context, event_ids: Sequence[str], more: Sequence[Erasure] = ()) 
 def finish_pending(hub: Context) -> None:
     """Reach what a worker held during an erasure, or what Redis was too far away for."""
     for erasure in hub.store.erasures(_REPEATED_AT_ONCE):
-        with suppress(WrongState):  # One is in flight, so the next recovery tries again.
-            _finish(hub, erasure, patience=0)
+        _finish(hub, [erasure], patience=0)
 
 
-def _finish(hub: Context, erasure: Erasure, patience: float) -> None:
-    for app_id, webhook_ids in erasure.webhook_ids.items():
+def _erase_from_the_database(hub: Context, positions: Mapping[str, int]) -> Erasure:
+    store, now = hub.store, hub.store.now()
+    owed = {one: list[str]() for one in store.delete_events(positions.values())}
+    sent, tombstone = _erase_from_requests(hub, positions), None
+    if sent:  # One that was resent has no headings, so only this tells the history of its events.
+        tombstone = store.add_tombstone(
+            Tombstone([*sent], " ".join(positions), now + LONGEST_LAG)
+        ).id
+    return store.add_erasure(Erasure([*positions], owed | sent, now, tombstone=tombstone))
+
+
+def _finish(hub: Context, erasures: Sequence[Erasure], patience: float) -> bool:
+    """False if a request is still in flight. The other apps are cleared meanwhile."""
+    deadline, runtime = time.monotonic() + patience, hub.runtime
+
+    def clear(erasure: Erasure, app_id: str, webhook_ids: set[str]) -> bool:
         digests = (erasure.digests or {}).get(app_id, ())
-        wakeup = hub.runtime.eraser.erase(app_id, erasure.event_ids, digests, webhook_ids, patience)
-        hub.runtime.wake([wakeup] if wakeup else [])
-    with hub.store.atomic():
-        if erasure.tombstone:
-            hub.store.close_tombstone(erasure.tombstone)
-        hub.store.delete_erasure(erasure)
+        try:
+            wakeup = runtime.eraser.erase(app_id, erasure.event_ids, digests, webhook_ids)
+        except WrongState:
+            return False
+        runtime.wake([wakeup] if wakeup else [])
+        return True
+
+    left = [(one, app_id, set(ids)) for one in erasures for app_id, ids in one.webhook_ids.items()]
+    while left := [one for one in left if not clear(*one)]:
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.2)
+    for erasure in erasures:
+        with hub.store.atomic():
+            if erasure.tombstone:
+                hub.store.close_tombstone(erasure.tombstone)
+            hub.store.delete_erasure(erasure)
+    return True
 
 
 def _erase_from_requests(hub: Context, positions: Mapping[str, int]) -> dict[str, list[str]]:

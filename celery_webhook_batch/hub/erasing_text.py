@@ -50,6 +50,7 @@ def erase_text(
 ) -> Erased:
     if not (phrase := searching.phrase(text if isinstance(text, AppId) else "")):
         raise InvalidEvent("The text to erase must have a word or a number in it.")
+    erasing.require_upgraded(hub)
     owner = None if tenant is None else tenant_argument(tenant)
     given = app_ids if isinstance(app_ids, Iterable) and not isinstance(app_ids, str) else [app_ids]
     scope = {_known(hub, clean_app_id(one)) for one in given}
@@ -115,9 +116,16 @@ class _Job:
             }
             pending = store.add_erasure(Erasure([], answers, began, digests, tombstone.id))
         # For what was recorded before the tombstone could be seen.
-        store.after_commit(partial(self._go_through_the_history, since=began - LONGEST_LAG))
+        store.after_commit(partial(self._look_again, since=began - LONGEST_LAG))
         progress = erasing.erase(hub, event_ids, [pending])
         store.after_commit(lambda: setattr(self._found, "is_finished", progress.is_finished))
+
+    def _look_again(self, since: datetime) -> None:
+        store = self._hub.store
+        self._webhook_ids.clear()
+        self._go_through_the_history(since)
+        if answers := {app_id: sorted(ids) for app_id, ids in self._webhook_ids.items()}:
+            erasing.erase(self._hub, [], [store.add_erasure(Erasure([], answers, store.now()))])
 
     def _matches(self, event: str) -> bool:
         is_plain = event.isascii() and not any(one in event for one in "\\%&")
@@ -125,9 +133,9 @@ class _Job:
             return False
         return self._phrase in searching.search_text_of([event])
 
-    def _is_new(self, event: str) -> bool:
-        """A published event counts once, however many copies it has."""
-        return self._matches(event) and searching.published_id(event) not in self._published
+    def _is_counted(self, app_id: str, event: str) -> bool:
+        """A published event counts once, however many of its endpoints have a copy."""
+        return not (is_endpoint_id(app_id) and searching.published_id(event) in self._published)
 
     def _note(self, place: str, event: str) -> None:
         kind = place.split()[0]
@@ -162,11 +170,15 @@ class _Job:
             if status.events > status.rows_in_redis or status.dead_events:
                 # Twice, since a flush can move events from one part to another meanwhile.
                 events = self._in_redis(app_id) | self._in_redis(app_id)
-                self._found.redis += Counter({app_id: events.total()})
-                for event in events:
+                for event, count in events.items():
                     self._digests[app_id].add(digest_of(event))
-                    self._note(f"Redis, for {app_id}", event)
-            for attempt in inspection.attempts(app_id) if app_id in named else ():
+                    if self._is_counted(app_id, event):
+                        self._found.redis[app_id] += count
+                        self._note(f"Redis, for {app_id}", event)
+        if tombstones.ANY_STORED in self._scope and not self._hub.settings.history:
+            named.update(self._hub.store.app_ids("all"))  # No request leads to their answers.
+        for app_id in named:
+            for attempt in inspection.attempts(app_id):
                 if self._matches(attempt.response):
                     self._webhook_ids[app_id].add(attempt.webhook_id)
 
@@ -178,7 +190,7 @@ class _Job:
             runtime.inspection.undelivered(app_id),
             runtime.inspection.dead_letters(app_id),
         )
-        return Counter(filter(self._is_new, (one.json for one in stored)))
+        return Counter(filter(self._matches, (one.json for one in stored)))
 
     def _go_through_the_history(self, since: datetime | None = None) -> None:
         store, stored_too = self._hub.store, tombstones.ANY_STORED in self._scope
@@ -193,9 +205,9 @@ class _Job:
 
     def _noting(self, app_id: str) -> Callable[[str], bool]:
         def is_erased(event: str) -> bool:
-            if is_new := self._is_new(event):
+            if (matches := self._matches(event)) and self._is_counted(app_id, event):
                 self._found.history[app_id] += 1
                 self._note(f"History of {app_id}", event)
-            return is_new
+            return matches
 
         return is_erased

@@ -21,9 +21,10 @@ Line = list[tuple[str, bool]]
 def line_of(event: str, query: Query) -> Line:
     """It is around the first match. `event` is the JSON, or its start."""
     text = readable(searched_part(event[:READ]))
-    marked = {at for start, end in _matches(text, query) for at in range(start, end)}
-    start = max(min(min(marked, default=0) - _BEFORE_THE_MATCH, len(text) - _LENGTH), 0)
+    spans = set(_matches(text, query))
+    start = max(min(min(spans, default=(0,))[0] - _BEFORE_THE_MATCH, len(text) - _LENGTH), 0)
     places = range(start, min(start + _LENGTH, len(text)))
+    marked = {at for first, end in spans for at in range(first, min(end, places.stop))}
     line = [
         (printable("".join(text[at] for at in run)), is_marked)
         for is_marked, run in groupby(places, marked.__contains__)

@@ -188,7 +188,7 @@ class Tombstone(NamedTuple):
     """Attempts that began before `until` must be recorded without what was erased."""
 
     app_ids: Sequence[str]
-    #: Of the erased text; or empty, if all was erased.
+    #: Of the erased text; or the ids of published events; or empty, if all was erased.
     fingerprint: str
     until: datetime
     #: The store sets it.

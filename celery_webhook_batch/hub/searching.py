@@ -16,7 +16,8 @@ from ..base.plain_json import to_plain
 from ..errors import InvalidEvent
 from .words import readable, words_of
 
-LONGEST_QUERY, _MOST_VALUES = 1000, 200
+#: SQLite takes only so many conditions.
+LONGEST_QUERY, _MOST_WORDS, _MOST_VALUES = 1000, 50, 200
 #: Between an event's type and its data, and between two events. No phrase crosses it.
 _BARRIER = " | "
 _PUBLISHED = re.compile(r'\{"id":"(evt_[0-9a-f]{32})","type":"([^"]+)","timestamp":"[^"]+","data":')
@@ -50,9 +51,10 @@ def words_query(text: object) -> Query:
     typed = _typed(text)
     words = (word.replace("_", " ").strip() for word in words_of(_QUOTED.sub(" ", typed)))
     parts = [f" {word} " for word in dict.fromkeys(words) if word]
-    if len(parts) > _MOST_VALUES:
-        raise InvalidEvent(f"A search takes at most {_MOST_VALUES} words.")
-    return _id_query(typed) or Query(phrases=_phrases(_QUOTED.findall(typed)), parts=parts)
+    phrases = _phrases(_QUOTED.findall(typed))
+    if len(parts) + len(phrases) > _MOST_WORDS:
+        raise InvalidEvent(f"A search takes at most {_MOST_WORDS} words or phrases.")
+    return _id_query(typed) or Query(phrases=phrases, parts=parts)
 
 
 def data_query(wanted: object) -> Query:

@@ -64,6 +64,9 @@ class Transactions(Protocol):
     def gather(self, callback: Callable[[set[str]], None], items: Iterable[str]) -> None:
         """The same, but once for all of a transaction's items. `callback` must not raise."""
 
+    def is_being_upgraded(self) -> bool:
+        """Whether rows of an earlier version have yet to be converted."""
+
     def reset(self) -> None:
         """After one of `errors`: let go of a connection that no longer works."""
 

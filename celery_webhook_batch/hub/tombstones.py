@@ -11,7 +11,7 @@ from itertools import accumulate
 
 from ..base.encoding import is_endpoint_id
 from .records import Tombstone
-from .searching import search_text_of
+from .searching import published_id, search_text_of
 
 #: Among a tombstone's app ids, it stands for those of all stored endpoints.
 ANY_STORED = ""
@@ -38,6 +38,8 @@ def erases(
 def _has(event: str, fingerprint: str) -> bool:
     if not fingerprint:
         return True
+    if fingerprint.startswith("evt_"):
+        return (published_id(event) or "none") in fingerprint
     length, salt, digest = fingerprint.split()
     text = search_text_of([event])
     starts = accumulate(len(word) + 1 for word in text.split(" ")[1:])

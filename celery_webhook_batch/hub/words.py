@@ -23,7 +23,8 @@ _WORD = (
 )
 # The bounds keep the time linear.
 _ADDRESS = (
-    rf"{_PART}{{1,64}}(?:(?:\.|[+'-]+){_PART}{{1,64}}){{0,16}}@{_LETTER}+(?:(?:\.|-+){_LETTER}+)*"
+    rf"{_PART}{{1,64}}(?:(?:\.?[+'-]+\.?|\.){_PART}{{1,64}}){{0,16}}"
+    rf"@{_LETTER}+(?:(?:\.|-+){_LETTER}+)*"
 )
 _WORDS, _WORDS_AND_ADDRESSES = re.compile(_WORD), re.compile(f"{_ADDRESS}|{_WORD}")
 
@@ -32,6 +33,13 @@ _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')
 #: How deep JSON inside a string of JSON is followed.
 _MOST_NESTED = 3
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
+_UNSPACED = re.compile(r'[^\s"]+')
+#: Normalising takes quadratic time over a run of combining marks, so a space is put after these.
+_MANY_MARKS = re.compile(r"(?:[^\w\0-\x7f]|[\uff9e\uff9f]){30}")
+#: With raised digits and fractions.
+_SYMBOL = re.compile(r"[^\w\0-\x7f]|[\xb2\xb3\xb9\xbc-\xbe\u2070-\u2089\u2150-\u215f]")
+#: Korean joins its particles to an address or a number.
+_PARTICLE = re.compile(r"(?<=[a-z0-9])(?=[\uac00-\ud7af])")
 #: As the names of their characters begin.
 _WITHOUT_SPACES = (
     *("CJK ", "IDEOGRAPHIC ", "HIRAGANA ", "KATAKANA", "BOPOMOFO ", "YI "),
@@ -42,13 +50,17 @@ _LIKE_ASCII = {"\N{MINUS SIGN}": "-", "\N{HYPHEN}": "-", "\N{RIGHT SINGLE QUOTAT
 
 def words_of(text: str) -> list[str]:
     """In lower case, and with what a URL or HTML has escaped read as the character."""
-    if "%" in text or "&" in text:
-        text = _ENCODED.sub(_decoded, text)
+    if "%40" in text:
+        text = _UNSPACED.sub(_with_spaces_of_a_form, text)
+    for _ in range(2):  # A URL inside another is escaped twice.
+        text = _ENCODED.sub(_decoded, text) if "%" in text or "&" in text else text
     if text.isascii():
         text = text.lower()
     else:
-        text = unicodedata.normalize("NFKC", text).casefold().replace("i\u0307", "i")
-        text = _NOT_ASCII.sub(lambda found: _stand_in(found[0]), text)
+        text = _SYMBOL.sub(lambda found: _set_apart(found[0]), _MANY_MARKS.sub(r"\g<0> ", text))
+        text = unicodedata.normalize("NFKC", text).casefold()
+        text = text.replace("i\u0307", "i").replace("\u0131", "i")  # Turkish has two of them.
+        text = _NOT_ASCII.sub(lambda found: _stand_in(found[0]), _PARTICLE.sub(" ", text))
     if "@" not in text:
         return _WORDS.findall(text)
     found: list[str] = _WORDS_AND_ADDRESSES.findall(text)
@@ -65,10 +77,21 @@ def readable(json_text: str, depth: int = _MOST_NESTED) -> str:
             value: str = json.loads(found[0], strict=False)
         except ValueError:
             return found[0]
-        is_json = depth > 0 and value.lstrip().startswith(("{", "["))
+        is_json = depth > 0 and (value.lstrip().startswith("[") or '":' in value)
         return f'"{readable(value, depth - 1) if is_json else value}"'
 
     return _JSON_STRING.sub(unescaped, json_text) if "\\" in json_text else json_text
+
+
+def _with_spaces_of_a_form(found: re.Match[str]) -> str:
+    return found[0].replace("+", " ") if "%40" in found[0] else found[0]
+
+
+@lru_cache(maxsize=4096)
+def _set_apart(symbol: str) -> str:
+    """Normalising makes letters of ™, and those must not join the word before."""
+    is_spelled_out = any(map(str.isalnum, unicodedata.normalize("NFKC", symbol)))
+    return f" {symbol} " if is_spelled_out else symbol
 
 
 def _decoded(found: re.Match[str]) -> str:

@@ -106,8 +106,8 @@ def search(
     carrying = SentEvent.objects.filter(position__in=published.values("pk")).values("batch")
     if query.event_id and carrying.exists():
         return batches.filter(pk__in=carrying)
-    if query.event_id:  # An event of `buffer_event` may have such an id of its own.
-        query = searching.Query(phrases=[searching.phrase(text)])
+    if query.event_id:  # The log lacks it, but a request that has its whole body may not.
+        return batches.filter(body__contains=query.event_id)
     owned = [one.app_id for one in current_hub().store.endpoints_of(name)]
     by_name = Q(app_id=to_column(name)) | Q(app_id__in=owned)
     return batches.filter(in_search_text(query) | Q(pk__in=carrying) | by_name)

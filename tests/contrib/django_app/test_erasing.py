@@ -1,5 +1,6 @@
 """An erasure removes all that matches and nothing else, and it never comes back."""
 
+import json
 import threading
 from contextlib import suppress
 from datetime import timedelta
@@ -129,7 +130,7 @@ def test_the_queries_are_few_however_many_requests_there_are(site, make_endpoint
     wait_until(lambda: deliver() or not operations.statuses())
     with CaptureQueriesContext(connection) as queries:
         assert history.erase(history.events(text=NIKA)) == 50
-    assert (len(queries) < 35, NIKA in everything(site)) == (True, False)
+    assert (len(queries) < 40, NIKA in everything(site)) == (True, False)
     assert sum(SentBatch.objects.values_list("event_count", flat=True)) == 251
 
 
@@ -149,6 +150,17 @@ class TestALaggingHistory:
         lagging()
         assert NIKA not in everything(site)
         assert [OTHER in one.body for one in SentBatch.objects.all()] == [True, True]
+
+    def test_nor_one_that_was_being_resent(self, site, make_endpoint, request):
+        make_endpoint()
+        publish("a", NIKA, tenant="t")
+        deliver()
+        SentBatch.objects.get().resend()
+        catch_up = request.getfixturevalue("lagging")
+        deliver()
+        history.erase(history.events(text=NIKA))
+        catch_up()
+        assert (len(site.receiver.requests), NIKA in everything(site)) == (2, False)
 
     def test_nor_one_of_buffer_event_but_it_takes_a_later_one(self, site, lagging):
         buffer_events("acme", [NIKA, OTHER])
@@ -228,6 +240,27 @@ class TestEraseText:
         places = ["dead", "doubt", "outbox", "retrying", "waiting"]
         assert sorted(site.receiver.events("/acme")[2:]) == [f"{one} {OTHER}" for one in places]
         assert data(site, "/t") == data(site, "/u") == [f"published {OTHER}"]
+
+    def test_it_reaches_a_copy_of_a_published_event_that_went_to_another_app(
+        self, site, make_endpoint
+    ):
+        make_endpoint()
+        publish("a", NIKA, tenant="t")
+        for _ in range(2):
+            deliver()
+            buffer_event("acme", json.loads(history.events().get().body))
+        erased = history.erase_text(NIKA, app_ids=["acme"])
+        assert (erased.events, erased.history, erased.redis) == (1, {"acme": 1}, {"acme": 1})
+        assert NIKA not in everything(site)
+
+    def test_without_the_history_it_still_finds_an_answer(self, site, make_endpoint):
+        site.configure(history=False).app()
+        site.receiver.fail(200, body=f"Got {NIKA}")
+        make_endpoint()
+        publish("a", NIKA, tenant="t")
+        deliver()
+        history.erase_text(NIKA)
+        assert NIKA not in everything(site)
 
     def test_an_event_that_is_made_afterwards_stays(self, site):
         buffer_event("acme", NIKA)

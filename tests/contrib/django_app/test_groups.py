@@ -74,6 +74,20 @@ def test_one_app_whose_keys_are_damaged_holds_up_none_of_its_group(site, make_en
     assert [one.path for one in site.receiver.requests] == ["/other"]
 
 
+def test_a_task_class_that_raises_for_a_while_stops_nothing(site, make_endpoint, pool, monkeypatch):
+    def raise_at_first(function):
+        if threading.current_thread().name.endswith("read") and next(failures, None):
+            raise OperationalError
+        return as_task(function)
+
+    failures, as_task = iter([True]), site.runtime.user_context.as_task
+    monkeypatch.setattr(site.runtime.user_context, "as_task", raise_at_first)
+    endpoint = make_endpoint()
+    publish("a", 1, tenant="t")
+    pool(endpoint.app_id)
+    wait_until(delivered)
+
+
 def test_reading_goes_on_while_writing_hangs(site, make_endpoint, pool, gate, monkeypatch):
     store, endpoint = site.runtime.hub.store, make_endpoint()
     monkeypatch.setattr(store, "settle", lambda x, settle=store.settle: gate.wait() and settle(x))

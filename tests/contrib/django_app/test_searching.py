@@ -9,6 +9,7 @@ import pytest
 from celery_webhook_batch import InvalidEvent, buffer_event
 from celery_webhook_batch.contrib.django import history, publish, publish_many
 from celery_webhook_batch.hub import excerpts, searching
+from celery_webhook_batch.hub.words import words_of
 from tests.contrib.django_app.helpers import Customer, deliver
 
 NIKA, ID = "nika@example.com", "550e8400-e29b-41d4-a716-446655440000"
@@ -22,11 +23,12 @@ PHRASES = [
             *(f"a@b.example,{NIKA};", "/users?mail=nika%40example.com&a=1", f"連絡先{NIKA}まで"),
             *("nika&#64;example.com", f"Hello,\n{NIKA}\t", {NIKA: 1}, "ｎｉｋａ＠example.com"),
             json.dumps({"to": f"Hello\n{NIKA}"}),
+            *("q=mail+to+nika%40example.com", "next=nika%2540example.com", f"{NIKA}으로"),
         ],
         [
             *(f"an{NIKA}", f"{NIKA}.au", f"an.{NIKA}", f"an_{NIKA}", f"an-{NIKA}", f"o'{NIKA}"),
             *(f"an+{NIKA}", "nika+shop@example.com", f"{NIKA}-shop.example", "nika example com"),
-            *(f"é{NIKA}", "nika@example.co", "nika@example.community"),
+            *(f"an.-{NIKA}", f"é{NIKA}", "nika@example.co", "nika@example.community"),
         ],
     ),
     (
@@ -60,6 +62,9 @@ PHRASES = [
         ],
         ["Erika Muller", "Erika Müllers", "Amerika Müller", "Müller Erika", "Erika B. Müller"],
     ),
+    ("Erika", ["Erika™", 'got={"n":"\\u0045rika"}'], ["Erikas"]),
+    ("42", ["№42", "42²"], ["4²", "422"]),
+    ("Işık", ["IŞIK"], ["Isik"]),
     ("straße", ["STRASSE"], ["Hauptstraße"]),
     ("istanbul", ["İstanbul"], ["istanbullu"]),
     ("山田 太郎", ["山田太郎さん", "山田　太郎"], ["山田花子 太郎"]),
@@ -126,6 +131,10 @@ def test_data_is_values_at_paths(data, same, others):
     assert found([*same, *others], data=data) == same
 
 
+def test_a_run_of_combining_marks_is_normalised_in_short_pieces():
+    assert max(map(len, words_of("a" + "\u0301\u0316" * 100_000))) <= 31
+
+
 def test_an_events_own_id_and_time_are_not_searched():
     event_id = publish("a", "b", tenant="t")
     event = history.events().get()
@@ -144,9 +153,10 @@ def test_bad_filters_are_refused(filters):
 
 
 def test_the_longest_search_works():
-    words = " ".join(chr(0x4E00 + n) for n in range(200))
+    words = " ".join(chr(0x4E00 + n) for n in range(50))
     assert found([words, words[:-1]], words=words) == [words]
-    with pytest.raises(InvalidEvent, match="at most 200 words"):
+    assert not history.search(words)
+    with pytest.raises(InvalidEvent, match="at most 50 words"):
         history.events(words=f"{words} more")
 
 

@@ -56,8 +56,12 @@ def of_events(
         chosen = chosen.filter(pk__lte=int(up_to[:18]))
     totals = chosen.aggregate(count=Count("pk"), up_to=Max("pk"))
     if "post" in request.POST and request.POST.get("count") in (None, str(totals["count"])):
-        progress = erasing.erase(current_hub(), list(chosen.values_list("event_id", flat=True)))
-        _tell(pages, request, progress.events, progress.is_finished)
+        try:
+            progress = erasing.erase(current_hub(), list(chosen.values_list("event_id", flat=True)))
+        except WebhookBatchError as error:
+            pages.message_user(request, str(error), messages.ERROR)
+        else:
+            _tell(pages, request, progress.events, progress.is_finished)
         return HttpResponseRedirect(then)
     if "post" in request.POST:
         pages.message_user(request, "Nothing was erased: the list has changed.", messages.WARNING)

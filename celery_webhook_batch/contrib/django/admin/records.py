@@ -30,6 +30,8 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     change_form_template = "admin/webhook_batch/record.html"
     change_list_template = "admin/webhook_batch/records.html"
     show_full_result_count = False
+    if hasattr(admin, "ShowFacets"):  # Since Django 5.0. They would count the whole table.
+        show_facets = admin.ShowFacets.NEVER
 
     class Media:
         css = {"all": ["webhook_batch/admin.css"]}

@@ -68,7 +68,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", _id()),
                 ("app_ids", models.JSONField()),
-                ("fingerprint", models.CharField(max_length=80)),
+                ("fingerprint", models.TextField()),
                 ("until", models.DateTimeField(db_index=True)),
             ],
             options={"default_permissions": ()},

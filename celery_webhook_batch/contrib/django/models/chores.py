@@ -82,7 +82,7 @@ class Tombstone(Table):
 
     #: As `to_column` writes them.
     app_ids = models.JSONField()
-    fingerprint = models.CharField(max_length=80)
+    fingerprint = models.TextField()
     until = models.DateTimeField(db_index=True)
 
     class Meta:

@@ -5,12 +5,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db import Error, transaction
+from django.db import Error, connections, transaction
+from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
 from ....intake import django_hooks
 from ....intake.sink import Ending
 from ..databases import primary, reset
+
+_APP = "webhook_batch"
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ class Transactions:
             django_hooks.hold(connection, _Gathering(callback), set(items))
         else:
             callback(set(items))
+
+    def is_being_upgraded(self) -> bool:
+        applied = MigrationRecorder(connections[primary()]).applied_migrations()
+        return (_APP, "0007_hub") in applied and (_APP, "0010_convert") not in applied
 
     def reset(self) -> None:
         reset(primary())
