@@ -11,6 +11,8 @@ from .publisher import Publisher
 
 #: Small enough that a large burst is spread over the workers.
 _MOST_IN_A_GROUP = 100
+#: A call that would need more makes larger groups, since other apps' messages wait behind these.
+_MOST_MESSAGES, _LARGEST_GROUP = 16, 2000
 #: This many announcements in this time are a burst, whose later apps join one message.
 _BURST_COUNT, _BURST_SECONDS = 20, 0.1
 
@@ -33,8 +35,9 @@ class Announcer:
             by_queue[queue_of(wakeup.app_id)].append(wakeup)
         published = 0
         for queue, same_queue in by_queue.items():
-            for start in range(0, len(same_queue), _MOST_IN_A_GROUP):
-                some = same_queue[start : start + _MOST_IN_A_GROUP]
+            size = min(max(_MOST_IN_A_GROUP, len(same_queue) // _MOST_MESSAGES), _LARGEST_GROUP)
+            for start in range(0, len(same_queue), size):
+                some = same_queue[start : start + size]
                 if self._join(some, queue) or self._publish(some, queue):
                     published += len(some)
                 else:
