@@ -23,7 +23,7 @@ _WORD = (
 )
 # The bounds keep the time linear.
 _ADDRESS = (
-    rf"{_PART}{{1,64}}(?:(?:\.?[+'-]+\.?|\.){_PART}{{1,64}}){{0,16}}"
+    rf"{_PART}{{1,64}}(?:(?:\.?[+&'-]+\.?|\.){_PART}{{1,64}}){{0,16}}"
     rf"@{_LETTER}+(?:(?:\.|-+){_LETTER}+)*"
 )
 _WORDS, _WORDS_AND_ADDRESSES = re.compile(_WORD), re.compile(f"{_ADDRESS}|{_WORD}")

@@ -23,12 +23,24 @@ PHRASES = [
             *(f"a@b.example,{NIKA};", "/users?mail=nika%40example.com&a=1", f"連絡先{NIKA}まで"),
             *("nika&#64;example.com", f"Hello,\n{NIKA}\t", {NIKA: 1}, "ｎｉｋａ＠example.com"),
             json.dumps({"to": f"Hello\n{NIKA}"}),
-            *("q=mail+to+nika%40example.com", "next=nika%2540example.com", f"{NIKA}으로"),
+            *(
+                "q=mail+to+nika%40example.com",
+                "next=nika%2540example.com",
+                f"a=1&to={NIKA}",
+                f"{NIKA}으로",
+            ),
         ],
         [
             *(f"an{NIKA}", f"{NIKA}.au", f"an.{NIKA}", f"an_{NIKA}", f"an-{NIKA}", f"o'{NIKA}"),
             *(f"an+{NIKA}", "nika+shop@example.com", f"{NIKA}-shop.example", "nika example com"),
-            *(f"an.-{NIKA}", f"é{NIKA}", "nika@example.co", "nika@example.community"),
+            *(
+                f"an.-{NIKA}",
+                f"r&{NIKA}",
+                f"r&amp;{NIKA}",
+                f"é{NIKA}",
+                "nika@example.co",
+                "nika@example.community",
+            ),
         ],
     ),
     (
