@@ -35,6 +35,8 @@ class Erased:
     history: Counter[str] = field(default_factory=Counter)
     outbox: Counter[str] = field(default_factory=Counter)
     redis: Counter[str] = field(default_factory=Counter)
+    #: How many requests have an answer with the text in it, whether or not an event has it.
+    answers: int = 0
     #: False until the transaction has committed; and after that, if Redis is left to recovery.
     is_finished: bool = False
     #: With `dry_run`, up to 100 of them for each place: where each is, and its JSON.
@@ -77,6 +79,7 @@ class _Job:
         #: By app id: what is to be erased from Redis, and whose answers are.
         self._digests = defaultdict[str, set[str]](set)
         self._webhook_ids = defaultdict[str, set[str]](set)
+        self._answered = set[str]()
 
     def run(self, query: searching.Query, tenant: str | None) -> Erased:
         """In the order in which events move, so that none slips past."""
@@ -180,7 +183,12 @@ class _Job:
         for app_id in named:
             for attempt in inspection.attempts(app_id):
                 if self._matches(attempt.response):
-                    self._webhook_ids[app_id].add(attempt.webhook_id)
+                    self._note_answer(app_id, attempt.webhook_id)
+
+    def _note_answer(self, app_id: str, webhook_id: str) -> None:
+        self._webhook_ids[app_id].add(webhook_id)
+        self._answered.add(webhook_id)
+        self._found.answers = len(self._answered)
 
     def _in_redis(self, app_id: str) -> Counter[str]:
         runtime = self._hub.runtime
@@ -194,6 +202,11 @@ class _Job:
 
     def _go_through_the_history(self, since: datetime | None = None) -> None:
         store, stored_too = self._hub.store, tombstones.ANY_STORED in self._scope
+        for answer in store.answers(self._longest_word, self._scope, stored_too, since):
+            if self._matches(answer.text):
+                self._note_answer(answer.app_id, answer.webhook_id)
+        if not self._dry_run:
+            store.blank_answers(self._answered)
         requests = store.matching_requests(self._phrase, self._scope, stored_too, since)
         while page := list(islice(requests, _REQUESTS_AT_ONCE)):
             pairs = [(old, history.without(old, self._noting(old.app_id))) for old in page]

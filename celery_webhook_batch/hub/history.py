@@ -39,8 +39,7 @@ def record(hub: Context, attempts: Sequence[Attempted]) -> list[Attempted]:
     with suppress(*store.errors):  # These attempts are recorded, and must not be again.
         # An erasure commits its tombstone and then looks, so one of the two sees the other.
         if later := [one for one in store.tombstones(earliest) if one not in marks]:
-            again = (_as_erased(one._replace(is_erased=False), later) for one in made)
-            store.replace_requests([one.request for one in again if one.is_erased], removed=())
+            _erase_afterwards(hub, made, later)
     return [
         one for one, ids in carried if one.batch.webhook_id in left or not locked.isdisjoint(ids)
     ]
@@ -109,6 +108,15 @@ def _attempt(
     return _cut_to(request, attempt) if request.event_count < batch.size else attempt
 
 
+def _erase_afterwards(hub: Context, made: Sequence[Attempt], marks: Sequence[Tombstone]) -> None:
+    again = (_as_erased(one._replace(is_erased=False, is_replaced=False), marks) for one in made)
+    erased = [one for one in again if one.is_erased]
+    with hub.store.atomic():
+        hub.store.replace_requests([one.request for one in erased if one.is_replaced], removed=())
+        hub.store.blank_answers([one.request.webhook_id for one in erased])
+        _blank_in_redis(hub, [one.request for one in erased])
+
+
 def _as_erased(attempt: Attempt, marks: Sequence[Tombstone]) -> Attempt:
     request, started = attempt.request, _started(attempt.at, attempt.duration)
     if not (is_erased := tombstones.erases(marks, request.app_id, started)):
@@ -117,11 +125,17 @@ def _as_erased(attempt: Attempt, marks: Sequence[Tombstone]) -> Attempt:
         shorter = without(request, is_erased)
     else:  # Its events are in the log or not, so only a purge is of concern.
         shorter = request._replace(event_count=0) if is_erased("") else request
-    return _cut_to(shorter, attempt) if shorter.event_count < request.event_count else attempt
+    if shorter.event_count < request.event_count:
+        return _cut_to(shorter, attempt)
+    return _blanked(attempt) if attempt.response and is_erased(attempt.response) else attempt
 
 
 def _cut_to(request: Request, attempt: Attempt) -> Attempt:
-    return attempt._replace(request=request, response="", is_replaced=True, is_erased=True)
+    return _blanked(attempt)._replace(request=request, is_replaced=True)
+
+
+def _blanked(attempt: Attempt) -> Attempt:
+    return attempt._replace(response="", is_erased=True)
 
 
 def _blank_in_redis(hub: Context, requests: Sequence[Request]) -> None:

@@ -138,7 +138,7 @@ class Attempt(NamedTuple):
     response: str
     #: The request's events go on in other requests, so it must not be sent again.
     is_replaced: bool = False
-    #: Events were erased from the request, and so was the answer.
+    #: An erasure has blanked the answer.
     is_erased: bool = False
     #: Where it went.
     host: str | None = None
@@ -182,6 +182,14 @@ class Erasure(NamedTuple):
     tombstone: int | None = None
     #: The store sets it.
     id: int = 0
+
+
+class Answer(NamedTuple):
+    """The start of what an endpoint said to a request."""
+
+    app_id: str
+    webhook_id: str
+    text: str
 
 
 class Tombstone(NamedTuple):

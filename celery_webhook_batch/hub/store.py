@@ -13,6 +13,7 @@ from typing import Literal, Protocol
 from ..buffer.window import Fate
 from .endpoint_record import EndpointRecord
 from .records import (
+    Answer,
     Attempt,
     Erasure,
     Event,
@@ -196,6 +197,14 @@ class History(Protocol):
         self, phrase: str, app_ids: Collection[str], stored_too: bool, since: datetime | None
     ) -> Iterator[Request]:
         """Those with that in their own search text, of these apps and perhaps of stored ones."""
+
+    def answers(
+        self, word: str, app_ids: Collection[str], stored_too: bool, since: datetime | None
+    ) -> Iterator[Answer]:
+        """At least those that have this word in any case, or `\\`, `%`, `&` or more than ASCII."""
+
+    def blank_answers(self, webhook_ids: Collection[str]) -> None:
+        """Of all attempts of these requests, which stay as they are."""
 
     def replace_requests(self, requests: Sequence[Request], removed: Collection[int]) -> None:
         """Store their new bodies, without those events and without their attempts' answers.

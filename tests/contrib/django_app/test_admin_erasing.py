@@ -80,6 +80,17 @@ def test_the_history_deletes_nothing_and_offers_the_erasure_by_text(site):
     assert NIKA not in repr(list(LogEntry.objects.values()))
 
 
+def test_an_answer_that_alone_has_the_text_can_be_erased(site):
+    site.receiver.fail(200, body=f"Got {NIKA}")
+    buffer_event("acme", 1)
+    deliver()
+    path, client = f"{EVENTS}erase/", client_with()
+    page = client.post(path, {"text": NIKA, "app_ids": "acme"}).content.decode()
+    assert "Requests whose answers have the text: 1" in page
+    assert "Erased 0 events. Answers were blanked." in confirm(client, path, page)
+    assert SentBatch.objects.get().attempts.get().response == ""
+
+
 def test_bad_input_is_explained_and_permissions_hold():
     publish("a", NIKA, tenant="t")
     path, client = f"{EVENTS}erase/", client_with()

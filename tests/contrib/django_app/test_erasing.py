@@ -183,6 +183,17 @@ class TestALaggingHistory:
         lagging()
         assert (NIKA in everything(site), OTHER in SentBatch.objects.get().body) == (False, True)
 
+    @pytest.mark.parametrize("is_seen_late", [False, True])
+    def test_nor_an_answer_that_alone_has_the_text(self, site, lagging, monkeypatch, is_seen_late):
+        store = site.runtime.hub.store
+        buffer_event("acme", OTHER)
+        deliver()
+        history.erase_text(NIKA, app_ids="acme")
+        answers = iter([lambda since: []] * is_seen_late + [store.tombstones] * 2)
+        monkeypatch.setattr(store, "tombstones", lambda since: next(answers)(since))
+        lagging()
+        assert (NIKA in everything(site), SentBatch.objects.get().is_replaced) == (False, False)
+
     def test_nor_what_was_purged(self, site, make_endpoint, lagging):
         purged, other = make_endpoint(), make_endpoint()
         publish("a", 1, tenant="t")
@@ -261,6 +272,26 @@ class TestEraseText:
         deliver()
         history.erase_text(NIKA)
         assert NIKA not in everything(site)
+
+    @pytest.mark.parametrize(
+        "answer", ["No ERIKA MÜLLER", "Erika%20M%C3%BCller", '"Erika M\\u00fcller"', "DEAR ERIKA"]
+    )
+    def test_an_answer_that_alone_has_the_text_is_blanked(self, site, make_endpoint, answer):
+        own, other = make_endpoint(), make_endpoint("u")
+        text = "müller" if "M" in answer else "erika"
+        for body in (answer, "Müllers"):
+            site.receiver.fail(200, body=body)
+            publish("a", 1, tenant="t"), publish("a", 1, tenant="u")
+            deliver(2)
+        preview = history.erase_text(text, tenant="t", dry_run=True)
+        erased = history.erase_text(text, tenant="t")
+        assert [(one.total, one.answers) for one in (preview, erased)] == [(0, 1), (0, 1)]
+        for endpoint, first in ((own, "(erased)"), (other, answer)):
+            rows = BatchAttempt.objects.filter(batch__app_id=endpoint.app_id)
+            stored = {"(erased)" if one.is_erased else one.response for one in rows}
+            logged = {one.response for one in site.runtime.inspection.attempts(endpoint.app_id)}
+            assert stored == logged == {first, "Müllers"}
+        assert not SentBatch.objects.filter(is_replaced=True)
 
     def test_an_event_that_is_made_afterwards_stays(self, site):
         buffer_event("acme", NIKA)

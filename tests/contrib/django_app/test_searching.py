@@ -22,13 +22,8 @@ PHRASES = [
             *(NIKA.upper(), f"Nika <{NIKA}>", f"mailto:{NIKA}", f"Write to {NIKA}.", f"'{NIKA}'"),
             *(f"a@b.example,{NIKA};", "/users?mail=nika%40example.com&a=1", f"連絡先{NIKA}まで"),
             *("nika&#64;example.com", f"Hello,\n{NIKA}\t", {NIKA: 1}, "ｎｉｋａ＠example.com"),
-            json.dumps({"to": f"Hello\n{NIKA}"}),
-            *(
-                "q=mail+to+nika%40example.com",
-                "next=nika%2540example.com",
-                f"a=1&to={NIKA}",
-                f"{NIKA}으로",
-            ),
+            *(json.dumps({"to": f"Hello\n{NIKA}"}), f"a=1&to={NIKA}"),
+            *("q=mail+to+nika%40example.com", "next=nika%2540example.com", f"{NIKA}으로"),
         ],
         [
             *(f"an{NIKA}", f"{NIKA}.au", f"an.{NIKA}", f"an_{NIKA}", f"an-{NIKA}", f"o'{NIKA}"),

@@ -95,7 +95,7 @@ def of_a_text(pages: Any, request: HttpRequest, back: str) -> HttpResponse:
             ]
             if "post" in request.POST and request.POST.get("count") == str(found.total):
                 erased = form.erase(dry_run=False)
-                _tell(pages, request, erased.total, erased.is_finished)
+                _tell(pages, request, erased.total, erased.is_finished, erased.answers)
                 return HttpResponseRedirect(back)
             if "post" in request.POST:
                 text = "Nothing was erased: what matches has changed."
@@ -103,6 +103,7 @@ def of_a_text(pages: Any, request: HttpRequest, back: str) -> HttpResponse:
             query = searching.Query(phrases=[searching.phrase(form.cleaned_data["text"])])
             rows = [(place, lines.line(event, query)) for place, event in found.examples]
             context = {"count": found.total, "reach": _reach(found), "rows": rows, "hidden": shown}
+            context["answers"] = found.answers
     except WebhookBatchError as error:
         form.add_error(None, str(error))
     return _page(pages, request, context | {"form": form}, back)
@@ -127,6 +128,7 @@ def _reach(found: Erased) -> list[str]:
             for place, counts in places.items()
             for app_id, count in sorted(counts.items())
         ),
+        *[f"Requests whose answers have the text: {found.answers:,}"] * bool(found.answers),
     ]
 
 
@@ -136,7 +138,9 @@ def _page(pages: Any, request: HttpRequest, context: dict[str, Any], back: str) 
     return TemplateResponse(request, "admin/webhook_batch/erase.html", context)
 
 
-def _tell(pages: Any, request: HttpRequest, count: int, is_finished: bool) -> None:
+def _tell(
+    pages: Any, request: HttpRequest, count: int, is_finished: bool, answers: int = 0
+) -> None:
     """The log gets the number, and never the text."""
     LogEntry.objects.create(
         user_id=request.user.pk or 0,
@@ -145,5 +149,6 @@ def _tell(pages: Any, request: HttpRequest, count: int, is_finished: bool) -> No
         action_flag=DELETION,
         change_message="Erased.",
     )
-    text = f"Erased {count_of_events(count)}." + _LEFT_TO_RECOVERY * (not is_finished)
+    text = f"Erased {count_of_events(count)}." + " Answers were blanked." * bool(answers)
+    text += _LEFT_TO_RECOVERY * (not is_finished)
     pages.message_user(request, text, messages.SUCCESS if is_finished else messages.WARNING)

@@ -1,15 +1,16 @@
 """Requests and their attempts."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import starmap
 from typing import Any
 
-from django.db.models import Q
-from django.db.models.functions import Length
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Length, Lower
 
 from ....base.encoding import is_endpoint_id
-from ....hub.records import Attempt, Request
+from ....hub.records import Answer, Attempt, Request
 from ..databases import STATEMENT_SIZE, pages, pages_by_size
 from ..models import BatchAttempt, SentBatch, SentEvent
 from ..models.columns import from_column, to_column
@@ -21,6 +22,9 @@ from .writing import (
     update_each,
     write_first,
 )
+
+#: Any character but those of ASCII other than the percent sign, the ampersand and the backslash.
+_NOT_PLAIN = r"[^\x01-\x24\x27-\x5b\x5d-\x7f]"
 
 
 def delete_batches(pks: Collection[int]) -> None:
@@ -106,6 +110,27 @@ def _requests(pks: Collection[int]) -> Iterator[Request]:
                 yield Request(webhook_id, from_column(app_id), body, count, carried[pk], time_ms)
 
 
+def _of_apps(
+    rows: QuerySet[Any], app_column: str, app_ids: Collection[str], stored_too: bool, *more: str
+) -> Iterator[tuple[Any, ...]]:
+    """The app id and those columns. Python compares the ids again, since MariaDB ignores case."""
+    wanted = {to_column(one) for one in app_ids if not (stored_too and is_endpoint_id(one))}
+    scopes: list[tuple[Q, Callable[[str], bool]]] = [
+        (Q((f"{app_column}__in", page)), set(page).__contains__) for page in pages(wanted)
+    ]
+    scopes += [(Q((f"{app_column}__startswith", "ep_")), is_endpoint_id)] * stored_too
+    for scope, is_wanted in scopes:
+        for column, *values in rows.filter(scope).values_list(app_column, *more):
+            if is_wanted(column):
+                yield from_column(column), *values
+
+
+def _blank_answers(batch_pks: Iterable[int]) -> None:
+    for page in pages(batch_pks):
+        answered = BatchAttempt.objects.filter(batch__in=page).exclude(response="")
+        answered.update(response="", is_erased=True)
+
+
 class History:
     def add_attempts(self, attempts: Sequence[Attempt]) -> set[str]:
         left = set[str]()
@@ -129,17 +154,20 @@ class History:
         rows = SentBatch.objects.filter(search_text__contains=phrase)
         if since:
             rows = rows.filter(last_attempt_at__gte=since)
-        columns = set(map(to_column, app_ids))
-        scopes = [Q(app_id__in=page) for page in pages(columns)]
-        scopes += [Q(app_id__startswith="ep_")] * stored_too
-        return _requests(
-            {
-                pk
-                for scope in scopes
-                for pk, column in rows.filter(scope).values_list("pk", "app_id")
-                if column in columns or (stored_too and is_endpoint_id(column))
-            }
-        )
+        return _requests({pk for _, pk in _of_apps(rows, "app_id", app_ids, stored_too, "pk")})
+
+    def answers(
+        self, word: str, app_ids: Collection[str], stored_too: bool, since: datetime | None
+    ) -> Iterator[Answer]:
+        rows = BatchAttempt.objects.alias(lower=Lower("response")).order_by()
+        rows = rows.filter(Q(lower__contains=word) | Q(response__regex=_NOT_PLAIN))
+        if since:
+            rows = rows.filter(batch__last_attempt_at__gte=since)
+        columns = ("batch__webhook_id", "response")
+        return starmap(Answer, _of_apps(rows, "batch__app_id", app_ids, stored_too, *columns))
+
+    def blank_answers(self, webhook_ids: Collection[str]) -> None:
+        _blank_answers(_pks(webhook_ids).values())
 
     def replace_requests(self, requests: Sequence[Request], removed: Collection[int]) -> None:
         with joined_transaction():
@@ -154,9 +182,6 @@ class History:
                 if one.event_count
             ]
             update_each(SentBatch, kept)
-            for page in pages(row["id"] for row in kept):
-                BatchAttempt.objects.filter(batch__in=page).exclude(response="").update(
-                    response="", is_erased=True
-                )
+            _blank_answers(row["id"] for row in kept)
             for page in pages(removed):
                 delete(SentEvent.objects.filter(position__in=page))
