@@ -38,7 +38,8 @@ class BatchBuffer:
     def claim(self, app_id: AppId, token: str | None = None) -> Batch | None:
         """The batch to send now, if any. The same token gives the same batch again."""
         step = self._claims.claim(clean_app_id(app_id), self._limits, token=token)
-        return step.batches[0] if isinstance(step, Wave) else None
+        # Without the time of this call, so that the same token gives an equal batch.
+        return step.batches[0]._replace(claimed_at=0) if isinstance(step, Wave) else None
 
     def acknowledge(self, batch: Batch) -> bool:
         """Delete a delivered batch. False, with nothing changed, if its claim was taken over."""

@@ -222,6 +222,7 @@ def _batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Batch:
         role=role,
         refusals=refusals,
         proof_at=int(fields["proof_at"]) if "proof_at" in fields else None,
+        claimed_at=fields["now"] / 1000,
     )
 
 

@@ -91,6 +91,8 @@ class Batch(NamedTuple):
     refusals: int = 0
     #: If a later event has been accepted: at how many refusals it counts as the cause.
     proof_at: int | None = None
+    #: When Redis handed it out, in seconds by Redis's clock.
+    claimed_at: float = 0
 
     @property
     def body(self) -> bytes:

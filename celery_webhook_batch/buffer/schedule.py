@@ -43,10 +43,14 @@ class Schedule:
         self._clock_offset = 0.0
         self._read_clock_at = 0.0
 
+    def now(self) -> float:
+        """In seconds since the epoch, by Redis's clock."""
+        return float(self._heartbeat()["now"] / 1000)
+
     def seconds_until(self, wakeup: Wakeup) -> float:
         """Until its flush may start. No other machine's clock has a say in that."""
         if (before := time.monotonic()) >= self._read_clock_at:
-            now, after = self._heartbeat()["now"] / 1000, time.monotonic()
+            now, after = self.now(), time.monotonic()
             # A busy process reads the answer late, which must not spoil a better reading.
             if not now - after <= self._clock_offset <= now - before:
                 self._clock_offset = now - after

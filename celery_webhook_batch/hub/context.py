@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 
 from ..base.cooldown import Cooldown
 from ..config.settings import Settings
@@ -38,6 +39,14 @@ class Context:
     @property
     def settings(self) -> Settings:
         return self.runtime.settings
+
+    def time_of(self, seconds: float) -> datetime:
+        """Seconds since the epoch, in the form of the store's times."""
+        return self.store.now() - timedelta(seconds=time.time() - seconds)
+
+    def redis_time(self) -> datetime:
+        """For tombstones, since the clocks of a web server and a worker need not agree."""
+        return self.time_of(self.runtime.schedule.now())
 
     @contextmanager
     def reaching(self) -> Iterator[None]:

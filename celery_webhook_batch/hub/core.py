@@ -50,7 +50,7 @@ class Hub(Context):
         return self.store.send_again(app_id)
 
     def purge(self, app_id: str) -> int:
-        self.store.add_tombstone(Tombstone([app_id], "", self.store.now()))
+        self.store.add_tombstone(Tombstone([app_id], "", self.redis_time()))
         return self.store.purge(app_id) + (self.outbox.purge(app_id) if self.outbox else 0)
 
     def summaries(self, app_ids: Sequence[str] | None, tenant: str | None) -> dict[str, Summary]:

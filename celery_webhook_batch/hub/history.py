@@ -1,11 +1,10 @@
 """Records each attempt, for published events and for those of `buffer_event` alike."""
 
 import re
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from ..base import entries
 from ..base.encoding import SEPARATOR, build_body, is_endpoint_id, split_body
@@ -27,19 +26,21 @@ def record(hub: Context, attempts: Sequence[Attempted]) -> list[Attempted]:
     if not attempts:
         return []
     store, carried = hub.store, [(one, _event_ids(hub, one)) for one in attempts]
-    earliest = min(_started(_time(hub, one), one.outcome.duration) for one in attempts)
+    # The first claim of each request.
+    claims = {one.batch.webhook_id: hub.time_of(one.batch.claimed_at) for one in attempts[::-1]}
+    earliest = min(claims.values())
     with store.atomic():
         # So an erasure either waits and finds these requests, or has ended and is seen here.
         positions, locked = store.hold_events({one for _, ids in carried for one in ids})
         marks = store.tombstones(earliest)
         free = [(one, ids) for one, ids in carried if locked.isdisjoint(ids)]
-        made = [_as_erased(_attempt(hub, *pair, positions), marks) for pair in free]
+        made = [_as_erased(_attempt(hub, *pair, positions), claims, marks) for pair in free]
         left = store.add_attempts([one for one in made if one.request.event_count])
         _blank_in_redis(hub, [one.request for one in made if one.is_erased])
     with suppress(*store.errors):  # These attempts are recorded, and must not be again.
         # An erasure commits its tombstone and then looks, so one of the two sees the other.
         if later := [one for one in store.tombstones(earliest) if one not in marks]:
-            _erase_afterwards(hub, made, later)
+            _erase_afterwards(hub, made, claims, later)
     return [
         one for one, ids in carried if one.batch.webhook_id in left or not locked.isdisjoint(ids)
     ]
@@ -57,14 +58,6 @@ def without(request: Request, is_erased: Callable[[str], bool]) -> Request:
     kept = [event for event in map(bytes.decode, events) if not is_erased(event)]
     body = body_of(request.webhook_id, time_ms, kept)
     return request._replace(body=body, event_count=len(kept), search_text=search_text_of(kept))
-
-
-def _time(hub: Context, attempted: Attempted) -> datetime:
-    return hub.store.now() - timedelta(seconds=time.time() - attempted.time)
-
-
-def _started(ended: datetime, duration: float) -> datetime:
-    return ended - timedelta(seconds=duration)
 
 
 def _event_ids(hub: Context, attempted: Attempted) -> list[str]:
@@ -95,7 +88,7 @@ def _attempt(
     error = printable(outcome.error or "")
     attempt = Attempt(
         request,
-        at=_time(hub, attempted),
+        at=hub.time_of(attempted.time),
         delivered=outcome.delivered,
         status=outcome.status,
         error=error,
@@ -108,8 +101,14 @@ def _attempt(
     return _cut_to(request, attempt) if request.event_count < batch.size else attempt
 
 
-def _erase_afterwards(hub: Context, made: Sequence[Attempt], marks: Sequence[Tombstone]) -> None:
-    again = (_as_erased(one._replace(is_erased=False, is_replaced=False), marks) for one in made)
+def _erase_afterwards(
+    hub: Context,
+    made: Sequence[Attempt],
+    claims: Mapping[str, datetime],
+    marks: Sequence[Tombstone],
+) -> None:
+    unmarked = (one._replace(is_erased=False, is_replaced=False) for one in made)
+    again = (_as_erased(one, claims, marks) for one in unmarked)
     erased = [one for one in again if one.is_erased]
     with hub.store.atomic():
         hub.store.replace_requests([one.request for one in erased if one.is_replaced], removed=())
@@ -117,9 +116,11 @@ def _erase_afterwards(hub: Context, made: Sequence[Attempt], marks: Sequence[Tom
         _blank_in_redis(hub, [one.request for one in erased])
 
 
-def _as_erased(attempt: Attempt, marks: Sequence[Tombstone]) -> Attempt:
-    request, started = attempt.request, _started(attempt.at, attempt.duration)
-    if not (is_erased := tombstones.erases(marks, request.app_id, started)):
+def _as_erased(
+    attempt: Attempt, claims: Mapping[str, datetime], marks: Sequence[Tombstone]
+) -> Attempt:
+    request = attempt.request
+    if not (is_erased := tombstones.erases(marks, request.app_id, claims[request.webhook_id])):
         return attempt
     if request.body:
         shorter = without(request, is_erased)

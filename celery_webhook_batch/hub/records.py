@@ -193,7 +193,7 @@ class Answer(NamedTuple):
 
 
 class Tombstone(NamedTuple):
-    """Attempts that began before `until` must be recorded without what was erased."""
+    """Batches claimed before `until`, by Redis's clock, are recorded without what was erased."""
 
     app_ids: Sequence[str]
     #: Of the erased text; or the ids of published events; or empty, if all was erased.

@@ -242,8 +242,7 @@ class Chores(Protocol):
 
     def add_tombstone(self, tombstone: Tombstone) -> Tombstone: ...
 
-    def close_tombstone(self, tombstone_id: int) -> None:
-        """Set its `until` to now."""
+    def close_tombstone(self, tombstone_id: int, until: datetime) -> None: ...
 
     def tombstones(self, since: datetime) -> list[Tombstone]:
         """Those that last until then or later."""

@@ -23,14 +23,14 @@ def fingerprint(phrase: str) -> str:
 
 
 def erases(
-    tombstones: Sequence[Tombstone], app_id: str, started: datetime
+    tombstones: Sequence[Tombstone], app_id: str, claimed: datetime
 ) -> Callable[[str], bool] | None:
-    """Tests an event's JSON, for an attempt that began then. `None` if no tombstone applies."""
+    """Tests an event's JSON, for a batch claimed then. `None` if no tombstone applies."""
     names = {app_id, *[ANY_STORED] * is_endpoint_id(app_id)}
     prints = [
         one.fingerprint
         for one in tombstones
-        if started <= one.until and not names.isdisjoint(one.app_ids)
+        if claimed <= one.until and not names.isdisjoint(one.app_ids)
     ]
     return (lambda event: any(_has(event, one) for one in prints)) if prints else None
 

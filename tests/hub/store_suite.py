@@ -294,7 +294,7 @@ class TestStoredChores:
     def test_a_tombstone_is_open_until_it_is_closed(self, store):
         mark = store.add_tombstone(Tombstone(["a\0", ""], "print", store.now() + DAY))
         assert store.tombstones(store.now()) == [mark]
-        store.close_tombstone(mark.id)
+        store.close_tombstone(mark.id, store.now())
         assert (store.tombstones(store.now()), len(store.tombstones(store.now() - DAY))) == ([], 1)
         assert (store.prune_keys(store.now()), store.tombstones(store.now() - DAY)) == (True, [])
 

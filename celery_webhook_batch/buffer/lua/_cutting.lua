@@ -116,5 +116,6 @@ end
 local function describe_batch(batch)
   return reply('batch', {n = batch.n, id = batch.id, time_ms = batch.time, form = batch.form,
     count = batch.count, chain = batch.chain, unsure = batch.unsure, role = batch.role,
-    refusals = batch.refusals, proof_at = batch.proof_at, events = batch.events or events_of(batch)})
+    refusals = batch.refusals, proof_at = batch.proof_at, now = now,
+    events = batch.events or events_of(batch)})
 end

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import suppress
 from datetime import timedelta
 
@@ -10,6 +11,7 @@ from django.apps import apps
 from django.db import connection, transaction
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from celery_webhook_batch import (
     BufferUnavailable,
@@ -162,10 +164,17 @@ class TestALaggingHistory:
         catch_up()
         assert (len(site.receiver.requests), NIKA in everything(site)) == (2, False)
 
-    def test_nor_one_of_buffer_event_but_it_takes_a_later_one(self, site, lagging):
+    @pytest.mark.parametrize("skew", [0, -60, 60])
+    def test_nor_one_of_buffer_event_but_it_takes_a_later_one(
+        self, site, lagging, monkeypatch, skew
+    ):
         buffer_events("acme", [NIKA, OTHER])
         deliver()
-        assert history.erase_text(NIKA, app_ids="acme").total == 0
+        with monkeypatch.context() as patch:  # The clock of the machine that erases.
+            seconds, now = time.time, timezone.now
+            patch.setattr(time, "time", lambda: seconds() + skew)
+            patch.setattr(timezone, "now", lambda: now() + timedelta(seconds=skew))
+            assert history.erase_text(NIKA, app_ids="acme").total == 0
         buffer_event("acme", f"{NIKA} was erased")
         site.receiver.succeed()
         deliver()

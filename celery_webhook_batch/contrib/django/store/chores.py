@@ -88,8 +88,8 @@ class Chores:
         row = Tombstone.objects.create(app_ids=columns, fingerprint=fingerprint, until=until)
         return tombstone._replace(id=row.pk)
 
-    def close_tombstone(self, tombstone_id: int) -> None:
-        Tombstone.objects.filter(pk=tombstone_id).update(until=timezone.now())
+    def close_tombstone(self, tombstone_id: int, until: datetime) -> None:
+        Tombstone.objects.filter(pk=tombstone_id).update(until=until)
 
     def tombstones(self, since: datetime) -> list[records.Tombstone]:
         return [
