@@ -31,7 +31,7 @@ class Script:
         if not self._repeatable:
             # It gets one try, so find a live connection first.
             link.execute([("EXISTS", calls[0][1])], repeatable=True)
-        by_sha = [(b"EVALSHA", self._sha, *call) for call in calls]
+        by_sha = [("EVALSHA", self._sha, *call) for call in calls]
         replies = link.execute(by_sha, repeatable=self._repeatable, replicated=replicated)
         if exceptions.NoScriptError in map(type, replies):
             # EVAL caches the script on the server that has the keys, so send the source once.
