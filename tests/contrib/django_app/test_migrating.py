@@ -4,13 +4,14 @@ import json
 
 import pytest
 from django.core.management import call_command
-from django.db import connection
+from django.db import connection, transaction
 from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
 from celery_webhook_batch import ConfigurationError, flush_app
 from celery_webhook_batch.contrib.django import history
 from celery_webhook_batch.contrib.django.models import SentBatch
+from harness.processes import wait_until
 
 APP_ID, NIKA = "ep_" + "a" * 32, "nika@example.com"
 
@@ -80,3 +81,24 @@ def test_they_are_found_sent_again_and_erased_by_todays_rules(site, stored_by_0_
     assert (erased.events, erased.history) == (1, {APP_ID: 1, "acme": 1})
     left = [json.loads(one.body)["events"] for one in SentBatch.objects.order_by("pk")]
     assert left == [[json.loads(EVENTS[0])], ["Müller"]]
+
+
+if connection.vendor == "postgresql":  # Only there does a migration hold several tables.
+
+    @pytest.mark.parametrize(("before", "after"), [("0006", "0007"), ("0010", "0011")])
+    def test_a_migration_gives_way_to_a_transaction_that_publishes(beside, before, after):
+        def first_value(statement):
+            with connection.cursor() as cursor:
+                cursor.execute(statement)
+                return cursor.fetchone()[0]
+
+        call_command("migrate", "webhook_batch", before, verbosity=0)
+        try:
+            with transaction.atomic():
+                first_value("SELECT count(*) FROM webhook_batch_webhookevent")
+                run = beside(lambda: call_command("migrate", "webhook_batch", after, verbosity=0))
+                wait_until(lambda: first_value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+                assert first_value("SELECT count(*) FROM webhook_batch_webhookendpoint") == 0
+            run.result(30)
+        finally:
+            call_command("migrate", verbosity=0)

@@ -5,6 +5,8 @@ from typing import Any
 from django.db import migrations, models
 from django.utils import timezone
 
+from ._locking import LOCK_TABLES
+
 
 def _id() -> Any:
     return models.BigAutoField(
@@ -22,6 +24,7 @@ class Migration(migrations.Migration):
     dependencies = [("webhook_batch", "0006_credentials")]
 
     operations = [
+        LOCK_TABLES,
         migrations.AddField("delivery", "is_replay", models.BooleanField(null=True)),
         migrations.AddField(
             "webhookendpoint", "gone_at", models.DateTimeField(editable=False, null=True)

@@ -4,6 +4,8 @@ from typing import Any
 
 from django.db import migrations, models
 
+from ._locking import LOCK_TABLES
+
 
 def drop_pattern_indexes(apps: Any, schema_editor: Any) -> None:
     """On PostgreSQL, Django doubles each index on text for the sake of LIKE, which we never use."""
@@ -20,6 +22,7 @@ class Migration(migrations.Migration):
     dependencies = [("webhook_batch", "0010_convert")]
 
     operations = [
+        LOCK_TABLES,
         migrations.RemoveField("webhookendpoint", "reenabled_at"),
         migrations.RemoveIndex("webhookevent", "webhook_batch_event_tenant"),
         migrations.RemoveField("webhookevent", "tenant_digest"),

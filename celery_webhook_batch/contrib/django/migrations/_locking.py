@@ -1,0 +1,35 @@
+"""For a migration that changes several tables while the project runs."""
+
+import time
+from typing import Any
+
+from django.db import OperationalError, migrations, transaction
+
+#: Less than the second after which PostgreSQL ends one side of a deadlock.
+_PATIENCE_MS = 700
+
+
+def _lock_tables(apps: Any, schema_editor: Any) -> None:
+    connection = schema_editor.connection
+    if connection.vendor != "postgresql":
+        return
+    own = {one._meta.db_table for one in apps.get_app_config("webhook_batch").get_models()}
+    tables = sorted(own.intersection(connection.introspection.table_names()))
+    while tables:
+        try:
+            with transaction.atomic(connection.alias), connection.cursor() as cursor:
+                cursor.execute(f"SET LOCAL statement_timeout = {_PATIENCE_MS}")
+                cursor.execute(f"LOCK TABLE {', '.join(map(schema_editor.quote_name, tables))}")
+                cursor.execute("SET LOCAL statement_timeout TO DEFAULT")
+            return
+        except OperationalError as error:
+            if type(error.__cause__).__name__ != "QueryCanceled":  # So in either psycopg.
+                raise
+        time.sleep(1)
+
+
+#: Takes all of the app's tables, or gives all back and tries again. Taken one by one as they are
+#: changed, they would deadlock with a transaction that publishes, and fail it.
+LOCK_TABLES = migrations.RunPython(
+    _lock_tables, migrations.RunPython.noop, hints={"model_name": "outboxentry"}
+)
