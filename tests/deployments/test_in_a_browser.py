@@ -161,7 +161,7 @@ def test_staff_find_and_mend_a_failing_endpoint(shop):
     page.goto("/admin/webhook_batch/webhookevent/?q=total")
     look("matches")
     page.locator(".action-select").first.check()
-    page.select_option("select[name=action]", "erase")
+    page.select_option("select[name=action]", "delete_selected")
     page.locator(".actions button").click()
     expect(page.locator(".webhook-line")).to_have_count(1)
     look("erase")

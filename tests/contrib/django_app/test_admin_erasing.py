@@ -22,7 +22,12 @@ def endpoint(make_endpoint):
 
 def select_all(client, path):
     first = history.events().first().pk
-    fields = {"action": "erase", "index": 0, "select_across": 1, "_selected_action": first}
+    fields = {
+        "action": "delete_selected",
+        "index": 0,
+        "select_across": 1,
+        "_selected_action": first,
+    }
     return client.post(path, fields).content.decode()
 
 
@@ -102,7 +107,7 @@ def test_bad_input_is_explained_and_permissions_hold():
     assert events_only.post(path, {"text": NIKA, "count": 1, "post": 1}).status_code == 403
     viewer, event = client_with("view_webhookevent"), history.events().get()
     assert viewer.post(f"{EVENTS}{event.pk}/delete/", {"post": 1}).status_code == 403
-    viewer.post(EVENTS, {"action": "erase", "_selected_action": event.pk, "post": 1})
+    viewer.post(EVENTS, {"action": "delete_selected", "_selected_action": event.pk, "post": 1})
     assert history.events().get() == event
 
 

@@ -333,11 +333,11 @@ class TestEraseText:
 
     def test_a_request_that_stays_in_flight_is_left_to_recovery(self, site, beside):
         site.configure(timeout=30, endpoints={"acme": site.receiver.endpoint("/acme")}).app()
-        answer = threading.Event()
-        site.receiver.respond = lambda _: answer.wait(30) and Reply(503, body=f"No {NIKA}")
+        asked, answer, reply = threading.Event(), threading.Event(), Reply(503, body=f"No {NIKA}")
+        site.receiver.respond = lambda _: asked.set() or (answer.wait(30) and reply)
         buffer_events("acme", [NIKA, OTHER])
         flush = beside(lambda: flush_app("acme"))
-        wait_until(lambda: operations.status("acme").state == "sending")
+        assert asked.wait(30)  # Only then is the request's own timeout fixed.
         vars(site.runtime.settings)["timeout"] = 0.05
         assert not history.erase_text(NIKA, app_ids=["acme"]).is_finished
         answer.set()

@@ -24,7 +24,7 @@ from .records import RecordAdmin, may_erase
 
 
 class WebhookEventAdmin(RecordAdmin):
-    actions = ["erase"]
+    actions = ["delete_selected"]  # By that name, it replaces the admin's own.
     list_display = ["event_id", "event_type", "line", "tenant", "fate", "created_at"]
     list_filter = [TenantFilter, FateFilter, ("created_at", PublishedFilter)]
     search_fields = ["event_id"]
@@ -80,13 +80,8 @@ class WebhookEventAdmin(RecordAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return may_erase(request, by_text=False)
 
-    def get_actions(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        found = super().get_actions(request, *args, **kwargs)
-        found.pop("delete_selected", None)
-        return found
-
     @admin.action(description="Erase the selected events", permissions=["delete"])
-    def erase(self, request: HttpRequest, chosen: QuerySet[WebhookEvent]) -> HttpResponse:
+    def delete_selected(self, request: HttpRequest, chosen: QuerySet[WebhookEvent]) -> HttpResponse:
         here = request.get_full_path()
         return erasing.of_events(self, request, chosen, back=here, then=here)
 
