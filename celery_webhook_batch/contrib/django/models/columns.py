@@ -25,13 +25,15 @@ class _Exact(Exact):
 class Leading(_Exact):
     """Equality in the first column of an index, for a query that is also ordered by that column.
 
-    With `=`, PostgreSQL would drop the column from the order, and might walk another index.
+    With `=`, PostgreSQL and SQLite drop the column from the order, and may walk another index.
     """
 
     def as_postgresql(self, compiler: Any, connection: Any) -> Any:
         column, own = self.process_lhs(compiler, connection)
         value, values = self.process_rhs(compiler, connection)
         return f"{column} BETWEEN {value} AND {value}", [*own, *values, *values]
+
+    as_sqlite = as_postgresql
 
 
 class NameField(models.CharField):
