@@ -25,7 +25,8 @@ class Turn(NamedTuple):
 class Line:
     """Parties take turns, so that one with thousands of flushes holds up no other.
 
-    Every other seat goes to the newest party that has had none, which keeps a newcomer quick.
+    Every other seat goes to the newest turn of a party that has had no seat since. That keeps a
+    newcomer quick, also one that shared a message with the end of a burst.
     """
 
     def __init__(self) -> None:
@@ -41,9 +42,9 @@ class Line:
         return (turn for turns in self._parties.values() for turn in turns)
 
     def add(self, turn: Turn) -> None:
-        if turn.party not in self._parties:
-            self._parties[turn.party], self._newcomers[turn.party] = deque(), None
-        self._parties[turn.party].append(turn)
+        self._parties.setdefault(turn.party, deque()).append(turn)
+        self._newcomers.pop(turn.party, None)
+        self._newcomers[turn.party] = None
 
     def take(self) -> Turn:
         self._takes_the_newest = newest = not self._takes_the_newest and bool(self._newcomers)

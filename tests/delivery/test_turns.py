@@ -32,6 +32,15 @@ def test_a_newcomer_goes_at_once_and_the_oldest_still_move():
     assert {f"old{party}" for party in range(100)} <= set(served)
 
 
+def test_one_that_shared_a_message_with_the_end_of_a_burst_goes_at_once():
+    line = Line()
+    for party in range(100):
+        add(line, f"message{party}", 100)
+    take(line, 7)
+    line.add(last := Turn(1, Wakeup("quiet", "1"), "", "message99"))
+    assert last in (line.take(), line.take())
+
+
 def test_busy_apps_leave_room_and_a_quiet_one_is_never_held_back():
     allowance, apps = Allowance(32 * 2**20), [str(number) for number in range(300)]
     while hungry := [one for one in apps if not allowance.is_spent(one)]:
