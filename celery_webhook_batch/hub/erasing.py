@@ -92,11 +92,10 @@ def _finish(hub: Context, erasures: Sequence[Erasure], patience: float) -> bool:
         if time.monotonic() >= deadline:
             return False
         time.sleep(0.2)
-    now = hub.redis_time()
     for erasure in erasures:
         with hub.store.atomic():
             if erasure.tombstone:
-                hub.store.close_tombstone(erasure.tombstone, now)
+                hub.store.close_tombstone(erasure.tombstone, hub.redis_time())
             hub.store.delete_erasure(erasure)
     return True
 
