@@ -132,7 +132,7 @@ class Inspection:
         commands: list[Command] = [
             ("EXISTS", self._store.keys.one(one, b"dead")) for one in app_ids
         ]
-        return list(compress(app_ids, self._store.run_commands(commands) if commands else ()))
+        return list(compress(app_ids, self._store.run_commands(commands)))
 
     def statuses(self, app_ids: Sequence[str]) -> list[AppStatus]:
         found: list[AppStatus] = []

@@ -1,6 +1,5 @@
 """When flushes are due, by Redis's clock, and announcing again those that are overdue."""
 
-import logging
 import math
 import time
 from collections import defaultdict
@@ -11,9 +10,7 @@ from typing import Literal, NamedTuple
 from ..connection import Command
 from .keys import shard_of
 from .records import Wakeup
-from .store import Argument, Reply, Store, ms, pack, refusal, script
-
-logger = logging.getLogger(__name__)
+from .store import Argument, Reply, Store, ms, pack, script
 
 _SCHEDULE, _CLEAR_LOCK = script("schedule"), script("clear_flush_lock")
 _DUE, _FORGET_SEEN, _HEARTBEAT = script("due"), script("forget_seen"), script("heartbeat")
@@ -59,14 +56,12 @@ class Schedule:
 
     def announce(self, app_ids: Sequence[str], lookahead: float = 0) -> list[Wakeup]:
         """Take the lock of each app that has work due within `lookahead`, and no flush coming."""
-        calls = [self._store.call(app_id, lookahead_ms=ms(lookahead)) for app_id in app_ids]
-        wakeups = []
-        for app_id, flat in zip(app_ids, _SCHEDULE.run(self._store.link, calls), strict=True):
-            if isinstance(flat, Exception):  # One app's damaged keys must not hold up the others.
-                logger.warning("Could not recover app %r. %s", app_id, refusal(flat))
-            elif ticket := Reply(flat).text("ticket"):
-                wakeups.append(Wakeup(app_id, ticket))
-        return wakeups
+        calls = [(one, self._store.call(one, lookahead_ms=ms(lookahead))) for one in app_ids]
+        return [
+            Wakeup(app_id, ticket)
+            for app_id, reply in self._store.run_each(_SCHEDULE, calls, doing="recover")
+            if (ticket := reply.text("ticket"))
+        ]
 
     def clear_locks(self, app_ids: Sequence[str], after: float = 0) -> None:
         """Release their debounce locks, now or within `after` seconds."""
@@ -84,7 +79,7 @@ class Schedule:
         for app_id in app_ids:
             by_index[indexes[shard_of(app_id)]].append(app_id)
         commands: list[Command] = [("ZMSCORE", index, *some) for index, some in by_index.items()]
-        replies = self._store.run_commands(commands) if commands else []
+        replies = self._store.run_commands(commands)
         pairs = zip(chain(*by_index.values()), chain(*replies), strict=True)
         return [app_id for app_id, score in pairs if score is None or float(score) == math.inf]
 

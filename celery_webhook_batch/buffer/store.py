@@ -1,6 +1,7 @@
 """Runs the buffer's scripts: named arguments in, tagged replies out. See `lua/_args.lua`."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -11,6 +12,8 @@ from ..config.settings import Settings
 from ..connection import Command, Link, Script
 from ..errors import BufferFull, BufferUnavailable, WebhookBatchError
 from .keys import Keys
+
+logger = logging.getLogger(__name__)
 
 #: A script gets `None` as nil.
 Argument = str | int | list[Any] | None
@@ -76,9 +79,22 @@ class Store:
         replies = script.run(self.link, calls, replicated=replicated) if calls else []
         return list(map(Reply, _checked(replies)))
 
+    def run_each(
+        self, script: Script, calls: Sequence[tuple[str, Command]], doing: str
+    ) -> list[tuple[str, Reply]]:
+        """By app id. An app whose keys are damaged is logged, and holds up no other."""
+        replies = script.run(self.link, [call for _, call in calls]) if calls else []
+        answered = []
+        for (app_id, _), flat in zip(calls, replies, strict=True):
+            if isinstance(flat, Exception):
+                logger.warning("Could not %s app %r. %s", doing, app_id, refusal(flat))
+            else:
+                answered.append((app_id, Reply(flat)))
+        return answered
+
     def run_commands(self, commands: Sequence[Command]) -> list[Any]:
         """Plain commands, which must be safe to repeat."""
-        return _checked(self.link.execute(commands, repeatable=True))
+        return _checked(self.link.execute(commands, repeatable=True)) if commands else []
 
 
 def _checked(replies: list[Any]) -> list[Any]:

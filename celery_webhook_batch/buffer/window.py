@@ -1,6 +1,5 @@
 """The window of an event log that Redis holds for an app, and the exchanges that move it."""
 
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,9 +9,7 @@ from ..base.encoding import SEPARATOR
 from ..base.entries import Row
 from ..connection import Command, Script
 from .records import Wakeup
-from .store import Argument, Reply, Store, ms, refusal, script
-
-logger = logging.getLogger(__name__)
+from .store import Argument, Reply, Store, ms, script
 
 _POKE, _OPEN, _FILL = script("poke"), script("open_window"), script("fill_window")
 _CONDITION, _FORGET = script("condition"), script("forget_fates")
@@ -131,12 +128,4 @@ class Window:
         self._run(_FORGET, calls)
 
     def _run(self, lua: Script, calls: Sequence[tuple[str, Command]]) -> list[tuple[str, Reply]]:
-        """It leaves out an app whose keys are damaged, which must not hold up the others."""
-        replies = lua.run(self._store.link, [call for _, call in calls]) if calls else []
-        answered = []
-        for (app_id, _), flat in zip(calls, replies, strict=True):
-            if isinstance(flat, Exception):
-                logger.warning("Could not reach the window of app %r. %s", app_id, refusal(flat))
-            else:
-                answered.append((app_id, Reply(flat)))
-        return answered
+        return self._store.run_each(lua, calls, doing="reach the window of")
