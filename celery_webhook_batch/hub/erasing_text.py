@@ -21,6 +21,7 @@ from . import erasing, history, searching, tombstones
 from .context import Context
 from .records import Erasure, Tombstone
 from .validation import tenant_argument
+from .words import GLUE
 
 _MOST_EXAMPLES, _REQUESTS_AT_ONCE = 100, 200
 
@@ -73,7 +74,7 @@ def _known(hub: Context, app_id: str) -> str:
 class _Job:
     def __init__(self, hub: Context, phrase: str, scope: set[str], dry_run: bool) -> None:
         self._hub, self._phrase, self._scope, self._dry_run = hub, phrase, scope, dry_run
-        self._longest_word = max(phrase.replace("!", " ").split(), key=len)
+        self._longest_word = max(phrase.replace(GLUE, " ").split(), key=len)
         self._found, self._examples = Erased(), Counter[str]()
         self._published = set[str]()
         #: By app id: what is to be erased from Redis, and whose answers are.

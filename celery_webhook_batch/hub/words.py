@@ -12,7 +12,7 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 #: In place of an address's underscores, which never divide it.
-_GLUE = "!"
+GLUE = "!"
 #: By then, all that is outside ASCII is a letter, a digit or a mark.
 _LETTER = "[a-z0-9\x80-\U0010ffff]"
 _PART = "[a-z0-9_\x80-\U0010ffff]"
@@ -64,7 +64,7 @@ def words_of(text: str) -> list[str]:
     if "@" not in text:
         return _WORDS.findall(text)
     found: list[str] = _WORDS_AND_ADDRESSES.findall(text)
-    return [word.replace("_", _GLUE) if "@" in word else word for word in found]
+    return [word.replace("_", GLUE) if "@" in word else word for word in found]
 
 
 def readable(json_text: str, depth: int = _MOST_NESTED) -> str:

@@ -31,9 +31,7 @@ class Intake(Sink):
         self, app_id: AppId, event: object, idempotency_key: object, ordering_key: object
     ) -> Append:
         encoded = encode_event(event, self.runtime.settings.max_event_bytes)
-        append = Append.of(app_id, [encoded], idempotency_key, ordering_key)
-        self.runtime.routes.check(append.app_id)
-        return append
+        return self._checked(app_id, [encoded], idempotency_key, ordering_key)
 
     def encode_many(
         self, app_id: AppId, events: Iterable[object], idempotency_key: object, ordering_key: object
@@ -47,9 +45,7 @@ class Intake(Sink):
                     f"These events alone pass the limit of {settings.max_backlog_bytes:,} bytes. "
                     "Nothing was stored. Send fewer, or raise webhook_batch_max_backlog_bytes."
                 )
-        append = Append.of(app_id, encoded, idempotency_key, ordering_key)
-        self.runtime.routes.check(append.app_id)
-        return append
+        return self._checked(app_id, encoded, idempotency_key, ordering_key)
 
     def submit(self, append: Append, using: str | None) -> None:
         """Store now, or when the caller's Django transaction commits."""
@@ -73,6 +69,13 @@ class Intake(Sink):
 
     def defer(self, connection: Any, append: Append) -> None:
         django_hooks().defer(connection, self, append)
+
+    def _checked(
+        self, app_id: AppId, events: list[bytes], idempotency_key: object, ordering_key: object
+    ) -> Append:
+        append = Append.of(app_id, events, idempotency_key, ordering_key)
+        self.runtime.routes.check(append.app_id)
+        return append
 
 
 def intake_for(celery_app: Celery) -> Intake:
