@@ -13,6 +13,7 @@ from . import parsing
 #: The type of a test event, unless another is asked for.
 PING = "webhook.ping"
 NAME = r"[\w:/-]+(\.[\w:/-]+)*"
+_MOST_STARS = 5
 
 
 class EventType(NamedTuple):
@@ -55,13 +56,35 @@ def _event_type(name: str, details: object) -> EventType:
     return EventType(name, str(details.get("description", "")), *plain)
 
 
+def clean_pattern(value: object) -> str:
+    pattern = re.sub(r"\*+", "*", parsing.text(value))
+    if len(pattern) > 255 or not re.fullmatch(NAME, pattern.replace("*", "x")):
+        raise ValueError(f'must be like "order.paid" or "order.*", not {pattern[:255]!r}')
+    if pattern.count("*") > _MOST_STARS:
+        raise ValueError(f"can have at most {_MOST_STARS} stars in a pattern")
+    return pattern
+
+
 def matches(patterns: list[str], event_type: str) -> bool:
     """Whether a subscription, such as `["order.*"]`, covers a type. An empty one covers all."""
     name = event_type.casefold()
     return not patterns or any(
-        name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern
+        _fits(name, pattern) if "*" in pattern else name == pattern
         for pattern in map(str.casefold, patterns)
     )
+
+
+def _fits(name: str, pattern: str) -> bool:
+    """A star stands for any text. Each piece takes its first place, so nothing is tried twice."""
+    first, *middle, last = pattern.split("*")
+    if not name.startswith(first):
+        return False
+    position = len(first)
+    for piece in middle:
+        if (position := name.find(piece, position)) < 0:
+            return False
+        position += len(piece)
+    return name.endswith(last, position)
 
 
 def refuse_unknown(pattern: str, catalogue: Catalogue | None) -> None:
