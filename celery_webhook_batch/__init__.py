@@ -19,11 +19,12 @@ from .runtime import lifecycle as _lifecycle  # noqa: F401 - connects the worker
 from .tasks import flush_app, recover
 
 if TYPE_CHECKING:
-    from . import operations
+    from . import formats, operations
     from .buffer import BatchBuffer
     from .config.endpoint import Endpoint
     from .config.secrets import endpoint_id, generate_secret, public_key
     from .fast_delete.control import Control, QueuedTask
+    from .formats import Format
     from .intake.producer import abuffer_event, abuffer_events, buffer_event, buffer_events
     from .intake.subscriptions import connect
 
@@ -35,6 +36,7 @@ else:
             "BatchBuffer": "buffer",
             "Control": "fast_delete.control",
             "Endpoint": "config.endpoint",
+            "Format": "formats",
             "QueuedTask": "fast_delete.message",
             "abuffer_event": "intake.producer",
             "abuffer_events": "intake.producer",
@@ -42,6 +44,7 @@ else:
             "buffer_events": "intake.producer",
             "connect": "intake.subscriptions",
             "endpoint_id": "config.secrets",
+            "formats": "formats",
             "generate_secret": "config.secrets",
             "operations": "operations",
             "public_key": "config.secrets",
@@ -57,6 +60,7 @@ __all__ = [
     "DatabaseUnavailable",
     "Endpoint",
     "FastDeleteError",
+    "Format",
     "InvalidEvent",
     "QueuedTask",
     "UnknownApp",
@@ -69,6 +73,7 @@ __all__ = [
     "connect",
     "endpoint_id",
     "flush_app",
+    "formats",
     "generate_secret",
     "operations",
     "public_key",
