@@ -2,24 +2,25 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, overload
 
-from ..base.encoding import AppId
 from ..errors import ConfigurationError, InvalidEvent
 from .producer import buffer_event
 
-ToEvent = Callable[..., tuple[AppId, object] | None]
+ToEvent = Callable[..., tuple[Any, ...] | None]
+#: Takes what `to_event` returned, and the signal's keywords if it is Django's.
+Send = Callable[[Any, Mapping[str, Any]], None]
 
-_connected: dict[tuple[int, ToEvent, object], "Subscription"] = {}
+_connected: dict[tuple[int, ToEvent, object, Send], "Subscription"] = {}
 
 
 class Subscription:
     """Stands for `to_event`, and can be called like it."""
 
-    def __init__(self, signal: Any, to_event: ToEvent, sender: object) -> None:
+    def __init__(self, signal: Any, to_event: ToEvent, sender: object, send: Send) -> None:
         functools.update_wrapper(self, to_event)
-        self._signal, self._to_event = signal, to_event
+        self._signal, self._to_event, self._send = signal, to_event, send
         self._options = {} if sender is None else {"sender": sender}
         self._is_djangos = any(
             kind.__module__.startswith("django.") for kind in type(signal).__mro__
@@ -32,7 +33,7 @@ class Subscription:
         self._receiver = receiver
         signal.connect(receiver, weak=False, **self._options)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> tuple[AppId, object] | None:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._to_event(*args, **kwargs)
 
     def disconnect(self) -> None:
@@ -43,12 +44,17 @@ class Subscription:
     def _receive(self, *args: Any, **kwargs: Any) -> None:
         if _is_our_own(kwargs.get("sender")) and not (self._is_djangos and self._options):
             return  # An event about the sending of events would cause another, without end.
-        result = self._to_event(*args, **kwargs)
-        if result is None:
-            return
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise InvalidEvent(f"{self._to_event!r} must return (app_id, event) or None.")
-        buffer_event(*result, using=kwargs.get("using") if self._is_djangos else None)
+        if (result := self._to_event(*args, **kwargs)) is not None:
+            self._send(result, kwargs if self._is_djangos else {})
+
+
+def _buffer(result: Any, keywords: Mapping[str, Any]) -> None:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise InvalidEvent(
+            "The function given to connect must return (app_id, event) or None. "
+            "For a tenant's endpoints, use the Django app's publish_on."
+        )
+    buffer_event(*result, using=keywords.get("using"))
 
 
 def _is_our_own(sender: object) -> bool:
@@ -70,13 +76,17 @@ def connect(signal: Any, to_event: ToEvent | None = None, *, sender: object = No
     `to_event` takes what a receiver of that signal takes. Without it, this is a decorator.
     The result has `disconnect()`. Connecting the same function twice changes nothing.
     """
+    return subscribe(_buffer, signal, to_event, sender)
+
+
+def subscribe(send: Send, signal: Any, to_event: ToEvent | None, sender: object) -> Any:
     if not callable(getattr(signal, "connect", None)):
-        raise ConfigurationError("connect takes a Django, blinker or Celery signal first.")
+        raise ConfigurationError("The first argument must be a Django, blinker or Celery signal.")
     if to_event is None:
-        return functools.partial(connect, signal, sender=sender)
+        return functools.partial(subscribe, send, signal, sender=sender)
     if not callable(to_event) or inspect.iscoroutinefunction(to_event):
         raise ConfigurationError("to_event must be an ordinary function, not an async one.")
-    key = (id(signal), to_event, sender if isinstance(sender, str) else id(sender))
+    key = (id(signal), to_event, sender if isinstance(sender, str) else id(sender), send)
     if key not in _connected:
-        _connected[key] = Subscription(signal, to_event, sender)
+        _connected[key] = Subscription(signal, to_event, sender, send)
     return _connected[key]

@@ -7,14 +7,14 @@ from .signals import endpoint_disabled
 
 if TYPE_CHECKING:
     from .portal.links import portal_link
-    from .publishing import apublish, publish, publish_many
+    from .publishing import apublish, publish, publish_many, publish_on
     from .service import TenantWebhooks
 else:
     # Django imports this package before models can be imported.
     __getattr__ = lazy_names(
         __name__,
         {
-            **dict.fromkeys(["apublish", "publish", "publish_many"], "publishing"),
+            **dict.fromkeys(["apublish", "publish", "publish_many", "publish_on"], "publishing"),
             "portal_link": "portal.links",
             "TenantWebhooks": "service",
         },
@@ -27,4 +27,5 @@ __all__ = [
     "portal_link",
     "publish",
     "publish_many",
+    "publish_on",
 ]

@@ -1,15 +1,16 @@
 """Sends events to a tenant's endpoints."""
 
-from collections.abc import Iterable
-from typing import cast
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, cast, overload
 
 from asgiref.sync import sync_to_async
 
 from ...base.encoding import AppId
-from ...errors import ConfigurationError
+from ...errors import ConfigurationError, InvalidEvent
 from ...hub import publishing
 from ...hub.core import Hub
 from ...intake.entry import intake_for
+from ...intake.subscriptions import Subscription, ToEvent, subscribe
 from ...runtime.celery_apps import find_celery_app
 from . import outbox
 from .databases import primary
@@ -56,6 +57,27 @@ def publish_many(
 ) -> list[str]:
     """Publish each `(event_type, data)`, in order, all or none. Returns their ids."""
     return _publish(pairs, tenant, None, ordering_key, using)
+
+
+@overload
+def publish_on(signal: Any, to_event: ToEvent, *, sender: object = None) -> Subscription: ...
+@overload
+def publish_on(signal: Any, *, sender: object = None) -> Callable[[ToEvent], Subscription]: ...
+def publish_on(signal: Any, to_event: ToEvent | None = None, *, sender: object = None) -> Any:
+    """Like `connect`, for a function that returns `(tenant, event_type, data)` or `None`.
+
+    The event is part of the transaction that sent the signal. Loading a fixture publishes nothing.
+    """
+    return subscribe(_publish_result, signal, to_event, sender)
+
+
+def _publish_result(result: Any, keywords: Mapping[str, Any]) -> None:
+    if not isinstance(result, tuple | list) or len(result) != 3:
+        raise InvalidEvent(
+            "The function given to publish_on must return (tenant, event_type, data) or None."
+        )
+    if not keywords.get("raw"):
+        publish(result[1], result[2], tenant=result[0], using=keywords.get("using"))
 
 
 def _publish(
