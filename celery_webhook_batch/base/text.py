@@ -1,6 +1,7 @@
 """Makes other people's text and errors safe to show."""
 
 import traceback
+from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
@@ -22,3 +23,8 @@ def span(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    return ", ".join(map(repr, names[:5])) + more

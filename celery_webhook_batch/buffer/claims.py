@@ -12,7 +12,21 @@ from typing import Any, Literal, cast
 from ..base.encoding import ENVELOPE_BYTES
 from ..base.outcome import Outcome
 from ..connection import Script
-from .records import Batch, Crowded, Decision, Failure, Limits, Pace, Settlement, Step, Wakeup, Wave
+from ..formats.format import STANDARD
+from .records import (
+    Batch,
+    Crowded,
+    Decision,
+    Failure,
+    Limits,
+    Moved,
+    Pace,
+    Settlement,
+    Step,
+    Wakeup,
+    Wave,
+    form_of,
+)
 from .store import Argument, Reply, Store, ms, script
 
 #: Upper bounds, in seconds, of the histogram of attempts' durations.
@@ -28,8 +42,9 @@ _WAVE_SECONDS = 5
 
 _CLAIM, _ACKNOWLEDGE, _RELEASE = script("claim"), script("acknowledge"), script("release")
 _POSTPONE, _PROBE, _REPEAT = script("postpone"), script("probe"), script("repeat")
-#: A batch that a failover took back would be cut again under a new id.
-_GIVE_BATCHES = (_CLAIM, _ACKNOWLEDGE, _PROBE)
+_KEEP_BODY, _UNRENDERED = script("keep_body"), script("unrendered")
+#: A batch that a failover took back would be cut again under a new id, or rendered again.
+_GIVE_BATCHES = (_CLAIM, _ACKNOWLEDGE, _PROBE, _KEEP_BODY)
 
 #: When the caller would send the next wave at once: never, if it has a full batch, or always.
 Wanted = Literal["none", "full", "any"]
@@ -83,6 +98,30 @@ class Claims:
         if reply.tag != "added":
             return None
         return _batch(refused.app_id, refused.token, 0, reply["batch"])
+
+    def keep_body(self, batch: Batch, body: bytes, limits: Limits) -> bool:
+        """False if the claim was lost."""
+        arguments = {**self._claim_arguments(batch.token, limits), **_naming(batch)}
+        return self._run(_KEEP_BODY, batch.app_id, arguments, body).tag == "kept"
+
+    def note_unrendered(self, batch: Batch, patience: float) -> list[bytes] | None:
+        """Once that has lasted for `patience` seconds, it returns the first waiting entries."""
+        arguments = _naming(batch)
+        arguments.update(step="note", patience_ms=ms(patience))
+        return self._run(_UNRENDERED, batch.app_id, arguments).get("later")
+
+    def cut_unrendered(self, batch: Batch, count: int) -> Moved | None:
+        """Have its first `count` events go in a batch of their own."""
+        return self._move(batch, {"step": "cut", "count": count})
+
+    def bury_unrendered(self, batch: Batch, reason: str, *, is_unsent: bool) -> Moved | None:
+        return self._move(batch, {"step": "bury", "reason": reason, "is_unsent": is_unsent})
+
+    def _move(self, batch: Batch, arguments: dict[str, Argument]) -> Moved | None:
+        reply = self._run(_UNRENDERED, batch.app_id, _naming(batch) | arguments)
+        if reply.tag == "nothing":
+            return None
+        return Moved(reply.tag == "ended", _wakeup(batch.app_id, reply))
 
     def count_refusal(self, failure: Failure, limits: Limits, pace: Pace) -> bool:
         """Before the batch is sent again at once. If it may not be, nothing is counted."""
@@ -154,9 +193,9 @@ class Claims:
         }
         return _wakeup(app_id, self._run(_POSTPONE, app_id, arguments))
 
-    def _run(self, lua: Script, app_id: str, arguments: dict[str, Argument]) -> Reply:
+    def _run(self, lua: Script, app_id: str, arguments: dict[str, Argument], *more: bytes) -> Reply:
         arguments["lookahead_ms"] = self._lookahead_ms
-        call = self._store.call(app_id, **arguments)
+        call = self._store.call(app_id, **arguments) + more
         self._connections.get()
         try:
             return self._store.run_all(lua, [call], replicated=lua in _GIVE_BATCHES)[0]
@@ -176,7 +215,9 @@ def _shape(limits: Limits) -> Mapping[str, Argument]:
     return {
         "max_events": limits.max_events if enveloped else 1,
         "max_size": max(limits.max_bytes - (ENVELOPE_BYTES if enveloped else 0), 0),
-        "form": "unknown" if enveloped is None else "envelope" if enveloped else "bare",
+        "form": "unknown"
+        if enveloped is None
+        else form_of(envelope=enveloped, format=limits.format),
         "concurrency": limits.concurrency,
         "max_batches": max_batches,
     }
@@ -185,6 +226,10 @@ def _shape(limits: Limits) -> Mapping[str, Argument]:
 def _whole_ms(seconds: float) -> int | None:
     """Rounded up, and one more since a script's clock is rounded down. `None` for no time."""
     return math.ceil(seconds * 1000) + 1 if seconds > 0 else None
+
+
+def _naming(batch: Batch) -> dict[str, Argument]:
+    return {"token": batch.token, "n": str(batch.number), "id": batch.webhook_id}
 
 
 def _attempt_arguments(batch: Batch, outcome: Outcome, known_pace: Pace) -> dict[str, Argument]:
@@ -207,12 +252,13 @@ def _attempt_arguments(batch: Batch, outcome: Outcome, known_pace: Pace) -> dict
 def _batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Batch:
     fields = Reply(flat)
     role, refusals = fields.text("role"), fields.get("refusals", 0)
+    form, _, its_format = fields["form"].decode().partition(":")
     return Batch(
         app_id=app_id,
         token=token,
         webhook_id=fields["id"].decode(),
         time_ms=int(fields["time_ms"]),
-        form=fields["form"].decode(),
+        form=form,
         size=fields["count"],
         joined=fields["events"],
         attempt=1 if role == "unsent" else max(failures, refusals) + 1,
@@ -223,6 +269,8 @@ def _batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Batch:
         refusals=refusals,
         proof_at=int(fields["proof_at"]) if "proof_at" in fields else None,
         claimed_at=fields["now"] / 1000,
+        format=its_format or STANDARD,
+        rendered=fields.get("body"),
     )
 
 

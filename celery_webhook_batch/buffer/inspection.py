@@ -11,6 +11,7 @@ from ..base.encoding import SEPARATOR
 from ..base.entries import without_headings
 from ..base.outcome import Outcome
 from ..connection import Command
+from .records import UNRENDERED
 from .store import Reply, Store, pack, script
 
 _STATUS = script("status")
@@ -49,6 +50,8 @@ class AppStatus:
     #: Of an endpoint in the database.
     tenant: str | None = None
     host: str | None = None
+    #: Why its format could not render an event that was set aside in the last week.
+    render_error: str | None = None
     #: How many rows of the event log Redis knows of.
     rows_in_redis: int = field(default=0, repr=False)
 
@@ -83,6 +86,7 @@ def _time(milliseconds: int | bytes) -> datetime:
 
 
 def _status(app_id: str, reply: Reply) -> AppStatus:
+    reasons = [one for one in map(bytes.decode, reply["refusals"]) if one.startswith(UNRENDERED)]
     return AppStatus(
         app_id=app_id,
         state=reply.tag,
@@ -98,6 +102,7 @@ def _status(app_id: str, reply: Reply) -> AppStatus:
         dead_events=reply["dead_events"],
         in_doubt=reply["in_doubt"],
         rows_in_redis=reply["rows"],
+        render_error=min(reasons).removeprefix(UNRENDERED) if reasons else None,
         refused_event=without_headings(reply.get("culprit", b"")).decode(errors="ignore") or None,
     )
 

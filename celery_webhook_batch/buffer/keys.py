@@ -21,7 +21,7 @@ For each app:
     settled     list    what became of such rows, until the log has been told
     feeder      string  the token of the one worker that may feed from the log just now
     resends     set     the ids of the past batches that wait to be sent again
-    refusals    set     the kinds of answer with which the endpoint has refused single events
+    refusals    set     the kinds of answer, or of a format's failure, that set single events aside
 
 For each shard, with no app id:
 

@@ -1,12 +1,22 @@
 """What goes into the buffer and what comes out."""
 
 import json
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ..base import entries, tracing
 from ..base.encoding import SEPARATOR, build_body, clean_app_id, clean_key
 from ..base.outcome import Outcome
+from ..formats.format import STANDARD
+
+#: In an app's known refusals, it comes before the reason why a format failed for one event.
+UNRENDERED = "render "
+
+
+def form_of(*, envelope: bool, format: str) -> str:
+    """As Redis keeps it."""
+    form = "envelope" if envelope else "bare"
+    return form if format == STANDARD else f"{form}:{format}"
 
 
 class Append(NamedTuple):
@@ -45,6 +55,7 @@ class Limits(NamedTuple):
     concurrency: int = 1
     #: The least seconds between two requests.
     spacing: float = 0
+    format: str = STANDARD
 
 
 class Wakeup(NamedTuple):
@@ -93,10 +104,18 @@ class Batch(NamedTuple):
     proof_at: int | None = None
     #: When Redis handed it out, in seconds by Redis's clock.
     claimed_at: float = 0
+    #: The endpoint's when it was cut, which it keeps if an attempt may have been accepted.
+    format: str = STANDARD
+    #: What that format made of its events, once it has.
+    rendered: bytes | None = None
 
     @property
     def body(self) -> bytes:
         """The same bytes at every attempt."""
+        return self.standard_body if self.rendered is None else self.rendered
+
+    @property
+    def standard_body(self) -> bytes:
         events = entries.without_headings(self.joined)
         return build_body(self.webhook_id, self.time_ms, events, envelope=self.form != "bare")
 
@@ -129,7 +148,7 @@ class Wave(NamedTuple):
     failing_for: float = 0
     refused_for: float = 0
     #: The kinds of refusal for which an event has been set aside in the last week.
-    known_refusals: Container[str] = ()
+    known_refusals: Collection[str] = ()
     #: Seconds until the rate limit allows its first request.
     hold: float = 0
 
@@ -141,6 +160,14 @@ Step = Wave | Wakeup | Crowded | None
 class Failure(NamedTuple):
     batch: Batch
     outcome: Outcome
+
+
+class Moved(NamedTuple):
+    """A batch has left its wave."""
+
+    #: It was the last, so the claim is over.
+    is_the_end: bool
+    next_step: Wakeup | None = None
 
 
 class Findings(NamedTuple):

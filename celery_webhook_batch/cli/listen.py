@@ -53,12 +53,15 @@ def _lines(delivery: Delivery) -> list[str]:
 @click.option("--status", type=click.IntRange(200, 599), default=200, help="What to answer.")
 def listen(port: int | None, secrets: tuple[str, ...], verify: bool, status: int) -> None:
     """Run a local receiver that verifies and prints batches."""
+    from ..config.secrets import is_signing_key
     from ..testing import Receiver
 
     local = [] if secrets and port is not None else _local_endpoints()
     if port is None:
         port = local[0].location.port if local else DEFAULT_PORT
-    known = list(secrets) or [secret for one in local for secret in one.secrets]
+    known = list(secrets) or [
+        secret for one in local for secret in one.secrets if is_signing_key(secret)
+    ]
 
     def respond(delivery: Delivery) -> int:
         say(*_lines(delivery))

@@ -60,6 +60,8 @@ def _notes(one: AppStatus) -> Iterator[str]:
     if one.refused_event:
         event = one.refused_event[:200]
         yield f"{one.app_id} is blocked by an event that its endpoint refuses: {event}"
+    if one.render_error and one.dead_events:
+        yield f"{one.app_id} has had an event set aside: {one.render_error.rstrip('.')}."
     if one.in_doubt:
         yield f"{one.app_id} has {plural(one.in_doubt, 'event')} in doubt; `replay` sends them."
     if one.in_outbox is None:

@@ -1,4 +1,4 @@
-"""Client certificates. No error here quotes its input."""
+"""Client certificates, and private authorities. No error here quotes its input."""
 
 import os
 import re
@@ -53,8 +53,7 @@ class ClientCertificate:
 @lru_cache(maxsize=256)
 def pasted_certificate(text: str) -> ClientCertificate:
     """From PEM text alone, whose blocks may be in any order. It is never taken for a path."""
-    found = _PEM_BLOCK.findall(text) if len(text) <= _LONGEST_PEM else []
-    blocks = ["\n".join(filter(None, map(str.strip, block.splitlines()))) for block in found]
+    blocks = _blocks(text)
     for leaf in (block for block in blocks if block.endswith("CERTIFICATE-----")):
         certificate = ClientCertificate("\n".join(dict.fromkeys([leaf, *blocks])) + "\n")
         try:
@@ -72,6 +71,29 @@ def client_certificate(value: object) -> ClientCertificate:
         return value
     parts = value if isinstance(value, list | tuple) else [value]
     return pasted_certificate("\n".join(map(_pem_text, parts)))
+
+
+@lru_cache(maxsize=256)
+def pasted_authorities(text: str) -> str:
+    """The certificates in PEM text. A key that was pasted with them is dropped."""
+    pem = "".join(f"{block}\n" for block in _blocks(text) if block.endswith("CERTIFICATE-----"))
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except (ssl.SSLError, ValueError):
+        raise ValueError(
+            f"must be PEM certificates, of at most {_LONGEST_PEM:,} characters"
+        ) from None
+    return pem
+
+
+def authorities(value: object) -> str:
+    """PEM text, or a file of it."""
+    return pasted_authorities(_pem_text(value))
+
+
+def _blocks(text: str) -> list[str]:
+    found = _PEM_BLOCK.findall(text) if len(text) <= _LONGEST_PEM else []
+    return ["\n".join(filter(None, map(str.strip, block.splitlines()))) for block in found]
 
 
 def _pem_text(part: object) -> str:

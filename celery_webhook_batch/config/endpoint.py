@@ -6,12 +6,15 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from ..base.concealing import conceals_variables
 from ..errors import ConfigurationError
-from . import certificates, credentials, parsing, secrets
+from ..formats import BUILT_IN
+from ..formats.format import STANDARD, Format
+from ..formats.signers import HmacSigner
+from . import certificates, credentials, format_names, parsing, secrets
 from .settings import PARSERS, PER_ENDPOINT
 from .urls import Url, parse_url
 
@@ -53,6 +56,12 @@ def _signer(value: object) -> Signer | str:
     return parsing.function(value)
 
 
+def _metadata(value: object) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError("must be a mapping")
+    return value
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class Endpoint:
     """One receiver of webhooks. Other keywords override the settings of their names for it."""
@@ -64,11 +73,14 @@ class Endpoint:
     envelope: bool
     oauth2: credentials.OAuth2 | None
     client_cert: certificates.ClientCertificate | None
+    #: As PEM.
+    ca_cert: str | None
+    #: Its name in the settings.
+    format: str
+    metadata: Mapping[str, Any] = field(hash=False)
     overrides: Mapping[str, Any] = field(hash=False)
     #: The URL, parsed.
     location: Url = field(compare=False)
-    #: The secrets, decoded.
-    keys: tuple[secrets.Key, ...] = field(compare=False)
 
     @conceals_variables
     def __init__(
@@ -81,20 +93,18 @@ class Endpoint:
         envelope: bool = True,
         oauth2: Mapping[str, Any] | None = None,
         client_cert: object = None,
+        ca_cert: object = None,
+        format: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
         **overrides: Any,
     ) -> None:
         _refuse_unknown(overrides)
         location = parsing.named("url", parse_url, url)
-        if bool(secrets.as_list(secret)) != parsing.is_blank(signer):
-            raise ConfigurationError(
-                'give either a secret or a signer, and not both (signer="none" sends unsigned).'
-            )
-        has_signer = not parsing.is_blank(signer)
+        has_signer, has_format = not parsing.is_blank(signer), not parsing.is_blank(format)
         vars(self).update(
             location=location,
             url=url.strip(),
             secret=tuple(secret) if isinstance(secret, list) else secret,
-            keys=() if has_signer else parsing.named("secret", secrets.signing_keys, secret),
             signer=parsing.named("signer", _signer, signer) if has_signer else None,
             headers=parsing.named("headers", clean_headers, headers or {}),
             envelope=parsing.named("envelope", parsing.boolean, envelope),
@@ -102,6 +112,13 @@ class Endpoint:
             client_cert=parsing.named("client_cert", certificates.client_certificate, client_cert)
             if client_cert
             else None,
+            ca_cert=parsing.named("ca_cert", certificates.authorities, ca_cert)
+            if ca_cert
+            else None,
+            format=parsing.named("format", format_names.clean_name, format)
+            if has_format
+            else STANDARD,
+            metadata=parsing.named("metadata", _metadata, metadata or {}),
             overrides={
                 name: parsing.named(name, PARSERS[name], value)
                 for name, value in overrides.items()
@@ -115,17 +132,31 @@ class Endpoint:
             )
         if client_cert and location.scheme != "https":
             raise ConfigurationError("a client certificate needs an https:// url.")
-        for warning in self.warnings():
+        if ca_cert and location.scheme != "https":
+            raise ConfigurationError("an authority's certificate needs an https:// url.")
+        if self.format == STANDARD:  # Of any other, only the settings know how it signs.
+            self.check_secrets(BUILT_IN[STANDARD])
+
+    @conceals_variables
+    def check_secrets(self, its_format: Format) -> None:
+        needs_one = its_format.sign is None or isinstance(its_format.sign, HmacSigner)
+        if (self.signer and self.secrets) or (needs_one and not (self.signer or self.secrets)):
+            raise ConfigurationError(
+                'give either a secret or a signer, and not both (signer="none" sends unsigned).'
+            )
+        if "" in self.secrets and its_format.sign:
+            raise ConfigurationError("secret must be text, or a list of texts.")
+        for warning in self.warnings(its_format):
             _warn_once(warning)
+
+    @cached_property
+    def keys(self) -> tuple[secrets.Key, ...]:
+        """The secrets, decoded as Standard Webhooks has them."""
+        return () if self.signer else parsing.named("secret", secrets.signing_keys, self.secret)
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned child gets its settings by pickle, which an ed25519 key does not allow."""
-        return {**vars(self), "keys": ()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(
-            state, keys=() if state["signer"] else secrets.signing_keys(state["secret"])
-        )
+        return {name: value for name, value in vars(self).items() if name != "keys"}
 
     def __getattr__(self, name: str) -> Any:
         """An override, or `None` if the endpoint follows that setting."""
@@ -137,8 +168,8 @@ class Endpoint:
     def secrets(self) -> list[str]:
         return secrets.as_list(self.secret)
 
-    def warnings(self) -> list[str]:
-        found = secrets.weaknesses(self.secret) if self.keys else ()
+    def warnings(self, its_format: Format) -> list[str]:
+        found = secrets.weaknesses(self.secret) if not its_format.sign and self.keys else ()
         return [f"A secret for {self.location.origin} {weakness}." for weakness in found]
 
     def __repr__(self) -> str:

@@ -36,6 +36,10 @@ def load_settings(values: Mapping[str, object]) -> Settings:
     }
     settings = Settings(**clean)
     settings.check_timeout(f"{PREFIX}timeout")
+    try:
+        settings.format_named(settings.default_format)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{PREFIX}default_format: {error}") from None
     if isinstance(settings.endpoints, Mapping):
         return replace(settings, endpoints=_endpoints(settings.endpoints, settings))
     return settings

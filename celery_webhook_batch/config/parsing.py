@@ -161,19 +161,23 @@ def _importable(module: str) -> Iterator[None]:
         sys.path.remove(folder)
 
 
-def function(value: object) -> Callable[..., Any]:
-    """A callable, or the dotted path of one."""
+def imported(value: object) -> object:
+    """What a dotted path names. Any other value stands for itself."""
     if isinstance(value, str) and (path := re.fullmatch(r"(\w+)([.:]\w+)+", value.strip())):
         try:
             with _importable(path[1]):
                 value = pkgutil.resolve_name(path[0])
-        except (ImportError, AttributeError) as error:
+        except (ImportError, AttributeError, ConfigurationError) as error:
             raise ValueError(f"could not be imported: {error}") from None
         except Exception as error:
             raise ValueError(f"could not be imported: {name_and_line(error)}") from None
-    if not callable(value):
-        raise ValueError("must be a callable or its dotted path")
     return value
+
+
+def function(value: object) -> Callable[..., Any]:
+    if not callable(found := imported(value)):
+        raise ValueError("must be a callable or its dotted path")
+    return found
 
 
 def mapping_or_function(value: object) -> Mapping[Any, Any] | Callable[..., Any]:

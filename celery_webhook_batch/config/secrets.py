@@ -24,14 +24,19 @@ def generate_secret(*, ed25519: bool = False) -> str:
     return (PRIVATE_PREFIX if ed25519 else PREFIX) + base64.b64encode(os.urandom(32)).decode()
 
 
+def as_given(secret: object) -> list[Any]:
+    """One secret or a rotation. A variable that was not set is left out."""
+    items = secret if isinstance(secret, list | tuple) else [secret]
+    return [item for item in items if not parsing.is_blank(item) and item != b""]
+
+
 def as_list(secret: object) -> list[str]:
-    """One secret or a rotation, each as text. A variable that was not set is left out."""
+    """The same, each as clean text."""
     texts = []
-    for item in secret if isinstance(secret, list | tuple) else [secret]:
+    for item in as_given(secret):
         if isinstance(item, bytes):  # The key itself, as in the reference library.
-            item = item and PREFIX + base64.b64encode(item).decode()
-        if not parsing.is_blank(item) and item != b"":
-            texts.append(item.strip() if isinstance(item, str) else "")
+            item = PREFIX + base64.b64encode(item).decode()
+        texts.append(item.strip() if isinstance(item, str) else "")
     return texts
 
 
@@ -70,6 +75,13 @@ def signing_keys(secret: object) -> tuple[Key, ...]:
     if any(text.startswith(PUBLIC_PREFIX) for text in as_list(secret)):
         raise ValueError(f"is a public key; sign with the one that starts with {PRIVATE_PREFIX!r}")
     return verifying_keys(secret)
+
+
+def is_signing_key(secret: str) -> bool:
+    try:
+        return bool(signing_keys(secret))
+    except ValueError:
+        return False
 
 
 def public_key(secret: str) -> str | None:

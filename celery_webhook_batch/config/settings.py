@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ..errors import ConfigurationError
-from . import catalogue, credentials, parsing
+from ..formats import BUILT_IN, Format
+from ..formats.format import STANDARD
+from . import catalogue, credentials, format_names, parsing
 from .parsing import seconds, seconds_or_zero, size, whole
 from .urls import Url, parse_url
 
@@ -62,6 +64,8 @@ class Settings:
     ca_bundle: str | None = _setting(None, parsing.certificate_file)
     proxy: Url | None = _setting(None, parse_url, secret=True)
     event_types: catalogue.Catalogue | None = _setting(None, catalogue.parse)
+    formats: Mapping[str, Format] | None = _setting(None, format_names.parse)
+    default_format: str = _setting(STANDARD, format_names.clean_name)
     #: A `MultiFernet`.
     encryption_keys: Any = _setting(None, credentials.fernet_keys, secret=True)
     portal_tenant: Callable[[Any], Any] | None = _setting(None, parsing.function)
@@ -73,12 +77,25 @@ class Settings:
         """A worker waits this long for a flush by itself. Recovery announces the later ones."""
         return 2 * self.recovery_interval
 
+    @property
+    def all_formats(self) -> Mapping[str, Format]:
+        return self.formats or BUILT_IN
+
+    def format_named(self, name: str) -> Format:
+        """Raises `UnknownFormat`."""
+        return format_names.find(self.all_formats, name)
+
     def overridden_by(self, endpoint: "Endpoint") -> "Settings":
-        """The settings in force for one endpoint."""
-        if not endpoint.overrides:
+        """The settings in force for one endpoint. It raises if that does not suit them."""
+        its_format = self.format_named(endpoint.format)
+        if endpoint.format != STANDARD:
+            endpoint.check_secrets(its_format)
+        if not (endpoint.overrides or its_format.rate_limit):
             return self
         settings = copy(self)  # Several times as quick as `dataclasses.replace`.
         vars(settings).update(endpoint.overrides)
+        if most := its_format.rate_limit:
+            vars(settings)["rate_limit"] = min(settings.rate_limit or most, most)
         settings.check_timeout("timeout")
         return settings
 

@@ -1,18 +1,22 @@
 """One attempt at one batch: wait for the rate limit, sign, and send."""
 
 import time
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from ..base import entries, tracing
 from ..base.outcome import Outcome
 from ..base.text import name_and_line
 from ..buffer import Batch, Claims
-from ..config.endpoint import Endpoint
-from ..errors import ConfigurationError
-from ..http import Request, Sender
+from ..formats import is_our_code
+from ..http import Sender
+from .composing import Composer
 from .pacer import Pacer
 from .protocols import Host
 from .routes import Route
+
+T = TypeVar("T")
 
 _LONGEST_NAP = 3
 
@@ -20,7 +24,10 @@ _LONGEST_NAP = 3
 class Attempts:
     """Makes the attempts of one flush."""
 
-    def __init__(self, route: Route, claims: Claims, sender: Sender, host: Host) -> None:
+    def __init__(
+        self, app_id: str, route: Route, claims: Claims, sender: Sender, host: Host
+    ) -> None:
+        self.composer = Composer(app_id, route, route.endpoint, sender) if route.endpoint else None
         self._route, self._claims, self._sender, self._host = route, claims, sender, host
         self._is_traced = tracing.is_on()
         self.pacer: Pacer | None = None
@@ -37,23 +44,30 @@ class Attempts:
             return True
         nap = min(self._route.settings.claim_timeout / 3, _LONGEST_NAP)
         while self.pacer.hold > nap:
-            if self._host.is_closing or not self._renew(batch):
+            if self._host.is_closing or not self.renew(batch):
                 return False
             self._host.wait(partial(time.sleep, nap))
         self._host.wait(self.pacer.wait_to_start)
         return True
 
-    def _renew(self, batch: Batch) -> bool:
+    def renew(self, batch: Batch) -> bool:
         self.claimed_at = time.monotonic()
         return self._claims.renew(batch, self._route.limits)
 
+    def run_format(self, batch: Batch, code: object, function: Callable[[], T]) -> T:
+        """Call a function that runs this `render` or `sign`. Raises `TooSlow`."""
+        if is_our_code(code):
+            return function()
+        party = self._route.stored.tenant if self._route.stored else batch.app_id
+        return self._host.call_format(batch.format, party, function)
+
     def make(self, batch: Batch) -> Outcome | None:
-        """`None` if the claim was lost before the request left."""
-        endpoint = self._route.endpoint
-        if endpoint is None:
+        """`None` if the claim was lost before the request left. Raises `ConfigurationError`."""
+        if (composer := self.composer) is None:
             return Outcome(error=self._route.problem)
         if not self._is_traced:
-            return self._sign_and_send(endpoint, batch, None)
+            return self._sign_and_send(composer, batch, None)
+        endpoint = composer.endpoint
         attributes = {
             "url.full": endpoint.location.origin,  # A path or a query may hold a token.
             "server.address": endpoint.location.host,
@@ -63,25 +77,19 @@ class Attempts:
             "webhook.event_count": batch.size,
             **({"http.request.resend_count": batch.attempt - 1} if batch.attempt > 1 else {}),
         }
-        send = partial(self._sign_and_send, endpoint, batch)
+        send = partial(self._sign_and_send, composer, batch)
         return tracing.attempt(attributes, entries.spans(batch.joined), send)
 
     def _sign_and_send(
-        self, endpoint: Endpoint, batch: Batch, traceparent: str | None
+        self, composer: Composer, batch: Batch, traceparent: str | None
     ) -> Outcome | None:
-        settings = self._route.settings
-
-        def sign() -> Request:
-            return self._sender.prepare(
-                batch.app_id, endpoint, batch.webhook_id, batch.body, settings, traceparent
-            )
-
-        try:
-            request = self._host.call_user_code(sign) if callable(endpoint.signer) else sign()
-        except ConfigurationError as error:
-            return Outcome(error=str(error), our_fault=True)
+        settings, sign = self._route.settings, partial(composer.sign, batch, traceparent)
+        if callable(composer.endpoint.signer):
+            request = self._host.call_user_code(sign)
+        else:
+            request = self.run_format(batch, composer.format_of(batch).sign, sign)
         is_late = time.monotonic() + settings.timeout > self.claimed_at + settings.claim_timeout
-        if is_late and not self._renew(batch):
+        if is_late and not self.renew(batch):
             return None
         try:
             gate = self.pacer.writing if self.pacer else None

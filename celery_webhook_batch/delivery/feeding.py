@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from ..base.text import name_and_line
 from ..buffer import Wakeup, Window
 from ..buffer.window import Opening, Page
-from ..config.settings import Settings
 from ..errors import BufferUnavailable, DatabaseUnavailable
 from .hub import Hub, Room
 from .routes import ResolverFailed, Route, Routes
@@ -32,7 +31,7 @@ def prepare(
         ready = {app_id: one for app_id, one in found.items() if isinstance(one, Route)}
         running = [one for one in wakeups if one.app_id in ready and not ready[one.app_id].hold]
         openings = window.open(running)
-        rooms = [_room(one, ready[one.app_id].settings, len(openings)) for one in openings]
+        rooms = [_room(one, ready[one.app_id], len(openings)) for one in openings]
         pages = hub.read([room for room in rooms if room])
     except BufferUnavailable:
         raise
@@ -47,7 +46,8 @@ def prepare(
     return found
 
 
-def _room(opening: Opening, settings: Settings, sharers: int) -> Room | None:
+def _room(opening: Opening, route: Route, sharers: int) -> Room | None:
+    settings = route.settings
     size = _LARGE_BYTES if opening.is_draining else _SMALL_BYTES
     most_events = max(_MOST_EVENTS, settings.max_events)
     most_bytes = min(max(size, settings.max_bytes), settings.max_backlog_bytes // 2)
@@ -65,4 +65,5 @@ def _room(opening: Opening, settings: Settings, sharers: int) -> Room | None:
         opening.rows,
         min(most_events - held, its_events),
         min(most_bytes - opening.bytes, its_bytes),
+        names_tenants=bool(route.stored and route.stored.all_tenants),
     )

@@ -8,18 +8,31 @@ from functools import partial
 from itertools import count
 
 from ..base.outcome import Outcome
-from ..buffer import Batch, Claims, Crowded, Failure, Findings, Settlement, Step, Wakeup, Wave
+from ..buffer import (
+    Batch,
+    Claims,
+    Crowded,
+    Failure,
+    Findings,
+    Moved,
+    Settlement,
+    Step,
+    Wakeup,
+    Wave,
+)
 from ..connection import NotReplicated
-from ..errors import BufferUnavailable
+from ..errors import BufferUnavailable, ConfigurationError
 from ..http import Sender
 from . import policy
 from .attempt import Attempts
+from .composing import Unrenderable
 from .hub import News
 from .lanes import Lanes
 from .pacer import Pacer
 from .probing import Trial
 from .protocols import Host, Observer
 from .refusals import refusal_of
+from .rendering import Rendering
 from .routes import Route
 
 logger = logging.getLogger(__name__)
@@ -54,7 +67,9 @@ class Flush:
     ) -> None:
         self._app_id, self._route, self._limits = app_id, route, route.limits
         self._claims, self._observer, self._host = claims, observer, host
-        self._attempts = Attempts(route, claims, sender, host)
+        self._attempts = Attempts(app_id, route, claims, sender, host)
+        composer = self._attempts.composer
+        self._rendering = Rendering(route, composer, claims, self._attempts) if composer else None
         self.news = News()
 
     def run(self, ticket: str | None) -> Wakeup | Crowded | None:
@@ -81,6 +96,7 @@ class Flush:
         self._wave = wave
         #: By the number of their batch.
         self._failures: dict[int, Failure] = {}
+        self._unrendered: dict[int, Unrenderable] = {}
         self._undelivered = {batch.number: batch for batch in wave.batches}
         self._next_step: Step = None
         self._halted = False
@@ -111,8 +127,16 @@ class Flush:
         """Make an attempt, and acknowledge or note it. `None` if no attempt may be made."""
         if batch is not self._wave.batches[0] and (self._halted or self._host.must_stop()):
             return None
-        may_go = self._attempts.wait_for_rate_limit(batch) and not self._halted
-        outcome = self._attempts.make(batch) if may_go else None
+        outcome = None
+        try:
+            if ready := self._rendering.with_body(batch) if self._rendering else batch:
+                batch = ready
+                may_go = self._attempts.wait_for_rate_limit(batch) and not self._halted
+                outcome = self._attempts.make(batch) if may_go else None
+        except ConfigurationError as error:
+            outcome = Outcome(error=str(error), our_fault=True)
+            if isinstance(error, Unrenderable):
+                self._unrendered[batch.number] = error
         if outcome and outcome.delivered:
             self._acknowledge(batch, outcome)
         elif outcome:
@@ -175,6 +199,8 @@ class Flush:
 
     def _release(self, findings: Findings) -> Step:
         wave, token = self._wave, self._wave.batches[0].token
+        if (moved := self._clear_unrendered(wave)) and moved.is_the_end:
+            return self._go_on(moved.next_step, token)
         everyones = [failure for _, failure in sorted(self._failures.items())]
         failures = [failure for failure in everyones if not failure.outcome.our_fault]
         if everyones and not failures:
@@ -189,6 +215,29 @@ class Flush:
         finally:
             self._report(failures, settlement, decision.wait)
         return settlement.next_step
+
+    def _clear_unrendered(self, wave: Wave) -> Moved | None:
+        if not (self._rendering and self._unrendered):
+            return None
+        number, error = min(self._unrendered.items())
+        batch, outcome = self._failures[number]
+        if not (cleared := self._rendering.clear(wave, batch, error)):
+            return None
+        del self._failures[number]
+        if cleared.is_set_aside:
+            logger.error(
+                "%d events of app %r were set aside: %s.",
+                batch.size,
+                self._app_id,
+                str(error).rstrip("."),
+            )
+            self._observer.set_aside(batch, outcome, "unrendered")
+        return cleared.moved
+
+    def _go_on(self, wakeup: Wakeup | None, token: str) -> Step:
+        if not wakeup or self._host.wanted() == "none":
+            return wakeup
+        return self._claims.claim(self._app_id, self._limits, wakeup.ticket, token=token)
 
     def _report(self, failures: list[Failure], settlement: Settlement, wait: float) -> None:
         endpoint = self._route.endpoint

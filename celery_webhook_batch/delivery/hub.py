@@ -34,6 +34,12 @@ class StoredEndpoint(Protocol):
     def tenant(self) -> str: ...
 
     @property
+    def description(self) -> str: ...
+
+    @property
+    def all_tenants(self) -> bool | None: ...
+
+    @property
     def hold(self) -> Hold | None: ...
 
     def as_endpoint(self) -> Endpoint:
@@ -48,6 +54,8 @@ class Room(NamedTuple):
     known: Set[Row]
     events: int
     bytes: int
+    #: Whether each event must say whose it is.
+    names_tenants: bool = False
 
 
 @dataclass
@@ -177,7 +185,7 @@ class Hub(Protocol):
     def peek(self, app_id: str, state: Literal["waiting", "set_aside"]) -> Iterator[str]:
         """The JSON of those events, oldest first."""
 
-    def misnamed(self) -> list[str]:
-        """The app ids of stored endpoints that nothing can be sent to, for their form."""
+    def problems(self) -> list[tuple[str, str]]:
+        """What keeps stored endpoints from being sent to, each with its fix."""
 
-    def test_event(self) -> bytes: ...
+    def test_event(self, endpoint: StoredEndpoint | None) -> bytes: ...

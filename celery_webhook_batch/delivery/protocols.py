@@ -51,7 +51,11 @@ class Host(Protocol):
     def wait(self, function: Callable[[], T]) -> T:
         """Call a function that waits, and so leaves the CPU to other flushes."""
 
-    def call_user_code(self, function: Callable[[], T]) -> T: ...
+    def call_user_code(self, function: Callable[[], T]) -> T:
+        """For an endpoint's `signer`."""
+
+    def call_format(self, name: str, party: str, function: Callable[[], T]) -> T:
+        """For a format's own code. Raises `TooSlow` if too much of that is under way."""
 
 
 class Context(Protocol):

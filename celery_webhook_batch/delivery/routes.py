@@ -9,6 +9,7 @@ from ..base.encoding import is_endpoint_id
 from ..base.text import name_and_line
 from ..buffer import Limits
 from ..config.endpoint import Endpoint, as_endpoint
+from ..config.format_names import UnknownFormat
 from ..config.settings import Settings
 from ..errors import ConfigurationError, DatabaseUnavailable, UnknownApp
 from .hub import Hub, StoredEndpoint
@@ -46,9 +47,10 @@ class Route(NamedTuple):
         return Limits(
             settings.max_events,
             settings.max_bytes,
-            self.endpoint.envelope,
+            self.endpoint.envelope and settings.format_named(self.endpoint.format).batch,
             settings.concurrency,
             spacing=_RATE_MARGIN / settings.rate_limit if settings.rate_limit else 0,
+            format=self.endpoint.format,
         )
 
 
@@ -81,6 +83,8 @@ class Routes:
             return
         near = difflib.get_close_matches(app_id, list(self._fixed)[:1000], n=1)
         advice = f"Did you mean {near[0]!r}?" if near else "Add it there."
+        if self._get_hub():
+            advice += " If it is a tenant, use `publish`, or `publish_on` for a signal."
         raise UnknownApp(f"App {app_id!r} is not in webhook_batch_endpoints. {advice}")
 
     def queue(self, app_id: str) -> str | None:
@@ -129,7 +133,7 @@ class Routes:
                 return Route(self._settings, None, NO_ENDPOINT, hub=hub, stored=stored)
             endpoint = as_endpoint(found)
             return Route(self._settings.overridden_by(endpoint), endpoint, hub=hub, stored=stored)
-        except (ResolverFailed, DatabaseUnavailable) as error:
+        except (ResolverFailed, DatabaseUnavailable, UnknownFormat) as error:
             return ResolverFailed(str(error))
         except ConfigurationError as error:
             problem = f"the endpoint is not valid: {error}"

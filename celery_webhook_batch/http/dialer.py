@@ -13,7 +13,7 @@ from concurrent import futures
 from contextlib import suppress
 from functools import lru_cache
 from itertools import zip_longest
-from typing import cast
+from typing import NamedTuple, cast
 
 from ..config.certificates import ClientCertificate
 from ..config.settings import Settings
@@ -26,8 +26,18 @@ NameResolver = Callable[[str], Sequence[str]]
 
 _HEAD_START = 0.1
 _MOST_ADDRESSES = 16
-#: One for each client certificate. Each holds a copy of the trusted authorities.
+#: One for each `Tls`. Each holds a copy of the trusted authorities.
 _MOST_CONTEXTS = 128
+
+
+class Tls(NamedTuple):
+    """What one endpoint shows, and what it trusts besides the usual authorities."""
+
+    certificate: ClientCertificate | None = None
+    ca_cert: str | None = None
+
+
+_USUAL = Tls()
 
 
 class Refused(OSError):
@@ -46,27 +56,30 @@ class Dialer:
     def __init__(self, settings: Settings, resolver: NameResolver = system_resolver) -> None:
         self._settings = settings
         self._resolver = resolver
-        self._tls = lru_cache(_MOST_CONTEXTS)(self._make_context)
-        self._tls_lock = threading.Lock()
+        # Apart, so that endpoints with contexts of their own hold up none of the others.
+        self._usual = lru_cache(1)(self._make_context), threading.Lock()
+        self._own = lru_cache(_MOST_CONTEXTS)(self._make_context), threading.Lock()
 
-    def _context(self, certificate: ClientCertificate | None) -> ssl.SSLContext:
-        with self._tls_lock:  # Making one takes long, and a burst would make one in each thread.
-            return self._tls(certificate)
+    def _context(self, tls: Tls) -> ssl.SSLContext:
+        make, lock = self._usual if tls == _USUAL else self._own
+        with lock:  # Making one takes long, and a burst would make one in each thread.
+            return make(tls)
 
-    def _make_context(self, certificate: ClientCertificate | None) -> ssl.SSLContext:
+    def _make_context(self, tls: Tls) -> ssl.SSLContext:
         context = ssl.create_default_context()
         # Python 3.13 would refuse a private authority made by a plain `openssl req -x509`.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if self._settings.ca_bundle:
             context.load_verify_locations(self._settings.ca_bundle)
-        if certificate:
-            certificate.load_into(context)
+        if tls.ca_cert:
+            context.load_verify_locations(cadata=tls.ca_cert)
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # It need not be a root.
+        if tls.certificate:
+            tls.certificate.load_into(context)
             context.post_handshake_auth = True  # A TLS 1.3 server may ask once it knows the path.
         return context
 
-    def open(
-        self, url: Url, deadline: float, certificate: ClientCertificate | None = None
-    ) -> Stream:
+    def open(self, url: Url, deadline: float, tls: Tls = _USUAL) -> Stream:
         proxy = self._settings.proxy
         peer = proxy or url
         try:
@@ -82,11 +95,11 @@ class Dialer:
             raise
         try:
             if proxy and proxy.scheme == "https":
-                stream = TlsStream(stream, self._context(None), proxy.host, deadline)
+                stream = TlsStream(stream, self._context(_USUAL), proxy.host, deadline)
             if url.scheme == "https":
                 if proxy:
                     self._tunnel(stream, proxy, url, deadline)
-                stream = TlsStream(stream, self._context(certificate), url.host, deadline)
+                stream = TlsStream(stream, self._context(tls), url.host, deadline)
         except BaseException:
             stream.sock.close()
             raise

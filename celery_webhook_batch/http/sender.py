@@ -4,21 +4,19 @@ import errno
 import socket
 import ssl
 import time
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from ..base.concealing import conceals_variables
 from ..base.outcome import Outcome
-from ..base.text import name_and_line, printable
-from ..config import parsing
-from ..config.certificates import ClientCertificate
-from ..config.endpoint import Endpoint, clean_headers
+from ..base.text import printable
+from ..config.endpoint import Endpoint
 from ..config.settings import Settings
 from ..config.urls import Url
-from ..errors import ConfigurationError
 from . import excerpt
-from .dialer import Dialer, NameResolver, ProxyDown, Refused, system_resolver
+from .dialer import Dialer, NameResolver, ProxyDown, Refused, Tls, system_resolver
 from .keepalive import KeepAlive
 from .oauth import NoToken, Tokens
 from .response import Gate, InvalidResponse, NoResponse, Response, exchange
@@ -32,23 +30,28 @@ _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 @dataclass(frozen=True, repr=False)
 class Request:
+    app_id: str
     endpoint: Endpoint
     wire: bytes
     timeout: float
-    signer_headers: dict[str, str]
+    signer_headers: Mapping[str, str]
     success_statuses: Collection[int]
 
+    @property
+    def tls(self) -> Tls:
+        return Tls(self.endpoint.client_cert, self.endpoint.ca_cert)
 
-def _call_signer(
-    endpoint: Endpoint, webhook_id: str, timestamp: int, body: bytes
-) -> dict[str, str]:
-    if not callable(endpoint.signer):
-        return {}
-    try:
-        headers = endpoint.signer(webhook_id, timestamp, body)
-    except Exception as error:
-        raise ConfigurationError(f"the signer raised {name_and_line(error)}") from None
-    return parsing.named("the signer's result", lambda value: clean_headers(value, ()), headers)
+
+class Style(NamedTuple):
+    """How a request differs from a standard one."""
+
+    method: str = "POST"
+    content_type: str = "application/json"
+    #: Takes the time, and returns the headers that stand in place of our signature.
+    sign: Callable[[int], Mapping[str, str]] | None = None
+
+
+_STANDARD = Style()
 
 
 def _explain(error: Exception, timeout: float) -> str:
@@ -61,7 +64,7 @@ def _explain(error: Exception, timeout: float) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return (
             f"TLS certificate refused: {error.verify_message} "
-            "(for a private authority, set webhook_batch_ca_bundle)"
+            "(for a private authority, set the endpoint's ca_cert or webhook_batch_ca_bundle)"
         )
     if isinstance(error, ssl.SSLError):
         return f"TLS failed: {error.reason or type(error).__name__}"
@@ -90,21 +93,22 @@ class Sender:
         body: bytes,
         settings: Settings,
         traceparent: str | None = None,
+        style: Style = _STANDARD,
     ) -> Request:
-        """Sign a body. Raises `ConfigurationError` if the endpoint's own signer fails."""
+        """Sign a body."""
         timestamp = int(time.time())
-        signer_headers = _call_signer(endpoint, webhook_id, timestamp, body)
         headers = {
-            "Content-Type": "application/json",
+            "Content-Type": style.content_type,
             "webhook-id": webhook_id,
             "webhook-timestamp": str(timestamp),
         }
-        if endpoint.keys:
+        signed = style.sign(timestamp) if style.sign else {}
+        if not style.sign and endpoint.keys:
             headers["webhook-signature"] = sign(endpoint.keys, app_id, webhook_id, timestamp, body)
         if traceparent:
             headers["traceparent"] = traceparent
-        wire = self._wire(endpoint.location, body, headers, endpoint.headers, signer_headers)
-        return Request(endpoint, wire, settings.timeout, signer_headers, settings.success_statuses)
+        wire = self._wire(style.method, endpoint.location, body, headers, endpoint.headers, signed)
+        return Request(app_id, endpoint, wire, settings.timeout, signed, settings.success_statuses)
 
     @conceals_variables
     def send(self, request: Request, gate: Gate | None = None) -> Outcome:
@@ -113,13 +117,11 @@ class Sender:
         if client is None:
             return self._send(request, gate, start)
         endpoint, deadline, token, unanswered = request.endpoint, start + request.timeout, "", False
-        post = partial(self._post_for_a_token, client.token_url, endpoint.client_cert, deadline)
+        post = partial(self._post_for_a_token, client.token_url, request.tls, deadline)
         renewals = self._tokens.renewals((client, endpoint.location))
         for _ in range(2 if renewals.are_allowed else 1):
             try:
-                token = self._tokens.get(
-                    (client, endpoint.client_cert), client, post, deadline, token
-                )
+                token = self._tokens.get((client, request.tls), client, post, deadline, token)
             except (OSError, ValueError) as error:
                 reason = printable(_explain(error, request.timeout))
                 return Outcome(
@@ -141,7 +143,7 @@ class Sender:
     def close(self) -> None:
         self._keepalive.close()
 
-    def _wire(self, url: Url, body: bytes, *headers: Mapping[str, str]) -> bytes:
+    def _wire(self, method: str, url: Url, body: bytes, *headers: Mapping[str, str]) -> bytes:
         """Of two headers with one name, the later counts."""
         ours = {
             "Host": url.authority,
@@ -161,28 +163,28 @@ class Sender:
             for source in (ours, *headers)
             for name, value in source.items()
         }
-        return f"POST {target} HTTP/1.1\r\n{''.join(lines.values())}\r\n".encode() + body
+        return f"{method} {target} HTTP/1.1\r\n{''.join(lines.values())}\r\n".encode() + body
 
     def _post_for_a_token(
         self,
         url: Url,
-        certificate: ClientCertificate | None,
+        tls: Tls,
         deadline: float,
         headers: dict[str, str],
         body: bytes,
     ) -> Response:
-        stream = self._dialer.open(url, deadline, certificate)
+        stream = self._dialer.open(url, deadline, tls)
         with stream.sock:
-            wire = self._wire(url, body, headers)
+            wire = self._wire("POST", url, body, headers)
             return exchange(stream, wire, deadline, most_body_bytes=_MOST_TOKEN_BYTES)
 
     def _send(self, request: Request, gate: Gate | None, start: float, token: str = "") -> Outcome:
         endpoint, wire = request.endpoint, request.wire
-        url, certificate = endpoint.location, endpoint.client_cert
+        url, tls = endpoint.location, request.tls
         if token:
             wire = wire.replace(b"\r\n", f"\r\nAuthorization: Bearer {token}\r\n".encode(), 1)
-        # A connection that has shown a certificate speaks for that endpoint alone.
-        owner = (url, certificate) if certificate else url.origin
+        # A connection that has shown a certificate, or trusted one, serves that endpoint alone.
+        owner = (request.app_id, url, tls) if any(tls) else url.origin
         deadline, unanswered, response = start + request.timeout, False, None
         stream = self._keepalive.take(owner)
         try:
@@ -192,7 +194,7 @@ class Sender:
                 except NoResponse:
                     unanswered = True  # It was probably closed as idle just then: go again at once.
             if response is None:
-                stream = self._dialer.open(url, deadline, certificate)
+                stream = self._dialer.open(url, deadline, tls)
                 response = self._exchange(stream, owner, wire, deadline, gate)
         except (OSError, ValueError) as error:
             return Outcome(

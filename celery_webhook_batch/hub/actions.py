@@ -1,14 +1,16 @@
 """The buttons on an endpoint's page: when each applies, what it warns of, and what it did."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from .. import operations
+from ..config.settings import Settings
 from ..errors import WrongState
 from .context import Context
 from .endpoint_record import EndpointFacts
+from .formats import guide
 from .health import Health
 from .records import digest
 from .tenant import TenantService
@@ -200,11 +202,24 @@ ACTIONS = {
 SECRET_ACTIONS = ("rotate", "rotate-now", "to-ed25519", "to-shared", "end-old")
 
 
-def offered(endpoint: EndpointFacts, health: Health, *, staff: bool) -> dict[str, Action]:
+def warning(settings: Settings, name: str, endpoints: Iterable[EndpointFacts]) -> str:
+    """With what these endpoints' formats add to it."""
+    notes = {
+        guide(settings, one.format_name).rotation_note for one in endpoints if name == "rotate"
+    }
+    return " ".join(filter(None, [ACTIONS[name].warning, *sorted(notes)]))
+
+
+def offered(
+    settings: Settings, endpoint: EndpointFacts, health: Health, *, staff: bool
+) -> dict[str, Action]:
+    signature = guide(settings, endpoint.format_name).signature
+    unfit = {"standard": (), "none": SECRET_ACTIONS}.get(signature, ("to-ed25519",))
     return {
         name: action
         for name, action in ACTIONS.items()
-        if action.applies(endpoint, health)
+        if name not in unfit
+        and action.applies(endpoint, health)
         and (staff or not action.is_for_staff)
         and (staff or not health.is_held_by_staff or name in SECRET_ACTIONS)
     }

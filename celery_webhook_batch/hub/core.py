@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ..base.encoding import is_endpoint_id
+from ..base.published import with_tenant
 from ..buffer.window import Fate, Page
-from ..delivery.hub import Attempted, Caller, Report, Room, Summary
+from ..delivery.hub import Attempted, Caller, Report, Room, StoredEndpoint, Summary
 from . import endpoints, feeding, health, history, housekeeping, incidents, notices, publishing
 from .context import Context
 from .endpoint_record import EndpointRecord
@@ -81,11 +82,13 @@ class Hub(Context):
 
     def peek(self, app_id: str, state: State) -> Iterator[str]:
         with self.reaching():
-            yield from self.store.owed(app_id, state)
+            names_tenants = any(one.all_tenants for one in self.store.endpoints([app_id]))
+            for event in self.store.owed(app_id, state):
+                yield with_tenant(event.body, event.tenant) if names_tenants else event.body
 
-    def misnamed(self) -> list[str]:
+    def problems(self) -> list[tuple[str, str]]:
         with self.reaching():
-            return health.misnamed(self)
+            return list(health.problems(self))
 
-    def test_event(self) -> bytes:
-        return publishing.example_event(self.settings)
+    def test_event(self, endpoint: StoredEndpoint | None) -> bytes:
+        return publishing.example_event(self.settings, endpoint)

@@ -12,6 +12,7 @@ from ..config.endpoint import Endpoint
 from ..config.urls import parse_url
 from ..delivery.hub import Hold
 from ..delivery.routes import ResolverFailed
+from ..formats.format import STANDARD
 from .encryption import UNREADABLE, Unreadable
 
 CREDENTIALS = ("url", "secret", "retired_secrets", "headers", "oauth2", "client_cert")
@@ -21,7 +22,9 @@ OPTIONS = (
     *("rate_limit", "set_aside_after", "success_statuses"),
 )
 #: A change to one of these changes the requests that the endpoint gets.
-REQUEST_FIELDS = frozenset({*CREDENTIALS, "envelope", *OPTIONS})
+REQUEST_FIELDS = frozenset({*CREDENTIALS, "ca_cert", "format", "metadata", "envelope", *OPTIONS})
+#: The tenant of an endpoint for all tenants, unless it is given one.
+NO_TENANT = "*"
 
 
 def new_app_id() -> str:
@@ -40,6 +43,9 @@ class EndpointFacts:
     headers: Any
     oauth2: Any
     client_cert: Any
+    ca_cert: Any
+    format: Any
+    metadata: Any
     envelope: Any
     enabled: Any
     disabled_by: Any
@@ -73,8 +79,15 @@ class EndpointFacts:
         return any(isinstance(getattr(self, name), Unreadable) for name in CREDENTIALS)
 
     @property
+    def format_name(self) -> str:
+        """A row that an earlier version wrote has none."""
+        return str(self.format or STANDARD)
+
+    @property
     def uses_ed25519(self) -> bool:
-        return bool(self.secret.startswith(secrets.PRIVATE_PREFIX))
+        return self.secret.startswith(secrets.PRIVATE_PREFIX) and secrets.is_signing_key(
+            self.secret
+        )
 
     @property
     def public_key(self) -> str | None:
@@ -106,6 +119,10 @@ class EndpointFacts:
             oauth2=self.oauth2,
             client_cert=self.client_cert
             and parsing.named("client_cert", certificates.pasted_certificate, self.client_cert),
+            ca_cert=self.ca_cert
+            and parsing.named("ca_cert", certificates.pasted_authorities, self.ca_cert),
+            format=self.format_name,
+            metadata=self.metadata,
             envelope=self.envelope is not False,
             **{name: getattr(self, name) for name in OPTIONS},
         )
@@ -123,6 +140,12 @@ class EndpointRecord(EndpointFacts):
     creation_digest: str | None = None
     description: str = ""
     event_types: list[str] = field(default_factory=list)
+    #: As `filters` describes.
+    filter: dict[str, Any] | None = None
+    #: It gets every tenant's events, and only staff know of it.
+    all_tenants: bool | None = False
+    #: Staff's own.
+    metadata: dict[str, Any] | None = None
 
     url: str = ""
     #: Of the URL, for searching.
@@ -133,7 +156,9 @@ class EndpointRecord(EndpointFacts):
     headers: dict[str, str] = field(default_factory=dict)
     oauth2: dict[str, Any] | None = None
     client_cert: str | None = None
+    ca_cert: str | None = None
 
+    format: str | None = None
     envelope: bool | None = True
     max_events: int | None = None
     max_bytes: int | None = None

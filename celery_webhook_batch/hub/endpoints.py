@@ -10,23 +10,27 @@ from ..base.concealing import conceals_variables
 from ..base.encoding import is_endpoint_id
 from ..config import parsing, secrets
 from ..errors import ConfigurationError, WrongState
+from ..formats.signers import HmacSigner
 from . import syncing
 from .context import Context
 from .encryption import UNREADABLE
-from .endpoint_record import CREDENTIALS, REQUEST_FIELDS, EndpointRecord
+from .endpoint_record import CREDENTIALS, NO_TENANT, REQUEST_FIELDS, EndpointRecord
 from .errors import InvalidEndpoint, NotFound
 from .validation import clean_fields
 
 #: Takes an endpoint as it is stored, and returns the fields to set.
 Change = Callable[[EndpointRecord], Mapping[str, Any]]
+_INTERDEPENDENT = {"url", "secret", "headers", "oauth2", "client_cert", "ca_cert", "format"}
 
 
 @conceals_variables
 def made(hub: Context, fields: Mapping[str, Any]) -> EndpointRecord:
     """A new endpoint, not stored yet. Raises `InvalidEndpoint`."""
-    given = {"url": "", "created_at": hub.store.now(), **fields}
-    endpoint = EndpointRecord(**clean_fields(hub.settings, given))
-    return _usable(replace(endpoint, host=endpoint.host_of_url))
+    given = {"url": "", "tenant": "", "format": None, "created_at": hub.store.now(), **fields}
+    if given.get("all_tenants") is True and parsing.is_blank(given["tenant"]):
+        given["tenant"] = NO_TENANT
+    endpoint = EndpointRecord(**clean_fields(hub.settings, given, given["format"]))
+    return _usable(hub, replace(endpoint, host=endpoint.host_of_url))
 
 
 @conceals_variables
@@ -36,13 +40,16 @@ def revised(hub: Context, old: EndpointRecord, fields: Mapping[str, Any]) -> End
     Only what is new is checked, so that a rule made since does not keep it from being disabled.
     """
     given = {name: value for name, value in fields.items() if value != getattr(old, name)}
-    if old.is_unreadable and not given.keys().isdisjoint(CREDENTIALS):
+    if old.is_unreadable and not given.keys().isdisjoint({*CREDENTIALS, *_INTERDEPENDENT}):
         raise InvalidEndpoint({"": f"Nothing was changed: {UNREADABLE}."})
-    new = replace(old, **clean_fields(hub.settings, given))
+    new = replace(old, **clean_fields(hub.settings, given, given.get("format", old.format_name)))
     changed, implied = new.differences(old), dict[str, Any]()
     if "tenant" in changed:
         problem = "It cannot change: the endpoint holds that tenant's events."
         raise InvalidEndpoint({"tenant": problem})
+    if bool(new.all_tenants) != bool(old.all_tenants):
+        problem = "It cannot change, or events would cross between tenants. Add a new endpoint."
+        raise InvalidEndpoint({"all_tenants": problem})
     if "app_id" in changed and is_endpoint_id(old.app_id):
         raise InvalidEndpoint({"app_id": "It cannot change: the endpoint's events are under it."})
     if "url" in changed:
@@ -55,17 +62,40 @@ def revised(hub: Context, old: EndpointRecord, fields: Mapping[str, Any]) -> End
     if new.failing_since and (is_restarted or "url" in changed):
         implied["failing_since"] = hub.store.now()  # It gets the whole of history_days again.
     new = replace(new, **{name: value for name, value in implied.items() if name not in given})
-    return _usable(new) if changed & {"url", "headers", "oauth2", "client_cert"} else new
+    if "format" in changed:
+        new = _without_text_secrets(hub, old, new)
+    return _usable(hub, new) if changed & _INTERDEPENDENT else new
 
 
 def _is_stopped(endpoint: EndpointRecord) -> bool:
     return endpoint.hold in ("disabled", "operator")
 
 
-def _usable(endpoint: EndpointRecord) -> EndpointRecord:
+def _without_text_secrets(hub: Context, old: EndpointRecord, new: EndpointRecord) -> EndpointRecord:
+    """Standard Webhooks would decode such a secret as base64, to a short key or to none."""
+
+    def is_sound(secret: str) -> bool:
+        return secrets.is_signing_key(secret) and not any(secrets.weaknesses(secret))
+
+    was, now = (hub.settings.all_formats.get(one.format_name) for one in (old, new))
+    if not now or now.sign or (was and not was.sign):
+        return new
+    if new.secret == old.secret and not is_sound(new.secret):
+        problem = "This format needs a secret that starts with whsec_. Rotate the secret first."
+        raise InvalidEndpoint({"format": problem})
+    return replace(new, retired_secrets=[one for one in new.retired_secrets if is_sound(one[0])])
+
+
+def _usable(hub: Context, endpoint: EndpointRecord) -> EndpointRecord:
     """Fields that are each valid may still contradict each other."""
+    if (its := hub.settings.all_formats.get(endpoint.format_name)) is None:
+        return (
+            endpoint  # Nothing is sent just now, and that must not keep a leak from being mended.
+        )
+    if isinstance(its.sign, HmacSigner) and endpoint.uses_ed25519:
+        raise InvalidEndpoint({"format": "This format needs a shared secret, not an ed25519 key."})
     try:
-        endpoint.as_endpoint()
+        endpoint.as_endpoint().check_secrets(its)
     except ConfigurationError as error:
         raise InvalidEndpoint({"": str(error)[:1].upper() + str(error)[1:]}) from None
     return endpoint

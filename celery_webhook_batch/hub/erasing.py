@@ -114,4 +114,5 @@ def _erase_from_requests(hub: Context, positions: Mapping[str, int]) -> dict[str
 def _without(request: Request, positions: Mapping[str, int], erased: set[int]) -> Request:
     if request.body:
         return history.without(request, lambda event: published_id(event) in positions)
-    return request._replace(event_count=sum(one not in erased for one in request.positions))
+    left = sum(one not in erased for one in request.positions)
+    return history.without_rendered(request)._replace(event_count=left)

@@ -19,7 +19,7 @@ from ..errors import BufferUnavailable, InvalidEvent
 from ..operations.common import known_app
 from . import erasing, history, searching, tombstones
 from .context import Context
-from .records import Erasure, Tombstone
+from .records import Erasure, Request, Tombstone
 from .validation import tenant_argument
 from .words import GLUE
 
@@ -38,6 +38,8 @@ class Erased:
     redis: Counter[str] = field(default_factory=Counter)
     #: How many requests have an answer with the text in it, whether or not an event has it.
     answers: int = 0
+    #: The same for the bodies that a format rendered.
+    rendered: int = 0
     #: False until the transaction has committed; and after that, if Redis is left to recovery.
     is_finished: bool = False
     #: With `dry_run`, up to 100 of them for each place: where each is, and its JSON.
@@ -60,7 +62,7 @@ def erase_text(
     if owner is None:
         scope.add(tombstones.ANY_STORED)
     else:
-        scope.update(one.app_id for one in hub.store.endpoints_of(owner))
+        scope.update(one.app_id for one in hub.store.endpoints_of(owner) if not one.all_tenants)
     return _Job(hub, phrase, scope, dry_run).run(searching.text_query(text), owner)
 
 
@@ -80,7 +82,7 @@ class _Job:
         #: By app id: what is to be erased from Redis, and whose answers are.
         self._digests = defaultdict[str, set[str]](set)
         self._webhook_ids = defaultdict[str, set[str]](set)
-        self._answered = set[str]()
+        self._answered, self._rendered = set[str](), set[str]()
 
     def run(self, query: searching.Query, tenant: str | None) -> Erased:
         """In the order in which events move, so that none slips past."""
@@ -210,12 +212,23 @@ class _Job:
             store.blank_answers(self._answered)
         requests = store.matching_requests(self._phrase, self._scope, stored_too, since)
         while page := list(islice(requests, _REQUESTS_AT_ONCE)):
-            pairs = [(old, history.without(old, self._noting(old.app_id))) for old in page]
-            changed = [new for old, new in pairs if new.event_count < old.event_count]
+            changed = list(filter(None, map(self._cleared, page)))
             for request in changed:
                 self._webhook_ids[request.app_id].add(request.webhook_id)
             if not self._dry_run:
                 store.replace_requests(changed, removed=())
+
+    def _cleared(self, old: Request) -> Request | None:
+        """`None` if the request has nothing to erase."""
+        new = (
+            history.without(old, self._noting(old.app_id))
+            if old.body
+            else history.without_rendered(old)
+        )
+        if is_rendered := bool(old.rendered and self._matches(old.rendered)):
+            self._rendered.add(old.webhook_id)
+            self._found.rendered = len(self._rendered)
+        return new if is_rendered or new.event_count < old.event_count else None
 
     def _noting(self, app_id: str) -> Callable[[str], bool]:
         def is_erased(event: str) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from ..base import entries
+from ..base.published import with_tenant
 from ..buffer.window import Fate, Page
 from ..delivery.hub import Room
 from . import recovering
@@ -32,10 +33,12 @@ def read(hub: Context, rooms: Sequence[Room]) -> dict[str, Page]:
     }
     _leave_the_largest_for_later(chosen)
     bodies = hub.store.bodies({one.position for fitting, _ in chosen.values() for one in fitting})
+    naming = {room.app_id for room in rooms if room.names_tenants}
     return {
         app_id: Page(
             [
-                _heading(one) + body.encode()
+                _heading(one)
+                + (with_tenant(body, one.tenant) if app_id in naming else body).encode()
                 for one in fitting
                 if (body := bodies.get(one.row.event_id))
             ],

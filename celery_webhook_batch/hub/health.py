@@ -2,13 +2,13 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from .. import operations
 from ..base.encoding import is_endpoint_id
-from ..base.text import span
+from ..base.text import some_of, span
 from ..errors import DatabaseUnavailable, WebhookBatchError
 from .context import Context
 from .endpoint_record import EndpointFacts
@@ -157,6 +157,18 @@ def in_state(hub: Context, wanted: str) -> set[str]:
 def misnamed(hub: Context) -> list[str]:
     """Only a write that bypassed validation can have stored these."""
     return [app_id for app_id in hub.store.app_ids("all") if not is_endpoint_id(app_id)]
+
+
+def problems(hub: Context) -> Iterator[tuple[str, str]]:
+    """For `doctor`: what keeps endpoints from being sent to, and its fix."""
+    if app_ids := misnamed(hub):
+        message = f"Nothing is sent to endpoints with such an app id: {some_of(app_ids)}."
+        yield message, "Save each with a new `app_id`: ep_ and 32 hex digits. Its events go along."
+    unknown = hub.store.outside_formats(hub.settings.all_formats.keys())
+    for name in sorted(set(unknown.values())):
+        app_ids = [app_id for app_id, its in unknown.items() if its == name]
+        message = f"The format {name!r} is not configured, so events wait for {some_of(app_ids)}."
+        yield message, "Add it to webhook_batch_formats, or give those endpoints another."
 
 
 def _health(

@@ -9,10 +9,12 @@ from datetime import datetime
 from ..base import entries
 from ..base.encoding import SEPARATOR, build_body, is_endpoint_id, split_body
 from ..base.outcome import Outcome
+from ..base.published import with_tenant
 from ..base.text import printable
 from ..buffer import Batch
 from ..buffer.window import Fate
 from ..delivery.hub import Attempted
+from ..formats.format import STANDARD
 from . import tombstones
 from .context import Context
 from .records import Attempt, Erasure, Request, Tombstone
@@ -53,11 +55,21 @@ def body_of(webhook_id: str, time_ms: int | None, events: Iterable[str]) -> str:
 
 
 def without(request: Request, is_erased: Callable[[str], bool]) -> Request:
-    """One that has its whole body, less the events whose JSON that says so of."""
+    """One that has its whole body, less the events whose JSON that says so of.
+
+    What a format rendered is dropped, since nobody can tell which part of it is which event's.
+    """
     time_ms, events = split_body(request.webhook_id, request.body.encode())
     kept = [event for event in map(bytes.decode, events) if not is_erased(event)]
     body = body_of(request.webhook_id, time_ms, kept)
-    return request._replace(body=body, event_count=len(kept), search_text=search_text_of(kept))
+    return request._replace(
+        body=body, event_count=len(kept), search_text=search_text_of(kept), rendered=None
+    )
+
+
+def without_rendered(request: Request) -> Request:
+    """For one whose events are all in the log."""
+    return request._replace(search_text=None, rendered=None)
 
 
 def _event_ids(hub: Context, attempted: Attempted) -> list[str]:
@@ -79,12 +91,20 @@ def _attempt(
     if len(event_ids) < batch.size:
         events = entries.without_headings(batch.joined).decode().split("\n")
         request = request._replace(
-            body=batch.body.decode(), event_count=batch.size, search_text=search_text_of(events)
+            body=batch.standard_body.decode(),
+            event_count=batch.size,
+            search_text=search_text_of(events),
         )
         if erased := set(event_ids) - positions.keys():
             request = without(request, lambda event: published_id(event) in erased)
     elif batch.form != "bare":
         request = request._replace(time_ms=batch.time_ms)
+    if batch.format != STANDARD:
+        request = request._replace(format=batch.format)
+    if batch.rendered and request.event_count == batch.size:
+        rendered = batch.rendered.decode()  # A format may add text of its own.
+        text = f"{request.search_text or ' '}|{search_text_of([rendered])}"
+        request = request._replace(rendered=rendered, search_text=text)
     error = printable(outcome.error or "")
     attempt = Attempt(
         request,
@@ -126,8 +146,10 @@ def _as_erased(
         shorter = without(request, is_erased)
     else:  # Its events are in the log or not, so only a purge is of concern.
         shorter = request._replace(event_count=0) if is_erased("") else request
-    if shorter.event_count < request.event_count:
-        return _cut_to(shorter, attempt)
+    if shorter.event_count < request.event_count or (
+        request.rendered and is_erased(request.rendered)
+    ):
+        return _cut_to(shorter if request.body else without_rendered(shorter), attempt)
     return _blanked(attempt) if attempt.response and is_erased(attempt.response) else attempt
 
 
@@ -157,5 +179,9 @@ def _resent_events(hub: Context, batch: Batch) -> list[str]:
         return []
     bodies = batch.joined.split(SEPARATOR)
     claimed = {found[1].decode() for found in map(_CLAIMED_ID.match, bodies) if found}
-    stored = {event.body.encode(): event.event_id for event in hub.store.events(claimed)}
+    stored = {
+        body.encode(): event.event_id
+        for event in hub.store.events(claimed)
+        for body in (event.body, with_tenant(event.body, event.tenant))
+    }
     return [stored[body] for body in bodies if body in stored]

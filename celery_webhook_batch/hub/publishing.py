@@ -2,7 +2,8 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import partial
 from itertools import islice
@@ -10,13 +11,15 @@ from typing import Any
 
 from ..base import entries, tracing
 from ..base.encoding import MAX_EVENTS_IN_A_CALL, PUBLISHED, clean_key, encode_event
+from ..base.published import with_tenant
 from ..buffer import Append
 from ..config import catalogue
 from ..config.settings import Settings
+from ..delivery.hub import StoredEndpoint
 from ..errors import InvalidEvent
-from . import validation
+from . import filters, validation
 from .context import Context
-from .records import Event, Publication, digest
+from .records import Event, Publication, Subscriber, digest
 
 
 def compose(
@@ -63,47 +66,72 @@ def _event(settings: Settings, event_type: str, data: object, name: str) -> tupl
     return event_id, event_type, encode_event(event, settings.max_event_bytes, name).decode()
 
 
-def example_event(settings: Settings, event_type: str | None = None) -> bytes:
+def example_event(
+    settings: Settings, endpoint: StoredEndpoint | None, event_type: str | None = None
+) -> bytes:
     """Shaped like a real one, with the catalogue's example for that type. Raises `ValueError`."""
     name = catalogue.PING
     if event_type and event_type != name:
         name = validation.clean_event_type(settings, event_type)
     known = (settings.event_types or {}).get(name.casefold())
     example = {} if known is None or known.example is None else known.example
-    return _event(settings, name, example, "example")[2].encode()
+    event = _event(settings, name, example, "example")[2]
+    return (
+        with_tenant(event, endpoint.tenant) if endpoint and endpoint.all_tenants else event
+    ).encode()
 
 
 def write(hub: Context, publication: Publication) -> list[str]:
     """Returns the events' ids, or the id of an earlier event that had the same idempotency key."""
     event_ids = [event[0] for event in publication.events]
     subscribers = hub.store.subscribers(publication.tenant) if event_ids else []
-    audiences = {
-        name: [one for one in subscribers if catalogue.matches(one.event_types, name)]
-        for name in {event_type for _, event_type, _ in publication.events}
-    }
+    audiences, wanted = defaultdict[tuple[int, ...], list[str]](list), set[str]()
+    for event_id, audience in zip(event_ids, _audiences(publication, subscribers), strict=True):
+        if audience:
+            audiences[audience].append(event_id)
+            wanted.add(event_id)
     tenant, _, published, ordering_digest, key, span = publication
     created_at = hub.store.now() - timedelta(seconds=time.time() - published)
     events = [
         Event(event_id, tenant, event_type, created_at, body, ordering_digest, span)
         for event_id, event_type, body in publication.events
-        if subscribers and (audiences[event_type] or hub.settings.history)
+        if subscribers and (event_id in wanted or hub.settings.history)
     ]
     if not events:
         return event_ids
     if earlier := hub.store.add_events(events, audiences, key):
         return [earlier]
+    reached = set[int]().union(*audiences)
     hub.wake_after_commit(
-        {one.app_id for audience in audiences.values() for one in audience if one.is_running}
+        {one.app_id for one in subscribers if one.is_running and one.id in reached}
     )
     return event_ids
 
 
+def _audiences(
+    publication: Publication, subscribers: Sequence[Subscriber]
+) -> Iterator[tuple[int, ...]]:
+    """For each event, the ids of the endpoints that want it."""
+    by_type: dict[str, tuple[tuple[int, ...], list[tuple[int, Any]]]] = {}
+    for _, event_type, body in publication.events:
+        if event_type not in by_type:
+            some = [one for one in subscribers if catalogue.matches(one.event_types, event_type)]
+            by_type[event_type] = (
+                tuple(one.id for one in some if not one.filter),
+                [(one.id, one.filter) for one in some if one.filter],
+            )
+        (unfiltered, filtered), data = by_type[event_type], filters.Data(body)
+        yield unfiltered + tuple(its_id for its_id, wanted in filtered if data.passes(wanted))
+
+
 def as_appends(hub: Context, publication: Publication, ordering_key: object) -> Iterator[Append]:
     """For `capture_events`, which stores nothing: the call itself, and each endpoint's share."""
-    key = publication.idempotency_digest
-    bodies = [(event_type, body.encode()) for _, event_type, body in publication.events]
-    yield Append(PUBLISHED + publication.tenant, [body for _, body in bodies], key)
-    for one in hub.store.subscribers(publication.tenant):
-        wanted = [body for name, body in bodies if catalogue.matches(one.event_types, name)]
-        if one.enabled:
-            yield Append.of(one.app_id, wanted, key, ordering_key)
+    tenant, key = publication.tenant, publication.idempotency_digest
+    bodies = [body for _, _, body in publication.events]
+    yield Append(PUBLISHED + tenant, list(map(str.encode, bodies)), key)
+    subscribers = hub.store.subscribers(tenant)
+    audiences = list(_audiences(publication, subscribers))
+    for one in filter(lambda one: one.enabled, subscribers):
+        wanted = [body for body, ids in zip(bodies, audiences, strict=True) if one.id in ids]
+        sent = [with_tenant(body, tenant) for body in wanted] if one.all_tenants else wanted
+        yield Append.of(one.app_id, list(map(str.encode, sent)), key, ordering_key)

@@ -8,7 +8,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..base.entries import Row
 
@@ -46,6 +46,8 @@ class Subscriber(NamedTuple):
     id: int
     app_id: str
     event_types: list[str]
+    filter: Mapping[str, Any] | None
+    all_tenants: bool | None
     enabled: bool
     #: Whether nothing keeps it from being sent to.
     is_running: bool
@@ -68,6 +70,7 @@ class Waiting(NamedTuple):
     row: Row
     #: Its event's place in the log.
     position: int
+    tenant: str
     size: int
     ordering_digest: str
     span: str
@@ -115,15 +118,18 @@ class Request(NamedTuple):
 
     webhook_id: str
     app_id: str
-    #: Empty if all its events are published ones, from which `history.body_of` makes it again.
+    #: In our own format. Empty if all its events are published: `history.body_of` makes it again.
     body: str
     event_count: int
     #: The places in the log of the published events among them, in the order of the body.
     positions: Sequence[int] = ()
     #: Of the envelope, if `body` is empty and there was one.
     time_ms: int | None = None
-    #: Of `body`. A store only writes it.
+    #: Of `body` and `rendered`. A store only writes it.
     search_text: str | None = None
+    #: Its format, unless that is ours; and what was sent, if that format has a `render`.
+    format: str | None = None
+    rendered: str | None = None
 
 
 class Attempt(NamedTuple):

@@ -9,18 +9,18 @@ import binascii
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..base.plain_json import to_plain
+from ..base import published
 from ..errors import InvalidEvent
+from . import filters
 from .words import readable, words_of
 
 #: SQLite takes only so many conditions.
-LONGEST_QUERY, _MOST_WORDS, _MOST_VALUES = 1000, 50, 200
+LONGEST_QUERY, _MOST_WORDS = 1000, 50
 #: Between an event's type and its data, and between two events. No phrase crosses it.
 _BARRIER = " | "
-_PUBLISHED = re.compile(r'\{"id":"(evt_[0-9a-f]{32})","type":"([^"]+)","timestamp":"[^"]+","data":')
 _ID = re.compile(r"(evt|msg)_[0-9a-f]{32}")
 _QUOTE = '["\u201c\u201d\u201e]'
 #: Text in quotes; with its value, if it is a key as in `"user": 42`.
@@ -59,22 +59,11 @@ def words_query(text: object) -> Query:
 
 def data_query(wanted: object) -> Query:
     """Each dotted path has that value, or one of those."""
-    if not isinstance(wanted, Mapping):
-        raise InvalidEvent('data must be a mapping from a dotted path to a value, as {"id": 7}.')
-    choices = []
-    for path, given in wanted.items():
-        try:
-            plain = to_plain(given, most_items=_MOST_VALUES + 1)
-        except TypeError as error:
-            raise InvalidEvent(f"data[{path!r}] cannot be compared: {error}.") from None
-        values = plain if isinstance(plain, list) else [plain]
-        if any(isinstance(one, dict | list) for one in values):
-            raise InvalidEvent(
-                f"data[{path!r}] must be a value or a list of them. Use a dotted path."
-            )
-        choices.append(list(_digests({str(path).strip(): values})))
-    if sum(map(len, choices)) > _MOST_VALUES:
-        raise InvalidEvent(f"data takes at most {_MOST_VALUES} values.")
+    try:
+        paths = filters.clean(wanted)
+    except ValueError as error:
+        raise InvalidEvent(f"data {error}.") from None
+    choices = [list(_digests({path: values})) for path, values in paths.items()]
     return Query(choices=choices) if all(choices) else Query()
 
 
@@ -85,12 +74,14 @@ def phrase(text: object) -> str:
 
 def published_id(event: str) -> str | None:
     """The id of an event that has the shape of a published one."""
-    return found[1] if (found := _PUBLISHED.match(event)) else None
+    return found[1] if (found := published.HEAD.match(event)) else None
 
 
 def searched_part(event: str) -> str:
     """The JSON of a published event's data, and all of any other."""
-    return event[found.end() :].removesuffix("}") if (found := _PUBLISHED.match(event)) else event
+    return (
+        event[found.end() :].removesuffix("}") if (found := published.HEAD.match(event)) else event
+    )
 
 
 def search_text_of(events: Iterable[str]) -> str:
@@ -105,7 +96,7 @@ def search_text_of_published(event: str) -> str:
 
 def _words(event: str) -> str:
     words = " ".join(words_of(readable(searched_part(event))))
-    found = _PUBLISHED.match(event)
+    found = published.HEAD.match(event)
     return " ".join(words_of(found[2])) + _BARRIER + words if found else words
 
 
@@ -141,16 +132,7 @@ def _digests(data: Any) -> Iterator[str]:
             waiting += ((path, item) for item in value)
         else:
             (leaf := path.copy()).update(
-                b"\xff" + _spelling(value).encode("utf-8", "surrogatepass")
+                b"\xff" + filters.spelling(value).encode("utf-8", "surrogatepass")
             )
             # In lower case, since SQLite's LIKE ignores it.
             yield binascii.b2a_base64(leaf.digest())[:10].decode().lower()
-
-
-def _spelling(value: object) -> str:
-    """So 7, 7.0 and "7" are the same."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return "\0" if value is None else json.dumps(value)

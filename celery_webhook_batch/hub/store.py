@@ -83,6 +83,9 @@ class Endpoints(Protocol):
 
     def app_ids(self, selection: Selection) -> list[str]: ...
 
+    def outside_formats(self, names: Collection[str]) -> dict[str, str]:
+        """By app id, the format of each enabled one that has another than these."""
+
     def failing_before(self, moment: datetime) -> list[str]:
         """The app ids of those that have failed since before then, and that nobody stopped."""
 
@@ -99,17 +102,18 @@ class Endpoints(Protocol):
 
 
 class Events(Protocol):
-    def subscribers(self, tenant: str) -> list[Subscriber]: ...
+    def subscribers(self, tenant: str) -> list[Subscriber]:
+        """The tenant's endpoints, and those for all tenants."""
 
     def add_events(
         self,
         events: Sequence[Event],
-        audiences: Mapping[str, Sequence[Subscriber]],
+        audiences: Mapping[tuple[int, ...], Collection[str]],
         key: str | None,
     ) -> str | None:
-        """Append to the log, with a delivery to each of the audience of an event's type.
+        """Append to the log, with deliveries: `audiences` maps endpoints' ids to events' ids.
 
-        That is waiting, or not_sent if the endpoint is disabled. If `key` was given in the last
+        Each is waiting, or not_sent if the endpoint is disabled. If `key` was given in the last
         day, it adds nothing, and returns the id of the first event of that call.
         """
 
@@ -127,8 +131,8 @@ class Events(Protocol):
     def bodies(self, positions: Collection[int]) -> dict[str, str]:
         """The JSON of the events at these places in the log, by their ids."""
 
-    def owed(self, app_id: str, state: State) -> Iterator[str]:
-        """The JSON of the events that are in that state there, in the order of the log."""
+    def owed(self, app_id: str, state: State) -> Iterator[Event]:
+        """The events that are in that state there, in the order of the log."""
 
     def tallies(self, app_ids: Collection[str]) -> dict[str, Tally]:
         """For those that are owed anything."""
@@ -207,7 +211,7 @@ class History(Protocol):
         """Of all attempts of these requests, which stay as they are."""
 
     def replace_requests(self, requests: Sequence[Request], removed: Collection[int]) -> None:
-        """Store their new bodies, without those events and without their attempts' answers.
+        """Store their new bodies, without those events, `rendered` or their attempts' answers.
 
         They must not be sent again. One that has no event left is deleted.
         """

@@ -9,12 +9,14 @@ from .. import operations
 from ..base.concealing import conceals_variables
 from ..base.encoding import AppId
 from ..base.text import span
+from ..delivery.composing import Unrenderable
 from ..errors import WrongState
 from . import endpoints, health, publishing, recovering, validation
 from .context import Context
 from .endpoint_record import EndpointFacts, EndpointRecord, new_app_id
 from .endpoints import require_enabled, require_readable
 from .errors import InvalidEndpoint, LimitReached, NotFound
+from .formats import format_choices
 from .health import Health
 from .records import Recovery, digest
 
@@ -23,9 +25,17 @@ R = TypeVar("R")
 
 _CUSTOMERS_FIELDS = {
     *("url", "description", "event_types", "headers", "envelope", "rate_limit", "notify_email"),
-    *("oauth2", "client_cert"),
+    *("oauth2", "client_cert", "ca_cert", "format", "filter"),
 }
-STAFF_FIELDS = ("max_events", "max_bytes", "concurrency", "set_aside_after", "success_statuses")
+STAFF_OPTIONS = ("max_events", "max_bytes", "concurrency", "set_aside_after", "success_statuses")
+_STAFFS_FIELDS = {
+    *_CUSTOMERS_FIELDS,
+    *STAFF_OPTIONS,
+    "metadata",
+    "all_tenants",
+    "secret",
+    "enabled",
+}
 _HELD = "Our staff have stopped this endpoint. Please ask them about it."
 _MOST_OLD_SECRETS = 4
 
@@ -56,14 +66,16 @@ class TenantService(ABC, Generic[E, R]):
     def _as_recovery(self, record: Recovery) -> R: ...
 
     def endpoints(self) -> list[E]:
-        return list(map(self._as_endpoint, self._hub.store.endpoints_of(self.tenant)))
+        return list(
+            map(self._shown, filter(self._may_see, self._hub.store.endpoints_of(self.tenant)))
+        )
 
     def endpoint(self, app_id: str) -> E:
-        return self._as_endpoint(self._record(app_id))
+        return self._shown(self._record(app_id))
 
     def readable_endpoint(self, app_id: str) -> E:
         """For a caller that needs its URL or its credentials."""
-        return self._as_endpoint(require_readable(self._record(app_id)))
+        return self._shown(require_readable(self._record(app_id)))
 
     def health(self, app_id: str) -> Health:
         return health.of(self._hub, [self._record(app_id)], staff=self.staff)[0]
@@ -71,23 +83,27 @@ class TenantService(ABC, Generic[E, R]):
     @conceals_variables
     def create(self, *, idempotency_key: str | None = None, **fields: Any) -> E:
         """With a key that has made an endpoint before, it returns that one."""
-        hub, key = self._hub, digest(self.tenant, str(idempotency_key or new_app_id()))
-        own = {"tenant": self.tenant, "creation_digest": key}
-        endpoint = endpoints.made(hub, self._allowed(fields) | own)
+        hub, once = (
+            self._hub,
+            new_app_id() if idempotency_key in (None, "") else str(idempotency_key),
+        )
+        endpoint = endpoints.made(hub, self._allowed(fields) | {"tenant": self.tenant})
+        # No key of a customer's may lead to an endpoint that they must not see.
+        key = digest(*[""] * bool(endpoint.all_tenants), self.tenant, once)
+        endpoint = replace(endpoint, creation_digest=key)
         with hub.store.atomic():
             # Locked, so that two requests cannot both take the last place.
             found = hub.store.endpoints_of(self.tenant, lock=True)
-            others = [one for one in found if one.creation_digest != key]
+            others = [one for one in found if one.creation_digest != key and self._may_see(one)]
             if len(others) >= self.most_endpoints and not self.staff:
                 raise LimitReached(f"You can have at most {self.most_endpoints} endpoints.")
-            return self._as_endpoint(hub.store.add_endpoint(endpoint))
+            return self._shown(hub.store.add_endpoint(endpoint))
 
     @conceals_variables
     def update(self, app_id: str, /, **fields: Any) -> E:
         """Change these fields, and no other."""
-        require_readable(self._record(app_id))
-        allowed = self._allowed(fields)
-        return self._as_endpoint(endpoints.change(self._hub, app_id, lambda _: allowed))
+        allowed = self._allowed(fields, require_readable(self._record(app_id)).format_name)
+        return self._shown(endpoints.change(self._hub, app_id, lambda _: allowed))
 
     def delete(self, app_id: str) -> None:
         endpoints.delete(self._hub, self._unless_held(app_id).app_id)
@@ -151,14 +167,18 @@ class TenantService(ABC, Generic[E, R]):
         self, app_id: str, event_type: str | None = None, *, timeout: float = 10
     ) -> operations.Attempt:
         """Send `webhook.ping`, or the catalogue's example of a type, and wait for the answer."""
-        require_enabled(self._unless_held(app_id))
+        endpoint = require_enabled(self._unless_held(app_id))
         self._count("test events")
         try:
-            event = publishing.example_event(self._hub.settings, event_type)
+            event = publishing.example_event(self._hub.settings, endpoint, event_type)
         except ValueError as error:
             raise WrongState(f"The event type {error}.") from None
         celery_app = self._hub.runtime.celery_app
-        got = operations.ping(app_id, event=event, timeout=timeout, app=celery_app)
+        try:
+            got = operations.ping(app_id, event=event, timeout=timeout, app=celery_app)
+        except Unrenderable as error:
+            why = f": {str(error).rstrip('.')}" if self.staff else ""
+            raise WrongState(f"The endpoint's format cannot make that test event{why}.") from None
         return replace(got, error=self.explain(got.error)) if got.error else got
 
     def recover(
@@ -181,9 +201,10 @@ class TenantService(ABC, Generic[E, R]):
         """In a new request, with the same event id."""
         hub = self._hub
         found = hub.store.events([event_id]) if event_id.isprintable() else []
-        if not found or found[0].tenant != self.tenant:
+        endpoint = self._record(app_id)
+        if not found or not (found[0].tenant == self.tenant or endpoint.all_tenants):
             raise NotFound("There is no such event.")
-        if require_enabled(self._record(app_id)).app_id not in hub.store.states(event_id):
+        if require_enabled(endpoint).app_id not in hub.store.states(event_id):
             raise NotFound("That event was not meant for this endpoint.")
         self._count("retries and resends")
         if not hub.store.send_again(app_id, event_id):
@@ -196,14 +217,23 @@ class TenantService(ABC, Generic[E, R]):
 
     def _record(self, app_id: str) -> EndpointRecord:
         found = self._hub.store.endpoints([app_id]) if app_id.isprintable() else []
-        if not found or found[0].tenant != self.tenant:
+        if not found or not self._may_see(found[0]):
             raise NotFound("There is no such endpoint.")
         return found[0]
 
-    def _allowed(self, fields: dict[str, Any]) -> dict[str, Any]:
-        refused = fields.keys() - _CUSTOMERS_FIELDS - set(STAFF_FIELDS if self.staff else ())
-        if refused:
+    def _may_see(self, endpoint: EndpointRecord) -> bool:
+        return self.staff if endpoint.all_tenants else endpoint.tenant == self.tenant
+
+    def _shown(self, endpoint: EndpointRecord) -> E:
+        return self._as_endpoint(endpoint if self.staff else replace(endpoint, metadata=None))
+
+    def _allowed(self, fields: dict[str, Any], own_format: str | None = None) -> dict[str, Any]:
+        if refused := fields.keys() - (_STAFFS_FIELDS if self.staff else _CUSTOMERS_FIELDS):
             raise InvalidEndpoint({"": f"These cannot be set: {', '.join(sorted(refused))}."})
+        offered = format_choices(self._hub.settings, own_format)
+        wanted = str(fields.get("format") or "").strip().lower()
+        if wanted and wanted not in offered and not self.staff:
+            raise InvalidEndpoint({"format": f"The format must be one of {', '.join(offered)}."})
         return fields
 
     def _unless_held(self, app_id: str) -> EndpointRecord:

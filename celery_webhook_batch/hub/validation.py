@@ -2,27 +2,35 @@
 
 import enum
 import ipaddress
+import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from email.errors import HeaderParseError
 from email.headerregistry import Address
 from functools import partial
 from typing import Any
 
 from ..base.concealing import conceals_variables
-from ..base.encoding import AppId, is_endpoint_id
+from ..base.encoding import AppId, encode_event, is_endpoint_id
 from ..base.text import printable
-from ..config import catalogue, certificates, credentials, parsing, secrets
+from ..config import catalogue, certificates, credentials, format_names, parsing, secrets
 from ..config.endpoint import clean_headers
 from ..config.settings import PARSERS, Settings
 from ..config.urls import parse_url
 from ..errors import InvalidEvent
+from ..formats import Format
 from ..http.guard import is_allowed
+from . import filters
+from .encryption import is_encrypted
 from .endpoint_record import OPTIONS
 from .errors import InvalidEndpoint
 
 #: In characters, as the columns are made.
 LONGEST = {"url": 2048, "description": 255, "secret": 255, "notify_email": 254, "rate_limit": 32}
+#: Each `publish` goes through all of a tenant's patterns and filters.
+_MOST_PATTERNS, _MOST_PATHS, _FILTER_BYTES = 1000, 10, 8192
+_METADATA_BYTES = 16_384
 
 
 def clean_argument(what: str, clean: Callable[[Any], str], value: object) -> str:
@@ -67,19 +75,66 @@ def _patterns(settings: Settings, patterns: object) -> list[str]:
         patterns = patterns.replace(",", " ").split()
     if not isinstance(patterns, list | tuple | set | None):
         raise ValueError("must be a list of event types")
-    clean = [parsing.text(pattern) for pattern in patterns or ()]
+    if len(patterns or ()) > _MOST_PATTERNS:
+        raise ValueError(f"can be at most {_MOST_PATTERNS:,}; a pattern such as order.* is one")
+    clean = list(map(catalogue.clean_pattern, patterns or ()))
     for pattern in clean:
-        if not re.fullmatch(rf"\*|{catalogue.NAME}(\.\*)?", pattern):
-            raise ValueError(f'must be like "order.paid" or "order.*", not {pattern!r}')
         catalogue.refuse_unknown(pattern, settings.event_types)
     return clean
 
 
-def _secret(given: object) -> str:
-    secret = given or secrets.generate_secret()
-    if len(secrets.signing_keys(secret)) > 1:
+def _json_object(given: object, most_bytes: int) -> dict[str, Any] | None:
+    """It may be typed as JSON."""
+    if parsing.is_blank(given):
+        return None
+    try:
+        is_short_text = isinstance(given, str) and len(given) <= 4 * most_bytes
+        plain = json.loads(str(given)) if is_short_text else given
+        text = encode_event(plain, most_bytes).decode()
+    except (ValueError, RecursionError, InvalidEvent):
+        text = ""
+    if not text.startswith("{"):
+        raise ValueError(
+            f'must be a JSON object such as {{"id": 7}}, of at most {most_bytes:,} bytes'
+        )
+    if re.search(r"\\u(0000|d)", text.replace("\\\\", "")):  # PostgreSQL's JSON cannot hold these.
+        raise ValueError("cannot hold a NUL or half of a character")
+    return dict(json.loads(text))
+
+
+def _filter(given: object) -> dict[str, Any] | None:
+    paths = filters.clean(_json_object(given, _FILTER_BYTES) or {})
+    if len(paths) > _MOST_PATHS:
+        raise ValueError(f"takes at most {_MOST_PATHS} paths")
+    for path, values in paths.items():
+        if not path or values == []:
+            raise ValueError(f"would let no event pass: {path!r} needs a path and a value")
+    return paths or None
+
+
+def format_of(settings: Settings, given: object) -> tuple[str, Format]:
+    name = settings.default_format if parsing.is_blank(given) else format_names.clean_name(given)
+    if name not in settings.all_formats:
+        raise ValueError(f"must be one of those in webhook_batch_formats, and {name!r} is not")
+    return name, settings.all_formats[name]
+
+
+def _secret(given: object, is_text: bool) -> str:
+    """One that is text is kept exactly, since its receiver's key is exactly that."""
+    found = secrets.as_given(given) or [secrets.generate_secret()]
+    if found[1:]:
         raise ValueError("must be one secret; rotate_secret() keeps the old one valid")
-    return secrets.as_list(secret)[0]
+    if not is_text:
+        secrets.signing_keys(found)
+        return secrets.as_list(found)[0]
+    text = found[0].decode(errors="surrogateescape") if isinstance(found[0], bytes) else found[0]
+    if not isinstance(text, str) or re.search("[\0\ud800-\udfff]", text) or is_encrypted(text):
+        raise ValueError("must be text")
+    return text
+
+
+def _authorities(given: object) -> str | None:
+    return None if parsing.is_blank(given) else certificates.pasted_authorities(parsing.text(given))
 
 
 def _url(settings: Settings, url: object) -> str:
@@ -139,18 +194,23 @@ def _option(name: str, value: object) -> Any:
     return list(parsed) if isinstance(parsed, tuple) else parsed
 
 
-def cleaners(settings: Settings) -> dict[str, Callable[[Any], Any]]:
+def cleaners(settings: Settings, *, text_secret: bool = False) -> dict[str, Callable[[Any], Any]]:
     """For the fields of an endpoint that people set. Each raises `ValueError`."""
     return {
         "app_id": _app_id,
         "tenant": clean_tenant,
         "url": partial(_url, settings),
-        "secret": _secret,
+        "secret": partial(_secret, is_text=text_secret),
         "headers": lambda headers: clean_headers(headers or {}),
         "event_types": partial(_patterns, settings),
         "description": lambda text: printable(str(text or "").strip()),
         "oauth2": partial(_oauth2, settings),
         "client_cert": _certificate,
+        "ca_cert": _authorities,
+        "format": lambda name: format_of(settings, name)[0],
+        "filter": _filter,
+        "metadata": partial(_json_object, most_bytes=_METADATA_BYTES),
+        "all_tenants": lambda value: parsing.boolean(value or False),
         "notify_email": _address,
         "enabled": parsing.boolean,
         "envelope": lambda value: None if value is None else parsing.boolean(value),
@@ -159,17 +219,21 @@ def cleaners(settings: Settings) -> dict[str, Callable[[Any], Any]]:
 
 
 @conceals_variables
-def clean_fields(settings: Settings, values: Mapping[str, Any]) -> dict[str, Any]:
+def clean_fields(
+    settings: Settings, values: Mapping[str, Any], format_name: object
+) -> dict[str, Any]:
     """Raises `InvalidEndpoint`. Fields that only the hub sets pass as they are."""
-    clean, problems = dict(values), {}
-    for name, cleaner in cleaners(settings).items():
+    clean, problems, text_secret = dict(values), {}, True
+    with suppress(ValueError):
+        text_secret = bool(format_of(settings, format_name)[1].sign)
+    for name, cleaner in cleaners(settings, text_secret=text_secret).items():
         try:
             if name in values:
                 clean[name] = cleaner(values[name])
                 if name in LONGEST and len(clean[name] or "") > LONGEST[name]:
                     raise ValueError(f"is longer than {LONGEST[name]:,} characters")
         except ValueError as error:
-            problems[name] = f"The {name.replace('_', ' ')} {error}."
+            problems[name] = f"The {name.replace('ca_', 'CA_').replace('_', ' ')} {error}."
     if problems:
         raise InvalidEndpoint(problems)
     return clean

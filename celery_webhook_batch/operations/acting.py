@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import partial
@@ -13,11 +12,14 @@ from ..base.encoding import SEPARATOR, AppId, build_body, clean_app_id, encode_e
 from ..buffer import Wakeup
 from ..buffer.actions import Change, act
 from ..buffer.inspection import Attempt
+from ..buffer.records import form_of
 from ..buffer.store import Argument
 from ..config.catalogue import PING
+from ..delivery.composing import Composer
 from ..delivery.routes import NO_ENDPOINT
 from ..delivery.settling import Ending
 from ..errors import ConfigurationError, UnknownApp, WebhookBatchError, WrongState
+from ..formats.format import STANDARD
 from ..runtime.core import Runtime
 from ..runtime.flushing import settle_here
 from ..runtime.reporting import Reporter
@@ -112,21 +114,53 @@ def purge(app_id: AppId, *, app: Celery | None = None) -> Change:
     return replace(change, events=change.events + in_database)
 
 
-def resend(app_id: AppId, webhook_id: str, body: bytes, *, app: Celery | None = None) -> Change:
+def resend(
+    app_id: AppId,
+    webhook_id: str,
+    body: bytes,
+    *,
+    app: Celery | None = None,
+) -> Change:
     """Send a past batch again, ahead of the waiting events, unless it is on its way already.
 
     `body` is what a signal gave. Raises `BufferFull` if the app's backlog has no room for it.
     """
-    time_ms, events = split_body(webhook_id, body)
+    runtime, name = known_app(app_id, app)
+    route = runtime.user_context.as_task(partial(runtime.routes.resolve, name))
+    its_format = route.limits.format
+    if not route.settings.format_named(its_format).render:
+        return resend_as(runtime, name, webhook_id, body, its_format)
+    if split_body(webhook_id, body)[0] is not None:  # It went before the format was changed.
+        return resend_as(runtime, name, webhook_id, body, STANDARD)
+    # Its events are not known, so the body stands for them wherever they are shown or searched.
+    is_json = body.startswith((b"{", b"["))
+    event = encode_event(json.loads(body) if is_json else body.decode(), 6 * len(body) + 2)
+    is_batch = route.limits.envelope and body.startswith(b"[")
+    standard = build_body(webhook_id, 0, event, envelope=bool(is_batch))
+    return resend_as(runtime, name, webhook_id, standard, its_format, body.decode())
+
+
+def resend_as(
+    runtime: Runtime,
+    app_id: str,
+    webhook_id: str,
+    standard_body: bytes,
+    its_format: str,
+    rendered: str | None = None,
+) -> Change:
+    """For the history, which knows a request's events and its format as well as its body."""
+    time_ms, events = split_body(webhook_id, standard_body)
     return _act(
         "resend",
-        *known_app(app_id, app),
-        limit=runtime_of(app).settings.max_backlog_bytes,
+        runtime,
+        app_id,
+        limit=runtime.settings.max_backlog_bytes,
         id=webhook_id,
         time_ms=str(time_ms or 0),
-        form="bare" if time_ms is None else "envelope",
+        form=form_of(envelope=time_ms is not None, format=its_format),
         count=len(events),
         events=SEPARATOR.join(events).decode(),
+        body=rendered,
     )
 
 
@@ -152,17 +186,26 @@ def ping(
         if endpoint is None:
             kind = UnknownApp if problem == NO_ENDPOINT else ConfigurationError
             raise kind(f"Cannot ping app {name!r}: {problem.rstrip('.')}.")
-        now, webhook_id = datetime.now(timezone.utc), f"msg_{os.urandom(16).hex()}"
-        given = event or (route.hub and route.hub.test_event())
-        fields = json.loads(given) if given else {"type": PING}
-        text = encode_event({**fields, "test": True}, settings.max_event_bytes)
-        body = build_body(webhook_id, int(now.timestamp() * 1000), text, envelope=endpoint.envelope)
-        settings = replace(settings, timeout=min(settings.timeout, timeout))
-        got = runtime.sender.send(
-            runtime.sender.prepare(name, endpoint, webhook_id, body, settings)
+        now, given = (
+            datetime.now(timezone.utc),
+            event or (route.hub and route.hub.test_event(route.stored)),
         )
+        fields = json.loads(given) if given else {"type": PING}
+        quick = route._replace(settings=replace(settings, timeout=min(settings.timeout, timeout)))
+        composer = Composer(name, quick, endpoint, runtime.sender)
+        batch = composer.batch_of(
+            [encode_event({**fields, "test": True}, settings.max_event_bytes)]
+        )
+        got = runtime.sender.send(composer.compose(batch, is_test=True))
         return Attempt(
-            now, webhook_id, 1, got.status, got.error, got.duration, got.response, got.delivered
+            now,
+            batch.webhook_id,
+            1,
+            got.status,
+            got.error,
+            got.duration,
+            got.response,
+            got.delivered,
         )
 
     return runtime.user_context.as_task(send)

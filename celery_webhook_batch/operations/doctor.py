@@ -1,5 +1,6 @@
 """Checks that a deployment can keep the package's promises."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -7,8 +8,11 @@ from typing import Any, Literal
 import redis
 from celery import Celery
 
+from ..base.text import some_of
+from ..buffer.inspection import AppStatus
 from ..config.loading import unknown_names
 from ..connection import IS_A_CLUSTER
+from ..delivery.routes import NO_ENDPOINT
 from ..errors import DatabaseUnavailable, WebhookBatchError
 from ..runtime import conf
 from ..runtime.core import Runtime, runtime_for
@@ -17,6 +21,8 @@ from ..runtime.watchdog import is_overdue
 from . import statuses
 
 OLDEST_REDIS = (6, 2)
+#: As `status.lua` begins an error of ours.
+_NOT_THEIRS = "not sent, through no fault of the endpoint: "
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,9 @@ def diagnose(celery_app: Celery, timeout: float = 2) -> Iterator[Finding]:
             "warning", "settings", f"{name} is not a setting.", f"Did you mean {nearest}?"
         )
     weak = [
-        warning for endpoint in runtime.routes.fixed_endpoints() for warning in endpoint.warnings()
+        warning
+        for endpoint in runtime.routes.fixed_endpoints()
+        for warning in endpoint.warnings(runtime.settings.format_named(endpoint.format))
     ]
     for warning in weak:
         yield Finding("warning", "settings", warning, "Rotate to one from `webhooks secret`.")
@@ -196,14 +204,13 @@ def _apps(runtime: Runtime) -> Iterator[Finding]:
     try:
         found = statuses(app=runtime.celery_app)
         own = set(runtime.routes.with_endpoints([one.app_id for one in found]))
-        misnamed = runtime.hub.misnamed() if runtime.hub else []
+        problems = runtime.hub.problems() if runtime.hub else []
     except DatabaseUnavailable as error:
         yield Finding("problem", "database", str(error), "Start it, or run its migrations.")
         return
-    if misnamed:
-        message = f"Nothing is sent to endpoints with such an app id: {_some(misnamed)}."
-        fix = "Save each with a new `app_id`: ep_ and 32 hex digits. Its events go along."
+    for message, fix in problems:
         yield Finding("problem", "database", message, fix)
+    yield from _our_failures(found)
     late = 2 * runtime.settings.recovery_interval
     troubles = [
         (
@@ -211,6 +218,11 @@ def _apps(runtime: Runtime) -> Iterator[Finding]:
             "If they are another project's, give each project its own webhook_batch_prefix. "
             "Otherwise add the endpoint, or `purge` the app.",
             lambda one: one.bytes and one.app_id not in own,
+        ),
+        (
+            "With events, but the resolver finds no endpoint",
+            "If these are tenants, send their events with `publish` or `publish_on`.",
+            lambda one: one.last_error == NO_ENDPOINT and one.app_id in own,
         ),
         ("Paused", "See why with `webhooks status`, then `resume`.", lambda one: one.paused_reason),
         (
@@ -236,12 +248,22 @@ def _apps(runtime: Runtime) -> Iterator[Finding]:
     ]
     for label, fix, applies in troubles:
         if names := [one.app_id for one in filter(applies, found)]:
-            yield Finding("warning", "apps", f"{label}: {_some(names)}.", fix)
+            yield Finding("warning", "apps", f"{label}: {some_of(names)}.", fix)
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-    return ", ".join(map(repr, names[:5])) + more
+def _our_failures(found: list[AppStatus]) -> Iterator[Finding]:
+    waiting, set_aside = defaultdict(list), defaultdict(list)
+    for one in found:
+        if (error := one.last_error or "").startswith(_NOT_THEIRS):
+            waiting[error.removeprefix(_NOT_THEIRS).rstrip(".")].append(one.app_id)
+        if one.render_error and one.dead_events:
+            set_aside[one.render_error.rstrip(".")].append(one.app_id)
+    for error, names in waiting.items():
+        message = f"The events of {some_of(names)} wait: {error}."
+        yield Finding("problem", "apps", message, "Mend that, and they go by themselves.")
+    for error, names in set_aside.items():
+        message = f"Events of {some_of(names)} were set aside: {error}."
+        yield Finding("warning", "apps", message, "Mend the format, and then `replay`.")
 
 
 def _workers(runtime: Runtime, timeout: float, recovery_runs: bool) -> Iterator[Finding]:

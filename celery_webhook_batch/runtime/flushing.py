@@ -53,6 +53,9 @@ class _CallersThread:
     def call_user_code(self, function: Callable[[], T]) -> T:
         return function()
 
+    def call_format(self, name: str, party: str, function: Callable[[], T]) -> T:
+        return function()
+
     wait = call_user_code
 
 

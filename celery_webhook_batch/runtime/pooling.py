@@ -12,6 +12,7 @@ from celery.platforms import get_fdmax
 from ..buffer import Claims, Crowded, Pace, Wakeup, Wave
 from ..buffer.claims import Wanted
 from ..delivery.flush import postpone
+from ..delivery.gate import Gate
 from ..delivery.hub import Attempted
 from ..delivery.line import Turn
 from ..delivery.pool import Group, Pool, Seat
@@ -68,6 +69,9 @@ class _PoolSeat:
     def call_user_code(self, function: Callable[[], T]) -> T:
         return self._flusher.ask_user_code(self._seat, function)
 
+    def call_format(self, name: str, party: str, function: Callable[[], T]) -> T:
+        return self.wait(partial(self._flusher.run_format, name, party, function))
+
 
 class PooledFlusher:
     """Takes over the flushes of a worker process's tasks, so that their slots are free at once."""
@@ -77,6 +81,7 @@ class PooledFlusher:
         self._claims = Claims(runtime.store, runtime.settings.lookahead)
         self._closed = False
         self._user_threads = UserThreads(runtime.user_context)
+        self._gates = dict[str, Gate]()
         self.hub_threads = HubThreads(runtime, runtime.hub) if runtime.hub else None
         self._recording = runtime.recording
         self._observer = Reporter(
@@ -98,6 +103,16 @@ class PooledFlusher:
 
     def ask_user_code(self, seat: Seat, function: Callable[[], T]) -> T:
         return self.pool.while_asking(seat, partial(self._user_threads.ask, function))
+
+    def run_format(self, name: str, party: str, function: Callable[[], T]) -> T:
+        """On the caller's thread, which must keep no database connection afterwards."""
+        context = self._runtime.user_context
+        with self._gates.setdefault(name, Gate(name)).admitting(party):
+            context.enter_thread()
+            try:
+                return context.as_task(function)
+            finally:
+                context.release()
 
     def accept(self, wakeups: Sequence[Wakeup], queue: str | None) -> None:
         """The flushes of one message."""

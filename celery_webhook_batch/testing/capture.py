@@ -2,14 +2,21 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from email.message import Message
 from functools import partial
-from typing import Any, NamedTuple
+from http.client import parse_headers
+from io import BytesIO
+from typing import Any, NamedTuple, cast
 
 from ..base.encoding import PUBLISHED, AppId, clean_app_id
 from ..base.entries import without_headings
 from ..buffer import Append
+from ..delivery.composing import Composer
+from ..errors import UnknownApp
 from ..intake import entry
 from ..intake.sink import Ending
 from ..runtime.core import Runtime
@@ -21,22 +28,46 @@ class CapturedEvent(NamedTuple):
     event: Any
 
 
+@dataclass(frozen=True)
+class CapturedRequest:
+    """What an endpoint would get, in its format and with its signature."""
+
+    app_id: str
+    method: str
+    #: Its names ignore case.
+    headers: Message = field(repr=False)
+    body: bytes
+
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+
 class Captured(Sequence[CapturedEvent]):
     """What would be sent, so far. It compares equal to a list of `(app_id, event)`."""
 
     def __init__(self) -> None:
         self._calls: list[tuple[Append, Callable[[], bool] | None]] = []
+        self._runtime: Runtime | None = None
 
     def events(self, app_id: AppId | None = None) -> list[Any]:
         wanted = None if app_id is None else clean_app_id(app_id)
         return [one.event for one in self if wanted in (None, one.app_id)]
 
     def published(self, tenant: AppId | None = None) -> list[Any]:
-        """What the Django app's `publish` was given, whether or not an endpoint wants it."""
+        """What `publish` was given, whether or not an endpoint wants it."""
         found = (one for one in self._all() if one.app_id.startswith(PUBLISHED))
         return [
             one.event for one in found if tenant is None or one.app_id[1:] == clean_app_id(tenant)
         ]
+
+    def requests(self, app_id: AppId | None = None) -> list[CapturedRequest]:
+        """What a worker would send now, app by app. It raises if a format does."""
+        wanted, by_app = None if app_id is None else clean_app_id(app_id), defaultdict(list)
+        for its_app, event in self._entries():
+            if wanted in (None, its_app) and not its_app.startswith(PUBLISHED):
+                by_app[its_app].append(event)
+        runtime = cast(Runtime, self._runtime)
+        return [one for name, its in by_app.items() for one in _requests(runtime, name, its)]
 
     def clear(self) -> None:
         self._calls.clear()
@@ -48,13 +79,14 @@ class Captured(Sequence[CapturedEvent]):
         return (one for one in self._all() if not one.app_id.startswith(PUBLISHED))
 
     def _all(self) -> Iterator[CapturedEvent]:
+        return (CapturedEvent(app_id, json.loads(event)) for app_id, event in self._entries())
+
+    def _entries(self) -> Iterator[tuple[str, bytes]]:
         seen = set()
         for app_id, events, key, *_ in self._committed():
             if key is None or (app_id, key) not in seen:
                 seen.add((app_id, key))
-                yield from (
-                    CapturedEvent(app_id, json.loads(without_headings(event))) for event in events
-                )
+                yield from ((app_id, without_headings(event)) for event in events)
 
     def __getitem__(self, index: Any) -> Any:
         return list(iter(self))[index]
@@ -69,12 +101,24 @@ class Captured(Sequence[CapturedEvent]):
         return repr(list(self))
 
 
+def _requests(runtime: Runtime, app_id: str, events: list[bytes]) -> Iterator[CapturedRequest]:
+    route = runtime.routes.resolve(app_id)
+    if route.endpoint is None:
+        raise UnknownApp(f"App {app_id!r} would get no request: {route.problem.rstrip('.')}.")
+    composer = Composer(app_id, route, route.endpoint, runtime.sender)
+    length = route.limits.max_events if route.limits.envelope else 1
+    for start in range(0, len(events), length):
+        wire = BytesIO(composer.compose(composer.batch_of(events[start : start + length])).wire)
+        method = wire.readline().split()[0].decode()
+        yield CapturedRequest(app_id, method, parse_headers(wire), wire.read())
+
+
 class _CapturingIntake(entry.Intake):
     is_live = False
 
     def __init__(self, captured: Captured, runtime: Runtime) -> None:
         super().__init__(runtime)
-        self._calls = captured._calls
+        self._calls, captured._runtime = captured._calls, runtime
 
     def store(self, append: Append) -> None:
         self._calls.append((append, None))

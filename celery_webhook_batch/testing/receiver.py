@@ -43,6 +43,7 @@ class Delivery:
     arrived: float
     #: What the receiver answered; `None` until it has decided.
     status: int | None = None
+    method: str = "POST"
 
     @property
     def webhook_id(self) -> str:
@@ -147,8 +148,9 @@ class Receiver:
         answer = self._standing or (self.respond and self.respond(delivery)) or 200
         return answer if isinstance(answer, Reply) else Reply(answer)
 
-    def _receive(self, path: str, headers: dict[str, str], body: bytes) -> Reply:
+    def _receive(self, method: str, path: str, headers: dict[str, str], body: bytes) -> Reply:
         delivery = Delivery(path, headers, body, self._is_signed(headers, body), time.time())
+        delivery.method = method
         self.requests.append(delivery)
         reply = self._decide(delivery)
         with self._changed:
@@ -191,7 +193,7 @@ class _Handler(BaseHTTPRequestHandler):
         if len(body) < length:
             raise ConnectionError
         headers = {name.lower(): value for name, value in self.headers.items()}
-        reply = self.server.receive(self.path, headers, body)
+        reply = self.server.receive(self.command, self.path, headers, body)
         content = reply.body.encode()
         fields = {**reply.headers, "Content-Length": len(content)}
         head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
@@ -200,6 +202,8 @@ class _Handler(BaseHTTPRequestHandler):
         for start in range(0, len(answer), step):
             self.wfile.write(answer[start : start + step])
             time.sleep(reply.drip)
+
+    do_PUT = do_PATCH = do_POST
 
     def log_message(self, format: str, *args: Any) -> None:
         """Quiet: `Receiver.requests` is the log."""

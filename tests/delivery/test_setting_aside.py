@@ -63,7 +63,7 @@ class Simulation:
     def dead(self):
         return [int(one.json) for one in self.buffer.inspection.dead_letters(self.app_id)]
 
-    def prepare(self, app_id, endpoint, webhook_id, body, settings, traceparent):
+    def prepare(self, app_id, endpoint, webhook_id, body, settings, traceparent, style):
         return json.loads(body)
 
     def send(self, body, gate):

@@ -152,7 +152,7 @@ class Waves(RuleBasedStateMachine):
             assert len({batch.chain for batch in wave.batches}) <= self.settings.concurrency
         self.may_have_probed |= is_time_to_test(INVALID, wave, self.settings)
 
-    def prepare(self, app_id, endpoint, webhook_id, body, settings, traceparent):
+    def prepare(self, app_id, endpoint, webhook_id, body, settings, traceparent, style):
         return webhook_id, body
 
     def send(self, request, gate):

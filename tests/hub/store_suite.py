@@ -189,7 +189,7 @@ class TestStoredEvents:
         largest = '"\\' * (hub.settings.max_event_bytes // 4 - 100)
         values = [largest, "😀" * 2_000_000, *(f"{n} {'é' * 8500}" for n in range(500))]
         publish(hub, *values)
-        bodies = list(store.owed(endpoint.app_id, "waiting"))
+        bodies = [one.body for one in store.owed(endpoint.app_id, "waiting")]
         assert [json.loads(body)["data"] for body in bodies] == values
         store.add_attempts([attempt(store, f"m{n}", [n], body=bodies[n]) for n in range(502)])
         assert [one.body for one in store.requests_with(range(502))] == bodies

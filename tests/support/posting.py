@@ -1,7 +1,10 @@
 import base64
 
 from celery_webhook_batch import Endpoint
+from celery_webhook_batch.buffer import Batch
 from celery_webhook_batch.config.settings import Settings
+from celery_webhook_batch.delivery.composing import Composer
+from celery_webhook_batch.delivery.routes import Route
 
 SECRET = "whsec_" + base64.b64encode(b"a key of thirty-two bytes, fixed").decode()
 BODY = '{"text":"é😀"}'.encode()
@@ -9,6 +12,7 @@ BODY = '{"text":"é😀"}'.encode()
 
 def post(sender, url, secret=SECRET, *, body=BODY, timeout=20, app_id="acme", **options):
     endpoint = Endpoint(url, secret, timeout=timeout, **options)
-    return sender.send(
-        sender.prepare(app_id, endpoint, "msg_1", body, Settings().overridden_by(endpoint))
+    composer = Composer(
+        app_id, Route(Settings().overridden_by(endpoint), endpoint), endpoint, sender
     )
+    return sender.send(composer.sign(Batch(app_id, "", "msg_1", 0, "bare", 1, body, 1, False)))

@@ -9,10 +9,11 @@ local function take_dead_letter()
   if not letter then return false end
   local stop = string.find(letter, '\n', 1, true)
   local heading, joined = cjson.decode(string.sub(letter, 1, stop - 1)), string.sub(letter, stop + 1)
-  -- A letter that never had an endpoint is one event that was never sent, so any form will do.
+  -- A letter with no form is one event that was never sent, so any form will do.
   redis.call('HSET', batch_key, 'id', heading.id, 'time', heading.time,
     'form', heading.form == 'unknown' and args.form or heading.form, 'count', heading.count,
     'bytes', heading.bytes, 'unsure', 1, 'role', 'replay', 'events', joined)
+  if heading.body then redis.call('HSET', batch_key, 'body', heading.body) end
   redis.call('LPOP', dead_key)
   redis.call('SREM', resends_key, heading.id)
   set_state('replay', number('replay') - 1,

@@ -1,7 +1,7 @@
 -- Takes waiting events and stores them as batches.
 -- Arguments: token; max_events and max_size (of the joined JSON) of a batch; form, which is
--- 'envelope', 'bare', or 'unknown' if the worker has no endpoint and will send nothing; and the
--- most chains and batches of a wave, as concurrency and max_batches.
+-- 'envelope' or 'bare', perhaps with a format's name, or 'unknown' if the worker has no endpoint
+-- and will send nothing; and the most chains and batches of a wave, as concurrency and max_batches.
 --@include _attempts
 
 -- These bound the time for which cutting a wave holds Redis.
@@ -117,5 +117,5 @@ local function describe_batch(batch)
   return reply('batch', {n = batch.n, id = batch.id, time_ms = batch.time, form = batch.form,
     count = batch.count, chain = batch.chain, unsure = batch.unsure, role = batch.role,
     refusals = batch.refusals, proof_at = batch.proof_at, now = now,
-    events = batch.events or events_of(batch)})
+    events = batch.events or events_of(batch), body = body_of(batch)})
 end

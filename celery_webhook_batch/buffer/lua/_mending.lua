@@ -50,15 +50,16 @@ local function rows_in_window()
   return count
 end
 
--- Make a batch a dead letter. It keeps its id, time and form, and so its body.
+-- Make a batch a dead letter. It keeps its id and all that makes its body.
 -- The event log keeps its own rows that are set aside, so those leave Redis.
 local function bury(wave, batch, reason)
   local letter = {id = batch.id, time = batch.time, form = batch.form, count = batch.count,
-    bytes = batch.bytes, oldest = wave.oldest, died = now, error = reason}
+    bytes = batch.bytes, oldest = wave.oldest, died = now, error = reason, body = body_of(batch)}
   local joined, others = events_of(batch), settle_rows(batch, 'set_aside')
   if others then
     joined = table.concat(others, '\n')
     letter.id, letter.count, letter.bytes = new_id(batch.id), #others, #joined - math.max(#others - 1, 0)
+    letter.body = nil
     set_state('bytes', number('bytes') - batch.bytes + letter.bytes)
   end
   if letter.count > 0 then
@@ -77,7 +78,7 @@ end
 
 -- Do what an operator asked for the stuck batch: 'skip' or 'split'.
 local function skip_or_split(request, wave, batch)
-  if request == 'skip' then return bury(wave, batch, state.error or '') end
+  if request == 'skip' then return bury(wave, batch, state.error or state.setback or '') end
   put_back(wave, function(other) return wave.serial or other.chain == batch.chain end)
   set_state('singles', number('singles') + batch.count)
   clear_state('narrow')

@@ -4,7 +4,7 @@
 --@include _app
 
 local BATCH_FIELDS = {'id', 'time', 'form', 'count', 'bytes', 'size', 'chain', 'unsure', 'role',
-  'culprit', 'refusals', 'proof_at', 'events'}
+  'culprit', 'refusals', 'proof_at', 'events', 'body'}
 
 local function field(name, n)
   return n == '1' and name or name .. ':' .. n
@@ -28,7 +28,7 @@ end
 -- Without its events. Its `size` is that of their JSON when joined; `bytes` is what they take here.
 local function read_batch(n)
   local id, time, form, count, bytes, size, chain, unsure, role, culprit, refusals, proof_at =
-    unpack(redis.call('HMGET', batch_key, field_names(n, #BATCH_FIELDS - 1)))
+    unpack(redis.call('HMGET', batch_key, field_names(n, #BATCH_FIELDS - 2)))
   return id and {n = n, id = id, time = time, form = form, count = tonumber(count),
     bytes = tonumber(bytes), size = tonumber(size) or bytes + count - 1, chain = chain or '1',
     unsure = unsure, role = role, culprit = culprit, refusals = tonumber(refusals) or 0,
@@ -46,6 +46,12 @@ end
 
 local function events_of(batch)
   return redis.call('HGET', batch_key, field('events', batch.n))
+end
+
+-- What its format rendered. Only a format other than ours is named in `form`, after a colon.
+local function body_of(batch)
+  return string.find(batch.form, ':', 1, true) and redis.call('HGET', batch_key, field('body', batch.n))
+    or nil
 end
 
 -- The wave goes with its last batch, and its `open` is then empty.

@@ -83,6 +83,7 @@ local function from_dead()
   end
   redis.call('SREM', resends_key, letter.id)
   local old_id = letter.id
+  letter.body = nil
   letter.id, letter.count, letter.bytes = new_id(letter.id), #kept, letter.bytes - freed
   redis.call('LSET', dead_key, position,
     #kept > 0 and cjson.encode(letter) .. '\n' .. joined or GONE)

@@ -1,5 +1,6 @@
 -- Stores a past batch to be sent again, as a dead letter that is marked for replay.
--- Arguments: the batch's id, time_ms, form and count; its events joined by newlines; and limit.
+-- Arguments: the batch's id, time_ms, form and count; its events joined by newlines; its body, if a
+-- format rendered that; and limit.
 -- Replies 'done' with id, events, ticket and paused; or 'backlog_full'.
 --@include _wave
 
@@ -12,7 +13,8 @@ if is_on_its_way then return reply('done', {id = args.id, paused = state.paused}
 local bytes = #args.events - args.count + 1
 if number('bytes') + bytes > args.limit then return reply('backlog_full') end
 local letter = cjson.encode({id = args.id, time = args.time_ms, form = args.form,
-  count = args.count, bytes = bytes, oldest = now, died = now, error = ''}) .. '\n' .. args.events
+  count = args.count, bytes = bytes, oldest = now, died = now, error = '', body = args.body})
+  .. '\n' .. args.events
 -- After the letters that are marked already, and before those that are not.
 local first_unmarked = redis.call('LINDEX', dead_key, number('replay'))
 if first_unmarked then

@@ -5,7 +5,8 @@
 --@include _mending
 
 local wave = read_wave()
-if not wave or number('failures') == 0 then return reply('not_stuck') end
+local is_unrendered = redis.call('HEXISTS', batch_key, 'unrendered') == 1
+if not wave or (number('failures') == 0 and not is_unrendered) then return reply('not_stuck') end
 local batch = read_batches(wave)[1]
 
 run_even_if_full()
@@ -17,6 +18,7 @@ else
   result = 'done'
   batch.unsure = batch.unsure or (wave.token and 1) -- An abandoned attempt may have arrived.
   skip_or_split(args.request, wave, batch)
+  if is_unrendered then clear_state('setback', 'setbacks', 'not_before') end
   if not wave.token then unclaim(wave, now) end
   spend_ticket()
 end

@@ -31,14 +31,31 @@ def has_deliveries(state: str) -> Q:
     return Q(IsNull(first_position(state), False))
 
 
+def visible(*, staff: bool) -> QuerySet[Delivery]:
+    """A customer must not learn of an endpoint for all tenants."""
+    hidden = WebhookEndpoint.objects.filter(all_tenants__in=[True]).values("app_id")
+    return Delivery.objects.all() if staff else Delivery.objects.exclude(endpoint__in=hidden)
+
+
 def for_a_page(
-    events: QuerySet[WebhookEvent], *, tenant: str | None, app_id: str | None, state: str | None
+    events: QuerySet[WebhookEvent],
+    *,
+    tenant: str | None,
+    app_id: str | None,
+    state: str | None,
+    staff: bool = False,
 ) -> QuerySet[WebhookEvent]:
     """Those that have this fate just now. It asks at once whether they are few or many."""
     if not (app_id or state):
         return events
-    given = {"tenant": tenant, "app_id": app_id}
-    endpoints = WebhookEndpoint.objects.filter(**{key: one for key, one in given.items() if one})
+    endpoints, deliveries = WebhookEndpoint.objects.all(), visible(staff=staff or bool(app_id))
+    if app_id:
+        endpoints = endpoints.filter(app_id=app_id)
+    elif tenant:
+        mine, shared = Q(tenant=tenant), Q(all_tenants__in=[True])
+        endpoints = (
+            endpoints.filter(mine | shared) if staff else endpoints.filter(mine).exclude(shared)
+        )
     pairs = [
         (found, its)
         for its in ([state] if state else Delivery.State.values)
@@ -53,5 +70,5 @@ def for_a_page(
             return events.filter(pk__in=positions)
         events = events.filter(pk__lte=max(positions))
     fate: dict[str, Any] = {"endpoint": app_id, "state": state}
-    own = Delivery.objects.filter(event=OuterRef("pk"), **{k: v for k, v in fate.items() if v})
+    own = deliveries.filter(event=OuterRef("pk"), **{k: v for k, v in fate.items() if v})
     return events.filter(IsNull(Subquery(own.values("pk")[:1]), False))

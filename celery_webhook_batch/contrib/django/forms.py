@@ -3,12 +3,13 @@
 import json
 import re
 import uuid
-from typing import Any
+from typing import Any, cast
 
 from django import forms
 
 from ...config.credentials import OAUTH2_KEYS
 from ...hub.encryption import UNREADABLE
+from ...hub.formats import format_choices
 from ...hub.validation import cleaners
 from .models import WebhookEndpoint
 from .project import webhook_settings
@@ -19,6 +20,10 @@ _OAUTH2_FIELDS = (*OAUTH2_KEYS, "audience", "params")
 
 def masked(url: str) -> str:
     return re.sub(r"^(\w+://)[^/?#]*@", rf"\1{_MASK}@", url, flags=re.IGNORECASE)
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False) if value else ""
 
 
 def _unmasked(typed: str, stored: str) -> str:
@@ -36,8 +41,18 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
     event_types: forms.Field = forms.CharField(
         required=False, help_text="Such as order.paid, order.*. Leave it empty for all."
     )
+    filter = forms.CharField(
+        required=False,
+        widget=forms.Textarea({"rows": 2}),
+        help_text='Only events whose data has these values, as in {"shop.id": [7, 9]}. '
+        "Leave it empty for all.",
+    )
+    format = forms.ChoiceField(
+        required=False, help_text="What a request looks like, and how it is signed."
+    )
     envelope = forms.TypedChoiceField(
         label="Requests",
+        help_text="A format that has no batches always sends single events.",
         choices=[("True", "Batches: several events in each"), ("False", "Single events")],
         coerce=lambda text: text == "True",
         widget=forms.RadioSelect,
@@ -64,17 +79,23 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         widget=forms.Textarea({"rows": 3}),
         help_text=f"Paste it and its private key, as PEM. {_MASK} keeps the stored one.",
     )
+    ca_cert = forms.CharField(
+        label="CA certificate",
+        required=False,
+        widget=forms.Textarea({"rows": 3}),
+        help_text="If the server's certificate is from a private authority, paste that as PEM.",
+    )
     #: The same when a form is sent twice, so that it adds one endpoint.
     idempotency_key = forms.CharField(widget=forms.HiddenInput, required=False)
     #: What the form showed when it was opened.
     shown = forms.JSONField(widget=forms.HiddenInput, required=False)
 
-    CREDENTIALS = (*_OAUTH2_FIELDS, "certificate")
+    CREDENTIALS = (*_OAUTH2_FIELDS, "certificate", "ca_cert")
 
     class Meta:
         model = WebhookEndpoint
-        fields = ["url", "description", "event_types", "envelope", "rate_limit", "notify_email"]
-        fields += ["headers"]
+        fields = ["url", "description", "event_types", "filter", "format", "envelope"]
+        fields += ["rate_limit", "notify_email", "headers", "ca_cert"]
         help_texts = {
             "rate_limit": "The most requests to send, such as 5/s or 100/m. Empty means no limit.",
             "notify_email": "It gets a mail when the endpoint starts failing, recovers, has events "
@@ -84,15 +105,27 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.changes: dict[str, Any] = {}
+        if field := self.fields.get("format"):
+            cast(forms.ChoiceField, field).choices = list(self.formats().items())
         self.initial.update(self.stored_values(), idempotency_key=uuid.uuid4().hex)
         self._names = [name for name, field in self.fields.items() if not field.widget.is_hidden]
         self.initial["shown"] = {
             name: _text(self.fields[name].prepare_value(self[name].initial)) for name in self._names
         }
 
+    def formats(self) -> dict[str, str]:
+        return format_choices(webhook_settings(), self._format())
+
+    def _format(self) -> str:
+        return str(
+            self.instance.format_name if self.instance.pk else webhook_settings().default_format
+        )
+
     def stored_values(self) -> dict[str, Any]:
         stored = self.instance
         values = {
+            "filter": as_json(stored.filter),
+            "format": self._format(),
             "event_types": ", ".join(stored.event_types),
             "envelope": str(stored.envelope is not False),
         }
@@ -116,6 +149,9 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
     def clean_url(self) -> str:
         url: str = self.cleaned_data["url"]
         return url if self._is_untouched("url") else _unmasked(url, self.instance.url)
+
+    def clean_format(self) -> str:
+        return self.cleaned_data["format"] or self._format()
 
     def clean_headers(self) -> Any:
         if self._is_untouched("headers") or self.instance.is_unreadable:

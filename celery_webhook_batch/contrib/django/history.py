@@ -67,7 +67,9 @@ def attempts(event: WebhookEvent) -> QuerySet[BatchAttempt]:
     """Every attempt that carried the event, newest first. `batch.app_id` tells the endpoint."""
     batches = SentEvent.objects.filter(position=event.pk).values("batch")
     found = BatchAttempt.objects.filter(batch__in=batches).select_related("batch")
-    return found.defer("batch__body", "batch__search_text").order_by("-at", "-pk")
+    return found.defer("batch__body", "batch__search_text", "batch__rendered").order_by(
+        "-at", "-pk"
+    )
 
 
 def erase(events: QuerySet[WebhookEvent]) -> int:

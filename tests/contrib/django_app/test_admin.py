@@ -269,7 +269,7 @@ def test_adding_explains_bad_input_and_adds_once():
     for change, message in [
         ({"url": "http://10.0.0.1/"}, "must be a public address"),
         ({"url": ""}, "required"),
-        ({"event_types": "*.paid"}, "must be like"),
+        ({"event_types": "order..paid"}, "must be like"),
         ({"headers": "Host: x"}, "cannot set Host"),
         ({"headers": "X-Key: ***"}, "Name: value"),
         ({"concurrency": "999"}, "from 1 to 256"),

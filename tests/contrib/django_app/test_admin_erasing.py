@@ -92,7 +92,9 @@ def test_an_answer_that_alone_has_the_text_can_be_erased(site):
     path, client = f"{EVENTS}erase/", client_with()
     page = client.post(path, {"text": NIKA, "app_ids": "acme"}).content.decode()
     assert "Requests whose answers have the text: 1" in page
-    assert "Erased 0 events. Answers were blanked." in confirm(client, path, page)
+    assert "Erased 0 events. Answers and bodies with the text were blanked." in confirm(
+        client, path, page
+    )
     assert SentBatch.objects.get().attempts.get().response == ""
 
 

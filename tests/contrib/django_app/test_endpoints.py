@@ -106,7 +106,7 @@ def test_publish_outside_a_transaction_outlasts_redis_and_keeps_order(site, make
             ("headers", {"Host": "x"}),
             ("headers", ["x"]),
         ],
-        *[("event_types", ["*.paid"]), ("event_types", {"a": 1})],
+        *[("event_types", ["order paid"]), ("event_types", {"a": 1})],
     ],
 )
 def test_save_validates(make_endpoint, field, value):

@@ -45,7 +45,8 @@ def perform(
     pairs = zip(chosen, health_of(chosen, staff=True), strict=True)
     fitting = [one for one, its in pairs if action.applies(one, its)]
     if fitting and action.warning and "confirmed" not in request.POST:
-        context = {"title": f"{action.label}?", "warning": action.warning, "label": action.label}
+        warning = actions.warning(current_hub().settings, name, fitting)
+        context = {"title": f"{action.label}?", "warning": warning, "label": action.label}
         hidden = [*selection(request), ("once", uuid.uuid4().hex)]
         where = {"endpoints": fitting, "hidden": hidden, "back": back, "target": target}
         return TemplateResponse(

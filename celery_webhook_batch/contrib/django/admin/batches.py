@@ -30,7 +30,7 @@ class SentBatchAdmin(RecordAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[SentBatch]:
         endpoint = WebhookEndpoint.objects.filter(app_id=OuterRef("app_id"))
         batches: QuerySet[SentBatch] = super().get_queryset(request)
-        return batches.defer("body", "search_text").annotate(
+        return batches.defer("body", "search_text", "rendered").annotate(
             tenant=Subquery(endpoint.values("tenant")), endpoint=Subquery(endpoint.values("pk"))
         )
 

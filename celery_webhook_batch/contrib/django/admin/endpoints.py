@@ -14,7 +14,7 @@ from django.views.decorators.http import require_POST
 
 from ....errors import WebhookBatchError
 from ....hub import actions, health
-from ....hub.tenant import STAFF_FIELDS
+from ....hub.tenant import STAFF_OPTIONS
 from ..concealing import conceals_form
 from ..forms import EndpointForm
 from ..models import SentBatch, WebhookEndpoint
@@ -39,17 +39,22 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     search_help_text = "A tenant, an address, a description or an app id."
     ordering = ["tenant", "pk"]
     readonly_fields = ["address", "types", "app_id", "state", "backlog", "why", "old_secret"]
+    readonly_fields += ["audience_note"]
 
     class Media:
         css = {"all": ["webhook_batch/admin.css"]}
 
     @admin.display(description="Endpoint")
     def address(self, endpoint: WebhookEndpoint) -> str:
-        return endpoint.label
+        return endpoint.label + " for all tenants" * bool(endpoint.all_tenants)
 
     @admin.display(description="Event types")
     def types(self, endpoint: WebhookEndpoint) -> str:
         return ", ".join(endpoint.event_types) or "all"
+
+    @admin.display(description="All tenants")
+    def audience_note(self, endpoint: WebhookEndpoint) -> str:
+        return "It gets every tenant's events, and no customer sees it."
 
     def state(self, endpoint: WebhookEndpoint) -> str:
         its = _health(endpoint)
@@ -83,14 +88,20 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return [*self.readonly_fields, *(["tenant"] if obj else [])]
 
     def get_fieldsets(self, request: HttpRequest, obj: WebhookEndpoint | None = None) -> Any:
-        fields = ["tenant", *EndpointForm.Meta.fields, "idempotency_key", "shown"]
+        usual = [name for name in EndpointForm.Meta.fields if name not in EndpointForm.CREDENTIALS]
+        whose = (
+            ["tenant", "all_tenants"]
+            if obj is None
+            else ["tenant", *["audience_note"] * bool(obj.all_tenants)]
+        )
+        fields = [*whose, *usual, "idempotency_key", "shown"]
         editable = [
             ("Endpoint", {"fields": fields}),
             (
-                "OAuth2 and client certificate",
+                "OAuth2 and certificates",
                 {"fields": EndpointForm.CREDENTIALS, "classes": ["collapse"]},
             ),
-            ("Options", {"fields": STAFF_FIELDS, "classes": ["collapse"]}),
+            ("Options", {"fields": [*STAFF_OPTIONS, "metadata"], "classes": ["collapse"]}),
         ]
         if obj is None:
             return editable
@@ -161,7 +172,9 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         if endpoint := context.get("original"):
             self._add_health(request, [endpoint])
             names = [*["test"] * endpoint.enabled]
-            names += actions.offered(endpoint, _health(endpoint), staff=True)
+            names += actions.offered(
+                current_hub().settings, endpoint, _health(endpoint), staff=True
+            )
             context["chart"] = recent_attempts(endpoint.app_id)
             context["buttons"] = [(name, acting.LABELS[name]) for name in names]
         return super().render_change_form(request, context, *args, **kwargs)

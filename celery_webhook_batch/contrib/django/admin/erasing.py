@@ -95,7 +95,13 @@ def of_a_text(pages: Any, request: HttpRequest, back: str) -> HttpResponse:
             ]
             if "post" in request.POST and request.POST.get("count") == str(found.total):
                 erased = form.erase(dry_run=False)
-                _tell(pages, request, erased.total, erased.is_finished, erased.answers)
+                _tell(
+                    pages,
+                    request,
+                    erased.total,
+                    erased.is_finished,
+                    erased.answers + erased.rendered,
+                )
                 return HttpResponseRedirect(back)
             if "post" in request.POST:
                 text = "Nothing was erased: what matches has changed."
@@ -103,7 +109,7 @@ def of_a_text(pages: Any, request: HttpRequest, back: str) -> HttpResponse:
             query = searching.Query(phrases=[searching.phrase(form.cleaned_data["text"])])
             rows = [(place, lines.line(event, query)) for place, event in found.examples]
             context = {"count": found.total, "reach": _reach(found), "rows": rows, "hidden": shown}
-            context["answers"] = found.answers
+            context["answers"] = found.answers + found.rendered
     except WebhookBatchError as error:
         form.add_error(None, str(error))
     return _page(pages, request, context | {"form": form}, back)
@@ -129,6 +135,7 @@ def _reach(found: Erased) -> list[str]:
             for app_id, count in sorted(counts.items())
         ),
         *[f"Requests whose answers have the text: {found.answers:,}"] * bool(found.answers),
+        *[f"Requests whose rendered body has it: {found.rendered:,}"] * bool(found.rendered),
     ]
 
 
@@ -149,6 +156,9 @@ def _tell(
         action_flag=DELETION,
         change_message="Erased.",
     )
-    text = f"Erased {count_of_events(count)}." + " Answers were blanked." * bool(answers)
+    text = (
+        f"Erased {count_of_events(count)}."
+        + " Answers and bodies with the text were blanked." * bool(answers)
+    )
     text += _LEFT_TO_RECOVERY * (not is_finished)
     pages.message_user(request, text, messages.SUCCESS if is_finished else messages.WARNING)

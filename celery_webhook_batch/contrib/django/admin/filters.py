@@ -92,4 +92,5 @@ class FateFilter(admin.SimpleListFilter):
             tenant=chosen_tenant(request),
             app_id=request.GET.get("endpoint"),
             state=self.value(),
+            staff=True,
         )

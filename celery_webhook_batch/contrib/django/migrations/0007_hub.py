@@ -38,6 +38,25 @@ class Migration(migrations.Migration):
         migrations.AddField(
             "webhookendpoint", "told_at", models.JSONField(editable=False, null=True)
         ),
+        *(
+            migrations.AddField("webhookendpoint", name, field)
+            for name, field in list[Any](
+                [
+                    (
+                        "ca_cert",
+                        models.TextField(blank=True, null=True, verbose_name="CA certificate"),
+                    ),
+                    ("format", models.CharField(blank=True, max_length=64, null=True)),
+                    ("filter", models.JSONField(blank=True, null=True)),
+                    ("all_tenants", models.BooleanField(blank=True, default=False, null=True)),
+                    ("metadata", models.JSONField(blank=True, null=True)),
+                ]
+            )
+        ),
+        migrations.AddField(
+            "sentbatch", "format", models.CharField(editable=False, max_length=64, null=True)
+        ),
+        migrations.AddField("sentbatch", "rendered", models.TextField(editable=False, null=True)),
         migrations.AddField(
             "sentbatch", "time_ms", models.BigIntegerField(editable=False, null=True)
         ),

@@ -28,5 +28,6 @@ class Migration(migrations.Migration):
             ("webhookevent", "event_owner", ["tenant", "id"]),
             ("sentbatch", "batch_app", ["app_id", "last_attempt_at"]),
             ("sentevent", "link_position", ["position"]),
+            ("webhookendpoint", "all_tenants", ["all_tenants"]),
         ]
     ]

@@ -26,6 +26,12 @@ def _pages(rows: Any, length: int) -> Iterator[Any]:
         yield rows.filter(pk__gte=start, pk__lt=start + length)
 
 
+def name_the_format(apps: Any, schema_editor: Any) -> None:
+    for page in _pages(_table(apps, schema_editor, "WebhookEndpoint"), 1000):
+        page.filter(format=None).update(format="standard")
+        page.filter(all_tenants=None).update(all_tenants=False)
+
+
 def link_by_position(apps: Any, schema_editor: Any) -> None:
     """A link whose event has been pruned leads nowhere. Its request has the whole body."""
     event = _table(apps, schema_editor, "WebhookEvent").filter(event_id=OuterRef("event_id"))
@@ -72,6 +78,7 @@ class Migration(migrations.Migration):
     operations = [
         migrations.RunPython(step, migrations.RunPython.noop, hints={"model_name": name})
         for step, name in [
+            (name_the_format, "webhookendpoint"),
             (link_by_position, "sentevent"),
             (index_events, "webhookevent"),
             (index_requests, "sentbatch"),

@@ -10,8 +10,13 @@ from django.db.models.query_utils import DeferredAttribute
 
 from .... import operations
 from ....base.encoding import split_body
+from ....base.published import with_tenant
 from ....errors import WrongState
+from ....formats.format import STANDARD
 from ....hub import history
+from ....operations.acting import resend_as
+from ....operations.common import known_app
+from ..project import current_hub
 from .base import Table
 from .columns import NameField, from_column
 from .events import WebhookEvent
@@ -19,20 +24,29 @@ from .events import WebhookEvent
 
 class _WholeBody(DeferredAttribute):
     def __get__(self, batch: Any, owner: Any = None) -> Any:
-        stored = super().__get__(batch, owner)
-        return stored if batch is None or stored or not batch.pk else batch.rebuilt_body()
+        if batch is None or not batch.pk:
+            return super().__get__(batch, owner)
+        return batch.rendered or _BodyField.column_of(batch) or batch.rebuilt_body()
 
     def __set__(self, batch: Any, value: str) -> None:
         vars(batch)[self.field.attname] = value
 
 
 class _BodyField(models.TextField):
-    """Its column is empty for a batch of published events. Its attribute is never."""
+    """Its attribute is what was sent. Its column is as `hub.records.Request.body` says."""
 
     descriptor_class = _WholeBody
 
+    @staticmethod
+    def column_of(batch: Any) -> str:
+        if "body" not in vars(batch):
+            return str(
+                SentBatch.objects.filter(pk=batch.pk).values_list("body", flat=True).first() or ""
+            )
+        return str(vars(batch)["body"])
+
     def pre_save(self, model_instance: Any, add: bool) -> Any:
-        return vars(model_instance)[self.attname]
+        return self.column_of(model_instance)
 
     def value_from_object(self, obj: Any) -> Any:
         """For `dumpdata`."""
@@ -53,6 +67,9 @@ class SentBatch(Table):
     time_ms = models.BigIntegerField(null=True, editable=False)
     #: As `hub.searching` makes it. Empty if all its events are published: each has its own.
     search_text = models.TextField(null=True, editable=False)
+    #: Unless it is ours; and what that rendered, until an erasure reaches the batch.
+    format = models.CharField(max_length=64, null=True, editable=False)
+    rendered = models.TextField(null=True, editable=False)
     event_count = models.PositiveIntegerField("events")
     delivered = models.BooleanField()
     #: Its events went on in other batches, or some were erased. It must not be sent again.
@@ -74,7 +91,9 @@ class SentBatch(Table):
 
     def rebuilt_body(self) -> str:
         positions = self.links.order_by("pk").values_list("position", flat=True)
-        bodies = dict(WebhookEvent.objects.filter(pk__in=positions).values_list("pk", "body"))
+        rows = WebhookEvent.objects.filter(pk__in=positions).values_list("pk", "body", "tenant")
+        names_tenants = any(one.all_tenants for one in current_hub().store.endpoints([self.app_id]))
+        bodies = {pk: with_tenant(body, its) if names_tenants else body for pk, body, its in rows}
         events = [bodies[one] for one in positions if one in bodies]
         return history.body_of(self.webhook_id, self.time_ms, events)
 
@@ -85,7 +104,8 @@ class SentBatch(Table):
             batch__app_id=self.app_id,
             batch__last_attempt_at__gt=self.last_attempt_at,
         ).exclude(batch=self)
-        body = self.body.encode()  # First, so that the check sees an erasure that changed it.
+        # First, so that the check sees an erasure that changed them.
+        rendered, body = self.rendered, (_BodyField.column_of(self) or self.rebuilt_body()).encode()
         is_whole = (
             body
             and len(split_body(self.webhook_id, body)[1]) == self.event_count
@@ -96,7 +116,8 @@ class SentBatch(Table):
                 f"Batch {self.webhook_id} cannot be sent again: "
                 "its events went on in other batches, or some were erased or pruned."
             )
-        return operations.resend(from_column(self.app_id), self.webhook_id, body)
+        runtime, app_id = known_app(from_column(self.app_id), None)
+        return resend_as(runtime, app_id, self.webhook_id, body, self.format or STANDARD, rendered)
 
 
 class SentEvent(Table):

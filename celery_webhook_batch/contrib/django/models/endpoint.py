@@ -32,8 +32,15 @@ class _Endpoints(PrimaryQuerySet["WebhookEndpoint"]):
     get_or_create = conceals_row(models.QuerySet.get_or_create)
     update_or_create = conceals_row(models.QuerySet.update_or_create)
     update = conceals_row(models.QuerySet.update)
-    bulk_create = conceals_row(models.QuerySet.bulk_create)
     bulk_update = conceals_row(models.QuerySet.bulk_update)
+
+    @conceals_row
+    def bulk_create(self, objs: Iterable["WebhookEndpoint"], *args: Any, **kwargs: Any) -> Any:
+        """The field has no default, which an older dump's endpoints would get too."""
+        rows = list(objs)
+        for row in rows:
+            row.format = row.format or current_hub().settings.default_format
+        return super().bulk_create(rows, *args, **kwargs)
 
 
 class _Manager(PrimaryManager["WebhookEndpoint"]):
@@ -63,7 +70,12 @@ class WebhookEndpoint(EndpointFacts, Table):
     headers = EncryptedJSON(default=dict, blank=True)
     oauth2 = EncryptedJSON(null=True, blank=True)
     client_cert = EncryptedText("client certificate", null=True, blank=True)
+    ca_cert = models.TextField("CA certificate", null=True, blank=True)
+    format = models.CharField(max_length=64, null=True, blank=True)
     event_types = models.JSONField(default=list, blank=True)
+    filter = models.JSONField(null=True, blank=True)
+    all_tenants = models.BooleanField(null=True, default=False, blank=True)
+    metadata = models.JSONField(null=True, blank=True)
     enabled = models.BooleanField(default=True)
     disabled_reason = models.TextField(blank=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
@@ -94,6 +106,7 @@ class WebhookEndpoint(EndpointFacts, Table):
 
     class Meta:
         verbose_name = "endpoint"
+        indexes = [models.Index(fields=["all_tenants"], name="webhook_batch_all_tenants")]
 
     def __str__(self) -> str:
         return f"{self.label} of {self.tenant}"

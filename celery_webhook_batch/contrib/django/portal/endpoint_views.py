@@ -10,9 +10,9 @@ from django.utils import timezone
 
 from ....config import catalogue
 from ....errors import WrongState
-from ....hub import actions
+from ....hub import actions, formats
 from .. import fates
-from ..forms import masked
+from ..forms import as_json, masked
 from ..models import WebhookEndpoint
 from ..project import current_hub
 from ..service import LimitReached, NotFound, health_of
@@ -39,7 +39,10 @@ def detail(visit: Visit, app_id: str) -> HttpResponse:
 
 def _detail(visit: Visit, app_id: str, **context: object) -> HttpResponse:
     endpoint, its_health = visit.service.endpoint(app_id), visit.service.health(app_id)
-    offered = {} if visit.read_only else actions.offered(endpoint, its_health, staff=False)
+    settings = current_hub().settings
+    offered = (
+        {} if visit.read_only else actions.offered(settings, endpoint, its_health, staff=False)
+    )
     recovery = endpoint.recoveries.order_by("-pk").first()
     left = recovery.remaining() if recovery else 0
     latest = fates.for_a_page(visit.service.events(), tenant=None, app_id=app_id, state=None)
@@ -53,6 +56,8 @@ def _detail(visit: Visit, app_id: str, **context: object) -> HttpResponse:
         if visit.read_only or endpoint.is_unreadable
         else masked(endpoint.url).partition("?")[0],
         health=its_health,
+        guide=formats.guide(settings, endpoint.format_name),
+        filter=as_json(endpoint.filter),
         actions={name: one for name, one in offered.items() if name not in actions.SECRET_ACTIONS},
         secret_actions={name: offered[name] for name in actions.SECRET_ACTIONS if name in offered},
         may_send=endpoint.enabled and not (visit.read_only or its_health.is_held_by_staff),
@@ -77,8 +82,14 @@ def edit(visit: Visit, app_id: str | None = None) -> HttpResponse:
                 visit.tell("Saved.")
             else:
                 key = form.cleaned_data["idempotency_key"]
-                app_id = service.create(idempotency_key=key, **form.changes).app_id
-                visit.tell("The endpoint was added. Give its secret to your receiver.")
+                added = service.create(idempotency_key=key, **form.changes)
+                is_signed = (
+                    formats.guide(current_hub().settings, added.format_name).signature != "none"
+                )
+                visit.tell(
+                    "The endpoint was added." + " Give its secret to your receiver." * is_signed
+                )
+                app_id = added.app_id
         except (LimitReached, ValidationError) as error:
             form.add_error(None, getattr(error, "messages", str(error)))
         else:
@@ -131,7 +142,7 @@ def act(visit: Visit, app_id: str, name: str) -> HttpResponse:
             "confirm",
             endpoint=endpoint,
             label=action.label,
-            warning=action.warning,
+            warning=actions.warning(current_hub().settings, name, [endpoint]),
             once=uuid.uuid4().hex,
         )
     if actions.is_confirmed_first(current_hub(), visit.request.POST.get("once")):

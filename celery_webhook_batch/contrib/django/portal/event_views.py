@@ -2,30 +2,32 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from django.core.paginator import Paginator
-from django.db.models import prefetch_related_objects
+from django.db.models import QuerySet
+from django.db.models.functions import Left
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
 from ....hub import actions
 from .. import fates, history
-from ..models import WebhookEndpoint, WebhookEvent
+from ..models import BatchAttempt, SentBatch, WebhookEndpoint, WebhookEvent
 from .access import Visit, page
 from .forms import SearchForm
 from .reference_views import pretty
 
 _PAGE = 50
+#: Characters of a rendered body.
+_SHOWN = 20_000
 
 
 def with_fates(
     events: Iterable[WebhookEvent], endpoint: WebhookEndpoint | None = None
 ) -> list[tuple[WebhookEvent, list[tuple[tuple[str, str], int]]]]:
     """Each event, with how many of its deliveries are in each state."""
-    found, rows = list(events), []
-    prefetch_related_objects(found, "deliveries")
-    for event in found:
+    rows = []
+    for event in events:
         states = Counter(
             (one.state, one.get_state_display())
             for one in event.deliveries.all()
@@ -59,6 +61,16 @@ def search(visit: Visit) -> HttpResponse:
     )
 
 
+def _rendered(
+    attempts: QuerySet[BatchAttempt], endpoints: Mapping[str, WebhookEndpoint]
+) -> list[tuple[WebhookEndpoint, str, bool]]:
+    """For each endpoint, the start of the last body that a format rendered, and if that is all."""
+    rows = attempts.filter(batch__rendered__isnull=False).values_list("batch__app_id", "batch")
+    last = SentBatch.objects.filter(pk__in=dict(reversed([*rows[: 10 * _PAGE]])).values())
+    starts = last.order_by("pk").values_list("app_id", Left("rendered", _SHOWN + 1))
+    return [(endpoints[app_id], text[:_SHOWN], len(text) <= _SHOWN) for app_id, text in starts]
+
+
 @page("GET")
 def detail(visit: Visit, event_id: str) -> HttpResponse:
     service, event = visit.service, visit.service.event(event_id)
@@ -67,6 +79,7 @@ def detail(visit: Visit, event_id: str) -> HttpResponse:
     attempts = Paginator(own, _PAGE).get_page(visit.request.GET.get("page"))
     return visit.render(
         "event",
+        requests=_rendered(own, endpoints),
         event=event,
         body=pretty(json.loads(event.body)),
         deliveries=event.deliveries.select_related("endpoint").order_by("pk"),

@@ -1,4 +1,4 @@
-"""The pages that are the same for every tenant."""
+"""The pages that explain, and change nothing."""
 
 import json
 
@@ -6,6 +6,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.cache import cache_control
 
+from ....hub.formats import guides
+from ..project import webhook_settings
 from .access import Visit, page, public
 from .forms import event_types
 
@@ -30,4 +32,5 @@ def catalogue(visit: Visit) -> HttpResponse:
 
 @page("GET")
 def verifying(visit: Visit) -> HttpResponse:
-    return visit.render("verifying", section="verifying")
+    names = (one.format_name for one in visit.service.endpoints())
+    return visit.render("verifying", guides=guides(webhook_settings(), names), section="verifying")

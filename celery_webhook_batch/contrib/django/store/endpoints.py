@@ -62,6 +62,10 @@ class Endpoints:
         }[selection]
         return list(WebhookEndpoint.objects.filter(condition).values_list("app_id", flat=True))
 
+    def outside_formats(self, names: Collection[str]) -> dict[str, str]:
+        rows: Any = WebhookEndpoint.objects.filter(enabled=True, format__isnull=False)
+        return dict(rows.exclude(format__in=names).values_list("app_id", "format"))
+
     def failing_before(self, moment: datetime) -> list[str]:
         rows = WebhookEndpoint.objects.filter(_UNSTOPPED, failing_since__lt=moment)
         return list(rows.values_list("app_id", flat=True))

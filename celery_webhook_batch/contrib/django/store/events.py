@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 
-from django.db.models import Case, Exists, F, Func, OuterRef, QuerySet, Subquery, When
+from django.db.models import Case, Exists, F, Func, OuterRef, Q, QuerySet, Subquery, When
 from django.utils import timezone
 
 from ....base.entries import Row
 from ....buffer.window import Fate
 from ....hub.records import OWED, Event, State, Subscriber, Tally, Waiting
 from ....hub.searching import Query, search_text_of_published
-from ..databases import STATEMENT_SIZE, pages, pages_by_size
+from ..databases import PAGE, STATEMENT_SIZE, pages, pages_by_size
 from ..fates import first_position
 from ..models import Delivery, SentEvent, WebhookEndpoint, WebhookEvent
 from ..searching import of_events, of_tenant
@@ -31,7 +31,7 @@ from .writing import (
 _DELIVERY, _EVENT, _ENDPOINT = (
     model._meta.db_table for model in (Delivery, WebhookEvent, WebhookEndpoint)
 )
-_ENDPOINTS_IN_A_UNION = 128
+_PARTS_IN_A_UNION = 128
 
 
 def send_again(deliveries: QuerySet[Delivery]) -> int:
@@ -63,15 +63,21 @@ def _row(event: Event) -> dict[str, Any]:
     }
 
 
-def _add_deliveries(event_ids: list[str], audience: Sequence[Subscriber]) -> None:
-    execute(
-        f"INSERT INTO {_DELIVERY} (event_id, endpoint_id, state, generation) "
-        "SELECT e.id, p.app_id, CASE WHEN p.enabled THEN 'waiting' ELSE 'not_sent' END, 0 "
-        f"FROM {_EVENT} e, {_ENDPOINT} p "
-        f"WHERE e.event_id IN ({marks(event_ids)}) "
-        f"AND p.id IN ({numbers(one.id for one in audience)})",
-        event_ids,
-    )
+def _add_deliveries(audiences: Mapping[tuple[int, ...], Collection[str]]) -> None:
+    parts = [
+        (ids, page) for ids, event_ids in audiences.items() for page in pages(event_ids, PAGE // 2)
+    ]
+    for some in pages_by_size(parts, lambda one: len(one[1]), PAGE // 2, _PARTS_IN_A_UNION):
+        selects = " UNION ALL ".join(
+            "SELECT e.id, p.app_id, CASE WHEN p.enabled THEN 'waiting' ELSE 'not_sent' END, 0 "
+            f"FROM {_EVENT} e, {_ENDPOINT} p "
+            f"WHERE e.event_id IN ({marks(event_ids)}) AND p.id IN ({numbers(ids)})"
+            for ids, event_ids in some
+        )
+        execute(
+            f"INSERT INTO {_DELIVERY} (event_id, endpoint_id, state, generation) {selects}",
+            [event_id for _, event_ids in some for event_id in event_ids],
+        )
 
 
 def _count(state: State) -> Subquery:
@@ -112,19 +118,19 @@ def _settle(fates: Sequence[Fate]) -> list[Fate]:
 class Events:
     def subscribers(self, tenant: str) -> list[Subscriber]:
         write_first()
-        rows = WebhookEndpoint.objects.filter(tenant=tenant).values_list(
-            "tenant", "pk", "app_id", "event_types", "enabled", "paused_by", "gone_at"
-        )
-        return [
-            Subscriber(pk, app_id, types, enabled, is_running=enabled and not any(holds))
-            for its_tenant, pk, app_id, types, enabled, *holds in rows
-            if its_tenant == tenant
+        # With IN, since SQLite uses no index for a bare column.
+        rows = WebhookEndpoint.objects.filter(Q(tenant=tenant) | Q(all_tenants__in=[True]))
+        columns = ("tenant", "paused_by", "gone_at", *Subscriber._fields[:-1])
+        found = [
+            (its_tenant, Subscriber._make([*own, own[-1] and not (paused_by or gone_at)]))
+            for its_tenant, paused_by, gone_at, *own in rows.values_list(*columns)
         ]
+        return [one for its_tenant, one in found if its_tenant == tenant or one.all_tenants]
 
     def add_events(
         self,
         events: Sequence[Event],
-        audiences: Mapping[str, Sequence[Subscriber]],
+        audiences: Mapping[tuple[int, ...], Collection[str]],
         key: str | None,
     ) -> str | None:
         with joined_transaction():
@@ -132,12 +138,7 @@ class Events:
                 return first
             for page in pages(events):
                 insert(WebhookEvent, list(map(_row, page)), key="event_id")
-                by_type = defaultdict(list)
-                for event in page:
-                    by_type[event.event_type].append(event.event_id)
-                for event_type, event_ids in by_type.items():
-                    if audiences[event_type]:
-                        _add_deliveries(event_ids, audiences[event_type])
+            _add_deliveries(audiences)
         return None
 
     def events(self, event_ids: Collection[str]) -> list[Event]:
@@ -169,7 +170,7 @@ class Events:
 
     def waiting(self, most: Mapping[str, int]) -> dict[str, list[Waiting]]:
         found: dict[str, list[Waiting]] = {app_id: [] for app_id in most}
-        for page in pages(most, _ENDPOINTS_IN_A_UNION):
+        for page in pages(most, _PARTS_IN_A_UNION):
             # No state comes after waiting. With `=`, a planner may walk the index on the event
             # alone, and so through every other endpoint's backlog.
             firsts = " UNION ALL ".join(
@@ -180,14 +181,13 @@ class Events:
             )
             rows = execute(
                 "SELECT w.endpoint_id, e.event_id, w.generation, w.is_replay, "
-                "e.id, e.size, e.ordering_digest, e.span "
+                "e.id, e.tenant, e.size, e.ordering_digest, e.span "
                 f"FROM ({firsts}) w JOIN {_EVENT} e ON e.id = w.event_id ORDER BY e.id",
                 page,
             )
-            for app_id, event_id, generation, is_replay, position, size, key_digest, span in rows:
-                row = Row(event_id, generation)
+            for app_id, event_id, generation, is_replay, *event in rows:
                 found[app_id].append(
-                    Waiting(row, position, size, key_digest, span, bool(is_replay))
+                    Waiting._make([Row(event_id, generation), *event, bool(is_replay)])
                 )
         return found
 
@@ -197,7 +197,7 @@ class Events:
             row for page in pages(positions) for row in execute(f"{query}({numbers(page)})", [])
         )
 
-    def owed(self, app_id: str, state: State) -> Iterator[str]:
+    def owed(self, app_id: str, state: State) -> Iterator[Event]:
         """Page by page, since a pooler in transaction mode allows no cursor on the server."""
         rows, after = (
             Delivery.objects.filter(endpoint__app_id=app_id, state=state).order_by("event"),
@@ -207,7 +207,7 @@ class Events:
             after = sizes[-1][0]
             for page in pages_by_size(sizes, lambda one: one[1], STATEMENT_SIZE):
                 events = WebhookEvent.objects.filter(pk__in=[pk for pk, _ in page])
-                yield from events.order_by("pk").values_list("body", flat=True)
+                yield from map(Event._make, events.order_by("pk").values_list(*Event._fields))
 
     def tallies(self, app_ids: Collection[str]) -> dict[str, Tally]:
         found: dict[str, Tally] = {}

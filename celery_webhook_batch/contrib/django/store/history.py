@@ -7,7 +7,7 @@ from itertools import starmap
 from typing import Any
 
 from django.db.models import Q, QuerySet
-from django.db.models.functions import Length, Lower
+from django.db.models.functions import Coalesce, Length, Lower
 
 from ....base.encoding import is_endpoint_id
 from ....hub.records import Answer, Attempt, Request
@@ -52,6 +52,8 @@ def _batches(attempts: Sequence[Attempt]) -> dict[str, dict[str, Any]]:
             "body": request.body,
             "time_ms": request.time_ms,
             "search_text": request.search_text or "",
+            "format": request.format,
+            "rendered": request.rendered,
             "event_count": request.event_count,
             "last_attempt_at": attempt.at,
             "last_result": attempt.result,
@@ -101,13 +103,17 @@ def _requests(pks: Collection[int]) -> Iterator[Request]:
         for pk, position in links.values_list("batch", "position"):
             carried[pk].append(position)
         rows = SentBatch.objects.order_by("pk")
-        sizes = rows.filter(pk__in=page).values_list("pk", Length("body"))
+        sizes = rows.filter(pk__in=page).values_list(
+            "pk", Length("body") + Coalesce(Length("rendered"), 0)
+        )
         for some in pages_by_size(sizes, lambda one: one[1], 8 * STATEMENT_SIZE):
             found = rows.filter(pk__in=[pk for pk, _ in some]).values_list(
-                "pk", "webhook_id", "app_id", "body", "event_count", "time_ms"
+                "pk", "webhook_id", "app_id", "body", "event_count", "time_ms", "format", "rendered"
             )
-            for pk, webhook_id, app_id, body, count, time_ms in found:
-                yield Request(webhook_id, from_column(app_id), body, count, carried[pk], time_ms)
+            for pk, webhook_id, app_id, body, count, time_ms, *own in found:
+                yield Request(
+                    webhook_id, from_column(app_id), body, count, carried[pk], time_ms, None, *own
+                )
 
 
 def _of_apps(
@@ -177,7 +183,8 @@ class History:
             delete_batches([pk for pk, one in found if not one.event_count])
             names = ("body", "search_text", "event_count")
             kept: list[dict[str, Any]] = [
-                {"id": pk, "is_replaced": True} | {name: getattr(one, name) for name in names}
+                {"id": pk, "is_replaced": True, "rendered": None}
+                | {name: getattr(one, name) for name in names}
                 for pk, one in found
                 if one.event_count
             ]
