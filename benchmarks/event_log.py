@@ -61,6 +61,12 @@ def compare(site):
         add_endpoints(str(count), count)
         calls = [partial(call, one, str(count)) for one in (publish, tasks.publish)]
         row(f"A call, {count} endpoints", *medians(*(partial(ms, c, times) for c in calls)), "ms")
+    for n, one in enumerate(add_endpoints("filtered", 200)):
+        one.filter = {"type": "order.paid", "order_id": [0, n, n + 1]}
+        one.save()
+    both = (partial(ms, partial(call, publish, one), 10) for one in ("filtered", "200"))
+    filtered, plain = medians(*both)
+    print(f"\nWith filters that all pass, 200 take {filtered / plain:.2f} times as long.")
     many, single = medians(
         partial(ms, partial(publish_many, pairs[:1000], tenant="1"), 1),
         partial(ms, partial(call, publish, "1"), 100),

@@ -1,0 +1,171 @@
+"""The signers and the built-in formats, against other people's libraries and examples."""
+
+import json
+import pickle
+import re
+
+import pytest
+from cloudevents.core.bindings.http import HTTPMessage, from_structured_event
+from cloudevents.core.formats.json import JSONFormat
+from hypothesis import given
+from hypothesis import strategies as st
+
+from celery_webhook_batch import (
+    ConfigurationError,
+    Format,
+    buffer_event,
+    buffer_events,
+    flush_app,
+    formats,
+)
+from celery_webhook_batch.config.loading import load_settings
+from celery_webhook_batch.testing import capture_events
+from tests.support.docs import run_example
+from tests.support.formats import HEADER, is_signed
+
+PUBLISHED = {"id": "evt_1", "type": "order.paid", "timestamp": "2026-01-02T03:04:05+00:00"}
+HOSTILE = "<!channel> <@U1> @everyone <https://a.example|x> [x](https://a.example) *b* ``` `"
+
+
+def configure(site, its=None, **endpoint):
+    site.configure(endpoints={"acme": site.receiver.endpoint(**endpoint)})
+    site.app().conf.webhook_batch_formats = its
+    site.receiver._verify = False
+
+
+def test_stripes_library_verifies_with_each_secret_of_a_rotation(site):
+    secrets = ["my-plain_secret!", " späced ", "whsec_abc"]
+    configure(
+        site,
+        {"Acme": Format(sign=formats.timestamped_hmac(HEADER))},
+        format=" ACME",
+        secret=secrets,
+    )
+    buffer_event("acme", {"é": 1})
+    flush_app("acme")
+    [request] = site.receiver.requests
+    assert [is_signed(request, one) for one in [*secrets, "späced"]] == [True] * 3 + [False]
+    assert (request.body, "webhook-signature" in request.headers) == ('{"é":1}'.encode(), False)
+
+
+def test_githubs_documented_example(site):
+    """From "Validating webhook deliveries" in GitHub's documentation."""
+    its = Format(
+        lambda *_: b"Hello, World!", formats.body_hmac("X-Sig"), False, "put", "text/plain"
+    )
+    secret = "It's a Secret to Everybody"
+    expected = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
+    for secrets, header in [([secret], "x-sig"), (["new", secret], "x-sig-previous")]:
+        configure(site, {"hub": its}, format="hub", secret=secrets)
+        buffer_event("acme", 1)
+        flush_app("acme")
+        request = site.receiver.requests[-1]
+        assert request.headers[header] == expected
+        assert (request.method, request.headers["content-type"]) == ("PUT", "text/plain")
+
+
+@pytest.mark.parametrize("envelope", [False, True])
+def test_the_cloudevents_sdk_reads_what_is_sent(site, envelope):
+    site.configure(
+        endpoints={"a b": site.receiver.endpoint(format="cloudevents", envelope=envelope)}
+    ).app()
+    buffer_events("a b", [PUBLISHED | {"data": {"n": 1}}, {"type": "t", "id": 7}, {"id": 7}])
+    for _ in range(3):
+        flush_app("a b")
+    requests = site.receiver.batches()
+    if envelope:
+        [batch] = requests
+        assert batch.headers["content-type"] == "application/cloudevents-batch+json"
+        events = [JSONFormat().read(None, json.dumps(one)) for one in json.loads(batch.body)]
+    else:
+        assert requests[0].headers["content-type"] == "application/cloudevents+json"
+        events = [from_structured_event(HTTPMessage(one.headers, one.body)) for one in requests]
+    assert [(one.get_type(), one.get_data()) for one in events] == [
+        ("order.paid", {"n": 1}),
+        ("t", {"type": "t", "id": 7}),
+        ("event", {"id": 7}),
+    ]
+    assert (events[0].get_id(), events[0].get_time().second) == ("evt_1", 5)
+    assert len({one.get_id() for one in events}) == 3
+
+
+texts = st.text(max_size=300) | st.sampled_from([HOSTILE, "&" * 500, "😀" * 500, "\n```\n"])
+values = st.recursive(
+    texts | st.integers() | st.none(),
+    lambda inner: st.lists(inner) | st.dictionaries(texts, inner, max_size=30),
+    max_leaves=60,
+)
+
+
+@given(st.builds(lambda data: PUBLISHED | {"data": data}, values) | values, texts)
+def test_a_chat_message_is_short_and_literal(event, kind):
+    if isinstance(event, dict):
+        event = event | {"type": kind}
+    slack, discord = (formats.BUILT_IN[one].render(event, None) for one in ("slack", "discord"))
+    [block] = slack["blocks"]
+    assert block["text"]["type"] == "plain_text"
+    assert 0 < len(block["text"]["text"]) <= 3000
+    assert not re.search("[<>]", block["text"]["text"] + slack["text"])
+    assert (slack["mrkdwn"], slack["link_names"]) == (False, False)
+    assert re.fullmatch("```\n[^`]+\n```", discord["content"])
+    assert len(discord["content"].encode("utf-16-le")) // 2 <= 2000
+    assert discord["allowed_mentions"] == {"parse": []}
+
+
+def test_the_largest_slack_message_fits():
+    event = PUBLISHED | {"data": {str(n): "&" * 500 for n in range(50)}}
+    text = formats.BUILT_IN["slack"].render(event, None)["blocks"][0]["text"]["text"]
+    assert (len(text) <= 3000, text[:16], text[-1]) == (True, "order.paid\n0: &a", "…")
+
+
+def test_a_chat_endpoint_needs_no_secret_and_keeps_to_its_services_rate(site):
+    asked = {"slack": "100/s", "discord": None}
+    endpoints = {
+        one: {"url": "https://a.example/", "format": one, "rate_limit": asked[one]} for one in asked
+    }
+    site.configure(endpoints=endpoints).app()
+    assert [site.runtime.routes.resolve(one).settings.rate_limit for one in asked] == [1, 0.5]
+    with capture_events() as captured:
+        buffer_events("discord", [PUBLISHED | {"data": {"shop": {"id": 7}, "paid": True}}] * 2)
+    assert [one.json()["content"] for one in captured.requests()] == [
+        "```\norder.paid\nshop.id: 7\npaid: true\n```"
+    ] * 2
+
+
+def test_the_example_of_versions(site):
+    its = run_example("versions.py")["FORMATS"]
+    configure(site, its, format="v1")
+    with capture_events() as captured:
+        buffer_event("acme", {"type": "a", "data": {"n": 1}})
+    assert captured.requests("acme")[0].json() == {"event": "a", "n": 1}
+    assert site.runtime.settings.all_formats["discord"].label is None
+    assert pickle.loads(pickle.dumps(its["v2"])) == its["v2"]  # For a spawned child.
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"formats": {"a": print}}, "'a', which must be a Format"),
+        ({"formats": {"a": "no.such.thing"}}, "could not be imported"),
+        ({"formats": {"a:b": Format()}}, "name of a format"),
+        ({"formats": {"standard": Format()}}, "another name"),
+        ({"default_format": "slak"}, "nearest is 'slack'"),
+        ({"format": "slak"}, "nearest is 'slack'"),
+        ({"format": "cloudevents", "secret": "!"}, "must be base64"),
+        ({"format": "cloudevents"}, "either a secret"),
+        ({"format": "slack", "ca_cert": "-----BEGIN nothing"}, "must be PEM"),
+    ],
+)
+def test_bad_settings_name_their_cause(values, message):
+    if "format" in values:
+        values = {"endpoints": {"a": {"url": "https://a.example/", **values}}}
+    with pytest.raises(ConfigurationError, match=message):
+        load_settings(values)
+
+
+@pytest.mark.parametrize(
+    "options", [{"method": "GET"}, {"content_type": "a/b\r\nX: y"}, {"render": "a.b"}]
+)
+def test_a_bad_format_is_refused(options):
+    with pytest.raises(ConfigurationError, match=next(iter(options))):
+        Format(**options)
