@@ -40,6 +40,7 @@ bench-all: bench
 	$(DEV)/python -m benchmarks.transactions
 	$(DEV)/python -m benchmarks.event_log
 	$(DEV)/python -m benchmarks.tenants
+	$(DEV)/python -m benchmarks.formats
 	$(DEV)/python -m benchmarks.neighbours
 	$(DEV)/python -m benchmarks.growth
 	for one in postgres mariadb sqlite; do $(DEV)/python -m benchmarks.searching $$one; done
