@@ -6,7 +6,7 @@ This module alone uses SQLAlchemy's private `_connections` and, before 2.1, its 
 import asyncio
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,19 +20,15 @@ from sqlalchemy.exc import DBAPIError, IntegrityError, PendingRollbackError
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from sqlalchemy.util import await_only
 
-from ..base.encoding import AppId
-from ..buffer import Append
-from ..errors import ConfigurationError
-from ..intake.entry import Intake, intake_for
-from ..intake.sink import Admissions, Ending, Prepare, end_all, is_aborted, prepare_all
-from ..runtime.celery_apps import find_celery_app
+from ...buffer import Append
+from ...errors import ConfigurationError
+from ...intake.entry import Intake
+from ...intake.sink import Admissions, Ending, Prepare, end_all, is_aborted, prepare_all
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
 
     AnyAsyncSession = AsyncSession | async_scoped_session[AsyncSession]
-
-__all__ = ["abuffer_event", "abuffer_events", "buffer_event", "buffer_events"]
 
 T = TypeVar("T")
 
@@ -64,67 +60,7 @@ class _Pending:
     savepoint_at_commit: SessionTransaction | None = None
 
 
-def buffer_event(
-    session: Session | scoped_session[Session],
-    app_id: AppId,
-    event: object,
-    *,
-    idempotency_key: AppId | None = None,
-    ordering_key: AppId | None = None,
-) -> None:
-    """Serialise an event now, and send it if and when `session` commits."""
-    intake = intake_for(find_celery_app())
-    _hold(
-        _sync_session(session),
-        intake,
-        intake.encode_one(app_id, event, idempotency_key, ordering_key),
-    )
-
-
-def buffer_events(
-    session: Session | scoped_session[Session],
-    app_id: AppId,
-    events: Iterable[object],
-    *,
-    idempotency_key: AppId | None = None,
-    ordering_key: AppId | None = None,
-) -> None:
-    """The same for many events."""
-    intake = intake_for(find_celery_app())
-    _hold(
-        _sync_session(session),
-        intake,
-        intake.encode_many(app_id, events, idempotency_key, ordering_key),
-    )
-
-
-async def abuffer_event(
-    session: "AnyAsyncSession",
-    app_id: AppId,
-    event: object,
-    *,
-    idempotency_key: AppId | None = None,
-    ordering_key: AppId | None = None,
-) -> None:
-    """`buffer_event` for an `AsyncSession`. Neither it nor the commit blocks the event loop."""
-    keys = {"idempotency_key": idempotency_key, "ordering_key": ordering_key}
-    await _async_session(session).run_sync(buffer_event, app_id, event, **keys)
-
-
-async def abuffer_events(
-    session: "AnyAsyncSession",
-    app_id: AppId,
-    events: Iterable[object],
-    *,
-    idempotency_key: AppId | None = None,
-    ordering_key: AppId | None = None,
-) -> None:
-    """The same for many events."""
-    keys = {"idempotency_key": idempotency_key, "ordering_key": ordering_key}
-    await _async_session(session).run_sync(buffer_events, app_id, events, **keys)
-
-
-def _sync_session(given: object) -> Session:
+def sync_session(given: object) -> Session:
     session = given() if isinstance(given, scoped_session) else given
     if not isinstance(session, Session):
         raise ConfigurationError(
@@ -134,7 +70,7 @@ def _sync_session(given: object) -> Session:
     return session
 
 
-def _async_session(given: Any) -> Any:
+def as_async_session(given: Any) -> Any:
     session = given() if hasattr(given, "registry") and callable(given) else given
     if not hasattr(session, "run_sync"):
         raise ConfigurationError(
@@ -190,7 +126,7 @@ def _refuse_if_joined(session: Session) -> None:
         )
 
 
-def _hold(session: Session, intake: Intake, append: Append) -> None:
+def hold_append(session: Session, intake: Intake, append: Append) -> None:
     if not append.events:
         return
     transaction = _innermost(session) or session.begin()
