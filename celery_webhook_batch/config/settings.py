@@ -9,8 +9,9 @@ from ..errors import ConfigurationError
 from ..formats import BUILT_IN, Format
 from ..formats.format import STANDARD
 from . import catalogue, credentials, format_names, parsing
+from .database import parse as parse_database
 from .parsing import seconds, seconds_or_zero, size, whole
-from .urls import Url, parse_url
+from .urls import Url, page_url, parse_url
 
 if TYPE_CHECKING:
     from .endpoint import Endpoint
@@ -69,6 +70,11 @@ class Settings:
     #: A `MultiFernet`.
     encryption_keys: Any = _setting(None, credentials.fernet_keys, secret=True)
     portal_tenant: Callable[[Any], Any] | None = _setting(None, parsing.function)
+    portal_url: str | None = _setting(None, page_url)
+    #: An `Engine` or a `URL` of SQLAlchemy's.
+    database: Any = _setting(None, parse_database, secret=True)
+    secret_key: str | None = _setting(None, parsing.text, secret=True)
+    mailer: Callable[[Any, str, str], object] | None = _setting(None, parsing.function)
     history: bool = _setting(True, parsing.boolean)
     history_days: int = _setting(30, whole(1, 36_500))
 

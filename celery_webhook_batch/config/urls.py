@@ -109,3 +109,9 @@ def parse_url(value: object) -> Url:
         quote(target, safe="%/?:@!$&'()*+,;=[]"),
         credentials,
     )
+
+
+def page_url(value: object) -> str:
+    """Of a page that others stand under, and so with a slash at its end."""
+    url = parse_url(value)
+    return url.origin + url.target.partition("?")[0].rstrip("/") + "/"

@@ -13,6 +13,7 @@ from ..delivery.hub import Outbox
 from ..errors import DatabaseUnavailable, WebhookBatchError
 from ..runtime.core import Runtime
 from .endpoint_record import EndpointRecord
+from .links import Grant
 from .store import Store
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ class Context:
     mail: Callable[[EndpointRecord, str, str], None]
     #: Is told when a worker has disabled an endpoint.
     on_disabled: Callable[[EndpointRecord], None]
+    #: Makes the address of a link into the portal.
+    link: Callable[[Grant], str]
     outbox: Outbox | None = None
     #: Whether this process knows of a mail that is due.
     has_notices: bool = field(default=False, init=False)

@@ -160,6 +160,27 @@ def end_old_secrets(hub: Context, app_id: str) -> EndpointRecord:
     return change(hub, app_id, lambda _: {"retired_secrets": []})
 
 
+@conceals_variables
+def encrypt_all(hub: Context) -> tuple[int, str | None]:
+    """With the first key. Returns how many that was, and a sentence if no key opens some."""
+    if not hub.settings.encryption_keys:
+        raise ConfigurationError("Set webhook_batch_encryption_keys first.")
+    done, unreadable = 0, []
+    for app_id in hub.store.app_ids("all"):
+        # Under the row's lock, so that a change that is made meanwhile is not undone.
+        with hub.store.atomic():
+            for stored in hub.store.lock_endpoints([app_id], wait=True):
+                if stored.is_unreadable:
+                    unreadable.append(app_id)
+                else:
+                    hub.store.rewrite_credentials(stored)
+                    done += 1
+    return done, (
+        f"None of the keys opens {len(unreadable):,} more, such as {unreadable[0]}. "
+        "They were left as they were. Add the key that they were encrypted with."
+    ) if unreadable else None
+
+
 def set_paused(hub: Context, app_id: str, paused: bool) -> bool:
     """For an operator, who tells Redis next. Returns whether that changed anything."""
     fields = {"paused_by": "staff"} if paused else {"paused_by": None, "gone_at": None}

@@ -6,7 +6,7 @@ A `datetime` here is in the store's own convention: the rules take theirs from `
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -62,6 +62,24 @@ class Event(NamedTuple):
     body: str
     ordering_digest: str = ""
     span: str = ""
+
+
+@dataclass(frozen=True)
+class LoggedEvent:
+    """A published event, as a search finds it."""
+
+    event_id: str
+    tenant: str
+    event_type: str
+    created_at: datetime
+    #: Its JSON.
+    body: str = field(repr=False)
+    #: Its fate at each endpoint, by app id.
+    deliveries: Mapping[str, State]
+
+    @property
+    def data(self) -> Any:
+        return json.loads(self.body)["data"]
 
 
 class Waiting(NamedTuple):
@@ -148,6 +166,32 @@ class Attempt(NamedTuple):
     is_erased: bool = False
     #: Where it went.
     host: str | None = None
+
+
+class PastRequest(NamedTuple):
+    """A request, and what its attempts came to."""
+
+    request: Request
+    last_attempt_at: datetime
+    last_result: str
+    delivered: bool
+    is_replaced: bool | None
+
+
+@dataclass(frozen=True)
+class PastAttempt:
+    """An attempt, as the history gives it."""
+
+    app_id: str
+    webhook_id: str
+    at: datetime
+    delivered: bool
+    status: int | None
+    error: str
+    duration: float
+    response: str
+    is_erased: bool | None
+    host: str | None
 
 
 class Sync(NamedTuple):

@@ -10,6 +10,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..base import published
@@ -40,6 +41,24 @@ class Query(NamedTuple):
     choices: Sequence[Sequence[str]] = ()
 
 
+class Search(NamedTuple):
+    """For published events. All that is given must hold."""
+
+    queries: Sequence[Query] = ()
+    tenant: str | None = None
+    #: In any case.
+    event_type: str | None = None
+    #: Of one and the same delivery.
+    app_id: str | None = None
+    state: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    #: The id of an event. Only earlier ones are found.
+    before: str | None = None
+    #: False for a customer: deliveries to endpoints for all tenants then do not exist.
+    sees_all: bool = True
+
+
 def text_query(text: object) -> Query:
     """These whole words in a row."""
     typed = _typed(text)
@@ -65,6 +84,11 @@ def data_query(wanted: object) -> Query:
         raise InvalidEvent(f"data {error}.") from None
     choices = [list(_digests({path: values})) for path, values in paths.items()]
     return Query(choices=choices) if all(choices) else Query()
+
+
+def id_query(text: object) -> Query:
+    """For an event id or a webhook id. With any other text, it matches nothing."""
+    return _id_query(str(text).strip()) or Query()
 
 
 def phrase(text: object) -> str:

@@ -17,7 +17,10 @@ from .records import (
     Attempt,
     Erasure,
     Event,
+    LoggedEvent,
     Notice,
+    PastAttempt,
+    PastRequest,
     Recovery,
     Request,
     State,
@@ -27,7 +30,7 @@ from .records import (
     Tombstone,
     Waiting,
 )
-from .searching import Query
+from .searching import Query, Search
 
 #: waiting    nothing holds it, and it has waiting deliveries or a recovery under way
 #: held       it is disabled; or else paused; or else gone. Each of those is a selection too.
@@ -97,6 +100,9 @@ class Endpoints(Protocol):
     ) -> None:
         """Write what differs in each pair of a locked endpoint and its new form."""
 
+    def rewrite_credentials(self, endpoint: EndpointRecord) -> None:
+        """Write those of a locked endpoint again, and its host, so that the first key applies."""
+
     def delete_endpoint(self, app_id: str) -> None:
         """With its recoveries. Its deliveries and its history stay until `purge`."""
 
@@ -121,6 +127,11 @@ class Events(Protocol):
 
     def matching_events(self, query: Query, tenant: str | None) -> list[str]:
         """Their ids, newest first."""
+
+    def find_events(self, search: Search, most: int | None) -> list[LoggedEvent]:
+        """Newest first."""
+
+    def events_at(self, positions: Collection[int]) -> dict[int, Event]: ...
 
     def states(self, event_id: str) -> dict[str, State]:
         """The event's fate at each endpoint, by app id."""
@@ -196,6 +207,15 @@ class History(Protocol):
 
     def requests_with(self, positions: Collection[int]) -> Iterator[Request]:
         """Those that carried any of the events at these places, oldest first."""
+
+    def past_requests(self, webhook_ids: Collection[str]) -> list[PastRequest]:
+        """Oldest first."""
+
+    def is_overtaken(self, past: PastRequest) -> bool:
+        """Whether a later request to its app carried one of its published events."""
+
+    def past_attempts(self, named: Query) -> list[PastAttempt]:
+        """Those of the event or the request whose id that has, newest first."""
 
     def matching_requests(
         self, phrase: str, app_ids: Collection[str], stored_too: bool, since: datetime | None

@@ -9,7 +9,7 @@ from contextlib import suppress
 from email.errors import HeaderParseError
 from email.headerregistry import Address
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from ..base.concealing import conceals_variables
 from ..base.encoding import AppId, encode_event, is_endpoint_id
@@ -26,6 +26,8 @@ from .encryption import is_encrypted
 from .endpoint_record import OPTIONS
 from .errors import InvalidEndpoint
 
+T = TypeVar("T")
+
 #: In characters, as the columns are made.
 LONGEST = {"url": 2048, "description": 255, "secret": 255, "notify_email": 254, "rate_limit": 32}
 #: Each `publish` goes through all of a tenant's patterns and filters.
@@ -33,7 +35,7 @@ _MOST_PATTERNS, _MOST_PATHS, _FILTER_BYTES = 1000, 10, 8192
 _METADATA_BYTES = 16_384
 
 
-def clean_argument(what: str, clean: Callable[[Any], str], value: object) -> str:
+def clean_argument(what: str, clean: Callable[[Any], T], value: object) -> T:
     """For an argument of a public call, whose error is an `InvalidEvent`."""
     try:
         return clean(value)

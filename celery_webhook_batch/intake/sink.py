@@ -1,6 +1,7 @@
 """Where validated events go. Tests put a stand-in here."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 from ..base.encoding import MAX_EVENTS_IN_A_CALL
@@ -79,6 +80,16 @@ class Admissions:
 
 #: Takes all of a transaction's items that were given with it, just before the commit.
 Prepare = Callable[[list[Any]], Ending]
+
+
+@dataclass(frozen=True)
+class Gathering:
+    """Equal for one callback, so that a transaction's items come to it together."""
+
+    callback: Callable[[set[str]], None]
+
+    def __call__(self, calls: list[set[str]]) -> Ending:
+        return Ending(lambda: self.callback(set[str]().union(*calls)))
 
 
 def prepare_all(items: Sequence[tuple[Prepare, object]]) -> list[Ending]:

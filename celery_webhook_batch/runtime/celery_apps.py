@@ -39,7 +39,8 @@ def sends_webhooks(celery_app: Celery) -> bool:
     """False for a client of another service, and where the package is only for fast delete."""
     if hubs.make_hub:
         return find_celery_app(celery_app) is celery_app
-    return conf.read(celery_app).get("endpoints") is not None
+    values = conf.read(celery_app)
+    return any(values.get(name) is not None for name in ("endpoints", "database"))
 
 
 def _is_fallback(celery_app: Celery) -> bool:

@@ -60,8 +60,9 @@ class Runtime:
             raise ConfigurationError(
                 f"The Celery app {celery_app.main!r} has no webhook_batch_endpoints. Set it "
                 "(CELERY_WEBHOOK_BATCH_ENDPOINTS in Django) to a mapping of app ids to endpoints, "
-                "or use the Celery app that is set up for webhooks."
+                "or set webhook_batch_database, or use the Celery app that is set up for webhooks."
             )
+        hubs.maker(self.settings)  # Refuses two hubs.
         self.routes = Routes(self.settings, lambda: self.hub)
         self.sender = Sender(self.settings)
         self.publisher = Publisher(celery_app)
@@ -79,7 +80,8 @@ class Runtime:
 
     @property
     def hub(self) -> Hub | None:
-        return self.shared(hubs.make_hub) if hubs.make_hub else None
+        make = hubs.maker(self.settings)
+        return self.shared(make) if make else None
 
     @cached_property
     def store(self) -> Store:

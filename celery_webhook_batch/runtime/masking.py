@@ -6,7 +6,6 @@ Both mask a key that is named like a secret, but not a header's value or a token
 import sys
 from collections.abc import Iterator, Mapping
 from importlib import import_module
-from importlib.util import find_spec
 from types import FunctionType
 from typing import Any
 
@@ -98,10 +97,25 @@ def mask_django_settings(**_: object) -> None:
 def watch_django_settings() -> None:
     """Mask them now or, if Django has yet to load them, before it serves its first request."""
     mask_django_settings()
-    if find_spec("django"):
-        signals = import_module("django.core.signals")
-        signals.request_started.connect(_mask_once)
-        signals.setting_changed.connect(mask_django_settings)
+    if "django" in sys.modules:
+        _connect()
+    elif _OnImportOfHandlers not in sys.meta_path:
+        sys.meta_path.insert(0, _OnImportOfHandlers)
+
+
+class _OnImportOfHandlers:
+    """A finder that finds nothing. A project may have Django installed and never import it."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name == "django.core.handlers.base":
+            _connect()
+
+
+def _connect() -> None:
+    signals = import_module("django.core.signals")
+    signals.request_started.connect(_mask_once)
+    signals.setting_changed.connect(mask_django_settings)
 
 
 def _mask_once(signal: Any, **_: object) -> None:

@@ -1,22 +1,11 @@
+from functools import partial
+
 import pytest
 
 from celery_webhook_batch.hub import endpoints, publishing
-from celery_webhook_batch.hub.tenant import TenantService
+from celery_webhook_batch.hub.service import RecordService
 
-
-class Service(TenantService):
-    """For staff, and with the hub's own records."""
-
-    _hub = None
-
-    def __init__(self, hub, tenant):
-        super().__init__(tenant, staff=True)
-        self._hub = hub
-
-    def _as_endpoint(self, record):
-        return record
-
-    _as_recovery = _as_endpoint
+Service = partial(RecordService, staff=True)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import F, OuterRef, Q, QuerySet, Subquery
 from django.db.models.lookups import IsNull
 
-from .databases import PAGE
+from ...base.paging import PAGE
 from .models import Delivery, WebhookEndpoint, WebhookEvent
 from .models.columns import Leading
 

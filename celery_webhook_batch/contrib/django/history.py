@@ -1,66 +1,30 @@
 """Finds published events and the requests that carried them, and erases events."""
 
-from collections.abc import Iterable, Mapping
-from datetime import datetime
-from typing import Any, cast
+from collections.abc import Iterable
+from typing import Any
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Q, QuerySet
 
 from ...base.encoding import AppId
 from ...base.text import printable
-from ...hub import erasing, erasing_text, searching
+from ...hub import browsing, erasing, erasing_text, searching
 from ...hub.erasing_text import Erased
-from ...hub.validation import tenant_argument
+from ...hub.rows import to_column
 from .databases import primary
-from .models import BatchAttempt, Delivery, SentBatch, SentEvent, WebhookEndpoint, WebhookEvent
-from .models.columns import to_column
+from .models import BatchAttempt, SentBatch, SentEvent, WebhookEvent
 from .project import current_hub
-from .searching import in_search_text, of_events, of_tenant
+from .searching import found_by, in_search_text
 
 __all__ = ["Erased", "attempts", "erase", "erase_text", "events", "search"]
 
 
-class _Any:
-    """A filter that was not given. A blank one matches nothing: the result may be erased."""
-
-
-def events(
-    *,
-    tenant: AppId | type[_Any] = _Any,
-    text: AppId | type[_Any] = _Any,
-    words: AppId | type[_Any] = _Any,
-    data: Mapping[str, Any] | type[_Any] = _Any,
-    event_type: str | type[_Any] = _Any,
-    endpoint: WebhookEndpoint | type[_Any] = _Any,
-    state: str | type[_Any] = _Any,
-    since: datetime | None = None,
-    until: datetime | None = None,
-) -> QuerySet[WebhookEvent]:
+def events(**filters: Any) -> QuerySet[WebhookEvent]:
     """Published events in any state, newest first. Each has its fates in `deliveries`.
 
-    `text` is whole words in a row, and `words` is whole words anywhere; either may be an event id
-    or a webhook id instead. `data` maps a dotted path to its value, or to a list of values.
+    The filters are `tenant`, `text`, `words`, `data`, `event_type`, `endpoint`, `state`, `since`,
+    `until` and `before`. One that is blank matches nothing.
     """
-    found: QuerySet[WebhookEvent] = WebhookEvent.objects.order_by("-pk").defer("search_text")
-    if tenant is not _Any:
-        found = of_tenant(found, tenant_argument(tenant))
-    if None in (text, words, data) or not all((event_type, endpoint, state)):
-        return found.none()
-    for given, as_query in [
-        (text, searching.text_query),
-        (words, searching.words_query),
-        (data, searching.data_query),
-    ]:
-        if given is not _Any:
-            found = found.filter(of_events(as_query(given)))
-    if event_type is not _Any:
-        found = found.filter(event_type__iexact=printable(str(event_type).strip()))
-    fate = {} if endpoint is _Any else {"endpoint": cast(WebhookEndpoint, endpoint).app_id}
-    if fate := fate | ({} if state is _Any else {"state": str(state)}):
-        found = found.filter(Exists(Delivery.objects.filter(event=OuterRef("pk"), **fate)))
-    if since:
-        found = found.filter(created_at__gte=since, prunable_from__gte=since)
-    return found.filter(created_at__lte=until) if until else found
+    return found_by(browsing.search_of(filters))
 
 
 def attempts(event: WebhookEvent) -> QuerySet[BatchAttempt]:
@@ -104,7 +68,7 @@ def search(
     query, name = searching.words_query(text), printable(str(text).strip())
     if query.webhook_id:
         return batches.filter(webhook_id=query.webhook_id)
-    published = events(words=text, tenant=_Any if tenant is None else tenant).order_by()
+    published = events(words=text, **({} if tenant is None else {"tenant": tenant})).order_by()
     carrying = SentEvent.objects.filter(position__in=published.values("pk")).values("batch")
     if query.event_id and carrying.exists():
         return batches.filter(pk__in=carrying)

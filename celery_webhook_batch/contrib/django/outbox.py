@@ -19,6 +19,7 @@ from django.utils import timezone
 from ...base.cooldown import Cooldown
 from ...base.encoding import SEPARATOR
 from ...base.entries import has_headings, without_headings
+from ...base.paging import pages_by_size
 from ...buffer import Append, Wakeup
 from ...buffer.appender import Receipts
 from ...delivery.hub import Backlog
@@ -26,12 +27,12 @@ from ...errors import BufferFull, BufferUnavailable, DatabaseUnavailable, Webhoo
 from ...hub import publishing
 from ...hub.context import Context, first_line
 from ...hub.records import Publication
+from ...hub.rows import from_column, to_column
 from ...intake import django_hooks
 from ...intake.sink import Ending
 from . import outbox_rows
-from .databases import pages_by_size, primary, reset
+from .databases import primary, reset
 from .models import OutboxEntry, WebhookEvent
-from .models.columns import from_column, to_column
 from .schemas import public_schema
 
 logger = logging.getLogger(__name__)

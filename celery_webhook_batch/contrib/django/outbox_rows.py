@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from django.db import transaction
 
-from .databases import STATEMENT_SIZE, limits_statements, pages
+from ...base.paging import STATEMENT_SIZE, pages
+from .databases import limits_statements
 from .models import OutboxEntry, OutboxPart
 
 _PART_BYTES = 4 * STATEMENT_SIZE

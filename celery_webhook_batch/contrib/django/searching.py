@@ -1,10 +1,11 @@
 """Turns the hub's queries into conditions on the tables."""
 
-from django.db.models import F, Q, QuerySet, TextField, Value
+from django.db.models import Exists, F, OuterRef, Prefetch, Q, QuerySet, Subquery, TextField, Value
 from django.db.models.functions import Replace
 from django.db.models.lookups import Contains
 
-from ...hub.searching import Query
+from ...hub.searching import Query, Search
+from . import fates
 from .models import SentEvent, WebhookEvent
 from .models.columns import Leading
 
@@ -14,6 +15,29 @@ _NOTHING = Q(pk__in=())
 def of_tenant(events: QuerySet[WebhookEvent], tenant: str) -> QuerySet[WebhookEvent]:
     """Newest first."""
     return events.filter(Leading(F("tenant"), tenant)).order_by("-tenant", "-pk")
+
+
+def found_by(search: Search) -> QuerySet[WebhookEvent]:
+    """Newest first."""
+    found: QuerySet[WebhookEvent] = WebhookEvent.objects.order_by("-pk").defer("search_text")
+    if search.tenant is not None:
+        found = of_tenant(found, search.tenant)
+    found = found.filter(*map(of_events, search.queries))
+    if search.event_type:
+        found = found.filter(event_type__iexact=search.event_type)
+    deliveries = fates.visible(staff=search.sees_all)
+    given = {"endpoint": search.app_id, "state": search.state}
+    if fate := {name: value for name, value in given.items() if value}:
+        found = found.filter(Exists(deliveries.filter(event=OuterRef("pk"), **fate)))
+    if search.since:
+        found = found.filter(created_at__gte=search.since, prunable_from__gte=search.since)
+    if search.until:
+        found = found.filter(created_at__lte=search.until)
+    if search.before:
+        found = found.filter(
+            pk__lt=Subquery(WebhookEvent.objects.filter(event_id=search.before).values("pk"))
+        )
+    return found if search.sees_all else found.prefetch_related(Prefetch("deliveries", deliveries))
 
 
 def of_events(query: Query) -> Q:

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Exists, OuterRef, Prefetch, QuerySet
+from django.db.models import QuerySet
 
-from ...hub import health, records
+from ...hub import browsing, health, records
 from ...hub.core import Hub
 from ...hub.endpoint_record import EndpointRecord
 from ...hub.errors import LimitReached, NotFound
 from ...hub.health import Health
 from ...hub.tenant import TenantService
-from . import fates, history
 from .concealing import conceals_row
 from .models import Recovery, WebhookEndpoint, WebhookEvent
 from .project import current_hub
+from .searching import found_by
 from .validation import as_validation_error, clean_period
 
 __all__ = ["Health", "LimitReached", "NotFound", "TenantWebhooks", "health_of"]
@@ -60,14 +60,9 @@ class TenantWebhooks(TenantService[WebhookEndpoint, Recovery]):
 
     def events(self, **filters: Any) -> QuerySet[WebhookEvent]:
         """It takes the filters of `history.events`, other than `tenant`."""
-        found = history.events(tenant=self.tenant, **filters)
-        if self.staff:
-            return found
-        own = fates.visible(staff=False)
-        if filters.keys() & {"state", "endpoint"} and not found.query.is_empty():
-            fate = {name: filters[name] for name in ("state", "endpoint") if name in filters}
-            found = found.filter(Exists(own.filter(event=OuterRef("pk"), **fate)))
-        return found.prefetch_related(Prefetch("deliveries", own))
+        return found_by(
+            browsing.search_of(dict(**filters, tenant=self.tenant), sees_all=self.staff)
+        )
 
     def event(self, event_id: str) -> WebhookEvent:
         found = self.events().filter(event_id=event_id).first() if event_id.isprintable() else None

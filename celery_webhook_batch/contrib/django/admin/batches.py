@@ -10,9 +10,9 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from ....errors import WebhookBatchError
+from ....hub.rows import from_column
 from .. import history
 from ..models import BatchAttempt, SentBatch, WebhookEndpoint
-from ..models.columns import from_column
 from .filters import TenantFilter, chosen_tenant
 from .records import RecordAdmin
 

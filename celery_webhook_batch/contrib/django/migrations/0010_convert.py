@@ -11,8 +11,8 @@ from django.db.models import Count, Max, Min, OuterRef, Subquery
 from django.db.models.functions import Length
 
 from ....base.encoding import split_body
+from ....base.paging import STATEMENT_SIZE, pages_by_size
 from ....hub import searching
-from ..databases import STATEMENT_SIZE, pages_by_size
 from ..store.writing import update_each
 
 

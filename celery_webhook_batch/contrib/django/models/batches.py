@@ -9,24 +9,21 @@ from django.db import models
 from django.db.models.query_utils import DeferredAttribute
 
 from .... import operations
-from ....base.encoding import split_body
-from ....base.published import with_tenant
-from ....errors import WrongState
-from ....formats.format import STANDARD
-from ....hub import history
-from ....operations.acting import resend_as
-from ....operations.common import known_app
+from ....hub import resending
+from ....hub.records import Request
 from ..project import current_hub
 from .base import Table
-from .columns import NameField, from_column
-from .events import WebhookEvent
+from .columns import NameField
 
 
 class _WholeBody(DeferredAttribute):
     def __get__(self, batch: Any, owner: Any = None) -> Any:
         if batch is None or not batch.pk:
             return super().__get__(batch, owner)
-        return batch.rendered or _BodyField.column_of(batch) or batch.rebuilt_body()
+        if "body" not in vars(batch):  # Django would load it by way of this very attribute.
+            stored = SentBatch.objects.filter(pk=batch.pk).values_list("body", flat=True)
+            vars(batch)["body"] = stored.get()
+        return batch.rendered or vars(batch)["body"] or batch.rebuilt_body()
 
     def __set__(self, batch: Any, value: str) -> None:
         vars(batch)[self.field.attname] = value
@@ -37,16 +34,8 @@ class _BodyField(models.TextField):
 
     descriptor_class = _WholeBody
 
-    @staticmethod
-    def column_of(batch: Any) -> str:
-        if "body" not in vars(batch):
-            return str(
-                SentBatch.objects.filter(pk=batch.pk).values_list("body", flat=True).first() or ""
-            )
-        return str(vars(batch)["body"])
-
     def pre_save(self, model_instance: Any, add: bool) -> Any:
-        return self.column_of(model_instance)
+        return vars(model_instance)[self.attname]
 
     def value_from_object(self, obj: Any) -> Any:
         """For `dumpdata`."""
@@ -90,34 +79,13 @@ class SentBatch(Table):
         return self.webhook_id
 
     def rebuilt_body(self) -> str:
-        positions = self.links.order_by("pk").values_list("position", flat=True)
-        rows = WebhookEvent.objects.filter(pk__in=positions).values_list("pk", "body", "tenant")
-        names_tenants = any(one.all_tenants for one in current_hub().store.endpoints([self.app_id]))
-        bodies = {pk: with_tenant(body, its) if names_tenants else body for pk, body, its in rows}
-        events = [bodies[one] for one in positions if one in bodies]
-        return history.body_of(self.webhook_id, self.time_ms, events)
+        positions = list(self.links.order_by("pk").values_list("position", flat=True))
+        request = Request(self.webhook_id, self.app_id, "", 0, positions, self.time_ms)
+        return resending.standard_body(current_hub(), request)
 
     def resend(self) -> operations.Change:
         """Send it again with its id and bytes, after earlier resends and before new events."""
-        later = SentEvent.objects.filter(
-            position__in=self.links.values("position"),
-            batch__app_id=self.app_id,
-            batch__last_attempt_at__gt=self.last_attempt_at,
-        ).exclude(batch=self)
-        # First, so that the check sees an erasure that changed them.
-        rendered, body = self.rendered, (_BodyField.column_of(self) or self.rebuilt_body()).encode()
-        is_whole = (
-            body
-            and len(split_body(self.webhook_id, body)[1]) == self.event_count
-            and SentBatch.objects.filter(pk=self.pk).exclude(is_replaced=True).exists()
-        )
-        if not is_whole or (not self.delivered and later.exists()):
-            raise WrongState(
-                f"Batch {self.webhook_id} cannot be sent again: "
-                "its events went on in other batches, or some were erased or pruned."
-            )
-        runtime, app_id = known_app(from_column(self.app_id), None)
-        return resend_as(runtime, app_id, self.webhook_id, body, self.format or STANDARD, rendered)
+        return resending.resend(current_hub(), self.webhook_id)
 
 
 class SentEvent(Table):

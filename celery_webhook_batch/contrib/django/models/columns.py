@@ -1,18 +1,9 @@
-"""How app ids are written in columns, and how names are compared there."""
+"""How names are compared in columns."""
 
 from typing import Any
-from urllib.parse import quote, unquote
 
 from django.db import models
 from django.db.models.lookups import Exact
-
-
-def to_column(app_id: str) -> str:
-    """An app id may hold a NUL, which a text column may not."""
-    return quote(app_id, safe="")
-
-
-from_column = unquote
 
 
 class _Exact(Exact):

@@ -21,7 +21,7 @@ from ....hub.records import digest
 from ..concealing import View, conceals_form
 from ..project import webhook_settings
 from ..service import LimitReached, NotFound, TenantWebhooks
-from .links import read_token
+from .links import read_token, token_of
 
 logger = logging.getLogger(__name__)
 
@@ -145,7 +145,7 @@ def enter(request: HttpRequest) -> HttpResponse:
         context = {"own": tenant, "other": grant.tenant}
         return render(request, "webhook_batch/portal/switch.html", context)
     response, left = redirect(home), int(grant.ends - time.time()) + 1
-    token = grant._replace(holder=person).token
+    token = token_of(grant._replace(holder=person))
     response.set_cookie(
         _COOKIE, token, left, path=home, secure=request.is_secure(), httponly=True, samesite="Lax"
     )

@@ -1,7 +1,6 @@
 """Work that must survive a crash, limits, and deleting what is old or purged."""
 
 import secrets
-from collections.abc import Callable
 from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any
@@ -9,9 +8,18 @@ from typing import Any
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
+from ....base.paging import PAGE, pages_by_size
 from ....hub import records
 from ....hub.records import OWED, Erasure, Sync
-from ..databases import PAGE, pages_by_size
+from ....hub.rows import (
+    EVENTS_IN_A_PAGE,
+    LINKS_IN_A_PAGE,
+    erasure_of,
+    erasure_row,
+    to_column,
+    tombstone_of,
+    tombstone_row,
+)
 from ..models import (
     Delivery,
     LimitedAction,
@@ -24,14 +32,10 @@ from ..models import (
     Tombstone,
     WebhookEvent,
 )
-from ..models.columns import from_column, to_column
 from .events import delete_events
 from .history import delete_batches
 from .keys import first_event_of
 from .writing import delete, joined_transaction, unlocked, write_first
-
-#: Each page is a transaction, and these keep it short.
-_EVENTS_IN_A_PAGE, _LINKS_IN_A_PAGE = 500, 10_000
 
 
 def _page(rows: QuerySet[Any], column: str = "pk") -> list[Any]:
@@ -42,10 +46,6 @@ def _delete_a_page(rows: QuerySet[Any]) -> bool:
     if pks := _page(rows):
         delete(rows.filter(pk__in=pks))
     return bool(pks)
-
-
-def _rekeyed(by_app_id: Any, convert: Callable[[str], str]) -> Any:
-    return by_app_id and {convert(app_id): value for app_id, value in by_app_id.items()}
 
 
 class Chores:
@@ -65,39 +65,24 @@ class Chores:
         delete(PendingSync.objects.filter(pk=sync.id))
 
     def add_erasure(self, erasure: Erasure) -> Erasure:
-        values = erasure._asdict() | {"id": None}
-        values |= {name: _rekeyed(values[name], to_column) for name in ("webhook_ids", "digests")}
-        return erasure._replace(id=PendingErasure.objects.create(**values).pk)
+        return erasure._replace(id=PendingErasure.objects.create(**erasure_row(erasure)).pk)
 
     def erasures(self, most: int) -> list[Erasure]:
-        rows = PendingErasure.objects.order_by("until").values_list(*Erasure._fields)
-        return [
-            one._replace(
-                webhook_ids=_rekeyed(one.webhook_ids, from_column),
-                digests=_rekeyed(one.digests, from_column),
-            )
-            for one in (Erasure(*row) for row in rows[:most])
-        ]
+        found = PendingErasure.objects.order_by("until").values_list(*Erasure._fields)
+        return list(map(erasure_of, found[:most]))
 
     def delete_erasure(self, erasure: Erasure) -> None:
         delete(PendingErasure.objects.filter(pk=erasure.id))
 
     def add_tombstone(self, tombstone: records.Tombstone) -> records.Tombstone:
-        app_ids, fingerprint, until, _ = tombstone
-        columns = list(map(to_column, app_ids))
-        row = Tombstone.objects.create(app_ids=columns, fingerprint=fingerprint, until=until)
-        return tombstone._replace(id=row.pk)
+        return tombstone._replace(id=Tombstone.objects.create(**tombstone_row(tombstone)).pk)
 
     def close_tombstone(self, tombstone_id: int, until: datetime) -> None:
         Tombstone.objects.filter(pk=tombstone_id).update(until=until)
 
     def tombstones(self, since: datetime) -> list[records.Tombstone]:
-        return [
-            records.Tombstone(
-                list(map(from_column, one.app_ids)), one.fingerprint, one.until, one.pk
-            )
-            for one in Tombstone.objects.filter(until__gte=since)
-        ]
+        found = Tombstone.objects.filter(until__gte=since).values_list(*records.Tombstone._fields)
+        return list(map(tombstone_of, found))
 
     def is_first(self, key: str) -> bool:
         with joined_transaction():
@@ -117,7 +102,7 @@ class Chores:
         old = WebhookEvent.objects.filter(prunable_from__lt=before).order_by("prunable_from")
         with joined_transaction():
             write_first()
-            if not (pks := set(unlocked(old).values_list("pk", flat=True)[:_EVENTS_IN_A_PAGE])):
+            if not (pks := set(unlocked(old).values_list("pk", flat=True)[:EVENTS_IN_A_PAGE])):
                 return False
             owed = Delivery.objects.filter(event__in=pks, state__in=OWED).values_list("event")
             carried = SentEvent.objects.filter(position__in=pks).values_list("position")
@@ -131,7 +116,7 @@ class Chores:
         with joined_transaction():
             write_first()
             sizes = unlocked(old).values_list("pk", "event_count")[:PAGE]
-            page = next(pages_by_size(sizes, lambda one: one[1], _LINKS_IN_A_PAGE), [])
+            page = next(pages_by_size(sizes, lambda one: one[1], LINKS_IN_A_PAGE), [])
             delete_batches([pk for pk, _ in page])
         return bool(page)
 

@@ -8,9 +8,10 @@ from typing import Any
 from django.db import IntegrityError, transaction
 from django.db.models import Exists, F, Model, OuterRef, Q, QuerySet
 
-from ....hub.endpoint_record import FIELDS, EndpointRecord
+from ....base.paging import pages
+from ....hub.endpoint_record import CREDENTIALS, FIELDS, EndpointRecord
 from ....hub.store import Selection
-from ..databases import pages, primary
+from ..databases import primary
 from ..fates import has_deliveries
 from ..models import Recovery, WebhookEndpoint
 from .writing import joined_transaction, unlocked, write_first
@@ -97,6 +98,12 @@ class Endpoints:
         for same in alike.values():
             for pks in pages(pk for pk, _ in same):
                 WebhookEndpoint.objects.filter(pk__in=pks).update(**same[0][1])
+
+    def rewrite_credentials(self, endpoint: EndpointRecord) -> None:
+        values = {name: getattr(endpoint, name) for name in CREDENTIALS}
+        WebhookEndpoint.objects.filter(pk=endpoint.id or 0).update(
+            host=endpoint.host_of_url, **values
+        )
 
     def delete_endpoint(self, app_id: str) -> None:
         write_first()

@@ -8,13 +8,14 @@ from django.db.models import Case, Exists, F, Func, OuterRef, Q, QuerySet, Subqu
 from django.utils import timezone
 
 from ....base.entries import Row
+from ....base.paging import STATEMENT_SIZE, pages, pages_by_size
 from ....buffer.window import Fate
-from ....hub.records import OWED, Event, State, Subscriber, Tally, Waiting
-from ....hub.searching import Query, search_text_of_published
-from ..databases import PAGE, STATEMENT_SIZE, pages, pages_by_size
-from ..fates import first_position
+from ....hub.records import OWED, Event, LoggedEvent, State, Subscriber, Tally, Waiting
+from ....hub.rows import PARTS_IN_A_UNION, audience_pages, event_row
+from ....hub.searching import Query, Search
+from ..fates import first_position, visible
 from ..models import Delivery, SentEvent, WebhookEndpoint, WebhookEvent
-from ..searching import of_events, of_tenant
+from ..searching import found_by, of_events, of_tenant
 from .keys import first_event_of
 from .writing import (
     delete,
@@ -31,7 +32,6 @@ from .writing import (
 _DELIVERY, _EVENT, _ENDPOINT = (
     model._meta.db_table for model in (Delivery, WebhookEvent, WebhookEndpoint)
 )
-_PARTS_IN_A_UNION = 128
 
 
 def send_again(deliveries: QuerySet[Delivery]) -> int:
@@ -55,19 +55,8 @@ def _pks(event_ids: Collection[str]) -> Iterator[list[int]]:
         yield list(WebhookEvent.objects.filter(event_id__in=page).values_list("pk", flat=True))
 
 
-def _row(event: Event) -> dict[str, Any]:
-    return event._asdict() | {
-        "size": len(event.body.encode()),
-        "search_text": search_text_of_published(event.body),
-        "prunable_from": event.created_at,
-    }
-
-
 def _add_deliveries(audiences: Mapping[tuple[int, ...], Collection[str]]) -> None:
-    parts = [
-        (ids, page) for ids, event_ids in audiences.items() for page in pages(event_ids, PAGE // 2)
-    ]
-    for some in pages_by_size(parts, lambda one: len(one[1]), PAGE // 2, _PARTS_IN_A_UNION):
+    for some in audience_pages(audiences):
         selects = " UNION ALL ".join(
             "SELECT e.id, p.app_id, CASE WHEN p.enabled THEN 'waiting' ELSE 'not_sent' END, 0 "
             f"FROM {_EVENT} e, {_ENDPOINT} p "
@@ -137,7 +126,7 @@ class Events:
             if key and (first := first_event_of(key, events[0].event_id)) != events[0].event_id:
                 return first
             for page in pages(events):
-                insert(WebhookEvent, list(map(_row, page)), key="event_id")
+                insert(WebhookEvent, list(map(event_row, page)), key="event_id")
             _add_deliveries(audiences)
         return None
 
@@ -162,6 +151,28 @@ class Events:
         found = events if tenant is None else of_tenant(events, tenant)
         return list(found.values_list("event_id", flat=True))
 
+    def find_events(self, search: Search, most: int | None) -> list[LoggedEvent]:
+        columns = ("event_id", "tenant", "event_type", "created_at", "body")
+        rows = list(found_by(search).prefetch_related(None).values_list("pk", *columns)[:most])
+        states, own = defaultdict[int, Any](dict), visible(staff=search.sees_all).order_by("pk")
+        for pks in pages(row[0] for row in rows):
+            for pk, app_id, state in own.filter(event__in=pks).values_list(
+                "event", "endpoint", "state"
+            ):
+                states[pk][app_id] = state
+        return [
+            LoggedEvent(**dict(zip(columns, values, strict=True)), deliveries=states[pk])
+            for pk, *values in rows
+        ]
+
+    def events_at(self, positions: Collection[int]) -> dict[int, Event]:
+        rows = WebhookEvent.objects.values_list("pk", *Event._fields)
+        return {
+            pk: Event._make(its)
+            for page in pages(positions)
+            for pk, *its in rows.filter(pk__in=page)
+        }
+
     def states(self, event_id: str) -> dict[str, State]:
         rows = Delivery.objects.filter(event__event_id=event_id).values_list(
             "endpoint__app_id", "state"
@@ -170,7 +181,7 @@ class Events:
 
     def waiting(self, most: Mapping[str, int]) -> dict[str, list[Waiting]]:
         found: dict[str, list[Waiting]] = {app_id: [] for app_id in most}
-        for page in pages(most, _PARTS_IN_A_UNION):
+        for page in pages(most, PARTS_IN_A_UNION):
             # No state comes after waiting. With `=`, a planner may walk the index on the event
             # alone, and so through every other endpoint's backlog.
             firsts = " UNION ALL ".join(

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from django.db.models import Count, F, Max, Min, QuerySet
 
+from ....base.paging import pages
 from ....hub import records
-from ..databases import pages
 from ..models import Delivery, Recovery
 from .events import send_again
 from .writing import joined_transaction, unlocked, write_first

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from datetime import datetime
 
 from django.db import Error, connections, transaction
@@ -10,20 +9,10 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
 from ....intake import django_hooks
-from ....intake.sink import Ending
+from ....intake.sink import Gathering
 from ..databases import primary, reset
 
 _APP = "webhook_batch"
-
-
-@dataclass(frozen=True)
-class _Gathering:
-    """Equal for one callback, so that a transaction's items come to it together."""
-
-    callback: Callable[[set[str]], None]
-
-    def __call__(self, calls: list[set[str]]) -> Ending:
-        return Ending(lambda: self.callback(set[str]().union(*calls)))
 
 
 class Transactions:
@@ -40,7 +29,7 @@ class Transactions:
 
     def gather(self, callback: Callable[[set[str]], None], items: Iterable[str]) -> None:
         if connection := django_hooks.open_transaction(primary()):
-            django_hooks.hold(connection, _Gathering(callback), set(items))
+            django_hooks.hold(connection, Gathering(callback), set(items))
         else:
             callback(set(items))
 

@@ -8,7 +8,9 @@ from django.db import connections, transaction
 from django.db.models import F, Model, QuerySet, TextField, Value
 from django.db.models.functions import Concat
 
-from ..databases import PAGE, STATEMENT_SIZE, limits_statements, pages_by_size, primary
+from ....base.paging import PAGE
+from ....hub.rows import statements
+from ..databases import limits_statements, primary
 from ..models import Delivery
 
 M = TypeVar("M", bound=Model)
@@ -114,21 +116,11 @@ def _statements(
     model: type[Model], rows: Sequence[Mapping[str, Any]], key: str, alias: str
 ) -> Iterator[list[Mapping[str, Any]]]:
     """Pages for the caller to write. A text that is too long for that is then written in parts."""
-
-    def size(row: Mapping[str, Any]) -> int:
-        return sum(len(value) for value in row.values() if isinstance(value, str))
-
     most_parameters = connections[alias].features.max_query_params or 60_000
     length = min(most_parameters // len(rows[0]), PAGE) if rows else PAGE
-    for page in pages_by_size(rows, size, STATEMENT_SIZE, length):
-        tails = []
-        if limits_statements(alias) and size(last := page[-1]) > STATEMENT_SIZE:
-            tails = [(name, text) for name, text in last.items() if isinstance(text, str)]
-            page[-1] = {**last, **{name: text[:STATEMENT_SIZE] for name, text in tails}}
+    for page, tails in statements(rows, length, is_limited=limits_statements(alias)):
         yield page
         for name, text in tails:
-            for start in range(STATEMENT_SIZE, len(text), STATEMENT_SIZE):
-                part = Value(text[start : start + STATEMENT_SIZE])
-                model._default_manager.using(alias).filter(**{key: last[key]}).update(
-                    **{name: Concat(F(name), part, output_field=TextField())}
-                )
+            model._default_manager.using(alias).filter(**{key: page[-1][key]}).update(
+                **{name: Concat(F(name), Value(text), output_field=TextField())}
+            )

@@ -1,0 +1,40 @@
+"""Puts a past request's body together again, and sends it again."""
+
+from .. import operations
+from ..base.encoding import split_body
+from ..base.published import with_tenant
+from ..errors import WrongState
+from ..formats.format import STANDARD
+from ..operations.acting import resend_as
+from ..operations.common import known_app
+from . import history
+from .context import Context
+from .records import Request
+
+
+def standard_body(hub: Context, request: Request) -> str:
+    """In our own format. It is what was sent, unless the request has `rendered`."""
+    if request.body:
+        return request.body
+    events = hub.store.events_at(request.positions)
+    names_tenants = any(one.all_tenants for one in hub.store.endpoints([request.app_id]))
+    found = (events[one] for one in request.positions if one in events)
+    bodies = (with_tenant(one.body, one.tenant) if names_tenants else one.body for one in found)
+    return history.body_of(request.webhook_id, request.time_ms, bodies)
+
+
+def resend(hub: Context, webhook_id: str) -> operations.Change:
+    """With its id and bytes, after earlier resends and before new events."""
+    for past in hub.store.past_requests([webhook_id]):
+        request, body = past.request, standard_body(hub, past.request).encode()
+        is_whole = body and len(split_body(webhook_id, body)[1]) == request.event_count
+        # Read again, so that the check sees an erasure that changed the body meanwhile.
+        is_unchanged = any(not one.is_replaced for one in hub.store.past_requests([webhook_id]))
+        if is_whole and is_unchanged and (past.delivered or not hub.store.is_overtaken(past)):
+            runtime, app_id = known_app(request.app_id, hub.runtime.celery_app)
+            its_format = request.format or STANDARD
+            return resend_as(runtime, app_id, webhook_id, body, its_format, request.rendered)
+    raise WrongState(
+        f"Batch {webhook_id} cannot be sent again: "
+        "its events went on in other batches, or some were erased or pruned."
+    )
