@@ -92,3 +92,9 @@ def for_tests(stack: ExitStack) -> Database | None:
 
         pymysql.install_as_MySQLdb()
     return name and stack.enter_context({"postgres": postgres, "mariadb": mariadb}[name]())
+
+
+def as_url(database: Database) -> str:
+    """For SQLAlchemy."""
+    driver = "postgresql+psycopg" if "postgres" in database["ENGINE"] else "mysql+pymysql"
+    return "{0}://{USER}@{HOST}:{PORT}/{NAME}".format(driver, **database)

@@ -68,6 +68,14 @@ def conceals_variables(function: Callable[P, T]) -> Callable[P, T]:
     return concealed
 
 
+def drop_details(error: BaseException) -> None:
+    """Of a database's error and its causes, whose later lines may quote a row."""
+    for one in with_causes(error):
+        one.args = tuple(
+            part.partition("\n")[0] if isinstance(part, str) else part for part in one.args
+        )
+
+
 def with_causes(error: BaseException) -> Iterator[BaseException]:
     seen, waiting = set(), [error]
     while waiting:

@@ -1,12 +1,25 @@
 """How records are laid out in columns. Every store has the same tables, and so uses these."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from ..base.encoding import is_endpoint_id
+from ..base.entries import Row
 from ..base.paging import PAGE, STATEMENT_SIZE, pages, pages_by_size
-from .records import Attempt, Erasure, Event, Request, Tombstone
+from .records import (
+    Attempt,
+    Erasure,
+    Event,
+    LoggedEvent,
+    Notice,
+    Request,
+    Subscriber,
+    Sync,
+    Tombstone,
+    Waiting,
+)
 from .searching import search_text_of_published
 
 Columns = dict[str, Any]
@@ -27,6 +40,8 @@ ATTEMPT_COLUMNS = (
     "is_erased",
     "host",
 )
+SUBSCRIBER_COLUMNS = ("tenant", "paused_by", "gone_at", *Subscriber._fields[:-1])
+LOGGED_COLUMNS = ("id", "event_id", "tenant", "event_type", "created_at", "body")
 #: Each page of pruning is a transaction, and these keep it short.
 EVENTS_IN_A_PAGE, LINKS_IN_A_PAGE = 500, 10_000
 #: Well under SQLite's limit.
@@ -47,6 +62,33 @@ def event_row(event: Event) -> Columns:
         "search_text": search_text_of_published(event.body),
         "prunable_from": event.created_at,
     }
+
+
+def subscribers_of(tenant: str, found: Iterable[Sequence[Any]]) -> list[Subscriber]:
+    """From `SUBSCRIBER_COLUMNS`. Tenants are compared again, since MariaDB ignores case."""
+    pairs = (
+        (its_tenant, Subscriber._make([*own, own[-1] and not (paused_by or gone_at)]))
+        for its_tenant, paused_by, gone_at, *own in found
+    )
+    return [one for its_tenant, one in pairs if its_tenant == tenant or one.all_tenants]
+
+
+def waiting_of(app_ids: Iterable[str], found: Iterable[Sequence[Any]]) -> dict[str, list[Waiting]]:
+    """From an app id, an event id, `generation`, `is_replay`, and the event's part of `Waiting`."""
+    by_app: dict[str, list[Waiting]] = {app_id: [] for app_id in app_ids}
+    for app_id, event_id, generation, is_replay, *event in found:
+        by_app[app_id].append(Waiting._make([Row(event_id, generation), *event, bool(is_replay)]))
+    return by_app
+
+
+def logged_events(
+    found: Sequence[Sequence[Any]], fates: Iterable[Sequence[Any]]
+) -> list[LoggedEvent]:
+    """From `LOGGED_COLUMNS`; and each delivery's place in the log, app id and state."""
+    states = defaultdict[int, Any](dict)
+    for position, app_id, state in fates:
+        states[position][app_id] = state
+    return [LoggedEvent(*list[Any]([*values, states[position]])) for position, *values in found]
 
 
 def audience_pages(
@@ -120,7 +162,7 @@ def app_scopes(
 
 
 def erasure_row(erasure: Erasure) -> Columns:
-    return _without_id(_rekeyed(erasure, to_column))
+    return without_id(_rekeyed(erasure, to_column))
 
 
 def erasure_of(values: Sequence[Any]) -> Erasure:
@@ -128,14 +170,14 @@ def erasure_of(values: Sequence[Any]) -> Erasure:
 
 
 def tombstone_row(tombstone: Tombstone) -> Columns:
-    return _without_id(tombstone._replace(app_ids=list(map(to_column, tombstone.app_ids))))
+    return without_id(tombstone._replace(app_ids=list(map(to_column, tombstone.app_ids))))
 
 
 def tombstone_of(values: Sequence[Any]) -> Tombstone:
     return Tombstone._make([list(map(from_column, values[0])), *values[1:]])
 
 
-def _without_id(record: Erasure | Tombstone) -> Columns:
+def without_id(record: Erasure | Notice | Sync | Tombstone) -> Columns:
     return {name: value for name, value in record._asdict().items() if name != "id"}
 
 

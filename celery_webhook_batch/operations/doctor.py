@@ -202,14 +202,13 @@ def _recovery(runtime: Runtime) -> Finding:
 
 def _apps(runtime: Runtime) -> Iterator[Finding]:
     try:
+        for message, fix in runtime.hub.problems() if runtime.hub else ():
+            yield Finding("problem", "database", message, fix)
         found = statuses(app=runtime.celery_app)
         own = set(runtime.routes.with_endpoints([one.app_id for one in found]))
-        problems = runtime.hub.problems() if runtime.hub else []
     except DatabaseUnavailable as error:
         yield Finding("problem", "database", str(error), "Start it, or run its migrations.")
         return
-    for message, fix in problems:
-        yield Finding("problem", "database", message, fix)
     yield from _our_failures(found)
     late = 2 * runtime.settings.recovery_interval
     troubles = [

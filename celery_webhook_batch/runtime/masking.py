@@ -97,14 +97,14 @@ def mask_django_settings(**_: object) -> None:
 def watch_django_settings() -> None:
     """Mask them now or, if Django has yet to load them, before it serves its first request."""
     mask_django_settings()
-    if "django" in sys.modules:
+    if "django.conf" in sys.modules:
         _connect()
     elif _OnImportOfHandlers not in sys.meta_path:
         sys.meta_path.insert(0, _OnImportOfHandlers)
 
 
 class _OnImportOfHandlers:
-    """A finder that finds nothing. A project may have Django installed and never import it."""
+    """A finder that finds nothing. A project may have Django installed and not use it."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:

@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.template.response import SimpleTemplateResponse
 from django.views.decorators.csrf import csrf_exempt, csrf_protect
 
-from ...base.concealing import conceals_variables, with_causes
+from ...base.concealing import conceals_variables, drop_details
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,10 +25,7 @@ def conceals_row(function: Callable[P, T]) -> Callable[P, T]:
         try:
             return function(*args, **kwargs)
         except Error as error:
-            for one in with_causes(error):
-                one.args = tuple(
-                    part.partition("\n")[0] if isinstance(part, str) else part for part in one.args
-                )
+            drop_details(error)
             raise
 
     return conceals_variables(concealed)

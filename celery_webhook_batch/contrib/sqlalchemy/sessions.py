@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary, WeakSet
 
 from sqlalchemy import Connection, Engine, RootTransaction
-from sqlalchemy.event import listens_for
+from sqlalchemy.event import listen, listens_for
 from sqlalchemy.exc import DBAPIError, IntegrityError, PendingRollbackError
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from sqlalchemy.util import await_only
@@ -39,6 +39,8 @@ _ticks = count()
 _rolled_back_at: WeakKeyDictionary[Connection, int] = WeakKeyDictionary()
 #: SQLite connections whose transaction began at once, and not with their first write.
 _begun: WeakSet[Connection] = WeakSet()
+#: What waits for the commit of a connection that a session has joined.
+_outer: WeakKeyDictionary[Connection, list[tuple[Prepare, object]]] = WeakKeyDictionary()
 _BEGINS_A_TRANSACTION = re.compile(r"\s*(insert|update|delete|replace)", re.IGNORECASE)
 #: A deadlock; and with MariaDB's snapshot isolation, a row that has changed since it was read.
 _MYSQL_ROLLBACKS, _POSTGRES_ABORTED = (1213, 1020), "25P02"
@@ -65,7 +67,7 @@ def sync_session(given: object) -> Session:
     if not isinstance(session, Session):
         raise ConfigurationError(
             f"The first argument must be a Session, not {type(given).__name__}. "
-            "With an AsyncSession, await abuffer_event."
+            "With an AsyncSession, await abuffer_event or apublish."
         )
     return session
 
@@ -75,12 +77,12 @@ def as_async_session(given: Any) -> Any:
     if not hasattr(session, "run_sync"):
         raise ConfigurationError(
             f"The first argument must be an AsyncSession, not {type(given).__name__}. "
-            "With a Session, call buffer_event."
+            "With a Session, call buffer_event or publish."
         )
     return session
 
 
-def _call_redis(session: Session, function: Callable[[], T]) -> T:
+def off_the_loop(session: Session, function: Callable[[], T]) -> T:
     """An `AsyncSession` runs our code on its event loop, so that waits for a thread."""
     extension = sys.modules.get("sqlalchemy.ext.asyncio")
     if not (extension and extension.async_session(session)):
@@ -129,18 +131,46 @@ def _refuse_if_joined(session: Session) -> None:
 def hold_append(session: Session, intake: Intake, append: Append) -> None:
     if not append.events:
         return
-    transaction = _innermost(session) or session.begin()
+    if not _innermost(session):
+        session.begin()
     pending: _Pending = session.info.setdefault(_KEY, _Pending())
     if pending.phase == "committed":  # The caller is an after_commit listener.
-        _call_redis(session, partial(intake.store, append))
+        off_the_loop(session, partial(intake.store, append))
         return
     if intake.is_live:
         _refuse_if_joined(session)
         pending.is_live = True
-    _call_redis(session, partial(pending.admissions.admit, intake, append))
-    pending.held.setdefault(transaction, []).append((next(_ticks), intake.prepare, append))
+    off_the_loop(session, partial(pending.admissions.admit, intake, append))
+    hold(session, intake.prepare, append)
+
+
+def hold(session: Session, prepare: Prepare, item: object) -> None:
+    """Give the item to `prepare` just before the commit, unless it is rolled back first."""
+    transaction = _innermost(session) or session.begin()
+    pending: _Pending = session.info.setdefault(_KEY, _Pending())
+    pending.held.setdefault(transaction, []).append((next(_ticks), prepare, item))
     if pending.phase == "committing" and not transaction.nested:  # The caller is a later listener.
         _prepare(session, pending)
+
+
+def sees_commit(session: Session, connection: Connection) -> bool:
+    """False if the session has only joined that connection's own transaction."""
+    return _connections(session.get_transaction()).get(connection, False)
+
+
+def before_outer_commit(
+    session: Session, connection: Connection, prepare: Prepare, item: object
+) -> None:
+    """For what does no harm if it was rolled back, and is done all the same."""
+
+    def on_commit(its: Connection) -> None:
+        items, _outer[its] = _outer[its], []
+        if items:
+            off_the_loop(session, lambda: end_all(prepare_all(items), committed=True))
+
+    if connection not in _outer:
+        listen(connection, "commit", on_commit)
+    _outer.setdefault(connection, []).append((prepare, item))
 
 
 def _is_aborted(connection: Connection) -> bool:
@@ -190,7 +220,7 @@ def _prepare(session: Session, pending: _Pending) -> None:
     try:
         if pending.is_live:
             _refuse_if_joined(session)
-        _call_redis(session, store)
+        off_the_loop(session, store)
     except BaseException:
         pending.phase = "failed"
         for connection, is_ours in connections.items():
@@ -238,7 +268,7 @@ def _after_commit(session: Session) -> None:
         return
     pending.phase = "committed"
     if pending.endings:
-        _call_redis(session, partial(end_all, pending.endings, committed=True))
+        off_the_loop(session, partial(end_all, pending.endings, committed=True))
 
 
 @listens_for(Session, "after_transaction_end")
@@ -255,7 +285,7 @@ def _after_end(session: Session, transaction: SessionTransaction) -> None:
             one in _lost_connections for one in connections
         )
         if is_certain or pending.phase == "failed":
-            _call_redis(session, partial(end_all, pending.endings, committed=False))
+            off_the_loop(session, partial(end_all, pending.endings, committed=False))
 
 
 @listens_for(Engine, "handle_error")

@@ -2,16 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import cast
 
 from django.db.models import Case, Exists, F, Func, OuterRef, Q, QuerySet, Subquery, When
 from django.utils import timezone
 
-from ....base.entries import Row
 from ....base.paging import STATEMENT_SIZE, pages, pages_by_size
 from ....buffer.window import Fate
 from ....hub.records import OWED, Event, LoggedEvent, State, Subscriber, Tally, Waiting
-from ....hub.rows import PARTS_IN_A_UNION, audience_pages, event_row
+from ....hub.rows import (
+    LOGGED_COLUMNS,
+    PARTS_IN_A_UNION,
+    SUBSCRIBER_COLUMNS,
+    audience_pages,
+    event_row,
+    logged_events,
+    subscribers_of,
+    waiting_of,
+)
 from ....hub.searching import Query, Search
 from ..fates import first_position, visible
 from ..models import Delivery, SentEvent, WebhookEndpoint, WebhookEvent
@@ -109,12 +117,7 @@ class Events:
         write_first()
         # With IN, since SQLite uses no index for a bare column.
         rows = WebhookEndpoint.objects.filter(Q(tenant=tenant) | Q(all_tenants__in=[True]))
-        columns = ("tenant", "paused_by", "gone_at", *Subscriber._fields[:-1])
-        found = [
-            (its_tenant, Subscriber._make([*own, own[-1] and not (paused_by or gone_at)]))
-            for its_tenant, paused_by, gone_at, *own in rows.values_list(*columns)
-        ]
-        return [one for its_tenant, one in found if its_tenant == tenant or one.all_tenants]
+        return subscribers_of(tenant, rows.values_list(*SUBSCRIBER_COLUMNS))
 
     def add_events(
         self,
@@ -152,18 +155,12 @@ class Events:
         return list(found.values_list("event_id", flat=True))
 
     def find_events(self, search: Search, most: int | None) -> list[LoggedEvent]:
-        columns = ("event_id", "tenant", "event_type", "created_at", "body")
-        rows = list(found_by(search).prefetch_related(None).values_list("pk", *columns)[:most])
-        states, own = defaultdict[int, Any](dict), visible(staff=search.sees_all).order_by("pk")
-        for pks in pages(row[0] for row in rows):
-            for pk, app_id, state in own.filter(event__in=pks).values_list(
-                "event", "endpoint", "state"
-            ):
-                states[pk][app_id] = state
-        return [
-            LoggedEvent(**dict(zip(columns, values, strict=True)), deliveries=states[pk])
-            for pk, *values in rows
-        ]
+        rows = list(found_by(search).prefetch_related(None).values_list(*LOGGED_COLUMNS)[:most])
+        own = (
+            visible(staff=search.sees_all).order_by("pk").values_list("event", "endpoint", "state")
+        )
+        fates = (one for pks in pages(row[0] for row in rows) for one in own.filter(event__in=pks))
+        return logged_events(rows, fates)
 
     def events_at(self, positions: Collection[int]) -> dict[int, Event]:
         rows = WebhookEvent.objects.values_list("pk", *Event._fields)
@@ -180,7 +177,7 @@ class Events:
         return cast(dict[str, State], dict(rows))
 
     def waiting(self, most: Mapping[str, int]) -> dict[str, list[Waiting]]:
-        found: dict[str, list[Waiting]] = {app_id: [] for app_id in most}
+        found = []
         for page in pages(most, PARTS_IN_A_UNION):
             # No state comes after waiting. With `=`, a planner may walk the index on the event
             # alone, and so through every other endpoint's backlog.
@@ -190,17 +187,13 @@ class Events:
                 f"ORDER BY state, event_id LIMIT {most[app_id]:d}) w{number}"
                 for number, app_id in enumerate(page)
             )
-            rows = execute(
+            found += execute(
                 "SELECT w.endpoint_id, e.event_id, w.generation, w.is_replay, "
                 "e.id, e.tenant, e.size, e.ordering_digest, e.span "
                 f"FROM ({firsts}) w JOIN {_EVENT} e ON e.id = w.event_id ORDER BY e.id",
                 page,
             )
-            for app_id, event_id, generation, is_replay, *event in rows:
-                found[app_id].append(
-                    Waiting._make([Row(event_id, generation), *event, bool(is_replay)])
-                )
-        return found
+        return waiting_of(most, found)
 
     def bodies(self, positions: Collection[int]) -> dict[str, str]:
         query = f"SELECT event_id, body FROM {_EVENT} WHERE id IN "

@@ -1,0 +1,203 @@
+"""Runs statements: in the caller's session if there is one, and otherwise on our own engine."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, CursorResult, Engine, Executable, Table, bindparam, false
+from sqlalchemy.exc import DBAPIError, StatementError, UnboundExecutionError
+from sqlalchemy.orm import Session
+
+from ...base.concealing import drop_details
+from ...base.paging import PAGE
+from ...errors import ConfigurationError
+from ...hub.rows import statements
+from ...intake.sink import Ending, Gathering, Prepare, end_all, prepare_all
+from . import sessions, tables
+
+T = TypeVar("T")
+
+HOW_TO_ADD = (
+    "Call add_tables on your metadata in a module that every process imports, and then make and "
+    "run a migration, or call create_all."
+)
+#: By PostgreSQL's codes, MariaDB's numbers and SQLite's words.
+_MISSING = re.compile(
+    r"\b(42P01|42703|3F000)\b|^\(?(1146|1054)\b|^no such (table|column)|has no column named"
+)
+
+
+class MissingTables(ConfigurationError):
+    """The database lacks a table or a column of ours."""
+
+
+@dataclass
+class _Scope:
+    """A transaction of our own, or a caller's session."""
+
+    connect: Callable[[], Connection]
+    session: Session | None = None
+    #: What follows the commit, while a block of ours is open that could still roll it back.
+    held: list[tuple[Prepare, object]] | None = None
+
+
+_scope = ContextVar[_Scope | None]("webhook_batch_scope", default=None)
+
+
+@contextmanager
+def _within(scope: _Scope | None) -> Iterator[None]:
+    token = _scope.set(scope)
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+
+
+def joining(session: Session) -> Any:
+    """A block whose statements are part of the session's transaction. It flushes nothing."""
+    return _within(_Scope(partial(connection_of, session), session))
+
+
+def connection_of(session: Session) -> Connection:
+    table = tables.projects_table()
+    try:
+        return session.connection(None if table is None else {"clause": table})
+    except UnboundExecutionError:
+        raise ConfigurationError(
+            "This session has no engine for the webhook tables. Give it a `bind`, or add them to "
+            "its `binds`."
+        ) from None
+
+
+class Database:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.is_sqlite, self.is_postgres = engine.name == "sqlite", engine.name == "postgresql"
+        self.is_mysql = not (self.is_sqlite or self.is_postgres)
+
+    @contextmanager
+    def transaction(self, *, savepoint: bool = False) -> Iterator[Connection]:
+        """Without `savepoint`, an error inside it must fail the caller's transaction too."""
+        if (scope := _scope.get()) is None:
+            held: list[tuple[Prepare, object]] = []
+            with self.engine.begin() as connection, _within(_Scope(lambda: connection, None, held)):
+                self.write_first()
+                yield connection
+            end_all(prepare_all(held), committed=True)
+            return
+        connection = scope.connect()
+        if scope.held is None:
+            self.write_first()
+        if not savepoint:
+            yield connection
+            return
+        inner = _Scope(scope.connect, scope.session, [])
+        with connection.begin_nested(), _within(inner):
+            yield connection
+        for prepare, item in inner.held or ():
+            self.hold(prepare, item)
+
+    def write_first(self) -> None:
+        """SQLite locks no rows, and fails a transaction that reads and then meets a writer."""
+        if self.is_sqlite and _scope.get():
+            deliveries = tables.current().deliveries
+            self.run(deliveries.update().where(false()).values(generation=0))
+
+    def hold(self, prepare: Prepare, item: object) -> None:
+        """Until the open transaction has committed. With none, it is done now."""
+        scope = _scope.get()
+        if scope and scope.held is not None:
+            scope.held.append((prepare, item))
+        elif scope and scope.session and sessions.sees_commit(scope.session, scope.connect()):
+            sessions.hold(scope.session, _Outside(prepare), item)
+        elif scope and scope.session:
+            # No event follows a connection's own commit. A flush waits its `delay`, so it can be
+            # announced just before. All else has a row, for which recovery looks.
+            if isinstance(prepare, Gathering):
+                sessions.before_outer_commit(
+                    scope.session, scope.connect(), _Outside(prepare), item
+                )
+        else:
+            prepare([item]).confirm()
+
+    def aside(self, function: Callable[[], T]) -> T:
+        """For work that would hold up the event loop of an async session."""
+        scope = _scope.get()
+        return (
+            sessions.off_the_loop(scope.session, function)
+            if scope and scope.session
+            else function()
+        )
+
+    def all(self, statement: Executable, parameters: Any = None) -> list[Any]:
+        with self._connection() as connection:
+            return list(connection.execute(statement, parameters).all())
+
+    def column(self, statement: Executable) -> list[Any]:
+        return [row[0] for row in self.all(statement)]
+
+    def run(self, statement: Executable, parameters: Any = None) -> CursorResult[Any]:
+        with self._connection() as connection:
+            return connection.execute(statement, parameters)
+
+    def add(self, table: Table, row: Mapping[str, Any]) -> int:
+        """Returns its id."""
+        key: Any = self.run(table.insert(), row).inserted_primary_key
+        return int(key[0])
+
+    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]], key: str = "") -> None:
+        """If a text may be longer than a statement, `key` names a unique column."""
+        # On PostgreSQL, SQLAlchemy joins rows into one statement only if that returns something.
+        is_joined = self.is_postgres and len(rows) > 1
+        self._write_each(
+            table.insert().returning(table.c.id) if is_joined else table.insert(), table, rows, key
+        )
+
+    def update_each(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Each row has an `id`, and the same columns to set."""
+        renamed = [
+            {"pk" if name == "id" else name: one for name, one in row.items()} for row in rows
+        ]
+        self._write_each(table.update().where(table.c.id == bindparam("pk")), table, renamed, "pk")
+
+    def _write_each(
+        self, statement: Executable, table: Table, rows: Sequence[Mapping[str, Any]], key: str
+    ) -> None:
+        for page, tails in statements(rows, PAGE, is_limited=self.is_mysql):
+            self.run(statement, page)
+            for name, text in tails:
+                own = table.c["id" if key == "pk" else key] == page[-1][key]
+                self.run(table.update().where(own).values({name: table.c[name] + text}))
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        try:
+            if scope := _scope.get():
+                yield scope.connect()
+            else:
+                with self.engine.begin() as connection:
+                    yield connection
+        except StatementError as error:
+            error.hide_parameters, error.params = True, None
+            drop_details(error)
+            codes = (getattr(error.orig, name, "") for name in ("sqlstate", "pgcode"))
+            cause = " ".join(map(str, (error.orig, *codes)))
+            if isinstance(error, DBAPIError) and _MISSING.search(cause):
+                raise MissingTables(
+                    f"The database lacks a webhook table or column: {error.orig}. {HOW_TO_ADD}"
+                ) from None
+            raise
+
+
+@dataclass(frozen=True)
+class _Outside:
+    """A session that has just committed can run no statement, so what follows must not join it."""
+
+    prepare: Prepare
+
+    def __call__(self, items: list[Any]) -> Ending:
+        return Ending(_within(None)(self.prepare(items).confirm))

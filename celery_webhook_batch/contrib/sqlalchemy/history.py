@@ -1,0 +1,94 @@
+"""Finds published events and the requests that carried them, and erases events."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from ... import operations
+from ...base.encoding import AppId
+from ...base.text import printable
+from ...hub import browsing, erasing, erasing_text, resending, searching
+from ...hub.erasing_text import Erased
+from ...hub.records import LoggedEvent, PastAttempt
+from ...hub.validation import tenant_argument
+from .wiring import current_hub
+
+__all__ = ["Erased", "attempts", "erase", "erase_text", "events", "resend", "search"]
+
+
+@dataclass(frozen=True)
+class SentBatch:
+    webhook_id: str
+    app_id: str
+    #: What was sent.
+    body: str = field(repr=False)
+    event_count: int
+    delivered: bool
+    last_result: str
+    last_attempt_at: datetime
+
+
+def events(*, limit: int | None = None, **filters: Any) -> list[LoggedEvent]:
+    """Published events in any state, newest first. Each has its fates in `deliveries`.
+
+    The filters are `tenant`, `text`, `words`, `data`, `event_type`, `endpoint`, `state`, `since`,
+    `until` and `before`. One that is blank matches nothing.
+    """
+    return browsing.events(current_hub(), filters, limit)
+
+
+def attempts(record: LoggedEvent | SentBatch | str) -> list[PastAttempt]:
+    """Every attempt at an event or a batch, which may be given by its id. Newest first."""
+    name = getattr(record, "event_id", None) or getattr(record, "webhook_id", record)
+    return current_hub().store.past_attempts(searching.id_query(name))
+
+
+def search(text: str, *, tenant: AppId | None = None, limit: int | None = 100) -> list[SentBatch]:
+    """Batches, newest first: by event id or webhook id; or by app id, tenant or `words`."""
+    hub, name = current_hub(), printable(str(text).strip())
+    app_ids = [name, *(one.app_id for one in hub.store.endpoints_of(name))]
+    owner = None if tenant is None else tenant_argument(tenant)
+    found = hub.store.find_requests(searching.words_query(text), app_ids, owner, limit)
+    batches = (
+        SentBatch(
+            request.webhook_id,
+            request.app_id,
+            request.rendered or resending.standard_body(hub, request),
+            request.event_count,
+            delivered,
+            result,
+            at,
+        )
+        for request, at, result, delivered, _ in hub.store.past_requests(found)
+    )
+    return sorted(batches, key=lambda one: one.last_attempt_at, reverse=True)
+
+
+def resend(batch: SentBatch | str) -> operations.Change:
+    """Send a batch again with its id and bytes, after earlier resends and before new events."""
+    name = getattr(batch, "webhook_id", batch)
+    return resending.resend(current_hub(), printable(str(name).strip()))
+
+
+def erase(events: Iterable[LoggedEvent]) -> int:
+    """Remove these events, and the answers to them, everywhere. Returns how many.
+
+    If Redis cannot be reached, that is logged, and recovery finishes the erasure there.
+    """
+    return erasing.erase(current_hub(), [one.event_id for one in events]).events
+
+
+def erase_text(
+    text: AppId,
+    *,
+    tenant: AppId | None = None,
+    app_ids: Iterable[AppId] = (),
+    dry_run: bool = False,
+) -> Erased:
+    """Remove every event that has these whole words in a row, and say what was where.
+
+    It reaches the published events of `tenant`, by default of all tenants, and all that their
+    endpoints and the apps of `app_ids` got from `buffer_event`.
+    """
+    return erasing_text.erase_text(current_hub(), text, tenant, app_ids, dry_run)
