@@ -1,8 +1,9 @@
 """What the commands share."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 from celery import Celery
@@ -10,6 +11,16 @@ from celery import Celery
 from ..base.text import printable
 from ..errors import WebhookBatchError
 
+if TYPE_CHECKING:
+    from ..hub.core import Hub
+    from ..hub.service import RecordService
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+app_argument = click.argument("app_id", metavar="APP")
+yes_option = click.option(
+    "-f", "--force", "--yes", is_flag=True, help="Do not ask for confirmation."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -38,3 +49,34 @@ def print_json(value: object) -> None:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def limit_option(default: int) -> Callable[[F], F]:
+    text = f"The most rows to show; 0 for all. Default: {default}, or all with --json."
+    return click.option("-n", "--limit", type=click.IntRange(min=0), help=text)
+
+
+def most_rows(limit: int | None, default: int, as_json: bool) -> int | None:
+    return (None if as_json else default) if limit is None else limit or None
+
+
+@contextmanager
+def project_hub() -> Iterator["Hub"]:
+    from ..runtime.core import runtime_for
+
+    if (hub := cast("Hub | None", runtime_for(project_celery_app()).hub)) is None:
+        raise click.ClickException(
+            "This project stores no endpoints. Install the Django app, or set "
+            "webhook_batch_database for SQLAlchemy."
+        )
+    with hub.reaching():
+        yield hub
+
+
+def staff_service(hub: "Hub", app_id: str) -> tuple["RecordService", str]:
+    """For the tenant of a stored endpoint; and its app id as that is stored."""
+    from ..hub.service import RecordService
+
+    for endpoint in hub.store.endpoints([printable(app_id.strip().lower())]):
+        return RecordService(hub, endpoint.tenant, staff=True), endpoint.app_id
+    raise click.ClickException(printable(f"There is no endpoint {app_id!r}. See `endpoints list`."))

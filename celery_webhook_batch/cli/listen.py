@@ -4,28 +4,35 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import click
 
+from ..errors import DatabaseUnavailable
 from .common import plural, project_celery_app, say
 
 if TYPE_CHECKING:
     from ..config.endpoint import Endpoint
+    from ..hub.core import Hub
     from ..testing import Delivery
 
 DEFAULT_PORT = 9000
 
 
 def _local_endpoints() -> list[Endpoint]:
-    from ..config.loading import load_settings
-    from ..runtime import conf
+    from ..runtime.celery_apps import sends_webhooks
+    from ..runtime.core import runtime_for
 
-    endpoints = load_settings(conf.read(project_celery_app())).endpoints
-    found = endpoints.values() if isinstance(endpoints, Mapping) else ()
+    if not sends_webhooks(celery_app := project_celery_app()):
+        return []
+    runtime = runtime_for(celery_app)
+    found = runtime.routes.fixed_endpoints()
+    if hub := cast("Hub | None", runtime.hub):
+        with suppress(DatabaseUnavailable), hub.reaching():
+            stored = hub.store.endpoints(hub.store.app_ids("all"))
+            found += [one.as_endpoint() for one in stored if not one.is_unreadable]
     return [one for one in found if one.location.host in ("localhost", "127.0.0.1")]
 
 
@@ -47,7 +54,7 @@ def _lines(delivery: Delivery) -> list[str]:
     "--secret",
     "secrets",
     multiple=True,
-    help="Default: those of the local endpoints in your settings.",
+    help="Default: those of your local endpoints.",
 )
 @click.option("--verify/--no-verify", default=True, help="Answer 401 to a bad signature.")
 @click.option("--status", type=click.IntRange(200, 599), default=200, help="What to answer.")

@@ -5,34 +5,33 @@ from __future__ import annotations
 import json
 import sys
 import time
-from collections.abc import Callable
 from dataclasses import asdict
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import celery_webhook_batch as package  # Its `operations` loads on first use.
 
-from .common import json_option, one_line_errors, plural, print_json, project_celery_app, say
+from .common import (
+    app_argument,
+    json_option,
+    limit_option,
+    most_rows,
+    one_line_errors,
+    plural,
+    print_json,
+    project_celery_app,
+    say,
+    yes_option,
+)
+from .endpoints import encrypt, endpoints, portal_link
+from .events import erase, events, recover
 from .listen import listen
 from .tables import attempt_table, status_table
 
 if TYPE_CHECKING:
     from ..operations import Change
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-app_argument = click.argument("app_id", metavar="APP")
-
-
-def limit_option(default: int) -> Callable[[F], F]:
-    text = f"The most rows to show; 0 for all. Default: {default}, or all with --json."
-    return click.option("-n", "--limit", type=click.IntRange(min=0), help=text)
-
-
-def _most(limit: int | None, default: int, as_json: bool) -> int | None:
-    return (None if as_json else default) if limit is None else limit or None
 
 
 class _Group(click.Group):
@@ -41,7 +40,7 @@ class _Group(click.Group):
             return super().invoke(ctx)
 
 
-@click.group(cls=_Group, commands=[listen])
+@click.group(cls=_Group, commands=[listen, endpoints, encrypt, portal_link, events, recover, erase])
 def webhooks() -> None:
     """See and steer webhook delivery."""
 
@@ -84,7 +83,7 @@ def status(
                 for one in [operations.status(app_id, app=celery_app)]
                 if one.failing or not failing
             ]
-        shown = found[: _most(limit, 50, as_json)]
+        shown = found[: most_rows(limit, 50, as_json)]
         if as_json:
             print_json(list(map(vars, shown)))
         else:
@@ -110,7 +109,9 @@ def status(
 @json_option
 def log(app_id: str, limit: int | None, as_json: bool) -> None:
     """Recent attempts, newest first."""
-    attempts = package.operations.log(app_id, app=project_celery_app())[: _most(limit, 20, as_json)]
+    attempts = package.operations.log(app_id, app=project_celery_app())[
+        : most_rows(limit, 20, as_json)
+    ]
     if as_json:
         print_json(list(map(asdict, attempts)))
     else:
@@ -125,7 +126,7 @@ def log(app_id: str, limit: int | None, as_json: bool) -> None:
 def peek(app_id: str, grep: str, limit: int | None, as_json: bool) -> None:
     """Dead letters, the batch at the head, and waiting events."""
     events = package.operations.peek(app_id, grep=grep, app=project_celery_app())
-    shown = list(islice(events, _most(limit, 100, as_json)))
+    shown = list(islice(events, most_rows(limit, 100, as_json)))
     if as_json:
         print_json(
             [
@@ -203,7 +204,7 @@ def replay(app_id: str) -> None:
 
 @webhooks.command()
 @app_argument
-@click.option("-f", "--force", "--yes", is_flag=True, help="Do not ask for confirmation.")
+@yes_option
 @click.option("--in-doubt", is_flag=True, help="Erase only the events that are in doubt.")
 def purge(app_id: str, force: bool, in_doubt: bool) -> None:
     """Erase all that is stored for the app."""
