@@ -24,6 +24,8 @@ test-all: .venv/.ready
 	$(DEV)/pytest -m slow
 	TEST_DATABASE=postgres $(DEV)/pytest tests/contrib/django_app
 	TEST_DATABASE=mariadb $(DEV)/pytest tests/contrib/django_app
+	TEST_DATABASE=postgres $(DEV)/pytest tests/contrib/sqlalchemy_store
+	TEST_DATABASE=mariadb $(DEV)/pytest tests/contrib/sqlalchemy_store
 	TEST_DATABASE=mariadb $(DEV)/pytest tests/intake/django_plain
 	$(DEV)/tox run --discover $$($(DEV)/python -m harness.pythons 3.10 3.14)
 

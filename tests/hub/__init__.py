@@ -9,4 +9,6 @@ A store's own test module imports all names from each suite here, and has these 
 
 import pytest
 
-pytest.register_assert_rewrite("tests.hub.model_suite", "tests.hub.store_suite")
+pytest.register_assert_rewrite(
+    *(f"tests.hub.{name}_suite" for name in ("commands", "finding", "model", "store"))
+)

@@ -1,0 +1,98 @@
+"""A project that keeps the hub in SQLAlchemy. TEST_DATABASE can name a server."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+from sqlalchemy import create_engine, text
+from sqlalchemy.orm import Session
+
+from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables
+from harness.databases import as_url, for_tests
+
+from .helpers import Base
+
+
+@pytest.fixture(scope="session")
+def engine(tmp_path_factory):
+    with ExitStack() as stack:
+        server = for_tests(stack)
+        engine = create_engine(
+            as_url(server) if server else f"sqlite:///{tmp_path_factory.mktemp('db')}/db"
+        )
+        add_tables(Base.metadata)
+        Base.metadata.create_all(engine)
+        yield engine
+        engine.dispose()
+
+
+def empty(connection):
+    for table in Base.metadata.sorted_tables:
+        connection.execute(table.delete())
+
+
+@pytest.fixture(autouse=True)
+def site(site, engine):
+    add_tables(Base.metadata)  # Another test may have added them to a schema since.
+    with engine.begin() as connection:
+        empty(connection)
+    site.configure(database=str(engine.url), retry_base=600, retry_max=600).app()
+    return site
+
+
+@pytest.fixture
+def session(engine):
+    with Session(engine) as session:
+        yield session
+
+
+@pytest.fixture
+def make_endpoint(site):
+    def make(tenant="t", path="/", **fields):
+        fields = {"url": site.receiver.url + path, "secret": site.receiver.secret, **fields}
+        return TenantWebhooks(tenant, staff=True).create(**fields)
+
+    return make
+
+
+@pytest.fixture
+def back_up(engine):
+    def save():
+        with engine.begin() as connection:
+            rows = {
+                one: connection.execute(one.select()).mappings().all()
+                for one in Base.metadata.sorted_tables
+            }
+
+        def restore():
+            with engine.begin() as connection:
+                empty(connection)
+                for table, its in rows.items():
+                    if its:
+                        connection.execute(table.insert(), its)
+                    if "id" in table.c:
+                        last = max((one["id"] for one in its), default=0)
+                        connection.execute(
+                            text(COUNTERS[engine.name].format(table.name, last, last + 1))
+                        )
+
+        return restore
+
+    return save
+
+
+COUNTERS = {
+    "sqlite": "UPDATE sqlite_sequence SET seq = {1} WHERE name = '{0}'",
+    "postgresql": "SELECT setval(pg_get_serial_sequence('{0}', 'id'), {2}, false)",
+    "mysql": "ALTER TABLE {0} AUTO_INCREMENT = {2}",
+}
+
+
+@pytest.fixture
+def beside(site):
+    def run(function):
+        site.current.set_current()
+        return function()
+
+    with ThreadPoolExecutor(8) as threads:
+        yield lambda function: threads.submit(run, function)

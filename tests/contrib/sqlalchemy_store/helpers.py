@@ -1,0 +1,19 @@
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from celery_webhook_batch import flush_app
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Order(Base):
+    __tablename__ = "orders"
+    id: Mapped[int] = mapped_column(primary_key=True)
+
+
+def deliver(site, path=None):
+    """Gives the data of all that has arrived."""
+    for app_id in site.runtime.hub.store.app_ids("waiting"):
+        flush_app(app_id)
+    return [event["data"] for event in site.receiver.events(path)]

@@ -1,0 +1,11 @@
+"""The hub's own suites, on SQLAlchemy's store."""
+
+import os
+
+from tests.hub.commands_suite import *  # noqa: F403
+from tests.hub.finding_suite import *  # noqa: F403
+from tests.hub.model_suite import *  # noqa: F403
+from tests.hub.store_suite import *  # noqa: F403
+
+if not os.environ.get("TEST_DATABASE"):
+    del TestLockedRows  # noqa: F821

@@ -1,0 +1,115 @@
+"""Finding, resending and erasing, with records."""
+
+import json
+from datetime import timedelta
+
+import pytest
+
+from celery_webhook_batch import InvalidEvent, WrongState, buffer_event, flush_app
+from celery_webhook_batch.hub import browsing, erasing_text, resending
+from celery_webhook_batch.hub.searching import id_query
+from celery_webhook_batch.hub.service import RecordService
+from celery_webhook_batch.testing import Reply
+
+from .support import add_endpoint, hub, publish, store  # noqa: F401
+
+
+@pytest.fixture
+def add_receiver(site, hub):
+    own = {"url": site.receiver.url, "secret": site.receiver.secret}
+    return lambda tenant="t", **fields: add_endpoint(hub, tenant, **own | fields)
+
+
+class TestFinding:
+    def test_each_filter(self, hub, store, add_receiver):
+        sent, off = (
+            add_receiver(max_events=1),
+            add_endpoint(hub, enabled=False, filter={"order_id": 42}),
+        )
+        values = [{"order_id": 42}, {"order": 420}, {"a": "Müller 5%"}, {"a": "muller", "b": [7]}]
+        ids = publish(hub, *values)
+        for other in ("T", "t ", "%"):
+            add_endpoint(hub, other)
+            publish(hub, *values, tenant=other)
+        flush_app(sent.app_id)
+        for filters, expected in [
+            ({}, [3, 2, 1, 0]),
+            ({"words": "order 42"}, [0]),
+            ({"text": "order 42"}, []),
+            ({"text": "MÜLLER"}, [2]),
+            ({"text": ids[1]}, [1]),
+            ({"words": request_that_carried(hub, ids[2])}, [2]),
+            ({"data": {"b": ["7", 9]}}, [3]),
+            ({"event_type": " A "}, [3, 2, 1, 0]),
+            ({"event_type": ""}, []),
+            ({"state": "not_sent"}, [0]),
+            ({"endpoint": off, "state": "delivered"}, []),
+            ({"before": ids[2]}, [1, 0]),
+            ({"since": "2020-01-01", "until": store.now()}, [3, 2, 1, 0]),
+            ({"since": store.now() + timedelta(minutes=1)}, []),
+        ]:
+            found = browsing.events(hub, {"tenant": "t", **filters}, None)
+            assert [ids.index(one.event_id) for one in found] == expected, filters
+        [first] = browsing.events(hub, {"tenant": "t", "before": ids[1]}, "1")
+        assert (first.data, first.deliveries) == (
+            values[0],
+            {sent.app_id: "delivered", off.app_id: "not_sent"},
+        )
+        with pytest.raises(InvalidEvent, match="since must be a time"):
+            browsing.events(hub, {"since": "yesterday"}, None)
+
+    def test_a_customer_sees_nothing_of_an_endpoint_for_all_tenants(self, hub):
+        own, audit = add_endpoint(hub, enabled=False), add_endpoint(hub, all_tenants=True)
+        [event_id], [other] = publish(hub, 1), publish(hub, 2, tenant="u")
+        customer = RecordService(hub, "t")
+        assert (customer.endpoints(), customer.events(state="waiting")) == ([own], [])
+        assert customer.event(event_id).deliveries == {own.app_id: "not_sent"}
+        assert hub.store.states(other) == {audit.app_id: "waiting"}
+
+    def test_a_request_is_sent_again_with_its_bytes_unless_it_was_overtaken(
+        self, site, hub, add_receiver
+    ):
+        endpoint, requests = add_receiver(format="cloudevents"), site.receiver.requests
+        site.receiver.fail(400, times=1)
+        publish(hub, 1, 2)
+        for _ in range(3):
+            flush_app(endpoint.app_id)
+        with pytest.raises(WrongState):
+            resending.resend(hub, requests[0].webhook_id)
+        resending.resend(hub, requests[1].webhook_id)
+        flush_app(endpoint.app_id)
+        assert (len(requests), requests[3].body) == (4, requests[1].body)
+        attempts = hub.store.past_attempts(id_query(json.loads(requests[1].body)[0]["id"]))
+        assert [(one.app_id, one.status) for one in attempts] == [
+            (endpoint.app_id, one) for one in (200, 200, 400)
+        ]
+
+    def test_an_erasure_by_text_reaches_all_that_has_it_and_nothing_else(
+        self, site, hub, add_receiver
+    ):
+        endpoint, other = add_receiver(), add_receiver("u")
+        site.receiver.respond = lambda one: Reply(body="saw NIKA%40example.com")
+        publish(hub, "nika@example.com", "annika@example.com")
+        publish(hub, "nika@example.com", tenant="u")
+        buffer_event("acme", "Nika@example.com")
+        buffer_event("globex", "other")
+        for app_id in (endpoint.app_id, other.app_id, "acme", "globex"):
+            flush_app(app_id)
+        erased = erasing_text.erase_text(hub, "nika@example.com", "t", ["acme", "globex"], False)
+        assert (erased.events, erased.history, erased.answers, erased.is_finished) == (
+            1,
+            {"acme": 1},
+            3,
+            True,
+        )
+        left = browsing.events(hub, {}, None)
+        assert [(one.tenant, one.data) for one in left] == [
+            ("u", "nika@example.com"),
+            ("t", "annika@example.com"),
+        ]
+        answers = [hub.store.past_attempts(id_query(one.event_id))[0].response for one in left]
+        assert answers == ["saw NIKA%40example.com", ""]
+
+
+def request_that_carried(hub, event_id):
+    return hub.store.past_attempts(id_query(event_id))[0].webhook_id
