@@ -42,6 +42,7 @@ bench-all: bench
 	$(DEV)/python -m benchmarks.transactions
 	$(DEV)/python -m benchmarks.event_log
 	$(DEV)/python -m benchmarks.tenants
+	$(DEV)/python -m benchmarks.stores
 	$(DEV)/python -m benchmarks.formats
 	$(DEV)/python -m benchmarks.neighbours
 	$(DEV)/python -m benchmarks.growth

@@ -63,7 +63,8 @@ def hub_site(*, port=None, keep_rows=False, **django_settings):
 
 
 def start_worker(site, *options, wait=True):
-    worker = site.process(celery(DJANGO_PROJECT, "worker", "-c", 2, *QUICK_WORKER, *options))
+    project = site.project if "webhook_batch_database" in site.conf else DJANGO_PROJECT
+    worker = site.process(celery(project, "worker", "-c", 2, *QUICK_WORKER, *options))
     if wait:
         worker.wait_until(lambda: site.current.control.ping(timeout=0.5, limit=1))
     return worker

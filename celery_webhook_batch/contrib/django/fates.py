@@ -14,6 +14,9 @@ from .models import Delivery, WebhookEndpoint, WebhookEvent
 from .models.columns import Leading
 
 _FEW_ENDPOINTS = 20
+#: As a range. SQLite uses no index for a bare column, and until PostgreSQL has statistics, it
+#: expects half of all rows to be equal to true.
+FOR_ALL_TENANTS = Q(all_tenants__range=(True, True))
 
 
 def in_order(app_id: str | OuterRef, state: str) -> QuerySet[Delivery]:
@@ -33,7 +36,7 @@ def has_deliveries(state: str) -> Q:
 
 def visible(*, staff: bool) -> QuerySet[Delivery]:
     """A customer must not learn of an endpoint for all tenants."""
-    hidden = WebhookEndpoint.objects.filter(all_tenants__in=[True]).values("app_id")
+    hidden = WebhookEndpoint.objects.filter(FOR_ALL_TENANTS).values("app_id")
     return Delivery.objects.all() if staff else Delivery.objects.exclude(endpoint__in=hidden)
 
 
@@ -52,7 +55,7 @@ def for_a_page(
     if app_id:
         endpoints = endpoints.filter(app_id=app_id)
     elif tenant:
-        mine, shared = Q(tenant=tenant), Q(all_tenants__in=[True])
+        mine, shared = Q(tenant=tenant), FOR_ALL_TENANTS
         endpoints = (
             endpoints.filter(mine | shared) if staff else endpoints.filter(mine).exclude(shared)
         )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, CursorResult, Engine, Executable, Table, bindparam, false
@@ -71,6 +71,11 @@ def connection_of(session: Session) -> Connection:
             "This session has no engine for the webhook tables. Give it a `bind`, or add them to "
             "its `binds`."
         ) from None
+
+
+@cache
+def _insert(table: Table, is_returning: bool) -> Executable:
+    return table.insert().returning(table.c.id) if is_returning else table.insert()
 
 
 class Database:
@@ -153,9 +158,7 @@ class Database:
         """If a text may be longer than a statement, `key` names a unique column."""
         # On PostgreSQL, SQLAlchemy joins rows into one statement only if that returns something.
         is_joined = self.is_postgres and len(rows) > 1
-        self._write_each(
-            table.insert().returning(table.c.id) if is_joined else table.insert(), table, rows, key
-        )
+        self._write_each(_insert(table, is_joined), table, rows, key)
 
     def update_each(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
         """Each row has an `id`, and the same columns to set."""

@@ -45,6 +45,13 @@ def rows_read(function):
         return sum(int(count) for _, count in execute(query, [])) - before
 
 
+def test_a_call_reads_only_its_own_endpoints_before_the_table_has_statistics(make_endpoint):
+    WebhookEndpoint.objects.bulk_create(
+        WebhookEndpoint(tenant=n, url="https://a.example/") for n in range(1500)
+    )
+    assert rows_read(lambda: publish("a", 1, tenant=7)) < 200
+
+
 def add_events(endpoint, state):
     first = WebhookEvent.objects.values().first()
     del first["id"]

@@ -21,7 +21,7 @@ from ....hub.rows import (
     waiting_of,
 )
 from ....hub.searching import Query, Search
-from ..fates import first_position, visible
+from ..fates import FOR_ALL_TENANTS, first_position, visible
 from ..models import Delivery, SentEvent, WebhookEndpoint, WebhookEvent
 from ..searching import found_by, of_events, of_tenant
 from .keys import first_event_of
@@ -115,8 +115,7 @@ def _settle(fates: Sequence[Fate]) -> list[Fate]:
 class Events:
     def subscribers(self, tenant: str) -> list[Subscriber]:
         write_first()
-        # With IN, since SQLite uses no index for a bare column.
-        rows = WebhookEndpoint.objects.filter(Q(tenant=tenant) | Q(all_tenants__in=[True]))
+        rows = WebhookEndpoint.objects.filter(Q(tenant=tenant) | FOR_ALL_TENANTS)
         return subscribers_of(tenant, rows.values_list(*SUBSCRIBER_COLUMNS))
 
     def add_events(

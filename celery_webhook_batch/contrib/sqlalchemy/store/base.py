@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from datetime import datetime, timezone
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Select, Table, and_, bindparam, select
+from sqlalchemy import BigInteger, ColumnElement, Select, Table, and_, bindparam, select, true
 from sqlalchemy.exc import SQLAlchemyError
 
 from ....base.paging import pages
@@ -25,6 +25,13 @@ def among(column: Any, numbers: Iterable[int]) -> Condition:
 
 def columns(table: Table, names: Iterable[str]) -> Select[Any]:
     return select(*(table.c[name] for name in names))
+
+
+def for_all_tenants(t: tables.Tables) -> Condition:
+    """As a range. SQLite uses no index for a bare column, and until PostgreSQL has statistics, it
+    expects half of all rows to be equal to true.
+    """
+    return t.endpoints.c.all_tenants.between(true(), true())
 
 
 def unlocked(query: Select[Any], *, shared: bool = False) -> Select[Any]:

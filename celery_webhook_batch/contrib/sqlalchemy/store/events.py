@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cache, partial
 from typing import Any
 
 from sqlalchemy import (
+    Executable,
     Integer,
     Select,
     bindparam,
@@ -30,16 +31,50 @@ from ....hub.rows import (
     waiting_of,
 )
 from ..tables import Tables
-from .base import Condition, among, columns, unlocked
+from .base import Condition, among, columns, for_all_tenants, unlocked
 from .keys import Keys
 
 #: The words of events with more characters than this are found beside an event loop.
 _QUICKLY_READ = 32_768
 
 
-@lru_cache(maxsize=PARTS_IN_A_UNION)
+# These statements are kept, since they take longer to build than to run.
+
+
+@cache
+def _subscribers(t: Tables) -> Select[Any]:
+    own = t.endpoints.c.tenant == bindparam("tenant")
+    return columns(t.endpoints, SUBSCRIBER_COLUMNS).where(own | for_all_tenants(t))
+
+
+@cache
+def _deliveries(t: Tables, count: int) -> tuple[Executable, Executable]:
+    """The rows for so many pairs of endpoints and events, and a statement that inserts them."""
+    e, p = t.events.c, t.endpoints.c
+    state: Any = case((p.enabled, literal_column("'waiting'")), else_=literal_column("'not_sent'"))
+    row = {
+        "event_id": e.id,
+        "endpoint_id": p.app_id,
+        "state": state,
+        "generation": literal_column("0"),
+    }
+    every = select(*(value.label(name) for name, value in row.items())).join_from(
+        t.events, t.endpoints, true()
+    )
+    parts = [
+        every.where(
+            e.event_id.in_(bindparam(f"events{n}", expanding=True)),
+            p.id.in_(bindparam(f"endpoints{n}", expanding=True, literal_execute=True)),
+        )
+        for n in range(count)
+    ]
+    query = union_all(*parts) if parts[1:] else parts[0]
+    return query, t.deliveries.insert().from_select(list(row), query)
+
+
+@cache
 def _first_waiting(t: Tables, count: int) -> Select[Any]:
-    """For so many endpoints. It is kept, since it takes longer to build than to run."""
+    """For so many endpoints."""
     d, e = t.deliveries.c, t.events.c
     # No state comes after waiting. With `=`, a planner may walk the index on the event alone, and
     # so through every other endpoint's backlog.
@@ -64,12 +99,7 @@ def _first_waiting(t: Tables, count: int) -> Select[Any]:
 class Events(Keys):
     def subscribers(self, tenant: str) -> list[Subscriber]:
         self.db.write_first()
-        p = self.t.endpoints.c
-        # With IN, since SQLite uses no index for a bare column.
-        own = (p.tenant == tenant) | p.all_tenants.in_([True])
-        return subscribers_of(
-            tenant, self.db.all(columns(self.t.endpoints, SUBSCRIBER_COLUMNS).where(own))
-        )
+        return subscribers_of(tenant, self.db.all(_subscribers(self.t), {"tenant": tenant}))
 
     def add_events(
         self,
@@ -94,27 +124,15 @@ class Events(Keys):
         return None
 
     def _add_deliveries(self, audiences: list[tuple[tuple[int, ...], list[str]]]) -> None:
-        e, p = self.t.events.c, self.t.endpoints.c
-        state: Any = case(
-            (p.enabled, literal_column("'waiting'")), else_=literal_column("'not_sent'")
-        )
-        every: Any = select(e.id, p.app_id, state, literal_column("0")).join_from(
-            self.t.events, self.t.endpoints, true()
-        )
-        parts = [
-            every.where(e.event_id.in_(event_ids), among(p.id, ids)) for ids, event_ids in audiences
-        ]
-        query, names = (
-            union_all(*parts) if parts[1:] else parts[0],
-            ["event_id", "endpoint_id", "state", "generation"],
-        )
+        query, insert = _deliveries(self.t, len(audiences))
+        values: dict[str, Any] = {}
+        for n, (ids, event_ids) in enumerate(audiences):
+            values[f"endpoints{n}"], values[f"events{n}"] = ids, event_ids
         if not self.db.is_mysql:
-            self.db.run(self.t.deliveries.insert().from_select(names, query))
+            self.db.run(insert, values)
             return
         # At its usual isolation, INSERT ... SELECT would lock the endpoints until the commit.
-        self.db.insert(
-            self.t.deliveries, [dict(zip(names, row, strict=True)) for row in self.db.all(query)]
-        )
+        self.db.insert(self.t.deliveries, [row._asdict() for row in self.db.all(query, values)])
 
     def events(self, event_ids: Collection[str]) -> list[Event]:
         wanted = set(event_ids)

@@ -8,7 +8,7 @@ from sqlalchemy import Select, Text, and_, exists, false, func, or_, select
 from ....hub.records import LoggedEvent
 from ....hub.rows import LOGGED_COLUMNS, logged_events, to_column
 from ....hub.searching import Query, Search
-from .base import Base, Condition, columns
+from .base import Base, Condition, columns, for_all_tenants
 
 
 class Finding(Base):
@@ -68,7 +68,7 @@ class Finding(Base):
 
     def _visible(self, search: Search) -> list[Condition]:
         p = self.t.endpoints.c
-        hidden = select(p.app_id).where(p.all_tenants.in_([True]))
+        hidden = select(p.app_id).where(for_all_tenants(self.t))
         return [] if search.sees_all else [self.t.deliveries.c.endpoint_id.not_in(hidden)]
 
     def _matches(self, query: Query) -> Condition:
