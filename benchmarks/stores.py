@@ -42,7 +42,15 @@ from benchmarks.rig import event
 call_many([("order.paid", event(n)) for n in range(5000)], tenant="a")
 print(0)
 """
-ALL_DELIVERED = "SELECT count(*) FROM webhook_batch_delivery WHERE state = 'delivered' AND %s > 0"
+#: It counts no deliveries, which would slow what it watches.
+ALL_DELIVERED = """
+SELECT sum(event_count) FROM webhook_batch_sentbatch WHERE %s > 0 AND NOT EXISTS (
+    SELECT FROM webhook_batch_webhookendpoint p, LATERAL (
+        SELECT FROM webhook_batch_delivery WHERE endpoint_id = p.app_id AND state >= 'waiting'
+        ORDER BY state, event_id LIMIT 1
+    ) d
+)
+"""
 
 
 def publish(site, store, code):
@@ -78,7 +86,7 @@ def measure(store):
 
 def main():
     with django_on_postgres():
-        runs = [(measure(SQLALCHEMY), measure(DJANGO)) for _ in range(3)]
+        runs = [(measure(SQLALCHEMY), measure(DJANGO)) for _ in range(5)]
     row("", "SQLAlchemy", "Django", "Ratio")
     print("|---|---:|---:|---:|")
     for name in runs[0][0]:

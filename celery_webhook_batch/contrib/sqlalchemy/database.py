@@ -8,7 +8,21 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, CursorResult, Engine, Executable, Table, bindparam, false
+from sqlalchemy import (
+    ARRAY,
+    Connection,
+    CursorResult,
+    Engine,
+    Executable,
+    String,
+    Table,
+    Text,
+    bindparam,
+    cast,
+    false,
+    func,
+    select,
+)
 from sqlalchemy.exc import DBAPIError, StatementError, UnboundExecutionError
 from sqlalchemy.orm import Session
 
@@ -73,9 +87,17 @@ def connection_of(session: Session) -> Connection:
         ) from None
 
 
+def array_of(column: Any, name: str | None = None, values: Any = None) -> Any:
+    """One parameter for many values of a column, which costs PostgreSQL's drivers far less."""
+    # Never as a type with a length, since a cast would cut a longer text short in silence.
+    kind = ARRAY(Text if isinstance(column.type, String) else column.type)
+    return cast(bindparam(name, values, kind), kind)
+
+
 @cache
-def _insert(table: Table, is_returning: bool) -> Executable:
-    return table.insert().returning(table.c.id) if is_returning else table.insert()
+def _insert_arrays(table: Table, names: tuple[str, ...]) -> Executable:
+    rows = select(*(func.unnest(array_of(table.c[one], f"all_{one}")) for one in names))
+    return table.insert().from_select(names, rows)
 
 
 class Database:
@@ -156,9 +178,12 @@ class Database:
 
     def insert(self, table: Table, rows: Sequence[Mapping[str, Any]], key: str = "") -> None:
         """If a text may be longer than a statement, `key` names a unique column."""
-        # On PostgreSQL, SQLAlchemy joins rows into one statement only if that returns something.
-        is_joined = self.is_postgres and len(rows) > 1
-        self._write_each(_insert(table, is_joined), table, rows, key)
+        if not (self.is_postgres and rows[1:]):
+            self._write_each(table.insert(), table, rows, key)
+            return
+        for page, _ in statements(rows, 5 * PAGE, is_limited=False):
+            arrays = {f"all_{name}": [row[name] for row in page] for name in page[0]}
+            self.run(_insert_arrays(table, tuple(page[0])), arrays)
 
     def update_each(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
         """Each row has an `id`, and the same columns to set."""

@@ -5,22 +5,15 @@ from contextlib import AbstractContextManager
 from datetime import datetime, timezone
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Select, Table, and_, bindparam, select, true
+from sqlalchemy import ColumnElement, Select, Table, and_, any_, select, true
 from sqlalchemy.exc import SQLAlchemyError
 
 from ....base.paging import pages
 from ....intake.sink import Ending, Gathering
 from .. import tables
-from ..database import Database, MissingTables
+from ..database import Database, MissingTables, array_of
 
 Condition = ColumnElement[bool]
-
-
-def among(column: Any, numbers: Iterable[int]) -> Condition:
-    """They are written out, since a parameter costs the driver more."""
-    listed = bindparam(None, list(numbers), BigInteger, expanding=True, literal_execute=True)
-    condition: Condition = column.in_(listed)
-    return condition
 
 
 def columns(table: Table, names: Iterable[str]) -> Select[Any]:
@@ -69,15 +62,24 @@ class Base:
 
     def _each(self, query: Select[Any], column: Any, values: Iterable[Any]) -> list[Any]:
         """The query's rows that have one of these values in that column."""
-        is_number = column.type.python_type is int
-        conditions = (
-            among(column, page) if is_number else column.in_(page) for page in pages(values)
+        return [
+            row
+            for page in pages(values)
+            for row in self.db.all(query.where(self._among(column, page)))
+        ]
+
+    def _among(self, column: Any, values: Iterable[Any]) -> Condition:
+        listed = list(values)
+        condition: Condition = (
+            column == any_(array_of(column, values=listed))
+            if self.db.is_postgres
+            else column.in_(listed)
         )
-        return [row for one in conditions for row in self.db.all(query.where(one))]
+        return condition
 
     def _delete(self, column: Any, numbers: Iterable[int]) -> None:
         for page in pages(numbers):
-            self.db.run(column.table.delete().where(among(column, page)))
+            self.db.run(column.table.delete().where(self._among(column, page)))
 
     def _cased(self, column: Any) -> Any:
         """MariaDB's usual collations ignore case and accents."""

@@ -9,7 +9,7 @@ from sqlalchemy import Table, func, select
 from ....base.paging import PAGE, pages_by_size
 from ....hub import rows
 from ....hub.records import OWED, Erasure, Notice, Sync, Tombstone
-from .base import Base, Condition, among, columns, unlocked
+from .base import Base, Condition, columns, unlocked
 
 
 class Chores(Base):
@@ -95,7 +95,7 @@ class Chores(Base):
             if kept := {pk for (pk,) in (*owed, *carried)}:
                 self.db.run(
                     self.t.events.update()
-                    .where(among(e.id, kept))
+                    .where(self._among(e.id, kept))
                     .values(prunable_from=look_again_from)
                 )
             self._delete_events(pks - kept)
@@ -145,7 +145,9 @@ class Chores(Base):
         [owed] = self.db.column(select(func.count()).where(own, d.state.in_(OWED)))
         while positions := self._page(d.event_id, own):
             with self.db.transaction():
-                self.db.run(self.t.deliveries.delete().where(own, among(d.event_id, positions)))
+                self.db.run(
+                    self.t.deliveries.delete().where(own, self._among(d.event_id, positions))
+                )
                 shared = self._each(select(d.event_id).distinct(), d.event_id, positions)
                 self._delete_events(set(positions) - {pk for (pk,) in shared})
         return int(owed)

@@ -14,7 +14,7 @@ from ....base.paging import pages
 from ....hub.encryption import decrypted, encrypted, is_encrypted
 from ....hub.endpoint_record import CREDENTIALS, FIELDS, EndpointRecord
 from ....hub.store import Selection
-from .base import Base, Condition, among, unlocked
+from .base import Base, Condition, unlocked
 
 
 class Endpoints(Base):
@@ -114,7 +114,9 @@ class Endpoints(Base):
     def _update(self, pks: list[Any], values: dict[str, Any]) -> None:
         for page in pages(pks):
             self.db.run(
-                self.t.endpoints.update().where(among(self.t.endpoints.c.id, page)).values(values)
+                self.t.endpoints.update()
+                .where(self._among(self.t.endpoints.c.id, page))
+                .values(values)
             )
 
     def _record(self, row: Any) -> EndpointRecord:

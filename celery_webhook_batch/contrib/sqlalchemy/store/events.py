@@ -30,8 +30,9 @@ from ....hub.rows import (
     subscribers_of,
     waiting_of,
 )
+from ..database import array_of
 from ..tables import Tables
-from .base import Condition, among, columns, for_all_tenants, unlocked
+from .base import Condition, columns, for_all_tenants, unlocked
 from .keys import Keys
 
 #: The words of events with more characters than this are found beside an event loop.
@@ -73,25 +74,32 @@ def _deliveries(t: Tables, count: int) -> tuple[Executable, Executable]:
 
 
 @cache
-def _first_waiting(t: Tables, count: int) -> Select[Any]:
-    """For so many endpoints."""
+def _first_waiting(t: Tables, count: int | None) -> Select[Any]:
+    """For so many endpoints; or for any number, in PostgreSQL's arrays."""
     d, e = t.deliveries.c, t.events.c
-    # No state comes after waiting. With `=`, a planner may walk the index on the event alone, and
-    # so through every other endpoint's backlog.
-    parts = (
-        select(d.endpoint_id, d.event_id, d.generation, d.is_replay)
-        .where(d.endpoint_id == bindparam(f"app{n}"), d.state >= literal_column("'waiting'"))
-        .order_by(d.state, d.event_id)
-        .limit(bindparam(f"most{n}", type_=Integer, literal_execute=True))
-        .subquery()
-        .select()
-        for n in range(count)
-    )
-    w = union_all(*parts).subquery()
+
+    def first(app_id: Any, most: Any) -> Any:
+        # No state comes after waiting. With `=`, a planner may walk the index on the event alone,
+        # and so through every other endpoint's backlog.
+        own = select(d.endpoint_id, d.event_id, d.generation, d.is_replay)
+        own = own.where(d.endpoint_id == app_id, d.state >= literal_column("'waiting'"))
+        return own.order_by(d.state, d.event_id).limit(most)
+
+    if count is None:
+        arrays = array_of(d.endpoint_id, "app_ids"), array_of(d.generation, "most")
+        asked = func.unnest(*arrays).table_valued("app_id", "most").render_derived()
+        w = first(asked.c.app_id, asked.c.most).correlate(asked).lateral()
+        source: Any = asked.join(w, true())
+    else:
+        parts = (
+            first(bindparam(f"app{n}"), bindparam(f"most{n}", type_=Integer, literal_execute=True))
+            for n in range(count)
+        )
+        source = w = union_all(*(one.subquery().select() for one in parts)).subquery()
     return (
         select(w.c.endpoint_id, e.event_id, w.c.generation, w.c.is_replay)
         .add_columns(e.id, e.tenant, e.size, e.ordering_digest, e.span)
-        .join_from(w, t.events, e.id == w.c.event_id)
+        .select_from(source.join(t.events, e.id == w.c.event_id))
         .order_by(e.id)
     )
 
@@ -150,6 +158,9 @@ class Events(Keys):
         return dict(self.db.all(select(d.endpoint_id, d.state).where(self._of_event(event_id))))
 
     def waiting(self, most: Mapping[str, int]) -> dict[str, list[Waiting]]:
+        if self.db.is_postgres and most:
+            arrays = {"app_ids": list(most), "most": list(most.values())}
+            return waiting_of(most, self.db.all(_first_waiting(self.t, None), arrays))
         found = []
         for page in pages(most, PARTS_IN_A_UNION):
             # Few sizes of statement, so that few are compiled. No endpoint has the empty id.
@@ -203,7 +214,7 @@ class Events(Keys):
         query = select(d.endpoint_id, e.event_id, d.id).join_from(
             self.t.events, self.t.deliveries, d.event_id == e.id
         )
-        query = query.where(d.endpoint_id.in_({one.app_id for one in fates}))
+        query = query.where(self._among(d.endpoint_id, {one.app_id for one in fates}))
         rows = self._each(query, e.event_id, {one.row.event_id for one in fates})
         pks = {(app_id, event_id): pk for app_id, event_id, pk in rows}
         found = [(pk, one) for one in fates if (pk := pks.get((one.app_id, one.row.event_id)))]
@@ -220,7 +231,7 @@ class Events(Keys):
                 applies = ~waits | is_current if state == "delivered" else waits & is_current
                 self.db.run(
                     self.t.deliveries.update()
-                    .where(among(d.id, its_pks), applies)
+                    .where(self._among(d.id, its_pks), applies)
                     .values(state=state)
                 )
         return [fate for pk, fate in found if pk not in free]

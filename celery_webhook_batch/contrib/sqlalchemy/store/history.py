@@ -11,7 +11,7 @@ from ....base.paging import STATEMENT_SIZE, pages, pages_by_size
 from ....hub import rows
 from ....hub.records import Answer, Attempt, PastAttempt, PastRequest, Request
 from ....hub.searching import Query
-from .base import Base, among, columns, unlocked
+from .base import Base, columns, unlocked
 
 
 class History(Base):
@@ -147,5 +147,7 @@ class History(Base):
     def _blank_answers(self, request_pks: Iterable[int]) -> None:
         a = self.t.attempts.c
         for page in pages(request_pks):
-            answered = self.t.attempts.update().where(among(a.batch_id, page), a.response != "")
+            answered = self.t.attempts.update().where(
+                self._among(a.batch_id, page), a.response != ""
+            )
             self.db.run(answered.values(response="", is_erased=True))

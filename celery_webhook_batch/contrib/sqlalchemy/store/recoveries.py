@@ -9,7 +9,7 @@ from sqlalchemy import Select, func, select
 
 from ....base.paging import pages
 from ....hub.records import Recovery
-from .base import Base, among, unlocked
+from .base import Base, unlocked
 
 
 def _record(row: Any) -> Recovery:
@@ -53,7 +53,7 @@ class Recoveries(Base):
             moved = self.t.recoveries.update().where(unmoved)
             self.db.run(moved.values(position=position, in_line=r.in_line + len(pks)))
             for some in pages(pks):
-                self._send_again(among(d.id, some))
+                self._send_again(self._among(d.id, some))
         return replace(recovery, position=position, in_line=recovery.in_line + len(pks))
 
     def recovery_progress(self, recovery: Recovery) -> tuple[Recovery, int]:
