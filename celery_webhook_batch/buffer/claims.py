@@ -18,6 +18,7 @@ from .records import (
     Crowded,
     Decision,
     Failure,
+    Later,
     Limits,
     Moved,
     Pace,
@@ -104,11 +105,12 @@ class Claims:
         arguments = {**self._claim_arguments(batch.token, limits), **_naming(batch)}
         return self._run(_KEEP_BODY, batch.app_id, arguments, body).tag == "kept"
 
-    def note_unrendered(self, batch: Batch, patience: float) -> list[bytes] | None:
-        """Once that has lasted for `patience` seconds, it returns the first waiting entries."""
+    def note_unrendered(self, batch: Batch, patience: float) -> Later | None:
+        """Once that has lasted for `patience` seconds, it returns some waiting entries."""
         arguments = _naming(batch)
         arguments.update(step="note", patience_ms=ms(patience))
-        return self._run(_UNRENDERED, batch.app_id, arguments).get("later")
+        reply = self._run(_UNRENDERED, batch.app_id, arguments)
+        return Later(reply["later"], "has_more" in reply) if "later" in reply else None
 
     def cut_unrendered(self, batch: Batch, count: int) -> Moved | None:
         """Have its first `count` events go in a batch of their own."""
@@ -217,7 +219,7 @@ def _shape(limits: Limits) -> Mapping[str, Argument]:
         "max_size": max(limits.max_bytes - (ENVELOPE_BYTES if enveloped else 0), 0),
         "form": "unknown"
         if enveloped is None
-        else form_of(envelope=enveloped, format=limits.format),
+        else form_of(envelope=enveloped, format=limits.format, renders=limits.renders),
         "concurrency": limits.concurrency,
         "max_batches": max_batches,
     }
@@ -252,7 +254,8 @@ def _attempt_arguments(batch: Batch, outcome: Outcome, known_pace: Pace) -> dict
 def _batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Batch:
     fields = Reply(flat)
     role, refusals = fields.text("role"), fields.get("refusals", 0)
-    form, _, its_format = fields["form"].decode().partition(":")
+    form, _, rest = fields["form"].decode().partition(":")
+    its_format, _, renders = rest.partition(":")
     return Batch(
         app_id=app_id,
         token=token,
@@ -270,6 +273,7 @@ def _batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Batch:
         proof_at=int(fields["proof_at"]) if "proof_at" in fields else None,
         claimed_at=fields["now"] / 1000,
         format=its_format or STANDARD,
+        renders=bool(renders),
         rendered=fields.get("body"),
     )
 

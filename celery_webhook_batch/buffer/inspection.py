@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from itertools import compress, count
+from typing import Any
 
 from ..base.encoding import SEPARATOR
 from ..base.entries import without_headings
@@ -52,6 +53,8 @@ class AppStatus:
     host: str | None = None
     #: Why its format could not render an event that was set aside in the last week.
     render_error: str | None = None
+    #: Whether its format fails for the batch at the head.
+    is_unrendered: bool = False
     #: How many rows of the event log Redis knows of.
     rows_in_redis: int = field(default=0, repr=False)
 
@@ -101,6 +104,7 @@ def _status(app_id: str, reply: Reply) -> AppStatus:
         webhook_id=reply.text("id"),
         dead_events=reply["dead_events"],
         in_doubt=reply["in_doubt"],
+        is_unrendered="unrendered" in reply,
         rows_in_redis=reply["rows"],
         render_error=min(reasons).removeprefix(UNRENDERED) if reasons else None,
         refused_event=without_headings(reply.get("culprit", b"")).decode(errors="ignore") or None,
@@ -167,13 +171,24 @@ class Inspection:
 
     def undelivered(self, app_id: str) -> Iterator[StoredEvent]:
         page = self._store.run(_PEEK, app_id)
-        for webhook_id, joined in page["batches"]:
+        for webhook_id, joined, *_ in page["batches"]:
             yield from unjoin("batch", webhook_id.decode(), joined)
         while page["events"]:
             yield from unjoin("waiting", None, SEPARATOR.join(page["events"]))
             page = self._store.run(_PEEK, app_id, position=page["position"])
 
     def dead_letters(self, app_id: str) -> Iterator[StoredEvent]:
+        for heading, joined in self._letters(app_id):
+            yield from unjoin("dead", heading["id"], joined)
+
+    def rendered_bodies(self, app_id: str) -> Iterator[tuple[str, str]]:
+        """Of the wave and of the dead letters, each with its webhook id."""
+        for webhook_id, _, *body in self._store.run(_PEEK, app_id)["batches"]:
+            yield from ((webhook_id.decode(), one.decode()) for one in body)
+        letters = (heading for heading, _ in self._letters(app_id))
+        yield from ((one["id"], one["body"]) for one in letters if "body" in one)
+
+    def _letters(self, app_id: str) -> Iterator[tuple[dict[str, Any], bytes]]:
         for position in count():
             [letter] = self._store.run_commands(
                 [("LINDEX", self._store.keys.one(app_id, b"dead"), position)]
@@ -181,7 +196,7 @@ class Inspection:
             if letter is None:
                 return
             head, _, joined = letter.partition(SEPARATOR)
-            yield from unjoin("dead", json.loads(head)["id"], joined)
+            yield json.loads(head), joined
 
     def counters(self) -> Counter[str]:
         calls = [pack([key], {}) for key in self._store.keys.of_shards(b"stats")]

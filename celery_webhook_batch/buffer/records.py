@@ -13,10 +13,10 @@ from ..formats.format import STANDARD
 UNRENDERED = "render "
 
 
-def form_of(*, envelope: bool, format: str) -> str:
+def form_of(*, envelope: bool, format: str, renders: bool) -> str:
     """As Redis keeps it."""
     form = "envelope" if envelope else "bare"
-    return form if format == STANDARD else f"{form}:{format}"
+    return form if format == STANDARD else f"{form}:{format}{':render' * renders}"
 
 
 class Append(NamedTuple):
@@ -56,6 +56,7 @@ class Limits(NamedTuple):
     #: The least seconds between two requests.
     spacing: float = 0
     format: str = STANDARD
+    renders: bool = False
 
 
 class Wakeup(NamedTuple):
@@ -106,6 +107,8 @@ class Batch(NamedTuple):
     claimed_at: float = 0
     #: The endpoint's when it was cut, which it keeps if an attempt may have been accepted.
     format: str = STANDARD
+    #: Whether that had a `render` then.
+    renders: bool = False
     #: What that format made of its events, once it has.
     rendered: bytes | None = None
 
@@ -160,6 +163,14 @@ Step = Wave | Wakeup | Crowded | None
 class Failure(NamedTuple):
     batch: Batch
     outcome: Outcome
+
+
+class Later(NamedTuple):
+    """Entries that wait behind a batch."""
+
+    entries: list[bytes]
+    #: The event log may have others.
+    has_more: bool
 
 
 class Moved(NamedTuple):

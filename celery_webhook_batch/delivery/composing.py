@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..base.encoding import SEPARATOR, encode_event
 from ..base.text import name_and_line
 from ..buffer import Batch
 from ..config import secrets
+from ..config.catalogue import PING
 from ..config.endpoint import Endpoint, clean_headers
 from ..errors import ConfigurationError, InvalidEvent
 from ..formats import Format, Recipient, RequestToSign
@@ -42,6 +44,10 @@ class Composer:
         except ConfigurationError as error:
             raise Unrenderable(str(error)) from None
 
+    def must_render(self, batch: Batch) -> bool:
+        """One that was cut before its format got a `render` may have been sent without."""
+        return batch.renders and batch.rendered is None and bool(self.format_of(batch).render)
+
     def batch_of(self, entries: Sequence[bytes]) -> Batch:
         """One that Redis does not have, as the endpoint would get it now."""
         limits, now_ms = self._route.limits, int(time.time() * 1000)
@@ -53,6 +59,7 @@ class Composer:
             attempt=1,
             maybe_accepted=False,
             format=limits.format,
+            renders=limits.renders,
         )
 
     def rendered_events(self, batch: Batch, *, is_test: bool = False) -> Iterator[bytes]:
@@ -66,7 +73,7 @@ class Composer:
 
     def compose(self, batch: Batch, *, is_test: bool = False) -> Request:
         """All at once, in the caller's thread. Raises `ConfigurationError`."""
-        if self.format_of(batch).render:
+        if self.must_render(batch):
             events = list(self.rendered_events(batch, is_test=is_test))
             batch = batch._replace(rendered=join(batch, events))
         return self.sign(batch)
@@ -108,19 +115,26 @@ class Composer:
         subject = f"the render of the format {batch.format!r}"
         try:
             value = render(event, self.recipient)
-            if isinstance(value, bytes) and batch.form == "bare":
-                return _as_text(value)
             if value is None:
                 raise InvalidEvent
-            body = encode_event(value, 2 * self._route.settings.max_event_bytes)
+            most = 2 * self._route.settings.max_event_bytes
+            is_whole = isinstance(value, bytes) and batch.form == "bare"
+            body = _as_text(value) if is_whole else encode_event(value, most)
         except InvalidEvent:  # Its message may quote the event.
             problem = "returned None, or a value that is too large or is not JSON"
             raise Unrenderable(f"{subject} {problem}") from None
         except Exception as error:
             raise Unrenderable(f"{subject} raised {name_and_line(error)}") from error
-        if is_test and body.startswith(b"{"):  # A receiver must be able to tell it from a real one.
-            return encode_event(json.loads(body) | {"test": True}, len(body) + 100)
-        return body
+        return _marked(body, event, subject) if is_test else body
+
+
+def _marked(body: bytes, event: Any, subject: str) -> bytes:
+    """A receiver must be able to tell a test event from a real one."""
+    with suppress(ValueError, TypeError):
+        return encode_event(json.loads(body) | {"test": True}, 6 * len(body) + 20)
+    if event.get("type") != PING:
+        raise Unrenderable(f"{subject} gives no JSON object to mark as a test; send {PING}")
+    return body
 
 
 def join(batch: Batch, rendered_events: Sequence[bytes]) -> bytes:

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 from ..base.entries import Row
 from ..base.outcome import Outcome
 from ..buffer import Append, Batch
+from ..buffer.actions import Change
 from ..buffer.window import Condition, Fate, Page
 from ..config.endpoint import Endpoint
 
@@ -156,6 +157,9 @@ class Hub(Protocol):
     def record(self, attempts: Sequence[Attempted]) -> Sequence[Attempted]:
         """Returns those that it left for later."""
 
+    def newest(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
+        """The JSON of the last few events that wait for it."""
+
     # For the chores.
 
     def keep_house(self) -> None:
@@ -175,6 +179,9 @@ class Hub(Protocol):
 
     def replay(self, app_id: str) -> int:
         """Have the rows that were set aside wait again. Returns how many."""
+
+    def resend(self, app_id: str, webhook_id: str) -> Change | None:
+        """`None` if the history lacks that request."""
 
     def purge(self, app_id: str) -> int:
         """Erase what is held for any app, and return how many undelivered events that was."""

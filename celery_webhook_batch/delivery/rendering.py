@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..base.encoding import SEPARATOR
 from ..buffer import Batch, Claims, Moved, Wave
 from ..buffer.records import UNRENDERED
-from ..errors import ConfigurationError
+from ..errors import ConfigurationError, DatabaseUnavailable
 from .attempt import Attempts
 from .composing import Composer, Unrenderable, join
 from .routes import Route
@@ -43,9 +43,9 @@ class Rendering:
 
     def with_body(self, batch: Batch) -> Batch | None:
         """`None` if the claim was lost. Raises `Unrenderable` or `TooSlow`."""
-        render = self._composer.format_of(batch).render
-        if not render or batch.rendered is not None:
+        if not self._composer.must_render(batch):
             return batch
+        render = self._composer.format_of(batch).render
         source, events = self._composer.rendered_events(batch), list[bytes]()
         while True:
             events += self._attempts.run_format(batch, render, partial(_a_slice, source))
@@ -63,7 +63,11 @@ class Rendering:
 
     def clear(self, wave: Wave, batch: Batch, error: Unrenderable) -> Cleared | None:
         """`None` if the batch must wait where it is."""
-        if self._can_cut(batch):
+        # A dead letter in a format that is gone can only be replayed in today's.
+        is_outdated = (
+            batch.role == "replay" and batch.format not in self._route.settings.all_formats
+        )
+        if is_outdated or self._can_cut(batch):
             moved = self._claims.cut_unrendered(batch, max(error.rendered, 1))
             return moved and Cleared(moved, is_set_aside=False)
         if not (batch.is_replay or self._is_at_fault(wave, batch)):
@@ -73,8 +77,7 @@ class Rendering:
 
     def _is_unsent(self, batch: Batch) -> bool:
         """Whether no receiver can have accepted it. A rendered body is kept before it is sent."""
-        its = self._route.settings.all_formats.get(batch.format)
-        return not batch.maybe_accepted or bool(its and its.render and batch.rendered is None)
+        return not batch.maybe_accepted or (batch.renders and batch.rendered is None)
 
     def _can_cut(self, batch: Batch) -> bool:
         return batch.size > 1 and batch.role != "replay" and self._is_unsent(batch)
@@ -87,13 +90,21 @@ class Rendering:
         if later is None:
             return False
         beside = (one.joined.split(SEPARATOR) for one in wave.batches if one.number != batch.number)
-        others = (self._composer.batch_of([entry]) for entry in chain(*beside, later))
-        its = self._composer.format_of(self._composer.batch_of([]))
-        test = partial(self._only_it_fails, batch, islice(others, _MOST_TESTED))
+        entries: Iterator[bytes] = islice(chain(later.entries, *beside), _MOST_TESTED)
+        if later.has_more:
+            entries = chain(entries, self._newest(batch.app_id))
+        test = partial(
+            self._only_it_fails, batch, (self._composer.batch_of([one]) for one in entries)
+        )
         try:
-            return self._attempts.run_format(batch, its.render or its.sign, test)
-        except ConfigurationError:
+            return self._attempts.run_format(batch, test, test)  # It may need the database.
+        except (ConfigurationError, DatabaseUnavailable):
             return False
+
+    def _newest(self, app_id: str) -> Iterator[bytes]:
+        """Redis has only the start of a long backlog."""
+        hub, stored = self._route.hub, self._route.stored
+        yield from map(str.encode, hub.newest(app_id, stored) if hub and stored else ())
 
     def _only_it_fails(self, batch: Batch, others: Iterable[Batch]) -> bool:
         deadline = time.monotonic() + self._route.settings.claim_timeout / 3

@@ -44,13 +44,15 @@ class Route(NamedTuple):
         settings = self.settings
         if self.endpoint is None:
             return Limits(settings.max_events, settings.max_bytes, envelope=None)
+        its_format = settings.format_named(self.endpoint.format)
         return Limits(
             settings.max_events,
             settings.max_bytes,
-            self.endpoint.envelope and settings.format_named(self.endpoint.format).batch,
+            self.endpoint.envelope and its_format.batch,
             settings.concurrency,
             spacing=_RATE_MARGIN / settings.rate_limit if settings.rate_limit else 0,
             format=self.endpoint.format,
+            renders=its_format.render is not None,
         )
 
 

@@ -5,12 +5,24 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ..base.encoding import is_endpoint_id
 from ..base.published import with_tenant
+from ..buffer.actions import Change
 from ..buffer.window import Fate, Page
 from ..delivery.hub import Attempted, Caller, Report, Room, StoredEndpoint, Summary
-from . import endpoints, feeding, health, history, housekeeping, incidents, notices, publishing
+from . import (
+    endpoints,
+    feeding,
+    health,
+    history,
+    housekeeping,
+    incidents,
+    notices,
+    publishing,
+    resending,
+)
 from .context import Context
 from .endpoint_record import EndpointRecord
 from .records import State, Tally, Tombstone
+from .searching import Search
 
 
 class Hub(Context):
@@ -34,6 +46,12 @@ class Hub(Context):
         with self.reaching():
             return history.record(self, attempts)
 
+    def newest(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
+        tenant = None if endpoint.all_tenants else endpoint.tenant
+        with self.reaching():
+            found = self.store.find_events(Search((), tenant, app_id=app_id, state="waiting"), 10)
+        return [one.body if tenant else with_tenant(one.body, one.tenant) for one in found]
+
     def keep_house(self) -> None:
         interval = max(self.settings.recovery_interval, 2)
         until = time.monotonic() + 0.8 * interval
@@ -49,6 +67,12 @@ class Hub(Context):
 
     def replay(self, app_id: str) -> int:
         return self.store.send_again(app_id)
+
+    def resend(self, app_id: str, webhook_id: str) -> Change | None:
+        with self.reaching():
+            found = self.store.past_requests([webhook_id])
+            is_known = any(one.request.app_id == app_id for one in found)
+            return resending.resend(self, webhook_id) if is_known else None
 
     def purge(self, app_id: str) -> int:
         self.store.add_tombstone(Tombstone([app_id], "", self.redis_time()))

@@ -63,7 +63,7 @@ def erase_text(
         scope.add(tombstones.ANY_STORED)
     else:
         scope.update(one.app_id for one in hub.store.endpoints_of(owner) if not one.all_tenants)
-    return _Job(hub, phrase, scope, dry_run).run(searching.text_query(text), owner)
+    return _Job(hub, phrase, owner, scope, dry_run).run(searching.text_query(text))
 
 
 def _known(hub: Context, app_id: str) -> str:
@@ -74,19 +74,24 @@ def _known(hub: Context, app_id: str) -> str:
 
 
 class _Job:
-    def __init__(self, hub: Context, phrase: str, scope: set[str], dry_run: bool) -> None:
+    def __init__(
+        self, hub: Context, phrase: str, tenant: str | None, scope: set[str], dry_run: bool
+    ) -> None:
         self._hub, self._phrase, self._scope, self._dry_run = hub, phrase, scope, dry_run
         self._longest_word = max(phrase.replace(GLUE, " ").split(), key=len)
         self._found, self._examples = Erased(), Counter[str]()
         self._published = set[str]()
+        #: For a tenant's erasure: the endpoints that get all tenants' events.
+        self._tenant, self._shared = tenant, set[str]()
         #: By app id: what is to be erased from Redis, and whose answers are.
         self._digests = defaultdict[str, set[str]](set)
         self._webhook_ids = defaultdict[str, set[str]](set)
         self._answered, self._rendered = set[str](), set[str]()
 
-    def run(self, query: searching.Query, tenant: str | None) -> Erased:
+    def run(self, query: searching.Query) -> Erased:
         """In the order in which events move, so that none slips past."""
-        hub, store, found = self._hub, self._hub.store, self._found
+        hub, store, found, tenant = self._hub, self._hub.store, self._found, self._tenant
+        self._shared = set(store.app_ids("all_tenants") if tenant else ())
         if hub.outbox:
             hub.outbox.erase(partial(self._is_in_the_outbox, tenant), dry_run=self._dry_run)
         event_ids = store.matching_events(query, tenant)
@@ -171,9 +176,14 @@ class _Job:
         runtime = self._hub.runtime
         inspection, named = runtime.inspection, self._scope - {tombstones.ANY_STORED}
         active = runtime.routes.with_endpoints(list(filter(self._has, inspection.active_apps())))
-        for status in inspection.statuses(list({*named, *active})):
+        for status in inspection.statuses(list({*named, *active, *self._shared})):
             app_id = status.app_id
-            if status.events > status.rows_in_redis or status.dead_events:
+            if status.webhook_id or status.dead_events or status.events > status.rows_in_redis:
+                for webhook_id, body in inspection.rendered_bodies(app_id):
+                    if self._matches(body):
+                        self._digests[app_id].add(digest_of(body))
+                        self._note_rendered(webhook_id)
+            if self._has(app_id) and (status.events > status.rows_in_redis or status.dead_events):
                 # Twice, since a flush can move events from one part to another meanwhile.
                 events = self._in_redis(app_id) | self._in_redis(app_id)
                 for event, count in events.items():
@@ -193,6 +203,10 @@ class _Job:
         self._answered.add(webhook_id)
         self._found.answers = len(self._answered)
 
+    def _note_rendered(self, webhook_id: str) -> None:
+        self._rendered.add(webhook_id)
+        self._found.rendered = len(self._rendered)
+
     def _in_redis(self, app_id: str) -> Counter[str]:
         runtime = self._hub.runtime
         in_doubt = (SEPARATOR.join(one.events) for one in runtime.prepared_events.in_doubt(app_id))
@@ -210,13 +224,24 @@ class _Job:
                 self._note_answer(answer.app_id, answer.webhook_id)
         if not self._dry_run:
             store.blank_answers(self._answered)
-        requests = store.matching_requests(self._phrase, self._scope, stored_too, since)
+        requests = chain(
+            store.matching_requests(self._phrase, self._scope, stored_too, since),
+            filter(
+                self._has_own_event,
+                store.matching_requests(self._phrase, self._shared, False, since),
+            ),
+        )
         while page := list(islice(requests, _REQUESTS_AT_ONCE)):
             changed = list(filter(None, map(self._cleared, page)))
             for request in changed:
                 self._webhook_ids[request.app_id].add(request.webhook_id)
             if not self._dry_run:
                 store.replace_requests(changed, removed=())
+
+    def _has_own_event(self, request: Request) -> bool:
+        """For a request to an endpoint for all tenants, of which only `rendered` may be erased."""
+        events = self._hub.store.events_at(request.positions).values()
+        return not request.body and any(one.tenant == self._tenant for one in events)
 
     def _cleared(self, old: Request) -> Request | None:
         """`None` if the request has nothing to erase."""
@@ -226,8 +251,7 @@ class _Job:
             else history.without_rendered(old)
         )
         if is_rendered := bool(old.rendered and self._matches(old.rendered)):
-            self._rendered.add(old.webhook_id)
-            self._found.rendered = len(self._rendered)
+            self._note_rendered(old.webhook_id)
         return new if is_rendered or new.event_count < old.event_count else None
 
     def _noting(self, app_id: str) -> Callable[[str], bool]:

@@ -5,7 +5,7 @@ The items of a list all have the list's path. 7, 7.0 and "7" are the same value.
 
 import json
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from ..base.plain_json import to_plain
@@ -71,10 +71,13 @@ def _values_at(data: Any, path: str) -> Iterator[Any]:
         if isinstance(value, list):
             waiting += ((item, rest) for item in value)
         elif isinstance(value, dict):
-            waiting += (
-                (item, rest[len(key) + 1 :])
-                for key, item in value.items()
-                if f"{rest}.".startswith(f".{key}.")
-            )
+            waiting += [(value[key], left) for key, left in _first_keys(rest) if key in value]
         elif not rest:
             yield value
+
+
+@lru_cache(maxsize=4096)
+def _first_keys(path: str) -> list[tuple[str, str]]:
+    """Each key that a path, which begins with a dot, can begin with; and what is left of it."""
+    ends = (at for at in range(1, len(path) + 1) if path[at : at + 1] in (".", ""))
+    return [(path[1:end], path[end:]) for end in ends]

@@ -178,7 +178,8 @@ def _health(
         "unknown", "Its live state cannot be read just now.", f"{_KEPT}.", at_least=tally
     )
     if live:
-        counts = Health("healthy", "", "", live.events, live.dead_events, bool(live.attempts))
+        is_stuck = bool(live.attempts) or live.is_unrendered
+        counts = Health("healthy", "", "", live.events, live.dead_events, is_stuck)
     # The row hears of a 410 a moment after Redis, and never of a pause that version 0.1 made.
     pause = endpoint.hold or (live and live.paused_reason)
     is_held = is_held_by_staff(endpoint) or (pause == "operator" and not endpoint.paused_by)

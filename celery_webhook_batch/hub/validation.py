@@ -32,6 +32,7 @@ T = TypeVar("T")
 LONGEST = {"url": 2048, "description": 255, "secret": 255, "notify_email": 254, "rate_limit": 32}
 #: Each `publish` goes through all of a tenant's patterns and filters.
 _MOST_PATTERNS, _MOST_PATHS, _FILTER_BYTES = 1000, 10, 8192
+_LONGEST_PATH = 200
 _METADATA_BYTES = 16_384
 
 
@@ -73,8 +74,8 @@ def _app_id(app_id: object) -> str:
 
 
 def _patterns(settings: Settings, patterns: object) -> list[str]:
-    if isinstance(patterns, str):
-        patterns = patterns.replace(",", " ").split()
+    if isinstance(patterns, str):  # It may be typed as JSON.
+        patterns = re.sub(r"""[\[\]"',]""", " ", patterns).split()
     if not isinstance(patterns, list | tuple | set | None):
         raise ValueError("must be a list of event types")
     if len(patterns or ()) > _MOST_PATTERNS:
@@ -109,6 +110,8 @@ def _filter(given: object) -> dict[str, Any] | None:
     if len(paths) > _MOST_PATHS:
         raise ValueError(f"takes at most {_MOST_PATHS} paths")
     for path, values in paths.items():
+        if len(path) > _LONGEST_PATH:
+            raise ValueError(f"takes paths of at most {_LONGEST_PATH} characters")
         if not path or values == []:
             raise ValueError(f"would let no event pass: {path!r} needs a path and a value")
     return paths or None

@@ -9,8 +9,8 @@ from ..errors import ConfigurationError, InvalidEvent
 from .producer import buffer_event
 
 ToEvent = Callable[..., tuple[Any, ...] | None]
-#: Takes what `to_event` returned, and the signal's keywords if it is Django's.
-Send = Callable[[Any, Mapping[str, Any]], None]
+#: Takes the call of `to_event`, and the signal's keywords if it is Django's.
+Send = Callable[[Callable[[], Any], Mapping[str, Any]], None]
 
 _connected: dict[tuple[int, ToEvent, object, Send], "Subscription"] = {}
 
@@ -44,11 +44,13 @@ class Subscription:
     def _receive(self, *args: Any, **kwargs: Any) -> None:
         if _is_our_own(kwargs.get("sender")) and not (self._is_djangos and self._options):
             return  # An event about the sending of events would cause another, without end.
-        if (result := self._to_event(*args, **kwargs)) is not None:
-            self._send(result, kwargs if self._is_djangos else {})
+        call = functools.partial(self._to_event, *args, **kwargs)
+        self._send(call, kwargs if self._is_djangos else {})
 
 
-def _buffer(result: Any, keywords: Mapping[str, Any]) -> None:
+def _buffer(to_event: Callable[[], Any], keywords: Mapping[str, Any]) -> None:
+    if (result := to_event()) is None:
+        return
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise InvalidEvent(
             "The function given to connect must return (app_id, event) or None. "

@@ -130,6 +130,8 @@ def resend(
     its_format = route.limits.format
     if not route.settings.format_named(its_format).render:
         return resend_as(runtime, name, webhook_id, body, its_format)
+    if change := runtime.hub and runtime.hub.resend(name, webhook_id):
+        return change  # With its events, by which an erasure finds it.
     if split_body(webhook_id, body)[0] is not None:  # It went before the format was changed.
         return resend_as(runtime, name, webhook_id, body, STANDARD)
     # Its events are not known, so the body stands for them wherever they are shown or searched.
@@ -157,7 +159,7 @@ def resend_as(
         limit=runtime.settings.max_backlog_bytes,
         id=webhook_id,
         time_ms=str(time_ms or 0),
-        form=form_of(envelope=time_ms is not None, format=its_format),
+        form=form_of(envelope=time_ms is not None, format=its_format, renders=bool(rendered)),
         count=len(events),
         events=SEPARATOR.join(events).decode(),
         body=rendered,

@@ -59,7 +59,8 @@ class Reporter:
         self._send(
             signals.events_set_aside,
             batch.app_id,
-            webhook_id=batch.webhook_id,
+            # With no request, there is none that a receiver of the signal could resend.
+            webhook_id=None if reason == "unrendered" else batch.webhook_id,
             body=batch.body,
             events=batch.size,
             reason=reason,

@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from celery_webhook_batch import (
+    ConfigurationError,
     Format,
     buffer_event,
     buffer_events,
@@ -200,3 +201,45 @@ def test_renders_that_hang_hold_up_nobody_else_even_in_the_same_format(site):
     wait_until(lambda: all(one.state == "sending" for one in operations.statuses(slow)))
     buffer_event("quick", {})
     assert site.receiver.wait_for(1) == [{}]
+
+
+def test_a_long_run_of_such_events_does_not_block_for_good(project):
+    project.configure(set_aside_after=0)
+    project.broken = set(range(120))
+    buffer_events("acme", range(121))
+    project.flush_until(lambda: project.arrived() == [120])
+
+
+def test_a_repeat_keeps_its_bytes_when_its_format_gains_a_render(site, project):
+    render, project.render = project.render, None
+    project.configure()
+    site.receiver.fail(504, times=1)
+    buffer_event("acme", 1)
+    flush_app("acme")
+    project.render = render
+    project.configure()
+    project.flush_until(lambda: len(site.receiver.requests) == 2)
+    assert len({(one.webhook_id, one.body) for one in site.receiver.requests}) == 1
+
+
+def test_a_dead_letter_whose_format_is_gone_is_replayed_in_todays(site, project):
+    project.configure("old")
+    buffer_event("acme", 1)
+    flush_app("acme")
+    operations.skip("acme")
+    project.configure("own", known=["own"])
+    operations.replay("acme")
+    project.flush_until(lambda: project.arrived() == [1])
+
+
+def test_bytes_are_marked_as_a_test_or_are_only_a_ping(site, project):
+    example = b'{"type": "order.paid"}'
+    project.render = lambda *_: b' {"a": 1}'
+    project.configure("old")
+    operations.ping("acme", event=example)
+    project.render = lambda *_: b"a=1"
+    project.configure("old")
+    operations.ping("acme")
+    with pytest.raises(ConfigurationError, match="no JSON object"):
+        operations.ping("acme", event=example)
+    assert [one.body for one in site.receiver.requests] == [b'{"a":1,"test":true}', b"a=1"]

@@ -1,5 +1,6 @@
 -- Removes events from one small part of what is stored for an app.
--- Arguments: event_ids, of published events; digests, of the JSON of others; part; and position,
+-- Arguments: event_ids, of published events; digests, of the JSON of others, or of rendered bodies;
+-- part; and position,
 -- where in that part to start. The part is 'doubt', 'waiting', 'dead' or 'wave'; or 'end', which
 -- blanks the answers to webhook_ids in the log.
 -- Replies 'done', at the end perhaps with a ticket; 'more' with the next position; or 'in_flight'.
@@ -23,6 +24,11 @@ local function is_erased(entry)
     or (#args.digests > 0 and digests[redis.sha1hex(string.sub(entry, start))])
 end
 
+-- A format may have added the text. Those events stay, and are rendered again.
+local function is_body_erased(body)
+  return body and #args.digests > 0 and digests[redis.sha1hex(body)]
+end
+
 local function without_erased(joined)
   local entries, kept = split_lines(joined), {}
   for _, entry in ipairs(entries) do
@@ -35,7 +41,7 @@ end
 local function from_wave()
   local wave, webhook_ids, chains = read_wave(), {}, {}
   for _, batch in ipairs(wave and read_batches(wave) or {}) do
-    if select(2, without_erased(events_of(batch))) > 0 then
+    if select(2, without_erased(events_of(batch))) > 0 or is_body_erased(body_of(batch)) then
       chains[batch.chain], webhook_ids[#webhook_ids + 1] = true, batch.id
     end
   end
@@ -72,8 +78,10 @@ local function from_dead()
   if not text then return reply('done') end
   local stop = string.find(text, '\n', 1, true)
   local kept, removed = without_erased(string.sub(text, stop + 1))
-  if removed == 0 then return reply('more', {position = position + 1}) end
   local letter, joined = cjson.decode(string.sub(text, 1, stop - 1)), table.concat(kept, '\n')
+  if removed == 0 and not is_body_erased(letter.body) then
+    return reply('more', {position = position + 1})
+  end
   local freed = letter.bytes - (#joined - math.max(#kept - 1, 0))
   set_state('bytes', number('bytes') - freed, 'dead_bytes', number('dead_bytes') - freed,
     'dead_events', number('dead_events') - removed)

@@ -35,6 +35,7 @@ return reply(name, {
   rows = redis.call('SCARD', rows_key),
   dead_events = number('dead_events') - number('replay_events') + in_doubt,
   paused = state.paused,
+  unrendered = redis.call('HGET', batch_key, 'unrendered'),
   refusals = redis.call('SMEMBERS', refusals_key),
   id = head.id,
   culprit = head.culprit and string.sub(events_of(head), 1, 1000),

@@ -3,7 +3,8 @@
 --   'cut'   Its events go back to the list, and the next batch takes only count of them.
 --   'note'  It stays. After patience_ms of that, the reply has some later entries to test with.
 --   'bury'  It becomes a dead letter for reason. If is_unsent, a replay may use any format.
--- Replies 'noted', perhaps with later; 'moved'; 'ended', perhaps with a ticket, if that was the
+-- Replies 'noted', perhaps with later, and has_more if the event log may have;
+-- 'moved'; 'ended', perhaps with a ticket, if that was the
 -- wave's last batch; or 'nothing'.
 --@include _attempts
 --@include _mending
@@ -18,13 +19,14 @@ run_even_if_full()
 if args.step == 'note' then
   redis.call('HSETNX', batch_key, 'unrendered', now)
   if now - redis.call('HGET', batch_key, 'unrendered') < args.patience_ms then return reply('noted') end
-  local later, bytes = {}, 0
-  while #later < MOST_LATER and bytes < MOST_LATER_BYTES do
-    local entry = redis.call('LINDEX', events_key, #later)
-    if not entry then break end
-    later[#later + 1], bytes = entry, bytes + #entry
+  -- From both ends in turn, since a run of events often fails alike.
+  local later, bytes, waiting = {}, 0, redis.call('LLEN', events_key)
+  while #later < math.min(MOST_LATER, waiting) and bytes < MOST_LATER_BYTES do
+    local index = #later % 2 == 0 and -1 - #later / 2 or (#later - 1) / 2
+    later[#later + 1] = redis.call('LINDEX', events_key, index)
+    bytes = bytes + #later[#later]
   end
-  return reply('noted', {later = later})
+  return reply('noted', {later = later, has_more = state.feed})
 end
 
 if args.step == 'cut' then

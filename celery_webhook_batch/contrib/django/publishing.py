@@ -71,13 +71,14 @@ def publish_on(signal: Any, to_event: ToEvent | None = None, *, sender: object =
     return subscribe(_publish_result, signal, to_event, sender)
 
 
-def _publish_result(result: Any, keywords: Mapping[str, Any]) -> None:
+def _publish_result(to_event: Callable[[], Any], keywords: Mapping[str, Any]) -> None:
+    if keywords.get("raw") or (result := to_event()) is None:
+        return
     if not isinstance(result, tuple | list) or len(result) != 3:
         raise InvalidEvent(
             "The function given to publish_on must return (tenant, event_type, data) or None."
         )
-    if not keywords.get("raw"):
-        publish(result[1], result[2], tenant=result[0], using=keywords.get("using"))
+    publish(result[1], result[2], tenant=result[0], using=keywords.get("using"))
 
 
 def _publish(

@@ -166,6 +166,52 @@ def test_text_that_only_the_format_added_is_erased_too(site, acme):
         SentBatch.objects.get().resend()
 
 
+@pytest.mark.parametrize("is_dead", [False, True])
+def test_text_that_a_format_added_to_a_waiting_body_is_not_sent(site, acme, is_dead):
+    site.receiver.fail(503, times=1)
+    buffer_event(acme.app_id, {"data": {"n": 1}}) if is_dead else publish("a", {"n": 1}, tenant="t")
+    flush_app(acme.app_id)
+    if is_dead:
+        operations.skip(acme.app_id)
+    WebhookEndpoint.objects.update(metadata={})
+    assert history.erase_text("lantern works", tenant="t").rendered == 1
+    if is_dead:
+        operations.replay(acme.app_id)
+    wait_until(lambda: deliver() or numbers(site) == [1])
+    assert b"Lantern" not in site.receiver.requests[-1].body
+
+
+def test_a_tenants_erasure_reaches_what_was_rendered_of_its_events_for_all_tenants(
+    site, make_endpoint
+):
+    configure(site)
+    make_endpoint("*", format="hub", all_tenants=True, metadata={"shop": "Lantern Works"})
+    for tenant in "tu":
+        publish("a", {"n": tenant}, tenant=tenant)
+    deliver(2)
+    assert history.erase_text("lantern works", tenant="t").rendered == 1
+    assert ["Lantern" in one.body for one in SentBatch.objects.order_by("pk")] == [False, True]
+
+
+def test_an_erasure_reaches_a_body_that_is_resent(site, acme):
+    publish("a", {"n": 1}, tenant="t")
+    deliver()
+    [request] = site.receiver.requests
+    operations.resend(acme.app_id, request.webhook_id, request.body)
+    history.erase(history.events())
+    flush_app(acme.app_id)
+    assert site.receiver.requests == [request]
+
+
+def test_events_that_fill_the_window_and_cannot_be_rendered_give_way(site, acme):
+    WebhookEndpoint.objects.update(set_aside_after=0)
+    publish_many([("a", {"large": "x" * 150_000})] * 4, tenant="t")
+    deliver(3)
+    assert TenantWebhooks("t").health(acme.app_id)[3:6] == (4, 0, True)
+    publish("a", {"n": 1}, tenant="t")
+    wait_until(lambda: deliver() or numbers(site) == [1])
+
+
 def test_an_event_that_cannot_be_rendered_is_not_the_customers_failure(site, acme):
     TenantWebhooks("t", staff=True).update(
         acme.app_id, set_aside_after=0, notify_email="a@b.example"

@@ -191,7 +191,9 @@ def test_publishing_from_a_signal(site, make_endpoint, monkeypatch):
         with suppress(ZeroDivisionError), transaction.atomic():
             Group.objects.create(name="rolled back")
             raise ZeroDivisionError
-        Group(name="from a fixture").save_base(raw=True)
+        with monkeypatch.context() as patch:
+            patch.delattr(Group, "account_id")  # As if a related row were still to come.
+            Group(name="from a fixture").save_base(raw=True)
         (group := Group.objects.create(name="a")).save()
     finally:
         subscription.disconnect()

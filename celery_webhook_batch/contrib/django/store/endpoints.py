@@ -12,7 +12,7 @@ from ....base.paging import pages
 from ....hub.endpoint_record import CREDENTIALS, FIELDS, EndpointRecord
 from ....hub.store import Selection
 from ..databases import primary
-from ..fates import has_deliveries
+from ..fates import FOR_ALL_TENANTS, has_deliveries
 from ..models import Recovery, WebhookEndpoint
 from .writing import joined_transaction, unlocked, write_first
 
@@ -51,6 +51,7 @@ class Endpoints:
         is_failing, has_waiting = Q(failing_since__isnull=False), has_deliveries("waiting")
         condition = {
             "all": Q(),
+            "all_tenants": FOR_ALL_TENANTS,
             "waiting": _RUNNING & (has_waiting | Exists(recoveries)),
             "held": ~_RUNNING,
             "disabled": Q(enabled=False),
