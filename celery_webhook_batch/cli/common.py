@@ -1,8 +1,10 @@
 """What the commands share."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
@@ -80,3 +82,10 @@ def staff_service(hub: "Hub", app_id: str) -> tuple["RecordService", str]:
     for endpoint in hub.store.endpoints([printable(app_id.strip().lower())]):
         return RecordService(hub, endpoint.tenant, staff=True), endpoint.app_id
     raise click.ClickException(printable(f"There is no endpoint {app_id!r}. See `endpoints list`."))
+
+
+def duration(context: object, option: object, typed: str | None) -> timedelta | str | None:
+    """An option's callback. Text that is not as in 90m or 2d passes as it is."""
+    if found := re.fullmatch(r"(\d{1,4}) ?([smhd])", (typed or "").strip().lower()):
+        return timedelta(seconds=int(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]])
+    return typed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ import click
 from ..base.text import printable
 from .common import (
     app_argument,
+    duration,
     json_option,
     limit_option,
     most_rows,
@@ -45,9 +47,11 @@ def _fields(pairs: tuple[str, ...]) -> dict[str, Any]:
         name = key.strip().lower().replace("-", "_")
         if not (equals and name.isidentifier()):
             raise click.UsageError(f"Field {position} must be written as FIELD=VALUE.")
+        if name in fields:
+            raise click.UsageError(f"{name} is given twice. A list takes commas.")
         try:
             if value.startswith("@"):
-                value = Path(value[1:]).expanduser().read_text("utf-8-sig").rstrip("\r\n")
+                value = Path(os.path.expanduser(value[1:])).read_text("utf-8-sig").rstrip("\r\n")
             fields[name] = json.loads(value or "null") if name in _OBJECTS else value
         except OSError as error:
             raise click.UsageError(
@@ -64,6 +68,7 @@ def _fields(pairs: tuple[str, ...]) -> dict[str, Any]:
 
 def _described(hub: Hub, found: list[EndpointRecord], reveal: bool) -> list[dict[str, Any]]:
     from ..hub import health
+    from ..hub.encryption import UNREADABLE
     from ..hub.endpoint_record import CREDENTIALS, FIELDS
     from ..hub.endpoints import require_readable
 
@@ -72,6 +77,7 @@ def _described(hub: Hub, found: list[EndpointRecord], reveal: bool) -> list[dict
         {name: getattr(one, name) for name in FIELDS if name not in hidden}
         | {"origin": one.origin, "format": one.format_name, "state": its.state, "why": its.why}
         | {"waiting": its.waiting, "set_aside": its.set_aside, "not_sent": its.not_sent}
+        | ({"state": "unknown", "why": f"Here, {UNREADABLE}."} if one.is_unreadable else {})
         | ({"public_key": require_readable(one).public_key} if reveal else {})
         for one, its in zip(found, health.of(hub, found, staff=True), strict=True)
     ]
@@ -161,11 +167,22 @@ def add(tenant: str, url: str, fields: tuple[str, ...], reveal: bool, as_json: b
 @endpoints.command()
 @app_argument
 @_fields_argument
-@click.option("--rotate-secret", is_flag=True, help="Make a new secret, and use both for a day.")
+@click.option("--rotate-secret", is_flag=True, help="Make a new secret.")
+@click.option(
+    "--grace",
+    default="1d",
+    callback=duration,
+    help="How long the old one is used too; 0 after a leak. Default: 1d.",
+)
 @_reveal_option
 @json_option
 def change(
-    app_id: str, fields: tuple[str, ...], rotate_secret: bool, reveal: bool, as_json: bool
+    app_id: str,
+    fields: tuple[str, ...],
+    rotate_secret: bool,
+    grace: Any,
+    reveal: bool,
+    as_json: bool,
 ) -> None:
     """Change these fields. An empty VALUE clears one, and @PATH is read from that file."""
     if not (fields or rotate_secret):
@@ -174,7 +191,7 @@ def change(
         service, name = staff_service(hub, app_id)
         with hub.store.atomic():
             if rotate_secret:
-                service.rotate_secret(name)
+                service.rotate_secret(name, grace)
             endpoint = service.update(name, **_fields(fields))
         _show(hub, endpoint, reveal, as_json)
 
@@ -213,10 +230,12 @@ def encrypt(as_json: bool) -> None:
 
 @click.command("portal-link")
 @click.argument("tenant")
-@click.option("--expires", default="3600", metavar="SECONDS", help="Default: an hour.")
+@click.option(
+    "--expires", default="1h", callback=duration, help="Seconds, or as in 2d. Default: 1h."
+)
 @click.option("--read-only", is_flag=True, help="It shows no secret, and can change nothing.")
 @json_option
-def portal_link(tenant: str, expires: str, read_only: bool, as_json: bool) -> None:
+def portal_link(tenant: str, expires: Any, read_only: bool, as_json: bool) -> None:
     """Print a link that lets whoever has it into a tenant's portal."""
     from ..hub.links import Grant
 

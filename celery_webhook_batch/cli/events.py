@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import Counter
 from dataclasses import asdict
 from datetime import datetime, timedelta, timezone
@@ -13,6 +12,7 @@ import click
 
 from .common import (
     app_argument,
+    duration,
     json_option,
     limit_option,
     most_rows,
@@ -30,13 +30,11 @@ if TYPE_CHECKING:
     from ..hub.records import LoggedEvent
 
 _TIME_HELP = "A time such as 2026-12-31T09:30, in UTC; or how long ago, such as 90m, 12h or 2d."
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def _time(context: object, option: object, typed: str | None) -> Any:
-    if found := re.fullmatch(r"(\d{1,4}) ?([smhd])", (typed or "").strip().lower()):
-        return datetime.now(timezone.utc) - timedelta(seconds=int(found[1]) * _UNITS[found[2]])
-    return typed
+    ago = duration(context, option, typed)
+    return datetime.now(timezone.utc) - ago if isinstance(ago, timedelta) else typed
 
 
 def _utc(moment: datetime) -> str:
@@ -137,7 +135,7 @@ def recover(app_id: str, since: Any, until: Any, everything: bool, as_json: bool
 
     with project_hub() as hub:
         service, name = staff_service(hub, app_id)
-        start = service.endpoint(name).created_at - timedelta(days=1) if since is None else since
+        start: Any = datetime(1971, 1, 1) if since is None else since
         total = service.recover(name, start, until, everything=everything).total
         if as_json:
             print_json({"app_id": name, "events": total})
@@ -188,6 +186,8 @@ def erase(
             if not (dry_run and as_json):
                 say(*_reach(found), *examples, err=as_json)
         if not dry_run:
+            if not (force or found.total or found.answers or found.rendered):
+                raise click.ClickException("Nothing matches, so nothing was erased.")
             if not force:
                 click.confirm("Erase all that? There is no undo.", abort=True, err=True)
             found = erase_text(hub, text, tenant, app_ids, dry_run=False)

@@ -24,7 +24,12 @@ def parse(value: object) -> Any:
         url = getattr(found, "url", found)
         dialect = getattr(found, "dialect", None) or url.get_dialect()
     except (sqlalchemy.exc.ArgumentError, ValueError):
-        raise ValueError("must be a SQLAlchemy URL, an Engine, or the dotted path of one") from None
+        raise ValueError(
+            "must be a SQLAlchemy URL, such as postgresql+psycopg://host/shop, an Engine, or the "
+            "dotted path of one"
+        ) from None
+    if "@" in (url.host or ""):  # A driver's error would quote the end of the password.
+        raise ValueError("has an @ in its password, which must be written as %40")
     if dialect.name not in (*_SYNC_DRIVERS, "mysql", "mariadb"):
         raise ValueError(f"must be PostgreSQL, MariaDB or SQLite, and not {dialect.name}")
     if dialect.is_async:

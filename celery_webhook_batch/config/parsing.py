@@ -78,7 +78,8 @@ def count_or_auto(value: object) -> int | str:
 
 def text(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise ValueError(f"must be a non-empty string, not this {type(value).__name__}")
+        other = "" if isinstance(value, str) else f", not this {type(value).__name__}"
+        raise ValueError(f"must be a non-empty string{other}")
     return value.strip()
 
 

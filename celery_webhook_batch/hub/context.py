@@ -58,6 +58,8 @@ class Context:
             yield
         except self.store.errors as error:
             self.store.reset()
+            if isinstance(error, WebhookBatchError):  # It names its own fix.
+                raise DatabaseUnavailable(str(error)) from None
             raise DatabaseUnavailable(
                 f"The database cannot be reached: {first_line(error).rstrip('.')}."
             ) from None

@@ -99,7 +99,7 @@ def write(hub: Context, publication: Publication) -> list[str]:
     ]
     if not events:
         return event_ids
-    if earlier := hub.store.add_events(events, audiences, key):
+    if earlier := hub.store.add_events(events, audiences, subscribers, key):
         return [earlier]
     reached = set[int]().union(*audiences)
     hub.wake_after_commit(

@@ -32,6 +32,7 @@ from .records import (
 )
 from .searching import Query, Search
 
+#: all_tenants  it gets every tenant's events
 #: waiting    nothing holds it, and it has waiting deliveries or a recovery under way
 #: held       it is disabled; or else paused; or else gone. Each of those is a selection too.
 #: failing    nothing holds it, and it counts as failing
@@ -40,6 +41,7 @@ from .searching import Query, Search
 #: drained    it counts as failing and is not gone, but has no waiting deliveries
 Selection = Literal[
     "all",
+    "all_tenants",
     "waiting",
     "held",
     "disabled",
@@ -115,9 +117,10 @@ class Events(Protocol):
         self,
         events: Sequence[Event],
         audiences: Mapping[tuple[int, ...], Collection[str]],
+        subscribers: Sequence[Subscriber],
         key: str | None,
     ) -> str | None:
-        """Append to the log, with deliveries: `audiences` maps endpoints' ids to events' ids.
+        """Append to the log, with deliveries: `audiences` maps subscribers' ids to events' ids.
 
         Each is waiting, or not_sent if the endpoint is disabled. If `key` was given in the last
         day, it adds nothing, and returns the id of the first event of that call.

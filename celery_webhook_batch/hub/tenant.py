@@ -9,6 +9,7 @@ from .. import operations
 from ..base.concealing import conceals_variables
 from ..base.encoding import AppId
 from ..base.text import span
+from ..config import secrets
 from ..delivery.composing import Unrenderable
 from ..errors import WrongState
 from . import endpoints, health, publishing, recovering, validation
@@ -81,7 +82,7 @@ class TenantService(ABC, Generic[E, R]):
         return health.of(self._hub, [self._record(app_id)], staff=self.staff)[0]
 
     @conceals_variables
-    def create(self, *, idempotency_key: str | None = None, **fields: Any) -> E:
+    def create(self, /, *, idempotency_key: str | None = None, **fields: Any) -> E:
         """With a key that has made an endpoint before, it returns that one."""
         hub, once = (
             self._hub,
@@ -102,6 +103,10 @@ class TenantService(ABC, Generic[E, R]):
     @conceals_variables
     def update(self, app_id: str, /, **fields: Any) -> E:
         """Change these fields, and no other."""
+        if "secret" in fields and not secrets.as_given(fields["secret"]):
+            raise InvalidEndpoint(
+                {"secret": "The secret cannot be empty. Rotate it for a new one."}
+            )
         allowed = self._allowed(fields, require_readable(self._record(app_id)).format_name)
         return self._shown(endpoints.change(self._hub, app_id, lambda _: allowed))
 

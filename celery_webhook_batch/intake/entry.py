@@ -60,6 +60,9 @@ class Intake(Sink):
         else:
             self.defer(connection, append)
 
+    def look_up(self, app_id: str) -> None:
+        """For a stand-in: the caller's transaction may be the only one that sees this endpoint."""
+
     def transaction(self, using: str | None) -> Any:
         if django_is_configured():
             return django_hooks().open_transaction(using)

@@ -4,7 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from email.message import Message
 from functools import partial
@@ -16,7 +16,8 @@ from ..base.encoding import PUBLISHED, AppId, clean_app_id
 from ..base.entries import without_headings
 from ..buffer import Append
 from ..delivery.composing import Composer
-from ..errors import UnknownApp
+from ..delivery.routes import Route
+from ..errors import ConfigurationError, UnknownApp
 from ..intake import entry
 from ..intake.sink import Ending
 from ..runtime.core import Runtime
@@ -48,6 +49,7 @@ class Captured(Sequence[CapturedEvent]):
     def __init__(self) -> None:
         self._calls: list[tuple[Append, Callable[[], bool] | None]] = []
         self._runtime: Runtime | None = None
+        self._routes: dict[str, Route] = {}
 
     def events(self, app_id: AppId | None = None) -> list[Any]:
         wanted = None if app_id is None else clean_app_id(app_id)
@@ -67,7 +69,11 @@ class Captured(Sequence[CapturedEvent]):
             if wanted in (None, its_app) and not its_app.startswith(PUBLISHED):
                 by_app[its_app].append(event)
         runtime = cast(Runtime, self._runtime)
-        return [one for name, its in by_app.items() for one in _requests(runtime, name, its)]
+        return [
+            one
+            for name, its in by_app.items()
+            for one in _requests(runtime, name, self._routes.get(name), its)
+        ]
 
     def clear(self) -> None:
         self._calls.clear()
@@ -101,8 +107,10 @@ class Captured(Sequence[CapturedEvent]):
         return repr(list(self))
 
 
-def _requests(runtime: Runtime, app_id: str, events: list[bytes]) -> Iterator[CapturedRequest]:
-    route = runtime.routes.resolve(app_id)
+def _requests(
+    runtime: Runtime, app_id: str, known: Route | None, events: list[bytes]
+) -> Iterator[CapturedRequest]:
+    route = known or runtime.routes.resolve(app_id)
     if route.endpoint is None:
         raise UnknownApp(f"App {app_id!r} would get no request: {route.problem.rstrip('.')}.")
     composer = Composer(app_id, route, route.endpoint, runtime.sender)
@@ -119,6 +127,12 @@ class _CapturingIntake(entry.Intake):
     def __init__(self, captured: Captured, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._calls, captured._runtime = captured._calls, runtime
+        self._routes = captured._routes
+
+    def look_up(self, app_id: str) -> None:
+        if self.runtime.routes.hub_of(app_id):
+            with suppress(ConfigurationError):  # `requests` raises that, if it is ever called.
+                self._routes[app_id] = self.runtime.routes.resolve(app_id)
 
     def store(self, append: Append) -> None:
         self._calls.append((append, None))

@@ -38,7 +38,7 @@ class TestCommands:
         fields = [
             f"secret=@{tmp_path}/secret",
             'headers={"X-Key": "hunter2"}',
-            "Event-Types=a.*, b",
+            'Event-Types=["a.*", "b"]',
         ]
         printed = command("endpoints", "add", "t", "https://u:hunter2@a.example/hunter2", *fields)
         [endpoint] = store.endpoints_of("t")
@@ -66,6 +66,8 @@ class TestCommands:
             {"X-Key": "hunter2"},
             {"a": 1},
         )
+        command("endpoints", "change", app_id, "--rotate-secret", "--grace", "0")
+        assert store.endpoints_of("t")[0].retired_secrets == []
         command("endpoints", "remove", app_id, typed="n", fails=True)
         assert command("endpoints", "remove", app_id, "--yes", "--json") == {"removed": app_id}
         assert command("endpoints", "list", "--json") == []
@@ -77,6 +79,8 @@ class TestCommands:
             ("headers=hunter2", "JSON object"),
             ("secret=@/hunter2", "cannot be read"),
             ("colour=hunter2", "cannot be set: colour"),
+            ("secret=", "cannot be empty"),
+            ("description=@~hunter2/x", "cannot be read"),
             ("url=ftp://hunter2", "The url"),
         ],
     )
@@ -133,5 +137,5 @@ class TestCommands:
 
     def test_a_portal_link(self, site, command):
         site.configure(secret_key="k", portal_url=" https://shop.example/webhooks").app()
-        link = command("portal-link", "t", "--json")["link"]
+        link = command("portal-link", "t", "--expires", "2d", "--json")["link"]
         assert link.startswith("https://shop.example/webhooks/enter/?token=")

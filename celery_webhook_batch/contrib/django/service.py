@@ -39,7 +39,7 @@ class TenantWebhooks(TenantService[WebhookEndpoint, Recovery]):
         return Recovery.of(record)
 
     @conceals_row
-    def create(self, *, idempotency_key: str | None = None, **fields: Any) -> WebhookEndpoint:
+    def create(self, /, *, idempotency_key: str | None = None, **fields: Any) -> WebhookEndpoint:
         with as_validation_error():
             return super().create(idempotency_key=idempotency_key, **fields)
 

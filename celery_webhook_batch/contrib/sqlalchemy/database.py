@@ -81,9 +81,13 @@ def connection_of(session: Session) -> Connection:
     try:
         return session.connection(None if table is None else {"clause": table})
     except UnboundExecutionError:
+        # With `binds={Base: engine}`, SQLAlchemy finds an engine only for a mapped class.
+        binds = set(sessions.binds_of(session))
+        if len(binds) == 1:
+            return session.connection({"bind": binds.pop()})
         raise ConfigurationError(
-            "This session has no engine for the webhook tables. Give it a `bind`, or add them to "
-            "its `binds`."
+            "This session has no engine for the webhook tables. Give it a `bind`, or add "
+            'metadata.tables["webhook_batch_webhookevent"] to its `binds`.'
         ) from None
 
 
@@ -163,6 +167,45 @@ class Database:
     def all(self, statement: Executable, parameters: Any = None) -> list[Any]:
         with self._connection() as connection:
             return list(connection.execute(statement, parameters).all())
+
+    @property
+    def reads_a_snapshot(self) -> bool:
+        """Whether a session is joined that sees nothing which was committed since it first read."""
+        scope = _scope.get()
+        if self.is_sqlite or not (scope and scope.session):
+            return False
+        connection = scope.connect()
+        level = connection.get_execution_options().get("isolation_level")
+        return (level or connection.default_isolation_level) in ("REPEATABLE READ", "SERIALIZABLE")
+
+    def current(self, statement: Executable, parameters: Any, key: str) -> list[Any]:
+        """What is committed now, with the session's own changes. It takes no lock.
+
+        MariaDB's sessions read a snapshot by default. Where that differs from what is committed, a
+        dirty read tells whether the session itself has made the difference.
+        """
+
+        def beside(level: str | None) -> dict[Any, Any]:
+            with self.engine.connect() as connection:
+                if level:
+                    connection.execution_options(isolation_level=level)
+                return by_key(connection.execute(statement, parameters))
+
+        def by_key(rows: Any) -> dict[Any, Any]:
+            return {getattr(row, key): row for row in rows}
+
+        rows = self.all(statement, parameters)
+        if not (self.is_mysql and self.reads_a_snapshot):
+            return rows
+        seen, committed = by_key(rows), self.aside(partial(beside, None))
+        if seen == committed:
+            return rows
+        dirty = self.aside(partial(beside, "READ UNCOMMITTED"))
+        sources = {
+            one: seen if seen.get(one) == dirty.get(one) else committed
+            for one in {*seen, *committed}
+        }
+        return [source[one] for one, source in sources.items() if one in source]
 
     def column(self, statement: Executable) -> list[Any]:
         return [row[0] for row in self.all(statement)]

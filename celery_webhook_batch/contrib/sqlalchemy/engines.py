@@ -2,9 +2,10 @@
 
 import os
 import time
+from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, select
 from sqlalchemy.exc import DisconnectionError
 
 from ...errors import ConfigurationError
@@ -12,6 +13,8 @@ from ...errors import ConfigurationError
 #: A worker's reader, writer and chores each need one. A web server's threads may open more.
 _KEPT_CONNECTIONS = 3
 _IDLE_SECONDS, _SQLITE_PATIENCE = 1, 20
+#: Pairs of URLs that were found to name one database.
+_same = set[tuple[URL, URL]]()
 
 
 def own_engine(given: Engine | URL) -> Engine:
@@ -56,14 +59,28 @@ def own_engine(given: Engine | URL) -> Engine:
     return engine
 
 
-def refuse_another_database(sessions: URL, settings: URL) -> None:
-    """Where that is plain. A server's database can have several names, as behind a pooler."""
-    if _place(sessions) != _place(settings):
-        its, ours = (" ".join(filter(None, _place(url))) for url in (sessions, settings))
+def refuse_another_database(
+    session: Connection, own: Engine, aside: Callable[[Callable[[], Any]], Any]
+) -> None:
+    """Workers would never see what it writes. Two hosts may well be one server, so they pass."""
+
+    def ask_our_own() -> Any:
+        with own.connect() as connection:
+            return connection.scalar(name)
+
+    if (urls := (session.engine.url, own.url)) in _same:
+        return
+    its, ours = map(_place, urls)
+    if its == ours and own.name != "sqlite" and urls[0].database != urls[1].database:
+        # A pooler can give one database several names.
+        name = select(func.current_database() if own.name == "postgresql" else func.database())
+        its, ours = (its[0], session.scalar(name)), (ours[0], aside(ask_our_own))
+    if its != ours:
         raise ConfigurationError(
-            f"Nothing was stored: this session uses {its}, but workers read {ours}. "
-            "Give webhook_batch_database the session's own database."
+            f"Nothing was stored: this session uses {' '.join(filter(None, its))}, but workers "
+            f"read {' '.join(filter(None, ours))}. Correct webhook_batch_database."
         )
+    _same.add(urls)
 
 
 def _place(url: URL) -> tuple[str, str | None]:

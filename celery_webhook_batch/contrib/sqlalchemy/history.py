@@ -8,11 +8,12 @@ from typing import Any
 from ... import operations
 from ...base.encoding import AppId
 from ...base.text import printable
+from ...errors import ConfigurationError
 from ...hub import browsing, erasing, erasing_text, resending, searching
 from ...hub.erasing_text import Erased
 from ...hub.records import LoggedEvent, PastAttempt
 from ...hub.validation import tenant_argument
-from .wiring import current_hub
+from .wiring import SqlAlchemyHub, current_hub
 
 __all__ = ["Erased", "attempts", "erase", "erase_text", "events", "resend", "search"]
 
@@ -76,7 +77,7 @@ def erase(events: Iterable[LoggedEvent]) -> int:
 
     If Redis cannot be reached, that is logged, and recovery finishes the erasure there.
     """
-    return erasing.erase(current_hub(), [one.event_id for one in events]).events
+    return erasing.erase(_for_erasing(), [one.event_id for one in events]).events
 
 
 def erase_text(
@@ -91,4 +92,13 @@ def erase_text(
     It reaches the published events of `tenant`, by default of all tenants, and all that their
     endpoints and the apps of `app_ids` got from `buffer_event`.
     """
-    return erasing_text.erase_text(current_hub(), text, tenant, app_ids, dry_run)
+    return erasing_text.erase_text(_for_erasing(), text, tenant, app_ids, dry_run)
+
+
+def _for_erasing() -> SqlAlchemyHub:
+    if (hub := current_hub()).store.db.reads_a_snapshot:
+        raise ConfigurationError(
+            "Nothing was erased, since this session would miss what workers have written since it "
+            'began. Erase outside in_transaction, or use isolation_level="READ COMMITTED".'
+        )
+    return hub

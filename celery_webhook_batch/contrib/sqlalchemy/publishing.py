@@ -89,5 +89,6 @@ def _publish(
             return publishing.write(hub, publication)
     with joining(session):  # A test's session may well have a database of its own.
         for append in publishing.as_appends(hub, publication, ordering_key):
+            intake.look_up(append.app_id)
             hold_append(session, intake, append)
     return [event[0] for event in publication.events]

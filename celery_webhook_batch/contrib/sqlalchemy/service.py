@@ -29,9 +29,9 @@ class TenantWebhooks(RecordService):
 @contextmanager
 def in_transaction(session: Session | scoped_session[Session]) -> Iterator[None]:
     """Make the calls of `TenantWebhooks` and `history` a part of the session's transaction."""
-    own = sync_session(session)
-    refuse_another_database(connection_of(own).engine.url, current_hub().store.db.engine.url)
+    own, database = sync_session(session), current_hub().store.db
     with joining(own):
+        refuse_another_database(connection_of(own), database.engine, database.aside)
         yield
 
 

@@ -67,7 +67,7 @@ def sync_session(given: object) -> Session:
     if not isinstance(session, Session):
         raise ConfigurationError(
             f"The first argument must be a Session, not {type(given).__name__}. "
-            "With an AsyncSession, await abuffer_event or apublish."
+            "With an AsyncSession, await abuffer_event or apublish, or use its run_sync."
         )
     return session
 
@@ -109,11 +109,12 @@ def _connections(transaction: SessionTransaction | None) -> dict[Connection, boo
     return {one: commits and isinstance(its, RootTransaction) for one, its, commits, _ in found}
 
 
+def binds_of(session: Session) -> list[Any]:
+    return [*(getattr(session, "binds", None) or vars(session).get("_Session__binds", {})).values()]
+
+
 def _refuse_if_joined(session: Session) -> None:
-    in_use = _connections(session.get_transaction())
-    binds = [
-        *(getattr(session, "binds", None) or vars(session).get("_Session__binds", {})).values()
-    ]
+    in_use, binds = _connections(session.get_transaction()), binds_of(session)
     with suppress(Exception):  # A project's own get_bind may need a mapper.
         binds.append(session.get_bind())
     will_join = session.join_transaction_mode != "control_fully" and any(

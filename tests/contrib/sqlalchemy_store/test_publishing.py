@@ -5,21 +5,23 @@ import time
 from contextlib import suppress
 
 import pytest
-from sqlalchemy import create_engine, event
+from sqlalchemy import NullPool, create_engine, event, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from celery_webhook_batch import ConfigurationError, recover
 from celery_webhook_batch.contrib.sqlalchemy import (
+    TenantWebhooks,
     apublish,
     apublish_many,
     history,
+    in_transaction,
     publish,
     publish_many,
 )
 from celery_webhook_batch.testing import capture_events
 
-from .helpers import Order, deliver
+from .helpers import Base, Order, deliver
 
 DRIVERS = {
     "sqlite": ["pysqlite", "aiosqlite"],
@@ -186,6 +188,48 @@ def test_capturing(site, session, make_endpoint):
 def test_a_session_of_another_database_is_refused(tmp_path):
     with (
         Session(create_engine(f"sqlite:///{tmp_path}/other")) as session,
-        pytest.raises(ConfigurationError, match="session's own database"),
+        pytest.raises(ConfigurationError, match="Correct webhook_batch_database"),
     ):
         publish(session, "a", 1, tenant="t")
+
+
+def test_so_is_one_of_another_database_on_the_same_server(engine):
+    other = {"postgresql": "template1", "mysql": "mysql", "sqlite": f"{engine.url.database}2"}[
+        engine.name
+    ]
+    with (
+        Session(create_engine(engine.url.set(database=other), poolclass=NullPool)) as session,
+        pytest.raises(ConfigurationError, match="Correct webhook_batch_database"),
+    ):
+        publish(session, "a", 1, tenant="t")
+
+
+def test_it_goes_by_the_endpoints_as_they_are_and_not_as_the_session_first_saw_them(
+    site, session, make_endpoint
+):
+    removed, changed = make_endpoint(), make_endpoint(event_types=["other"])
+    session.execute(text("SELECT * FROM webhook_batch_webhookendpoint")).all()
+    added = make_endpoint()
+    TenantWebhooks("t").delete(removed.app_id)
+    TenantWebhooks("t").update(changed.app_id, event_types=[])
+    with in_transaction(session):
+        own = make_endpoint()
+    event_id = publish(session, "a", 1, tenant="t")
+    session.commit()
+    assert site.runtime.hub.store.states(event_id).keys() == {
+        added.app_id,
+        changed.app_id,
+        own.app_id,
+    }
+
+
+def test_a_test_that_rolls_all_back_can_see_the_requests(engine, make_endpoint):
+    with engine.connect() as connection, capture_events() as captured:
+        connection.begin()
+        with Session(binds={Base: connection}) as session:
+            with in_transaction(session):
+                make_endpoint(format="cloudevents", envelope=False)
+            publish(session, "a", 1, tenant="t")
+            session.commit()
+        assert captured.requests()[0].json()["data"] == 1
+    assert TenantWebhooks("t").endpoints() == []

@@ -8,8 +8,9 @@ import pytest
 from cryptography.fernet import Fernet
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
 
-from celery_webhook_batch import buffer_event, flush_app, operations, recover
+from celery_webhook_batch import ConfigurationError, buffer_event, flush_app, operations, recover
 from celery_webhook_batch.contrib.sqlalchemy import (
     InvalidEndpoint,
     LimitReached,
@@ -53,7 +54,16 @@ def test_a_tenants_service(site, session, make_endpoint, monkeypatch):
     assert history.events() == history.search("t") == []
 
 
-def test_what_is_done_in_a_transaction_follows_its_fate(site, session, make_endpoint):
+def test_what_is_done_in_a_transaction_follows_its_fate(site, engine, make_endpoint):
+    if engine.name != "sqlite":
+        with (
+            Session(engine.execution_options(isolation_level="REPEATABLE READ")) as session,
+            in_transaction(session),
+            pytest.raises(ConfigurationError, match="READ COMMITTED"),
+        ):
+            history.erase_text("nika")
+        engine = engine.execution_options(isolation_level="READ COMMITTED")
+    session = Session(engine)
     app_id = make_endpoint().app_id
     site.receiver.fail(503)
     publish(session, "a", "nika", tenant="t")

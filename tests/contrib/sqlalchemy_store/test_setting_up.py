@@ -102,9 +102,10 @@ def test_a_missing_table_or_column_names_its_fix(site, engine, session, emptied)
         ("postgres://u:hunter2@h/db", "must be a SQLAlchemy URL"),
         ("mysql+cymysql://u:hunter2@h/db", "needs its driver"),
         ("mssql://u:hunter2@h/db", "not mssql"),
+        ("mysql+pymysql://u:a@hunter2@h/db", "%40"),
         (7, "must be a SQLAlchemy URL"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_database_names_its_fix(site, session, database, message):
     site.configure(database=database).app()

@@ -122,6 +122,7 @@ class Events:
         self,
         events: Sequence[Event],
         audiences: Mapping[tuple[int, ...], Collection[str]],
+        subscribers: Sequence[Subscriber],
         key: str | None,
     ) -> str | None:
         with joined_transaction():

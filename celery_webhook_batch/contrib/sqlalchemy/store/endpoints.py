@@ -14,7 +14,7 @@ from ....base.paging import pages
 from ....hub.encryption import decrypted, encrypted, is_encrypted
 from ....hub.endpoint_record import CREDENTIALS, FIELDS, EndpointRecord
 from ....hub.store import Selection
-from .base import Base, Condition, unlocked
+from .base import Base, Condition, for_all_tenants, unlocked
 
 
 class Endpoints(Base):
@@ -39,6 +39,7 @@ class Endpoints(Base):
         waiting, set_aside = (self._first(one).is_not(None) for one in ("waiting", "set_aside"))
         condition = {
             "all": true(),
+            "all_tenants": for_all_tenants(self.t),
             "waiting": running
             & (waiting | exists().where(r.endpoint_id == p.app_id, r.position < r.last)),
             "held": ~running,

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import (
@@ -49,8 +50,8 @@ def _subscribers(t: Tables) -> Select[Any]:
 
 
 @cache
-def _deliveries(t: Tables, count: int) -> tuple[Executable, Executable]:
-    """The rows for so many pairs of endpoints and events, and a statement that inserts them."""
+def _deliveries(t: Tables, count: int) -> Executable:
+    """For so many pairs of endpoints and events."""
     e, p = t.events.c, t.endpoints.c
     state: Any = case((p.enabled, literal_column("'waiting'")), else_=literal_column("'not_sent'"))
     row = {
@@ -70,7 +71,7 @@ def _deliveries(t: Tables, count: int) -> tuple[Executable, Executable]:
         for n in range(count)
     ]
     query = union_all(*parts) if parts[1:] else parts[0]
-    return query, t.deliveries.insert().from_select(list(row), query)
+    return t.deliveries.insert().from_select(list(row), query)
 
 
 @cache
@@ -107,12 +108,14 @@ def _first_waiting(t: Tables, count: int | None) -> Select[Any]:
 class Events(Keys):
     def subscribers(self, tenant: str) -> list[Subscriber]:
         self.db.write_first()
-        return subscribers_of(tenant, self.db.all(_subscribers(self.t), {"tenant": tenant}))
+        rows = self.db.current(_subscribers(self.t), {"tenant": tenant}, key="id")
+        return subscribers_of(tenant, rows)
 
     def add_events(
         self,
         events: Sequence[Event],
         audiences: Mapping[tuple[int, ...], Collection[str]],
+        subscribers: Sequence[Subscriber],
         key: str | None,
     ) -> str | None:
         with self.db.transaction():
@@ -127,20 +130,34 @@ class Events(Keys):
                 self.db.insert(
                     self.t.events, self.db.aside(make) if is_large else make(), "event_id"
                 )
-            for some in audience_pages(audiences):
-                self._add_deliveries(some)
+            if self.db.is_mysql:
+                self._add_delivery_rows(audiences, {one.id: one for one in subscribers})
+            else:
+                for some in audience_pages(audiences):
+                    self._add_deliveries(some)
         return None
 
     def _add_deliveries(self, audiences: list[tuple[tuple[int, ...], list[str]]]) -> None:
-        query, insert = _deliveries(self.t, len(audiences))
         values: dict[str, Any] = {}
         for n, (ids, event_ids) in enumerate(audiences):
             values[f"endpoints{n}"], values[f"events{n}"] = ids, event_ids
-        if not self.db.is_mysql:
-            self.db.run(insert, values)
-            return
-        # At its usual isolation, INSERT ... SELECT would lock the endpoints until the commit.
-        self.db.insert(self.t.deliveries, [row._asdict() for row in self.db.all(query, values)])
+        self.db.run(_deliveries(self.t, len(audiences)), values)
+
+    def _add_delivery_rows(
+        self, audiences: Mapping[tuple[int, ...], Collection[str]], by_id: Mapping[int, Subscriber]
+    ) -> None:
+        """At MariaDB's usual isolation, INSERT ... SELECT would lock endpoints until the commit."""
+        e = self.t.events.c
+        pks = dict(self._each(select(e.event_id, e.id), e.event_id, chain(*audiences.values())))
+        rows = (
+            {"event_id": pks[event_id], "endpoint_id": one.app_id, "generation": 0}
+            | {"state": "waiting" if one.enabled else "not_sent"}
+            for ids, event_ids in audiences.items()
+            for event_id in event_ids
+            for one in map(by_id.__getitem__, ids)
+        )
+        for page in pages(rows):
+            self.db.insert(self.t.deliveries, page)
 
     def events(self, event_ids: Collection[str]) -> list[Event]:
         wanted = set(event_ids)
