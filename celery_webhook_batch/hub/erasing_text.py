@@ -81,8 +81,9 @@ class _Job:
         self._longest_word = max(phrase.replace(GLUE, " ").split(), key=len)
         self._found, self._examples = Erased(), Counter[str]()
         self._published = set[str]()
+        self._tenant = tenant
         #: For a tenant's erasure: the endpoints that get all tenants' events.
-        self._tenant, self._shared = tenant, set[str]()
+        self._shared = set(hub.store.app_ids("all_tenants") if tenant else ())
         #: By app id: what is to be erased from Redis, and whose answers are.
         self._digests = defaultdict[str, set[str]](set)
         self._webhook_ids = defaultdict[str, set[str]](set)
@@ -90,11 +91,10 @@ class _Job:
 
     def run(self, query: searching.Query) -> Erased:
         """In the order in which events move, so that none slips past."""
-        hub, store, found, tenant = self._hub, self._hub.store, self._found, self._tenant
-        self._shared = set(store.app_ids("all_tenants") if tenant else ())
+        hub, store, found = self._hub, self._hub.store, self._found
         if hub.outbox:
-            hub.outbox.erase(partial(self._is_in_the_outbox, tenant), dry_run=self._dry_run)
-        event_ids = store.matching_events(query, tenant)
+            hub.outbox.erase(self._is_in_the_outbox, dry_run=self._dry_run)
+        event_ids = store.matching_events(query, self._tenant)
         self._published.update(event_ids)
         found.events += len(event_ids)
         failure = None
@@ -154,10 +154,8 @@ class _Job:
             self._examples[kind] += 1
             self._found.examples.append((place, event))
 
-    def _is_in_the_outbox(
-        self, wanted: str | None, app_id: str | None, tenant: str | None, event: str
-    ) -> bool:
-        is_in_scope = self._has(app_id) if app_id else wanted in (None, tenant)
+    def _is_in_the_outbox(self, app_id: str | None, tenant: str | None, event: str) -> bool:
+        is_in_scope = self._has(app_id) if app_id else self._tenant in (None, tenant)
         if not (is_in_scope and self._matches(event)):
             return False
         if app_id:
@@ -240,8 +238,10 @@ class _Job:
 
     def _has_own_event(self, request: Request) -> bool:
         """For a request to an endpoint for all tenants, of which only `rendered` may be erased."""
+        if request.body:
+            return False
         events = self._hub.store.events_at(request.positions).values()
-        return not request.body and any(one.tenant == self._tenant for one in events)
+        return any(one.tenant == self._tenant for one in events)
 
     def _cleared(self, old: Request) -> Request | None:
         """`None` if the request has nothing to erase."""
