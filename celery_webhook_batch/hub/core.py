@@ -106,9 +106,7 @@ class Hub(Context):
 
     def peek(self, app_id: str, state: State) -> Iterator[str]:
         with self.reaching():
-            names_tenants = any(one.all_tenants for one in self.store.endpoints([app_id]))
-            for event in self.store.owed(app_id, state):
-                yield with_tenant(event.body, event.tenant) if names_tenants else event.body
+            yield from resending.as_sent_to(self, app_id, self.store.owed(app_id, state))
 
     def problems(self) -> list[tuple[str, str]]:
         with self.reaching():

@@ -1,5 +1,7 @@
 """Puts a past request's body together again, and sends it again."""
 
+from collections.abc import Iterable, Iterator
+
 from .. import operations
 from ..base.encoding import split_body
 from ..base.published import with_tenant
@@ -9,7 +11,13 @@ from ..operations.acting import resend_as
 from ..operations.common import known_app
 from . import history
 from .context import Context
-from .records import Request
+from .records import Event, Request
+
+
+def as_sent_to(hub: Context, app_id: str, events: Iterable[Event]) -> Iterator[str]:
+    """Each one's JSON, which names its tenant if the endpoint gets all tenants' events."""
+    names_tenants = any(one.all_tenants for one in hub.store.endpoints([app_id]))
+    return (with_tenant(one.body, one.tenant) if names_tenants else one.body for one in events)
 
 
 def standard_body(hub: Context, request: Request) -> str:
@@ -17,9 +25,8 @@ def standard_body(hub: Context, request: Request) -> str:
     if request.body:
         return request.body
     events = hub.store.events_at(request.positions)
-    names_tenants = any(one.all_tenants for one in hub.store.endpoints([request.app_id]))
     found = (events[one] for one in request.positions if one in events)
-    bodies = (with_tenant(one.body, one.tenant) if names_tenants else one.body for one in found)
+    bodies = as_sent_to(hub, request.app_id, found)
     return history.body_of(request.webhook_id, request.time_ms, bodies)
 
 
