@@ -15,9 +15,8 @@ def parse(value: object) -> Any:
     except ImportError:
         raise ValueError("needs an extra: pip install 'celery-webhook-batch[sqlalchemy]'") from None
     found = parsing.imported(value)
-    found = getattr(
-        found, "sync_engine", found
-    )  # So that an AsyncEngine is refused for its driver.
+    # So that an AsyncEngine is refused for its driver.
+    found = getattr(found, "sync_engine", found)
     try:
         if not isinstance(found, sqlalchemy.Engine):
             found = sqlalchemy.make_url(str(found).strip() if isinstance(found, str) else found)

@@ -89,9 +89,8 @@ def _without_text_secrets(hub: Context, old: EndpointRecord, new: EndpointRecord
 def _usable(hub: Context, endpoint: EndpointRecord) -> EndpointRecord:
     """Fields that are each valid may still contradict each other."""
     if (its := hub.settings.all_formats.get(endpoint.format_name)) is None:
-        return (
-            endpoint  # Nothing is sent just now, and that must not keep a leak from being mended.
-        )
+        # Nothing is sent just now, and that must not keep a leak from being mended.
+        return endpoint
     if isinstance(its.sign, HmacSigner) and endpoint.uses_ed25519:
         raise InvalidEndpoint({"format": "This format needs a shared secret, not an ed25519 key."})
     try:
@@ -175,10 +174,12 @@ def encrypt_all(hub: Context) -> tuple[int, str | None]:
                 else:
                     hub.store.rewrite_credentials(stored)
                     done += 1
+    if not unreadable:
+        return done, None
     return done, (
         f"None of the keys opens {len(unreadable):,} more, such as {unreadable[0]}. "
         "They were left as they were. Add the key that they were encrypted with."
-    ) if unreadable else None
+    )
 
 
 def set_paused(hub: Context, app_id: str, paused: bool) -> bool:

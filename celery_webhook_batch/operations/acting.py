@@ -188,10 +188,8 @@ def ping(
         if endpoint is None:
             kind = UnknownApp if problem == NO_ENDPOINT else ConfigurationError
             raise kind(f"Cannot ping app {name!r}: {problem.rstrip('.')}.")
-        now, given = (
-            datetime.now(timezone.utc),
-            event or (route.hub and route.hub.test_event(route.stored)),
-        )
+        now = datetime.now(timezone.utc)
+        given = event or (route.hub and route.hub.test_event(route.stored))
         fields = json.loads(given) if given else {"type": PING}
         quick = route._replace(settings=replace(settings, timeout=min(settings.timeout, timeout)))
         composer = Composer(name, quick, endpoint, runtime.sender)
