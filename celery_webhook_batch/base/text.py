@@ -3,6 +3,10 @@
 import traceback
 from collections.abc import Sequence
 
+from .language import tr, tr_later
+
+_UNITS = {86400: tr_later("{count} d"), 3600: tr_later("{count} h"), 60: tr_later("{count} min")}
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that text cannot forge log lines or drive a terminal."""
@@ -19,10 +23,14 @@ def name_and_line(error: BaseException) -> str:
 
 def span(seconds: float) -> str:
     """A length of time, to one unit."""
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+    for size, text in _UNITS.items():
         if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.0f} s"
+            return tr(text, count=round(seconds / size))
+    return tr("{count} s", count=round(seconds))
+
+
+def sentences(*texts: str | None) -> str:
+    return " ".join(filter(None, texts))
 
 
 def some_of(names: Sequence[str]) -> str:

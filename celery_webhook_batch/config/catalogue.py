@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..base.encoding import encode_event
+from ..base.language import tr
 from ..errors import InvalidEvent
 from . import parsing
 
@@ -30,7 +31,9 @@ Catalogue = Mapping[str, EventType]
 
 def clean_name(value: object) -> str:
     if not re.fullmatch(NAME, name := parsing.text(value)) or len(name) > 255:
-        raise ValueError(f'must be a name such as "order.paid", not {name[:255]!r}')
+        raise ValueError(
+            tr('must be a name such as "order.paid", not {value}', value=repr(name[:255]))
+        )
     return name
 
 
@@ -59,9 +62,11 @@ def _event_type(name: str, details: object) -> EventType:
 def clean_pattern(value: object) -> str:
     pattern = re.sub(r"\*+", "*", parsing.text(value))
     if len(pattern) > 255 or not re.fullmatch(NAME, pattern.replace("*", "x")):
-        raise ValueError(f'must be like "order.paid" or "order.*", not {pattern[:255]!r}')
+        raise ValueError(
+            tr('must be like "order.paid" or "order.*", not {value}', value=repr(pattern[:255]))
+        )
     if pattern.count("*") > _MOST_STARS:
-        raise ValueError(f"can have at most {_MOST_STARS} stars in a pattern")
+        raise ValueError(tr("can have at most {most} stars in a pattern", most=_MOST_STARS))
     return pattern
 
 
@@ -92,6 +97,9 @@ def refuse_unknown(pattern: str, catalogue: Catalogue | None) -> None:
     if catalogue and not any(matches([pattern], name) for name in catalogue):
         [nearest] = difflib.get_close_matches(pattern.casefold(), catalogue, n=1, cutoff=0)
         raise ValueError(
-            f"must be in the catalogue, and {pattern!r} is not; "
-            f"the nearest is {catalogue[nearest].name!r}"
+            tr(
+                "must be in the catalogue, and {value} is not; the nearest is {nearest}",
+                value=repr(pattern),
+                nearest=repr(catalogue[nearest].name),
+            )
         )

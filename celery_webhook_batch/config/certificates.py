@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from ..base.language import number, tr
 from . import parsing
 
 _PEM_BLOCK = re.compile(r"-----BEGIN [A-Z ]+-----\s[\w\s+/=:,-]+?-----END [A-Z ]+-----", re.ASCII)
@@ -46,7 +47,7 @@ class ClientCertificate:
         except ssl.SSLCertVerificationError as error:
             return error.verify_message
         except ssl.SSLError:
-            return "TLS cannot use its kind of key"
+            return tr("TLS cannot use its kind of key")
         return None
 
 
@@ -61,8 +62,10 @@ def pasted_certificate(text: str) -> ClientCertificate:
             return certificate
         except ssl.SSLError as error:
             if error.reason in _TOO_WEAK:
-                raise ValueError("has a key or a signature that is too weak for TLS") from None
-    raise ValueError("must be a PEM certificate with its own private key, which has no password")
+                raise ValueError(tr("has a key or a signature that is too weak for TLS")) from None
+    raise ValueError(
+        tr("must be a PEM certificate with its own private key, which has no password")
+    )
 
 
 def client_certificate(value: object) -> ClientCertificate:
@@ -81,7 +84,7 @@ def pasted_authorities(text: str) -> str:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
     except (ssl.SSLError, ValueError):
         raise ValueError(
-            f"must be PEM certificates, of at most {_LONGEST_PEM:,} characters"
+            tr("must be PEM certificates, of at most {most} characters", most=number(_LONGEST_PEM))
         ) from None
     return pem
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..base.extras import cryptography
+from ..base.language import tr
 from .urls import Url, parse_url
 
 OAUTH2_KEYS = ("token_url", "client_id", "client_secret", "scope")
@@ -35,11 +36,13 @@ def oauth2(value: object) -> OAuth2:
         given["scope"] = " ".join(map(str, scopes))
     url, client_id, secret, scope = (str(given.pop(key, "") or "").strip() for key in OAUTH2_KEYS)
     params = given.pop("params", None) or {}
-    if not (url and client_id and secret) or given.keys() - set(_COMMON_PARAMS):
+    if given.keys() - set(_COMMON_PARAMS):
         raise ValueError(
             "needs token_url, client_id and client_secret, and takes only scope, audience, "
             "resource and params besides"
         )
+    if not (url and client_id and secret):
+        raise ValueError(tr("needs token_url, client_id and client_secret"))
     if not isinstance(params, Mapping):
         raise ValueError("needs a mapping from name to value as its params")
     fields = [
@@ -48,7 +51,7 @@ def oauth2(value: object) -> OAuth2:
     try:
         location = parse_url(url)
     except ValueError as error:
-        raise ValueError(f"has a token_url that {error}") from None
+        raise ValueError(tr("has a token_url that {problem}", problem=error)) from None
     return OAuth2(location, client_id, secret, scope, tuple(one for one in fields if all(one)))
 
 

@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from ..base.concealing import conceals_variables
+from ..base.language import tr
 from ..errors import ConfigurationError
 from ..formats import BUILT_IN
 from ..formats.format import STANDARD, Format
@@ -41,11 +42,13 @@ def clean_headers(headers: object, reserved: Sequence[str] = _SIGNATURE) -> dict
     for key, value in headers.items():
         name = key.strip() if isinstance(key, str) else ""
         if not re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", name):
-            raise ValueError("has a name with a character that HTTP does not allow there")
+            raise ValueError(tr("has a name with a character that HTTP does not allow there"))
         if _FRAMING.fullmatch(name.lower()) or name.lower() in reserved:
-            raise ValueError(f"cannot set {name}, which the sender writes")
+            raise ValueError(tr("cannot set {name}, which the sender writes", name=name))
         if not isinstance(value, str | int) or not str(value).strip().isprintable():
-            raise ValueError(f"needs one line of text, with no line break, as the value of {name}")
+            raise ValueError(
+                tr("needs one line of text, with no line break, as the value of {name}", name=name)
+            )
         clean[name] = str(value).strip()
     return clean
 
@@ -128,12 +131,15 @@ class Endpoint:
         has_header = "authorization" in map(str.lower, self.headers)
         if bool(location.credentials) + has_header + bool(oauth2) > 1:
             raise ConfigurationError(
-                "give only one of user:password@ in the url, an Authorization header and oauth2."
+                tr(
+                    "give only one of user:password@ in the url, an Authorization header and "
+                    "oauth2."
+                )
             )
         if client_cert and location.scheme != "https":
-            raise ConfigurationError("a client certificate needs an https:// url.")
+            raise ConfigurationError(tr("a client certificate needs an https:// url."))
         if ca_cert and location.scheme != "https":
-            raise ConfigurationError("an authority's certificate needs an https:// url.")
+            raise ConfigurationError(tr("an authority's certificate needs an https:// url."))
         if self.format == STANDARD:  # Of any other, only the settings know how it signs.
             self.check_secrets(BUILT_IN[STANDARD])
 

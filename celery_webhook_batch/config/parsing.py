@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from ..base.language import tr
 from ..base.text import name_and_line
 from ..errors import ConfigurationError
 
@@ -78,8 +79,9 @@ def count_or_auto(value: object) -> int | str:
 
 def text(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
-        other = "" if isinstance(value, str) else f", not this {type(value).__name__}"
-        raise ValueError(f"must be a non-empty string{other}")
+        if isinstance(value, str):
+            raise ValueError(tr("cannot be empty"))
+        raise ValueError(f"must be a non-empty string, not this {type(value).__name__}")
     return value.strip()
 
 
@@ -118,8 +120,11 @@ def rate(value: object) -> float:
     per_second = _number(count) / period
     if not (per_second == 0 or 1 / _TEN_YEARS <= per_second < math.inf):
         raise ValueError(
-            'must be requests per second, minute or hour, as in "5/s", "100/m" or "1000/h", '
-            f"not {value!r}"
+            tr(
+                'must be requests per second, minute or hour, as in "5/s", "100/m" or "1000/h", '
+                "not {value}",
+                value=repr(value),
+            )
         )
     return per_second
 

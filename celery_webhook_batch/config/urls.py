@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 import idna
 
+from ..base.language import number, tr
 from . import parsing
 
 MAX_URL_LENGTH = 8000
@@ -83,11 +84,11 @@ def parse_url(value: object) -> Url:
         return value
     url = parsing.text(value)
     if len(url) > MAX_URL_LENGTH:
-        raise ValueError(f"is longer than {MAX_URL_LENGTH:,} characters")
+        raise ValueError(tr("is longer than {most} characters", most=number(MAX_URL_LENGTH)))
     if not url.isprintable():
-        raise ValueError("holds a line break or another control character")
+        raise ValueError(tr("holds a line break or another control character"))
     if not url.lower().startswith(("http://", "https://")):
-        raise ValueError("must start with https:// or http://")
+        raise ValueError(tr("must start with https:// or http://"))
     try:
         parts = urlsplit(url)
         host, port = _ascii_host(parts.hostname or ""), parts.port
@@ -95,8 +96,10 @@ def parse_url(value: object) -> Url:
             raise ValueError
     except ValueError:
         raise ValueError(
-            "needs a valid host and port (percent-encode any / ? # [ ] in a password, and any @ "
-            "in a path)"
+            tr(
+                "needs a valid host and port (percent-encode any / ? # [ ] in a password, and any "
+                "@ in a path)"
+            )
         ) from None
     target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     credentials = None

@@ -47,6 +47,7 @@ class EndpointFacts:
     format: Any
     metadata: Any
     envelope: Any
+    set_aside_after: Any
     enabled: Any
     disabled_by: Any
     disabled_reason: Any

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..base.concealing import conceals_variables
 from ..base.encoding import is_endpoint_id
+from ..base.language import tr
 from ..config import parsing, secrets
 from ..errors import ConfigurationError, WrongState
 from ..formats.signers import HmacSigner
@@ -81,7 +82,7 @@ def _without_text_secrets(hub: Context, old: EndpointRecord, new: EndpointRecord
     if not now or now.sign or (was and not was.sign):
         return new
     if new.secret == old.secret and not is_sound(new.secret):
-        problem = "This format needs a secret that starts with whsec_. Rotate the secret first."
+        problem = tr("This format needs a secret that starts with whsec_. Rotate the secret first.")
         raise InvalidEndpoint({"format": problem})
     return replace(new, retired_secrets=[one for one in new.retired_secrets if is_sound(one[0])])
 
@@ -92,7 +93,9 @@ def _usable(hub: Context, endpoint: EndpointRecord) -> EndpointRecord:
         # Nothing is sent just now, and that must not keep a leak from being mended.
         return endpoint
     if isinstance(its.sign, HmacSigner) and endpoint.uses_ed25519:
-        raise InvalidEndpoint({"format": "This format needs a shared secret, not an ed25519 key."})
+        raise InvalidEndpoint(
+            {"format": tr("This format needs a shared secret, not an ed25519 key.")}
+        )
     try:
         endpoint.as_endpoint().check_secrets(its)
     except ConfigurationError as error:
@@ -120,12 +123,12 @@ def delete(hub: Context, app_id: str) -> None:
 def locked(hub: Context, app_id: str) -> EndpointRecord:
     for endpoint in hub.store.lock_endpoints([app_id], wait=True):
         return endpoint
-    raise NotFound("There is no such endpoint.")
+    raise NotFound(tr("There is no such endpoint."))
 
 
 def require_enabled(endpoint: EndpointRecord) -> EndpointRecord:
     if not endpoint.enabled:
-        raise WrongState("This endpoint is disabled. Enable it first.")
+        raise WrongState(tr("This endpoint is disabled. Enable it first."))
     return endpoint
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
+from ..base.language import tr
 from ..base.plain_json import to_plain
 
 MOST_VALUES = 200
@@ -19,16 +20,21 @@ def clean(wanted: object) -> dict[str, Any]:
         raise ValueError('must be a mapping from a dotted path to a value, as {"id": 7}')
     found, room = {}, MOST_VALUES
     for path, given in wanted.items():
+        if isinstance(given, list) and len(given) > MOST_VALUES:
+            raise ValueError(tr("takes at most {most} values", most=MOST_VALUES))
         try:
             found[str(path).strip()] = plain = to_plain(given, most_items=MOST_VALUES + 1)
         except TypeError as error:
             raise ValueError(f"has {path!r}, which cannot be compared: {error}") from None
         if any(isinstance(one, dict | list) for one in listed(plain)):
             raise ValueError(
-                f"needs a value or a list of them for {path!r}; use a dotted path to go deeper"
+                tr(
+                    "needs a value or a list of them for {path}; use a dotted path to go deeper",
+                    path=repr(path),
+                )
             )
         if (room := room - max(len(listed(plain)), 1)) < 0:
-            raise ValueError(f"takes at most {MOST_VALUES} values")
+            raise ValueError(tr("takes at most {most} values", most=MOST_VALUES))
     return found
 
 

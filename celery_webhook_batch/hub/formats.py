@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ..base.language import tr
 from ..config.settings import Settings
 from ..formats import BUILT_IN
 from ..formats.signers import BodyHmac, HmacSigner, unsigned
@@ -28,10 +29,11 @@ class Guide(NamedTuple):
     def rotation_note(self) -> str:
         if self.signature != "body":
             return ""
-        return (
-            f"{self.header} has the new secret's signature at once, and the old one's is in "
-            f"{self.header}-Previous. A receiver that reads only the first will refuse requests "
-            "until it has the new secret, and their events wait meanwhile."
+        return tr(
+            "{header} has the new secret's signature at once, and the old one's is in "
+            "{header}-Previous. A receiver that reads only the first will refuse requests "
+            "until it has the new secret, and their events wait meanwhile.",
+            header=self.header,
         )
 
 
@@ -43,7 +45,7 @@ def guide(settings: Settings, name: str) -> Guide:
     body = next((key for key, one in BUILT_IN.items() if one.render is its.render), "own")
     return Guide(
         name,
-        str(its.label or name),
+        tr(str(its.label or name)),
         signer.style if signer else signature,
         "chat" if body in ("slack", "discord") else body,
         its.batch,

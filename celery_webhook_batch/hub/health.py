@@ -1,6 +1,5 @@
 """Says in plain words how an endpoint is doing, why, and what happens next."""
 
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,22 +7,28 @@ from typing import NamedTuple
 
 from .. import operations
 from ..base.encoding import is_endpoint_id
-from ..base.text import some_of, span
+from ..base.language import number, tr, tr_count, tr_later
+from ..base.text import sentences, some_of, span
+from ..config.settings import Settings
 from ..errors import DatabaseUnavailable, WebhookBatchError
+from .attempt_errors import OURS, for_customers
 from .context import Context
 from .endpoint_record import EndpointFacts
 from .records import Tally
+from .searching import published_id
 from .store import Selection
 
 MISNAMED = "its app id is not ep_ and 32 hex digits, so nothing is sent to it"
-_OURS = "a problem on the sender's side"
-#: The part of an error that is about the customer's own server. All else may be internal.
-_THEIRS = re.compile(
-    r"(the OAuth2 token request failed: )?"
-    r"(HTTP \d+.*|(timed out|DNS lookup failed|connection failed|TLS|the response)[^(]*)"
-)
-_KEPT = "New events are kept, and are sent in order"
-_NOT_SENT = "New events are not sent. Once it is enabled, they can be recovered."
+_LABELS = {
+    "healthy": tr_later("Healthy"),
+    "late": tr_later("Late"),
+    "failing": tr_later("Failing"),
+    "paused": tr_later("Paused"),
+    "gone": tr_later("Stopped"),
+    "disabled": tr_later("Disabled"),
+    "unknown": tr_later("Unknown"),
+}
+_KEPT = tr_later("New events are kept, and are sent in order.")
 #: Events that have waited this many seconds, with no failure, are late.
 _LATE = 120
 _SELECTIONS: dict[str, Selection] = {
@@ -51,10 +56,13 @@ class Health(NamedTuple):
     at_least: Tally = Tally()
     #: How many events it missed while it was disabled, and has not recovered.
     not_sent: int | None = None
+    #: Whether the stuck request is one event that it refuses; and its id, if it was published.
+    refuses_one_event: bool = False
+    refused_event_id: str | None = None
 
     @property
     def label(self) -> str:
-        return "Stopped" if self.state == "gone" else self.state.capitalize()
+        return tr(_LABELS[self.state])
 
     @property
     def has_set_aside(self) -> bool:
@@ -72,25 +80,21 @@ class Health(NamedTuple):
     def backlog(self) -> str:
         """Such as "3 events waiting and 0 set aside"."""
         if self.waiting is None and not self.at_least.waiting:
-            return "an unknown number of events waiting or set aside"
-        waiting = f"{self.waiting_text} event{'s' * ((self.waiting or self.at_least.waiting) != 1)}"
+            return tr("an unknown number of events waiting or set aside")
         is_unknown = self.set_aside is None and not self.at_least.set_aside
-        aside = "an unknown number" if is_unknown else self.set_aside_text
-        return f"{waiting} waiting and {aside} set aside"
+        return tr_count(
+            "{count} event waiting and {set_aside} set aside",
+            "{count} events waiting and {set_aside} set aside",
+            self.waiting or self.at_least.waiting,
+            count=self.waiting_text,
+            set_aside=tr("an unknown number") if is_unknown else self.set_aside_text,
+        )
 
 
 def _in_words(count: int | None, at_least: int) -> str:
     if count is None:
-        return f"at least {at_least:,}" if at_least else "unknown"
-    return f"{count:,}"
-
-
-def for_customers(error: str) -> str:
-    """An attempt's error, without our addresses, paths and settings."""
-    if "refused to connect to" in error:
-        return "the address is not a public one"
-    theirs = _THEIRS.match(error)
-    return theirs[0].strip() if theirs else _OURS
+        return tr("at least {count}", count=number(at_least)) if at_least else tr("unknown")
+    return number(count)
 
 
 def is_a_worker_running(hub: Context) -> bool:
@@ -119,9 +123,9 @@ def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list
         tallies = hub.store.tallies(set(app_ids) - found.keys())
         not_sent = hub.store.not_sent(app_ids)
     return [
-        _health(one, found.get(one.app_id), tallies.get(one.app_id, Tally()), staff)._replace(
-            not_sent=not_sent.get(one.app_id)
-        )
+        _health(
+            hub.settings, one, found.get(one.app_id), tallies.get(one.app_id, Tally()), staff
+        )._replace(not_sent=not_sent.get(one.app_id))
         for one in endpoints
     ]
 
@@ -172,11 +176,14 @@ def problems(hub: Context) -> Iterator[tuple[str, str]]:
 
 
 def _health(
-    endpoint: EndpointFacts, live: operations.AppStatus | None, tally: Tally, staff: bool
+    settings: Settings,
+    endpoint: EndpointFacts,
+    live: operations.AppStatus | None,
+    tally: Tally,
+    staff: bool,
 ) -> Health:
-    counts = Health(
-        "unknown", "Its live state cannot be read just now.", f"{_KEPT}.", at_least=tally
-    )
+    unread = tr("Its live state cannot be read just now.")
+    counts = Health("unknown", unread, tr(_KEPT), at_least=tally)
     if live:
         is_stuck = bool(live.attempts) or live.is_unrendered
         counts = Health("healthy", "", "", live.events, live.dead_events, is_stuck)
@@ -188,41 +195,67 @@ def _health(
         return counts._replace(state=state, why=why, what_next=what_next, is_held_by_staff=is_held)
 
     def failed(error: str) -> str:
-        return f"The last attempt failed: {(error if staff else for_customers(error)).rstrip('.')}."
+        shown = error if staff else for_customers(error)
+        return tr("The last attempt failed: {error}.", error=shown.rstrip("."))
 
-    if not endpoint.enabled and endpoint.disabled_reason:
-        why = endpoint.disabled_reason if staff else "It kept failing for too long."
-        return health("disabled", why, _NOT_SENT)
     if not endpoint.enabled:
-        why = f"It was disabled by {_who(endpoint.disabled_by, staff)}."
-        return health("disabled", why, _NOT_SENT)
+        why = tr("It was disabled by {who}.", who=_who(endpoint.disabled_by, staff))
+        if endpoint.disabled_reason:
+            why = endpoint.disabled_reason if staff else tr("It kept failing for too long.")
+        then = tr("New events are not sent. They can be sent when it is enabled.")
+        return health("disabled", why, then)
     if pause == "operator":
-        why = f"It was paused by {_who(endpoint.paused_by, staff)}."
-        return health("paused", why, f"{_KEPT} once it is resumed.")
+        why = tr("It was paused by {who}.", who=_who(endpoint.paused_by, staff))
+        then = tr("New events are kept, and are sent in order once it is resumed.")
+        return health("paused", why, then)
     if pause == "gone":
-        why = "It answered 410 Gone, which asks for no more requests."
-        return health("gone", why, f"{_KEPT} once it is resumed or changed.")
+        why = tr("It answered 410 Gone, which asks for no more requests.")
+        then = tr("New events are kept, and are sent in order once it is resumed or changed.")
+        return health("gone", why, then)
     if not is_endpoint_id(endpoint.app_id):
-        why = f"There is a problem: {MISNAMED if staff else _OURS}."
-        return health("failing", why, f"{_KEPT} once that is mended.")
+        why = tr("There is a problem: {problem}.", problem=MISNAMED if staff else tr(OURS))
+        then = tr("New events are kept, and are sent in order once that is mended.")
+        return health("failing", why, then)
+    if live and live.last_error and live.attempts and live.refused_event:
+        cause = tr("One event seems to be the cause, and later ones wait behind it.")
+        then = sentences(_next_attempt(live), _fate_if_refused(settings, endpoint, live.last_error))
+        return health("failing", sentences(failed(live.last_error), cause), then)._replace(
+            refuses_one_event=True, refused_event_id=published_id(live.refused_event)
+        )
     if live and live.last_error:
         state = "failing" if live.attempts or endpoint.failing_since else "late"
-        return health(state, failed(live.last_error), _next_attempt(live))
+        return health(state, failed(live.last_error), sentences(_next_attempt(live), tr(_KEPT)))
     if not live and endpoint.failing_since:
-        why = failed(endpoint.last_error) if endpoint.last_error else "Its requests are failing."
-        return health("failing", f"{why} {counts.why}", f"{_KEPT}.")
+        error = endpoint.last_error
+        why = failed(error) if error else tr("Its requests are failing.")
+        return health("failing", sentences(why, unread), tr(_KEPT))
     if live and (live.oldest_age or 0) > _LATE:
-        why = f"The oldest waiting event is {span(live.oldest_age or 0)} old."
-        return health("late", why, f"{_KEPT}.")
+        why = tr("The oldest waiting event is {age} old.", age=span(live.oldest_age or 0))
+        return health("late", why, tr(_KEPT))
     return counts
 
 
 def _who(person: str | None, staff: bool) -> str:
     if person == "customer":
-        return "the customer" if staff else "someone on your account"
-    return "staff" if staff else "our staff"
+        return "the customer" if staff else tr("someone on your account")
+    return "staff" if staff else tr("our staff")
 
 
 def _next_attempt(live: operations.AppStatus) -> str:
     wait = live.next_attempt_at.timestamp() - time.time() if live.next_attempt_at else 0
-    return f"It is tried again {f'in {span(wait)}' if wait >= 1 else 'now'}. {_KEPT}."
+    if wait < 1:
+        return tr("It is tried again now.")
+    return tr("It is tried again in {time}.", time=span(wait))
+
+
+def _fate_if_refused(settings: Settings, endpoint: EndpointFacts, error: str) -> str:
+    """`delivery.probing` decides that. It never tests an event that is refused for its size."""
+    own = endpoint.set_aside_after
+    seconds = settings.set_aside_after if own is None else own
+    if seconds is None or error.startswith("HTTP 413"):
+        return tr("That goes on until the event is accepted or skipped.")
+    return tr(
+        "Once it has been refused for {time}, a later event is tried. If that is accepted, "
+        "this one is set aside and the others go on.",
+        time=span(seconds),
+    )

@@ -11,9 +11,9 @@ from ..base.text import name_and_line
 from ..delivery.hub import Caller
 from ..delivery.policy import backoff
 from ..errors import DatabaseUnavailable
+from .attempt_errors import for_customers
 from .context import Context
 from .endpoint_record import EndpointRecord
-from .health import for_customers
 from .records import Notice
 
 logger = logging.getLogger(__name__)

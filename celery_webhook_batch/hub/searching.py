@@ -14,6 +14,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..base import published
+from ..base.language import number, tr
 from ..errors import InvalidEvent
 from . import filters
 from .words import readable, words_of
@@ -72,7 +73,7 @@ def words_query(text: object) -> Query:
     parts = [f" {word} " for word in dict.fromkeys(words) if word]
     phrases = _phrases(_QUOTED.findall(typed))
     if len(parts) + len(phrases) > _MOST_WORDS:
-        raise InvalidEvent(f"A search takes at most {_MOST_WORDS} words or phrases.")
+        raise InvalidEvent(tr("A search takes at most {most} words or phrases.", most=_MOST_WORDS))
     return _id_query(typed) or Query(phrases=phrases, parts=parts)
 
 
@@ -126,7 +127,9 @@ def _words(event: str) -> str:
 
 def _typed(text: object) -> str:
     if len(typed := str(text).strip()) > LONGEST_QUERY:
-        raise InvalidEvent(f"A search takes at most {LONGEST_QUERY:,} characters.")
+        raise InvalidEvent(
+            tr("A search takes at most {most} characters.", most=number(LONGEST_QUERY))
+        )
     return typed
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ..base.encoding import AppId
+from ..base.language import tr
 from ..errors import InvalidEvent
 from . import browsing, recovering, searching
 from .context import Context
@@ -61,5 +62,5 @@ class RecordService(TenantService[EndpointRecord, StartedRecovery]):
     def event(self, event_id: str) -> LoggedEvent:
         found = self.events(text=event_id, limit=1) if searching.id_query(event_id).event_id else []
         if not found:
-            raise NotFound("There is no such event.")
+            raise NotFound(tr("There is no such event."))
         return found[0]

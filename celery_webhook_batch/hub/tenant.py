@@ -13,6 +13,7 @@ from ..config import secrets
 from ..delivery.composing import Unrenderable
 from ..errors import WrongState
 from . import endpoints, health, publishing, recovering, validation
+from .attempt_errors import for_customers
 from .context import Context
 from .endpoint_record import EndpointFacts, EndpointRecord, new_app_id
 from .endpoints import require_enabled, require_readable
@@ -218,7 +219,7 @@ class TenantService(ABC, Generic[E, R]):
 
     def explain(self, error: str) -> str:
         """An attempt's error, as far as this caller may read it."""
-        return error if self.staff else health.for_customers(error)
+        return error if self.staff else for_customers(error)
 
     def _record(self, app_id: str) -> EndpointRecord:
         found = self._hub.store.endpoints([app_id]) if app_id.isprintable() else []

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from ..base.concealing import conceals_variables
 from ..base.encoding import AppId, encode_event, is_endpoint_id
+from ..base.language import number, tr, tr_later
 from ..base.text import printable
 from ..config import catalogue, certificates, credentials, format_names, parsing, secrets
 from ..config.endpoint import clean_headers
@@ -34,6 +35,24 @@ LONGEST = {"url": 2048, "description": 255, "secret": 255, "notify_email": 254, 
 _MOST_PATTERNS, _MOST_PATHS, _FILTER_BYTES = 1000, 10, 8192
 _LONGEST_PATH = 200
 _METADATA_BYTES = 16_384
+#: How the sentence about a field that a customer sets begins.
+_SUBJECTS = {
+    "url": tr_later("The URL {problem}."),
+    "description": tr_later("The description {problem}."),
+    "event_types": tr_later("The list of event types {problem}."),
+    "filter": tr_later("The filter {problem}."),
+    "rate_limit": tr_later("The rate limit {problem}."),
+    "notify_email": tr_later("The address for notices {problem}."),
+    "headers": tr_later("The list of headers {problem}."),
+    "oauth2": tr_later("OAuth2 {problem}."),
+    "client_cert": tr_later("The client certificate {problem}."),
+    "ca_cert": tr_later("The CA certificate {problem}."),
+}
+
+
+def problem_with(field: str, error: ValueError) -> str:
+    subject = _SUBJECTS.get(field, f"The {field.replace('_', ' ')} {{problem}}.")
+    return tr(subject, problem=error)
 
 
 def clean_argument(what: str, clean: Callable[[Any], T], value: object) -> T:
@@ -79,7 +98,12 @@ def _patterns(settings: Settings, patterns: object) -> list[str]:
     if not isinstance(patterns, list | tuple | set | None):
         raise ValueError("must be a list of event types")
     if len(patterns or ()) > _MOST_PATTERNS:
-        raise ValueError(f"can be at most {_MOST_PATTERNS:,}; a pattern such as order.* is one")
+        raise ValueError(
+            tr(
+                "can be at most {most}; a pattern such as order.* is one",
+                most=number(_MOST_PATTERNS),
+            )
+        )
     clean = list(map(catalogue.clean_pattern, patterns or ()))
     for pattern in clean:
         catalogue.refuse_unknown(pattern, settings.event_types)
@@ -98,22 +122,28 @@ def _json_object(given: object, most_bytes: int) -> dict[str, Any] | None:
         text = ""
     if not text.startswith("{"):
         raise ValueError(
-            f'must be a JSON object such as {{"id": 7}}, of at most {most_bytes:,} bytes'
+            tr(
+                "must be a JSON object such as {example}, of at most {most} bytes",
+                example='{"id": 7}',
+                most=number(most_bytes),
+            )
         )
     if re.search(r"\\u(0000|d)", text.replace("\\\\", "")):  # PostgreSQL's JSON cannot hold these.
-        raise ValueError("cannot hold a NUL or half of a character")
+        raise ValueError(tr("cannot hold a NUL or half of a character"))
     return dict(json.loads(text))
 
 
 def _filter(given: object) -> dict[str, Any] | None:
     paths = filters.clean(_json_object(given, _FILTER_BYTES) or {})
     if len(paths) > _MOST_PATHS:
-        raise ValueError(f"takes at most {_MOST_PATHS} paths")
+        raise ValueError(tr("takes at most {most} paths", most=_MOST_PATHS))
     for path, values in paths.items():
         if len(path) > _LONGEST_PATH:
-            raise ValueError(f"takes paths of at most {_LONGEST_PATH} characters")
+            raise ValueError(tr("takes paths of at most {most} characters", most=_LONGEST_PATH))
         if not path or values == []:
-            raise ValueError(f"would let no event pass: {path!r} needs a path and a value")
+            raise ValueError(
+                tr("would let no event pass: {path} needs a path and a value", path=repr(path))
+            )
     return paths or None
 
 
@@ -150,7 +180,7 @@ def _url(settings: Settings, url: object) -> str:
     except ValueError:
         return text
     if not (settings.proxy or is_allowed(address, settings.allowed_networks)):
-        raise ValueError("must be a public address")
+        raise ValueError(tr("must be a public address"))
     return text
 
 
@@ -162,7 +192,7 @@ def _oauth2(settings: Settings, given: Any) -> dict[str, Any] | None:
     try:
         url = _url(settings, typed["token_url"])
     except ValueError as error:
-        raise ValueError(f"has a token_url that {error}") from None
+        raise ValueError(tr("has a token_url that {problem}", problem=error)) from None
     values = (url, client.client_id, client.client_secret, client.scope)
     params = {name: list(some) if some[1:] else some[0] for name, some in client.params}
     return {**dict(zip(keys, values, strict=True)), **({"params": params} if params else {})}
@@ -174,7 +204,7 @@ def _certificate(given: object) -> str | None:
     parts = given if isinstance(given, list | tuple) else [given]
     certificate = certificates.pasted_certificate("\n".join(map(parsing.text, parts)))
     if flaw := certificate.flaw():
-        raise ValueError(f"would be refused by any server: {flaw}")
+        raise ValueError(tr("would be refused by any server: {reason}", reason=flaw))
     return certificate.pem
 
 
@@ -186,7 +216,7 @@ def _address(given: object) -> str | None:
     except (ValueError, IndexError, HeaderParseError):
         domain = ""
     if not re.fullmatch(r"localhost|([\w-]+\.)+[\w-]{2,}", domain):
-        raise ValueError("must be one email address")
+        raise ValueError(tr("must be one email address"))
     return text
 
 
@@ -195,6 +225,8 @@ def _option(name: str, value: object) -> Any:
         return None
     parsed = PARSERS[name](value)
     if name == "rate_limit":  # As it was typed, since people read it again.
+        if not parsed and "/" in str(value):
+            raise ValueError(tr("must be above 0; leave it empty for no limit, or pause instead"))
         return "".join(str(value).lower().split())
     return list(parsed) if isinstance(parsed, tuple) else parsed
 
@@ -236,9 +268,11 @@ def clean_fields(
             if name in values:
                 clean[name] = cleaner(values[name])
                 if name in LONGEST and len(clean[name] or "") > LONGEST[name]:
-                    raise ValueError(f"is longer than {LONGEST[name]:,} characters")
+                    raise ValueError(
+                        tr("is longer than {most} characters", most=number(LONGEST[name]))
+                    )
         except ValueError as error:
-            problems[name] = f"The {name.replace('ca_', 'CA_').replace('_', ' ')} {error}."
+            problems[name] = problem_with(name, error)
     if problems:
         raise InvalidEndpoint(problems)
     return clean

@@ -81,7 +81,7 @@ class TestCommands:
             ("colour=hunter2", "cannot be set: colour"),
             ("secret=", "cannot be empty"),
             ("description=@~hunter2/x", "cannot be read"),
-            ("url=ftp://hunter2", "The url"),
+            ("url=ftp://hunter2", "The URL"),
         ],
     )
     def test_a_bad_field_changes_nothing(self, command, hub, field, message):

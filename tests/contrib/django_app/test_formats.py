@@ -95,7 +95,7 @@ def test_a_project_moves_over_and_no_receiver_notices(site, monkeypatch, capsys)
             editor.delete_model(Hook)
     assert (
         capsys.readouterr().out
-        == "Hook 401 was not imported: The url must be a public address.\n" * 2
+        == "Hook 401 was not imported: The URL must be a public address.\n" * 2
     )
     assert WebhookEndpoint.objects.count() == 400
     assert WebhookEndpoint.objects.get(metadata__old_id=7).tenant == "7"

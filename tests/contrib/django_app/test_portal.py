@@ -13,7 +13,7 @@ from celery_webhook_batch.contrib.django import TenantWebhooks, portal_link, pub
 from celery_webhook_batch.contrib.django.models import WebhookEndpoint
 from celery_webhook_batch.contrib.django.portal.urls import urlpatterns
 from celery_webhook_batch.contrib.django.service import LimitReached
-from celery_webhook_batch.hub import actions, health
+from celery_webhook_batch.hub import actions, attempt_errors
 from celery_webhook_batch.hub.records import digest
 from harness.processes import wait_until
 from tests.contrib.django_app.helpers import Customer, data, deliver, filled_in, url
@@ -209,7 +209,7 @@ def test_limits(make_endpoint):
     ],
 )
 def test_internal_errors_stay_internal(error):
-    assert "internal" not in health.for_customers(error)
+    assert "internal" not in attempt_errors.for_customers(error)
 
 
 def test_pages_load_without_redis_and_do_not_name_it(site, stuck):

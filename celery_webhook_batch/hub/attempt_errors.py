@@ -1,0 +1,47 @@
+"""Says what went wrong in an attempt, as far as a customer may know it."""
+
+import re
+
+from ..base.language import number, tr, tr_later
+
+OURS = tr_later("a problem on the sender's side")
+#: The part of an error that is about the customer's own server. All else may be internal.
+_THEIRS = re.compile(
+    r"(the OAuth2 token request failed: )?"
+    r"(HTTP \d+.*|(timed out|DNS lookup failed|connection failed|TLS|the response)[^(]*)"
+)
+#: Errors are stored in English. These are their usual parts; a rarer one stays as it is.
+_PARTS = {
+    tr_later("the OAuth2 token request failed"),
+    tr_later("DNS lookup failed"),
+    tr_later("Name or service not known"),
+    tr_later("timed out"),
+    tr_later("connection failed"),
+    tr_later("Connection refused"),
+    tr_later("Connection reset by peer"),
+    tr_later("No route to host"),
+    tr_later("the connection was closed with no response"),
+    tr_later("TLS failed"),
+    tr_later("TLS certificate refused"),
+    tr_later("certificate has expired"),
+    tr_later("self-signed certificate"),
+    tr_later("unable to get local issuer certificate"),
+    tr_later("the response has no valid status"),
+    tr_later("the response's headers are too long"),
+}
+
+
+def for_customers(error: str) -> str:
+    """Without our addresses, paths and settings."""
+    if "refused to connect to" in error:
+        return tr("the address is not a public one")
+    if not (theirs := _THEIRS.match(error)):
+        return tr(OURS)
+    return ": ".join(map(_translated, theirs[0].strip().split(": ")))
+
+
+def _translated(part: str) -> str:
+    if found := re.fullmatch(r"timed out after (\d+)(\.\d+)? s", part):
+        seconds = float(found[1] + found[2]) if found[2] else int(found[1])
+        return tr("timed out after {seconds} s", seconds=number(seconds))
+    return tr(part) if part in _PARTS else part
