@@ -60,7 +60,7 @@ def events() -> None:
 @click.option("--tenant")
 @click.option("--type", "event_type")
 @click.option("--endpoint", metavar="APP")
-@click.option("--state", help="waiting, delivered, set_aside or not_sent.")
+@click.option("--state", help="waiting, delivered, set_aside, not_sent or dismissed.")
 @click.option("--data", metavar="JSON", help='Values in its data, as in {"shop.id": 7}.')
 @click.option("--since", callback=_time, help=_TIME_HELP)
 @click.option("--until", callback=_time)
@@ -140,7 +140,7 @@ def recover(app_id: str, since: Any, until: Any, everything: bool, as_json: bool
         if as_json:
             print_json({"app_id": name, "events": total})
         else:
-            say(f"{plural(total, 'event')} will be sent.{when_sent(service, name)}")
+            say(f"{plural(total, 'event')} will be sent. {when_sent(service, name)}".strip())
 
 
 def _reach(found: Erased) -> list[str]:

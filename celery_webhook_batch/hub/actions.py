@@ -1,15 +1,17 @@
 """The buttons on an endpoint's page: when each applies, what it warns of, and what it did."""
 
 from collections.abc import Callable, Iterable
-from datetime import timedelta
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from .. import operations
+from ..base.language import number, tr, tr_count, tr_later
+from ..base.text import sentences
 from ..config.settings import Settings
 from ..errors import WrongState
 from .context import Context
 from .endpoint_record import EndpointFacts
+from .endpoints import require_enabled
 from .formats import guide
 from .health import Health
 from .records import digest
@@ -18,11 +20,15 @@ from .tenant import TenantService
 Service = TenantService[Any, Any]
 
 _DAY = 86400
-DONE_ALREADY = "That was done a moment ago, and was not done twice."
-SAME_EVENT_ID = "It keeps its event id, so a receiver that remembers that id will drop it."
+DONE_ALREADY = tr_later("That was done a moment ago, and was not done twice.")
+SAME_EVENT_ID = tr_later(
+    "It keeps its event id, so a receiver that remembers that id will drop it."
+)
 
 
 class Action(NamedTuple):
+    """Its texts are translated where they are shown. Those that only staff see are not."""
+
     label: str
     applies: Callable[[EndpointFacts, Health], object]
     #: Returns what happened, in words.
@@ -44,29 +50,63 @@ def is_confirmed_first(hub: Context, token: str | None) -> bool:
 def when_sent(service: Service, app_id: str) -> str:
     """To be added to the news that events are on their way."""
     is_held = service.health(app_id).state in ("paused", "gone")
-    return " Nothing is sent until the endpoint is resumed." if is_held else ""
+    return tr("Nothing is sent until the endpoint is resumed.") if is_held else ""
+
+
+def will_be_sent(service: Service, app_id: str, count: int) -> str:
+    sent = tr_count(
+        "{count} event will be sent.", "{count} events will be sent, oldest first.", count
+    )
+    return sentences(sent, when_sent(service, app_id))
+
+
+def skipped(service: Service, change: operations.Change) -> str:
+    text = tr_count("{count} event was set aside.", "{count} events were set aside.", change.events)
+    if change.deferred:
+        text = tr("An attempt is under way. If it fails, its events are set aside.")
+    return sentences(text, when_sent(service, change.app_id))
+
+
+def tested(attempt: operations.Attempt) -> str:
+    if attempt.status is None:
+        return tr("It failed: {error}.", error=(attempt.error or "").rstrip("."))
+    seconds = number(round(attempt.duration, 2))
+    return tr(
+        "It answered HTTP {status} after {seconds} s.", status=attempt.status, seconds=seconds
+    )
 
 
 def _calling(method: str, done: str, *arguments: object) -> Callable[[Service, str], str]:
     def run(service: Service, app_id: str) -> str:
         getattr(service, method)(app_id, *arguments)
-        return done
+        return tr(done)
 
     return run
 
 
 def _enable(service: Service, app_id: str) -> str:
     service.enable(app_id)
-    missed, done = service.health(app_id).not_sent, "Enabled."
-    if missed != 0:
-        events = count_of_events(missed) if missed else "events"
-        done += f" It missed {events} while it was disabled, which you can recover."
-    return done + when_sent(service, app_id)
+    left = ""
+    if missed := service.health(app_id).not_sent:
+        left = tr_count(
+            "It missed {count} event while it was disabled, which you can still send.",
+            "It missed {count} events while it was disabled, which you can still send.",
+            missed,
+        )
+    return sentences(tr("Enabled."), left, when_sent(service, app_id))
 
 
-def _recover(service: Service, app_id: str) -> str:
-    total = service.recover(app_id, service.endpoint(app_id).created_at - timedelta(days=1)).total
-    return f"{count_of_events(total)} will be sent, oldest first.{when_sent(service, app_id)}"
+def _catch_up(service: Service, app_id: str) -> str:
+    count = service.enable(app_id, catch_up=True)
+    then = will_be_sent(service, app_id, count) if count else when_sent(service, app_id)
+    return sentences(tr("Enabled."), then)
+
+
+def _send_missed(service: Service, app_id: str) -> str:
+    require_enabled(service.endpoint(app_id))
+    if not (count := service.enable(app_id, catch_up=True)):
+        raise WrongState(tr("No missed events are left to send."))
+    return will_be_sent(service, app_id, count)
 
 
 def _hold(service: Service, app_id: str) -> str:
@@ -74,25 +114,16 @@ def _hold(service: Service, app_id: str) -> str:
     return "Only staff can start it again."
 
 
-def _replay(service: Service, app_id: str) -> str:
-    return (
-        f"{count_of_events(service.replay(app_id))} will be sent again.{when_sent(service, app_id)}"
-    )
-
-
-def _unblocking(operation: str, fate: str) -> Callable[[Service, str], str]:
-    def run(service: Service, app_id: str) -> str:
-        try:
-            change = getattr(operations, operation)(service.endpoint(app_id).app_id)
-        except WrongState:
-            raise WrongState("No request is stuck just now.") from None
-        text = f"{count_of_events(change.events)} will be {fate}"
-        text += ", if the attempt in flight fails." if change.deferred else "."
-        if change.maybe_accepted and operation == "split":
-            text += " An earlier attempt got no answer, so the endpoint may get them twice."
-        return text + when_sent(service, app_id)
-
-    return run
+def _split(service: Service, app_id: str) -> str:
+    try:
+        change = operations.split(service.endpoint(app_id).app_id)
+    except WrongState:
+        raise WrongState("No request is stuck just now.") from None
+    text = f"{count_of_events(change.events)} will be sent one to a request"
+    text += ", if the attempt in flight fails." if change.deferred else "."
+    if change.maybe_accepted:
+        text += " An earlier attempt got no answer, so the endpoint may get them twice."
+    return sentences(text, when_sent(service, app_id))
 
 
 def _is_stuck(endpoint: EndpointFacts, health: Health) -> bool:
@@ -101,31 +132,43 @@ def _is_stuck(endpoint: EndpointFacts, health: Health) -> bool:
 
 ACTIONS = {
     "retry": Action(
-        "Retry now", lambda _, health: health.state == "failing", _calling("retry", "Retrying now.")
+        tr_later("Retry now"),
+        lambda _, health: health.state == "failing",
+        _calling("retry", tr_later("Retrying now.")),
     ),
     "resume": Action(
-        "Resume",
+        tr_later("Resume"),
         lambda _, health: health.state in ("paused", "gone"),
-        _calling("resume", "Resumed. The waiting events are sent in order."),
+        _calling("resume", tr_later("Resumed. The waiting events are sent in order.")),
     ),
-    "enable": Action("Enable", lambda endpoint, _: not endpoint.enabled, _enable),
+    "catch-up": Action(
+        tr_later("Enable, and send the missed events first"),
+        lambda endpoint, _: not endpoint.enabled,
+        _catch_up,
+    ),
+    "enable": Action(
+        tr_later("Enable, and send only new events"),
+        lambda endpoint, _: not endpoint.enabled,
+        _enable,
+    ),
     "recover": Action(
-        "Recover the missed events",
+        tr_later("Send the missed events"),
         lambda endpoint, health: endpoint.enabled and health.not_sent,
-        _recover,
-        "The events from while it was disabled are sent, oldest first. So are any that are set "
-        "aside. Events that were published since may have arrived before them.",
-        is_for_staff=True,  # A customer has a form for it.
+        _send_missed,
+        tr_later(
+            "The events from while it was disabled are sent, oldest first. Events that were "
+            "published since may have arrived before them."
+        ),
     ),
     "replay": Action(
-        "Send set-aside events again",
+        tr_later("Send set-aside events again"),
         lambda endpoint, health: endpoint.enabled and health.has_set_aside,
-        _replay,
+        lambda service, app_id: will_be_sent(service, app_id, service.replay(app_id)),
     ),
     "split": Action(
         "Split the stuck request",
         _is_stuck,
-        _unblocking("split", "sent one to a request"),
+        _split,
         "Its events go one to a request, under new webhook ids. If an earlier attempt timed out, "
         "the endpoint may have accepted it, and would then get these events twice.",
         is_for_staff=True,
@@ -133,21 +176,25 @@ ACTIONS = {
     "skip": Action(
         "Set the stuck request aside",
         _is_stuck,
-        _unblocking("skip", "set aside"),
+        lambda service, app_id: skipped(service, service.skip(app_id)),
         "Its events are kept, and later ones go ahead of them. You can send them again afterwards.",
-        is_for_staff=True,
+        is_for_staff=True,  # A customer skips the one event that is refused.
     ),
     "pause": Action(
-        "Pause",
+        tr_later("Pause"),
         lambda _, health: health.state not in ("paused", "disabled"),
-        _calling("pause", "Paused. New events are kept, and are sent when it is resumed."),
+        _calling(
+            "pause", tr_later("Paused. New events are kept, and are sent when it is resumed.")
+        ),
     ),
     "disable": Action(
-        "Disable",
+        tr_later("Disable"),
         lambda endpoint, _: endpoint.enabled,
-        _calling("disable", "Disabled. New events are not sent."),
-        "New events are not sent to a disabled endpoint, even after it is enabled again, unless "
-        "you recover them. To have them kept and sent later, pause it instead.",
+        _calling("disable", tr_later("Disabled. New events are not sent.")),
+        tr_later(
+            "New events are not sent to a disabled endpoint. When you enable it again, you can "
+            "have those sent that are still in the history. To keep all of them, pause it instead."
+        ),
     ),
     "hold": Action(
         "Keep the customer from starting it",
@@ -156,47 +203,61 @@ ACTIONS = {
         is_for_staff=True,
     ),
     "rotate": Action(
-        "Rotate the secret",
+        tr_later("Rotate the secret"),
         lambda *_: True,
-        _calling("rotate_secret", "It has a new secret. The old one is used too for 24 hours."),
-        "Requests are signed with both the new and the old secret for 24 hours, which leaves time "
-        "to update the receiver.",
+        _calling(
+            "rotate_secret", tr_later("It has a new secret. The old one is used too for 24 hours.")
+        ),
+        tr_later(
+            "Requests are signed with both the new and the old secret for 24 hours, which leaves "
+            "time to update the receiver."
+        ),
     ),
     "rotate-now": Action(
-        "Replace a leaked secret",
+        tr_later("Replace a leaked secret"),
         lambda *_: True,
-        _calling("rotate_secret", "It has a new secret. The old one is no longer used.", 0),
-        "The old secret ends now. The receiver will refuse requests until it has the new one, and "
-        "their events wait meanwhile.",
+        _calling(
+            "rotate_secret", tr_later("It has a new secret. The old one is no longer used."), 0
+        ),
+        tr_later(
+            "The old secret ends now. The receiver will refuse requests until it has the new one, "
+            "and their events wait meanwhile."
+        ),
     ),
     "to-ed25519": Action(
-        "Switch to a public key",
+        tr_later("Switch to a public key"),
         lambda endpoint, _: not endpoint.uses_ed25519 and find_spec("cryptography"),
         _calling(
             "rotate_secret",
-            "It has an ed25519 key. The old secret is used too for 24 hours.",
+            tr_later("It has an ed25519 key. The old secret is used too for 24 hours."),
             _DAY,
             True,
         ),
-        "Requests are then signed with ed25519, and the receiver needs only a public key. Check "
-        "that its library can verify that. The old secret is used too for 24 hours.",
+        tr_later(
+            "Requests are then signed with ed25519, and the receiver needs only a public key. "
+            "Check that its library can verify that. The old secret is used too for 24 hours."
+        ),
     ),
     "to-shared": Action(
-        "Switch to a shared secret",
+        tr_later("Switch to a shared secret"),
         lambda endpoint, _: endpoint.uses_ed25519,
         _calling(
             "rotate_secret",
-            "It has a shared secret. The old key is used too for 24 hours.",
+            tr_later("It has a shared secret. The old key is used too for 24 hours."),
             _DAY,
             False,
         ),
-        "Requests are then signed with HMAC-SHA256. The old key is used too for 24 hours.",
+        tr_later(
+            "Requests are then signed with HMAC-SHA256. The old key is used too for 24 hours."
+        ),
     ),
     "end-old": Action(
-        "End the old secret now",
+        tr_later("End the old secret now"),
         lambda endpoint, _: endpoint.old_secrets_end,
-        _calling("end_old_secrets", "The old secret is no longer used."),
-        "A receiver that has only the old secret will refuse requests until it has the new one.",
+        _calling("end_old_secrets", tr_later("The old secret is no longer used.")),
+        tr_later(
+            "A receiver that has only the old secret will refuse requests until it has the new one."
+        ),
     ),
 }
 SECRET_ACTIONS = ("rotate", "rotate-now", "to-ed25519", "to-shared", "end-old")
@@ -207,7 +268,7 @@ def warning(settings: Settings, name: str, endpoints: Iterable[EndpointFacts]) -
     notes = {
         guide(settings, one.format_name).rotation_note for one in endpoints if name == "rotate"
     }
-    return " ".join(filter(None, [ACTIONS[name].warning, *sorted(notes)]))
+    return sentences(tr(ACTIONS[name].warning), *sorted(notes))
 
 
 def offered(

@@ -12,9 +12,11 @@ from typing import Any, Literal, NamedTuple
 
 from ..base.entries import Row
 
-State = Literal["waiting", "delivered", "set_aside", "not_sent"]
+State = Literal["waiting", "delivered", "set_aside", "not_sent", "dismissed"]
 #: The states in which an event is kept, however old it is.
 OWED: tuple[State, ...] = ("waiting", "set_aside")
+#: The states of an event that was sent again, and has not been accepted since.
+UNDELIVERED: tuple[State, ...] = (*OWED, "dismissed")
 
 
 def digest(*parts: str) -> str:
@@ -120,12 +122,16 @@ class Recovery:
     #: The places in the log of the last event that has been put in line, and of the last of all.
     position: int = 0
     last: int = 0
+    #: It leaves the events that are set aside alone.
+    only_missed: bool | None = None
     #: The store sets it.
     id: int = 0
 
     @property
     def states(self) -> list[State]:
         """Those of the deliveries that it sends."""
+        if self.only_missed:
+            return ["not_sent"]
         return (
             ["not_sent", "set_aside", "delivered"] if self.everything else ["not_sent", "set_aside"]
         )

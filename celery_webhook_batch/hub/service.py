@@ -21,7 +21,7 @@ class StartedRecovery(Recovery):
 
     def remaining(self) -> int:
         """How many of its events have yet to be delivered or set aside."""
-        return recovering.remaining(self.hub, self)
+        return recovering.progress(self.hub, self).remaining
 
 
 class RecordService(TenantService[EndpointRecord, StartedRecovery]):

@@ -154,6 +154,9 @@ class Events(Protocol):
     def not_sent(self, app_ids: Collection[str]) -> dict[str, int]:
         """How many events each has missed while it was disabled."""
 
+    def first_published(self, app_id: str, state: State) -> datetime | None:
+        """When the first event that is in that state there was published."""
+
     def settle(self, fates: Sequence[Fate]) -> list[Fate]:
         """One that waits in a later generation stays so. Only one that waits is set aside.
 
@@ -163,8 +166,12 @@ class Events(Protocol):
     def send_again(self, app_id: str, event_id: str | None = None) -> int:
         """Have that delivery wait again, unless it does; or else all that are set aside.
 
-        Each gets a new generation, and is a replay if it was set aside. Returns how many.
+        Each gets a new generation, and is a replay if it was set aside or dismissed. Returns how
+        many.
         """
+
+    def dismiss(self, app_id: str, event_id: str) -> bool:
+        """That delivery, if it is set aside or not sent."""
 
     def hold_events(self, event_ids: Collection[str]) -> tuple[dict[str, int], set[str]]:
         """Keep them from being deleted until the transaction ends. It waits for no lock.
@@ -197,8 +204,10 @@ class Recoveries(Protocol):
     def advance_recovery(self, recovery: Recovery, spared_from: datetime, most: int) -> Recovery:
         """Have its next deliveries wait again, unless another caller has done so or locks one."""
 
-    def recovery_progress(self, recovery: Recovery) -> tuple[Recovery, int]:
-        """The recovery as it is now, and how many that it has put in line still wait."""
+    def last_recovery(self, app_id: str) -> Recovery | None: ...
+
+    def recovery_progress(self, recovery: Recovery) -> tuple[Recovery, dict[State, int]]:
+        """The recovery as it is now; and of those that it has put in line, the `UNDELIVERED`."""
 
 
 class History(Protocol):
@@ -279,6 +288,14 @@ class Chores(Protocol):
 
     def take_turn(self, key: str, most: int, seconds: float) -> bool:
         """Count an action, unless `most` with this key were counted in that time."""
+
+    def give_turn_back(self, key: str) -> None:
+        """Forget the last action that was counted with this key."""
+
+    def revoke_links(self, key: str, until: float) -> None:
+        """Those that were made until then, in seconds since the epoch."""
+
+    def links_revoked_until(self, key: str) -> float | None: ...
 
     def prune_events(self, before: datetime, look_again_from: datetime) -> bool:
         """Delete a page of old events that are owed to nobody. False if there was none to look at.

@@ -1,6 +1,9 @@
 """The rules for what a tenant, or staff on its behalf, may do."""
 
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, Generic, TypeVar
@@ -8,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from .. import operations
 from ..base.concealing import conceals_variables
 from ..base.encoding import AppId
-from ..base.text import span
+from ..base.language import tr, tr_count, tr_later
 from ..config import secrets
 from ..delivery.composing import Unrenderable
 from ..errors import WrongState
@@ -20,7 +23,9 @@ from .endpoints import require_enabled, require_readable
 from .errors import InvalidEndpoint, LimitReached, NotFound
 from .formats import format_choices
 from .health import Health
+from .limits import turn
 from .records import Recovery, digest
+from .searching import published_id
 
 E = TypeVar("E", bound=EndpointFacts)
 R = TypeVar("R")
@@ -38,7 +43,7 @@ _STAFFS_FIELDS = {
     "secret",
     "enabled",
 }
-_HELD = "Our staff have stopped this endpoint. Please ask them about it."
+_HELD = tr_later("Our staff have stopped this endpoint. Please ask them about it.")
 _MOST_OLD_SECRETS = 4
 
 
@@ -98,7 +103,13 @@ class TenantService(ABC, Generic[E, R]):
             found = hub.store.endpoints_of(self.tenant, lock=True)
             others = [one for one in found if one.creation_digest != key and self._may_see(one)]
             if len(others) >= self.most_endpoints and not self.staff:
-                raise LimitReached(f"You can have at most {self.most_endpoints} endpoints.")
+                raise LimitReached(
+                    tr_count(
+                        "You can have at most {count} endpoint.",
+                        "You can have at most {count} endpoints.",
+                        self.most_endpoints,
+                    )
+                )
             return self._shown(hub.store.add_endpoint(endpoint))
 
     @conceals_variables
@@ -124,32 +135,54 @@ class TenantService(ABC, Generic[E, R]):
         elif self.health(app_id).state in ("paused", "gone"):  # Only Redis knows of it.
             operations.resume(app_id, app=self._hub.runtime.celery_app)
         else:
-            raise WrongState("This endpoint is not paused.")
+            raise WrongState(tr("This endpoint is not paused."))
 
     def disable(self, app_id: str) -> None:
-        """Record new events as not sent, for `recover`."""
+        """Record new events as not sent, for `enable` or `recover` to send."""
         self._steer(app_id, enabled=False, disabled_by=self._person)
 
-    def enable(self, app_id: str) -> None:
-        self._steer(app_id, enabled=True)
+    def enable(self, app_id: str, catch_up: bool = False) -> int:
+        """With `catch_up`, what it missed goes before any new event. Returns how many that is."""
+        hub, app_id = self._hub, self._unless_held(app_id).app_id
+        if not catch_up:
+            self._change(app_id, enabled=True)
+            return 0
+        is_free = not hub.store.first_published(app_id, "not_sent")
+        # One transaction, so that no worker finds it enabled and without the recovery.
+        with self._turn("recoveries", is_free=is_free), hub.store.atomic():
+            self._change(app_id, enabled=True)
+            return recovering.catch_up(hub, app_id).total
 
     def retry(self, app_id: str) -> None:
         """Try a failing endpoint now."""
         require_enabled(self._record(app_id))
-        self._count("retries and resends")
-        try:
-            operations.retry(app_id, app=self._hub.runtime.celery_app)
-        except WrongState:
-            raise WrongState("No request is waiting to be tried again just now.") from None
+        with self._turn("retries and resends"):
+            try:
+                operations.retry(app_id, app=self._hub.runtime.celery_app)
+            except WrongState:
+                raise WrongState(tr("No request is waiting to be tried again just now.")) from None
+
+    def skip(self, app_id: str, event_id: str | None = None) -> operations.Change:
+        """Set the stuck request aside, so that later ones go. With `event_id`, only that event."""
+        require_enabled(self._unless_held(app_id))
+        celery_app = self._hub.runtime.celery_app
+        live = operations.status(app_id, app=celery_app)
+        if event_id and event_id != published_id(live.refused_event or ""):
+            raise WrongState(tr("That event no longer holds up the others."))
+        with self._turn("retries and resends"):
+            try:
+                return operations.skip(app_id, webhook_id=live.webhook_id, app=celery_app)
+            except WrongState:
+                raise WrongState(tr("No request is stuck just now.")) from None
 
     def replay(self, app_id: str) -> int:
         """Have the events that were set aside wait again. Returns how many."""
         require_enabled(self._record(app_id))
-        self._count("recoveries")
-        try:
-            return operations.replay(app_id, app=self._hub.runtime.celery_app).events
-        except WrongState:
-            raise WrongState("No events are set aside.") from None
+        with self._turn("recoveries"):
+            try:
+                return operations.replay(app_id, app=self._hub.runtime.celery_app).events
+            except WrongState:
+                raise WrongState(tr("No events are set aside.")) from None
 
     def rotate_secret(
         self,
@@ -163,7 +196,7 @@ class TenantService(ABC, Generic[E, R]):
             and endpoint.old_secrets_end
             and len(endpoint.retired_secrets) >= _MOST_OLD_SECRETS
         ):
-            raise LimitReached("Too many old secrets are still in use. End those first.")
+            raise LimitReached(tr("Too many old secrets are still in use. End those first."))
         return endpoints.rotate_secret(self._hub, app_id, grace, ed25519).secret
 
     def end_old_secrets(self, app_id: str) -> None:
@@ -174,17 +207,18 @@ class TenantService(ABC, Generic[E, R]):
     ) -> operations.Attempt:
         """Send `webhook.ping`, or the catalogue's example of a type, and wait for the answer."""
         endpoint = require_enabled(self._unless_held(app_id))
-        self._count("test events")
+        celery_app = self._hub.runtime.celery_app
         try:
             event = publishing.example_event(self._hub.settings, endpoint, event_type)
         except ValueError as error:
-            raise WrongState(f"The event type {error}.") from None
-        celery_app = self._hub.runtime.celery_app
+            raise WrongState(tr("The event type {problem}.", problem=error)) from None
         try:
-            got = operations.ping(app_id, event=event, timeout=timeout, app=celery_app)
+            with self._turn("test events"):
+                got = operations.ping(app_id, event=event, timeout=timeout, app=celery_app)
         except Unrenderable as error:
-            why = f": {str(error).rstrip('.')}" if self.staff else ""
-            raise WrongState(f"The endpoint's format cannot make that test event{why}.") from None
+            text = tr("The endpoint's format cannot make that test event.")
+            why = f"{text[:-1]}: {str(error).rstrip('.')}."
+            raise WrongState(why if self.staff else text) from None
         return replace(got, error=self.explain(got.error)) if got.error else got
 
     def recover(
@@ -197,25 +231,30 @@ class TenantService(ABC, Generic[E, R]):
     ) -> R:
         hub = self._hub
         require_enabled(self._record(app_id))
-        self._count("recoveries")
-        recovery = recovering.start(
-            hub, app_id, since, until or hub.store.now(), everything=everything
-        )
+        with self._turn("recoveries") as give_back:
+            end = until or hub.store.now()
+            recovery = recovering.start(hub, app_id, since, end, everything=everything)
+            if not recovery.total:
+                give_back()
         return self._as_recovery(recovery)
 
     def send_again(self, event_id: str, app_id: str) -> None:
         """In a new request, with the same event id."""
-        hub = self._hub
-        found = hub.store.events([event_id]) if event_id.isprintable() else []
-        endpoint = self._record(app_id)
-        if not found or not (found[0].tenant == self.tenant or endpoint.all_tenants):
-            raise NotFound("There is no such event.")
-        if require_enabled(endpoint).app_id not in hub.store.states(event_id):
-            raise NotFound("That event was not meant for this endpoint.")
-        self._count("retries and resends")
-        if not hub.store.send_again(app_id, event_id):
-            raise WrongState("That event is already waiting to be sent.")
-        hub.wake_after_commit([app_id])
+        require_enabled(self._meant_for(event_id, app_id))
+        with self._turn("retries and resends"):
+            if not self._hub.store.send_again(app_id, event_id):
+                raise WrongState(tr("That event is already waiting to be sent."))
+        self._hub.wake_after_commit([app_id])
+
+    def dismiss(self, event_id: str, app_id: str) -> None:
+        """Give up an event that is set aside or was not sent. Only `send_again` sends it then."""
+        self._meant_for(event_id, app_id)
+        if not self._hub.store.dismiss(app_id, event_id):
+            raise WrongState(tr("Only an event that is set aside or not sent can be dismissed."))
+
+    def revoke_links(self) -> None:
+        """Withdraw all links to the tenant's portal so far, and end the visits that they began."""
+        self._hub.store.revoke_links(digest(self.tenant), time.time())
 
     def explain(self, error: str) -> str:
         """An attempt's error, as far as this caller may read it."""
@@ -224,8 +263,17 @@ class TenantService(ABC, Generic[E, R]):
     def _record(self, app_id: str) -> EndpointRecord:
         found = self._hub.store.endpoints([app_id]) if app_id.isprintable() else []
         if not found or not self._may_see(found[0]):
-            raise NotFound("There is no such endpoint.")
+            raise NotFound(tr("There is no such endpoint."))
         return found[0]
+
+    def _meant_for(self, event_id: str, app_id: str) -> EndpointRecord:
+        found = self._hub.store.events([event_id]) if event_id.isprintable() else []
+        endpoint = self._record(app_id)
+        if not found or not (found[0].tenant == self.tenant or endpoint.all_tenants):
+            raise NotFound(tr("There is no such event."))
+        if app_id not in self._hub.store.states(event_id):
+            raise NotFound(tr("That event was not meant for this endpoint."))
+        return endpoint
 
     def _may_see(self, endpoint: EndpointRecord) -> bool:
         return self.staff if endpoint.all_tenants else endpoint.tenant == self.tenant
@@ -245,18 +293,22 @@ class TenantService(ABC, Generic[E, R]):
     def _unless_held(self, app_id: str) -> EndpointRecord:
         endpoint = self._record(app_id)
         if not self.staff and health.of(self._hub, [endpoint], staff=False)[0].is_held_by_staff:
-            raise WrongState(_HELD)
+            raise WrongState(tr(_HELD))
         return endpoint
 
     def _steer(self, app_id: str, **fields: Any) -> None:
+        self._change(self._unless_held(app_id).app_id, **fields)
+
+    def _change(self, app_id: str, **fields: Any) -> None:
         def unless_held_meanwhile(endpoint: EndpointRecord) -> dict[str, Any]:
             if not self.staff and health.is_held_by_staff(endpoint):
-                raise WrongState(_HELD)
+                raise WrongState(tr(_HELD))
             return fields
 
-        endpoints.change(self._hub, self._unless_held(app_id).app_id, unless_held_meanwhile)
+        endpoints.change(self._hub, app_id, unless_held_meanwhile)
 
-    def _count(self, kind: str) -> None:
-        most, seconds = self.limits[kind]
-        if not (self.staff or self._hub.store.take_turn(digest(self.tenant, kind), most, seconds)):
-            raise LimitReached(f"The limit is {most} {kind} in {span(seconds)}. Try again later.")
+    def _turn(
+        self, kind: str, *, is_free: bool = False
+    ) -> AbstractContextManager[Callable[[], None]]:
+        limit = None if self.staff or is_free else self.limits[kind]
+        return turn(self._hub, self.tenant, kind, limit)

@@ -65,10 +65,10 @@ def split(app_id: AppId, *, app: Celery | None = None) -> Change:
     return _act("split", *known_app(app_id, app))
 
 
-def skip(app_id: AppId, *, app: Celery | None = None) -> Change:
-    """Make the stuck batch a dead letter, and send the next."""
+def skip(app_id: AppId, *, webhook_id: str | None = None, app: Celery | None = None) -> Change:
+    """Make the stuck batch a dead letter, and send the next. With `webhook_id`, only that one."""
     runtime, name = known_app(app_id, app)
-    change = _act("skip", runtime, name)
+    change = _act("skip", runtime, name, id=webhook_id)
     # The next flush would do it, but a paused app has none.
     runtime.user_context.as_task(partial(settle_here, runtime, name, Ending()))
     return change

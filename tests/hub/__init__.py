@@ -10,5 +10,5 @@ A store's own test module imports all names from each suite here, and has these 
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"tests.hub.{name}_suite" for name in ("commands", "finding", "model", "store"))
+    *(f"tests.hub.{name}_suite" for name in ("commands", "finding", "model", "service", "store"))
 )

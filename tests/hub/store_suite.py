@@ -214,7 +214,10 @@ class TestStoredRecoveries:
         assert (recovery.total, store.running_recoveries([endpoint.app_id])) == (4, [recovery])
         further = store.advance_recovery(recovery, now, 3)
         assert store.advance_recovery(recovery, now, 3) == recovery
-        assert store.recovery_progress(recovery) == (further, 3)
+        assert store.recovery_progress(recovery) == (
+            further,
+            {"waiting": 3, "set_aside": 0, "dismissed": 0},
+        )
         store.advance_recovery(further, now, 3)
         assert [one.row.event_id for one in waiting(store, endpoint)] == [ids[0], *ids[2:]]
         assert store.running_recoveries([endpoint.app_id]) == []

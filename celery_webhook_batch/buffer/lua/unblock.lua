@@ -1,5 +1,5 @@
 -- Skips or splits the stuck batch. If an attempt is in flight, that happens when it fails.
--- Arguments: request, which is 'skip' or 'split'.
+-- Arguments: request, which is 'skip' or 'split'; and perhaps id, if no other batch is meant.
 -- Replies 'done' or 'deferred' with id, events, maybe_accepted, ticket and paused; or 'not_stuck'.
 --@include _wave
 --@include _mending
@@ -8,6 +8,7 @@ local wave = read_wave()
 local is_unrendered = redis.call('HEXISTS', batch_key, 'unrendered') == 1
 if not wave or (number('failures') == 0 and not is_unrendered) then return reply('not_stuck') end
 local batch = read_batches(wave)[1]
+if args.id and args.id ~= batch.id then return reply('not_stuck') end
 
 run_even_if_full()
 if state.paused == 'exhausted' then clear_state('paused') end -- Its cause is being removed.

@@ -111,6 +111,7 @@ class Tables:
                 endpoint_id=String(35), since=time, until=time, everything=Boolean, created_at=time,
                 total=BigInteger, position=BigInteger, last=BigInteger, in_line=BigInteger,
             ),
+            optional=dict(only_missed=Boolean),
             indexes=["endpoint_id"],
         )  # fmt: skip
         self.requests = self._table(
@@ -158,6 +159,9 @@ class Tables:
         )
         self.actions = self._table(
             "limitedaction", dict(digest=String(32), at=time), indexes=["digest"]
+        )
+        self.revocations = self._table(
+            "linkrevocation", dict(digest=String(32), until=Double), indexes=["digest"]
         )
 
     def _table(

@@ -67,7 +67,7 @@ def buttons(page):
 def test_only_actions_that_apply_are_offered_and_they_say_what_will_happen(stuck, site):
     client = client_with()
     page = act(client, stuck, "test")
-    assert ("HTTP 500, in" in page, "No worker seems" in page) == (True, True)
+    assert ("HTTP 500 after" in page, "No worker seems" in page) == (True, True)
     assert buttons(page) == {"test", "retry", "split", "skip", "pause", "disable"}
     assert "paused by staff" in act(client, stuck, "pause")
     assert "twice" in act(client, stuck, "split")

@@ -55,7 +55,7 @@ def test_both_stores_have_the_same_columns_and_indexes(tmp_path):
             for name, (kind, *rest) in columns.items():
                 is_json = type(metadata.tables[table].c[name].type).__name__ == "JSON"
                 columns[name] = (str if is_json else kind, *rest)
-    assert len(expected) == 13
+    assert len(expected) == 14
     for table in {*expected, *found}:
         assert found[table] == expected[table], table
     djangos.dispose()

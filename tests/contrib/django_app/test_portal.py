@@ -190,11 +190,10 @@ def test_limits(make_endpoint):
         service.create(url="https://a.example")
     with pytest.raises(LimitReached):
         service.create(url="https://a.example")
-    for act in (lambda: service.send_test(app_id), lambda: service.recover(app_id, "2020-01-01")):
-        for _ in range(10):
-            act()
-        with pytest.raises(LimitReached):
-            act()
+    for _ in range(10):
+        service.send_test(app_id)
+    with pytest.raises(LimitReached):
+        service.send_test(app_id)
     with pytest.raises(ValidationError, match="concurrency, tenant"):
         service.update(app_id, tenant="other", concurrency=9)
 

@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
+from ....base.text import sentences
 from ....errors import WebhookBatchError
 from ....hub import actions
 from ....hub.actions import ACTIONS
@@ -81,7 +82,7 @@ def _send_tests(pages: Any, request: HttpRequest, chosen: Sequence[WebhookEndpoi
             got = service_for(endpoint).send_test(
                 endpoint.app_id, timeout=_TEST_SECONDS / len(chosen)
             )
-            text = f"{got.error or f'HTTP {got.status}'}, in {got.duration:.2f} s. {got.response}"
+            text = sentences(actions.tested(got), got.response)
             level = messages.SUCCESS if got.delivered else messages.ERROR
             pages.log_change(request, endpoint, "Sent a test event.")
         except WebhookBatchError as error:

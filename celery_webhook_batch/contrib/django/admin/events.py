@@ -11,6 +11,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
+from ....base.text import sentences
 from ....errors import WebhookBatchError
 from ....hub import actions
 from ....hub.searching import words_query
@@ -75,7 +76,7 @@ class WebhookEventAdmin(RecordAdmin):
         else:
             self.log_change(request, record, f"Sent again to {app_id}.")
             done = f"The event will be sent again, in a new request. {actions.SAME_EVENT_ID}"
-            self.message_user(request, done + actions.when_sent(service, app_id))
+            self.message_user(request, sentences(done, actions.when_sent(service, app_id)))
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return may_erase(request, by_text=False)

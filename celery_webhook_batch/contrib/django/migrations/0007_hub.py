@@ -7,6 +7,11 @@ from django.utils import timezone
 
 from ._locking import LOCK_TABLES
 
+_STATES = [
+    (name, name.replace("_", " ").capitalize())
+    for name in ("waiting", "delivered", "set_aside", "not_sent", "dismissed")
+]
+
 
 def _id() -> Any:
     return models.BigAutoField(
@@ -102,6 +107,17 @@ class Migration(migrations.Migration):
                 ("id", _id()),
                 ("receipt", models.UUIDField(db_index=True)),
                 ("events", models.BinaryField()),
+            ],
+            options={"default_permissions": ()},
+        ),
+        migrations.AddField("recovery", "only_missed", models.BooleanField(null=True)),
+        migrations.AlterField("delivery", "state", models.CharField(choices=_STATES, max_length=9)),
+        migrations.CreateModel(
+            name="LinkRevocation",
+            fields=[
+                ("id", _id()),
+                ("digest", models.CharField(db_index=True, max_length=32)),
+                ("until", models.FloatField()),
             ],
             options={"default_permissions": ()},
         ),

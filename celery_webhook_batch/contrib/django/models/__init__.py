@@ -3,6 +3,7 @@
 from .batches import BatchAttempt, SentBatch, SentEvent
 from .chores import (
     LimitedAction,
+    LinkRevocation,
     OutboxEntry,
     OutboxPart,
     PendingErasure,
@@ -18,6 +19,7 @@ __all__ = [
     "BatchAttempt",
     "Delivery",
     "LimitedAction",
+    "LinkRevocation",
     "OutboxEntry",
     "OutboxPart",
     "PendingErasure",

@@ -98,3 +98,15 @@ class LimitedAction(Table):
 
     class Meta:
         default_permissions = ()
+
+
+class LinkRevocation(Table):
+    """A tenant's links to the portal no longer work if they were made until then."""
+
+    #: Of the tenant.
+    digest = models.CharField(max_length=32, db_index=True)
+    #: In seconds since the epoch, as a link has it.
+    until = models.FloatField()
+
+    class Meta:
+        default_permissions = ()

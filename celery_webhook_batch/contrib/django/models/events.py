@@ -50,6 +50,7 @@ class Delivery(Table):
         DELIVERED = "delivered"
         SET_ASIDE = "set_aside", "Set aside"
         NOT_SENT = "not_sent", "Not sent"
+        DISMISSED = "dismissed"
 
     event = models.ForeignKey(
         WebhookEvent, models.DO_NOTHING, db_constraint=False, related_name="deliveries"

@@ -21,6 +21,7 @@ class Recovery(Table):
     until = models.DateTimeField()
     everything = models.BooleanField()
     created_at = models.DateTimeField(default=timezone.now)
+    only_missed = models.BooleanField(null=True)
     total = models.BigIntegerField(default=0)
     position = models.BigIntegerField(default=0)
     last = models.BigIntegerField(default=0)
@@ -43,4 +44,4 @@ class Recovery(Table):
 
     def remaining(self) -> int:
         """How many of its events have yet to be delivered or set aside."""
-        return recovering.remaining(current_hub(), self.record)
+        return recovering.progress(current_hub(), self.record).remaining

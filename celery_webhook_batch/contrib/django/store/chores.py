@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any
 
-from django.db.models import F, QuerySet
+from django.db.models import F, Max, QuerySet
 from django.utils import timezone
 
 from ....base.paging import PAGE, pages_by_size
@@ -23,6 +23,7 @@ from ....hub.rows import (
 from ..models import (
     Delivery,
     LimitedAction,
+    LinkRevocation,
     PendingErasure,
     PendingSync,
     PublishKey,
@@ -97,6 +98,20 @@ class Chores:
         if is_over := recent.count() > most:
             own.delete()
         return not is_over
+
+    def give_turn_back(self, key: str) -> None:
+        if last := LimitedAction.objects.filter(digest=key).order_by("pk").last():
+            last.delete()
+
+    def revoke_links(self, key: str, until: float) -> None:
+        LinkRevocation.objects.create(digest=key, until=until)
+        _delete_a_page(LinkRevocation.objects.filter(digest=key, until__lt=until))
+
+    def links_revoked_until(self, key: str) -> float | None:
+        last: float | None = LinkRevocation.objects.filter(digest=key).aggregate(at=Max("until"))[
+            "at"
+        ]
+        return last
 
     def prune_events(self, before: datetime, look_again_from: datetime) -> bool:
         old = WebhookEvent.objects.filter(prunable_from__lt=before).order_by("prunable_from")

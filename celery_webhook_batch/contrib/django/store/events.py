@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import cast
 
 from django.db.models import Case, Exists, F, Func, OuterRef, Q, QuerySet, Subquery, When
@@ -21,7 +22,7 @@ from ....hub.rows import (
     waiting_of,
 )
 from ....hub.searching import Query, Search
-from ..fates import FOR_ALL_TENANTS, first_position, visible
+from ..fates import FOR_ALL_TENANTS, first_position, in_order, visible
 from ..models import Delivery, SentEvent, WebhookEndpoint, WebhookEvent
 from ..searching import found_by, of_events, of_tenant
 from .keys import first_event_of
@@ -45,7 +46,7 @@ _DELIVERY, _EVENT, _ENDPOINT = (
 def send_again(deliveries: QuerySet[Delivery]) -> int:
     return deliveries.exclude(state="waiting").update(
         # First, since MySQL lets an assignment see those before it.
-        is_replay=Case(When(state="set_aside", then=True), default=False),
+        is_replay=Case(When(state__in=("set_aside", "dismissed"), then=True), default=False),
         state="waiting",
         generation=F("generation") + 1,
         resent_at=timezone.now(),
@@ -229,6 +230,12 @@ class Events:
         counts = WebhookEndpoint.objects.values_list("app_id", _count("not_sent"))
         return dict(row for page in pages(app_ids) for row in counts.filter(app_id__in=page))
 
+    def first_published(self, app_id: str, state: State) -> datetime | None:
+        first = list(in_order(app_id, state).values_list("event", flat=True)[:1])
+        return (
+            WebhookEvent.objects.filter(pk__in=first).values_list("created_at", flat=True).first()
+        )
+
     def settle(self, fates: Sequence[Fate]) -> list[Fate]:
         return [left for page in pages(fates) for left in _settle(page)]
 
@@ -237,6 +244,10 @@ class Events:
         if event_id is None:
             return send_again(rows.filter(state="set_aside"))
         return send_again(rows.filter(event__in=next(_pks([event_id]))))
+
+    def dismiss(self, app_id: str, event_id: str) -> bool:
+        rows = Delivery.objects.filter(endpoint__app_id=app_id, event__in=next(_pks([event_id])))
+        return bool(rows.filter(state__in=("set_aside", "not_sent")).update(state="dismissed"))
 
     def lock_events(self, event_ids: Collection[str]) -> dict[str, int]:
         write_first()

@@ -68,13 +68,16 @@ class Recoveries:
                 send_again(rows)
         return replace(recovery, position=position, in_line=recovery.in_line + len(page))
 
-    def recovery_progress(self, recovery: records.Recovery) -> tuple[records.Recovery, int]:
+    def last_recovery(self, app_id: str) -> records.Recovery | None:
+        row = Recovery.objects.filter(endpoint__app_id=app_id).order_by("pk").last()
+        return row.record if row else None
+
+    def recovery_progress(
+        self, recovery: records.Recovery
+    ) -> tuple[records.Recovery, dict[records.State, int]]:
         row = Recovery.objects.filter(pk=recovery.id).first()
         now = row.record if row else replace(recovery, position=recovery.last)
-        waiting = Delivery.objects.filter(
-            endpoint__app_id=now.app_id,
-            state="waiting",
-            event__lte=now.position,
-            resent_at__gte=now.created_at,
+        own = Delivery.objects.filter(
+            endpoint__app_id=now.app_id, event__lte=now.position, resent_at__gte=now.created_at
         )
-        return now, waiting.count()
+        return now, {state: own.filter(state=state).count() for state in records.UNDELIVERED}

@@ -113,7 +113,7 @@ class Base:
         d = self.t.deliveries.c
         values = [
             # First, since MySQL lets an assignment see those before it.
-            (d.is_replay, d.state == "set_aside"),
+            (d.is_replay, d.state.in_(("set_aside", "dismissed"))),
             (d.state, "waiting"),
             (d.generation, d.generation + 1),
             (d.resent_at, self.now()),

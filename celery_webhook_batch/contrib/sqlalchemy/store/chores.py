@@ -82,6 +82,22 @@ class Chores(Base):
             self._delete(a.id, [own])
         return not is_over
 
+    def give_turn_back(self, key: str) -> None:
+        a = self.t.actions.c
+        self._delete(
+            a.id, filter(None, self.db.column(select(func.max(a.id)).where(a.digest == key)))
+        )
+
+    def revoke_links(self, key: str, until: float) -> None:
+        r = self.t.revocations.c
+        self.db.add(self.t.revocations, {"digest": key, "until": until})
+        self._delete_a_page(r.id, (r.digest == key) & (r.until < until))
+
+    def links_revoked_until(self, key: str) -> float | None:
+        r = self.t.revocations.c
+        last: float | None = self.db.column(select(func.max(r.until)).where(r.digest == key))[0]
+        return last
+
     def prune_events(self, before: datetime, look_again_from: datetime) -> bool:
         e, d, links = self.t.events.c, self.t.deliveries.c, self.t.links.c
         old = select(e.id).where(e.prunable_from < before).order_by(e.prunable_from)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import cache, partial
 from itertools import chain
 from typing import Any
@@ -223,6 +224,13 @@ class Events(Keys):
         p = self.t.endpoints.c
         return dict(self._each(select(p.app_id, self._count("not_sent")), p.app_id, app_ids))
 
+    def first_published(self, app_id: str, state: State) -> datetime | None:
+        p, e = self.t.endpoints.c, self.t.events.c
+        first = self.db.column(select(self._first(state)).where(p.app_id == app_id))
+        return next(
+            (at for (at,) in self._each(select(e.created_at), e.id, filter(None, first))), None
+        )
+
     def settle(self, fates: Sequence[Fate]) -> list[Fate]:
         return [left for page in pages(fates) for left in self._settle(page)]
 
@@ -259,6 +267,15 @@ class Events(Keys):
             (d.endpoint_id == app_id)
             & (d.state == "set_aside" if event_id is None else self._of_event(event_id))
         )
+
+    def dismiss(self, app_id: str, event_id: str) -> bool:
+        d = self.t.deliveries.c
+        chosen = self.t.deliveries.update().where(
+            d.endpoint_id == app_id,
+            self._of_event(event_id),
+            d.state.in_(("set_aside", "not_sent")),
+        )
+        return bool(self.db.run(chosen.values(state="dismissed")).rowcount)
 
     def hold_events(self, event_ids: Collection[str]) -> tuple[dict[str, int], set[str]]:
         e = self.t.events.c

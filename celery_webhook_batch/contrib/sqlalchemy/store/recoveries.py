@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Select, func, select
 
 from ....base.paging import pages
-from ....hub.records import Recovery
+from ....hub.records import UNDELIVERED, Recovery, State
 from .base import Base, unlocked
 
 
@@ -56,17 +56,19 @@ class Recoveries(Base):
                 self._send_again(self._among(d.id, some))
         return replace(recovery, position=position, in_line=recovery.in_line + len(pks))
 
-    def recovery_progress(self, recovery: Recovery) -> tuple[Recovery, int]:
+    def last_recovery(self, app_id: str) -> Recovery | None:
+        r = self.t.recoveries.c
+        own = select(self.t.recoveries).where(r.endpoint_id == app_id).order_by(r.id.desc())
+        return next(map(_record, self.db.all(own.limit(1))), None)
+
+    def recovery_progress(self, recovery: Recovery) -> tuple[Recovery, dict[State, int]]:
         d = self.t.deliveries.c
         rows = self.db.all(select(self.t.recoveries).where(self.t.recoveries.c.id == recovery.id))
         now = _record(rows[0]) if rows else replace(recovery, position=recovery.last)
-        waiting = select(func.count()).where(
-            d.endpoint_id == now.app_id,
-            d.state == "waiting",
-            d.event_id <= now.position,
-            d.resent_at >= now.created_at,
+        own = select(func.count()).where(
+            d.endpoint_id == now.app_id, d.event_id <= now.position, d.resent_at >= now.created_at
         )
-        return now, self.db.column(waiting)[0]
+        return now, {one: self.db.column(own.where(d.state == one))[0] for one in UNDELIVERED}
 
     def _candidates(
         self, query: Select[Any], recovery: Recovery, spared_from: datetime

@@ -1,0 +1,106 @@
+"""What a customer can do about events that did not arrive."""
+
+import pytest
+
+from celery_webhook_batch import WrongState, flush_app, operations
+from celery_webhook_batch.hub import recovering
+from celery_webhook_batch.hub.errors import LimitReached, NotFound
+from celery_webhook_batch.hub.service import RecordService
+from harness.processes import wait_until
+
+from .support import add_endpoint, hub, publish, store  # noqa: F401
+
+
+@pytest.fixture
+def customer(hub):
+    return RecordService(hub, "t")
+
+
+@pytest.fixture
+def app_id(site, hub):
+    return add_endpoint(hub, url=site.receiver.url, secret=site.receiver.secret).app_id
+
+
+def arrived(site, app_id):
+    for _ in range(4):
+        flush_app(app_id)
+    return [event["data"] for event in site.receiver.events()]
+
+
+def refuse(site, customer, app_id, event_id):
+    """Until it alone holds up the endpoint."""
+    site.receiver.respond = lambda one: 422 if event_id.encode() in one.body else 200
+    wait_until(lambda: flush_app(app_id) or customer.health(app_id).refused_event_id == event_id)
+
+
+class TestCatchingUp:
+    @pytest.mark.parametrize("missed", [4, 130])
+    def test_missed_events_go_before_new_ones(self, site, hub, customer, app_id, missed):
+        customer.disable(app_id)
+        publish(hub, *range(missed))
+        assert customer.enable(app_id, catch_up=True) == missed
+        publish(hub, missed)
+        assert arrived(site, app_id) == list(range(missed + 1))
+        assert customer.health(app_id).not_sent == 0
+
+    def test_it_leaves_what_is_set_aside_or_dismissed(self, site, hub, customer, app_id):
+        refuse(site, customer, app_id, *publish(hub, "bad"))
+        customer.skip(app_id)
+        site.receiver.respond = None
+        customer.disable(app_id)
+        unwanted, _ = publish(hub, 1, 2)
+        customer.dismiss(unwanted, app_id)
+        assert customer.enable(app_id, catch_up=True) == 1
+        assert arrived(site, app_id) == [2]
+
+    def test_at_the_limit_it_stays_disabled_unless_it_missed_nothing(self, hub, customer, app_id):
+        customer.limits = {"recoveries": (0, 60)}
+        customer.disable(app_id)
+        assert customer.enable(app_id, catch_up=True) == 0
+        customer.disable(app_id)
+        publish(hub, 1)
+        with pytest.raises(LimitReached):
+            customer.enable(app_id, catch_up=True)
+        assert not customer.endpoint(app_id).enabled
+
+
+class TestARefusedEvent:
+    def test_it_is_named_skipped_and_dismissed(self, site, hub, store, customer, app_id):
+        _, bad, good = publish(hub, 1, "bad", 3)
+        refuse(site, customer, app_id, bad)
+        assert "refused for 5 min" in customer.health(app_id).what_next
+        with pytest.raises(WrongState, match="no longer holds up"):
+            customer.skip(app_id, good)
+        with pytest.raises(WrongState, match="no stuck batch"):
+            operations.skip(app_id, webhook_id="msg_another")
+        with pytest.raises(WrongState, match="Only an event"):
+            customer.dismiss(bad, app_id)
+        assert customer.skip(app_id, bad).events == 1
+        assert (arrived(site, app_id), customer.health(app_id).set_aside) == ([1, 3], 1)
+        with pytest.raises(NotFound):
+            RecordService(hub, "other").dismiss(bad, app_id)
+        customer.dismiss(bad, app_id)
+        assert (customer.health(app_id).set_aside, store.states(bad)) == (0, {app_id: "dismissed"})
+        assert customer.recover(app_id, "2020-01-01", everything=True).total == 2
+
+    def test_a_recovery_knows_that_it_was_refused_again(self, site, hub, customer, app_id):
+        refuse(site, customer, app_id, *publish(hub, "bad"))
+        customer.skip(app_id)
+        recovery = customer.recover(app_id, "2020-01-01")
+        assert recovering.progress(hub, recovery) == (1, 1, 0)
+        assert arrived(site, app_id) == []
+        assert recovering.progress(hub, recovery) == (1, 0, 1)
+
+
+def test_what_does_nothing_uses_up_no_limit(hub, customer, app_id):
+    customer.limits = dict.fromkeys(customer.limits, (1, 60))
+    [waiting] = publish(hub, 1)
+    for _ in range(2):
+        assert customer.recover(app_id, "2020-01-01").total == 0
+        for act in (customer.replay, customer.skip, lambda one: customer.send_again(waiting, one)):
+            with pytest.raises(WrongState):
+                act(app_id)
+    flush_app(app_id)
+    assert customer.recover(app_id, "2020-01-01", everything=True).total == 1
+    with pytest.raises(LimitReached):
+        customer.replay(app_id)
