@@ -200,6 +200,15 @@ class PastAttempt:
     host: str | None
 
 
+class Timing(NamedTuple):
+    """As much of an attempt as a chart needs."""
+
+    at: datetime
+    delivered: bool
+    status: int | None
+    duration: float
+
+
 class Sync(NamedTuple):
     """An endpoint was changed or deleted, and Redis has yet to be told."""
 

@@ -41,9 +41,12 @@ ATTEMPT_COLUMNS = (
     "host",
 )
 SUBSCRIBER_COLUMNS = ("tenant", "paused_by", "gone_at", *Subscriber._fields[:-1])
-LOGGED_COLUMNS = ("id", "event_id", "tenant", "event_type", "created_at", "body")
+#: The body, or its start, comes after these.
+LOGGED_COLUMNS = ("id", "event_id", "tenant", "event_type", "created_at")
 #: Each page of pruning is a transaction, and these keep it short.
 EVENTS_IN_A_PAGE, LINKS_IN_A_PAGE = 500, 10_000
+#: A search by fate looks at so many pairs of an endpoint and a state one by one.
+FEW_FATES = 20
 #: Well under SQLite's limit.
 PARTS_IN_A_UNION = 128
 
@@ -84,7 +87,7 @@ def waiting_of(app_ids: Iterable[str], found: Iterable[Sequence[Any]]) -> dict[s
 def logged_events(
     found: Sequence[Sequence[Any]], fates: Iterable[Sequence[Any]]
 ) -> list[LoggedEvent]:
-    """From `LOGGED_COLUMNS`; and each delivery's place in the log, app id and state."""
+    """From `LOGGED_COLUMNS` and the body; and each delivery's position, app id and state."""
     states = defaultdict[int, Any](dict)
     for position, app_id, state in fates:
         states[position][app_id] = state

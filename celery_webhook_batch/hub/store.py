@@ -27,6 +27,7 @@ from .records import (
     Subscriber,
     Sync,
     Tally,
+    Timing,
     Tombstone,
     Waiting,
 )
@@ -131,8 +132,10 @@ class Events(Protocol):
     def matching_events(self, query: Query, tenant: str | None) -> list[str]:
         """Their ids, newest first."""
 
-    def find_events(self, search: Search, most: int | None) -> list[LoggedEvent]:
-        """Newest first."""
+    def find_events(
+        self, search: Search, most: int | None, length: int | None = None
+    ) -> list[LoggedEvent]:
+        """Newest first. With `length`, each has only so many characters of its body."""
 
     def events_at(self, positions: Collection[int]) -> dict[int, Event]: ...
 
@@ -226,8 +229,19 @@ class History(Protocol):
     def is_overtaken(self, past: PastRequest) -> bool:
         """Whether a later request to its app carried one of its published events."""
 
-    def past_attempts(self, named: Query) -> list[PastAttempt]:
+    def past_attempts(
+        self, named: Query, app_ids: Collection[str] | None = None, part: slice = slice(None)
+    ) -> list[PastAttempt]:
         """Those of the event or the request whose id that has, newest first."""
+
+    def rendered_starts(self, event_id: str, length: int) -> dict[str, str]:
+        """By app id, so many characters of the last body that a format made with this event."""
+
+    def request_time(self, app_id: str | None, since: datetime, newer: int) -> datetime | None:
+        """When the request with so many newer ones was last attempted, if that is since then."""
+
+    def timings(self, app_id: str | None, since: datetime) -> list[Timing]:
+        """Of the attempts since then, for one app or for all."""
 
     def matching_requests(
         self, phrase: str, app_ids: Collection[str], stored_too: bool, since: datetime | None

@@ -10,10 +10,10 @@ from django.db.models import F, OuterRef, Q, QuerySet, Subquery
 from django.db.models.lookups import IsNull
 
 from ...base.paging import PAGE
+from ...hub.rows import FEW_FATES
 from .models import Delivery, WebhookEndpoint, WebhookEvent
 from .models.columns import Leading
 
-_FEW_ENDPOINTS = 20
 #: As a range. SQLite uses no index for a bare column, and until PostgreSQL has statistics, it
 #: expects half of all rows to be equal to true.
 FOR_ALL_TENANTS = Q(all_tenants__range=(True, True))
@@ -51,22 +51,21 @@ def for_a_page(
     """Those that have this fate just now. It asks at once whether they are few or many."""
     if not (app_id or state):
         return events
-    endpoints, deliveries = WebhookEndpoint.objects.all(), visible(staff=staff or bool(app_id))
+    endpoints, deliveries = WebhookEndpoint.objects.all(), visible(staff=staff)
+    if not staff:
+        endpoints = endpoints.exclude(FOR_ALL_TENANTS, all_tenants__isnull=False)
     if app_id:
         endpoints = endpoints.filter(app_id=app_id)
     elif tenant:
-        mine, shared = Q(tenant=tenant), FOR_ALL_TENANTS
-        endpoints = (
-            endpoints.filter(mine | shared) if staff else endpoints.filter(mine).exclude(shared)
-        )
+        endpoints = endpoints.filter(Q(tenant=tenant) | FOR_ALL_TENANTS)
     pairs = [
         (found, its)
         for its in ([state] if state else Delivery.State.values)
         for found in endpoints.filter(has_deliveries(its)).values_list("app_id", flat=True)[
-            :_FEW_ENDPOINTS
+            :FEW_FATES
         ]
     ]
-    if len(pairs) < _FEW_ENDPOINTS:
+    if len(pairs) < FEW_FATES:
         newest = (in_order(*pair).reverse().values_list("event", flat=True) for pair in pairs)
         positions = [one for some in newest for one in some[:PAGE]]
         if len(positions) < PAGE:

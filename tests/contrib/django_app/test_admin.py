@@ -16,6 +16,7 @@ from celery_webhook_batch.contrib.django.models import (
     WebhookEndpoint,
     WebhookEvent,
 )
+from celery_webhook_batch.hub import activity
 from celery_webhook_batch.hub.actions import SECRET_ACTIONS
 from harness.processes import wait_until
 from tests.contrib.django_app.helpers import client_with, data, deliver, filled_in, hidden_fields
@@ -74,7 +75,7 @@ def test_only_actions_that_apply_are_offered_and_they_say_what_will_happen(stuck
     assert "1 set aside" in act(client, stuck, "skip", confirmed=1)
     assert "until the endpoint is resumed" in act(client, stuck, "replay")
     assert "pause it instead" in act(client, stuck, "disable")
-    assert buttons(act(client, stuck, "disable", confirmed=1)) == {"enable"}
+    assert buttons(act(client, stuck, "disable", confirmed=1)) == {"catch-up", "enable"}
     page = act(client, stuck, "resume")
     assert ("does not apply" in page, "New events are not sent" in page) == (True, True)
     assert "until the endpoint is resumed" in act(client, stuck, "enable")
@@ -179,9 +180,12 @@ def test_the_chart_covers_a_shorter_time_if_there_are_very_many_attempts(stuck, 
     batch.attempts.create(at=batch.last_attempt_at, delivered=True, duration=1)
     charts = []
     for most in (2, 1):
-        monkeypatch.setattr(chart, "_MOST_BATCHES", most)
-        charts.append([chart.recent_attempts()[key] for key in ("span", "delivered", "failed")])
-    assert charts == [["24 hours", 1, 1], ["2 hours", 0, 1]]
+        monkeypatch.setattr(activity, "_MOST_REQUESTS", most)
+        charts.append([chart.recent_attempts()[key] for key in ("heading", "delivered", "failed")])
+    assert charts == [
+        ["Attempts in the last 24 hours", 1, 1],
+        ["Attempts in the last 2 hours", 0, 1],
+    ]
 
 
 def test_many_batches_go_again_in_order(site, make_endpoint):

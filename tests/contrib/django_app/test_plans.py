@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from celery_webhook_batch import flush_app, operations, recover
 from celery_webhook_batch.contrib.django import history, publish
-from celery_webhook_batch.contrib.django.admin import chart, paging
+from celery_webhook_batch.contrib.django.admin import paging
 from celery_webhook_batch.contrib.django.models import (
     Delivery,
     SentBatch,
@@ -16,6 +16,7 @@ from celery_webhook_batch.contrib.django.models import (
     WebhookEvent,
 )
 from celery_webhook_batch.contrib.django.store.writing import execute, insert
+from celery_webhook_batch.hub import activity
 from tests.contrib.django_app.helpers import Customer, client_with
 
 ROWS, MOST_READ = 40_000, 4000
@@ -98,7 +99,7 @@ STATISTICS = ["fresh", *["from before the backlog"] * (connection.vendor != "sql
 @pytest.mark.parametrize("statistics", STATISTICS)
 def test_with_skewed_tables(site, make_endpoint, monkeypatch, statistics):
     monkeypatch.setattr(paging.BoundedPaginator, "bound", 200)
-    monkeypatch.setattr(chart, "_MOST_BATCHES", 200)
+    monkeypatch.setattr(activity, "_MOST_REQUESTS", 200)
     site.configure(max_events=5).app()
     monkeypatch.setattr("celery_webhook_batch.delivery.feeding._MOST_EVENTS", 100)
     quiet, busy, dead = (make_endpoint(name, f"/{name}") for name in ("quiet", "busy", "dead"))

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import cast
 
 from django.db.models import Case, Exists, F, Func, OuterRef, Q, QuerySet, Subquery, When
+from django.db.models.functions import Left
 from django.utils import timezone
 
 from ....base.paging import STATEMENT_SIZE, pages, pages_by_size
@@ -22,7 +23,7 @@ from ....hub.rows import (
     waiting_of,
 )
 from ....hub.searching import Query, Search
-from ..fates import FOR_ALL_TENANTS, first_position, in_order, visible
+from ..fates import FOR_ALL_TENANTS, first_position, for_a_page, in_order, visible
 from ..models import Delivery, SentEvent, WebhookEndpoint, WebhookEvent
 from ..searching import found_by, of_events, of_tenant
 from .keys import first_event_of
@@ -155,8 +156,18 @@ class Events:
         found = events if tenant is None else of_tenant(events, tenant)
         return list(found.values_list("event_id", flat=True))
 
-    def find_events(self, search: Search, most: int | None) -> list[LoggedEvent]:
-        rows = list(found_by(search).prefetch_related(None).values_list(*LOGGED_COLUMNS)[:most])
+    def find_events(
+        self, search: Search, most: int | None, length: int | None = None
+    ) -> list[LoggedEvent]:
+        found = for_a_page(
+            found_by(search._replace(app_id=None, state=None)).prefetch_related(None),
+            tenant=search.tenant,
+            app_id=search.app_id,
+            state=search.state,
+            staff=search.sees_all,
+        )
+        body = F("body") if length is None else Left("body", length)
+        rows = list(found.values_list(*LOGGED_COLUMNS, body)[:most])
         own = (
             visible(staff=search.sees_all).order_by("pk").values_list("event", "endpoint", "state")
         )

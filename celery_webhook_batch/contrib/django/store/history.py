@@ -7,10 +7,10 @@ from itertools import starmap
 from typing import Any
 
 from django.db.models import Q, QuerySet
-from django.db.models.functions import Coalesce, Length, Lower
+from django.db.models.functions import Coalesce, Left, Length, Lower
 
 from ....base.paging import STATEMENT_SIZE, pages, pages_by_size
-from ....hub.records import Answer, Attempt, PastAttempt, PastRequest, Request
+from ....hub.records import Answer, Attempt, PastAttempt, PastRequest, Request, Timing
 from ....hub.rows import (
     ATTEMPT_COLUMNS,
     NOT_PLAIN,
@@ -97,6 +97,16 @@ def _of_apps(
                 yield from_column(column), *values
 
 
+def _carrying(event_id: str) -> QuerySet[Any, Any]:
+    events = WebhookEvent.objects.filter(event_id=event_id).values("pk")
+    return SentEvent.objects.filter(position__in=events).values("batch")
+
+
+def _recent(app_id: str | None, since: datetime) -> QuerySet[SentBatch]:
+    rows = SentBatch.objects.filter(last_attempt_at__gte=since)
+    return rows.filter(app_id=to_column(app_id)) if app_id else rows
+
+
 def _blank_answers(batch_pks: Iterable[int]) -> None:
     for page in pages(batch_pks):
         answered = BatchAttempt.objects.filter(batch__in=page).exclude(response="")
@@ -143,16 +153,35 @@ class History:
         )
         return later.exclude(batch__webhook_id=past.request.webhook_id).exists()
 
-    def past_attempts(self, named: Query) -> list[PastAttempt]:
-        events = WebhookEvent.objects.filter(event_id=named.event_id).values("pk")
-        carrying = Q(batch__in=SentEvent.objects.filter(position__in=events).values("batch"))
+    def past_attempts(
+        self, named: Query, app_ids: Collection[str] | None = None, part: slice = slice(None)
+    ) -> list[PastAttempt]:
         rows = BatchAttempt.objects.filter(
-            carrying if named.event_id else Q(batch__webhook_id=named.webhook_id)
+            Q(batch__in=_carrying(named.event_id))
+            if named.event_id
+            else Q(batch__webhook_id=named.webhook_id)
         )
+        if app_ids is not None:
+            rows = rows.filter(batch__app_id__in=list(map(to_column, app_ids)))
         found = rows.order_by("-at", "-pk").values_list(
             "batch__app_id", "batch__webhook_id", *ATTEMPT_COLUMNS
         )
-        return [PastAttempt(from_column(app_id), *values) for app_id, *values in found]
+        return [PastAttempt(from_column(app_id), *values) for app_id, *values in found[part]]
+
+    def rendered_starts(self, event_id: str, length: int) -> dict[str, str]:
+        rows = SentBatch.objects.filter(pk__in=_carrying(event_id), rendered__isnull=False)
+        last = dict(rows.order_by("last_attempt_at").values_list("app_id", "pk"))
+        starts = SentBatch.objects.filter(pk__in=last.values()).order_by("pk")
+        found = starts.values_list("app_id", Left("rendered", length))
+        return {from_column(app_id): text for app_id, text in found}
+
+    def request_time(self, app_id: str | None, since: datetime, newer: int) -> datetime | None:
+        newest = _recent(app_id, since).order_by("-last_attempt_at")
+        return newest.values_list("last_attempt_at", flat=True)[newer:].first()
+
+    def timings(self, app_id: str | None, since: datetime) -> list[Timing]:
+        rows = BatchAttempt.objects.filter(batch__in=_recent(app_id, since), at__gte=since)
+        return list(map(Timing._make, rows.order_by().values_list(*Timing._fields)))
 
     def matching_requests(
         self, phrase: str, app_ids: Collection[str], stored_too: bool, since: datetime | None

@@ -1,12 +1,13 @@
 """Turns the hub's searches into queries."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, get_args
 
-from sqlalchemy import Select, Text, and_, exists, false, func, or_, select
+from sqlalchemy import Select, Text, and_, false, func, or_, select
 
-from ....hub.records import LoggedEvent
-from ....hub.rows import LOGGED_COLUMNS, logged_events, to_column
+from ....base.paging import PAGE
+from ....hub.records import LoggedEvent, State
+from ....hub.rows import FEW_FATES, LOGGED_COLUMNS, logged_events, to_column
 from ....hub.searching import Query, Search
 from .base import Base, Condition, columns, for_all_tenants
 
@@ -17,9 +18,14 @@ class Finding(Base):
             self._found(select(self.t.events.c.event_id), Search([query], tenant))
         )
 
-    def find_events(self, search: Search, most: int | None) -> list[LoggedEvent]:
-        d = self.t.deliveries.c
-        rows = self.db.all(self._found(columns(self.t.events, LOGGED_COLUMNS), search).limit(most))
+    def find_events(
+        self, search: Search, most: int | None, length: int | None = None
+    ) -> list[LoggedEvent]:
+        d, body = self.t.deliveries.c, self.t.events.c.body
+        query = columns(self.t.events, LOGGED_COLUMNS).add_columns(
+            body if length is None else func.substr(body, 1, length)
+        )
+        rows = self.db.all(self._found(query.where(*self._with_fate(search)), search).limit(most))
         own = (
             select(d.event_id, d.endpoint_id, d.state).where(*self._visible(search)).order_by(d.id)
         )
@@ -40,7 +46,7 @@ class Finding(Base):
         return self.db.column(found.limit(most))
 
     def _found(self, query: Select[Any], search: Search) -> Select[Any]:
-        e, d = self.t.events.c, self.t.deliveries.c
+        e = self.t.events.c
         query = query.where(*map(self._matches, search.queries))
         if search.tenant is not None:
             query = query.where(self._is(e.tenant, search.tenant)).order_by(e.tenant.desc())
@@ -48,13 +54,6 @@ class Finding(Base):
             query = query.where(
                 func.lower(self._cased(e.event_type)) == func.lower(search.event_type)
             )
-        fate = [
-            column == value
-            for column, value in [(d.endpoint_id, search.app_id), (d.state, search.state)]
-            if value
-        ]
-        if fate:
-            query = query.where(exists().where(d.event_id == e.id, *fate, *self._visible(search)))
         if search.since:
             query = query.where(e.created_at >= search.since, e.prunable_from >= search.since)
         if search.until:
@@ -65,6 +64,45 @@ class Finding(Base):
                 e.id < select(other.id).where(other.event_id == search.before).scalar_subquery()
             )
         return query.order_by(e.id.desc())
+
+    def _with_fate(self, search: Search) -> list[Condition]:
+        """It asks at once whether such deliveries are few or many.
+
+        A planner takes an endpoint and a state for independent, so beside another endpoint's
+        backlog it would expect many rows, and read the whole table to find none.
+        """
+        if not (search.app_id or search.state):
+            return []
+        d, e, p = self.t.deliveries.c, self.t.events.c, self.t.endpoints.c
+        endpoints, shared = select(p.app_id).limit(FEW_FATES), for_all_tenants(self.t)
+        if not search.sees_all:
+            endpoints = endpoints.where(p.all_tenants.is_(None) | ~shared)
+        if search.app_id:
+            endpoints = endpoints.where(p.app_id == search.app_id)
+        elif search.tenant:
+            endpoints = endpoints.where((p.tenant == search.tenant) | shared)
+        pairs = [
+            (app_id, state)
+            for state in ([search.state] if search.state else get_args(State))
+            for app_id in self.db.column(endpoints.where(self._first(state).is_not(None)))
+        ]
+        bounds = []
+        if len(pairs) < FEW_FATES:
+            newest = select(d.event_id).order_by(d.state.desc(), d.event_id.desc()).limit(PAGE)
+            positions = [
+                position
+                for app_id, state in pairs
+                for position in self.db.column(
+                    newest.where(d.endpoint_id == app_id, self._is(d.state, state))
+                )
+            ]
+            if len(positions) < PAGE:
+                return [self._among(e.id, positions)]
+            bounds = [e.id <= max(positions)]
+        given = [(d.endpoint_id, search.app_id), (d.state, search.state)]
+        fate = [column == value for column, value in given if value]
+        own = select(d.id).where(d.event_id == e.id, *fate, *self._visible(search)).limit(1)
+        return [*bounds, own.scalar_subquery().is_not(None)]
 
     def _visible(self, search: Search) -> list[Condition]:
         p = self.t.endpoints.c

@@ -9,7 +9,7 @@ from sqlalchemy import Select, Text, func, select
 
 from ....base.paging import STATEMENT_SIZE, pages, pages_by_size
 from ....hub import rows
-from ....hub.records import Answer, Attempt, PastAttempt, PastRequest, Request
+from ....hub.records import Answer, Attempt, PastAttempt, PastRequest, Request, Timing
 from ....hub.searching import Query
 from .base import Base, columns, unlocked
 
@@ -66,16 +66,43 @@ class History(Base):
         )
         return bool(self._each(later.limit(1), links.position, request.positions))
 
-    def past_attempts(self, named: Query) -> list[PastAttempt]:
-        a, b, e, links = self.t.attempts.c, self.t.requests.c, self.t.events.c, self.t.links.c
-        position = select(e.id).where(e.event_id == named.event_id).scalar_subquery()
-        carrying = a.batch_id.in_(select(links.batch_id).where(links.position == position))
+    def past_attempts(
+        self, named: Query, app_ids: Collection[str] | None = None, part: slice = slice(None)
+    ) -> list[PastAttempt]:
+        a, b = self.t.attempts.c, self.t.requests.c
         query = self._attempts(
             select(b.app_id, b.webhook_id, *(a[one] for one in rows.ATTEMPT_COLUMNS))
         )
+        carrying = a.batch_id.in_(self._carrying(named.event_id))
         query = query.where(carrying if named.event_id else b.webhook_id == named.webhook_id)
-        found = self.db.all(query.order_by(a.at.desc(), a.id.desc()))
+        if app_ids is not None:
+            query = query.where(b.app_id.in_(list(map(rows.to_column, app_ids))))
+        found = self.db.all(query.order_by(a.at.desc(), a.id.desc()).slice(part.start, part.stop))
         return [PastAttempt(rows.from_column(app_id), *values) for app_id, *values in found]
+
+    def rendered_starts(self, event_id: str, length: int) -> dict[str, str]:
+        b = self.t.requests.c
+        own = select(b.app_id, b.id).where(
+            b.id.in_(self._carrying(event_id)), b.rendered.is_not(None)
+        )
+        last = dict(self.db.all(own.order_by(b.last_attempt_at)))
+        starts = select(b.app_id, func.substr(b.rendered, 1, length)).order_by(b.id)
+        return {
+            rows.from_column(app_id): text
+            for app_id, text in self._each(starts, b.id, last.values())
+        }
+
+    def request_time(self, app_id: str | None, since: datetime, newer: int) -> datetime | None:
+        at = self.t.requests.c.last_attempt_at
+        newest = self._recent(at, app_id, since).order_by(at.desc())
+        return next(iter(self.db.column(newest.offset(newer).limit(1))), None)
+
+    def timings(self, app_id: str | None, since: datetime) -> list[Timing]:
+        a, recent = self.t.attempts.c, self._recent(self.t.requests.c.id, app_id, since)
+        query = columns(self.t.attempts, Timing._fields).where(
+            a.batch_id.in_(recent), a.at >= since
+        )
+        return list(map(Timing._make, self.db.all(query)))
 
     def matching_requests(
         self, phrase: str, app_ids: Collection[str], stored_too: bool, since: datetime | None
@@ -110,6 +137,16 @@ class History(Base):
     def _pks(self, webhook_ids: Iterable[str]) -> dict[str, int]:
         b = self.t.requests.c
         return dict(self._each(select(b.webhook_id, b.id), b.webhook_id, webhook_ids))
+
+    def _carrying(self, event_id: str) -> Select[Any]:
+        e, links = self.t.events.c, self.t.links.c
+        position = select(e.id).where(e.event_id == event_id).scalar_subquery()
+        return select(links.batch_id).where(links.position == position)
+
+    def _recent(self, column: Any, app_id: str | None, since: datetime) -> Select[Any]:
+        b = self.t.requests.c
+        query: Select[Any] = select(column).where(b.last_attempt_at >= since)
+        return query.where(b.app_id == rows.to_column(app_id)) if app_id else query
 
     def _attempts(self, query: Select[Any]) -> Select[Any]:
         return query.join_from(

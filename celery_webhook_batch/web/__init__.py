@@ -1,0 +1,1 @@
+"""The portal: a request in, a response out, and no framework. `contrib` has the mounts."""
