@@ -15,8 +15,8 @@ from django.views.decorators.http import require_POST
 from ....errors import WebhookBatchError
 from ....hub import actions, health
 from ....hub.tenant import STAFF_OPTIONS
+from ....web import editing
 from ..concealing import conceals_form
-from ..forms import EndpointForm
 from ..models import SentBatch, WebhookEndpoint
 from ..project import current_hub
 from ..service import Health, TenantWebhooks, health_of
@@ -88,18 +88,17 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return [*self.readonly_fields, *(["tenant"] if obj else [])]
 
     def get_fieldsets(self, request: HttpRequest, obj: WebhookEndpoint | None = None) -> Any:
-        usual = [name for name in EndpointForm.Meta.fields if name not in EndpointForm.CREDENTIALS]
         whose = (
             ["tenant", "all_tenants"]
             if obj is None
             else ["tenant", *["audience_note"] * bool(obj.all_tenants)]
         )
-        fields = [*whose, *usual, "idempotency_key", "shown"]
+        fields = [*whose, *editing.USUAL, "idempotency_key", "shown"]
         editable = [
             ("Endpoint", {"fields": fields}),
             (
                 "OAuth2 and certificates",
-                {"fields": EndpointForm.CREDENTIALS, "classes": ["collapse"]},
+                {"fields": list(editing.CREDENTIALS), "classes": ["collapse"]},
             ),
             ("Options", {"fields": [*STAFF_OPTIONS, "metadata"], "classes": ["collapse"]}),
         ]

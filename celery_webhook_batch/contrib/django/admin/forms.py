@@ -1,23 +1,56 @@
 """The endpoint form as staff get it, with the options."""
 
-from typing import Any
+import uuid
+from typing import Any, cast
 
 from django import forms
 
 from ....hub.endpoint_record import NO_TENANT
-from ....hub.formats import guide
-from ..forms import EndpointForm, as_json
+from ....hub.formats import format_choices, guide
+from ....web import editing
+from ..models import WebhookEndpoint
 from ..project import webhook_settings
 
 _FOLLOWS = "Empty follows the setting."
 
 
-class StaffEndpointForm(EndpointForm):
+def _text_field(name: str) -> forms.CharField:
+    label, help_text, rows = editing.FIELDS[name]
+    widget = forms.Textarea({"rows": rows}) if rows else forms.TextInput({"class": "vTextField"})
+    return forms.CharField(label=label, help_text=help_text, widget=widget, required=name == "url")
+
+
+def _choice_field(name: str, **options: Any) -> forms.ChoiceField:
+    label, help_text, _ = editing.FIELDS[name]
+    return forms.ChoiceField(label=label, help_text=help_text, **options)
+
+
+class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
+    """`changes` has what this person changed."""
+
+    url = _text_field("url")
+    description = _text_field("description")
+    event_types = _text_field("event_types")
+    filter = _text_field("filter")
+    rate_limit = _text_field("rate_limit")
+    notify_email = _text_field("notify_email")
+    headers = _text_field("headers")
+    token_url = _text_field("token_url")
+    client_id = _text_field("client_id")
+    client_secret = _text_field("client_secret")
+    scope = _text_field("scope")
+    audience = _text_field("audience")
+    params = _text_field("params")
+    client_cert = _text_field("client_cert")
+    ca_cert = _text_field("ca_cert")
+    format = _choice_field("format", required=False)
+    envelope = _choice_field(
+        "envelope", choices=list(editing.ENVELOPES.items()), widget=forms.RadioSelect
+    )
     success_statuses = forms.CharField(
         required=False,
         help_text=f"Statuses besides 2xx that mean delivered, such as 302, 304. {_FOLLOWS}",
     )
-
     metadata = forms.CharField(
         required=False,
         widget=forms.Textarea({"rows": 2}),
@@ -28,9 +61,14 @@ class StaffEndpointForm(EndpointForm):
         help_text="It gets every tenant's events, and no customer sees it. "
         f"Its own tenant can be {NO_TENANT}.",
     )
+    #: The same when a form is sent twice, so that it adds one endpoint.
+    idempotency_key = forms.CharField(widget=forms.HiddenInput, required=False)
+    shown = forms.CharField(widget=forms.HiddenInput, required=False)
 
-    class Meta(EndpointForm.Meta):
-        help_texts = EndpointForm.Meta.help_texts | {
+    class Meta:
+        model = WebhookEndpoint
+        fields = [*editing.USUAL, "client_cert", "ca_cert"]
+        help_texts = {
             "max_events": f"The most events in one request. {_FOLLOWS}",
             "max_bytes": f"The largest body of a request, in bytes. {_FOLLOWS}",
             "concurrency": "The most requests at once. Above 1, only events with the same "
@@ -41,19 +79,47 @@ class StaffEndpointForm(EndpointForm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if self.instance.pk:  # It cannot change.
+        settings, endpoint = webhook_settings(), self.instance
+        self.changes: dict[str, Any] = {}
+        self._stored = endpoint.record if endpoint.pk else None
+        if self._stored:  # It cannot change.
             self.fields.pop("all_tenants", None)
+        self.initial.update(
+            editing.texts_of(settings, self._stored),
+            success_statuses=", ".join(map(str, endpoint.success_statuses or ())),
+            metadata=editing.as_json(endpoint.metadata),
+            idempotency_key=uuid.uuid4().hex,
+        )
+        if field := self.fields.get("format"):
+            choices = format_choices(settings, self.initial["format"])
+            choices |= {name: guide(settings, name).label for name in settings.all_formats}
+            cast(forms.ChoiceField, field).choices = list(choices.items())
+        self._current = {one.name: one.initial for one in self.visible_fields()}
+        self.initial["shown"] = editing.fingerprints(self._current)
 
-    def formats(self) -> dict[str, str]:
-        settings = webhook_settings()
-        return super().formats() | {one: guide(settings, one).label for one in settings.all_formats}
+    def clean_format(self) -> str:
+        return str(self.cleaned_data["format"] or self.initial["format"])
 
-    def stored_values(self) -> dict[str, Any]:
-        statuses = ", ".join(map(str, self.instance.success_statuses or ()))
-        return super().stored_values() | {
-            "success_statuses": statuses,
-            "metadata": as_json(self.instance.metadata),
-        }
+    def clean_envelope(self) -> bool:
+        return bool(self.cleaned_data["envelope"] == "True")
 
     def clean_success_statuses(self) -> str | None:
         return str(self.cleaned_data["success_statuses"]).strip("[]") or None
+
+    def clean(self) -> dict[str, Any]:
+        clean = self.cleaned_data
+        typed = {name: clean[name] for name in self._current if name in clean}
+        self.changes, problems = editing.edit_of(
+            webhook_settings(),
+            self._stored,
+            typed,
+            current=self._current,
+            shown=clean.get("shown", ""),
+        )
+        # The model then checks the endpoint as it would be stored.
+        for name in typed:
+            clean[name] = self.changes.get(name, getattr(self.instance, name, None))
+        self.instance.oauth2 = self.changes.get("oauth2", self.instance.oauth2)
+        for name, text in problems.items():
+            self.add_error(name or None, text)
+        return clean

@@ -1,0 +1,238 @@
+"""An endpoint as the texts of a form, and those texts as changes. For the portal and the admin.
+
+No stored credential is shown, and only what a person changed is changed: what someone else
+changed meanwhile stays as it is.
+"""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ..base.language import tr, tr_later
+from ..config.credentials import OAUTH2_KEYS
+from ..config.settings import Settings
+from ..hub.encryption import UNREADABLE
+from ..hub.endpoint_record import EndpointRecord
+from ..hub.records import digest
+from ..hub.validation import cleaners, problem_with
+
+_MASK = "***"
+
+
+class Field(NamedTuple):
+    label: str
+    help: str = ""
+    #: Of its box, if it takes several lines.
+    rows: int = 0
+
+
+USUAL = {
+    "url": Field(tr_later("URL")),
+    "description": Field(tr_later("Description")),
+    "event_types": Field(
+        tr_later("Event types"), tr_later("Such as order.paid, order.*. Leave it empty for all.")
+    ),
+    "filter": Field(
+        tr_later("Filter"),
+        tr_later(
+            'Only events whose data has these values, as in {"shop.id": [7, 9]}. '
+            "Leave it empty for all."
+        ),
+        rows=2,
+    ),
+    "format": Field(
+        tr_later("Format"), tr_later("What a request looks like, and how it is signed.")
+    ),
+    "envelope": Field(
+        tr_later("Requests"), tr_later("A format that has no batches always sends single events.")
+    ),
+    "rate_limit": Field(
+        tr_later("Rate limit"),
+        tr_later("The most requests to send, such as 5/s or 100/m. Empty means no limit."),
+    ),
+    "notify_email": Field(
+        tr_later("Address for notices"),
+        tr_later(
+            "It gets a mail when the endpoint starts failing, recovers, has events set aside or "
+            "is disabled for failing."
+        ),
+    ),
+    "headers": Field(
+        tr_later("Headers"),
+        tr_later("One to a line, as in X-Api-Key: abc. *** keeps a stored value."),
+        rows=2,
+    ),
+}
+CREDENTIALS = {
+    "token_url": Field(tr_later("OAuth2 token URL")),
+    "client_id": Field(tr_later("OAuth2 client id")),
+    "client_secret": Field(tr_later("OAuth2 client secret")),
+    "scope": Field(tr_later("OAuth2 scope")),
+    "audience": Field(tr_later("OAuth2 audience")),
+    "params": Field(
+        tr_later("Further OAuth2 parameters"),
+        tr_later("One to a line, as in tenant=acme. *** keeps a stored value."),
+        rows=2,
+    ),
+    "client_cert": Field(
+        tr_later("Client certificate"),
+        tr_later("Paste it and its private key, as PEM. *** keeps the stored one."),
+        rows=3,
+    ),
+    "ca_cert": Field(
+        tr_later("CA certificate"),
+        tr_later("If the server's certificate is from a private authority, paste that as PEM."),
+        rows=3,
+    ),
+}
+FIELDS = USUAL | CREDENTIALS
+ENVELOPES = {
+    "True": tr_later("Batches: several events in each"),
+    "False": tr_later("Single events"),
+}
+_OAUTH2_FIELDS = (*OAUTH2_KEYS, "audience", "params")
+
+
+class Edit(NamedTuple):
+    #: By the endpoint's fields.
+    changes: dict[str, Any]
+    #: A sentence for each of the form's fields that is wrong, or under "" for the whole.
+    problems: dict[str, str]
+
+
+def masked(url: str) -> str:
+    return re.sub(r"^(\w+://)[^/?#]*@", rf"\1{_MASK}@", url, flags=re.IGNORECASE)
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False) if value else ""
+
+
+def texts_of(settings: Settings, stored: EndpointRecord | None) -> dict[str, Any]:
+    """What a form shows at first."""
+    texts = dict.fromkeys(FIELDS, "") | {"format": settings.default_format, "envelope": "True"}
+    if stored is None:
+        return texts
+    plain = ("description", "rate_limit", "notify_email", "ca_cert")
+    texts |= {name: getattr(stored, name) or "" for name in plain} | {
+        "filter": as_json(stored.filter),
+        "format": stored.format_name,
+        "event_types": ", ".join(stored.event_types),
+        "envelope": str(stored.envelope is not False),
+    }
+    if stored.is_unreadable:
+        return texts | {"url": _MASK}
+    client = stored.oauth2 or {}
+    params = dict(client.get("params", {}))
+    return texts | {
+        "url": masked(stored.url),
+        "headers": "\n".join(f"{name}: {_MASK}" for name in stored.headers),
+        "token_url": masked(client.get("token_url", "")),
+        "client_id": client.get("client_id", ""),
+        "client_secret": _MASK if client else "",
+        "scope": client.get("scope", ""),
+        "audience": params.pop("audience") if isinstance(params.get("audience"), str) else "",
+        "params": "\n".join(f"{name}={_MASK}" for name in params),
+        "client_cert": _MASK if stored.client_cert else "",
+    }
+
+
+def fingerprints(texts: Mapping[str, Any]) -> str:
+    """For a hidden field, by which `edit_of` knows what the form showed when it was opened."""
+    return json.dumps({name: _fingerprint(text) for name, text in texts.items()})
+
+
+def edit_of(
+    settings: Settings,
+    stored: EndpointRecord | None,
+    typed: Mapping[str, Any],
+    *,
+    current: Mapping[str, Any],
+    shown: str,
+) -> Edit:
+    """`current` is what the form would show if it were opened now."""
+    edit = Edit({}, {})
+    now, then = json.loads(fingerprints(current)), {}
+    with suppress(TypeError, ValueError, RecursionError):
+        then = dict(json.loads(shown))
+    for name, text in typed.items():
+        if stored and _fingerprint(text) == then.get(name, now[name]):
+            continue
+        if stored and then.get(name, now[name]) != now[name]:
+            edit.problems[name] = tr("Someone else has changed this. Open the page again.")
+        elif stored and stored.is_unreadable:
+            edit.problems[""] = f"Nothing was changed: {UNREADABLE}."
+        else:
+            try:
+                edit.changes[name] = _READERS.get(name, lambda one, _: one)(text, stored)
+            except ValueError as error:
+                edit.problems[name] = str(error)
+    _gather_oauth2(settings, stored, edit)
+    return edit
+
+
+def _fingerprint(value: object) -> str:
+    """The same whether the value comes from the database or from a browser."""
+    if isinstance(value, list):
+        value = sorted(value)
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return digest("" if value is None else " ".join(str(value).split()))[:12]
+
+
+def _unmasked(typed: str) -> str:
+    if f"://{_MASK}@" in typed:
+        raise ValueError(tr("Type the user and password again in place of ***."))
+    return typed
+
+
+def _headers(typed: str, endpoint: EndpointRecord | None) -> dict[str, str]:
+    stored = {name.lower(): value for name, value in (endpoint.headers if endpoint else {}).items()}
+    headers = {}
+    for line in filter(str.strip, typed.splitlines()):
+        name, colon, value = map(str.strip, line.partition(":"))
+        if not colon or (value == _MASK and name.lower() not in stored):
+            raise ValueError(tr("Write each header on a line, as Name: value."))
+        headers[name] = stored[name.lower()] if value == _MASK else value
+    return headers
+
+
+def _params(typed: str, endpoint: EndpointRecord | None) -> dict[str, list[str]]:
+    stored, params = _client_of(endpoint).get("params", {}), dict[str, list[str]]()
+    for line in filter(str.strip, typed.splitlines()):
+        name, equals, value = map(str.strip, line.partition("="))
+        if not (name and equals) or (value == _MASK and name not in stored):
+            raise ValueError(tr("Write each parameter on a line, as name=value."))
+        values = stored[name] if value == _MASK else value
+        params.setdefault(name, []).extend(values if isinstance(values, list) else [values])
+    return params
+
+
+_READERS: dict[str, Callable[[Any, EndpointRecord | None], Any]] = {
+    "url": lambda typed, _: _unmasked(typed),
+    "token_url": lambda typed, _: _unmasked(typed),
+    "headers": _headers,
+    "params": _params,
+}
+
+
+def _client_of(endpoint: EndpointRecord | None) -> dict[str, Any]:
+    return (endpoint.oauth2 if endpoint else None) or {}
+
+
+def _gather_oauth2(settings: Settings, stored: EndpointRecord | None, edit: Edit) -> None:
+    """Several of the form's fields make this one."""
+    typed = {name: edit.changes.pop(name) for name in _OAUTH2_FIELDS if name in edit.changes}
+    if not typed or edit.problems.keys() & _OAUTH2_FIELDS:
+        return
+    client, shown_audience = _client_of(stored) | typed, texts_of(settings, stored)["audience"]
+    params = dict(client.get("params", {}))
+    if (audience := client.pop("audience", shown_audience)) or shown_audience:
+        params["audience"] = audience
+    client["params"] = {name: value for name, value in params.items() if value}
+    try:
+        edit.changes["oauth2"] = cleaners(settings)["oauth2"](any(client.values()) and client)
+    except ValueError as error:
+        edit.problems["token_url"] = problem_with("oauth2", error)
