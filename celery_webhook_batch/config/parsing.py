@@ -85,6 +85,10 @@ def text(value: object) -> str:
     return value.strip()
 
 
+def one_line(value: object) -> str:
+    return " ".join(text(value).split())
+
+
 def boolean(value: object) -> bool:
     word = str(value).strip().lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
@@ -99,7 +103,7 @@ def pause_or_skip(value: object) -> str:
     return word
 
 
-def _items(value: object) -> Iterable[object]:
+def items(value: object) -> Iterable[object]:
     """A collection, one item, or a string of items with commas or spaces between them."""
     if isinstance(value, str):
         return value.replace(",", " ").split()
@@ -108,7 +112,7 @@ def _items(value: object) -> Iterable[object]:
 
 def statuses(value: object) -> tuple[int, ...]:
     try:
-        return tuple(sorted(set(map(whole(200, 599), _items(value)))))
+        return tuple(sorted(set(map(whole(200, 599), items(value)))))
     except ValueError:
         raise ValueError(f"must list HTTP statuses from 200 to 599, not {value!r}") from None
 
@@ -138,15 +142,23 @@ def key_prefix(value: object) -> str:
 
 def networks(value: object) -> tuple[Network, ...]:
     try:
-        return tuple(
-            ipaddress.ip_network(str(item).strip(), strict=False) for item in _items(value)
-        )
+        return tuple(ipaddress.ip_network(str(item).strip(), strict=False) for item in items(value))
     except ValueError as error:
         raise ValueError(f'must list CIDRs such as "127.0.0.0/8": {error}') from None
 
 
+def _path(value: object) -> str:
+    return os.path.expanduser(text(os.fspath(value) if isinstance(value, os.PathLike) else value))
+
+
+def folder(value: object) -> str:
+    if not os.path.isdir(path := _path(value)):
+        raise ValueError(f"must be a folder, and {path!r} is none")
+    return os.path.abspath(path)
+
+
 def certificate_file(value: object) -> str:
-    path = os.path.expanduser(text(os.fspath(value) if isinstance(value, os.PathLike) else value))
+    path = _path(value)
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
     except OSError as error:

@@ -11,7 +11,7 @@ from ..formats.format import STANDARD
 from . import catalogue, credentials, format_names, parsing
 from .database import parse as parse_database
 from .parsing import seconds, seconds_or_zero, size, whole
-from .urls import Url, page_url, parse_url
+from .urls import Url, frame_ancestors, page_url, parse_url
 
 if TYPE_CHECKING:
     from .endpoint import Endpoint
@@ -71,6 +71,10 @@ class Settings:
     encryption_keys: Any = _setting(None, credentials.fernet_keys, secret=True)
     portal_tenant: Callable[[Any], Any] | None = _setting(None, parsing.function)
     portal_url: str | None = _setting(None, page_url)
+    portal_frame_ancestors: tuple[str, ...] = _setting((), frame_ancestors)
+    portal_templates: str | None = _setting(None, parsing.folder)
+    translations: str | None = _setting(None, parsing.folder)
+    product_name: str | None = _setting(None, parsing.one_line)
     #: An `Engine` or a `URL` of SQLAlchemy's.
     database: Any = _setting(None, parse_database, secret=True)
     secret_key: str | None = _setting(None, parsing.text, secret=True)

@@ -118,3 +118,20 @@ def page_url(value: object) -> str:
     """Of a page that others stand under, and so with a slash at its end."""
     url = parse_url(value)
     return url.origin + url.target.partition("?")[0].rstrip("/") + "/"
+
+
+def frame_ancestors(value: object) -> tuple[str, ...]:
+    """As a Content-Security-Policy lists them."""
+    return tuple(_frame_ancestor(str(one).strip().lower()) for one in parsing.items(value))
+
+
+def _frame_ancestor(given: str) -> str:
+    if given.strip("'") == "self":
+        return "'self'"
+    try:
+        origin = parse_url(given.replace("://*.", "://", 1)).origin
+    except ValueError:
+        raise ValueError(
+            'must list origins such as "https://app.example.com", "https://*.example.com" or "self"'
+        ) from None
+    return origin.replace("://", "://*.") if "://*." in given else origin

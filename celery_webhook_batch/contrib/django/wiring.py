@@ -5,7 +5,6 @@ from typing import Any
 from urllib.parse import urljoin
 
 from django.core import mail
-from django.template.loader import render_to_string
 from django.urls import NoReverseMatch
 
 from ...config.settings import Settings
@@ -21,6 +20,7 @@ from .portal.links import path_of
 from .project import webhook_settings
 from .signals import endpoint_disabled
 from .store import DjangoStore
+from .templating import render
 
 _MAIL_TIMEOUT = 10
 
@@ -34,7 +34,7 @@ def make_hub(runtime: Runtime) -> Hub:
 def _mail(settings: Settings, record: EndpointRecord, kind: str, error: str) -> None:
     context = {"kind": kind, "endpoint": WebhookEndpoint.of(record), "error": error}
     context["subject"], context["text"] = wording(record, kind, error)
-    subject, _, body = render_to_string("webhook_batch/notice.txt", context).strip().partition("\n")
+    subject, _, body = render("webhook_batch/notice.txt", context).strip().partition("\n")
     if settings.mailer:
         settings.mailer(record.notify_email, subject, body.strip())
         return

@@ -10,7 +10,7 @@ from django.contrib.messages import constants
 from django.contrib.messages.storage.cookie import CookieStorage
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_protect
@@ -18,6 +18,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from ....errors import WebhookBatchError, WrongState
 from ....hub.records import digest
+from .. import templating
 from ..concealing import View, conceals_form
 from ..project import webhook_settings
 from ..service import LimitReached, NotFound, TenantWebhooks
@@ -33,6 +34,10 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _NO_ENTRY = ("No access", "You are not signed in, or your link has expired. Ask for a new one.")
+
+
+def render(request: HttpRequest, name: str, context: Any = None, **options: Any) -> HttpResponse:
+    return HttpResponse(templating.render(name, context or {}, request), **options)
 
 
 class _Notes(CookieStorage):

@@ -3,12 +3,11 @@
 import json
 
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
 from django.views.decorators.cache import cache_control
 
 from ....hub.formats import guides
 from ..project import webhook_settings
-from .access import Visit, page, public
+from .access import Visit, page, public, render
 from .forms import event_types
 
 
