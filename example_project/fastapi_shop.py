@@ -2,6 +2,7 @@
 
 uvicorn fastapi_shop:app
 celery -A fastapi_shop:celery_app worker --beat
+celery -A fastapi_shop:celery_app webhooks portal-link acme
 """
 
 import os
@@ -17,6 +18,7 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from celery_webhook_batch import generate_secret
+from celery_webhook_batch.contrib.fastapi import portal
 from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, apublish
 
 URL = os.environ.get("WEBHOOK_URL", "http://127.0.0.1:9000")
@@ -28,6 +30,11 @@ celery_app = Celery("fastapi_shop", broker=os.environ.get("REDIS_URL", "redis://
 celery_app.conf.update(
     imports=["celery_webhook_batch"],
     webhook_batch_database=f"sqlite:///{DATABASE_FILE}",  # Workers need no async driver.
+    webhook_batch_product_name="The Shop",
+    webhook_batch_portal_url=os.environ.get("PORTAL_URL", "http://127.0.0.1:8000/webhooks/"),
+    webhook_batch_portal_frame_ancestors=os.environ.get("FRAME_ANCESTORS"),
+    webhook_batch_secret_key=os.environ.get("SECRET_KEY", "for development only"),
+    webhook_batch_ca_bundle=os.environ.get("WEBHOOK_CA_BUNDLE"),
     webhook_batch_allowed_networks=["127.0.0.0/8"],  # Only for a local receiver.
 )
 
@@ -67,6 +74,7 @@ async def lifespan(app):
 
 
 app = FastAPI(lifespan=lifespan)
+app.include_router(portal, prefix="/webhooks")
 
 
 @app.post("/orders", status_code=201)

@@ -3,6 +3,7 @@
 flask -A flask_shop init-db
 flask -A flask_shop run
 celery -A flask_shop:celery_app worker --beat
+celery -A flask_shop:celery_app webhooks portal-link acme
 """
 
 import os
@@ -13,11 +14,13 @@ from flask import Flask, request
 from flask_sqlalchemy import SQLAlchemy
 
 from celery_webhook_batch import generate_secret
+from celery_webhook_batch.contrib.flask import portal
 from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, publish
 
 app = Flask(__name__)
 database_file = os.path.abspath(os.environ.get("DATABASE_FILE", "flask_shop.sqlite3"))
 app.config["SQLALCHEMY_DATABASE_URI"] = f"sqlite:///{database_file}"
+app.register_blueprint(portal, url_prefix="/webhooks")
 db = SQLAlchemy(app)
 add_tables(db.metadata)
 PARTNERS = ("acme", "globex", "initech")
@@ -40,6 +43,11 @@ celery_app.conf.update(
     broker_url=os.environ.get("REDIS_URL", "redis://localhost:6379/0"),
     imports=["celery_webhook_batch"],
     webhook_batch_database=app.config["SQLALCHEMY_DATABASE_URI"],
+    webhook_batch_product_name="The Shop",
+    webhook_batch_portal_url=os.environ.get("PORTAL_URL", "http://127.0.0.1:5000/webhooks/"),
+    webhook_batch_portal_frame_ancestors=os.environ.get("FRAME_ANCESTORS"),
+    webhook_batch_secret_key=os.environ.get("SECRET_KEY", "for development only"),
+    webhook_batch_ca_bundle=os.environ.get("WEBHOOK_CA_BUNDLE"),
     webhook_batch_allowed_networks=["127.0.0.0/8"],  # Only for a local receiver.
 )
 celery_app.set_default()

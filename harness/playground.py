@@ -25,9 +25,10 @@ def main() -> None:
         receiver.respond = lambda one: ANSWERS.get(one.path)
         shop = stack.enter_context(Shop(folder, redis.url, receiver, "django"))
         shop.start()
-        link, address = shop.fill(), shop.serve_pages()
+        shop.fill()
+        link, address = shop.link(), shop.serve_pages()
         print(
-            f"The portal:  {address}{link}\n"
+            f"The portal:  {link}\n"
             f"The admin:   {address}/admin/ (user staff, password staff)\n"
             f"A receiver:  {receiver.url}/ (its path /erp fails, and most others work)\n"
             "Ctrl-C stops it all, and deletes the data.",

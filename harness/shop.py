@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import random
 import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -36,6 +37,7 @@ class Shop(ExitStack):
             "WEBHOOK_URL": receiver.url,
             "WEBHOOK_SECRET": receiver.secret,
             "DATABASE_FILE": str(folder / "shop.sqlite3"),
+            "PORTAL_URL": f"http://127.0.0.1:{self._port}/webhooks/",
             **env,
         }
 
@@ -65,12 +67,25 @@ class Shop(ExitStack):
         self.run("pages", [sys.executable, *serve]).wait_until(lambda: is_listening(port))
         return f"http://127.0.0.1:{port}"
 
-    def fill(self) -> str:
-        """Add made-up data and the staff user. Returns the path of a link to the portal."""
+    def fill(self) -> None:
+        """Add made-up endpoints and orders; and in Django, the staff user."""
         code = "from harness.made_up import fill; fill()"
-        process = self.run("fill", [sys.executable, "manage.py", "shell", "-v", 0, "-c", code])
-        process.check()
-        return process.output().split()[-1]
+        if self._celery == "config":
+            code += "; from django.contrib.auth.models import User"
+            code += "; User.objects.create_superuser('staff', password='staff')"
+            command = ["manage.py", "shell", "-v", 0, "-c", code]
+        else:
+            command = ["-c", f"import {self._celery.partition(':')[0]}; {code}"]
+        self.run("fill", [sys.executable, *command]).check()
+        rng = random.Random(1)
+        for partner in PARTNERS * 14:
+            self.order(partner, f"{rng.randrange(5, 200)}.90")
+
+    def link(self, *options: str) -> str:
+        """Into acme's portal."""
+        return self.command("webhooks", "portal-link", "acme", "--expires", "1d", *options).split()[
+            -1
+        ]
 
     def order(self, partner: str, total: str = "19.90") -> tuple[int, int | None]:
         """The status, and the order's id."""

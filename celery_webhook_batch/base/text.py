@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Sequence
 
-from .language import tr, tr_later
+from .language import number, tr, tr_later
 
 _UNITS = {86400: tr_later("{count} d"), 3600: tr_later("{count} h"), 60: tr_later("{count} min")}
 
@@ -27,6 +27,10 @@ def span(seconds: float) -> str:
         if seconds >= 2 * size:
             return tr(text, count=round(seconds / size))
     return tr("{count} s", count=round(seconds))
+
+
+def milliseconds(seconds: float) -> str:
+    return tr("{count} ms", count=number(round(1000 * seconds)))
 
 
 def sentences(*texts: str | None) -> str:

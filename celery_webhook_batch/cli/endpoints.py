@@ -234,11 +234,26 @@ def encrypt(as_json: bool) -> None:
     "--expires", default="1h", callback=duration, help="Seconds, or as in 2d. Default: 1h."
 )
 @click.option("--read-only", is_flag=True, help="It shows no secret, and can change nothing.")
+@click.option("--language", help="Such as de. Default: the framework's, or else the browser's.")
 @json_option
-def portal_link(tenant: str, expires: Any, read_only: bool, as_json: bool) -> None:
+def portal_link(
+    tenant: str, expires: Any, read_only: bool, language: str | None, as_json: bool
+) -> None:
     """Print a link that lets whoever has it into a tenant's portal."""
     from ..hub.links import Grant
 
     with project_hub() as hub:
-        link = hub.link(Grant.of(tenant, expires, read_only))
+        link = hub.link(Grant.of(tenant, expires, read_only, language))
     print_json({"link": link}) if as_json else say(link)
+
+
+@click.command("revoke-links")
+@click.argument("tenant")
+@json_option
+def revoke_links(tenant: str, as_json: bool) -> None:
+    """Withdraw all links to a tenant's portal so far, and end the visits that they began."""
+    from ..hub.service import RecordService
+
+    with project_hub() as hub:
+        RecordService(hub, tenant, staff=True).revoke_links()
+    print_json({"revoked": tenant}) if as_json else say("Its links no longer work.")

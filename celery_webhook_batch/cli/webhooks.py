@@ -25,7 +25,7 @@ from .common import (
     say,
     yes_option,
 )
-from .endpoints import encrypt, endpoints, portal_link
+from .endpoints import encrypt, endpoints, portal_link, revoke_links
 from .events import erase, events, recover
 from .listen import listen
 from .tables import attempt_table, status_table
@@ -40,7 +40,10 @@ class _Group(click.Group):
             return super().invoke(ctx)
 
 
-@click.group(cls=_Group, commands=[listen, endpoints, encrypt, portal_link, events, recover, erase])
+@click.group(
+    cls=_Group,
+    commands=[listen, endpoints, encrypt, portal_link, revoke_links, events, recover, erase],
+)
 def webhooks() -> None:
     """See and steer webhook delivery."""
 

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from .. import operations
-from ..base.language import number, tr, tr_count, tr_later
-from ..base.text import sentences
+from ..base.language import tr, tr_count, tr_later
+from ..base.text import milliseconds, sentences
 from ..config.settings import Settings
 from ..errors import WrongState
 from .context import Context
@@ -70,9 +70,10 @@ def skipped(service: Service, change: operations.Change) -> str:
 def tested(attempt: operations.Attempt) -> str:
     if attempt.status is None:
         return tr("It failed: {error}.", error=(attempt.error or "").rstrip("."))
-    seconds = number(round(attempt.duration, 2))
     return tr(
-        "It answered HTTP {status} after {seconds} s.", status=attempt.status, seconds=seconds
+        "It answered HTTP {status} after {time}.",
+        status=attempt.status,
+        time=milliseconds(attempt.duration),
     )
 
 

@@ -51,7 +51,12 @@ def search_of(filters: Mapping[str, Any], *, sees_all: bool = True) -> Search:
 
 
 def events(
-    hub: Context, filters: Mapping[str, Any], limit: object, *, sees_all: bool = True
+    hub: Context,
+    filters: Mapping[str, Any],
+    limit: object,
+    length: int | None = None,
+    *,
+    sees_all: bool = True,
 ) -> list[LoggedEvent]:
     """As records, newest first."""
     times = {
@@ -61,7 +66,7 @@ def events(
     if search.state and search.state not in get_args(State):
         raise InvalidEvent(f"state must be one of {', '.join(get_args(State))}.")
     most = None if limit is None else clean_argument("limit", parsing.whole(0, 10**9), limit)
-    return hub.store.find_events(search, most)
+    return hub.store.find_events(search, most, length)
 
 
 def moment(hub: Context, name: str, value: object) -> datetime:

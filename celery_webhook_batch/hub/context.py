@@ -14,6 +14,7 @@ from ..errors import DatabaseUnavailable, WebhookBatchError
 from ..runtime.core import Runtime
 from .endpoint_record import EndpointRecord
 from .links import Grant
+from .mails import Mail
 from .store import Store
 
 logger = logging.getLogger(__name__)
@@ -28,12 +29,14 @@ def first_line(error: Exception) -> str:
 class Context:
     runtime: Runtime
     store: Store
-    #: Takes the endpoint, the kind of notice, and an error that a customer may read.
-    mail: Callable[[EndpointRecord, str, str], None]
+    #: Sends it to the endpoint's `notify_email`, or raises.
+    mail: Callable[[EndpointRecord, Mail], None]
     #: Is told when a worker has disabled an endpoint.
     on_disabled: Callable[[EndpointRecord], None]
     #: Makes the address of a link into the portal.
     link: Callable[[Grant], str]
+    #: The project's, for the mails of an endpoint that has none.
+    language: str | None = None
     outbox: Outbox | None = None
     #: Whether this process knows of a mail that is due.
     has_notices: bool = field(default=False, init=False)

@@ -180,6 +180,7 @@ class EndpointRecord(EndpointFacts):
     last_error: str | None = None
 
     notify_email: str | None = None
+    notify_language: str | None = None
     #: Whether the last mail about its failures said that it fails.
     is_told_failing: bool | None = None
     #: When the last such mails were sent, in seconds since the epoch.

@@ -55,6 +55,8 @@ def revised(hub: Context, old: EndpointRecord, fields: Mapping[str, Any]) -> End
         raise InvalidEndpoint({"app_id": "It cannot change: the endpoint's events are under it."})
     if "url" in changed:
         implied["host"] = new.host_of_url
+    if "notify_email" in changed:  # The new address has been told nothing.
+        implied["is_told_failing"] = None
     if "enabled" in changed:
         implied |= {"disabled_reason": "", "disabled_by": None if new.enabled else new.disabled_by}
     if changed & REQUEST_FIELDS or (_is_stopped(old) and not _is_stopped(new)):

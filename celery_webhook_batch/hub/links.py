@@ -4,10 +4,8 @@ import time
 from typing import NamedTuple
 
 from ..config import parsing
+from .languages import clean_tag
 from .validation import tenant_argument
-
-#: Keeps a link's signature from serving any other purpose of the same key.
-SALT = "celery_webhook_batch.portal"
 
 
 class Grant(NamedTuple):
@@ -17,12 +15,20 @@ class Grant(NamedTuple):
     read_only: bool
     #: In a cookie: who was signed in when the link was followed, if anyone.
     holder: str = ""
+    language: str | None = None
+    #: When it was made. A link of version 0.2 does not say, and so any revocation reaches it.
+    made: float = 0
 
     @classmethod
-    def of(cls, tenant: object, expires: object, read_only: object) -> "Grant":
+    def of(
+        cls, tenant: object, expires: object, read_only: object, language: object = None
+    ) -> "Grant":
         """From a caller's arguments."""
+        now, has_language = time.time(), not parsing.is_blank(language)
         return cls(
             tenant_argument(tenant),
-            time.time() + parsing.named("expires", parsing.seconds, expires),
+            now + parsing.named("expires", parsing.seconds, expires),
             parsing.named("read_only", parsing.boolean, read_only),
+            language=parsing.named("language", clean_tag, language) if has_language else None,
+            made=now,
         )

@@ -1,35 +1,69 @@
 """The words of the mails that customers get."""
 
-from .endpoint_record import EndpointFacts
+from typing import NamedTuple
 
-#: By the kind of notice: the subject, and then the paragraphs.
+from ..base.language import tr, tr_later
+from ..base.text import sentences
+from ..config.settings import Settings
+from .attempt_errors import for_customers
+from .endpoint_record import EndpointRecord
+from .records import Notice
+
+#: By the kind of notice: the subject, what happened, and what comes next.
 _MAILS = {
     "failing": (
-        "Your webhook endpoint on {host} is failing",
-        "Requests to {label} keep failing: {error}.",
-        "Its events are kept. They will be sent in order once it works again. "
-        "If it answered 410, you must also resume it.",
+        tr_later("Your webhook endpoint on {host} is failing"),
+        tr_later("Requests to {label} keep failing: {error}."),
+        tr_later("Its events are kept. They will be sent in order once it works again."),
     ),
     "recovered": (
-        "Your webhook endpoint on {host} works again",
-        "{label} accepts requests again. The events that waited are being sent in order.",
+        tr_later("Your webhook endpoint on {host} works again"),
+        tr_later("{label} accepts requests again."),
+        tr_later("The events that waited are being sent in order."),
     ),
     "set_aside": (
-        "Events for your webhook endpoint on {host} were set aside",
-        "{label} did not accept some events: {error}.",
-        "They were set aside so that later events can go. You can send them again on the "
-        "endpoint's page. You get this notice at most once a day.",
+        tr_later("Events for your webhook endpoint on {host} were set aside"),
+        tr_later("{label} did not accept some events: {error}."),
+        tr_later(
+            "They were set aside so that later events can go. On the endpoint's page you can send "
+            "them again or dismiss them. You get this notice at most once a day."
+        ),
     ),
     "disabled": (
-        "Your webhook endpoint on {host} was disabled",
-        "{label} kept failing for too long, so new events are no longer sent to it.",
-        "Once it works again, enable it and recover the events that it missed.",
+        tr_later("Your webhook endpoint on {host} was disabled"),
+        tr_later("{label} kept failing for too long, so new events are no longer sent to it."),
+        tr_later("Once it works again, enable it, and have the events that it missed sent first."),
     ),
 }
+_GONE = (
+    tr_later("{label} answered 410 Gone, which asks for no more requests."),
+    tr_later("Its events are kept. They will be sent in order once you resume it or change it."),
+)
 
 
-def wording(endpoint: EndpointFacts, kind: str, error: str) -> tuple[str, str]:
-    """The subject and the text."""
+class Mail(NamedTuple):
+    kind: str
+    #: As far as a customer may read it.
+    error: str
+    subject: str
+    text: str
+
+
+def compose(settings: Settings, endpoint: EndpointRecord, notice: Notice) -> Mail:
+    """Its link has no token, since a mail is forwarded and kept."""
+    error = notice.error and for_customers(notice.error).rstrip(".")
+    subject, *paragraphs = _MAILS[notice.kind]
+    if notice.kind == "failing" and notice.error.startswith("HTTP 410"):
+        paragraphs = list(_GONE)
     values = {"host": endpoint.host_of_url, "label": endpoint.label, "error": error}
-    subject, *paragraphs = (one.format(**values) for one in _MAILS[kind])
-    return subject, "\n\n".join(paragraphs)
+    subject, *paragraphs = (tr(one, **values) for one in (subject, *paragraphs))
+    if settings.portal_url:
+        address = f"{settings.portal_url}endpoints/{endpoint.app_id}/"
+        paragraphs.append(tr("The endpoint's page:") + f"\n{address}")
+    why = tr("You get this mail because this address is the endpoint's address for notices.")
+    if name := settings.product_name:
+        subject = f"[{name}] {subject}"
+        why = sentences(
+            tr("This is about the webhooks that {product} sends you.", product=name), why
+        )
+    return Mail(notice.kind, error, subject, "\n\n".join([*paragraphs, why]))

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
+from typing import Literal, NamedTuple
 
-from ..base.text import name_and_line
+from ..base.language import speaking
+from ..base.text import name_and_line, printable
 from ..delivery.hub import Caller
 from ..delivery.policy import backoff
 from ..errors import DatabaseUnavailable
-from .attempt_errors import for_customers
+from . import languages, mails
 from .context import Context
 from .endpoint_record import EndpointRecord
 from .records import Notice
@@ -26,6 +28,17 @@ _MOST_IN_A_DAY = 3
 _LEASE = timedelta(minutes=5)
 #: With the default `retry_base`, a mail is tried for about a day.
 _MOST_TRIES, _LONGEST_WAIT = 40, 3600
+#: An endpoint's mails of these kinds go in their order.
+_PAIR = ("failing", "recovered")
+
+_Result = Literal["sent", "dropped", "later"]
+
+
+class _Taken(NamedTuple):
+    notice: Notice
+    endpoint: EndpointRecord | None
+    #: An earlier mail must go first.
+    is_behind: bool
 
 
 def told(endpoint: EndpointRecord, *, failing: bool) -> EndpointRecord:
@@ -49,18 +62,18 @@ def told_of_set_aside(endpoint: EndpointRecord, now: datetime) -> EndpointRecord
 
 def owed(old: EndpointRecord, new: EndpointRecord, set_aside_for: str) -> Iterator[Notice]:
     """The mails that this change to an endpoint's record promises."""
+    notice = partial(Notice, new.app_id, address=new.notify_email or "")
     if new.told_at != old.told_at:
-        kind = "failing" if new.is_told_failing else "recovered"
-        yield Notice(new.app_id, kind, new.last_error or "")
+        yield notice("failing" if new.is_told_failing else "recovered", error=new.last_error or "")
     if new.set_aside_mailed_at != old.set_aside_mailed_at:
-        yield Notice(new.app_id, "set_aside", set_aside_for)
+        yield notice("set_aside", error=printable(set_aside_for))
     if new.notify_email and new.disabled_reason and not old.disabled_reason:
-        yield Notice(new.app_id, "disabled")
+        yield notice("disabled")
 
 
 def add(hub: Context, notices: Iterable[Notice]) -> None:
     """In the transaction that changes their endpoints, so that none is lost."""
-    if some := [one._replace(error=one.error and for_customers(one.error)) for one in notices]:
+    if some := list(notices):
         hub.store.add_notices(some)
         hub.store.after_commit(partial(setattr, hub, "has_notices", True))
 
@@ -74,43 +87,60 @@ def send_due(hub: Context, with_database: Caller, must_stop: Callable[[], bool])
     hub.has_notices, due_by = False, hub.store.now()
     try:
         while not must_stop() and (taken := with_database(partial(_take, hub, due_by))):
-            notice, endpoint = taken
-            with_database(partial(_finish, hub, notice, is_done=_send(hub, notice, endpoint)))
+            with_database(partial(_finish, hub, taken.notice, _send(hub, taken)))
     except DatabaseUnavailable as error:
         logger.warning("Mails to customers wait for a later recovery. %s", error)
 
 
-def _take(hub: Context, due_by: datetime) -> tuple[Notice, EndpointRecord | None] | None:
+def _take(hub: Context, due_by: datetime) -> _Taken | None:
     with hub.reaching():
-        notice = hub.store.take_notice(due_by, hub.store.now() + _LEASE)
-        return notice and (notice, next(iter(hub.store.endpoints([notice.app_id])), None))
+        if (notice := hub.store.take_notice(due_by, hub.store.now() + _LEASE)) is None:
+            return None
+        is_behind = notice.kind in _PAIR and any(one.id < notice.id for one in _pairs(hub, notice))
+        return _Taken(notice, next(iter(hub.store.endpoints([notice.app_id])), None), is_behind)
 
 
-def _send(hub: Context, notice: Notice, endpoint: EndpointRecord | None) -> bool:
-    """Whether that was its last try."""
-    if not (endpoint and endpoint.notify_email) or (notice.tries and _is_stale(notice, endpoint)):
-        return True
+def _pairs(hub: Context, notice: Notice) -> list[Notice]:
+    return [one for one in hub.store.notices_of(notice.app_id) if one.kind in _PAIR]
+
+
+def _send(hub: Context, taken: _Taken) -> _Result:
+    notice, endpoint, is_behind = taken
+    if is_behind:
+        return "later"
+    if not endpoint or endpoint.notify_email != notice.address:
+        return "dropped"
+    if notice.tries and _is_stale(notice, endpoint):
+        return "dropped"
     try:
-        hub.mail(endpoint, notice.kind, notice.error)
+        with speaking(languages.choose(hub.settings, [endpoint.notify_language, hub.language])):
+            hub.mail(endpoint, mails.compose(hub.settings, endpoint, notice))
     except Exception as problem:
-        is_last = notice.tries + 1 >= _MOST_TRIES
+        # "Is failing" is kept while it is true, or "works again" could come without it.
+        is_last = notice.tries + 1 >= _MOST_TRIES and notice.kind != "failing"
         logger.warning(
             "Could not mail the notice about app %r: %s. %s",
             *(notice.app_id, name_and_line(problem)),
             "It is given up." if is_last else "It will be tried again.",
         )
-        return is_last
-    return True
+        return "dropped" if is_last else "later"
+    return "sent"
 
 
 def _is_stale(notice: Notice, endpoint: EndpointRecord) -> bool:
-    """A mail that is tried again must not come after a later one that says the opposite."""
+    """A mail that is tried again must still be true."""
     is_failing = bool(endpoint.is_told_failing)
     stale = {"failing": not is_failing, "recovered": is_failing, "disabled": endpoint.enabled}
     return stale.get(notice.kind, False)
 
 
-def _finish(hub: Context, notice: Notice, *, is_done: bool) -> None:
+def _finish(hub: Context, notice: Notice, result: _Result) -> None:
+    store = hub.store
     wait = timedelta(seconds=backoff(notice.tries + 1, hub.settings.retry_base, _LONGEST_WAIT))
+    wait = _DAY if notice.tries >= _MOST_TRIES else wait
     with hub.reaching():
-        hub.store.finish_notice(notice, None if is_done else hub.store.now() + wait)
+        if result == "dropped" and notice.kind == "failing":  # Its "works again" goes with it.
+            following = next((one for one in _pairs(hub, notice) if one.id > notice.id), None)
+            if following and following.kind == "recovered":
+                store.finish_notice(following, None)
+        store.finish_notice(notice, store.now() + wait if result == "later" else None)

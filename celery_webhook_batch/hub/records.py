@@ -226,6 +226,8 @@ class Notice(NamedTuple):
     app_id: str
     #: failing, recovered, set_aside or disabled.
     kind: str
+    #: The endpoint's `notify_email` when that happened.
+    address: str
     error: str = ""
     #: How often sending it has failed.
     tries: int = 0

@@ -54,13 +54,16 @@ class RecordService(TenantService[EndpointRecord, StartedRecovery]):
             raise InvalidEvent("The start of the period must not be after its end.")
         return super().recover(app_id, start, end, everything=everything)
 
-    def events(self, *, limit: int | None = None, **filters: Any) -> list[LoggedEvent]:
-        """It takes the filters of `history.events`, other than `tenant`."""
+    def events(
+        self, *, limit: int | None = None, length: int | None = None, **filters: Any
+    ) -> list[LoggedEvent]:
+        """It takes the filters of `history.events`, other than `tenant`. `length` cuts bodies."""
         own = dict(**filters, tenant=self.tenant)
-        return browsing.events(self._hub, own, limit, sees_all=self.staff)
+        return browsing.events(self._hub, own, limit, length, sees_all=self.staff)
 
-    def event(self, event_id: str) -> LoggedEvent:
-        found = self.events(text=event_id, limit=1) if searching.id_query(event_id).event_id else []
+    def event(self, event_id: str, *, length: int | None = None) -> LoggedEvent:
+        is_an_id = searching.id_query(event_id).event_id
+        found = self.events(text=event_id, limit=1, length=length) if is_an_id else []
         if not found:
             raise NotFound(tr("There is no such event."))
         return found[0]

@@ -272,6 +272,9 @@ class Notices(Protocol):
     def take_notice(self, due_by: datetime, until: datetime) -> Notice | None:
         """The one that has been due longest. No other caller gets it before `until`."""
 
+    def notices_of(self, app_id: str) -> list[Notice]:
+        """Oldest first, whether or not they are due."""
+
     def finish_notice(self, notice: Notice, again_at: datetime | None) -> None:
         """Count a failed try, and have it due again then; or else delete it."""
 

@@ -32,7 +32,7 @@ R = TypeVar("R")
 
 _CUSTOMERS_FIELDS = {
     *("url", "description", "event_types", "headers", "envelope", "rate_limit", "notify_email"),
-    *("oauth2", "client_cert", "ca_cert", "format", "filter"),
+    *("oauth2", "client_cert", "ca_cert", "format", "filter", "notify_language"),
 }
 STAFF_OPTIONS = ("max_events", "max_bytes", "concurrency", "set_aside_after", "success_statuses")
 _STAFFS_FIELDS = {
@@ -255,6 +255,11 @@ class TenantService(ABC, Generic[E, R]):
     def revoke_links(self) -> None:
         """Withdraw all links to the tenant's portal so far, and end the visits that they began."""
         self._hub.store.revoke_links(digest(self.tenant), time.time())
+
+    def is_revoked(self, made: float) -> bool:
+        """Whether a link that was made then, in seconds since the epoch, has been withdrawn."""
+        until = self._hub.store.links_revoked_until(digest(self.tenant))
+        return until is not None and made <= until
 
     def explain(self, error: str) -> str:
         """An attempt's error, as far as this caller may read it."""

@@ -26,6 +26,7 @@ from . import filters
 from .encryption import is_encrypted
 from .endpoint_record import OPTIONS
 from .errors import InvalidEndpoint
+from .languages import clean_tag
 
 T = TypeVar("T")
 
@@ -249,6 +250,7 @@ def cleaners(settings: Settings, *, text_secret: bool = False) -> dict[str, Call
         "metadata": partial(_json_object, most_bytes=_METADATA_BYTES),
         "all_tenants": lambda value: parsing.boolean(value or False),
         "notify_email": _address,
+        "notify_language": lambda tag: None if parsing.is_blank(tag) else clean_tag(tag),
         "enabled": parsing.boolean,
         "envelope": lambda value: None if value is None else parsing.boolean(value),
         **{name: partial(_option, name) for name in OPTIONS},

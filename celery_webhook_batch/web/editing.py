@@ -166,7 +166,7 @@ def edit_of(
             edit.problems[""] = f"Nothing was changed: {UNREADABLE}."
         else:
             try:
-                edit.changes[name] = _READERS.get(name, lambda one, _: one)(text, stored)
+                edit.changes[name] = _READERS[name](text, stored) if name in _READERS else text
             except ValueError as error:
                 edit.problems[name] = str(error)
     _gather_oauth2(settings, stored, edit)

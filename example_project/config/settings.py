@@ -73,6 +73,9 @@ CELERY_WEBHOOK_BATCH_EVENT_TYPES = {
     },
     "order.shipped": {"description": "An order has left the warehouse.", "example": {"id": 1042}},
 }
+CELERY_WEBHOOK_BATCH_PRODUCT_NAME = "The Shop"
+CELERY_WEBHOOK_BATCH_PORTAL_URL = os.environ.get("PORTAL_URL", "http://127.0.0.1:8000/webhooks/")
+CELERY_WEBHOOK_BATCH_PORTAL_FRAME_ANCESTORS = os.environ.get("FRAME_ANCESTORS")
 CELERY_WEBHOOK_BATCH_CA_BUNDLE = os.environ.get("WEBHOOK_CA_BUNDLE")
 
 # Leave these out in production: they allow a local receiver, and shorten the wait after a crash.

@@ -4,7 +4,7 @@ import json
 import sys
 
 SCRIPT = """
-import json, sys
+import json, re, sys
 import django, sentry_sdk
 from django.conf import settings
 
@@ -44,7 +44,7 @@ from django.views.debug import ExceptionReporter
 
 from celery_webhook_batch.contrib.django import TenantWebhooks, portal_link
 from celery_webhook_batch.contrib.django.models import WebhookEndpoint
-from celery_webhook_batch.hub.records import digest
+from celery_webhook_batch.contrib.django.store import DjangoStore
 
 def given():
     return json.load(open("given.json"))
@@ -58,7 +58,8 @@ urlpatterns = [
 call_command("migrate", verbosity=0)
 client, mails = Client(), []
 client.force_login(User.objects.create(is_staff=True, is_superuser=True))
-client.get(portal_link("t"))
+page = client.get(portal_link("t"), follow=True).content.decode()
+form_token = re.search('name="form_token" value="(.*?)"', page)[1]
 cookies = "; ".join(f"{name}={one.value}" for name, one in client.cookies.items())
 
 def mail(request, **_):
@@ -67,7 +68,8 @@ def mail(request, **_):
 got_request_exception.connect(mail)
 
 def post(path, token="a" * 32):
-    extra = {"account": digest("portal", "t"), "tenant": "t", "csrfmiddlewaretoken": token}
+    extra = {"form_token": form_token if "a" in token else "", "csrfmiddlewaretoken": token}
+    extra["tenant"] = "t"
     request = RequestFactory().post(
         path, given()["form"] | extra if path in forms else extra,
         HTTP_COOKIE=f"{cookies}; csrftoken={'a' * 32}"
@@ -87,7 +89,9 @@ connection.cursor().execute(
     "CREATE TRIGGER no BEFORE INSERT ON webhook_batch_webhookendpoint "
     "BEGIN SELECT RAISE(ABORT, 'the disk is full'); END"
 )
-assert list(map(post, [*forms, "/orm/", "/service/"])) == [1, 2, 3, 4]
+assert list(map(post, [*forms, "/orm/", "/service/"])) == [0, 1, 2, 3]  # The portal logs it.
+DjangoStore.add_endpoint = None
+assert post(forms[0]) == 4
 sentry_sdk.flush()
 json.dump({"sentry": events, "mails": mails}, open("reports.json", "w"), default=str)
 """
@@ -97,7 +101,7 @@ def test_neither_gets_a_credential(site, authority):
     pem = authority.issue_cert("a").private_key_and_cert_chain_pem.bytes().decode()
     url, client = "https://a.example/hunter2", {"client_id": "a", "client_secret": "hunter2"}
     client["token_url"] = "https://id.example/hunter2"
-    form = {"url": url, "headers": "X-Key: hunter2", "certificate": pem, "envelope": True, **client}
+    form = {"url": url, "headers": "X-Key: hunter2", "client_cert": pem, "envelope": True, **client}
     fields = {"url": url, "headers": {"X-Key": "hunter2"}, "oauth2": client, "client_cert": pem}
     (site.folder / "given.json").write_text(json.dumps({"form": form, "fields": fields}))
     (site.folder / "save.py").write_text(SCRIPT)
@@ -108,3 +112,49 @@ def test_neither_gets_a_credential(site, authority):
     assert {"span", "transaction"} & set(kinds)
     assert "the disk is full" in text
     assert [secret for secret in ("hunter2", "whsec_", pem.split("\n")[1]) if secret in text] == []
+
+
+OTHERS = """
+import json, re, sys
+import celery, fastapi, flask, httpx, sentry_sdk, sqlalchemy
+
+events = []
+
+class Transport(sentry_sdk.transport.Transport):
+    def capture_envelope(self, envelope):
+        events.extend([item.type, item.get_bytes().decode()] for item in envelope.items)
+
+sentry_sdk.init("http://key@127.0.0.1:1/1", transport=Transport, traces_sample_rate=1)
+
+from celery_webhook_batch.contrib import fastapi as for_fastapi, flask as for_flask
+from celery_webhook_batch.contrib.sqlalchemy import add_tables
+from celery_webhook_batch.contrib.sqlalchemy.store import SqlAlchemyStore
+from tests.web import serving
+
+add_tables(metadata := sqlalchemy.MetaData())
+metadata.create_all(sqlalchemy.create_engine("sqlite:///db"))
+(celery_app := celery.Celery("proj", broker=sys.argv[1])).set_default()
+celery_app.conf.update(webhook_batch_database="sqlite:///db", webhook_batch_secret_key="k")
+celery_app.conf.webhook_batch_portal_tenant = lambda request: "t"
+(in_flask := flask.Flask("shop")).register_blueprint(for_flask.portal)
+(in_fastapi := fastapi.FastAPI()).include_router(for_fastapi.portal)
+SqlAlchemyStore.add_endpoint = None
+for server in (serving.wsgi(in_flask), serving.asgi(in_fastapi)):
+    with server as address, httpx.Client(base_url=address, trust_env=False) as browser:
+        token = re.search('name="form_token" value="(.*?)"', browser.get("/endpoints/new/").text)[1]
+        for its, status in [("", 403), (token, 500)]:
+            form = json.load(open("given.json")) | {"form_token": its}
+            assert browser.post("/endpoints/new/", data=form).status_code == status
+sentry_sdk.flush()
+json.dump(events, open("reports.json", "w"))
+"""
+
+
+def test_nor_does_sentry_under_flask_or_fastapi(site):
+    form = {"url": "https://a.example/hunter2", "headers": "X-Key: hunter2"}
+    (site.folder / "given.json").write_text(json.dumps(form))
+    (site.folder / "save.py").write_text(OTHERS)
+    site.process([sys.executable, "save.py", site.redis.url]).check()
+    events = json.loads((site.folder / "reports.json").read_text())
+    assert sum(kind == "event" and "NoneType" in text for kind, text in events) >= 2
+    assert [text for _, text in events if "hunter2" in text] == []

@@ -1,7 +1,8 @@
-"""The example shop's portal and admin in headless Chromium. SCREENSHOTS=folder keeps pictures."""
+"""The example shops' portals and the admin in Chromium. SCREENSHOTS=folder keeps pictures."""
 
 import json
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,65 +15,106 @@ from harness.made_up import ANSWERS
 from harness.processes import wait_until
 from harness.shop import Shop
 from harness.system import require
+from tests.web import serving
 
 pytestmark = pytest.mark.slow
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 375, "height": 700}
 FITS = "document.documentElement.scrollWidth <= innerWidth"
+ON_ONE_LINE = """[...document.querySelectorAll("nav a")].every(link => {
+    const range = document.createRange();
+    range.selectNodeContents(link);
+    return range.getClientRects().length == 1;
+})"""
+#: Chromium's setting "Block third-party cookies".
+PREFERENCES = {"profile": {"cookie_controls_mode": 1, "block_third_party_cookies": True}}
+every_mount = pytest.mark.parametrize("shop", ["django", "flask", "fastapi"], indirect=True)
+
+
+def product(environ, start_response):
+    """Somebody's product, which frames the address in its query."""
+    start_response("200 OK", [("Content-Type", "text/html")])
+    return [f'<iframe src="{environ["QUERY_STRING"]}" width=1200 height=680></iframe>'.encode()]
 
 
 @pytest.fixture
-def shop(tmp_path, redis, authority):
-    with (
-        postgres() as database,
-        Receiver(tls=authority.context(), respond=lambda one: ANSWERS.get(one.path)) as receiver,
-        Shop(
-            *(tmp_path, redis.url, receiver, "django"),
-            DATABASE_JSON=json.dumps(database),
-            WEBHOOK_CA_BUNDLE=authority.path,
-        ) as shop,
-        sync_playwright() as playwright,
-    ):
-        shop.start()
-        link, address = shop.fill(), shop.serve_pages()
+def shop(request, tmp_path, redis, authority):
+    framework = getattr(request, "param", "django")
+    with ExitStack() as stack:
+        enter = stack.enter_context
+        # To a browser, localhost is another site than 127.0.0.1.
+        framing, stranger = (enter(serving.wsgi(product, "localhost")) for _ in range(2))
+        env = {"WEBHOOK_CA_BUNDLE": authority.path, "FRAME_ANCESTORS": framing}
+        if framework == "django":
+            env["DATABASE_JSON"] = json.dumps(enter(postgres()))
+        receiver = enter(
+            Receiver(tls=authority.context(), respond=lambda one: ANSWERS.get(one.path))
+        )
+        shop = enter(Shop(tmp_path, redis.url, receiver, framework, **env))
+        shop.start(*["--threads", 4] * (framework != "fastapi"))
+        shop.fill()
         receiver.wait_for(14, "/acme")
         wait_until(lambda: sum(one.path == "/erp" for one in receiver.requests) > 1)
-        browser = playwright.chromium.launch(executable_path=require("chromium"), args=QUIET)
-        page = browser.new_page(viewport=DESKTOP, base_url=address)
-        pictures = Path(os.environ.get("SCREENSHOTS", tmp_path))
-        yield SimpleNamespace(page=page, link=link, receiver=receiver, pictures=pictures)
-        browser.close()
+        (tmp_path / "profile/Default").mkdir(parents=True)
+        (tmp_path / "profile/Default/Preferences").write_text(json.dumps(PREFERENCES))
+        browser = enter(sync_playwright()).chromium.launch_persistent_context(
+            tmp_path / "profile", executable_path=require("chromium"), args=QUIET, viewport=DESKTOP
+        )
+        stack.callback(browser.close)
+        pictures = Path(os.environ.get("SCREENSHOTS", tmp_path)) / framework
+        yield SimpleNamespace(
+            page=browser.new_page(),
+            receiver=receiver,
+            pictures=pictures,
+            running=shop,
+            framing=framing,
+            stranger=stranger,
+        )
 
 
+def look_at(shop, name):
+    """On a phone in the dark, there with text of twice the size, and on a desk."""
+    page = shop.page
+    views = [
+        ("-phone", PHONE, "dark", 100),
+        ("-large", PHONE, "light", 200),
+        ("", DESKTOP, "light", 100),
+    ]
+    for suffix, size, scheme, percent in views:
+        page.set_viewport_size(size)
+        page.emulate_media(color_scheme=scheme)
+        page.evaluate(f"document.documentElement.style.fontSize = '{percent}%'")
+        page.screenshot(path=shop.pictures / f"{name}{suffix}.png", full_page=True, caret="initial")
+        assert (page.evaluate(FITS), page.evaluate(ON_ONE_LINE)) == (True, True), name + suffix
+
+
+@every_mount
 def test_a_customer_finds_and_mends_a_failing_endpoint(shop):
-    def look(name):
-        for suffix, size, scheme in [("-phone", PHONE, "dark"), ("", DESKTOP, "light")]:
-            page.set_viewport_size(size)
-            page.emulate_media(color_scheme=scheme)
-            assert page.evaluate(FITS), name
-            page.screenshot(
-                path=shop.pictures / f"portal-{name}{suffix}.png", full_page=True, caret="initial"
-            )
-
     def press(name, role="button"):
         page.get_by_role(role, name=name).first.click()
 
     page, receiver, complaints = shop.page, shop.receiver, []
     page.on("console", lambda message: complaints.append(message.text))
-    page.goto(shop.link)
+    page.goto(shop.running.link())
     expect(page.locator("li", has_text="Accounting")).to_contain_text("failed: HTTP 503")
-    look("home")
+    look_at(shop, "home")
     press("Accounting", "link")
-    look("endpoint")
+    expect(page.locator("#activity svg")).to_have_count(2)
+    look_at(shop, "endpoint")
     press("Send a test event")
     expect(page.locator("#test")).to_contain_text("<b id=injected>Down</b>")
-    look("test")
-    press("Show the secret")
+    look_at(shop, "test")
+    page.reload()
+    assert sum(b"webhook.ping" in one.body for one in receiver.requests) == 1
+    press("Show the secret", "link")
+    press("How to verify", "link")
+    look_at(shop, "verifying")
+    page.go_back()
     expect(page.locator(".secret")).to_have_text(receiver.secret)
 
     press("Edit", "link")
-    look("edit")
+    look_at(shop, "edit")
     page.get_by_label("URL", exact=True).fill(f"{receiver.url}/mended")
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_have_text("Saved.")
@@ -82,28 +124,75 @@ def test_a_customer_finds_and_mends_a_failing_endpoint(shop):
     press("Recover")
     receiver.wait_for(28, "/mended")
     press("Replace a leaked secret", "link")
-    look("confirm")
+    look_at(shop, "confirm")
 
     press("Events", "link")
-    look("events")
-    page.get_by_label("Search").fill(first["id"])
+    look_at(shop, "events")
+    page.get_by_label("Search").fill(f"order {first['data']['id']} {first['data']['total']}")
     page.keyboard.press("Enter")
     expect(page.locator(".rows li")).to_have_count(1)
     press("order.placed", "link")
     expect(page.locator("#attempts")).to_contain_text("HTTP 503")
-    look("event")
+    look_at(shop, "event")
     press("Send again")
     receiver.wait_for(15, "/acme")
-    for name in ("Event types", "Verifying"):
-        press(name, "link")
-        look(name.lower().replace(" ", "-"))
+    press("Event types", "link")
+    look_at(shop, "event-types")
     assert complaints == []
     page.reload()
     page.keyboard.press("Tab")
     expect(page.locator(".skip")).to_be_in_viewport()
     press("Leave")
     expect(page.locator("h1")).to_have_text("No access")
-    look("refusal")
+    look_at(shop, "refusal")
+
+
+@every_mount
+def test_in_german_in_another_sites_frame_without_third_party_cookies(shop):
+    def press(name, role="button"):
+        frame.get_by_role(role, name=name).first.click()
+
+    page, receiver, link = shop.page, shop.receiver, shop.running.link("--language", "de")
+    page.goto(f"{shop.stranger}/?{link}")
+    assert "Endpunkte" not in page.frames[1].content()
+    page.goto(f"{shop.framing}/?{link}")
+    frame = page.frames[1]
+    expect(frame.locator("h1")).to_have_text("Endpunkte")
+    assert frame.evaluate("document.cookie = 'a=1; SameSite=None; Secure'; document.cookie") == ""
+
+    frame.locator(".rows a").first.click()
+    press("Deaktivieren", "link")
+    press("Deaktivieren")
+    expect(frame.get_by_role("status")).to_contain_text("Deaktiviert.")
+    receiver.respond = lambda one: 422 if b'"total":"666' in one.body else ANSWERS.get(one.path)
+    ids = [shop.running.order("acme", total)[1] for total in ("1", "666", "3", "4")]
+    frame.goto(frame.url)
+    press("Aktivieren und zuerst die 4 verpassten Ereignisse senden")
+    expect(frame.get_by_role("status")).to_contain_text("4 Ereignisse werden gesendet")
+    ids.append(shop.running.order("acme")[1])
+    wait_until(lambda: frame.goto(frame.url) and frame.locator("#refused").count())
+    page.screenshot(path=shop.pictures / "in-a-frame.png")
+
+    there, outside = frame.url, page.context.new_page()
+    outside.goto(link)
+    german = SimpleNamespace(page=outside, pictures=shop.pictures)
+    outside.goto(there)
+    look_at(german, "de-refused")
+    press("Dieses Ereignis jetzt überspringen")
+    arrived = [event["data"]["id"] for event in receiver.wait_for(18, "/acme")[14:]]
+    assert arrived == [ids[0], *ids[2:]]
+    wait_until(lambda: outside.reload() and outside.locator("#left-behind").count())
+    look_at(german, "de-left-behind")
+    for name, text in [
+        ("de-edit", "Bearbeiten"),
+        ("de-events", "Ereignisse"),
+        ("de-home", "Endpunkte"),
+    ]:
+        outside.get_by_role("link", name=text, exact=True).click()
+        look_at(german, name)
+    shop.running.command("webhooks", "revoke-links", "acme")
+    frame.goto(there)
+    expect(frame.locator("h1")).to_have_text("Kein Zugriff")
 
 
 def test_staff_find_and_mend_a_failing_endpoint(shop):
@@ -114,8 +203,8 @@ def test_staff_find_and_mend_a_failing_endpoint(shop):
         ), name
         page.screenshot(path=shop.pictures / f"admin-{name}.png", full_page=True)
 
-    page, receiver = shop.page, shop.receiver
-    page.goto("/admin/webhook_batch/webhookendpoint/")
+    page, receiver, address = shop.page, shop.receiver, shop.running.serve_pages()
+    page.goto(f"{address}/admin/webhook_batch/webhookendpoint/")
     page.fill("#id_username", "staff")
     page.fill("#id_password", "staff")
     page.click("input[type=submit]")
@@ -150,15 +239,15 @@ def test_staff_find_and_mend_a_failing_endpoint(shop):
     look("event")
     page.get_by_role("button", name="Send again").first.click()
     receiver.wait_for(15, "/acme")
-    page.goto("/admin/webhook_batch/sentbatch/")
+    page.goto(f"{address}/admin/webhook_batch/sentbatch/")
     look("history")
 
     page.set_viewport_size({"width": 375, "height": 700})
-    page.goto(f"/admin/webhook_batch/webhookevent/?q={first['id']}")
+    page.goto(f"{address}/admin/webhook_batch/webhookevent/?q={first['id']}")
     page.locator("#result_list tbody").get_by_role("link").click()
     look("event-on-a-phone")
     page.set_viewport_size({"width": 1280, "height": 900})
-    page.goto("/admin/webhook_batch/webhookevent/?q=total")
+    page.goto(f"{address}/admin/webhook_batch/webhookevent/?q=total")
     look("matches")
     page.locator(".action-select").first.check()
     page.select_option("select[name=action]", "delete_selected")

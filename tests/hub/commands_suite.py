@@ -1,6 +1,7 @@
 """The commands for staff."""
 
 import json
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,7 @@ from cryptography.fernet import Fernet
 from celery_webhook_batch import flush_app
 from celery_webhook_batch.cli.webhooks import webhooks
 
-from .support import add_endpoint, hub, publish, store  # noqa: F401
+from .support import Service, add_endpoint, hub, publish, store  # noqa: F401
 
 
 @pytest.fixture
@@ -139,3 +140,7 @@ class TestCommands:
         site.configure(secret_key="k", portal_url=" https://shop.example/webhooks").app()
         link = command("portal-link", "t", "--expires", "2d", "--json")["link"]
         assert link.startswith("https://shop.example/webhooks/enter/?token=")
+        made = time.time()
+        command("revoke-links", "t", "--json")
+        revoked = [Service(site.runtime.hub, one).is_revoked(made) for one in "tu"]
+        assert revoked == [True, False]

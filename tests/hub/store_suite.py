@@ -247,11 +247,16 @@ class TestStoredHistory:
 
 class TestStoredNotices:
     def test_one_is_taken_once_until_its_time_has_come_again(self, store):
-        store.add_notices([Notice("a", "failing", "é"), Notice("b", "disabled")])
+        store.add_notices([Notice("a", "failing", "x@a.example", "é"), Notice("b", "disabled", "")])
         now = store.now()
         first, second, none = (store.take_notice(now, now + DAY) for _ in range(3))
-        assert (first[:4], second.app_id, none) == (("a", "failing", "é", 0), "b", None)
+        assert (first[:5], second.app_id, none) == (
+            ("a", "failing", "x@a.example", "é", 0),
+            "b",
+            None,
+        )
         assert (store.has_notices(now), store.has_notices(now + DAY)) == (False, True)
+        assert store.notices_of("a") == [first]
         store.finish_notice(first, again_at=now)
         store.finish_notice(second, again_at=None)
         assert store.take_notice(now, now + 2 * DAY) == first._replace(tries=1)

@@ -6,7 +6,7 @@ from ...base.lazy import lazy_names
 from .signals import endpoint_disabled
 
 if TYPE_CHECKING:
-    from .portal.links import portal_link
+    from .links import portal_link
     from .publishing import apublish, publish, publish_many, publish_on
     from .service import TenantWebhooks
 else:
@@ -15,7 +15,7 @@ else:
         __name__,
         {
             **dict.fromkeys(["apublish", "publish", "publish_many", "publish_on"], "publishing"),
-            "portal_link": "portal.links",
+            "portal_link": "links",
             "TenantWebhooks": "service",
         },
     )

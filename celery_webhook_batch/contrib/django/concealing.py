@@ -32,21 +32,25 @@ def conceals_row(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def conceals_form(view: View) -> View:
+    """It checks the CSRF token itself, so that a form which the middleware refuses is covered."""
+    return conceals_body(csrf_protect(view))
+
+
+def conceals_body(view: View) -> View:
     """The view gets a copy of the request. The original, which reporters read, loses its values.
 
-    It checks the CSRF token itself, so that a form which the middleware refuses is covered too.
+    Django's middleware checks no CSRF token for it.
     """
-    protected: View = csrf_protect(view)
 
     @wraps(view)
-    def concealed(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+    def concealed(request: HttpRequest, /, *args: Any, **kwargs: Any) -> HttpResponse:
         if request.method != "POST":
-            return protected(request, *args, **kwargs)
+            return view(request, *args, **kwargs)
         form, own = request.POST, copy.copy(request)
         masked = QueryDict(mutable=True)
         masked.update(dict.fromkeys(form, "********"))
         request.POST = masked  # type: ignore[assignment]
-        response = protected(own, *args, **kwargs)
+        response = view(own, *args, **kwargs)
         return response.render() if isinstance(response, SimpleTemplateResponse) else response
 
     return csrf_exempt(conceals_row(concealed))

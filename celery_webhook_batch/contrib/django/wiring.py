@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import urljoin
 
+from django.conf import settings as django_settings
 from django.core import mail
 from django.urls import NoReverseMatch
 
@@ -12,11 +13,11 @@ from ...errors import ConfigurationError
 from ...hub.core import Hub
 from ...hub.endpoint_record import EndpointRecord
 from ...hub.links import Grant
-from ...hub.mails import wording
+from ...hub.mails import Mail
 from ...runtime.core import Runtime
+from .links import path_of
 from .models import WebhookEndpoint
 from .outbox import Outbox
-from .portal.links import path_of
 from .project import webhook_settings
 from .signals import endpoint_disabled
 from .store import DjangoStore
@@ -27,13 +28,12 @@ _MAIL_TIMEOUT = 10
 
 def make_hub(runtime: Runtime) -> Hub:
     hub = Hub(runtime, DjangoStore(), partial(_mail, runtime.settings), _tell_of_disabling, _link)
-    hub.outbox = Outbox(hub)
+    hub.language, hub.outbox = django_settings.LANGUAGE_CODE, Outbox(hub)
     return hub
 
 
-def _mail(settings: Settings, record: EndpointRecord, kind: str, error: str) -> None:
-    context = {"kind": kind, "endpoint": WebhookEndpoint.of(record), "error": error}
-    context["subject"], context["text"] = wording(record, kind, error)
+def _mail(settings: Settings, record: EndpointRecord, words: Mail) -> None:
+    context = {"endpoint": WebhookEndpoint.of(record), **words._asdict()}
     subject, _, body = render("webhook_batch/notice.txt", context).strip().partition("\n")
     if settings.mailer:
         settings.mailer(record.notify_email, subject, body.strip())

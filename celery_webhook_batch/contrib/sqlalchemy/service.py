@@ -36,7 +36,11 @@ def in_transaction(session: Session | scoped_session[Session]) -> Iterator[None]
 
 
 def portal_link(
-    tenant: AppId, *, expires: timedelta | float = timedelta(hours=1), read_only: bool = False
+    tenant: AppId,
+    *,
+    expires: timedelta | float = timedelta(hours=1),
+    read_only: bool = False,
+    language: str | None = None,
 ) -> str:
-    """An address under `portal_url`. Whoever has it is that tenant until it expires."""
-    return current_hub().link(Grant.of(tenant, expires, read_only))
+    """Under `portal_url`. Whoever has it is that tenant until it expires or is withdrawn."""
+    return current_hub().link(Grant.of(tenant, expires, read_only, language))

@@ -78,7 +78,7 @@ class Tables:
                 set_aside_mailed_at=time, failing_since=time, last_error=_TEXT, gone_at=time,
                 is_told_failing=Boolean, told_at=_JSON, envelope=Boolean, max_events=Integer,
                 max_bytes=Integer, concurrency=SmallInteger, rate_limit=String(32),
-                set_aside_after=Double, success_statuses=_JSON,
+                set_aside_after=Double, success_statuses=_JSON, notify_language=String(35),
             ),
             unique=["app_id", "creation_digest"],
             indexes=["tenant", "all_tenants"],
@@ -146,9 +146,12 @@ class Tables:
         )
         self.notices = self._table(
             "pendingnotice",
-            dict(app_id=String(35), kind=String(16), error=_TEXT, tries=SmallInteger, due_at=time),
-            indexes=["due_at"],
-        )
+            dict(
+                app_id=String(35), kind=String(16), address=String(254), error=_TEXT,
+                tries=SmallInteger, due_at=time,
+            ),
+            indexes=["due_at", "app_id"],
+        )  # fmt: skip
         self.erasures = self._table(
             "pendingerasure",
             dict(event_ids=_JSON, webhook_ids=_JSON, until=time),

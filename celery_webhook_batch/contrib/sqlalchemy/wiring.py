@@ -11,12 +11,12 @@ from ...config.settings import Settings
 from ...errors import ConfigurationError
 from ...hub.core import Hub
 from ...hub.endpoint_record import EndpointRecord
-from ...hub.mails import wording
+from ...hub.links import Grant
+from ...hub.mails import Mail
 from ...runtime.celery_apps import find_celery_app
 from ...runtime.core import Runtime, runtime_for
 from .database import HOW_TO_ADD, Database
 from .engines import own_engine
-from .links import address_of
 from .signals import endpoint_disabled
 from .store import SqlAlchemyStore
 
@@ -50,7 +50,7 @@ def make_hub(runtime: Runtime) -> SqlAlchemyHub:
         runtime.on_close.append(engine.dispose)
     store = SqlAlchemyStore(Database(engine), settings.encryption_keys)
     return SqlAlchemyHub(
-        runtime, store, partial(_mail, settings), _tell_of_disabling, partial(address_of, settings)
+        runtime, store, partial(_mail, settings), _tell_of_disabling, partial(_link, settings)
     )
 
 
@@ -64,9 +64,24 @@ def current_hub() -> SqlAlchemyHub:
     return cast(SqlAlchemyHub, runtime.hub)
 
 
-def _mail(settings: Settings, endpoint: EndpointRecord, kind: str, error: str) -> None:
+def signing_keys(settings: Settings) -> list[str]:
+    if not settings.secret_key:
+        raise ConfigurationError("The portal and its links need webhook_batch_secret_key.")
+    return [settings.secret_key]
+
+
+def _link(settings: Settings, grant: Grant) -> str:
+    from ...web.signing import token_of  # Only the portal needs its library.
+
+    token = token_of(signing_keys(settings), grant)
+    if not settings.portal_url:
+        raise ConfigurationError("A link needs webhook_batch_portal_url for its address.")
+    return f"{settings.portal_url}enter/?token={token}"
+
+
+def _mail(settings: Settings, endpoint: EndpointRecord, mail: Mail) -> None:
     if settings.mailer:
-        settings.mailer(endpoint.notify_email, *wording(endpoint, kind, error))
+        settings.mailer(endpoint.notify_email, mail.subject, mail.text)
     else:
         logger.warning("No mail about app %r was sent: set webhook_batch_mailer.", endpoint.app_id)
 

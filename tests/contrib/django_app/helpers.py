@@ -7,7 +7,7 @@ from django.urls import reverse
 
 from celery_webhook_batch import flush_app, operations
 from celery_webhook_batch.contrib.django import portal_link
-from celery_webhook_batch.hub.records import digest
+from tests.web.reading import fields_of
 
 
 def deliver(rounds=1):
@@ -39,14 +39,16 @@ def hidden_fields(page):
 class Customer(Client):
     def __init__(self, tenant="t", link=None, **options):
         super().__init__()
-        self.account = digest("portal", tenant)
         self.get(link or portal_link(tenant, **options))
 
     def read(self, name, *arguments, **query):
         return self.get(url(name, *arguments), query).content.decode()
 
+    def form(self, name, *arguments, **changes):
+        return fields_of(self.read(name, *arguments)) | changes
+
     def press(self, name, *arguments, **fields):
-        page = self.post(url(name, *arguments), {"account": self.account, **fields}, follow=True)
+        page = self.post(url(name, *arguments), self.form("catalogue") | fields, follow=True)
         return page.content.decode()
 
 

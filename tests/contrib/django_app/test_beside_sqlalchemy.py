@@ -6,10 +6,7 @@ from django.db import connection
 from sqlalchemy import MetaData, create_engine, inspect, text
 
 from celery_webhook_batch import ConfigurationError, buffer_event
-from celery_webhook_batch.contrib.django.portal.links import read_token
 from celery_webhook_batch.contrib.sqlalchemy import add_tables
-from celery_webhook_batch.contrib.sqlalchemy.links import address_of
-from celery_webhook_batch.hub.links import Grant
 from harness.databases import as_url
 
 
@@ -59,13 +56,6 @@ def test_both_stores_have_the_same_columns_and_indexes(tmp_path):
     for table in {*expected, *found}:
         assert found[table] == expected[table], table
     djangos.dispose()
-
-
-def test_the_portal_reads_a_link_that_sqlalchemy_signed(site):
-    site.configure(secret_key="k", portal_url="https://a.example/").app()
-    grant = Grant.of("é?", 60, True)
-    token = address_of(site.runtime.settings, grant).partition("=")[2]
-    assert (read_token(token), read_token(token[:-2])) == (grant, None)
 
 
 def test_a_project_has_one_hub(site):

@@ -13,7 +13,7 @@ from celery_webhook_batch import ConfigurationError, operations
 from celery_webhook_batch.contrib.django import TenantWebhooks, publish
 from celery_webhook_batch.contrib.django.models import WebhookEndpoint
 from celery_webhook_batch.testing import Receiver
-from tests.contrib.django_app.helpers import Customer, client_with, data, deliver, filled_in, url
+from tests.contrib.django_app.helpers import Customer, client_with, data, deliver, filled_in
 from tests.support.docs import run_example
 from tests.support.token_server import TokenServer
 
@@ -75,7 +75,7 @@ def test_without_the_key_events_wait_and_nothing_is_overwritten(site, make_endpo
     untouched = filled_in(staff.get(page).context["adminform"].form, action="test")
     assert staff.post(page, untouched).status_code == 302
     pages = [customer.read(name, app_id) for name in ("endpoint", "edit")]
-    pages += [customer.press("secret", app_id), customer.press("act", app_id, "rotate")]
+    pages += [customer.read("secret", app_id), customer.press("act", app_id, "rotate")]
     assert not any(word in "".join(pages) for word in ("encrypt", "fernet"))
     assert stored() == before
 
@@ -123,19 +123,19 @@ def test_a_customer_sets_up_all_three_and_no_page_shows_them(site, authority, tm
     site.configure(ca_bundle=authority.path).app()
     customer = Customer()
     with TokenServer() as server, Receiver(tls=context, verify=False, respond=server.guard) as api:
-        form = filled_in(customer.get(url("add")).context["form"], url=api.url, **server.client)
+        form = customer.form("add", url=api.url, **server.client)
         form |= {"audience": "https://api", "params": "pin=hunter2\nresource=a\nresource=b"}
-        assert "must be a PEM" in customer.press("add", **form | {"certificate": str(path)})
+        assert "must be a PEM" in customer.press("add", **form | {"client_cert": str(path)})
         expired = authority.issue_cert("a", not_after=datetime(2020, 1, 1))
         pem = expired.private_key_and_cert_chain_pem.bytes().decode()
-        assert "certificate has expired" in customer.press("add", **form | {"certificate": pem})
+        assert "certificate has expired" in customer.press("add", **form | {"client_cert": pem})
         assert "public address" in customer.press("add", **form | {"token_url": "http://10.0.0.1"})
-        customer.press("add", **form | {"certificate": path.read_text().replace("\n", "\r\n")})
+        customer.press("add", **form | {"client_cert": path.read_text().replace("\n", "\r\n")})
         app_id = WebhookEndpoint.objects.get().app_id
         pages = customer.press("act", app_id, "to-ed25519") + customer.read("edit", app_id)
-        form = filled_in(customer.get(url("edit", app_id)).context["form"], description="Kept")
+        form = customer.form("edit", app_id, description="Kept")
         customer.press("edit", app_id, **form)
-        form = filled_in(customer.get(url("edit", app_id)).context["form"])
+        form = customer.form("edit", app_id)
         customer.press("edit", app_id, **form | {"params": form["params"] + "\nmore=1"})
         assert "It answered HTTP 200" in customer.press("test", app_id)
     sent = parse_qs(server.requests[0].body.decode())
@@ -143,7 +143,7 @@ def test_a_customer_sets_up_all_three_and_no_page_shows_them(site, authority, tm
         *(["https://api"], ["hunter2"], ["a", "b"], ["1"])
     ]
     endpoint = WebhookEndpoint.objects.get()
-    pages += customer.press("secret", app_id)
+    pages += customer.read("secret", app_id)
     pages += client_with().get(f"{ENDPOINTS}{endpoint.pk}/change/").content.decode()
     assert (endpoint.public_key in pages, endpoint.description) == (True, "Kept")
     assert not any(secret in pages for secret in ("hunter2", "PRIVATE KEY", endpoint.secret))

@@ -1,6 +1,7 @@
 """Stored endpoints in formats of the project's, and the move from a project's own sender."""
 
 import json
+import re
 import sys
 from datetime import timedelta
 from types import SimpleNamespace
@@ -21,7 +22,7 @@ from harness.processes import wait_until
 from tests.support.docs import run_example
 from tests.support.formats import HEADER, is_signed
 
-from .helpers import Customer, client_with, deliver, filled_in, url
+from .helpers import Customer, client_with, deliver, filled_in
 
 SECRET = "my-plain_secret!"
 
@@ -279,12 +280,12 @@ def test_customers_choose_among_labelled_formats_and_never_meet_metadata(site, a
         with pytest.raises(ValidationError):
             service.update(acme.app_id, **fields)
     assert service.endpoint(acme.app_id).metadata is None
-    page = customer.get(url("edit", acme.app_id))
-    assert list(dict(page.context["form"].fields["format"].choices)) == [
+    page = customer.read("edit", acme.app_id)
+    assert re.findall(r'<option[^>]*value="(\w+)"', page) == [
         *("standard", "acme", "cloudevents", "slack", "discord")
     ]
-    assert b"Lantern" not in page.content
-    changes = filled_in(page.context["form"], format="slack", filter='{"shop.id": [7, 9]}')
+    assert "Lantern" not in page
+    changes = customer.form("edit", acme.app_id, format="slack", filter='{"shop.id": [7, 9]}')
     saved = customer.press("edit", acme.app_id, **changes)
     assert ("Slack" in saved, "Signing secret" in saved) == (True, False)
     acme.refresh_from_db()
@@ -293,9 +294,8 @@ def test_customers_choose_among_labelled_formats_and_never_meet_metadata(site, a
         {"shop.id": [7, 9]},
         {"shop": "Lantern Works"},
     )
-    form = customer.get(url("edit", acme.app_id)).context["form"]
     assert "must be a JSON object" in customer.press(
-        "edit", acme.app_id, **filled_in(form, filter="shop=7")
+        "edit", acme.app_id, **customer.form("edit", acme.app_id, filter="shop=7")
     )
 
 

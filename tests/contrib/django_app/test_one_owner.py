@@ -316,7 +316,7 @@ class TestCounts:
         assert (listed("healthy"), listed("failing")) == ([], [failing])
         customer, staff = Customer(), client_with()
         assert "At least 3" in customer.read("endpoint", failing.app_id)
-        assert "<dd>Unknown</dd>" in customer.read("endpoint", idle.app_id)
+        assert ">Unknown</a></dd>" in customer.read("endpoint", idle.app_id)
         for one, words in [(failing, "at least 3 events waiting"), (idle, "an unknown number")]:
             assert words in customer.read("delete", one.app_id)
             assert words in staff.get(f"{ENDPOINTS}{one.pk}/delete/").content.decode()

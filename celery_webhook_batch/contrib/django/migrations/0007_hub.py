@@ -52,6 +52,7 @@ class Migration(migrations.Migration):
                         models.TextField(blank=True, null=True, verbose_name="CA certificate"),
                     ),
                     ("format", models.CharField(blank=True, max_length=64, null=True)),
+                    ("notify_language", models.CharField(blank=True, max_length=35, null=True)),
                     ("filter", models.JSONField(blank=True, null=True)),
                     ("all_tenants", models.BooleanField(blank=True, default=False, null=True)),
                     ("metadata", models.JSONField(blank=True, null=True)),
@@ -125,8 +126,9 @@ class Migration(migrations.Migration):
             name="PendingNotice",
             fields=[
                 ("id", _id()),
-                ("app_id", models.CharField(max_length=35)),
+                ("app_id", models.CharField(db_index=True, max_length=35)),
                 ("kind", models.CharField(max_length=16)),
+                ("address", models.CharField(max_length=254)),
                 ("error", models.TextField()),
                 ("tries", models.PositiveSmallIntegerField()),
                 ("due_at", models.DateTimeField(db_index=True, default=timezone.now)),

@@ -54,8 +54,9 @@ class PendingSync(Table):
 class PendingNotice(Table):
     """A mail to a customer. `hub.records.Notice` says what its fields mean."""
 
-    app_id = models.CharField(max_length=35)
+    app_id = models.CharField(max_length=35, db_index=True)
     kind = models.CharField(max_length=16)
+    address = models.CharField(max_length=254)
     error = models.TextField()
     tries = models.PositiveSmallIntegerField()
     due_at = models.DateTimeField(default=timezone.now, db_index=True)

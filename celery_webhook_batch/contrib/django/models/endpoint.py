@@ -84,6 +84,7 @@ class WebhookEndpoint(EndpointFacts, Table):
     creation_digest = models.CharField(max_length=32, null=True, unique=True, editable=False)
     host = models.CharField(max_length=270, null=True, editable=False)
     notify_email = models.EmailField("address for notices", null=True, blank=True)
+    notify_language = models.CharField(max_length=35, null=True, blank=True)
     set_aside_mailed_at = models.DateTimeField(null=True, editable=False)
     failing_since = models.DateTimeField(null=True, editable=False)
     last_error = models.TextField(null=True, editable=False)

@@ -27,6 +27,10 @@ class Notices:
                 return notice
         return None
 
+    def notices_of(self, app_id: str) -> list[Notice]:
+        own = PendingNotice.objects.filter(app_id=app_id).order_by("pk")
+        return list(map(Notice._make, own.values_list(*Notice._fields)))
+
     def finish_notice(self, notice: Notice, again_at: datetime | None) -> None:
         row = PendingNotice.objects.filter(pk=notice.id)
         if again_at:

@@ -33,6 +33,10 @@ class Chores(Base):
                 return notice
         return None
 
+    def notices_of(self, app_id: str) -> list[Notice]:
+        own = columns(self.t.notices, Notice._fields).where(self.t.notices.c.app_id == app_id)
+        return list(map(Notice._make, self.db.all(own.order_by("id"))))
+
     def finish_notice(self, notice: Notice, again_at: datetime | None) -> None:
         if again_at:
             self._set(self.t.notices, notice.id, due_at=again_at, tries=notice.tries + 1)

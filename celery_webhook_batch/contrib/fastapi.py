@@ -1,0 +1,76 @@
+"""For FastAPI: `app.include_router(portal, prefix="/webhooks")`."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from copy import copy
+from inspect import isawaitable
+from typing import Any
+
+import fastapi
+from anyio import from_thread
+
+from ..web.exchange import Project, Request, Response
+from ..web.portal import paths, routes
+from .sqlalchemy.pages import project
+
+__all__ = ["portal"]
+
+_Serve = Callable[[Project, str, Request], Response]
+
+
+def _router(
+    name: str, serve: _Serve, its_paths: Mapping[str, str], methods: list[str]
+) -> fastapi.APIRouter:
+    router = fastapi.APIRouter(include_in_schema=False)
+    for page, path in its_paths.items():
+        router.add_api_route(f"/{path}", _view(serve, page), methods=methods, name=f"{name}.{page}")
+    return router
+
+
+def _view(serve: _Serve, page: str) -> Callable[[fastapi.Request], fastapi.Response]:
+    def view(request: fastapi.Request) -> fastapi.Response:
+        """It is not async, so FastAPI runs it on a thread."""
+        answer = serve(project(), page, _request(request))
+        response = fastapi.Response(answer.body, answer.status, answer.headers)
+        for cookie in answer.cookies:
+            response.headers.append("Set-Cookie", cookie.OutputString())
+        return response
+
+    return view
+
+
+def _request(request: fastapi.Request) -> Request:
+    def read_form() -> list[tuple[str, str]]:
+        # Of a copy, since a request keeps its form, where Sentry looks for it.
+        pairs = _wait_for(copy(request).form()).multi_items()
+        return [(name, value) for name, value in pairs if isinstance(value, str)]
+
+    def ask(function: Callable[[Any], Any]) -> Any:
+        found = function(request)
+        return _wait_for(found) if isawaitable(found) else found
+
+    # A server puts its own `root_path` in the path, and FastAPI's is not there.
+    path, root = (
+        request.scope["path"],
+        request.scope.get("app_root_path", request.scope.get("root_path", "")),
+    )
+    return Request(
+        method=request.method,
+        path=path if path.startswith(f"{root}/") else root + path,
+        arguments=request.path_params,
+        query=request.scope["query_string"].decode(errors="replace"),
+        headers=request.headers,
+        cookies=request.cookies,
+        is_secure=request.scope["scheme"] == "https",
+        read_form=read_form,
+        ask=ask,
+    )
+
+
+def _wait_for(awaitable: Awaitable[Any]) -> Any:
+    async def wait() -> Any:
+        return await awaitable
+
+    return from_thread.run(wait)
+
+
+portal = _router("webhook_portal", routes.serve, paths.PATHS, routes.METHODS)

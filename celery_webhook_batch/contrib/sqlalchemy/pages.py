@@ -1,0 +1,14 @@
+"""What the mounts for Flask and FastAPI share."""
+
+from functools import partial
+
+from ...web import jinja
+from ...web.exchange import Project
+from .service import TenantWebhooks
+from .wiring import current_hub, signing_keys
+
+
+def project() -> Project:
+    hub = current_hub()
+    render = partial(jinja.render, hub.settings.portal_templates)
+    return Project(hub, TenantWebhooks, partial(signing_keys, hub.settings), render)

@@ -1,0 +1,60 @@
+"""What passes between a mount and the handlers. None of it shows its values in an error report."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import timezone, tzinfo
+from http.cookies import Morsel
+from typing import Any
+
+from ..hub.context import Context
+from ..hub.service import RecordService
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Request:
+    method: str
+    #: From the root of the site, and decoded.
+    path: str
+    #: The variable parts of the path, by name.
+    arguments: Mapping[str, str]
+    #: As it came.
+    query: str
+    #: It ignores the case of a name.
+    headers: Any
+    cookies: Mapping[str, str]
+    is_secure: bool
+    read_form: Callable[[], Iterable[tuple[str, str]]]
+    #: Calls a function of the project's, which may be async, with the framework's own request.
+    ask: Callable[[Callable[[Any], Any]], Any]
+    #: The id of whoever is signed in, if the framework knows of that.
+    user: Callable[[], object] = lambda: None
+    #: The language that the framework has chosen, if it has.
+    language: str | None = None
+    zone: tzinfo = timezone.utc
+
+
+@dataclass(repr=False)
+class Response:
+    status: int
+    body: str = ""
+    headers: dict[str, str] = field(default_factory=dict)
+    #: Each one's `OutputString` is a header `Set-Cookie`.
+    cookies: list[Morsel[str]] = field(default_factory=list)
+
+
+@dataclass(frozen=True, repr=False)
+class Project:
+    """What depends on the store, and on who renders."""
+
+    hub: Context
+    #: Its public `TenantWebhooks`, on which a project sets the limits.
+    limited_by: Any
+    #: As `signing.Keys`.
+    keys: Callable[[], list[str]]
+    render: Callable[[str, Mapping[str, Any]], str]
+
+    def service(self, tenant: Any) -> RecordService:
+        service = RecordService(self.hub, tenant)
+        service.most_endpoints = self.limited_by.most_endpoints
+        service.limits = self.limited_by.limits
+        return service

@@ -1,0 +1,1 @@
+"""The pages on which customers manage their webhooks. A mount calls `routes.serve`."""

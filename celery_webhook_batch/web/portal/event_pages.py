@@ -1,0 +1,170 @@
+"""The pages about events."""
+
+import json
+from datetime import datetime, time
+from typing import Any
+
+from ...base.language import tr, tr_count
+from ...base.text import milliseconds, sentences
+from ...config import parsing
+from ...errors import InvalidEvent
+from ...hub import actions, excerpts, searching
+from ...hub.endpoint_record import EndpointRecord
+from ...hub.records import LoggedEvent, PastAttempt
+from ..exchange import Response
+from . import forms
+from .visit import Visit
+from .wording import MEANINGS, STATES, capitalised, event_rows, names_of, pretty
+
+_PAGE = 50
+#: Characters of a rendered body.
+_SHOWN = 20_000
+
+
+def search(visit: Visit) -> Response:
+    service, query = visit.service, visit.screen.query
+    form = forms.search_form(query, names_of(visit, service.endpoints()))
+    typed = {one.name: query.one(one.name).strip() for one in form}
+    found: list[LoggedEvent] = []
+    marks, problem = searching.Query(), None
+    if is_valid := form.validate():
+        filters: dict[str, Any] = {name: one for name, one in typed.items() if one}
+        if "text" in filters:
+            filters["words"] = filters.pop("text")
+        if day := form["since"].data:
+            filters["since"] = datetime.combine(day, time(), visit.screen.request.zone)
+        if before := query.one("before"):
+            filters["before"] = service.event(before, length=1).event_id
+        try:
+            marks = searching.words_query(typed["text"])
+            found = service.events(**filters, limit=_PAGE + 1, length=excerpts.READ)
+        except InvalidEvent as error:
+            is_valid, problem = False, str(error)
+    older = found[_PAGE:] and visit.url("events", **typed, before=found[_PAGE - 1].event_id)
+    return visit.render(
+        "events",
+        section="events",
+        fields=[forms.shown(one, problem if one.name == "text" else None) for one in form],
+        is_valid=is_valid,
+        meaning=tr(MEANINGS.get(typed["state"], "")),
+        events=event_rows(visit, found[:_PAGE], typed["endpoint"] or None, marks),
+        hints=[] if found else _hints(visit, typed),
+        older=older,
+    )
+
+
+def _hints(visit: Visit, typed: dict[str, str]) -> list[dict[str, str]]:
+    """What to try after an empty result."""
+    hints = []
+    if typed["text"]:
+        words = tr(
+            "Only whole words are found, and all of them must be in the event's type or data. "
+            "Try fewer words, a whole number or address, or the event's id."
+        )
+        hints.append({"text": words, "url": ""})
+    if typed["endpoint"] or typed["state"] or typed["since"]:
+        everywhere = tr("Look at all endpoints, states and days.")
+        hints.append({"text": everywhere, "url": visit.url("events", text=typed["text"])})
+    kept = tr("Events are kept from when you add an endpoint, and only until they are delivered.")
+    if visit.settings.history:
+        kept = tr_count(
+            "Events are kept from when you add an endpoint, for {count} day.",
+            "Events are kept from when you add an endpoint, for {count} days.",
+            visit.settings.history_days,
+        )
+    return [*hints, {"text": kept, "url": ""}]
+
+
+def detail(visit: Visit, event_id: str) -> Response:
+    service, store = visit.service, visit.hub.store
+    event, endpoints = service.event(event_id), {one.app_id: one for one in service.endpoints()}
+    names = names_of(visit, list(endpoints.values()))
+    try:
+        page = parsing.whole(1, 10**6)(visit.screen.query.one("page"))
+    except ValueError:
+        page = 1
+    part = slice((page - 1) * _PAGE, page * _PAGE + 1)
+    attempts = store.past_attempts(searching.id_query(event.event_id), endpoints.keys(), part)
+    rendered = store.rendered_starts(event.event_id, _SHOWN + 1)
+    return visit.render(
+        "event",
+        section="events",
+        event=event,
+        published=tr("Published on {time}", time=visit.time(event.created_at)),
+        body=pretty(json.loads(event.body)),
+        deliveries=[
+            _delivery(visit, event, endpoints[app_id], names[app_id])
+            for app_id in event.deliveries
+            if app_id in endpoints
+        ],
+        requests=[
+            {
+                "heading": tr("As it was sent to {endpoint}", endpoint=names[app_id]),
+                "body": text[:_SHOWN] + "…" * (len(text) > _SHOWN),
+            }
+            for app_id, text in rendered.items()
+            if app_id in endpoints
+        ],
+        attempts=[
+            _attempt(visit, one, endpoints[one.app_id], names[one.app_id])
+            for one in attempts[:_PAGE]
+        ],
+        newer=page > 1 and visit.url("event", event_id=event.event_id, page=str(page - 1)),
+        older=attempts[_PAGE:] and visit.url("event", event_id=event.event_id, page=str(page + 1)),
+    )
+
+
+def _delivery(
+    visit: Visit, event: LoggedEvent, endpoint: EndpointRecord, name: str
+) -> dict[str, Any]:
+    state, ids = (
+        event.deliveries[endpoint.app_id],
+        {"event_id": event.event_id, "app_id": endpoint.app_id},
+    )
+    may_send = not visit.read_only and endpoint.enabled and state != "waiting"
+    may_dismiss = not visit.read_only and state in ("set_aside", "not_sent")
+    return {
+        "name": name,
+        "url": visit.url("endpoint", app_id=endpoint.app_id),
+        "kind": state,
+        "label": tr(STATES[state]),
+        "meaning": tr(MEANINGS.get(state, "")),
+        "send_url": may_send and visit.url("send-again", **ids),
+        "dismiss_url": may_dismiss and visit.url("dismiss", **ids),
+    }
+
+
+def _attempt(
+    visit: Visit, attempt: PastAttempt, endpoint: EndpointRecord, name: str
+) -> dict[str, Any]:
+    if attempt.host and attempt.host != endpoint.host_of_url:
+        name = tr("{endpoint}, then at {host}", endpoint=name, host=attempt.host)
+    return {
+        "kind": "delivered" if attempt.delivered else "failing",
+        "label": f"HTTP {attempt.status}" if attempt.status else tr("No answer"),
+        "name": name,
+        "error": attempt.error and capitalised(visit.service.explain(attempt.error)).rstrip("."),
+        "response": attempt.response,
+        "is_erased": attempt.is_erased,
+        "time": visit.time(attempt.at),
+        "duration": milliseconds(attempt.duration),
+    }
+
+
+def send_again(visit: Visit, event_id: str, app_id: str) -> Response:
+    def send() -> str:
+        visit.service.send_again(event_id, app_id)
+        done, then = tr("The event will be sent again."), actions.when_sent(visit.service, app_id)
+        return sentences(done, tr(actions.SAME_EVENT_ID), then)
+
+    visit.attempt(send)
+    return visit.redirect(visit.url("event", event_id=event_id))
+
+
+def dismiss(visit: Visit, event_id: str, app_id: str) -> Response:
+    def give_up() -> str:
+        visit.service.dismiss(event_id, app_id)
+        return tr("The event was dismissed.")
+
+    visit.attempt(give_up)
+    return visit.redirect(visit.url("event", event_id=event_id))

@@ -1,0 +1,133 @@
+"""The portal's forms, and their fields as the templates show them."""
+
+import uuid
+from collections.abc import Mapping
+from datetime import date, datetime
+from typing import Any
+
+import wtforms
+from wtforms import (
+    BooleanField,
+    DateField,
+    DateTimeLocalField,
+    Field,
+    Form,
+    HiddenField,
+    RadioField,
+    SelectField,
+    SelectMultipleField,
+    StringField,
+    TextAreaField,
+)
+from wtforms.validators import InputRequired, Optional, ValidationError
+from wtforms.widgets import CheckboxInput
+
+from ...base.language import current_language, tr, tr_later
+from ...config.settings import Settings
+from ...hub.endpoint_record import EndpointRecord
+from ...hub.formats import format_choices
+from .. import editing
+from .visit import Values
+from .wording import STATES
+
+
+def _form(fields: Mapping[str, Any], values: Values | None, initial: Mapping[str, Any]) -> Form:
+    """It is made for each request, since its texts are in that one's language."""
+    locales = [current_language().tag.partition("-")[0], "en"]  # For WTForms's own messages.
+    form: Form = type("PortalForm", (Form,), dict(fields))(
+        values or None, data=initial, meta={"locales": locales}
+    )
+    return form
+
+
+def _choices(labels: Mapping[str, str]) -> list[Any]:
+    """WTForms 3.3 wants a class of its own, and Python 3.10 gets only earlier ones."""
+    choice = getattr(wtforms, "SelectChoice", lambda *pair: pair)
+    return [choice(value, label) for value, label in labels.items()]
+
+
+def endpoint_form(
+    settings: Settings, stored: EndpointRecord | None, values: Values
+) -> tuple[Form, dict[str, Any]]:
+    """Also returns what it would show if it were opened now. With a catalogue, types are ticked."""
+    texts = editing.texts_of(settings, stored)
+    fields: dict[str, Any] = {}
+    for name, (label, help_text, rows) in editing.FIELDS.items():
+        kind: Any = TextAreaField if rows else StringField
+        options: dict[str, Any] = {"render_kw": {"rows": rows}} if rows else {}
+        if name == "url":
+            options = {"validators": [InputRequired()], "render_kw": {"inputmode": "url"}}
+        elif name == "format":
+            choices = format_choices(settings, texts["format"])
+            kind, options = SelectField, {"choices": _choices(choices)}
+        elif name == "envelope":
+            choices = {value: tr(text) for value, text in editing.ENVELOPES.items()}
+            kind, options = RadioField, {"choices": _choices(choices)}
+        elif name == "event_types" and settings.event_types:
+            texts[name] = list(stored.event_types if stored else ())
+            choices = {one: one for one in texts[name]} | {
+                one.name: f"{one.name}: {tr(one.description)}" if one.description else one.name
+                for one in settings.event_types.values()
+            }
+            kind = SelectMultipleField
+            options = {"choices": _choices(choices), "option_widget": CheckboxInput()}
+            help_text = tr_later("Tick none to get all, including types that are added later.")
+        fields[name] = kind(tr(label), description=tr(help_text), **options)
+    # The key is the same when a form is sent twice, so that it adds one endpoint.
+    hidden = {"idempotency_key": uuid.uuid4().hex, "shown": editing.fingerprints(texts)}
+    fields |= {name: HiddenField() for name in hidden}
+    return _form(fields, values, texts | hidden), texts
+
+
+def recover_form(values: Values | None, since: datetime | None, now: datetime) -> Form:
+    """Its times are the customer's own, and have no zone."""
+
+    def refuse_the_future(form: Form, field: Field) -> None:
+        if field.data and field.data > now:
+            raise ValidationError(tr("Choose a time in the past."))
+
+    fields = {
+        "since": DateTimeLocalField(
+            tr("Since"),
+            [InputRequired(), _refuse_far_years, refuse_the_future],
+            format=["%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d"],
+        ),
+        "everything": BooleanField(tr("Also those that were delivered")),
+    }
+    return _form(fields, values, {"since": since})
+
+
+def search_form(values: Values, endpoint_names: Mapping[str, str]) -> Form:
+    states = {state: tr(label) for state, label in STATES.items()}
+    hint = {"placeholder": tr("An id, or words in the event"), "type": "search"}
+    fields = {
+        "text": StringField(tr("Search"), render_kw=hint),
+        "endpoint": SelectField(
+            tr("Endpoint"), choices=_choices({"": tr("Any"), **endpoint_names})
+        ),
+        "state": SelectField(tr("State"), choices=_choices({"": tr("Any"), **states})),
+        "since": DateField(tr("Since"), [Optional(), _refuse_far_years]),
+    }
+    return _form(fields, values, {"endpoint": "", "state": ""})
+
+
+def shown(field: Any, problem: str | None = None) -> dict[str, Any]:
+    """For `_field.html`."""
+    errors = [*field.errors] or [*filter(None, [problem])]
+    attributes = {"aria_describedby": f"{field.id}-help"} if field.description or errors else {}
+    attributes |= {"aria_invalid": "true"} if errors else {}
+    is_group = isinstance(field, RadioField | SelectMultipleField)
+    return {
+        "id": field.id,
+        "label": field.label.text,
+        "help": field.description,
+        "errors": errors,
+        "is_tick": isinstance(field, BooleanField),
+        "options": [{"input": one(), "label": one.label.text} for one in field] if is_group else [],
+        "input": "" if is_group else field(**attributes),
+    }
+
+
+def _refuse_far_years(form: Form, field: Field) -> None:
+    if isinstance(field.data, date) and not 1971 <= field.data.year <= 9000:
+        raise ValidationError(tr("The year must be from 1971 to 9000."))

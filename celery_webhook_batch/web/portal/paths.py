@@ -1,0 +1,23 @@
+"""Where each page is, under the portal's mount. In Django, `webhook_portal:<name>` reverses it."""
+
+PATHS = {
+    "home": "",
+    "enter": "enter/",
+    "leave": "leave/",
+    "stylesheet": "portal.css",
+    "catalogue": "event-types/",
+    "verifying": "verifying/",
+    "add": "endpoints/new/",
+    "endpoint": "endpoints/{app_id}/",
+    "edit": "endpoints/{app_id}/edit/",
+    "secret": "endpoints/{app_id}/secret/",
+    "test": "endpoints/{app_id}/test/",
+    "recover": "endpoints/{app_id}/recover/",
+    "skip": "endpoints/{app_id}/skip/",
+    "delete": "endpoints/{app_id}/delete/",
+    "act": "endpoints/{app_id}/do/{name}/",
+    "events": "events/",
+    "event": "events/{event_id}/",
+    "send-again": "events/{event_id}/send/{app_id}/",
+    "dismiss": "events/{event_id}/dismiss/{app_id}/",
+}

@@ -1,0 +1,120 @@
+"""What surrounds every page: its language, who may see it, its errors and its headers."""
+
+import logging
+import re
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from ...base.concealing import conceals_variables
+from ...base.language import speaking, tr
+from ...errors import WebhookBatchError
+from ...hub import languages
+from ...hub.errors import NotFound
+from ...hub.links import Grant
+from ..exchange import Project, Request, Response
+from ..reporting import conceal_body
+from . import access, endpoint_actions, endpoint_pages, event_pages, reference_pages
+from .paths import PATHS
+from .visit import Screen
+
+logger = logging.getLogger(__name__)
+
+#: A mount passes these on, for each of `PATHS`.
+METHODS = ["GET", "HEAD", "POST"]
+_LARGEST_FORM = 2**20
+_MOST_LANGUAGES = 10
+
+
+class _Page(NamedTuple):
+    #: It gets a `Screen` if it is for anyone, and otherwise a `Visit`; then its path's values.
+    handler: Callable[..., Response]
+    audience: Literal["anyone", "readers", "writers"]
+    methods: tuple[str, ...] = ("GET",)
+
+
+_POST, _BOTH = ("POST",), ("GET", "POST")
+_PAGES = {
+    "home": _Page(endpoint_pages.home, "readers"),
+    "enter": _Page(access.enter, "anyone", _BOTH),
+    "leave": _Page(access.leave, "readers", _POST),
+    "stylesheet": _Page(reference_pages.stylesheet, "anyone"),
+    "catalogue": _Page(reference_pages.catalogue, "readers"),
+    "verifying": _Page(reference_pages.verifying, "readers"),
+    "add": _Page(endpoint_actions.edit, "writers", _BOTH),
+    "endpoint": _Page(endpoint_pages.detail, "readers"),
+    "edit": _Page(endpoint_actions.edit, "writers", _BOTH),
+    "secret": _Page(endpoint_pages.secret, "writers"),
+    "test": _Page(endpoint_actions.send_test, "writers", _POST),
+    "recover": _Page(endpoint_actions.recover, "writers", _POST),
+    "skip": _Page(endpoint_actions.skip, "writers", _POST),
+    "delete": _Page(endpoint_actions.delete, "writers", _BOTH),
+    "act": _Page(endpoint_actions.act, "writers", _BOTH),
+    "events": _Page(event_pages.search, "readers"),
+    "event": _Page(event_pages.detail, "readers"),
+    "send-again": _Page(event_pages.send_again, "writers", _POST),
+    "dismiss": _Page(event_pages.dismiss, "writers", _POST),
+}
+
+
+@conceals_variables
+def serve(project: Project, page: str, request: Request) -> Response:
+    """`page` is its name in `PATHS`."""
+    screen = Screen(project, request, page)
+    if screen.is_post:
+        conceal_body()
+    link = access.link_of(screen, page)
+    browsers = languages.TAG.findall(request.headers.get("accept-language", ""))[:_MOST_LANGUAGES]
+    wanted = [link and link.language, request.language, *browsers]
+    with speaking(languages.choose(screen.settings, wanted)):
+        try:
+            with project.hub.reaching():
+                response = _answer(screen, page, link)
+        except NotFound as error:
+            response = screen.refuse(404, tr("Not found"), str(error))
+        except WebhookBatchError as error:
+            logger.error("The portal could not serve its page %r: %s", page, error)
+            text = tr("There is a problem on our side. Please try again in a while.")
+            response = screen.refuse(503, tr("That did not work"), text)
+    response.headers = _headers(screen) | response.headers
+    response.cookies += screen.cookies.to_set.values()
+    return response
+
+
+def _answer(screen: Screen, name: str, link: Grant | None) -> Response:
+    page, request = _PAGES[name], screen.request
+    if ("POST" if screen.is_post else "GET") not in page.methods or request.method not in METHODS:
+        response = screen.refuse(405, tr("Nothing was changed"), tr("There is no such page."))
+        response.headers["Allow"] = ", ".join(page.methods)
+        return response
+    if screen.is_post and not _is_small(request):
+        return screen.refuse(413, tr("Nothing was changed"), tr("That form is too large."))
+    if page.audience == "anyone":
+        return page.handler(screen)
+    if (visit := access.admit(screen, link)) is None:
+        return access.no_entry(screen)
+    if visit.read_only and page.audience == "writers":
+        return screen.refuse(403, tr("Read-only"), tr("Your link does not allow this."))
+    if screen.is_post and access.is_forged(screen, visit.account):
+        return access.stale_form(screen)
+    # The mount's own prefix may have variable parts too.
+    values = {one: request.arguments[one] for one in re.findall(r"{(\w+)}", PATHS[name])}
+    return page.handler(visit, **values)
+
+
+def _is_small(request: Request) -> bool:
+    """A browser always says how long a form is."""
+    length = request.headers.get("content-length", "")
+    return bool(re.fullmatch(r"[0-9]{1,9}", length)) and int(length) <= _LARGEST_FORM
+
+
+def _headers(screen: Screen) -> dict[str, str]:
+    ancestors = screen.settings.portal_frame_ancestors
+    sources = " ".join(ancestors) or "'none'"
+    return {
+        "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self' data:; "
+        f"form-action 'self'; frame-ancestors {sources}; base-uri 'none'",
+        **({} if ancestors else {"X-Frame-Options": "DENY"}),
+        "Referrer-Policy": "same-origin",
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "no-store, private",
+    }

@@ -1,0 +1,80 @@
+"""The portal's own suites under Flask and FastAPI, and what is particular to each."""
+
+import fastapi
+import flask
+import pytest
+from flask_babel import Babel
+from flask_wtf import CSRFProtect
+
+from celery_webhook_batch.contrib import fastapi as for_fastapi
+from celery_webhook_batch.contrib import flask as for_flask
+from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, portal_link
+from tests.support.docs import run_example
+from tests.web import serving
+from tests.web.access_suite import *  # noqa: F403
+from tests.web.language_suite import *  # noqa: F403
+from tests.web.mail_suite import *  # noqa: F403
+from tests.web.pages_suite import *  # noqa: F403
+from tests.web.reading import fields_of
+from tests.web.support import Portal
+
+
+@pytest.fixture(scope="module", params=["flask", "fastapi"])
+def server(request):
+    if request.param == "flask":
+        running = serving.wsgi(run_example("flask_portal.py", app=flask.Flask("shop"))["app"])
+    else:
+        running = serving.asgi(run_example("fastapi_portal.py", app=fastapi.FastAPI())["app"])
+    with running as address:
+        yield address
+
+
+@pytest.fixture
+def limited():
+    return TenantWebhooks
+
+
+@pytest.fixture
+def use_smtp(site):
+    def use(port):
+        site.configure(mailer=run_example("mailer.py", SMTP_HOST=f"127.0.0.1:{port}")["send_mail"])
+
+    return use
+
+
+def test_a_database_that_is_down_gives_a_page(portal, tmp_path):
+    customer = portal.customer()
+    portal.configure(database=f"sqlite:///{tmp_path}/missing/db")
+    page = customer.get("/webhooks/")
+    assert (page.status_code, "problem on our side" in page.text) == (503, True)
+
+
+def test_beside_flasks_extensions_and_under_a_variable_prefix(site, monkeypatch):
+    monkeypatch.setattr("celery._state.default_app", None)
+    app = flask.Flask("shop")
+    app.secret_key = "k"
+    Babel(app, locale_selector=lambda: "de")
+    CSRFProtect(app).exempt(for_flask.portal)
+    app.register_blueprint(for_flask.portal, url_prefix="/<shop>/hooks")
+    with serving.wsgi(app) as address:
+        (portal := Portal(site, address)).configure(portal_url=f"{address}/é/hooks/")
+        browser = portal.browser(**{"Accept-Language": "en"})
+        page = browser.get(portal_link("t"))
+        assert "Endpunkte" in page.text
+        assert "Kein Zugriff" in browser.post("/é/hooks/leave/", data=fields_of(page.text)).text
+
+
+def test_fastapis_dependencies_and_root_path_apply(site, monkeypatch):
+    def staff_only(x_staff: str = fastapi.Header()): ...
+
+    monkeypatch.setattr("celery._state.default_app", None)
+    app = fastapi.FastAPI()
+    app.include_router(
+        for_fastapi.portal, prefix="/webhooks", dependencies=[fastapi.Depends(staff_only)]
+    )
+    with serving.asgi(app, root_path="/behind") as address:
+        browser, link = Portal(site, address).browser(), portal_link("t")
+        assert browser.get(link).status_code == 422
+        entered = browser.get(link, headers={"X-Staff": "1"}, follow_redirects=False)
+        assert entered.headers["Location"] == "/behind/webhooks/"
+        assert browser.get("/openapi.json").json()["paths"] == {}

@@ -1,0 +1,101 @@
+"""Which language a page is in, and that all of it is."""
+
+import json
+import re
+
+import pytest
+
+from harness import messages
+from harness.processes import wait_until
+
+from .access_suite import every_path
+from .reading import text_of
+from .support import portal  # noqa: F401
+
+
+def write_translation(folder, tag, texts):
+    lines = ['msgid ""\nmsgstr "Plural-Forms: nplurals=2; plural=(n != 1);\\n"\n']
+    for text, its in texts.items():
+        if isinstance(text, str):
+            lines += [f"msgid {quoted(text)}\nmsgstr {quoted(its)}\n"]
+        else:
+            lines += [f"msgid {quoted(text[0])}\nmsgid_plural {quoted(text[1])}"]
+            lines += [f"msgstr[0] {quoted(its)}\nmsgstr[1] {quoted(its)}\n"]
+    (folder / f"{tag}.po").write_text("\n".join(lines), encoding="utf-8-sig", newline="\r\n")
+
+
+def quoted(text):
+    return json.dumps(text, ensure_ascii=False)
+
+
+class TestLanguages:
+    @pytest.mark.parametrize(
+        ("link", "browser", "expected"),
+        [
+            (None, "", "en"),
+            (None, "fr-FR,fr;q=0.9,de-AT;q=0.8,en;q=0.7", "de-at"),
+            (None, "en-GB,de;q=0.5", "en-gb"),
+            (None, "de-Nowhere,*", "de-nowhere"),
+            (" DE_de", "en", "de-de"),
+            ("en", "de", "en"),
+            ("fr", "de", "de"),
+        ],
+    )
+    def test_the_link_comes_before_the_browser(self, portal, link, browser, expected):
+        page = portal.browser(portal.link(language=link), **{"Accept-Language": browser}).html(
+            "home"
+        )
+        assert f'lang="{expected}"' in page
+        assert ("Endpunkte" in page) == expected.startswith("de")
+
+    def test_german_has_its_own_numbers_dates_and_plurals(self, portal):
+        app_id, customer = portal.add_endpoint(), portal.customer(language="de")
+        customer.press("act", app_id, "disable")
+        portal.publish(1)
+        assert "1 Ereignis wurde nicht gesendet" in customer.read("endpoint", app_id)
+        portal.publish(*range(999))
+        text = customer.read("endpoint", app_id)
+        assert re.search(r"1\.000 Ereignisse wurden nicht .* vom \d\d\.\d\d\.\d{4}, \d\d:", text)
+
+    def test_no_english_is_left_on_any_page(self, portal, tmp_path):
+        """In this language each text is one sign and its values, so any word is untranslated."""
+
+        def sign_for(text):
+            return " ".join(
+                ["§", *re.findall(r"{\w+}", text if isinstance(text, str) else text[1])]
+            )
+
+        write_translation(tmp_path, "ja", {one: sign_for(one) for one in messages.texts()})
+        portal.configure(translations=tmp_path)
+        app_id, off = portal.add_endpoint(), portal.add_endpoint(url="http://127.0.0.1:1/")
+        portal.receiver.fail(422)
+        [event_id], customer = portal.publish(1), portal.customer(language="ja")
+        wait_until(lambda: portal.deliver() or portal.service().health(app_id).refused_event_id)
+        pages = [customer.html("home"), customer.submit("test", off).text]
+        customer.press("act", off, "disable")
+        portal.publish(2)
+        bad = dict.fromkeys(["filter", "rate_limit", "notify_email", "event_types"], "?")
+        bad |= dict.fromkeys(["client_cert", "ca_cert", "scope", "url", "headers"], "?")
+        pages += [
+            customer.submit("add", **bad).text,
+            customer.html("events", text="9", state="not_sent"),
+        ]
+        for path, _ in [*every_path(app_id, event_id), *every_path(off, event_id)]:
+            pages += [customer.get(path).text]
+            if "/delete/" not in path:
+                pages += [customer.post(path, data={"form_token": customer.token}).text]
+        without_data = (
+            re.sub(r"<(pre|code|textarea).*?</\1>", "", one, flags=re.S) for one in pages
+        )
+        words = {
+            word
+            for one in without_data
+            for word in re.findall(r"[A-Za-z]{3,}", text_of(one.replace("<", " <")))
+        }
+        names = {"HTTP", "UTC", "CST", "CDT", "Standard", "CloudEvents", "Slack", "Discord", "http"}
+        assert words - names - {"standardwebhooks", "com"} == set()
+
+    def test_a_project_rewords_and_its_text_stays_text(self, portal, tmp_path):
+        write_translation(tmp_path, "de_DE", {"Endpoints": "<b>Ziele</b>"})
+        portal.configure(translations=tmp_path)
+        assert "<b>Ziele</b> Ereignisse" in portal.customer(language="de-DE").read("home")
