@@ -107,6 +107,8 @@ def restart_redis_under_a_held_message(site):
     site.current.send_task("project.note", countdown=600)
     # Redis has it in `unacked` a moment before the worker knows that it holds it.
     worker.wait_until(lambda: re.search(r"project.note\[.*received", worker.output()), 30)
+    # The fault needs a worker that waits for its next message, not one that is about to ask.
+    wait_until(lambda: site.redis.client.info("clients")["blocked_clients"])
     site.redis.kill()
     worker.wait_for_output("Connection to broker lost")
     site.redis.start()

@@ -125,7 +125,7 @@ def test_mail_and_disabling(site, session, make_endpoint, listen):
         ("ops@acme.example", "failing"),
         ("ops@acme.example", "disabled"),
     ]
-    assert ("HTTP 410" in mails[0][2], [one["endpoint"].enabled for one in disabled]) == (
+    assert ("410 Gone" in mails[0][2], [one["endpoint"].enabled for one in disabled]) == (
         True,
         [False],
     )
