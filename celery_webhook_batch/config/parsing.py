@@ -25,6 +25,7 @@ T = TypeVar("T")
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 _TEN_YEARS = 10 * 365 * 86400
+LANGUAGE_TAG = re.compile(r"[a-z]{2,3}(?:[-_][a-z0-9]{2,8}){0,3}", re.IGNORECASE | re.ASCII)
 
 
 def named(name: str, parse: Callable[[Any], T], value: object) -> T:
@@ -85,6 +86,12 @@ def text(value: object) -> str:
     return value.strip()
 
 
+def long_secret(value: object) -> str:
+    if len(secret := text(value)) < 16:
+        raise ValueError("must be at least 16 random characters, or anyone could guess it")
+    return secret
+
+
 def one_line(value: object) -> str:
     return " ".join(text(value).split())
 
@@ -108,6 +115,16 @@ def items(value: object) -> Iterable[object]:
     if isinstance(value, str):
         return value.replace(",", " ").split()
     return value if isinstance(value, list | tuple | set | frozenset | range) else [value]
+
+
+def language_tag(given: object) -> str:
+    if not LANGUAGE_TAG.fullmatch(tag := str(given).strip()):
+        raise ValueError('must be a language tag, such as "de" or "pt-BR"')
+    return tag.lower().replace("_", "-")
+
+
+def language_tags(value: object) -> tuple[str, ...]:
+    return tuple(map(language_tag, items(value)))
 
 
 def statuses(value: object) -> tuple[int, ...]:

@@ -74,10 +74,11 @@ class Settings:
     portal_frame_ancestors: tuple[str, ...] = _setting((), frame_ancestors)
     portal_templates: str | None = _setting(None, parsing.folder)
     translations: str | None = _setting(None, parsing.folder)
+    languages: tuple[str, ...] = _setting((), parsing.language_tags)
     product_name: str | None = _setting(None, parsing.one_line)
     #: An `Engine` or a `URL` of SQLAlchemy's.
     database: Any = _setting(None, parse_database, secret=True)
-    secret_key: str | None = _setting(None, parsing.text, secret=True)
+    secret_key: str | None = _setting(None, parsing.long_secret, secret=True)
     mailer: Callable[[Any, str, str], object] | None = _setting(None, parsing.function)
     history: bool = _setting(True, parsing.boolean)
     history_days: int = _setting(30, whole(1, 36_500))

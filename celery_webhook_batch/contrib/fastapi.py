@@ -5,8 +5,9 @@ from copy import copy
 from inspect import isawaitable
 from typing import Any
 
+import anyio
 import fastapi
-from anyio import from_thread
+from anyio import from_thread, to_thread
 
 from ..web.exchange import Project, Request, Response
 from ..web.portal import paths, routes
@@ -15,6 +16,10 @@ from .sqlalchemy.pages import project
 __all__ = ["portal"]
 
 _Serve = Callable[[Project, str, Request], Response]
+
+#: Beside FastAPI's own, so that a slow endpoint or database here holds up no other route.
+_threads = anyio.CapacityLimiter(32)
+_LONGEST_WAIT = 15
 
 
 def _router(
@@ -26,10 +31,13 @@ def _router(
     return router
 
 
-def _view(serve: _Serve, page: str) -> Callable[[fastapi.Request], fastapi.Response]:
-    def view(request: fastapi.Request) -> fastapi.Response:
-        """It is not async, so FastAPI runs it on a thread."""
-        answer = serve(project(), page, _request(request))
+def _view(serve: _Serve, page: str) -> Callable[[fastapi.Request], Awaitable[fastapi.Response]]:
+    async def view(request: fastapi.Request) -> fastapi.Response:
+        answer = Response(503, "Please try again in a while.", {"Retry-After": "30"})
+        with anyio.move_on_after(_LONGEST_WAIT):  # For a thread. One that has begun is awaited.
+            answer = await to_thread.run_sync(
+                lambda: serve(project(), page, _request(request)), limiter=_threads
+            )
         response = fastapi.Response(answer.body, answer.status, answer.headers)
         for cookie in answer.cookies:
             response.headers.append("Set-Cookie", cookie.OutputString())

@@ -16,6 +16,7 @@ _PARTS = {
     tr_later("DNS lookup failed"),
     tr_later("Name or service not known"),
     tr_later("timed out"),
+    tr_later("timed out after {value} s"),
     tr_later("connection failed"),
     tr_later("Connection refused"),
     tr_later("Connection reset by peer"),
@@ -25,9 +26,14 @@ _PARTS = {
     tr_later("TLS certificate refused"),
     tr_later("certificate has expired"),
     tr_later("self-signed certificate"),
+    tr_later("Hostname mismatch, certificate is not valid for {value}."),
     tr_later("unable to get local issuer certificate"),
     tr_later("the response has no valid status"),
     tr_later("the response's headers are too long"),
+    tr_later("a redirect to an invalid URL"),
+    tr_later("a redirect to the same path at {value}"),
+    tr_later("a redirect to the same path with a trailing slash at {value}"),
+    tr_later("a redirect to another path at {value}"),
 }
 
 
@@ -40,8 +46,21 @@ def for_customers(error: str) -> str:
     return ": ".join(map(_translated, theirs[0].strip().split(": ")))
 
 
+def answer_for_customers(response: str) -> str:
+    """In place of a redirect's body, a sentence of ours is stored."""
+    found = re.fullmatch(r"This is (a redirect to .*), and is not followed\.", response)
+    if not found:
+        return response
+    return tr("This is {redirect}, and is not followed.", redirect=_translated(found[1]))
+
+
 def _translated(part: str) -> str:
-    if found := re.fullmatch(r"timed out after (\d+)(\.\d+)? s", part):
-        seconds = float(found[1] + found[2]) if found[2] else int(found[1])
-        return tr("timed out after {seconds} s", seconds=number(seconds))
-    return tr(part) if part in _PARTS else part
+    if found := re.fullmatch(r"(HTTP \d+), (a redirect .*)", part):
+        return f"{found[1]}, {_translated(found[2])}"
+    for text in _PARTS:
+        if found := re.fullmatch(re.escape(text).replace(r"\{value\}", r"(\S+)"), part):
+            value = found[1] if found.groups() else ""
+            return tr(
+                text, value=number(float(value)) if re.fullmatch(r"\d+\.\d+", value) else value
+            )
+    return part

@@ -15,6 +15,7 @@ from . import (
     history,
     housekeeping,
     incidents,
+    languages,
     notices,
     publishing,
     resending,
@@ -110,7 +111,7 @@ class Hub(Context):
 
     def problems(self) -> list[tuple[str, str]]:
         with self.reaching():
-            return list(health.problems(self))
+            return [*health.problems(self), *languages.problems(self.settings)]
 
     def test_event(self, endpoint: StoredEndpoint | None) -> bytes:
         return publishing.example_event(self.settings, endpoint)

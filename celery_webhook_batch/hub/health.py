@@ -11,6 +11,7 @@ from ..base.language import number, tr, tr_count, tr_later
 from ..base.text import sentences, some_of, span
 from ..config.settings import Settings
 from ..errors import DatabaseUnavailable, WebhookBatchError
+from . import recovering
 from .attempt_errors import OURS, for_customers
 from .context import Context
 from .endpoint_record import EndpointFacts
@@ -111,7 +112,7 @@ def is_held_by_staff(endpoint: EndpointFacts) -> bool:
 
 def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list[Health]:
     """Where Redis or the database does not answer, it says what the rows know and no more."""
-    app_ids, tallies, not_sent = [one.app_id for one in endpoints], {}, {}
+    app_ids, tallies, not_sent, ahead = [one.app_id for one in endpoints], {}, {}, {}
     try:
         found = {
             one.app_id: one for one in operations.statuses(app_ids, app=hub.runtime.celery_app)
@@ -122,12 +123,27 @@ def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list
     with suppress(DatabaseUnavailable), hub.reaching():
         tallies = hub.store.tallies(set(app_ids) - found.keys())
         not_sent = hub.store.not_sent(app_ids)
-    return [
-        _health(
-            hub.settings, one, found.get(one.app_id), tallies.get(one.app_id, Tally()), staff
-        )._replace(not_sent=not_sent.get(one.app_id))
-        for one in endpoints
-    ]
+        ahead = recovering.ahead(hub, app_ids)
+    healths = []
+    for one in endpoints:
+        live, tally = found.get(one.app_id), tallies.get(one.app_id, Tally())
+        its = _health(hub.settings, one, live, tally, staff)
+        its = its._replace(not_sent=not_sent.get(one.app_id))
+        healths.append(_with_recovered(its, *ahead[one.app_id]) if one.app_id in ahead else its)
+    return healths
+
+
+def _with_recovered(its: Health, missed: int, set_aside: int) -> Health:
+    """What a recovery is about to put in line is waiting already."""
+
+    def plus(count: int | None, more: int) -> int | None:
+        return None if count is None else max(count + more, 0)
+
+    return its._replace(
+        waiting=plus(its.waiting, missed + set_aside),
+        not_sent=plus(its.not_sent, -missed),
+        set_aside=plus(its.set_aside, -set_aside),
+    )
 
 
 def in_state(hub: Context, wanted: str) -> set[str]:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import partial
 
 from ..errors import WebhookBatchError
-from . import erasing, incidents, notices, syncing
+from . import erasing, incidents, notices, recovering, syncing
 from .context import Context, first_line
 
 logger = logging.getLogger(__name__)
@@ -24,6 +24,7 @@ def keep_house(hub: Context, prune_until: float) -> None:
         "finish erasing events": erasing.finish_pending,
         "review paused and idle endpoints": incidents.review_unattended,
         "disable dead endpoints": incidents.disable_the_dead,
+        "send late events that were missed": recovering.send_stragglers,
         "wake endpoints": _wake_the_waiting,
         "look for mails": notices.look_for_due,
         "prune the history": partial(_prune, deadline=prune_until),

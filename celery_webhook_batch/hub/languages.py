@@ -1,8 +1,9 @@
 """Finds the translation for a customer. Each is a `.po` file, which is read as it is."""
 
 import io
+import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache, partial
 from gettext import GNUTranslations, NullTranslations
 from pathlib import Path
@@ -10,24 +11,38 @@ from string import Formatter
 from typing import Any
 
 from ..base.language import ENGLISH, Language
+from ..config.parsing import LANGUAGE_TAG, language_tag
 from ..config.settings import Settings
 from ..errors import ConfigurationError
 
+logger = logging.getLogger(__name__)
+
 OURS = Path(__file__).parent.parent / "locale"
-TAG = re.compile(r"[a-z]{2,3}(?:[-_][a-z0-9]{2,8}){0,3}", re.IGNORECASE | re.ASCII)
-
-
-def clean_tag(given: object) -> str:
-    if not TAG.fullmatch(tag := str(given).strip()):
-        raise ValueError('must be a language tag, such as "de" or "pt-BR"')
-    return tag.lower().replace("_", "-")
 
 
 def choose(settings: Settings, wanted: Iterable[str | None]) -> Language:
-    """The first of these that there is a translation for; or else English."""
-    tags = (clean_tag(one) for one in wanted if one and TAG.fullmatch(one))
-    found = (_language(settings.translations, tag) for tag in (*tags, "en"))
+    """The first of these that is allowed and has a translation; or else the project's first."""
+    tags = [language_tag(one) for one in wanted if one and LANGUAGE_TAG.fullmatch(one)]
+    if allowed := {one.partition("-")[0] for one in settings.languages}:
+        tags = [one for one in tags if one.partition("-")[0] in allowed]
+    found = (_language(settings.translations, one) for one in (*tags, *settings.languages, "en"))
     return next(filter(None, found))
+
+
+def accepted(header: str) -> list[str]:
+    """Those of an `Accept-Language`, best first."""
+    pairs = re.findall(r"([a-zA-Z][\w-]+)\s*(?:;\s*q=([01](?:\.\d+)?))?", header[:500])
+    weighted = sorted(((tag, float(q or 1)) for tag, q in pairs), key=lambda one: -one[1])
+    return [tag for tag, weight in weighted[:10] if weight]
+
+
+def problems(settings: Settings) -> Iterator[tuple[str, str]]:
+    """For `doctor`."""
+    for file in _files(Path(settings.translations)).values() if settings.translations else ():
+        try:
+            _compiled(file)
+        except ConfigurationError as error:
+            yield str(error), "Correct it, and save it as UTF-8. It is left out until then."
 
 
 @lru_cache(maxsize=256)
@@ -53,7 +68,10 @@ def _language(projects_folder: str | None, tag: str) -> Language | None:
 
     texts = NullTranslations()
     for file in files:
-        texts.add_fallback(GNUTranslations(io.BytesIO(_compiled(file))))
+        try:
+            texts.add_fallback(GNUTranslations(io.BytesIO(_compiled(file))))
+        except ConfigurationError as error:  # A page in another language is better than none.
+            logger.error("%s", error)
     return Language(tag, texts, partial(format_decimal, locale=locale_of(tag)))
 
 

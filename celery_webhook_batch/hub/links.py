@@ -4,7 +4,6 @@ import time
 from typing import NamedTuple
 
 from ..config import parsing
-from .languages import clean_tag
 from .validation import tenant_argument
 
 
@@ -29,6 +28,8 @@ class Grant(NamedTuple):
             tenant_argument(tenant),
             now + parsing.named("expires", parsing.seconds, expires),
             parsing.named("read_only", parsing.boolean, read_only),
-            language=parsing.named("language", clean_tag, language) if has_language else None,
+            language=parsing.named("language", parsing.language_tag, language)
+            if has_language
+            else None,
             made=now,
         )

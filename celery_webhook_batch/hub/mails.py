@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..base.language import tr, tr_later
+from ..base.language import tr, tr_count, tr_later
 from ..base.text import sentences
 from ..config.settings import Settings
 from .attempt_errors import for_customers
@@ -49,7 +49,7 @@ class Mail(NamedTuple):
     text: str
 
 
-def compose(settings: Settings, endpoint: EndpointRecord, notice: Notice) -> Mail:
+def compose(settings: Settings, endpoint: EndpointRecord, notice: Notice, set_aside: int) -> Mail:
     """Its link has no token, since a mail is forwarded and kept."""
     error = notice.error and for_customers(notice.error).rstrip(".")
     subject, *paragraphs = _MAILS[notice.kind]
@@ -57,6 +57,21 @@ def compose(settings: Settings, endpoint: EndpointRecord, notice: Notice) -> Mai
         paragraphs = list(_GONE)
     values = {"host": endpoint.host_of_url, "label": endpoint.label, "error": error}
     subject, *paragraphs = (tr(one, **values) for one in (subject, *paragraphs))
+    if notice.kind == "failing" and notice.error in ("HTTP 400", "HTTP 413", "HTTP 422"):
+        paragraphs.append(
+            tr(
+                "If one event is the cause, the endpoint's page shows it, "
+                "and you can skip it there."
+            )
+        )
+    if notice.kind == "recovered" and set_aside:
+        paragraphs.append(
+            tr_count(
+                "{count} event is set aside, and is not sent unless you ask for it.",
+                "{count} events are set aside, and are not sent unless you ask for it.",
+                set_aside,
+            )
+        )
     if settings.portal_url:
         address = f"{settings.portal_url}endpoints/{endpoint.app_id}/"
         paragraphs.append(tr("The endpoint's page:") + f"\n{address}")

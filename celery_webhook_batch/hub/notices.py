@@ -39,6 +39,8 @@ class _Taken(NamedTuple):
     endpoint: EndpointRecord | None
     #: An earlier mail must go first.
     is_behind: bool
+    #: How many of the endpoint's events are.
+    set_aside: int
 
 
 def told(endpoint: EndpointRecord, *, failing: bool) -> EndpointRecord:
@@ -97,7 +99,9 @@ def _take(hub: Context, due_by: datetime) -> _Taken | None:
         if (notice := hub.store.take_notice(due_by, hub.store.now() + _LEASE)) is None:
             return None
         is_behind = notice.kind in _PAIR and any(one.id < notice.id for one in _pairs(hub, notice))
-        return _Taken(notice, next(iter(hub.store.endpoints([notice.app_id])), None), is_behind)
+        endpoint = next(iter(hub.store.endpoints([notice.app_id])), None)
+        tally = hub.store.tallies([notice.app_id] if notice.kind == "recovered" else [])
+        return _Taken(notice, endpoint, is_behind, sum(one.set_aside for one in tally.values()))
 
 
 def _pairs(hub: Context, notice: Notice) -> list[Notice]:
@@ -105,7 +109,7 @@ def _pairs(hub: Context, notice: Notice) -> list[Notice]:
 
 
 def _send(hub: Context, taken: _Taken) -> _Result:
-    notice, endpoint, is_behind = taken
+    notice, endpoint, is_behind, set_aside = taken
     if is_behind:
         return "later"
     if not endpoint or endpoint.notify_email != notice.address:
@@ -114,7 +118,7 @@ def _send(hub: Context, taken: _Taken) -> _Result:
         return "dropped"
     try:
         with speaking(languages.choose(hub.settings, [endpoint.notify_language, hub.language])):
-            hub.mail(endpoint, mails.compose(hub.settings, endpoint, notice))
+            hub.mail(endpoint, mails.compose(hub.settings, endpoint, notice, set_aside))
     except Exception as problem:
         # "Is failing" is kept while it is true, or "works again" could come without it.
         is_last = notice.tries + 1 >= _MOST_TRIES and notice.kind != "failing"

@@ -1,5 +1,7 @@
 """Sends an endpoint's past events again. The call only records the wish; the workers do it."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -9,6 +11,9 @@ from .records import Recovery
 
 #: An event that was delivered again this recently before a recovery is left out of it.
 _DOUBLE_CLICK = timedelta(minutes=1)
+#: So long may a transaction stay open, and still have its events caught up with.
+_STRAGGLERS = timedelta(hours=1)
+_NEVER = 9000
 
 
 class Progress(NamedTuple):
@@ -29,15 +34,32 @@ def start(
 def catch_up(hub: Context, app_id: str) -> Recovery:
     """For all that it missed while it was disabled. Later events wait behind those."""
     now = hub.store.now()
-    since, until = (datetime(year, 1, 1, tzinfo=now.tzinfo) for year in (1971, 9000))
-    return _start(hub, Recovery(app_id, since, until, False, created_at=now, only_missed=True))
+    since, until = (datetime(year, 1, 1, tzinfo=now.tzinfo) for year in (1971, _NEVER))
+    wish = Recovery(app_id, since, until, False, created_at=now, only_missed=True)
+    recovery = _start(hub, wish)
+    return recovery if recovery.id else hub.store.add_recovery(recovery)  # For the stragglers.
+
+
+def send_stragglers(hub: Context) -> None:
+    """A transaction that found an endpoint disabled may commit after it has caught up."""
+    now = hub.store.now()
+    recent = hub.store.catch_ups_since(now - _STRAGGLERS)
+    enabled_at = {one.app_id: one for one in recent if one.until.year == _NEVER}
+    missed = [key for key, count in hub.store.not_sent(enabled_at.keys()).items() if count]
+    for app_id in set(missed) - {one.app_id for one in hub.store.running_recoveries(missed)}:
+        one = enabled_at[app_id]
+        with hub.store.atomic():
+            if any(its.enabled for its in hub.store.lock_endpoints([app_id], wait=False)):
+                _start(
+                    hub, Recovery(app_id, one.since, one.created_at, False, now, only_missed=True)
+                )
 
 
 def _start(hub: Context, wish: Recovery) -> Recovery:
     with hub.store.atomic():
         require_enabled(locked(hub, wish.app_id))
         recovery = hub.store.measure_recovery(wish, wish.created_at - _DOUBLE_CLICK)
-        if not recovery.total:  # Stored, it would hide the progress of the one before.
+        if not recovery.total:
             return recovery
         for one in hub.store.running_recoveries([wish.app_id]):
             is_as_wide = set(one.states) >= set(wish.states)
@@ -51,6 +73,19 @@ def _start(hub: Context, wish: Recovery) -> Recovery:
 def advance(hub: Context, recovery: Recovery, most: int) -> Recovery:
     """Put its next events in line."""
     return hub.store.advance_recovery(recovery, recovery.created_at - _DOUBLE_CLICK, most)
+
+
+def ahead(hub: Context, app_ids: Collection[str]) -> dict[str, tuple[int, int]]:
+    """By app id: how many missed and how many set-aside events it has yet to put in line."""
+    found: dict[str, tuple[int, int]] = {}
+    for one in hub.store.running_recoveries(app_ids):
+        missed, both = (
+            hub.store.measure_recovery(kind, one.created_at).total
+            for kind in (replace(one, only_missed=True), replace(one, everything=False))
+        )
+        earlier = found.get(one.app_id, (0, 0))
+        found[one.app_id] = max(earlier[0], missed), max(earlier[1], both - missed)
+    return found
 
 
 def progress(hub: Context, recovery: Recovery) -> Progress:

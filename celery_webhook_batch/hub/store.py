@@ -205,9 +205,16 @@ class Recoveries(Protocol):
     def add_recovery(self, recovery: Recovery) -> Recovery: ...
 
     def advance_recovery(self, recovery: Recovery, spared_from: datetime, most: int) -> Recovery:
-        """Have its next deliveries wait again, unless another caller has done so or locks one."""
+        """Have its next deliveries wait again, unless another caller has done so or locks one.
 
-    def last_recovery(self, app_id: str) -> Recovery | None: ...
+        They count as sent again when it began, by which `recovery_progress` knows them.
+        """
+
+    def last_recovery(self, app_id: str) -> Recovery | None:
+        """Of those that found any event."""
+
+    def catch_ups_since(self, moment: datetime) -> list[Recovery]:
+        """Those with `only_missed` that began since then, oldest first."""
 
     def recovery_progress(self, recovery: Recovery) -> tuple[Recovery, dict[State, int]]:
         """The recovery as it is now; and of those that it has put in line, the `UNDELIVERED`."""

@@ -147,9 +147,9 @@ class TenantService(ABC, Generic[E, R]):
         if not catch_up:
             self._change(app_id, enabled=True)
             return 0
-        is_free = not hub.store.first_published(app_id, "not_sent")
-        # One transaction, so that no worker finds it enabled and without the recovery.
-        with self._turn("recoveries", is_free=is_free), hub.store.atomic():
+        # One transaction, so that no worker finds it enabled and without the recovery. It sends
+        # each event only once, and so needs no limit.
+        with hub.store.atomic():
             self._change(app_id, enabled=True)
             return recovering.catch_up(hub, app_id).total
 
@@ -312,8 +312,5 @@ class TenantService(ABC, Generic[E, R]):
 
         endpoints.change(self._hub, app_id, unless_held_meanwhile)
 
-    def _turn(
-        self, kind: str, *, is_free: bool = False
-    ) -> AbstractContextManager[Callable[[], None]]:
-        limit = None if self.staff or is_free else self.limits[kind]
-        return turn(self._hub, self.tenant, kind, limit)
+    def _turn(self, kind: str) -> AbstractContextManager[Callable[[], None]]:
+        return turn(self._hub, self.tenant, kind, None if self.staff else self.limits[kind])

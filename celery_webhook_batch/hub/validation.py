@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from email.errors import HeaderParseError
 from email.headerregistry import Address
 from functools import partial
 from typing import Any, TypeVar
@@ -26,7 +25,6 @@ from . import filters
 from .encryption import is_encrypted
 from .endpoint_record import OPTIONS
 from .errors import InvalidEndpoint
-from .languages import clean_tag
 
 T = TypeVar("T")
 
@@ -214,7 +212,7 @@ def _address(given: object) -> str | None:
         return None
     try:
         domain = Address(addr_spec=(text := str(given).strip())).domain
-    except (ValueError, IndexError, HeaderParseError):
+    except Exception:  # Its parser raises several kinds, by accident too.
         domain = ""
     if not re.fullmatch(r"localhost|([\w-]+\.)+[\w-]{2,}", domain):
         raise ValueError(tr("must be one email address"))
@@ -250,7 +248,7 @@ def cleaners(settings: Settings, *, text_secret: bool = False) -> dict[str, Call
         "metadata": partial(_json_object, most_bytes=_METADATA_BYTES),
         "all_tenants": lambda value: parsing.boolean(value or False),
         "notify_email": _address,
-        "notify_language": lambda tag: None if parsing.is_blank(tag) else clean_tag(tag),
+        "notify_language": lambda tag: None if parsing.is_blank(tag) else parsing.language_tag(tag),
         "enabled": parsing.boolean,
         "envelope": lambda value: None if value is None else parsing.boolean(value),
         **{name: partial(_option, name) for name in OPTIONS},

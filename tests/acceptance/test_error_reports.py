@@ -134,7 +134,7 @@ from tests.web import serving
 add_tables(metadata := sqlalchemy.MetaData())
 metadata.create_all(sqlalchemy.create_engine("sqlite:///db"))
 (celery_app := celery.Celery("proj", broker=sys.argv[1])).set_default()
-celery_app.conf.update(webhook_batch_database="sqlite:///db", webhook_batch_secret_key="k")
+celery_app.conf.update(webhook_batch_database="sqlite:///db", webhook_batch_secret_key="k" * 16)
 celery_app.conf.webhook_batch_portal_tenant = lambda request: "t"
 (in_flask := flask.Flask("shop")).register_blueprint(for_flask.portal)
 (in_fastapi := fastapi.FastAPI()).include_router(for_fastapi.portal)

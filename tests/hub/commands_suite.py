@@ -137,7 +137,7 @@ class TestCommands:
         assert (is_readable_with(new), is_readable_with(old)) == (True, False)
 
     def test_a_portal_link(self, site, command):
-        site.configure(secret_key="k", portal_url=" https://shop.example/webhooks").app()
+        site.configure(secret_key="k" * 16, portal_url=" https://shop.example/webhooks").app()
         link = command("portal-link", "t", "--expires", "2d", "--json")["link"]
         assert link.startswith("https://shop.example/webhooks/enter/?token=")
         made = time.time()

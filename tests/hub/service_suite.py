@@ -2,8 +2,8 @@
 
 import pytest
 
-from celery_webhook_batch import WrongState, flush_app, operations
-from celery_webhook_batch.hub import recovering
+from celery_webhook_batch import WrongState, flush_app, operations, recover
+from celery_webhook_batch.hub import publishing, recovering
 from celery_webhook_batch.hub.errors import LimitReached, NotFound
 from celery_webhook_batch.hub.service import RecordService
 from harness.processes import wait_until
@@ -53,15 +53,37 @@ class TestCatchingUp:
         assert customer.enable(app_id, catch_up=True) == 1
         assert arrived(site, app_id) == [2]
 
-    def test_at_the_limit_it_stays_disabled_unless_it_missed_nothing(self, hub, customer, app_id):
+    def test_they_count_as_waiting_at_once_and_no_limit_applies(self, hub, customer, app_id):
         customer.limits = {"recoveries": (0, 60)}
+        customer.pause(app_id)
+        customer.disable(app_id)
+        publish(hub, 1, 2)
+        assert customer.enable(app_id, catch_up=True) == 2
+        health = customer.health(app_id)
+        assert (health.state, health.waiting, health.not_sent) == ("paused", 2, 0)
+
+    def test_an_event_that_commits_afterwards_is_sent_too(self, site, hub, store, customer, app_id):
+        """Its transaction found the endpoint disabled. One of a later disabling stays as it is."""
+        late = publishing.compose(hub.settings, [("a", "late")], "t", None, None)
         customer.disable(app_id)
         assert customer.enable(app_id, catch_up=True) == 0
         customer.disable(app_id)
-        publish(hub, 1)
-        with pytest.raises(LimitReached):
-            customer.enable(app_id, catch_up=True)
-        assert not customer.endpoint(app_id).enabled
+        publishing.write(hub, late)
+        publish(hub, "unwanted")
+        customer.enable(app_id)
+        for _ in range(2):
+            recover()
+            assert arrived(site, app_id) == ["late"]
+
+    def test_its_progress_counts_only_its_own(self, site, hub, store, customer, app_id):
+        [old] = publish(hub, "old")
+        flush_app(app_id)
+        customer.disable(app_id)
+        publish(hub, 1, 2)
+        customer.enable(app_id, catch_up=True)
+        arrived(site, app_id)
+        customer.send_again(old, app_id)
+        assert recovering.progress(hub, store.last_recovery(app_id)) == (2, 0, 0)
 
 
 class TestARefusedEvent:

@@ -39,6 +39,8 @@ class TestLanguages:
             (" DE_de", "en", "de-de"),
             ("en", "de", "en"),
             ("fr", "de", "de"),
+            (None, "en;q=0.1, de ;q=0.9", "de"),
+            (None, "fr,de;q=0", "en"),
         ],
     )
     def test_the_link_comes_before_the_browser(self, portal, link, browser, expected):
@@ -47,6 +49,20 @@ class TestLanguages:
         )
         assert f'lang="{expected}"' in page
         assert ("Endpunkte" in page) == expected.startswith("de")
+
+    def test_a_project_can_keep_to_its_own_languages(self, portal):
+        portal.configure(languages="EN")
+        assert "Endpoints" in portal.customer(language="de").read("home")
+        portal.configure(languages=["de"])
+        assert "Endpunkte" in portal.customer(language="en").read("home")
+
+    def test_a_redirect_is_explained_in_german(self, portal):
+        app_id, customer = portal.add_endpoint("/a"), portal.customer(language="de")
+        portal.receiver.fail(301, headers={"Location": "/a/"})
+        [event_id] = portal.publish(1)
+        portal.deliver()
+        text = customer.press("test", app_id) + customer.read("event", event_id)
+        assert (text.count("eine Weiterleitung auf"), "redirect" in text) == (3, False)
 
     def test_german_has_its_own_numbers_dates_and_plurals(self, portal):
         app_id, customer = portal.add_endpoint(), portal.customer(language="de")

@@ -76,6 +76,16 @@ class TestMails:
             [link] = [line for line in text.splitlines() if line.startswith(portal.address)]
             assert f"<code>{app_id}</code>" in portal.customer().get(link).text
 
+    def test_they_tell_of_an_event_that_is_refused_and_then_skipped(self, portal, inbox):
+        app_id = portal.add_endpoint(notify_email="ops@acme.example")
+        portal.receiver.respond = lambda one: 422 if b'"bad"' in one.body else 200
+        portal.publish("bad", 2)
+        wait_until(lambda: [portal.deliver(), inbox][1])
+        portal.service().skip(app_id)
+        portal.deliver()
+        first, second = (one.get_content() for one in inbox)
+        assert ("you can skip it there" in first, "1 event is set aside" in second) == (True, True)
+
     def test_a_410_in_the_language_in_which_the_address_was_saved(self, portal, inbox):
         app_id = portal.add_endpoint(description="Büro")
         portal.customer(language="de").fill_in("edit", app_id, notify_email="ops@acme.example")

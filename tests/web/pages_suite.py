@@ -68,6 +68,7 @@ class TestEditing:
             assert customer.get(path_of(page, *values)).status_code == 404
         for query in ({"text": "\0"}, {"state": "\0"}, {"endpoint": "\0"}, {"since": "soon"}):
             assert customer.get(path_of("events"), params=query).status_code == 200
+        assert "one email address" in customer.fill_in("edit", app_id, notify_email="a@[")
         assert "Saved." in customer.fill_in("edit", app_id, description="a\0b")
 
 
@@ -82,7 +83,8 @@ class TestAfterADisabling:
         page = customer.html("endpoint", app_id)
         assert 'class="primary">Enable, and send the 4 missed events first<' in page
         target = buttons_of(page)["Enable, and send the 4 missed events first"]
-        assert "4 events will be sent" in customer.post(target, data=fields_of(page)).text
+        page = customer.post(target, data=fields_of(page)).text
+        assert ("4 events will be sent" in page, "left behind" in page) == (True, False)
         portal.publish(5)
         assert portal.deliver() == [1, 2, 3, 4, 5]
         assert "Healthy" in customer.read("endpoint", app_id)
@@ -191,7 +193,7 @@ class TestGoingBackAndReloading:
         customer.get(result.url)
         assert len(portal.receiver.requests) == 2
 
-    @pytest.mark.parametrize("body", ["😀" * 600, '"\\' * 600])
+    @pytest.mark.parametrize("body", ["😀" * 600, '"\\' * 600, "\x01" * 1000], ids=range(3))
     def test_a_long_answer_fits_a_cookie(self, portal, body):
         app_id = portal.add_endpoint()
         portal.receiver.fail(500, body=body)

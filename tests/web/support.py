@@ -47,7 +47,7 @@ class Portal:
 
     def __init__(self, site, address):
         self.site, self.address, self.receiver = site, address, site.receiver
-        self.configure(secret_key="key", portal_url=f"{address}/webhooks")
+        self.configure(secret_key="k" * 16, portal_url=f"{address}/webhooks")
 
     def configure(self, **settings):
         self.site.configure(**settings).app().set_default()  # For the server's threads.

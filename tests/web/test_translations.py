@@ -1,6 +1,5 @@
 import pytest
 
-from celery_webhook_batch import ConfigurationError
 from celery_webhook_batch.config.settings import Settings
 from celery_webhook_batch.hub import attempt_errors, languages
 from harness import messages
@@ -20,10 +19,12 @@ def test_a_translation_has_every_text_and_no_other(file):
 
 
 @pytest.mark.parametrize("text", ["Offen {oher}", "Offen {other.__class__}", "Offen {other"])
-def test_a_wrong_placeholder_names_its_file(tmp_path, text):
+def test_a_file_with_a_wrong_placeholder_is_named_and_left_out(tmp_path, text):
     write_translation(tmp_path, "de", {"Open {other}": text})
-    with pytest.raises(ConfigurationError, match=r"de\.po cannot be used"):
-        languages.choose(Settings(translations=str(tmp_path)), ["de"])
+    settings = Settings(translations=str(tmp_path))
+    [(message, _)] = languages.problems(settings)
+    assert "de.po cannot be used" in message
+    assert languages.choose(settings, ["de"]).texts.gettext("Open {other}") == "{other} öffnen"
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from ...base.language import current_language, tr, tr_count
 from ...base.text import sentences
 from ...errors import WrongState
 from ...hub import actions
+from ...hub.attempt_errors import answer_for_customers
 from ...hub.endpoint_record import EndpointRecord
 from ...hub.errors import InvalidEndpoint, LimitReached, NotFound
 from ...hub.formats import guide
@@ -79,7 +80,10 @@ def send_test(visit: Visit, app_id: str) -> Response:
         visit.tell(str(error), is_problem=True)
         return _back_to(visit, app_id)
     visit.tell(
-        actions.tested(got), is_problem=not got.delivered, details=got.response, place="test"
+        actions.tested(got),
+        is_problem=not got.delivered,
+        details=answer_for_customers(got.response),
+        place="test",
     )
     return _back_to(visit, app_id, "test")
 
@@ -97,8 +101,11 @@ def recover(visit: Visit, app_id: str) -> Response:
             its.waiting or 0,
         )
         older = tr("Older events were missed, so choose an earlier time.")
+        nothing = tr("No event was missed since that time.")
+        if form["everything"].data:
+            nothing = tr("No event is from that time, other than any that were just sent again.")
         return sentences(
-            tr("No event was missed since that time."),
+            nothing,
             waits if its.waiting else "",
             older if its.not_sent else "",
         )

@@ -185,7 +185,7 @@ def _recover_form(visit: Visit, oldest: dict[State, datetime | None]) -> Any:
 def _recovery(visit: Visit, app_id: str) -> dict[str, Any] | None:
     """An event may have been erased instead of delivered, so it counts only those that were not."""
     last = visit.hub.store.last_recovery(app_id)
-    if not (last and last.total):
+    if last is None:
         return None
     total, remaining, refused = recovering.progress(visit.hub, last)
     had = tr_count(
@@ -195,8 +195,8 @@ def _recovery(visit: Visit, app_id: str) -> dict[str, Any] | None:
     )
     waits = tr_count("{count} is still waiting.", "{count} are still waiting.", remaining)
     again = tr_count(
-        "{count} was not accepted, and was set aside.",
-        "{count} were not accepted, and were set aside.",
+        "{count} was not accepted.",
+        "{count} were not accepted.",
         refused,
     )
     return {

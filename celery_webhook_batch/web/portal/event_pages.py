@@ -9,6 +9,7 @@ from ...base.text import milliseconds, sentences
 from ...config import parsing
 from ...errors import InvalidEvent
 from ...hub import actions, excerpts, searching
+from ...hub.attempt_errors import answer_for_customers
 from ...hub.endpoint_record import EndpointRecord
 from ...hub.records import LoggedEvent, PastAttempt
 from ..exchange import Response
@@ -144,7 +145,7 @@ def _attempt(
         "label": f"HTTP {attempt.status}" if attempt.status else tr("No answer"),
         "name": name,
         "error": attempt.error and capitalised(visit.service.explain(attempt.error)).rstrip("."),
-        "response": attempt.response,
+        "response": answer_for_customers(attempt.response),
         "is_erased": attempt.is_erased,
         "time": visit.time(attempt.at),
         "duration": milliseconds(attempt.duration),

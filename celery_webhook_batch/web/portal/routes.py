@@ -22,7 +22,6 @@ logger = logging.getLogger(__name__)
 #: A mount passes these on, for each of `PATHS`.
 METHODS = ["GET", "HEAD", "POST"]
 _LARGEST_FORM = 2**20
-_MOST_LANGUAGES = 10
 
 
 class _Page(NamedTuple):
@@ -63,7 +62,7 @@ def serve(project: Project, page: str, request: Request) -> Response:
     if screen.is_post:
         conceal_body()
     link = access.link_of(screen, page)
-    browsers = languages.TAG.findall(request.headers.get("accept-language", ""))[:_MOST_LANGUAGES]
+    browsers = languages.accepted(request.headers.get("accept-language", ""))
     wanted = [link and link.language, request.language, *browsers]
     with speaking(languages.choose(screen.settings, wanted)):
         try:

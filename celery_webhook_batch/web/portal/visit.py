@@ -1,5 +1,6 @@
 """What a page's handler works with: the request, its addresses, and the ways to answer."""
 
+import json
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cached_property
@@ -18,7 +19,7 @@ from .cookies import Cookies
 from .paths import PATHS
 
 _SECTIONS = ("home", "events", "catalogue", "verifying", "stylesheet", "leave")
-#: In bytes, so that a note fits its cookie.
+#: In bytes of JSON, so that a note fits its cookie.
 _LONGEST_NOTE_PART = 1000
 
 
@@ -100,9 +101,7 @@ class Visit:
         self, text: str, *, is_problem: bool = False, details: str = "", place: str = "top"
     ) -> None:
         """On the next page, so that reloading that does nothing again."""
-        text, details = (
-            one.encode()[:_LONGEST_NOTE_PART].decode(errors="ignore") for one in (text, details)
-        )
+        text, details = _shortened(text), _shortened(details)
         note = {"text": text, "details": details, "is_problem": is_problem, "place": place}
         self.screen.cookies.leave_note(self.account, note)
 
@@ -119,3 +118,10 @@ class Visit:
     def time(self, moment: datetime) -> str:
         local, locale = self.local(moment), locale_of(current_language().tag)
         return f"{format_datetime(local.replace(tzinfo=None), locale=locale)} {local.tzname()}"
+
+
+def _shortened(text: str) -> str:
+    text = text[:_LONGEST_NOTE_PART]
+    while len(json.dumps(text, ensure_ascii=False).encode()) > _LONGEST_NOTE_PART:
+        text = text[: len(text) * 9 // 10]
+    return text

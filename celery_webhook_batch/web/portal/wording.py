@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ...base.language import number, tr, tr_later
@@ -91,13 +91,11 @@ def event_rows(
     visit: Visit, events: Iterable[LoggedEvent], app_id: str | None, query: Query
 ) -> list[dict[str, Any]]:
     """For `_event.html`. With `app_id`, each has its fate there alone."""
-    rows = []
+    rows, names = [], {} if app_id else names_of(visit, visit.service.endpoints())
     for event in events:
-        states = Counter(one for key, one in event.deliveries.items() if app_id in (None, key))
-        fates = [
-            {"kind": state, "label": tr(STATES[state]) + f" × {count}" * (count > 1)}
-            for state, count in sorted(states.items())
-        ]
+        fates = _fates(
+            {key: one for key, one in event.deliveries.items() if app_id in (None, key)}, names
+        )
         line = excerpts.line_of(event.body, query)
         rows.append(
             {
@@ -110,3 +108,16 @@ def event_rows(
             }
         )
     return rows
+
+
+def _fates(deliveries: Mapping[str, str], names: Mapping[str, str]) -> list[dict[str, str]]:
+    """Where its endpoints differ, a fate that only one of them has says whose it is."""
+    fates, states = [], sorted(set(deliveries.values()))
+    for state in states:
+        label, app_ids = tr(STATES[state]), [key for key, one in deliveries.items() if one == state]
+        if app_ids[1:]:
+            label += f" × {len(app_ids)}"
+        elif states[1:] and state != "delivered" and app_ids[0] in names:
+            label += f": {names[app_ids[0]]}"
+        fates.append({"kind": state, "label": label})
+    return fates

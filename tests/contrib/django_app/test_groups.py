@@ -225,8 +225,8 @@ class TestMail:
 
     @pytest.mark.parametrize("is_mended_meanwhile", [False, True])
     def test_one_that_fails_is_tried_again_while_it_is_true(self, site, gone, is_mended_meanwhile):
-        def mail(_, kind, error):
-            kinds.append(kind)
+        def mail(_, words):
+            kinds.append(words.kind)
             assert len(kinds) > 1
 
         kinds, site.runtime.hub.mail = [], mail
@@ -239,7 +239,7 @@ class TestMail:
             flush_app(gone.app_id)
         PendingNotice.objects.update(due_at=gone.created_at)
         recover()
-        assert kinds == ["failing", "recovered" if is_mended_meanwhile else "failing"]
+        assert kinds == ["failing"] * (1 if is_mended_meanwhile else 2)
         assert not PendingNotice.objects.exists()
 
 

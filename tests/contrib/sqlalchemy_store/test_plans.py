@@ -81,7 +81,7 @@ def analyze(store):
 
 def test_with_skewed_tables(site, make_endpoint, monkeypatch):
     monkeypatch.setattr(activity, "_MOST_REQUESTS", 200)
-    site.configure(secret_key="k", portal_url="http://localhost/").app()
+    site.configure(secret_key="k" * 16, portal_url="http://localhost/").app()
     hub, store = site.runtime.hub, site.runtime.hub.store
     quiet, busy, dead = (make_endpoint(name) for name in ("quiet", "busy", "dead"))
     [event_id] = publish(hub, 1, tenant="quiet")

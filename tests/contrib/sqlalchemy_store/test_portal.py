@@ -1,5 +1,10 @@
 """The portal's own suites under Flask and FastAPI, and what is particular to each."""
 
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
 import fastapi
 import flask
 import pytest
@@ -9,6 +14,7 @@ from flask_wtf import CSRFProtect
 from celery_webhook_batch.contrib import fastapi as for_fastapi
 from celery_webhook_batch.contrib import flask as for_flask
 from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, portal_link
+from harness.processes import wait_until
 from tests.support.docs import run_example
 from tests.web import serving
 from tests.web.access_suite import *  # noqa: F403
@@ -78,3 +84,22 @@ def test_fastapis_dependencies_and_root_path_apply(site, monkeypatch):
         entered = browser.get(link, headers={"X-Staff": "1"}, follow_redirects=False)
         assert entered.headers["Location"] == "/behind/webhooks/"
         assert browser.get("/openapi.json").json()["paths"] == {}
+
+
+def test_pages_that_hang_leave_fastapis_own_threads_alone(site, monkeypatch):
+    def hang(request):
+        hanging.append(request)
+        release.wait()
+
+    monkeypatch.setattr("celery._state.default_app", None)
+    monkeypatch.setattr(for_fastapi, "_LONGEST_WAIT", 1)
+    hanging, release, app = [], threading.Event(), fastapi.FastAPI()
+    app.get("/own")(lambda: "ours")
+    app.include_router(for_fastapi.portal)
+    with serving.asgi(app) as address, ThreadPoolExecutor(45) as threads, ExitStack() as stack:
+        stack.callback(release.set)
+        (portal := Portal(site, address)).configure(portal_tenant=hang)
+        pages = [threads.submit(portal.browser().get, "/") for _ in range(45)]
+        wait_until(lambda: len(hanging) + sum(one.done() for one in pages) == 45)
+        assert portal.browser().get("/own").json() == "ours"
+    assert Counter(one.result().status_code for one in pages).keys() == {403, 503}

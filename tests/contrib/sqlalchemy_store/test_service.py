@@ -48,7 +48,7 @@ def test_a_tenants_service(site, session, make_endpoint, monkeypatch):
     session.commit()
     service.enable(app_id)
     recovery = service.recover(app_id, date(2020, 1, 1))
-    assert (service.health(app_id).not_sent, recovery.remaining()) == (2, 2)
+    assert (service.health(app_id).not_sent, recovery.remaining()) == (0, 2)
     assert (deliver(site)[1:], recovery.remaining()) == ([1, 2], 0)
     service.delete(app_id)
     assert history.events() == history.search("t") == []

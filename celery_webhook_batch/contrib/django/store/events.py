@@ -44,13 +44,13 @@ _DELIVERY, _EVENT, _ENDPOINT = (
 )
 
 
-def send_again(deliveries: QuerySet[Delivery]) -> int:
+def send_again(deliveries: QuerySet[Delivery], at: datetime | None = None) -> int:
     return deliveries.exclude(state="waiting").update(
         # First, since MySQL lets an assignment see those before it.
         is_replay=Case(When(state__in=("set_aside", "dismissed"), then=True), default=False),
         state="waiting",
         generation=F("generation") + 1,
-        resent_at=timezone.now(),
+        resent_at=at or timezone.now(),
     )
 
 

@@ -65,12 +65,16 @@ class Recoveries:
                 return recovery
             unmoved.update(position=position, in_line=F("in_line") + len(page))
             for rows in parts:
-                send_again(rows)
+                send_again(rows, recovery.created_at)
         return replace(recovery, position=position, in_line=recovery.in_line + len(page))
 
     def last_recovery(self, app_id: str) -> records.Recovery | None:
-        row = Recovery.objects.filter(endpoint__app_id=app_id).order_by("pk").last()
+        row = Recovery.objects.filter(endpoint__app_id=app_id, total__gt=0).order_by("pk").last()
         return row.record if row else None
+
+    def catch_ups_since(self, moment: datetime) -> list[records.Recovery]:
+        rows = Recovery.objects.filter(only_missed=True, created_at__gte=moment).order_by("pk")
+        return [one.record for one in rows]
 
     def recovery_progress(
         self, recovery: records.Recovery
@@ -78,6 +82,6 @@ class Recoveries:
         row = Recovery.objects.filter(pk=recovery.id).first()
         now = row.record if row else replace(recovery, position=recovery.last)
         own = Delivery.objects.filter(
-            endpoint__app_id=now.app_id, event__lte=now.position, resent_at__gte=now.created_at
+            endpoint__app_id=now.app_id, event__lte=now.position, resent_at=now.created_at
         )
         return now, {state: own.filter(state=state).count() for state in records.UNDELIVERED}

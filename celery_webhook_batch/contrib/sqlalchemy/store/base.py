@@ -109,14 +109,14 @@ class Base:
         )
         return own.order_by(d.state, d.event_id).limit(1).scalar_subquery()
 
-    def _send_again(self, chosen: Condition) -> int:
+    def _send_again(self, chosen: Condition, at: datetime | None = None) -> int:
         d = self.t.deliveries.c
         values = [
             # First, since MySQL lets an assignment see those before it.
             (d.is_replay, d.state.in_(("set_aside", "dismissed"))),
             (d.state, "waiting"),
             (d.generation, d.generation + 1),
-            (d.resent_at, self.now()),
+            (d.resent_at, at or self.now()),
         ]
         statement = self.t.deliveries.update().where(chosen, d.state != "waiting")
         return self.db.run(statement.ordered_values(*values)).rowcount

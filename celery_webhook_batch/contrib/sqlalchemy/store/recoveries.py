@@ -53,20 +53,25 @@ class Recoveries(Base):
             moved = self.t.recoveries.update().where(unmoved)
             self.db.run(moved.values(position=position, in_line=r.in_line + len(pks)))
             for some in pages(pks):
-                self._send_again(self._among(d.id, some))
+                self._send_again(self._among(d.id, some), recovery.created_at)
         return replace(recovery, position=position, in_line=recovery.in_line + len(pks))
 
     def last_recovery(self, app_id: str) -> Recovery | None:
         r = self.t.recoveries.c
-        own = select(self.t.recoveries).where(r.endpoint_id == app_id).order_by(r.id.desc())
-        return next(map(_record, self.db.all(own.limit(1))), None)
+        own = select(self.t.recoveries).where(r.endpoint_id == app_id, r.total > 0)
+        return next(map(_record, self.db.all(own.order_by(r.id.desc()).limit(1))), None)
+
+    def catch_ups_since(self, moment: datetime) -> list[Recovery]:
+        r = self.t.recoveries.c
+        recent = select(self.t.recoveries).where(r.only_missed, r.created_at >= moment)
+        return list(map(_record, self.db.all(recent.order_by(r.id))))
 
     def recovery_progress(self, recovery: Recovery) -> tuple[Recovery, dict[State, int]]:
         d = self.t.deliveries.c
         rows = self.db.all(select(self.t.recoveries).where(self.t.recoveries.c.id == recovery.id))
         now = _record(rows[0]) if rows else replace(recovery, position=recovery.last)
         own = select(func.count()).where(
-            d.endpoint_id == now.app_id, d.event_id <= now.position, d.resent_at >= now.created_at
+            d.endpoint_id == now.app_id, d.event_id <= now.position, d.resent_at == now.created_at
         )
         return now, {one: self.db.column(own.where(d.state == one))[0] for one in UNDELIVERED}
 
