@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
     host: str | None = None
     #: When the request ended, in seconds since the epoch.
     ended: float | None = None
+    challenge_response: str | None = None
 
     @property
     def kind(self) -> str:

@@ -31,7 +31,10 @@ if TYPE_CHECKING:
 
 #: Their values are typed as JSON. Every other field takes text as it is.
 _OBJECTS = ("headers", "oauth2")
-_INTERNAL = ("id", "creation_digest", "host", "is_told_failing", "told_at", "set_aside_mailed_at")
+_INTERNAL = (
+    *("id", "creation_digest", "host", "is_told_failing", "told_at", "set_aside_mailed_at"),
+    *("challenges", "silent_since"),
+)
 
 _fields_argument = click.argument("fields", nargs=-1, metavar="[FIELD=VALUE]...")
 _reveal_option = click.option(
@@ -149,7 +152,7 @@ def show(app_id: str, reveal: bool, as_json: bool) -> None:
 
 @endpoints.command()
 @click.argument("tenant")
-@click.argument("url")
+@click.argument("url", metavar="URL|poll")
 @_fields_argument
 @_reveal_option
 @json_option
@@ -157,8 +160,9 @@ def add(tenant: str, url: str, fields: tuple[str, ...], reveal: bool, as_json: b
     """Add an endpoint. A VALUE of @PATH is read from that file."""
     from ..hub.service import RecordService
 
+    given = {"kind": "poll"} if url.strip().lower() == "poll" else {"url": url}
     with project_hub() as hub:
-        endpoint = RecordService(hub, tenant, staff=True).create(**_fields(fields) | {"url": url})
+        endpoint = RecordService(hub, tenant, staff=True).create(**_fields(fields) | given)
         _show(hub, endpoint, reveal, as_json)
     if not (reveal or as_json):
         say(f"`endpoints show {endpoint.app_id} --reveal` prints its secret.")
@@ -167,6 +171,7 @@ def add(tenant: str, url: str, fields: tuple[str, ...], reveal: bool, as_json: b
 @endpoints.command()
 @app_argument
 @_fields_argument
+@click.option("--waive-verification", is_flag=True, help="Vouch for its URL.")
 @click.option("--rotate-secret", is_flag=True, help="Make a new secret.")
 @click.option(
     "--grace",
@@ -179,17 +184,20 @@ def add(tenant: str, url: str, fields: tuple[str, ...], reveal: bool, as_json: b
 def change(
     app_id: str,
     fields: tuple[str, ...],
+    waive_verification: bool,
     rotate_secret: bool,
     grace: Any,
     reveal: bool,
     as_json: bool,
 ) -> None:
     """Change these fields. An empty VALUE clears one, and @PATH is read from that file."""
-    if not (fields or rotate_secret):
+    if not (fields or rotate_secret or waive_verification):
         raise click.UsageError("Say what to change, as in description=Accounting.")
     with project_hub() as hub:
         service, name = staff_service(hub, app_id)
         with hub.store.atomic():
+            if waive_verification:
+                service.waive_verification(name)
             if rotate_secret:
                 service.rotate_secret(name, grace)
             endpoint = service.update(name, **_fields(fields))

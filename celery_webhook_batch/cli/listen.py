@@ -32,13 +32,16 @@ def _local_endpoints() -> list[Endpoint]:
     if hub := cast("Hub | None", runtime.hub):
         with suppress(DatabaseUnavailable), hub.reaching():
             stored = hub.store.endpoints(hub.store.app_ids("all"))
-            found += [one.as_endpoint() for one in stored if not one.is_unreadable]
+            found += [one.as_endpoint() for one in stored if not (one.is_unreadable or one.polls)]
     return [one for one in found if one.location.host in ("localhost", "127.0.0.1")]
 
 
 def _lines(delivery: Delivery) -> list[str]:
     head = f"{datetime.now():%H:%M:%S} {delivery.path.partition('?')[0]} {delivery.webhook_id}"
     verdict = "verified" if delivery.verified else "NOT VERIFIED"
+    if delivery.is_challenge:
+        advice = "answered" if delivery.verified else "start this again, so that it has that secret"
+        return [f"{head}: a challenge, {verdict}; {advice}"]
     try:
         events = [f"  {json.dumps(event, ensure_ascii=False)}" for event in delivery.events]
     except (ValueError, TypeError):

@@ -11,7 +11,7 @@ from ..formats.format import STANDARD
 from . import catalogue, credentials, format_names, parsing
 from .database import parse as parse_database
 from .parsing import seconds, seconds_or_zero, size, whole
-from .urls import Url, frame_ancestors, page_url, parse_url
+from .urls import Url, frame_ancestors, hosts, page_url, parse_url
 
 if TYPE_CHECKING:
     from .endpoint import Endpoint
@@ -70,6 +70,11 @@ class Settings:
     #: A `MultiFernet`.
     encryption_keys: Any = _setting(None, credentials.fernet_keys, secret=True)
     portal_tenant: Callable[[Any], Any] | None = _setting(None, parsing.function)
+    api_tenant: Callable[[Any], Any] | None = _setting(None, parsing.function)
+    api_url: str | None = _setting(None, page_url)
+    delete_gone_hooks: bool = _setting(False, parsing.boolean)
+    verify_urls: bool = _setting(False, parsing.boolean)
+    verified_hosts: tuple[str, ...] = _setting((), hosts)
     portal_url: str | None = _setting(None, page_url)
     portal_frame_ancestors: tuple[str, ...] = _setting((), frame_ancestors)
     portal_templates: str | None = _setting(None, parsing.folder)

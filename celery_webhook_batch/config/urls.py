@@ -135,3 +135,9 @@ def _frame_ancestor(given: str) -> str:
             'must list origins such as "https://app.example.com", "https://*.example.com" or "self"'
         ) from None
     return origin.replace("://", "://*.") if "://*." in given else origin
+
+
+def hosts(value: object) -> tuple[str, ...]:
+    """Each may be typed as a URL."""
+    given = (str(one).strip() for one in parsing.items(value))
+    return tuple(parse_url(one if "://" in one else f"https://{one}").host for one in given)

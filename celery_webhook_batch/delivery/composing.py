@@ -15,6 +15,7 @@ from ..buffer import Batch
 from ..config import secrets
 from ..config.catalogue import PING
 from ..config.endpoint import Endpoint, clean_headers
+from ..config.settings import Settings
 from ..errors import ConfigurationError, InvalidEvent
 from ..formats import Format, Recipient, RequestToSign
 from ..http import Request, Sender, Style
@@ -111,21 +112,31 @@ class Composer:
         )
 
     def _rendered(self, batch: Batch, event: Any, is_test: bool) -> bytes:
-        render: Any = self.format_of(batch).render
-        subject = f"the render of the format {batch.format!r}"
-        try:
-            value = render(event, self.recipient)
-            if value is None:
-                raise InvalidEvent
-            most = 2 * self._route.settings.max_event_bytes
-            is_whole = isinstance(value, bytes) and batch.form == "bare"
-            body = _as_text(value) if is_whole else encode_event(value, most)
-        except InvalidEvent:  # Its message may quote the event.
-            problem = "returned None, or a value that is too large or is not JSON"
-            raise Unrenderable(f"{subject} {problem}") from None
-        except Exception as error:
-            raise Unrenderable(f"{subject} raised {name_and_line(error)}") from error
-        return _marked(body, event, subject) if is_test else body
+        settings, is_alone = self._route.settings, batch.form == "bare"
+        body = rendered(settings, batch.format, event, self.recipient, may_be_text=is_alone)
+        return (
+            _marked(body, event, f"the render of the format {batch.format!r}") if is_test else body
+        )
+
+
+def rendered(
+    settings: Settings, name: str, event: Any, recipient: Recipient, *, may_be_text: bool
+) -> bytes:
+    """One event, in the format of that name, which has a `render`. Raises `Unrenderable`."""
+    render: Any = settings.format_named(name).render
+    subject = f"the render of the format {name!r}"
+    try:
+        value = render(event, recipient)
+        if value is None:
+            raise InvalidEvent
+        if isinstance(value, bytes) and may_be_text:
+            return _as_text(value)
+        return encode_event(value, 2 * settings.max_event_bytes)
+    except InvalidEvent:  # Its message may quote the event.
+        problem = "returned None, or a value that is too large or is not JSON"
+        raise Unrenderable(f"{subject} {problem}") from None
+    except Exception as error:
+        raise Unrenderable(f"{subject} raised {name_and_line(error)}") from error
 
 
 def _marked(body: bytes, event: Any, subject: str) -> bytes:

@@ -23,7 +23,7 @@ T = TypeVar("T")
 LONGEST_LAG = timedelta(days=1)
 
 #: Why nothing is sent to an endpoint, in the words of `AppStatus.paused_reason`.
-Hold = Literal["disabled", "operator", "gone"]
+Hold = Literal["disabled", "operator", "gone", "unverified", "poll"]
 
 
 class Caller(Protocol):
@@ -171,6 +171,9 @@ class Hub(Protocol):
 
     def send_notices(self, with_database: Caller, must_stop: Callable[[], bool]) -> None:
         """It may wait long for the mail server, and makes its queries through `with_database`."""
+
+    def take_challenges(self, most: int) -> Sequence[Callable[[Caller], None]]:
+        """One for each URL that is due to be verified. It may wait long, as `send_notices` may."""
 
     # For operators.
 

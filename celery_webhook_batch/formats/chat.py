@@ -76,3 +76,8 @@ def _short(line: str) -> str:
 
 SLACK = Format(_slack, unsigned, label="Slack", rate_limit=1)
 DISCORD = Format(_discord, unsigned, label="Discord", rate_limit=30 / 60)
+#: By their `render`: where the services themselves take messages.
+HOSTS: dict[Any, tuple[str, ...]] = {
+    _slack: ("hooks.slack.com", "hooks.slack-gov.com"),
+    _discord: ("discord.com", "ptb.discord.com", "canary.discord.com", "discordapp.com"),
+}

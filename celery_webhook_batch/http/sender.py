@@ -218,6 +218,7 @@ class Sender:
             retry_after=response.headers.get("retry-after"),
             unanswered=unanswered,
             redirect=redirect,
+            challenge_response=response.headers.get("webhook-challenge-response"),
             success_statuses=request.success_statuses,
             host=url.authority,
             ended=time.time(),

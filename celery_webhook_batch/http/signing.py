@@ -40,3 +40,13 @@ def _fits(key: Key, content: bytes, offered: str) -> bool:
     except (ValueError, cryptography("exceptions").InvalidSignature):
         return False
     return version == "v1a"
+
+
+def challenge_response(key: Key, app_id: str, challenge: str) -> str:
+    """What an endpoint answers to `webhook-challenge`. An ed25519 key may be private or public."""
+    version = "v1"
+    if not isinstance(key, bytes):
+        public = key.public_key() if hasattr(key, "sign") else key
+        version, key = "v2a", public.public_bytes_raw() + f".{endpoint_id(app_id)}".encode()
+    digest = hmac.digest(hmac.digest(key, b"wev-v1", "sha256"), challenge.encode(), "sha256")
+    return f"{version},{base64.b64encode(digest).decode()}"

@@ -1,5 +1,6 @@
 """The buttons on an endpoint's page: when each applies, what it warns of, and what it did."""
 
+import uuid
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -44,12 +45,16 @@ def count_of_events(count: int) -> str:
 
 def is_confirmed_first(hub: Context, token: str | None) -> bool:
     """Each page that asks for a confirmation has a new token, which a double click sends twice."""
-    return not token or hub.store.is_first(digest("confirmation", token))
+    own = uuid.uuid4().hex
+    return not token or hub.store.first_value(digest("confirmation", token), own) == own
 
 
 def when_sent(service: Service, app_id: str) -> str:
     """To be added to the news that events are on their way."""
-    is_held = service.health(app_id).state in ("paused", "gone")
+    state = service.health(app_id).state
+    if state == "unverified":
+        return tr("This endpoint gets no event until its URL is verified.")
+    is_held = state in ("paused", "gone")
     return tr("Nothing is sent until the endpoint is resumed.") if is_held else ""
 
 
@@ -131,7 +136,25 @@ def _is_stuck(endpoint: EndpointFacts, health: Health) -> bool:
     return bool(endpoint.enabled and health.is_stuck)
 
 
+def _verify(service: Service, app_id: str) -> str:
+    if error := service.verify(app_id):
+        raise WrongState(tr("The URL is not verified yet: {error}.", error=error.rstrip(".")))
+    return sentences(tr("The URL is verified."), when_sent(service, app_id))
+
+
 ACTIONS = {
+    "verify": Action(
+        tr_later("Verify the URL now"),
+        lambda endpoint, _: endpoint.enabled and endpoint.is_unverified,
+        _verify,
+    ),
+    "waive": Action(
+        "Waive the verification",
+        lambda endpoint, _: endpoint.is_unverified,
+        _calling("waive_verification", "It counts as verified."),
+        "Its events are then sent to a URL whose owner has not agreed to get them.",
+        is_for_staff=True,
+    ),
     "retry": Action(
         tr_later("Retry now"),
         lambda _, health: health.state == "failing",
@@ -276,6 +299,7 @@ def offered(
     settings: Settings, endpoint: EndpointFacts, health: Health, *, staff: bool
 ) -> dict[str, Action]:
     signature = guide(settings, endpoint.format_name).signature
+    signature = "own" if endpoint.polls else signature  # Its secret is a token, in any format.
     unfit = {"standard": (), "none": SECRET_ACTIONS}.get(signature, ("to-ed25519",))
     return {
         name: action

@@ -5,6 +5,8 @@ import re
 from ..base.language import number, tr, tr_later
 
 OURS = tr_later("a problem on the sender's side")
+NO_PROOF = tr_later("the response has no header webhook-challenge-response")
+WRONG_PROOF = tr_later("the response's webhook-challenge-response does not fit this endpoint's key")
 #: The part of an error that is about the customer's own server. All else may be internal.
 _THEIRS = re.compile(
     r"(the OAuth2 token request failed: )?"
@@ -12,6 +14,8 @@ _THEIRS = re.compile(
 )
 #: Errors are stored in English. These are their usual parts; a rarer one stays as it is.
 _PARTS = {
+    NO_PROOF,
+    WRONG_PROOF,
     tr_later("the OAuth2 token request failed"),
     tr_later("DNS lookup failed"),
     tr_later("Name or service not known"),

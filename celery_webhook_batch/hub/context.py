@@ -75,7 +75,7 @@ class Context:
         """It never raises: the rows are stored, and recovery looks for those that wait."""
         started = time.monotonic()
         try:
-            if not self._redis_cooldown.is_active:
+            if app_ids and not self._redis_cooldown.is_active:
                 self.runtime.wake(self.runtime.window.poke(list(app_ids)))
         except WebhookBatchError as error:
             self._redis_cooldown.note_failure(started)

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ..base.encoding import is_endpoint_id
-from ..base.published import with_tenant
 from ..buffer.actions import Change
 from ..buffer.window import Fate, Page
 from ..delivery.hub import Attempted, Caller, Report, Room, StoredEndpoint, Summary
 from . import (
+    challenging,
     endpoints,
     feeding,
     health,
@@ -23,7 +23,6 @@ from . import (
 from .context import Context
 from .endpoint_record import EndpointRecord
 from .records import State, Tally, Tombstone
-from .searching import Search
 
 
 class Hub(Context):
@@ -48,10 +47,8 @@ class Hub(Context):
             return history.record(self, attempts)
 
     def newest(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
-        tenant = None if endpoint.all_tenants else endpoint.tenant
         with self.reaching():
-            found = self.store.find_events(Search((), tenant, app_id=app_id, state="waiting"), 10)
-        return [one.body if tenant else with_tenant(one.body, one.tenant) for one in found]
+            return feeding.newest(self, app_id, endpoint)
 
     def keep_house(self) -> None:
         interval = max(self.settings.recovery_interval, 2)
@@ -62,6 +59,9 @@ class Hub(Context):
 
     def send_notices(self, with_database: Caller, must_stop: Callable[[], bool]) -> None:
         notices.send_due(self, with_database, must_stop)
+
+    def take_challenges(self, most: int) -> Sequence[Callable[[Caller], None]]:
+        return challenging.take_due(self, most)
 
     def set_paused(self, app_id: str, paused: bool) -> bool:
         return endpoints.set_paused(self, app_id, paused)

@@ -12,6 +12,7 @@ from ..config.endpoint import Endpoint
 from ..config.urls import parse_url
 from ..delivery.hub import Hold
 from ..delivery.routes import ResolverFailed
+from ..errors import ConfigurationError
 from ..formats.format import STANDARD
 from .encryption import UNREADABLE, Unreadable
 
@@ -55,10 +56,25 @@ class EndpointFacts:
     gone_at: Any
     failing_since: Any
     last_error: Any
+    kind: Any
+    polled_at: Any
+    challenge_due_at: Any
+
+    @property
+    def polls(self) -> bool:
+        """Its customer fetches its events. A row that an earlier version wrote has no kind."""
+        return bool(self.kind == "poll")
+
+    @property
+    def is_unverified(self) -> bool:
+        """Its URL has yet to answer the challenge."""
+        return self.challenge_due_at is not None
 
     @property
     def origin(self) -> str:
         """All of the URL that is safe to show."""
+        if self.polls:
+            return "Polling"
         try:
             return parse_url(self.url).origin
         except ValueError:
@@ -103,19 +119,30 @@ class EndpointFacts:
         return datetime.fromtimestamp(end, timezone.utc) if end > time.time() else None
 
     @property
-    def hold(self) -> Hold | None:
+    def stop(self) -> Hold | None:
+        """The hold that enabling or resuming ends."""
         if not self.enabled:
             return "disabled"
         return "operator" if self.paused_by else "gone" if self.gone_at else None
+
+    @property
+    def hold(self) -> Hold | None:
+        """Why no worker sends it anything."""
+        return self.stop or ("poll" if self.polls else "unverified" if self.is_unverified else None)
+
+    def live_secrets(self) -> list[str]:
+        """Newest first."""
+        return [self.secret, *(one for one, until in self.retired_secrets if until > time.time())]
 
     @conceals_variables
     def as_endpoint(self) -> Endpoint:
         if self.is_unreadable:
             raise ResolverFailed(UNREADABLE)
-        retired = [secret for secret, until in self.retired_secrets if until > time.time()]
+        if self.polls:
+            raise ConfigurationError("it polls, and so has no URL.")
         return Endpoint(
             self.url,
-            [self.secret, *retired],
+            self.live_secrets(),
             headers=self.headers,
             oauth2=self.oauth2,
             client_cert=self.client_cert
@@ -148,6 +175,11 @@ class EndpointRecord(EndpointFacts):
     #: Staff's own.
     metadata: dict[str, Any] | None = None
 
+    #: push; or poll, which has no URL.
+    kind: str | None = "push"
+    #: A tool such as Zapier subscribed it.
+    is_rest_hook: bool | None = None
+
     url: str = ""
     #: Of the URL, for searching.
     host: str | None = None
@@ -178,6 +210,12 @@ class EndpointRecord(EndpointFacts):
     gone_at: datetime | None = None
     failing_since: datetime | None = None
     last_error: str | None = None
+    polled_at: datetime | None = None
+    #: Until its URL is verified: when the next challenge is due, and how many it has had.
+    challenge_due_at: datetime | None = None
+    challenges: int | None = None
+    #: Since when it has not polled, or has not answered the challenge. Restarting it resets this.
+    silent_since: datetime | None = None
 
     notify_email: str | None = None
     notify_language: str | None = None

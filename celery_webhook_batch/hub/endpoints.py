@@ -12,7 +12,7 @@ from ..base.language import tr
 from ..config import parsing, secrets
 from ..errors import ConfigurationError, WrongState
 from ..formats.signers import HmacSigner
-from . import syncing
+from . import poll_secrets, syncing, verification
 from .context import Context
 from .encryption import UNREADABLE
 from .endpoint_record import CREDENTIALS, NO_TENANT, REQUEST_FIELDS, EndpointRecord
@@ -22,20 +22,34 @@ from .validation import clean_fields
 #: Takes an endpoint as it is stored, and returns the fields to set.
 Change = Callable[[EndpointRecord], Mapping[str, Any]]
 _INTERDEPENDENT = {"url", "secret", "headers", "oauth2", "client_cert", "ca_cert", "format"}
+_FOR_REQUESTS = {"url", "headers", "oauth2", "client_cert", "ca_cert", "rate_limit"}
+OWN_SECRET = "An endpoint that polls has a shared secret that is made for it."
 
 
 @conceals_variables
-def made(hub: Context, fields: Mapping[str, Any]) -> EndpointRecord:
+def made(hub: Context, fields: Mapping[str, Any], *, by_customer: bool = False) -> EndpointRecord:
     """A new endpoint, not stored yet. Raises `InvalidEndpoint`."""
-    given = {"url": "", "tenant": "", "format": None, "created_at": hub.store.now(), **fields}
+    now = hub.store.now()
+    given = {"url": "", "tenant": "", "format": None, "created_at": now, **fields}
     if given.get("all_tenants") is True and parsing.is_blank(given["tenant"]):
         given["tenant"] = NO_TENANT
+    if str(given.get("kind")).strip().lower() == "poll" and parsing.is_blank(given["url"]):
+        del given["url"]
     endpoint = EndpointRecord(**clean_fields(hub.settings, given, given["format"]))
-    return _usable(hub, replace(endpoint, host=endpoint.host_of_url))
+    if endpoint.polls and poll_secrets.app_id_in(endpoint.secret) != endpoint.app_id:
+        endpoint = replace(endpoint, secret=poll_secrets.new(endpoint.app_id))
+    endpoint = replace(
+        endpoint,
+        host=endpoint.host_of_url,
+        silent_since=now if endpoint.polls else endpoint.silent_since,
+    )
+    return verification.after_change(hub, None, _usable(hub, endpoint), by_customer=by_customer)
 
 
 @conceals_variables
-def revised(hub: Context, old: EndpointRecord, fields: Mapping[str, Any]) -> EndpointRecord:
+def revised(
+    hub: Context, old: EndpointRecord, fields: Mapping[str, Any], *, by_customer: bool = False
+) -> EndpointRecord:
     """The endpoint with these fields set, and with all that this implies.
 
     Only what is new is checked, so that a rule made since does not keep it from being disabled.
@@ -51,6 +65,8 @@ def revised(hub: Context, old: EndpointRecord, fields: Mapping[str, Any]) -> End
     if bool(new.all_tenants) != bool(old.all_tenants):
         problem = "It cannot change, or events would cross between tenants. Add a new endpoint."
         raise InvalidEndpoint({"all_tenants": problem})
+    if new.polls != old.polls:
+        raise InvalidEndpoint({"kind": "It cannot change. Add a new endpoint."})
     if "app_id" in changed and is_endpoint_id(old.app_id):
         raise InvalidEndpoint({"app_id": "It cannot change: the endpoint's events are under it."})
     if "url" in changed:
@@ -61,17 +77,24 @@ def revised(hub: Context, old: EndpointRecord, fields: Mapping[str, Any]) -> End
         implied |= {"disabled_reason": "", "disabled_by": None if new.enabled else new.disabled_by}
     if changed & REQUEST_FIELDS or (_is_stopped(old) and not _is_stopped(new)):
         implied["gone_at"] = None
-    is_restarted = old.hold and not replace(new, **implied).hold
+    is_restarted = old.stop and not replace(new, **implied).stop
     if new.failing_since and (is_restarted or "url" in changed):
         implied["failing_since"] = hub.store.now()  # It gets the whole of history_days again.
+    if new.silent_since and is_restarted:
+        implied["silent_since"] = hub.store.now()
     new = replace(new, **{name: value for name, value in implied.items() if name not in given})
     if "format" in changed:
         new = _without_text_secrets(hub, old, new)
-    return _usable(hub, new) if changed & _INTERDEPENDENT else new
+    new = (
+        _usable(hub, new)
+        if changed & _INTERDEPENDENT or (new.polls and changed & _FOR_REQUESTS)
+        else new
+    )
+    return verification.after_change(hub, old, new, by_customer=by_customer)
 
 
 def _is_stopped(endpoint: EndpointRecord) -> bool:
-    return endpoint.hold in ("disabled", "operator")
+    return endpoint.stop in ("disabled", "operator")
 
 
 def _without_text_secrets(hub: Context, old: EndpointRecord, new: EndpointRecord) -> EndpointRecord:
@@ -91,6 +114,8 @@ def _without_text_secrets(hub: Context, old: EndpointRecord, new: EndpointRecord
 
 def _usable(hub: Context, endpoint: EndpointRecord) -> EndpointRecord:
     """Fields that are each valid may still contradict each other."""
+    if endpoint.polls:
+        return _fit_to_poll(endpoint)
     if (its := hub.settings.all_formats.get(endpoint.format_name)) is None:
         # Nothing is sent just now, and that must not keep a leak from being mended.
         return endpoint
@@ -105,12 +130,23 @@ def _usable(hub: Context, endpoint: EndpointRecord) -> EndpointRecord:
     return endpoint
 
 
+def _fit_to_poll(endpoint: EndpointRecord) -> EndpointRecord:
+    problem = "An endpoint that polls gets no requests, so this must be empty."
+    if problems := {name: problem for name in sorted(_FOR_REQUESTS) if getattr(endpoint, name)}:
+        raise InvalidEndpoint(problems)
+    if poll_secrets.app_id_in(endpoint.secret) != endpoint.app_id:
+        raise InvalidEndpoint({"secret": OWN_SECRET})
+    return endpoint
+
+
 @conceals_variables
-def change(hub: Context, app_id: str, decide: Change) -> EndpointRecord:
+def change(
+    hub: Context, app_id: str, decide: Change, *, by_customer: bool = False
+) -> EndpointRecord:
     """For a person's change. It is decided under the row's lock, and so undoes nobody else's."""
     with hub.store.atomic():
         old = locked(hub, app_id)
-        new = revised(hub, old, decide(old))
+        new = revised(hub, old, decide(old), by_customer=by_customer)
         hub.store.update_endpoints([(old, new)], by_person=True)
         syncing.note_change(hub, old, new)
     return new
@@ -150,11 +186,15 @@ def rotate_secret(
     def rotate(endpoint: EndpointRecord) -> dict[str, Any]:
         old: list[Any] = [[require_readable(endpoint).secret, end], *endpoint.retired_secrets]
         kind = endpoint.uses_ed25519 if ed25519 is None else ed25519
+        if kind and endpoint.polls:
+            raise InvalidEndpoint({"ed25519": OWN_SECRET})
         return {
             "retired_secrets": [
                 [one, min(until, end)] for one, until in old if min(until, end) > now
             ],
-            "secret": secrets.generate_secret(ed25519=kind),
+            "secret": poll_secrets.new(app_id)
+            if endpoint.polls
+            else secrets.generate_secret(ed25519=kind),
         }
 
     return change(hub, app_id, rotate)

@@ -2,19 +2,36 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 from ..base import entries
 from ..base.published import with_tenant
 from ..buffer.window import Fate, Page
-from ..delivery.hub import Room
+from ..delivery.hub import Room, StoredEndpoint
 from . import recovering
 from .context import Context
 from .records import Recovery, Waiting
+from .searching import Search
 
 _MOST_BYTES = 32 * 2**20
 
 
+class Next(NamedTuple):
+    """What an endpoint gets next."""
+
+    #: Each with its JSON.
+    events: list[tuple[Waiting, str]]
+    has_more: bool
+
+
 def read(hub: Context, rooms: Sequence[Room]) -> dict[str, Page]:
+    return {
+        app_id: Page([_heading(one) + body.encode() for one, body in its.events], its.has_more)
+        for app_id, its in next_events(hub, rooms).items()
+    }
+
+
+def next_events(hub: Context, rooms: Sequence[Room]) -> dict[str, Next]:
     # Always the first rows, and never from a remembered place: places are not in commit order.
     most = {room.app_id: len(room.known) + room.events + 1 for room in rooms}
     oldest_first = hub.store.running_recoveries(most.keys())
@@ -35,10 +52,9 @@ def read(hub: Context, rooms: Sequence[Room]) -> dict[str, Page]:
     bodies = hub.store.bodies({one.position for fitting, _ in chosen.values() for one in fitting})
     naming = {room.app_id for room in rooms if room.names_tenants}
     return {
-        app_id: Page(
+        app_id: Next(
             [
-                _heading(one)
-                + (with_tenant(body, one.tenant) if app_id in naming else body).encode()
+                (one, with_tenant(body, one.tenant) if app_id in naming else body)
                 for one in fitting
                 if (body := bodies.get(one.row.event_id))
             ],
@@ -80,6 +96,13 @@ def _heading(one: Waiting) -> bytes:
     return entries.heading(
         key_digest=one.ordering_digest, row=one.row, replay=one.is_replay, span=one.span
     )
+
+
+def newest(hub: Context, app_id: str, endpoint: StoredEndpoint) -> list[str]:
+    """The JSON of the last few events that wait for it."""
+    tenant = None if endpoint.all_tenants else endpoint.tenant
+    found = hub.store.find_events(Search((), tenant, app_id=app_id, state="waiting"), 10)
+    return [one.body if tenant else with_tenant(one.body, one.tenant) for one in found]
 
 
 def settle(hub: Context, fates: Sequence[Fate]) -> list[Fate]:

@@ -27,22 +27,27 @@ _LABELS = {
     "paused": tr_later("Paused"),
     "gone": tr_later("Stopped"),
     "disabled": tr_later("Disabled"),
+    "unverified": tr_later("Not verified"),
+    "unpolled": tr_later("Not polled yet"),
     "unknown": tr_later("Unknown"),
 }
+_UNREAD = tr_later("Its live state cannot be read just now.")
 _KEPT = tr_later("New events are kept, and are sent in order.")
 #: Events that have waited this many seconds, with no failure, are late.
 _LATE = 120
+_LATE_FOR_A_POLLER = 86400
 _SELECTIONS: dict[str, Selection] = {
     "failing": "failing",
     "disabled": "disabled",
     "paused": "paused",
     "gone": "gone",
+    "unverified": "unverified",
     "aside": "set_aside",
 }
 
 
 class Health(NamedTuple):
-    #: healthy, late, failing, paused, gone, disabled or unknown.
+    #: healthy, late, failing, paused, gone, disabled, unverified, unpolled or unknown.
     state: str
     why: str = ""
     what_next: str = ""
@@ -114,9 +119,9 @@ def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list
     """Where Redis or the database does not answer, it says what the rows know and no more."""
     app_ids, tallies, not_sent, ahead = [one.app_id for one in endpoints], {}, {}, {}
     try:
-        found = {
-            one.app_id: one for one in operations.statuses(app_ids, app=hub.runtime.celery_app)
-        }
+        pushed = [one.app_id for one in endpoints if not one.polls]
+        statuses = operations.statuses(pushed, app=hub.runtime.celery_app) if pushed else []
+        found = {one.app_id: one for one in statuses}
     except WebhookBatchError:
         found = {}
     found = {app_id: one for app_id, one in found.items() if is_endpoint_id(app_id)}
@@ -127,7 +132,9 @@ def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list
     healths = []
     for one in endpoints:
         live, tally = found.get(one.app_id), tallies.get(one.app_id, Tally())
-        its = _health(hub.settings, one, live, tally, staff)
+        is_counted = one.app_id in not_sent
+        counts = _of_a_poller(hub, one, tally) if one.polls and is_counted else _counts(live, tally)
+        its = _health(hub, one, live, counts, staff)
         its = its._replace(not_sent=not_sent.get(one.app_id))
         healths.append(_with_recovered(its, *ahead[one.app_id]) if one.app_id in ahead else its)
     return healths
@@ -155,7 +162,7 @@ def in_state(hub: Context, wanted: str) -> set[str]:
     found = set(store.app_ids(_SELECTIONS[wanted])) if wanted in _SELECTIONS else set()
     if wanted == "failing":
         found.update(set(misnamed(hub)).difference(store.app_ids("held")))
-    if wanted in ("failing", "disabled"):
+    if wanted in ("failing", "disabled", "unverified"):
         return found
     try:
         is_a_pause = wanted in _SELECTIONS and wanted != "aside"
@@ -167,6 +174,7 @@ def in_state(hub: Context, wanted: str) -> set[str]:
         return found
     decided = {*store.app_ids("held"), *(() if is_a_pause else store.app_ids("failing"))}
     undecided = {*in_redis, *(() if is_a_pause else store.app_ids("troubled"))} - decided
+    undecided.update(() if is_a_pause else store.app_ids("polling"))
     if wanted == "healthy":
         found = set(filter(is_endpoint_id, store.app_ids("all"))) - decided - undecided
     endpoints = store.endpoints(undecided)
@@ -191,20 +199,40 @@ def problems(hub: Context) -> Iterator[tuple[str, str]]:
         yield message, "Add it to webhook_batch_formats, or give those endpoints another."
 
 
+def _counts(live: operations.AppStatus | None, tally: Tally) -> Health:
+    """Its health, unless something is known to be wrong."""
+    if live is None:
+        return Health("unknown", tr(_UNREAD), tr(_KEPT), at_least=tally)
+    is_stuck = bool(live.attempts) or live.is_unrendered
+    return Health("healthy", "", "", live.events, live.dead_events, is_stuck)
+
+
+def _of_a_poller(hub: Context, endpoint: EndpointFacts, tally: Tally) -> Health:
+    now, state, why = hub.store.now(), "unpolled", tr("It has not polled yet.")
+    if endpoint.polled_at:
+        waited = (now - (tally.waiting_since or now)).total_seconds()
+        state = "late" if waited > _LATE_FOR_A_POLLER else "healthy"
+        ago = span(max((now - endpoint.polled_at).total_seconds(), 0))
+        why = tr("It last polled {time} ago.", time=ago)
+    then = tr_count(
+        "Its events wait until it acknowledges them. "
+        "If it does not poll for {count} day, it is disabled.",
+        "Its events wait until it acknowledges them. "
+        "If it does not poll for {count} days, it is disabled.",
+        hub.settings.history_days,
+    )
+    return Health(state, why, then, tally.waiting, tally.set_aside)
+
+
 def _health(
-    settings: Settings,
+    hub: Context,
     endpoint: EndpointFacts,
     live: operations.AppStatus | None,
-    tally: Tally,
+    counts: Health,
     staff: bool,
 ) -> Health:
-    unread = tr("Its live state cannot be read just now.")
-    counts = Health("unknown", unread, tr(_KEPT), at_least=tally)
-    if live:
-        is_stuck = bool(live.attempts) or live.is_unrendered
-        counts = Health("healthy", "", "", live.events, live.dead_events, is_stuck)
     # The row hears of a 410 a moment after Redis, and never of a pause that version 0.1 made.
-    pause = endpoint.hold or (live and live.paused_reason)
+    pause = endpoint.stop or (live and live.paused_reason)
     is_held = is_held_by_staff(endpoint) or (pause == "operator" and not endpoint.paused_by)
 
     def health(state: str, why: str, what_next: str) -> Health:
@@ -217,7 +245,7 @@ def _health(
     if not endpoint.enabled:
         why = tr("It was disabled by {who}.", who=_who(endpoint.disabled_by, staff))
         if endpoint.disabled_reason:
-            why = endpoint.disabled_reason if staff else tr("It kept failing for too long.")
+            why = endpoint.disabled_reason if staff else _why_disabled(endpoint)
         then = tr("New events are not sent. They can be sent when it is enabled.")
         return health("disabled", why, then)
     if pause == "operator":
@@ -228,13 +256,28 @@ def _health(
         why = tr("It answered 410 Gone, which asks for no more requests.")
         then = tr("New events are kept, and are sent in order once it is resumed or changed.")
         return health("gone", why, then)
+    if endpoint.is_unverified:
+        why = tr("It gets no events until its URL has answered a challenge.")
+        wait = (endpoint.challenge_due_at - hub.store.now()).total_seconds()
+        again = tr(
+            "The challenge is sent again in about {time}.",
+            time=span(max(wait, hub.settings.recovery_interval)),
+        )
+        then = sentences(
+            again, tr("New events are kept, and are sent in order once it has answered.")
+        )
+        return health(
+            "unverified", sentences(why, endpoint.last_error and failed(endpoint.last_error)), then
+        )._replace(is_stuck=False)
     if not is_endpoint_id(endpoint.app_id):
         why = tr("There is a problem: {problem}.", problem=MISNAMED if staff else tr(OURS))
         then = tr("New events are kept, and are sent in order once that is mended.")
         return health("failing", why, then)
     if live and live.last_error and live.attempts and live.refused_event:
         cause = tr("One event seems to be the cause, and later ones wait behind it.")
-        then = sentences(_next_attempt(live), _fate_if_refused(settings, endpoint, live.last_error))
+        then = sentences(
+            _next_attempt(live), _fate_if_refused(hub.settings, endpoint, live.last_error)
+        )
         return health("failing", sentences(failed(live.last_error), cause), then)._replace(
             refuses_one_event=True, refused_event_id=published_id(live.refused_event)
         )
@@ -244,11 +287,19 @@ def _health(
     if not live and endpoint.failing_since:
         error = endpoint.last_error
         why = failed(error) if error else tr("Its requests are failing.")
-        return health("failing", sentences(why, unread), tr(_KEPT))
+        return health("failing", sentences(why, tr(_UNREAD)), tr(_KEPT))
     if live and (live.oldest_age or 0) > _LATE:
         why = tr("The oldest waiting event is {age} old.", age=span(live.oldest_age or 0))
         return health("late", why, tr(_KEPT))
     return counts
+
+
+def _why_disabled(endpoint: EndpointFacts) -> str:
+    if endpoint.polls:
+        return tr("It did not poll for too long.")
+    if endpoint.is_unverified:
+        return tr("Its URL was not verified in time.")
+    return tr("It kept failing for too long.")
 
 
 def _who(person: str | None, staff: bool) -> str:

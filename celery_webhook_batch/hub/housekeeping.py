@@ -24,6 +24,7 @@ def keep_house(hub: Context, prune_until: float) -> None:
         "finish erasing events": erasing.finish_pending,
         "review paused and idle endpoints": incidents.review_unattended,
         "disable dead endpoints": incidents.disable_the_dead,
+        "delete REST hooks that are gone": incidents.delete_gone_hooks,
         "send late events that were missed": recovering.send_stragglers,
         "wake endpoints": _wake_the_waiting,
         "look for mails": notices.look_for_due,

@@ -15,7 +15,7 @@ from ..delivery.hub import News, Report
 from . import notices, syncing
 from .context import Context
 from .endpoint_record import REQUEST_FIELDS, EndpointRecord
-from .endpoints import revised
+from .endpoints import delete, revised
 
 logger = logging.getLogger(__name__)
 
@@ -70,6 +70,8 @@ def _has_just_gone(report: Report) -> bool:
 
 def _after(old: EndpointRecord, report: Report, is_drained: bool, now: datetime) -> EndpointRecord:
     seen, error, new = report.seen, report.condition.error, old
+    if old.is_unverified or old.polls:  # Any error in Redis is from before, and not this one's.
+        return old
     # An answer to a request that was made before a correction says nothing of the endpoint now.
     if isinstance(seen, EndpointRecord) and seen.differences(old) & REQUEST_FIELDS:
         return old
@@ -107,7 +109,7 @@ def review_unattended(hub: Context) -> None:
 
 
 def disable_the_dead(hub: Context) -> None:
-    """Those that have failed for `history_days`, and still do."""
+    """Those that have failed or been silent for `history_days`, and still do or are."""
     days = hub.settings.history_days
     cutoff = hub.store.now() - timedelta(days=days)
     overdue = hub.store.failing_before(cutoff)[:_DISABLED_AT_ONCE]
@@ -117,12 +119,26 @@ def disable_the_dead(hub: Context) -> None:
     revisions = []
     with hub.store.atomic():
         for old in hub.store.lock_endpoints(overdue, wait=False):
-            error = errors.get(old.app_id) or (old.gone_at and old.last_error)
-            if error and old.failing_since and old.failing_since < cutoff and old.enabled:
+            error, reason = errors.get(old.app_id) or (old.gone_at and old.last_error), ""
+            if old.silent_since and old.silent_since < cutoff:
+                reason = (
+                    f"It did not {'poll' if old.polls else 'answer the challenge'} for {days} days."
+                )
+            elif error and old.failing_since and old.failing_since < cutoff:
                 reason = f"It failed for {days} days. The last error was: {printable(error)}"
+            if reason and old.enabled:
                 fields = {"enabled": False, "disabled_reason": reason}
                 revisions.append((old, revised(hub, old, fields)))
         _write(hub, revisions, {})
     for _, new in revisions:
         logger.error("Disabled the endpoint of app %r. %s", new.app_id, new.disabled_reason)
         hub.on_disabled(new)
+
+
+def delete_gone_hooks(hub: Context) -> None:
+    """A REST hook's 410 means that its subscriber has unsubscribed."""
+    gone = hub.store.endpoints(hub.store.app_ids("gone") if hub.settings.delete_gone_hooks else [])
+    for app_id in [one.app_id for one in gone if one.is_rest_hook][:_DISABLED_AT_ONCE]:
+        with hub.store.atomic():
+            if any(one.stop == "gone" for one in hub.store.lock_endpoints([app_id], wait=False)):
+                delete(hub, app_id)

@@ -30,7 +30,7 @@ def turn(
         return
     key, (most, seconds) = digest(tenant, kind), limit
     if not hub.store.take_turn(key, most, seconds):
-        raise LimitReached(tr(_REFUSALS[kind], most=most, time=span(seconds)))
+        raise LimitReached(tr(_REFUSALS[kind], most=most, time=span(seconds)), seconds)
     give_back = partial(hub.store.give_turn_back, key)
     try:
         yield give_back

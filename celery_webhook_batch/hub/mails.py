@@ -39,6 +39,11 @@ _GONE = (
     tr_later("{label} answered 410 Gone, which asks for no more requests."),
     tr_later("Its events are kept. They will be sent in order once you resume it or change it."),
 )
+_NOT_POLLED = (
+    tr_later("Your webhook endpoint that polls was disabled"),
+    tr_later("{label} has not polled for too long, so new events are no longer sent to it."),
+    _MAILS["disabled"][2],
+)
 
 
 class Mail(NamedTuple):
@@ -55,6 +60,12 @@ def compose(settings: Settings, endpoint: EndpointRecord, notice: Notice, set_as
     subject, *paragraphs = _MAILS[notice.kind]
     if notice.kind == "failing" and notice.error.startswith("HTTP 410"):
         paragraphs = list(_GONE)
+    if notice.kind == "disabled" and endpoint.polls:
+        subject, *paragraphs = _NOT_POLLED
+    elif notice.kind == "disabled" and endpoint.is_unverified:
+        paragraphs[0] = tr_later(
+            "{label} was not verified in time, so new events are no longer sent to it."
+        )
     values = {"host": endpoint.host_of_url, "label": endpoint.label, "error": error}
     subject, *paragraphs = (tr(one, **values) for one in (subject, *paragraphs))
     if notice.kind == "failing" and notice.error in ("HTTP 400", "HTTP 413", "HTTP 422"):

@@ -66,6 +66,11 @@ def _event(settings: Settings, event_type: str, data: object, name: str) -> tupl
     return event_id, event_type, encode_event(event, settings.max_event_bytes, name).decode()
 
 
+def made_up_event(settings: Settings, event_type: str, data: object) -> str:
+    """Its JSON. It is not stored."""
+    return _event(settings, event_type, data, "example")[2]
+
+
 def example_event(
     settings: Settings, endpoint: StoredEndpoint | None, event_type: str | None = None
 ) -> bytes:
@@ -75,7 +80,7 @@ def example_event(
         name = validation.clean_event_type(settings, event_type)
     known = (settings.event_types or {}).get(name.casefold())
     example = {} if known is None or known.example is None else known.example
-    event = _event(settings, name, example, "example")[2]
+    event = made_up_event(settings, name, example)
     return (
         with_tenant(event, endpoint.tenant) if endpoint and endpoint.all_tenants else event
     ).encode()

@@ -51,7 +51,7 @@ class Subscriber(NamedTuple):
     filter: Mapping[str, Any] | None
     all_tenants: bool | None
     enabled: bool
-    #: Whether nothing keeps it from being sent to.
+    #: Whether workers send to it just now.
     is_running: bool
 
 

@@ -57,7 +57,7 @@ def send_stragglers(hub: Context) -> None:
 
 def _start(hub: Context, wish: Recovery) -> Recovery:
     with hub.store.atomic():
-        require_enabled(locked(hub, wish.app_id))
+        endpoint = require_enabled(locked(hub, wish.app_id))
         recovery = hub.store.measure_recovery(wish, wish.created_at - _DOUBLE_CLICK)
         if not recovery.total:
             return recovery
@@ -66,7 +66,7 @@ def _start(hub: Context, wish: Recovery) -> Recovery:
             if is_as_wide and one.since <= wish.since and one.last >= recovery.last:
                 return one
         recovery = hub.store.add_recovery(recovery)
-        hub.wake_after_commit([wish.app_id])
+        hub.wake_after_commit([] if endpoint.polls else [wish.app_id])
     return recovery
 
 

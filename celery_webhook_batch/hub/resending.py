@@ -33,6 +33,8 @@ def standard_body(hub: Context, request: Request) -> str:
 def resend(hub: Context, webhook_id: str) -> operations.Change:
     """With its id and bytes, after earlier resends and before new events."""
     for past in hub.store.past_requests([webhook_id]):
+        if any(one.polls for one in hub.store.endpoints([past.request.app_id])):
+            raise WrongState("Its endpoint polls, so send the events again one by one.")
         request, body = past.request, standard_body(hub, past.request).encode()
         is_whole = body and len(split_body(webhook_id, body)[1]) == request.event_count
         # Read again, so that the check sees an erasure that changed the body meanwhile.

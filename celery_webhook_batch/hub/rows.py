@@ -40,7 +40,14 @@ ATTEMPT_COLUMNS = (
     "is_erased",
     "host",
 )
-SUBSCRIBER_COLUMNS = ("tenant", "paused_by", "gone_at", *Subscriber._fields[:-1])
+SUBSCRIBER_COLUMNS = (
+    "tenant",
+    "paused_by",
+    "gone_at",
+    "challenge_due_at",
+    "kind",
+    *Subscriber._fields[:-1],
+)
 #: The body, or its start, comes after these.
 LOGGED_COLUMNS = ("id", "event_id", "tenant", "event_type", "created_at")
 #: Each page of pruning is a transaction, and these keep it short.
@@ -70,8 +77,11 @@ def event_row(event: Event) -> Columns:
 def subscribers_of(tenant: str, found: Iterable[Sequence[Any]]) -> list[Subscriber]:
     """From `SUBSCRIBER_COLUMNS`. Tenants are compared again, since MariaDB ignores case."""
     pairs = (
-        (its_tenant, Subscriber._make([*own, own[-1] and not (paused_by or gone_at)]))
-        for its_tenant, paused_by, gone_at, *own in found
+        (
+            its_tenant,
+            Subscriber._make([*own, own[-1] and not (paused or gone or due or kind == "poll")]),
+        )
+        for its_tenant, paused, gone, due, kind, *own in found
     )
     return [one for its_tenant, one in pairs if its_tenant == tenant or one.all_tenants]
 

@@ -35,10 +35,11 @@ from .searching import Query, Search
 
 #: all_tenants  it gets every tenant's events
 #: waiting    nothing holds it, and it has waiting deliveries or a recovery under way
-#: held       it is disabled; or else paused; or else gone. Each of those is a selection too.
+#: held       it is disabled; or else paused; or else gone; or else unverified or polling. Each of
+#:            those is a selection too.
 #: failing    nothing holds it, and it counts as failing
 #: set_aside  it has deliveries that are set aside
-#: troubled   it is held, is failing, or is owed events
+#: troubled   it is held, is failing, or is owed events; and it is not polling
 #: drained    it counts as failing and is not gone, but has no waiting deliveries
 Selection = Literal[
     "all",
@@ -48,6 +49,8 @@ Selection = Literal[
     "disabled",
     "paused",
     "gone",
+    "unverified",
+    "polling",
     "failing",
     "set_aside",
     "troubled",
@@ -93,7 +96,10 @@ class Endpoints(Protocol):
         """By app id, the format of each enabled one that has another than these."""
 
     def failing_before(self, moment: datetime) -> list[str]:
-        """The app ids of those that have failed since before then, and that nobody stopped."""
+        """The app ids of those that have failed or been silent since then, and nobody stopped."""
+
+    def due_challenges(self, by: datetime, most: int) -> list[str]:
+        """The app ids of unverified ones that nobody stopped; first those that have had fewest."""
 
     def add_endpoint(self, endpoint: EndpointRecord) -> EndpointRecord:
         """If one has its `creation_digest` already, it returns that one."""
@@ -307,8 +313,11 @@ class Chores(Protocol):
     def tombstones(self, since: datetime) -> list[Tombstone]:
         """Those that last until then or later."""
 
-    def is_first(self, key: str) -> bool:
-        """True for one caller in a day. Others wait until that one's transaction has ended."""
+    def first_value(self, key: str, value: str) -> str:
+        """What the first caller of the last day gave, once its transaction has ended.
+
+        Each is at most 32 characters.
+        """
 
     def take_turn(self, key: str, most: int, seconds: float) -> bool:
         """Count an action, unless `most` with this key were counted in that time."""

@@ -25,9 +25,11 @@ _SYNCS_AT_ONCE = 500
 
 def note_change(hub: Context, old: EndpointRecord, new: EndpointRecord) -> None:
     """Inside the transaction that makes it."""
+    if new.polls:  # Redis has nothing of it.
+        return
     changed = new.differences(old)
     is_by_hand = bool(changed & {"enabled", "paused_by"})
-    if is_by_hand or changed & {*REQUEST_FIELDS, "gone_at", "app_id"}:
+    if is_by_hand or old.hold != new.hold or changed & {*REQUEST_FIELDS, "gone_at", "app_id"}:
         _note(hub, Sync(new.app_id, hub.store.now(), ends_any_pause=is_by_hand))
 
 

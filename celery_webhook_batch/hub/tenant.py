@@ -15,7 +15,7 @@ from ..base.language import tr, tr_count, tr_later
 from ..config import secrets
 from ..delivery.composing import Unrenderable
 from ..errors import WrongState
-from . import endpoints, health, publishing, recovering, validation
+from . import challenging, endpoints, health, publishing, recovering, validation, verification
 from .attempt_errors import for_customers
 from .context import Context
 from .endpoint_record import EndpointFacts, EndpointRecord, new_app_id
@@ -32,7 +32,16 @@ R = TypeVar("R")
 
 _CUSTOMERS_FIELDS = {
     *("url", "description", "event_types", "headers", "envelope", "rate_limit", "notify_email"),
-    *("oauth2", "client_cert", "ca_cert", "format", "filter", "notify_language"),
+    *(
+        "oauth2",
+        "client_cert",
+        "ca_cert",
+        "format",
+        "filter",
+        "notify_language",
+        "kind",
+        "is_rest_hook",
+    ),
 }
 STAFF_OPTIONS = ("max_events", "max_bytes", "concurrency", "set_aside_after", "success_statuses")
 _STAFFS_FIELDS = {
@@ -45,6 +54,14 @@ _STAFFS_FIELDS = {
 }
 _HELD = tr_later("Our staff have stopped this endpoint. Please ask them about it.")
 _MOST_OLD_SECRETS = 4
+
+
+def _require_requests(endpoint: EndpointRecord) -> EndpointRecord:
+    if endpoint.polls:
+        raise WrongState(tr("This endpoint polls, so no request is sent to it."))
+    if endpoint.is_unverified:
+        raise WrongState(tr("This endpoint gets no event until its URL is verified."))
+    return endpoint
 
 
 class TenantService(ABC, Generic[E, R]):
@@ -94,7 +111,10 @@ class TenantService(ABC, Generic[E, R]):
             self._hub,
             new_app_id() if idempotency_key in (None, "") else str(idempotency_key),
         )
-        endpoint = endpoints.made(hub, self._allowed(fields) | {"tenant": self.tenant})
+        given = self._allowed(fields) | {"tenant": self.tenant}
+        endpoint = endpoints.made(hub, given, by_customer=not self.staff)
+        if endpoint.polls and secrets.as_given(fields.get("secret")):
+            raise InvalidEndpoint({"secret": endpoints.OWN_SECRET})
         # No key of a customer's may lead to an endpoint that they must not see.
         key = digest(*[""] * bool(endpoint.all_tenants), self.tenant, once)
         endpoint = replace(endpoint, creation_digest=key)
@@ -120,7 +140,9 @@ class TenantService(ABC, Generic[E, R]):
                 {"secret": "The secret cannot be empty. Rotate it for a new one."}
             )
         allowed = self._allowed(fields, require_readable(self._record(app_id)).format_name)
-        return self._shown(endpoints.change(self._hub, app_id, lambda _: allowed))
+        return self._shown(
+            endpoints.change(self._hub, app_id, lambda _: allowed, by_customer=not self.staff)
+        )
 
     def delete(self, app_id: str) -> None:
         endpoints.delete(self._hub, self._unless_held(app_id).app_id)
@@ -130,7 +152,7 @@ class TenantService(ABC, Generic[E, R]):
         self._steer(app_id, paused_by=self._person)
 
     def resume(self, app_id: str) -> None:
-        if require_enabled(self._unless_held(app_id)).hold:
+        if require_enabled(self._unless_held(app_id)).stop:
             self._steer(app_id, paused_by=None, gone_at=None)
         elif self.health(app_id).state in ("paused", "gone"):  # Only Redis knows of it.
             operations.resume(app_id, app=self._hub.runtime.celery_app)
@@ -155,7 +177,7 @@ class TenantService(ABC, Generic[E, R]):
 
     def retry(self, app_id: str) -> None:
         """Try a failing endpoint now."""
-        require_enabled(self._record(app_id))
+        _require_requests(require_enabled(self._record(app_id)))
         with self._turn("retries and resends"):
             try:
                 operations.retry(app_id, app=self._hub.runtime.celery_app)
@@ -164,7 +186,7 @@ class TenantService(ABC, Generic[E, R]):
 
     def skip(self, app_id: str, event_id: str | None = None) -> operations.Change:
         """Set the stuck request aside, so that later ones go. With `event_id`, only that event."""
-        require_enabled(self._unless_held(app_id))
+        _require_requests(require_enabled(self._unless_held(app_id)))
         celery_app = self._hub.runtime.celery_app
         live = operations.status(app_id, app=celery_app)
         if event_id and event_id != published_id(live.refused_event or ""):
@@ -177,10 +199,12 @@ class TenantService(ABC, Generic[E, R]):
 
     def replay(self, app_id: str) -> int:
         """Have the events that were set aside wait again. Returns how many."""
-        require_enabled(self._record(app_id))
+        hub, endpoint = self._hub, require_enabled(self._record(app_id))
         with self._turn("recoveries"):
             try:
-                return operations.replay(app_id, app=self._hub.runtime.celery_app).events
+                if endpoint.polls and (count := hub.store.send_again(app_id)):
+                    return count
+                return operations.replay(app_id, app=hub.runtime.celery_app).events
             except WrongState:
                 raise WrongState(tr("No events are set aside.")) from None
 
@@ -206,7 +230,7 @@ class TenantService(ABC, Generic[E, R]):
         self, app_id: str, event_type: str | None = None, *, timeout: float = 10
     ) -> operations.Attempt:
         """Send `webhook.ping`, or the catalogue's example of a type, and wait for the answer."""
-        endpoint = require_enabled(self._unless_held(app_id))
+        endpoint = _require_requests(require_enabled(self._unless_held(app_id)))
         celery_app = self._hub.runtime.celery_app
         try:
             event = publishing.example_event(self._hub.settings, endpoint, event_type)
@@ -220,6 +244,25 @@ class TenantService(ABC, Generic[E, R]):
             why = f"{text[:-1]}: {str(error).rstrip('.')}."
             raise WrongState(why if self.staff else text) from None
         return replace(got, error=self.explain(got.error)) if got.error else got
+
+    def verify(self, app_id: str) -> str | None:
+        """Send an unverified URL its challenge now. Returns why that failed, or `None`."""
+        endpoint = require_readable(require_enabled(self._unless_held(app_id)))
+        if not endpoint.is_unverified:
+            return None
+        with self._turn("test events"):
+            error = challenging.try_now(self._hub, endpoint)
+        return error and self.explain(error)
+
+    def waive_verification(self, app_id: str) -> None:
+        """For staff, who vouch for the URL."""
+        if not self.staff:
+            raise WrongState("Only staff can waive the verification of a URL.")
+        endpoints.change(
+            self._hub,
+            self._record(app_id).app_id,
+            lambda one: dict.fromkeys(verification.FIELDS if one.is_unverified else ()),
+        )
 
     def recover(
         self,
@@ -240,11 +283,11 @@ class TenantService(ABC, Generic[E, R]):
 
     def send_again(self, event_id: str, app_id: str) -> None:
         """In a new request, with the same event id."""
-        require_enabled(self._meant_for(event_id, app_id))
+        endpoint = require_enabled(self._meant_for(event_id, app_id))
         with self._turn("retries and resends"):
             if not self._hub.store.send_again(app_id, event_id):
                 raise WrongState(tr("That event is already waiting to be sent."))
-        self._hub.wake_after_commit([app_id])
+        self._hub.wake_after_commit([] if endpoint.polls else [app_id])
 
     def dismiss(self, event_id: str, app_id: str) -> None:
         """Give up an event that is set aside or was not sent. Only `send_again` sends it then."""

@@ -28,6 +28,7 @@ from .errors import InvalidEndpoint
 
 T = TypeVar("T")
 
+KINDS = ("push", "poll")
 #: In characters, as the columns are made.
 LONGEST = {"url": 2048, "description": 255, "secret": 255, "notify_email": 254, "rate_limit": 32}
 #: Each `publish` goes through all of a tenant's patterns and filters.
@@ -89,6 +90,12 @@ def _app_id(app_id: object) -> str:
     if not is_endpoint_id(text := str(app_id).strip().lower()):
         raise ValueError("must be ep_ and 32 hex digits; leave it out to get one")
     return text
+
+
+def _kind(given: object) -> str:
+    if (word := "push" if parsing.is_blank(given) else str(given).strip().lower()) not in KINDS:
+        raise ValueError('must be "push" or "poll"')
+    return word
 
 
 def _patterns(settings: Settings, patterns: object) -> list[str]:
@@ -235,6 +242,8 @@ def cleaners(settings: Settings, *, text_secret: bool = False) -> dict[str, Call
     return {
         "app_id": _app_id,
         "tenant": clean_tenant,
+        "kind": _kind,
+        "is_rest_hook": lambda value: parsing.boolean(value) if value else None,
         "url": partial(_url, settings),
         "secret": partial(_secret, is_text=text_secret),
         "headers": lambda headers: clean_headers(headers or {}),

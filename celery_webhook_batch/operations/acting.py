@@ -25,6 +25,8 @@ from ..runtime.flushing import settle_here
 from ..runtime.reporting import Reporter
 from .common import known_app, runtime_of
 
+_UNREACHABLE = {"disabled": "is disabled", "unverified": "is not verified", "poll": "polls"}
+
 
 def _act(action: str, runtime: Runtime, app_id: str, **arguments: Argument) -> Change:
     change, ticket = act(runtime.store, action, app_id, **arguments)
@@ -183,8 +185,8 @@ def ping(
 
     def send() -> Attempt:
         settings, endpoint, problem, *_ = route = runtime.routes.resolve(name)
-        if route.hold == "disabled":
-            raise WrongState(f"App {name!r} is disabled, so nothing is sent to it.")
+        if state := _UNREACHABLE.get(route.hold or ""):
+            raise WrongState(f"App {name!r} {state}, so nothing is sent to it.")
         if endpoint is None:
             kind = UnknownApp if problem == NO_ENDPOINT else ConfigurationError
             raise kind(f"Cannot ping app {name!r}: {problem.rstrip('.')}.")

@@ -33,6 +33,7 @@ from ..http import Sender
 from . import conf, hubs, masking
 from .announcer import Announcer
 from .celery_apps import sends_webhooks
+from .hub_threads import MOST_CHALLENGES
 from .messages import FLUSH_TASK
 from .pooling import PooledFlusher
 from .publisher import Publisher
@@ -179,6 +180,8 @@ class Runtime:
         elif self.hub:
             announced += self.recover_hub(self.hub, stored)
             self.send_notices_here()
+            for challenge in self.hub.take_challenges(MOST_CHALLENGES):
+                challenge(lambda function: function())
         return announced
 
     def recover_hub(self, hub: Hub, due: Sequence[str]) -> int:

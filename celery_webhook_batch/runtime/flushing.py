@@ -1,5 +1,6 @@
 """Runs a flush in its caller's own thread."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -18,6 +19,8 @@ from .reporting import Reporter
 
 if TYPE_CHECKING:
     from .core import Runtime
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -64,6 +67,8 @@ def run_flush(
 ) -> tuple[Wakeup | Crowded | None, Ending]:
     """Returns the next step, and what to tell the hub if the endpoint is stored."""
     if route.hold:
+        if route.hold == "poll":
+            logger.warning("App %r polls, and so gets only published events.", wakeup.app_id)
         act(runtime.store, "pause", wakeup.app_id, reason=route.hold, mirrored=True)
         return None, Ending(route.stored)
     flush = Flush(wakeup.app_id, route, claims, runtime.sender, observer, host)

@@ -1,6 +1,7 @@
 """A worker process's work for the hub. Each kind has a thread, so that none waits for another.
 
-Reading, writing and chores each need a database connection. Mail borrows the writer's.
+Reading, writing and chores each need a database connection. Mail and the challenges of
+unverified URLs borrow the writer's.
 """
 
 import threading
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..buffer import Wakeup
 from ..delivery import feeding, settling
-from ..delivery.hub import Hub
+from ..delivery.hub import Caller, Hub
 from ..delivery.rounds import Rounds
 from ..delivery.routes import ResolverFailed, Route
 from ..delivery.settling import Ending
@@ -29,6 +30,8 @@ Readied = Mapping[str, Route | ResolverFailed | BufferUnavailable]
 #: Seconds between two rounds under load. A round that follows a quiet time begins at once.
 _READ_SPACING, _WRITE_SPACING = 0.02, 0.2
 _ENDINGS_AT_ONCE = 500
+#: Each has a thread while it waits for its answer.
+MOST_CHALLENGES = 256
 
 
 class HubThreads:
@@ -38,6 +41,7 @@ class HubThreads:
         self._endings: dict[str, Ending] = {}
         self._endings_lock = threading.Lock()
         self._for_the_writer = deque[tuple[Callable[[], Any], Future[Any]]]()
+        self._challengers: list[threading.Thread] = []
         self._due: Sequence[str] | None = None
         self._is_closing = self._has_failed = False
         self._reader = Rounds("read", context, self._read, _READ_SPACING)
@@ -118,8 +122,25 @@ class HubThreads:
         due, self._due = self._due, None
         if due is not None:
             self._runtime.recover_hub(self._hub, due)
+            self._start_challenges()
         if self._hub.has_notices:
             self._mailer.request()
+
+    def _start_challenges(self) -> None:
+        self._challengers = [one for one in self._challengers if one.is_alive()]
+        for challenge in self._hub.take_challenges(MOST_CHALLENGES - len(self._challengers)):
+            name, its = "webhook-batch-challenge", (challenge,)
+            thread = threading.Thread(target=self._challenge, args=its, name=name, daemon=True)
+            thread.start()
+            self._challengers.append(thread)
+
+    def _challenge(self, challenge: Callable[[Caller], None]) -> None:
+        context = self._runtime.user_context
+        context.enter_thread()
+        try:
+            context.call(lambda: challenge(self._on_the_writer))
+        finally:
+            context.release()
 
     def _mail(self) -> None:
         if self._hub.has_notices:

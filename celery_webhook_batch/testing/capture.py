@@ -111,6 +111,8 @@ def _requests(
     runtime: Runtime, app_id: str, known: Route | None, events: list[bytes]
 ) -> Iterator[CapturedRequest]:
     route = known or runtime.routes.resolve(app_id)
+    if route.hold == "poll":
+        return
     if route.endpoint is None:
         raise UnknownApp(f"App {app_id!r} would get no request: {route.problem.rstrip('.')}.")
     composer = Composer(app_id, route, route.endpoint, runtime.sender)

@@ -1,14 +1,15 @@
 """A real webhook endpoint on the loopback interface."""
 
 import json
+import re
 import socket
 import ssl
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -48,6 +49,11 @@ class Delivery:
     @property
     def webhook_id(self) -> str:
         return self.headers.get("webhook-id", "")
+
+    @property
+    def is_challenge(self) -> bool:
+        """It asks the URL to prove that it has the key, and is not a delivery."""
+        return "webhook-challenge" in self.headers
 
     @cached_property
     def events(self) -> list[Any]:
@@ -133,12 +139,23 @@ class Receiver:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _is_signed(self, headers: dict[str, str], body: bytes) -> bool:
+    def _is_signed(self, headers: dict[str, str], body: bytes, keys: Iterable[Any]) -> bool:
         timestamp = headers.get("webhook-timestamp", "")
         if not timestamp.isdecimal() or abs(time.time() - float(timestamp)) > _TOLERANCE:
             return False
         webhook_id, offered = headers.get("webhook-id", ""), headers.get("webhook-signature", "")
-        return signing.verify(self._keys, webhook_id, int(timestamp), body, offered)
+        return signing.verify(keys, webhook_id, int(timestamp), body, offered)
+
+    def _proof(self, challenge: Delivery) -> dict[str, str]:
+        """With the key that signed it. The body names the endpoint, which an ed25519 key needs."""
+        headers, body = challenge.headers, challenge.body
+        key = next(
+            (one for one in self._keys if self._is_signed(headers, body, [one])), self._keys[0]
+        )
+        named = re.search(rb'"endpoint":"(\w+)"', body)
+        app_id = named[1].decode() if named else "unknown"
+        proof = signing.challenge_response(key, app_id, headers["webhook-challenge"])
+        return {"webhook-challenge-response": proof}
 
     def _decide(self, delivery: Delivery) -> Reply:
         if self._verify and not delivery.verified:
@@ -149,13 +166,17 @@ class Receiver:
         return answer if isinstance(answer, Reply) else Reply(answer)
 
     def _receive(self, method: str, path: str, headers: dict[str, str], body: bytes) -> Reply:
-        delivery = Delivery(path, headers, body, self._is_signed(headers, body), time.time())
+        delivery = Delivery(
+            path, headers, body, self._is_signed(headers, body, self._keys), time.time()
+        )
         delivery.method = method
         self.requests.append(delivery)
         reply = self._decide(delivery)
+        if delivery.is_challenge:
+            reply = replace(reply, headers={**self._proof(delivery), **reply.headers})
         with self._changed:
             delivery.status = reply.status
-            if 200 <= reply.status < 300:
+            if 200 <= reply.status < 300 and not delivery.is_challenge:
                 self._accepted.setdefault(delivery.webhook_id or str(id(delivery)), delivery)
             self._changed.notify_all()
         if reply.delay:

@@ -79,6 +79,8 @@ class Tables:
                 is_told_failing=Boolean, told_at=_JSON, envelope=Boolean, max_events=Integer,
                 max_bytes=Integer, concurrency=SmallInteger, rate_limit=String(32),
                 set_aside_after=Double, success_statuses=_JSON, notify_language=String(35),
+                kind=String(4), is_rest_hook=Boolean, polled_at=time, challenge_due_at=time,
+                challenges=Integer, silent_since=time,
             ),
             unique=["app_id", "creation_digest"],
             indexes=["tenant", "all_tenants"],

@@ -89,7 +89,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def get_fieldsets(self, request: HttpRequest, obj: WebhookEndpoint | None = None) -> Any:
         whose = (
-            ["tenant", "all_tenants"]
+            ["tenant", "all_tenants", "kind"]
             if obj is None
             else ["tenant", *["audience_note"] * bool(obj.all_tenants)]
         )
@@ -170,7 +170,9 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     ) -> HttpResponse:
         if endpoint := context.get("original"):
             self._add_health(request, [endpoint])
-            names = [*["test"] * endpoint.enabled]
+            names = [
+                *["test"] * (endpoint.enabled and not (endpoint.polls or endpoint.is_unverified))
+            ]
             names += actions.offered(
                 current_hub().settings, endpoint, _health(endpoint), staff=True
             )

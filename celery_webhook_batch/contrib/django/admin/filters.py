@@ -58,7 +58,7 @@ class StateFilter(admin.SimpleListFilter):
     title, parameter_name = "state", "state"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        states = ("healthy", "failing", "late", "gone", "paused", "disabled")
+        states = ("healthy", "failing", "late", "gone", "paused", "disabled", "unverified")
         return [*((one, health.Health(one).label) for one in states), ("aside", "Events set aside")]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:

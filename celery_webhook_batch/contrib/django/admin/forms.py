@@ -17,7 +17,7 @@ _FOLLOWS = "Empty follows the setting."
 def _text_field(name: str) -> forms.CharField:
     label, help_text, rows = editing.FIELDS[name]
     widget = forms.Textarea({"rows": rows}) if rows else forms.TextInput({"class": "vTextField"})
-    return forms.CharField(label=label, help_text=help_text, widget=widget, required=name == "url")
+    return forms.CharField(label=label, help_text=help_text, widget=widget, required=False)
 
 
 def _choice_field(name: str, **options: Any) -> forms.ChoiceField:
@@ -61,6 +61,10 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         help_text="It gets every tenant's events, and no customer sees it. "
         f"Its own tenant can be {NO_TENANT}.",
     )
+    kind = forms.ChoiceField(
+        required=False,
+        choices=[("push", "Push: requests are sent to its URL"), ("poll", "Poll: it has no URL")],
+    )
     #: The same when a form is sent twice, so that it adds one endpoint.
     idempotency_key = forms.CharField(widget=forms.HiddenInput, required=False)
     shown = forms.CharField(widget=forms.HiddenInput, required=False)
@@ -82,8 +86,8 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         settings, endpoint = webhook_settings(), self.instance
         self.changes: dict[str, Any] = {}
         self._stored = endpoint.record if endpoint.pk else None
-        if self._stored:  # It cannot change.
-            self.fields.pop("all_tenants", None)
+        for name in ("all_tenants", "kind") if self._stored else ():  # These cannot change.
+            self.fields.pop(name, None)
         self.initial.update(
             editing.texts_of(settings, self._stored),
             success_statuses=", ".join(map(str, endpoint.success_statuses or ())),

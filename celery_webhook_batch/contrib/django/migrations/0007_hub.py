@@ -5,6 +5,7 @@ from typing import Any
 from django.db import migrations, models
 from django.utils import timezone
 
+from ..models.encryption import EncryptedText
 from ._locking import LOCK_TABLES
 
 _STATES = [
@@ -53,6 +54,12 @@ class Migration(migrations.Migration):
                     ),
                     ("format", models.CharField(blank=True, max_length=64, null=True)),
                     ("notify_language", models.CharField(blank=True, max_length=35, null=True)),
+                    ("kind", models.CharField(blank=True, default="push", max_length=4, null=True)),
+                    ("is_rest_hook", models.BooleanField(editable=False, null=True)),
+                    ("polled_at", models.DateTimeField(editable=False, null=True)),
+                    ("challenge_due_at", models.DateTimeField(editable=False, null=True)),
+                    ("challenges", models.IntegerField(editable=False, null=True)),
+                    ("silent_since", models.DateTimeField(editable=False, null=True)),
                     ("filter", models.JSONField(blank=True, null=True)),
                     ("all_tenants", models.BooleanField(blank=True, default=False, null=True)),
                     ("metadata", models.JSONField(blank=True, null=True)),
@@ -110,6 +117,9 @@ class Migration(migrations.Migration):
                 ("events", models.BinaryField()),
             ],
             options={"default_permissions": ()},
+        ),
+        migrations.AlterField(
+            "webhookendpoint", "url", EncryptedText(blank=True, max_length=2048, verbose_name="URL")
         ),
         migrations.AddField("recovery", "only_missed", models.BooleanField(null=True)),
         migrations.AlterField("delivery", "state", models.CharField(choices=_STATES, max_length=9)),

@@ -63,7 +63,9 @@ class WebhookEndpoint(EndpointFacts, Table):
 
     app_id = models.CharField(max_length=35, unique=True, default=new_app_id, editable=False)
     tenant = models.CharField(max_length=255, db_index=True)
-    url = EncryptedText("URL", max_length=2048)
+    kind = models.CharField(max_length=4, null=True, blank=True, default="push")
+    is_rest_hook = models.BooleanField(null=True, editable=False)
+    url = EncryptedText("URL", max_length=2048, blank=True)
     description = models.CharField(max_length=255, blank=True)
     secret = EncryptedText(max_length=255, default=generate_secret, editable=False)
     retired_secrets = EncryptedJSON(default=list, editable=False)
@@ -89,6 +91,10 @@ class WebhookEndpoint(EndpointFacts, Table):
     failing_since = models.DateTimeField(null=True, editable=False)
     last_error = models.TextField(null=True, editable=False)
     gone_at = models.DateTimeField(null=True, editable=False)
+    polled_at = models.DateTimeField(null=True, editable=False)
+    challenge_due_at = models.DateTimeField(null=True, editable=False)
+    challenges = models.IntegerField(null=True, editable=False)
+    silent_since = models.DateTimeField(null=True, editable=False)
     is_told_failing = models.BooleanField(null=True, editable=False)
     told_at = models.JSONField(null=True, editable=False)
     envelope = models.BooleanField(null=True, default=True, blank=True)
@@ -163,8 +169,10 @@ class WebhookEndpoint(EndpointFacts, Table):
                 else:
                     endpoints.made(current_hub(), self._values(FIELDS))
             except InvalidEndpoint as error:
-                problems = error.problems.items()  # A form reports a blank itself.
-                if left := {name: text for name, text in problems if vars(self).get(name) != ""}:
+                problems = error.problems.items()  # A form reports a blank tenant itself.
+                if left := {
+                    name: text for name, text in problems if name != "tenant" or self.tenant
+                }:
                     raise InvalidEndpoint(left) from None
 
     @classmethod

@@ -17,7 +17,10 @@ from ..models import Recovery, WebhookEndpoint
 from .writing import joined_transaction, unlocked, write_first
 
 _UNSTOPPED = Q(enabled=True, paused_by=None)
-_RUNNING = _UNSTOPPED & Q(gone_at=None)
+_ACTIVE = _UNSTOPPED & Q(gone_at=None)
+_POLLING = _ACTIVE & Q(kind="poll", kind__isnull=False)
+_UNVERIFIED = _ACTIVE & Q(challenge_due_at__isnull=False)
+_RUNNING = _ACTIVE & ~_POLLING & ~_UNVERIFIED
 
 
 def _records(rows: QuerySet[WebhookEndpoint]) -> list[EndpointRecord]:
@@ -56,10 +59,13 @@ class Endpoints:
             "held": ~_RUNNING,
             "disabled": Q(enabled=False),
             "paused": Q(enabled=True) & ~_UNSTOPPED,
-            "gone": _UNSTOPPED & ~_RUNNING,
+            "gone": _UNSTOPPED & ~_ACTIVE,
+            "unverified": _UNVERIFIED,
+            "polling": _POLLING,
             "failing": _RUNNING & is_failing,
             "set_aside": has_deliveries("set_aside"),
-            "troubled": ~_RUNNING | is_failing | has_waiting | has_deliveries("set_aside"),
+            "troubled": ~_POLLING
+            & (~_RUNNING | is_failing | has_waiting | has_deliveries("set_aside")),
             "drained": is_failing & Q(gone_at=None) & ~has_waiting,
         }[selection]
         return list(WebhookEndpoint.objects.filter(condition).values_list("app_id", flat=True))
@@ -69,8 +75,14 @@ class Endpoints:
         return dict(rows.exclude(format__in=names).values_list("app_id", "format"))
 
     def failing_before(self, moment: datetime) -> list[str]:
-        rows = WebhookEndpoint.objects.filter(_UNSTOPPED, failing_since__lt=moment)
+        is_overdue = Q(failing_since__lt=moment) | Q(silent_since__lt=moment)
+        rows = WebhookEndpoint.objects.filter(_UNSTOPPED, is_overdue)
         return list(rows.values_list("app_id", flat=True))
+
+    def due_challenges(self, by: datetime, most: int) -> list[str]:
+        due = WebhookEndpoint.objects.filter(_UNSTOPPED, challenge_due_at__lte=by)
+        first = due.order_by("challenges", "challenge_due_at")[:most]
+        return list(first.values_list("app_id", flat=True))
 
     def add_endpoint(self, endpoint: EndpointRecord) -> EndpointRecord:
         row = WebhookEndpoint.of(endpoint)

@@ -35,7 +35,10 @@ class Endpoints(Base):
     def app_ids(self, selection: Selection) -> list[str]:
         p, r = self.t.endpoints.c, self.t.recoveries.c
         unstopped = self._is_unstopped()
-        running, failing = unstopped & p.gone_at.is_(None), p.failing_since.is_not(None)
+        active, failing = unstopped & p.gone_at.is_(None), p.failing_since.is_not(None)
+        polling = active & p.kind.is_not(None) & (p.kind == "poll")
+        unverified = active & p.challenge_due_at.is_not(None)
+        running = active & ~polling & ~unverified
         waiting, set_aside = (self._first(one).is_not(None) for one in ("waiting", "set_aside"))
         condition = {
             "all": true(),
@@ -45,10 +48,12 @@ class Endpoints(Base):
             "held": ~running,
             "disabled": ~p.enabled,
             "paused": p.enabled & ~unstopped,
-            "gone": unstopped & ~running,
+            "gone": unstopped & ~active,
+            "unverified": unverified,
+            "polling": polling,
             "failing": running & failing,
             "set_aside": set_aside,
-            "troubled": ~running | failing | waiting | set_aside,
+            "troubled": ~polling & (~running | failing | waiting | set_aside),
             "drained": failing & p.gone_at.is_(None) & ~waiting,
         }[selection]
         return self.db.column(select(p.app_id).where(condition))
@@ -61,9 +66,13 @@ class Endpoints(Base):
 
     def failing_before(self, moment: datetime) -> list[str]:
         p = self.t.endpoints.c
-        return self.db.column(
-            select(p.app_id).where(self._is_unstopped(), p.failing_since < moment)
-        )
+        is_overdue = (p.failing_since < moment) | (p.silent_since < moment)
+        return self.db.column(select(p.app_id).where(self._is_unstopped(), is_overdue))
+
+    def due_challenges(self, by: datetime, most: int) -> list[str]:
+        p = self.t.endpoints.c
+        due = select(p.app_id).where(self._is_unstopped(), p.challenge_due_at <= by)
+        return self.db.column(due.order_by(p.challenges, p.challenge_due_at).limit(most))
 
     @conceals_variables
     def add_endpoint(self, endpoint: EndpointRecord) -> EndpointRecord:

@@ -1,6 +1,5 @@
 """Idempotency keys. Callers with one key wait for each other, and must not deadlock."""
 
-import secrets
 import time
 from functools import partial
 from typing import Any
@@ -15,9 +14,9 @@ _LOCK_WAIT_TIMEOUT, _SECONDS_OF_POLLING = 1205, 10
 
 
 class Keys(Base):
-    def is_first(self, key: str) -> bool:
+    def first_value(self, key: str, value: str) -> str:
         with self.db.transaction():
-            return self._first_event_of(key, own := secrets.token_hex(16)) == own
+            return self._first_event_of(key, value)
 
     def _first_event_of(self, key: str, event_id: str) -> str:
         """Inside a transaction: this event, unless an earlier one has the key."""
