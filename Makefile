@@ -23,6 +23,7 @@ test-all: .venv/.ready
 	@$(DEV)/python -m harness.system redis rabbitmq postgresql pgbouncer mariadb chromium
 	$(DEV)/pytest -m slow
 	TEST_DATABASE=postgres $(DEV)/pytest tests/contrib/django_app
+	TEST_DATABASE=postgres $(DEV)/pytest -m slow tests/contrib/django_app
 	TEST_DATABASE=mariadb $(DEV)/pytest tests/contrib/django_app
 	TEST_DATABASE=postgres $(DEV)/pytest tests/contrib/sqlalchemy_store
 	TEST_DATABASE=mariadb $(DEV)/pytest tests/contrib/sqlalchemy_store

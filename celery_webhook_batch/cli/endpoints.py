@@ -18,6 +18,7 @@ from .common import (
     most_rows,
     plural,
     print_json,
+    project_celery_app,
     project_hub,
     say,
     staff_service,
@@ -265,3 +266,14 @@ def revoke_links(tenant: str, as_json: bool) -> None:
     with project_hub() as hub:
         RecordService(hub, tenant, staff=True).revoke_links()
     print_json({"revoked": tenant}) if as_json else say("Its links no longer work.")
+
+
+@click.command()
+@click.option("--server", help="The API's address. Default: the setting api_url.")
+def openapi(server: str | None) -> None:
+    """Print the OpenAPI document of the customers' API, and of the events that are sent."""
+    from ..runtime.core import runtime_for
+    from ..web.api.openapi import document
+
+    settings = runtime_for(project_celery_app()).settings
+    print_json(document(settings, server or settings.api_url or "/"))

@@ -25,7 +25,7 @@ from .common import (
     say,
     yes_option,
 )
-from .endpoints import encrypt, endpoints, portal_link, revoke_links
+from .endpoints import encrypt, endpoints, openapi, portal_link, revoke_links
 from .events import erase, events, recover
 from .listen import listen
 from .tables import attempt_table, status_table
@@ -42,7 +42,17 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[listen, endpoints, encrypt, portal_link, revoke_links, events, recover, erase],
+    commands=[
+        listen,
+        endpoints,
+        encrypt,
+        portal_link,
+        revoke_links,
+        openapi,
+        events,
+        recover,
+        erase,
+    ],
 )
 def webhooks() -> None:
     """See and steer webhook delivery."""

@@ -1,4 +1,4 @@
-"""For FastAPI: `app.include_router(portal, prefix="/webhooks")`."""
+"""For FastAPI: `app.include_router(portal, prefix="/webhooks")`, and so too `api`."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from copy import copy
@@ -9,11 +9,12 @@ import anyio
 import fastapi
 from anyio import from_thread, to_thread
 
+from ..web.api import routes as api_routes
 from ..web.exchange import Project, Request, Response
 from ..web.portal import paths, routes
 from .sqlalchemy.pages import project
 
-__all__ = ["portal"]
+__all__ = ["api", "portal"]
 
 _Serve = Callable[[Project, str, Request], Response]
 
@@ -70,6 +71,7 @@ def _request(request: fastapi.Request) -> Request:
         cookies=request.cookies,
         is_secure=request.scope["scheme"] == "https",
         read_form=read_form,
+        read_body=lambda: _wait_for(copy(request).body()),
         ask=ask,
     )
 
@@ -82,3 +84,4 @@ def _wait_for(awaitable: Awaitable[Any]) -> Any:
 
 
 portal = _router("webhook_portal", routes.serve, paths.PATHS, routes.METHODS)
+api = _router("webhook_api", api_routes.serve, api_routes.PATHS, api_routes.METHODS)

@@ -1,4 +1,4 @@
-"""For Flask: `app.register_blueprint(portal, url_prefix="/webhooks")`."""
+"""For Flask: `app.register_blueprint(portal, url_prefix="/webhooks")`, and so too `api`."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -7,11 +7,12 @@ from importlib import import_module
 
 import flask
 
+from ..web.api import routes as api_routes
 from ..web.exchange import Project, Request, Response
 from ..web.portal import paths, routes
 from .sqlalchemy.pages import project
 
-__all__ = ["portal"]
+__all__ = ["api", "portal"]
 
 _Serve = Callable[[Project, str, Request], Response]
 
@@ -45,9 +46,11 @@ def _request(arguments: dict[str, str]) -> Request:
         cookies=request.cookies,
         is_secure=request.is_secure,
         read_form=lambda: request.form.items(multi=True),
+        read_body=request.get_data,
         ask=lambda function: app.ensure_sync(function)(request),
         language=str(locale) if locale else None,
     )
 
 
 portal = _blueprint("webhook_portal", routes.serve, paths.PATHS, routes.METHODS)
+api = _blueprint("webhook_api", api_routes.serve, api_routes.PATHS, api_routes.METHODS)

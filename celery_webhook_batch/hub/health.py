@@ -20,7 +20,7 @@ from .searching import published_id
 from .store import Selection
 
 MISNAMED = "its app id is not ep_ and 32 hex digits, so nothing is sent to it"
-_LABELS = {
+LABELS = {
     "healthy": tr_later("Healthy"),
     "late": tr_later("Late"),
     "failing": tr_later("Failing"),
@@ -68,7 +68,7 @@ class Health(NamedTuple):
 
     @property
     def label(self) -> str:
-        return tr(_LABELS[self.state])
+        return tr(LABELS[self.state])
 
     @property
     def has_set_aside(self) -> bool:

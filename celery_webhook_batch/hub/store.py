@@ -243,7 +243,11 @@ class History(Protocol):
         """Whether a later request to its app carried one of its published events."""
 
     def past_attempts(
-        self, named: Query, app_ids: Collection[str] | None = None, part: slice = slice(None)
+        self,
+        named: Query,
+        app_ids: Collection[str] | None = None,
+        part: slice = slice(None),
+        until: datetime | None = None,
     ) -> list[PastAttempt]:
         """Those of the event or the request whose id that has, newest first."""
 

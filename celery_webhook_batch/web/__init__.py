@@ -1,1 +1,1 @@
-"""The portal: a request in, a response out, and no framework. `contrib` has the mounts."""
+"""The portal and the API: a request in, a response out. `contrib` has each framework's mount."""

@@ -15,10 +15,11 @@ from ..config.credentials import OAUTH2_KEYS
 from ..config.settings import Settings
 from ..hub.encryption import UNREADABLE
 from ..hub.endpoint_record import EndpointRecord
+from ..hub.formats import guide
 from ..hub.records import digest
 from ..hub.validation import cleaners, problem_with
 
-_MASK = "***"
+MASK = "***"
 
 
 class Field(NamedTuple):
@@ -88,6 +89,8 @@ CREDENTIALS = {
     ),
 }
 FIELDS = USUAL | CREDENTIALS
+#: Those that an endpoint has if it polls.
+FOR_POLLING = ("description", "event_types", "filter", "format", "notify_email")
 ENVELOPES = {
     "True": tr_later("Batches: several events in each"),
     "False": tr_later("Single events"),
@@ -103,7 +106,12 @@ class Edit(NamedTuple):
 
 
 def masked(url: str) -> str:
-    return re.sub(r"^(\w+://)[^/?#]*@", rf"\1{_MASK}@", url, flags=re.IGNORECASE)
+    return re.sub(r"^(\w+://)[^/?#]*@", rf"\1{MASK}@", url, flags=re.IGNORECASE)
+
+
+def has_secret_path(settings: Settings, endpoint: EndpointRecord) -> bool:
+    """Whoever has a chat's URL, or a REST hook's, can post to it."""
+    return bool(endpoint.is_rest_hook) or guide(settings, endpoint.format_name).signature == "none"
 
 
 def as_json(value: object) -> str:
@@ -123,19 +131,19 @@ def texts_of(settings: Settings, stored: EndpointRecord | None) -> dict[str, Any
         "envelope": str(stored.envelope is not False),
     }
     if stored.is_unreadable:
-        return texts | {"url": _MASK}
+        return texts | {"url": MASK}
     client = stored.oauth2 or {}
     params = dict(client.get("params", {}))
     return texts | {
         "url": masked(stored.url),
-        "headers": "\n".join(f"{name}: {_MASK}" for name in stored.headers),
+        "headers": "\n".join(f"{name}: {MASK}" for name in stored.headers),
         "token_url": masked(client.get("token_url", "")),
         "client_id": client.get("client_id", ""),
-        "client_secret": _MASK if client else "",
+        "client_secret": MASK if client else "",
         "scope": client.get("scope", ""),
         "audience": params.pop("audience") if isinstance(params.get("audience"), str) else "",
-        "params": "\n".join(f"{name}={_MASK}" for name in params),
-        "client_cert": _MASK if stored.client_cert else "",
+        "params": "\n".join(f"{name}={MASK}" for name in params),
+        "client_cert": MASK if stored.client_cert else "",
     }
 
 
@@ -183,7 +191,7 @@ def _fingerprint(value: object) -> str:
 
 
 def _unmasked(typed: str) -> str:
-    if f"://{_MASK}@" in typed:
+    if f"://{MASK}@" in typed:
         raise ValueError(tr("Type the user and password again in place of ***."))
     return typed
 
@@ -193,9 +201,9 @@ def _headers(typed: str, endpoint: EndpointRecord | None) -> dict[str, str]:
     headers = {}
     for line in filter(str.strip, typed.splitlines()):
         name, colon, value = map(str.strip, line.partition(":"))
-        if not colon or (value == _MASK and name.lower() not in stored):
+        if not colon or (value == MASK and name.lower() not in stored):
             raise ValueError(tr("Write each header on a line, as Name: value."))
-        headers[name] = stored[name.lower()] if value == _MASK else value
+        headers[name] = stored[name.lower()] if value == MASK else value
     return headers
 
 
@@ -203,9 +211,9 @@ def _params(typed: str, endpoint: EndpointRecord | None) -> dict[str, list[str]]
     stored, params = _client_of(endpoint).get("params", {}), dict[str, list[str]]()
     for line in filter(str.strip, typed.splitlines()):
         name, equals, value = map(str.strip, line.partition("="))
-        if not (name and equals) or (value == _MASK and name not in stored):
+        if not (name and equals) or (value == MASK and name not in stored):
             raise ValueError(tr("Write each parameter on a line, as name=value."))
-        values = stored[name] if value == _MASK else value
+        values = stored[name] if value == MASK else value
         params.setdefault(name, []).extend(values if isinstance(values, list) else [values])
     return params
 

@@ -1,10 +1,12 @@
 """What passes between a mount and the handlers. None of it shows its values in an error report."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timezone, tzinfo
 from http.cookies import Morsel
 from typing import Any
+from urllib.parse import quote
 
 from ..hub.context import Context
 from ..hub.service import RecordService
@@ -24,6 +26,7 @@ class Request:
     cookies: Mapping[str, str]
     is_secure: bool
     read_form: Callable[[], Iterable[tuple[str, str]]]
+    read_body: Callable[[], bytes]
     #: Calls a function of the project's, which may be async, with the framework's own request.
     ask: Callable[[Callable[[Any], Any]], Any]
     #: The id of whoever is signed in, if the framework knows of that.
@@ -31,6 +34,16 @@ class Request:
     #: The language that the framework has chosen, if it has.
     language: str | None = None
     zone: tzinfo = timezone.utc
+
+    def root(self, own_path: str) -> str:
+        """The path of the mount, given that of this route under it."""
+        return quote(self.path.rsplit("/", own_path.count("/") + 1)[0]) + "/"
+
+    @property
+    def length(self) -> int | None:
+        """Of its body, if it says so."""
+        given = self.headers.get("content-length", "")
+        return int(given) if re.fullmatch(r"[0-9]{1,18}", given) else None
 
 
 @dataclass(repr=False)

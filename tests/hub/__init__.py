@@ -10,5 +10,8 @@ A store's own test module imports all names from each suite here, and has these 
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"tests.hub.{name}_suite" for name in ("commands", "finding", "model", "service", "store"))
+    *(
+        f"tests.hub.{name}_suite"
+        for name in ("commands", "finding", "model", "polling", "service", "store", "verifying")
+    )
 )

@@ -22,6 +22,7 @@ from celery_webhook_batch.hub.records import (
     Tombstone,
 )
 
+from .polling_suite import Poller
 from .support import add_endpoint, hub, publish, store  # noqa: F401
 
 DAY = timedelta(days=1)
@@ -265,6 +266,15 @@ class TestStoredNotices:
 
 class TestLockedRows:
     """Not for SQLite, where a writer has the whole database."""
+
+    def test_a_poller_gets_an_event_that_commits_after_a_later_one(self, hub, store, beside):
+        poller = Poller(hub)
+        with store.atomic():
+            publish(hub, "late")
+            assert beside(lambda: [publish(hub, "early"), poller.drain()][1]).result(20) == [
+                "early"
+            ]
+        assert poller.drain() == ["late"]
 
     def test_nothing_that_a_worker_does_waits_for_an_open_erasure(self, hub, store, beside):
         def work():

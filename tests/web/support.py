@@ -100,3 +100,16 @@ def stuck(portal):
     [event_id] = portal.publish(SCRIPT)
     portal.deliver(1)
     return app_id, event_id
+
+
+def tenant_of(request):
+    """A key is its tenant's name, in a header or in a cookie."""
+    cookies = getattr(request, "cookies", None) or getattr(request, "COOKIES", {})
+    return request.headers.get("x-key") or cookies.get("key")
+
+
+@pytest.fixture
+def api(portal):
+    """A client of the API, as the tenant t."""
+    portal.configure(api_tenant=tenant_of, api_url=f"{portal.address}/api")
+    return portal.site.enter_context(Browser(f"{portal.address}/api/", **{"X-Key": "t"}))

@@ -62,6 +62,7 @@ def _request(request: HttpRequest, arguments: dict[str, str]) -> Request:
         cookies=request.COOKIES,
         is_secure=request.is_secure(),
         read_form=lambda: ((name, one) for name, some in request.POST.lists() for one in some),
+        read_body=lambda: request.body,
         ask=ask,
         user=lambda: getattr(getattr(request, "user", None), "pk", None),
         language=language if is_chosen else None,

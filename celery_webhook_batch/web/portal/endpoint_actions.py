@@ -25,14 +25,20 @@ def _back_to(visit: Visit, app_id: str, place: str = "") -> Response:
 
 def edit(visit: Visit, app_id: str | None = None) -> Response:
     stored = visit.service.readable_endpoint(app_id) if app_id else None
-    form, current = forms.endpoint_form(visit.settings, stored, visit.screen.form)
+    polls = stored.polls if stored else _asks_to_poll(visit)
+    form, current = forms.endpoint_form(visit.settings, stored, visit.screen.form, polls=polls)
     problems: dict[str, str] = {}
     if visit.screen.is_post:
         form.validate()
-        typed = {name: form[name].data for name in editing.FIELDS if not form[name].errors}
+        typed = {
+            name: form[name].data
+            for name in editing.FIELDS
+            if name in form and not form[name].errors
+        }
         changes, problems = editing.edit_of(
             visit.settings, stored, typed, current=current, shown=form["shown"].data
         )
+        changes |= {"kind": "poll"} if polls and not stored else {}
         try:
             if not (problems or form.errors):
                 return _back_to(visit, _save(visit, stored, changes, form["idempotency_key"].data))
@@ -42,14 +48,15 @@ def edit(visit: Visit, app_id: str | None = None) -> Response:
         except LimitReached as error:
             problems[""] = str(error)
     usual, credentials = (
-        [forms.shown(form[name], problems.get(name)) for name in names]
+        [forms.shown(form[name], problems.get(name)) for name in names if name in form]
         for names in (editing.USUAL, editing.CREDENTIALS)
     )
     return visit.render(
         "edit",
         422 if visit.screen.is_post else 200,
         title=tr("Edit the endpoint") if stored else tr("Add an endpoint"),
-        problems=[text for name, text in problems.items() if name not in editing.FIELDS],
+        problems=[text for name, text in problems.items() if name not in form],
+        polls=polls,
         has_problems=visit.screen.is_post,
         fields=usual,
         credentials=credentials,
@@ -57,6 +64,11 @@ def edit(visit: Visit, app_id: str | None = None) -> Response:
         hidden=[form[name]() for name in ("idempotency_key", "shown")],
         back=visit.url("endpoint", app_id=app_id) if app_id else visit.url("home"),
     )
+
+
+def _asks_to_poll(visit: Visit) -> bool:
+    """Only where the API's address is known, since that is where it would poll."""
+    return visit.screen.query.one("kind") == "poll" and bool(visit.settings.api_url)
 
 
 def _save(visit: Visit, stored: EndpointRecord | None, changes: dict[str, Any], key: str) -> str:
@@ -68,7 +80,7 @@ def _save(visit: Visit, stored: EndpointRecord | None, changes: dict[str, Any], 
         return stored.app_id
     added = visit.service.create(idempotency_key=key, **changes)
     is_signed = guide(visit.settings, added.format_name).signature != "none"
-    then = tr("Give its secret to your receiver.") if is_signed else ""
+    then = tr("Give its secret to your receiver.") if is_signed and not added.polls else ""
     visit.tell(sentences(tr("The endpoint was added."), then))
     return added.app_id
 

@@ -1,5 +1,6 @@
 """The pages that show endpoints."""
 
+import shlex
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -43,7 +44,8 @@ def home(visit: Visit) -> Response:
         "You can have at most {count} endpoints.",
         visit.service.most_endpoints,
     )
-    return visit.render("home", rows=rows, most=most, add_url=visit.url("add"))
+    poll_url = visit.settings.api_url and visit.url("add", kind="poll")
+    return visit.render("home", rows=rows, most=most, add_url=visit.url("add"), poll_url=poll_url)
 
 
 def secret(visit: Visit, app_id: str) -> Response:
@@ -84,6 +86,8 @@ def detail(
         ],
         left_behind=_left_behind(visit, app_id, its_health, oldest["not_sent"], buttons),
         may_send=may_send,
+        may_test=may_send and not (endpoint.polls or endpoint.is_unverified),
+        challenge_url=endpoint.is_unverified and f"{visit.url('verifying')}#challenge",
         test_types=[
             one.name
             for one in (visit.settings.event_types or {}).values()
@@ -92,7 +96,7 @@ def detail(
         recovery=_recovery(visit, app_id),
         recover_fields=list(map(forms.shown, recover_form or _recover_form(visit, oldest))),
         zone=visit.local(visit.hub.store.now()).tzname(),
-        activity=visit.settings.history and charts.of(visit, app_id),
+        activity=visit.settings.history and not endpoint.polls and charts.of(visit, app_id),
         key=None if visit.read_only else _key(visit, endpoint, its_guide, secret, buttons),
         events=event_rows(visit, latest, app_id, Query()),
     )
@@ -115,7 +119,7 @@ def _buttons(visit: Visit, endpoint: EndpointRecord, its: Health) -> dict[str, d
             "label": label,
             "url": visit.url("act", app_id=endpoint.app_id, name=name),
             "asks_first": bool(offered[name].warning),
-            "is_usual": name in ("catch-up", "resume"),
+            "is_usual": name in ("catch-up", "resume", "verify"),
         }
         for name, label in labels.items()
     }
@@ -128,7 +132,11 @@ def _facts(endpoint: EndpointRecord, its_guide: Guide) -> list[dict[str, str]]:
         tr("Event types"): ", ".join(endpoint.event_types) or tr("All"),
         tr("Filter"): as_json(endpoint.filter),
         tr("Format"): its_guide.label,
-        tr("Requests"): tr("Batches") if is_batched else tr("Single events"),
+        tr("Requests"): ""
+        if endpoint.polls
+        else tr("Batches")
+        if is_batched
+        else tr("Single events"),
         tr("Rate limit"): rate if "/" in rate or not rate else f"{rate}/s",
     }
     return [{"label": label, "text": text} for label, text in facts.items() if text]
@@ -215,17 +223,28 @@ def _recovery(visit: Visit, app_id: str) -> dict[str, Any] | None:
 def _key(
     visit: Visit, endpoint: EndpointRecord, its_guide: Guide, secret: str, buttons: dict[str, Any]
 ) -> dict[str, Any] | None:
-    if its_guide.signature == "none":
+    if its_guide.signature == "none" and not (endpoint.polls or endpoint.is_unverified):
         return None
     rotation = ""
     if end := endpoint.old_secrets_end:
         until = tr("The old secret is used too until {time}.", time=visit.time(end))
-        rotation = sentences(until, its_guide.rotation_note)
+        rotation = sentences(until, "" if endpoint.polls else its_guide.rotation_note)
     anchor = "public-key" if endpoint.uses_ed25519 else its_guide.name
     return {
         "is_public": endpoint.uses_ed25519,
         "text": endpoint.public_key or secret,
         "rotation": rotation,
+        "curl": endpoint.polls and _curl(visit, secret),
         "guide_url": f"{visit.url('verifying', endpoint=endpoint.app_id)}#{anchor}",
         "buttons": [buttons[name] for name in actions.SECRET_ACTIONS if name in buttons],
     }
+
+
+def _curl(visit: Visit, secret: str) -> str:
+    address = shlex.quote(f"{visit.settings.api_url or 'https://…/'}poll")
+    return (
+        f"curl {address} \\\n"
+        f'  -H "Authorization: Bearer {secret or "$SECRET"}" \\\n'
+        "  -H 'Content-Type: application/json' \\\n"
+        "  -d '{\"ack\": null}'"
+    )

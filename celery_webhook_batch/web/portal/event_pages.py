@@ -140,15 +140,16 @@ def _attempt(
 ) -> dict[str, Any]:
     if attempt.host and attempt.host != endpoint.host_of_url:
         name = tr("{endpoint}, then at {host}", endpoint=name, host=attempt.host)
+    label = tr("Acknowledged") if attempt.delivered else tr("No answer")
     return {
         "kind": "delivered" if attempt.delivered else "failing",
-        "label": f"HTTP {attempt.status}" if attempt.status else tr("No answer"),
+        "label": f"HTTP {attempt.status}" if attempt.status else label,
         "name": name,
         "error": attempt.error and capitalised(visit.service.explain(attempt.error)).rstrip("."),
         "response": answer_for_customers(attempt.response),
         "is_erased": attempt.is_erased,
         "time": visit.time(attempt.at),
-        "duration": milliseconds(attempt.duration),
+        "duration": "" if endpoint.polls else milliseconds(attempt.duration),
     }
 
 

@@ -47,12 +47,14 @@ def _choices(labels: Mapping[str, str]) -> list[Any]:
 
 
 def endpoint_form(
-    settings: Settings, stored: EndpointRecord | None, values: Values
+    settings: Settings, stored: EndpointRecord | None, values: Values, *, polls: bool
 ) -> tuple[Form, dict[str, Any]]:
     """Also returns what it would show if it were opened now. With a catalogue, types are ticked."""
     texts = editing.texts_of(settings, stored)
     fields: dict[str, Any] = {}
     for name, (label, help_text, rows) in editing.FIELDS.items():
+        if polls and name not in editing.FOR_POLLING:
+            continue
         kind: Any = TextAreaField if rows else StringField
         options: dict[str, Any] = {"render_kw": {"rows": rows}} if rows else {}
         if name == "url":

@@ -39,6 +39,7 @@ def verifying(visit: Visit) -> Response:
         guides=found,
         has_several=len(found) > 1,
         takes_public_keys=any(one.signature == "standard" for one in found),
+        is_challenged=visit.settings.verify_urls,
         endpoint_id=example.app_id if example else "ep_…",
         public_key=example.public_key if example else "whpk_…",
     )

@@ -85,7 +85,8 @@ def _answer(screen: Screen, name: str, link: Grant | None) -> Response:
         response = screen.refuse(405, tr("Nothing was changed"), tr("There is no such page."))
         response.headers["Allow"] = ", ".join(page.methods)
         return response
-    if screen.is_post and not _is_small(request):
+    # A browser always says how long a form is.
+    if screen.is_post and (request.length is None or request.length > _LARGEST_FORM):
         return screen.refuse(413, tr("Nothing was changed"), tr("That form is too large."))
     if page.audience == "anyone":
         return page.handler(screen)
@@ -98,12 +99,6 @@ def _answer(screen: Screen, name: str, link: Grant | None) -> Response:
     # The mount's own prefix may have variable parts too.
     values = {one: request.arguments[one] for one in re.findall(r"{(\w+)}", PATHS[name])}
     return page.handler(visit, **values)
-
-
-def _is_small(request: Request) -> bool:
-    """A browser always says how long a form is."""
-    length = request.headers.get("content-length", "")
-    return bool(re.fullmatch(r"[0-9]{1,9}", length)) and int(length) <= _LARGEST_FORM
 
 
 def _headers(screen: Screen) -> dict[str, str]:

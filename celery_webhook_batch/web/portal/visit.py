@@ -11,7 +11,7 @@ from babel.dates import format_datetime
 
 from ...base.language import current_language
 from ...errors import WrongState
-from ...hub.errors import LimitReached
+from ...hub.errors import InvalidEndpoint, LimitReached
 from ...hub.languages import locale_of
 from ...hub.records import digest
 from ..exchange import Project, Request, Response
@@ -43,7 +43,7 @@ class Screen:
     def __init__(self, project: Project, request: Request, page: str) -> None:
         self.project, self.request, self.hub = project, request, project.hub
         self.settings = project.hub.settings
-        self.root = quote(request.path.rsplit("/", PATHS[page].count("/") + 1)[0]) + "/"
+        self.root = request.root(PATHS[page])
         self.cookies = Cookies(project, request, self.root)
         self.query = Values(parse_qsl(request.query))
         self.is_post = request.method == "POST"
@@ -109,7 +109,7 @@ class Visit:
         """Tell what an action returns, or why it could not be done."""
         try:
             self.tell(act())
-        except (WrongState, LimitReached) as error:
+        except (WrongState, LimitReached, InvalidEndpoint) as error:
             self.tell(str(error), is_problem=True)
 
     def local(self, moment: datetime) -> datetime:

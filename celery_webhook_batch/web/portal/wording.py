@@ -8,11 +8,10 @@ from typing import Any
 from ...base.language import number, tr, tr_later
 from ...hub import excerpts
 from ...hub.endpoint_record import EndpointRecord
-from ...hub.formats import guide
 from ...hub.health import Health
 from ...hub.records import LoggedEvent
 from ...hub.searching import Query
-from ..editing import masked
+from ..editing import has_secret_path, masked
 from .visit import Visit
 
 STATES = {
@@ -43,9 +42,9 @@ def capitalised(text: str) -> str:
 
 
 def address_of(visit: Visit, endpoint: EndpointRecord) -> str:
-    """Without what may be a credential: for a reader, and for a chat, that is the whole path."""
-    is_secret = guide(visit.settings, endpoint.format_name).signature == "none"
-    if visit.read_only or endpoint.is_unreadable or is_secret:
+    """Without what may be a credential: for a reader, that is the whole path."""
+    is_hidden = visit.read_only or endpoint.is_unreadable or endpoint.polls
+    if is_hidden or has_secret_path(visit.settings, endpoint):
         return endpoint.origin
     return masked(endpoint.url).partition("?")[0]
 
@@ -54,7 +53,7 @@ def names_of(visit: Visit, endpoints: Sequence[EndpointRecord]) -> dict[str, str
     """By app id. Where two would be the same, each has the start of its id."""
     names = {}
     for one in endpoints:
-        name = one.description or address_of(visit, one).partition("//")[2].rstrip("/")
+        name = one.description or address_of(visit, one).split("//", 1)[-1].rstrip("/")
         names[one.app_id] = name[:_LONGEST_NAME] + "…" * (len(name) > _LONGEST_NAME)
     uses = Counter(names.values())
     return {

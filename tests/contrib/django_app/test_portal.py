@@ -1,4 +1,4 @@
-"""The portal's own suites under Django, and what is particular to it."""
+"""The suites of the portal and the API under Django, and what is particular to it."""
 
 import time
 
@@ -13,12 +13,14 @@ from django.urls import reverse
 
 from celery_webhook_batch import flush_app
 from celery_webhook_batch.contrib.django import TenantWebhooks, portal_link, publish
-from tests.contrib.django_app.helpers import Customer, url
+from tests.contrib.django_app.helpers import Customer, client_with, filled_in, url
 from tests.support.docs import run_example
 from tests.web import serving
 from tests.web.access_suite import *  # noqa: F403
+from tests.web.api_suite import *  # noqa: F403
 from tests.web.language_suite import *  # noqa: F403
 from tests.web.mail_suite import *  # noqa: F403
+from tests.web.openapi_suite import *  # noqa: F403
 from tests.web.pages_suite import *  # noqa: F403
 
 USUAL = ["csrf.CsrfViewMiddleware", "clickjacking.XFrameOptionsMiddleware"]
@@ -123,3 +125,34 @@ def test_the_docs_examples(site):
     site.configure(portal_tenant=names["tenant_of"]).app()
     assert Client().get(url("home")).status_code == 403
     assert "Read-only" in Customer("acme", names["link"]).read("home")
+
+
+def test_the_api_joins_drfs_authentication(portal, monkeypatch):
+    monkeypatch.setattr(User, "account_id", "t", raising=False)
+    portal.configure(api_tenant=run_example("api_urls.py", urlpatterns=[])["api_tenant"])
+    with override_settings(PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"]):
+        User.objects.create_user("someone", password="right")
+        tries = [None, ("someone", "wrong"), ("someone", "right")]
+        body = {"url": "https://a.example"}
+        answers = [portal.browser().post("/api/endpoints", json=body, auth=one) for one in tries]
+    assert [one.status_code for one in answers] == [401, 401, 201]
+
+
+def test_staff_add_one_that_polls_and_waive_a_verification(site):
+    site.configure(verify_urls=True).app()
+    staff, page = client_with(), "/admin/webhook_batch/webhookendpoint/"
+    form = filled_in(staff.get(f"{page}add/").context["adminform"].form, tenant="t")
+    assert "The URL cannot be empty" in staff.post(f"{page}add/", form).content.decode()
+    staff.post(f"{page}add/", form | {"kind": "poll"})
+    unverified = TenantWebhooks("t").create(url="https://a.example")
+    listed = staff.get(page).content.decode()
+    assert ("Not polled yet" in listed, "Not verified" in listed) == (True, True)
+    assert list(staff.get(page, {"state": "unverified"}).context["cl"].result_list) == [unverified]
+    staff.post(f"{page}{unverified.pk}/act/", {"action": "waive", "confirmed": 1})
+    poller, waived = TenantWebhooks("t").endpoints()
+    assert (poller.polls, waived.is_unverified) == (True, False)
+    form = staff.get(f"{page}{poller.pk}/change/").context["adminform"].form
+    assert (
+        staff.post(f"{page}{poller.pk}/change/", filled_in(form, description="x")).status_code
+        == 302
+    )

@@ -4,4 +4,5 @@ from django.urls import include, path
 urlpatterns = [
     path("admin/", admin.site.urls),
     path("webhooks/", include("celery_webhook_batch.contrib.django.portal.urls")),
+    path("api/", include("celery_webhook_batch.contrib.django.api.urls")),
 ]

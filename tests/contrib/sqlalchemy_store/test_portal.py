@@ -1,4 +1,4 @@
-"""The portal's own suites under Flask and FastAPI, and what is particular to each."""
+"""The suites of the portal and the API under Flask and FastAPI, and what is particular to each."""
 
 import threading
 from collections import Counter
@@ -9,6 +9,7 @@ import fastapi
 import flask
 import pytest
 from flask_babel import Babel
+from flask_login import LoginManager, UserMixin
 from flask_wtf import CSRFProtect
 
 from celery_webhook_batch.contrib import fastapi as for_fastapi
@@ -18,21 +19,44 @@ from harness.processes import wait_until
 from tests.support.docs import run_example
 from tests.web import serving
 from tests.web.access_suite import *  # noqa: F403
+from tests.web.api_suite import *  # noqa: F403
 from tests.web.language_suite import *  # noqa: F403
 from tests.web.mail_suite import *  # noqa: F403
+from tests.web.openapi_suite import *  # noqa: F403
 from tests.web.pages_suite import *  # noqa: F403
 from tests.web.reading import fields_of
 from tests.web.support import Portal
 
 
-@pytest.fixture(scope="module", params=["flask", "fastapi"])
-def server(request):
-    if request.param == "flask":
-        running = serving.wsgi(run_example("flask_portal.py", app=flask.Flask("shop"))["app"])
-    else:
-        running = serving.asgi(run_example("fastapi_portal.py", app=fastapi.FastAPI())["app"])
+def flask_shop():
+    app = flask.Flask("shop")
+    app.secret_key, user = "k", type("User", (UserMixin,), {"id": 1, "account_id": "t"})()
+    LoginManager(app).request_loader(
+        lambda request: user if request.headers.get("Authorization") == "Bearer right" else None
+    )
+    run_example("flask_portal.py", app=app)
+    return serving.wsgi(app), run_example("flask_api.py", app=app)["api_tenant"]
+
+
+def fastapi_shop():
+    async def account_with_key(key):
+        return "t" if key == "right" else None
+
+    run_example("fastapi_portal.py", app=(app := fastapi.FastAPI()))
+    names = run_example("fastapi_api.py", app=app, account_with_key=account_with_key)
+    return serving.asgi(app), names["api_tenant"]
+
+
+@pytest.fixture(scope="module", params=[flask_shop, fastapi_shop], ids=["flask", "fastapi"])
+def shop(request):
+    running, api_tenant = request.param()
     with running as address:
-        yield address
+        yield address, api_tenant
+
+
+@pytest.fixture
+def server(shop):
+    return shop[0]
 
 
 @pytest.fixture
@@ -48,11 +72,21 @@ def use_smtp(site):
     return use
 
 
+def test_the_api_joins_the_frameworks_own_authentication(portal, shop):
+    portal.configure(api_tenant=shop[1])
+    headers = [{}, *({"Authorization": f"Bearer {key}"} for key in ("wrong", "right"))]
+    answers = [portal.browser(**one).get("/api/endpoints") for one in headers]
+    assert [one.status_code for one in answers] == [401, 401, 200]
+
+
 def test_a_database_that_is_down_gives_a_page(portal, tmp_path):
     customer = portal.customer()
     portal.configure(database=f"sqlite:///{tmp_path}/missing/db")
     page = customer.get("/webhooks/")
     assert (page.status_code, "problem on our side" in page.text) == (503, True)
+    portal.configure(api_tenant=lambda request: "t")
+    answer = customer.get("/api/endpoints")
+    assert (answer.status_code, "missing" in answer.text) == (503, False)
 
 
 def test_beside_flasks_extensions_and_under_a_variable_prefix(site, monkeypatch):

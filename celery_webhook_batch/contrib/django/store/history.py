@@ -154,13 +154,18 @@ class History:
         return later.exclude(batch__webhook_id=past.request.webhook_id).exists()
 
     def past_attempts(
-        self, named: Query, app_ids: Collection[str] | None = None, part: slice = slice(None)
+        self,
+        named: Query,
+        app_ids: Collection[str] | None = None,
+        part: slice = slice(None),
+        until: datetime | None = None,
     ) -> list[PastAttempt]:
         rows = BatchAttempt.objects.filter(
             Q(batch__in=_carrying(named.event_id))
             if named.event_id
             else Q(batch__webhook_id=named.webhook_id)
         )
+        rows = rows.filter(at__lte=until) if until else rows
         if app_ids is not None:
             rows = rows.filter(batch__app_id__in=list(map(to_column, app_ids)))
         found = rows.order_by("-at", "-pk").values_list(

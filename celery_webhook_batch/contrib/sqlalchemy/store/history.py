@@ -67,7 +67,11 @@ class History(Base):
         return bool(self._each(later.limit(1), links.position, request.positions))
 
     def past_attempts(
-        self, named: Query, app_ids: Collection[str] | None = None, part: slice = slice(None)
+        self,
+        named: Query,
+        app_ids: Collection[str] | None = None,
+        part: slice = slice(None),
+        until: datetime | None = None,
     ) -> list[PastAttempt]:
         a, b = self.t.attempts.c, self.t.requests.c
         query = self._attempts(
@@ -75,6 +79,7 @@ class History(Base):
         )
         carrying = a.batch_id.in_(self._carrying(named.event_id))
         query = query.where(carrying if named.event_id else b.webhook_id == named.webhook_id)
+        query = query.where(a.at <= until) if until else query
         if app_ids is not None:
             query = query.where(b.app_id.in_(list(map(rows.to_column, app_ids))))
         found = self.db.all(query.order_by(a.at.desc(), a.id.desc()).slice(part.start, part.stop))

@@ -1,0 +1,77 @@
+"""REST hooks, as tools such as Zapier use them. A subscription is an endpoint of single events."""
+
+import json
+from typing import Any
+
+from ...config import catalogue
+from ...formats import Recipient
+from ...hub import publishing, rendering
+from ...hub.errors import InvalidEndpoint, NotFound
+from ...hub.formats import format_choices
+from ...hub.validation import clean_fields
+from . import endpoint_calls
+from .calls import Call
+from .problems import invalid
+
+#: Tools name the URL differently.
+URL_FIELDS = ("target_url", "hookUrl", "url")
+_SAMPLES = 3
+#: For a pattern, so many of the newest events are looked at.
+_LOOKED_AT = 200
+
+
+def subscribe(call: Call) -> Any:
+    values = call.values
+    name = next((one for one in URL_FIELDS if values.get(one)), URL_FIELDS[0])
+    fields = {"url": values.get(name, ""), "event_types": _patterns(call)}
+    fields |= {one: values[one] for one in values.keys() - {"event", *URL_FIELDS}}
+    try:
+        return endpoint_calls.created(call, fields | {"envelope": False, "is_rest_hook": True})
+    except InvalidEndpoint as error:
+        raise invalid(
+            {name if key == "url" else key: text for key, text in error.problems.items()}
+        ) from None
+
+
+def unsubscribe(call: Call, app_id: str) -> None:
+    if not call.service.endpoint(app_id).is_rest_hook:
+        raise NotFound("There is no such endpoint.")
+    call.service.delete(app_id)
+
+
+def samples(call: Call) -> Any:
+    """The tenant's own newest events, or else the catalogue's examples."""
+    settings, patterns = call.hub.settings, _patterns(call)
+    name, offered = (
+        (call.values.get("format") or settings.default_format).lower(),
+        format_choices(settings, None),
+    )
+    if name not in offered:
+        raise invalid({"format": f"The format must be one of {', '.join(offered)}."})
+    types = (settings.event_types or {}).values()
+    events = _newest(call, patterns) or [
+        publishing.example_event(settings, None, one.name).decode()
+        for one in [one for one in types if catalogue.matches(patterns, one.name)][:_SAMPLES]
+    ]
+    recipient = Recipient(f"ep_{0:032x}", "", {}, call.service.tenant)
+    return [json.loads(rendering.as_json(settings, name, recipient, one)) for one in events]
+
+
+def _patterns(call: Call) -> list[str]:
+    try:
+        given = {"event_types": call.values["event"]}
+        patterns: list[str] = clean_fields(call.hub.settings, given, None)["event_types"]
+    except InvalidEndpoint as error:
+        raise invalid({"event": str(error)}) from None
+    if not patterns:
+        raise invalid({"event": "Name an event type, or * for all."})
+    return patterns
+
+
+def _newest(call: Call, patterns: list[str]) -> list[str]:
+    service = call.service
+    if len(patterns) == 1 and "*" not in patterns[0]:
+        return [one.body for one in service.events(event_type=patterns[0], limit=_SAMPLES)]
+    found = service.events(limit=_LOOKED_AT, length=1)
+    fitting = [one for one in found if catalogue.matches(patterns, one.event_type)]
+    return [one.body for its in fitting[:_SAMPLES] for one in service.events(text=its.event_id)]

@@ -1,0 +1,92 @@
+"""What surrounds every call: who makes it, whether another site did, and its errors."""
+
+import json
+import logging
+import re
+
+from ...base.concealing import conceals_variables
+from ...errors import WebhookBatchError
+from ..exchange import Project, Request, Response
+from ..reporting import conceal_body
+from . import openapi, poll_call, problems, reading
+from .calls import Call
+from .problems import Problem
+from .table import OPERATIONS, Operation
+
+logger = logging.getLogger(__name__)
+
+#: A mount passes these on, for each of `PATHS`.
+METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
+#: Each has the name of its first operation.
+PATHS = {
+    next(one.name for one in OPERATIONS if one.path == its.path): its.path for its in OPERATIONS
+}
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+
+@conceals_variables
+def serve(project: Project, name: str, request: Request) -> Response:
+    """`name` is that of its path in `PATHS`."""
+    conceal_body()
+    try:
+        with project.hub.reaching():
+            response = _answer(project, _operation(PATHS[name], request.method), request)
+    except Problem as problem:
+        response = problem.response()
+    except WebhookBatchError as error:
+        if (known := problems.for_customers(error)) is None:
+            logger.error("The API could not serve %r: %s", name, error)
+            text = "There is a problem on our side. Please try again in a while."
+            known = Problem(503, text, headers={"Retry-After": "30"})
+        response = known.response()
+    response.headers |= _HEADERS
+    return response
+
+
+def _operation(path: str, method: str) -> Operation:
+    found = {one.method: one for one in OPERATIONS if one.path == path}
+    if operation := found.get("GET" if method == "HEAD" else method):
+        return operation
+    allowed = ", ".join(found)
+    raise Problem(405, f"This address takes {allowed}.", headers={"Allow": allowed})
+
+
+def _answer(project: Project, operation: Operation, request: Request) -> Response:
+    if operation.name == "poll":
+        return poll_call.poll(project.hub, request)
+    settings = project.hub.settings
+    tenant = request.ask(settings.api_tenant) if settings.api_tenant else None
+    if tenant is None or tenant == "":
+        raise problems.unauthorized("You are not signed in, or your key is not valid.")
+    if operation.handler is None:
+        found = openapi.document(settings, settings.api_url or request.root(operation.path))
+    else:
+        if _may_be_forged(request):
+            text = "From a browser, call from this site, with Content-Type: application/json."
+            raise Problem(403, text)
+        read = reading.query_of if operation.method in ("GET", "DELETE") else reading.body_of
+        call = Call(project.hub, request, project.service(tenant), read(request, operation.takes))
+        # The mount's own prefix may have variable parts too.
+        values = {one: request.arguments[one] for one in re.findall(r"{(\w+)}", operation.path)}
+        found = operation.handler(call, **values)
+    if operation.gives is None:
+        return Response(operation.status)
+    return Response(operation.status, json.dumps(found), {"Content-Type": "application/json"})
+
+
+def _may_be_forged(request: Request) -> bool:
+    """Whether another site can have made a browser send it, with that browser's credentials.
+
+    A form cannot send JSON, and a script can only where CORS allows it, which is often too widely.
+    """
+    headers = request.headers
+    origin, site, has_cookie = (
+        headers.get("origin"),
+        headers.get("sec-fetch-site"),
+        "cookie" in headers,
+    )
+    if request.method == "POST" and (has_cookie or origin) and not reading.is_json(request):
+        return True
+    if site is None and origin:
+        return has_cookie and origin.partition("://")[2].lower() != headers.get("host", "").lower()
+    return has_cookie and site == "cross-site"

@@ -1,0 +1,391 @@
+"""The API for customers, with REST hooks, polling and verification."""
+
+import json
+import re
+import subprocess
+from html import unescape
+
+import pytest
+
+from celery_webhook_batch import Format, recover
+from celery_webhook_batch.testing import Receiver, Reply
+from celery_webhook_batch.web.api.table import OPERATIONS
+from harness.processes import wait_until
+from tests.support.docs import run_example
+
+from .support import api, portal, stuck  # noqa: F401
+
+JSON = {"Content-Type": "application/json"}
+MISSING = {"app_id": "ep_" + "0" * 32, "event_id": "evt_" + "0" * 32}
+
+
+def every_call(client, app_id, event_id, **options):
+    """With the least that each needs."""
+    for one in OPERATIONS:
+        needed = {"event_id": event_id, "event": "a"}
+        values = {name: needed[name] for name in one.takes.get("required", ())}
+        path = one.path.format(app_id=app_id, event_id=event_id)
+        given = {"params": values} if one.method in ("GET", "DELETE") else {"json": values}
+        yield one, client.request(one.method, path, **given | options)
+
+
+def fields_named(answer):
+    assert answer.headers["Content-Type"] == "application/problem+json"
+    return answer.status_code, [one["field"] for one in answer.json()["errors"]]
+
+
+def all_of(api, path, between=lambda: None, **query):
+    found, cursor = [], ""
+    while cursor is not None:
+        page = api.get(path, params={"limit": 2, "cursor": cursor, **query}).json()
+        found, cursor = found + page["data"], page["next"]
+        between()
+    return found
+
+
+class TestWhoCalls:
+    @pytest.mark.parametrize("is_set", [True, False])
+    def test_nobody_gets_in_unless_the_project_says_who_it_is(self, portal, api, stuck, is_set):
+        if is_set:
+            del api.headers["X-Key"]
+        else:
+            portal.configure(api_tenant=None)
+        api.cookies = portal.customer().cookies
+        assert {answer.status_code for _, answer in every_call(api, *stuck)} == {401}
+
+    @pytest.mark.parametrize("tenant", ["other", "T"])
+    def test_another_tenants_id_answers_as_a_missing_one(self, portal, api, stuck, tenant):
+        before, api.headers["X-Key"] = portal.hub.store.endpoints_of("t"), tenant
+        pairs = zip(every_call(api, *stuck), every_call(api, **MISSING), strict=True)
+        for (operation, theirs), (_, missing) in pairs:
+            assert (theirs.status_code, theirs.text) == (missing.status_code, missing.text)
+            assert (theirs.status_code == 404) == ("{" in operation.path), operation.name
+        assert api.get("events", params={"endpoint": stuck[0]}).status_code == 404
+        assert portal.hub.store.endpoints_of("t") == before
+
+    def test_a_cookie_lets_no_other_site_act_or_read(self, portal, api, stuck):
+        del api.headers["X-Key"]
+        api.cookies["key"], pause = "t", f"endpoints/{stuck[0]}/pause"
+        for options in [
+            {},
+            {"data": {"a": "b"}},
+            {"content": "{}", "headers": {"Content-Type": "text/plain; application/json"}},
+            {"json": {}, "headers": {"Origin": "https://other.example"}},
+            {"json": {}, "headers": {"Origin": "null"}},
+            {"json": {}, "headers": {"Sec-Fetch-Site": "cross-site", "Authorization": "x"}},
+        ]:
+            assert api.post(pause, **options).status_code == 403
+        from_elsewhere = {"Sec-Fetch-Site": "cross-site"}
+        assert api.get(f"endpoints/{stuck[0]}/secret", headers=from_elsewhere).status_code == 403
+        assert portal.service().health(stuck[0]).state == "failing"
+        own = api.post(pause, json={}, headers={"Origin": portal.address})
+        assert own.json()["health"]["state"] == "paused"
+
+
+class TestEndpointCalls:
+    def test_no_answer_has_a_credential_and_what_was_shown_can_be_sent_back(
+        self, portal, api, authority
+    ):
+        pem = authority.issue_cert("a").private_key_and_cert_chain_pem.bytes().decode()
+        client = {"client_id": "me", "client_secret": "hunter2", "params": {"pin": "hunter2"}}
+        client["token_url"] = "https://127.0.0.1:1/token?key=hunter2"
+        given = {"url": "https://127.0.0.1:1/a?key=hunter2", "headers": {"X-Key": "hunter2"}}
+        made = api.post("endpoints", json=given | {"oauth2": client, "client_cert": pem})
+        others = [
+            {"url": "https://me:hunter2@127.0.0.1:1/"},
+            {"url": "https://127.0.0.1:1/hunter2", "format": "slack"},
+        ]
+        texts = [made.text, *(api.post("endpoints", json=one).text for one in others)]
+        app_id, secret, [event_id] = made.json()["id"], made.json()["secret"], portal.publish(1)
+        portal.deliver(1)
+        before = portal.service().endpoint(app_id)
+        assert (made.status_code, made.json()["url"], secret) == (
+            201,
+            "https://127.0.0.1:1/a?***",
+            before.secret,
+        )
+        shown = {name: made.json()[name] for name in ("url", "headers", "oauth2", "client_cert")}
+        shown["headers"]["X-More"], shown["oauth2"]["scope"] = "1", "read"
+        assert api.patch(f"endpoints/{app_id}", json=shown).status_code == 200
+        after = portal.service().endpoint(app_id)
+        assert (after.url, after.client_cert) == (before.url, before.client_cert)
+        assert (after.headers, after.oauth2) == (
+            before.headers | {"X-More": "1"},
+            before.oauth2 | {"scope": "read"},
+        )
+        assert fields_named(
+            api.patch(f"endpoints/{app_id}", json={"url": "https://b.example/a?***"})
+        ) == (422, ["url"])
+
+        for operation in sorted(OPERATIONS, key=lambda one: one.method == "DELETE"):
+            if operation.name not in ("get_secret", "rotate_secret"):
+                path = operation.path.format(app_id=app_id, event_id=event_id)
+                texts.append(api.request(operation.method, path).text)
+                assert secret not in texts[-1], operation.name
+        assert not any(word in "".join(texts) for word in ("hunter2", "PRIVATE KEY"))
+
+    def test_a_private_key_never_leaves(self, portal, api):
+        app_id = portal.add_endpoint()
+        assert api.get(f"endpoints/{app_id}/secret").json()["secret"] == portal.receiver.secret
+        rotated = api.post(
+            f"endpoints/{app_id}/rotate_secret", json={"ed25519": "true", "grace": "60"}
+        )
+        assert (bool(rotated.json()["old_secrets_end"]), "whs" in rotated.text) == (True, False)
+        key = api.get(f"endpoints/{app_id}/secret").json()
+        assert key == {"secret": None, "public_key": portal.service().endpoint(app_id).public_key}
+
+    def test_a_create_is_safe_to_repeat(self, portal, api, beside):
+        def create(url="https://a.example", key="k", tenant="t"):
+            return api.post(
+                "endpoints", json={"url": url}, headers={"Idempotency-Key": key, "X-Key": tenant}
+            )
+
+        answers = [one.result() for one in [beside(create) for _ in range(4)]]
+        assert (
+            len({(one.status_code, one.json()["id"], one.json()["secret"]) for one in answers}) == 1
+        )
+        assert fields_named(create("https://b.example")) == (422, ["Idempotency-Key"])
+        assert (create(tenant="other").status_code, len(portal.service().endpoints())) == (201, 1)
+
+    @pytest.mark.parametrize(
+        ("body", "fields"),
+        [
+            ({}, ["url"]),
+            ({"url": "http://10.0.0.1", "rate_limit": "0/s"}, ["url", "rate_limit"]),
+            ({"url": {"a": 1}, "envelope": "perhaps", "kind": "pull"}, ["url", "envelope", "kind"]),
+            ({"url": "https://a.example", "metadata": {}, "tenant": "x"}, ["metadata", "tenant"]),
+            ({"url": "https://a.example", "oauth2": {"scope": "\0"}}, ["oauth2"]),
+            ({"kind": "poll", "url": "https://a.example"}, ["url"]),
+        ],
+    )
+    def test_an_error_names_the_field(self, api, body, fields):
+        assert fields_named(api.post("endpoints", json=body)) == (422, fields)
+
+    def test_a_body_that_cannot_be_right_is_refused(self, api):
+        for status, content, headers in [
+            (413, json.dumps({"description": "x" * 300_000}), JSON),
+            (400, "[" * 100_000, JSON),
+            (400, '{"filter":' + "[" * 20 + "]" * 20 + "}", JSON),
+            *((400, one, JSON) for one in ("{", "[]", '{"url": NaN}', b"\xff", "9" * 5000)),
+            (415, "url=x", {"Content-Type": "application/x-www-form-urlencoded"}),
+            (411, iter([b"{}"]), JSON),
+        ]:
+            answer = api.post(
+                "endpoints", content=content, headers=headers | {"Connection": "close"}
+            )
+            assert fields_named(answer) == (status, [])
+        typed = '\ufeff{"url": " https://a.example ", "envelope": "False", '
+        typed += '"rate_limit": 5, "event_types": "a, b"}'
+        made = api.post(
+            "endpoints", content=typed, headers={"Content-Type": "Application/JSON; charset=utf-8"}
+        ).json()
+        assert (made["url"], made["envelope"], made["event_types"]) == (
+            "https://a.example",
+            False,
+            ["a", "b"],
+        )
+        assert api.put(f"endpoints/{made['id']}").headers["Allow"] == "GET, PATCH, DELETE"
+
+    def test_a_limit_says_when_to_come_back(self, portal, api, limited, monkeypatch):
+        monkeypatch.setattr(limited, "most_endpoints", 1)
+        monkeypatch.setattr(limited, "limits", dict.fromkeys(limited.limits, (1, 60)))
+        test = f"endpoints/{portal.add_endpoint()}/send_test"
+        assert api.post(test).json()["status"] == 200
+        refused = [api.post(test), api.post("endpoints", json={"url": "https://a.example"})]
+        assert [(one.status_code, one.headers["Retry-After"]) for one in refused] == [
+            (429, "60"),
+            (429, "3600"),
+        ]
+
+    def test_from_a_disabling_to_a_dismissal(self, portal, api):
+        def act(action, **body):
+            return api.post(f"endpoints/{app_id}/{action}", json=body).json()
+
+        app_id = portal.add_endpoint()
+        portal.receiver.respond = lambda one: 422 if b"poison" in one.body else 200
+        act("disable")
+        first, bad, _ = portal.publish(1, "poison", 3)
+        assert (act("send_test")["status"], act("enable", catch_up=True)["health"]["waiting"]) == (
+            409,
+            3,
+        )
+        wait_until(
+            lambda: (
+                portal.deliver()
+                and api.get(f"endpoints/{app_id}").json()["health"]["refused_event_id"]
+            )
+        )
+        assert (act("skip", event_id=bad)["health"]["set_aside"], portal.deliver()) == (1, [1, 3])
+        assert act("recover") == {"total": 1, "remaining": 1, "refused": 0}
+        portal.deliver()
+        assert api.get(f"endpoints/{app_id}/recovery").json()["refused"] == 1
+        assert act("dismiss", event_id=bad)["health"]["set_aside"] == 0
+        act("send_again", event_id=first)
+        assert portal.deliver() == [1, 3, 1]
+        assert api.get(f"events/{bad}").json()["deliveries"] == {app_id: "dismissed"}
+        assert (
+            sum(
+                one["delivered"]
+                for one in api.get(f"endpoints/{app_id}/activity").json()["periods"]
+            )
+            == 3
+        )
+        assert (api.delete(f"endpoints/{app_id}").status_code, all_of(api, "endpoints")) == (
+            204,
+            [],
+        )
+
+    def test_a_count_that_is_unknown_is_null(self, portal, api, stuck):
+        portal.site.redis.kill()
+        assert api.get(f"endpoints/{stuck[0]}").json()["health"]["waiting"] is None
+        answer = api.post(f"endpoints/{stuck[0]}/retry")
+        assert (answer.status_code, "Redis" in answer.text) == (503, False)
+
+
+class TestLists:
+    def test_each_item_comes_once_whatever_changes_between_pages(self, portal, api):
+        portal.configure(event_types=list("edcba"), retry_base=0.001, retry_max=0.001)
+        app_ids, ids = [portal.add_endpoint() for _ in range(5)], portal.publish(*range(5))
+        assert [one["name"] for one in all_of(api, "event-types")] == list("abcde")
+        assert [one["id"] for one in all_of(api, "events", lambda: portal.publish("new"))] == ids[
+            ::-1
+        ]
+        portal.receiver.fail(503)
+        portal.deliver(1)
+        attempts = all_of(api, f"events/{ids[0]}/attempts", lambda: portal.deliver(1))
+        assert sorted(one["endpoint"] for one in attempts) == sorted(app_ids)
+        doomed = iter(app_ids[1::2] + app_ids[:1])
+        listed = all_of(api, "endpoints", lambda: portal.service().delete(next(doomed)))
+        assert [one["id"] for one in listed] == app_ids
+
+    def test_events_are_found_and_a_large_one_is_whole_at_its_own_address(self, portal, api):
+        portal.add_endpoint()
+        seven, _, large = portal.publish({"order": 7}, {"order": 70}, "x" * 30_000)
+        [found] = all_of(api, "events", words="Order 7", state=" Waiting", api_key="passed over")
+        assert (found["id"], found["data"]) == (seven, {"order": 7})
+        assert "data" not in all_of(api, "events")[0]
+        assert len(api.get(f"events/{large}").json()["data"]) == 30_000
+        assert api.get("events?until=2020-01-01T00:00:00+02:00").json()["data"] == []
+        for name, value in [
+            ("since", "soon"),
+            ("limit", 101),
+            ("cursor", "x"),
+            ("state", "lost"),
+            ("words", "x" * 1001),
+        ]:
+            assert fields_named(api.get("events", params={name: value})) == (422, [name])
+
+
+class TestRestHooks:
+    @pytest.mark.parametrize("its_format", ["standard", "flat"])
+    def test_a_sample_has_the_shape_that_is_sent(self, portal, api, its_format):
+        flat = {"flat": Format(lambda event, _: {"id": event["id"], **event["data"]}, batch=True)}
+        portal.configure(
+            event_types={"a": {"example": {"n": 0}}, "b": ""},
+            formats=flat,
+            default_format=its_format,
+        )
+        [example] = api.get("hooks/samples", params={"event": "a"}).json()
+        with Receiver(verify=False) as zap:
+            made = api.post("hooks", json={"hookUrl": f"{zap.url}/hunter2", "event": "A"})
+            assert (made.status_code, "hunter2" in made.text) == (201, False)
+            portal.publish(*({"n": n} for n in range(4)))
+            portal.deliver()
+            sent = [json.loads(one.body) for one in zap.requests]
+        for event in ("a", "*"):
+            assert api.get("hooks/samples", params={"event": event}).json() == sent[:0:-1]
+        assert example.keys() == sent[0].keys()
+        assert api.delete(f"hooks/{portal.add_endpoint()}").status_code == 404
+        assert api.delete(f"hooks/{made.json()['id']}").status_code == 204
+        assert fields_named(api.post("hooks", json={"event": "c", "url": "x"})) == (422, ["event"])
+        assert fields_named(api.post("hooks", json={"event": "a"})) == (422, ["target_url"])
+
+    @pytest.mark.parametrize("is_chosen", [False, True])
+    def test_a_410_deletes_a_subscription_only_if_the_project_chooses(self, portal, api, is_chosen):
+        portal.configure(delete_gone_hooks=is_chosen)
+        with Receiver(verify=False, respond=lambda _: 410) as zap:
+            api.post("hooks", json={"target_url": zap.url, "event": "a"})
+            ordinary = portal.add_endpoint(url=zap.url)
+            portal.publish(1)
+            portal.deliver()
+        recover()
+        left = [(one["id"], one["health"]["state"]) for one in all_of(api, "endpoints")]
+        assert (left[-1], len(left)) == ((ordinary, "gone"), 1 if is_chosen else 2)
+
+
+class TestPollingOverHttp:
+    def test_the_docs_poller_needs_only_its_secret(self, portal, api):
+        made = api.post("endpoints", json={"kind": "poll"}).json()
+        assert (made["url"], made["health"]["state"]) == (None, "unpolled")
+        portal.publish(*range(120), 10**30, "\ud83d")
+        portal.configure(api_tenant=None)
+        got, rounds = [], iter([1, 1, 1, 1, 0])
+        names = {"API_URL": f"{portal.address}/api", "SECRET": made["secret"], "PAUSE": 0}
+        run_example("poller.py", **names, store=got.extend, keep_going=lambda: next(rounds))
+        assert [one["data"] for one in got] == [*range(120), 10**30, "\ud83d"]
+        assert portal.service().health(made["id"]).waiting == 0
+
+    def test_only_the_secret_of_one_that_polls_gets_in(self, portal, api):
+        def poll(token, **body):
+            return api.post("poll", json=body, headers={"Authorization": f"bearer {token}"})
+
+        secret = api.post("endpoints", json={"kind": "poll"}).json()["secret"]
+        portal.add_endpoint()
+        portal.publish(1, 2)
+        assert {poll(one).status_code for one in (portal.receiver.secret, secret[:-4], "t")} == {
+            401
+        }
+        first = poll(secret, limit="1").json()
+        assert (len(first["events"]), first["has_more"]) == (1, True)
+        assert fields_named(poll(secret, ack=first["cursor"][1:])) == (422, ["ack"])
+
+    def test_the_portal_adds_one_and_its_curl_line_works(self, portal, api):
+        customer = portal.customer()
+        assert "Add one that polls" in customer.read("home")
+        form = {"form_token": customer.token, "description": "Nightly"}
+        page = customer.post("/webhooks/endpoints/new/?kind=poll", data=form).text
+        assert all(one in page for one in ("has not polled yet", "Bearer $SECRET"))
+        [made], [event_id] = portal.service().endpoints(), portal.publish(1)
+        assert "Saved." in customer.fill_in("edit", made.app_id, description="Hourly")
+        line = unescape(
+            re.search(r'id="curl">(.*?)</pre>', customer.html("secret", made.app_id), re.S)[1]
+        )
+        polled = json.loads(subprocess.check_output(f"{line} --silent --noproxy '*'", shell=True))
+        assert [one["id"] for one in polled["events"]] == [event_id]
+        api.post(
+            "poll",
+            json={"ack": polled["cursor"]},
+            headers={"Authorization": f"Bearer {made.secret}"},
+        )
+        assert "Acknowledged" in customer.read("event", event_id)
+        assert "It last polled" in customer.read("home")
+
+
+def test_a_url_is_verified_from_the_portal_or_the_api(portal, api):
+    portal.configure(verify_urls=True)
+    customer, answer = portal.customer(), run_example("challenge.py")["answer_challenge"]
+    with Receiver(verify=False) as server:
+        text = customer.fill_in("add", url=server.url)
+        assert all(
+            one in text
+            for one in ("Not verified", "webhook-challenge-response", "Verify the URL now")
+        )
+        [made], _ = portal.service().endpoints(), portal.publish(1)
+        assert "not verified yet: the response's" in customer.press("act", made.app_id, "verify")
+        assert api.post(f"endpoints/{made.app_id}/verify").json()["verified"] is False
+        assert "There is no such page" in customer.press("act", made.app_id, "waive")
+
+        guide = re.search(r'id="challenge".*?<pre>(.*?)</pre>', customer.html("verifying"), re.S)[1]
+        names = {
+            "secret": made.secret,
+            "headers": {"webhook-challenge": "x"},
+            "response_headers": {},
+        }
+        exec(unescape(guide), names)
+        assert names["response_headers"] == answer(made.secret, names["headers"])
+        server.respond = lambda one: Reply(204, headers=answer(made.secret, one.headers) or {})
+        assert "The URL is verified." in customer.press("act", made.app_id, "verify")
+        portal.deliver()
+        assert [one["data"] for one in server.events()] == [1]
+        moved = api.patch(f"endpoints/{made.app_id}", json={"url": f"{server.url}/new"}).json()
+        assert (moved["verified"], moved["health"]["state"]) == (False, "unverified")
