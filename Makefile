@@ -13,7 +13,7 @@ shop: .venv-demo/.ready
 test: export EXAMPLES_RUN = $(CURDIR)/.venv/examples-run
 test: lint
 	@rm -f $(EXAMPLES_RUN)
-	@$(DEV)/python -m harness.system redis
+	@$(DEV)/python -m harness.system redis curl
 	$(DEV)/pytest -n 3
 	$(DEV)/pytest tests/intake/django_plain
 	$(DEV)/pytest tests/contrib/django_app

@@ -9,6 +9,7 @@ import sys
 #: The commands that will do, and the package that has one.
 PROGRAMS = {
     "chromium": (["chromium", "chromium-browser"], {"": "chromium"}),
+    "curl": (["curl"], {"": "curl"}),
     "mariadb": (["mariadbd", "/usr/sbin/mariadbd"], {"brew": "mariadb", "": "mariadb-server"}),
     "pgbouncer": (["pgbouncer", "/usr/sbin/pgbouncer"], {"": "pgbouncer"}),
     "postgresql": (["/usr/lib/postgresql/*/bin/initdb", "initdb"], {"": "postgresql"}),

@@ -12,6 +12,7 @@ from openapi_spec_validator import validate
 
 from celery_webhook_batch.base.outcome import Outcome
 from celery_webhook_batch.cli.webhooks import webhooks
+from harness.processes import Process
 
 from .support import api, portal  # noqa: F401
 
@@ -89,13 +90,14 @@ class TestOpenApi:
             "--seed",
             1,
             "--max-examples",
-            10,
+            25,
             "--checks",
             CHECKS,
             "--phases",
             "examples,coverage,fuzzing",
         ]
         command += ["-H", "X-Key: t", "-H", f"Authorization: Bearer {secret}", "--no-color"]
-        run = portal.site.process(command, cwd=portal.site.folder)
+        folder = portal.site.folder
+        run = portal.site.enter_context(Process(command, folder / "schemathesis.log", cwd=folder))
         run.check(500)
         assert re.search(r"Tested: \d\d", run.output())

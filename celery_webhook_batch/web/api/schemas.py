@@ -43,10 +43,13 @@ TEXT, TIME, _COUNT = of("string"), of("string", format="date-time"), of("integer
 STATE = of("string", enum=list(get_args(State)))
 PAGING = {"cursor": TEXT, "limit": of("integer", minimum=1, maximum=100, default=50)}
 
+URL = "https://example.com/webhooks"
 _KEEPS = "`***` stands for a stored value, and keeps it."
 #: What a customer sets.
 FIELDS = {
-    "url": of("string null", "Any part that may be a credential is given back as `***`."),
+    "url": of(
+        "string null", "Any part that may be a credential is given back as `***`.", examples=[URL]
+    ),
     "description": of("string null", maxLength=255),
     "event_types": of("array null", "Such as `order.*`. Empty means all.", items=TEXT),
     "filter": of("object null", 'Only events whose data has these values: `{"shop.id": [7, 9]}`.'),

@@ -36,7 +36,8 @@ def _flag(description: str) -> Schema:
 
 
 _ONE_EVENT = taking("event_id", event_id=TEXT)
-_EVENT = of("string", "An event type, or a pattern such as `order.*`.")
+_EVENT = of("string", "An event type, or a pattern such as `order.*`.", examples=["*"])
+_HOOK_URL = of("string", "Its URL. Give one of these three.", examples=[schemas.URL])
 
 OPERATIONS = [
     Operation(
@@ -133,7 +134,7 @@ OPERATIONS = [
         hook_calls.subscribe,
         taking(
             "event", event=_EVENT,
-            **dict.fromkeys(hook_calls.URL_FIELDS, of("string", "Its URL. Give one of these.")),
+            **dict.fromkeys(hook_calls.URL_FIELDS, _HOOK_URL),
             **{name: FIELDS[name] for name in ("description", "filter", "format")},
         ),
         ref("NewEndpoint"), 201,
