@@ -1,6 +1,5 @@
 """The buttons on an endpoint's page: when each applies, what it warns of, and what it did."""
 
-import uuid
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -45,8 +44,7 @@ def count_of_events(count: int) -> str:
 
 def is_confirmed_first(hub: Context, token: str | None) -> bool:
     """Each page that asks for a confirmation has a new token, which a double click sends twice."""
-    own = uuid.uuid4().hex
-    return not token or hub.store.first_value(digest("confirmation", token), own) == own
+    return not token or hub.store.is_first(digest("confirmation", token))
 
 
 def when_sent(service: Service, app_id: str) -> str:

@@ -120,15 +120,17 @@ class EndpointFacts:
 
     @property
     def stop(self) -> Hold | None:
-        """The hold that enabling or resuming ends."""
+        """Whether a person or a 410 has stopped it. Enabling or resuming ends that."""
         if not self.enabled:
             return "disabled"
         return "operator" if self.paused_by else "gone" if self.gone_at else None
 
     @property
     def hold(self) -> Hold | None:
-        """Why no worker sends it anything."""
-        return self.stop or ("poll" if self.polls else "unverified" if self.is_unverified else None)
+        """Why no worker sends it anything. Of several reasons, the one that a ping obeys too."""
+        if self.enabled and (self.polls or self.is_unverified):
+            return "poll" if self.polls else "unverified"
+        return self.stop
 
     def live_secrets(self) -> list[str]:
         """Newest first."""

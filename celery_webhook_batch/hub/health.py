@@ -214,6 +214,8 @@ def _of_a_poller(hub: Context, endpoint: EndpointFacts, tally: Tally) -> Health:
         state = "late" if waited > _LATE_FOR_A_POLLER else "healthy"
         ago = span(max((now - endpoint.polled_at).total_seconds(), 0))
         why = tr("It last polled {time} ago.", time=ago)
+        if state == "late":
+            why = sentences(why, tr("The oldest waiting event is {age} old.", age=span(waited)))
     then = tr_count(
         "Its events wait until it acknowledges them. "
         "If it does not poll for {count} day, it is disabled.",
@@ -251,11 +253,14 @@ def _health(
     if pause == "operator":
         why = tr("It was paused by {who}.", who=_who(endpoint.paused_by, staff))
         then = tr("New events are kept, and are sent in order once it is resumed.")
-        return health("paused", why, then)
+        unverified = tr("This endpoint gets no event until its URL is verified.")
+        return health("paused", why, sentences(then, unverified if endpoint.is_unverified else ""))
     if pause == "gone":
         why = tr("It answered 410 Gone, which asks for no more requests.")
         then = tr("New events are kept, and are sent in order once it is resumed or changed.")
         return health("gone", why, then)
+    if endpoint.polls and endpoint.last_error:
+        return health("late", sentences(counts.why, failed(endpoint.last_error)), tr(_KEPT))
     if endpoint.is_unverified:
         why = tr("It gets no events until its URL has answered a challenge.")
         wait = (endpoint.challenge_due_at - hub.store.now()).total_seconds()

@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from ..base.concealing import conceals_variables
 from ..base.entries import Row
+from ..base.text import printable
 from ..buffer.window import Fate
 from ..delivery.composing import Unrenderable
 from ..delivery.hub import Room
-from ..errors import WrongState
+from ..errors import ConfigurationError, WrongState
 from ..formats import Recipient
 from . import cursors, feeding, poll_secrets, rendering
 from .context import Context
@@ -66,7 +67,12 @@ def poll(
         names_tenants=bool(endpoint.all_tenants),
     )
     events, has_more = feeding.next_events(hub, [room])[endpoint.app_id]
-    given = dict(_in_its_format(hub, endpoint, events))
+    try:
+        given = dict(_in_its_format(hub, endpoint, events))
+    except ConfigurationError as error:
+        _note_error(hub, endpoint, printable(str(error)))
+        raise
+    _note_error(hub, endpoint, None)
     cursor = cursors.of(endpoint.app_id, list(given)) if given else None
     return Polled(list(given.values()), cursor, has_more or len(given) < len(events))
 
@@ -77,19 +83,30 @@ def _note(hub: Context, app_id: str, acknowledged: Sequence[Row]) -> EndpointRec
         old = locked(hub, app_id)  # So that two pollers do not both record one cursor.
         new = replace(old, polled_at=now, silent_since=now)
         store.update_endpoints([(old, new)], by_person=False)
-        if acknowledged:
-            feeding.settle(hub, [Fate(app_id, row, "delivered") for row in acknowledged])
-        if acknowledged and hub.settings.history:
-            _record(hub, app_id, acknowledged)
+        fates = [Fate(app_id, row, "delivered") for row in acknowledged]
+        left = feeding.settle(hub, fates)
+        if hub.settings.history and (settled := [one.row for one in fates if one not in left]):
+            _record(hub, new, settled)
     return new
 
 
-def _record(hub: Context, app_id: str, rows: Sequence[Row]) -> None:
+def _note_error(hub: Context, endpoint: EndpointRecord, error: str | None) -> None:
+    """For its health."""
+    if error != endpoint.last_error:
+        with hub.store.atomic():
+            for old in hub.store.lock_endpoints([endpoint.app_id], wait=False):
+                hub.store.update_endpoints([(old, replace(old, last_error=error))], by_person=False)
+
+
+def _record(hub: Context, endpoint: EndpointRecord, rows: Sequence[Row]) -> None:
     """As one request, whose id is the same when the acknowledgement is repeated."""
+    app_id = endpoint.app_id
     webhook_id, now = f"msg_{digest(app_id, *map(str, rows))}", hub.store.now()
     if hub.store.past_requests([webhook_id]):
         return
-    held, _ = hub.store.hold_events([one.event_id for one in rows])
+    events = hub.store.events([one.event_id for one in rows])  # A cursor can be made up.
+    own = [one.event_id for one in events if endpoint.all_tenants or one.tenant == endpoint.tenant]
+    held, _ = hub.store.hold_events(own)
     if positions := [held[one.event_id] for one in rows if one.event_id in held]:
         request = Request(
             webhook_id, app_id, "", len(positions), positions, int(1000 * now.timestamp())

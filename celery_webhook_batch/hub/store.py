@@ -317,11 +317,8 @@ class Chores(Protocol):
     def tombstones(self, since: datetime) -> list[Tombstone]:
         """Those that last until then or later."""
 
-    def first_value(self, key: str, value: str) -> str:
-        """What the first caller of the last day gave, once its transaction has ended.
-
-        Each is at most 32 characters.
-        """
+    def is_first(self, key: str) -> bool:
+        """True for one caller in a day. Others wait until that one's transaction has ended."""
 
     def take_turn(self, key: str, most: int, seconds: float) -> bool:
         """Count an action, unless `most` with this key were counted in that time."""

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, Generic, TypeVar
@@ -201,12 +201,12 @@ class TenantService(ABC, Generic[E, R]):
         """Have the events that were set aside wait again. Returns how many."""
         hub, endpoint = self._hub, require_enabled(self._record(app_id))
         with self._turn("recoveries"):
-            try:
-                if endpoint.polls and (count := hub.store.send_again(app_id)):
+            with suppress(WrongState):
+                if not endpoint.polls:
+                    return operations.replay(app_id, app=hub.runtime.celery_app).events
+                if count := hub.store.send_again(app_id):
                     return count
-                return operations.replay(app_id, app=hub.runtime.celery_app).events
-            except WrongState:
-                raise WrongState(tr("No events are set aside.")) from None
+            raise WrongState(tr("No events are set aside."))
 
     def rotate_secret(
         self,

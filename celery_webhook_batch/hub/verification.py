@@ -9,7 +9,7 @@ from ..formats import chat
 from .context import Context
 from .endpoint_record import REQUEST_FIELDS, EndpointRecord
 
-#: An endpoint has these only until it is verified.
+#: Verifying an endpoint clears these.
 FIELDS = ("challenge_due_at", "challenges", "silent_since", "last_error")
 
 

@@ -25,7 +25,7 @@ from ..runtime.flushing import settle_here
 from ..runtime.reporting import Reporter
 from .common import known_app, runtime_of
 
-_UNREACHABLE = {"disabled": "is disabled", "unverified": "is not verified", "poll": "polls"}
+_UNREACHABLE = {"disabled": "is disabled", "unverified": "has an unverified URL", "poll": "polls"}
 
 
 def _act(action: str, runtime: Runtime, app_id: str, **arguments: Argument) -> Change:
@@ -35,12 +35,20 @@ def _act(action: str, runtime: Runtime, app_id: str, **arguments: Argument) -> C
     return change
 
 
+def _hold_of(runtime: Runtime, app_id: str) -> str:
+    hub = runtime.routes.hub_of(app_id)
+    stored = hub.endpoints([app_id]).get(app_id) if hub else None
+    return (stored and stored.hold) or ""
+
+
 def pause(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Stop sending. Events still arrive, and wait."""
     runtime, name = known_app(app_id, app)
     hub = runtime.routes.hub_of(name)
     if hub and not hub.set_paused(name, True):
         raise WrongState(f"App {name!r} is paused; `resume` sends its events.")
+    if _hold_of(runtime, name) == "poll":
+        return Change(name, paused=True)
     change = _act("pause", runtime, name, mirrored=bool(hub))
     Reporter().paused(name, "operator")
     return change
@@ -51,6 +59,12 @@ def resume(app_id: AppId, *, app: Celery | None = None) -> Change:
     runtime, name = known_app(app_id, app)
     hub = runtime.routes.hub_of(name)
     was_held = hub and hub.set_paused(name, False)
+    if (hold := _hold_of(runtime, name)) in _UNREACHABLE:
+        if not was_held:
+            raise WrongState(
+                f"App {name!r} {_UNREACHABLE[hold]}, and resuming does not change that."
+            )
+        return Change(name, paused=hold != "poll")
     change = _act("resume_or_retry" if was_held else "resume", runtime, name)
     if hub:
         runtime.wake(runtime.window.poke([name]))
@@ -81,6 +95,8 @@ def replay(app_id: AppId, *, app: Celery | None = None) -> Change:
     runtime, name = known_app(app_id, app)
     confirmed = 0
     if (hub := runtime.routes.hub_of(name)) and (confirmed := hub.replay(name)):
+        if _hold_of(runtime, name) == "poll":
+            return Change(name, events=confirmed)
         runtime.wake(runtime.window.poke([name]))
     for append in runtime.prepared_events.in_doubt(name):
         [result] = runtime.appender.append([append], admitted=True)

@@ -223,7 +223,16 @@ def _apps(runtime: Runtime) -> Iterator[Finding]:
             "If these are tenants, send their events with `publish` or `publish_on`.",
             lambda one: one.last_error == NO_ENDPOINT and one.app_id in own,
         ),
-        ("Paused", "See why with `webhooks status`, then `resume`.", lambda one: one.paused_reason),
+        (
+            "Paused",
+            "See why with `webhooks status`, then `resume`.",
+            lambda one: one.paused_reason not in (None, "poll", "unverified"),
+        ),
+        (
+            "Polling, and so never given the events of `buffer_event` that wait for them",
+            "See them with `webhooks peek`, and use `publish` for these endpoints.",
+            lambda one: one.paused_reason == "poll" and one.bytes,
+        ),
         (
             "Blocked by an event that the endpoint refuses",
             "See it with `webhooks status`. `skip` it, or set set_aside_after.",

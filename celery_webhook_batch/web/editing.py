@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ..base.language import tr, tr_later
 from ..config.credentials import OAUTH2_KEYS
 from ..config.settings import Settings
+from ..formats import chat
 from ..hub.encryption import UNREADABLE
 from ..hub.endpoint_record import EndpointRecord
 from ..hub.formats import guide
@@ -111,7 +112,9 @@ def masked(url: str) -> str:
 
 def has_secret_path(settings: Settings, endpoint: EndpointRecord) -> bool:
     """Whoever has a chat's URL, or a REST hook's, can post to it."""
-    return bool(endpoint.is_rest_hook) or guide(settings, endpoint.format_name).signature == "none"
+    is_a_chat = any(endpoint.host_of_url in hosts for hosts in chat.HOSTS.values())
+    is_unsigned = guide(settings, endpoint.format_name).signature == "none"
+    return bool(is_a_chat or is_unsigned or endpoint.is_rest_hook)
 
 
 def as_json(value: object) -> str:

@@ -71,3 +71,8 @@ class Project:
         service.most_endpoints = self.limited_by.most_endpoints
         service.limits = self.limited_by.limits
         return service
+
+
+def is_nobody(tenant: object) -> bool:
+    """For what a project's function returns, as in `user.is_authenticated and user.account_id`."""
+    return tenant is None or tenant is False or tenant == ""

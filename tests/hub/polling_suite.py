@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 from celery_webhook_batch import Format, WrongState, buffer_event, flush_app, operations, recover
+from celery_webhook_batch.base.entries import Row
 from celery_webhook_batch.delivery.composing import Unrenderable
 from celery_webhook_batch.hub import cursors, erasing, polling, searching
 from celery_webhook_batch.hub.errors import InvalidEndpoint
@@ -82,6 +83,13 @@ class TestPolling:
             poller.fetch(other.cursor)
         assert poller.fetch() == [1]
 
+    def test_a_made_up_cursor_leaves_another_tenants_history_alone(self, hub, store, poller):
+        Service(hub, "other").create(kind="poll")
+        [theirs] = publish(hub, 1, tenant="other")
+        poller.fetch(cursors.of(poller.app_id, [Row(theirs, 0)]))
+        assert store.past_attempts(searching.id_query(theirs)) == []
+        assert list(store.states(theirs).values()) == ["waiting"]
+
     def test_two_pollers_lose_nothing(self, hub, store, poller, beside):
         twins = [copy.copy(poller) for _ in range(2)]
         publish(hub, *range(60))
@@ -107,10 +115,14 @@ class TestPolling:
             "cmdstat_config|resetstat",
             "cmdstat_config",
         }
+        operations.pause(app_id)
+        operations.resume(app_id)
         recover()
         assert (site.redis.client.keys(f"*{app_id}*"), site.queued()) == ([], [])
         assert operations.statuses() == []
         site.redis.kill()
+        with pytest.raises(WrongState, match="No events are set aside"):
+            service.replay(app_id)
         assert (poller.drain(), poller.health.state) == ([1], "healthy")
 
     def test_types_filters_recovery_and_erasure_apply(self, site, hub, store):
@@ -134,6 +146,7 @@ class TestPolling:
         assert patient.fetch() == quick.fetch() == ["t:10"]
         with pytest.raises(Unrenderable):
             patient.fetch(patient.cursor)
+        assert (patient.health.state, "sender's side" in patient.health.why) == ("late", True)
         assert quick.fetch(quick.cursor) + quick.drain() == ["t:5"]
         assert (quick.health.set_aside, quick.service.replay(quick.app_id)) == (1, 1)
 

@@ -317,7 +317,7 @@ class TestStoredChores:
         assert (store.prune_keys(store.now()), store.tombstones(store.now() - DAY)) == (True, [])
 
     def test_only_one_caller_with_a_key_is_first(self, store, beside):
-        calls = [beside(lambda n=n: store.first_value("key", str(n)) == str(n)) for n in range(4)]
+        calls = [beside(lambda: store.is_first("key")) for _ in range(4)]
         assert sorted(one.result() for one in calls) == [False, False, False, True]
 
     def test_turns_are_counted_by_key(self, store):

@@ -14,6 +14,7 @@ from celery_webhook_batch import (
     flush_app,
     formats,
     generate_secret,
+    operations,
     recover,
 )
 from celery_webhook_batch.hub.service import RecordService
@@ -125,7 +126,11 @@ class TestVerifying:
         customer.update(app_id, url=stranger.url)
         for act in (customer.pause, customer.resume, customer.disable, customer.enable):
             act(app_id)
+            with pytest.raises(WrongState, match="nothing is sent"):
+                operations.ping(app_id)
             assert sent(stranger, app_id) == []
+        with pytest.raises(WrongState, match="unverified URL"):
+            operations.resume(app_id)
         site.redis.client.flushall()
         recover()
         assert (sent(stranger, app_id), customer.health(app_id).state) == ([], "unverified")

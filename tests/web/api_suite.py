@@ -13,7 +13,7 @@ from celery_webhook_batch.web.api.table import OPERATIONS
 from harness.processes import wait_until
 from tests.support.docs import run_example
 
-from .support import api, portal, stuck  # noqa: F401
+from .support import api, portal, stuck, tenant_of  # noqa: F401
 
 JSON = {"Content-Type": "application/json"}
 MISSING = {"app_id": "ep_" + "0" * 32, "event_id": "evt_" + "0" * 32}
@@ -44,12 +44,11 @@ def all_of(api, path, between=lambda: None, **query):
 
 
 class TestWhoCalls:
-    @pytest.mark.parametrize("is_set", [True, False])
-    def test_nobody_gets_in_unless_the_project_says_who_it_is(self, portal, api, stuck, is_set):
-        if is_set:
+    @pytest.mark.parametrize("find", [tenant_of, lambda request: False, None])
+    def test_nobody_gets_in_unless_the_project_says_who_it_is(self, portal, api, stuck, find):
+        portal.configure(api_tenant=find)
+        if find:
             del api.headers["X-Key"]
-        else:
-            portal.configure(api_tenant=None)
         api.cookies = portal.customer().cookies
         assert {answer.status_code for _, answer in every_call(api, *stuck)} == {401}
 
@@ -80,6 +79,7 @@ class TestWhoCalls:
         assert portal.service().health(stuck[0]).state == "failing"
         own = api.post(pause, json={}, headers={"Origin": portal.address})
         assert own.json()["health"]["state"] == "paused"
+        assert api.post(pause, headers={"Authorization": "Bearer x"}).status_code == 200
 
 
 class TestEndpointCalls:

@@ -3,6 +3,7 @@
 These need one more fixture: `use_smtp`, a function that has the project mail through a port.
 """
 
+from datetime import timedelta
 from email import message_from_bytes, policy
 
 import pytest
@@ -94,6 +95,15 @@ class TestMails:
         portal.deliver()
         assert inbox.last_words == ["gestört"]
         assert all(one in inbox[0].get_content() for one in ("Büro", "mit 410 Gone geantwortet"))
+
+    def test_works_again_does_not_overtake_an_is_failing_that_waits(self, portal, inbox):
+        app_id, store = portal.add_endpoint(notify_email="ops@acme.example"), portal.hub.store
+        inbox.refusing = ""
+        fail(portal, app_id)
+        store.finish_notice(*store.notices_of(app_id), store.now() + timedelta(hours=1))
+        inbox.refusing = None
+        mend(portal, app_id)
+        assert (inbox, len(store.notices_of(app_id))) == ([], 2)
 
     @pytest.mark.parametrize("refusing", ["", "failing"])
     def test_works_again_does_not_come_if_is_failing_could_not(self, portal, inbox, refusing):

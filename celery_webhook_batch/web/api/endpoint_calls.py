@@ -1,6 +1,5 @@
 """The calls about endpoints. Each returns its answer's JSON."""
 
-import json
 import re
 from datetime import datetime
 from statistics import median
@@ -8,14 +7,16 @@ from typing import Any
 
 from ...config.catalogue import PING
 from ...errors import InvalidEvent
-from ...hub import activity, recovering
+from ...hub import activity, endpoints, recovering
 from ...hub.endpoint_record import EndpointRecord
+from ...hub.endpoints import require_readable
 from ...hub.errors import NotFound
-from ...hub.records import Recovery, digest
+from ...hub.records import Recovery
 from ...hub.validation import clean_event_type
 from . import endpoint_json
 from .calls import Call, bad_cursor, iso
 from .problems import invalid
+from .schemas import FIELDS
 
 _KEY = "Idempotency-Key"
 
@@ -44,11 +45,16 @@ def created(call: Call, fields: dict[str, Any]) -> Any:
     key = call.request.headers.get(_KEY, "").strip().strip('"')
     fields = {name: value for name, value in fields.items() if value is not None}
     endpoint = call.service.create(idempotency_key=key, **fields)
-    asked = digest(json.dumps(fields, sort_keys=True))
-    if key and call.hub.store.first_value(digest("creation", endpoint.app_id), asked) != asked:
-        raise invalid({_KEY: f"That {_KEY} was used for another request. Nothing was added."})
+    if key and _differs(call, endpoint, fields):
+        text = f"That {_KEY} has added an endpoint with other values, so nothing was added now."
+        raise invalid({_KEY: text})
     secret = endpoint_json.secret_of(call.service.readable_endpoint(endpoint.app_id))
     return get(call, endpoint.app_id) | secret
+
+
+def _differs(call: Call, endpoint: EndpointRecord, fields: dict[str, Any]) -> bool:
+    asked = endpoints.made(call.hub, fields | {"tenant": call.service.tenant})
+    return bool(asked.differences(require_readable(endpoint)) & {"kind", "is_rest_hook", *FIELDS})
 
 
 def update(call: Call, app_id: str) -> Any:

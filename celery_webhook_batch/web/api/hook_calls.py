@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from ...config import catalogue
+from ...delivery.composing import Unrenderable
 from ...formats import Recipient
 from ...hub import publishing, rendering
 from ...hub.errors import InvalidEndpoint, NotFound
@@ -54,7 +55,15 @@ def samples(call: Call) -> Any:
         for one in [one for one in types if catalogue.matches(patterns, one.name)][:_SAMPLES]
     ]
     recipient = Recipient(f"ep_{0:032x}", "", {}, call.service.tenant)
-    return [json.loads(rendering.as_json(settings, name, recipient, one)) for one in events]
+    found, failure = [], None
+    for event in events:
+        try:
+            found.append(json.loads(rendering.as_json(settings, name, recipient, event)))
+        except Unrenderable as error:  # It would not be sent either.
+            failure = error
+    if failure and not found:
+        raise failure
+    return found
 
 
 def _patterns(call: Call) -> list[str]:

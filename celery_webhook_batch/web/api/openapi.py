@@ -91,7 +91,7 @@ def _operation(settings: Settings, operation: Operation) -> dict[str, Any]:
             _parameter(name, "query", its, name in required)
             for name, its in takes["properties"].items()
         )
-    elif takes["properties"]:
+    else:
         found["requestBody"] = {
             "required": "required" in takes,
             "content": {_JSON: {"schema": takes}},

@@ -6,7 +6,7 @@ import re
 
 from ...base.concealing import conceals_variables
 from ...errors import WebhookBatchError
-from ..exchange import Project, Request, Response
+from ..exchange import Project, Request, Response, is_nobody
 from ..reporting import conceal_body
 from . import openapi, poll_call, problems, reading
 from .calls import Call
@@ -56,13 +56,15 @@ def _answer(project: Project, operation: Operation, request: Request) -> Respons
         return poll_call.poll(project.hub, request)
     settings = project.hub.settings
     tenant = request.ask(settings.api_tenant) if settings.api_tenant else None
-    if tenant is None or tenant == "":
+    if is_nobody(tenant):
         raise problems.unauthorized("You are not signed in, or your key is not valid.")
     if operation.handler is None:
         found = openapi.document(settings, settings.api_url or request.root(operation.path))
     else:
         if _may_be_forged(request):
-            text = "From a browser, call from this site, with Content-Type: application/json."
+            text = (
+                "With a cookie, call only from this site, and with Content-Type: application/json."
+            )
             raise Problem(403, text)
         read = reading.query_of if operation.method in ("GET", "DELETE") else reading.body_of
         call = Call(project.hub, request, project.service(tenant), read(request, operation.takes))
@@ -77,7 +79,7 @@ def _answer(project: Project, operation: Operation, request: Request) -> Respons
 def _may_be_forged(request: Request) -> bool:
     """Whether another site can have made a browser send it, with that browser's credentials.
 
-    A form cannot send JSON, and a script can only where CORS allows it, which is often too widely.
+    A form can send neither JSON nor a token. A script can where CORS allows it, often too widely.
     """
     headers = request.headers
     origin, site, has_cookie = (
@@ -85,7 +87,9 @@ def _may_be_forged(request: Request) -> bool:
         headers.get("sec-fetch-site"),
         "cookie" in headers,
     )
-    if request.method == "POST" and (has_cookie or origin) and not reading.is_json(request):
+    has_token = headers.get("authorization", "").lower().startswith(("bearer ", "token "))
+    could_be_a_form = request.method == "POST" and not (has_token or reading.is_json(request))
+    if could_be_a_form and (has_cookie or origin):
         return True
     if site is None and origin:
         return has_cookie and origin.partition("://")[2].lower() != headers.get("host", "").lower()

@@ -6,7 +6,7 @@ from ...base.language import tr
 from ...hub.links import Grant
 from ...hub.records import digest
 from .. import signing
-from ..exchange import Response
+from ..exchange import Response, is_nobody
 from .cookies import VISIT
 from .visit import Screen, Visit
 
@@ -86,6 +86,6 @@ def _signed_in(screen: Screen) -> tuple[str | None, str]:
     """The tenant that the project's own login gives, and a mark of who is signed in."""
     find_tenant = screen.settings.portal_tenant
     found = screen.request.ask(find_tenant) if find_tenant else None
-    tenant = None if found is None or found == "" else screen.project.service(found).tenant
+    tenant = None if is_nobody(found) else screen.project.service(found).tenant
     user = screen.request.user()
     return tenant, "" if tenant is None and user is None else digest(tenant or "", str(user))

@@ -71,7 +71,7 @@ def detail(
         status,
         name=names_of(visit, service.endpoints())[app_id],
         app_id=app_id,
-        address=address_of(visit, endpoint),
+        address="" if endpoint.polls and not endpoint.description else address_of(visit, endpoint),
         links={page: visit.url(page, app_id=app_id) for page in pages}
         | {"events": visit.url("events", endpoint=app_id)},
         health=its_health,

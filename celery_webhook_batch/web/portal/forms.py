@@ -74,6 +74,8 @@ def endpoint_form(
             kind = SelectMultipleField
             options = {"choices": _choices(choices), "option_widget": CheckboxInput()}
             help_text = tr_later("Tick none to get all, including types that are added later.")
+        elif name == "notify_email" and polls:
+            help_text = tr_later("It gets a mail if the endpoint is disabled for not polling.")
         fields[name] = kind(tr(label), description=tr(help_text), **options)
     # The key is the same when a form is sent twice, so that it adds one endpoint.
     hidden = {"idempotency_key": uuid.uuid4().hex, "shown": editing.fingerprints(texts)}

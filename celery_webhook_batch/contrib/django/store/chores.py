@@ -1,5 +1,6 @@
 """Work that must survive a crash, limits, and deleting what is old or purged."""
 
+import secrets
 from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any
@@ -84,9 +85,9 @@ class Chores:
         found = Tombstone.objects.filter(until__gte=since).values_list(*records.Tombstone._fields)
         return list(map(tombstone_of, found))
 
-    def first_value(self, key: str, value: str) -> str:
+    def is_first(self, key: str) -> bool:
         with joined_transaction():
-            return first_event_of(key, value)
+            return first_event_of(key, own := secrets.token_hex(16)) == own
 
     def take_turn(self, key: str, most: int, seconds: float) -> bool:
         """It writes before it counts, so that callers at the same time see each other."""

@@ -1,5 +1,6 @@
 """Idempotency keys. Callers with one key wait for each other, and must not deadlock."""
 
+import secrets
 import time
 from functools import partial
 from typing import Any
@@ -14,9 +15,9 @@ _LOCK_WAIT_TIMEOUT, _SECONDS_OF_POLLING = 1205, 10
 
 
 class Keys(Base):
-    def first_value(self, key: str, value: str) -> str:
+    def is_first(self, key: str) -> bool:
         with self.db.transaction():
-            return self._first_event_of(key, value)
+            return self._first_event_of(key, own := secrets.token_hex(16)) == own
 
     def _first_event_of(self, key: str, event_id: str) -> str:
         """Inside a transaction: this event, unless an earlier one has the key."""
