@@ -23,6 +23,12 @@ def is_published(event: object) -> bool:
     )
 
 
+def timestamp_of(event: str) -> str | None:
+    """As it is sent. The JSON may be cut off."""
+    head = HEAD.match(event)
+    return str(json.loads(head[0] + "0}")["timestamp"]) if head else None
+
+
 def with_tenant(event: str, tenant: str) -> str:
     return event.replace(
         ',"data":', f',"tenant":{json.dumps(tenant, ensure_ascii=False)},"data":', 1

@@ -125,4 +125,5 @@ def _refused(hub: Context, endpoint: EndpointRecord, error: str) -> EndpointReco
     is_old = (now - (endpoint.silent_since or now)).total_seconds() >= settings.retry_for
     wait = _HOURLY if is_old else backoff(count, settings.retry_base, settings.retry_max)
     due = now + timedelta(seconds=wait)
-    return replace(endpoint, challenge_due_at=due, challenges=count, last_error=printable(error))
+    refused = replace(endpoint, challenge_due_at=due, challenges=count, last_error=printable(error))
+    return replace(refused, gone_at=now) if error == "HTTP 410" else refused

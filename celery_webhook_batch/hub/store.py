@@ -99,7 +99,7 @@ class Endpoints(Protocol):
         """The app ids of those that have failed or been silent since then, and nobody stopped."""
 
     def due_challenges(self, by: datetime, most: int) -> list[str]:
-        """The app ids of unverified ones that nobody stopped; first those that have had fewest."""
+        """The app ids of unverified ones that nothing stopped; first those that have had fewest."""
 
     def add_endpoint(self, endpoint: EndpointRecord) -> EndpointRecord:
         """If one has its `creation_digest` already, it returns that one."""

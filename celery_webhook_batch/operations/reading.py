@@ -115,6 +115,7 @@ def statuses(
     return sorted(
         found,
         key=lambda one: (
+            one.paused_reason in ("unverified", "poll"),  # Those wait for their customers.
             one.state != "paused",
             not one.attempts,
             not one.dead_letters,

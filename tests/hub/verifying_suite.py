@@ -115,6 +115,26 @@ class TestVerifying:
         assert why in customer.verify(made.app_id)
         assert customer.endpoint(made.app_id).is_unverified
 
+    def test_a_410_ends_the_challenges(self, asking, stranger):
+        customer = RecordService(asking, "t")
+        app_id = customer.create(url=stranger.url).app_id
+        stranger.fail(410)
+        recover()
+        later = asking.store.now() + timedelta(days=1)
+        assert (customer.health(app_id).state, asking.store.due_challenges(later, 9)) == (
+            "gone",
+            [],
+        )
+        customer.resume(app_id)
+        assert asking.store.due_challenges(later, 9) == [app_id]
+
+    def test_status_lists_a_failing_endpoint_before_unverified_ones(self, site, asking, stranger):
+        unverified = RecordService(asking, "t").create(url=stranger.url).app_id
+        failing = add_endpoint(asking, url=site.receiver.url).app_id
+        publish(asking, 1)
+        flush_app(failing)
+        assert [one.app_id for one in operations.statuses()] == [failing, unverified]
+
     def test_a_changed_url_is_asked_and_a_stuck_request_waits_for_it(self, site, asking, stranger):
         customer = RecordService(asking, "t")
         app_id = add_endpoint(asking, url=site.receiver.url, secret=site.receiver.secret).app_id

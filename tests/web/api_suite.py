@@ -263,12 +263,15 @@ class TestLists:
         seven, _, large = portal.publish({"order": 7}, {"order": 70}, "x" * 30_000)
         [found] = all_of(api, "events", words="Order 7", state=" Waiting", api_key="passed over")
         assert (found["id"], found["data"]) == (seven, {"order": 7})
+        assert all_of(api, "events", type="b") == []
+        assert found["timestamp"] == json.loads(portal.service().event(seven).body)["timestamp"]
         assert "data" not in all_of(api, "events")[0]
         assert len(api.get(f"events/{large}").json()["data"]) == 30_000
         assert api.get("events?until=2020-01-01T00:00:00+02:00").json()["data"] == []
         for name, value in [
             ("since", "soon"),
             ("limit", 101),
+            ("type", "a.*"),
             ("cursor", "x"),
             ("state", "lost"),
             ("words", "x" * 1001),

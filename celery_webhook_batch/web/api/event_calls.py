@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+from ...base import published
 from ...errors import InvalidEvent
 from ...hub import searching
 from ...hub.errors import NotFound
@@ -18,9 +19,11 @@ _LONGEST = 20_000
 
 def list_(call: Call) -> Any:
     service, values = call.service, call.values
-    filters: dict[str, Any] = {
-        name: values[name] for name in ("event_type", "state") if name in values
-    }
+    for name in values.keys() & {"type", "event_type"}:
+        if "*" in values[name]:
+            raise invalid({name: f"{name} must be one type, and not a pattern."})
+    filters: dict[str, Any] = {"event_type": values["type"]} if "type" in values else {}
+    filters |= {name: values[name] for name in ("event_type", "state") if name in values}
     filters |= {name: call.time(name) for name in ("since", "until")}
     for name, as_query in [("words", searching.words_query), ("text", searching.text_query)]:
         try:
@@ -81,7 +84,7 @@ def _event(event: LoggedEvent, *, with_data: bool) -> dict[str, Any]:
     return {
         "id": event.event_id,
         "type": event.event_type,
-        "timestamp": iso(event.created_at),
+        "timestamp": published.timestamp_of(event.body) or iso(event.created_at),
         **({"data": event.data} if with_data else {}),
         "deliveries": event.deliveries,
     }

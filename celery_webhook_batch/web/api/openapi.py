@@ -41,6 +41,7 @@ def document(settings: Settings, server: str) -> dict[str, Any]:
     ]
     data = {key: _placed(one.schema, key) for key, one in zip(keys, types, strict=True)}
     method = guide(settings, settings.default_format).method.lower()
+    header = {"type": "apiKey", "in": "header", "name": "Authorization"}
     bearer = {"type": "http", "scheme": "bearer"}
     return {
         "openapi": "3.1.0",
@@ -56,7 +57,7 @@ def document(settings: Settings, server: str) -> dict[str, Any]:
             "schemas": schemas.NAMED | data,
             "responses": {f"Problem{status}": _problem(status) for status in _PROBLEMS},
             "securitySchemes": {
-                "account": bearer | {"description": "Authenticate as for the rest of our API."},
+                "account": header | {"description": "Authenticate as for the rest of our API."},
                 "endpointSecret": bearer
                 | {"description": "The secret of the endpoint that polls."},
             },

@@ -82,7 +82,7 @@ OPERATIONS = [
     _action("dismiss", "Give up an event that is set aside or was not sent", _ONE_EVENT),
     _action("send_again", "Send one event again", _ONE_EVENT),
     _action(
-        "rotate_secret", "Give it a new secret",
+        "rotate_secret", "Give it a new secret, which `secret` then gives",
         taking(
             grace=of(
                 "integer", "For so many seconds the old one is used too. After a leak, give 0.",
@@ -92,7 +92,7 @@ OPERATIONS = [
         ),
     ),
     _action("end_old_secrets", "Use the current secret alone from now on"),
-    _action("verify", "Send an unverified URL its challenge now"),
+    _action("verify", "Send an unverified URL its challenge now; `verified` says if that worked"),
     Operation(
         "send_test", "POST", f"{_ONE}/send_test", "Send a test event, and wait for the answer",
         endpoint_calls.send_test, taking(event_type=of("string null")), ref("TestResult"),
@@ -113,7 +113,8 @@ OPERATIONS = [
         taking(
             words=of("string", "Each of these whole words, anywhere in its type or its data."),
             text=of("string", "These whole words in a row."),
-            event_type=TEXT, endpoint=TEXT, state=schemas.STATE, since=TIME, until=TIME, **PAGING,
+            event_type=TEXT, type=of("string", "The same as `event_type`."),
+            endpoint=TEXT, state=schemas.STATE, since=TIME, until=TIME, **PAGING,
         ),
         page_of("Event"),
     ),

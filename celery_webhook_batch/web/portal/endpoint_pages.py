@@ -64,6 +64,7 @@ def detail(
     )
     oldest = {state: visit.hub.store.first_published(app_id, state) for state in _LEFT_STATES}
     may_send = endpoint.enabled and not (visit.read_only or its_health.is_held_by_staff)
+    gets_requests = not (endpoint.polls or endpoint.is_unverified)
     latest = service.events(endpoint=app_id, limit=5, length=excerpts.READ)
     pages = ("endpoint", "edit", "delete", "secret", "test", "recover", "skip")
     return visit.render(
@@ -86,7 +87,8 @@ def detail(
         ],
         left_behind=_left_behind(visit, app_id, its_health, oldest["not_sent"], buttons),
         may_send=may_send,
-        may_test=may_send and not (endpoint.polls or endpoint.is_unverified),
+        gets_requests=gets_requests,
+        may_test=may_send and gets_requests,
         challenge_url=endpoint.is_unverified and f"{visit.url('verifying')}#challenge",
         test_types=[
             one.name
@@ -96,7 +98,7 @@ def detail(
         recovery=_recovery(visit, app_id),
         recover_fields=list(map(forms.shown, recover_form or _recover_form(visit, oldest))),
         zone=visit.local(visit.hub.store.now()).tzname(),
-        activity=visit.settings.history and not endpoint.polls and charts.of(visit, app_id),
+        activity=visit.settings.history and gets_requests and charts.of(visit, app_id),
         key=None if visit.read_only else _key(visit, endpoint, its_guide, secret, buttons),
         events=event_rows(visit, latest, app_id, Query()),
     )

@@ -25,7 +25,7 @@ from wtforms.widgets import CheckboxInput
 from ...base.language import current_language, tr, tr_later
 from ...config.settings import Settings
 from ...hub.endpoint_record import EndpointRecord
-from ...hub.formats import format_choices
+from ...hub.formats import format_choices, guide
 from .. import editing
 from .visit import Values
 from .wording import STATES
@@ -60,7 +60,11 @@ def endpoint_form(
         if name == "url":
             options = {"validators": [InputRequired()], "render_kw": {"inputmode": "url"}}
         elif name == "format":
-            choices = format_choices(settings, texts["format"])
+            choices = {
+                key: its
+                for key, its in format_choices(settings, texts["format"]).items()
+                if not polls or key == texts["format"] or guide(settings, key).body != "chat"
+            }
             kind, options = SelectField, {"choices": _choices(choices)}
         elif name == "envelope":
             choices = {value: tr(text) for value, text in editing.ENVELOPES.items()}

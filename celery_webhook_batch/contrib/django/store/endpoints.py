@@ -80,7 +80,7 @@ class Endpoints:
         return list(rows.values_list("app_id", flat=True))
 
     def due_challenges(self, by: datetime, most: int) -> list[str]:
-        due = WebhookEndpoint.objects.filter(_UNSTOPPED, challenge_due_at__lte=by)
+        due = WebhookEndpoint.objects.filter(_ACTIVE, challenge_due_at__lte=by)
         first = due.order_by("challenges", "challenge_due_at")[:most]
         return list(first.values_list("app_id", flat=True))
 

@@ -71,7 +71,9 @@ class Endpoints(Base):
 
     def due_challenges(self, by: datetime, most: int) -> list[str]:
         p = self.t.endpoints.c
-        due = select(p.app_id).where(self._is_unstopped(), p.challenge_due_at <= by)
+        due = select(p.app_id).where(
+            self._is_unstopped(), p.gone_at.is_(None), p.challenge_due_at <= by
+        )
         return self.db.column(due.order_by(p.challenges, p.challenge_due_at).limit(most))
 
     @conceals_variables
