@@ -19,6 +19,7 @@ from . import (
     notices,
     publishing,
     resending,
+    surveying,
 )
 from .context import Context
 from .endpoint_record import EndpointRecord
@@ -111,7 +112,7 @@ class Hub(Context):
 
     def problems(self) -> list[tuple[str, str]]:
         with self.reaching():
-            return [*health.problems(self), *languages.problems(self.settings)]
+            return [*surveying.problems(self), *languages.problems(self.settings)]
 
     def test_event(self, endpoint: StoredEndpoint | None) -> bytes:
         return publishing.example_event(self.settings, endpoint)

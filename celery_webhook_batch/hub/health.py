@@ -1,14 +1,14 @@
 """Says in plain words how an endpoint is doing, why, and what happens next."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from .. import operations
 from ..base.encoding import is_endpoint_id
 from ..base.language import number, tr, tr_count, tr_later
-from ..base.text import sentences, some_of, span
+from ..base.text import sentences, span
 from ..config.settings import Settings
 from ..errors import DatabaseUnavailable, WebhookBatchError
 from . import recovering
@@ -17,7 +17,6 @@ from .context import Context
 from .endpoint_record import EndpointFacts
 from .records import Tally
 from .searching import published_id
-from .store import Selection
 
 MISNAMED = "its app id is not ep_ and 32 hex digits, so nothing is sent to it"
 LABELS = {
@@ -36,14 +35,6 @@ _KEPT = tr_later("New events are kept, and are sent in order.")
 #: Events that have waited this many seconds, with no failure, are late.
 _LATE = 120
 _LATE_FOR_A_POLLER = 86400
-_SELECTIONS: dict[str, Selection] = {
-    "failing": "failing",
-    "disabled": "disabled",
-    "paused": "paused",
-    "gone": "gone",
-    "unverified": "unverified",
-    "aside": "set_aside",
-}
 
 
 class Health(NamedTuple):
@@ -151,52 +142,6 @@ def _with_recovered(its: Health, missed: int, set_aside: int) -> Health:
         not_sent=plus(its.not_sent, -missed),
         set_aside=plus(its.set_aside, -set_aside),
     )
-
-
-def in_state(hub: Context, wanted: str) -> set[str]:
-    """The app ids of the endpoints in that state; or for "aside", of those with events set aside.
-
-    The rows decide where they can, since thousands may be failing and Redis is asked about each.
-    """
-    store, inspection = hub.store, hub.runtime.inspection
-    found = set(store.app_ids(_SELECTIONS[wanted])) if wanted in _SELECTIONS else set()
-    if wanted == "failing":
-        found.update(set(misnamed(hub)).difference(store.app_ids("held")))
-    if wanted in ("failing", "disabled", "unverified"):
-        return found
-    try:
-        is_a_pause = wanted in _SELECTIONS and wanted != "aside"
-        listed = inspection.parked_apps() if is_a_pause else inspection.active_apps()
-        in_redis = set(filter(is_endpoint_id, listed))
-        if wanted == "aside":
-            return found.union(inspection.with_dead_letters(list(in_redis)))
-    except WebhookBatchError:
-        return found
-    decided = {*store.app_ids("held"), *(() if is_a_pause else store.app_ids("failing"))}
-    undecided = {*in_redis, *(() if is_a_pause else store.app_ids("troubled"))} - decided
-    undecided.update(() if is_a_pause else store.app_ids("polling"))
-    if wanted == "healthy":
-        found = set(filter(is_endpoint_id, store.app_ids("all"))) - decided - undecided
-    endpoints = store.endpoints(undecided)
-    pairs = zip(endpoints, of(hub, endpoints, staff=True), strict=True)
-    return found.union(one.app_id for one, its in pairs if its.state == wanted)
-
-
-def misnamed(hub: Context) -> list[str]:
-    """Only a write that bypassed validation can have stored these."""
-    return [app_id for app_id in hub.store.app_ids("all") if not is_endpoint_id(app_id)]
-
-
-def problems(hub: Context) -> Iterator[tuple[str, str]]:
-    """For `doctor`: what keeps endpoints from being sent to, and its fix."""
-    if app_ids := misnamed(hub):
-        message = f"Nothing is sent to endpoints with such an app id: {some_of(app_ids)}."
-        yield message, "Save each with a new `app_id`: ep_ and 32 hex digits. Its events go along."
-    unknown = hub.store.outside_formats(hub.settings.all_formats.keys())
-    for name in sorted(set(unknown.values())):
-        app_ids = [app_id for app_id, its in unknown.items() if its == name]
-        message = f"The format {name!r} is not configured, so events wait for {some_of(app_ids)}."
-        yield message, "Add it to webhook_batch_formats, or give those endpoints another."
 
 
 def _counts(live: operations.AppStatus | None, tally: Tally) -> Health:

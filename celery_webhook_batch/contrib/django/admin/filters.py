@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from ....base.text import printable
-from ....hub import health
+from ....hub import health, surveying
 from .. import fates
 from ..models import Delivery, WebhookEvent
 from ..project import current_hub
@@ -64,7 +64,7 @@ class StateFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if not (wanted := self.value()):
             return queryset
-        found = health.in_state(current_hub(), wanted)
+        found = surveying.in_state(current_hub(), wanted)
         others = set(current_hub().store.app_ids("all")) - found
         if len(others) < len(found):  # SQLite takes only so many parameters.
             return queryset.exclude(app_id__in=others)
