@@ -70,7 +70,10 @@ def events(
 
 
 def moment(hub: Context, name: str, value: object) -> datetime:
-    """A time, a date or ISO 8601 text, as the store has times. One with no zone is in UTC."""
+    """A time, a date or ISO 8601 text, as the store has times.
+
+    One with no zone is in UTC, except a `datetime` for a store whose own times are local.
+    """
     try:
         given = isoparse(value.isoformat() if isinstance(value, date) else str(value).strip())
     except (ValueError, OverflowError):
@@ -80,4 +83,6 @@ def moment(hub: Context, name: str, value: object) -> datetime:
             f"{name} must be a time from 1970 on, such as 2026-12-31 or 2026-12-31T09:30Z."
         )
     aware = given if given.tzinfo else given.replace(tzinfo=timezone.utc)
-    return aware if hub.store.now().tzinfo else aware.astimezone().replace(tzinfo=None)
+    if hub.store.now().tzinfo:
+        return aware
+    return (given if isinstance(value, datetime) else aware).astimezone().replace(tzinfo=None)

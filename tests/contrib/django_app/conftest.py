@@ -1,6 +1,8 @@
 """Django with the app installed, in a process of its own. TEST_DATABASE can name a server."""
 
+import os
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -49,6 +51,8 @@ settings.configure(
         }
     ],
 )
+os.environ["TZ"] = settings.TIME_ZONE  # As Django does for a settings module, but not here.
+time.tzset()
 django.setup()
 setup_test_environment()
 

@@ -1,6 +1,7 @@
 """The suites of the portal and the API under Django, and what is particular to it."""
 
 import time
+from datetime import datetime, timedelta, timezone
 
 import pytest
 from django.conf import settings
@@ -117,6 +118,20 @@ def test_times_are_in_djangos_zone(make_endpoint, use_tz):
             "%Y-%m-%dT%H", time.localtime(time.time() - 120)
         )
         assert "1 event will be sent" in customer.press("recover", app_id, since=since)
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+@pytest.mark.parametrize("ending", ["Z", ""])
+def test_the_apis_times_are_in_utc_whatever_djangos_zone(api, make_endpoint, use_tz, ending):
+    with override_settings(TIME_ZONE="Asia/Tokyo", USE_TZ=use_tz):
+        app_id = make_endpoint(enabled=False, disabled_by="customer").app_id
+        publish("a", 1, tenant="t")
+        now, minute = datetime.now(timezone.utc), timedelta(minutes=1)
+        period = {"since": now - minute, "until": now + minute}
+        period = {name: f"{one:%Y-%m-%dT%H:%M:%S}{ending}" for name, one in period.items()}
+        assert len(api.get("events", params=period).json()["data"]) == 1
+        api.post(f"endpoints/{app_id}/enable", json={"catch_up": False})
+        assert api.post(f"endpoints/{app_id}/recover", json=period).json()["total"] == 1
 
 
 def test_the_docs_examples(site):
