@@ -7,6 +7,7 @@ from ..base.language import tr
 from ..config.settings import Settings
 from ..formats import BUILT_IN
 from ..formats.signers import BodyHmac, HmacSigner, unsigned
+from .errors import InvalidEndpoint
 
 
 class Guide(NamedTuple):
@@ -66,3 +67,8 @@ def format_choices(settings: Settings, own: str | None) -> dict[str, str]:
     labelled = (name for name, one in settings.all_formats.items() if one.label)
     names = filter(None, (settings.default_format, own, *labelled))
     return {name: guide(settings, name).label for name in names}
+
+
+def require_offered(settings: Settings, wanted: str, own_format: str | None) -> None:
+    if wanted not in (offered := format_choices(settings, own_format)):
+        raise InvalidEndpoint({"format": f"The format must be one of {', '.join(offered)}."})

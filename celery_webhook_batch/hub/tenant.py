@@ -21,7 +21,7 @@ from .context import Context
 from .endpoint_record import EndpointFacts, EndpointRecord, new_app_id
 from .endpoints import require_enabled, require_readable
 from .errors import InvalidEndpoint, LimitReached, NotFound
-from .formats import format_choices
+from .formats import require_offered
 from .health import Health
 from .limits import turn
 from .records import Recovery, digest
@@ -332,10 +332,9 @@ class TenantService(ABC, Generic[E, R]):
     def _allowed(self, fields: dict[str, Any], own_format: str | None = None) -> dict[str, Any]:
         if refused := fields.keys() - (_STAFFS_FIELDS if self.staff else _CUSTOMERS_FIELDS):
             raise InvalidEndpoint({"": f"These cannot be set: {', '.join(sorted(refused))}."})
-        offered = format_choices(self._hub.settings, own_format)
         wanted = str(fields.get("format") or "").strip().lower()
-        if wanted and wanted not in offered and not self.staff:
-            raise InvalidEndpoint({"format": f"The format must be one of {', '.join(offered)}."})
+        if wanted and not self.staff:
+            require_offered(self._hub.settings, wanted, own_format)
         return fields
 
     def _unless_held(self, app_id: str) -> EndpointRecord:

@@ -39,6 +39,10 @@ class Request:
         """The path of the mount, given that of this route under it."""
         return quote(self.path.rsplit("/", own_path.count("/") + 1)[0]) + "/"
 
+    def values_in(self, own_path: str) -> dict[str, str]:
+        """The variable parts of this route's path, without any of the mount's own prefix."""
+        return {name: self.arguments[name] for name in re.findall(r"{(\w+)}", own_path)}
+
     @property
     def length(self) -> int | None:
         """Of its body, if it says so."""

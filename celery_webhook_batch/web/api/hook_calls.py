@@ -8,7 +8,7 @@ from ...delivery.composing import Unrenderable
 from ...formats import Recipient
 from ...hub import publishing, rendering
 from ...hub.errors import InvalidEndpoint, NotFound
-from ...hub.formats import format_choices
+from ...hub.formats import require_offered
 from ...hub.validation import clean_fields
 from . import endpoint_calls
 from .calls import Call
@@ -43,12 +43,8 @@ def unsubscribe(call: Call, app_id: str) -> None:
 def samples(call: Call) -> Any:
     """The tenant's own newest events, or else the catalogue's examples."""
     settings, patterns = call.hub.settings, _patterns(call)
-    name, offered = (
-        (call.values.get("format") or settings.default_format).lower(),
-        format_choices(settings, None),
-    )
-    if name not in offered:
-        raise invalid({"format": f"The format must be one of {', '.join(offered)}."})
+    name = (call.values.get("format") or settings.default_format).lower()
+    require_offered(settings, name, None)
     types = (settings.event_types or {}).values()
     events = _newest(call, patterns) or [
         publishing.example_event(settings, None, one.name).decode()

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 
 from ...base.concealing import conceals_variables
 from ...errors import WebhookBatchError
@@ -68,9 +67,7 @@ def _answer(project: Project, operation: Operation, request: Request) -> Respons
             raise Problem(403, text)
         read = reading.query_of if operation.method in ("GET", "DELETE") else reading.body_of
         call = Call(project.hub, request, project.service(tenant), read(request, operation.takes))
-        # The mount's own prefix may have variable parts too.
-        values = {one: request.arguments[one] for one in re.findall(r"{(\w+)}", operation.path)}
-        found = operation.handler(call, **values)
+        found = operation.handler(call, **request.values_in(operation.path))
     if operation.gives is None:
         return Response(operation.status)
     return Response(operation.status, json.dumps(found), {"Content-Type": "application/json"})

@@ -24,7 +24,8 @@ _SHOWN = 20_000
 
 def search(visit: Visit) -> Response:
     service, query = visit.service, visit.screen.query
-    form = forms.search_form(query, names_of(visit, service.endpoints()))
+    names = names_of(visit, service.endpoints())
+    form = forms.search_form(query, names)
     typed = {one.name: query.one(one.name).strip() for one in form}
     found: list[LoggedEvent] = []
     marks, problem = searching.Query(), None
@@ -48,7 +49,7 @@ def search(visit: Visit) -> Response:
         fields=[forms.shown(one, problem if one.name == "text" else None) for one in form],
         is_valid=is_valid,
         meaning=tr(MEANINGS.get(typed["state"], "")),
-        events=event_rows(visit, found[:_PAGE], typed["endpoint"] or None, marks),
+        events=event_rows(visit, found[:_PAGE], typed["endpoint"] or None, marks, names),
         hints=[] if found else _hints(visit, typed),
         older=older,
     )

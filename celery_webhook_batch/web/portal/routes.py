@@ -1,7 +1,6 @@
 """What surrounds every page: its language, who may see it, its errors and its headers."""
 
 import logging
-import re
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -96,9 +95,7 @@ def _answer(screen: Screen, name: str, link: Grant | None) -> Response:
         return screen.refuse(403, tr("Read-only"), tr("Your link does not allow this."))
     if screen.is_post and access.is_forged(screen, visit.account):
         return access.stale_form(screen)
-    # The mount's own prefix may have variable parts too.
-    values = {one: request.arguments[one] for one in re.findall(r"{(\w+)}", PATHS[name])}
-    return page.handler(visit, **values)
+    return page.handler(visit, **request.values_in(PATHS[name]))
 
 
 def _headers(screen: Screen) -> dict[str, str]:

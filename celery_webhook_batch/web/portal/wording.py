@@ -87,13 +87,18 @@ def counts_of(visit: Visit, app_id: str, health: Health) -> list[dict[str, Any]]
 
 
 def event_rows(
-    visit: Visit, events: Iterable[LoggedEvent], app_id: str | None, query: Query
+    visit: Visit,
+    events: Iterable[LoggedEvent],
+    app_id: str | None,
+    query: Query,
+    names: Mapping[str, str] | None = None,
 ) -> list[dict[str, Any]]:
-    """For `_event.html`. With `app_id`, each has its fate there alone."""
-    rows, names = [], {} if app_id else names_of(visit, visit.service.endpoints())
+    """For `_event.html`. With `app_id`, each has its fate there alone, and needs no `names`."""
+    rows = []
     for event in events:
         fates = _fates(
-            {key: one for key, one in event.deliveries.items() if app_id in (None, key)}, names
+            {key: one for key, one in event.deliveries.items() if app_id in (None, key)},
+            names or {},
         )
         line = excerpts.line_of(event.body, query)
         rows.append(
