@@ -1,0 +1,25 @@
+"""A seeded fault run: real producers, workers and beat, a checking receiver, and much going wrong.
+
+python -m harness.chaos [--events N] [--faults N] [--seed N] [--plant-bug]
+"""
+
+import argparse
+import signal
+import sys
+
+from .run import run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, default=1_000_000)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--plant-bug", action="store_true", help="show that the checker can fail")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    sys.exit(not run(options.events, options.faults, options.seed, options.plant_bug).clean)
+
+
+if __name__ == "__main__":
+    main()
