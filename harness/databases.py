@@ -14,7 +14,11 @@ from .system import require
 
 
 class Database(dict):
-    """An entry for Django's DATABASES. `crash()` ends the server abruptly, and starts it again."""
+    """An entry for Django's DATABASES. PostgreSQL's also has two functions.
+
+    `crash()` ends the server abruptly, and starts it again. `back_up()` does so too, and returns
+    a function that puts the files back as they were then.
+    """
 
 
 @contextmanager
@@ -47,13 +51,18 @@ def postgres(*options: str) -> Iterator[Database]:
                 server.popen.send_signal(signal.SIGQUIT)
                 server.popen.wait(60)
 
-            def crash():
+            def crash(meanwhile="true"):
                 end()
+                Process(["sh", "-c", meanwhile], folder / "copy.log", user=user).check()
                 server.start()
-                server.wait_for_output("ready to accept connections")
+                server.wait_for_output("ready to accept connections", timeout=180)
+
+            def back_up():
+                crash("cp -a data backup")
+                return lambda: crash("rm -r data && mv backup data")
 
             database = _entry("postgresql", "postgres", "test", port)
-            database.crash = crash
+            database.crash, database.back_up = crash, back_up
             try:
                 yield database
             finally:

@@ -1,6 +1,6 @@
 """Counts what a receiver got against what was sent."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,8 +36,12 @@ def tally(
     sent: Mapping[Hashable, Iterable[int]],
     identify: Callable[[str, Any], tuple[Hashable, int]],
     key_of: Callable[[Any], Hashable] = lambda event: None,
+    leave_out: Container[str] = (),
 ) -> Tally:
-    """`identify(path, event)` gives an event's stream and number, which rises for each key."""
+    """`identify(path, event)` gives an event's stream and number, which rises for each key.
+
+    The events at the paths in `leave_out` are not counted.
+    """
     result = Tally()
     expected = {stream: set(numbers) for stream, numbers in sent.items()}
     missing = {stream: set(numbers) for stream, numbers in expected.items()}
@@ -52,7 +56,7 @@ def tally(
             result.repeated += 1
             continue
         accepted.add(request.webhook_id)
-        for event in request.events:
+        for event in () if request.path in leave_out else request.events:
             stream, number = identify(request.path, event)
             if number not in expected.get(stream, ()):
                 result.foreign += 1

@@ -1,6 +1,6 @@
 """A seeded fault run: real producers, workers and beat, a checking receiver, and much going wrong.
 
-python -m harness.chaos [--events N] [--faults N] [--seed N] [--plant-bug]
+python -m harness.chaos [--events N] [--faults N] [--seed N] [--plant-bugs]
 """
 
 import argparse
@@ -15,10 +15,10 @@ def main() -> None:
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--plant-bug", action="store_true", help="show that the checker can fail")
+    parser.add_argument("--plant-bugs", action="store_true", help="show that the checker can fail")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    sys.exit(not run(options.events, options.faults, options.seed, options.plant_bug).clean)
+    sys.exit(not run(options.events, options.faults, options.seed, options.plant_bugs).clean)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,23 @@
 """What goes wrong in the fault run."""
 
+import itertools
+import math
 import random
 import signal
 import time
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 from redis import RedisError
 
 from celery_webhook_batch.testing import Reply
 
+from ..databases import Database
+from ..processes import Process
 from ..relay import Relay
 from ..site import Site
+from .tenants import ENDPOINTS, MAIL
 from .traffic import APPS, STRICT_APP, is_bad
 
 SETTINGS = {
@@ -24,33 +30,67 @@ SETTINGS = {
 }
 
 
+_PATHS = [*(f"/{name}" for name in APPS), *ENDPOINTS]
+#: A restore copies the whole database, so a long run has no more than these.
+_MOST_RESTORES = 10
+#: It spares only what `buffer_event` has stored, which has no other home.
+_EMPTY_REDIS = """
+for _, key in ipairs(redis.call('KEYS', '*')) do
+  if key:find('}:index$') then
+    for _, app_id in ipairs(redis.call('ZRANGE', key, 0, -1)) do
+      if app_id:find('^ep_') then redis.call('ZREM', key, app_id) end
+    end
+  elseif not (key:find(':app%d+$') or key:find(':receipt:') or key:find('%-index$')
+      or key:find(':purged$') or key:find(':stats$')) then
+    redis.call('DEL', key)
+  end
+end
+"""
+
+
 class Faults:
-    def __init__(self, site: Site, relay: Relay, seed: int) -> None:
-        self._site, self._relay, self._rng = site, relay, random.Random(seed)
-        self._workers = [site.worker(), site.worker("--pool", "threads")]
-        self._beat = site.beat()
+    def __init__(
+        self,
+        site: Site,
+        relay: Relay,
+        database: Database,
+        workers: list[Process],
+        others: list[Process],
+        seed: int,
+    ) -> None:
+        """It starts the workers and the others again whenever they have ended."""
+        self._site, self._database, self._rng = site, database, random.Random(seed)
+        self._workers, self._others = workers, others
+        #: The periods that a restore took back.
+        self.undone: list[tuple[float, float]] = []
         self._frozen = {}
         self._trouble: dict[str, tuple[float, Reply]] = {}
         self._accepted: set[str] = set()
         self._cut_until = self._meddle_until = 0.0
         self._meddle = None
         self.done: Counter[str] = Counter()
-        self._deck: list[str] = []
         site.receiver.respond = self._respond
         relay.fault = self._cut
 
-    def inject(self) -> None:
-        if not self._deck:
-            self._deck = [name for name in dir(self) if name.startswith("fault_")]
-            self._rng.shuffle(self._deck)
-        name = self._deck.pop()
-        getattr(self, name)()
-        self.done[name.removeprefix("fault_").replace("_", " ")] += 1
+    def plan(self, count: int) -> list[str]:
+        """Each round has every kind once, but for the restores."""
+        kinds = [name.removeprefix("fault_") for name in dir(self) if name.startswith("fault_")]
+        planned, rounds = [], count // len(kinds) + 1
+        for number in itertools.count():
+            has_a_restore = number % math.ceil(rounds / _MOST_RESTORES) == 0
+            deck = [one for one in kinds if has_a_restore or one != "restore_the_database"]
+            planned += self._rng.sample(deck, len(deck))
+            if len(planned) >= count:
+                return planned[:count]
+
+    def inject(self, kind: str) -> None:
+        getattr(self, f"fault_{kind}")()
+        self.done[kind.replace("_", " ")] += 1
 
     def supervise(self, seconds: float) -> None:
         until = time.monotonic() + seconds
         while (now := time.monotonic()) < until:
-            for process in (*self._workers, self._beat):
+            for process in (*self._workers, *self._others):
                 if process in self._frozen and self._frozen[process] < now:
                     del self._frozen[process]
                     process.signal(signal.SIGCONT)
@@ -71,6 +111,23 @@ class Faults:
         worker = self._rng.choice(self._workers)
         worker.signal(signal.SIGSTOP)
         self._frozen[worker] = time.monotonic() + 2 * SETTINGS["claim_timeout"]
+
+    def fault_kill_beat_or_a_poller(self) -> None:
+        self._rng.choice(self._others).kill()
+
+    def fault_kill_the_database(self) -> None:
+        self._database.crash()
+
+    def fault_restore_the_database(self) -> None:
+        start, restore = time.time(), self._database.back_up()
+        self.supervise(2)
+        for worker in self._workers:  # The runbook has them stopped.
+            worker.kill()
+        restore()
+        self.undone.append((start, time.time()))
+
+    def fault_empty_redis(self) -> None:
+        self._site.redis.client.eval(_EMPTY_REDIS, 0)
 
     def fault_kill_and_restart_redis(self) -> None:
         self._site.redis.kill()
@@ -106,8 +163,8 @@ class Faults:
         self._meddle, self._meddle_until = meddle, time.monotonic() + 0.4
 
     def _spoil(self, reply: Reply, seconds: float = 1.5) -> None:
-        for app_id in self._rng.sample(APPS, 8):
-            self._trouble[f"/{app_id}"] = (time.monotonic() + seconds, reply)
+        for path in self._rng.sample(_PATHS, 9):
+            self._trouble[path] = (time.monotonic() + seconds, reply)
 
     def _respond(self, delivery):
         until, reply = self._trouble.get(delivery.path, (0, None))
@@ -120,6 +177,8 @@ class Faults:
             reply = Reply(422) if any(is_bad(event) for event in delivery.events) else None
         if not reply or reply.status == 200:
             self._accepted.add(delivery.webhook_id)
+        if mails := MAIL.findall(delivery.body[-300:].decode()):  # An answer may quote an event.
+            reply = replace(reply or Reply(), body=mails[-1])
         return reply
 
     def _cut(self, chunk: bytes) -> str | None:

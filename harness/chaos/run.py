@@ -1,38 +1,61 @@
 """Sets the fault run up, and checks what came of it."""
 
 import json
+import os
 import shutil
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import psycopg
 
 from celery_webhook_batch import operations
 from celery_webhook_batch.testing import Receiver
 
-from ..databases import postgres
+from ..databases import as_url, postgres
 from ..processes import ROOT
 from ..redis_server import RedisServer
 from ..relay import Relay
 from ..site import DJANGO_PROJECT, Site
 from ..tally import Tally, tally
+from . import tenants, traffic
+from .audit import Audit, Auditor
 from .faults import SETTINGS, Faults
-from .traffic import APPS, BAD_EVERY, LOG_APPS, PRODUCERS, STRICT_APP, TUNED, content, is_bad
+from .traffic import APPS, BAD_EVERY, PRODUCERS, STREAMS, STRICT_APP, TUNED, is_bad
 
 SECONDS_FOR_EACH_FAULT = 0.8
-_TRAFFIC = "from harness.chaos.traffic import *; "
+#: For each file, a right text and what spoils it.
+_BUGS = {
+    # A takeover loses an event, and gives the rest a new id.
+    "buffer/lua/claim.lua": (
+        "if is_requested_for(wave, batches[1]) then",
+        "put_back(wave, function() return true end) redis.call('LPOP', events_key) {}",
+    ),
+    # A poller is not given the last of the events that its cursor names.
+    "hub/polling.py": ("return Polled(list(given.values())", "{}[:-1]"),
+    # An erasure misses an event.
+    "hub/erasing.py": ("lock_events(event_ids[start : start + _PAGE]", "{}[1:]"),
+}
 
 
-def plant_bug(folder: Path) -> str:
-    """A copy of the package in which a takeover loses an event and gives the rest a new id."""
+class Result(NamedTuple):
+    buffered: Tally
+    published: Audit
+
+    @property
+    def clean(self) -> bool:
+        return self.buffered.clean and not self.published.faults
+
+
+def plant_bugs(folder: Path) -> str:
+    """Returns where a copy of the package is that has them."""
     copy = shutil.copytree(ROOT / "celery_webhook_batch", folder / "planted/celery_webhook_batch")
-    script = copy / "buffer/lua/claim.lua"
-    right = "if is_requested_for(wave, batches[1]) then"
-    wrong = f"put_back(wave, function() return true end) redis.call('LPOP', events_key) {right}"
-    assert right in script.read_text()
-    script.write_text(script.read_text().replace(right, wrong))
+    for name, (right, wrong) in _BUGS.items():
+        text = (copy / name).read_text()
+        assert right in text
+        (copy / name).write_text(text.replace(right, wrong.format(right)))
     return str(copy.parent)
 
 
@@ -45,76 +68,97 @@ def _windows_over_the_limit(requests: list, app_id: str) -> int:
     return sum(last - first < 10 for first, last in zip(times, times[most:], strict=False))
 
 
-def _rows_wait(database: dict) -> bool:
-    waiting = "SELECT 1 FROM webhook_batch_delivery WHERE state = 'waiting'"
-    with psycopg.connect(f"postgresql://test@127.0.0.1:{database['PORT']}/postgres") as db:
-        return bool(
-            db.execute(f"{waiting} UNION SELECT 1 FROM webhook_batch_outboxentry").fetchone()
-        )
+def _tally(requests: list, each: int) -> Tally:
+    sent = {
+        (f"/{name}", name, n): [one for one in range(each) if not is_bad([name, n, one])]
+        for name in APPS
+        for n in range(PRODUCERS)
+    }
+    result = tally(
+        requests,
+        sent,
+        lambda path, event: ((path, *event[:2]), event[2]),
+        lambda event: event[3],
+        leave_out=tenants.ENDPOINTS,
+    )
+    dead = [json.loads(one.json) for one in operations.peek(STRICT_APP)]
+    result.set_aside = len(dead)
+    result.lost += PRODUCERS * len(range(100, each, BAD_EVERY)) - sum(map(is_bad, dead))
+    result.too_fast = sum(_windows_over_the_limit(requests, name) for name in TUNED)
+    return result
 
 
-def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Tally:
-    each, start = events // len(APPS) // PRODUCERS, time.monotonic()
+def _is_work_left(db: psycopg.Connection) -> bool:
+    rows = ["delivery WHERE state = 'waiting'", "outboxentry", "pendingerasure"]
+    return any(
+        db.execute(f"SELECT 1 FROM webhook_batch_{one} LIMIT 1").fetchone() for one in rows
+    ) or any(one.events for one in operations.statuses(redis_only=True))
+
+
+def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Result:
+    """A Django project and a SQLAlchemy project share one Redis and one set of tables."""
+    each, start = events // len(STREAMS) // PRODUCERS, time.monotonic()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="webhook-chaos-")))
         # Every write reaches the kernel before its reply, so it survives a kill of the process.
         redis = stack.enter_context(
             RedisServer(folder, "--appendonly", "yes", "--appendfsync", "no")
         )
+        database = stack.enter_context(postgres("-c", "fsync=off"))
         relay, receiver = stack.enter_context(Relay(redis.port)), stack.enter_context(Receiver())
-        database = stack.enter_context(postgres())
-        site = stack.enter_context(Site(folder, redis, receiver))
-        site.configure(
-            **SETTINGS,
-            endpoints={
-                name: receiver.endpoint(f"/{name}", **TUNED.get(name, {}))
-                for name in APPS
-                if name not in LOG_APPS
-            },
-        )
-        app = site.app()
-        site.configure(redis_url=relay.url)
-        site.project, apps = DJANGO_PROJECT, ["celery_webhook_batch.contrib.django"]
-        site.use_django(DATABASES={"default": database}, INSTALLED_APPS=apps)
-        site.python(f"{_TRAFFIC}add_endpoints({receiver.url!r}, {receiver.secret!r})").check()
-        if planted:
-            site.python_path.insert(0, plant_bug(folder))
-        faults, seconds = Faults(site, relay, seed), fault_count * SECONDS_FOR_EACH_FAULT
+        url, dsn = as_url(database), as_url(database).replace("+psycopg", "")
+        sites = []
+        for name in ("django", "flask"):
+            (folder / name).mkdir()
+            site = stack.enter_context(Site(folder / name, redis, receiver))
+            own = {one: receiver.endpoint(f"/{one}", **TUNED.get(one, {})) for one in APPS}
+            formats = {"stamped": f"{tenants.__name__}.STAMPED"}
+            sites.append(site.configure(**SETTINGS, endpoints=own, formats=formats))
+        django, flask = sites
+        django.project, apps = DJANGO_PROJECT, ["celery_webhook_batch.contrib.django"]
+        django.use_django(DATABASES={"default": database}, INSTALLED_APPS=apps)
+        flask.configure(database=url).app()
+        endpoints = tenants.add_endpoints(receiver)
+        with psycopg.connect(dsn) as db:
+            db.execute(traffic.TABLES)
+            streams = [(one, n) for one in STREAMS for n in range(PRODUCERS)]
+            db.cursor().executemany("INSERT INTO progress VALUES (%s, %s, 0)", streams)
+
+        path = [plant_bugs(folder)] if planted else []
+        polled = (endpoints["/polled"].secret, f"{receiver.url}/polled", receiver.secret)
+        workers, others = [], []
+        for number, site in enumerate(sites):
+            site.configure(redis_url=relay.url).python_path[:0] = path
+            workers.append(site.worker("--pool", ["threads", "prefork"][(seed + number) % 2]))
+            poll = f"from {tenants.__name__} import poll; poll{(site.folder.name, *polled)}"
+            others.append(site.python(poll))
+        faults = Faults(flask, relay, database, workers, [*others, django.beat()], seed)
+        seconds, clock = fault_count * SECONDS_FOR_EACH_FAULT, folder / "clock"
+        clock.touch()
+        produce = f"from {traffic.__name__} import Producer; Producer{{}}.run{seconds, str(clock)}"
         producers = [
-            site.python(f"{_TRAFFIC}produce({n}, {each}, {seconds}, {seed})")
-            for n in range(PRODUCERS)
+            site.python(produce.format((n, each, seed, url))) for n, site in enumerate(sites)
         ]
-        for number in range(1, fault_count + 1):
-            faults.inject()
+        for number, kind in enumerate(faults.plan(fault_count), 1):
+            faults.inject(kind)
             faults.supervise(SECONDS_FOR_EACH_FAULT)
+            # The producers keep pace with the faults, however long one takes.
+            os.utime(clock, (time.time() - number * SECONDS_FOR_EACH_FAULT,) * 2)
             if number % 20 == 0:
                 print(f"{number} faults, {len(receiver.requests):,} requests", flush=True)
-        deadline = time.monotonic() + 60 + seconds
-        while time.monotonic() < deadline:
+        clock.unlink()
+
+        db = stack.enter_context(psycopg.connect(dsn, autocommit=True))
+        deadline = time.monotonic() + 60 + (0 if planted else seconds)
+        while time.monotonic() < deadline and (
+            any(one.running for one in producers) or _is_work_left(db)
+        ):
             faults.supervise(0.2)
-            if not (
-                any(one.running for one in producers)
-                or _rows_wait(database)
-                or any(one.events for one in operations.statuses(app=app))
-            ):
-                break
         for producer in producers:
             producer.check(timeout=1)
-        sent = {
-            (f"/{name}", name, n): [one for one in range(each) if not is_bad([name, n, one])]
-            for name in APPS
-            for n in range(PRODUCERS)
-        }
-        result = tally(
-            receiver.requests,
-            sent,
-            lambda path, event: ((path, *content(event)[:2]), content(event)[2]),
-            lambda event: content(event)[3],
-        )
-        dead = [json.loads(one.json) for one in operations.peek(STRICT_APP, app=app)]
-        result.set_aside = len(dead)
-        result.lost += PRODUCERS * len(range(100, each, BAD_EVERY)) - sum(map(is_bad, dead))
-        result.too_fast = sum(_windows_over_the_limit(receiver.requests, name) for name in TUNED)
         print(f"Seed {seed}, {time.monotonic() - start:.0f} s, faults: {dict(faults.done)}")
-        print(f"Attempts: {operations.metrics(app=app).attempts}\n{result}")
+        app_ids = {path: one.app_id for path, one in endpoints.items()}
+        published = Auditor(db, app_ids, faults.undone).audit(receiver.requests, each)
+        result = Result(_tally(receiver.requests, each), published)
+        print(f"Attempts: {operations.metrics().attempts}", *result, sep="\n")
         return result

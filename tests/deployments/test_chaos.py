@@ -6,12 +6,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 def test_a_short_fault_run_loses_nothing():
-    result = run(events=60_000, fault_count=30, seed=1)
+    buffered, published = result = run(events=60_000, fault_count=28, seed=1)
     assert result.clean, result
-    assert (result.delivered, result.set_aside, bool(result.repeated)) == (59_998, 2, True)
+    assert (buffered.delivered, buffered.set_aside, bool(buffered.repeated)) == (50_998, 2, True)
+    assert published.erased
+    assert published.delivered == 16_000 - 2 * published.erased
 
 
-def test_the_checker_catches_a_planted_bug():
-    result = run(events=40_000, fault_count=30, seed=2, planted=True)
-    assert result.lost or result.doubled
-    assert not result.clean
+def test_the_checker_catches_planted_bugs():
+    buffered, published = run(events=40_000, fault_count=28, seed=2, planted=True)
+    assert buffered.lost or buffered.doubled
+    assert {"lost", "not erased"} <= published.faults.keys()
