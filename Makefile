@@ -1,14 +1,14 @@
 PYTHON ?= python3
+FRAMEWORK ?= django
 DEV = .venv/bin
-DEMO = .venv-demo/bin
 
 .PHONY: demo shop test test-all lint chaos bench bench-all
 
 demo: .venv-demo/.ready
-	@$(DEMO)/python -m harness.demo
+	@.venv-demo/bin/python -m harness.demo
 
-shop: .venv-demo/.ready
-	@$(DEMO)/python -m harness.playground
+shop: .venv-shop/.ready
+	@.venv-shop/bin/python -m harness.playground $(FRAMEWORK)
 
 test: export EXAMPLES_RUN = $(CURDIR)/.venv/examples-run
 test: lint
@@ -63,6 +63,7 @@ lint: .venv/.ready
 
 .venv/.ready: EXTRA = dev
 .venv-demo/.ready: EXTRA = demo
+.venv-shop/.ready: EXTRA = shop
 %/.ready: pyproject.toml
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet --editable '.[$(EXTRA)]'

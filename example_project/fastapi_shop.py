@@ -18,12 +18,15 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from celery_webhook_batch import generate_secret
-from celery_webhook_batch.contrib.fastapi import portal
+from celery_webhook_batch.contrib.fastapi import api, portal
 from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, apublish
 
 URL = os.environ.get("WEBHOOK_URL", "http://127.0.0.1:9000")
 SECRET = os.environ.get("WEBHOOK_SECRET") or generate_secret()
+SHOP_URL = os.environ.get("SHOP_URL", "http://127.0.0.1:8000")
 PARTNERS = ("acme", "globex", "initech")
+#: Made up, and for development only.
+API_KEYS = {f"Bearer {name}-key": name for name in PARTNERS}
 DATABASE_FILE = os.environ.get("DATABASE_FILE", "fastapi_shop.sqlite3")
 
 celery_app = Celery("fastapi_shop", broker=os.environ.get("REDIS_URL", "redis://localhost:6379/0"))
@@ -31,7 +34,9 @@ celery_app.conf.update(
     imports=["celery_webhook_batch"],
     webhook_batch_database=f"sqlite:///{DATABASE_FILE}",  # Workers need no async driver.
     webhook_batch_product_name="The Shop",
-    webhook_batch_portal_url=os.environ.get("PORTAL_URL", "http://127.0.0.1:8000/webhooks/"),
+    webhook_batch_portal_url=f"{SHOP_URL}/webhooks/",
+    webhook_batch_api_url=f"{SHOP_URL}/api/",
+    webhook_batch_api_tenant=f"{__name__}.api_tenant",
     webhook_batch_portal_frame_ancestors=os.environ.get("FRAME_ANCESTORS"),
     webhook_batch_secret_key=os.environ.get("SECRET_KEY", "for development only"),
     webhook_batch_ca_bundle=os.environ.get("WEBHOOK_CA_BUNDLE"),
@@ -57,6 +62,10 @@ class Order(Base):
     total: Mapped[Decimal] = mapped_column(Numeric(10, 2))
 
 
+def api_tenant(request):
+    return API_KEYS.get(request.headers.get("Authorization"))
+
+
 def add_partners():
     for name in PARTNERS:
         TenantWebhooks(name, staff=True).create(
@@ -75,6 +84,7 @@ async def lifespan(app):
 
 app = FastAPI(lifespan=lifespan)
 app.include_router(portal, prefix="/webhooks")
+app.include_router(api, prefix="/api")
 
 
 @app.post("/orders", status_code=201)

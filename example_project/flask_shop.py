@@ -14,16 +14,20 @@ from flask import Flask, request
 from flask_sqlalchemy import SQLAlchemy
 
 from celery_webhook_batch import generate_secret
-from celery_webhook_batch.contrib.flask import portal
+from celery_webhook_batch.contrib.flask import api, portal
 from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, publish
 
 app = Flask(__name__)
 database_file = os.path.abspath(os.environ.get("DATABASE_FILE", "flask_shop.sqlite3"))
 app.config["SQLALCHEMY_DATABASE_URI"] = f"sqlite:///{database_file}"
 app.register_blueprint(portal, url_prefix="/webhooks")
+app.register_blueprint(api, url_prefix="/api")
 db = SQLAlchemy(app)
 add_tables(db.metadata)
+SHOP_URL = os.environ.get("SHOP_URL", "http://127.0.0.1:5000")
 PARTNERS = ("acme", "globex", "initech")
+#: Made up, and for development only.
+API_KEYS = {f"Bearer {name}-key": name for name in PARTNERS}
 
 
 class Order(db.Model):
@@ -44,13 +48,19 @@ celery_app.conf.update(
     imports=["celery_webhook_batch"],
     webhook_batch_database=app.config["SQLALCHEMY_DATABASE_URI"],
     webhook_batch_product_name="The Shop",
-    webhook_batch_portal_url=os.environ.get("PORTAL_URL", "http://127.0.0.1:5000/webhooks/"),
+    webhook_batch_portal_url=f"{SHOP_URL}/webhooks/",
+    webhook_batch_api_url=f"{SHOP_URL}/api/",
+    webhook_batch_api_tenant=f"{__name__}.api_tenant",
     webhook_batch_portal_frame_ancestors=os.environ.get("FRAME_ANCESTORS"),
     webhook_batch_secret_key=os.environ.get("SECRET_KEY", "for development only"),
     webhook_batch_ca_bundle=os.environ.get("WEBHOOK_CA_BUNDLE"),
     webhook_batch_allowed_networks=["127.0.0.0/8"],  # Only for a local receiver.
 )
 celery_app.set_default()
+
+
+def api_tenant(request):
+    return API_KEYS.get(request.headers.get("Authorization"))
 
 
 @app.cli.command("init-db")

@@ -13,7 +13,7 @@ from .processes import QUICK_WORKER, ROOT, Process, celery, free_port, is_listen
 
 PARTNERS = ["acme", "globex", "initech"]
 
-_FRAMEWORKS = {
+FRAMEWORKS = {
     "django": ("config.wsgi", "config", ["manage.py migrate", "manage.py add_partners"]),
     "flask": (
         "flask_shop:app",
@@ -30,14 +30,15 @@ class Shop(ExitStack):
     ) -> None:
         super().__init__()
         self._folder, self._port = folder, free_port()
-        self._wsgi, self._celery, self._set_up = _FRAMEWORKS[framework]
+        self.url = f"http://127.0.0.1:{self._port}"
+        self._wsgi, self._celery, self._set_up = FRAMEWORKS[framework]
         self._env = {
             "PYTHONPATH": str(ROOT),
             "REDIS_URL": redis_url,
             "WEBHOOK_URL": receiver.url,
             "WEBHOOK_SECRET": receiver.secret,
             "DATABASE_FILE": str(folder / "shop.sqlite3"),
-            "PORTAL_URL": f"http://127.0.0.1:{self._port}/webhooks/",
+            "SHOP_URL": self.url,
             **env,
         }
 

@@ -58,6 +58,7 @@ if "DATABASE_JSON" in os.environ:  # Another database, as an entry for DATABASES
     DATABASES["default"] = json.loads(os.environ["DATABASE_JSON"])
 EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
 
+SHOP_URL = os.environ.get("SHOP_URL", "http://127.0.0.1:8000")
 WEBHOOK_URL = os.environ.get("WEBHOOK_URL", "http://127.0.0.1:9000")
 WEBHOOK_SECRET = os.environ.get("WEBHOOK_SECRET", "whsec_Zm9yIGRldmVsb3BtZW50IG9ubHkgLi4u")
 
@@ -74,7 +75,9 @@ CELERY_WEBHOOK_BATCH_EVENT_TYPES = {
     "order.shipped": {"description": "An order has left the warehouse.", "example": {"id": 1042}},
 }
 CELERY_WEBHOOK_BATCH_PRODUCT_NAME = "The Shop"
-CELERY_WEBHOOK_BATCH_PORTAL_URL = os.environ.get("PORTAL_URL", "http://127.0.0.1:8000/webhooks/")
+CELERY_WEBHOOK_BATCH_PORTAL_URL = f"{SHOP_URL}/webhooks/"
+CELERY_WEBHOOK_BATCH_API_URL = f"{SHOP_URL}/api/"
+CELERY_WEBHOOK_BATCH_API_TENANT = "shop.views.api_tenant"
 CELERY_WEBHOOK_BATCH_PORTAL_FRAME_ANCESTORS = os.environ.get("FRAME_ANCESTORS")
 CELERY_WEBHOOK_BATCH_CA_BUNDLE = os.environ.get("WEBHOOK_CA_BUNDLE")
 

@@ -6,4 +6,5 @@ urlpatterns = [
     path("orders", views.place_order),
     path("admin/", admin.site.urls),
     path("webhooks/", include("celery_webhook_batch.contrib.django.portal.urls")),
+    path("api/", include("celery_webhook_batch.contrib.django.api.urls")),
 ]

@@ -8,6 +8,12 @@ from .models import Order
 
 OrderForm = modelform_factory(Order, fields=["partner", "total"])
 CARD_LIMIT = 1000
+#: Made up, and for development only.
+API_KEYS = {f"Bearer {name}-key": name for name in ("acme", "globex", "initech")}
+
+
+def api_tenant(request):
+    return API_KEYS.get(request.headers.get("Authorization"))
 
 
 class CardDeclined(Exception):

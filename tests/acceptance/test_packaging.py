@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from urllib.error import HTTPError
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import psutil
@@ -36,15 +37,25 @@ def test_the_demo_loses_nothing_and_leaves_no_process(tmp_path, monkeypatch):
     assert [place for place in places if place.startswith(str(tmp_path))] == []
 
 
-def test_the_shop_that_stays_up_prints_addresses_that_work(tmp_path):
-    command = [sys.executable, "-m", "harness.playground"]
+@pytest.mark.parametrize(
+    "framework",
+    ["django", *(pytest.param(one, marks=pytest.mark.slow) for one in ("Flask", "fastapi"))],
+)
+def test_the_shop_that_stays_up_prints_addresses_that_work(tmp_path, framework):
+    command = [sys.executable, "-m", "harness.playground", framework]
     with Process(command, tmp_path / "log", cwd=ROOT) as shop:
         try:
             shop.wait_for_output("Ctrl-C")
-            portal, admin = re.findall(r"http://\S+", shop.output())[:2]
+            portal, *admin, api, _ = re.findall(r"http://\S+", shop.output())
             browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
             assert b"Accounting" in browser.open(portal).read()
-            assert b"Log in" in browser.open(admin).read()
+            assert [b"Log in" in browser.open(one).read() for one in admin] == [True] * (
+                framework == "django"
+            )
+            with pytest.raises(HTTPError, match="401"):
+                browser.open(api)
+            browser.addheaders = re.findall(r"-H '(\w+): (.*?)'", shop.output())
+            assert b"Accounting" in browser.open(api).read()
         finally:
             shop.stop()
 
