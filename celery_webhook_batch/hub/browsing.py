@@ -21,7 +21,9 @@ _QUERIES = {
     "data": searching.data_query,
 }
 _NAMES = ("event_type", "endpoint", "state")
-_FILTERS = {*_QUERIES, *_NAMES, "tenant", "since", "until", "before"}
+#: For these, `None` is no bound.
+_BOUNDS = ("since", "until", "before")
+_FILTERS = {*_QUERIES, *_NAMES, *_BOUNDS, "tenant"}
 
 
 def search_of(filters: Mapping[str, Any], *, sees_all: bool = True) -> Search:
@@ -34,7 +36,12 @@ def search_of(filters: Mapping[str, Any], *, sees_all: bool = True) -> Search:
         for name in _NAMES
         if name in filters
     }
-    if not all(names.values()) or any(filters.get(name, "") is None for name in _QUERIES):
+    if names.get("state") and names["state"] not in get_args(State):
+        raise InvalidEvent(f"state must be one of {', '.join(get_args(State))}.")
+    is_blank = any(filters.get(name, "") is None for name in _QUERIES) or any(
+        not str(filters.get(name)).strip() for name in _BOUNDS
+    )
+    if is_blank or not all(names.values()):
         return Search([Query()], tenant)
     before = filters.get("before")
     return Search(
@@ -43,8 +50,8 @@ def search_of(filters: Mapping[str, Any], *, sees_all: bool = True) -> Search:
         names.get("event_type"),
         names.get("endpoint"),
         names.get("state"),
-        filters.get("since") or None,
-        filters.get("until") or None,
+        filters.get("since"),
+        filters.get("until"),
         printable(str(getattr(before, "event_id", before)).strip()) if before else None,
         sees_all,
     )
@@ -60,11 +67,11 @@ def events(
 ) -> list[LoggedEvent]:
     """As records, newest first."""
     times = {
-        name: moment(hub, name, filters[name]) for name in ("since", "until") if filters.get(name)
+        name: moment(hub, name, filters[name])
+        for name in ("since", "until")
+        if not parsing.is_blank(filters.get(name))
     }
     search = search_of({**filters, **times}, sees_all=sees_all)
-    if search.state and search.state not in get_args(State):
-        raise InvalidEvent(f"state must be one of {', '.join(get_args(State))}.")
     most = None if limit is None else clean_argument("limit", parsing.whole(0, 10**9), limit)
     return hub.store.find_events(search, most, length)
 

@@ -104,7 +104,7 @@ def _erase_from_requests(hub: Context, positions: Mapping[str, int]) -> dict[str
     """Other events keep their requests and attempts. Returns the requests' ids for each app."""
     erased, webhook_ids = set(positions.values()), defaultdict(list)
     requests = []
-    for request in hub.store.requests_with(erased):
+    for request in hub.store.requests_with(erased, lock=True):
         webhook_ids[request.app_id].append(request.webhook_id)
         requests.append(_without(request, positions, erased))
     hub.store.replace_requests(requests, erased)

@@ -114,7 +114,6 @@ class _Job:
 
     def _erase(self, event_ids: list[str]) -> None:
         hub, store, began = self._hub, self._hub.store, self._hub.store.now()
-        digests = {app_id: sorted(some) for app_id, some in self._digests.items()}
         with store.atomic():
             # It is open until Redis is done, since workers may send these events until then.
             mark = tombstones.fingerprint(self._phrase)
@@ -122,6 +121,7 @@ class _Job:
                 Tombstone(sorted(self._scope), mark, began + LONGEST_LAG)
             )
             self._go_through_the_history()
+            digests = {app_id: sorted(some) for app_id, some in self._digests.items()}
             answers = {
                 one: sorted(self._webhook_ids[one]) for one in {*self._webhook_ids, *digests}
             }
@@ -134,7 +134,8 @@ class _Job:
     def _look_again(self, since: datetime) -> None:
         store = self._hub.store
         self._webhook_ids.clear()
-        self._go_through_the_history(since)
+        with store.atomic():
+            self._go_through_the_history(since)
         if answers := {app_id: sorted(ids) for app_id, ids in self._webhook_ids.items()}:
             erasing.erase(self._hub, [], [store.add_erasure(Erasure([], answers, store.now()))])
 
@@ -222,12 +223,13 @@ class _Job:
                 self._note_answer(answer.app_id, answer.webhook_id)
         if not self._dry_run:
             store.blank_answers(self._answered)
+        # Locked, or this would write back what another erasure has removed meanwhile.
+        matching = partial(
+            store.matching_requests, self._phrase, since=since, lock=not self._dry_run
+        )
         requests = chain(
-            store.matching_requests(self._phrase, self._scope, stored_too, since),
-            filter(
-                self._has_own_event,
-                store.matching_requests(self._phrase, self._shared, False, since),
-            ),
+            matching(self._scope, stored_too),
+            filter(self._has_own_event, matching(self._shared, False)),
         )
         while page := list(islice(requests, _REQUESTS_AT_ONCE)):
             changed = list(filter(None, map(self._cleared, page)))
@@ -252,12 +254,14 @@ class _Job:
         )
         if is_rendered := bool(old.rendered and self._matches(old.rendered)):
             self._note_rendered(old.webhook_id)
+            self._digests[old.app_id].add(digest_of(old.rendered or ""))
         return new if is_rendered or new.event_count < old.event_count else None
 
     def _noting(self, app_id: str) -> Callable[[str], bool]:
         def is_erased(event: str) -> bool:
             if (matches := self._matches(event)) and self._is_counted(app_id, event):
                 self._found.history[app_id] += 1
+                self._digests[app_id].add(digest_of(event))  # It may have been resent just now.
                 self._note(f"History of {app_id}", event)
             return matches
 

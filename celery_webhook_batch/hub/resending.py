@@ -32,17 +32,18 @@ def standard_body(hub: Context, request: Request) -> str:
 
 def resend(hub: Context, webhook_id: str) -> operations.Change:
     """With its id and bytes, after earlier resends and before new events."""
-    for past in hub.store.past_requests([webhook_id]):
-        if any(one.polls for one in hub.store.endpoints([past.request.app_id])):
-            raise WrongState("Its endpoint polls, so send the events again one by one.")
-        request, body = past.request, standard_body(hub, past.request).encode()
-        is_whole = body and len(split_body(webhook_id, body)[1]) == request.event_count
-        # Read again, so that the check sees an erasure that changed the body meanwhile.
-        is_unchanged = any(not one.is_replaced for one in hub.store.past_requests([webhook_id]))
-        if is_whole and is_unchanged and (past.delivered or not hub.store.is_overtaken(past)):
-            runtime, app_id = known_app(request.app_id, hub.runtime.celery_app)
-            its_format = request.format or STANDARD
-            return resend_as(runtime, app_id, webhook_id, body, its_format, request.rendered)
+    with hub.store.atomic():
+        # Locked until Redis has it, so an erasure either comes first or finds it there.
+        for past in hub.store.past_requests([webhook_id], lock=True):
+            if any(one.polls for one in hub.store.endpoints([past.request.app_id])):
+                raise WrongState("Its endpoint polls, so send the events again one by one.")
+            request, body = past.request, standard_body(hub, past.request).encode()
+            is_whole = body and len(split_body(webhook_id, body)[1]) == request.event_count
+            is_last = past.delivered or not hub.store.is_overtaken(past)
+            if is_whole and is_last and not past.is_replaced:
+                runtime, app_id = known_app(request.app_id, hub.runtime.celery_app)
+                its_format = request.format or STANDARD
+                return resend_as(runtime, app_id, webhook_id, body, its_format, request.rendered)
     raise WrongState(
         f"Batch {webhook_id} cannot be sent again: "
         "its events went on in other batches, or some were erased or pruned."

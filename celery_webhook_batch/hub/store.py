@@ -233,10 +233,15 @@ class History(Protocol):
         Returns the webhook ids that it left, since another transaction has locked their rows.
         """
 
-    def requests_with(self, positions: Collection[int]) -> Iterator[Request]:
-        """Those that carried any of the events at these places, oldest first."""
+    def requests_with(self, positions: Collection[int], *, lock: bool = False) -> Iterator[Request]:
+        """Those that carried any of the events at these places, oldest first.
 
-    def past_requests(self, webhook_ids: Collection[str]) -> list[PastRequest]:
+        With `lock`, here and below, each is locked before it is read, until the transaction ends.
+        """
+
+    def past_requests(
+        self, webhook_ids: Collection[str], *, lock: bool = False
+    ) -> list[PastRequest]:
         """Oldest first."""
 
     def is_overtaken(self, past: PastRequest) -> bool:
@@ -261,7 +266,13 @@ class History(Protocol):
         """Of the attempts since then, for one app or for all."""
 
     def matching_requests(
-        self, phrase: str, app_ids: Collection[str], stored_too: bool, since: datetime | None
+        self,
+        phrase: str,
+        app_ids: Collection[str],
+        stored_too: bool,
+        since: datetime | None,
+        *,
+        lock: bool,
     ) -> Iterator[Request]:
         """Those with that in their own search text, of these apps and perhaps of stored ones."""
 

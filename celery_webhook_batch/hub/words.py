@@ -30,6 +30,7 @@ _WORDS, _WORDS_AND_ADDRESSES = re.compile(_WORD), re.compile(f"{_ADDRESS}|{_WORD
 
 _ENCODED = re.compile(r"(?:%[0-9A-Fa-f]{2})+|&#?\w{2,31};")
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 #: How deep JSON inside a string of JSON is followed.
 _MOST_NESTED = 3
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
@@ -75,8 +76,8 @@ def readable(json_text: str, depth: int = _MOST_NESTED) -> str:
             return found[0]
         try:
             value: str = json.loads(found[0], strict=False)
-        except ValueError:
-            return found[0]
+        except ValueError:  # It is cut off, or not all of its backslashes are JSON's.
+            value = _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), found[0]).strip('"')
         is_json = depth > 0 and (value.lstrip().startswith("[") or '":' in value)
         return f'"{readable(value, depth - 1) if is_json else value}"'
 

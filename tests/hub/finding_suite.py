@@ -1,14 +1,23 @@
 """Finding, resending and erasing, with records."""
 
 import json
+from concurrent.futures import wait
 from datetime import timedelta
 
 import pytest
 
-from celery_webhook_batch import InvalidEvent, WrongState, buffer_event, flush_app
+from celery_webhook_batch import (
+    InvalidEvent,
+    WrongState,
+    buffer_event,
+    buffer_events,
+    flush_app,
+    operations,
+)
 from celery_webhook_batch.hub import browsing, erasing_text, resending
 from celery_webhook_batch.hub.searching import id_query
 from celery_webhook_batch.hub.service import RecordService
+from celery_webhook_batch.operations.acting import resend_as
 from celery_webhook_batch.testing import Reply
 
 from .support import add_endpoint, hub, publish, store  # noqa: F401
@@ -41,7 +50,9 @@ class TestFinding:
             ({"words": request_that_carried(hub, ids[2])}, [2]),
             ({"data": {"b": ["7", 9]}}, [3]),
             ({"event_type": " A "}, [3, 2, 1, 0]),
-            ({"event_type": ""}, []),
+            *(({name: " "}, []) for name in ("event_type", "since", "until", "before")),
+            ({"until": ""}, []),
+            ({"since": None, "until": None, "before": None}, [3, 2, 1, 0]),
             ({"state": "not_sent"}, [0]),
             ({"endpoint": off, "state": "delivered"}, []),
             ({"before": ids[2]}, [1, 0]),
@@ -109,6 +120,41 @@ class TestFinding:
         ]
         answers = [hub.store.past_attempts(id_query(one.event_id))[0].response for one in left]
         assert answers == ["saw NIKA%40example.com", ""]
+
+    def test_an_answer_that_was_cut_off_is_erased_too(self, site, hub):
+        known = json.dumps({"error": "Known:\nMüller, " + "é" * 500})
+        site.receiver.respond = lambda one: Reply(body=known)
+        buffer_event("acme", 1)
+        flush_app("acme")
+        assert erasing_text.erase_text(hub, "Müller", None, ["acme"], False).answers == 1
+
+    def test_two_erasures_at_once_undo_neither(self, site, hub, store, beside):
+        def erase(name):
+            return beside(lambda: erasing_text.erase_text(hub, name, None, ["acme"], False))
+
+        for turn in range(5):
+            buffer_events("acme", names := [f"{one}{turn}" for one in ("nika", "erika", "kim")])
+            flush_app("acme")
+            assert all(one.result().is_finished for one in list(map(erase, names[:2])))
+            [left] = store.past_requests([site.receiver.requests[-1].webhook_id])
+            assert json.loads(left.request.body)["events"] == names[2:]
+
+    @pytest.mark.parametrize("is_published", [True, False])
+    def test_a_resend_does_not_slip_past_an_erasure(
+        self, site, hub, add_receiver, beside, monkeypatch, is_published
+    ):
+        def erase_first(*arguments):
+            erasures.append(beside(lambda: erasing_text.erase_text(hub, "nika", "t", [], False)))
+            wait(erasures, timeout=0.5)  # It must not get that far.
+            return resend_as(*arguments)
+
+        app_id, erasures = add_receiver().app_id, []
+        publish(hub, "nika") if is_published else buffer_event(app_id, "nika")
+        flush_app(app_id)
+        monkeypatch.setattr(resending, "resend_as", erase_first)
+        resending.resend(hub, site.receiver.requests[0].webhook_id)
+        assert erasures[0].result().is_finished
+        assert list(operations.peek(app_id)) == []
 
 
 def request_that_carried(hub, event_id):

@@ -70,18 +70,16 @@ def _add(attempts: Sequence[Attempt]) -> set[str]:
     return left
 
 
-def _requests(pks: Collection[int]) -> Iterator[Request]:
+def _requests(pks: Collection[int], lock: bool) -> Iterator[Request]:
     """Oldest first, and a few large ones at a time."""
     for page in pages(sorted(pks)):
-        carried = defaultdict(list)
+        rows, carried = SentBatch.objects.order_by("pk"), defaultdict(list)
+        sizes = (rows.select_for_update() if lock else rows).filter(pk__in=page)
+        sized = list(sizes.values_list("pk", Length("body") + Coalesce(Length("rendered"), 0)))
         links = SentEvent.objects.filter(batch__in=page).order_by("pk")
         for pk, position in links.values_list("batch", "position"):
             carried[pk].append(position)
-        rows = SentBatch.objects.order_by("pk")
-        sizes = rows.filter(pk__in=page).values_list(
-            "pk", Length("body") + Coalesce(Length("rendered"), 0)
-        )
-        for some in pages_by_size(sizes, lambda one: one[1], 8 * STATEMENT_SIZE):
+        for some in pages_by_size(sized, lambda one: one[1], 8 * STATEMENT_SIZE):
             found = rows.filter(pk__in=[pk for pk, _ in some]).values_list("pk", *REQUEST_COLUMNS)
             yield from (request_of(values, carried[pk]) for pk, *values in found)
 
@@ -122,16 +120,20 @@ class History:
                 left |= _add(page)
         return left
 
-    def requests_with(self, positions: Collection[int]) -> Iterator[Request]:
+    def requests_with(self, positions: Collection[int], *, lock: bool = False) -> Iterator[Request]:
         write_first()
         links = SentEvent.objects.values_list("batch", flat=True)
         return _requests(
-            {pk for page in pages(positions) for pk in links.filter(position__in=page)}
+            {pk for page in pages(positions) for pk in links.filter(position__in=page)}, lock
         )
 
-    def past_requests(self, webhook_ids: Collection[str]) -> list[PastRequest]:
+    def past_requests(
+        self, webhook_ids: Collection[str], *, lock: bool = False
+    ) -> list[PastRequest]:
+        if lock:
+            write_first()
         rows = SentBatch.objects.values_list("webhook_id", *REQUEST_OUTCOME)
-        requests = list(_requests(_pks(webhook_ids).values()))
+        requests = list(_requests(_pks(webhook_ids).values(), lock))
         found = {
             key: its
             for page in pages(webhook_ids)
@@ -189,13 +191,21 @@ class History:
         return list(map(Timing._make, rows.order_by().values_list(*Timing._fields)))
 
     def matching_requests(
-        self, phrase: str, app_ids: Collection[str], stored_too: bool, since: datetime | None
+        self,
+        phrase: str,
+        app_ids: Collection[str],
+        stored_too: bool,
+        since: datetime | None,
+        *,
+        lock: bool,
     ) -> Iterator[Request]:
         write_first()
         rows = SentBatch.objects.filter(search_text__contains=phrase)
         if since:
             rows = rows.filter(last_attempt_at__gte=since)
-        return _requests({pk for _, pk in _of_apps(rows, "app_id", app_ids, stored_too, "pk")})
+        return _requests(
+            {pk for _, pk in _of_apps(rows, "app_id", app_ids, stored_too, "pk")}, lock
+        )
 
     def answers(
         self, word: str, app_ids: Collection[str], stored_too: bool, since: datetime | None

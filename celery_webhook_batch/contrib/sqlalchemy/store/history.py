@@ -35,14 +35,16 @@ class History(Base):
         self.db.insert(self.t.attempts, rows.attempt_rows(attempts, pks, left))
         return left
 
-    def requests_with(self, positions: Collection[int]) -> Iterator[Request]:
+    def requests_with(self, positions: Collection[int], *, lock: bool = False) -> Iterator[Request]:
         links = self.t.links.c
         return self._requests(
-            {pk for (pk,) in self._each(select(links.batch_id), links.position, positions)}
+            {pk for (pk,) in self._each(select(links.batch_id), links.position, positions)}, lock
         )
 
-    def past_requests(self, webhook_ids: Collection[str]) -> list[PastRequest]:
-        requests = list(self._requests(self._pks(webhook_ids).values()))
+    def past_requests(
+        self, webhook_ids: Collection[str], *, lock: bool = False
+    ) -> list[PastRequest]:
+        requests = list(self._requests(self._pks(webhook_ids).values(), lock))
         query = columns(self.t.requests, ("webhook_id", *rows.REQUEST_OUTCOME))
         found = {
             key: its for key, *its in self._each(query, self.t.requests.c.webhook_id, webhook_ids)
@@ -110,11 +112,19 @@ class History(Base):
         return list(map(Timing._make, self.db.all(query)))
 
     def matching_requests(
-        self, phrase: str, app_ids: Collection[str], stored_too: bool, since: datetime | None
+        self,
+        phrase: str,
+        app_ids: Collection[str],
+        stored_too: bool,
+        since: datetime | None,
+        *,
+        lock: bool,
     ) -> Iterator[Request]:
         b = self.t.requests.c
         query = select(b.app_id, b.id).where(self._has(b.search_text, phrase))
-        return self._requests({pk for _, pk in self._of_apps(query, app_ids, stored_too, since)})
+        return self._requests(
+            {pk for _, pk in self._of_apps(query, app_ids, stored_too, since)}, lock
+        )
 
     def answers(
         self, word: str, app_ids: Collection[str], stored_too: bool, since: datetime | None
@@ -158,18 +168,19 @@ class History(Base):
             self.t.attempts, self.t.requests, self.t.requests.c.id == self.t.attempts.c.batch_id
         )
 
-    def _requests(self, pks: Iterable[int]) -> Iterator[Request]:
+    def _requests(self, pks: Iterable[int], lock: bool) -> Iterator[Request]:
         """Oldest first, and a few large ones at a time."""
         b, links = self.t.requests.c, self.t.links.c
         size = func.length(b.body) + func.coalesce(func.length(b.rendered), 0)
         whole = columns(self.t.requests, ("id", *rows.REQUEST_COLUMNS)).order_by(b.id)
+        sized = select(b.id, size).order_by(b.id)
         for page in pages(sorted(pks)):
+            sizes = self._each(sized.with_for_update() if lock else sized, b.id, page)
             carried = defaultdict(list)
             for pk, position in self._each(
                 select(links.batch_id, links.position).order_by(links.id), links.batch_id, page
             ):
                 carried[pk].append(position)
-            sizes = self._each(select(b.id, size).order_by(b.id), b.id, page)
             for some in pages_by_size(sizes, lambda one: one[1], 8 * STATEMENT_SIZE):
                 for pk, *values in self._each(whole, b.id, (pk for pk, _ in some)):
                     yield rows.request_of(values, carried[pk])
