@@ -18,6 +18,7 @@ from . import (
     languages,
     notices,
     publishing,
+    recovering,
     resending,
     surveying,
 )
@@ -65,10 +66,12 @@ class Hub(Context):
         return challenging.take_due(self, most)
 
     def set_paused(self, app_id: str, paused: bool) -> bool:
-        return endpoints.set_paused(self, app_id, paused)
+        with self.reaching():
+            return endpoints.set_paused(self, app_id, paused)
 
     def replay(self, app_id: str) -> int:
-        return self.store.send_again(app_id)
+        with self.reaching():
+            return self.store.send_again(app_id)
 
     def resend(self, app_id: str, webhook_id: str) -> Change | None:
         with self.reaching():
@@ -77,8 +80,9 @@ class Hub(Context):
             return resending.resend(self, webhook_id) if is_known else None
 
     def purge(self, app_id: str) -> int:
-        self.store.add_tombstone(Tombstone([app_id], "", self.redis_time()))
-        return self.store.purge(app_id) + (self.outbox.purge(app_id) if self.outbox else 0)
+        with self.reaching():
+            self.store.add_tombstone(Tombstone([app_id], "", self.redis_time()))
+            return self.store.purge(app_id) + (self.outbox.purge(app_id) if self.outbox else 0)
 
     def summaries(self, app_ids: Sequence[str] | None, tenant: str | None) -> dict[str, Summary]:
         store = self.store
@@ -90,7 +94,7 @@ class Hub(Context):
                 found = store.endpoints(store.app_ids("troubled"))
             else:
                 found = store.endpoints(list(filter(is_endpoint_id, app_ids)))
-            tallies = store.tallies([one.app_id for one in found])
+            tallies = recovering.tallies(self, [one.app_id for one in found])
         return {one.app_id: self._summary(one, tallies.get(one.app_id, Tally())) for one in found}
 
     def _summary(self, endpoint: EndpointRecord, tally: Tally) -> Summary:

@@ -108,7 +108,7 @@ def is_held_by_staff(endpoint: EndpointFacts) -> bool:
 
 def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list[Health]:
     """Where Redis or the database does not answer, it says what the rows know and no more."""
-    app_ids, tallies, not_sent, ahead = [one.app_id for one in endpoints], {}, {}, {}
+    app_ids, tallies, not_sent = [one.app_id for one in endpoints], {}, {}
     try:
         pushed = [one.app_id for one in endpoints if not one.polls]
         statuses = operations.statuses(pushed, app=hub.runtime.celery_app) if pushed else []
@@ -117,31 +117,16 @@ def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list
         found = {}
     found = {app_id: one for app_id, one in found.items() if is_endpoint_id(app_id)}
     with suppress(DatabaseUnavailable), hub.reaching():
-        tallies = hub.store.tallies(set(app_ids) - found.keys())
-        not_sent = hub.store.not_sent(app_ids)
-        ahead = recovering.ahead(hub, app_ids)
+        tallies = recovering.tallies(hub, set(app_ids) - found.keys())
+        not_sent = recovering.not_sent(hub, app_ids)
     healths = []
     for one in endpoints:
         live, tally = found.get(one.app_id), tallies.get(one.app_id, Tally())
         is_counted = one.app_id in not_sent
         counts = _of_a_poller(hub, one, tally) if one.polls and is_counted else _counts(live, tally)
         its = _health(hub, one, live, counts, staff)
-        its = its._replace(not_sent=not_sent.get(one.app_id))
-        healths.append(_with_recovered(its, *ahead[one.app_id]) if one.app_id in ahead else its)
+        healths.append(its._replace(not_sent=not_sent.get(one.app_id)))
     return healths
-
-
-def _with_recovered(its: Health, missed: int, set_aside: int) -> Health:
-    """What a recovery is about to put in line is waiting already."""
-
-    def plus(count: int | None, more: int) -> int | None:
-        return None if count is None else max(count + more, 0)
-
-    return its._replace(
-        waiting=plus(its.waiting, missed + set_aside),
-        not_sent=plus(its.not_sent, -missed),
-        set_aside=plus(its.set_aside, -set_aside),
-    )
 
 
 def _counts(live: operations.AppStatus | None, tally: Tally) -> Health:

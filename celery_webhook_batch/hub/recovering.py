@@ -1,13 +1,13 @@
 """Sends an endpoint's past events again. The call only records the wish; the workers do it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from .context import Context
 from .endpoints import locked, require_enabled
-from .records import Recovery
+from .records import Recovery, State, Tally
 
 #: An event that was delivered again this recently before a recovery is left out of it.
 _DOUBLE_CLICK = timedelta(minutes=1)
@@ -58,12 +58,13 @@ def send_stragglers(hub: Context) -> None:
 def _start(hub: Context, wish: Recovery) -> Recovery:
     with hub.store.atomic():
         endpoint = require_enabled(locked(hub, wish.app_id))
-        recovery = hub.store.measure_recovery(wish, wish.created_at - _DOUBLE_CLICK)
+        recovery = hub.store.measure_recovery(wish, wish.states, wish.created_at - _DOUBLE_CLICK)
         if not recovery.total:
             return recovery
         for one in hub.store.running_recoveries([wish.app_id]):
             is_as_wide = set(one.states) >= set(wish.states)
-            if is_as_wide and one.since <= wish.since and one.last >= recovery.last:
+            has_them_ahead = one.position <= recovery.position and one.last >= recovery.last
+            if is_as_wide and one.since <= wish.since and has_them_ahead:
                 return one
         recovery = hub.store.add_recovery(recovery)
         hub.wake_after_commit([] if endpoint.polls else [wish.app_id])
@@ -75,16 +76,31 @@ def advance(hub: Context, recovery: Recovery, most: int) -> Recovery:
     return hub.store.advance_recovery(recovery, recovery.created_at - _DOUBLE_CLICK, most)
 
 
-def ahead(hub: Context, app_ids: Collection[str]) -> dict[str, tuple[int, int]]:
-    """By app id: how many missed and how many set-aside events it has yet to put in line."""
-    found: dict[str, tuple[int, int]] = {}
+def tallies(hub: Context, app_ids: Collection[str]) -> dict[str, Tally]:
+    """As the store's, but what a recovery is about to put in line is waiting already."""
+    found = hub.store.tallies(app_ids)
+    for app_id, its in _ahead(hub, app_ids).items():
+        waiting, set_aside, since = found.get(app_id, Tally())
+        found[app_id] = Tally(waiting + its.total(), max(set_aside - its["set_aside"], 0), since)
+    return found
+
+
+def not_sent(hub: Context, app_ids: Collection[str]) -> dict[str, int]:
+    """As the store's, but without those."""
+    ahead, found = _ahead(hub, app_ids, "not_sent"), hub.store.not_sent(app_ids)
+    return {app_id: max(count - ahead[app_id].total(), 0) for app_id, count in found.items()}
+
+
+def _ahead(
+    hub: Context, app_ids: Collection[str], only: State | None = None
+) -> dict[str, Counter[State]]:
+    """By app id, how many deliveries in each state its recoveries have yet to put in line."""
+    found = defaultdict[str, Counter[State]](Counter)
     for one in hub.store.running_recoveries(app_ids):
-        missed, both = (
-            hub.store.measure_recovery(kind, one.created_at).total
-            for kind in (replace(one, only_missed=True), replace(one, everything=False))
+        spared_from, states = one.created_at - _DOUBLE_CLICK, [only] if only else one.states
+        found[one.app_id] |= Counter(
+            {its: hub.store.measure_recovery(one, [its], spared_from).total for its in states}
         )
-        earlier = found.get(one.app_id, (0, 0))
-        found[one.app_id] = max(earlier[0], missed), max(earlier[1], both - missed)
     return found
 
 

@@ -1,8 +1,9 @@
 """What the hub needs of a database. A store only stores: every rule is in the hub.
 
-Each operation is atomic and synchronous, reads from the primary, and joins the caller's transaction
-if there is one. One that takes a sequence makes a few queries for hundreds of items. Tenants and
-ids are compared exactly, whatever the database's collation.
+Each operation is synchronous, reads from the primary, and joins the caller's transaction if there
+is one. It is atomic, but settling, pruning and purging commit page by page. One that takes a
+sequence makes a few queries for hundreds of items. Tenants and the app ids of requests are compared
+exactly, whatever the database's collation.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -202,8 +203,10 @@ class Recoveries(Protocol):
     def running_recoveries(self, app_ids: Collection[str]) -> list[Recovery]:
         """Those that have not put all their events in line, oldest first."""
 
-    def measure_recovery(self, recovery: Recovery, spared_from: datetime) -> Recovery:
-        """With `total`, `position` and `last` set for its start.
+    def measure_recovery(
+        self, recovery: Recovery, states: Sequence[State], spared_from: datetime
+    ) -> Recovery:
+        """With `total`, `position` and `last` set for what in those states it has yet to reach.
 
         It leaves out what was sent again since `spared_from` and has been delivered.
         """
@@ -345,8 +348,8 @@ class Chores(Protocol):
     def prune_events(self, before: datetime, look_again_from: datetime) -> bool:
         """Delete a page of old events that are owed to nobody. False if there was none to look at.
 
-        One that is still owed, or that a request in the history carried, counts as published at
-        `look_again_from`. It waits for no lock.
+        One that is still owed, that a recovery has yet to reach, or that a request in the history
+        carried, counts as published at `look_again_from`. It waits for no lock.
         """
 
     def prune_requests(self, before: datetime) -> bool:

@@ -1,8 +1,12 @@
 """What a customer can do about events that did not arrive."""
 
+from datetime import timedelta
+
 import pytest
 
 from celery_webhook_batch import WrongState, flush_app, operations, recover
+from celery_webhook_batch.base.entries import Row
+from celery_webhook_batch.buffer.window import Fate
 from celery_webhook_batch.hub import publishing, recovering
 from celery_webhook_batch.hub.errors import LimitReached, NotFound
 from celery_webhook_batch.hub.service import RecordService
@@ -61,6 +65,17 @@ class TestCatchingUp:
         assert customer.enable(app_id, catch_up=True) == 2
         health = customer.health(app_id)
         assert (health.state, health.waiting, health.not_sent) == ("paused", 2, 0)
+        customer.disable(app_id)
+        publish(hub, 3, 4, 5)
+        health = customer.health(app_id)
+        assert (operations.status(app_id).events, health.waiting, health.not_sent) == (2, 2, 3)
+
+    def test_pruning_spares_them(self, site, hub, store, customer, app_id):
+        customer.disable(app_id)
+        publish(hub, 1, 2)
+        customer.enable(app_id, catch_up=True)
+        store.prune_events(later := store.now() + timedelta(days=31), later)
+        assert arrived(site, app_id) == [1, 2]
 
     def test_an_event_that_commits_afterwards_is_sent_too(self, site, hub, store, customer, app_id):
         """Its transaction found the endpoint disabled. One of a later disabling stays as it is."""
@@ -112,6 +127,25 @@ class TestARefusedEvent:
         assert recovering.progress(hub, recovery) == (1, 1, 0)
         assert arrived(site, app_id) == []
         assert recovering.progress(hub, recovery) == (1, 0, 1)
+
+    def test_a_second_recovery_takes_what_the_first_has_passed(self, hub, store, customer, app_id):
+        def set_aside(event_ids, generation):
+            store.settle([Fate(app_id, Row(one, generation), "set_aside") for one in event_ids])
+
+        set_aside(ids := publish(hub, *range(10)), 0)
+        recovering.advance(hub, customer.recover(app_id, "2020-01-01"), 2)
+        set_aside(ids[:2], 1)
+        health = customer.health(app_id)
+        assert (health.waiting, health.set_aside) == (8, 2)
+        customer.recover(app_id, "2020-01-01")
+        assert customer.health(app_id).set_aside == 0
+
+
+def test_all_that_is_recovered_counts_as_waiting(site, hub, customer, app_id):
+    publish(hub, 1, 2)
+    arrived(site, app_id)
+    customer.recover(app_id, "2020-01-01", everything=True)
+    assert customer.health(app_id).waiting == 2
 
 
 def test_what_does_nothing_uses_up_no_limit(hub, customer, app_id):

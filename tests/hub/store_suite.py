@@ -211,7 +211,7 @@ class TestStoredRecoveries:
         ids = publish(hub, *range(5))
         store.settle([fate(endpoint, ids[1])])
         wish = Recovery(endpoint.app_id, now - DAY, now + DAY, False, created_at=now)
-        recovery = store.add_recovery(store.measure_recovery(wish, now))
+        recovery = store.add_recovery(store.measure_recovery(wish, wish.states, now))
         assert (recovery.total, store.running_recoveries([endpoint.app_id])) == (4, [recovery])
         further = store.advance_recovery(recovery, now, 3)
         assert store.advance_recovery(recovery, now, 3) == recovery
@@ -292,11 +292,28 @@ class TestLockedRows:
         store.add_attempts([attempt(store, "m", places(store, [erased]))])
         now = store.now()
         wish = Recovery(endpoint.app_id, now - DAY, now, False, created_at=now)
-        recovery = store.add_recovery(store.measure_recovery(wish, now))
+        recovery = store.add_recovery(store.measure_recovery(wish, wish.states, now))
         with store.atomic():
             erasing.erase(hub, [erased, aside])
             found = beside(work).result(20)
         assert found == ([fate(endpoint, erased)], [other], {erased}, {"m"}, recovery, [True, True])
+
+    def test_pruning_leaves_an_event_that_is_being_sent_again(self, hub, store, beside):
+        endpoint, [event_id], later = add_endpoint(hub), publish(hub, 1), store.now() + DAY
+        store.settle([fate(endpoint, event_id)])
+        with store.atomic():
+            store.send_again(endpoint.app_id, event_id)
+            beside(
+                lambda: (store.delete_delivered([event_id]), store.prune_events(later, later))
+            ).result(20)
+        assert store.states(event_id) == {endpoint.app_id: "waiting"}
+
+    def test_two_purges_at_once_leave_no_event(self, hub, store, beside):
+        first, second, ids = add_endpoint(hub), add_endpoint(hub), publish(hub, 1)
+        with store.atomic():
+            store.purge(first.app_id)
+            wait([other := beside(lambda: store.purge(second.app_id))], timeout=0.5)
+        assert (other.result(20), store.events(ids)) == (1, [])
 
 
 class TestStoredChores:

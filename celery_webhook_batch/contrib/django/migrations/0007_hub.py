@@ -77,6 +77,16 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             "sentevent", "event_id", models.CharField(db_index=True, max_length=36, null=True)
         ),
+        migrations.AlterField(
+            "delivery",
+            "event",
+            models.ForeignKey(
+                "webhook_batch.webhookevent",
+                models.CASCADE,
+                db_constraint=False,
+                related_name="deliveries",
+            ),
+        ),
         migrations.AlterField("sentevent", "batch", _batch("links")),
         migrations.AlterField("batchattempt", "batch", _batch("attempts")),
         migrations.AlterField(

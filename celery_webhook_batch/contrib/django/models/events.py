@@ -53,7 +53,7 @@ class Delivery(Table):
         DISMISSED = "dismissed"
 
     event = models.ForeignKey(
-        WebhookEvent, models.DO_NOTHING, db_constraint=False, related_name="deliveries"
+        WebhookEvent, models.CASCADE, db_constraint=False, related_name="deliveries"
     )
     endpoint = models.ForeignKey(
         "WebhookEndpoint",
@@ -67,7 +67,7 @@ class Delivery(Table):
     #: Grows each time it is sent again, so that late news of an earlier time changes nothing.
     generation = models.PositiveIntegerField(default=0)
     resent_at = models.DateTimeField(null=True)
-    #: It was set aside when it was last sent again, so that one more refusal sends it back.
+    #: It was set aside or dismissed when it was last sent again, so that one more refusal sends it back.
     is_replay = models.BooleanField(null=True)
 
     class Meta:

@@ -2,10 +2,9 @@
 
 import secrets
 from datetime import datetime, timedelta
-from itertools import chain
 from typing import Any
 
-from django.db.models import F, Max, QuerySet
+from django.db.models import Exists, F, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from ....base.paging import PAGE, pages_by_size
@@ -33,10 +32,15 @@ from ..models import (
     Tombstone,
     WebhookEvent,
 )
-from .events import delete_events
+from .events import delete_events, still_needed
 from .history import delete_batches
 from .keys import first_event_of
 from .writing import delete, joined_transaction, unlocked, write_first
+
+#: For a query of deliveries.
+_RECOVERY_AHEAD = Recovery.objects.filter(
+    endpoint=OuterRef("endpoint"), position__lt=OuterRef("event"), last__gte=OuterRef("event")
+)
 
 
 def _page(rows: QuerySet[Any], column: str = "pk") -> list[Any]:
@@ -119,9 +123,9 @@ class Chores:
             write_first()
             if not (pks := set(unlocked(old).values_list("pk", flat=True)[:EVENTS_IN_A_PAGE])):
                 return False
-            owed = Delivery.objects.filter(event__in=pks, state__in=OWED).values_list("event")
-            carried = SentEvent.objects.filter(position__in=pks).values_list("position")
-            kept = {pk for (pk,) in chain(owed.distinct(), carried.distinct())}
+            carried = SentEvent.objects.filter(position__in=pks).values_list("position", flat=True)
+            kept = set(carried.distinct())
+            kept |= still_needed(pks - kept, ~Q(state__in=OWED) & ~Exists(_RECOVERY_AHEAD))
             WebhookEvent.objects.filter(pk__in=kept).update(prunable_from=look_again_from)
             delete_events(pks - kept)
         return True
@@ -148,10 +152,10 @@ class Chores:
         )
 
     def holds_more_than(self, app_id: str, count: int) -> bool:
-        requests = SentBatch.objects.filter(app_id=to_column(app_id))
+        column = to_column(app_id)
         return (
-            requests[count:].exists()
-            or Delivery.objects.filter(endpoint__app_id=app_id)[count:].exists()
+            SentBatch.objects.filter(app_id=column)[count:].exists()
+            or Delivery.objects.filter(endpoint__app_id=column)[count:].exists()
         )
 
     def purge(self, app_id: str) -> int:
@@ -165,6 +169,11 @@ class Chores:
         owed = own.filter(state__in=OWED).count()
         while event_pks := _page(own, "event"):
             with joined_transaction():
+                write_first()
+                # Or two purges would each leave an event for the other's delivery.
+                _page(
+                    WebhookEvent.objects.filter(pk__in=event_pks).order_by("pk").select_for_update()
+                )
                 delete(own.filter(event__in=event_pks))
                 shared = Delivery.objects.filter(event__in=event_pks).values_list(
                     "event", flat=True

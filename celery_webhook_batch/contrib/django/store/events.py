@@ -60,6 +60,13 @@ def delete_events(pks: Collection[int]) -> None:
         delete(WebhookEvent.objects.filter(pk__in=pks))
 
 
+def still_needed(pks: Collection[int], is_done: Q) -> set[int]:
+    """Those with a delivery that is not done, or that another transaction may be sending again."""
+    deliveries = Delivery.objects.filter(event__in=pks)
+    done = set(unlocked(deliveries.filter(is_done)).values_list("pk", flat=True))
+    return {event for pk, event in deliveries.values_list("pk", "event") if pk not in done}
+
+
 def _pks(event_ids: Collection[str]) -> Iterator[list[int]]:
     for page in pages(event_ids):
         yield list(WebhookEvent.objects.filter(event_id__in=page).values_list("pk", flat=True))
@@ -277,10 +284,9 @@ class Events:
 
     def delete_delivered(self, event_ids: Collection[str]) -> None:
         for pks in _pks(event_ids):
-            others = Delivery.objects.filter(event__in=pks).exclude(state="delivered")
             links = SentEvent.objects.filter(position=OuterRef("pk"))
             unsent = WebhookEvent.objects.filter(~Exists(links), pk__in=pks)
             with joined_transaction():
                 write_first()
                 free = set(unlocked(unsent).values_list("pk", flat=True))
-                delete_events(free - set(others.values_list("event", flat=True)))
+                delete_events(free - still_needed(free, Q(state="delivered")))

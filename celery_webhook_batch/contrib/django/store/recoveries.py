@@ -1,6 +1,6 @@
 """Recoveries, and the deliveries that each sends again."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -17,6 +17,8 @@ def _candidates(recovery: records.Recovery, spared_from: datetime) -> QuerySet[D
     found = Delivery.objects.filter(
         endpoint__app_id=recovery.app_id, event__created_at__range=(recovery.since, recovery.until)
     )
+    if recovery.last:
+        found = found.filter(event__gt=recovery.position, event__lte=recovery.last)
     return found.exclude(state="delivered", resent_at__gte=spared_from)
 
 
@@ -30,9 +32,9 @@ class Recoveries:
         ]
 
     def measure_recovery(
-        self, recovery: records.Recovery, spared_from: datetime
+        self, recovery: records.Recovery, states: Sequence[records.State], spared_from: datetime
     ) -> records.Recovery:
-        rows = _candidates(recovery, spared_from).filter(state__in=recovery.states)
+        rows = _candidates(recovery, spared_from).filter(state__in=states)
         found = rows.aggregate(total=Count("pk"), first=Min("event"), last=Max("event"))
         return replace(
             recovery,
@@ -49,7 +51,6 @@ class Recoveries:
         self, recovery: records.Recovery, spared_from: datetime, most: int
     ) -> records.Recovery:
         ahead = _candidates(recovery, spared_from).order_by("event")
-        ahead = ahead.filter(event__gt=recovery.position, event__lte=recovery.last)
         # One state at a time, so that each query follows the index.
         page = sorted(
             row

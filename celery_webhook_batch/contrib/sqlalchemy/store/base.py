@@ -121,6 +121,15 @@ class Base:
         statement = self.t.deliveries.update().where(chosen, d.state != "waiting")
         return self.db.run(statement.ordered_values(*values)).rowcount
 
+    def _still_needed(self, positions: Collection[int], is_done: Condition) -> set[int]:
+        """Those with a delivery that is not done, or that another transaction may be changing."""
+        d = self.t.deliveries.c
+        done = {
+            pk for (pk,) in self._each(unlocked(select(d.id).where(is_done)), d.event_id, positions)
+        }
+        deliveries = self._each(select(d.id, d.event_id), d.event_id, positions)
+        return {position for pk, position in deliveries if pk not in done}
+
     def _delete_events(self, positions: Collection[int]) -> None:
         self._delete(self.t.deliveries.c.event_id, positions)
         self._delete(self.t.events.c.id, positions)

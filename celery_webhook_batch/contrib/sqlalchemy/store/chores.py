@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Table, func, select
+from sqlalchemy import Table, exists, func, select
 
 from ....base.paging import PAGE, pages_by_size
 from ....hub import rows
@@ -105,14 +105,17 @@ class Chores(Base):
     def prune_events(self, before: datetime, look_again_from: datetime) -> bool:
         e, d, links = self.t.events.c, self.t.deliveries.c, self.t.links.c
         old = select(e.id).where(e.prunable_from < before).order_by(e.prunable_from)
+        r = self.t.recoveries.c
+        recovery_ahead = exists().where(
+            r.endpoint_id == d.endpoint_id, r.position < d.event_id, r.last >= d.event_id
+        )
         with self.db.transaction():
             if not (pks := set(self.db.column(unlocked(old.limit(rows.EVENTS_IN_A_PAGE))))):
                 return False
-            owed = self._each(
-                select(d.event_id).where(d.state.in_(OWED)).distinct(), d.event_id, pks
-            )
             carried = self._each(select(links.position).distinct(), links.position, pks)
-            if kept := {pk for (pk,) in (*owed, *carried)}:
+            kept = {pk for (pk,) in carried}
+            kept |= self._still_needed(pks - kept, d.state.not_in(OWED) & ~recovery_ahead)
+            if kept:
                 self.db.run(
                     self.t.events.update()
                     .where(self._among(e.id, kept))
@@ -154,7 +157,8 @@ class Chores(Base):
         )
 
     def purge(self, app_id: str) -> int:
-        b, d, column = self.t.requests.c, self.t.deliveries.c, rows.to_column(app_id)
+        b, d, e = self.t.requests.c, self.t.deliveries.c, self.t.events.c
+        column = rows.to_column(app_id)
         while pks := self._page(b.id, self._is(b.app_id, column)):
             with self.db.transaction():
                 self._delete_requests(pks)
@@ -165,6 +169,8 @@ class Chores(Base):
         [owed] = self.db.column(select(func.count()).where(own, d.state.in_(OWED)))
         while positions := self._page(d.event_id, own):
             with self.db.transaction():
+                # Or two purges would each leave an event for the other's delivery.
+                self._each(select(e.id).order_by(e.id).with_for_update(), e.id, positions)
                 self.db.run(
                     self.t.deliveries.delete().where(own, self._among(d.event_id, positions))
                 )

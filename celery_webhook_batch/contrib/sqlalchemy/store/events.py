@@ -306,10 +306,7 @@ class Events(Keys):
         for page in pages(event_ids):
             with self.db.transaction():
                 free = {pk for (pk,) in self._each(unlocked(unsent), e.event_id, page)}
-                others = self._each(
-                    select(d.event_id).where(d.state != "delivered"), d.event_id, free
-                )
-                self._delete_events(free - {pk for (pk,) in others})
+                self._delete_events(free - self._still_needed(free, d.state == "delivered"))
 
     def _of_event(self, event_id: str) -> Condition:
         e = self.t.events.c

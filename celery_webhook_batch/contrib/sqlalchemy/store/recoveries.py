@@ -1,6 +1,6 @@
 """Recoveries, and the deliveries that each sends again."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
@@ -23,10 +23,12 @@ class Recoveries(Base):
         running = select(self.t.recoveries).where(r.position < r.last).order_by(r.id)
         return list(map(_record, self._each(running, r.endpoint_id, app_ids)))
 
-    def measure_recovery(self, recovery: Recovery, spared_from: datetime) -> Recovery:
+    def measure_recovery(
+        self, recovery: Recovery, states: Sequence[State], spared_from: datetime
+    ) -> Recovery:
         d = self.t.deliveries.c
         totals: Any = select(func.count(), func.min(d.event_id), func.max(d.event_id))
-        query = self._candidates(totals, recovery, spared_from).where(d.state.in_(recovery.states))
+        query = self._candidates(totals, recovery, spared_from).where(d.state.in_(states))
         [(total, first, last)] = self.db.all(query)
         return replace(recovery, total=total, position=(first or 1) - 1, last=last or 0)
 
@@ -38,7 +40,6 @@ class Recoveries(Base):
     def advance_recovery(self, recovery: Recovery, spared_from: datetime, most: int) -> Recovery:
         d, r = self.t.deliveries.c, self.t.recoveries.c
         ahead = self._candidates(select(d.event_id, d.id), recovery, spared_from)
-        ahead = ahead.where(d.event_id > recovery.position, d.event_id <= recovery.last)
         # One state at a time, so that each query follows the index.
         queries = (
             ahead.where(d.state == one).order_by(d.event_id).limit(most) for one in recovery.states
@@ -79,6 +80,8 @@ class Recoveries(Base):
         self, query: Select[Any], recovery: Recovery, spared_from: datetime
     ) -> Select[Any]:
         d, e = self.t.deliveries.c, self.t.events.c
+        if recovery.last:
+            query = query.where(d.event_id > recovery.position, d.event_id <= recovery.last)
         return query.join_from(self.t.deliveries, self.t.events, e.id == d.event_id).where(
             d.endpoint_id == recovery.app_id,
             e.created_at.between(recovery.since, recovery.until),
