@@ -40,3 +40,8 @@ def sentences(*texts: str | None) -> str:
 def some_of(names: Sequence[str]) -> str:
     more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
     return ", ".join(map(repr, names[:5])) + more
+
+
+def plural(count: int, noun: str) -> str:
+    """For staff, whose texts are not translated."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -49,10 +49,6 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, default=lambda item: item.isoformat()))
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def limit_option(default: int) -> Callable[[F], F]:
     text = f"The most rows to show; 0 for all. Default: {default}, or all with --json."
     return click.option("-n", "--limit", type=click.IntRange(min=0), help=text)

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..base.text import plural
 from ..errors import FastDeleteError
-from .common import json_option, one_line_errors, plural, print_json, project_celery_app, say
+from .common import json_option, one_line_errors, print_json, project_celery_app, say
 
 if TYPE_CHECKING:
     from ..fast_delete.control import Control

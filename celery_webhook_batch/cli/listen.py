@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, cast
 
 import click
 
+from ..base.text import plural
 from ..errors import DatabaseUnavailable
-from .common import plural, project_celery_app, say
+from .common import project_celery_app, say
 
 if TYPE_CHECKING:
     from ..config.endpoint import Endpoint

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
-from ..base.text import printable, span
-from .common import plural
+from ..base.text import plural, printable, span
 
 if TYPE_CHECKING:
     from ..operations import AppStatus, Attempt

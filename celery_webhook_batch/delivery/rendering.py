@@ -18,8 +18,8 @@ from .attempt import Attempts
 from .composing import Composer, Unrenderable, join
 from .routes import Route
 
-#: For an endpoint with no `set_aside_after`.
-_PATIENCE = 300
+#: In seconds, for an endpoint with no `set_aside_after`.
+PATIENCE = 300
 _MOST_TESTED = 100
 #: The claim is renewed after each, so a slow format cannot use it up.
 _SLICE_SECONDS = 1
@@ -86,7 +86,7 @@ class Rendering:
         patience = self._route.settings.set_aside_after
         if any(one.startswith(UNRENDERED) for one in wave.known_refusals):
             patience = 0
-        later = self._claims.note_unrendered(batch, _PATIENCE if patience is None else patience)
+        later = self._claims.note_unrendered(batch, PATIENCE if patience is None else patience)
         if later is None:
             return False
         beside = (one.joined.split(SEPARATOR) for one in wave.batches if one.number != batch.number)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .. import operations
 from ..base.language import tr, tr_count, tr_later
-from ..base.text import milliseconds, sentences
+from ..base.text import milliseconds, plural, sentences
 from ..config.settings import Settings
 from ..errors import WrongState
 from .context import Context
@@ -36,10 +36,6 @@ class Action(NamedTuple):
     #: What to read first. An action with none is done at once.
     warning: str = ""
     is_for_staff: bool = False
-
-
-def count_of_events(count: int) -> str:
-    return f"{count:,} event{'s' * (count != 1)}"
 
 
 def is_confirmed_first(hub: Context, token: str | None) -> bool:
@@ -123,7 +119,7 @@ def _split(service: Service, app_id: str) -> str:
         change = operations.split(service.endpoint(app_id).app_id)
     except WrongState:
         raise WrongState("No request is stuck just now.") from None
-    text = f"{count_of_events(change.events)} will be sent one to a request"
+    text = f"{plural(change.events, 'event')} will be sent one to a request"
     text += ", if the attempt in flight fails." if change.deferred else "."
     if change.maybe_accepted:
         text += " An earlier attempt got no answer, so the endpoint may get them twice."

@@ -106,6 +106,11 @@ def is_held_by_staff(endpoint: EndpointFacts) -> bool:
     return "staff" in (endpoint.disabled_by, endpoint.paused_by) or not is_explained
 
 
+def set_aside_after(settings: Settings, endpoint: EndpointFacts) -> float | None:
+    own = endpoint.set_aside_after
+    return settings.set_aside_after if own is None else own
+
+
 def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list[Health]:
     """Where Redis or the database does not answer, it says what the rows know and no more."""
     app_ids, tallies, not_sent = [one.app_id for one in endpoints], {}, {}
@@ -252,8 +257,7 @@ def _next_attempt(live: operations.AppStatus) -> str:
 
 def _fate_if_refused(settings: Settings, endpoint: EndpointFacts, error: str) -> str:
     """`delivery.probing` decides that. It never tests an event that is refused for its size."""
-    own = endpoint.set_aside_after
-    seconds = settings.set_aside_after if own is None else own
+    seconds = set_aside_after(settings, endpoint)
     if seconds is None or error.startswith("HTTP 413"):
         return tr("That goes on until the event is accepted or skipped.")
     return tr(

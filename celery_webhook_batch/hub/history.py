@@ -27,13 +27,23 @@ def record(hub: Context, attempts: Sequence[Attempted]) -> list[Attempted]:
     """Returns those that it left for later, since another transaction has locked their rows."""
     if not attempts:
         return []
-    store, carried = hub.store, [(one, _event_ids(hub, one)) for one in attempts]
+    store, resent = hub.store, [(one, _resent_events(hub, one.batch)) for one in attempts]
+    unsettled = store.settle(  # Redis keeps no fate for a resend.
+        [
+            Fate(one.batch.app_id, entries.Row(event_id, generation=0), "delivered")
+            for one, ids in resent
+            for event_id in ids
+            if one.outcome.delivered
+        ]
+    )
+    carried = [(one, ids or entries.event_ids(one.batch.joined)) for one, ids in resent]
     # The first claim of each request.
     claims = {one.batch.webhook_id: hub.time_of(one.batch.claimed_at) for one in attempts[::-1]}
     earliest = min(claims.values())
     with store.atomic():
         # So an erasure either waits and finds these requests, or has ended and is seen here.
         positions, locked = store.hold_events({one for _, ids in carried for one in ids})
+        locked |= {fate.row.event_id for fate in unsettled}
         marks = store.tombstones(earliest)
         free = [(one, ids) for one, ids in carried if locked.isdisjoint(ids)]
         made = [_as_erased(_attempt(hub, *pair, positions), claims, marks) for pair in free]
@@ -70,15 +80,6 @@ def without(request: Request, is_erased: Callable[[str], bool]) -> Request:
 def without_rendered(request: Request) -> Request:
     """For one whose events are all in the log."""
     return request._replace(search_text=None, rendered=None)
-
-
-def _event_ids(hub: Context, attempted: Attempted) -> list[str]:
-    batch = attempted.batch
-    resent = _resent_events(hub, batch)
-    if resent and attempted.outcome.delivered:
-        rows = (entries.Row(event_id, generation=0) for event_id in resent)
-        hub.store.settle([Fate(batch.app_id, row, "delivered") for row in rows])
-    return resent or entries.event_ids(batch.joined)
 
 
 def _attempt(

@@ -16,12 +16,14 @@ from ..base.text import printable
 from ..buffer.window import Fate
 from ..delivery.composing import Unrenderable
 from ..delivery.hub import Room
+from ..delivery.rendering import PATIENCE
 from ..errors import ConfigurationError, WrongState
 from ..formats import Recipient
 from . import cursors, feeding, poll_secrets, rendering
 from .context import Context
 from .endpoint_record import EndpointRecord
 from .endpoints import locked, require_enabled, require_readable
+from .health import set_aside_after
 from .records import Attempt, Request, Waiting, digest
 
 logger = logging.getLogger(__name__)
@@ -29,8 +31,6 @@ logger = logging.getLogger(__name__)
 MOST_EVENTS = 1000
 #: A poll that acknowledges nothing is written down only so often.
 _NOTED_EVERY = timedelta(seconds=5)
-#: For an endpoint with no `set_aside_after`, in seconds.
-_PATIENCE = 300
 
 
 class Polled(NamedTuple):
@@ -145,8 +145,8 @@ def _is_at_fault(hub: Context, endpoint: EndpointRecord, event: str) -> bool:
         except Unrenderable:
             return False
 
-    now, own = hub.store.now(), endpoint.set_aside_after
+    now, own = hub.store.now(), set_aside_after(hub.settings, endpoint)
     since = hub.store.first_published(endpoint.app_id, "waiting") or now
-    if (now - since).total_seconds() < (_PATIENCE if own is None else own):
+    if (now - since).total_seconds() < (PATIENCE if own is None else own):
         return False
     return any(map(works, feeding.newest(hub, endpoint.app_id, endpoint))) and not works(event)

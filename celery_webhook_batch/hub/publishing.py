@@ -4,7 +4,7 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timezone
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -96,7 +96,7 @@ def write(hub: Context, publication: Publication) -> list[str]:
             audiences[audience].append(event_id)
             wanted.add(event_id)
     tenant, _, published, ordering_digest, key, span = publication
-    created_at = hub.store.now() - timedelta(seconds=time.time() - published)
+    created_at = hub.time_of(published)
     events = [
         Event(event_id, tenant, event_type, created_at, body, ordering_digest, span)
         for event_id, event_type, body in publication.events

@@ -94,7 +94,7 @@ class Waiting(NamedTuple):
     size: int
     ordering_digest: str
     span: str
-    #: It was set aside before, so that one more refusal sends it back.
+    #: It was set aside or dismissed before, so that one more refusal sends it back.
     is_replay: bool
 
 
@@ -149,7 +149,7 @@ class Request(NamedTuple):
     positions: Sequence[int] = ()
     #: Of the envelope, if `body` is empty and there was one.
     time_ms: int | None = None
-    #: Of `body` and `rendered`. A store only writes it.
+    #: Of `body` and `rendered`. A store searches it, and never returns it.
     search_text: str | None = None
     #: Its format, unless that is ours; and what was sent, if that format has a `render`.
     format: str | None = None

@@ -25,7 +25,7 @@ _SYNCS_AT_ONCE = 500
 
 def note_change(hub: Context, old: EndpointRecord, new: EndpointRecord) -> None:
     """Inside the transaction that makes it."""
-    if new.polls:  # Redis has nothing of it.
+    if new.polls:  # No worker sends to it.
         return
     changed = new.differences(old)
     is_by_hand = bool(changed & {"enabled", "paused_by"})

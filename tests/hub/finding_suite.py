@@ -76,6 +76,8 @@ class TestFinding:
         assert (customer.endpoints(), customer.events(state="waiting")) == ([own], [])
         assert customer.event(event_id).deliveries == {own.app_id: "not_sent"}
         assert hub.store.states(other) == {audit.app_id: "waiting"}
+        hub.store.delete_endpoint(audit.app_id)
+        assert customer.event(event_id).deliveries == {own.app_id: "not_sent"}
 
     def test_a_request_is_sent_again_with_its_bytes_unless_it_was_overtaken(
         self, site, hub, add_receiver

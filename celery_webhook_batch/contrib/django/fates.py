@@ -35,9 +35,11 @@ def has_deliveries(state: str) -> Q:
 
 
 def visible(*, staff: bool) -> QuerySet[Delivery]:
-    """A customer must not learn of an endpoint for all tenants."""
-    hidden = WebhookEndpoint.objects.filter(FOR_ALL_TENANTS).values("app_id")
-    return Delivery.objects.all() if staff else Delivery.objects.exclude(endpoint__in=hidden)
+    """A customer must not learn of an endpoint for all tenants, even once it is deleted."""
+    endpoint = WebhookEndpoint.objects.filter(app_id=OuterRef("endpoint")).exclude(all_tenants=True)
+    return Delivery.objects.filter(
+        *[] if staff else [IsNull(Subquery(endpoint.values("pk")), False)]
+    )
 
 
 def for_a_page(

@@ -10,6 +10,7 @@ from ...base.text import printable
 from ...hub import browsing, erasing, erasing_text, searching
 from ...hub.erasing_text import Erased
 from ...hub.rows import to_column
+from ...hub.validation import tenant_argument
 from .databases import primary
 from .models import BatchAttempt, SentBatch, SentEvent, WebhookEvent
 from .project import current_hub
@@ -64,7 +65,10 @@ def search(
     text: str, batches: QuerySet[SentBatch] | None = None, *, tenant: str | None = None
 ) -> QuerySet[SentBatch]:
     """Batches, by event id or webhook id, which are indexed; or by app id, tenant or `words`."""
-    batches = SentBatch.objects.all() if batches is None else batches
+    batches = SentBatch.objects.order_by("-last_attempt_at") if batches is None else batches
+    if tenant is not None:
+        own = current_hub().store.endpoints_of(tenant_argument(tenant))
+        batches = batches.filter(app_id__in=[one.app_id for one in own])
     query, name = searching.words_query(text), printable(str(text).strip())
     if query.webhook_id:
         return batches.filter(webhook_id=query.webhook_id)

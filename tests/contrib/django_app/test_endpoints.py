@@ -269,6 +269,7 @@ class TestHistory:
         [batch] = history.search(event_id)
         for text in (" nr 42", "shop", batch.webhook_id):
             assert list(history.search(text)) == [batch]
+            assert not history.search(text, tenant="another")
         assert (batch.delivered, batch.event_count, SentBatch.objects.count()) == (True, 2, 2)
         assert [(one.status, one.response) for one in batch.attempts.all()] == [
             (500, "no\\x00"),

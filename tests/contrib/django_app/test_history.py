@@ -78,3 +78,10 @@ def test_the_docs_examples(make_endpoint, capsys):
     found, recovered, preview, erased = capsys.readouterr().out.splitlines()
     assert ("waiting" in found, recovered, preview[:2], erased[:2]) == (True, "0 0", "1 ", "1 ")
     assert not history.events()
+
+
+def test_deleting_events_through_the_orm_leaves_no_delivery_to_block_others(make_endpoint):
+    endpoint = make_endpoint()
+    publish("a", 1, tenant="t")
+    history.events().delete()
+    assert not endpoint.deliveries.exists()

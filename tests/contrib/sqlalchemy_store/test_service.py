@@ -1,5 +1,6 @@
 """`TenantWebhooks`, the history, and what workers do beside sending."""
 
+import os
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, timedelta
@@ -101,6 +102,8 @@ def test_searching_and_resending_batches(site, session, make_endpoint):
         assert [one.body.encode() for one in history.search(words)] == [
             one.body for one in expected
         ], words
+    assert [len(history.search("order 7", tenant=one)) for one in "tu"] == [1, 0]
+    assert history.search(published.webhook_id, tenant="u") == history.search("t", tenant="u") == []
     history.resend(batch := history.search(event_id)[0])
     flush_app(app_id)
     assert (site.receiver.requests[-1].body, len(history.attempts(batch))) == (published.body, 2)
@@ -142,3 +145,17 @@ def test_credentials_are_encrypted_and_stay_out_of_errors(site, session, make_en
     with pytest.raises(DBAPIError) as caught, in_transaction(session):
         site.runtime.hub.store.add_endpoint(replace(endpoint, tenant=None, creation_digest=None))
     assert "hunter2" not in f"{caught.value} {caught.value.orig} {caught.value.params}"
+
+
+if os.environ.get("TEST_DATABASE"):  # SQLite has one writer at a time.
+
+    def test_an_open_sign_up_holds_up_no_other_and_counts_all(
+        session, make_endpoint, beside, monkeypatch
+    ):
+        with in_transaction(session):
+            make_endpoint("a")
+            for tenant in "bc":
+                beside(lambda tenant=tenant: make_endpoint(tenant)).result(20)
+            monkeypatch.setattr(TenantWebhooks, "most_endpoints", 1)
+            with pytest.raises(LimitReached):
+                TenantWebhooks("c").create(url="https://a.example/")

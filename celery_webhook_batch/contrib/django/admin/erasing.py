@@ -10,9 +10,9 @@ from django.db.models import Count, Max, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 
+from ....base.text import plural
 from ....errors import WebhookBatchError
 from ....hub import erasing, searching
-from ....hub.actions import count_of_events
 from ....hub.erasing_text import Erased
 from .. import history
 from ..models import Delivery, SentEvent, WebhookEvent
@@ -72,7 +72,7 @@ def of_events(
     context = {
         "count": totals["count"],
         "reach": [
-            f"{count_of_events(totals['count'])}, for every endpoint",
+            f"{plural(totals['count'], 'event')}, for every endpoint",
             f"Deliveries that still wait, and will not be sent: {waiting.count():,}",
             f"Requests in the history that lose them and their answers: {requests.count():,}",
         ],
@@ -128,9 +128,9 @@ def _reach(found: Erased) -> list[str]:
         "in Redis": found.redis,
     }
     return [
-        f"Published, with their deliveries, waiting ones too: {count_of_events(found.events)}",
+        f"Published, with their deliveries, waiting ones too: {plural(found.events, 'event')}",
         *(
-            f"Of app {app_id}, {place}: {count_of_events(count)}"
+            f"Of app {app_id}, {place}: {plural(count, 'event')}"
             for place, counts in places.items()
             for app_id, count in sorted(counts.items())
         ),
@@ -152,12 +152,12 @@ def _tell(
     LogEntry.objects.create(
         user_id=request.user.pk or 0,
         content_type=get_content_type_for_model(WebhookEvent),
-        object_repr=count_of_events(count),
+        object_repr=plural(count, "event"),
         action_flag=DELETION,
         change_message="Erased.",
     )
     text = (
-        f"Erased {count_of_events(count)}."
+        f"Erased {plural(count, 'event')}."
         + " Answers and bodies with the text were blanked." * bool(answers)
     )
     text += _LEFT_TO_RECOVERY * (not is_finished)

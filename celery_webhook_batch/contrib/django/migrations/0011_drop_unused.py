@@ -10,8 +10,8 @@ from ._locking import LOCK_TABLES
 def drop_pattern_indexes(apps: Any, schema_editor: Any) -> None:
     """On PostgreSQL, Django doubles each index on text for the sake of LIKE, which we never use."""
     connection = schema_editor.connection
-    for name in ("WebhookEvent", "SentBatch"):
-        table = apps.get_model("webhook_batch", name)._meta.db_table
+    for model in apps.get_app_config("webhook_batch").get_models():
+        table = model._meta.db_table
         with connection.cursor() as cursor:
             indexes = connection.introspection.get_constraints(cursor, table)
         for index in filter(lambda one: one.endswith("_like"), indexes):

@@ -28,9 +28,15 @@ class Endpoints(Base):
 
     def endpoints_of(self, tenant: str, *, lock: bool = False) -> list[EndpointRecord]:
         own = self._is(self.t.endpoints.c.tenant, tenant)
-        if lock:  # In a statement of its own, so that the next sees what was added while it waited.
-            self.db.all(select(self.t.endpoints.c.id).where(own).order_by("id").with_for_update())
-        return list(map(self._record, self.db.all(self._all().where(own))))
+        if not lock:
+            return list(map(self._record, self.db.all(self._all().where(own))))
+        # By their keys, or MariaDB would also lock the gaps, where other tenants are added.
+        pk = self.t.endpoints.c.id
+        pks = [one.id for one in self.db.current(select(pk).where(own), None, "id")]
+        self._each(select(pk).order_by(pk).with_for_update(), pk, pks)
+        # Read again, to see what was added while it waited.
+        found = self.db.current(self._all().where(own), None, "id")
+        return [self._record(one) for one in sorted(found, key=lambda one: one.id)]
 
     def app_ids(self, selection: Selection) -> list[str]:
         p, r = self.t.endpoints.c, self.t.recoveries.c

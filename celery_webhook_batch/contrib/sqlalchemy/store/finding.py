@@ -42,8 +42,14 @@ class Finding(Base):
         if not (query.webhook_id or query.event_id):
             named = (self._is(b.app_id, to_column(one)) for one in app_ids)
             condition = or_(carrying, self._in_text(b.search_text, query), *named)
-        found = select(b.webhook_id).where(condition).order_by(b.last_attempt_at.desc())
-        return self.db.column(found.limit(most))
+        found = select(b.webhook_id).order_by(b.last_attempt_at.desc()).limit(most)
+        if tenant is not None:
+            p = self.t.endpoints.c
+            found = found.where(b.app_id.in_(select(p.app_id).where(self._is(p.tenant, tenant))))
+        webhook_ids = self.db.column(found.where(condition))
+        if query.event_id and not webhook_ids:  # A request that has its whole body may have it.
+            return self.db.column(found.where(self._has(b.body, query.event_id)))
+        return webhook_ids
 
     def _found(self, query: Select[Any], search: Search) -> Select[Any]:
         e = self.t.events.c
@@ -106,8 +112,10 @@ class Finding(Base):
 
     def _visible(self, search: Search) -> list[Condition]:
         p = self.t.endpoints.c
-        hidden = select(p.app_id).where(for_all_tenants(self.t))
-        return [] if search.sees_all else [self.t.deliveries.c.endpoint_id.not_in(hidden)]
+        its = select(p.id).where(
+            p.app_id == self.t.deliveries.c.endpoint_id, p.all_tenants.is_not(True)
+        )
+        return [] if search.sees_all else [its.scalar_subquery().is_not(None)]
 
     def _matches(self, query: Query) -> Condition:
         e, links, b = self.t.events.c, self.t.links.c, self.t.requests.alias()
