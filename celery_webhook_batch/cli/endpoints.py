@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..base.text import printable
+from ..base.text import plural, printable
 from .common import (
     app_argument,
     duration,
     json_option,
     limit_option,
     most_rows,
-    plural,
     print_json,
     project_celery_app,
     project_hub,

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..base.text import plural
 from .common import (
     app_argument,
     duration,
     json_option,
     limit_option,
     most_rows,
-    plural,
     print_json,
     project_hub,
     say,

@@ -13,13 +13,13 @@ import click
 
 import celery_webhook_batch as package  # Its `operations` loads on first use.
 
+from ..base.text import plural
 from .common import (
     app_argument,
     json_option,
     limit_option,
     most_rows,
     one_line_errors,
-    plural,
     print_json,
     project_celery_app,
     say,

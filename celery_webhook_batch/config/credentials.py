@@ -10,7 +10,7 @@ from .urls import Url, parse_url
 
 OAUTH2_KEYS = ("token_url", "client_id", "client_secret", "scope")
 #: Further fields of a token request that are common enough to stand beside `scope`.
-_COMMON_PARAMS = ("audience", "resource")
+COMMON_PARAMS = ("audience", "resource")
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,7 +24,7 @@ class OAuth2:
 
     @property
     def confidential(self) -> list[str]:
-        others = (values for name, values in self.params if name not in _COMMON_PARAMS)
+        others = (values for name, values in self.params if name not in COMMON_PARAMS)
         return [self.client_secret, *(value for values in others for value in values)]
 
 
@@ -36,7 +36,7 @@ def oauth2(value: object) -> OAuth2:
         given["scope"] = " ".join(map(str, scopes))
     url, client_id, secret, scope = (str(given.pop(key, "") or "").strip() for key in OAUTH2_KEYS)
     params = given.pop("params", None) or {}
-    if given.keys() - set(_COMMON_PARAMS):
+    if given.keys() - set(COMMON_PARAMS):
         raise ValueError(
             "needs token_url, client_id and client_secret, and takes only scope, audience, "
             "resource and params besides"

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from copy import copy
-from inspect import isawaitable
 from typing import Any
 
 import anyio
@@ -10,13 +9,13 @@ import fastapi
 from anyio import from_thread, to_thread
 
 from ..web.api import routes as api_routes
-from ..web.exchange import Project, Request, Response
+from ..web.api.problems import Problem
+from ..web.exchange import Request, Serve
 from ..web.portal import paths, routes
 from .sqlalchemy.pages import project
 
 __all__ = ["api", "portal"]
 
-_Serve = Callable[[Project, str, Request], Response]
 
 #: Beside FastAPI's own, so that a slow endpoint or database here holds up no other route.
 _threads = anyio.CapacityLimiter(32)
@@ -24,7 +23,7 @@ _LONGEST_WAIT = 15
 
 
 def _router(
-    name: str, serve: _Serve, its_paths: Mapping[str, str], methods: list[str]
+    name: str, serve: Serve, its_paths: Mapping[str, str], methods: list[str]
 ) -> fastapi.APIRouter:
     router = fastapi.APIRouter(include_in_schema=False)
     for page, path in its_paths.items():
@@ -32,9 +31,11 @@ def _router(
     return router
 
 
-def _view(serve: _Serve, page: str) -> Callable[[fastapi.Request], Awaitable[fastapi.Response]]:
+def _view(serve: Serve, page: str) -> Callable[[fastapi.Request], Awaitable[fastapi.Response]]:
     async def view(request: fastapi.Request) -> fastapi.Response:
-        answer = Response(503, "Please try again in a while.", {"Retry-After": "30"})
+        answer = Problem(
+            503, "Please try again in a while.", headers={"Retry-After": "30"}
+        ).response()
         with anyio.move_on_after(_LONGEST_WAIT):  # For a thread. One that has begun is awaited.
             answer = await to_thread.run_sync(
                 lambda: serve(project(), page, _request(request)), limiter=_threads
@@ -50,12 +51,8 @@ def _view(serve: _Serve, page: str) -> Callable[[fastapi.Request], Awaitable[fas
 def _request(request: fastapi.Request) -> Request:
     def read_form() -> list[tuple[str, str]]:
         # Of a copy, since a request keeps its form, where Sentry looks for it.
-        pairs = _wait_for(copy(request).form()).multi_items()
+        pairs = _run_async(copy(request).form).multi_items()
         return [(name, value) for name, value in pairs if isinstance(value, str)]
-
-    def ask(function: Callable[[Any], Any]) -> Any:
-        found = function(request)
-        return _wait_for(found) if isawaitable(found) else found
 
     # A server puts its own `root_path` in the path, and FastAPI's is not there.
     path, root = (
@@ -71,14 +68,16 @@ def _request(request: fastapi.Request) -> Request:
         cookies=request.cookies,
         is_secure=request.scope["scheme"] == "https",
         read_form=read_form,
-        read_body=lambda: _wait_for(copy(request).body()),
-        ask=ask,
+        read_body=lambda: _run_async(copy(request).body),
+        native=request,
+        run_async=_run_async,
     )
 
 
-def _wait_for(awaitable: Awaitable[Any]) -> Any:
+def _run_async(function: Callable[[], Awaitable[Any]]) -> Any:
     async def wait() -> Any:
-        return await awaitable
+        with anyio.CancelScope(shield=True):  # From the limit on waiting for a thread.
+            return await function()
 
     return from_thread.run(wait)
 

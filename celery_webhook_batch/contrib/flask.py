@@ -1,24 +1,22 @@
 """For Flask: `app.register_blueprint(portal, url_prefix="/webhooks")`, and so too `api`."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial, update_wrapper
 from importlib import import_module
 
 import flask
 
 from ..web.api import routes as api_routes
-from ..web.exchange import Project, Request, Response
+from ..web.exchange import Request, Serve
 from ..web.portal import paths, routes
 from .sqlalchemy.pages import project
 
 __all__ = ["api", "portal"]
 
-_Serve = Callable[[Project, str, Request], Response]
-
 
 def _blueprint(
-    name: str, serve: _Serve, its_paths: Mapping[str, str], methods: list[str]
+    name: str, serve: Serve, its_paths: Mapping[str, str], methods: list[str]
 ) -> flask.Blueprint:
     blueprint = flask.Blueprint(name, __name__)
     for page, path in its_paths.items():
@@ -28,7 +26,7 @@ def _blueprint(
     return blueprint
 
 
-def _view(serve: _Serve, page: str, /, **arguments: str) -> flask.Response:
+def _view(serve: Serve, page: str, /, **arguments: str) -> flask.Response:
     answer = serve(project(), page, _request(arguments))
     cookies = [("Set-Cookie", one.OutputString()) for one in answer.cookies]
     return flask.Response(answer.body, answer.status, [*answer.headers.items(), *cookies])
@@ -47,7 +45,8 @@ def _request(arguments: dict[str, str]) -> Request:
         is_secure=request.is_secure,
         read_form=lambda: request.form.items(multi=True),
         read_body=request.get_data,
-        ask=lambda function: app.ensure_sync(function)(request),
+        native=request,
+        run_async=lambda function: app.ensure_sync(function)(),
         language=str(locale) if locale else None,
     )
 

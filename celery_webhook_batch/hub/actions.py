@@ -20,7 +20,7 @@ from .tenant import TenantService
 Service = TenantService[Any, Any]
 
 _DAY = 86400
-DONE_ALREADY = tr_later("That was done a moment ago, and was not done twice.")
+DONE_ALREADY = tr_later("That was asked for twice, and tried only once. Check here that it worked.")
 SAME_EVENT_ID = tr_later(
     "It keeps its event id, so a receiver that remembers that id will drop it."
 )

@@ -56,6 +56,12 @@ _HELD = tr_later("Our staff have stopped this endpoint. Please ask them about it
 _MOST_OLD_SECRETS = 4
 
 
+def at_most(count: int) -> str:
+    return tr_count(
+        "You can have at most {count} endpoint.", "You can have at most {count} endpoints.", count
+    )
+
+
 def _require_requests(endpoint: EndpointRecord) -> EndpointRecord:
     if endpoint.polls:
         raise WrongState(tr("This endpoint polls, so no request is sent to it."))
@@ -123,13 +129,7 @@ class TenantService(ABC, Generic[E, R]):
             found = hub.store.endpoints_of(self.tenant, lock=True)
             others = [one for one in found if one.creation_digest != key and self._may_see(one)]
             if len(others) >= self.most_endpoints and not self.staff:
-                raise LimitReached(
-                    tr_count(
-                        "You can have at most {count} endpoint.",
-                        "You can have at most {count} endpoints.",
-                        self.most_endpoints,
-                    )
-                )
+                raise LimitReached(at_most(self.most_endpoints))
             return self._shown(hub.store.add_endpoint(endpoint))
 
     @conceals_variables

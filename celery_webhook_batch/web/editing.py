@@ -1,7 +1,7 @@
 """An endpoint as the texts of a form, and those texts as changes. For the portal and the admin.
 
-No stored credential is shown, and only what a person changed is changed: what someone else
-changed meanwhile stays as it is.
+No stored password, header value, client secret or key is shown. Only what a person changed is
+changed: what someone else changed meanwhile stays as it is.
 """
 
 import json
@@ -110,6 +110,16 @@ def masked(url: str) -> str:
     return re.sub(r"^(\w+://)[^/?#]*@", rf"\1{MASK}@", url, flags=re.IGNORECASE)
 
 
+def has_mask(value: str) -> bool:
+    """Whether a new value was made from the shown one, and so lacks a part of the stored one."""
+    return bool(re.search(r"(^|[/?])\*\*\*|\*\*\*$", value.strip()))
+
+
+def creation_key(form_key: str, changes: Mapping[str, Any]) -> str:
+    """A form that is sent twice adds one endpoint, unless it was corrected in between."""
+    return form_key and digest(form_key, repr(sorted(changes.items())))
+
+
 def has_secret_path(settings: Settings, endpoint: EndpointRecord) -> bool:
     """Whoever has a chat's URL, or a REST hook's, can post to it."""
     is_a_chat = any(endpoint.host_of_url in hosts for hosts in chat.HOSTS.values())
@@ -196,6 +206,8 @@ def _fingerprint(value: object) -> str:
 def _unmasked(typed: str) -> str:
     if f"://{MASK}@" in typed:
         raise ValueError(tr("Type the user and password again in place of ***."))
+    if has_mask(typed):
+        raise ValueError(tr("Give the whole value in place of ***."))
     return typed
 
 
@@ -206,7 +218,7 @@ def _headers(typed: str, endpoint: EndpointRecord | None) -> dict[str, str]:
         name, colon, value = map(str.strip, line.partition(":"))
         if not colon or (value == MASK and name.lower() not in stored):
             raise ValueError(tr("Write each header on a line, as Name: value."))
-        headers[name] = stored[name.lower()] if value == MASK else value
+        headers[name] = stored[name.lower()] if value == MASK else _unmasked(value)
     return headers
 
 
@@ -216,14 +228,13 @@ def _params(typed: str, endpoint: EndpointRecord | None) -> dict[str, list[str]]
         name, equals, value = map(str.strip, line.partition("="))
         if not (name and equals) or (value == MASK and name not in stored):
             raise ValueError(tr("Write each parameter on a line, as name=value."))
-        values = stored[name] if value == MASK else value
+        values = stored[name] if value == MASK else _unmasked(value)
         params.setdefault(name, []).extend(values if isinstance(values, list) else [values])
     return params
 
 
 _READERS: dict[str, Callable[[Any, EndpointRecord | None], Any]] = {
-    "url": lambda typed, _: _unmasked(typed),
-    "token_url": lambda typed, _: _unmasked(typed),
+    **dict.fromkeys(("url", "token_url", "client_secret"), lambda typed, _: _unmasked(typed)),
     "headers": _headers,
     "params": _params,
 }

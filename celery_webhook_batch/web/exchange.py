@@ -1,10 +1,11 @@
 """What passes between a mount and the handlers. None of it shows its values in an error report."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timezone, tzinfo
 from http.cookies import Morsel
+from inspect import isawaitable
 from typing import Any
 from urllib.parse import quote
 
@@ -27,13 +28,24 @@ class Request:
     is_secure: bool
     read_form: Callable[[], Iterable[tuple[str, str]]]
     read_body: Callable[[], bytes]
-    #: Calls a function of the project's, which may be async, with the framework's own request.
-    ask: Callable[[Callable[[Any], Any]], Any]
+    #: The framework's own request.
+    native: Any
+    #: Runs an async function that takes no arguments, and returns its result.
+    run_async: Callable[[Callable[[], Awaitable[Any]]], Any]
     #: The id of whoever is signed in, if the framework knows of that.
     user: Callable[[], object] = lambda: None
     #: The language that the framework has chosen, if it has.
     language: str | None = None
     zone: tzinfo = timezone.utc
+
+    def ask(self, function: Callable[[Any], Any]) -> Any:
+        """Call a function of the project's, which may be async, with the framework's request."""
+
+        async def result() -> Any:
+            return await found
+
+        found = function(self.native)
+        return self.run_async(result) if isawaitable(found) else found
 
     def root(self, own_path: str) -> str:
         """The path of the mount, given that of this route under it."""
@@ -75,6 +87,10 @@ class Project:
         service.most_endpoints = self.limited_by.most_endpoints
         service.limits = self.limited_by.limits
         return service
+
+
+#: What a mount calls, with the name of a route.
+Serve = Callable[[Project, str, Request], Response]
 
 
 def is_nobody(tenant: object) -> bool:

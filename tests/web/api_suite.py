@@ -1,5 +1,6 @@
 """The API for customers, with REST hooks, polling and verification."""
 
+import asyncio
 import json
 import re
 import subprocess
@@ -51,6 +52,10 @@ class TestWhoCalls:
             del api.headers["X-Key"]
         api.cookies = portal.customer().cookies
         assert {answer.status_code for _, answer in every_call(api, *stuck)} == {401}
+
+    def test_whatever_returns_an_awaitable_can_say_it(self, portal, api):
+        portal.configure(api_tenant=lambda request: asyncio.sleep(0, "t"))
+        assert api.get("endpoints").status_code == 200
 
     @pytest.mark.parametrize("tenant", ["other", "T"])
     def test_another_tenants_id_answers_as_a_missing_one(self, portal, api, stuck, tenant):
@@ -113,9 +118,16 @@ class TestEndpointCalls:
             before.headers | {"X-More": "1"},
             before.oauth2 | {"scope": "read"},
         )
-        assert fields_named(
-            api.patch(f"endpoints/{app_id}", json={"url": "https://b.example/a?***"})
-        ) == (422, ["url"])
+        for name, value in [
+            ("url", "https://b.example/a?***"),
+            ("url", shown["url"] + "&v=2"),
+            ("headers", {"X-Key": "***new"}),
+            ("oauth2", client | {"params": {"pin": ["***", "1"]}}),
+        ]:
+            assert fields_named(api.patch(f"endpoints/{app_id}", json={name: value})) == (
+                422,
+                [name],
+            )
 
         for operation in sorted(OPERATIONS, key=lambda one: one.method == "DELETE"):
             if operation.name not in ("get_secret", "rotate_secret"):
@@ -184,7 +196,11 @@ class TestEndpointCalls:
             False,
             ["a", "b"],
         )
-        assert api.put(f"endpoints/{made['id']}").headers["Allow"] == "GET, PATCH, DELETE"
+        path = f"endpoints/{made['id']}"
+        assert [
+            (one.status_code, one.headers["Allow"]) for one in (api.put(path), api.options(path))
+        ] == [(status, "GET, PATCH, DELETE") for status in (405, 204)]
+        assert fields_named(api.post(f"{path}/rotate_secret?grace=0")) == (422, ["grace"])
 
     def test_a_limit_says_when_to_come_back(self, portal, api, limited, monkeypatch):
         monkeypatch.setattr(limited, "most_endpoints", 1)

@@ -50,6 +50,15 @@ class TestEditing:
         assert one.headers == {"Authorization": "Bearer abc", "X-A": "1"}
         assert "Someone else" in customer.press("edit", one.app_id, **fields | {"url": "https://c"})
 
+    def test_a_corrected_form_is_not_dropped_and_half_a_mask_is_not_stored(self, portal):
+        customer = portal.customer()
+        fields = fields_of(customer.html("add"))
+        for host in "ab":
+            customer.press("add", **fields | {"url": f"https://{host}.example/"})
+        [_, one] = portal.service().endpoints()
+        for typed in ({"client_secret": "***new"}, {"headers": "X-Key: new***"}):
+            assert "whole value in place of ***" in customer.fill_in("edit", one.app_id, **typed)
+
     def test_all_problems_are_told_at_once_and_nothing_typed_is_lost(self, portal):
         typed = {"url": "http://10.0.0.1/", "rate_limit": "0/s", "headers": "x", "scope": SCRIPT}
         page = portal.customer().submit("add", **typed).text

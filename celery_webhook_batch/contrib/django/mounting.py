@@ -3,23 +3,20 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
-from typing import Any
 
-from asgiref.sync import async_to_sync, iscoroutinefunction
+from asgiref.sync import async_to_sync
 from django.conf import global_settings
 from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, path
 from django.utils import timezone, translation
 
-from ...web.exchange import Project, Request, Response
+from ...web.exchange import Project, Request, Serve
 from . import templating
 from .concealing import conceals_body
 from .links import signing_keys
 from .project import current_hub
 from .service import TenantWebhooks
-
-Serve = Callable[[Project, str, Request], Response]
 
 
 def patterns(serve: Serve, paths: Iterable[tuple[str, str]]) -> list[URLPattern]:
@@ -35,6 +32,7 @@ def _view(serve: Serve, name: str) -> Callable[..., HttpResponse]:
         render = partial(templating.render, request=request)
         project = Project(current_hub(), TenantWebhooks, signing_keys, render)
         answer = serve(project, name, _request(request, arguments))
+        # Django's test client follows only that class.
         kind = HttpResponseRedirect if answer.status == 303 else HttpResponse
         content = answer.headers["Location"] if answer.status == 303 else answer.body
         response = kind(content, status=answer.status, headers=answer.headers)
@@ -48,9 +46,6 @@ def _view(serve: Serve, name: str) -> Callable[..., HttpResponse]:
 
 
 def _request(request: HttpRequest, arguments: dict[str, str]) -> Request:
-    def ask(function: Callable[[Any], Any]) -> Any:
-        return (async_to_sync(function) if iscoroutinefunction(function) else function)(request)
-
     language = translation.get_language()
     is_chosen = hasattr(request, "LANGUAGE_CODE") or language != global_settings.LANGUAGE_CODE
     return Request(
@@ -63,7 +58,8 @@ def _request(request: HttpRequest, arguments: dict[str, str]) -> Request:
         is_secure=request.is_secure(),
         read_form=lambda: ((name, one) for name, some in request.POST.lists() for one in some),
         read_body=lambda: request.body,
-        ask=ask,
+        native=request,
+        run_async=lambda function: async_to_sync(function)(),
         user=lambda: getattr(getattr(request, "user", None), "pk", None),
         language=language if is_chosen else None,
         zone=timezone.get_current_timezone(),

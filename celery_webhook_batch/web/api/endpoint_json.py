@@ -4,11 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...config.credentials import COMMON_PARAMS
 from ...config.settings import Settings
 from ...hub import health
 from ...hub.context import Context
 from ...hub.endpoint_record import EndpointRecord
-from ..editing import MASK, has_secret_path, masked
+from ...hub.filters import listed
+from ..editing import MASK, has_mask, has_secret_path, masked
 from .calls import iso
 from .problems import invalid
 
@@ -75,7 +77,7 @@ def _restored(field: str, given: Any, shown: Any, stored: Any) -> Any:
             key: _restored(field, one, *known.get(key.lower(), (None, None)))
             for key, one in given.items()
         }
-    if isinstance(given, str) and re.search(r"(^|[/?])\*\*\*($|@)", given):
+    if any(isinstance(one, str) and has_mask(one) for one in listed(given)):
         raise invalid({field: f"Give the whole value in place of {MASK}."})
     return given
 
@@ -88,7 +90,7 @@ def _credentials(settings: Settings, endpoint: EndpointRecord) -> dict[str, Any]
         client |= {"token_url": _url(client["token_url"]), "client_secret": MASK}
     if "params" in client:
         client["params"] = {
-            name: value if name in ("audience", "resource") else MASK
+            name: value if name in COMMON_PARAMS else MASK
             for name, value in client["params"].items()
         }
     is_secret = has_secret_path(settings, endpoint)

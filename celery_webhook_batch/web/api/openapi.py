@@ -74,7 +74,9 @@ def _operation(settings: Settings, operation: Operation) -> dict[str, Any]:
     if operation.status == 201:
         key = of("string", "With the same key, a repeat adds nothing, and gives the same endpoint.")
         parameters.append(_parameter("Idempotency-Key", "header", key, False))
-    answer: dict[str, Any] = {"description": "It was done." if has_body else "Here it is."}
+    answer: dict[str, Any] = {
+        "description": "Here it is." if operation.method == "GET" else "It was done."
+    }
     if operation.gives:
         answer["content"] = {_JSON: {"schema": operation.gives}}
     statuses = (one for one in _PROBLEMS if operation.method != "GET" or one not in _OF_A_BODY)

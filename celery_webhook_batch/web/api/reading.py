@@ -18,7 +18,12 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 def body_of(request: Request, schema: Schema) -> dict[str, Any]:
     """No body at all stands for an empty object."""
     length = request.length
-    if length is None and "transfer-encoding" in request.headers:
+    if misplaced := [name for name, _ in parse_qsl(request.query) if name in schema["properties"]]:
+        raise invalid(
+            {name: f"Give {name} in the JSON body, not in the query." for name in misplaced}
+        )
+    # HTTP/2 needs neither header.
+    if length is None and ("transfer-encoding" in request.headers or request.read_body()):
         raise Problem(411, "Give the length of the body in Content-Length.")
     if length and length > LARGEST_BODY:
         raise Problem(413, f"The body can be at most {LARGEST_BODY:,} bytes.")

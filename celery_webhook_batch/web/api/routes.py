@@ -10,12 +10,12 @@ from ..reporting import conceal_body
 from . import openapi, poll_call, problems, reading
 from .calls import Call
 from .problems import Problem
-from .table import OPERATIONS, Operation
+from .table import OPERATIONS
 
 logger = logging.getLogger(__name__)
 
 #: A mount passes these on, for each of `PATHS`.
-METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
+METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 #: Each has the name of its first operation.
 PATHS = {
     next(one.name for one in OPERATIONS if one.path == its.path): its.path for its in OPERATIONS
@@ -29,7 +29,7 @@ def serve(project: Project, name: str, request: Request) -> Response:
     conceal_body()
     try:
         with project.hub.reaching():
-            response = _answer(project, _operation(PATHS[name], request.method), request)
+            response = _answer(project, PATHS[name], request)
     except Problem as problem:
         response = problem.response()
     except WebhookBatchError as error:
@@ -42,15 +42,13 @@ def serve(project: Project, name: str, request: Request) -> Response:
     return response
 
 
-def _operation(path: str, method: str) -> Operation:
-    found = {one.method: one for one in OPERATIONS if one.path == path}
-    if operation := found.get("GET" if method == "HEAD" else method):
-        return operation
-    allowed = ", ".join(found)
-    raise Problem(405, f"This address takes {allowed}.", headers={"Allow": allowed})
-
-
-def _answer(project: Project, operation: Operation, request: Request) -> Response:
+def _answer(project: Project, path: str, request: Request) -> Response:
+    offered = {one.method: one for one in OPERATIONS if one.path == path}
+    allowed = {"Allow": ", ".join(offered)}
+    if request.method == "OPTIONS":  # A browser's preflight must succeed, if CORS is set up.
+        return Response(204, headers=allowed)
+    if not (operation := offered.get("GET" if request.method == "HEAD" else request.method)):
+        raise Problem(405, f"This address takes {allowed['Allow']}.", headers=allowed)
     if operation.name == "poll":
         return poll_call.poll(project.hub, request)
     settings = project.hub.settings
@@ -61,9 +59,7 @@ def _answer(project: Project, operation: Operation, request: Request) -> Respons
         found = openapi.document(settings, settings.api_url or request.root(operation.path))
     else:
         if _may_be_forged(request):
-            text = (
-                "With a cookie, call only from this site, and with Content-Type: application/json."
-            )
+            text = "From a browser, send JSON; and with a cookie, call only from this site."
             raise Problem(403, text)
         read = reading.query_of if operation.method in ("GET", "DELETE") else reading.body_of
         call = Call(project.hub, request, project.service(tenant), read(request, operation.takes))

@@ -18,7 +18,7 @@ class Operation(NamedTuple):
     summary: str
     #: It gets a `Call`, and its path's values. `routes` has those that have none.
     handler: Callable[..., Any] | None
-    #: Its query for a GET, and otherwise its body.
+    #: Its query for a GET or a DELETE, and otherwise its body.
     takes: Schema = _NOTHING
     gives: Schema | None = ref("Endpoint")
     status: int = 200

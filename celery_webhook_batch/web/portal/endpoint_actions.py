@@ -78,7 +78,7 @@ def _save(visit: Visit, stored: EndpointRecord | None, changes: dict[str, Any], 
         visit.service.update(stored.app_id, **changes)
         visit.tell(tr("Saved."))
         return stored.app_id
-    added = visit.service.create(idempotency_key=key, **changes)
+    added = visit.service.create(idempotency_key=editing.creation_key(key, changes), **changes)
     is_signed = guide(visit.settings, added.format_name).signature != "none"
     then = tr("Give its secret to your receiver.") if is_signed and not added.polls else ""
     visit.tell(sentences(tr("The endpoint was added."), then))

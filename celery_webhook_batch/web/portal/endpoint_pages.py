@@ -13,6 +13,7 @@ from ...hub.formats import Guide, guide
 from ...hub.health import Health
 from ...hub.records import State
 from ...hub.searching import Query
+from ...hub.tenant import at_most
 from ..editing import as_json
 from ..exchange import Response
 from . import charts, forms
@@ -39,11 +40,7 @@ def home(visit: Visit) -> Response:
         }
         for one, its in zip(endpoints, healths, strict=True)
     ]
-    most = tr_count(
-        "You can have at most {count} endpoint.",
-        "You can have at most {count} endpoints.",
-        visit.service.most_endpoints,
-    )
+    most = at_most(visit.service.most_endpoints)
     poll_url = visit.settings.api_url and visit.url("add", kind="poll")
     return visit.render("home", rows=rows, most=most, add_url=visit.url("add"), poll_url=poll_url)
 

@@ -106,7 +106,7 @@ def test_a_double_click_rotates_once_and_cancel_leads_back(stuck):
     assert asking.context["back"] == page
     fields = hidden_fields(asking.content.decode()) | {"confirmed": 1}
     answers = [client.post(asking.context["target"], fields, follow=True) for _ in range(2)]
-    assert ["not done twice" in one.content.decode() for one in answers] == [False, True]
+    assert ["tried only once" in one.content.decode() for one in answers] == [False, True]
     assert len(WebhookEndpoint.objects.get().retired_secrets) == 1
     client.post(page, form | {"action": "test"})
     logged = [one.get_change_message() for one in LogEntry.objects.order_by("pk")]

@@ -115,9 +115,8 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         if change and changes:
             service.update(obj.app_id, **changes)
         elif not change:
-            obj.pk = service.create(
-                idempotency_key=form.cleaned_data["idempotency_key"], **changes
-            ).pk
+            key = editing.creation_key(form.cleaned_data["idempotency_key"], changes)
+            obj.pk = service.create(idempotency_key=key, **changes).pk
         obj.refresh_from_db()
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:

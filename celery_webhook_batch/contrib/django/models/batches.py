@@ -54,7 +54,7 @@ class SentBatch(Table):
     body = _BodyField()
     #: Of its envelope, if `body` is made from its events.
     time_ms = models.BigIntegerField(null=True, editable=False)
-    #: As `hub.searching` makes it. Empty if all its events are published, and no format rendered it.
+    #: As `hub.searching` makes it. Empty if it has only published events, and no `rendered`.
     search_text = models.TextField(null=True, editable=False)
     #: Unless it is ours; and what that rendered, until an erasure reaches the batch.
     format = models.CharField(max_length=64, null=True, editable=False)

@@ -67,7 +67,7 @@ class Delivery(Table):
     #: Grows each time it is sent again, so that late news of an earlier time changes nothing.
     generation = models.PositiveIntegerField(default=0)
     resent_at = models.DateTimeField(null=True)
-    #: It was set aside or dismissed when it was last sent again, so that one more refusal sends it back.
+    #: It was set aside or dismissed before, so that one more refusal sends it back.
     is_replay = models.BooleanField(null=True)
 
     class Meta:

@@ -125,7 +125,7 @@ class Chores:
                 return False
             carried = SentEvent.objects.filter(position__in=pks).values_list("position", flat=True)
             kept = set(carried.distinct())
-            kept |= still_needed(pks - kept, ~Q(state__in=OWED) & ~Exists(_RECOVERY_AHEAD))
+            kept |= still_needed(pks - kept, ~Q(state__in=OWED) & ~Q(Exists(_RECOVERY_AHEAD)))
             WebhookEvent.objects.filter(pk__in=kept).update(prunable_from=look_again_from)
             delete_events(pks - kept)
         return True
