@@ -223,7 +223,7 @@ class TestStoredRecoveries:
         assert [one.row.event_id for one in waiting(store, endpoint)] == [ids[0], *ids[2:]]
         assert store.running_recoveries([endpoint.app_id]) == []
         store.settle([fate(endpoint, one, generation=1) for one in ids])
-        assert store.measure_recovery(replace(wish, everything=True), now).total == 1
+        assert store.measure_recovery(wish, ["delivered"], now).total == 1
 
 
 class TestStoredHistory:

@@ -210,6 +210,7 @@ class History:
     def answers(
         self, word: str, app_ids: Collection[str], stored_too: bool, since: datetime | None
     ) -> Iterator[Answer]:
+        write_first()
         rows = BatchAttempt.objects.alias(lower=Lower("response")).order_by()
         rows = rows.filter(Q(lower__contains=word) | Q(response__regex=NOT_PLAIN))
         if since:
