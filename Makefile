@@ -2,6 +2,9 @@ PYTHON ?= python3
 FRAMEWORK ?= django
 DEV = .venv/bin
 
+# The tests start hundreds of processes, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo shop test test-all lint chaos bench bench-all
 
 demo: .venv-demo/.ready
@@ -14,9 +17,9 @@ test: export EXAMPLES_RUN = $(CURDIR)/.venv/examples-run
 test: lint
 	@rm -f $(EXAMPLES_RUN)
 	@$(DEV)/python -m harness.system redis curl
-	$(DEV)/pytest -n 3
+	$(DEV)/pytest -n 4 -m 'not slow and not variant'
 	$(DEV)/pytest tests/intake/django_plain
-	$(DEV)/pytest tests/contrib/django_app
+	$(DEV)/pytest -n 3 -m 'not slow and not variant' tests/contrib/django_app
 	$(DEV)/python -m tests.support.docs $(EXAMPLES_RUN)
 
 test-all: .venv/.ready

@@ -10,6 +10,7 @@ from celery.exceptions import TaskRevokedError
 from celery_webhook_batch import Control, FastDeleteError
 from celery_webhook_batch.fast_delete import revoking, savefile
 from harness.processes import wait_until
+from tests.support.variants import first_and_variants
 
 NOTE = "project.note"
 
@@ -28,7 +29,7 @@ def hold(site, count, countdown=600, **options):
     return eta
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads", "gevent"])
+@pytest.mark.parametrize("pool", first_and_variants("prefork", "threads", "gevent"))
 def test_a_live_worker_drops_them_and_a_restore_brings_them_back(site, app, pool):
     worker, control, path = site.worker("-P", pool), Control(app), site.folder / "saved"
     eta = hold(site, 30, countdown=5, priority=6)

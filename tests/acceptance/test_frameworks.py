@@ -15,6 +15,7 @@ from celery_webhook_batch.testing import Reply
 from harness.processes import QUICK_WORKER, ROOT, celery, free_port, is_listening, wait_until
 from harness.shop import PARTNERS, Shop
 from harness.site import DJANGO_PROJECT, QUICK
+from tests.support.variants import first_and_variants
 
 AUTH = ["django.contrib.contenttypes", "django.contrib.auth"]
 
@@ -22,12 +23,15 @@ AUTH = ["django.contrib.contenttypes", "django.contrib.auth"]
 @pytest.mark.parametrize(
     ("framework", "options"),
     [
-        ("django", ["-w", 2]),
-        ("django", ["--threads", 4]),
-        ("django", ["-k", "gevent"]),
-        ("django", ["-w", 2, "--preload"]),
-        ("flask", ["--threads", 4, "-w", 2, "--preload"]),
-        ("flask", ["-k", "gevent"]),
+        *first_and_variants(
+            ("django", ["-w", 2, "--preload"]),
+            ("django", ["-w", 2]),
+            ("django", ["--threads", 4]),
+            ("django", ["-k", "gevent"]),
+        ),
+        *first_and_variants(
+            ("flask", ["--threads", 4, "-w", 2, "--preload"]), ("flask", ["-k", "gevent"])
+        ),
         ("fastapi", []),
     ],
     ids=str,

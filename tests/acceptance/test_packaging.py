@@ -12,6 +12,7 @@ import pytest
 
 from harness.processes import ROOT, Process
 from tests.support.docs import run_readme
+from tests.support.variants import first_and_variants
 
 
 def run_demo(python, folder):
@@ -39,7 +40,7 @@ def test_the_demo_loses_nothing_and_leaves_no_process(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "framework",
-    ["django", *(pytest.param(one, marks=pytest.mark.slow) for one in ("Flask", "fastapi"))],
+    first_and_variants("django", "Flask", "fastapi"),
 )
 def test_the_shop_that_stays_up_prints_addresses_that_work(tmp_path, framework):
     command = [sys.executable, "-m", "harness.playground", framework]

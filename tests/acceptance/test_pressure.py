@@ -14,6 +14,7 @@ from celery_webhook_batch import BufferFull, buffer_event, buffer_events, operat
 from celery_webhook_batch.testing import Reply
 from harness.processes import wait_until
 from harness.site import QUICK
+from tests.support.variants import first_and_variants
 
 PATIENT = {"timeout": 170, "claim_timeout": 600, "delay": 0.01}
 
@@ -152,7 +153,7 @@ def test_a_warm_shutdown_hands_over_the_flushes_that_wait(site):
     assert site.receiver.wait_for(1) == [1]
 
 
-@pytest.fixture(params=["fork", "spawn"])
+@pytest.fixture(params=first_and_variants("fork", "spawn"))
 def _each_start_method(request, site):
     site.conf["worker_pool_start_method"] = request.param  # Celery before 5.7 forks regardless.
 

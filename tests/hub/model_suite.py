@@ -13,6 +13,7 @@ from celery_webhook_batch.buffer import Wakeup
 from celery_webhook_batch.hub import erasing
 from celery_webhook_batch.hub.errors import NotFound
 from harness.processes import wait_until
+from tests.support.variants import first_and_variants
 
 from .support import Service, add_endpoint, publish
 
@@ -190,7 +191,7 @@ class Walk:
         return states == {"delivered"} and not self.store.app_ids("troubled")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", first_and_variants(*range(4)))
 @pytest.mark.parametrize("pooled", [False, True], ids=["direct", "pool"])
 def test_the_rows_say_what_the_receiver_accepted(site, back_up, caplog, seed, pooled):
     caplog.set_level(logging.ERROR)

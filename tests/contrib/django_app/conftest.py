@@ -14,6 +14,7 @@ from django.core import serializers
 from django.core.management import call_command
 from django.core.management.color import no_style
 from django.db import connection, connections
+from django.db.backends.signals import connection_created
 from django.test.utils import setup_test_environment
 
 from harness.databases import for_tests
@@ -68,13 +69,26 @@ def migrated():
         call_command("migrate", database=alias, verbosity=0)
 
 
+def empty(database):
+    """As `flush` does, but it keeps the permissions, which are slow to make again."""
+    tables = set(database.introspection.django_table_names(only_existing=True))
+    tables -= {"auth_permission", "django_content_type"}
+    database.ops.execute_sql_flush(database.ops.sql_flush(no_style(), tables, reset_sequences=True))
+
+
+@connection_created.connect
+def spare_the_disk(connection, **_):
+    if connection.vendor == "sqlite":
+        connection.connection.execute("PRAGMA synchronous = OFF")
+
+
 @pytest.fixture(autouse=True)
 def site(site):
     site.configure(retry_base=600, retry_max=600).app()
     yield site
     for alias in databases:
         if not connections[alias].in_atomic_block:  # A TestCase rolls back by itself.
-            call_command("flush", database=alias, interactive=False, verbosity=0)
+            empty(connections[alias])
 
 
 @pytest.fixture
