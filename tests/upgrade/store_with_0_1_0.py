@@ -4,14 +4,10 @@ git worktree add ../0.1.0 1c5a59a
 PYTHONPATH=../0.1.0 python tests/upgrade/store_with_0_1_0.py
 """
 
-import json
-import sqlite3
-import tempfile
 import threading
-from pathlib import Path
-from unittest.mock import patch
 
 import django
+import snapshot
 from celery import Celery
 from django.conf import settings
 from django.core.management import call_command
@@ -62,23 +58,6 @@ def store(app, receiver, folder):
     return ids, publish
 
 
-def dump(client):
-    readers = {
-        "list": lambda key: client.lrange(key, 0, -1),
-        "hash": client.hgetall,
-        "set": lambda key: sorted(client.smembers(key)),
-        "zset": lambda key: {
-            one: str(at) for one, at in client.zrange(key, 0, -1, withscores=True)
-        },
-        "string": client.get,
-    }
-    return {
-        key: [kind, client.pttl(key), readers[kind](key)]
-        for key in sorted(client.keys())
-        if (kind := client.type(key))
-    }
-
-
 def main(folder):
     database = {"ENGINE": "django.db.backends.sqlite3", "NAME": folder / "db"}
     apps = ["celery_webhook_batch.contrib.django"]
@@ -91,34 +70,21 @@ def main(folder):
         django.setup()
         call_command("migrate", verbosity=0)
         ids, publish = store(app, receiver, folder)
-        keys = dump(
-            type(redis.client).from_url(
-                redis.url, decode_responses=True, encoding_errors="surrogateescape"
-            )
-        )
+        keys = snapshot.of_redis(redis.url)
         redis.kill()  # So that these stay in the outbox.
         with transaction.atomic():
             buffer_event("outbox", "outbox 1")
             ids.append(publish("a", "outbox", tenant="t"))
-        stored = {
+        return {
             "secret": SECRET,
             "receiver": receiver.url,
             "event_ids": ids,
-            "requests": [
-                [one.path, one.webhook_id, one.body.decode()] for one in receiver.requests
-            ],
+            "requests": snapshot.of_requests(receiver),
             "redis": keys,
-            "database": list(sqlite3.connect(folder / "db").iterdump()),
+            "database": snapshot.of_database(folder / "db"),
             "save_file": (folder / "saved").read_text(),
         }
-    text = json.dumps(stored, indent=1)
-    Path(__file__).with_name("stored_by_0.1.0.json").write_text(text + "\n")
 
 
 if __name__ == "__main__":
-    # Messages name the machine that made them.
-    with (
-        tempfile.TemporaryDirectory() as name,
-        patch("celery.app.amqp.anon_nodename", lambda: "shop"),
-    ):
-        main(Path(name))
+    snapshot.write("0.1.0", main)

@@ -1,16 +1,13 @@
 """Everything that version 0.1.0 stored is delivered or found, with the same ids and bytes."""
 
-import json
-import sqlite3
-from contextlib import closing
-from pathlib import Path
-
 from celery_webhook_batch import Control, operations
 from celery_webhook_batch.testing import Receiver
 from harness.processes import QUICK_WORKER, celery, wait_until
 from harness.site import DJANGO_PROJECT, QUICK
 
-STORED = json.loads(Path(__file__).with_name("stored_by_0.1.0.json").read_text())
+from . import snapshot
+
+STORED = snapshot.read("0.1.0")
 APPS = ["waiting", "claimed", "retrying", "dead", "paused", "outbox"]
 BEFORE_THE_WORKERS = """
 from celery_webhook_batch.contrib.django import TenantWebhooks, history, publish
@@ -29,40 +26,13 @@ publish("a", "new", tenant="t")
 """
 
 
-def as_bytes(value):
-    if isinstance(value, dict):
-        return {as_bytes(name): as_bytes(item) for name, item in value.items()}
-    return (
-        list(map(as_bytes, value))
-        if isinstance(value, list)
-        else value.encode(errors="surrogateescape")
-    )
-
-
-def load(site, url):
-    client = site.redis.client
-    for key, (kind, lasts_ms, value) in STORED["redis"].items():
-        value = as_bytes(value)
-        if kind == "hash":
-            client.hset(key, mapping=value)
-        elif kind in ("zset", "string"):
-            {"zset": client.zadd, "string": client.set}[kind](key, value)
-        else:
-            {"list": client.rpush, "set": client.sadd}[kind](key, *value)
-        if lasts_ms > 0:
-            client.pexpire(key, 1 if ":lock:" in key else lasts_ms)
-    with closing(sqlite3.connect(site.folder / "db")) as database:
-        database.executescript("\n".join(STORED["database"]).replace(STORED["receiver"], url))
-    (site.folder / "saved").write_text(STORED["save_file"])
-
-
 def test_all_that_0_1_0_stored_opens_whole(site):
     def values(path):
         events = receiver.events(f"/{path}")
         return [one.get("data", one) if isinstance(one, dict) else one for one in events]
 
     with Receiver(STORED["secret"]) as receiver:
-        load(site, receiver.url)
+        snapshot.load(STORED, site, receiver.url)
         endpoints = {name: receiver.endpoint(f"/{name}") for name in APPS}
         app = site.configure(**QUICK, endpoints=endpoints, history_days=36_500).app()
         database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(site.folder / "db")}
@@ -90,7 +60,7 @@ def test_all_that_0_1_0_stored_opens_whole(site):
     for path in ("first", "second"):
         assert values(path) == ["retrying", "outbox", "new"]
         assert [one["id"] for one in receiver.events(f"/{path}")[:2]] == STORED["event_ids"][2:]
-    now = [[one.path, one.webhook_id, one.body.decode()] for one in receiver.requests]
+    now = snapshot.of_requests(receiver)
     assert [one for one in STORED["requests"] if one not in now] == STORED["requests"][:2]
     assert receiver.batches("/first")[0].headers["x-key"] == "k"
     assert "ERROR" not in worker.output()
