@@ -5,7 +5,7 @@ DEV = .venv/bin
 # The tests start hundreds of processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo shop test test-all lint chaos bench bench-all
+.PHONY: demo shop test test-all lint chaos fuzz bench bench-all
 
 demo: .venv-demo/.ready
 	@.venv-demo/bin/python -m harness.demo
@@ -35,6 +35,9 @@ test-all: .venv/.ready
 
 chaos: .venv/.ready
 	$(DEV)/python -m harness.chaos
+
+fuzz: .venv/.ready
+	FUZZ_SECONDS=180 $(DEV)/pytest -n 2 --timeout 0 tests/base/test_parsers.py
 
 bench: .venv/.ready .venv-batches/.ready
 	$(DEV)/python -m benchmarks.delivery

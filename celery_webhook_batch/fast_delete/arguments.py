@@ -62,9 +62,24 @@ def _is(value: object, text: str) -> bool:
     """`7` is the number or the string, and `"7"` the string alone."""
     if str(value) == text:
         return True
-    read = next((read for kind, read in _READERS.items() if isinstance(value, kind)), json.loads)
+    read = next((read for kind, read in _READERS.items() if isinstance(value, kind)), _exact_json)
     try:
-        typed = read(text)
-        return bool(typed == value) and isinstance(typed, bool) == isinstance(value, bool)
-    except (ValueError, ArithmeticError):
+        return _equals(read(text), value)
+    except (ValueError, ArithmeticError, RecursionError):
         return False
+
+
+def _exact_json(text: str) -> Any:
+    """As a float, one large id would be taken for its neighbour."""
+    return json.loads(text, parse_float=decimal.Decimal)
+
+
+def _equals(typed: Any, value: Any) -> bool:
+    """As `==`, but true is not 1, however deep it lies."""
+    if isinstance(typed, dict) and isinstance(value, Mapping):
+        return typed.keys() == value.keys() and all(_equals(typed[k], value[k]) for k in typed)
+    if isinstance(typed, list) and isinstance(value, list | tuple):
+        return len(typed) == len(value) and all(map(_equals, typed, value))
+    if isinstance(typed, decimal.Decimal) and isinstance(value, float):
+        typed = float(typed)
+    return bool(typed == value) and isinstance(typed, bool) == isinstance(value, bool)

@@ -194,7 +194,7 @@ class _Job:
             named.update(self._hub.store.app_ids("all"))  # No request leads to their answers.
         for app_id in named:
             for attempt in inspection.attempts(app_id):
-                if self._matches(attempt.response):
+                if any(map(self._matches, searching.readings_of(attempt.response))):
                     self._note_answer(app_id, attempt.webhook_id)
 
     def _note_answer(self, app_id: str, webhook_id: str) -> None:
@@ -219,7 +219,7 @@ class _Job:
     def _go_through_the_history(self, since: datetime | None = None) -> None:
         store, stored_too = self._hub.store, tombstones.ANY_STORED in self._scope
         for answer in store.answers(self._longest_word, self._scope, stored_too, since):
-            if self._matches(answer.text):
+            if any(map(self._matches, searching.readings_of(answer.text))):
                 self._note_answer(answer.app_id, answer.webhook_id)
         if not self._dry_run:
             store.blank_answers(self._answered)

@@ -18,7 +18,7 @@ from ..formats.format import STANDARD
 from . import tombstones
 from .context import Context
 from .records import Attempt, Erasure, Request, Tombstone
-from .searching import published_id, search_text_of
+from .searching import published_id, readings_of, search_text_of
 
 _CLAIMED_ID = re.compile(rb'\{"id":"(evt_\w+)"')
 
@@ -151,7 +151,8 @@ def _as_erased(
         request.rendered and is_erased(request.rendered)
     ):
         return _cut_to(shorter if request.body else without_rendered(shorter), attempt)
-    return _blanked(attempt) if attempt.response and is_erased(attempt.response) else attempt
+    has_it = attempt.response and any(map(is_erased, readings_of(attempt.response)))
+    return _blanked(attempt) if has_it else attempt
 
 
 def _cut_to(request: Request, attempt: Attempt) -> Attempt:

@@ -17,7 +17,7 @@ from ..base import published
 from ..base.language import number, tr
 from ..errors import InvalidEvent
 from . import filters
-from .words import readable, words_of
+from .words import readable, unspelled, words_of
 
 #: SQLite takes only so many conditions.
 LONGEST_QUERY, _MOST_WORDS = 1000, 50
@@ -119,6 +119,11 @@ def search_text_of_published(event: str) -> str:
     return search_text_of([event]) + "".join(dict.fromkeys(_digests(json.loads(event)["data"])))
 
 
+def readings_of(answer: str) -> list[str]:
+    """An answer is stored with its control characters spelled out, and need not be JSON."""
+    return [answer, unspelled(answer)] if "\\" in answer else [answer]
+
+
 def _words(event: str) -> str:
     words = " ".join(words_of(readable(searched_part(event))))
     found = published.HEAD.match(event)
@@ -130,7 +135,7 @@ def _typed(text: object) -> str:
         raise InvalidEvent(
             tr("A search takes at most {most} characters.", most=number(LONGEST_QUERY))
         )
-    return typed
+    return readable(json.dumps(typed, ensure_ascii=False))[1:-1]  # As if it were a value.
 
 
 def _id_query(typed: str) -> Query | None:

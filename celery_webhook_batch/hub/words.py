@@ -7,6 +7,7 @@ sign and decimals are each one word, and so is each character of a script that h
 import html
 import json
 import re
+import sys
 import unicodedata
 from functools import lru_cache
 from urllib.parse import unquote
@@ -31,6 +32,7 @@ _WORDS, _WORDS_AND_ADDRESSES = re.compile(_WORD), re.compile(f"{_ADDRESS}|{_WORD
 _ENCODED = re.compile(r"(?:%[0-9A-Fa-f]{2})+|&#?\w{2,31};")
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
+_SPELLED_OUT = re.compile(r"\\(?:(x[0-9a-f]{2}|u[0-9a-fA-F]{4}|U[0-9a-f]{8})|[bfnrt\\])")
 #: How deep JSON inside a string of JSON is followed.
 _MOST_NESTED = 3
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
@@ -82,6 +84,15 @@ def readable(json_text: str, depth: int = _MOST_NESTED) -> str:
         return f'"{readable(value, depth - 1) if is_json else value}"'
 
     return _JSON_STRING.sub(unescaped, json_text) if "\\" in json_text else json_text
+
+
+def unspelled(text: str) -> str:
+    """With the escapes of Python and of JSON read, wherever they stand."""
+
+    def read(found: re.Match[str]) -> str:
+        return chr(min(int(found[1][1:], 16), sys.maxunicode)) if found[1] else " "
+
+    return _SPELLED_OUT.sub(read, text)
 
 
 def _with_spaces_of_a_form(found: re.Match[str]) -> str:

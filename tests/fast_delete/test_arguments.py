@@ -16,6 +16,8 @@ KWARGS = {
     "price": Decimal("9.90"),
     "id": uuid.UUID(int=10),
     "live": True,
+    "large": 2**53,
+    "mixed": [1, {"a": 0.1}],
     "opts": {"sim": 7, "a.b": [1, {"c": "x"}]},
 }
 
@@ -31,6 +33,7 @@ def matches(typed):
         *["at=2026-03-01T09:30:00+00:00", "at=2026-03-01T09:30Z", "at=2026-03-01 10:30:00+01:00"],
         *["naive=2026-03-01T00:00", "day=2026-03-01", "time=09:30", "price=9.9", "live=TRUE"],
         *[f"id={'0' * 31}A", "opts.sim=7", "opts.a.b.1.c=x"],
+        *[f"large={2**53}.0", 'mixed=[1.0,{"a":0.10}]'],
     ],
 )
 def test_a_value_matches_as_people_type_it(typed):
@@ -43,6 +46,11 @@ def test_a_value_matches_as_people_type_it(typed):
         *["at=2026-03-01T09:30:00", "at=2026-03-01T09:30:00+01:00", "at=2026-03-01", "at=soon"],
         *["naive=2026-03-01", "day=2026-03", "price=9.91", "price=sNaN", "live=1", "id=10"],
         *["opts.sim=70", "opts.sim.x=7", "sim=7", "opts.other=null", "opts.sim=true"],
+        *[
+            f"large={2**53 + 1}.0",
+            'mixed=[true,{"a":0.1}]',
+            pytest.param("large=" + "[" * 5000, id="deep"),
+        ],
     ],
 )
 def test_no_other_value_does(typed):

@@ -123,12 +123,15 @@ class TestFinding:
         answers = [hub.store.past_attempts(id_query(one.event_id))[0].response for one in left]
         assert answers == ["saw NIKA%40example.com", ""]
 
-    def test_an_answer_that_was_cut_off_is_erased_too(self, site, hub):
-        known = json.dumps({"error": "Known:\nMüller, " + "é" * 500})
+    @pytest.mark.parametrize("spell", [json.dumps, ascii, str])
+    def test_an_answer_is_erased_though_it_was_escaped_or_cut_off(self, site, hub, store, spell):
+        known = spell("Known:\nMüller, " + "é" * 500)
         site.receiver.respond = lambda one: Reply(body=known)
         buffer_event("acme", 1)
         flush_app("acme")
         assert erasing_text.erase_text(hub, "Müller", None, ["acme"], False).answers == 1
+        [attempt] = store.past_attempts(id_query(site.receiver.requests[0].webhook_id))
+        assert (attempt.response, operations.log("acme")[0].response) == ("", "(erased)")
 
     def test_two_erasures_at_once_undo_neither(self, site, hub, store, beside):
         def erase(name):
