@@ -182,10 +182,10 @@ class _Job:
                     if self._matches(body):
                         self._digests[app_id].add(digest_of(body))
                         self._note_rendered(webhook_id)
-            if self._has(app_id) and (status.events > status.rows_in_redis or status.dead_events):
+            if self._has(app_id) and (status.events or status.dead_events):
                 # Twice, since a flush can move events from one part to another meanwhile.
                 events = self._in_redis(app_id) | self._in_redis(app_id)
-                for event, count in events.items():
+                for event, count in self._without_newer(app_id, events).items():
                     self._digests[app_id].add(digest_of(event))
                     if self._is_counted(app_id, event):
                         self._found.redis[app_id] += count
@@ -196,6 +196,13 @@ class _Job:
             for attempt in inspection.attempts(app_id):
                 if any(map(self._matches, searching.readings_of(attempt.response))):
                     self._note_answer(app_id, attempt.webhook_id)
+
+    def _without_newer(self, app_id: str, events: Counter[str]) -> dict[str, int]:
+        """Those published since the log was searched stay. One that a restore took from it goes."""
+        ids = set(filter(None, map(searching.published_id, events))) - self._published
+        logged = self._hub.store.events(ids if is_endpoint_id(app_id) else ())
+        newer = {one.body for one in logged if self._tenant in (None, one.tenant)}
+        return {event: count for event, count in events.items() if event not in newer}
 
     def _note_answer(self, app_id: str, webhook_id: str) -> None:
         self._webhook_ids[app_id].add(webhook_id)

@@ -133,6 +133,17 @@ class TestFinding:
         [attempt] = store.past_attempts(id_query(site.receiver.requests[0].webhook_id))
         assert (attempt.response, operations.log("acme")[0].response) == ("", "(erased)")
 
+    def test_it_reaches_an_event_that_a_restore_has_left_in_redis(
+        self, site, hub, add_receiver, back_up
+    ):
+        app_id, restore = add_receiver().app_id, back_up()
+        publish(hub, "nika", "kim")
+        site.receiver.fail(503)
+        flush_app(app_id)
+        restore()
+        assert erasing_text.erase_text(hub, "nika", "t", [], False).redis == {app_id: 1}
+        assert [json.loads(one.json)["data"] for one in operations.peek(app_id)] == ["kim"]
+
     def test_two_erasures_at_once_undo_neither(self, site, hub, store, beside):
         def erase(name):
             return beside(lambda: erasing_text.erase_text(hub, name, None, ["acme"], False))
