@@ -39,21 +39,11 @@ chaos: .venv/.ready
 fuzz: .venv/.ready
 	FUZZ_SECONDS=180 $(DEV)/pytest -n 2 --timeout 0 tests/base/test_parsers.py
 
-bench: .venv/.ready .venv-batches/.ready
-	$(DEV)/python -m benchmarks.delivery
+bench: .venv/.ready
+	$(DEV)/python -m benchmarks tenants event_log
 
-bench-all: bench
-	$(DEV)/python -m benchmarks.fast_delete
-	$(DEV)/python -m benchmarks.fast_delete_jobs
-	$(DEV)/python -m benchmarks.pressure
-	$(DEV)/python -m benchmarks.transactions
-	$(DEV)/python -m benchmarks.event_log
-	$(DEV)/python -m benchmarks.tenants
-	$(DEV)/python -m benchmarks.stores
-	$(DEV)/python -m benchmarks.formats
-	$(DEV)/python -m benchmarks.neighbours
-	$(DEV)/python -m benchmarks.growth
-	for one in postgres mariadb sqlite; do $(DEV)/python -m benchmarks.searching $$one; done
+bench-all: .venv/.ready .venv-batches/.ready
+	$(DEV)/python -m benchmarks
 
 lint: .venv/.ready
 	$(DEV)/ruff check .

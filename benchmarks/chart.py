@@ -1,6 +1,42 @@
-"""Horizontal bars in SVG, with a linear scale of its own for each panel."""
+"""The headline figures as horizontal bars in SVG, with a linear scale of its own for each panel."""
 
-WIDTH, LABELS, LONGEST_BAR, ROW = 760, 250, 380, 22
+from .medians import NUMBER, value_of
+
+WIDTH, LABELS, LONGEST_BAR, ROW = 760, 250, 360, 22
+_TASKS = "Rows and a task, by hand"
+#: For each bar, the label of a row in the reports, and the column that has its figure.
+PANELS = {
+    "Stored endpoints: one event for each of 3,000 tenants, at 100 ms": {
+        "publish": ("`publish`", 1),
+        _TASKS: ("Rows and a task, on two workers of 40 threads", 1),
+    },
+    "Stored endpoints: draining a backlog for ten": {
+        "publish": ("Draining ten endpoints, a second", 1),
+        _TASKS: ("Draining ten endpoints, a second", 2),
+    },
+    "Endpoints in the settings: one event for each of 3,000, at 100 ms": {
+        "buffer_event": ("One event for each of 3,000 apps, at 100 ms", 1),
+        "A task for each event, on 64 threads": ("One event for each of 3,000 apps, at 100 ms", 3),
+    },
+    "Endpoints in the settings: draining a backlog for ten": {
+        "buffer_event": ("Draining a backlog of ten apps", 1),
+        "celery-batches": ("Draining a backlog of ten apps", 4),
+    },
+}
+
+
+def chart_of(report):
+    cells = (line.strip("|").split("|") for line in report.splitlines() if line.startswith("| "))
+    rows = {row[0].strip(): row for row in cells}
+    panels = {
+        title: {
+            name: value_of(NUMBER.search(rows[label][column])[0])
+            for name, (label, column) in bars.items()
+            if label in rows
+        }
+        for title, bars in PANELS.items()
+    }
+    return bar_chart(panels, "deliveries/s")
 
 
 def bar_chart(panels, unit):

@@ -1,22 +1,14 @@
-"""This package beside what users would write instead. Writes a table and a chart to build/bench.
+"""Endpoints in the settings, beside what users would write instead.
 
-python -m benchmarks.delivery [--runs N] [name ...]
+python -m benchmarks.delivery [name ...]
 """
 
-import argparse
-import operator
-import os
-import platform
-from collections import defaultdict
+import sys
 from functools import partial
 from itertools import product
-from statistics import median
-
-from harness.processes import ROOT
 
 from . import outages
 from . import scenarios as run
-from .chart import bar_chart
 from .scenarios import BATCHES, OURS, TASKS, THREADS
 
 MEASUREMENTS = {
@@ -40,7 +32,7 @@ MEASUREMENTS = {
     "outages": [
         partial(outages.outage, method, *case)
         for case in [(1000, "hang", 35), (10_000, "hang", 50), (10_000, "refuse", 25)]
-        for method in (OURS, TASKS, THREADS)
+        for method in (OURS, THREADS)
     ],
     "recycling": [outages.recycling],
     "calls": [run.calls, run.memory],
@@ -106,76 +98,38 @@ def rate_table(results):
     yield "|---|---:|---:|---:|---:|"
     for kind, label in RATES.items():
         if ours := results.get(f"{kind}: {OURS}"):
-            cells = [number(median(ours))]
-            for theirs in (results.get(f"{kind}: {one}") for one in METHODS[1:]):
-                ratio = theirs and median(map(operator.truediv, ours, theirs))
-                cells.append(f"{number(median(theirs))} ({number(ratio)}×)" if theirs else "")
-            yield row(label, *cells)
+            theirs = (results.get(f"{kind}: {one}") for one in METHODS[1:])
+            cells = (f"{number(one)} ({number(ours / one)}×)" if one else "" for one in theirs)
+            yield row(label, number(ours), *cells)
 
 
 def outage_table(results):
-    yield "\n" + row("Endpoints", "Longest wait of", *(one.capitalize() for one in METHODS[:3]))
-    yield "|---|---|---:|---:|---:|"
+    yield "\n" + row("Endpoints", "Longest wait of", OURS.capitalize(), THREADS.capitalize())
+    yield "|---|---|---:|---:|"
     for (key, label), (kind, what) in product(
         OUTAGES.items(), [("event", "A healthy app's event"), ("task", "An ordinary task")]
     ):
         pairs = [
             [results.get(f"{key}, {kind}-{phase}: {one}") for phase in ("early", "late")]
-            for one in METHODS[:3]
+            for one in (OURS, THREADS)
         ]
         if pairs[0][0]:
-            yield row(
-                label, what, *(", ".join(f"{number(median(w))} s" for w in pair) for pair in pairs)
-            )
+            yield row(label, what, *(", ".join(f"{number(w)} s" for w in pair) for pair in pairs))
 
 
 def other_table(results):
-    yield "\n| Figure | Median | Range |\n|---|---:|---:|"
+    yield "\n| Figure | |\n|---|---:|"
     for label, figure, divisor, unit in OTHERS:
         if figure in results and (divisor is None or divisor in results):
-            values = results[figure]
-            if divisor:
-                values = list(map(operator.truediv, values, results[divisor]))
-            yield row(
-                label,
-                number(median(values)) + unit,
-                f"{number(min(values))} to {number(max(values))}",
-            )
+            yield row(label, number(results[figure] / results.get(divisor, 1)) + unit)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(MEASUREMENTS)}; by default all")
-    parser.add_argument("--runs", type=int, default=3)
-    options = parser.parse_args()
-    results = defaultdict(list)
-    for turn in range(1, options.runs + 1):
-        for name in options.names or MEASUREMENTS:
-            for measure in MEASUREMENTS[name]:
-                for key, value in measure().items():
-                    results[key].append(value)
-                    print(f"run {turn} of {options.runs}: {key} = {value:,.2f}", flush=True)
-    machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
-    report = "\n".join(
-        [
-            *rate_table(results),
-            *outage_table(results),
-            *other_table(results),
-            f"\n{options.runs} runs on {machine}.\n",
-        ]
-    )
-    folder = ROOT / "build/bench"
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "results.md").write_text(report)
-    panels = {
-        title: {
-            one: median(results[key]) for one in METHODS if (key := f"{kind}: {one}") in results
-        }
-        for kind, title in RATES.items()
-        if kind in ("many", "sparse", "drain")
-    }
-    (folder / "benchmarks.svg").write_text(bar_chart(panels, "events/s"))
-    print(f"\n{report}\nThe table and the chart are in {folder}.")
+    results = {}
+    for name in sys.argv[1:] or MEASUREMENTS:
+        for measure in MEASUREMENTS[name]:
+            results |= measure()
+    print(*rate_table(results), *outage_table(results), *other_table(results), sep="\n")
 
 
 if __name__ == "__main__":

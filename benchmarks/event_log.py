@@ -56,7 +56,7 @@ def compare(site):
     theirs, pairs = drain(site, 1500), [("order.paid", event(n)) for n in range(5000)]
     site.redis.client.flushall()
     publish_many(pairs, tenant="drain")
-    row("Draining 10 endpoints", drain(site, 50_000), theirs, "/s")
+    row("Draining ten endpoints, a second", drain(site, 50_000), theirs, "")
     for count, times in [(1, 100), (200, 3)]:
         add_endpoints(str(count), count)
         calls = [partial(call, one, str(count)) for one in (publish, tasks.publish)]

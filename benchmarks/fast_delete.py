@@ -1,13 +1,12 @@
 """Fast delete beside the common recipe and one Lua script over the whole list.
 
-python -m benchmarks.fast_delete [--runs N] [--quick]
+python -m benchmarks.fast_delete [--quick]
 """
 
 import argparse
 import json
 import multiprocessing
 import random
-import statistics
 import tempfile
 import time
 import uuid
@@ -32,7 +31,7 @@ redis.call('LREM', KEYS[1], 0, 'tombstone')
 return removed
 """
 #: Seconds after which an alternative counts as not finishing.
-PATIENCE = 60
+PATIENCE = 30
 
 
 def ours(url):
@@ -104,7 +103,7 @@ def measure(method, *case):
             server.client.config_resetstat()
             watched = psutil.Process(process.pid)
             before = peak = watched.memory_info().rss
-            deadline = time.monotonic() + PATIENCE * (20 if method == "fast delete" else 1)
+            deadline = time.monotonic() + PATIENCE * (40 if method == "fast delete" else 1)
             pipe.send("go")
             while not pipe.poll(0.02):
                 peak = max(peak, watched.memory_info().rss)
@@ -125,7 +124,6 @@ def measure(method, *case):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3, help="for each case, at 100,000 or fewer")
     parser.add_argument("--quick", action="store_true", help="leave out 1,000,000 messages")
     options = parser.parse_args()
     lengths = [100_000] if options.quick else [100_000, 1_000_000]
@@ -135,19 +133,14 @@ def main():
     )
     print("|---|---|---|---:|---:|---:|---:|")
     for length, share, size in [*cases, (500, 0.1, 750_000)]:
-        results = {method: [] for method in METHODS}
-        for _ in range(options.runs if length <= 100_000 else 1):
-            for method, runs in results.items():
-                if None not in runs:
-                    runs.append(measure(method, length, share, size))
         label = (
             f"| {length:,}{' of 1 MB' if size > 10 else ''} | {f'{share:.0%}' if share else 'one'}"
         )
-        for method, runs in results.items():
-            if None in runs:
+        for method in METHODS:
+            if (found := measure(method, length, share, size)) is None:
                 print(f"{label} | {method} | over {PATIENCE} | | | |", flush=True)
                 continue
-            seconds, longest, p99, memory = map(statistics.median, zip(*runs, strict=True))
+            seconds, longest, p99, memory = found
             figures = (
                 f"{seconds:.2f} | {longest:,.1f} | {f'{p99:.1f}' if p99 else ''} | {memory:,.0f}"
             )

@@ -1,7 +1,5 @@
 """What a format costs, for many tenants. Run with python -m benchmarks.formats."""
 
-from statistics import median
-
 from .hub_rig import add_endpoints, django_on_postgres, hub_site, row, sql
 from .tenants import BYTES, DELAY_MS, OURS_DONE, TENANTS, drain, publish_to_each
 
@@ -22,13 +20,11 @@ def measure(name):
 
 def main():
     with django_on_postgres():
-        runs = [{name: measure(name) for name in NAMES} for _ in range(3)]
+        found = {name: measure(name) for name in NAMES}
     row("", "Deliveries a second", "Ratio", "Bytes of the database for each")
     print("|---|---:|---:|---:|")
-    for name, label in NAMES.items():
-        rate, size = map(median, zip(*(run[name] for run in runs), strict=True))
-        ratio = median(run[name][0] / run["standard"][0] for run in runs)
-        row(label, f"{rate:,.0f}", f"{ratio:.2f}", f"{size:,.0f}")
+    for name, (rate, size) in found.items():
+        row(NAMES[name], f"{rate:,.0f}", f"{rate / found['standard'][0]:.2f}", f"{size:,.0f}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """SQLAlchemy's store beside Django's. Run with python -m benchmarks.stores."""
 
-from statistics import median
-
 from django.conf import settings
 
 from harness.databases import as_url
@@ -86,13 +84,12 @@ def measure(store):
 
 def main():
     with django_on_postgres():
-        runs = [(measure(SQLALCHEMY), measure(DJANGO)) for _ in range(5)]
+        ours, djangos = measure(SQLALCHEMY), measure(DJANGO)
     row("", "SQLAlchemy", "Django", "Ratio")
     print("|---|---:|---:|---:|")
-    for name in runs[0][0]:
-        pairs = [(ours[name], djangos[name]) for ours, djangos in runs]
-        figures = (f"{one:,.{2 * (one < 100)}f}" for one in map(median, zip(*pairs, strict=True)))
-        row(name, *figures, f"{median(a / b for a, b in pairs):.2f}")
+    for name in ours:
+        figures = (f"{one[name]:,.{2 * (one[name] < 100)}f}" for one in (ours, djangos))
+        row(name, *figures, f"{ours[name] / djangos[name]:.2f}")
 
 
 if __name__ == "__main__":

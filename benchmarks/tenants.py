@@ -1,8 +1,8 @@
 """One published event for each of many tenants. Run with python -m benchmarks.tenants."""
 
-import argparse
 import secrets
 import time
+from contextlib import ExitStack
 from statistics import median
 
 from django.conf import settings
@@ -32,10 +32,12 @@ WHERE state = 'delivered' AND (SELECT count(*) FROM webhook_batch_batchattempt) 
 THEIRS_DONE = "SELECT count(*) FROM handwritten_delivery WHERE delivered AND %s > 0"
 
 
-def drain(site, done, count, *options):
+def drain(site, done, count, *options, workers=1):
     """From the first request until the database has the last one's fate and its attempt."""
     sql("SELECT pg_stat_statements_reset()")
-    with start_worker(site, *options, wait=False):
+    with ExitStack() as stack:
+        for _ in range(workers):
+            stack.enter_context(start_worker(site, *options, wait=False))
         site.receiver.wait_for(count)
         connections = sql(CONNECTIONS)
         wait_until(lambda: sql(done, [count]) == count, 600)
@@ -64,14 +66,16 @@ def ours_from_afar():
         return ours(relay.port)
 
 
-def theirs():
+def theirs(workers, threads):
     from .handwritten import models, tasks
 
     with hub_site() as site:
         tenants = [f"{number}@{DELAY_MS}" for number in range(TENANTS)]
         models.Endpoint.objects.bulk_create(models.Endpoint(tenant=one) for one in tenants)
         publish_to_each(tasks.publish, tenants)
-        return drain(site, THEIRS_DONE, TENANTS, "--pool", "threads", "-c", 64)
+        return drain(
+            site, THEIRS_DONE, TENANTS, "--pool", "threads", "-c", threads, workers=workers
+        )
 
 
 def lone_events():
@@ -115,22 +119,18 @@ def one_large_event():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3)
-    methods = {
-        "`publish`": ours,
-        "The same with the database 1 ms away": ours_from_afar,
-        "Rows and a task, on 64 threads": theirs,
-    }
     with django_on_postgres():
-        runs = [[one() for one in methods.values()] for _ in range(parser.parse_args().runs)]
+        found = {
+            "`publish`": ours(),
+            "The same with the database 1 ms away": ours_from_afar(),
+            "Rows and a task, on 64 threads": theirs(1, 64),
+            "Rows and a task, on two workers of 40 threads": (strongest := theirs(2, 40)),
+        }
         row("", "Deliveries a second", "Ratio", "Statements for each", "Connections")
         print("|---|---:|---:|---:|---:|")
-        for number, name in enumerate(methods):
-            its = {key: median(run[number][key] for run in runs) for key in runs[0][number]}
-            ratio = median(run[number]["rate"] / run[-1]["rate"] for run in runs)
-            figures = f"{its['rate']:,.0f} {ratio:.2f} {its['statements']:.2f} {its['connections']}"
-            row(name, *figures.split())
+        for name, its in found.items():
+            rates = f"{its['rate']:,.0f}", f"{its['rate'] / strongest['rate']:.2f}"
+            row(name, *rates, f"{its['statements']:.2f}", str(its["connections"]))
         print("\nAn event takes {:,.0f} bytes at first, and then {:,.0f}.".format(*small_events()))
         print(f"One of 100 kB to 200 endpoints takes {one_large_event() / 10**6:.2f} MB.")
         first, *waits = lone_events()

@@ -9,12 +9,13 @@ def publish(event_type, data, *, tenant):
     event = Event.objects.create(tenant=tenant, data={"type": event_type, "data": data})
     endpoints = Endpoint.objects.filter(tenant=tenant)
     rows = Delivery.objects.bulk_create(Delivery(event=event, endpoint=one) for one in endpoints)
-    transaction.on_commit(lambda: [deliver.delay(row.pk) for row in rows])
+    transaction.on_commit(lambda: [deliver.delay(row.pk, tenant, event.data) for row in rows])
 
 
 @shared_task(name="handwritten.deliver", ignore_result=True)
-def deliver(pk):
-    delivery = Delivery.objects.select_related("event", "endpoint").get(pk=pk)
-    post(delivery.endpoint.tenant, delivery.event.data)
-    Attempt.objects.create(delivery=delivery, status=200)
-    Delivery.objects.filter(pk=pk).update(delivered=True)
+def deliver(pk, tenant, payload):
+    """Its message has all that it sends, which spares it a query."""
+    post(tenant, payload)
+    with transaction.atomic():
+        Attempt.objects.create(delivery_id=pk, status=200)
+        Delivery.objects.filter(pk=pk).update(delivered=True)
