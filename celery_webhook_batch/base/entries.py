@@ -2,7 +2,9 @@
 
 A heading stands between the bytes 1 and 2, which JSON never holds raw. Its fields are separated by
 spaces: `k` and the digest of the ordering key; a `Row` of the event log; `p` alone, if that row was
-set aside and is being replayed; then `t` and the span that made the event.
+set aside and is being replayed; then `t` and the ids of the trace and the span that made the event.
+
+Format 2 named a row `r<its number>.<generation>`, and such entries stay as they are.
 """
 
 import hashlib

@@ -3,41 +3,55 @@
 The shard is the Cluster hash tag, so one script can touch an app and its shard's index.
 The app id comes last, so no id can pass for another kind of key or another tag.
 
-For each app:
+For each app, until it has no more use for them:
 
-    state       hash    backlog size, ticket, failures, pause
-    events      list    waiting events, as entries: see `base/entries.py`
-    batch       hash    the one claimed or retrying wave of batches
-    lock        string  the debounce lock
-    arrivals    list    when the waiting events came, to the second
-    pace        string  whether the last attempt was quick or slow
-    dead        list    dead letters
-    log         list    recent attempts
+    state       hash    backlog size, ticket, failures, pause: see `lua/_state.lua`
+    events      list    waiting events, oldest first, as entries: see `base/entries.py`
+    batch       hash    the one claimed or retrying wave of batches: see `lua/_wave.lua`
+    lock        string  the debounce lock, until `lock_timeout` after the flush is due; that
+                        doubles, to ten minutes
+    arrivals    list    `<position> <time>` of waiting events, at most one a second
+    dead        list    dead letters: a line of JSON (id, time, form, count, bytes, oldest, died,
+                        error, perhaps body), and then the events, one to a line
     rate        string  when the rate limit allows the next request
-    seen        zset    idempotency keys of the last day
-    prepared    hash    the events of transactions that are about to commit, or are in doubt
-    prepared-at zset    their names, by time
-    rows        set     the rows of the event log that are in Redis, or in `settled`
-    settled     list    what became of such rows, until the log has been told
+    prepared    hash    for each append of a committing transaction: its idempotency key as JSON,
+                        and then its entries, one to a line. `#` counts the events in doubt.
+    prepared-at zset    their names, `<transaction>.<position>.<events>`, by when they fall in
+                        doubt; less 2**50 once they have
+    rows        set     the rows of the event log that are in Redis or in `settled`, each as
+                        `<event id>.<generation>`
+    settled     list    a fate, delivered or set_aside, and its rows, until the log has been told
     feeder      string  the token of the one worker that may feed from the log just now
     resends     set     the ids of the past batches that wait to be sent again
-    refusals    set     the kinds of answer, or of a format's failure, that set single events aside
+
+For each app, for up to a week:
+
+    log         list    the last 100 attempts, newest first: `<time> <duration> [id, events, status,
+                        error, excerpt]`, with a final true if one of `success_statuses` delivered
+    pace        string  quick, or slow if the last attempt took half a second
+    refusals    set     what has set single events aside: invalid (400, 422), crash (500), or render
+                        and a reason
+    seen        zset    digests of the last day's idempotency keys, by expiry. With 1,000 or more,
+                        recovery unlinks it.
 
 For each shard, with no app id:
 
-    index       zset    its apps with work, by when recovery should look
-    stats       hash    counters
-    purged      set     tokens that are void: of purged claims, and of replayed transactions
+    index       zset    its apps with work, by when recovery should look; inf if an app is paused
+                        or has only dead letters
+    stats       hash    counters, for 30 days after the last use
+    purged      set     for a week: the tokens of purged claims, and the names of prepared events
+                        that were confirmed or erased while in doubt
     seen-index  zset    its apps with many idempotency keys, by when the last expires
     prepared-index  zset  its apps with prepared events, by when the first is in doubt
-    receipt:*   string  proves that an append ran
-    group:*     list    the apps that share one flush message
+    receipt:*   string  proves that an append ran, for 2 minutes; a transaction's for 6 hours
+    group:*     list    `<ticket> <app id>` of the apps that share one flush message, for a day
 
-In shard 0 only, with a project's digest in place of an app id, and the first two also with none:
+In shard 0 only, with a digest of a project's broker and queue in place of an app id, and the first
+two also with none:
 
-    recovered   string  when recovery last ran for beat
+    recovered   string  when recovery last ran for beat, for 30 days
     stood-in    string  when it last ran for a worker that stood in
-    lease       string  keeps other workers from standing in too
+    lease       string  keeps other workers from standing in too, for a `recovery_interval`
 """
 
 import zlib

@@ -43,6 +43,7 @@ def test_the_buffer_example(redis, monkeypatch, capsys):
 def test_the_settings_page_has_every_default():
     page = (ROOT / "docs/settings.md").read_text().partition("## Endpoints")[0]
     documented = dict(re.findall(r"^\| `(\w+)`[ †]*\| (?:`(.*?)` )?\|", page, re.MULTILINE))
+    documented |= dict.fromkeys(re.findall(r"`(\w+)`", page.rpartition("|")[2]), "")
     assert documented == {one.name: str(one.default or "") for one in dataclasses.fields(Settings)}
 
 

@@ -1,4 +1,24 @@
--- An app's keys and its state.
+-- An app's keys and its state. Times are milliseconds from Redis's clock.
+--
+-- The fields of the state hash:
+--   format: 1, 2 or 3
+--   bytes, dead_bytes, dead_events: all stored events; and those in dead letters
+--   ticket, announced: when the announced flush may start, in seconds, and how often it was
+--       announced
+--   failures, failing_since, error: of the batch at the head
+--   setback, setbacks: the last failure on our side, and how many came in a row
+--   paused, mirrored: operator, disabled, gone, exhausted, unverified or poll; whether the
+--       pause is a copy of the one in the endpoint's row
+--   feed: new, maybe, more or reading, if the event log may have rows that are not in the
+--       window
+--   taken, oldest, marked: the head's position and arrival time; the time of the last mark
+--   cap, capped: the size limit after a 413, and for how many more batches
+--   singles, narrow: how many more events go in batches of at most narrow, or 1, after split or
+--       a refusal
+--   refused_since, incident, width: when refusals began; whether app_failing was sent; how many
+--       requests may go at once after a failure
+--   not_before: when a rate limit or a setback lets the next flush start
+--   replay, replay_events: how many dead letters, from the first, are to be sent again
 
 -- In the order of keys.py. A plain append passes only those of the first line.
 local state_key, events_key, batch_key, lock_key, index_key, arrivals_key, pace_key,

@@ -1,6 +1,28 @@
 -- The app's one wave: the batches that were cut together and are claimed together.
 -- They share the batch hash. Batch 1 has plain field names, and batch n has names like `id:n`.
 -- Batches of one chain go in order, one at a time. Different chains share no ordering key.
+--
+-- The fields of the batch hash, of which those down to proof_at are each batch's own:
+--   id, time, form, events: all that makes the body. form is envelope, bare, or unknown if
+--       there was no endpoint. For a format other than ours, a colon and that name follow, and
+--       then :render if it has one. Events are joined by newlines
+--   body: what that format rendered, which is then what is sent
+--   count, bytes, size: of its entries; size is that of their joined JSON, if they have
+--       headings
+--   chain, role: its chain; unsent, probe or replay
+--   unsure, culprit: an attempt may have been accepted; it is the one event that the endpoint
+--       refuses
+--   refusals, proof_at: how often it has been answered 400, 422 or 500; at how many it is set
+--       aside, once a later event was accepted
+--   unrendered: since when a format has failed for a batch of the wave
+--   lonely: the test of its refused event waits for a later event
+--   open, serial: the numbers of the batches that are left, if not just 1; whether all count as
+--       one chain
+--   oldest, after: when its oldest event arrived; the batch whose acknowledgement claimed it
+--   token, due: with a token, due is when the claim ends. Without, it is when the retry may go
+--   takeovers: how often its claim has run out
+--   request, target: skip or split, to be done if the attempt in flight fails; the id of its
+--       batch
 --@include _app
 
 local BATCH_FIELDS = {'id', 'time', 'form', 'count', 'bytes', 'size', 'chain', 'unsure', 'role',
