@@ -10,6 +10,7 @@ from anyio import from_thread, to_thread
 
 from ..web.api import routes as api_routes
 from ..web.api.problems import Problem
+from ..web.api.reading import LARGEST_BODY
 from ..web.exchange import Request, Serve
 from ..web.portal import paths, routes
 from .sqlalchemy.pages import project
@@ -54,6 +55,13 @@ def _request(request: fastapi.Request) -> Request:
         pairs = _run_async(copy(request).form).multi_items()
         return [(name, value) for name, value in pairs if isinstance(value, str)]
 
+    async def read_body() -> bytes:
+        body = b""
+        async for chunk in copy(request).stream():
+            if len(body := body + chunk) > LARGEST_BODY:  # It need not have said its length.
+                break
+        return body
+
     # A server puts its own `root_path` in the path, and FastAPI's is not there.
     path, root = (
         request.scope["path"],
@@ -68,7 +76,7 @@ def _request(request: fastapi.Request) -> Request:
         cookies=request.cookies,
         is_secure=request.scope["scheme"] == "https",
         read_form=read_form,
-        read_body=lambda: _run_async(copy(request).body),
+        read_body=lambda: _run_async(read_body),
         native=request,
         run_async=_run_async,
     )

@@ -6,10 +6,11 @@ their JSON: an event that is made afterwards stays, though it has the same text 
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 
 from ..base.encoding import SEPARATOR, AppId, clean_app_id, is_endpoint_id
 from ..buffer.eraser import digest_of
@@ -114,6 +115,7 @@ class _Job:
 
     def _erase(self, event_ids: list[str]) -> None:
         hub, store, began = self._hub, self._hub.store, self._hub.store.now()
+        digests = self._take_digests()
         with store.atomic():
             # It is open until Redis is done, since workers may send these events until then.
             mark = tombstones.fingerprint(self._phrase)
@@ -121,7 +123,6 @@ class _Job:
                 Tombstone(sorted(self._scope), mark, began + LONGEST_LAG)
             )
             self._go_through_the_history()
-            digests = {app_id: sorted(some) for app_id, some in self._digests.items()}
             answers = {
                 one: sorted(self._webhook_ids[one]) for one in {*self._webhook_ids, *digests}
             }
@@ -133,11 +134,39 @@ class _Job:
 
     def _look_again(self, since: datetime) -> None:
         store = self._hub.store
+        with suppress(BufferUnavailable):
+            self._look_for_resends()
         self._webhook_ids.clear()
         with store.atomic():
             self._go_through_the_history(since)
-        if answers := {app_id: sorted(ids) for app_id, ids in self._webhook_ids.items()}:
-            erasing.erase(self._hub, [], [store.add_erasure(Erasure([], answers, store.now()))])
+        digests = self._take_digests()
+        if answers := {
+            one: sorted(self._webhook_ids[one]) for one in {*self._webhook_ids, *digests}
+        }:
+            erasing.erase(
+                self._hub, [], [store.add_erasure(Erasure([], answers, store.now(), digests))]
+            )
+
+    def _look_for_resends(self) -> None:
+        """Of the requests that were changed. One may have been resent since Redis was searched."""
+        inspection = self._hub.runtime.inspection
+        for status in inspection.statuses(list(self._webhook_ids)):
+            if status.events or status.dead_events:
+                app_id, changed = status.app_id, self._webhook_ids[status.app_id]
+                # In the order in which a resend moves.
+                cut = takewhile(lambda one: one.webhook_id, inspection.undelivered(app_id))
+                events = (
+                    (one.webhook_id, one.json)
+                    for one in chain(inspection.dead_letters(app_id), cut)
+                )
+                for webhook_id, text in chain(events, inspection.rendered_bodies(app_id)):
+                    if webhook_id in changed and self._matches(text):
+                        self._digests[app_id].add(digest_of(text))
+
+    def _take_digests(self) -> dict[str, list[str]]:
+        digests = {app_id: sorted(some) for app_id, some in self._digests.items()}
+        self._digests.clear()
+        return digests
 
     def _matches(self, event: str) -> bool:
         is_plain = event.isascii() and not any(one in event for one in "\\%&")
@@ -201,8 +230,8 @@ class _Job:
         """Those published since the log was searched stay. One that a restore took from it goes."""
         ids = set(filter(None, map(searching.published_id, events))) - self._published
         logged = self._hub.store.events(ids if is_endpoint_id(app_id) else ())
-        newer = {one.body for one in logged if self._tenant in (None, one.tenant)}
-        return {event: count for event, count in events.items() if event not in newer}
+        newer = {one.event_id for one in logged if self._tenant in (None, one.tenant)}
+        return {one: n for one, n in events.items() if searching.published_id(one) not in newer}
 
     def _note_answer(self, app_id: str, webhook_id: str) -> None:
         self._webhook_ids[app_id].add(webhook_id)
@@ -261,14 +290,12 @@ class _Job:
         )
         if is_rendered := bool(old.rendered and self._matches(old.rendered)):
             self._note_rendered(old.webhook_id)
-            self._digests[old.app_id].add(digest_of(old.rendered or ""))
         return new if is_rendered or new.event_count < old.event_count else None
 
     def _noting(self, app_id: str) -> Callable[[str], bool]:
         def is_erased(event: str) -> bool:
             if (matches := self._matches(event)) and self._is_counted(app_id, event):
                 self._found.history[app_id] += 1
-                self._digests[app_id].add(digest_of(event))  # It may have been resent just now.
                 self._note(f"History of {app_id}", event)
             return matches
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -27,7 +28,10 @@ class Progress(NamedTuple):
 def start(
     hub: Context, app_id: str, since: datetime, until: datetime, *, everything: bool
 ) -> Recovery:
-    """If one that covers all this is under way, it returns that one. It ends no pause."""
+    """If one that covers all this is under way, it returns that one, unless that has passed some.
+
+    It ends no pause.
+    """
     return _start(hub, Recovery(app_id, since, until, everything, created_at=hub.store.now()))
 
 
@@ -58,14 +62,17 @@ def send_stragglers(hub: Context) -> None:
 def _start(hub: Context, wish: Recovery) -> Recovery:
     with hub.store.atomic():
         endpoint = require_enabled(locked(hub, wish.app_id))
-        recovery = hub.store.measure_recovery(wish, wish.states, wish.created_at - _DOUBLE_CLICK)
+        spared_from = wish.created_at - _DOUBLE_CLICK
+        recovery = hub.store.measure_recovery(wish, wish.states, spared_from)
         if not recovery.total:
             return recovery
         for one in hub.store.running_recoveries([wish.app_id]):
             is_as_wide = set(one.states) >= set(wish.states)
-            has_them_ahead = one.position <= recovery.position and one.last >= recovery.last
-            if is_as_wide and one.since <= wish.since and has_them_ahead:
-                return one
+            if is_as_wide and one.since <= wish.since and one.last >= recovery.last:
+                if one.position <= recovery.position:
+                    return one
+                passed = replace(recovery, last=min(one.position, recovery.last))
+                recovery = hub.store.measure_recovery(passed, wish.states, spared_from)
         recovery = hub.store.add_recovery(recovery)
         hub.wake_after_commit([] if endpoint.polls else [wish.app_id])
     return recovery
@@ -96,11 +103,13 @@ def _ahead(
 ) -> dict[str, Counter[State]]:
     """By app id, how many deliveries in each state its recoveries have yet to put in line."""
     found = defaultdict[str, Counter[State]](Counter)
-    for one in hub.store.running_recoveries(app_ids):
-        spared_from, states = one.created_at - _DOUBLE_CLICK, [only] if only else one.states
-        found[one.app_id] |= Counter(
-            {its: hub.store.measure_recovery(one, [its], spared_from).total for its in states}
-        )
+    counted_to = defaultdict[tuple[str, State], int](int)  # Their ranges may overlap.
+    for one in sorted(hub.store.running_recoveries(app_ids), key=lambda its: its.position):
+        for state in [only] if only else one.states:
+            rest = replace(one, position=max(one.position, counted_to[one.app_id, state]))
+            measured = hub.store.measure_recovery(rest, [state], one.created_at - _DOUBLE_CLICK)
+            found[one.app_id][state] += measured.total
+            counted_to[one.app_id, state] = max(rest.position, one.last)
     return found
 
 

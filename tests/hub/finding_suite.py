@@ -144,6 +144,14 @@ class TestFinding:
         assert erasing_text.erase_text(hub, "nika", "t", [], False).redis == {app_id: 1}
         assert [json.loads(one.json)["data"] for one in operations.peek(app_id)] == ["kim"]
 
+    def test_the_same_event_stays_if_it_is_made_afterwards(self, site, hub, store):
+        buffer_event("acme", "nika")
+        flush_app("acme")
+        with store.atomic():
+            erasing_text.erase_text(hub, "nika", None, ["acme"], False)
+            site.buffer.append_and_check_schedule("acme", "nika")
+        assert [one.json for one in operations.peek("acme")] == ['"nika"']
+
     def test_two_erasures_at_once_undo_neither(self, site, hub, store, beside):
         def erase(name):
             return beside(lambda: erasing_text.erase_text(hub, name, None, ["acme"], False))

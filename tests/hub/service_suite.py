@@ -137,8 +137,9 @@ class TestARefusedEvent:
         set_aside(ids[:2], 1)
         health = customer.health(app_id)
         assert (health.waiting, health.set_aside) == (8, 2)
-        customer.recover(app_id, "2020-01-01")
-        assert customer.health(app_id).set_aside == 0
+        assert customer.recover(app_id, "2020-01-01").total == 2
+        health = customer.health(app_id)
+        assert (health.waiting, health.set_aside) == (10, 0)
 
 
 def test_all_that_is_recovered_counts_as_waiting(site, hub, customer, app_id):

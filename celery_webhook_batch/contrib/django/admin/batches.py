@@ -59,7 +59,6 @@ class SentBatchAdmin(RecordAdmin):
 
     @admin.action(description="Send again", permissions=["resend"])
     def resend(self, request: HttpRequest, chosen: QuerySet[SentBatch]) -> None:
-        """It writes to the database only at the end: on SQLite, a worker may hold the lock."""
         sent, is_paused = [], False
         for pk in sorted(chosen.values_list("pk", flat=True)):
             batch = SentBatch.objects.get(pk=pk)
@@ -67,6 +66,11 @@ class SentBatchAdmin(RecordAdmin):
                 is_paused |= batch.resend().paused
             except WebhookBatchError as error:
                 self.message_user(request, str(error), messages.ERROR)
+            except OperationalError:  # On SQLite, a worker may hold the lock.
+                self.message_user(
+                    request, "The database is busy, so the rest were not sent.", messages.ERROR
+                )
+                break
             else:
                 sent.append(SentBatch(pk=pk, webhook_id=batch.webhook_id))
         if sent:

@@ -40,7 +40,15 @@ from .writing import (
 
 def delete_batches(pks: Collection[int]) -> None:
     with joined_transaction():
+        write_first()
         for page in pages(pks):
+            # Locked first, as an erasure does, or the two would deadlock.
+            list(
+                SentBatch.objects.filter(pk__in=page)
+                .order_by("pk")
+                .select_for_update()
+                .values("pk")
+            )
             delete(SentEvent.objects.filter(batch__in=page))
             delete(BatchAttempt.objects.filter(batch__in=page))
             delete(SentBatch.objects.filter(pk__in=page))

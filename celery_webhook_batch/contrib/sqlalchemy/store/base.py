@@ -135,5 +135,7 @@ class Base:
         self._delete(self.t.events.c.id, positions)
 
     def _delete_requests(self, pks: Collection[int]) -> None:
+        pk = self.t.requests.c.id  # Locked first, as an erasure does, or the two would deadlock.
+        self._each(select(pk).order_by(pk).with_for_update(), pk, pks)
         for column in (self.t.links.c.batch_id, self.t.attempts.c.batch_id, self.t.requests.c.id):
             self._delete(column, pks)

@@ -46,6 +46,7 @@ class History(Base):
     ) -> list[PastRequest]:
         requests = list(self._requests(self._pks(webhook_ids).values(), lock))
         query = columns(self.t.requests, ("webhook_id", *rows.REQUEST_OUTCOME))
+        query = query.with_for_update() if lock else query  # So MariaDB looks past a snapshot.
         found = {
             key: its for key, *its in self._each(query, self.t.requests.c.webhook_id, webhook_ids)
         }
