@@ -62,7 +62,8 @@ def _notes(one: AppStatus) -> Iterator[str]:
     if one.render_error and one.dead_events:
         yield f"{one.app_id} has had an event set aside: {one.render_error.rstrip('.')}."
     if one.in_doubt:
-        yield f"{one.app_id} has {plural(one.in_doubt, 'event')} in doubt; `replay` sends them."
+        count = plural(one.in_doubt, "event")
+        yield f"{one.app_id} has {count} in doubt; `replay --in-doubt` sends them."
     if one.in_outbox is None:
         yield f"{one.app_id} may have further events in a database that was not read."
     if one.in_outbox:

@@ -209,9 +209,11 @@ def skip(app_id: str) -> None:
 
 @webhooks.command()
 @app_argument
-def replay(app_id: str) -> None:
+@click.option("--in-doubt", is_flag=True, help="Send the events that are in doubt instead.")
+def replay(app_id: str, in_doubt: bool) -> None:
     """Send dead letters again, with their ids and bodies."""
-    change = package.operations.replay(app_id, app=project_celery_app())
+    send = package.operations.replay_in_doubt if in_doubt else package.operations.replay
+    change = send(app_id, app=project_celery_app())
     _report(change, f"Replaying {plural(change.events, 'event')}.")
 
 

@@ -6,7 +6,19 @@ beside a running flush and needs no worker. `UnknownApp` and `WrongState` say wh
 
 from ..buffer.actions import Change
 from ..buffer.inspection import AppStatus, Attempt, StoredEvent
-from .acting import pause, ping, purge, purge_in_doubt, replay, resend, resume, retry, skip, split
+from .acting import (
+    pause,
+    ping,
+    purge,
+    purge_in_doubt,
+    replay,
+    replay_in_doubt,
+    resend,
+    resume,
+    retry,
+    skip,
+    split,
+)
 from .reading import Metrics, log, metrics, peek, status, statuses
 
 __all__ = [
@@ -23,6 +35,7 @@ __all__ = [
     "purge",
     "purge_in_doubt",
     "replay",
+    "replay_in_doubt",
     "resend",
     "resume",
     "retry",

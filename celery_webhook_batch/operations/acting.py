@@ -91,26 +91,40 @@ def skip(app_id: AppId, *, webhook_id: str | None = None, app: Celery | None = N
 
 
 def replay(app_id: AppId, *, app: Celery | None = None) -> Change:
-    """Send the dead letters again, with their ids and bodies; and the events that are in doubt."""
+    """Send the dead letters again, with their ids and bodies."""
+    runtime, name = known_app(app_id, app)
+    published = 0
+    if (hub := runtime.routes.hub_of(name)) and (published := hub.replay(name)):
+        if _hold_of(runtime, name) == "poll":
+            return Change(name, events=published)
+        runtime.wake(runtime.window.poke([name]))
+    try:
+        change = _act("replay", runtime, name)
+    except WrongState:
+        [status] = runtime.inspection.statuses([name])
+        if published:
+            return Change(name, events=published, paused=status.state == "paused")
+        if status.in_doubt:
+            raise WrongState(
+                f"App {name!r} has only events in doubt. If their transactions committed, "
+                "send them with `replay --in-doubt`, or `replay_in_doubt`."
+            ) from None
+        raise
+    return replace(change, events=change.events + published)
+
+
+def replay_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
+    """Send the events that are in doubt, once their transactions are known to have committed."""
     runtime, name = known_app(app_id, app)
     confirmed = 0
-    if (hub := runtime.routes.hub_of(name)) and (confirmed := hub.replay(name)):
-        if _hold_of(runtime, name) == "poll":
-            return Change(name, events=confirmed)
-        runtime.wake(runtime.window.poke([name]))
     for append in runtime.prepared_events.in_doubt(name):
         [result] = runtime.appender.append([append], admitted=True)
         if isinstance(result, WebhookBatchError):
             raise result
         runtime.wake([Wakeup(name, result)] if result else [])
         confirmed += len(append.events)
-    try:
-        change = _act("replay", runtime, name)
-    except WrongState:
-        if not confirmed:
-            raise
-        change = Change(name, paused=runtime.inspection.statuses([name])[0].state == "paused")
-    return replace(change, events=change.events + confirmed)
+    [status] = runtime.inspection.statuses([name])
+    return Change(name, events=confirmed, paused=status.state == "paused")
 
 
 def purge_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:

@@ -245,7 +245,7 @@ def _apps(runtime: Runtime) -> Iterator[Finding]:
         ),
         (
             "With events in doubt, whose transaction may have committed",
-            "See them with `webhooks peek`. Then `replay`, or `purge --in-doubt`.",
+            "See them with `webhooks peek`. Then `replay --in-doubt`, or `purge --in-doubt`.",
             lambda one: one.in_doubt,
         ),
         (

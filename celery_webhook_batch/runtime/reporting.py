@@ -85,7 +85,7 @@ class Reporter:
 def report_in_doubt(append: Append) -> None:
     logger.error(
         "%d events of app %r are in doubt: their process did not say whether their transaction "
-        "committed. See them with `celery webhooks peek`; `replay` sends them.",
+        "committed. See them with `celery webhooks peek`; `replay --in-doubt` sends them.",
         *(len(append.events), append.app_id),
     )
     signals.events_set_aside.send(

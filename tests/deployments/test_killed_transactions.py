@@ -137,7 +137,7 @@ def test_a_death_at_any_step_loses_nothing_and_sends_no_rollback(
     assert site.receiver.events() == ["confirmed"]
     if on_postgres:
         assert "has 2 events in doubt" in site.command("webhooks", "status").stdout
-        assert operations.replay("acme").events == 2
+        assert "Replaying 2" in site.command("webhooks", "replay", "acme", "--in-doubt").stdout
         flush_app("acme")
         assert site.receiver.events() == ["confirmed", "prepared", "committed"]
     else:

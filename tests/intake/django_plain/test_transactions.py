@@ -17,6 +17,7 @@ from celery_webhook_batch import (
     ConfigurationError,
     InvalidEvent,
     UnknownApp,
+    WrongState,
     abuffer_event,
     buffer_event,
     buffer_events,
@@ -185,7 +186,9 @@ def test_a_late_confirmation_delivers_once(site, sent, listen, replayed):
     def stall_until_in_doubt():
         wait_until(lambda: recover() or operations.status("acme").in_doubt)
         if replayed:
-            assert operations.replay("acme").events == 2
+            with pytest.raises(WrongState, match="only events in doubt"):
+                operations.replay("acme")
+            assert operations.replay_in_doubt("acme").events == 2
 
     heard = listen(signals.events_set_aside)
     site.configure(timeout=0.01, claim_timeout=0.05).app()
