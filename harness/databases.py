@@ -14,7 +14,7 @@ from .system import require
 
 
 class Database(dict):
-    """An entry for Django's DATABASES. PostgreSQL's also has two functions.
+    """An entry for Django's DATABASES. PostgreSQL's also has its `output()`, and these:
 
     `crash()` ends the server abruptly, and starts it again. `back_up()` does so too, and returns
     a function that puts the files back as they were then.
@@ -62,7 +62,7 @@ def postgres(*options: str) -> Iterator[Database]:
                 return lambda: crash("rm -r data && mv backup data")
 
             database = _entry("postgresql", "postgres", "test", port)
-            database.crash, database.back_up = crash, back_up
+            database.crash, database.back_up, database.output = crash, back_up, server.output
             try:
                 yield database
             finally:

@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from celery_webhook_batch import operations
 from celery_webhook_batch.testing import Delivery
@@ -12,8 +13,10 @@ from celery_webhook_batch.testing import Delivery
 from .tenants import ENDPOINTS, ERASING_TENANT, MAIL, TENANTS, data_of, is_owed
 from .traffic import PRODUCERS
 
-#: A frozen worker may yet send a request that was in flight during an erasure.
-_SECONDS_IN_FLIGHT = 6
+#: On a busy machine, a request that was claimed may take so long to arrive.
+_SECONDS_IN_FLIGHT = 2
+#: So long before or after an arrival can the loss of Redis or a restore make it come again.
+_SECONDS_UNRECORDED = 8
 _LOG = """
 SELECT e.event_id, e.tenant, e.body, array_agg(d.endpoint_id || ' ' || d.state)
 FROM webhook_batch_webhookevent e LEFT JOIN webhook_batch_delivery d ON d.event_id = e.id
@@ -31,6 +34,18 @@ WHERE b.app_id = %s
 """
 
 
+class Times(NamedTuple):
+    """The start and the end of the faults that excuse something."""
+
+    undone: list[tuple[float, float]]
+    emptied: list[tuple[float, float]]
+    frozen: list[tuple[float, float]]
+
+
+def _overlaps(periods: list[tuple[float, float]], first: float, last: float) -> bool:
+    return any(start < last and first < end for start, end in periods)
+
+
 @dataclass
 class Audit:
     #: Each counts once for each endpoint.
@@ -45,10 +60,10 @@ class Audit:
 
 
 class Auditor:
-    """`undone` are the periods that a restore took back. `app_ids` is by path."""
+    """`app_ids` is by path."""
 
-    def __init__(self, db, app_ids: Mapping[str, str], undone: Sequence[tuple[float, float]]):
-        self._db, self._app_ids, self._undone = db, app_ids, undone
+    def __init__(self, db, app_ids: Mapping[str, str], times: Times):
+        self._db, self._app_ids, self._times = db, app_ids, times
         self._erased = dict(db.execute("SELECT mail, finished FROM erased"))
         self._found = Audit()
         #: The ids of the events that each path is owed, and of those in each accepted request.
@@ -88,6 +103,7 @@ class Auditor:
 
     def _check_arrivals(self, requests: Iterable[Delivery]) -> None:
         missing, latest = {path: set(ids) for path, ids in self._owed.items()}, {}
+        arrived = {}
         for request in requests:
             if request.status != 200 or request.webhook_id in self._accepted:
                 continue
@@ -106,24 +122,36 @@ class Auditor:
                         self._fault("out of order", (path, event))
                     latest[line] = max(data["number"], latest.get(line, 0))
                 elif event["id"] in self._owed[path]:
-                    self._found.again += 1
+                    self._explain_the_repeat(request, event, arrived[path, event["id"]])
                 else:
                     self._explain_the_unlogged(request, event)
+                arrived[path, event["id"]] = request.arrived
         for path, event_ids in missing.items():
             for event_id in event_ids:
                 self._fault("lost", (path, event_id))
 
+    def _explain_the_repeat(self, request: Delivery, event: dict, earlier: float) -> None:
+        """Two pollers get the same events, and an erasure has a batch cut again."""
+        self._found.again += 1
+        losses, slack = self._times.undone + self._times.emptied, _SECONDS_UNRECORDED
+        is_usual = request.path == "/polled" or "mail" in event["data"]
+        if not (is_usual or _overlaps(losses, earlier - slack, request.arrived + slack)):
+            self._fault("sent again for no reason", (request.path, event))
+
     def _explain_the_unlogged(self, request: Delivery, event: dict) -> None:
-        data = event["data"]
+        data, claimed = event["data"], request.arrived - _SECONDS_IN_FLIGHT
         made = datetime.fromisoformat(event.get("timestamp") or event["time"]).timestamp()
         if data["number"] < 0 or not is_owed(request.path, data):
             self._fault("never owed", (request.path, event))
-        elif any(start < made < end for start, end in self._undone):
+        elif data.get("mail") in self._erased:
+            finished = self._erased[data["mail"]] or claimed
+            # A worker that was frozen with a request in flight sends it when it wakes.
+            if claimed > finished and not _overlaps(self._times.frozen, claimed - 1, finished + 1):
+                self._fault("sent after its erasure", (request.path, event, claimed - finished))
+        elif _overlaps(self._times.undone, made, made):
             self._found.taken_back += 1
-        elif data.get("mail") not in self._erased:
+        else:
             self._fault("sent but not logged", (request.path, event))
-        elif request.arrived - _SECONDS_IN_FLIGHT > (self._erased[data["mail"]] or request.arrived):
-            self._fault("sent after its erasure", (request.path, event))
 
     def _check_the_history(self) -> None:
         for webhook_id, app_id, event_ids in self._db.execute(_DELIVERED_REQUESTS):

@@ -17,6 +17,7 @@ from ..databases import Database
 from ..processes import Process
 from ..relay import Relay
 from ..site import Site
+from .audit import Times
 from .tenants import ENDPOINTS, MAIL
 from .traffic import APPS, STRICT_APP, is_bad
 
@@ -31,6 +32,7 @@ SETTINGS = {
 
 
 _PATHS = [*(f"/{name}" for name in APPS), *ENDPOINTS]
+_FROZEN_FOR = 2 * SETTINGS["claim_timeout"]
 #: A restore copies the whole database, so a long run has no more than these.
 _MOST_RESTORES = 10
 #: It spares only what `buffer_event` has stored, which has no other home.
@@ -61,8 +63,9 @@ class Faults:
         """It starts the workers and the others again whenever they have ended."""
         self._site, self._database, self._rng = site, database, random.Random(seed)
         self._workers, self._others = workers, others
-        #: The periods that a restore took back.
-        self.undone: list[tuple[float, float]] = []
+        self.times = Times([], [], [])
+        #: The last words of processes that ended by themselves.
+        self.crashes: list[str] = []
         self._frozen = {}
         self._trouble: dict[str, tuple[float, Reply]] = {}
         self._accepted: set[str] = set()
@@ -75,7 +78,7 @@ class Faults:
     def plan(self, count: int) -> list[str]:
         """Each round has every kind once, but for the restores."""
         kinds = [name.removeprefix("fault_") for name in dir(self) if name.startswith("fault_")]
-        planned, rounds = [], count // len(kinds) + 1
+        planned, rounds = [], count // (len(kinds) - 1) + 1
         for number in itertools.count():
             has_a_restore = number % math.ceil(rounds / _MOST_RESTORES) == 0
             deck = [one for one in kinds if has_a_restore or one != "restore_the_database"]
@@ -95,6 +98,8 @@ class Faults:
                     del self._frozen[process]
                     process.signal(signal.SIGCONT)
                 if not process.running:
+                    if process.popen.returncode != -signal.SIGKILL:
+                        self.crashes.append(process.output()[-1500:])
                     process.kill()
                     process.start()
             if now < self._meddle_until:
@@ -110,7 +115,8 @@ class Faults:
     def fault_freeze_a_worker(self) -> None:
         worker = self._rng.choice(self._workers)
         worker.signal(signal.SIGSTOP)
-        self._frozen[worker] = time.monotonic() + 2 * SETTINGS["claim_timeout"]
+        self._frozen[worker] = time.monotonic() + _FROZEN_FOR
+        self.times.frozen.append((time.time(), time.time() + _FROZEN_FOR))
 
     def fault_kill_beat_or_a_poller(self) -> None:
         self._rng.choice(self._others).kill()
@@ -124,10 +130,11 @@ class Faults:
         for worker in self._workers:  # The runbook has them stopped.
             worker.kill()
         restore()
-        self.undone.append((start, time.time()))
+        self.times.undone.append((start, time.time()))
 
     def fault_empty_redis(self) -> None:
         self._site.redis.client.eval(_EMPTY_REDIS, 0)
+        self.times.emptied.append((time.time(), time.time()))
 
     def fault_kill_and_restart_redis(self) -> None:
         self._site.redis.kill()

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
 import time
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -158,7 +160,12 @@ def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Resu
             producer.check(timeout=1)
         print(f"Seed {seed}, {time.monotonic() - start:.0f} s, faults: {dict(faults.done)}")
         app_ids = {path: one.app_id for path, one in endpoints.items()}
-        published = Auditor(db, app_ids, faults.undone).audit(receiver.requests, each)
+        published = Auditor(db, app_ids, faults.times).audit(receiver.requests, each)
+        deadlocks = re.findall(r"deadlock detected.{,1000}", database.output(), re.DOTALL)
+        published.faults += Counter(
+            crashes=len(faults.crashes), deadlocks=len(deadlocks), unfinished=_is_work_left(db)
+        )
+        print(*faults.crashes[:3], *deadlocks[:3], sep="\n")
         result = Result(_tally(receiver.requests, each), published)
         print(f"Attempts: {operations.metrics().attempts}", *result, sep="\n")
         return result

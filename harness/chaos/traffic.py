@@ -43,6 +43,10 @@ TABLES = """
 CREATE TABLE progress (stream text, producer int, sent int, PRIMARY KEY (stream, producer));
 CREATE TABLE erased (mail text PRIMARY KEY, finished float)
 """
+_NOTE_THE_FINISHED = """
+UPDATE erased SET finished = {} WHERE finished IS NULL
+AND NOT EXISTS (SELECT FROM webhook_batch_pendingerasure)
+"""
 _FAILURES = (BufferUnavailable, BufferFull, DatabaseUnavailable, DBAPIError, django.db.Error)
 _SECONDS_BETWEEN_ERASURES = 4
 
@@ -166,13 +170,12 @@ class Producer:
             if sent < EVENTS_OF_A_PERSON:
                 return
             mail = mail_of(self._number, sent - EVENTS_OF_A_PERSON)
-            erased = history.erase_text(mail, tenant=ERASING_TENANT)
+            history.erase_text(mail, tenant=ERASING_TENANT)
             execute(f"INSERT INTO erased VALUES ('{mail}') ON CONFLICT DO NOTHING")
         now = time.monotonic()
         self._next_erasure = now + _SECONDS_BETWEEN_ERASURES + 5 * (now - start)
-        if erased.is_finished:
-            with self._transaction() as (execute, _, _):
-                execute(f"UPDATE erased SET finished = {time.time()} WHERE mail = '{mail}'")
+        with self._transaction() as (execute, _, _):
+            execute(_NOTE_THE_FINISHED.format(time.time()))
 
 
 def is_bad(event: list) -> bool:
