@@ -64,6 +64,7 @@ def send_all(site, *app_ids):
         for action in (operations.resume, operations.retry, operations.replay):
             with suppress(WrongState):
                 action(app_id)
+        operations.replay_in_doubt(app_id)
     recover()
     wait_until(lambda: deliver() or not operations.statuses())
 
