@@ -152,16 +152,20 @@ class TestFinding:
             site.buffer.append_and_check_schedule("acme", "nika")
         assert [one.json for one in operations.peek("acme")] == ['"nika"']
 
-    def test_two_erasures_at_once_undo_neither(self, site, hub, store, beside):
+    def test_two_erasures_at_once_undo_neither(self, site, hub, store, beside, monkeypatch):
         def erase(name):
-            return beside(lambda: erasing_text.erase_text(hub, name, None, ["acme"], False))
+            return erasing_text.erase_text(hub, name, None, ["acme"], False)
 
-        for turn in range(5):
-            buffer_events("acme", names := [f"{one}{turn}" for one in ("nika", "erika", "kim")])
-            flush_app("acme")
-            assert all(one.result().is_finished for one in list(map(erase, names[:2])))
-            [left] = store.past_requests([site.receiver.requests[-1].webhook_id])
-            assert json.loads(left.request.body)["events"] == names[2:]
+        # As for an old request, which gets no second look.
+        monkeypatch.setattr(erasing_text, "LONGEST_LAG", timedelta(0))
+        buffer_events("acme", ["nika", "erika", "kim"])
+        flush_app("acme")
+        with store.atomic():
+            erase("nika")
+            wait([other := beside(lambda: erase("erika"))], timeout=0.5)  # Until it meets a lock.
+        assert other.result(20).is_finished
+        [left] = store.past_requests([site.receiver.requests[0].webhook_id])
+        assert json.loads(left.request.body)["events"] == ["kim"]
 
     @pytest.mark.parametrize("is_published", [True, False])
     def test_a_resend_does_not_slip_past_an_erasure(
