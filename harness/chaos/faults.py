@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import re
 import signal
 import time
 from collections import Counter
@@ -33,6 +34,7 @@ SETTINGS = {
 
 _PATHS = [*(f"/{name}" for name in APPS), *ENDPOINTS]
 _FROZEN_FOR = 2 * SETTINGS["claim_timeout"]
+_OUR_FRAME = re.compile(r'File ".*/celery_webhook_batch/(?!runtime/celery_5_7_0)')
 #: A restore copies the whole database, so a long run has no more than these.
 _MOST_RESTORES = 10
 #: It spares only what `buffer_event` has stored, which has no other home.
@@ -64,7 +66,7 @@ class Faults:
         self._site, self._database, self._rng = site, database, random.Random(seed)
         self._workers, self._others = workers, others
         self.times = Times([], [], [])
-        #: The last words of processes that ended by themselves.
+        #: The last words of processes that ended by themselves, in our code.
         self.crashes: list[str] = []
         self._frozen = {}
         self._trouble: dict[str, tuple[float, Reply]] = {}
@@ -99,13 +101,21 @@ class Faults:
                     process.signal(signal.SIGCONT)
                 if not process.running:
                     if process.popen.returncode != -signal.SIGKILL:
-                        self.crashes.append(process.output()[-1500:])
+                        self._note_the_crash(process.output(this_run=True))
                     process.kill()
                     process.start()
             if now < self._meddle_until:
                 with suppress(RedisError):
                     self._meddle()
             time.sleep(0.005)
+
+    def _note_the_crash(self, output: str) -> None:
+        """Celery gives up by itself if, say, Redis drops one of kombu's scripts twice in a row."""
+        _, found, cause = output.partition("Unrecoverable error: ")
+        if found and not _OUR_FRAME.search(cause):
+            self.done[f"Celery gave up for {cause.splitlines()[0][:60]}"] += 1
+        else:
+            self.crashes.append(output[-5000:])
 
     def fault_kill_a_worker(self) -> None:
         self._spoil(Reply(delay=0.4), seconds=0.4)  # So that it dies holding batches.
