@@ -30,6 +30,7 @@ def copy_demo(folder):
         shutil.copytree(ROOT / name, folder / name)
 
 
+@pytest.mark.variant  # Of `make demo`.
 def test_the_demo_loses_nothing_and_leaves_no_process(tmp_path, monkeypatch):
     copy_demo(tmp_path)
     monkeypatch.setenv("TMPDIR", str(tmp_path))

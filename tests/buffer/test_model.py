@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -22,6 +23,7 @@ from celery_webhook_batch.buffer.actions import act
 from celery_webhook_batch.delivery import policy
 from celery_webhook_batch.delivery.routes import Route
 from tests.support.buffers import OpenBuffer
+from tests.support.variants import first_and_variants
 
 # Time moves in ticks, and every limit falls between two, so the real clock decides nothing.
 TICK = 10_000
@@ -367,7 +369,8 @@ class Protocol(RuleBasedStateMachine):
         self.store.link.close()
 
 
-def test_the_scripts_agree_with_the_model(redis):
+@pytest.mark.parametrize("walks", first_and_variants(50, 200))
+def test_the_scripts_agree_with_the_model(redis, walks):
     # No shrinking: it takes minutes. Add Phase.shrink to study a failure.
-    options = settings(max_examples=200, stateful_step_count=50, phases=[Phase.generate])
+    options = settings(max_examples=walks, stateful_step_count=50, phases=[Phase.generate])
     run_state_machine_as_test(lambda: Protocol(redis), settings=options)

@@ -4,6 +4,7 @@ from datetime import timedelta
 from itertools import product
 
 import flask
+import pytest
 from sqlalchemy import text
 
 from celery_webhook_batch import flush_app
@@ -79,6 +80,7 @@ def analyze(store):
         store.db.run(text(f"ANALYZE {'TABLE ' * store.db.is_mysql}{table.name}"))
 
 
+@pytest.mark.variant  # Of the same test in Django.
 def test_with_skewed_tables(site, make_endpoint, monkeypatch):
     monkeypatch.setattr(activity, "_MOST_REQUESTS", 200)
     site.configure(secret_key="k" * 16, portal_url="http://localhost/").app()
