@@ -1,32 +1,27 @@
 """Works around the one fault in Celery that a failing endpoint would otherwise expose.
 
-When a Redis broker goes away, Celery 5.7.0 closes its connection twice. If the worker holds a
-message, such as the countdown of a retry, the second close raises `AttributeError` and ends the
-worker. Delete this module once 5.7.0 is no longer supported.
+When a Redis broker goes away, Celery 5.7.0 discards its connection's settings, and may then use
+that connection to give back or to acknowledge a message. That raises `AttributeError`, which ends
+the worker. Delete this module once 5.7.0 is no longer supported.
 """
 
-import traceback
 from typing import Any
 
 import celery
+from redis import exceptions
 
 HAS_THE_FAULT = celery.__version__ == "5.7.0"
 
 
 def survive_broker_restarts() -> None:
-    if HAS_THE_FAULT:
-        from celery.worker.consumer import consumer
+    """It then fails as any lost connection does. Redis still has the message, and redelivers it."""
+    if not HAS_THE_FAULT:
+        return
+    from kombu.transport.redis import Channel
 
-        consumer.ignore_errors = _ignore_errors
+    def parameters(channel: Any, *args: Any, **kwargs: Any) -> Any:
+        if channel.connection is None or channel.connection.client is None:
+            raise exceptions.ConnectionError("This connection to the broker was lost.")
+        return original(channel, *args, **kwargs)
 
-
-def _ignore_errors(*args: Any, **kwargs: Any) -> Any:
-    from kombu.common import ignore_errors
-
-    try:
-        return ignore_errors(*args, **kwargs)
-    except AttributeError as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        if not any(frame.name == "restore_unacked" for frame in frames):
-            raise
-        return None  # The messages are still in Redis, which redelivers them.
+    original, Channel._connparams = Channel._connparams, parameters

@@ -127,7 +127,29 @@ def test_a_worker_outlives_a_redis_restart_while_it_holds_a_message(site):
     assert site.receiver.wait_for(1) == [3]
 
 
-def test_the_workaround_is_on_exactly_where_celery_needs_it(site):
-    site.conf = {"broker_url": site.redis.url}  # A project without webhooks gets no workaround.
-    site.app()
-    assert restart_redis_under_a_held_message(site) != celery_5_7_0.HAS_THE_FAULT
+ACKNOWLEDGING_LATE = """
+import logging
+from celery_webhook_batch.runtime import celery_5_7_0
+celery_5_7_0.survive_broker_restarts()
+app.send_task("project.note")
+connection = app.connection_for_read()
+message, errors = connection.SimpleQueue("celery").get(timeout=10), connection.connection_errors
+# As a worker does when it has lost the broker.
+connection.collect()
+message.channel._disconnect_pools()
+message.ack_log_error(logging.getLogger(), errors)
+"""
+
+if celery_5_7_0.HAS_THE_FAULT:
+
+    def test_nor_does_it_end_a_worker_to_acknowledge_on_the_lost_connection(site):
+        site.python(ACKNOWLEDGING_LATE).check()
+        with pytest.raises(RuntimeError, match="AttributeError: 'NoneType'"):
+            site.python(ACKNOWLEDGING_LATE.replace("celery_5_7_0.survive", "# ")).check()
+
+else:
+
+    def test_other_versions_need_no_workaround(site):
+        site.conf = {"broker_url": site.redis.url}
+        site.app()
+        assert restart_redis_under_a_held_message(site)
