@@ -8,7 +8,6 @@ the worker. Delete this module once 5.7.0 is no longer supported.
 from typing import Any
 
 import celery
-from redis import exceptions
 
 HAS_THE_FAULT = celery.__version__ == "5.7.0"
 
@@ -18,6 +17,7 @@ def survive_broker_restarts() -> None:
     if not HAS_THE_FAULT:
         return
     from kombu.transport.redis import Channel
+    from redis import exceptions
 
     def parameters(channel: Any, *args: Any, **kwargs: Any) -> Any:
         if channel.connection is None or channel.connection.client is None:
