@@ -14,9 +14,9 @@ PANELS = {
         "publish": ("Draining ten endpoints, a second", 1),
         _TASKS: ("Draining ten endpoints, a second", 2),
     },
-    "Endpoints in the settings: one event for each of 3,000, at 100 ms": {
-        "buffer_event": ("One event for each of 3,000 apps, at 100 ms", 1),
-        "A task for each event, on 64 threads": ("One event for each of 3,000 apps, at 100 ms", 3),
+    "Endpoints in the settings: one event for each of 3,000, which answer at once": {
+        "buffer_event": ("The same with instant endpoints", 1),
+        "A task for each event, on 64 threads": ("The same with instant endpoints", 3),
     },
     "Endpoints in the settings: draining a backlog for ten": {
         "buffer_event": ("Draining a backlog of ten apps", 1),
