@@ -123,6 +123,8 @@ def failover():
                 traffic.flow(3000)
                 result = traffic.finish()
             print(f"Failover, {fault.__name__.replace('_', ' ')}, {rate:.0f} events/s: {result}")
+            if not result.clean:  # The median of several runs would hide it.
+                raise SystemExit(f"A failover went wrong: {result}")
 
 
 if __name__ == "__main__":
