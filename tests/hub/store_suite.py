@@ -315,6 +315,14 @@ class TestLockedRows:
             wait([other := beside(lambda: store.purge(second.app_id))], timeout=0.5)
         assert (other.result(20), store.events(ids)) == (1, [])
 
+    def test_a_purge_and_an_erasure_of_one_request_do_not_deadlock(self, store, beside):
+        store.add_attempts([attempt(store, "m", [1, 2])])
+        with store.atomic():
+            [request] = store.requests_with([1], lock=True)
+            wait([purge := beside(lambda: store.purge("acme"))], timeout=0.5)
+            store.replace_requests([request._replace(event_count=1)], [1])
+        assert (purge.result(20), store.past_requests(["m"])) == (0, [])
+
 
 class TestStoredChores:
     def test_syncs_and_erasures_last_until_they_are_deleted(self, store):

@@ -11,7 +11,15 @@ from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from celery_webhook_batch import ConfigurationError, buffer_event, flush_app, operations, recover
+from celery_webhook_batch import (
+    ConfigurationError,
+    WrongState,
+    buffer_event,
+    buffer_events,
+    flush_app,
+    operations,
+    recover,
+)
 from celery_webhook_batch.contrib.sqlalchemy import (
     InvalidEndpoint,
     LimitReached,
@@ -82,6 +90,17 @@ def test_what_is_done_in_a_transaction_follows_its_fate(site, engine, make_endpo
             bool(operations.status(app_id).bytes),
             bool(history.events()),
         ) == (commits, not commits, not commits)
+
+
+def test_a_resend_sees_an_erasure_since_its_session_first_read(site, session, beside):
+    buffer_events("acme", ["nika", "kim"])
+    flush_app("acme")
+    with in_transaction(session):
+        [batch] = history.search("nika")
+        beside(lambda: history.erase_text("nika", app_ids=["acme"])).result(20)
+        with pytest.raises(WrongState, match="erased"):
+            history.resend(batch)
+    assert list(operations.peek("acme")) == []
 
 
 def test_searching_and_resending_batches(site, session, make_endpoint):
