@@ -16,7 +16,7 @@ PANELS = {
     },
     "Endpoints in the settings: one event for each of 3,000, which answer at once": {
         "buffer_event": ("The same with instant endpoints", 1),
-        "A task for each event, on 64 threads": ("The same with instant endpoints", 3),
+        "Tasks on 64 threads": ("The same with instant endpoints", 3),
     },
     "Endpoints in the settings: draining a backlog for ten": {
         "buffer_event": ("Draining a backlog of ten apps", 1),
