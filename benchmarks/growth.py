@@ -193,7 +193,7 @@ def pruning():
 def redis_commands():
     """5,000 endpoints have failed, and wait for their retries."""
     from celery_webhook_batch.contrib.django import publish
-    from celery_webhook_batch.hub import surveying
+    from celery_webhook_batch.hub.status import surveying
 
     def count(function):
         site.redis.client.config_resetstat()

@@ -5,7 +5,7 @@ import random
 from datetime import timedelta
 
 from celery_webhook_batch.hub.records import Attempt, Request
-from celery_webhook_batch.hub.service import RecordService
+from celery_webhook_batch.hub.tenants.service import RecordService
 from celery_webhook_batch.runtime.celery_apps import find_celery_app
 from celery_webhook_batch.runtime.core import runtime_for
 from celery_webhook_batch.testing import Reply

@@ -15,7 +15,7 @@ from ..errors import WebhookBatchError
 
 if TYPE_CHECKING:
     from ..hub.core import Hub
-    from ..hub.service import RecordService
+    from ..hub.tenants.service import RecordService
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -73,7 +73,7 @@ def project_hub() -> Iterator["Hub"]:
 
 def staff_service(hub: "Hub", app_id: str) -> tuple["RecordService", str]:
     """For the tenant of a stored endpoint; and its app id as that is stored."""
-    from ..hub.service import RecordService
+    from ..hub.tenants.service import RecordService
 
     for endpoint in hub.store.endpoints([printable(app_id.strip().lower())]):
         return RecordService(hub, endpoint.tenant, staff=True), endpoint.app_id

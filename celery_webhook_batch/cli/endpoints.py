@@ -27,7 +27,7 @@ from .tables import table
 
 if TYPE_CHECKING:
     from ..hub.core import Hub
-    from ..hub.endpoint_record import EndpointRecord
+    from ..hub.endpoints.record import EndpointRecord
 
 #: Their values are typed as JSON. Every other field takes text as it is.
 _OBJECTS = ("headers", "oauth2")
@@ -70,10 +70,10 @@ def _fields(pairs: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _described(hub: Hub, found: list[EndpointRecord], reveal: bool) -> list[dict[str, Any]]:
-    from ..hub import health
-    from ..hub.encryption import UNREADABLE
-    from ..hub.endpoint_record import CREDENTIALS, FIELDS
-    from ..hub.endpoints import require_readable
+    from ..hub.endpoints.changes import require_readable
+    from ..hub.endpoints.encryption import UNREADABLE
+    from ..hub.endpoints.record import CREDENTIALS, FIELDS
+    from ..hub.status import health
 
     hidden = (*_INTERNAL, *(() if reveal else CREDENTIALS))
     return [
@@ -158,7 +158,7 @@ def show(app_id: str, reveal: bool, as_json: bool) -> None:
 @json_option
 def add(tenant: str, url: str, fields: tuple[str, ...], reveal: bool, as_json: bool) -> None:
     """Add an endpoint. A VALUE of @PATH is read from that file."""
-    from ..hub.service import RecordService
+    from ..hub.tenants.service import RecordService
 
     given = {"kind": "poll"} if url.strip().lower() == "poll" else {"url": url}
     with project_hub() as hub:
@@ -224,7 +224,7 @@ def remove(app_id: str, force: bool, as_json: bool) -> None:
 @json_option
 def encrypt(as_json: bool) -> None:
     """Encrypt every endpoint's credentials with the first key."""
-    from ..hub.endpoints import encrypt_all
+    from ..hub.endpoints.changes import encrypt_all
 
     with project_hub() as hub:
         done, problem = encrypt_all(hub)
@@ -248,7 +248,7 @@ def portal_link(
     tenant: str, expires: Any, read_only: bool, language: str | None, as_json: bool
 ) -> None:
     """Print a link that lets whoever has it into a tenant's portal."""
-    from ..hub.links import Grant
+    from ..hub.tenants.links import Grant
 
     with project_hub() as hub:
         link = hub.link(Grant.of(tenant, expires, read_only, language))
@@ -260,7 +260,7 @@ def portal_link(
 @json_option
 def revoke_links(tenant: str, as_json: bool) -> None:
     """Withdraw all links to a tenant's portal so far, and end the visits that they began."""
-    from ..hub.service import RecordService
+    from ..hub.tenants.service import RecordService
 
     with project_hub() as hub:
         RecordService(hub, tenant, staff=True).revoke_links()

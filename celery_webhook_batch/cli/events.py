@@ -26,7 +26,7 @@ from .common import (
 from .tables import table
 
 if TYPE_CHECKING:
-    from ..hub.erasing_text import Erased
+    from ..hub.erasure.erasing_text import Erased
     from ..hub.records import LoggedEvent
 
 _TIME_HELP = "A time such as 2026-12-31T09:30, in UTC; or how long ago, such as 90m, 12h or 2d."
@@ -69,7 +69,7 @@ def events() -> None:
 @json_option
 def find(words: tuple[str, ...], limit: int | None, as_json: bool, **options: Any) -> None:
     """Events with these words or this id, newest first."""
-    from ..hub import browsing, excerpts, searching
+    from ..hub.search import browsing, excerpts, searching
 
     filters = {name: value for name, value in options.items() if value is not None}
     filters |= {"words": " ".join(words)} if words else {}
@@ -102,7 +102,7 @@ def find(words: tuple[str, ...], limit: int | None, as_json: bool, **options: An
 @json_option
 def show(event_id: str, as_json: bool) -> None:
     """One event, its fate at each endpoint, and its attempts."""
-    from ..hub.searching import Query, Search, id_query
+    from ..hub.search.searching import Query, Search, id_query
 
     named = Query(event_id=id_query(event_id).event_id)
     with project_hub() as hub:
@@ -131,7 +131,7 @@ def show(event_id: str, as_json: bool) -> None:
 @json_option
 def recover(app_id: str, since: Any, until: Any, everything: bool, as_json: bool) -> None:
     """Send what an endpoint missed, or had set aside, oldest first."""
-    from ..hub.actions import when_sent
+    from ..web.actions import when_sent
 
     with project_hub() as hub:
         service, name = staff_service(hub, app_id)
@@ -175,7 +175,7 @@ def erase(
     as_json: bool,
 ) -> None:
     """Erase every event that has these whole words in a row. It first shows what that is."""
-    from ..hub.erasing_text import erase_text
+    from ..hub.erasure.erasing_text import erase_text
 
     if all_tenants == (tenant is not None):
         raise click.UsageError("Give either --tenant or --all-tenants.")

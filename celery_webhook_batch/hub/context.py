@@ -12,10 +12,10 @@ from ..config.settings import Settings
 from ..delivery.hub import Outbox
 from ..errors import DatabaseUnavailable, WebhookBatchError
 from ..runtime.core import Runtime
-from .endpoint_record import EndpointRecord
-from .links import Grant
-from .mails import Mail
-from .store import Store
+from .endpoints.record import EndpointRecord
+from .mail.mails import Mail
+from .store.protocol import Store
+from .tenants.links import Grant
 
 logger = logging.getLogger(__name__)
 

@@ -7,24 +7,16 @@ from ..base.encoding import is_endpoint_id
 from ..buffer.actions import Change
 from ..buffer.window import Fate, Page
 from ..delivery.hub import Attempted, Caller, Report, Room, StoredEndpoint, Summary
-from . import (
-    challenging,
-    endpoints,
-    feeding,
-    health,
-    history,
-    housekeeping,
-    incidents,
-    languages,
-    notices,
-    publishing,
-    recovering,
-    resending,
-    surveying,
-)
 from .context import Context
-from .endpoint_record import EndpointRecord
+from .endpoints import challenging, changes
+from .endpoints.record import EndpointRecord
+from .events import feeding, publishing
+from .history import recording, resending
+from .jobs import housekeeping, recovering
+from .mail import notices
 from .records import State, Tally, Tombstone
+from .status import health, incidents, surveying
+from .tenants import languages
 
 
 class Hub(Context):
@@ -46,7 +38,7 @@ class Hub(Context):
 
     def record(self, attempts: Sequence[Attempted]) -> Sequence[Attempted]:
         with self.reaching():
-            return history.record(self, attempts)
+            return recording.record(self, attempts)
 
     def newest(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
         with self.reaching():
@@ -67,7 +59,7 @@ class Hub(Context):
 
     def set_paused(self, app_id: str, paused: bool) -> bool:
         with self.reaching():
-            return endpoints.set_paused(self, app_id, paused)
+            return changes.set_paused(self, app_id, paused)
 
     def replay(self, app_id: str) -> int:
         with self.reaching():

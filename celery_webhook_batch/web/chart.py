@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..base.language import tr_count
-from ..hub.activity import Activity
+from ..hub.history.activity import Activity
 
 _HEIGHT, _STEP = 64, 26
 

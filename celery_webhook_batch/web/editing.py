@@ -14,11 +14,11 @@ from ..base.language import tr, tr_later
 from ..config.credentials import OAUTH2_KEYS
 from ..config.settings import Settings
 from ..formats import chat
-from ..hub.encryption import UNREADABLE
-from ..hub.endpoint_record import EndpointRecord
-from ..hub.formats import guide
+from ..hub.endpoints.encryption import UNREADABLE
+from ..hub.endpoints.formats import guide
+from ..hub.endpoints.record import EndpointRecord
+from ..hub.endpoints.validation import cleaners, problem_with
 from ..hub.records import digest
-from ..hub.validation import cleaners, problem_with
 
 MASK = "***"
 

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ..hub.context import Context
-from ..hub.service import RecordService
+from ..hub.tenants.service import RecordService
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

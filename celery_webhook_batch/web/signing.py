@@ -8,7 +8,7 @@ from typing import Any
 
 from itsdangerous import BadData, Signer, base64_decode, base64_encode
 
-from ..hub.links import Grant
+from ..hub.tenants.links import Grant
 
 #: Oldest first. The last one signs, and any of them is accepted.
 Keys = Sequence[str]

@@ -36,9 +36,9 @@ _BUGS = {
         "put_back(wave, function() return true end) redis.call('LPOP', events_key) {}",
     ),
     # A poller is not given the last of the events that its cursor names.
-    "hub/polling.py": ("return Polled(list(given.values())", "{}[:-1]"),
+    "hub/events/polling.py": ("return Polled(list(given.values())", "{}[:-1]"),
     # An erasure misses an event.
-    "hub/erasing.py": ("lock_events(event_ids[start : start + _PAGE]", "{}[1:]"),
+    "hub/erasure/erasing.py": ("lock_events(event_ids[start : start + _PAGE]", "{}[1:]"),
 }
 
 

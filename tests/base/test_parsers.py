@@ -20,9 +20,12 @@ from celery_webhook_batch.base.encoding import encode_event
 from celery_webhook_batch.base.text import printable
 from celery_webhook_batch.config import catalogue
 from celery_webhook_batch.fast_delete.arguments import having
-from celery_webhook_batch.hub import cursors, excerpts, filters, searching, tombstones
-from celery_webhook_batch.hub.links import Grant
+from celery_webhook_batch.hub.endpoints import filters
+from celery_webhook_batch.hub.erasure import tombstones
+from celery_webhook_batch.hub.events import cursors
 from celery_webhook_batch.hub.records import Tombstone, digest
+from celery_webhook_batch.hub.search import excerpts, searching
+from celery_webhook_batch.hub.tenants.links import Grant
 from celery_webhook_batch.web import signing
 
 FUZZ_SECONDS = float(os.environ.get("FUZZ_SECONDS", 0))

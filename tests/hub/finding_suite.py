@@ -14,9 +14,11 @@ from celery_webhook_batch import (
     flush_app,
     operations,
 )
-from celery_webhook_batch.hub import browsing, erasing_text, resending
-from celery_webhook_batch.hub.searching import id_query
-from celery_webhook_batch.hub.service import RecordService
+from celery_webhook_batch.hub.erasure import erasing_text
+from celery_webhook_batch.hub.history import resending
+from celery_webhook_batch.hub.search import browsing
+from celery_webhook_batch.hub.search.searching import id_query
+from celery_webhook_batch.hub.tenants.service import RecordService
 from celery_webhook_batch.operations.acting import resend_as
 from celery_webhook_batch.testing import Reply
 

@@ -10,7 +10,7 @@ import pytest
 
 from celery_webhook_batch import WrongState, flush_app, operations, recover
 from celery_webhook_batch.buffer import Wakeup
-from celery_webhook_batch.hub import erasing
+from celery_webhook_batch.hub.erasure import erasing
 from celery_webhook_batch.hub.errors import NotFound
 from harness.processes import wait_until
 from tests.support.variants import first_and_variants

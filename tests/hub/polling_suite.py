@@ -10,9 +10,11 @@ import pytest
 from celery_webhook_batch import Format, WrongState, buffer_event, flush_app, operations, recover
 from celery_webhook_batch.base.entries import Row
 from celery_webhook_batch.delivery.composing import Unrenderable
-from celery_webhook_batch.hub import cursors, erasing, polling, searching
+from celery_webhook_batch.hub.erasure import erasing
 from celery_webhook_batch.hub.errors import InvalidEndpoint
-from celery_webhook_batch.hub.service import RecordService
+from celery_webhook_batch.hub.events import cursors, polling
+from celery_webhook_batch.hub.search import searching
+from celery_webhook_batch.hub.tenants.service import RecordService
 
 from .support import Service, hub, publish, store  # noqa: F401
 

@@ -7,9 +7,10 @@ import pytest
 from celery_webhook_batch import WrongState, flush_app, operations, recover
 from celery_webhook_batch.base.entries import Row
 from celery_webhook_batch.buffer.window import Fate
-from celery_webhook_batch.hub import publishing, recovering
 from celery_webhook_batch.hub.errors import LimitReached, NotFound
-from celery_webhook_batch.hub.service import RecordService
+from celery_webhook_batch.hub.events import publishing
+from celery_webhook_batch.hub.jobs import recovering
+from celery_webhook_batch.hub.tenants.service import RecordService
 from harness.processes import wait_until
 
 from .support import add_endpoint, hub, publish, store  # noqa: F401

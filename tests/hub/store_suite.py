@@ -1,4 +1,4 @@
-"""What each operation of `hub.store.Store` does."""
+"""What each operation of `hub.store.protocol.Store` does."""
 
 import json
 import threading
@@ -11,7 +11,7 @@ import pytest
 
 from celery_webhook_batch.base.entries import Row
 from celery_webhook_batch.buffer.window import Fate
-from celery_webhook_batch.hub import erasing
+from celery_webhook_batch.hub.erasure import erasing
 from celery_webhook_batch.hub.records import (
     Attempt,
     Erasure,

@@ -2,8 +2,9 @@ from functools import partial
 
 import pytest
 
-from celery_webhook_batch.hub import endpoints, publishing
-from celery_webhook_batch.hub.service import RecordService
+from celery_webhook_batch.hub.endpoints import changes
+from celery_webhook_batch.hub.events import publishing
+from celery_webhook_batch.hub.tenants.service import RecordService
 
 Service = partial(RecordService, staff=True)
 
@@ -20,7 +21,7 @@ def store(hub):
 
 def add_endpoint(hub, tenant="t", **fields):
     fields = {"tenant": tenant, "url": "https://a.example/", **fields}
-    return hub.store.add_endpoint(endpoints.made(hub, fields))
+    return hub.store.add_endpoint(changes.made(hub, fields))
 
 
 def publish(hub, *values, tenant="t", key=None):

@@ -17,7 +17,7 @@ from celery_webhook_batch import (
     operations,
     recover,
 )
-from celery_webhook_batch.hub.service import RecordService
+from celery_webhook_batch.hub.tenants.service import RecordService
 from celery_webhook_batch.testing import Receiver, Reply
 from harness.processes import wait_until
 

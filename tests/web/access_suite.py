@@ -6,7 +6,7 @@ import pytest
 from httpx import URL
 
 from celery_webhook_batch import operations
-from celery_webhook_batch.hub import actions
+from celery_webhook_batch.web import actions
 from celery_webhook_batch.web.portal.paths import PATHS
 from harness.processes import wait_until
 

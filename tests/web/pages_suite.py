@@ -8,7 +8,7 @@ from html import unescape
 import pytest
 
 from celery_webhook_batch import Format
-from celery_webhook_batch.hub import publishing
+from celery_webhook_batch.hub.events import publishing
 from harness.processes import wait_until
 
 from .reading import fields_of, path_of, text_of

@@ -5,8 +5,8 @@ import pytest
 from celery import _state
 
 from celery_webhook_batch import flush_app
-from celery_webhook_batch.hub.links import Grant
-from celery_webhook_batch.hub.service import RecordService
+from celery_webhook_batch.hub.tenants.links import Grant
+from celery_webhook_batch.hub.tenants.service import RecordService
 from tests.hub.support import add_endpoint, publish
 
 from .reading import fields_of, path_of, text_of

@@ -1,7 +1,8 @@
 import pytest
 
 from celery_webhook_batch.config.settings import Settings
-from celery_webhook_batch.hub import attempt_errors, languages
+from celery_webhook_batch.hub.history import attempt_errors
+from celery_webhook_batch.hub.tenants import languages
 from harness import messages
 
 from .language_suite import write_translation

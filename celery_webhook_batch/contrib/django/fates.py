@@ -10,7 +10,7 @@ from django.db.models import F, OuterRef, Q, QuerySet, Subquery
 from django.db.models.lookups import IsNull
 
 from ...base.paging import PAGE
-from ...hub.rows import FEW_FATES
+from ...hub.store.rows import FEW_FATES
 from .models import Delivery, WebhookEndpoint, WebhookEvent
 from .models.columns import Leading
 

@@ -7,10 +7,11 @@ from django.db.models import Q, QuerySet
 
 from ...base.encoding import AppId
 from ...base.text import printable
-from ...hub import browsing, erasing, erasing_text, searching
-from ...hub.erasing_text import Erased
-from ...hub.rows import to_column
-from ...hub.validation import tenant_argument
+from ...hub.endpoints.validation import tenant_argument
+from ...hub.erasure import erasing, erasing_text
+from ...hub.erasure.erasing_text import Erased
+from ...hub.search import browsing, searching
+from ...hub.store.rows import to_column
 from .databases import primary
 from .models import BatchAttempt, SentBatch, SentEvent, WebhookEvent
 from .project import current_hub

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.urls import reverse
 
 from ...base.encoding import AppId
-from ...hub.links import Grant
+from ...hub.tenants.links import Grant
 from .project import webhook_settings
 
 

@@ -24,10 +24,10 @@ from ...buffer import Append, Wakeup
 from ...buffer.appender import Receipts
 from ...delivery.hub import Backlog
 from ...errors import BufferFull, BufferUnavailable, DatabaseUnavailable, WebhookBatchError
-from ...hub import publishing
 from ...hub.context import Context, first_line
+from ...hub.events import publishing
 from ...hub.records import Publication
-from ...hub.rows import from_column, to_column
+from ...hub.store.rows import from_column, to_column
 from ...intake import django_hooks
 from ...intake.sink import Ending
 from . import outbox_rows

@@ -7,8 +7,8 @@ from asgiref.sync import sync_to_async
 
 from ...base.encoding import AppId
 from ...errors import ConfigurationError, InvalidEvent
-from ...hub import publishing
 from ...hub.core import Hub
+from ...hub.events import publishing
 from ...intake.entry import intake_for
 from ...intake.subscriptions import Subscription, ToEvent, subscribe
 from ...runtime.celery_apps import find_celery_app

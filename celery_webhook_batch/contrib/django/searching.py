@@ -4,7 +4,7 @@ from django.db.models import Exists, F, OuterRef, Prefetch, Q, QuerySet, Subquer
 from django.db.models.functions import Replace
 from django.db.models.lookups import Contains
 
-from ...hub.searching import Query, Search
+from ...hub.search.searching import Query, Search
 from . import fates
 from .models import SentEvent, WebhookEvent
 from .models.columns import Leading

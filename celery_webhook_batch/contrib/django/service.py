@@ -6,12 +6,14 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from ...hub import browsing, health, records
+from ...hub import records
 from ...hub.core import Hub
-from ...hub.endpoint_record import EndpointRecord
+from ...hub.endpoints.record import EndpointRecord
 from ...hub.errors import LimitReached, NotFound
-from ...hub.health import Health
-from ...hub.tenant import TenantService
+from ...hub.search import browsing
+from ...hub.status import health
+from ...hub.status.health import Health
+from ...hub.tenants.tenant import TenantService
 from .concealing import conceals_row
 from .models import Recovery, WebhookEndpoint, WebhookEvent
 from .project import current_hub

@@ -11,9 +11,9 @@ from django.urls import NoReverseMatch
 from ...config.settings import Settings
 from ...errors import ConfigurationError
 from ...hub.core import Hub
-from ...hub.endpoint_record import EndpointRecord
-from ...hub.links import Grant
-from ...hub.mails import Mail
+from ...hub.endpoints.record import EndpointRecord
+from ...hub.mail.mails import Mail
+from ...hub.tenants.links import Grant
 from ...runtime.core import Runtime
 from .links import path_of
 from .models import WebhookEndpoint

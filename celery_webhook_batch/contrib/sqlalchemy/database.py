@@ -29,7 +29,7 @@ from sqlalchemy.orm import Session
 from ...base.concealing import drop_details
 from ...base.paging import PAGE
 from ...errors import ConfigurationError
-from ...hub.rows import statements
+from ...hub.store.rows import statements
 from ...intake.sink import Ending, Gathering, Prepare, end_all, prepare_all
 from . import sessions, tables
 

@@ -9,10 +9,12 @@ from ... import operations
 from ...base.encoding import AppId
 from ...base.text import printable
 from ...errors import ConfigurationError
-from ...hub import browsing, erasing, erasing_text, resending, searching
-from ...hub.erasing_text import Erased
+from ...hub.endpoints.validation import tenant_argument
+from ...hub.erasure import erasing, erasing_text
+from ...hub.erasure.erasing_text import Erased
+from ...hub.history import resending
 from ...hub.records import LoggedEvent, PastAttempt
-from ...hub.validation import tenant_argument
+from ...hub.search import browsing, searching
 from .wiring import SqlAlchemyHub, current_hub
 
 __all__ = ["Erased", "attempts", "erase", "erase_text", "events", "resend", "search"]

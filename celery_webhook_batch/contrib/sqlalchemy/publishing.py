@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy.orm import Session, scoped_session
 
 from ...base.encoding import AppId
-from ...hub import publishing
+from ...hub.events import publishing
 from ...intake.entry import intake_for
 from .database import joining
 from .service import in_transaction

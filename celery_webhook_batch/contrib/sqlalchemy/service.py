@@ -7,8 +7,8 @@ from datetime import timedelta
 from sqlalchemy.orm import Session, scoped_session
 
 from ...base.encoding import AppId
-from ...hub.links import Grant
-from ...hub.service import RecordService
+from ...hub.tenants.links import Grant
+from ...hub.tenants.service import RecordService
 from .database import connection_of, joining
 from .engines import refuse_another_database
 from .sessions import sync_session

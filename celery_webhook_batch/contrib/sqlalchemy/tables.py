@@ -59,7 +59,7 @@ class _Utc(TypeDecorator[datetime]):
 
 
 class Tables:
-    """`hub.records` and `hub.endpoint_record` say what the columns mean."""
+    """`hub.records` and `hub.endpoints.record` say what the columns mean."""
 
     def __init__(self, metadata: MetaData, schema: str | None, time: Any) -> None:
         self._metadata, self.schema = metadata, schema

@@ -10,9 +10,9 @@ from ...base.text import some_of
 from ...config.settings import Settings
 from ...errors import ConfigurationError
 from ...hub.core import Hub
-from ...hub.endpoint_record import EndpointRecord
-from ...hub.links import Grant
-from ...hub.mails import Mail
+from ...hub.endpoints.record import EndpointRecord
+from ...hub.mail.mails import Mail
+from ...hub.tenants.links import Grant
 from ...runtime.celery_apps import find_celery_app
 from ...runtime.core import Runtime, runtime_for
 from .database import HOW_TO_ADD, Database

@@ -7,9 +7,9 @@ from datetime import datetime, timezone
 from typing import Any, TypeVar
 
 from ...errors import InvalidEvent
-from ...hub import browsing
 from ...hub.context import Context
-from ...hub.service import RecordService
+from ...hub.search import browsing
+from ...hub.tenants.service import RecordService
 from ..exchange import Request
 from .problems import Problem, invalid
 

@@ -7,12 +7,14 @@ from typing import Any
 
 from ...config.catalogue import PING
 from ...errors import InvalidEvent
-from ...hub import activity, endpoints, recovering
-from ...hub.endpoint_record import EndpointRecord
-from ...hub.endpoints import require_readable
+from ...hub.endpoints import changes
+from ...hub.endpoints.changes import require_readable
+from ...hub.endpoints.record import EndpointRecord
+from ...hub.endpoints.validation import clean_event_type
 from ...hub.errors import NotFound
+from ...hub.history import activity
+from ...hub.jobs import recovering
 from ...hub.records import Recovery
-from ...hub.validation import clean_event_type
 from . import endpoint_json
 from .calls import Call, bad_cursor, iso
 from .problems import invalid
@@ -53,7 +55,7 @@ def created(call: Call, fields: dict[str, Any]) -> Any:
 
 
 def _differs(call: Call, endpoint: EndpointRecord, fields: dict[str, Any]) -> bool:
-    asked = endpoints.made(call.hub, fields | {"tenant": call.service.tenant})
+    asked = changes.made(call.hub, fields | {"tenant": call.service.tenant})
     return bool(asked.differences(require_readable(endpoint)) & {"kind", "is_rest_hook", *FIELDS})
 
 

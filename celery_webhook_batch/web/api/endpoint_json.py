@@ -6,10 +6,10 @@ from typing import Any
 
 from ...config.credentials import COMMON_PARAMS
 from ...config.settings import Settings
-from ...hub import health
 from ...hub.context import Context
-from ...hub.endpoint_record import EndpointRecord
-from ...hub.filters import listed
+from ...hub.endpoints.filters import listed
+from ...hub.endpoints.record import EndpointRecord
+from ...hub.status import health
 from ..editing import MASK, has_mask, has_secret_path, masked
 from .calls import iso
 from .problems import invalid

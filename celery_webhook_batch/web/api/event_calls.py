@@ -7,9 +7,9 @@ from typing import Any
 
 from ...base import published
 from ...errors import InvalidEvent
-from ...hub import searching
 from ...hub.errors import NotFound
 from ...hub.records import LoggedEvent, PastAttempt
+from ...hub.search import searching
 from .calls import Call, bad_cursor, iso
 from .problems import invalid
 

@@ -6,10 +6,10 @@ from typing import Any
 from ...config import catalogue
 from ...delivery.composing import Unrenderable
 from ...formats import Recipient
-from ...hub import publishing, rendering
+from ...hub.endpoints.formats import require_offered
+from ...hub.endpoints.validation import clean_fields
 from ...hub.errors import InvalidEndpoint, NotFound
-from ...hub.formats import require_offered
-from ...hub.validation import clean_fields
+from ...hub.events import publishing, rendering
 from . import endpoint_calls
 from .calls import Call
 from .problems import invalid

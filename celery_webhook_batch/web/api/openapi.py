@@ -6,7 +6,7 @@ from typing import Any
 
 from ...config.catalogue import EventType
 from ...config.settings import Settings
-from ...hub.formats import format_choices, guide
+from ...hub.endpoints.formats import format_choices, guide
 from . import problems, schemas
 from .schemas import TEXT, TIME, Schema, giving, of, ref
 from .table import OPERATIONS, Operation

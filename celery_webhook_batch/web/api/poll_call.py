@@ -2,8 +2,8 @@
 
 import json
 
-from ...hub import cursors, polling
 from ...hub.context import Context
+from ...hub.events import cursors, polling
 from ..exchange import Request, Response
 from . import reading, schemas
 from .problems import invalid, unauthorized

@@ -2,9 +2,10 @@
 
 from typing import Any, get_args
 
-from ...hub import health, polling
+from ...hub.endpoints.validation import KINDS
+from ...hub.events import polling
 from ...hub.records import State
-from ...hub.validation import KINDS
+from ...hub.status import health
 
 Schema = dict[str, Any]
 

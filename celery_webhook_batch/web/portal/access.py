@@ -3,8 +3,8 @@
 import time
 
 from ...base.language import tr
-from ...hub.links import Grant
 from ...hub.records import digest
+from ...hub.tenants.links import Grant
 from .. import signing
 from ..exchange import Response, is_nobody
 from .cookies import VISIT

@@ -7,8 +7,8 @@ from babel.dates import format_time
 
 from ...base.language import current_language, number, tr
 from ...base.text import milliseconds
-from ...hub import activity
-from ...hub.languages import locale_of
+from ...hub.history import activity
+from ...hub.tenants.languages import locale_of
 from .. import chart
 from .visit import Visit
 

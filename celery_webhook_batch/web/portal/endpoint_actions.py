@@ -6,13 +6,12 @@ from typing import Any
 from ...base.language import current_language, tr, tr_count
 from ...base.text import sentences
 from ...errors import WrongState
-from ...hub import actions
-from ...hub.attempt_errors import answer_for_customers
-from ...hub.endpoint_record import EndpointRecord
+from ...hub.endpoints.formats import guide
+from ...hub.endpoints.record import EndpointRecord
+from ...hub.endpoints.validation import clean_fields
 from ...hub.errors import InvalidEndpoint, LimitReached, NotFound
-from ...hub.formats import guide
-from ...hub.validation import clean_fields
-from .. import editing
+from ...hub.history.attempt_errors import answer_for_customers
+from .. import actions, editing
 from ..exchange import Response
 from . import endpoint_pages, forms
 from .visit import Visit

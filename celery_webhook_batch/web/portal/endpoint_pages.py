@@ -7,13 +7,16 @@ from typing import Any
 from ...base.language import tr, tr_count
 from ...base.text import sentences
 from ...config import catalogue, parsing
-from ...hub import actions, excerpts, health, recovering
-from ...hub.endpoint_record import EndpointRecord
-from ...hub.formats import Guide, guide
-from ...hub.health import Health
+from ...hub.endpoints.formats import Guide, guide
+from ...hub.endpoints.record import EndpointRecord
+from ...hub.jobs import recovering
 from ...hub.records import State
-from ...hub.searching import Query
-from ...hub.tenant import at_most
+from ...hub.search import excerpts
+from ...hub.search.searching import Query
+from ...hub.status import health
+from ...hub.status.health import Health
+from ...hub.tenants.tenant import at_most
+from .. import actions
 from ..editing import as_json
 from ..exchange import Response
 from . import charts, forms

@@ -8,10 +8,11 @@ from ...base.language import tr, tr_count
 from ...base.text import milliseconds, sentences
 from ...config import parsing
 from ...errors import InvalidEvent
-from ...hub import actions, excerpts, searching
-from ...hub.attempt_errors import answer_for_customers
-from ...hub.endpoint_record import EndpointRecord
+from ...hub.endpoints.record import EndpointRecord
+from ...hub.history.attempt_errors import answer_for_customers
 from ...hub.records import LoggedEvent, PastAttempt
+from ...hub.search import excerpts, searching
+from .. import actions
 from ..exchange import Response
 from . import forms
 from .visit import Visit

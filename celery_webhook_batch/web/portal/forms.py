@@ -24,8 +24,8 @@ from wtforms.widgets import CheckboxInput
 
 from ...base.language import current_language, tr, tr_later
 from ...config.settings import Settings
-from ...hub.endpoint_record import EndpointRecord
-from ...hub.formats import format_choices, guide
+from ...hub.endpoints.formats import format_choices, guide
+from ...hub.endpoints.record import EndpointRecord
 from .. import editing
 from .visit import Values
 from .wording import STATES

@@ -1,7 +1,7 @@
 """The pages that explain, and change nothing."""
 
 from ...base.language import tr
-from ...hub.formats import guides
+from ...hub.endpoints.formats import guides
 from ..exchange import Response
 from .visit import Screen, Visit
 from .wording import pretty

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 from ...base.concealing import conceals_variables
 from ...base.language import speaking, tr
 from ...errors import WebhookBatchError
-from ...hub import languages
 from ...hub.errors import NotFound
-from ...hub.links import Grant
+from ...hub.tenants import languages
+from ...hub.tenants.links import Grant
 from ..exchange import Project, Request, Response
 from ..reporting import conceal_body
 from . import access, endpoint_actions, endpoint_pages, event_pages, reference_pages

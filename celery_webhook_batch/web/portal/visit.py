@@ -12,8 +12,8 @@ from babel.dates import format_datetime
 from ...base.language import current_language
 from ...errors import WrongState
 from ...hub.errors import InvalidEndpoint, LimitReached
-from ...hub.languages import locale_of
 from ...hub.records import digest
+from ...hub.tenants.languages import locale_of
 from ..exchange import Project, Request, Response
 from .cookies import Cookies
 from .paths import PATHS

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ...base.language import number, tr, tr_later
-from ...hub import excerpts
-from ...hub.endpoint_record import EndpointRecord
-from ...hub.health import Health
+from ...hub.endpoints.record import EndpointRecord
 from ...hub.records import LoggedEvent
-from ...hub.searching import Query
+from ...hub.search import excerpts
+from ...hub.search.searching import Query
+from ...hub.status.health import Health
 from ..editing import has_secret_path, masked
 from .visit import Visit
 

@@ -16,8 +16,8 @@ from celery_webhook_batch.contrib.django.models import (
     WebhookEndpoint,
     WebhookEvent,
 )
-from celery_webhook_batch.hub import activity
-from celery_webhook_batch.hub.actions import SECRET_ACTIONS
+from celery_webhook_batch.hub.history import activity
+from celery_webhook_batch.web.actions import SECRET_ACTIONS
 from harness.processes import wait_until
 from tests.contrib.django_app.helpers import client_with, data, deliver, filled_in, hidden_fields
 

@@ -27,7 +27,7 @@ from celery_webhook_batch.contrib.django.models import (
     WebhookEvent,
 )
 from celery_webhook_batch.contrib.prometheus import WebhookCollector
-from celery_webhook_batch.hub.endpoint_record import new_app_id
+from celery_webhook_batch.hub.endpoints.record import new_app_id
 from celery_webhook_batch.operations.doctor import diagnose
 from harness.processes import wait_until
 from tests.contrib.django_app.helpers import Customer, client_with, data, deliver

@@ -16,7 +16,7 @@ from celery_webhook_batch.contrib.django.models import (
     WebhookEvent,
 )
 from celery_webhook_batch.contrib.django.store.writing import execute, insert
-from celery_webhook_batch.hub import activity
+from celery_webhook_batch.hub.history import activity
 from tests.contrib.django_app.helpers import Customer, client_with
 
 ROWS, MOST_READ = 40_000, 4000

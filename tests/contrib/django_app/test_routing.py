@@ -18,7 +18,8 @@ from celery_webhook_batch.config import catalogue
 from celery_webhook_batch.contrib.django import TenantWebhooks, history, publish, publish_many
 from celery_webhook_batch.contrib.django.models import Delivery, SentBatch, WebhookEndpoint
 from celery_webhook_batch.contrib.django.service import NotFound
-from celery_webhook_batch.hub import filters, searching
+from celery_webhook_batch.hub.endpoints import filters
+from celery_webhook_batch.hub.search import searching
 from celery_webhook_batch.testing import Receiver, capture_events
 from tests.support.docs import run_example
 

@@ -8,8 +8,8 @@ import pytest
 
 from celery_webhook_batch import InvalidEvent, buffer_event
 from celery_webhook_batch.contrib.django import history, publish, publish_many
-from celery_webhook_batch.hub import excerpts, searching
-from celery_webhook_batch.hub.words import words_of
+from celery_webhook_batch.hub.search import excerpts, searching
+from celery_webhook_batch.hub.search.words import words_of
 from tests.contrib.django_app.helpers import Customer, deliver
 
 NIKA, ID = "nika@example.com", "550e8400-e29b-41d4-a716-446655440000"

@@ -6,7 +6,7 @@ from celery_webhook_batch import WrongState, flush_app, operations, recover
 from celery_webhook_batch.contrib.django import TenantWebhooks, publish
 from celery_webhook_batch.contrib.django.models import WebhookEndpoint
 from celery_webhook_batch.contrib.django.service import LimitReached
-from celery_webhook_batch.hub import actions
+from celery_webhook_batch.web import actions
 from tests.support.docs import run_example
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import text
 from celery_webhook_batch import flush_app
 from celery_webhook_batch.contrib.flask import portal
 from celery_webhook_batch.contrib.sqlalchemy import portal_link
-from celery_webhook_batch.hub import activity
+from celery_webhook_batch.hub.history import activity
 from tests.hub.support import publish
 
 ROWS, MOST_READ = 40_000, 4000

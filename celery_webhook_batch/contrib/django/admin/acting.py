@@ -11,8 +11,8 @@ from django.template.response import TemplateResponse
 
 from ....base.text import sentences
 from ....errors import WebhookBatchError
-from ....hub import actions
-from ....hub.actions import ACTIONS
+from ....web import actions
+from ....web.actions import ACTIONS
 from ..models import WebhookEndpoint
 from ..project import current_hub
 from ..service import TenantWebhooks, health_of

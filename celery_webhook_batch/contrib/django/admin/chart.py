@@ -4,7 +4,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from ....hub import activity
+from ....hub.history import activity
 from ....web import chart
 from ..project import current_hub
 

@@ -13,9 +13,9 @@ from django.utils.html import format_html
 from django.views.decorators.http import require_POST
 
 from ....errors import WebhookBatchError
-from ....hub import actions, health
-from ....hub.tenant import STAFF_OPTIONS
-from ....web import editing
+from ....hub.status import health
+from ....hub.tenants.tenant import STAFF_OPTIONS
+from ....web import actions, editing
 from ..concealing import conceals_form
 from ..models import SentBatch, WebhookEndpoint
 from ..project import current_hub

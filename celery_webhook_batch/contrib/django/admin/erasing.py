@@ -12,8 +12,9 @@ from django.template.response import TemplateResponse
 
 from ....base.text import plural
 from ....errors import WebhookBatchError
-from ....hub import erasing, searching
-from ....hub.erasing_text import Erased
+from ....hub.erasure import erasing
+from ....hub.erasure.erasing_text import Erased
+from ....hub.search import searching
 from .. import history
 from ..models import Delivery, SentEvent, WebhookEvent
 from ..project import current_hub

@@ -13,8 +13,8 @@ from django.utils.http import url_has_allowed_host_and_scheme
 
 from ....base.text import sentences
 from ....errors import WebhookBatchError
-from ....hub import actions
-from ....hub.searching import words_query
+from ....hub.search.searching import words_query
+from ....web import actions
 from .. import history
 from ..models import BatchAttempt, WebhookEvent
 from ..searching import of_events

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from ....base.text import printable
-from ....hub import health, surveying
+from ....hub.status import health, surveying
 from .. import fates
 from ..models import Delivery, WebhookEvent
 from ..project import current_hub

@@ -5,8 +5,8 @@ from typing import Any, cast
 
 from django import forms
 
-from ....hub.endpoint_record import NO_TENANT
-from ....hub.formats import format_choices, guide
+from ....hub.endpoints.formats import format_choices, guide
+from ....hub.endpoints.record import NO_TENANT
 from ....web import editing
 from ..models import WebhookEndpoint
 from ..project import webhook_settings

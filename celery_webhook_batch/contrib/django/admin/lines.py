@@ -5,7 +5,7 @@ from django.db.models.functions import Left
 from django.utils.html import format_html, format_html_join
 
 from ....errors import InvalidEvent
-from ....hub import excerpts, searching
+from ....hub.search import excerpts, searching
 from ..models import WebhookEvent
 
 

@@ -5,7 +5,7 @@ import django.utils.timezone
 from django.db import migrations, models
 
 import celery_webhook_batch.config.secrets
-import celery_webhook_batch.hub.endpoint_record
+import celery_webhook_batch.hub.endpoints.record
 
 
 class Migration(migrations.Migration):
@@ -69,7 +69,7 @@ class Migration(migrations.Migration):
                 (
                     "app_id",
                     models.CharField(
-                        default=celery_webhook_batch.hub.endpoint_record.new_app_id,
+                        default=celery_webhook_batch.hub.endpoints.record.new_app_id,
                         editable=False,
                         max_length=35,
                         unique=True,

@@ -12,7 +12,7 @@ from django.db.models.functions import Length
 
 from ....base.encoding import split_body
 from ....base.paging import STATEMENT_SIZE, pages_by_size
-from ....hub import searching
+from ....hub.search import searching
 from ..store.writing import update_each
 
 

@@ -9,7 +9,7 @@ from django.db import models
 from django.db.models.query_utils import DeferredAttribute
 
 from .... import operations
-from ....hub import resending
+from ....hub.history import resending
 from ....hub.records import Request
 from ..project import current_hub
 from .base import Table
@@ -54,7 +54,7 @@ class SentBatch(Table):
     body = _BodyField()
     #: Of its envelope, if `body` is made from its events.
     time_ms = models.BigIntegerField(null=True, editable=False)
-    #: As `hub.searching` makes it. Empty if it has only published events, and no `rendered`.
+    #: As `hub.search.searching` makes it. Empty if it has only published events, and no `rendered`.
     search_text = models.TextField(null=True, editable=False)
     #: Unless it is ours; and what that rendered, until an erasure reaches the batch.
     format = models.CharField(max_length=64, null=True, editable=False)

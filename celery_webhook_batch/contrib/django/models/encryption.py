@@ -6,7 +6,7 @@ from django.core.exceptions import FieldError
 from django.db import models
 
 from ....base.concealing import masked
-from ....hub.encryption import decrypted, encrypted, is_encrypted
+from ....hub.endpoints.encryption import decrypted, encrypted, is_encrypted
 from ..project import webhook_settings
 
 

@@ -10,9 +10,10 @@ from django.utils import timezone
 
 from .... import operations
 from ....config.secrets import generate_secret
-from ....hub import endpoints, recovering, syncing
-from ....hub.endpoint_record import FIELDS, EndpointFacts, EndpointRecord, new_app_id
+from ....hub.endpoints import changes, syncing
+from ....hub.endpoints.record import FIELDS, EndpointFacts, EndpointRecord, new_app_id
 from ....hub.errors import InvalidEndpoint
+from ....hub.jobs import recovering
 from ..concealing import conceals_row
 from ..databases import primary
 from ..project import current_hub
@@ -55,7 +56,7 @@ class _Manager(PrimaryManager["WebhookEndpoint"]):
 
 
 class WebhookEndpoint(EndpointFacts, Table):
-    """Where one tenant wants some of its events. `hub.endpoint_record` explains its fields.
+    """Where one tenant wants some of its events. `hub.endpoints.record` explains its fields.
 
     `save` writes only the fields that were changed on this instance, so that a stale one undoes
     nobody's rotation, pause or disabling. Newer columns allow null, for a rolling deploy.
@@ -124,7 +125,7 @@ class WebhookEndpoint(EndpointFacts, Table):
         using = kwargs.get("using") or router.db_for_write(type(self), instance=self)
         if self.pk is None or self._state.adding or using != self._state.db:
             with as_validation_error():
-                self._take(endpoints.made(hub, self._values(FIELDS)), FIELDS)
+                self._take(changes.made(hub, self._values(FIELDS)), FIELDS)
             super().save(*args, **kwargs)
             self._remember(None)
             return
@@ -132,7 +133,7 @@ class WebhookEndpoint(EndpointFacts, Table):
         written = changed if asked is None else set(asked)
         with transaction.atomic(using), as_validation_error():
             old = self._locked(using)
-            new = endpoints.revised(hub, old, self._values(written.intersection(FIELDS)))
+            new = changes.revised(hub, old, self._values(written.intersection(FIELDS)))
             written |= new.differences(old)
             self._take(new, written.intersection(FIELDS))
             if new.app_id != old.app_id:
@@ -164,10 +165,10 @@ class WebhookEndpoint(EndpointFacts, Table):
         with as_validation_error():
             try:
                 if stored:
-                    changes = self._values(self._changed_fields().intersection(FIELDS))
-                    endpoints.revised(current_hub(), stored.record, changes)
+                    edited = self._values(self._changed_fields().intersection(FIELDS))
+                    changes.revised(current_hub(), stored.record, edited)
                 else:
-                    endpoints.made(current_hub(), self._values(FIELDS))
+                    changes.made(current_hub(), self._values(FIELDS))
             except InvalidEndpoint as error:
                 problems = error.problems.items()  # A form reports a blank tenant itself.
                 if left := {
@@ -197,14 +198,12 @@ class WebhookEndpoint(EndpointFacts, Table):
 
         It is of the same kind as the old one, unless `ed25519` says otherwise.
         """
-        return self._take_secrets(
-            endpoints.rotate_secret(current_hub(), self.app_id, grace, ed25519)
-        )
+        return self._take_secrets(changes.rotate_secret(current_hub(), self.app_id, grace, ed25519))
 
     @conceals_row
     def end_old_secrets(self) -> None:
         """Sign with the current secret alone from now on."""
-        self._take_secrets(endpoints.end_old_secrets(current_hub(), self.app_id))
+        self._take_secrets(changes.end_old_secrets(current_hub(), self.app_id))
 
     def recover(
         self, since: datetime, until: datetime | None = None, *, everything: bool = False

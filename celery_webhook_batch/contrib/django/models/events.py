@@ -21,7 +21,7 @@ class WebhookEvent(Table):
     #: The JSON that is sent, and its length in bytes.
     body = models.TextField()
     size = models.PositiveIntegerField()
-    #: As `hub.searching` makes it.
+    #: As `hub.search.searching` makes it.
     search_text = models.TextField()
     ordering_digest = models.CharField(max_length=16, blank=True)
     #: The trace and the span that published it.

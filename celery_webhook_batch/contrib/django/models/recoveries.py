@@ -5,7 +5,8 @@ from dataclasses import asdict
 from django.db import models
 from django.utils import timezone
 
-from ....hub import records, recovering
+from ....hub import records
+from ....hub.jobs import recovering
 from ..databases import primary
 from ..project import current_hub
 from .base import Table

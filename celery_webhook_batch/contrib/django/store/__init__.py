@@ -1,4 +1,4 @@
-"""The hub's store on Django's ORM. `hub.store` says what each operation does."""
+"""The hub's store on Django's ORM. `hub.store.protocol` says what each operation does."""
 
 from .chores import Chores
 from .endpoints import Endpoints

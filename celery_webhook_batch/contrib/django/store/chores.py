@@ -10,7 +10,7 @@ from django.utils import timezone
 from ....base.paging import PAGE, pages_by_size
 from ....hub import records
 from ....hub.records import OWED, Erasure, Sync
-from ....hub.rows import (
+from ....hub.store.rows import (
     EVENTS_IN_A_PAGE,
     LINKS_IN_A_PAGE,
     erasure_of,

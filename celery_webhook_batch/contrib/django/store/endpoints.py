@@ -9,8 +9,8 @@ from django.db import IntegrityError, transaction
 from django.db.models import Exists, F, Model, OuterRef, Q, QuerySet
 
 from ....base.paging import pages
-from ....hub.endpoint_record import CREDENTIALS, FIELDS, EndpointRecord
-from ....hub.store import Selection
+from ....hub.endpoints.record import CREDENTIALS, FIELDS, EndpointRecord
+from ....hub.store.protocol import Selection
 from ..databases import primary
 from ..fates import FOR_ALL_TENANTS, has_deliveries
 from ..models import Recovery, WebhookEndpoint

@@ -12,7 +12,8 @@ from django.utils import timezone
 from ....base.paging import STATEMENT_SIZE, pages, pages_by_size
 from ....buffer.window import Fate
 from ....hub.records import OWED, Event, LoggedEvent, State, Subscriber, Tally, Waiting
-from ....hub.rows import (
+from ....hub.search.searching import Query, Search
+from ....hub.store.rows import (
     LOGGED_COLUMNS,
     PARTS_IN_A_UNION,
     SUBSCRIBER_COLUMNS,
@@ -22,7 +23,6 @@ from ....hub.rows import (
     subscribers_of,
     waiting_of,
 )
-from ....hub.searching import Query, Search
 from ..fates import FOR_ALL_TENANTS, first_position, for_a_page, in_order, visible
 from ..models import Delivery, SentEvent, WebhookEndpoint, WebhookEvent
 from ..searching import found_by, of_events, of_tenant

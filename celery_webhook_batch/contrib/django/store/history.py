@@ -11,7 +11,8 @@ from django.db.models.functions import Coalesce, Left, Length, Lower
 
 from ....base.paging import STATEMENT_SIZE, pages, pages_by_size
 from ....hub.records import Answer, Attempt, PastAttempt, PastRequest, Request, Timing
-from ....hub.rows import (
+from ....hub.search.searching import Query
+from ....hub.store.rows import (
     ATTEMPT_COLUMNS,
     NOT_PLAIN,
     REQUEST_COLUMNS,
@@ -26,7 +27,6 @@ from ....hub.rows import (
     to_column,
     with_outcome,
 )
-from ....hub.searching import Query
 from ..models import BatchAttempt, SentBatch, SentEvent, WebhookEvent
 from .writing import (
     delete,

@@ -9,7 +9,7 @@ from django.db.models import F, Model, QuerySet, TextField, Value
 from django.db.models.functions import Concat
 
 from ....base.paging import PAGE
-from ....hub.rows import statements
+from ....hub.store.rows import statements
 from ..databases import limits_statements, primary
 from ..models import Delivery
 

@@ -1,4 +1,4 @@
-"""The hub's store on SQLAlchemy's Core. `hub.store` says what each operation does."""
+"""The hub's store on SQLAlchemy's Core. `hub.store.protocol` says what each operation does."""
 
 from .chores import Chores
 from .endpoints import Endpoints

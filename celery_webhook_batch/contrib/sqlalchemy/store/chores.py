@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import Table, exists, func, select
 
 from ....base.paging import PAGE, pages_by_size
-from ....hub import rows
 from ....hub.records import OWED, Erasure, Notice, Sync, Tombstone
+from ....hub.store import rows
 from .base import Base, Condition, columns, unlocked
 
 

@@ -11,9 +11,9 @@ from sqlalchemy.exc import IntegrityError
 
 from ....base.concealing import conceals_variables, masked
 from ....base.paging import pages
-from ....hub.encryption import decrypted, encrypted, is_encrypted
-from ....hub.endpoint_record import CREDENTIALS, FIELDS, EndpointRecord
-from ....hub.store import Selection
+from ....hub.endpoints.encryption import decrypted, encrypted, is_encrypted
+from ....hub.endpoints.record import CREDENTIALS, FIELDS, EndpointRecord
+from ....hub.store.protocol import Selection
 from .base import Base, Condition, for_all_tenants, unlocked
 
 

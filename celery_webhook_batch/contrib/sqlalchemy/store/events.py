@@ -24,7 +24,7 @@ from sqlalchemy import (
 from ....base.paging import STATEMENT_SIZE, pages, pages_by_size
 from ....buffer.window import Fate
 from ....hub.records import Event, State, Subscriber, Tally, Waiting
-from ....hub.rows import (
+from ....hub.store.rows import (
     PARTS_IN_A_UNION,
     SUBSCRIBER_COLUMNS,
     audience_pages,

@@ -7,8 +7,8 @@ from sqlalchemy import Select, Text, and_, false, func, or_, select
 
 from ....base.paging import PAGE
 from ....hub.records import LoggedEvent, State
-from ....hub.rows import FEW_FATES, LOGGED_COLUMNS, logged_events, to_column
-from ....hub.searching import Query, Search
+from ....hub.search.searching import Query, Search
+from ....hub.store.rows import FEW_FATES, LOGGED_COLUMNS, logged_events, to_column
 from .base import Base, Condition, columns, for_all_tenants
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from sqlalchemy import Select, Text, func, select
 
 from ....base.paging import STATEMENT_SIZE, pages, pages_by_size
-from ....hub import rows
 from ....hub.records import Answer, Attempt, PastAttempt, PastRequest, Request, Timing
-from ....hub.searching import Query
+from ....hub.search.searching import Query
+from ....hub.store import rows
 from .base import Base, columns, unlocked
 
 

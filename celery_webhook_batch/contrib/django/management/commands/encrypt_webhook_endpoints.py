@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from .....hub.endpoints import encrypt_all
+from .....hub.endpoints.changes import encrypt_all
 from ...models.encryption import keys
 from ...project import current_hub
 

@@ -1,0 +1,1 @@
+"""Stored endpoints: their record, validation, secrets, filters and URL verification."""

@@ -1,0 +1,118 @@
+"""Erases published events, and the answers to them, from the database and from Redis."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ...delivery.hub import LONGEST_LAG
+from ...errors import ConfigurationError, WebhookBatchError, WrongState
+from ..context import Context
+from ..history import recording
+from ..records import Erasure, Request, Tombstone
+from ..search.searching import published_id
+
+logger = logging.getLogger(__name__)
+
+_PAGE, _REPEATED_AT_ONCE = 500, 100
+
+
+@dataclass
+class Progress:
+    #: How many published events the database had.
+    events: int = 0
+    #: False until the transaction has committed; and after that, if Redis is left to recovery.
+    is_finished: bool = False
+
+
+def require_upgraded(hub: Context) -> None:
+    if hub.store.is_being_upgraded():
+        raise ConfigurationError(
+            "Nothing was erased, since it would miss what an earlier version stored. "
+            "Run the remaining migrations first."
+        )
+
+
+def erase(hub: Context, event_ids: Sequence[str], more: Sequence[Erasure] = ()) -> Progress:
+    """`more` are saved erasures, for Redis too. If Redis fails, recovery finishes them all."""
+    require_upgraded(hub)
+    progress, erasures = Progress(), list(more)
+    for start in range(0, len(event_ids), _PAGE):
+        with hub.store.atomic():
+            positions = hub.store.lock_events(event_ids[start : start + _PAGE])
+            erasures += [_erase_from_the_database(hub, positions)] if positions else []
+        progress.events += len(positions)
+
+    def finish() -> None:
+        try:
+            progress.is_finished = _finish(hub, erasures, patience=hub.settings.timeout)
+            problem = "A request is still in flight."
+        except WebhookBatchError as error:
+            problem = str(error)
+        if not progress.is_finished:
+            logger.warning("Recovery will finish an erasure in Redis. %s", problem)
+
+    hub.store.after_commit(finish)
+    return progress
+
+
+def finish_pending(hub: Context) -> None:
+    """Reach what a worker held during an erasure, or what Redis was too far away for."""
+    for erasure in hub.store.erasures(_REPEATED_AT_ONCE):
+        _finish(hub, [erasure], patience=0)
+
+
+def _erase_from_the_database(hub: Context, positions: Mapping[str, int]) -> Erasure:
+    store, now = hub.store, hub.store.now()
+    owed = {one: list[str]() for one in store.delete_events(positions.values())}
+    sent, tombstone = _erase_from_requests(hub, positions), None
+    if sent:  # One that was resent has no headings, so only this tells the history of its events.
+        tombstone = store.add_tombstone(
+            Tombstone([*sent], " ".join(positions), now + LONGEST_LAG)
+        ).id
+    return store.add_erasure(Erasure([*positions], owed | sent, now, tombstone=tombstone))
+
+
+def _finish(hub: Context, erasures: Sequence[Erasure], patience: float) -> bool:
+    """False if a request is still in flight. The other apps are cleared meanwhile."""
+    deadline, runtime = time.monotonic() + patience, hub.runtime
+
+    def clear(erasure: Erasure, app_id: str, webhook_ids: set[str]) -> bool:
+        digests = (erasure.digests or {}).get(app_id, ())
+        try:
+            wakeup = runtime.eraser.erase(app_id, erasure.event_ids, digests, webhook_ids)
+        except WrongState:
+            return False
+        runtime.wake([wakeup] if wakeup else [])
+        return True
+
+    left = [(one, app_id, set(ids)) for one in erasures for app_id, ids in one.webhook_ids.items()]
+    while left := [one for one in left if not clear(*one)]:
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.2)
+    for erasure in erasures:
+        with hub.store.atomic():
+            if erasure.tombstone:
+                hub.store.close_tombstone(erasure.tombstone, hub.redis_time())
+            hub.store.delete_erasure(erasure)
+    return True
+
+
+def _erase_from_requests(hub: Context, positions: Mapping[str, int]) -> dict[str, list[str]]:
+    """Other events keep their requests and attempts. Returns the requests' ids for each app."""
+    erased, webhook_ids = set(positions.values()), defaultdict(list)
+    requests = []
+    for request in hub.store.requests_with(erased, lock=True):
+        webhook_ids[request.app_id].append(request.webhook_id)
+        requests.append(_without(request, positions, erased))
+    hub.store.replace_requests(requests, erased)
+    return webhook_ids
+
+
+def _without(request: Request, positions: Mapping[str, int], erased: set[int]) -> Request:
+    if request.body:
+        return recording.without(request, lambda event: published_id(event) in positions)
+    left = sum(one not in erased for one in request.positions)
+    return recording.without_rendered(request)._replace(event_count=left)

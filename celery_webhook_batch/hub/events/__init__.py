@@ -1,0 +1,1 @@
+"""Published events: writing them, handing them to workers, and polling for them."""

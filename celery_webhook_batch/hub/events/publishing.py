@@ -1,0 +1,142 @@
+"""Makes events, and writes them to the log for the endpoints that want them."""
+
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timezone
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from ...base import entries, tracing
+from ...base.encoding import MAX_EVENTS_IN_A_CALL, PUBLISHED, clean_key, encode_event
+from ...base.published import with_tenant
+from ...buffer import Append
+from ...config import catalogue
+from ...config.settings import Settings
+from ...delivery.hub import StoredEndpoint
+from ...errors import InvalidEvent
+from ..context import Context
+from ..endpoints import filters, validation
+from ..records import Event, Publication, Subscriber, digest
+
+
+def compose(
+    settings: Settings, pairs: object, tenant: object, idempotency_key: object, ordering_key: object
+) -> Publication:
+    """From a caller's arguments. Raises `InvalidEvent`."""
+    if isinstance(pairs, str | Mapping) or not isinstance(pairs, Iterable):
+        raise InvalidEvent("publish_many takes a list of (event_type, data) pairs.")
+    name = validation.tenant_argument(tenant)
+    once = clean_key("idempotency_key", idempotency_key)
+    in_order = clean_key("ordering_key", ordering_key)
+    return Publication(
+        name,
+        list(_events(settings, pairs)),
+        time.time(),
+        entries.key_digest(in_order) if in_order else "",
+        once and digest(name, once),
+        tracing.current_span() or "",
+    )
+
+
+def _events(settings: Settings, pairs: Iterable[Any]) -> Iterator[tuple[str, str, str]]:
+    types: dict[str, str] = {}
+    clean = partial(validation.clean_event_type, settings)
+    for position, pair in enumerate(islice(pairs, MAX_EVENTS_IN_A_CALL + 1)):
+        if position == MAX_EVENTS_IN_A_CALL:
+            raise InvalidEvent(f"One call takes at most {MAX_EVENTS_IN_A_CALL:,} events.")
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InvalidEvent(f"pairs[{position}] must be (event_type, data).")
+        if not isinstance(pair[0], str) or pair[0] not in types:
+            name = validation.clean_argument("event type", clean, pair[0])
+            types[pair[0]] = name
+        yield _event(
+            settings, types[pair[0]], pair[1], f"events[{position}]" if position else "event"
+        )
+
+
+def _event(settings: Settings, event_type: str, data: object, name: str) -> tuple[str, str, str]:
+    """A new event's id, its type and its JSON."""
+    now = datetime.now(timezone.utc)
+    # It starts with the time, so that an index grows at its end: that keeps it small and quick.
+    event_id = f"evt_{int(now.timestamp() * 1000):012x}{secrets.token_hex(10)}"
+    event = {"id": event_id, "type": event_type, "timestamp": now, "data": data}
+    return event_id, event_type, encode_event(event, settings.max_event_bytes, name).decode()
+
+
+def made_up_event(settings: Settings, event_type: str, data: object) -> str:
+    """Its JSON. It is not stored."""
+    return _event(settings, event_type, data, "example")[2]
+
+
+def example_event(
+    settings: Settings, endpoint: StoredEndpoint | None, event_type: str | None = None
+) -> bytes:
+    """Shaped like a real one, with the catalogue's example for that type. Raises `ValueError`."""
+    name = catalogue.PING
+    if event_type and event_type != name:
+        name = validation.clean_event_type(settings, event_type)
+    known = (settings.event_types or {}).get(name.casefold())
+    example = {} if known is None or known.example is None else known.example
+    event = made_up_event(settings, name, example)
+    return (
+        with_tenant(event, endpoint.tenant) if endpoint and endpoint.all_tenants else event
+    ).encode()
+
+
+def write(hub: Context, publication: Publication) -> list[str]:
+    """Returns the events' ids, or the id of an earlier event that had the same idempotency key."""
+    event_ids = [event[0] for event in publication.events]
+    subscribers = hub.store.subscribers(publication.tenant) if event_ids else []
+    audiences, wanted = defaultdict[tuple[int, ...], list[str]](list), set[str]()
+    for event_id, audience in zip(event_ids, _audiences(publication, subscribers), strict=True):
+        if audience:
+            audiences[audience].append(event_id)
+            wanted.add(event_id)
+    tenant, _, published, ordering_digest, key, span = publication
+    created_at = hub.time_of(published)
+    events = [
+        Event(event_id, tenant, event_type, created_at, body, ordering_digest, span)
+        for event_id, event_type, body in publication.events
+        if subscribers and (event_id in wanted or hub.settings.history)
+    ]
+    if not events:
+        return event_ids
+    if earlier := hub.store.add_events(events, audiences, subscribers, key):
+        return [earlier]
+    reached = set[int]().union(*audiences)
+    hub.wake_after_commit(
+        {one.app_id for one in subscribers if one.is_running and one.id in reached}
+    )
+    return event_ids
+
+
+def _audiences(
+    publication: Publication, subscribers: Sequence[Subscriber]
+) -> Iterator[tuple[int, ...]]:
+    """For each event, the ids of the endpoints that want it."""
+    by_type: dict[str, tuple[tuple[int, ...], list[tuple[int, Any]]]] = {}
+    for _, event_type, body in publication.events:
+        if event_type not in by_type:
+            some = [one for one in subscribers if catalogue.matches(one.event_types, event_type)]
+            by_type[event_type] = (
+                tuple(one.id for one in some if not one.filter),
+                [(one.id, one.filter) for one in some if one.filter],
+            )
+        (unfiltered, filtered), data = by_type[event_type], filters.Data(body)
+        yield unfiltered + tuple(its_id for its_id, wanted in filtered if data.passes(wanted))
+
+
+def as_appends(hub: Context, publication: Publication, ordering_key: object) -> Iterator[Append]:
+    """For `capture_events`, which stores nothing: the call itself, and each endpoint's share."""
+    tenant, key = publication.tenant, publication.idempotency_digest
+    bodies = [body for _, _, body in publication.events]
+    yield Append(PUBLISHED + tenant, list(map(str.encode, bodies)), key)
+    subscribers = hub.store.subscribers(tenant)
+    audiences = list(_audiences(publication, subscribers))
+    for one in filter(lambda one: one.enabled, subscribers):
+        wanted = [body for body, ids in zip(bodies, audiences, strict=True) if one.id in ids]
+        sent = [with_tenant(body, tenant) for body in wanted] if one.all_tenants else wanted
+        yield Append.of(one.app_id, list(map(str.encode, sent)), key, ordering_key)

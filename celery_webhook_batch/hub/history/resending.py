@@ -1,0 +1,50 @@
+"""Puts a past request's body together again, and sends it again."""
+
+from collections.abc import Iterable, Iterator
+
+from ... import operations
+from ...base.encoding import split_body
+from ...base.published import with_tenant
+from ...errors import WrongState
+from ...formats.format import STANDARD
+from ...operations.acting import resend_as
+from ...operations.common import known_app
+from ..context import Context
+from ..records import Event, Request
+from . import recording
+
+
+def as_sent_to(hub: Context, app_id: str, events: Iterable[Event]) -> Iterator[str]:
+    """Each one's JSON, which names its tenant if the endpoint gets all tenants' events."""
+    names_tenants = any(one.all_tenants for one in hub.store.endpoints([app_id]))
+    return (with_tenant(one.body, one.tenant) if names_tenants else one.body for one in events)
+
+
+def standard_body(hub: Context, request: Request) -> str:
+    """In our own format. It is what was sent, unless the request has `rendered`."""
+    if request.body:
+        return request.body
+    events = hub.store.events_at(request.positions)
+    found = (events[one] for one in request.positions if one in events)
+    bodies = as_sent_to(hub, request.app_id, found)
+    return recording.body_of(request.webhook_id, request.time_ms, bodies)
+
+
+def resend(hub: Context, webhook_id: str) -> operations.Change:
+    """With its id and bytes, after earlier resends and before new events."""
+    with hub.store.atomic():
+        # Locked until Redis has it, so an erasure either comes first or finds it there.
+        for past in hub.store.past_requests([webhook_id], lock=True):
+            if any(one.polls for one in hub.store.endpoints([past.request.app_id])):
+                raise WrongState("Its endpoint polls, so send the events again one by one.")
+            request, body = past.request, standard_body(hub, past.request).encode()
+            is_whole = body and len(split_body(webhook_id, body)[1]) == request.event_count
+            is_last = past.delivered or not hub.store.is_overtaken(past)
+            if is_whole and is_last and not past.is_replaced:
+                runtime, app_id = known_app(request.app_id, hub.runtime.celery_app)
+                its_format = request.format or STANDARD
+                return resend_as(runtime, app_id, webhook_id, body, its_format, request.rendered)
+    raise WrongState(
+        f"Batch {webhook_id} cannot be sent again: "
+        "its events went on in other batches, or some were erased or pruned."
+    )

@@ -1,0 +1,95 @@
+"""The words of the mails that customers get."""
+
+from typing import NamedTuple
+
+from ...base.language import tr, tr_count, tr_later
+from ...base.text import sentences
+from ...config.settings import Settings
+from ..endpoints.record import EndpointRecord
+from ..history.attempt_errors import for_customers
+from ..records import Notice
+
+#: By the kind of notice: the subject, what happened, and what comes next.
+_MAILS = {
+    "failing": (
+        tr_later("Your webhook endpoint on {host} is failing"),
+        tr_later("Requests to {label} keep failing: {error}."),
+        tr_later("Its events are kept. They will be sent in order once it works again."),
+    ),
+    "recovered": (
+        tr_later("Your webhook endpoint on {host} works again"),
+        tr_later("{label} accepts requests again."),
+        tr_later("The events that waited are being sent in order."),
+    ),
+    "set_aside": (
+        tr_later("Events for your webhook endpoint on {host} were set aside"),
+        tr_later("{label} did not accept some events: {error}."),
+        tr_later(
+            "They were set aside so that later events can go. On the endpoint's page you can send "
+            "them again or dismiss them. You get this notice at most once a day."
+        ),
+    ),
+    "disabled": (
+        tr_later("Your webhook endpoint on {host} was disabled"),
+        tr_later("{label} kept failing for too long, so new events are no longer sent to it."),
+        tr_later("Once it works again, enable it, and have the events that it missed sent first."),
+    ),
+}
+_GONE = (
+    tr_later("{label} answered 410 Gone, which asks for no more requests."),
+    tr_later("Its events are kept. They will be sent in order once you resume it or change it."),
+)
+_NOT_POLLED = (
+    tr_later("Your webhook endpoint that polls was disabled"),
+    tr_later("{label} has not polled for too long, so new events are no longer sent to it."),
+    _MAILS["disabled"][2],
+)
+
+
+class Mail(NamedTuple):
+    kind: str
+    #: As far as a customer may read it.
+    error: str
+    subject: str
+    text: str
+
+
+def compose(settings: Settings, endpoint: EndpointRecord, notice: Notice, set_aside: int) -> Mail:
+    """Its link has no token, since a mail is forwarded and kept."""
+    error = notice.error and for_customers(notice.error).rstrip(".")
+    subject, *paragraphs = _MAILS[notice.kind]
+    if notice.kind == "failing" and notice.error.startswith("HTTP 410"):
+        paragraphs = list(_GONE)
+    if notice.kind == "disabled" and endpoint.polls:
+        subject, *paragraphs = _NOT_POLLED
+    elif notice.kind == "disabled" and endpoint.is_unverified:
+        paragraphs[0] = tr_later(
+            "{label} was not verified in time, so new events are no longer sent to it."
+        )
+    values = {"host": endpoint.host_of_url, "label": endpoint.label, "error": error}
+    subject, *paragraphs = (tr(one, **values) for one in (subject, *paragraphs))
+    if notice.kind == "failing" and notice.error in ("HTTP 400", "HTTP 413", "HTTP 422"):
+        paragraphs.append(
+            tr(
+                "If one event is the cause, the endpoint's page shows it, "
+                "and you can skip it there."
+            )
+        )
+    if notice.kind == "recovered" and set_aside:
+        paragraphs.append(
+            tr_count(
+                "{count} event is set aside, and is not sent unless you ask for it.",
+                "{count} events are set aside, and are not sent unless you ask for it.",
+                set_aside,
+            )
+        )
+    if settings.portal_url:
+        address = f"{settings.portal_url}endpoints/{endpoint.app_id}/"
+        paragraphs.append(tr("The endpoint's page:") + f"\n{address}")
+    why = tr("You get this mail because this address is the endpoint's address for notices.")
+    if name := settings.product_name:
+        subject = f"[{name}] {subject}"
+        why = sentences(
+            tr("This is about the webhooks that {product} sends you.", product=name), why
+        )
+    return Mail(notice.kind, error, subject, "\n\n".join([*paragraphs, why]))

@@ -1,0 +1,1 @@
+"""How an endpoint is doing, and which endpoints need attention."""

@@ -1,0 +1,305 @@
+"""The buttons on an endpoint's page: when each applies, what it warns of, and what it did."""
+
+from collections.abc import Callable, Iterable
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from .. import operations
+from ..base.language import tr, tr_count, tr_later
+from ..base.text import milliseconds, plural, sentences
+from ..config.settings import Settings
+from ..errors import WrongState
+from ..hub.context import Context
+from ..hub.endpoints.changes import require_enabled
+from ..hub.endpoints.formats import guide
+from ..hub.endpoints.record import EndpointFacts
+from ..hub.records import digest
+from ..hub.status.health import Health
+from ..hub.tenants.tenant import TenantService
+
+Service = TenantService[Any, Any]
+
+_DAY = 86400
+DONE_ALREADY = tr_later("That was asked for twice, and tried only once. Check here that it worked.")
+SAME_EVENT_ID = tr_later(
+    "It keeps its event id, so a receiver that remembers that id will drop it."
+)
+
+
+class Action(NamedTuple):
+    """Its texts are translated where they are shown. Those that only staff see are not."""
+
+    label: str
+    applies: Callable[[EndpointFacts, Health], object]
+    #: Returns what happened, in words.
+    run: Callable[[Service, str], str]
+    #: What to read first. An action with none is done at once.
+    warning: str = ""
+    is_for_staff: bool = False
+
+
+def is_confirmed_first(hub: Context, token: str | None) -> bool:
+    """Each page that asks for a confirmation has a new token, which a double click sends twice."""
+    return not token or hub.store.is_first(digest("confirmation", token))
+
+
+def when_sent(service: Service, app_id: str) -> str:
+    """To be added to the news that events are on their way."""
+    state = service.health(app_id).state
+    if state == "unverified":
+        return tr("This endpoint gets no event until its URL is verified.")
+    is_held = state in ("paused", "gone")
+    return tr("Nothing is sent until the endpoint is resumed.") if is_held else ""
+
+
+def will_be_sent(service: Service, app_id: str, count: int) -> str:
+    sent = tr_count(
+        "{count} event will be sent.", "{count} events will be sent, oldest first.", count
+    )
+    return sentences(sent, when_sent(service, app_id))
+
+
+def skipped(service: Service, change: operations.Change) -> str:
+    text = tr_count("{count} event was set aside.", "{count} events were set aside.", change.events)
+    if change.deferred:
+        text = tr("An attempt is under way. If it fails, its events are set aside.")
+    return sentences(text, when_sent(service, change.app_id))
+
+
+def tested(attempt: operations.Attempt) -> str:
+    if attempt.status is None:
+        return tr("It failed: {error}.", error=(attempt.error or "").rstrip("."))
+    return tr(
+        "It answered HTTP {status} after {time}.",
+        status=attempt.status,
+        time=milliseconds(attempt.duration),
+    )
+
+
+def _calling(method: str, done: str, *arguments: object) -> Callable[[Service, str], str]:
+    def run(service: Service, app_id: str) -> str:
+        getattr(service, method)(app_id, *arguments)
+        return tr(done)
+
+    return run
+
+
+def _enable(service: Service, app_id: str) -> str:
+    service.enable(app_id)
+    left = ""
+    if missed := service.health(app_id).not_sent:
+        left = tr_count(
+            "It missed {count} event while it was disabled, which you can still send.",
+            "It missed {count} events while it was disabled, which you can still send.",
+            missed,
+        )
+    return sentences(tr("Enabled."), left, when_sent(service, app_id))
+
+
+def _catch_up(service: Service, app_id: str) -> str:
+    count = service.enable(app_id, catch_up=True)
+    then = will_be_sent(service, app_id, count) if count else when_sent(service, app_id)
+    return sentences(tr("Enabled."), then)
+
+
+def _send_missed(service: Service, app_id: str) -> str:
+    require_enabled(service.endpoint(app_id))
+    if not (count := service.enable(app_id, catch_up=True)):
+        raise WrongState(tr("No missed events are left to send."))
+    return will_be_sent(service, app_id, count)
+
+
+def _hold(service: Service, app_id: str) -> str:
+    (service.pause if service.endpoint(app_id).enabled else service.disable)(app_id)
+    return "Only staff can start it again."
+
+
+def _split(service: Service, app_id: str) -> str:
+    try:
+        change = operations.split(service.endpoint(app_id).app_id)
+    except WrongState:
+        raise WrongState("No request is stuck just now.") from None
+    text = f"{plural(change.events, 'event')} will be sent one to a request"
+    text += ", if the attempt in flight fails." if change.deferred else "."
+    if change.maybe_accepted:
+        text += " An earlier attempt got no answer, so the endpoint may get them twice."
+    return sentences(text, when_sent(service, app_id))
+
+
+def _is_stuck(endpoint: EndpointFacts, health: Health) -> bool:
+    return bool(endpoint.enabled and health.is_stuck)
+
+
+def _verify(service: Service, app_id: str) -> str:
+    if error := service.verify(app_id):
+        raise WrongState(tr("The URL is not verified yet: {error}.", error=error.rstrip(".")))
+    return sentences(tr("The URL is verified."), when_sent(service, app_id))
+
+
+ACTIONS = {
+    "verify": Action(
+        tr_later("Verify the URL now"),
+        lambda endpoint, _: endpoint.enabled and endpoint.is_unverified,
+        _verify,
+    ),
+    "waive": Action(
+        "Waive the verification",
+        lambda endpoint, _: endpoint.is_unverified,
+        _calling("waive_verification", "It counts as verified."),
+        "Its events are then sent to a URL whose owner has not agreed to get them.",
+        is_for_staff=True,
+    ),
+    "retry": Action(
+        tr_later("Retry now"),
+        lambda _, health: health.state == "failing",
+        _calling("retry", tr_later("Retrying now.")),
+    ),
+    "resume": Action(
+        tr_later("Resume"),
+        lambda _, health: health.state in ("paused", "gone"),
+        _calling("resume", tr_later("Resumed. The waiting events are sent in order.")),
+    ),
+    "catch-up": Action(
+        tr_later("Enable, and send the missed events first"),
+        lambda endpoint, _: not endpoint.enabled,
+        _catch_up,
+    ),
+    "enable": Action(
+        tr_later("Enable, and send only new events"),
+        lambda endpoint, _: not endpoint.enabled,
+        _enable,
+    ),
+    "recover": Action(
+        tr_later("Send the missed events"),
+        lambda endpoint, health: endpoint.enabled and health.not_sent,
+        _send_missed,
+        tr_later(
+            "The events from while it was disabled are sent, oldest first. Events that were "
+            "published since may have arrived before them."
+        ),
+    ),
+    "replay": Action(
+        tr_later("Send set-aside events again"),
+        lambda endpoint, health: endpoint.enabled and health.has_set_aside,
+        lambda service, app_id: will_be_sent(service, app_id, service.replay(app_id)),
+    ),
+    "split": Action(
+        "Split the stuck request",
+        _is_stuck,
+        _split,
+        "Its events go one to a request, under new webhook ids. If an earlier attempt timed out, "
+        "the endpoint may have accepted it, and would then get these events twice.",
+        is_for_staff=True,
+    ),
+    "skip": Action(
+        "Set the stuck request aside",
+        _is_stuck,
+        lambda service, app_id: skipped(service, service.skip(app_id)),
+        "Its events are kept, and later ones go ahead of them. You can send them again afterwards.",
+        is_for_staff=True,  # A customer skips the one event that is refused.
+    ),
+    "pause": Action(
+        tr_later("Pause"),
+        lambda _, health: health.state not in ("paused", "disabled"),
+        _calling(
+            "pause", tr_later("Paused. New events are kept, and are sent when it is resumed.")
+        ),
+    ),
+    "disable": Action(
+        tr_later("Disable"),
+        lambda endpoint, _: endpoint.enabled,
+        _calling("disable", tr_later("Disabled. New events are not sent.")),
+        tr_later(
+            "New events are not sent to a disabled endpoint. When you enable it again, you can "
+            "have those sent that are still in the history. To keep all of them, pause it instead."
+        ),
+    ),
+    "hold": Action(
+        "Keep the customer from starting it",
+        lambda _, health: health.state in ("paused", "disabled") and not health.is_held_by_staff,
+        _hold,
+        is_for_staff=True,
+    ),
+    "rotate": Action(
+        tr_later("Rotate the secret"),
+        lambda *_: True,
+        _calling(
+            "rotate_secret", tr_later("It has a new secret. The old one is used too for 24 hours.")
+        ),
+        tr_later(
+            "Requests are signed with both the new and the old secret for 24 hours, which leaves "
+            "time to update the receiver."
+        ),
+    ),
+    "rotate-now": Action(
+        tr_later("Replace a leaked secret"),
+        lambda *_: True,
+        _calling(
+            "rotate_secret", tr_later("It has a new secret. The old one is no longer used."), 0
+        ),
+        tr_later(
+            "The old secret ends now. The receiver will refuse requests until it has the new one, "
+            "and their events wait meanwhile."
+        ),
+    ),
+    "to-ed25519": Action(
+        tr_later("Switch to a public key"),
+        lambda endpoint, _: not endpoint.uses_ed25519 and find_spec("cryptography"),
+        _calling(
+            "rotate_secret",
+            tr_later("It has an ed25519 key. The old secret is used too for 24 hours."),
+            _DAY,
+            True,
+        ),
+        tr_later(
+            "Requests are then signed with ed25519, and the receiver needs only a public key. "
+            "Check that its library can verify that. The old secret is used too for 24 hours."
+        ),
+    ),
+    "to-shared": Action(
+        tr_later("Switch to a shared secret"),
+        lambda endpoint, _: endpoint.uses_ed25519,
+        _calling(
+            "rotate_secret",
+            tr_later("It has a shared secret. The old key is used too for 24 hours."),
+            _DAY,
+            False,
+        ),
+        tr_later(
+            "Requests are then signed with HMAC-SHA256. The old key is used too for 24 hours."
+        ),
+    ),
+    "end-old": Action(
+        tr_later("End the old secret now"),
+        lambda endpoint, _: endpoint.old_secrets_end,
+        _calling("end_old_secrets", tr_later("The old secret is no longer used.")),
+        tr_later(
+            "A receiver that has only the old secret will refuse requests until it has the new one."
+        ),
+    ),
+}
+SECRET_ACTIONS = ("rotate", "rotate-now", "to-ed25519", "to-shared", "end-old")
+
+
+def warning(settings: Settings, name: str, endpoints: Iterable[EndpointFacts]) -> str:
+    """With what these endpoints' formats add to it."""
+    notes = {
+        guide(settings, one.format_name).rotation_note for one in endpoints if name == "rotate"
+    }
+    return sentences(tr(ACTIONS[name].warning), *sorted(notes))
+
+
+def offered(
+    settings: Settings, endpoint: EndpointFacts, health: Health, *, staff: bool
+) -> dict[str, Action]:
+    signature = guide(settings, endpoint.format_name).signature
+    signature = "own" if endpoint.polls else signature  # Its secret is a token, in any format.
+    unfit = {"standard": (), "none": SECRET_ACTIONS}.get(signature, ("to-ed25519",))
+    return {
+        name: action
+        for name, action in ACTIONS.items()
+        if name not in unfit
+        and action.applies(endpoint, health)
+        and (staff or not action.is_for_staff)
+        and (staff or not health.is_held_by_staff or name in SECRET_ACTIONS)
+    }
