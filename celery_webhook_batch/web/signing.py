@@ -15,12 +15,11 @@ Keys = Sequence[str]
 
 
 def signer(keys: Keys, purpose: str) -> Signer:
-    """It signs as Django does, which made the links of version 0.2."""
     return Signer(keys, f"celery_webhook_batch.{purpose}", ":", "django-concat", hashlib.sha256)
 
 
 def dumps(keys: Keys, purpose: str, value: object) -> str:
-    """Where Django has a time, which nobody reads, it has 0."""
+    """Return the signed JSON. Between the two stands a field that is always 0."""
     payload = base64_encode(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
     return signer(keys, purpose).sign(payload + b":0").decode()
 
@@ -39,5 +38,6 @@ def token_of(keys: Keys, grant: Grant) -> str:
 
 def grant_of(keys: Keys, token: str) -> Grant | None:
     """`None` unless it is ours, and has not expired."""
-    grant = Grant(*values) if (values := loads(keys, "portal", token)) else None
+    values = loads(keys, "portal", token) or ()
+    grant = Grant(*values) if len(values) == len(Grant._fields) else None
     return grant if grant and grant.ends > time.time() else None

@@ -17,13 +17,12 @@ APP_IDS, EVENT_IDS = STORED["app_ids"], STORED["event_ids"]
 EXAMPLES = {one.split()[1].rstrip(":"): one for one in STORED["examples"]}
 IMPORTS = f"""
 from datetime import timedelta
-from unittest.mock import patch
 from django.test import Client
 from django.urls import include
 from django.utils import timezone
 from celery_webhook_batch.contrib.django import TenantWebhooks, history, publish
 from celery_webhook_batch.contrib.django.models import *
-APP_IDS, EVENT_IDS, LINK, TIME = {APP_IDS, EVENT_IDS, STORED["link"], STORED["time"]}
+APP_IDS, EVENT_IDS = {APP_IDS, EVENT_IDS}
 """
 BEFORE_THE_WORKERS = """
 for filters in ({"text": "müller"}, {"words": "42 order"}, {"data": {"order": "42"}}):
@@ -38,9 +37,6 @@ for name, expected in [
 ]:
     its = TenantWebhooks(name).health(APP_IDS[name])
     assert (its.waiting, its.set_aside, its.not_sent) == expected, its
-urlpatterns[:] = [path("", include("celery_webhook_batch.contrib.django.portal.urls"))]
-with patch("time.time", lambda: TIME):
-    assert APP_IDS["history"] in Client().get(LINK, follow=True).content.decode()
 """
 SENDING_THE_REST = """
 TenantWebhooks("aside").replay(APP_IDS["aside"])

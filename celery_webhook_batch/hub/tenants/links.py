@@ -13,10 +13,10 @@ class Grant(NamedTuple):
     ends: float
     read_only: bool
     #: In a cookie: who was signed in when the link was followed, if anyone.
-    holder: str = ""
-    language: str | None = None
-    #: When it was made. A link of version 0.2 does not say, and so any revocation reaches it.
-    made: float = 0
+    holder: str
+    language: str | None
+    #: In seconds since the epoch.
+    made: float
 
     @classmethod
     def of(
@@ -28,6 +28,7 @@ class Grant(NamedTuple):
             tenant_argument(tenant),
             now + parsing.named("expires", parsing.seconds, expires),
             parsing.named("read_only", parsing.boolean, read_only),
+            holder="",
             language=parsing.named("language", parsing.language_tag, language)
             if has_language
             else None,

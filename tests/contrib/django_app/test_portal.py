@@ -53,13 +53,17 @@ def use_smtp(site):
     return use
 
 
-def test_a_link_that_django_signed_opens_until_it_is_withdrawn():
-    token = signing.dumps(["é", time.time() + 60, True], salt="celery_webhook_batch.portal")
-    link = f"{reverse('webhook_portal:enter')}?token={token}"
+def test_a_link_outlasts_a_change_of_key_until_it_is_withdrawn():
+    link = portal_link("é", read_only=True)
     with override_settings(SECRET_KEY="new", SECRET_KEY_FALLBACKS=[settings.SECRET_KEY]):
         assert "Read-only" in Customer(link=link).read("home")
     TenantWebhooks("é").revoke_links()
     assert Client().get(link).status_code == 403
+
+
+def test_a_link_of_version_0_2_counts_as_expired():
+    token = signing.dumps(["é", time.time() + 60, True], salt="celery_webhook_batch.portal")
+    assert Client().get(reverse("webhook_portal:enter"), {"token": token}).status_code == 403
 
 
 def test_a_link_ends_with_the_login_beside_it():
