@@ -1,6 +1,6 @@
 """Batched, ordered, crash-safe webhooks for Celery."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import signals
 from .base.lazy import lazy_names as _lazy_names
@@ -15,6 +15,7 @@ from .errors import (
     WebhookBatchError,
     WrongState,
 )
+from .runtime import hubs as _hubs
 from .runtime import lifecycle as _lifecycle  # noqa: F401 - connects the worker and beat hooks
 from .tasks import flush_app, recover
 
@@ -50,6 +51,16 @@ else:
             "public_key": "config.secrets",
         },
     )
+
+
+def _make_sqlalchemy_hub(runtime: Any) -> Any:
+    """A worker may never import that integration itself, so the setting `database` loads it."""
+    from .contrib.sqlalchemy.wiring import make_hub
+
+    return make_hub(runtime)
+
+
+_hubs.make_sqlalchemy_hub = _make_sqlalchemy_hub
 
 __all__ = [
     "BatchBuffer",

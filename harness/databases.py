@@ -88,19 +88,41 @@ def mariadb() -> Iterator[Database]:
             yield Database(_entry("mysql", "shop", "root", port), OPTIONS={"charset": "utf8mb4"})
 
 
+@contextmanager
+def mysql() -> Iterator[Database]:
+    """MySQL 8, which few systems package. The variable MYSQLD names its program."""
+    program, port = os.environ["MYSQLD"], free_port()
+    with tempfile.TemporaryDirectory(prefix="webhook-mysql-") as name:
+        folder = Path(name)
+        options = ["--no-defaults", f"--datadir={folder / 'data'}", f"--user={getpass.getuser()}"]
+        options += ["--innodb-use-native-aio=0", "--skip-log-bin", "--performance-schema=0"]
+        Process([program, *options, "--initialize-insecure"], folder / "install.log").check(600)
+        options += ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder / 'socket'}"]
+        options += ["--mysqlx=0", "--innodb-flush-log-at-trx-commit=0", "--sql-mode=TRADITIONAL"]
+        (folder / "init.sql").write_text("CREATE DATABASE shop CHARACTER SET utf8mb4;\n")
+        with Process(
+            [program, *options, f"--init-file={folder}/init.sql"], folder / "log"
+        ) as server:
+            server.wait_for_output("ready for connections", timeout=600)
+            yield Database(_entry("mysql", "shop", "root", port), OPTIONS={"charset": "utf8mb4"})
+
+
 def _entry(engine: str, name: str, user: str, port: int) -> Database:
     engine = f"django.db.backends.{engine}"
     return Database(ENGINE=engine, NAME=name, USER=user, HOST="127.0.0.1", PORT=port)
 
 
+_SERVERS = {"postgres": postgres, "mariadb": mariadb, "mysql": mysql}
+
+
 def for_tests(stack: ExitStack) -> Database | None:
-    """The server that TEST_DATABASE names: postgres or mariadb."""
+    """The server that TEST_DATABASE names: postgres, mariadb or mysql."""
     name = os.environ.get("TEST_DATABASE")
-    if name == "mariadb":
+    if name in ("mariadb", "mysql"):
         import pymysql
 
         pymysql.install_as_MySQLdb()
-    return name and stack.enter_context({"postgres": postgres, "mariadb": mariadb}[name]())
+    return name and stack.enter_context(_SERVERS[name]())
 
 
 def as_url(database: Database) -> str:

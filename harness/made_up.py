@@ -5,7 +5,7 @@ import random
 from datetime import timedelta
 
 from celery_webhook_batch.hub.records import Attempt, Request
-from celery_webhook_batch.hub.tenants.service import RecordService
+from celery_webhook_batch.hub.tenants.service import TenantWebhooks
 from celery_webhook_batch.runtime.celery_apps import find_celery_app
 from celery_webhook_batch.runtime.core import runtime_for
 from celery_webhook_batch.testing import Reply
@@ -20,12 +20,12 @@ def fill():
     """Runs inside the shop. Gives acme two more endpoints, and one of them a day of attempts."""
     hub = runtime_for(find_celery_app()).hub
     url, secret = os.environ["WEBHOOK_URL"], os.environ["WEBHOOK_SECRET"]
-    staff = RecordService(hub, "acme", staff=True)
+    staff = TenantWebhooks("acme", staff=True, hub=hub)
     failing, paused = (
         staff.create(url=f"{url}/{path}", secret=secret, description=description).app_id
         for path, description in [("erp", "Accounting"), ("chat", "Sales chat")]
     )
-    RecordService(hub, "acme").pause(paused)
+    TenantWebhooks("acme", hub=hub).pause(paused)
     rng, now, attempts = random.Random(1), hub.store.now(), []
     for hour in range(1, 24):
         request = Request(f"msg_{hour:032x}", failing, "{}", 1)

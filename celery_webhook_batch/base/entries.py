@@ -69,9 +69,5 @@ def count_replays(joined: bytes) -> int:
     return len(_REPLAY.findall(joined))
 
 
-def has_headings(joined: bytes) -> bool:
-    return b"\x01" in joined
-
-
 def without_headings(joined: bytes) -> bytes:
-    return _HEADING.sub(b"", joined) if has_headings(joined) else joined
+    return _HEADING.sub(b"", joined) if b"\x01" in joined else joined

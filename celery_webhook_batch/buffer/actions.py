@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from ..errors import BufferFull, WrongState
 from .store import Argument, Store, script
 
-_RESUME, _UNBLOCK = script("resume", repeatable=False), script("unblock", repeatable=False)
+_UNBLOCK = script("unblock", repeatable=False)
 #: Each action's script, and the arguments that it always gets.
 _ACTIONS = {
     "pause": (script("pause", repeatable=False), {}),
-    "resume": (_RESUME, {"mode": "resume"}),
-    "retry": (_RESUME, {"mode": "retry"}),
-    "resume_or_retry": (_RESUME, {"mode": "either"}),
-    "retry_corrected": (_RESUME, {"mode": "corrected"}),
+    "resume": (script("resume", repeatable=False), {}),
+    "retry": (script("retry", repeatable=False), {}),
+    "restart": (script("restart", repeatable=False), {}),
     "skip": (_UNBLOCK, {"request": "skip"}),
     "split": (_UNBLOCK, {"request": "split"}),
     "replay": (script("replay", repeatable=False), {}),

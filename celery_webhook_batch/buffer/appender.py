@@ -27,7 +27,7 @@ _MOST_ARGUMENTS = 3000
 _MEMORY_CHECK_SECONDS, _MEMORY_CHECK_BYTES = 0.01, 32 * 1024
 
 #: As append.lua unpacks them.
-_NUMBERS = struct.Struct(">ddd????")
+_NUMBERS = struct.Struct(">ddd???")
 _STORED, _OVERTAKING = [b"stored"], [b"overtaking"]
 
 #: A ticket if the caller must publish a flush, or why nothing was stored.
@@ -140,7 +140,7 @@ class Appender:
         admitted: bool,
         size: int | None = None,
     ) -> Command:
-        store, (app_id, events, idempotency_key, has_headings, prepared) = self._store, append
+        store, (app_id, events, idempotency_key, prepared) = self._store, append
         size = sum(map(len, events)) if size is None else size
         keys, digest = store.keys_of(app_id), b""
         if idempotency_key is not None:
@@ -157,7 +157,6 @@ class Appender:
             store.lock_ms,
             self._delay_ms,
             not admitted and self._memory_check_is_due(size),
-            has_headings,
             earlier_receipt,
             is_joined,
         )

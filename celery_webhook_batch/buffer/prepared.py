@@ -8,7 +8,6 @@ import os
 from collections.abc import Iterator, Sequence
 
 from ..base.encoding import SEPARATOR
-from ..base.entries import has_headings
 from .records import Append
 from .store import Store, ms, script
 
@@ -69,6 +68,5 @@ class PreparedEvents:
                     app_id,
                     entries,
                     json.loads(idempotency_key),
-                    has_headings(record),
                     name.decode(),
                 )

@@ -25,7 +25,6 @@ class Append(NamedTuple):
     app_id: str
     events: Sequence[bytes]
     idempotency_key: str | None = None
-    has_headings: bool = False
     #: The name of the prepared record that this confirms.
     prepared: str | None = None
 
@@ -42,7 +41,7 @@ class Append(NamedTuple):
             heading = entries.heading(key_digest=key and entries.key_digest(key), span=span)
             events = [heading + event for event in events]
         idempotency_key = clean_key("idempotency_key", idempotency_key)
-        return cls(clean_app_id(app_id), events, idempotency_key, bool(key or span))
+        return cls(clean_app_id(app_id), events, idempotency_key)
 
 
 class Limits(NamedTuple):

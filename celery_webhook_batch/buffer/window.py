@@ -12,7 +12,7 @@ from .records import Wakeup
 from .store import Argument, Reply, Store, ms, script
 
 _POKE, _OPEN, _FILL = script("poke"), script("open_window"), script("fill_window")
-_CONDITION, _FORGET = script("condition"), script("forget_fates")
+_CONDITION, _FORGET, _PARK = script("condition"), script("forget_fates"), script("park")
 
 
 class Fate(NamedTuple):
@@ -29,8 +29,8 @@ class Condition(NamedTuple):
     #: Why its last attempt failed, if that batch still waits.
     error: str | None = None
     pause: str | None = None
-    #: Whether that pause is only a copy of the hub's.
-    is_mirrored: bool = False
+    #: Whether a flush has found that the endpoint's row holds it back.
+    is_parked: bool = False
     #: Redis holds no event that waits.
     is_empty: bool = False
     #: Those that the log may not know yet.
@@ -63,7 +63,7 @@ def _condition(app_id: str, reply: Reply) -> Condition:
         app_id,
         reply.text("error"),
         reply.text("paused"),
-        "mirrored" in reply,
+        "parked" in reply,
         "empty" in reply,
         [Fate(app_id, Row.parse(name), state) for state, *names in lines for name in names],
     )
@@ -87,6 +87,17 @@ class Window:
             for app_id, reply in self._run(_POKE, calls)
             if (ticket := reply.text("ticket"))
         ]
+
+    def park(self, wakeup: Wakeup) -> None:
+        self._store.run(_PARK, wakeup.app_id, ticket=wakeup.ticket or None)
+
+    def has_pause_of_0_1(self, app_id: str) -> bool:
+        """Return whether Redis alone knows that an operator has paused this stored endpoint.
+
+        Only version 0.1 did that. The copies that 0.2 and 0.3 kept here have a second field.
+        """
+        command = ("HMGET", self._store.keys.one(app_id, b"state"), "paused", "mirrored")
+        return bool(self._store.run_commands([command]) == [[b"operator", None]])
 
     def open(self, wakeups: Sequence[Wakeup]) -> list[Opening]:
         """For those whose flush will go ahead."""

@@ -15,7 +15,7 @@ from ..errors import WebhookBatchError
 
 if TYPE_CHECKING:
     from ..hub.core import Hub
-    from ..hub.tenants.service import RecordService
+    from ..hub.tenants.service import TenantWebhooks
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -71,12 +71,12 @@ def project_hub() -> Iterator["Hub"]:
         yield hub
 
 
-def staff_service(hub: "Hub", app_id: str) -> tuple["RecordService", str]:
+def staff_service(hub: "Hub", app_id: str) -> tuple["TenantWebhooks", str]:
     """For the tenant of a stored endpoint; and its app id as that is stored."""
-    from ..hub.tenants.service import RecordService
+    from ..hub.tenants.service import TenantWebhooks
 
     for endpoint in hub.store.endpoints([printable(app_id.strip().lower())]):
-        return RecordService(hub, endpoint.tenant, staff=True), endpoint.app_id
+        return TenantWebhooks(endpoint.tenant, staff=True, hub=hub), endpoint.app_id
     raise click.ClickException(printable(f"There is no endpoint {app_id!r}. See `endpoints list`."))
 
 

@@ -158,11 +158,11 @@ def show(app_id: str, reveal: bool, as_json: bool) -> None:
 @json_option
 def add(tenant: str, url: str, fields: tuple[str, ...], reveal: bool, as_json: bool) -> None:
     """Add an endpoint. A VALUE of @PATH is read from that file."""
-    from ..hub.tenants.service import RecordService
+    from ..hub.tenants.service import TenantWebhooks
 
     given = {"kind": "poll"} if url.strip().lower() == "poll" else {"url": url}
     with project_hub() as hub:
-        endpoint = RecordService(hub, tenant, staff=True).create(**_fields(fields) | given)
+        endpoint = TenantWebhooks(tenant, staff=True, hub=hub).create(**_fields(fields) | given)
         _show(hub, endpoint, reveal, as_json)
     if not (reveal or as_json):
         say(f"`endpoints show {endpoint.app_id} --reveal` prints its secret.")
@@ -236,6 +236,17 @@ def encrypt(as_json: bool) -> None:
         raise click.ClickException(problem)
 
 
+@click.command()
+def migrate() -> None:
+    """Create or upgrade the webhook tables, for SQLAlchemy without Alembic revisions."""
+    with project_hub() as hub:
+        if hub.migrate is None:
+            raise click.ClickException("Django migrates these tables: run `manage.py migrate`.")
+        for step in hub.migrate():
+            say(step)
+    say("The webhook tables are up to date.")
+
+
 @click.command("portal-link")
 @click.argument("tenant")
 @click.option(
@@ -260,10 +271,10 @@ def portal_link(
 @json_option
 def revoke_links(tenant: str, as_json: bool) -> None:
     """Withdraw all links to a tenant's portal so far, and end the visits that they began."""
-    from ..hub.tenants.service import RecordService
+    from ..hub.tenants.service import TenantWebhooks
 
     with project_hub() as hub:
-        RecordService(hub, tenant, staff=True).revoke_links()
+        TenantWebhooks(tenant, staff=True, hub=hub).revoke_links()
     print_json({"revoked": tenant}) if as_json else say("Its links no longer work.")
 
 

@@ -78,7 +78,7 @@ def find(words: tuple[str, ...], limit: int | None, as_json: bool, **options: An
     except (ValueError, RecursionError):
         raise click.UsageError('--data must be a JSON object, as {"shop.id": 7}.') from None
     most = most_rows(limit, 20, as_json)
-    with project_hub() as hub:
+    with project_hub() as hub, hub.store.long_work():
         found = browsing.events(hub, filters, most and most + 1)
     shown, query = found[:most], searching.words_query(" ".join(words))
     if as_json:

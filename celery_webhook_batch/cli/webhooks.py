@@ -25,7 +25,7 @@ from .common import (
     say,
     yes_option,
 )
-from .endpoints import encrypt, endpoints, openapi, portal_link, revoke_links
+from .endpoints import encrypt, endpoints, migrate, openapi, portal_link, revoke_links
 from .events import erase, events, recover
 from .listen import listen
 from .tables import attempt_table, status_table
@@ -46,6 +46,7 @@ class _Group(click.Group):
         listen,
         endpoints,
         encrypt,
+        migrate,
         portal_link,
         revoke_links,
         openapi,

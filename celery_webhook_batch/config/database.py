@@ -30,7 +30,7 @@ def parse(value: object) -> Any:
     if "@" in (url.host or ""):  # A driver's error would quote the end of the password.
         raise ValueError("has an @ in its password, which must be written as %40")
     if dialect.name not in (*_SYNC_DRIVERS, "mysql", "mariadb"):
-        raise ValueError(f"must be PostgreSQL, MariaDB or SQLite, and not {dialect.name}")
+        raise ValueError(f"must be PostgreSQL, MariaDB, MySQL or SQLite, and not {dialect.name}")
     if dialect.is_async:
         scheme = _SYNC_DRIVERS.get(dialect.name, f"{dialect.name}+pymysql")
         raise ValueError(

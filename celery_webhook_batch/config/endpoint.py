@@ -5,6 +5,7 @@ import inspect
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -16,7 +17,7 @@ from ..formats import BUILT_IN
 from ..formats.format import STANDARD, Format
 from ..formats.signers import HmacSigner
 from . import certificates, credentials, format_names, parsing, secrets
-from .settings import PARSERS, PER_ENDPOINT
+from .settings import PARSERS, PER_ENDPOINT, Settings
 from .urls import Url, parse_url
 
 logger = logging.getLogger(__name__)
@@ -144,6 +145,20 @@ class Endpoint:
             self.check_secrets(BUILT_IN[STANDARD])
 
     @conceals_variables
+    def applied_to(self, settings: Settings) -> Settings:
+        """Return the settings in force for this endpoint. It raises if they do not suit it."""
+        its_format = settings.format_named(self.format)
+        if self.format != STANDARD:
+            self.check_secrets(its_format)
+        if not (self.overrides or its_format.rate_limit):
+            return settings
+        own = copy(settings)  # Several times as quick as `dataclasses.replace`.
+        vars(own).update(self.overrides)
+        if most := its_format.rate_limit:
+            vars(own)["rate_limit"] = min(own.rate_limit or most, most)
+        own.check_timeout("timeout")
+        return own
+
     def check_secrets(self, its_format: Format) -> None:
         needs_one = its_format.sign is None or isinstance(its_format.sign, HmacSigner)
         if (self.signer and self.secrets) or (needs_one and not (self.signer or self.secrets)):

@@ -53,7 +53,7 @@ def _endpoints(written: Mapping[str, object], settings: Settings) -> dict[str, E
             if app_id in endpoints:
                 raise ConfigurationError("this app id is there twice.")
             endpoints[app_id] = as_endpoint(value)
-            settings.overridden_by(endpoints[app_id])
+            endpoints[app_id].applied_to(settings)
         except (ConfigurationError, UnknownApp) as error:
             raise ConfigurationError(f"{PREFIX}endpoints[{key!r}]: {error}") from None
     return endpoints

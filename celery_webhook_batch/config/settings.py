@@ -1,9 +1,8 @@
 """The `webhook_batch_*` settings. One line here declares a setting, its default and its parser."""
 
 from collections.abc import Callable, Mapping
-from copy import copy
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from ..errors import ConfigurationError
 from ..formats import BUILT_IN, Format
@@ -13,14 +12,11 @@ from .database import parse as parse_database
 from .parsing import seconds, seconds_or_zero, size, whole
 from .urls import Url, frame_ancestors, hosts, page_url, parse_url
 
-if TYPE_CHECKING:
-    from .endpoint import Endpoint
-
 T = TypeVar("T")
 
 PREFIX = "webhook_batch_"
 
-Resolver = Callable[[str], "Endpoint | Mapping[str, Any] | None"]
+Resolver = Callable[[str], object]
 
 
 def _setting(
@@ -35,7 +31,8 @@ def _setting(
 class Settings:
     """docs/settings.md says what each means."""
 
-    endpoints: Mapping[str, "Endpoint"] | Resolver | None = _setting(
+    #: A mapping's values are each an `Endpoint`.
+    endpoints: Mapping[str, Any] | Resolver | None = _setting(
         None, parsing.mapping_or_function, secret=True
     )
     redis_url: str | None = _setting(None, parsing.text, secret=True)
@@ -83,6 +80,7 @@ class Settings:
     product_name: str | None = _setting(None, parsing.one_line)
     #: An `Engine` or a `URL` of SQLAlchemy's.
     database: Any = _setting(None, parse_database, secret=True)
+    database_timeout: float = _setting(15, seconds)
     secret_key: str | None = _setting(None, parsing.long_secret, secret=True)
     mailer: Callable[[Any, str, str], object] | None = _setting(None, parsing.function)
     history: bool = _setting(True, parsing.boolean)
@@ -100,20 +98,6 @@ class Settings:
     def format_named(self, name: str) -> Format:
         """Raises `UnknownFormat`."""
         return format_names.find(self.all_formats, name)
-
-    def overridden_by(self, endpoint: "Endpoint") -> "Settings":
-        """The settings in force for one endpoint. It raises if that does not suit them."""
-        its_format = self.format_named(endpoint.format)
-        if endpoint.format != STANDARD:
-            endpoint.check_secrets(its_format)
-        if not (endpoint.overrides or its_format.rate_limit):
-            return self
-        settings = copy(self)  # Several times as quick as `dataclasses.replace`.
-        vars(settings).update(endpoint.overrides)
-        if most := its_format.rate_limit:
-            vars(settings)["rate_limit"] = min(settings.rate_limit or most, most)
-        settings.check_timeout("timeout")
-        return settings
 
     def check_timeout(self, name: str) -> None:
         if self.timeout >= self.claim_timeout:

@@ -14,7 +14,7 @@ from ..http import Sender
 from .composing import Composer
 from .pacer import Pacer
 from .protocols import Host
-from .routes import Route
+from .routes import FRESH_FOR, Route
 
 T = TypeVar("T")
 
@@ -30,6 +30,7 @@ class Attempts:
         self.composer = Composer(app_id, route, route.endpoint, sender) if route.endpoint else None
         self._route, self._claims, self._sender, self._host = route, claims, sender, host
         self._is_traced = tracing.is_on()
+        self._fresh_until = route.fresh_until
         self.pacer: Pacer | None = None
         #: When the claim's time last started, at the earliest.
         self.claimed_at = time.monotonic()
@@ -62,7 +63,10 @@ class Attempts:
         return self._host.call_format(batch.format, party, function)
 
     def make(self, batch: Batch) -> Outcome | None:
-        """`None` if the claim was lost before the request left. Raises `ConfigurationError`."""
+        """Return `None` if the claim was lost, or the endpoint paused, before the request left.
+
+        Raises `ConfigurationError`.
+        """
         if (composer := self.composer) is None:
             return Outcome(error=self._route.problem)
         if not self._is_traced:
@@ -88,6 +92,10 @@ class Attempts:
             request = self._host.call_user_code(sign)
         else:
             request = self.run_format(batch, composer.format_of(batch).sign, sign)
+        if time.monotonic() > self._fresh_until:
+            if not self._host.is_running(batch.app_id):
+                return None
+            self._fresh_until = time.monotonic() + FRESH_FOR
         is_late = time.monotonic() + settings.timeout > self.claimed_at + settings.claim_timeout
         if is_late and not self.renew(batch):
             return None

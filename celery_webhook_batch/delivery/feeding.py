@@ -29,8 +29,8 @@ def prepare(
     try:
         found = routes.resolve_stored(hub, app_ids)
         ready = {app_id: one for app_id, one in found.items() if isinstance(one, Route)}
-        running = [one for one in wakeups if one.app_id in ready and not ready[one.app_id].hold]
-        openings = window.open(running)
+        unheld = [one for one in wakeups if one.app_id in ready and not ready[one.app_id].hold]
+        openings = window.open(unheld)
         rooms = [_room(one, ready[one.app_id], len(openings)) for one in openings]
         pages = hub.read([room for room in rooms if room])
     except BufferUnavailable:
@@ -44,6 +44,15 @@ def prepare(
         if one.app_id in refused and not one.bytes:  # Otherwise sending what is there frees memory.
             found[one.app_id] = ResolverFailed("Redis is too full to take more from the event log")
     return found
+
+
+def running(hub: Hub | None, app_ids: Sequence[str]) -> set[str]:
+    """Return the app ids whose rows can be read just now, and do not hold them back."""
+    try:
+        found = hub.endpoints(app_ids) if hub else {}
+    except DatabaseUnavailable:  # The next flush reports that.
+        return set()
+    return {app_id for app_id, endpoint in found.items() if not endpoint.hold}
 
 
 def _room(opening: Opening, route: Route, sharers: int) -> Room | None:

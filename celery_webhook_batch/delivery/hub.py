@@ -14,6 +14,8 @@ from ..base.entries import Row
 from ..base.outcome import Outcome
 from ..buffer import Append, Batch
 from ..buffer.actions import Change
+from ..buffer.inspection import AppStatus
+from ..buffer.store import Argument
 from ..buffer.window import Condition, Fate, Page
 from ..config.endpoint import Endpoint
 
@@ -93,19 +95,6 @@ class Attempted(NamedTuple):
     is_recut: bool = False
 
 
-class Summary(NamedTuple):
-    """What the rows say of one app."""
-
-    tenant: str
-    host: str
-    hold: Hold | None
-    waiting: int
-    set_aside: int
-    oldest_age: float
-    #: Its last error, if it is failing.
-    error: str | None
-
-
 class Backlog(NamedTuple):
     events: int
     oldest_age: float
@@ -177,20 +166,17 @@ class Hub(Protocol):
 
     # For operators.
 
-    def set_paused(self, app_id: str, paused: bool) -> bool:
-        """Returns whether that changed anything, or raises `WrongState`."""
-
-    def replay(self, app_id: str) -> int:
-        """Have the rows that were set aside wait again. Returns how many."""
+    def act(self, action: str, app_id: str, **arguments: Argument) -> Change | None:
+        """Carry out one of `buffer.actions`. Return `None` if no such endpoint is stored."""
 
     def resend(self, app_id: str, webhook_id: str) -> Change | None:
         """`None` if the history lacks that request."""
 
-    def purge(self, app_id: str) -> int:
-        """Erase what is held for any app, and return how many undelivered events that was."""
+    def purge(self, app_id: str) -> Change:
+        """Erase what the database and Redis hold for any app."""
 
-    def summaries(self, app_ids: Sequence[str] | None, tenant: str | None) -> dict[str, Summary]:
-        """Of these apps, of the tenant's, or else of all that have work or trouble."""
+    def statuses(self, app_ids: Sequence[str] | None, tenant: str | None) -> list[AppStatus]:
+        """Return the status of these apps, of the tenant's, or of all with work or trouble."""
 
     def peek(self, app_id: str, state: Literal["waiting", "set_aside"]) -> Iterator[str]:
         """The JSON of those events, oldest first."""

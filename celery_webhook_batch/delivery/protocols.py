@@ -45,6 +45,9 @@ class Host(Protocol):
     def must_stop(self) -> bool:
         """Whether the flush should leave even the rest of its wave."""
 
+    def is_running(self, app_id: str) -> bool:
+        """Read a stored endpoint's row again. False if it is held back, deleted or unreadable."""
+
     def start_thread(self, function: Callable[[], None]) -> bool:
         """Run a function beside the flush, if there is room."""
 

@@ -1,6 +1,8 @@
 """Finds an app's endpoint, and the settings in force for it."""
 
 import difflib
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -15,6 +17,8 @@ from ..errors import ConfigurationError, DatabaseUnavailable, UnknownApp
 from .hub import Hub, StoredEndpoint
 
 NO_ENDPOINT = "webhook_batch_endpoints has no endpoint for this app"
+#: So that no request starts more than a second after a pause was committed.
+FRESH_FOR = 0.8
 #: Requests are spaced a little wider than the limit needs, since networks bunch them.
 _RATE_MARGIN = 1.02
 
@@ -33,6 +37,8 @@ class Route(NamedTuple):
     #: The hub, if the app is one of its own, and what it has stored for it.
     hub: Hub | None = None
     stored: StoredEndpoint | None = None
+    #: Until then, by `time.monotonic()`, a request may start without another look at the row.
+    fresh_until: float = math.inf
 
     @property
     def hold(self) -> str | None:
@@ -62,7 +68,7 @@ class Routes:
         endpoints = settings.endpoints
         self._resolver = endpoints if callable(endpoints) else None
         self._fixed = {
-            app_id: Route(settings.overridden_by(endpoint), endpoint)
+            app_id: Route(endpoint.applied_to(settings), endpoint)
             for app_id, endpoint in (endpoints.items() if isinstance(endpoints, Mapping) else ())
         }
 
@@ -120,8 +126,11 @@ class Routes:
 
     def resolve_stored(self, hub: Hub, app_ids: Sequence[str]) -> dict[str, Route | ResolverFailed]:
         """Raises `DatabaseUnavailable`."""
-        stored = hub.endpoints(app_ids)
-        found = {key: self._route(one.as_endpoint, hub, one) for key, one in stored.items()}
+        stored, fresh_until = hub.endpoints(app_ids), time.monotonic() + FRESH_FOR
+        found = {
+            app_id: self._route(endpoint.as_endpoint, hub, endpoint, fresh_until)
+            for app_id, endpoint in stored.items()
+        }
         return dict.fromkeys(app_ids, self._route(None, hub)) | found
 
     def _route(
@@ -129,12 +138,14 @@ class Routes:
         find: Callable[[], object] | None,
         hub: Hub | None = None,
         stored: StoredEndpoint | None = None,
+        fresh_until: float = math.inf,
     ) -> Route | ResolverFailed:
         try:
             if (found := find() if find else None) is None:
                 return Route(self._settings, None, NO_ENDPOINT, hub=hub, stored=stored)
             endpoint = as_endpoint(found)
-            return Route(self._settings.overridden_by(endpoint), endpoint, hub=hub, stored=stored)
+            settings = endpoint.applied_to(self._settings)
+            return Route(settings, endpoint, hub=hub, stored=stored, fresh_until=fresh_until)
         except (ResolverFailed, DatabaseUnavailable, UnknownFormat) as error:
             return ResolverFailed(str(error))
         except ConfigurationError as error:

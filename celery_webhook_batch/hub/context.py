@@ -14,7 +14,7 @@ from ..errors import DatabaseUnavailable, WebhookBatchError
 from ..runtime.core import Runtime
 from .endpoints.record import EndpointRecord
 from .mail.mails import Mail
-from .store.protocol import Store
+from .store.store import Store
 from .tenants.links import Grant
 
 logger = logging.getLogger(__name__)
@@ -38,6 +38,10 @@ class Context:
     #: The project's, for the mails of an endpoint that has none.
     language: str | None = None
     outbox: Outbox | None = None
+    #: Is called with an endpoint's app id just before its row is deleted.
+    delete_model: Callable[[str], None] = lambda app_id: None
+    #: Adds what the tables lack, and yields each step. `None` if the framework has migrations.
+    migrate: Callable[[], Iterable[str]] | None = None
     #: Whether this process knows of a mail that is due.
     has_notices: bool = field(default=False, init=False)
     _redis_cooldown: Cooldown = field(default_factory=Cooldown, init=False)
@@ -60,7 +64,6 @@ class Context:
         try:
             yield
         except self.store.errors as error:
-            self.store.reset()
             if isinstance(error, WebhookBatchError):  # It names its own fix.
                 raise DatabaseUnavailable(str(error)) from None
             raise DatabaseUnavailable(

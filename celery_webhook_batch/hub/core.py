@@ -2,20 +2,25 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import cast
 
-from ..base.encoding import is_endpoint_id
 from ..buffer.actions import Change
+from ..buffer.inspection import AppStatus
+from ..buffer.store import Argument
 from ..buffer.window import Fate, Page
-from ..delivery.hub import Attempted, Caller, Report, Room, StoredEndpoint, Summary
+from ..delivery.hub import Attempted, Caller, Report, Room, StoredEndpoint
+from ..errors import ConfigurationError
+from ..runtime.celery_apps import find_celery_app
+from ..runtime.core import runtime_for
 from .context import Context
-from .endpoints import challenging, changes
+from .endpoints import challenging, steering, syncing
 from .endpoints.record import EndpointRecord
 from .events import feeding, publishing
 from .history import recording, resending
-from .jobs import housekeeping, recovering
+from .jobs import housekeeping
 from .mail import notices
-from .records import State, Tally, Tombstone
-from .status import health, incidents, surveying
+from .records import State
+from .status import incidents, statuses, surveying
 from .tenants import languages
 
 
@@ -57,13 +62,11 @@ class Hub(Context):
     def take_challenges(self, most: int) -> Sequence[Callable[[Caller], None]]:
         return challenging.take_due(self, most)
 
-    def set_paused(self, app_id: str, paused: bool) -> bool:
+    def act(self, action: str, app_id: str, **arguments: Argument) -> Change | None:
         with self.reaching():
-            return changes.set_paused(self, app_id, paused)
-
-    def replay(self, app_id: str) -> int:
-        with self.reaching():
-            return self.store.send_again(app_id)
+            for endpoint in self.store.endpoints([app_id]):
+                return steering.act(self, action, endpoint, **arguments)
+        return None
 
     def resend(self, app_id: str, webhook_id: str) -> Change | None:
         with self.reaching():
@@ -71,36 +74,11 @@ class Hub(Context):
             is_known = any(one.request.app_id == app_id for one in found)
             return resending.resend(self, webhook_id) if is_known else None
 
-    def purge(self, app_id: str) -> int:
-        with self.reaching():
-            self.store.add_tombstone(Tombstone([app_id], "", self.redis_time()))
-            return self.store.purge(app_id) + (self.outbox.purge(app_id) if self.outbox else 0)
+    def purge(self, app_id: str) -> Change:
+        return syncing.purge(self, app_id)
 
-    def summaries(self, app_ids: Sequence[str] | None, tenant: str | None) -> dict[str, Summary]:
-        store = self.store
-        with self.reaching():
-            if tenant is not None:
-                found = store.endpoints_of(tenant)
-                found = [one for one in found if app_ids is None or one.app_id in app_ids]
-            elif app_ids is None:
-                found = store.endpoints(store.app_ids("troubled"))
-            else:
-                found = store.endpoints(list(filter(is_endpoint_id, app_ids)))
-            tallies = recovering.tallies(self, [one.app_id for one in found])
-        return {one.app_id: self._summary(one, tallies.get(one.app_id, Tally())) for one in found}
-
-    def _summary(self, endpoint: EndpointRecord, tally: Tally) -> Summary:
-        now = self.store.now()
-        error = endpoint.last_error if is_endpoint_id(endpoint.app_id) else health.MISNAMED
-        return Summary(
-            endpoint.tenant,
-            endpoint.host_of_url,
-            endpoint.hold,
-            tally.waiting,
-            tally.set_aside,
-            oldest_age=(now - (tally.waiting_since or now)).total_seconds(),
-            error=error,
-        )
+    def statuses(self, app_ids: Sequence[str] | None, tenant: str | None) -> list[AppStatus]:
+        return statuses.of_apps(self, app_ids, tenant)
 
     def peek(self, app_id: str, state: State) -> Iterator[str]:
         with self.reaching():
@@ -112,3 +90,13 @@ class Hub(Context):
 
     def test_event(self, endpoint: StoredEndpoint | None) -> bytes:
         return publishing.example_event(self.settings, endpoint)
+
+
+def current_hub() -> Hub:
+    """Return the hub of the Celery app that sends webhooks."""
+    if (hub := runtime_for(find_celery_app()).hub) is None:
+        raise ConfigurationError(
+            "Set webhook_batch_database to the URL or the Engine of the database that has the "
+            "webhook tables."
+        )
+    return cast(Hub, hub)

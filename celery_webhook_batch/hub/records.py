@@ -214,8 +214,6 @@ class Sync(NamedTuple):
 
     app_id: str
     due_at: datetime
-    #: It was resumed or enabled, and not merely corrected.
-    ends_any_pause: bool = False
     #: The store sets it.
     id: int = 0
 

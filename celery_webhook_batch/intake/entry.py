@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 from celery import Celery
@@ -20,7 +19,9 @@ stand_ins: list[Callable[[Runtime], "Intake"]] = []
 
 @cache
 def django_hooks() -> Any:
-    return import_module(".django_hooks", __package__)
+    from . import django_hooks as module
+
+    return module
 
 
 class Intake(Sink):

@@ -58,8 +58,6 @@ def _merged(appends: Sequence[Append]) -> list[Append]:
             at = len(merged)
             merged.append(Append(append.app_id, []))
         cast(list[bytes], merged[at].events).extend(append.events)
-        if append.has_headings:
-            merged[at] = merged[at]._replace(has_headings=True)
         joinable[append.app_id] = at
     return merged
 

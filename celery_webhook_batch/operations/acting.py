@@ -1,116 +1,73 @@
-"""What an operator can do. The hub, if the app is one of its own, is told before Redis is."""
+"""What an operator can do. For a stored endpoint, the hub does it."""
 
 import json
 import math
+from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime, timezone
 from functools import partial
 
 from celery import Celery
 
-from ..base.encoding import SEPARATOR, AppId, build_body, clean_app_id, encode_event, split_body
+from ..base.encoding import AppId, build_body, clean_app_id, encode_event, split_body
 from ..buffer import Wakeup
-from ..buffer.actions import Change, act
+from ..buffer.actions import Change
 from ..buffer.inspection import Attempt
-from ..buffer.records import form_of
 from ..buffer.store import Argument
-from ..config.catalogue import PING
-from ..delivery.composing import Composer
-from ..delivery.routes import NO_ENDPOINT
-from ..delivery.settling import Ending
-from ..errors import ConfigurationError, UnknownApp, WebhookBatchError, WrongState
+from ..errors import DatabaseUnavailable, WebhookBatchError, WrongState
 from ..formats.format import STANDARD
-from ..runtime.core import Runtime
-from ..runtime.flushing import settle_here
+from ..runtime import actions
 from ..runtime.reporting import Reporter
 from .common import known_app, runtime_of
+from .reading import statuses
 
-_UNREACHABLE = {"disabled": "is disabled", "unverified": "has an unverified URL", "poll": "polls"}
 
-
-def _act(action: str, runtime: Runtime, app_id: str, **arguments: Argument) -> Change:
-    change, ticket = act(runtime.store, action, app_id, **arguments)
-    if ticket:
-        runtime.wake([Wakeup(app_id, ticket)])
+def _act(action: str, app_id: AppId, celery_app: Celery | None, **arguments: Argument) -> Change:
+    runtime, name = known_app(app_id, celery_app)
+    if (hub := runtime.routes.hub_of(name)) and (change := hub.act(action, name, **arguments)):
+        return change
+    change = actions.act(runtime, action, name, **arguments)
+    if action == "pause":
+        Reporter().paused(name, "operator")
     return change
-
-
-def _hold_of(runtime: Runtime, app_id: str) -> str:
-    hub = runtime.routes.hub_of(app_id)
-    stored = hub.endpoints([app_id]).get(app_id) if hub else None
-    return (stored and stored.hold) or ""
 
 
 def pause(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Stop sending. Events still arrive, and wait."""
-    runtime, name = known_app(app_id, app)
-    hub = runtime.routes.hub_of(name)
-    if hub and not hub.set_paused(name, True):
-        raise WrongState(f"App {name!r} is paused; `resume` sends its events.")
-    if _hold_of(runtime, name) == "poll":
-        return Change(name, paused=True)
-    change = _act("pause", runtime, name, mirrored=bool(hub))
-    Reporter().paused(name, "operator")
-    return change
+    return _act("pause", app_id, app)
 
 
 def resume(app_id: AppId, *, app: Celery | None = None) -> Change:
     """End a pause and send at once. `retry_for` starts again."""
-    runtime, name = known_app(app_id, app)
-    hub = runtime.routes.hub_of(name)
-    was_held = hub and hub.set_paused(name, False)
-    if (hold := _hold_of(runtime, name)) in _UNREACHABLE:
-        if not was_held:
-            raise WrongState(
-                f"App {name!r} {_UNREACHABLE[hold]}, and resuming does not change that."
-            )
-        return Change(name, paused=hold != "poll")
-    change = _act("resume_or_retry" if was_held else "resume", runtime, name)
-    if hub:
-        runtime.wake(runtime.window.poke([name]))
-    return change
+    return _act("resume", app_id, app)
 
 
 def retry(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Send now, without waiting for the backoff."""
-    return _act("retry", *known_app(app_id, app))
+    return _act("retry", app_id, app)
 
 
 def split(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Send the stuck batch's events one to a request, with new ids."""
-    return _act("split", *known_app(app_id, app))
+    return _act("split", app_id, app)
 
 
 def skip(app_id: AppId, *, webhook_id: str | None = None, app: Celery | None = None) -> Change:
     """Make the stuck batch a dead letter, and send the next. With `webhook_id`, only that one."""
-    runtime, name = known_app(app_id, app)
-    change = _act("skip", runtime, name, id=webhook_id)
-    # The next flush would do it, but a paused app has none.
-    runtime.user_context.as_task(partial(settle_here, runtime, name, Ending()))
-    return change
+    return _act("skip", app_id, app, id=webhook_id)
 
 
 def replay(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Send the dead letters again, with their ids and bodies."""
-    runtime, name = known_app(app_id, app)
-    published = 0
-    if (hub := runtime.routes.hub_of(name)) and (published := hub.replay(name)):
-        if _hold_of(runtime, name) == "poll":
-            return Change(name, events=published)
-        runtime.wake(runtime.window.poke([name]))
     try:
-        change = _act("replay", runtime, name)
+        return _act("replay", app_id, app)
     except WrongState:
-        [status] = runtime.inspection.statuses([name])
-        if published:
-            return Change(name, events=published, paused=status.state == "paused")
+        [status] = statuses([app_id], redis_only=True, app=app)
         if status.in_doubt:
             raise WrongState(
-                f"App {name!r} has only events in doubt. If their transactions committed, "
+                f"App {status.app_id!r} has only events in doubt. If their transactions committed, "
                 "send them with `replay --in-doubt`, or `replay_in_doubt`."
             ) from None
         raise
-    return replace(change, events=change.events + published)
 
 
 def replay_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
@@ -123,8 +80,7 @@ def replay_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
             raise result
         runtime.wake([Wakeup(name, result)] if result else [])
         confirmed += len(append.events)
-    [status] = runtime.inspection.statuses([name])
-    return Change(name, events=confirmed, paused=status.state == "paused")
+    return _with_pause(Change(name, events=confirmed), app)
 
 
 def purge_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
@@ -140,10 +96,7 @@ def purge_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
 def purge(app_id: AppId, *, app: Celery | None = None) -> Change:
     """Erase all that is stored for the app. Its endpoint may be gone already."""
     runtime, name = runtime_of(app), clean_app_id(app_id)
-    # The database first, or a worker could bring its events back.
-    in_database = runtime.hub.purge(name) if runtime.hub else 0
-    change = _act("purge", runtime, name)
-    return replace(change, events=change.events + in_database)
+    return runtime.hub.purge(name) if runtime.hub else actions.act(runtime, "purge", name)
 
 
 def resend(
@@ -160,42 +113,23 @@ def resend(
     runtime, name = known_app(app_id, app)
     route = runtime.user_context.as_task(partial(runtime.routes.resolve, name))
     its_format = route.limits.format
+
+    def queue(standard_body: bytes, in_format: str, rendered: str | None = None) -> Change:
+        change = actions.resend(runtime, name, webhook_id, standard_body, in_format, rendered)
+        return replace(change, paused=True) if route.hold else change
+
     if not route.settings.format_named(its_format).render:
-        return resend_as(runtime, name, webhook_id, body, its_format)
+        return queue(body, its_format)
     if change := runtime.hub and runtime.hub.resend(name, webhook_id):
         return change  # With its events, by which an erasure finds it.
     if split_body(webhook_id, body)[0] is not None:  # It went before the format was changed.
-        return resend_as(runtime, name, webhook_id, body, STANDARD)
+        return queue(body, STANDARD)
     # Its events are not known, so the body stands for them wherever they are shown or searched.
     is_json = body.startswith((b"{", b"["))
     event = encode_event(json.loads(body) if is_json else body.decode(), 6 * len(body) + 2)
     is_batch = route.limits.envelope and body.startswith(b"[")
     standard = build_body(webhook_id, 0, event, envelope=bool(is_batch))
-    return resend_as(runtime, name, webhook_id, standard, its_format, body.decode())
-
-
-def resend_as(
-    runtime: Runtime,
-    app_id: str,
-    webhook_id: str,
-    standard_body: bytes,
-    its_format: str,
-    rendered: str | None = None,
-) -> Change:
-    """For the history, which knows a request's events and its format as well as its body."""
-    time_ms, events = split_body(webhook_id, standard_body)
-    return _act(
-        "resend",
-        runtime,
-        app_id,
-        limit=runtime.settings.max_backlog_bytes,
-        id=webhook_id,
-        time_ms=str(time_ms or 0),
-        form=form_of(envelope=time_ms is not None, format=its_format, renders=bool(rendered)),
-        count=len(events),
-        events=SEPARATOR.join(events).decode(),
-        body=rendered,
-    )
+    return queue(standard, its_format, body.decode())
 
 
 def ping(
@@ -210,34 +144,12 @@ def ping(
     `event` is the JSON of an object, to which `"test": true` is added.
     `timeout` can shorten the endpoint's own.
     """
-    runtime, name = runtime_of(app), clean_app_id(app_id)
-    runtime.routes.check(name)
+    return actions.ping(runtime_of(app), clean_app_id(app_id), event, timeout)
 
-    def send() -> Attempt:
-        settings, endpoint, problem, *_ = route = runtime.routes.resolve(name)
-        if state := _UNREACHABLE.get(route.hold or ""):
-            raise WrongState(f"App {name!r} {state}, so nothing is sent to it.")
-        if endpoint is None:
-            kind = UnknownApp if problem == NO_ENDPOINT else ConfigurationError
-            raise kind(f"Cannot ping app {name!r}: {problem.rstrip('.')}.")
-        now = datetime.now(timezone.utc)
-        given = event or (route.hub and route.hub.test_event(route.stored))
-        fields = json.loads(given) if given else {"type": PING}
-        quick = route._replace(settings=replace(settings, timeout=min(settings.timeout, timeout)))
-        composer = Composer(name, quick, endpoint, runtime.sender)
-        batch = composer.batch_of(
-            [encode_event({**fields, "test": True}, settings.max_event_bytes)]
-        )
-        got = runtime.sender.send(composer.compose(batch, is_test=True))
-        return Attempt(
-            now,
-            batch.webhook_id,
-            1,
-            got.status,
-            got.error,
-            got.duration,
-            got.response,
-            got.delivered,
-        )
 
-    return runtime.user_context.as_task(send)
+def _with_pause(change: Change, celery_app: Celery | None) -> Change:
+    """Say whether the app is paused, which for a stored endpoint only its row knows."""
+    with suppress(DatabaseUnavailable):  # The action is done all the same.
+        [status] = statuses([change.app_id], app=celery_app)
+        return replace(change, paused=status.state == "paused")
+    return change

@@ -1,7 +1,7 @@
 """What an operator can see. It joins what Redis holds with what the database holds."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 
@@ -10,8 +10,6 @@ from celery import Celery
 from ..base.encoding import SEPARATOR, AppId, clean_app_id
 from ..buffer.claims import DURATION_BUCKETS
 from ..buffer.inspection import AppStatus, Attempt, StoredEvent, unjoin
-from ..delivery.hub import Backlog, Summary
-from ..errors import DatabaseUnavailable
 from .common import known_app, runtime_of
 
 STATES = ("scheduled", "sending", "waiting", "paused", "idle")
@@ -41,37 +39,6 @@ def status(app_id: AppId, *, app: Celery | None = None) -> AppStatus:
     return statuses([name], app=runtime.celery_app)[0]
 
 
-def _with_outbox(stored: AppStatus, backlog: Backlog | None, is_complete: bool) -> AppStatus:
-    if backlog:
-        stored = replace(
-            stored,
-            state="scheduled" if stored.state == "idle" else stored.state,
-            events=stored.events + backlog.events,
-            in_outbox=backlog.events,
-            oldest_age=max(stored.oldest_age or 0, backlog.oldest_age),
-        )
-    return stored if is_complete else replace(stored, in_outbox=None)
-
-
-def _with_summary(stored: AppStatus, summary: Summary | None) -> AppStatus:
-    if summary is None:
-        return stored
-    events = stored.events + max(summary.waiting - stored.rows_in_redis, 0)
-    state = "scheduled" if events and stored.state == "idle" else stored.state
-    return replace(
-        stored,
-        state="paused" if summary.hold else state,
-        paused_reason=summary.hold or stored.paused_reason,
-        events=events,
-        oldest_age=max(stored.oldest_age or 0, summary.oldest_age) if events else None,
-        last_error=stored.last_error or (summary.error if events else None),
-        dead_events=stored.dead_events + summary.set_aside,
-        dead_letters=stored.dead_letters + summary.set_aside,
-        tenant=summary.tenant,
-        host=summary.host,
-    )
-
-
 def statuses(
     app_ids: Iterable[AppId] | None = None,
     *,
@@ -85,33 +52,18 @@ def statuses(
     Raises `DatabaseUnavailable` rather than leave customers' endpoints out or count them as empty.
     """
     runtime = runtime_of(app)
-    inspection, hub = runtime.inspection, None if redis_only else runtime.hub
+    inspection, owner = runtime.inspection, None if tenant is None else str(tenant)
     wanted = None if app_ids is None else list(map(clean_app_id, app_ids))
-    summaries = hub.summaries(wanted, None if tenant is None else str(tenant)) if hub else {}
-    if tenant is not None:
-        wanted = list(summaries)
-    backlogs: Mapping[str, Backlog] = {}
-    try:
-        backlogs, is_complete = (
-            hub.outbox.backlogs(wanted) if hub and hub.outbox else ({}, not redis_only)
-        )
-    except DatabaseUnavailable:
-        if wanted is None or summaries:
-            raise
-        is_complete = False
-    names = wanted
-    if names is None:
-        others = {*inspection.active_apps(), *backlogs} - summaries.keys()
-        names = [*summaries, *others]
-        summaries |= hub.summaries(list(others), None) if hub else {}
-    found = [
-        _with_outbox(
-            _with_summary(one, summaries.get(one.app_id)), backlogs.get(one.app_id), is_complete
-        )
-        for one in inspection.statuses(names)
-    ]
+    if runtime.hub and not redis_only:
+        found = runtime.hub.statuses(wanted, owner)
+    else:
+        names = inspection.active_apps() if wanted is None else wanted
+        found = inspection.statuses(names if owner is None else [])
+        found = [replace(status, in_outbox=None) for status in found] if redis_only else found
     # An app whose only trace is a transaction that is committing just now has nothing to show.
-    found = [one for one in found if one.failing or (not failing and (wanted or one.events))]
+    found = [
+        one for one in found if one.failing or (not failing and (wanted or owner or one.events))
+    ]
     return sorted(
         found,
         key=lambda one: (

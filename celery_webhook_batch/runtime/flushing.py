@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from ..buffer import Claims, Crowded, Pace, Wakeup, Wave
-from ..buffer.actions import act
 from ..buffer.claims import Wanted
 from ..delivery import feeding, settling
 from ..delivery.flush import Flush, postpone
@@ -34,7 +33,8 @@ class _CallersThread:
     room_for: Pace = "slow"
     is_closing = False
 
-    def __init__(self, eager: bool) -> None:
+    def __init__(self, runtime: "Runtime", eager: bool) -> None:
+        self._runtime = runtime
         self._eager, self._slice_ends = eager, time.monotonic() + SLICE
 
     def holds(self, wave: Wave) -> None:
@@ -48,9 +48,18 @@ class _CallersThread:
     def must_stop(self) -> bool:
         return False
 
+    def is_running(self, app_id: str) -> bool:
+        return app_id in feeding.running(self._runtime.hub, [app_id])
+
     def start_thread(self, function: Callable[[], None]) -> bool:
+        def run() -> None:
+            try:
+                function()
+            finally:
+                self._runtime.user_context.release()
+
         if not self._eager:  # An eager call may be inside a test's transaction, in this thread.
-            threading.Thread(target=function, name="webhook-batch", daemon=True).start()
+            threading.Thread(target=run, name="webhook-batch", daemon=True).start()
         return not self._eager
 
     def call_user_code(self, function: Callable[[], T]) -> T:
@@ -69,7 +78,7 @@ def run_flush(
     if route.hold:
         if route.hold == "poll":
             logger.warning("App %r polls, and so gets only published events.", wakeup.app_id)
-        act(runtime.store, "pause", wakeup.app_id, reason=route.hold, mirrored=True)
+        runtime.window.park(wakeup)
         return None, Ending(route.stored)
     flush = Flush(wakeup.app_id, route, claims, runtime.sender, observer, host)
     return flush.run(wakeup.ticket), Ending(route.stored, flush.news)
@@ -111,7 +120,7 @@ def flush_here(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
     step: Wakeup | Crowded | None
     try:
         while True:
-            route, host = _prepare(runtime, wakeup), _CallersThread(eager)
+            route, host = _prepare(runtime, wakeup), _CallersThread(runtime, eager)
             step, ending = run_flush(runtime, wakeup, route, claims, Reporter(record), host)
             # If rows were settled, the event log may have another window.
             if not (settle_here(runtime, app_id, ending) and eager and step):

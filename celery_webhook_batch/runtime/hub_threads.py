@@ -7,7 +7,7 @@ unverified URLs borrow the writer's.
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -29,7 +29,7 @@ Readied = Mapping[str, Route | ResolverFailed | BufferUnavailable]
 
 #: Seconds between two rounds under load. A round that follows a quiet time begins at once.
 _READ_SPACING, _WRITE_SPACING = 0.02, 0.2
-_ENDINGS_AT_ONCE = 500
+_ENDINGS_AT_ONCE, _PATIENCE_FOR_A_CHECK = 500, 10
 #: Each has a thread while it waits for its answer.
 MOST_CHALLENGES = 256
 
@@ -38,6 +38,7 @@ class HubThreads:
     def __init__(self, runtime: "Runtime", hub: Hub) -> None:
         self._runtime, self._hub, context = runtime, hub, runtime.user_context
         self._to_read = deque[tuple[Sequence[Wakeup], Callable[[Readied], None]]]()
+        self._to_check = deque[tuple[str, Future[bool]]]()
         self._endings: dict[str, Ending] = {}
         self._endings_lock = threading.Lock()
         self._for_the_writer = deque[tuple[Callable[[], Any], Future[Any]]]()
@@ -54,6 +55,13 @@ class HubThreads:
         """It returns at once. `then` is called on the reader's thread, whatever goes wrong."""
         self._to_read.append((wakeups, then))
         self._reader.request()
+
+    def is_running(self, app_id: str) -> bool:
+        """Have the reader look at the endpoint's row again, and wait for its answer."""
+        answer = Future[bool]()
+        self._to_check.append((app_id, answer))
+        self._reader.request()
+        return bool(wait([answer], _PATIENCE_FOR_A_CHECK).done) and answer.result()
 
     def end(self, app_id: str, ending: Ending) -> None:
         """After a flush. It returns at once."""
@@ -76,6 +84,10 @@ class HubThreads:
         self._writer.close(timeout)
 
     def _read(self) -> None:
+        if checks := _take_all(self._to_check):
+            running = feeding.running(self._hub, [app_id for app_id, _ in checks])
+            for app_id, answer in checks:
+                answer.set_result(app_id in running)
         groups, runtime = _take_all(self._to_read), self._runtime
         wakeups = [one for some, _ in groups for one in some]
         found: Readied = {}

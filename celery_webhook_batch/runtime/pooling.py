@@ -40,10 +40,10 @@ _SPARE_FILES = 384
 
 
 class _PoolSeat:
-    def __init__(self, flusher: "PooledFlusher", seat: Seat, app_id: str) -> None:
+    def __init__(self, flusher: "PooledFlusher", seat: Seat, app_id: str, route: Route) -> None:
         self._flusher, self._seat, self._app_id = flusher, seat, app_id
         self.room_for = seat.pace
-        self.slice_ends = time.monotonic() + SLICE
+        self.slice_ends = min(time.monotonic() + SLICE, route.fresh_until)
 
     @property
     def is_closing(self) -> bool:
@@ -59,6 +59,10 @@ class _PoolSeat:
     def must_stop(self) -> bool:
         is_late = time.monotonic() > self.slice_ends + _LONGEST_OVERRUN
         return is_late or self.is_closing or self._flusher.holds_back(self._app_id)
+
+    def is_running(self, app_id: str) -> bool:
+        threads = self._flusher.hub_threads
+        return bool(threads and self.wait(partial(threads.is_running, app_id)))
 
     def start_thread(self, function: Callable[[], None]) -> bool:
         return self._flusher.pool.lend(self._seat.pace, function)
@@ -185,7 +189,7 @@ class PooledFlusher:
             # Only the resolver knew this endpoint's queue.
             runtime.announcer.publish([turn.wakeup], lambda _: route.settings.queue)
             return
-        host, queue = _PoolSeat(self, seat, app_id), route.settings.queue
+        host, queue = _PoolSeat(self, seat, app_id, route), route.settings.queue
         step, ending = run_flush(runtime, turn.wakeup, route, self._claims, self._observer, host)
         if turn.is_stored and self.hub_threads:
             self.hub_threads.end(app_id, ending)

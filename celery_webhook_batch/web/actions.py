@@ -15,9 +15,9 @@ from ..hub.endpoints.formats import guide
 from ..hub.endpoints.record import EndpointFacts
 from ..hub.records import digest
 from ..hub.status.health import Health
-from ..hub.tenants.tenant import TenantService
+from ..hub.tenants.service import TenantWebhooks
 
-Service = TenantService[Any, Any]
+Service = TenantWebhooks[Any, Any, Any, Any]
 
 _DAY = 86400
 DONE_ALREADY = tr_later("That was asked for twice, and tried only once. Check here that it worked.")

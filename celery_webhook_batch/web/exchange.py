@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ..hub.context import Context
-from ..hub.tenants.service import RecordService
+from ..hub.tenants.service import TenantWebhooks
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -82,8 +82,8 @@ class Project:
     keys: Callable[[], list[str]]
     render: Callable[[str, Mapping[str, Any]], str]
 
-    def service(self, tenant: Any) -> RecordService:
-        service = RecordService(self.hub, tenant)
+    def service(self, tenant: Any) -> TenantWebhooks:
+        service = TenantWebhooks(tenant, hub=self.hub)
         service.most_endpoints = self.limited_by.most_endpoints
         service.limits = self.limited_by.limits
         return service

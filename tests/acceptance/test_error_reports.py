@@ -44,7 +44,7 @@ from django.views.debug import ExceptionReporter
 
 from celery_webhook_batch.contrib.django import TenantWebhooks, portal_link
 from celery_webhook_batch.contrib.django.models import WebhookEndpoint
-from celery_webhook_batch.contrib.django.store import DjangoStore
+from celery_webhook_batch.hub.store.store import Store
 
 def given():
     return json.load(open("given.json"))
@@ -90,7 +90,7 @@ connection.cursor().execute(
     "BEGIN SELECT RAISE(ABORT, 'the disk is full'); END"
 )
 assert list(map(post, [*forms, "/orm/", "/service/"])) == [0, 1, 2, 3]  # The portal logs it.
-DjangoStore.add_endpoint = None
+Store.add_endpoint = None
 assert post(forms[0]) == 4
 sentry_sdk.flush()
 json.dump({"sentry": events, "mails": mails}, open("reports.json", "w"), default=str)
@@ -128,7 +128,7 @@ sentry_sdk.init("http://key@127.0.0.1:1/1", transport=Transport, traces_sample_r
 
 from celery_webhook_batch.contrib import fastapi as for_fastapi, flask as for_flask
 from celery_webhook_batch.contrib.sqlalchemy import add_tables
-from celery_webhook_batch.contrib.sqlalchemy.store import SqlAlchemyStore
+from celery_webhook_batch.hub.store.store import Store
 from tests.web import serving
 
 add_tables(metadata := sqlalchemy.MetaData())
@@ -138,7 +138,7 @@ celery_app.conf.update(webhook_batch_database="sqlite:///db", webhook_batch_secr
 celery_app.conf.webhook_batch_portal_tenant = lambda request: "t"
 (in_flask := flask.Flask("shop")).register_blueprint(for_flask.portal)
 (in_fastapi := fastapi.FastAPI()).include_router(for_fastapi.portal)
-SqlAlchemyStore.add_endpoint = None
+Store.add_endpoint = None
 for server in (serving.wsgi(in_flask), serving.asgi(in_fastapi)):
     with server as address, httpx.Client(base_url=address, trust_env=False) as browser:
         token = re.search('name="form_token" value="(.*?)"', browser.get("/endpoints/new/").text)[1]

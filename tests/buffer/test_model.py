@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 
 from celery_webhook_batch import WrongState
 from celery_webhook_batch.base.outcome import Outcome
-from celery_webhook_batch.buffer import Claims, Failure, Limits, Wakeup, Wave
+from celery_webhook_batch.buffer import Claims, Failure, Limits, Wakeup, Wave, Window
 from celery_webhook_batch.buffer.actions import act
 from celery_webhook_batch.delivery import policy
 from celery_webhook_batch.delivery.routes import Route
@@ -52,6 +52,7 @@ class App:
     dead: list = field(default_factory=list)
     replay: int = 0
     paused: str | None = None
+    parked: bool = False
     failing_since: float | None = None
     #: How many events still go one by one, after an operator's split.
     singles: int = 0
@@ -68,6 +69,7 @@ class App:
     def forget_limits_if_idle(self):
         if not (self.has_work or self.paused):
             self.singles = self.cap = self.capped = 0
+            self.parked = False
 
     @property
     def has_work(self):
@@ -114,6 +116,7 @@ class Protocol(RuleBasedStateMachine):
     def follow(self, app_id, step):
         """Check a batch that the scripts gave out; queue a message that they asked for."""
         if isinstance(step, Wakeup | str):
+            assert not self.apps[app_id].parked
             self.messages.append((app_id, getattr(step, "ticket", step)))
         if not isinstance(step, Wave):
             return
@@ -284,13 +287,19 @@ class Protocol(RuleBasedStateMachine):
             assert not self.buffer.should_schedule_flush(app_id)
         self.follow(app_id, ticket)
 
+    @rule(app_id=apps, has_a_spent_ticket=st.booleans())
+    def park(self, app_id, has_a_spent_ticket):
+        Window(self.store).park(Wakeup(app_id, "1.0" if has_a_spent_ticket else ""))
+        self.apps[app_id].parked |= not has_a_spent_ticket
+        self.apps[app_id].forget_limits_if_idle()
+
     @rule(app_id=apps, action=st.sampled_from(["skip", "split"]))
     def unblock(self, app_id, action):
         self.operate(app_id, action)
 
     @rule(
         app_id=apps,
-        action=st.sampled_from(["replay", "resume", "retry", "resume_or_retry", "pause", "purge"]),
+        action=st.sampled_from(["replay", "resume", "retry", "restart", "pause", "purge"]),
     )
     def operate(self, app_id, action):
         app = self.apps[app_id]
@@ -323,7 +332,7 @@ class Protocol(RuleBasedStateMachine):
             else:
                 app.unblock(action)
         else:
-            app.paused = None
+            app.paused, app.parked = None, app.parked and action != "restart"
             if action != "retry" and app.failing_since is not None:
                 app.failing_since = self.now
             if head and not head.token:
@@ -349,13 +358,13 @@ class Protocol(RuleBasedStateMachine):
             )
             score = self.redis.zscore(self.store.keys.one(app_id, b"index"), app_id)
             assert (score is not None) == bool(app.has_work or app.paused or app.dead)
-            if app.has_work and not app.paused:
+            if app.has_work and not (app.paused or app.parked):
                 assert score < (self.redis.time()[0] + 2 * TICK) * 1000
 
     def teardown(self):
         """With every message lost, recovery alone delivers the rest and leaves nothing behind."""
         for app_id in APPS:
-            self.operate(app_id, "resume_or_retry")
+            self.operate(app_id, "restart")
         for _ in range(3):  # A skip that was waiting makes one more dead letter.
             for app_id in APPS:
                 self.operate(app_id, "replay")

@@ -31,10 +31,10 @@ class Simulation:
     def run(self, seconds=10**7):
         """Returns how long it took until nothing waited, or `seconds`."""
         store, start = self.buffer.store, self.clock
-        route = Route(store.settings.overridden_by(self.endpoint), self.endpoint)
+        route = Route(self.endpoint.applied_to(store.settings), self.endpoint)
         while self.status().events and self.clock < start + seconds:
             self.skip(self.wait())
-            host, late = _CallersThread(eager=True), self.clock + 31  # As the pool has it.
+            host, late = _CallersThread(None, eager=True), self.clock + 31  # As the pool has it.
             host.must_stop = lambda late=late: self.clock > late
             Flush(self.app_id, route, Claims(store), self, Reporter(), host).run(None)
         return self.clock - start

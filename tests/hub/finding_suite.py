@@ -18,8 +18,8 @@ from celery_webhook_batch.hub.erasure import erasing_text
 from celery_webhook_batch.hub.history import resending
 from celery_webhook_batch.hub.search import browsing
 from celery_webhook_batch.hub.search.searching import id_query
-from celery_webhook_batch.hub.tenants.service import RecordService
-from celery_webhook_batch.operations.acting import resend_as
+from celery_webhook_batch.hub.tenants.service import TenantWebhooks
+from celery_webhook_batch.runtime import actions
 from celery_webhook_batch.testing import Reply
 
 from .support import add_endpoint, hub, publish, store  # noqa: F401
@@ -74,7 +74,7 @@ class TestFinding:
     def test_a_customer_sees_nothing_of_an_endpoint_for_all_tenants(self, hub):
         own, audit = add_endpoint(hub, enabled=False), add_endpoint(hub, all_tenants=True)
         [event_id], [other] = publish(hub, 1), publish(hub, 2, tenant="u")
-        customer = RecordService(hub, "t")
+        customer = TenantWebhooks("t", hub=hub)
         assert (customer.endpoints(), customer.events(state="waiting")) == ([own], [])
         assert customer.event(event_id).deliveries == {own.app_id: "not_sent"}
         assert hub.store.states(other) == {audit.app_id: "waiting"}
@@ -176,12 +176,12 @@ class TestFinding:
         def erase_first(*arguments):
             erasures.append(beside(lambda: erasing_text.erase_text(hub, "nika", "t", [], False)))
             wait(erasures, timeout=0.5)  # It must not get that far.
-            return resend_as(*arguments)
+            return resend(*arguments)
 
-        app_id, erasures = add_receiver().app_id, []
+        app_id, erasures, resend = add_receiver().app_id, [], actions.resend
         publish(hub, "nika") if is_published else buffer_event(app_id, "nika")
         flush_app(app_id)
-        monkeypatch.setattr(resending, "resend_as", erase_first)
+        monkeypatch.setattr(actions, "resend", erase_first)
         resending.resend(hub, site.receiver.requests[0].webhook_id)
         assert erasures[0].result().is_finished
         assert list(operations.peek(app_id)) == []

@@ -14,14 +14,14 @@ from celery_webhook_batch.hub.erasure import erasing
 from celery_webhook_batch.hub.errors import InvalidEndpoint
 from celery_webhook_batch.hub.events import cursors, polling
 from celery_webhook_batch.hub.search import searching
-from celery_webhook_batch.hub.tenants.service import RecordService
+from celery_webhook_batch.hub.tenants.service import TenantWebhooks
 
 from .support import Service, hub, publish, store  # noqa: F401
 
 
 class Poller:
     def __init__(self, hub, **fields):
-        self.hub, self.service = hub, RecordService(hub, "t")
+        self.hub, self.service = hub, TenantWebhooks("t", hub=hub)
         made = Service(hub, "t").create(kind=" Poll", **fields)
         self.app_id, self.secret, self.cursor = made.app_id, made.secret, None
 
@@ -51,7 +51,7 @@ def poller(hub):
 def make_silent(store, app_id, days):
     [old] = store.endpoints([app_id])
     new = replace(old, silent_since=store.now() - timedelta(days=days))
-    store.update_endpoints([(old, new)], by_person=False)
+    store.update_endpoints([(old, new)])
 
 
 class TestPolling:

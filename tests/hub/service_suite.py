@@ -10,7 +10,7 @@ from celery_webhook_batch.buffer.window import Fate
 from celery_webhook_batch.hub.errors import LimitReached, NotFound
 from celery_webhook_batch.hub.events import publishing
 from celery_webhook_batch.hub.jobs import recovering
-from celery_webhook_batch.hub.tenants.service import RecordService
+from celery_webhook_batch.hub.tenants.service import TenantWebhooks
 from harness.processes import wait_until
 
 from .support import add_endpoint, hub, publish, store  # noqa: F401
@@ -18,7 +18,7 @@ from .support import add_endpoint, hub, publish, store  # noqa: F401
 
 @pytest.fixture
 def customer(hub):
-    return RecordService(hub, "t")
+    return TenantWebhooks("t", hub=hub)
 
 
 @pytest.fixture
@@ -116,7 +116,7 @@ class TestARefusedEvent:
         assert customer.skip(app_id, bad).events == 1
         assert (arrived(site, app_id), customer.health(app_id).set_aside) == ([1, 3], 1)
         with pytest.raises(NotFound):
-            RecordService(hub, "other").dismiss(bad, app_id)
+            TenantWebhooks("other", hub=hub).dismiss(bad, app_id)
         customer.dismiss(bad, app_id)
         assert (customer.health(app_id).set_aside, store.states(bad)) == (0, {app_id: "dismissed"})
         assert customer.recover(app_id, "2020-01-01", everything=True).total == 2

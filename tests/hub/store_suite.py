@@ -39,7 +39,7 @@ def waiting(store, endpoint, most=10_000):
 def revise(store, endpoint, by_person=False, **fields):
     with store.atomic():
         [old] = store.lock_endpoints([endpoint.app_id], wait=True)
-        store.update_endpoints([(old, replace(old, **fields))], by_person=by_person)
+        store.update_endpoints([(old, replace(old, **fields))])
 
 
 def places(store, event_ids):
@@ -106,7 +106,7 @@ class TestStoredEndpoints:
                 with store.atomic():
                     [old] = store.lock_endpoints([app_id], wait=True)
                     new = replace(old, max_events=old.max_events + 1)
-                    store.update_endpoints([(old, new)], by_person=False)
+                    store.update_endpoints([(old, new)])
 
         app_id = add_endpoint(hub, max_events=1).app_id
         for future in [beside(count_up), beside(count_up)]:
@@ -326,7 +326,7 @@ class TestLockedRows:
 
 class TestStoredChores:
     def test_syncs_and_erasures_last_until_they_are_deleted(self, store):
-        due = store.add_sync(Sync("a", store.now(), ends_any_pause=True))
+        due = store.add_sync(Sync("a", store.now()))
         store.add_sync(Sync("b", store.now() + DAY))
         erasure = store.add_erasure(Erasure(["e"], {"a\0": ["m"]}, store.now(), {"a\0": ["d"]}, 7))
         assert (store.due_syncs(9), store.erasures(9)) == ([due], [erasure])

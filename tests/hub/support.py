@@ -1,12 +1,12 @@
-from functools import partial
-
 import pytest
 
 from celery_webhook_batch.hub.endpoints import changes
 from celery_webhook_batch.hub.events import publishing
-from celery_webhook_batch.hub.tenants.service import RecordService
+from celery_webhook_batch.hub.tenants.service import TenantWebhooks
 
-Service = partial(RecordService, staff=True)
+
+def Service(hub, tenant, staff=True):
+    return TenantWebhooks(tenant, staff=staff, hub=hub)
 
 
 @pytest.fixture

@@ -12,7 +12,5 @@ BODY = '{"text":"é😀"}'.encode()
 
 def post(sender, url, secret=SECRET, *, body=BODY, timeout=20, app_id="acme", **options):
     endpoint = Endpoint(url, secret, timeout=timeout, **options)
-    composer = Composer(
-        app_id, Route(Settings().overridden_by(endpoint), endpoint), endpoint, sender
-    )
+    composer = Composer(app_id, Route(endpoint.applied_to(Settings()), endpoint), endpoint, sender)
     return sender.send(composer.sign(Batch(app_id, "", "msg_1", 0, "bare", 1, body, 1, False)))

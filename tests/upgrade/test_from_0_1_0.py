@@ -1,15 +1,19 @@
 """Everything that version 0.1.0 stored is delivered or found, with the same ids and bytes."""
 
+import pytest
+
 from celery_webhook_batch import Control, operations
 from celery_webhook_batch.testing import Receiver
 from harness.processes import QUICK_WORKER, celery, wait_until
 from harness.site import DJANGO_PROJECT, QUICK
+from tests.support.variants import first_and_variants
 
 from . import snapshot
 
 STORED = snapshot.read("0.1.0")
 APPS = ["waiting", "claimed", "retrying", "dead", "paused", "outbox"]
 BEFORE_THE_WORKERS = """
+from celery_webhook_batch import recover
 from celery_webhook_batch.contrib.django import TenantWebhooks, history, publish
 from celery_webhook_batch.contrib.django.models import *
 [event] = history.events(tenant="t", text="müller")
@@ -20,13 +24,21 @@ assert history.search({0[2]!r}).get().attempts.get().status == 503
 assert set(WebhookEndpoint.objects.values_list("set_aside_after", "envelope")) == {{(None, True)}}
 assert [len(one.as_endpoint().keys) for one in TenantWebhooks("t").endpoints()] == [1, 2]
 [held], [off] = TenantWebhooks("held").endpoints(), TenantWebhooks("off").endpoints()
-assert TenantWebhooks("held").health(held.app_id).is_held_by_staff and not off.enabled
-held.rotate_secret()
+assert TenantWebhooks("held").health(held.app_id).state == "paused" and not off.enabled
+held.rotate_secret() if {1!r} == "a change" else recover()
+assert WebhookEndpoint.objects.get(pk=held.pk).paused_by == "staff"
 publish("a", "new", tenant="t")
+"""
+RESUMING = """
+from celery_webhook_batch.contrib.django import TenantWebhooks
+(staff := TenantWebhooks("held", staff=True)).resume(staff.endpoints()[0].app_id)
 """
 
 
-def test_all_that_0_1_0_stored_opens_whole(site):
+@pytest.mark.parametrize("carrier", first_and_variants("recovery", "a change"))
+def test_all_that_0_1_0_stored_opens_whole(site, carrier):
+    """`carrier` is what moves a stored endpoint's pause from Redis to its row."""
+
     def values(path):
         events = receiver.events(f"/{path}")
         return [one.get("data", one) if isinstance(one, dict) else one for one in events]
@@ -40,14 +52,13 @@ def test_all_that_0_1_0_stored_opens_whole(site):
             DATABASES={"default": {**database, "OPTIONS": {"timeout": 20}}},
             INSTALLED_APPS=["celery_webhook_batch.contrib.django"],
         )
-        site.django(BEFORE_THE_WORKERS.format(STORED["event_ids"])).check()
+        site.django(BEFORE_THE_WORKERS.format(STORED["event_ids"], carrier)).check()
         worker = site.process(celery(DJANGO_PROJECT, "worker", "-c", 2, *QUICK_WORKER))
         site.process(celery(DJANGO_PROJECT, "beat"))
         receiver.wait_for(17, timeout=90)
         assert values("paused") == values("held") == []
-        for status in operations.statuses():
-            if status.state == "paused":
-                operations.resume(status.app_id)
+        site.django(RESUMING).check()
+        operations.resume("paused")
         operations.replay("dead")
         receiver.wait_for(23)
         wait_until(lambda: not operations.statuses())

@@ -6,7 +6,7 @@ from celery import _state
 
 from celery_webhook_batch import flush_app
 from celery_webhook_batch.hub.tenants.links import Grant
-from celery_webhook_batch.hub.tenants.service import RecordService
+from celery_webhook_batch.hub.tenants.service import TenantWebhooks
 from tests.hub.support import add_endpoint, publish
 
 from .reading import fields_of, path_of, text_of
@@ -57,7 +57,7 @@ class Portal:
         return self.site.runtime.hub
 
     def service(self, tenant="t", **options):
-        return RecordService(self.hub, tenant, **options)
+        return TenantWebhooks(tenant, **options, hub=self.hub)
 
     def link(self, tenant="t", expires=60, read_only=False, language=None):
         return self.hub.link(Grant.of(tenant, expires, read_only, language))

@@ -33,13 +33,13 @@ local function longest_prefix(waiting, most, room)
   most = math.min(most, waiting)
   -- Read about as much as will fit: events may be megabytes each.
   local step = math.min(1024, math.floor(room * waiting / math.max(waiting_bytes(), 1)) + 1)
-  local taken, count, size, plain = {}, 0, -1, number('format') < 2
+  local taken, count, size = {}, 0, -1
   while count < most do
     local page = redis.call('LRANGE', events_key, count, math.min(count + step, most) - 1)
     if count == 0 and #page == most then taken = page end
     for i = 1, #page do
       local entry = page[i]
-      local larger = size + 1 + (plain and #entry or json_size(entry))
+      local larger = size + 1 + json_size(entry)
       if count > 0 and larger > room then
         for j = #taken, count + 1, -1 do taken[j] = nil end
         return taken, size
@@ -102,7 +102,6 @@ local function cut_wave(waiting)
       math.min(args.max_batches * (room + 1), math.max(WAVE_BYTES, room)))
     local usual_count = math.max(math.min(most, math.floor(#entries * room / size)), 1)
     local chain_count, numbers = math.min(width, math.ceil(#entries / usual_count)), {}
-    require_format(2)
     for n, plan in ipairs(plan_batches(entries, chain_count, usual_count, most, room)) do
       numbers[n] = tostring(n)
       batches[n] = store_batch(numbers[n], plan, plan.size, plan.chain, 'unsent')

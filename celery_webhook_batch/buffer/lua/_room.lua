@@ -2,7 +2,8 @@
 -- Asking is slow, so it does that only if `must_ask`, or if the app is not draining. Such an app
 -- gets less of Redis, so that room remains for the others.
 local function lack_of_memory(size, must_ask, pace)
-  local is_stuck = state.paused or state.failures or (pace == 'slow' and number('bytes') > 1048576)
+  local is_stuck = state.paused or state.parked or state.failures
+    or (pace == 'slow' and number('bytes') > 1048576)
   local info = (must_ask or is_stuck) and redis.pcall('INFO', 'memory') -- An ACL may forbid it.
   if type(info) == 'string' then
     local most = tonumber(string.match(info, '\nmaxmemory:(%d+)')) or 0

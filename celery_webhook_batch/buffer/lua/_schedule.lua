@@ -37,11 +37,10 @@ end
 -- Delete the state of an app that has nothing to send. Only dead letters keep it on record.
 local function become_idle()
   local dead_bytes, dead_events = number('dead_bytes'), number('dead_events')
-  local format, incident = number('format'), state.incident
+  local incident = state.incident
   redis.call('DEL', state_key, lock_key, arrivals_key)
   state = {}
   if dead_events > 0 then
-    require_format(format)
     if incident then set_state('incident', incident) end
     set_state('bytes', dead_bytes, 'dead_bytes', dead_bytes, 'dead_events', dead_events)
     recover_at('+inf')
@@ -66,7 +65,7 @@ local function schedule(delay_ms, lookahead_ms)
     spend_ticket()
   end
   local earliest = math.max(tonumber(due) or 0, not token and number('not_before') or 0)
-  if state.paused then
+  if state.paused or (state.parked and has_work()) then
     recover_at('+inf')
   elseif not has_work() then
     become_idle()

@@ -1,14 +1,15 @@
 -- An app's keys and its state. Times are milliseconds from Redis's clock.
 --
 -- The fields of the state hash:
---   format: 1, 2 or 3
+--   format: 3, or 1 or 2 if only an earlier release has written it
 --   bytes, dead_bytes, dead_events: all stored events; and those in dead letters
 --   ticket, announced: when the announced flush may start, in seconds, and how often it was
 --       announced
 --   failures, failing_since, error: of the batch at the head
 --   setback, setbacks: the last failure on our side, and how many came in a row
---   paused, mirrored: operator, disabled, gone, exhausted, unverified or poll; whether the
---       pause is a copy of the one in the endpoint's row
+--   paused: operator, gone or exhausted. For a stored endpoint, only gone, until its row says so
+--   parked: a flush has found that the endpoint's row holds it back, so none is announced. Only
+--       the row says whether that is still so
 --   feed: new, maybe, more or reading, if the event log may have rows that are not in the
 --       window
 --   taken, oldest, marked: the head's position and arrival time; the time of the last mark
@@ -45,20 +46,12 @@ end
 -- Takes field, value, field, value.
 local function set_state(...)
   local fields = {...}
-  if not state.format then
+  if state.format ~= '3' then
     fields[#fields + 1] = 'format'
-    fields[#fields + 1] = '1'
+    fields[#fields + 1] = '3'
   end
   for i = 1, #fields, 2 do state[fields[i]] = fields[i + 1] end
   redis.call('HSET', state_key, unpack(fields))
-end
-
--- Call this before storing what earlier formats lack, so that older processes leave the app alone.
-local function require_format(format)
-  if number('format') < format then
-    state.format = tostring(format)
-    redis.call('HSET', state_key, 'format', state.format)
-  end
 end
 
 local function clear_state(...)

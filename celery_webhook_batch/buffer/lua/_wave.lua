@@ -98,7 +98,7 @@ end
 
 -- Note what became of a batch's rows of the event log. Returns its other entries, if it had rows.
 local function settle_rows(batch, outcome)
-  if number('format') < 2 or redis.call('EXISTS', rows_key) == 0 then return false end
+  if redis.call('EXISTS', rows_key) == 0 then return false end
   local rows, others = {outcome}, {}
   for _, entry in ipairs(split_lines(events_of(batch))) do
     local row = row_of(entry)

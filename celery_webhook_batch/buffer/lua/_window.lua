@@ -19,7 +19,6 @@ local function rename_rows()
     for name in string.gmatch(line, 'evt_[^ ]+') do names[#names + 1] = name end
   end
   for _, name in ipairs(names) do redis.call('SADD', rows_key, name) end
-  if state.format then require_format(3) end
 end
 
 if string.match(redis.call('SRANDMEMBER', rows_key) or '', '^%d') then rename_rows() end

@@ -17,7 +17,7 @@ if not batch or batch.id ~= args.id then -- A second copy of this call.
   return reply('stale', {go_on = not state.paused and 1})
 end
 
-if number('format') >= 2 then run_even_if_full() end
+run_even_if_full()
 settle_rows(batch, 'delivered')
 remove_batch(wave, batch)
 log_attempt(args)

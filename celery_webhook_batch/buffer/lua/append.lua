@@ -10,10 +10,9 @@ local prepared = ARGV[5] ~= '' and ARGV[5] -- The name of the record that this c
 local size = ARGV[6]
 local limit, lock_ms, delay_ms, -- The limit is negative if the events were admitted earlier.
   check_memory,
-  has_headings, -- 1 if any entry has more than the event's JSON.
   in_order, -- 1 if this must not overtake the append that the earlier receipt is for.
   joined -- 1 if many events come as one argument, joined by newlines.
-  = struct.unpack('>dddBBBB', ARGV[7])
+  = struct.unpack('>dddBBB', ARGV[7])
 local FIRST_EVENT = 8 -- With no event, the call only asks for room.
 --@include _reply
 --@include _state
@@ -61,7 +60,6 @@ else
   push_entries(ARGV, FIRST_EVENT, size)
 end
 redis.call('SET', receipt_key, nonce, 'PX', receipt_ms)
-if has_headings == 1 then require_format(2) end
 
 if digest then
   local expired = math.min(redis.call('ZCOUNT', seen_key, '-inf', now), 100)

@@ -5,7 +5,7 @@
 return reply('condition', {
   error = state.failures and (state.error or ''),
   paused = state.paused,
-  mirrored = state.mirrored,
+  parked = state.parked,
   empty = number('replay') == 0 and redis.call('EXISTS', events_key, batch_key) == 0 and 1,
   settled = redis.call('LRANGE', settled_key, 0, -1),
 })

@@ -12,7 +12,6 @@ if ARGV[2] ~= '' then
   local entries, rows = split_lines(ARGV[2]), {}
   for i, entry in ipairs(entries) do rows[i] = row_of(entry) end
   push_entries(entries, 1, #ARGV[2] - #entries + 1)
-  require_format(3)
   for i = 1, #rows, 1000 do redis.call('SADD', rows_key, unpack(rows, i, math.min(i + 999, #rows))) end
 end
 if args.has_more then

@@ -9,6 +9,5 @@ local batch = wave and wave.token == args.token and read_batch(args.n)
 if not batch or batch.id ~= args.id then return reply('nothing') end
 
 run_even_if_full()
-require_format(3)
 grant(field('body', args.n), ARGV[2])
 return reply('kept')

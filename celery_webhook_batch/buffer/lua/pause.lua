@@ -1,12 +1,10 @@
--- Stops deliveries. An attempt in flight still settles.
--- Arguments: reason, if not 'operator'; mirrored, if this copies a pause that the event log keeps.
+-- Stops deliveries to an endpoint that is not stored. An attempt in flight still settles.
 -- Replies 'done' or 'already_paused'.
 --@include _app
 
-if state.paused and not args.mirrored then return reply('already_paused') end
+if state.paused then return reply('already_paused') end
 run_even_if_full()
 spend_ticket()
-set_state('paused', args.reason or 'operator')
-if args.mirrored then set_state('mirrored', 1) end
+set_state('paused', 'operator')
 schedule()
 return reply('done', {paused = state.paused})

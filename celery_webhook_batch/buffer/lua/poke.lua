@@ -1,13 +1,11 @@
 -- Notes that the event log has rows for an app, and announces a flush that will read them.
--- Arguments: delay_ms; lookahead_ms; is_running, if the log says that nobody has paused the app.
+-- Arguments: delay_ms; lookahead_ms; is_running, if recovery has found that the endpoint's row
+-- does not hold it back.
 -- Replies 'done', perhaps with a ticket.
 --@include _app
 
 run_even_if_full()
--- The log decides about the pauses that mirror it, and an app that it feeds is never given up.
-if args.is_running and (state.mirrored or state.paused == 'exhausted') then
-  clear_state('paused', 'mirrored')
-end
+if args.is_running then clear_state('parked') end
 if not args.is_running then
   if state.feed ~= 'more' then set_state('feed', 'new') end
 elseif not state.feed or state.feed == 'reading' then

@@ -10,7 +10,6 @@ local batch, waiting = read_batch(args.n), redis.call('LLEN', events_key)
 run_even_if_full()
 if not batch then
   if waiting == 0 then return reply('nothing') end
-  require_format(2)
   local entries, size = longest_prefix(waiting, 1, 0)
   batch = store_batch(args.n, entries, size, false, 'probe')
   remove_waiting(1, waiting)

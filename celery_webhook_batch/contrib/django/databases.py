@@ -11,9 +11,3 @@ def primary() -> str:
 
 def limits_statements(alias: str) -> bool:
     return connections[alias].vendor == "mysql"
-
-
-def reset(alias: str) -> None:
-    """After an error, so that the next use gets a connection that works."""
-    if not connections[alias].in_atomic_block:
-        connections[alias].close_if_unusable_or_obsolete()

@@ -3,19 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from ...base.encoding import AppId
-from ...base.text import printable
-from ...hub.endpoints.validation import tenant_argument
+from ...hub.core import current_hub
 from ...hub.erasure import erasing, erasing_text
 from ...hub.erasure.erasing_text import Erased
-from ...hub.search import browsing, searching
-from ...hub.store.rows import to_column
+from ...hub.search import browsing
 from .databases import primary
 from .models import BatchAttempt, SentBatch, SentEvent, WebhookEvent
-from .project import current_hub
-from .searching import found_by, in_search_text
+from .searching import Meets, found_by
 
 __all__ = ["Erased", "attempts", "erase", "erase_text", "events", "search"]
 
@@ -67,18 +64,4 @@ def search(
 ) -> QuerySet[SentBatch]:
     """Batches, by event id or webhook id, which are indexed; or by app id, tenant or `words`."""
     batches = SentBatch.objects.order_by("-last_attempt_at") if batches is None else batches
-    if tenant is not None:
-        own = current_hub().store.endpoints_of(tenant_argument(tenant))
-        batches = batches.filter(app_id__in=[one.app_id for one in own])
-    query, name = searching.words_query(text), printable(str(text).strip())
-    if query.webhook_id:
-        return batches.filter(webhook_id=query.webhook_id)
-    published = events(words=text, **({} if tenant is None else {"tenant": tenant})).order_by()
-    carrying = SentEvent.objects.filter(position__in=published.values("pk")).values("batch")
-    if query.event_id and carrying.exists():
-        return batches.filter(pk__in=carrying)
-    if query.event_id:  # The log lacks it, but a request that has its whole body may not.
-        return batches.filter(body__contains=query.event_id)
-    owned = [one.app_id for one in current_hub().store.endpoints_of(name)]
-    by_name = Q(app_id=to_column(name)) | Q(app_id__in=owned)
-    return batches.filter(in_search_text(query) | Q(pk__in=carrying) | by_name)
+    return batches.filter(Meets(browsing.request_condition(current_hub(), text, tenant)))

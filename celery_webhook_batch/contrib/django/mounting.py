@@ -11,11 +11,11 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, path
 from django.utils import timezone, translation
 
+from ...hub.core import current_hub
 from ...web.exchange import Project, Request, Serve
 from . import templating
 from .concealing import conceals_body
 from .links import signing_keys
-from .project import current_hub
 from .service import TenantWebhooks
 
 

@@ -8,9 +8,9 @@ import json
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, Error, connections, router, transaction
 from django.db.models import Min, Sum
@@ -18,7 +18,7 @@ from django.utils import timezone
 
 from ...base.cooldown import Cooldown
 from ...base.encoding import SEPARATOR
-from ...base.entries import has_headings, without_headings
+from ...base.entries import without_headings
 from ...base.paging import pages_by_size
 from ...buffer import Append, Wakeup
 from ...buffer.appender import Receipts
@@ -27,15 +27,17 @@ from ...errors import BufferFull, BufferUnavailable, DatabaseUnavailable, Webhoo
 from ...hub.context import Context, first_line
 from ...hub.events import publishing
 from ...hub.records import Publication
-from ...hub.store.rows import from_column, to_column
+from ...hub.store.history import from_column, to_column
 from ...intake import django_hooks
 from ...intake.sink import Ending
 from . import outbox_rows
-from .databases import primary, reset
+from .connector import DjangoConnector
+from .databases import primary
 from .models import OutboxEntry, WebhookEvent
 from .schemas import public_schema
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _RECEIPT_WHILE_ROW_LASTS, _RECEIPT_AFTERWARDS = 7 * 86400, 180
 #: A row read longer ago than this may have been relayed since, and its receipt be gone.
@@ -67,14 +69,14 @@ def aliases() -> list[str]:
 
 def _as_append(row: OutboxEntry) -> Append:
     joined, key = bytes(row.events), json.loads(row.idempotency_key)
-    return Append(from_column(row.app_id), joined.split(SEPARATOR), key, has_headings(joined))
+    return Append(from_column(row.app_id), joined.split(SEPARATOR), key)
 
 
 class Outbox:
     """`delivery.hub.Outbox` says what its public methods do."""
 
-    def __init__(self, hub: Context) -> None:
-        self._hub, self._runtime = hub, hub.runtime
+    def __init__(self, hub: Context, connector: DjangoConnector) -> None:
+        self._hub, self._runtime, self._connector = hub, hub.runtime, connector
         self._failing_aliases: set[str] = set()
         self._cooldown = Cooldown()
         #: The apps for which this process has left rows behind, and in which database.
@@ -122,6 +124,7 @@ class Outbox:
 
     def write_publication(self, connection: Any, publication: Publication) -> None:
         """For `publish` in a transaction of a database other than the event log's."""
+        self._connector.require_workers_table(connection.alias, OutboxEntry._meta.db_table)
         text, count = publication.to_json(), len(publication.events)
         row = OutboxEntry(
             app_id=_FOR_THE_LOG,
@@ -135,7 +138,8 @@ class Outbox:
     def relay(self, seconds: float) -> None:
         for alias in aliases():
             try:
-                self._relay(alias, time.monotonic() + seconds)
+                with self._connector.guarding(alias):
+                    self._relay(alias, time.monotonic() + seconds)
                 self._failing_aliases.discard(alias)
             except (Error, WebhookBatchError) as error:
                 # Another database may be a replica, or never have been migrated.
@@ -147,39 +151,63 @@ class Outbox:
     def backlogs(self, app_ids: Sequence[str] | None) -> tuple[dict[str, Backlog], bool]:
         found, down = dict[str, Backlog](), list[str]()
         for alias in aliases():
-            with _reading(alias, down.append):
-                for app_id, backlog in _backlogs(alias, app_ids):
-                    events, age = found.get(app_id, (0, 0))
-                    found[app_id] = Backlog(events + backlog.events, max(age, backlog.oldest_age))
+            for app_id, backlog in self._read(alias, _backlogs, app_ids, if_down=down.append):
+                events, age = found.get(app_id, (0, 0))
+                found[app_id] = Backlog(events + backlog.events, max(age, backlog.oldest_age))
         return found, not down
 
     def peek(self, app_id: str) -> Iterator[bytes]:
         for alias in aliases():
-            with _reading(alias):
-                sizes = [(row.id, row.size) for row in _headings(alias, app_id)]
-                for page in pages_by_size(sizes, lambda one: one[1], _PAGE_BYTES):
-                    rows = outbox_rows.read(alias, [row_id for row_id, _ in page])
-                    yield from (bytes(row.events) for row in rows)
+            headings = self._read(alias, _headings, app_id)
+            for page in pages_by_size(headings, lambda row: row.size, _PAGE_BYTES):
+                rows = self._read(alias, outbox_rows.read, [row.id for row in page])
+                yield from (bytes(row.events) for row in rows)
 
     def purge(self, app_id: str) -> int:
-        events = 0
-        for alias in aliases():
-            with _reading(alias):
-                outbox_rows.delete(alias, rows := _headings(alias, app_id))
-                events += sum(row.event_count for row in rows)
-        return events
+        def delete(alias: str) -> list[OutboxEntry]:
+            outbox_rows.delete(alias, rows := _headings(alias, app_id))
+            return rows
+
+        return sum(row.event_count for alias in aliases() for row in self._read(alias, delete))
 
     def erase(
         self, is_erased: Callable[[str | None, str | None, str], bool], *, dry_run: bool
     ) -> None:
+        def erase_in(alias: str) -> Iterable[None]:
+            sizes = OutboxEntry.objects.using(alias).order_by("id").values_list("id", "size")
+            for page in pages_by_size(sizes, lambda one: one[1], _PAGE_BYTES):
+                for row in outbox_rows.read(alias, [row_id for row_id, _ in page]):
+                    events, count = _without(row, is_erased)
+                    if count < row.event_count and not dry_run:
+                        outbox_rows.replace(alias, row, events, count)
+            return ()
+
         for alias in aliases():
-            with _reading(alias, _refuse_to_go_on):
-                sizes = OutboxEntry.objects.using(alias).order_by("id").values_list("id", "size")
-                for page in pages_by_size(sizes, lambda one: one[1], _PAGE_BYTES):
-                    for row in outbox_rows.read(alias, [row_id for row_id, _ in page]):
-                        events, count = _without(row, is_erased)
-                        if count < row.event_count and not dry_run:
-                            outbox_rows.replace(alias, row, events, count)
+            self._read(alias, erase_in, if_down=_refuse_to_go_on)
+
+    def _read(
+        self,
+        alias: str,
+        function: Callable[..., Iterable[T]],
+        *arguments: object,
+        if_down: Callable[[str], None] = lambda alias: None,
+    ) -> list[T]:
+        """Return what `function(alias, *arguments)` finds.
+
+        A further database may be one for reports, so its failure must stop nothing. If it answers
+        but lacks the table, it was never migrated, and holds nothing.
+        """
+        try:
+            with self._connector.guarding(alias):
+                return list(function(alias, *arguments))
+        except (Error, DatabaseUnavailable) as error:
+            text = f"The database {alias!r} cannot be read: {first_line(error).rstrip('.')}."
+            if alias in (DEFAULT_DB_ALIAS, primary()):
+                raise DatabaseUnavailable(text) from None
+            if connections[alias].connection is None or not connections[alias].is_usable():
+                logger.warning("%s Its outbox is left out.", text)
+                if_down(alias)
+            return []
 
     def _relay(self, alias: str, deadline: float) -> None:
         """Oldest first. An app that is refused holds up no other."""
@@ -304,25 +332,6 @@ def _with_older_rows(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntr
         # MySQL compares ids without case, so exclude every spelling.
         app_ids = {app_id for app_id in app_ids if app_id.lower() != worst.lower()}
     return []
-
-
-@contextmanager
-def _reading(alias: str, if_down: Callable[[str], None] = lambda alias: None) -> Iterator[None]:
-    """A further database may be one for reports, so that its failure must stop nothing.
-
-    If it answers but lacks the table, it was never migrated, and holds nothing.
-    """
-    try:
-        yield
-    except Error as error:
-        is_down = connections[alias].connection is None or not connections[alias].is_usable()
-        reset(alias)
-        text = f"The database {alias!r} cannot be read: {first_line(error).rstrip('.')}."
-        if alias in (DEFAULT_DB_ALIAS, primary()):
-            raise DatabaseUnavailable(text) from None
-        if is_down:
-            logger.warning("%s Its outbox is left out.", text)
-            if_down(alias)
 
 
 def _backlogs(alias: str, app_ids: Sequence[str] | None) -> Iterator[tuple[str, Backlog]]:

@@ -1,64 +1,43 @@
-"""Turns the hub's queries into conditions on the tables."""
+"""Embeds the store's search conditions in Django's querysets."""
 
-from django.db.models import Exists, F, OuterRef, Prefetch, Q, QuerySet, Subquery, TextField, Value
-from django.db.models.functions import Replace
-from django.db.models.lookups import Contains
+import re
+from typing import Any
 
-from ...hub.search.searching import Query, Search
-from . import fates
-from .models import SentEvent, WebhookEvent
-from .models.columns import Leading
+from django.db.models import F, Lookup, Prefetch, QuerySet
 
-_NOTHING = Q(pk__in=())
+from ...hub.core import current_hub
+from ...hub.search.searching import Search
+from ...hub.store.schema import TABLES
+from ...hub.store.search import VISIBLE_TO_CUSTOMERS
+from ...hub.store.sql import Sql
+from .connector import rendered
+from .models import Delivery, WebhookEvent
 
 
-def of_tenant(events: QuerySet[WebhookEvent], tenant: str) -> QuerySet[WebhookEvent]:
-    """Newest first."""
-    return events.filter(Leading(F("tenant"), tenant)).order_by("-tenant", "-pk")
+class Meets(Lookup):
+    """A filter for the rows that meet one of the store's conditions."""
+
+    prepare_rhs = False
+
+    def __init__(self, condition: Sql) -> None:
+        super().__init__(F("pk"), condition)
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        """The condition calls the row by the store's alias, and the query by its own."""
+        table_name = self.lhs.target.model._meta.db_table
+        ours = next(table.alias for table in TABLES.values() if table.name == table_name)
+        djangos = compiler.compile(self.lhs)[0].rpartition(".")[0]
+        text, values = rendered(self.rhs, connection)
+        return re.sub(rf"\b{ours}\.", f"{djangos}.", f"({text})"), values
 
 
 def found_by(search: Search) -> QuerySet[WebhookEvent]:
-    """Newest first."""
-    found: QuerySet[WebhookEvent] = WebhookEvent.objects.order_by("-pk").defer("search_text")
-    if search.tenant is not None:
-        found = of_tenant(found, search.tenant)
-    found = found.filter(*map(of_events, search.queries))
-    if search.event_type:
-        found = found.filter(event_type__iexact=search.event_type)
-    deliveries = fates.visible(staff=search.sees_all)
-    given = {"endpoint": search.app_id, "state": search.state}
-    if fate := {name: value for name, value in given.items() if value}:
-        found = found.filter(Exists(deliveries.filter(event=OuterRef("pk"), **fate)))
-    if search.since:
-        found = found.filter(created_at__gte=search.since, prunable_from__gte=search.since)
-    if search.until:
-        found = found.filter(created_at__lte=search.until)
-    if search.before:
-        found = found.filter(
-            pk__lt=Subquery(WebhookEvent.objects.filter(event_id=search.before).values("pk"))
-        )
-    return found if search.sees_all else found.prefetch_related(Prefetch("deliveries", deliveries))
-
-
-def of_events(query: Query) -> Q:
-    if query.event_id:
-        return Q(event_id=query.event_id)
-    if query.webhook_id:
-        links = SentEvent.objects.filter(batch__webhook_id=query.webhook_id)
-        return Q(pk__in=links.values("position"))
-    return in_search_text(query)
-
-
-def in_search_text(query: Query) -> Q:
-    divided = Replace("search_text", Value("_"), Value(" "), output_field=TextField())
-    # The first test of a part is quicker, and spares most rows the second.
-    texts = [*query.phrases, *(part.split()[0] for part in query.parts)]
-    conditions = [
-        *(Q(search_text__contains=text) for text in texts),
-        *(Contains(divided, part) for part in query.parts),
-        *(
-            Q(*(("search_text__contains", one) for one in some), _connector=Q.OR)
-            for some in query.choices
-        ),
-    ]
-    return Q(*conditions) if conditions else _NOTHING
+    """Return the events that a search finds, newest first."""
+    order = ["-pk"] if search.tenant is None else ["-tenant", "-pk"]  # As the index is.
+    condition = current_hub().store.event_condition(search)
+    found: QuerySet[WebhookEvent] = WebhookEvent.objects.filter(Meets(condition))
+    found = found.order_by(*order).defer("search_text")
+    if search.sees_all:
+        return found
+    visible = Delivery.objects.filter(Meets(VISIBLE_TO_CUSTOMERS))
+    return found.prefetch_related(Prefetch("deliveries", visible))

@@ -6,33 +6,34 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from ...base.concealing import conceals_variables
 from ...hub import records
-from ...hub.core import Hub
+from ...hub.core import current_hub
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.errors import LimitReached, NotFound
 from ...hub.search import browsing
 from ...hub.status import health
 from ...hub.status.health import Health
-from ...hub.tenants.tenant import TenantService
-from .concealing import conceals_row
+from ...hub.tenants import service
 from .models import Recovery, WebhookEndpoint, WebhookEvent
-from .project import current_hub
 from .searching import found_by
 from .validation import as_validation_error, clean_period
 
 __all__ = ["Health", "LimitReached", "NotFound", "TenantWebhooks", "health_of"]
 
 
-class TenantWebhooks(TenantService[WebhookEndpoint, Recovery]):
-    """One tenant's endpoints and events. An endpoint is named by its `app_id`.
+class TenantWebhooks(
+    service.TenantWebhooks[WebhookEndpoint, Recovery, WebhookEvent, QuerySet[WebhookEvent]]
+):
+    @conceals_variables
+    def create(self, /, *, idempotency_key: str | None = None, **fields: Any) -> WebhookEndpoint:
+        with as_validation_error():
+            return super().create(idempotency_key=idempotency_key, **fields)
 
-    The messages of `NotFound`, `LimitReached`, `WrongState` and `ValidationError` are for the
-    customer. Those of other errors are not. With `staff`, no limit applies.
-    """
-
-    @property
-    def _hub(self) -> Hub:
-        return current_hub()
+    @conceals_variables
+    def update(self, app_id: str, /, **fields: Any) -> WebhookEndpoint:
+        with as_validation_error():
+            return super().update(app_id, **fields)
 
     def _as_endpoint(self, record: EndpointRecord) -> WebhookEndpoint:
         return WebhookEndpoint.of(record)
@@ -40,37 +41,15 @@ class TenantWebhooks(TenantService[WebhookEndpoint, Recovery]):
     def _as_recovery(self, record: records.Recovery) -> Recovery:
         return Recovery.of(record)
 
-    @conceals_row
-    def create(self, /, *, idempotency_key: str | None = None, **fields: Any) -> WebhookEndpoint:
-        with as_validation_error():
-            return super().create(idempotency_key=idempotency_key, **fields)
+    def _period(self, since: object, until: object) -> tuple[datetime, datetime]:
+        return clean_period(since, until)
 
-    @conceals_row
-    def update(self, app_id: str, /, **fields: Any) -> WebhookEndpoint:
-        with as_validation_error():
-            return super().update(app_id, **fields)
-
-    def recover(
-        self,
-        app_id: str,
-        since: datetime,
-        until: datetime | None = None,
-        *,
-        everything: bool = False,
-    ) -> Recovery:
-        return super().recover(app_id, *clean_period(since, until), everything=everything)
-
-    def events(self, **filters: Any) -> QuerySet[WebhookEvent]:
-        """It takes the filters of `history.events`, other than `tenant`."""
-        return found_by(
-            browsing.search_of(dict(**filters, tenant=self.tenant), sees_all=self.staff)
-        )
-
-    def event(self, event_id: str) -> WebhookEvent:
-        found = self.events().filter(event_id=event_id).first() if event_id.isprintable() else None
-        if found is None:
-            raise NotFound("There is no such event.")
-        return found
+    def events(
+        self, *, limit: int | None = None, length: int | None = None, **filters: Any
+    ) -> QuerySet[WebhookEvent]:
+        """Find events by the filters of `history.events`, except `tenant`."""
+        search = browsing.search_of(dict(**filters, tenant=self.tenant), sees_all=self.staff)
+        return found_by(search)[:limit]
 
 
 def health_of(endpoints: Sequence[WebhookEndpoint], *, staff: bool) -> list[Health]:

@@ -13,22 +13,27 @@ from ...errors import ConfigurationError
 from ...hub.core import Hub
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.mail.mails import Mail
+from ...hub.store.store import Store
 from ...hub.tenants.links import Grant
 from ...runtime.core import Runtime
+from .connector import DjangoConnector
 from .links import path_of
-from .models import WebhookEndpoint
+from .models.endpoint import WebhookEndpoint, delete_through_the_model
 from .outbox import Outbox
 from .project import webhook_settings
 from .signals import endpoint_disabled
-from .store import DjangoStore
 from .templating import render
 
 _MAIL_TIMEOUT = 10
 
 
 def make_hub(runtime: Runtime) -> Hub:
-    hub = Hub(runtime, DjangoStore(), partial(_mail, runtime.settings), _tell_of_disabling, _link)
-    hub.language, hub.outbox = django_settings.LANGUAGE_CODE, Outbox(hub)
+    settings, connector = runtime.settings, runtime.shared(DjangoConnector)
+    hub = Hub(
+        runtime, Store(connector, settings), partial(_mail, settings), _tell_of_disabling, _link
+    )
+    hub.language, hub.outbox = django_settings.LANGUAGE_CODE, Outbox(hub, connector)
+    hub.delete_model = delete_through_the_model
     return hub
 
 

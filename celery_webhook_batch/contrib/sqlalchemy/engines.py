@@ -1,89 +1,103 @@
-"""The engine through which workers and pages reach the hub's tables."""
+"""Our own connections, through which workers, pages and commands reach the hub's tables."""
 
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, select
-from sqlalchemy.exc import DisconnectionError
+from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine
+from sqlalchemy.exc import DBAPIError
 
-from ...errors import ConfigurationError
+from ...errors import DatabaseUnavailable
+from ...hub.store.deadlines import Deadlines
 
 #: A worker's reader, writer and chores each need one. A web server's threads may open more.
 _KEPT_CONNECTIONS = 3
-_IDLE_SECONDS, _SQLITE_PATIENCE = 1, 20
-#: Pairs of URLs that were found to name one database.
-_same = set[tuple[URL, URL]]()
+_IDLE_SECONDS, _PING_SECONDS, _SQLITE_PATIENCE = 1, 3, 20
 
 
-def own_engine(given: Engine | URL) -> Engine:
-    """With a pool of its own, since the project's may hold connections from before a fork."""
-    url = given.url if isinstance(given, Engine) else given
-    is_sqlite = url.get_backend_name() == "sqlite"
-    if isinstance(given, Engine) and _place(url) == ("sqlite", None):
-        return given  # Another pool would have another database.
-    options: dict[str, Any] = {
-        "hide_parameters": True,
-        "isolation_level": "SERIALIZABLE" if is_sqlite else "READ COMMITTED",
-    }
-    if isinstance(given, Engine):  # The new pool connects just as the old one does.
-        own = given.get_execution_options().items()
-        options["execution_options"] = {key: one for key, one in own if key != "isolation_level"}
-        options["pool"] = given.pool.recreate()
-    elif not is_sqlite:
-        options["pool_size"] = _KEPT_CONNECTIONS
-    engine = create_engine(url, **options)
+class OwnPool:
+    """Its connections are made as the project's engine makes them, and have its listeners.
 
-    @event.listens_for(engine, "connect")
-    def set_up(connection: Any, _: object) -> None:
-        if is_sqlite:
-            connection.execute(f"PRAGMA busy_timeout = {_SQLITE_PATIENCE * 1000}")
-        elif engine.driver == "psycopg":
-            # A prepared statement's plan suits no tenant in particular, and PgBouncer may lose it.
-            connection.prepare_threshold = None
+    They are not taken from that engine's pool, which may hold connections from before a fork.
+    """
 
-    @event.listens_for(engine, "checkin")
-    def note_the_time(_: object, record: Any) -> None:
-        record.info["used_at"] = time.monotonic()
-
-    @event.listens_for(engine, "checkout")
-    def check_if_idle(connection: Any, record: Any, _: object) -> None:
-        """As `pool_pre_ping` does, but a busy connection is spared the round trip."""
-        if time.monotonic() - record.info.get("used_at", time.monotonic()) > _IDLE_SECONDS:
-            try:
-                engine.dialect.do_ping(connection)
-            except Exception as error:
-                raise DisconnectionError from error
-
-    return engine
-
-
-def refuse_another_database(
-    session: Connection, own: Engine, aside: Callable[[Callable[[], Any]], Any]
-) -> None:
-    """Workers would never see what it writes. Two hosts may well be one server, so they pass."""
-
-    def ask_our_own() -> Any:
-        with own.connect() as connection:
-            return connection.scalar(name)
-
-    if (urls := (session.engine.url, own.url)) in _same:
-        return
-    its, ours = map(_place, urls)
-    if its == ours and own.name != "sqlite" and urls[0].database != urls[1].database:
-        # A pooler can give one database several names.
-        name = select(func.current_database() if own.name == "postgresql" else func.database())
-        its, ours = (its[0], session.scalar(name)), (ours[0], aside(ask_our_own))
-    if its != ours:
-        raise ConfigurationError(
-            f"Nothing was stored: this session uses {' '.join(filter(None, its))}, but workers "
-            f"read {' '.join(filter(None, ours))}. Correct webhook_batch_database."
+    def __init__(
+        self, given: Engine | URL, deadlines: Deadlines, as_task: Callable[[Callable[[], Any]], Any]
+    ) -> None:
+        self.engine = given if isinstance(given, Engine) else create_engine(given)
+        self._deadlines = deadlines
+        # The project's listeners may need what its task class sets up, such as Flask's context.
+        self._in_context = as_task if given is self.engine else lambda function: function()
+        self._level = "SERIALIZABLE" if self.engine.name == "sqlite" else "READ COMMITTED"
+        self._source = self.engine.pool.recreate()
+        self._pool = QueuePool(
+            partial(self.as_a_worker, self._open),
+            pool_size=_KEPT_CONNECTIONS,
+            timeout=deadlines.seconds,
+            reset_on_return=None,  # A `Connection` ends its own transaction.
+            dialect=self.engine.dialect,
         )
-    _same.add(urls)
+
+    def as_a_worker(self, function: Callable[[], Any]) -> Any:
+        return self._deadlines.as_a_worker(partial(self._in_context, function))
+
+    def connect(self) -> Connection:
+        if place_of(self.engine.url) == ("sqlite", None):
+            return self.engine.connect()  # Another pool would have another database.
+        try:
+            pooled = self._pool.connect()
+            if not self._is_alive(pooled):
+                pooled.invalidate()
+                self.close()  # The others are as old, and each would take as long to find out.
+                pooled = self._pool.connect()
+        except self.engine.dialect.loaded_dbapi.Error as error:
+            base = self.engine.dialect.loaded_dbapi.Error
+            raise DBAPIError.instance(None, None, error, base) from error
+        connection = Connection(self.engine, pooled)
+        if "isolation_level" in connection.get_execution_options():  # It has just been applied.
+            connection.execution_options(isolation_level=self._level)
+        return connection
+
+    def give_back(self, connection: Connection) -> None:
+        if connection.invalidated:
+            self.close()
+        else:
+            connection.info["used_at"] = time.monotonic()
+        connection.close()
+
+    def close(self) -> None:
+        """Close the idle connections. Those in use are closed when they come back."""
+        old, self._pool = self._pool, self._pool.recreate()
+        old.dispose()
+
+    def _open(self) -> Any:
+        pooled = self._source.connect()
+        driver: Any = pooled.dbapi_connection
+        pooled.detach()
+        driver.commit()  # What a listener has SET would otherwise end with the first rollback.
+        self.engine.dialect.set_isolation_level(driver, self._level)  # type: ignore[arg-type]
+        if self.engine.name == "sqlite":
+            driver.execute(f"PRAGMA busy_timeout = {_SQLITE_PATIENCE * 1000}")
+        elif self.engine.driver == "psycopg":
+            # A prepared statement's plan suits no tenant in particular, and PgBouncer may lose it.
+            driver.prepare_threshold = None
+        return driver
+
+    def _is_alive(self, pooled: Any) -> bool:
+        """Ping as `pool_pre_ping` does, but spare a busy connection the round trip."""
+        if time.monotonic() - pooled.info.get("used_at", time.monotonic()) < _IDLE_SECONDS:
+            return True
+        try:
+            with self._deadlines.limit(pooled.dbapi_connection, _PING_SECONDS):
+                return self.engine.dialect.do_ping(pooled.dbapi_connection)
+        except (DatabaseUnavailable, OSError, self.engine.dialect.loaded_dbapi.Error):
+            return False
 
 
-def _place(url: URL) -> tuple[str, str | None]:
+def place_of(url: URL) -> tuple[str, str | None]:
+    """Return the kind of database, and its file if it has one."""
     kind = url.get_backend_name().replace("mariadb", "mysql")
     if kind != "sqlite" or url.database in (None, "", ":memory:"):
         return kind, None

@@ -8,14 +8,12 @@ from typing import Any
 from ... import operations
 from ...base.encoding import AppId
 from ...base.text import printable
-from ...errors import ConfigurationError
-from ...hub.endpoints.validation import tenant_argument
+from ...hub.core import current_hub
 from ...hub.erasure import erasing, erasing_text
 from ...hub.erasure.erasing_text import Erased
 from ...hub.history import resending
 from ...hub.records import LoggedEvent, PastAttempt
 from ...hub.search import browsing, searching
-from .wiring import SqlAlchemyHub, current_hub
 
 __all__ = ["Erased", "attempts", "erase", "erase_text", "events", "resend", "search"]
 
@@ -38,7 +36,8 @@ def events(*, limit: int | None = None, **filters: Any) -> list[LoggedEvent]:
     The filters are `tenant`, `text`, `words`, `data`, `event_type`, `endpoint`, `state`, `since`,
     `until` and `before`. One that is blank matches nothing.
     """
-    return browsing.events(current_hub(), filters, limit)
+    with (hub := current_hub()).store.long_work():
+        return browsing.events(hub, filters, limit)
 
 
 def attempts(record: LoggedEvent | SentBatch | str) -> list[PastAttempt]:
@@ -49,10 +48,9 @@ def attempts(record: LoggedEvent | SentBatch | str) -> list[PastAttempt]:
 
 def search(text: str, *, tenant: AppId | None = None, limit: int | None = 100) -> list[SentBatch]:
     """Batches, newest first: by event id or webhook id; or by app id, tenant or `words`."""
-    hub, name = current_hub(), printable(str(text).strip())
-    app_ids = [name, *(one.app_id for one in hub.store.endpoints_of(name))]
-    owner = None if tenant is None else tenant_argument(tenant)
-    found = hub.store.find_requests(searching.words_query(text), app_ids, owner, limit)
+    hub = current_hub()
+    with hub.store.long_work():
+        found = hub.store.find_requests(browsing.request_condition(hub, text, tenant), limit)
     batches = (
         SentBatch(
             request.webhook_id,
@@ -79,7 +77,7 @@ def erase(events: Iterable[LoggedEvent]) -> int:
 
     If Redis cannot be reached, that is logged, and recovery finishes the erasure there.
     """
-    return erasing.erase(_for_erasing(), [one.event_id for one in events]).events
+    return erasing.erase(current_hub(), [one.event_id for one in events]).events
 
 
 def erase_text(
@@ -94,13 +92,4 @@ def erase_text(
     It reaches the published events of `tenant`, by default of all tenants, and all that their
     endpoints and the apps of `app_ids` got from `buffer_event`.
     """
-    return erasing_text.erase_text(_for_erasing(), text, tenant, app_ids, dry_run)
-
-
-def _for_erasing() -> SqlAlchemyHub:
-    if (hub := current_hub()).store.db.reads_a_snapshot:
-        raise ConfigurationError(
-            "Nothing was erased, since this session would miss what workers have written since it "
-            'began. Erase outside in_transaction, or use isolation_level="READ COMMITTED".'
-        )
-    return hub
+    return erasing_text.erase_text(current_hub(), text, tenant, app_ids, dry_run)

@@ -2,10 +2,11 @@
 
 from functools import partial
 
+from ...hub.core import current_hub
 from ...web import jinja
 from ...web.exchange import Project
 from .service import TenantWebhooks
-from .wiring import current_hub, signing_keys
+from .wiring import signing_keys
 
 
 def project() -> Project:

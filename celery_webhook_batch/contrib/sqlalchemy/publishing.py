@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 from sqlalchemy.orm import Session, scoped_session
 
 from ...base.encoding import AppId
+from ...hub.core import current_hub
 from ...hub.events import publishing
 from ...intake.entry import intake_for
-from .database import joining
-from .service import in_transaction
 from .sessions import as_async_session, hold_append, sync_session
-from .wiring import current_hub
+from .wiring import connector_of
 
 if TYPE_CHECKING:
     from .sessions import AnyAsyncSession
@@ -85,9 +84,9 @@ def _publish(
         return []
     intake = intake_for(hub.runtime.celery_app)
     if intake.is_live:
-        with in_transaction(session):
+        with connector_of(hub).joining(session):
             return publishing.write(hub, publication)
-    with joining(session):  # A test's session may well have a database of its own.
+    with connector_of(hub).joining_in_a_test(session):
         for append in publishing.as_appends(hub, publication, ordering_key):
             intake.look_up(append.app_id)
             hold_append(session, intake, append)

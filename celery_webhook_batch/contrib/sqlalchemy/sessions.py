@@ -1,6 +1,6 @@
 """Events that are part of a SQLAlchemy session's transaction.
 
-This module alone uses SQLAlchemy's private `_connections` and, before 2.1, its private binds.
+This module alone uses SQLAlchemy's private `_connections`, `_flushing` and, before 2.1, its binds.
 """
 
 import asyncio
@@ -14,9 +14,9 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary, WeakSet
 
-from sqlalchemy import Connection, Engine, RootTransaction
+from sqlalchemy import Connection, Engine, RootTransaction, Table
 from sqlalchemy.event import listen, listens_for
-from sqlalchemy.exc import DBAPIError, IntegrityError, PendingRollbackError
+from sqlalchemy.exc import DBAPIError, IntegrityError, PendingRollbackError, UnboundExecutionError
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from sqlalchemy.util import await_only
 
@@ -109,12 +109,33 @@ def _connections(transaction: SessionTransaction | None) -> dict[Connection, boo
     return {one: commits and isinstance(its, RootTransaction) for one, its, commits, _ in found}
 
 
-def binds_of(session: Session) -> list[Any]:
+def _binds_of(session: Session) -> list[Any]:
     return [*(getattr(session, "binds", None) or vars(session).get("_Session__binds", {})).values()]
 
 
+def writing_connection(session: Session, table: Table) -> Connection:
+    """Return the connection on which a flush would insert into the table.
+
+    A project's `get_bind` may send everything else to a replica.
+    """
+    was_flushing, session._flushing = session._flushing, True
+    try:
+        bind = session.get_bind(clause=table.insert())
+    except UnboundExecutionError:
+        # With `binds={Base: engine}`, SQLAlchemy finds an engine only for a mapped class.
+        if len(binds := set(_binds_of(session))) != 1:
+            raise ConfigurationError(
+                "This session has no engine for the webhook tables. Give it a `bind`, or add "
+                f'metadata.tables["{table.fullname}"] to its `binds`.'
+            ) from None
+        bind = binds.pop()
+    finally:
+        session._flushing = was_flushing
+    return session.connection({"bind": bind})
+
+
 def _refuse_if_joined(session: Session) -> None:
-    in_use, binds = _connections(session.get_transaction()), binds_of(session)
+    in_use, binds = _connections(session.get_transaction()), _binds_of(session)
     with suppress(Exception):  # A project's own get_bind may need a mapper.
         binds.append(session.get_bind())
     will_join = session.join_transaction_mode != "control_fully" and any(

@@ -2,66 +2,38 @@
 
 import logging
 from functools import partial
-from typing import cast
 
-from sqlalchemy import inspect
-
-from ...base.text import some_of
 from ...config.settings import Settings
 from ...errors import ConfigurationError
 from ...hub.core import Hub
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.mail.mails import Mail
+from ...hub.store.store import Store
 from ...hub.tenants.links import Grant
-from ...runtime.celery_apps import find_celery_app
-from ...runtime.core import Runtime, runtime_for
-from .database import HOW_TO_ADD, Database
-from .engines import own_engine
+from ...runtime.core import Runtime
+from .connector import SqlAlchemyConnector
+from .migrating import migrate
 from .signals import endpoint_disabled
-from .store import SqlAlchemyStore
 
 logger = logging.getLogger(__name__)
 
 
-class SqlAlchemyHub(Hub):
-    store: SqlAlchemyStore
-
-    def problems(self) -> list[tuple[str, str]]:
-        """A query shows only what it misses itself, so this looks at every table."""
-        missing, engine = [], self.store.db.engine
-        renamed = engine.get_execution_options().get("schema_translate_map") or {}
-        with self.reaching():
-            inspector = inspect(engine)
-            for table in self.store.t.all:
-                schema = renamed.get(table.schema, table.schema)
-                if not inspector.has_table(table.name, schema):
-                    missing.append(table.fullname)
-                    continue
-                found = {one["name"] for one in inspector.get_columns(table.name, schema)}
-                missing += [f"{table.fullname}.{one}" for one in table.c.keys() if one not in found]
-        if missing:
-            return [(f"The database lacks {some_of(missing)}.", HOW_TO_ADD)]
-        return super().problems()
-
-
-def make_hub(runtime: Runtime) -> SqlAlchemyHub:
-    settings = runtime.settings
-    if (engine := own_engine(settings.database)) is not settings.database:
-        runtime.on_close.append(engine.dispose)
-    store = SqlAlchemyStore(Database(engine), settings.encryption_keys)
-    return SqlAlchemyHub(
-        runtime, store, partial(_mail, settings), _tell_of_disabling, partial(_link, settings)
+def make_hub(runtime: Runtime) -> Hub:
+    settings, connector = runtime.settings, runtime.shared(SqlAlchemyConnector)
+    runtime.on_close.append(connector.pool.close)
+    hub = Hub(
+        runtime,
+        Store(connector, settings),
+        partial(_mail, settings),
+        _tell_of_disabling,
+        partial(_link, settings),
     )
+    hub.migrate = partial(migrate, connector)
+    return hub
 
 
-def current_hub() -> SqlAlchemyHub:
-    runtime = runtime_for(find_celery_app())
-    if runtime.settings.database is None:
-        raise ConfigurationError(
-            "Set webhook_batch_database to the URL or the Engine of the database that has the "
-            "webhook tables."
-        )
-    return cast(SqlAlchemyHub, runtime.hub)
+def connector_of(hub: Hub) -> SqlAlchemyConnector:
+    return hub.runtime.shared(SqlAlchemyConnector)
 
 
 def signing_keys(settings: Settings) -> list[str]:

@@ -45,7 +45,7 @@ def take_due(hub: Context, most: int) -> list[Callable[[Caller], None]]:
                 found = store.lock_endpoints(app_ids, wait=False)
                 due = [one for one in found if one.challenge_due_at and one.challenge_due_at <= now]
                 leased = [(one, replace(one, challenge_due_at=lease)) for one in due]
-                store.update_endpoints(leased, by_person=False)
+                store.update_endpoints(leased)
     except DatabaseUnavailable as error:
         logger.warning("Unverified URLs wait for a later recovery. %s", error)
         return []
@@ -93,7 +93,7 @@ def _send(hub: Context, stored: EndpointRecord, challenge: str) -> Outcome:
     """It is signed and authorised like any request, and has nothing of the customer's in it."""
     own = {} if stored.is_unreadable else stored.headers
     endpoint = replace(stored, headers={**own, "webhook-challenge": challenge}).as_endpoint()
-    settings = hub.settings.overridden_by(endpoint)
+    settings = endpoint.applied_to(hub.settings)
     route = Route(
         replace(settings, timeout=min(settings.timeout, _TIMEOUT)), endpoint, stored=stored
     )
@@ -117,7 +117,7 @@ def _note(hub: Context, asked: EndpointRecord, error: str | None, *, wait: bool)
             if not old.is_unverified or old.url != asked.url:  # The answer is another URL's.
                 return
             new = _refused(hub, old, error) if error else verification.verified(old)
-            hub.store.update_endpoints([(old, new)], by_person=False)
+            hub.store.update_endpoints([(old, new)])
             syncing.note_change(hub, old, new)
 
 

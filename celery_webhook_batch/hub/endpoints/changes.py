@@ -147,13 +147,14 @@ def change(
     with hub.store.atomic():
         old = locked(hub, app_id)
         new = revised(hub, old, decide(old), by_customer=by_customer)
-        hub.store.update_endpoints([(old, new)], by_person=True)
+        hub.store.update_endpoints([(old, new)])
         syncing.note_change(hub, old, new)
     return new
 
 
 def delete(hub: Context, app_id: str) -> None:
     with hub.store.atomic():
+        hub.delete_model(app_id)
         hub.store.delete_endpoint(app_id)
         syncing.note_deletion(hub, app_id)
 
@@ -225,18 +226,3 @@ def encrypt_all(hub: Context) -> tuple[int, str | None]:
         f"None of the keys opens {len(unreadable):,} more, such as {unreadable[0]}. "
         "They were left as they were. Add the key that they were encrypted with."
     )
-
-
-def set_paused(hub: Context, app_id: str, paused: bool) -> bool:
-    """For an operator, who tells Redis next. Returns whether that changed anything."""
-    fields = {"paused_by": "staff"} if paused else {"paused_by": None, "gone_at": None}
-    with hub.store.atomic():
-        for old in hub.store.lock_endpoints([app_id], wait=True):
-            if not old.enabled:
-                raise WrongState(
-                    f"App {app_id!r} is disabled, so nothing is sent until it is enabled."
-                )
-            new = revised(hub, old, fields)
-            hub.store.update_endpoints([(old, new)], by_person=False)
-            return new != old
-    return False

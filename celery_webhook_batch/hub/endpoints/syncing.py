@@ -1,17 +1,18 @@
-"""Brings Redis in line with an endpoint that was changed or deleted.
+"""Tells Redis that an endpoint was corrected, resumed or deleted.
 
 A row of the same transaction records that this is due, so a crash or an outage only delays it.
+Redis need not hear of a pause: the next flush finds that in the endpoint's row.
 """
 
 import logging
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
-from ... import operations
-from ...buffer import Wakeup
-from ...buffer.actions import act
+from ...buffer.actions import Change
+from ...runtime import actions
 from ..context import Context
-from ..records import Sync
+from ..records import Sync, Tombstone
 from .record import REQUEST_FIELDS, EndpointRecord
 
 logger = logging.getLogger(__name__)
@@ -24,55 +25,58 @@ _SYNCS_AT_ONCE = 500
 
 
 def note_change(hub: Context, old: EndpointRecord, new: EndpointRecord) -> None:
-    """Inside the transaction that makes it."""
-    if new.polls:  # No worker sends to it.
-        return
-    changed = new.differences(old)
-    is_by_hand = bool(changed & {"enabled", "paused_by"})
-    if is_by_hand or old.hold != new.hold or changed & {*REQUEST_FIELDS, "gone_at", "app_id"}:
-        _note(hub, Sync(new.app_id, hub.store.now(), ends_any_pause=is_by_hand))
+    """Call this inside the transaction that changes the endpoint."""
+    if not new.hold and (old.hold or new.differences(old) & {*REQUEST_FIELDS, "app_id"}):
+        _note(hub, new.app_id)
 
 
 def note_deletion(hub: Context, app_id: str) -> None:
-    _note(hub, Sync(app_id, hub.store.now()))
+    _note(hub, app_id)
     hub.store.add_sync(Sync(app_id, hub.store.now() + _STRAGGLERS))
-
-
-def _note(hub: Context, sync: Sync) -> None:
-    hub.store.after_commit(partial(_sync_after_commit, hub, hub.store.add_sync(sync)))
-
-
-def _sync_after_commit(hub: Context, sync: Sync) -> None:
-    try:
-        found = hub.store.endpoints([sync.app_id])
-        if found or not hub.store.holds_more_than(sync.app_id, _PURGE_IN_A_CALL):
-            _sync(hub, sync, found[0] if found else None)
-    except Exception as error:
-        logger.warning("Recovery will apply the change to app %r. %s", sync.app_id, error)
 
 
 def sync_pending(hub: Context) -> None:
     syncs = hub.store.due_syncs(_SYNCS_AT_ONCE)
-    found = {one.app_id: one for one in hub.store.endpoints({sync.app_id for sync in syncs})}
+    existing = {
+        endpoint.app_id for endpoint in hub.store.endpoints({sync.app_id for sync in syncs})
+    }
     for sync in syncs:
-        _sync(hub, sync, found.get(sync.app_id))
+        _sync(hub, sync, exists=sync.app_id in existing)
 
 
-def _sync(hub: Context, sync: Sync, endpoint: EndpointRecord | None) -> None:
-    if endpoint is None:
-        operations.purge(sync.app_id, app=hub.runtime.celery_app)
-    else:
-        mirror(hub, endpoint, ends_any_pause=sync.ends_any_pause)
+def restart(hub: Context, app_id: str) -> None:
+    """Have Redis forget that the endpoint is parked or gone, and have a flush look at it now."""
+    if hub.runtime.window.has_pause_of_0_1(app_id):  # It moves to the row, once.
+        with hub.store.atomic():
+            for old in hub.store.lock_endpoints([app_id], wait=True):
+                hub.store.update_endpoints([(old, replace(old, paused_by="staff"))])
+    actions.act(hub.runtime, "restart", app_id)
+    hub.runtime.wake(hub.runtime.window.poke([app_id]))
+
+
+def purge(hub: Context, app_id: str) -> Change:
+    """Erase all that is held for any app: in the database first, or a worker could refill Redis."""
+    with hub.reaching():
+        hub.store.add_tombstone(Tombstone([app_id], "", hub.redis_time()))
+        in_database = hub.store.purge(app_id) + (hub.outbox.purge(app_id) if hub.outbox else 0)
+    change = actions.act(hub.runtime, "purge", app_id)
+    return replace(change, events=change.events + in_database)
+
+
+def _note(hub: Context, app_id: str) -> None:
+    sync = hub.store.add_sync(Sync(app_id, hub.store.now()))
+    hub.store.after_commit(partial(_sync_after_commit, hub, sync))
+
+
+def _sync_after_commit(hub: Context, sync: Sync) -> None:
+    try:
+        exists = bool(hub.store.endpoints([sync.app_id]))
+        if exists or not hub.store.holds_more_than(sync.app_id, _PURGE_IN_A_CALL):
+            _sync(hub, sync, exists=exists)
+    except Exception as error:
+        logger.warning("Recovery will apply the change to app %r. %s", sync.app_id, error)
+
+
+def _sync(hub: Context, sync: Sync, *, exists: bool) -> None:
+    (restart if exists else purge)(hub, sync.app_id)
     hub.store.delete_sync(sync)
-
-
-def mirror(hub: Context, endpoint: EndpointRecord, *, ends_any_pause: bool = False) -> None:
-    """Copy the endpoint's hold to Redis; or, if it has none, have it tried at once."""
-    runtime, app_id = hub.runtime, endpoint.app_id
-    if endpoint.hold:
-        act(runtime.store, "pause", app_id, reason=endpoint.hold, mirrored=True)
-        return
-    _, ticket = act(
-        runtime.store, "resume_or_retry" if ends_any_pause else "retry_corrected", app_id
-    )
-    runtime.wake([*([Wakeup(app_id, ticket)] if ticket else []), *runtime.window.poke([app_id])])

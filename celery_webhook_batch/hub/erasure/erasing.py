@@ -26,20 +26,20 @@ class Progress:
     is_finished: bool = False
 
 
-def require_upgraded(hub: Context) -> None:
-    if hub.store.is_being_upgraded():
+def refuse_a_snapshot(hub: Context) -> None:
+    if hub.store.sees_a_snapshot():
         raise ConfigurationError(
-            "Nothing was erased, since it would miss what an earlier version stored. "
-            "Run the remaining migrations first."
+            "Nothing was erased, since this transaction would miss what workers have written since "
+            "it began. Erase outside it, or use the isolation level READ COMMITTED."
         )
 
 
 def erase(hub: Context, event_ids: Sequence[str], more: Sequence[Erasure] = ()) -> Progress:
     """`more` are saved erasures, for Redis too. If Redis fails, recovery finishes them all."""
-    require_upgraded(hub)
+    refuse_a_snapshot(hub)
     progress, erasures = Progress(), list(more)
     for start in range(0, len(event_ids), _PAGE):
-        with hub.store.atomic():
+        with hub.store.long_work(), hub.store.atomic():
             positions = hub.store.lock_events(event_ids[start : start + _PAGE])
             erasures += [_erase_from_the_database(hub, positions)] if positions else []
         progress.events += len(positions)

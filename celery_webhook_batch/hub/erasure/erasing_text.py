@@ -17,7 +17,7 @@ from ...buffer.eraser import digest_of
 from ...buffer.inspection import unjoin
 from ...delivery.hub import LONGEST_LAG
 from ...errors import BufferUnavailable, InvalidEvent
-from ...operations.common import known_app
+from ...runtime.actions import require_known
 from ..context import Context
 from ..endpoints.validation import tenant_argument
 from ..history import recording
@@ -58,7 +58,7 @@ def erase_text(
 ) -> Erased:
     if not (phrase := searching.phrase(text if isinstance(text, AppId) else "")):
         raise InvalidEvent("The text to erase must have a word or a number in it.")
-    erasing.require_upgraded(hub)
+    erasing.refuse_a_snapshot(hub)
     owner = None if tenant is None else tenant_argument(tenant)
     given = app_ids if isinstance(app_ids, Iterable) and not isinstance(app_ids, str) else [app_ids]
     scope = {_known(hub, clean_app_id(one)) for one in given}
@@ -66,13 +66,14 @@ def erase_text(
         scope.add(tombstones.ANY_STORED)
     else:
         scope.update(one.app_id for one in hub.store.endpoints_of(owner) if not one.all_tenants)
-    return _Job(hub, phrase, owner, scope, dry_run).run(searching.text_query(text))
+    with hub.store.long_work():
+        return _Job(hub, phrase, owner, scope, dry_run).run(searching.text_query(text))
 
 
 def _known(hub: Context, app_id: str) -> str:
     """A mistyped id must not pass for an app that has nothing to erase."""
     if not (hub.runtime.routes.is_fixed(app_id) or hub.store.holds_more_than(app_id, 0)):
-        known_app(app_id, hub.runtime.celery_app)
+        require_known(hub.runtime, app_id)
     return app_id
 
 
@@ -139,7 +140,7 @@ class _Job:
         with suppress(BufferUnavailable):
             self._look_for_resends()
         self._webhook_ids.clear()
-        with store.atomic():
+        with store.long_work(), store.atomic():
             self._go_through_the_history(since)
         digests = self._take_digests()
         if answers := {

@@ -83,7 +83,7 @@ def _note(hub: Context, app_id: str, acknowledged: Sequence[Row]) -> EndpointRec
     with store.atomic():
         old = locked(hub, app_id)  # So that two pollers do not both record one cursor.
         new = replace(old, polled_at=now, silent_since=now)
-        store.update_endpoints([(old, new)], by_person=False)
+        store.update_endpoints([(old, new)])
         fates = [Fate(app_id, row, "delivered") for row in acknowledged]
         left = feeding.settle(hub, fates)
         if hub.settings.history and (settled := [one.row for one in fates if one not in left]):
@@ -96,7 +96,7 @@ def _note_error(hub: Context, endpoint: EndpointRecord, error: str | None) -> No
     if error != endpoint.last_error:
         with hub.store.atomic():
             for old in hub.store.lock_endpoints([endpoint.app_id], wait=False):
-                hub.store.update_endpoints([(old, replace(old, last_error=error))], by_person=False)
+                hub.store.update_endpoints([(old, replace(old, last_error=error))])
 
 
 def _record(hub: Context, endpoint: EndpointRecord, rows: Sequence[Row]) -> None:

@@ -2,11 +2,10 @@
 
 import secrets
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from ...base import entries, tracing
@@ -87,46 +86,47 @@ def example_event(
 
 
 def write(hub: Context, publication: Publication) -> list[str]:
-    """Returns the events' ids, or the id of an earlier event that had the same idempotency key."""
-    event_ids = [event[0] for event in publication.events]
-    subscribers = hub.store.subscribers(publication.tenant) if event_ids else []
-    audiences, wanted = defaultdict[tuple[int, ...], list[str]](list), set[str]()
-    for event_id, audience in zip(event_ids, _audiences(publication, subscribers), strict=True):
-        if audience:
-            audiences[audience].append(event_id)
-            wanted.add(event_id)
+    """Store the events, all or none, and return their ids.
+
+    If an earlier event had the same idempotency key, return only its id.
+    """
     tenant, _, published, ordering_digest, key, span = publication
-    created_at = hub.time_of(published)
-    events = [
-        Event(event_id, tenant, event_type, created_at, body, ordering_digest, span)
-        for event_id, event_type, body in publication.events
-        if subscribers and (event_id in wanted or hub.settings.history)
-    ]
-    if not events:
-        return event_ids
-    if earlier := hub.store.add_events(events, audiences, subscribers, key):
-        return [earlier]
-    reached = set[int]().union(*audiences)
-    hub.wake_after_commit(
-        {one.app_id for one in subscribers if one.is_running and one.id in reached}
-    )
+    event_ids = [event[0] for event in publication.events]
+    with hub.store.atomic():
+        if not (subscribers := hub.store.subscribers(tenant)):
+            return event_ids
+        audiences = dict(zip(event_ids, _audiences(publication, subscribers), strict=True))
+        created_at = hub.time_of(published)
+        events = [
+            Event(event_id, tenant, event_type, created_at, body, ordering_digest, span)
+            for event_id, event_type, body in publication.events
+            if audiences[event_id] or hub.settings.history
+        ]
+        if events and (earlier := hub.store.add_events(events, audiences, key)):
+            return [earlier]
+        reached = chain.from_iterable(audiences.values())
+        hub.wake_after_commit(endpoint.app_id for endpoint in reached if endpoint.is_running)
     return event_ids
 
 
 def _audiences(
     publication: Publication, subscribers: Sequence[Subscriber]
-) -> Iterator[tuple[int, ...]]:
-    """For each event, the ids of the endpoints that want it."""
-    by_type: dict[str, tuple[tuple[int, ...], list[tuple[int, Any]]]] = {}
+) -> Iterator[list[Subscriber]]:
+    """Yield, for each event, the endpoints that want it."""
+    by_type: dict[str, list[Subscriber]] = {}
     for _, event_type, body in publication.events:
         if event_type not in by_type:
-            some = [one for one in subscribers if catalogue.matches(one.event_types, event_type)]
-            by_type[event_type] = (
-                tuple(one.id for one in some if not one.filter),
-                [(one.id, one.filter) for one in some if one.filter],
-            )
-        (unfiltered, filtered), data = by_type[event_type], filters.Data(body)
-        yield unfiltered + tuple(its_id for its_id, wanted in filtered if data.passes(wanted))
+            by_type[event_type] = [
+                endpoint
+                for endpoint in subscribers
+                if catalogue.matches(endpoint.event_types, event_type)
+            ]
+        data = filters.Data(body)
+        yield [
+            endpoint
+            for endpoint in by_type[event_type]
+            if not endpoint.filter or data.passes(endpoint.filter)
+        ]
 
 
 def as_appends(hub: Context, publication: Publication, ordering_key: object) -> Iterator[Append]:
@@ -135,7 +135,9 @@ def as_appends(hub: Context, publication: Publication, ordering_key: object) -> 
     bodies = [body for _, _, body in publication.events]
     yield Append(PUBLISHED + tenant, list(map(str.encode, bodies)), key)
     subscribers = hub.store.subscribers(tenant)
-    audiences = list(_audiences(publication, subscribers))
+    audiences = [
+        {endpoint.id for endpoint in found} for found in _audiences(publication, subscribers)
+    ]
     for one in filter(lambda one: one.enabled, subscribers):
         wanted = [body for body, ids in zip(bodies, audiences, strict=True) if one.id in ids]
         sent = [with_tenant(body, tenant) for body in wanted] if one.all_tenants else wanted

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
-from ... import operations
 from ...base.encoding import split_body
 from ...base.published import with_tenant
+from ...buffer.actions import Change
 from ...errors import WrongState
 from ...formats.format import STANDARD
-from ...operations.acting import resend_as
-from ...operations.common import known_app
+from ...runtime import actions
 from ..context import Context
+from ..endpoints.steering import with_pause
 from ..records import Event, Request
 from . import recording
 
@@ -30,20 +30,25 @@ def standard_body(hub: Context, request: Request) -> str:
     return recording.body_of(request.webhook_id, request.time_ms, bodies)
 
 
-def resend(hub: Context, webhook_id: str) -> operations.Change:
+def resend(hub: Context, webhook_id: str) -> Change:
     """With its id and bytes, after earlier resends and before new events."""
     with hub.store.atomic():
         # Locked until Redis has it, so an erasure either comes first or finds it there.
         for past in hub.store.past_requests([webhook_id], lock=True):
-            if any(one.polls for one in hub.store.endpoints([past.request.app_id])):
+            endpoints = hub.store.endpoints([past.request.app_id])
+            if any(endpoint.polls for endpoint in endpoints):
                 raise WrongState("Its endpoint polls, so send the events again one by one.")
             request, body = past.request, standard_body(hub, past.request).encode()
             is_whole = body and len(split_body(webhook_id, body)[1]) == request.event_count
             is_last = past.delivered or not hub.store.is_overtaken(past)
             if is_whole and is_last and not past.is_replaced:
-                runtime, app_id = known_app(request.app_id, hub.runtime.celery_app)
-                its_format = request.format or STANDARD
-                return resend_as(runtime, app_id, webhook_id, body, its_format, request.rendered)
+                app_id, its_format = request.app_id, request.format or STANDARD
+                if not endpoints:
+                    actions.require_known(hub.runtime, app_id)
+                change = actions.resend(
+                    hub.runtime, app_id, webhook_id, body, its_format, request.rendered
+                )
+                return with_pause(change, endpoints[0]) if endpoints else change
     raise WrongState(
         f"Batch {webhook_id} cannot be sent again: "
         "its events went on in other batches, or some were erased or pruned."

@@ -40,7 +40,6 @@ def keep_house(hub: Context, prune_until: float) -> None:
             chore(hub)
         except failures as error:
             logger.warning("Could not %s: %s", name, first_line(error))
-            hub.store.reset()
 
 
 def _wake_the_waiting(hub: Context) -> None:

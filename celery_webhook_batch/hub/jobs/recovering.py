@@ -60,7 +60,7 @@ def send_stragglers(hub: Context) -> None:
 
 
 def _start(hub: Context, wish: Recovery) -> Recovery:
-    with hub.store.atomic():
+    with hub.store.long_work(), hub.store.atomic():
         endpoint = require_enabled(locked(hub, wish.app_id))
         spared_from = wish.created_at - _DOUBLE_CLICK
         recovery = hub.store.measure_recovery(wish, wish.states, spared_from)

@@ -12,6 +12,7 @@ from ...errors import InvalidEvent
 from ..context import Context
 from ..endpoints.validation import clean_argument, tenant_argument
 from ..records import LoggedEvent, State
+from ..store.sql import Sql
 from . import searching
 from .searching import Query, Search
 
@@ -74,6 +75,13 @@ def events(
     search = search_of({**filters, **times}, sees_all=sees_all)
     most = None if limit is None else clean_argument("limit", parsing.whole(0, 10**9), limit)
     return hub.store.find_events(search, most, length)
+
+
+def request_condition(hub: Context, text: object, tenant: object) -> Sql:
+    """Return the store's condition for a search of the requests."""
+    owner = None if tenant is None else tenant_argument(tenant)
+    name = printable(str(text).strip())
+    return hub.store.request_condition(searching.words_query(text), name, owner)
 
 
 def moment(hub: Context, name: str, value: object) -> datetime:

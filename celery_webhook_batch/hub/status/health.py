@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ... import operations
 from ...base.encoding import is_endpoint_id
 from ...base.language import number, tr, tr_count, tr_later
 from ...base.text import sentences, span
+from ...buffer.inspection import AppStatus
 from ...config.settings import Settings
 from ...errors import DatabaseUnavailable, WebhookBatchError
 from ..context import Context
@@ -17,8 +17,8 @@ from ..history.attempt_errors import OURS, for_customers
 from ..jobs import recovering
 from ..records import Tally
 from ..search.searching import published_id
+from . import statuses
 
-MISNAMED = "its app id is not ep_ and 32 hex digits, so nothing is sent to it"
 LABELS = {
     "healthy": tr_later("Healthy"),
     "late": tr_later("Late"),
@@ -116,8 +116,7 @@ def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list
     app_ids, tallies, not_sent = [one.app_id for one in endpoints], {}, {}
     try:
         pushed = [one.app_id for one in endpoints if not one.polls]
-        statuses = operations.statuses(pushed, app=hub.runtime.celery_app) if pushed else []
-        found = {one.app_id: one for one in statuses}
+        found = {one.app_id: one for one in statuses.of_apps(hub, pushed)} if pushed else {}
     except WebhookBatchError:
         found = {}
     found = {app_id: one for app_id, one in found.items() if is_endpoint_id(app_id)}
@@ -134,7 +133,7 @@ def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list
     return healths
 
 
-def _counts(live: operations.AppStatus | None, tally: Tally) -> Health:
+def _counts(live: AppStatus | None, tally: Tally) -> Health:
     """Its health, unless something is known to be wrong."""
     if live is None:
         return Health("unknown", tr(_UNREAD), tr(_KEPT), at_least=tally)
@@ -164,13 +163,13 @@ def _of_a_poller(hub: Context, endpoint: EndpointFacts, tally: Tally) -> Health:
 def _health(
     hub: Context,
     endpoint: EndpointFacts,
-    live: operations.AppStatus | None,
+    live: AppStatus | None,
     counts: Health,
     staff: bool,
 ) -> Health:
-    # The row hears of a 410 a moment after Redis, and never of a pause that version 0.1 made.
+    # The row hears of a 410 a moment after Redis.
     pause = endpoint.stop or (live and live.paused_reason)
-    is_held = is_held_by_staff(endpoint) or (pause == "operator" and not endpoint.paused_by)
+    is_held = is_held_by_staff(endpoint)
 
     def health(state: str, why: str, what_next: str) -> Health:
         return counts._replace(state=state, why=why, what_next=what_next, is_held_by_staff=is_held)
@@ -210,7 +209,7 @@ def _health(
             "unverified", sentences(why, endpoint.last_error and failed(endpoint.last_error)), then
         )._replace(is_stuck=False)
     if not is_endpoint_id(endpoint.app_id):
-        why = tr("There is a problem: {problem}.", problem=MISNAMED if staff else tr(OURS))
+        why = tr("There is a problem: {problem}.", problem=statuses.MISNAMED if staff else tr(OURS))
         then = tr("New events are kept, and are sent in order once that is mended.")
         return health("failing", why, then)
     if live and live.last_error and live.attempts and live.refused_event:
@@ -248,7 +247,7 @@ def _who(person: str | None, staff: bool) -> str:
     return "staff" if staff else tr("our staff")
 
 
-def _next_attempt(live: operations.AppStatus) -> str:
+def _next_attempt(live: AppStatus) -> str:
     wait = live.next_attempt_at.timestamp() - time.time() if live.next_attempt_at else 0
     if wait < 1:
         return tr("It is tried again now.")

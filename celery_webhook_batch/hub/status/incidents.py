@@ -8,6 +8,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import chain
 
 from ...base.text import printable
@@ -40,7 +41,7 @@ def review(hub: Context, reports: Sequence[Report]) -> None:
         _write(hub, revisions, {key: one.news.set_aside_for for key, one in by_app.items()})
     for _, new in revisions:
         if _has_just_gone(by_app[new.app_id]):
-            syncing.mirror(hub, new)
+            hub.store.after_commit(partial(syncing.restart, hub, new.app_id))
 
 
 def _write(
@@ -48,7 +49,7 @@ def _write(
     revisions: Sequence[tuple[EndpointRecord, EndpointRecord]],
     set_aside_for: Mapping[str, str | None],
 ) -> None:
-    hub.store.update_endpoints(revisions, by_person=False)
+    hub.store.update_endpoints(revisions)
     owed = (notices.owed(old, new, set_aside_for.get(new.app_id) or "") for old, new in revisions)
     notices.add(hub, chain.from_iterable(owed))
 
@@ -66,7 +67,7 @@ def _may_be_news(report: Report, now: datetime) -> bool:
 
 def _has_just_gone(report: Report) -> bool:
     """A 410 pauses an app in Redis first, which keeps that news until the row has it."""
-    return report.condition.pause == "gone" and not report.condition.is_mirrored
+    return report.condition.pause == "gone"
 
 
 def _after(old: EndpointRecord, report: Report, is_drained: bool, now: datetime) -> EndpointRecord:
@@ -93,19 +94,20 @@ def _after(old: EndpointRecord, report: Report, is_drained: bool, now: datetime)
 
 
 def review_unattended(hub: Context) -> None:
-    """The apps that no flush will report on: the drained, and those that only Redis holds back."""
+    """Look at the apps that no flush will report on: the drained, and the parked."""
     runtime = hub.runtime
     parked = set(filter(runtime.routes.hub_of, runtime.inspection.parked_apps()))
     parked.difference_update(hub.store.app_ids("held") if parked else ())
-    app_ids = {*parked, *hub.store.app_ids("drained")}
-    found = {one.app_id: one for one in hub.store.endpoints(app_ids)}
+    found = {
+        one.app_id: one for one in hub.store.endpoints({*parked, *hub.store.app_ids("drained")})
+    }
     conditions = runtime.window.conditions(list(found))
     review(hub, [Report(one, found[one.app_id], News()) for one in conditions])
-    stale = [
-        one.app_id
-        for one in conditions
-        if (one.is_mirrored or one.pause == "exhausted") and not found[one.app_id].hold
-    ]
+    unheld = [condition for condition in conditions if not found[condition.app_id].hold]
+    for condition in unheld:
+        if condition.pause not in (None, "gone"):
+            syncing.restart(hub, condition.app_id)
+    stale = [condition.app_id for condition in unheld if condition.is_parked]
     runtime.wake(runtime.window.poke(stale, is_running=True))
 
 

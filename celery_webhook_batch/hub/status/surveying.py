@@ -6,7 +6,7 @@ from ...base.encoding import is_endpoint_id
 from ...base.text import some_of
 from ...errors import WebhookBatchError
 from ..context import Context
-from ..store.protocol import Selection
+from ..store.endpoints import Selection
 from . import health
 
 _SELECTIONS: dict[str, Selection] = {
@@ -28,19 +28,16 @@ def in_state(hub: Context, wanted: str) -> set[str]:
     found = set(store.app_ids(_SELECTIONS[wanted])) if wanted in _SELECTIONS else set()
     if wanted == "failing":
         found.update(set(misnamed(hub)).difference(store.app_ids("held")))
-    if wanted in ("failing", "disabled", "unverified"):
+    if wanted in _SELECTIONS and wanted != "aside":
         return found
     try:
-        is_a_pause = wanted in _SELECTIONS and wanted != "aside"
-        listed = inspection.parked_apps() if is_a_pause else inspection.active_apps()
-        in_redis = set(filter(is_endpoint_id, listed))
+        in_redis = set(filter(is_endpoint_id, inspection.active_apps()))
         if wanted == "aside":
             return found.union(inspection.with_dead_letters(list(in_redis)))
     except WebhookBatchError:
         return found
-    decided = {*store.app_ids("held"), *(() if is_a_pause else store.app_ids("failing"))}
-    undecided = {*in_redis, *(() if is_a_pause else store.app_ids("troubled"))} - decided
-    undecided.update(() if is_a_pause else store.app_ids("polling"))
+    decided = {*store.app_ids("held"), *store.app_ids("failing")}
+    undecided = ({*in_redis, *store.app_ids("troubled")} - decided).union(store.app_ids("polling"))
     if wanted == "healthy":
         found = set(filter(is_endpoint_id, store.app_ids("all"))) - decided - undecided
     endpoints = store.endpoints(undecided)
@@ -55,6 +52,12 @@ def misnamed(hub: Context) -> list[str]:
 
 def problems(hub: Context) -> Iterator[tuple[str, str]]:
     """For `doctor`: what keeps endpoints from being sent to, and its fix."""
+    (tables, indexes), fix = hub.store.missing_parts(), hub.store.db.connector.how_to_migrate
+    if tables:
+        yield f"The database lacks {some_of(tables)}.", fix
+        return
+    if indexes:
+        yield f"The database lacks the index on {some_of(indexes)}, so it is slow.", fix
     if app_ids := misnamed(hub):
         message = f"Nothing is sent to endpoints with such an app id: {some_of(app_ids)}."
         yield message, "Save each with a new `app_id`: ep_ and 32 hex digits. Its events go along."

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ...errors import InvalidEvent
 from ...hub.context import Context
 from ...hub.search import browsing
-from ...hub.tenants.service import RecordService
+from ...hub.tenants.service import TenantWebhooks
 from ..exchange import Request
 from .problems import Problem, invalid
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 class Call:
     hub: Context
     request: Request
-    service: RecordService
+    service: TenantWebhooks
     #: Of its body, or else of its query.
     values: dict[str, Any]
 

@@ -15,7 +15,7 @@ from ...hub.search import excerpts
 from ...hub.search.searching import Query
 from ...hub.status import health
 from ...hub.status.health import Health
-from ...hub.tenants.tenant import at_most
+from ...hub.tenants.service import at_most
 from .. import actions
 from ..editing import as_json
 from ..exchange import Response

@@ -53,7 +53,11 @@ def test_a_hundred_flushes_make_no_more_queries_than_two(site, make_endpoint):
         wakeups = [Wakeup(make_endpoint(count).app_id, "") for _ in range(count)]
         publish("a", count, tenant=count)
         runtime, hub = site.runtime, site.runtime.hub
-        how = Claims(runtime.store), Reporter(runtime.recording.add), _CallersThread(eager=False)
+        how = (
+            Claims(runtime.store),
+            Reporter(runtime.recording.add),
+            _CallersThread(runtime, eager=False),
+        )
         with CaptureQueriesContext(connection) as queries:
             routes = feeding.prepare(hub, runtime.routes, runtime.window, wakeups)
             ends = {one[0]: run_flush(runtime, one, routes[one[0]], *how)[1] for one in wakeups}

@@ -8,7 +8,7 @@ from django.db import connection, transaction
 from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
-from celery_webhook_batch import ConfigurationError, flush_app
+from celery_webhook_batch import flush_app
 from celery_webhook_batch.contrib.django import history
 from celery_webhook_batch.contrib.django.models import SentBatch
 from harness.processes import wait_until
@@ -60,10 +60,6 @@ def stored_by_0_2(site):
             add("BatchAttempt", batch=batch, at=now, delivered=True, duration=1, response=NIKA)
             for text in events if app_id == APP_ID else ():
                 add("SentEvent", batch=batch, event_id=text[7:43])
-        call_command("migrate", "webhook_batch", "0009", verbosity=0)
-        for erase in (lambda: history.erase_text(NIKA), lambda: history.erase(history.events())):
-            with pytest.raises(ConfigurationError, match="remaining migrations"):
-                erase()
     finally:
         call_command("migrate", verbosity=0)
 

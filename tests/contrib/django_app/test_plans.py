@@ -15,7 +15,7 @@ from celery_webhook_batch.contrib.django.models import (
     WebhookEndpoint,
     WebhookEvent,
 )
-from celery_webhook_batch.contrib.django.store.writing import execute, insert
+from celery_webhook_batch.hub.core import current_hub
 from celery_webhook_batch.hub.history import activity
 from tests.contrib.django_app.helpers import Customer, client_with
 
@@ -24,6 +24,16 @@ TABLES = [
     f"webhook_batch_{name}"
     for name in ("webhookevent", "delivery", "sentbatch", "sentevent", "batchattempt")
 ]
+
+
+def execute(statement):
+    with connection.cursor() as cursor:
+        cursor.execute(statement)
+        return cursor.fetchall() if cursor.description else []
+
+
+def insert(table, rows):
+    current_hub().store.db.insert(table, rows)
 
 
 def rows_read(function):
@@ -36,14 +46,14 @@ def rows_read(function):
         return len(steps) * 10
     query = (
         "SELECT 0, sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class "
-        "WHERE relname LIKE 'webhook_batch%%'"
+        "WHERE relname LIKE 'webhook_batch%'"
         if connection.vendor == "postgresql"
         else "SHOW SESSION STATUS WHERE Variable_name REGEXP '^Handler_(read|icp_attempts)'"
     )
     with transaction.atomic():
-        before = sum(int(count) for _, count in execute(query, []))
+        before = sum(int(count) for _, count in execute(query))
         function()
-        return sum(int(count) for _, count in execute(query, [])) - before
+        return sum(int(count) for _, count in execute(query)) - before
 
 
 def test_a_call_reads_only_its_own_endpoints_before_the_table_has_statistics(make_endpoint):
@@ -59,17 +69,17 @@ def add_events(endpoint, state):
     events = [
         first | {"event_id": f"evt_{state}{n}", "tenant": endpoint.tenant} for n in range(ROWS)
     ]
-    insert(WebhookEvent, events)
+    insert("events", events)
     pks = WebhookEvent.objects.filter(event_id__startswith=f"evt_{state}").order_by("pk")
     row = {"endpoint_id": endpoint.app_id, "state": state, "generation": 0}
-    insert(Delivery, [row | {"event_id": pk} for pk in pks.values_list("pk", flat=True)])
+    insert("deliveries", [row | {"event_id": pk} for pk in pks.values_list("pk", flat=True)])
 
 
 def add_small_tenants():
     rows = (WebhookEndpoint(tenant="small", url="https://a.example/") for _ in range(200))
     row = {"event_id": 0, "state": "delivered", "generation": 0}
     app_ids = [one.app_id for one in WebhookEndpoint.objects.bulk_create(rows)]
-    insert(Delivery, [row | {"endpoint_id": app_id} for app_id in app_ids * 10])
+    insert("deliveries", [row | {"endpoint_id": app_id} for app_id in app_ids * 10])
 
 
 def add_requests(endpoint):
@@ -78,19 +88,18 @@ def add_requests(endpoint):
     times = (now - timedelta(seconds=ROWS - n) for n in range(ROWS))
     first["app_id"] = endpoint.app_id
     rows = [first | {"webhook_id": str(n), "last_attempt_at": at} for n, at in enumerate(times)]
-    insert(SentBatch, rows)
+    insert("requests", rows)
     new = f"FROM {TABLES[2]} WHERE app_id = '{endpoint.app_id}'"
-    execute(f"INSERT INTO {TABLES[3]} (batch_id, position) SELECT id, id + 9 {new}", [])
+    execute(f"INSERT INTO {TABLES[3]} (batch_id, position) SELECT id, id + 9 {new}")
     execute(
         f"INSERT INTO {TABLES[4]} (batch_id, at, delivered, error, duration, response) "
         f"SELECT id, last_attempt_at, delivered, '', 1, '' {new}",
-        [],
     )
 
 
 def analyze():
     for table in TABLES:
-        execute(f"ANALYZE {'TABLE ' * (connection.vendor == 'mysql')}{table}", [])
+        execute(f"ANALYZE {'TABLE ' * (connection.vendor == 'mysql')}{table}")
 
 
 STATISTICS = ["fresh", *["from before the backlog"] * (connection.vendor != "sqlite")]

@@ -5,30 +5,32 @@ from itertools import product
 
 import flask
 import pytest
-from sqlalchemy import text
 
 from celery_webhook_batch import flush_app
 from celery_webhook_batch.contrib.flask import portal
 from celery_webhook_batch.contrib.sqlalchemy import portal_link
 from celery_webhook_batch.hub.history import activity
+from celery_webhook_batch.hub.store.schema import TABLES
+from celery_webhook_batch.hub.store.sql import Sql, columns_of
 from tests.hub.support import publish
 
 ROWS, MOST_READ = 40_000, 4000
 COUNTS = {
     "postgresql": "SELECT 0, sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class "
-    "WHERE relname LIKE 'webhook_batch%'",
+    "WHERE relname ~ '^webhook_batch'",
     "mysql": "SHOW SESSION STATUS WHERE Variable_name REGEXP '^Handler_(read|icp_attempts)'",
 }
+COUNTS["mariadb"] = COUNTS["mysql"]
 
 
 def rows_read(db, function):
     """As the database counts them. SQLite counts steps, of which a row takes about ten."""
-    with db.transaction() as connection:
-        if query := COUNTS.get(db.engine.name):
-            before = sum(int(count) for _, count in db.all(text(query)))
+    with db.atomic():
+        if query := COUNTS.get(db.dialect.name):
+            before = sum(int(count) for _, count in db.execute(Sql(query)).rows)
             function()
-            return sum(int(count) for _, count in db.all(text(query))) - before
-        steps, driver = [], connection.connection.driver_connection
+            return sum(int(count) for _, count in db.execute(Sql(query)).rows) - before
+        steps, driver = [], db._block.get().connection.driver_connection
         driver.set_progress_handler(lambda: steps.append(1), 100)
         function()
         driver.set_progress_handler(None, 0)
@@ -36,48 +38,37 @@ def rows_read(db, function):
 
 
 def add_copies(store, table, changes):
-    """Of its first row."""
-    first = store.db.all(table.select().order_by("id").limit(1))[0]._asdict()
-    del first["id"]
-    store.db.insert(table, [first | one for one in changes])
+    """Add copies of the table's first row."""
+    alias, names = TABLES[table].alias, list(TABLES[table].columns)[1:]
+    rest = f"FROM @{table} AS {alias} ORDER BY id LIMIT 1"
+    first = dict(zip(names, store.db.select(columns_of(alias, names), rest)[0], strict=True))
+    store.db.insert(table, [first | change for change in changes])
 
 
 def add_events(store, endpoint, state):
-    t, prefix = store.t, f"evt_{state}"
-    add_copies(
-        store,
-        t.events,
-        ({"event_id": f"{prefix}{n}", "tenant": endpoint.tenant} for n in range(ROWS)),
-    )
-    pks = store.db.column(
-        t.events.select().where(t.events.c.event_id.startswith(prefix)).order_by("id")
-    )
-    add_copies(
-        store,
-        t.deliveries,
-        ({"event_id": pk, "endpoint_id": endpoint.app_id, "state": state} for pk in pks),
-    )
+    own = {"tenant": endpoint.tenant}
+    add_copies(store, "events", (own | {"event_id": f"evt_{state}{n}"} for n in range(ROWS)))
+    query = "SELECT id FROM @events WHERE event_id LIKE :start ORDER BY id"
+    own = {"endpoint_id": endpoint.app_id, "state": state}
+    pks = store.db.column(query, start=f"evt_{state}%")
+    add_copies(store, "deliveries", (own | {"event_id": pk} for pk in pks))
 
 
 def add_requests(store, endpoint):
-    t, now = store.t, store.now()
-    times = (now - timedelta(seconds=ROWS - n) for n in range(ROWS))
-    own = {"app_id": endpoint.app_id}
+    now, own = store.now(), {"app_id": endpoint.app_id}
+    times = enumerate(now - timedelta(seconds=ROWS - n) for n in range(ROWS))
     add_copies(
-        store,
-        t.requests,
-        (own | {"webhook_id": str(n), "last_attempt_at": at} for n, at in enumerate(times)),
+        store, "requests", (own | {"webhook_id": str(n), "last_attempt_at": at} for n, at in times)
     )
-    added = store.db.all(t.requests.select().where(t.requests.c.app_id == endpoint.app_id))
-    add_copies(store, t.links, ({"batch_id": one.id, "position": one.id + 10**7} for one in added))
-    add_copies(
-        store, t.attempts, ({"batch_id": one.id, "at": one.last_attempt_at} for one in added)
-    )
+    rest = "FROM @requests AS request WHERE app_id = :app_id"
+    added = store.db.select(["id", "request.last_attempt_at"], rest, **own)
+    add_copies(store, "links", ({"batch_id": pk, "position": pk + 10**7} for pk, _ in added))
+    add_copies(store, "attempts", ({"batch_id": pk, "at": at} for pk, at in added))
 
 
 def analyze(store):
-    for table in store.t.all:
-        store.db.run(text(f"ANALYZE {'TABLE ' * store.db.is_mysql}{table.name}"))
+    for table in TABLES:
+        store.db.run(f"ANALYZE {'TABLE ' * store.db.dialect.limits_statements}@{table}")
 
 
 @pytest.mark.variant  # Of the same test in Django.
@@ -89,9 +80,7 @@ def test_with_skewed_tables(site, make_endpoint, monkeypatch):
     [event_id] = publish(hub, 1, tenant="quiet")
     flush_app(quiet.app_id)
     small = (make_endpoint("small").app_id for _ in range(200))
-    add_copies(
-        store, store.t.deliveries, ({"event_id": 0, "endpoint_id": one} for one in [*small] * 10)
-    )
+    add_copies(store, "deliveries", ({"event_id": 0, "endpoint_id": one} for one in [*small] * 10))
     add_events(store, busy, "delivered")
     add_requests(store, busy)
     analyze(store)

@@ -139,9 +139,7 @@ def test_mail_and_disabling(site, session, make_endpoint, listen):
     session.commit()
     flush_app(app_id)
     [old] = store.endpoints([app_id])
-    store.update_endpoints(
-        [(old, replace(old, failing_since=store.now() - timedelta(days=31)))], by_person=False
-    )
+    store.update_endpoints([(old, replace(old, failing_since=store.now() - timedelta(days=31)))])
     recover()
     assert [(to, subject.split()[-1]) for to, subject, _ in mails] == [
         ("ops@acme.example", "failing"),

@@ -11,10 +11,10 @@ from django.template.response import TemplateResponse
 
 from ....base.text import sentences
 from ....errors import WebhookBatchError
+from ....hub.core import current_hub
 from ....web import actions
 from ....web.actions import ACTIONS
 from ..models import WebhookEndpoint
-from ..project import current_hub
 from ..service import TenantWebhooks, health_of
 from .erasing import selection
 

@@ -10,7 +10,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from ....errors import WebhookBatchError
-from ....hub.store.rows import from_column
+from ....hub.store.history import from_column
 from .. import history
 from ..models import BatchAttempt, SentBatch, WebhookEndpoint
 from .filters import TenantFilter, chosen_tenant

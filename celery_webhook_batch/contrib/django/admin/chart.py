@@ -4,9 +4,9 @@ from typing import Any
 
 from django.utils import timezone
 
+from ....hub.core import current_hub
 from ....hub.history import activity
 from ....web import chart
-from ..project import current_hub
 
 
 def recent_attempts(app_id: str | None = None) -> dict[str, Any]:

@@ -13,12 +13,12 @@ from django.utils.html import format_html
 from django.views.decorators.http import require_POST
 
 from ....errors import WebhookBatchError
+from ....hub.core import current_hub
 from ....hub.status import health
-from ....hub.tenants.tenant import STAFF_OPTIONS
+from ....hub.tenants.service import STAFF_OPTIONS
 from ....web import actions, editing
 from ..concealing import conceals_form
 from ..models import SentBatch, WebhookEndpoint
-from ..project import current_hub
 from ..service import Health, TenantWebhooks, health_of
 from . import acting
 from .chart import recent_attempts

@@ -12,12 +12,12 @@ from django.template.response import TemplateResponse
 
 from ....base.text import plural
 from ....errors import WebhookBatchError
+from ....hub.core import current_hub
 from ....hub.erasure import erasing
 from ....hub.erasure.erasing_text import Erased
 from ....hub.search import searching
 from .. import history
 from ..models import Delivery, SentEvent, WebhookEvent
-from ..project import current_hub
 from . import lines
 from .filters import tenant_as_meant
 

@@ -13,11 +13,12 @@ from django.utils.http import url_has_allowed_host_and_scheme
 
 from ....base.text import sentences
 from ....errors import WebhookBatchError
-from ....hub.search.searching import words_query
+from ....hub.core import current_hub
+from ....hub.search.searching import Search, words_query
 from ....web import actions
 from .. import history
 from ..models import BatchAttempt, WebhookEvent
-from ..searching import of_events
+from ..searching import Meets
 from ..service import TenantWebhooks
 from . import erasing, lines
 from .filters import FateFilter, PublishedFilter, TenantFilter
@@ -40,7 +41,9 @@ class WebhookEventAdmin(RecordAdmin):
         return ["-tenant", "-pk"] if request.GET.get("tenant") else ["-pk"]
 
     def search(self, request: HttpRequest, records: QuerySet[Any], text: str) -> QuerySet[Any]:
-        return records.filter(of_events(words_query(text)))
+        return records.filter(
+            Meets(current_hub().store.event_condition(Search([words_query(text)])))
+        )
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         changelist = super().get_changelist_instance(request)

@@ -8,11 +8,11 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from ....base.text import printable
+from ....hub.core import current_hub
+from ....hub.search.searching import Search
 from ....hub.status import health, surveying
-from .. import fates
 from ..models import Delivery, WebhookEvent
-from ..project import current_hub
-from ..searching import of_tenant
+from ..searching import Meets
 
 
 def tenant_as_meant(typed: str) -> str:
@@ -42,7 +42,7 @@ class TenantFilter(admin.SimpleListFilter):
         if not (tenant := chosen_tenant(request)):
             return queryset
         if queryset.model is WebhookEvent:
-            return of_tenant(queryset, tenant)
+            return queryset.filter(Meets(current_hub().store.event_condition(Search((), tenant))))
         endpoints = current_hub().store.endpoints_of(tenant)
         return queryset.filter(app_id__in=[one.app_id for one in endpoints])
 
@@ -87,10 +87,9 @@ class FateFilter(admin.SimpleListFilter):
         return Delivery.State.choices
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return fates.for_a_page(
-            queryset,
-            tenant=chosen_tenant(request),
-            app_id=request.GET.get("endpoint"),
-            state=self.value(),
-            staff=True,
+        search = Search(
+            (), chosen_tenant(request), app_id=request.GET.get("endpoint"), state=self.value()
         )
+        if not (search.app_id or search.state):
+            return queryset
+        return queryset.filter(Meets(current_hub().store.page_condition(search)))

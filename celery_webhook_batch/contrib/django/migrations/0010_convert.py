@@ -13,7 +13,7 @@ from django.db.models.functions import Length
 from ....base.encoding import split_body
 from ....base.paging import STATEMENT_SIZE, pages_by_size
 from ....hub.search import searching
-from ..store.writing import update_each
+from ._texts import store_search_texts
 
 
 def _table(apps: Any, schema_editor: Any, name: str) -> Any:
@@ -69,7 +69,7 @@ def _index(schema_editor: Any, rows: Any, text_of: Callable[[Any], str]) -> None
         with transaction.atomic(alias):
             found = rows.select_for_update().filter(pk__in=[pk for pk, _ in page])
             texts = [{"id": one.pk, "search_text": text_of(one)} for one in found]
-            update_each(rows.model, texts, using=alias)
+            store_search_texts(rows.model, texts, alias)
 
 
 class Migration(migrations.Migration):

@@ -9,9 +9,9 @@ from django.db import models
 from django.db.models.query_utils import DeferredAttribute
 
 from .... import operations
+from ....hub.core import current_hub
 from ....hub.history import resending
 from ....hub.records import Request
-from ..project import current_hub
 from .base import Table
 from .columns import NameField
 

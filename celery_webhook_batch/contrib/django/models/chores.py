@@ -44,7 +44,7 @@ class PendingSync(Table):
 
     app_id = models.CharField(max_length=35)
     due_at = models.DateTimeField(default=timezone.now)
-    #: False if the change must not end a pause that only Redis knows of.
+    #: Nothing reads it any more.
     ends_any_pause = models.BooleanField(null=True)
 
     class Meta:

@@ -13,20 +13,6 @@ class _Exact(Exact):
         return f"({plain} AND BINARY {plain})", [*values, *values]
 
 
-class Leading(_Exact):
-    """Equality in the first column of an index, for a query that is also ordered by that column.
-
-    With `=`, PostgreSQL and SQLite drop the column from the order, and may walk another index.
-    """
-
-    def as_postgresql(self, compiler: Any, connection: Any) -> Any:
-        column, own = self.process_lhs(compiler, connection)
-        value, values = self.process_rhs(compiler, connection)
-        return f"{column} BETWEEN {value} AND {value}", [*own, *values, *values]
-
-    as_sqlite = as_postgresql
-
-
 class NameField(models.CharField):
     """It equals only the very same text, in any database."""
 

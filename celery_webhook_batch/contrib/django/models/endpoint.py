@@ -10,13 +10,14 @@ from django.utils import timezone
 
 from .... import operations
 from ....config.secrets import generate_secret
+from ....hub.core import current_hub
 from ....hub.endpoints import changes, syncing
 from ....hub.endpoints.record import FIELDS, EndpointFacts, EndpointRecord, new_app_id
 from ....hub.errors import InvalidEndpoint
 from ....hub.jobs import recovering
 from ..concealing import conceals_row
+from ..connector import DjangoConnector
 from ..databases import primary
-from ..project import current_hub
 from ..validation import as_validation_error, clean_period
 from .base import PrimaryManager, PrimaryQuerySet, Table
 from .encryption import EncryptedJSON, EncryptedText
@@ -123,6 +124,7 @@ class WebhookEndpoint(EndpointFacts, Table):
     def save(self, *args: Any, **kwargs: Any) -> None:
         hub = current_hub()
         using = kwargs.get("using") or router.db_for_write(type(self), instance=self)
+        hub.runtime.shared(DjangoConnector).require_workers_table(using, self._meta.db_table)
         if self.pk is None or self._state.adding or using != self._state.db:
             with as_validation_error():
                 self._take(changes.made(hub, self._values(FIELDS)), FIELDS)
@@ -245,6 +247,13 @@ class WebhookEndpoint(EndpointFacts, Table):
     def _changed_fields(self) -> set[str]:
         loaded = self._loaded()
         return {name for name, value in loaded.items() if self._stored.get(name, ...) != value}
+
+
+def delete_through_the_model(app_id: str) -> None:
+    """Delete an endpoint's row as Django does, for the sake of a project's foreign keys."""
+    for row in WebhookEndpoint.objects.filter(app_id=app_id):
+        row.is_deleted_by_the_hub = True
+        row.delete()
 
 
 def on_delete(instance: WebhookEndpoint, **_: Any) -> None:

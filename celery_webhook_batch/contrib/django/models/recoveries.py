@@ -6,9 +6,9 @@ from django.db import models
 from django.utils import timezone
 
 from ....hub import records
+from ....hub.core import current_hub
 from ....hub.jobs import recovering
 from ..databases import primary
-from ..project import current_hub
 from .base import Table
 
 

@@ -2,9 +2,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
+from .....hub.core import current_hub
 from .....hub.endpoints.changes import encrypt_all
 from ...models.encryption import keys
-from ...project import current_hub
 
 
 class Command(BaseCommand):

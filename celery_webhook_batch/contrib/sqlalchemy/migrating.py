@@ -1,0 +1,58 @@
+"""Creates or upgrades our tables, for a project that has no Alembic revisions."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import Index, MetaData, Table
+from sqlalchemy.schema import CreateColumn, DropIndex, conv
+
+from ...hub.store.connector import Layout
+from ...hub.store.schema import TABLES
+from .connections import StoreConnection
+from .connector import SqlAlchemyConnector
+from .tables import make_table
+
+
+def migrate(connector: SqlAlchemyConnector) -> Iterator[str]:
+    """Add what the database lacks, and yield a sentence for each step. It is safe to repeat."""
+    with connector.connect() as own:
+        # The schema is the real one already. PostgreSQL builds an index beside writers only
+        # outside a transaction.
+        own.connection.execution_options(schema_translate_map=None, isolation_level="AUTOCOMMIT")
+        try:
+            for described in TABLES.values():
+                table = make_table(described, MetaData(), own.schema)
+                if layout := own.layout_of(table.name):
+                    yield from _add_columns(own, table, layout)
+                    for columns in layout.missing_indexes(described):
+                        yield _add_index(own, table, columns, " ".join(columns) in described.unique)
+                else:
+                    table.create(own.connection)
+                    yield f"Created the table {table.name}."
+        finally:
+            own.connection.invalidate()  # The pool must not get it back in that mode.
+
+
+def _add_columns(own: StoreConnection, table: Table, layout: Layout) -> Iterator[str]:
+    dialect = own.connection.dialect
+    for column in table.columns:
+        if column.name not in layout.columns:
+            name = dialect.identifier_preparer.format_table(table)
+            definition = CreateColumn(column).compile(dialect=dialect)
+            own.connection.exec_driver_sql(f"ALTER TABLE {name} ADD COLUMN {definition}")
+            yield f"Added the column {table.name}.{column.name}."
+
+
+def _add_index(own: StoreConnection, table: Table, columns: list[str], is_unique: bool) -> str:
+    index = Index(
+        conv(f"{table.name}_{columns[0]}"),
+        *(table.c[name] for name in columns),
+        unique=is_unique,
+        postgresql_concurrently=True,
+    )
+    try:
+        index.create(own.connection)
+    except BaseException:
+        if own.connection.dialect.name == "postgresql" and not own.connection.invalidated:
+            own.connection.execute(DropIndex(index, if_exists=True))  # It stays, but is unusable.
+        raise
+    return f"Added the index on {table.name} ({', '.join(columns)})."

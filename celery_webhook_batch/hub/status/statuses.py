@@ -1,0 +1,95 @@
+"""Adds what the database holds to what Redis says of each app."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ...base.encoding import is_endpoint_id
+from ...buffer.inspection import AppStatus
+from ...delivery.hub import Backlog
+from ...errors import DatabaseUnavailable
+from ..context import Context
+from ..endpoints.record import EndpointRecord
+from ..jobs import recovering
+from ..records import Tally
+
+MISNAMED = "its app id is not ep_ and 32 hex digits, so nothing is sent to it"
+
+
+def of_apps(
+    hub: Context, app_ids: Sequence[str] | None, tenant: str | None = None
+) -> list[AppStatus]:
+    """Return the status of these apps, of a tenant's, or else of all that have work or trouble.
+
+    Raises `DatabaseUnavailable` rather than leave stored endpoints out, or count them as empty.
+    """
+    store, inspection = hub.store, hub.runtime.inspection
+    with hub.reaching():
+        if tenant is not None:
+            found = store.endpoints_of(tenant)
+            found = [
+                endpoint for endpoint in found if app_ids is None or endpoint.app_id in app_ids
+            ]
+            app_ids = [endpoint.app_id for endpoint in found]
+        elif app_ids is None:
+            found = store.endpoints(store.app_ids("troubled"))
+        else:
+            found = store.endpoints(list(filter(is_endpoint_id, app_ids)))
+        backlogs, is_complete = _outbox(hub, app_ids, is_needed=app_ids is None or bool(found))
+        if app_ids is None:
+            troubled = [endpoint.app_id for endpoint in found]
+            others = {*inspection.active_apps(), *backlogs}.difference(troubled)
+            found += store.endpoints(list(filter(is_endpoint_id, others)))
+            app_ids = [*troubled, *others]
+        endpoints = {endpoint.app_id: endpoint for endpoint in found}
+        tallies = recovering.tallies(hub, endpoints.keys())
+    statuses = []
+    for status in inspection.statuses(app_ids):
+        if endpoint := endpoints.get(status.app_id):
+            status = _with_rows(hub, status, endpoint, tallies.get(status.app_id, Tally()))
+        if backlog := backlogs.get(status.app_id):
+            status = _with_outbox(status, backlog)
+        statuses.append(status if is_complete else replace(status, in_outbox=None))
+    return statuses
+
+
+def _outbox(
+    hub: Context, app_ids: Sequence[str] | None, *, is_needed: bool
+) -> tuple[Mapping[str, Backlog], bool]:
+    try:
+        return hub.outbox.backlogs(app_ids) if hub.outbox else ({}, True)
+    except DatabaseUnavailable:
+        if is_needed:
+            raise
+        return {}, False
+
+
+def _with_outbox(status: AppStatus, backlog: Backlog) -> AppStatus:
+    return replace(
+        status,
+        state="scheduled" if status.state == "idle" else status.state,
+        events=status.events + backlog.events,
+        in_outbox=backlog.events,
+        oldest_age=max(status.oldest_age or 0, backlog.oldest_age),
+    )
+
+
+def _with_rows(
+    hub: Context, status: AppStatus, endpoint: EndpointRecord, tally: Tally
+) -> AppStatus:
+    now, events = hub.store.now(), status.events + max(tally.waiting - status.rows_in_redis, 0)
+    oldest_age = (now - (tally.waiting_since or now)).total_seconds()
+    state = "scheduled" if events and status.state == "idle" else status.state
+    error = endpoint.last_error if is_endpoint_id(endpoint.app_id) else MISNAMED
+    return replace(
+        status,
+        state="paused" if endpoint.hold else state,
+        paused_reason=endpoint.hold or status.paused_reason,
+        next_attempt_at=None if endpoint.hold else status.next_attempt_at,
+        events=events,
+        oldest_age=max(status.oldest_age or 0, oldest_age) if events else None,
+        last_error=status.last_error or (error if events else None),
+        dead_events=status.dead_events + tally.set_aside,
+        dead_letters=status.dead_letters + tally.set_aside,
+        tenant=endpoint.tenant,
+        host=endpoint.host_of_url,
+    )

@@ -1,0 +1,208 @@
+"""Turns searches into conditions on the rows called `event`, `delivery` and `request`.
+
+Django's querysets embed the same conditions, so that a search finds the same in every project.
+"""
+
+from typing import Any, get_args
+
+from ...base.paging import PAGE
+from ..records import LoggedEvent, State
+from ..search.searching import Query, Search
+from .database import Database
+from .deliveries import has_deliveries
+from .dialects import Dialect
+from .endpoints import FOR_ALL_TENANTS
+from .events import position_of
+from .history import to_column
+from .sql import ALWAYS, NEVER, Sql, all_of, any_of, columns_of
+
+#: A search by state looks at so many pairs of an endpoint and a state one by one.
+_FEW_PAIRS = 20
+_LOGGED_COLUMNS = columns_of("event", ["id", "event_id", "tenant", "event_type", "created_at"])
+#: A customer must not learn of an endpoint for all tenants, even once it is deleted.
+VISIBLE_TO_CUSTOMERS = Sql(
+    "(SELECT id FROM @endpoints AS recipient "
+    "WHERE recipient.app_id = delivery.endpoint_id AND all_tenants IS NOT TRUE) IS NOT NULL"
+)
+
+
+class Searches:
+    db: Database
+
+    def matching_events(self, query: Query, tenant: str | None) -> list[str]:
+        """Return the ids of the events that match, newest first."""
+        search = Search([query], tenant)
+        return self.db.column(
+            f"SELECT event_id FROM @events AS event WHERE :matches {_newest_first(search)}",
+            matches=self.event_condition(search),
+        )
+
+    def find_events(
+        self, search: Search, most: int | None, length: int | None = None
+    ) -> list[LoggedEvent]:
+        """Return events, newest first. With `length`, only so many characters of each body."""
+        rows = self.db.select(
+            [*_LOGGED_COLUMNS, "body" if length is None else "SUBSTR(body, 1, :length)"],
+            f"FROM @events AS event WHERE :matches {_newest_first(search)}{_limit(most)}",
+            matches=self.page_condition(search),
+            length=length,
+            most=most,
+        )
+        states: dict[int, dict[str, State]] = {row[0]: {} for row in rows}
+        for position, app_id, state in self.db.select_among(
+            ["event_id", "endpoint_id", "state"],
+            "FROM @deliveries AS delivery WHERE :among AND :visible ORDER BY id",
+            "event_id",
+            states,
+            visible=_visible(search),
+        ):
+            states[position][app_id] = state
+        return [LoggedEvent(*list[Any]([*row[1:], states[row[0]]])) for row in rows]
+
+    def find_requests(self, condition: Sql, most: int | None) -> list[str]:
+        """Return the webhook ids of the requests that meet a `request_condition`, newest first."""
+        return self.db.column(
+            "SELECT webhook_id FROM @requests AS request WHERE :condition "
+            f"ORDER BY last_attempt_at DESC{_limit(most)}",
+            condition=condition,
+            most=most,
+        )
+
+    def event_condition(self, search: Search) -> Sql:
+        """Return the condition for a search. It stays true to the rows, however late it is used."""
+        dialect, (queries, tenant, event_type, app_id, state, since, until, before, _) = (
+            self.db.dialect,
+            search,
+        )
+        conditions = [_matches(dialect, query) for query in queries]
+        if tenant is not None:
+            conditions.append(dialect.equals("event.tenant", tenant))
+        if event_type:
+            conditions.append(dialect.equals_in_any_case("event.event_type", event_type))
+        if app_id or state:
+            conditions.append(Sql("EXISTS (:deliveries)", deliveries=_deliveries(search)))
+        if since:  # Only the second column has an index.
+            text = "event.created_at >= :since AND event.prunable_from >= :since"
+            conditions.append(Sql(text, since=since))
+        if until:
+            conditions.append(Sql("event.created_at <= :until", until=until))
+        if before:
+            conditions.append(Sql("event.id < :position", position=position_of(before)))
+        return all_of(conditions)
+
+    def page_condition(self, search: Search) -> Sql:
+        """Return the condition for the first page of a search, which is about to be read.
+
+        A planner cannot tell whether the deliveries that are asked for are few or many (see
+        `deliveries`), so this finds that out first.
+        """
+        condition = self.event_condition(search._replace(app_id=None, state=None))
+        if not (search.app_id or search.state):
+            return condition
+        db, pairs = self.db, self._endpoints_and_states(search)
+        if len(pairs) < _FEW_PAIRS:
+            positions = [
+                position
+                for app_id, state in pairs
+                for position in db.column(
+                    "SELECT event_id FROM @deliveries WHERE endpoint_id = :app_id AND :in_state "
+                    "ORDER BY state DESC, event_id DESC LIMIT :most",
+                    app_id=app_id,
+                    in_state=db.dialect.equals("state", state),
+                    most=PAGE,
+                )
+            ]
+            if len(positions) < PAGE:
+                return condition & db.dialect.among("event.id", positions)
+            condition &= Sql("event.id <= :newest", newest=max(positions))
+        return condition & Sql("(:deliveries LIMIT 1) IS NOT NULL", deliveries=_deliveries(search))
+
+    def request_condition(self, query: Query, name: str, tenant: str | None) -> Sql:
+        """Return the condition that a request matches, or carried an event that does.
+
+        The requests of the app or the tenant called `name` meet it too.
+        """
+        dialect = self.db.dialect
+        links = Sql(
+            "SELECT batch_id FROM @links AS link "
+            "WHERE link.position IN (SELECT id FROM @events AS event WHERE :matches)",
+            matches=self.event_condition(Search([query], tenant)),
+        )
+        condition = Sql("request.id IN (:links)", links=links)
+        if query.webhook_id:
+            condition = Sql("request.webhook_id = :id", id=query.webhook_id)
+        elif not query.event_id:
+            condition |= _in_text(dialect, "request.search_text", query)
+            condition |= dialect.equals("request.app_id", to_column(name)) | _sent_to(dialect, name)
+        elif not self.db.column(":links LIMIT 1", links=links):
+            # The log lacks the event, but a request that has its whole body may not.
+            condition = dialect.contains("request.body", query.event_id)
+        return condition if tenant is None else condition & _sent_to(dialect, tenant)
+
+    def _endpoints_and_states(self, search: Search) -> list[tuple[str, str]]:
+        """Return the first few pairs that the search asks for, and that have a delivery."""
+        wanted = ALWAYS if search.sees_all else Sql("all_tenants IS NOT TRUE")
+        if search.app_id:
+            wanted &= Sql("app_id = :app_id", app_id=search.app_id)
+        elif search.tenant:
+            wanted &= Sql("tenant = :tenant", tenant=search.tenant) | FOR_ALL_TENANTS
+        return [
+            (app_id, state)
+            for state in ([search.state] if search.state else get_args(State))
+            for app_id in self.db.column(
+                "SELECT app_id FROM @endpoints AS endpoint WHERE :wanted LIMIT :most",
+                wanted=wanted & has_deliveries(self.db, state),
+                most=_FEW_PAIRS,
+            )
+        ]
+
+
+def _newest_first(search: Search) -> str:
+    return "ORDER BY id DESC" if search.tenant is None else "ORDER BY tenant DESC, id DESC"
+
+
+def _limit(most: int | None) -> str:
+    return "" if most is None else " LIMIT :most"
+
+
+def _visible(search: Search) -> Sql:
+    return ALWAYS if search.sees_all else VISIBLE_TO_CUSTOMERS
+
+
+def _deliveries(search: Search) -> Sql:
+    given = {"endpoint_id": search.app_id, "state": search.state}
+    wanted = [
+        Sql(f"delivery.{name} = :value", value=value) for name, value in given.items() if value
+    ]
+    return Sql(
+        "SELECT id FROM @deliveries AS delivery WHERE delivery.event_id = event.id AND :wanted",
+        wanted=all_of([*wanted, _visible(search)]),
+    )
+
+
+def _sent_to(dialect: Dialect, tenant: str) -> Sql:
+    own = dialect.equals("tenant", tenant)
+    return Sql("request.app_id IN (SELECT app_id FROM @endpoints AS recipient WHERE :own)", own=own)
+
+
+def _matches(dialect: Dialect, query: Query) -> Sql:
+    if query.event_id:
+        return Sql("event.event_id = :id", id=query.event_id)
+    if query.webhook_id:
+        return Sql(
+            "event.id IN (SELECT link.position FROM @links AS link WHERE link.batch_id = "
+            "(SELECT id FROM @requests AS named WHERE named.webhook_id = :id))",
+            id=query.webhook_id,
+        )
+    return _in_text(dialect, "event.search_text", query)
+
+
+def _in_text(dialect: Dialect, column: str, query: Query) -> Sql:
+    # The first test of a part is quicker, and spares most rows the second.
+    texts = [*query.phrases, *(part.split()[0] for part in query.parts)]
+    conditions = [
+        *(dialect.contains(column, text) for text in texts),
+        *(dialect.contains(f"REPLACE({column}, '_', ' ')", part) for part in query.parts),
+        *(any_of(dialect.contains(column, text) for text in texts) for texts in query.choices),
+    ]
+    return all_of(conditions) if conditions else NEVER

@@ -1,0 +1,141 @@
+"""Runs statements: in the caller's transaction if there is one, and otherwise in our own.
+
+Nothing that fails here harms the caller's transaction unnoticed, even if the error is caught.
+Several statements run in a savepoint, and on PostgreSQL so does a single one. So a call that
+fails or is interrupted leaves none of its writes, and the caller's own can still be committed.
+
+Outside the caller's transaction, each wait for the database has a deadline.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from ...base.concealing import drop_details
+from ...errors import DatabaseUnavailable
+from ...intake.sink import Prepare, end_all, prepare_all
+from .connector import Connection, Connector, Result
+from .dialects import Dialect
+from .sql import Sql
+
+#: How many times the usual deadline a statement gets that reads a whole table.
+_LONG_WORK = 40
+
+
+@dataclass
+class _Block:
+    """A transaction or a savepoint that we have begun."""
+
+    connection: Connection
+    is_in_callers: bool
+    after_commit: list[tuple[Prepare, object]] = field(default_factory=list)
+    #: An error after which PostgreSQL would answer the commit with a silent rollback.
+    failure: Exception | None = None
+
+
+class Transactions:
+    def __init__(self, connector: Connector) -> None:
+        self.connector, self.deadlines = connector, connector.deadlines
+        self.errors: tuple[type[Exception], ...] = (*connector.errors, DatabaseUnavailable)
+        self._block = ContextVar[_Block | None]("webhook_batch_block", default=None)
+        self._patience = ContextVar("webhook_batch_patience", default=1)
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.connector.dialect
+
+    @property
+    def is_in_callers_transaction(self) -> bool:
+        block = self._block.get()
+        return block.is_in_callers if block else bool(self.connector.callers_connection())
+
+    def execute(self, statement: Sql) -> Result:
+        if block := self._block.get():
+            return self._execute(block, statement)
+        if not (connection := self.connector.callers_connection()):
+            with self.connector.connect() as connection:
+                return self._execute(_Block(connection, is_in_callers=False), statement)
+        block = _Block(connection, is_in_callers=True)
+        with self._begin(block) if self.dialect.errors_abort else nullcontext():
+            return self._execute(block, statement)
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Like `atomic`, but it spares the savepoint if a block of ours is open already."""
+        return nullcontext() if self._block.get() else self.atomic()
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        """Begin a transaction, or a savepoint in the open one."""
+        write_lock = self.dialect.write_lock
+        if outer := self._block.get():
+            with self._begin(block := _Block(outer.connection, outer.is_in_callers)):
+                yield
+            outer.after_commit += block.after_commit
+        elif connection := self.connector.callers_connection():
+            # First, since Python's SQLite driver begins its transaction only at the first write.
+            if write_lock:
+                self.execute(write_lock)
+            with self._begin(block := _Block(connection, is_in_callers=True)):
+                yield
+            for prepare, item in block.after_commit:
+                self.connector.after_commit(prepare, item)
+        else:
+            with self.connector.connect() as own, self._begin(block := _Block(own, False)):
+                if write_lock:
+                    self.execute(write_lock)
+                yield
+            end_all(prepare_all(block.after_commit), committed=True)
+
+    def after_commit(self, prepare: Prepare, item: object) -> None:
+        """Have the item confirmed once the open transaction commits, or now if there is none."""
+        if block := self._block.get():
+            block.after_commit.append((prepare, item))
+        elif self.connector.callers_connection():
+            self.connector.after_commit(prepare, item)
+        else:
+            prepare([item]).confirm()
+
+    @contextmanager
+    def long_work(self) -> Iterator[None]:
+        """Allow more time for statements that must read a whole table."""
+        token = self._patience.set(_LONG_WORK)
+        try:
+            yield
+        finally:
+            self._patience.reset(token)
+
+    @contextmanager
+    def _begin(self, block: _Block) -> Iterator[None]:
+        ending, token = ExitStack(), self._block.set(block)
+        try:
+            with self._deadline(block):
+                ending.enter_context(block.connection.transaction())
+            yield
+            if block.failure:
+                raise block.failure
+        except BaseException as error:
+            self._block.reset(token)
+            # If the rollback fails too, the first error says more.
+            with suppress(*self.errors), self._deadline(block):
+                ending.__exit__(type(error), error, error.__traceback__)
+            raise
+        self._block.reset(token)
+        with self._deadline(block):
+            ending.close()
+
+    def _execute(self, block: _Block, statement: Sql) -> Result:
+        try:
+            with self._deadline(block):
+                return block.connection.execute(statement)
+        except self.errors as error:
+            drop_details(error)
+            if self.dialect.errors_abort:
+                block.failure = error
+            raise
+
+    def _deadline(self, block: _Block) -> AbstractContextManager[None]:
+        if block.is_in_callers:
+            return nullcontext()
+        seconds = self.deadlines.seconds * self._patience.get()
+        return self.deadlines.limit(block.connection.driver_connection, seconds)
