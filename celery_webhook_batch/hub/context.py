@@ -44,6 +44,7 @@ class Context:
     migrate: Callable[[], Iterable[str]] | None = None
     #: Whether this process knows of a mail that is due.
     has_notices: bool = field(default=False, init=False)
+    has_seen_old_pauses: bool = field(default=False, init=False)
     _redis_cooldown: Cooldown = field(default_factory=Cooldown, init=False)
 
     @property

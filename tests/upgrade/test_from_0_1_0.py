@@ -32,6 +32,9 @@ publish("a", "new", tenant="t")
 RESUMING = """
 from celery_webhook_batch.contrib.django import TenantWebhooks
 (staff := TenantWebhooks("held", staff=True)).resume(staff.endpoints()[0].app_id)
+[off] = (staff := TenantWebhooks("off", staff=True)).endpoints()
+staff.enable(off.app_id)
+assert staff.health(off.app_id).state == "healthy"
 """
 
 

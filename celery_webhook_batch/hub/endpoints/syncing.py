@@ -49,7 +49,8 @@ def restart(hub: Context, app_id: str) -> None:
     if hub.runtime.window.has_pause_of_0_1(app_id):  # It moves to the row, once.
         with hub.store.atomic():
             for old in hub.store.lock_endpoints([app_id], wait=True):
-                hub.store.update_endpoints([(old, replace(old, paused_by="staff"))])
+                if old.enabled:  # That version paused a disabled endpoint in the same way.
+                    hub.store.update_endpoints([(old, replace(old, paused_by="staff"))])
     actions.act(hub.runtime, "restart", app_id)
     hub.runtime.wake(hub.runtime.window.poke([app_id]))
 

@@ -97,17 +97,18 @@ def review_unattended(hub: Context) -> None:
     """Look at the apps that no flush will report on: the drained, and the parked."""
     runtime = hub.runtime
     parked = set(filter(runtime.routes.hub_of, runtime.inspection.parked_apps()))
-    parked.difference_update(hub.store.app_ids("held") if parked else ())
+    if parked and hub.has_seen_old_pauses:  # Then one that its row holds back is rightly parked.
+        parked.difference_update(hub.store.app_ids("held"))
     found = {
         one.app_id: one for one in hub.store.endpoints({*parked, *hub.store.app_ids("drained")})
     }
     conditions = runtime.window.conditions(list(found))
     review(hub, [Report(one, found[one.app_id], News()) for one in conditions])
-    unheld = [condition for condition in conditions if not found[condition.app_id].hold]
-    for condition in unheld:
-        if condition.pause not in (None, "gone"):
+    for condition in conditions:
+        if condition.pause not in (None, "gone"):  # Releases before 0.4 kept pauses in Redis.
             syncing.restart(hub, condition.app_id)
-    stale = [condition.app_id for condition in unheld if condition.is_parked]
+    hub.has_seen_old_pauses = True
+    stale = [one.app_id for one in conditions if one.is_parked and not found[one.app_id].hold]
     runtime.wake(runtime.window.poke(stale, is_running=True))
 
 
