@@ -1,17 +1,13 @@
-"""The tests that every store must pass, unchanged. They use no framework.
+"""The tests of the hub's rules and of its store. They use no framework, and run through each.
 
-A store's own test module imports all names from each suite here, and has these fixtures:
+A framework's `test_store.py` takes every test and fixture of this package with `add_suites`, so a
+new file here needs no registering. The framework's `conftest.py` has these fixtures:
 
-    site      with a Celery app whose hub uses that store, on an empty database
-    back_up   a function that saves the database, and returns one that restores it, counters too
-    beside    a function that runs another on a thread, with a connection of its own
+    site               has a Celery app whose hub uses that framework, on an empty database
+    back_up            saves the database, and returns a function that restores it, counters too
+    beside             runs a function on a thread, with a connection of its own
+    sql                runs a statement with `:name` parameters, and returns its rows as tuples
+    record_statements  opens a block that lists the statements which reach the database's driver
+    search_requests    calls the framework's `history.search`, and returns the webhook ids
+    endpoint_disabled  is the framework's signal of that name
 """
-
-import pytest
-
-pytest.register_assert_rewrite(
-    *(
-        f"tests.hub.{name}_suite"
-        for name in ("commands", "finding", "model", "polling", "service", "store", "verifying")
-    )
-)

@@ -11,7 +11,7 @@ from cryptography.fernet import Fernet
 from celery_webhook_batch import flush_app
 from celery_webhook_batch.cli.webhooks import webhooks
 
-from .support import Service, add_endpoint, hub, publish, store  # noqa: F401
+from .support import add_endpoint, publish, staff_service
 
 
 @pytest.fixture
@@ -142,5 +142,5 @@ class TestCommands:
         assert link.startswith("https://shop.example/webhooks/enter/?token=")
         made = time.time()
         command("revoke-links", "t", "--json")
-        revoked = [Service(site.runtime.hub, one).is_revoked(made) for one in "tu"]
+        revoked = [staff_service(site.runtime.hub, one).is_revoked(made) for one in "tu"]
         assert revoked == [True, False]

@@ -18,11 +18,10 @@ from celery_webhook_batch.hub.erasure import erasing_text
 from celery_webhook_batch.hub.history import resending
 from celery_webhook_batch.hub.search import browsing
 from celery_webhook_batch.hub.search.searching import id_query
-from celery_webhook_batch.hub.tenants.service import TenantWebhooks
-from celery_webhook_batch.runtime import actions
+from celery_webhook_batch.operations.acting import resend_as
 from celery_webhook_batch.testing import Reply
 
-from .support import add_endpoint, hub, publish, store  # noqa: F401
+from .support import add_endpoint, customer_service, publish
 
 
 @pytest.fixture
@@ -74,7 +73,7 @@ class TestFinding:
     def test_a_customer_sees_nothing_of_an_endpoint_for_all_tenants(self, hub):
         own, audit = add_endpoint(hub, enabled=False), add_endpoint(hub, all_tenants=True)
         [event_id], [other] = publish(hub, 1), publish(hub, 2, tenant="u")
-        customer = TenantWebhooks("t", hub=hub)
+        customer = customer_service(hub, "t")
         assert (customer.endpoints(), customer.events(state="waiting")) == ([own], [])
         assert customer.event(event_id).deliveries == {own.app_id: "not_sent"}
         assert hub.store.states(other) == {audit.app_id: "waiting"}

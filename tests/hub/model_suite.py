@@ -15,7 +15,7 @@ from celery_webhook_batch.hub.errors import NotFound
 from harness.processes import wait_until
 from tests.support.variants import first_and_variants
 
-from .support import Service, add_endpoint, publish
+from .support import add_endpoint, publish, staff_service
 
 STEPS = 120
 WEIGHTS = {
@@ -67,7 +67,7 @@ class Walk:
 
     def an_endpoint(self):
         endpoint = self.luck.choice(self.endpoints)
-        return Service(self.hub, endpoint.tenant), endpoint.app_id
+        return staff_service(self.hub, endpoint.tenant), endpoint.app_id
 
     def an_event(self):
         return self.luck.choice(self.stored or ["evt_none"])
@@ -167,7 +167,7 @@ class Walk:
         self.stop_the_pool()
         self.answers, self.refuses_bad = dict.fromkeys(self.app_ids, 200), False
         for endpoint in self.endpoints:
-            service = Service(self.hub, endpoint.tenant)
+            service = staff_service(self.hub, endpoint.tenant)
             service.enable(endpoint.app_id)
             with suppress(WrongState):
                 service.resume(endpoint.app_id)
@@ -186,7 +186,9 @@ class Walk:
         if any(status.events for status in operations.statuses()):
             return False
         for one in self.endpoints:  # For what was set aside or not sent.
-            Service(self.hub, one.tenant).recover(one.app_id, self.store.now() - timedelta(days=1))
+            staff_service(self.hub, one.tenant).recover(
+                one.app_id, self.store.now() - timedelta(days=1)
+            )
         states = {state for one in self.stored for state in self.store.states(one).values()}
         return states == {"delivered"} and not self.store.app_ids("troubled")
 

@@ -2,7 +2,6 @@
 
 import copy
 import json
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -14,15 +13,14 @@ from celery_webhook_batch.hub.erasure import erasing
 from celery_webhook_batch.hub.errors import InvalidEndpoint
 from celery_webhook_batch.hub.events import cursors, polling
 from celery_webhook_batch.hub.search import searching
-from celery_webhook_batch.hub.tenants.service import TenantWebhooks
 
-from .support import Service, hub, publish, store  # noqa: F401
+from .support import customer_service, overwrite, publish, staff_service
 
 
 class Poller:
     def __init__(self, hub, **fields):
-        self.hub, self.service = hub, TenantWebhooks("t", hub=hub)
-        made = Service(hub, "t").create(kind=" Poll", **fields)
+        self.hub, self.service = hub, customer_service(hub, "t")
+        made = staff_service(hub, "t").create(kind=" Poll", **fields)
         self.app_id, self.secret, self.cursor = made.app_id, made.secret, None
 
     def fetch(self, ack=None, most=None):
@@ -49,9 +47,7 @@ def poller(hub):
 
 
 def make_silent(store, app_id, days):
-    [old] = store.endpoints([app_id])
-    new = replace(old, silent_since=store.now() - timedelta(days=days))
-    store.update_endpoints([(old, new)])
+    overwrite(store, app_id, silent_since=store.now() - timedelta(days=days))
 
 
 class TestPolling:
@@ -86,7 +82,7 @@ class TestPolling:
         assert poller.fetch() == [1]
 
     def test_a_made_up_cursor_leaves_another_tenants_history_alone(self, hub, store, poller):
-        Service(hub, "other").create(kind="poll")
+        staff_service(hub, "other").create(kind="poll")
         [theirs] = publish(hub, 1, tenant="other")
         poller.fetch(cursors.of(poller.app_id, [Row(theirs, 0)]))
         assert store.past_attempts(searching.id_query(theirs)) == []
@@ -183,7 +179,7 @@ class TestPolling:
         assert not opens(poller.secret)
 
     def test_what_is_only_for_requests_is_refused(self, site, hub, poller):
-        staff = Service(hub, "t")
+        staff = staff_service(hub, "t")
         for fields in [
             {"url": "https://a.example"},
             {"secret": site.receiver.secret},

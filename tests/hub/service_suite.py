@@ -10,15 +10,14 @@ from celery_webhook_batch.buffer.window import Fate
 from celery_webhook_batch.hub.errors import LimitReached, NotFound
 from celery_webhook_batch.hub.events import publishing
 from celery_webhook_batch.hub.jobs import recovering
-from celery_webhook_batch.hub.tenants.service import TenantWebhooks
 from harness.processes import wait_until
 
-from .support import add_endpoint, hub, publish, store  # noqa: F401
+from .support import add_endpoint, customer_service, publish
 
 
 @pytest.fixture
 def customer(hub):
-    return TenantWebhooks("t", hub=hub)
+    return customer_service(hub, "t")
 
 
 @pytest.fixture
@@ -116,7 +115,7 @@ class TestARefusedEvent:
         assert customer.skip(app_id, bad).events == 1
         assert (arrived(site, app_id), customer.health(app_id).set_aside) == ([1, 3], 1)
         with pytest.raises(NotFound):
-            TenantWebhooks("other", hub=hub).dismiss(bad, app_id)
+            customer_service(hub, "other").dismiss(bad, app_id)
         customer.dismiss(bad, app_id)
         assert (customer.health(app_id).set_aside, store.states(bad)) == (0, {app_id: "dismissed"})
         assert customer.recover(app_id, "2020-01-01", everything=True).total == 2

@@ -23,7 +23,15 @@ from celery_webhook_batch.hub.records import (
 )
 
 from .polling_suite import Poller
-from .support import add_endpoint, hub, publish, store  # noqa: F401
+from .support import (
+    UPDATE_OPTIONS,
+    add_endpoint,
+    needs_row_locks,
+    overwrite,
+    publish,
+    sync_with_every_field,
+    update_endpoint,
+)
 
 DAY = timedelta(days=1)
 
@@ -36,10 +44,8 @@ def waiting(store, endpoint, most=10_000):
     return store.waiting({endpoint.app_id: most})[endpoint.app_id]
 
 
-def revise(store, endpoint, by_person=False, **fields):
-    with store.atomic():
-        [old] = store.lock_endpoints([endpoint.app_id], wait=True)
-        store.update_endpoints([(old, replace(old, **fields))])
+def revise(store, endpoint, **fields):
+    overwrite(store, endpoint.app_id, **fields)
 
 
 def places(store, event_ids):
@@ -65,9 +71,9 @@ class TestStoredEndpoints:
             "success_statuses": [409],
         }
         assert store.endpoints([added.app_id]) == [added]
-        for by_person in (False, True):
-            revise(store, added, by_person, **changes, description=str(by_person))
-            expected = replace(added, **changes, description=str(by_person))
+        for options in UPDATE_OPTIONS:
+            overwrite(store, added.app_id, options, **changes, description=str(options))
+            expected = replace(added, **changes, description=str(options))
             assert store.endpoints([added.app_id]) == [expected]
 
     def test_tenants_and_ids_are_compared_exactly(self, hub, store):
@@ -106,7 +112,7 @@ class TestStoredEndpoints:
                 with store.atomic():
                     [old] = store.lock_endpoints([app_id], wait=True)
                     new = replace(old, max_events=old.max_events + 1)
-                    store.update_endpoints([(old, new)])
+                    update_endpoint(store, old, new)
 
         app_id = add_endpoint(hub, max_events=1).app_id
         for future in [beside(count_up), beside(count_up)]:
@@ -264,9 +270,8 @@ class TestStoredNotices:
         assert not store.has_notices(now + DAY)
 
 
+@needs_row_locks
 class TestLockedRows:
-    """Not for SQLite, where a writer has the whole database."""
-
     def test_a_poller_gets_an_event_that_commits_after_a_later_one(self, hub, store, beside):
         poller = Poller(hub)
         with store.atomic():
@@ -326,7 +331,7 @@ class TestLockedRows:
 
 class TestStoredChores:
     def test_syncs_and_erasures_last_until_they_are_deleted(self, store):
-        due = store.add_sync(Sync("a", store.now()))
+        due = store.add_sync(sync_with_every_field("a", store.now()))
         store.add_sync(Sync("b", store.now() + DAY))
         erasure = store.add_erasure(Erasure(["e"], {"a\0": ["m"]}, store.now(), {"a\0": ["d"]}, 7))
         assert (store.due_syncs(9), store.erasures(9)) == ([due], [erasure])

@@ -1,7 +1,6 @@
 """A customer's URL gets no event until it has answered the challenge."""
 
 import threading
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -17,11 +16,10 @@ from celery_webhook_batch import (
     operations,
     recover,
 )
-from celery_webhook_batch.hub.tenants.service import TenantWebhooks
 from celery_webhook_batch.testing import Receiver, Reply
 from harness.processes import wait_until
 
-from .support import Service, add_endpoint, publish
+from .support import add_endpoint, customer_service, overwrite, publish, staff_service
 
 PROOF = "webhook-challenge-response"
 
@@ -58,7 +56,7 @@ def sent(receiver, app_id):
 class TestVerifying:
     @pytest.mark.parametrize("key", ["shared", "ed25519", "own signer"])
     def test_a_worker_asks_until_the_reference_library_answers(self, site, asking, stranger, key):
-        customer = TenantWebhooks("t", hub=asking)
+        customer = customer_service(asking, "t")
         app_id = customer.create(url=stranger.url, format="own" * (key == "own signer")).app_id
         customer.rotate_secret(app_id, 0, ed25519=key == "ed25519")
         publish(asking, 1)
@@ -86,7 +84,7 @@ class TestVerifying:
 
     @pytest.mark.parametrize("ed25519", [False, True])
     def test_our_own_receiver_answers(self, asking, ed25519):
-        customer = TenantWebhooks("t", hub=asking)
+        customer = customer_service(asking, "t")
         app_id = customer.create(url="https://a.example").app_id
         customer.rotate_secret(app_id, ed25519=ed25519)
         made = customer.endpoint(app_id)
@@ -110,13 +108,13 @@ class TestVerifying:
             challenge = request.headers["webhook-challenge"]
             return reply(Webhook(made.secret).endpoint_verification_response(challenge), challenge)
 
-        customer, stranger.respond = TenantWebhooks("t", hub=asking), respond
+        customer, stranger.respond = customer_service(asking, "t"), respond
         made = customer.create(url=stranger.url)
         assert why in customer.verify(made.app_id)
         assert customer.endpoint(made.app_id).is_unverified
 
     def test_a_410_ends_the_challenges(self, asking, stranger):
-        customer = TenantWebhooks("t", hub=asking)
+        customer = customer_service(asking, "t")
         app_id = customer.create(url=stranger.url).app_id
         stranger.fail(410)
         recover()
@@ -129,14 +127,14 @@ class TestVerifying:
         assert asking.store.due_challenges(later, 9) == [app_id]
 
     def test_status_lists_a_failing_endpoint_before_unverified_ones(self, site, asking, stranger):
-        unverified = TenantWebhooks("t", hub=asking).create(url=stranger.url).app_id
+        unverified = customer_service(asking, "t").create(url=stranger.url).app_id
         failing = add_endpoint(asking, url=site.receiver.url).app_id
         publish(asking, 1)
         flush_app(failing)
         assert [one.app_id for one in operations.statuses()] == [failing, unverified]
 
     def test_a_changed_url_is_asked_and_a_stuck_request_waits_for_it(self, site, asking, stranger):
-        customer = TenantWebhooks("t", hub=asking)
+        customer = customer_service(asking, "t")
         app_id = add_endpoint(asking, url=site.receiver.url, secret=site.receiver.secret).app_id
         site.receiver.fail(503)
         publish(asking, 1)
@@ -156,7 +154,7 @@ class TestVerifying:
         assert (sent(stranger, app_id), customer.health(app_id).state) == ([], "unverified")
         with pytest.raises(WrongState, match="Only staff"):
             customer.waive_verification(app_id)
-        Service(asking, "t").waive_verification(app_id)
+        staff_service(asking, "t").waive_verification(app_id)
         assert sent(stranger, app_id) == [1]
 
     def test_the_answer_of_an_earlier_url_verifies_no_later_one(
@@ -165,7 +163,7 @@ class TestVerifying:
         def move_meanwhile(request):
             beside(lambda: customer.update(app_id, url=stranger.url)).result()
 
-        customer = TenantWebhooks("t", hub=asking)
+        customer = customer_service(asking, "t")
         app_id = add_endpoint(asking, secret=site.receiver.secret).app_id
         customer.update(app_id, url=site.receiver.url)
         site.receiver.respond = move_meanwhile
@@ -188,21 +186,20 @@ class TestVerifying:
     def test_a_chat_is_exempt_only_on_its_own_host(self, site, url, its_format, is_asked):
         """No worker runs here, so nothing is sent to these."""
         site.configure(verify_urls=True, verified_hosts=["Hooks.Zapier.com"]).app()
-        customer = TenantWebhooks("t", hub=site.runtime.hub)
+        customer = customer_service(site.runtime.hub, "t")
         made = customer.create(url=url, format=its_format)
         assert made.is_unverified == is_asked
         changed = customer.update(made.app_id, format="cloudevents")
         assert changed.is_unverified == ("zapier" not in url)
 
     def test_it_ends_with_the_setting_or_with_the_endpoints_disabling(self, site, asking, stranger):
-        customer, store = TenantWebhooks("t", hub=asking), asking.store
+        customer, store = customer_service(asking, "t"), asking.store
         old, young = (customer.create(url=stranger.url) for _ in range(2))
-        silent = replace(old, silent_since=store.now() - timedelta(days=31))
-        store.update_endpoints([(old, silent)])
+        overwrite(store, old.app_id, silent_since=store.now() - timedelta(days=31))
         site.configure(verify_urls=False).app()
         recover()
         healths = [
-            TenantWebhooks("t", hub=site.runtime.hub).health(one.app_id) for one in (old, young)
+            customer_service(site.runtime.hub, "t").health(one.app_id) for one in (old, young)
         ]
         assert [one.why for one in healths] == ["Its URL was not verified in time.", ""]
         assert stranger.requests == []
@@ -210,7 +207,7 @@ class TestVerifying:
     def test_a_slow_url_holds_up_neither_recovery_nor_another_challenge(
         self, site, asking, stranger
     ):
-        customer, release = TenantWebhooks("t", hub=asking), threading.Event()
+        customer, release = customer_service(asking, "t"), threading.Event()
         site.callback(release.set)
         stranger.respond = lambda _: release.wait() and None
         for _ in range(3):

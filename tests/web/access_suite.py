@@ -11,7 +11,7 @@ from celery_webhook_batch.web.portal.paths import PATHS
 from harness.processes import wait_until
 
 from .reading import fields_of, path_of
-from .support import SCRIPT, portal, stuck  # noqa: F401
+from .support import SCRIPT
 
 OPEN_TO_ALL = {"enter", "leave", "stylesheet"}
 

@@ -14,7 +14,7 @@ from celery_webhook_batch.web.api.table import OPERATIONS
 from harness.processes import wait_until
 from tests.support.docs import run_example
 
-from .support import api, portal, stuck, tenant_of  # noqa: F401
+from .support import tenant_of
 
 JSON = {"Content-Type": "application/json"}
 MISSING = {"app_id": "ep_" + "0" * 32, "event_id": "evt_" + "0" * 32}

@@ -10,7 +10,6 @@ from harness.processes import wait_until
 
 from .access_suite import every_path
 from .reading import text_of
-from .support import portal  # noqa: F401
 
 
 def write_translation(folder, tag, texts):

@@ -12,8 +12,6 @@ from aiosmtpd.controller import Controller
 from celery_webhook_batch import operations, recover
 from harness.processes import free_port, wait_until
 
-from .support import portal  # noqa: F401
-
 
 class Inbox(list):
     #: A mail is refused for now if it has this in its subject.

@@ -14,8 +14,6 @@ from celery_webhook_batch.base.outcome import Outcome
 from celery_webhook_batch.cli.webhooks import webhooks
 from harness.processes import Process
 
-from .support import api, portal  # noqa: F401
-
 ORDER = {
     "type": "object",
     "properties": {"total": {"$ref": "#/$defs/Money"}},

@@ -12,7 +12,7 @@ from celery_webhook_batch.hub.events import publishing
 from harness.processes import wait_until
 
 from .reading import fields_of, path_of, text_of
-from .support import SCRIPT, portal, stuck  # noqa: F401
+from .support import SCRIPT
 
 
 def links_of(page):

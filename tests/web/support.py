@@ -6,8 +6,7 @@ from celery import _state
 
 from celery_webhook_batch import flush_app
 from celery_webhook_batch.hub.tenants.links import Grant
-from celery_webhook_batch.hub.tenants.service import TenantWebhooks
-from tests.hub.support import add_endpoint, publish
+from tests.hub.support import add_endpoint, customer_service, publish, staff_service
 
 from .reading import fields_of, path_of, text_of
 
@@ -56,8 +55,8 @@ class Portal:
     def hub(self):
         return self.site.runtime.hub
 
-    def service(self, tenant="t", **options):
-        return TenantWebhooks(tenant, **options, hub=self.hub)
+    def service(self, tenant="t", staff=False):
+        return (staff_service if staff else customer_service)(self.hub, tenant)
 
     def link(self, tenant="t", expires=60, read_only=False, language=None):
         return self.hub.link(Grant.of(tenant, expires, read_only, language))

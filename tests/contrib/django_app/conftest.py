@@ -1,10 +1,12 @@
 """Django with the app installed, in a process of its own. TEST_DATABASE can name a server."""
 
 import os
+import re
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from datetime import datetime
 
 import django
 import pytest
@@ -18,6 +20,7 @@ from django.db.backends.signals import connection_created
 from django.test.utils import setup_test_environment
 
 from harness.databases import for_tests
+from tests.support.statements import watch_drivers
 
 stack = ExitStack()
 folder = stack.enter_context(tempfile.TemporaryDirectory())
@@ -138,3 +141,38 @@ def beside(site):
 
     with ThreadPoolExecutor(8) as threads:
         yield lambda function: threads.submit(run, function)
+
+
+@pytest.fixture
+def sql():
+    def adapted(value):
+        is_time = isinstance(value, datetime)
+        return connection.ops.adapt_datetimefield_value(value) if is_time else value
+
+    def run(statement, **parameters):
+        values = [adapted(parameters[name]) for name in re.findall(r":(\w+)", statement)]
+        with connection.cursor() as cursor:
+            cursor.execute(re.sub(r":\w+", "%s", statement), values or None)
+            return list(cursor.fetchall()) if cursor.description else []
+
+    return run
+
+
+@pytest.fixture
+def record_statements(monkeypatch):
+    connection.close()  # Only a new connection to SQLite can be watched.
+    return watch_drivers(monkeypatch)
+
+
+@pytest.fixture
+def search_requests():
+    from celery_webhook_batch.contrib.django import history
+
+    return lambda text, **options: [batch.webhook_id for batch in history.search(text, **options)]
+
+
+@pytest.fixture
+def endpoint_disabled():
+    from celery_webhook_batch.contrib.django import endpoint_disabled
+
+    return endpoint_disabled

@@ -16,13 +16,8 @@ from celery_webhook_batch import flush_app
 from celery_webhook_batch.contrib.django import TenantWebhooks, portal_link, publish
 from tests.contrib.django_app.helpers import Customer, client_with, filled_in, url
 from tests.support.docs import run_example
+from tests.support.suites import add_suites
 from tests.web import serving
-from tests.web.access_suite import *  # noqa: F403
-from tests.web.api_suite import *  # noqa: F403
-from tests.web.language_suite import *  # noqa: F403
-from tests.web.mail_suite import *  # noqa: F403
-from tests.web.openapi_suite import *  # noqa: F403
-from tests.web.pages_suite import *  # noqa: F403
 
 USUAL = ["csrf.CsrfViewMiddleware", "clickjacking.XFrameOptionsMiddleware"]
 
@@ -175,3 +170,6 @@ def test_staff_add_one_that_polls_and_waive_a_verification(site):
         staff.post(f"{page}{poller.pk}/change/", filled_in(form, description="x")).status_code
         == 302
     )
+
+
+add_suites("tests.web", globals())

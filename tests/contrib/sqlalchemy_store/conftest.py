@@ -2,13 +2,15 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from datetime import datetime
 
 import pytest
-from sqlalchemy import create_engine, text
+from sqlalchemy import bindparam, create_engine, text
 from sqlalchemy.orm import Session
 
-from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables
+from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, history, signals
 from harness.databases import as_url, for_tests
+from tests.support.statements import watch_drivers
 
 from .helpers import Base
 
@@ -96,3 +98,34 @@ def beside(site):
 
     with ThreadPoolExecutor(8) as threads:
         yield lambda function: threads.submit(run, function)
+
+
+@pytest.fixture
+def sql(engine):
+    def adapted(value):
+        """Drop the zone from a time in UTC for MariaDB and SQLite, which keep none."""
+        has_no_zone = isinstance(value, datetime) and engine.name != "postgresql"
+        return value.replace(tzinfo=None) if has_no_zone else value
+
+    def run(statement, **parameters):
+        values = [bindparam(name, adapted(value)) for name, value in parameters.items()]
+        with engine.begin() as connection:
+            result = connection.execute(text(statement).bindparams(*values))
+            return list(map(tuple, result)) if result.returns_rows else []
+
+    return run
+
+
+@pytest.fixture
+def record_statements(monkeypatch):
+    return watch_drivers(monkeypatch)
+
+
+@pytest.fixture
+def search_requests():
+    return lambda text, **options: [batch.webhook_id for batch in history.search(text, **options)]
+
+
+@pytest.fixture
+def endpoint_disabled():
+    return signals.endpoint_disabled

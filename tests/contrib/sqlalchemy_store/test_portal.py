@@ -17,13 +17,8 @@ from celery_webhook_batch.contrib import flask as for_flask
 from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, portal_link
 from harness.processes import wait_until
 from tests.support.docs import run_example
+from tests.support.suites import add_suites
 from tests.web import serving
-from tests.web.access_suite import *  # noqa: F403
-from tests.web.api_suite import *  # noqa: F403
-from tests.web.language_suite import *  # noqa: F403
-from tests.web.mail_suite import *  # noqa: F403
-from tests.web.openapi_suite import *  # noqa: F403
-from tests.web.pages_suite import *  # noqa: F403
 from tests.web.reading import fields_of
 from tests.web.support import Portal
 
@@ -137,3 +132,6 @@ def test_pages_that_hang_leave_fastapis_own_threads_alone(site, monkeypatch):
         wait_until(lambda: len(hanging) + sum(one.done() for one in pages) == 45)
         assert portal.browser().get("/own").json() == "ours"
     assert Counter(one.result().status_code for one in pages).keys() == {403, 503}
+
+
+add_suites("tests.web", globals())

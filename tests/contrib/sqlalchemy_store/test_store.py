@@ -1,14 +1,5 @@
-"""The hub's own suites, on SQLAlchemy's store."""
+"""The hub's suites, run through SQLAlchemy."""
 
-import os
+from tests.support.suites import add_suites
 
-from tests.hub.commands_suite import *  # noqa: F403
-from tests.hub.finding_suite import *  # noqa: F403
-from tests.hub.model_suite import *  # noqa: F403
-from tests.hub.polling_suite import *  # noqa: F403
-from tests.hub.service_suite import *  # noqa: F403
-from tests.hub.store_suite import *  # noqa: F403
-from tests.hub.verifying_suite import *  # noqa: F403
-
-if not os.environ.get("TEST_DATABASE"):
-    del TestLockedRows  # noqa: F821
+add_suites("tests.hub", globals())
