@@ -163,6 +163,10 @@ class Project:
             yield
             raise ZeroDivisionError
 
+    def in_a_transaction(self, function, *arguments):
+        with self.store.atomic():
+            return function(*arguments)
+
     # Endpoints
 
     def customer(self, tenant="t"):
@@ -198,6 +202,9 @@ class Project:
     def arrived(self, path=None):
         """Return the data of the events that the receiver has accepted."""
         return [event["data"] for event in self.receiver.events(path)]
+
+    def deliver_until_arrived(self, count):
+        deliver_until(lambda: len(self.arrived()) >= count)
 
     def events(self, **filters):
         return browsing.events(self.hub, filters, None)

@@ -1,21 +1,53 @@
+"""The querysets and the models of the history. The hub's suites cover its records."""
+
 import datetime
 
 import pytest
-from django.db.models import F
 from django.utils import timezone
 
-from celery_webhook_batch import InvalidEvent, operations, recover
+from celery_webhook_batch import InvalidEvent, buffer_event
 from celery_webhook_batch.contrib.django import history, publish, publish_many
-from celery_webhook_batch.contrib.django.models import (
-    Delivery,
-    SentBatch,
-    WebhookEvent,
-)
-from tests.contrib.django_app.helpers import data, deliver
+from celery_webhook_batch.contrib.django.models import SentBatch
+from tests.contrib.django_app.helpers import deliver
+from tests.hub.formats_suite import ACME, use_formats
+from tests.hub.searching_suite import BAD_FILTERS, DATA, LONGEST_SEARCH, PHRASES, WORDS
+from tests.hub.support import Project, deliver_all
 from tests.support.docs import run_example
 
 
-def test_the_tenant_filter_is_exact(make_endpoint):
+@pytest.mark.parametrize(
+    ("name", "event_type", "cases"),
+    [
+        ("text", "order", PHRASES),
+        ("words", "order.placed", WORDS),
+        ("words", "order", [(LONGEST_SEARCH, [LONGEST_SEARCH], [LONGEST_SEARCH[:-1]])]),
+        ("data", "order", DATA),
+    ],
+    ids=["text", "words", "the longest", "data"],
+)
+def test_a_queryset_finds_what_the_hubs_search_does(make_endpoint, name, event_type, cases):
+    for tenant, (wanted, same, others) in enumerate(cases):
+        make_endpoint(tenant)
+        publish_many([(event_type, value) for value in others], tenant=tenant)
+        ids = publish_many([(event_type, value) for value in same], tenant=tenant)
+        found = history.events(tenant=tenant, **{name: wanted})
+        assert list(found.values_list("event_id", flat=True)) == ids[::-1], wanted
+
+
+def test_a_queryset_refuses_bad_filters_and_is_empty_for_blank_ones(make_endpoint):
+    make_endpoint()
+    event_id = publish("a", [None, "None"], tenant="t")
+    for filters in BAD_FILTERS:
+        with pytest.raises(InvalidEvent):
+            history.events(**filters)
+    for name in ("text", "words", "data", "event_type", "endpoint", "state"):
+        for blank in (None, {} if name == "data" else ""):
+            assert history.erase(history.events(tenant="t", **{name: blank})) == 0
+    for text in ("id", "timestamp", event_id[4:], "!?", " "):
+        assert not (history.events(text=text) | history.events(words=text))
+
+
+def test_a_querysets_tenant_is_exact(make_endpoint):
     for tenant in ("acme", "ACME", "acme ", "acmé"):
         make_endpoint(tenant)
         publish("a", tenant, tenant=tenant)
@@ -24,7 +56,7 @@ def test_the_tenant_filter_is_exact(make_endpoint):
         history.events(tenant=None)
 
 
-def test_an_event_shows_its_fate_at_each_endpoint(site, make_endpoint):
+def test_an_events_model_leads_to_its_deliveries_and_attempts(site, make_endpoint):
     make_endpoint(path="/up"), make_endpoint(path="/down"), make_endpoint(enabled=False)
     site.receiver.respond = lambda one: 200 if one.path == "/up" else 503
     event_id = publish("a", 1, tenant="t")
@@ -35,38 +67,24 @@ def test_an_event_shows_its_fate_at_each_endpoint(site, make_endpoint):
     assert sorted(one.status for one in history.attempts(event)) == [200, 503]
 
 
-def test_pruning_keeps_what_is_young_or_owed(site, make_endpoint):
-    endpoint = make_endpoint()
-    publish_many([("a", "old")] * 1000, tenant="t")
-    while endpoint.status().events:
-        deliver()
-    operations.pause(endpoint.app_id)
-    publish("a", "owed", tenant="t")
-    WebhookEvent.objects.update(prunable_from=F("prunable_from") - datetime.timedelta(days=31))
-    SentBatch.objects.update(last_attempt_at=F("last_attempt_at") - datetime.timedelta(days=31))
-    make_endpoint("u", enabled=False)
-    publish("a", "young", tenant="u")
-    recover()
-    assert ([one.data for one in history.events()], Delivery.objects.count()) == (
-        ["young", "owed"],
-        2,
-    )
-
-
-def test_without_history_an_event_goes_once_it_is_delivered_everywhere(site, make_endpoint):
-    site.configure(history=False).app()
-    _, late = make_endpoint(), make_endpoint(path="/late")
-    operations.pause(late.app_id)
-    publish("a", 1, tenant="t")
+@pytest.mark.parametrize("shape", ["batch", "bare", "mixed", "rendered"])
+def test_a_batchs_body_is_what_was_sent_and_save_does_not_store_it(site, sql, make_endpoint, shape):
+    use_formats(Project(site, sql))
+    endpoint = make_endpoint(envelope=shape != "bare", **ACME if shape == "rendered" else {})
+    if shape == "mixed":
+        buffer_event(endpoint.app_id, "first")
+    publish_many([("a", {"n": "é\u2028" + "x" * 9000}), ("a", {"n": 1e22})], tenant="t")
+    deliver_all()
+    first, batch = site.receiver.requests[0], SentBatch.objects.earliest("pk")
+    batch.save()
+    assert SentBatch.objects.exclude(body="").exists() == (shape == "mixed")
+    deferred = SentBatch.objects.defer("body", "rendered")
+    assert batch.body.encode() == deferred.get(pk=batch.pk).body.encode() == first.body
+    deferred.get(pk=batch.pk).resend()
     deliver()
-    assert WebhookEvent.objects.count() == 1
-    operations.resume(late.app_id)
-    deliver()
-    assert (data(site, "/late"), WebhookEvent.objects.count(), Delivery.objects.count()) == (
-        [1],
-        0,
-        0,
-    )
+    again = site.receiver.requests[-1]
+    assert (again.webhook_id, again.body) == (first.webhook_id, first.body)
+    assert (again is not first, batch.attempts.count()) == (True, 2)
 
 
 def test_the_docs_examples(make_endpoint, capsys):

@@ -1,22 +1,11 @@
+"""`TenantWebhooks` gives Django's models, querysets and errors."""
+
 import pytest
 from django.core.exceptions import ValidationError
-from django.utils import timezone
 
-from celery_webhook_batch import WrongState, flush_app, operations, recover
+from celery_webhook_batch import flush_app, operations
 from celery_webhook_batch.contrib.django import TenantWebhooks, publish
-from celery_webhook_batch.contrib.django.models import WebhookEndpoint
-from celery_webhook_batch.contrib.django.service import LimitReached
-from celery_webhook_batch.web import actions
 from tests.support.docs import run_example
-
-
-@pytest.fixture
-def stuck(site, make_endpoint):
-    endpoint = make_endpoint()
-    site.receiver.fail(503)
-    publish("a", 1, tenant="t")
-    flush_app(endpoint.app_id)
-    return endpoint
 
 
 def test_the_docs_example(site):
@@ -24,50 +13,24 @@ def test_the_docs_example(site):
     assert operations.status(names["endpoint"].app_id).state == "paused"
 
 
-def test_limits(make_endpoint):
-    service = TenantWebhooks("t")
-    app_id = make_endpoint().app_id
-    for _ in range(19):
-        service.create(url="https://a.example")
-    with pytest.raises(LimitReached):
-        service.create(url="https://a.example")
-    for _ in range(10):
-        service.send_test(app_id)
-    with pytest.raises(LimitReached):
-        service.send_test(app_id)
+def test_a_refused_field_is_a_validation_error(make_endpoint):
+    service, app_id = TenantWebhooks("t"), make_endpoint().app_id
     with pytest.raises(ValidationError, match="concurrency, tenant"):
         service.update(app_id, tenant="other", concurrency=9)
+    with pytest.raises(ValidationError, match="public address"):
+        service.create(url="http://10.0.0.1/")
 
 
-@pytest.mark.parametrize("first", ["pause", "disable", "a worker"])
-@pytest.mark.parametrize("then", ["pause", "disable", "hold"])
-def test_staff_can_hold_an_endpoint_that_is_stopped_already(make_endpoint, first, then):
-    app_id, customer, staff = (
-        make_endpoint().app_id,
-        TenantWebhooks("t"),
-        TenantWebhooks("t", staff=True),
-    )
-    if first == "a worker":
-        WebhookEndpoint.objects.update(enabled=False, disabled_reason="It failed.")
-    else:
-        getattr(customer, first)(app_id)
-    actions.ACTIONS[then].run(staff, app_id)
-    for undo in (customer.enable, customer.resume, customer.delete):
-        with pytest.raises(WrongState, match="staff"):
-            undo(app_id)
+def test_a_customers_models_have_no_metadata(make_endpoint):
+    app_id = make_endpoint(metadata={"shop": "Lantern Works"}).app_id
+    assert TenantWebhooks("t").endpoint(app_id).metadata is None
 
 
-def test_a_key_that_is_used_again_after_a_delete_makes_a_new_app():
-    service = TenantWebhooks("t")
-    first = service.create(url="https://a.example", idempotency_key="k")
-    service.delete(first.app_id)
-    assert service.create(url="https://a.example", idempotency_key="k").app_id != first.app_id
-
-
-@pytest.mark.parametrize("resume", [operations.resume, TenantWebhooks("t").resume])
-def test_a_long_pause_does_not_count_as_failing(stuck, resume):
-    TenantWebhooks("t").pause(stuck.app_id)
-    WebhookEndpoint.objects.update(failing_since=timezone.now().replace(2020, 1, 1))
-    resume(stuck.app_id)
-    recover()
-    assert WebhookEndpoint.objects.get().enabled
+def test_a_customers_querysets_leave_out_an_endpoint_for_all_tenants(make_endpoint):
+    own, service = make_endpoint(), TenantWebhooks("t")
+    make_endpoint(all_tenants=True)
+    event_id = publish("a", 1, tenant="t")
+    flush_app(own.app_id)
+    assert list(service.events(state="waiting")) == []
+    deliveries = service.event(event_id).deliveries.order_by("pk")
+    assert [delivery.endpoint_id for delivery in deliveries] == [own.app_id]

@@ -1,0 +1,169 @@
+"""`erase_text` finds a text in every place that can hold an event or an answer."""
+
+import json
+import threading
+from contextlib import suppress
+
+import pytest
+
+from celery_webhook_batch import (
+    BufferUnavailable,
+    InvalidEvent,
+    UnknownApp,
+    WrongState,
+    buffer_event,
+    buffer_events,
+    flush_app,
+    operations,
+    recover,
+)
+from celery_webhook_batch.buffer import Append
+from celery_webhook_batch.buffer.prepared import named
+from celery_webhook_batch.testing import Reply
+
+from .erasing_suite import NIKA, OTHER, send_all
+from .support import deliver
+
+
+def fill_every_place(project):
+    """Put an event with NIKA, and one that must stay, in each place but Django's outbox."""
+
+    def both(place):
+        return [f"{place} {NIKA}", f"{place} {OTHER}"]
+
+    runtime = project.site.runtime
+    project.receiver.fail(200, body=f"Got {NIKA}")
+    buffer_events("acme", both("sent"))
+    deliver()
+    project.receiver.fail(503)
+    for place in ("dead", "retrying"):
+        with suppress(WrongState):
+            operations.skip("acme")
+        buffer_events("acme", both(place), ordering_key=1)
+        flush_app("acme")
+    buffer_events("acme", both("waiting"))
+    appends = named([Append("acme", [f'"{text}"'.encode() for text in both("doubt")])])
+    runtime.prepared_events.prepare(appends)
+    key = runtime.store.keys.one("acme", b"prepared-at")
+    project.site.redis.client.zadd(key, {appends[0].prepared: 1})
+    list(runtime.prepared_events.mark_overdue("acme"))
+    for tenant in "tu":
+        project.add_endpoint(tenant, f"/{tenant}")
+        project.publish(*both("published"), tenant=tenant)
+    buffer_event("globex", NIKA)
+
+
+class TestEraseText:
+    def test_it_reaches_every_place_and_says_what_was_where(self, project, receiver):
+        fill_every_place(project)
+        before = project.everything().count(NIKA)
+        preview = project.erase_text(NIKA, tenant="t", app_ids=["acme"], dry_run=True)
+        assert (project.everything().count(NIKA), len(preview.examples)) == (before, preview.total)
+        erased = project.erase_text(NIKA, tenant="t", app_ids=["acme"])
+        for result in (preview, erased):
+            counts = result.events, result.history, result.outbox, result.redis
+            assert counts == (1, {"acme": 3}, {}, {"acme": 4})
+        assert (erased.is_finished, operations.status("acme").in_doubt) == (True, 1)
+        assert project.erase_text(NIKA, app_ids=["globex", "acme"]).total == 2
+        assert NIKA not in project.everything()
+        send_all(receiver, "acme")
+        places = ["dead", "doubt", "retrying", "waiting"]
+        assert sorted(receiver.events("/acme")[2:]) == [f"{place} {OTHER}" for place in places]
+        assert project.arrived("/t") == project.arrived("/u") == [f"published {OTHER}"]
+
+    def test_it_reaches_a_copy_of_a_published_event_that_went_to_another_app(self, project):
+        project.add_endpoint()
+        project.publish(NIKA)
+        [event] = project.events()
+        for _ in range(2):
+            deliver()
+            buffer_event("acme", json.loads(event.body))
+        erased = project.erase_text(NIKA, app_ids=["acme"])
+        assert (erased.events, erased.history, erased.redis) == (1, {"acme": 1}, {"acme": 1})
+        assert NIKA not in project.everything()
+
+    def test_without_the_history_it_still_finds_an_answer(self, project):
+        project.configure(history=False)
+        project.receiver.fail(200, body=f"Got {NIKA}")
+        project.add_endpoint()
+        project.publish(NIKA)
+        deliver()
+        project.erase_text(NIKA)
+        assert NIKA not in project.everything()
+
+    @pytest.mark.parametrize(
+        "answer", ["No ERIKA MÜLLER", "Erika%20M%C3%BCller", '"Erika M\\u00fcller"', "DEAR ERIKA"]
+    )
+    def test_an_answer_that_alone_has_the_text_is_blanked(self, site, project, answer):
+        own, other = project.add_endpoint(), project.add_endpoint("u")
+        text = "müller" if "M" in answer else "erika"
+        for body in (answer, "Müllers"):
+            project.receiver.fail(200, body=body)
+            for tenant in "tu":
+                project.publish(1, tenant=tenant)
+            deliver(2)
+        preview = project.erase_text(text, tenant="t", dry_run=True)
+        erased = project.erase_text(text, tenant="t")
+        assert [(result.total, result.answers) for result in (preview, erased)] == [(0, 1), (0, 1)]
+        for app_id, first in ((own, "(erased)"), (other, answer)):
+            rows = project.attempts(*(sent.webhook_id for sent in project.requests(app_id=app_id)))
+            stored = {"(erased)" if row.is_erased else row.response for row in rows}
+            logged = {attempt.response for attempt in site.runtime.inspection.attempts(app_id)}
+            assert stored == logged == {first, "Müllers"}
+        assert project.requests(is_replaced=True) == []
+
+    def test_an_event_that_is_made_afterwards_stays(self, project, receiver):
+        buffer_event("acme", NIKA)
+        with project.store.atomic():
+            erased = project.erase_text(NIKA, app_ids=["acme"])
+            buffer_event("acme", f"{NIKA} is deleted")
+            assert not erased.is_finished
+        recover()
+        deliver()
+        assert (erased.is_finished, receiver.events()) == (True, [f"{NIKA} is deleted"])
+
+    def test_it_reaches_what_a_tenants_endpoint_got_from_buffer_event(self, project):
+        own, other = project.add_endpoint(), project.add_endpoint("u")
+        for app_id in (own, other):
+            buffer_event(app_id, NIKA)
+        deliver()
+        assert project.erase_text(NIKA, tenant="t").history == {own: 1}
+        assert project.erase_text(NIKA).history == {other: 1}
+
+    def test_a_request_that_stays_in_flight_is_left_to_recovery(self, site, project, beside):
+        project.configure(timeout=30, endpoints={"acme": site.receiver.endpoint("/acme")})
+        asked, answer, reply = threading.Event(), threading.Event(), Reply(503, body=f"No {NIKA}")
+        site.receiver.respond = lambda _: asked.set() or (answer.wait(30) and reply)
+        buffer_events("acme", [NIKA, OTHER])
+        flush = beside(lambda: flush_app("acme"))
+        assert asked.wait(30)  # Only then is the request's own timeout fixed.
+        vars(site.runtime.settings)["timeout"] = 0.05
+        assert not project.erase_text(NIKA, app_ids=["acme"]).is_finished
+        answer.set()
+        flush.result()
+        recover()
+        assert (NIKA in project.everything(), project.count("pendingerasure")) == (False, 0)
+        assert operations.status("acme").events == 1
+
+    def test_with_redis_down_the_database_is_done_and_the_caller_is_told(self, site, project):
+        project.add_endpoint()
+        project.publish(NIKA)
+        site.redis.kill()
+        with pytest.raises(BufferUnavailable, match="call this again"):
+            project.erase_text(NIKA, app_ids=["acme"])
+        assert project.events() == []
+
+    @pytest.mark.parametrize(
+        ("arguments", "error"),
+        [
+            *(({"text": text}, InvalidEvent) for text in ("", " ", "@", None, "a" * 1001)),
+            ({"text": "a", "tenant": ""}, InvalidEvent),
+            ({"text": "a", "app_ids": ["acem"]}, UnknownApp),
+        ],
+    )
+    def test_bad_arguments_erase_nothing(self, project, arguments, error):
+        project.add_endpoint()
+        project.publish([None, "a"])
+        with pytest.raises(error):
+            project.erase_text(**arguments)
+        assert len(project.events()) == 1

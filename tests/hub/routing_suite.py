@@ -1,0 +1,118 @@
+"""Which endpoints get an event: patterns, filters, and endpoints for all tenants."""
+
+import fnmatch
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from celery_webhook_batch import operations
+from celery_webhook_batch.config import catalogue
+from celery_webhook_batch.hub.endpoints import filters
+from celery_webhook_batch.hub.errors import InvalidEndpoint, NotFound
+from celery_webhook_batch.hub.events import publishing
+from celery_webhook_batch.hub.search import searching
+
+from .support import deliver
+
+KEYS, LEAVES = st.text("a.", max_size=3), st.sampled_from([7, "7", 7.0, 70, True, None, "", 1.5])
+
+
+def test_wildcards_as_people_write_them(project):
+    for number, pattern in enumerate(["*.created", "order.*.added", "Orders/*", "order.*"]):
+        project.add_endpoint(path=f"/{number}", event_types=pattern)
+    types = "order.created order.line.added orders/create order a.created.b order.added".split()
+    project.publish_many([(event_type, number) for number, event_type in enumerate(types)])
+    deliver()
+    assert [project.arrived(f"/{number}") for number in range(4)] == [[0], [1], [2], [0, 1, 5]]
+
+
+@given(st.text("ab.*", min_size=1, max_size=8), st.text("ab.", max_size=8))
+def test_a_star_means_what_it_does_in_a_shell(pattern, name):
+    assert catalogue.matches([pattern], name) == fnmatch.fnmatchcase(name, pattern)
+
+
+def test_a_filter_applies_when_an_event_is_published(project):
+    app_id = project.add_endpoint(filter={"shop.id": [7, 9], "live": True})
+    values = [{"shop": {"id": shop}, "live": True} for shop in (7, "7", 70, 9.0, [1, 9], None)]
+    values += [{"shop": {"id": 7}, "live": 1}, {"shop": {"id": 7}}, 7]
+    pairs = [("a", value) for value in values]
+    publication = publishing.compose(project.hub.settings, pairs, "t", None, None)
+    _, captured = publishing.as_appends(project.hub, publication, None)  # As capture_events does.
+    project.publish_many(pairs)
+    project.change(app_id, filter={"other": 1})
+    deliver()
+    assert project.arrived() == [values[number] for number in (0, 1, 3, 4)]
+    assert project.arrived() == [json.loads(event)["data"] for event in captured.events]
+
+
+@given(
+    st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner)),
+    st.dictionaries(KEYS, st.lists(LEAVES, min_size=1), min_size=1, max_size=2),
+)
+def test_a_filter_and_a_search_by_data_agree(value, wanted):
+    event = json.dumps({"data": value})
+    text, query = searching.search_text_of_published(event), searching.data_query(wanted)
+    is_found = all(any(choice in text for choice in choices) for choices in query.choices)
+    assert filters.Data(event).passes(wanted) == is_found
+
+
+def test_filters_cost_no_further_query(project, record_statements):
+    def queries(tenant):
+        with record_statements() as statements:
+            project.publish(*({"n": n} for n in range(100)), tenant=tenant)
+        return len(statements)
+
+    project.add_endpoint("one")
+    for n in range(100):
+        project.add_endpoint("many", filter={"n": [n, n + 1]})
+    assert queries("many") == queries("one")
+    assert project.count("delivery") == 100 + 199
+
+
+class TestAllTenants:
+    @pytest.fixture
+    def audit(self, project, receiver):
+        """The app id of an endpoint that gets every tenant's events."""
+        fields = {"url": f"{receiver.url}/audit", "secret": receiver.secret}
+        return project.staff().create(idempotency_key="k", all_tenants=True, **fields).app_id
+
+    def test_it_gets_every_tenants_events_with_their_ids(self, project, receiver, audit):
+        project.add_endpoint()
+        odd_tenant = 'u","data":é'
+        ids = [project.publish({"data": 1}, tenant=tenant)[0] for tenant in ("t", odd_tenant)]
+        assert [json.loads(event.json)["id"] for event in operations.peek(audit)] == ids
+        deliver()
+        got = [(event["id"], event["tenant"], event["data"]) for event in receiver.events("/audit")]
+        assert got == [(ids[0], "t", {"data": 1}), (ids[1], odd_tenant, {"data": 1})]
+        [own] = receiver.events("/")
+        assert (own["id"], "tenant" in own) == (ids[0], False)
+        assert project.request(app_id=audit).body.encode() == receiver.batches("/audit")[0].body
+        project.staff().send_again(ids[1], audit)
+
+    def test_no_customer_learns_of_it(self, project, receiver, audit):
+        own, customer = project.add_endpoint(), project.customer()
+        receiver.respond = lambda request: 503 if request.path == "/audit" else 200
+        [event_id] = project.publish(1)
+        deliver()
+        assert customer.events(state="waiting") == []
+        assert list(customer.event(event_id).deliveries) == [own]
+        assert customer.create(idempotency_key="k", url=receiver.url).app_id != audit
+        with pytest.raises(NotFound):
+            customer.send_again(event_id, audit)
+
+    def test_an_erasure_reaches_it_and_spares_other_tenants(self, project, receiver, audit):
+        receiver.fail(504, times=1)
+        for tenant in "tu":
+            project.publish("nika", tenant=tenant)
+        deliver()
+        erased = project.erase_text("nika", tenant="t")
+        assert (erased.total, project.request().body.count("nika")) == (1, 1)
+        deliver()
+        assert [event["tenant"] for event in receiver.events()] == ["u"]
+
+    def test_it_needs_no_tenant_and_cannot_become_a_customers(self, project):
+        app_id = project.add_endpoint("", all_tenants=True)
+        with pytest.raises(InvalidEndpoint, match="cannot change"):
+            project.change(app_id, all_tenants=False)
