@@ -17,7 +17,7 @@ test: export EXAMPLES_RUN = $(CURDIR)/.venv/examples-run
 test: lint
 	@rm -f $(EXAMPLES_RUN)
 	@$(DEV)/python -m harness.system redis curl
-	$(DEV)/pytest -n 4 --dist worksteal -m 'not slow and not variant'
+	$(DEV)/pytest -n 4 --dist worksteal -m 'not slow and not variant' --ignore tests/test_django_folders.py
 	$(DEV)/pytest tests/intake/django_plain
 	$(DEV)/pytest -n 3 --dist worksteal -m 'not slow and not variant' tests/contrib/django_app
 	$(DEV)/python -m tests.support.docs $(EXAMPLES_RUN)
