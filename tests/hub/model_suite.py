@@ -1,10 +1,15 @@
-"""A seeded walk through all that can happen to the hub. The rows must say what was accepted."""
+"""A seeded walk through all that can happen to the hub.
+
+The rows must say what was accepted, events must first arrive in order, and no erased event is sent.
+"""
 
 import logging
 import random
+import threading
 from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
+from itertools import count
 
 import pytest
 
@@ -15,7 +20,7 @@ from celery_webhook_batch.hub.errors import NotFound
 from harness.processes import wait_until
 from tests.support.variants import first_and_variants
 
-from .support import add_endpoint, publish, staff_service
+from .support import add_endpoint, in_redis, publish, staff_service
 
 STEPS = 120
 WEIGHTS = {
@@ -27,11 +32,38 @@ WEIGHTS = {
     "send_again": 3,
     "recover": 2,
     "erase": 2,
+    "erase_from_redis": 2,
     "keep_house": 3,
     "lose_redis": 1,
     "back_up": 1,
     "restore": 2,
 }
+
+
+class Order:
+    """Checks the promise "Order holds" for one endpoint."""
+
+    def __init__(self, endpoint):
+        self.is_by_key = (endpoint.concurrency or 1) > 1
+        #: The ids of the events that the endpoint has refused, and of those that it has accepted.
+        self.refused, self.accepted = set(), set()
+        #: The ids of the events that the promise lets arrive after later ones.
+        self.may_be_late = set()
+        #: For each ordering key, the highest number among the accepted events.
+        self.highest = defaultdict(int)
+
+    def accept(self, event):
+        """Note that an event was accepted, and return whether it came in order."""
+        number, key = event["data"]["number"], event["data"]["key"]
+        is_a_repeat = event["id"] in self.accepted
+        self.accepted.add(event["id"])
+        if is_a_repeat or (self.is_by_key and key is None):
+            return True
+        stream = key if self.is_by_key else None
+        self.highest[stream] = max(self.highest[stream], number)
+        # An event that is refused with 400 is tested by sending later ones, and is then set aside.
+        is_excused = event["id"] in self.may_be_late or event["data"]["bad"]
+        return is_excused or number == self.highest[stream]
 
 
 class Walk:
@@ -50,19 +82,27 @@ class Walk:
         self.answers, self.refuses_bad = dict.fromkeys(self.app_ids, 200), True
         #: Each event's tenant; the events that the database should have; and those erased.
         self.tenants, self.stored, self.erased = {}, [], set()
-        self.accepted, self.wrongs, self.backup = defaultdict(set), [], None
+        self.orders = {endpoint.app_id: Order(endpoint) for endpoint in self.endpoints}
+        self.accepted = {app_id: order.accepted for app_id, order in self.orders.items()}
+        self.numbers, self.wrongs, self.backup = count(1), [], None
+        self.responding = threading.Lock()
         site.receiver.respond = self.respond
 
     def respond(self, request):
         app_id, status = self.app_ids[request.path], self.answers[request.path]
         tenant = self.endpoints[int(request.path[1:])].tenant
-        ids = {event["id"] for event in request.events}
-        self.wrongs += [event for event in request.events if event["data"]["to"] != tenant]
-        self.wrongs += ids & self.erased
         if status == 200 and self.refuses_bad and b'"bad":true' in request.body:
-            return 400
-        if status == 200:
-            self.accepted[app_id] |= ids
+            status = 400
+        with self.responding:
+            for event in request.events:
+                if event["data"]["to"] != tenant:
+                    self.wrongs.append(("another tenant's", request.path, event))
+                if event["id"] in self.erased:
+                    self.wrongs.append(("erased", request.path, event))
+                if status != 200:
+                    self.orders[app_id].refused.add(event["id"])
+                elif not self.orders[app_id].accept(event):
+                    self.wrongs.append(("out of order", request.path, event))
         return status
 
     def an_endpoint(self):
@@ -73,14 +113,22 @@ class Walk:
         return self.luck.choice(self.stored or ["evt_none"])
 
     def do_publish(self):
-        tenant = self.luck.choice("ab")
+        are_bad = [self.luck.random() < 0.1 for _ in range(self.luck.randint(1, 4))]
+        self.publish(self.luck.choice("ab"), are_bad, self.luck.choice([None, "x", "y"]))
+
+    def publish(self, tenant, are_bad, key):
         values = [  # Each looks like an event that was published earlier.
-            {"id": self.an_event(), "type": "a", "to": tenant, "bad": self.luck.random() < 0.1}
-            for _ in range(self.luck.randint(1, 4))
+            {"id": self.an_event(), "type": "a", "to": tenant, "bad": is_bad}
+            | {"number": next(self.numbers), "key": key}
+            for is_bad in are_bad
         ]
-        ids = publish(self.hub, *values, tenant=tenant)
+        ids = publish(self.hub, *values, tenant=tenant, ordering_key=key)
         self.tenants |= dict.fromkeys(ids, tenant)
         self.stored += ids
+        for endpoint in self.store.endpoints_of(tenant):
+            if not endpoint.enabled:  # Only a resend brings it these events.
+                self.orders[endpoint.app_id].may_be_late.update(ids)
+        return ids
 
     def do_flush(self):
         self.flush(self.an_endpoint()[1])
@@ -104,7 +152,10 @@ class Walk:
         )
 
     def do_skip(self):
-        operations.skip(self.an_endpoint()[1])
+        app_id = self.an_endpoint()[1]
+        operations.skip(app_id)
+        with self.responding:  # The dead letter is among the events that were refused.
+            self.orders[app_id].may_be_late |= self.orders[app_id].refused
 
     def do_steer(self):
         service, app_id = self.an_endpoint()
@@ -122,10 +173,34 @@ class Walk:
 
     def do_erase(self):
         if (event_id := self.an_event()) in self.stored:
-            self.stop_the_pool()  # A request that has left may arrive after its event's erasure.
-            erasing.erase(self.hub, [event_id])
-            self.stored.remove(event_id)
-            self.erased.add(event_id)
+            self.erase(event_id)
+
+    def do_erase_from_redis(self):
+        """Erase an event that Redis holds for a failing endpoint, and then send the next event."""
+        path, app_id = self.luck.choice([*self.app_ids.items()])
+        tenant = self.endpoints[int(path[1:])].tenant
+        self.stop_the_pool()
+        self.restart(tenant, app_id)
+        recover()  # After a restore, Redis may have a pause that the row lacks.
+        answer, self.answers[path] = self.answers[path], 503
+        erased, following = self.publish(tenant, [False, False], key="x")
+        wait_until(lambda: self.flush(app_id) or erased in in_redis(self.site))
+        self.erase(erased)
+        self.answers[path], self.refuses_bad = 200, False
+        wait_until(lambda: self.flush(app_id) or following in self.accepted[app_id])
+        self.answers[path], self.refuses_bad = answer, True
+
+    def erase(self, event_id):
+        self.stop_the_pool()  # A request that has left may arrive after its event's erasure.
+        erasing.erase(self.hub, [event_id])
+        self.stored.remove(event_id)
+        self.erased.add(event_id)
+
+    def restart(self, tenant, app_id):
+        service = staff_service(self.hub, tenant)
+        service.enable(app_id)
+        with suppress(WrongState):
+            service.resume(app_id)
 
     def do_keep_house(self):
         recover()
@@ -143,6 +218,8 @@ class Walk:
             restore, stored = self.backup
             restore()
             self.stored = list(stored)
+            for order in self.orders.values():  # The backup brings these back after their turn.
+                order.may_be_late |= self.erased.intersection(stored)
             self.erased -= set(stored)
 
     def stop_the_pool(self):
@@ -159,7 +236,9 @@ class Walk:
         assert self.wrongs == []
 
     def run(self):
-        for step, name in enumerate(self.luck.choices([*WEIGHTS], [*WEIGHTS.values()], k=STEPS)):
+        names = self.luck.choices([*WEIGHTS], [*WEIGHTS.values()], k=STEPS)
+        names[STEPS // 2] = "erase_from_redis"  # At least once, whatever the seed.
+        for step, name in enumerate(names):
             with suppress(WrongState, NotFound):
                 getattr(self, f"do_{name}")()
             if step % 10 == 0:
@@ -167,10 +246,7 @@ class Walk:
         self.stop_the_pool()
         self.answers, self.refuses_bad = dict.fromkeys(self.app_ids, 200), False
         for endpoint in self.endpoints:
-            service = staff_service(self.hub, endpoint.tenant)
-            service.enable(endpoint.app_id)
-            with suppress(WrongState):
-                service.resume(endpoint.app_id)
+            self.restart(endpoint.tenant, endpoint.app_id)
         if self.seed % 2:  # Then only recovery knows what waits.
             self.do_publish()
             self.do_lose_redis()
