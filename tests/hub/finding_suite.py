@@ -18,7 +18,7 @@ from celery_webhook_batch.hub.erasure import erasing_text
 from celery_webhook_batch.hub.history import resending
 from celery_webhook_batch.hub.search import browsing
 from celery_webhook_batch.hub.search.searching import id_query
-from celery_webhook_batch.operations.acting import resend_as
+from celery_webhook_batch.runtime import actions
 from celery_webhook_batch.testing import Reply
 
 from .support import add_endpoint, customer_service, publish

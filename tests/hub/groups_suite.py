@@ -59,7 +59,7 @@ class TestGroups:
             how = (
                 Claims(runtime.store),
                 Reporter(runtime.recording.add),
-                _CallersThread(eager=False),
+                _CallersThread(runtime, eager=False),
             )
             with record_statements() as statements:
                 routes = feeding.prepare(hub, runtime.routes, runtime.window, wakeups)
@@ -71,7 +71,7 @@ class TestGroups:
                 runtime.recording.write()
             return len(statements)
 
-        assert queries_for(100) - queries_for(2) in (0, 1)  # SQLite takes few parameters at once.
+        assert queries_for(100) == queries_for(2)
         assert (delivered(project), attempted(project), len(project.arrived())) == (102, 102, 102)
 
     def test_one_app_whose_keys_are_damaged_holds_up_none_of_its_group(self, site, project, pool):

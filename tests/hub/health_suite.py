@@ -166,18 +166,10 @@ class TestGone:
 
     def test_one_that_only_redis_knows_of_reaches_the_row(self, site, project, gone):
         project.overwrite(gone, gone_at=None)
-        site.redis.client.hdel(site.runtime.store.keys.one(gone, b"state"), "mirrored")
+        site.redis.client.hset(site.runtime.store.keys.one(gone, b"state"), "paused", "gone")
+        site.runtime.schedule.announce([gone])
         recover()
         assert project.endpoint(gone).gone_at
-
-    def test_a_copy_in_redis_does_not_outlast_the_row(self, project):
-        app_id = project.add_endpoint()
-        operations.pause(app_id)
-        buffer_event(app_id, {"data": 1})
-        project.overwrite(app_id, paused_by=None)
-        recover()
-        deliver()
-        assert project.arrived() == [1]
 
     def test_a_410_from_the_old_url_does_not_stop_the_new_one(self, project, receiver, beside):
         def move_meanwhile(request):

@@ -24,13 +24,10 @@ from celery_webhook_batch.hub.records import (
 
 from .polling_suite import Poller
 from .support import (
-    UPDATE_OPTIONS,
     add_endpoint,
     needs_row_locks,
     overwrite,
     publish,
-    sync_with_every_field,
-    update_endpoint,
 )
 
 DAY = timedelta(days=1)
@@ -71,10 +68,8 @@ class TestStoredEndpoints:
             "success_statuses": [409],
         }
         assert store.endpoints([added.app_id]) == [added]
-        for options in UPDATE_OPTIONS:
-            overwrite(store, added.app_id, options, **changes, description=str(options))
-            expected = replace(added, **changes, description=str(options))
-            assert store.endpoints([added.app_id]) == [expected]
+        overwrite(store, added.app_id, **changes)
+        assert store.endpoints([added.app_id]) == [replace(added, **changes)]
 
     def test_tenants_and_ids_are_compared_exactly(self, hub, store):
         mine, *_ = (add_endpoint(hub, tenant) for tenant in ("acme", "ACME", "acme ", "acmé"))
@@ -112,7 +107,7 @@ class TestStoredEndpoints:
                 with store.atomic():
                     [old] = store.lock_endpoints([app_id], wait=True)
                     new = replace(old, max_events=old.max_events + 1)
-                    update_endpoint(store, old, new)
+                    store.update_endpoints([(old, new)])
 
         app_id = add_endpoint(hub, max_events=1).app_id
         for future in [beside(count_up), beside(count_up)]:
@@ -331,7 +326,7 @@ class TestLockedRows:
 
 class TestStoredChores:
     def test_syncs_and_erasures_last_until_they_are_deleted(self, store):
-        due = store.add_sync(sync_with_every_field("a", store.now()))
+        due = store.add_sync(Sync("a", store.now()))
         store.add_sync(Sync("b", store.now() + DAY))
         erasure = store.add_erasure(Erasure(["e"], {"a\0": ["m"]}, store.now(), {"a\0": ["d"]}, 7))
         assert (store.due_syncs(9), store.erasures(9)) == ([due], [erasure])

@@ -13,14 +13,11 @@ from celery_webhook_batch.hub.endpoints import changes
 from celery_webhook_batch.hub.erasure import erasing, erasing_text
 from celery_webhook_batch.hub.events import publishing
 from celery_webhook_batch.hub.history import resending
-from celery_webhook_batch.hub.records import Sync
 from celery_webhook_batch.hub.search import browsing, searching
-from celery_webhook_batch.hub.tenants.service import RecordService
+from celery_webhook_batch.hub.tenants.service import TenantWebhooks
 from harness.processes import wait_until
 
 LONG_AGO = "2020-01-01"
-#: The keywords of `update_endpoints`: first as a worker calls it, and then for a person.
-UPDATE_OPTIONS = [{"by_person": False}, {"by_person": True}]
 _HAS_A_SERVER = bool(os.environ.get("TEST_DATABASE"))
 _LIST_TABLES = (
     "SELECT table_name FROM information_schema.tables WHERE table_schema IN ('public', 'shop')"
@@ -52,6 +49,11 @@ def mails(project):
     return sent
 
 
+def needs_postgres(test):
+    test.__test__ = os.environ.get("TEST_DATABASE") == "postgres"
+    return test
+
+
 def needs_row_locks(test):
     """Leave a test or a class out on SQLite, where a writer has the whole database."""
     test.__test__ = _HAS_A_SERVER
@@ -59,11 +61,11 @@ def needs_row_locks(test):
 
 
 def customer_service(hub, tenant):
-    return RecordService(hub, tenant)
+    return TenantWebhooks(tenant, hub=hub)
 
 
 def staff_service(hub, tenant):
-    return RecordService(hub, tenant, staff=True)
+    return TenantWebhooks(tenant, staff=True, hub=hub)
 
 
 def add_endpoint(hub, tenant="t", **fields):
@@ -71,19 +73,11 @@ def add_endpoint(hub, tenant="t", **fields):
     return hub.store.add_endpoint(changes.made(hub, fields))
 
 
-def update_endpoint(store, old, new, options=UPDATE_OPTIONS[0]):
-    store.update_endpoints([(old, new)], **options)
-
-
-def overwrite(store, app_id, options=UPDATE_OPTIONS[0], /, **fields):
+def overwrite(store, app_id, /, **fields):
     """Write an endpoint's fields with none of the hub's checks, and without telling Redis."""
     with store.atomic():
         [old] = store.lock_endpoints([app_id], wait=True)
-        update_endpoint(store, old, replace(old, **fields), options)
-
-
-def sync_with_every_field(app_id, due_at):
-    return Sync(app_id, due_at, ends_any_pause=True)
+        store.update_endpoints([(old, replace(old, **fields))])
 
 
 def publish_many(hub, pairs, tenant="t", key=None, ordering_key=None):
