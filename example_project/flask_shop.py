@@ -42,11 +42,14 @@ class FlaskTask(Task):
             return self.run(*args, **kwargs)
 
 
+with app.app_context():
+    engine = db.engine
+
 celery_app = Celery(app.name, task_cls=FlaskTask)
 celery_app.conf.update(
     broker_url=os.environ.get("REDIS_URL", "redis://localhost:6379/0"),
     imports=["celery_webhook_batch"],
-    webhook_batch_database=app.config["SQLALCHEMY_DATABASE_URI"],
+    webhook_batch_database=f"{__name__}.engine",
     webhook_batch_product_name="The Shop",
     webhook_batch_portal_url=f"{SHOP_URL}/webhooks/",
     webhook_batch_api_url=f"{SHOP_URL}/api/",
