@@ -26,11 +26,16 @@ class Relay(socketserver.ThreadingTCPServer):
         self.chunks = 0
         self.upstream = ("127.0.0.1", upstream_port)
         self._held: list[bytes] = []
+        self._open, self._frozen = set[socket.socket](), set[socket.socket]()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def once(self, fault: str, containing: bytes = b"EVALSHA") -> None:
         pending = [fault]
         self.fault = lambda chunk: pending.pop() if pending and containing in chunk else None
+
+    def freeze(self) -> None:
+        """Have the connections that are open now never answer again. New ones work."""
+        self._frozen.update(self._open)
 
     def release(self) -> None:
         """Deliver the held chunks, late."""
@@ -43,12 +48,16 @@ class Relay(socketserver.ThreadingTCPServer):
         with suppress(OSError), socket.create_connection(self.upstream) as server:
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._open.add(client)
             while self._step(client, server):
                 pass
+        self._open.discard(client)
 
     def _step(self, client: socket.socket, server: socket.socket) -> bool:
         source = select.select([client, server], [], [])[0][0]
         chunk = source.recv(2**20)
+        if client in self._frozen:
+            return bool(chunk)
         if source is server or not chunk:
             client.sendall(chunk)
             return bool(chunk)

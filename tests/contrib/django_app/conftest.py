@@ -5,7 +5,7 @@ import re
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 
 import django
@@ -15,7 +15,7 @@ from django.conf import settings
 from django.core import serializers
 from django.core.management import call_command
 from django.core.management.color import no_style
-from django.db import connection, connections
+from django.db import connection, connections, transaction
 from django.db.backends.signals import connection_created
 from django.test.utils import setup_test_environment
 
@@ -176,3 +176,25 @@ def endpoint_disabled():
     from celery_webhook_batch.contrib.django import endpoint_disabled
 
     return endpoint_disabled
+
+
+@pytest.fixture
+def callers_transaction(sql):
+    @contextmanager
+    def begin():
+        with transaction.atomic():
+            yield sql
+
+    yield begin
+    connection.close()  # A test may have changed its session, or broken it.
+
+
+@pytest.fixture
+def use_port(monkeypatch):
+    def use(choose):
+        connection.close()
+        entry = settings.DATABASES["default"]
+        monkeypatch.setitem(entry, "PORT", choose(entry["PORT"]))
+
+    yield use
+    connection.close()

@@ -1,11 +1,17 @@
 """Routers, further databases, and the size of a statement."""
 
 import json
+import pickle
+from contextvars import ContextVar
+from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 from django.core import checks
 from django.db import connection, connections, transaction
 from django.test import override_settings
+from django.utils import timezone
 
 from celery_webhook_batch import (
     ConfigurationError,
@@ -14,14 +20,19 @@ from celery_webhook_batch import (
     operations,
     recover,
 )
-from celery_webhook_batch.contrib.django import TenantWebhooks, publish
+from celery_webhook_batch.cli.webhooks import webhooks
+from celery_webhook_batch.contrib.django import TenantWebhooks, history, publish, publish_many
 from celery_webhook_batch.contrib.django.models import (
+    Delivery,
     OutboxEntry,
     OutboxPart,
     WebhookEndpoint,
+    WebhookEvent,
 )
 from tests.contrib.django_app.helpers import client_with, filled_in
+from tests.hub.support import needs_postgres
 
+SECOND = timedelta(seconds=1)
 ENDPOINTS = "/admin/webhook_batch/webhookendpoint/"
 
 
@@ -85,3 +96,63 @@ def test_a_database_without_the_outbox_is_refused_for_publishing(make_endpoint):
         with transaction.atomic("other"), pytest.raises(ConfigurationError, match="router"):
             publish("a", 1, tenant="t", using="other")
     assert (error.id, "'other'" in error.msg) == ("webhook_batch.E003", True)
+
+
+def test_a_router_that_gives_each_tenant_its_own_webhook_tables_is_refused(make_endpoint):
+    class Router:
+        def db_for_write(self, model, **_):
+            return current_tenant.get()
+
+    current_tenant = ContextVar("tenant", default="default")
+    make_endpoint()
+    with override_settings(DATABASE_ROUTERS=[Router()]):
+        current_tenant.set("other")
+        with pytest.raises(ConfigurationError, match="'other' here, but workers read 'default'"):
+            publish("a", 1, tenant="t")
+
+
+@needs_postgres
+def test_the_model_is_not_saved_in_a_tenants_schema(make_endpoint, sql):
+    table = WebhookEndpoint._meta.db_table
+    with transaction.atomic():
+        sql(f"CREATE SCHEMA customer; CREATE TABLE customer.{table} (LIKE {table} INCLUDING ALL)")
+        sql("SET LOCAL search_path = customer, public")
+        with pytest.raises(ConfigurationError, match="'customer', but workers read 'public'"):
+            make_endpoint()
+        transaction.set_rollback(True)
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_the_store_and_the_models_read_each_others_times(make_endpoint, use_tz):
+    with override_settings(USE_TZ=use_tz):
+        saved, service = make_endpoint(), TenantWebhooks("t")
+        created = service.create(url=saved.url)
+        assert service.endpoint(saved.app_id).created_at == saved.created_at
+        assert WebhookEndpoint.objects.get(created_at=created.created_at) == created
+        before = timezone.now()
+        publish_many([("a", 1), ("a", 2)], tenant="t")
+        assert (
+            WebhookEvent.objects.filter(
+                created_at__range=(before - SECOND, before + 60 * SECOND)
+            ).count()
+            == 2
+        )
+
+
+def test_a_search_works_inside_other_querysets(make_endpoint):
+    make_endpoint()
+    ids = publish_many([("a", "nika"), ("a", "kim")], tenant="t")
+    found = history.events(tenant="t", text="nika", state="waiting")
+    assert Delivery.objects.get(event__in=found).event.event_id == ids[0]
+    assert pickle.loads(pickle.dumps(found)).get().event_id == ids[0]
+    assert (found | history.events(text="kim")).count() == 2
+    assert (found.update(span="x"), found.delete()[0], history.events().get().event_id) == (
+        1,
+        2,
+        ids[1],
+    )
+
+
+def test_the_command_migrate_points_to_djangos(site):
+    result = CliRunner().invoke(webhooks, ["migrate"], obj=SimpleNamespace(app=site.current))
+    assert (result.exit_code, "manage.py migrate" in result.output) == (1, True)

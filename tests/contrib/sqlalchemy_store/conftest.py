@@ -1,14 +1,20 @@
 """A project that keeps the hub in SQLAlchemy. TEST_DATABASE can name a server."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 
 import pytest
 from sqlalchemy import bindparam, create_engine, text
 from sqlalchemy.orm import Session
 
-from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, history, signals
+from celery_webhook_batch.contrib.sqlalchemy import (
+    TenantWebhooks,
+    add_tables,
+    history,
+    in_transaction,
+    signals,
+)
 from harness.databases import as_url, for_tests
 from tests.support.statements import watch_drivers
 
@@ -129,3 +135,25 @@ def search_requests():
 @pytest.fixture
 def endpoint_disabled():
     return signals.endpoint_disabled
+
+
+@pytest.fixture
+def callers_transaction(engine):
+    @contextmanager
+    def begin():
+        def run(statement, **parameters):
+            result = session.execute(text(statement), parameters)
+            return list(map(tuple, result)) if result.returns_rows else []
+
+        with Session(engine) as session, session.begin(), in_transaction(session):
+            yield run
+
+    yield begin
+    engine.dispose()  # A test may have changed a connection's session.
+
+
+@pytest.fixture
+def use_port(site, engine):
+    return lambda choose: site.configure(
+        database=engine.url.set(port=choose(engine.url.port))
+    ).app()

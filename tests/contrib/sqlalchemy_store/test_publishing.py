@@ -3,9 +3,11 @@
 import asyncio
 import time
 from contextlib import suppress
+from functools import partial
+from threading import Event
 
 import pytest
-from sqlalchemy import NullPool, create_engine, event, text
+from sqlalchemy import NullPool, create_engine, event
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
@@ -19,6 +21,7 @@ from celery_webhook_batch.contrib.sqlalchemy import (
     publish,
     publish_many,
 )
+from celery_webhook_batch.hub.store import events
 from celery_webhook_batch.testing import capture_events
 
 from .helpers import Base, Order, deliver
@@ -89,11 +92,29 @@ def test_every_driver(site, engine, make_endpoint):
         async with AsyncSession(own) as session:
             await apublish(session, "a", "dropped", tenant="t")
             await session.rollback()
+            await session.run_sync(use_the_service, value)
             for _ in range(2):
                 await apublish(session, "a", value, tenant="t", idempotency_key=value)
             await apublish_many(session, [("a", {"other": n}) for n in range(3)], tenant="t")
             await session.commit()
         await own.dispose()
+
+    def use_the_service(session, tenant):
+        """It passes the driver credentials, JSON, times and booleans, and reads them back."""
+        with in_transaction(session):
+            made = make_endpoint(tenant, headers={"X-Key": "k"}, enabled=False)
+            publish_many(session, [("a", 1), ("a", 2)], tenant=tenant)
+            service = TenantWebhooks(tenant, staff=True)
+            assert (service.endpoints(), service.enable(made.app_id, catch_up=True)) == ([made], 2)
+            assert (
+                len(
+                    service.events(
+                        words="2", since=made.created_at, state="not_sent", limit=9, length=99
+                    )
+                )
+                == 1
+            )
+            service.delete(made.app_id)
 
     make_endpoint(), make_endpoint(path="/filtered", filter={"other": 1})
     for driver in (drivers := DRIVERS[engine.name]):
@@ -103,6 +124,7 @@ def test_every_driver(site, engine, make_endpoint):
         else:
             site.configure(database=url).app()  # Workers use it too.
             with Session(own := create_engine(url)) as session, session.begin():
+                use_the_service(session, driver)
                 for _ in range(2):
                     publish(session, "a", driver, tenant="t", idempotency_key=driver)
                 publish_many(session, [("a", {"other": n}) for n in range(3)], tenant="t")
@@ -164,9 +186,9 @@ def test_a_call_makes_the_same_few_queries_for_any_number_of_endpoints(
     for _ in range(30):
         make_endpoint("many", filter={"n": 1})
     made = []
-    event.listen(engine, "before_execute", note := lambda *_: made.append(1))
-    assert queries("one") == queries("many") <= 5
-    event.remove(engine, "before_execute", note)
+    event.listen(engine, "before_cursor_execute", note := lambda *_: made.append(1))
+    assert 3 <= queries("one") == queries("many") <= 6  # Two are for the savepoint.
+    event.remove(engine, "before_cursor_execute", note)
 
 
 def test_capturing(site, session, make_endpoint):
@@ -204,23 +226,66 @@ def test_so_is_one_of_another_database_on_the_same_server(engine):
         publish(session, "a", 1, tenant="t")
 
 
-def test_it_goes_by_the_endpoints_as_they_are_and_not_as_the_session_first_saw_them(
-    site, session, make_endpoint
-):
-    removed, changed = make_endpoint(), make_endpoint(event_types=["other"])
-    session.execute(text("SELECT * FROM webhook_batch_webhookendpoint")).all()
-    added = make_endpoint()
-    TenantWebhooks("t").delete(removed.app_id)
-    TenantWebhooks("t").update(changed.app_id, event_types=[])
-    with in_transaction(session):
-        own = make_endpoint()
-    event_id = publish(session, "a", 1, tenant="t")
-    session.commit()
-    assert site.runtime.hub.store.states(event_id).keys() == {
-        added.app_id,
-        changed.app_id,
-        own.app_id,
-    }
+def test_a_call_that_times_out_leaves_its_key_unused(site, engine, make_endpoint, monkeypatch):
+    def hang(body):
+        reached.set()
+        released.wait(30)
+        return search_text(body)
+
+    async def main():
+        own = create_async_engine(
+            engine.url.set(drivername=f"{engine.name}+{DRIVERS[engine.name][-1]}")
+        )
+        async with AsyncSession(own) as session, session.begin():
+            await session.execute(Order.__table__.insert())
+            call = partial(apublish, session, "a", "x" * 40_000, tenant="t", idempotency_key="k")
+            task = asyncio.create_task(call())
+            await asyncio.to_thread(reached.wait, 30)
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(task, 0.01)
+            released.set()
+            event_id = await call()
+        await own.dispose()
+        return event_id
+
+    make_endpoint()
+    reached, released, search_text = Event(), Event(), events.search_text_of_published
+    monkeypatch.setattr(events, "search_text_of_published", hang)
+    assert [asyncio.run(main())] == [found.event_id for found in history.events()]
+    with Session(engine) as session:
+        assert (len(deliver(site)), session.query(Order).count()) == (1, 1)
+
+
+def test_a_session_in_autocommit_mode_stores_all_or_none(site, engine, make_endpoint, monkeypatch):
+    make_endpoint()
+    with Session(engine.execution_options(isolation_level="AUTOCOMMIT")) as session:
+        with monkeypatch.context() as patch, suppress(TypeError):
+            patch.setattr(events, "search_text_of_published", None)
+            publish(session, "a", "lost", tenant="t", idempotency_key="k")
+        publish(session, "a", 1, tenant="t", idempotency_key="k")
+        assert deliver(site) == [1]
+
+
+def test_a_session_that_reads_from_a_replica_writes_to_the_primary(site, engine, make_endpoint):
+    class RoutingSession(Session):
+        def get_bind(self, mapper=None, clause=None, **_):
+            return engine if self._flushing else replica
+
+    replica = create_engine(engine.url)
+    event.listen(replica, "connect", lambda *_: pytest.fail("The replica was used."))
+    make_endpoint()
+    with RoutingSession() as session, session.begin():
+        publish(session, "a", 1, tenant="t")
+    assert deliver(site) == [1]
+
+
+def test_a_tenants_schema_translate_map_does_not_move_our_tables(site, engine, make_endpoint):
+    with Session(engine) as session, session.begin():
+        session.connection(execution_options={"schema_translate_map": {None: "customer"}})
+        with in_transaction(session):
+            make_endpoint()
+        publish(session, "a", 1, tenant="t")
+    assert deliver(site) == [1]
 
 
 def test_a_test_that_rolls_all_back_can_see_the_requests(engine, make_endpoint):

@@ -1,17 +1,23 @@
 """`add_tables`, migrations, and the setting `database`."""
 
+import re
+import shutil
 from contextlib import suppress
+from datetime import datetime, timezone
+from pathlib import Path
 
 import pytest
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import MetaData, create_engine, text
+from sqlalchemy import MetaData, create_engine, event, inspect, text
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.orm import Session
 
 from celery_webhook_batch import ConfigurationError
-from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, publish
+from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, history, publish
+from celery_webhook_batch.hub.store.schema import TABLES
 from celery_webhook_batch.operations.doctor import diagnose
+from tests.upgrade import alembic_of_0_3_0
 
 from .helpers import Base, deliver
 
@@ -39,6 +45,16 @@ def problems(site):
     )
 
 
+def alembic_for(folder, engine, metadata):
+    command.init(Config(folder / "alembic.ini"), str(folder / "migrations"))
+    (folder / "migrations/env.py").write_text(ENVIRONMENT)
+    config, schema = Config(folder / "alembic.ini"), metadata.schema
+    options = {"include_schemas": bool(schema), "compare_server_default": True}
+    options["include_name"] = lambda name, kind, _: kind != "schema" or name in (None, schema)
+    config.attributes.update(engine=engine, metadata=metadata, options=options)
+    return config
+
+
 @pytest.fixture
 def emptied(engine):
     Base.metadata.drop_all(engine)
@@ -55,13 +71,7 @@ def test_alembic_writes_a_migration_that_needs_no_edit(
     schema = "hooks" if in_a_schema and engine.name != "sqlite" else None
     metadata = MetaData(schema=schema, naming_convention=CONVENTION if in_a_schema else None)
     add_tables(metadata), add_tables(metadata)
-    config = Config(tmp_path / "alembic.ini")
-    command.init(config, str(tmp_path / "migrations"))
-    (tmp_path / "migrations/env.py").write_text(ENVIRONMENT)
-    config = Config(tmp_path / "alembic.ini")
-    options = {"include_schemas": bool(schema), "compare_server_default": True}
-    options["include_name"] = lambda name, kind, _: kind != "schema" or name in (None, schema)
-    config.attributes.update(engine=engine, metadata=metadata, options=options)
+    config = alembic_for(tmp_path, engine, metadata)
     if schema:
         with engine.begin() as connection:
             connection.execute(text("CREATE SCHEMA hooks"))
@@ -75,6 +85,83 @@ def test_alembic_writes_a_migration_that_needs_no_edit(
         publish(session, "a", "😀", tenant="t", idempotency_key=1)
     assert (deliver(site), problems(site)) == (["😀"], "")
     command.downgrade(config, "base")
+
+
+def test_autogenerate_is_the_whole_upgrade_from_0_3_0(site, engine, emptied, tmp_path):
+    config = alembic_for(tmp_path, engine, Base.metadata)
+    shutil.copy(alembic_of_0_3_0.__file__, tmp_path / "migrations/versions")
+    command.upgrade(config, "head")
+    app_id, then = "ep_" + "a" * 32, datetime(2026, 12, 31, 23, 59, 59, tzinfo=timezone.utc)
+    body = f'{{"id":"evt_{"b" * 32}","type":"a","timestamp":"2026-12-31","data":"é"}}'
+    rows = {
+        "webhookendpoint": {
+            "app_id": app_id,
+            "tenant": "t",
+            **site.receiver.endpoint(),
+            "description": "",
+            "retired_secrets": [],
+            "headers": {"X-Key": "k"},
+            "event_types": ["a"],
+            "enabled": True,
+            "disabled_reason": "",
+            "created_at": then,
+            "envelope": False,
+        },
+        "webhookevent": {
+            "event_id": body[7:43],
+            "tenant": "t",
+            "event_type": "a",
+            "body": body,
+            "size": 1,
+            "search_text": "",
+            "ordering_digest": "",
+            "span": "",
+            "created_at": then,
+            "prunable_from": then,
+        },
+        "delivery": {"event_id": 1, "endpoint_id": app_id, "state": "waiting", "generation": 0},
+    }
+    with engine.begin() as connection:  # Through SQLAlchemy's types, as 0.3.0 wrote them.
+        for name, row in rows.items():
+            connection.execute(Base.metadata.tables[f"webhook_batch_{name}"].insert(), row)
+    script = Path(command.revision(config, autogenerate=True).path).read_text()
+    steps = set(re.findall(r"op\.(\w+)\(", script.partition("def downgrade")[0]))
+    assert steps - {"f"} <= {"create_table", "add_column", "create_index"}
+    command.upgrade(config, "head")
+    command.check(config)
+    [endpoint], [found] = TenantWebhooks("t").endpoints(), history.events(since=then, until=then)
+    assert (endpoint.created_at, endpoint.headers, found.body) == (then, {"X-Key": "k"}, body)
+    assert (deliver(site), site.receiver.requests[0].body, problems(site)) == (
+        ["é"],
+        body.encode(),
+        "",
+    )
+    with engine.begin() as connection:
+        connection.execute(text("DROP TABLE alembic_version"))
+
+
+def test_the_command_migrate_adds_what_is_missing_and_nothing_else(
+    site, engine, emptied, make_endpoint
+):
+    def migrate():
+        result = site.command("webhooks", "migrate")
+        assert result.returncode == 0, result.stderr
+        return result.stdout.splitlines()[:-1]
+
+    assert len(migrate()) == len(TABLES)
+    assert set(inspect(engine).get_table_names()) == {table.name for table in TABLES.values()}
+    endpoint, links = make_endpoint(), Base.metadata.tables["webhook_batch_sentevent"]
+    with engine.begin() as connection:
+        connection.execute(text("ALTER TABLE webhook_batch_webhookendpoint DROP COLUMN polled_at"))
+        connection.execute(text("DROP TABLE webhook_batch_tombstone"))
+        max(links.indexes, key=lambda index: index.name).drop(connection)
+    assert "celery webhooks migrate" in problems(site)
+    assert migrate() == [
+        "Added the column webhook_batch_webhookendpoint.polled_at.",
+        "Added the index on webhook_batch_sentevent (position).",
+        "Created the table webhook_batch_tombstone.",
+    ]
+    assert (migrate(), problems(site), TenantWebhooks("t").endpoints()) == ([], "", [endpoint])
 
 
 def test_a_missing_table_or_column_names_its_fix(site, engine, session, emptied):
@@ -120,12 +207,45 @@ def test_without_the_setting(site, session):
         publish(session, "a", 1, tenant="t")
 
 
-def test_an_engine_in_autocommit_mode_still_gives_transactions(site, engine, make_endpoint):
-    site.configure(database=create_engine(engine.url, isolation_level="AUTOCOMMIT")).app()
+@pytest.mark.parametrize("is_an_option", [False, True])
+def test_an_engine_in_autocommit_mode_still_gives_transactions(
+    site, engine, make_endpoint, is_an_option
+):
+    mode = {"isolation_level": "AUTOCOMMIT"}
+    given = engine.execution_options(**mode) if is_an_option else create_engine(engine.url, **mode)
+    site.configure(database=given).app()
     with suppress(ZeroDivisionError), site.runtime.hub.store.atomic():
         make_endpoint()
         raise ZeroDivisionError
     assert TenantWebhooks("t").endpoints() == []
+
+
+def test_our_connections_have_the_engines_arguments_and_listeners(site, engine, make_endpoint):
+    arguments, (setting, reading), expected = {
+        "sqlite": ({"timeout": 7}, ("PRAGMA cache_size = 77", "PRAGMA cache_size"), 77),
+        "postgresql": (
+            {"application_name": "ours"},
+            (
+                "SET lock_timeout = 77",
+                "SELECT current_setting('application_name') || current_setting('lock_timeout')",
+            ),
+            "ours77ms",
+        ),
+        "mysql": (
+            {"init_command": "SET @a = 70"},
+            ("SET lock_wait_timeout = @a + 7", "SELECT @@lock_wait_timeout"),
+            77,
+        ),
+    }[engine.name]
+    given, began = create_engine(engine.url, connect_args=arguments, pool_pre_ping=True), []
+    event.listen(given, "connect", lambda driver, _: driver.cursor().execute(setting))
+    event.listen(given, "begin", began.append)
+    site.configure(database=given).app()
+    with suppress(ZeroDivisionError), site.runtime.hub.store.atomic():
+        make_endpoint()
+        raise ZeroDivisionError
+    assert site.runtime.hub.store.db.column(reading) == [expected]
+    assert (TenantWebhooks("t").endpoints(), bool(began), given.pool.checkedin()) == ([], True, 0)
 
 
 def test_sqlmodel(site, engine, make_endpoint):

@@ -1,0 +1,246 @@
+"""What the store does in a caller's transaction, and when the database fails or hangs."""
+
+import os
+from contextlib import ExitStack, suppress
+
+import pytest
+from celery.exceptions import SoftTimeLimitExceeded
+
+from celery_webhook_batch import (
+    ConfigurationError,
+    DatabaseUnavailable,
+    flush_app,
+    operations,
+    recover,
+)
+from celery_webhook_batch.hub.records import Erasure
+from celery_webhook_batch.hub.store import events
+from celery_webhook_batch.hub.store.schema import TABLES
+from celery_webhook_batch.operations.doctor import diagnose
+from harness.relay import Relay
+
+from .support import deliver, deliver_until, needs_postgres, needs_row_locks
+
+IS_POSTGRES = os.environ.get("TEST_DATABASE") == "postgres"
+#: It stands for a row of the project's own.
+OWN_ROW = "INSERT INTO webhook_batch_linkrevocation (digest, until) VALUES ('own', 0)"
+
+
+def own_rows(project):
+    return project.count("linkrevocation")
+
+
+class TestTheCallersTransaction:
+    def test_it_survives_each_call_that_catches_a_database_error(
+        self, project, callers_transaction
+    ):
+        app_id = project.add_endpoint()
+        with project.without_table("delivery"), callers_transaction() as sql:
+            sql(OWN_ROW)
+            assert project.customer().health(app_id).state == "unknown"
+            with pytest.raises(DatabaseUnavailable):
+                operations.statuses()
+            flush_app(app_id)
+            recover()
+        assert own_rows(project) == 1
+
+    @needs_postgres
+    def test_it_survives_a_statement_timeout(self, project, callers_transaction, beside):
+        def look_at_the_health():
+            with callers_transaction() as sql:
+                sql(OWN_ROW)
+                sql("SET LOCAL statement_timeout = 200")
+                return project.customer().health(app_id).state
+
+        app_id = project.add_endpoint()
+        with callers_transaction() as sql:
+            sql("LOCK TABLE webhook_batch_delivery")
+            assert beside(look_at_the_health).result(30) == "unknown"
+        assert own_rows(project) == 1
+
+    @needs_postgres
+    def test_our_own_does_not_pass_for_committed_after_a_caught_error(self, project):
+        @project.store.atomic()
+        def add_and_catch():
+            project.add_endpoint()
+            with suppress(*project.store.errors):
+                project.store.states("evt_none")
+
+        with project.without_table("delivery"), pytest.raises(project.store.errors):
+            add_and_catch()
+
+    @needs_row_locks
+    def test_if_it_is_lost_its_commit_raises(self, project, callers_transaction, beside):
+        own_id = "SELECT pg_backend_pid()" if IS_POSTGRES else "SELECT CONNECTION_ID()"
+        end = "SELECT pg_terminate_backend({:d}, 9000)" if IS_POSTGRES else "KILL {:d}"
+        transaction = ExitStack()
+        sql = transaction.enter_context(callers_transaction())
+        sql(OWN_ROW)
+        [(number,)] = sql(own_id)
+        with suppress(*project.store.errors), project.store.atomic():
+            beside(lambda: project.sql(end.format(number))).result(30)
+            project.store.app_ids("all")
+        with pytest.raises(project.store.errors):
+            transaction.close()
+
+    @pytest.mark.parametrize("count", [1, 1200])
+    def test_an_interrupted_call_leaves_nothing(
+        self, project, callers_transaction, monkeypatch, count
+    ):
+        def interrupt_at_the_last(body):
+            if body.endswith(f":{count}}}"):
+                raise SoftTimeLimitExceeded
+            return search_text(body)
+
+        project.add_endpoint()
+        search_text = events.search_text_of_published
+        with callers_transaction() as sql, monkeypatch.context() as patch:
+            sql(OWN_ROW)
+            patch.setattr(events, "search_text_of_published", interrupt_at_the_last)
+            with pytest.raises(SoftTimeLimitExceeded):
+                project.publish(*range(1, count + 1), key="once")
+        assert (own_rows(project), project.count("webhookevent"), project.states()) == (1, 0, [])
+        project.publish("again", key="once")
+        deliver()
+        assert project.arrived() == ["again"]
+
+
+@needs_row_locks
+class TestASnapshot:
+    @pytest.fixture
+    def old_snapshot(self, callers_transaction):
+        """Give a function that begins a transaction at REPEATABLE READ, and reads in it."""
+
+        def begin():
+            sql = stack.enter_context(callers_transaction())
+            scope = "TRANSACTION" if IS_POSTGRES else "SESSION TRANSACTION"
+            sql(f"SET {scope} ISOLATION LEVEL REPEATABLE READ")
+            sql("SELECT COUNT(*) FROM webhook_batch_webhookendpoint")
+            return stack
+
+        with ExitStack() as stack:
+            yield begin
+
+    def test_publishing_goes_by_the_endpoints_as_they_are_now(self, project, old_snapshot, beside):
+        def change_them():
+            project.staff().delete(removed)
+            project.change(changed, event_types=[])
+            return project.add_endpoint()
+
+        removed, changed = project.add_endpoint(), project.add_endpoint(event_types=["other"])
+        narrowed_here, untouched = project.add_endpoint(), project.add_endpoint()
+        with old_snapshot():
+            added = beside(change_them).result(30)
+            added_here = project.add_endpoint()
+            project.change(narrowed_here, event_types=["other"])
+            [event_id] = project.publish(1)
+        assert project.store.states(event_id).keys() == {added, added_here, changed, untouched}
+
+    def test_a_tenants_first_endpoint_is_seen_too(self, project, old_snapshot, beside):
+        with old_snapshot():
+            beside(project.add_endpoint).result(30)
+            project.publish(1)
+        deliver()
+        assert project.arrived() == [1]
+
+    def test_erasing_is_refused(self, project, old_snapshot):
+        with old_snapshot(), pytest.raises(ConfigurationError, match="READ COMMITTED"):
+            project.erase_text("nika")
+
+
+@needs_row_locks
+class TestATenantsSchema:
+    @pytest.fixture
+    def enter_schema(self, project):
+        """Give the statement that has a connection use a schema with copies of our tables."""
+        project.sql("CREATE SCHEMA customer")
+        for table in TABLES.values():
+            like = f"(LIKE {table.name} INCLUDING ALL)" if IS_POSTGRES else f"LIKE {table.name}"
+            project.sql(f"CREATE TABLE customer.{table.name} {like}")
+        yield "SET LOCAL search_path = customer" if IS_POSTGRES else "USE customer"
+        project.sql(f"DROP SCHEMA customer {'CASCADE' * IS_POSTGRES}")
+
+    def test_events_still_go_where_workers_read(self, project, enter_schema, callers_transaction):
+        with callers_transaction() as sql:
+            sql(enter_schema)
+            project.add_endpoint()
+            project.publish(1, 2)
+            assert sql("SELECT COUNT(*) FROM webhook_batch_webhookevent") == [(0,)]
+            sql("SELECT 1" if IS_POSTGRES else "USE shop")
+        deliver()
+        assert project.arrived() == [1, 2]
+
+
+@needs_row_locks
+class TestAConnectionThatHangs:
+    @pytest.fixture
+    def relay(self, project, use_port):
+        with Relay(0) as relay:
+
+            def choose(port):
+                relay.upstream = ("127.0.0.1", port)
+                return relay.port
+
+            project.configure(database_timeout=1, retry_base=0.05, retry_max=0.05)
+            use_port(choose)
+            yield relay
+
+    def test_a_call_gives_up_and_the_next_one_works(self, project, relay, caplog):
+        app_id = project.add_endpoint()
+        relay.freeze()
+        with pytest.raises(DatabaseUnavailable, match="did not answer within 1 s"):
+            project.customer().pause(app_id)
+        project.customer().pause(app_id)
+        assert "Closed a database connection that did not answer" in caplog.text
+
+    def test_a_flush_is_put_off_and_doctor_says_why(self, site, project, relay):
+        app_id = project.add_endpoint()
+        project.publish(1)
+        relay.freeze()
+        flush_app(app_id)
+        problems = [found.message for found in diagnose(site.current, 0) if found.check == "apps"]
+        assert "did not answer" in problems[0]
+        deliver_until(project.arrived)
+
+    @needs_postgres
+    def test_so_does_a_new_connection_that_is_never_answered(self, project, relay):
+        app_id = project.add_endpoint()
+        relay.fault = lambda _: "swallow"
+        for _ in range(2):  # The first call finds its connection open.
+            with pytest.raises(DatabaseUnavailable):
+                project.hub.endpoints([app_id])
+        relay.fault = lambda _: None
+
+
+class TestTheLayout:
+    def test_doctor_notices_a_missing_index(self, site, project):
+        def problems():
+            return [
+                found.message for found in diagnose(site.current, 0) if found.check == "database"
+            ]
+
+        table = "webhook_batch_sentevent"
+        name = {"celery_webhook_batch.contrib.django.connector": "webhook_batch_link_position"}.get(
+            type(project.store.db.connector).__module__, f"{table}_position"
+        )
+        on_its_table = f" ON {table}" * project.store.db.dialect.limits_statements
+        assert problems() == []
+        project.sql(f"DROP INDEX {name}{on_its_table}")
+        try:
+            assert problems() == [
+                f"The database lacks the index on '{table} (position)', so it is slow."
+            ]
+        finally:
+            project.sql(f"CREATE INDEX {name} ON {table} (position)")
+
+
+class TestLargeRows:
+    def test_endpoints_and_erasures_with_much_json_are_read(self, project):
+        """MySQL cannot sort a row that is larger than its sort buffer."""
+        many = [f"{'a' * 240}.{number}" for number in range(1000)]
+        app_ids = [project.add_endpoint(event_types=many) for _ in range(3)]
+        assert [endpoint.app_id for endpoint in project.store.endpoints_of("t")] == app_ids
+        assert len(project.store.endpoints(app_ids)) == 3
+        for _ in range(2):
+            project.store.add_erasure(Erasure(many * 4, {}, project.store.now()))
+        assert len(project.store.erasures(9)) == 2
