@@ -36,8 +36,8 @@ For each app, for up to a week:
 
 For each shard, with no app id:
 
-    index       zset    its apps with work, by when recovery should look; inf if an app is paused
-                        or has only dead letters
+    index       zset    its apps with work, by when recovery should look; inf if an app is paused,
+                        is parked or has only dead letters
     stats       hash    counters, for 30 days after the last use
     purged      set     for a week: the tokens of purged claims, and the names of prepared events
                         that were confirmed or erased while in doubt

@@ -210,7 +210,7 @@ class Timing(NamedTuple):
 
 
 class Sync(NamedTuple):
-    """An endpoint was changed or deleted, and Redis has yet to be told."""
+    """An endpoint was corrected, resumed or deleted, and Redis has yet to be told."""
 
     app_id: str
     due_at: datetime

@@ -20,7 +20,6 @@ def insert(alias: str, row: OutboxEntry) -> None:
         for start in starts:
             part = OutboxPart(receipt=row.receipt, events=whole[start : start + _PART_BYTES])
             OutboxPart.objects.using(alias).bulk_create([part])
-        # Without its key too, so that a relay which knows no parts fails, and deletes nothing.
         row.idempotency_key, row.events, row.part_count = "", b"", len(starts)
     OutboxEntry.objects.using(alias).bulk_create([row])
     row.idempotency_key, row.events = key, events

@@ -134,6 +134,7 @@ class SqlAlchemyConnector:
         if (declared := tables.events_table().schema) not in self._locations:
             is_a_server = self.pool.engine.name != "sqlite"
             self._locations[declared] = self.pool.as_a_worker(look) if is_a_server else look()
+            self.pool.close()  # A process that only publishes needs no connection of ours.
         return self._locations[declared]
 
     def _refuse_another_database(self, connection: Connection, own: _Location) -> None:

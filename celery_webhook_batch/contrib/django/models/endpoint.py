@@ -60,7 +60,7 @@ class WebhookEndpoint(EndpointFacts, Table):
     """Where one tenant wants some of its events. `hub.endpoints.record` explains its fields.
 
     `save` writes only the fields that were changed on this instance, so that a stale one undoes
-    nobody's rotation, pause or disabling. Newer columns allow null, for a rolling deploy.
+    nobody's rotation, pause or disabling.
     """
 
     app_id = models.CharField(max_length=35, unique=True, default=new_app_id, editable=False)
