@@ -3,6 +3,8 @@
 import os
 from contextlib import ExitStack, suppress
 
+import psycopg
+import pymysql
 import pytest
 from celery.exceptions import SoftTimeLimitExceeded
 
@@ -79,6 +81,24 @@ class TestTheCallersTransaction:
         [(number,)] = sql(own_id)
         with suppress(*project.store.errors), project.store.atomic():
             beside(lambda: project.sql(end.format(number))).result(30)
+            project.store.app_ids("all")
+        with pytest.raises(project.store.errors):
+            transaction.close()
+
+    @needs_row_locks
+    def test_so_does_it_after_an_interruption_in_the_middle_of_a_query(
+        self, project, callers_transaction, monkeypatch
+    ):
+        def interrupt(*_, **__):
+            monkeypatch.undo()
+            raise SoftTimeLimitExceeded
+
+        transaction = ExitStack()
+        transaction.enter_context(callers_transaction())(OWN_ROW)
+        with suppress(SoftTimeLimitExceeded), project.store.atomic():
+            # Each of these waits for the answer to a statement.
+            monkeypatch.setattr(psycopg.Connection, "wait", interrupt)
+            monkeypatch.setattr(pymysql.connections.Connection, "_read_query_result", interrupt)
             project.store.app_ids("all")
         with pytest.raises(project.store.errors):
             transaction.close()

@@ -58,8 +58,9 @@ class Deadlines:
                     self._is_watching = True
             yield
         except Exception:
-            if wait.was_cut_off:
-                raise no_answer(seconds) from None
+            with self._lock:  # The thread may be about to note that it was the cause.
+                if wait.was_cut_off:
+                    raise no_answer(seconds) from None
             raise
         finally:
             with self._lock:
@@ -92,7 +93,7 @@ class Deadlines:
                 overdue = [wait for wait in self._waits if wait.ends < now]
                 self._waits.difference_update(overdue)
                 for wait in overdue:
-                    _cut_off(wait)
+                    wait.was_cut_off = cut_off(wait.driver_connection)
                 self._is_watching = is_needed = bool(self._waits)
             if any(wait.was_cut_off for wait in overdue):
                 logger.warning("Closed a database connection that did not answer in time.")
@@ -100,14 +101,16 @@ class Deadlines:
                 return
 
 
-def _cut_off(wait: _Wait) -> None:
-    """SQLite has no socket. pg8000 and PyMySQL keep theirs in a private attribute."""
-    driver = wait.driver_connection
-    owner = getattr(driver, "_usock", None) or getattr(driver, "_sock", None) or driver
+def cut_off(driver_connection: Any) -> bool:
+    """Shut a connection's socket down, and return whether it has one. SQLite has none."""
+    # pg8000, PyMySQL and mysql-connector keep theirs in a private attribute.
+    private = (getattr(driver_connection, name, None) for name in ("_usock", "_sock", "_socket"))
+    owner = next(filter(None, private), driver_connection)
     with suppress(Exception):  # The driver may have closed the connection just now.
-        borrowed = socket.socket(fileno=owner.fileno())
+        borrowed = socket.socket(fileno=getattr(owner, "sock", owner).fileno())
         try:
-            wait.was_cut_off = True
             borrowed.shutdown(socket.SHUT_RDWR)
+            return True
         finally:
             borrowed.detach()
+    return False

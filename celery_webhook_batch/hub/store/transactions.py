@@ -16,6 +16,7 @@ from ...base.concealing import drop_details
 from ...errors import DatabaseUnavailable
 from ...intake.sink import Prepare, end_all, prepare_all
 from .connector import Connection, Connector, Result
+from .deadlines import cut_off
 from .dialects import Dialect
 from .sql import Sql
 
@@ -109,7 +110,7 @@ class Transactions:
     def _begin(self, block: _Block) -> Iterator[None]:
         ending, token = ExitStack(), self._block.set(block)
         try:
-            with self._deadline(block):
+            with self._talking(block):
                 ending.enter_context(block.connection.transaction())
             yield
             if block.failure:
@@ -117,16 +118,16 @@ class Transactions:
         except BaseException as error:
             self._block.reset(token)
             # If the rollback fails too, the first error says more.
-            with suppress(*self.errors), self._deadline(block):
+            with suppress(*self.errors), self._talking(block):
                 ending.__exit__(type(error), error, error.__traceback__)
             raise
         self._block.reset(token)
-        with self._deadline(block):
+        with self._talking(block):
             ending.close()
 
     def _execute(self, block: _Block, statement: Sql) -> Result:
         try:
-            with self._deadline(block):
+            with self._talking(block):
                 return block.connection.execute(statement)
         except self.errors as error:
             drop_details(error)
@@ -134,8 +135,17 @@ class Transactions:
                 block.failure = error
             raise
 
-    def _deadline(self, block: _Block) -> AbstractContextManager[None]:
-        if block.is_in_callers:
-            return nullcontext()
+    @contextmanager
+    def _talking(self, block: _Block) -> Iterator[None]:
+        """Surround one exchange with the database."""
+        driver = block.connection.driver_connection
         seconds = self.deadlines.seconds * self._patience.get()
-        return self.deadlines.limit(block.connection.driver_connection, seconds)
+        try:
+            with nullcontext() if block.is_in_callers else self.deadlines.limit(driver, seconds):
+                yield
+        except (*self.errors, ValueError):  # A driver refuses a value before it sends anything.
+            raise
+        except BaseException:
+            # After an interruption, PyMySQL takes each answer for that of the next statement.
+            cut_off(driver)
+            raise

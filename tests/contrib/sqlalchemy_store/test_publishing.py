@@ -11,7 +11,7 @@ from sqlalchemy import NullPool, create_engine, event
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
-from celery_webhook_batch import ConfigurationError, recover
+from celery_webhook_batch import ConfigurationError, DatabaseUnavailable, recover
 from celery_webhook_batch.contrib.sqlalchemy import (
     TenantWebhooks,
     apublish,
@@ -23,6 +23,8 @@ from celery_webhook_batch.contrib.sqlalchemy import (
 )
 from celery_webhook_batch.hub.store import events
 from celery_webhook_batch.testing import capture_events
+from harness.relay import Relay
+from tests.hub.support import needs_row_locks
 
 from .helpers import Base, Order, deliver
 
@@ -298,3 +300,17 @@ def test_a_test_that_rolls_all_back_can_see_the_requests(engine, make_endpoint):
             session.commit()
         assert captured.requests()[0].json()["data"] == 1
     assert TenantWebhooks("t").endpoints() == []
+
+
+@needs_row_locks
+def test_every_driver_gives_up_on_a_connection_that_hangs(site, engine):
+    urls = (engine.url.set(drivername=f"{engine.name}+{name}") for name in DRIVERS[engine.name])
+    with Relay(engine.url.port) as relay:
+        for url in (url.set(port=relay.port) for url in urls if not url.get_dialect().is_async):
+            pure = {"use_pure": True} if "mysqlconnector" in url.drivername else {}
+            site.configure(database=create_engine(url, connect_args=pure), database_timeout=1).app()
+            assert TenantWebhooks("t").endpoints() == []
+            relay.freeze()
+            with pytest.raises(DatabaseUnavailable, match="did not answer"):
+                TenantWebhooks("t").endpoints()
+            assert TenantWebhooks("t").endpoints() == []
