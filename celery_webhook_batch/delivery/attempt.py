@@ -1,8 +1,10 @@
 """One attempt at one batch: wait for the rate limit, sign, and send."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import count
 from typing import TypeVar
 
 from ..base import entries, tracing
@@ -11,6 +13,7 @@ from ..base.text import name_and_line
 from ..buffer import Batch, Claims
 from ..formats import is_our_code
 from ..http import Sender
+from ..http.response import Gate
 from .composing import Composer
 from .pacer import Pacer
 from .protocols import Host
@@ -19,6 +22,10 @@ from .routes import FRESH_FOR, Route
 T = TypeVar("T")
 
 _LONGEST_NAP = 3
+
+
+class _Paused(Exception):
+    """Stops a request just before its first bytes."""
 
 
 class Attempts:
@@ -92,15 +99,39 @@ class Attempts:
             request = self._host.call_user_code(sign)
         else:
             request = self.run_format(batch, composer.format_of(batch).sign, sign)
-        if time.monotonic() > self._fresh_until:
-            if not self._host.is_running(batch.app_id):
-                return None
-            self._fresh_until = time.monotonic() + FRESH_FOR
+        if self._is_stale and not self._host.wait(partial(self._look_again, batch)):
+            return None
         is_late = time.monotonic() + settings.timeout > self.claimed_at + settings.claim_timeout
         if is_late and not self.renew(batch):
             return None
         try:
-            gate = self.pacer.writing if self.pacer else None
-            return self._host.wait(partial(self._sender.send, request, gate))
+            return self._host.wait(partial(self._sender.send, request, self._gate_for(batch)))
+        except _Paused:
+            return None
         except RuntimeError as error:  # No thread could be started for the DNS lookup.
             return Outcome(error=f"the sender raised {name_and_line(error)}", our_fault=True)
+
+    @property
+    def _is_stale(self) -> bool:
+        return time.monotonic() > self._fresh_until
+
+    def _look_again(self, batch: Batch) -> bool:
+        """Return whether the endpoint's row still lets it get requests."""
+        fresh_until = time.monotonic() + FRESH_FOR
+        if is_running := self._host.is_running(batch.app_id):
+            self._fresh_until = fresh_until
+        return is_running
+
+    def _gate_for(self, batch: Batch) -> Gate | None:
+        """Return what surrounds a request's first bytes. Connecting may have taken long."""
+
+        @contextmanager
+        def gate(deadline: float) -> Iterator[None]:
+            with self.pacer.writing(deadline) if self.pacer else nullcontext():
+                # Once any bytes have left, the attempt has to be reported.
+                if next(writes) == 0 and self._is_stale and not self._look_again(batch):
+                    raise _Paused
+                yield
+
+        writes = count()
+        return gate if self.pacer or self._route.stored else None

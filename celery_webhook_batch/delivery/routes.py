@@ -126,7 +126,7 @@ class Routes:
 
     def resolve_stored(self, hub: Hub, app_ids: Sequence[str]) -> dict[str, Route | ResolverFailed]:
         """Raises `DatabaseUnavailable`."""
-        stored, fresh_until = hub.endpoints(app_ids), time.monotonic() + FRESH_FOR
+        fresh_until, stored = time.monotonic() + FRESH_FOR, hub.endpoints(app_ids)
         found = {
             app_id: self._route(endpoint.as_endpoint, hub, endpoint, fresh_until)
             for app_id, endpoint in stored.items()

@@ -62,7 +62,7 @@ class _PoolSeat:
 
     def is_running(self, app_id: str) -> bool:
         threads = self._flusher.hub_threads
-        return bool(threads and self.wait(partial(threads.is_running, app_id)))
+        return bool(threads and threads.is_running(app_id))
 
     def start_thread(self, function: Callable[[], None]) -> bool:
         return self._flusher.pool.lend(self._seat.pace, function)

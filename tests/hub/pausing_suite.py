@@ -7,6 +7,7 @@ import pytest
 from celery_webhook_batch import WrongState, buffer_event, flush_app, operations, recover, signals
 from celery_webhook_batch.buffer import Wakeup
 from celery_webhook_batch.delivery.routes import FRESH_FOR
+from celery_webhook_batch.testing import Receiver, Reply
 from harness.processes import wait_until
 
 from .support import deliver
@@ -103,3 +104,30 @@ class TestPausing:
             flush_app(app_id)
         assert project.arrived() == ([0] if is_paused else [*range(6)])
         assert FRESH_FOR < 1
+
+    def test_nor_does_one_whose_token_was_slow_to_come(self, project, receiver, beside):
+        def pause_meanwhile(request):
+            beside(lambda: project.overwrite(app_id, paused_by="staff")).result()
+            time.sleep(FRESH_FOR)
+            return Reply(200, '{"access_token": "a", "token_type": "bearer"}')
+
+        with Receiver(verify=False) as tokens:
+            client = {"token_url": tokens.url, "client_id": "a", "client_secret": "b"}
+            app_id, tokens.respond = project.add_endpoint(oauth2=client), pause_meanwhile
+            project.publish(1)
+            flush_app(app_id)
+            assert (len(tokens.requests), receiver.requests, operations.log(app_id)) == (1, [], [])
+        project.staff().resume(app_id)
+        deliver()
+        assert project.arrived() == [1]
+
+    def test_a_correction_during_an_attempt_is_retried_at_once(self, project, receiver, beside):
+        def correct_meanwhile(request):
+            if request.path == "/old":
+                beside(lambda: project.change(app_id, url=receiver.url)).result()
+                return 503
+
+        app_id, receiver.respond = project.add_endpoint(path="/old"), correct_meanwhile
+        project.publish(1)
+        deliver(2)
+        assert project.arrived() == [1]

@@ -13,7 +13,7 @@ end
 -- End the claim. What is left of the wave may go again at `due`.
 local function unclaim(wave, due)
   if wave.open ~= '' then
-    redis.call('HDEL', batch_key, 'token', 'request', 'target')
+    redis.call('HDEL', batch_key, 'token', 'request', 'target', 'corrected')
     redis.call('HSET', batch_key, 'due', due)
   end
 end

@@ -20,6 +20,7 @@
 --       one chain
 --   oldest, after: when its oldest event arrived; the batch whose acknowledgement claimed it
 --   token, due: with a token, due is when the claim ends. Without, it is when the retry may go
+--   corrected: the endpoint has changed during this claim, so a failure is retried at once
 --   takeovers: how often its claim has run out
 --   request, target: skip or split, to be done if the attempt in flight fails; the id of its
 --       batch

@@ -86,7 +86,8 @@ end
 for n, error in pairs(dissolved) do
   if read_batch(n) then waiting_error = waiting_error or error end -- A later batch held it back.
 end
-unclaim(wave, now + (waiting_error and args.wait_ms or 0))
+local is_corrected = redis.call('HEXISTS', batch_key, 'corrected') == 1
+unclaim(wave, now + (waiting_error and not is_corrected and args.wait_ms or 0))
 if args.lacks_probe and wave.open ~= '' then
   redis.call('HSET', batch_key, 'lonely', 1)
 else

@@ -6,4 +6,6 @@
 run_even_if_full()
 clear_state('parked', 'paused')
 restart_clocks()
-return send_now(read_wave())
+local wave = read_wave()
+if is_in_flight(wave) then redis.call('HSET', batch_key, 'corrected', 1) end
+return send_now(wave)

@@ -27,6 +27,9 @@ def act(hub: Context, action: str, endpoint: EndpointRecord, **arguments: Argume
     if action == "resume" and endpoint.hold:
         reason = actions.UNREACHABLE[endpoint.hold]
         raise WrongState(f"App {app_id!r} {reason}, and resuming does not change that.")
+    if action == "retry" and endpoint.hold in actions.UNREACHABLE:
+        reason = actions.UNREACHABLE[endpoint.hold]
+        raise WrongState(f"App {app_id!r} {reason}, so nothing is sent to it.")
     if action in ("pause", "retry") and endpoint.hold:
         raise WrongState(f"App {app_id!r} is paused; `resume` sends its events.")
     if action == "replay":
