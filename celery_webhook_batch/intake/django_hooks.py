@@ -14,13 +14,14 @@ from django.db import DEFAULT_DB_ALIAS, Error, connections
 from django.utils.connection import ConnectionDoesNotExist
 
 from ..buffer import Append
-from ..errors import ConfigurationError
+from ..errors import ConfigurationError, DatabaseUnavailable
 from ..runtime.celery_apps import all_celery_apps
 from ..runtime.core import forget_runtime
 from .sink import Admissions, Prepare, Sink, end_all, is_aborted, prepare_all
 
 _ATTRIBUTE = "webhook_batch_transaction"
-_WRAPPED = ("commit", "savepoint", "savepoint_rollback", "set_autocommit")
+_LOST = "Nothing was committed: the transaction was lost during a query of the webhook tables."
+_WRAPPED = ("commit", "savepoint", "savepoint_commit", "savepoint_rollback", "set_autocommit")
 
 
 def open_transaction(using: str | None) -> Any:
@@ -45,6 +46,8 @@ class _Transaction:
     def __init__(self, connection: Any) -> None:
         self.admissions = Admissions()
         self.items: list[tuple[Prepare, object]] = []
+        #: The database has rolled it back, or its connection is broken.
+        self.is_lost = False
         self._connection = connection
         self._is_manual = not (connection.in_atomic_block and connection.commit_on_exit)
         self._items_at_savepoint: dict[str, int] = {}
@@ -74,8 +77,13 @@ class _Transaction:
         self._items_at_savepoint[name] = len(self.items)
         return name
 
+    def savepoint_commit(self, sid: str) -> None:
+        if not self.is_lost:
+            self._originals["savepoint_commit"](sid)
+
     def savepoint_rollback(self, sid: str) -> None:
-        self._originals["savepoint_rollback"](sid)
+        if not self.is_lost:  # It would fail, and Django would then roll back without an error.
+            self._originals["savepoint_rollback"](sid)
         del self.items[self._items_at_savepoint.get(sid, 0) :]  # An unknown one came before all.
 
     def set_autocommit(self, autocommit: bool, *args: Any, **kwargs: Any) -> None:
@@ -92,6 +100,8 @@ class _Transaction:
         has_events = self._is_open() and not is_aborted(connection.connection)
         self._unwrap()
         try:
+            if self.is_lost:
+                raise DatabaseUnavailable(_LOST)
             endings = prepare_all(self.items if has_events else ())
         except BaseException:
             with suppress(Error):
@@ -131,6 +141,12 @@ def hold(connection: Any, prepare: Prepare, item: object) -> None:
         connection.on_commit(lambda: prepare([item]).confirm())
     else:
         _Transaction.of(connection).items.append((prepare, item))
+
+
+def refuse_to_commit(connection: Any) -> None:
+    """Have the commit of a lost transaction raise. Django would roll back without a word."""
+    if not is_test_case(connection):
+        connection.needs_rollback, _Transaction.of(connection).is_lost = False, True
 
 
 def defer(connection: Any, sink: Sink, append: Append) -> None:

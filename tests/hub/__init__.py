@@ -9,7 +9,12 @@ new file here needs no registering. The framework's `conftest.py` has these fixt
     sql                runs a statement with `:name` parameters, and returns its rows as tuples
     record_statements  opens a block that lists the statements which reach the database's driver
     search_requests    calls the framework's `history.search`, and returns the webhook ids
-    callers_transaction  opens a transaction as the project's code does, and gives its `sql`
+    callers_transaction  opens a transaction as the project's code does, and gives its `sql`,
+                       which also has `savepoint()`
     use_port           has the hub reach its database server through another port
     endpoint_disabled  is the framework's signal of that name
 """
+
+from tests.support.suites import explain_failures
+
+explain_failures(__name__, __path__)

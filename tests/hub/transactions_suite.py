@@ -1,7 +1,8 @@
 """What the store does in a caller's transaction, and when the database fails or hangs."""
 
 import os
-from contextlib import ExitStack, suppress
+import threading
+from contextlib import ExitStack, nullcontext, suppress
 
 import psycopg
 import pymysql
@@ -103,6 +104,38 @@ class TestTheCallersTransaction:
         with pytest.raises(project.store.errors):
             transaction.close()
 
+    @needs_row_locks
+    @pytest.mark.parametrize("has_a_savepoint", [False, True])
+    def test_a_deadlock_loses_it_only_with_an_error(
+        self, project, callers_transaction, beside, has_a_savepoint
+    ):
+        def lock_both():
+            with project.store.atomic():
+                project.store.dismiss(app_id, second)
+                for _ in range(50):  # InnoDB rolls back the transaction that has written less.
+                    project.store.take_turn("filler", 99, 1)
+                has_locked.set()
+                with suppress(*project.store.errors), project.store.atomic():
+                    project.store.dismiss(app_id, first)
+
+        app_id, has_locked = project.add_endpoint(enabled=False), threading.Event()
+        (first, second), failures = project.publish(1, 2), []
+        try:
+            with callers_transaction() as sql:
+                sql(OWN_ROW)
+                project.store.dismiss(app_id, first)
+                other = beside(lock_both)
+                assert has_locked.wait(30)
+                with (
+                    suppress(*project.store.errors),
+                    sql.savepoint() if has_a_savepoint else nullcontext(),
+                ):
+                    project.store.dismiss(app_id, second)
+        except project.store.errors as error:
+            failures.append(error)
+        other.result(30)
+        assert (own_rows(project), len(failures)) == ((1, 0) if IS_POSTGRES else (0, 1))
+
     @pytest.mark.parametrize("count", [1, 1200])
     def test_an_interrupted_call_leaves_nothing(
         self, project, callers_transaction, monkeypatch, count
@@ -128,10 +161,11 @@ class TestTheCallersTransaction:
 @needs_row_locks
 class TestASnapshot:
     @pytest.fixture
-    def old_snapshot(self, callers_transaction):
+    def old_snapshot(self, project, callers_transaction):
         """Give a function that begins a transaction at REPEATABLE READ, and reads in it."""
 
         def begin():
+            project.store.app_ids("all")  # A process's first call makes a query of its own.
             sql = stack.enter_context(callers_transaction())
             scope = "TRANSACTION" if IS_POSTGRES else "SESSION TRANSACTION"
             sql(f"SET {scope} ISOLATION LEVEL REPEATABLE READ")
@@ -148,13 +182,15 @@ class TestASnapshot:
             return project.add_endpoint()
 
         removed, changed = project.add_endpoint(), project.add_endpoint(event_types=["other"])
-        narrowed_here, untouched = project.add_endpoint(), project.add_endpoint()
+        narrowed_here, deleted_here, untouched = (project.add_endpoint() for _ in range(3))
         with old_snapshot():
             added = beside(change_them).result(30)
             added_here = project.add_endpoint()
             project.change(narrowed_here, event_types=["other"])
+            project.staff().delete(deleted_here)
             [event_id] = project.publish(1)
-        assert project.store.states(event_id).keys() == {added, added_here, changed, untouched}
+            recipients = project.store.states(event_id).keys()
+        assert recipients == {added, added_here, changed, untouched}
 
     def test_a_tenants_first_endpoint_is_seen_too(self, project, old_snapshot, beside):
         with old_snapshot():
@@ -180,10 +216,15 @@ class TestATenantsSchema:
         yield "SET LOCAL search_path = customer" if IS_POSTGRES else "USE customer"
         project.sql(f"DROP SCHEMA customer {'CASCADE' * IS_POSTGRES}")
 
-    def test_events_still_go_where_workers_read(self, project, enter_schema, callers_transaction):
+    @pytest.mark.parametrize("is_the_first_call", [True, False])
+    def test_events_still_go_where_workers_read(
+        self, project, enter_schema, callers_transaction, is_the_first_call
+    ):
+        project.add_endpoint()
+        if is_the_first_call:
+            project.configure()
         with callers_transaction() as sql:
             sql(enter_schema)
-            project.add_endpoint()
             project.publish(1, 2)
             assert sql("SELECT COUNT(*) FROM webhook_batch_webhookevent") == [(0,)]
             sql("SELECT 1" if IS_POSTGRES else "USE shop")
@@ -222,7 +263,6 @@ class TestAConnectionThatHangs:
         assert "did not answer" in problems[0]
         deliver_until(project.arrived)
 
-    @needs_postgres
     def test_so_does_a_new_connection_that_is_never_answered(self, project, relay):
         app_id = project.add_endpoint()
         relay.fault = lambda _: "swallow"
@@ -230,6 +270,20 @@ class TestAConnectionThatHangs:
             with pytest.raises(DatabaseUnavailable):
                 project.hub.endpoints([app_id])
         relay.fault = lambda _: None
+
+
+class TestAPoolerWithNoConnectionToSpare:
+    @needs_postgres
+    def test_the_first_call_of_a_process_needs_no_second_connection(
+        self, project, callers_transaction, monkeypatch
+    ):
+        project.add_endpoint()
+        project.configure()
+        with callers_transaction() as sql, monkeypatch.context() as patch:
+            sql("SELECT 1")
+            patch.setattr(psycopg, "connect", None)
+            project.publish(1)
+        assert project.states() == ["waiting"]
 
 
 class TestTheLayout:

@@ -25,9 +25,13 @@ def add_suites(package, namespace):
 
 def _modules_of(package):
     found = pkgutil.walk_packages(import_module(package).__path__, f"{package}.")
-    names = [module.name for module in found]
-    pytest.register_assert_rewrite(*(name for name in names if name.endswith("_suite")))
-    return [import_module(name) for name in names]
+    return [import_module(module.name) for module in found]
+
+
+def explain_failures(package, path):
+    """Have pytest rewrite the suites' assertions. A package calls this before any is imported."""
+    found = pkgutil.iter_modules(path, f"{package}.")
+    pytest.register_assert_rewrite(*(module.name for module in found))
 
 
 def _tests_and_fixtures(module):

@@ -13,12 +13,12 @@ from django.utils import timezone
 from django.utils.dateparse import parse_datetime
 
 from ...errors import ConfigurationError, DatabaseUnavailable
-from ...hub.store.connector import Layout, Result, schema_of
+from ...hub.store.connector import Layout, Result, is_only_in_public, schema_of
 from ...hub.store.deadlines import Deadlines
 from ...hub.store.dialects import Dialect, dialect_for
 from ...hub.store.sql import PLACEHOLDER, Sql
 from ...intake import django_hooks
-from ...intake.sink import Ending, Prepare
+from ...intake.sink import Prepare
 from ...runtime.core import Runtime
 from .databases import primary
 
@@ -56,15 +56,13 @@ class StoreConnection:
         if database is not connections[database.alias]:  # One beside the caller's only reads.
             yield
             return
-        was_usable = not database.needs_rollback
+        is_savepoint = django_hooks.open_transaction(database.alias) and not database.needs_rollback
         try:
             with transaction.atomic(database.alias):
                 yield
         except BaseException:
-            if was_usable and database.needs_rollback and database.in_atomic_block:
-                # Django would roll the caller's transaction back without a word.
-                database.set_rollback(False)
-                django_hooks.hold(database, _refuse_to_commit, None)
+            if is_savepoint and database.needs_rollback:  # Its rollback has failed too.
+                django_hooks.refuse_to_commit(database)
             raise
 
     def layout_of(self, table_name: str) -> Layout | None:
@@ -78,12 +76,6 @@ class StoreConnection:
             {column.name for column in columns},
             [found["columns"] for found in constraints if found["index"] or found["unique"]],
         )
-
-
-def _refuse_to_commit(_: object) -> Ending:
-    raise DatabaseUnavailable(
-        "Nothing was committed: the database lost this transaction during a webhook query."
-    )
 
 
 class DjangoConnector:
@@ -175,15 +167,20 @@ class DjangoConnector:
                 dialect = dialect_of(own)
                 return dialect, schema_of(StoreConnection(own), dialect, table_name)
 
-        if (
-            key := (database.alias, database.settings_dict["NAME"], table_name)
-        ) not in self._schemas:
-            self._schemas[key] = (
-                (dialect_of(database), None)
-                if database.vendor == "sqlite"
-                else self.deadlines.as_a_worker(partial(look, database.alias))
-            )
-        return self._schemas[key]
+        key = (database.alias, database.settings_dict["NAME"], table_name)
+        if key in self._schemas:
+            return self._schemas[key]
+        if database.vendor == "sqlite":
+            found: tuple[Dialect, str | None] = dialect_of(database), None
+        elif (
+            database.vendor == "postgresql"
+            and django_hooks.open_transaction(database.alias)
+            and is_only_in_public(StoreConnection(database), table_name)
+        ):
+            found = dialect_of(database), "public"
+        else:
+            found = self.deadlines.as_a_worker(partial(look, database.alias))
+        return self._schemas.setdefault(key, found)
 
     @contextmanager
     def _using(self, database: Any) -> Iterator[None]:
@@ -212,14 +209,18 @@ class DjangoConnector:
             database.close()
 
     def _open(self, database: Any, options: dict[str, Any]) -> None:
-        usual = database.settings_dict
+        """Connect with a timeout. PyMySQL's `connect_timeout` does not cover its handshake."""
+        usual, seconds = database.settings_dict, ceil(self.deadlines.seconds)
+        is_pymysql = database.Database.__name__ == "pymysql"
         if database.vendor != "sqlite":
-            timeout = {"connect_timeout": ceil(self.deadlines.seconds)}
-            database.settings_dict = {**usual, "OPTIONS": timeout | options}
+            timeouts = dict.fromkeys(["connect_timeout", *["read_timeout"] * is_pymysql], seconds)
+            database.settings_dict = {**usual, "OPTIONS": timeouts | options}
         try:
             database.ensure_connection()
         finally:
             database.settings_dict = usual
+        if is_pymysql:  # The project's own queries must not get our timeout.
+            database.connection._read_timeout = options.get("read_timeout")
 
 
 def dialect_of(database: Any) -> Dialect:

@@ -60,7 +60,7 @@ class StoreConnection:
     def transaction(self) -> Any:
         if self._is_own and not self.connection.in_transaction():
             return self.connection.begin()
-        if not (self._is_own or self._has_begun) and self.connection._is_autocommit_isolation():
+        if not (self._is_own or self._has_begun) and self._is_in_autocommit():
             return self._despite_autocommit()
         return self._savepoint()
 
@@ -69,9 +69,24 @@ class StoreConnection:
         if not inspector.has_table(table_name, self.schema):
             return None
         indexes = inspector.get_indexes(table_name, self.schema, include_auto_indexes=True)
+        # PostgreSQL keeps an index whose building was interrupted, but does not use it.
+        usable = (
+            index
+            for index in indexes
+            if not index.get("dialect_options", {}).get("postgresql_invalid")
+        )
         return Layout(
             {column["name"] for column in inspector.get_columns(table_name, self.schema)},
-            [tuple(map(str, index["column_names"])) for index in indexes],
+            [tuple(map(str, index["column_names"])) for index in usable],
+        )
+
+    def _is_in_autocommit(self) -> bool:
+        """That can be set through SQLAlchemy or in the driver. SQLite takes a savepoint anyway."""
+        driver = self.driver_connection
+        return self._dialect.name != "sqlite" and (
+            self.connection._is_autocommit_isolation()
+            or getattr(driver, "autocommit", None) is True
+            or getattr(driver, "get_autocommit", bool)()
         )
 
     @contextmanager

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, func, select
@@ -12,7 +13,7 @@ from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from ...errors import ConfigurationError
-from ...hub.store.connector import schema_of
+from ...hub.store.connector import is_only_in_public, schema_of
 from ...hub.store.deadlines import Deadlines
 from ...hub.store.dialects import Dialect, dialect_for
 from ...intake.sink import Ending, Gathering, Prepare
@@ -29,7 +30,6 @@ class _Location(NamedTuple):
 
     dialect: Dialect
     schema: str | None
-    database: str | None = None
 
 
 _joined = ContextVar[tuple[Session, _Location] | None]("webhook_batch_session", default=None)
@@ -75,12 +75,13 @@ class SqlAlchemyConnector:
     def joining(self, session: Session) -> AbstractContextManager[None]:
         """Make the store's statements part of the session's transaction. It flushes nothing."""
         connection = sessions.writing_connection(session, tables.events_table())
-        location = self._locations.get(tables.events_table().schema) or sessions.off_the_loop(
-            session, self._workers_location
-        )
         if connection.engine.url not in self._checked_urls:
-            self._refuse_another_database(connection, location)
-        return _within((session, location))
+            self._refuse_another_database(session, connection)
+        if (declared := tables.events_table().schema) not in self._locations:
+            self._locations[declared] = self._without_asking(connection) or sessions.off_the_loop(
+                session, self._workers_location
+            )
+        return _within((session, self._locations[declared]))
 
     def joining_in_a_test(self, session: Session) -> AbstractContextManager[None]:
         """Like `joining`, for `capture_events`, whose session may have a database of its own."""
@@ -125,25 +126,41 @@ class SqlAlchemyConnector:
     def _workers_location(self) -> _Location:
         """Find our tables as a worker does, so that no tenant's schema can take their place."""
 
-        def look() -> _Location:
-            with self._borrow(None) as own, self.deadlines.limit(own.driver_connection):
-                dialect = _dialect_of(own.connection)
-                schema = _named_schema(own.connection) or schema_of(own, dialect)
-                return _Location(dialect, schema, _database_of(own.connection))
+        def look(own: StoreConnection) -> _Location:
+            dialect = _dialect_of(own.connection)
+            return _Location(dialect, _named_schema(own.connection) or schema_of(own, dialect))
 
         if (declared := tables.events_table().schema) not in self._locations:
-            is_a_server = self.pool.engine.name != "sqlite"
-            self._locations[declared] = self.pool.as_a_worker(look) if is_a_server else look()
-            self.pool.close()  # A process that only publishes needs no connection of ours.
+            self._locations[declared] = self._ask_once(look)
         return self._locations[declared]
 
-    def _refuse_another_database(self, connection: Connection, own: _Location) -> None:
+    def _without_asking(self, connection: Connection) -> _Location | None:
+        """Return where workers find our tables, if a caller's connection to PostgreSQL can tell."""
+        if connection.dialect.name != "postgresql":
+            return None
+        named = _named_schema(self.pool.engine)
+        if named or is_only_in_public(StoreConnection(connection, None, is_own=False)):
+            return _Location(_dialect_of(connection), named or "public")
+        return None
+
+    def _ask_once(self, question: Callable[[StoreConnection], T]) -> T:
+        def ask() -> T:
+            with self._borrow(None) as own, self.deadlines.limit(own.driver_connection):
+                return question(own)
+
+        answer: T = self.pool.as_a_worker(ask)
+        self.pool.close()  # A process that only publishes needs no connection of ours.
+        return answer
+
+    def _refuse_another_database(self, session: Session, connection: Connection) -> None:
         """Workers would never see what is written there. Two hosts may well be one server."""
         urls = connection.engine.url, self.pool.engine.url
         given, ours = map(place_of, urls)
-        if given == ours and own.database and urls[0].database != urls[1].database:
+        if given == ours and ours[0] != "sqlite" and urls[0].database != urls[1].database:
             # A pooler can give one database several names.
-            given, ours = (given[0], _database_of(connection)), (ours[0], own.database)
+            ask = partial(self._ask_once, lambda own: _database_of(own.connection))
+            given = given[0], _database_of(connection)
+            ours = ours[0], sessions.off_the_loop(session, ask)
         if given != ours:
             raise ConfigurationError(
                 f"Nothing was stored: this session uses {' '.join(filter(None, given))}, but "
@@ -165,9 +182,7 @@ def _named_schema(connection: Connection | Engine) -> str | None:
     )
 
 
-def _database_of(connection: Connection) -> str | None:
-    if connection.dialect.name == "sqlite":
-        return None
+def _database_of(connection: Connection) -> str:
     is_postgres = connection.dialect.name == "postgresql"
     return str(
         connection.scalar(select(func.current_database() if is_postgres else func.database()))

@@ -26,8 +26,11 @@ class OwnPool:
     def __init__(
         self, given: Engine | URL, deadlines: Deadlines, as_task: Callable[[Callable[[], Any]], Any]
     ) -> None:
-        self.engine = given if isinstance(given, Engine) else create_engine(given)
-        self._deadlines = deadlines
+        self.engine = (
+            given if isinstance(given, Engine) else create_engine(given, hide_parameters=True)
+        )
+        url, self._deadlines = self.engine.url, deadlines
+        self._is_in_memory = place_of(url) == ("sqlite", None) or url.query.get("mode") == "memory"
         # The project's listeners may need what its task class sets up, such as Flask's context.
         self._in_context = as_task if given is self.engine else lambda function: function()
         self._level = "SERIALIZABLE" if self.engine.name == "sqlite" else "READ COMMITTED"
@@ -41,10 +44,18 @@ class OwnPool:
         )
 
     def as_a_worker(self, function: Callable[[], Any]) -> Any:
-        return self._deadlines.as_a_worker(partial(self._in_context, function))
+        if self.engine.name == "sqlite":  # Its connections can be bound to their thread.
+            return function()
+        try:
+            return self._deadlines.as_a_worker(partial(self._in_context, function))
+        except DatabaseUnavailable:
+            self._source = (
+                self.engine.pool.recreate()
+            )  # The abandoned thread keeps its place there.
+            raise
 
     def connect(self) -> Connection:
-        if place_of(self.engine.url) == ("sqlite", None):
+        if self._is_in_memory:
             return self.engine.connect()  # Another pool would have another database.
         try:
             pooled = self._pool.connect()
@@ -68,7 +79,7 @@ class OwnPool:
         connection.close()
 
     def close(self) -> None:
-        """Close the idle connections. Those in use are closed when they come back."""
+        """Close the idle connections. Those in use are not lent again."""
         old, self._pool = self._pool, self._pool.recreate()
         old.dispose()
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from sqlalchemy import Index, MetaData, Table
 from sqlalchemy.schema import CreateColumn, DropIndex, conv
 
+from ...hub.store import schema
 from ...hub.store.connector import Layout
-from ...hub.store.schema import TABLES
 from .connections import StoreConnection
 from .connector import SqlAlchemyConnector
 from .tables import make_table
@@ -19,17 +19,23 @@ def migrate(connector: SqlAlchemyConnector) -> Iterator[str]:
         # outside a transaction.
         own.connection.execution_options(schema_translate_map=None, isolation_level="AUTOCOMMIT")
         try:
-            for described in TABLES.values():
-                table = make_table(described, MetaData(), own.schema)
-                if layout := own.layout_of(table.name):
-                    yield from _add_columns(own, table, layout)
-                    for columns in layout.missing_indexes(described):
-                        yield _add_index(own, table, columns, " ".join(columns) in described.unique)
-                else:
-                    table.create(own.connection)
-                    yield f"Created the table {table.name}."
+            for described in schema.TABLES.values():
+                for step in _upgrade(own, described):
+                    own.connection.commit()  # A listener of the project's may have sent BEGIN.
+                    yield step
         finally:
             own.connection.invalidate()  # The pool must not get it back in that mode.
+
+
+def _upgrade(own: StoreConnection, described: schema.Table) -> Iterator[str]:
+    table = make_table(described, MetaData(), own.schema)
+    if layout := own.layout_of(table.name):
+        yield from _add_columns(own, table, layout)
+        for columns in layout.missing_indexes(described):
+            yield _add_index(own, table, columns, " ".join(columns) in described.unique)
+    else:
+        table.create(own.connection)
+        yield f"Created the table {table.name}."
 
 
 def _add_columns(own: StoreConnection, table: Table, layout: Layout) -> Iterator[str]:
@@ -49,10 +55,7 @@ def _add_index(own: StoreConnection, table: Table, columns: list[str], is_unique
         unique=is_unique,
         postgresql_concurrently=True,
     )
-    try:
-        index.create(own.connection)
-    except BaseException:
-        if own.connection.dialect.name == "postgresql" and not own.connection.invalidated:
-            own.connection.execute(DropIndex(index, if_exists=True))  # It stays, but is unusable.
-        raise
+    if own.connection.dialect.name == "postgresql":  # An interrupted run may have left it unusable.
+        own.connection.execute(DropIndex(index, if_exists=True))
+    index.create(own.connection)
     return f"Added the index on {table.name} ({', '.join(columns)})."

@@ -89,6 +89,21 @@ class Connector(Protocol):
         """Call a function that takes long, without holding up an async caller's event loop."""
 
 
+def is_only_in_public(connection: Connection, table: str = "") -> bool:
+    """On PostgreSQL, return whether no other schema has this table, by default that of the events.
+
+    Workers can then mean no other, so nobody need ask on a second connection. Behind PgBouncer,
+    callers that all wait for a second one in their transactions would never get it.
+    """
+    query = Sql(
+        "SELECT nspname FROM pg_class JOIN pg_namespace AS space ON space.oid = relnamespace "
+        "WHERE relname = :name",
+        name=table or TABLES["events"].name,
+    )
+    with connection.transaction():
+        return [schema for (schema,) in connection.execute(query).rows] == ["public"]
+
+
 def schema_of(connection: Connection, dialect: Dialect, table: str = "") -> str | None:
     """Return the schema in which this connection finds a table, by default that of the events."""
     if not dialect.current_schema:

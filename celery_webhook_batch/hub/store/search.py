@@ -70,24 +70,21 @@ class Searches:
 
     def event_condition(self, search: Search) -> Sql:
         """Return the condition for a search. It stays true to the rows, however late it is used."""
-        dialect, (queries, tenant, event_type, app_id, state, since, until, before, _) = (
-            self.db.dialect,
-            search,
-        )
-        conditions = [_matches(dialect, query) for query in queries]
-        if tenant is not None:
-            conditions.append(dialect.equals("event.tenant", tenant))
-        if event_type:
-            conditions.append(dialect.equals_in_any_case("event.event_type", event_type))
-        if app_id or state:
+        dialect = self.db.dialect
+        conditions = [_matches(dialect, query) for query in search.queries]
+        if search.tenant is not None:
+            conditions.append(dialect.equals("event.tenant", search.tenant))
+        if search.event_type:
+            conditions.append(dialect.equals_in_any_case("event.event_type", search.event_type))
+        if search.app_id or search.state:
             conditions.append(Sql("EXISTS (:deliveries)", deliveries=_deliveries(search)))
-        if since:  # Only the second column has an index.
+        if search.since:  # Only the second column has an index.
             text = "event.created_at >= :since AND event.prunable_from >= :since"
-            conditions.append(Sql(text, since=since))
-        if until:
-            conditions.append(Sql("event.created_at <= :until", until=until))
-        if before:
-            conditions.append(Sql("event.id < :position", position=position_of(before)))
+            conditions.append(Sql(text, since=search.since))
+        if search.until:
+            conditions.append(Sql("event.created_at <= :until", until=search.until))
+        if search.before:
+            conditions.append(Sql("event.id < :position", position=position_of(search.before)))
         return all_of(conditions)
 
     def page_condition(self, search: Search) -> Sql:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from .database import Database, Rows
-from .sql import Sql
+from .sql import NEVER, Sql
 
 _MATCHING = "FROM @endpoints AS endpoint WHERE :condition"
 #: It gives one row even if no endpoint matches, so that the isolation level costs no query.
@@ -43,8 +43,14 @@ def current_endpoints(db: Database, columns: Sequence[str], condition: Sql) -> R
         return list(seen.values())
     if db.dialect.name == "postgresql":
         # A snapshot shows no other transaction's row that is as young as its own transaction.
-        changed_here = condition & Sql("age(endpoint.xmin) <= 0")
-        own = set(db.column(f"SELECT id {_MATCHING}", condition=changed_here))
+        own = set(db.column(f"SELECT id {_MATCHING}", condition=condition & Sql("age(xmin) <= 0")))
+        # An endpoint that the transaction has deleted has left only a sync.
+        synced = db.dialect.among(
+            "app_id", db.column("SELECT app_id FROM @syncs WHERE age(xmin) <= 0")
+        )
+        query = db.query(["id"], _MATCHING, condition=synced)
+        if synced is not NEVER:
+            own.update(db.connector.run_blocking(partial(_read_beside, db, ["id"], query)))
     else:
         uncommitted = db.connector.run_blocking(partial(read_beside, is_dirty=True))
         own = {pk for pk in {*seen, *committed} if seen.get(pk) == uncommitted.get(pk)}

@@ -1,8 +1,9 @@
 """Runs statements: in the caller's transaction if there is one, and otherwise in our own.
 
 Nothing that fails here harms the caller's transaction unnoticed, even if the error is caught.
-Several statements run in a savepoint, and on PostgreSQL so does a single one. So a call that
-fails or is interrupted leaves none of its writes, and the caller's own can still be committed.
+Our statements run in a savepoint. So a call that fails or is interrupted leaves none of its
+writes, and either the caller's own can still be committed, or the commit raises. Only on SQLite
+does a single statement need no savepoint.
 
 Outside the caller's transaction, each wait for the database has a deadline.
 """
@@ -58,7 +59,7 @@ class Transactions:
             with self.connector.connect() as connection:
                 return self._execute(_Block(connection, is_in_callers=False), statement)
         block = _Block(connection, is_in_callers=True)
-        with self._begin(block) if self.dialect.errors_abort else nullcontext():
+        with nullcontext() if self.dialect.name == "sqlite" else self._begin(block):
             return self._execute(block, statement)
 
     def transaction(self) -> AbstractContextManager[None]:
@@ -143,9 +144,9 @@ class Transactions:
         try:
             with nullcontext() if block.is_in_callers else self.deadlines.limit(driver, seconds):
                 yield
-        except (*self.errors, ValueError):  # A driver refuses a value before it sends anything.
-            raise
-        except BaseException:
+        except BaseException as error:
             # After an interruption, PyMySQL takes each answer for that of the next statement.
-            cut_off(driver)
+            # A ValueError is a driver's refusal of a parameter, before it has sent anything.
+            if not isinstance(error, (*self.errors, ValueError)):
+                cut_off(driver)
             raise

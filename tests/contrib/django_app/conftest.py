@@ -182,6 +182,7 @@ def endpoint_disabled():
 def callers_transaction(sql):
     @contextmanager
     def begin():
+        sql.savepoint = transaction.atomic
         with transaction.atomic():
             yield sql
 

@@ -146,6 +146,7 @@ def callers_transaction(engine):
             return list(map(tuple, result)) if result.returns_rows else []
 
         with Session(engine) as session, session.begin(), in_transaction(session):
+            run.savepoint = session.begin_nested
             yield run
 
     yield begin

@@ -258,9 +258,16 @@ def test_a_call_that_times_out_leaves_its_key_unused(site, engine, make_endpoint
         assert (len(deliver(site)), session.query(Order).count()) == (1, 1)
 
 
-def test_a_session_in_autocommit_mode_stores_all_or_none(site, engine, make_endpoint, monkeypatch):
+@pytest.mark.parametrize("set_in", ["SQLAlchemy", "the driver"])
+def test_a_session_in_autocommit_mode_stores_all_or_none(
+    site, engine, make_endpoint, monkeypatch, set_in
+):
     make_endpoint()
-    with Session(engine.execution_options(isolation_level="AUTOCOMMIT")) as session:
+    mode = {"isolation_level": None} if engine.name == "sqlite" else {"autocommit": True}
+    options = (
+        {"connect_args": mode} if set_in == "the driver" else {"isolation_level": "AUTOCOMMIT"}
+    )
+    with Session(create_engine(engine.url, poolclass=NullPool, **options)) as session:
         with monkeypatch.context() as patch, suppress(TypeError):
             patch.setattr(events, "search_text_of_published", None)
             publish(session, "a", "lost", tenant="t", idempotency_key="k")
@@ -314,3 +321,16 @@ def test_every_driver_gives_up_on_a_connection_that_hangs(site, engine):
             with pytest.raises(DatabaseUnavailable, match="did not answer"):
                 TenantWebhooks("t").endpoints()
             assert TenantWebhooks("t").endpoints() == []
+
+
+@needs_row_locks
+def test_new_connections_that_hang_do_not_use_up_the_engines_pool(site, engine):
+    with Relay(engine.url.port) as relay:
+        given = create_engine(engine.url.set(port=relay.port), pool_size=1, max_overflow=0)
+        site.configure(database=given, database_timeout=0.5).app()
+        relay.fault = lambda _: "swallow"
+        with pytest.raises(DatabaseUnavailable):
+            TenantWebhooks("t").endpoints()
+        relay.fault = lambda _: None
+        site.runtime.hub.store.db.deadlines.seconds = 15
+        assert TenantWebhooks("t").endpoints() == []

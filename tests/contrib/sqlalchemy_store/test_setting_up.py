@@ -164,6 +164,13 @@ def test_the_command_migrate_adds_what_is_missing_and_nothing_else(
     assert (migrate(), problems(site), TenantWebhooks("t").endpoints()) == ([], "", [endpoint])
 
 
+def test_migrate_commits_beside_a_listener_that_sends_begin(site, tmp_path):
+    given = create_engine(f"sqlite:///{tmp_path}/own", connect_args={"isolation_level": None})
+    event.listen(given, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    site.configure(database=given).app()
+    assert len(list(site.runtime.hub.migrate())) == len(inspect(given).get_table_names()) > 0
+
+
 def test_a_missing_table_or_column_names_its_fix(site, engine, session, emptied):
     def refusal(name):
         with pytest.raises(ConfigurationError, match=f"{name}.*add_tables.*migration"):
