@@ -28,10 +28,13 @@ _WAITING_COLUMNS = (
 
 
 def first_position(db: Database, state: str) -> Sql:
-    """In a query of endpoints, give the position of each one's first delivery in that state."""
+    """In a query of endpoints, give the position of each one's first delivery in that state.
+
+    Unless the order names every column of the index, MySQL sorts all those deliveries.
+    """
     return Sql(
         "(SELECT event_id FROM @deliveries AS first_one WHERE endpoint_id = endpoint.app_id "
-        "AND :in_state ORDER BY state, event_id LIMIT 1)",
+        "AND :in_state ORDER BY endpoint_id, state, event_id LIMIT 1)",
         in_state=db.dialect.equals("state", state),
     )
 

@@ -140,8 +140,9 @@ class Mysql(Dialect):
     unless_duplicate = " ON DUPLICATE KEY UPDATE digest = digest"
 
     def equals(self, column: str, text: str) -> Sql:
-        """The plain comparison finds the index."""
-        return Sql(f"({column} = :text AND {column} = CAST(:text AS BINARY))", text=text)
+        """The plain test finds the index. MySQL drops the other unless both sides are cast."""
+        as_bytes = f"CAST({column} AS BINARY) = CAST(:text AS BINARY)"
+        return Sql(f"({column} = :text AND {as_bytes})", text=text)
 
     def equals_in_any_case(self, column: str, text: str) -> Sql:
         return Sql(f"LOWER({column}) = CAST(LOWER(:text) AS BINARY)", text=text)
