@@ -81,9 +81,11 @@ class StoreConnection:
         )
 
     def _is_in_autocommit(self) -> bool:
-        """That can be set through SQLAlchemy or in the driver. SQLite takes a savepoint anyway."""
+        """Autocommit can be set through SQLAlchemy or in the driver."""
         driver = self.driver_connection
-        return self._dialect.name != "sqlite" and (
+        if self._dialect.name == "sqlite":  # The store has just written, to take the write lock.
+            return not getattr(self.connection.connection.driver_connection, "in_transaction", True)
+        return bool(
             self.connection._is_autocommit_isolation()
             or getattr(driver, "autocommit", None) is True
             or getattr(driver, "get_autocommit", bool)()
@@ -106,7 +108,8 @@ class StoreConnection:
 
     @contextmanager
     def _despite_autocommit(self) -> Iterator[None]:
-        self.connection.exec_driver_sql("BEGIN")
+        is_sqlite = self._dialect.name == "sqlite"
+        self.connection.exec_driver_sql("BEGIN IMMEDIATE" if is_sqlite else "BEGIN")
         self._has_begun, ending = True, "ROLLBACK"
         try:
             yield
