@@ -140,7 +140,8 @@ class Deliveries(Events):
 
         A delivery that waits in a later generation stays so. Only one that waits is set aside.
         """
-        return [left for page in pages(fates, PAGE // 2) for left in self._settle(page)]
+        length = min(PAGE, self.db.dialect.most_parameters // 2)
+        return [left for page in pages(fates, length) for left in self._settle(page)]
 
     def send_again(self, app_id: str, event_id: str | None = None) -> int:
         """Have that delivery wait again, or else all that are set aside. Return how many."""
