@@ -1,4 +1,4 @@
-"""SQLAlchemy's store beside Django's. Run with python -m benchmarks.stores."""
+"""The store through SQLAlchemy and through Django. Run with python -m benchmarks.stores."""
 
 from django.conf import settings
 
@@ -7,7 +7,7 @@ from harness.databases import as_url
 from .hub_rig import add_endpoints, django_on_postgres, hub_site, row
 from .tenants import DELAY_MS, OURS_DONE, TENANTS, drain
 
-#: Each runs in a process that has only its own store, and defines `call` and `call_many`.
+#: Each runs in a process that has only its own framework, and defines `call` and `call_many`.
 DJANGO = """
 from django.db import transaction
 from celery_webhook_batch.contrib.django import publish, publish_many as call_many
@@ -51,34 +51,34 @@ SELECT sum(event_count) FROM webhook_batch_sentbatch WHERE %s > 0 AND NOT EXISTS
 """
 
 
-def publish(site, store, code):
+def publish(site, framework, code):
     """Gives the number that the code prints."""
-    if store is SQLALCHEMY:
+    if framework is SQLALCHEMY:
         site.conf["imports"].remove("benchmarks.handwritten.tasks")
         site.configure(database=as_url(settings.DATABASES["default"]))
-    process = (site.django if store is DJANGO else site.python)(store + code)
+    process = (site.django if framework is DJANGO else site.python)(framework + code)
     process.check()
     return float(process.output().split()[-1])
 
 
-def measure(store):
+def measure(framework):
     found = {}
     with hub_site() as site:
         add_endpoints(range(TENANTS), f"{site.receiver.url}/{DELAY_MS}/a")
-        call = publish(site, store, CALLS.format(range(TENANTS)))
+        call = publish(site, framework, CALLS.format(range(TENANTS)))
         found["One event for each of 3,000 tenants, deliveries a second"] = drain(
             site, OURS_DONE, TENANTS
         )["rate"]
     with hub_site() as site:
         add_endpoints(["a"] * 10, f"{site.receiver.url}/0/a")
-        publish(site, store, BACKLOG)
+        publish(site, framework, BACKLOG)
         found["Draining ten endpoints, deliveries a second"] = drain(site, ALL_DELIVERED, 50_000)[
             "rate"
         ]
     found["A call and its commit with one endpoint, in ms"] = call
     with hub_site() as site:
         add_endpoints(["a"] * 200, f"{site.receiver.url}/0/a")
-        found["The same with 200 endpoints"] = publish(site, store, CALLS.format(["a"] * 100))
+        found["The same with 200 endpoints"] = publish(site, framework, CALLS.format(["a"] * 100))
     return found
 
 
