@@ -25,6 +25,8 @@ class Outcome(NamedTuple):
     #: When the request ended, in seconds since the epoch.
     ended: float | None = None
     challenge_response: str | None = None
+    #: The statuses with which this endpoint asks for no more requests.
+    gone_statuses: Collection[int] = (410,)
 
     @property
     def kind(self) -> str:
@@ -37,6 +39,10 @@ class Outcome(NamedTuple):
     def delivered(self) -> bool:
         status = self.status or 0
         return 200 <= status < 300 or status in self.success_statuses
+
+    @property
+    def is_gone(self) -> bool:
+        return self.status in self.gone_statuses and not self.delivered
 
     @property
     def summary(self) -> str:

@@ -48,6 +48,8 @@ class Opening(NamedTuple):
     bytes: int
     #: Whether the app's last attempt succeeded.
     is_draining: bool
+    #: Whether the endpoint refuses its wave, and Redis holds no later event to test it with.
+    lacks_probe: bool
 
 
 class Page(NamedTuple):
@@ -115,6 +117,7 @@ class Window:
                 reply.get("unrecorded", 0),
                 reply["bytes"],
                 "draining" in reply,
+                "lacks_probe" in reply,
             )
             for app_id, reply in replies.items()
         ]

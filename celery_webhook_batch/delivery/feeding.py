@@ -14,7 +14,7 @@ from .routes import ResolverFailed, Route, Routes
 
 #: An endpoint that is new or failing gets the small window, so that dead ones cost Redis little.
 _SMALL_BYTES, _LARGE_BYTES = 128 * 1024, 2 * 2**20
-_MOST_EVENTS = 4000
+_MOST_EVENTS, _MOST_BYTES_IN_A_TEST = 4000, 32 * 2**20
 #: The apps of a group share these, so that no group takes long.
 _EVENTS_IN_A_GROUP, _BYTES_IN_A_GROUP = 3200, 16 * 2**20
 #: An app gets no more while the database has yet to be told this many of its fates.
@@ -62,8 +62,9 @@ def _room(opening: Opening, route: Route, sharers: int) -> Room | None:
     most_bytes = min(max(size, settings.max_bytes), settings.max_backlog_bytes // 2)
     held = len(opening.rows) - opening.unrecorded
     is_half_full = held > most_events // 2 or opening.bytes > most_bytes // 2
-    # One large event is no reason to stop: it can be set aside only if another follows it.
-    if is_half_full and (held != 1 or opening.bytes > 4 * _LARGE_BYTES):
+    # Refused events can be set aside only if another follows them, however large they are.
+    needs_another = (held == 1 or opening.lacks_probe) and opening.bytes < _MOST_BYTES_IN_A_TEST
+    if is_half_full and not needs_another:
         return None
     if opening.unrecorded > _MOST_UNRECORDED:
         return None

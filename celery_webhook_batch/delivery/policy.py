@@ -8,7 +8,7 @@ from ..base.outcome import Outcome
 from ..buffer import Decision, Failure, Findings, Verdict, Wave
 from ..config.settings import Settings
 from ..http.retry_after import retry_after
-from .refusals import INVALID, Refusal, is_time_to_test, refusal_of
+from .refusals import INVALID, TOO_LARGE, Refusal, is_time_to_test, refusal_of
 from .routes import NO_ENDPOINT, Route
 
 _HOURLY = 3600
@@ -30,7 +30,8 @@ def halts_the_wave(outcome: Outcome) -> bool:
     """Whether the other chains should start no further request."""
     return (
         outcome.our_fault
-        or outcome.status in (410, 429)
+        or outcome.is_gone
+        or outcome.status == 429
         or (bool(outcome.retry_after) and not outcome.delivered)
     )
 
@@ -63,7 +64,7 @@ def decide(
         verdicts,
         wait=max(wait, asked_for),
         give_up_after=settings.retry_for,
-        gone=any(outcome.status == 410 for _, outcome in failures),
+        gone=any(outcome.is_gone for _, outcome in failures),
         is_incident=attempt >= _INCIDENT_FAILURES or wave.failing_for >= _INCIDENT_SECONDS,
         lacks_probe=findings.lacks_probe and not asked_for,
         proof_at=findings.proof_at,
@@ -94,6 +95,8 @@ def _judge(wave: Wave, failure: Failure, route: Route, proven_bad: bool) -> Verd
     can_cut = batch.size > 1 and not verdict.maybe_accepted
     if batch.is_replay and not can_cut and (refusal or outcome.status == 413):
         return verdict._replace(fate="return", refusal=None)
+    if proven_bad and refusal:
+        return verdict._replace(fate="set_aside", end_size_cap=refusal is TOO_LARGE)
     if outcome.status == 413:
         if can_cut:
             return verdict._replace(fate="halve")
@@ -111,8 +114,6 @@ def _judge(wave: Wave, failure: Failure, route: Route, proven_bad: bool) -> Verd
         is_overdue = limit is not None and wave.refused_for >= limit
         if (can_cut and has_suspect) or (batch.size > 1 and is_overdue):
             return verdict._replace(fate="narrow")
-        if proven_bad:
-            return verdict._replace(fate="set_aside")
         verdict = verdict._replace(is_culprit=batch.size == 1 and refusal is INVALID)
     # An invalid endpoint may have a policy of its own, which the settings must not override.
     if route.is_known and settings.when_exhausted == "skip":

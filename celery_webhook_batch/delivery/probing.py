@@ -15,7 +15,7 @@ from .refusals import Refusal, refusal_of
 #: wave, so the next retry gets further.
 _MOST_REPEATS, _NEW_PROBES = 40, 3
 #: More refused events in a row than this are taken for an outage.
-_MOST_SUSPECTS, _MOST_SUSPECT_BYTES = 100, 4 * 2**20
+_MOST_SUSPECTS = 100
 
 
 class Trial:
@@ -91,7 +91,7 @@ class Trial:
         suspects = self._suspects
         # A new probe must not overtake batches that have yet to be tried.
         while len(suspects) < _MOST_SUSPECTS and all(one.role != "unsent" for one in suspects[2:]):
-            if sum(len(one.joined) for one in suspects[1:]) >= _MOST_SUSPECT_BYTES:
+            if sum(len(one.joined) for one in suspects[1:]) >= self._refusal.most_bytes:
                 return
             if (probe := self._add_probe()) is None:
                 return

@@ -15,19 +15,32 @@ class Refusal(NamedTuple):
     before_probe: int
     #: After the endpoint has accepted a later event.
     after_probe: int
+    #: More bytes of refused events in a row than this are taken for an outage.
+    most_bytes: int = 4 * 2**20
 
 
 #: Something in the request is invalid. That may also be its signature.
 INVALID = Refusal("invalid", before_probe=10, after_probe=3)
+TOO_LARGE = Refusal("too large", before_probe=10, after_probe=3, most_bytes=24 * 2**20)
 #: An overloaded server gives these at random. If it fails nine requests in ten, a good event
 #: meets 160 in a row once in 20 million times.
 CRASH = Refusal("crash", before_probe=160, after_probe=40)
 
-_BY_STATUS: dict[int | None, Refusal] = {400: INVALID, 422: INVALID, 500: CRASH}
+#: The other 4xx can be random too, as when some servers behind a load balancer lack the route or
+#: the secret. 408, 410 and 429 are never about an event.
+_BY_STATUS: dict[int | None, Refusal] = {
+    status: CRASH._replace(name=str(status))
+    for status in range(400, 500)
+    if status not in (408, 410, 429)
+}
+_BY_STATUS |= {400: INVALID, 422: INVALID, 413: TOO_LARGE, 500: CRASH}
 
 
 def refusal_of(outcome: Outcome | None) -> Refusal | None:
-    return _BY_STATUS.get(outcome.status) if outcome and not outcome.delivered else None
+    """Return the kind of refusal, or `None` if the answer cannot be about an event."""
+    if outcome is None or outcome.delivered or outcome.is_gone or outcome.retry_after:
+        return None
+    return _BY_STATUS.get(outcome.status)
 
 
 def is_time_to_test(refusal: Refusal, wave: Wave, settings: Settings) -> bool:

@@ -17,7 +17,8 @@ def refuse(site, bad, status=400):
 
 
 def flush_until(condition):
-    wait_until(lambda: flush_app("acme") or condition(operations.status("acme")))
+    """Setting twenty events aside for a 500 takes 3,400 requests, which a busy machine feels."""
+    wait_until(lambda: flush_app("acme") or condition(operations.status("acme")), timeout=100)
 
 
 def dead():

@@ -19,6 +19,8 @@ from celery_webhook_batch.runtime.reporting import Reporter
 class Simulation:
     """Skips each wait by moving the times that Redis holds into the past."""
 
+    retry_after = None
+
     def __init__(self, buffer, redis, app_id, answer, **options):
         self.buffer, self.redis, self.app_id, self.answer = buffer, redis, app_id, answer
         self.endpoint = Endpoint("http://x.test", signer="none", set_aside_after=300, **options)
@@ -71,7 +73,7 @@ class Simulation:
         self.clock, self.requests = self.clock + self.response_seconds, self.requests + 1
         status = self.answer(events)
         self.accepted += events if status == 200 else []
-        return Outcome(status)
+        return Outcome(status, retry_after=self.retry_after)
 
 
 @pytest.fixture
@@ -84,16 +86,16 @@ def simulate(make_buffer, redis, monkeypatch, caplog):
     )
 
 
-def refusing(bad, status, chance_of_500=0, seed=0):
+def refusing(bad, status, chance=0, seed=0, by_chance=500):
     luck = random.Random(seed).random
-    return lambda events: 500 if luck() < chance_of_500 else status if set(events) & bad else 200
+    return lambda events: by_chance if luck() < chance else status if set(events) & bad else 200
 
 
-@pytest.mark.parametrize("rate", [0.3, 0.6, 0.9])
-def test_random_500s_set_nothing_aside_and_reorder_nothing(simulate, rate):
+@pytest.mark.parametrize(("status", "rate"), [(500, 0.3), (500, 0.6), (500, 0.9), (404, 0.9)])
+def test_random_refusals_set_nothing_aside_and_reorder_nothing(simulate, status, rate):
     shapes = [{}, {"envelope": False}, {"max_events": 5}, {"max_events": 2, "concurrency": 4}]
     for seed, options in enumerate(shapes):
-        endpoint = simulate(refusing(set(), 500, rate, seed), **options)
+        endpoint = simulate(refusing(set(), status, rate, seed, status), **options)
         endpoint.add(range(120))
         endpoint.run()
         assert (endpoint.accepted, endpoint.dead()) == (list(range(120)), [])
@@ -118,6 +120,25 @@ def test_an_event_that_always_gets_500_is_set_aside_within_15_minutes(
     endpoint.add(range(60))
     assert 300 < endpoint.run() < 900
     assert (endpoint.dead(), len(endpoint.accepted)) == ([17], 59)
+
+
+@pytest.mark.parametrize("status", [401, 403, 404, 409, 413, 451])
+def test_any_refusal_of_one_event_ends_with_that_event_set_aside(simulate, status):
+    endpoint = simulate(refusing({17}, status))
+    endpoint.add(range(60))
+    assert 300 < endpoint.run(3600) < 900
+    assert (endpoint.dead(), endpoint.accepted) == ([17], [n for n in range(60) if n != 17])
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after"), [(408, None), (429, None), (503, None), (409, "1"), (413, "1")]
+)
+def test_an_answer_that_is_no_refusal_sets_nothing_aside(simulate, status, retry_after):
+    endpoint = simulate(refusing({0}, status), envelope=False)
+    endpoint.retry_after = retry_after
+    endpoint.add(range(3))
+    endpoint.run(7200)
+    assert (endpoint.dead(), endpoint.accepted) == ([], [])
 
 
 @pytest.mark.parametrize(("status", "seconds_each"), [(400, 3), (422, 3), (500, 25)])
@@ -146,7 +167,9 @@ def test_a_bad_event_that_came_last_is_tested_as_soon_as_another_comes(simulate)
     assert (endpoint.dead(), endpoint.accepted) == ([0], [1])
 
 
-@pytest.mark.parametrize(("status", "most_requests"), [(400, 140), (500, 330)])
+@pytest.mark.parametrize(
+    ("status", "most_requests"), [(400, 140), (413, 140), (401, 330), (500, 330)]
+)
 def test_an_outage_of_an_endpoint_that_refused_single_events_sets_nothing_aside(
     simulate, status, most_requests
 ):

@@ -10,10 +10,10 @@
 --   count, bytes, size: of its entries; size is that of their joined JSON, if they have
 --       headings
 --   chain, role: its chain; unsent, probe or replay
---   unsure, culprit: an attempt may have been accepted; it is the one event that the endpoint
---       refuses
---   refusals, proof_at: how often it has been answered 400, 422 or 500; at how many it is set
---       aside, once a later event was accepted
+--   unsure, culprit: an attempt may have been accepted; it is one event, refused in a way that
+--       is usually about the body
+--   refusals, proof_at: how often it has been refused; at how many refusals it is set aside,
+--       once a later event was accepted
 --   unrendered: since when a format has failed for a batch of the wave
 --   lonely: the test of its refused event waits for a later event
 --   open, serial: the numbers of the batches that are left, if not just 1; whether all count as

@@ -1,8 +1,8 @@
 -- Starts to fill the window from the event log. Of several at once, only the last to start can
 -- finish: the others may have read rows that have been delivered since.
 -- Arguments: token; and ticket, if a message brought one.
--- Replies 'open' with rows, how many of those are unrecorded, bytes and draining; or 'nothing' if
--- the caller's claim would be refused.
+-- Replies 'open' with rows, how many of those are unrecorded, bytes, draining and lacks_probe; or
+-- 'nothing' if the caller's claim would be refused.
 --@include _window
 --@include _mending
 
@@ -18,4 +18,5 @@ return reply('open', {
   unrecorded = #rows > 0 and #rows - rows_in_window(),
   bytes = number('bytes') - number('dead_bytes'),
   draining = not state.failures and redis.call('GET', pace_key),
+  lacks_probe = state.refused_since and redis.call('EXISTS', events_key) == 0 and 1,
 })

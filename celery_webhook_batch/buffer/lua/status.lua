@@ -2,6 +2,17 @@
 -- Replies with its state as the tag, and the other fields of an AppStatus.
 --@include _wave
 
+-- Whether another event was refused alone since the endpoint last accepted a request. The log tells,
+-- since it outlives the state of an app whose refused events were skipped.
+local function was_another_refused(id)
+  for _, line in ipairs(redis.call('LRANGE', log_key, 0, -1)) do
+    local other, count, status = string.match(line, '%["([^"]+)", ?(%d+), ?(%w+)')
+    if string.find(status or '', '^2') or string.find(line, 'true%]$') then return false end
+    if other ~= id and count == '1' and string.find(status, '^4') then return true end
+  end
+  return false
+end
+
 local wave = read_wave()
 local batches = wave and read_batches(wave) or {}
 local waiting, head = redis.call('LLEN', events_key), batches[1] or {}
@@ -38,5 +49,6 @@ return reply(name, {
   unrendered = redis.call('HGET', batch_key, 'unrendered'),
   refusals = redis.call('SMEMBERS', refusals_key),
   id = head.id,
-  culprit = head.culprit and string.sub(events_of(head), 1, 1000),
+  culprit = head.culprit and not was_another_refused(head.id)
+    and string.sub(events_of(head), 1, 1000),
 })

@@ -214,9 +214,7 @@ def _health(
         return health("failing", why, then)
     if live and live.last_error and live.attempts and live.refused_event:
         cause = tr("One event seems to be the cause, and later ones wait behind it.")
-        then = sentences(
-            _next_attempt(live), _fate_if_refused(hub.settings, endpoint, live.last_error)
-        )
+        then = sentences(_next_attempt(live), _fate_if_refused(hub.settings, endpoint))
         return health("failing", sentences(failed(live.last_error), cause), then)._replace(
             refuses_one_event=True, refused_event_id=published_id(live.refused_event)
         )
@@ -254,10 +252,9 @@ def _next_attempt(live: AppStatus) -> str:
     return tr("It is tried again in {time}.", time=span(wait))
 
 
-def _fate_if_refused(settings: Settings, endpoint: EndpointFacts, error: str) -> str:
-    """`delivery.probing` decides that. It never tests an event that is refused for its size."""
-    seconds = set_aside_after(settings, endpoint)
-    if seconds is None or error.startswith("HTTP 413"):
+def _fate_if_refused(settings: Settings, endpoint: EndpointFacts) -> str:
+    """Say what `delivery.probing` will do with an event that the endpoint keeps refusing."""
+    if (seconds := set_aside_after(settings, endpoint)) is None:
         return tr("That goes on until the event is accepted or skipped.")
     return tr(
         "Once it has been refused for {time}, a later event is tried. If that is accepted, "

@@ -1,0 +1,49 @@
+"""Nothing keeps a stored endpoint blocked once it would accept its events."""
+
+import pytest
+
+from celery_webhook_batch import operations
+
+from .support import deliver, deliver_until
+
+
+class TestRefusals:
+    @pytest.fixture
+    def project(self, project):
+        project.configure(retry_base=0.001, retry_max=0.001)
+        return project
+
+    @pytest.mark.parametrize("status", [404, 409, 413])
+    def test_one_refused_event_is_set_aside(self, project, receiver, status):
+        project.add_endpoint(set_aside_after=0.02)
+        receiver.respond = lambda request: status if b'"data":1' in request.body else 200
+        project.publish(*range(3))
+        deliver_until(lambda: "waiting" not in project.states())
+        assert project.states() == ["delivered", "set_aside", "delivered"]
+
+    def test_several_events_in_a_row_that_are_too_large_are_set_aside(self, project, receiver):
+        project.add_endpoint(set_aside_after=0.02)
+        receiver.respond = lambda request: 413 if len(request.body) > 100_000 else 200
+        project.publish(*["x" * 200_000] * 4, "small")
+        deliver_until(lambda: "waiting" not in project.states())
+        assert project.states() == ["set_aside"] * 4 + ["delivered"]
+
+    def test_no_event_is_blamed_once_others_were_refused_too(self, project, receiver):
+        app_id = project.add_endpoint(set_aside_after=0.02)
+        receiver.fail(400)
+        project.publish(*range(9))
+        deliver_until(lambda: b'"data":3' in b"".join(r.body for r in receiver.requests[8:]))
+        health = project.customer().health(app_id)
+        assert (health.state, health.refuses_one_event) == ("failing", False)
+        assert "One event" not in health.why
+
+    def test_no_event_is_blamed_if_the_last_one_was_refused_and_skipped(self, project, receiver):
+        app_id, customer, blamed = project.add_endpoint(), project.customer(), []
+        for status in (400, 400, 200, 400):
+            receiver.fail(status)
+            project.publish(status)
+            deliver()
+            blamed.append(customer.health(app_id).refuses_one_event)
+            if operations.status(app_id).attempts:
+                customer.skip(app_id)
+        assert blamed == [True, False, False, True]
