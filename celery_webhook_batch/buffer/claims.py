@@ -88,7 +88,7 @@ class Claims:
         return _next_step(app_id, token, reply)
 
     def renew(self, batch: Batch, limits: Limits) -> bool:
-        """Start the claim's time again, if it is still the caller's."""
+        """Start the claim's time again. Return False if it was lost, or the endpoint changed."""
         arguments = {**self._claim_arguments(batch.token, limits), "renew": True}
         return self._run(_CLAIM, batch.app_id, arguments).tag == "claimed"
 

@@ -47,7 +47,7 @@ class Attempts:
         return self.pacer.hold if self.pacer else 0
 
     def wait_for_rate_limit(self, batch: Batch) -> bool:
-        """It keeps the claim meanwhile. False if that was lost, or the worker is stopping."""
+        """Wait, and keep the claim meanwhile. Return False if the flush must end instead."""
         if self.pacer is None:
             return True
         nap = min(self._route.settings.claim_timeout / 3, _LONGEST_NAP)

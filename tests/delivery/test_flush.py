@@ -232,3 +232,13 @@ def test_a_slow_signer_does_not_use_up_the_claim(site):
         buffer_event("acme", 1)
         flush_app("acme")
     assert (states, operations.statuses()) == (["sending"], [])
+
+
+def test_a_wider_rate_limit_in_the_settings_applies_within_a_minute(site):
+    site.configure(rate_limit="1/h", max_events=1).app()
+    buffer_events("acme", [1, 2])
+    flush_app("acme")
+    index = site.runtime.store.keys.one("acme", b"index")
+    assert site.redis.client.zscore(index, "acme") / 1000 <= time.time() + 60
+    site.configure(rate_limit="100/s").app()
+    flush_until(lambda: site.receiver.events() == [1, 2])

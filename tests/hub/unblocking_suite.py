@@ -1,10 +1,17 @@
 """Nothing keeps a stored endpoint blocked once it would accept its events."""
 
+import time
+
 import pytest
 
 from celery_webhook_batch import operations
+from celery_webhook_batch.runtime import actions
 
 from .support import deliver, deliver_until
+
+
+def seconds_to_wait(app_id):
+    return operations.status(app_id).next_attempt_at.timestamp() - time.time()
 
 
 class TestRefusals:
@@ -47,3 +54,32 @@ class TestRefusals:
             if operations.status(app_id).attempts:
                 customer.skip(app_id)
         assert blamed == [True, False, False, True]
+
+
+class TestChangingTheRateLimit:
+    @pytest.mark.parametrize("new_limit", ["100/s", None])
+    def test_a_wider_limit_applies_at_once(self, project, new_limit):
+        app_id = project.add_endpoint(rate_limit="1/h", envelope=False)
+        project.publish(1, 2)
+        deliver(2)
+        assert (project.arrived(), seconds_to_wait(app_id) > 3500) == ([1], True)
+        project.customer().update(app_id, rate_limit=new_limit)
+        project.deliver_until_arrived(2)
+
+    def test_another_change_does_not_end_the_wait(self, project):
+        app_id = project.add_endpoint(rate_limit="1/h", envelope=False)
+        project.publish(1, 2)
+        deliver()
+        project.customer().update(app_id, headers={"A": "b"})
+        deliver()
+        assert (project.arrived(), seconds_to_wait(app_id) > 3500) == ([1], True)
+
+    def test_a_change_during_a_request_is_not_followed_by_the_old_wait(
+        self, site, project, receiver
+    ):
+        app_id = project.add_endpoint(rate_limit="1/h", envelope=False)
+        receiver.respond = lambda _: actions.act(site.runtime, "restart", app_id) and None
+        project.publish(1, 2)
+        site.redis.client.delete("celery")
+        deliver()
+        assert (project.arrived(), len(site.queued())) == ([1], 1)

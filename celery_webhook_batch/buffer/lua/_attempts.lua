@@ -24,6 +24,12 @@ local function hold_until(time)
   end
 end
 
+-- Put the next flush off for the rate limit. It looks again each minute, since nothing tells Redis
+-- when a limit in the settings changes.
+local function wait_for_rate_limit(wait_ms)
+  set_state('not_before', now + math.min(wait_ms, 60000))
+end
+
 -- Add an attempt to the delivery log and the counters. A failure here must not stop a delivery.
 -- An attempt has outcome, duration_ms and log_entry; bucket if it was timed; pace if that changed.
 local function log_attempt(attempt)

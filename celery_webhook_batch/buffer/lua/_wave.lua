@@ -20,7 +20,8 @@
 --       one chain
 --   oldest, after: when its oldest event arrived; the batch whose acknowledgement claimed it
 --   token, due: with a token, due is when the claim ends. Without, it is when the retry may go
---   corrected: the endpoint has changed during this claim, so a failure is retried at once
+--   corrected: the endpoint has changed during this claim, so its holder must not wait on under
+--       the old settings, and a failure is retried at once
 --   takeovers: how often its claim has run out
 --   request, target: skip or split, to be done if the attempt in flight fails; the id of its
 --       batch
@@ -42,10 +43,11 @@ end
 
 -- The claim, and in `open` the numbers of the batches that are left; or false.
 local function read_wave()
-  local due, token, open, request, target, oldest, serial, after = unpack(redis.call('HMGET',
-    batch_key, 'due', 'token', 'open', 'request', 'target', 'oldest', 'serial', 'after'))
+  local due, token, open, request, target, oldest, serial, after, corrected = unpack(redis.call(
+    'HMGET', batch_key, 'due', 'token', 'open', 'request', 'target', 'oldest', 'serial', 'after',
+    'corrected'))
   return due and {due = tonumber(due), token = token, open = open or '1', request = request,
-    target = target, oldest = oldest, serial = serial, after = after}
+    target = target, oldest = oldest, serial = serial, after = after, corrected = corrected}
 end
 
 -- Without its events. Its `size` is that of their JSON when joined; `bytes` is what they take here.

@@ -52,7 +52,7 @@ local fields
 if not state.paused and (args.wanted == 'any' or (args.wanted == 'full' and full)) then
   fields = claim_next(waiting)
 else
-  if args.hold_ms then set_state('not_before', now + args.hold_ms) end
+  if args.hold_ms and not wave.corrected then wait_for_rate_limit(args.hold_ms) end
   fields = {ticket = schedule(not full and args.delay_ms, args.lookahead_ms)}
 end
 fields.recovered = recovered

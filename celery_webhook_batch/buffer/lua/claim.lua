@@ -12,6 +12,14 @@ local function rate_limit_wait_ms()
   return args.spacing_ms and math.max((tonumber(redis.call('GET', rate_key)) or 0) - now, 0)
 end
 
+-- A wait of more than one spacing was set under a stricter limit, which no longer applies.
+local function follow_todays_rate_limit()
+  if (tonumber(redis.call('GET', rate_key)) or 0) > now + (args.spacing_ms or 0) then
+    redis.call('DEL', rate_key)
+    hold_until(now + (args.spacing_ms or 0))
+  end
+end
+
 local function claimed(fields, takeovers)
   fields.takeovers, fields.hold_ms = takeovers, rate_limit_wait_ms()
   return reply(fields.batches and 'claimed' or 'nothing', fields)
@@ -48,6 +56,7 @@ end
 
 local wave = read_wave()
 if wave and wave.token == args.token then
+  if args.renew and wave.corrected then return reply('nothing') end
   -- A renewal, or a reply was lost. Either way it writes, since WAIT covers only what was written.
   run_even_if_full()
   grant()
@@ -69,6 +78,7 @@ if args.room_for ~= 'slow' then
 end
 spend_ticket()
 clear_state('not_before')
+if args.form ~= 'unknown' then follow_todays_rate_limit() end
 
 local takeovers = wave and wave.token and take_over(wave)
 if args.spacing_ms then
@@ -76,7 +86,7 @@ if args.spacing_ms then
   local wait_ms = rate_limit_wait_ms()
   if wait_ms > args.patience_ms then
     if wave then unclaim(wave, now) end
-    set_state('not_before', now + wait_ms)
+    wait_for_rate_limit(wait_ms)
     return reply('later', {ticket = schedule(0, args.lookahead_ms)})
   end
 end

@@ -86,14 +86,13 @@ end
 for n, error in pairs(dissolved) do
   if read_batch(n) then waiting_error = waiting_error or error end -- A later batch held it back.
 end
-local is_corrected = redis.call('HEXISTS', batch_key, 'corrected') == 1
-unclaim(wave, now + (waiting_error and not is_corrected and args.wait_ms or 0))
+unclaim(wave, now + (waiting_error and not wave.corrected and args.wait_ms or 0))
 if args.lacks_probe and wave.open ~= '' then
   redis.call('HSET', batch_key, 'lonely', 1)
 else
   redis.call('HDEL', batch_key, 'lonely')
 end
-if args.hold_ms then set_state('not_before', now + args.hold_ms) end
+if args.hold_ms and not wave.corrected then wait_for_rate_limit(args.hold_ms) end
 
 local fields = {fates = fates}
 if waiting_error then

@@ -5,7 +5,7 @@
 --@include _mending
 
 local wave = read_wave()
-if not wave or wave.token ~= args.token or wave.request or state.paused then
+if not wave or wave.token ~= args.token or wave.request or wave.corrected or state.paused then
   return reply('nothing')
 end
 run_even_if_full()

@@ -30,7 +30,8 @@ elseif wave and not wave.token then
   name = 'waiting'
 end
 local in_doubt = tonumber(redis.call('HGET', prepared_key, '#')) or 0
-local next_attempt = math.max(name == 'waiting' and wave.due or 0, number('not_before'))
+local next_attempt = math.max(name == 'waiting' and wave.due or 0, number('not_before'),
+  tonumber(redis.call('GET', rate_key)) or 0)
 return reply(name, {
   events = count,
   bytes = number('bytes'),
