@@ -205,7 +205,8 @@ class Claims:
             self._connections.put(None)
 
     def _claim_arguments(self, token: str, limits: Limits) -> dict[str, Argument]:
-        return {"token": token, **_shape(limits), **self._times}
+        shape = _shape(limits._replace(address=""))  # Many endpoints share a shape.
+        return {"token": token, "address": limits.address, **shape, **self._times}
 
 
 @lru_cache(maxsize=256)

@@ -56,6 +56,8 @@ class Limits(NamedTuple):
     spacing: float = 0
     format: str = STANDARD
     renders: bool = False
+    #: A checksum of the endpoint's URL. It is too short to give the URL away.
+    address: str = ""
 
 
 class Wakeup(NamedTuple):
@@ -104,7 +106,7 @@ class Batch(NamedTuple):
     proof_at: int | None = None
     #: When Redis handed it out, in seconds by Redis's clock.
     claimed_at: float = 0
-    #: The endpoint's when it was cut, which it keeps if an attempt may have been accepted.
+    #: The endpoint's when it was cut. It stays if today's URL may have accepted an attempt.
     format: str = STANDARD
     #: Whether that had a `render` then.
     renders: bool = False

@@ -3,6 +3,7 @@
 import difflib
 import math
 import time
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -59,6 +60,7 @@ class Route(NamedTuple):
             spacing=_RATE_MARGIN / settings.rate_limit if settings.rate_limit else 0,
             format=self.endpoint.format,
             renders=its_format.render is not None,
+            address=f"{zlib.crc32(self.endpoint.url.encode()):x}",
         )
 
 

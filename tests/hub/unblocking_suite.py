@@ -83,3 +83,29 @@ class TestChangingTheRateLimit:
         site.redis.client.delete("celery")
         deliver()
         assert (project.arrived(), len(site.queued())) == ([1], 1)
+
+
+class TestChangingTheUrlAfterALostAnswer:
+    @pytest.fixture
+    def app_id(self, project, receiver):
+        app_id = project.add_endpoint(path="/old")
+        receiver.fail(502, times=1)
+        project.publish(1)
+        deliver()
+        return app_id
+
+    @pytest.mark.parametrize("in_steps", [False, True])
+    def test_a_new_url_gets_its_new_format(self, project, receiver, app_id, in_steps):
+        if in_steps:
+            receiver.fail(400, times=1)
+            project.change(app_id, url=f"{receiver.url}/new")
+            deliver()
+        project.change(app_id, url=f"{receiver.url}/new", format="cloudevents")
+        deliver()
+        assert b"specversion" in receiver.batches("/new")[0].body
+
+    def test_a_new_url_alone_gets_the_same_request(self, project, receiver, app_id):
+        project.change(app_id, url=f"{receiver.url}/new")
+        deliver()
+        first, again = receiver.requests
+        assert (again.path, again.webhook_id, again.body) == ("/new", first.webhook_id, first.body)

@@ -1,5 +1,5 @@
 -- Grants a wave to the caller, for claim and acknowledge.
--- Arguments: those of _cutting, claim_ms and delay_ms.
+-- Arguments: those of _cutting; claim_ms; delay_ms; and address, a checksum of the endpoint's URL.
 --@include _cutting
 
 -- Make a wave of the first dead letter, if it is marked for replay. Returns its batches and
@@ -52,6 +52,6 @@ local function claim_next(waiting)
     batches = cut_wave(waiting)
   end
   if not batches then return {ticket = schedule(args.delay_ms)} end
-  grant('oldest', oldest, 'after', args.id or '')
+  grant('oldest', oldest, 'after', args.id or '', 'address', args.address)
   return describe_wave(batches)
 end

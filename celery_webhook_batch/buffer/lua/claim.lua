@@ -48,10 +48,15 @@ local function take_over(wave)
   return takeovers
 end
 
--- A batch that no receiver can have accepted is cut again if its endpoint's shape has changed.
+local function has_another_url()
+  return (redis.call('HGET', batch_key, 'address') or args.address) ~= args.address
+end
+
+-- A batch is cut again if its endpoint's shape has changed, unless this URL may have accepted it.
 local function has_the_wrong_shape(batch)
   local too_large = batch.count > 1 and (batch.count > args.max_events or batch.size > args.max_size)
-  return batch.form == 'unknown' or (not batch.unsure and (batch.form ~= args.form or too_large))
+  local can_change = not batch.unsure or (batch.role ~= 'replay' and has_another_url())
+  return batch.form == 'unknown' or (can_change and (batch.form ~= args.form or too_large))
 end
 
 local wave = read_wave()
@@ -93,5 +98,7 @@ end
 
 if wave and wave.open ~= '' and args.form ~= 'unknown' then put_back(wave, has_the_wrong_shape) end
 if not wave or wave.open == '' then return claimed(claim_next(redis.call('LLEN', events_key))) end
-grant()
-return claimed(describe_wave(read_batches(wave)), takeovers)
+local batches, is_in_doubt = read_batches(wave), false
+for _, batch in ipairs(batches) do is_in_doubt = is_in_doubt or batch.unsure end
+if is_in_doubt then grant() else grant('address', args.address) end
+return claimed(describe_wave(batches), takeovers)
