@@ -7,13 +7,18 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 
 from ..errors import InvalidEvent, UnknownApp
-from .plain_json import is_model, refuse_multi_dicts, simplify, to_plain
+from .measuring import Measure, TooDeep, TooLarge
+from .plain_json import NotLoaded, is_model, simplify, to_plain
 
 AppId = str | int | uuid.UUID
 
 MAX_APP_ID_BYTES = 255
 #: One call is one Redis command, which holds Redis for about a microsecond an event.
 MAX_EVENTS_IN_A_CALL = 50_000
+#: Levels of lists and objects in an event's data. Many receivers' parsers stop near here too.
+MAX_DEPTH = 100
+#: For a value that was accepted before, or that wraps one. Only Python's recursion limit applies.
+ANY_DEPTH = 10_000
 #: With a tenant after it, it stands in place of an app id. No real one has a surrogate.
 PUBLISHED = "\ud800"
 #: Joins the events of a batch in Redis. Compact JSON never holds a raw newline.
@@ -59,31 +64,50 @@ _to_json = json.JSONEncoder(
     allow_nan=False,
     check_circular=False,
     separators=(",", ":"),
-    default=lambda value: refuse_multi_dicts(simplify(value)),
+    default=simplify,
 ).encode
 
 
-def encode_event(event: object, max_bytes: int, name: str = "event") -> bytes:
+def encode_event(
+    event: object, max_bytes: int, name: str = "event", max_depth: int = MAX_DEPTH
+) -> bytes:
+    size = "larger as JSON than"
     try:
-        try:
-            text = _to_json(refuse_multi_dicts(event))
-        except (TypeError, ValueError):
-            # The C encoder has no hook for keys, and cannot say where a bad value is.
-            text = _to_json(to_plain(event, most_items=max_bytes // 2 + 1))
-    except RecursionError:
-        raise InvalidEvent(f"{name} holds itself, or is nested too deeply for JSON.") from None
+        # A lone surrogate becomes its JSON escape.
+        encoded = _json_of(event, max_bytes, max_depth).encode("utf-8", "backslashreplace")
+        if len(encoded) <= max_bytes:
+            return encoded
+        size = f"{len(encoded):,} bytes of JSON, over"
+    except TooLarge:
+        pass
+    except (TooDeep, RecursionError):
+        raise InvalidEvent(
+            f"{name} holds itself, or its data is nested more than {MAX_DEPTH} levels deep."
+        ) from None
+    except NotLoaded as error:
+        raise InvalidEvent(f"{name} cannot be sent: {error}.") from None
     except (TypeError, ValueError) as error:
         raise InvalidEvent(
             f"{name}{getattr(error, 'path', '')} cannot be sent as JSON: {error}. Convert it to a "
             "string, a finite number, a list or a dict (NaN, Infinity and bytes are not JSON)."
         ) from None
-    encoded = text.encode("utf-8", "backslashreplace")  # A lone surrogate becomes its JSON escape.
-    if len(encoded) > max_bytes:
-        raise InvalidEvent(
-            f"{name} is {len(encoded):,} bytes of JSON, over the limit of {max_bytes:,}. "
-            "Send a reference to the data, or raise webhook_batch_max_event_bytes."
-        )
-    return encoded
+    raise InvalidEvent(
+        f"{name} is {size} the limit of {max_bytes:,} bytes. "
+        "Send a reference to the data, or raise webhook_batch_max_event_bytes."
+    )
+
+
+def _json_of(event: object, max_bytes: int, max_depth: int) -> str:
+    measure = Measure(2 * max_bytes)  # The error for a near miss can then give the exact size.
+    measure.size(event, max_depth)
+    try:
+        if not measure.has_multi_dict:
+            return _to_json(event)
+    except (TypeError, ValueError):
+        pass  # The C encoder has no hook for keys, and cannot say where a bad value is.
+    plain = to_plain(event, most_items=max_bytes // 2)
+    measure.size(plain, max_depth)
+    return _to_json(plain)
 
 
 def encode_events(events: Iterable[object], max_bytes: int) -> Iterator[bytes]:

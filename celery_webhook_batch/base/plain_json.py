@@ -18,8 +18,9 @@ import uuid
 import zoneinfo
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from itertools import islice
 from typing import Any
+
+from .measuring import TooLarge
 
 _SPELLED_BY_STR = (
     *(uuid.UUID, pathlib.PurePath, fractions.Fraction, zoneinfo.ZoneInfo, datetime.timezone),
@@ -61,6 +62,10 @@ class NotJson(TypeError):
     path = ""
 
 
+class NotLoaded(Exception):
+    """A database row lacks a field, and cannot read it."""
+
+
 def _duration(delta: datetime.timedelta) -> str:
     """ISO 8601, such as `PT1H30M`."""
     size = abs(delta)
@@ -98,67 +103,80 @@ def simplify(value: object) -> Any:
     raise NotJson(f"{kind.__name__} has no JSON form")
 
 
-def refuse_multi_dicts(value: Any) -> Any:
-    """Returns `value`, unless it holds a dict with several values to a key, such as a QueryDict.
-
-    The C encoder would take that for any dict, and drop all but one. `to_plain` keeps them.
-    """
-    items: Iterable[Any]
-    if type(value) is dict or (isinstance(value, dict) and not hasattr(value, "getlist")):
-        items = value.values()
-    elif isinstance(value, dict):
-        raise NotJson
-    else:
-        items = value if isinstance(value, (list, tuple)) else ()
-    for item in items:
-        if type(item) not in _SCALARS:
-            refuse_multi_dicts(item)
-    return value
-
-
 def is_model(value: object) -> bool:
     """Whether it is a pydantic model, which is iterable but is one value."""
     return hasattr(type(value), "model_dump") or hasattr(type(value), "__json_encoder__")
 
 
 def to_plain(value: Any, most_items: int) -> Any:
-    """The whole of `value`, read once. An endless iterator is cut after `most_items`."""
-    if isinstance(value, float) and not math.isfinite(value):
-        raise NotJson(f"{value} is not a finite number")
-    if value is None or isinstance(value, str | int | float):
-        return value
-    try:
-        value = simplify(value)
-    except NotJson:
-        if (plain := _container(value, most_items)) is NotImplemented:
+    """Return all of `value`, read once. Raises `NotJson`, or `TooLarge` after `most_items`."""
+    return _Reader(most_items).plain(value)
+
+
+class _Reader:
+    def __init__(self, most_items: int) -> None:
+        self._items_left = most_items
+
+    def plain(self, value: Any) -> Any:
+        if isinstance(value, float) and not math.isfinite(value):
+            raise NotJson(f"{value} is not a finite number")
+        if value is None or isinstance(value, str | int | float):
+            return value
+        try:
+            value = simplify(value)
+        except NotJson:
+            if (plain := self._container(value)) is NotImplemented:
+                raise
+            return plain
+        return self.plain(value)
+
+    def _container(self, value: Any) -> Any:
+        kind = type(value)
+        if isinstance(value, (*_BINARY, type)):
+            return NotImplemented
+        if is_model(value):
+            _ready_for_dumping(value, self._items_left)
+        if hasattr(kind, "__get_pydantic_core_schema__"):
+            return self.plain(_dump_pydantic(value))
+        if is_model(value):  # Of pydantic 1.
+            _refuse_nan_and_bytes(value.dict(), bytes_too=True)
+            return json.loads(value.json())
+        if hasattr(kind, "tolist"):  # NumPy's arrays and numbers.
+            return self.plain(value.tolist())
+        if isinstance(value, Mapping) or (hasattr(kind, "keys") and hasattr(kind, "__getitem__")):
+            keys = dict.fromkeys(value.keys())
+            plain = {self._key(key): self._child(key, _value_at(value, key)) for key in keys}
+            if len(plain) < len(keys):
+                raise NotJson("two of its keys are the same as text")
+            return plain
+        if not isinstance(value, Iterable):
+            return NotImplemented
+        items = [self._child(position, item) for position, item in enumerate(value)]
+        if isinstance(
+            value, set | frozenset
+        ):  # The same set gives the same bytes in every process.
+            items.sort(
+                key=lambda item: (0, item) if isinstance(item, int | float) else (1, str(item))
+            )
+        return items
+
+    def _child(self, place: object, value: object) -> Any:
+        self._items_left -= 1
+        if self._items_left < 0:
+            raise TooLarge
+        try:
+            return self.plain(value)
+        except NotJson as error:
+            error.path = f"[{place!r}]{error.path}"
             raise
-        return plain
-    return to_plain(value, most_items)
 
-
-def _container(value: Any, most_items: int) -> Any:
-    kind = type(value)
-    if isinstance(value, (*_BINARY, type)):
-        return NotImplemented
-    if hasattr(kind, "__get_pydantic_core_schema__"):
-        return to_plain(_dump_pydantic(value), most_items)
-    if is_model(value):  # Of pydantic 1.
-        _refuse_nan_and_bytes(value.dict(), bytes_too=True)
-        return json.loads(value.json())
-    if hasattr(kind, "tolist"):  # NumPy's arrays and numbers.
-        return to_plain(value.tolist(), most_items)
-    if isinstance(value, Mapping) or (hasattr(kind, "keys") and hasattr(kind, "__getitem__")):
-        keys = dict.fromkeys(value.keys())
-        plain = {_key(key): _child(key, _value_at(value, key), most_items) for key in keys}
-        if len(plain) < len(keys):
-            raise NotJson("two of its keys are the same as text")
-        return plain
-    if not isinstance(value, Iterable):
-        return NotImplemented
-    items = [_child(n, item, most_items) for n, item in enumerate(islice(value, most_items))]
-    if isinstance(value, set | frozenset):  # The same set gives the same bytes in every process.
-        items.sort(key=lambda item: (0, item) if isinstance(item, int | float) else (1, str(item)))
-    return items
+    def _key(self, key: object) -> str:
+        if isinstance(key, tuple):
+            return ",".join(map(self._key, key))
+        plain = self.plain(key)
+        if isinstance(plain, dict | list):
+            raise NotJson(f"a {type(key).__name__} cannot be a key")
+        return plain if isinstance(plain, str) else json.dumps(plain)
 
 
 def _value_at(mapping: Any, key: object) -> Any:
@@ -168,21 +186,53 @@ def _value_at(mapping: Any, key: object) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _child(place: object, value: object, most_items: int) -> Any:
-    try:
-        return to_plain(value, most_items)
-    except NotJson as error:
-        error.path = f"[{place!r}]{error.path}"
-        raise
+def _ready_for_dumping(model: Any, most_items: int) -> None:
+    """Load the fields that a model and its parts lack, and refuse parts that repeat without end.
+
+    Only repeats count against `most_items`, since a serialiser may make a large field small.
+    """
+    counts: dict[int, int] = {}
+
+    def count_parts(value: Any) -> int:
+        if type(value) in _SCALARS:
+            return 0
+        if id(value) not in counts:
+            counts[id(value)] = 0  # Pydantic deals with a value that holds itself.
+            counts[id(value)] = 1 + sum(map(count_parts, _parts_of(value)))
+        return counts[id(value)]
+
+    if count_parts(model) - len(counts) > most_items:
+        raise TooLarge
 
 
-def _key(key: object) -> str:
-    if isinstance(key, tuple):
-        return ",".join(map(_key, key))
-    plain = to_plain(key, most_items=0)
-    if isinstance(plain, dict | list):
-        raise NotJson(f"a {type(key).__name__} cannot be a key")
-    return plain if isinstance(plain, str) else json.dumps(plain)
+def _parts_of(value: Any) -> Iterable[Any]:
+    if is_model(value):
+        return [*_fields_of(value), getattr(value, "__pydantic_extra__", None)]
+    if isinstance(value, dict):
+        return value.values()
+    if hasattr(type(value), "__dataclass_fields__"):
+        return getattr(value, "__dict__", {}).values()
+    return value if isinstance(value, list | tuple) else ()
+
+
+def _fields_of(model: Any) -> list[Any]:
+    """Return the values of the fields that are sent.
+
+    Pydantic dumps a model's `__dict__`, which SQLAlchemy empties when a commit expires the row.
+    """
+    kind, values = type(model), vars(model)
+    fields = kind.model_fields if hasattr(kind, "model_fields") else kind.__fields__
+    names = [name for name, field in fields.items() if not getattr(field, "exclude", False)]
+    for name in names:
+        if name not in values:
+            try:
+                getattr(model, name, None)
+            except Exception as error:
+                raise NotLoaded(
+                    f"the field {name!r} of {kind.__name__} is not loaded, and loading it raised "
+                    f"{type(error).__name__}. Refresh the row first, or publish before the commit"
+                ) from None
+    return [values.get(name) for name in names]
 
 
 def _dump_pydantic(value: Any) -> Any:

@@ -5,6 +5,8 @@ An endpoint that gets all tenants' events also gets `tenant`, before `data`.
 
 import json
 import re
+from itertools import accumulate
+from typing import Any
 
 #: All that comes before the data. Its groups are the id and the type.
 HEAD = re.compile(
@@ -12,6 +14,7 @@ HEAD = re.compile(
     r'(?:,"tenant":"(?:[^"\\]|\\.)*")?,"data":'
 )
 _KEYS = {"id", "type", "timestamp", "data"}
+_DEEPEST_SHOWN = 250
 
 
 def is_published(event: object) -> bool:
@@ -33,3 +36,17 @@ def with_tenant(event: str, tenant: str) -> str:
     return event.replace(
         ',"data":', f',"tenant":{json.dumps(tenant, ensure_ascii=False)},"data":', 1
     )
+
+
+def decode_to_show(event: str) -> Any:
+    """Decode a published event for a page, the API or a command.
+
+    Releases before 0.4 stored data so deep that Python cannot be relied on to encode it again.
+    Such data is given as its JSON text.
+    """
+    head = HEAD.match(event)
+    if head and event.count("[") + event.count("{") > _DEEPEST_SHOWN:
+        brackets = re.sub(r'"[^"\\]*(?:\\.[^"\\]*)*"|[^"\[\]{}]+', "", event)
+        if max(accumulate(1 if mark in "[{" else -1 for mark in brackets)) > _DEEPEST_SHOWN:
+            return json.loads(head[0] + "0}") | {"data": event[head.end() : -1]}
+    return json.loads(event)

@@ -8,8 +8,9 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
+from ..base import entries
 from ..base.concealing import conceals_variables
-from ..base.encoding import SEPARATOR, encode_event
+from ..base.encoding import ANY_DEPTH, SEPARATOR, encode_event
 from ..base.text import name_and_line
 from ..buffer import Batch
 from ..config import secrets
@@ -49,14 +50,14 @@ class Composer:
         """One that was cut before its format got a `render` may have been sent without."""
         return batch.renders and batch.rendered is None and bool(self.format_of(batch).render)
 
-    def batch_of(self, entries: Sequence[bytes]) -> Batch:
+    def batch_of(self, events: Sequence[bytes]) -> Batch:
         """One that Redis does not have, as the endpoint would get it now."""
         limits, now_ms = self._route.limits, int(time.time() * 1000)
         return Batch(
             *(self._app_id, "", f"msg_{os.urandom(16).hex()}", now_ms),
             form="envelope" if limits.envelope else "bare",
-            size=len(entries),
-            joined=SEPARATOR.join(entries),
+            size=len(events),
+            joined=SEPARATOR.join(events),
             attempt=1,
             maybe_accepted=False,
             format=limits.format,
@@ -65,7 +66,7 @@ class Composer:
 
     def rendered_events(self, batch: Batch, *, is_test: bool = False) -> Iterator[bytes]:
         """For a format that has `render`. Each is made when it is asked for."""
-        for count, event in enumerate(batch.events):
+        for count, event in enumerate(entries.without_headings(batch.joined).split(SEPARATOR)):
             try:
                 yield self._rendered(batch, event, is_test)
             except Unrenderable as error:
@@ -102,6 +103,8 @@ class Composer:
             )
         except ConfigurationError as error:
             raise (ConfigurationError if signer else Unrenderable)(str(error)) from None
+        except Exception as error:  # A crash would only show as a worker that keeps being lost.
+            raise Unrenderable(f"making the request raised {name_and_line(error)}") from None
 
     def _by_format(self, sign: Callable[[RequestToSign], Any], batch: Batch, timestamp: int) -> Any:
         event = batch.events[0] if batch.form == "bare" else None
@@ -111,7 +114,7 @@ class Composer:
             RequestToSign(batch.webhook_id, timestamp, batch.body, given, self.recipient, *names)
         )
 
-    def _rendered(self, batch: Batch, event: Any, is_test: bool) -> bytes:
+    def _rendered(self, batch: Batch, event: bytes, is_test: bool) -> bytes:
         settings, is_alone = self._route.settings, batch.form == "bare"
         body = rendered(settings, batch.format, event, self.recipient, may_be_text=is_alone)
         return (
@@ -120,18 +123,18 @@ class Composer:
 
 
 def rendered(
-    settings: Settings, name: str, event: Any, recipient: Recipient, *, may_be_text: bool
+    settings: Settings, name: str, event: bytes | str, recipient: Recipient, *, may_be_text: bool
 ) -> bytes:
-    """One event, in the format of that name, which has a `render`. Raises `Unrenderable`."""
+    """Render an event's JSON in the format of that name. Raises `Unrenderable`."""
     render: Any = settings.format_named(name).render
     subject = f"the render of the format {name!r}"
     try:
-        value = render(event, recipient)
+        value = render(json.loads(event), recipient)
         if value is None:
             raise InvalidEvent
         if isinstance(value, bytes) and may_be_text:
             return _as_text(value)
-        return encode_event(value, 2 * settings.max_event_bytes)
+        return encode_event(value, 2 * settings.max_event_bytes, max_depth=ANY_DEPTH)
     except InvalidEvent:  # Its message may quote the event.
         problem = "returned None, or a value that is too large or is not JSON"
         raise Unrenderable(f"{subject} {problem}") from None
@@ -139,11 +142,13 @@ def rendered(
         raise Unrenderable(f"{subject} raised {name_and_line(error)}") from error
 
 
-def _marked(body: bytes, event: Any, subject: str) -> bytes:
+def _marked(body: bytes, event: bytes, subject: str) -> bytes:
     """A receiver must be able to tell a test event from a real one."""
     with suppress(ValueError, TypeError):
-        return encode_event(json.loads(body) | {"test": True}, 6 * len(body) + 20)
-    if event.get("type") != PING:
+        return encode_event(
+            json.loads(body) | {"test": True}, 6 * len(body) + 20, max_depth=ANY_DEPTH
+        )
+    if json.loads(event).get("type") != PING:
         raise Unrenderable(f"{subject} gives no JSON object to mark as a test; send {PING}")
     return body
 

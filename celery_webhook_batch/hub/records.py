@@ -11,6 +11,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from ..base.entries import Row
+from ..base.published import decode_to_show
 
 State = Literal["waiting", "delivered", "set_aside", "not_sent", "dismissed"]
 #: The states in which an event is kept, however old it is.
@@ -81,7 +82,7 @@ class LoggedEvent:
 
     @property
     def data(self) -> Any:
-        return json.loads(self.body)["data"]
+        return decode_to_show(self.body)["data"]
 
 
 class Waiting(NamedTuple):

@@ -8,7 +8,7 @@ from functools import partial
 
 from celery import Celery
 
-from ..base.encoding import AppId, build_body, clean_app_id, encode_event, split_body
+from ..base.encoding import ANY_DEPTH, AppId, build_body, clean_app_id, encode_event, split_body
 from ..buffer import Wakeup
 from ..buffer.actions import Change
 from ..buffer.inspection import Attempt
@@ -126,7 +126,9 @@ def resend(
         return queue(body, STANDARD)
     # Its events are not known, so the body stands for them wherever they are shown or searched.
     is_json = body.startswith((b"{", b"["))
-    event = encode_event(json.loads(body) if is_json else body.decode(), 6 * len(body) + 2)
+    event = encode_event(
+        json.loads(body) if is_json else body.decode(), 6 * len(body) + 2, max_depth=ANY_DEPTH
+    )
     is_batch = route.limits.envelope and body.startswith(b"[")
     standard = build_body(webhook_id, 0, event, envelope=bool(is_batch))
     return queue(standard, its_format, body.decode())

@@ -2,6 +2,7 @@ import array
 import dataclasses
 import datetime as dt
 import enum
+import functools
 import itertools
 import json
 import uuid
@@ -10,6 +11,7 @@ from decimal import Decimal
 from ipaddress import ip_interface
 from pathlib import PurePosixPath
 from types import MappingProxyType
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import asyncpg
@@ -19,12 +21,14 @@ import psycopg.types.range
 import psycopg2.extras
 import pydantic
 import pytest
+import sqlmodel
 from django.db.models.fields.files import FieldFile, FileField
 from django.utils.datastructures import MultiValueDict
 from hypothesis import given
 from hypothesis import strategies as st
 from moneyed import Money
 from sqlalchemy.dialects.postgresql import Range
+from sqlalchemy.orm import registry
 from starlette.datastructures import QueryParams
 from werkzeug.datastructures import MultiDict
 
@@ -115,14 +119,83 @@ def test_what_is_not_json_is_refused_with_its_place(event, message):
         encode_event(event, 1000)
 
 
-def test_circular_and_bottomless_events_are_refused():
-    circular, deep = [], []
+def nested(wrap, times):
+    return functools.reduce(lambda inner, _: wrap(inner), range(times), 0)
+
+
+class Node(pydantic.BaseModel):
+    parts: Any
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda x: [x],
+        lambda x: {"a": x},
+        lambda x: Line(x, 0),
+        lambda x: Node(parts=x),
+        lambda x: iter([x]),
+    ],
+    ids=["list", "dict", "dataclass", "model", "iterator"],
+)
+def test_data_can_be_a_hundred_levels_deep(wrap):
+    assert encode_event(nested(wrap, 100), 2**20)
+    for levels in (101, 5000):
+        with pytest.raises(InvalidEvent, match="more than 100 levels"):
+            encode_event(nested(wrap, levels), 2**20)
+
+
+def test_an_event_that_holds_itself_is_refused():
+    circular = []
     circular.append(circular)
-    for _ in range(100_000):
-        deep = [deep]
-    for event in (circular, deep):
-        with pytest.raises(InvalidEvent):
-            encode_event(event, 2**30)
+    with pytest.raises(InvalidEvent, match="holds itself"):
+        encode_event(circular, 2**30)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nested(lambda x: [x, x], 60),
+        lambda: nested(lambda x: {"a": x, Colour.RED: x}, 60),
+        lambda: nested(lambda x: Line(x, x), 60),
+        lambda: nested(lambda x: Node(parts=[x, x]), 40),
+        lambda: Node(parts=nested(lambda x: [x, x], 60)),
+        lambda: ["x" * 2**22] * 2**20,
+        lambda: [{"x" * 2**22: 1}] * 2**20,
+    ],
+)
+def test_data_that_repeats_its_parts_is_refused_before_it_is_spelled_out(make):
+    with pytest.raises(InvalidEvent, match="webhook_batch_max_event_bytes"):
+        encode_event(make(), 8 * 2**20)
+
+
+def test_iterators_share_one_limit():
+    with pytest.raises(InvalidEvent, match="webhook_batch_max_event_bytes"):
+        encode_event((iter(range(40_000)) for _ in itertools.count()), 100_000)
+
+
+def test_an_expired_sqlmodel_row_is_sent_whole_or_refused():
+    class Table(sqlmodel.SQLModel, registry=registry()):
+        pass
+
+    class Invoice(Table, table=True):
+        id: int | None = sqlmodel.Field(default=None, primary_key=True)
+        total: int
+
+    engine, invoice = sqlmodel.create_engine("sqlite://"), Invoice(total=5)
+    Table.metadata.create_all(engine)
+    with sqlmodel.Session(engine) as session:
+        session.add(invoice)
+        session.commit()
+        assert json.loads(encode_event(invoice, 99)) == {"id": 1, "total": 5}
+        session.commit()
+        assert json.loads(encode_event(Node(parts=[invoice]), 99))["parts"] == [
+            {"id": 1, "total": 5}
+        ]
+        session.commit()
+    with pytest.raises(InvalidEvent, match="'id' of Invoice is not loaded"):
+        encode_event({"invoice": invoice}, 99)
+    engine.dispose()
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
 """Nothing keeps a stored endpoint blocked once it would accept its events."""
 
+import json
 import time
 
 import pytest
 
-from celery_webhook_batch import operations
+from celery_webhook_batch import InvalidEvent, operations
 from celery_webhook_batch.runtime import actions
 
 from .support import deliver, deliver_until
@@ -109,3 +110,32 @@ class TestChangingTheUrlAfterALostAnswer:
         deliver()
         first, again = receiver.requests
         assert (again.path, again.webhook_id, again.body) == ("/new", first.webhook_id, first.body)
+
+
+class TestDeepData:
+    def test_publish_takes_a_hundred_levels(self, project):
+        project.add_endpoint(format="cloudevents")
+        project.publish(json.loads("[" * 100 + "]" * 100))
+        with pytest.raises(InvalidEvent, match="more than 100 levels"):
+            project.publish(json.loads("[" * 101 + "]" * 101))
+        deliver()
+        assert project.states() == ["delivered"]
+
+    @pytest.mark.parametrize("format_name", ["cloudevents", "slack"])
+    def test_what_an_earlier_release_stored_can_be_shown_and_blocks_nothing(
+        self, project, receiver, format_name
+    ):
+        project.configure(retry_base=0.001, retry_max=0.001)
+        app_id, receiver._verify = (
+            project.add_endpoint(format=format_name, set_aside_after=0),
+            False,
+        )
+        deep = "[" * 200_000 + "]" * 200_000
+        [event_id] = project.publish("deep")
+        [body] = project.column("webhookevent", "body")
+        project.set_column("webhookevent", "body", body.replace('"deep"', deep))
+        project.publish(2)
+        deliver_until(lambda: "waiting" not in project.states())
+        assert project.states() == ["set_aside", "delivered"]
+        assert "RecursionError" in operations.status(app_id).render_error
+        assert project.customer().event(event_id).data == deep

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from ...base.language import tr
+from ...base.measuring import TooLarge
 from ...base.plain_json import to_plain
 
 MOST_VALUES = 200
@@ -20,10 +21,10 @@ def clean(wanted: object) -> dict[str, Any]:
         raise ValueError('must be a mapping from a dotted path to a value, as {"id": 7}')
     found, room = {}, MOST_VALUES
     for path, given in wanted.items():
-        if isinstance(given, list) and len(given) > MOST_VALUES:
-            raise ValueError(tr("takes at most {most} values", most=MOST_VALUES))
         try:
-            found[str(path).strip()] = plain = to_plain(given, most_items=MOST_VALUES + 1)
+            found[str(path).strip()] = plain = to_plain(given, most_items=MOST_VALUES)
+        except TooLarge:
+            raise ValueError(tr("takes at most {most} values", most=MOST_VALUES)) from None
         except TypeError as error:
             raise ValueError(f"has {path!r}, which cannot be compared: {error}") from None
         if any(isinstance(one, dict | list) for one in listed(plain)):

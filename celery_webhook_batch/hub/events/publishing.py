@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 from ...base import entries, tracing
-from ...base.encoding import MAX_EVENTS_IN_A_CALL, PUBLISHED, clean_key, encode_event
+from ...base.encoding import MAX_DEPTH, MAX_EVENTS_IN_A_CALL, PUBLISHED, clean_key, encode_event
 from ...base.published import with_tenant
 from ...buffer import Append
 from ...config import catalogue
@@ -62,7 +62,8 @@ def _event(settings: Settings, event_type: str, data: object, name: str) -> tupl
     # It starts with the time, so that an index grows at its end: that keeps it small and quick.
     event_id = f"evt_{int(now.timestamp() * 1000):012x}{secrets.token_hex(10)}"
     event = {"id": event_id, "type": event_type, "timestamp": now, "data": data}
-    return event_id, event_type, encode_event(event, settings.max_event_bytes, name).decode()
+    body = encode_event(event, settings.max_event_bytes, name, MAX_DEPTH + 1)
+    return event_id, event_type, body.decode()
 
 
 def made_up_event(settings: Settings, event_type: str, data: object) -> str:

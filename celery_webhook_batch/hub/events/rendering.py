@@ -3,7 +3,7 @@
 import json
 
 from ...config.settings import Settings
-from ...delivery.composing import rendered
+from ...delivery.composing import Unrenderable, rendered
 from ...formats import Recipient
 
 
@@ -11,9 +11,13 @@ def as_json(settings: Settings, format_name: str, recipient: Recipient, event: s
     """A body that is not JSON becomes a string. Raises `ConfigurationError`."""
     if not settings.format_named(format_name).render:
         return event
-    text = rendered(settings, format_name, json.loads(event), recipient, may_be_text=True).decode()
+    text = rendered(settings, format_name, event, recipient, may_be_text=True).decode()
     try:
         json.loads(text)
     except ValueError:
         return json.dumps(text)
+    except RecursionError:
+        raise Unrenderable(
+            f"the render of the format {format_name!r} is nested too deeply"
+        ) from None
     return text
