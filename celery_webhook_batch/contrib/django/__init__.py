@@ -7,14 +7,15 @@ from .signals import endpoint_disabled
 
 if TYPE_CHECKING:
     from .links import portal_link
-    from .publishing import apublish, publish, publish_many, publish_on
+    from .publishing import apublish, apublish_many, publish, publish_many, publish_on
     from .service import TenantWebhooks
 else:
     # Django imports this package before models can be imported.
     __getattr__ = lazy_names(
         __name__,
         {
-            **dict.fromkeys(["apublish", "publish", "publish_many", "publish_on"], "publishing"),
+            **dict.fromkeys(["apublish", "apublish_many"], "publishing"),
+            **dict.fromkeys(["publish", "publish_many", "publish_on"], "publishing"),
             "portal_link": "links",
             "TenantWebhooks": "service",
         },
@@ -23,6 +24,7 @@ else:
 __all__ = [
     "TenantWebhooks",
     "apublish",
+    "apublish_many",
     "endpoint_disabled",
     "portal_link",
     "publish",

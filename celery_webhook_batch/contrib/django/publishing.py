@@ -59,6 +59,17 @@ def publish_many(
     return _publish(pairs, tenant, None, ordering_key, using)
 
 
+async def apublish_many(
+    pairs: Iterable[tuple[str, object]],
+    *,
+    tenant: AppId,
+    ordering_key: AppId | None = None,
+    using: str | None = None,
+) -> list[str]:
+    """Do what `publish_many` does, without blocking the event loop."""
+    return await sync_to_async(_publish)(pairs, tenant, None, ordering_key, using)
+
+
 @overload
 def publish_on(signal: Any, to_event: ToEvent, *, sender: object = None) -> Subscription: ...
 @overload

@@ -11,7 +11,7 @@ from django.http import QueryDict
 from django_countries.fields import Country
 
 from celery_webhook_batch import InvalidEvent, UnknownApp, connect, operations
-from celery_webhook_batch.contrib.django import apublish, publish, publish_many
+from celery_webhook_batch.contrib.django import apublish, apublish_many, publish, publish_many
 from celery_webhook_batch.testing import capture_events
 from tests.contrib.django_app.helpers import data, deliver
 from tests.support.docs import run_example
@@ -44,13 +44,14 @@ def test_publish_adds_no_query_to_those_of_the_hub(make_endpoint, record_stateme
     assert sum(statement.startswith(("SELECT", "INSERT")) for statement in statements) == 3
 
 
-def test_apublish_follows_publish_many(site, make_endpoint):
+def test_async_calls_keep_their_place_among_the_others(site, make_endpoint):
     make_endpoint()
     ids = publish_many([("a", 1), ("a", 2)], tenant="t")
     ids.append(asyncio.run(apublish("a", 3, tenant="t")))
+    ids += asyncio.run(apublish_many([("a", 4), ("a", 5)], tenant="t", ordering_key=1))
     deliver()
     arrived = [(event["id"], event["data"]) for event in site.receiver.events()]
-    assert arrived == list(zip(ids, [1, 2, 3], strict=True))
+    assert arrived == list(zip(ids, [1, 2, 3, 4, 5], strict=True))
 
 
 def test_values_that_need_django_can_be_published(site, make_endpoint):
