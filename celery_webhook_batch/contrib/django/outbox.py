@@ -1,7 +1,10 @@
 """Keeps events as rows of their transaction until Redis has them.
 
-Anyone may relay any row at any time. A row's receipt in Redis makes all appends but the first do
-nothing. It lasts while the row might, and a few minutes more for those who read the row before.
+Anyone may relay any row at any time, and holds the row's lock while doing so. An erasure takes the
+same lock, so it either changes the row before the relay, or finds the events where they went.
+
+A relay can die between appending a row and deleting it, so a receipt in Redis makes all appends
+but the first do nothing. It lasts while the row might, and a few minutes more.
 """
 
 import json
@@ -10,6 +13,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, Error, connections, router, transaction
@@ -40,8 +44,6 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _RECEIPT_WHILE_ROW_LASTS, _RECEIPT_AFTERWARDS = 7 * 86400, 180
-#: A row read longer ago than this may have been relayed since, and its receipt be gone.
-_FRESH_FOR = 60
 _PAGE_ROWS, _PAGE_BYTES = 500, 4 * 2**20
 #: How much left by others a commit relays ahead of its own rows. More is left to recovery.
 _MOST_OLDER_ROWS, _MOST_OLDER_BYTES = 100, 2**20
@@ -122,8 +124,17 @@ class Outbox:
             self._write(connections[alias], self._row(append))
         return True
 
+    def holds_publications(self, alias: str) -> bool:
+        """Return whether published events wait in this database. Raises `DatabaseUnavailable`."""
+
+        def first(alias: str) -> Iterable[int]:
+            rows = OutboxEntry.objects.using(alias).filter(app_id=_FOR_THE_LOG)
+            return rows.values_list("id", flat=True)[:1]
+
+        return is_available(alias) and bool(self._read(alias, first, if_down=_refuse_to_go_on))
+
     def write_publication(self, connection: Any, publication: Publication) -> None:
-        """For `publish` in a transaction of a database other than the event log's."""
+        """Keep published events in the open transaction of a database that lacks the event log."""
         self._connector.require_workers_table(connection.alias, OutboxEntry._meta.db_table)
         text, count = publication.to_json(), len(publication.events)
         row = OutboxEntry(
@@ -177,9 +188,11 @@ class Outbox:
             sizes = OutboxEntry.objects.using(alias).order_by("id").values_list("id", "size")
             for page in pages_by_size(sizes, lambda one: one[1], _PAGE_BYTES):
                 for row in outbox_rows.read(alias, [row_id for row_id, _ in page]):
-                    events, count = _without(row, is_erased)
-                    if count < row.event_count and not dry_run:
-                        outbox_rows.replace(alias, row, events, count)
+                    erased = {found[2] for found in _events_of(row) if is_erased(*found)}
+                    if erased and not dry_run:
+                        with outbox_rows.locked(alias, [row]) as current:
+                            for unsent in current:
+                                outbox_rows.replace(alias, unsent, *_without(unsent, erased))
             return ()
 
         for alias in aliases():
@@ -204,16 +217,23 @@ class Outbox:
             text = f"The database {alias!r} cannot be read: {first_line(error).rstrip('.')}."
             if alias in (DEFAULT_DB_ALIAS, primary()):
                 raise DatabaseUnavailable(text) from None
-            if connections[alias].connection is None or not connections[alias].is_usable():
+            if not self._lacks_the_table(alias):
                 logger.warning("%s Its outbox is left out.", text)
                 if_down(alias)
             return []
+
+    def _lacks_the_table(self, alias: str) -> bool:
+        database = connections[alias]
+        if database.connection is not None:  # Otherwise it has just failed to answer.
+            with suppress(Error, DatabaseUnavailable), self._connector.guarding(alias):
+                tables = database.introspection.table_names()
+                return OutboxEntry._meta.db_table not in tables
+        return False
 
     def _relay(self, alias: str, deadline: float) -> None:
         """Oldest first. An app that is refused holds up no other."""
         table, blocked = OutboxEntry.objects.using(alias), set[str]()
         while time.monotonic() < deadline:
-            read_at = time.monotonic()
             # Always from the start: a row with a lower id may have been committed since last time.
             page = table.exclude(app_id__in=blocked).order_by("id")
             sizes = page.values_list("id", "size")[:_PAGE_ROWS]
@@ -224,7 +244,7 @@ class Outbox:
                 return
             table.filter(id=0).delete()  # Fails on a replica, whose rows may be long gone.
             rows = outbox_rows.read(alias, ids)
-            done = self._move(alias, rows, read_at)
+            done = self._move(alias, rows)
             blocked.update(row.app_id for row in rows if row.id not in done)
 
     def _relay_after_commit(self, written: list[tuple[str, OutboxEntry]]) -> Ending:
@@ -232,35 +252,52 @@ class Outbox:
         return Ending(lambda: self._relay_own(written[0][0], own))
 
     def _relay_own(self, alias: str, own: dict[Any, OutboxEntry]) -> None:
-        read_at, done = time.monotonic(), set[int]()
+        started, done, log = time.monotonic(), set[int](), _transaction_of_the_log()
+        published = {receipt: row for receipt, row in own.items() if row.app_id == _FOR_THE_LOG}
+        if published and log and log.in_atomic_block:
+            log.on_commit(partial(self._relay_own, alias, published))
         try:
             if not self._cooldown.is_active:
-                done = self._move(alias, _with_older_rows(alias, own), read_at)
+                with self._connector.guarding(alias):
+                    done = self._move(alias, _with_older_rows(alias, own))
         except Exception as error:
+            self._cooldown.note_failure(started)
             logger.warning("Events wait in the outbox for recovery. %s", error)
         self._left_behind.update({row.app_id: alias for row in own.values() if row.id not in done})
 
-    def _move(self, alias: str, rows: list[OutboxEntry], read_at: float) -> set[int]:
-        if not rows or time.monotonic() > read_at + _FRESH_FOR:
-            return set()
-        logged = [self._log(row) for row in rows if row.app_id == _FOR_THE_LOG]
-        outbox_rows.delete(alias, logged)
-        stored = self._append([row for row in rows if row.app_id != _FOR_THE_LOG])
-        outbox_rows.delete(alias, stored)
-        self._shorten_receipts(stored)  # Only now: while a row lasts, it may be relayed again.
-        return {row.id for row in (*logged, *stored)}
+    def _move(self, alias: str, rows: list[OutboxEntry]) -> set[int]:
+        """Move rows to the event log or to Redis. Return the ids of those that wait no longer."""
+        done = set[int]()
+        published = [row for row in rows if row.app_id == _FOR_THE_LOG]
+        # A rollback there would lose the events, since their rows would be gone from here.
+        if published and not _transaction_of_the_log():
+            with outbox_rows.locked(alias, published) as current:
+                outbox_rows.delete(alias, list(map(self._log, current)))
+            done.update(row.id for row in published)
+        if buffered := [row for row in rows if row.app_id != _FOR_THE_LOG]:
+            wakeups = list[Wakeup]()
+            try:
+                with outbox_rows.locked(alias, buffered) as current:
+                    stored, wakeups = self._append(current)
+                    outbox_rows.delete(alias, stored)
+            finally:
+                self._runtime.wake(wakeups)  # After the lock, since the broker may be slow.
+            self._shorten_receipts(stored)  # Only now: while a row lasts, it may be relayed again.
+            refused = {row.id for row in current} - {row.id for row in stored}
+            done.update(row.id for row in buffered if row.id not in refused)
+        return done
 
     def _log(self, row: OutboxEntry) -> OutboxEntry:
-        publication = Publication(*json.loads(bytes(row.events)))
+        publication = _publication_of(row)
         event_ids = [event[0] for event in publication.events[:_PAGE_ROWS]]
         if not WebhookEvent.objects.filter(event_id__in=event_ids).exists():
             publishing.write(self._hub, publication)
         return row
 
-    def _append(self, rows: list[OutboxEntry]) -> list[OutboxEntry]:
-        """Returns the rows that Redis now has."""
+    def _append(self, rows: list[OutboxEntry]) -> tuple[list[OutboxEntry], list[Wakeup]]:
+        """Append rows to Redis. Return those that it now has, and the flushes to announce."""
         if not rows:
-            return []
+            return [], []
         runtime, appends, start = self._runtime, list(map(_as_append, rows)), time.monotonic()
         receipts = Receipts(
             [row.receipt.hex.encode() for row in rows], b"1", _RECEIPT_WHILE_ROW_LASTS * 1000
@@ -281,8 +318,7 @@ class Outbox:
                     tickets[append.app_id] = result
         for app_id, error in refusals.items():
             logger.warning("The events of app %r wait in the outbox. %s", app_id, error)
-        runtime.wake([Wakeup(*pair) for pair in tickets.items()])
-        return stored
+        return stored, [Wakeup(*pair) for pair in tickets.items()]
 
     def _shorten_receipts(self, rows: list[OutboxEntry]) -> None:
         receipts = [(from_column(row.app_id), row.receipt.hex) for row in rows]
@@ -290,16 +326,33 @@ class Outbox:
             self._runtime.appender.expire_receipts(receipts, _RECEIPT_AFTERWARDS)
 
 
-def _without(
-    row: OutboxEntry, is_erased: Callable[[str | None, str | None, str], bool]
-) -> tuple[bytes, int]:
-    """What is left of its events, and how many."""
+def _transaction_of_the_log() -> Any:
+    """Return the event log's connection if the caller has a transaction open on it."""
+    connection = django_hooks.open_transaction(primary())
+    return None if connection is None or django_hooks.is_test_case(connection) else connection
+
+
+def _publication_of(row: OutboxEntry) -> Publication:
+    return Publication(*json.loads(bytes(row.events)))
+
+
+def _events_of(row: OutboxEntry) -> list[tuple[str | None, str | None, str]]:
+    """Return each event's app id, or else its tenant if it was published, and its JSON."""
     if row.app_id == _FOR_THE_LOG:
-        whole = Publication(*json.loads(bytes(row.events)))
-        events = [one for one in whole.events if not is_erased(None, whole.tenant, one[2])]
-        return whole._replace(events=events).to_json(), len(events)
-    app_id, entries = from_column(row.app_id), bytes(row.events).split(SEPARATOR)
-    kept = [one for one in entries if not is_erased(app_id, None, without_headings(one).decode())]
+        publication = _publication_of(row)
+        return [(None, publication.tenant, event[2]) for event in publication.events]
+    app_id, events = from_column(row.app_id), without_headings(bytes(row.events))
+    return [(app_id, None, event.decode()) for event in events.split(SEPARATOR)]
+
+
+def _without(row: OutboxEntry, erased: set[str]) -> tuple[bytes, int]:
+    """Return what is left of the row's events without those of this JSON, and how many."""
+    if row.app_id == _FOR_THE_LOG:
+        publication = _publication_of(row)
+        events = [event for event in publication.events if event[2] not in erased]
+        return publication._replace(events=events).to_json(), len(events)
+    entries = bytes(row.events).split(SEPARATOR)
+    kept = [entry for entry in entries if without_headings(entry).decode() not in erased]
     return SEPARATOR.join(kept), len(kept)
 
 

@@ -1,8 +1,9 @@
-"""Writes, reads and deletes the outbox's rows, whose events may be more than a statement takes."""
+"""Writes, reads, locks and deletes the outbox's rows, which may be too large for one statement."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from django.db import transaction
+from django.db import connections, transaction
 
 from ...base.paging import STATEMENT_SIZE, pages
 from .databases import limits_statements
@@ -12,8 +13,15 @@ _PART_BYTES = 4 * STATEMENT_SIZE
 
 
 def insert(alias: str, row: OutboxEntry) -> None:
-    """Inside a transaction. `row` keeps its events."""
-    key, events = row.idempotency_key, bytes(row.events)
+    """Add the row, inside a transaction."""
+    with _long_events_in_parts(alias, row):
+        OutboxEntry.objects.using(alias).bulk_create([row])
+
+
+@contextmanager
+def _long_events_in_parts(alias: str, row: OutboxEntry) -> Iterator[None]:
+    """Store the row's events as parts if they are too long. It then lacks them inside the block."""
+    key, events, row.part_count = row.idempotency_key, bytes(row.events), None
     if limits_statements(alias) and len(events) > _PART_BYTES:
         whole = key.encode() + b"\n" + events
         starts = range(0, len(whole), _PART_BYTES)
@@ -21,7 +29,7 @@ def insert(alias: str, row: OutboxEntry) -> None:
             part = OutboxPart(receipt=row.receipt, events=whole[start : start + _PART_BYTES])
             OutboxPart.objects.using(alias).bulk_create([part])
         row.idempotency_key, row.events, row.part_count = "", b"", len(starts)
-    OutboxEntry.objects.using(alias).bulk_create([row])
+    yield
     row.idempotency_key, row.events = key, events
 
 
@@ -39,15 +47,39 @@ def read(alias: str, ids: Sequence[int]) -> list[OutboxEntry]:
     return rows
 
 
-def replace(alias: str, row: OutboxEntry, events: bytes, count: int) -> None:
-    """It keeps its place in line, and its receipt, so that it is still appended only once."""
+@contextmanager
+def locked(alias: str, rows: Sequence[OutboxEntry]) -> Iterator[list[OutboxEntry]]:
+    """Lock these rows in a transaction, and give those that still exist as they are by now."""
+    table, known = OutboxEntry.objects.using(alias), {row.id: row for row in rows}
+    counts: dict[int, int] = {}
     with transaction.atomic(alias):
-        is_still_there = OutboxEntry.objects.using(alias).filter(id=row.id).update(size=0)
+        if not connections[alias].features.has_select_for_update:
+            table.filter(id=0).update(size=0)  # On SQLite, any write locks the whole database.
+        for page in pages(sorted(known)):
+            found = table.select_for_update().filter(id__in=page).order_by("id")
+            counts.update(found.values_list("id", "event_count"))
+        # A row changes only by losing events to an erasure.
+        changed = [row_id for row_id in counts if counts[row_id] != known[row_id].event_count]
+        known |= {row.id: row for page in pages(changed) for row in read(alias, page)}
+        yield [known[row_id] for row_id in counts]
+
+
+def replace(alias: str, row: OutboxEntry, events: bytes, count: int) -> None:
+    """Leave a locked row with only these events, or delete it if there are none.
+
+    The row keeps its place in line, and its receipt, so that it is still appended only once.
+    """
+    if not count:
         delete(alias, [row])
-        if is_still_there and count:
-            row.events, row.event_count, row.part_count = events, count, None
-            row.size = len(events) - count + 1
-            insert(alias, row)
+        return
+    if row.part_count:
+        OutboxPart.objects.using(alias).filter(receipt=row.receipt).delete()
+    row.events, row.event_count, row.size = events, count, len(events) - count + 1
+    # In place, since a relay that waits for the lock would pass over a row that was inserted anew.
+    with _long_events_in_parts(alias, row):
+        names = ("events", "event_count", "size", "part_count", "idempotency_key")
+        changes = {name: getattr(row, name) for name in names}
+        OutboxEntry.objects.using(alias).filter(id=row.id).update(**changes)
 
 
 def delete(alias: str, rows: Sequence[OutboxEntry]) -> None:

@@ -1,9 +1,11 @@
 """Sends events to a tenant's endpoints."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any, cast, overload
 
 from asgiref.sync import sync_to_async
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from ...base.encoding import AppId
 from ...errors import ConfigurationError, InvalidEvent
@@ -105,13 +107,16 @@ def _publish(
         for append in publishing.as_appends(hub, publication, ordering_key):
             intake.submit(append, using)
         return event_ids
-    if connection is None or connection.alias == primary():
+    alias, its_outbox = using or DEFAULT_DB_ALIAS, cast(outbox.Outbox, hub.outbox)
+    # Even outside a transaction, a call queues up behind what its database's outbox still holds.
+    if alias == primary() or not (connection or its_outbox.holds_publications(alias)):
         return publishing.write(hub, publication)
-    if not outbox.is_available(connection.alias):
+    if not outbox.is_available(alias):
         raise ConfigurationError(
-            f"Nothing was published: {outbox.missing_from(connection.alias)}. {outbox.HOW_TO_ADD}"
+            f"Nothing was published: {outbox.missing_from(alias)}. {outbox.HOW_TO_ADD}"
         )
     if earlier := PublishKey.objects.filter(pk=publication.idempotency_digest).first():
         return [earlier.event_id]
-    cast(outbox.Outbox, hub.outbox).write_publication(connection, publication)
+    with nullcontext() if connection else transaction.atomic(alias):
+        its_outbox.write_publication(connections[alias], publication)
     return event_ids

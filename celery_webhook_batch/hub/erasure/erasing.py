@@ -34,9 +34,21 @@ def refuse_a_snapshot(hub: Context) -> None:
         )
 
 
-def erase(hub: Context, event_ids: Sequence[str], more: Sequence[Erasure] = ()) -> Progress:
-    """`more` are saved erasures, for Redis too. If Redis fails, recovery finishes them all."""
+def erase(hub: Context, event_ids: Sequence[str]) -> Progress:
+    """Erase these published events everywhere."""
     refuse_a_snapshot(hub)
+    if hub.outbox and (erased := set(event_ids)):
+        # A relay that died after it had logged an event would log it again.
+        hub.outbox.erase(
+            lambda app_id, _, event: app_id is None and published_id(event) in erased, dry_run=False
+        )
+    return erase_from_the_log(hub, event_ids)
+
+
+def erase_from_the_log(
+    hub: Context, event_ids: Sequence[str], more: Sequence[Erasure] = ()
+) -> Progress:
+    """Erase published events from the log. After the commit, erase them and `more` from Redis."""
     progress, erasures = Progress(), list(more)
     for start in range(0, len(event_ids), _PAGE):
         with hub.store.long_work(), hub.store.atomic():

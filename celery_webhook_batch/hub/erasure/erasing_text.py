@@ -100,7 +100,7 @@ class _Job:
             hub.outbox.erase(self._is_in_the_outbox, dry_run=self._dry_run)
         event_ids = store.matching_events(query, self._tenant)
         self._published.update(event_ids)
-        found.events += len(event_ids)
+        found.events = len(self._published)
         failure = None
         try:
             self._look_in_redis()
@@ -132,7 +132,7 @@ class _Job:
             pending = store.add_erasure(Erasure([], answers, began, digests, tombstone.id))
         # For what was recorded before the tombstone could be seen.
         store.after_commit(partial(self._look_again, since=began - LONGEST_LAG))
-        progress = erasing.erase(hub, event_ids, [pending])
+        progress = erasing.erase_from_the_log(hub, event_ids, [pending])
         store.after_commit(lambda: setattr(self._found, "is_finished", progress.is_finished))
 
     def _look_again(self, since: datetime) -> None:
@@ -146,7 +146,7 @@ class _Job:
         if answers := {
             one: sorted(self._webhook_ids[one]) for one in {*self._webhook_ids, *digests}
         }:
-            erasing.erase(
+            erasing.erase_from_the_log(
                 self._hub, [], [store.add_erasure(Erasure([], answers, store.now(), digests))]
             )
 
@@ -195,7 +195,7 @@ class _Job:
             self._found.outbox[app_id] += 1
             self._digests[app_id].add(digest_of(event))  # It may be relayed just now.
         else:
-            self._found.events += 1
+            self._published.add(searching.published_id(event) or "")
         self._note(f"Outbox of {app_id or tenant}", event)
         return True
 

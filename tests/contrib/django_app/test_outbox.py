@@ -1,5 +1,4 @@
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import pytest
 from django.db import transaction
@@ -8,18 +7,21 @@ from django.test import TestCase, override_settings
 
 from celery_webhook_batch import (
     BufferFull,
+    DatabaseUnavailable,
     buffer_event,
     buffer_events,
     flush_app,
     operations,
     recover,
 )
-from celery_webhook_batch.contrib.django import outbox
-from celery_webhook_batch.contrib.django.models import OutboxEntry
+from celery_webhook_batch.contrib.django import outbox, publish
+from celery_webhook_batch.contrib.django.models import OutboxEntry, WebhookEvent
 from celery_webhook_batch.contrib.prometheus import WebhookCollector
 from celery_webhook_batch.operations.doctor import diagnose
 from celery_webhook_batch.testing import capture_events
 from harness.processes import wait_until
+from tests.contrib.django_app.helpers import data
+from tests.hub.support import deliver_all
 
 
 @pytest.fixture
@@ -108,12 +110,57 @@ def test_a_death_between_the_append_and_the_delete_doubles_nothing(site, sent, m
     assert (sent(), OutboxEntry.objects.count()) == ([1], 0)
 
 
-def test_a_relay_that_stalled_after_reading_appends_nothing(site, sent):
+def test_a_relay_that_stalled_after_reading_doubles_nothing(site, sent):
     with dying_after_the_commit():
         buffer_event("acme", 1)
     rows = list(OutboxEntry.objects.all())
-    site.runtime.hub.outbox._move("default", rows, read_at=time.monotonic() - 200)
-    assert sent() == []
+    recover()
+    site.redis.client.delete(*site.redis.client.keys("*:receipt:*"))  # As after three minutes.
+    site.runtime.hub.outbox._move("default", rows)
+    assert sent() == [1]
+
+
+@pytest.mark.parametrize("left", [1, 150])
+@pytest.mark.parametrize("is_in_a_transaction", [False, True])
+def test_a_publish_does_not_overtake_what_its_database_left(
+    site, make_endpoint, left, is_in_a_transaction
+):
+    make_endpoint()
+    with dying_after_the_commit("other"):
+        for n in range(left):
+            publish("a", n, tenant="t", using="other")
+    with transaction.atomic("other") if is_in_a_transaction else nullcontext():
+        publish("a", left, tenant="t", using="other")
+    recover()
+    deliver_all()
+    assert data(site) == list(range(left + 1))
+
+
+def test_a_publish_is_refused_if_its_database_cannot_say_what_it_left(
+    site, make_endpoint, monkeypatch
+):
+    make_endpoint()
+    (other := transaction.get_connection("other")).close()
+    monkeypatch.setitem(other.settings_dict, "NAME", str(site.folder / "missing" / "db"))
+    with pytest.raises(DatabaseUnavailable, match="'other'"):
+        publish("a", 1, tenant="t", using="other")
+    monkeypatch.undo()
+    assert not WebhookEvent.objects.exists()
+
+
+@pytest.mark.parametrize("is_rolled_back", [False, True])
+def test_a_committed_publish_outlasts_a_transaction_of_the_event_logs_database(
+    site, make_endpoint, is_rolled_back
+):
+    make_endpoint()
+    with transaction.atomic():
+        with transaction.atomic("other"):
+            publish("a", 1, tenant="t", using="other")
+        transaction.set_rollback(is_rolled_back)
+    if is_rolled_back:
+        recover()
+    deliver_all()
+    assert (data(site), OutboxEntry.objects.using("other").count()) == ([1], 0)
 
 
 def test_a_full_app_keeps_its_order_and_holds_up_no_other(site, sent, monkeypatch):
