@@ -292,6 +292,7 @@ def _next_step(app_id: str, token: str, reply: Reply) -> Step:
         failing_for=reply.seconds("failing_ms") or 0,
         refused_for=reply.seconds("refused_ms") or 0,
         known_refusals={name.decode() for name in reply["known_refusals"]},
+        has_erasure_mark="erasing" in reply,
         hold=reply.seconds("hold_ms") or 0,
     )
 

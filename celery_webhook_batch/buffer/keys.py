@@ -31,6 +31,8 @@ For each app, for up to a week:
     pace        string  quick, or slow if the last attempt took half a second
     refusals    set     what has set single events aside: invalid (400, 422), crash (500), or render
                         and a reason
+    erasures    set     a mark for each erasure of events with no id that has begun, until it has
+                        reached Redis. Until then a flush asks the database before it sends.
     seen        zset    digests of the last day's idempotency keys, by expiry. With 1,000 or more,
                         recovery unlinks it.
 
@@ -62,7 +64,7 @@ SHARDS = 256
 _KINDS = [
     *b"state events batch lock index arrivals pace".split(),
     *b"dead log stats purged rate seen seen-index".split(),
-    *b"prepared prepared-at prepared-index rows settled feeder resends refusals".split(),
+    *b"prepared prepared-at prepared-index rows settled feeder resends refusals erasures".split(),
 ]
 _PER_SHARD = (b"index", b"stats", b"purged", b"seen-index", b"prepared-index")
 #: Each key costs time, so a plain append takes only the first ones.

@@ -155,6 +155,8 @@ class Wave(NamedTuple):
     known_refusals: Collection[str] = ()
     #: Seconds until the rate limit allows its first request.
     hold: float = 0
+    #: An erasure of some of the app's events has begun, and has not reached Redis yet.
+    has_erasure_mark: bool = False
 
 
 #: What a flush does next: send a wave, arrange a later flush, wait for room, or end.

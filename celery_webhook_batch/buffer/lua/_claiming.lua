@@ -33,7 +33,8 @@ local function describe_wave(batches)
   for i, batch in ipairs(batches) do described[i] = describe_batch(batch) end
   return {batches = described, failures = state.failures, width = state.width,
     failing_ms = since('failing_since'), refused_ms = since('refused_since'),
-    pace = redis.call('GET', pace_key), known_refusals = redis.call('SMEMBERS', refusals_key)}
+    pace = redis.call('GET', pace_key), known_refusals = redis.call('SMEMBERS', refusals_key),
+    erasing = redis.call('EXISTS', erasures_key) == 1}
 end
 
 -- Give the wave to the caller, or start its claim's time again. Recovery looks when that ends.

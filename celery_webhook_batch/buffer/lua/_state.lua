@@ -25,7 +25,7 @@
 local state_key, events_key, batch_key, lock_key, index_key, arrivals_key, pace_key,
   dead_key, log_key, stats_key, purged_key, rate_key, seen_key, seen_index_key,
   prepared_key, prepared_at_key, prepared_index_key, rows_key, settled_key, feeder_key,
-  resends_key, refusals_key = unpack(KEYS)
+  resends_key, refusals_key, erasures_key = unpack(KEYS)
 
 -- A copy of the state hash. Change it only through set_state and clear_state.
 local state = {}

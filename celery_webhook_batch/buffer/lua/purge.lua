@@ -9,7 +9,7 @@ for _, batch in ipairs(wave and read_batches(wave) or {}) do count = count + bat
 count = count - rows_in_window() -- The event log counts its own.
 redis.call('UNLINK', state_key, events_key, batch_key, lock_key, arrivals_key, pace_key, dead_key,
   log_key, seen_key, prepared_key, prepared_at_key, rows_key, settled_key, feeder_key, resends_key,
-  refusals_key)
+  refusals_key, erasures_key)
 redis.call('ZREM', prepared_index_key, app_id)
 redis.call('ZREM', index_key, app_id)
 redis.call('ZREM', seen_index_key, app_id)
