@@ -1,13 +1,13 @@
 """Removes single events from all that Redis holds for an app, in steps that are each short."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from ..errors import WrongState
 from .records import Wakeup
 from .store import Argument, Store, script
 
-_ERASE = script("erase")
+_ERASE, _MARK = script("erase"), script("mark_erasure")
 #: Each step is given them all, and must read them.
 _DIGESTS_AT_ONCE = 2000
 #: The waiting ones go first, so that no new wave has any. A wave's go back to the list, and a flush
@@ -20,9 +20,18 @@ def digest_of(event: str) -> str:
     return hashlib.sha1(event.encode(), usedforsecurity=False).hexdigest()
 
 
+def _mark_of(digests: Collection[str]) -> str:
+    return digest_of(" ".join(sorted(digests)))
+
+
 class Eraser:
     def __init__(self, store: Store) -> None:
         self._store = store
+
+    def mark(self, digests: Mapping[str, Collection[str]]) -> None:
+        """Flag each app's waves until `erase` has been called with its digests."""
+        calls = [self._store.call(app_id, mark=_mark_of(digests[app_id])) for app_id in digests]
+        self._store.run_all(_MARK, calls, replicated=True)
 
     def erase(
         self,
@@ -37,11 +46,13 @@ class Eraser:
         """
         ticket, listed = None, list(digests)
         for start in range(0, len(listed) or 1, _DIGESTS_AT_ONCE):
+            is_the_last = start + _DIGESTS_AT_ONCE >= len(listed)
             for part in _PARTS:
                 arguments: dict[str, Argument] = {
                     "part": part,
                     "event_ids": list(event_ids),
                     "digests": listed[start : start + _DIGESTS_AT_ONCE],
+                    "mark": _mark_of(digests) if is_the_last and part == "end" else None,
                 }
                 ticket = self._erase_part(app_id, arguments, webhook_ids) or ticket
         return Wakeup(app_id, ticket) if ticket else None

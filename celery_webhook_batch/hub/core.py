@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import cast
 
 from ..buffer.actions import Change
@@ -15,6 +16,7 @@ from ..runtime.core import runtime_for
 from .context import Context
 from .endpoints import challenging, steering, syncing
 from .endpoints.record import EndpointRecord
+from .erasure.erasing import PendingErasures
 from .events import feeding, publishing
 from .history import recording, resending
 from .jobs import housekeeping
@@ -25,9 +27,21 @@ from .tenants import languages
 
 
 class Hub(Context):
+    @cached_property
+    def _erasures(self) -> PendingErasures:
+        return PendingErasures(self)
+
     def endpoints(self, app_ids: Sequence[str]) -> Mapping[str, EndpointRecord]:
         with self.reaching():
             return {one.app_id: one for one in self.store.endpoints(app_ids)}
+
+    def being_erased(self, app_ids: Sequence[str]) -> set[str]:
+        with self.reaching():
+            return self._erasures.concerning(app_ids)
+
+    def finish_erasures(self, app_id: str) -> None:
+        with self.reaching():
+            self._erasures.finish_for(app_id)
 
     def read(self, rooms: Sequence[Room]) -> Mapping[str, Page]:
         with self.reaching():

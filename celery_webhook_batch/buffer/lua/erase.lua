@@ -1,8 +1,7 @@
 -- Removes events from one small part of what is stored for an app.
 -- Arguments: event_ids, of published events; digests, of the JSON of others, or of rendered bodies;
--- part; and position,
--- where in that part to start. The part is 'doubt', 'waiting', 'dead' or 'wave'; or 'end', which
--- blanks the answers to webhook_ids in the log.
+-- part; and position, where in that part to start. The part is 'doubt', 'waiting', 'dead' or 'wave';
+-- or 'end', which blanks the answers to webhook_ids in the log, and removes the erasure's mark.
 -- Replies 'done', at the end perhaps with a ticket; 'more' with the next position; or 'in_flight'.
 -- Any may have the webhook_ids of batches that held one of the events.
 --@include _wave
@@ -131,6 +130,7 @@ local function finish()
       redis.call('LSET', log_key, i - 1, start .. cjson.encode(fields))
     end
   end
+  if args.mark then redis.call('SREM', erasures_key, args.mark) end
   redis.call('SET', feeder_key, '', 'PX', 1) -- WAIT covers only a connection that has written.
   return reply('done', {ticket = schedule()})
 end

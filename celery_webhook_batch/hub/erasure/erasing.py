@@ -1,12 +1,21 @@
-"""Erases published events, and the answers to them, from the database and from Redis."""
+"""Erases published events, and the answers to them, from the database and from Redis.
+
+An erasure commits first, with a row that says what Redis must lose. While that row lasts, a flush
+of an app that it names removes the events itself before it sends anything. The flush of a stored
+endpoint always looks for such rows. Any other flush looks only if its app has a mark in Redis,
+which is set before the commit.
+"""
 
 import logging
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
+from ...base.paging import pages
 from ...delivery.hub import LONGEST_LAG
+from ...delivery.routes import FRESH_FOR
 from ...errors import ConfigurationError, WebhookBatchError, WrongState
 from ..context import Context
 from ..history import recording
@@ -57,6 +66,7 @@ def erase_from_the_log(
         progress.events += len(positions)
 
     def finish() -> None:
+        known_to_all = time.monotonic() + FRESH_FOR
         try:
             progress.is_finished = _finish(hub, erasures, patience=hub.settings.timeout)
             problem = "A request is still in flight."
@@ -64,6 +74,8 @@ def erase_from_the_log(
             problem = str(error)
         if not progress.is_finished:
             logger.warning("Recovery will finish an erasure in Redis. %s", problem)
+            # By then each running flush must look at the database again before its next request.
+            time.sleep(max(known_to_all - time.monotonic(), 0))
 
     hub.store.after_commit(finish)
     return progress
@@ -73,6 +85,39 @@ def finish_pending(hub: Context) -> None:
     """Reach what a worker held during an erasure, or what Redis was too far away for."""
     for erasure in hub.store.erasures(_REPEATED_AT_ONCE):
         _finish(hub, [erasure], patience=0)
+
+
+class PendingErasures:
+    """Tells a process's flushes which apps an erasure has yet to reach. Any thread may call it."""
+
+    def __init__(self, hub: Context) -> None:
+        self._hub = hub
+        #: The apps that this process has not cleared, by each erasure's id and time. A restored
+        #: database gives an id out again.
+        self._uncleared: dict[tuple[int, datetime], set[str]] = {}
+
+    def concerning(self, app_ids: Sequence[str]) -> set[str]:
+        return set[str]().union(*self._read().values()).intersection(app_ids) if app_ids else set()
+
+    def finish_for(self, app_id: str) -> None:
+        uncleared = {pk: app_ids for (pk, _), app_ids in self._read().items() if app_id in app_ids}
+        for erasure in self._hub.store.erasures_with(uncleared):
+            if _clear(self._hub, erasure, app_id, set(erasure.webhook_ids[app_id])):
+                uncleared[erasure.id].discard(app_id)
+
+    def _read(self) -> dict[tuple[int, datetime], set[str]]:
+        """Bring `_uncleared` up to date. That reads each erasure's row, which is large, once."""
+        store, known = self._hub.store, self._uncleared
+        times = store.erasure_times()
+        current = {key: known[key] for key in times.items() if key in known}
+        new = [pk for pk in times if (pk, times[pk]) not in known]
+        for page in pages(new, _REPEATED_AT_ONCE):
+            for erasure in store.erasures_with(page):
+                # Otherwise it only blanks answers, which are never sent.
+                app_ids = erasure.webhook_ids if erasure.event_ids else erasure.digests or ()
+                current[erasure.id, erasure.until] = set(app_ids)
+        self._uncleared = current
+        return current
 
 
 def _erase_from_the_database(hub: Context, positions: Mapping[str, int]) -> Erasure:
@@ -86,21 +131,22 @@ def _erase_from_the_database(hub: Context, positions: Mapping[str, int]) -> Eras
     return store.add_erasure(Erasure([*positions], owed | sent, now, tombstone=tombstone))
 
 
+def _clear(hub: Context, erasure: Erasure, app_id: str, webhook_ids: set[str]) -> bool:
+    """Carry the erasure out in Redis for one app. Return False if a request is in flight."""
+    digests = (erasure.digests or {}).get(app_id, ())
+    try:
+        wakeup = hub.runtime.eraser.erase(app_id, erasure.event_ids, digests, webhook_ids)
+    except WrongState:
+        return False
+    hub.runtime.wake([wakeup] if wakeup else [])
+    return True
+
+
 def _finish(hub: Context, erasures: Sequence[Erasure], patience: float) -> bool:
-    """False if a request is still in flight. The other apps are cleared meanwhile."""
-    deadline, runtime = time.monotonic() + patience, hub.runtime
-
-    def clear(erasure: Erasure, app_id: str, webhook_ids: set[str]) -> bool:
-        digests = (erasure.digests or {}).get(app_id, ())
-        try:
-            wakeup = runtime.eraser.erase(app_id, erasure.event_ids, digests, webhook_ids)
-        except WrongState:
-            return False
-        runtime.wake([wakeup] if wakeup else [])
-        return True
-
+    """Carry erasures out in Redis. Return False if a request is still in flight by the end."""
+    deadline = time.monotonic() + patience
     left = [(one, app_id, set(ids)) for one in erasures for app_id, ids in one.webhook_ids.items()]
-    while left := [one for one in left if not clear(*one)]:
+    while left := [one for one in left if not _clear(hub, *one)]:
         if time.monotonic() >= deadline:
             return False
         time.sleep(0.2)

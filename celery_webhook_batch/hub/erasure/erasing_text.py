@@ -104,6 +104,8 @@ class _Job:
         failure = None
         try:
             self._look_in_redis()
+            if not self._dry_run:
+                hub.runtime.eraser.mark(self._digests)
         except BufferUnavailable as error:
             failure = error
         if self._dry_run:
@@ -139,6 +141,7 @@ class _Job:
         store = self._hub.store
         with suppress(BufferUnavailable):
             self._look_for_resends()
+            self._hub.runtime.eraser.mark(self._digests)
         self._webhook_ids.clear()
         with store.long_work(), store.atomic():
             self._go_through_the_history(since)

@@ -1,11 +1,11 @@
 """Rows that stand for work which must survive a crash: mails, syncs and erasures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
 from ..records import Erasure, Notice, Sync, Tombstone
-from .database import Database
+from .database import Database, as_dict
 from .history import from_column, to_column
 from .sql import columns_of
 
@@ -73,6 +73,13 @@ class Pending:
         """Return the oldest unfinished erasures."""
         # In two steps, since MySQL can run out of memory sorting rows with large JSON.
         pks = self.db.column("SELECT id FROM @erasures ORDER BY until LIMIT :most", most=most)
+        return self.erasures_with(pks)
+
+    def erasure_times(self) -> dict[int, datetime]:
+        """Return, by its id, when each unfinished erasure was made."""
+        return as_dict(self.db.select(["id", "erasure.until"], "FROM @erasures AS erasure"))
+
+    def erasures_with(self, pks: Iterable[int]) -> list[Erasure]:
         columns, rest = (
             columns_of("erasure", Erasure._fields),
             "FROM @erasures AS erasure WHERE :among",
