@@ -29,6 +29,8 @@ def prepare(
     try:
         found = routes.resolve_stored(hub, app_ids)
         ready = {app_id: one for app_id, one in found.items() if isinstance(one, Route)}
+        for app_id in hub.being_erased(list(ready)):
+            found[app_id] = ready[app_id]._replace(is_being_erased=True)
         unheld = [one for one in wakeups if one.app_id in ready and not ready[one.app_id].hold]
         openings = window.open(unheld)
         rooms = [_room(one, ready[one.app_id], len(openings)) for one in openings]
@@ -47,12 +49,13 @@ def prepare(
 
 
 def running(hub: Hub | None, app_ids: Sequence[str]) -> set[str]:
-    """Return the app ids whose rows can be read just now, and do not hold them back."""
+    """Return the app ids whose rows can be read, and that no pause or erasure holds back."""
     try:
         found = hub.endpoints(app_ids) if hub else {}
+        erasing = hub.being_erased(app_ids) if hub else set[str]()
     except DatabaseUnavailable:  # The next flush reports that.
         return set()
-    return {app_id for app_id, endpoint in found.items() if not endpoint.hold}
+    return {app_id for app_id, endpoint in found.items() if not endpoint.hold} - erasing
 
 
 def _room(opening: Opening, route: Route, sharers: int) -> Room | None:

@@ -21,12 +21,12 @@ from ..buffer import (
     Wave,
 )
 from ..connection import NotReplicated
-from ..errors import BufferUnavailable, ConfigurationError
+from ..errors import BufferUnavailable, ConfigurationError, DatabaseUnavailable
 from ..http import Sender
 from . import policy
 from .attempt import Attempts
 from .composing import Unrenderable
-from .hub import News
+from .hub import Hub, News
 from .lanes import Lanes
 from .pacer import Pacer
 from .probing import Trial
@@ -64,9 +64,10 @@ class Flush:
         sender: Sender,
         observer: Observer,
         host: Host,
+        hub: Hub | None = None,
     ) -> None:
         self._app_id, self._route, self._limits = app_id, route, route.limits
-        self._claims, self._observer, self._host = claims, observer, host
+        self._claims, self._observer, self._host, self._hub = claims, observer, host, hub
         self._attempts = Attempts(app_id, route, claims, sender, host)
         composer = self._attempts.composer
         self._rendering = Rendering(route, composer, claims, self._attempts) if composer else None
@@ -77,7 +78,7 @@ class Flush:
         token = os.urandom(12).hex()
         try:
             return self._claim_and_send(ticket, token)
-        except NotReplicated as error:
+        except (NotReplicated, DatabaseUnavailable) as error:
             return postpone(self._claims, self._app_id, str(error), token=token)
 
     def _claim_and_send(self, ticket: str | None, token: str) -> Wakeup | Crowded | None:
@@ -100,6 +101,10 @@ class Flush:
         self._undelivered = {batch.number: batch for batch in wave.batches}
         self._next_step: Step = None
         self._halted = False
+        if self._hub and self._may_hold_erased_events(self._hub, wave):
+            step = self._release(Findings())
+            self._host.call_user_code(partial(self._hub.finish_erasures, self._app_id))
+            return step
         try:
             self._attempt_all(wave)
             findings = self._probe() if self._failures else Findings()
@@ -108,6 +113,12 @@ class Flush:
                 raise
             findings = Findings()  # The failures are still released: one may have been accepted.
         return self._release(findings) if self._undelivered else self._next_step
+
+    def _may_hold_erased_events(self, hub: Hub, wave: Wave) -> bool:
+        """Ask the database, but only after a sign of an erasure. Raises `DatabaseUnavailable`."""
+        if not (wave.has_erasure_mark or self._route.is_being_erased):
+            return False
+        return bool(self._host.call_user_code(partial(hub.being_erased, [self._app_id])))
 
     def _attempt_all(self, wave: Wave) -> None:
         if wave.takeovers > 1:

@@ -135,6 +135,12 @@ class Hub(Protocol):
 
     def endpoints(self, app_ids: Sequence[str]) -> Mapping[str, StoredEndpoint]: ...
 
+    def being_erased(self, app_ids: Sequence[str]) -> Set[str]:
+        """Return those of the apps for which Redis may still hold events that have been erased."""
+
+    def finish_erasures(self, app_id: str) -> None:
+        """Remove those events from Redis, unless another flush has claimed some of them."""
+
     def read(self, rooms: Sequence[Room]) -> Mapping[str, Page]: ...
 
     def settle(self, fates: Sequence[Fate]) -> Sequence[Fate]:

@@ -40,6 +40,8 @@ class Route(NamedTuple):
     stored: StoredEndpoint | None = None
     #: Until then, by `time.monotonic()`, a request may start without another look at the row.
     fresh_until: float = math.inf
+    #: When the row was read, an erasure had yet to reach the app's events in Redis.
+    is_being_erased: bool = False
 
     @property
     def hold(self) -> str | None:

@@ -80,7 +80,7 @@ def run_flush(
             logger.warning("App %r polls, and so gets only published events.", wakeup.app_id)
         runtime.window.park(wakeup)
         return None, Ending(route.stored)
-    flush = Flush(wakeup.app_id, route, claims, runtime.sender, observer, host)
+    flush = Flush(wakeup.app_id, route, claims, runtime.sender, observer, host, runtime.hub)
     return flush.run(wakeup.ticket), Ending(route.stored, flush.news)
 
 

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from datetime import timedelta
+from itertools import count
 
 import pytest
 
@@ -14,9 +15,11 @@ from celery_webhook_batch import (
     operations,
     recover,
 )
+from celery_webhook_batch.buffer import Wakeup
+from celery_webhook_batch.runtime.flushing import flush_here
 from celery_webhook_batch.testing import Reply
 
-from .support import deliver, deliver_all
+from .support import deliver, deliver_all, deliver_until
 
 NIKA, OTHER = "nika@example.com", "an.other@example.com"
 
@@ -175,3 +178,78 @@ class TestALaggingHistory:
         operations.purge(purged)
         catch_up()
         assert project.request().app_id == other
+
+
+class TestAnErasureThatRedisMissed:
+    """Redis is away from just after the commit until recovery would come too late."""
+
+    @pytest.fixture(params=["published", "buffered for a stored endpoint", "in the settings"])
+    def stream(self, request, project):
+        """Give an app id, and a function that makes events for that app."""
+        is_stored = request.param != "in the settings"
+        app_id = project.add_endpoint(max_events=2) if is_stored else "acme"
+        project.configure(endpoints={"acme": project.receiver.endpoint("/acme", max_events=2)})
+        if request.param == "published":
+            return app_id, project.publish
+        return app_id, lambda *values: buffer_events(app_id, values)
+
+    @staticmethod
+    def erase_during_a_restart(project):
+        with project.store.atomic():
+            erased = project.erase_text(NIKA, tenant="t", app_ids=["acme"])
+            project.site.redis.client.save()
+            project.site.redis.kill()
+        project.site.redis.start()
+        assert (erased.total > 0, erased.is_finished) == (True, False)
+
+    @staticmethod
+    def accepted(receiver):
+        events = receiver.events()
+        return [event["data"] if isinstance(event, dict) else event for event in events]
+
+    def test_a_resumed_endpoint_gets_only_the_other_events(self, project, receiver, stream):
+        app_id, make = stream
+        receiver.fail(503)
+        make(1, NIKA, NIKA, 2)
+        flush_app(app_id)
+        operations.pause(app_id)
+        self.erase_during_a_restart(project)
+        receiver.succeed()
+        operations.resume(app_id)
+        deliver_until(lambda: 2 in self.accepted(receiver))
+        assert self.accepted(receiver) == [1, 2]
+        recover()
+        assert (NIKA in project.everything(), project.count("pendingerasure")) == (False, 0)
+
+    def test_a_flush_that_is_under_way_does_not_go_on_to_them(
+        self, project, receiver, stream, beside
+    ):
+        def erase_during_the_first(_):
+            if next(requests) == 0:
+                beside(lambda: self.erase_during_a_restart(project)).result()
+
+        (app_id, make), requests = stream, count()
+        make(1, 2, NIKA, 3)
+        receiver.respond = erase_during_the_first
+        flush_here(project.site.runtime, Wakeup(app_id, ""), eager=True)  # It sends all that waits.
+        deliver_until(lambda: 3 in self.accepted(receiver))
+        assert self.accepted(receiver) == [1, 2, 3]
+
+    def test_only_the_apps_that_it_concerns_wait_for_the_database(self, project, receiver):
+        buffer_events("acme", [NIKA, 1])
+        buffer_event("globex", 2)
+        self.erase_during_a_restart(project)
+        with project.without_table("pendingerasure"):
+            flush_app("acme")
+            flush_app("globex")
+        assert receiver.events() == [2]
+        deliver_until(lambda: 1 in receiver.events())
+        assert receiver.events() == [2, 1]
+
+    def test_one_that_was_rolled_back_holds_nothing_back(self, project, receiver, stream):
+        app_id, make = stream
+        make(NIKA)
+        with project.rolled_back():
+            project.erase_text(NIKA, tenant="t", app_ids=["acme"])
+        flush_app(app_id)
+        assert self.accepted(receiver) == [NIKA]
