@@ -1,6 +1,7 @@
 """Compares the rows of published events with what was published, and with what was accepted."""
 
 import json
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -46,6 +47,10 @@ def _overlaps(periods: list[tuple[float, float]], first: float, last: float) -> 
     return any(start < last and first < end for start, end in periods)
 
 
+def _made_at(event: dict) -> float:
+    return datetime.fromisoformat(event.get("timestamp") or event["time"]).timestamp()
+
+
 @dataclass
 class Audit:
     #: Each counts once for each endpoint.
@@ -55,16 +60,26 @@ class Audit:
     #: These arrived, and a restore then took them out of the log.
     taken_back: int = 0
     erased: int = 0
+    #: These came after later ones, since they were erased until a restore brought them back.
+    brought_back: int = 0
     #: What is wrong, and how often.
     faults: Counter[str] = field(default_factory=Counter)
 
 
 class Auditor:
-    """`app_ids` is by path."""
-
-    def __init__(self, db, app_ids: Mapping[str, str], times: Times):
+    def __init__(
+        self, db, app_ids: Mapping[str, str], times: Times, erasures: Iterable[tuple[float, str]]
+    ):
+        """`app_ids` is by path. `erasures` has the time and address of each, even if undone."""
         self._db, self._app_ids, self._times = db, app_ids, times
         self._erased = dict(db.execute("SELECT mail, finished FROM erased"))
+        #: For each address whose erasure a restore undid, the times of the two.
+        self._undone_erasures = {
+            mail: (at, end)
+            for at, mail in erasures
+            for start, end in times.undone
+            if start < at < end
+        }
         self._found = Audit()
         #: The ids of the events that each path is owed, and of those in each accepted request.
         self._owed = defaultdict(set)
@@ -102,8 +117,8 @@ class Auditor:
             self._fault("logged but never committed", one)
 
     def _check_arrivals(self, requests: Iterable[Delivery]) -> None:
-        missing, latest = {path: set(ids) for path, ids in self._owed.items()}, {}
-        arrived = {}
+        missing = {path: set(ids) for path, ids in self._owed.items()}
+        arrived, lines = {}, defaultdict(list)
         for request in requests:
             if request.status != 200 or request.webhook_id in self._accepted:
                 continue
@@ -117,10 +132,11 @@ class Auditor:
                 if event["id"] in missing[path]:
                     missing[path].remove(event["id"])
                     self._found.delivered += 1
-                    line = path, data["producer"], data["key"]
-                    if data["number"] < latest.get(line, 0):
-                        self._fault("out of order", (path, event))
-                    latest[line] = max(data["number"], latest.get(line, 0))
+                    line = lines[path, data["producer"], data["key"]]
+                    if (place := bisect(line, (data["number"],))) < len(line):
+                        self._explain_the_late(request, event, overtaken_at=line[place][1])
+                    else:
+                        line.append((data["number"], request.arrived))
                 elif event["id"] in self._owed[path]:
                     self._explain_the_repeat(request, event, arrived[path, event["id"]])
                 else:
@@ -129,6 +145,17 @@ class Auditor:
         for path, event_ids in missing.items():
             for event_id in event_ids:
                 self._fault("lost", (path, event_id))
+
+    def _explain_the_late(self, request: Delivery, event: dict, overtaken_at: float) -> None:
+        """Accept a late event only if nothing overtook it before an erasure that was undone.
+
+        Later events rightly pass an erased one, even after the restore if Redis still holds them.
+        """
+        erased_at, restored_at = self._undone_erasures.get(event["data"].get("mail"), (0, 0))
+        if _made_at(event) < erased_at < overtaken_at and restored_at < request.arrived:
+            self._found.brought_back += 1
+        else:
+            self._fault("out of order", (request.path, event))
 
     def _explain_the_repeat(self, request: Delivery, event: dict, earlier: float) -> None:
         """Two pollers get the same events, and an erasure has a batch cut again."""
@@ -140,7 +167,7 @@ class Auditor:
 
     def _explain_the_unlogged(self, request: Delivery, event: dict) -> None:
         data, claimed = event["data"], request.arrived - _SECONDS_IN_FLIGHT
-        made = datetime.fromisoformat(event.get("timestamp") or event["time"]).timestamp()
+        made = _made_at(event)
         if data["number"] < 0 or not is_owed(request.path, data):
             self._fault("never owed", (request.path, event))
         elif data.get("mail") in self._erased:

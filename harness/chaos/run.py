@@ -137,9 +137,11 @@ def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Resu
         faults = Faults(flask, relay, database, workers, [*others, django.beat()], seed)
         seconds, clock = fault_count * SECONDS_FOR_EACH_FAULT, folder / "clock"
         clock.touch()
+        (journal := folder / "erasures").touch()
         produce = f"from {traffic.__name__} import Producer; Producer{{}}.run{seconds, str(clock)}"
         producers = [
-            site.python(produce.format((n, each, seed, url))) for n, site in enumerate(sites)
+            site.python(produce.format((n, each, seed, url, str(journal))))
+            for n, site in enumerate(sites)
         ]
         for number, kind in enumerate(faults.plan(fault_count), 1):
             faults.inject(kind)
@@ -160,7 +162,10 @@ def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Resu
             producer.check(timeout=1)
         print(f"Seed {seed}, {time.monotonic() - start:.0f} s, faults: {dict(faults.done)}")
         app_ids = {path: one.app_id for path, one in endpoints.items()}
-        published = Auditor(db, app_ids, faults.times).audit(receiver.requests, each)
+        erasures = [
+            (float(at), mail) for at, mail in map(str.split, journal.read_text().splitlines())
+        ]
+        published = Auditor(db, app_ids, faults.times, erasures).audit(receiver.requests, each)
         deadlocks = re.findall(r"deadlock detected.{,1000}", database.output(), re.DOTALL)
         published.faults += Counter(
             crashes=len(faults.crashes), deadlocks=len(deadlocks), unfinished=_is_work_left(db)

@@ -85,7 +85,9 @@ def _in_sqlalchemy(engine) -> Iterator[_Transaction]:
 class Producer:
     """Sends `each` numbered events on every stream, and retries as a user would."""
 
-    def __init__(self, number: int, each: int, seed: int, database_url: str) -> None:
+    def __init__(self, number: int, each: int, seed: int, database_url: str, journal: str) -> None:
+        """`journal` is a file that gets each erasure's time and address, and is never restored."""
+        self._journal = Path(journal)
         self._number, self._each, self._seed = number, each, seed
         self._rng = random.Random(f"{seed}-{number}")
         self._in_memory = create_engine("sqlite://")
@@ -172,6 +174,9 @@ class Producer:
             mail = mail_of(self._number, sent - EVENTS_OF_A_PERSON)
             history.erase_text(mail, tenant=ERASING_TENANT)
             execute(f"INSERT INTO erased VALUES ('{mail}') ON CONFLICT DO NOTHING")
+            # Before the commit, which can succeed although its answer is lost.
+            with self._journal.open("a") as journal:
+                print(time.time(), mail, file=journal)
         now = time.monotonic()
         self._next_erasure = now + _SECONDS_BETWEEN_ERASURES + 5 * (now - start)
         with self._transaction() as (execute, _, _):
