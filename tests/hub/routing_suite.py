@@ -2,9 +2,10 @@
 
 import fnmatch
 import json
+from decimal import Decimal
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from celery_webhook_batch import operations
@@ -51,11 +52,67 @@ def test_a_filter_applies_when_an_event_is_published(project):
     st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner)),
     st.dictionaries(KEYS, st.lists(LEAVES, min_size=1), min_size=1, max_size=2),
 )
-def test_a_filter_and_a_search_by_data_agree(value, wanted):
+def test_a_filter_and_a_search_by_data_agree_on_plain_paths(value, wanted):
+    assume(not any(path.startswith(".") for path in wanted))
     event = json.dumps({"data": value})
     text, query = searching.search_text_of_published(event), searching.data_query(wanted)
     is_found = all(any(choice in text for choice in choices) for choices in query.choices)
-    assert filters.Data(event).passes(wanted) == is_found
+    assert filters.Data(event, "t").passes(wanted) == is_found
+
+
+def passes(project, wanted, data):
+    project.add_endpoint(filter=wanted)
+    project.publish(data, event_type="order.paid")
+    return project.states() == ["waiting"]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "value", "expected"),
+    [
+        *[(19.90, Decimal("19.90"), True), (0, Decimal("0.00"), True), (0, Decimal("0E-8"), True)],
+        *[(Decimal("19.9"), Decimal("19.90"), True), ([Decimal(7)], "7.0", True)],
+        *[("19.90", 19.9, True), (19.91, Decimal("19.90"), False), (1, True, False)],
+        *[("007", "7", False), ("7", "007", False), ("007", 7, False), ("1.10", "1.1", False)],
+        *[(120000, "12e4", False), (2**60, str(2**60 + 1), False)],
+    ],
+)
+def test_a_filter_compares_numbers_by_value_and_texts_as_spelled(project, wanted, value, expected):
+    assert passes(project, {"total": wanted}, {"total": value}) == expected
+
+
+@pytest.mark.parametrize(
+    "path",
+    """data.items.sku $.data.items[*].sku $.items[1].sku .items[].sku items.1.sku items.*.sku
+    /data/items/1/sku data["items"][1]['sku'] items__sku items->sku events[0].data.items.sku""".split(),
+)
+def test_a_filter_follows_paths_as_people_write_them(project, path):
+    project.add_endpoint(filter={path: "b"})
+    project.publish(*({"items": [{"sku": "a"}, {"sku": sku}]} for sku in "bc"))
+    deliver()
+    assert project.arrived() == [{"items": [{"sku": "a"}, {"sku": "b"}]}]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "data", "expected"),
+    [
+        ({"type": "order.paid", "tenant": "t"}, {}, True),
+        ({"type": "order.paid"}, {"type": "card"}, False),
+        ({"data.status": "paid"}, {"status": "paid", "data": {"status": "open"}}, False),
+        ({"data.data.status": "open"}, {"data": {"status": "open"}}, True),
+        ({"items[0]": "b"}, {"items": ["a", "b"]}, False),
+        ({"Status__c": 1}, {"Status__c": 1}, True),
+    ],
+)
+def test_the_datas_own_keys_come_before_the_events(project, wanted, data, expected):
+    assert passes(project, wanted, data) == expected
+
+
+@pytest.mark.parametrize(
+    "path", ["$..sku", "items[?(@.n)]", "items[0:2]", "total>", "total__gt", "a."]
+)
+def test_a_path_that_could_never_match_is_refused(project, path):
+    with pytest.raises(InvalidEndpoint, match="cannot follow"):
+        project.add_endpoint(filter={path: 1})
 
 
 def test_filters_cost_no_further_query(project, record_statements):

@@ -1,10 +1,13 @@
 """An endpoint's `filter`, and a search by `data`: each dotted path must have one of its values.
 
-The items of a list all have the list's path. 7, 7.0 and "7" are the same value.
+The items of a list all have the list's path. 7, 7.0 and "7" are the same value. To a filter, a
+number also equals any text that spells it, such as "7.00", since that is how a Decimal is sent.
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -13,6 +16,9 @@ from ...base.measuring import TooLarge
 from ...base.plain_json import to_plain
 
 MOST_VALUES = 200
+#: As a Decimal is sent. So "007" is no number, and nor is the hexadecimal id "12e4".
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(E[+-][0-9]{1,4})?")
+_LOOKUP = re.compile(r"__(gte?|lte?|in|isnull|range|i?(exact|contains|startswith|endswith|regex))$")
 
 
 def clean(wanted: object) -> dict[str, Any]:
@@ -51,31 +57,95 @@ def spelling(value: object) -> str:
     return "\0" if value is None else json.dumps(value)
 
 
+def with_numbers(wanted: object) -> object:
+    """Return a filter with numbers for its Decimals, which would otherwise be stored as texts."""
+
+    def number(value: Any) -> Any:
+        if not (isinstance(value, Decimal) and value.is_finite()):
+            return [*map(number, value)] if isinstance(value, list | tuple | set) else value
+        return float(value) if Decimal(repr(float(value))) == value else value
+
+    if not isinstance(wanted, Mapping):
+        return wanted
+    return {path: number(values) for path, values in wanted.items()}
+
+
+def check_path(path: str) -> None:
+    """Raise `ValueError` for a path in a query language that filters do not speak."""
+    if re.search(r"[][<>=*]|^\.|\.\.|\.$", _dotted(path)) or _LOOKUP.search(path):
+        raise ValueError(
+            tr("cannot follow {path}; write a plain path such as items.sku", path=repr(path))
+        )
+
+
+@lru_cache(maxsize=4096)
+def _dotted(path: str) -> str:
+    """Return the dotted form of a path in the style of JSONPath, jq, JSON Pointer, SQL or Django."""
+    path = path.replace("/", ".") if path.startswith("/") else path
+    path = re.sub(r"""\[\s*(?:(\d+)|"([^"]*)"|'([^']*)')\s*]""", r".\1\2\3", path)
+    path = re.sub(r"\s*(\.|__|->>?)\s*", ".", re.sub(r"\[\*?]|\.\*(?=\.|$)", "", path))
+    return re.sub(r"^(\$?\.)?(events?(\.\d+)?\.(?=data\.))?", "", path)
+
+
+def _number_in(value: object) -> Decimal | None:
+    if isinstance(value, str):
+        return Decimal(value) if _NUMBER.fullmatch(value) else None
+    return Decimal(repr(value)) if type(value) in (int, float) else None
+
+
+class _Values:
+    """The values at one path. Two texts are equal only if they are spelled alike."""
+
+    def __init__(self, values: list[Any]) -> None:
+        self._spellings = set(map(spelling, values))
+        self._numbers = {_number_in(value) for value in values if not isinstance(value, str)}
+        self._spelled_numbers = {_number_in(value) for value in values if isinstance(value, str)}
+
+    def __contains__(self, wanted: object) -> bool:
+        if spelling(wanted) in self._spellings:
+            return True
+        if (number := _number_in(wanted)) is None:
+            return False
+        is_text = isinstance(wanted, str)
+        return number in self._numbers or (not is_text and number in self._spelled_numbers)
+
+
 class Data:
     """One event's data. It is decoded, and a path followed, once for all of its endpoints."""
 
-    def __init__(self, event: str) -> None:
-        self._event, self._found = event, dict[str, set[str]]()
+    def __init__(self, event: str, tenant: str) -> None:
+        self._json, self._tenant, self._found = event, tenant, dict[str, _Values]()
 
     @cached_property
-    def _data(self) -> Any:
-        return json.loads(self._event)["data"]
+    def _event(self) -> Any:
+        return {**json.loads(self._json), "tenant": self._tenant}
 
     def passes(self, wanted: Mapping[str, Any]) -> bool:
         for path, values in wanted.items():
             if path not in self._found:
-                self._found[path] = set(map(spelling, _values_at(self._data, f".{path}")))
-            if self._found[path].isdisjoint(map(spelling, listed(values))):
+                self._found[path] = _Values(self._follow(path))
+            if not any(value in self._found[path] for value in listed(values)):
                 return False
         return True
 
+    def _follow(self, path: str) -> list[Any]:
+        """Try the path letter for letter, then in other styles, and then from the event's top."""
+        data = self._event["data"]
+        return (
+            list(_values_at(data, path, has_indexes=False))
+            or list(_values_at(data, _dotted(path), has_indexes=True))
+            or list(_values_at(self._event, _dotted(path), has_indexes=True))
+        )
 
-def _values_at(data: Any, path: str) -> Iterator[Any]:
+
+def _values_at(data: Any, path: str, *, has_indexes: bool) -> Iterator[Any]:
     """A key may itself have dots in it. Each value in the data is visited at most once."""
-    waiting = [(data, path)]
+    waiting = [(data, f".{path}")]
     while waiting:
         value, rest = waiting.pop()
         if isinstance(value, list):
+            if has_indexes and (index := re.match(r"\.([0-9]{1,9})(?=\.|$)", rest)):
+                value, rest = value[int(index[1]) :][:1], rest[index.end() :]
             waiting += ((item, rest) for item in value)
         elif isinstance(value, dict):
             waiting += [(value[key], left) for key, left in _first_keys(rest) if key in value]

@@ -140,12 +140,13 @@ def _json_object(given: object, most_bytes: int) -> dict[str, Any] | None:
 
 
 def _filter(given: object) -> dict[str, Any] | None:
-    paths = filters.clean(_json_object(given, _FILTER_BYTES) or {})
+    paths = filters.clean(_json_object(filters.with_numbers(given), _FILTER_BYTES) or {})
     if len(paths) > _MOST_PATHS:
         raise ValueError(tr("takes at most {most} paths", most=_MOST_PATHS))
     for path, values in paths.items():
         if len(path) > _LONGEST_PATH:
             raise ValueError(tr("takes paths of at most {most} characters", most=_LONGEST_PATH))
+        filters.check_path(path)
         if not path or values == []:
             raise ValueError(
                 tr("would let no event pass: {path} needs a path and a value", path=repr(path))

@@ -122,7 +122,7 @@ def _audiences(
                 for endpoint in subscribers
                 if catalogue.matches(endpoint.event_types, event_type)
             ]
-        data = filters.Data(body)
+        data = filters.Data(body, publication.tenant)
         yield [
             endpoint
             for endpoint in by_type[event_type]
