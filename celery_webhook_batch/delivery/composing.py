@@ -18,7 +18,7 @@ from ..config.catalogue import PING
 from ..config.endpoint import Endpoint, clean_headers
 from ..config.settings import Settings
 from ..errors import ConfigurationError, InvalidEvent
-from ..formats import Format, Recipient, RequestToSign
+from ..formats import Format, Recipient, RequestToSign, chat
 from ..http import Request, Sender, Style
 from .routes import Route
 
@@ -91,6 +91,8 @@ class Composer:
             subject = f"the sign of the format {batch.format!r}"
             sign = partial(_signed, subject, partial(self._by_format, its.sign, batch))
         style = Style(its.method, its.media_type(is_batch=batch.form != "bare"), sign)
+        if rules := chat.rules_of(its, endpoint.location.target):
+            style = style._replace(rules=rules)
         try:
             return self._sender.prepare(
                 self._app_id,

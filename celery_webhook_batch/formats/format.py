@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from inspect import iscoroutinefunction
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import ConfigurationError
 
@@ -38,6 +38,17 @@ class RequestToSign:
     #: `None` for a batch, and for an event that has no such key.
     event_id: Any = None
     event_type: Any = None
+
+
+class ServiceRules(NamedTuple):
+    """Where the service behind a built-in format departs from the usual rules of HTTP webhooks."""
+
+    #: The path and query to use in place of the URL's own.
+    target: str | None = None
+    user_agent: str | None = None
+    gone_statuses: tuple[int, ...] = (410,)
+    #: In seconds: the unit of a 429's `Retry-After`.
+    retry_after_unit: float = 1
 
 
 @dataclass(frozen=True)

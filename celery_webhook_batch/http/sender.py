@@ -1,11 +1,12 @@
 """Builds a signed request, sends it, and reports the outcome with no secret in it."""
 
 import errno
+import re
 import socket
 import ssl
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from ..base.text import printable
 from ..config.endpoint import Endpoint
 from ..config.settings import Settings
 from ..config.urls import Url
+from ..formats.format import ServiceRules
 from . import excerpt
 from .dialer import Dialer, NameResolver, ProxyDown, Refused, Tls, system_resolver
 from .keepalive import KeepAlive
@@ -36,6 +38,7 @@ class Request:
     timeout: float
     signer_headers: Mapping[str, str]
     success_statuses: Collection[int]
+    rules: ServiceRules
 
     @property
     def tls(self) -> Tls:
@@ -49,9 +52,18 @@ class Style(NamedTuple):
     content_type: str = "application/json"
     #: Takes the time, and returns the headers that stand in place of our signature.
     sign: Callable[[int], Mapping[str, str]] | None = None
+    rules: ServiceRules = ServiceRules()
 
 
 _STANDARD = Style()
+
+
+def _retry_after(response: Response, rules: ServiceRules) -> str | None:
+    """Return the header, with a number converted to seconds."""
+    header = response.headers.get("retry-after")
+    if header and response.status == 429 and re.fullmatch(r"[0-9]+(\.[0-9]+)?", header.strip()):
+        return f"{float(header) * rules.retry_after_unit:g}"
+    return header
 
 
 def _explain(error: Exception, timeout: float) -> str:
@@ -107,8 +119,14 @@ class Sender:
             headers["webhook-signature"] = sign(endpoint.keys, app_id, webhook_id, timestamp, body)
         if traceparent:
             headers["traceparent"] = traceparent
-        wire = self._wire(style.method, endpoint.location, body, headers, endpoint.headers, signed)
-        return Request(app_id, endpoint, wire, settings.timeout, signed, settings.success_statuses)
+        url, rules = endpoint.location, style.rules
+        if rules.user_agent:
+            headers["User-Agent"] = rules.user_agent
+        if rules.target:
+            url = replace(url, target=rules.target)
+        wire = self._wire(style.method, url, body, headers, endpoint.headers, signed)
+        statuses = settings.success_statuses
+        return Request(app_id, endpoint, wire, settings.timeout, signed, statuses, rules)
 
     @conceals_variables
     def send(self, request: Request, gate: Gate | None = None) -> Outcome:
@@ -215,7 +233,8 @@ class Sender:
             response.status,
             duration=time.monotonic() - start,
             response=text,
-            retry_after=response.headers.get("retry-after"),
+            retry_after=_retry_after(response, request.rules),
+            gone_statuses=request.rules.gone_statuses,
             unanswered=unanswered,
             redirect=redirect,
             challenge_response=response.headers.get("webhook-challenge-response"),

@@ -17,6 +17,7 @@ from celery_webhook_batch import (
     buffer_events,
     flush_app,
     formats,
+    operations,
 )
 from celery_webhook_batch.config.loading import load_settings
 from celery_webhook_batch.testing import capture_events
@@ -107,7 +108,9 @@ def test_a_chat_message_is_short_and_literal(event, kind):
     assert 0 < len(block["text"]["text"]) <= 3000
     assert not re.search("[<>]", block["text"]["text"] + slack["text"])
     assert (slack["mrkdwn"], slack["link_names"]) == (False, False)
-    assert re.fullmatch("```\n[^`]+\n```", discord["content"])
+    assert all(
+        re.fullmatch("```\n[^`]+\n```", text) for text in (discord["content"], slack["text"])
+    )
     assert len(discord["content"].encode("utf-16-le")) // 2 <= 2000
     assert discord["allowed_mentions"] == {"parse": []}
 
@@ -115,7 +118,7 @@ def test_a_chat_message_is_short_and_literal(event, kind):
 def test_the_largest_slack_message_fits():
     event = PUBLISHED | {"data": {str(n): "&" * 500 for n in range(50)}}
     text = formats.BUILT_IN["slack"].render(event, None)["blocks"][0]["text"]["text"]
-    assert (len(text) <= 3000, text[:16], text[-1]) == (True, "order.paid\n0: &a", "…")
+    assert (len(text) <= 3000, text.split("\n")[2][:5], text[-1]) == (True, "0: &a", "…")
 
 
 def test_a_chat_endpoint_needs_no_secret_and_keeps_to_its_services_rate(site):
@@ -128,8 +131,66 @@ def test_a_chat_endpoint_needs_no_secret_and_keeps_to_its_services_rate(site):
     with capture_events() as captured:
         buffer_events("discord", [PUBLISHED | {"data": {"shop": {"id": 7}, "paid": True}}] * 2)
     assert [one.json()["content"] for one in captured.requests()] == [
-        "```\norder.paid\nshop.id: 7\npaid: true\n```"
+        "```\norder.paid\nevent id: evt_1\npaid: true\nshop.id: 7\n```"
     ] * 2
+
+
+@pytest.mark.parametrize(("name", "key"), [("slack", "text"), ("discord", "content")])
+def test_a_chat_message_shows_plain_values_with_the_top_level_first(name, key):
+    address = {f"line{number}": "x" for number in range(6)}
+    data = {"items": [{"name": 'a "b"'}], "billing": address, "shipping": address, "id": 7}
+    data |= {"total": "19,90\xa0€", "note": "one\ntwo \u202e👩\u200d💻 & co", "tags": ['"x"', 2]}
+    lines = formats.BUILT_IN[name].render(PUBLISHED | {"data": data}, None)[key].split("\n")
+    assert lines[1:8] == [
+        *("order.paid", "event id: evt_1", "id: 7", "total: 19,90 €"),
+        *("note: one two 👩\u200d💻 & co", 'tags: "x", 2', "billing.line0: x"),
+    ]
+    nested = formats.BUILT_IN[name].render({"items": data["items"]}, None)[key]
+    assert 'items.0.name: a "b"' in nested
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "seconds"),
+    [
+        ("discord", "/api/webhooks/1/t", 15),
+        ("discord", "/api/v10/webhooks/1/t", 3600),
+        ("slack", "/", 3600),
+    ],
+)
+def test_only_discords_unversioned_url_counts_retry_after_in_milliseconds(
+    site, name, path, seconds
+):
+    configure(site, path=path, format=name)
+    site.receiver.fail(429, headers={"Retry-After": "15000"})
+    buffer_event("acme", 1)
+    flush_app("acme")
+    due = operations.status("acme").next_attempt_at.timestamp()
+    assert due - site.receiver.requests[0].arrived == pytest.approx(seconds, abs=10)
+
+
+@pytest.mark.parametrize(
+    ("name", "paused"), [("slack", "gone"), ("discord", "gone"), ("standard", None)]
+)
+def test_a_404_means_gone_in_a_chat_format(site, name, paused):
+    configure(site, format=name)
+    site.receiver.fail(404)
+    buffer_event("acme", 1)
+    flush_app("acme")
+    status = operations.status("acme")
+    assert (status.paused_reason, status.events) == (paused, 1)
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [("/t", "/t?wait=true"), ("/t?wait=false&thread_id=5", "/t?thread_id=5&wait=true")],
+)
+def test_discord_is_asked_to_confirm_and_is_told_who_calls(site, given, sent):
+    configure(site, path=given, format="discord")
+    buffer_event("acme", 1)
+    flush_app("acme")
+    [request] = site.receiver.requests
+    assert request.path == sent
+    assert re.fullmatch(r"DiscordBot \(\S+, [\d.]+\)", request.headers["user-agent"])
 
 
 def test_the_example_of_versions(site):

@@ -82,8 +82,11 @@ def test_a_filter_compares_numbers_by_value_and_texts_as_spelled(project, wanted
 
 @pytest.mark.parametrize(
     "path",
-    """data.items.sku $.data.items[*].sku $.items[1].sku .items[].sku items.1.sku items.*.sku
-    /data/items/1/sku data["items"][1]['sku'] items__sku items->sku events[0].data.items.sku""".split(),
+    [
+        *("data.items.sku", "$.data.items[*].sku", "$.items[1].sku", ".items[].sku", "items.1.sku"),
+        *("items.*.sku", "/data/items/1/sku", "data[\"items\"][1]['sku']", "items__sku"),
+        *("items->sku", "events[0].data.items.sku"),
+    ],
 )
 def test_a_filter_follows_paths_as_people_write_them(project, path):
     project.add_endpoint(filter={path: "b"})

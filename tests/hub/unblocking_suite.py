@@ -57,6 +57,18 @@ class TestRefusals:
         assert blamed == [True, False, False, True]
 
 
+def test_a_chats_404_stops_its_endpoint_and_is_not_called_a_410(project, receiver, mails):
+    app_id = project.add_endpoint(format="slack", notify_email="ops@shop.example")
+    receiver._verify = False
+    receiver.fail(404)
+    project.publish(1)
+    deliver()
+    health = project.customer().health(app_id)
+    assert (health.state, health.waiting, "chat service" in health.why) == ("gone", 1, True)
+    [(_, _, text)] = mails
+    assert "no longer exists" in text
+
+
 class TestChangingTheRateLimit:
     @pytest.mark.parametrize("new_limit", ["100/s", None])
     def test_a_wider_limit_applies_at_once(self, project, new_limit):

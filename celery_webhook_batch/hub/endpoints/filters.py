@@ -80,7 +80,7 @@ def check_path(path: str) -> None:
 
 @lru_cache(maxsize=4096)
 def _dotted(path: str) -> str:
-    """Return the dotted form of a path in the style of JSONPath, jq, JSON Pointer, SQL or Django."""
+    """Return the dotted form of a path as JSONPath, jq, JSON Pointer, SQL or Django write it."""
     path = path.replace("/", ".") if path.startswith("/") else path
     path = re.sub(r"""\[\s*(?:(\d+)|"([^"]*)"|'([^']*)')\s*]""", r".\1\2\3", path)
     path = re.sub(r"\s*(\.|__|->>?)\s*", ".", re.sub(r"\[\*?]|\.\*(?=\.|$)", "", path))

@@ -60,6 +60,8 @@ def compose(settings: Settings, endpoint: EndpointRecord, notice: Notice, set_as
     subject, *paragraphs = _MAILS[notice.kind]
     if notice.kind == "failing" and notice.error.startswith("HTTP 410"):
         paragraphs = list(_GONE)
+    elif notice.kind == "failing" and endpoint.gone_at:  # A chat service's 404.
+        paragraphs = [tr_later("{label} answered that this webhook no longer exists."), _GONE[1]]
     if notice.kind == "disabled" and endpoint.polls:
         subject, *paragraphs = _NOT_POLLED
     elif notice.kind == "disabled" and endpoint.is_unverified:

@@ -12,6 +12,7 @@ from ...buffer.inspection import AppStatus
 from ...config.settings import Settings
 from ...errors import DatabaseUnavailable, WebhookBatchError
 from ..context import Context
+from ..endpoints.formats import guide
 from ..endpoints.record import EndpointFacts
 from ..history.attempt_errors import OURS, for_customers
 from ..jobs import recovering
@@ -191,6 +192,8 @@ def _health(
         return health("paused", why, sentences(then, unverified if endpoint.is_unverified else ""))
     if pause == "gone":
         why = tr("It answered 410 Gone, which asks for no more requests.")
+        if guide(hub.settings, endpoint.format_name).body == "chat":
+            why = tr("The chat service answered that this webhook or its channel is gone.")
         then = tr("New events are kept, and are sent in order once it is resumed or changed.")
         return health("gone", why, then)
     if endpoint.polls and endpoint.last_error:
