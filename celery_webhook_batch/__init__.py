@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import signals
 from .base.lazy import lazy_names as _lazy_names
+from .base.version import __version__
 from .errors import (
     BufferFull,
     BufferUnavailable,
@@ -77,6 +78,7 @@ __all__ = [
     "UnknownApp",
     "WebhookBatchError",
     "WrongState",
+    "__version__",
     "abuffer_event",
     "abuffer_events",
     "buffer_event",
