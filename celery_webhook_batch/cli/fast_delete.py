@@ -71,6 +71,7 @@ def _show(
     sample = [_describe(task) for task in report.sample]
     if as_json:
         counts = {name: getattr(report, name) for name in _IN_JSON}
+        counts["shadowed"] = sorted(report.shadowed)
         print_json({verb: report.count, "queues": report.queues, **counts, "sample": sample})
         return
     say(f"{verb.capitalize()} {plural(report.count, 'task')}.", err=err)
@@ -104,13 +105,20 @@ def _search(control: Control, selection: dict[str, Any], spared_queue: str | Non
     with watcher.watching("Matched") as progress:
         for _ in control.find_tasks(**selection, progress=progress):
             pass
-    watcher.report.held = sum(1 for _ in control.find_held(**selection))
-    return watcher.report
+    report = watcher.report
+    held = control.find_held(
+        **selection, progress=lambda of_held: report.shadowed.update(of_held.shadowed)
+    )
+    report.held = sum(1 for _ in held)
+    return report
 
 
 def _summarize(control: Control, selection: dict[str, Any], as_json: bool) -> None:
-    with _Watcher().watching("Counted") as progress:
+    watcher = _Watcher()
+    with watcher.watching("Counted") as progress:
         counts = control.summarize_tasks(**selection, progress=progress)
+    for warning in watcher.report.warnings():
+        say(warning, err=True)
     if as_json:
         print_json([one._asdict() for one in counts])
         return
@@ -120,13 +128,18 @@ def _summarize(control: Control, selection: dict[str, Any], as_json: bool) -> No
         say(f"{queued:>10,} {held:>8,}  {queue:<{width}}  {name or '(unreadable)'}")
 
 
-def _filter(args: tuple[str, ...], kwargs: tuple[str, ...]) -> Any:
+def _filter(args: tuple[str, ...], kwargs: tuple[str, ...], shadow: str | None) -> Any:
     from ..fast_delete.arguments import having
 
     named = {key.strip(): value.strip() for key, _, value in (one.partition("=") for one in kwargs)}
     if len(named) < len(kwargs) or not all("=" in one for one in kwargs):
         raise click.UsageError("Write --kwarg as NAME=VALUE, and once for each name.")
-    return having([one.strip() for one in args], named) if args or kwargs else None
+    has_arguments = having([one.strip() for one in args], named) if args or kwargs else None
+    if shadow is None:
+        return has_arguments
+    if not (wanted := shadow.strip()):
+        raise click.UsageError("--shadow cannot be empty.")
+    return lambda task: task.shadow == wanted and (has_arguments is None or has_arguments(task))
 
 
 @contextmanager
@@ -152,6 +165,7 @@ def _reporting(verb: str, as_json: bool) -> Iterator[Any]:
 @click.command("fast-delete")
 @click.option("--id", "ids", multiple=True, help="A task id. Repeat it, or separate by commas.")
 @click.option("--name", help="A task name, in full.")
+@click.option("--shadow", help="Only the tasks that logs show under this shadow name.")
 @click.option("-Q", "--queue", "queues", multiple=True, help="Only these queues. Default: all.")
 @click.option("--arg", "args", multiple=True, help="The first argument; repeat it for the next.")
 @click.option("--kwarg", "kwargs", multiple=True, metavar="NAME=VALUE", help="A keyword argument.")
@@ -167,6 +181,7 @@ def _reporting(verb: str, as_json: bool) -> Iterator[Any]:
 def fast_delete(
     ids: tuple[str, ...],
     name: str | None,
+    shadow: str | None,
     queues: tuple[str, ...],
     args: tuple[str, ...],
     kwargs: tuple[str, ...],
@@ -187,7 +202,7 @@ def fast_delete(
     if not summary and (bool(ids), name is not None, restore is not None).count(True) != 1:
         raise click.UsageError("Give one of --id, --name, --summary and --restore.")
     if restore is not None and (
-        changes or queues or args or kwargs or dry_run or summary or not mark
+        changes or queues or args or kwargs or shadow is not None or dry_run or summary or not mark
     ):
         raise click.UsageError("--restore takes no option other than --json.")
     if summary and changes:
@@ -205,7 +220,8 @@ def fast_delete(
                 say(f"Skipped {skipped} restored earlier, or never removed.", err=True)
             return
         selection: dict[str, Any] = {"ids": _split(ids), "name": name, "queue": _split(queues)}
-        selection["where"], verb = _filter(args, kwargs), "removed" if move_to is None else "moved"
+        selection["where"] = _filter(args, kwargs, shadow)
+        verb = "removed" if move_to is None else "moved"
         for queue in _unknown_queues(control, selection["queue"]):
             say(f"No queue named {queue!r} is configured or bound here.", err=True)
         if summary:

@@ -150,10 +150,13 @@ class Control(CeleryControl):  # type: ignore[misc]
         ids: Ids = None,
         queue: Queues = None,
         where: Predicate | None = None,
+        progress: Progress | None = None,
     ) -> Iterator[QueuedTask]:
         """The matches that workers have prefetched, or hold for their ETA."""
         broker = Broker(self.app)
-        return _then_close(Search(broker, Selection.of(ids, name, queue, where)).held(), broker)
+        return _then_close(
+            Search(broker, Selection.of(ids, name, queue, where), progress).held(), broker
+        )
 
     def task_queues(self) -> list[str]:
         """The queues that are searched when none is named."""

@@ -101,6 +101,12 @@ class QueuedTask:
         return self._headers.get(name) if self._is_protocol_2 else self.options.get(name)
 
     @property
+    def shadow(self) -> str | None:
+        """The name that logs and monitors show in place of `name`, if its sender gave one."""
+        shadow = self._headers.get("shadow")
+        return shadow if isinstance(shadow, str) else None
+
+    @property
     def reply_to(self) -> str | None:
         return self._properties.get("reply_to") or None
 

@@ -1,5 +1,6 @@
 """What a search, a delete, a move or a restore has done."""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -34,6 +35,8 @@ class Report:
     unmarked: int = 0
     #: Protocol 1 messages whose name is in a body that `accept_content` forbids reading.
     unreadable: int = 0
+    #: By their real name: the shadow of tasks that did not match, where it is the name asked for.
+    shadowed: dict[str, str] = field(default_factory=dict)
     #: The file that was restored lacks its last line.
     cut_short: bool = False
 
@@ -76,6 +79,12 @@ class Report:
             yield (
                 f"{self.unreadable:,} messages were left unchecked: their names are in bodies "
                 "that accept_content does not allow."
+            )
+        for name, shadow in sorted(self.shadowed.items())[:_SAMPLE]:
+            yield (
+                f"Logs show some {name!r} tasks under the shadow name {shadow!r}, which does not "
+                "count as a match. To select only those, give fast-delete "
+                f"--name {shlex.quote(name)} --shadow {shlex.quote(shadow)}"
             )
 
 

@@ -63,9 +63,10 @@ class Search:
         for queues, raw in self.broker.held():
             queue = next(filter(self.selection.covers, queues), None)
             task = None if queue is None else self.read(raw, queue)
-            if task and task.delivery_tag not in seen and self.selection.matches(task):
+            if task and task.delivery_tag not in seen and self._matches(task):
                 seen.add(task.delivery_tag)
                 yield task
+        self.show_progress()
 
     def summary(self) -> list[TaskCount]:
         queued, held = (
@@ -90,11 +91,21 @@ class Search:
                     self.report.scanned = max(self.report.scanned, done)
                     self.show_progress()
 
+    def _matches(self, task: QueuedTask) -> bool:
+        """Return whether the task is selected, and report one that only seems to have the name.
+
+        A shadow never selects a task, since it may be the name of another kind of task.
+        """
+        wanted = self.selection.name
+        if wanted and task.name and task.shadow == wanted != task.name:
+            self.report.shadowed[task.name] = wanted
+        return self.selection.matches(task)
+
     def _matching(self, where: TaskList, window: Window) -> dict[Entry, QueuedTask]:
         matches = {}
         for entry in window.candidates:
             task = self.read(entry.raw, where.queue)
-            if task and self.selection.matches(task):
+            if task and self._matches(task):
                 matches[entry] = task
             elif task and task.name is None and self.selection.name is not None:
                 self.report.unreadable += 1
