@@ -11,6 +11,7 @@ from ..base.cooldown import Cooldown
 from ..config.settings import Settings
 from ..delivery.hub import Outbox
 from ..errors import DatabaseUnavailable, WebhookBatchError
+from ..intake.sink import stand_ins
 from ..runtime.core import Runtime
 from .endpoints.record import EndpointRecord
 from .mail.mails import Mail
@@ -51,6 +52,11 @@ class Context:
     def settings(self) -> Settings:
         return self.runtime.settings
 
+    @property
+    def is_captured(self) -> bool:
+        """Whether a test in this process captures events, so that workers must hear of nothing."""
+        return bool(stand_ins)
+
     def time_of(self, seconds: float) -> datetime:
         """Seconds since the epoch, in the form of the store's times."""
         return self.store.now() - timedelta(seconds=time.time() - seconds)
@@ -79,7 +85,7 @@ class Context:
         """It never raises: the rows are stored, and recovery looks for those that wait."""
         started = time.monotonic()
         try:
-            if app_ids and not self._redis_cooldown.is_active:
+            if app_ids and not (self._redis_cooldown.is_active or self.is_captured):
                 self.runtime.wake(self.runtime.window.poke(list(app_ids)))
         except WebhookBatchError as error:
             self._redis_cooldown.note_failure(started)

@@ -1,6 +1,6 @@
 """Validates a call, and passes it to the sink that is in use."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -10,11 +10,8 @@ from ..base.encoding import AppId, encode_event, encode_events
 from ..buffer import Append
 from ..errors import BufferFull, ConfigurationError
 from ..runtime.celery_apps import django_is_configured
-from ..runtime.core import Runtime, runtime_for
-from .sink import Sink
-
-#: `capture_events` adds one. The last takes the place of `Intake` in every thread of the process.
-stand_ins: list[Callable[[Runtime], "Intake"]] = []
+from ..runtime.core import runtime_for
+from .sink import Sink, stand_ins
 
 
 @cache
@@ -84,4 +81,5 @@ class Intake(Sink):
 
 def intake_for(celery_app: Celery) -> Intake:
     runtime = runtime_for(celery_app)
-    return runtime.shared(stand_ins[-1] if stand_ins else Intake)
+    intake: Intake = runtime.shared(stand_ins[-1] if stand_ins else Intake)
+    return intake

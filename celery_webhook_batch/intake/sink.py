@@ -10,6 +10,9 @@ from ..errors import BufferUnavailable, WebhookBatchError
 from ..runtime.core import Runtime
 from .confirming import PreparedTransaction, Unsettled
 
+#: `capture_events` adds one. The last takes the place of `Intake` in every thread of the process.
+stand_ins: list[Callable[[Runtime], Any]] = []
+
 
 class Ending(NamedTuple):
     """What to call once a transaction has committed, or has certainly not. Neither raises."""

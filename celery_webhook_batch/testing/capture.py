@@ -19,7 +19,7 @@ from ..delivery.composing import Composer
 from ..delivery.routes import Route
 from ..errors import ConfigurationError, UnknownApp
 from ..intake import entry
-from ..intake.sink import Ending
+from ..intake.sink import Ending, stand_ins
 from ..runtime.core import Runtime
 
 
@@ -158,8 +158,8 @@ def capture_events() -> Iterator[Captured]:
     """Validate events as production does, and collect them. Needs no Redis and no worker."""
     captured = Captured()
     stand_in = partial(_CapturingIntake, captured)
-    entry.stand_ins.append(stand_in)
+    stand_ins.append(stand_in)
     try:
         yield captured
     finally:
-        entry.stand_ins.remove(stand_in)
+        stand_ins.remove(stand_in)

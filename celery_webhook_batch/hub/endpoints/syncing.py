@@ -70,6 +70,8 @@ def _note(hub: Context, app_id: str) -> None:
 
 
 def _sync_after_commit(hub: Context, sync: Sync) -> None:
+    if hub.is_captured:
+        return
     try:
         exists = bool(hub.store.endpoints([sync.app_id]))
         if exists or not hub.store.holds_more_than(sync.app_id, _PURGE_IN_A_CALL):
