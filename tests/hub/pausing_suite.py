@@ -55,6 +55,34 @@ class TestPausing:
         customer.resume(app_id)
         assert project.endpoint(app_id).hold is None
 
+    @pytest.mark.parametrize("was_parked", [False, True])
+    def test_a_customers_own_pause_and_resume_in_one_transaction_are_never_staffs(
+        self, project, callers_transaction, was_parked
+    ):
+        app_id, customer = project.add_endpoint(), project.customer()
+        project.publish(1)
+        if was_parked:
+            customer.pause(app_id)
+            flush_app(app_id)
+        with callers_transaction():
+            customer.pause(app_id)
+            assert customer.health(app_id).why == "It was paused by someone on your account."
+            customer.resume(app_id)
+            assert customer.health(app_id).state == "healthy"
+        deliver()
+        assert (customer.health(app_id).state, project.arrived()) == ("healthy", [1])
+
+    def test_nor_is_the_copy_of_a_customers_pause_that_0_3_kept(
+        self, site, project, callers_transaction
+    ):
+        app_id, customer = project.add_endpoint(), project.customer()
+        customer.pause(app_id)
+        state = site.runtime.store.keys.one(app_id, b"state")
+        site.redis.client.hset(state, mapping={"paused": "operator", "mirrored": 1})
+        with callers_transaction():
+            customer.resume(app_id)
+            assert customer.health(app_id).state == "healthy"
+
     def test_actions_say_that_it_is_still_paused(self, project, receiver, listen):
         app_id, told = project.add_endpoint(), listen(signals.app_paused)
         receiver.fail(503)

@@ -168,8 +168,8 @@ def _health(
     counts: Health,
     staff: bool,
 ) -> Health:
-    # The row hears of a 410 a moment after Redis.
-    pause = endpoint.stop or (live and live.paused_reason)
+    # The row hears of a 410 a moment after Redis. Only the row knows of a pause, and whose it is.
+    pause = endpoint.stop or ("gone" if live and live.paused_reason == "gone" else None)
     is_held = is_held_by_staff(endpoint)
 
     def health(state: str, why: str, what_next: str) -> Health:
