@@ -1,10 +1,11 @@
 """What a customer can do about events that did not arrive."""
 
+import time
 from datetime import timedelta
 
 import pytest
 
-from celery_webhook_batch import WrongState, flush_app, operations, recover
+from celery_webhook_batch import WrongState, flush_app, generate_secret, operations, recover
 from celery_webhook_batch.base.entries import Row
 from celery_webhook_batch.buffer.window import Fate
 from celery_webhook_batch.hub.errors import LimitReached, NotFound
@@ -161,3 +162,15 @@ def test_what_does_nothing_uses_up_no_limit(hub, customer, app_id):
     assert customer.recover(app_id, "2020-01-01", everything=True).total == 1
     with pytest.raises(LimitReached):
         customer.replay(app_id)
+
+
+def test_only_old_secrets_that_are_in_use_count_toward_the_limit(project):
+    app_id, customer = project.add_endpoint(), project.customer()
+    ended = [[generate_secret(), time.time() - 1] for _ in range(4)]
+    project.overwrite(app_id, retired_secrets=[[generate_secret(), time.time() + 600], *ended])
+    for _ in range(3):
+        customer.rotate_secret(app_id)
+    with pytest.raises(LimitReached, match="still in use"):
+        customer.rotate_secret(app_id)
+    assert len(project.endpoint(app_id).live_secrets()) == 5
+    assert [customer.rotate_secret(app_id, grace=0)] == project.endpoint(app_id).live_secrets()

@@ -226,11 +226,7 @@ class TenantWebhooks(Generic[E, R, V, L]):
         ed25519: bool | None = None,
     ) -> str:
         endpoint = self._record(app_id)
-        if (
-            grace
-            and endpoint.old_secrets_end
-            and len(endpoint.retired_secrets) >= _MOST_OLD_SECRETS
-        ):
+        if grace and len(require_readable(endpoint).live_secrets()) > _MOST_OLD_SECRETS:
             raise LimitReached(tr("Too many old secrets are still in use. End those first."))
         return changes.rotate_secret(self._hub, app_id, grace, ed25519).secret
 
