@@ -14,6 +14,7 @@ from ..base.concealing import conceals_variables
 from ..base.language import tr
 from ..errors import ConfigurationError
 from ..formats import BUILT_IN
+from ..formats.cloudevents import batches_by_default
 from ..formats.format import STANDARD, Format
 from ..formats.signers import HmacSigner
 from . import certificates, credentials, format_names, parsing, secrets
@@ -74,7 +75,8 @@ class Endpoint:
     secret: Secret
     signer: Signer | str | None
     headers: Mapping[str, str] = field(hash=False)
-    envelope: bool
+    #: `None` leaves it to the format.
+    envelope: bool | None
     oauth2: credentials.OAuth2 | None
     client_cert: certificates.ClientCertificate | None
     #: As PEM.
@@ -94,7 +96,7 @@ class Endpoint:
         *,
         signer: Signer | str | None = None,
         headers: Mapping[str, str] | None = None,
-        envelope: bool = True,
+        envelope: bool | None = None,
         oauth2: Mapping[str, Any] | None = None,
         client_cert: object = None,
         ca_cert: object = None,
@@ -111,7 +113,9 @@ class Endpoint:
             secret=tuple(secret) if isinstance(secret, list) else secret,
             signer=parsing.named("signer", _signer, signer) if has_signer else None,
             headers=parsing.named("headers", clean_headers, headers or {}),
-            envelope=parsing.named("envelope", parsing.boolean, envelope),
+            envelope=None
+            if envelope is None
+            else parsing.named("envelope", parsing.boolean, envelope),
             oauth2=parsing.named("oauth2", credentials.oauth2, oauth2) if oauth2 else None,
             client_cert=parsing.named("client_cert", certificates.client_certificate, client_cert)
             if client_cert
@@ -158,6 +162,10 @@ class Endpoint:
             vars(own)["rate_limit"] = min(own.rate_limit or most, most)
         own.check_timeout("timeout")
         return own
+
+    def gets_batches(self, its_format: Format) -> bool:
+        is_wanted = batches_by_default(its_format) if self.envelope is None else self.envelope
+        return is_wanted and its_format.batch
 
     def check_secrets(self, its_format: Format) -> None:
         needs_one = its_format.sign is None or isinstance(its_format.sign, HmacSigner)

@@ -57,7 +57,7 @@ class Route(NamedTuple):
         return Limits(
             settings.max_events,
             settings.max_bytes,
-            self.endpoint.envelope and its_format.batch,
+            self.endpoint.gets_batches(its_format),
             settings.concurrency,
             spacing=_RATE_MARGIN / settings.rate_limit if settings.rate_limit else 0,
             format=self.endpoint.format,

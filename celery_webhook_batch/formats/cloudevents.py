@@ -7,6 +7,16 @@ from urllib.parse import quote
 from ..base.published import is_published
 from .format import Format, Recipient
 
+_BATCHED = "application/cloudevents-batch"
+
+
+def batches_by_default(its_format: Format) -> bool:
+    """Return whether an endpoint that has not chosen may get batches in this format.
+
+    The HTTP binding of CloudEvents forbids its batched mode unless the receiver has asked for it.
+    """
+    return not its_format.media_type(is_batch=True).lower().startswith(_BATCHED)
+
 
 def _render(event: Any, endpoint: Recipient) -> dict[str, Any]:
     context = {
@@ -27,6 +37,6 @@ CLOUDEVENTS = Format(
     _render,
     batch=True,
     content_type="application/cloudevents+json",
-    batch_content_type="application/cloudevents-batch+json",
+    batch_content_type=f"{_BATCHED}+json",
     label="CloudEvents",
 )

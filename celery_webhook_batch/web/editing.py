@@ -15,7 +15,7 @@ from ..config.credentials import OAUTH2_KEYS
 from ..config.settings import Settings
 from ..formats import chat
 from ..hub.endpoints.encryption import UNREADABLE
-from ..hub.endpoints.formats import guide
+from ..hub.endpoints.formats import default_envelope, guide
 from ..hub.endpoints.record import EndpointRecord
 from ..hub.endpoints.validation import cleaners, problem_with
 from ..hub.records import digest
@@ -92,7 +92,9 @@ CREDENTIALS = {
 FIELDS = USUAL | CREDENTIALS
 #: Those that an endpoint has if it polls.
 FOR_POLLING = ("description", "event_types", "filter", "format", "notify_email")
+_BY_FORMAT = "default"
 ENVELOPES = {
+    _BY_FORMAT: tr_later("The format's default: single events for CloudEvents, otherwise batches"),
     "True": tr_later("Batches: several events in each"),
     "False": tr_later("Single events"),
 }
@@ -133,15 +135,16 @@ def as_json(value: object) -> str:
 
 def texts_of(settings: Settings, stored: EndpointRecord | None) -> dict[str, Any]:
     """What a form shows at first."""
-    texts = dict.fromkeys(FIELDS, "") | {"format": settings.default_format, "envelope": "True"}
+    texts = dict.fromkeys(FIELDS, "") | {"format": settings.default_format, "envelope": _BY_FORMAT}
     if stored is None:
         return texts
+    if (envelope := stored.envelope is not False) != default_envelope(settings, stored.format_name):
+        texts["envelope"] = str(envelope)
     plain = ("description", "rate_limit", "notify_email", "ca_cert")
     texts |= {name: getattr(stored, name) or "" for name in plain} | {
         "filter": as_json(stored.filter),
         "format": stored.format_name,
         "event_types": ", ".join(stored.event_types),
-        "envelope": str(stored.envelope is not False),
     }
     if stored.is_unreadable:
         return texts | {"url": MASK}
@@ -191,6 +194,11 @@ def edit_of(
             except ValueError as error:
                 edit.problems[name] = str(error)
     _gather_oauth2(settings, stored, edit)
+    if "envelope" in typed and edit.changes.keys() & {"format", "envelope"}:
+        # The ticked choice holds for a new format too, even if it was ticked already.
+        choice = edit.changes.get("envelope", current["envelope"])
+        by_format = default_envelope(settings, edit.changes.get("format", current["format"]))
+        edit.changes["envelope"] = by_format if choice == _BY_FORMAT else str(choice) == "True"
     return edit
 
 

@@ -69,7 +69,7 @@ class Simulation:
         return json.loads(body)
 
     def send(self, body, gate):
-        events = body["events"] if self.endpoint.envelope else [body]
+        events = [body] if self.endpoint.envelope is False else body["events"]
         self.clock, self.requests = self.clock + self.response_seconds, self.requests + 1
         status = self.answer(events)
         self.accepted += events if status == 200 else []

@@ -65,16 +65,14 @@ def test_githubs_documented_example(site):
         assert (request.method, request.headers["content-type"]) == ("PUT", "text/plain")
 
 
-@pytest.mark.parametrize("envelope", [False, True])
-def test_the_cloudevents_sdk_reads_what_is_sent(site, envelope):
-    site.configure(
-        endpoints={"a b": site.receiver.endpoint(format="cloudevents", envelope=envelope)}
-    ).app()
+@pytest.mark.parametrize("options", [{}, {"envelope": False}, {"envelope": True}])
+def test_the_cloudevents_sdk_reads_what_is_sent(site, options):
+    site.configure(endpoints={"a b": site.receiver.endpoint(format="cloudevents", **options)}).app()
     buffer_events("a b", [PUBLISHED | {"data": {"n": 1}}, {"type": "t", "id": 7}, {"id": 7}])
     for _ in range(3):
         flush_app("a b")
     requests = site.receiver.batches()
-    if envelope:
+    if options.get("envelope"):
         [batch] = requests
         assert batch.headers["content-type"] == "application/cloudevents-batch+json"
         events = [JSONFormat().read(None, json.dumps(one)) for one in json.loads(batch.body)]

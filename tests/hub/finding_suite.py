@@ -83,7 +83,8 @@ class TestFinding:
     def test_a_request_is_sent_again_with_its_bytes_unless_it_was_overtaken(
         self, site, hub, add_receiver
     ):
-        endpoint, requests = add_receiver(format="cloudevents"), site.receiver.requests
+        endpoint = add_receiver(format="cloudevents", envelope=True)
+        requests = site.receiver.requests
         site.receiver.fail(400, times=1)
         publish(hub, 1, 2)
         for _ in range(3):

@@ -16,6 +16,7 @@ from ..context import Context
 from ..errors import InvalidEndpoint, NotFound
 from . import poll_secrets, syncing, verification
 from .encryption import UNREADABLE
+from .formats import default_envelope
 from .record import CREDENTIALS, NO_TENANT, REQUEST_FIELDS, EndpointRecord
 from .validation import clean_fields
 
@@ -38,6 +39,8 @@ def made(hub: Context, fields: Mapping[str, Any], *, by_customer: bool = False) 
     endpoint = EndpointRecord(**clean_fields(hub.settings, given, given["format"]))
     if endpoint.polls and poll_secrets.app_id_in(endpoint.secret) != endpoint.app_id:
         endpoint = replace(endpoint, secret=poll_secrets.new(endpoint.app_id))
+    if given.get("envelope") is None:
+        endpoint = replace(endpoint, envelope=default_envelope(hub.settings, endpoint.format))
     endpoint = replace(
         endpoint,
         host=endpoint.host_of_url,
@@ -85,12 +88,27 @@ def revised(
     new = replace(new, **{name: value for name, value in implied.items() if name not in given})
     if "format" in changed:
         new = _without_text_secrets(hub, old, new)
+    if changed & {"format", "envelope"}:
+        new = replace(new, envelope=_envelope(hub, old, new, is_given="envelope" in fields))
     new = (
         _usable(hub, new)
         if changed & _INTERDEPENDENT or (new.polls and changed & _FOR_REQUESTS)
         else new
     )
     return verification.after_change(hub, old, new, by_customer=by_customer)
+
+
+def _envelope(hub: Context, old: EndpointRecord, new: EndpointRecord, *, is_given: bool) -> bool:
+    """Return whether a changed endpoint gets batches.
+
+    Batches that it got unasked in its old format do not carry over to a format that needs asking.
+    """
+    old_default, new_default = (
+        default_envelope(hub.settings, endpoint.format_name) for endpoint in (old, new)
+    )
+    if is_given:
+        return new_default if new.envelope is None else new.envelope
+    return old.envelope is not False and (new_default or not old_default)
 
 
 def _is_stopped(endpoint: EndpointRecord) -> bool:

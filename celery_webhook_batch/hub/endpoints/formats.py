@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...base.language import tr
 from ...config.settings import Settings
 from ...formats import BUILT_IN
+from ...formats.cloudevents import batches_by_default
 from ...formats.signers import BodyHmac, HmacSigner, unsigned
 from ..errors import InvalidEndpoint
 
@@ -55,6 +56,12 @@ def guide(settings: Settings, name: str) -> Guide:
         signer.header if signer else "",
         signer.prefix if isinstance(signer, BodyHmac) else "",
     )
+
+
+def default_envelope(settings: Settings, format_name: str | None) -> bool:
+    """Return whether a stored endpoint in this format gets batches if it does not choose."""
+    its_format = settings.all_formats.get(format_name or settings.default_format)
+    return its_format is None or batches_by_default(its_format)
 
 
 def guides(settings: Settings, names: Iterable[str]) -> list[Guide]:

@@ -194,6 +194,7 @@ class EndpointRecord(EndpointFacts):
     ca_cert: str | None = None
 
     format: str | None = None
+    #: Whether it gets batches. Only an earlier version wrote `None`, which means that it does.
     envelope: bool | None = True
     max_events: int | None = None
     max_bytes: int | None = None

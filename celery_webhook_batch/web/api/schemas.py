@@ -55,7 +55,11 @@ FIELDS = {
     "event_types": of("array null", "Such as `order.*`. Empty means all.", items=TEXT),
     "filter": of("object null", 'Only events whose data has these values: `{"shop.id": [7, 9]}`.'),
     "format": of("string null"),
-    "envelope": of("boolean", "Whether a request is a batch of events, or else a single one."),
+    "envelope": of(
+        "boolean",
+        "Whether a request is a batch of events, or else a single one. CloudEvents go in batches "
+        "only if you give true, also when you change to that format.",
+    ),
     "rate_limit": of("string null", "The most requests to send, such as `5/s` or `100/m`."),
     "notify_email": of("string null", "It gets a mail when the endpoint fails."),
     "notify_language": of("string null", "Of those mails, such as `de`."),

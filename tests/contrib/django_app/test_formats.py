@@ -108,3 +108,23 @@ def test_the_admin_offers_the_new_fields(site, sql, authority):
         pem,
         "audit",
     )
+
+
+def test_the_model_and_the_admin_batch_cloudevents_only_if_asked():
+    fields = {"tenant": "t", "url": "https://a.example/", "format": "cloudevents"}
+    staff, page = client_with(), "/admin/webhook_batch/webhookendpoint/"
+    WebhookEndpoint.objects.create(**fields)
+    WebhookEndpoint.objects.bulk_create([WebhookEndpoint(**fields)])
+    form = staff.get(f"{page}add/").context["adminform"].form
+    staff.post(f"{page}add/", filled_in(form, **fields))
+    changed, edited = (WebhookEndpoint.objects.create(**fields | {"format": None}) for _ in "ab")
+    assert changed.envelope is True
+    changed.format = "cloudevents"
+    changed.save()
+    asking = WebhookEndpoint.objects.create(**fields, envelope=True)
+    for endpoint, changes in [(edited, {"format": "cloudevents"}), (asking, {"description": "x"})]:
+        form = staff.get(f"{page}{endpoint.pk}/change/").context["adminform"].form
+        saved = staff.post(f"{page}{endpoint.pk}/change/", filled_in(form, **changes))
+        assert saved.status_code == 302
+    stored = WebhookEndpoint.objects.order_by("pk").values_list("envelope", flat=True)
+    assert list(stored) == [False] * 5 + [True]

@@ -104,9 +104,6 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
     def clean_format(self) -> str:
         return str(self.cleaned_data["format"] or self.initial["format"])
 
-    def clean_envelope(self) -> bool:
-        return bool(self.cleaned_data["envelope"] == "True")
-
     def clean_success_statuses(self) -> str | None:
         return str(self.cleaned_data["success_statuses"]).strip("[]") or None
 

@@ -12,6 +12,7 @@ from .... import operations
 from ....config.secrets import generate_secret
 from ....hub.core import current_hub
 from ....hub.endpoints import changes, syncing
+from ....hub.endpoints.formats import default_envelope
 from ....hub.endpoints.record import FIELDS, EndpointFacts, EndpointRecord, new_app_id
 from ....hub.errors import InvalidEndpoint
 from ....hub.jobs import recovering
@@ -38,10 +39,13 @@ class _Endpoints(PrimaryQuerySet["WebhookEndpoint"]):
 
     @conceals_row
     def bulk_create(self, objs: Iterable["WebhookEndpoint"], *args: Any, **kwargs: Any) -> Any:
-        """The field has no default, which an older dump's endpoints would get too."""
+        """Fill in `format` and `envelope`. As defaults, they would reach an older dump too."""
         rows = list(objs)
         for row in rows:
-            row.format = row.format or current_hub().settings.default_format
+            settings = current_hub().settings
+            row.format = row.format or settings.default_format
+            if row.envelope is None:
+                row.envelope = default_envelope(settings, row.format)
         return super().bulk_create(rows, *args, **kwargs)
 
 
@@ -116,6 +120,11 @@ class WebhookEndpoint(EndpointFacts, Table):
     class Meta:
         verbose_name = "endpoint"
         indexes = [models.Index(fields=["all_tenants"], name="webhook_batch_all_tenants")]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if not args:  # Unless `envelope` is given, the format decides it when the row is added.
+            kwargs.setdefault("envelope", None)
+        super().__init__(*args, **kwargs)
 
     def __str__(self) -> str:
         return f"{self.label} of {self.tenant}"
