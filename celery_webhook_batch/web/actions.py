@@ -10,6 +10,7 @@ from ..base.text import milliseconds, plural, sentences
 from ..config.settings import Settings
 from ..errors import WrongState
 from ..hub.context import Context
+from ..hub.endpoints import verification
 from ..hub.endpoints.changes import require_enabled
 from ..hub.endpoints.formats import guide
 from ..hub.endpoints.record import EndpointFacts
@@ -295,6 +296,8 @@ def offered(
     signature = guide(settings, endpoint.format_name).signature
     signature = "own" if endpoint.polls else signature  # Its secret is a token, in any format.
     unfit = {"standard": (), "none": SECRET_ACTIONS}.get(signature, ("to-ed25519",))
+    if verification.needs_approval(settings, endpoint):
+        unfit = (*unfit, "verify")
     return {
         name: action
         for name, action in ACTIONS.items()

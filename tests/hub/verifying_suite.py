@@ -192,6 +192,39 @@ class TestVerifying:
         changed = customer.update(made.app_id, format="cloudevents")
         assert changed.is_unverified == ("zapier" not in url)
 
+    @pytest.mark.parametrize("its_format", ["slack", "discord"])
+    def test_a_chat_on_another_host_gets_no_challenge_and_waits_for_staff(
+        self, asking, stranger, its_format
+    ):
+        customer = customer_service(asking, "t")
+        app_id = customer.create(url=stranger.url, format=its_format).app_id
+        publish(asking, 1)
+        recover()
+        assert "staff" in customer.verify(app_id)
+        flush_app(app_id)
+        health = customer.health(app_id)
+        assert (stranger.requests, health.state) == ([], "unverified")
+        assert "staff approve" in health.why
+        assert "challenge is sent" not in health.what_next
+        staff_service(asking, "t").waive_verification(app_id)
+        flush_app(app_id)
+        assert len(stranger.requests) == 1
+
+    def test_a_chat_that_waits_is_let_in_once_its_host_is_listed(self, site, asking, monkeypatch):
+        customer = customer_service(asking, "t")
+        app_id = customer.create(url="https://chat.example/hooks/x", format="slack").app_id
+        site.configure(verified_hosts=["chat.example"]).app()
+        monkeypatch.setattr(site.runtime.sender, "send", lambda *_: pytest.fail("It was sent."))
+        recover()
+        assert not customer.endpoint(app_id).is_unverified
+
+    def test_a_chat_that_waits_is_challenged_in_another_format(self, asking, stranger):
+        customer = customer_service(asking, "t")
+        app_id = customer.create(url=stranger.url, format="slack").app_id
+        customer.update(app_id, format="standard")
+        recover()
+        assert [request.is_challenge for request in stranger.requests] == [True]
+
     def test_it_ends_with_the_setting_or_with_the_endpoints_disabling(self, site, asking, stranger):
         customer, store = customer_service(asking, "t"), asking.store
         old, young = (customer.create(url=stranger.url) for _ in range(2))

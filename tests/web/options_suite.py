@@ -102,6 +102,26 @@ class TestFormatsInThePortal:
         assert endpoint.metadata == {"shop": "Lantern Works"}
         assert "must be a JSON object" in customer.fill_in("edit", acme, filter="shop=7")
 
+    def test_cloudevents_go_in_batches_only_if_the_form_says_so(self, portal):
+        def saved(page, *values, **changes):
+            customer.fill_in(page, *values, **changes)
+            return portal.service().endpoints()[-1].envelope
+
+        customer, new = portal.customer(), {"url": portal.receiver.url, "format": "cloudevents"}
+        assert (saved("add", **new), saved("add", **new, envelope="True")) == (False, True)
+        app_id = portal.add_endpoint()
+        assert saved("edit", app_id, format="cloudevents") is False
+        assert saved("edit", app_id, format="standard") is True
+        assert saved("edit", app_id, format="cloudevents", envelope="True") is True
+        assert saved("edit", app_id, description="It keeps its choice.") is True
+        assert saved("edit", app_id, envelope="default") is False
+
+    def test_a_chat_on_another_host_shows_its_way_out(self, portal):
+        portal.configure(verify_urls=True)
+        page = portal.customer().fill_in("add", url=portal.receiver.url, format="slack")
+        assert "until our staff approve its URL" in page
+        assert not any(text in page for text in ("webhook-challenge", "Verify the URL", "secret"))
+
     def test_the_page_on_verifying_is_true_for_the_tenants_formats(self, portal, acme):
         app_id = portal.add_endpoint(tenant="u", format="hub", secret=SECRET)
         pages = [portal.customer(tenant).html("verifying") for tenant in "tuv"]

@@ -73,6 +73,10 @@ def _for_a_worker(hub: Context, endpoint: EndpointRecord, with_database: Caller)
 
 @conceals_variables
 def _failure(hub: Context, stored: EndpointRecord) -> str | None:
+    if verification.is_exempt(hub.settings, stored):  # Its host was listed after it was added.
+        return None
+    if verification.needs_approval(hub.settings, stored):
+        return verification.NEEDS_APPROVAL
     challenge = base64.b64encode(os.urandom(32)).decode()
     try:
         outcome = _send(hub, stored, challenge)

@@ -3,14 +3,17 @@
 from dataclasses import replace
 from typing import Any, cast
 
+from ...base.language import tr_later
 from ...config.settings import Settings
 from ...config.urls import parse_url
 from ...formats import chat
 from ..context import Context
-from .record import REQUEST_FIELDS, EndpointRecord
+from .formats import guide
+from .record import REQUEST_FIELDS, EndpointFacts, EndpointRecord
 
 #: Verifying an endpoint clears these.
 FIELDS = ("challenge_due_at", "challenges", "silent_since", "last_error")
+NEEDS_APPROVAL = tr_later("a chat service cannot answer a challenge, so our staff must approve it")
 
 
 def after_change(
@@ -21,10 +24,10 @@ def after_change(
     is_asked = by_customer and settings.verify_urls and not new.polls
     if not (is_asked or new.is_unverified):
         return new
-    if _is_exempt(settings, new) or (is_new_url and not is_asked):
+    if is_exempt(settings, new) or (is_new_url and not is_asked):
         return verified(new)
     now = hub.store.now()
-    if is_asked and (is_new_url or (old and _is_exempt(settings, old))):
+    if is_asked and (is_new_url or (old and is_exempt(settings, old))):
         unfailed = replace(new, failing_since=None, last_error=None)
         return replace(unfailed, challenge_due_at=now, challenges=0, silent_since=now)
     if old and new.is_unverified and new.differences(old) & REQUEST_FIELDS:  # That may mend it.
@@ -38,7 +41,15 @@ def verified(endpoint: EndpointRecord) -> EndpointRecord:
     return replace(endpoint, **dict.fromkeys(FIELDS, cast(Any, None)))
 
 
-def _is_exempt(settings: Settings, endpoint: EndpointRecord) -> bool:
+def needs_approval(settings: Settings, endpoint: EndpointFacts) -> bool:
+    """Return whether the URL waits for staff, and gets no challenge, since it is a chat's.
+
+    The format alone cannot exempt a URL: anyone could then aim events at a stranger's server.
+    """
+    return endpoint.is_unverified and guide(settings, endpoint.format_name).body == "chat"
+
+
+def is_exempt(settings: Settings, endpoint: EndpointRecord) -> bool:
     """A chat service cannot answer, and its URLs are secrets that only their owners have."""
     try:
         url = parse_url(endpoint.url)

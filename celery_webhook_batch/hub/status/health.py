@@ -12,6 +12,7 @@ from ...buffer.inspection import AppStatus
 from ...config.settings import Settings
 from ...errors import DatabaseUnavailable, WebhookBatchError
 from ..context import Context
+from ..endpoints import verification
 from ..endpoints.formats import guide
 from ..endpoints.record import EndpointFacts
 from ..history.attempt_errors import OURS, for_customers
@@ -198,6 +199,15 @@ def _health(
         return health("gone", why, then)
     if endpoint.polls and endpoint.last_error:
         return health("late", sentences(counts.why, failed(endpoint.last_error)), tr(_KEPT))
+    if verification.needs_approval(hub.settings, endpoint):
+        why = tr(
+            "It gets no events until our staff approve its URL, since a chat service cannot "
+            "answer a challenge."
+        )
+        way_out = tr("Ask them to, or use a URL of Slack or Discord itself.")
+        if staff:
+            way_out = "Waive the verification, or add its host to webhook_batch_verified_hosts."
+        return health("unverified", why, sentences(way_out, tr(_KEPT)))._replace(is_stuck=False)
     if endpoint.is_unverified:
         why = tr("It gets no events until its URL has answered a challenge.")
         wait = (endpoint.challenge_due_at - hub.store.now()).total_seconds()

@@ -258,6 +258,8 @@ class TenantWebhooks(Generic[E, R, V, L]):
             return None
         with self._turn("test events"):
             error = challenging.try_now(self._hub, endpoint)
+        if error == verification.NEEDS_APPROVAL:
+            return tr(error)
         return error and self.explain(error)
 
     def waive_verification(self, app_id: str) -> None:

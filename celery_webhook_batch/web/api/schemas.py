@@ -102,7 +102,9 @@ NAMED = {
         kind=KIND,
         **FIELDS,
         enabled=of("boolean"),
-        verified=of("boolean", "False while its URL has yet to answer the challenge."),
+        verified=of(
+            "boolean", "False until its URL has answered the challenge, or staff approve it."
+        ),
         created_at=TIME,
         old_secrets_end=of("string null", format="date-time"),
         health=ref("Health"),

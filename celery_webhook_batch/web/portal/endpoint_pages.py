@@ -9,6 +9,7 @@ from ...base.text import sentences
 from ...config import catalogue, parsing
 from ...hub.endpoints.formats import Guide, guide
 from ...hub.endpoints.record import EndpointRecord
+from ...hub.endpoints.verification import needs_approval
 from ...hub.jobs import recovering
 from ...hub.records import State
 from ...hub.search import excerpts
@@ -89,7 +90,7 @@ def detail(
         may_send=may_send,
         gets_requests=gets_requests,
         may_test=may_send and gets_requests,
-        challenge_url=endpoint.is_unverified and f"{visit.url('verifying')}#challenge",
+        challenge_url=_is_challenged(visit, endpoint) and f"{visit.url('verifying')}#challenge",
         test_types=[
             one.name
             for one in (visit.settings.event_types or {}).values()
@@ -102,6 +103,10 @@ def detail(
         key=None if visit.read_only else _key(visit, endpoint, its_guide, secret, buttons),
         events=event_rows(visit, latest, app_id, Query()),
     )
+
+
+def _is_challenged(visit: Visit, endpoint: EndpointRecord) -> bool:
+    return endpoint.is_unverified and not needs_approval(visit.settings, endpoint)
 
 
 def _buttons(visit: Visit, endpoint: EndpointRecord, its: Health) -> dict[str, dict[str, Any]]:
@@ -225,7 +230,7 @@ def _recovery(visit: Visit, app_id: str) -> dict[str, Any] | None:
 def _key(
     visit: Visit, endpoint: EndpointRecord, its_guide: Guide, secret: str, buttons: dict[str, Any]
 ) -> dict[str, Any] | None:
-    if its_guide.signature == "none" and not (endpoint.polls or endpoint.is_unverified):
+    if its_guide.signature == "none" and not (endpoint.polls or _is_challenged(visit, endpoint)):
         return None
     rotation = ""
     if end := endpoint.old_secrets_end:
