@@ -16,7 +16,10 @@ KEYED_TENANT, POLLING_TENANT, ERASING_TENANT = TENANTS = ["keyed", "polling", "e
 #: By the path at the receiver.
 ENDPOINTS = {
     "/keyed": (KEYED_TENANT, {"concurrency": 4}),
-    "/filtered": (KEYED_TENANT, {"format": "cloudevents", "filter": {"live": True}}),
+    "/filtered": (
+        KEYED_TENANT,
+        {"format": "cloudevents", "envelope": True, "filter": {"live": True}},
+    ),
     "/pushed": (POLLING_TENANT, {}),
     "/polled": (POLLING_TENANT, {"kind": "poll"}),
     "/erasing": (ERASING_TENANT, {}),
