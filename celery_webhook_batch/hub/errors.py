@@ -10,8 +10,8 @@ class NotFound(WebhookBatchError):
 class LimitReached(WebhookBatchError):
     """The tenant may have or do no more of this just now. Nothing was changed."""
 
-    def __init__(self, message: str, retry_after: float = 3600) -> None:
-        """`retry_after` is in seconds. A limit on how many there may be does not end by itself."""
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        """`retry_after` is in seconds, or `None` for a limit on how many there may be at once."""
         super().__init__(message)
         self.retry_after = retry_after
 

@@ -27,9 +27,11 @@ class Request:
     cookies: Mapping[str, str]
     is_secure: bool
     read_form: Callable[[], Iterable[tuple[str, str]]]
-    read_body: Callable[[], bytes]
-    #: The framework's own request.
-    native: Any
+    #: Returns the body, of which it may leave out what follows so many bytes. Returns `None` if the
+    #: body came in chunks, and the server does not pass those on.
+    read_body: Callable[[int], bytes | None]
+    #: Calls a function of the project's with the framework's own request.
+    call: Callable[[Callable[..., Any]], Any]
     #: Runs an async function that takes no arguments, and returns its result.
     run_async: Callable[[Callable[[], Awaitable[Any]]], Any]
     #: The id of whoever is signed in, if the framework knows of that.
@@ -44,11 +46,11 @@ class Request:
         async def result() -> Any:
             return await found
 
-        found = function(self.native)
+        found = self.call(function)
         return self.run_async(result) if isawaitable(found) else found
 
     def root(self, own_path: str) -> str:
-        """The path of the mount, given that of this route under it."""
+        """Return the path of the mount, given that of this route under it."""
         return quote(self.path.rsplit("/", own_path.count("/") + 1)[0]) + "/"
 
     def values_in(self, own_path: str) -> dict[str, str]:
@@ -91,6 +93,14 @@ class Project:
 
 #: What a mount calls, with the name of a route.
 Serve = Callable[[Project, str, Request], Response]
+
+
+def read_up_to(read: Callable[[int], bytes], most: int) -> bytes:
+    """Read so many bytes, or to the end, from a stream that may give fewer than it is asked for."""
+    body = bytearray()
+    while len(body) < most and (chunk := read(most - len(body))):
+        body += chunk
+    return bytes(body)
 
 
 def is_nobody(tenant: object) -> bool:

@@ -195,6 +195,30 @@ def test_in_german_in_another_sites_frame_without_third_party_cookies(shop):
     expect(frame.locator("h1")).to_have_text("Kein Zugriff")
 
 
+@every_mount
+def test_a_tab_stops_when_another_has_opened_a_second_tenant(shop):
+    home, adding, searching, second = (shop.page.context.new_page() for _ in range(4))
+    for tab in (home, adding, searching):
+        tab.goto(shop.running.link())
+    adding.get_by_role("link", name="Add an endpoint").click()
+    adding.get_by_label("URL", exact=True).fill(f"{shop.receiver.url}/from-the-first-tab")
+    searching.get_by_role("link", name="Events", exact=True).click()
+    second.goto(shop.running.command("webhooks", "portal-link", "globex").split()[-1])
+
+    home.get_by_role("link", name="Add an endpoint").click()
+    adding.get_by_role("button", name="Save").click()
+    searching.get_by_role("button", name="Find").click()
+    for tab in (home, adding, searching):
+        expect(tab.locator("h1")).to_have_text("This page is another account's")
+    home.go_back()
+    home.reload()
+    expect(home.locator("main")).to_contain_text("globex")
+    look_at(SimpleNamespace(page=home, pictures=shop.pictures), "other-account")
+    home.get_by_role("link", name="Open globex").click()
+    expect(home.locator(".account")).to_contain_text("globex")
+    expect(home.locator("main")).not_to_contain_text("from-the-first-tab")
+
+
 def test_staff_find_and_mend_a_failing_endpoint(shop):
     def look(name):
         assert page.evaluate(

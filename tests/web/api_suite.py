@@ -146,6 +146,16 @@ class TestEndpointCalls:
         key = api.get(f"endpoints/{app_id}/secret").json()
         assert key == {"secret": None, "public_key": portal.service().endpoint(app_id).public_key}
 
+    def test_cloudevents_go_in_batches_only_if_the_call_asks(self, portal, api):
+        new, path = {"url": portal.receiver.url}, f"endpoints/{portal.add_endpoint()}"
+        answers = [
+            api.post("endpoints", json=new | {"format": "cloudevents"}),
+            api.post("endpoints", json=new | {"format": "cloudevents", "envelope": True}),
+            api.patch(path, json={"format": "cloudevents"}),
+            api.patch(path, json={"envelope": True}),
+        ]
+        assert [one.json()["envelope"] for one in answers] == [False, True, False, True]
+
     def test_a_create_is_safe_to_repeat(self, portal, api, beside):
         def create(url="https://a.example", key="k", tenant="t"):
             return api.post(
@@ -180,7 +190,6 @@ class TestEndpointCalls:
             (400, '{"filter":' + "[" * 20 + "]" * 20 + "}", JSON),
             *((400, one, JSON) for one in ("{", "[]", '{"url": NaN}', b"\xff", "9" * 5000)),
             (415, "url=x", {"Content-Type": "application/x-www-form-urlencoded"}),
-            (411, iter([b"{}"]), JSON),
         ]:
             answer = api.post(
                 "endpoints", content=content, headers=headers | {"Connection": "close"}
@@ -202,15 +211,15 @@ class TestEndpointCalls:
         ] == [(status, "GET, PATCH, DELETE") for status in (405, 204)]
         assert fields_named(api.post(f"{path}/rotate_secret?grace=0")) == (422, ["grace"])
 
-    def test_a_limit_says_when_to_come_back(self, portal, api, limited, monkeypatch):
+    def test_only_a_limit_that_passes_says_to_come_back(self, portal, api, limited, monkeypatch):
         monkeypatch.setattr(limited, "most_endpoints", 1)
         monkeypatch.setattr(limited, "limits", dict.fromkeys(limited.limits, (1, 60)))
         test = f"endpoints/{portal.add_endpoint()}/send_test"
         assert api.post(test).json()["status"] == 200
         refused = [api.post(test), api.post("endpoints", json={"url": "https://a.example"})]
-        assert [(one.status_code, one.headers["Retry-After"]) for one in refused] == [
+        assert [(one.status_code, one.headers.get("Retry-After")) for one in refused] == [
             (429, "60"),
-            (429, "3600"),
+            (409, None),
         ]
 
     def test_from_a_disabling_to_a_dismissal(self, portal, api):
@@ -315,7 +324,7 @@ class TestRestHooks:
             assert api.get("hooks/samples", params={"event": event}).json() == sent[:0:-1]
         assert example.keys() == sent[0].keys()
         assert api.delete(f"hooks/{portal.add_endpoint()}").status_code == 404
-        assert api.delete(f"hooks/{made.json()['id']}").status_code == 204
+        assert api.delete(f"hooks/{made.json()['id']}").status_code == 200
         assert fields_named(api.post("hooks", json={"event": "c", "url": "x"})) == (422, ["event"])
         assert fields_named(api.post("hooks", json={"event": "a"})) == (422, ["target_url"])
 

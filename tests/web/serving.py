@@ -6,6 +6,8 @@ import threading
 from contextlib import contextmanager
 
 import uvicorn
+from werkzeug.exceptions import NotFound
+from werkzeug.middleware.http_proxy import ProxyMiddleware
 from werkzeug.serving import make_server
 
 from harness.processes import wait_until
@@ -35,3 +37,9 @@ def asgi(application, **options):
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         server.should_exit = True
         thread.join()
+
+
+def stripping(prefix, address):
+    """Return a proxy that passes what is under `prefix` to that server, without the prefix."""
+    target = {"target": f"{address}/", "remove_prefix": True}
+    return ProxyMiddleware(NotFound(), {f"{prefix}/": target}, timeout=60)

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.urls import reverse
 
 from ...base.encoding import AppId
-from ...hub.tenants.links import Grant
+from ...hub.tenants.links import Grant, public_root
 from .project import webhook_settings
 
 
@@ -25,7 +25,8 @@ def portal_link(
 def path_of(grant: Grant) -> str:
     from ...web.signing import token_of  # Only the portal needs its library.
 
-    return f"{reverse('webhook_portal:enter')}?token={token_of(signing_keys(), grant)}"
+    root = public_root(reverse("webhook_portal:home"), webhook_settings().portal_url)
+    return f"{root}enter/?token={token_of(signing_keys(), grant)}"
 
 
 def signing_keys() -> list[Any]:

@@ -6,13 +6,14 @@ from functools import partial, reduce
 
 from asgiref.sync import async_to_sync
 from django.conf import global_settings
+from django.core.handlers.wsgi import WSGIRequest
 from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, path
 from django.utils import timezone, translation
 
 from ...hub.core import current_hub
-from ...web.exchange import Project, Request, Serve
+from ...web.exchange import Project, Request, Serve, read_up_to
 from . import templating
 from .concealing import conceals_body
 from .links import signing_keys
@@ -57,10 +58,21 @@ def _request(request: HttpRequest, arguments: dict[str, str]) -> Request:
         cookies=request.COOKIES,
         is_secure=request.is_secure(),
         read_form=lambda: ((name, one) for name, some in request.POST.lists() for one in some),
-        read_body=lambda: request.body,
-        native=request,
+        read_body=partial(_read_body, request),
+        call=lambda function: function(request),
         run_async=lambda function: async_to_sync(function)(),
         user=lambda: getattr(getattr(request, "user", None), "pk", None),
         language=language if is_chosen else None,
         zone=timezone.get_current_timezone(),
     )
+
+
+def _read_body(request: HttpRequest, most: int) -> bytes | None:
+    if request.META.get("CONTENT_LENGTH"):
+        return request.body
+    if not isinstance(request, WSGIRequest):
+        return read_up_to(request.read, most)
+    # Django itself takes such a request for one with no body.
+    if request.META.get("wsgi.input_terminated"):
+        return read_up_to(request.META["wsgi.input"].read, most)
+    return None if "transfer-encoding" in request.headers else b""

@@ -1,7 +1,8 @@
-"""What a link into one tenant's portal grants."""
+"""What a link into one tenant's portal grants, and where the portal is."""
 
 import time
 from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from ...config import parsing
 from ..endpoints.validation import tenant_argument
@@ -34,3 +35,13 @@ class Grant(NamedTuple):
             else None,
             made=now,
         )
+
+
+def public_root(own_root: str, portal_url: str | None) -> str:
+    """Return the portal's path as a browser sees it, given its path in this application.
+
+    What `portal_url` has in front of that path is a prefix that a proxy strips. If `portal_url`
+    does not end with that path, it names another mount, such as another language's.
+    """
+    configured = urlsplit(portal_url or "").path
+    return configured if unquote(configured).endswith(unquote(own_root)) else own_root

@@ -1,5 +1,6 @@
 """What a handler of the API works with."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,12 +9,15 @@ from typing import Any, TypeVar
 
 from ...errors import InvalidEvent
 from ...hub.context import Context
+from ...hub.records import digest
 from ...hub.search import browsing
 from ...hub.tenants.service import TenantWebhooks
 from ..exchange import Request
 from .problems import Problem, invalid
 
 T = TypeVar("T")
+
+KEY_HEADER = "Idempotency-Key"
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,6 +27,30 @@ class Call:
     service: TenantWebhooks
     #: Of its body, or else of its query.
     values: dict[str, Any]
+
+    @property
+    def key(self) -> str:
+        """The caller's idempotency key, or an empty text."""
+        return str(self.request.headers.get(KEY_HEADER, "")).strip().strip('"')
+
+    def once(self, action: str, app_id: str, act: Callable[[], T]) -> T | None:
+        """Return what `act` returns, or `None` if a call with this key has done that already.
+
+        The key is stored in the transaction of the change. So a call that fails leaves its key
+        unused, and a repeat that comes early waits for the first call's outcome.
+        """
+        if not self.key:
+            return act()
+        store, key = self.hub.store, digest("call", self.service.tenant, action, app_id, self.key)
+        with store.atomic():
+            is_new_key = store.is_first(key)
+            are_new_values = store.is_first(digest(key, json.dumps(self.values, sort_keys=True)))
+            if is_new_key:
+                return act()
+            if are_new_values:
+                text = f"That {KEY_HEADER} was used with other values, so nothing was done now."
+                raise invalid({KEY_HEADER: text})
+        return None
 
     def time(self, name: str) -> datetime | None:
         try:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -16,11 +17,9 @@ from ...hub.history import activity
 from ...hub.jobs import recovering
 from ...hub.records import Recovery
 from . import endpoint_json
-from .calls import Call, bad_cursor, iso
+from .calls import KEY_HEADER, Call, bad_cursor, iso
 from .problems import invalid
 from .schemas import FIELDS
-
-_KEY = "Idempotency-Key"
 
 
 def _place(endpoint: EndpointRecord) -> str:
@@ -44,12 +43,11 @@ def create(call: Call) -> Any:
 
 
 def created(call: Call, fields: dict[str, Any]) -> Any:
-    key = call.request.headers.get(_KEY, "").strip().strip('"')
     fields = {name: value for name, value in fields.items() if value is not None}
-    endpoint = call.service.create(idempotency_key=key, **fields)
-    if key and _differs(call, endpoint, fields):
-        text = f"That {_KEY} has added an endpoint with other values, so nothing was added now."
-        raise invalid({_KEY: text})
+    endpoint = call.service.create(idempotency_key=call.key, **fields)
+    if call.key and _differs(call, endpoint, fields):
+        text = f"That {KEY_HEADER} has added an endpoint with other values, so nothing was added."
+        raise invalid({KEY_HEADER: text})
     secret = endpoint_json.secret_of(call.service.readable_endpoint(endpoint.app_id))
     return get(call, endpoint.app_id) | secret
 
@@ -77,8 +75,14 @@ def secret(call: Call, app_id: str) -> Any:
 
 
 def act(action: str, call: Call, app_id: str) -> Any:
-    """For a method of the service whose arguments are the body's fields."""
-    getattr(call.service, action)(app_id=app_id, **call.values)
+    """Call the method of the service whose arguments are the body's fields."""
+    call.once(action, app_id, partial(getattr(call.service, action), app_id=app_id, **call.values))
+    return get(call, app_id)
+
+
+def verify(call: Call, app_id: str) -> Any:
+    """Like `act`, but with no key, whose transaction would stay open during the request."""
+    call.service.verify(app_id)
     return get(call, app_id)
 
 
@@ -96,11 +100,15 @@ def send_test(call: Call, app_id: str) -> Any:
 
 def recover(call: Call, app_id: str) -> Any:
     since, everything = call.time("since") or datetime(1971, 1, 1), call.values["everything"]
+    start = partial(call.service.recover, app_id, since, call.time("until"), everything=everything)
     try:
-        started = call.service.recover(app_id, since, call.time("until"), everything=everything)
+        started = call.once("recover", app_id, start) or call.hub.store.last_recovery(
+            call.service.endpoint(app_id).app_id
+        )
     except InvalidEvent as error:
         raise invalid({"since": str(error)}) from None
-    return _progress(call, started)
+    # A recovery that found no event is not stored.
+    return _progress(call, started) if started else recovering.Progress(0, 0, 0)._asdict()
 
 
 def last_recovery(call: Call, app_id: str) -> Any:

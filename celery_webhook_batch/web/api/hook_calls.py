@@ -34,10 +34,19 @@ def subscribe(call: Call) -> Any:
         ) from None
 
 
-def unsubscribe(call: Call, app_id: str) -> None:
+def get(call: Call, app_id: str) -> Any:
+    return endpoint_calls.get(call, _subscription(call, app_id))
+
+
+def unsubscribe(call: Call, app_id: str) -> Any:
+    call.service.delete(_subscription(call, app_id))
+    return {}  # Zapier takes an answer with no JSON for a failure.
+
+
+def _subscription(call: Call, app_id: str) -> str:
     if not call.service.endpoint(app_id).is_rest_hook:
         raise NotFound("There is no such endpoint.")
-    call.service.delete(app_id)
+    return app_id
 
 
 def samples(call: Call) -> Any:

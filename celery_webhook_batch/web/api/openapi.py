@@ -8,6 +8,7 @@ from ...config.catalogue import EventType
 from ...config.settings import Settings
 from ...hub.endpoints.formats import format_choices, guide
 from . import problems, schemas
+from .calls import KEY_HEADER
 from .schemas import TEXT, TIME, Schema, giving, of, ref
 from .table import OPERATIONS, Operation
 
@@ -17,12 +18,12 @@ _PROBLEMS = {
     401: "The caller is not known.",
     403: "Another site made a browser send this.",
     404: "You have no such endpoint or event.",
-    409: "That does not apply to the endpoint as it is now.",
-    411: "The body has no length.",
+    409: "That does not apply to the endpoint as it is now, or you have as many as you may.",
+    411: "The body came in chunks, which this server does not take.",
     413: "The body is too large.",
     415: "The body is not JSON.",
     422: "A value is wrong. `errors` names its field.",
-    429: "A limit was reached. `Retry-After` says when to try again.",
+    429: "You did that too often. `Retry-After` says when to try again.",
     503: "There is a problem on our side.",
 }
 _OF_A_BODY = (400, 409, 411, 413, 415, 429)
@@ -71,14 +72,17 @@ def _operation(settings: Settings, operation: Operation) -> dict[str, Any]:
         its = takes["properties"]["format"] | {"examples": list(format_choices(settings, None))}
         takes = takes | {"properties": takes["properties"] | {"format": its}}
     parameters = [_parameter("id", "path", TEXT, True)] * ("{" in operation.path)
-    if operation.status == 201:
-        key = of("string", "With the same key, a repeat adds nothing, and gives the same endpoint.")
-        parameters.append(_parameter("Idempotency-Key", "header", key, False))
+    if operation.takes_key:
+        key = of("string", "For at least a day, a repeat with the same key changes nothing.")
+        parameters.append(_parameter(KEY_HEADER, "header", key, False))
     answer: dict[str, Any] = {
         "description": "Here it is." if operation.method == "GET" else "It was done."
     }
     if operation.gives:
         answer["content"] = {_JSON: {"schema": operation.gives}}
+    if operation.status == 201:
+        location = {"description": "Read or delete it here.", "required": True, "schema": TEXT}
+        answer["headers"] = {"Location": location}
     statuses = (one for one in _PROBLEMS if operation.method != "GET" or one not in _OF_A_BODY)
     found: dict[str, Any] = {
         "operationId": operation.name,

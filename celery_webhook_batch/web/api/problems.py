@@ -49,5 +49,7 @@ def for_customers(error: WebhookBatchError) -> Problem | None:
     if isinstance(error, InvalidEndpoint):
         return invalid(error.problems)
     if isinstance(error, LimitReached):
+        if error.retry_after is None:  # Clients repeat a 429 by themselves, which would not help.
+            return Problem(409, str(error))
         return Problem(429, str(error), headers={"Retry-After": str(math.ceil(error.retry_after))})
     return None

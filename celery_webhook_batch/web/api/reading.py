@@ -1,5 +1,6 @@
 """Reads a request's body or query by its schema, and takes values as people type them."""
 
+import difflib
 import json
 import re
 from collections.abc import Mapping
@@ -9,27 +10,22 @@ from urllib.parse import parse_qsl
 from ...config import parsing
 from ..exchange import Request
 from .problems import Problem, invalid
-from .schemas import Schema
+from .schemas import FIELDS, Schema
 
-LARGEST_BODY, _DEEPEST = 256 * 1024, 16
+_LARGEST_BODY, _DEEPEST = 256 * 1024, 16
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def body_of(request: Request, schema: Schema) -> dict[str, Any]:
     """No body at all stands for an empty object."""
-    length = request.length
     if misplaced := [name for name, _ in parse_qsl(request.query) if name in schema["properties"]]:
         raise invalid(
             {name: f"Give {name} in the JSON body, not in the query." for name in misplaced}
         )
-    # HTTP/2 needs neither header.
-    if length is None and ("transfer-encoding" in request.headers or request.read_body()):
-        raise Problem(411, "Give the length of the body in Content-Length.")
-    if length and length > LARGEST_BODY:
-        raise Problem(413, f"The body can be at most {LARGEST_BODY:,} bytes.")
-    if length and not is_json(request):
-        raise Problem(415, "Send JSON, with Content-Type: application/json.")
-    given = _decoded(request.read_body()) if length else {}
+    body = _body(request)
+    given = _decoded(body) if body else {}
+    if schema["additionalProperties"]:
+        given = {name: value for name, value in given.items() if _is_meant_for_us(name, schema)}
     if unknown := sorted(given.keys() - schema["properties"].keys()):
         known = ", ".join(schema["properties"]) or "no fields"
         text = "There is no field {!r} here. It takes " + f"{known}."
@@ -47,6 +43,31 @@ def query_of(request: Request, schema: Schema) -> dict[str, Any]:
 def is_json(request: Request) -> bool:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     return bool(re.fullmatch(r"application/([\w.-]+\+)?json", media_type))
+
+
+def _body(request: Request) -> bytes:
+    """Return the body, whether it came with its length, in chunks, or by HTTP/2 with neither."""
+    too_large = Problem(413, f"The body can be at most {_LARGEST_BODY:,} bytes.")
+    not_json = Problem(415, "Send JSON, with Content-Type: application/json.")
+    if (request.length or 0) > _LARGEST_BODY:
+        raise too_large
+    # Before reading, since the framework may have taken a form out of the stream already.
+    is_announced = request.length or "transfer-encoding" in request.headers
+    if is_announced and request.headers.get("content-type") and not is_json(request):
+        raise not_json
+    if (body := request.read_body(_LARGEST_BODY + 1)) is None:
+        raise Problem(411, "This server needs the length of the body in Content-Length.")
+    if len(body) > _LARGEST_BODY:
+        raise too_large
+    if body and not is_json(request):
+        raise not_json
+    return body
+
+
+def _is_meant_for_us(name: str, schema: Schema) -> bool:
+    """Tell a field of ours, even a misspelt or misplaced one, from what a tool adds for itself."""
+    ours = [*schema["properties"], *FIELDS, "kind", "secret"]
+    return bool(difflib.get_close_matches(name[:50].lower(), map(str.lower, ours), cutoff=0.8))
 
 
 def _decoded(body: bytes) -> dict[str, Any]:

@@ -22,13 +22,14 @@ class Operation(NamedTuple):
     takes: Schema = _NOTHING
     gives: Schema | None = ref("Endpoint")
     status: int = 200
+    #: Whether a repeat with the same `Idempotency-Key` does nothing.
+    takes_key: bool = False
 
 
 def _action(name: str, summary: str, takes: Schema = _NOTHING) -> Operation:
-    """It has the name and the arguments of the service's method."""
-    return Operation(
-        name, "POST", f"{_ONE}/{name}", summary, partial(endpoint_calls.act, name), takes
-    )
+    """Make the operation that has the name and the arguments of a method of the service."""
+    handler = partial(endpoint_calls.act, name)
+    return Operation(name, "POST", f"{_ONE}/{name}", summary, handler, takes, takes_key=True)
 
 
 def _flag(description: str) -> Schema:
@@ -47,6 +48,7 @@ OPERATIONS = [
     Operation(
         "create_endpoint", "POST", "endpoints", "Add an endpoint",
         endpoint_calls.create, taking(kind=schemas.KIND, **FIELDS), ref("NewEndpoint"), 201,
+        takes_key=True,
     ),
     Operation("get_endpoint", "GET", _ONE, "Read an endpoint and its health", endpoint_calls.get),
     Operation(
@@ -92,7 +94,11 @@ OPERATIONS = [
         ),
     ),
     _action("end_old_secrets", "Use the current secret alone from now on"),
-    _action("verify", "Send an unverified URL its challenge now; `verified` says if that worked"),
+    Operation(
+        "verify", "POST", f"{_ONE}/verify",
+        "Send an unverified URL its challenge now; `verified` says if that worked",
+        endpoint_calls.verify,
+    ),
     Operation(
         "send_test", "POST", f"{_ONE}/send_test", "Send a test event, and wait for the answer",
         endpoint_calls.send_test, taking(event_type=of("string null")), ref("TestResult"),
@@ -105,7 +111,7 @@ OPERATIONS = [
             until=of("string null", format="date-time"),
             everything=_flag("Also those that were delivered."),
         ),
-        ref("Recovery"), 202,
+        ref("Recovery"), 202, takes_key=True,
     ),
     Operation(
         "list_events", "GET", "events", "Find events, newest first",
@@ -137,8 +143,8 @@ OPERATIONS = [
             "event", event=_EVENT,
             **dict.fromkeys(hook_calls.URL_FIELDS, _HOOK_URL),
             **{name: FIELDS[name] for name in ("description", "filter", "format")},
-        ),
-        ref("NewEndpoint"), 201,
+        ) | {"additionalProperties": True},  # Tools add their own, such as `subscription_url`.
+        ref("NewEndpoint"), 201, takes_key=True,
     ),
     Operation(
         "list_samples", "GET", "hooks/samples", "Get events in the shape that a REST hook gets",
@@ -146,8 +152,9 @@ OPERATIONS = [
     ),
     Operation(
         "unsubscribe", "DELETE", "hooks/{app_id}", "Unsubscribe a REST hook",
-        hook_calls.unsubscribe, gives=None, status=204,
+        hook_calls.unsubscribe, gives=of("object"),
     ),
+    Operation("get_subscription", "GET", "hooks/{app_id}", "Read a REST hook", hook_calls.get),
     Operation(
         "poll", "POST", "poll", "Acknowledge the last events, and fetch the next",
         None, schemas.POLL, ref("Polled"),

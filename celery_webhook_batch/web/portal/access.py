@@ -8,6 +8,7 @@ from ...hub.tenants.links import Grant
 from .. import signing
 from ..exchange import Response, is_nobody
 from .cookies import VISIT
+from .paths import PATHS
 from .visit import Screen, Visit
 
 
@@ -30,6 +31,31 @@ def is_forged(screen: Screen, account: str) -> bool:
     return is_cross_site or not screen.cookies.is_form_token(screen.form.one("form_token"), account)
 
 
+def keep_to_tenant(visit: Visit, page: str) -> Response | None:
+    """Return what to answer in place of the page, if its address is not for the visit's tenant."""
+    screen, tenant = visit.screen, visit.service.tenant
+    asked_for, mark = screen.tenant_mark, _mark_of(tenant)
+    if asked_for and asked_for != mark:
+        return screen.render(
+            "other_account",
+            409,
+            text=tr(
+                "This browser now has the webhooks of {tenant} open, perhaps from another tab. "
+                "Nothing was changed. To go on here, open the webhooks again from the account "
+                "that you were using.",
+                tenant=tenant,
+            ),
+            answer=tr("Open {other}", other=tenant),
+            link=screen.url("home", account=mark),
+        )
+    screen.tenant_mark = mark
+    if asked_for or screen.is_post or "text/html" not in screen.request.headers.get("accept", ""):
+        return None
+    # A browser gets the mark into its address bar, or a reload would show whichever tenant is open.
+    query = {name: screen.query.one(name) for name in screen.query}
+    return screen.redirect(screen.url(page, **query | screen.request.values_in(PATHS[page])))
+
+
 def no_entry(screen: Screen) -> Response:
     text = tr(
         "You are not signed in, or your link is no longer valid. "
@@ -49,11 +75,12 @@ def enter(screen: Screen) -> Response:
     if link is None or _is_revoked(screen, link):
         return no_entry(screen)
     token, account = screen.query.one("token"), digest("enter", person)
+    home = screen.url("home", account=_mark_of(link.tenant))
     if screen.is_post and is_forged(screen, account):
         return stale_form(screen)
     if "again" in screen.query:
         if VISIT in screen.request.cookies:
-            return screen.redirect(screen.url("home"))
+            return screen.redirect(home)
         return screen.render("no_cookies", link=screen.url("enter", token=token))
     if tenant not in (None, link.tenant) and not screen.is_post:
         return screen.render(
@@ -70,12 +97,16 @@ def enter(screen: Screen) -> Response:
     screen.cookies.set(VISIT, own, int(link.ends - time.time()) + 1)
     if screen.request.headers.get("sec-fetch-dest") == "iframe":  # It may refuse any cookie there.
         return screen.redirect(screen.url("enter", token=token, again="1"))
-    return screen.redirect(screen.url("home"))
+    return screen.redirect(home)
 
 
 def leave(visit: Visit) -> Response:
     visit.screen.cookies.set(VISIT, "", 0)
-    return visit.redirect(visit.url("home"))
+    return visit.redirect(visit.url("home", account=None))
+
+
+def _mark_of(tenant: str) -> str:
+    return digest("account", tenant)[:12]
 
 
 def _is_revoked(screen: Screen, link: Grant) -> bool:

@@ -20,7 +20,6 @@ logger = logging.getLogger(__name__)
 
 #: A mount passes these on, for each of `PATHS`.
 METHODS = ["GET", "HEAD", "POST"]
-_LARGEST_FORM = 2**20
 
 
 class _Page(NamedTuple):
@@ -84,13 +83,14 @@ def _answer(screen: Screen, name: str, link: Grant | None) -> Response:
         response = screen.refuse(405, tr("Nothing was changed"), tr("There is no such page."))
         response.headers["Allow"] = ", ".join(page.methods)
         return response
-    # A browser always says how long a form is.
-    if screen.is_post and (request.length is None or request.length > _LARGEST_FORM):
+    if screen.is_post and screen.is_form_too_large:
         return screen.refuse(413, tr("Nothing was changed"), tr("That form is too large."))
     if page.audience == "anyone":
         return page.handler(screen)
     if (visit := access.admit(screen, link)) is None:
         return access.no_entry(screen)
+    if detour := access.keep_to_tenant(visit, name):
+        return detour
     if visit.read_only and page.audience == "writers":
         return screen.refuse(403, tr("Read-only"), tr("Your link does not allow this."))
     if screen.is_post and access.is_forged(screen, visit.account):

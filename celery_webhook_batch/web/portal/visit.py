@@ -14,11 +14,13 @@ from ...errors import WrongState
 from ...hub.errors import InvalidEndpoint, LimitReached
 from ...hub.records import digest
 from ...hub.tenants.languages import locale_of
+from ...hub.tenants.links import public_root
 from ..exchange import Project, Request, Response
 from .cookies import Cookies
 from .paths import PATHS
 
-_SECTIONS = ("home", "events", "catalogue", "verifying", "stylesheet", "leave")
+_SECTIONS = ("home", "events", "catalogue", "verifying", "leave")
+_LARGEST_FORM = 2**20
 #: In bytes of JSON, so that a note fits its cookie.
 _LONGEST_NOTE_PART = 1000
 
@@ -43,18 +45,34 @@ class Screen:
     def __init__(self, project: Project, request: Request, page: str) -> None:
         self.project, self.request, self.hub = project, request, project.hub
         self.settings = project.hub.settings
-        self.root = request.root(PATHS[page])
+        self.root = public_root(request.root(PATHS[page]), self.settings.portal_url)
         self.cookies = Cookies(project, request, self.root)
         self.query = Values(parse_qsl(request.query))
         self.is_post = request.method == "POST"
+        #: Stands for the tenant that this page is for. All tabs of a browser share their cookies,
+        #: so only the addresses can keep a tab with its tenant, and each of them carries this.
+        self.tenant_mark = self.query.one("account")
 
     @cached_property
     def form(self) -> Values:
+        if self.is_post and self.request.length is None:
+            text = (self._chunked_form or b"").decode(errors="replace")
+            return Values(parse_qsl(text, keep_blank_values=True))
         return Values(self.request.read_form() if self.is_post else ())
+
+    @property
+    def is_form_too_large(self) -> bool:
+        length = self.request.length
+        return (len(self._chunked_form or b"") if length is None else length) > _LARGEST_FORM
+
+    @cached_property
+    def _chunked_form(self) -> bytes | None:
+        """A browser says how long a form is, but a proxy may pass it on in chunks."""
+        return self.request.read_body(_LARGEST_FORM + 1)
 
     def url(self, page: str, /, **values: str | None) -> str:
         """The values that its path does not take are its query."""
-        path = PATHS[page]
+        path, values = PATHS[page], {"account": self.tenant_mark, **values}
         query = {name: one for name, one in values.items() if one and f"{{{name}}}" not in path}
         parts = {name: quote(one or "", safe="") for name, one in values.items()}
         return self.root + path.format(**parts) + f"?{urlencode(query)}" * bool(query)
@@ -64,7 +82,9 @@ class Screen:
 
     def render(self, template: str, status: int = 200, **context: Any) -> Response:
         common = {
-            "urls": {name: self.url(name) for name in _SECTIONS},
+            "urls": {name: self.url(name) for name in _SECTIONS}
+            | {"stylesheet": self.url("stylesheet", account=None)},
+            "tenant_mark": self.tenant_mark,
             "language": current_language().tag,
             "direction": locale_of(current_language().tag).text_direction,
             "product_name": self.settings.product_name or "",

@@ -8,9 +8,11 @@ from django.conf import settings
 from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session
 from django.core import mail, signing
+from django.core.handlers.asgi import ASGIHandler
 from django.core.wsgi import WSGIHandler
+from django.http import JsonResponse
 from django.test import Client, override_settings
-from django.urls import reverse
+from django.urls import include, path, reverse
 
 from celery_webhook_batch import flush_app
 from celery_webhook_batch.contrib.django import TenantWebhooks, portal_link, publish
@@ -131,6 +133,52 @@ def test_the_apis_times_are_in_utc_whatever_djangos_zone(api, make_endpoint, use
         assert len(api.get("events", params=period).json()["data"]) == 1
         api.post(f"endpoints/{app_id}/enable", json={"catch_up": False})
         assert api.post(f"endpoints/{app_id}/recover", json=period).json()["total"] == 1
+
+
+def test_a_link_has_the_prefix_that_a_proxy_strips(site):
+    site.configure(portal_url="https://shop.example/shop/webhooks/").app()
+    assert portal_link("t").startswith("/shop/webhooks/enter/?token=")
+
+
+@pytest.mark.parametrize("prefix", ["v2/", "<int:shop>/"])
+def test_the_projects_later_urls_under_the_apis_prefix_stay_its_own(prefix):
+    class Urls:
+        api = "celery_webhook_batch.contrib.django.api.urls"
+        urlpatterns = [
+            path("api/", include(api)),
+            path(prefix, include(([path("api/", include(api))], "nested"))),
+            *(
+                path(route, lambda request, **_: JsonResponse({"own": True}))
+                for route in ("api/orders/", "api/events/", f"{prefix}api/carts/")
+            ),
+        ]
+
+    nested = "/v2/api" if prefix == "v2/" else "/7/api"
+    middleware = [*settings.MIDDLEWARE, "django.middleware.common.CommonMiddleware"]
+    with override_settings(ROOT_URLCONF=Urls, MIDDLEWARE=middleware):
+        for own in ("/api/orders/", "/api/orders", "/api/events/", f"{nested}/carts/"):
+            assert Client().get(own, follow=True).json() == {"own": True}
+        if prefix == "v2/":  # Under a variable prefix, unknown paths are left to Django.
+            ours = ["/api/events", "/api/endpoints/", "/api/x", f"{nested}/x"]
+            assert [Client().get(one).json()["status"] for one in ours] == [401, 401, 404, 404]
+
+
+def test_a_body_in_chunks_is_read_under_asgi_and_refused_where_the_server_drops_it(portal):
+    portal.configure(api_tenant=lambda request: "t")
+    with override_settings(ALLOWED_HOSTS=["*"]), serving.asgi(ASGIHandler()) as address:
+        made = portal.browser().post(
+            f"{address}/api/endpoints",
+            content=iter([b'{"kind":', b' "poll"}']),
+            headers={"Content-Type": "application/json"},
+        )
+    assert made.status_code == 201
+    # As under `runserver`, which has no `wsgi.input_terminated`.
+    dropped = Client().generic(
+        "POST",
+        f"/api/endpoints/{made.json()['id']}/rotate_secret",
+        headers={"Transfer-Encoding": "chunked", "Content-Type": "application/json"},
+    )
+    assert dropped.status_code == 411
 
 
 def test_the_docs_examples(site):

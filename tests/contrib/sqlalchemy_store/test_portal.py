@@ -4,12 +4,17 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Annotated
 
 import fastapi
 import flask
 import pytest
+from fastapi.security import APIKeyHeader
 from flask_babel import Babel
 from flask_login import LoginManager, UserMixin
+from flask_talisman import Talisman
 from flask_wtf import CSRFProtect
 
 from celery_webhook_batch.contrib import fastapi as for_fastapi
@@ -74,6 +79,20 @@ def test_the_api_joins_the_frameworks_own_authentication(portal, shop):
     assert [one.status_code for one in answers] == [401, 401, 200]
 
 
+def test_any_callable_that_takes_the_request_can_find_the_tenant(portal):
+    @dataclass
+    class Unhashable:
+        def __call__(self, request):
+            return "t"
+
+    def annotated_for_type_checkers(request: "Missing"):  # noqa: F821
+        return "t"
+
+    for find_tenant in (Unhashable(), annotated_for_type_checkers, attrgetter("method")):
+        portal.configure(api_tenant=find_tenant)
+        assert portal.browser().get("/api/endpoints").status_code == 200
+
+
 def test_a_database_that_is_down_gives_a_page(portal, tmp_path):
     customer = portal.customer()
     portal.configure(database=f"sqlite:///{tmp_path}/missing/db")
@@ -99,6 +118,101 @@ def test_beside_flasks_extensions_and_under_a_variable_prefix(site, monkeypatch)
         assert "Kein Zugriff" in browser.post("/é/hooks/leave/", data=fields_of(page.text)).text
 
 
+def test_flask_talisman_leaves_the_portal_its_own_rules_on_framing(site, monkeypatch):
+    monkeypatch.setattr("celery._state.default_app", None)
+    app = flask.Flask("shop")
+    app.get("/own")(lambda: "ours")
+    app.register_blueprint(for_flask.portal, url_prefix="/webhooks")
+    Talisman(app)
+    with serving.wsgi(app) as address:
+        browser = (portal := Portal(site, address)).browser(**{"X-Forwarded-Proto": "https"})
+        assert browser.get("/webhooks/").headers["X-Frame-Options"] == "DENY"
+        portal.configure(portal_frame_ancestors=["https://app.example"])
+        framed, own = (browser.get(path).headers for path in ("/webhooks/", "/own"))
+    assert "frame-ancestors https://app.example;" in framed["Content-Security-Policy"]
+    assert ("X-Frame-Options" in framed, "Strict-Transport-Security" in framed) == (False, True)
+    assert own["X-Frame-Options"] == "SAMEORIGIN"
+
+
+@pytest.mark.parametrize("framework", ["flask", "fastapi"])
+def test_the_projects_later_routes_under_the_apis_prefix_stay_its_own(site, monkeypatch, framework):
+    monkeypatch.setattr("celery._state.default_app", None)
+    if framework == "flask":
+        running = serving.wsgi(app := flask.Flask("shop"))
+        app.register_blueprint(for_flask.api, url_prefix="/<shop>/api")
+    else:
+        running = serving.asgi(app := fastapi.FastAPI())
+        app.include_router(for_fastapi.api, prefix="/{shop}/api")
+
+    def own(shop: str):
+        return {"own": shop}
+
+    for path in ("orders/", "events/"):
+        app.get(f"/<shop>/api/{path}" if framework == "flask" else f"/{{shop}}/api/{path}")(own)
+    with running as address:
+        browser = Portal(site, address).browser()
+        for path in ("orders/", "orders", "events/"):
+            assert browser.get(f"/a/api/{path}").json() == {"own": "a"}
+        assert browser.post("/a/api/orders/").status_code == 405
+        ours = [browser.get(f"/a/api/{path}").json() for path in ("events", "endpoints/", "x")]
+    assert [problem["status"] for problem in ours] == [401, 401, 404]
+
+
+def account_of(key: Annotated[str, fastapi.Depends(APIKeyHeader(name="X-API-Key"))]):
+    if key != "right":
+        raise fastapi.HTTPException(402 if key == "unpaid" else 401)
+    yield "t"
+
+
+def by_default_value(account=fastapi.Depends(account_of)):  # noqa: B008
+    return account
+
+
+async def by_annotation(account: "Annotated[str, fastapi.Depends(account_of)]"):
+    return account
+
+
+async def beside_the_request(request, account: Annotated[str, fastapi.Depends(account_of)]):
+    return request.path_params["shop"] and account
+
+
+def by_header_and_path(shop: str, x_api_key: Annotated[str, fastapi.Header()]):
+    if x_api_key == "unpaid":
+        raise fastapi.HTTPException(402)
+    return x_api_key == "right" and shop
+
+
+@pytest.mark.parametrize(
+    "find_tenant", [by_default_value, by_annotation, beside_the_request, by_header_and_path]
+)
+def test_the_function_that_finds_the_tenant_can_be_a_fastapi_dependency(
+    site, monkeypatch, find_tenant
+):
+    def statuses(path):
+        keys = [{}, *({"X-API-Key": key} for key in ("wrong", "unpaid", "right"))]
+        return [portal.browser(**headers).get(path).status_code for headers in keys]
+
+    monkeypatch.setattr("celery._state.default_app", None)
+    app = fastapi.FastAPI()
+    app.include_router(for_fastapi.api, prefix="/{shop}/api")
+    app.include_router(for_fastapi.portal, prefix="/{shop}/webhooks")
+    with serving.asgi(app) as address:
+        portal = Portal(site, address)
+        portal.configure(api_tenant=find_tenant, portal_tenant=find_tenant)
+        portal.configure(portal_url=f"{address}/t/webhooks")
+        path = f"endpoints/{portal.add_endpoint()}"
+        assert statuses(f"/t/api/{path}?shop=other") == [401, 401, 402, 200]
+        assert statuses(f"/t/webhooks/{path}/") == [403, 403, 402, 200]
+        assert portal.browser().get(portal.link()).status_code == 200
+        changed = portal.browser(**{"X-API-Key": "right"}).patch(
+            f"/t/api/{path}", json={"description": "x"}
+        )
+        assert changed.json()["description"] == "x"
+        if find_tenant is not by_header_and_path:
+            app.dependency_overrides[account_of] = lambda: "t"
+            assert statuses(f"/t/api/{path}") == [200] * 4
+
+
 def test_fastapis_dependencies_and_root_path_apply(site, monkeypatch):
     def staff_only(x_staff: str = fastapi.Header()): ...
 
@@ -111,7 +225,7 @@ def test_fastapis_dependencies_and_root_path_apply(site, monkeypatch):
         browser, link = Portal(site, address).browser(), portal_link("t")
         assert browser.get(link).status_code == 422
         entered = browser.get(link, headers={"X-Staff": "1"}, follow_redirects=False)
-        assert entered.headers["Location"] == "/behind/webhooks/"
+        assert entered.headers["Location"].startswith("/behind/webhooks/?")
         assert browser.get("/openapi.json").json()["paths"] == {}
 
 
