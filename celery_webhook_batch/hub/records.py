@@ -5,7 +5,7 @@ A `datetime` here is in the store's own convention: the rules take theirs from `
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
@@ -250,6 +250,14 @@ class Erasure(NamedTuple):
     id: int = 0
 
 
+class Apps(NamedTuple):
+    """The apps that an erasure reaches."""
+
+    named: Collection[str] = ()
+    all_stored: bool = False
+    everything: bool = False
+
+
 class Answer(NamedTuple):
     """The start of what an endpoint said to a request."""
 
@@ -262,7 +270,7 @@ class Tombstone(NamedTuple):
     """Batches claimed before `until`, by Redis's clock, are recorded without what was erased."""
 
     app_ids: Sequence[str]
-    #: Of the erased text; or the ids of published events; or empty, if all was erased.
+    #: Of each form of the erased text; or the ids of published events; or empty, if all was erased.
     fingerprint: str
     until: datetime
     #: The store sets it.
