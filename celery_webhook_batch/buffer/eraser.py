@@ -1,9 +1,12 @@
 """Removes single events from all that Redis holds for an app, in steps that are each short."""
 
 import hashlib
+import re
 from collections.abc import Collection, Mapping
 
-from ..errors import WrongState
+from redis import RedisError
+
+from ..errors import BufferUnavailable, WrongState
 from .records import Wakeup
 from .store import Argument, Store, script
 
@@ -27,6 +30,18 @@ def _mark_of(digests: Collection[str]) -> str:
 class Eraser:
     def __init__(self, store: Store) -> None:
         self._store = store
+
+    def apps_with_attempts(self) -> set[str]:
+        """Return the apps that have a log of attempts. No index has them, so this scans Redis."""
+        prefix = self._store.keys.of_shards(b"")[0].removesuffix(b"{0}:")
+        pattern = re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", prefix) + b"{*}:log:*"
+        log_key = re.compile(re.escape(prefix) + rb"\{\d+\}:log:(.+)", re.DOTALL)
+        try:
+            servers = self._store.link.servers()
+            keys = [key for server in servers for key in server.scan_iter(pattern, count=1000)]
+        except RedisError as error:
+            raise BufferUnavailable(f"Redis is unavailable: {error}") from None
+        return {found[1].decode() for found in map(log_key.fullmatch, keys) if found}
 
     def mark(self, digests: Mapping[str, Collection[str]]) -> None:
         """Flag each app's waves until `erase` has been called with its digests."""

@@ -26,7 +26,7 @@ from .common import (
 from .tables import table
 
 if TYPE_CHECKING:
-    from ..hub.erasure.erasing_text import Erased
+    from ..hub.erasure.findings import Erased
     from ..hub.records import LoggedEvent
 
 _TIME_HELP = "A time such as 2026-12-31T09:30, in UTC; or how long ago, such as 90m, 12h or 2d."
@@ -157,10 +157,31 @@ def _reach(found: Erased) -> list[str]:
     ]
 
 
+def _what_stays(found: Erased) -> list[str]:
+    from ..hub.erasure.findings import lines_of_the_left
+
+    sections = {
+        "These matches stay. To reach them, give their --tenant or --app:": lines_of_the_left(
+            found
+        ),
+        "These longer texts stay. Erase each one that means the same:": [
+            f"{text} ({place}): {excerpt}" for text, place, excerpt in found.ambiguous
+        ],
+    }
+    return [
+        line
+        for heading, lines in sections.items()
+        if lines
+        for line in (heading, *(f"  {line}" for line in lines))
+    ]
+
+
 @click.command()
 @click.argument("text")
 @click.option("--tenant", help="This tenant's events.")
-@click.option("--all-tenants", is_flag=True, help="Every tenant's events.")
+@click.option(
+    "--all-tenants", is_flag=True, help="Every tenant's events; with no --app, every app's too."
+)
 @click.option("--app", "app_ids", multiple=True, help="Also this app's events of buffer_event.")
 @click.option("--dry-run", is_flag=True, help="Only show what would be erased.")
 @yes_option
@@ -184,17 +205,19 @@ def erase(
             found = erase_text(hub, text, tenant, app_ids, dry_run=True)
             examples = [f"  {place}: {event[:200]}" for place, event in found.examples[:10]]
             if not (dry_run and as_json):
-                say(*_reach(found), *examples, err=as_json)
+                say(*_reach(found), *examples, *_what_stays(found), err=as_json)
         if not dry_run:
             if not (force or found.total or found.answers or found.rendered):
-                raise click.ClickException("Nothing matches, so nothing was erased.")
+                raise click.ClickException("Nothing in reach matches, so nothing was erased.")
             if not force:
                 click.confirm("Erase all that? There is no undo.", abort=True, err=True)
             found = erase_text(hub, text, tenant, app_ids, dry_run=False)
     if as_json:
-        print_json(vars(found) | {"total": found.total, "dry_run": dry_run})
+        ambiguous = [entry._asdict() for entry in found.ambiguous]
+        print_json(vars(found) | {"ambiguous": ambiguous, "total": found.total, "dry_run": dry_run})
     elif not dry_run:
         say(
             f"Erased {plural(found.total, 'event')}.",
             *["Recovery will finish that in Redis."] * (not found.is_finished),
+            *_what_stays(found),
         )

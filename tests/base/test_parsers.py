@@ -97,9 +97,9 @@ def changed(text, place, piece, length):
 @fuzzed(TEXT, DATA)
 def test_a_value_is_found_by_typing_it(value, other):
     event = published([other, {"k": value}])
-    text, phrase = searching.search_text_of_published(event), searching.phrase(value)
+    text, forms = searching.search_text_of_published(event), searching.forms_of(value)
     assert not set(text) & {"\0", "%"}
-    assert phrase in text
+    assert not forms or any(form in text for form in forms)
     words = searching.words_query(value)
     assert all(one in text.replace("_", " ") for one in words.parts) or '"' in value
     assert "".join(part for part, _ in excerpts.line_of(event, words)).isprintable()
@@ -108,8 +108,8 @@ def test_a_value_is_found_by_typing_it(value, other):
 @fuzzed(TEXT, TEXT, st.sampled_from(" \n\t\r\xa0"), st.sampled_from([str, json.dumps, repr]))
 def test_an_answer_is_erased_whatever_surrounds_the_text(before, after, space, spell):
     answer = printable(spell(f"{before} {space}Nika.Müller@example.com{space} {after}")[:-1])
-    phrase, now = searching.phrase("nika.müller@example.com"), dt.datetime.now()
-    erases = tombstones.erases([Tombstone(["a"], tombstones.fingerprint(phrase), now)], "a", now)
+    forms, now = searching.forms_of("nika.müller@example.com"), dt.datetime.now()
+    erases = tombstones.erases([Tombstone(["a"], tombstones.fingerprint(forms), now)], "a", now)
     assert any(map(erases, searching.readings_of(answer)))
 
 

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from cryptography.fernet import Fernet
 
-from celery_webhook_batch import flush_app
+from celery_webhook_batch import buffer_event, flush_app
 from celery_webhook_batch.cli.webhooks import webhooks
 
 from .support import add_endpoint, publish, staff_service
@@ -118,6 +118,19 @@ class TestCommands:
         assert [one["id"] for one in command("events", "find", "--tenant", "t", "--json")] == ids[
             1:
         ]
+
+    def test_an_erasure_says_what_it_leaves(self, command, hub):
+        add_endpoint(hub, "u")
+        publish(hub, "lee@example.com", "reset-lee@example.com", tenant="u")
+        buffer_event("acme", "lee@example.com")
+        printed = command("erase", "lee@example.com", "--tenant", "t", fails=True)
+        assert all(text in printed for text in ("tenant 'u': 1 event", "app 'acme': 1 match"))
+        printed = command("erase", "lee@example.com", "--all-tenants", "--force")
+        assert all(text in printed for text in ("Erased 2 events.", "reset-lee@example.com"))
+        [found] = command("erase", "lee@example.com", "--all-tenants", "--dry-run", "--json")[
+            "ambiguous"
+        ]
+        assert (found["text"], found["place"]) == ("reset-lee@example.com", "Published a for u")
 
     def test_changing_the_encryption_key(self, site, command):
         def is_readable_with(*keys):

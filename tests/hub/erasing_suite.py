@@ -18,6 +18,7 @@ from celery_webhook_batch import (
 from celery_webhook_batch.buffer import Wakeup
 from celery_webhook_batch.runtime.flushing import flush_here
 from celery_webhook_batch.testing import Reply
+from harness.processes import wait_until
 
 from .support import deliver, deliver_all, deliver_until
 
@@ -169,6 +170,13 @@ class TestALaggingHistory:
         catch_up()
         assert (NIKA in project.everything(), project.request().is_replaced) == (False, False)
 
+    def test_nor_one_in_the_settings_after_an_erasure_with_no_tenant(self, project, catch_up):
+        buffer_events("acme", [{"first": "Ann", "last": "Lee"}, OTHER])
+        deliver()
+        project.erase_text('"first": "Ann", "last": "Lee"')
+        catch_up()
+        assert ("Ann" in project.request().body, OTHER in project.request().body) == (False, True)
+
     def test_nor_what_was_purged(self, project, catch_up):
         purged, other = project.add_endpoint(), project.add_endpoint()
         project.publish(1)
@@ -220,6 +228,23 @@ class TestAnErasureThatRedisMissed:
         assert self.accepted(receiver) == [1, 2]
         recover()
         assert (NIKA in project.everything(), project.count("pendingerasure")) == (False, 0)
+
+    def test_a_workers_pool_removes_them_too(self, site, project, receiver, stream):
+        app_id, make = stream
+        receiver.fail(503)
+        make(1, NIKA, 2)
+        flush_app(app_id)
+        self.erase_during_a_restart(project)
+        receiver.succeed()
+        operations.retry(app_id)
+
+        def flush_in_the_pool():
+            site.runtime.flusher.accept([Wakeup(app_id, "")], None)
+            return 2 in self.accepted(receiver)
+
+        wait_until(flush_in_the_pool)
+        site.runtime.close()
+        assert self.accepted(receiver) == [1, 2]
 
     def test_a_flush_that_is_under_way_does_not_go_on_to_them(
         self, project, receiver, stream, beside

@@ -22,6 +22,7 @@ from celery_webhook_batch.buffer.prepared import named
 from celery_webhook_batch.testing import Reply
 
 from .erasing_suite import NIKA, OTHER, send_all
+from .searching_suite import ID
 from .support import deliver
 
 
@@ -167,3 +168,109 @@ class TestEraseText:
         with pytest.raises(error):
             project.erase_text(**arguments)
         assert len(project.events()) == 1
+
+
+class TestTheReachOfAnErasure:
+    def test_with_no_tenant_it_reaches_the_endpoints_in_the_settings(self, project, receiver):
+        fill_every_place(project)
+        preview = project.erase_text(NIKA, dry_run=True)
+        erased = project.erase_text(NIKA)
+        for result in (preview, erased):
+            counts = result.events, result.history, result.redis, result.left
+            assert counts == (2, {"acme": 3}, {"acme": 4, "globex": 1}, {})
+        assert NIKA not in project.everything()
+
+    @pytest.mark.parametrize("history", [True, False])
+    def test_with_no_tenant_it_reaches_the_idle_apps_of_a_resolver(self, project, history):
+        project.configure(history=history, endpoints=lambda _: project.receiver.endpoint())
+        project.receiver.fail(200, body=f"Got {NIKA}")
+        buffer_event("shop[7]", NIKA)
+        deliver()
+        assert project.erase_text(NIKA).answers == 1
+        assert NIKA not in project.everything()
+
+    def test_an_app_with_no_endpoint_here_is_named_and_left(self, project, receiver):
+        buffer_event("globex", NIKA)  # It may be another project's, on the same Redis.
+        project.configure(endpoints={"acme": receiver.endpoint()})
+        erased = project.erase_text(NIKA)
+        assert (erased.total, erased.left) == (0, {"globex": 1})
+        assert project.erase_text(NIKA, app_ids="globex").redis == {"globex": 1}
+
+    @pytest.mark.parametrize(
+        ("scope", "left", "left_published"),
+        [
+            ({"tenant": "t"}, {"acme": 8, "globex": 1}, {"u": 1}),
+            ({"tenant": "t", "app_ids": ["acme"]}, {"globex": 1}, {"u": 1}),
+            ({"app_ids": ["acme"]}, {"globex": 1}, {}),
+        ],
+    )
+    def test_a_narrower_preview_names_what_it_leaves(self, project, scope, left, left_published):
+        fill_every_place(project)  # The app acme has seven events and an answer.
+        preview = project.erase_text(NIKA, **scope, dry_run=True)
+        assert (preview.left, preview.left_published) == (left, left_published)
+        assert not any("globex" in place for place, _ in preview.examples)
+        project.erase_text(NIKA, **scope)
+        rest = project.erase_text(NIKA, dry_run=True)
+        assert rest.total + rest.answers == sum([*left.values(), *left_published.values()])
+
+
+class TestTextsThatOnlyResembleTheErasedOne:
+    def test_a_phrase_across_two_values_stays_in_the_history_too(self, project, receiver):
+        project.add_endpoint()
+        receiver.fail(200, body="Thanks, Ann, Lee")
+        for make in (project.publish, lambda *values: buffer_events("acme", values)):
+            make(["Mary Ann", "Lee Chen"], "Ann Lee")
+        deliver()
+        erased = project.erase_text("Ann Lee")
+        assert (erased.events, erased.history, erased.answers) == (1, {"acme": 1}, 2)
+        assert ["Mary Ann" in request.body for request in project.requests()] == [True, True]
+
+    @pytest.mark.parametrize(
+        ("text", "value", "search_text", "is_erased"),
+        [
+            ("Ann Lee", ["Mary Ann", "Lee Chen"], " a | mary ann lee chen ", False),
+            (NIKA, f"b'{NIKA}'", f" a | b'{NIKA} ", True),
+            ('"a": 1, "b": 2', {"a": 1, "b": 2}, " a | a 1 b 2 ", True),
+        ],
+    )
+    def test_the_same_holds_for_a_search_text_of_0_3_0(
+        self, project, text, value, search_text, is_erased
+    ):
+        project.add_endpoint()
+        project.publish(value)
+        project.set_column("webhookevent", "search_text", search_text)
+        assert (project.erase_text(text).events, bool(project.events())) == (
+            is_erased,
+            not is_erased,
+        )
+
+    @pytest.mark.parametrize(
+        ("text", "value", "longer"),
+        [
+            (NIKA, f"avatars/{NIKA}.png", f"{NIKA}.png"),
+            (NIKA, f"reset-{NIKA}", f"reset-{NIKA}"),
+            (NIKA, f"cache_{NIKA}-v2", f"cache_{NIKA}-v2"),
+            (NIKA, repr(f"To:\n{NIKA}"), f"n{NIKA}"),
+            (ID, f"user_{ID}", f"user_{ID}"),
+        ],
+    )
+    def test_an_ambiguous_text_stays_and_is_listed(self, project, text, value, longer):
+        project.add_endpoint()
+        project.publish(value, f"an{text}", f"{text}m", [text, f"old_{text}"])
+        buffer_event("acme", value)
+        deliver()
+        buffer_event("acme", value)
+        preview, erased = project.erase_text(text, dry_run=True), project.erase_text(text)
+        places = ["History of acme", "Published a for t", "Redis, for acme"]
+        for result in (preview, erased):
+            listed = sorted((found.text, found.place) for found in result.ambiguous)
+            assert (result.total, listed) == (1, [(longer, place) for place in places])
+            assert all(value in found.excerpt for found in result.ambiguous)
+        assert project.erase_text(longer).total == 3
+
+    def test_an_ambiguous_answer_is_listed(self, project, receiver):
+        receiver.fail(200, body=f"Saved {NIKA}.png")
+        buffer_event("acme", 1)
+        deliver()
+        [found] = project.erase_text(NIKA).ambiguous
+        assert found == (f"{NIKA}.png", "Answer of acme", f"Saved {NIKA}.png")

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from ...base.encoding import AppId
 from ...hub.core import current_hub
 from ...hub.erasure import erasing, erasing_text
-from ...hub.erasure.erasing_text import Erased
+from ...hub.erasure.findings import Erased
 from ...hub.search import browsing
 from .databases import primary
 from .models import BatchAttempt, SentBatch, SentEvent, WebhookEvent
@@ -53,8 +53,8 @@ def erase_text(
 ) -> Erased:
     """Remove every event that has these whole words in a row, and say what was where.
 
-    It reaches the published events of `tenant`, by default of all tenants, and all that their
-    endpoints and the apps of `app_ids` got from `buffer_event`.
+    By default it reaches everything. Otherwise it reaches the published events of `tenant`, or of
+    all tenants, and all that their endpoints and the apps of `app_ids` got from `buffer_event`.
     """
     return erasing_text.erase_text(current_hub(), text, tenant, app_ids, dry_run)
 

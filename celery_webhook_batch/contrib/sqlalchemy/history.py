@@ -10,7 +10,7 @@ from ...base.encoding import AppId
 from ...base.text import printable
 from ...hub.core import current_hub
 from ...hub.erasure import erasing, erasing_text
-from ...hub.erasure.erasing_text import Erased
+from ...hub.erasure.findings import Erased
 from ...hub.history import resending
 from ...hub.records import LoggedEvent, PastAttempt
 from ...hub.search import browsing, searching
@@ -89,7 +89,7 @@ def erase_text(
 ) -> Erased:
     """Remove every event that has these whole words in a row, and say what was where.
 
-    It reaches the published events of `tenant`, by default of all tenants, and all that their
-    endpoints and the apps of `app_ids` got from `buffer_event`.
+    By default it reaches everything. Otherwise it reaches the published events of `tenant`, or of
+    all tenants, and all that their endpoints and the apps of `app_ids` got from `buffer_event`.
     """
     return erasing_text.erase_text(current_hub(), text, tenant, app_ids, dry_run)

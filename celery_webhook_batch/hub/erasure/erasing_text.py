@@ -7,67 +7,48 @@ their JSON: an event that is made afterwards stays, though it has the same text 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from itertools import chain, islice, takewhile
 
-from ...base.encoding import SEPARATOR, AppId, clean_app_id, is_endpoint_id
+from ...base.encoding import SEPARATOR, clean_app_id, is_endpoint_id
+from ...base.paging import pages
 from ...buffer.eraser import digest_of
 from ...buffer.inspection import unjoin
 from ...delivery.hub import LONGEST_LAG
-from ...errors import BufferUnavailable, InvalidEvent
+from ...errors import BufferUnavailable
 from ...runtime.actions import require_known
 from ..context import Context
 from ..endpoints.validation import tenant_argument
 from ..history import recording
-from ..records import Erasure, Request, Tombstone
-from ..search import searching
-from ..search.words import GLUE
+from ..records import Apps, Erasure, Request, Tombstone
+from ..search import excerpts, searching
 from . import erasing, tombstones
+from .findings import Ambiguous, Erased
+from .matching import Phrase
 
-_MOST_EXAMPLES, _REQUESTS_AT_ONCE = 100, 200
-
-
-@dataclass
-class Erased:
-    """What was erased, or with `dry_run` would be. The counters are of events, by app id."""
-
-    #: Published events, with their deliveries and their place in requests.
-    events: int = 0
-    #: The other events: in requests that were made, in the outbox, and waiting or dead in Redis.
-    history: Counter[str] = field(default_factory=Counter)
-    outbox: Counter[str] = field(default_factory=Counter)
-    redis: Counter[str] = field(default_factory=Counter)
-    #: How many requests have an answer with the text in it, whether or not an event has it.
-    answers: int = 0
-    #: The same for the bodies that a format rendered.
-    rendered: int = 0
-    #: False until the transaction has committed; and after that, if Redis is left to recovery.
-    is_finished: bool = False
-    #: With `dry_run`, up to 100 of them for each place: where each is, and its JSON.
-    examples: list[tuple[str, str]] = field(default_factory=list, repr=False)
-
-    @property
-    def total(self) -> int:
-        return self.events + (self.history + self.outbox + self.redis).total()
+_MOST_EXAMPLES, _REQUESTS_AT_ONCE, _EVENTS_AT_ONCE = 100, 200, 200
+_EVERYTHING = Apps(all_stored=True, everything=True)
 
 
 def erase_text(
     hub: Context, text: object, tenant: object, app_ids: object, dry_run: bool
 ) -> Erased:
-    if not (phrase := searching.phrase(text if isinstance(text, AppId) else "")):
-        raise InvalidEvent("The text to erase must have a word or a number in it.")
+    phrase = Phrase(text)
     erasing.refuse_a_snapshot(hub)
     owner = None if tenant is None else tenant_argument(tenant)
     given = app_ids if isinstance(app_ids, Iterable) and not isinstance(app_ids, str) else [app_ids]
-    scope = {_known(hub, clean_app_id(one)) for one in given}
-    if owner is None:
-        scope.add(tombstones.ANY_STORED)
+    named = {_known(hub, clean_app_id(app_id)) for app_id in given}
+    if owner is None:  # A caller who names apps does not mean those of other customers.
+        apps = Apps(named, all_stored=True) if named else _EVERYTHING
     else:
-        scope.update(one.app_id for one in hub.store.endpoints_of(owner) if not one.all_tenants)
+        endpoints = hub.store.endpoints_of(owner)
+        apps = Apps(named | {endpoint.app_id for endpoint in endpoints if not endpoint.all_tenants})
     with hub.store.long_work():
-        return _Job(hub, phrase, owner, scope, dry_run).run(searching.text_query(text))
+        found = (job := _Job(hub, phrase, owner, apps, dry_run)).run()
+        if dry_run and not apps.everything:
+            job.note_what_is_left()
+    return found
 
 
 def _known(hub: Context, app_id: str) -> str:
@@ -79,27 +60,30 @@ def _known(hub: Context, app_id: str) -> str:
 
 class _Job:
     def __init__(
-        self, hub: Context, phrase: str, tenant: str | None, scope: set[str], dry_run: bool
+        self, hub: Context, phrase: Phrase, tenant: str | None, apps: Apps, dry_run: bool
     ) -> None:
-        self._hub, self._phrase, self._scope, self._dry_run = hub, phrase, scope, dry_run
-        self._longest_word = max(phrase.replace(GLUE, " ").split(), key=len)
-        self._found, self._examples = Erased(), Counter[str]()
-        self._published = set[str]()
+        self._hub, self._phrase, self._apps, self._dry_run = hub, phrase, apps, dry_run
         self._tenant = tenant
+        self._reaches = partial(tombstones.covers, set(tombstones.app_ids_of(apps)))
+        self._found, self._examples = Erased(), Counter[str]()
+        #: The tenant of each published event that matches, by the event's id.
+        self._published = dict[str, str]()
+        #: Each ambiguous text that has been listed, with its place.
+        self._listed = set[tuple[str, str]]()
         #: For a tenant's erasure: the endpoints that get all tenants' events.
         self._shared = set(hub.store.app_ids("all_tenants") if tenant else ())
         #: By app id: what is to be erased from Redis, and whose answers are.
         self._digests = defaultdict[str, set[str]](set)
         self._webhook_ids = defaultdict[str, set[str]](set)
-        self._answered, self._rendered = set[str](), set[str]()
+        #: The app id of each request whose answer or rendered body matches, by its webhook id.
+        self._answered, self._rendered = dict[str, str](), dict[str, str]()
 
-    def run(self, query: searching.Query) -> Erased:
-        """In the order in which events move, so that none slips past."""
-        hub, store, found = self._hub, self._hub.store, self._found
+    def run(self) -> Erased:
+        """Search the places in the order in which events move, so that none slips past."""
+        hub, found = self._hub, self._found
         if hub.outbox:
             hub.outbox.erase(self._is_in_the_outbox, dry_run=self._dry_run)
-        event_ids = store.matching_events(query, self._tenant)
-        self._published.update(event_ids)
+        event_ids = self._look_in_the_log()
         found.events = len(self._published)
         failure = None
         try:
@@ -109,8 +93,6 @@ class _Job:
         except BufferUnavailable as error:
             failure = error
         if self._dry_run:
-            for event in store.events(event_ids[:_MOST_EXAMPLES]):
-                self._note(f"Published {event.event_type} for {event.tenant}", event.body)
             self._go_through_the_history()
         else:
             self._erase(event_ids)
@@ -118,14 +100,43 @@ class _Job:
             raise BufferUnavailable(f"{failure} Its events were not reached: call this again.")
         return found
 
+    def note_what_is_left(self) -> None:
+        """Search everywhere, and count the matches that are out of this job's reach."""
+        wider = _Job(self._hub, self._phrase, None, _EVERYTHING, dry_run=True)
+        found = wider.run()
+        # Those of an endpoint for all tenants go with the events that they belong to.
+        requests = Counter(chain(wider._answered.values(), wider._rendered.values()))
+        matches = found.history + found.outbox + found.redis + found.left
+        matches.update({app_id: requests[app_id] for app_id in requests.keys() - self._shared})
+        self._found.left = Counter(
+            {app_id: count for app_id, count in matches.items() if not self._reaches(app_id)}
+        )
+        self._found.left_published = Counter(
+            tenant for tenant in wider._published.values() if self._tenant not in (None, tenant)
+        )
+
+    def _look_in_the_log(self) -> list[str]:
+        """Return the ids of the logged events that match."""
+        store, phrase, event_ids = self._hub.store, self._phrase, []
+        is_an_id = any(phrase.by_id)
+        by_clues = searching.Query(phrases=[phrase.longest_word], choices=[phrase.clues])
+        candidates = store.matching_events(phrase.by_id if is_an_id else by_clues, self._tenant)
+        for event in chain.from_iterable(map(store.events, pages(candidates, _EVENTS_AT_ONCE))):
+            place = f"Published {event.event_type} for {event.tenant}"
+            if is_an_id or self._matches(event.body, place):
+                event_ids.append(event.event_id)
+                self._published[event.event_id] = event.tenant
+                self._note(place, event.body)
+        return event_ids
+
     def _erase(self, event_ids: list[str]) -> None:
         hub, store, began = self._hub, self._hub.store, self._hub.store.now()
         digests = self._take_digests()
         with store.atomic():
             # It is open until Redis is done, since workers may send these events until then.
-            mark = tombstones.fingerprint(self._phrase)
+            mark = tombstones.fingerprint(self._phrase.forms)
             tombstone = store.add_tombstone(
-                Tombstone(sorted(self._scope), mark, began + LONGEST_LAG)
+                Tombstone(tombstones.app_ids_of(self._apps), mark, began + LONGEST_LAG)
             )
             self._go_through_the_history()
             answers = {
@@ -174,11 +185,23 @@ class _Job:
         self._digests.clear()
         return digests
 
-    def _matches(self, event: str) -> bool:
-        is_plain = event.isascii() and not any(one in event for one in "\\%&")
-        if is_plain and self._longest_word not in event.lower():  # Most end here, which is quick.
-            return False
-        return self._phrase in searching.search_text_of([event])
+    def _matches(self, event: str, place: str | None = None) -> bool:
+        """Return whether the event has the text. With a place, also list what is ambiguous."""
+        matches, longer_texts = self._phrase.look_in(event)
+        for text in longer_texts:
+            if place and (text, place) not in self._listed:
+                self._listed.add((text, place))
+                line = excerpts.line_of(
+                    event, searching.text_query(text[: searching.LONGEST_QUERY])
+                )
+                excerpt = "".join(part for part, _ in line)
+                self._found.ambiguous.append(Ambiguous(text, place, excerpt))
+        return matches
+
+    def _copy_matches(self, app_id: str, place: str, event: str) -> bool:
+        """Do as `_matches`, but list a published event only where the log has it."""
+        is_published = is_endpoint_id(app_id) and searching.published_id(event)
+        return self._matches(event, None if is_published else place)
 
     def _is_counted(self, app_id: str, event: str) -> bool:
         """A published event counts once, however many of its endpoints have a copy."""
@@ -191,33 +214,34 @@ class _Job:
             self._found.examples.append((place, event))
 
     def _is_in_the_outbox(self, app_id: str | None, tenant: str | None, event: str) -> bool:
-        is_in_scope = self._has(app_id) if app_id else self._tenant in (None, tenant)
-        if not (is_in_scope and self._matches(event)):
+        is_reached = self._reaches(app_id) if app_id else self._tenant in (None, tenant)
+        place = f"Outbox of {app_id or tenant}"
+        if not (is_reached and self._matches(event, place)):
             return False
         if app_id:
             self._found.outbox[app_id] += 1
             self._digests[app_id].add(digest_of(event))  # It may be relayed just now.
         else:
-            self._published.add(searching.published_id(event) or "")
-        self._note(f"Outbox of {app_id or tenant}", event)
+            self._published[searching.published_id(event) or ""] = tenant or ""
+        self._note(place, event)
         return True
 
-    def _has(self, app_id: str) -> bool:
-        is_stored = tombstones.ANY_STORED in self._scope and is_endpoint_id(app_id)
-        return is_stored or app_id in self._scope
-
     def _look_in_redis(self) -> None:
-        runtime = self._hub.runtime
-        inspection, named = runtime.inspection, self._scope - {tombstones.ANY_STORED}
-        active = runtime.routes.with_endpoints(list(filter(self._has, inspection.active_apps())))
-        for status in inspection.statuses(list({*named, *active, *self._shared})):
+        runtime, named = self._hub.runtime, set(self._apps.named)
+        inspection = runtime.inspection
+        active = list(filter(self._reaches, inspection.active_apps()))
+        own = {*named, *runtime.routes.with_endpoints(active), *self._shared}
+        # An app that has no endpoint here may belong to another project on the same Redis.
+        for app_id in set(active) - own:
+            self._found.left += Counter({app_id: self._in_redis(app_id).total()})
+        for status in inspection.statuses(list(own)):
             app_id = status.app_id
             if status.webhook_id or status.dead_events or status.events > status.rows_in_redis:
                 for webhook_id, body in inspection.rendered_bodies(app_id):
                     if self._matches(body):
                         self._digests[app_id].add(digest_of(body))
-                        self._note_rendered(webhook_id)
-            if self._has(app_id) and (status.events or status.dead_events):
+                        self._note_rendered(app_id, webhook_id)
+            if self._reaches(app_id) and (status.events or status.dead_events):
                 # Twice, since a flush can move events from one part to another meanwhile.
                 events = self._in_redis(app_id) | self._in_redis(app_id)
                 for event, count in self._without_newer(app_id, events).items():
@@ -225,27 +249,33 @@ class _Job:
                     if self._is_counted(app_id, event):
                         self._found.redis[app_id] += count
                         self._note(f"Redis, for {app_id}", event)
-        if tombstones.ANY_STORED in self._scope and not self._hub.settings.history:
-            named.update(self._hub.store.app_ids("all"))  # No request leads to their answers.
+        if self._apps.all_stored and not self._hub.settings.history:
+            # No request leads to their answers.
+            logged = list(filter(self._reaches, runtime.eraser.apps_with_attempts()))
+            named.update(runtime.routes.with_endpoints(logged))
         for app_id in named:
             for attempt in inspection.attempts(app_id):
-                if any(map(self._matches, searching.readings_of(attempt.response))):
-                    self._note_answer(app_id, attempt.webhook_id)
+                self._look_at_answer(app_id, attempt.webhook_id, attempt.response)
 
     def _without_newer(self, app_id: str, events: Counter[str]) -> dict[str, int]:
         """Those published since the log was searched stay. One that a restore took from it goes."""
-        ids = set(filter(None, map(searching.published_id, events))) - self._published
+        ids = set(filter(None, map(searching.published_id, events))) - self._published.keys()
         logged = self._hub.store.events(ids if is_endpoint_id(app_id) else ())
         newer = {one.event_id for one in logged if self._tenant in (None, one.tenant)}
         return {one: n for one, n in events.items() if searching.published_id(one) not in newer}
 
-    def _note_answer(self, app_id: str, webhook_id: str) -> None:
-        self._webhook_ids[app_id].add(webhook_id)
-        self._answered.add(webhook_id)
-        self._found.answers = len(self._answered)
+    def _look_at_answer(self, app_id: str, webhook_id: str, answer: str) -> None:
+        readings = searching.readings_of(answer)
+        # The last reading has no escapes left that could make the text look longer.
+        if any(map(self._matches, readings[:-1])) or self._matches(
+            readings[-1], f"Answer of {app_id}"
+        ):
+            self._webhook_ids[app_id].add(webhook_id)
+            self._answered[webhook_id] = app_id
+            self._found.answers = len(self._answered)
 
-    def _note_rendered(self, webhook_id: str) -> None:
-        self._rendered.add(webhook_id)
+    def _note_rendered(self, app_id: str, webhook_id: str) -> None:
+        self._rendered[webhook_id] = app_id
         self._found.rendered = len(self._rendered)
 
     def _in_redis(self, app_id: str) -> Counter[str]:
@@ -256,22 +286,22 @@ class _Job:
             runtime.inspection.undelivered(app_id),
             runtime.inspection.dead_letters(app_id),
         )
-        return Counter(filter(self._matches, (one.json for one in stored)))
+        matches = partial(self._copy_matches, app_id, f"Redis, for {app_id}")
+        return Counter(filter(matches, (event.json for event in stored)))
 
     def _go_through_the_history(self, since: datetime | None = None) -> None:
-        store, stored_too = self._hub.store, tombstones.ANY_STORED in self._scope
-        for answer in store.answers(self._longest_word, self._scope, stored_too, since):
-            if any(map(self._matches, searching.readings_of(answer.text))):
-                self._note_answer(answer.app_id, answer.webhook_id)
+        store = self._hub.store
+        for answer in store.answers(self._phrase.longest_word, self._apps, since):
+            self._look_at_answer(*answer)
         if not self._dry_run:
             store.blank_answers(self._answered)
         # Locked, or this would write back what another erasure has removed meanwhile.
         matching = partial(
-            store.matching_requests, self._phrase, since=since, lock=not self._dry_run
+            store.matching_requests, self._phrase.clues, since=since, lock=not self._dry_run
         )
         requests = chain(
-            matching(self._scope, stored_too),
-            filter(self._has_own_event, matching(self._shared, False)),
+            matching(self._apps),
+            filter(self._has_own_event, matching(Apps(self._shared))),
         )
         while page := list(islice(requests, _REQUESTS_AT_ONCE)):
             changed = list(filter(None, map(self._cleared, page)))
@@ -294,15 +324,17 @@ class _Job:
             if old.body
             else recording.without_rendered(old)
         )
-        if is_rendered := bool(old.rendered and self._matches(old.rendered)):
-            self._note_rendered(old.webhook_id)
+        place = f"Rendered for {old.app_id}"
+        if is_rendered := bool(old.rendered and self._matches(old.rendered, place)):
+            self._note_rendered(old.app_id, old.webhook_id)
         return new if is_rendered or new.event_count < old.event_count else None
 
     def _noting(self, app_id: str) -> Callable[[str], bool]:
         def is_erased(event: str) -> bool:
-            if (matches := self._matches(event)) and self._is_counted(app_id, event):
+            matches = self._copy_matches(app_id, place := f"History of {app_id}", event)
+            if matches and self._is_counted(app_id, event):
                 self._found.history[app_id] += 1
-                self._note(f"History of {app_id}", event)
+                self._note(place, event)
             return matches
 
         return is_erased

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 from ...base.text import printable
 from .searching import Query, searched_part
@@ -33,10 +33,10 @@ def line_of(event: str, query: Query) -> Line:
 
 
 def _matches(text: str, query: Query) -> Iterator[tuple[int, int]]:
-    if not (query.phrases or query.parts):
+    if not (query.phrases or query.parts or query.choices):
         return
     words = list(_words(text))
-    for wanted in map(str.split, query.phrases):
+    for wanted in map(str.split, chain(query.phrases, *query.choices)):
         for n, (word, start, _) in enumerate(words):
             if word == wanted[0] and [one[0] for one in words[n : n + len(wanted)]] == wanted:
                 yield start, words[n + len(wanted) - 1][2]

@@ -1,8 +1,9 @@
 """What is stored of an event so that it can be found, and what a search looks for there.
 
 All the rules are here. A database only tests whether one text is inside another, which each does
-in the same way. A search text is the words of the event, each between spaces; then, for a
-published event, a short digest of each value in its data together with its path.
+in the same way. A search text is the words of the event, each between spaces, with a barrier
+between two values; then, for a published event, a short digest of each value in its data together
+with its path. The texts that 0.3.0 stored have no barriers between values.
 """
 
 import binascii
@@ -17,11 +18,11 @@ from ...base import published
 from ...base.language import number, tr
 from ...errors import InvalidEvent
 from ..endpoints import filters
-from .words import readable, unspelled, words_of
+from .words import is_json, readable, unspelled, values_of, words_of
 
 #: SQLite takes only so many conditions.
 LONGEST_QUERY, _MOST_WORDS = 1000, 50
-#: Between an event's type and its data, and between two events. No phrase crosses it.
+#: Between an event's type and its data, two values, and two events. No phrase crosses it.
 _BARRIER = " | "
 _ID = re.compile(r"(evt|msg)_[0-9a-f]{32}")
 _QUOTE = '["\u201c\u201d\u201e]'
@@ -61,9 +62,9 @@ class Search(NamedTuple):
 
 
 def text_query(text: object) -> Query:
-    """These whole words in a row."""
-    typed = _typed(text)
-    return _id_query(typed) or Query(phrases=_phrases([typed]))
+    """Return the query for these whole words in a row."""
+    forms = forms_of(text)
+    return _id_query(_typed(text)) or Query(choices=[forms] if forms else ())
 
 
 def words_query(text: object) -> Query:
@@ -92,9 +93,15 @@ def id_query(text: object) -> Query:
     return _id_query(str(text).strip()) or Query()
 
 
-def phrase(text: object) -> str:
-    """As it would stand in a search text; or empty, if the text has no word."""
-    return "".join(_phrases([_typed(text)]))
+def forms_of(text: object) -> list[str]:
+    """Return the ways in which a typed text can stand in a search text; none if it has no word.
+
+    The first has no barrier. A piece of JSON has a second form, with barriers between its values.
+    """
+    forms, typed = _phrases([_typed(text)]), str(text).strip()
+    if forms and ('"' in typed or typed.startswith("[")):
+        forms.append(f" {_divided(typed)} ")
+    return list(dict.fromkeys(filter(str.strip, forms)))
 
 
 def published_id(event: str) -> str | None:
@@ -125,9 +132,14 @@ def readings_of(answer: str) -> list[str]:
 
 
 def _words(event: str) -> str:
-    words = " ".join(words_of(readable(searched_part(event))))
-    found = published.HEAD.match(event)
-    return " ".join(words_of(found[2])) + _BARRIER + words if found else words
+    if head := published.HEAD.match(event):
+        return " ".join(words_of(head[2])) + _BARRIER + _divided(searched_part(event))
+    # An answer can be any text, and a comma in a sentence divides nothing.
+    return _divided(event) if is_json(event) else " ".join(words_of(readable(event)))
+
+
+def _divided(json_text: str) -> str:
+    return _BARRIER.join(" ".join(words) for words in map(words_of, values_of(json_text)) if words)
 
 
 def _typed(text: object) -> str:

@@ -9,6 +9,8 @@ import json
 import re
 import sys
 import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import unquote
 
@@ -33,6 +35,10 @@ _ENCODED = re.compile(r"(?:%[0-9A-Fa-f]{2})+|&#?\w{2,31};")
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 _SPELLED_OUT = re.compile(r"\\(?:(x[0-9a-f]{2}|u[0-9a-fA-F]{4}|U[0-9a-f]{8})|[bfnrt\\])")
+#: JSON up to the next comma that is outside a string: a value with the keys that lead to it.
+_VALUE = re.compile(rf'(?:[^",]+|{_JSON_STRING.pattern})+')
+#: As Python logs bytes. Without its closing quote, `b'` may begin a name, as `o'` does.
+_LITERAL = re.compile(r"(?<![\w'])(br|rb|[bfru])'([^'\\]*(?:\\.[^'\\]*)*)'(?!\w)")
 #: How deep JSON inside a string of JSON is followed.
 _MOST_NESTED = 3
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
@@ -57,6 +63,8 @@ def words_of(text: str) -> list[str]:
         text = _UNSPACED.sub(_with_spaces_of_a_form, text)
     for _ in range(2):  # A URL inside another is escaped twice.
         text = _ENCODED.sub(_decoded, text) if "%" in text or "&" in text else text
+    if "'" in text:
+        text = _LITERAL.sub(_unquoted, text)
     if text.isascii():
         text = text.lower()
     else:
@@ -70,6 +78,27 @@ def words_of(text: str) -> list[str]:
     return [word.replace("_", GLUE) if "@" in word else word for word in found]
 
 
+def values_of(json_text: str, depth: int = _MOST_NESTED) -> Iterator[str]:
+    """Divide JSON between its values, also where a string holds JSON. Each part is `readable`."""
+    for part in _VALUE.findall(json_text):
+        if depth and ('"[' in part or '"{' in part):
+            *_, last = _JSON_STRING.finditer(part)
+            if is_json(last[0]) and is_json(inner := json.loads(last[0])):
+                values = values_of(inner, depth - 1)
+                yield f"{readable(part[: last.start()], depth)} {next(values, '')}"
+                yield from values
+                continue
+        yield readable(part, depth)
+
+
+def is_json(text: str) -> bool:
+    try:
+        json.loads(text, parse_int=str)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
 def readable(json_text: str, depth: int = _MOST_NESTED) -> str:
     """With its escapes read, also where a string holds JSON. The text may be cut off."""
 
@@ -80,8 +109,8 @@ def readable(json_text: str, depth: int = _MOST_NESTED) -> str:
             value: str = json.loads(found[0], strict=False)
         except ValueError:  # It is cut off, or not all of its backslashes are JSON's.
             value = _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), found[0]).strip('"')
-        is_json = depth > 0 and (value.lstrip().startswith("[") or '":' in value)
-        return f'"{readable(value, depth - 1) if is_json else value}"'
+        is_nested = depth > 0 and (value.lstrip().startswith("[") or '":' in value)
+        return f'"{readable(value, depth - 1) if is_nested else value}"'
 
     return _JSON_STRING.sub(unescaped, json_text) if "\\" in json_text else json_text
 
@@ -93,6 +122,16 @@ def unspelled(text: str) -> str:
         return chr(min(int(found[1][1:], 16), sys.maxunicode)) if found[1] else " "
 
     return _SPELLED_OUT.sub(read, text)
+
+
+def _unquoted(literal: re.Match[str]) -> str:
+    prefix, text = literal.groups()
+    if "r" not in prefix:
+        text = unspelled(text.replace("\\'", "'"))
+    if prefix == "b":
+        with suppress(UnicodeError):
+            text = text.encode("latin-1").decode()
+    return f"{prefix} {text} "
 
 
 def _with_spaces_of_a_form(found: re.Match[str]) -> str:

@@ -8,11 +8,11 @@ from urllib.parse import quote, unquote
 
 from ...base.encoding import is_endpoint_id
 from ...base.paging import STATEMENT_SIZE, pages, pages_by_size
-from ..records import Answer, Attempt, PastAttempt, PastRequest, Request, Timing
+from ..records import Answer, Apps, Attempt, PastAttempt, PastRequest, Request, Timing
 from ..search.searching import Query
 from .database import Database, as_dict
 from .events import position_of
-from .sql import ALWAYS, Sql, columns_of
+from .sql import ALWAYS, Sql, any_of, columns_of
 
 #: Any character but those of ASCII other than the percent sign, the ampersand and the backslash.
 _NOT_PLAIN = r"[^\x01-\x24\x27-\x5b\x5d-\x7f]"
@@ -155,30 +155,20 @@ class History:
         return list(map(Timing._make, rows))
 
     def matching_requests(
-        self,
-        phrase: str,
-        app_ids: Collection[str],
-        stored_too: bool,
-        since: datetime | None,
-        *,
-        lock: bool,
+        self, texts: Sequence[str], apps: Apps, since: datetime | None, *, lock: bool
     ) -> Iterator[Request]:
-        """Yield requests with the phrase in their own search text. See `_of_apps` for whose."""
-        has_phrase = self.db.dialect.contains("search_text", phrase)
-        rest = Sql("FROM @requests AS request WHERE :has_phrase", has_phrase=has_phrase)
-        rows = self._of_apps(["id"], rest, app_ids, stored_too, since)
-        return self._requests({pk for _, pk in rows}, lock)
+        """Yield the requests with any of the texts in their own search text."""
+        has_text = any_of(self.db.dialect.contains("search_text", text) for text in texts)
+        rest = Sql("FROM @requests AS request WHERE :has_text", has_text=has_text)
+        return self._requests({pk for _, pk in self._of_apps(["id"], rest, apps, since)}, lock)
 
-    def answers(
-        self, word: str, app_ids: Collection[str], stored_too: bool, since: datetime | None
-    ) -> Iterator[Answer]:
+    def answers(self, word: str, apps: Apps, since: datetime | None) -> Iterator[Answer]:
         """Yield at least the answers that have the word in any case, or might once decoded."""
         dialect = self.db.dialect
         may_be_encoded = Sql(dialect.regular_expression.format("response"), pattern=_NOT_PLAIN)
         may_match = dialect.contains("LOWER(response)", word) | may_be_encoded
         rest = Sql(f"{_ATTEMPTS} WHERE :may_match", may_match=may_match)
-        rows = self._of_apps(["webhook_id", "response"], rest, app_ids, stored_too, since)
-        return map(Answer._make, rows)
+        return map(Answer._make, self._of_apps(["webhook_id", "response"], rest, apps, since))
 
     def blank_answers(self, webhook_ids: Collection[str]) -> None:
         self._blank_answers(self._pks(webhook_ids).values())
@@ -255,25 +245,24 @@ class History:
                     )
 
     def _of_apps(
-        self,
-        columns: Sequence[str],
-        rest: Sql,
-        app_ids: Collection[str],
-        stored_too: bool,
-        since: datetime | None,
+        self, columns: Sequence[str], rest: Sql, apps: Apps, since: datetime | None
     ) -> Iterator[tuple[Any, ...]]:
-        """Yield the app id and these columns, for these apps and perhaps for all stored endpoints.
+        """Yield the app id and these columns, for these apps.
 
         The ids are compared again here, since MariaDB ignores their case.
         """
         wanted = {
-            to_column(app_id) for app_id in app_ids if not (stored_too and is_endpoint_id(app_id))
+            to_column(app_id)
+            for app_id in apps.named
+            if not (apps.all_stored and is_endpoint_id(app_id))
         }
         scopes: list[tuple[Sql, Any]] = [
             (self.db.dialect.among("app_id", page), set(page).__contains__)
             for page in pages(wanted)
         ]
-        if stored_too:
+        if apps.everything:
+            scopes = [(ALWAYS, bool)]
+        elif apps.all_stored:
             scopes.append((Sql("SUBSTR(app_id, 1, 3) = 'ep_'"), is_endpoint_id))
         recent = Sql("last_attempt_at >= :since", since=since) if since else ALWAYS
         for scope, is_wanted in scopes:

@@ -31,8 +31,10 @@ def select_all(client, path):
     return client.post(path, fields).content.decode()
 
 
-def confirm(client, path, page):
-    return client.post(path, hidden_fields(page) | {"post": "Erase"}, follow=True).content.decode()
+def confirm(client, path, page, **boxes):
+    """Press Erase. `boxes` is what the page's boxes hold by then."""
+    fields = boxes | hidden_fields(page) | {"post": "Erase"}
+    return client.post(path, fields, follow=True).content.decode()
 
 
 def test_the_list_and_the_confirmation_mark_the_match_and_keep_it_text():
@@ -77,10 +79,11 @@ def test_the_history_deletes_nothing_and_offers_the_erasure_by_text(site):
     page = client.get(f"{HISTORY}{batch.pk}/change/").content.decode()
     path = unescape(re.search(r'href="([^"]*)">Erase by text', page)[1])
     assert client.get(path).context["form"]["app_ids"].value() == "acme"
-    page = client.post(path, {"text": NIKA, "tenant": "t ", "app_ids": "acme"}).content.decode()
+    boxes = {"text": NIKA, "tenant": "t ", "app_ids": "acme"}
+    page = client.post(path, boxes).content.decode()
     assert all(f"Of app acme, in {one}: 1 event" in page for one in ("the history", "Redis"))
     assert (page.count(f"<mark>{NIKA}</mark>"), SentBatch.objects.count()) == (3, 2)
-    assert "Erased 3 events." in confirm(client, path, page)
+    assert "Erased 3 events." in confirm(client, path, page, **boxes)
     assert (SentBatch.objects.count(), operations.status("acme").events) == (0, 0)
     assert NIKA not in repr(list(LogEntry.objects.values()))
 
@@ -93,7 +96,7 @@ def test_an_answer_that_alone_has_the_text_can_be_erased(site):
     page = client.post(path, {"text": NIKA, "app_ids": "acme"}).content.decode()
     assert "Requests whose answers have the text: 1" in page
     assert "Erased 0 events. Answers and bodies with the text were blanked." in confirm(
-        client, path, page
+        client, path, page, text=NIKA, app_ids="acme"
     )
     assert SentBatch.objects.get().attempts.get().response == ""
 
@@ -125,3 +128,29 @@ def test_an_attempt_says_where_it_went_and_that_its_answer_was_erased(site, endp
     expected = ["The answer was erased", endpoint.app_id[:11], site.receiver.requests[0].webhook_id]
     assert all(text in attempts for text in [*expected, site.receiver.url.removeprefix("http://")])
     assert ("new.example" in attempts, "remembers that id" in page) == (False, True)
+
+
+@pytest.mark.parametrize("change", [{"text": "kim@example.com"}, {"tenant": "u"}])
+def test_a_box_that_was_changed_after_the_preview_erases_nothing(make_endpoint, change):
+    make_endpoint("u")
+    for tenant in "tu":
+        publish_many([("a", NIKA), ("a", "kim@example.com")], tenant=tenant)
+    path, client, boxes = f"{EVENTS}erase/", client_with(), {"text": NIKA, "tenant": "t"}
+    page = client.post(path, boxes).content.decode()
+    page = confirm(client, path, page, **boxes | change)
+    assert ("Nothing was erased" in page, history.events().count()) == (True, 4)
+    assert 'id="id_text"' in page.split("<form")[-1]  # So a browser posts the boxes with Erase.
+    assert "Erased 1 event." in confirm(client, path, page, **boxes | change)
+    assert not history.events(**boxes | change).exists()
+
+
+def test_an_erasure_by_text_says_what_it_leaves():
+    publish_many([("a", NIKA), ("a", f"<i>reset-{NIKA}")], tenant="t")
+    buffer_event("acme", NIKA)
+    path, client = f"{EVENTS}erase/", client_with()
+    page = client.post(path, {"text": NIKA, "tenant": "u"}).content.decode()
+    assert all(text in unescape(page) for text in ("tenant 't': 1 event", "app 'acme': 1 match"))
+    preview = client.post(path, {"text": NIKA}).content.decode()
+    result = confirm(client, path, preview, text=NIKA)
+    assert ("Erased 2 events." in result, operations.status("acme").events) == (True, 0)
+    assert all(f"&lt;i&gt;reset-{NIKA}" in page for page in (preview, result))

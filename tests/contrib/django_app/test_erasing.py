@@ -1,5 +1,6 @@
 """Erasing a queryset, and erasing from the outbox."""
 
+import json
 import sqlite3
 from concurrent.futures import wait
 from contextlib import closing
@@ -9,6 +10,7 @@ from django.db import OperationalError, connections, transaction
 
 from celery_webhook_batch import DatabaseUnavailable, buffer_events, operations, recover
 from celery_webhook_batch.contrib.django import history, outbox, outbox_rows, publish_many
+from celery_webhook_batch.contrib.django.models import OutboxPart
 from celery_webhook_batch.intake import django_hooks
 from tests.hub.erasing_suite import NIKA, OTHER, send_all
 from tests.hub.erasing_text_suite import fill_every_place
@@ -154,3 +156,12 @@ def test_an_outbox_that_cannot_be_changed_fails_the_erasure(leave_in_the_outbox)
         writer.execute("BEGIN IMMEDIATE")
         with pytest.raises(DatabaseUnavailable, match="'other'"):
             history.erase_text(NIKA)
+
+
+def test_a_row_that_is_longer_than_a_statement_keeps_its_other_events(leave_in_the_outbox):
+    others = [f"{n} {'é' * 50_000}" for n in range(60)]
+    leave_in_the_outbox("default", [NIKA, *others], is_published=False)
+    assert history.erase_text(NIKA).outbox == {"acme": 1}
+    recover()
+    assert [json.loads(event.json) for event in operations.peek("acme")] == others
+    assert not OutboxPart.objects.exists()

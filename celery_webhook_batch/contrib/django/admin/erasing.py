@@ -14,7 +14,8 @@ from ....base.text import plural
 from ....errors import WebhookBatchError
 from ....hub.core import current_hub
 from ....hub.erasure import erasing
-from ....hub.erasure.erasing_text import Erased
+from ....hub.erasure.findings import Erased, lines_of_the_left
+from ....hub.records import digest
 from ....hub.search import searching
 from .. import history
 from ..models import Delivery, SentEvent, WebhookEvent
@@ -35,7 +36,7 @@ class TextForm(forms.Form):
         label="Apps",
         required=False,
         widget=forms.Textarea({"rows": 2}),
-        help_text="App ids of your settings, one to a line, to reach their events too.",
+        help_text="App ids of your settings, one to a line. With no tenant, empty means all apps.",
     )
 
     def erase(self, *, dry_run: bool) -> Erased:
@@ -86,31 +87,32 @@ def of_events(
 
 
 def of_a_text(pages: Any, request: HttpRequest, back: str) -> HttpResponse:
+    """Preview what the boxes say, and erase it only if that is what the last preview showed."""
     form, context = TextForm(request.POST or None, initial=request.GET.dict()), dict[str, Any]()
     try:
         if form.is_valid():
             found = form.erase(dry_run=True)
-            shown = [
-                *((name, form.data.get(name, "")) for name in form.fields),
-                ("count", found.total),
-            ]
-            if "post" in request.POST and request.POST.get("count") == str(found.total):
+            previewed = digest(*form.cleaned_data.values(), str(found.total))
+            if "post" in request.POST and request.POST.get("previewed") == previewed:
                 erased = form.erase(dry_run=False)
-                _tell(
-                    pages,
-                    request,
-                    erased.total,
-                    erased.is_finished,
-                    erased.answers + erased.rendered,
-                )
-                return HttpResponseRedirect(back)
+                blanked = erased.answers + erased.rendered
+                _tell(pages, request, erased.total, erased.is_finished, blanked)
+                if not erased.ambiguous:
+                    return HttpResponseRedirect(back)
+                return _page(pages, request, {"form": form, "ambiguous": erased.ambiguous}, back)
             if "post" in request.POST:
-                text = "Nothing was erased: what matches has changed."
+                text = "Nothing was erased: the boxes or the matches have changed. Check this list."
                 pages.message_user(request, text, messages.WARNING)
-            query = searching.Query(phrases=[searching.phrase(form.cleaned_data["text"])])
-            rows = [(place, lines.line(event, query)) for place, event in found.examples]
-            context = {"count": found.total, "reach": _reach(found), "rows": rows, "hidden": shown}
-            context["answers"] = found.answers + found.rendered
+            query = searching.text_query(form.cleaned_data["text"])
+            context = {
+                "count": found.total,
+                "answers": found.answers + found.rendered,
+                "reach": _reach(found),
+                "rows": [(place, lines.line(event, query)) for place, event in found.examples],
+                "left": lines_of_the_left(found),
+                "ambiguous": found.ambiguous,
+                "hidden": [("previewed", previewed)],
+            }
     except WebhookBatchError as error:
         form.add_error(None, str(error))
     return _page(pages, request, context | {"form": form}, back)
