@@ -58,11 +58,11 @@ class OwnPool:
         if self._is_in_memory:
             return self.engine.connect()  # Another pool would have another database.
         try:
-            pooled = self._pool.connect()
+            pooled = self._take()
             if not self._is_alive(pooled):
                 pooled.invalidate()
                 self.close()  # The others are as old, and each would take as long to find out.
-                pooled = self._pool.connect()
+                pooled = self._take()
         except self.engine.dialect.loaded_dbapi.Error as error:
             base = self.engine.dialect.loaded_dbapi.Error
             raise DBAPIError.instance(None, None, error, base) from error
@@ -74,14 +74,22 @@ class OwnPool:
     def give_back(self, connection: Connection) -> None:
         if connection.invalidated:
             self.close()
+        elif connection.info.get("pool", self._pool) is not self._pool:
+            connection.invalidate()  # Its closed pool would keep it open, and never lend it.
         else:
             connection.info["used_at"] = time.monotonic()
         connection.close()
 
     def close(self) -> None:
-        """Close the idle connections. Those in use are not lent again."""
+        """Close the idle connections. Each one in use is closed when it is given back."""
         old, self._pool = self._pool, self._pool.recreate()
         old.dispose()
+
+    def _take(self) -> Any:
+        pool = self._pool
+        pooled = pool.connect()
+        pooled.info["pool"] = pool
+        return pooled
 
     def _open(self) -> Any:
         pooled = self._source.connect()

@@ -265,3 +265,13 @@ def test_sqlmodel(site, engine, make_endpoint):
         publish(session, "a", 1, tenant="t")
         session.commit()
     assert deliver(site) == [1]
+
+
+def test_a_connection_that_is_in_use_when_our_pool_is_closed_does_not_stay_open(site, engine):
+    pool = site.runtime.hub.store.db.connector.pool
+    connection = pool.connect()
+    driver = connection.connection.dbapi_connection
+    pool.close()
+    pool.give_back(connection)
+    with pytest.raises(pool.engine.dialect.loaded_dbapi.Error):
+        driver.cursor().execute("SELECT 1")
