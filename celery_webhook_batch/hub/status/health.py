@@ -169,8 +169,7 @@ def _health(
     counts: Health,
     staff: bool,
 ) -> Health:
-    # The row hears of a 410 a moment after Redis. Only the row knows of a pause, and whose it is.
-    pause = endpoint.stop or ("gone" if live and live.paused_reason == "gone" else None)
+    pause = endpoint.stop or (live and _stop_in_redis(hub, live))
     is_held = is_held_by_staff(endpoint)
 
     def health(state: str, why: str, what_next: str) -> Health:
@@ -242,6 +241,17 @@ def _health(
         why = tr("The oldest waiting event is {age} old.", age=span(live.oldest_age or 0))
         return health("late", why, tr(_KEPT))
     return counts
+
+
+def _stop_in_redis(hub: Context, live: AppStatus) -> str | None:
+    """Return a stop that the row has yet to hear of: a 410, or a pause under version 0.1.
+
+    Any other pause that the row lacks is an outdated copy, and does not say whose it was.
+    """
+    if live.paused_reason == "operator":
+        with suppress(WebhookBatchError):
+            return "operator" if hub.runtime.window.has_pause_of_0_1(live.app_id) else None
+    return live.paused_reason
 
 
 def _why_disabled(endpoint: EndpointFacts) -> str:
