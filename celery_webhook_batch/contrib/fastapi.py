@@ -118,9 +118,11 @@ def _call(request: fastapi.Request, function: Callable[..., Any]) -> Any:
     handler = _handler_of(dependency, request.app, tuple(request.path_params))
     try:
         _run_async(partial(handler, request))
-    except (HTTPException, RequestValidationError) as error:
-        # A credential is wrong or missing. In the portal, a link may still let the caller in.
-        if isinstance(error, RequestValidationError) or error.status_code == 401:
+    except RequestValidationError:  # A header is missing. A link may still open the portal.
+        return None
+    except HTTPException as error:
+        # The security classes of older FastAPI versions give that detail with a 403.
+        if error.status_code == 401 or error.detail == "Not authenticated":
             return None
         raise
     return request.scope.pop(_RESULT)
