@@ -203,9 +203,8 @@ def test_capturing(site, session, make_endpoint):
         publish(session, "a", 2, tenant="nobody")
         session.commit()
     assert [one["data"] for one in captured.published()] == [1, 2]
-    assert [(one.app_id, one.json()["text"]) for one in captured.requests()] == [
-        (endpoint.app_id, "a")
-    ]
+    [request] = captured.requests()
+    assert (request.app_id, request.json()["text"].splitlines()[1]) == (endpoint.app_id, "a")
     assert history.events() == []
 
 
