@@ -285,3 +285,6 @@ def test_staff_find_and_mend_a_failing_endpoint(shop):
     page.get_by_role("button", name="Show what would be erased").click()
     expect(page.locator("mark").first).to_be_visible()
     look("erase-by-text")
+    page.fill("#id_text", "example.com")
+    page.get_by_role("button", name="Erase", exact=True).click()
+    expect(page.locator(".messagelist")).to_contain_text("Nothing was erased")
