@@ -1,6 +1,7 @@
 """An erasure removes all that matches and nothing else, and it never comes back."""
 
 import time
+from concurrent.futures import wait
 from contextlib import suppress
 from datetime import timedelta
 from itertools import count
@@ -20,7 +21,7 @@ from celery_webhook_batch.runtime.flushing import flush_here
 from celery_webhook_batch.testing import Reply
 from harness.processes import wait_until
 
-from .support import deliver, deliver_all, deliver_until
+from .support import deliver, deliver_all, deliver_until, needs_row_locks
 
 NIKA, OTHER = "nika@example.com", "an.other@example.com"
 
@@ -278,3 +279,23 @@ class TestAnErasureThatRedisMissed:
             project.erase_text(NIKA, tenant="t", app_ids=["acme"])
         flush_app(app_id)
         assert self.accepted(receiver) == [NIKA]
+
+
+@needs_row_locks
+class TestTwoErasuresAtOnce:
+    def test_those_of_one_request_and_its_answer_do_not_deadlock(self, project, store, beside):
+        project.add_endpoint()
+        project.receiver.fail(200, body=f"Got {OTHER}")
+        project.publish(NIKA, OTHER, 1)
+        deliver()
+        webhook_id = project.request().webhook_id
+        with store.atomic():
+            store.past_requests([webhook_id], lock=True)  # As far as the first erasure has got.
+            second = beside(lambda: project.in_a_transaction(project.erase_text, OTHER))
+            wait([second], timeout=1)  # Until it meets the lock.
+            project.erase(text=NIKA)
+        assert second.result().events == 1
+        assert ([event.data for event in project.events()], project.request().event_count) == (
+            [1],
+            1,
+        )

@@ -171,7 +171,9 @@ class History:
         return map(Answer._make, self._of_apps(["webhook_id", "response"], rest, apps, since))
 
     def blank_answers(self, webhook_ids: Collection[str]) -> None:
-        self._blank_answers(self._pks(webhook_ids).values())
+        with self.db.transaction():
+            _lock_requests(self.db, pks := self._pks(webhook_ids).values())
+            self._blank_answers(pks)
 
     def replace_requests(self, requests: Sequence[Request], removed: Collection[int]) -> None:
         """Store requests without the events at those positions, `rendered` or their answers.
@@ -279,9 +281,13 @@ class History:
         )
 
 
-def delete_requests(db: Database, pks: Collection[int]) -> None:
-    # Locked first, as an erasure does, or the two would deadlock.
+def _lock_requests(db: Database, pks: Collection[int]) -> None:
+    """Lock requests before their attempts, as an erasure does, or the two would deadlock."""
     db.select_among(["id"], f"{_AMONG} ORDER BY id{db.dialect.lock}", "id", sorted(pks))
+
+
+def delete_requests(db: Database, pks: Collection[int]) -> None:
+    _lock_requests(db, pks)
     for table, column in (("links", "batch_id"), ("attempts", "batch_id"), ("requests", "id")):
         db.delete(table, column, pks)
 
