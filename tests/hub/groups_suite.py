@@ -50,8 +50,11 @@ def database_error(project):
 
 class TestGroups:
     def test_a_hundred_flushes_make_no_more_queries_than_two(
-        self, site, project, record_statements
+        self, site, project, record_statements, monkeypatch
     ):
+        # These flushes run one after another, and a late one would read its endpoint again.
+        monkeypatch.setattr("celery_webhook_batch.delivery.routes.FRESH_FOR", 600)
+
         def queries_for(count):
             wakeups = [Wakeup(project.add_endpoint(count), "") for _ in range(count)]
             project.publish(count, tenant=count)

@@ -35,7 +35,7 @@ def layout(engine, schema=None):
     return found
 
 
-def test_both_stores_have_the_same_columns_and_indexes(tmp_path):
+def test_both_frameworks_have_the_same_columns_and_indexes(tmp_path):
     is_sqlite, own = connection.vendor == "sqlite", settings.DATABASES["default"]
     djangos = create_engine(f"sqlite:///{own['NAME']}" if is_sqlite else as_url(own))
     other, schema = (
@@ -47,6 +47,7 @@ def test_both_stores_have_the_same_columns_and_indexes(tmp_path):
             its.execute(text("CREATE SCHEMA beside"))
         metadata.create_all(its)
     expected, found = layout(djangos), layout(other, schema)
+    metadata.drop_all(other)  # Later tests rely on our tables being in one schema only.
     if is_sqlite:  # Django declares its JSON columns as text there.
         for table, (columns, *_) in found.items():
             for name, (kind, *rest) in columns.items():
