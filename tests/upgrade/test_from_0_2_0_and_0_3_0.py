@@ -1,4 +1,4 @@
-"""What version 0.2.0 left in mid-work is finished, with the same ids and bytes."""
+"""What version 0.2.0 or 0.3.0 left in mid-work is finished, with the same ids and bytes."""
 
 import json
 
@@ -12,17 +12,14 @@ from tests.support.docs import example
 
 from . import snapshot
 
-STORED = snapshot.read("0.2.0")
-APP_IDS, EVENT_IDS = STORED["app_ids"], STORED["event_ids"]
-EXAMPLES = {one.split()[1].rstrip(":"): one for one in STORED["examples"]}
-IMPORTS = f"""
+IMPORTS = """
 from datetime import timedelta
 from django.test import Client
 from django.urls import include
 from django.utils import timezone
 from celery_webhook_batch.contrib.django import TenantWebhooks, history, publish
 from celery_webhook_batch.contrib.django.models import *
-APP_IDS, EVENT_IDS = {APP_IDS, EVENT_IDS}
+APP_IDS, EVENT_IDS = {app_ids}, {event_ids}
 """
 BEFORE_THE_WORKERS = """
 for filters in ({"text": "müller"}, {"words": "42 order"}, {"data": {"order": "42"}}):
@@ -50,15 +47,20 @@ assert not history.events(text="nika@example.com") and not history.search("nika@
 """
 
 
+@pytest.fixture(params=["0.2.0", "0.3.0"])
+def stored(request):
+    return snapshot.read(request.param)
+
+
 @pytest.fixture
-def upgraded(site):
+def upgraded(site, stored):
     """Gives the receiver. The database has been migrated."""
-    with Receiver(STORED["secret"]) as receiver:
-        snapshot.load(STORED, site, receiver.url)
+    with Receiver(stored["secret"]) as receiver:
+        snapshot.load(stored, site, receiver.url)
         endpoints = {
-            name: receiver.endpoint(f"/{name}", **its) for name, its in STORED["apps"].items()
+            name: receiver.endpoint(f"/{name}", **its) for name, its in stored["apps"].items()
         }
-        site.configure(**QUICK, endpoints=endpoints, encryption_keys=[STORED["key"]])
+        site.configure(**QUICK, endpoints=endpoints, encryption_keys=[stored["key"]])
         site.configure(history_days=36_500).app()
         database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(site.folder / "db")}
         site.use_django(
@@ -81,7 +83,7 @@ def events_by_path(requests):
     return found
 
 
-def test_all_that_0_2_0_stored_opens_whole(site, upgraded):
+def test_all_that_was_stored_opens_whole(site, stored, upgraded):
     def rows(table):
         return [
             one
@@ -89,33 +91,34 @@ def test_all_that_0_2_0_stored_opens_whole(site, upgraded):
             if one.startswith(f'INSERT INTO "webhook_batch_{table}"')
         ]
 
+    imports, app_ids, event_ids = IMPORTS.format(**stored), stored["app_ids"], stored["event_ids"]
     assert "/history" not in "".join(rows("webhookendpoint"))
     assert rows("pendingerasure")
-    site.django(IMPORTS + BEFORE_THE_WORKERS).check()
+    site.django(imports + BEFORE_THE_WORKERS).check()
     worker = site.process(celery(DJANGO_PROJECT, "worker", "-c", 2, *QUICK_WORKER))
     site.process(celery(DJANGO_PROJECT, "beat"))
     worker.wait_until(lambda: not rows("pendingerasure"))
     assert [upgraded.events(f"/{name}") for name in ("aside", "off", "gone", "erasing")] == [[]] * 4
-    site.django(IMPORTS + SENDING_THE_REST).check()
+    site.django(imports + SENDING_THE_REST).check()
     site.django(
-        f"from celery_webhook_batch import operations; operations.resume({APP_IDS['erasing']!r})"
+        f"from celery_webhook_batch import operations; operations.resume({app_ids['erasing']!r})"
     ).check()
     wait_until(
         lambda: not operations.statuses() and "'waiting'" not in "".join(rows("delivery")), 90
     )
     worker.stop()
-    site.django(IMPORTS + AT_THE_END).check()
+    site.django(imports + AT_THE_END).check()
 
     now = snapshot.of_requests(upgraded)
     repeated = [
         one
-        for one in STORED["requests"]
-        if one[1] in STORED["unanswered"] or one[0] in ("/history", "/past", "/gone")
+        for one in stored["requests"]
+        if one[1] in stored["unanswered"] or one[0] in ("/history", "/past", "/gone")
     ]
     assert len(repeated) == 9
     assert [one for one in repeated if one not in now] == []
     accepted = [
-        one for one in STORED["requests"] if one[0] in ("/window", "/keyed", "/wave", "/recovering")
+        one for one in stored["requests"] if one[0] in ("/window", "/keyed", "/wave", "/recovering")
     ]
     events = events_by_path(accepted + now)
     assert sorted(events.pop("wave")) == list(range(9))
@@ -123,18 +126,20 @@ def test_all_that_0_2_0_stored_opens_whole(site, upgraded):
     keyed = [one["data"] for one in events["keyed"]]
     assert sorted(keyed, key=lambda number: number % 3) == [0, 3, 6, 1, 4, 7, 2, 5, 8]
     events["keyed"].sort(key=lambda one: one["data"])
-    assert {name: [one["id"] for one in its] for name, its in events.items()} == EVENT_IDS | {
-        name: EVENT_IDS[name][:1] for name in ("aside", "erasing")
+    assert {name: [one["id"] for one in its] for name, its in events.items()} == event_ids | {
+        name: event_ids[name][:1] for name in ("aside", "erasing")
     }
     assert upgraded.batches("/history")[0].headers["x-key"] == "k"
     assert "ERROR" not in worker.output()
     assert Control(site.current).restore_tasks(site.folder / "saved").count == 3
 
 
-def test_the_examples_of_its_docs_still_run(site, upgraded, authority):
+@pytest.mark.parametrize("stored", ["0.2.0"], indirect=True)
+def test_the_examples_of_its_docs_still_run(site, stored, upgraded, authority):
     """The other tests run those that today's docs have unchanged."""
+    by_name = {code.split()[1].rstrip(":"): code for code in stored["examples"]}
     changed = ["credentials.py", "find_an_event.py", "portal_access.py", "portal_urls.py"]
-    assert sorted(name for name, code in EXAMPLES.items() if example(name) != code) == changed
+    assert sorted(name for name, code in by_name.items() if example(name) != code) == changed
     authority.issue_cert("a").private_key_and_cert_chain_pem.write_to_path(
         site.folder / "client.pem"
     )
@@ -148,7 +153,7 @@ for data in ({{"order": 42}}, {{"order": 420}}, "erika@example.com"):
 assert [one.data for one in history.events(tenant="acme")] == [{"order": 420}, {"order": 42}]
 assert "Read-only" in Client().get(link, follow=True).content.decode()
 """
-    examples = [EXAMPLES[name] for name in sorted(changed, reverse=True)]
-    run = site.django("\n".join([IMPORTS, before, *examples, after]))
+    examples = [by_name[name] for name in sorted(changed, reverse=True)]
+    run = site.django("\n".join([IMPORTS.format(**stored), before, *examples, after]))
     run.check()
     assert run.output().count("evt_") == 1

@@ -1,10 +1,11 @@
-"""Writes stored_by_0.2.0.json: what version 0.2.0 leaves in mid-work, made by that version itself.
+"""Writes stored_by_<version>.json: what a version leaves in mid-work, made by that version itself.
 
-git worktree add ../0.2.0 a1ca206
-PYTHONPATH=../0.2.0 python tests/upgrade/store_with_0_2_0.py
+git worktree add ../0.2.0 a1ca206  # 0.3.0 is a82874e.
+PYTHONPATH=../0.2.0 python tests/upgrade/store_with_0_2_0_or_0_3_0.py 0.2.0
 """
 
 import re
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -67,9 +68,18 @@ class Answers:
             thread.join()
 
 
+def recovering_two_at_a_time():
+    if sys.argv[1] == "0.2.0":
+        return patch("celery_webhook_batch.contrib.django.event_log._RECOVERY_PAGE", 2)
+    from celery_webhook_batch.hub import recovering
+
+    advance = recovering.advance
+    return patch.object(recovering, "advance", lambda hub, job, _: advance(hub, job, 2))
+
+
 def store(receiver):
     """Returns the endpoints, and a function that publishes and notes the ids in a dict."""
-    from celery_webhook_batch.contrib.django import event_log, publish
+    from celery_webhook_batch.contrib.django import publish
     from celery_webhook_batch.contrib.django.models import WebhookEndpoint
 
     def add(tenant, *values, **options):
@@ -116,7 +126,7 @@ def store(receiver):
     stored["recovering"].save()
     stored["recovering"].recover(timezone.now() - timedelta(days=1))
     add("recovering", 5)
-    with patch.object(event_log, "_RECOVERY_PAGE", 2):
+    with recovering_two_at_a_time():
         flush("recovering", 200, None)
 
     add("erasing", "kim@example.com", "nika@example.com")
@@ -179,4 +189,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    snapshot.write("0.2.0", main)
+    snapshot.write(sys.argv[1], main)
