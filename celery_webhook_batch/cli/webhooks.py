@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 import time
 from dataclasses import asdict
@@ -13,6 +12,7 @@ import click
 
 import celery_webhook_batch as package  # Its `operations` loads on first use.
 
+from ..base.published import decode_to_show
 from ..base.text import plural
 from .common import (
     app_argument,
@@ -144,7 +144,7 @@ def peek(app_id: str, grep: str, limit: int | None, as_json: bool) -> None:
     if as_json:
         print_json(
             [
-                {"place": e.place, "webhook_id": e.webhook_id, "event": json.loads(e.json)}
+                {"place": e.place, "webhook_id": e.webhook_id, "event": decode_to_show(e.json)}
                 for e in shown
             ]
         )

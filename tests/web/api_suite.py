@@ -304,6 +304,19 @@ class TestLists:
             assert fields_named(api.get("events", params={name: value})) == (422, [name])
 
 
+def test_data_that_an_earlier_release_stored_too_deep_is_shown_as_text(portal, api, sql):
+    portal.add_endpoint()
+    [event_id], deep = portal.publish("deep"), "[" * 990 + "]" * 990
+    sql(
+        "UPDATE webhook_batch_webhookevent SET body = REPLACE(body, :old, :new)",
+        old='"deep"',
+        new=deep,
+    )
+    assert api.get("events").json()["data"][0]["data"] == deep
+    assert api.get(f"events/{event_id}").json()["data"] == deep
+    assert deep in portal.customer().read("event", event_id)
+
+
 class TestRestHooks:
     @pytest.mark.parametrize("its_format", ["standard", "flat"])
     def test_a_sample_has_the_shape_that_is_sent(self, portal, api, its_format):

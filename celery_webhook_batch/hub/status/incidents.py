@@ -125,9 +125,8 @@ def disable_the_dead(hub: Context) -> None:
         for old in hub.store.lock_endpoints(overdue, wait=False):
             error, reason = errors.get(old.app_id) or (old.gone_at and old.last_error), ""
             if old.silent_since and old.silent_since < cutoff:
-                reason = (
-                    f"It did not {'poll' if old.polls else 'answer the challenge'} for {days} days."
-                )
+                lack = "It did not poll" if old.polls else "Its URL was not verified"
+                reason = f"{lack} for {days} days."
             elif error and old.failing_since and old.failing_since < cutoff:
                 reason = f"It failed for {days} days. The last error was: {printable(error)}"
             if reason and old.enabled:

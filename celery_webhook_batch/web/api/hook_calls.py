@@ -1,8 +1,8 @@
 """REST hooks, as tools such as Zapier use them. A subscription is an endpoint of single events."""
 
-import json
 from typing import Any
 
+from ...base.published import decode_to_show
 from ...config import catalogue
 from ...delivery.composing import Unrenderable
 from ...formats import Recipient
@@ -63,7 +63,7 @@ def samples(call: Call) -> Any:
     found, failure = [], None
     for event in events:
         try:
-            found.append(json.loads(rendering.as_json(settings, name, recipient, event)))
+            found.append(decode_to_show(rendering.as_json(settings, name, recipient, event)))
         except Unrenderable as error:  # It would not be sent either.
             failure = error
     if failure and not found:

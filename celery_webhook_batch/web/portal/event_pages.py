@@ -1,10 +1,10 @@
 """The pages about events."""
 
-import json
 from datetime import datetime, time
 from typing import Any
 
 from ...base.language import tr, tr_count
+from ...base.published import decode_to_show
 from ...base.text import milliseconds, sentences
 from ...config import parsing
 from ...errors import InvalidEvent
@@ -94,7 +94,7 @@ def detail(visit: Visit, event_id: str) -> Response:
         section="events",
         event=event,
         published=tr("Published on {time}", time=visit.time(event.created_at)),
-        body=pretty(json.loads(event.body)),
+        body=pretty(decode_to_show(event.body)),
         deliveries=[
             _delivery(visit, event, endpoints[app_id], names[app_id])
             for app_id in event.deliveries

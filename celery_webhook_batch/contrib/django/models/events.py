@@ -3,12 +3,12 @@
 The foreign keys have no constraint, so that deleting an endpoint never fails a publisher's commit.
 """
 
-import json
 from typing import Any
 
 from django.db import models
 from django.utils import timezone
 
+from ....base.published import decode_to_show
 from .base import Table
 from .columns import NameField
 
@@ -39,7 +39,7 @@ class WebhookEvent(Table):
 
     @property
     def data(self) -> Any:
-        return json.loads(self.body)["data"]
+        return decode_to_show(self.body)["data"]
 
 
 class Delivery(Table):
