@@ -18,7 +18,7 @@ _IDLE_SECONDS, _PING_SECONDS, _SQLITE_PATIENCE = 1, 3, 20
 
 
 class OwnPool:
-    """Its connections are made as the project's engine makes them, and have its listeners.
+    """Keeps connections that are made as the project's engine makes them, with its listeners.
 
     They are not taken from that engine's pool, which may hold connections from before a fork.
     """

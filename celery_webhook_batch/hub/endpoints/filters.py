@@ -33,7 +33,7 @@ def clean(wanted: object) -> dict[str, Any]:
             raise ValueError(tr("takes at most {most} values", most=MOST_VALUES)) from None
         except TypeError as error:
             raise ValueError(f"has {path!r}, which cannot be compared: {error}") from None
-        if any(isinstance(one, dict | list) for one in listed(plain)):
+        if any(isinstance(value, dict | list) for value in listed(plain)):
             raise ValueError(
                 tr(
                     "needs a value or a list of them for {path}; use a dotted path to go deeper",

@@ -55,7 +55,7 @@ class Connection(Protocol):
 
 
 class Connector(Protocol):
-    """Its connections name our tables with the schema in which workers find them."""
+    """Lends connections, which name our tables with the schema in which workers find them."""
 
     #: What the framework raises when the database fails, and for a row that breaks a constraint.
     errors: tuple[type[Exception], ...]

@@ -38,7 +38,7 @@ def no_answer(seconds: float) -> DatabaseUnavailable:
 
 
 class Deadlines:
-    """Its thread runs only while somebody waits for the database."""
+    """Cuts off overdue connections, from a thread that runs only while somebody waits."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds

@@ -177,7 +177,7 @@ class Endpoints:
         return [endpoint for endpoint in self._records(rows) if endpoint.app_id in wanted]
 
     def _records(self, rows: Rows) -> list[EndpointRecord]:
-        """They are sorted here, since MySQL can run out of memory sorting rows with large JSON."""
+        """Read endpoints, and sort them here: MySQL can run out of memory sorting large JSON."""
         records = []
         for row in sorted(rows, key=lambda row: row[0]):
             fields = dict(zip(FIELDS, row, strict=True))

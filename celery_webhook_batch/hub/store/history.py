@@ -42,7 +42,7 @@ from_column = unquote
 
 
 class History:
-    """With `lock`, an operation locks each request before it reads it."""
+    """Stores requests and attempts. With `lock`, a method locks each request that it reads."""
 
     db: Database
 
