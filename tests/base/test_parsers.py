@@ -114,7 +114,7 @@ def test_an_answer_is_erased_whatever_surrounds_the_text(before, after, space, s
 
 
 @fuzzed(DATA, st.dictionaries(KEY, DATA, max_size=2) | DATA)
-def test_a_filter_and_a_search_by_data_agree(data, wanted):
+def test_a_filter_passes_all_that_a_search_by_data_finds(data, wanted):
     event = published(data)
     text = searching.search_text_of_published(event)
     for given_filter in [
@@ -125,9 +125,10 @@ def test_a_filter_and_a_search_by_data_agree(data, wanted):
             clean = filters.clean(given_filter)
         except ValueError:
             continue
-        passes = filters.Data(event).passes(clean)
-        assert not clean or passes == is_found(searching.data_query(given_filter), text)
-        assert passes or given_filter is wanted or clean.keys() != given_filter.keys()
+        found = is_found(searching.data_query(given_filter), text)
+        # A filter also reads a path in other styles, and so may pass more.
+        assert filters.Data(event, "t").passes(clean) or not found
+        assert found or given_filter is wanted or clean.keys() != given_filter.keys()
 
 
 def leaves(value, path=None):

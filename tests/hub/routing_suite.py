@@ -78,6 +78,8 @@ def passes(project, wanted, data):
 )
 def test_a_filter_compares_numbers_by_value_and_texts_as_spelled(project, wanted, value, expected):
     assert passes(project, {"total": wanted}, {"total": value}) == expected
+    if not isinstance(wanted, str):
+        assert bool(project.events(data={"total": wanted})) == expected
 
 
 @pytest.mark.parametrize(

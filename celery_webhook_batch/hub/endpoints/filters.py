@@ -17,7 +17,7 @@ from ...base.plain_json import to_plain
 
 MOST_VALUES = 200
 #: As a Decimal is sent. So "007" is no number, and nor is the hexadecimal id "12e4".
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(E[+-][0-9]{1,4})?")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(E[+-][0-9]{1,3})?")
 _LOOKUP = re.compile(r"__(gte?|lte?|in|isnull|range|i?(exact|contains|startswith|endswith|regex))$")
 
 
@@ -91,6 +91,27 @@ def _number_in(value: object) -> Decimal | None:
     if isinstance(value, str):
         return Decimal(value) if _NUMBER.fullmatch(value) else None
     return Decimal(repr(value)) if type(value) in (int, float) else None
+
+
+def spellings_to_index(value: object) -> list[str]:
+    """Return what a search can find a value by. A text such as "19.90" is found by 19.9 too."""
+    if isinstance(value, str) and (shortest := _shortest(value)) not in (None, value):
+        return [value, f"\1{shortest}"]
+    return [spelling(value)]
+
+
+def spellings_to_search(value: object) -> list[str]:
+    if isinstance(value, str) or (shortest := _shortest(value)) is None:
+        return [spelling(value)]
+    return list({spelling(value), shortest, f"\1{shortest}"})
+
+
+def _shortest(value: object) -> str | None:
+    """Spell a number with no exponent, and with no zero at the end of its fraction."""
+    if (number := _number_in(value)) is None:
+        return None
+    text = f"{number:f}" if number else "0"
+    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 class _Values:

@@ -10,7 +10,7 @@ import binascii
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -81,10 +81,10 @@ def words_query(text: object) -> Query:
 def data_query(wanted: object) -> Query:
     """Each dotted path has that value, or one of those."""
     try:
-        paths = filters.clean(wanted)
+        paths = filters.clean(filters.with_numbers(wanted))
     except ValueError as error:
         raise InvalidEvent(f"data {error}.") from None
-    choices = [list(_digests({path: values})) for path, values in paths.items()]
+    choices = [list(_digests({path: paths[path]}, filters.spellings_to_search)) for path in paths]
     return Query(choices=choices) if all(choices) else Query()
 
 
@@ -123,7 +123,8 @@ def search_text_of(events: Iterable[str]) -> str:
 
 def search_text_of_published(event: str) -> str:
     """For `data` too."""
-    return search_text_of([event]) + "".join(dict.fromkeys(_digests(json.loads(event)["data"])))
+    digests = _digests(json.loads(event)["data"], filters.spellings_to_index)
+    return search_text_of([event]) + "".join(dict.fromkeys(digests))
 
 
 def readings_of(answer: str) -> list[str]:
@@ -160,8 +161,8 @@ def _phrases(texts: Iterable[str]) -> list[str]:
     return [f" {' '.join(words)} " for words in map(words_of, texts) if words]
 
 
-def _digests(data: Any) -> Iterator[str]:
-    """The items of a list all have the list's path.
+def _digests(data: Any, spellings: Callable[[object], list[str]]) -> Iterator[str]:
+    """Yield a digest of each path with its value. The items of a list have the list's path.
 
     A digest has about 52 bits: a search of ten million events takes a wrong one once in millions.
     """
@@ -175,8 +176,7 @@ def _digests(data: Any) -> Iterator[str]:
         elif isinstance(value, list):
             waiting += ((path, item) for item in value)
         else:
-            (leaf := path.copy()).update(
-                b"\xff" + filters.spelling(value).encode("utf-8", "surrogatepass")
-            )
-            # In lower case, since SQLite's LIKE ignores it.
-            yield binascii.b2a_base64(leaf.digest())[:10].decode().lower()
+            for text in spellings(value):
+                (leaf := path.copy()).update(b"\xff" + text.encode("utf-8", "surrogatepass"))
+                # In lower case, since SQLite's LIKE ignores it.
+                yield binascii.b2a_base64(leaf.digest())[:10].decode().lower()
