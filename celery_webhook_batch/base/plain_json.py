@@ -16,7 +16,9 @@ import re
 import sys
 import uuid
 import zoneinfo
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -212,7 +214,7 @@ def _parts_of(value: Any) -> Iterable[Any]:
         return value.values()
     if hasattr(type(value), "__dataclass_fields__"):
         return getattr(value, "__dict__", {}).values()
-    return value if isinstance(value, list | tuple) else ()
+    return value if isinstance(value, list | tuple | set | frozenset | deque) else ()
 
 
 def _fields_of(model: Any) -> list[Any]:
@@ -226,13 +228,22 @@ def _fields_of(model: Any) -> list[Any]:
     for name in names:
         if name not in values:
             try:
-                getattr(model, name, None)
+                with _without_autoflush(model):
+                    getattr(model, name, None)
             except Exception as error:
                 raise NotLoaded(
                     f"the field {name!r} of {kind.__name__} is not loaded, and loading it raised "
                     f"{type(error).__name__}. Refresh the row first, or publish before the commit"
                 ) from None
-    return [values.get(name) for name in names]
+    # A computed field may hand out an excluded one.
+    return list(map(values.get, fields if getattr(kind, "model_computed_fields", 0) else names))
+
+
+def _without_autoflush(row: Any) -> AbstractContextManager[object]:
+    """Keep a row's session from writing the caller's unfinished objects while the row loads."""
+    sqlalchemy = sys.modules.get("sqlalchemy")
+    session = sqlalchemy and getattr(sqlalchemy.inspect(row, raiseerr=False), "session", None)
+    return session.no_autoflush if session else nullcontext()
 
 
 def _dump_pydantic(value: Any) -> Any:

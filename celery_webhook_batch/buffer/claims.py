@@ -170,7 +170,6 @@ class Claims:
             "gone": decision.gone,
             "is_incident": decision.is_incident,
             "lacks_probe": decision.lacks_probe,
-            "proof_at": decision.proof_at,
         }
         reply = self._run(_RELEASE, app_id, arguments)
         return Settlement(

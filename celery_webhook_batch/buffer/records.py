@@ -1,7 +1,7 @@
 """What goes into the buffer and what comes out."""
 
 import json
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ..base import entries, tracing
@@ -191,8 +191,8 @@ class Findings(NamedTuple):
     proven_bad: Container[str] = ()
     #: The test needs a later event, and none waits.
     lacks_probe: bool = False
-    #: The flush had to stop in the test's last part. This is the first batch's `proof_at`.
-    proof_at: int | None = None
+    #: If the flush had to stop in the test's last part: each suspect's `proof_at`, by its number.
+    proof_at: Mapping[int, int] = {}
 
 
 class Verdict(NamedTuple):
@@ -211,6 +211,9 @@ class Verdict(NamedTuple):
     give_up: Literal["pause", "skip", "narrow"] | None = None
     #: End the lower size limit that earlier 413s set.
     end_size_cap: bool = False
+    #: Whether this very attempt may have been accepted.
+    is_new_doubt: bool = False
+    proof_at: int | None = None
 
 
 class Decision(NamedTuple):
@@ -227,8 +230,6 @@ class Decision(NamedTuple):
     is_incident: bool = False
     #: End the wait as soon as another event comes.
     lacks_probe: bool = False
-    #: For the first failure's batch.
-    proof_at: int | None = None
 
 
 class Settlement(NamedTuple):

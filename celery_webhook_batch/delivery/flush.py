@@ -134,9 +134,9 @@ class Flush:
         outcome = self._send(batch)
         return bool(outcome and outcome.delivered)
 
-    def _send(self, batch: Batch) -> Outcome | None:
+    def _send(self, batch: Batch, may_be_late: bool = False) -> Outcome | None:
         """Make an attempt, and acknowledge or note it. `None` if no attempt may be made."""
-        if batch is not self._wave.batches[0] and (self._halted or self._host.must_stop()):
+        if batch is not self._wave.batches[0] and self._must_stop(may_be_late):
             return None
         outcome = None
         try:
@@ -193,9 +193,9 @@ class Flush:
 
         return Trial(left, refusal, self._send_in_test, add_probe).run()
 
-    def _send_in_test(self, batch: Batch) -> Outcome | None:
+    def _send_in_test(self, batch: Batch, may_be_late: bool) -> Outcome | None:
         """Like `_send`, for a batch that may just have been refused."""
-        if self._halted or self._host.must_stop():
+        if self._must_stop(may_be_late):
             return None
         if failure := self._failures.get(batch.number):
             if not refusal_of(failure.outcome):
@@ -206,7 +206,10 @@ class Flush:
             self._report([failure], Settlement("released", fates=["repeat"]), 0)
             batch = failure.batch
             batch = batch._replace(attempt=batch.attempt + 1, refusals=batch.refusals + 1)
-        return self._send(batch)
+        return self._send(batch, may_be_late)
+
+    def _must_stop(self, may_be_late: bool) -> bool:
+        return self._halted or (self._host.is_closing if may_be_late else self._host.must_stop())
 
     def _release(self, findings: Findings) -> Step:
         wave, token = self._wave, self._wave.batches[0].token

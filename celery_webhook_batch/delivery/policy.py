@@ -52,7 +52,9 @@ def decide(
         return Decision()
     settings, attempt = route.settings, wave.failures + 1
     verdicts = [
-        _judge(wave, failure, route, failure.batch.webhook_id in findings.proven_bad)
+        _judge(wave, failure, route, failure.batch.webhook_id in findings.proven_bad)._replace(
+            proof_at=findings.proof_at.get(failure.batch.number)
+        )
         for failure in failures
     ]
     wait = backoff(attempt, settings.retry_base, settings.retry_max)
@@ -67,7 +69,6 @@ def decide(
         gone=any(outcome.is_gone for _, outcome in failures),
         is_incident=attempt >= _INCIDENT_FAILURES or wave.failing_for >= _INCIDENT_SECONDS,
         lacks_probe=findings.lacks_probe and not asked_for,
-        proof_at=findings.proof_at,
     )
 
 
@@ -90,7 +91,8 @@ def _judge(wave: Wave, failure: Failure, route: Route, proven_bad: bool) -> Verd
     (batch, outcome), settings = failure, route.settings
     doubt_now = outcome.unanswered or outcome.status in _GATEWAY_LOST
     refusal = refusal_of(outcome)
-    verdict = Verdict("retry", doubt_now or batch.maybe_accepted, refusal.name if refusal else None)
+    maybe_accepted, kind = doubt_now or batch.maybe_accepted, refusal.name if refusal else None
+    verdict = Verdict("retry", maybe_accepted, kind, is_new_doubt=doubt_now)
     # New ids would defeat the receiver's check for repeats, had it accepted these events.
     can_cut = batch.size > 1 and not verdict.maybe_accepted
     if batch.is_replay and not can_cut and (refusal or outcome.status == 413):

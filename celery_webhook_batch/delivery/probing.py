@@ -11,9 +11,9 @@ from ..base.outcome import Outcome
 from ..buffer import Batch, Findings
 from .refusals import Refusal, refusal_of
 
-#: The most attempts at the first event in one retry, and the most new probes. Those stay in the
-#: wave, so the next retry gets further.
-_MOST_REPEATS, _NEW_PROBES = 40, 3
+#: The most attempts at the first event in one retry, and the most probes after the second event.
+#: Probes stay in the wave, so the next retry gets further.
+_MOST_REPEATS, _MORE_PROBES = 40, 3
 #: More refused events in a row than this are taken for an outage.
 _MOST_SUSPECTS = 100
 
@@ -25,10 +25,14 @@ class Trial:
         self,
         batches: list[Batch],
         refusal: Refusal,
-        send: Callable[[Batch], Outcome | None],
+        send: Callable[[Batch, bool], Outcome | None],
         add_probe: Callable[[], Batch | None],
     ) -> None:
-        """`send` makes one more attempt, or gives `None` if none may be made."""
+        """`send` makes one more attempt, or gives `None` if none may be made.
+
+        Its flag lets the attempt go although the flush is overdue. Repeats are counted from one
+        retry to the next, but a slow endpoint's probes would never get their turn.
+        """
         self._suspects, self._refusal = list(batches), refusal
         self._send, self._add_probe = send, add_probe
         self._refusals = {one.number: one.refusals for one in batches}
@@ -45,8 +49,9 @@ class Trial:
         if missing > _MOST_REPEATS:
             return Findings()
         # The next event always goes first: after an outage, it must not be overtaken.
-        for probe in chain(suspects[1:2], islice(self._new_probes(), _NEW_PROBES)):
-            outcome = self._attempt(probe)
+        further = chain(self._new_probes(), self._earlier_probes())
+        for probe in chain(suspects[1:2], islice(further, _MORE_PROBES)):
+            outcome = self._attempt(probe, may_be_late=True)
             # Nor must it be because it failed by chance. Two bad ones in a row are no chance.
             while probe is suspects[1] and self._may_be_chance(probe, outcome):
                 outcome = self._attempt(probe)
@@ -61,19 +66,20 @@ class Trial:
         return Findings(lacks_probe=len(suspects) == 1)
 
     def _confirm(self, overtaken: list[Batch], times: int) -> Findings:
-        bad, proof_at = set[str](), self._refusals[overtaken[0].number] + times
+        bad = set[str]()
+        proofs = {batch.number: self._refusals.get(batch.number, 0) + times for batch in overtaken}
         for batch in overtaken:
             if self._is_refused(batch, times if batch.size == 1 else 1) and batch.size == 1:
                 bad.add(batch.webhook_id)
-            elif self._last is None and batch is overtaken[0]:
-                return Findings(proof_at=proof_at)
+            elif self._last is None:
+                return Findings(bad, proof_at=proofs)
             elif not (self._last and self._last.delivered):
                 break
         return Findings(bad)
 
     def _is_refused(self, batch: Batch, times: int) -> bool:
-        """Whether it meets the same refusal so many times in a row."""
-        return all(refusal_of(self._attempt(batch)) == self._refusal for _ in range(times))
+        """Return whether the batch is refused so many times in a row."""
+        return all(self._refusal.covers(refusal_of(self._attempt(batch))) for _ in range(times))
 
     def _may_be_chance(self, probe: Batch, outcome: Outcome | None) -> bool:
         refusal = refusal_of(outcome)
@@ -81,11 +87,16 @@ class Trial:
             refusal and probe.size == 1 and self._refusals[probe.number] < refusal.after_probe
         )
 
-    def _attempt(self, batch: Batch) -> Outcome | None:
-        self._last = self._send(batch)
+    def _attempt(self, batch: Batch, *, may_be_late: bool = False) -> Outcome | None:
+        self._last = self._send(batch, may_be_late)
         if refusal_of(self._last):
             self._refusals[batch.number] = self._refusals.get(batch.number, 0) + 1
         return self._last
+
+    def _earlier_probes(self) -> list[Batch]:
+        """Return them in rotation. An outage that has since ended may be why they were refused."""
+        probes = (batch for batch in self._suspects[2:] if batch.role == "probe")
+        return sorted(probes, key=lambda probe: probe.refusals)
 
     def _new_probes(self) -> Iterator[Batch]:
         suspects = self._suspects

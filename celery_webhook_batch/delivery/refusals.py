@@ -18,6 +18,10 @@ class Refusal(NamedTuple):
     #: More bytes of refused events in a row than this are taken for an outage.
     most_bytes: int = 4 * 2**20
 
+    def covers(self, other: "Refusal | None") -> bool:
+        """Return whether the other counts in a test of this kind. Any does in the longest test."""
+        return other == self or (other is not None and self.before_probe == CRASH.before_probe)
+
 
 #: Something in the request is invalid. That may also be its signature.
 INVALID = Refusal("invalid", before_probe=10, after_probe=3)

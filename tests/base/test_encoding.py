@@ -187,9 +187,11 @@ def test_an_expired_sqlmodel_row_is_sent_whole_or_refused():
     with sqlmodel.Session(engine) as session:
         session.add(invoice)
         session.commit()
+        session.add(unfinished := Invoice())
         assert json.loads(encode_event(invoice, 99)) == {"id": 1, "total": 5}
+        session.expunge(unfinished)
         session.commit()
-        assert json.loads(encode_event(Node(parts=[invoice]), 99))["parts"] == [
+        assert json.loads(encode_event(Node(parts=deque([invoice])), 99))["parts"] == [
             {"id": 1, "total": 5}
         ]
         session.commit()

@@ -193,3 +193,30 @@ def test_an_outage_that_ends_in_random_500s_sets_nothing_aside(simulate):
         endpoint.answer = refusing(set(), 500, 0.9, seed)
         endpoint.run()
         assert (sorted(endpoint.accepted), endpoint.dead()) == (list(range(30)), [])
+
+
+@pytest.mark.parametrize("count", [5, 150])
+def test_two_bad_events_in_a_row_are_set_aside_after_a_long_outage(simulate, count):
+    endpoint = simulate(lambda events: 401)
+    endpoint.add(range(count))
+    endpoint.run(4 * 3600)
+    endpoint.answer = refusing({0, 1}, 400)
+    endpoint.run(3600)
+    assert (endpoint.dead(), sorted(endpoint.accepted)) == ([0, 1], list(range(2, count)))
+
+
+def test_two_bad_events_in_a_row_are_set_aside_when_a_flush_has_time_for_two_requests(simulate):
+    endpoint = simulate(refusing({0, 1}, 400), envelope=False)
+    endpoint.response_seconds = 20
+    endpoint.add(range(3))
+    endpoint.run(4 * 3600)
+    assert (endpoint.dead(), endpoint.accepted) == ([0, 1], [2])
+
+
+@pytest.mark.parametrize("statuses", [(404, 409), (400, 400, 409)], ids=str)
+def test_an_event_whose_refusals_vary_is_set_aside(simulate, statuses):
+    endpoint = simulate(lambda events: choose(statuses) if 0 in events else 200)
+    choose = random.Random(0).choice
+    endpoint.add(range(3))
+    endpoint.run(3600)
+    assert (endpoint.dead(), endpoint.accepted) == ([0], [1, 2])

@@ -35,7 +35,7 @@ class Died(BaseException):
 class Host:
     """Runs a wave's lanes one after another, so that a run can be repeated."""
 
-    room_for = "slow"
+    room_for, is_closing = "slow", False
 
     def __init__(self, on_wave, stop_after):
         self.holds, self._lanes, self._asked = on_wave, [], itertools.count()
@@ -112,7 +112,7 @@ class Waves(RuleBasedStateMachine):
         route, host = Route(self.settings, self.endpoint), Host(self.check_wave, stop_after)
         flush = Flush("a", route, Claims(self.store), self, Reporter(), host)
         if self.settings.rate_limit:  # A lane would really sleep until its turn.
-            host.must_stop = lambda: True
+            host.must_stop, host.is_closing = lambda: True, True
         with suppress(Died):
             flush.run(None)
 

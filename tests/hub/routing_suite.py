@@ -87,7 +87,7 @@ def test_a_filter_compares_numbers_by_value_and_texts_as_spelled(project, wanted
     [
         *("data.items.sku", "$.data.items[*].sku", "$.items[1].sku", ".items[].sku", "items.1.sku"),
         *("items.*.sku", "/data/items/1/sku", "data[\"items\"][1]['sku']", "items__sku"),
-        *("items->sku", "events[0].data.items.sku"),
+        *("data->'items'->>'sku'", "data/items/sku", "items[sku]", "events[0].data.items.sku"),
     ],
 )
 def test_a_filter_follows_paths_as_people_write_them(project, path):
@@ -105,6 +105,8 @@ def test_a_filter_follows_paths_as_people_write_them(project, path):
         ({"data.status": "paid"}, {"status": "paid", "data": {"status": "open"}}, False),
         ({"data.data.status": "open"}, {"data": {"status": "open"}}, True),
         ({"items[0]": "b"}, {"items": ["a", "b"]}, False),
+        ({"event.type": "order.paid"}, {"type": "card"}, True),
+        ({"node.__typename": "a", "b[c]": 1}, {"node": {"__typename": "a"}, "b[c]": 1}, True),
         ({"Status__c": 1}, {"Status__c": 1}, True),
     ],
 )

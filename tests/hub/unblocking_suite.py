@@ -117,6 +117,16 @@ class TestChangingTheUrlAfterALostAnswer:
         deliver()
         assert b"specversion" in receiver.batches("/new")[0].body
 
+    def test_a_new_url_that_may_have_accepted_it_gets_the_same_request(
+        self, project, receiver, app_id
+    ):
+        receiver.fail(502, times=1)
+        project.change(app_id, url=f"{receiver.url}/new")
+        deliver()
+        project.change(app_id, format="cloudevents")
+        deliver()
+        assert [request.body for request in receiver.requests] == [receiver.requests[0].body] * 3
+
     def test_a_new_url_alone_gets_the_same_request(self, project, receiver, app_id):
         project.change(app_id, url=f"{receiver.url}/new")
         deliver()

@@ -10,6 +10,12 @@ local function mark(batch, name, value)
   end
 end
 
+-- Note that the URL of the wave's last claim may have accepted a batch.
+local function note_doubt()
+  local address = redis.call('HGET', batch_key, 'address')
+  if address then redis.call('HSET', batch_key, 'doubted', address) end
+end
+
 -- End the claim. What is left of the wave may go again at `due`.
 local function unclaim(wave, due)
   if wave.open ~= '' then

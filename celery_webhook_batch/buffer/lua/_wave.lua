@@ -19,7 +19,8 @@
 --   open, serial: the numbers of the batches that are left, if not just 1; whether all count as
 --       one chain
 --   oldest, after: when its oldest event arrived; the batch whose acknowledgement claimed it
---   address: a checksum of the URL that may have accepted its unsure batches
+--   address, doubted: checksums of the URL of its last claim, and of the last URL that may have
+--       accepted a batch
 --   token, due: with a token, due is when the claim ends. Without, it is when the retry may go
 --   corrected: the endpoint has changed during this claim, so its holder must not wait on under
 --       the old settings, and a failure is retried at once

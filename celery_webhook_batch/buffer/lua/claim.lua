@@ -35,6 +35,7 @@ local function take_over(wave)
     end
     started[batch.chain] = true
   end
+  note_doubt()
   local takeovers = redis.call('HINCRBY', batch_key, 'takeovers', 1)
   -- A later takeover is the caller's to settle as a failure: the wave may be what ends workers.
   if takeovers == 1 then
@@ -49,7 +50,7 @@ local function take_over(wave)
 end
 
 local function has_another_url()
-  return (redis.call('HGET', batch_key, 'address') or args.address) ~= args.address
+  return (redis.call('HGET', batch_key, 'doubted') or args.address) ~= args.address
 end
 
 -- A batch is cut again if its endpoint's shape has changed, unless this URL may have accepted it.
@@ -98,7 +99,7 @@ end
 
 if wave and wave.open ~= '' and args.form ~= 'unknown' then put_back(wave, has_the_wrong_shape) end
 if not wave or wave.open == '' then return claimed(claim_next(redis.call('LLEN', events_key))) end
-local batches, is_in_doubt = read_batches(wave), false
-for _, batch in ipairs(batches) do is_in_doubt = is_in_doubt or batch.unsure end
-if is_in_doubt then grant() else grant('address', args.address) end
-return claimed(describe_wave(batches), takeovers)
+-- A wave that an earlier release left in doubt names no URL.
+if args.address ~= '' then redis.call('HSETNX', batch_key, 'doubted', args.address) end
+grant('address', args.address)
+return claimed(describe_wave(read_batches(wave)), takeovers)

@@ -35,7 +35,8 @@ for i, failure in ipairs(args.failures) do
   else
     mark(batch, 'unsure', failure.maybe_accepted and 1)
     mark(batch, 'culprit', failure.is_culprit and 1)
-    mark(batch, 'proof_at', i == 1 and args.proof_at or false)
+    mark(batch, 'proof_at', failure.proof_at or false)
+    if failure.is_new_doubt then note_doubt() end
     if batch.role == 'unsent' then mark(batch, 'role', false) end
     if failure.refusal then
       set_state('refused_since', state.refused_since or now)
@@ -79,7 +80,7 @@ end
 if wave.open ~= '' then
   put_back(wave, function(batch)
     -- Once a test of a refusal is over, what was plainly refused can join full batches again.
-    local is_spare = batch.role == 'unsent' or (wave.serial and not waiting_error)
+    local is_spare = batch.role == 'unsent' or (wave.serial and not waiting_error and not batch.proof_at)
     return dissolved[batch.n] or (is_spare and not batch.unsure)
   end)
 end

@@ -18,7 +18,9 @@ from ...base.plain_json import to_plain
 MOST_VALUES = 200
 #: As a Decimal is sent. So "007" is no number, and nor is the hexadecimal id "12e4".
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(E[+-][0-9]{1,3})?")
-_LOOKUP = re.compile(r"__(gte?|lte?|in|isnull|range|i?(exact|contains|startswith|endswith|regex))$")
+_LOOKUP = re.compile(
+    r"__(gte?|lte?|ne|in|isnull|range|i?(exact|contains|startswith|endswith|regex))$"
+)
 
 
 def clean(wanted: object) -> dict[str, Any]:
@@ -81,10 +83,11 @@ def check_path(path: str) -> None:
 @lru_cache(maxsize=4096)
 def _dotted(path: str) -> str:
     """Return the dotted form of a path as JSONPath, jq, JSON Pointer, SQL or Django write it."""
-    path = path.replace("/", ".") if path.startswith("/") else path
-    path = re.sub(r"""\[\s*(?:(\d+)|"([^"]*)"|'([^']*)')\s*]""", r".\1\2\3", path)
-    path = re.sub(r"\s*(\.|__|->>?)\s*", ".", re.sub(r"\[\*?]|\.\*(?=\.|$)", "", path))
-    return re.sub(r"^(\$?\.)?(events?(\.\d+)?\.(?=data\.))?", "", path)
+    path = re.sub(r"(->>?\s*)'([^']*)'", r"\1\2", path)
+    path = re.sub(r"""\[\s*(?:([\w-]+)|"([^"]*)"|'([^']*)')\s*]""", r".\1\2\3", path)
+    path = re.sub(r"\[\*?]|\.\*(?=\.|$)", "", path)
+    path = re.sub(r"\s*(\.|/|->>?|(?<=[^\W_])__(?=[^\W_]))\s*", ".", path)
+    return re.sub(r"^\$?\.", "", path)
 
 
 def _number_in(value: object) -> Decimal | None:
@@ -151,11 +154,12 @@ class Data:
 
     def _follow(self, path: str) -> list[Any]:
         """Try the path letter for letter, then in other styles, and then from the event's top."""
-        data = self._event["data"]
+        data, dotted = self._event["data"], _dotted(path)
+        from_the_top = re.sub(r"^events?(\.\d+)?\.", "", dotted)
         return (
             list(_values_at(data, path, has_indexes=False))
-            or list(_values_at(data, _dotted(path), has_indexes=True))
-            or list(_values_at(self._event, _dotted(path), has_indexes=True))
+            or list(_values_at(data, dotted, has_indexes=True))
+            or list(_values_at(self._event, from_the_top, has_indexes=True))
         )
 
 
