@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from contextlib import ExitStack, nullcontext, suppress
 
 import psycopg
@@ -263,7 +264,12 @@ class TestAConnectionThatHangs:
         assert "did not answer" in problems[0]
         deliver_until(project.arrived)
 
-    def test_so_does_a_new_connection_that_is_never_answered(self, project, relay):
+    def test_doctor_does_not_take_a_distant_database_for_a_hung_one(self, site, relay):
+        """Reading all the tables' layouts takes dozens of queries, and longer than one deadline."""
+        relay.fault = lambda _: time.sleep(0.03)
+        assert [found for found in diagnose(site.current, 0) if found.check == "database"] == []
+
+    def test_a_call_gives_up_on_a_new_connection_that_is_never_answered(self, project, relay):
         app_id = project.add_endpoint()
         relay.fault = lambda _: "swallow"
         for _ in range(2):  # The first call finds its connection open.

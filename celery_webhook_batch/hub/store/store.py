@@ -48,13 +48,11 @@ class Store(Endpoints, Deliveries, Searches, Recoveries, History, Pending, Limit
     def missing_parts(self) -> tuple[list[str], list[str]]:
         """Return the tables and columns that the database lacks, and the indexes that it lacks."""
         connector, columns, indexes = self.db.connector, list[str](), list[str]()
-        with (
-            connector.connect() as connection,
-            connector.deadlines.limit(connection.driver_connection),
-        ):
-            layouts = {table.name: connection.layout_of(table.name) for table in TABLES.values()}
         for table in TABLES.values():
-            if (found := layouts[table.name]) is None:
+            # Each table gets its own deadline, since a framework asks several queries about each.
+            with connector.connect() as own, connector.deadlines.limit(own.driver_connection):
+                found = own.layout_of(table.name)
+            if found is None:
                 columns.append(table.name)
                 continue
             columns += [
