@@ -2,20 +2,23 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 
 from redis import RedisError
 
+from ..base.paging import pages
 from ..errors import BufferUnavailable, WrongState
 from .records import Wakeup
 from .store import Argument, Store, script
 
-_ERASE, _MARK = script("erase"), script("mark_erasure")
+_ERASE, _MARK, _MOVES = script("erase"), script("mark_erasure"), script("moves")
 #: Each step is given them all, and must read them.
 _DIGESTS_AT_ONCE = 2000
-#: The waiting ones go first, so that no new wave has any. A wave's go back to the list, and a flush
-#: can move events from one part to another meanwhile.
-_PARTS = ("doubt", "waiting", "dead", "wave", "waiting", "dead", "wave", "waiting", "end")
+#: In the order in which events move, so that a sweep meets an event that moves ahead of it.
+_PARTS = ("doubt", "waiting", "dead", "wave")
+#: A sweep that erases something has moved events itself, so an erasure usually takes two.
+_MOST_SWEEPS = 4
 
 
 def digest_of(event: str) -> str:
@@ -57,31 +60,59 @@ class Eraser:
     ) -> Wakeup | None:
         """Remove these events, and the answers to these batches, which those of the events join.
 
-        Raises `WrongState` if one is in a request that is in flight. Then call it again.
+        Raises `WrongState` if one is in a request that is in flight, or if flushes keep moving the
+        app's events. Then call it again.
         """
-        ticket, listed = None, list(digests)
-        for start in range(0, len(listed) or 1, _DIGESTS_AT_ONCE):
-            is_the_last = start + _DIGESTS_AT_ONCE >= len(listed)
+
+        def sweep(some_digests: list[str]) -> None:
             for part in _PARTS:
-                arguments: dict[str, Argument] = {
-                    "part": part,
-                    "event_ids": list(event_ids),
-                    "digests": listed[start : start + _DIGESTS_AT_ONCE],
-                    "mark": _mark_of(digests) if is_the_last and part == "end" else None,
-                }
-                ticket = self._erase_part(app_id, arguments, webhook_ids) or ticket
+                self._erase_part(app_id, part, event_ids, some_digests, webhook_ids)
+
+        digest_pages = list(pages(digests, _DIGESTS_AT_ONCE))
+        if event_ids and not digest_pages:
+            digest_pages = [[]]
+        for page in digest_pages:
+            if not self.repeat_while_events_move(app_id, partial(sweep, page)):
+                raise WrongState(f"The events of app {app_id!r} are being moved just now.")
+        call = self._store.call(
+            app_id,
+            part="end",
+            event_ids=[],
+            digests=[],
+            mark=_mark_of(digests),
+            webhook_ids=list(webhook_ids),
+        )
+        ticket = self._store.run_all(_ERASE, [call], replicated=True)[0].text("ticket")
         return Wakeup(app_id, ticket) if ticket else None
 
+    def repeat_while_events_move(self, app_id: str, sweep: Callable[[], None]) -> bool:
+        """Call `sweep` until no event has gone back to a list meanwhile, or shifted within a list.
+
+        A sweep over an app's events takes many steps, so such an event could get behind it.
+        Return False if events were still moving after a few sweeps.
+        """
+        moves = self._store.run(_MOVES, app_id)
+        for _ in range(_MOST_SWEEPS):
+            sweep()
+            before, moves = moves, self._store.run(_MOVES, app_id)
+            if moves == before:
+                return True
+        return False
+
     def _erase_part(
-        self, app_id: str, arguments: dict[str, Argument], webhook_ids: set[str]
-    ) -> str | None:
-        is_the_end = arguments["part"] == "end"
+        self,
+        app_id: str,
+        part: str,
+        event_ids: Collection[str],
+        digests: list[str],
+        webhook_ids: set[str],
+    ) -> None:
+        arguments: dict[str, Argument] = {"event_ids": list(event_ids), "digests": digests}
         while True:
-            call = self._store.call(app_id, **arguments, webhook_ids=[*webhook_ids] * is_the_end)
-            [reply] = self._store.run_all(_ERASE, [call], replicated=is_the_end)
-            webhook_ids.update(one.decode() for one in reply.get("webhook_ids", ()))
+            reply = self._store.run(_ERASE, app_id, part=part, **arguments)
+            webhook_ids.update(webhook_id.decode() for webhook_id in reply.get("webhook_ids", ()))
             if reply.tag == "in_flight":
                 raise WrongState(f"App {app_id!r} is sending one of these events just now.")
             if reply.tag == "done":
-                return reply.text("ticket")
+                return
             arguments["position"] = reply["position"]

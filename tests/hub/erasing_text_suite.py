@@ -72,6 +72,32 @@ class TestEraseText:
         assert sorted(receiver.events("/acme")[2:]) == [f"{place} {OTHER}" for place in places]
         assert project.arrived("/t") == project.arrived("/u") == [f"published {OTHER}"]
 
+    def test_it_finds_an_event_that_moves_away_from_each_place_as_that_is_read(
+        self, project, receiver, monkeypatch
+    ):
+        def replay():
+            operations.replay("acme")
+            flush_app("acme")
+
+        def move_before(name, move):
+            read, moves = getattr(inspection, name), [move, move]
+
+            def move_and_read(app_id):
+                if moves:
+                    moves.pop()()
+                yield from read(app_id)
+
+            monkeypatch.setattr(inspection, name, move_and_read)
+
+        inspection = project.site.runtime.inspection
+        receiver.fail(503)
+        buffer_event("acme", NIKA)
+        flush_app("acme")
+        move_before("undelivered", lambda: operations.skip("acme"))
+        move_before("dead_letters", replay)
+        assert project.erase_text(NIKA, app_ids=["acme"]).redis == {"acme": 1}
+        assert NIKA not in project.everything()
+
     def test_it_reaches_a_copy_of_a_published_event_that_went_to_another_app(self, project):
         project.add_endpoint()
         project.publish(NIKA)

@@ -15,6 +15,7 @@ local function take_dead_letter()
     'bytes', heading.bytes, 'unsure', 1, 'role', 'replay', 'events', joined)
   if heading.body then redis.call('HSET', batch_key, 'body', heading.body) end
   redis.call('LPOP', dead_key)
+  count_move()
   redis.call('SREM', resends_key, heading.id)
   set_state('replay', number('replay') - 1,
     'replay_events', number('replay_events') - heading.count,

@@ -46,6 +46,7 @@ local function put_back(wave, is_chosen)
     redis.call('LPUSH', events_key, unpack(newest_first, i, math.min(i + 999, #newest_first)))
   end
   set_state('taken', number('taken') - #newest_first, 'oldest', wave.oldest)
+  count_move()
 end
 
 local function rows_in_window()
@@ -72,6 +73,7 @@ local function bury(wave, batch, reason)
     redis.call('RPUSH', dead_key, cjson.encode(letter) .. '\n' .. joined)
     set_state('dead_bytes', number('dead_bytes') + letter.bytes,
       'dead_events', number('dead_events') + letter.count)
+    count_move()
   end
   remove_batch(wave, batch)
   forget_failures()

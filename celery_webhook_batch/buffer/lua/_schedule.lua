@@ -37,11 +37,12 @@ end
 -- Delete the state of an app that has nothing to send. Only dead letters keep it on record.
 local function become_idle()
   local dead_bytes, dead_events = number('dead_bytes'), number('dead_events')
-  local incident = state.incident
+  local incident, moves = state.incident, state.moves
   redis.call('DEL', state_key, lock_key, arrivals_key)
   state = {}
   if dead_events > 0 then
     if incident then set_state('incident', incident) end
+    if moves then set_state('moves', moves) end
     set_state('bytes', dead_bytes, 'dead_bytes', dead_bytes, 'dead_events', dead_events)
     recover_at('+inf')
   else

@@ -20,6 +20,7 @@
 --       requests may go at once after a failure
 --   not_before: when a rate limit or a setback lets the next flush start
 --   replay, replay_events: how many dead letters, from the first, are to be sent again
+--   moves: how often events have moved in a way that can hide them from a search under way
 
 -- In the order of keys.py. A plain append passes only those of the first line.
 local state_key, events_key, batch_key, lock_key, index_key, arrivals_key, pace_key,
@@ -62,6 +63,11 @@ local function clear_state(...)
     state[field] = nil
   end
   if present then redis.call('HDEL', state_key, ...) end
+end
+
+-- Call this when events go from the wave back to a list, or when a list's positions shift.
+local function count_move()
+  set_state('moves', number('moves') + 1)
 end
 
 -- A full Redis judges a script by its first write, and lets a deletion pass.

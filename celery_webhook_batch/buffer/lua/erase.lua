@@ -66,7 +66,10 @@ local function from_waiting()
       read, bytes = read + 1, bytes + #entry
     end
   until #some == 0 or read >= 1000 or bytes >= 1048576
-  if removed > 0 then redis.call('LREM', events_key, removed, GONE) end
+  if removed > 0 then
+    redis.call('LREM', events_key, removed, GONE)
+    count_move()
+  end
   if read > 0 then return reply('more', {position = number('taken') + from + read - removed}) end
   return reply('done')
 end
@@ -95,6 +98,7 @@ local function from_dead()
   redis.call('LSET', dead_key, position,
     #kept > 0 and cjson.encode(letter) .. '\n' .. joined or GONE)
   redis.call('LREM', dead_key, 1, GONE)
+  count_move()
   return reply('more', {position = position, webhook_ids = {old_id}})
 end
 

@@ -166,19 +166,25 @@ class _Job:
 
     def _look_for_resends(self) -> None:
         """Of the requests that were changed. One may have been resent since Redis was searched."""
-        inspection = self._hub.runtime.inspection
-        for status in inspection.statuses(list(self._webhook_ids)):
+        runtime = self._hub.runtime
+
+        def sweep(app_id: str) -> None:
+            inspection, changed = runtime.inspection, self._webhook_ids[app_id]
+            # In the order in which a resend moves.
+            cut = takewhile(lambda event: event.webhook_id, inspection.undelivered(app_id))
+            events = (
+                (event.webhook_id, event.json)
+                for event in chain(inspection.dead_letters(app_id), cut)
+            )
+            for webhook_id, text in chain(events, inspection.rendered_bodies(app_id)):
+                if webhook_id in changed and self._matches(text):
+                    self._digests[app_id].add(digest_of(text))
+
+        for status in runtime.inspection.statuses(list(self._webhook_ids)):
             if status.events or status.dead_events:
-                app_id, changed = status.app_id, self._webhook_ids[status.app_id]
-                # In the order in which a resend moves.
-                cut = takewhile(lambda one: one.webhook_id, inspection.undelivered(app_id))
-                events = (
-                    (one.webhook_id, one.json)
-                    for one in chain(inspection.dead_letters(app_id), cut)
+                runtime.eraser.repeat_while_events_move(
+                    status.app_id, partial(sweep, status.app_id)
                 )
-                for webhook_id, text in chain(events, inspection.rendered_bodies(app_id)):
-                    if webhook_id in changed and self._matches(text):
-                        self._digests[app_id].add(digest_of(text))
 
     def _take_digests(self) -> dict[str, list[str]]:
         digests = {app_id: sorted(some) for app_id, some in self._digests.items()}
@@ -237,14 +243,11 @@ class _Job:
         for status in inspection.statuses(list(own)):
             app_id = status.app_id
             if status.webhook_id or status.dead_events or status.events > status.rows_in_redis:
-                for webhook_id, body in inspection.rendered_bodies(app_id):
-                    if self._matches(body):
-                        self._digests[app_id].add(digest_of(body))
-                        self._note_rendered(app_id, webhook_id)
+                runtime.eraser.repeat_while_events_move(
+                    app_id, partial(self._look_at_rendered_bodies, app_id)
+                )
             if self._reaches(app_id) and (status.events or status.dead_events):
-                # Twice, since a flush can move events from one part to another meanwhile.
-                events = self._in_redis(app_id) | self._in_redis(app_id)
-                for event, count in self._without_newer(app_id, events).items():
+                for event, count in self._without_newer(app_id, self._in_redis(app_id)).items():
                     self._digests[app_id].add(digest_of(event))
                     if self._is_counted(app_id, event):
                         self._found.redis[app_id] += count
@@ -256,6 +259,12 @@ class _Job:
         for app_id in named:
             for attempt in inspection.attempts(app_id):
                 self._look_at_answer(app_id, attempt.webhook_id, attempt.response)
+
+    def _look_at_rendered_bodies(self, app_id: str) -> None:
+        for webhook_id, body in self._hub.runtime.inspection.rendered_bodies(app_id):
+            if self._matches(body):
+                self._digests[app_id].add(digest_of(body))
+                self._note_rendered(app_id, webhook_id)
 
     def _without_newer(self, app_id: str, events: Counter[str]) -> dict[str, int]:
         """Those published since the log was searched stay. One that a restore took from it goes."""
@@ -279,15 +288,27 @@ class _Job:
         self._found.rendered = len(self._rendered)
 
     def _in_redis(self, app_id: str) -> Counter[str]:
-        runtime = self._hub.runtime
-        in_doubt = (SEPARATOR.join(one.events) for one in runtime.prepared_events.in_doubt(app_id))
-        stored = chain(
-            chain.from_iterable(unjoin("in doubt", None, joined) for joined in in_doubt),
-            runtime.inspection.undelivered(app_id),
-            runtime.inspection.dead_letters(app_id),
-        )
+        """Count the matching events that Redis holds for the app, by their JSON."""
+        runtime, found = self._hub.runtime, Counter[str]()
         matches = partial(self._copy_matches, app_id, f"Redis, for {app_id}")
-        return Counter(filter(matches, (event.json for event in stored)))
+
+        def read() -> Counter[str]:
+            records = runtime.prepared_events.in_doubt(app_id)
+            in_doubt = (SEPARATOR.join(record.events) for record in records)
+            stored = chain(
+                chain.from_iterable(unjoin("in doubt", None, joined) for joined in in_doubt),
+                runtime.inspection.undelivered(app_id),
+                runtime.inspection.dead_letters(app_id),
+            )
+            return Counter(filter(matches, (event.json for event in stored)))
+
+        def sweep() -> None:
+            nonlocal found
+            # Twice, since a flush can claim a waiting event after the first has read the wave.
+            found |= read() | read()
+
+        runtime.eraser.repeat_while_events_move(app_id, sweep)
+        return found
 
     def _go_through_the_history(self, since: datetime | None = None) -> None:
         store = self._hub.store
