@@ -1,26 +1,23 @@
 """For FastAPI: `app.include_router(portal, prefix="/webhooks")`, and so too `api`."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Hashable, Mapping
-from contextlib import suppress
 from copy import copy
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import anyio
 import fastapi
 from anyio import from_thread, to_thread
-from fastapi import params
-from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from starlette.exceptions import HTTPException
 from starlette.routing import Match
 from starlette.types import Scope
 
 from ..web.api import routes as api_routes
 from ..web.api.problems import Problem
-from ..web.exchange import Request, Serve
+from ..web.exchange import Request, Response, Serve
 from ..web.portal import paths, routes
+from .fastapi_dependencies import Solution, as_dependency, solve
 from .sqlalchemy.pages import project
 
 __all__ = ["api", "portal"]
@@ -29,26 +26,45 @@ __all__ = ["api", "portal"]
 #: Beside FastAPI's own, so that a slow endpoint or database here holds up no other route.
 _threads = anyio.CapacityLimiter(32)
 _LONGEST_WAIT = 15
-#: Keys of ours in a request's scope.
-_IS_PROBE, _RESULT = "webhook_batch.is_probe", "webhook_batch.result"
+#: A key in the scope with which `_LastResort` asks the other routes.
+_IS_PROBE = "webhook_batch.is_probe"
 
 
 class _LastResort(APIRoute):
-    """A route that takes only a path which no other route has, wherever that one was added."""
+    """A route that takes only a path which no other route has, wherever that one was added.
+
+    A catch-all, such as a front end's, does not get one of our own paths with a slash at its end.
+    """
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         match, found = (Match.NONE, {}) if _IS_PROBE in scope else super().matches(scope)
         if match is Match.NONE:
             return match, found
-        variants = [path := scope["path"]]
-        if not api_routes.find(found["path_params"]["rest"]):  # FastAPI redirects to this one.
-            variants.append(path.rstrip("/") if path.endswith("/") else f"{path}/")
-        is_taken = any(
-            route.matches({**scope, "path": variant, _IS_PROBE: True})[0] is not Match.NONE
-            for variant in variants
-            for route in scope["app"].routes
-        )
+        path = scope["path"]
+        if api_routes.find(found["path_params"]["rest"]):
+            others = _routes_for(scope, path)
+            catch_alls = _routes_for(scope, path + api_routes.NO_SUCH_PATH)
+            is_taken = any(other not in catch_alls for other in others)
+        else:
+            redirected_to = path.rstrip("/") if path.endswith("/") else f"{path}/"
+            is_taken = bool(_routes_for(scope, path) or _routes_for(scope, redirected_to))
         return (Match.NONE, {}) if is_taken else (match, found)
+
+
+def _routes_for(scope: Scope, path: str) -> list[object]:
+    """Return what serves this path in the application, apart from the last resort."""
+    probe = {**scope, "path": path, _IS_PROBE: True}
+    matches = ((route, *route.matches(dict(probe))) for route in scope["app"].routes)
+    return [
+        found.get("endpoint", route) for route, match, found in matches if match is not Match.NONE
+    ]
+
+
+class _Unsolved(Exception):
+    """Ends a thread's work on a request, since a dependency must first say who the tenant is."""
+
+    def __init__(self, dependency: Callable[..., Any]) -> None:
+        self.dependency = dependency
 
 
 def _router(
@@ -60,18 +76,29 @@ def _router(
     return router
 
 
-def _view(serve: Serve, page: str) -> Callable[[fastapi.Request], Awaitable[fastapi.Response]]:
-    async def view(request: fastapi.Request) -> fastapi.Response:
-        answer = Problem(
+def _view(serve: Serve, page: str) -> Callable[..., Awaitable[fastapi.Response]]:
+    async def answer_to(request: Request) -> Response:
+        with anyio.move_on_after(_LONGEST_WAIT):  # For a thread. One that has begun is awaited.
+            return await to_thread.run_sync(
+                lambda: serve(project(), page, request), limiter=_threads
+            )
+        return Problem(
             503, "Please try again in a while.", headers={"Retry-After": "30"}
         ).response()
-        with anyio.move_on_after(_LONGEST_WAIT):  # For a thread. One that has begun is awaited.
-            answer = await to_thread.run_sync(
-                lambda: serve(project(), page, _request(request)), limiter=_threads
-            )
+
+    async def view(request: fastapi.Request, tasks: fastapi.BackgroundTasks) -> fastapi.Response:
+        own_request, solution = _request(request), Solution(None)
+        try:
+            answer = await answer_to(own_request)
+        except _Unsolved as unsolved:
+            # It must run in the request's own task, where FastAPI later closes what it opened.
+            # Nothing was changed yet, since a page or a call first asks who the tenant is.
+            solution = await solve(unsolved.dependency, request, tasks)
+            answer = await answer_to(replace(own_request, call=lambda _: solution.result))
         response = fastapi.Response(answer.body, answer.status, answer.headers)
         for cookie in answer.cookies:
             response.headers.append("Set-Cookie", cookie.OutputString())
+        response.raw_headers += solution.headers
         return response
 
     return view
@@ -105,72 +132,17 @@ def _request(request: fastapi.Request) -> Request:
         cookies=request.cookies,
         is_secure=request.scope["scheme"] == "https",
         read_form=read_form,
-        read_body=lambda most: _run_async(partial(read_body, most)),
+        read_body=cache(lambda most: _run_async(partial(read_body, most))),
         call=partial(_call, request),
         run_async=_run_async,
     )
 
 
 def _call(request: fastapi.Request, function: Callable[..., Any]) -> Any:
-    """Call a function that finds the tenant: with the request, or as a dependency if it is one."""
-    if not isinstance(function, Hashable) or not (dependency := _as_dependency(function)):
-        return function(request)
-    handler = _handler_of(dependency, request.app, tuple(request.path_params))
-    try:
-        _run_async(partial(handler, request))
-    except RequestValidationError:  # A header is missing. A link may still open the portal.
-        return None
-    except HTTPException as error:
-        # The security classes of older FastAPI versions give that detail with a 403.
-        if error.status_code == 401 or error.detail == "Not authenticated":
-            return None
-        raise
-    return request.scope.pop(_RESULT)
-
-
-@lru_cache(maxsize=8)
-def _as_dependency(function: Callable[..., Any]) -> Callable[..., Any] | None:
-    """Return what FastAPI can call for a function that uses `Depends`, `Header` or the like."""
-    try:
-        signature = inspect.signature(function)
-    except ValueError:  # Some built-in callables have none.
-        return None
-    with suppress(Exception):  # An annotation may name what is imported only for type checkers.
-        signature = inspect.signature(function, eval_str=True)
-    parameters = list(signature.parameters.values())
-    if not any(map(_is_injected, parameters)):
-        return None
-    first, *others = parameters
-    if first.annotation is not first.empty or first.default is not first.empty:
-        return function
-    # FastAPI would take a plain `request` from the query.
-    annotated = partial(function)
-    vars(annotated)["__signature__"] = signature.replace(
-        parameters=[first.replace(annotation=fastapi.Request), *others]
-    )
-    return annotated
-
-
-def _is_injected(parameter: inspect.Parameter) -> bool:
-    marks = (parameter.default, *getattr(parameter.annotation, "__metadata__", ()))
-    return any(isinstance(mark, params.Depends | params.Param) for mark in marks)
-
-
-@lru_cache(maxsize=32)
-def _handler_of(
-    dependency: Callable[..., Any], app: Any, path_names: tuple[str, ...]
-) -> Callable[[fastapi.Request], Awaitable[Any]]:
-    """Make a handler that leaves the dependency's result in the scope.
-
-    The settings are not known yet when our routes are made, so those cannot declare it.
-    """
-    declared = fastapi.Depends(dependency)
-
-    async def keep(request: fastapi.Request, result: Any = declared) -> None:
-        request.scope[_RESULT] = result
-
-    path = "/" + "/".join(f"{{{name}}}" for name in path_names)
-    return APIRoute(path, keep, dependency_overrides_provider=app).get_route_handler()
+    """Call a function that finds the tenant, unless it is a dependency."""
+    if isinstance(function, Hashable) and (dependency := as_dependency(function)):
+        raise _Unsolved(dependency)
+    return function(request)
 
 
 def _run_async(function: Callable[[], Awaitable[Any]]) -> Any:

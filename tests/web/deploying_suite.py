@@ -6,6 +6,8 @@ from html import unescape
 
 import pytest
 
+from celery_webhook_batch.hub.tenants.links import public_root
+
 from . import serving
 from .api_suite import JSON, fields_named
 from .reading import fields_of, path_of, text_of
@@ -54,6 +56,18 @@ class TestTwoTabs:
         open_tab("t")
         assert "The endpoint was added." in browser.post(pages[2].url, data=form).text
 
+    def test_a_page_of_the_persons_login_goes_on_beside_a_link_to_another_tenant(self, portal):
+        portal.configure(portal_tenant=lambda request: "t")
+        browser = portal.browser(Accept="text/html")
+        form = browser.get(path_of("add"))
+        question = browser.get(portal.link("other"))
+        second_tab = browser.post(question.url, data=fields_of(question.text))
+        added = browser.post(form.url, data=fields_of(form.text) | {"url": portal.receiver.url})
+        assert "The endpoint was added." in added.text
+        [endpoint] = portal.service().endpoints()
+        assert endpoint.app_id not in browser.get(second_tab.url).text
+        assert browser.get(second_tab.url).status_code == 200
+
     def test_an_address_keeps_its_query_when_it_gains_the_account(self, portal):
         browser = portal.browser(portal.link(), Accept="text/html")
         page = browser.get(path_of("events"), params={"text": "a&b é"})
@@ -80,6 +94,13 @@ class TestBehindAProxy:
     def test_so_does_the_location_of_a_new_endpoint(self, portal, api, proxy):
         made = api.post(f"{proxy}/shop/api/endpoints", json={"kind": "poll"})
         assert made.headers["Location"] == f"{proxy}/shop/api/endpoints/{made.json()['id']}"
+
+    @pytest.mark.parametrize(
+        ("configured", "expected"),
+        [("/shop/en/hooks/", "/shop/pt-br/hooks/"), ("/en/hooks/", "/pt-br/hooks/")],
+    )
+    def test_the_prefix_is_kept_for_another_language(self, configured, expected):
+        assert public_root("/pt-br/hooks/", f"https://shop.example{configured}") == expected
 
     def test_a_portal_url_of_another_mount_is_not_taken_for_a_prefix(self, portal):
         browser = portal.customer()

@@ -1,11 +1,14 @@
 """What a link into one tenant's portal grants, and where the portal is."""
 
+import re
 import time
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from ...config import parsing
 from ..endpoints.validation import tenant_argument
+
+_LANGUAGE = "/[a-z]{2}(?:-[A-Za-z]+)*"
 
 
 class Grant(NamedTuple):
@@ -40,8 +43,14 @@ class Grant(NamedTuple):
 def public_root(own_root: str, portal_url: str | None) -> str:
     """Return the portal's path as a browser sees it, given its path in this application.
 
-    What `portal_url` has in front of that path is a prefix that a proxy strips. If `portal_url`
-    does not end with that path, it names another mount, such as another language's.
+    What `portal_url` has in front of that path is a prefix that a proxy strips. The two may name
+    different languages, as under Django's `i18n_patterns`. If `portal_url` does not end with that
+    path, it names another mount.
     """
     configured = urlsplit(portal_url or "").path
-    return configured if unquote(configured).endswith(unquote(own_root)) else own_root
+    if unquote(configured).endswith(unquote(own_root)):
+        return configured
+    if own := re.fullmatch(f"{_LANGUAGE}(/.*)", own_root):
+        prefix = re.fullmatch(f"(.*){_LANGUAGE}{re.escape(own[1])}", configured)
+        return prefix[1] + own_root if prefix else own_root
+    return own_root

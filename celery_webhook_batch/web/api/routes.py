@@ -26,6 +26,8 @@ PATHS = {
 #: The name of a mount's route for any other path under it, which that gives as the argument `rest`.
 #: The project's own routes come first, even those that it adds later.
 OTHER = "other"
+#: Only a catch-all route matches one of our paths with this at its end.
+NO_SUCH_PATH = "no/such/path"
 _KEY_NAME = re.compile("auth|key|secret|token", re.IGNORECASE)
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 

@@ -20,6 +20,8 @@ def link_of(screen: Screen, page: str) -> Grant | None:
 
 def admit(screen: Screen, link: Grant | None) -> Visit | None:
     tenant, person = _signed_in(screen)
+    if tenant and link and link.tenant != tenant and screen.tenant_mark == _mark_of(tenant):
+        link = None  # The link was opened in another tab. This one stays with the person's login.
     if link and link.holder == person and not _is_revoked(screen, link):
         return Visit(screen, link.tenant, person, read_only=link.read_only, by_link=True)
     return Visit(screen, tenant, person, read_only=False, by_link=False) if tenant else None

@@ -163,6 +163,19 @@ def test_the_projects_later_urls_under_the_apis_prefix_stay_its_own(prefix):
             assert [Client().get(one).json()["status"] for one in ours] == [401, 401, 404, 404]
 
 
+def test_a_catch_all_gets_unknown_paths_but_not_ours_with_a_slash():
+    class Urls:
+        urlpatterns = [
+            path("api/", include("celery_webhook_batch.contrib.django.api.urls")),
+            path("api/events/", lambda request: JsonResponse({"status": "own"})),
+            path("<path:rest>", lambda request, rest: JsonResponse({"status": "front end"})),
+        ]
+
+    with override_settings(ROOT_URLCONF=Urls):
+        answers = [Client().get(f"/api/{rest}") for rest in ("endpoints/", "events/", "x")]
+    assert [answer.json()["status"] for answer in answers] == [401, "own", "front end"]
+
+
 def test_a_body_in_chunks_is_read_under_asgi_and_refused_where_the_server_drops_it(portal):
     portal.configure(api_tenant=lambda request: "t")
     with override_settings(ALLOWED_HOSTS=["*"]), serving.asgi(ASGIHandler()) as address:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Annotated
+from urllib.parse import urlencode
 
 import fastapi
 import flask
@@ -182,8 +183,27 @@ def by_header_and_path(shop: str, x_api_key: Annotated[str, fastapi.Header()]):
     return x_api_key == "right" and shop
 
 
+async def open_session():
+    yield "t"
+
+
+async def with_an_async_session(
+    session: Annotated[str, fastapi.Depends(open_session)],
+    account: Annotated[str, fastapi.Depends(account_of)],
+    request,
+):
+    return request.path_params["shop"] == session and account
+
+
 @pytest.mark.parametrize(
-    "find_tenant", [by_default_value, by_annotation, beside_the_request, by_header_and_path]
+    "find_tenant",
+    [
+        by_default_value,
+        by_annotation,
+        beside_the_request,
+        by_header_and_path,
+        with_an_async_session,
+    ],
 )
 def test_the_function_that_finds_the_tenant_can_be_a_fastapi_dependency(
     site, monkeypatch, find_tenant
@@ -211,6 +231,72 @@ def test_the_function_that_finds_the_tenant_can_be_a_fastapi_dependency(
         if find_tenant is not by_header_and_path:
             app.dependency_overrides[account_of] = lambda: "t"
             assert statuses(f"/t/api/{path}") == [200] * 4
+
+
+@pytest.fixture
+def under_fastapi(site, monkeypatch):
+    monkeypatch.setattr("celery._state.default_app", None)
+    app = fastapi.FastAPI()
+    app.include_router(for_fastapi.api, prefix="/{shop}/api")
+    app.include_router(for_fastapi.portal, prefix="/webhooks")
+    with serving.asgi(app) as address:
+        yield Portal(site, address)
+
+
+def test_a_dependency_needs_no_mark_to_take_a_variable_of_the_prefix(under_fastapi):
+    def alone(shop: str):
+        return shop
+
+    def with_the_request(request: fastapi.Request, shop: str):
+        return request.method == "GET" and shop
+
+    for find_tenant in (alone, with_the_request):
+        under_fastapi.configure(api_tenant=find_tenant)
+        path = f"api/endpoints/{under_fastapi.add_endpoint()}"
+        answers = [under_fastapi.browser().get(f"/{shop}/{path}") for shop in "tu"]
+        assert [answer.status_code for answer in answers] == [200, 404]
+
+
+def test_a_dependency_runs_once_and_keeps_its_cookie_and_background_task(under_fastapi):
+    async def find_tenant(response: fastapi.Response, tasks: fastapi.BackgroundTasks):
+        response.set_cookie("session", "renewed")
+        tasks.add_task(steps.append, "task")
+        steps.append("opened")
+        yield "t"
+        steps.append("closed")
+
+    steps, browser = [], under_fastapi.browser()
+    under_fastapi.configure(api_tenant=find_tenant)
+    assert browser.post("/t/api/poll", json={}).status_code == 401  # It does not ask the project.
+    assert browser.get("/t/api/endpoints").cookies["session"] == "renewed"
+    wait_until(lambda: len(steps) >= 3)
+    assert sorted(steps) == ["closed", "opened", "task"]
+
+
+def test_a_form_in_chunks_is_still_read_after_a_dependency(under_fastapi):
+    under_fastapi.configure(portal_tenant=by_default_value)
+    browser = under_fastapi.browser(**{"X-API-Key": "right"})
+    form = fields_of(browser.get("/webhooks/endpoints/new/").text)
+    chunks = iter([urlencode(form | {"url": under_fastapi.receiver.url}).encode()])
+    added = browser.post(
+        "/webhooks/endpoints/new/", content=chunks, headers={"Connection": "close"}
+    )
+    assert "The endpoint was added." in added.text
+
+
+@pytest.mark.parametrize("is_mounted", [False, True])
+def test_a_catch_all_gets_unknown_paths_but_not_ours_with_a_slash(site, monkeypatch, is_mounted):
+    monkeypatch.setattr("celery._state.default_app", None)
+    app, front_end = fastapi.FastAPI(), fastapi.FastAPI()
+    app.include_router(for_fastapi.api, prefix="/api")
+    app.get("/api/events/")(lambda: "own")
+    (front_end if is_mounted else app).get("/{rest:path}")(lambda: "front end")
+    app.mount("/", front_end)
+    with serving.asgi(app) as address:
+        browser = Portal(site, address).browser()
+        answers = [browser.get(f"/api/{path}") for path in ("endpoints/", "events/", "x")]
+    assert answers[0].status_code == 401
+    assert [answer.json() for answer in answers[1:]] == ["own", "front end"]
 
 
 def test_fastapis_dependencies_and_root_path_apply(site, monkeypatch):

@@ -8,8 +8,17 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import lru_cache
 
-from django.urls import URLResolver, get_resolver, get_urlconf, is_valid_path, register_converter
+from django.urls import (
+    ResolverMatch,
+    URLResolver,
+    get_resolver,
+    get_urlconf,
+    is_valid_path,
+    register_converter,
+)
 from django.urls.converters import StringConverter
+
+from ....web.api.routes import NO_SUCH_PATH, find
 
 _CONVERTER = "webhook_batch_unclaimed"
 ROUTE = f"<{_CONVERTER}:rest>"
@@ -29,18 +38,28 @@ class _Unclaimed(StringConverter):
 def _may_be_claimed(rest: str) -> bool:
     """Return whether another pattern has this path, or has it with the slash that Django appends.
 
+    A catch-all, such as a front end's, does not get one of our own paths with a slash at its end.
     A converter is not told the prefix. It is read from the patterns, unless it has a variable.
     """
-    urlconf, token = get_urlconf(), _is_probing.set(True)
+    token = _is_probing.set(True)
     try:
-        prefixes = list(map(_prefix_of, _mounts(get_resolver(urlconf))))
+        prefixes = list(map(_prefix_of, _mounts(get_resolver(get_urlconf()))))
         return not prefixes or any(
-            prefix is None or is_valid_path(f"/{prefix}{path}", urlconf)
+            prefix is None or _has_a_pattern(f"/{prefix}{rest}", is_ours=bool(find(rest)))
             for prefix in prefixes
-            for path in (rest, f"{rest}/")
         )
     finally:
         _is_probing.reset(token)
+
+
+def _has_a_pattern(path: str, *, is_ours: bool) -> bool:
+    def pattern_for(ending: str) -> str | None:
+        match = is_valid_path(path + ending, get_urlconf())
+        return match.route if isinstance(match, ResolverMatch) else None
+
+    if is_ours:
+        return pattern_for("") not in (None, pattern_for(NO_SUCH_PATH))
+    return pattern_for("") is not None or pattern_for("/") is not None
 
 
 @lru_cache(maxsize=16)
