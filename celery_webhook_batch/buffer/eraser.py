@@ -9,14 +9,13 @@ from redis import RedisError
 
 from ..base.paging import pages
 from ..errors import BufferUnavailable, WrongState
+from .prepared import PreparedEvents
 from .records import Wakeup
 from .store import Argument, Store, script
 
 _ERASE, _MARK, _MOVES = script("erase"), script("mark_erasure"), script("moves")
 #: Each step is given them all, and must read them.
 _DIGESTS_AT_ONCE = 2000
-#: In the order in which events move, so that a sweep meets an event that moves ahead of it.
-_PARTS = ("doubt", "waiting", "dead", "wave")
 #: A sweep that erases something has moved events itself, so an erasure usually takes two.
 _MOST_SWEEPS = 4
 
@@ -65,8 +64,14 @@ class Eraser:
         """
 
         def sweep(some_digests: list[str]) -> None:
-            for part in _PARTS:
-                self._erase_part(app_id, part, event_ids, some_digests, webhook_ids)
+            erase_part = partial(
+                self._erase_part, app_id, webhook_ids, event_ids=[*event_ids], digests=some_digests
+            )
+            # In the order in which events move, so that one which moves ahead is still met.
+            for name in PreparedEvents(self._store).names(app_id):
+                erase_part(part="prepared", name=name.decode())
+            for part in ("waiting", "dead", "wave"):
+                erase_part(part=part)
 
         digest_pages = list(pages(digests, _DIGESTS_AT_ONCE))
         if event_ids and not digest_pages:
@@ -99,17 +104,9 @@ class Eraser:
                 return True
         return False
 
-    def _erase_part(
-        self,
-        app_id: str,
-        part: str,
-        event_ids: Collection[str],
-        digests: list[str],
-        webhook_ids: set[str],
-    ) -> None:
-        arguments: dict[str, Argument] = {"event_ids": list(event_ids), "digests": digests}
+    def _erase_part(self, app_id: str, webhook_ids: set[str], **arguments: Argument) -> None:
         while True:
-            reply = self._store.run(_ERASE, app_id, part=part, **arguments)
+            reply = self._store.run(_ERASE, app_id, **arguments)
             webhook_ids.update(webhook_id.decode() for webhook_id in reply.get("webhook_ids", ()))
             if reply.tag == "in_flight":
                 raise WrongState(f"App {app_id!r} is sending one of these events just now.")

@@ -124,8 +124,13 @@ class Inspection:
 
     def active_apps(self) -> list[str]:
         """The apps with work, a pause, dead letters or prepared events."""
-        keys = self._store.keys
-        indexes = [*keys.of_shards(b"index"), *keys.of_shards(b"prepared-index")]
+        return self._apps_in(b"index", b"prepared-index")
+
+    def apps_with_prepared_events(self) -> list[str]:
+        return self._apps_in(b"prepared-index")
+
+    def _apps_in(self, *kinds: bytes) -> list[str]:
+        indexes = [index for kind in kinds for index in self._store.keys.of_shards(kind)]
         pages = self._store.run_commands([("ZRANGE", index, 0, -1) for index in indexes])
         return list(dict.fromkeys(app_id.decode() for page in pages for app_id in page))
 

@@ -15,7 +15,8 @@ For each app, until it has no more use for them:
                         error, perhaps body), and then the events, one to a line
     rate        string  when the rate limit allows the next request
     prepared    hash    for each append of a committing transaction: its idempotency key as JSON,
-                        and then its entries, one to a line. `#` counts the events in doubt.
+                        and then its entries, one to a line. `#` counts the events in doubt,
+                        and `#<name>` those that an erasure has left in a record.
     prepared-at zset    their names, `<transaction>.<position>.<events>`, by when they fall in
                         doubt; less 2**50 once they have
     rows        set     the rows of the event log that are in Redis or in `settled`, each as
@@ -42,7 +43,7 @@ For each shard, with no app id:
                         is parked or has only dead letters
     stats       hash    counters, for 30 days after the last use
     purged      set     for a week: the tokens of purged claims, and the names of prepared events
-                        that were confirmed or erased while in doubt
+                        that were erased, or were confirmed while in doubt
     seen-index  zset    its apps with many idempotency keys, by when the last expires
     prepared-index  zset  its apps with prepared events, by when the first is in doubt
     receipt:*   string  proves that an append ran, for 2 minutes; a transaction's for 6 hours

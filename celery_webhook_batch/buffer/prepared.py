@@ -59,6 +59,20 @@ class PreparedEvents:
                 return self._read(app_id, names)
             names += more
 
+    def names(self, app_id: str) -> list[bytes]:
+        """Return the names of all the app's records, in doubt or not, in no particular order."""
+        key, names, cursor = self._store.keys.one(app_id, b"prepared-at"), set[bytes](), b"0"
+        while True:
+            [(cursor, names_and_scores)] = self._store.run_commands(
+                [("ZSCAN", key, cursor, "COUNT", _PAGE)]
+            )
+            names.update(names_and_scores[::2])
+            if not int(cursor):
+                return list(names)
+
+    def all(self, app_id: str) -> Iterator[Append]:
+        return self._read(app_id, self.names(app_id))
+
     def _read(self, app_id: str, names: Sequence[bytes]) -> Iterator[Append]:
         key = self._store.keys.one(app_id, b"prepared")
         for name in names:

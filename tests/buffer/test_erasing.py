@@ -82,7 +82,7 @@ def erase_with_one_interruption(buffer, step, interrupt):
     erase(InterruptedStore(buffer.store, lambda: next(steps) == step and interrupt()), [ERASED])
 
 
-@pytest.mark.parametrize("step", range(1, 7))
+@pytest.mark.parametrize("step", range(1, 8))
 class TestOneMoveBetweenAnyTwoSteps:
     def test_the_only_batch_is_skipped(self, make_buffer, step):
         (buffer := make_buffer()).append_and_check_schedule("a", ERASED)

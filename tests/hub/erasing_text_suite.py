@@ -19,6 +19,7 @@ from celery_webhook_batch import (
 )
 from celery_webhook_batch.buffer import Append
 from celery_webhook_batch.buffer.prepared import named
+from celery_webhook_batch.intake.confirming import PreparedTransaction
 from celery_webhook_batch.testing import Reply
 
 from .erasing_suite import NIKA, OTHER, send_all
@@ -97,6 +98,35 @@ class TestEraseText:
         move_before("dead_letters", replay)
         assert project.erase_text(NIKA, app_ids=["acme"]).redis == {"acme": 1}
         assert NIKA not in project.everything()
+
+    @pytest.mark.parametrize("values", [[NIKA], [1, NIKA, 2]])
+    @pytest.mark.parametrize("ending", ["confirmed", "cancelled", "in doubt", "doubted before"])
+    def test_it_reaches_events_whose_commit_redis_has_yet_to_hear_of(
+        self, project, receiver, values, ending
+    ):
+        def put_in_doubt():
+            key = runtime.store.keys.one("acme", b"prepared-at")
+            project.site.redis.client.zadd(key, {transaction.appends[0].prepared: 1}, xx=True)
+            list(runtime.prepared_events.mark_overdue("acme"))
+
+        runtime, others = project.site.runtime, [value for value in values if value != NIKA]
+        events = [json.dumps(value).encode() for value in values]
+        (transaction := PreparedTransaction(runtime, [Append("acme", events)])).prepare()
+        if ending == "doubted before":
+            put_in_doubt()
+        assert project.erase_text(NIKA).redis == {"acme": 1}
+        assert NIKA not in project.everything()
+        if ending == "in doubt":
+            put_in_doubt()
+        if "doubt" in ending:
+            assert operations.status("acme").in_doubt == len(others)
+        transaction.cancel() if ending == "cancelled" else transaction.confirm()
+        expected = [] if ending == "cancelled" else others
+        status = operations.status("acme")
+        assert (status.events, status.bytes, status.in_doubt) == (len(expected), len(expected), 0)
+        flush_app("acme")
+        assert receiver.events() == expected
+        assert project.site.redis.client.keys("*prepared*") == []
 
     def test_it_reaches_a_copy_of_a_published_event_that_went_to_another_app(self, project):
         project.add_endpoint()

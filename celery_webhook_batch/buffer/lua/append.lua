@@ -34,6 +34,11 @@ if prepared and redis.call('SISMEMBER', purged_key, prepared) == 1 then
   is_repeat = true
 elseif prepared then
 --@include _prepared
+  local left = redis.call('HGET', prepared_key, '#' .. prepared)
+  if left then -- The caller does not know that some of its events have been erased.
+    ARGV[FIRST_EVENT], joined = select(2, read_prepared(prepared)), 1
+    size = #ARGV[FIRST_EVENT] - left + 1
+  end
   if remove_prepared(prepared) then
     redis.call('SADD', purged_key, prepared)
     redis.call('PEXPIRE', purged_key, 7 * DAY_MS)

@@ -1,7 +1,8 @@
 -- Removes events from one small part of what is stored for an app.
 -- Arguments: event_ids, of published events; digests, of the JSON of others, or of rendered bodies;
--- part; and position, where in that part to start. The part is 'doubt', 'waiting', 'dead' or 'wave';
--- or 'end', which blanks the answers to webhook_ids in the log, and removes the erasure's mark.
+-- part; and position, where in that part to start. The part is 'prepared', with the name of a
+-- record; 'waiting', 'dead' or 'wave'; or 'end', which blanks the answers to webhook_ids in the
+-- log, and removes the erasure's mark.
 -- Replies 'done', at the end perhaps with a ticket; 'more' with the next position; or 'in_flight'.
 -- Any may have the webhook_ids of batches that held one of the events.
 --@include _wave
@@ -102,26 +103,21 @@ local function from_dead()
   return reply('more', {position = position, webhook_ids = {old_id}})
 end
 
--- What is left of a record gets a new name, which ends in its count. The old name becomes void.
-local function from_doubt()
-  local position = args.position or 0
-  local name, score = unpack(redis.call('ZRANGEBYSCORE', prepared_at_key, '-inf', '(0', 'WITHSCORES',
-    'LIMIT', position, 1))
-  if not name then return reply('done') end
-  local key, joined = string.match(redis.call('HGET', prepared_key, name), '^([^\n]*)\n(.*)$')
+-- The record's own process may still confirm it. append.lua then stores only what is left here.
+local function from_prepared()
+  local name = args.name
+  local key, joined = read_prepared(name)
+  if not joined then return reply('done') end
   local kept, removed = without_erased(joined)
-  if removed == 0 then return reply('more', {position = position + 1}) end
-  remove_prepared(name)
-  redis.call('SADD', purged_key, name)
-  redis.call('EXPIRE', purged_key, 7 * 86400)
-  if #kept > 0 then
-    name = string.match(name, '^(.*%.)') .. #kept
-    redis.call('HSET', prepared_key, name, key .. '\n' .. table.concat(kept, '\n'))
-    redis.call('ZADD', prepared_at_key, score, name)
-    redis.call('HINCRBY', prepared_key, '#', #kept)
-    index_prepared()
+  if #kept == 0 then
+    remove_prepared(name)
+    redis.call('SADD', purged_key, name)
+    redis.call('EXPIRE', purged_key, 7 * 86400)
+  elseif removed > 0 then
+    redis.call('HSET', prepared_key, name, key .. '\n' .. table.concat(kept, '\n'), '#' .. name, #kept)
+    if is_in_doubt(name) then redis.call('HINCRBY', prepared_key, '#', -removed) end
   end
-  return reply('more', {position = position})
+  return reply('done')
 end
 
 local function finish()
@@ -140,5 +136,5 @@ local function finish()
 end
 
 redis.call('DEL', feeder_key) -- A worker that has read these events from the log must not add them.
-local parts = {doubt = from_doubt, waiting = from_waiting, dead = from_dead, wave = from_wave}
+local parts = {prepared = from_prepared, waiting = from_waiting, dead = from_dead, wave = from_wave}
 return (parts[args.part] or finish)()

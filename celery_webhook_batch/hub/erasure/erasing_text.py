@@ -222,13 +222,15 @@ class _Job:
     def _is_in_the_outbox(self, app_id: str | None, tenant: str | None, event: str) -> bool:
         is_reached = self._reaches(app_id) if app_id else self._tenant in (None, tenant)
         place = f"Outbox of {app_id or tenant}"
-        if not (is_reached and self._matches(event, place)):
+        event_id = None if app_id else searching.published_id(event)
+        is_named = event_id == self._phrase.by_id.event_id
+        if not (is_reached and (is_named or self._matches(event, place))):
             return False
         if app_id:
             self._found.outbox[app_id] += 1
             self._digests[app_id].add(digest_of(event))  # It may be relayed just now.
         else:
-            self._published[searching.published_id(event) or ""] = tenant or ""
+            self._published[event_id or ""] = tenant or ""
         self._note(place, event)
         return True
 
@@ -240,13 +242,16 @@ class _Job:
         # An app that has no endpoint here may belong to another project on the same Redis.
         for app_id in set(active) - own:
             self._found.left += Counter({app_id: self._in_redis(app_id).total()})
+        # First, since a prepared event may be confirmed while the statuses are read.
+        with_prepared = set(inspection.apps_with_prepared_events())
         for status in inspection.statuses(list(own)):
             app_id = status.app_id
             if status.webhook_id or status.dead_events or status.events > status.rows_in_redis:
                 runtime.eraser.repeat_while_events_move(
                     app_id, partial(self._look_at_rendered_bodies, app_id)
                 )
-            if self._reaches(app_id) and (status.events or status.dead_events):
+            has_events = status.events or status.dead_events or app_id in with_prepared
+            if has_events and self._reaches(app_id):
                 for event, count in self._without_newer(app_id, self._in_redis(app_id)).items():
                     self._digests[app_id].add(digest_of(event))
                     if self._is_counted(app_id, event):
@@ -293,10 +298,10 @@ class _Job:
         matches = partial(self._copy_matches, app_id, f"Redis, for {app_id}")
 
         def read() -> Counter[str]:
-            records = runtime.prepared_events.in_doubt(app_id)
-            in_doubt = (SEPARATOR.join(record.events) for record in records)
+            records = runtime.prepared_events.all(app_id)
+            prepared = (SEPARATOR.join(record.events) for record in records)
             stored = chain(
-                chain.from_iterable(unjoin("in doubt", None, joined) for joined in in_doubt),
+                chain.from_iterable(unjoin("in doubt", None, joined) for joined in prepared),
                 runtime.inspection.undelivered(app_id),
                 runtime.inspection.dead_letters(app_id),
             )

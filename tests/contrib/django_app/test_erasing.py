@@ -46,14 +46,15 @@ def test_erase_text_reaches_the_outbox_beside_every_other_place(site, sql, monke
     assert sorted(site.receiver.events("/acme")[2:]) == [f"{place} {OTHER}" for place in places]
 
 
+@pytest.mark.parametrize("is_by_id", [False, True])
 def test_erase_text_reaches_an_event_that_waits_in_another_databases_outbox(
-    make_endpoint, monkeypatch
+    make_endpoint, monkeypatch, is_by_id
 ):
     make_endpoint()
     with monkeypatch.context() as patch, transaction.atomic("other"):
         patch.setattr(django_hooks, "hold", lambda *_: None)
-        publish_many([("a", NIKA), ("a", OTHER)], tenant="t", using="other")
-    assert history.erase_text(NIKA, tenant="t").events == 1
+        event_id, _ = publish_many([("a", NIKA), ("a", OTHER)], tenant="t", using="other")
+    assert history.erase_text(event_id if is_by_id else NIKA, tenant="t").events == 1
     recover()
     assert [event.data for event in history.events()] == [OTHER]
 
