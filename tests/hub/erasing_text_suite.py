@@ -307,7 +307,11 @@ class TestTextsThatOnlyResembleTheErasedOne:
             (NIKA, f"reset-{NIKA}", f"reset-{NIKA}"),
             (NIKA, f"cache_{NIKA}-v2", f"cache_{NIKA}-v2"),
             (NIKA, repr(f"To:\n{NIKA}"), f"n{NIKA}"),
+            (NIKA, repr(f"To:\xa0{NIKA}"), f"xa0{NIKA}"),
             (ID, f"user_{ID}", f"user_{ID}"),
+            ("ann lee", repr("Dear\nAnn Lee"), "nann lee"),
+            ("ann lee", repr("Ann\r\nLee"), "ann r nlee"),
+            ("ann lee", repr("Ann\xa0Lee"), "ann xa0lee"),
         ],
     )
     def test_an_ambiguous_text_stays_and_is_listed(self, project, text, value, longer):

@@ -87,8 +87,13 @@ PHRASES = [
         [
             *(["Mary Ann", "Lee Chen"], {"a": "Ann", "Lee": 1}, [["Ann"], "", {"Lee": 1}]),
             *(json.dumps(["Mary Ann", "Lee Chen"]), {"a": json.dumps({"b": "Ann", "Lee": 1})}),
+            *(repr(["Mary Ann", "Lee Chen"]), repr(b'["Mary Ann", "Lee Chen"]')),
+            'Got:\n["Mary Ann", "Lee Chen"]',
         ],
     ),
+    ("'Ann', 'Lee'", [repr(["Ann", "Lee"])], [repr(["Ann", "Kim", "Lee"])]),
+    ("lee@example.com", ["\x1b[31mlee@example.com\x1b[0m"], [repr('"o\'lee@example.com"')]),
+    ("Müller", [json.dumps("Müller"), repr("Müller's".encode())], [json.dumps("Müllers")]),
     ("4, 2", ["4, 2", {"4": 2}], [[4, 2]]),
     (
         '"first": "Ann", "last": "Lee"',

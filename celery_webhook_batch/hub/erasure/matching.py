@@ -14,6 +14,10 @@ from ..search.words import GLUE
 
 #: What can join a text to its neighbours within one word.
 _BEFORE_AN_ADDRESS, _AFTER_AN_ADDRESS, _BESIDE_A_WORD = f".+&'-{GLUE}", ".-", "_"
+#: After a backslash in a logged text, these may stand for a line break, a tab or a space. The
+#: search text has them as the first letters of the next word.
+_ESCAPED_SPACES = ("n", "r", "t", "xa0")
+_ESCAPED_SPACE = f"(?:{'|'.join(_ESCAPED_SPACES)})"
 
 
 class Phrase:
@@ -32,7 +36,10 @@ class Phrase:
         if "@" in self.forms[0]:
             return [form.strip() for form in self.forms]
         edges = [(before, after) for before in " _" for after in " _"]
-        return [before + form.strip() + after for form in self.forms for before, after in edges]
+        return [
+            *(before + form.strip() + after for form in self.forms for before, after in edges),
+            *(f" {escape}{word} " for escape in _ESCAPED_SPACES for word in self._words[:3]),
+        ]
 
     def look_in(self, event: str) -> tuple[bool, list[str]]:
         """Return whether the event has the phrase; and if not, the longer texts that contain it."""
@@ -48,8 +55,11 @@ class Phrase:
         first, last = self._words[0], self._words[-1]
         before = _BEFORE_AN_ADDRESS if "@" in first else _BESIDE_A_WORD
         after = _AFTER_AN_ADDRESS if "@" in last else _BESIDE_A_WORD
-        if "@" in first and re.search(rf"(?i)\\[nrt]{re.escape(first.split(GLUE)[0])}", event):
-            before += "nrt"  # After a backslash, that letter may stand for a line break or a tab.
+        starts = "|".join(re.escape(word.split(GLUE)[0]) for word in self._words)
+        if re.search(rf"(?i)\\{_ESCAPED_SPACE}(?:{starts})", event):
+            gap = f" (?:{_ESCAPED_SPACE} )*{_ESCAPED_SPACE}?"
+            pattern = f"(?<= ){_ESCAPED_SPACE}?{gap.join(map(re.escape, self._words))}(?= )"
+            yield from (text.replace(GLUE, "_") for text in re.findall(pattern, search_text))
         for form in self.forms:
             for found in re.finditer(re.escape(form.strip()), search_text):
                 start, end = found.span()

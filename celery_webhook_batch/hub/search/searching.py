@@ -18,7 +18,7 @@ from ...base import published
 from ...base.language import number, tr
 from ...errors import InvalidEvent
 from ..endpoints import filters
-from .words import is_json, readable, unspelled, values_of, words_of
+from .words import BETWEEN_QUOTED, is_json, readable, unspelled, values_of, words_of
 
 #: SQLite takes only so many conditions.
 LONGEST_QUERY, _MOST_WORDS = 1000, 50
@@ -99,7 +99,7 @@ def forms_of(text: object) -> list[str]:
     The first has no barrier. A piece of JSON has a second form, with barriers between its values.
     """
     forms, typed = _phrases([_typed(text)]), str(text).strip()
-    if forms and ('"' in typed or typed.startswith("[")):
+    if forms and ('"' in typed or typed.startswith("[") or BETWEEN_QUOTED.search(typed)):
         forms.append(f" {_divided(typed)} ")
     return list(dict.fromkeys(filter(str.strip, forms)))
 

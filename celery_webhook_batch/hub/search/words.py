@@ -39,6 +39,13 @@ _SPELLED_OUT = re.compile(r"\\(?:(x[0-9a-f]{2}|u[0-9a-fA-F]{4}|U[0-9a-f]{8})|[bf
 _VALUE = re.compile(rf'(?:[^",]+|{_JSON_STRING.pattern})+')
 #: As Python logs bytes. Without its closing quote, `b'` may begin a name, as `o'` does.
 _LITERAL = re.compile(r"(?<![\w'])(br|rb|[bfru])'([^'\\]*(?:\\.[^'\\]*)*)'(?!\w)")
+#: Python writes bytes in double quotes if they hold a single one.
+_DOUBLE_QUOTED_BYTES = re.compile(r'''(?<![\w'])(b)"((?=[^"]*\\x)[^"]*)"''')
+#: The comma between two items of a list that was logged as text, by Python or as JSON.
+BETWEEN_QUOTED = re.compile(r"""(?<=["'])\s*,\s*(?=["'])""")
+#: As Python escapes it in a text that has both kinds of quotes.
+_APOSTROPHE = re.compile(r"(?<=\w)\\'(?=\w)")
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 #: How deep JSON inside a string of JSON is followed.
 _MOST_NESTED = 3
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
@@ -63,8 +70,9 @@ def words_of(text: str) -> list[str]:
         text = _UNSPACED.sub(_with_spaces_of_a_form, text)
     for _ in range(2):  # A URL inside another is escaped twice.
         text = _ENCODED.sub(_decoded, text) if "%" in text or "&" in text else text
-    if "'" in text:
-        text = _LITERAL.sub(_unquoted, text)
+    text = _without_literals(text)
+    if "\x1b" in text:
+        text = _TERMINAL_COLOUR.sub(" ", text)
     if text.isascii():
         text = text.lower()
     else:
@@ -88,7 +96,8 @@ def values_of(json_text: str, depth: int = _MOST_NESTED) -> Iterator[str]:
                 yield f"{readable(part[: last.start()], depth)} {next(values, '')}"
                 yield from values
                 continue
-        yield readable(part, depth)
+        text = readable(part, depth)
+        yield from BETWEEN_QUOTED.split(_without_literals(text)) if "," in text else [text]
 
 
 def is_json(text: str) -> bool:
@@ -109,7 +118,7 @@ def readable(json_text: str, depth: int = _MOST_NESTED) -> str:
             value: str = json.loads(found[0], strict=False)
         except ValueError:  # It is cut off, or not all of its backslashes are JSON's.
             value = _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), found[0]).strip('"')
-        is_nested = depth > 0 and (value.lstrip().startswith("[") or '":' in value)
+        is_nested = depth > 0 and (value.lstrip().startswith(("[", '"')) or '":' in value)
         return f'"{readable(value, depth - 1) if is_nested else value}"'
 
     return _JSON_STRING.sub(unescaped, json_text) if "\\" in json_text else json_text
@@ -122,6 +131,14 @@ def unspelled(text: str) -> str:
         return chr(min(int(found[1][1:], 16), sys.maxunicode)) if found[1] else " "
 
     return _SPELLED_OUT.sub(read, text)
+
+
+def _without_literals(text: str) -> str:
+    """Replace the Python literals in a logged text with what they stand for."""
+    if "'" not in text:
+        return text
+    text = _DOUBLE_QUOTED_BYTES.sub(_unquoted, _LITERAL.sub(_unquoted, text))
+    return _APOSTROPHE.sub("'", text) if "\\" in text else text
 
 
 def _unquoted(literal: re.Match[str]) -> str:
