@@ -107,7 +107,9 @@ def test_a_filter_follows_paths_as_people_write_them(project, path):
         ({"items[0]": "b"}, {"items": ["a", "b"]}, False),
         ({"event.type": "order.paid"}, {"type": "card"}, True),
         ({"node.__typename": "a", "b[c]": 1}, {"node": {"__typename": "a"}, "b[c]": 1}, True),
-        ({"Status__c": 1}, {"Status__c": 1}, True),
+        ({"Status__c": 1, "data.Status__c": 1, "$.Status__c": 1}, {"Status__c": 1}, True),
+        ({"a[0].Kind__c": 1, '."first name"': 2}, {"a": [{"Kind__c": 1}], "first name": 2}, True),
+        ({"data.a.b.io/c": 1, "a['b.io/c']": 1}, {"a": {"b.io/c": 1}}, True),
     ],
 )
 def test_the_datas_own_keys_come_before_the_events(project, wanted, data, expected):
@@ -115,7 +117,11 @@ def test_the_datas_own_keys_come_before_the_events(project, wanted, data, expect
 
 
 @pytest.mark.parametrize(
-    "path", ["$..sku", "items[?(@.n)]", "items[0:2]", "total>", "total__gt", "a."]
+    "path",
+    [
+        *("$..sku", "items[?(@.n)]", "items[0:2]", "total>", "total__gt", "a."),
+        *("items[-1].sku", "items.#.sku", "@.status", "{{data.status}}", "data?.status"),
+    ],
 )
 def test_a_path_that_could_never_match_is_refused(project, path):
     with pytest.raises(InvalidEndpoint, match="cannot follow"):

@@ -18,6 +18,10 @@ from ...base.plain_json import to_plain
 MOST_VALUES = 200
 #: As a Decimal is sent. So "007" is no number, and nor is the hexadecimal id "12e4".
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(E[+-][0-9]{1,3})?")
+#: What is left of a query language or a template once a path has been made dotted.
+_QUERY_SYNTAX = re.compile(r'[][<>=*"]|^@?\.|\.\.|\.$|\{\{|\?\.|\.(#|-[0-9]+)(\.|$)')
+#: How a path to an event in a request's body begins.
+_EVENT = re.compile(r"^events?(\.\d+)?\.")
 _LOOKUP = re.compile(
     r"__(gte?|lte?|ne|in|isnull|range|i?(exact|contains|startswith|endswith|regex))$"
 )
@@ -74,20 +78,25 @@ def with_numbers(wanted: object) -> object:
 
 def check_path(path: str) -> None:
     """Raise `ValueError` for a path in a query language that filters do not speak."""
-    if re.search(r"[][<>=*]|^\.|\.\.|\.$", _dotted(path)) or _LOOKUP.search(path):
+    if _QUERY_SYNTAX.search(_spellings(path)[-1]) or _LOOKUP.search(path):
         raise ValueError(
             tr("cannot follow {path}; write a plain path such as items.sku", path=repr(path))
         )
 
 
 @lru_cache(maxsize=4096)
-def _dotted(path: str) -> str:
-    """Return the dotted form of a path as JSONPath, jq, JSON Pointer, SQL or Django write it."""
+def _spellings(path: str) -> list[str]:
+    """Return dotted forms of a path as JSONPath, jq, JSON Pointer, SQL or Django write it.
+
+    The first takes `/` and `__` as parts of a key, as in `Status__c`. The last divides there too.
+    """
     path = re.sub(r"(->>?\s*)'([^']*)'", r"\1\2", path)
     path = re.sub(r"""\[\s*(?:([\w-]+)|"([^"]*)"|'([^']*)')\s*]""", r".\1\2\3", path)
+    path = re.sub(r'\."([^"]*)"', r".\1", path)
     path = re.sub(r"\[\*?]|\.\*(?=\.|$)", "", path)
-    path = re.sub(r"\s*(\.|/|->>?|(?<=[^\W_])__(?=[^\W_]))\s*", ".", path)
-    return re.sub(r"^\$?\.", "", path)
+    whole_keys = re.sub(r"\s*(\.|->>?)\s*", ".", path)
+    divided_keys = re.sub(r"\s*(/|(?<=[^\W_])__(?=[^\W_]))\s*", ".", whole_keys)
+    return [re.sub(r"^\$?\.", "", form) for form in dict.fromkeys([whole_keys, divided_keys])]
 
 
 def _number_in(value: object) -> Decimal | None:
@@ -154,13 +163,13 @@ class Data:
 
     def _follow(self, path: str) -> list[Any]:
         """Try the path letter for letter, then in other styles, and then from the event's top."""
-        data, dotted = self._event["data"], _dotted(path)
-        from_the_top = re.sub(r"^events?(\.\d+)?\.", "", dotted)
-        return (
-            list(_values_at(data, path, has_indexes=False))
-            or list(_values_at(data, dotted, has_indexes=True))
-            or list(_values_at(self._event, from_the_top, has_indexes=True))
-        )
+        data, dotted = self._event["data"], _spellings(path)
+        tries = [
+            _values_at(data, path, has_indexes=False),
+            *(_values_at(data, form, has_indexes=True) for form in dotted),
+            *(_values_at(self._event, _EVENT.sub("", form), has_indexes=True) for form in dotted),
+        ]
+        return next(filter(None, map(list, tries)), [])
 
 
 def _values_at(data: Any, path: str, *, has_indexes: bool) -> Iterator[Any]:
