@@ -4,8 +4,8 @@ A value that refers to the same part many times is small in memory and can be va
 """
 
 import dataclasses
-from collections import deque
-from collections.abc import Iterable, Mapping
+from collections import UserList, deque
+from collections.abc import Iterable, Mapping, ValuesView
 from functools import lru_cache
 from typing import Any
 
@@ -25,7 +25,7 @@ class TooDeep(Exception):
 def _shape_of(kind: type) -> str:
     if issubclass(kind, Mapping):
         return "multi-dict" if hasattr(kind, "getlist") else "mapping"
-    if issubclass(kind, list | tuple | set | frozenset | deque):
+    if issubclass(kind, list | tuple | set | frozenset | deque | UserList | ValuesView):
         return "list"
     return "dataclass" if dataclasses.is_dataclass(kind) else "other"
 

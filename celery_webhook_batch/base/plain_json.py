@@ -212,8 +212,8 @@ def _parts_of(value: Any) -> Iterable[Any]:
         return [*_fields_of(value), getattr(value, "__pydantic_extra__", None)]
     if isinstance(value, dict):
         return value.values()
-    if hasattr(type(value), "__dataclass_fields__"):
-        return getattr(value, "__dict__", {}).values()
+    if fields := getattr(type(value), "__dataclass_fields__", None):
+        return [getattr(value, name, None) for name in fields]
     return value if isinstance(value, list | tuple | set | frozenset | deque) else ()
 
 

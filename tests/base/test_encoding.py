@@ -6,7 +6,7 @@ import functools
 import itertools
 import json
 import uuid
-from collections import deque
+from collections import UserList, deque
 from decimal import Decimal
 from ipaddress import ip_interface
 from pathlib import PurePosixPath
@@ -158,6 +158,7 @@ def test_an_event_that_holds_itself_is_refused():
         lambda: nested(lambda x: [x, x], 60),
         lambda: nested(lambda x: {"a": x, Colour.RED: x}, 60),
         lambda: nested(lambda x: Line(x, x), 60),
+        lambda: nested(lambda x: UserList([x, {1: x}.values()]), 30),
         lambda: nested(lambda x: Node(parts=[x, x]), 40),
         lambda: Node(parts=nested(lambda x: [x, x], 60)),
         lambda: ["x" * 2**22] * 2**20,
@@ -194,6 +195,9 @@ def test_an_expired_sqlmodel_row_is_sent_whole_or_refused():
         assert json.loads(encode_event(Node(parts=deque([invoice])), 99))["parts"] == [
             {"id": 1, "total": 5}
         ]
+        session.commit()
+        holder = dataclasses.make_dataclass("Holder", ["row"], slots=True)(invoice)
+        assert b'"total":5' in encode_event(Node(parts=[holder]), 99)
         session.commit()
     with pytest.raises(InvalidEvent, match="'id' of Invoice is not loaded"):
         encode_event({"invoice": invoice}, 99)
