@@ -37,7 +37,7 @@ from ...intake.sink import Ending
 from . import outbox_rows
 from .connector import DjangoConnector
 from .databases import primary
-from .models import OutboxEntry, WebhookEvent
+from .models import OutboxEntry, PublishKey, WebhookEvent
 from .schemas import public_schema
 
 logger = logging.getLogger(__name__)
@@ -124,14 +124,31 @@ class Outbox:
             self._write(connections[alias], self._row(append))
         return True
 
-    def holds_publications(self, alias: str) -> bool:
-        """Return whether published events wait in this database. Raises `DatabaseUnavailable`."""
+    def must_take_publications(self, alias: str) -> bool:
+        """Return whether a `publish` outside this database's transactions must use its outbox.
 
-        def first(alias: str) -> Iterable[int]:
+        It must not overtake published events that wait there, or be lost to a rollback in the
+        event log's database. Raises `DatabaseUnavailable`.
+        """
+
+        def look(alias: str) -> list[bool]:
             rows = OutboxEntry.objects.using(alias).filter(app_id=_FOR_THE_LOG)
-            return rows.values_list("id", flat=True)[:1]
+            return [rows.exists() or bool(_transaction_of_the_log())]
 
-        return is_available(alias) and bool(self._read(alias, first, if_down=_refuse_to_go_on))
+        # There is no answer if the database has never been migrated.
+        return is_available(alias) and any(self._read(alias, look, if_down=_refuse_to_go_on))
+
+    def id_for_key(self, alias: str, digest: str | None) -> str | None:
+        """Return the id of the event that has this idempotency key, here or in the event log."""
+        if digest is None:
+            return None
+        waiting = OutboxEntry.objects.using(alias).filter(
+            app_id=_FOR_THE_LOG, idempotency_key=json.dumps(digest)
+        )
+        # In the order in which an event moves.
+        for row in outbox_rows.read(alias, list(waiting.values_list("id", flat=True)[:1])):
+            return _publication_of(row).events[0][0]
+        return PublishKey.objects.filter(pk=digest).values_list("event_id", flat=True).first()
 
     def write_publication(self, connection: Any, publication: Publication) -> None:
         """Keep published events in the open transaction of a database that lacks the event log."""
@@ -142,7 +159,7 @@ class Outbox:
             events=text,
             size=len(text),
             event_count=count,
-            idempotency_key="null",
+            idempotency_key=json.dumps(publication.idempotency_digest),
         )
         self._write(connection, row)
 

@@ -16,7 +16,6 @@ from ...intake.subscriptions import Subscription, ToEvent, subscribe
 from ...runtime.celery_apps import find_celery_app
 from . import outbox
 from .databases import primary
-from .models import PublishKey
 
 
 def publish(
@@ -108,15 +107,14 @@ def _publish(
             intake.submit(append, using)
         return event_ids
     alias, its_outbox = using or DEFAULT_DB_ALIAS, cast(outbox.Outbox, hub.outbox)
-    # Even outside a transaction, a call queues up behind what its database's outbox still holds.
-    if alias == primary() or not (connection or its_outbox.holds_publications(alias)):
+    if alias == primary() or not (connection or its_outbox.must_take_publications(alias)):
         return publishing.write(hub, publication)
     if not outbox.is_available(alias):
         raise ConfigurationError(
             f"Nothing was published: {outbox.missing_from(alias)}. {outbox.HOW_TO_ADD}"
         )
-    if earlier := PublishKey.objects.filter(pk=publication.idempotency_digest).first():
-        return [earlier.event_id]
+    if earlier_id := its_outbox.id_for_key(alias, publication.idempotency_digest):
+        return [earlier_id]
     with nullcontext() if connection else transaction.atomic(alias):
         its_outbox.write_publication(connections[alias], publication)
     return event_ids

@@ -148,13 +148,38 @@ def test_a_publish_is_refused_if_its_database_cannot_say_what_it_left(
     assert not WebhookEvent.objects.exists()
 
 
+def test_a_publish_for_a_database_with_no_outbox_joins_the_event_logs_transaction(
+    site, make_endpoint
+):
+    make_endpoint()
+    table, cursor = OutboxEntry._meta.db_table, transaction.get_connection("other").cursor()
+    cursor.execute(f"ALTER TABLE {table} RENAME TO hidden")
+    try:
+        with transaction.atomic():
+            publish("a", 1, tenant="t", using="other")
+    finally:
+        cursor.execute(f"ALTER TABLE hidden RENAME TO {table}")
+    deliver_all()
+    assert data(site) == [1]
+
+
+def test_a_repeated_key_gives_the_id_of_an_event_that_is_still_in_the_outbox(site, make_endpoint):
+    make_endpoint()
+    with transaction.atomic("other"):
+        ids = [publish("a", key, tenant="t", using="other", idempotency_key=key) for key in "kjk"]
+    deliver_all()
+    assert [event["id"] for event in site.receiver.events()] == ids[:2]
+    assert ids[2] == ids[0]
+
+
+@pytest.mark.parametrize("is_in_a_transaction", [False, True])
 @pytest.mark.parametrize("is_rolled_back", [False, True])
 def test_a_committed_publish_outlasts_a_transaction_of_the_event_logs_database(
-    site, make_endpoint, is_rolled_back
+    site, make_endpoint, is_rolled_back, is_in_a_transaction
 ):
     make_endpoint()
     with transaction.atomic():
-        with transaction.atomic("other"):
+        with transaction.atomic("other") if is_in_a_transaction else nullcontext():
             publish("a", 1, tenant="t", using="other")
         transaction.set_rollback(is_rolled_back)
     if is_rolled_back:
