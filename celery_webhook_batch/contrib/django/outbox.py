@@ -10,19 +10,15 @@ but the first do nothing. It lasts while the row might, and a few minutes more.
 import json
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, Error, connections, router, transaction
-from django.db.models import Min, Sum
-from django.utils import timezone
 
 from ...base.cooldown import Cooldown
 from ...base.encoding import SEPARATOR
-from ...base.entries import without_headings
 from ...base.paging import pages_by_size
 from ...buffer import Append, Wakeup
 from ...buffer.appender import Receipts
@@ -38,6 +34,7 @@ from . import outbox_rows
 from .connector import DjangoConnector
 from .databases import primary
 from .models import OutboxEntry, PublishKey, WebhookEvent
+from .outbox_contents import FOR_THE_LOG, as_append, events_of, publication_of, without_events
 from .schemas import public_schema
 
 logger = logging.getLogger(__name__)
@@ -45,10 +42,6 @@ T = TypeVar("T")
 
 _RECEIPT_WHILE_ROW_LASTS, _RECEIPT_AFTERWARDS = 7 * 86400, 180
 _PAGE_ROWS, _PAGE_BYTES = 500, 4 * 2**20
-#: How much left by others a commit relays ahead of its own rows. More is left to recovery.
-_MOST_OLDER_ROWS, _MOST_OLDER_BYTES = 100, 2**20
-#: In place of an app id, which would be percent-encoded.
-_FOR_THE_LOG = "(published)"
 HOW_TO_ADD = "Have the router's allow_migrate allow the app webhook_batch there, and migrate it."
 
 
@@ -67,11 +60,6 @@ def aliases() -> list[str]:
         for alias in connections
         if is_available(alias) and not connections[alias].settings_dict["TEST"]["MIRROR"]
     ]
-
-
-def _as_append(row: OutboxEntry) -> Append:
-    joined, key = bytes(row.events), json.loads(row.idempotency_key)
-    return Append(from_column(row.app_id), joined.split(SEPARATOR), key)
 
 
 class Outbox:
@@ -132,7 +120,7 @@ class Outbox:
         """
 
         def look(alias: str) -> list[bool]:
-            rows = OutboxEntry.objects.using(alias).filter(app_id=_FOR_THE_LOG)
+            rows = OutboxEntry.objects.using(alias).filter(app_id=FOR_THE_LOG)
             return [rows.exists() or bool(_transaction_of_the_log())]
 
         # There is no answer if the database has never been migrated.
@@ -143,11 +131,11 @@ class Outbox:
         if digest is None:
             return None
         waiting = OutboxEntry.objects.using(alias).filter(
-            app_id=_FOR_THE_LOG, idempotency_key=json.dumps(digest)
+            app_id=FOR_THE_LOG, idempotency_key=json.dumps(digest)
         )
         # In the order in which an event moves.
         for row in outbox_rows.read(alias, list(waiting.values_list("id", flat=True)[:1])):
-            return _publication_of(row).events[0][0]
+            return publication_of(row).events[0][0]
         return PublishKey.objects.filter(pk=digest).values_list("event_id", flat=True).first()
 
     def write_publication(self, connection: Any, publication: Publication) -> None:
@@ -155,7 +143,7 @@ class Outbox:
         self._connector.require_workers_table(connection.alias, OutboxEntry._meta.db_table)
         text, count = publication.to_json(), len(publication.events)
         row = OutboxEntry(
-            app_id=_FOR_THE_LOG,
+            app_id=FOR_THE_LOG,
             events=text,
             size=len(text),
             event_count=count,
@@ -179,21 +167,23 @@ class Outbox:
     def backlogs(self, app_ids: Sequence[str] | None) -> tuple[dict[str, Backlog], bool]:
         found, down = dict[str, Backlog](), list[str]()
         for alias in aliases():
-            for app_id, backlog in self._read(alias, _backlogs, app_ids, if_down=down.append):
+            for app_id, backlog in self._read(
+                alias, outbox_rows.backlogs, app_ids, if_down=down.append
+            ):
                 events, age = found.get(app_id, (0, 0))
                 found[app_id] = Backlog(events + backlog.events, max(age, backlog.oldest_age))
         return found, not down
 
     def peek(self, app_id: str) -> Iterator[bytes]:
         for alias in aliases():
-            headings = self._read(alias, _headings, app_id)
+            headings = self._read(alias, outbox_rows.headings, app_id)
             for page in pages_by_size(headings, lambda row: row.size, _PAGE_BYTES):
                 rows = self._read(alias, outbox_rows.read, [row.id for row in page])
                 yield from (bytes(row.events) for row in rows)
 
     def purge(self, app_id: str) -> int:
         def delete(alias: str) -> list[OutboxEntry]:
-            outbox_rows.delete(alias, rows := _headings(alias, app_id))
+            outbox_rows.delete(alias, rows := outbox_rows.headings(alias, app_id))
             return rows
 
         return sum(row.event_count for alias in aliases() for row in self._read(alias, delete))
@@ -205,11 +195,11 @@ class Outbox:
             sizes = OutboxEntry.objects.using(alias).order_by("id").values_list("id", "size")
             for page in pages_by_size(sizes, lambda one: one[1], _PAGE_BYTES):
                 for row in outbox_rows.read(alias, [row_id for row_id, _ in page]):
-                    erased = {found[2] for found in _events_of(row) if is_erased(*found)}
+                    erased = {found[2] for found in events_of(row) if is_erased(*found)}
                     if erased and not dry_run:
                         with outbox_rows.locked(alias, [row]) as current:
                             for unsent in current:
-                                outbox_rows.replace(alias, unsent, *_without(unsent, erased))
+                                outbox_rows.replace(alias, unsent, *without_events(unsent, erased))
             return ()
 
         for alias in aliases():
@@ -270,13 +260,13 @@ class Outbox:
 
     def _relay_own(self, alias: str, own: dict[Any, OutboxEntry]) -> None:
         started, done, log = time.monotonic(), set[int](), _transaction_of_the_log()
-        published = {receipt: row for receipt, row in own.items() if row.app_id == _FOR_THE_LOG}
+        published = {receipt: row for receipt, row in own.items() if row.app_id == FOR_THE_LOG}
         if published and log and log.in_atomic_block:
             log.on_commit(partial(self._relay_own, alias, published))
         try:
             if not self._cooldown.is_active:
                 with self._connector.guarding(alias):
-                    done = self._move(alias, _with_older_rows(alias, own))
+                    done = self._move(alias, outbox_rows.with_older_rows(alias, own))
         except Exception as error:
             self._cooldown.note_failure(started)
             logger.warning("Events wait in the outbox for recovery. %s", error)
@@ -285,13 +275,13 @@ class Outbox:
     def _move(self, alias: str, rows: list[OutboxEntry]) -> set[int]:
         """Move rows to the event log or to Redis. Return the ids of those that wait no longer."""
         done = set[int]()
-        published = [row for row in rows if row.app_id == _FOR_THE_LOG]
+        published = [row for row in rows if row.app_id == FOR_THE_LOG]
         # A rollback there would lose the events, since their rows would be gone from here.
         if published and not _transaction_of_the_log():
             with outbox_rows.locked(alias, published) as current:
                 outbox_rows.delete(alias, list(map(self._log, current)))
             done.update(row.id for row in published)
-        if buffered := [row for row in rows if row.app_id != _FOR_THE_LOG]:
+        if buffered := [row for row in rows if row.app_id != FOR_THE_LOG]:
             wakeups = list[Wakeup]()
             try:
                 with outbox_rows.locked(alias, buffered) as current:
@@ -305,7 +295,7 @@ class Outbox:
         return done
 
     def _log(self, row: OutboxEntry) -> OutboxEntry:
-        publication = _publication_of(row)
+        publication = publication_of(row)
         event_ids = [event[0] for event in publication.events[:_PAGE_ROWS]]
         if not WebhookEvent.objects.filter(event_id__in=event_ids).exists():
             publishing.write(self._hub, publication)
@@ -315,7 +305,7 @@ class Outbox:
         """Append rows to Redis. Return those that it now has, and the flushes to announce."""
         if not rows:
             return [], []
-        runtime, appends, start = self._runtime, list(map(_as_append, rows)), time.monotonic()
+        runtime, appends, start = self._runtime, list(map(as_append, rows)), time.monotonic()
         receipts = Receipts(
             [row.receipt.hex.encode() for row in rows], b"1", _RECEIPT_WHILE_ROW_LASTS * 1000
         )
@@ -349,71 +339,5 @@ def _transaction_of_the_log() -> Any:
     return None if connection is None or django_hooks.is_test_case(connection) else connection
 
 
-def _publication_of(row: OutboxEntry) -> Publication:
-    return Publication(*json.loads(bytes(row.events)))
-
-
-def _events_of(row: OutboxEntry) -> list[tuple[str | None, str | None, str]]:
-    """Return each event's app id, or else its tenant if it was published, and its JSON."""
-    if row.app_id == _FOR_THE_LOG:
-        publication = _publication_of(row)
-        return [(None, publication.tenant, event[2]) for event in publication.events]
-    app_id, events = from_column(row.app_id), without_headings(bytes(row.events))
-    return [(app_id, None, event.decode()) for event in events.split(SEPARATOR)]
-
-
-def _without(row: OutboxEntry, erased: set[str]) -> tuple[bytes, int]:
-    """Return what is left of the row's events without those of this JSON, and how many."""
-    if row.app_id == _FOR_THE_LOG:
-        publication = _publication_of(row)
-        events = [event for event in publication.events if event[2] not in erased]
-        return publication._replace(events=events).to_json(), len(events)
-    entries = bytes(row.events).split(SEPARATOR)
-    kept = [entry for entry in entries if without_headings(entry).decode() not in erased]
-    return SEPARATOR.join(kept), len(kept)
-
-
 def _refuse_to_go_on(alias: str) -> None:
     raise DatabaseUnavailable(f"The outbox of the database {alias!r} cannot be reached. Try again.")
-
-
-def _with_older_rows(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntry]:
-    """The rows that a commit relays: its own, and the older ones that they must not overtake.
-
-    An app with many older rows is left to recovery, so that a request stays quick.
-    """
-    table, app_ids = OutboxEntry.objects.using(alias), {row.app_id for row in own.values()}
-    while app_ids:
-        query = table.filter(app_id__in=app_ids).order_by("id")
-        found = list(
-            query.values_list("id", "receipt", "app_id", "size")[: len(own) + _MOST_OLDER_ROWS]
-        )
-        foreign = [entry for entry in found if entry[1] not in own]
-        if (
-            len(foreign) < _MOST_OLDER_ROWS
-            and sum(entry[3] for entry in foreign) <= _MOST_OLDER_BYTES
-        ):
-            rows = {row.id: row for row in outbox_rows.read(alias, [entry[0] for entry in foreign])}
-            for row_id, receipt, *_ in found:
-                if receipt in own:
-                    rows[row_id], own[receipt].id = own[receipt], row_id
-            return [rows[row_id] for row_id in sorted(rows)]
-        [(worst, _)] = Counter(entry[2] for entry in foreign).most_common(1)
-        # MySQL compares ids without case, so exclude every spelling.
-        app_ids = {app_id for app_id in app_ids if app_id.lower() != worst.lower()}
-    return []
-
-
-def _backlogs(alias: str, app_ids: Sequence[str] | None) -> Iterator[tuple[str, Backlog]]:
-    table, now = OutboxEntry.objects.using(alias).order_by(), timezone.now()
-    if app_ids is not None and len(app_ids) <= _PAGE_ROWS:
-        table = table.filter(app_id__in=list(map(to_column, app_ids)))
-    totals = table.values_list("app_id").annotate(Sum("event_count"), Min("created_at"))
-    for column, events, oldest in totals:
-        yield from_column(column), Backlog(events, (now - oldest).total_seconds())
-
-
-def _headings(alias: str, app_id: str) -> list[OutboxEntry]:
-    """The app's rows, without their events."""
-    rows = OutboxEntry.objects.using(alias).filter(app_id=to_column(app_id)).order_by("id")
-    return [row for row in rows.defer("events") if row.app_id == to_column(app_id)]

@@ -1,15 +1,23 @@
 """Writes, reads, locks and deletes the outbox's rows, which may be too large for one statement."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from django.db import connections, transaction
+from django.db.models import Min, Sum
+from django.utils import timezone
 
-from ...base.paging import STATEMENT_SIZE, pages
+from ...base.paging import PAGE, STATEMENT_SIZE, pages
+from ...delivery.hub import Backlog
+from ...hub.store.history import from_column, to_column
 from .databases import limits_statements
 from .models import OutboxEntry, OutboxPart
 
 _PART_BYTES = 4 * STATEMENT_SIZE
+#: How much left by others a commit relays ahead of its own rows. More is left to recovery.
+_MOST_OLDER_ROWS, _MOST_OLDER_BYTES = 100, 2**20
 
 
 def insert(alias: str, row: OutboxEntry) -> None:
@@ -91,3 +99,45 @@ def delete(alias: str, rows: Sequence[OutboxEntry]) -> None:
                 OutboxPart.objects.using(alias).filter(receipt__in=receipts).delete()
         else:
             entries.delete()
+
+
+def with_older_rows(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntry]:
+    """The rows that a commit relays: its own, and the older ones that they must not overtake.
+
+    An app with many older rows is left to recovery, so that a request stays quick.
+    """
+    table, app_ids = OutboxEntry.objects.using(alias), {row.app_id for row in own.values()}
+    while app_ids:
+        query = table.filter(app_id__in=app_ids).order_by("id")
+        found = list(
+            query.values_list("id", "receipt", "app_id", "size")[: len(own) + _MOST_OLDER_ROWS]
+        )
+        foreign = [entry for entry in found if entry[1] not in own]
+        if (
+            len(foreign) < _MOST_OLDER_ROWS
+            and sum(entry[3] for entry in foreign) <= _MOST_OLDER_BYTES
+        ):
+            rows = {row.id: row for row in read(alias, [entry[0] for entry in foreign])}
+            for row_id, receipt, *_ in found:
+                if receipt in own:
+                    rows[row_id], own[receipt].id = own[receipt], row_id
+            return [rows[row_id] for row_id in sorted(rows)]
+        [(worst, _)] = Counter(entry[2] for entry in foreign).most_common(1)
+        # MySQL compares ids without case, so exclude every spelling.
+        app_ids = {app_id for app_id in app_ids if app_id.lower() != worst.lower()}
+    return []
+
+
+def backlogs(alias: str, app_ids: Sequence[str] | None) -> Iterator[tuple[str, Backlog]]:
+    table, now = OutboxEntry.objects.using(alias).order_by(), timezone.now()
+    if app_ids is not None and len(app_ids) <= PAGE:
+        table = table.filter(app_id__in=list(map(to_column, app_ids)))
+    totals = table.values_list("app_id").annotate(Sum("event_count"), Min("created_at"))
+    for column, events, oldest in totals:
+        yield from_column(column), Backlog(events, (now - oldest).total_seconds())
+
+
+def headings(alias: str, app_id: str) -> list[OutboxEntry]:
+    """The app's rows, without their events."""
+    rows = OutboxEntry.objects.using(alias).filter(app_id=to_column(app_id)).order_by("id")
+    return [row for row in rows.defer("events") if row.app_id == to_column(app_id)]
