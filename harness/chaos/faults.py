@@ -71,6 +71,8 @@ class Faults:
         self._frozen = {}
         self._trouble: dict[str, tuple[float, Reply]] = {}
         self._accepted: set[str] = set()
+        #: How often each batch of several events, by its webhook id, was refused as too large.
+        self._too_large: Counter[str] = Counter()
         self._cut_until = self._meddle_until = 0.0
         self._meddle = None
         self.done: Counter[str] = Counter()
@@ -189,6 +191,12 @@ class Faults:
             reply = None
         if reply and reply.status == 413 and delivery.webhook_id in self._accepted:
             reply = None  # No real limit on size refuses a body that it has accepted.
+        if self._too_large[delivery.webhook_id] >= 2:
+            # Nor does it accept a body that it has refused twice. The sender has halved that batch
+            # by then, and a worker that was frozen in mid-request may still send it whole.
+            reply = Reply(413)
+        elif reply and reply.status == 413 and delivery.path not in ENDPOINTS:
+            self._too_large[delivery.webhook_id] += len(delivery.events) > 1
         if delivery.path == f"/{STRICT_APP}":
             # It has no other faults: set_aside_after may then reorder or double by design.
             reply = Reply(422) if any(is_bad(event) for event in delivery.events) else None

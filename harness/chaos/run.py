@@ -90,6 +90,23 @@ def _tally(requests: list, each: int) -> Tally:
     return result
 
 
+def _explain_doubles(requests: list) -> None:
+    """Print every request that had the first event of a batch which came under two ids."""
+    first_ids, doubled = {}, {}
+    for request in requests:
+        if request.path not in tenants.ENDPOINTS and 200 <= (request.status or 0) < 300:
+            for event in request.events:
+                first_id = first_ids.setdefault(tuple(event), request.webhook_id)
+                if first_id != request.webhook_id:
+                    doubled.setdefault(request.webhook_id, event)
+    for event in list(doubled.values())[:3]:
+        print(f"The event {event} came twice:")
+        for request in requests:
+            if request.path == f"/{event[0]}" and event in request.events:
+                size, answer = len(request.events), request.status
+                print(f"  {request.arrived:.3f} {request.webhook_id}, {size} events: {answer}")
+
+
 def _is_work_left(db: psycopg.Connection) -> bool:
     rows = ["delivery WHERE state = 'waiting'", "outboxentry", "pendingerasure"]
     return any(
@@ -172,5 +189,7 @@ def run(events: int, fault_count: int, seed: int, planted: bool = False) -> Resu
         )
         print(*faults.crashes[:3], *deadlocks[:3], sep="\n")
         result = Result(_tally(receiver.requests, each), published)
+        if result.buffered.doubled:
+            _explain_doubles(receiver.requests)
         print(f"Attempts: {operations.metrics().attempts}", *result, sep="\n")
         return result
