@@ -78,14 +78,14 @@ def with_numbers(wanted: object) -> object:
 
 def check_path(path: str) -> None:
     """Raise `ValueError` for a path in a query language that filters do not speak."""
-    if _QUERY_SYNTAX.search(_spellings(path)[-1]) or _LOOKUP.search(path):
+    if _QUERY_SYNTAX.search(_dotted_forms(path)[-1]) or _LOOKUP.search(path):
         raise ValueError(
             tr("cannot follow {path}; write a plain path such as items.sku", path=repr(path))
         )
 
 
 @lru_cache(maxsize=4096)
-def _spellings(path: str) -> list[str]:
+def _dotted_forms(path: str) -> list[str]:
     """Return dotted forms of a path as JSONPath, jq, JSON Pointer, SQL or Django write it.
 
     The first takes `/` and `__` as parts of a key, as in `Status__c`. The last divides there too.
@@ -163,7 +163,7 @@ class Data:
 
     def _follow(self, path: str) -> list[Any]:
         """Try the path letter for letter, then in other styles, and then from the event's top."""
-        data, dotted = self._event["data"], _spellings(path)
+        data, dotted = self._event["data"], _dotted_forms(path)
         tries = [
             _values_at(data, path, has_indexes=False),
             *(_values_at(data, form, has_indexes=True) for form in dotted),
