@@ -16,7 +16,7 @@ from .errors import (
     WebhookBatchError,
     WrongState,
 )
-from .runtime import hubs as _hubs
+from .runtime import hub_lookup as _hubs
 from .runtime import lifecycle as _lifecycle  # noqa: F401 - connects the worker and beat hooks
 from .tasks import flush_app, recover
 

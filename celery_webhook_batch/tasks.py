@@ -56,7 +56,7 @@ def flush_app(
     from .base.encoding import clean_app_id
     from .buffer import Wakeup
     from .runtime.core import runtime_for
-    from .runtime.flushing import flush_here
+    from .runtime.inline_flush import flush_here
 
     runtime, request = runtime_for(find_celery_app(task.app)), task.request
     wakeups = [Wakeup(clean_app_id(app_id), ticket or "")]

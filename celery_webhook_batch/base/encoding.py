@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 
 from ..errors import InvalidEvent, UnknownApp
-from .measuring import Measure, TooDeep, TooLarge
+from .json_limits import Measure, TooDeep, TooLarge
 from .plain_json import NotLoaded, is_model, simplify, to_plain
 
 AppId = str | int | uuid.UUID

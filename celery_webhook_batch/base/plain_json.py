@@ -22,7 +22,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
 
-from .measuring import TooLarge
+from .json_limits import TooLarge
 
 _SPELLED_BY_STR = (
     *(uuid.UUID, pathlib.PurePath, fractions.Fraction, zoneinfo.ZoneInfo, datetime.timezone),

@@ -27,7 +27,7 @@ from .records import (
     Wave,
 )
 from .schedule import Schedule
-from .store import Store
+from .scripts import Store
 from .window import Window
 
 __all__ = [

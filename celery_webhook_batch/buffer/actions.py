@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..errors import BufferFull, WrongState
-from .store import Argument, Store, script
+from .scripts import Argument, Store, script
 
 _UNBLOCK = script("unblock", repeatable=False)
 #: Each action's script, and the arguments that it always gets.

@@ -14,7 +14,7 @@ from ..connection import Command, NotReplicated
 from ..errors import BufferFull, BufferUnavailable, WebhookBatchError
 from .keys import APPEND_KEYS
 from .records import Append
-from .store import Reply, Store, ms, refusal, script
+from .scripts import Reply, Store, ms, refusal, script
 
 _APPEND = script("append")
 

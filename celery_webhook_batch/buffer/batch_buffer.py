@@ -11,7 +11,7 @@ from .claims import Claims
 from .inspection import Inspection
 from .records import Append, Batch, Decision, Limits, Wave
 from .schedule import Schedule
-from .store import Store
+from .scripts import Store
 
 
 class BatchBuffer:

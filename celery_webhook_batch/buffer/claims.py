@@ -28,7 +28,7 @@ from .records import (
     Wave,
     form_of,
 )
-from .store import Argument, Reply, Store, ms, script
+from .scripts import Argument, Reply, Store, ms, script
 
 #: Upper bounds, in seconds, of the histogram of attempts' durations.
 DURATION_BUCKETS = ("0.01", "0.05", "0.1", "0.25", "0.5", "1", "2.5", "5", "10", "30", "+Inf")

@@ -11,7 +11,7 @@ from ..base.paging import pages
 from ..errors import BufferUnavailable, WrongState
 from .prepared import PreparedEvents
 from .records import Wakeup
-from .store import Argument, Store, script
+from .scripts import Argument, Store, script
 
 _ERASE, _MARK, _MOVES = script("erase"), script("mark_erasure"), script("moves")
 #: Each step is given them all, and must read them.

@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 
 from .records import Wakeup
-from .store import Store, pack, script
+from .scripts import Store, pack, script
 
 _TAKE = script("take_group")
 _LIFETIME_SECONDS = 86400

@@ -13,7 +13,7 @@ from ..base.entries import without_headings
 from ..base.outcome import Outcome
 from ..connection import Command
 from .records import UNRENDERED
-from .store import Reply, Store, pack, script
+from .scripts import Reply, Store, pack, script
 
 _STATUS = script("status")
 _PEEK = script("peek")

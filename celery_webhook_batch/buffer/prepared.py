@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from ..base.encoding import SEPARATOR
 from .records import Append
-from .store import Store, ms, script
+from .scripts import Store, ms, script
 
 _PREPARE, _CANCEL, _DOUBT = script("prepare"), script("cancel"), script("doubt")
 _PAGE = 100

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from ..connection import Command
 from .keys import shard_of
 from .records import Wakeup
-from .store import Argument, Reply, Store, ms, pack, script
+from .scripts import Argument, Reply, Store, ms, pack, script
 
 _SCHEDULE, _CLEAR_LOCK = script("schedule"), script("clear_flush_lock")
 _DUE, _FORGET_SEEN, _HEARTBEAT = script("due"), script("forget_seen"), script("heartbeat")

@@ -9,7 +9,7 @@ from ..base.encoding import SEPARATOR
 from ..base.entries import Row
 from ..connection import Command, Script
 from .records import Wakeup
-from .store import Argument, Reply, Store, ms, script
+from .scripts import Argument, Reply, Store, ms, script
 
 _POKE, _OPEN, _FILL = script("poke"), script("open_window"), script("fill_window")
 _CONDITION, _FORGET, _PARK = script("condition"), script("forget_fates"), script("park")

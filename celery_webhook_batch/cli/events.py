@@ -69,7 +69,7 @@ def events() -> None:
 @json_option
 def find(words: tuple[str, ...], limit: int | None, as_json: bool, **options: Any) -> None:
     """Events with these words or this id, newest first."""
-    from ..hub.search import browsing, excerpts, searching
+    from ..hub.search import event_search, excerpts, search_terms
 
     filters = {name: value for name, value in options.items() if value is not None}
     filters |= {"words": " ".join(words)} if words else {}
@@ -79,8 +79,8 @@ def find(words: tuple[str, ...], limit: int | None, as_json: bool, **options: An
         raise click.UsageError('--data must be a JSON object, as {"shop.id": 7}.') from None
     most = most_rows(limit, 20, as_json)
     with project_hub() as hub, hub.store.long_work():
-        found = browsing.events(hub, filters, most and most + 1)
-    shown, query = found[:most], searching.words_query(" ".join(words))
+        found = event_search.events(hub, filters, most and most + 1)
+    shown, query = found[:most], search_terms.words_query(" ".join(words))
     if as_json:
         print_json(list(map(_described, shown)))
         return
@@ -102,7 +102,7 @@ def find(words: tuple[str, ...], limit: int | None, as_json: bool, **options: An
 @json_option
 def show(event_id: str, as_json: bool) -> None:
     """One event, its fate at each endpoint, and its attempts."""
-    from ..hub.search.searching import Query, Search, id_query
+    from ..hub.search.search_terms import Query, Search, id_query
 
     named = Query(event_id=id_query(event_id).event_id)
     with project_hub() as hub:
@@ -196,7 +196,7 @@ def erase(
     as_json: bool,
 ) -> None:
     """Erase every event that has these whole words in a row. It first shows what that is."""
-    from ..hub.erasure.erasing_text import erase_text
+    from ..hub.erasure.text_erasure import erase_text
 
     if all_tenants == (tenant is not None):
         raise click.UsageError("Give either --tenant or --all-tenants.")

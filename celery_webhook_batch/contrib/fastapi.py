@@ -15,7 +15,7 @@ from starlette.types import Scope
 
 from ..web.api import routes as api_routes
 from ..web.api.problems import Problem
-from ..web.exchange import Request, Response, Serve
+from ..web.http_messages import Request, Response, Serve
 from ..web.portal import paths, routes
 from .fastapi_dependencies import Solution, as_dependency, solve
 from .sqlalchemy.pages import project

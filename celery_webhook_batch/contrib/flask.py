@@ -12,7 +12,7 @@ from werkzeug.exceptions import NotFound
 from werkzeug.routing import Map, Rule
 
 from ..web.api import routes as api_routes
-from ..web.exchange import Request, Serve, read_up_to
+from ..web.http_messages import Request, Serve, read_up_to
 from ..web.portal import paths, routes
 from .sqlalchemy.pages import project
 

@@ -14,7 +14,7 @@ from ..buffer import Batch, Claims
 from ..formats import is_our_code
 from ..http import Sender
 from ..http.response import Gate
-from .composing import Composer
+from .composer import Composer
 from .pacer import Pacer
 from .protocols import Host
 from .routes import FRESH_FOR, Route

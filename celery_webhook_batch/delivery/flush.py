@@ -25,14 +25,14 @@ from ..errors import BufferUnavailable, ConfigurationError, DatabaseUnavailable
 from ..http import Sender
 from . import policy
 from .attempt import Attempts
-from .composing import Unrenderable
-from .hub import Hub, News
-from .lanes import Lanes
+from .chain_runner import Lanes
+from .composer import Unrenderable
+from .hub_protocol import Hub, News
 from .pacer import Pacer
-from .probing import Trial
 from .protocols import Host, Observer
+from .refusal_check import Trial
 from .refusals import refusal_of
-from .rendering import Rendering
+from .renderer import Rendering
 from .routes import Route
 
 logger = logging.getLogger(__name__)

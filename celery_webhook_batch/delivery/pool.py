@@ -18,7 +18,7 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from ..buffer import Pace, Wakeup
-from .line import Line, Turn
+from .fair_queue import Line, Turn
 
 logger = logging.getLogger(__name__)
 

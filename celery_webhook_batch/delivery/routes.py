@@ -15,7 +15,7 @@ from ..config.endpoint import Endpoint, as_endpoint
 from ..config.format_names import UnknownFormat
 from ..config.settings import Settings
 from ..errors import ConfigurationError, DatabaseUnavailable, UnknownApp
-from .hub import Hub, StoredEndpoint
+from .hub_protocol import Hub, StoredEndpoint
 
 NO_ENDPOINT = "webhook_batch_endpoints has no endpoint for this app"
 #: So that no request starts more than a second after a pause was committed.

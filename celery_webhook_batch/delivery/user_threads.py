@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from .allowance import Allowance
+from .memory_budget import Allowance
 from .protocols import Context
 
 logger = logging.getLogger(__name__)

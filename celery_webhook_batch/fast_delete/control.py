@@ -12,12 +12,12 @@ from celery.app.control import Control as CeleryControl
 from ..base.encoding import AppId as TaskId
 from ..errors import FastDeleteError
 from .broker import Broker
-from .deleting import Deletion
+from .deletion import Deletion
 from .message import QueuedTask
-from .moving import Move
+from .move import Move
 from .report import Progress, Report, TaskCount
 from .restore import restore
-from .revoking import Revocation, Taker
+from .revocation import Revocation, Taker
 from .search import Search
 from .selection import Predicate, Selection
 

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from ..base.cooldown import Cooldown
 from ..config.settings import Settings
-from ..delivery.hub import Outbox
+from ..delivery.hub_protocol import Outbox
 from ..errors import DatabaseUnavailable, WebhookBatchError
 from ..intake.sink import stand_ins
 from ..runtime.core import Runtime

@@ -1,4 +1,4 @@
-"""The hub as the engine sees it: `delivery.hub.Hub`, made of the rules beside this module."""
+"""The hub as the engine sees it. `delivery/hub_protocol.py` describes each method."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,22 +7,22 @@ from typing import cast
 
 from ..buffer.actions import Change
 from ..buffer.inspection import AppStatus
-from ..buffer.store import Argument
+from ..buffer.scripts import Argument
 from ..buffer.window import Fate, Page
-from ..delivery.hub import Attempted, Caller, Report, Room, StoredEndpoint
+from ..delivery.hub_protocol import Attempted, Caller, Report, Room, StoredEndpoint
 from ..errors import ConfigurationError
 from ..runtime.celery_apps import find_celery_app
 from ..runtime.core import runtime_for
 from .context import Context
-from .endpoints import challenging, steering, syncing
+from .endpoints import operator_actions, redis_sync, url_challenge
 from .endpoints.record import EndpointRecord
-from .erasure.erasing import PendingErasures
-from .events import feeding, publishing
-from .history import recording, resending
-from .jobs import housekeeping
+from .erasure.event_erasure import PendingErasures
+from .events import publishing, waiting_deliveries
+from .history import attempt_recorder, past_requests
+from .jobs import maintenance
 from .mail import notices
 from .records import State
-from .status import incidents, statuses, surveying
+from .status import incidents, staff_survey, statuses
 from .tenants import languages
 
 
@@ -45,11 +45,11 @@ class Hub(Context):
 
     def read(self, rooms: Sequence[Room]) -> Mapping[str, Page]:
         with self.reaching():
-            return feeding.read(self, rooms)
+            return waiting_deliveries.read(self, rooms)
 
     def settle(self, fates: Sequence[Fate]) -> Sequence[Fate]:
         with self.reaching():
-            return feeding.settle(self, fates)
+            return waiting_deliveries.settle(self, fates)
 
     def review(self, reports: Sequence[Report]) -> None:
         with self.reaching():
@@ -57,50 +57,50 @@ class Hub(Context):
 
     def record(self, attempts: Sequence[Attempted]) -> Sequence[Attempted]:
         with self.reaching():
-            return recording.record(self, attempts)
+            return attempt_recorder.record(self, attempts)
 
     def newest(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
         with self.reaching():
-            return feeding.newest(self, app_id, endpoint)
+            return waiting_deliveries.newest(self, app_id, endpoint)
 
     def keep_house(self) -> None:
         interval = max(self.settings.recovery_interval, 2)
         until = time.monotonic() + 0.8 * interval
         if self.outbox:
             self.outbox.relay(interval / 2)
-        housekeeping.keep_house(self, prune_until=until)
+        maintenance.keep_house(self, prune_until=until)
 
     def send_notices(self, with_database: Caller, must_stop: Callable[[], bool]) -> None:
         notices.send_due(self, with_database, must_stop)
 
     def take_challenges(self, most: int) -> Sequence[Callable[[Caller], None]]:
-        return challenging.take_due(self, most)
+        return url_challenge.take_due(self, most)
 
     def act(self, action: str, app_id: str, **arguments: Argument) -> Change | None:
         with self.reaching():
             for endpoint in self.store.endpoints([app_id]):
-                return steering.act(self, action, endpoint, **arguments)
+                return operator_actions.act(self, action, endpoint, **arguments)
         return None
 
     def resend(self, app_id: str, webhook_id: str) -> Change | None:
         with self.reaching():
             found = self.store.past_requests([webhook_id])
             is_known = any(one.request.app_id == app_id for one in found)
-            return resending.resend(self, webhook_id) if is_known else None
+            return past_requests.resend(self, webhook_id) if is_known else None
 
     def purge(self, app_id: str) -> Change:
-        return syncing.purge(self, app_id)
+        return redis_sync.purge(self, app_id)
 
     def statuses(self, app_ids: Sequence[str] | None, tenant: str | None) -> list[AppStatus]:
         return statuses.of_apps(self, app_ids, tenant)
 
     def peek(self, app_id: str, state: State) -> Iterator[str]:
         with self.reaching():
-            yield from resending.as_sent_to(self, app_id, self.store.owed(app_id, state))
+            yield from past_requests.as_sent_to(self, app_id, self.store.owed(app_id, state))
 
     def problems(self) -> list[tuple[str, str]]:
         with self.reaching():
-            return [*surveying.problems(self), *languages.problems(self.settings)]
+            return [*staff_survey.problems(self), *languages.problems(self.settings)]
 
     def test_event(self, endpoint: StoredEndpoint | None) -> bytes:
         return publishing.example_event(self.settings, endpoint)

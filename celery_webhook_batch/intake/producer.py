@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from ..base.encoding import AppId
 from ..buffer import Append
 from ..runtime.celery_apps import django_is_configured, find_celery_app
-from .entry import Intake, intake_for
+from .intake import Intake, intake_for
 
 
 def buffer_event(

@@ -8,7 +8,7 @@ from ..base.encoding import MAX_EVENTS_IN_A_CALL
 from ..buffer import Append, Wakeup
 from ..errors import BufferUnavailable, WebhookBatchError
 from ..runtime.core import Runtime
-from .confirming import PreparedTransaction, Unsettled
+from .prepared_transaction import PreparedTransaction, Unsettled
 
 #: `capture_events` adds one. The last takes the place of `Intake` in every thread of the process.
 stand_ins: list[Callable[[Runtime], Any]] = []

@@ -6,7 +6,7 @@ beside a running flush and needs no worker. `UnknownApp` and `WrongState` say wh
 
 from ..buffer.actions import Change
 from ..buffer.inspection import AppStatus, Attempt, StoredEvent
-from .acting import (
+from .actions import (
     pause,
     ping,
     purge,
@@ -19,7 +19,7 @@ from .acting import (
     skip,
     split,
 )
-from .reading import Metrics, log, metrics, peek, status, statuses
+from .reports import Metrics, log, metrics, peek, status, statuses
 
 __all__ = [
     "AppStatus",

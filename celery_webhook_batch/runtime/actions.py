@@ -11,14 +11,14 @@ from ..buffer import Wakeup, actions
 from ..buffer.actions import Change
 from ..buffer.inspection import Attempt
 from ..buffer.records import form_of
-from ..buffer.store import Argument
+from ..buffer.scripts import Argument
 from ..config.catalogue import PING
-from ..delivery.composing import Composer
+from ..delivery.composer import Composer
 from ..delivery.routes import NO_ENDPOINT, ResolverFailed
-from ..delivery.settling import Ending
+from ..delivery.write_back import Ending
 from ..errors import ConfigurationError, UnknownApp, WrongState
 from .core import Runtime
-from .flushing import settle_here
+from .inline_flush import settle_here
 
 #: Why a stored endpoint gets no request of any kind, by its hold.
 UNREACHABLE = {"disabled": "is disabled", "unverified": "has an unverified URL", "poll": "polls"}

@@ -9,7 +9,7 @@ import sys
 from celery import Celery, _state
 
 from ..errors import ConfigurationError
-from . import conf, hubs
+from . import conf, hub_lookup
 
 _CHOICE = "webhook_batch_choice"
 
@@ -37,7 +37,7 @@ def find_celery_app(current: Celery | None = None) -> Celery:
 
 def sends_webhooks(celery_app: Celery) -> bool:
     """False for a client of another service, and where the package is only for fast delete."""
-    if hubs.make_hub:
+    if hub_lookup.make_hub:
         return find_celery_app(celery_app) is celery_app
     values = conf.read(celery_app)
     return any(values.get(name) is not None for name in ("endpoints", "database"))

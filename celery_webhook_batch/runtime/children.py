@@ -10,7 +10,7 @@ from billiard.common import TERM_SIGNAL
 from billiard.compat import mem_rss
 from celery import signals
 
-from . import stopping
+from . import stop_flag
 from .celery_apps import all_celery_apps
 
 #: The environment is all that a spawned child inherits.
@@ -31,7 +31,7 @@ def describe_parent(worker: Any, seconds_to_finish: float) -> None:
     """In the worker's main process, before it starts its children."""
     parent = _Parent(
         os.getpid(),
-        stopping.make_flag(),
+        stop_flag.make_flag(),
         worker.max_tasks_per_child,
         worker.max_memory_per_child,
         [worker.time_limit, worker.soft_time_limit],
@@ -44,7 +44,7 @@ def set_up_child() -> None:
     parent = _Parent(*json.loads(os.environ[_VARIABLE])) if _VARIABLE in os.environ else None
     if parent is None or parent.pid == os.getpid():  # The solo pool is its own child.
         return
-    stopping.watch_flag(parent.stop_flag)
+    stop_flag.watch_flag(parent.stop_flag)
     signals.worker_process_shutdown.connect(_finish_attempts)
     if parent.most_tasks or parent.most_memory:
         _LastTaskHook(parent)

@@ -25,19 +25,19 @@ from ..buffer import (
 )
 from ..config.loading import load_settings
 from ..connection import broker_link, is_redis, url_link
-from ..delivery.hub import Hub
-from ..delivery.recording import Recording
+from ..delivery.attempt_queue import Recording
+from ..delivery.hub_protocol import Hub
 from ..delivery.routes import Routes
 from ..errors import ConfigurationError, DatabaseUnavailable
 from ..http import Sender
-from . import conf, hubs, masking
+from . import conf, hub_lookup, masking
 from .announcer import Announcer
 from .celery_apps import sends_webhooks
 from .hub_threads import MOST_CHALLENGES
 from .messages import FLUSH_TASK
-from .pooling import PooledFlusher
+from .pooled_flusher import PooledFlusher
 from .publisher import Publisher
-from .reporting import report_in_doubt
+from .reporter import report_in_doubt
 from .user_context import TaskContext
 
 logger = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ class Runtime:
                 "(CELERY_WEBHOOK_BATCH_ENDPOINTS in Django) to a mapping of app ids to endpoints, "
                 "or set webhook_batch_database, or use the Celery app that is set up for webhooks."
             )
-        hubs.maker(self.settings)  # Refuses two hubs.
+        hub_lookup.maker(self.settings)  # Refuses two hubs.
         self.routes = Routes(self.settings, lambda: self.hub)
         self.sender = Sender(self.settings)
         self.publisher = Publisher(celery_app)
@@ -81,7 +81,7 @@ class Runtime:
 
     @property
     def hub(self) -> Hub | None:
-        make = hubs.maker(self.settings)
+        make = hub_lookup.maker(self.settings)
         return self.shared(make) if make else None
 
     @cached_property

@@ -12,11 +12,11 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..buffer import Wakeup
-from ..delivery import feeding, settling
-from ..delivery.hub import Caller, Hub
-from ..delivery.rounds import Rounds
+from ..delivery import window_filler, write_back
+from ..delivery.background_loop import Rounds
+from ..delivery.hub_protocol import Caller, Hub
 from ..delivery.routes import ResolverFailed, Route
-from ..delivery.settling import Ending
+from ..delivery.write_back import Ending
 from ..errors import BufferUnavailable
 
 if TYPE_CHECKING:
@@ -85,14 +85,14 @@ class HubThreads:
 
     def _read(self) -> None:
         if checks := _take_all(self._to_check):
-            running = feeding.running(self._hub, [app_id for app_id, _ in checks])
+            running = window_filler.running(self._hub, [app_id for app_id, _ in checks])
             for app_id, answer in checks:
                 answer.set_result(app_id in running)
         groups, runtime = _take_all(self._to_read), self._runtime
         wakeups = [one for some, _ in groups for one in some]
         found: Readied = {}
         try:
-            found = feeding.prepare(self._hub, runtime.routes, runtime.window, wakeups)
+            found = window_filler.prepare(self._hub, runtime.routes, runtime.window, wakeups)
         except BufferUnavailable as error:
             found = {one.app_id: error for one in wakeups}
         finally:
@@ -118,12 +118,12 @@ class HubThreads:
         unfinished = set[str]()
         try:
             while page := dict(islice(left.items(), _ENDINGS_AT_ONCE)):
-                unfinished |= settling.settle(self._hub, self._runtime.window, page).unfinished
+                unfinished |= write_back.settle(self._hub, self._runtime.window, page).unfinished
                 left = dict(islice(left.items(), _ENDINGS_AT_ONCE, None))
                 self._has_failed = False
         except Exception as error:
             if not self._has_failed:
-                settling.warn(error)
+                write_back.warn(error)
             self._has_failed = True
         with self._endings_lock:
             for app_id, ending in (dict.fromkeys(unfinished, Ending()) | left).items():

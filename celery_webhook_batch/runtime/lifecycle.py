@@ -7,7 +7,7 @@ from celery import Celery, signals
 
 from ..errors import ConfigurationError
 from ..fast_delete import worker_command
-from . import celery_5_7_0, children, conf, masking, stopping
+from . import celery_5_7_0, children, conf, masking, stop_flag
 from .celery_apps import sends_webhooks
 from .messages import FLUSH_TASK, RECOVER_TASK, recovery_options
 
@@ -71,7 +71,7 @@ def _on_worker_ready(sender: Any, **_: object) -> None:
 
 @signals.worker_shutting_down.connect
 def _on_shutting_down(**_: object) -> None:
-    stopping.mark_stopping()
+    stop_flag.mark_stopping()
 
 
 @signals.worker_shutdown.connect

@@ -5,7 +5,7 @@ import threading
 import time
 
 from ..config.settings import Settings
-from . import stopping
+from . import stop_flag
 from .core import Runtime
 from .messages import RECOVER_TASK, recovery_options
 
@@ -29,7 +29,7 @@ def _watch(runtime: Runtime) -> None:
     settings, started, warn_at = runtime.settings, time.monotonic(), 0.0
     while True:
         time.sleep(settings.recovery_interval)
-        if stopping.is_stopping():
+        if stop_flag.is_stopping():
             return
         try:
             stood_in = _stand_in(runtime, time.monotonic() - started)

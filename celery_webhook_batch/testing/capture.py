@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, cast
 from ..base.encoding import PUBLISHED, AppId, clean_app_id
 from ..base.entries import without_headings
 from ..buffer import Append
-from ..delivery.composing import Composer
+from ..delivery.composer import Composer
 from ..delivery.routes import Route
 from ..errors import ConfigurationError, UnknownApp
-from ..intake import entry
+from ..intake import intake
 from ..intake.sink import Ending, stand_ins
 from ..runtime.core import Runtime
 
@@ -123,7 +123,7 @@ def _requests(
         yield CapturedRequest(app_id, method, parse_headers(wire), wire.read())
 
 
-class _CapturingIntake(entry.Intake):
+class _CapturingIntake(intake.Intake):
     is_live = False
 
     def __init__(self, captured: Captured, runtime: Runtime) -> None:
@@ -146,7 +146,7 @@ class _CapturingIntake(entry.Intake):
         return Ending(lambda: self._calls.extend((append, None) for append in appends))
 
     def defer(self, connection: Any, append: Append) -> None:
-        hooks = entry.django_hooks()
+        hooks = intake.django_hooks()
         if hooks.is_test_case(connection):
             self._calls.append((append, hooks.would_commit(connection)))
         else:

@@ -38,7 +38,7 @@ _BUGS = {
     # A poller is not given the last of the events that its cursor names.
     "hub/events/polling.py": ("return Polled(list(given.values())", "{}[:-1]"),
     # An erasure misses an event.
-    "hub/erasure/erasing.py": ("lock_events(event_ids[start : start + _PAGE]", "{}[1:]"),
+    "hub/erasure/event_erasure.py": ("lock_events(event_ids[start : start + _PAGE]", "{}[1:]"),
 }
 
 

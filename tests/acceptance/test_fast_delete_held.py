@@ -8,7 +8,7 @@ import pytest
 from celery.exceptions import TaskRevokedError
 
 from celery_webhook_batch import Control, FastDeleteError
-from celery_webhook_batch.fast_delete import revoking, savefile
+from celery_webhook_batch.fast_delete import revocation, savefile
 from harness.processes import wait_until
 from tests.support.variants import first_and_variants
 
@@ -85,7 +85,7 @@ def test_tasks_that_wait_for_a_rate_limit_go(site, app):
 
 
 def test_a_worker_that_lacks_the_command_keeps_its_tasks(site, app, monkeypatch):
-    monkeypatch.setattr(revoking, "COMMAND", "not_installed")
+    monkeypatch.setattr(revocation, "COMMAND", "not_installed")
     site.worker()
     hold(site, 2)
     report = Control(app).delete_tasks(name=NOTE, revoke=True)

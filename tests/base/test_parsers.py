@@ -24,7 +24,7 @@ from celery_webhook_batch.hub.endpoints import filters
 from celery_webhook_batch.hub.erasure import tombstones
 from celery_webhook_batch.hub.events import cursors
 from celery_webhook_batch.hub.records import Tombstone, digest
-from celery_webhook_batch.hub.search import excerpts, searching
+from celery_webhook_batch.hub.search import excerpts, search_terms
 from celery_webhook_batch.hub.tenants.links import Grant
 from celery_webhook_batch.web import signing
 
@@ -97,10 +97,10 @@ def changed(text, place, piece, length):
 @fuzzed(TEXT, DATA)
 def test_a_value_is_found_by_typing_it(value, other):
     event = published([other, {"k": value}])
-    text, forms = searching.search_text_of_published(event), searching.forms_of(value)
+    text, forms = search_terms.search_text_of_published(event), search_terms.forms_of(value)
     assert not set(text) & {"\0", "%"}
     assert not forms or any(form in text for form in forms)
-    words = searching.words_query(value)
+    words = search_terms.words_query(value)
     assert all(one in text.replace("_", " ") for one in words.parts) or '"' in value
     assert "".join(part for part, _ in excerpts.line_of(event, words)).isprintable()
 
@@ -108,15 +108,15 @@ def test_a_value_is_found_by_typing_it(value, other):
 @fuzzed(TEXT, TEXT, st.sampled_from(" \n\t\r\xa0"), st.sampled_from([str, json.dumps, repr]))
 def test_an_answer_is_erased_whatever_surrounds_the_text(before, after, space, spell):
     answer = printable(spell(f"{before} {space}Nika.Müller@example.com{space} {after}")[:-1])
-    forms, now = searching.forms_of("nika.müller@example.com"), dt.datetime.now()
+    forms, now = search_terms.forms_of("nika.müller@example.com"), dt.datetime.now()
     erases = tombstones.erases([Tombstone(["a"], tombstones.fingerprint(forms), now)], "a", now)
-    assert any(map(erases, searching.readings_of(answer)))
+    assert any(map(erases, search_terms.readings_of(answer)))
 
 
 @fuzzed(DATA, st.dictionaries(KEY, DATA, max_size=2) | DATA)
 def test_a_filter_passes_all_that_a_search_by_data_finds(data, wanted):
     event = published(data)
-    text = searching.search_text_of_published(event)
+    text = search_terms.search_text_of_published(event)
     for given_filter in [
         wanted,
         *({path: value} for path, value in leaves(json.loads(event)["data"])),
@@ -125,7 +125,7 @@ def test_a_filter_passes_all_that_a_search_by_data_finds(data, wanted):
             clean = filters.clean(given_filter)
         except ValueError:
             continue
-        found = is_found(searching.data_query(given_filter), text)
+        found = is_found(search_terms.data_query(given_filter), text)
         # A filter also reads a path in other styles, and so may pass more.
         assert filters.Data(event, "t").passes(clean) or not found
         assert found or given_filter is wanted or clean.keys() != given_filter.keys()

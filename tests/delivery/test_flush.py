@@ -45,7 +45,7 @@ def test_without_an_envelope_each_event_goes_bare(site):
 
 
 def test_a_flush_drains_full_batches_and_leaves_the_remainder_for_one_delay(site, monkeypatch):
-    monkeypatch.setattr("celery_webhook_batch.runtime.flushing.SLICE", 600)
+    monkeypatch.setattr("celery_webhook_batch.runtime.inline_flush.SLICE", 600)
     site.app()
     buffer_events("acme", range(120))
     site.redis.client.delete("celery")
@@ -56,7 +56,7 @@ def test_a_flush_drains_full_batches_and_leaves_the_remainder_for_one_delay(site
 
 
 def test_a_flush_hands_over_when_its_slice_ends(site, monkeypatch):
-    monkeypatch.setattr("celery_webhook_batch.runtime.flushing.SLICE", 0)
+    monkeypatch.setattr("celery_webhook_batch.runtime.inline_flush.SLICE", 0)
     site.app()
     buffer_events("acme", range(120))
     site.redis.client.delete("celery")

@@ -12,8 +12,8 @@ from celery_webhook_batch.buffer import Append, Appender, Claims
 from celery_webhook_batch.delivery import policy
 from celery_webhook_batch.delivery.flush import Flush
 from celery_webhook_batch.delivery.routes import Route
-from celery_webhook_batch.runtime.flushing import _CallersThread
-from celery_webhook_batch.runtime.reporting import Reporter
+from celery_webhook_batch.runtime.inline_flush import _CallersThread
+from celery_webhook_batch.runtime.reporter import Reporter
 
 
 class Simulation:

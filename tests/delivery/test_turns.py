@@ -1,7 +1,7 @@
 from celery_webhook_batch.buffer import Wakeup
 from celery_webhook_batch.delivery import user_threads
-from celery_webhook_batch.delivery.allowance import Allowance
-from celery_webhook_batch.delivery.line import Line, Turn
+from celery_webhook_batch.delivery.fair_queue import Line, Turn
+from celery_webhook_batch.delivery.memory_budget import Allowance
 
 
 def add(line, party, count=1):

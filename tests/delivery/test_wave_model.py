@@ -20,7 +20,7 @@ from celery_webhook_batch.buffer.actions import act
 from celery_webhook_batch.delivery.flush import Flush
 from celery_webhook_batch.delivery.refusals import INVALID, is_time_to_test
 from celery_webhook_batch.delivery.routes import Route
-from celery_webhook_batch.runtime.reporting import Reporter
+from celery_webhook_batch.runtime.reporter import Reporter
 from tests.support.buffers import OpenBuffer
 
 # Time moves in ticks, which are longer than every wait, so the real clock decides nothing.

@@ -26,7 +26,7 @@ STEPS = {
 # Each step gets a child of its own, which runs `order(step)`.
 EACH_STEP = """
 import os, signal
-from celery_webhook_batch.intake.confirming import PreparedTransaction as Prepared
+from celery_webhook_batch.intake.prepared_transaction import PreparedTransaction as Prepared
 
 def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
@@ -147,7 +147,7 @@ def test_a_death_at_any_step_loses_nothing_and_sends_no_rollback(
 
 LOSE_THE_CONNECTION = """
 import psycopg
-from celery_webhook_batch.intake.confirming import PreparedTransaction as Prepared
+from celery_webhook_batch.intake.prepared_transaction import PreparedTransaction as Prepared
 prepare = Prepared.prepare
 
 def prepare_then_cut(self):

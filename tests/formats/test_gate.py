@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from celery_webhook_batch.delivery import gate
+from celery_webhook_batch.delivery import format_limiter
 from harness.processes import wait_until
 
 
@@ -24,8 +24,8 @@ def stuck(its, parties):
 
 
 def test_few_quick_calls_run_at_once(monkeypatch):
-    monkeypatch.setattr(gate, "_SLOW_SECONDS", 60)
-    its = gate.Gate("a")
+    monkeypatch.setattr(format_limiter, "_SLOW_SECONDS", 60)
+    its = format_limiter.Gate("a")
     with stuck(its, range(9)) as inside:
         wait_until(lambda: len(inside) + its._waiting == 9)
         assert len(inside) == 4
@@ -33,7 +33,7 @@ def test_few_quick_calls_run_at_once(monkeypatch):
 
 
 def test_one_party_cannot_take_all_the_room():
-    its = gate.Gate("a")
+    its = format_limiter.Gate("a")
     with stuck(its, "a" * 40) as inside:
         wait_until(lambda: len(inside) + its._waiting == 40)
         with its.admitting("b"):
@@ -41,8 +41,8 @@ def test_one_party_cannot_take_all_the_room():
 
 
 def test_beyond_the_limit_a_caller_is_sent_away():
-    its = gate.Gate("a")
+    its = format_limiter.Gate("a")
     with stuck(its, range(32)) as inside:
         wait_until(lambda: len(inside) == 32)
-        with pytest.raises(gate.TooSlow, match="'a' is slow"), its.admitting("other"):
+        with pytest.raises(format_limiter.TooSlow, match="'a' is slow"), its.admitting("other"):
             pass

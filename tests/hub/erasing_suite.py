@@ -17,7 +17,7 @@ from celery_webhook_batch import (
     recover,
 )
 from celery_webhook_batch.buffer import Wakeup
-from celery_webhook_batch.runtime.flushing import flush_here
+from celery_webhook_batch.runtime.inline_flush import flush_here
 from celery_webhook_batch.testing import Reply
 from harness.processes import wait_until
 

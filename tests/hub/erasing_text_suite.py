@@ -19,7 +19,7 @@ from celery_webhook_batch import (
 )
 from celery_webhook_batch.buffer import Append
 from celery_webhook_batch.buffer.prepared import named
-from celery_webhook_batch.intake.confirming import PreparedTransaction
+from celery_webhook_batch.intake.prepared_transaction import PreparedTransaction
 from celery_webhook_batch.testing import Reply
 
 from .erasing_suite import NIKA, OTHER, send_all

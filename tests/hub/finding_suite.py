@@ -14,10 +14,10 @@ from celery_webhook_batch import (
     flush_app,
     operations,
 )
-from celery_webhook_batch.hub.erasure import erasing_text
-from celery_webhook_batch.hub.history import resending
-from celery_webhook_batch.hub.search import browsing
-from celery_webhook_batch.hub.search.searching import id_query
+from celery_webhook_batch.hub.erasure import text_erasure
+from celery_webhook_batch.hub.history import past_requests
+from celery_webhook_batch.hub.search import event_search
+from celery_webhook_batch.hub.search.search_terms import id_query
 from celery_webhook_batch.runtime import actions
 from celery_webhook_batch.testing import Reply
 
@@ -60,15 +60,15 @@ class TestFinding:
             ({"since": "2020-01-01", "until": store.now()}, [3, 2, 1, 0]),
             ({"since": store.now() + timedelta(minutes=1)}, []),
         ]:
-            found = browsing.events(hub, {"tenant": "t", **filters}, None)
+            found = event_search.events(hub, {"tenant": "t", **filters}, None)
             assert [ids.index(one.event_id) for one in found] == expected, filters
-        [first] = browsing.events(hub, {"tenant": "t", "before": ids[1]}, "1")
+        [first] = event_search.events(hub, {"tenant": "t", "before": ids[1]}, "1")
         assert (first.data, first.deliveries) == (
             values[0],
             {sent.app_id: "delivered", off.app_id: "not_sent"},
         )
         with pytest.raises(InvalidEvent, match="since must be a time"):
-            browsing.events(hub, {"since": "yesterday"}, None)
+            event_search.events(hub, {"since": "yesterday"}, None)
 
     def test_a_customer_sees_nothing_of_an_endpoint_for_all_tenants(self, hub):
         own, audit = add_endpoint(hub, enabled=False), add_endpoint(hub, all_tenants=True)
@@ -90,8 +90,8 @@ class TestFinding:
         for _ in range(3):
             flush_app(endpoint.app_id)
         with pytest.raises(WrongState):
-            resending.resend(hub, requests[0].webhook_id)
-        resending.resend(hub, requests[1].webhook_id)
+            past_requests.resend(hub, requests[0].webhook_id)
+        past_requests.resend(hub, requests[1].webhook_id)
         flush_app(endpoint.app_id)
         assert (len(requests), requests[3].body) == (4, requests[1].body)
         attempts = hub.store.past_attempts(id_query(json.loads(requests[1].body)[0]["id"]))
@@ -110,14 +110,14 @@ class TestFinding:
         buffer_event("globex", "other")
         for app_id in (endpoint.app_id, other.app_id, "acme", "globex"):
             flush_app(app_id)
-        erased = erasing_text.erase_text(hub, "nika@example.com", "t", ["acme", "globex"], False)
+        erased = text_erasure.erase_text(hub, "nika@example.com", "t", ["acme", "globex"], False)
         assert (erased.events, erased.history, erased.answers, erased.is_finished) == (
             1,
             {"acme": 1},
             3,
             True,
         )
-        left = browsing.events(hub, {}, None)
+        left = event_search.events(hub, {}, None)
         assert [(one.tenant, one.data) for one in left] == [
             ("u", "nika@example.com"),
             ("t", "annika@example.com"),
@@ -131,7 +131,7 @@ class TestFinding:
         site.receiver.respond = lambda one: Reply(body=known)
         buffer_event("acme", 1)
         flush_app("acme")
-        assert erasing_text.erase_text(hub, "Müller", None, ["acme"], False).answers == 1
+        assert text_erasure.erase_text(hub, "Müller", None, ["acme"], False).answers == 1
         [attempt] = store.past_attempts(id_query(site.receiver.requests[0].webhook_id))
         assert (attempt.response, operations.log("acme")[0].response) == ("", "(erased)")
 
@@ -143,23 +143,23 @@ class TestFinding:
         site.receiver.fail(503)
         flush_app(app_id)
         restore()
-        assert erasing_text.erase_text(hub, "nika", "t", [], False).redis == {app_id: 1}
+        assert text_erasure.erase_text(hub, "nika", "t", [], False).redis == {app_id: 1}
         assert [json.loads(one.json)["data"] for one in operations.peek(app_id)] == ["kim"]
 
     def test_the_same_event_stays_if_it_is_made_afterwards(self, site, hub, store):
         buffer_event("acme", "nika")
         flush_app("acme")
         with store.atomic():
-            erasing_text.erase_text(hub, "nika", None, ["acme"], False)
+            text_erasure.erase_text(hub, "nika", None, ["acme"], False)
             site.buffer.append_and_check_schedule("acme", "nika")
         assert [one.json for one in operations.peek("acme")] == ['"nika"']
 
     def test_two_erasures_at_once_undo_neither(self, site, hub, store, beside, monkeypatch):
         def erase(name):
-            return erasing_text.erase_text(hub, name, None, ["acme"], False)
+            return text_erasure.erase_text(hub, name, None, ["acme"], False)
 
         # As for an old request, which gets no second look.
-        monkeypatch.setattr(erasing_text, "LONGEST_LAG", timedelta(0))
+        monkeypatch.setattr(text_erasure, "LONGEST_LAG", timedelta(0))
         buffer_events("acme", ["nika", "erika", "kim"])
         flush_app("acme")
         with store.atomic():
@@ -174,7 +174,7 @@ class TestFinding:
         self, site, hub, add_receiver, beside, monkeypatch, is_published
     ):
         def erase_first(*arguments):
-            erasures.append(beside(lambda: erasing_text.erase_text(hub, "nika", "t", [], False)))
+            erasures.append(beside(lambda: text_erasure.erase_text(hub, "nika", "t", [], False)))
             wait(erasures, timeout=0.5)  # It must not get that far.
             return resend(*arguments)
 
@@ -182,7 +182,7 @@ class TestFinding:
         publish(hub, "nika") if is_published else buffer_event(app_id, "nika")
         flush_app(app_id)
         monkeypatch.setattr(actions, "resend", erase_first)
-        resending.resend(hub, site.receiver.requests[0].webhook_id)
+        past_requests.resend(hub, site.receiver.requests[0].webhook_id)
         assert erasures[0].result().is_finished
         assert list(operations.peek(app_id)) == []
 

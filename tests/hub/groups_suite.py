@@ -13,9 +13,9 @@ from celery_webhook_batch import (
     signals,
 )
 from celery_webhook_batch.buffer import Claims, Wakeup
-from celery_webhook_batch.delivery import feeding, recording, settling
-from celery_webhook_batch.runtime.flushing import _CallersThread, run_flush
-from celery_webhook_batch.runtime.reporting import Reporter
+from celery_webhook_batch.delivery import attempt_queue, window_filler, write_back
+from celery_webhook_batch.runtime.inline_flush import _CallersThread, run_flush
+from celery_webhook_batch.runtime.reporter import Reporter
 from harness.processes import wait_until
 
 from .support import deliver, deliver_until, needs_row_locks
@@ -65,12 +65,12 @@ class TestGroups:
                 _CallersThread(runtime, eager=False),
             )
             with record_statements() as statements:
-                routes = feeding.prepare(hub, runtime.routes, runtime.window, wakeups)
+                routes = window_filler.prepare(hub, runtime.routes, runtime.window, wakeups)
                 ends = {
                     wakeup.app_id: run_flush(runtime, wakeup, routes[wakeup.app_id], *how)[1]
                     for wakeup in wakeups
                 }
-                settling.settle(hub, runtime.window, ends)
+                write_back.settle(hub, runtime.window, ends)
                 runtime.recording.write()
             return len(statements)
 
@@ -153,7 +153,7 @@ class TestGroups:
         project.configure(max_events=1)
         add = project.store.add_attempts
         monkeypatch.setattr(site.runtime.recording._allowance, "_free", 1_000_000)
-        monkeypatch.setattr(recording, "_PATIENCE", 600)
+        monkeypatch.setattr(attempt_queue, "_PATIENCE", 600)
         monkeypatch.setattr(project.store, "add_attempts", lambda new: gate.wait() and add(new))
         buffer_events("acme", ["x" * 10_000] * 60)
         pool("acme")
@@ -195,7 +195,7 @@ class TestAFailingDatabase:
         project.configure(max_events=1)
         add, refuse.when = project.store.add_attempts, lambda _: True
         monkeypatch.setattr(project.store, "add_attempts", refuse)
-        monkeypatch.setattr(recording, "_SECONDS_BETWEEN_RETRIES", 0)
+        monkeypatch.setattr(attempt_queue, "_SECONDS_BETWEEN_RETRIES", 0)
         return refuse
 
     def test_attempts_are_recorded_afterwards_in_their_true_order(self, project, pool, refuse):

@@ -15,7 +15,7 @@ import pytest
 
 from celery_webhook_batch import WrongState, flush_app, operations, recover
 from celery_webhook_batch.buffer import Wakeup
-from celery_webhook_batch.hub.erasure import erasing
+from celery_webhook_batch.hub.erasure import event_erasure
 from celery_webhook_batch.hub.errors import NotFound
 from harness.processes import wait_until
 from tests.support.variants import first_and_variants
@@ -192,7 +192,7 @@ class Walk:
 
     def erase(self, event_id):
         self.stop_the_pool()  # A request that has left may arrive after its event's erasure.
-        erasing.erase(self.hub, [event_id])
+        event_erasure.erase(self.hub, [event_id])
         self.stored.remove(event_id)
         self.erased.add(event_id)
 

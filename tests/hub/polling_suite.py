@@ -8,11 +8,11 @@ import pytest
 
 from celery_webhook_batch import Format, WrongState, buffer_event, flush_app, operations, recover
 from celery_webhook_batch.base.entries import Row
-from celery_webhook_batch.delivery.composing import Unrenderable
-from celery_webhook_batch.hub.erasure import erasing
+from celery_webhook_batch.delivery.composer import Unrenderable
+from celery_webhook_batch.hub.erasure import event_erasure
 from celery_webhook_batch.hub.errors import InvalidEndpoint
 from celery_webhook_batch.hub.events import cursors, polling
-from celery_webhook_batch.hub.search import searching
+from celery_webhook_batch.hub.search import search_terms
 
 from .support import customer_service, overwrite, publish, staff_service
 
@@ -58,7 +58,7 @@ class TestPolling:
         assert (poller.fetch(most=2), poller.fetch(most=2)) == ([1, 2], [1, 2])
         first = poller.cursor
         assert (poller.fetch(first), poller.fetch(first)) == ([3], [3])
-        [attempt] = store.past_attempts(searching.id_query(ids[0]))
+        [attempt] = store.past_attempts(search_terms.id_query(ids[0]))
         assert (attempt.delivered, store.states(ids[0])) == (True, {poller.app_id: "delivered"})
         poller.service.send_again(ids[0], poller.app_id)
         assert poller.fetch(first) == [1, 3]
@@ -85,7 +85,7 @@ class TestPolling:
         staff_service(hub, "other").create(kind="poll")
         [theirs] = publish(hub, 1, tenant="other")
         poller.fetch(cursors.of(poller.app_id, [Row(theirs, 0)]))
-        assert store.past_attempts(searching.id_query(theirs)) == []
+        assert store.past_attempts(search_terms.id_query(theirs)) == []
         assert list(store.states(theirs).values()) == ["waiting"]
 
     def test_two_pollers_lose_nothing(self, hub, store, poller, beside):
@@ -127,9 +127,9 @@ class TestPolling:
         poller = Poller(hub, event_types=["a"], filter={"n": [1, 2, 3]})
         ids = publish(hub, *({"n": n} for n in range(5)))
         assert poller.fetch() == [{"n": 1}, {"n": 2}, {"n": 3}]
-        erasing.erase(hub, [ids[1]])
+        event_erasure.erase(hub, [ids[1]])
         assert poller.fetch(poller.cursor) == []
-        erasing.erase(hub, [ids[2]])
+        event_erasure.erase(hub, [ids[2]])
         assert poller.service.recover(poller.app_id, "2020-01-01", everything=True).total == 1
         assert (poller.drain(), site.redis.client.keys(f"*{poller.app_id}*")) == ([{"n": 3}], [])
 

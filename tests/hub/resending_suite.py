@@ -3,7 +3,7 @@
 import pytest
 
 from celery_webhook_batch import WrongState, buffer_event, flush_app, operations, recover, signals
-from celery_webhook_batch.delivery import feeding
+from celery_webhook_batch.delivery import window_filler
 
 from .support import LONG_AGO, deliver, deliver_all, deliver_until
 
@@ -48,7 +48,7 @@ class TestReplay:
 
 class TestRecover:
     def test_it_sends_what_was_missed_in_order_and_once(self, site, project, monkeypatch):
-        monkeypatch.setattr(feeding, "_MOST_EVENTS", 7)
+        monkeypatch.setattr(window_filler, "_MOST_EVENTS", 7)
         project.configure(max_events=7)
         app_id, staff = project.add_endpoint(), project.staff()
         project.publish(0)

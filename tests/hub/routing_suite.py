@@ -13,7 +13,7 @@ from celery_webhook_batch.config import catalogue
 from celery_webhook_batch.hub.endpoints import filters
 from celery_webhook_batch.hub.errors import InvalidEndpoint, NotFound
 from celery_webhook_batch.hub.events import publishing
-from celery_webhook_batch.hub.search import searching
+from celery_webhook_batch.hub.search import search_terms
 
 from .support import deliver
 
@@ -55,7 +55,7 @@ def test_a_filter_applies_when_an_event_is_published(project):
 def test_a_filter_and_a_search_by_data_agree_on_plain_paths(value, wanted):
     assume(not any(path.startswith(".") for path in wanted))
     event = json.dumps({"data": value})
-    text, query = searching.search_text_of_published(event), searching.data_query(wanted)
+    text, query = search_terms.search_text_of_published(event), search_terms.data_query(wanted)
     is_found = all(any(choice in text for choice in choices) for choices in query.choices)
     assert filters.Data(event, "t").passes(wanted) == is_found
 

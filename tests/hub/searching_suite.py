@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from celery_webhook_batch import InvalidEvent, buffer_event
-from celery_webhook_batch.hub.search import excerpts, searching
+from celery_webhook_batch.hub.search import excerpts, search_terms
 from celery_webhook_batch.hub.search.words import words_of
 
 from .support import deliver
@@ -221,6 +221,6 @@ class TestSearching:
     def test_a_line_shows_the_match(self, project, typed, value, marked):
         project.publish(value)
         [event] = project.events()
-        line = excerpts.line_of(event.body, searching.words_query(typed))
+        line = excerpts.line_of(event.body, search_terms.words_query(typed))
         assert [text for text, is_marked in line if is_marked] == marked
         assert sum(len(text) for text, _ in line) < 170

@@ -11,7 +11,7 @@ import pytest
 
 from celery_webhook_batch.base.entries import Row
 from celery_webhook_batch.buffer.window import Fate
-from celery_webhook_batch.hub.erasure import erasing
+from celery_webhook_batch.hub.erasure import event_erasure
 from celery_webhook_batch.hub.records import (
     Attempt,
     Erasure,
@@ -294,7 +294,7 @@ class TestLockedRows:
         wish = Recovery(endpoint.app_id, now - DAY, now, False, created_at=now)
         recovery = store.add_recovery(store.measure_recovery(wish, wish.states, now))
         with store.atomic():
-            erasing.erase(hub, [erased, aside])
+            event_erasure.erase(hub, [erased, aside])
             found = beside(work).result(20)
         assert found == ([fate(endpoint, erased)], [other], {erased}, {"m"}, recovery, [True, True])
 

@@ -10,10 +10,10 @@ import pytest
 
 from celery_webhook_batch import flush_app, operations
 from celery_webhook_batch.hub.endpoints import changes
-from celery_webhook_batch.hub.erasure import erasing, erasing_text
+from celery_webhook_batch.hub.erasure import event_erasure, text_erasure
 from celery_webhook_batch.hub.events import publishing
-from celery_webhook_batch.hub.history import resending
-from celery_webhook_batch.hub.search import browsing, searching
+from celery_webhook_batch.hub.history import past_requests
+from celery_webhook_batch.hub.search import event_search, search_terms
 from celery_webhook_batch.hub.tenants.service import TenantWebhooks
 from harness.processes import wait_until
 
@@ -201,14 +201,16 @@ class Project:
         deliver_until(lambda: len(self.arrived()) >= count)
 
     def events(self, **filters):
-        return browsing.events(self.hub, filters, None)
+        return event_search.events(self.hub, filters, None)
 
     def erase(self, **filters):
         """Erase the published events that match, and return how many there were."""
-        return erasing.erase(self.hub, [event.event_id for event in self.events(**filters)]).events
+        return event_erasure.erase(
+            self.hub, [event.event_id for event in self.events(**filters)]
+        ).events
 
     def erase_text(self, text, tenant=None, app_ids=(), dry_run=False):
-        return erasing_text.erase_text(self.hub, text, tenant, app_ids, dry_run)
+        return text_erasure.erase_text(self.hub, text, tenant, app_ids, dry_run)
 
     # The history
 
@@ -221,7 +223,7 @@ class Project:
 
     def _as_sent(self, past):
         request = past.request
-        body = request.rendered or resending.standard_body(self.hub, request)
+        body = request.rendered or past_requests.standard_body(self.hub, request)
         outcome = past.delivered, past.last_result, bool(past.is_replaced)
         return SentRequest(request.webhook_id, request.app_id, body, request.event_count, *outcome)
 
@@ -231,11 +233,11 @@ class Project:
 
     def attempts(self, *ids):
         """Return the attempts at each of these events or requests, oldest first."""
-        found = (self.store.past_attempts(searching.id_query(name)) for name in ids)
+        found = (self.store.past_attempts(search_terms.id_query(name)) for name in ids)
         return [attempt for newest_first in found for attempt in reversed(newest_first)]
 
     def resend(self, request):
-        return resending.resend(self.hub, request.webhook_id)
+        return past_requests.resend(self.hub, request.webhook_id)
 
     # Rows. A table is named without its prefix.
 

@@ -3,7 +3,7 @@ import base64
 from celery_webhook_batch import Endpoint
 from celery_webhook_batch.buffer import Batch
 from celery_webhook_batch.config.settings import Settings
-from celery_webhook_batch.delivery.composing import Composer
+from celery_webhook_batch.delivery.composer import Composer
 from celery_webhook_batch.delivery.routes import Route
 
 SECRET = "whsec_" + base64.b64encode(b"a key of thirty-two bytes, fixed").decode()

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from celery_webhook_batch.web.api.table import OPERATIONS
+from celery_webhook_batch.web.api.operation_table import OPERATIONS
 from harness.processes import wait_until
 
 from .support import tenant_of

@@ -1,4 +1,4 @@
--- How scripts are called. store.py is the other side.
+-- How scripts are called. scripts.py is the other side.
 -- The one argument is a JSON object, in which null means nil.
 local function drop_nulls(object)
   for name, value in pairs(object) do

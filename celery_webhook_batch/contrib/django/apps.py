@@ -2,7 +2,7 @@ from django.apps import AppConfig, apps
 from django.core import checks
 from django.db.models.signals import post_delete
 
-from ...runtime import hubs, masking
+from ...runtime import hub_lookup, masking
 
 
 class WebhookBatchConfig(AppConfig):
@@ -17,7 +17,7 @@ class WebhookBatchConfig(AppConfig):
         from .wiring import make_hub
 
         masking.mask_django_settings()
-        hubs.make_hub = make_hub
+        hub_lookup.make_hub = make_hub
         for model in apps.get_models():
             if issubclass(model, WebhookEndpoint):  # A proxy's deletions come under its own name.
                 post_delete.connect(on_delete, sender=model)

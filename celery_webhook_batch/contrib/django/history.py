@@ -7,12 +7,12 @@ from django.db.models import QuerySet
 
 from ...base.encoding import AppId
 from ...hub.core import current_hub
-from ...hub.erasure import erasing, erasing_text
+from ...hub.erasure import event_erasure, text_erasure
 from ...hub.erasure.findings import Erased
-from ...hub.search import browsing
+from ...hub.search import event_search
 from .databases import primary
 from .models import BatchAttempt, SentBatch, SentEvent, WebhookEvent
-from .searching import Meets, found_by
+from .search_conditions import Meets, found_by
 
 __all__ = ["Erased", "attempts", "erase", "erase_text", "events", "search"]
 
@@ -23,7 +23,7 @@ def events(**filters: Any) -> QuerySet[WebhookEvent]:
     The filters are `tenant`, `text`, `words`, `data`, `event_type`, `endpoint`, `state`, `since`,
     `until` and `before`. One that is blank matches nothing.
     """
-    return found_by(browsing.search_of(filters))
+    return found_by(event_search.search_of(filters))
 
 
 def attempts(event: WebhookEvent) -> QuerySet[BatchAttempt]:
@@ -41,7 +41,7 @@ def erase(events: QuerySet[WebhookEvent]) -> int:
     If Redis cannot be reached, that is logged, and recovery finishes the erasure there.
     """
     event_ids = list(events.using(primary()).values_list("event_id", flat=True))
-    return erasing.erase(current_hub(), event_ids).events
+    return event_erasure.erase(current_hub(), event_ids).events
 
 
 def erase_text(
@@ -56,7 +56,7 @@ def erase_text(
     By default it reaches everything. Otherwise it reaches the published events of `tenant`, or of
     all tenants, and all that their endpoints and the apps of `app_ids` got from `buffer_event`.
     """
-    return erasing_text.erase_text(current_hub(), text, tenant, app_ids, dry_run)
+    return text_erasure.erase_text(current_hub(), text, tenant, app_ids, dry_run)
 
 
 def search(
@@ -64,4 +64,4 @@ def search(
 ) -> QuerySet[SentBatch]:
     """Batches, by event id or webhook id, which are indexed; or by app id, tenant or `words`."""
     batches = SentBatch.objects.order_by("-last_attempt_at") if batches is None else batches
-    return batches.filter(Meets(browsing.request_condition(current_hub(), text, tenant)))
+    return batches.filter(Meets(event_search.request_condition(current_hub(), text, tenant)))

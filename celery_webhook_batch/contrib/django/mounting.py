@@ -13,7 +13,7 @@ from django.urls import URLPattern, path
 from django.utils import timezone, translation
 
 from ...hub.core import current_hub
-from ...web.exchange import Project, Request, Serve, read_up_to
+from ...web.http_messages import Project, Request, Serve, read_up_to
 from . import templating
 from .concealing import conceals_body
 from .links import signing_keys

@@ -22,7 +22,7 @@ from ...base.encoding import SEPARATOR
 from ...base.paging import pages_by_size
 from ...buffer import Append, Wakeup
 from ...buffer.appender import Receipts
-from ...delivery.hub import Backlog
+from ...delivery.hub_protocol import Backlog
 from ...errors import BufferFull, BufferUnavailable, DatabaseUnavailable, WebhookBatchError
 from ...hub.context import Context, first_line
 from ...hub.events import publishing
@@ -63,7 +63,7 @@ def aliases() -> list[str]:
 
 
 class Outbox:
-    """`delivery.hub.Outbox` says what its public methods do."""
+    """`delivery.hub_protocol.Outbox` says what its public methods do."""
 
     def __init__(self, hub: Context, connector: DjangoConnector) -> None:
         self._hub, self._runtime, self._connector = hub, hub.runtime, connector

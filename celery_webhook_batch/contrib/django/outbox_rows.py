@@ -10,7 +10,7 @@ from django.db.models import Min, Sum
 from django.utils import timezone
 
 from ...base.paging import PAGE, STATEMENT_SIZE, pages
-from ...delivery.hub import Backlog
+from ...delivery.hub_protocol import Backlog
 from ...hub.store.history import from_column, to_column
 from .databases import limits_statements
 from .models import OutboxEntry, OutboxPart

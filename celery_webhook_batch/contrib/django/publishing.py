@@ -11,7 +11,7 @@ from ...base.encoding import AppId
 from ...errors import ConfigurationError, InvalidEvent
 from ...hub.core import Hub
 from ...hub.events import publishing
-from ...intake.entry import intake_for
+from ...intake.intake import intake_for
 from ...intake.subscriptions import Subscription, ToEvent, subscribe
 from ...runtime.celery_apps import find_celery_app
 from . import outbox

@@ -11,12 +11,12 @@ from ...hub import records
 from ...hub.core import current_hub
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.errors import LimitReached, NotFound
-from ...hub.search import browsing
+from ...hub.search import event_search
 from ...hub.status import health
 from ...hub.status.health import Health
 from ...hub.tenants import service
 from .models import Recovery, WebhookEndpoint, WebhookEvent
-from .searching import found_by
+from .search_conditions import found_by
 from .validation import as_validation_error, clean_period
 
 __all__ = ["Health", "LimitReached", "NotFound", "TenantWebhooks", "health_of"]
@@ -48,7 +48,7 @@ class TenantWebhooks(
         self, *, limit: int | None = None, length: int | None = None, **filters: Any
     ) -> QuerySet[WebhookEvent]:
         """Find events by the filters of `history.events`, except `tenant`."""
-        search = browsing.search_of(dict(**filters, tenant=self.tenant), sees_all=self.staff)
+        search = event_search.search_of(dict(**filters, tenant=self.tenant), sees_all=self.staff)
         return found_by(search)[:limit]
 
 

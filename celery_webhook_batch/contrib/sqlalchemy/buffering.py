@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy.orm import Session, scoped_session
 
 from ...base.encoding import AppId
-from ...intake.entry import intake_for
+from ...intake.intake import intake_for
 from ...runtime.celery_apps import find_celery_app
 from .sessions import as_async_session, hold_append, sync_session
 

@@ -9,11 +9,11 @@ from ... import operations
 from ...base.encoding import AppId
 from ...base.text import printable
 from ...hub.core import current_hub
-from ...hub.erasure import erasing, erasing_text
+from ...hub.erasure import event_erasure, text_erasure
 from ...hub.erasure.findings import Erased
-from ...hub.history import resending
+from ...hub.history import past_requests
 from ...hub.records import LoggedEvent, PastAttempt
-from ...hub.search import browsing, searching
+from ...hub.search import event_search, search_terms
 
 __all__ = ["Erased", "attempts", "erase", "erase_text", "events", "resend", "search"]
 
@@ -37,25 +37,25 @@ def events(*, limit: int | None = None, **filters: Any) -> list[LoggedEvent]:
     `until` and `before`. One that is blank matches nothing.
     """
     with (hub := current_hub()).store.long_work():
-        return browsing.events(hub, filters, limit)
+        return event_search.events(hub, filters, limit)
 
 
 def attempts(record: LoggedEvent | SentBatch | str) -> list[PastAttempt]:
     """Every attempt at an event or a batch, which may be given by its id. Newest first."""
     name = getattr(record, "event_id", None) or getattr(record, "webhook_id", record)
-    return current_hub().store.past_attempts(searching.id_query(name))
+    return current_hub().store.past_attempts(search_terms.id_query(name))
 
 
 def search(text: str, *, tenant: AppId | None = None, limit: int | None = 100) -> list[SentBatch]:
     """Batches, newest first: by event id or webhook id; or by app id, tenant or `words`."""
     hub = current_hub()
     with hub.store.long_work():
-        found = hub.store.find_requests(browsing.request_condition(hub, text, tenant), limit)
+        found = hub.store.find_requests(event_search.request_condition(hub, text, tenant), limit)
     batches = (
         SentBatch(
             request.webhook_id,
             request.app_id,
-            request.rendered or resending.standard_body(hub, request),
+            request.rendered or past_requests.standard_body(hub, request),
             request.event_count,
             delivered,
             result,
@@ -69,7 +69,7 @@ def search(text: str, *, tenant: AppId | None = None, limit: int | None = 100) -
 def resend(batch: SentBatch | str) -> operations.Change:
     """Send a batch again with its id and bytes, after earlier resends and before new events."""
     name = getattr(batch, "webhook_id", batch)
-    return resending.resend(current_hub(), printable(str(name).strip()))
+    return past_requests.resend(current_hub(), printable(str(name).strip()))
 
 
 def erase(events: Iterable[LoggedEvent]) -> int:
@@ -77,7 +77,7 @@ def erase(events: Iterable[LoggedEvent]) -> int:
 
     If Redis cannot be reached, that is logged, and recovery finishes the erasure there.
     """
-    return erasing.erase(current_hub(), [one.event_id for one in events]).events
+    return event_erasure.erase(current_hub(), [one.event_id for one in events]).events
 
 
 def erase_text(
@@ -92,4 +92,4 @@ def erase_text(
     By default it reaches everything. Otherwise it reaches the published events of `tenant`, or of
     all tenants, and all that their endpoints and the apps of `app_ids` got from `buffer_event`.
     """
-    return erasing_text.erase_text(current_hub(), text, tenant, app_ids, dry_run)
+    return text_erasure.erase_text(current_hub(), text, tenant, app_ids, dry_run)

@@ -4,7 +4,7 @@ from functools import partial
 
 from ...hub.core import current_hub
 from ...web import jinja
-from ...web.exchange import Project
+from ...web.http_messages import Project
 from .service import TenantWebhooks
 from .wiring import signing_keys
 

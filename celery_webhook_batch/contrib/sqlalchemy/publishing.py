@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session, scoped_session
 from ...base.encoding import AppId
 from ...hub.core import current_hub
 from ...hub.events import publishing
-from ...intake.entry import intake_for
+from ...intake.intake import intake_for
 from .sessions import as_async_session, hold_append, sync_session
 from .wiring import connector_of
 

@@ -22,7 +22,7 @@ from sqlalchemy.util import await_only
 
 from ...buffer import Append
 from ...errors import ConfigurationError
-from ...intake.entry import Intake
+from ...intake.intake import Intake
 from ...intake.sink import Admissions, Ending, Prepare, end_all, is_aborted, prepare_all
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from ...hub.store.store import Store
 from ...hub.tenants.links import Grant
 from ...runtime.core import Runtime
 from .connector import SqlAlchemyConnector
-from .migrating import migrate
 from .signals import endpoint_disabled
+from .table_upgrade import migrate
 
 logger = logging.getLogger(__name__)
 

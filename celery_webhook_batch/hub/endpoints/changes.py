@@ -14,7 +14,7 @@ from ...errors import ConfigurationError, WrongState
 from ...formats.signers import HmacSigner
 from ..context import Context
 from ..errors import InvalidEndpoint, NotFound
-from . import poll_secrets, syncing, verification
+from . import poll_secrets, redis_sync, verification
 from .encryption import UNREADABLE
 from .formats import default_envelope
 from .record import CREDENTIALS, NO_TENANT, REQUEST_FIELDS, EndpointRecord
@@ -166,7 +166,7 @@ def change(
         old = locked(hub, app_id)
         new = revised(hub, old, decide(old), by_customer=by_customer)
         hub.store.update_endpoints([(old, new)])
-        syncing.note_change(hub, old, new)
+        redis_sync.note_change(hub, old, new)
     return new
 
 
@@ -174,7 +174,7 @@ def delete(hub: Context, app_id: str) -> None:
     with hub.store.atomic():
         hub.delete_model(app_id)
         hub.store.delete_endpoint(app_id)
-        syncing.note_deletion(hub, app_id)
+        redis_sync.note_deletion(hub, app_id)
 
 
 def locked(hub: Context, app_id: str) -> EndpointRecord:

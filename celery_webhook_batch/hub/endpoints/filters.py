@@ -11,8 +11,8 @@ from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
+from ...base.json_limits import TooLarge
 from ...base.language import tr
-from ...base.measuring import TooLarge
 from ...base.plain_json import to_plain
 
 MOST_VALUES = 200

@@ -10,7 +10,7 @@ from ...base.concealing import conceals_variables
 from ...config import certificates, parsing, secrets
 from ...config.endpoint import Endpoint
 from ...config.urls import parse_url
-from ...delivery.hub import Hold
+from ...delivery.hub_protocol import Hold
 from ...delivery.routes import ResolverFailed
 from ...errors import ConfigurationError
 from ...formats.format import STANDARD

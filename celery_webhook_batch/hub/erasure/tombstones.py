@@ -11,7 +11,7 @@ from itertools import accumulate
 
 from ...base.encoding import MAX_APP_ID_BYTES, is_endpoint_id
 from ..records import Apps, Tombstone
-from ..search.searching import published_id, search_text_of
+from ..search.search_terms import published_id, search_text_of
 
 #: Among a tombstone's app ids, these stand for all stored endpoints and for all apps. One is too
 #: short to be an app id, and the other too long.

@@ -14,9 +14,9 @@ from ...base.concealing import conceals_variables
 from ...base.entries import Row
 from ...base.text import printable
 from ...buffer.window import Fate
-from ...delivery.composing import Unrenderable
-from ...delivery.hub import Room
-from ...delivery.rendering import PATIENCE
+from ...delivery.composer import Unrenderable
+from ...delivery.hub_protocol import Room
+from ...delivery.renderer import PATIENCE
 from ...errors import ConfigurationError, WrongState
 from ...formats import Recipient
 from ..context import Context
@@ -25,7 +25,7 @@ from ..endpoints.changes import locked, require_enabled, require_readable
 from ..endpoints.record import EndpointRecord
 from ..records import Attempt, Request, Waiting, digest
 from ..status.health import set_aside_after
-from . import cursors, feeding, rendering
+from . import cursors, formatted_events, waiting_deliveries
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def poll(
         endpoint.max_bytes or hub.settings.max_bytes,
         names_tenants=bool(endpoint.all_tenants),
     )
-    events, has_more = feeding.next_events(hub, [room])[endpoint.app_id]
+    events, has_more = waiting_deliveries.next_events(hub, [room])[endpoint.app_id]
     try:
         given = dict(_in_its_format(hub, endpoint, events))
     except ConfigurationError as error:
@@ -85,7 +85,7 @@ def _note(hub: Context, app_id: str, acknowledged: Sequence[Row]) -> EndpointRec
         new = replace(old, polled_at=now, silent_since=now)
         store.update_endpoints([(old, new)])
         fates = [Fate(app_id, row, "delivered") for row in acknowledged]
-        left = feeding.settle(hub, fates)
+        left = waiting_deliveries.settle(hub, fates)
         if hub.settings.history and (settled := [one.row for one in fates if one not in left]):
             _record(hub, new, settled)
     return new
@@ -134,7 +134,7 @@ def _in_its_format(
 def _rendered(hub: Context, endpoint: EndpointRecord, event: str) -> str:
     own = (endpoint.metadata or {}, endpoint.tenant, endpoint.description)
     recipient = Recipient(endpoint.app_id, "", *own)
-    return rendering.as_json(hub.settings, endpoint.format_name, recipient, event)
+    return formatted_events.as_json(hub.settings, endpoint.format_name, recipient, event)
 
 
 def _is_at_fault(hub: Context, endpoint: EndpointRecord, event: str) -> bool:
@@ -150,4 +150,6 @@ def _is_at_fault(hub: Context, endpoint: EndpointRecord, event: str) -> bool:
     since = hub.store.first_published(endpoint.app_id, "waiting") or now
     if (now - since).total_seconds() < (PATIENCE if own is None else own):
         return False
-    return any(map(works, feeding.newest(hub, endpoint.app_id, endpoint))) and not works(event)
+    return any(map(works, waiting_deliveries.newest(hub, endpoint.app_id, endpoint))) and not works(
+        event
+    )

@@ -14,7 +14,7 @@ from ...base.published import with_tenant
 from ...buffer import Append
 from ...config import catalogue
 from ...config.settings import Settings
-from ...delivery.hub import StoredEndpoint
+from ...delivery.hub_protocol import StoredEndpoint
 from ...errors import InvalidEvent
 from ..context import Context
 from ..endpoints import filters, validation

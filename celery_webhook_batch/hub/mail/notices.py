@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from ...base.language import speaking
 from ...base.text import name_and_line, printable
-from ...delivery.hub import Caller
+from ...delivery.hub_protocol import Caller
 from ...delivery.policy import backoff
 from ...errors import DatabaseUnavailable
 from ..context import Context

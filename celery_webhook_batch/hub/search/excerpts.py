@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, groupby
 
 from ...base.text import printable
-from .searching import Query, searched_part
+from .search_terms import Query, searched_part
 from .words import readable, words_of
 
 #: So much of an event is looked at, in characters.

@@ -18,7 +18,7 @@ from ..endpoints.record import EndpointFacts
 from ..history.attempt_errors import OURS, for_customers
 from ..jobs import recovering
 from ..records import Tally
-from ..search.searching import published_id
+from ..search.search_terms import published_id
 from . import statuses
 
 LABELS = {
@@ -276,7 +276,7 @@ def _next_attempt(live: AppStatus) -> str:
 
 
 def _fate_if_refused(settings: Settings, endpoint: EndpointFacts) -> str:
-    """Say what `delivery.probing` will do with an event that the endpoint keeps refusing."""
+    """Say what `delivery.refusal_check` will do with an event that the endpoint keeps refusing."""
     if (seconds := set_aside_after(settings, endpoint)) is None:
         return tr("That goes on until the event is accepted or skipped.")
     return tr(

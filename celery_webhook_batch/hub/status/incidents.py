@@ -12,9 +12,9 @@ from functools import partial
 from itertools import chain
 
 from ...base.text import printable
-from ...delivery.hub import News, Report
+from ...delivery.hub_protocol import News, Report
 from ..context import Context
-from ..endpoints import syncing
+from ..endpoints import redis_sync
 from ..endpoints.changes import delete, revised
 from ..endpoints.record import REQUEST_FIELDS, EndpointRecord
 from ..mail import notices
@@ -41,7 +41,7 @@ def review(hub: Context, reports: Sequence[Report]) -> None:
         _write(hub, revisions, {key: one.news.set_aside_for for key, one in by_app.items()})
     for _, new in revisions:
         if _has_just_gone(by_app[new.app_id]):
-            hub.store.after_commit(partial(syncing.restart, hub, new.app_id))
+            hub.store.after_commit(partial(redis_sync.restart, hub, new.app_id))
 
 
 def _write(
@@ -106,7 +106,7 @@ def review_unattended(hub: Context) -> None:
     review(hub, [Report(one, found[one.app_id], News()) for one in conditions])
     for condition in conditions:
         if condition.pause not in (None, "gone"):  # Releases before 0.4 kept pauses in Redis.
-            syncing.restart(hub, condition.app_id)
+            redis_sync.restart(hub, condition.app_id)
     hub.has_seen_old_pauses = True
     stale = [one.app_id for one in conditions if one.is_parked and not found[one.app_id].hold]
     runtime.wake(runtime.window.poke(stale, is_running=True))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...base.encoding import is_endpoint_id
 from ...buffer.inspection import AppStatus
-from ...delivery.hub import Backlog
+from ...delivery.hub_protocol import Backlog
 from ...errors import DatabaseUnavailable
 from ..context import Context
 from ..endpoints.record import EndpointRecord

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...base.paging import pages
 from ..records import Event, Subscriber
-from ..search.searching import search_text_of_published
+from ..search.search_terms import search_text_of_published
 from .database import Database, as_dict
 from .keys import first_event_with
 from .sql import Sql, columns_of

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 from ...base.encoding import is_endpoint_id
 from ...base.paging import STATEMENT_SIZE, pages, pages_by_size
 from ..records import Answer, Apps, Attempt, PastAttempt, PastRequest, Request, Timing
-from ..search.searching import Query
+from ..search.search_terms import Query
 from .database import Database, as_dict
 from .events import position_of
 from .sql import ALWAYS, Sql, any_of, columns_of

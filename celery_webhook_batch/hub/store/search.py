@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from ...base.paging import PAGE
 from ..records import LoggedEvent, State
-from ..search.searching import Query, Search
+from ..search.search_terms import Query, Search
 from .database import Database
 from .deliveries import has_deliveries
 from .dialects import Dialect

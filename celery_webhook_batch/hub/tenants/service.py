@@ -13,12 +13,12 @@ from ...base.language import tr, tr_count, tr_later
 from ...buffer.actions import Change
 from ...buffer.inspection import Attempt
 from ...config import secrets
-from ...delivery.composing import Unrenderable
+from ...delivery.composer import Unrenderable
 from ...errors import InvalidEvent, WrongState
 from ...runtime import actions
 from ..context import Context
 from ..core import current_hub
-from ..endpoints import challenging, changes, steering, validation, verification
+from ..endpoints import changes, operator_actions, url_challenge, validation, verification
 from ..endpoints.changes import require_enabled, require_readable
 from ..endpoints.formats import require_offered
 from ..endpoints.record import EndpointFacts, EndpointRecord, new_app_id
@@ -27,8 +27,8 @@ from ..events import publishing
 from ..history.attempt_errors import for_customers
 from ..jobs import recovering
 from ..records import LoggedEvent, Recovery, digest
-from ..search import browsing
-from ..search.searching import id_query, published_id
+from ..search import event_search
+from ..search.search_terms import id_query, published_id
 from ..status import health
 from ..status.health import Health
 from .limits import turn
@@ -195,7 +195,7 @@ class TenantWebhooks(Generic[E, R, V, L]):
         endpoint = _require_requests(require_enabled(self._record(app_id)))
         with self._turn("retries and resends"):
             try:
-                steering.act(self._hub, "retry", endpoint)
+                operator_actions.act(self._hub, "retry", endpoint)
             except WrongState:
                 raise WrongState(tr("No request is waiting to be tried again just now.")) from None
 
@@ -207,7 +207,7 @@ class TenantWebhooks(Generic[E, R, V, L]):
             raise WrongState(tr("That event no longer holds up the others."))
         with self._turn("retries and resends"):
             try:
-                return steering.act(self._hub, "skip", endpoint, id=live.webhook_id)
+                return operator_actions.act(self._hub, "skip", endpoint, id=live.webhook_id)
             except WrongState:
                 raise WrongState(tr("No request is stuck just now.")) from None
 
@@ -216,7 +216,7 @@ class TenantWebhooks(Generic[E, R, V, L]):
         endpoint = require_enabled(self._record(app_id))
         with self._turn("recoveries"):
             with suppress(WrongState):
-                return steering.act(self._hub, "replay", endpoint).events
+                return operator_actions.act(self._hub, "replay", endpoint).events
             raise WrongState(tr("No events are set aside."))
 
     def rotate_secret(
@@ -257,7 +257,7 @@ class TenantWebhooks(Generic[E, R, V, L]):
         if not endpoint.is_unverified:
             return None
         with self._turn("test events"):
-            error = challenging.try_now(self._hub, endpoint)
+            error = url_challenge.try_now(self._hub, endpoint)
         if error == verification.NEEDS_APPROVAL:
             return tr(error)
         return error and self.explain(error)
@@ -291,7 +291,7 @@ class TenantWebhooks(Generic[E, R, V, L]):
     def events(self, *, limit: int | None = None, length: int | None = None, **filters: Any) -> L:
         """Find events by the filters of `history.events`, except `tenant`. `length` cuts bodies."""
         own = dict(**filters, tenant=self.tenant)
-        return cast(L, browsing.events(self._hub, own, limit, length, sees_all=self.staff))
+        return cast(L, event_search.events(self._hub, own, limit, length, sees_all=self.staff))
 
     def event(self, event_id: str, *, length: int | None = None) -> V:
         is_an_id = id_query(event_id).event_id
@@ -339,8 +339,12 @@ class TenantWebhooks(Generic[E, R, V, L]):
         return cast(R, StartedRecovery(**vars(record), hub=self._hub))
 
     def _period(self, since: object, until: object) -> tuple[datetime, datetime]:
-        start = browsing.moment(self._hub, "since", since)
-        end = self._hub.store.now() if until is None else browsing.moment(self._hub, "until", until)
+        start = event_search.moment(self._hub, "since", since)
+        end = (
+            self._hub.store.now()
+            if until is None
+            else event_search.moment(self._hub, "until", until)
+        )
         if start > end:
             raise InvalidEvent("The start of the period must not be after its end.")
         return start, end

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from ...errors import InvalidEvent
 from ...hub.context import Context
 from ...hub.records import digest
-from ...hub.search import browsing
+from ...hub.search import event_search
 from ...hub.tenants.service import TenantWebhooks
-from ..exchange import Request
+from ..http_messages import Request
 from .problems import Problem, invalid
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Call:
             given = self.values.get(name)
             # In a query, a plus sign that was not escaped arrives as a space.
             mended = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", given or "")
-            return browsing.moment(self.hub, name, mended) if given else None
+            return event_search.moment(self.hub, name, mended) if given else None
         except InvalidEvent as error:
             raise invalid({name: str(error)}) from None
 

@@ -10,7 +10,7 @@ from ...hub.context import Context
 from ...hub.endpoints.filters import listed
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.status import health
-from ..editing import MASK, has_mask, has_secret_path, masked
+from ..form_fields import MASK, has_mask, has_secret_path, masked
 from .calls import iso
 from .problems import invalid
 

@@ -9,7 +9,7 @@ from ...base import published
 from ...errors import InvalidEvent
 from ...hub.errors import NotFound
 from ...hub.records import LoggedEvent, PastAttempt
-from ...hub.search import searching
+from ...hub.search import search_terms
 from .calls import Call, bad_cursor, iso
 from .problems import invalid
 
@@ -25,7 +25,7 @@ def list_(call: Call) -> Any:
     filters: dict[str, Any] = {"event_type": values["type"]} if "type" in values else {}
     filters |= {name: values[name] for name in ("event_type", "state") if name in values}
     filters |= {name: call.time(name) for name in ("since", "until")}
-    for name, as_query in [("words", searching.words_query), ("text", searching.text_query)]:
+    for name, as_query in [("words", search_terms.words_query), ("text", search_terms.text_query)]:
         try:
             if name in values:
                 filters[name] = values[name]
@@ -62,7 +62,7 @@ def attempts(call: Call, event_id: str) -> Any:
         raise bad_cursor()
     start, end = int(parts[2]), int(parts[2]) + call.values["limit"]
     found = call.hub.store.past_attempts(
-        searching.id_query(event.event_id),
+        search_terms.id_query(event.event_id),
         _app_ids(call),
         slice(start, end + 1),
         until=epoch + int(parts[1]) * tick,

@@ -4,12 +4,12 @@ from typing import Any
 
 from ...base.published import decode_to_show
 from ...config import catalogue
-from ...delivery.composing import Unrenderable
+from ...delivery.composer import Unrenderable
 from ...formats import Recipient
 from ...hub.endpoints.formats import require_offered
 from ...hub.endpoints.validation import clean_fields
 from ...hub.errors import InvalidEndpoint, NotFound
-from ...hub.events import publishing, rendering
+from ...hub.events import formatted_events, publishing
 from . import endpoint_calls
 from .calls import Call
 from .problems import invalid
@@ -63,7 +63,7 @@ def samples(call: Call) -> Any:
     found, failure = [], None
     for event in events:
         try:
-            found.append(decode_to_show(rendering.as_json(settings, name, recipient, event)))
+            found.append(decode_to_show(formatted_events.as_json(settings, name, recipient, event)))
         except Unrenderable as error:  # It would not be sent either.
             failure = error
     if failure and not found:

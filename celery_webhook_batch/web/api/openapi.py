@@ -9,8 +9,8 @@ from ...config.settings import Settings
 from ...hub.endpoints.formats import format_choices, guide
 from . import problems, schemas
 from .calls import KEY_HEADER
+from .operation_table import OPERATIONS, Operation
 from .schemas import TEXT, TIME, Schema, giving, of, ref
-from .table import OPERATIONS, Operation
 
 _JSON = "application/json"
 _PROBLEMS = {

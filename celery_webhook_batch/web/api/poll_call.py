@@ -4,8 +4,8 @@ import json
 
 from ...hub.context import Context
 from ...hub.events import cursors, polling
-from ..exchange import Request, Response
-from . import reading, schemas
+from ..http_messages import Request, Response
+from . import request_parser, schemas
 from .problems import invalid, unauthorized
 
 
@@ -14,7 +14,7 @@ def poll(hub: Context, request: Request) -> Response:
     endpoint = polling.endpoint_with(hub, token.strip()) if scheme.lower() == "bearer" else None
     if endpoint is None:
         raise unauthorized("Give the secret of an endpoint that polls, as a bearer token.")
-    values = reading.body_of(request, schemas.POLL)
+    values = request_parser.body_of(request, schemas.POLL)
     try:
         acknowledged = cursors.rows_in(endpoint.app_id, values["ack"]) if values.get("ack") else []
     except ValueError as error:

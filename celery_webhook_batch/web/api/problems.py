@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from ...errors import WebhookBatchError, WrongState
 from ...hub.errors import InvalidEndpoint, LimitReached, NotFound
-from ..exchange import Response
+from ..http_messages import Response
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -8,12 +8,12 @@ from urllib.parse import parse_qsl
 
 from ...base.concealing import conceals_variables
 from ...errors import WebhookBatchError
-from ..exchange import Project, Request, Response, is_nobody
-from ..reporting import conceal_body
-from . import openapi, poll_call, problems, reading
+from ..error_reports import conceal_body
+from ..http_messages import Project, Request, Response, is_nobody
+from . import openapi, poll_call, problems, request_parser
 from .calls import Call
+from .operation_table import OPERATIONS
 from .problems import Problem
-from .table import OPERATIONS
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +93,11 @@ def _answer(project: Project, path: str, request: Request) -> Response:
                 "cookie, call only from this site."
             )
             raise Problem(403, text)
-        read = reading.query_of if operation.method in ("GET", "DELETE") else reading.body_of
+        read = (
+            request_parser.query_of
+            if operation.method in ("GET", "DELETE")
+            else request_parser.body_of
+        )
         call = Call(project.hub, request, project.service(tenant), read(request, operation.takes))
         found = operation.handler(call, **request.values_in(operation.path))
     if operation.gives is None:
@@ -117,7 +121,9 @@ def _may_be_forged(request: Request) -> bool:
         own_host = headers.get("host", "").lower()
         is_from_elsewhere = bool(origin) and origin.partition("://")[2].lower() != own_host
     has_token = headers.get("authorization", "").lower().startswith(("bearer ", "token "))
-    could_be_a_form = request.method == "POST" and not (has_token or reading.is_json(request))
+    could_be_a_form = request.method == "POST" and not (
+        has_token or request_parser.is_json(request)
+    )
     if could_be_a_form and (has_cookie or origin) and (is_from_elsewhere or not _has_key(request)):
         return True
     return has_cookie and is_from_elsewhere and site in (None, "cross-site")

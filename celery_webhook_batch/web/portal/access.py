@@ -6,7 +6,7 @@ from ...base.language import tr
 from ...hub.records import digest
 from ...hub.tenants.links import Grant
 from .. import signing
-from ..exchange import Response, is_nobody
+from ..http_messages import Response, is_nobody
 from .cookies import VISIT
 from .paths import PATHS
 from .visit import Screen, Visit

@@ -9,7 +9,7 @@ from http.cookies import Morsel
 from typing import Any
 
 from .. import signing
-from ..exchange import Project, Request
+from ..http_messages import Project, Request
 
 VISIT, _FORMS, _NOTES = "webhook_portal", "webhook_portal_forms", "webhook_portal_notes"
 #: In seconds. Notes are for the page that follows at once.

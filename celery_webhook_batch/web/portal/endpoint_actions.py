@@ -11,8 +11,8 @@ from ...hub.endpoints.record import EndpointRecord
 from ...hub.endpoints.validation import clean_fields
 from ...hub.errors import InvalidEndpoint, LimitReached, NotFound
 from ...hub.history.attempt_errors import answer_for_customers
-from .. import actions, editing
-from ..exchange import Response
+from .. import actions, form_fields
+from ..http_messages import Response
 from . import endpoint_pages, forms
 from .visit import Visit
 from .wording import address_of, names_of
@@ -31,10 +31,10 @@ def edit(visit: Visit, app_id: str | None = None) -> Response:
         form.validate()
         typed = {
             name: form[name].data
-            for name in editing.FIELDS
+            for name in form_fields.FIELDS
             if name in form and not form[name].errors
         }
-        changes, problems = editing.edit_of(
+        changes, problems = form_fields.edit_of(
             visit.settings, stored, typed, current=current, shown=form["shown"].data
         )
         changes |= {"kind": "poll"} if polls and not stored else {}
@@ -48,7 +48,7 @@ def edit(visit: Visit, app_id: str | None = None) -> Response:
             problems[""] = str(error)
     usual, credentials = (
         [forms.shown(form[name], problems.get(name)) for name in names if name in form]
-        for names in (editing.USUAL, editing.CREDENTIALS)
+        for names in (form_fields.USUAL, form_fields.CREDENTIALS)
     )
     return visit.render(
         "edit",
@@ -77,7 +77,7 @@ def _save(visit: Visit, stored: EndpointRecord | None, changes: dict[str, Any], 
         visit.service.update(stored.app_id, **changes)
         visit.tell(tr("Saved."))
         return stored.app_id
-    added = visit.service.create(idempotency_key=editing.creation_key(key, changes), **changes)
+    added = visit.service.create(idempotency_key=form_fields.creation_key(key, changes), **changes)
     is_signed = guide(visit.settings, added.format_name).signature != "none"
     then = tr("Give its secret to your receiver.") if is_signed and not added.polls else ""
     visit.tell(sentences(tr("The endpoint was added."), then))

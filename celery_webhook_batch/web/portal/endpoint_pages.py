@@ -13,13 +13,13 @@ from ...hub.endpoints.verification import needs_approval
 from ...hub.jobs import recovering
 from ...hub.records import State
 from ...hub.search import excerpts
-from ...hub.search.searching import Query
+from ...hub.search.search_terms import Query
 from ...hub.status import health
 from ...hub.status.health import Health
 from ...hub.tenants.service import at_most
 from .. import actions
-from ..editing import as_json
-from ..exchange import Response
+from ..form_fields import as_json
+from ..http_messages import Response
 from . import charts, forms
 from .visit import Visit
 from .wording import MEANINGS, address_of, badge_of, capitalised, counts_of, event_rows, names_of

@@ -11,9 +11,9 @@ from ...errors import InvalidEvent
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.history.attempt_errors import answer_for_customers
 from ...hub.records import LoggedEvent, PastAttempt
-from ...hub.search import excerpts, searching
+from ...hub.search import excerpts, search_terms
 from .. import actions
-from ..exchange import Response
+from ..http_messages import Response
 from . import forms
 from .visit import Visit
 from .wording import MEANINGS, STATES, capitalised, event_rows, names_of, pretty
@@ -29,7 +29,7 @@ def search(visit: Visit) -> Response:
     form = forms.search_form(query, names)
     typed = {one.name: query.one(one.name).strip() for one in form}
     found: list[LoggedEvent] = []
-    marks, problem = searching.Query(), None
+    marks, problem = search_terms.Query(), None
     if is_valid := form.validate():
         filters: dict[str, Any] = {name: one for name, one in typed.items() if one}
         if "text" in filters:
@@ -39,7 +39,7 @@ def search(visit: Visit) -> Response:
         if before := query.one("before"):
             filters["before"] = service.event(before, length=1).event_id
         try:
-            marks = searching.words_query(typed["text"])
+            marks = search_terms.words_query(typed["text"])
             found = service.events(**filters, limit=_PAGE + 1, length=excerpts.READ)
         except InvalidEvent as error:
             is_valid, problem = False, str(error)
@@ -87,7 +87,7 @@ def detail(visit: Visit, event_id: str) -> Response:
     except ValueError:
         page = 1
     part = slice((page - 1) * _PAGE, page * _PAGE + 1)
-    attempts = store.past_attempts(searching.id_query(event.event_id), endpoints.keys(), part)
+    attempts = store.past_attempts(search_terms.id_query(event.event_id), endpoints.keys(), part)
     rendered = store.rendered_starts(event.event_id, _SHOWN + 1)
     return visit.render(
         "event",

@@ -26,7 +26,7 @@ from ...base.language import current_language, tr, tr_later
 from ...config.settings import Settings
 from ...hub.endpoints.formats import format_choices, guide
 from ...hub.endpoints.record import EndpointRecord
-from .. import editing
+from .. import form_fields
 from .visit import Values
 from .wording import STATES
 
@@ -50,10 +50,10 @@ def endpoint_form(
     settings: Settings, stored: EndpointRecord | None, values: Values, *, polls: bool
 ) -> tuple[Form, dict[str, Any]]:
     """Also returns what it would show if it were opened now. With a catalogue, types are ticked."""
-    texts = editing.texts_of(settings, stored)
+    texts = form_fields.texts_of(settings, stored)
     fields: dict[str, Any] = {}
-    for name, (label, help_text, rows) in editing.FIELDS.items():
-        if polls and name not in editing.FOR_POLLING:
+    for name, (label, help_text, rows) in form_fields.FIELDS.items():
+        if polls and name not in form_fields.FOR_POLLING:
             continue
         kind: Any = TextAreaField if rows else StringField
         options: dict[str, Any] = {"render_kw": {"rows": rows}} if rows else {}
@@ -67,7 +67,7 @@ def endpoint_form(
             }
             kind, options = SelectField, {"choices": _choices(choices)}
         elif name == "envelope":
-            choices = {value: tr(text) for value, text in editing.ENVELOPES.items()}
+            choices = {value: tr(text) for value, text in form_fields.ENVELOPES.items()}
             kind, options = RadioField, {"choices": _choices(choices)}
         elif name == "event_types" and settings.event_types:
             texts[name] = list(stored.event_types if stored else ())
@@ -82,7 +82,7 @@ def endpoint_form(
             help_text = tr_later("It gets a mail if the endpoint is disabled for not polling.")
         fields[name] = kind(tr(label), description=tr(help_text), **options)
     # The key is the same when a form is sent twice, so that it adds one endpoint.
-    hidden = {"idempotency_key": uuid.uuid4().hex, "shown": editing.fingerprints(texts)}
+    hidden = {"idempotency_key": uuid.uuid4().hex, "shown": form_fields.fingerprints(texts)}
     fields |= {name: HiddenField() for name in hidden}
     return _form(fields, values, texts | hidden), texts
 

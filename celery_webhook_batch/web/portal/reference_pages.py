@@ -2,7 +2,7 @@
 
 from ...base.language import tr
 from ...hub.endpoints.formats import guides
-from ..exchange import Response
+from ..http_messages import Response
 from .visit import Screen, Visit
 from .wording import pretty
 

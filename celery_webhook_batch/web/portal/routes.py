@@ -10,8 +10,8 @@ from ...errors import WebhookBatchError
 from ...hub.errors import NotFound
 from ...hub.tenants import languages
 from ...hub.tenants.links import Grant
-from ..exchange import Project, Request, Response
-from ..reporting import conceal_body
+from ..error_reports import conceal_body
+from ..http_messages import Project, Request, Response
 from . import access, endpoint_actions, endpoint_pages, event_pages, reference_pages
 from .paths import PATHS
 from .visit import Screen

@@ -15,7 +15,7 @@ from ...hub.errors import InvalidEndpoint, LimitReached
 from ...hub.records import digest
 from ...hub.tenants.languages import locale_of
 from ...hub.tenants.links import public_root
-from ..exchange import Project, Request, Response
+from ..http_messages import Project, Request, Response
 from .cookies import Cookies
 from .paths import PATHS
 

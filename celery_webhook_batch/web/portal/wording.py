@@ -9,9 +9,9 @@ from ...base.language import number, tr, tr_later
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.records import LoggedEvent
 from ...hub.search import excerpts
-from ...hub.search.searching import Query
+from ...hub.search.search_terms import Query
 from ...hub.status.health import Health
-from ..editing import has_secret_path, masked
+from ..form_fields import has_secret_path, masked
 from .visit import Visit
 
 STATES = {

@@ -110,7 +110,7 @@ def test_with_skewed_tables(site, make_endpoint, monkeypatch, statistics):
     monkeypatch.setattr(paging.BoundedPaginator, "bound", 200)
     monkeypatch.setattr(activity, "_MOST_REQUESTS", 200)
     site.configure(max_events=5).app()
-    monkeypatch.setattr("celery_webhook_batch.delivery.feeding._MOST_EVENTS", 100)
+    monkeypatch.setattr("celery_webhook_batch.delivery.window_filler._MOST_EVENTS", 100)
     quiet, busy, dead = (make_endpoint(name, f"/{name}") for name in ("quiet", "busy", "dead"))
     site.receiver.respond = lambda request: 503 if request.path == "/dead" else 200
     event_id = publish("a", 1, tenant="quiet")

@@ -16,11 +16,11 @@ from ....errors import WebhookBatchError
 from ....hub.core import current_hub
 from ....hub.status import health
 from ....hub.tenants.service import STAFF_OPTIONS
-from ....web import actions, editing
+from ....web import actions, form_fields
 from ..concealing import conceals_form
 from ..models import SentBatch, WebhookEndpoint
 from ..service import Health, TenantWebhooks, health_of
-from . import acting
+from . import endpoint_actions
 from .chart import recent_attempts
 from .filters import StateFilter, TenantFilter
 from .forms import StaffEndpointForm
@@ -32,7 +32,7 @@ def _health(endpoint: WebhookEndpoint) -> Health:
 
 class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     form = StaffEndpointForm
-    actions = acting.LIST_ACTIONS
+    actions = endpoint_actions.LIST_ACTIONS
     list_display = ["address", "tenant", "state", "backlog", "why"]
     list_filter = [StateFilter, TenantFilter]
     search_fields = ["tenant", "host", "description", "^app_id"]
@@ -93,12 +93,12 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             if obj is None
             else ["tenant", *["audience_note"] * bool(obj.all_tenants)]
         )
-        fields = [*whose, *editing.USUAL, "idempotency_key", "shown"]
+        fields = [*whose, *form_fields.USUAL, "idempotency_key", "shown"]
         editable = [
             ("Endpoint", {"fields": fields}),
             (
                 "OAuth2 and certificates",
-                {"fields": list(editing.CREDENTIALS), "classes": ["collapse"]},
+                {"fields": list(form_fields.CREDENTIALS), "classes": ["collapse"]},
             ),
             ("Options", {"fields": [*STAFF_OPTIONS, "metadata"], "classes": ["collapse"]}),
         ]
@@ -115,7 +115,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         if change and changes:
             service.update(obj.app_id, **changes)
         elif not change:
-            key = editing.creation_key(form.cleaned_data["idempotency_key"], changes)
+            key = form_fields.creation_key(form.cleaned_data["idempotency_key"], changes)
             obj.pk = service.create(idempotency_key=key, **changes).pk
         obj.refresh_from_db()
 
@@ -176,7 +176,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
                 current_hub().settings, endpoint, _health(endpoint), staff=True
             )
             context["chart"] = recent_attempts(endpoint.app_id)
-            context["buttons"] = [(name, acting.LABELS[name]) for name in names]
+            context["buttons"] = [(name, endpoint_actions.LABELS[name]) for name in names]
         return super().render_change_form(request, context, *args, **kwargs)
 
     def get_urls(self) -> list[URLPattern]:
@@ -192,7 +192,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         endpoint, name = self.get_object(request, str(pk)), request.POST.get("action", "")
         if not self.has_change_permission(request, endpoint):
             raise PermissionDenied
-        if endpoint is None or name not in (*acting.LABELS, "reveal"):
+        if endpoint is None or name not in (*endpoint_actions.LABELS, "reveal"):
             raise Http404
         page, target = (  # The query has the filters of the list that the person came from.
             reverse(f"{self.admin_site.name}:webhook_batch_webhookendpoint_{view}", args=[pk])
@@ -200,7 +200,9 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             for view in ("change", "act")
         )
         if name != "reveal":
-            asking = acting.perform(self, request, name, [endpoint], back=page, target=target)
+            asking = endpoint_actions.perform(
+                self, request, name, [endpoint], back=page, target=target
+            )
             return asking or HttpResponseRedirect(page)
         self.log_change(request, endpoint, "Showed the secret.")
         context = {"title": f"Secret of {endpoint}", "endpoint": endpoint, "back": page}

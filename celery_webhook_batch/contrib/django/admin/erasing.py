@@ -13,10 +13,10 @@ from django.template.response import TemplateResponse
 from ....base.text import plural
 from ....errors import WebhookBatchError
 from ....hub.core import current_hub
-from ....hub.erasure import erasing
+from ....hub.erasure import event_erasure
 from ....hub.erasure.findings import Erased, lines_of_the_left
 from ....hub.records import digest
-from ....hub.search import searching
+from ....hub.search import search_terms
 from .. import history
 from ..models import Delivery, SentEvent, WebhookEvent
 from . import lines
@@ -28,7 +28,7 @@ _LEFT_TO_RECOVERY = " Redis is not cleared yet. Recovery sees to that, once it c
 
 class TextForm(forms.Form):
     text = forms.CharField(
-        max_length=searching.LONGEST_QUERY,
+        max_length=search_terms.LONGEST_QUERY,
         help_text="Whole words in a row, in any case, such as erika@example.com or user 42.",
     )
     tenant = forms.CharField(required=False, strip=False, help_text="Empty means all tenants.")
@@ -59,7 +59,9 @@ def of_events(
     totals = chosen.aggregate(count=Count("pk"), up_to=Max("pk"))
     if "post" in request.POST and request.POST.get("count") in (None, str(totals["count"])):
         try:
-            progress = erasing.erase(current_hub(), list(chosen.values_list("event_id", flat=True)))
+            progress = event_erasure.erase(
+                current_hub(), list(chosen.values_list("event_id", flat=True))
+            )
         except WebhookBatchError as error:
             pages.message_user(request, str(error), messages.ERROR)
         else:
@@ -103,7 +105,7 @@ def of_a_text(pages: Any, request: HttpRequest, back: str) -> HttpResponse:
             if "post" in request.POST:
                 text = "Nothing was erased: the boxes or the matches have changed. Check this list."
                 pages.message_user(request, text, messages.WARNING)
-            query = searching.text_query(form.cleaned_data["text"])
+            query = search_terms.text_query(form.cleaned_data["text"])
             context = {
                 "count": found.total,
                 "answers": found.answers + found.rendered,

@@ -14,11 +14,11 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from ....base.text import sentences
 from ....errors import WebhookBatchError
 from ....hub.core import current_hub
-from ....hub.search.searching import Search, words_query
+from ....hub.search.search_terms import Search, words_query
 from ....web import actions
 from .. import history
 from ..models import BatchAttempt, WebhookEvent
-from ..searching import Meets
+from ..search_conditions import Meets
 from ..service import TenantWebhooks
 from . import erasing, lines
 from .filters import FateFilter, PublishedFilter, TenantFilter

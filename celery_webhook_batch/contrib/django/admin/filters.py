@@ -9,10 +9,10 @@ from django.http import HttpRequest
 
 from ....base.text import printable
 from ....hub.core import current_hub
-from ....hub.search.searching import Search
-from ....hub.status import health, surveying
+from ....hub.search.search_terms import Search
+from ....hub.status import health, staff_survey
 from ..models import Delivery, WebhookEvent
-from ..searching import Meets
+from ..search_conditions import Meets
 
 
 def tenant_as_meant(typed: str) -> str:
@@ -64,7 +64,7 @@ class StateFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if not (wanted := self.value()):
             return queryset
-        found = surveying.in_state(current_hub(), wanted)
+        found = staff_survey.in_state(current_hub(), wanted)
         others = set(current_hub().store.app_ids("all")) - found
         if len(others) < len(found):  # SQLite takes only so many parameters.
             return queryset.exclude(app_id__in=others)

@@ -7,7 +7,7 @@ from django import forms
 
 from ....hub.endpoints.formats import format_choices, guide
 from ....hub.endpoints.record import NO_TENANT
-from ....web import editing
+from ....web import form_fields
 from ..models import WebhookEndpoint
 from ..project import webhook_settings
 
@@ -15,13 +15,13 @@ _FOLLOWS = "Empty follows the setting."
 
 
 def _text_field(name: str) -> forms.CharField:
-    label, help_text, rows = editing.FIELDS[name]
+    label, help_text, rows = form_fields.FIELDS[name]
     widget = forms.Textarea({"rows": rows}) if rows else forms.TextInput({"class": "vTextField"})
     return forms.CharField(label=label, help_text=help_text, widget=widget, required=False)
 
 
 def _choice_field(name: str, **options: Any) -> forms.ChoiceField:
-    label, help_text, _ = editing.FIELDS[name]
+    label, help_text, _ = form_fields.FIELDS[name]
     return forms.ChoiceField(label=label, help_text=help_text, **options)
 
 
@@ -45,7 +45,7 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
     ca_cert = _text_field("ca_cert")
     format = _choice_field("format", required=False)
     envelope = _choice_field(
-        "envelope", choices=list(editing.ENVELOPES.items()), widget=forms.RadioSelect
+        "envelope", choices=list(form_fields.ENVELOPES.items()), widget=forms.RadioSelect
     )
     success_statuses = forms.CharField(
         required=False,
@@ -71,7 +71,7 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
 
     class Meta:
         model = WebhookEndpoint
-        fields = [*editing.USUAL, "client_cert", "ca_cert"]
+        fields = [*form_fields.USUAL, "client_cert", "ca_cert"]
         help_texts = {
             "max_events": f"The most events in one request. {_FOLLOWS}",
             "max_bytes": f"The largest body of a request, in bytes. {_FOLLOWS}",
@@ -89,9 +89,9 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         for name in ("all_tenants", "kind") if self._stored else ():  # These cannot change.
             self.fields.pop(name, None)
         self.initial.update(
-            editing.texts_of(settings, self._stored),
+            form_fields.texts_of(settings, self._stored),
             success_statuses=", ".join(map(str, endpoint.success_statuses or ())),
-            metadata=editing.as_json(endpoint.metadata),
+            metadata=form_fields.as_json(endpoint.metadata),
             idempotency_key=uuid.uuid4().hex,
         )
         if field := self.fields.get("format"):
@@ -99,7 +99,7 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
             choices |= {name: guide(settings, name).label for name in settings.all_formats}
             cast(forms.ChoiceField, field).choices = list(choices.items())
         self._current = {one.name: one.initial for one in self.visible_fields()}
-        self.initial["shown"] = editing.fingerprints(self._current)
+        self.initial["shown"] = form_fields.fingerprints(self._current)
 
     def clean_format(self) -> str:
         return str(self.cleaned_data["format"] or self.initial["format"])
@@ -110,7 +110,7 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
     def clean(self) -> dict[str, Any]:
         clean = self.cleaned_data
         typed = {name: clean[name] for name in self._current if name in clean}
-        self.changes, problems = editing.edit_of(
+        self.changes, problems = form_fields.edit_of(
             webhook_settings(),
             self._stored,
             typed,

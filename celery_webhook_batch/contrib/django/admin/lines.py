@@ -5,15 +5,15 @@ from django.db.models.functions import Left
 from django.utils.html import format_html, format_html_join
 
 from ....errors import InvalidEvent
-from ....hub.search import excerpts, searching
+from ....hub.search import excerpts, search_terms
 from ..models import WebhookEvent
 
 
-def query_of(typed: str) -> searching.Query:
+def query_of(typed: str) -> search_terms.Query:
     try:
-        return searching.words_query(typed)
+        return search_terms.words_query(typed)
     except InvalidEvent:
-        return searching.Query()
+        return search_terms.Query()
 
 
 def with_starts(events: QuerySet[WebhookEvent]) -> QuerySet[WebhookEvent]:
@@ -21,7 +21,7 @@ def with_starts(events: QuerySet[WebhookEvent]) -> QuerySet[WebhookEvent]:
     return events.defer("body", "search_text").annotate(start=Left("body", excerpts.READ))
 
 
-def line(event: str, query: searching.Query) -> str:
+def line(event: str, query: search_terms.Query) -> str:
     parts = (
         (format_html("<mark>{}</mark>", text) if is_marked else text,)
         for text, is_marked in excerpts.line_of(event, query)

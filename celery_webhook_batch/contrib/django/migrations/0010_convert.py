@@ -12,7 +12,7 @@ from django.db.models.functions import Length
 
 from ....base.encoding import split_body
 from ....base.paging import STATEMENT_SIZE, pages_by_size
-from ....hub.search import searching
+from ....hub.search import search_terms
 from ._texts import store_search_texts
 
 
@@ -55,12 +55,12 @@ def index_requests(apps: Any, schema_editor: Any) -> None:
 
 
 def _text_of_event(row: Any) -> str:
-    return searching.search_text_of_published(row.body)
+    return search_terms.search_text_of_published(row.body)
 
 
 def _text_of_request(row: Any) -> str:
     events = split_body(row.webhook_id, row.body.encode())[1]
-    return searching.search_text_of(map(bytes.decode, events))
+    return search_terms.search_text_of(map(bytes.decode, events))
 
 
 def _index(schema_editor: Any, rows: Any, text_of: Callable[[Any], str]) -> None:

@@ -1,7 +1,9 @@
 """The Django app's tables."""
 
 from .batches import BatchAttempt, SentBatch, SentEvent
-from .chores import (
+from .endpoint import WebhookEndpoint
+from .events import Delivery, PublishKey, WebhookEvent
+from .pending_work import (
     LimitedAction,
     LinkRevocation,
     OutboxEntry,
@@ -11,8 +13,6 @@ from .chores import (
     PendingSync,
     Tombstone,
 )
-from .endpoint import WebhookEndpoint
-from .events import Delivery, PublishKey, WebhookEvent
 from .recoveries import Recovery
 
 __all__ = [

@@ -10,7 +10,7 @@ from django.db.models.query_utils import DeferredAttribute
 
 from .... import operations
 from ....hub.core import current_hub
-from ....hub.history import resending
+from ....hub.history import past_requests
 from ....hub.records import Request
 from .base import Table
 from .columns import NameField
@@ -81,11 +81,11 @@ class SentBatch(Table):
     def rebuilt_body(self) -> str:
         positions = list(self.links.order_by("pk").values_list("position", flat=True))
         request = Request(self.webhook_id, self.app_id, "", 0, positions, self.time_ms)
-        return resending.standard_body(current_hub(), request)
+        return past_requests.standard_body(current_hub(), request)
 
     def resend(self) -> operations.Change:
         """Send it again with its id and bytes, after earlier resends and before new events."""
-        return resending.resend(current_hub(), self.webhook_id)
+        return past_requests.resend(current_hub(), self.webhook_id)
 
 
 class SentEvent(Table):

@@ -11,7 +11,7 @@ from django.utils import timezone
 from .... import operations
 from ....config.secrets import generate_secret
 from ....hub.core import current_hub
-from ....hub.endpoints import changes, syncing
+from ....hub.endpoints import changes, redis_sync
 from ....hub.endpoints.formats import default_envelope
 from ....hub.endpoints.record import FIELDS, EndpointFacts, EndpointRecord, new_app_id
 from ....hub.errors import InvalidEndpoint
@@ -155,7 +155,7 @@ class WebhookEndpoint(EndpointFacts, Table):
             # With no field, Django would send no signal.
             kwargs["update_fields"] = written or (["tenant"] if asked is None else [])
             super().save(*args, **kwargs)
-            syncing.note_change(hub, old, new)
+            redis_sync.note_change(hub, old, new)
         self._remember(written)
 
     @classmethod
@@ -268,4 +268,4 @@ def delete_through_the_model(app_id: str) -> None:
 def on_delete(instance: WebhookEndpoint, **_: Any) -> None:
     """The receiver of `post_delete`, which a queryset and a cascade send too."""
     if not instance.is_deleted_by_the_hub:
-        syncing.note_deletion(current_hub(), instance.app_id)
+        redis_sync.note_deletion(current_hub(), instance.app_id)

@@ -15,7 +15,7 @@ from ..base.outcome import Outcome
 from ..buffer import Append, Batch
 from ..buffer.actions import Change
 from ..buffer.inspection import AppStatus
-from ..buffer.store import Argument
+from ..buffer.scripts import Argument
 from ..buffer.window import Condition, Fate, Page
 from ..config.endpoint import Endpoint
 

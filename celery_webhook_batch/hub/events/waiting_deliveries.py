@@ -7,11 +7,11 @@ from typing import NamedTuple
 from ...base import entries
 from ...base.published import with_tenant
 from ...buffer.window import Fate, Page
-from ...delivery.hub import Room, StoredEndpoint
+from ...delivery.hub_protocol import Room, StoredEndpoint
 from ..context import Context
 from ..jobs import recovering
 from ..records import Recovery, Waiting
-from ..search.searching import Search
+from ..search.search_terms import Search
 
 _MOST_BYTES = 32 * 2**20
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ..buffer import Claims, Crowded, Pace, Wakeup, Wave
 from ..buffer.claims import Wanted
-from ..delivery import feeding, settling
+from ..delivery import window_filler, write_back
 from ..delivery.flush import Flush, postpone
-from ..delivery.hub import Attempted
+from ..delivery.hub_protocol import Attempted
 from ..delivery.protocols import Host, Observer
 from ..delivery.routes import ResolverFailed, Route
-from ..delivery.settling import Ending
-from .reporting import Reporter
+from ..delivery.write_back import Ending
+from .reporter import Reporter
 
 if TYPE_CHECKING:
     from .core import Runtime
@@ -49,7 +49,7 @@ class _CallersThread:
         return False
 
     def is_running(self, app_id: str) -> bool:
-        return app_id in feeding.running(self._runtime.hub, [app_id])
+        return app_id in window_filler.running(self._runtime.hub, [app_id])
 
     def start_thread(self, function: Callable[[], None]) -> bool:
         def run() -> None:
@@ -88,16 +88,16 @@ def settle_here(runtime: "Runtime", app_id: str, ending: Ending) -> int:
     """Returns how many rows of the event log met their fate. It never raises."""
     try:
         hub = runtime.routes.hub_of(app_id)
-        return settling.settle(hub, runtime.window, {app_id: ending}).fates if hub else 0
+        return write_back.settle(hub, runtime.window, {app_id: ending}).fates if hub else 0
     except Exception as error:
-        settling.warn(error)
+        write_back.warn(error)
         return 0
 
 
 def _prepare(runtime: "Runtime", wakeup: Wakeup) -> Route:
     if not (hub := runtime.routes.hub_of(wakeup.app_id)):
         return runtime.routes.resolve(wakeup.app_id)
-    found = feeding.prepare(hub, runtime.routes, runtime.window, [wakeup])[wakeup.app_id]
+    found = window_filler.prepare(hub, runtime.routes, runtime.window, [wakeup])[wakeup.app_id]
     if isinstance(found, ResolverFailed):
         raise found
     return found

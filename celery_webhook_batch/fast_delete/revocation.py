@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from ..base.interrupts import uninterrupted
 from ..errors import FastDeleteError
 from .broker import TaskList
-from .deleting import Count
+from .deletion import Count
 from .message import QueuedTask
 from .search import Search
 from .walk import MAX_REMOVALS

@@ -13,13 +13,13 @@ from ..context import Context
 from ..endpoints.validation import clean_argument, tenant_argument
 from ..records import LoggedEvent, State
 from ..store.sql import Sql
-from . import searching
-from .searching import Query, Search
+from . import search_terms
+from .search_terms import Query, Search
 
 _QUERIES = {
-    "text": searching.text_query,
-    "words": searching.words_query,
-    "data": searching.data_query,
+    "text": search_terms.text_query,
+    "words": search_terms.words_query,
+    "data": search_terms.data_query,
 }
 _NAMES = ("event_type", "endpoint", "state")
 #: For these, `None` is no bound.
@@ -81,7 +81,7 @@ def request_condition(hub: Context, text: object, tenant: object) -> Sql:
     """Return the store's condition for a search of the requests."""
     owner = None if tenant is None else tenant_argument(tenant)
     name = printable(str(text).strip())
-    return hub.store.request_condition(searching.words_query(text), name, owner)
+    return hub.store.request_condition(search_terms.words_query(text), name, owner)
 
 
 def moment(hub: Context, name: str, value: object) -> datetime:

@@ -10,8 +10,8 @@ from collections import deque
 
 from ..base.cooldown import Cooldown
 from ..errors import DatabaseUnavailable
-from .allowance import Allowance
-from .hub import LONGEST_LAG, Attempted, Hub
+from .hub_protocol import LONGEST_LAG, Attempted, Hub
+from .memory_budget import Allowance
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from .. import signals
 from ..base.entries import without_headings
 from ..base.outcome import Outcome
 from ..buffer import Append, Batch, Settlement
-from ..delivery.hub import Attempted
+from ..delivery.hub_protocol import Attempted
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from ..buffer import Batch, Claims, Moved, Wave
 from ..buffer.records import UNRENDERED
 from ..errors import ConfigurationError, DatabaseUnavailable
 from .attempt import Attempts
-from .composing import Composer, Unrenderable, join
+from .composer import Composer, Unrenderable, join
 from .routes import Route
 
 #: In seconds, for an endpoint with no `set_aside_after`.

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from ...buffer.actions import Change
-from ...buffer.store import Argument
+from ...buffer.scripts import Argument
 from ...errors import WrongState
 from ...runtime import actions
-from ...runtime.reporting import Reporter
+from ...runtime.reporter import Reporter
 from ..context import Context
 from . import changes
 from .record import EndpointRecord

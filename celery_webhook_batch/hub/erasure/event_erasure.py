@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ...base.paging import pages
-from ...delivery.hub import LONGEST_LAG
+from ...delivery.hub_protocol import LONGEST_LAG
 from ...delivery.routes import FRESH_FOR
 from ...errors import ConfigurationError, WebhookBatchError, WrongState
 from ..context import Context
-from ..history import recording
+from ..history import attempt_recorder
 from ..records import Erasure, Request, Tombstone
-from ..search.searching import published_id
+from ..search.search_terms import published_id
 
 logger = logging.getLogger(__name__)
 
@@ -171,6 +171,6 @@ def _erase_from_requests(hub: Context, positions: Mapping[str, int]) -> dict[str
 
 def _without(request: Request, positions: Mapping[str, int], erased: set[int]) -> Request:
     if request.body:
-        return recording.without(request, lambda event: published_id(event) in positions)
+        return attempt_recorder.without(request, lambda event: published_id(event) in positions)
     left = sum(one not in erased for one in request.positions)
-    return recording.without_rendered(request)._replace(event_count=left)
+    return attempt_recorder.without_rendered(request)._replace(event_count=left)

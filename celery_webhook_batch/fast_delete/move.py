@@ -8,7 +8,7 @@ from itertools import compress
 
 from ..base.interrupts import uninterrupted
 from .broker import TaskList
-from .deleting import Count
+from .deletion import Count
 from .message import QueuedTask
 from .search import Search
 from .walk import Entry, Walk

@@ -9,7 +9,7 @@ from ..base.text import name_and_line
 from ..buffer import Wakeup, Window
 from ..buffer.window import Opening, Page
 from ..errors import BufferUnavailable, DatabaseUnavailable
-from .hub import Hub, Room
+from .hub_protocol import Hub, Room
 from .routes import ResolverFailed, Route, Routes
 
 #: An endpoint that is new or failing gets the small window, so that dead ones cost Redis little.

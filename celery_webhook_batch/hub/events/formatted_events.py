@@ -3,7 +3,7 @@
 import json
 
 from ...config.settings import Settings
-from ...delivery.composing import Unrenderable, rendered
+from ...delivery.composer import Unrenderable, rendered
 from ...formats import Recipient
 
 

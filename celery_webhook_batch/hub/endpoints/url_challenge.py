@@ -14,8 +14,8 @@ from ...base.concealing import conceals_variables
 from ...base.outcome import Outcome
 from ...base.text import printable
 from ...config import secrets
-from ...delivery.composing import Composer
-from ...delivery.hub import Caller
+from ...delivery.composer import Composer
+from ...delivery.hub_protocol import Caller
 from ...delivery.policy import backoff
 from ...delivery.routes import Route
 from ...errors import ConfigurationError, DatabaseUnavailable
@@ -23,7 +23,7 @@ from ...http.signing import challenge_response
 from ..context import Context
 from ..events import publishing
 from ..history.attempt_errors import NO_PROOF, WRONG_PROOF
-from . import syncing, verification
+from . import redis_sync, verification
 from .record import EndpointRecord
 
 logger = logging.getLogger(__name__)
@@ -122,7 +122,7 @@ def _note(hub: Context, asked: EndpointRecord, error: str | None, *, wait: bool)
                 return
             new = _refused(hub, old, error) if error else verification.verified(old)
             hub.store.update_endpoints([(old, new)])
-            syncing.note_change(hub, old, new)
+            redis_sync.note_change(hub, old, new)
 
 
 def _refused(hub: Context, endpoint: EndpointRecord, error: str) -> EndpointRecord:

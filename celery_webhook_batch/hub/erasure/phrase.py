@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from ...base.encoding import AppId
 from ...errors import InvalidEvent
-from ..search import searching
+from ..search import search_terms
 from ..search.words import GLUE
 
 #: What can join a text to its neighbours within one word.
@@ -22,13 +22,13 @@ _ESCAPED_SPACE = f"(?:{'|'.join(_ESCAPED_SPACES)})"
 
 class Phrase:
     def __init__(self, text: object) -> None:
-        self.forms = searching.forms_of(text if isinstance(text, AppId) else "")
+        self.forms = search_terms.forms_of(text if isinstance(text, AppId) else "")
         if not self.forms:
             raise InvalidEvent("The text to erase must have a word or a number in it.")
         self._words = self.forms[0].split()
         self.longest_word = max(self.forms[0].replace(GLUE, " ").split(), key=len)
         #: Finds the events that the text names, if it is an event id or a webhook id.
-        self.by_id = searching.id_query(text)
+        self.by_id = search_terms.id_query(text)
 
     @property
     def clues(self) -> list[str]:
@@ -46,7 +46,7 @@ class Phrase:
         is_plain = event.isascii() and not any(escape in event for escape in "\\%&")
         if is_plain and self.longest_word not in event.lower():  # Most end here, which is quick.
             return False, []
-        search_text = searching.search_text_of([event])
+        search_text = search_terms.search_text_of([event])
         if any(form in search_text for form in self.forms):
             return True, []
         return False, list(dict.fromkeys(self._longer_texts(search_text, event)))

@@ -13,12 +13,12 @@ from ...base.published import with_tenant
 from ...base.text import printable
 from ...buffer import Batch
 from ...buffer.window import Fate
-from ...delivery.hub import Attempted
+from ...delivery.hub_protocol import Attempted
 from ...formats.format import STANDARD
 from ..context import Context
 from ..erasure import tombstones
 from ..records import Attempt, Erasure, Request, Tombstone
-from ..search.searching import published_id, readings_of, search_text_of
+from ..search.search_terms import published_id, readings_of, search_text_of
 
 _CLAIMED_ID = re.compile(rb'\{"id":"(evt_\w+)"')
 

@@ -9,9 +9,9 @@ from ...errors import WrongState
 from ...formats.format import STANDARD
 from ...runtime import actions
 from ..context import Context
-from ..endpoints.steering import with_pause
+from ..endpoints.operator_actions import with_pause
 from ..records import Event, Request
-from . import recording
+from . import attempt_recorder
 
 
 def as_sent_to(hub: Context, app_id: str, events: Iterable[Event]) -> Iterator[str]:
@@ -27,7 +27,7 @@ def standard_body(hub: Context, request: Request) -> str:
     events = hub.store.events_at(request.positions)
     found = (events[one] for one in request.positions if one in events)
     bodies = as_sent_to(hub, request.app_id, found)
-    return recording.body_of(request.webhook_id, request.time_ms, bodies)
+    return attempt_recorder.body_of(request.webhook_id, request.time_ms, bodies)
 
 
 def resend(hub: Context, webhook_id: str) -> Change:

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from ...config import parsing
-from ..exchange import Request
+from ..http_messages import Request
 from .problems import Problem, invalid
 from .schemas import FIELDS, Schema
 

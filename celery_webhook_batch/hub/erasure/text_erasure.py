@@ -15,17 +15,17 @@ from ...base.encoding import SEPARATOR, clean_app_id, is_endpoint_id
 from ...base.paging import pages
 from ...buffer.eraser import digest_of
 from ...buffer.inspection import unjoin
-from ...delivery.hub import LONGEST_LAG
+from ...delivery.hub_protocol import LONGEST_LAG
 from ...errors import BufferUnavailable
 from ...runtime.actions import require_known
 from ..context import Context
 from ..endpoints.validation import tenant_argument
-from ..history import recording
+from ..history import attempt_recorder
 from ..records import Apps, Erasure, Request, Tombstone
-from ..search import excerpts, searching
-from . import erasing, tombstones
+from ..search import excerpts, search_terms
+from . import event_erasure, tombstones
 from .findings import Ambiguous, Erased
-from .matching import Phrase
+from .phrase import Phrase
 
 _MOST_EXAMPLES, _REQUESTS_AT_ONCE, _EVENTS_AT_ONCE = 100, 200, 200
 _EVERYTHING = Apps(all_stored=True, everything=True)
@@ -35,7 +35,7 @@ def erase_text(
     hub: Context, text: object, tenant: object, app_ids: object, dry_run: bool
 ) -> Erased:
     phrase = Phrase(text)
-    erasing.refuse_a_snapshot(hub)
+    event_erasure.refuse_a_snapshot(hub)
     owner = None if tenant is None else tenant_argument(tenant)
     given = app_ids if isinstance(app_ids, Iterable) and not isinstance(app_ids, str) else [app_ids]
     named = {_known(hub, clean_app_id(app_id)) for app_id in given}
@@ -119,7 +119,7 @@ class _Job:
         """Return the ids of the logged events that match."""
         store, phrase, event_ids = self._hub.store, self._phrase, []
         is_an_id = any(phrase.by_id)
-        by_clues = searching.Query(phrases=[phrase.longest_word], choices=[phrase.clues])
+        by_clues = search_terms.Query(phrases=[phrase.longest_word], choices=[phrase.clues])
         candidates = store.matching_events(phrase.by_id if is_an_id else by_clues, self._tenant)
         for event in chain.from_iterable(map(store.events, pages(candidates, _EVENTS_AT_ONCE))):
             place = f"Published {event.event_type} for {event.tenant}"
@@ -145,7 +145,7 @@ class _Job:
             pending = store.add_erasure(Erasure([], answers, began, digests, tombstone.id))
         # For what was recorded before the tombstone could be seen.
         store.after_commit(partial(self._look_again, since=began - LONGEST_LAG))
-        progress = erasing.erase_from_the_log(hub, event_ids, [pending])
+        progress = event_erasure.erase_from_the_log(hub, event_ids, [pending])
         store.after_commit(lambda: setattr(self._found, "is_finished", progress.is_finished))
 
     def _look_again(self, since: datetime) -> None:
@@ -160,7 +160,7 @@ class _Job:
         if answers := {
             one: sorted(self._webhook_ids[one]) for one in {*self._webhook_ids, *digests}
         }:
-            erasing.erase_from_the_log(
+            event_erasure.erase_from_the_log(
                 self._hub, [], [store.add_erasure(Erasure([], answers, store.now(), digests))]
             )
 
@@ -198,7 +198,7 @@ class _Job:
             if place and (text, place) not in self._listed:
                 self._listed.add((text, place))
                 line = excerpts.line_of(
-                    event, searching.text_query(text[: searching.LONGEST_QUERY])
+                    event, search_terms.text_query(text[: search_terms.LONGEST_QUERY])
                 )
                 excerpt = "".join(part for part, _ in line)
                 self._found.ambiguous.append(Ambiguous(text, place, excerpt))
@@ -206,12 +206,12 @@ class _Job:
 
     def _copy_matches(self, app_id: str, place: str, event: str) -> bool:
         """Do as `_matches`, but list a published event only where the log has it."""
-        is_published = is_endpoint_id(app_id) and searching.published_id(event)
+        is_published = is_endpoint_id(app_id) and search_terms.published_id(event)
         return self._matches(event, None if is_published else place)
 
     def _is_counted(self, app_id: str, event: str) -> bool:
         """A published event counts once, however many of its endpoints have a copy."""
-        return not (is_endpoint_id(app_id) and searching.published_id(event) in self._published)
+        return not (is_endpoint_id(app_id) and search_terms.published_id(event) in self._published)
 
     def _note(self, place: str, event: str) -> None:
         kind = place.split()[0]
@@ -222,7 +222,7 @@ class _Job:
     def _is_in_the_outbox(self, app_id: str | None, tenant: str | None, event: str) -> bool:
         is_reached = self._reaches(app_id) if app_id else self._tenant in (None, tenant)
         place = f"Outbox of {app_id or tenant}"
-        event_id = None if app_id else searching.published_id(event)
+        event_id = None if app_id else search_terms.published_id(event)
         is_named = event_id == self._phrase.by_id.event_id
         if not (is_reached and (is_named or self._matches(event, place))):
             return False
@@ -273,13 +273,13 @@ class _Job:
 
     def _without_newer(self, app_id: str, events: Counter[str]) -> dict[str, int]:
         """Those published since the log was searched stay. One that a restore took from it goes."""
-        ids = set(filter(None, map(searching.published_id, events))) - self._published.keys()
+        ids = set(filter(None, map(search_terms.published_id, events))) - self._published.keys()
         logged = self._hub.store.events(ids if is_endpoint_id(app_id) else ())
         newer = {one.event_id for one in logged if self._tenant in (None, one.tenant)}
-        return {one: n for one, n in events.items() if searching.published_id(one) not in newer}
+        return {one: n for one, n in events.items() if search_terms.published_id(one) not in newer}
 
     def _look_at_answer(self, app_id: str, webhook_id: str, answer: str) -> None:
-        readings = searching.readings_of(answer)
+        readings = search_terms.readings_of(answer)
         # The last reading has no escapes left that could make the text look longer.
         if any(map(self._matches, readings[:-1])) or self._matches(
             readings[-1], f"Answer of {app_id}"
@@ -346,9 +346,9 @@ class _Job:
     def _cleared(self, old: Request) -> Request | None:
         """`None` if the request has nothing to erase."""
         new = (
-            recording.without(old, self._noting(old.app_id))
+            attempt_recorder.without(old, self._noting(old.app_id))
             if old.body
-            else recording.without_rendered(old)
+            else attempt_recorder.without_rendered(old)
         )
         place = f"Rendered for {old.app_id}"
         if is_rendered := bool(old.rendered and self._matches(old.rendered, place)):

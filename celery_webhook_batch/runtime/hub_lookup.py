@@ -7,7 +7,7 @@ from ..errors import ConfigurationError
 
 if TYPE_CHECKING:
     from ..config.settings import Settings
-    from ..delivery.hub import Hub
+    from ..delivery.hub_protocol import Hub
 
 #: Each takes a `Runtime`. The Django app sets the first, and the package itself the second.
 make_hub: "Callable[[Any], Hub] | None" = None

@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import F, Lookup, Prefetch, QuerySet
 
 from ...hub.core import current_hub
-from ...hub.search.searching import Search
+from ...hub.search.search_terms import Search
 from ...hub.store.schema import TABLES
 from ...hub.store.search import VISIBLE_TO_CUSTOMERS
 from ...hub.store.sql import Sql

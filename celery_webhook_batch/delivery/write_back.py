@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..base.text import name_and_line
 from ..buffer import Window
 from ..errors import WebhookBatchError
-from .hub import Hub, News, Report, StoredEndpoint
+from .hub_protocol import Hub, News, Report, StoredEndpoint
 
 logger = logging.getLogger(__name__)
 

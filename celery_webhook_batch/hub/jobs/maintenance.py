@@ -9,8 +9,8 @@ from functools import partial
 
 from ...errors import WebhookBatchError
 from ..context import Context, first_line
-from ..endpoints import syncing
-from ..erasure import erasing
+from ..endpoints import redis_sync
+from ..erasure import event_erasure
 from ..mail import notices
 from ..status import incidents
 from . import recovering
@@ -24,8 +24,8 @@ _MINUTE, _DAY = timedelta(minutes=1), timedelta(days=1)
 def keep_house(hub: Context, prune_until: float) -> None:
     """`prune_until` is by `time.monotonic()`."""
     chores: dict[str, Callable[[Context], None]] = {
-        "apply changes to endpoints": syncing.sync_pending,
-        "finish erasing events": erasing.finish_pending,
+        "apply changes to endpoints": redis_sync.sync_pending,
+        "finish erasing events": event_erasure.finish_pending,
         "review paused and idle endpoints": incidents.review_unattended,
         "disable dead endpoints": incidents.disable_the_dead,
         "delete REST hooks that are gone": incidents.delete_gone_hooks,

@@ -11,18 +11,18 @@ from celery.platforms import get_fdmax
 
 from ..buffer import Claims, Crowded, Pace, Wakeup, Wave
 from ..buffer.claims import Wanted
+from ..delivery.fair_queue import Turn
 from ..delivery.flush import postpone
-from ..delivery.gate import Gate
-from ..delivery.hub import Attempted
-from ..delivery.line import Turn
+from ..delivery.format_limiter import Gate
+from ..delivery.hub_protocol import Attempted
 from ..delivery.pool import Group, Pool, Seat
 from ..delivery.routes import ResolverFailed, Route
 from ..delivery.user_threads import UserThreads
 from ..errors import BufferUnavailable, WebhookBatchError
-from . import stopping
-from .flushing import SLICE, run_flush
+from . import stop_flag
 from .hub_threads import HubThreads, Readied
-from .reporting import Reporter
+from .inline_flush import SLICE, run_flush
+from .reporter import Reporter
 
 if TYPE_CHECKING:
     from .core import Runtime
@@ -97,7 +97,7 @@ class PooledFlusher:
 
     @property
     def is_closing(self) -> bool:
-        return self._closed or stopping.is_stopping()
+        return self._closed or stop_flag.is_stopping()
 
     def holds_back(self, app_id: str) -> bool:
         """Whether the app has outrun the history, or the receivers of its signals."""
@@ -126,7 +126,7 @@ class PooledFlusher:
     def close(self) -> None:
         """Hand over the flushes that wait, and finish the attempts in flight."""
         # Children that are recycled within one `delay` would pass a flush on for ever.
-        must_make_progress = not (self.pool.has_started_a_flush or stopping.is_stopping())
+        must_make_progress = not (self.pool.has_started_a_flush or stop_flag.is_stopping())
         self._closed = True
         self._hand_over(self.pool.close(grace=SLICE if must_make_progress else 0))
         self.pool.wait_until_empty(self._runtime.settings.claim_timeout)
@@ -211,7 +211,7 @@ class PooledFlusher:
             return
         runtime, queues = self._runtime, {turn.wakeup.app_id: turn.queue or None for turn in turns}
         soon = time.monotonic() + max(runtime.settings.delay, SLICE)
-        if self._closed and not stopping.is_stopping():
+        if self._closed and not stop_flag.is_stopping():
             # The next child may be recycled too before these are due, so recovery keeps them.
             with suppress(WebhookBatchError):
                 runtime.schedule.clear_locks([one.wakeup.app_id for one in turns if one.due > soon])

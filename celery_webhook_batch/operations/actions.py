@@ -12,13 +12,13 @@ from ..base.encoding import ANY_DEPTH, AppId, build_body, clean_app_id, encode_e
 from ..buffer import Wakeup
 from ..buffer.actions import Change
 from ..buffer.inspection import Attempt
-from ..buffer.store import Argument
+from ..buffer.scripts import Argument
 from ..errors import DatabaseUnavailable, WebhookBatchError, WrongState
 from ..formats.format import STANDARD
 from ..runtime import actions
-from ..runtime.reporting import Reporter
+from ..runtime.reporter import Reporter
 from .common import known_app, runtime_of
-from .reading import statuses
+from .reports import statuses
 
 
 def _act(action: str, app_id: AppId, celery_app: Celery | None, **arguments: Argument) -> Change:
