@@ -80,4 +80,4 @@ def recover(task: Task, stand_in: bool = False) -> int:
 
     in_a_worker = not (task.request.called_directly or task.request.is_eager)
     runtime = runtime_for(find_celery_app(task.app))
-    return runtime.recover(stand_in=stand_in, in_a_worker=in_a_worker)
+    return runtime.sweep(stand_in=stand_in, in_a_worker=in_a_worker)

@@ -4,7 +4,7 @@ import os
 import random
 from datetime import timedelta
 
-from celery_webhook_batch.hub.records import Attempt, Request
+from celery_webhook_batch.hub.records import AttemptRecord, RequestRecord
 from celery_webhook_batch.hub.tenants.service import TenantWebhooks
 from celery_webhook_batch.runtime.celery_apps import find_celery_app
 from celery_webhook_batch.runtime.core import runtime_for
@@ -28,7 +28,7 @@ def fill():
     TenantWebhooks("acme", hub=hub).pause(paused)
     rng, now, attempts = random.Random(1), hub.store.now(), []
     for hour in range(1, 24):
-        request = Request(f"msg_{hour:032x}", failing, "{}", 1)
+        request = RequestRecord(f"msg_{hour:032x}", failing, "{}", 1)
         for _ in range(rng.randrange(10, 40)):
             status = 200 if rng.random() > (0.5 if hour < 3 else 0.01) else 503
             at, seconds = (
@@ -36,6 +36,6 @@ def fill():
                 rng.uniform(0.05, 0.1) * (3 if hour < 4 else 1),
             )
             attempts += [
-                Attempt(request, at, status == 200, status, "", f"HTTP {status}", seconds, "")
+                AttemptRecord(request, at, status == 200, status, "", f"HTTP {status}", seconds, "")
             ]
     hub.store.add_attempts(attempts)

@@ -1,7 +1,8 @@
 """An entry is what Redis keeps of an event: its JSON, after a heading if there is more to know.
 
 A heading stands between the bytes 1 and 2, which JSON never holds raw. Its fields are separated by
-spaces: `k` and the digest of the ordering key; a `Row` of the event log; `p` alone, if that row was
+spaces: `k` and the digest of the ordering key; a `DeliveryRef` of the event log; `p` alone, if
+that row was
 set aside and is being replayed; then `t` and the ids of the trace and the span that made the event.
 
 Format 2 named a row `r<its number>.<generation>`, and such entries stay as they are.
@@ -18,7 +19,7 @@ _SPAN = re.compile(rb"t([0-9a-f]{48})\x02")
 _EVENT_ID = re.compile(rb'\x01[^\x02]*?(?:(evt_[^ \x02]+)\.\d|r\d[^\x02]*\x02\{"id":"(evt_[^"]+)")')
 
 
-class Row(NamedTuple):
+class DeliveryRef(NamedTuple):
     """Names a delivery among its endpoint's. Its number would be used again after a restore."""
 
     event_id: str
@@ -29,7 +30,7 @@ class Row(NamedTuple):
         return f"{self.event_id}.{self.generation}"
 
     @classmethod
-    def parse(cls, name: str) -> "Row":
+    def parse(cls, name: str) -> "DeliveryRef":
         event_id, _, generation = name.rpartition(".")
         return cls(event_id, int(generation))
 
@@ -42,7 +43,7 @@ def key_digest(ordering_key: str) -> str:
 def heading(
     *,
     key_digest: str | None = None,
-    row: Row | None = None,
+    row: DeliveryRef | None = None,
     replay: bool = False,
     span: str | None = None,
 ) -> bytes:

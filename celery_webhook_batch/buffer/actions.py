@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..errors import BufferFull, WrongState
-from .scripts import Argument, Store, script
+from .scripts import Argument, ScriptRunner, script
 
 _UNBLOCK = script("unblock", repeatable=False)
 #: Each action's script, and the arguments that it always gets.
@@ -46,7 +46,9 @@ class Change:
     paused: bool = False
 
 
-def act(store: Store, action: str, app_id: str, **arguments: Argument) -> tuple[Change, str | None]:
+def act(
+    store: ScriptRunner, action: str, app_id: str, **arguments: Argument
+) -> tuple[Change, str | None]:
     """Also returns a ticket if the caller must publish a flush."""
     lua, fixed_arguments = _ACTIONS[action]
     reply = store.run(lua, app_id, **fixed_arguments, **arguments)

@@ -14,7 +14,7 @@ from ..connection import Command, NotReplicated
 from ..errors import BufferFull, BufferUnavailable, WebhookBatchError
 from .keys import APPEND_KEYS
 from .records import Append
-from .scripts import Reply, Store, ms, refusal, script
+from .scripts import ScriptReply, ScriptRunner, ms, refusal, script
 
 _APPEND = script("append")
 
@@ -49,7 +49,7 @@ class Appender:
     connection the key is retired instead, so that it still stops a first copy that arrives late.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ScriptRunner) -> None:
         self._store = store
         self._spare_receipts: deque[bytes] = deque(maxlen=_MOST_SPARE_RECEIPTS)
         self._delay_ms = ms(store.settings.delay)
@@ -109,7 +109,7 @@ class Appender:
         [flat] = self._send([call], only_asking=True)
         if isinstance(result := self._result(question, flat), WebhookBatchError):
             raise result
-        room = Reply(flat)
+        room = ScriptReply(flat)
         return int(room["limit"] - room["used"])
 
     def expire_receipts(self, receipts: Sequence[tuple[str, str]], seconds: int) -> None:
@@ -190,7 +190,7 @@ class Appender:
             return None
         if isinstance(flat, Exception):
             return refusal(flat)
-        reply, app_id = Reply(flat), append.app_id
+        reply, app_id = ScriptReply(flat), append.app_id
         if reply.tag == "backlog":
             return BufferFull(
                 f"App {app_id!r} holds {reply['used']:,} bytes, and more would pass its limit of "

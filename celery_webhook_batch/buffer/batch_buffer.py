@@ -9,24 +9,24 @@ from ..connection import url_link
 from .appender import Appender
 from .claims import Claims
 from .inspection import Inspection
-from .records import Append, Batch, Decision, Limits, Wave
+from .records import Append, Batch, BatchLimits, Wave, WaveDecision
 from .schedule import Schedule
-from .scripts import Store
+from .scripts import ScriptRunner
 
 
 class BatchBuffer:
     """Ordered batches of events for each app, in Redis. Make one with `from_url`."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ScriptRunner) -> None:
         self._store = store
         self._appender, self._claims = Appender(store), Claims(store)
         self._schedule, self._inspection = Schedule(store), Inspection(store)
-        self._limits = Limits(store.settings.max_events, store.settings.max_bytes)
+        self._limits = BatchLimits(store.settings.max_events, store.settings.max_bytes)
 
     @classmethod
     def from_url(cls, url: str, **settings: object) -> "BatchBuffer":
         """`settings` are the `webhook_batch_*` settings, without that prefix."""
-        return cls(Store(url_link(url), load_settings(settings)))
+        return cls(ScriptRunner(url_link(url), load_settings(settings)))
 
     def append_and_check_schedule(
         self, app_id: AppId, *events: object, idempotency_key: AppId | None = None
@@ -45,7 +45,7 @@ class BatchBuffer:
         """Delete a delivered batch. False, with nothing changed, if its claim was taken over."""
         settlement = self._claims.acknowledge(batch, Outcome(200), self._limits, "none")
         if settlement.go_on:  # A worker had cut a larger wave, and then lost its claim.
-            self._claims.release(Wave([batch]), [], Decision())
+            self._claims.release(Wave([batch]), [], WaveDecision())
         if settlement.next_step or settlement.go_on:
             self.clear_flush_lock(batch.app_id)  # This caller publishes nothing.
         return settlement.owned

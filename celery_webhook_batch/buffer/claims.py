@@ -15,20 +15,20 @@ from ..connection import Script
 from ..formats.format import STANDARD
 from .records import (
     Batch,
-    Crowded,
-    Decision,
+    BatchLimits,
+    BatchRemoval,
     Failure,
-    Later,
-    Limits,
-    Moved,
+    LaterEntries,
+    NoFreeSlot,
     Pace,
     Settlement,
     Step,
     Wakeup,
     Wave,
+    WaveDecision,
     form_of,
 )
-from .scripts import Argument, Reply, Store, ms, script
+from .scripts import Argument, ScriptReply, ScriptRunner, ms, script
 
 #: Upper bounds, in seconds, of the histogram of attempts' durations.
 DURATION_BUCKETS = ("0.01", "0.05", "0.1", "0.25", "0.5", "1", "2.5", "5", "10", "30", "+Inf")
@@ -58,7 +58,7 @@ class Claims:
     `hold` is always the seconds until that limit allows another request.
     """
 
-    def __init__(self, store: Store, lookahead: float = 0, patience: float = 0.05) -> None:
+    def __init__(self, store: ScriptRunner, lookahead: float = 0, patience: float = 0.05) -> None:
         self._store = store
         self._lookahead_ms, self.patience = ms(lookahead), patience
         settings = store.settings
@@ -71,7 +71,7 @@ class Claims:
     def claim(
         self,
         app_id: str,
-        limits: Limits,
+        limits: BatchLimits,
         ticket: str | None = None,
         *,
         token: str | None = None,
@@ -84,15 +84,15 @@ class Claims:
         arguments.update(spacing_ms=_whole_ms(limits.spacing), patience_ms=ms(self.patience))
         reply = self._run(_CLAIM, app_id, arguments)
         if reply.tag == "crowded":
-            return Crowded(cast(Pace, reply.text("pace")))
+            return NoFreeSlot(cast(Pace, reply.text("pace")))
         return _next_step(app_id, token, reply)
 
-    def renew(self, batch: Batch, limits: Limits) -> bool:
+    def renew(self, batch: Batch, limits: BatchLimits) -> bool:
         """Start the claim's time again. Return False if it was lost, or the endpoint changed."""
         arguments = {**self._claim_arguments(batch.token, limits), "renew": True}
         return self._run(_CLAIM, batch.app_id, arguments).tag == "claimed"
 
-    def add_probe(self, refused: Batch, number: int, limits: Limits) -> Batch | None:
+    def add_probe(self, refused: Batch, number: int, limits: BatchLimits) -> Batch | None:
         """Add the first waiting event to the wave of `refused`, under a number above the others."""
         arguments = {**self._claim_arguments(refused.token, limits), "n": str(number)}
         reply = self._run(_PROBE, refused.app_id, arguments)
@@ -100,32 +100,32 @@ class Claims:
             return None
         return _batch(refused.app_id, refused.token, 0, reply["batch"])
 
-    def keep_body(self, batch: Batch, body: bytes, limits: Limits) -> bool:
+    def keep_body(self, batch: Batch, body: bytes, limits: BatchLimits) -> bool:
         """False if the claim was lost."""
         arguments = {**self._claim_arguments(batch.token, limits), **_naming(batch)}
         return self._run(_KEEP_BODY, batch.app_id, arguments, body).tag == "kept"
 
-    def note_unrendered(self, batch: Batch, patience: float) -> Later | None:
+    def note_unrendered(self, batch: Batch, patience: float) -> LaterEntries | None:
         """Once that has lasted for `patience` seconds, it returns some waiting entries."""
         arguments = _naming(batch)
         arguments.update(step="note", patience_ms=ms(patience))
         reply = self._run(_UNRENDERED, batch.app_id, arguments)
-        return Later(reply["later"], "has_more" in reply) if "later" in reply else None
+        return LaterEntries(reply["later"], "has_more" in reply) if "later" in reply else None
 
-    def cut_unrendered(self, batch: Batch, count: int) -> Moved | None:
+    def cut_unrendered(self, batch: Batch, count: int) -> BatchRemoval | None:
         """Have its first `count` events go in a batch of their own."""
         return self._move(batch, {"step": "cut", "count": count})
 
-    def bury_unrendered(self, batch: Batch, reason: str, *, is_unsent: bool) -> Moved | None:
+    def bury_unrendered(self, batch: Batch, reason: str, *, is_unsent: bool) -> BatchRemoval | None:
         return self._move(batch, {"step": "bury", "reason": reason, "is_unsent": is_unsent})
 
-    def _move(self, batch: Batch, arguments: dict[str, Argument]) -> Moved | None:
+    def _move(self, batch: Batch, arguments: dict[str, Argument]) -> BatchRemoval | None:
         reply = self._run(_UNRENDERED, batch.app_id, _naming(batch) | arguments)
         if reply.tag == "nothing":
             return None
-        return Moved(reply.tag == "ended", _wakeup(batch.app_id, reply))
+        return BatchRemoval(reply.tag == "ended", _wakeup(batch.app_id, reply))
 
-    def count_refusal(self, failure: Failure, limits: Limits, pace: Pace) -> bool:
+    def count_refusal(self, failure: Failure, limits: BatchLimits, pace: Pace) -> bool:
         """Before the batch is sent again at once. If it may not be, nothing is counted."""
         batch, outcome = failure
         arguments = self._claim_arguments(batch.token, limits)
@@ -136,7 +136,7 @@ class Claims:
         self,
         batch: Batch,
         outcome: Outcome,
-        limits: Limits,
+        limits: BatchLimits,
         wanted: Wanted,
         pace: Pace = "unknown",
         hold: float = 0,
@@ -153,7 +153,7 @@ class Claims:
         return Settlement(reply.tag, step, "go_on" in reply, recovered="recovered" in reply)
 
     def release(
-        self, wave: Wave, failures: Sequence[Failure], decision: Decision, hold: float = 0
+        self, wave: Wave, failures: Sequence[Failure], decision: WaveDecision, hold: float = 0
     ) -> Settlement:
         """End the claim on a wave that was not delivered whole."""
         app_id, token = wave.batches[0].app_id, wave.batches[0].token
@@ -175,7 +175,7 @@ class Claims:
         return Settlement(
             reply.tag,
             _wakeup(app_id, reply),
-            fates=[fate.decode() for fate in reply.get("fates", ())],
+            actions=[action.decode() for action in reply.get("actions", ())],
             paused=reply.text("paused"),
             began_failing="began_failing" in reply,
         )
@@ -194,7 +194,9 @@ class Claims:
         }
         return _wakeup(app_id, self._run(_POSTPONE, app_id, arguments))
 
-    def _run(self, lua: Script, app_id: str, arguments: dict[str, Argument], *more: bytes) -> Reply:
+    def _run(
+        self, lua: Script, app_id: str, arguments: dict[str, Argument], *more: bytes
+    ) -> ScriptReply:
         arguments["lookahead_ms"] = self._lookahead_ms
         call = self._store.call(app_id, **arguments) + more
         self._connections.get()
@@ -203,13 +205,13 @@ class Claims:
         finally:
             self._connections.put(None)
 
-    def _claim_arguments(self, token: str, limits: Limits) -> dict[str, Argument]:
+    def _claim_arguments(self, token: str, limits: BatchLimits) -> dict[str, Argument]:
         shape = _shape(limits._replace(address=""))  # Many endpoints share a shape.
         return {"token": token, "address": limits.address, **shape, **self._times}
 
 
 @lru_cache(maxsize=256)
-def _shape(limits: Limits) -> Mapping[str, Argument]:
+def _shape(limits: BatchLimits) -> Mapping[str, Argument]:
     enveloped = limits.envelope
     max_batches = min(limits.concurrency * _BATCHES_IN_A_CHAIN, _MOST_BATCHES)
     if limits.spacing:
@@ -252,7 +254,7 @@ def _attempt_arguments(batch: Batch, outcome: Outcome, known_pace: Pace) -> dict
 
 
 def _batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Batch:
-    fields = Reply(flat)
+    fields = ScriptReply(flat)
     role, refusals = fields.text("role"), fields.get("refusals", 0)
     form, _, rest = fields["form"].decode().partition(":")
     its_format, _, renders = rest.partition(":")
@@ -278,7 +280,7 @@ def _batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Batch:
     )
 
 
-def _next_step(app_id: str, token: str, reply: Reply) -> Step:
+def _next_step(app_id: str, token: str, reply: ScriptReply) -> Step:
     if "batches" not in reply:
         return _wakeup(app_id, reply)
     failures = int(reply.get("failures", 0))
@@ -296,6 +298,6 @@ def _next_step(app_id: str, token: str, reply: Reply) -> Step:
     )
 
 
-def _wakeup(app_id: str, reply: Reply) -> Wakeup | None:
+def _wakeup(app_id: str, reply: ScriptReply) -> Wakeup | None:
     ticket = reply.text("ticket")
     return Wakeup(app_id, ticket) if ticket else None

@@ -11,7 +11,7 @@ from ..base.paging import pages
 from ..errors import BufferUnavailable, WrongState
 from .prepared import PreparedEvents
 from .records import Wakeup
-from .scripts import Argument, Store, script
+from .scripts import Argument, ScriptRunner, script
 
 _ERASE, _MARK, _MOVES = script("erase"), script("mark_erasure"), script("moves")
 #: Each step is given them all, and must read them.
@@ -30,7 +30,7 @@ def _mark_of(digests: Collection[str]) -> str:
 
 
 class Eraser:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ScriptRunner) -> None:
         self._store = store
 
     def apps_with_attempts(self) -> set[str]:
@@ -63,7 +63,7 @@ class Eraser:
         app's events. Then call it again.
         """
 
-        def sweep(some_digests: list[str]) -> None:
+        def scan(some_digests: list[str]) -> None:
             erase_part = partial(
                 self._erase_part, app_id, webhook_ids, event_ids=[*event_ids], digests=some_digests
             )
@@ -77,7 +77,7 @@ class Eraser:
         if event_ids and not digest_pages:
             digest_pages = [[]]
         for page in digest_pages:
-            if not self.repeat_while_events_move(app_id, partial(sweep, page)):
+            if not self.repeat_while_events_move(app_id, partial(scan, page)):
                 raise WrongState(f"The events of app {app_id!r} are being moved just now.")
         call = self._store.call(
             app_id,
@@ -90,15 +90,15 @@ class Eraser:
         ticket = self._store.run_all(_ERASE, [call], replicated=True)[0].text("ticket")
         return Wakeup(app_id, ticket) if ticket else None
 
-    def repeat_while_events_move(self, app_id: str, sweep: Callable[[], None]) -> bool:
-        """Call `sweep` until no event has gone back to a list meanwhile, or shifted within a list.
+    def repeat_while_events_move(self, app_id: str, scan: Callable[[], None]) -> bool:
+        """Call `scan` until no event has gone back to a list meanwhile, or shifted within a list.
 
         A sweep over an app's events takes many steps, so such an event could get behind it.
         Return False if events were still moving after a few sweeps.
         """
         moves = self._store.run(_MOVES, app_id)
         for _ in range(_MOST_SWEEPS):
-            sweep()
+            scan()
             before, moves = moves, self._store.run(_MOVES, app_id)
             if moves == before:
                 return True

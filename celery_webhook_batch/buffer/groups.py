@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 
 from .records import Wakeup
-from .scripts import Store, pack, script
+from .scripts import ScriptRunner, pack, script
 
 _TAKE = script("take_group")
 _LIFETIME_SECONDS = 86400
@@ -18,7 +18,7 @@ def _members(wakeups: Sequence[Wakeup]) -> list[str]:
 
 
 class Groups:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ScriptRunner) -> None:
         self._store = store
 
     def create(self, wakeups: Sequence[Wakeup]) -> str:

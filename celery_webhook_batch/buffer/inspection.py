@@ -13,7 +13,7 @@ from ..base.entries import without_headings
 from ..base.outcome import Outcome
 from ..connection import Command
 from .records import UNRENDERED
-from .scripts import Reply, Store, pack, script
+from .scripts import ScriptReply, ScriptRunner, pack, script
 
 _STATUS = script("status")
 _PEEK = script("peek")
@@ -88,7 +88,7 @@ def _time(milliseconds: int | bytes) -> datetime:
     return datetime.fromtimestamp(int(milliseconds) / 1000, timezone.utc)
 
 
-def _status(app_id: str, reply: Reply) -> AppStatus:
+def _status(app_id: str, reply: ScriptReply) -> AppStatus:
     reasons = [one for one in map(bytes.decode, reply["refusals"]) if one.startswith(UNRENDERED)]
     return AppStatus(
         app_id=app_id,
@@ -119,7 +119,7 @@ def unjoin(place: str, webhook_id: str | None, joined: bytes) -> Iterator[Stored
 
 
 class Inspection:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ScriptRunner) -> None:
         self._store = store
 
     def active_apps(self) -> list[str]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from ..base.encoding import SEPARATOR
 from .records import Append
-from .scripts import Store, ms, script
+from .scripts import ScriptRunner, ms, script
 
 _PREPARE, _CANCEL, _DOUBT = script("prepare"), script("cancel"), script("doubt")
 _PAGE = 100
@@ -25,7 +25,7 @@ def named(appends: Sequence[Append]) -> list[Append]:
 
 
 class PreparedEvents:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ScriptRunner) -> None:
         self._store = store
 
     def prepare(self, appends: Sequence[Append]) -> None:

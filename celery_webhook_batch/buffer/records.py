@@ -44,7 +44,7 @@ class Append(NamedTuple):
         return cls(clean_app_id(app_id), events, idempotency_key)
 
 
-class Limits(NamedTuple):
+class BatchLimits(NamedTuple):
     """The shape of the batches that an endpoint takes, and how fast it takes them."""
 
     max_events: int
@@ -72,7 +72,7 @@ class Wakeup(NamedTuple):
 Pace = Literal["quick", "unknown", "slow"]
 
 
-class Crowded(NamedTuple):
+class NoFreeSlot(NamedTuple):
     """The caller has no room for an app of this pace. Its ticket is still good."""
 
     pace: Pace
@@ -160,7 +160,7 @@ class Wave(NamedTuple):
 
 
 #: What a flush does next: send a wave, arrange a later flush, wait for room, or end.
-Step = Wave | Wakeup | Crowded | None
+Step = Wave | Wakeup | NoFreeSlot | None
 
 
 class Failure(NamedTuple):
@@ -168,7 +168,7 @@ class Failure(NamedTuple):
     outcome: Outcome
 
 
-class Later(NamedTuple):
+class LaterEntries(NamedTuple):
     """Entries that wait behind a batch."""
 
     entries: list[bytes]
@@ -176,7 +176,7 @@ class Later(NamedTuple):
     has_more: bool
 
 
-class Moved(NamedTuple):
+class BatchRemoval(NamedTuple):
     """A batch has left its wave."""
 
     #: It was the last, so the claim is over.
@@ -184,7 +184,7 @@ class Moved(NamedTuple):
     next_step: Wakeup | None = None
 
 
-class Findings(NamedTuple):
+class RefusalFindings(NamedTuple):
     """What the test of a refused event showed."""
 
     #: The ids of the batches that were refused again after a later one was accepted.
@@ -195,19 +195,19 @@ class Findings(NamedTuple):
     proof_at: Mapping[int, int] = {}
 
 
-class Verdict(NamedTuple):
+class BatchDecision(NamedTuple):
     """What to do with the batch of one `Failure`."""
 
     #: retry it; halve its bytes or narrow its events in new batches; or make it a dead letter as
     #: set_aside, or return it to them.
-    fate: Literal["retry", "halve", "narrow", "set_aside", "return"]
+    action: Literal["retry", "halve", "narrow", "set_aside", "return"]
     #: Whether this attempt or an earlier one may have been accepted.
     maybe_accepted: bool = False
     #: The kind of refusal, if the status may be about the events and not about the endpoint.
     refusal: str | None = None
     #: Whether to show it as the event that blocks the app.
     is_culprit: bool = False
-    #: What replaces a retry once the app has failed for `Decision.give_up_after` seconds.
+    #: What replaces a retry once the app has failed for `WaveDecision.give_up_after` seconds.
     give_up: Literal["pause", "skip", "narrow"] | None = None
     #: End the lower size limit that earlier 413s set.
     end_size_cap: bool = False
@@ -216,11 +216,11 @@ class Verdict(NamedTuple):
     proof_at: int | None = None
 
 
-class Decision(NamedTuple):
+class WaveDecision(NamedTuple):
     """What to do with a wave that was not delivered whole. `policy.decide` makes it."""
 
     #: One for each failure.
-    verdicts: Sequence[Verdict] = ()
+    verdicts: Sequence[BatchDecision] = ()
     #: Seconds until the next attempt, if any batch is to be retried.
     wait: float = 0
     give_up_after: float = 0
@@ -240,8 +240,8 @@ class Settlement(NamedTuple):
     next_step: Step = None
     #: The claim is still held, and the rest of its wave should be sent.
     go_on: bool = False
-    #: For each failure, the `fate` or `give_up` that applied, or an operator's skip or split.
-    fates: Sequence[str] = ()
+    #: For each failure, the `action` or `give_up` that applied, or an operator's skip or split.
+    actions: Sequence[str] = ()
     #: Why this paused the app.
     paused: str | None = None
     began_failing: bool = False

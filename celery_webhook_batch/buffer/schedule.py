@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from ..connection import Command
 from .keys import shard_of
 from .records import Wakeup
-from .scripts import Argument, Reply, Store, ms, pack, script
+from .scripts import Argument, ScriptReply, ScriptRunner, ms, pack, script
 
 _SCHEDULE, _CLEAR_LOCK = script("schedule"), script("clear_flush_lock")
 _DUE, _FORGET_SEEN, _HEARTBEAT = script("due"), script("forget_seen"), script("heartbeat")
@@ -29,12 +29,12 @@ class Heartbeat(NamedTuple):
         return min((age for age in self if age is not None), default=None)
 
 
-def _ages(reply: Reply, whose: str) -> Heartbeat:
+def _ages(reply: ScriptReply, whose: str) -> Heartbeat:
     return Heartbeat(*(reply.seconds(f"{whose}_{who}_age_ms") for who in ("beat", "stand_in")))
 
 
 class Schedule:
-    def __init__(self, store: Store, project: str = "") -> None:
+    def __init__(self, store: ScriptRunner, project: str = "") -> None:
         """`project` tells this deployment from others that use the same Redis and prefix."""
         self._store, self._heartbeat_keys = store, store.keys.heartbeat(project)
         self._clock_offset = 0.0
@@ -104,7 +104,7 @@ class Schedule:
         """True for one caller in that time."""
         return "leased" in self._heartbeat(lease_ms=max(ms(seconds), 1))
 
-    def _heartbeat(self, **arguments: Argument) -> Reply:
+    def _heartbeat(self, **arguments: Argument) -> ScriptReply:
         return self._store.run_all(_HEARTBEAT, [pack(self._heartbeat_keys, arguments)])[0]
 
     def _due(self, kind: bytes, lookahead: float) -> Iterator[str]:

@@ -35,7 +35,7 @@ def refusal(error: Exception) -> WebhookBatchError:
     return BufferUnavailable(f"Redis refused: {str(error).rstrip('.')}.")
 
 
-class Reply(dict[str, Any]):
+class ScriptReply(dict[str, Any]):
     """A script's answer: `tag` says what happened, and the items are its fields."""
 
     def __init__(self, flat: list[Any]) -> None:
@@ -55,7 +55,7 @@ def pack(keys: Sequence[bytes], arguments: Mapping[str, Argument]) -> Command:
     return (len(keys), *keys, _to_json(arguments).encode(errors="replace"))
 
 
-class Store:
+class ScriptRunner:
     def __init__(self, link: Link, settings: Settings, key_prefix: str = "") -> None:
         self.link = link
         link.replicas = settings.replicas
@@ -69,19 +69,19 @@ class Store:
         arguments["app_id"], arguments["lock_ms"] = app_id, self.lock_ms
         return pack(self.keys_of(app_id), arguments)
 
-    def run(self, script: Script, app_id: str, /, **arguments: Argument) -> Reply:
+    def run(self, script: Script, app_id: str, /, **arguments: Argument) -> ScriptReply:
         return self.run_all(script, [self.call(app_id, **arguments)])[0]
 
     def run_all(
         self, script: Script, calls: Sequence[Command], *, replicated: bool = False
-    ) -> list[Reply]:
+    ) -> list[ScriptReply]:
         """In one round trip. If `replicated`, it returns only once the replicas have the writes."""
         replies = script.run(self.link, calls, replicated=replicated) if calls else []
-        return list(map(Reply, _checked(replies)))
+        return list(map(ScriptReply, _checked(replies)))
 
     def run_each(
         self, script: Script, calls: Sequence[tuple[str, Command]], doing: str
-    ) -> list[tuple[str, Reply]]:
+    ) -> list[tuple[str, ScriptReply]]:
         """By app id. An app whose keys are damaged is logged, and holds up no other."""
         replies = script.run(self.link, [call for _, call in calls]) if calls else []
         answered = []
@@ -89,7 +89,7 @@ class Store:
             if isinstance(flat, Exception):
                 logger.warning("Could not %s app %r. %s", doing, app_id, refusal(flat))
             else:
-                answered.append((app_id, Reply(flat)))
+                answered.append((app_id, ScriptReply(flat)))
         return answered
 
     def run_commands(self, commands: Sequence[Command]) -> list[Any]:

@@ -6,23 +6,27 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..base.encoding import SEPARATOR
-from ..base.entries import Row
+from ..base.entries import DeliveryRef
 from ..connection import Command, Script
 from .records import Wakeup
-from .scripts import Argument, Reply, Store, ms, script
+from .scripts import Argument, ScriptReply, ScriptRunner, ms, script
 
-_POKE, _OPEN, _FILL = script("poke"), script("open_window"), script("fill_window")
-_CONDITION, _FORGET, _PARK = script("condition"), script("forget_fates"), script("park")
+_NOTIFY_WAITING, _OPEN, _FILL = (
+    script("notify_waiting"),
+    script("open_window"),
+    script("fill_window"),
+)
+_CONDITION, _FORGET, _PARK = script("condition"), script("forget_results"), script("park")
 
 
-class Fate(NamedTuple):
+class DeliveryResult(NamedTuple):
     app_id: str
-    row: Row
+    row: DeliveryRef
     #: delivered or set_aside.
     state: str
 
 
-class Condition(NamedTuple):
+class EndpointCondition(NamedTuple):
     """What Redis knows of how an app is doing."""
 
     app_id: str
@@ -34,15 +38,15 @@ class Condition(NamedTuple):
     #: Redis holds no event that waits.
     is_empty: bool = False
     #: Those that the log may not know yet.
-    fates: Sequence[Fate] = ()
+    results: Sequence[DeliveryResult] = ()
 
 
-class Opening(NamedTuple):
+class OpenWindow(NamedTuple):
     """A window that its holder may fill."""
 
     app_id: str
     token: str
-    rows: set[Row]
+    rows: set[DeliveryRef]
     #: How many of those have met a fate that the log may not know yet.
     unrecorded: int
     bytes: int
@@ -52,32 +56,36 @@ class Opening(NamedTuple):
     lacks_probe: bool
 
 
-class Page(NamedTuple):
+class DeliveryPage(NamedTuple):
     """Waiting rows, oldest first, as entries: as many as there was room for."""
 
     entries: list[bytes]
     has_more: bool
 
 
-def _condition(app_id: str, reply: Reply) -> Condition:
+def _condition(app_id: str, reply: ScriptReply) -> EndpointCondition:
     lines = (line.decode().split() for line in reply["settled"])
-    return Condition(
+    return EndpointCondition(
         app_id,
         reply.text("error"),
         reply.text("paused"),
         "parked" in reply,
         "empty" in reply,
-        [Fate(app_id, Row.parse(name), state) for state, *names in lines for name in names],
+        [
+            DeliveryResult(app_id, DeliveryRef.parse(name), state)
+            for state, *names in lines
+            for name in names
+        ],
     )
 
 
 class Window:
     """A method that takes many apps makes one round trip."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ScriptRunner) -> None:
         self._store = store
 
-    def poke(self, app_ids: Sequence[str], *, is_running: bool = False) -> list[Wakeup]:
+    def notify_waiting(self, app_ids: Sequence[str], *, is_running: bool = False) -> list[Wakeup]:
         """Say that the log has rows for these apps; and, if so, that nobody has paused them."""
         arguments: dict[str, Argument] = {
             "delay_ms": ms(self._store.settings.delay),
@@ -86,7 +94,7 @@ class Window:
         calls = [(app_id, self._store.call(app_id, **arguments)) for app_id in app_ids]
         return [
             Wakeup(app_id, ticket)
-            for app_id, reply in self._run(_POKE, calls)
+            for app_id, reply in self._run(_NOTIFY_WAITING, calls)
             if (ticket := reply.text("ticket"))
         ]
 
@@ -101,7 +109,7 @@ class Window:
         command = ("HMGET", self._store.keys.one(app_id, b"state"), "paused", "mirrored")
         return bool(self._store.run_commands([command]) == [[b"operator", None]])
 
-    def open(self, wakeups: Sequence[Wakeup]) -> list[Opening]:
+    def open(self, wakeups: Sequence[Wakeup]) -> list[OpenWindow]:
         """For those whose flush will go ahead."""
         token = os.urandom(8).hex()
         calls = [
@@ -110,10 +118,10 @@ class Window:
         ]
         replies = {key: reply for key, reply in self._run(_OPEN, calls) if reply.tag == "open"}
         return [
-            Opening(
+            OpenWindow(
                 app_id,
                 token,
-                set(map(Row.parse, reply["rows"].decode().split())),
+                set(map(DeliveryRef.parse, reply["rows"].decode().split())),
                 reply.get("unrecorded", 0),
                 reply["bytes"],
                 "draining" in reply,
@@ -122,7 +130,7 @@ class Window:
             for app_id, reply in replies.items()
         ]
 
-    def fill(self, pages: Sequence[tuple[Opening, Page]]) -> set[str]:
+    def fill(self, pages: Sequence[tuple[OpenWindow, DeliveryPage]]) -> set[str]:
         """Returns the apps for which Redis has no memory to spare."""
         calls = []
         for (app_id, token, *_), page in pages:
@@ -130,16 +138,18 @@ class Window:
             calls.append((app_id, (*call, SEPARATOR.join(page.entries))))
         return {app_id for app_id, reply in self._run(_FILL, calls) if reply.tag == "memory"}
 
-    def conditions(self, app_ids: Sequence[str]) -> list[Condition]:
+    def conditions(self, app_ids: Sequence[str]) -> list[EndpointCondition]:
         calls = [(app_id, self._store.call(app_id)) for app_id in app_ids]
         return [_condition(*pair) for pair in self._run(_CONDITION, calls)]
 
-    def forget(self, recorded: Sequence[Fate]) -> None:
+    def forget(self, recorded: Sequence[DeliveryResult]) -> None:
         rows = defaultdict(list)
         for app_id, row, _ in recorded:
             rows[app_id].append(str(row))
         calls = [(key, self._store.call(key, rows=" ".join(its))) for key, its in rows.items()]
         self._run(_FORGET, calls)
 
-    def _run(self, lua: Script, calls: Sequence[tuple[str, Command]]) -> list[tuple[str, Reply]]:
+    def _run(
+        self, lua: Script, calls: Sequence[tuple[str, Command]]
+    ) -> list[tuple[str, ScriptReply]]:
         return self._store.run_each(lua, calls, doing="reach the window of")

@@ -14,7 +14,7 @@ from ..base.text import printable
 from ..errors import WebhookBatchError
 
 if TYPE_CHECKING:
-    from ..hub.core import Hub
+    from ..hub.core import DatabaseHub
     from ..hub.tenants.service import TenantWebhooks
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,19 +59,19 @@ def most_rows(limit: int | None, default: int, as_json: bool) -> int | None:
 
 
 @contextmanager
-def project_hub() -> Iterator["Hub"]:
+def project_hub() -> Iterator["DatabaseHub"]:
     from ..runtime.core import runtime_for
 
-    if (hub := cast("Hub | None", runtime_for(project_celery_app()).hub)) is None:
+    if (hub := cast("DatabaseHub | None", runtime_for(project_celery_app()).hub)) is None:
         raise click.ClickException(
             "This project stores no endpoints. Install the Django app, or set "
             "webhook_batch_database for SQLAlchemy."
         )
-    with hub.reaching():
+    with hub.translating_errors():
         yield hub
 
 
-def staff_service(hub: "Hub", app_id: str) -> tuple["TenantWebhooks", str]:
+def staff_service(hub: "DatabaseHub", app_id: str) -> tuple["TenantWebhooks", str]:
     """For the tenant of a stored endpoint; and its app id as that is stored."""
     from ..hub.tenants.service import TenantWebhooks
 

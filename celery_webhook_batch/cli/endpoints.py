@@ -26,7 +26,7 @@ from .common import (
 from .tables import table
 
 if TYPE_CHECKING:
-    from ..hub.core import Hub
+    from ..hub.core import DatabaseHub
     from ..hub.endpoints.record import EndpointRecord
 
 #: Their values are typed as JSON. Every other field takes text as it is.
@@ -69,7 +69,7 @@ def _fields(pairs: tuple[str, ...]) -> dict[str, Any]:
     return fields
 
 
-def _described(hub: Hub, found: list[EndpointRecord], reveal: bool) -> list[dict[str, Any]]:
+def _described(hub: DatabaseHub, found: list[EndpointRecord], reveal: bool) -> list[dict[str, Any]]:
     from ..hub.endpoints.changes import require_readable
     from ..hub.endpoints.encryption import UNREADABLE
     from ..hub.endpoints.record import CREDENTIALS, FIELDS
@@ -86,7 +86,7 @@ def _described(hub: Hub, found: list[EndpointRecord], reveal: bool) -> list[dict
     ]
 
 
-def _show(hub: Hub, endpoint: EndpointRecord, reveal: bool, as_json: bool) -> None:
+def _show(hub: DatabaseHub, endpoint: EndpointRecord, reveal: bool, as_json: bool) -> None:
     [described] = _described(hub, [endpoint], reveal)
     if as_json:
         print_json(described)

@@ -102,11 +102,11 @@ def find(words: tuple[str, ...], limit: int | None, as_json: bool, **options: An
 @json_option
 def show(event_id: str, as_json: bool) -> None:
     """One event, its fate at each endpoint, and its attempts."""
-    from ..hub.search.search_terms import Query, Search, id_query
+    from ..hub.search.search_terms import EventSearch, Query, id_query
 
     named = Query(event_id=id_query(event_id).event_id)
     with project_hub() as hub:
-        if not (found := hub.store.find_events(Search([named]), 1)):
+        if not (found := hub.store.find_events(EventSearch([named]), 1)):
             raise click.ClickException("There is no such event. See `events find`.")
         event, attempts = found[0], hub.store.past_attempts(named)
     if as_json:

@@ -16,7 +16,7 @@ from .common import project_celery_app, say
 
 if TYPE_CHECKING:
     from ..config.endpoint import Endpoint
-    from ..hub.core import Hub
+    from ..hub.core import DatabaseHub
     from ..testing import Delivery
 
 DEFAULT_PORT = 9000
@@ -30,8 +30,8 @@ def _local_endpoints() -> list[Endpoint]:
         return []
     runtime = runtime_for(celery_app)
     found = runtime.routes.fixed_endpoints()
-    if hub := cast("Hub | None", runtime.hub):
-        with suppress(DatabaseUnavailable), hub.reaching():
+    if hub := cast("DatabaseHub | None", runtime.hub):
+        with suppress(DatabaseUnavailable), hub.translating_errors():
             stored = hub.store.endpoints(hub.store.app_ids("all"))
             found += [one.as_endpoint() for one in stored if not (one.is_unreadable or one.polls)]
     return [one for one in found if one.location.host in ("localhost", "127.0.0.1")]

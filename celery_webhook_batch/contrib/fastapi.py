@@ -15,7 +15,7 @@ from starlette.types import Scope
 
 from ..web.api import routes as api_routes
 from ..web.api.problems import Problem
-from ..web.http_messages import Request, Response, Serve
+from ..web.http_messages import Serve, WebRequest, WebResponse
 from ..web.portal import paths, routes
 from .fastapi_dependencies import Solution, as_dependency, solve
 from .sqlalchemy.pages import project
@@ -77,7 +77,7 @@ def _router(
 
 
 def _view(serve: Serve, page: str) -> Callable[..., Awaitable[fastapi.Response]]:
-    async def answer_to(request: Request) -> Response:
+    async def answer_to(request: WebRequest) -> WebResponse:
         with anyio.move_on_after(_LONGEST_WAIT):  # For a thread. One that has begun is awaited.
             return await to_thread.run_sync(
                 lambda: serve(project(), page, request), limiter=_threads
@@ -104,7 +104,7 @@ def _view(serve: Serve, page: str) -> Callable[..., Awaitable[fastapi.Response]]
     return view
 
 
-def _request(request: fastapi.Request) -> Request:
+def _request(request: fastapi.Request) -> WebRequest:
     def read_form() -> list[tuple[str, str]]:
         # Of a copy, since a request keeps its form, where Sentry looks for it.
         pairs = _run_async(copy(request).form).multi_items()
@@ -123,7 +123,7 @@ def _request(request: fastapi.Request) -> Request:
         request.scope["path"],
         request.scope.get("app_root_path", request.scope.get("root_path", "")),
     )
-    return Request(
+    return WebRequest(
         method=request.method,
         path=path if path.startswith(f"{root}/") else root + path,
         arguments=request.path_params,

@@ -12,7 +12,7 @@ from werkzeug.exceptions import NotFound
 from werkzeug.routing import Map, Rule
 
 from ..web.api import routes as api_routes
-from ..web.http_messages import Request, Serve, read_up_to
+from ..web.http_messages import Serve, WebRequest, read_up_to
 from ..web.portal import paths, routes
 from .sqlalchemy.pages import project
 
@@ -42,10 +42,10 @@ def _view(serve: Serve, page: str, /, **arguments: str) -> flask.Response:
     return flask.Response(answer.body, answer.status, [*answer.headers.items(), *cookies])
 
 
-def _request(arguments: dict[str, str]) -> Request:
+def _request(arguments: dict[str, str]) -> WebRequest:
     request, app = flask.request, flask.current_app
     locale = "babel" in app.extensions and import_module("flask_babel").get_locale()
-    return Request(
+    return WebRequest(
         method=request.method,
         path=request.script_root + request.path,
         arguments=arguments,

@@ -16,7 +16,7 @@ from ..http import Sender
 from ..http.response import Gate
 from .composer import Composer
 from .pacer import Pacer
-from .protocols import Host
+from .protocols import FlushHost
 from .routes import FRESH_FOR, Route
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Attempts:
     """Makes the attempts of one flush."""
 
     def __init__(
-        self, app_id: str, route: Route, claims: Claims, sender: Sender, host: Host
+        self, app_id: str, route: Route, claims: Claims, sender: Sender, host: FlushHost
     ) -> None:
         self.composer = Composer(app_id, route, route.endpoint, sender) if route.endpoint else None
         self._route, self._claims, self._sender, self._host = route, claims, sender, host

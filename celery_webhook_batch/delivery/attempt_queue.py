@@ -10,8 +10,8 @@ from collections import deque
 
 from ..base.cooldown import Cooldown
 from ..errors import DatabaseUnavailable
-from .hub_protocol import LONGEST_LAG, Attempted, Hub
-from .memory_budget import Allowance
+from .hub_protocol import LONGEST_LAG, AttemptReport, Hub
+from .memory_budget import MemoryBudget
 
 logger = logging.getLogger(__name__)
 
@@ -22,15 +22,15 @@ _PATIENCE = 5
 _SECONDS_BETWEEN_RETRIES = 0.5
 
 
-class Recording:
+class AttemptQueue:
     """Any thread may call it."""
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._allowance, self._cooldown = Allowance(_MOST_BYTES), Cooldown()
-        self._new = deque[Attempted]()
+        self._allowance, self._cooldown = MemoryBudget(_MOST_BYTES), Cooldown()
+        self._new = deque[AttemptReport]()
         #: Pages that the database did not take. They are tried again in rotation.
-        self._left = deque[list[Attempted]]()
+        self._left = deque[list[AttemptReport]]()
         self._has_failed, self._retry_at = False, 0.0
         self._writing_since: float | None = None
         self._dropped = 0
@@ -43,7 +43,7 @@ class Recording:
         is_behind = self._allowance.is_full or self._allowance.is_spent(app_id)
         return is_behind and not self._is_failing()
 
-    def add(self, attempt: Attempted) -> None:
+    def add(self, attempt: AttemptReport) -> None:
         if self._allowance.is_full and self._is_failing():
             if not self._dropped:
                 logger.error("The history misses attempts from now on, until the database works.")
@@ -72,8 +72,8 @@ class Recording:
         since = self._writing_since
         return self._has_failed or (since is not None and time.monotonic() > since + _PATIENCE)
 
-    def _take_new(self) -> list[list[Attempted]]:
-        pages: list[list[Attempted]] = []
+    def _take_new(self) -> list[list[AttemptReport]]:
+        pages: list[list[AttemptReport]] = []
         size = _PAGE_BYTES
         for _ in range(len(self._new)):
             try:
@@ -96,7 +96,7 @@ class Recording:
             if not self._write(page):
                 break
 
-    def _write(self, page: list[Attempted]) -> bool:
+    def _write(self, page: list[AttemptReport]) -> bool:
         oldest = time.time() - LONGEST_LAG.total_seconds()
         wanted = [one for one in page if one.time > oldest]
         self._dropped += len(page) - len(wanted)

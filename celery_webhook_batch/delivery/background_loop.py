@@ -5,16 +5,16 @@ import threading
 import time
 from collections.abc import Callable
 
-from .protocols import Context
+from .protocols import UserCodeContext
 
 logger = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 1
 
 
-class Rounds:
+class BackgroundLoop:
     def __init__(
-        self, name: str, context: Context, work: Callable[[], object], spacing: float = 0
+        self, name: str, context: UserCodeContext, work: Callable[[], object], spacing: float = 0
     ) -> None:
         """Rounds begin at least `spacing` apart. `work` returns whether it left some for later."""
         self._context, self._work, self._spacing = context, work, spacing

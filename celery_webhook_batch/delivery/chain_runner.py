@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from ..buffer import Batch
-from .protocols import Host
+from .protocols import FlushHost
 
 
-class Lanes:
+class ChainRunner:
     """A lane is a thread that sends one chain after another, and ends at its first failure.
 
     Each success allows one more lane, so an endpoint that has just failed gets no burst.
     """
 
-    def __init__(self, host: Host, deliver: Callable[[Batch], bool], first: int, most: int) -> None:
+    def __init__(
+        self, host: FlushHost, deliver: Callable[[Batch], bool], first: int, most: int
+    ) -> None:
         """`deliver` says whether its lane may go on. `first` lanes start, and `most` may run."""
         self._host, self._deliver = host, deliver
         self._allowed, self._most = min(first, most), most

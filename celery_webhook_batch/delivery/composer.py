@@ -19,7 +19,7 @@ from ..config.endpoint import Endpoint, clean_headers
 from ..config.settings import Settings
 from ..errors import ConfigurationError, InvalidEvent
 from ..formats import Format, Recipient, RequestToSign, chat
-from ..http import Request, Sender, Style
+from ..http import OutgoingRequest, RequestStyle, Sender
 from .routes import Route
 
 
@@ -73,7 +73,7 @@ class Composer:
                 error.rendered = count
                 raise
 
-    def compose(self, batch: Batch, *, is_test: bool = False) -> Request:
+    def compose(self, batch: Batch, *, is_test: bool = False) -> OutgoingRequest:
         """All at once, in the caller's thread. Raises `ConfigurationError`."""
         if self.must_render(batch):
             events = list(self.rendered_events(batch, is_test=is_test))
@@ -81,7 +81,7 @@ class Composer:
         return self.sign(batch)
 
     @conceals_variables
-    def sign(self, batch: Batch, traceparent: str | None = None) -> Request:
+    def sign(self, batch: Batch, traceparent: str | None = None) -> OutgoingRequest:
         """For a batch that has its body. A `signer` that fails raises `ConfigurationError`."""
         its, endpoint, body = self.format_of(batch), self.endpoint, batch.body
         sign = None
@@ -90,7 +90,7 @@ class Composer:
         elif its.sign and not signer:
             subject = f"the sign of the format {batch.format!r}"
             sign = partial(_signed, subject, partial(self._by_format, its.sign, batch))
-        style = Style(its.method, its.media_type(is_batch=batch.form != "bare"), sign)
+        style = RequestStyle(its.method, its.media_type(is_batch=batch.form != "bare"), sign)
         if rules := chat.rules_of(its, endpoint.location.target):
             style = style._replace(rules=rules)
         try:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..buffer import Wakeup
 
 
-class Turn(NamedTuple):
+class QueuedFlush(NamedTuple):
     """A flush that waits for its time or for a seat."""
 
     #: By `time.monotonic()`.
@@ -22,7 +22,7 @@ class Turn(NamedTuple):
     is_retry: bool = False
 
 
-class Line:
+class FairQueue:
     """Parties take turns, so that one with thousands of flushes holds up no other.
 
     Every other seat goes to the newest turn of a party that has had no seat since. That keeps a
@@ -30,7 +30,7 @@ class Line:
     """
 
     def __init__(self) -> None:
-        self._parties: OrderedDict[str, deque[Turn]] = OrderedDict()
+        self._parties: OrderedDict[str, deque[QueuedFlush]] = OrderedDict()
         #: As an ordered set.
         self._newcomers: dict[str, None] = {}
         self._takes_the_newest = True
@@ -38,15 +38,15 @@ class Line:
     def __bool__(self) -> bool:
         return bool(self._parties)
 
-    def __iter__(self) -> Iterator[Turn]:
+    def __iter__(self) -> Iterator[QueuedFlush]:
         return (turn for turns in self._parties.values() for turn in turns)
 
-    def add(self, turn: Turn) -> None:
+    def add(self, turn: QueuedFlush) -> None:
         self._parties.setdefault(turn.party, deque()).append(turn)
         self._newcomers.pop(turn.party, None)
         self._newcomers[turn.party] = None
 
-    def take(self) -> Turn:
+    def take(self) -> QueuedFlush:
         self._takes_the_newest = newest = not self._takes_the_newest and bool(self._newcomers)
         party = next(reversed(self._newcomers) if newest else iter(self._parties))
         self._newcomers.pop(party, None)

@@ -10,11 +10,11 @@ from itertools import count
 from ..base.outcome import Outcome
 from ..buffer import (
     Batch,
+    BatchRemoval,
     Claims,
-    Crowded,
     Failure,
-    Findings,
-    Moved,
+    NoFreeSlot,
+    RefusalFindings,
     Settlement,
     Step,
     Wakeup,
@@ -25,14 +25,14 @@ from ..errors import BufferUnavailable, ConfigurationError, DatabaseUnavailable
 from ..http import Sender
 from . import policy
 from .attempt import Attempts
-from .chain_runner import Lanes
+from .chain_runner import ChainRunner
 from .composer import Unrenderable
-from .hub_protocol import Hub, News
+from .hub_protocol import FlushSummary, Hub
 from .pacer import Pacer
-from .protocols import Host, Observer
-from .refusal_check import Trial
+from .protocols import FlushHost, FlushObserver
+from .refusal_check import RefusalCheck
 from .refusals import refusal_of
-from .renderer import Rendering
+from .renderer import Renderer
 from .routes import Route
 
 logger = logging.getLogger(__name__)
@@ -62,18 +62,18 @@ class Flush:
         route: Route,
         claims: Claims,
         sender: Sender,
-        observer: Observer,
-        host: Host,
+        observer: FlushObserver,
+        host: FlushHost,
         hub: Hub | None = None,
     ) -> None:
         self._app_id, self._route, self._limits = app_id, route, route.limits
         self._claims, self._observer, self._host, self._hub = claims, observer, host, hub
         self._attempts = Attempts(app_id, route, claims, sender, host)
         composer = self._attempts.composer
-        self._rendering = Rendering(route, composer, claims, self._attempts) if composer else None
-        self.news = News()
+        self._rendering = Renderer(route, composer, claims, self._attempts) if composer else None
+        self.news = FlushSummary()
 
-    def run(self, ticket: str | None) -> Wakeup | Crowded | None:
+    def run(self, ticket: str | None) -> Wakeup | NoFreeSlot | None:
         """Returns the next flush, if the caller must see to it."""
         token = os.urandom(12).hex()
         try:
@@ -81,7 +81,7 @@ class Flush:
         except (NotReplicated, DatabaseUnavailable) as error:
             return postpone(self._claims, self._app_id, str(error), token=token)
 
-    def _claim_and_send(self, ticket: str | None, token: str) -> Wakeup | Crowded | None:
+    def _claim_and_send(self, ticket: str | None, token: str) -> Wakeup | NoFreeSlot | None:
         room_for = self._host.room_for
         step = self._claims.claim(
             self._app_id, self._limits, ticket, token=token, room_for=room_for
@@ -102,16 +102,18 @@ class Flush:
         self._next_step: Step = None
         self._halted = False
         if self._hub and self._may_hold_erased_events(self._hub, wave):
-            step = self._release(Findings())
+            step = self._release(RefusalFindings())
             self._host.call_user_code(partial(self._hub.finish_erasures, self._app_id))
             return step
         try:
             self._attempt_all(wave)
-            findings = self._probe() if self._failures else Findings()
+            findings = self._probe() if self._failures else RefusalFindings()
         except NotReplicated:
             if not self._failures:
                 raise
-            findings = Findings()  # The failures are still released: one may have been accepted.
+            findings = (
+                RefusalFindings()
+            )  # The failures are still released: one may have been accepted.
         return self._release(findings) if self._undelivered else self._next_step
 
     def _may_hold_erased_events(self, hub: Hub, wave: Wave) -> bool:
@@ -128,7 +130,7 @@ class Flush:
             self._send(wave.batches[0])
         else:
             most = self._limits.concurrency
-            Lanes(self._host, self._deliver, wave.width or most, most).run(_to_send(wave))
+            ChainRunner(self._host, self._deliver, wave.width or most, most).run(_to_send(wave))
 
     def _deliver(self, batch: Batch) -> bool:
         outcome = self._send(batch)
@@ -177,12 +179,12 @@ class Flush:
         if settlement.recovered:
             self._observer.recovered(self._app_id)
 
-    def _probe(self) -> Findings:
+    def _probe(self) -> RefusalFindings:
         left = list(self._undelivered.values())
         failure = self._failures.get(left[0].number)
         refusal = failure and policy.refusal_to_test(self._wave, failure, self._route.settings)
         if not refusal:
-            return Findings()
+            return RefusalFindings()
         numbers = count(self._wave.batches[-1].number + 1)
 
         def add_probe() -> Batch | None:
@@ -191,7 +193,7 @@ class Flush:
                 self._undelivered[probe.number] = probe
             return probe
 
-        return Trial(left, refusal, self._send_in_test, add_probe).run()
+        return RefusalCheck(left, refusal, self._send_in_test, add_probe).run()
 
     def _send_in_test(self, batch: Batch, may_be_late: bool) -> Outcome | None:
         """Like `_send`, for a batch that may just have been refused."""
@@ -203,7 +205,7 @@ class Flush:
             if not self._claims.count_refusal(failure, self._limits, self._wave.pace):
                 return None
             del self._failures[batch.number]
-            self._report([failure], Settlement("released", fates=["repeat"]), 0)
+            self._report([failure], Settlement("released", actions=["repeat"]), 0)
             batch = failure.batch
             batch = batch._replace(attempt=batch.attempt + 1, refusals=batch.refusals + 1)
         return self._send(batch, may_be_late)
@@ -211,7 +213,7 @@ class Flush:
     def _must_stop(self, may_be_late: bool) -> bool:
         return self._halted or (self._host.is_closing if may_be_late else self._host.must_stop())
 
-    def _release(self, findings: Findings) -> Step:
+    def _release(self, findings: RefusalFindings) -> Step:
         wave, token = self._wave, self._wave.batches[0].token
         if (moved := self._clear_unrendered(wave)) and moved.is_the_end:
             return self._go_on(moved.next_step, token)
@@ -230,7 +232,7 @@ class Flush:
             self._report(failures, settlement, decision.wait)
         return settlement.next_step
 
-    def _clear_unrendered(self, wave: Wave) -> Moved | None:
+    def _clear_unrendered(self, wave: Wave) -> BatchRemoval | None:
         if not (self._rendering and self._unrendered):
             return None
         number, error = min(self._unrendered.items())
@@ -255,12 +257,12 @@ class Flush:
 
     def _report(self, failures: list[Failure], settlement: Settlement, wait: float) -> None:
         endpoint = self._route.endpoint
-        fates = settlement.fates or [settlement.result] * len(failures)
-        for (batch, outcome), fate in zip(failures, fates, strict=True):
-            consequence = (fate == "retry" and settlement.paused) or fate
+        actions = settlement.actions or [settlement.result] * len(failures)
+        for (batch, outcome), action in zip(failures, actions, strict=True):
+            consequence = (action == "retry" and settlement.paused) or action
             logger.log(
                 logging.ERROR
-                if settlement.paused or fate in ("skip", "set_aside")
+                if settlement.paused or action in ("skip", "set_aside")
                 else logging.WARNING,
                 "Webhook %s of app %r (%d events) to %s failed on attempt %d: %s. %s",
                 *(batch.webhook_id, self._app_id, batch.size),
@@ -268,11 +270,11 @@ class Flush:
                 *(batch.attempt, outcome.summary.rstrip(".")),
                 _CONSEQUENCES[consequence].format(wait=wait),
             )
-            self._observer.attempted(batch, outcome, settlement, recut=fate in _RECUT)
-            if fate in ("skip", "set_aside"):
+            self._observer.attempted(batch, outcome, settlement, recut=action in _RECUT)
+            if action in ("skip", "set_aside"):
                 self.news.set_aside_for = outcome.summary
                 self._observer.set_aside(
-                    batch, outcome, "refused" if fate == "set_aside" else "skipped"
+                    batch, outcome, "refused" if action == "set_aside" else "skipped"
                 )
         if settlement.began_failing:
             self._observer.began_failing(self._app_id, failures[0].outcome.summary)

@@ -21,7 +21,7 @@ class TooSlow(ConfigurationError):
     """The caller must come back later."""
 
 
-class Gate:
+class FormatLimiter:
     def __init__(self, name: str) -> None:
         self._name, self._left = name, threading.Condition()
         #: By thread: its party, and when it came in.

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from ..base.entries import Row
+from ..base.entries import DeliveryRef
 from ..base.outcome import Outcome
 from ..buffer import Append, Batch
 from ..buffer.actions import Change
 from ..buffer.inspection import AppStatus
 from ..buffer.scripts import Argument
-from ..buffer.window import Condition, Fate, Page
+from ..buffer.window import DeliveryPage, DeliveryResult, EndpointCondition
 from ..config.endpoint import Endpoint
 
 T = TypeVar("T")
@@ -49,12 +49,12 @@ class StoredEndpoint(Protocol):
         """Raises `ResolverFailed` if the fault is ours, and otherwise `ConfigurationError`."""
 
 
-class Room(NamedTuple):
+class WindowSpace(NamedTuple):
     """What an app's window can take."""
 
     app_id: str
     #: The rows that it has already, and those whose fates the database may not know yet.
-    known: Set[Row]
+    known: Set[DeliveryRef]
     events: int
     bytes: int
     #: Whether each event must say whose it is.
@@ -62,7 +62,7 @@ class Room(NamedTuple):
 
 
 @dataclass
-class News:
+class FlushSummary:
     """What happened in one flush."""
 
     has_delivered: bool = False
@@ -75,16 +75,16 @@ class News:
     set_aside_for: str | None = None
 
 
-class Report(NamedTuple):
+class EndpointReport(NamedTuple):
     """How an app stands after a flush, or after an operator's action."""
 
-    condition: Condition
+    condition: EndpointCondition
     #: The endpoint as the flush found it.
     seen: StoredEndpoint | None
-    news: News
+    news: FlushSummary
 
 
-class Attempted(NamedTuple):
+class AttemptReport(NamedTuple):
     """One attempt, for the history."""
 
     batch: Batch
@@ -141,15 +141,15 @@ class Hub(Protocol):
     def finish_erasures(self, app_id: str) -> None:
         """Remove those events from Redis, unless another flush has claimed some of them."""
 
-    def read(self, rooms: Sequence[Room]) -> Mapping[str, Page]: ...
+    def read(self, rooms: Sequence[WindowSpace]) -> Mapping[str, DeliveryPage]: ...
 
-    def settle(self, fates: Sequence[Fate]) -> Sequence[Fate]:
+    def save_results(self, results: Sequence[DeliveryResult]) -> Sequence[DeliveryResult]:
         """Returns those that it left for later. A repeat, however late, changes nothing."""
 
-    def review(self, reports: Sequence[Report]) -> None:
+    def review(self, reports: Sequence[EndpointReport]) -> None:
         """Note which endpoints fail, are gone or work again. One that is missed is made good."""
 
-    def record(self, attempts: Sequence[Attempted]) -> Sequence[Attempted]:
+    def record(self, attempts: Sequence[AttemptReport]) -> Sequence[AttemptReport]:
         """Returns those that it left for later."""
 
     def newest(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
@@ -157,12 +157,12 @@ class Hub(Protocol):
 
     # For the chores.
 
-    def keep_house(self) -> None:
+    def run_maintenance(self) -> None:
         """Runs at the end of each recovery."""
 
     @property
     def has_notices(self) -> bool:
-        """Whether `review` or `keep_house` has found a mail to be due. It makes no query."""
+        """Whether `review` or `run_maintenance` has found a mail to be due. It makes no query."""
 
     def send_notices(self, with_database: Caller, must_stop: Callable[[], bool]) -> None:
         """It may wait long for the mail server, and makes its queries through `with_database`."""

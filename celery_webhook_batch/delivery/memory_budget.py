@@ -9,7 +9,7 @@ _OVERHEAD = 1024
 _LEAST_SHARE = 64 * 1024
 
 
-class Allowance:
+class MemoryBudget:
     """An app's share is an eighth of what is free. However many fill theirs, room is left."""
 
     def __init__(self, most_bytes: int) -> None:

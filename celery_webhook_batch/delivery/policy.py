@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 
 from ..base.outcome import Outcome
-from ..buffer import Decision, Failure, Findings, Verdict, Wave
+from ..buffer import BatchDecision, Failure, RefusalFindings, Wave, WaveDecision
 from ..config.settings import Settings
 from ..http.retry_after import retry_after
 from .refusals import INVALID, TOO_LARGE, Refusal, is_time_to_test, refusal_of
@@ -23,7 +23,7 @@ _INCIDENT_FAILURES, _INCIDENT_SECONDS = 7, 300
 #: In `set_aside_after`s: the pause between the retries that gather refusals of one event, and the
 #: time after which there is none, since a slow endpoint has spread them out by itself.
 _PAUSE_IN_A_TEST, _LAST_PAUSE = 1 / 8, 1.4
-_UNTESTED = Findings()
+_UNTESTED = RefusalFindings()
 
 
 def halts_the_wave(outcome: Outcome) -> bool:
@@ -45,11 +45,11 @@ def refusal_to_test(wave: Wave, failure: Failure, settings: Settings) -> Refusal
 
 
 def decide(
-    wave: Wave, failures: Sequence[Failure], route: Route, findings: Findings = _UNTESTED
-) -> Decision:
+    wave: Wave, failures: Sequence[Failure], route: Route, findings: RefusalFindings = _UNTESTED
+) -> WaveDecision:
     """What becomes of a wave after these attempts, which are in the order of their batches."""
     if not failures:
-        return Decision()
+        return WaveDecision()
     settings, attempt = route.settings, wave.failures + 1
     verdicts = [
         _judge(wave, failure, route, failure.batch.webhook_id in findings.proven_bad)._replace(
@@ -62,7 +62,7 @@ def decide(
         wait = _HOURLY * jitter(0.9, 1)
     wait = 0 if findings.proof_at else min(wait, _time_until_test(wave, failures[0], settings))
     asked_for = max(retry_after(outcome.retry_after) for _, outcome in failures)
-    return Decision(
+    return WaveDecision(
         verdicts,
         wait=max(wait, asked_for),
         give_up_after=settings.retry_for,
@@ -86,22 +86,22 @@ def _time_until_test(wave: Wave, failure: Failure, settings: Settings) -> float:
     return math.inf
 
 
-def _judge(wave: Wave, failure: Failure, route: Route, proven_bad: bool) -> Verdict:
+def _judge(wave: Wave, failure: Failure, route: Route, proven_bad: bool) -> BatchDecision:
     """What one answer means for its batch. A new reaction to a status goes here."""
     (batch, outcome), settings = failure, route.settings
     doubt_now = outcome.unanswered or outcome.status in _GATEWAY_LOST
     refusal = refusal_of(outcome)
     maybe_accepted, kind = doubt_now or batch.maybe_accepted, refusal.name if refusal else None
-    verdict = Verdict("retry", maybe_accepted, kind, is_new_doubt=doubt_now)
+    verdict = BatchDecision("retry", maybe_accepted, kind, is_new_doubt=doubt_now)
     # New ids would defeat the receiver's check for repeats, had it accepted these events.
     can_cut = batch.size > 1 and not verdict.maybe_accepted
     if batch.is_replay and not can_cut and (refusal or outcome.status == 413):
-        return verdict._replace(fate="return", refusal=None)
+        return verdict._replace(action="return", refusal=None)
     if proven_bad and refusal:
-        return verdict._replace(fate="set_aside", end_size_cap=refusal is TOO_LARGE)
+        return verdict._replace(action="set_aside", end_size_cap=refusal is TOO_LARGE)
     if outcome.status == 413:
         if can_cut:
-            return verdict._replace(fate="halve")
+            return verdict._replace(action="halve")
         # A body that is too large cannot have been accepted earlier, so a second 413 halves it.
         # A smaller size is no help to an event that is refused alone.
         is_alone = batch.size == 1
@@ -115,7 +115,7 @@ def _judge(wave: Wave, failure: Failure, route: Route, proven_bad: bool) -> Verd
         limit = settings.set_aside_after
         is_overdue = limit is not None and wave.refused_for >= limit
         if (can_cut and has_suspect) or (batch.size > 1 and is_overdue):
-            return verdict._replace(fate="narrow")
+            return verdict._replace(action="narrow")
         verdict = verdict._replace(is_culprit=batch.size == 1 and refusal is INVALID)
     # An invalid endpoint may have a policy of its own, which the settings must not override.
     if route.is_known and settings.when_exhausted == "skip":

@@ -18,7 +18,7 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from ..buffer import Pace, Wakeup
-from .fair_queue import Line, Turn
+from .fair_queue import FairQueue, QueuedFlush
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class _Kind(NamedTuple):
 
 
 @dataclass(eq=False)
-class Seat:
+class Slot:
     """Until its flush has claimed, `pace` is the slowest that there is room for."""
 
     pace: Pace
@@ -57,12 +57,12 @@ class Seat:
     thread: int = 0
 
 
-Group = list[tuple[Turn, Seat]]
+Group = list[tuple[QueuedFlush, Slot]]
 
 
 class Pool:
     def __init__(
-        self, size: int, run: Callable[[Turn, Seat], None], ready: Callable[[Group], None]
+        self, size: int, run: Callable[[QueuedFlush, Slot], None], ready: Callable[[Group], None]
     ) -> None:
         """Stored turns go to `ready`, which returns at once, and later hands them to `start`."""
         self._size, self._run, self._ready = size, run, ready
@@ -71,20 +71,20 @@ class Pool:
         self._timer_changed = threading.Condition(self._lock)
         self._seat_freed = threading.Condition(self._lock)
         self._waiting: set[Wakeup] = set()
-        self._not_due: list[Turn] = []
+        self._not_due: list[QueuedFlush] = []
         #: They are served in rotation.
-        self._due: dict[_Kind, Line] = {}
+        self._due: dict[_Kind, FairQueue] = {}
         self._taken = dict.fromkeys(_SHARES, 0)
-        self._busy: set[Seat] = set()
-        self._asking: set[Seat] = set()
+        self._busy: set[Slot] = set()
+        self._asking: set[Slot] = set()
         #: How many stored turns have a seat and have yet to start; and those of them that could.
-        self._unstarted, self._readied = 0, deque[tuple[Callable[[], None], Seat]]()
+        self._unstarted, self._readied = 0, deque[tuple[Callable[[], None], Slot]]()
         self._stored_is_next = False
         self._is_open = True
         self.has_started_a_flush = False
         threading.Thread(target=self._keep_time, name="webhook-batch-timer", daemon=True).start()
 
-    def add(self, turn: Turn, needs_room_for: Pace = "quick") -> bool:
+    def add(self, turn: QueuedFlush, needs_room_for: Pace = "quick") -> bool:
         """False if the pool is closed, or too many wait."""
         with self._lock:
             if not self._is_open or len(self._waiting) >= _MOST_WAITING:
@@ -101,12 +101,12 @@ class Pool:
         self._start_turns()
         return True
 
-    def start(self, flushes: Iterable[tuple[Callable[[], None], Seat]]) -> None:
+    def start(self, flushes: Iterable[tuple[Callable[[], None], Slot]]) -> None:
         """Each seat that `ready` was given, with the function to run on it."""
         self._readied.extend(flushes)
         self._start_turns()
 
-    def occupy(self, seat: Seat, pace: Pace, size: int) -> None:
+    def occupy(self, seat: Slot, pace: Pace, size: int) -> None:
         """The seat's flush has claimed a wave of `size` bytes."""
         weight = max(1, size * self._size // _MOST_BYTES)
         if (pace, weight) != (seat.pace, seat.weight):
@@ -114,7 +114,7 @@ class Pool:
 
     def lend(self, pace: Pace, function: Callable[[], None]) -> bool:
         """Run a function for a flush on a further seat, but on none that is kept for quick apps."""
-        seat = Seat("slow" if pace == "slow" else "unknown")
+        seat = Slot("slow" if pace == "slow" else "unknown")
         with self._lock:
             if seat.pace not in self._room():
                 return False
@@ -127,7 +127,7 @@ class Pool:
 
         return self._submit(run_unless_given_up, seat) or not decided.acquire(blocking=False)
 
-    def while_idle(self, seat: Seat, wait: Callable[[], T]) -> T:
+    def while_idle(self, seat: Slot, wait: Callable[[], T]) -> T:
         """Call a function that waits. Only the seat's own thread counts as busy or not."""
         if threading.get_ident() != seat.thread:
             return wait()
@@ -139,7 +139,7 @@ class Pool:
         finally:
             self._busy.add(seat)
 
-    def while_asking(self, seat: Seat, ask: Callable[[], T]) -> T:
+    def while_asking(self, seat: Slot, ask: Callable[[], T]) -> T:
         """The same, for a function that waits for the project's code."""
         self._asking.add(seat)
         try:
@@ -147,7 +147,7 @@ class Pool:
         finally:
             self._asking.discard(seat)
 
-    def close(self, grace: float = 0) -> list[Turn]:
+    def close(self, grace: float = 0) -> list[QueuedFlush]:
         """Start what is due within `grace` seconds, then no more. Returns what still waits."""
         deadline = time.monotonic() + grace
         with self._lock:
@@ -180,8 +180,10 @@ class Pool:
                     self._line_up(heapq.heappop(self._not_due), "quick")
             self._start_turns()
 
-    def _line_up(self, turn: Turn, needs_room_for: Pace) -> None:
-        self._due.setdefault(_Kind(needs_room_for, turn.is_stored, turn.is_retry), Line()).add(turn)
+    def _line_up(self, turn: QueuedFlush, needs_room_for: Pace) -> None:
+        self._due.setdefault(_Kind(needs_room_for, turn.is_stored, turn.is_retry), FairQueue()).add(
+            turn
+        )
 
     def _start_turns(self) -> None:
         while True:
@@ -196,7 +198,7 @@ class Pool:
                 return
             self._submit(*flush)
 
-    def _submit(self, function: Callable[[], None], seat: Seat) -> bool:
+    def _submit(self, function: Callable[[], None], seat: Slot) -> bool:
         """False if the system refused another thread. The function then waits for an old one."""
         try:
             self._threads.submit(self._serve, function, seat)
@@ -223,11 +225,11 @@ class Pool:
         self._stored_is_next &= not group
         return group
 
-    def _next_flush(self) -> tuple[Callable[[], None], Seat] | None:
+    def _next_flush(self) -> tuple[Callable[[], None], Slot] | None:
         if len(self._busy) >= _MOST_BUSY:
             return None
         may_seat = len(self._asking) < _MOST_ASKING and not (self._readied and self._stored_is_next)
-        flush: tuple[Callable[[], None], Seat]
+        flush: tuple[Callable[[], None], Slot]
         if seated := may_seat and self._seat_next(is_stored=False):
             flush = partial(self._run, *seated), seated[1]
         elif self._readied:
@@ -238,14 +240,14 @@ class Pool:
         self._busy.add(flush[1])
         return flush
 
-    def _seat_next(self, *, is_stored: bool) -> tuple[Turn, Seat] | None:
+    def _seat_next(self, *, is_stored: bool) -> tuple[QueuedFlush, Slot] | None:
         kinds = [kind for kind in self._due if kind.is_stored == is_stored]
         room = self._room() if kinds else []
         kind = next((kind for kind in kinds if kind.needs_room_for in room), None)
         if kind is None:
             return None
         line = self._due.pop(kind)
-        turn, seat = line.take(), Seat(room[-1])
+        turn, seat = line.take(), Slot(room[-1])
         if line:
             self._due[kind] = line  # Now last in the rotation.
         self._waiting.remove(turn.wakeup)
@@ -253,7 +255,7 @@ class Pool:
         self.has_started_a_flush = True
         return turn, seat
 
-    def _serve(self, function: Callable[[], None], seat: Seat) -> None:
+    def _serve(self, function: Callable[[], None], seat: Slot) -> None:
         seat.thread = threading.get_ident()
         try:
             function()
@@ -263,7 +265,7 @@ class Pool:
             self._busy.discard(seat)
             self._recount(seat, seat.pace, 0)
 
-    def _recount(self, seat: Seat, pace: Pace, weight: int) -> None:
+    def _recount(self, seat: Slot, pace: Pace, weight: int) -> None:
         with self._lock:
             self._taken[seat.pace] -= seat.weight
             self._taken[pace] += weight

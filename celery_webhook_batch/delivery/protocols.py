@@ -10,7 +10,7 @@ from ..buffer.claims import Wanted
 T = TypeVar("T")
 
 
-class Observer(Protocol):
+class FlushObserver(Protocol):
     def attempted(
         self, batch: Batch, outcome: Outcome, settlement: Settlement, recut: bool = False
     ) -> None:
@@ -25,7 +25,7 @@ class Observer(Protocol):
     def recovered(self, app_id: str) -> None: ...
 
 
-class Host(Protocol):
+class FlushHost(Protocol):
     """Where a flush runs: on a seat of the worker's pool, or in a caller's own thread."""
 
     @property
@@ -61,7 +61,7 @@ class Host(Protocol):
         """For a format's own code. Raises `TooSlow` if too much of that is under way."""
 
 
-class Context(Protocol):
+class UserCodeContext(Protocol):
     """What the project's code and its database library expect around them, as in a task."""
 
     def enter_thread(self) -> None: ...

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 
 from ..base.outcome import Outcome
-from ..buffer import Batch, Findings
+from ..buffer import Batch, RefusalFindings
 from .refusals import Refusal, refusal_of
 
 #: The most attempts at the first event in one retry, and the most probes after the second event.
@@ -18,7 +18,7 @@ _MOST_REPEATS, _MORE_PROBES = 40, 3
 _MOST_SUSPECTS = 100
 
 
-class Trial:
+class RefusalCheck:
     """One retry's part of the test. The first of `batches` is one event, just refused."""
 
     def __init__(
@@ -39,15 +39,15 @@ class Trial:
         self._refusals[batches[0].number] += 1
         self._last: Outcome | None = None
 
-    def run(self) -> Findings:
+    def run(self) -> RefusalFindings:
         head, suspects, needed = self._suspects[0], self._suspects, self._refusal.before_probe
         if head.proof_at:
             return self._confirm([head], head.proof_at - self._refusals[head.number])
         missing = needed - self._refusals[head.number]
         if missing > 0 and not self._is_refused(head, min(missing, _MOST_REPEATS)):
-            return Findings()
+            return RefusalFindings()
         if missing > _MOST_REPEATS:
-            return Findings()
+            return RefusalFindings()
         # The next event always goes first: after an outage, it must not be overtaken.
         further = chain(self._new_probes(), self._earlier_probes())
         for probe in chain(suspects[1:2], islice(further, _MORE_PROBES)):
@@ -63,19 +63,19 @@ class Trial:
                 )
             if not refusal_of(outcome) or probe.size > 1:
                 break
-        return Findings(lacks_probe=len(suspects) == 1)
+        return RefusalFindings(lacks_probe=len(suspects) == 1)
 
-    def _confirm(self, overtaken: list[Batch], times: int) -> Findings:
+    def _confirm(self, overtaken: list[Batch], times: int) -> RefusalFindings:
         bad = set[str]()
         proofs = {batch.number: self._refusals.get(batch.number, 0) + times for batch in overtaken}
         for batch in overtaken:
             if self._is_refused(batch, times if batch.size == 1 else 1) and batch.size == 1:
                 bad.add(batch.webhook_id)
             elif self._last is None:
-                return Findings(bad, proof_at=proofs)
+                return RefusalFindings(bad, proof_at=proofs)
             elif not (self._last and self._last.delivered):
                 break
-        return Findings(bad)
+        return RefusalFindings(bad)
 
     def _is_refused(self, batch: Batch, times: int) -> bool:
         """Return whether the batch is refused so many times in a row."""

@@ -11,7 +11,7 @@ from itertools import accumulate, chain, islice
 from typing import NamedTuple
 
 from ..base.encoding import SEPARATOR
-from ..buffer import Batch, Claims, Moved, Wave
+from ..buffer import Batch, BatchRemoval, Claims, Wave
 from ..buffer.records import UNRENDERED
 from ..errors import ConfigurationError, DatabaseUnavailable
 from .attempt import Attempts
@@ -30,11 +30,11 @@ class Oversized(Unrenderable):
 
 
 class Cleared(NamedTuple):
-    moved: Moved
+    moved: BatchRemoval
     is_set_aside: bool
 
 
-class Rendering:
+class Renderer:
     def __init__(
         self, route: Route, composer: Composer, claims: Claims, attempts: Attempts
     ) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..base.encoding import is_endpoint_id
 from ..base.text import name_and_line
-from ..buffer import Limits
+from ..buffer import BatchLimits
 from ..config.endpoint import Endpoint, as_endpoint
 from ..config.format_names import UnknownFormat
 from ..config.settings import Settings
@@ -49,12 +49,12 @@ class Route(NamedTuple):
         return self.stored.hold if self.stored else None
 
     @property
-    def limits(self) -> Limits:
+    def limits(self) -> BatchLimits:
         settings = self.settings
         if self.endpoint is None:
-            return Limits(settings.max_events, settings.max_bytes, envelope=None)
+            return BatchLimits(settings.max_events, settings.max_bytes, envelope=None)
         its_format = settings.format_named(self.endpoint.format)
-        return Limits(
+        return BatchLimits(
             settings.max_events,
             settings.max_bytes,
             self.endpoint.gets_batches(its_format),

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from .memory_budget import Allowance
-from .protocols import Context
+from .memory_budget import MemoryBudget
+from .protocols import UserCodeContext
 
 logger = logging.getLogger(__name__)
 
@@ -24,13 +24,13 @@ _SECONDS_BETWEEN_ERRORS = 60
 
 
 class UserThreads:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: UserCodeContext) -> None:
         self._context = context
         self._changed = threading.Condition()
         self._questions: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         #: Each with its app id and its size. The first stays until it is done.
         self._reports: deque[tuple[Callable[[], object], str, int]] = deque()
-        self._allowance = Allowance(_MOST_BYTES)
+        self._allowance = MemoryBudget(_MOST_BYTES)
         self._dropped, self._log_drops_at = 0, 0.0
         self._closed = False
         #: Whether an app's reports come faster than their receivers take them.

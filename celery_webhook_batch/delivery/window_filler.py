@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from ..base.text import name_and_line
 from ..buffer import Wakeup, Window
-from ..buffer.window import Opening, Page
+from ..buffer.window import DeliveryPage, OpenWindow
 from ..errors import BufferUnavailable, DatabaseUnavailable
-from .hub_protocol import Hub, Room
+from .hub_protocol import Hub, WindowSpace
 from .routes import ResolverFailed, Route, Routes
 
 #: An endpoint that is new or failing gets the small window, so that dead ones cost Redis little.
@@ -41,7 +41,9 @@ def prepare(
         return dict.fromkeys(app_ids, ResolverFailed(str(error)))
     except Exception as error:
         return dict.fromkeys(app_ids, ResolverFailed(f"the hub raised {name_and_line(error)}"))
-    refused = window.fill([(one, pages.get(one.app_id, Page([], True))) for one in openings])
+    refused = window.fill(
+        [(one, pages.get(one.app_id, DeliveryPage([], True))) for one in openings]
+    )
     for one in openings:
         if one.app_id in refused and not one.bytes:  # Otherwise sending what is there frees memory.
             found[one.app_id] = ResolverFailed("Redis is too full to take more from the event log")
@@ -58,7 +60,7 @@ def running(hub: Hub | None, app_ids: Sequence[str]) -> set[str]:
     return {app_id for app_id, endpoint in found.items() if not endpoint.hold} - erasing
 
 
-def _room(opening: Opening, route: Route, sharers: int) -> Room | None:
+def _room(opening: OpenWindow, route: Route, sharers: int) -> WindowSpace | None:
     settings = route.settings
     size = _LARGE_BYTES if opening.is_draining else _SMALL_BYTES
     most_events = max(_MOST_EVENTS, settings.max_events)
@@ -73,7 +75,7 @@ def _room(opening: Opening, route: Route, sharers: int) -> Room | None:
         return None
     its_events = max(_EVENTS_IN_A_GROUP // sharers, settings.max_events * settings.concurrency)
     its_bytes = max(_BYTES_IN_A_GROUP // sharers, settings.max_bytes)
-    return Room(
+    return WindowSpace(
         opening.app_id,
         opening.rows,
         min(most_events - held, its_events),

@@ -17,8 +17,8 @@ from .message import QueuedTask
 from .move import Move
 from .report import Progress, Report, TaskCount
 from .restore import restore
-from .revocation import Revocation, Taker
-from .search import Search
+from .revocation import Removal, Revocation
+from .search import TaskSearch
 from .selection import Predicate, Selection
 
 __all__ = ["Control", "QueuedTask"]
@@ -126,7 +126,7 @@ class Control(CeleryControl):  # type: ignore[misc]
     ) -> list[TaskCount]:
         """How many tasks are queued and held, by queue and name, largest first."""
         with closing(Broker(self.app)) as broker:
-            return Search(broker, Selection.of(ids, name, queue, where), progress).summary()
+            return TaskSearch(broker, Selection.of(ids, name, queue, where), progress).summary()
 
     def find_tasks(
         self,
@@ -140,7 +140,7 @@ class Control(CeleryControl):  # type: ignore[misc]
         """The queued tasks that match, newest first in each list. Removes nothing."""
         broker = Broker(self.app)
         return _then_close(
-            Search(broker, Selection.of(ids, name, queue, where), progress).queued(), broker
+            TaskSearch(broker, Selection.of(ids, name, queue, where), progress).queued(), broker
         )
 
     def find_held(
@@ -155,7 +155,7 @@ class Control(CeleryControl):  # type: ignore[misc]
         """The matches that workers have prefetched, or hold for their ETA."""
         broker = Broker(self.app)
         return _then_close(
-            Search(broker, Selection.of(ids, name, queue, where), progress).held(), broker
+            TaskSearch(broker, Selection.of(ids, name, queue, where), progress).held(), broker
         )
 
     def task_queues(self) -> list[str]:
@@ -171,7 +171,7 @@ class Control(CeleryControl):  # type: ignore[misc]
     def _take(
         self,
         selection: Selection,
-        make_taker: Callable[[Search], AbstractContextManager[Taker]],
+        make_taker: Callable[[TaskSearch], AbstractContextManager[Removal]],
         verb: str,
         revoke: bool,
         progress: Progress | None,
@@ -179,7 +179,7 @@ class Control(CeleryControl):  # type: ignore[misc]
         if selection.ids is None and selection.name is None:
             raise FastDeleteError("Give a task name or task ids. To empty a queue, use purge().")
         with closing(Broker(self.app)) as broker:
-            search = Search(broker, selection, progress)
+            search = TaskSearch(broker, selection, progress)
             report = search.report
             try:
                 try:

@@ -11,7 +11,7 @@ from .broker import TaskList
 from .message import QueuedTask
 from .results import Results
 from .savefile import SaveWriter
-from .search import Search
+from .search import TaskSearch
 
 #: Is told of each task that has left Redis.
 Count = Callable[[QueuedTask], object]
@@ -20,7 +20,7 @@ Count = Callable[[QueuedTask], object]
 class Deletion(ExitStack):
     runs_them_later = False
 
-    def __init__(self, search: Search, *, mark: bool, save: Path | None) -> None:
+    def __init__(self, search: TaskSearch, *, mark: bool, save: Path | None) -> None:
         super().__init__()
         self._search, self._lists = search, search.lists()  # A bad queue leaves no file behind.
         results = self._results = Results(search.broker.celery_app, search.read) if mark else None

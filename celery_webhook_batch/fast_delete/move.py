@@ -10,7 +10,7 @@ from ..base.interrupts import uninterrupted
 from .broker import TaskList
 from .deletion import Count
 from .message import QueuedTask
-from .search import Search
+from .search import TaskSearch
 from .walk import Entry, Walk
 
 _MOST_PASSES = 3
@@ -19,7 +19,7 @@ _MOST_PASSES = 3
 class Move:
     runs_them_later = True
 
-    def __init__(self, search: Search, queue: str) -> None:
+    def __init__(self, search: TaskSearch, queue: str) -> None:
         self._search, self._broker, self._queue = search, search.broker, queue
         self._broker.lists([queue])  # It refuses a key that is no queue.
         self._broker.bind(queue)

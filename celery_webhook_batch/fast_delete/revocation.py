@@ -14,7 +14,7 @@ from ..errors import FastDeleteError
 from .broker import TaskList
 from .deletion import Count
 from .message import QueuedTask
-from .search import Search
+from .search import TaskSearch
 from .walk import MAX_REMOVALS
 from .worker_command import COMMAND
 
@@ -25,7 +25,7 @@ _FIRST_WAIT, _LATER_WAIT = 2, 20
 _MOST_PASSES = 3
 
 
-class Taker(Protocol):
+class Removal(Protocol):
     """A deletion or a move."""
 
     runs_them_later: bool
@@ -36,7 +36,7 @@ class Taker(Protocol):
 
 
 class Revocation:
-    def __init__(self, search: Search, taker: Taker) -> None:
+    def __init__(self, search: TaskSearch, taker: Removal) -> None:
         self._search, self._broker, self._report = search, search.broker, search.report
         self._taker = taker
         self._workers: set[str] | None = None

@@ -11,7 +11,7 @@ from .broker import Broker, TaskList
 from .message import QueuedTask
 from .report import Progress, Report, TaskCount
 from .selection import Selection
-from .walk import Entry, Walk, Window
+from .walk import Entry, ScannedPage, Walk
 
 #: How many recent matches a search remembers, in case it must read some entries again.
 _REMEMBERED = 20_000
@@ -33,11 +33,11 @@ class Matches(NamedTuple):
 
     where: TaskList
     walk: Walk
-    window: Window
+    window: ScannedPage
     tasks: dict[Entry, QueuedTask]
 
 
-class Search:
+class TaskSearch:
     def __init__(
         self, broker: Broker, selection: Selection, progress: Progress | None = None
     ) -> None:
@@ -101,7 +101,7 @@ class Search:
             self.report.shadowed[task.name] = wanted
         return self.selection.matches(task)
 
-    def _matching(self, where: TaskList, window: Window) -> dict[Entry, QueuedTask]:
+    def _matching(self, where: TaskList, window: ScannedPage) -> dict[Entry, QueuedTask]:
         matches = {}
         for entry in window.candidates:
             task = self.read(entry.raw, where.queue)

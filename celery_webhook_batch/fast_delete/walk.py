@@ -40,7 +40,7 @@ _HEAD = _Anchor(0, 0, b"", 0)
 
 
 @dataclass
-class Window:
+class ScannedPage:
     candidates: list[Entry]
     #: How many entries lie beyond it.
     remaining: int
@@ -60,7 +60,7 @@ class Walk:
         self._entry_bytes = 0.0
         self._mean_bytes = 0.0
 
-    def __iter__(self) -> Iterator[Window]:
+    def __iter__(self) -> Iterator[ScannedPage]:
         """A window comes again if `remove` did not find all that it was given."""
         self._length = self._position = self._broker.call("LLEN", self._key)
         self._measure()
@@ -80,7 +80,7 @@ class Walk:
             self._position, self._entry_bytes = top - count, size / max(count, 1)
             self._shift, self._removed, self._missed = 0, set(), False
             candidates = list(map(Entry, flat[::2], flat[1::2]))
-            yield Window(candidates, self._position, revisited)
+            yield ScannedPage(candidates, self._position, revisited)
             if self._missed:
                 revisited = True
                 continue

@@ -1,5 +1,5 @@
 """Sends one signed request to an endpoint, within one deadline."""
 
-from .sender import Request, Sender, Style
+from .sender import OutgoingRequest, RequestStyle, Sender
 
-__all__ = ["Request", "Sender", "Style"]
+__all__ = ["OutgoingRequest", "RequestStyle", "Sender"]

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urljoin
 from ..config.endpoint import Endpoint
 from ..config.secrets import without_prefix
 from ..config.urls import Url, parse_url
-from .response import MAX_BODY_BYTES, Response
+from .response import MAX_BODY_BYTES, EndpointResponse
 
 EXCERPT_LENGTH = 500
 
@@ -18,7 +18,7 @@ EXCERPT_LENGTH = 500
 _JSON_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|(?=\W))")
 
 
-def redirect(response: Response, url: Url) -> str | None:
+def redirect(response: EndpointResponse, url: Url) -> str | None:
     """Where a redirect points. Only its origin is named, since tokens live in paths and queries."""
     if not (300 <= response.status < 400 and (location := response.headers.get("location"))):
         return None
@@ -33,7 +33,7 @@ def redirect(response: Response, url: Url) -> str | None:
     return f"a redirect to another path at {there.origin}"
 
 
-def body_text(response: Response) -> str:
+def body_text(response: EndpointResponse) -> str:
     body, encoding = response.body, response.headers.get("content-encoding", "identity").lower()
     media = Message()
     media["content-type"] = response.headers.get("content-type", "")

@@ -15,12 +15,12 @@ from urllib.parse import quote_plus, urlencode
 
 from ..config.credentials import OAuth2
 from .excerpt import hide
-from .response import Response
+from .response import EndpointResponse
 from .retry_after import retry_after
 from .streams import remaining
 
 #: Takes headers and a body, and posts them to the token's URL.
-Post = Callable[[dict[str, str], bytes], Response]
+Post = Callable[[dict[str, str], bytes], EndpointResponse]
 
 #: For a token that comes with no lifetime, and how long before its end one is renewed.
 _USUAL_LIFETIME, _MARGIN = 3600, 60

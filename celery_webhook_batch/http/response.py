@@ -31,7 +31,7 @@ class InvalidResponse(ValueError):
     """What came back has no HTTP status. The message never quotes it."""
 
 
-class Response:
+class EndpointResponse:
     """The final response, as far as it has arrived. httptools calls the `on_` methods."""
 
     def __init__(self, most_body_bytes: int = MAX_BODY_BYTES) -> None:
@@ -117,8 +117,8 @@ def exchange(
     gate: Gate | None = None,
     head_only: bool = False,
     most_body_bytes: int = MAX_BODY_BYTES,
-) -> Response:
-    response, written = Response(most_body_bytes), False
+) -> EndpointResponse:
+    response, written = EndpointResponse(most_body_bytes), False
 
     def is_refused() -> bool:
         """A server may answer 413, say, and read no more. After an early 2xx it needs the rest."""

@@ -21,7 +21,7 @@ from . import excerpt
 from .dialer import Dialer, NameResolver, ProxyDown, Refused, Tls, system_resolver
 from .keepalive import KeepAlive
 from .oauth import NoToken, Tokens
-from .response import Gate, InvalidResponse, NoResponse, Response, exchange
+from .response import EndpointResponse, Gate, InvalidResponse, NoResponse, exchange
 from .signing import sign
 from .streams import Stream
 
@@ -31,7 +31,7 @@ _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 @dataclass(frozen=True, repr=False)
-class Request:
+class OutgoingRequest:
     app_id: str
     endpoint: Endpoint
     wire: bytes
@@ -45,7 +45,7 @@ class Request:
         return Tls(self.endpoint.client_cert, self.endpoint.ca_cert)
 
 
-class Style(NamedTuple):
+class RequestStyle(NamedTuple):
     """How a request differs from a standard one."""
 
     method: str = "POST"
@@ -55,10 +55,10 @@ class Style(NamedTuple):
     rules: ServiceRules = ServiceRules()
 
 
-_STANDARD = Style()
+_STANDARD = RequestStyle()
 
 
-def _retry_after(response: Response, rules: ServiceRules) -> str | None:
+def _retry_after(response: EndpointResponse, rules: ServiceRules) -> str | None:
     """Return the header, with a number converted to seconds."""
     header = response.headers.get("retry-after")
     if header and response.status == 429 and re.fullmatch(r"[0-9]+(\.[0-9]+)?", header.strip()):
@@ -105,8 +105,8 @@ class Sender:
         body: bytes,
         settings: Settings,
         traceparent: str | None = None,
-        style: Style = _STANDARD,
-    ) -> Request:
+        style: RequestStyle = _STANDARD,
+    ) -> OutgoingRequest:
         """Sign a body."""
         timestamp = int(time.time())
         headers = {
@@ -126,10 +126,10 @@ class Sender:
             url = replace(url, target=rules.target)
         wire = self._wire(style.method, url, body, headers, endpoint.headers, signed)
         statuses = settings.success_statuses
-        return Request(app_id, endpoint, wire, settings.timeout, signed, statuses, rules)
+        return OutgoingRequest(app_id, endpoint, wire, settings.timeout, signed, statuses, rules)
 
     @conceals_variables
-    def send(self, request: Request, gate: Gate | None = None) -> Outcome:
+    def send(self, request: OutgoingRequest, gate: Gate | None = None) -> Outcome:
         """Any token is fetched within the request's own time."""
         start, client = time.monotonic(), request.endpoint.oauth2
         if client is None:
@@ -190,13 +190,15 @@ class Sender:
         deadline: float,
         headers: dict[str, str],
         body: bytes,
-    ) -> Response:
+    ) -> EndpointResponse:
         stream = self._dialer.open(url, deadline, tls)
         with stream.sock:
             wire = self._wire("POST", url, body, headers)
             return exchange(stream, wire, deadline, most_body_bytes=_MOST_TOKEN_BYTES)
 
-    def _send(self, request: Request, gate: Gate | None, start: float, token: str = "") -> Outcome:
+    def _send(
+        self, request: OutgoingRequest, gate: Gate | None, start: float, token: str = ""
+    ) -> Outcome:
         endpoint, wire = request.endpoint, request.wire
         url, tls = endpoint.location, request.tls
         if token:
@@ -245,7 +247,7 @@ class Sender:
 
     def _exchange(
         self, stream: Stream, owner: Hashable, wire: bytes, deadline: float, gate: Gate | None
-    ) -> Response:
+    ) -> EndpointResponse:
         response = None
         try:
             response = exchange(stream, wire, deadline, gate=gate)

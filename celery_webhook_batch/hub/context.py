@@ -27,7 +27,7 @@ def first_line(error: Exception) -> str:
 
 
 @dataclass(eq=False)
-class Context:
+class HubContext:
     runtime: Runtime
     store: Store
     #: Sends it to the endpoint's `notify_email`, or raises.
@@ -66,7 +66,7 @@ class Context:
         return self.time_of(self.runtime.schedule.now())
 
     @contextmanager
-    def reaching(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         """For callers in the engine, which knows no database's own errors."""
         try:
             yield
@@ -86,7 +86,7 @@ class Context:
         started = time.monotonic()
         try:
             if app_ids and not (self._redis_cooldown.is_active or self.is_captured):
-                self.runtime.wake(self.runtime.window.poke(list(app_ids)))
+                self.runtime.wake(self.runtime.window.notify_waiting(list(app_ids)))
         except WebhookBatchError as error:
             self._redis_cooldown.note_failure(started)
             logger.warning("Published events wait in the database for recovery. %s", error)

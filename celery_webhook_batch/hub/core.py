@@ -8,12 +8,18 @@ from typing import cast
 from ..buffer.actions import Change
 from ..buffer.inspection import AppStatus
 from ..buffer.scripts import Argument
-from ..buffer.window import Fate, Page
-from ..delivery.hub_protocol import Attempted, Caller, Report, Room, StoredEndpoint
+from ..buffer.window import DeliveryPage, DeliveryResult
+from ..delivery.hub_protocol import (
+    AttemptReport,
+    Caller,
+    EndpointReport,
+    StoredEndpoint,
+    WindowSpace,
+)
 from ..errors import ConfigurationError
 from ..runtime.celery_apps import find_celery_app
 from ..runtime.core import runtime_for
-from .context import Context
+from .context import HubContext
 from .endpoints import operator_actions, redis_sync, url_challenge
 from .endpoints.record import EndpointRecord
 from .erasure.event_erasure import PendingErasures
@@ -26,49 +32,49 @@ from .status import incidents, staff_survey, statuses
 from .tenants import languages
 
 
-class Hub(Context):
+class DatabaseHub(HubContext):
     @cached_property
     def _erasures(self) -> PendingErasures:
         return PendingErasures(self)
 
     def endpoints(self, app_ids: Sequence[str]) -> Mapping[str, EndpointRecord]:
-        with self.reaching():
+        with self.translating_errors():
             return {one.app_id: one for one in self.store.endpoints(app_ids)}
 
     def being_erased(self, app_ids: Sequence[str]) -> set[str]:
-        with self.reaching():
+        with self.translating_errors():
             return self._erasures.concerning(app_ids)
 
     def finish_erasures(self, app_id: str) -> None:
-        with self.reaching():
+        with self.translating_errors():
             self._erasures.finish_for(app_id)
 
-    def read(self, rooms: Sequence[Room]) -> Mapping[str, Page]:
-        with self.reaching():
+    def read(self, rooms: Sequence[WindowSpace]) -> Mapping[str, DeliveryPage]:
+        with self.translating_errors():
             return waiting_deliveries.read(self, rooms)
 
-    def settle(self, fates: Sequence[Fate]) -> Sequence[Fate]:
-        with self.reaching():
-            return waiting_deliveries.settle(self, fates)
+    def save_results(self, results: Sequence[DeliveryResult]) -> Sequence[DeliveryResult]:
+        with self.translating_errors():
+            return waiting_deliveries.save_results(self, results)
 
-    def review(self, reports: Sequence[Report]) -> None:
-        with self.reaching():
+    def review(self, reports: Sequence[EndpointReport]) -> None:
+        with self.translating_errors():
             incidents.review(self, reports)
 
-    def record(self, attempts: Sequence[Attempted]) -> Sequence[Attempted]:
-        with self.reaching():
+    def record(self, attempts: Sequence[AttemptReport]) -> Sequence[AttemptReport]:
+        with self.translating_errors():
             return attempt_recorder.record(self, attempts)
 
     def newest(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
-        with self.reaching():
+        with self.translating_errors():
             return waiting_deliveries.newest(self, app_id, endpoint)
 
-    def keep_house(self) -> None:
+    def run_maintenance(self) -> None:
         interval = max(self.settings.recovery_interval, 2)
         until = time.monotonic() + 0.8 * interval
         if self.outbox:
             self.outbox.relay(interval / 2)
-        maintenance.keep_house(self, prune_until=until)
+        maintenance.run_maintenance(self, prune_until=until)
 
     def send_notices(self, with_database: Caller, must_stop: Callable[[], bool]) -> None:
         notices.send_due(self, with_database, must_stop)
@@ -77,13 +83,13 @@ class Hub(Context):
         return url_challenge.take_due(self, most)
 
     def act(self, action: str, app_id: str, **arguments: Argument) -> Change | None:
-        with self.reaching():
+        with self.translating_errors():
             for endpoint in self.store.endpoints([app_id]):
                 return operator_actions.act(self, action, endpoint, **arguments)
         return None
 
     def resend(self, app_id: str, webhook_id: str) -> Change | None:
-        with self.reaching():
+        with self.translating_errors():
             found = self.store.past_requests([webhook_id])
             is_known = any(one.request.app_id == app_id for one in found)
             return past_requests.resend(self, webhook_id) if is_known else None
@@ -95,22 +101,22 @@ class Hub(Context):
         return statuses.of_apps(self, app_ids, tenant)
 
     def peek(self, app_id: str, state: State) -> Iterator[str]:
-        with self.reaching():
+        with self.translating_errors():
             yield from past_requests.as_sent_to(self, app_id, self.store.owed(app_id, state))
 
     def problems(self) -> list[tuple[str, str]]:
-        with self.reaching():
+        with self.translating_errors():
             return [*staff_survey.problems(self), *languages.problems(self.settings)]
 
     def test_event(self, endpoint: StoredEndpoint | None) -> bytes:
         return publishing.example_event(self.settings, endpoint)
 
 
-def current_hub() -> Hub:
+def current_hub() -> DatabaseHub:
     """Return the hub of the Celery app that sends webhooks."""
     if (hub := runtime_for(find_celery_app()).hub) is None:
         raise ConfigurationError(
             "Set webhook_batch_database to the URL or the Engine of the database that has the "
             "webhook tables."
         )
-    return cast(Hub, hub)
+    return cast(DatabaseHub, hub)

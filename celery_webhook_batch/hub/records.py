@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from ..base.entries import Row
+from ..base.entries import DeliveryRef
 from ..base.published import decode_to_show
 
 State = Literal["waiting", "delivered", "set_aside", "not_sent", "dismissed"]
 #: The states in which an event is kept, however old it is.
-OWED: tuple[State, ...] = ("waiting", "set_aside")
+UNFINISHED: tuple[State, ...] = ("waiting", "set_aside")
 #: The states of an event that was sent again, and has not been accepted since.
-UNDELIVERED: tuple[State, ...] = (*OWED, "dismissed")
+UNDELIVERED: tuple[State, ...] = (*UNFINISHED, "dismissed")
 
 
 def digest(*parts: str) -> str:
@@ -85,10 +85,10 @@ class LoggedEvent:
         return decode_to_show(self.body)["data"]
 
 
-class Waiting(NamedTuple):
+class WaitingDelivery(NamedTuple):
     """A delivery that waits, without its event's JSON."""
 
-    row: Row
+    row: DeliveryRef
     #: Its event's place in the log.
     position: int
     tenant: str
@@ -99,7 +99,7 @@ class Waiting(NamedTuple):
     is_replay: bool
 
 
-class Tally(NamedTuple):
+class DeliveryCounts(NamedTuple):
     """What one endpoint is owed."""
 
     waiting: int = 0
@@ -138,7 +138,7 @@ class Recovery:
         )
 
 
-class Request(NamedTuple):
+class RequestRecord(NamedTuple):
     """A batch in the history."""
 
     webhook_id: str
@@ -157,8 +157,8 @@ class Request(NamedTuple):
     rendered: str | None = None
 
 
-class Attempt(NamedTuple):
-    request: Request
+class AttemptRecord(NamedTuple):
+    request: RequestRecord
     at: datetime
     delivered: bool
     status: int | None
@@ -178,7 +178,7 @@ class Attempt(NamedTuple):
 class PastRequest(NamedTuple):
     """A request, and what its attempts came to."""
 
-    request: Request
+    request: RequestRecord
     last_attempt_at: datetime
     last_result: str
     delivered: bool
@@ -250,7 +250,7 @@ class Erasure(NamedTuple):
     id: int = 0
 
 
-class Apps(NamedTuple):
+class EndpointScope(NamedTuple):
     """The apps that an erasure reaches."""
 
     named: Collection[str] = ()
@@ -258,7 +258,7 @@ class Apps(NamedTuple):
     everything: bool = False
 
 
-class Answer(NamedTuple):
+class StoredResponse(NamedTuple):
     """The start of what an endpoint said to a request."""
 
     app_id: str

@@ -33,7 +33,9 @@ class PreparedTransaction:
             self._runtime.prepared_events.prepare(self.appends)
         except WebhookBatchError as error:
             if getattr(error, "maybe_stored", True):
-                self._runtime.shared(Unsettled).add(self)  # To be cancelled, without a second wait.
+                self._runtime.shared(UnfinishedTransactions).add(
+                    self
+                )  # To be cancelled, without a second wait.
             raise BufferUnavailable(
                 f"{error} The transaction's events could not be stored, so it was not committed."
             ) from None
@@ -45,7 +47,7 @@ class PreparedTransaction:
     def cancel(self) -> None:
         self._settle_now_or_later()
 
-    def settle(self) -> None:
+    def finish(self) -> None:
         """Tell Redis the outcome. It is safe to call again after an error."""
         if not self._has_committed:
             self._runtime.prepared_events.cancel(self.appends)
@@ -65,16 +67,16 @@ class PreparedTransaction:
                 raise result
 
     def _settle_now_or_later(self) -> None:
-        unsettled = self._runtime.shared(Unsettled)
+        unsettled = self._runtime.shared(UnfinishedTransactions)
         try:
-            unsettled.settle_earlier(self.appends)
-            self.settle()
+            unsettled.finish_earlier(self.appends)
+            self.finish()
         except WebhookBatchError as error:
             logger.warning("Redis has yet to learn how a transaction ended. Trying on. %s", error)
             unsettled.add(self)
 
 
-class Unsettled:
+class UnfinishedTransactions:
     """The transactions whose outcome this process could not give Redis. A thread keeps trying."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -93,7 +95,7 @@ class Unsettled:
                     target=self._keep_trying, name="webhook-batch-confirm", daemon=True
                 ).start()
 
-    def settle_earlier(self, appends: Sequence[Append]) -> None:
+    def finish_earlier(self, appends: Sequence[Append]) -> None:
         """Settle what these would overtake, or raise."""
         if not self._waiting:
             return
@@ -111,7 +113,7 @@ class Unsettled:
         for transaction in list(takewhile(lambda one: one is not before, self._waiting)):
             if transaction.app_ids & app_ids and transaction in self._waiting:
                 self._settle(transaction.app_ids, before=transaction)
-                transaction.settle()
+                transaction.finish()
                 with self._lock:
                     self._waiting.remove(transaction)
 
@@ -120,7 +122,7 @@ class Unsettled:
         deadline = time.monotonic() + _LONGEST_WAIT
         for transaction in list(self._waiting):
             try:
-                self.settle_earlier(transaction.appends)
+                self.finish_earlier(transaction.appends)
             except WebhookBatchError:
                 if time.monotonic() > deadline:
                     return

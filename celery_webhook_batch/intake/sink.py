@@ -8,13 +8,13 @@ from ..base.encoding import MAX_EVENTS_IN_A_CALL
 from ..buffer import Append, Wakeup
 from ..errors import BufferUnavailable, WebhookBatchError
 from ..runtime.core import Runtime
-from .prepared_transaction import PreparedTransaction, Unsettled
+from .prepared_transaction import PreparedTransaction, UnfinishedTransactions
 
 #: `capture_events` adds one. The last takes the place of `Intake` in every thread of the process.
 stand_ins: list[Callable[[Runtime], Any]] = []
 
 
-class Ending(NamedTuple):
+class TransactionCallbacks(NamedTuple):
     """What to call once a transaction has committed, or has certainly not. Neither raises."""
 
     confirm: Callable[[], None]
@@ -24,11 +24,11 @@ class Ending(NamedTuple):
 class Sink:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self._unsettled = runtime.shared(Unsettled)
+        self._unsettled = runtime.shared(UnfinishedTransactions)
 
     def store(self, append: Append) -> None:
         try:
-            self._unsettled.settle_earlier((append,))
+            self._unsettled.finish_earlier((append,))
         except WebhookBatchError as error:
             raise BufferUnavailable(
                 f"Nothing was stored, since an earlier transaction's events must go first: {error}"
@@ -40,11 +40,11 @@ class Sink:
         """Raise if `planned` more bytes would not fit. Otherwise return the app's free bytes."""
         return self.runtime.appender.ask_for_room(append.app_id, planned, append.idempotency_key)
 
-    def prepare(self, appends: Sequence[Append]) -> Ending:
+    def prepare(self, appends: Sequence[Append]) -> TransactionCallbacks:
         """Store what was admitted, just before its commit. If this raises, roll back."""
         transaction = PreparedTransaction(self.runtime, _merged(appends))
         transaction.prepare()
-        return Ending(transaction.confirm, transaction.cancel)
+        return TransactionCallbacks(transaction.confirm, transaction.cancel)
 
 
 def _merged(appends: Sequence[Append]) -> list[Append]:
@@ -80,7 +80,7 @@ class Admissions:
 
 
 #: Takes all of a transaction's items that were given with it, just before the commit.
-Prepare = Callable[[list[Any]], Ending]
+Prepare = Callable[[list[Any]], TransactionCallbacks]
 
 
 @dataclass(frozen=True)
@@ -89,15 +89,15 @@ class Gathering:
 
     callback: Callable[[set[str]], None]
 
-    def __call__(self, calls: list[set[str]]) -> Ending:
-        return Ending(lambda: self.callback(set[str]().union(*calls)))
+    def __call__(self, calls: list[set[str]]) -> TransactionCallbacks:
+        return TransactionCallbacks(lambda: self.callback(set[str]().union(*calls)))
 
 
-def prepare_all(items: Sequence[tuple[Prepare, object]]) -> list[Ending]:
+def prepare_all(items: Sequence[tuple[Prepare, object]]) -> list[TransactionCallbacks]:
     grouped: dict[Prepare, list[object]] = {}
     for prepare, item in items:
         grouped.setdefault(prepare, []).append(item)
-    endings: list[Ending] = []
+    endings: list[TransactionCallbacks] = []
     try:
         for prepare, its_items in grouped.items():
             endings.append(prepare(its_items))
@@ -107,7 +107,7 @@ def prepare_all(items: Sequence[tuple[Prepare, object]]) -> list[Ending]:
     return endings
 
 
-def end_all(endings: Sequence[Ending], *, committed: bool) -> None:
+def end_all(endings: Sequence[TransactionCallbacks], *, committed: bool) -> None:
     for ending in endings:
         (ending.confirm if committed else ending.cancel)()
 

@@ -15,10 +15,10 @@ from ..buffer.scripts import Argument
 from ..config.catalogue import PING
 from ..delivery.composer import Composer
 from ..delivery.routes import NO_ENDPOINT, ResolverFailed
-from ..delivery.write_back import Ending
+from ..delivery.write_back import FinishedFlush
 from ..errors import ConfigurationError, UnknownApp, WrongState
 from .core import Runtime
-from .inline_flush import settle_here
+from .inline_flush import write_back_here
 
 #: Why a stored endpoint gets no request of any kind, by its hold.
 UNREACHABLE = {"disabled": "is disabled", "unverified": "has an unverified URL", "poll": "polls"}
@@ -44,7 +44,7 @@ def act(runtime: Runtime, action: str, app_id: str, **arguments: Argument) -> Ch
     if ticket:
         runtime.wake([Wakeup(app_id, ticket)])
     if action == "skip":  # The next flush would tell the hub, but a paused app has none.
-        runtime.user_context.as_task(partial(settle_here, runtime, app_id, Ending()))
+        runtime.user_context.as_task(partial(write_back_here, runtime, app_id, FinishedFlush()))
     return change
 
 

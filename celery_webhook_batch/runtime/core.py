@@ -19,13 +19,13 @@ from ..buffer import (
     Inspection,
     PreparedEvents,
     Schedule,
-    Store,
+    ScriptRunner,
     Wakeup,
     Window,
 )
 from ..config.loading import load_settings
 from ..connection import broker_link, is_redis, url_link
-from ..delivery.attempt_queue import Recording
+from ..delivery.attempt_queue import AttemptQueue
 from ..delivery.hub_protocol import Hub
 from ..delivery.routes import Routes
 from ..errors import ConfigurationError, DatabaseUnavailable
@@ -85,7 +85,7 @@ class Runtime:
         return self.shared(make) if make else None
 
     @cached_property
-    def store(self) -> Store:
+    def store(self) -> ScriptRunner:
         """Getting it checks the Redis settings. Tests that only capture events never do."""
         celery_app, conf = self.celery_app, self.celery_app.conf
         if not (conf.broker_write_url or conf.task_always_eager):
@@ -94,14 +94,14 @@ class Runtime:
             )
         if self.settings.redis_url:
             link = url_link(self.settings.redis_url, conf.broker_transport_options)
-            return Store(link, self.settings)
+            return ScriptRunner(link, self.settings)
         broker = celery_app.connection_for_write()
         if not is_redis(broker):
             raise ConfigurationError(
                 "Events wait in Redis, and the broker is not Redis. Set webhook_batch_redis_url."
             )
         prefix = broker.transport_options.get("global_keyprefix") or ""
-        return Store(broker_link(broker), self.settings, prefix)
+        return ScriptRunner(broker_link(broker), self.settings, prefix)
 
     @cached_property
     def appender(self) -> Appender:
@@ -120,8 +120,8 @@ class Runtime:
         return Eraser(self.store)
 
     @cached_property
-    def recording(self) -> Recording | None:
-        return Recording(self.hub) if self.hub and self.settings.history else None
+    def recording(self) -> AttemptQueue | None:
+        return AttemptQueue(self.hub) if self.hub and self.settings.history else None
 
     @cached_property
     def groups(self) -> Groups:
@@ -162,7 +162,7 @@ class Runtime:
             self.celery_app.tasks[FLUSH_TASK].apply((app_id,), {"ticket": ticket})
         return len(wakeups)
 
-    def recover(self, *, stand_in: bool, in_a_worker: bool = False) -> int:
+    def sweep(self, *, stand_in: bool, in_a_worker: bool = False) -> int:
         """Announce each flush that is overdue or soon due, and has no message. Returns how many.
 
         In a worker, the hub's part goes on beside the task slots, and is not counted.
@@ -176,22 +176,22 @@ class Runtime:
                 report_in_doubt(append)
         self.schedule.forget_idempotency_keys()
         if self.hub and in_a_worker and (threads := self.flusher.hub_threads):
-            threads.recover(stored)
+            threads.sweep(stored)
         elif self.hub:
-            announced += self.recover_hub(self.hub, stored)
+            announced += self.sweep_stored_endpoints(self.hub, stored)
             self.send_notices_here()
             for challenge in self.hub.take_challenges(MOST_CHALLENGES):
                 challenge(lambda function: function())
         return announced
 
-    def recover_hub(self, hub: Hub, due: Sequence[str]) -> int:
+    def sweep_stored_endpoints(self, hub: Hub, due: Sequence[str]) -> int:
         """The part of recovery that needs the database."""
         announced = 0
         try:
             announced = self._announce(due)
         except DatabaseUnavailable as error:
             logger.warning("Customers' endpoints wait for a later recovery. %s", error)
-        hub.keep_house()
+        hub.run_maintenance()
         return announced
 
     def send_notices_here(self) -> None:

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..buffer import Wakeup
 from ..delivery import window_filler, write_back
-from ..delivery.background_loop import Rounds
+from ..delivery.background_loop import BackgroundLoop
 from ..delivery.hub_protocol import Caller, Hub
 from ..delivery.routes import ResolverFailed, Route
-from ..delivery.write_back import Ending
+from ..delivery.write_back import FinishedFlush
 from ..errors import BufferUnavailable
 
 if TYPE_CHECKING:
@@ -39,16 +39,16 @@ class HubThreads:
         self._runtime, self._hub, context = runtime, hub, runtime.user_context
         self._to_read = deque[tuple[Sequence[Wakeup], Callable[[Readied], None]]]()
         self._to_check = deque[tuple[str, Future[bool]]]()
-        self._endings: dict[str, Ending] = {}
+        self._endings: dict[str, FinishedFlush] = {}
         self._endings_lock = threading.Lock()
         self._for_the_writer = deque[tuple[Callable[[], Any], Future[Any]]]()
         self._challengers: list[threading.Thread] = []
         self._due: Sequence[str] | None = None
         self._is_closing = self._has_failed = False
-        self._reader = Rounds("read", context, self._read, _READ_SPACING)
-        self._writer = Rounds("write", context, self._write, _WRITE_SPACING)
-        self._chores = Rounds("chores", context, self._do_chores)
-        self._mailer = Rounds("mail", context, self._mail)
+        self._reader = BackgroundLoop("read", context, self._read, _READ_SPACING)
+        self._writer = BackgroundLoop("write", context, self._write, _WRITE_SPACING)
+        self._chores = BackgroundLoop("chores", context, self._do_chores)
+        self._mailer = BackgroundLoop("mail", context, self._mail)
         self.request_a_write = self._writer.request
 
     def ready(self, wakeups: Sequence[Wakeup], then: Callable[[Readied], None]) -> None:
@@ -63,15 +63,15 @@ class HubThreads:
         self._reader.request()
         return bool(wait([answer], _PATIENCE_FOR_A_CHECK).done) and answer.result()
 
-    def end(self, app_id: str, ending: Ending) -> None:
+    def end(self, app_id: str, ending: FinishedFlush) -> None:
         """After a flush. It returns at once."""
         with self._endings_lock:
             earlier = self._endings.get(app_id)
             self._endings[app_id] = earlier.then(ending) if earlier else ending
         self._writer.request()
 
-    def recover(self, due: Sequence[str]) -> None:
-        """Have `Runtime.recover_hub` run, so that no task slot waits for it."""
+    def sweep(self, due: Sequence[str]) -> None:
+        """Have `Runtime.sweep_stored_endpoints` run, so that no task slot waits for it."""
         self._due = due
         self._chores.request()
 
@@ -118,7 +118,9 @@ class HubThreads:
         unfinished = set[str]()
         try:
             while page := dict(islice(left.items(), _ENDINGS_AT_ONCE)):
-                unfinished |= write_back.settle(self._hub, self._runtime.window, page).unfinished
+                unfinished |= write_back.write_back_results(
+                    self._hub, self._runtime.window, page
+                ).unfinished
                 left = dict(islice(left.items(), _ENDINGS_AT_ONCE, None))
                 self._has_failed = False
         except Exception as error:
@@ -126,14 +128,14 @@ class HubThreads:
                 write_back.warn(error)
             self._has_failed = True
         with self._endings_lock:
-            for app_id, ending in (dict.fromkeys(unfinished, Ending()) | left).items():
+            for app_id, ending in (dict.fromkeys(unfinished, FinishedFlush()) | left).items():
                 later = self._endings.get(app_id)
                 self._endings[app_id] = ending.then(later) if later else ending
 
     def _do_chores(self) -> None:
         due, self._due = self._due, None
         if due is not None:
-            self._runtime.recover_hub(self._hub, due)
+            self._runtime.sweep_stored_endpoints(self._hub, due)
             self._start_challenges()
         if self._hub.has_notices:
             self._mailer.request()

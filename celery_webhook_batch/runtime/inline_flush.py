@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from ..buffer import Claims, Crowded, Pace, Wakeup, Wave
+from ..buffer import Claims, NoFreeSlot, Pace, Wakeup, Wave
 from ..buffer.claims import Wanted
 from ..delivery import window_filler, write_back
 from ..delivery.flush import Flush, postpone
-from ..delivery.hub_protocol import Attempted
-from ..delivery.protocols import Host, Observer
+from ..delivery.hub_protocol import AttemptReport
+from ..delivery.protocols import FlushHost, FlushObserver
 from ..delivery.routes import ResolverFailed, Route
-from ..delivery.write_back import Ending
+from ..delivery.write_back import FinishedFlush
 from .reporter import Reporter
 
 if TYPE_CHECKING:
@@ -72,23 +72,32 @@ class _CallersThread:
 
 
 def run_flush(
-    runtime: "Runtime", wakeup: Wakeup, route: Route, claims: Claims, observer: Observer, host: Host
-) -> tuple[Wakeup | Crowded | None, Ending]:
+    runtime: "Runtime",
+    wakeup: Wakeup,
+    route: Route,
+    claims: Claims,
+    observer: FlushObserver,
+    host: FlushHost,
+) -> tuple[Wakeup | NoFreeSlot | None, FinishedFlush]:
     """Returns the next step, and what to tell the hub if the endpoint is stored."""
     if route.hold:
         if route.hold == "poll":
             logger.warning("App %r polls, and so gets only published events.", wakeup.app_id)
         runtime.window.park(wakeup)
-        return None, Ending(route.stored)
+        return None, FinishedFlush(route.stored)
     flush = Flush(wakeup.app_id, route, claims, runtime.sender, observer, host, runtime.hub)
-    return flush.run(wakeup.ticket), Ending(route.stored, flush.news)
+    return flush.run(wakeup.ticket), FinishedFlush(route.stored, flush.news)
 
 
-def settle_here(runtime: "Runtime", app_id: str, ending: Ending) -> int:
+def write_back_here(runtime: "Runtime", app_id: str, ending: FinishedFlush) -> int:
     """Returns how many rows of the event log met their fate. It never raises."""
     try:
         hub = runtime.routes.hub_of(app_id)
-        return write_back.settle(hub, runtime.window, {app_id: ending}).fates if hub else 0
+        return (
+            write_back.write_back_results(hub, runtime.window, {app_id: ending}).results
+            if hub
+            else 0
+        )
     except Exception as error:
         write_back.warn(error)
         return 0
@@ -112,18 +121,18 @@ def flush_here(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
         else Claims(store, store.settings.lookahead)
     )
 
-    def record(attempt: Attempted) -> None:
+    def record(attempt: AttemptReport) -> None:
         if recording:
             recording.add(attempt)
             recording.write()
 
-    step: Wakeup | Crowded | None
+    step: Wakeup | NoFreeSlot | None
     try:
         while True:
             route, host = _prepare(runtime, wakeup), _CallersThread(runtime, eager)
             step, ending = run_flush(runtime, wakeup, route, claims, Reporter(record), host)
             # If rows were settled, the event log may have another window.
-            if not (settle_here(runtime, app_id, ending) and eager and step):
+            if not (write_back_here(runtime, app_id, ending) and eager and step):
                 break
             wakeup = Wakeup(app_id, "")
     except ResolverFailed as error:

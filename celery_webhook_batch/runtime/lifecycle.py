@@ -9,7 +9,7 @@ from ..errors import ConfigurationError
 from ..fast_delete import worker_command
 from . import celery_5_7_0, children, conf, masking, stop_flag
 from .celery_apps import sends_webhooks
-from .messages import FLUSH_TASK, RECOVER_TASK, recovery_options
+from .messages import FLUSH_TASK, RECOVER_TASK, sweep_options
 
 if TYPE_CHECKING:
     from .core import Runtime
@@ -88,7 +88,7 @@ def _on_beat_init(sender: Any, **_: object) -> None:
     # The one hook that works with every scheduler and in any order of imports.
     if runtime := _checked_runtime(sender.app):
         settings = runtime.settings
-        options = recovery_options(settings)
+        options = sweep_options(settings)
         options["expire_seconds"] = options["expires"]  # How django-celery-beat spells it.
         entry = {"task": RECOVER_TASK, "schedule": settings.recovery_interval, "options": options}
         sender.scheduler.update_from_dict({RECOVER_TASK: entry})

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from celery.platforms import get_fdmax
 
-from ..buffer import Claims, Crowded, Pace, Wakeup, Wave
+from ..buffer import Claims, NoFreeSlot, Pace, Wakeup, Wave
 from ..buffer.claims import Wanted
-from ..delivery.fair_queue import Turn
+from ..delivery.fair_queue import QueuedFlush
 from ..delivery.flush import postpone
-from ..delivery.format_limiter import Gate
-from ..delivery.hub_protocol import Attempted
-from ..delivery.pool import Group, Pool, Seat
+from ..delivery.format_limiter import FormatLimiter
+from ..delivery.hub_protocol import AttemptReport
+from ..delivery.pool import Group, Pool, Slot
 from ..delivery.routes import ResolverFailed, Route
 from ..delivery.user_threads import UserThreads
 from ..errors import BufferUnavailable, WebhookBatchError
@@ -39,8 +39,8 @@ _HELD_BACK_FOR = 0.5
 _SPARE_FILES = 384
 
 
-class _PoolSeat:
-    def __init__(self, flusher: "PooledFlusher", seat: Seat, app_id: str, route: Route) -> None:
+class _PoolSlot:
+    def __init__(self, flusher: "PooledFlusher", seat: Slot, app_id: str, route: Route) -> None:
         self._flusher, self._seat, self._app_id = flusher, seat, app_id
         self.room_for = seat.pace
         self.slice_ends = min(time.monotonic() + SLICE, route.fresh_until)
@@ -85,7 +85,7 @@ class PooledFlusher:
         self._claims = Claims(runtime.store, runtime.settings.lookahead)
         self._closed = False
         self._user_threads = UserThreads(runtime.user_context)
-        self._gates = dict[str, Gate]()
+        self._gates = dict[str, FormatLimiter]()
         self.hub_threads = HubThreads(runtime, runtime.hub) if runtime.hub else None
         self._recording = runtime.recording
         self._observer = Reporter(
@@ -105,13 +105,13 @@ class PooledFlusher:
             self._recording and self._recording.holds_back(app_id)
         )
 
-    def ask_user_code(self, seat: Seat, function: Callable[[], T]) -> T:
+    def ask_user_code(self, seat: Slot, function: Callable[[], T]) -> T:
         return self.pool.while_asking(seat, partial(self._user_threads.ask, function))
 
     def run_format(self, name: str, party: str, function: Callable[[], T]) -> T:
         """On the caller's thread, which must keep no database connection afterwards."""
         context = self._runtime.user_context
-        with self._gates.setdefault(name, Gate(name)).admitting(party):
+        with self._gates.setdefault(name, FormatLimiter(name)).admitting(party):
             context.enter_thread()
             try:
                 return context.as_task(function)
@@ -134,16 +134,16 @@ class PooledFlusher:
             self.hub_threads.close(self._runtime.settings.claim_timeout)
         self._user_threads.close(self._runtime.settings.claim_timeout)
 
-    def _record(self, attempt: Attempted) -> None:
+    def _record(self, attempt: AttemptReport) -> None:
         if self._recording and self.hub_threads:
             self._recording.add(attempt)
             self.hub_threads.request_a_write()
 
-    def _turn(self, wakeup: Wakeup, queue: str, party: str, is_retry: bool = False) -> Turn:
+    def _turn(self, wakeup: Wakeup, queue: str, party: str, is_retry: bool = False) -> QueuedFlush:
         settings = self._runtime.settings
         wait = self._runtime.schedule.seconds_until(wakeup) if wakeup.ticket else 0
         # No ticket is meant to wait longer, but Redis's clock can jump in a failover.
-        return Turn(
+        return QueuedFlush(
             time.monotonic() + min(wait, max(settings.delay, settings.lookahead)),
             wakeup,
             queue,
@@ -160,7 +160,7 @@ class PooledFlusher:
             wakeups = [turn.wakeup for turn, _ in group]
             self.hub_threads.ready([one for one in wakeups if not self.holds_back(one[0])], start)
 
-    def _run(self, turn: Turn, seat: Seat, readied: Readied | None = None) -> None:
+    def _run(self, turn: QueuedFlush, seat: Slot, readied: Readied | None = None) -> None:
         app_id, ticket = turn.wakeup
         try:
             try:
@@ -174,7 +174,7 @@ class PooledFlusher:
         except BufferUnavailable as error:
             logger.warning("Could not flush app %r. %s Recovery will try again.", app_id, error)
 
-    def _route(self, app_id: str, seat: Seat, readied: Readied | None) -> Route:
+    def _route(self, app_id: str, seat: Slot, readied: Readied | None) -> Route:
         routes = self._runtime.routes
         if readied is None:
             resolve = partial(routes.resolve, app_id)
@@ -183,29 +183,29 @@ class PooledFlusher:
             raise type(found)(str(found))  # A new one, since other threads have the same.
         return found
 
-    def _flush(self, turn: Turn, seat: Seat, route: Route) -> None:
+    def _flush(self, turn: QueuedFlush, seat: Slot, route: Route) -> None:
         runtime, (app_id, ticket) = self._runtime, turn.wakeup
         if ticket and route.endpoint and route.endpoint.queue not in (None, turn.queue):
             # Only the resolver knew this endpoint's queue.
             runtime.announcer.publish([turn.wakeup], lambda _: route.settings.queue)
             return
-        host, queue = _PoolSeat(self, seat, app_id, route), route.settings.queue
+        host, queue = _PoolSlot(self, seat, app_id, route), route.settings.queue
         step, ending = run_flush(runtime, turn.wakeup, route, self._claims, self._observer, host)
         if turn.is_stored and self.hub_threads:
             self.hub_threads.end(app_id, ending)
         party = route.stored.tenant if route.stored else app_id
-        if isinstance(step, Crowded):
+        if isinstance(step, NoFreeSlot):
             self._put_back(turn._replace(party=party), step.pace)
         elif step and time.monotonic() >= host.slice_ends:
             self._hand_over([self._turn(step, queue or "", party)])
         elif step:
             self._put_back(self._turn(step, queue or "", party, ending.news.has_failed))
 
-    def _put_back(self, turn: Turn, needs_room_for: Pace = "quick") -> None:
+    def _put_back(self, turn: QueuedFlush, needs_room_for: Pace = "quick") -> None:
         if not self.pool.add(turn, needs_room_for):
             self._hand_over([turn])
 
-    def _hand_over(self, turns: Sequence[Turn]) -> None:
+    def _hand_over(self, turns: Sequence[QueuedFlush]) -> None:
         """To any worker, through the broker."""
         if not turns:
             return

@@ -10,7 +10,7 @@ from .. import signals
 from ..base.entries import without_headings
 from ..base.outcome import Outcome
 from ..buffer import Append, Batch, Settlement
-from ..delivery.hub_protocol import Attempted
+from ..delivery.hub_protocol import AttemptReport
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ Dispatch = Callable[[Callable[[], object], str, int | None], object]
 class Reporter:
     def __init__(
         self,
-        record: Callable[[Attempted], None] | None = None,
+        record: Callable[[AttemptReport], None] | None = None,
         dispatch: Dispatch = lambda call, *_: call(),
     ) -> None:
         self._record, self._dispatch = record, dispatch
@@ -32,7 +32,7 @@ class Reporter:
         signal = signals.batch_delivered if outcome.delivered else signals.batch_failed
         is_purged = settlement.result == "purged"
         if self._record and not is_purged:
-            self._record(Attempted(batch, outcome, outcome.ended or time.time(), recut))
+            self._record(AttemptReport(batch, outcome, outcome.ended or time.time(), recut))
 
         def send() -> None:
             signal.send(

@@ -7,7 +7,7 @@ import time
 from ..config.settings import Settings
 from . import stop_flag
 from .core import Runtime
-from .messages import RECOVER_TASK, recovery_options
+from .messages import RECOVER_TASK, sweep_options
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +56,6 @@ def _stand_in(runtime: Runtime, uptime: float) -> bool:
             kwargs={"stand_in": True},
             connection=connection,
             retry=False,
-            **recovery_options(settings),
+            **sweep_options(settings),
         )
     return True

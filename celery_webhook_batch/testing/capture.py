@@ -19,7 +19,7 @@ from ..delivery.composer import Composer
 from ..delivery.routes import Route
 from ..errors import ConfigurationError, UnknownApp
 from ..intake import intake
-from ..intake.sink import Ending, stand_ins
+from ..intake.sink import TransactionCallbacks, stand_ins
 from ..runtime.core import Runtime
 
 
@@ -142,8 +142,10 @@ class _CapturingIntake(intake.Intake):
     def admit(self, append: Append, planned: int) -> float:
         return math.inf
 
-    def prepare(self, appends: Sequence[Append]) -> Ending:
-        return Ending(lambda: self._calls.extend((append, None) for append in appends))
+    def prepare(self, appends: Sequence[Append]) -> TransactionCallbacks:
+        return TransactionCallbacks(
+            lambda: self._calls.extend((append, None) for append in appends)
+        )
 
     def defer(self, connection: Any, append: Append) -> None:
         hooks = intake.django_hooks()

@@ -9,7 +9,7 @@ from ..base.language import tr, tr_count, tr_later
 from ..base.text import milliseconds, plural, sentences
 from ..config.settings import Settings
 from ..errors import WrongState
-from ..hub.context import Context
+from ..hub.context import HubContext
 from ..hub.endpoints import verification
 from ..hub.endpoints.changes import require_enabled
 from ..hub.endpoints.formats import guide
@@ -39,7 +39,7 @@ class Action(NamedTuple):
     is_for_staff: bool = False
 
 
-def is_confirmed_first(hub: Context, token: str | None) -> bool:
+def is_confirmed_first(hub: HubContext, token: str | None) -> bool:
     """Each page that asks for a confirmation has a new token, which a double click sends twice."""
     return not token or hub.store.is_first(digest("confirmation", token))
 

@@ -9,12 +9,12 @@ from inspect import isawaitable
 from typing import Any
 from urllib.parse import quote
 
-from ..hub.context import Context
+from ..hub.context import HubContext
 from ..hub.tenants.service import TenantWebhooks
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Request:
+class WebRequest:
     method: str
     #: From the root of the site, and decoded.
     path: str
@@ -65,7 +65,7 @@ class Request:
 
 
 @dataclass(repr=False)
-class Response:
+class WebResponse:
     status: int
     body: str = ""
     headers: dict[str, str] = field(default_factory=dict)
@@ -77,7 +77,7 @@ class Response:
 class Project:
     """What depends on the store, and on who renders."""
 
-    hub: Context
+    hub: HubContext
     #: Its public `TenantWebhooks`, on which a project sets the limits.
     limited_by: Any
     #: As `signing.Keys`.
@@ -92,7 +92,7 @@ class Project:
 
 
 #: What a mount calls, with the name of a route.
-Serve = Callable[[Project, str, Request], Response]
+Serve = Callable[[Project, str, WebRequest], WebResponse]
 
 
 def read_up_to(read: Callable[[int], bytes], most: int) -> bytes:

@@ -51,7 +51,7 @@ DATA = st.recursive(
     max_leaves=8,
 )
 HEX = st.binary(min_size=24, max_size=24).map(bytes.hex)
-ROW = st.builds(entries.Row, HEX.map(lambda one: f"evt_{one[:32]}"), st.integers(0, 2**31))
+ROW = st.builds(entries.DeliveryRef, HEX.map(lambda one: f"evt_{one[:32]}"), st.integers(0, 2**31))
 
 
 def fuzzed(*strategies):

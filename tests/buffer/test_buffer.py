@@ -8,12 +8,20 @@ from redis.crc import key_slot
 
 from celery_webhook_batch import BufferFull, BufferUnavailable, ConfigurationError, InvalidEvent
 from celery_webhook_batch.base.outcome import Outcome
-from celery_webhook_batch.buffer import Claims, Decision, Failure, Limits, Verdict, Wakeup, Wave
+from celery_webhook_batch.buffer import (
+    BatchDecision,
+    BatchLimits,
+    Claims,
+    Failure,
+    Wakeup,
+    Wave,
+    WaveDecision,
+)
 from harness.processes import wait_until
 from harness.relay import Relay
 from tests.support.raw_server import RawServer
 
-LIMITS = Limits(50, 10_000)
+LIMITS = BatchLimits(50, 10_000)
 BRIEF = {"timeout": 0.01, "claim_timeout": 0.05}
 
 
@@ -30,7 +38,7 @@ def events(batches):
 
 
 def fail(buffer, batch, wait, status=500):
-    decision = Decision([Verdict("retry")], wait)
+    decision = WaveDecision([BatchDecision("retry")], wait)
     return buffer.claims.release(Wave([batch]), [Failure(batch, Outcome(status))], decision)
 
 
@@ -276,10 +284,10 @@ class TestBrokenConnections:
     def test_lost_replies_strand_no_batch(self, buffer, relay):
         buffer.append_and_check_schedule("a", 1, 2)
         relay.once("lose-reply")
-        [first] = buffer.claims.claim("a", Limits(1, 1000)).batches
+        [first] = buffer.claims.claim("a", BatchLimits(1, 1000)).batches
         relay.once("lose-reply")
         [second] = buffer.claims.acknowledge(
-            first, Outcome(200), Limits(1, 1000), "full"
+            first, Outcome(200), BatchLimits(1, 1000), "full"
         ).next_step.batches
         assert events([first, second]) == [1, 2]
 

@@ -9,7 +9,7 @@ import pytest
 
 from celery_webhook_batch import WrongState
 from celery_webhook_batch.base.outcome import Outcome
-from celery_webhook_batch.buffer import Decision, Failure, Verdict, Wave
+from celery_webhook_batch.buffer import BatchDecision, Failure, Wave, WaveDecision
 from celery_webhook_batch.buffer.actions import act
 from celery_webhook_batch.buffer.eraser import Eraser, digest_of
 from celery_webhook_batch.buffer.inspection import Inspection
@@ -19,7 +19,7 @@ ERASED, KEPT = "erased", ["kept 1", "kept 2", "kept 3"]
 
 def fail_next_batch(buffer):
     if batch := buffer.claim("a"):
-        failure, decision = Failure(batch, Outcome(500)), Decision([Verdict("retry")])
+        failure, decision = Failure(batch, Outcome(500)), WaveDecision([BatchDecision("retry")])
         buffer.claims.release(Wave([batch]), [failure], decision)
 
 

@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 
 from celery_webhook_batch import WrongState
 from celery_webhook_batch.base.outcome import Outcome
-from celery_webhook_batch.buffer import Claims, Failure, Limits, Wakeup, Wave, Window
+from celery_webhook_batch.buffer import BatchLimits, Claims, Failure, Wakeup, Wave, Window
 from celery_webhook_batch.buffer.actions import act
 from celery_webhook_batch.delivery import policy
 from celery_webhook_batch.delivery.routes import Route
@@ -28,7 +28,7 @@ from tests.support.variants import first_and_variants
 # Time moves in ticks, and every limit falls between two, so the real clock decides nothing.
 TICK = 10_000
 CLAIM, WAIT, RETRY_FOR = 1.5 * TICK, 0.5 * TICK, 2.5 * TICK
-LIMITS, EVENT_BYTES = Limits(4, 10_000), 6
+LIMITS, EVENT_BYTES = BatchLimits(4, 10_000), 6
 APPS = ["a", "a:b"]
 
 apps, picks, lossy = st.sampled_from([APPS[0], *APPS]), st.integers(0, 5), st.booleans()
@@ -204,7 +204,7 @@ class Protocol(RuleBasedStateMachine):
             partial(self.buffer.claims.release, wave, failures, decision), lose_reply
         )
         result, step = (
-            settlement.paused or [*settlement.fates, settlement.result][0],
+            settlement.paused or [*settlement.actions, settlement.result][0],
             settlement.next_step,
         )
         result = {"halve": "split", "return": "skip"}.get(result, result)

@@ -38,7 +38,7 @@ def test_retry_after_may_be_a_date():
 
 
 @pytest.mark.parametrize(
-    ("status", "size", "in_doubt", "overdue", "fate", "still_in_doubt"),
+    ("status", "size", "in_doubt", "overdue", "action", "still_in_doubt"),
     [
         (500, 2, False, False, "retry", False),
         (500, 2, True, False, "retry", True),
@@ -53,11 +53,11 @@ def test_retry_after_may_be_a_date():
         (413, 1, False, False, "retry", False),
     ],
 )
-def test_what_a_status_means(status, size, in_doubt, overdue, fate, still_in_doubt):
+def test_what_a_status_means(status, size, in_doubt, overdue, action, still_in_doubt):
     batch = Batch("a", "token", "id", 0, "envelope", size, b"", 1, in_doubt)
     wave, route = Wave([batch], refused_for=60 * overdue), Route(Settings(set_aside_after=60), None)
     [verdict] = policy.decide(wave, [Failure(batch, Outcome(status))], route).verdicts
-    assert (verdict.fate, verdict.maybe_accepted) == (fate, still_in_doubt)
+    assert (verdict.action, verdict.maybe_accepted) == (action, still_in_doubt)
 
 
 def test_the_pacer_keeps_writes_apart_however_threads_arrive():

@@ -1,12 +1,12 @@
 from celery_webhook_batch.buffer import Wakeup
 from celery_webhook_batch.delivery import user_threads
-from celery_webhook_batch.delivery.fair_queue import Line, Turn
-from celery_webhook_batch.delivery.memory_budget import Allowance
+from celery_webhook_batch.delivery.fair_queue import FairQueue, QueuedFlush
+from celery_webhook_batch.delivery.memory_budget import MemoryBudget
 
 
 def add(line, party, count=1):
     for number in range(count):
-        line.add(Turn(0, Wakeup(f"{party}{number}", ""), "", party))
+        line.add(QueuedFlush(0, Wakeup(f"{party}{number}", ""), "", party))
 
 
 def take(line, count):
@@ -14,13 +14,13 @@ def take(line, count):
 
 
 def test_a_party_with_thousands_of_turns_takes_no_more_seats_than_another():
-    line = Line()
+    line = FairQueue()
     add(line, "flood", 5000), add(line, "other", 50)
     assert take(line, 100).count("other") == 50
 
 
 def test_a_newcomer_goes_at_once_and_the_oldest_still_move():
-    line = Line()
+    line = FairQueue()
     for party in range(100):
         add(line, f"old{party}", 100)
     take(line, 7)
@@ -33,16 +33,16 @@ def test_a_newcomer_goes_at_once_and_the_oldest_still_move():
 
 
 def test_one_that_shared_a_message_with_the_end_of_a_burst_goes_at_once():
-    line = Line()
+    line = FairQueue()
     for party in range(100):
         add(line, f"message{party}", 100)
     take(line, 7)
-    line.add(last := Turn(1, Wakeup("quiet", "1"), "", "message99"))
+    line.add(last := QueuedFlush(1, Wakeup("quiet", "1"), "", "message99"))
     assert last in (line.take(), line.take())
 
 
 def test_busy_apps_leave_room_and_a_quiet_one_is_never_held_back():
-    allowance, apps = Allowance(32 * 2**20), [str(number) for number in range(300)]
+    allowance, apps = MemoryBudget(32 * 2**20), [str(number) for number in range(300)]
     while hungry := [one for one in apps if not allowance.is_spent(one)]:
         for app_id in hungry:
             allowance.take(app_id, 10_000)

@@ -25,7 +25,7 @@ def stuck(its, parties):
 
 def test_few_quick_calls_run_at_once(monkeypatch):
     monkeypatch.setattr(format_limiter, "_SLOW_SECONDS", 60)
-    its = format_limiter.Gate("a")
+    its = format_limiter.FormatLimiter("a")
     with stuck(its, range(9)) as inside:
         wait_until(lambda: len(inside) + its._waiting == 9)
         assert len(inside) == 4
@@ -33,7 +33,7 @@ def test_few_quick_calls_run_at_once(monkeypatch):
 
 
 def test_one_party_cannot_take_all_the_room():
-    its = format_limiter.Gate("a")
+    its = format_limiter.FormatLimiter("a")
     with stuck(its, "a" * 40) as inside:
         wait_until(lambda: len(inside) + its._waiting == 40)
         with its.admitting("b"):
@@ -41,7 +41,7 @@ def test_one_party_cannot_take_all_the_room():
 
 
 def test_beyond_the_limit_a_caller_is_sent_away():
-    its = format_limiter.Gate("a")
+    its = format_limiter.FormatLimiter("a")
     with stuck(its, range(32)) as inside:
         wait_until(lambda: len(inside) == 32)
         with pytest.raises(format_limiter.TooSlow, match="'a' is slow"), its.admitting("other"):

@@ -70,7 +70,7 @@ class TestGroups:
                     wakeup.app_id: run_flush(runtime, wakeup, routes[wakeup.app_id], *how)[1]
                     for wakeup in wakeups
                 }
-                write_back.settle(hub, runtime.window, ends)
+                write_back.write_back_results(hub, runtime.window, ends)
                 runtime.recording.write()
             return len(statements)
 
@@ -102,8 +102,10 @@ class TestGroups:
         assert failures == []
 
     def test_reading_goes_on_while_writing_hangs(self, site, project, pool, gate, monkeypatch):
-        app_id, settle = project.add_endpoint(), project.store.settle
-        monkeypatch.setattr(project.store, "settle", lambda fates: gate.wait() and settle(fates))
+        app_id, save_results = project.add_endpoint(), project.store.save_results
+        monkeypatch.setattr(
+            project.store, "save_results", lambda results: gate.wait() and save_results(results)
+        )
         for count in range(1, 4):
             project.publish(count)
             pool(app_id)
@@ -242,7 +244,7 @@ class TestSendingMail:
         assert began.wait(30)
         project.publish(1, tenant="quiet")
         site.redis.client.flushall()
-        site.runtime.recover(stand_in=False, in_a_worker=True)
+        site.runtime.sweep(stand_in=False, in_a_worker=True)
         wait_until(site.queued)
         pool(quiet)
         wait_until(lambda: delivered(project) == 1)

@@ -33,7 +33,7 @@ WEIGHTS = {
     "recover": 2,
     "erase": 2,
     "erase_from_redis": 2,
-    "keep_house": 3,
+    "run_maintenance": 3,
     "lose_redis": 1,
     "back_up": 1,
     "restore": 2,

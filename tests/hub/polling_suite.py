@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from celery_webhook_batch import Format, WrongState, buffer_event, flush_app, operations, recover
-from celery_webhook_batch.base.entries import Row
+from celery_webhook_batch.base.entries import DeliveryRef
 from celery_webhook_batch.delivery.composer import Unrenderable
 from celery_webhook_batch.hub.erasure import event_erasure
 from celery_webhook_batch.hub.errors import InvalidEndpoint
@@ -84,7 +84,7 @@ class TestPolling:
     def test_a_made_up_cursor_leaves_another_tenants_history_alone(self, hub, store, poller):
         staff_service(hub, "other").create(kind="poll")
         [theirs] = publish(hub, 1, tenant="other")
-        poller.fetch(cursors.of(poller.app_id, [Row(theirs, 0)]))
+        poller.fetch(cursors.of(poller.app_id, [DeliveryRef(theirs, 0)]))
         assert store.past_attempts(search_terms.id_query(theirs)) == []
         assert list(store.states(theirs).values()) == ["waiting"]
 

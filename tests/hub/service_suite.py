@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from celery_webhook_batch import WrongState, flush_app, generate_secret, operations, recover
-from celery_webhook_batch.base.entries import Row
-from celery_webhook_batch.buffer.window import Fate
+from celery_webhook_batch.base.entries import DeliveryRef
+from celery_webhook_batch.buffer.window import DeliveryResult
 from celery_webhook_batch.hub.errors import LimitReached, NotFound
 from celery_webhook_batch.hub.events import publishing
 from celery_webhook_batch.hub.jobs import recovering
@@ -131,7 +131,12 @@ class TestARefusedEvent:
 
     def test_a_second_recovery_takes_what_the_first_has_passed(self, hub, store, customer, app_id):
         def set_aside(event_ids, generation):
-            store.settle([Fate(app_id, Row(one, generation), "set_aside") for one in event_ids])
+            store.save_results(
+                [
+                    DeliveryResult(app_id, DeliveryRef(one, generation), "set_aside")
+                    for one in event_ids
+                ]
+            )
 
         set_aside(ids := publish(hub, *range(10)), 0)
         recovering.advance(hub, customer.recover(app_id, "2020-01-01"), 2)

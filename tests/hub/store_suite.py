@@ -9,15 +9,15 @@ from datetime import timedelta
 
 import pytest
 
-from celery_webhook_batch.base.entries import Row
-from celery_webhook_batch.buffer.window import Fate
+from celery_webhook_batch.base.entries import DeliveryRef
+from celery_webhook_batch.buffer.window import DeliveryResult
 from celery_webhook_batch.hub.erasure import event_erasure
 from celery_webhook_batch.hub.records import (
-    Attempt,
+    AttemptRecord,
     Erasure,
     Notice,
     Recovery,
-    Request,
+    RequestRecord,
     Sync,
     Tombstone,
 )
@@ -33,8 +33,8 @@ from .support import (
 DAY = timedelta(days=1)
 
 
-def fate(endpoint, event_id, state="delivered", generation=0):
-    return Fate(endpoint.app_id, Row(event_id, generation), state)
+def result_of(endpoint, event_id, state="delivered", generation=0):
+    return DeliveryResult(endpoint.app_id, DeliveryRef(event_id, generation), state)
 
 
 def waiting(store, endpoint, most=10_000):
@@ -52,8 +52,10 @@ def places(store, event_ids):
 
 
 def attempt(store, webhook_id, positions=(), app_id="acme", body="{}", **fields):
-    request = Request(webhook_id, app_id, body, max(len(positions), 1), list(positions))
-    return Attempt(request, store.now(), False, 500, "", "HTTP 500", 0.1, "no")._replace(**fields)
+    request = RequestRecord(webhook_id, app_id, body, max(len(positions), 1), list(positions))
+    return AttemptRecord(request, store.now(), False, 500, "", "HTTP 500", 0.1, "no")._replace(
+        **fields
+    )
 
 
 class TestStoredEndpoints:
@@ -120,7 +122,7 @@ class TestStoredEvents:
         many = [add_endpoint(hub) for _ in range(120)]
         off = add_endpoint(hub, enabled=False)
         ids = publish(hub, "é", 2, 3)
-        store.settle([fate(one, ids[0]) for one in many[60:]])
+        store.save_results([result_of(one, ids[0]) for one in many[60:]])
         found = store.waiting({one.app_id: 2 for one in [*many, off]})
         rows = [[one.row.event_id for one in found[each.app_id]] for each in [*many, off]]
         assert rows == [ids[:2]] * 60 + [ids[1:]] * 60 + [[]]
@@ -136,21 +138,27 @@ class TestStoredEvents:
     def test_a_fate_touches_only_its_event_at_its_endpoint(self, hub, store):
         first, second = add_endpoint(hub), add_endpoint(hub)
         a, b = publish(hub, 1, 2)
-        store.settle([fate(first, a), fate(second, b, "set_aside"), fate(first, "evt_unknown")])
+        store.save_results(
+            [
+                result_of(first, a),
+                result_of(second, b, "set_aside"),
+                result_of(first, "evt_unknown"),
+            ]
+        )
         assert store.states(a) == {first.app_id: "delivered", second.app_id: "waiting"}
         assert store.states(b) == {first.app_id: "waiting", second.app_id: "set_aside"}
 
     def test_late_news_undoes_neither_a_delivery_nor_a_wish_to_send_again(self, hub, store):
         endpoint = add_endpoint(hub)
         a, b = publish(hub, 1, 2)
-        news = [fate(endpoint, a), fate(endpoint, b, "set_aside")]
-        store.settle(news)
-        store.settle([fate(endpoint, a, "set_aside")])
+        news = [result_of(endpoint, a), result_of(endpoint, b, "set_aside")]
+        store.save_results(news)
+        store.save_results([result_of(endpoint, a, "set_aside")])
         assert store.states(a) == {endpoint.app_id: "delivered"}
         assert [store.send_again(endpoint.app_id, one) for one in (None, a, a)] == [1, 1, 0]
-        store.settle(news)
+        store.save_results(news)
         found = [(one.row, one.is_replay) for one in waiting(store, endpoint)]
-        assert found == [(Row(a, 1), False), (Row(b, 1), True)]
+        assert found == [(DeliveryRef(a, 1), False), (DeliveryRef(b, 1), True)]
 
     def test_a_rollback_takes_the_events_the_key_and_the_callbacks(self, hub, store):
         endpoint, called = add_endpoint(hub), []
@@ -199,7 +207,7 @@ class TestStoredEvents:
     def test_deleting(self, hub, store):
         first, second = add_endpoint(hub), add_endpoint(hub)
         a, b, c = publish(hub, 1, 2, 3)
-        store.settle([fate(first, a), fate(second, a), fate(first, b)])
+        store.save_results([result_of(first, a), result_of(second, a), result_of(first, b)])
         store.delete_delivered([a, b])
         assert store.delete_events(places(store, [c])) == {first.app_id, second.app_id}
         assert [one.event_id for one in store.events([a, b, c])] == [b]
@@ -210,7 +218,7 @@ class TestStoredRecoveries:
     def test_it_goes_page_by_page_and_each_page_once(self, hub, store):
         endpoint, now = add_endpoint(hub, enabled=False), store.now()
         ids = publish(hub, *range(5))
-        store.settle([fate(endpoint, ids[1])])
+        store.save_results([result_of(endpoint, ids[1])])
         wish = Recovery(endpoint.app_id, now - DAY, now + DAY, False, created_at=now)
         recovery = store.add_recovery(store.measure_recovery(wish, wish.states, now))
         assert (recovery.total, store.running_recoveries([endpoint.app_id])) == (4, [recovery])
@@ -223,7 +231,7 @@ class TestStoredRecoveries:
         store.advance_recovery(further, now, 3)
         assert [one.row.event_id for one in waiting(store, endpoint)] == [ids[0], *ids[2:]]
         assert store.running_recoveries([endpoint.app_id]) == []
-        store.settle([fate(endpoint, one, generation=1) for one in ids])
+        store.save_results([result_of(endpoint, one, generation=1) for one in ids])
         assert store.measure_recovery(wish, ["delivered"], now).total == 1
 
 
@@ -240,7 +248,7 @@ class TestStoredHistory:
     def test_an_event_stays_as_long_as_a_request_that_carried_it(self, hub, store):
         endpoint, later = add_endpoint(hub), store.now() + DAY
         ids = publish(hub, 1, 2)
-        store.settle([fate(endpoint, one) for one in ids])
+        store.save_results([result_of(endpoint, one) for one in ids])
         store.add_attempts([attempt(store, "m", places(store, ids[1:]))])
         store.prune_events(later, later)
         store.delete_delivered(ids)
@@ -278,7 +286,7 @@ class TestLockedRows:
 
     def test_nothing_that_a_worker_does_waits_for_an_open_erasure(self, hub, store, beside):
         def work():
-            left = store.settle([fate(endpoint, one) for one in (erased, other)])
+            left = store.save_results([result_of(endpoint, one) for one in (erased, other)])
             with store.atomic():
                 held, locked = store.hold_events([erased, other, "evt_gone"])
             requests = store.add_attempts([attempt(store, "m"), attempt(store, "n")])
@@ -288,7 +296,7 @@ class TestLockedRows:
 
         endpoint = add_endpoint(hub)
         erased, other, aside = publish(hub, 1, 2, 3)
-        store.settle([fate(endpoint, aside, "set_aside")])
+        store.save_results([result_of(endpoint, aside, "set_aside")])
         store.add_attempts([attempt(store, "m", places(store, [erased]))])
         now = store.now()
         wish = Recovery(endpoint.app_id, now - DAY, now, False, created_at=now)
@@ -296,11 +304,18 @@ class TestLockedRows:
         with store.atomic():
             event_erasure.erase(hub, [erased, aside])
             found = beside(work).result(20)
-        assert found == ([fate(endpoint, erased)], [other], {erased}, {"m"}, recovery, [True, True])
+        assert found == (
+            [result_of(endpoint, erased)],
+            [other],
+            {erased},
+            {"m"},
+            recovery,
+            [True, True],
+        )
 
     def test_pruning_leaves_an_event_that_is_being_sent_again(self, hub, store, beside):
         endpoint, [event_id], later = add_endpoint(hub), publish(hub, 1), store.now() + DAY
-        store.settle([fate(endpoint, event_id)])
+        store.save_results([result_of(endpoint, event_id)])
         with store.atomic():
             store.send_again(endpoint.app_id, event_id)
             beside(
@@ -351,7 +366,7 @@ class TestStoredChores:
     def test_pruning_spares_what_is_owed(self, hub, store):
         endpoint = add_endpoint(hub)
         ids, later = publish(hub, 1, 2, 3, key="k"), store.now() + DAY
-        store.settle([fate(endpoint, ids[0]), fate(endpoint, ids[1], "set_aside")])
+        store.save_results([result_of(endpoint, ids[0]), result_of(endpoint, ids[1], "set_aside")])
         store.add_attempts([attempt(store, "m", positions := places(store, ids))])
         assert not store.prune_events(store.now() - DAY, later)
         for prune in (

@@ -246,10 +246,10 @@ class TestVerifying:
         for _ in range(3):
             customer.create(url=stranger.url)
         quick = add_endpoint(asking, secret=site.receiver.secret).app_id
-        site.runtime.recover(stand_in=False, in_a_worker=True)
+        site.runtime.sweep(stand_in=False, in_a_worker=True)
         wait_until(lambda: len(stranger.requests) == 3)
         customer.update(quick, url=site.receiver.url)
-        site.runtime.recover(stand_in=False, in_a_worker=True)
+        site.runtime.sweep(stand_in=False, in_a_worker=True)
         wait_until(lambda: not customer.endpoint(quick).is_unverified)
         assert len(stranger.requests) == 3
         release.set()

@@ -1,7 +1,7 @@
 -- Ends the caller's claim on a wave that was not delivered whole, as policy.py decided.
 -- Arguments: token; hold_ms; lookahead_ms; the fields of a Decision; and failures, each with the
 -- fields of a Verdict and of log_attempt, and the batch's n and id.
--- Replies 'released', 'stale' or 'purged'; with fates, what became of each failure's batch; paused,
+-- Replies 'released', 'stale' or 'purged'; with actions, what became of each failure's batch; paused,
 -- if this paused the app; began_failing, if it began an incident; and perhaps a ticket.
 --@include _attempts
 --@include _mending
@@ -25,13 +25,13 @@ local function is_exhausted(failure)
   return now - since >= args.give_up_after_ms
 end
 
-local fates, dissolved, waiting_error, pause = {}, {}, false, args.gone and 'gone'
+local actions, dissolved, waiting_error, pause = {}, {}, false, args.gone and 'gone'
 local limits_lowered, request = false, wave.request
 for i, failure in ipairs(args.failures) do
-  local batch, fate = read_batch(drop_nulls(failure).n), failure.fate
+  local batch, action = read_batch(drop_nulls(failure).n), failure.action
   log_attempt(failure)
   if not batch or batch.id ~= failure.id then
-    fate = 'superseded' -- It left the wave with an earlier one.
+    action = 'superseded' -- It left the wave with an earlier one.
   else
     mark(batch, 'unsure', failure.maybe_accepted and 1)
     mark(batch, 'culprit', failure.is_culprit and 1)
@@ -42,27 +42,27 @@ for i, failure in ipairs(args.failures) do
       set_state('refused_since', state.refused_since or now)
       mark(batch, 'refusals', batch.refusals + 1)
     end
-    if fate == 'set_aside' then
+    if action == 'set_aside' then
       redis.call('SADD', refusals_key, failure.refusal)
       redis.call('EXPIRE', refusals_key, WEEK_SECONDS)
     end
     if failure.end_size_cap then clear_state('capped') end
-    if fate == 'retry' and failure.give_up and not pause and not waiting_error
+    if action == 'retry' and failure.give_up and not pause and not waiting_error
       and is_exhausted(failure) then
-      fate = failure.give_up
-      if fate == 'narrow' then
+      action = failure.give_up
+      if action == 'narrow' then
         set_state('refused_since', math.min(number('refused_since'), tonumber(state.failing_since) or now))
       end
     end
     if request and is_requested_for(wave, batch) then
       set_state('error', failure.error)
       skip_or_split(request, wave, batch)
-      fate, request = request, false
-    elseif fate == 'skip' or fate == 'set_aside' or fate == 'return' then
+      action, request = request, false
+    elseif action == 'skip' or action == 'set_aside' or action == 'return' then
       bury(wave, batch, failure.error)
-    elseif fate == 'halve' or fate == 'narrow' then
+    elseif action == 'halve' or action == 'narrow' then
       dissolved[batch.n] = failure.error
-      if fate == 'halve' then
+      if action == 'halve' then
         set_state('cap', math.floor((batch.size + 1) / 2), 'capped', CAPPED_BATCHES)
         forget_failures()
       elseif not limits_lowered then
@@ -71,10 +71,10 @@ for i, failure in ipairs(args.failures) do
       end
     else
       waiting_error = waiting_error or failure.error
-      if fate == 'pause' then pause, fate = 'exhausted', 'retry' end
+      if action == 'pause' then pause, action = 'exhausted', 'retry' end
     end
   end
-  fates[i] = fate
+  actions[i] = action
 end
 
 if wave.open ~= '' then
@@ -95,7 +95,7 @@ else
 end
 if args.hold_ms and not wave.corrected then wait_for_rate_limit(args.hold_ms) end
 
-local fields = {fates = fates}
+local fields = {actions = actions}
 if waiting_error then
   count_failure(waiting_error)
   set_state('width', 1)

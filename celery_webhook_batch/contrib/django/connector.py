@@ -34,7 +34,7 @@ def rendered(statement: Sql, database: Any, prefix: str = "") -> tuple[str, list
     ]
 
 
-class StoreConnection:
+class DjangoConnection:
     def __init__(self, database: Any, schema: str | None = None) -> None:
         self._database = database
         self._prefix = f"{database.ops.quote_name(schema)}.".replace("%", "%%") if schema else ""
@@ -102,21 +102,21 @@ class DjangoConnector:
         is_converted = time.tzinfo or not settings.USE_TZ
         return time if is_converted else timezone.make_aware(time, self._database().timezone)
 
-    def callers_connection(self) -> StoreConnection | None:
+    def callers_connection(self) -> DjangoConnection | None:
         database = django_hooks.open_transaction(self._database().alias)
-        return StoreConnection(database, self._as_workers_see(database)[1]) if database else None
+        return DjangoConnection(database, self._as_workers_see(database)[1]) if database else None
 
     @contextmanager
-    def connect(self) -> Iterator[StoreConnection]:
+    def connect(self) -> Iterator[DjangoConnection]:
         schema = self._as_workers_see(database := self._database())[1]
         with self._using(database):
-            yield StoreConnection(database, schema)
+            yield DjangoConnection(database, schema)
 
     @contextmanager
-    def connect_beside(self) -> Iterator[StoreConnection]:
+    def connect_beside(self) -> Iterator[DjangoConnection]:
         schema = self._as_workers_see(database := self._database())[1]
         with self._opened_anew(connections.create_connection(database.alias)) as other:
-            yield StoreConnection(other, schema)
+            yield DjangoConnection(other, schema)
 
     def after_commit(self, prepare: Prepare, item: object) -> None:
         django_hooks.hold(self._database(), prepare, item)
@@ -134,7 +134,7 @@ class DjangoConnector:
 
         database = connections[alias]
         if django_hooks.open_transaction(alias):
-            with StoreConnection(database).transaction():
+            with DjangoConnection(database).transaction():
                 yield
         else:
             with self._using(database), database.execute_wrapper(within_deadline):
@@ -143,7 +143,7 @@ class DjangoConnector:
     def require_workers_table(self, alias: str, table_name: str) -> None:
         """Refuse to let the ORM write to a table of that name which workers do not read."""
         dialect, schema = self._as_workers_see(database := connections[alias], table_name)
-        if (found := schema_of(StoreConnection(database), dialect, table_name)) != schema:
+        if (found := schema_of(DjangoConnection(database), dialect, table_name)) != schema:
             raise ConfigurationError(
                 f"Nothing was stored: this connection looks for {table_name} in the schema "
                 f"{found!r}, but workers read {schema!r}. Keep the webhook tables only there."
@@ -165,7 +165,7 @@ class DjangoConnector:
         def look(alias: str) -> tuple[Dialect, str | None]:
             with self._opened_anew(connections[alias]) as own, self.deadlines.limit(own.connection):
                 dialect = dialect_of(own)
-                return dialect, schema_of(StoreConnection(own), dialect, table_name)
+                return dialect, schema_of(DjangoConnection(own), dialect, table_name)
 
         key = (database.alias, database.settings_dict["NAME"], table_name)
         if key in self._schemas:
@@ -175,7 +175,7 @@ class DjangoConnector:
         elif (
             database.vendor == "postgresql"
             and django_hooks.open_transaction(database.alias)
-            and is_only_in_public(StoreConnection(database), table_name)
+            and is_only_in_public(DjangoConnection(database), table_name)
         ):
             found = dialect_of(database), "public"
         else:

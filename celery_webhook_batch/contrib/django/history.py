@@ -12,7 +12,7 @@ from ...hub.erasure.findings import Erased
 from ...hub.search import event_search
 from .databases import primary
 from .models import BatchAttempt, SentBatch, SentEvent, WebhookEvent
-from .search_conditions import Meets, found_by
+from .search_conditions import MeetsCondition, found_by
 
 __all__ = ["Erased", "attempts", "erase", "erase_text", "events", "search"]
 
@@ -64,4 +64,6 @@ def search(
 ) -> QuerySet[SentBatch]:
     """Batches, by event id or webhook id, which are indexed; or by app id, tenant or `words`."""
     batches = SentBatch.objects.order_by("-last_attempt_at") if batches is None else batches
-    return batches.filter(Meets(event_search.request_condition(current_hub(), text, tenant)))
+    return batches.filter(
+        MeetsCondition(event_search.request_condition(current_hub(), text, tenant))
+    )

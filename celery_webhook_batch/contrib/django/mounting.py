@@ -13,7 +13,7 @@ from django.urls import URLPattern, path
 from django.utils import timezone, translation
 
 from ...hub.core import current_hub
-from ...web.http_messages import Project, Request, Serve, read_up_to
+from ...web.http_messages import Project, Serve, WebRequest, read_up_to
 from . import templating
 from .concealing import conceals_body
 from .links import signing_keys
@@ -46,10 +46,10 @@ def _view(serve: Serve, name: str) -> Callable[..., HttpResponse]:
     return reduce(lambda one, alias: transaction.non_atomic_requests(alias)(one), connections, view)
 
 
-def _request(request: HttpRequest, arguments: dict[str, str]) -> Request:
+def _request(request: HttpRequest, arguments: dict[str, str]) -> WebRequest:
     language = translation.get_language()
     is_chosen = hasattr(request, "LANGUAGE_CODE") or language != global_settings.LANGUAGE_CODE
-    return Request(
+    return WebRequest(
         method=request.method or "",
         path=request.path,
         arguments=arguments,

@@ -24,12 +24,12 @@ from ...buffer import Append, Wakeup
 from ...buffer.appender import Receipts
 from ...delivery.hub_protocol import Backlog
 from ...errors import BufferFull, BufferUnavailable, DatabaseUnavailable, WebhookBatchError
-from ...hub.context import Context, first_line
+from ...hub.context import HubContext, first_line
 from ...hub.events import publishing
 from ...hub.records import Publication
 from ...hub.store.history import from_column, to_column
 from ...intake import django_hooks
-from ...intake.sink import Ending
+from ...intake.sink import TransactionCallbacks
 from . import outbox_rows
 from .connector import DjangoConnector
 from .databases import primary
@@ -62,10 +62,10 @@ def aliases() -> list[str]:
     ]
 
 
-class Outbox:
+class DjangoOutbox:
     """`delivery.hub_protocol.Outbox` says what its public methods do."""
 
-    def __init__(self, hub: Context, connector: DjangoConnector) -> None:
+    def __init__(self, hub: HubContext, connector: DjangoConnector) -> None:
         self._hub, self._runtime, self._connector = hub, hub.runtime, connector
         self._failing_aliases: set[str] = set()
         self._cooldown = Cooldown()
@@ -254,9 +254,9 @@ class Outbox:
             done = self._move(alias, rows)
             blocked.update(row.app_id for row in rows if row.id not in done)
 
-    def _relay_after_commit(self, written: list[tuple[str, OutboxEntry]]) -> Ending:
+    def _relay_after_commit(self, written: list[tuple[str, OutboxEntry]]) -> TransactionCallbacks:
         own = {row.receipt: row for _, row in written}
-        return Ending(lambda: self._relay_own(written[0][0], own))
+        return TransactionCallbacks(lambda: self._relay_own(written[0][0], own))
 
     def _relay_own(self, alias: str, own: dict[Any, OutboxEntry]) -> None:
         started, done, log = time.monotonic(), set[int](), _transaction_of_the_log()

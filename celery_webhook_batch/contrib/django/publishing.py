@@ -9,7 +9,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from ...base.encoding import AppId
 from ...errors import ConfigurationError, InvalidEvent
-from ...hub.core import Hub
+from ...hub.core import DatabaseHub
 from ...hub.events import publishing
 from ...intake.intake import intake_for
 from ...intake.subscriptions import Subscription, ToEvent, subscribe
@@ -97,7 +97,7 @@ def _publish(
     pairs: object, tenant: object, idempotency_key: object, ordering_key: object, using: str | None
 ) -> list[str]:
     intake = intake_for(find_celery_app())
-    hub = cast(Hub, intake.runtime.hub)
+    hub = cast(DatabaseHub, intake.runtime.hub)
     publication = publishing.compose(hub.settings, pairs, tenant, idempotency_key, ordering_key)
     connection, event_ids = intake.transaction(using), [event[0] for event in publication.events]
     if not event_ids:
@@ -106,7 +106,7 @@ def _publish(
         for append in publishing.as_appends(hub, publication, ordering_key):
             intake.submit(append, using)
         return event_ids
-    alias, its_outbox = using or DEFAULT_DB_ALIAS, cast(outbox.Outbox, hub.outbox)
+    alias, its_outbox = using or DEFAULT_DB_ALIAS, cast(outbox.DjangoOutbox, hub.outbox)
     if alias == primary() or not (connection or its_outbox.must_take_publications(alias)):
         return publishing.write(hub, publication)
     if not outbox.is_available(alias):

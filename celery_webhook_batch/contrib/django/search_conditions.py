@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import F, Lookup, Prefetch, QuerySet
 
 from ...hub.core import current_hub
-from ...hub.search.search_terms import Search
+from ...hub.search.search_terms import EventSearch
 from ...hub.store.schema import TABLES
 from ...hub.store.search import VISIBLE_TO_CUSTOMERS
 from ...hub.store.sql import Sql
@@ -14,7 +14,7 @@ from .connector import rendered
 from .models import Delivery, WebhookEvent
 
 
-class Meets(Lookup):
+class MeetsCondition(Lookup):
     """A filter for the rows that meet one of the store's conditions."""
 
     prepare_rhs = False
@@ -31,13 +31,13 @@ class Meets(Lookup):
         return re.sub(rf"\b{ours}\.", f"{djangos}.", f"({text})"), values
 
 
-def found_by(search: Search) -> QuerySet[WebhookEvent]:
+def found_by(search: EventSearch) -> QuerySet[WebhookEvent]:
     """Return the events that a search finds, newest first."""
     order = ["-pk"] if search.tenant is None else ["-tenant", "-pk"]  # As the index is.
     condition = current_hub().store.event_condition(search)
-    found: QuerySet[WebhookEvent] = WebhookEvent.objects.filter(Meets(condition))
+    found: QuerySet[WebhookEvent] = WebhookEvent.objects.filter(MeetsCondition(condition))
     found = found.order_by(*order).defer("search_text")
     if search.sees_all:
         return found
-    visible = Delivery.objects.filter(Meets(VISIBLE_TO_CUSTOMERS))
+    visible = Delivery.objects.filter(MeetsCondition(VISIBLE_TO_CUSTOMERS))
     return found.prefetch_related(Prefetch("deliveries", visible))

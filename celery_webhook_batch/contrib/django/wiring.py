@@ -10,7 +10,7 @@ from django.urls import NoReverseMatch
 
 from ...config.settings import Settings
 from ...errors import ConfigurationError
-from ...hub.core import Hub
+from ...hub.core import DatabaseHub
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.mail.mails import Mail
 from ...hub.store.store import Store
@@ -19,7 +19,7 @@ from ...runtime.core import Runtime
 from .connector import DjangoConnector
 from .links import path_of
 from .models.endpoint import WebhookEndpoint, delete_through_the_model
-from .outbox import Outbox
+from .outbox import DjangoOutbox
 from .project import webhook_settings
 from .signals import endpoint_disabled
 from .templating import render
@@ -27,12 +27,12 @@ from .templating import render
 _MAIL_TIMEOUT = 10
 
 
-def make_hub(runtime: Runtime) -> Hub:
+def make_hub(runtime: Runtime) -> DatabaseHub:
     settings, connector = runtime.settings, runtime.shared(DjangoConnector)
-    hub = Hub(
+    hub = DatabaseHub(
         runtime, Store(connector, settings), partial(_mail, settings), _tell_of_disabling, _link
     )
-    hub.language, hub.outbox = django_settings.LANGUAGE_CODE, Outbox(hub, connector)
+    hub.language, hub.outbox = django_settings.LANGUAGE_CODE, DjangoOutbox(hub, connector)
     hub.delete_model = delete_through_the_model
     return hub
 

@@ -27,7 +27,7 @@ class MissingTables(ConfigurationError):
     """The database lacks a table or a column of ours."""
 
 
-class StoreConnection:
+class SqlAlchemyConnection:
     def __init__(self, connection: Connection, schema: str | None, *, is_own: bool) -> None:
         self.connection, self.schema, self._is_own = connection, schema, is_own
         self.driver_connection = connection.connection.dbapi_connection

@@ -16,10 +16,10 @@ from ...errors import ConfigurationError
 from ...hub.store.connector import is_only_in_public, schema_of
 from ...hub.store.deadlines import Deadlines
 from ...hub.store.dialects import Dialect, dialect_for
-from ...intake.sink import Ending, Gathering, Prepare
+from ...intake.sink import Gathering, Prepare, TransactionCallbacks
 from ...runtime.core import Runtime
 from . import sessions, tables
-from .connections import HOW_TO_MIGRATE, MissingTables, StoreConnection
+from .connections import HOW_TO_MIGRATE, MissingTables, SqlAlchemyConnection
 from .engines import OwnPool, place_of
 
 T = TypeVar("T")
@@ -88,13 +88,13 @@ class SqlAlchemyConnector:
         connection = sessions.writing_connection(session, tables.events_table())
         return _within((session, _Location(_dialect_of(connection), _named_schema(connection))))
 
-    def callers_connection(self) -> StoreConnection | None:
+    def callers_connection(self) -> SqlAlchemyConnection | None:
         if (joined := _joined.get()) is None:
             return None
         connection = sessions.writing_connection(joined[0], tables.events_table())
-        return StoreConnection(connection, joined[1].schema, is_own=False)
+        return SqlAlchemyConnection(connection, joined[1].schema, is_own=False)
 
-    def connect(self) -> AbstractContextManager[StoreConnection]:
+    def connect(self) -> AbstractContextManager[SqlAlchemyConnection]:
         return self._borrow(self._workers_location().schema)
 
     connect_beside = connect
@@ -116,17 +116,17 @@ class SqlAlchemyConnector:
         return sessions.off_the_loop(joined[0], function) if joined else function()
 
     @contextmanager
-    def _borrow(self, schema: str | None) -> Iterator[StoreConnection]:
+    def _borrow(self, schema: str | None) -> Iterator[SqlAlchemyConnection]:
         connection = self.pool.connect()
         try:
-            yield StoreConnection(connection, schema, is_own=True)
+            yield SqlAlchemyConnection(connection, schema, is_own=True)
         finally:
             self.pool.give_back(connection)
 
     def _workers_location(self) -> _Location:
         """Find our tables as a worker does, so that no tenant's schema can take their place."""
 
-        def look(own: StoreConnection) -> _Location:
+        def look(own: SqlAlchemyConnection) -> _Location:
             dialect = _dialect_of(own.connection)
             return _Location(dialect, _named_schema(own.connection) or schema_of(own, dialect))
 
@@ -139,11 +139,11 @@ class SqlAlchemyConnector:
         if connection.dialect.name != "postgresql":
             return None
         named = _named_schema(self.pool.engine)
-        if named or is_only_in_public(StoreConnection(connection, None, is_own=False)):
+        if named or is_only_in_public(SqlAlchemyConnection(connection, None, is_own=False)):
             return _Location(_dialect_of(connection), named or "public")
         return None
 
-    def _ask_once(self, question: Callable[[StoreConnection], T]) -> T:
+    def _ask_once(self, question: Callable[[SqlAlchemyConnection], T]) -> T:
         def ask() -> T:
             with self._borrow(None) as own, self.deadlines.limit(own.driver_connection):
                 return question(own)
@@ -195,5 +195,5 @@ class _Outside:
 
     prepare: Prepare
 
-    def __call__(self, items: list[Any]) -> Ending:
-        return Ending(_within(None)(self.prepare(items).confirm))
+    def __call__(self, items: list[Any]) -> TransactionCallbacks:
+        return TransactionCallbacks(_within(None)(self.prepare(items).confirm))

@@ -23,7 +23,14 @@ from sqlalchemy.util import await_only
 from ...buffer import Append
 from ...errors import ConfigurationError
 from ...intake.intake import Intake
-from ...intake.sink import Admissions, Ending, Prepare, end_all, is_aborted, prepare_all
+from ...intake.sink import (
+    Admissions,
+    Prepare,
+    TransactionCallbacks,
+    end_all,
+    is_aborted,
+    prepare_all,
+)
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
@@ -53,7 +60,7 @@ class _Pending:
     held: dict[SessionTransaction | None, list[tuple[int, Prepare, object]]] = field(
         default_factory=dict
     )
-    endings: list[Ending] = field(default_factory=list)
+    endings: list[TransactionCallbacks] = field(default_factory=list)
     #: False under `capture_events`, since tests often run inside a connection's transaction.
     is_live: bool = False
     #: open, committing, committed, or failed if preparing did.

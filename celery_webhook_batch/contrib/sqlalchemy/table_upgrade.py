@@ -7,7 +7,7 @@ from sqlalchemy.schema import CreateColumn, DropIndex, conv
 
 from ...hub.store import schema
 from ...hub.store.connector import Layout
-from .connections import StoreConnection
+from .connections import SqlAlchemyConnection
 from .connector import SqlAlchemyConnector
 from .tables import make_table
 
@@ -27,7 +27,7 @@ def migrate(connector: SqlAlchemyConnector) -> Iterator[str]:
             own.connection.invalidate()  # The pool must not get it back in that mode.
 
 
-def _upgrade(own: StoreConnection, described: schema.Table) -> Iterator[str]:
+def _upgrade(own: SqlAlchemyConnection, described: schema.Table) -> Iterator[str]:
     table = make_table(described, MetaData(), own.schema)
     if layout := own.layout_of(table.name):
         yield from _add_columns(own, table, layout)
@@ -38,7 +38,7 @@ def _upgrade(own: StoreConnection, described: schema.Table) -> Iterator[str]:
         yield f"Created the table {table.name}."
 
 
-def _add_columns(own: StoreConnection, table: Table, layout: Layout) -> Iterator[str]:
+def _add_columns(own: SqlAlchemyConnection, table: Table, layout: Layout) -> Iterator[str]:
     dialect = own.connection.dialect
     for column in table.columns:
         if column.name not in layout.columns:
@@ -48,7 +48,7 @@ def _add_columns(own: StoreConnection, table: Table, layout: Layout) -> Iterator
             yield f"Added the column {table.name}.{column.name}."
 
 
-def _add_index(own: StoreConnection, table: Table, columns: list[str], is_unique: bool) -> str:
+def _add_index(own: SqlAlchemyConnection, table: Table, columns: list[str], is_unique: bool) -> str:
     index = Index(
         conv(f"{table.name}_{columns[0]}"),
         *(table.c[name] for name in columns),

@@ -5,7 +5,7 @@ from functools import partial
 
 from ...config.settings import Settings
 from ...errors import ConfigurationError
-from ...hub.core import Hub
+from ...hub.core import DatabaseHub
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.mail.mails import Mail
 from ...hub.store.store import Store
@@ -18,10 +18,10 @@ from .table_upgrade import migrate
 logger = logging.getLogger(__name__)
 
 
-def make_hub(runtime: Runtime) -> Hub:
+def make_hub(runtime: Runtime) -> DatabaseHub:
     settings, connector = runtime.settings, runtime.shared(SqlAlchemyConnector)
     runtime.on_close.append(connector.pool.close)
-    hub = Hub(
+    hub = DatabaseHub(
         runtime,
         Store(connector, settings),
         partial(_mail, settings),
@@ -32,7 +32,7 @@ def make_hub(runtime: Runtime) -> Hub:
     return hub
 
 
-def connector_of(hub: Hub) -> SqlAlchemyConnector:
+def connector_of(hub: DatabaseHub) -> SqlAlchemyConnector:
     return hub.runtime.shared(SqlAlchemyConnector)
 
 

@@ -12,7 +12,7 @@ from ...base.language import tr
 from ...config import parsing, secrets
 from ...errors import ConfigurationError, WrongState
 from ...formats.signers import HmacSigner
-from ..context import Context
+from ..context import HubContext
 from ..errors import InvalidEndpoint, NotFound
 from . import poll_secrets, redis_sync, verification
 from .encryption import UNREADABLE
@@ -28,7 +28,9 @@ OWN_SECRET = "An endpoint that polls has a shared secret that is made for it."
 
 
 @conceals_variables
-def made(hub: Context, fields: Mapping[str, Any], *, by_customer: bool = False) -> EndpointRecord:
+def made(
+    hub: HubContext, fields: Mapping[str, Any], *, by_customer: bool = False
+) -> EndpointRecord:
     """A new endpoint, not stored yet. Raises `InvalidEndpoint`."""
     now = hub.store.now()
     given = {"url": "", "tenant": "", "format": None, "created_at": now, **fields}
@@ -51,7 +53,7 @@ def made(hub: Context, fields: Mapping[str, Any], *, by_customer: bool = False) 
 
 @conceals_variables
 def revised(
-    hub: Context, old: EndpointRecord, fields: Mapping[str, Any], *, by_customer: bool = False
+    hub: HubContext, old: EndpointRecord, fields: Mapping[str, Any], *, by_customer: bool = False
 ) -> EndpointRecord:
     """The endpoint with these fields set, and with all that this implies.
 
@@ -98,7 +100,7 @@ def revised(
     return verification.after_change(hub, old, new, by_customer=by_customer)
 
 
-def _envelope(hub: Context, old: EndpointRecord, new: EndpointRecord, *, is_given: bool) -> bool:
+def _envelope(hub: HubContext, old: EndpointRecord, new: EndpointRecord, *, is_given: bool) -> bool:
     """Return whether a changed endpoint gets batches.
 
     Batches that it got unasked in its old format do not carry over to a format that needs asking.
@@ -115,7 +117,9 @@ def _is_stopped(endpoint: EndpointRecord) -> bool:
     return endpoint.stop in ("disabled", "operator")
 
 
-def _without_text_secrets(hub: Context, old: EndpointRecord, new: EndpointRecord) -> EndpointRecord:
+def _without_text_secrets(
+    hub: HubContext, old: EndpointRecord, new: EndpointRecord
+) -> EndpointRecord:
     """Standard Webhooks would decode such a secret as base64, to a short key or to none."""
 
     def is_sound(secret: str) -> bool:
@@ -130,7 +134,7 @@ def _without_text_secrets(hub: Context, old: EndpointRecord, new: EndpointRecord
     return replace(new, retired_secrets=[one for one in new.retired_secrets if is_sound(one[0])])
 
 
-def _usable(hub: Context, endpoint: EndpointRecord) -> EndpointRecord:
+def _usable(hub: HubContext, endpoint: EndpointRecord) -> EndpointRecord:
     """Fields that are each valid may still contradict each other."""
     if endpoint.polls:
         return _fit_to_poll(endpoint)
@@ -159,7 +163,7 @@ def _fit_to_poll(endpoint: EndpointRecord) -> EndpointRecord:
 
 @conceals_variables
 def change(
-    hub: Context, app_id: str, decide: Change, *, by_customer: bool = False
+    hub: HubContext, app_id: str, decide: Change, *, by_customer: bool = False
 ) -> EndpointRecord:
     """For a person's change. It is decided under the row's lock, and so undoes nobody else's."""
     with hub.store.atomic():
@@ -170,14 +174,14 @@ def change(
     return new
 
 
-def delete(hub: Context, app_id: str) -> None:
+def delete(hub: HubContext, app_id: str) -> None:
     with hub.store.atomic():
         hub.delete_model(app_id)
         hub.store.delete_endpoint(app_id)
         redis_sync.note_deletion(hub, app_id)
 
 
-def locked(hub: Context, app_id: str) -> EndpointRecord:
+def locked(hub: HubContext, app_id: str) -> EndpointRecord:
     for endpoint in hub.store.lock_endpoints([app_id], wait=True):
         return endpoint
     raise NotFound(tr("There is no such endpoint."))
@@ -196,7 +200,7 @@ def require_readable(endpoint: EndpointRecord) -> EndpointRecord:
 
 
 def rotate_secret(
-    hub: Context, app_id: str, grace: timedelta | float, ed25519: bool | None
+    hub: HubContext, app_id: str, grace: timedelta | float, ed25519: bool | None
 ) -> EndpointRecord:
     """Requests are signed with both until `grace` ends. By default the kind of secret stays."""
     now = time.time()
@@ -219,12 +223,12 @@ def rotate_secret(
     return change(hub, app_id, rotate)
 
 
-def end_old_secrets(hub: Context, app_id: str) -> EndpointRecord:
+def end_old_secrets(hub: HubContext, app_id: str) -> EndpointRecord:
     return change(hub, app_id, lambda _: {"retired_secrets": []})
 
 
 @conceals_variables
-def encrypt_all(hub: Context) -> tuple[int, str | None]:
+def encrypt_all(hub: HubContext) -> tuple[int, str | None]:
     """With the first key. Returns how many that was, and a sentence if no key opens some."""
     if not hub.settings.encryption_keys:
         raise ConfigurationError("Set webhook_batch_encryption_keys first.")

@@ -7,12 +7,12 @@ from ...buffer.scripts import Argument
 from ...errors import WrongState
 from ...runtime import actions
 from ...runtime.reporter import Reporter
-from ..context import Context
+from ..context import HubContext
 from . import changes
 from .record import EndpointRecord
 
 
-def act(hub: Context, action: str, endpoint: EndpointRecord, **arguments: Argument) -> Change:
+def act(hub: HubContext, action: str, endpoint: EndpointRecord, **arguments: Argument) -> Change:
     """Carry out pause, resume, retry, skip, split or replay. Raises `WrongState`."""
     app_id = endpoint.app_id
     if action in ("pause", "resume") and not endpoint.enabled:
@@ -44,7 +44,7 @@ def with_pause(change: Change, endpoint: EndpointRecord) -> Change:
     return replace(change, paused=True) if endpoint.hold and endpoint.hold != "poll" else change
 
 
-def _replay(hub: Context, endpoint: EndpointRecord) -> Change:
+def _replay(hub: HubContext, endpoint: EndpointRecord) -> Change:
     """Send the published events that were set aside again, and the dead letters in Redis."""
     runtime, app_id = hub.runtime, endpoint.app_id
     if published := hub.store.send_again(app_id):

@@ -20,7 +20,7 @@ from ...delivery.policy import backoff
 from ...delivery.routes import Route
 from ...errors import ConfigurationError, DatabaseUnavailable
 from ...http.signing import challenge_response
-from ..context import Context
+from ..context import HubContext
 from ..events import publishing
 from ..history.attempt_errors import NO_PROOF, WRONG_PROOF
 from . import redis_sync, verification
@@ -33,11 +33,11 @@ CHALLENGE = "webhook.challenge"
 _TIMEOUT, _HOURLY = 10, 3600
 
 
-def take_due(hub: Context, most: int) -> list[Callable[[Caller], None]]:
+def take_due(hub: HubContext, most: int) -> list[Callable[[Caller], None]]:
     """No other worker gets these until their time is up."""
     store, now = hub.store, hub.store.now()
     try:
-        with hub.reaching():
+        with hub.translating_errors():
             if not (app_ids := store.due_challenges(now, most)):
                 return []
             lease = now + timedelta(seconds=3 * _TIMEOUT)
@@ -52,16 +52,16 @@ def take_due(hub: Context, most: int) -> list[Callable[[Caller], None]]:
     return [partial(_for_a_worker, hub, one) for one in due]
 
 
-def try_now(hub: Context, endpoint: EndpointRecord) -> str | None:
+def try_now(hub: HubContext, endpoint: EndpointRecord) -> str | None:
     """Returns why it failed."""
     error = _failure(hub, endpoint)
     _note(hub, endpoint, error, wait=True)
     return error
 
 
-def _for_a_worker(hub: Context, endpoint: EndpointRecord, with_database: Caller) -> None:
+def _for_a_worker(hub: HubContext, endpoint: EndpointRecord, with_database: Caller) -> None:
     def note() -> None:
-        with hub.reaching():
+        with hub.translating_errors():
             _note(hub, endpoint, error, wait=False)
 
     error = _failure(hub, endpoint) if hub.settings.verify_urls else None
@@ -72,7 +72,7 @@ def _for_a_worker(hub: Context, endpoint: EndpointRecord, with_database: Caller)
 
 
 @conceals_variables
-def _failure(hub: Context, stored: EndpointRecord) -> str | None:
+def _failure(hub: HubContext, stored: EndpointRecord) -> str | None:
     if verification.is_exempt(hub.settings, stored):  # Its host was listed after it was added.
         return None
     if verification.needs_approval(hub.settings, stored):
@@ -93,7 +93,7 @@ def _failure(hub: Context, stored: EndpointRecord) -> str | None:
     )
 
 
-def _send(hub: Context, stored: EndpointRecord, challenge: str) -> Outcome:
+def _send(hub: HubContext, stored: EndpointRecord, challenge: str) -> Outcome:
     """It is signed and authorised like any request, and has nothing of the customer's in it."""
     own = {} if stored.is_unreadable else stored.headers
     endpoint = replace(stored, headers={**own, "webhook-challenge": challenge}).as_endpoint()
@@ -107,7 +107,7 @@ def _send(hub: Context, stored: EndpointRecord, challenge: str) -> Outcome:
     return hub.runtime.sender.send(composer.sign(composer.batch_of([marked.encode()])))
 
 
-def _keys(hub: Context, endpoint: EndpointRecord) -> list[secrets.Key]:
+def _keys(hub: HubContext, endpoint: EndpointRecord) -> list[secrets.Key]:
     """To a format with its own signer a secret is text, so its receiver may use it as such."""
     texts = endpoint.live_secrets()
     keys = [secrets.signing_keys(one)[0] for one in texts if secrets.is_signing_key(one)]
@@ -115,7 +115,7 @@ def _keys(hub: Context, endpoint: EndpointRecord) -> list[secrets.Key]:
     return keys + [one.encode() for one in texts if has_own_signer]
 
 
-def _note(hub: Context, asked: EndpointRecord, error: str | None, *, wait: bool) -> None:
+def _note(hub: HubContext, asked: EndpointRecord, error: str | None, *, wait: bool) -> None:
     with hub.store.atomic():
         for old in hub.store.lock_endpoints([asked.app_id], wait=wait):
             if not old.is_unverified or old.url != asked.url:  # The answer is another URL's.
@@ -125,7 +125,7 @@ def _note(hub: Context, asked: EndpointRecord, error: str | None, *, wait: bool)
             redis_sync.note_change(hub, old, new)
 
 
-def _refused(hub: Context, endpoint: EndpointRecord, error: str) -> EndpointRecord:
+def _refused(hub: HubContext, endpoint: EndpointRecord, error: str) -> EndpointRecord:
     settings, now, count = hub.settings, hub.store.now(), (endpoint.challenges or 0) + 1
     is_old = (now - (endpoint.silent_since or now)).total_seconds() >= settings.retry_for
     wait = _HOURLY if is_old else backoff(count, settings.retry_base, settings.retry_max)

@@ -7,7 +7,7 @@ from ...base.language import tr_later
 from ...config.settings import Settings
 from ...config.urls import parse_url
 from ...formats import chat
-from ..context import Context
+from ..context import HubContext
 from .formats import guide
 from .record import REQUEST_FIELDS, EndpointFacts, EndpointRecord
 
@@ -17,7 +17,7 @@ NEEDS_APPROVAL = tr_later("a chat service cannot answer a challenge, so our staf
 
 
 def after_change(
-    hub: Context, old: EndpointRecord | None, new: EndpointRecord, *, by_customer: bool
+    hub: HubContext, old: EndpointRecord | None, new: EndpointRecord, *, by_customer: bool
 ) -> EndpointRecord:
     """A URL that staff or the project's own code gave is trusted."""
     settings, is_new_url = hub.settings, old is None or old.url != new.url

@@ -17,9 +17,9 @@ from ...base.paging import pages
 from ...delivery.hub_protocol import LONGEST_LAG
 from ...delivery.routes import FRESH_FOR
 from ...errors import ConfigurationError, WebhookBatchError, WrongState
-from ..context import Context
+from ..context import HubContext
 from ..history import attempt_recorder
-from ..records import Erasure, Request, Tombstone
+from ..records import Erasure, RequestRecord, Tombstone
 from ..search.search_terms import published_id
 
 logger = logging.getLogger(__name__)
@@ -28,14 +28,14 @@ _PAGE, _REPEATED_AT_ONCE = 500, 100
 
 
 @dataclass
-class Progress:
+class ErasureProgress:
     #: How many published events the database had.
     events: int = 0
     #: False until the transaction has committed; and after that, if Redis is left to recovery.
     is_finished: bool = False
 
 
-def refuse_a_snapshot(hub: Context) -> None:
+def refuse_a_snapshot(hub: HubContext) -> None:
     if hub.store.sees_a_snapshot():
         raise ConfigurationError(
             "Nothing was erased, since this transaction would miss what workers have written since "
@@ -43,7 +43,7 @@ def refuse_a_snapshot(hub: Context) -> None:
         )
 
 
-def erase(hub: Context, event_ids: Sequence[str]) -> Progress:
+def erase(hub: HubContext, event_ids: Sequence[str]) -> ErasureProgress:
     """Erase these published events everywhere."""
     refuse_a_snapshot(hub)
     if hub.outbox and (erased := set(event_ids)):
@@ -55,10 +55,10 @@ def erase(hub: Context, event_ids: Sequence[str]) -> Progress:
 
 
 def erase_from_the_log(
-    hub: Context, event_ids: Sequence[str], more: Sequence[Erasure] = ()
-) -> Progress:
+    hub: HubContext, event_ids: Sequence[str], more: Sequence[Erasure] = ()
+) -> ErasureProgress:
     """Erase published events from the log. After the commit, erase them and `more` from Redis."""
-    progress, erasures = Progress(), list(more)
+    progress, erasures = ErasureProgress(), list(more)
     for start in range(0, len(event_ids), _PAGE):
         with hub.store.long_work(), hub.store.atomic():
             positions = hub.store.lock_events(event_ids[start : start + _PAGE])
@@ -81,7 +81,7 @@ def erase_from_the_log(
     return progress
 
 
-def finish_pending(hub: Context) -> None:
+def finish_pending(hub: HubContext) -> None:
     """Reach what a worker held during an erasure, or what Redis was too far away for."""
     for erasure in hub.store.erasures(_REPEATED_AT_ONCE):
         _finish(hub, [erasure], patience=0)
@@ -90,7 +90,7 @@ def finish_pending(hub: Context) -> None:
 class PendingErasures:
     """Tells a process's flushes which apps an erasure has yet to reach. Any thread may call it."""
 
-    def __init__(self, hub: Context) -> None:
+    def __init__(self, hub: HubContext) -> None:
         self._hub = hub
         #: The apps that this process has not cleared, by each erasure's id and time. A restored
         #: database gives an id out again.
@@ -120,7 +120,7 @@ class PendingErasures:
         return current
 
 
-def _erase_from_the_database(hub: Context, positions: Mapping[str, int]) -> Erasure:
+def _erase_from_the_database(hub: HubContext, positions: Mapping[str, int]) -> Erasure:
     store, now = hub.store, hub.store.now()
     owed = {one: list[str]() for one in store.delete_events(positions.values())}
     sent, tombstone = _erase_from_requests(hub, positions), None
@@ -131,7 +131,7 @@ def _erase_from_the_database(hub: Context, positions: Mapping[str, int]) -> Eras
     return store.add_erasure(Erasure([*positions], owed | sent, now, tombstone=tombstone))
 
 
-def _clear(hub: Context, erasure: Erasure, app_id: str, webhook_ids: set[str]) -> bool:
+def _clear(hub: HubContext, erasure: Erasure, app_id: str, webhook_ids: set[str]) -> bool:
     """Carry the erasure out in Redis for one app. Return False if a request is in flight."""
     digests = (erasure.digests or {}).get(app_id, ())
     try:
@@ -142,7 +142,7 @@ def _clear(hub: Context, erasure: Erasure, app_id: str, webhook_ids: set[str]) -
     return True
 
 
-def _finish(hub: Context, erasures: Sequence[Erasure], patience: float) -> bool:
+def _finish(hub: HubContext, erasures: Sequence[Erasure], patience: float) -> bool:
     """Carry erasures out in Redis. Return False if a request is still in flight by the end."""
     deadline = time.monotonic() + patience
     left = [(one, app_id, set(ids)) for one in erasures for app_id, ids in one.webhook_ids.items()]
@@ -158,7 +158,7 @@ def _finish(hub: Context, erasures: Sequence[Erasure], patience: float) -> bool:
     return True
 
 
-def _erase_from_requests(hub: Context, positions: Mapping[str, int]) -> dict[str, list[str]]:
+def _erase_from_requests(hub: HubContext, positions: Mapping[str, int]) -> dict[str, list[str]]:
     """Other events keep their requests and attempts. Returns the requests' ids for each app."""
     erased, webhook_ids = set(positions.values()), defaultdict(list)
     requests = []
@@ -169,7 +169,9 @@ def _erase_from_requests(hub: Context, positions: Mapping[str, int]) -> dict[str
     return webhook_ids
 
 
-def _without(request: Request, positions: Mapping[str, int], erased: set[int]) -> Request:
+def _without(
+    request: RequestRecord, positions: Mapping[str, int], erased: set[int]
+) -> RequestRecord:
     if request.body:
         return attempt_recorder.without(request, lambda event: published_id(event) in positions)
     left = sum(one not in erased for one in request.positions)

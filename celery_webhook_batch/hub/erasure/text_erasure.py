@@ -18,21 +18,21 @@ from ...buffer.inspection import unjoin
 from ...delivery.hub_protocol import LONGEST_LAG
 from ...errors import BufferUnavailable
 from ...runtime.actions import require_known
-from ..context import Context
+from ..context import HubContext
 from ..endpoints.validation import tenant_argument
 from ..history import attempt_recorder
-from ..records import Apps, Erasure, Request, Tombstone
+from ..records import EndpointScope, Erasure, RequestRecord, Tombstone
 from ..search import excerpts, search_terms
 from . import event_erasure, tombstones
 from .findings import Ambiguous, Erased
 from .phrase import Phrase
 
 _MOST_EXAMPLES, _REQUESTS_AT_ONCE, _EVENTS_AT_ONCE = 100, 200, 200
-_EVERYTHING = Apps(all_stored=True, everything=True)
+_EVERYTHING = EndpointScope(all_stored=True, everything=True)
 
 
 def erase_text(
-    hub: Context, text: object, tenant: object, app_ids: object, dry_run: bool
+    hub: HubContext, text: object, tenant: object, app_ids: object, dry_run: bool
 ) -> Erased:
     phrase = Phrase(text)
     event_erasure.refuse_a_snapshot(hub)
@@ -40,10 +40,12 @@ def erase_text(
     given = app_ids if isinstance(app_ids, Iterable) and not isinstance(app_ids, str) else [app_ids]
     named = {_known(hub, clean_app_id(app_id)) for app_id in given}
     if owner is None:  # A caller who names apps does not mean those of other customers.
-        apps = Apps(named, all_stored=True) if named else _EVERYTHING
+        apps = EndpointScope(named, all_stored=True) if named else _EVERYTHING
     else:
         endpoints = hub.store.endpoints_of(owner)
-        apps = Apps(named | {endpoint.app_id for endpoint in endpoints if not endpoint.all_tenants})
+        apps = EndpointScope(
+            named | {endpoint.app_id for endpoint in endpoints if not endpoint.all_tenants}
+        )
     with hub.store.long_work():
         found = (job := _Job(hub, phrase, owner, apps, dry_run)).run()
         if dry_run and not apps.everything:
@@ -51,7 +53,7 @@ def erase_text(
     return found
 
 
-def _known(hub: Context, app_id: str) -> str:
+def _known(hub: HubContext, app_id: str) -> str:
     """A mistyped id must not pass for an app that has nothing to erase."""
     if not (hub.runtime.routes.is_fixed(app_id) or hub.store.holds_more_than(app_id, 0)):
         require_known(hub.runtime, app_id)
@@ -60,7 +62,12 @@ def _known(hub: Context, app_id: str) -> str:
 
 class _Job:
     def __init__(
-        self, hub: Context, phrase: Phrase, tenant: str | None, apps: Apps, dry_run: bool
+        self,
+        hub: HubContext,
+        phrase: Phrase,
+        tenant: str | None,
+        apps: EndpointScope,
+        dry_run: bool,
     ) -> None:
         self._hub, self._phrase, self._apps, self._dry_run = hub, phrase, apps, dry_run
         self._tenant = tenant
@@ -168,7 +175,7 @@ class _Job:
         """Of the requests that were changed. One may have been resent since Redis was searched."""
         runtime = self._hub.runtime
 
-        def sweep(app_id: str) -> None:
+        def scan(app_id: str) -> None:
             inspection, changed = runtime.inspection, self._webhook_ids[app_id]
             # In the order in which a resend moves.
             cut = takewhile(lambda event: event.webhook_id, inspection.undelivered(app_id))
@@ -182,9 +189,7 @@ class _Job:
 
         for status in runtime.inspection.statuses(list(self._webhook_ids)):
             if status.events or status.dead_events:
-                runtime.eraser.repeat_while_events_move(
-                    status.app_id, partial(sweep, status.app_id)
-                )
+                runtime.eraser.repeat_while_events_move(status.app_id, partial(scan, status.app_id))
 
     def _take_digests(self) -> dict[str, list[str]]:
         digests = {app_id: sorted(some) for app_id, some in self._digests.items()}
@@ -307,12 +312,12 @@ class _Job:
             )
             return Counter(filter(matches, (event.json for event in stored)))
 
-        def sweep() -> None:
+        def scan() -> None:
             nonlocal found
             # Twice, since a flush can claim a waiting event after the first has read the wave.
             found |= read() | read()
 
-        runtime.eraser.repeat_while_events_move(app_id, sweep)
+        runtime.eraser.repeat_while_events_move(app_id, scan)
         return found
 
     def _go_through_the_history(self, since: datetime | None = None) -> None:
@@ -327,7 +332,7 @@ class _Job:
         )
         requests = chain(
             matching(self._apps),
-            filter(self._has_own_event, matching(Apps(self._shared))),
+            filter(self._has_own_event, matching(EndpointScope(self._shared))),
         )
         while page := list(islice(requests, _REQUESTS_AT_ONCE)):
             changed = list(filter(None, map(self._cleared, page)))
@@ -336,14 +341,14 @@ class _Job:
             if not self._dry_run:
                 store.replace_requests(changed, removed=())
 
-    def _has_own_event(self, request: Request) -> bool:
+    def _has_own_event(self, request: RequestRecord) -> bool:
         """For a request to an endpoint for all tenants, of which only `rendered` may be erased."""
         if request.body:
             return False
         events = self._hub.store.events_at(request.positions).values()
         return any(one.tenant == self._tenant for one in events)
 
-    def _cleared(self, old: Request) -> Request | None:
+    def _cleared(self, old: RequestRecord) -> RequestRecord | None:
         """`None` if the request has nothing to erase."""
         new = (
             attempt_recorder.without(old, self._noting(old.app_id))

@@ -10,7 +10,7 @@ from datetime import datetime
 from itertools import accumulate
 
 from ...base.encoding import MAX_APP_ID_BYTES, is_endpoint_id
-from ..records import Apps, Tombstone
+from ..records import EndpointScope, Tombstone
 from ..search.search_terms import published_id, search_text_of
 
 #: Among a tombstone's app ids, these stand for all stored endpoints and for all apps. One is too
@@ -23,7 +23,7 @@ def fingerprint(phrases: Sequence[str]) -> str:
     return ",".join(f"{len(phrase)} {salt} {_digest(salt, phrase)}" for phrase in phrases)
 
 
-def app_ids_of(apps: Apps) -> list[str]:
+def app_ids_of(apps: EndpointScope) -> list[str]:
     return sorted([*apps.named, *[ANY_STORED] * apps.all_stored, *[ANY_APP] * apps.everything])
 
 

@@ -11,19 +11,19 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from ...base.concealing import conceals_variables
-from ...base.entries import Row
+from ...base.entries import DeliveryRef
 from ...base.text import printable
-from ...buffer.window import Fate
+from ...buffer.window import DeliveryResult
 from ...delivery.composer import Unrenderable
-from ...delivery.hub_protocol import Room
+from ...delivery.hub_protocol import WindowSpace
 from ...delivery.renderer import PATIENCE
 from ...errors import ConfigurationError, WrongState
 from ...formats import Recipient
-from ..context import Context
+from ..context import HubContext
 from ..endpoints import poll_secrets
 from ..endpoints.changes import locked, require_enabled, require_readable
 from ..endpoints.record import EndpointRecord
-from ..records import Attempt, Request, Waiting, digest
+from ..records import AttemptRecord, RequestRecord, WaitingDelivery, digest
 from ..status.health import set_aside_after
 from . import cursors, formatted_events, waiting_deliveries
 
@@ -42,7 +42,7 @@ class Polled(NamedTuple):
 
 
 @conceals_variables
-def endpoint_with(hub: Context, secret: str) -> EndpointRecord | None:
+def endpoint_with(hub: HubContext, secret: str) -> EndpointRecord | None:
     app_id = poll_secrets.app_id_in(secret)
     for endpoint in hub.store.endpoints([app_id] if app_id else []):
         known = require_readable(endpoint).live_secrets() if endpoint.polls else []
@@ -52,7 +52,7 @@ def endpoint_with(hub: Context, secret: str) -> EndpointRecord | None:
 
 
 def poll(
-    hub: Context, endpoint: EndpointRecord, acknowledged: Sequence[Row], most: int | None
+    hub: HubContext, endpoint: EndpointRecord, acknowledged: Sequence[DeliveryRef], most: int | None
 ) -> Polled:
     """What it acknowledges counts even if the endpoint is paused or disabled."""
     now, last = hub.store.now(), endpoint.polled_at
@@ -60,7 +60,7 @@ def poll(
         endpoint = _note(hub, endpoint.app_id, acknowledged)
     if require_enabled(endpoint).paused_by:
         raise WrongState("This endpoint is paused. Its events are kept until it is resumed.")
-    room = Room(
+    room = WindowSpace(
         endpoint.app_id,
         set(acknowledged),  # Any whose rows were locked still wait, and come again later.
         most or min(endpoint.max_events or hub.settings.max_events, MOST_EVENTS),
@@ -78,20 +78,20 @@ def poll(
     return Polled(list(given.values()), cursor, has_more or len(given) < len(events))
 
 
-def _note(hub: Context, app_id: str, acknowledged: Sequence[Row]) -> EndpointRecord:
+def _note(hub: HubContext, app_id: str, acknowledged: Sequence[DeliveryRef]) -> EndpointRecord:
     store, now = hub.store, hub.store.now()
     with store.atomic():
         old = locked(hub, app_id)  # So that two pollers do not both record one cursor.
         new = replace(old, polled_at=now, silent_since=now)
         store.update_endpoints([(old, new)])
-        fates = [Fate(app_id, row, "delivered") for row in acknowledged]
-        left = waiting_deliveries.settle(hub, fates)
-        if hub.settings.history and (settled := [one.row for one in fates if one not in left]):
+        results = [DeliveryResult(app_id, row, "delivered") for row in acknowledged]
+        left = waiting_deliveries.save_results(hub, results)
+        if hub.settings.history and (settled := [one.row for one in results if one not in left]):
             _record(hub, new, settled)
     return new
 
 
-def _note_error(hub: Context, endpoint: EndpointRecord, error: str | None) -> None:
+def _note_error(hub: HubContext, endpoint: EndpointRecord, error: str | None) -> None:
     """For its health."""
     if error != endpoint.last_error:
         with hub.store.atomic():
@@ -99,7 +99,7 @@ def _note_error(hub: Context, endpoint: EndpointRecord, error: str | None) -> No
                 hub.store.update_endpoints([(old, replace(old, last_error=error))])
 
 
-def _record(hub: Context, endpoint: EndpointRecord, rows: Sequence[Row]) -> None:
+def _record(hub: HubContext, endpoint: EndpointRecord, rows: Sequence[DeliveryRef]) -> None:
     """As one request, whose id is the same when the acknowledgement is repeated."""
     app_id = endpoint.app_id
     webhook_id, now = f"msg_{digest(app_id, *map(str, rows))}", hub.store.now()
@@ -109,15 +109,15 @@ def _record(hub: Context, endpoint: EndpointRecord, rows: Sequence[Row]) -> None
     own = [one.event_id for one in events if endpoint.all_tenants or one.tenant == endpoint.tenant]
     held, _ = hub.store.hold_events(own)
     if positions := [held[one.event_id] for one in rows if one.event_id in held]:
-        request = Request(
+        request = RequestRecord(
             webhook_id, app_id, "", len(positions), positions, int(1000 * now.timestamp())
         )
-        hub.store.add_attempts([Attempt(request, now, True, None, "", "Acknowledged", 0, "")])
+        hub.store.add_attempts([AttemptRecord(request, now, True, None, "", "Acknowledged", 0, "")])
 
 
 def _in_its_format(
-    hub: Context, endpoint: EndpointRecord, events: Sequence[tuple[Waiting, str]]
-) -> Iterator[tuple[Row, str]]:
+    hub: HubContext, endpoint: EndpointRecord, events: Sequence[tuple[WaitingDelivery, str]]
+) -> Iterator[tuple[DeliveryRef, str]]:
     """It ends before an event that the format fails for, and raises if that is the first."""
     for count, (waiting, body) in enumerate(events):
         try:
@@ -127,17 +127,17 @@ def _in_its_format(
                 raise
             if count == 0:
                 logger.error("An event of app %r was set aside: %s.", endpoint.app_id, error)
-                hub.store.settle([Fate(endpoint.app_id, waiting.row, "set_aside")])
+                hub.store.save_results([DeliveryResult(endpoint.app_id, waiting.row, "set_aside")])
             return
 
 
-def _rendered(hub: Context, endpoint: EndpointRecord, event: str) -> str:
+def _rendered(hub: HubContext, endpoint: EndpointRecord, event: str) -> str:
     own = (endpoint.metadata or {}, endpoint.tenant, endpoint.description)
     recipient = Recipient(endpoint.app_id, "", *own)
     return formatted_events.as_json(hub.settings, endpoint.format_name, recipient, event)
 
 
-def _is_at_fault(hub: Context, endpoint: EndpointRecord, event: str) -> bool:
+def _is_at_fault(hub: HubContext, endpoint: EndpointRecord, event: str) -> bool:
     """As for a worker: it has waited for a while, and fails again after another has worked."""
 
     def works(body: str) -> bool:

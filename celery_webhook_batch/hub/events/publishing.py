@@ -16,7 +16,7 @@ from ...config import catalogue
 from ...config.settings import Settings
 from ...delivery.hub_protocol import StoredEndpoint
 from ...errors import InvalidEvent
-from ..context import Context
+from ..context import HubContext
 from ..endpoints import filters, validation
 from ..records import Event, Publication, Subscriber, digest
 
@@ -86,7 +86,7 @@ def example_event(
     ).encode()
 
 
-def write(hub: Context, publication: Publication) -> list[str]:
+def write(hub: HubContext, publication: Publication) -> list[str]:
     """Store the events, all or none, and return their ids.
 
     If an earlier event had the same idempotency key, return only its id.
@@ -130,7 +130,7 @@ def _audiences(
         ]
 
 
-def as_appends(hub: Context, publication: Publication, ordering_key: object) -> Iterator[Append]:
+def as_appends(hub: HubContext, publication: Publication, ordering_key: object) -> Iterator[Append]:
     """For `capture_events`, which stores nothing: the call itself, and each endpoint's share."""
     tenant, key = publication.tenant, publication.idempotency_digest
     bodies = [body for _, _, body in publication.events]

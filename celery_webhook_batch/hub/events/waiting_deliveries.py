@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from ...base import entries
 from ...base.published import with_tenant
-from ...buffer.window import Fate, Page
-from ...delivery.hub_protocol import Room, StoredEndpoint
-from ..context import Context
+from ...buffer.window import DeliveryPage, DeliveryResult
+from ...delivery.hub_protocol import StoredEndpoint, WindowSpace
+from ..context import HubContext
 from ..jobs import recovering
-from ..records import Recovery, Waiting
-from ..search.search_terms import Search
+from ..records import Recovery, WaitingDelivery
+from ..search.search_terms import EventSearch
 
 _MOST_BYTES = 32 * 2**20
 
@@ -20,18 +20,20 @@ class Next(NamedTuple):
     """What an endpoint gets next."""
 
     #: Each with its JSON.
-    events: list[tuple[Waiting, str]]
+    events: list[tuple[WaitingDelivery, str]]
     has_more: bool
 
 
-def read(hub: Context, rooms: Sequence[Room]) -> dict[str, Page]:
+def read(hub: HubContext, rooms: Sequence[WindowSpace]) -> dict[str, DeliveryPage]:
     return {
-        app_id: Page([_heading(one) + body.encode() for one, body in its.events], its.has_more)
+        app_id: DeliveryPage(
+            [_heading(one) + body.encode() for one, body in its.events], its.has_more
+        )
         for app_id, its in next_events(hub, rooms).items()
     }
 
 
-def next_events(hub: Context, rooms: Sequence[Room]) -> dict[str, Next]:
+def next_events(hub: HubContext, rooms: Sequence[WindowSpace]) -> dict[str, Next]:
     # Always the first rows, and never from a remembered place: places are not in commit order.
     most = {room.app_id: len(room.known) + room.events + 1 for room in rooms}
     oldest_first = hub.store.running_recoveries(most.keys())
@@ -64,14 +66,16 @@ def next_events(hub: Context, rooms: Sequence[Room]) -> dict[str, Next]:
     }
 
 
-def _in_line(waiting: list[Waiting], recovery: Recovery | None) -> list[Waiting]:
+def _in_line(waiting: list[WaitingDelivery], recovery: Recovery | None) -> list[WaitingDelivery]:
     """A later event must not overtake those that a recovery has yet to put in line."""
     return list(takewhile(lambda one: not recovery or one.position <= recovery.position, waiting))
 
 
-def _fitting(room: Room, waiting: list[Waiting]) -> tuple[list[Waiting], bool]:
+def _fitting(
+    room: WindowSpace, waiting: list[WaitingDelivery]
+) -> tuple[list[WaitingDelivery], bool]:
     """Those that the window lacks and has room for, and whether that leaves any out."""
-    fitting: list[Waiting] = []
+    fitting: list[WaitingDelivery] = []
     free = room.bytes
     for one in waiting:
         if one.row not in room.known:
@@ -82,7 +86,7 @@ def _fitting(room: Room, waiting: list[Waiting]) -> tuple[list[Waiting], bool]:
     return fitting, False
 
 
-def _leave_the_largest_for_later(chosen: dict[str, tuple[list[Waiting], bool]]) -> None:
+def _leave_the_largest_for_later(chosen: dict[str, tuple[list[WaitingDelivery], bool]]) -> None:
     """Each app may take one event of any size, and a hundred of those could fill the memory."""
     sizes = {app_id: sum(one.size for one in fitting) for app_id, (fitting, _) in chosen.items()}
     total = 0
@@ -92,22 +96,22 @@ def _leave_the_largest_for_later(chosen: dict[str, tuple[list[Waiting], bool]]) 
         total += sizes[app_id]
 
 
-def _heading(one: Waiting) -> bytes:
+def _heading(one: WaitingDelivery) -> bytes:
     return entries.heading(
         key_digest=one.ordering_digest, row=one.row, replay=one.is_replay, span=one.span
     )
 
 
-def newest(hub: Context, app_id: str, endpoint: StoredEndpoint) -> list[str]:
+def newest(hub: HubContext, app_id: str, endpoint: StoredEndpoint) -> list[str]:
     """The JSON of the last few events that wait for it."""
     tenant = None if endpoint.all_tenants else endpoint.tenant
-    found = hub.store.find_events(Search((), tenant, app_id=app_id, state="waiting"), 10)
+    found = hub.store.find_events(EventSearch((), tenant, app_id=app_id, state="waiting"), 10)
     return [one.body if tenant else with_tenant(one.body, one.tenant) for one in found]
 
 
-def settle(hub: Context, fates: Sequence[Fate]) -> list[Fate]:
-    locked = hub.store.settle(fates)
+def save_results(hub: HubContext, results: Sequence[DeliveryResult]) -> list[DeliveryResult]:
+    locked = hub.store.save_results(results)
     if not hub.settings.history:
-        event_ids = {fate.row.event_id for fate in fates}
+        event_ids = {fate.row.event_id for fate in results}
         hub.store.delete_delivered(event_ids - {fate.row.event_id for fate in locked})
     return locked

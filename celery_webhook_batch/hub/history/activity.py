@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from ..context import Context
+from ..context import HubContext
 from ..records import Timing
 
 PERIODS = 24
@@ -27,7 +27,7 @@ class Activity(NamedTuple):
     seconds: int
 
 
-def recent(hub: Context, app_id: str | None) -> Activity:
+def recent(hub: HubContext, app_id: str | None) -> Activity:
     now = hub.store.now()
     midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
     lengths = (timedelta(seconds=one) for one in _LENGTHS)

@@ -12,25 +12,27 @@ from ...base.outcome import Outcome
 from ...base.published import with_tenant
 from ...base.text import printable
 from ...buffer import Batch
-from ...buffer.window import Fate
-from ...delivery.hub_protocol import Attempted
+from ...buffer.window import DeliveryResult
+from ...delivery.hub_protocol import AttemptReport
 from ...formats.format import STANDARD
-from ..context import Context
+from ..context import HubContext
 from ..erasure import tombstones
-from ..records import Attempt, Erasure, Request, Tombstone
+from ..records import AttemptRecord, Erasure, RequestRecord, Tombstone
 from ..search.search_terms import published_id, readings_of, search_text_of
 
 _CLAIMED_ID = re.compile(rb'\{"id":"(evt_\w+)"')
 
 
-def record(hub: Context, attempts: Sequence[Attempted]) -> list[Attempted]:
+def record(hub: HubContext, attempts: Sequence[AttemptReport]) -> list[AttemptReport]:
     """Returns those that it left for later, since another transaction has locked their rows."""
     if not attempts:
         return []
     store, resent = hub.store, [(one, _resent_events(hub, one.batch)) for one in attempts]
-    unsettled = store.settle(  # Redis keeps no fate for a resend.
+    unsettled = store.save_results(  # Redis keeps no fate for a resend.
         [
-            Fate(one.batch.app_id, entries.Row(event_id, generation=0), "delivered")
+            DeliveryResult(
+                one.batch.app_id, entries.DeliveryRef(event_id, generation=0), "delivered"
+            )
             for one, ids in resent
             for event_id in ids
             if one.outcome.delivered
@@ -64,7 +66,7 @@ def body_of(webhook_id: str, time_ms: int | None, events: Iterable[str]) -> str:
     return build_body(webhook_id, time_ms or 0, joined, envelope=time_ms is not None).decode()
 
 
-def without(request: Request, is_erased: Callable[[str], bool]) -> Request:
+def without(request: RequestRecord, is_erased: Callable[[str], bool]) -> RequestRecord:
     """One that has its whole body, less the events whose JSON that says so of.
 
     What a format rendered is dropped, since nobody can tell which part of it is which event's.
@@ -77,18 +79,18 @@ def without(request: Request, is_erased: Callable[[str], bool]) -> Request:
     )
 
 
-def without_rendered(request: Request) -> Request:
+def without_rendered(request: RequestRecord) -> RequestRecord:
     """For one whose events are all in the log."""
     return request._replace(search_text=None, rendered=None)
 
 
 def _attempt(
-    hub: Context, attempted: Attempted, event_ids: list[str], positions: Mapping[str, int]
-) -> Attempt:
+    hub: HubContext, attempted: AttemptReport, event_ids: list[str], positions: Mapping[str, int]
+) -> AttemptRecord:
     """An event that the log lacks has been erased, and must not come back with its answer."""
     batch, outcome = attempted.batch, attempted.outcome
     kept = [positions[one] for one in event_ids if one in positions]
-    request = Request(batch.webhook_id, batch.app_id, "", len(kept), kept)
+    request = RequestRecord(batch.webhook_id, batch.app_id, "", len(kept), kept)
     if len(event_ids) < batch.size:
         events = entries.without_headings(batch.joined).decode().split("\n")
         request = request._replace(
@@ -107,7 +109,7 @@ def _attempt(
         text = f"{request.search_text or ' '}|{search_text_of([rendered])}"
         request = request._replace(rendered=rendered, search_text=text)
     error = printable(outcome.error or "")
-    attempt = Attempt(
+    attempt = AttemptRecord(
         request,
         at=hub.time_of(attempted.time),
         delivered=outcome.delivered,
@@ -123,8 +125,8 @@ def _attempt(
 
 
 def _erase_afterwards(
-    hub: Context,
-    made: Sequence[Attempt],
+    hub: HubContext,
+    made: Sequence[AttemptRecord],
     claims: Mapping[str, datetime],
     marks: Sequence[Tombstone],
 ) -> None:
@@ -138,8 +140,8 @@ def _erase_afterwards(
 
 
 def _as_erased(
-    attempt: Attempt, claims: Mapping[str, datetime], marks: Sequence[Tombstone]
-) -> Attempt:
+    attempt: AttemptRecord, claims: Mapping[str, datetime], marks: Sequence[Tombstone]
+) -> AttemptRecord:
     request = attempt.request
     if not (is_erased := tombstones.erases(marks, request.app_id, claims[request.webhook_id])):
         return attempt
@@ -155,15 +157,15 @@ def _as_erased(
     return _blanked(attempt) if has_it else attempt
 
 
-def _cut_to(request: Request, attempt: Attempt) -> Attempt:
+def _cut_to(request: RequestRecord, attempt: AttemptRecord) -> AttemptRecord:
     return _blanked(attempt)._replace(request=request, is_replaced=True)
 
 
-def _blanked(attempt: Attempt) -> Attempt:
+def _blanked(attempt: AttemptRecord) -> AttemptRecord:
     return attempt._replace(response="", is_erased=True)
 
 
-def _blank_in_redis(hub: Context, requests: Sequence[Request]) -> None:
+def _blank_in_redis(hub: HubContext, requests: Sequence[RequestRecord]) -> None:
     """Have recovery erase the answers that Redis's own log has kept."""
     webhook_ids = defaultdict(list)
     for request in requests:
@@ -172,7 +174,7 @@ def _blank_in_redis(hub: Context, requests: Sequence[Request]) -> None:
         hub.store.add_erasure(Erasure([], webhook_ids, until=hub.store.now()))
 
 
-def _resent_events(hub: Context, batch: Batch) -> list[str]:
+def _resent_events(hub: HubContext, batch: Batch) -> list[str]:
     """The published events in a past request that is sent again, and so has no headings.
 
     A body can hold anything, so only the very bytes of a stored event count as that event.

@@ -8,19 +8,19 @@ from ...buffer.actions import Change
 from ...errors import WrongState
 from ...formats.format import STANDARD
 from ...runtime import actions
-from ..context import Context
+from ..context import HubContext
 from ..endpoints.operator_actions import with_pause
-from ..records import Event, Request
+from ..records import Event, RequestRecord
 from . import attempt_recorder
 
 
-def as_sent_to(hub: Context, app_id: str, events: Iterable[Event]) -> Iterator[str]:
+def as_sent_to(hub: HubContext, app_id: str, events: Iterable[Event]) -> Iterator[str]:
     """Each one's JSON, which names its tenant if the endpoint gets all tenants' events."""
     names_tenants = any(one.all_tenants for one in hub.store.endpoints([app_id]))
     return (with_tenant(one.body, one.tenant) if names_tenants else one.body for one in events)
 
 
-def standard_body(hub: Context, request: Request) -> str:
+def standard_body(hub: HubContext, request: RequestRecord) -> str:
     """In our own format. It is what was sent, unless the request has `rendered`."""
     if request.body:
         return request.body
@@ -30,7 +30,7 @@ def standard_body(hub: Context, request: Request) -> str:
     return attempt_recorder.body_of(request.webhook_id, request.time_ms, bodies)
 
 
-def resend(hub: Context, webhook_id: str) -> Change:
+def resend(hub: HubContext, webhook_id: str) -> Change:
     """With its id and bytes, after earlier resends and before new events."""
     with hub.store.atomic():
         # Locked until Redis has it, so an erasure either comes first or finds it there.

@@ -6,9 +6,9 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from ..context import Context
+from ..context import HubContext
 from ..endpoints.changes import locked, require_enabled
-from ..records import Recovery, State, Tally
+from ..records import DeliveryCounts, Recovery, State
 
 #: An event that was delivered again this recently before a recovery is left out of it.
 _DOUBLE_CLICK = timedelta(minutes=1)
@@ -26,7 +26,7 @@ class Progress(NamedTuple):
 
 
 def start(
-    hub: Context, app_id: str, since: datetime, until: datetime, *, everything: bool
+    hub: HubContext, app_id: str, since: datetime, until: datetime, *, everything: bool
 ) -> Recovery:
     """If one that covers all this is under way, it returns that one, unless that has passed some.
 
@@ -35,7 +35,7 @@ def start(
     return _start(hub, Recovery(app_id, since, until, everything, created_at=hub.store.now()))
 
 
-def catch_up(hub: Context, app_id: str) -> Recovery:
+def catch_up(hub: HubContext, app_id: str) -> Recovery:
     """For all that it missed while it was disabled. Later events wait behind those."""
     now = hub.store.now()
     since, until = (datetime(year, 1, 1, tzinfo=now.tzinfo) for year in (1971, _NEVER))
@@ -44,7 +44,7 @@ def catch_up(hub: Context, app_id: str) -> Recovery:
     return recovery if recovery.id else hub.store.add_recovery(recovery)  # For the stragglers.
 
 
-def send_stragglers(hub: Context) -> None:
+def send_late_commits(hub: HubContext) -> None:
     """A transaction that found an endpoint disabled may commit after it has caught up."""
     now = hub.store.now()
     recent = hub.store.catch_ups_since(now - _STRAGGLERS)
@@ -59,7 +59,7 @@ def send_stragglers(hub: Context) -> None:
                 )
 
 
-def _start(hub: Context, wish: Recovery) -> Recovery:
+def _start(hub: HubContext, wish: Recovery) -> Recovery:
     with hub.store.long_work(), hub.store.atomic():
         endpoint = require_enabled(locked(hub, wish.app_id))
         spared_from = wish.created_at - _DOUBLE_CLICK
@@ -78,28 +78,30 @@ def _start(hub: Context, wish: Recovery) -> Recovery:
     return recovery
 
 
-def advance(hub: Context, recovery: Recovery, most: int) -> Recovery:
+def advance(hub: HubContext, recovery: Recovery, most: int) -> Recovery:
     """Put its next events in line."""
     return hub.store.advance_recovery(recovery, recovery.created_at - _DOUBLE_CLICK, most)
 
 
-def tallies(hub: Context, app_ids: Collection[str]) -> dict[str, Tally]:
+def tallies(hub: HubContext, app_ids: Collection[str]) -> dict[str, DeliveryCounts]:
     """As the store's, but what a recovery is about to put in line is waiting already."""
     found = hub.store.tallies(app_ids)
     for app_id, its in _ahead(hub, app_ids).items():
-        waiting, set_aside, since = found.get(app_id, Tally())
-        found[app_id] = Tally(waiting + its.total(), max(set_aside - its["set_aside"], 0), since)
+        waiting, set_aside, since = found.get(app_id, DeliveryCounts())
+        found[app_id] = DeliveryCounts(
+            waiting + its.total(), max(set_aside - its["set_aside"], 0), since
+        )
     return found
 
 
-def not_sent(hub: Context, app_ids: Collection[str]) -> dict[str, int]:
+def not_sent(hub: HubContext, app_ids: Collection[str]) -> dict[str, int]:
     """As the store's, but without those."""
     ahead, found = _ahead(hub, app_ids, "not_sent"), hub.store.not_sent(app_ids)
     return {app_id: max(count - ahead[app_id].total(), 0) for app_id, count in found.items()}
 
 
 def _ahead(
-    hub: Context, app_ids: Collection[str], only: State | None = None
+    hub: HubContext, app_ids: Collection[str], only: State | None = None
 ) -> dict[str, Counter[State]]:
     """By app id, how many deliveries in each state its recoveries have yet to put in line."""
     found = defaultdict[str, Counter[State]](Counter)
@@ -113,7 +115,7 @@ def _ahead(
     return found
 
 
-def progress(hub: Context, recovery: Recovery) -> Progress:
+def progress(hub: HubContext, recovery: Recovery) -> Progress:
     now, counts = hub.store.recovery_progress(recovery)
     ahead = max(now.total - now.in_line, 0) if now.position < now.last else 0
     remaining = min(counts.get("waiting", 0) + ahead, now.total)

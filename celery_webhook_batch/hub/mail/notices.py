@@ -13,7 +13,7 @@ from ...base.text import name_and_line, printable
 from ...delivery.hub_protocol import Caller
 from ...delivery.policy import backoff
 from ...errors import DatabaseUnavailable
-from ..context import Context
+from ..context import HubContext
 from ..endpoints.record import EndpointRecord
 from ..records import Notice
 from ..tenants import languages
@@ -74,18 +74,18 @@ def owed(old: EndpointRecord, new: EndpointRecord, set_aside_for: str) -> Iterat
         yield notice("disabled")
 
 
-def add(hub: Context, notices: Iterable[Notice]) -> None:
+def add(hub: HubContext, notices: Iterable[Notice]) -> None:
     """In the transaction that changes their endpoints, so that none is lost."""
     if some := list(notices):
         hub.store.add_notices(some)
         hub.store.after_commit(partial(setattr, hub, "has_notices", True))
 
 
-def look_for_due(hub: Context) -> None:
+def look_for_due(hub: HubContext) -> None:
     hub.has_notices |= hub.store.has_notices(hub.store.now())
 
 
-def send_due(hub: Context, with_database: Caller, must_stop: Callable[[], bool]) -> None:
+def send_due(hub: HubContext, with_database: Caller, must_stop: Callable[[], bool]) -> None:
     """`with_database` calls a function where it may use the database."""
     hub.has_notices, due_by = False, hub.store.now()
     try:
@@ -95,8 +95,8 @@ def send_due(hub: Context, with_database: Caller, must_stop: Callable[[], bool])
         logger.warning("Mails to customers wait for a later recovery. %s", error)
 
 
-def _take(hub: Context, due_by: datetime) -> _Taken | None:
-    with hub.reaching():
+def _take(hub: HubContext, due_by: datetime) -> _Taken | None:
+    with hub.translating_errors():
         if (notice := hub.store.take_notice(due_by, hub.store.now() + _LEASE)) is None:
             return None
         is_behind = notice.kind in _PAIR and any(one.id < notice.id for one in _pairs(hub, notice))
@@ -105,11 +105,11 @@ def _take(hub: Context, due_by: datetime) -> _Taken | None:
         return _Taken(notice, endpoint, is_behind, sum(one.set_aside for one in tally.values()))
 
 
-def _pairs(hub: Context, notice: Notice) -> list[Notice]:
+def _pairs(hub: HubContext, notice: Notice) -> list[Notice]:
     return [one for one in hub.store.notices_of(notice.app_id) if one.kind in _PAIR]
 
 
-def _send(hub: Context, taken: _Taken) -> _Result:
+def _send(hub: HubContext, taken: _Taken) -> _Result:
     notice, endpoint, is_behind, set_aside = taken
     if is_behind:
         return "later"
@@ -139,11 +139,11 @@ def _is_stale(notice: Notice, endpoint: EndpointRecord) -> bool:
     return stale.get(notice.kind, False)
 
 
-def _finish(hub: Context, notice: Notice, result: _Result) -> None:
+def _finish(hub: HubContext, notice: Notice, result: _Result) -> None:
     store = hub.store
     wait = timedelta(seconds=backoff(notice.tries + 1, hub.settings.retry_base, _LONGEST_WAIT))
     wait = _DAY if notice.tries >= _MOST_TRIES else wait
-    with hub.reaching():
+    with hub.translating_errors():
         if result == "dropped" and notice.kind == "failing":  # Its "works again" goes with it.
             following = next((one for one in _pairs(hub, notice) if one.id > notice.id), None)
             if following and following.kind == "recovered":

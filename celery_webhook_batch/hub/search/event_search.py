@@ -9,12 +9,12 @@ from dateutil.parser import isoparse
 from ...base.text import printable
 from ...config import parsing
 from ...errors import InvalidEvent
-from ..context import Context
+from ..context import HubContext
 from ..endpoints.validation import clean_argument, tenant_argument
 from ..records import LoggedEvent, State
 from ..store.sql import Sql
 from . import search_terms
-from .search_terms import Query, Search
+from .search_terms import EventSearch, Query
 
 _QUERIES = {
     "text": search_terms.text_query,
@@ -27,7 +27,7 @@ _BOUNDS = ("since", "until", "before")
 _FILTERS = {*_QUERIES, *_NAMES, *_BOUNDS, "tenant"}
 
 
-def search_of(filters: Mapping[str, Any], *, sees_all: bool = True) -> Search:
+def search_of(filters: Mapping[str, Any], *, sees_all: bool = True) -> EventSearch:
     """A filter that is given blank matches nothing, since the result may be erased."""
     if unknown := filters.keys() - _FILTERS:
         raise TypeError(f"There is no filter {min(unknown)!r}. Use {', '.join(sorted(_FILTERS))}.")
@@ -43,9 +43,9 @@ def search_of(filters: Mapping[str, Any], *, sees_all: bool = True) -> Search:
         not str(filters.get(name)).strip() for name in _BOUNDS
     )
     if is_blank or not all(names.values()):
-        return Search([Query()], tenant)
+        return EventSearch([Query()], tenant)
     before = filters.get("before")
-    return Search(
+    return EventSearch(
         [as_query(filters[name]) for name, as_query in _QUERIES.items() if name in filters],
         tenant,
         names.get("event_type"),
@@ -59,7 +59,7 @@ def search_of(filters: Mapping[str, Any], *, sees_all: bool = True) -> Search:
 
 
 def events(
-    hub: Context,
+    hub: HubContext,
     filters: Mapping[str, Any],
     limit: object,
     length: int | None = None,
@@ -77,14 +77,14 @@ def events(
     return hub.store.find_events(search, most, length)
 
 
-def request_condition(hub: Context, text: object, tenant: object) -> Sql:
+def request_condition(hub: HubContext, text: object, tenant: object) -> Sql:
     """Return the store's condition for a search of the requests."""
     owner = None if tenant is None else tenant_argument(tenant)
     name = printable(str(text).strip())
     return hub.store.request_condition(search_terms.words_query(text), name, owner)
 
 
-def moment(hub: Context, name: str, value: object) -> datetime:
+def moment(hub: HubContext, name: str, value: object) -> datetime:
     """A time, a date or ISO 8601 text, as the store has times.
 
     One with no zone is in UTC, except a `datetime` for a store whose own times are local.

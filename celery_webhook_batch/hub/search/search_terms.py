@@ -43,7 +43,7 @@ class Query(NamedTuple):
     choices: Sequence[Sequence[str]] = ()
 
 
-class Search(NamedTuple):
+class EventSearch(NamedTuple):
     """For published events. All that is given must hold."""
 
     queries: Sequence[Query] = ()

@@ -11,13 +11,13 @@ from ...base.text import sentences, span
 from ...buffer.inspection import AppStatus
 from ...config.settings import Settings
 from ...errors import DatabaseUnavailable, WebhookBatchError
-from ..context import Context
+from ..context import HubContext
 from ..endpoints import verification
 from ..endpoints.formats import guide
 from ..endpoints.record import EndpointFacts
 from ..history.attempt_errors import OURS, for_customers
 from ..jobs import recovering
-from ..records import Tally
+from ..records import DeliveryCounts
 from ..search.search_terms import published_id
 from . import statuses
 
@@ -52,7 +52,7 @@ class Health(NamedTuple):
     #: Whether only staff can end its pause or its disabling.
     is_held_by_staff: bool = False
     #: Where those numbers are unknown: what the rows alone say, if they could be read.
-    at_least: Tally = Tally()
+    at_least: DeliveryCounts = DeliveryCounts()
     #: How many events it missed while it was disabled, and has not recovered.
     not_sent: int | None = None
     #: Whether the stuck request is one event that it refuses; and its id, if it was published.
@@ -96,7 +96,7 @@ def _in_words(count: int | None, at_least: int) -> str:
     return number(count)
 
 
-def is_a_worker_running(hub: Context) -> bool:
+def is_a_worker_running(hub: HubContext) -> bool:
     """Every worker takes part in recovery, which leaves a heartbeat."""
     age = hub.runtime.schedule.heartbeat().age
     return age is not None and age < max(6 * hub.settings.recovery_interval, 10)
@@ -113,7 +113,7 @@ def set_aside_after(settings: Settings, endpoint: EndpointFacts) -> float | None
     return settings.set_aside_after if own is None else own
 
 
-def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list[Health]:
+def of(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list[Health]:
     """Where Redis or the database does not answer, it says what the rows know and no more."""
     app_ids, tallies, not_sent = [one.app_id for one in endpoints], {}, {}
     try:
@@ -122,12 +122,12 @@ def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list
     except WebhookBatchError:
         found = {}
     found = {app_id: one for app_id, one in found.items() if is_endpoint_id(app_id)}
-    with suppress(DatabaseUnavailable), hub.reaching():
+    with suppress(DatabaseUnavailable), hub.translating_errors():
         tallies = recovering.tallies(hub, set(app_ids) - found.keys())
         not_sent = recovering.not_sent(hub, app_ids)
     healths = []
     for one in endpoints:
-        live, tally = found.get(one.app_id), tallies.get(one.app_id, Tally())
+        live, tally = found.get(one.app_id), tallies.get(one.app_id, DeliveryCounts())
         is_counted = one.app_id in not_sent
         counts = _of_a_poller(hub, one, tally) if one.polls and is_counted else _counts(live, tally)
         its = _health(hub, one, live, counts, staff)
@@ -135,7 +135,7 @@ def of(hub: Context, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list
     return healths
 
 
-def _counts(live: AppStatus | None, tally: Tally) -> Health:
+def _counts(live: AppStatus | None, tally: DeliveryCounts) -> Health:
     """Its health, unless something is known to be wrong."""
     if live is None:
         return Health("unknown", tr(_UNREAD), tr(_KEPT), at_least=tally)
@@ -143,7 +143,7 @@ def _counts(live: AppStatus | None, tally: Tally) -> Health:
     return Health("healthy", "", "", live.events, live.dead_events, is_stuck)
 
 
-def _of_a_poller(hub: Context, endpoint: EndpointFacts, tally: Tally) -> Health:
+def _of_a_poller(hub: HubContext, endpoint: EndpointFacts, tally: DeliveryCounts) -> Health:
     now, state, why = hub.store.now(), "unpolled", tr("It has not polled yet.")
     if endpoint.polled_at:
         waited = (now - (tally.waiting_since or now)).total_seconds()
@@ -163,7 +163,7 @@ def _of_a_poller(hub: Context, endpoint: EndpointFacts, tally: Tally) -> Health:
 
 
 def _health(
-    hub: Context,
+    hub: HubContext,
     endpoint: EndpointFacts,
     live: AppStatus | None,
     counts: Health,
@@ -243,7 +243,7 @@ def _health(
     return counts
 
 
-def _stop_in_redis(hub: Context, live: AppStatus) -> str | None:
+def _stop_in_redis(hub: HubContext, live: AppStatus) -> str | None:
     """Return a stop that the row has yet to hear of: a 410, or a pause under version 0.1.
 
     Any other pause that the row lacks is an outdated copy, and does not say whose it was.

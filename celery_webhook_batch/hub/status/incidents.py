@@ -12,8 +12,8 @@ from functools import partial
 from itertools import chain
 
 from ...base.text import printable
-from ...delivery.hub_protocol import News, Report
-from ..context import Context
+from ...delivery.hub_protocol import EndpointReport, FlushSummary
+from ..context import HubContext
 from ..endpoints import redis_sync
 from ..endpoints.changes import delete, revised
 from ..endpoints.record import REQUEST_FIELDS, EndpointRecord
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 _DISABLED_AT_ONCE = 100
 
 
-def review(hub: Context, reports: Sequence[Report]) -> None:
+def review(hub: HubContext, reports: Sequence[EndpointReport]) -> None:
     now = hub.store.now()
     by_app = {one.condition.app_id: one for one in reports if _may_be_news(one, now)}
     if not by_app:
@@ -45,7 +45,7 @@ def review(hub: Context, reports: Sequence[Report]) -> None:
 
 
 def _write(
-    hub: Context,
+    hub: HubContext,
     revisions: Sequence[tuple[EndpointRecord, EndpointRecord]],
     set_aside_for: Mapping[str, str | None],
 ) -> None:
@@ -54,7 +54,7 @@ def _write(
     notices.add(hub, chain.from_iterable(owed))
 
 
-def _may_be_news(report: Report, now: datetime) -> bool:
+def _may_be_news(report: EndpointReport, now: datetime) -> bool:
     """Most reports change nothing, and cost no query."""
     seen = report.seen
     # The flush may have read the row before the last failure was written there.
@@ -65,12 +65,14 @@ def _may_be_news(report: Report, now: datetime) -> bool:
     return _after(seen, report, report.condition.is_empty, now) != seen
 
 
-def _has_just_gone(report: Report) -> bool:
+def _has_just_gone(report: EndpointReport) -> bool:
     """A 410 pauses an app in Redis first, which keeps that news until the row has it."""
     return report.condition.pause == "gone"
 
 
-def _after(old: EndpointRecord, report: Report, is_drained: bool, now: datetime) -> EndpointRecord:
+def _after(
+    old: EndpointRecord, report: EndpointReport, is_drained: bool, now: datetime
+) -> EndpointRecord:
     seen, error, new = report.seen, report.condition.error, old
     if old.is_unverified or old.polls:  # Any error in Redis is from before, and not this one's.
         return old
@@ -93,7 +95,7 @@ def _after(old: EndpointRecord, report: Report, is_drained: bool, now: datetime)
     return notices.told(new, failing=False) if report.news.has_delivered else new
 
 
-def review_unattended(hub: Context) -> None:
+def review_unattended(hub: HubContext) -> None:
     """Look at the apps that no flush will report on: the drained, and the parked."""
     runtime = hub.runtime
     parked = set(filter(runtime.routes.hub_of, runtime.inspection.parked_apps()))
@@ -103,16 +105,16 @@ def review_unattended(hub: Context) -> None:
         one.app_id: one for one in hub.store.endpoints({*parked, *hub.store.app_ids("drained")})
     }
     conditions = runtime.window.conditions(list(found))
-    review(hub, [Report(one, found[one.app_id], News()) for one in conditions])
+    review(hub, [EndpointReport(one, found[one.app_id], FlushSummary()) for one in conditions])
     for condition in conditions:
         if condition.pause not in (None, "gone"):  # Releases before 0.4 kept pauses in Redis.
             redis_sync.restart(hub, condition.app_id)
     hub.has_seen_old_pauses = True
     stale = [one.app_id for one in conditions if one.is_parked and not found[one.app_id].hold]
-    runtime.wake(runtime.window.poke(stale, is_running=True))
+    runtime.wake(runtime.window.notify_waiting(stale, is_running=True))
 
 
-def disable_the_dead(hub: Context) -> None:
+def disable_long_failing(hub: HubContext) -> None:
     """Those that have failed or been silent for `history_days`, and still do or are."""
     days = hub.settings.history_days
     cutoff = hub.store.now() - timedelta(days=days)
@@ -138,7 +140,7 @@ def disable_the_dead(hub: Context) -> None:
         hub.on_disabled(new)
 
 
-def delete_gone_hooks(hub: Context) -> None:
+def delete_gone_hooks(hub: HubContext) -> None:
     """A REST hook's 410 means that its subscriber has unsubscribed."""
     gone = hub.store.endpoints(hub.store.app_ids("gone") if hub.settings.delete_gone_hooks else [])
     for app_id in [one.app_id for one in gone if one.is_rest_hook][:_DISABLED_AT_ONCE]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...base.encoding import is_endpoint_id
 from ...base.text import some_of
 from ...errors import WebhookBatchError
-from ..context import Context
+from ..context import HubContext
 from ..store.endpoints import Selection
 from . import health
 
@@ -19,7 +19,7 @@ _SELECTIONS: dict[str, Selection] = {
 }
 
 
-def in_state(hub: Context, wanted: str) -> set[str]:
+def in_state(hub: HubContext, wanted: str) -> set[str]:
     """The app ids of the endpoints in that state; or for "aside", of those with events set aside.
 
     The rows decide where they can, since thousands may be failing and Redis is asked about each.
@@ -45,12 +45,12 @@ def in_state(hub: Context, wanted: str) -> set[str]:
     return found.union(one.app_id for one, its in pairs if its.state == wanted)
 
 
-def misnamed(hub: Context) -> list[str]:
+def misnamed(hub: HubContext) -> list[str]:
     """Only a write that bypassed validation can have stored these."""
     return [app_id for app_id in hub.store.app_ids("all") if not is_endpoint_id(app_id)]
 
 
-def problems(hub: Context) -> Iterator[tuple[str, str]]:
+def problems(hub: HubContext) -> Iterator[tuple[str, str]]:
     """For `doctor`: what keeps endpoints from being sent to, and its fix."""
     (tables, indexes), fix = hub.store.missing_parts(), hub.store.db.connector.how_to_migrate
     if tables:

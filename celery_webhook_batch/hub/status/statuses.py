@@ -7,23 +7,23 @@ from ...base.encoding import is_endpoint_id
 from ...buffer.inspection import AppStatus
 from ...delivery.hub_protocol import Backlog
 from ...errors import DatabaseUnavailable
-from ..context import Context
+from ..context import HubContext
 from ..endpoints.record import EndpointRecord
 from ..jobs import recovering
-from ..records import Tally
+from ..records import DeliveryCounts
 
 MISNAMED = "its app id is not ep_ and 32 hex digits, so nothing is sent to it"
 
 
 def of_apps(
-    hub: Context, app_ids: Sequence[str] | None, tenant: str | None = None
+    hub: HubContext, app_ids: Sequence[str] | None, tenant: str | None = None
 ) -> list[AppStatus]:
     """Return the status of these apps, of a tenant's, or else of all that have work or trouble.
 
     Raises `DatabaseUnavailable` rather than leave stored endpoints out, or count them as empty.
     """
     store, inspection = hub.store, hub.runtime.inspection
-    with hub.reaching():
+    with hub.translating_errors():
         if tenant is not None:
             found = store.endpoints_of(tenant)
             found = [
@@ -45,7 +45,7 @@ def of_apps(
     statuses = []
     for status in inspection.statuses(app_ids):
         if endpoint := endpoints.get(status.app_id):
-            status = _with_rows(hub, status, endpoint, tallies.get(status.app_id, Tally()))
+            status = _with_rows(hub, status, endpoint, tallies.get(status.app_id, DeliveryCounts()))
         if backlog := backlogs.get(status.app_id):
             status = _with_outbox(status, backlog)
         statuses.append(status if is_complete else replace(status, in_outbox=None))
@@ -53,7 +53,7 @@ def of_apps(
 
 
 def _outbox(
-    hub: Context, app_ids: Sequence[str] | None, *, is_needed: bool
+    hub: HubContext, app_ids: Sequence[str] | None, *, is_needed: bool
 ) -> tuple[Mapping[str, Backlog], bool]:
     try:
         return hub.outbox.backlogs(app_ids) if hub.outbox else ({}, True)
@@ -74,7 +74,7 @@ def _with_outbox(status: AppStatus, backlog: Backlog) -> AppStatus:
 
 
 def _with_rows(
-    hub: Context, status: AppStatus, endpoint: EndpointRecord, tally: Tally
+    hub: HubContext, status: AppStatus, endpoint: EndpointRecord, tally: DeliveryCounts
 ) -> AppStatus:
     now, events = hub.store.now(), status.events + max(tally.waiting - status.rows_in_redis, 0)
     oldest_age = (now - (tally.waiting_since or now)).total_seconds()

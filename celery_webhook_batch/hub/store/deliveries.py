@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from ...base.entries import Row
+from ...base.entries import DeliveryRef
 from ...base.paging import PAGE, STATEMENT_SIZE, pages, pages_by_size
-from ...buffer.window import Fate
-from ..records import Event, State, Tally, Waiting
+from ...buffer.window import DeliveryResult
+from ..records import DeliveryCounts, Event, State, WaitingDelivery
 from .database import Database, as_dict
 from .events import Events, position_of
 from .sql import Sql
@@ -84,9 +84,9 @@ class Deliveries(Events):
         rest, position = "FROM @deliveries WHERE event_id = :position", position_of(event_id)
         return as_dict(self.db.select(["endpoint_id", "state"], rest, position=position))
 
-    def waiting(self, most: Mapping[str, int]) -> dict[str, list[Waiting]]:
+    def waiting(self, most: Mapping[str, int]) -> dict[str, list[WaitingDelivery]]:
         """Return so many of each endpoint's first waiting deliveries, in the order of the log."""
-        found: dict[str, list[Waiting]] = {app_id: [] for app_id in most}
+        found: dict[str, list[WaitingDelivery]] = {app_id: [] for app_id in most}
         for page in pages(most.items(), _ENDPOINTS_IN_A_QUERY):
             for app_id, event_id, generation, is_replay, *event in self.db.select(
                 _WAITING_COLUMNS,
@@ -94,8 +94,8 @@ class Deliveries(Events):
                 "ORDER BY event.id",
                 firsts=self.db.dialect.for_each(_first_waiting, dict(page)),
             ):
-                row = Row(event_id, generation)
-                found[app_id].append(Waiting._make([row, *event, bool(is_replay)]))
+                row = DeliveryRef(event_id, generation)
+                found[app_id].append(WaitingDelivery._make([row, *event, bool(is_replay)]))
         return found
 
     def owed(self, app_id: str, state: State) -> Iterator[Event]:
@@ -114,13 +114,13 @@ class Deliveries(Events):
                 events = self.events_at([position for position, _ in page])
                 yield from (events[position] for position in sorted(events))
 
-    def tallies(self, app_ids: Collection[str]) -> dict[str, Tally]:
+    def tallies(self, app_ids: Collection[str]) -> dict[str, DeliveryCounts]:
         """Count what each endpoint is owed. One that is owed nothing is left out."""
         counts = _count("waiting"), _count("set_aside"), first_position(self.db, "waiting")
         rows = [row for row in self._for_endpoints(app_ids, *counts) if row[1] or row[2]]
         times = self._publication_times({row[3] for row in rows if row[3]})
         return {
-            app_id: Tally(waiting, set_aside, times.get(first))
+            app_id: DeliveryCounts(waiting, set_aside, times.get(first))
             for app_id, waiting, set_aside, first in rows
         }
 
@@ -135,13 +135,13 @@ class Deliveries(Events):
             iter(self._publication_times([row[1] for row in rows if row[1]]).values()), None
         )
 
-    def settle(self, fates: Sequence[Fate]) -> list[Fate]:
+    def save_results(self, results: Sequence[DeliveryResult]) -> list[DeliveryResult]:
         """Record what became of deliveries. Return the fates whose rows somebody has locked.
 
         A delivery that waits in a later generation stays so. Only one that waits is set aside.
         """
         length = min(PAGE, self.db.dialect.most_parameters // 2)
-        return [left for page in pages(fates, length) for left in self._settle(page)]
+        return [left for page in pages(results, length) for left in self._settle(page)]
 
     def send_again(self, app_id: str, event_id: str | None = None) -> int:
         """Have that delivery wait again, or else all that are set aside. Return how many."""
@@ -159,16 +159,18 @@ class Deliveries(Events):
             )
         )
 
-    def _settle(self, fates: Sequence[Fate]) -> list[Fate]:
+    def _settle(self, results: Sequence[DeliveryResult]) -> list[DeliveryResult]:
         db = self.db
         rows = db.select(
             ["delivery.endpoint_id", "event.event_id", "delivery.id"],
             f"{_WITH_EVENTS} WHERE :of_events AND :of_endpoints",
-            of_events=db.dialect.among("event.event_id", {fate.row.event_id for fate in fates}),
-            of_endpoints=db.dialect.among("endpoint_id", {fate.app_id for fate in fates}),
+            of_events=db.dialect.among("event.event_id", {fate.row.event_id for fate in results}),
+            of_endpoints=db.dialect.among("endpoint_id", {fate.app_id for fate in results}),
         )
         pks = {(app_id, event_id): pk for app_id, event_id, pk in rows}
-        found = [(pk, fate) for fate in fates if (pk := pks.get((fate.app_id, fate.row.event_id)))]
+        found = [
+            (pk, fate) for fate in results if (pk := pks.get((fate.app_id, fate.row.event_id)))
+        ]
         if not found:
             return []
         with db.transaction():

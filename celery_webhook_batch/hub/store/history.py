@@ -8,7 +8,15 @@ from urllib.parse import quote, unquote
 
 from ...base.encoding import is_endpoint_id
 from ...base.paging import STATEMENT_SIZE, pages, pages_by_size
-from ..records import Answer, Apps, Attempt, PastAttempt, PastRequest, Request, Timing
+from ..records import (
+    AttemptRecord,
+    EndpointScope,
+    PastAttempt,
+    PastRequest,
+    RequestRecord,
+    StoredResponse,
+    Timing,
+)
 from ..search.search_terms import Query
 from .database import Database, as_dict
 from .events import position_of
@@ -46,7 +54,7 @@ class History:
 
     db: Database
 
-    def add_attempts(self, attempts: Sequence[Attempt]) -> set[str]:
+    def add_attempts(self, attempts: Sequence[AttemptRecord]) -> set[str]:
         """Store attempts in any order, and each request with the first attempt that comes.
 
         Return the webhook ids that were left out, since somebody has locked their rows.
@@ -54,7 +62,9 @@ class History:
         with self.db.transaction():
             return {left for page in pages(attempts) for left in self._add_attempts(page)}
 
-    def requests_with(self, positions: Collection[int], *, lock: bool = False) -> Iterator[Request]:
+    def requests_with(
+        self, positions: Collection[int], *, lock: bool = False
+    ) -> Iterator[RequestRecord]:
         """Yield the requests that carried any of the events at these positions, oldest first."""
         rest = "FROM @links AS link WHERE :among"
         rows = self.db.select_among(["batch_id"], rest, "link.position", positions)
@@ -155,27 +165,31 @@ class History:
         return list(map(Timing._make, rows))
 
     def matching_requests(
-        self, texts: Sequence[str], apps: Apps, since: datetime | None, *, lock: bool
-    ) -> Iterator[Request]:
+        self, texts: Sequence[str], apps: EndpointScope, since: datetime | None, *, lock: bool
+    ) -> Iterator[RequestRecord]:
         """Yield the requests with any of the texts in their own search text."""
         has_text = any_of(self.db.dialect.contains("search_text", text) for text in texts)
         rest = Sql("FROM @requests AS request WHERE :has_text", has_text=has_text)
         return self._requests({pk for _, pk in self._of_apps(["id"], rest, apps, since)}, lock)
 
-    def answers(self, word: str, apps: Apps, since: datetime | None) -> Iterator[Answer]:
+    def answers(
+        self, word: str, apps: EndpointScope, since: datetime | None
+    ) -> Iterator[StoredResponse]:
         """Yield at least the answers that have the word in any case, or might once decoded."""
         dialect = self.db.dialect
         may_be_encoded = Sql(dialect.regular_expression.format("response"), pattern=_NOT_PLAIN)
         may_match = dialect.contains("LOWER(response)", word) | may_be_encoded
         rest = Sql(f"{_ATTEMPTS} WHERE :may_match", may_match=may_match)
-        return map(Answer._make, self._of_apps(["webhook_id", "response"], rest, apps, since))
+        return map(
+            StoredResponse._make, self._of_apps(["webhook_id", "response"], rest, apps, since)
+        )
 
     def blank_answers(self, webhook_ids: Collection[str]) -> None:
         with self.db.transaction():
             _lock_requests(self.db, pks := self._pks(webhook_ids).values())
             self._blank_answers(pks)
 
-    def replace_requests(self, requests: Sequence[Request], removed: Collection[int]) -> None:
+    def replace_requests(self, requests: Sequence[RequestRecord], removed: Collection[int]) -> None:
         """Store requests without the events at those positions, `rendered` or their answers.
 
         They must not be sent again. A request that has no event left is deleted.
@@ -194,7 +208,7 @@ class History:
             self._blank_answers(pk for pk in found if found[pk].event_count)
             self.db.delete("links", "position", removed)
 
-    def _add_attempts(self, attempts: Sequence[Attempt]) -> set[str]:
+    def _add_attempts(self, attempts: Sequence[AttemptRecord]) -> set[str]:
         db, new = self.db, _request_rows(attempts)
         pks = self._pks(new)
         known = {pk: new.pop(webhook_id) for webhook_id, pk in pks.items()}
@@ -227,7 +241,7 @@ class History:
             self.db.select_among(["webhook_id", "id"], _AMONG, "webhook_id", webhook_ids)
         )
 
-    def _requests(self, pks: Iterable[int], lock: bool) -> Iterator[Request]:
+    def _requests(self, pks: Iterable[int], lock: bool) -> Iterator[RequestRecord]:
         """Yield requests oldest first, and read only a few large ones at a time."""
         db, in_order = self.db, f"{_AMONG} ORDER BY id"
         size = "LENGTH(body) + COALESCE(LENGTH(rendered), 0)"
@@ -241,13 +255,13 @@ class History:
             for part in pages_by_size(sizes, lambda row: row[1], 8 * STATEMENT_SIZE):
                 wanted = (pk for pk, _ in part)
                 for pk, *row in db.select_among(["id", *_REQUEST_FIELDS], in_order, "id", wanted):
-                    request = Request(**dict(zip(_REQUEST_FIELDS, row, strict=True)))
+                    request = RequestRecord(**dict(zip(_REQUEST_FIELDS, row, strict=True)))
                     yield request._replace(
                         app_id=from_column(request.app_id), positions=carried[pk]
                     )
 
     def _of_apps(
-        self, columns: Sequence[str], rest: Sql, apps: Apps, since: datetime | None
+        self, columns: Sequence[str], rest: Sql, apps: EndpointScope, since: datetime | None
     ) -> Iterator[tuple[Any, ...]]:
         """Yield the app id and these columns, for these apps.
 
@@ -306,7 +320,7 @@ def _recent(app_id: str | None, since: datetime) -> Sql:
     )
 
 
-def _request_rows(attempts: Sequence[Attempt]) -> dict[str, dict[str, Any]]:
+def _request_rows(attempts: Sequence[AttemptRecord]) -> dict[str, dict[str, Any]]:
     """Return each request's row, by its webhook id, as these attempts leave it."""
     rows: dict[str, dict[str, Any]] = {}
     for attempt in sorted(attempts, key=lambda attempt: attempt.at):

@@ -7,7 +7,7 @@ from .database import Database
 from .keys import first_event_with
 
 
-class Limits:
+class ActionLimits:
     db: Database
 
     def is_first(self, key: str) -> bool:

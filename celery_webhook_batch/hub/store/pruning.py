@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from ...base.paging import PAGE, pages_by_size
-from ..records import OWED
+from ..records import UNFINISHED
 from .database import Database
 from .events import delete_with_deliveries, still_needed
 from .history import delete_requests, to_column
@@ -20,7 +20,7 @@ _IS_DONE = Sql(
     "state NOT IN :owed AND NOT EXISTS (SELECT 1 FROM @recoveries AS recovery "
     "WHERE recovery.endpoint_id = delivery.endpoint_id "
     "AND recovery.position < delivery.event_id AND recovery.last >= delivery.event_id)",
-    owed=OWED,
+    owed=UNFINISHED,
 )
 
 
@@ -107,7 +107,7 @@ class Pruning:
                 rest = "FROM @deliveries WHERE :among"
                 shared = db.select_among(["DISTINCT event_id"], rest, "event_id", positions)
                 db.delete("events", "id", set(positions) - {position for (position,) in shared})
-            owed += sum(state in OWED for _, state in deliveries)
+            owed += sum(state in UNFINISHED for _, state in deliveries)
         return owed
 
     def _page(self, table: str, columns: str, condition: Sql) -> list[Any]:

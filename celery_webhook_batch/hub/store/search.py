@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from ...base.paging import PAGE
 from ..records import LoggedEvent, State
-from ..search.search_terms import Query, Search
+from ..search.search_terms import EventSearch, Query
 from .database import Database
 from .deliveries import has_deliveries
 from .dialects import Dialect
@@ -31,14 +31,14 @@ class Searches:
 
     def matching_events(self, query: Query, tenant: str | None) -> list[str]:
         """Return the ids of the events that match, newest first."""
-        search = Search([query], tenant)
+        search = EventSearch([query], tenant)
         return self.db.column(
             f"SELECT event_id FROM @events AS event WHERE :matches {_newest_first(search)}",
             matches=self.event_condition(search),
         )
 
     def find_events(
-        self, search: Search, most: int | None, length: int | None = None
+        self, search: EventSearch, most: int | None, length: int | None = None
     ) -> list[LoggedEvent]:
         """Return events, newest first. With `length`, only so many characters of each body."""
         rows = self.db.select(
@@ -68,7 +68,7 @@ class Searches:
             most=most,
         )
 
-    def event_condition(self, search: Search) -> Sql:
+    def event_condition(self, search: EventSearch) -> Sql:
         """Return the condition for a search. It stays true to the rows, however late it is used."""
         dialect = self.db.dialect
         conditions = [_matches(dialect, query) for query in search.queries]
@@ -87,7 +87,7 @@ class Searches:
             conditions.append(Sql("event.id < :position", position=position_of(search.before)))
         return all_of(conditions)
 
-    def page_condition(self, search: Search) -> Sql:
+    def page_condition(self, search: EventSearch) -> Sql:
         """Return the condition for the first page of a search, which is about to be read.
 
         A planner cannot tell whether the deliveries that are asked for are few or many (see
@@ -123,7 +123,7 @@ class Searches:
         links = Sql(
             "SELECT batch_id FROM @links AS link "
             "WHERE link.position IN (SELECT id FROM @events AS event WHERE :matches)",
-            matches=self.event_condition(Search([query], tenant)),
+            matches=self.event_condition(EventSearch([query], tenant)),
         )
         condition = Sql("request.id IN (:links)", links=links)
         if query.webhook_id:
@@ -136,7 +136,7 @@ class Searches:
             condition = dialect.contains("request.body", query.event_id)
         return condition if tenant is None else condition & _sent_to(dialect, tenant)
 
-    def _endpoints_and_states(self, search: Search) -> list[tuple[str, str]]:
+    def _endpoints_and_states(self, search: EventSearch) -> list[tuple[str, str]]:
         """Return the first few pairs that the search asks for, and that have a delivery."""
         wanted = ALWAYS if search.sees_all else Sql("all_tenants IS NOT TRUE")
         if search.app_id:
@@ -154,7 +154,7 @@ class Searches:
         ]
 
 
-def _newest_first(search: Search) -> str:
+def _newest_first(search: EventSearch) -> str:
     return "ORDER BY id DESC" if search.tenant is None else "ORDER BY tenant DESC, id DESC"
 
 
@@ -162,11 +162,11 @@ def _limit(most: int | None) -> str:
     return "" if most is None else " LIMIT :most"
 
 
-def _visible(search: Search) -> Sql:
+def _visible(search: EventSearch) -> Sql:
     return ALWAYS if search.sees_all else VISIBLE_TO_CUSTOMERS
 
 
-def _deliveries(search: Search) -> Sql:
+def _deliveries(search: EventSearch) -> Sql:
     given = {"endpoint_id": search.app_id, "state": search.state}
     wanted = [
         Sql(f"delivery.{name} = :value", value=value) for name, value in given.items() if value

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from ...config.settings import Settings
-from ...intake.sink import Ending, Gathering
+from ...intake.sink import Gathering, TransactionCallbacks
 from .connector import Connector
 from .database import Database
 from .deliveries import Deliveries
 from .endpoints import Endpoints
 from .history import History
-from .limits import Limits
+from .limits import ActionLimits
 from .pending import Pending
 from .pruning import Pruning
 from .recoveries import Recoveries
@@ -25,7 +25,7 @@ from .search import Searches
 from .snapshots import sees_a_snapshot
 
 
-class Store(Endpoints, Deliveries, Searches, Recoveries, History, Pending, Limits, Pruning):
+class Store(Endpoints, Deliveries, Searches, Recoveries, History, Pending, ActionLimits, Pruning):
     def __init__(self, connector: Connector, settings: Settings) -> None:
         self.db, self.encryption_keys = Database(connector), settings.encryption_keys
         self.errors, self.atomic, self.long_work = self.db.errors, self.db.atomic, self.db.long_work
@@ -36,7 +36,7 @@ class Store(Endpoints, Deliveries, Searches, Recoveries, History, Pending, Limit
 
     def after_commit(self, callback: Callable[[], None]) -> None:
         """Call it once the open transaction has committed, or now if there is none."""
-        self.db.after_commit(lambda _: Ending(callback), None)
+        self.db.after_commit(lambda _: TransactionCallbacks(callback), None)
 
     def gather(self, callback: Callable[[set[str]], None], items: Iterable[str]) -> None:
         """Like `after_commit`, with one call for a transaction's items. That must not raise."""

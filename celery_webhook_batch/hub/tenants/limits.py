@@ -7,7 +7,7 @@ from functools import partial
 from ...base.language import tr, tr_later
 from ...base.text import span
 from ...errors import BufferUnavailable, WrongState
-from ..context import Context
+from ..context import HubContext
 from ..errors import LimitReached
 from ..records import digest
 
@@ -22,7 +22,7 @@ _REFUSALS = {
 
 @contextmanager
 def turn(
-    hub: Context, tenant: str, kind: str, limit: tuple[int, int] | None
+    hub: HubContext, tenant: str, kind: str, limit: tuple[int, int] | None
 ) -> Iterator[Callable[[], None]]:
     """An action that could not be done is not counted. Nor is one that calls what this gives."""
     if limit is None:

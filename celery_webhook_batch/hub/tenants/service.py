@@ -16,7 +16,7 @@ from ...config import secrets
 from ...delivery.composer import Unrenderable
 from ...errors import InvalidEvent, WrongState
 from ...runtime import actions
-from ..context import Context
+from ..context import HubContext
 from ..core import current_hub
 from ..endpoints import changes, operator_actions, url_challenge, validation, verification
 from ..endpoints.changes import require_enabled, require_readable
@@ -36,7 +36,7 @@ from .limits import turn
 
 @dataclass(frozen=True, kw_only=True)
 class StartedRecovery(Recovery):
-    hub: Context = field(repr=False, compare=False)
+    hub: HubContext = field(repr=False, compare=False)
 
     def remaining(self) -> int:
         """Count its events that have yet to be delivered or set aside."""
@@ -106,7 +106,9 @@ class TenantWebhooks(Generic[E, R, V, L]):
     #: How many of each, and in how many seconds.
     limits = {"test events": (10, 60), "recoveries": (10, 3600), "retries and resends": (60, 60)}
 
-    def __init__(self, tenant: AppId, *, staff: bool = False, hub: Context | None = None) -> None:
+    def __init__(
+        self, tenant: AppId, *, staff: bool = False, hub: HubContext | None = None
+    ) -> None:
         self.tenant, self.staff = validation.tenant_argument(tenant), staff
         self._person, self._given_hub = "staff" if staff else "customer", hub
 
@@ -329,7 +331,7 @@ class TenantWebhooks(Generic[E, R, V, L]):
         return error if self.staff else for_customers(error)
 
     @property
-    def _hub(self) -> Context:
+    def _hub(self) -> HubContext:
         return self._given_hub or current_hub()
 
     def _as_endpoint(self, record: EndpointRecord) -> E:

@@ -8,11 +8,11 @@ from datetime import datetime, timezone
 from typing import Any, TypeVar
 
 from ...errors import InvalidEvent
-from ...hub.context import Context
+from ...hub.context import HubContext
 from ...hub.records import digest
 from ...hub.search import event_search
 from ...hub.tenants.service import TenantWebhooks
-from ..http_messages import Request
+from ..http_messages import WebRequest
 from .problems import Problem, invalid
 
 T = TypeVar("T")
@@ -22,8 +22,8 @@ KEY_HEADER = "Idempotency-Key"
 
 @dataclass(frozen=True, repr=False)
 class Call:
-    hub: Context
-    request: Request
+    hub: HubContext
+    request: WebRequest
     service: TenantWebhooks
     #: Of its body, or else of its query.
     values: dict[str, Any]

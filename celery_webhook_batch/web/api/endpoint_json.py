@@ -6,7 +6,7 @@ from typing import Any
 
 from ...config.credentials import COMMON_PARAMS
 from ...config.settings import Settings
-from ...hub.context import Context
+from ...hub.context import HubContext
 from ...hub.endpoints.filters import listed
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.status import health
@@ -25,7 +25,7 @@ _PLAIN = (
 )
 
 
-def each(hub: Context, endpoints: Sequence[EndpointRecord]) -> list[dict[str, Any]]:
+def each(hub: HubContext, endpoints: Sequence[EndpointRecord]) -> list[dict[str, Any]]:
     return [
         {
             "id": one.app_id,

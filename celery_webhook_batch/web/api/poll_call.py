@@ -2,14 +2,14 @@
 
 import json
 
-from ...hub.context import Context
+from ...hub.context import HubContext
 from ...hub.events import cursors, polling
-from ..http_messages import Request, Response
+from ..http_messages import WebRequest, WebResponse
 from . import request_parser, schemas
 from .problems import invalid, unauthorized
 
 
-def poll(hub: Context, request: Request) -> Response:
+def poll(hub: HubContext, request: WebRequest) -> WebResponse:
     scheme, _, token = request.headers.get("authorization", "").strip().partition(" ")
     endpoint = polling.endpoint_with(hub, token.strip()) if scheme.lower() == "bearer" else None
     if endpoint is None:
@@ -23,4 +23,4 @@ def poll(hub: Context, request: Request) -> Response:
     # Joined as text, so that each event has exactly the bytes that a request would carry.
     rest = json.dumps({"cursor": cursor, "has_more": has_more})
     body = f'{{"events": [{",".join(events)}], {rest[1:]}'
-    return Response(200, body, {"Content-Type": "application/json"})
+    return WebResponse(200, body, {"Content-Type": "application/json"})

@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from ...errors import WebhookBatchError, WrongState
 from ...hub.errors import InvalidEndpoint, LimitReached, NotFound
-from ..http_messages import Response
+from ..http_messages import WebResponse
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -23,11 +23,11 @@ class Problem(Exception):
         self.status, self.detail = status, detail
         self.fields, self.headers = fields or {}, headers or {}
 
-    def response(self) -> Response:
+    def response(self) -> WebResponse:
         body = {"type": "about:blank", "title": HTTPStatus(self.status).phrase}
         errors = [{"field": name, "detail": text} for name, text in self.fields.items() if name]
         rest = {"status": self.status, "detail": self.detail, "errors": errors}
-        return Response(
+        return WebResponse(
             self.status, json.dumps(body | rest), {"Content-Type": MEDIA_TYPE, **self.headers}
         )
 

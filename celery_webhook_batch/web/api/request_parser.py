@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from ...config import parsing
-from ..http_messages import Request
+from ..http_messages import WebRequest
 from .problems import Problem, invalid
 from .schemas import FIELDS, Schema
 
@@ -16,7 +16,7 @@ _LARGEST_BODY, _DEEPEST = 256 * 1024, 16
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
-def body_of(request: Request, schema: Schema) -> dict[str, Any]:
+def body_of(request: WebRequest, schema: Schema) -> dict[str, Any]:
     """No body at all stands for an empty object."""
     if misplaced := [name for name, _ in parse_qsl(request.query) if name in schema["properties"]]:
         raise invalid(
@@ -33,19 +33,19 @@ def body_of(request: Request, schema: Schema) -> dict[str, Any]:
     return _checked(given, schema)
 
 
-def query_of(request: Request, schema: Schema) -> dict[str, Any]:
+def query_of(request: WebRequest, schema: Schema) -> dict[str, Any]:
     """It passes over other names, since a tool may put its key there."""
     pairs = parse_qsl(request.query)
     given = {name: text for name, text in pairs if name in schema["properties"] and text.strip()}
     return _checked(given, schema)
 
 
-def is_json(request: Request) -> bool:
+def is_json(request: WebRequest) -> bool:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     return bool(re.fullmatch(r"application/([\w.-]+\+)?json", media_type))
 
 
-def _body(request: Request) -> bytes:
+def _body(request: WebRequest) -> bytes:
     """Return the body, whether it came with its length, in chunks, or by HTTP/2 with neither."""
     too_large = Problem(413, f"The body can be at most {_LARGEST_BODY:,} bytes.")
     not_json = Problem(415, "Send JSON, with Content-Type: application/json.")

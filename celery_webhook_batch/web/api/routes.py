@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 from ...base.concealing import conceals_variables
 from ...errors import WebhookBatchError
 from ..error_reports import conceal_body
-from ..http_messages import Project, Request, Response, is_nobody
+from ..http_messages import Project, WebRequest, WebResponse, is_nobody
 from . import openapi, poll_call, problems, request_parser
 from .calls import Call
 from .operation_table import OPERATIONS
@@ -33,7 +33,7 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 @conceals_variables
-def serve(project: Project, name: str, request: Request) -> Response:
+def serve(project: Project, name: str, request: WebRequest) -> WebResponse:
     """Answer a request. `name` is that of its path in `PATHS`, or `OTHER`."""
     conceal_body()
     request = replace(request, path=request.path.removesuffix("/"))
@@ -42,7 +42,7 @@ def serve(project: Project, name: str, request: Request) -> Response:
             return not_found()
         name, request = found[0], replace(request, arguments=found[1])
     try:
-        with project.hub.reaching():
+        with project.hub.translating_errors():
             response = _answer(project, PATHS[name], request)
     except Problem as problem:
         response = problem.response()
@@ -65,16 +65,16 @@ def find(rest: str) -> tuple[str, dict[str, str]] | None:
     return None
 
 
-def not_found() -> Response:
+def not_found() -> WebResponse:
     text = "There is no such address. openapi.json lists those of this API."
     return Problem(404, text, headers=_HEADERS).response()
 
 
-def _answer(project: Project, path: str, request: Request) -> Response:
+def _answer(project: Project, path: str, request: WebRequest) -> WebResponse:
     offered = {one.method: one for one in OPERATIONS if one.path == path}
     allowed = {"Allow": ", ".join(offered)}
     if request.method == "OPTIONS":  # A browser's preflight must succeed, if CORS is set up.
-        return Response(204, headers=allowed)
+        return WebResponse(204, headers=allowed)
     if not (operation := offered.get("GET" if request.method == "HEAD" else request.method)):
         raise Problem(405, f"This address takes {allowed['Allow']}.", headers=allowed)
     if operation.name == "poll":
@@ -101,14 +101,14 @@ def _answer(project: Project, path: str, request: Request) -> Response:
         call = Call(project.hub, request, project.service(tenant), read(request, operation.takes))
         found = operation.handler(call, **request.values_in(operation.path))
     if operation.gives is None:
-        return Response(operation.status)
+        return WebResponse(operation.status)
     headers = {"Content-Type": "application/json"}
     if operation.status == 201:  # Power Automate unsubscribes at this address.
         headers["Location"] = f"{root}{path}/{found['id']}"
-    return Response(operation.status, json.dumps(found), headers)
+    return WebResponse(operation.status, json.dumps(found), headers)
 
 
-def _may_be_forged(request: Request) -> bool:
+def _may_be_forged(request: WebRequest) -> bool:
     """Return whether another site can have made a browser send it, with that browser's credentials.
 
     A form can send neither JSON nor a token. A script can where CORS allows it, often too widely.
@@ -129,7 +129,7 @@ def _may_be_forged(request: Request) -> bool:
     return has_cookie and is_from_elsewhere and site in (None, "cross-site")
 
 
-def _has_key(request: Request) -> bool:
+def _has_key(request: WebRequest) -> bool:
     """Return whether it seems to have a credential beside any cookie, such as a load balancer's.
 
     That alone proves nothing, since a browser or a proxy may have added the credential.

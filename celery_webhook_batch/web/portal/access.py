@@ -6,7 +6,7 @@ from ...base.language import tr
 from ...hub.records import digest
 from ...hub.tenants.links import Grant
 from .. import signing
-from ..http_messages import Response, is_nobody
+from ..http_messages import WebResponse, is_nobody
 from .cookies import VISIT
 from .paths import PATHS
 from .visit import Screen, Visit
@@ -33,7 +33,7 @@ def is_forged(screen: Screen, account: str) -> bool:
     return is_cross_site or not screen.cookies.is_form_token(screen.form.one("form_token"), account)
 
 
-def keep_to_tenant(visit: Visit, page: str) -> Response | None:
+def keep_to_tenant(visit: Visit, page: str) -> WebResponse | None:
     """Return what to answer in place of the page, if its address is not for the visit's tenant."""
     screen, tenant = visit.screen, visit.service.tenant
     asked_for, mark = screen.tenant_mark, _mark_of(tenant)
@@ -58,7 +58,7 @@ def keep_to_tenant(visit: Visit, page: str) -> Response | None:
     return screen.redirect(screen.url(page, **query | screen.request.values_in(PATHS[page])))
 
 
-def no_entry(screen: Screen) -> Response:
+def no_entry(screen: Screen) -> WebResponse:
     text = tr(
         "You are not signed in, or your link is no longer valid. "
         "Open this page from your account again."
@@ -66,12 +66,12 @@ def no_entry(screen: Screen) -> Response:
     return screen.refuse(403, tr("No access"), text, may_go_home=False)
 
 
-def stale_form(screen: Screen) -> Response:
+def stale_form(screen: Screen) -> WebResponse:
     text = tr("That page was out of date, or was another account's. Open it again.")
     return screen.refuse(403, tr("Nothing was changed"), text)
 
 
-def enter(screen: Screen) -> Response:
+def enter(screen: Screen) -> WebResponse:
     """Moves a link's token into a cookie, out of the address bar."""
     link, (tenant, person) = link_of(screen, "enter"), _signed_in(screen)
     if link is None or _is_revoked(screen, link):
@@ -102,7 +102,7 @@ def enter(screen: Screen) -> Response:
     return screen.redirect(home)
 
 
-def leave(visit: Visit) -> Response:
+def leave(visit: Visit) -> WebResponse:
     visit.screen.cookies.set(VISIT, "", 0)
     return visit.redirect(visit.url("home", account=None))
 

@@ -9,7 +9,7 @@ from http.cookies import Morsel
 from typing import Any
 
 from .. import signing
-from ..http_messages import Project, Request
+from ..http_messages import Project, WebRequest
 
 VISIT, _FORMS, _NOTES = "webhook_portal", "webhook_portal_forms", "webhook_portal_notes"
 #: In seconds. Notes are for the page that follows at once.
@@ -24,7 +24,7 @@ class _Partitioned(Morsel[str]):
 
 
 class Cookies:
-    def __init__(self, project: Project, request: Request, path: str) -> None:
+    def __init__(self, project: Project, request: WebRequest, path: str) -> None:
         self._request, self._path, self._keys = request, path, project.keys()
         settings = project.hub.settings
         self._is_secure = request.is_secure or (settings.portal_url or "").startswith("https:")

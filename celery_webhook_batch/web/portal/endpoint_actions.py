@@ -12,17 +12,17 @@ from ...hub.endpoints.validation import clean_fields
 from ...hub.errors import InvalidEndpoint, LimitReached, NotFound
 from ...hub.history.attempt_errors import answer_for_customers
 from .. import actions, form_fields
-from ..http_messages import Response
+from ..http_messages import WebResponse
 from . import endpoint_pages, forms
 from .visit import Visit
 from .wording import address_of, names_of
 
 
-def _back_to(visit: Visit, app_id: str, place: str = "") -> Response:
+def _back_to(visit: Visit, app_id: str, place: str = "") -> WebResponse:
     return visit.redirect(visit.url("endpoint", app_id=app_id) + f"#{place}" * bool(place))
 
 
-def edit(visit: Visit, app_id: str | None = None) -> Response:
+def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
     stored = visit.service.readable_endpoint(app_id) if app_id else None
     polls = stored.polls if stored else _asks_to_poll(visit)
     form, current = forms.endpoint_form(visit.settings, stored, visit.screen.form, polls=polls)
@@ -84,7 +84,7 @@ def _save(visit: Visit, stored: EndpointRecord | None, changes: dict[str, Any], 
     return added.app_id
 
 
-def send_test(visit: Visit, app_id: str) -> Response:
+def send_test(visit: Visit, app_id: str) -> WebResponse:
     try:
         got = visit.service.send_test(app_id, visit.screen.form.one("event_type"))
     except (WrongState, LimitReached) as error:
@@ -99,7 +99,7 @@ def send_test(visit: Visit, app_id: str) -> Response:
     return _back_to(visit, app_id, "test")
 
 
-def recover(visit: Visit, app_id: str) -> Response:
+def recover(visit: Visit, app_id: str) -> WebResponse:
     def start() -> str:
         since = form["since"].data.replace(tzinfo=now.tzinfo)
         total = service.recover(app_id, since, everything=form["everything"].data).total
@@ -129,13 +129,13 @@ def recover(visit: Visit, app_id: str) -> Response:
     return _back_to(visit, app_id)
 
 
-def skip(visit: Visit, app_id: str) -> Response:
+def skip(visit: Visit, app_id: str) -> WebResponse:
     service, event_id = visit.service, visit.screen.form.one("event_id")
     visit.attempt(lambda: actions.skipped(service, service.skip(app_id, event_id)))
     return _back_to(visit, app_id)
 
 
-def act(visit: Visit, app_id: str, name: str) -> Response:
+def act(visit: Visit, app_id: str, name: str) -> WebResponse:
     endpoint, action = visit.service.endpoint(app_id), actions.ACTIONS.get(name)
     if action is None or action.is_for_staff:
         raise NotFound(tr("There is no such page."))
@@ -149,7 +149,7 @@ def act(visit: Visit, app_id: str, name: str) -> Response:
     return _back_to(visit, app_id)
 
 
-def delete(visit: Visit, app_id: str) -> Response:
+def delete(visit: Visit, app_id: str) -> WebResponse:
     def erase() -> str:
         visit.service.delete(app_id)
         return tr("The endpoint was deleted.")
@@ -165,7 +165,7 @@ def delete(visit: Visit, app_id: str) -> Response:
     return _ask(visit, endpoint, tr("Delete"), warning)
 
 
-def _ask(visit: Visit, endpoint: EndpointRecord, label: str, warning: str) -> Response:
+def _ask(visit: Visit, endpoint: EndpointRecord, label: str, warning: str) -> WebResponse:
     return visit.render(
         "confirm",
         label=label,

@@ -19,7 +19,7 @@ from ...hub.status.health import Health
 from ...hub.tenants.service import at_most
 from .. import actions
 from ..form_fields import as_json
-from ..http_messages import Response
+from ..http_messages import WebResponse
 from . import charts, forms
 from .visit import Visit
 from .wording import MEANINGS, address_of, badge_of, capitalised, counts_of, event_rows, names_of
@@ -29,7 +29,7 @@ _LEFT_BEHIND = ("recover", "replay")
 _LEFT_STATES: tuple[State, ...] = ("not_sent", "set_aside")
 
 
-def home(visit: Visit) -> Response:
+def home(visit: Visit) -> WebResponse:
     endpoints = visit.service.endpoints()
     names, healths = names_of(visit, endpoints), health.of(visit.hub, endpoints, staff=False)
     rows = [
@@ -49,14 +49,14 @@ def home(visit: Visit) -> Response:
     return visit.render("home", rows=rows, most=most, add_url=visit.url("add"), poll_url=poll_url)
 
 
-def secret(visit: Visit, app_id: str) -> Response:
+def secret(visit: Visit, app_id: str) -> WebResponse:
     """A page of its own address, so that the browser can go back to it."""
     return detail(visit, app_id, secret=visit.service.readable_endpoint(app_id).secret)
 
 
 def detail(
     visit: Visit, app_id: str, *, secret: str = "", recover_form: Any = None, status: int = 200
-) -> Response:
+) -> WebResponse:
     service = visit.service
     endpoint, its_health = service.endpoint(app_id), service.health(app_id)
     its_guide, buttons = (

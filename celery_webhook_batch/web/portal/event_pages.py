@@ -13,7 +13,7 @@ from ...hub.history.attempt_errors import answer_for_customers
 from ...hub.records import LoggedEvent, PastAttempt
 from ...hub.search import excerpts, search_terms
 from .. import actions
-from ..http_messages import Response
+from ..http_messages import WebResponse
 from . import forms
 from .visit import Visit
 from .wording import MEANINGS, STATES, capitalised, event_rows, names_of, pretty
@@ -23,7 +23,7 @@ _PAGE = 50
 _SHOWN = 20_000
 
 
-def search(visit: Visit) -> Response:
+def search(visit: Visit) -> WebResponse:
     service, query = visit.service, visit.screen.query
     names = names_of(visit, service.endpoints())
     form = forms.search_form(query, names)
@@ -78,7 +78,7 @@ def _hints(visit: Visit, typed: dict[str, str]) -> list[dict[str, str]]:
     return [*hints, {"text": kept, "url": ""}]
 
 
-def detail(visit: Visit, event_id: str) -> Response:
+def detail(visit: Visit, event_id: str) -> WebResponse:
     service, store = visit.service, visit.hub.store
     event, endpoints = service.event(event_id), {one.app_id: one for one in service.endpoints()}
     names = names_of(visit, list(endpoints.values()))
@@ -155,7 +155,7 @@ def _attempt(
     }
 
 
-def send_again(visit: Visit, event_id: str, app_id: str) -> Response:
+def send_again(visit: Visit, event_id: str, app_id: str) -> WebResponse:
     def send() -> str:
         visit.service.send_again(event_id, app_id)
         done, then = tr("The event will be sent again."), actions.when_sent(visit.service, app_id)
@@ -165,7 +165,7 @@ def send_again(visit: Visit, event_id: str, app_id: str) -> Response:
     return visit.redirect(visit.url("event", event_id=event_id))
 
 
-def dismiss(visit: Visit, event_id: str, app_id: str) -> Response:
+def dismiss(visit: Visit, event_id: str, app_id: str) -> WebResponse:
     def give_up() -> str:
         visit.service.dismiss(event_id, app_id)
         return tr("The event was dismissed.")

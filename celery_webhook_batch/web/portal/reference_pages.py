@@ -2,19 +2,19 @@
 
 from ...base.language import tr
 from ...hub.endpoints.formats import guides
-from ..http_messages import Response
+from ..http_messages import WebResponse
 from .visit import Screen, Visit
 from .wording import pretty
 
 
-def stylesheet(screen: Screen) -> Response:
+def stylesheet(screen: Screen) -> WebResponse:
     """A template, so that a project can override it and needs no static files."""
     body = screen.project.render("webhook_batch/portal/portal.css", {})
     headers = {"Content-Type": "text/css; charset=utf-8", "Cache-Control": "max-age=300"}
-    return Response(200, body, headers)
+    return WebResponse(200, body, headers)
 
 
-def catalogue(visit: Visit) -> Response:
+def catalogue(visit: Visit) -> WebResponse:
     types = [
         {
             "name": one.name,
@@ -27,7 +27,7 @@ def catalogue(visit: Visit) -> Response:
     return visit.render("catalogue", section="catalogue", types=types)
 
 
-def verifying(visit: Visit) -> Response:
+def verifying(visit: Visit) -> WebResponse:
     """The example for a public key has the values of an endpoint that uses one, if there is any."""
     endpoints, wanted = visit.service.endpoints(), visit.screen.query.one("endpoint")
     found = guides(visit.settings, (one.format_name for one in endpoints))

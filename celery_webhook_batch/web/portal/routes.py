@@ -11,7 +11,7 @@ from ...hub.errors import NotFound
 from ...hub.tenants import languages
 from ...hub.tenants.links import Grant
 from ..error_reports import conceal_body
-from ..http_messages import Project, Request, Response
+from ..http_messages import Project, WebRequest, WebResponse
 from . import access, endpoint_actions, endpoint_pages, event_pages, reference_pages
 from .paths import PATHS
 from .visit import Screen
@@ -24,7 +24,7 @@ METHODS = ["GET", "HEAD", "POST"]
 
 class _Page(NamedTuple):
     #: It gets a `Screen` if it is for anyone, and otherwise a `Visit`; then its path's values.
-    handler: Callable[..., Response]
+    handler: Callable[..., WebResponse]
     audience: Literal["anyone", "readers", "writers"]
     methods: tuple[str, ...] = ("GET",)
 
@@ -54,7 +54,7 @@ _PAGES = {
 
 
 @conceals_variables
-def serve(project: Project, page: str, request: Request) -> Response:
+def serve(project: Project, page: str, request: WebRequest) -> WebResponse:
     """`page` is its name in `PATHS`."""
     screen = Screen(project, request, page)
     if screen.is_post:
@@ -64,7 +64,7 @@ def serve(project: Project, page: str, request: Request) -> Response:
     wanted = [link and link.language, request.language, *browsers]
     with speaking(languages.choose(screen.settings, wanted)):
         try:
-            with project.hub.reaching():
+            with project.hub.translating_errors():
                 response = _answer(screen, page, link)
         except NotFound as error:
             response = screen.refuse(404, tr("Not found"), str(error))
@@ -77,7 +77,7 @@ def serve(project: Project, page: str, request: Request) -> Response:
     return response
 
 
-def _answer(screen: Screen, name: str, link: Grant | None) -> Response:
+def _answer(screen: Screen, name: str, link: Grant | None) -> WebResponse:
     page, request = _PAGES[name], screen.request
     if ("POST" if screen.is_post else "GET") not in page.methods or request.method not in METHODS:
         response = screen.refuse(405, tr("Nothing was changed"), tr("There is no such page."))

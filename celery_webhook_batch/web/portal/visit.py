@@ -15,7 +15,7 @@ from ...hub.errors import InvalidEndpoint, LimitReached
 from ...hub.records import digest
 from ...hub.tenants.languages import locale_of
 from ...hub.tenants.links import public_root
-from ..http_messages import Project, Request, Response
+from ..http_messages import Project, WebRequest, WebResponse
 from .cookies import Cookies
 from .paths import PATHS
 
@@ -42,7 +42,7 @@ class Values(dict[str, list[str]]):
 class Screen:
     """One request, by anyone."""
 
-    def __init__(self, project: Project, request: Request, page: str) -> None:
+    def __init__(self, project: Project, request: WebRequest, page: str) -> None:
         self.project, self.request, self.hub = project, request, project.hub
         self.settings = project.hub.settings
         self.root = public_root(request.root(PATHS[page]), self.settings.portal_url)
@@ -77,10 +77,10 @@ class Screen:
         parts = {name: quote(one or "", safe="") for name, one in values.items()}
         return self.root + path.format(**parts) + f"?{urlencode(query)}" * bool(query)
 
-    def redirect(self, url: str) -> Response:
-        return Response(303, headers={"Location": url})
+    def redirect(self, url: str) -> WebResponse:
+        return WebResponse(303, headers={"Location": url})
 
-    def render(self, template: str, status: int = 200, **context: Any) -> Response:
+    def render(self, template: str, status: int = 200, **context: Any) -> WebResponse:
         common = {
             "urls": {name: self.url(name) for name in _SECTIONS}
             | {"stylesheet": self.url("stylesheet", account=None)},
@@ -90,9 +90,11 @@ class Screen:
             "product_name": self.settings.product_name or "",
         }
         body = self.project.render(f"webhook_batch/portal/{template}.html", common | context)
-        return Response(status, body, {"Content-Type": "text/html; charset=utf-8"})
+        return WebResponse(status, body, {"Content-Type": "text/html; charset=utf-8"})
 
-    def refuse(self, status: int, title: str, text: str, *, may_go_home: bool = True) -> Response:
+    def refuse(
+        self, status: int, title: str, text: str, *, may_go_home: bool = True
+    ) -> WebResponse:
         return self.render("refusal", status, title=title, text=text, may_go_home=may_go_home)
 
 
@@ -109,7 +111,7 @@ class Visit:
         #: What its forms and its notes are good for.
         self.account = digest(tenant, person, str(read_only))
 
-    def render(self, template: str, status: int = 200, **context: Any) -> Response:
+    def render(self, template: str, status: int = 200, **context: Any) -> WebResponse:
         cookies = self.screen.cookies
         note = cookies.take_note(self.account)
         token = cookies.form_token(self.account)

@@ -107,7 +107,7 @@ def test_a_relay_does_not_bring_back_what_is_erased_meanwhile(
     leave_in_the_outbox(using, values, is_published)
     if has_begun_to_write:
         step = "_log" if is_published else "_append"
-        interrupt(monkeypatch, outbox.Outbox, step, erase, before=True)
+        interrupt(monkeypatch, outbox.DjangoOutbox, step, erase, before=True)
     else:
         interrupt(monkeypatch, outbox_rows, "read", erase)
     recover()

@@ -244,13 +244,13 @@ def test_a_row_that_commits_during_a_relay_is_not_passed(site, sent, monkeypatch
             buffer_event(app_id, event)
     first, _, second = rows = list(OutboxEntry.objects.order_by("id"))
     OutboxEntry.objects.filter(app_id="acme").delete()  # As if not committed yet.
-    append, late = outbox.Outbox._append, [[first, second]]
+    append, late = outbox.DjangoOutbox._append, [[first, second]]
 
     def commit_meanwhile(box, page):
         OutboxEntry.objects.bulk_create(late.pop() if late else [])
         return append(box, page)
 
-    monkeypatch.setattr(outbox.Outbox, "_append", commit_meanwhile)
+    monkeypatch.setattr(outbox.DjangoOutbox, "_append", commit_meanwhile)
     recover()
     assert (sent(), len(rows)) == ([1, 2], 3)
 

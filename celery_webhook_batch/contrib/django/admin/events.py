@@ -14,11 +14,11 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from ....base.text import sentences
 from ....errors import WebhookBatchError
 from ....hub.core import current_hub
-from ....hub.search.search_terms import Search, words_query
+from ....hub.search.search_terms import EventSearch, words_query
 from ....web import actions
 from .. import history
 from ..models import BatchAttempt, WebhookEvent
-from ..search_conditions import Meets
+from ..search_conditions import MeetsCondition
 from ..service import TenantWebhooks
 from . import erasing, lines
 from .filters import FateFilter, PublishedFilter, TenantFilter
@@ -42,7 +42,7 @@ class WebhookEventAdmin(RecordAdmin):
 
     def search(self, request: HttpRequest, records: QuerySet[Any], text: str) -> QuerySet[Any]:
         return records.filter(
-            Meets(current_hub().store.event_condition(Search([words_query(text)])))
+            MeetsCondition(current_hub().store.event_condition(EventSearch([words_query(text)])))
         )
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:

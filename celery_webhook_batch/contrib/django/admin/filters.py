@@ -9,10 +9,10 @@ from django.http import HttpRequest
 
 from ....base.text import printable
 from ....hub.core import current_hub
-from ....hub.search.search_terms import Search
+from ....hub.search.search_terms import EventSearch
 from ....hub.status import health, staff_survey
 from ..models import Delivery, WebhookEvent
-from ..search_conditions import Meets
+from ..search_conditions import MeetsCondition
 
 
 def tenant_as_meant(typed: str) -> str:
@@ -42,7 +42,9 @@ class TenantFilter(admin.SimpleListFilter):
         if not (tenant := chosen_tenant(request)):
             return queryset
         if queryset.model is WebhookEvent:
-            return queryset.filter(Meets(current_hub().store.event_condition(Search((), tenant))))
+            return queryset.filter(
+                MeetsCondition(current_hub().store.event_condition(EventSearch((), tenant)))
+            )
         endpoints = current_hub().store.endpoints_of(tenant)
         return queryset.filter(app_id__in=[one.app_id for one in endpoints])
 
@@ -87,9 +89,9 @@ class FateFilter(admin.SimpleListFilter):
         return Delivery.State.choices
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        search = Search(
+        search = EventSearch(
             (), chosen_tenant(request), app_id=request.GET.get("endpoint"), state=self.value()
         )
         if not (search.app_id or search.state):
             return queryset
-        return queryset.filter(Meets(current_hub().store.page_condition(search)))
+        return queryset.filter(MeetsCondition(current_hub().store.page_condition(search)))

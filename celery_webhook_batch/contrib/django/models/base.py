@@ -32,7 +32,7 @@ class PrimaryManager(models.Manager[M]):
         return self.queryset_class(self.model, using=self._db, hints=self._hints)
 
 
-class Table(models.Model):
+class BaseModel(models.Model):
     objects: ClassVar[PrimaryManager["Self"]] = PrimaryManager()
 
     class Meta:

@@ -11,8 +11,8 @@ from django.db.models.query_utils import DeferredAttribute
 from .... import operations
 from ....hub.core import current_hub
 from ....hub.history import past_requests
-from ....hub.records import Request
-from .base import Table
+from ....hub.records import RequestRecord
+from .base import BaseModel
 from .columns import NameField
 
 
@@ -46,7 +46,7 @@ class _BodyField(models.TextField):
         return name, "django.db.models.TextField", arguments, options
 
 
-class SentBatch(Table):
+class SentBatch(BaseModel):
     """A batch that was attempted."""
 
     webhook_id = models.CharField(max_length=36, unique=True)
@@ -80,7 +80,7 @@ class SentBatch(Table):
 
     def rebuilt_body(self) -> str:
         positions = list(self.links.order_by("pk").values_list("position", flat=True))
-        request = Request(self.webhook_id, self.app_id, "", 0, positions, self.time_ms)
+        request = RequestRecord(self.webhook_id, self.app_id, "", 0, positions, self.time_ms)
         return past_requests.standard_body(current_hub(), request)
 
     def resend(self) -> operations.Change:
@@ -88,7 +88,7 @@ class SentBatch(Table):
         return past_requests.resend(current_hub(), self.webhook_id)
 
 
-class SentEvent(Table):
+class SentEvent(BaseModel):
     """A published event that a batch carried. A batch's rows are in the order of its body."""
 
     batch = models.ForeignKey(SentBatch, models.CASCADE, db_constraint=False, related_name="links")
@@ -100,7 +100,7 @@ class SentEvent(Table):
         indexes = [models.Index(fields=["position"], name="webhook_batch_link_position")]
 
 
-class BatchAttempt(Table):
+class BatchAttempt(BaseModel):
     batch = models.ForeignKey(
         SentBatch, models.CASCADE, db_constraint=False, related_name="attempts"
     )

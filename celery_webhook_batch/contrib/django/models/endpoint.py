@@ -20,7 +20,7 @@ from ..concealing import conceals_row
 from ..connector import DjangoConnector
 from ..databases import primary
 from ..validation import as_validation_error, clean_period
-from .base import PrimaryManager, PrimaryQuerySet, Table
+from .base import BaseModel, PrimaryManager, PrimaryQuerySet
 from .encryption import EncryptedJSON, EncryptedText
 from .events import Delivery
 from .recoveries import Recovery
@@ -60,7 +60,7 @@ class _Manager(PrimaryManager["WebhookEndpoint"]):
     queryset_class = _Endpoints
 
 
-class WebhookEndpoint(EndpointFacts, Table):
+class WebhookEndpoint(EndpointFacts, BaseModel):
     """Where one tenant wants some of its events. `hub.endpoints.record` explains its fields.
 
     `save` writes only the fields that were changed on this instance, so that a stale one undoes

@@ -9,11 +9,11 @@ from django.db import models
 from django.utils import timezone
 
 from ....base.published import decode_to_show
-from .base import Table
+from .base import BaseModel
 from .columns import NameField
 
 
-class WebhookEvent(Table):
+class WebhookEvent(BaseModel):
     event_id = models.CharField("id", max_length=36, unique=True)
     tenant = NameField(max_length=255)
     event_type = models.CharField("type", max_length=255)
@@ -42,7 +42,7 @@ class WebhookEvent(Table):
         return decode_to_show(self.body)["data"]
 
 
-class Delivery(Table):
+class Delivery(BaseModel):
     """The fate of one event at one endpoint."""
 
     class State(models.TextChoices):
@@ -77,7 +77,7 @@ class Delivery(Table):
         ]
 
 
-class PublishKey(Table):
+class PublishKey(BaseModel):
     """An idempotency key of the last day. It outlives its event, which may be pruned at once."""
 
     digest = models.CharField(max_length=32, primary_key=True)

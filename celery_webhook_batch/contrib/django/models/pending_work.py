@@ -5,10 +5,10 @@ import uuid
 from django.db import models
 from django.utils import timezone
 
-from .base import Table
+from .base import BaseModel
 
 
-class OutboxEntry(Table):
+class OutboxEntry(BaseModel):
     """The events of one call, from their transaction until Redis has them."""
 
     #: Names the proof in Redis that this row was appended.
@@ -29,7 +29,7 @@ class OutboxEntry(Table):
         indexes = [models.Index(fields=["app_id", "id"], name="webhook_batch_outbox_app")]
 
 
-class OutboxPart(Table):
+class OutboxPart(BaseModel):
     """A piece of the key and the events of the entry with this receipt, in the order of ids."""
 
     receipt = models.UUIDField(db_index=True)
@@ -39,7 +39,7 @@ class OutboxPart(Table):
         default_permissions = ()
 
 
-class PendingSync(Table):
+class PendingSync(BaseModel):
     """An endpoint has changed, and Redis has yet to be told."""
 
     app_id = models.CharField(max_length=35)
@@ -51,7 +51,7 @@ class PendingSync(Table):
         default_permissions = ()
 
 
-class PendingNotice(Table):
+class PendingNotice(BaseModel):
     """A mail to a customer. `hub.records.Notice` says what its fields mean."""
 
     app_id = models.CharField(max_length=35, db_index=True)
@@ -65,7 +65,7 @@ class PendingNotice(Table):
         default_permissions = ()
 
 
-class PendingErasure(Table):
+class PendingErasure(BaseModel):
     """`hub.records.Erasure` says what its fields mean."""
 
     event_ids = models.JSONField()
@@ -78,7 +78,7 @@ class PendingErasure(Table):
         default_permissions = ()
 
 
-class Tombstone(Table):
+class Tombstone(BaseModel):
     """`hub.records.Tombstone` says what its fields mean."""
 
     #: As `to_column` writes them.
@@ -90,7 +90,7 @@ class Tombstone(Table):
         default_permissions = ()
 
 
-class LimitedAction(Table):
+class LimitedAction(BaseModel):
     """Something that a customer did, and may do only so often."""
 
     #: Of the tenant and the kind of action.
@@ -101,7 +101,7 @@ class LimitedAction(Table):
         default_permissions = ()
 
 
-class LinkRevocation(Table):
+class LinkRevocation(BaseModel):
     """A tenant's links to the portal no longer work if they were made until then."""
 
     #: Of the tenant.

@@ -9,10 +9,10 @@ from ....hub import records
 from ....hub.core import current_hub
 from ....hub.jobs import recovering
 from ..databases import primary
-from .base import Table
+from .base import BaseModel
 
 
-class Recovery(Table):
+class Recovery(BaseModel):
     """`hub.records.Recovery` says what its fields mean."""
 
     endpoint = models.ForeignKey(
