@@ -202,7 +202,7 @@ class Walk:
         with suppress(WrongState):
             service.resume(app_id)
 
-    def do_keep_house(self):
+    def do_run_maintenance(self):
         recover()
 
     def do_lose_redis(self):
