@@ -41,9 +41,8 @@ def test_the_buffer_example(redis, monkeypatch, capsys):
 
 
 def test_the_settings_page_has_every_default():
-    page = (ROOT / "docs/settings.md").read_text().partition("## Endpoints")[0]
-    documented = dict(re.findall(r"^\| `(\w+)`[ †]*\| (?:`(.*?)` )?\|", page, re.MULTILINE))
-    documented |= dict.fromkeys(re.findall(r"`(\w+)`", page.rpartition("|")[2]), "")
+    page = (ROOT / "docs/settings.md").read_text().partition("\n## Endpoints\n")[0]
+    documented = dict(re.findall(r"^\| `(\w+)` \| (?:`(.*?)`|[^`|][^|]*) \|", page, re.MULTILINE))
     assert documented == {one.name: str(one.default or "") for one in dataclasses.fields(Settings)}
 
 
