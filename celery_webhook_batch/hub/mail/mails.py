@@ -1,4 +1,4 @@
-"""The words of the mails that customers get."""
+"""Writes the subject and the text of each mail that a customer gets about an endpoint."""
 
 from typing import NamedTuple
 
@@ -47,20 +47,27 @@ _NOT_POLLED = (
 
 
 class Mail(NamedTuple):
+    """A mail to a customer, ready to be sent."""
+
     kind: str
-    #: As far as a customer may read it.
+    #: The endpoint's error, without the parts that a customer may not read.
     error: str
     subject: str
     text: str
 
 
-def compose(settings: Settings, endpoint: EndpointRecord, notice: Notice, set_aside: int) -> Mail:
-    """Its link has no token, since a mail is forwarded and kept."""
+def compose(
+    settings: Settings, endpoint: EndpointRecord, notice: Notice, set_aside_count: int
+) -> Mail:
+    """Return the mail for a notice, in the current language.
+
+    The mail's link to the portal has no access token, because mails are forwarded and kept.
+    """
     error = notice.error and for_customers(notice.error).rstrip(".")
     subject, *paragraphs = _MAILS[notice.kind]
     if notice.kind == "failing" and notice.error.startswith("HTTP 410"):
         paragraphs = list(_GONE)
-    elif notice.kind == "failing" and endpoint.gone_at:  # A chat service's 404.
+    elif notice.kind == "failing" and endpoint.gone_at:  # A chat service says so with a 404.
         paragraphs = [tr_later("{label} answered that this webhook no longer exists."), _GONE[1]]
     if notice.kind == "disabled" and endpoint.polls:
         subject, *paragraphs = _NOT_POLLED
@@ -69,7 +76,7 @@ def compose(settings: Settings, endpoint: EndpointRecord, notice: Notice, set_as
             "{label} was not verified in time, so new events are no longer sent to it."
         )
     values = {"host": endpoint.host_of_url, "label": endpoint.label, "error": error}
-    subject, *paragraphs = (tr(one, **values) for one in (subject, *paragraphs))
+    subject, *paragraphs = (tr(text, **values) for text in (subject, *paragraphs))
     if notice.kind == "failing" and notice.error in ("HTTP 400", "HTTP 413", "HTTP 422"):
         paragraphs.append(
             tr(
@@ -77,21 +84,21 @@ def compose(settings: Settings, endpoint: EndpointRecord, notice: Notice, set_as
                 "and you can skip it there."
             )
         )
-    if notice.kind == "recovered" and set_aside:
+    if notice.kind == "recovered" and set_aside_count:
         paragraphs.append(
             tr_count(
                 "{count} event is set aside, and is not sent unless you ask for it.",
                 "{count} events are set aside, and are not sent unless you ask for it.",
-                set_aside,
+                set_aside_count,
             )
         )
     if settings.portal_url:
         address = f"{settings.portal_url}endpoints/{endpoint.app_id}/"
         paragraphs.append(tr("The endpoint's page:") + f"\n{address}")
-    why = tr("You get this mail because this address is the endpoint's address for notices.")
+    footer = tr("You get this mail because this address is the endpoint's address for notices.")
     if name := settings.product_name:
         subject = f"[{name}] {subject}"
-        why = sentences(
-            tr("This is about the webhooks that {product} sends you.", product=name), why
+        footer = sentences(
+            tr("This is about the webhooks that {product} sends you.", product=name), footer
         )
-    return Mail(notice.kind, error, subject, "\n\n".join([*paragraphs, why]))
+    return Mail(notice.kind, error, subject, "\n\n".join([*paragraphs, footer]))

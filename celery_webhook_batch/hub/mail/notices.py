@@ -1,4 +1,8 @@
-"""Decides which mails a customer gets about an endpoint. Each is a row until it has been sent."""
+"""Decides which mails a customer gets about an endpoint, and sends them.
+
+A notice is the database row of a mail that has not been sent yet. It is written in the transaction
+that changes the endpoint, and deleted once the mail is sent or given up.
+"""
 
 import logging
 import time
@@ -22,49 +26,62 @@ from . import mails
 logger = logging.getLogger(__name__)
 
 _DAY = timedelta(days=1)
-#: Of those that say "is failing" or "works again". An odd number, so that the last word about an
-#: endpoint that flaps is that it fails.
-_MOST_IN_A_DAY = 3
-#: If the process that took a mail has said nothing by then, it is due again.
+#: The most "is failing" and "works again" mails about one endpoint in a day, counted together. The
+#: number is odd, so that the last mail about an endpoint that flaps says that it is failing.
+_MAX_MAILS_PER_DAY = 3
+#: A claimed notice is due again after this time, unless its process has reported a result.
 _LEASE = timedelta(minutes=5)
 #: With the default `retry_base`, a mail is tried for about a day.
-_MOST_TRIES, _LONGEST_WAIT = 40, 3600
-#: An endpoint's mails of these kinds go in their order.
-_PAIR = ("failing", "recovered")
+_MAX_TRIES, _LONGEST_WAIT = 40, 3600
+#: An endpoint's mails of these two kinds are sent in the order in which they were queued.
+_ORDERED_KINDS = ("failing", "recovered")
 
-_Result = Literal["sent", "dropped", "later"]
+_SendResult = Literal["sent", "dropped", "later"]
 
 
-class _Taken(NamedTuple):
+class _ClaimedNotice(NamedTuple):
+    """A notice that this process has claimed, with all that is needed to send its mail."""
+
     notice: Notice
     endpoint: EndpointRecord | None
-    #: An earlier mail must go first.
+    #: Whether an earlier mail about the same endpoint must be sent first.
     is_behind: bool
-    #: How many of the endpoint's events are.
+    #: How many of the endpoint's events are set aside. Counted only for a "works again" mail.
     set_aside: int
 
 
-def told(endpoint: EndpointRecord, *, failing: bool) -> EndpointRecord:
-    """The endpoint as it is once its customer has that news, if they lack it and may get a mail."""
+def mark_failure_mail(endpoint: EndpointRecord, *, failing: bool) -> EndpointRecord:
+    """Return the record, marked as due an "is failing" mail or else a "works again" mail.
+
+    The record comes back unchanged if the endpoint has no address for notices, if the last mail
+    said the same, or if the daily limit is reached. `for_change` turns the mark into a notice.
+    """
     if not endpoint.notify_email or bool(endpoint.is_told_failing) == failing:
         return endpoint
     now = time.time()
-    recent = [then for then in endpoint.told_at or () if then > now - _DAY.total_seconds()]
-    if len(recent) >= _MOST_IN_A_DAY:
+    recent = [sent_at for sent_at in endpoint.told_at or () if sent_at > now - _DAY.total_seconds()]
+    if len(recent) >= _MAX_MAILS_PER_DAY:
         return endpoint
     return replace(endpoint, is_told_failing=failing, told_at=[*recent, now])
 
 
-def told_of_set_aside(endpoint: EndpointRecord, now: datetime) -> EndpointRecord:
-    """The same for events that were set aside, of which a customer hears once a day."""
+def mark_set_aside_mail(endpoint: EndpointRecord, now: datetime) -> EndpointRecord:
+    """Return the record, marked as due a mail about events that were set aside.
+
+    The record comes back unchanged if the endpoint has no address for notices, or had such a mail
+    within the last day.
+    """
     last = endpoint.set_aside_mailed_at
     if not endpoint.notify_email or (last and last > now - _DAY):
         return endpoint
     return replace(endpoint, set_aside_mailed_at=now)
 
 
-def owed(old: EndpointRecord, new: EndpointRecord, set_aside_for: str) -> Iterator[Notice]:
-    """The mails that this change to an endpoint's record promises."""
+def for_change(old: EndpointRecord, new: EndpointRecord, set_aside_for: str) -> Iterator[Notice]:
+    """Yield a notice for each mail that the change from `old` to `new` calls for.
+
+    `set_aside_for` is the error for which events were set aside, if any were.
+    """
     notice = partial(Notice, new.app_id, address=new.notify_email or "")
     if new.told_at != old.told_at:
         yield notice("failing" if new.is_told_failing else "recovered", error=new.last_error or "")
@@ -74,43 +91,61 @@ def owed(old: EndpointRecord, new: EndpointRecord, set_aside_for: str) -> Iterat
         yield notice("disabled")
 
 
-def add(hub: HubContext, notices: Iterable[Notice]) -> None:
-    """In the transaction that changes their endpoints, so that none is lost."""
-    if some := list(notices):
-        hub.store.add_notices(some)
+def enqueue(hub: HubContext, notices: Iterable[Notice]) -> None:
+    """Store notices, so that a worker sends their mails.
+
+    Call this in the transaction that changes their endpoints, so that no mail is lost.
+    """
+    if new_notices := list(notices):
+        hub.store.add_notices(new_notices)
         hub.store.after_commit(partial(setattr, hub, "has_notices", True))
 
 
 def look_for_due(hub: HubContext) -> None:
+    """Set `hub.has_notices` if the database holds a mail that is due to be sent."""
     hub.has_notices |= hub.store.has_notices(hub.store.now())
 
 
 def send_due(hub: HubContext, with_database: Caller, must_stop: Callable[[], bool]) -> None:
-    """`with_database` calls a function where it may use the database."""
+    """Send the mails that are due, one at a time, until none is left or `must_stop` returns true.
+
+    Each step that queries the database is run through `with_database`. Sending is not, because the
+    mail server may be slow.
+    """
     hub.has_notices, due_by = False, hub.store.now()
     try:
-        while not must_stop() and (taken := with_database(partial(_take, hub, due_by))):
-            with_database(partial(_finish, hub, taken.notice, _send(hub, taken)))
+        while not must_stop() and (claimed := with_database(partial(_claim_next, hub, due_by))):
+            with_database(partial(_finish, hub, claimed.notice, _send(hub, claimed)))
     except DatabaseUnavailable as error:
-        logger.warning("Mails to customers wait for a later recovery. %s", error)
+        logger.warning("Mails to customers wait for a later recovery sweep. %s", error)
 
 
-def _take(hub: HubContext, due_by: datetime) -> _Taken | None:
+def _claim_next(hub: HubContext, due_by: datetime) -> _ClaimedNotice | None:
+    """Claim the notice that has been due longest. Return `None` if none is due by `due_by`."""
     with hub.translating_errors():
         if (notice := hub.store.take_notice(due_by, hub.store.now() + _LEASE)) is None:
             return None
-        is_behind = notice.kind in _PAIR and any(one.id < notice.id for one in _pairs(hub, notice))
+        is_behind = notice.kind in _ORDERED_KINDS and any(
+            other.id < notice.id for other in _ordered_notices(hub, notice)
+        )
         endpoint = next(iter(hub.store.endpoints([notice.app_id])), None)
-        tally = hub.store.tallies([notice.app_id] if notice.kind == "recovered" else [])
-        return _Taken(notice, endpoint, is_behind, sum(one.set_aside for one in tally.values()))
+        delivery_counts = hub.store.tallies([notice.app_id] if notice.kind == "recovered" else [])
+        return _ClaimedNotice(
+            notice,
+            endpoint,
+            is_behind,
+            sum(counts.set_aside for counts in delivery_counts.values()),
+        )
 
 
-def _pairs(hub: HubContext, notice: Notice) -> list[Notice]:
-    return [one for one in hub.store.notices_of(notice.app_id) if one.kind in _PAIR]
+def _ordered_notices(hub: HubContext, notice: Notice) -> list[Notice]:
+    """Return the unsent "is failing" and "works again" notices of this notice's endpoint."""
+    return [other for other in hub.store.notices_of(notice.app_id) if other.kind in _ORDERED_KINDS]
 
 
-def _send(hub: HubContext, taken: _Taken) -> _Result:
-    notice, endpoint, is_behind, set_aside = taken
+def _send(hub: HubContext, claimed: _ClaimedNotice) -> _SendResult:
+    """Try to send a notice's mail. Return "sent", "dropped" (given up) or "later" (try again)."""
+    notice, endpoint, is_behind, set_aside = claimed
     if is_behind:
         return "later"
     if not endpoint or endpoint.notify_email != notice.address:
@@ -121,31 +156,36 @@ def _send(hub: HubContext, taken: _Taken) -> _Result:
         with speaking(languages.choose(hub.settings, [endpoint.notify_language, hub.language])):
             hub.mail(endpoint, mails.compose(hub.settings, endpoint, notice, set_aside))
     except Exception as problem:
-        # "Is failing" is kept while it is true, or "works again" could come without it.
-        is_last = notice.tries + 1 >= _MOST_TRIES and notice.kind != "failing"
+        # An "is failing" mail is retried for as long as it is true. Otherwise "works again" could
+        # arrive without it.
+        is_last = notice.tries + 1 >= _MAX_TRIES and notice.kind != "failing"
         logger.warning(
-            "Could not mail the notice about app %r: %s. %s",
+            "Could not mail the notice about endpoint %r: %s. %s",
             *(notice.app_id, name_and_line(problem)),
-            "It is given up." if is_last else "It will be tried again.",
+            "The mail is given up." if is_last else "The mail will be tried again.",
         )
         return "dropped" if is_last else "later"
     return "sent"
 
 
 def _is_stale(notice: Notice, endpoint: EndpointRecord) -> bool:
-    """A mail that is tried again must still be true."""
+    """Return whether a delayed mail is no longer true of the endpoint, and so must not be sent."""
     is_failing = bool(endpoint.is_told_failing)
     stale = {"failing": not is_failing, "recovered": is_failing, "disabled": endpoint.enabled}
     return stale.get(notice.kind, False)
 
 
-def _finish(hub: HubContext, notice: Notice, result: _Result) -> None:
+def _finish(hub: HubContext, notice: Notice, result: _SendResult) -> None:
+    """Delete the notice, or schedule its next try if the result is "later"."""
     store = hub.store
     wait = timedelta(seconds=backoff(notice.tries + 1, hub.settings.retry_base, _LONGEST_WAIT))
-    wait = _DAY if notice.tries >= _MOST_TRIES else wait
+    wait = _DAY if notice.tries >= _MAX_TRIES else wait
     with hub.translating_errors():
-        if result == "dropped" and notice.kind == "failing":  # Its "works again" goes with it.
-            following = next((one for one in _pairs(hub, notice) if one.id > notice.id), None)
+        if result == "dropped" and notice.kind == "failing":
+            # Drop the "works again" mail that follows, too.
+            following = next(
+                (other for other in _ordered_notices(hub, notice) if other.id > notice.id), None
+            )
             if following and following.kind == "recovered":
                 store.finish_notice(following, None)
         store.finish_notice(notice, store.now() + wait if result == "later" else None)

@@ -1,4 +1,8 @@
-"""Says in plain words how an endpoint is doing, why, and what happens next."""
+"""Explains in plain words how a stored endpoint is doing, why, and what happens next.
+
+The portal, the API, the admin and the commands all show this `Health`. It combines the endpoint's
+database row with its live status in Redis.
+"""
 
 import time
 from collections.abc import Sequence
@@ -32,31 +36,34 @@ LABELS = {
     "unpolled": tr_later("Not polled yet"),
     "unknown": tr_later("Unknown"),
 }
-_UNREAD = tr_later("Its live state cannot be read just now.")
-_KEPT = tr_later("New events are kept, and are sent in order.")
-#: Events that have waited this many seconds, with no failure, are late.
-_LATE = 120
-_LATE_FOR_A_POLLER = 86400
+_NO_LIVE_STATUS = tr_later("Its live state cannot be read just now.")
+_EVENTS_ARE_KEPT = tr_later("New events are kept, and are sent in order.")
+#: An endpoint is late once its oldest event has waited this many seconds with no failure.
+_LATE_AFTER = 120
+_POLLER_LATE_AFTER = 86400
 
 
 class Health(NamedTuple):
+    """An endpoint's state and its counts of events, with sentences that explain the state."""
+
     #: healthy, late, failing, paused, gone, disabled, unverified, unpolled or unknown.
     state: str
     why: str = ""
     what_next: str = ""
-    #: `None` if the number is unknown.
+    #: How many events are waiting, and how many are set aside. `None` means unknown.
     waiting: int | None = None
     set_aside: int | None = None
     #: Whether a request has failed and waits to be tried again.
     is_stuck: bool = False
-    #: Whether only staff can end its pause or its disabling.
+    #: Whether only staff may resume or enable the endpoint.
     is_held_by_staff: bool = False
-    #: Where those numbers are unknown: what the rows alone say, if they could be read.
+    #: Lower bounds from the database alone, for when `waiting` and `set_aside` are unknown.
     at_least: DeliveryCounts = DeliveryCounts()
-    #: How many events it missed while it was disabled, and has not recovered.
+    #: How many events the endpoint missed while it was disabled, and has not been sent since.
     not_sent: int | None = None
-    #: Whether the stuck request is one event that it refuses; and its id, if it was published.
+    #: Whether the stuck request holds a single event that the endpoint refuses.
     refuses_one_event: bool = False
+    #: The id of the refused event, if the event came from `publish`.
     refused_event_id: str | None = None
 
     @property
@@ -69,15 +76,15 @@ class Health(NamedTuple):
 
     @property
     def waiting_text(self) -> str:
-        return _in_words(self.waiting, self.at_least.waiting)
+        return _count_text(self.waiting, self.at_least.waiting)
 
     @property
     def set_aside_text(self) -> str:
-        return _in_words(self.set_aside, self.at_least.set_aside)
+        return _count_text(self.set_aside, self.at_least.set_aside)
 
     @property
     def backlog(self) -> str:
-        """Such as "3 events waiting and 0 set aside"."""
+        """The counts as a phrase, such as "3 events waiting and 0 set aside"."""
         if self.waiting is None and not self.at_least.waiting:
             return tr("an unknown number of events waiting or set aside")
         is_unknown = self.set_aside is None and not self.at_least.set_aside
@@ -90,163 +97,223 @@ class Health(NamedTuple):
         )
 
 
-def _in_words(count: int | None, at_least: int) -> str:
+def _count_text(count: int | None, at_least: int) -> str:
+    """Return the count as text. If the count is `None`, return "at least N" or "unknown"."""
     if count is None:
         return tr("at least {count}", count=number(at_least)) if at_least else tr("unknown")
     return number(count)
 
 
 def is_a_worker_running(hub: HubContext) -> bool:
-    """Every worker takes part in recovery, which leaves a heartbeat."""
+    """Return whether any worker has lately run the recovery sweep.
+
+    Every worker takes part in that periodic task, which leaves a heartbeat in Redis.
+    """
     age = hub.runtime.schedule.heartbeat().age
     return age is not None and age < max(6 * hub.settings.recovery_interval, 10)
 
 
 def is_held_by_staff(endpoint: EndpointFacts) -> bool:
-    """Whatever a customer or a worker did not do, staff or the project's own code did."""
+    """Return whether staff paused or disabled the endpoint, so that its customer cannot undo it.
+
+    If the row of a disabled endpoint does not say who disabled it or why, then staff or the
+    application's own code did. That counts as staff.
+    """
     is_explained = endpoint.enabled or endpoint.disabled_by or endpoint.disabled_reason
     return "staff" in (endpoint.disabled_by, endpoint.paused_by) or not is_explained
 
 
 def set_aside_after(settings: Settings, endpoint: EndpointFacts) -> float | None:
-    own = endpoint.set_aside_after
-    return settings.set_aside_after if own is None else own
+    """Return after how many seconds of refusals an event may be set aside, or `None` for never.
+
+    The endpoint's own value overrides the setting.
+    """
+    override = endpoint.set_aside_after
+    return settings.set_aside_after if override is None else override
 
 
 def of(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list[Health]:
-    """Where Redis or the database does not answer, it says what the rows know and no more."""
-    app_ids, tallies, not_sent = [one.app_id for one in endpoints], {}, {}
+    """Return the health of each endpoint, in the same order.
+
+    If Redis or the database does not answer, the health says only what is still known, and the
+    other counts are `None`. With `staff`, the sentences address staff and show errors in full.
+    """
+    app_ids, delivery_counts, not_sent = [endpoint.app_id for endpoint in endpoints], {}, {}
     try:
-        pushed = [one.app_id for one in endpoints if not one.polls]
-        found = {one.app_id: one for one in statuses.of_apps(hub, pushed)} if pushed else {}
+        push_app_ids = [endpoint.app_id for endpoint in endpoints if not endpoint.polls]
+        live_statuses = (
+            {status.app_id: status for status in statuses.of_apps(hub, push_app_ids)}
+            if push_app_ids
+            else {}
+        )
     except WebhookBatchError:
-        found = {}
-    found = {app_id: one for app_id, one in found.items() if is_endpoint_id(app_id)}
+        live_statuses = {}
+    live_statuses = {
+        app_id: status for app_id, status in live_statuses.items() if is_endpoint_id(app_id)
+    }
     with suppress(DatabaseUnavailable), hub.translating_errors():
-        tallies = recovering.tallies(hub, set(app_ids) - found.keys())
+        delivery_counts = recovering.tallies(hub, set(app_ids) - live_statuses.keys())
         not_sent = recovering.not_sent(hub, app_ids)
     healths = []
-    for one in endpoints:
-        live, tally = found.get(one.app_id), tallies.get(one.app_id, DeliveryCounts())
-        is_counted = one.app_id in not_sent
-        counts = _of_a_poller(hub, one, tally) if one.polls and is_counted else _counts(live, tally)
-        its = _health(hub, one, live, counts, staff)
-        healths.append(its._replace(not_sent=not_sent.get(one.app_id)))
+    for endpoint in endpoints:
+        live, stored_counts = (
+            live_statuses.get(endpoint.app_id),
+            delivery_counts.get(endpoint.app_id, DeliveryCounts()),
+        )
+        is_counted = endpoint.app_id in not_sent
+        counts = (
+            _poller_health(hub, endpoint, stored_counts)
+            if endpoint.polls and is_counted
+            else _baseline(live, stored_counts)
+        )
+        health = _diagnose(hub, endpoint, live, counts, staff)
+        healths.append(health._replace(not_sent=not_sent.get(endpoint.app_id)))
     return healths
 
 
-def _counts(live: AppStatus | None, tally: DeliveryCounts) -> Health:
-    """Its health, unless something is known to be wrong."""
+def _baseline(live: AppStatus | None, stored_counts: DeliveryCounts) -> Health:
+    """Return a `Health` with the counts from the live status, before any problem is considered.
+
+    The state is "healthy", or "unknown" if there is no live status.
+    """
     if live is None:
-        return Health("unknown", tr(_UNREAD), tr(_KEPT), at_least=tally)
+        return Health("unknown", tr(_NO_LIVE_STATUS), tr(_EVENTS_ARE_KEPT), at_least=stored_counts)
     is_stuck = bool(live.attempts) or live.is_unrendered
     return Health("healthy", "", "", live.events, live.dead_events, is_stuck)
 
 
-def _of_a_poller(hub: HubContext, endpoint: EndpointFacts, tally: DeliveryCounts) -> Health:
+def _poller_health(
+    hub: HubContext, endpoint: EndpointFacts, stored_counts: DeliveryCounts
+) -> Health:
+    """Return the health of a polling endpoint, judged by its last poll and its oldest event."""
     now, state, why = hub.store.now(), "unpolled", tr("It has not polled yet.")
     if endpoint.polled_at:
-        waited = (now - (tally.waiting_since or now)).total_seconds()
-        state = "late" if waited > _LATE_FOR_A_POLLER else "healthy"
+        waited = (now - (stored_counts.waiting_since or now)).total_seconds()
+        state = "late" if waited > _POLLER_LATE_AFTER else "healthy"
         ago = span(max((now - endpoint.polled_at).total_seconds(), 0))
         why = tr("It last polled {time} ago.", time=ago)
         if state == "late":
             why = sentences(why, tr("The oldest waiting event is {age} old.", age=span(waited)))
-    then = tr_count(
+    what_next = tr_count(
         "Its events wait until it acknowledges them. "
         "If it does not poll for {count} day, it is disabled.",
         "Its events wait until it acknowledges them. "
         "If it does not poll for {count} days, it is disabled.",
         hub.settings.history_days,
     )
-    return Health(state, why, then, tally.waiting, tally.set_aside)
+    return Health(state, why, what_next, stored_counts.waiting, stored_counts.set_aside)
 
 
-def _health(
+def _diagnose(
     hub: HubContext,
     endpoint: EndpointFacts,
     live: AppStatus | None,
-    counts: Health,
+    baseline: Health,
     staff: bool,
 ) -> Health:
+    """Return `baseline` with the endpoint's most important problem, if any, and its explanation.
+
+    `baseline` has the counts of events. `live` is the endpoint's status from Redis, or `None` if
+    that could not be read or the endpoint polls.
+    """
     pause = endpoint.stop or (live and _stop_in_redis(hub, live))
     is_held = is_held_by_staff(endpoint)
 
     def health(state: str, why: str, what_next: str) -> Health:
-        return counts._replace(state=state, why=why, what_next=what_next, is_held_by_staff=is_held)
+        return baseline._replace(
+            state=state, why=why, what_next=what_next, is_held_by_staff=is_held
+        )
 
-    def failed(error: str) -> str:
+    def describe_failure(error: str) -> str:
         shown = error if staff else for_customers(error)
         return tr("The last attempt failed: {error}.", error=shown.rstrip("."))
 
     if not endpoint.enabled:
-        why = tr("It was disabled by {who}.", who=_who(endpoint.disabled_by, staff))
+        why = tr("It was disabled by {who}.", who=_actor_name(endpoint.disabled_by, staff))
         if endpoint.disabled_reason:
             why = endpoint.disabled_reason if staff else _why_disabled(endpoint)
-        then = tr("New events are not sent. They can be sent when it is enabled.")
-        return health("disabled", why, then)
+        what_next = tr("New events are not sent. They can be sent when it is enabled.")
+        return health("disabled", why, what_next)
     if pause == "operator":
-        why = tr("It was paused by {who}.", who=_who(endpoint.paused_by, staff))
-        then = tr("New events are kept, and are sent in order once it is resumed.")
+        why = tr("It was paused by {who}.", who=_actor_name(endpoint.paused_by, staff))
+        what_next = tr("New events are kept, and are sent in order once it is resumed.")
         unverified = tr("This endpoint gets no event until its URL is verified.")
-        return health("paused", why, sentences(then, unverified if endpoint.is_unverified else ""))
+        return health(
+            "paused", why, sentences(what_next, unverified if endpoint.is_unverified else "")
+        )
     if pause == "gone":
         why = tr("It answered 410 Gone, which asks for no more requests.")
         if guide(hub.settings, endpoint.format_name).body == "chat":
             why = tr("The chat service answered that this webhook or its channel is gone.")
-        then = tr("New events are kept, and are sent in order once it is resumed or changed.")
-        return health("gone", why, then)
+        what_next = tr("New events are kept, and are sent in order once it is resumed or changed.")
+        return health("gone", why, what_next)
     if endpoint.polls and endpoint.last_error:
-        return health("late", sentences(counts.why, failed(endpoint.last_error)), tr(_KEPT))
+        return health(
+            "late",
+            sentences(baseline.why, describe_failure(endpoint.last_error)),
+            tr(_EVENTS_ARE_KEPT),
+        )
     if verification.needs_approval(hub.settings, endpoint):
         why = tr(
             "It gets no events until our staff approve its URL, since a chat service cannot "
             "answer a challenge."
         )
-        way_out = tr("Ask them to, or use a URL of Slack or Discord itself.")
+        remedy = tr("Ask them to, or use a URL of Slack or Discord itself.")
         if staff:
-            way_out = "Waive the verification, or add its host to webhook_batch_verified_hosts."
-        return health("unverified", why, sentences(way_out, tr(_KEPT)))._replace(is_stuck=False)
+            remedy = "Waive the verification, or add its host to webhook_batch_verified_hosts."
+        return health("unverified", why, sentences(remedy, tr(_EVENTS_ARE_KEPT)))._replace(
+            is_stuck=False
+        )
     if endpoint.is_unverified:
         why = tr("It gets no events until its URL has answered a challenge.")
         wait = (endpoint.challenge_due_at - hub.store.now()).total_seconds()
-        again = tr(
+        next_challenge = tr(
             "The challenge is sent again in about {time}.",
             time=span(max(wait, hub.settings.recovery_interval)),
         )
-        then = sentences(
-            again, tr("New events are kept, and are sent in order once it has answered.")
+        what_next = sentences(
+            next_challenge, tr("New events are kept, and are sent in order once it has answered.")
         )
         return health(
-            "unverified", sentences(why, endpoint.last_error and failed(endpoint.last_error)), then
+            "unverified",
+            sentences(why, endpoint.last_error and describe_failure(endpoint.last_error)),
+            what_next,
         )._replace(is_stuck=False)
     if not is_endpoint_id(endpoint.app_id):
         why = tr("There is a problem: {problem}.", problem=statuses.MISNAMED if staff else tr(OURS))
-        then = tr("New events are kept, and are sent in order once that is mended.")
-        return health("failing", why, then)
+        what_next = tr("New events are kept, and are sent in order once that is mended.")
+        return health("failing", why, what_next)
     if live and live.last_error and live.attempts and live.refused_event:
         cause = tr("One event seems to be the cause, and later ones wait behind it.")
-        then = sentences(_next_attempt(live), _fate_if_refused(hub.settings, endpoint))
-        return health("failing", sentences(failed(live.last_error), cause), then)._replace(
-            refuses_one_event=True, refused_event_id=published_id(live.refused_event)
+        what_next = sentences(
+            _describe_next_attempt(live), _describe_refusal_check(hub.settings, endpoint)
         )
+        return health(
+            "failing", sentences(describe_failure(live.last_error), cause), what_next
+        )._replace(refuses_one_event=True, refused_event_id=published_id(live.refused_event))
     if live and live.last_error:
         state = "failing" if live.attempts or endpoint.failing_since else "late"
-        return health(state, failed(live.last_error), sentences(_next_attempt(live), tr(_KEPT)))
+        return health(
+            state,
+            describe_failure(live.last_error),
+            sentences(_describe_next_attempt(live), tr(_EVENTS_ARE_KEPT)),
+        )
     if not live and endpoint.failing_since:
         error = endpoint.last_error
-        why = failed(error) if error else tr("Its requests are failing.")
-        return health("failing", sentences(why, tr(_UNREAD)), tr(_KEPT))
-    if live and (live.oldest_age or 0) > _LATE:
+        why = describe_failure(error) if error else tr("Its requests are failing.")
+        return health("failing", sentences(why, tr(_NO_LIVE_STATUS)), tr(_EVENTS_ARE_KEPT))
+    if live and (live.oldest_age or 0) > _LATE_AFTER:
         why = tr("The oldest waiting event is {age} old.", age=span(live.oldest_age or 0))
-        return health("late", why, tr(_KEPT))
-    return counts
+        return health("late", why, tr(_EVENTS_ARE_KEPT))
+    return baseline
 
 
 def _stop_in_redis(hub: HubContext, live: AppStatus) -> str | None:
-    """Return a stop that the row has yet to hear of: a 410, or a pause under version 0.1.
+    """Return why Redis has stopped the endpoint, if its database row does not say so yet.
 
-    Any other pause that the row lacks is an outdated copy, and does not say whose it was.
+    The reason is "gone" after a 410, or "operator" for a pause that version 0.1 stored in Redis.
+    Any other pause that the row lacks is an outdated copy that does not say who paused the
+    endpoint, and the result is `None`.
     """
     if live.paused_reason == "operator":
         with suppress(WebhookBatchError):
@@ -255,6 +322,7 @@ def _stop_in_redis(hub: HubContext, live: AppStatus) -> str | None:
 
 
 def _why_disabled(endpoint: EndpointFacts) -> str:
+    """Return the sentence that tells a customer why a worker disabled the endpoint."""
     if endpoint.polls:
         return tr("It did not poll for too long.")
     if endpoint.is_unverified:
@@ -262,20 +330,21 @@ def _why_disabled(endpoint: EndpointFacts) -> str:
     return tr("It kept failing for too long.")
 
 
-def _who(person: str | None, staff: bool) -> str:
+def _actor_name(person: str | None, staff: bool) -> str:
+    """Name who paused or disabled the endpoint, in words for staff or else for the customer."""
     if person == "customer":
         return "the customer" if staff else tr("someone on your account")
     return "staff" if staff else tr("our staff")
 
 
-def _next_attempt(live: AppStatus) -> str:
+def _describe_next_attempt(live: AppStatus) -> str:
     wait = live.next_attempt_at.timestamp() - time.time() if live.next_attempt_at else 0
     if wait < 1:
         return tr("It is tried again now.")
     return tr("It is tried again in {time}.", time=span(wait))
 
 
-def _fate_if_refused(settings: Settings, endpoint: EndpointFacts) -> str:
+def _describe_refusal_check(settings: Settings, endpoint: EndpointFacts) -> str:
     """Say what `delivery.refusal_check` will do with an event that the endpoint keeps refusing."""
     if (seconds := set_aside_after(settings, endpoint)) is None:
         return tr("That goes on until the event is accepted or skipped.")

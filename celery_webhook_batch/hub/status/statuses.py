@@ -1,4 +1,4 @@
-"""Adds what the database holds to what Redis says of each app."""
+"""Completes each endpoint's status from Redis with what the database and the outbox hold."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,43 +18,52 @@ MISNAMED = "its app id is not ep_ and 32 hex digits, so nothing is sent to it"
 def of_apps(
     hub: HubContext, app_ids: Sequence[str] | None, tenant: str | None = None
 ) -> list[AppStatus]:
-    """Return the status of these apps, of a tenant's, or else of all that have work or trouble.
+    """Return the statuses of the endpoints that `app_ids` and `tenant` select.
 
-    Raises `DatabaseUnavailable` rather than leave stored endpoints out, or count them as empty.
+    If both are `None`, return the status of every endpoint that has events or a problem. Raises
+    `DatabaseUnavailable` rather than leave stored endpoints out, or count them as empty.
     """
     store, inspection = hub.store, hub.runtime.inspection
     with hub.translating_errors():
         if tenant is not None:
-            found = store.endpoints_of(tenant)
-            found = [
-                endpoint for endpoint in found if app_ids is None or endpoint.app_id in app_ids
+            stored = store.endpoints_of(tenant)
+            stored = [
+                endpoint for endpoint in stored if app_ids is None or endpoint.app_id in app_ids
             ]
-            app_ids = [endpoint.app_id for endpoint in found]
+            app_ids = [endpoint.app_id for endpoint in stored]
         elif app_ids is None:
-            found = store.endpoints(store.app_ids("troubled"))
+            stored = store.endpoints(store.app_ids("troubled"))
         else:
-            found = store.endpoints(list(filter(is_endpoint_id, app_ids)))
-        backlogs, is_complete = _outbox(hub, app_ids, is_needed=app_ids is None or bool(found))
+            stored = store.endpoints(list(filter(is_endpoint_id, app_ids)))
+        backlogs, is_complete = _outbox_backlogs(
+            hub, app_ids, is_needed=app_ids is None or bool(stored)
+        )
         if app_ids is None:
-            troubled = [endpoint.app_id for endpoint in found]
+            troubled = [endpoint.app_id for endpoint in stored]
             others = {*inspection.active_apps(), *backlogs}.difference(troubled)
-            found += store.endpoints(list(filter(is_endpoint_id, others)))
+            stored += store.endpoints(list(filter(is_endpoint_id, others)))
             app_ids = [*troubled, *others]
-        endpoints = {endpoint.app_id: endpoint for endpoint in found}
-        tallies = recovering.tallies(hub, endpoints.keys())
+        endpoints = {endpoint.app_id: endpoint for endpoint in stored}
+        delivery_counts = recovering.tallies(hub, endpoints.keys())
     statuses = []
     for status in inspection.statuses(app_ids):
         if endpoint := endpoints.get(status.app_id):
-            status = _with_rows(hub, status, endpoint, tallies.get(status.app_id, DeliveryCounts()))
+            status = _with_database(
+                hub, status, endpoint, delivery_counts.get(status.app_id, DeliveryCounts())
+            )
         if backlog := backlogs.get(status.app_id):
             status = _with_outbox(status, backlog)
         statuses.append(status if is_complete else replace(status, in_outbox=None))
     return statuses
 
 
-def _outbox(
+def _outbox_backlogs(
     hub: HubContext, app_ids: Sequence[str] | None, *, is_needed: bool
 ) -> tuple[Mapping[str, Backlog], bool]:
+    """Return the outbox's backlog by app id, and whether every database with an outbox answered.
+
+    `DatabaseUnavailable` is raised only if `is_needed`.
+    """
     try:
         return hub.outbox.backlogs(app_ids) if hub.outbox else ({}, True)
     except DatabaseUnavailable:
@@ -64,6 +73,7 @@ def _outbox(
 
 
 def _with_outbox(status: AppStatus, backlog: Backlog) -> AppStatus:
+    """Return the status with the events that still wait in the outbox counted in."""
     return replace(
         status,
         state="scheduled" if status.state == "idle" else status.state,
@@ -73,11 +83,15 @@ def _with_outbox(status: AppStatus, backlog: Backlog) -> AppStatus:
     )
 
 
-def _with_rows(
-    hub: HubContext, status: AppStatus, endpoint: EndpointRecord, tally: DeliveryCounts
+def _with_database(
+    hub: HubContext, status: AppStatus, endpoint: EndpointRecord, counts: DeliveryCounts
 ) -> AppStatus:
-    now, events = hub.store.now(), status.events + max(tally.waiting - status.rows_in_redis, 0)
-    oldest_age = (now - (tally.waiting_since or now)).total_seconds()
+    """Return the status from Redis, completed from the endpoint's row and its delivery counts.
+
+    A delivery that is both in the database and in Redis counts once.
+    """
+    now, events = hub.store.now(), status.events + max(counts.waiting - status.rows_in_redis, 0)
+    oldest_age = (now - (counts.waiting_since or now)).total_seconds()
     state = "scheduled" if events and status.state == "idle" else status.state
     error = endpoint.last_error if is_endpoint_id(endpoint.app_id) else MISNAMED
     return replace(
@@ -88,8 +102,8 @@ def _with_rows(
         events=events,
         oldest_age=max(status.oldest_age or 0, oldest_age) if events else None,
         last_error=status.last_error or (error if events else None),
-        dead_events=status.dead_events + tally.set_aside,
-        dead_letters=status.dead_letters + tally.set_aside,
+        dead_events=status.dead_events + counts.set_aside,
+        dead_letters=status.dead_letters + counts.set_aside,
         tenant=endpoint.tenant,
         host=endpoint.host_of_url,
     )
