@@ -1,1 +1,5 @@
-"""The portal and the API: a request in, a response out. `contrib` has each framework's mount."""
+"""The customers' portal and API, as functions from a request to a response, with no framework.
+
+A mount is the adapter in `contrib` that passes the requests of Django, Flask or FastAPI to these
+functions.
+"""

@@ -1,4 +1,7 @@
-"""The buttons on an endpoint's page: when each applies, what it warns of, and what it did."""
+"""The buttons on an endpoint's page, in the portal and in the admin.
+
+`ACTIONS` says when each button is offered, what it warns of, and what it does.
+"""
 
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
@@ -28,24 +31,36 @@ SAME_EVENT_ID = tr_later(
 
 
 class Action(NamedTuple):
-    """Its texts are translated where they are shown. Those that only staff see are not."""
+    """A button on an endpoint's page.
+
+    `label` and `warning` are in English, and are translated where they are shown. The texts that
+    only staff see have no translation.
+    """
 
     label: str
+    #: Returns a true value if the button should be offered for this endpoint.
     applies: Callable[[EndpointFacts, Health], object]
-    #: Returns what happened, in words.
+    #: Carries out the action for an app id, and returns a message that says what happened.
     run: Callable[[Service, str], str]
-    #: What to read first. An action with none is done at once.
+    #: The text of the confirmation page. An action with no warning is carried out at once.
     warning: str = ""
     is_for_staff: bool = False
 
 
 def is_confirmed_first(hub: HubContext, token: str | None) -> bool:
-    """Each page that asks for a confirmation has a new token, which a double click sends twice."""
+    """Return whether a confirmation form is being submitted for the first time, and record it.
+
+    Each confirmation page has a new token, which a double click sends twice. A request with no
+    token always counts as the first.
+    """
     return not token or hub.store.is_first(digest("confirmation", token))
 
 
 def when_sent(service: Service, app_id: str) -> str:
-    """To be added to the news that events are on their way."""
+    """Return a sentence on why the endpoint's events cannot be sent yet, or "" if they can.
+
+    Callers add the sentence to a message which says that events will be sent.
+    """
     state = service.health(app_id).state
     if state == "unverified":
         return tr("This endpoint gets no event until its URL is verified.")
@@ -53,14 +68,16 @@ def when_sent(service: Service, app_id: str) -> str:
     return tr("Nothing is sent until the endpoint is resumed.") if is_held else ""
 
 
-def will_be_sent(service: Service, app_id: str, count: int) -> str:
+def describe_queued(service: Service, app_id: str, count: int) -> str:
+    """Return the message that `count` events will be sent, with any reason why they must wait."""
     sent = tr_count(
         "{count} event will be sent.", "{count} events will be sent, oldest first.", count
     )
     return sentences(sent, when_sent(service, app_id))
 
 
-def skipped(service: Service, change: operations.Change) -> str:
+def describe_skip(service: Service, change: operations.Change) -> str:
+    """Return the message that says what skipping a stuck request did."""
     text = tr_count("{count} event was set aside.", "{count} events were set aside.", change.events)
     if change.deferred:
         text = tr("An attempt is under way. If it fails, its events are set aside.")
@@ -68,6 +85,7 @@ def skipped(service: Service, change: operations.Change) -> str:
 
 
 def tested(attempt: operations.Attempt) -> str:
+    """Return the message that says how the endpoint answered a test event."""
     if attempt.status is None:
         return tr("It failed: {error}.", error=(attempt.error or "").rstrip("."))
     return tr(
@@ -77,45 +95,52 @@ def tested(attempt: operations.Attempt) -> str:
     )
 
 
-def _calling(method: str, done: str, *arguments: object) -> Callable[[Service, str], str]:
+def _service_call(method: str, message: str, *arguments: object) -> Callable[[Service, str], str]:
+    """Return an `Action.run` that calls the named method of the service and returns `message`."""
+
     def run(service: Service, app_id: str) -> str:
         getattr(service, method)(app_id, *arguments)
-        return tr(done)
+        return tr(message)
 
     return run
 
 
 def _enable(service: Service, app_id: str) -> str:
+    """Enable the endpoint for new events only, and say how many missed events are left."""
     service.enable(app_id)
-    left = ""
+    missed_note = ""
     if missed := service.health(app_id).not_sent:
-        left = tr_count(
+        missed_note = tr_count(
             "It missed {count} event while it was disabled, which you can still send.",
             "It missed {count} events while it was disabled, which you can still send.",
             missed,
         )
-    return sentences(tr("Enabled."), left, when_sent(service, app_id))
+    return sentences(tr("Enabled."), missed_note, when_sent(service, app_id))
 
 
 def _catch_up(service: Service, app_id: str) -> str:
+    """Enable the endpoint, and queue the events that it missed ahead of new events."""
     count = service.enable(app_id, catch_up=True)
-    then = will_be_sent(service, app_id, count) if count else when_sent(service, app_id)
-    return sentences(tr("Enabled."), then)
+    what_next = describe_queued(service, app_id, count) if count else when_sent(service, app_id)
+    return sentences(tr("Enabled."), what_next)
 
 
 def _send_missed(service: Service, app_id: str) -> str:
+    """Queue the events that an endpoint, now enabled, missed while it was disabled."""
     require_enabled(service.endpoint(app_id))
     if not (count := service.enable(app_id, catch_up=True)):
         raise WrongState(tr("No missed events are left to send."))
-    return will_be_sent(service, app_id, count)
+    return describe_queued(service, app_id, count)
 
 
-def _hold(service: Service, app_id: str) -> str:
+def _hold_as_staff(service: Service, app_id: str) -> str:
+    """Pause or disable the endpoint again as staff, so that its customer cannot restart it."""
     (service.pause if service.endpoint(app_id).enabled else service.disable)(app_id)
-    return "Only staff can start it again."
+    return "Only staff can start the endpoint again."
 
 
 def _split(service: Service, app_id: str) -> str:
+    """Split the endpoint's stuck request into one request for each event."""
     try:
         change = operations.split(service.endpoint(app_id).app_id)
     except WrongState:
@@ -146,19 +171,19 @@ ACTIONS = {
     "waive": Action(
         "Waive the verification",
         lambda endpoint, _: endpoint.is_unverified,
-        _calling("waive_verification", "It counts as verified."),
-        "Its events are then sent to a URL whose owner has not agreed to get them.",
+        _service_call("waive_verification", "The URL now counts as verified."),
+        "Events are then sent to a URL whose owner has not agreed to get them.",
         is_for_staff=True,
     ),
     "retry": Action(
         tr_later("Retry now"),
         lambda _, health: health.state == "failing",
-        _calling("retry", tr_later("Retrying now.")),
+        _service_call("retry", tr_later("Retrying now.")),
     ),
     "resume": Action(
         tr_later("Resume"),
         lambda _, health: health.state in ("paused", "gone"),
-        _calling("resume", tr_later("Resumed. The waiting events are sent in order.")),
+        _service_call("resume", tr_later("Resumed. The waiting events are sent in order.")),
     ),
     "catch-up": Action(
         tr_later("Enable, and send the missed events first"),
@@ -182,49 +207,51 @@ ACTIONS = {
     "replay": Action(
         tr_later("Send set-aside events again"),
         lambda endpoint, health: endpoint.enabled and health.has_set_aside,
-        lambda service, app_id: will_be_sent(service, app_id, service.replay(app_id)),
+        lambda service, app_id: describe_queued(service, app_id, service.replay(app_id)),
     ),
     "split": Action(
         "Split the stuck request",
         _is_stuck,
         _split,
-        "Its events go one to a request, under new webhook ids. If an earlier attempt timed out, "
-        "the endpoint may have accepted it, and would then get these events twice.",
+        "Each event of the stuck request is sent alone, under a new webhook id. If an earlier "
+        "attempt timed out, the endpoint may have accepted it, and would then get these events "
+        "twice.",
         is_for_staff=True,
     ),
     "skip": Action(
         "Set the stuck request aside",
         _is_stuck,
-        lambda service, app_id: skipped(service, service.skip(app_id)),
-        "Its events are kept, and later ones go ahead of them. You can send them again afterwards.",
-        is_for_staff=True,  # A customer skips the one event that is refused.
+        lambda service, app_id: describe_skip(service, service.skip(app_id)),
+        "The stuck request's events are kept, and later events go ahead of them. You can send them "
+        "again afterwards.",
+        is_for_staff=True,  # A customer can skip only a single refused event.
     ),
     "pause": Action(
         tr_later("Pause"),
         lambda _, health: health.state not in ("paused", "disabled"),
-        _calling(
+        _service_call(
             "pause", tr_later("Paused. New events are kept, and are sent when it is resumed.")
         ),
     ),
     "disable": Action(
         tr_later("Disable"),
         lambda endpoint, _: endpoint.enabled,
-        _calling("disable", tr_later("Disabled. New events are not sent.")),
+        _service_call("disable", tr_later("Disabled. New events are not sent.")),
         tr_later(
             "New events are not sent to a disabled endpoint. When you enable it again, you can "
             "have those sent that are still in the history. To keep all of them, pause it instead."
         ),
     ),
     "hold": Action(
-        "Keep the customer from starting it",
+        "Keep the customer from starting the endpoint",
         lambda _, health: health.state in ("paused", "disabled") and not health.is_held_by_staff,
-        _hold,
+        _hold_as_staff,
         is_for_staff=True,
     ),
     "rotate": Action(
         tr_later("Rotate the secret"),
         lambda *_: True,
-        _calling(
+        _service_call(
             "rotate_secret", tr_later("It has a new secret. The old one is used too for 24 hours.")
         ),
         tr_later(
@@ -235,7 +262,7 @@ ACTIONS = {
     "rotate-now": Action(
         tr_later("Replace a leaked secret"),
         lambda *_: True,
-        _calling(
+        _service_call(
             "rotate_secret", tr_later("It has a new secret. The old one is no longer used."), 0
         ),
         tr_later(
@@ -246,7 +273,7 @@ ACTIONS = {
     "to-ed25519": Action(
         tr_later("Switch to a public key"),
         lambda endpoint, _: not endpoint.uses_ed25519 and find_spec("cryptography"),
-        _calling(
+        _service_call(
             "rotate_secret",
             tr_later("It has an ed25519 key. The old secret is used too for 24 hours."),
             _DAY,
@@ -260,7 +287,7 @@ ACTIONS = {
     "to-shared": Action(
         tr_later("Switch to a shared secret"),
         lambda endpoint, _: endpoint.uses_ed25519,
-        _calling(
+        _service_call(
             "rotate_secret",
             tr_later("It has a shared secret. The old key is used too for 24 hours."),
             _DAY,
@@ -273,7 +300,7 @@ ACTIONS = {
     "end-old": Action(
         tr_later("End the old secret now"),
         lambda endpoint, _: endpoint.old_secrets_end,
-        _calling("end_old_secrets", tr_later("The old secret is no longer used.")),
+        _service_call("end_old_secrets", tr_later("The old secret is no longer used.")),
         tr_later(
             "A receiver that has only the old secret will refuse requests until it has the new one."
         ),
@@ -283,9 +310,14 @@ SECRET_ACTIONS = ("rotate", "rotate-now", "to-ed25519", "to-shared", "end-old")
 
 
 def warning(settings: Settings, name: str, endpoints: Iterable[EndpointFacts]) -> str:
-    """With what these endpoints' formats add to it."""
+    """Return the text to show before the action `name` is carried out on these endpoints.
+
+    For a rotation of the secret, the text includes what each endpoint's format requires.
+    """
     notes = {
-        guide(settings, one.format_name).rotation_note for one in endpoints if name == "rotate"
+        guide(settings, endpoint.format_name).rotation_note
+        for endpoint in endpoints
+        if name == "rotate"
     }
     return sentences(tr(ACTIONS[name].warning), *sorted(notes))
 
@@ -293,15 +325,17 @@ def warning(settings: Settings, name: str, endpoints: Iterable[EndpointFacts]) -
 def offered(
     settings: Settings, endpoint: EndpointFacts, health: Health, *, staff: bool
 ) -> dict[str, Action]:
+    """Return the actions, by name, that staff or else the customer is offered for an endpoint."""
     signature = guide(settings, endpoint.format_name).signature
-    signature = "own" if endpoint.polls else signature  # Its secret is a token, in any format.
-    unfit = {"standard": (), "none": SECRET_ACTIONS}.get(signature, ("to-ed25519",))
+    # A polling endpoint's secret is a bearer token and signs nothing, whatever its format.
+    signature = "own" if endpoint.polls else signature
+    excluded = {"standard": (), "none": SECRET_ACTIONS}.get(signature, ("to-ed25519",))
     if verification.needs_approval(settings, endpoint):
-        unfit = (*unfit, "verify")
+        excluded = (*excluded, "verify")
     return {
         name: action
         for name, action in ACTIONS.items()
-        if name not in unfit
+        if name not in excluded
         and action.applies(endpoint, health)
         and (staff or not action.is_for_staff)
         and (staff or not health.is_held_by_staff or name in SECRET_ACTIONS)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from ..base.language import tr_count
 from ..hub.history.activity import Activity
 
-_HEIGHT, _STEP = 64, 26
+_HEIGHT, _BAR_SPACING = 64, 26
 
 
 class Bar(NamedTuple):
-    """Its two parts are stacked, and stand on a line at the chart's height."""
+    """A chart's bar, in SVG coordinates: an upper part stacked on a lower part."""
 
     x: int
     lower_y: int
@@ -21,17 +21,19 @@ class Bar(NamedTuple):
 
 
 def bars(values: Sequence[tuple[float, float]], titles: Sequence[str]) -> list[Bar]:
+    """Return a bar for each (lower, upper) pair of values, scaled so that the tallest bar fits."""
     scale = _HEIGHT / (max(lower + upper for lower, upper in values) or 1)
-    found = []
-    for n, (pair, title) in enumerate(zip(values, titles, strict=True)):
-        # At least a sliver, so that one failure among thousands shows.
-        lower, upper = (max(round(one * scale), 2) if one else 0 for one in pair)
+    laid_out = []
+    for index, (pair, title) in enumerate(zip(values, titles, strict=True)):
+        # A part that is not zero is at least 2 high, so that one failure among thousands shows.
+        lower, upper = (max(round(value * scale), 2) if value else 0 for value in pair)
         base = _HEIGHT + 4 - lower
-        found.append(Bar(n * _STEP, base, lower, base - upper, upper, title))
-    return found
+        laid_out.append(Bar(index * _BAR_SPACING, base, lower, base - upper, upper, title))
+    return laid_out
 
 
 def heading(activity: Activity) -> str:
+    """Return the chart's heading, such as "Attempts in the last 24 hours"."""
     hours, minutes = activity.seconds // 3600, activity.seconds // 60
     if hours:
         return tr_count("Attempts in the last hour", "Attempts in the last {count} hours", hours)

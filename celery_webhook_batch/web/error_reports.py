@@ -1,11 +1,14 @@
-"""Keeps what a request carried, which may be credentials, out of Sentry's reports about it."""
+"""Keeps a request's body, which may hold credentials, out of Sentry's error reports."""
 
 import sys
 from typing import Any
 
 
 def conceal_body() -> None:
-    """Under Flask, Sentry reads the body by itself."""
+    """Remove the current request's body from any report that Sentry makes about the request.
+
+    Under Flask, Sentry reads the body by itself. This does nothing if Sentry is not loaded.
+    """
     if (sentry := sys.modules.get("sentry_sdk")) and hasattr(sentry, "get_current_scope"):
         sentry.get_current_scope().add_event_processor(_without_body)
 

@@ -1,7 +1,8 @@
-"""An endpoint as the texts of a form, and those texts as changes. For the portal and the admin.
+"""Converts an endpoint to the values of an edit form, and a submitted form back to changes.
 
-No stored password, header value, client secret or key is shown. Only what a person changed is
-changed: what someone else changed meanwhile stays as it is.
+The portal and the admin both use this module. A form never shows a stored password, header value,
+client secret or key. Only the fields that the person edited are saved, so a change that someone
+else made to another field meanwhile is kept.
 """
 
 import json
@@ -23,20 +24,22 @@ from ..hub.records import digest
 MASK = "***"
 
 
-class Field(NamedTuple):
+class FieldSpec(NamedTuple):
+    """The label, help text and size of a form field, independent of any form library."""
+
     label: str
     help: str = ""
-    #: Of its box, if it takes several lines.
+    #: The height of the text area. 0 means a single-line input.
     rows: int = 0
 
 
 USUAL = {
-    "url": Field(tr_later("URL")),
-    "description": Field(tr_later("Description")),
-    "event_types": Field(
+    "url": FieldSpec(tr_later("URL")),
+    "description": FieldSpec(tr_later("Description")),
+    "event_types": FieldSpec(
         tr_later("Event types"), tr_later("Such as order.paid, order.*. Leave it empty for all.")
     ),
-    "filter": Field(
+    "filter": FieldSpec(
         tr_later("Filter"),
         tr_later(
             'Only events whose data has these values, as in {"shop.id": [7, 9]}. '
@@ -44,53 +47,53 @@ USUAL = {
         ),
         rows=2,
     ),
-    "format": Field(
+    "format": FieldSpec(
         tr_later("Format"), tr_later("What a request looks like, and how it is signed.")
     ),
-    "envelope": Field(
+    "envelope": FieldSpec(
         tr_later("Requests"), tr_later("A format that has no batches always sends single events.")
     ),
-    "rate_limit": Field(
+    "rate_limit": FieldSpec(
         tr_later("Rate limit"),
         tr_later("The most requests to send, such as 5/s or 100/m. Empty means no limit."),
     ),
-    "notify_email": Field(
+    "notify_email": FieldSpec(
         tr_later("Address for notices"),
         tr_later(
             "It gets a mail when the endpoint starts failing, recovers, has events set aside or "
             "is disabled for failing."
         ),
     ),
-    "headers": Field(
+    "headers": FieldSpec(
         tr_later("Headers"),
         tr_later("One to a line, as in X-Api-Key: abc. *** keeps a stored value."),
         rows=2,
     ),
 }
 CREDENTIALS = {
-    "token_url": Field(tr_later("OAuth2 token URL")),
-    "client_id": Field(tr_later("OAuth2 client id")),
-    "client_secret": Field(tr_later("OAuth2 client secret")),
-    "scope": Field(tr_later("OAuth2 scope")),
-    "audience": Field(tr_later("OAuth2 audience")),
-    "params": Field(
+    "token_url": FieldSpec(tr_later("OAuth2 token URL")),
+    "client_id": FieldSpec(tr_later("OAuth2 client id")),
+    "client_secret": FieldSpec(tr_later("OAuth2 client secret")),
+    "scope": FieldSpec(tr_later("OAuth2 scope")),
+    "audience": FieldSpec(tr_later("OAuth2 audience")),
+    "params": FieldSpec(
         tr_later("Further OAuth2 parameters"),
         tr_later("One to a line, as in tenant=acme. *** keeps a stored value."),
         rows=2,
     ),
-    "client_cert": Field(
+    "client_cert": FieldSpec(
         tr_later("Client certificate"),
         tr_later("Paste it and its private key, as PEM. *** keeps the stored one."),
         rows=3,
     ),
-    "ca_cert": Field(
+    "ca_cert": FieldSpec(
         tr_later("CA certificate"),
         tr_later("If the server's certificate is from a private authority, paste that as PEM."),
         rows=3,
     ),
 }
 FIELDS = USUAL | CREDENTIALS
-#: Those that an endpoint has if it polls.
+#: The fields that the form of a polling endpoint has.
 FOR_POLLING = ("description", "event_types", "filter", "format", "notify_email")
 _BY_FORMAT = "default"
 ENVELOPES = {
@@ -102,39 +105,54 @@ _OAUTH2_FIELDS = (*OAUTH2_KEYS, "audience", "params")
 
 
 class Edit(NamedTuple):
-    #: By the endpoint's fields.
+    """The changes that a submitted form asks for, and the errors in the form."""
+
+    #: The new values, by the name of the endpoint's field.
     changes: dict[str, Any]
-    #: A sentence for each of the form's fields that is wrong, or under "" for the whole.
+    #: An error message for each form field that is wrong. The key "" is for the form as a whole.
     problems: dict[str, str]
 
 
 def masked(url: str) -> str:
+    """Return the URL with `***` in place of any user name and password."""
     return re.sub(r"^(\w+://)[^/?#]*@", rf"\1{MASK}@", url, flags=re.IGNORECASE)
 
 
 def has_mask(value: str) -> bool:
-    """Whether a new value was made from the shown one, and so lacks a part of the stored one."""
+    """Return whether a submitted value still has the `***` that hid part of the stored value."""
     return bool(re.search(r"(^|[/?])\*\*\*|\*\*\*$", value.strip()))
 
 
 def creation_key(form_key: str, changes: Mapping[str, Any]) -> str:
-    """A form that is sent twice adds one endpoint, unless it was corrected in between."""
+    """Return the idempotency key for adding an endpoint, or "" if the form carried no key.
+
+    The key depends on the values too. So a form that is sent twice adds one endpoint, unless the
+    form was corrected in between.
+    """
     return form_key and digest(form_key, repr(sorted(changes.items())))
 
 
 def has_secret_path(settings: Settings, endpoint: EndpointRecord) -> bool:
-    """Whoever has a chat's URL, or a REST hook's, can post to it."""
+    """Return whether the path of the endpoint's URL is a credential, and so must not be shown.
+
+    That is true of a chat service, a REST hook and any format without a signature, because anyone
+    who has such a URL can post to it.
+    """
     is_a_chat = any(endpoint.host_of_url in hosts for hosts in chat.HOSTS.values())
     is_unsigned = guide(settings, endpoint.format_name).signature == "none"
     return bool(is_a_chat or is_unsigned or endpoint.is_rest_hook)
 
 
 def as_json(value: object) -> str:
+    """Return the value as JSON, or "" if the value is empty."""
     return json.dumps(value, ensure_ascii=False) if value else ""
 
 
 def texts_of(settings: Settings, stored: EndpointRecord | None) -> dict[str, Any]:
-    """What a form shows at first."""
+    """Return the values that the form shows when it is opened, with credentials masked.
+
+    `stored` is `None` on the form that adds an endpoint.
+    """
     texts = dict.fromkeys(FIELDS, "") | {"format": settings.default_format, "envelope": _BY_FORMAT}
     if stored is None:
         return texts
@@ -164,7 +182,10 @@ def texts_of(settings: Settings, stored: EndpointRecord | None) -> dict[str, Any
 
 
 def fingerprints(texts: Mapping[str, Any]) -> str:
-    """For a hidden field, by which `edit_of` knows what the form showed when it was opened."""
+    """Return a digest of each field's value, as JSON for a hidden field of the form.
+
+    When the form comes back, `edit_of` learns from the digests what it showed when it was opened.
+    """
     return json.dumps({name: _fingerprint(text) for name, text in texts.items()})
 
 
@@ -176,26 +197,33 @@ def edit_of(
     current: Mapping[str, Any],
     shown: str,
 ) -> Edit:
-    """`current` is what the form would show if it were opened now."""
+    """Return the changes that a submitted form makes to an endpoint, and the errors in the form.
+
+    `typed` has the submitted values, and `current` has the values that the form would show if it
+    were opened now. `shown` is the hidden field with the `fingerprints` of the values that the form
+    did show. A field that the person left alone is not changed, and a field that someone else has
+    changed too is an error. `stored` is `None` for a new endpoint.
+    """
     edit = Edit({}, {})
-    now, then = json.loads(fingerprints(current)), {}
+    current_digests, shown_digests = json.loads(fingerprints(current)), {}
     with suppress(TypeError, ValueError, RecursionError):
-        then = dict(json.loads(shown))
+        shown_digests = dict(json.loads(shown))
     for name, text in typed.items():
-        if stored and _fingerprint(text) == then.get(name, now[name]):
+        if stored and _fingerprint(text) == shown_digests.get(name, current_digests[name]):
             continue
-        if stored and then.get(name, now[name]) != now[name]:
+        if stored and shown_digests.get(name, current_digests[name]) != current_digests[name]:
             edit.problems[name] = tr("Someone else has changed this. Open the page again.")
         elif stored and stored.is_unreadable:
             edit.problems[""] = f"Nothing was changed: {UNREADABLE}."
         else:
             try:
-                edit.changes[name] = _READERS[name](text, stored) if name in _READERS else text
+                edit.changes[name] = _PARSERS[name](text, stored) if name in _PARSERS else text
             except ValueError as error:
                 edit.problems[name] = str(error)
-    _gather_oauth2(settings, stored, edit)
+    _merge_oauth2_fields(settings, stored, edit)
     if "envelope" in typed and edit.changes.keys() & {"format", "envelope"}:
-        # The ticked choice holds for a new format too, even if it was ticked already.
+        # The choice between batches and single events applies to a new format too, even if the
+        # person did not touch that choice.
         choice = edit.changes.get("envelope", current["envelope"])
         by_format = default_envelope(settings, edit.changes.get("format", current["format"]))
         edit.changes["envelope"] = by_format if choice == _BY_FORMAT else str(choice) == "True"
@@ -203,7 +231,7 @@ def edit_of(
 
 
 def _fingerprint(value: object) -> str:
-    """The same whether the value comes from the database or from a browser."""
+    """Return a short digest that is the same for a stored value and for a browser's copy of it."""
     if isinstance(value, list):
         value = sorted(value)
     elif isinstance(value, float) and value.is_integer():
@@ -211,7 +239,8 @@ def _fingerprint(value: object) -> str:
     return digest("" if value is None else " ".join(str(value).split()))[:12]
 
 
-def _unmasked(typed: str) -> str:
+def _reject_mask(typed: str) -> str:
+    """Return the text unchanged, or raise `ValueError` if a part of it is still `***`."""
     if f"://{MASK}@" in typed:
         raise ValueError(tr("Type the user and password again in place of ***."))
     if has_mask(typed):
@@ -219,45 +248,50 @@ def _unmasked(typed: str) -> str:
     return typed
 
 
-def _headers(typed: str, endpoint: EndpointRecord | None) -> dict[str, str]:
+def _parse_headers(typed: str, endpoint: EndpointRecord | None) -> dict[str, str]:
+    """Parse lines of "Name: value". The value `***` keeps the endpoint's stored value."""
     stored = {name.lower(): value for name, value in (endpoint.headers if endpoint else {}).items()}
     headers = {}
     for line in filter(str.strip, typed.splitlines()):
         name, colon, value = map(str.strip, line.partition(":"))
         if not colon or (value == MASK and name.lower() not in stored):
             raise ValueError(tr("Write each header on a line, as Name: value."))
-        headers[name] = stored[name.lower()] if value == MASK else _unmasked(value)
+        headers[name] = stored[name.lower()] if value == MASK else _reject_mask(value)
     return headers
 
 
-def _params(typed: str, endpoint: EndpointRecord | None) -> dict[str, list[str]]:
-    stored, params = _client_of(endpoint).get("params", {}), dict[str, list[str]]()
+def _parse_params(typed: str, endpoint: EndpointRecord | None) -> dict[str, list[str]]:
+    """Parse lines of "name=value" as OAuth2 parameters. The value `***` keeps the stored value."""
+    stored, params = _oauth2_of(endpoint).get("params", {}), dict[str, list[str]]()
     for line in filter(str.strip, typed.splitlines()):
         name, equals, value = map(str.strip, line.partition("="))
         if not (name and equals) or (value == MASK and name not in stored):
             raise ValueError(tr("Write each parameter on a line, as name=value."))
-        values = stored[name] if value == MASK else _unmasked(value)
+        values = stored[name] if value == MASK else _reject_mask(value)
         params.setdefault(name, []).extend(values if isinstance(values, list) else [values])
     return params
 
 
-_READERS: dict[str, Callable[[Any, EndpointRecord | None], Any]] = {
-    **dict.fromkeys(("url", "token_url", "client_secret"), lambda typed, _: _unmasked(typed)),
-    "headers": _headers,
-    "params": _params,
+_PARSERS: dict[str, Callable[[Any, EndpointRecord | None], Any]] = {
+    **dict.fromkeys(("url", "token_url", "client_secret"), lambda typed, _: _reject_mask(typed)),
+    "headers": _parse_headers,
+    "params": _parse_params,
 }
 
 
-def _client_of(endpoint: EndpointRecord | None) -> dict[str, Any]:
+def _oauth2_of(endpoint: EndpointRecord | None) -> dict[str, Any]:
     return (endpoint.oauth2 if endpoint else None) or {}
 
 
-def _gather_oauth2(settings: Settings, stored: EndpointRecord | None, edit: Edit) -> None:
-    """Several of the form's fields make this one."""
+def _merge_oauth2_fields(settings: Settings, stored: EndpointRecord | None, edit: Edit) -> None:
+    """Replace the separate OAuth2 fields in `edit.changes` with the endpoint's one `oauth2` value.
+
+    If the combined value is invalid, add an error to `edit.problems` instead.
+    """
     typed = {name: edit.changes.pop(name) for name in _OAUTH2_FIELDS if name in edit.changes}
     if not typed or edit.problems.keys() & _OAUTH2_FIELDS:
         return
-    client, shown_audience = _client_of(stored) | typed, texts_of(settings, stored)["audience"]
+    client, shown_audience = _oauth2_of(stored) | typed, texts_of(settings, stored)["audience"]
     params = dict(client.get("params", {}))
     if (audience := client.pop("audience", shown_audience)) or shown_audience:
         params["audience"] = audience

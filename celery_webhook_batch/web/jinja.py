@@ -1,4 +1,4 @@
-"""Renders the templates with Jinja2, where there is no Django."""
+"""Renders the portal's templates with Jinja2, for applications without Django."""
 
 import re
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ _ORIGINAL = "original"
 
 
 class _ScopedBlocks(Extension):
-    """As in Django, a block sees the variables of the loop around it."""
+    """Makes every block see the variables of the loop around it, as blocks do in Django."""
 
     def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
         return re.sub(r"{% block (\w+) %}", r"{% block \1 scoped %}", source)
@@ -30,7 +30,10 @@ class _ScopedBlocks(Extension):
 
 class _Environment(Environment):
     def join_path(self, template: str, parent: str) -> str:
-        """As in Django, a project's template can extend ours of the same name."""
+        """Resolve a template that extends its own name to this package's template of that name.
+
+        An application's template can then extend the template that it overrides, as in Django.
+        """
         return f"{_ORIGINAL}/{template}" if template == parent else template
 
 
@@ -46,10 +49,12 @@ def _environment(folder: str | None) -> Environment:
         undefined=ChainableUndefined,
         extensions=[_ScopedBlocks],
     )
-    # With the context, or Jinja2 would translate a literal once, when it compiles.
+    # Without `pass_context`, Jinja2 would translate a literal only once, when it compiles the
+    # template.
     environment.filters["tr"] = pass_context(lambda _, text: Markup(as_html(text)))
     return environment
 
 
-def render(projects_folder: str | None, name: str, context: Mapping[str, Any]) -> str:
-    return _environment(projects_folder).get_template(name).render(context)
+def render(overrides_folder: str | None, name: str, context: Mapping[str, Any]) -> str:
+    """Render a template. A file in `overrides_folder` takes the place of the package's own."""
+    return _environment(overrides_folder).get_template(name).render(context)

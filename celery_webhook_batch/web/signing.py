@@ -1,4 +1,4 @@
-"""Signs links, cookies and forms with the project's key."""
+"""Signs the portal's links, cookies and forms with the application's secret key."""
 
 import hashlib
 import json
@@ -10,22 +10,26 @@ from itsdangerous import BadData, Signer, base64_decode, base64_encode
 
 from ..hub.tenants.links import Grant
 
-#: Oldest first. The last one signs, and any of them is accepted.
+#: The secret keys, oldest first. The last key signs, and a signature by any of them is accepted.
 Keys = Sequence[str]
 
 
 def signer(keys: Keys, purpose: str) -> Signer:
+    """Return a signer whose signatures are valid only for the given purpose."""
     return Signer(keys, f"celery_webhook_batch.{purpose}", ":", "django-concat", hashlib.sha256)
 
 
 def dumps(keys: Keys, purpose: str, value: object) -> str:
-    """Return the signed JSON. Between the two stands a field that is always 0."""
+    """Return the value as a signed token: "<base64 of the JSON>:0:<signature>".
+
+    The middle field is always 0.
+    """
     payload = base64_encode(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
     return signer(keys, purpose).sign(payload + b":0").decode()
 
 
 def loads(keys: Keys, purpose: str, token: str) -> Any:
-    """`None` unless it is ours."""
+    """Return the value in a signed token, or `None` if the signature is not valid for `purpose`."""
     try:
         return json.loads(base64_decode(signer(keys, purpose).unsign(token).partition(b":")[0]))
     except (BadData, UnicodeError):
@@ -33,11 +37,12 @@ def loads(keys: Keys, purpose: str, token: str) -> Any:
 
 
 def token_of(keys: Keys, grant: Grant) -> str:
+    """Return the signed token for a portal link that gives the access described by `grant`."""
     return dumps(keys, "portal", grant)
 
 
 def grant_of(keys: Keys, token: str) -> Grant | None:
-    """`None` unless it is ours, and has not expired."""
+    """Return the access that a portal link's token gives, or `None` if it is invalid or expired."""
     values = loads(keys, "portal", token) or ()
     grant = Grant(*values) if len(values) == len(Grant._fields) else None
     return grant if grant and grant.ends > time.time() else None

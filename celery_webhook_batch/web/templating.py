@@ -1,7 +1,8 @@
-"""What Django's templates and Jinja2 both need, to render the one set of templates alike.
+"""What Django's template engine and Jinja2 share, so that both render the same templates alike.
 
-The templates keep to `extends`, `block`, `include`, `if`, `for`, `{{ a.b }}` and `{{ "text"|tr }}`.
-They get finished strings, since each engine has its own way with numbers, times and methods.
+The templates use only `extends`, `block`, `include`, `if`, `for`, `{{ a.b }}` and `{{ "text"|tr
+}}`. They are given finished strings, because the two engines treat numbers, times and methods
+differently.
 """
 
 import html
@@ -14,5 +15,8 @@ FOLDER = Path(__file__).parent / "templates"
 
 
 def as_html(text: str) -> str:
-    """The filter `tr`. A translation is never taken for HTML, but `backticks` mark code."""
+    """Translate a text and escape it as HTML. This is the template filter `tr`.
+
+    HTML in a translation is shown as text, but `backticks` become a `<code>` element.
+    """
     return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(tr(str(text))))

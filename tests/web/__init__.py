@@ -1,10 +1,9 @@
-"""The tests that every mount must pass, unchanged, over a real HTTP server.
+"""The tests that the portal and the API must pass under every framework, over real HTTP.
 
-A mount's own test module takes all that is here with `add_suites`, and has these fixtures:
-
-    site      with a Celery app whose hub uses its store, on an empty database
-    server    the address of a server that has the portal at /webhooks/, and the API at /api/
-    limited   its store's public `TenantWebhooks`
+Each framework's own test module imports these suites with `add_suites`, and provides three
+fixtures. `site` has a Celery app whose hub uses that framework's store, on an empty database.
+`server` is the address of a server that has the portal at /webhooks/ and the API at /api/.
+`limited` is the store's public `TenantWebhooks` class, on which a test sets limits.
 """
 
 from tests.support.suites import explain_failures

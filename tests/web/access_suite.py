@@ -17,7 +17,7 @@ OPEN_TO_ALL = {"enter", "leave", "stylesheet"}
 
 
 def every_path(app_id, event_id):
-    """Each with whether it names something of the endpoint's tenant."""
+    """Yield each protected path, and whether it names the tenant's own endpoint or event."""
     for page, pattern in PATHS.items():
         names = re.findall(r"{(\w+)}", pattern)
         for action in actions.ACTIONS if "name" in names else [""]:
@@ -50,7 +50,9 @@ class TestAccess:
         for path, is_theirs in every_path(*stuck):
             got, posted = browser.get(path), browser.post(path, data=fields)
             text, statuses = got.text + posted.text, {got.status_code, posted.status_code}
-            assert not any(one in text for one in ("hunter2", "hunter3", portal.receiver.secret))
+            assert not any(
+                secret in text for secret in ("hunter2", "hunter3", portal.receiver.secret)
+            )
             if who == "read-only":
                 assert posted.status_code in (403, 405), path
             elif tenant == "t":
@@ -80,10 +82,11 @@ class TestAccess:
         customer.get(portal.link())
         tries = [
             ({}, {}),
-            *(({"form_token": one}, {}) for one in (colleagues, other_accounts, "é")),
+            *(({"form_token": token}, {}) for token in (colleagues, other_accounts, "é")),
         ]
         tries += [
-            ({"form_token": own}, {"Sec-Fetch-Site": one}) for one in ("cross-site", "same-site")
+            ({"form_token": own}, {"Sec-Fetch-Site": fetch_site})
+            for fetch_site in ("cross-site", "same-site")
         ]
         for path, _ in [*every_path(*stuck), (path_of("leave"), False)]:
             for fields, headers in tries if "/do/" not in path or "pause" in path else tries[:1]:
@@ -95,7 +98,12 @@ class TestAccess:
         link, visitor, other = portal.link(), portal.customer(), portal.customer("other")
         portal.service().revoke_links()
         browsers = [portal.browser(link), visitor, other, portal.customer()]
-        assert [one.get(path_of("home")).status_code for one in browsers] == [403, 403, 200, 200]
+        assert [browser.get(path_of("home")).status_code for browser in browsers] == [
+            403,
+            403,
+            200,
+            200,
+        ]
         portal.service().revoke_links()
         assert "No access" in browsers[-1].read("home")
 
@@ -180,5 +188,5 @@ class TestAccess:
         customer = portal.customer()
         portal.site.redis.kill()
         text = customer.read("endpoint", stuck[0]) + customer.press("act", stuck[0], "retry")
-        assert all(one in text for one in ("cannot be read just now", "problem on our side"))
+        assert all(phrase in text for phrase in ("cannot be read just now", "problem on our side"))
         assert ("At least 1" in text, "Redis" in text) == (True, False)

@@ -15,18 +15,20 @@ MISSING = {"app_id": "ep_" + "0" * 32, "event_id": "evt_" + "0" * 32}
 
 
 def every_call(client, app_id, event_id, **options):
-    """With the least that each needs."""
-    for one in OPERATIONS:
+    """Make every call of the API with only its required values. Yield (operation, response)."""
+    for operation in OPERATIONS:
         needed = {"event_id": event_id, "event": "a"}
-        values = {name: needed[name] for name in one.takes.get("required", ())}
-        path = one.path.format(app_id=app_id, event_id=event_id)
-        given = {"params": values} if one.method in ("GET", "DELETE") else {"json": values}
-        yield one, client.request(one.method, path, **given | options)
+        values = {name: needed[name] for name in operation.request_schema.get("required", ())}
+        path = operation.path.format(app_id=app_id, event_id=event_id)
+        arguments = (
+            {"params": values} if operation.method in ("GET", "DELETE") else {"json": values}
+        )
+        yield operation, client.request(operation.method, path, **arguments | options)
 
 
 def fields_named(answer):
     assert answer.headers["Content-Type"] == "application/problem+json"
-    return answer.status_code, [one["field"] for one in answer.json()["errors"]]
+    return answer.status_code, [error["field"] for error in answer.json()["errors"]]
 
 
 def all_of(api, path, between=lambda: None, **query):
@@ -55,9 +57,9 @@ class TestWhoCalls:
     def test_another_tenants_id_answers_as_a_missing_one(self, portal, api, stuck, tenant):
         before, api.headers["X-Key"] = portal.hub.store.endpoints_of("t"), tenant
         pairs = zip(every_call(api, *stuck), every_call(api, **MISSING), strict=True)
-        for (operation, theirs), (_, missing) in pairs:
-            assert (theirs.status_code, theirs.text) == (missing.status_code, missing.text)
-            assert (theirs.status_code == 404) == ("{" in operation.path), operation.name
+        for (operation, foreign), (_, missing) in pairs:
+            assert (foreign.status_code, foreign.text) == (missing.status_code, missing.text)
+            assert (foreign.status_code == 404) == ("{" in operation.path), operation.name
         assert api.get("events", params={"endpoint": stuck[0]}).status_code == 404
         assert portal.hub.store.endpoints_of("t") == before
 
@@ -94,7 +96,7 @@ class TestEndpointCalls:
             {"url": "https://me:hunter2@127.0.0.1:1/"},
             {"url": "https://127.0.0.1:1/hunter2", "format": "slack"},
         ]
-        texts = [made.text, *(api.post("endpoints", json=one).text for one in others)]
+        texts = [made.text, *(api.post("endpoints", json=body).text for body in others)]
         app_id, secret, [event_id] = made.json()["id"], made.json()["secret"], portal.publish(1)
         portal.deliver(1)
         before = portal.service().endpoint(app_id)
@@ -123,7 +125,7 @@ class TestEndpointCalls:
                 [name],
             )
 
-        for operation in sorted(OPERATIONS, key=lambda one: one.method == "DELETE"):
+        for operation in sorted(OPERATIONS, key=lambda operation: operation.method == "DELETE"):
             if operation.name not in ("get_secret", "rotate_secret"):
                 path = operation.path.format(app_id=app_id, event_id=event_id)
                 texts.append(api.request(operation.method, path).text)
@@ -148,7 +150,7 @@ class TestEndpointCalls:
             api.patch(path, json={"format": "cloudevents"}),
             api.patch(path, json={"envelope": True}),
         ]
-        assert [one.json()["envelope"] for one in answers] == [False, True, False, True]
+        assert [answer.json()["envelope"] for answer in answers] == [False, True, False, True]
 
     def test_a_create_is_safe_to_repeat(self, portal, api, beside):
         def create(url="https://a.example", key="k", tenant="t"):
@@ -156,9 +158,15 @@ class TestEndpointCalls:
                 "endpoints", json={"url": url}, headers={"Idempotency-Key": key, "X-Key": tenant}
             )
 
-        answers = [one.result() for one in [beside(create) for _ in range(4)]]
+        answers = [future.result() for future in [beside(create) for _ in range(4)]]
         assert (
-            len({(one.status_code, one.json()["id"], one.json()["secret"]) for one in answers}) == 1
+            len(
+                {
+                    (answer.status_code, answer.json()["id"], answer.json()["secret"])
+                    for answer in answers
+                }
+            )
+            == 1
         )
         assert fields_named(create("https://b.example")) == (422, ["Idempotency-Key"])
         assert (create(tenant="other").status_code, len(portal.service().endpoints())) == (201, 1)
@@ -182,7 +190,7 @@ class TestEndpointCalls:
             (413, json.dumps({"description": "x" * 300_000}), JSON),
             (400, "[" * 100_000, JSON),
             (400, '{"filter":' + "[" * 20 + "]" * 20 + "}", JSON),
-            *((400, one, JSON) for one in ("{", "[]", '{"url": NaN}', b"\xff", "9" * 5000)),
+            *((400, body, JSON) for body in ("{", "[]", '{"url": NaN}', b"\xff", "9" * 5000)),
             (415, "url=x", {"Content-Type": "application/x-www-form-urlencoded"}),
         ]:
             answer = api.post(
@@ -201,7 +209,8 @@ class TestEndpointCalls:
         )
         path = f"endpoints/{made['id']}"
         assert [
-            (one.status_code, one.headers["Allow"]) for one in (api.put(path), api.options(path))
+            (answer.status_code, answer.headers["Allow"])
+            for answer in (api.put(path), api.options(path))
         ] == [(status, "GET, PATCH, DELETE") for status in (405, 204)]
         assert fields_named(api.post(f"{path}/rotate_secret?grace=0")) == (422, ["grace"])
 
@@ -211,7 +220,7 @@ class TestEndpointCalls:
         test = f"endpoints/{portal.add_endpoint()}/send_test"
         assert api.post(test).json()["status"] == 200
         refused = [api.post(test), api.post("endpoints", json={"url": "https://a.example"})]
-        assert [(one.status_code, one.headers.get("Retry-After")) for one in refused] == [
+        assert [(answer.status_code, answer.headers.get("Retry-After")) for answer in refused] == [
             (429, "60"),
             (409, None),
         ]
@@ -221,7 +230,7 @@ class TestEndpointCalls:
             return api.post(f"endpoints/{app_id}/{action}", json=body).json()
 
         app_id = portal.add_endpoint()
-        portal.receiver.respond = lambda one: 422 if b"poison" in one.body else 200
+        portal.receiver.respond = lambda request: 422 if b"poison" in request.body else 200
         act("disable")
         first, bad, _ = portal.publish(1, "poison", 3)
         assert (act("send_test")["status"], act("enable", catch_up=True)["health"]["waiting"]) == (
@@ -244,8 +253,8 @@ class TestEndpointCalls:
         assert api.get(f"events/{bad}").json()["deliveries"] == {app_id: "dismissed"}
         assert (
             sum(
-                one["delivered"]
-                for one in api.get(f"endpoints/{app_id}/activity").json()["periods"]
+                period["delivered"]
+                for period in api.get(f"endpoints/{app_id}/activity").json()["periods"]
             )
             == 3
         )
@@ -265,17 +274,17 @@ class TestLists:
     def test_each_item_comes_once_whatever_changes_between_pages(self, portal, api):
         portal.configure(event_types=list("edcba"), retry_base=0.001, retry_max=0.001)
         app_ids, ids = [portal.add_endpoint() for _ in range(5)], portal.publish(*range(5))
-        assert [one["name"] for one in all_of(api, "event-types")] == list("abcde")
-        assert [one["id"] for one in all_of(api, "events", lambda: portal.publish("new"))] == ids[
-            ::-1
-        ]
+        assert [event_type["name"] for event_type in all_of(api, "event-types")] == list("abcde")
+        assert [
+            event["id"] for event in all_of(api, "events", lambda: portal.publish("new"))
+        ] == ids[::-1]
         portal.receiver.fail(503)
         portal.deliver(1)
         attempts = all_of(api, f"events/{ids[0]}/attempts", lambda: portal.deliver(1))
-        assert sorted(one["endpoint"] for one in attempts) == sorted(app_ids)
+        assert sorted(attempt["endpoint"] for attempt in attempts) == sorted(app_ids)
         doomed = iter(app_ids[1::2] + app_ids[:1])
         listed = all_of(api, "endpoints", lambda: portal.service().delete(next(doomed)))
-        assert [one["id"] for one in listed] == app_ids
+        assert [endpoint["id"] for endpoint in listed] == app_ids
 
     def test_events_are_found_and_a_large_one_is_whole_at_its_own_address(self, portal, api):
         portal.add_endpoint()

@@ -1,4 +1,4 @@
-"""The portal and the API among what real deployments have: tabs, proxies and clients' habits."""
+"""The portal and the API in real deployments: with several tabs, proxies and varied clients."""
 
 import json
 import re
@@ -16,7 +16,7 @@ OTHER_ACCOUNT = "This page is another account's"
 
 
 def addresses_in(page):
-    return [unescape(one) for one in re.findall(r'(?:href|action)="(/[^"]*)"', page.text)]
+    return [unescape(address) for address in re.findall(r'(?:href|action)="(/[^"]*)"', page.text)]
 
 
 class TestTwoTabs:
@@ -44,11 +44,16 @@ class TestTwoTabs:
         for address in {str(page.url) for page in pages} | links - {path_of("stylesheet")}:
             answer = browser.get(address)
             assert answer.status_code in (405, 409), address
-            assert all("account=" in one for one in addresses_in(answer) if ".css" not in one)
+            assert all(
+                "account=" in address for address in addresses_in(answer) if ".css" not in address
+            )
         search = browser.get(path_of("events"), params=fields_of(pages[3].text))
         form = fields_of(pages[2].text) | {"url": portal.receiver.url}
         added = browser.post(pages[2].url, data=form)
-        assert [OTHER_ACCOUNT in text_of(one.text) for one in (search, added)] == [True, True]
+        assert [OTHER_ACCOUNT in text_of(response.text) for response in (search, added)] == [
+            True,
+            True,
+        ]
         assert portal.service("other").endpoints() == []
 
         assert browser.get(second_tab.url).status_code == 200
@@ -85,7 +90,10 @@ class TestBehindAProxy:
         browser = portal.browser(Accept="text/html")
         home = browser.get(portal.link())
         assert str(home.url).startswith(f"{proxy}/shop/webhooks/?")
-        assert {browser.get(proxy + one).status_code for one in addresses_in(home)} == {200, 405}
+        assert {browser.get(proxy + address).status_code for address in addresses_in(home)} == {
+            200,
+            405,
+        }
         form = browser.get(f"{proxy}/shop{path_of('add')}")
         added = browser.post(form.url, data=fields_of(form.text) | {"url": portal.receiver.url})
         assert "The endpoint was added." in added.text
@@ -105,7 +113,9 @@ class TestBehindAProxy:
     def test_a_portal_url_of_another_mount_is_not_taken_for_a_prefix(self, portal):
         browser = portal.customer()
         portal.configure(portal_url=f"{portal.address}/other-webhooks/")
-        assert all(one.startswith("/webhooks/") for one in addresses_in(browser.get("/webhooks/")))
+        assert all(
+            address.startswith("/webhooks/") for address in addresses_in(browser.get("/webhooks/"))
+        )
 
 
 class TestClientsHabits:
@@ -148,7 +158,8 @@ class TestClientsHabits:
             (200, {"headers": key | {"Origin": portal.address, "Sec-Fetch-Site": "same-origin"}}),
             (403, {}),
             (403, {"params": {"api_key": "k"}, "headers": form}),
-            # A browser adds Basic credentials to a form, and a proxy that signs people in a key.
+            # A browser adds Basic credentials to a form, and a proxy that signs people in adds a
+            # key.
             (403, {"auth": ("key", ""), "headers": {"Origin": "https://other.example"}}),
             (403, {"headers": key | {"Origin": "null"}}),
             (403, {"headers": key | {"Sec-Fetch-Site": "same-site"}}),
@@ -200,11 +211,11 @@ class TestRepeatedCalls:
             return api.post(path, content=json.dumps(body), headers=JSON | {"Idempotency-Key": key})
 
         def secret_counts():
-            return [len(one.live_secrets()) for one in portal.service().endpoints()]
+            return [len(endpoint.live_secrets()) for endpoint in portal.service().endpoints()]
 
         first, second = portal.add_endpoint(), portal.add_endpoint()
-        answers = [one.result() for one in [beside(rotate) for _ in range(4)]]
-        assert ({one.status_code for one in answers}, secret_counts()) == ({200}, [2, 1])
+        answers = [future.result() for future in [beside(rotate) for _ in range(4)]]
+        assert ({answer.status_code for answer in answers}, secret_counts()) == ({200}, [2, 1])
         for _ in range(2):
             assert fields_named(rotate(grace=0)) == (422, ["Idempotency-Key"])
         rotate("another"), rotate(app_id=second), rotate(""), rotate("")

@@ -29,7 +29,7 @@ class TestRestHooks:
             assert (made.status_code, "hunter2" in made.text) == (201, False)
             portal.publish(*({"n": n} for n in range(4)))
             portal.deliver()
-            sent = [json.loads(one.body) for one in zap.requests]
+            sent = [json.loads(request.body) for request in zap.requests]
         for event in ("a", "*"):
             assert api.get("hooks/samples", params={"event": event}).json() == sent[:0:-1]
         assert example.keys() == sent[0].keys()
@@ -47,7 +47,9 @@ class TestRestHooks:
             portal.publish(1)
             portal.deliver()
         recover()
-        left = [(one["id"], one["health"]["state"]) for one in all_of(api, "endpoints")]
+        left = [
+            (endpoint["id"], endpoint["health"]["state"]) for endpoint in all_of(api, "endpoints")
+        ]
         assert (left[-1], len(left)) == ((ordinary, "gone"), 1 if is_chosen else 2)
 
 
@@ -60,7 +62,7 @@ class TestPollingOverHttp:
         got, rounds = [], iter([1, 1, 1, 1, 0])
         names = {"API_URL": f"{portal.address}/api", "SECRET": made["secret"], "PAUSE": 0}
         run_example("poller.py", **names, store=got.extend, keep_going=lambda: next(rounds))
-        assert [one["data"] for one in got] == [*range(120), 10**30, "\ud83d"]
+        assert [event["data"] for event in got] == [*range(120), 10**30, "\ud83d"]
         assert portal.service().health(made["id"]).waiting == 0
 
     def test_only_the_secret_of_one_that_polls_gets_in(self, portal, api):
@@ -70,9 +72,9 @@ class TestPollingOverHttp:
         secret = api.post("endpoints", json={"kind": "poll"}).json()["secret"]
         portal.add_endpoint()
         portal.publish(1, 2)
-        assert {poll(one).status_code for one in (portal.receiver.secret, secret[:-4], "t")} == {
-            401
-        }
+        assert {
+            poll(token).status_code for token in (portal.receiver.secret, secret[:-4], "t")
+        } == {401}
         first = poll(secret, limit="1").json()
         assert (len(first["events"]), first["has_more"]) == (1, True)
         assert fields_named(poll(secret, ack=first["cursor"][1:])) == (422, ["ack"])
@@ -82,14 +84,14 @@ class TestPollingOverHttp:
         assert "Add one that polls" in customer.read("home")
         form = {"form_token": customer.token, "description": "Nightly"}
         page = customer.post("/webhooks/endpoints/new/?kind=poll", data=form).text
-        assert all(one in page for one in ("has not polled yet", "Bearer $SECRET"))
+        assert all(phrase in page for phrase in ("has not polled yet", "Bearer $SECRET"))
         [made], [event_id] = portal.service().endpoints(), portal.publish(1)
         assert "Saved." in customer.fill_in("edit", made.app_id, description="Hourly")
         line = unescape(
             re.search(r'id="curl">(.*?)</pre>', customer.html("secret", made.app_id), re.S)[1]
         )
         polled = json.loads(subprocess.check_output(f"{line} --silent --noproxy '*'", shell=True))
-        assert [one["id"] for one in polled["events"]] == [event_id]
+        assert [event["id"] for event in polled["events"]] == [event_id]
         api.post(
             "poll",
             json={"ack": polled["cursor"]},
@@ -105,8 +107,8 @@ def test_a_url_is_verified_from_the_portal_or_the_api(portal, api):
     with Receiver(verify=False) as server:
         text = customer.fill_in("add", url=server.url)
         assert all(
-            one in text
-            for one in ("Not verified", "webhook-challenge-response", "Verify the URL now")
+            phrase in text
+            for phrase in ("Not verified", "webhook-challenge-response", "Verify the URL now")
         )
         [made], _ = portal.service().endpoints(), portal.publish(1)
         assert "not verified yet: the response's" in customer.press("act", made.app_id, "verify")
@@ -121,9 +123,11 @@ def test_a_url_is_verified_from_the_portal_or_the_api(portal, api):
         }
         exec(unescape(guide), names)
         assert names["response_headers"] == answer(made.secret, names["headers"])
-        server.respond = lambda one: Reply(204, headers=answer(made.secret, one.headers) or {})
+        server.respond = lambda request: Reply(
+            204, headers=answer(made.secret, request.headers) or {}
+        )
         assert "The URL is verified." in customer.press("act", made.app_id, "verify")
         portal.deliver()
-        assert [one["data"] for one in server.events()] == [1]
+        assert [event["data"] for event in server.events()] == [1]
         moved = api.patch(f"endpoints/{made.app_id}", json={"url": f"{server.url}/new"}).json()
         assert (moved["verified"], moved["health"]["state"]) == (False, "unverified")

@@ -1,4 +1,4 @@
-"""Which language a page is in, and that all of it is."""
+"""Which language a page is in, and that every text on the page is translated."""
 
 import json
 import re
@@ -14,12 +14,12 @@ from .reading import text_of
 
 def write_translation(folder, tag, texts):
     lines = ['msgid ""\nmsgstr "Plural-Forms: nplurals=2; plural=(n != 1);\\n"\n']
-    for text, its in texts.items():
+    for text, translation in texts.items():
         if isinstance(text, str):
-            lines += [f"msgid {quoted(text)}\nmsgstr {quoted(its)}\n"]
+            lines += [f"msgid {quoted(text)}\nmsgstr {quoted(translation)}\n"]
         else:
             lines += [f"msgid {quoted(text[0])}\nmsgid_plural {quoted(text[1])}"]
-            lines += [f"msgstr[0] {quoted(its)}\nmsgstr[1] {quoted(its)}\n"]
+            lines += [f"msgstr[0] {quoted(translation)}\nmsgstr[1] {quoted(translation)}\n"]
     (folder / f"{tag}.po").write_text("\n".join(lines), encoding="utf-8-sig", newline="\r\n")
 
 
@@ -73,14 +73,14 @@ class TestLanguages:
         assert re.search(r"1\.000 Ereignisse wurden nicht .* vom \d\d\.\d\d\.\d{4}, \d\d:", text)
 
     def test_no_english_is_left_on_any_page(self, portal, tmp_path):
-        """In this language each text is one sign and its values, so any word is untranslated."""
+        """The test's language turns each text into "§", so any word left is untranslated."""
 
         def sign_for(text):
             return " ".join(
                 ["§", *re.findall(r"{\w+}", text if isinstance(text, str) else text[1])]
             )
 
-        write_translation(tmp_path, "ja", {one: sign_for(one) for one in messages.texts()})
+        write_translation(tmp_path, "ja", {text: sign_for(text) for text in messages.texts()})
         portal.configure(translations=tmp_path)
         app_id, off = portal.add_endpoint(), portal.add_endpoint(url="http://127.0.0.1:1/")
         portal.receiver.fail(422)
@@ -100,12 +100,12 @@ class TestLanguages:
             if "/delete/" not in path:
                 pages += [customer.post(path, data={"form_token": customer.token}).text]
         without_data = (
-            re.sub(r"<(pre|code|textarea).*?</\1>", "", one, flags=re.S) for one in pages
+            re.sub(r"<(pre|code|textarea).*?</\1>", "", page, flags=re.S) for page in pages
         )
         words = {
             word
-            for one in without_data
-            for word in re.findall(r"[A-Za-z]{3,}", text_of(one.replace("<", " <")))
+            for page in without_data
+            for word in re.findall(r"[A-Za-z]{3,}", text_of(page.replace("<", " <")))
         }
         names = {"HTTP", "UTC", "CST", "CDT", "Standard", "CloudEvents", "Slack", "Discord", "http"}
         assert words - names - {"standardwebhooks", "com"} == set()

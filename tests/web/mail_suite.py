@@ -1,6 +1,6 @@
 """The mails to customers, through a real SMTP server.
 
-These need one more fixture: `use_smtp`, a function that has the project mail through a port.
+These need one more fixture: `use_smtp`, a function that sends the application's mail to a port.
 """
 
 from datetime import timedelta
@@ -14,7 +14,7 @@ from harness.processes import free_port, wait_until
 
 
 class Inbox(list):
-    #: A mail is refused for now if it has this in its subject.
+    #: The server temporarily refuses any mail that has this text in its subject.
     refusing = None
 
     async def handle_DATA(self, server, session, envelope):
@@ -26,7 +26,7 @@ class Inbox(list):
 
     @property
     def last_words(self):
-        return [one["Subject"].split()[-1] for one in self]
+        return [mail["Subject"].split()[-1] for mail in self]
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ class TestMails:
         app_id = portal.add_endpoint(notify_email=" ops@acme.example ", set_aside_after=0)
         fail(portal, app_id)
         mend(portal, app_id)
-        portal.receiver.respond = lambda one: 400 if b'"bad"' in one.body else 200
+        portal.receiver.respond = lambda request: 400 if b'"bad"' in request.body else 200
         portal.publish("bad", 2)
         mend(portal, app_id)
         assert inbox.last_words == ["failing", "again", "aside"]
@@ -77,12 +77,12 @@ class TestMails:
 
     def test_they_tell_of_an_event_that_is_refused_and_then_skipped(self, portal, inbox):
         app_id = portal.add_endpoint(notify_email="ops@acme.example")
-        portal.receiver.respond = lambda one: 422 if b'"bad"' in one.body else 200
+        portal.receiver.respond = lambda request: 422 if b'"bad"' in request.body else 200
         portal.publish("bad", 2)
         wait_until(lambda: [portal.deliver(), inbox][1])
         portal.service().skip(app_id)
         portal.deliver()
-        first, second = (one.get_content() for one in inbox)
+        first, second = (mail.get_content() for mail in inbox)
         assert ("you can skip it there" in first, "1 event is set aside" in second) == (True, True)
 
     def test_a_410_in_the_language_in_which_the_address_was_saved(self, portal, inbox):
@@ -92,7 +92,9 @@ class TestMails:
         portal.publish(1)
         portal.deliver()
         assert inbox.last_words == ["gestört"]
-        assert all(one in inbox[0].get_content() for one in ("Büro", "mit 410 Gone geantwortet"))
+        assert all(
+            phrase in inbox[0].get_content() for phrase in ("Büro", "mit 410 Gone geantwortet")
+        )
 
     def test_works_again_does_not_overtake_an_is_failing_that_waits(self, portal, inbox):
         app_id, store = portal.add_endpoint(notify_email="ops@acme.example"), portal.hub.store
@@ -122,4 +124,4 @@ class TestMails:
         fail(portal, app_id)
         portal.service().update(app_id, notify_email="new@acme.example")
         mend(portal, app_id)
-        assert [one["To"] for one in inbox] == ["old@acme.example"]
+        assert [mail["To"] for mail in inbox] == ["old@acme.example"]

@@ -20,8 +20,8 @@ ORDER = {
     "$defs": {"Money": {"type": "string"}},
 }
 CATALOGUE = {"a": {"schema": ORDER, "example": {"total": "1"}}, "orders/paid:v2": "Paid."}
-#: The others hold that a value is right exactly if it fits the schema. We also take a number as a
-#: string, and refuse a URL that is none.
+#: Schemathesis's other checks assume that a value is valid exactly if it fits the schema. The API
+#: also accepts a number for a string, and refuses a string that is not a URL.
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
     "response_headers_conformance,response_schema_conformance,use_after_free,unsupported_method"
@@ -52,7 +52,9 @@ class TestOpenApi:
         validator = Draft202012Validator(
             content["application/json"]["schema"] | {"components": document["components"]}
         )
-        fits = [validator.is_valid(json.loads(one.body)) for one in portal.receiver.requests]
+        fits = [
+            validator.is_valid(json.loads(request.body)) for request in portal.receiver.requests
+        ]
         assert fits == [True, True, False, False]
 
     @pytest.mark.slow
@@ -64,7 +66,7 @@ class TestOpenApi:
         portal.deliver()
         secret = api.post("endpoints", json={"kind": "poll"}).json()["secret"]
         portal.publish({"total": "2"})
-        # It makes up URLs, and nothing may be sent to those.
+        # Schemathesis makes up URLs, and no request may be sent to them.
         monkeypatch.setattr(portal.hub.runtime.sender, "send", lambda *_: Outcome(200))
         (portal.site.folder / "schemathesis.toml").write_text(
             f"""

@@ -38,32 +38,38 @@ class TestEditing:
         fields |= {"event_types": ["order.paid"], "envelope": "False", "rate_limit": "5/S"}
         for _ in range(2):
             customer.press("add", **fields | {"headers": "Authorization: Bearer abc"})
-        [one] = service.endpoints()
-        assert (one.url, one.envelope, one.rate_limit, one.event_types) == (
+        [endpoint] = service.endpoints()
+        assert (endpoint.url, endpoint.envelope, endpoint.rate_limit, endpoint.event_types) == (
             *("https://a.example/x", False, "5/s", ["order.paid"]),
         )
-        fields = fields_of(customer.html("edit", one.app_id))
-        service.update(one.app_id, url="https://b.example/", event_types=[])
-        customer.press("edit", one.app_id, **fields | {"headers": fields["headers"] + "\r\nX-A: 1"})
-        [one] = service.endpoints()
-        assert (one.url, one.event_types) == ("https://b.example/", [])
-        assert one.headers == {"Authorization": "Bearer abc", "X-A": "1"}
-        assert "Someone else" in customer.press("edit", one.app_id, **fields | {"url": "https://c"})
+        fields = fields_of(customer.html("edit", endpoint.app_id))
+        service.update(endpoint.app_id, url="https://b.example/", event_types=[])
+        customer.press(
+            "edit", endpoint.app_id, **fields | {"headers": fields["headers"] + "\r\nX-A: 1"}
+        )
+        [endpoint] = service.endpoints()
+        assert (endpoint.url, endpoint.event_types) == ("https://b.example/", [])
+        assert endpoint.headers == {"Authorization": "Bearer abc", "X-A": "1"}
+        assert "Someone else" in customer.press(
+            "edit", endpoint.app_id, **fields | {"url": "https://c"}
+        )
 
     def test_a_corrected_form_is_not_dropped_and_half_a_mask_is_not_stored(self, portal):
         customer = portal.customer()
         fields = fields_of(customer.html("add"))
         for host in "ab":
             customer.press("add", **fields | {"url": f"https://{host}.example/"})
-        [_, one] = portal.service().endpoints()
+        [_, endpoint] = portal.service().endpoints()
         for typed in ({"client_secret": "***new"}, {"headers": "X-Key: new***"}):
-            assert "whole value in place of ***" in customer.fill_in("edit", one.app_id, **typed)
+            assert "whole value in place of ***" in customer.fill_in(
+                "edit", endpoint.app_id, **typed
+            )
 
     def test_all_problems_are_told_at_once_and_nothing_typed_is_lost(self, portal):
         typed = {"url": "http://10.0.0.1/", "rate_limit": "0/s", "headers": "x", "scope": SCRIPT}
         page = portal.customer().submit("add", **typed).text
         words = ("public address", "must be above 0", "Name: value", "OAuth2 needs token_url")
-        assert [one for one in words if one not in page] == []
+        assert [word for word in words if word not in page] == []
         assert (typed.items() <= fields_of(page).items(), SCRIPT in page) == (True, False)
         assert portal.service().endpoints() == []
 
@@ -86,7 +92,7 @@ class TestAfterADisabling:
         app_id, customer = portal.add_endpoint(), portal.customer()
         customer.press("act", app_id, "disable")
         assert [
-            one for one in buttons_of(customer.html("endpoint", app_id)) if "Enable" in one
+            label for label in buttons_of(customer.html("endpoint", app_id)) if "Enable" in label
         ] == ["Enable"]
         portal.publish(1, 2, 3, 4)
         page = customer.html("endpoint", app_id)
@@ -126,7 +132,7 @@ class TestAfterADisabling:
 class TestARefusedEventInThePortal:
     def test_from_the_refusal_to_its_dismissal(self, portal):
         app_id, customer = portal.add_endpoint(), portal.customer()
-        portal.receiver.respond = lambda one: 422 if b"poison" in one.body else 200
+        portal.receiver.respond = lambda request: 422 if b"poison" in request.body else 200
         _, bad, _ = portal.publish(1, "poison", 3)
         wait_until(lambda: portal.deliver() and portal.service().health(app_id).refused_event_id)
         page = customer.html("endpoint", app_id)
@@ -238,5 +244,7 @@ def test_a_project_changes_the_look_through_blocks(portal, tmp_path):
     formats = {"mine": Format(sign=lambda request: {})}
     portal.configure(portal_templates=tmp_path, formats=formats, default_format="mine")
     customer = portal.customer()
-    assert all(one in customer.read("verifying") for one in ("Our brand", "Our own_signature mine"))
+    assert all(
+        phrase in customer.read("verifying") for phrase in ("Our brand", "Our own_signature mine")
+    )
     assert customer.html("stylesheet") == "ours"

@@ -16,7 +16,7 @@ def text_of(page):
 
 
 def fields_of(page):
-    """What the page's forms would post, if nobody touched them."""
+    """Return the values that the page's forms would post if nobody changed them."""
     parser = _Fields()
     parser.feed(page)
     return parser.fields
@@ -28,15 +28,17 @@ class _Fields(HTMLParser):
         self.fields, self._open = {}, (None, None)
 
     def handle_starttag(self, tag, attrs):
-        given = dict(attrs)
+        attributes = dict(attrs)
         if tag in ("textarea", "select"):
-            self._open = tag, given["name"]
-        elif tag == "option" and ("selected" in given or self._open[1] not in self.fields):
-            self.fields[self._open[1]] = given.get("value")
-        elif tag == "input" and given["type"] == "checkbox" and "checked" in given:
-            self.fields.setdefault(given["name"], []).append(given["value"])
-        elif tag == "input" and (given["type"] not in ("checkbox", "radio") or "checked" in given):
-            self.fields[given["name"]] = given.get("value", "")
+            self._open = tag, attributes["name"]
+        elif tag == "option" and ("selected" in attributes or self._open[1] not in self.fields):
+            self.fields[self._open[1]] = attributes.get("value")
+        elif tag == "input" and attributes["type"] == "checkbox" and "checked" in attributes:
+            self.fields.setdefault(attributes["name"], []).append(attributes["value"])
+        elif tag == "input" and (
+            attributes["type"] not in ("checkbox", "radio") or "checked" in attributes
+        ):
+            self.fields[attributes["name"]] = attributes.get("value", "")
 
     def handle_data(self, data):
         if self._open[0] == "textarea":

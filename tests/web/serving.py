@@ -40,6 +40,6 @@ def asgi(application, **options):
 
 
 def stripping(prefix, address):
-    """Return a proxy that passes what is under `prefix` to that server, without the prefix."""
+    """Return a proxy that passes requests under `prefix` to `address`, without the prefix."""
     target = {"target": f"{address}/", "remove_prefix": True}
     return ProxyMiddleware(NotFound(), {f"{prefix}/": target}, timeout=60)

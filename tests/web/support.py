@@ -15,15 +15,17 @@ _QUICK_TO_MAKE = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 class Browser(httpx.Client):
+    """An HTTP client that opens the portal's pages by name and submits their forms."""
+
     def __init__(self, address, **headers):
         options = {"follow_redirects": True, "trust_env": False, "verify": _QUICK_TO_MAKE}
         super().__init__(base_url=address, headers=headers, timeout=60, **options)
 
     @property
     def token(self):
-        """The form for a new endpoint is there for all who may write, and Leave for a link."""
+        """The CSRF token, from a link's Leave button or else from the form for a new endpoint."""
         pages = (self.html(page) for page in ("home", "add"))
-        return next(filter(None, (fields_of(one).get("form_token") for one in pages)), "")
+        return next(filter(None, (fields_of(html).get("form_token") for html in pages)), "")
 
     def html(self, page, /, *values, **query):
         return self.get(path_of(page, *values), params=query).text
@@ -42,7 +44,7 @@ class Browser(httpx.Client):
 
 
 class Portal:
-    """A deployment with a mounted portal. Its usual tenant is t."""
+    """A deployment with the portal mounted. Its methods act for the tenant "t" by default."""
 
     def __init__(self, site, address):
         self.site, self.address, self.receiver = site, address, site.receiver
@@ -71,14 +73,14 @@ class Portal:
         return self.browser(self.link(tenant, **options))
 
     def add_endpoint(self, path="/", tenant="t", **fields):
-        own = {"url": self.receiver.url + path, "secret": self.receiver.secret}
-        return add_endpoint(self.hub, tenant, **own | fields).app_id
+        defaults = {"url": self.receiver.url + path, "secret": self.receiver.secret}
+        return add_endpoint(self.hub, tenant, **defaults | fields).app_id
 
     def publish(self, *values, tenant="t"):
         return publish(self.hub, *values, tenant=tenant)
 
     def deliver(self, rounds=3):
-        """Gives the data of all that has arrived."""
+        """Flush the endpoints with waiting events, and return the data of all events received."""
         for _ in range(rounds):
             for app_id in self.hub.store.app_ids("waiting"):
                 flush_app(app_id)
@@ -93,7 +95,7 @@ def portal(site, server, monkeypatch):
 
 @pytest.fixture
 def stuck(portal):
-    """An endpoint with credentials and hostile text, and the event that it fails."""
+    """The ids of an endpoint with credentials and hostile text, and of an event that it fails."""
     app_id = portal.add_endpoint("/hunter2", headers={"X-Key": "hunter3"}, description=SCRIPT)
     portal.receiver.fail(503, body=SCRIPT)
     [event_id] = portal.publish(SCRIPT)
@@ -102,13 +104,13 @@ def stuck(portal):
 
 
 def tenant_of(request):
-    """A key is its tenant's name, in a header or in a cookie."""
+    """Return the request's API key, from a header or a cookie. The key is the tenant's name."""
     cookies = getattr(request, "cookies", None) or getattr(request, "COOKIES", {})
     return request.headers.get("x-key") or cookies.get("key")
 
 
 @pytest.fixture
 def api(portal):
-    """A client of the API, as the tenant t."""
+    """A client of the API, signed in as the tenant "t"."""
     portal.configure(api_tenant=tenant_of, api_url=f"{portal.address}/api")
     return portal.site.enter_context(Browser(f"{portal.address}/api/", **{"X-Key": "t"}))

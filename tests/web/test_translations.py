@@ -8,15 +8,17 @@ from harness import messages
 from .language_suite import write_translation
 
 
-@pytest.mark.parametrize("file", sorted(languages.OURS.glob("*.po")), ids=lambda one: one.stem)
+@pytest.mark.parametrize("file", sorted(languages.OURS.glob("*.po")), ids=lambda path: path.stem)
 def test_a_translation_has_every_text_and_no_other(file):
-    """`python -m harness.messages` adds the new ones, and drops the old."""
-    found = [one for one in messages.read(file) if one.id]
-    assert {one.id for one in found} == set(messages.texts())
-    for one in found:
-        assert all(one.string if one.pluralizable else [one.string]), one.id
-        if not one.pluralizable:
-            assert languages._placeholders(one.string) == languages._placeholders(one.id), one.id
+    """Run `python -m harness.messages` to add the new texts and drop the old texts."""
+    translated = [message for message in messages.read(file) if message.id]
+    assert {message.id for message in translated} == set(messages.texts())
+    for message in translated:
+        assert all(message.string if message.pluralizable else [message.string]), message.id
+        if not message.pluralizable:
+            assert languages._placeholders(message.string) == languages._placeholders(message.id), (
+                message.id
+            )
 
 
 @pytest.mark.parametrize("text", ["Offen {oher}", "Offen {other.__class__}", "Offen {other"])

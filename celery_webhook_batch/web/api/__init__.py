@@ -1,1 +1,1 @@
-"""The API with which customers manage their webhooks from code. A mount calls `routes.serve`."""
+"""The JSON API with which customers manage their webhooks. `routes.serve` is the entry point."""

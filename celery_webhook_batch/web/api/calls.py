@@ -1,4 +1,4 @@
-"""What a handler of the API works with."""
+"""`ApiCall`, which the API's handlers are given, and helpers that several handlers use."""
 
 import json
 import re
@@ -21,27 +21,31 @@ KEY_HEADER = "Idempotency-Key"
 
 
 @dataclass(frozen=True, repr=False)
-class Call:
+class ApiCall:
+    """An authenticated request to the API, with its tenant's service and its validated input."""
+
     hub: HubContext
     request: WebRequest
     service: TenantWebhooks
-    #: Of its body, or else of its query.
+    #: The validated fields of the JSON body, or of the query for a GET or a DELETE.
     values: dict[str, Any]
 
     @property
-    def key(self) -> str:
-        """The caller's idempotency key, or an empty text."""
+    def idempotency_key(self) -> str:
+        """The request's `Idempotency-Key` header, or "" if there is none."""
         return str(self.request.headers.get(KEY_HEADER, "")).strip().strip('"')
 
-    def once(self, action: str, app_id: str, act: Callable[[], T]) -> T | None:
-        """Return what `act` returns, or `None` if a call with this key has done that already.
+    def run_once(self, action: str, app_id: str, act: Callable[[], T]) -> T | None:
+        """Run `act` and return its result, unless the request's idempotency key was used before.
 
-        The key is stored in the transaction of the change. So a call that fails leaves its key
+        A repeat with the same values returns `None`, and a repeat with other values raises a 422.
+        The key is stored in the same transaction as the change. So a call that fails leaves its key
         unused, and a repeat that comes early waits for the first call's outcome.
         """
-        if not self.key:
+        if not self.idempotency_key:
             return act()
-        store, key = self.hub.store, digest("call", self.service.tenant, action, app_id, self.key)
+        store = self.hub.store
+        key = digest("call", self.service.tenant, action, app_id, self.idempotency_key)
         with store.atomic():
             is_new_key = store.is_first(key)
             are_new_values = store.is_first(digest(key, json.dumps(self.values, sort_keys=True)))
@@ -52,26 +56,30 @@ class Call:
                 raise invalid({KEY_HEADER: text})
         return None
 
-    def time(self, name: str) -> datetime | None:
+    def parse_time(self, name: str) -> datetime | None:
+        """Return the field `name` as a time, or `None` if it is absent. Raise a 422 if invalid."""
         try:
-            given = self.values.get(name)
+            text = self.values.get(name)
             # In a query, a plus sign that was not escaped arrives as a space.
-            mended = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", given or "")
-            return event_search.moment(self.hub, name, mended) if given else None
+            repaired = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text or "")
+            return event_search.moment(self.hub, name, repaired) if text else None
         except InvalidEvent as error:
             raise invalid({name: str(error)}) from None
 
-    def page(
+    def paginate(
         self,
-        found: Sequence[T],
+        items: Sequence[T],
         cursor_of: Callable[[T], str],
         as_json: Callable[[Sequence[T]], list[Any]],
     ) -> dict[str, Any]:
-        """`found` has more than the limit if there is a next page."""
-        shown = found[: self.values["limit"]]
+        """Return the JSON of one page of a list: its `data`, and the cursor of the `next` page.
+
+        Pass more `items` than the request's `limit` to show that there is a next page.
+        """
+        shown = items[: self.values["limit"]]
         return {
             "data": as_json(shown),
-            "next": cursor_of(shown[-1]) if found[len(shown) :] else None,
+            "next": cursor_of(shown[-1]) if items[len(shown) :] else None,
         }
 
 
@@ -80,4 +88,5 @@ def bad_cursor() -> Problem:
 
 
 def iso(moment: datetime | None) -> str | None:
+    """Return the time in ISO 8601 and UTC, or `None` for `None`."""
     return moment.astimezone(timezone.utc).isoformat() if moment else None

@@ -1,4 +1,4 @@
-"""An endpoint as JSON, with `***` in place of each credential; and the way back."""
+"""Converts endpoints to JSON with `***` in place of credentials, and restores masked values."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from ..form_fields import MASK, has_mask, has_secret_path, masked
 from .calls import iso
 from .problems import invalid
 
-_PLAIN = (
+_UNMASKED_FIELDS = (
     "description",
     "event_types",
     "filter",
@@ -25,69 +25,88 @@ _PLAIN = (
 )
 
 
-def each(hub: HubContext, endpoints: Sequence[EndpointRecord]) -> list[dict[str, Any]]:
+def to_json(hub: HubContext, endpoints: Sequence[EndpointRecord]) -> list[dict[str, Any]]:
+    """Return the JSON of each endpoint, with its health and with its credentials masked."""
     return [
         {
-            "id": one.app_id,
-            "kind": "poll" if one.polls else "push",
-            **{name: getattr(one, name) for name in _PLAIN},
-            **_credentials(hub.settings, one),
-            "format": one.format_name,
-            "envelope": one.envelope is not False,
-            "enabled": one.enabled,
-            "verified": not one.is_unverified,
-            "created_at": iso(one.created_at),
-            "old_secrets_end": iso(one.old_secrets_end),
+            "id": endpoint.app_id,
+            "kind": "poll" if endpoint.polls else "push",
+            **{name: getattr(endpoint, name) for name in _UNMASKED_FIELDS},
+            **_masked_credentials(hub.settings, endpoint),
+            "format": endpoint.format_name,
+            "envelope": endpoint.envelope is not False,
+            "enabled": endpoint.enabled,
+            "verified": not endpoint.is_unverified,
+            "created_at": iso(endpoint.created_at),
+            "old_secrets_end": iso(endpoint.old_secrets_end),
             "health": {
-                **{name: getattr(its, name) for name in ("state", "why", "what_next")},
-                **{name: getattr(its, name) for name in ("waiting", "set_aside", "not_sent")},
-                "refused_event_id": its.refused_event_id,
-                "held_by_staff": its.is_held_by_staff,
-                "polled_at": iso(one.polled_at),
+                **{name: getattr(endpoint_health, name) for name in ("state", "why", "what_next")},
+                **{
+                    name: getattr(endpoint_health, name)
+                    for name in ("waiting", "set_aside", "not_sent")
+                },
+                "refused_event_id": endpoint_health.refused_event_id,
+                "held_by_staff": endpoint_health.is_held_by_staff,
+                "polled_at": iso(endpoint.polled_at),
             },
         }
-        for one, its in zip(endpoints, health.of(hub, endpoints, staff=False), strict=True)
+        for endpoint, endpoint_health in zip(
+            endpoints, health.of(hub, endpoints, staff=False), strict=True
+        )
     ]
 
 
 def secret_of(endpoint: EndpointRecord) -> dict[str, str | None]:
-    """A private key never leaves."""
+    """Return the JSON with the endpoint's shared secret, or else with its public key.
+
+    An ed25519 private key is never returned.
+    """
     public_key = endpoint.public_key
     return {"secret": None if public_key else endpoint.secret, "public_key": public_key}
 
 
-def unmasked(
-    settings: Settings, stored: EndpointRecord | None, given: Mapping[str, Any]
+def restore_masked(
+    settings: Settings, stored: EndpointRecord | None, submitted: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """These fields, with the stored value wherever the caller gave back what it was shown."""
-    shown = _credentials(settings, stored) if stored else {}
-    fields = dict(given)
-    for name in given.keys() & {"url", "headers", "oauth2", "client_cert"}:
-        fields[name] = _restored(name, given[name], shown.get(name), getattr(stored, name, None))
+    """Return the submitted fields, with the stored credential wherever its mask was sent back.
+
+    A caller can therefore read an endpoint, edit the JSON and send all of it in a PATCH.
+    """
+    shown = _masked_credentials(settings, stored) if stored else {}
+    fields = dict(submitted)
+    for name in submitted.keys() & {"url", "headers", "oauth2", "client_cert"}:
+        fields[name] = _restore_value(
+            name, submitted[name], shown.get(name), getattr(stored, name, None)
+        )
     return fields
 
 
-def _restored(field: str, given: Any, shown: Any, stored: Any) -> Any:
-    if given == shown:
-        return stored if shown is not None else given
-    if isinstance(given, dict):
+def _restore_value(field: str, submitted: Any, shown: Any, stored: Any) -> Any:
+    """Return `stored` if the submitted value equals the masked value `shown`, or else `submitted`.
+
+    An object is compared key by key. A changed value that still has `***` raises a 422.
+    """
+    if submitted == shown:
+        return stored if shown is not None else submitted
+    if isinstance(submitted, dict):
         pairs = shown.items() if isinstance(shown, dict) else ()
-        known = {key.lower(): (one, stored[key]) for key, one in pairs}
+        known = {key.lower(): (value, stored[key]) for key, value in pairs}
         return {
-            key: _restored(field, one, *known.get(key.lower(), (None, None)))
-            for key, one in given.items()
+            key: _restore_value(field, value, *known.get(key.lower(), (None, None)))
+            for key, value in submitted.items()
         }
-    if any(isinstance(one, str) and has_mask(one) for one in listed(given)):
+    if any(isinstance(value, str) and has_mask(value) for value in listed(submitted)):
         raise invalid({field: f"Give the whole value in place of {MASK}."})
-    return given
+    return submitted
 
 
-def _credentials(settings: Settings, endpoint: EndpointRecord) -> dict[str, Any]:
-    if endpoint.is_unreadable:  # What it has is unknown.
+def _masked_credentials(settings: Settings, endpoint: EndpointRecord) -> dict[str, Any]:
+    """Return the endpoint's fields that can hold credentials, masked as the API shows them."""
+    if endpoint.is_unreadable:  # The fields cannot be decrypted.
         return {"url": MASK, "headers": None, "oauth2": None, "client_cert": None}
     client = dict(endpoint.oauth2 or {})
     if client:
-        client |= {"token_url": _url(client["token_url"]), "client_secret": MASK}
+        client |= {"token_url": _masked_url(client["token_url"]), "client_secret": MASK}
     if "params" in client:
         client["params"] = {
             name: value if name in COMMON_PARAMS else MASK
@@ -99,12 +118,13 @@ def _credentials(settings: Settings, endpoint: EndpointRecord) -> dict[str, Any]
         if endpoint.polls
         else f"{endpoint.origin}/{MASK}"
         if is_secret
-        else _url(endpoint.url),
+        else _masked_url(endpoint.url),
         "headers": dict.fromkeys(endpoint.headers, MASK),
         "oauth2": client or None,
         "client_cert": MASK if endpoint.client_cert else None,
     }
 
 
-def _url(url: str) -> str:
+def _masked_url(url: str) -> str:
+    """Return the URL with its user name, password, query and fragment masked."""
     return re.sub(r"[?#].*", f"?{MASK}", masked(url), flags=re.DOTALL)

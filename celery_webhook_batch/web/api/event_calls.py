@@ -1,4 +1,4 @@
-"""The calls about events. Each returns its answer's JSON."""
+"""The API's handlers for events. Each returns the value to send as the response's JSON."""
 
 import re
 from collections.abc import Sequence
@@ -10,21 +10,22 @@ from ...errors import InvalidEvent
 from ...hub.errors import NotFound
 from ...hub.records import LoggedEvent, PastAttempt
 from ...hub.search import search_terms
-from .calls import Call, bad_cursor, iso
+from .calls import ApiCall, bad_cursor, iso
 from .problems import invalid
 
-#: In characters: of an event in a list, and of a body that a format made.
-_LONGEST = 20_000
+#: A list leaves out the data of an event with more characters than this. A body that a format
+#: rendered is cut to this length.
+_MAX_CHARACTERS = 20_000
 
 
-def list_(call: Call) -> Any:
+def list_(call: ApiCall) -> Any:
     service, values = call.service, call.values
     for name in values.keys() & {"type", "event_type"}:
         if "*" in values[name]:
             raise invalid({name: f"{name} must be one type, and not a pattern."})
     filters: dict[str, Any] = {"event_type": values["type"]} if "type" in values else {}
     filters |= {name: values[name] for name in ("event_type", "state") if name in values}
-    filters |= {name: call.time(name) for name in ("since", "until")}
+    filters |= {name: call.parse_time(name) for name in ("since", "until")}
     for name, as_query in [("words", search_terms.words_query), ("text", search_terms.text_query)]:
         try:
             if name in values:
@@ -39,48 +40,66 @@ def list_(call: Call) -> Any:
             filters["before"] = service.event(values["cursor"], length=1).event_id
     except NotFound:
         raise bad_cursor() from None
-    found = service.events(**filters, limit=values["limit"] + 1, length=_LONGEST + 1)
-    return call.page(
-        found,
-        lambda one: one.event_id,
-        lambda some: [_event(one, with_data=len(one.body) <= _LONGEST) for one in some],
+    events = service.events(**filters, limit=values["limit"] + 1, length=_MAX_CHARACTERS + 1)
+    return call.paginate(
+        events,
+        lambda event: event.event_id,
+        lambda page: [
+            _event_json(event, with_data=len(event.body) <= _MAX_CHARACTERS) for event in page
+        ],
     )
 
 
-def get(call: Call, event_id: str) -> Any:
-    event, own = call.service.event(event_id), _app_ids(call)
-    sent = call.hub.store.rendered_starts(event.event_id, _LONGEST)
-    return _event(event, with_data=True) | {"sent": {key: sent[key] for key in sent.keys() & own}}
+def get(call: ApiCall, event_id: str) -> Any:
+    """Return an event with its data, and the start of each body that a format rendered from it."""
+    event, app_ids = call.service.event(event_id), _tenant_app_ids(call)
+    sent = call.hub.store.rendered_starts(event.event_id, _MAX_CHARACTERS)
+    return _event_json(event, with_data=True) | {
+        "sent": {app_id: sent[app_id] for app_id in sent.keys() & app_ids}
+    }
 
 
-def attempts(call: Call, event_id: str) -> Any:
-    """A cursor has the time of the first page, so that new attempts do not shift the later ones."""
+def attempts(call: ApiCall, event_id: str) -> Any:
+    """Return a page of the attempts to deliver an event, newest first.
+
+    The cursor holds the time of the first page and an offset, so that new attempts do not shift the
+    later pages.
+    """
     event, now = call.service.event(event_id, length=1), call.hub.store.now()
     epoch, tick = datetime(2000, 1, 1, tzinfo=now.tzinfo), timedelta(microseconds=1)
     cursor = call.values.get("cursor", f"{(now - epoch) // tick}.0")
     if not (parts := re.fullmatch(r"([0-9]{1,16})\.([0-9]{1,7})", cursor)):
         raise bad_cursor()
     start, end = int(parts[2]), int(parts[2]) + call.values["limit"]
-    found = call.hub.store.past_attempts(
+    past_attempts = call.hub.store.past_attempts(
         search_terms.id_query(event.event_id),
-        _app_ids(call),
+        _tenant_app_ids(call),
         slice(start, end + 1),
         until=epoch + int(parts[1]) * tick,
     )
-    return call.page(found, lambda _: f"{parts[1]}.{end}", lambda some: _attempts(call, some))
+    return call.paginate(
+        past_attempts, lambda _: f"{parts[1]}.{end}", lambda page: _attempts_json(call, page)
+    )
 
 
-def event_types(call: Call) -> Any:
+def event_types(call: ApiCall) -> Any:
     types, after = (call.hub.settings.event_types or {}).values(), call.values.get("cursor", "")
-    found = sorted((one for one in types if one.name > after), key=lambda one: one.name)
-    return call.page(found, lambda one: one.name, lambda some: [one._asdict() for one in some])
+    remaining = sorted(
+        (event_type for event_type in types if event_type.name > after),
+        key=lambda event_type: event_type.name,
+    )
+    return call.paginate(
+        remaining,
+        lambda event_type: event_type.name,
+        lambda page: [event_type._asdict() for event_type in page],
+    )
 
 
-def _app_ids(call: Call) -> set[str]:
-    return {one.app_id for one in call.service.endpoints()}
+def _tenant_app_ids(call: ApiCall) -> set[str]:
+    return {endpoint.app_id for endpoint in call.service.endpoints()}
 
 
-def _event(event: LoggedEvent, *, with_data: bool) -> dict[str, Any]:
+def _event_json(event: LoggedEvent, *, with_data: bool) -> dict[str, Any]:
     return {
         "id": event.event_id,
         "type": event.event_type,
@@ -90,16 +109,17 @@ def _event(event: LoggedEvent, *, with_data: bool) -> dict[str, Any]:
     }
 
 
-def _attempts(call: Call, found: Sequence[PastAttempt]) -> list[Any]:
+def _attempts_json(call: ApiCall, past_attempts: Sequence[PastAttempt]) -> list[Any]:
     return [
         {
-            "endpoint": one.app_id,
-            "webhook_id": one.webhook_id,
-            "time": iso(one.at),
-            "error": call.service.explain(one.error) if one.error else None,
+            "endpoint": attempt.app_id,
+            "webhook_id": attempt.webhook_id,
+            "time": iso(attempt.at),
+            "error": call.service.explain(attempt.error) if attempt.error else None,
             **{
-                name: getattr(one, name) for name in ("delivered", "status", "duration", "response")
+                name: getattr(attempt, name)
+                for name in ("delivered", "status", "duration", "response")
             },
         }
-        for one in found
+        for attempt in past_attempts
     ]

@@ -1,4 +1,7 @@
-"""REST hooks, as tools such as Zapier use them. A subscription is an endpoint of single events."""
+"""The API's handlers for REST hooks, by which tools such as Zapier subscribe to events.
+
+A subscription is a stored endpoint that gets one event in each request.
+"""
 
 from typing import Any
 
@@ -11,70 +14,81 @@ from ...hub.endpoints.validation import clean_fields
 from ...hub.errors import InvalidEndpoint, NotFound
 from ...hub.events import formatted_events, publishing
 from . import endpoint_calls
-from .calls import Call
+from .calls import ApiCall
 from .problems import invalid
 
-#: Tools name the URL differently.
+#: Each tool has its own name for the field that holds the URL.
 URL_FIELDS = ("target_url", "hookUrl", "url")
-_SAMPLES = 3
-#: For a pattern, so many of the newest events are looked at.
-_LOOKED_AT = 200
+_SAMPLE_COUNT = 3
+#: To find samples for a pattern such as `order.*`, this many of the newest events are searched.
+_EVENTS_TO_SEARCH = 200
 
 
-def subscribe(call: Call) -> Any:
+def subscribe(call: ApiCall) -> Any:
     values = call.values
-    name = next((one for one in URL_FIELDS if values.get(one)), URL_FIELDS[0])
-    fields = {"url": values.get(name, ""), "event_types": _patterns(call)}
-    fields |= {one: values[one] for one in values.keys() - {"event", *URL_FIELDS}}
+    url_field = next((field for field in URL_FIELDS if values.get(field)), URL_FIELDS[0])
+    fields = {"url": values.get(url_field, ""), "event_types": _patterns(call)}
+    fields |= {field: values[field] for field in values.keys() - {"event", *URL_FIELDS}}
     try:
-        return endpoint_calls.created(call, fields | {"envelope": False, "is_rest_hook": True})
+        return endpoint_calls.create_from_fields(
+            call, fields | {"envelope": False, "is_rest_hook": True}
+        )
     except InvalidEndpoint as error:
         raise invalid(
-            {name if key == "url" else key: text for key, text in error.problems.items()}
+            {url_field if key == "url" else key: text for key, text in error.problems.items()}
         ) from None
 
 
-def get(call: Call, app_id: str) -> Any:
-    return endpoint_calls.get(call, _subscription(call, app_id))
+def get(call: ApiCall, app_id: str) -> Any:
+    return endpoint_calls.get(call, _require_rest_hook(call, app_id))
 
 
-def unsubscribe(call: Call, app_id: str) -> Any:
-    call.service.delete(_subscription(call, app_id))
+def unsubscribe(call: ApiCall, app_id: str) -> Any:
+    call.service.delete(_require_rest_hook(call, app_id))
     return {}  # Zapier takes an answer with no JSON for a failure.
 
 
-def _subscription(call: Call, app_id: str) -> str:
+def _require_rest_hook(call: ApiCall, app_id: str) -> str:
+    """Return the app id unchanged, or raise `NotFound` if its endpoint is not a REST hook."""
     if not call.service.endpoint(app_id).is_rest_hook:
         raise NotFound("There is no such endpoint.")
     return app_id
 
 
-def samples(call: Call) -> Any:
-    """The tenant's own newest events, or else the catalogue's examples."""
+def samples(call: ApiCall) -> Any:
+    """Return a few sample events, in the format in which a REST hook would get them.
+
+    The samples are the tenant's newest matching events, or else the catalogue's examples.
+    """
     settings, patterns = call.hub.settings, _patterns(call)
-    name = (call.values.get("format") or settings.default_format).lower()
-    require_offered(settings, name, None)
+    format_name = (call.values.get("format") or settings.default_format).lower()
+    require_offered(settings, format_name, None)
     types = (settings.event_types or {}).values()
-    events = _newest(call, patterns) or [
-        publishing.example_event(settings, None, one.name).decode()
-        for one in [one for one in types if catalogue.matches(patterns, one.name)][:_SAMPLES]
+    events = _newest_events(call, patterns) or [
+        publishing.example_event(settings, None, event_type.name).decode()
+        for event_type in [
+            candidate for candidate in types if catalogue.matches(patterns, candidate.name)
+        ][:_SAMPLE_COUNT]
     ]
     recipient = Recipient(f"ep_{0:032x}", "", {}, call.service.tenant)
-    found, failure = [], None
+    rendered, failure = [], None
     for event in events:
         try:
-            found.append(decode_to_show(formatted_events.as_json(settings, name, recipient, event)))
-        except Unrenderable as error:  # It would not be sent either.
+            rendered.append(
+                decode_to_show(formatted_events.as_json(settings, format_name, recipient, event))
+            )
+        except Unrenderable as error:  # Such an event would not be sent either.
             failure = error
-    if failure and not found:
+    if failure and not rendered:
         raise failure
-    return found
+    return rendered
 
 
-def _patterns(call: Call) -> list[str]:
+def _patterns(call: ApiCall) -> list[str]:
+    """Return the event types or patterns in the request's field `event`, or raise a 422."""
     try:
-        given = {"event_types": call.values["event"]}
-        patterns: list[str] = clean_fields(call.hub.settings, given, None)["event_types"]
+        fields = {"event_types": call.values["event"]}
+        patterns: list[str] = clean_fields(call.hub.settings, fields, None)["event_types"]
     except InvalidEndpoint as error:
         raise invalid({"event": str(error)}) from None
     if not patterns:
@@ -82,10 +96,15 @@ def _patterns(call: Call) -> list[str]:
     return patterns
 
 
-def _newest(call: Call, patterns: list[str]) -> list[str]:
+def _newest_events(call: ApiCall, patterns: list[str]) -> list[str]:
+    """Return the JSON of the tenant's newest few events whose type matches a pattern."""
     service = call.service
     if len(patterns) == 1 and "*" not in patterns[0]:
-        return [one.body for one in service.events(event_type=patterns[0], limit=_SAMPLES)]
-    found = service.events(limit=_LOOKED_AT, length=1)
-    fitting = [one for one in found if catalogue.matches(patterns, one.event_type)]
-    return [one.body for its in fitting[:_SAMPLES] for one in service.events(text=its.event_id)]
+        return [event.body for event in service.events(event_type=patterns[0], limit=_SAMPLE_COUNT)]
+    recent = service.events(limit=_EVENTS_TO_SEARCH, length=1)
+    matches = [event for event in recent if catalogue.matches(patterns, event.event_type)]
+    return [
+        event.body
+        for match in matches[:_SAMPLE_COUNT]
+        for event in service.events(text=match.event_id)
+    ]

@@ -1,4 +1,7 @@
-"""The API's OpenAPI 3.1 document. Its `webhooks` say what is sent for each type of event."""
+"""Builds the API's OpenAPI 3.1 document.
+
+Besides the API's calls, its section `webhooks` describes the request for each event type.
+"""
 
 import json
 import re
@@ -10,37 +13,44 @@ from ...hub.endpoints.formats import format_choices, guide
 from . import problems, schemas
 from .calls import KEY_HEADER
 from .operation_table import OPERATIONS, Operation
-from .schemas import TEXT, TIME, Schema, giving, of, ref
+from .schemas import TEXT, TIME, Schema, ref, response_object, typed
 
 _JSON = "application/json"
 _PROBLEMS = {
     400: "The body is not a JSON object, or is nested too deep.",
-    401: "The caller is not known.",
-    403: "Another site made a browser send this.",
+    401: "You are not signed in, or your key is not valid.",
+    403: "The request may have been forged by another site.",
     404: "You have no such endpoint or event.",
-    409: "That does not apply to the endpoint as it is now, or you have as many as you may.",
-    411: "The body came in chunks, which this server does not take.",
+    409: "The call does not apply to the endpoint in its current state, or you have reached the "
+    "limit of endpoints or of old secrets.",
+    411: "This server does not accept a chunked body. Send `Content-Length`.",
     413: "The body is too large.",
     415: "The body is not JSON.",
     422: "A value is wrong. `errors` names its field.",
-    429: "You did that too often. `Retry-After` says when to try again.",
+    429: "You made this call too often. `Retry-After` says when to try again.",
     503: "There is a problem on our side.",
 }
-_OF_A_BODY = (400, 409, 411, 413, 415, 429)
+#: The errors that are not listed for a GET.
+_NOT_FOR_GET = (400, 409, 411, 413, 415, 429)
 
 
 def document(settings: Settings, server: str) -> dict[str, Any]:
-    """`server` is the address of the API's mount."""
+    """Return the OpenAPI document. `server` is the address at which the API is mounted."""
     paths: dict[str, dict[str, Any]] = {}
-    for one in OPERATIONS:
-        path = "/" + re.sub(r"{\w+}", "{id}", one.path)
-        paths.setdefault(path, {})[one.method.lower()] = _operation(settings, one)
+    for operation in OPERATIONS:
+        path = "/" + re.sub(r"{\w+}", "{id}", operation.path)
+        paths.setdefault(path, {})[operation.method.lower()] = _describe_operation(
+            settings, operation
+        )
     types = list((settings.event_types or {}).values())
     keys = [
-        f"Data{n}." + re.sub(r"[^\w.-]", "_", one.name, flags=re.ASCII)
-        for n, one in enumerate(types, 1)
+        f"Data{index}." + re.sub(r"[^\w.-]", "_", event_type.name, flags=re.ASCII)
+        for index, event_type in enumerate(types, 1)
     ]
-    data = {key: _placed(one.schema, key) for key, one in zip(keys, types, strict=True)}
+    data = {
+        key: _embedded_schema(event_type.schema, key)
+        for key, event_type in zip(keys, types, strict=True)
+    }
     method = guide(settings, settings.default_format).method.lower()
     header = {"type": "apiKey", "in": "header", "name": "Authorization"}
     bearer = {"type": "http", "scheme": "bearer"}
@@ -51,12 +61,12 @@ def document(settings: Settings, server: str) -> dict[str, Any]:
         "security": [{"account": []}],
         "paths": paths,
         "webhooks": {
-            one.name: {method: _webhook(settings, one, key)}
-            for key, one in zip(keys, types, strict=True)
+            event_type.name: {method: _describe_webhook(settings, event_type, key)}
+            for key, event_type in zip(keys, types, strict=True)
         },
         "components": {
             "schemas": schemas.NAMED | data,
-            "responses": {f"Problem{status}": _problem(status) for status in _PROBLEMS},
+            "responses": {f"Problem{status}": _describe_problem(status) for status in _PROBLEMS},
             "securitySchemes": {
                 "account": header | {"description": "Authenticate as for the rest of our API."},
                 "endpointSecret": bearer
@@ -66,63 +76,78 @@ def document(settings: Settings, server: str) -> dict[str, Any]:
     }
 
 
-def _operation(settings: Settings, operation: Operation) -> dict[str, Any]:
-    takes, has_body = operation.takes, operation.method in ("POST", "PATCH")
-    if "format" in takes["properties"]:
-        its = takes["properties"]["format"] | {"examples": list(format_choices(settings, None))}
-        takes = takes | {"properties": takes["properties"] | {"format": its}}
+def _describe_operation(settings: Settings, operation: Operation) -> dict[str, Any]:
+    """Return the OpenAPI description of one call: its parameters, its body and its responses."""
+    request_schema, has_body = operation.request_schema, operation.method in ("POST", "PATCH")
+    if "format" in request_schema["properties"]:
+        format_schema = request_schema["properties"]["format"] | {
+            "examples": list(format_choices(settings, None))
+        }
+        request_schema = request_schema | {
+            "properties": request_schema["properties"] | {"format": format_schema}
+        }
     parameters = [_parameter("id", "path", TEXT, True)] * ("{" in operation.path)
     if operation.takes_key:
-        key = of("string", "For at least a day, a repeat with the same key changes nothing.")
+        key = typed("string", "For at least a day, a repeat with the same key changes nothing.")
         parameters.append(_parameter(KEY_HEADER, "header", key, False))
-    answer: dict[str, Any] = {
-        "description": "Here it is." if operation.method == "GET" else "It was done."
+    success: dict[str, Any] = {
+        "description": "The requested data." if operation.method == "GET" else "The call succeeded."
     }
-    if operation.gives:
-        answer["content"] = {_JSON: {"schema": operation.gives}}
+    if operation.response_schema:
+        success["content"] = {_JSON: {"schema": operation.response_schema}}
     if operation.status == 201:
-        location = {"description": "Read or delete it here.", "required": True, "schema": TEXT}
-        answer["headers"] = {"Location": location}
-    statuses = (one for one in _PROBLEMS if operation.method != "GET" or one not in _OF_A_BODY)
-    found: dict[str, Any] = {
+        location = {
+            "description": "The address of the new resource.",
+            "required": True,
+            "schema": TEXT,
+        }
+        success["headers"] = {"Location": location}
+    statuses = (
+        status for status in _PROBLEMS if operation.method != "GET" or status not in _NOT_FOR_GET
+    )
+    described: dict[str, Any] = {
         "operationId": operation.name,
         "summary": operation.summary,
         "tags": [operation.path.partition("/")[0]],
         "parameters": parameters,
-        "responses": {str(operation.status): answer}
-        | {str(one): {"$ref": f"#/components/responses/Problem{one}"} for one in statuses},
+        "responses": {str(operation.status): success}
+        | {str(status): {"$ref": f"#/components/responses/Problem{status}"} for status in statuses},
     }
     if not has_body:
-        required = takes.get("required", ())
+        required = request_schema.get("required", ())
         parameters += (
-            _parameter(name, "query", its, name in required)
-            for name, its in takes["properties"].items()
+            _parameter(name, "query", schema, name in required)
+            for name, schema in request_schema["properties"].items()
         )
     else:
-        found["requestBody"] = {
-            "required": "required" in takes,
-            "content": {_JSON: {"schema": takes}},
+        described["requestBody"] = {
+            "required": "required" in request_schema,
+            "content": {_JSON: {"schema": request_schema}},
         }
     if operation.name == "poll":
-        found["security"] = [{"endpointSecret": []}]
-    return found
+        described["security"] = [{"endpointSecret": []}]
+    return described
 
 
 def _parameter(name: str, place: str, schema: Schema, is_required: bool) -> dict[str, Any]:
     return {"name": name, "in": place, "required": is_required, "schema": schema}
 
 
-def _problem(status: int) -> dict[str, Any]:
-    waiting = {"headers": {"Retry-After": {"required": True, "schema": of("integer")}}}
+def _describe_problem(status: int) -> dict[str, Any]:
+    retry_after = {"headers": {"Retry-After": {"required": True, "schema": typed("integer")}}}
     return {
         "description": _PROBLEMS[status],
         "content": {problems.MEDIA_TYPE: {"schema": ref("Problem")}},
-        **(waiting if status in (429, 503) else {}),
+        **(retry_after if status in (429, 503) else {}),
     }
 
 
-def _placed(schema: Any, key: str) -> Any:
-    """A schema's references to its own parts start at the document, once it is inside one."""
+def _embedded_schema(schema: Any, key: str) -> Any:
+    """Return an event type's JSON schema, adjusted to stand at `components/schemas/<key>`.
+
+    Inside the OpenAPI document, a `$ref` to one of the schema's own parts must start at the
+    document's root. A schema with an `$id` needs no change.
+    """
     if not isinstance(schema, dict) or "$id" in schema:
         return schema if isinstance(schema, dict | bool) else {}
     return json.loads(
@@ -130,45 +155,53 @@ def _placed(schema: Any, key: str) -> Any:
     )
 
 
-def _webhook(settings: Settings, event_type: EventType, key: str) -> dict[str, Any]:
-    """In the format that a new endpoint gets."""
-    its = guide(settings, settings.default_format)
+def _describe_webhook(settings: Settings, event_type: EventType, key: str) -> dict[str, Any]:
+    """Describe the request that delivers an event type, in the format that new endpoints get.
+
+    `key` is the name of the schema of the event's data, under `components/schemas`.
+    """
+    format_guide = guide(settings, settings.default_format)
     examples = {} if event_type.example is None else {"examples": [event_type.example]}
-    event = giving(
+    event = response_object(
         "test",
-        id=of("string", "It is the same whenever this event is sent again."),
-        type=of("string", const=event_type.name),
+        id=typed("string", "The event's id, which stays the same if the event is sent again."),
+        type=typed("string", const=event_type.name),
         timestamp=TIME,
         data=ref(key) | examples,
-        test=of("boolean", "A test event has it, and must not be acted on."),
+        test=typed("boolean", "Present only in a test event, which you must not act on."),
     )
-    batch = giving(
+    batch = response_object(
         webhook_id=TEXT,
-        time_ms=of("integer"),
-        events=of(
+        time_ms=typed("integer"),
+        events=typed(
             "array",
-            "In order. Events of other types can be among them.",
-            items=of("object"),
+            "The events, in order. A batch can also hold events of other types.",
+            items=typed("object"),
             contains=event,
         ),
     )
     schema = (
         {"oneOf": [batch | {"title": "A batch"}, event | {"title": "One event"}]}
-        if its.can_batch
+        if format_guide.can_batch
         else event
     )
-    if its.body != "standard":
+    if format_guide.body != "standard":
         schema = {
-            "description": f"The format {its.label} makes the body from an event with this data.",
+            "description": (
+                f"The format {format_guide.label} makes the body from an event with this data."
+            ),
             "x-data": ref(key) | examples,
         }
-    signature = {"standard": "webhook-signature"}.get(its.signature, its.header)
+    signature = {"standard": "webhook-signature"}.get(format_guide.signature, format_guide.header)
     headers = filter(None, ("webhook-id", "webhook-timestamp", signature))
     return {
         "summary": event_type.description or event_type.name,
         "security": [],
         "parameters": [_parameter(name, "header", TEXT, True) for name in headers],
-        "requestBody": {"required": True, "content": {its.content_type: {"schema": schema}}},
+        "requestBody": {
+            "required": True,
+            "content": {format_guide.content_type: {"schema": schema}},
+        },
         "responses": {
             "2XX": {"description": "You have stored the events."},
             "410": {"description": "Nothing more is sent until the endpoint is resumed."},

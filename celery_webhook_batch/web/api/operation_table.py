@@ -1,163 +1,196 @@
-"""Every operation of the API. The routes and the OpenAPI document are both made from this."""
+"""The table of the API's operations, from which the routes and the OpenAPI document are built."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from . import endpoint_calls, event_calls, hook_calls, schemas
-from .schemas import FIELDS, PAGING, TEXT, TIME, Schema, of, page_of, ref, taking
+from .schemas import FIELDS, PAGING, TEXT, TIME, Schema, page_of, ref, request_object, typed
 
-_ONE = "endpoints/{app_id}"
-_NOTHING = taking()
+_ENDPOINT = "endpoints/{app_id}"
+_NO_FIELDS = request_object()
 
 
 class Operation(NamedTuple):
+    """A call of the API: its route, its handler and its schemas."""
+
     name: str
     method: str
     path: str
     summary: str
-    #: It gets a `Call`, and its path's values. `routes` has those that have none.
+    #: Takes an `ApiCall` and the values of the path's variables. `None` means that `routes` answers
+    #: the operation itself.
     handler: Callable[..., Any] | None
-    #: Its query for a GET or a DELETE, and otherwise its body.
-    takes: Schema = _NOTHING
-    gives: Schema | None = ref("Endpoint")
+    #: The schema of the query for a GET or a DELETE, and otherwise of the body.
+    request_schema: Schema = _NO_FIELDS
+    response_schema: Schema | None = ref("Endpoint")
     status: int = 200
     #: Whether a repeat with the same `Idempotency-Key` does nothing.
     takes_key: bool = False
 
 
-def _action(name: str, summary: str, takes: Schema = _NOTHING) -> Operation:
-    """Make the operation that has the name and the arguments of a method of the service."""
+def _action(name: str, summary: str, request_schema: Schema = _NO_FIELDS) -> Operation:
+    """Return the operation that calls the `TenantWebhooks` method `name` for one endpoint.
+
+    `request_schema` describes the method's keyword arguments.
+    """
     handler = partial(endpoint_calls.act, name)
-    return Operation(name, "POST", f"{_ONE}/{name}", summary, handler, takes, takes_key=True)
+    return Operation(
+        name, "POST", f"{_ENDPOINT}/{name}", summary, handler, request_schema, takes_key=True
+    )
 
 
 def _flag(description: str) -> Schema:
-    return of("boolean", description, default=False)
+    return typed("boolean", description, default=False)
 
 
-_ONE_EVENT = taking("event_id", event_id=TEXT)
-_EVENT = of("string", "An event type, or a pattern such as `order.*`.", examples=["*"])
-_HOOK_URL = of("string", "Its URL. Give one of these three.", examples=[schemas.URL])
+_ONE_EVENT = request_object("event_id", event_id=TEXT)
+_EVENT = typed("string", "An event type, or a pattern such as `order.*`.", examples=["*"])
+_HOOK_URL = typed(
+    "string",
+    "The URL to send events to. Give one of `target_url`, `hookUrl` and `url`.",
+    examples=[schemas.URL],
+)
 
 OPERATIONS = [
     Operation(
         "list_endpoints", "GET", "endpoints", "List the endpoints, oldest first",
-        endpoint_calls.list_, taking(**PAGING), page_of("Endpoint"),
+        endpoint_calls.list_, request_object(**PAGING), page_of("Endpoint"),
     ),
     Operation(
         "create_endpoint", "POST", "endpoints", "Add an endpoint",
-        endpoint_calls.create, taking(kind=schemas.KIND, **FIELDS), ref("NewEndpoint"), 201,
-        takes_key=True,
-    ),
-    Operation("get_endpoint", "GET", _ONE, "Read an endpoint and its health", endpoint_calls.get),
-    Operation(
-        "update_endpoint", "PATCH", _ONE, "Change these fields, and no other",
-        endpoint_calls.update, taking(**FIELDS),
+        endpoint_calls.create, request_object(kind=schemas.KIND, **FIELDS), ref("NewEndpoint"),
+        201, takes_key=True,
     ),
     Operation(
-        "delete_endpoint", "DELETE", _ONE, "Delete an endpoint, its events and its history",
-        endpoint_calls.delete, gives=None, status=204,
+        "get_endpoint", "GET", _ENDPOINT, "Read an endpoint and its health", endpoint_calls.get,
     ),
     Operation(
-        "get_secret", "GET", f"{_ONE}/secret", "Read its secret, or its public key",
-        endpoint_calls.secret, gives=ref("Secret"),
+        "update_endpoint", "PATCH", _ENDPOINT, "Change only the given fields of an endpoint",
+        endpoint_calls.update, request_object(**FIELDS),
     ),
     Operation(
-        "get_activity", "GET", f"{_ONE}/activity", "Count its recent attempts",
-        endpoint_calls.recent_activity, gives=ref("Activity"),
+        "delete_endpoint", "DELETE", _ENDPOINT, "Delete an endpoint, its events and its history",
+        endpoint_calls.delete, response_schema=None, status=204,
     ),
     Operation(
-        "get_recovery", "GET", f"{_ONE}/recovery", "See how far its last recovery has got",
-        endpoint_calls.last_recovery, gives=ref("Recovery"),
+        "get_secret", "GET", f"{_ENDPOINT}/secret", "Read an endpoint's secret or public key",
+        endpoint_calls.secret, response_schema=ref("Secret"),
     ),
-    _action("pause", "Keep new events, and send them when it is resumed"),
-    _action("resume", "End a pause, or the stop after a 410"),
-    _action("disable", "Send it no new events"),
-    _action("enable", "Enable it", taking(catch_up=_flag("Send the events that it missed first."))),
-    _action("retry", "Try a failing endpoint now"),
-    _action("replay", "Send the events that are set aside again"),
+    Operation(
+        "get_activity", "GET", f"{_ENDPOINT}/activity", "Count an endpoint's recent attempts",
+        endpoint_calls.recent_activity, response_schema=ref("Activity"),
+    ),
+    Operation(
+        "get_recovery", "GET", f"{_ENDPOINT}/recovery",
+        "Read the progress of the last `recover` call for an endpoint",
+        endpoint_calls.last_recovery, response_schema=ref("Recovery"),
+    ),
+    _action("pause", "Pause an endpoint; new events are kept until it is resumed"),
+    _action("resume", "Resume an endpoint that is paused, or that was stopped by a 410"),
+    _action("disable", "Disable an endpoint, so that new events are not sent to it"),
     _action(
-        "skip", "Set the stuck request aside, so that later ones go",
-        taking(event_id=of("string null", "Only if this is the event that is refused.")),
+        "enable", "Enable a disabled endpoint",
+        request_object(catch_up=_flag("First send the events that the endpoint missed.")),
     ),
-    _action("dismiss", "Give up an event that is set aside or was not sent", _ONE_EVENT),
-    _action("send_again", "Send one event again", _ONE_EVENT),
+    _action("retry", "Retry a failing endpoint now"),
+    _action("replay", "Resend the events that are set aside"),
     _action(
-        "rotate_secret", "Give it a new secret, which `secret` then gives",
-        taking(
-            grace=of(
-                "integer", "For so many seconds the old one is used too. After a leak, give 0.",
-                minimum=0, maximum=30 * 86400, default=86400,
-            ),
-            ed25519=of("boolean null", "Whether to sign with a key. Null keeps its kind."),
+        "skip", "Set the stuck request aside, so that later events can be sent",
+        request_object(
+            event_id=typed("string null", "Skip only if the refused event has this id."),
         ),
     ),
-    _action("end_old_secrets", "Use the current secret alone from now on"),
+    _action("dismiss", "Dismiss an event that is set aside or was not sent", _ONE_EVENT),
+    _action("send_again", "Send one event again", _ONE_EVENT),
+    _action(
+        "rotate_secret", "Give an endpoint a new secret, which you can then read at `secret`",
+        request_object(
+            grace=typed(
+                "integer", "For how many seconds the old secret is used too. After a leak, give 0.",
+                minimum=0, maximum=30 * 86400, default=86400,
+            ),
+            ed25519=typed(
+                "boolean null",
+                "True for an ed25519 key, false for a shared secret, null for the current kind.",
+            ),
+        ),
+    ),
+    _action("end_old_secrets", "Stop using an endpoint's old secrets now"),
     Operation(
-        "verify", "POST", f"{_ONE}/verify",
+        "verify", "POST", f"{_ENDPOINT}/verify",
         "Send an unverified URL its challenge now; `verified` says if that worked",
         endpoint_calls.verify,
     ),
     Operation(
-        "send_test", "POST", f"{_ONE}/send_test", "Send a test event, and wait for the answer",
-        endpoint_calls.send_test, taking(event_type=of("string null")), ref("TestResult"),
+        "send_test", "POST", f"{_ENDPOINT}/send_test", "Send a test event, and wait for the answer",
+        endpoint_calls.send_test, request_object(event_type=typed("string null")),
+        ref("TestResult"),
     ),
     Operation(
-        "recover", "POST", f"{_ONE}/recover", "Send what was set aside or not sent in a period",
+        "recover", "POST", f"{_ENDPOINT}/recover",
+        "Send the events of a period that were set aside or not sent",
         endpoint_calls.recover,
-        taking(
-            since=of("string null", "By default, from the oldest.", format="date-time"),
-            until=of("string null", format="date-time"),
-            everything=_flag("Also those that were delivered."),
+        request_object(
+            since=typed(
+                "string null", "The start of the period. By default, the oldest event's time.",
+                format="date-time",
+            ),
+            until=typed("string null", format="date-time"),
+            everything=_flag("Also send the events that were already delivered."),
         ),
         ref("Recovery"), 202, takes_key=True,
     ),
     Operation(
         "list_events", "GET", "events", "Find events, newest first",
         event_calls.list_,
-        taking(
-            words=of("string", "Each of these whole words, anywhere in its type or its data."),
-            text=of("string", "These whole words in a row."),
-            event_type=TEXT, type=of("string", "The same as `event_type`."),
+        request_object(
+            words=typed("string", "Whole words that must all be in the event's type or data."),
+            text=typed("string", "A phrase of whole words that must be in the event."),
+            event_type=TEXT, type=typed("string", "The same as `event_type`."),
             endpoint=TEXT, state=schemas.STATE, since=TIME, until=TIME, **PAGING,
         ),
         page_of("Event"),
     ),
     Operation(
         "get_event", "GET", "events/{event_id}", "Read an event",
-        event_calls.get, gives=ref("Event"),
+        event_calls.get, response_schema=ref("Event"),
     ),
     Operation(
-        "list_attempts", "GET", "events/{event_id}/attempts", "List its attempts, newest first",
-        event_calls.attempts, taking(**PAGING), page_of("Attempt"),
+        "list_attempts", "GET", "events/{event_id}/attempts",
+        "List the attempts to deliver an event, newest first",
+        event_calls.attempts, request_object(**PAGING), page_of("Attempt"),
     ),
     Operation(
         "list_event_types", "GET", "event-types", "List the types of event",
-        event_calls.event_types, taking(**PAGING), page_of("EventType"),
+        event_calls.event_types, request_object(**PAGING), page_of("EventType"),
     ),
     Operation(
         "subscribe", "POST", "hooks", "Subscribe a REST hook, which gets one event in each request",
         hook_calls.subscribe,
-        taking(
+        request_object(
             "event", event=_EVENT,
             **dict.fromkeys(hook_calls.URL_FIELDS, _HOOK_URL),
             **{name: FIELDS[name] for name in ("description", "filter", "format")},
-        ) | {"additionalProperties": True},  # Tools add their own, such as `subscription_url`.
+        ) | {"additionalProperties": True},  # Tools add fields, such as `subscription_url`.
         ref("NewEndpoint"), 201, takes_key=True,
     ),
     Operation(
         "list_samples", "GET", "hooks/samples", "Get events in the shape that a REST hook gets",
-        hook_calls.samples, taking("event", event=_EVENT, format=TEXT), of("array", items={}),
+        hook_calls.samples, request_object("event", event=_EVENT, format=TEXT),
+        typed("array", items={}),
     ),
     Operation(
         "unsubscribe", "DELETE", "hooks/{app_id}", "Unsubscribe a REST hook",
-        hook_calls.unsubscribe, gives=of("object"),
+        hook_calls.unsubscribe, response_schema=typed("object"),
     ),
     Operation("get_subscription", "GET", "hooks/{app_id}", "Read a REST hook", hook_calls.get),
     Operation(
         "poll", "POST", "poll", "Acknowledge the last events, and fetch the next",
         None, schemas.POLL, ref("Polled"),
     ),
-    Operation("openapi", "GET", "openapi.json", "Read this document", None, gives=of("object")),
+    Operation(
+        "openapi", "GET", "openapi.json", "Read this document", None,
+        response_schema=typed("object"),
+    ),
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""The call with which an endpoint that polls fetches its events."""
+"""The API's handler with which a polling endpoint fetches its events."""
 
 import json
 
@@ -10,11 +10,15 @@ from .problems import invalid, unauthorized
 
 
 def poll(hub: HubContext, request: WebRequest) -> WebResponse:
+    """Acknowledge the events of the cursor in `ack`, and respond with the oldest waiting events.
+
+    The caller's bearer token is the endpoint's secret, which also identifies the endpoint.
+    """
     scheme, _, token = request.headers.get("authorization", "").strip().partition(" ")
     endpoint = polling.endpoint_with(hub, token.strip()) if scheme.lower() == "bearer" else None
     if endpoint is None:
         raise unauthorized("Give the secret of an endpoint that polls, as a bearer token.")
-    values = request_parser.body_of(request, schemas.POLL)
+    values = request_parser.parse_body(request, schemas.POLL)
     try:
         acknowledged = cursors.rows_in(endpoint.app_id, values["ack"]) if values.get("ack") else []
     except ValueError as error:

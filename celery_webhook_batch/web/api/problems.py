@@ -1,4 +1,4 @@
-"""Errors, as RFC 9457 has them."""
+"""The API's error responses, which are "problem details" as RFC 9457 defines them."""
 
 import json
 import math
@@ -13,6 +13,11 @@ MEDIA_TYPE = "application/problem+json"
 
 
 class Problem(Exception):
+    """An error that a handler raises to end the call with an HTTP status and a message.
+
+    `fields` maps the name of each wrong field in the request to its own message.
+    """
+
     def __init__(
         self,
         status: int,
@@ -33,6 +38,7 @@ class Problem(Exception):
 
 
 def invalid(fields: Mapping[str, str]) -> Problem:
+    """Return the 422 problem for wrong values, given a message for each field."""
     return Problem(422, " ".join(dict.fromkeys(fields.values())), fields)
 
 
@@ -41,7 +47,10 @@ def unauthorized(detail: str) -> Problem:
 
 
 def for_customers(error: WebhookBatchError) -> Problem | None:
-    """`None` if the fault is ours, and its message is not for them."""
+    """Return the problem to show a customer for an error, or `None` if the error is internal.
+
+    An internal error is a fault on the sender's side, and customers must not see its message.
+    """
     if isinstance(error, NotFound):
         return Problem(404, str(error))
     if isinstance(error, WrongState):
@@ -49,7 +58,8 @@ def for_customers(error: WebhookBatchError) -> Problem | None:
     if isinstance(error, InvalidEndpoint):
         return invalid(error.problems)
     if isinstance(error, LimitReached):
-        if error.retry_after is None:  # Clients repeat a 429 by themselves, which would not help.
+        if error.retry_after is None:
+            # Waiting would not help, and clients repeat a 429 by themselves.
             return Problem(409, str(error))
         return Problem(429, str(error), headers={"Retry-After": str(math.ceil(error.retry_after))})
     return None

@@ -1,4 +1,8 @@
-"""Reads a request's body or query by its schema, and takes values as people type them."""
+"""Parses a request's JSON body or its query, and validates the values against a schema.
+
+The parser is lenient about types. For example, it accepts "true" for a boolean and "5" for an
+integer.
+"""
 
 import difflib
 import json
@@ -12,32 +16,40 @@ from ..http_messages import WebRequest
 from .problems import Problem, invalid
 from .schemas import FIELDS, Schema
 
-_LARGEST_BODY, _DEEPEST = 256 * 1024, 16
+_MAX_BODY_BYTES, _MAX_DEPTH = 256 * 1024, 16
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
-def body_of(request: WebRequest, schema: Schema) -> dict[str, Any]:
-    """No body at all stands for an empty object."""
+def parse_body(request: WebRequest, schema: Schema) -> dict[str, Any]:
+    """Return the validated fields of the request's JSON body, or raise a `Problem`.
+
+    A request with no body counts as an empty object.
+    """
     if misplaced := [name for name, _ in parse_qsl(request.query) if name in schema["properties"]]:
         raise invalid(
             {name: f"Give {name} in the JSON body, not in the query." for name in misplaced}
         )
-    body = _body(request)
-    given = _decoded(body) if body else {}
+    body = _read_body(request)
+    fields = _decode_object(body) if body else {}
     if schema["additionalProperties"]:
-        given = {name: value for name, value in given.items() if _is_meant_for_us(name, schema)}
-    if unknown := sorted(given.keys() - schema["properties"].keys()):
+        fields = {
+            name: value for name, value in fields.items() if _resembles_known_field(name, schema)
+        }
+    if unknown := sorted(fields.keys() - schema["properties"].keys()):
         known = ", ".join(schema["properties"]) or "no fields"
-        text = "There is no field {!r} here. It takes " + f"{known}."
+        text = "There is no field {!r} here. This call takes " + f"{known}."
         raise invalid({name[:50]: text.format(name[:50]) for name in unknown[:3]})
-    return _checked(given, schema)
+    return _validate(fields, schema)
 
 
-def query_of(request: WebRequest, schema: Schema) -> dict[str, Any]:
-    """It passes over other names, since a tool may put its key there."""
+def parse_query(request: WebRequest, schema: Schema) -> dict[str, Any]:
+    """Return the validated parameters of the request's query, or raise a `Problem`.
+
+    Names that the schema lacks are ignored, because a tool may put its API key in the query.
+    """
     pairs = parse_qsl(request.query)
-    given = {name: text for name, text in pairs if name in schema["properties"] and text.strip()}
-    return _checked(given, schema)
+    fields = {name: text for name, text in pairs if name in schema["properties"] and text.strip()}
+    return _validate(fields, schema)
 
 
 def is_json(request: WebRequest) -> bool:
@@ -45,68 +57,86 @@ def is_json(request: WebRequest) -> bool:
     return bool(re.fullmatch(r"application/([\w.-]+\+)?json", media_type))
 
 
-def _body(request: WebRequest) -> bytes:
-    """Return the body, whether it came with its length, in chunks, or by HTTP/2 with neither."""
-    too_large = Problem(413, f"The body can be at most {_LARGEST_BODY:,} bytes.")
+def _read_body(request: WebRequest) -> bytes:
+    """Return the request's body, or raise a `Problem` if it is too large or not labelled as JSON.
+
+    The body may come with its length, in chunks, or over HTTP/2 with neither.
+    """
+    too_large = Problem(413, f"The body can be at most {_MAX_BODY_BYTES:,} bytes.")
     not_json = Problem(415, "Send JSON, with Content-Type: application/json.")
-    if (request.length or 0) > _LARGEST_BODY:
+    if (request.length or 0) > _MAX_BODY_BYTES:
         raise too_large
-    # Before reading, since the framework may have taken a form out of the stream already.
-    is_announced = request.length or "transfer-encoding" in request.headers
-    if is_announced and request.headers.get("content-type") and not is_json(request):
+    # Check the type before reading, since the framework may already have read a form from the
+    # stream.
+    has_body = request.length or "transfer-encoding" in request.headers
+    if has_body and request.headers.get("content-type") and not is_json(request):
         raise not_json
-    if (body := request.read_body(_LARGEST_BODY + 1)) is None:
+    if (body := request.read_body(_MAX_BODY_BYTES + 1)) is None:
         raise Problem(411, "This server needs the length of the body in Content-Length.")
-    if len(body) > _LARGEST_BODY:
+    if len(body) > _MAX_BODY_BYTES:
         raise too_large
     if body and not is_json(request):
         raise not_json
     return body
 
 
-def _is_meant_for_us(name: str, schema: Schema) -> bool:
-    """Tell a field of ours, even a misspelt or misplaced one, from what a tool adds for itself."""
-    ours = [*schema["properties"], *FIELDS, "kind", "secret"]
-    return bool(difflib.get_close_matches(name[:50].lower(), map(str.lower, ours), cutoff=0.8))
+def _resembles_known_field(name: str, schema: Schema) -> bool:
+    """Return whether a field's name is, or is close to, a name that this API uses.
+
+    A misspelt or misplaced field is then refused, while a field that a tool such as Zapier adds for
+    itself is ignored.
+    """
+    known = [*schema["properties"], *FIELDS, "kind", "secret"]
+    return bool(difflib.get_close_matches(name[:50].lower(), map(str.lower, known), cutoff=0.8))
 
 
-def _decoded(body: bytes) -> dict[str, Any]:
-    too_deep = Problem(400, f"The body can be nested at most {_DEEPEST} deep.")
+def _decode_object(body: bytes) -> dict[str, Any]:
+    """Return the body as a JSON object, or raise a `Problem`.
+
+    Deep nesting is refused, as is text that a database cannot store.
+    """
+    too_deep = Problem(400, f"The body can be nested at most {_MAX_DEPTH} deep.")
     try:
-        given = json.loads(body, parse_constant=_refuse)
+        decoded = json.loads(body, parse_constant=_refuse_constant)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
         where = f" at character {error.pos}" if isinstance(error, json.JSONDecodeError) else ""
         raise Problem(400, f"The body is not valid JSON{where}.") from None
-    if not isinstance(given, dict):
+    if not isinstance(decoded, dict):
         raise Problem(400, "The body must be a JSON object.")
-    waiting: list[tuple[str, Any, int]] = [(name, one, 1) for name, one in given.items()]
-    while waiting:
-        name, value, depth = waiting.pop()
-        if depth > _DEEPEST:
+    unchecked: list[tuple[str, Any, int]] = [(name, value, 1) for name, value in decoded.items()]
+    while unchecked:
+        name, value, depth = unchecked.pop()
+        if depth > _MAX_DEPTH:
             raise too_deep
         if isinstance(value, dict | list):
             inner = [*value, *value.values()] if isinstance(value, dict) else value
-            waiting += ((name, one, depth + 1) for one in inner)
+            unchecked += ((name, child, depth + 1) for child in inner)
         elif isinstance(value, str) and _UNSTORABLE.search(value):
-            raise invalid({name[:50]: "It cannot hold a NUL or half of a character."})
-    return given
+            raise invalid({name[:50]: "Text cannot hold a NUL or an unpaired surrogate."})
+    return decoded
 
 
-def _refuse(constant: str) -> None:
+def _refuse_constant(constant: str) -> None:
+    """Refuse NaN and Infinity, which Python's JSON parser would accept."""
     raise ValueError(constant)
 
 
-def _checked(given: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+def _validate(fields: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    """Return the fields, converted and with their defaults, or raise a 422 that has all errors."""
     properties = schema["properties"]
-    values = {name: one["default"] for name, one in properties.items() if "default" in one}
-    problems = {
-        name: f"{name} is missing." for name in schema.get("required", ()) if name not in given
+    values = {
+        name: field_schema["default"]
+        for name, field_schema in properties.items()
+        if "default" in field_schema
     }
-    for name, value in given.items():
+    problems = {
+        name: f"{name} is missing." for name in schema.get("required", ()) if name not in fields
+    }
+    for name, value in fields.items():
         try:
-            values[name] = _value(value, properties[name])
+            values[name] = _convert(value, properties[name])
         except ValueError as error:
             problems[name] = f"{name} {str(error).partition(', not ')[0]}."
     if problems:
@@ -114,8 +144,11 @@ def _checked(given: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
     return values
 
 
-def _value(value: Any, schema: Schema) -> Any:
-    """What is inside a list or an object is for the hub's own checks."""
+def _convert(value: Any, schema: Schema) -> Any:
+    """Return one value converted to the type in its schema, or raise `ValueError`.
+
+    The contents of a list or an object are not checked here, but when the endpoint is validated.
+    """
     kind, *others = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
     if value is None and "null" in others:
         return None

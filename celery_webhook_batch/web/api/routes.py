@@ -1,4 +1,7 @@
-"""What surrounds every call: who makes it, whether another site did, and its errors."""
+"""The API's entry point: routing, authentication, the check for forged requests, and errors.
+
+A mount (the adapter for Django, Flask or FastAPI) registers `PATHS` and calls `serve`.
+"""
 
 import json
 import logging
@@ -11,22 +14,24 @@ from ...errors import WebhookBatchError
 from ..error_reports import conceal_body
 from ..http_messages import Project, WebRequest, WebResponse, is_nobody
 from . import openapi, poll_call, problems, request_parser
-from .calls import Call
+from .calls import ApiCall
 from .operation_table import OPERATIONS
 from .problems import Problem
 
 logger = logging.getLogger(__name__)
 
-#: A mount passes these on, for each of `PATHS`.
+#: The HTTP methods that a mount must pass to `serve`, for each of `PATHS`.
 METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
-#: Each has the name of its first operation.
+#: Each path of the API, keyed by the name of the first operation at that path.
 PATHS = {
-    next(one.name for one in OPERATIONS if one.path == its.path): its.path for its in OPERATIONS
+    next(first.name for first in OPERATIONS if first.path == operation.path): operation.path
+    for operation in OPERATIONS
 }
-#: The name of a mount's route for any other path under it, which that gives as the argument `rest`.
-#: The project's own routes come first, even those that it adds later.
+#: The name of the route for any other path under the API. The mount passes that path as the
+#: argument `rest`. The application's own routes come first, even if they are added later.
 OTHER = "other"
-#: Only a catch-all route matches one of our paths with this at its end.
+#: A suffix with which a mount detects the application's catch-all route: no other route matches an
+#: API path that has this appended.
 NO_SUCH_PATH = "no/such/path"
 _KEY_NAME = re.compile("auth|key|secret|token", re.IGNORECASE)
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -34,30 +39,33 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 @conceals_variables
 def serve(project: Project, name: str, request: WebRequest) -> WebResponse:
-    """Answer a request. `name` is that of its path in `PATHS`, or `OTHER`."""
+    """Answer a request to the API. `name` is the route's key in `PATHS`, or `OTHER`."""
     conceal_body()
     request = replace(request, path=request.path.removesuffix("/"))
     if name == OTHER:
-        if not (found := find(request.arguments["rest"])):
+        if not (route := find(request.arguments["rest"])):
             return not_found()
-        name, request = found[0], replace(request, arguments=found[1])
+        name, request = route[0], replace(request, arguments=route[1])
     try:
         with project.hub.translating_errors():
-            response = _answer(project, PATHS[name], request)
+            response = _dispatch(project, PATHS[name], request)
     except Problem as problem:
         response = problem.response()
     except WebhookBatchError as error:
-        if (known := problems.for_customers(error)) is None:
+        if (customer_problem := problems.for_customers(error)) is None:
             logger.error("The API could not serve %r: %s", name, error)
             text = "There is a problem on our side. Please try again in a while."
-            known = Problem(503, text, headers={"Retry-After": "30"})
-        response = known.response()
+            customer_problem = Problem(503, text, headers={"Retry-After": "30"})
+        response = customer_problem.response()
     response.headers |= _HEADERS
     return response
 
 
 def find(rest: str) -> tuple[str, dict[str, str]] | None:
-    """Return the name and the values of a path under the mount, which may end with a slash."""
+    """Match a path below the API's prefix, with or without a final slash, against `PATHS`.
+
+    Return the route's name and the values of its variables, or `None` if no route matches.
+    """
     for name, path in PATHS.items():
         pattern = re.sub(r"\\{(\w+)\\}", r"(?P<\1>[^/]+)", re.escape(path))
         if match := re.fullmatch(f"{pattern}/?", rest):
@@ -66,12 +74,13 @@ def find(rest: str) -> tuple[str, dict[str, str]] | None:
 
 
 def not_found() -> WebResponse:
-    text = "There is no such address. openapi.json lists those of this API."
+    text = "There is no such address. openapi.json lists this API's addresses."
     return Problem(404, text, headers=_HEADERS).response()
 
 
-def _answer(project: Project, path: str, request: WebRequest) -> WebResponse:
-    offered = {one.method: one for one in OPERATIONS if one.path == path}
+def _dispatch(project: Project, path: str, request: WebRequest) -> WebResponse:
+    """Authenticate the caller and run the operation for this path and method, or raise an error."""
+    offered = {operation.method: operation for operation in OPERATIONS if operation.path == path}
     allowed = {"Allow": ", ".join(offered)}
     if request.method == "OPTIONS":  # A browser's preflight must succeed, if CORS is set up.
         return WebResponse(204, headers=allowed)
@@ -80,38 +89,41 @@ def _answer(project: Project, path: str, request: WebRequest) -> WebResponse:
     if operation.name == "poll":
         return poll_call.poll(project.hub, request)
     settings = project.hub.settings
-    tenant = request.ask(settings.api_tenant) if settings.api_tenant else None
+    tenant = request.call_with_request(settings.api_tenant) if settings.api_tenant else None
     if is_nobody(tenant):
         raise problems.unauthorized("You are not signed in, or your key is not valid.")
     root = settings.api_url or request.root(path)
     if operation.handler is None:
-        found = openapi.document(settings, root)
+        result = openapi.document(settings, root)
     else:
         if _may_be_forged(request):
             text = (
-                "Another site could have sent this. Send JSON, even if it is only {}; and with a "
-                "cookie, call only from this site."
+                "Another site could have forged this request. Send a JSON body, even if it is only "
+                "{}. If you authenticate with a cookie, call only from this site."
             )
             raise Problem(403, text)
-        read = (
-            request_parser.query_of
+        parse = (
+            request_parser.parse_query
             if operation.method in ("GET", "DELETE")
-            else request_parser.body_of
+            else request_parser.parse_body
         )
-        call = Call(project.hub, request, project.service(tenant), read(request, operation.takes))
-        found = operation.handler(call, **request.values_in(operation.path))
-    if operation.gives is None:
+        call = ApiCall(
+            project.hub, request, project.service(tenant), parse(request, operation.request_schema)
+        )
+        result = operation.handler(call, **request.path_values(operation.path))
+    if operation.response_schema is None:
         return WebResponse(operation.status)
     headers = {"Content-Type": "application/json"}
     if operation.status == 201:  # Power Automate unsubscribes at this address.
-        headers["Location"] = f"{root}{path}/{found['id']}"
-    return WebResponse(operation.status, json.dumps(found), headers)
+        headers["Location"] = f"{root}{path}/{result['id']}"
+    return WebResponse(operation.status, json.dumps(result), headers)
 
 
 def _may_be_forged(request: WebRequest) -> bool:
-    """Return whether another site can have made a browser send it, with that browser's credentials.
+    """Return whether another site could have made a browser send the request (CSRF).
 
-    A form can send neither JSON nor a token. A script can where CORS allows it, often too widely.
+    An HTML form can send neither JSON nor a token header. A script can send both where CORS allows
+    it, and CORS is often set up too widely.
     """
     headers, has_cookie = request.headers, "cookie" in request.headers
     origin, site = headers.get("origin"), headers.get("sec-fetch-site")
@@ -130,11 +142,13 @@ def _may_be_forged(request: WebRequest) -> bool:
 
 
 def _has_key(request: WebRequest) -> bool:
-    """Return whether it seems to have a credential beside any cookie, such as a load balancer's.
+    """Return whether the request has a header or a query parameter that is named like an API key.
 
-    That alone proves nothing, since a browser or a proxy may have added the credential.
+    If so, a cookie beside the key may be unrelated, such as a load balancer's. The key alone proves
+    nothing, since a browser or a proxy may have added it.
     """
     names = list(request.headers.keys())
-    if not request.headers.get("content-type"):  # A form can have any query, and always has a type.
+    if not request.headers.get("content-type"):
+        # A forged form can have any query, but a form always has a content type.
         names += (name for name, _ in parse_qsl(request.query))
     return any(map(_KEY_NAME.search, names))

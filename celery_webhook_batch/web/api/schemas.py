@@ -1,4 +1,7 @@
-"""The shapes of what the API takes and gives, as JSON Schema. `reading` checks requests by them."""
+"""The JSON Schemas of the API's requests and responses.
+
+They go into the OpenAPI document, and `request_parser` validates requests against them.
+"""
 
 from typing import Any, get_args
 
@@ -10,23 +13,26 @@ from ...hub.status import health
 Schema = dict[str, Any]
 
 
-def of(kinds: str, description: str = "", **more: Any) -> Schema:
-    """`kinds` are JSON's types, with spaces between them."""
-    types = kinds.split()
+def typed(json_types: str, description: str = "", **keywords: Any) -> Schema:
+    """Return the schema of a value. `json_types` has spaces between types, as in "string null"."""
+    types = json_types.split()
     described = {"description": description} if description else {}
-    return {"type": types if types[1:] else types[0], **described, **more}
+    return {"type": types if types[1:] else types[0], **described, **keywords}
 
 
-def taking(*required: str, **properties: Schema) -> Schema:
-    """An object that has no other properties."""
+def request_object(*required: str, **properties: Schema) -> Schema:
+    """Return the schema of a request's object, which allows only the given properties."""
     needed: Schema = {"required": list(required)} if required else {}
-    return of("object", properties=properties, additionalProperties=False, **needed)
+    return typed("object", properties=properties, additionalProperties=False, **needed)
 
 
-def giving(*optional: str, **properties: Schema) -> Schema:
-    """An object that a later version may add to."""
+def response_object(*optional: str, **properties: Schema) -> Schema:
+    """Return the schema of a response's object, to which a later version may add properties.
+
+    Every property is required, except those named in `optional`.
+    """
     required = [name for name in properties if name not in optional]
-    return of("object", properties=properties, required=required)
+    return typed("object", properties=properties, required=required)
 
 
 def ref(name: str) -> Schema:
@@ -34,134 +40,175 @@ def ref(name: str) -> Schema:
 
 
 def page_of(name: str) -> Schema:
-    return giving(
-        data=of("array", items=ref(name)),
-        next=of("string null", "Give it as `cursor` for the next page."),
+    """Return the schema of one page of a list, whose items have the schema `name`."""
+    return response_object(
+        data=typed("array", items=ref(name)),
+        next=typed(
+            "string null",
+            "Pass this value as `cursor` to get the next page. Null on the last page.",
+        ),
     )
 
 
-TEXT, TIME, _COUNT = of("string"), of("string", format="date-time"), of("integer null")
-STATE = of("string", enum=list(get_args(State)))
-PAGING = {"cursor": TEXT, "limit": of("integer", minimum=1, maximum=100, default=50)}
+TEXT, TIME, _COUNT = typed("string"), typed("string", format="date-time"), typed("integer null")
+STATE = typed("string", enum=list(get_args(State)))
+PAGING = {"cursor": TEXT, "limit": typed("integer", minimum=1, maximum=100, default=50)}
 
 URL = "https://example.com/webhooks"
-_KEEPS = "`***` stands for a stored value, and keeps it."
-#: What a customer sets.
+_MASK_NOTE = "A stored credential is shown as `***`. Send `***` back to keep the stored value."
+#: The fields of an endpoint that a customer can set.
 FIELDS = {
-    "url": of(
-        "string null", "Any part that may be a credential is given back as `***`.", examples=[URL]
+    "url": typed(
+        "string null",
+        "Where requests are sent. Any part that may be a credential is shown as `***`.",
+        examples=[URL],
     ),
-    "description": of("string null", maxLength=255),
-    "event_types": of("array null", "Such as `order.*`. Empty means all.", items=TEXT),
-    "filter": of("object null", 'Only events whose data has these values: `{"shop.id": [7, 9]}`.'),
-    "format": of("string null"),
-    "envelope": of(
+    "description": typed("string null", maxLength=255),
+    "event_types": typed(
+        "array null",
+        "The event types to send: names, or patterns such as `order.*`. Empty means all.",
+        items=TEXT,
+    ),
+    "filter": typed(
+        "object null",
+        'Send only the events whose data has the given values, as in `{"shop.id": [7, 9]}`.',
+    ),
+    "format": typed("string null"),
+    "envelope": typed(
         "boolean",
-        "Whether a request is a batch of events, or else a single one. CloudEvents go in batches "
-        "only if you give true, also when you change to that format.",
+        "True sends batches of events, and false sends one event in each request. The CloudEvents "
+        "format sends batches only if you give true, even when you change to that format.",
     ),
-    "rate_limit": of("string null", "The most requests to send, such as `5/s` or `100/m`."),
-    "notify_email": of("string null", "It gets a mail when the endpoint fails."),
-    "notify_language": of("string null", "Of those mails, such as `de`."),
-    "headers": of("object null", _KEEPS, additionalProperties=TEXT),
-    "oauth2": of(
-        "object null", f"`token_url`, `client_id`, `client_secret`, `scope` and `params`. {_KEEPS}"
+    "rate_limit": typed("string null", "The most requests to send, such as `5/s` or `100/m`."),
+    "notify_email": typed("string null", "The address that gets a mail when the endpoint fails."),
+    "notify_language": typed(
+        "string null", "The language of the mails to `notify_email`, such as `de`."
     ),
-    "client_cert": of("string null", f"A certificate and its key, as PEM. {_KEEPS}"),
-    "ca_cert": of("string null", "A private authority's certificate, as PEM."),
+    "headers": typed(
+        "object null", f"Headers to add to each request. {_MASK_NOTE}", additionalProperties=TEXT
+    ),
+    "oauth2": typed(
+        "object null",
+        "OAuth2 client credentials: `token_url`, `client_id`, `client_secret`, `scope` and "
+        f"`params`. {_MASK_NOTE}",
+    ),
+    "client_cert": typed("string null", f"A certificate and its key, as PEM. {_MASK_NOTE}"),
+    "ca_cert": typed("string null", "A private authority's certificate, as PEM."),
 }
-KIND = of("string", "One that polls has no URL.", enum=list(KINDS))
+KIND = typed(
+    "string",
+    "We send requests to a `push` endpoint. A `poll` endpoint has no URL and fetches events.",
+    enum=list(KINDS),
+)
 _SECRET = {
-    "secret": of(
-        "string null", "It verifies requests. For an endpoint that polls, it is the token."
+    "secret": typed(
+        "string null",
+        "The secret that verifies requests. A polling endpoint uses it as its bearer token.",
     ),
-    "public_key": of("string null", "In place of the secret, if requests are signed with ed25519."),
+    "public_key": typed(
+        "string null",
+        "The key that verifies requests signed with ed25519. `secret` is then null.",
+    ),
 }
 _EVENT = {
     "id": TEXT,
     "type": TEXT,
     "timestamp": TIME,
-    "data": {"description": "A list leaves out that of a large event."},
-    "deliveries": of("object", "Its state at each endpoint, by id.", additionalProperties=STATE),
+    "data": {"description": "The event's data. In a list of events, very large data is left out."},
+    "deliveries": typed(
+        "object",
+        "The event's delivery state at each endpoint, by endpoint id.",
+        additionalProperties=STATE,
+    ),
 }
-_ANSWER = {
-    "delivered": of("boolean"),
-    "status": of("integer null"),
-    "error": of("string null"),
-    "duration": of("number", "In seconds."),
-    "response": of("string", "The start of the endpoint's answer."),
+_ATTEMPT_RESULT = {
+    "delivered": typed("boolean"),
+    "status": typed("integer null"),
+    "error": typed("string null"),
+    "duration": typed("number", "In seconds."),
+    "response": typed("string", "The start of the endpoint's answer."),
 }
-POLL = taking(
-    ack=of("string null", "The cursor of the last answer, once you have stored its events."),
-    limit=of("integer null", minimum=1, maximum=polling.MOST_EVENTS),
+POLL = request_object(
+    ack=typed("string null", "The cursor of the last answer, once you have stored its events."),
+    limit=typed("integer null", minimum=1, maximum=polling.MOST_EVENTS),
 )
 
+#: The schemas that `ref` refers to, which become the document's `components/schemas`.
 NAMED = {
-    "Endpoint": giving(
+    "Endpoint": response_object(
         id=TEXT,
         kind=KIND,
         **FIELDS,
-        enabled=of("boolean"),
-        verified=of(
-            "boolean", "False until its URL has answered the challenge, or staff approve it."
+        enabled=typed("boolean"),
+        verified=typed(
+            "boolean", "False until the URL has answered the challenge, or staff approve it."
         ),
         created_at=TIME,
-        old_secrets_end=of("string null", format="date-time"),
+        old_secrets_end=typed("string null", format="date-time"),
         health=ref("Health"),
     ),
     "NewEndpoint": {"allOf": [ref("Endpoint"), ref("Secret")]},
-    "Secret": giving(**_SECRET),
-    "Health": giving(
-        state=of("string", enum=list(health.LABELS)),
+    "Secret": response_object(**_SECRET),
+    "Health": response_object(
+        state=typed("string", enum=list(health.LABELS)),
         why=TEXT,
         what_next=TEXT,
-        waiting=of("integer null", "A count is null while it is unknown."),
+        waiting=typed(
+            "integer null",
+            "How many events are waiting. Any count is null while it is unknown.",
+        ),
         set_aside=_COUNT,
         not_sent=_COUNT,
-        refused_event_id=of("string null", "The one event that holds up the others."),
-        held_by_staff=of("boolean"),
-        polled_at=of("string null", format="date-time"),
+        refused_event_id=typed(
+            "string null", "The id of the refused event that holds up the others."
+        ),
+        held_by_staff=typed("boolean"),
+        polled_at=typed("string null", format="date-time"),
     ),
-    "Recovery": giving(
-        total=of("integer"),
-        remaining=of("integer"),
-        refused=of("integer", "Those that were set aside again."),
+    "Recovery": response_object(
+        total=typed("integer"),
+        remaining=typed("integer"),
+        refused=typed("integer", "How many of the events were set aside again, or dismissed."),
     ),
-    "Activity": giving(
-        periods=of(
+    "Activity": response_object(
+        periods=typed(
             "array",
-            "Of the last day, or of a shorter time if it had very many attempts.",
-            items=giving(
+            "The periods cover the last day, or a shorter time if there were very many attempts.",
+            items=response_object(
                 start=TIME,
-                delivered=of("integer"),
-                failed=of("integer"),
-                median_response_time=of("number null", "In seconds."),
+                delivered=typed("integer"),
+                failed=typed("integer"),
+                median_response_time=typed("number null", "In seconds."),
             ),
         )
     ),
-    "Event": giving(
+    "Event": response_object(
         "data",
         "sent",
         **_EVENT,
-        sent=of(
+        sent=typed(
             "object",
-            "Not in a list. By endpoint: the start of the body, if a format made one.",
+            "By endpoint id, the start of the body that the endpoint's format made from the event, "
+            "if it made one. Left out in a list of events.",
             additionalProperties=TEXT,
         ),
     ),
-    "Attempt": giving(endpoint=TEXT, webhook_id=TEXT, time=TIME, **_ANSWER),
-    "TestResult": giving(**_ANSWER),
-    "EventType": giving(name=TEXT, description=TEXT, example={}, schema={}),
-    "Polled": giving(
-        events=of("array", "The oldest that wait, in the endpoint's format.", items={}),
-        cursor=of("string null", "It names exactly these events."),
-        has_more=of("boolean"),
+    "Attempt": response_object(endpoint=TEXT, webhook_id=TEXT, time=TIME, **_ATTEMPT_RESULT),
+    "TestResult": response_object(**_ATTEMPT_RESULT),
+    "EventType": response_object(name=TEXT, description=TEXT, example={}, schema={}),
+    "Polled": response_object(
+        events=typed("array", "The oldest waiting events, in the endpoint's format.", items={}),
+        cursor=typed(
+            "string null",
+            "Send this value as `ack` in your next call, to acknowledge exactly these events.",
+        ),
+        has_more=typed("boolean"),
     ),
-    "Problem": giving(
+    "Problem": response_object(
         type=TEXT,
         title=TEXT,
-        status=of("integer"),
+        status=typed("integer"),
         detail=TEXT,
-        errors=of("array", items=giving(field=TEXT, detail=TEXT)),
+        errors=typed("array", items=response_object(field=TEXT, detail=TEXT)),
     ),
 }

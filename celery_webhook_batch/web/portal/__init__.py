@@ -1,1 +1,1 @@
-"""The pages on which customers manage their webhooks. A mount calls `routes.serve`."""
+"""The web pages on which customers manage their webhooks. `routes.serve` is the entry point."""

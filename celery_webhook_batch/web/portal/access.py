@@ -1,4 +1,9 @@
-"""Who may come in: by the project's own login, or by a link."""
+"""Decides who may use the portal, and as which tenant.
+
+A customer gets in through the application's own login (the setting `portal_tenant`) or through a
+signed link, whose token is then kept in a cookie. All tabs of a browser share their cookies, so
+each address also carries a tenant mark: a short digest of the tenant, as `?account=`.
+"""
 
 import time
 
@@ -9,36 +14,58 @@ from .. import signing
 from ..http_messages import WebResponse, is_nobody
 from .cookies import VISIT
 from .paths import PATHS
-from .visit import Screen, Visit
+from .visit import PageRequest, Visit
 
 
-def link_of(screen: Screen, page: str) -> Grant | None:
-    """The link that is being followed, or else the one that was. It may have been withdrawn."""
-    token = screen.query.one("token") if page == "enter" else screen.request.cookies.get(VISIT, "")
-    return signing.grant_of(screen.project.keys(), token)
+def link_of(page_request: PageRequest, page: str) -> Grant | None:
+    """Return the access that the request's portal link gives, or `None` if it has no valid link.
+
+    The link's token is in the query on the page "enter", and in a cookie on every other page. This
+    does not check whether the link has been revoked.
+    """
+    token = (
+        page_request.query.last("token")
+        if page == "enter"
+        else page_request.request.cookies.get(VISIT, "")
+    )
+    return signing.grant_of(page_request.project.keys(), token)
 
 
-def admit(screen: Screen, link: Grant | None) -> Visit | None:
-    tenant, person = _signed_in(screen)
-    if tenant and link and link.tenant != tenant and screen.tenant_mark == _mark_of(tenant):
-        link = None  # The link was opened in another tab. This one stays with the person's login.
-    if link and link.holder == person and not _is_revoked(screen, link):
-        return Visit(screen, link.tenant, person, read_only=link.read_only, by_link=True)
-    return Visit(screen, tenant, person, read_only=False, by_link=False) if tenant else None
+def admit(page_request: PageRequest, link: Grant | None) -> Visit | None:
+    """Return the visit that the link or the application's login allows, or `None` for no access.
+
+    A link comes before the login, and counts only while the same person is signed in as when the
+    link was opened.
+    """
+    tenant, person = _signed_in(page_request)
+    if tenant and link and link.tenant != tenant and page_request.tenant_mark == _mark_of(tenant):
+        link = None  # The link was opened in another tab. This tab stays with the login.
+    if link and link.holder == person and not _is_revoked(page_request, link):
+        return Visit(page_request, link.tenant, person, read_only=link.read_only, by_link=True)
+    return Visit(page_request, tenant, person, read_only=False, by_link=False) if tenant else None
 
 
-def is_forged(screen: Screen, account: str) -> bool:
-    """Whether a POST comes from anywhere but a page that this browser got for this account."""
-    is_cross_site = screen.request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
-    return is_cross_site or not screen.cookies.is_form_token(screen.form.one("form_token"), account)
+def is_forged(page_request: PageRequest, account: str) -> bool:
+    """Return whether a POST did not come from a form that this browser was given for `account`."""
+    is_cross_site = page_request.request.headers.get("sec-fetch-site") in (
+        "cross-site",
+        "same-site",
+    )
+    return is_cross_site or not page_request.cookies.is_form_token(
+        page_request.form.last("form_token"), account
+    )
 
 
-def keep_to_tenant(visit: Visit, page: str) -> WebResponse | None:
-    """Return what to answer in place of the page, if its address is not for the visit's tenant."""
-    screen, tenant = visit.screen, visit.service.tenant
-    asked_for, mark = screen.tenant_mark, _mark_of(tenant)
+def check_tenant_mark(visit: Visit, page: str) -> WebResponse | None:
+    """Check that the page's address is for the visit's tenant. Return `None` to show the page.
+
+    If the address names another tenant in `?account=`, return an error page. If a browser asked for
+    an address that names no tenant, return a redirect that adds the tenant's mark.
+    """
+    page_request, tenant = visit.page_request, visit.service.tenant
+    asked_for, mark = page_request.tenant_mark, _mark_of(tenant)
     if asked_for and asked_for != mark:
-        return screen.render(
+        return page_request.render(
             "other_account",
             409,
             text=tr(
@@ -48,44 +75,56 @@ def keep_to_tenant(visit: Visit, page: str) -> WebResponse | None:
                 tenant=tenant,
             ),
             answer=tr("Open {other}", other=tenant),
-            link=screen.url("home", account=mark),
+            link=page_request.url("home", account=mark),
         )
-    screen.tenant_mark = mark
-    if asked_for or screen.is_post or "text/html" not in screen.request.headers.get("accept", ""):
+    page_request.tenant_mark = mark
+    if (
+        asked_for
+        or page_request.is_post
+        or "text/html" not in page_request.request.headers.get("accept", "")
+    ):
         return None
-    # A browser gets the mark into its address bar, or a reload would show whichever tenant is open.
-    query = {name: screen.query.one(name) for name in screen.query}
-    return screen.redirect(screen.url(page, **query | screen.request.values_in(PATHS[page])))
+    # Put the mark in the address bar. Otherwise a reload would show whichever tenant is open then.
+    query = {name: page_request.query.last(name) for name in page_request.query}
+    return page_request.redirect(
+        page_request.url(page, **query | page_request.request.path_values(PATHS[page]))
+    )
 
 
-def no_entry(screen: Screen) -> WebResponse:
+def no_access_page(page_request: PageRequest) -> WebResponse:
+    """Return the 403 page for someone who has neither a login nor a valid link."""
     text = tr(
         "You are not signed in, or your link is no longer valid. "
         "Open this page from your account again."
     )
-    return screen.refuse(403, tr("No access"), text, may_go_home=False)
+    return page_request.error_page(403, tr("No access"), text, may_go_home=False)
 
 
-def stale_form(screen: Screen) -> WebResponse:
+def stale_form_page(page_request: PageRequest) -> WebResponse:
+    """Return the 403 page for a POST that failed the check against forged requests."""
     text = tr("That page was out of date, or was another account's. Open it again.")
-    return screen.refuse(403, tr("Nothing was changed"), text)
+    return page_request.error_page(403, tr("Nothing was changed"), text)
 
 
-def enter(screen: Screen) -> WebResponse:
-    """Moves a link's token into a cookie, out of the address bar."""
-    link, (tenant, person) = link_of(screen, "enter"), _signed_in(screen)
-    if link is None or _is_revoked(screen, link):
-        return no_entry(screen)
-    token, account = screen.query.one("token"), digest("enter", person)
-    home = screen.url("home", account=_mark_of(link.tenant))
-    if screen.is_post and is_forged(screen, account):
-        return stale_form(screen)
-    if "again" in screen.query:
-        if VISIT in screen.request.cookies:
-            return screen.redirect(home)
-        return screen.render("no_cookies", link=screen.url("enter", token=token))
-    if tenant not in (None, link.tenant) and not screen.is_post:
-        return screen.render(
+def enter(page_request: PageRequest) -> WebResponse:
+    """Handle a portal link: move its token from the address into a cookie, and redirect home.
+
+    Someone who is signed in as another tenant is asked first. Inside a frame, an extra redirect
+    checks that the browser kept the cookie.
+    """
+    link, (tenant, person) = link_of(page_request, "enter"), _signed_in(page_request)
+    if link is None or _is_revoked(page_request, link):
+        return no_access_page(page_request)
+    token, account = page_request.query.last("token"), digest("enter", person)
+    home = page_request.url("home", account=_mark_of(link.tenant))
+    if page_request.is_post and is_forged(page_request, account):
+        return stale_form_page(page_request)
+    if "again" in page_request.query:
+        if VISIT in page_request.request.cookies:
+            return page_request.redirect(home)
+        return page_request.render("no_cookies", link=page_request.url("enter", token=token))
+    if tenant not in (None, link.tenant) and not page_request.is_post:
+        return page_request.render(
             "switch",
             question=tr(
                 "You are signed in as {own}, and this link opens the webhooks of {other}.",
@@ -93,32 +132,38 @@ def enter(screen: Screen) -> WebResponse:
                 other=link.tenant,
             ),
             answer=tr("Open {other}", other=link.tenant),
-            form_token=screen.cookies.form_token(account),
+            form_token=page_request.cookies.form_token(account),
         )
-    own = signing.token_of(screen.project.keys(), link._replace(holder=person))
-    screen.cookies.set(VISIT, own, int(link.ends - time.time()) + 1)
-    if screen.request.headers.get("sec-fetch-dest") == "iframe":  # It may refuse any cookie there.
-        return screen.redirect(screen.url("enter", token=token, again="1"))
-    return screen.redirect(home)
+    cookie_token = signing.token_of(page_request.project.keys(), link._replace(holder=person))
+    page_request.cookies.set(VISIT, cookie_token, int(link.ends - time.time()) + 1)
+    if page_request.request.headers.get("sec-fetch-dest") == "iframe":
+        # A browser may refuse all cookies in a frame.
+        return page_request.redirect(page_request.url("enter", token=token, again="1"))
+    return page_request.redirect(home)
 
 
 def leave(visit: Visit) -> WebResponse:
-    visit.screen.cookies.set(VISIT, "", 0)
+    """End a visit that began with a link, by deleting its cookie."""
+    visit.page_request.cookies.set(VISIT, "", 0)
     return visit.redirect(visit.url("home", account=None))
 
 
 def _mark_of(tenant: str) -> str:
+    """Return the short digest that stands for the tenant in the portal's addresses."""
     return digest("account", tenant)[:12]
 
 
-def _is_revoked(screen: Screen, link: Grant) -> bool:
-    return screen.project.service(link.tenant).is_revoked(link.made)
+def _is_revoked(page_request: PageRequest, link: Grant) -> bool:
+    return page_request.project.service(link.tenant).is_revoked(link.made)
 
 
-def _signed_in(screen: Screen) -> tuple[str | None, str]:
-    """The tenant that the project's own login gives, and a mark of who is signed in."""
-    find_tenant = screen.settings.portal_tenant
-    found = screen.request.ask(find_tenant) if find_tenant else None
-    tenant = None if is_nobody(found) else screen.project.service(found).tenant
-    user = screen.request.user()
+def _signed_in(page_request: PageRequest) -> tuple[str | None, str]:
+    """Return the tenant from the application's login, and a digest of who is signed in.
+
+    The tenant is `None` if the login gives none. The digest is "" if nobody is signed in.
+    """
+    find_tenant = page_request.settings.portal_tenant
+    result = page_request.request.call_with_request(find_tenant) if find_tenant else None
+    tenant = None if is_nobody(result) else page_request.project.service(result).tenant
+    user = page_request.request.user()
     return tenant, "" if tenant is None and user is None else digest(tenant or "", str(user))

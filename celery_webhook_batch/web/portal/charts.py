@@ -13,40 +13,49 @@ from .. import chart
 from .visit import Visit
 
 
-def of(visit: Visit, app_id: str) -> dict[str, Any]:
-    """For `_charts.html`."""
+def activity_charts(visit: Visit, app_id: str) -> dict[str, Any]:
+    """Return the context for `_charts.html`: the endpoint's recent attempts and response times."""
     recent, locale = activity.recent(visit.hub, app_id), locale_of(current_language().tag)
     periods, style = (
         recent.periods,
         "short" if recent.seconds >= 60 * activity.PERIODS else "medium",
     )
-    starts = [format_time(visit.local(one.start).time(), style, locale=locale) for one in periods]
-    counts = [(one.delivered, one.failed) for one in periods]
+    starts = [
+        format_time(visit.local_time(period.start).time(), style, locale=locale)
+        for period in periods
+    ]
+    counts = [(period.delivered, period.failed) for period in periods]
     delivered, failed = map(sum, zip(*counts, strict=True))
     charts = []
     if delivered or failed:
-        titles = [f"{at}: {_outcomes(*its)}" for at, its in zip(starts, counts, strict=True)]
-        charts.append(_chart("attempts", _outcomes(delivered, failed), counts, titles))
-    if times := [seconds for one in periods for seconds in one.response_times]:
-        medians = [median(one.response_times or [0]) for one in periods]
         titles = [
-            f"{at}: {_times(one.response_times)}" if one.response_times else at
-            for at, one in zip(starts, periods, strict=True)
+            f"{start}: {_outcomes_caption(*pair)}"
+            for start, pair in zip(starts, counts, strict=True)
         ]
-        charts.append(_chart("times", _times(times), [(one, 0) for one in medians], titles))
+        charts.append(_chart("attempts", _outcomes_caption(delivered, failed), counts, titles))
+    if times := [seconds for period in periods for seconds in period.response_times]:
+        medians = [median(period.response_times or [0]) for period in periods]
+        titles = [
+            f"{start}: {_times_caption(period.response_times)}" if period.response_times else start
+            for start, period in zip(starts, periods, strict=True)
+        ]
+        charts.append(
+            _chart("times", _times_caption(times), [(value, 0) for value in medians], titles)
+        )
     marks = [starts[0], starts[len(starts) // 2], tr("now")]
     return {"heading": chart.heading(recent), "charts": charts, "marks": marks}
 
 
 def _chart(kind: str, caption: str, values: Any, titles: list[str]) -> dict[str, Any]:
     bars = [
-        {name: str(value) for name, value in one._asdict().items()}
-        for one in chart.bars(values, titles)
+        {name: str(value) for name, value in bar._asdict().items()}
+        for bar in chart.bars(values, titles)
     ]
     return {"kind": kind, "caption": caption, "bars": bars}
 
 
-def _outcomes(delivered: int, failed: int) -> str:
+def _outcomes_caption(delivered: int, failed: int) -> str:
+    """Return the caption that says how many attempts were accepted and how many failed."""
     return tr(
         "Accepted: {delivered}. Failed: {failed}.",
         delivered=number(delivered),
@@ -54,7 +63,8 @@ def _outcomes(delivered: int, failed: int) -> str:
     )
 
 
-def _times(seconds: list[float]) -> str:
+def _times_caption(seconds: list[float]) -> str:
+    """Return the caption with the median and the longest of these response times."""
     return tr(
         "Response time: {median} in the median, {longest} at most.",
         median=milliseconds(median(seconds)),

@@ -1,6 +1,6 @@
-"""The portal's cookies: the visit that a link began, a token for forms, and notes to show once.
+"""The portal's cookies: a link's token, a nonce for CSRF tokens, and notes (flash messages).
 
-With these a project needs no sessions, and no protection of its own against cross-site requests.
+With these cookies, an application needs no sessions and no CSRF protection of its own.
 """
 
 import secrets
@@ -12,30 +12,36 @@ from .. import signing
 from ..http_messages import Project, WebRequest
 
 VISIT, _FORMS, _NOTES = "webhook_portal", "webhook_portal_forms", "webhook_portal_notes"
-#: In seconds. Notes are for the page that follows at once.
-_NOTES_LAST = 60
+#: In seconds. A note is meant for the very next page.
+_NOTE_LIFETIME = 60
 
 
 class _Partitioned(Morsel[str]):
-    """The one kind that a browser keeps in another site's frame. Python knows it from 3.14."""
+    """A cookie with `Partitioned`, the only kind that a browser keeps in another site's frame.
+
+    Python's `Morsel` supports the attribute only from 3.14.
+    """
 
     def OutputString(self, attrs: Container[str] | None = None) -> str:
         return f"{super().OutputString(attrs)}; Partitioned"
 
 
 class Cookies:
+    """Reads the portal's cookies from one request, and collects the cookies for its response."""
+
     def __init__(self, project: Project, request: WebRequest, path: str) -> None:
         self._request, self._path, self._keys = request, path, project.keys()
         settings = project.hub.settings
         self._is_secure = request.is_secure or (settings.portal_url or "").startswith("https:")
-        # A browser sends that header only where it takes a secure cookie, whatever a proxy says.
+        # A browser sends `Sec-Fetch-Site` only where it accepts secure cookies. That holds even if
+        # a proxy makes the request look like plain HTTP.
         takes_secure = self._is_secure or "sec-fetch-site" in request.headers
         self._is_for_frames = bool(settings.portal_frame_ancestors) and takes_secure
         self._nonce = request.cookies.get(_FORMS)
         self.to_set: dict[str, Morsel[str]] = {}
 
     def set(self, name: str, value: str, seconds: int | None = None) -> None:
-        """With 0 seconds, it is deleted."""
+        """Set a cookie in the response. `seconds=0` deletes it; `None` makes a session cookie."""
         cookie = self.to_set[name] = _Partitioned() if self._is_for_frames else Morsel[str]()
         cookie.set(name, value, value)
         cookie["path"], cookie["httponly"] = self._path, True
@@ -44,7 +50,11 @@ class Cookies:
         cookie["max-age"] = "" if seconds is None else seconds
 
     def form_token(self, account: str) -> str:
-        """It holds for this browser and this account, so an old tab cannot act for another."""
+        """Return the CSRF token for a form, and set the cookie that it depends on if there is none.
+
+        The token is valid only for this browser and this account, so that an old tab cannot act for
+        another account.
+        """
         if not self._nonce:
             self._nonce = secrets.token_urlsafe(16)
             self.set(_FORMS, self._nonce)
@@ -55,9 +65,11 @@ class Cookies:
         return bool(self._nonce) and signer.verify_signature(f"{account}:{self._nonce}", token)
 
     def leave_note(self, account: str, note: dict[str, Any]) -> None:
-        self.set(_NOTES, signing.dumps(self._keys, f"note.{account}", note), _NOTES_LAST)
+        """Store a message in a signed cookie, for the account's next page to show."""
+        self.set(_NOTES, signing.dumps(self._keys, f"note.{account}", note), _NOTE_LIFETIME)
 
     def take_note(self, account: str) -> dict[str, Any] | None:
+        """Return the message that was left for the account, if any, and delete its cookie."""
         if not (token := self._request.cookies.get(_NOTES)):
             return None
         self.set(_NOTES, "", 0)

@@ -1,4 +1,7 @@
-"""The pages that change an endpoint. Each ends in a redirect, so a reload does nothing twice."""
+"""The portal's pages that change an endpoint.
+
+Each change ends in a redirect, so that a reload does nothing twice.
+"""
 
 import uuid
 from typing import Any
@@ -18,16 +21,20 @@ from .visit import Visit
 from .wording import address_of, names_of
 
 
-def _back_to(visit: Visit, app_id: str, place: str = "") -> WebResponse:
-    return visit.redirect(visit.url("endpoint", app_id=app_id) + f"#{place}" * bool(place))
+def _redirect_to_endpoint(visit: Visit, app_id: str, anchor: str = "") -> WebResponse:
+    """Return a redirect to the endpoint's page, at `anchor` if one is given."""
+    return visit.redirect(visit.url("endpoint", app_id=app_id) + f"#{anchor}" * bool(anchor))
 
 
 def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
+    """Show or save the form that edits an endpoint. With no `app_id`, the form adds an endpoint."""
     stored = visit.service.readable_endpoint(app_id) if app_id else None
     polls = stored.polls if stored else _asks_to_poll(visit)
-    form, current = forms.endpoint_form(visit.settings, stored, visit.screen.form, polls=polls)
+    form, current = forms.endpoint_form(
+        visit.settings, stored, visit.page_request.form, polls=polls
+    )
     problems: dict[str, str] = {}
-    if visit.screen.is_post:
+    if visit.page_request.is_post:
         form.validate()
         typed = {
             name: form[name].data
@@ -40,76 +47,89 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
         changes |= {"kind": "poll"} if polls and not stored else {}
         try:
             if not (problems or form.errors):
-                return _back_to(visit, _save(visit, stored, changes, form["idempotency_key"].data))
-            clean_fields(visit.settings, changes, None)  # So that it tells of all problems at once.
+                return _redirect_to_endpoint(
+                    visit, _save(visit, stored, changes, form["idempotency_key"].data)
+                )
+            # Validate the other fields too, so that the page shows all errors at once.
+            clean_fields(visit.settings, changes, None)
         except InvalidEndpoint as error:
             problems = error.problems | problems
         except LimitReached as error:
             problems[""] = str(error)
-    usual, credentials = (
-        [forms.shown(form[name], problems.get(name)) for name in names if name in form]
+    basic, credentials = (
+        [forms.field_context(form[name], problems.get(name)) for name in names if name in form]
         for names in (form_fields.USUAL, form_fields.CREDENTIALS)
     )
     return visit.render(
         "edit",
-        422 if visit.screen.is_post else 200,
+        422 if visit.page_request.is_post else 200,
         title=tr("Edit the endpoint") if stored else tr("Add an endpoint"),
         problems=[text for name, text in problems.items() if name not in form],
         polls=polls,
-        has_problems=visit.screen.is_post,
-        fields=usual,
+        has_problems=visit.page_request.is_post,
+        fields=basic,
         credentials=credentials,
-        shows_credentials=any(form[one["id"]].data or one["errors"] for one in credentials),
+        shows_credentials=any(form[field["id"]].data or field["errors"] for field in credentials),
         hidden=[form[name]() for name in ("idempotency_key", "shown")],
         back=visit.url("endpoint", app_id=app_id) if app_id else visit.url("home"),
     )
 
 
 def _asks_to_poll(visit: Visit) -> bool:
-    """Only where the API's address is known, since that is where it would poll."""
-    return visit.screen.query.one("kind") == "poll" and bool(visit.settings.api_url)
+    """Return whether the request is for the form that adds a polling endpoint.
+
+    That form is offered only if `api_url` is set, because the endpoint would poll that address.
+    """
+    return visit.page_request.query.last("kind") == "poll" and bool(visit.settings.api_url)
 
 
-def _save(visit: Visit, stored: EndpointRecord | None, changes: dict[str, Any], key: str) -> str:
+def _save(
+    visit: Visit, stored: EndpointRecord | None, changes: dict[str, Any], form_key: str
+) -> str:
+    """Update the `stored` endpoint, or add an endpoint if that is `None`. Return the app id."""
     if changes.get("notify_email"):
         changes["notify_language"] = current_language().tag
     if stored:
         visit.service.update(stored.app_id, **changes)
-        visit.tell(tr("Saved."))
+        visit.flash(tr("Saved."))
         return stored.app_id
-    added = visit.service.create(idempotency_key=form_fields.creation_key(key, changes), **changes)
+    added = visit.service.create(
+        idempotency_key=form_fields.creation_key(form_key, changes), **changes
+    )
     is_signed = guide(visit.settings, added.format_name).signature != "none"
-    then = tr("Give its secret to your receiver.") if is_signed and not added.polls else ""
-    visit.tell(sentences(tr("The endpoint was added."), then))
+    next_step = tr("Give its secret to your receiver.") if is_signed and not added.polls else ""
+    visit.flash(sentences(tr("The endpoint was added."), next_step))
     return added.app_id
 
 
 def send_test(visit: Visit, app_id: str) -> WebResponse:
     try:
-        got = visit.service.send_test(app_id, visit.screen.form.one("event_type"))
+        attempt = visit.service.send_test(app_id, visit.page_request.form.last("event_type"))
     except (WrongState, LimitReached) as error:
-        visit.tell(str(error), is_problem=True)
-        return _back_to(visit, app_id)
-    visit.tell(
-        actions.tested(got),
-        is_problem=not got.delivered,
-        details=answer_for_customers(got.response),
+        visit.flash(str(error), is_problem=True)
+        return _redirect_to_endpoint(visit, app_id)
+    visit.flash(
+        actions.tested(attempt),
+        is_problem=not attempt.delivered,
+        details=answer_for_customers(attempt.response),
         place="test",
     )
-    return _back_to(visit, app_id, "test")
+    return _redirect_to_endpoint(visit, app_id, "test")
 
 
 def recover(visit: Visit, app_id: str) -> WebResponse:
+    """Start a recovery job, which sends the missed events since the time in the form."""
+
     def start() -> str:
         since = form["since"].data.replace(tzinfo=now.tzinfo)
         total = service.recover(app_id, since, everything=form["everything"].data).total
-        its = service.health(app_id)
+        health = service.health(app_id)
         if total:
-            return actions.will_be_sent(service, app_id, total)
+            return actions.describe_queued(service, app_id, total)
         waits = tr_count(
             "{count} event is waiting, and will be sent without a recovery.",
             "{count} events are waiting, and will be sent without a recovery.",
-            its.waiting or 0,
+            health.waiting or 0,
         )
         older = tr("Older events were missed, so choose an earlier time.")
         nothing = tr("No event was missed since that time.")
@@ -117,36 +137,37 @@ def recover(visit: Visit, app_id: str) -> WebResponse:
             nothing = tr("No event is from that time, other than any that were just sent again.")
         return sentences(
             nothing,
-            waits if its.waiting else "",
-            older if its.not_sent else "",
+            waits if health.waiting else "",
+            older if health.not_sent else "",
         )
 
-    service, now = visit.service, visit.local(visit.hub.store.now())
-    form = forms.recover_form(visit.screen.form, None, now.replace(tzinfo=None))
+    service, now = visit.service, visit.local_time(visit.hub.store.now())
+    form = forms.recover_form(visit.page_request.form, None, now.replace(tzinfo=None))
     if not form.validate():
         return endpoint_pages.detail(visit, app_id, recover_form=form, status=422)
-    visit.attempt(start)
-    return _back_to(visit, app_id)
+    visit.run_and_flash(start)
+    return _redirect_to_endpoint(visit, app_id)
 
 
 def skip(visit: Visit, app_id: str) -> WebResponse:
-    service, event_id = visit.service, visit.screen.form.one("event_id")
-    visit.attempt(lambda: actions.skipped(service, service.skip(app_id, event_id)))
-    return _back_to(visit, app_id)
+    service, event_id = visit.service, visit.page_request.form.last("event_id")
+    visit.run_and_flash(lambda: actions.describe_skip(service, service.skip(app_id, event_id)))
+    return _redirect_to_endpoint(visit, app_id)
 
 
 def act(visit: Visit, app_id: str, name: str) -> WebResponse:
+    """Run the action `name` from `actions.ACTIONS` on a POST, or ask for confirmation on a GET."""
     endpoint, action = visit.service.endpoint(app_id), actions.ACTIONS.get(name)
     if action is None or action.is_for_staff:
         raise NotFound(tr("There is no such page."))
-    if not visit.screen.is_post:
+    if not visit.page_request.is_post:
         warning = actions.warning(visit.settings, name, [endpoint])
-        return _ask(visit, endpoint, tr(action.label), warning)
-    if actions.is_confirmed_first(visit.hub, visit.screen.form.one("once")):
-        visit.attempt(lambda: action.run(visit.service, app_id))
+        return _confirmation_page(visit, endpoint, tr(action.label), warning)
+    if actions.is_confirmed_first(visit.hub, visit.page_request.form.last("once")):
+        visit.run_and_flash(lambda: action.run(visit.service, app_id))
     else:
-        visit.tell(tr(actions.DONE_ALREADY))
-    return _back_to(visit, app_id)
+        visit.flash(tr(actions.DONE_ALREADY))
+    return _redirect_to_endpoint(visit, app_id)
 
 
 def delete(visit: Visit, app_id: str) -> WebResponse:
@@ -155,17 +176,20 @@ def delete(visit: Visit, app_id: str) -> WebResponse:
         return tr("The endpoint was deleted.")
 
     endpoint = visit.service.endpoint(app_id)
-    if visit.screen.is_post:
-        visit.attempt(erase)
+    if visit.page_request.is_post:
+        visit.run_and_flash(erase)
         return visit.redirect(visit.url("home"))
     warning = tr(
         "This erases its history, with {backlog}. It cannot be undone.",
         backlog=visit.service.health(app_id).backlog,
     )
-    return _ask(visit, endpoint, tr("Delete"), warning)
+    return _confirmation_page(visit, endpoint, tr("Delete"), warning)
 
 
-def _ask(visit: Visit, endpoint: EndpointRecord, label: str, warning: str) -> WebResponse:
+def _confirmation_page(
+    visit: Visit, endpoint: EndpointRecord, label: str, warning: str
+) -> WebResponse:
+    """Return the page that asks the customer to confirm an action on the endpoint."""
     return visit.render(
         "confirm",
         label=label,

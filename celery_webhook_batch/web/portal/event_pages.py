@@ -1,4 +1,4 @@
-"""The pages about events."""
+"""The portal's pages that search, show, resend and dismiss events."""
 
 from datetime import datetime, time
 from typing import Any
@@ -18,46 +18,50 @@ from . import forms
 from .visit import Visit
 from .wording import MEANINGS, STATES, capitalised, event_rows, names_of, pretty
 
-_PAGE = 50
-#: Characters of a rendered body.
-_SHOWN = 20_000
+_PAGE_SIZE = 50
+#: The most characters to show of a body that a format rendered.
+_MAX_BODY_CHARACTERS = 20_000
 
 
 def search(visit: Visit) -> WebResponse:
-    service, query = visit.service, visit.screen.query
+    service, query = visit.service, visit.page_request.query
     names = names_of(visit, service.endpoints())
     form = forms.search_form(query, names)
-    typed = {one.name: query.one(one.name).strip() for one in form}
-    found: list[LoggedEvent] = []
-    marks, problem = search_terms.Query(), None
+    typed = {field.name: query.last(field.name).strip() for field in form}
+    events: list[LoggedEvent] = []
+    highlight, problem = search_terms.Query(), None
     if is_valid := form.validate():
-        filters: dict[str, Any] = {name: one for name, one in typed.items() if one}
+        filters: dict[str, Any] = {name: text for name, text in typed.items() if text}
         if "text" in filters:
             filters["words"] = filters.pop("text")
         if day := form["since"].data:
-            filters["since"] = datetime.combine(day, time(), visit.screen.request.zone)
-        if before := query.one("before"):
+            filters["since"] = datetime.combine(day, time(), visit.page_request.request.zone)
+        if before := query.last("before"):
             filters["before"] = service.event(before, length=1).event_id
         try:
-            marks = search_terms.words_query(typed["text"])
-            found = service.events(**filters, limit=_PAGE + 1, length=excerpts.READ)
+            highlight = search_terms.words_query(typed["text"])
+            events = service.events(**filters, limit=_PAGE_SIZE + 1, length=excerpts.READ)
         except InvalidEvent as error:
             is_valid, problem = False, str(error)
-    older = found[_PAGE:] and visit.url("events", **typed, before=found[_PAGE - 1].event_id)
+    older = events[_PAGE_SIZE:] and visit.url(
+        "events", **typed, before=events[_PAGE_SIZE - 1].event_id
+    )
     return visit.render(
         "events",
         section="events",
-        fields=[forms.shown(one, problem if one.name == "text" else None) for one in form],
+        fields=[
+            forms.field_context(field, problem if field.name == "text" else None) for field in form
+        ],
         is_valid=is_valid,
         meaning=tr(MEANINGS.get(typed["state"], "")),
-        events=event_rows(visit, found[:_PAGE], typed["endpoint"] or None, marks, names),
-        hints=[] if found else _hints(visit, typed),
+        events=event_rows(visit, events[:_PAGE_SIZE], typed["endpoint"] or None, highlight, names),
+        hints=[] if events else _hints(visit, typed),
         older=older,
     )
 
 
 def _hints(visit: Visit, typed: dict[str, str]) -> list[dict[str, str]]:
-    """What to try after an empty result."""
+    """Return the suggestions to show when a search has found no event."""
     hints = []
     if typed["text"]:
         words = tr(
@@ -79,47 +83,53 @@ def _hints(visit: Visit, typed: dict[str, str]) -> list[dict[str, str]]:
 
 
 def detail(visit: Visit, event_id: str) -> WebResponse:
+    """Show an event's page: its JSON, its delivery state at each endpoint, and the attempts."""
     service, store = visit.service, visit.hub.store
-    event, endpoints = service.event(event_id), {one.app_id: one for one in service.endpoints()}
+    event, endpoints = (
+        service.event(event_id),
+        {endpoint.app_id: endpoint for endpoint in service.endpoints()},
+    )
     names = names_of(visit, list(endpoints.values()))
     try:
-        page = parsing.whole(1, 10**6)(visit.screen.query.one("page"))
+        page = parsing.whole(1, 10**6)(visit.page_request.query.last("page"))
     except ValueError:
         page = 1
-    part = slice((page - 1) * _PAGE, page * _PAGE + 1)
+    part = slice((page - 1) * _PAGE_SIZE, page * _PAGE_SIZE + 1)
     attempts = store.past_attempts(search_terms.id_query(event.event_id), endpoints.keys(), part)
-    rendered = store.rendered_starts(event.event_id, _SHOWN + 1)
+    rendered = store.rendered_starts(event.event_id, _MAX_BODY_CHARACTERS + 1)
     return visit.render(
         "event",
         section="events",
         event=event,
-        published=tr("Published on {time}", time=visit.time(event.created_at)),
+        published=tr("Published on {time}", time=visit.format_time(event.created_at)),
         body=pretty(decode_to_show(event.body)),
         deliveries=[
-            _delivery(visit, event, endpoints[app_id], names[app_id])
+            _delivery_row(visit, event, endpoints[app_id], names[app_id])
             for app_id in event.deliveries
             if app_id in endpoints
         ],
         requests=[
             {
                 "heading": tr("As it was sent to {endpoint}", endpoint=names[app_id]),
-                "body": text[:_SHOWN] + "…" * (len(text) > _SHOWN),
+                "body": text[:_MAX_BODY_CHARACTERS] + "…" * (len(text) > _MAX_BODY_CHARACTERS),
             }
             for app_id, text in rendered.items()
             if app_id in endpoints
         ],
         attempts=[
-            _attempt(visit, one, endpoints[one.app_id], names[one.app_id])
-            for one in attempts[:_PAGE]
+            _attempt_row(visit, attempt, endpoints[attempt.app_id], names[attempt.app_id])
+            for attempt in attempts[:_PAGE_SIZE]
         ],
         newer=page > 1 and visit.url("event", event_id=event.event_id, page=str(page - 1)),
-        older=attempts[_PAGE:] and visit.url("event", event_id=event.event_id, page=str(page + 1)),
+        older=attempts[_PAGE_SIZE:]
+        and visit.url("event", event_id=event.event_id, page=str(page + 1)),
     )
 
 
-def _delivery(
+def _delivery_row(
     visit: Visit, event: LoggedEvent, endpoint: EndpointRecord, name: str
 ) -> dict[str, Any]:
+    """Return the template's context for the event's delivery to one endpoint, called `name`."""
     state, ids = (
         event.deliveries[endpoint.app_id],
         {"event_id": event.event_id, "app_id": endpoint.app_id},
@@ -137,9 +147,10 @@ def _delivery(
     }
 
 
-def _attempt(
+def _attempt_row(
     visit: Visit, attempt: PastAttempt, endpoint: EndpointRecord, name: str
 ) -> dict[str, Any]:
+    """Return the template's context for one attempt at the endpoint, which is called `name`."""
     if attempt.host and attempt.host != endpoint.host_of_url:
         name = tr("{endpoint}, then at {host}", endpoint=name, host=attempt.host)
     label = tr("Acknowledged") if attempt.delivered else tr("No answer")
@@ -150,7 +161,7 @@ def _attempt(
         "error": attempt.error and capitalised(visit.service.explain(attempt.error)).rstrip("."),
         "response": answer_for_customers(attempt.response),
         "is_erased": attempt.is_erased,
-        "time": visit.time(attempt.at),
+        "time": visit.format_time(attempt.at),
         "duration": "" if endpoint.polls else milliseconds(attempt.duration),
     }
 
@@ -158,10 +169,13 @@ def _attempt(
 def send_again(visit: Visit, event_id: str, app_id: str) -> WebResponse:
     def send() -> str:
         visit.service.send_again(event_id, app_id)
-        done, then = tr("The event will be sent again."), actions.when_sent(visit.service, app_id)
-        return sentences(done, tr(actions.SAME_EVENT_ID), then)
+        done, hold_note = (
+            tr("The event will be sent again."),
+            actions.when_sent(visit.service, app_id),
+        )
+        return sentences(done, tr(actions.SAME_EVENT_ID), hold_note)
 
-    visit.attempt(send)
+    visit.run_and_flash(send)
     return visit.redirect(visit.url("event", event_id=event_id))
 
 
@@ -170,5 +184,5 @@ def dismiss(visit: Visit, event_id: str, app_id: str) -> WebResponse:
         visit.service.dismiss(event_id, app_id)
         return tr("The event was dismissed.")
 
-    visit.attempt(give_up)
+    visit.run_and_flash(give_up)
     return visit.redirect(visit.url("event", event_id=event_id))

@@ -1,4 +1,4 @@
-"""The portal's forms, and their fields as the templates show them."""
+"""The portal's WTForms forms, and the conversion of their fields for the templates."""
 
 import uuid
 from collections.abc import Mapping
@@ -27,12 +27,17 @@ from ...config.settings import Settings
 from ...hub.endpoints.formats import format_choices, guide
 from ...hub.endpoints.record import EndpointRecord
 from .. import form_fields
-from .visit import Values
+from .visit import MultiDict
 from .wording import STATES
 
 
-def _form(fields: Mapping[str, Any], values: Values | None, initial: Mapping[str, Any]) -> Form:
-    """It is made for each request, since its texts are in that one's language."""
+def _build_form(
+    fields: Mapping[str, Any], values: MultiDict | None, initial: Mapping[str, Any]
+) -> Form:
+    """Build a form with these fields, filled with the submitted `values` or else with `initial`.
+
+    The form's class is built for each request, because its labels are in the request's language.
+    """
     locales = [current_language().tag.partition("-")[0], "en"]  # For WTForms's own messages.
     form: Form = type("PortalForm", (Form,), dict(fields))(
         values or None, data=initial, meta={"locales": locales}
@@ -41,15 +46,23 @@ def _form(fields: Mapping[str, Any], values: Values | None, initial: Mapping[str
 
 
 def _choices(labels: Mapping[str, str]) -> list[Any]:
-    """WTForms 3.3 wants a class of its own, and Python 3.10 gets only earlier ones."""
+    """Return the choices of a select field, given the label of each value.
+
+    WTForms 3.3 wants `SelectChoice` objects. Python 3.10 can install only earlier versions of
+    WTForms, which take pairs.
+    """
     choice = getattr(wtforms, "SelectChoice", lambda *pair: pair)
     return [choice(value, label) for value, label in labels.items()]
 
 
 def endpoint_form(
-    settings: Settings, stored: EndpointRecord | None, values: Values, *, polls: bool
+    settings: Settings, stored: EndpointRecord | None, values: MultiDict, *, polls: bool
 ) -> tuple[Form, dict[str, Any]]:
-    """Also returns what it would show if it were opened now. With a catalogue, types are ticked."""
+    """Return the form that adds or edits an endpoint, and the values that a fresh form would show.
+
+    `values` is the submitted data, if any. If the application has a catalogue of event types, the
+    types are checkboxes.
+    """
     texts = form_fields.texts_of(settings, stored)
     fields: dict[str, Any] = {}
     for name, (label, help_text, rows) in form_fields.FIELDS.items():
@@ -61,8 +74,8 @@ def endpoint_form(
             options = {"validators": [InputRequired()], "render_kw": {"inputmode": "url"}}
         elif name == "format":
             choices = {
-                key: its
-                for key, its in format_choices(settings, texts["format"]).items()
+                key: format_label
+                for key, format_label in format_choices(settings, texts["format"]).items()
                 if not polls or key == texts["format"] or guide(settings, key).body != "chat"
             }
             kind, options = SelectField, {"choices": _choices(choices)}
@@ -71,9 +84,11 @@ def endpoint_form(
             kind, options = RadioField, {"choices": _choices(choices)}
         elif name == "event_types" and settings.event_types:
             texts[name] = list(stored.event_types if stored else ())
-            choices = {one: one for one in texts[name]} | {
-                one.name: f"{one.name}: {tr(one.description)}" if one.description else one.name
-                for one in settings.event_types.values()
+            choices = {pattern: pattern for pattern in texts[name]} | {
+                event_type.name: f"{event_type.name}: {tr(event_type.description)}"
+                if event_type.description
+                else event_type.name
+                for event_type in settings.event_types.values()
             }
             kind = SelectMultipleField
             options = {"choices": _choices(choices), "option_widget": CheckboxInput()}
@@ -81,14 +96,17 @@ def endpoint_form(
         elif name == "notify_email" and polls:
             help_text = tr_later("It gets a mail if the endpoint is disabled for not polling.")
         fields[name] = kind(tr(label), description=tr(help_text), **options)
-    # The key is the same when a form is sent twice, so that it adds one endpoint.
+    # A form that is sent twice has the same key, and so adds only one endpoint.
     hidden = {"idempotency_key": uuid.uuid4().hex, "shown": form_fields.fingerprints(texts)}
     fields |= {name: HiddenField() for name in hidden}
-    return _form(fields, values, texts | hidden), texts
+    return _build_form(fields, values, texts | hidden), texts
 
 
-def recover_form(values: Values | None, since: datetime | None, now: datetime) -> Form:
-    """Its times are the customer's own, and have no zone."""
+def recover_form(values: MultiDict | None, since: datetime | None, now: datetime) -> Form:
+    """Return the form that asks since when missed events should be sent.
+
+    `since` and `now` are naive times in the customer's time zone.
+    """
 
     def refuse_the_future(form: Form, field: Field) -> None:
         if field.data and field.data > now:
@@ -102,10 +120,10 @@ def recover_form(values: Values | None, since: datetime | None, now: datetime) -
         ),
         "everything": BooleanField(tr("Also those that were delivered")),
     }
-    return _form(fields, values, {"since": since})
+    return _build_form(fields, values, {"since": since})
 
 
-def search_form(values: Values, endpoint_names: Mapping[str, str]) -> Form:
+def search_form(values: MultiDict, endpoint_names: Mapping[str, str]) -> Form:
     states = {state: tr(label) for state, label in STATES.items()}
     hint = {"placeholder": tr("An id, or words in the event"), "type": "search"}
     fields = {
@@ -116,11 +134,11 @@ def search_form(values: Values, endpoint_names: Mapping[str, str]) -> Form:
         "state": SelectField(tr("State"), choices=_choices({"": tr("Any"), **states})),
         "since": DateField(tr("Since"), [Optional(), _refuse_far_years]),
     }
-    return _form(fields, values, {"endpoint": "", "state": ""})
+    return _build_form(fields, values, {"endpoint": "", "state": ""})
 
 
-def shown(field: Any, problem: str | None = None) -> dict[str, Any]:
-    """For `_field.html`."""
+def field_context(field: Any, problem: str | None = None) -> dict[str, Any]:
+    """Return the context for `_field.html`. `problem` is shown if the field has no error itself."""
     errors = [*field.errors] or [*filter(None, [problem])]
     attributes = {"aria_describedby": f"{field.id}-help"} if field.description or errors else {}
     attributes |= {"aria_invalid": "true"} if errors else {}
@@ -131,7 +149,9 @@ def shown(field: Any, problem: str | None = None) -> dict[str, Any]:
         "help": field.description,
         "errors": errors,
         "is_tick": isinstance(field, BooleanField),
-        "options": [{"input": one(), "label": one.label.text} for one in field] if is_group else [],
+        "options": [{"input": option(), "label": option.label.text} for option in field]
+        if is_group
+        else [],
         "input": "" if is_group else field(**attributes),
     }
 

@@ -1,4 +1,7 @@
-"""Where each page is, under the portal's mount. In Django, `webhook_portal:<name>` reverses it."""
+"""The path of each page, below the address at which the portal is mounted.
+
+In Django, `reverse("webhook_portal:<name>")` returns a page's full path.
+"""
 
 PATHS = {
     "home": "",

@@ -1,15 +1,18 @@
-"""The pages that explain, and change nothing."""
+"""The portal's static pages: the event types, how to verify a request, and the stylesheet."""
 
 from ...base.language import tr
 from ...hub.endpoints.formats import guides
 from ..http_messages import WebResponse
-from .visit import Screen, Visit
+from .visit import PageRequest, Visit
 from .wording import pretty
 
 
-def stylesheet(screen: Screen) -> WebResponse:
-    """A template, so that a project can override it and needs no static files."""
-    body = screen.project.render("webhook_batch/portal/portal.css", {})
+def stylesheet(page_request: PageRequest) -> WebResponse:
+    """Serve the portal's CSS.
+
+    The CSS is a template, so that an application can override it and needs no static files.
+    """
+    body = page_request.project.render("webhook_batch/portal/portal.css", {})
     headers = {"Content-Type": "text/css; charset=utf-8", "Cache-Control": "max-age=300"}
     return WebResponse(200, body, headers)
 
@@ -17,28 +20,32 @@ def stylesheet(screen: Screen) -> WebResponse:
 def catalogue(visit: Visit) -> WebResponse:
     types = [
         {
-            "name": one.name,
-            "description": tr(one.description),
-            "example": pretty(one.example),
-            "schema": pretty(one.schema),
+            "name": event_type.name,
+            "description": tr(event_type.description),
+            "example": pretty(event_type.example),
+            "schema": pretty(event_type.schema),
         }
-        for one in (visit.settings.event_types or {}).values()
+        for event_type in (visit.settings.event_types or {}).values()
     ]
     return visit.render("catalogue", section="catalogue", types=types)
 
 
 def verifying(visit: Visit) -> WebResponse:
-    """The example for a public key has the values of an endpoint that uses one, if there is any."""
-    endpoints, wanted = visit.service.endpoints(), visit.screen.query.one("endpoint")
-    found = guides(visit.settings, (one.format_name for one in endpoints))
-    with_keys = [one for one in endpoints if one.uses_ed25519]
-    example = min(with_keys, key=lambda one: one.app_id != wanted, default=None)
+    """Show how to verify and read requests, for the formats that concern this tenant.
+
+    If one of the tenant's endpoints has a public key, the example code has that endpoint's id and
+    key.
+    """
+    endpoints, wanted = visit.service.endpoints(), visit.page_request.query.last("endpoint")
+    format_guides = guides(visit.settings, (endpoint.format_name for endpoint in endpoints))
+    with_keys = [endpoint for endpoint in endpoints if endpoint.uses_ed25519]
+    example = min(with_keys, key=lambda endpoint: endpoint.app_id != wanted, default=None)
     return visit.render(
         "verifying",
         section="verifying",
-        guides=found,
-        has_several=len(found) > 1,
-        takes_public_keys=any(one.signature == "standard" for one in found),
+        guides=format_guides,
+        has_several=len(format_guides) > 1,
+        takes_public_keys=any(guide.signature == "standard" for guide in format_guides),
         is_challenged=visit.settings.verify_urls,
         endpoint_id=example.app_id if example else "ep_…",
         public_key=example.public_key if example else "whpk_…",

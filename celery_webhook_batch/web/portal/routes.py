@@ -1,4 +1,7 @@
-"""What surrounds every page: its language, who may see it, its errors and its headers."""
+"""The portal's entry point: routing, the choice of language, access checks, errors and headers.
+
+A mount (the adapter for Django, Flask or FastAPI) registers `PATHS` and calls `serve`.
+"""
 
 import logging
 from collections.abc import Callable
@@ -14,38 +17,41 @@ from ..error_reports import conceal_body
 from ..http_messages import Project, WebRequest, WebResponse
 from . import access, endpoint_actions, endpoint_pages, event_pages, reference_pages
 from .paths import PATHS
-from .visit import Screen
+from .visit import PageRequest
 
 logger = logging.getLogger(__name__)
 
-#: A mount passes these on, for each of `PATHS`.
+#: The HTTP methods that a mount must pass to `serve`, for each of `PATHS`.
 METHODS = ["GET", "HEAD", "POST"]
 
 
 class _Page(NamedTuple):
-    #: It gets a `Screen` if it is for anyone, and otherwise a `Visit`; then its path's values.
+    """A page's handler, who may open the page, and the HTTP methods that it accepts."""
+
+    #: Takes a `PageRequest` if the audience is "anyone". Otherwise it takes a `Visit` and the
+    #: values of the path's variables.
     handler: Callable[..., WebResponse]
     audience: Literal["anyone", "readers", "writers"]
     methods: tuple[str, ...] = ("GET",)
 
 
-_POST, _BOTH = ("POST",), ("GET", "POST")
+_POST, _GET_AND_POST = ("POST",), ("GET", "POST")
 _PAGES = {
     "home": _Page(endpoint_pages.home, "readers"),
-    "enter": _Page(access.enter, "anyone", _BOTH),
+    "enter": _Page(access.enter, "anyone", _GET_AND_POST),
     "leave": _Page(access.leave, "readers", _POST),
     "stylesheet": _Page(reference_pages.stylesheet, "anyone"),
     "catalogue": _Page(reference_pages.catalogue, "readers"),
     "verifying": _Page(reference_pages.verifying, "readers"),
-    "add": _Page(endpoint_actions.edit, "writers", _BOTH),
+    "add": _Page(endpoint_actions.edit, "writers", _GET_AND_POST),
     "endpoint": _Page(endpoint_pages.detail, "readers"),
-    "edit": _Page(endpoint_actions.edit, "writers", _BOTH),
+    "edit": _Page(endpoint_actions.edit, "writers", _GET_AND_POST),
     "secret": _Page(endpoint_pages.secret, "writers"),
     "test": _Page(endpoint_actions.send_test, "writers", _POST),
     "recover": _Page(endpoint_actions.recover, "writers", _POST),
     "skip": _Page(endpoint_actions.skip, "writers", _POST),
-    "delete": _Page(endpoint_actions.delete, "writers", _BOTH),
-    "act": _Page(endpoint_actions.act, "writers", _BOTH),
+    "delete": _Page(endpoint_actions.delete, "writers", _GET_AND_POST),
+    "act": _Page(endpoint_actions.act, "writers", _GET_AND_POST),
     "events": _Page(event_pages.search, "readers"),
     "event": _Page(event_pages.detail, "readers"),
     "send-again": _Page(event_pages.send_again, "writers", _POST),
@@ -55,51 +61,58 @@ _PAGES = {
 
 @conceals_variables
 def serve(project: Project, page: str, request: WebRequest) -> WebResponse:
-    """`page` is its name in `PATHS`."""
-    screen = Screen(project, request, page)
-    if screen.is_post:
+    """Answer a request to the portal. `page` is the page's key in `PATHS`."""
+    page_request = PageRequest(project, request, page)
+    if page_request.is_post:
         conceal_body()
-    link = access.link_of(screen, page)
-    browsers = languages.accepted(request.headers.get("accept-language", ""))
-    wanted = [link and link.language, request.language, *browsers]
-    with speaking(languages.choose(screen.settings, wanted)):
+    link = access.link_of(page_request, page)
+    browser_languages = languages.accepted(request.headers.get("accept-language", ""))
+    preferred = [link and link.language, request.language, *browser_languages]
+    with speaking(languages.choose(page_request.settings, preferred)):
         try:
             with project.hub.translating_errors():
-                response = _answer(screen, page, link)
+                response = _dispatch(page_request, page, link)
         except NotFound as error:
-            response = screen.refuse(404, tr("Not found"), str(error))
+            response = page_request.error_page(404, tr("Not found"), str(error))
         except WebhookBatchError as error:
             logger.error("The portal could not serve its page %r: %s", page, error)
             text = tr("There is a problem on our side. Please try again in a while.")
-            response = screen.refuse(503, tr("That did not work"), text)
-    response.headers = _headers(screen) | response.headers
-    response.cookies += screen.cookies.to_set.values()
+            response = page_request.error_page(503, tr("That did not work"), text)
+    response.headers = _security_headers(page_request) | response.headers
+    response.cookies += page_request.cookies.to_set.values()
     return response
 
 
-def _answer(screen: Screen, name: str, link: Grant | None) -> WebResponse:
-    page, request = _PAGES[name], screen.request
-    if ("POST" if screen.is_post else "GET") not in page.methods or request.method not in METHODS:
-        response = screen.refuse(405, tr("Nothing was changed"), tr("There is no such page."))
+def _dispatch(page_request: PageRequest, name: str, link: Grant | None) -> WebResponse:
+    """Check the request's method, size, access and CSRF token, and then run the page's handler."""
+    page, request = _PAGES[name], page_request.request
+    if (
+        "POST" if page_request.is_post else "GET"
+    ) not in page.methods or request.method not in METHODS:
+        response = page_request.error_page(
+            405, tr("Nothing was changed"), tr("There is no such page.")
+        )
         response.headers["Allow"] = ", ".join(page.methods)
         return response
-    if screen.is_post and screen.is_form_too_large:
-        return screen.refuse(413, tr("Nothing was changed"), tr("That form is too large."))
+    if page_request.is_post and page_request.is_form_too_large:
+        return page_request.error_page(
+            413, tr("Nothing was changed"), tr("That form is too large.")
+        )
     if page.audience == "anyone":
-        return page.handler(screen)
-    if (visit := access.admit(screen, link)) is None:
-        return access.no_entry(screen)
-    if detour := access.keep_to_tenant(visit, name):
-        return detour
+        return page.handler(page_request)
+    if (visit := access.admit(page_request, link)) is None:
+        return access.no_access_page(page_request)
+    if mark_response := access.check_tenant_mark(visit, name):
+        return mark_response
     if visit.read_only and page.audience == "writers":
-        return screen.refuse(403, tr("Read-only"), tr("Your link does not allow this."))
-    if screen.is_post and access.is_forged(screen, visit.account):
-        return access.stale_form(screen)
-    return page.handler(visit, **request.values_in(PATHS[name]))
+        return page_request.error_page(403, tr("Read-only"), tr("Your link does not allow this."))
+    if page_request.is_post and access.is_forged(page_request, visit.account):
+        return access.stale_form_page(page_request)
+    return page.handler(visit, **request.path_values(PATHS[name]))
 
 
-def _headers(screen: Screen) -> dict[str, str]:
-    ancestors = screen.settings.portal_frame_ancestors
+def _security_headers(page_request: PageRequest) -> dict[str, str]:
+    ancestors = page_request.settings.portal_frame_ancestors
     sources = " ".join(ancestors) or "'none'"
     return {
         "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self' data:; "

@@ -1,4 +1,4 @@
-"""What a page's handler works with: the request, its addresses, and the ways to answer."""
+"""The objects that a page's handler gets: `PageRequest` for anyone, and `Visit` for a tenant."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -20,13 +20,14 @@ from .cookies import Cookies
 from .paths import PATHS
 
 _SECTIONS = ("home", "events", "catalogue", "verifying", "leave")
-_LARGEST_FORM = 2**20
-#: In bytes of JSON, so that a note fits its cookie.
+_MAX_FORM_BYTES = 2**20
+#: The limit for a note's text and for its details, in bytes of JSON, so that the note fits in a
+#: cookie.
 _LONGEST_NOTE_PART = 1000
 
 
-class Values(dict[str, list[str]]):
-    """Of a form or a query, as WTForms takes them."""
+class MultiDict(dict[str, list[str]]):
+    """The values of a form or a query, by name, with the interface that WTForms expects."""
 
     def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
         for name, value in pairs:
@@ -35,46 +36,57 @@ class Values(dict[str, list[str]]):
     def getlist(self, key: str) -> list[str]:
         return self.get(key, [])
 
-    def one(self, name: str) -> str:
+    def last(self, name: str) -> str:
+        """Return the last value with this name, or "" if there is none."""
         return self.get(name, [""])[-1]
 
 
-class Screen:
-    """One request, by anyone."""
+class PageRequest:
+    """A request for a page of the portal, before access is checked, with ways to respond to it."""
 
     def __init__(self, project: Project, request: WebRequest, page: str) -> None:
         self.project, self.request, self.hub = project, request, project.hub
         self.settings = project.hub.settings
         self.root = public_root(request.root(PATHS[page]), self.settings.portal_url)
         self.cookies = Cookies(project, request, self.root)
-        self.query = Values(parse_qsl(request.query))
+        self.query = MultiDict(parse_qsl(request.query))
         self.is_post = request.method == "POST"
-        #: Stands for the tenant that this page is for. All tabs of a browser share their cookies,
-        #: so only the addresses can keep a tab with its tenant, and each of them carries this.
-        self.tenant_mark = self.query.one("account")
+        #: A short digest of the tenant that this page is for. All tabs of a browser share their
+        #: cookies, so only the address can keep a tab with its tenant. Every address carries the
+        #: mark.
+        self.tenant_mark = self.query.last("account")
 
     @cached_property
-    def form(self) -> Values:
+    def form(self) -> MultiDict:
         if self.is_post and self.request.length is None:
             text = (self._chunked_form or b"").decode(errors="replace")
-            return Values(parse_qsl(text, keep_blank_values=True))
-        return Values(self.request.read_form() if self.is_post else ())
+            return MultiDict(parse_qsl(text, keep_blank_values=True))
+        return MultiDict(self.request.read_form() if self.is_post else ())
 
     @property
     def is_form_too_large(self) -> bool:
         length = self.request.length
-        return (len(self._chunked_form or b"") if length is None else length) > _LARGEST_FORM
+        return (len(self._chunked_form or b"") if length is None else length) > _MAX_FORM_BYTES
 
     @cached_property
     def _chunked_form(self) -> bytes | None:
-        """A browser says how long a form is, but a proxy may pass it on in chunks."""
-        return self.request.read_body(_LARGEST_FORM + 1)
+        """The body of a form that came without `Content-Length`, or `None` if it cannot be read.
+
+        A browser always sends the length, but a proxy may pass the form on in chunks.
+        """
+        return self.request.read_body(_MAX_FORM_BYTES + 1)
 
     def url(self, page: str, /, **values: str | None) -> str:
-        """The values that its path does not take are its query."""
+        """Return the address of a page, with the tenant's mark.
+
+        Each value fills the path's variable of its name, or else goes into the query unless it is
+        empty.
+        """
         path, values = PATHS[page], {"account": self.tenant_mark, **values}
-        query = {name: one for name, one in values.items() if one and f"{{{name}}}" not in path}
-        parts = {name: quote(one or "", safe="") for name, one in values.items()}
+        query = {
+            name: value for name, value in values.items() if value and f"{{{name}}}" not in path
+        }
+        parts = {name: quote(value or "", safe="") for name, value in values.items()}
         return self.root + path.format(**parts) + f"?{urlencode(query)}" * bool(query)
 
     def redirect(self, url: str) -> WebResponse:
@@ -92,57 +104,70 @@ class Screen:
         body = self.project.render(f"webhook_batch/portal/{template}.html", common | context)
         return WebResponse(status, body, {"Content-Type": "text/html; charset=utf-8"})
 
-    def refuse(
+    def error_page(
         self, status: int, title: str, text: str, *, may_go_home: bool = True
     ) -> WebResponse:
+        """Return an error page. With `may_go_home`, the page links to the list of endpoints."""
         return self.render("refusal", status, title=title, text=text, may_go_home=may_go_home)
 
 
 class Visit:
-    """One request by someone who may see a tenant's pages."""
+    """A request by someone who has been admitted to one tenant's pages."""
 
     def __init__(
-        self, screen: Screen, tenant: str, person: str, *, read_only: bool, by_link: bool
+        self, page_request: PageRequest, tenant: str, person: str, *, read_only: bool, by_link: bool
     ) -> None:
-        self.screen, self.hub, self.settings = screen, screen.hub, screen.settings
-        self.url, self.redirect = screen.url, screen.redirect
+        self.page_request, self.hub, self.settings = (
+            page_request,
+            page_request.hub,
+            page_request.settings,
+        )
+        self.url, self.redirect = page_request.url, page_request.redirect
         self.read_only, self.by_link = read_only, by_link
-        self.service = screen.project.service(tenant)
-        #: What its forms and its notes are good for.
+        self.service = page_request.project.service(tenant)
+        #: A digest of the tenant, the person and the rights. CSRF tokens and notes are valid only
+        #: for this account.
         self.account = digest(tenant, person, str(read_only))
 
     def render(self, template: str, status: int = 200, **context: Any) -> WebResponse:
-        cookies = self.screen.cookies
+        cookies = self.page_request.cookies
         note = cookies.take_note(self.account)
         token = cookies.form_token(self.account)
-        return self.screen.render(
+        return self.page_request.render(
             template, status, visit=self, note=note, form_token=token, **context
         )
 
-    def tell(
+    def flash(
         self, text: str, *, is_problem: bool = False, details: str = "", place: str = "top"
     ) -> None:
-        """On the next page, so that reloading that does nothing again."""
-        text, details = _shortened(text), _shortened(details)
+        """Leave a message for the next page to show, after a redirect.
+
+        Reloading that page then repeats no action. `place` names the part of the page that shows
+        the message.
+        """
+        text, details = _fit_to_cookie(text), _fit_to_cookie(details)
         note = {"text": text, "details": details, "is_problem": is_problem, "place": place}
-        self.screen.cookies.leave_note(self.account, note)
+        self.page_request.cookies.leave_note(self.account, note)
 
-    def attempt(self, act: Callable[[], str]) -> None:
-        """Tell what an action returns, or why it could not be done."""
+    def run_and_flash(self, act: Callable[[], str]) -> None:
+        """Run an action, and have the next page show the message it returns, or why it failed."""
         try:
-            self.tell(act())
+            self.flash(act())
         except (WrongState, LimitReached, InvalidEndpoint) as error:
-            self.tell(str(error), is_problem=True)
+            self.flash(str(error), is_problem=True)
 
-    def local(self, moment: datetime) -> datetime:
-        return moment.astimezone(self.screen.request.zone)
+    def local_time(self, moment: datetime) -> datetime:
+        """Return the moment in the visitor's time zone."""
+        return moment.astimezone(self.page_request.request.zone)
 
-    def time(self, moment: datetime) -> str:
-        local, locale = self.local(moment), locale_of(current_language().tag)
+    def format_time(self, moment: datetime) -> str:
+        """Return the moment as text, in the visitor's language and time zone."""
+        local, locale = self.local_time(moment), locale_of(current_language().tag)
         return f"{format_datetime(local.replace(tzinfo=None), locale=locale)} {local.tzname()}"
 
 
-def _shortened(text: str) -> str:
+def _fit_to_cookie(text: str) -> str:
+    """Return the text, cut short enough to fit in the cookie that carries a note."""
     text = text[:_LONGEST_NOTE_PART]
     while len(json.dumps(text, ensure_ascii=False).encode()) > _LONGEST_NOTE_PART:
         text = text[: len(text) * 9 // 10]

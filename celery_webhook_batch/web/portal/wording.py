@@ -1,4 +1,4 @@
-"""Endpoints and events as several pages show them."""
+"""The names, badges, counts and rows with which several pages show endpoints and events."""
 
 import json
 from collections import Counter
@@ -33,8 +33,10 @@ _LONGEST_NAME = 60
 
 
 def pretty(value: object) -> str:
+    """Return the value as indented JSON, or "" for `None`."""
     text = "" if value is None else json.dumps(value, indent=2, ensure_ascii=False)
-    return text.encode(errors="backslashreplace").decode()  # Half an emoji is valid JSON.
+    # JSON can hold an unpaired surrogate, which UTF-8 cannot encode.
+    return text.encode(errors="backslashreplace").decode()
 
 
 def capitalised(text: str) -> str:
@@ -42,7 +44,10 @@ def capitalised(text: str) -> str:
 
 
 def address_of(visit: Visit, endpoint: EndpointRecord) -> str:
-    """Without what may be a credential: for a reader, that is the whole path."""
+    """Return the endpoint's URL for display, without any part that may be a credential.
+
+    A read-only visitor sees only the origin, as does everyone if the path itself is a secret.
+    """
     is_hidden = visit.read_only or endpoint.is_unreadable or endpoint.polls
     if is_hidden or has_secret_path(visit.settings, endpoint):
         return endpoint.origin
@@ -50,11 +55,14 @@ def address_of(visit: Visit, endpoint: EndpointRecord) -> str:
 
 
 def names_of(visit: Visit, endpoints: Sequence[EndpointRecord]) -> dict[str, str]:
-    """By app id. Where two would be the same, each has the start of its id."""
+    """Return a display name for each endpoint, by app id: its description, or else its address.
+
+    A name that is empty or not unique gets the start of the app id added.
+    """
     names = {}
-    for one in endpoints:
-        name = one.description or address_of(visit, one).split("//", 1)[-1].rstrip("/")
-        names[one.app_id] = name[:_LONGEST_NAME] + "…" * (len(name) > _LONGEST_NAME)
+    for endpoint in endpoints:
+        name = endpoint.description or address_of(visit, endpoint).split("//", 1)[-1].rstrip("/")
+        names[endpoint.app_id] = name[:_LONGEST_NAME] + "…" * (len(name) > _LONGEST_NAME)
     uses = Counter(names.values())
     return {
         app_id: name if name and uses[name] == 1 else f"{name} ({app_id[:11]})"
@@ -63,13 +71,17 @@ def names_of(visit: Visit, endpoints: Sequence[EndpointRecord]) -> dict[str, str
 
 
 def badge_of(health: Health) -> dict[str, str]:
+    """Return the CSS class (`kind`) and the label of the badge that shows an endpoint's health."""
     if health.state == "healthy" and (health.has_set_aside or health.not_sent):
         return {"kind": "late", "label": tr("Events left behind")}
     return {"kind": health.state, "label": health.label}
 
 
 def counts_of(visit: Visit, app_id: str, health: Health) -> list[dict[str, Any]]:
-    """Each has a link to its events, unless it is known that there are none."""
+    """Return how many of the endpoint's events are waiting, set aside and not sent, for display.
+
+    Each count links to its events, unless the count is known to be 0.
+    """
     not_sent = tr("unknown") if health.not_sent is None else number(health.not_sent)
     counts = [
         ("waiting", health.waiting, health.waiting_text),
@@ -93,35 +105,50 @@ def event_rows(
     query: Query,
     names: Mapping[str, str] | None = None,
 ) -> list[dict[str, Any]]:
-    """For `_event.html`. With `app_id`, each has its fate there alone, and needs no `names`."""
+    """Return the context for `_event.html` of each event, with the matches of `query` marked.
+
+    With `app_id`, a row shows the delivery state at that endpoint alone. Otherwise it shows the
+    states at all endpoints, and `names` has the endpoints' display names.
+    """
     rows = []
     for event in events:
-        fates = _fates(
-            {key: one for key, one in event.deliveries.items() if app_id in (None, key)},
+        badges = _state_badges(
+            {
+                endpoint_id: state
+                for endpoint_id, state in event.deliveries.items()
+                if app_id in (None, endpoint_id)
+            },
             names or {},
         )
-        line = excerpts.line_of(event.body, query)
+        excerpt = excerpts.line_of(event.body, query)
         rows.append(
             {
                 "id": event.event_id,
                 "type": event.event_type,
                 "url": visit.url("event", event_id=event.event_id),
-                "time": visit.time(event.created_at),
-                "line": [{"text": text, "is_marked": is_marked} for text, is_marked in line],
-                "fates": fates,
+                "time": visit.format_time(event.created_at),
+                "line": [{"text": text, "is_marked": is_marked} for text, is_marked in excerpt],
+                "badges": badges,
             }
         )
     return rows
 
 
-def _fates(deliveries: Mapping[str, str], names: Mapping[str, str]) -> list[dict[str, str]]:
-    """Where its endpoints differ, a fate that only one of them has says whose it is."""
-    fates, states = [], sorted(set(deliveries.values()))
+def _state_badges(deliveries: Mapping[str, str], names: Mapping[str, str]) -> list[dict[str, str]]:
+    """Return a badge for each delivery state that an event has at its endpoints.
+
+    A state that several endpoints share shows their number. If the states differ, a state that only
+    one endpoint has names that endpoint, unless the state is "delivered".
+    """
+    badges, states = [], sorted(set(deliveries.values()))
     for state in states:
-        label, app_ids = tr(STATES[state]), [key for key, one in deliveries.items() if one == state]
+        label, app_ids = (
+            tr(STATES[state]),
+            [app_id for app_id, delivery_state in deliveries.items() if delivery_state == state],
+        )
         if app_ids[1:]:
             label += f" × {len(app_ids)}"
         elif states[1:] and state != "delivered" and app_ids[0] in names:
             label += f": {names[app_ids[0]]}"
-        fates.append({"kind": state, "label": label})
-    return fates
+        badges.append({"kind": state, "label": label})
+    return badges
