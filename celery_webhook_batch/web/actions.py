@@ -24,9 +24,12 @@ from ..hub.tenants.service import TenantWebhooks
 Service = TenantWebhooks[Any, Any, Any, Any]
 
 _DAY = 86400
-DONE_ALREADY = tr_later("That was asked for twice, and tried only once. Check here that it worked.")
+DONE_ALREADY = tr_later(
+    "The form was submitted twice, but the action was tried only once. Check on this page "
+    "that it worked."
+)
 SAME_EVENT_ID = tr_later(
-    "It keeps its event id, so a receiver that remembers that id will drop it."
+    "The event keeps its id, so a receiver that remembers that id will drop it as a duplicate."
 )
 
 
@@ -87,9 +90,9 @@ def describe_skip(service: Service, change: operations.Change) -> str:
 def tested(attempt: operations.Attempt) -> str:
     """Return the message that says how the endpoint answered a test event."""
     if attempt.status is None:
-        return tr("It failed: {error}.", error=(attempt.error or "").rstrip("."))
+        return tr("The test failed: {error}.", error=(attempt.error or "").rstrip("."))
     return tr(
-        "It answered HTTP {status} after {time}.",
+        "The endpoint answered HTTP {status} after {time}.",
         status=attempt.status,
         time=milliseconds(attempt.duration),
     )
@@ -134,7 +137,7 @@ def _send_missed(service: Service, app_id: str) -> str:
 
 
 def _hold_as_staff(service: Service, app_id: str) -> str:
-    """Pause or disable the endpoint again as staff, so that its customer cannot restart it."""
+    """Mark a paused or disabled endpoint as stopped by staff, so its customer cannot restart it."""
     (service.pause if service.endpoint(app_id).enabled else service.disable)(app_id)
     return "Only staff can start the endpoint again."
 
@@ -200,8 +203,8 @@ ACTIONS = {
         lambda endpoint, health: endpoint.enabled and health.not_sent,
         _send_missed,
         tr_later(
-            "The events from while it was disabled are sent, oldest first. Events that were "
-            "published since may have arrived before them."
+            "The events that the endpoint missed while it was disabled are sent, oldest first. "
+            "Newer events may have arrived before them."
         ),
     ),
     "replay": Action(
@@ -230,7 +233,8 @@ ACTIONS = {
         tr_later("Pause"),
         lambda _, health: health.state not in ("paused", "disabled"),
         _service_call(
-            "pause", tr_later("Paused. New events are kept, and are sent when it is resumed.")
+            "pause",
+            tr_later("Paused. New events are kept, and are sent when the endpoint is resumed."),
         ),
     ),
     "disable": Action(
@@ -252,7 +256,8 @@ ACTIONS = {
         tr_later("Rotate the secret"),
         lambda *_: True,
         _service_call(
-            "rotate_secret", tr_later("It has a new secret. The old one is used too for 24 hours.")
+            "rotate_secret",
+            tr_later("The endpoint has a new secret. The old secret is used too for 24 hours."),
         ),
         tr_later(
             "Requests are signed with both the new and the old secret for 24 hours, which leaves "
@@ -263,7 +268,9 @@ ACTIONS = {
         tr_later("Replace a leaked secret"),
         lambda *_: True,
         _service_call(
-            "rotate_secret", tr_later("It has a new secret. The old one is no longer used."), 0
+            "rotate_secret",
+            tr_later("The endpoint has a new secret. The old secret is no longer used."),
+            0,
         ),
         tr_later(
             "The old secret ends now. The receiver will refuse requests until it has the new one, "
@@ -275,13 +282,16 @@ ACTIONS = {
         lambda endpoint, _: not endpoint.uses_ed25519 and find_spec("cryptography"),
         _service_call(
             "rotate_secret",
-            tr_later("It has an ed25519 key. The old secret is used too for 24 hours."),
+            tr_later(
+                "The endpoint now has an ed25519 key. The old secret is used too for 24 hours."
+            ),
             _DAY,
             True,
         ),
         tr_later(
             "Requests are then signed with ed25519, and the receiver needs only a public key. "
-            "Check that its library can verify that. The old secret is used too for 24 hours."
+            "Check that the receiver's library can verify ed25519 signatures. The old secret is "
+            "used too for 24 hours."
         ),
     ),
     "to-shared": Action(
@@ -289,7 +299,7 @@ ACTIONS = {
         lambda endpoint, _: endpoint.uses_ed25519,
         _service_call(
             "rotate_secret",
-            tr_later("It has a shared secret. The old key is used too for 24 hours."),
+            tr_later("The endpoint now has a shared secret. The old key is used too for 24 hours."),
             _DAY,
             False,
         ),
@@ -325,7 +335,10 @@ def warning(settings: Settings, name: str, endpoints: Iterable[EndpointFacts]) -
 def offered(
     settings: Settings, endpoint: EndpointFacts, health: Health, *, staff: bool
 ) -> dict[str, Action]:
-    """Return the actions, by name, that staff or else the customer is offered for an endpoint."""
+    """Return the actions, by name, whose buttons the endpoint's page should show.
+
+    `staff` says whether the page is for staff or for the customer.
+    """
     signature = guide(settings, endpoint.format_name).signature
     # A polling endpoint's secret is a bearer token and signs nothing, whatever its format.
     signature = "own" if endpoint.polls else signature

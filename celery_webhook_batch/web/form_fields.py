@@ -60,13 +60,16 @@ USUAL = {
     "notify_email": FieldSpec(
         tr_later("Address for notices"),
         tr_later(
-            "It gets a mail when the endpoint starts failing, recovers, has events set aside or "
-            "is disabled for failing."
+            "This address gets a mail when the endpoint starts failing, recovers, has events set "
+            "aside or is disabled for failing."
         ),
     ),
     "headers": FieldSpec(
         tr_later("Headers"),
-        tr_later("One to a line, as in X-Api-Key: abc. *** keeps a stored value."),
+        tr_later(
+            "One header on each line, as in X-Api-Key: abc. Leave *** in place to keep a stored "
+            "value."
+        ),
         rows=2,
     ),
 }
@@ -78,17 +81,26 @@ CREDENTIALS = {
     "audience": FieldSpec(tr_later("OAuth2 audience")),
     "params": FieldSpec(
         tr_later("Further OAuth2 parameters"),
-        tr_later("One to a line, as in tenant=acme. *** keeps a stored value."),
+        tr_later(
+            "One parameter on each line, as in tenant=acme. Leave *** in place to keep a stored "
+            "value."
+        ),
         rows=2,
     ),
     "client_cert": FieldSpec(
         tr_later("Client certificate"),
-        tr_later("Paste it and its private key, as PEM. *** keeps the stored one."),
+        tr_later(
+            "Paste the certificate and its private key, as PEM. Leave *** in place to keep the "
+            "stored certificate."
+        ),
         rows=3,
     ),
     "ca_cert": FieldSpec(
         tr_later("CA certificate"),
-        tr_later("If the server's certificate is from a private authority, paste that as PEM."),
+        tr_later(
+            "If your server's certificate is from a private authority, paste the authority's "
+            "certificate as PEM."
+        ),
         rows=3,
     ),
 }

@@ -81,7 +81,7 @@ class TestPollingOverHttp:
 
     def test_the_portal_adds_one_and_its_curl_line_works(self, portal, api):
         customer = portal.customer()
-        assert "Add one that polls" in customer.read("home")
+        assert "Add a polling endpoint" in customer.read("home")
         form = {"form_token": customer.token, "description": "Nightly"}
         page = customer.post("/webhooks/endpoints/new/?kind=poll", data=form).text
         assert all(phrase in page for phrase in ("has not polled yet", "Bearer $SECRET"))
@@ -98,7 +98,7 @@ class TestPollingOverHttp:
             headers={"Authorization": f"Bearer {made.secret}"},
         )
         assert "Acknowledged" in customer.read("event", event_id)
-        assert "It last polled" in customer.read("home")
+        assert "last polled" in customer.read("home")
 
 
 def test_a_url_is_verified_from_the_portal_or_the_api(portal, api):

@@ -48,7 +48,7 @@ class TestCredentialsInThePortal:
             customer.fill_in("edit", app_id, description="Kept")
             params = fields_of(customer.html("edit", app_id))["params"]
             customer.fill_in("edit", app_id, params=params + "\nmore=1")
-            assert "It answered HTTP 200" in customer.press("test", app_id)
+            assert "The endpoint answered HTTP 200" in customer.press("test", app_id)
         sent = parse_qs(server.requests[0].body.decode())
         assert (sent["audience"], sent["pin"]) == (["https://api"], ["hunter2"])
         assert (sent["resource"], sent["more"]) == (["a", "b"], ["1"])

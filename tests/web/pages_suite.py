@@ -137,7 +137,7 @@ class TestARefusedEventInThePortal:
         wait_until(lambda: portal.deliver() and portal.service().health(app_id).refused_event_id)
         page = customer.html("endpoint", app_id)
         assert "HTTP 422. One event seems to be the cause" in page
-        assert "this one is set aside and the others go on" in page
+        assert "we set the refused event aside and send the rest" in page
         assert path_of("event", bad) in page.partition('id="refused"')[2].partition("<dl>")[0]
         for said in ("1 event was set aside", "no longer holds up"):
             assert (
@@ -218,7 +218,7 @@ class TestGoingBackAndReloading:
     def test_a_timeout_is_told_once(self, portal):
         portal.configure(timeout=0.2)
         app_id, portal.receiver.respond = portal.add_endpoint(), lambda _: time.sleep(0.6)
-        assert "It failed: timed out after 0.2 s. Recover" in portal.customer().press(
+        assert "The test failed: timed out after 0.2 s. Recover" in portal.customer().press(
             "test", app_id
         )
 

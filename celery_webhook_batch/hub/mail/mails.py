@@ -14,7 +14,10 @@ _MAILS = {
     "failing": (
         tr_later("Your webhook endpoint on {host} is failing"),
         tr_later("Requests to {label} keep failing: {error}."),
-        tr_later("Its events are kept. They will be sent in order once it works again."),
+        tr_later(
+            "The endpoint's events are kept. They will be sent in order once the endpoint works "
+            "again."
+        ),
     ),
     "recovered": (
         tr_later("Your webhook endpoint on {host} works again"),
@@ -25,19 +28,26 @@ _MAILS = {
         tr_later("Events for your webhook endpoint on {host} were set aside"),
         tr_later("{label} did not accept some events: {error}."),
         tr_later(
-            "They were set aside so that later events can go. On the endpoint's page you can send "
-            "them again or dismiss them. You get this notice at most once a day."
+            "These events were set aside so that later events can be sent. On the endpoint's page "
+            "you can send the set-aside events again or dismiss them. You get this notice at "
+            "most once a day."
         ),
     ),
     "disabled": (
         tr_later("Your webhook endpoint on {host} was disabled"),
         tr_later("{label} kept failing for too long, so new events are no longer sent to it."),
-        tr_later("Once it works again, enable it, and have the events that it missed sent first."),
+        tr_later(
+            "Once the endpoint works again, enable it. You can choose to have the missed events "
+            "sent first."
+        ),
     ),
 }
 _GONE = (
     tr_later("{label} answered 410 Gone, which asks for no more requests."),
-    tr_later("Its events are kept. They will be sent in order once you resume it or change it."),
+    tr_later(
+        "The endpoint's events are kept. They will be sent in order once you resume or change "
+        "the endpoint."
+    ),
 )
 _NOT_POLLED = (
     tr_later("Your webhook endpoint that polls was disabled"),

@@ -51,10 +51,11 @@ class _ClaimedNotice(NamedTuple):
 
 
 def mark_failure_mail(endpoint: EndpointRecord, *, failing: bool) -> EndpointRecord:
-    """Return the record, marked as due an "is failing" mail or else a "works again" mail.
+    """Return a copy of the endpoint's record that calls for an "is failing" or "works again" mail.
 
-    The record comes back unchanged if the endpoint has no address for notices, if the last mail
-    said the same, or if the daily limit is reached. `for_change` turns the mark into a notice.
+    `failing` says which mail. The record comes back unchanged if the endpoint has no address for
+    notices, if the last mail said the same, or if the daily limit is reached. `for_change` later
+    compares the two records and yields the mail's notice.
     """
     if not endpoint.notify_email or bool(endpoint.is_told_failing) == failing:
         return endpoint
@@ -66,7 +67,7 @@ def mark_failure_mail(endpoint: EndpointRecord, *, failing: bool) -> EndpointRec
 
 
 def mark_set_aside_mail(endpoint: EndpointRecord, now: datetime) -> EndpointRecord:
-    """Return the record, marked as due a mail about events that were set aside.
+    """Return a copy of the endpoint's record that calls for a mail about set-aside events.
 
     The record comes back unchanged if the endpoint has no address for notices, or had such a mail
     within the last day.
@@ -121,7 +122,7 @@ def send_due(hub: HubContext, with_database: Caller, must_stop: Callable[[], boo
 
 
 def _claim_next(hub: HubContext, due_by: datetime) -> _ClaimedNotice | None:
-    """Claim the notice that has been due longest. Return `None` if none is due by `due_by`."""
+    """Claim the unsent mail that has been due longest, or return `None` if no mail is due."""
     with hub.translating_errors():
         if (notice := hub.store.take_notice(due_by, hub.store.now() + _LEASE)) is None:
             return None
@@ -176,7 +177,7 @@ def _is_stale(notice: Notice, endpoint: EndpointRecord) -> bool:
 
 
 def _finish(hub: HubContext, notice: Notice, result: _SendResult) -> None:
-    """Delete the notice, or schedule its next try if the result is "later"."""
+    """Delete the row of a mail that was sent or dropped, or else schedule the mail's next try."""
     store = hub.store
     wait = timedelta(seconds=backoff(notice.tries + 1, hub.settings.retry_base, _LONGEST_WAIT))
     wait = _DAY if notice.tries >= _MAX_TRIES else wait

@@ -36,7 +36,7 @@ LABELS = {
     "unpolled": tr_later("Not polled yet"),
     "unknown": tr_later("Unknown"),
 }
-_NO_LIVE_STATUS = tr_later("Its live state cannot be read just now.")
+_NO_LIVE_STATUS = tr_later("The endpoint's live state cannot be read just now.")
 _EVENTS_ARE_KEPT = tr_later("New events are kept, and are sent in order.")
 #: An endpoint is late once its oldest event has waited this many seconds with no failure.
 _LATE_AFTER = 120
@@ -105,9 +105,9 @@ def _count_text(count: int | None, at_least: int) -> str:
 
 
 def is_a_worker_running(hub: HubContext) -> bool:
-    """Return whether any worker has lately run the recovery sweep.
+    """Return whether a worker seems to be running, judged by a heartbeat in Redis.
 
-    Every worker takes part in that periodic task, which leaves a heartbeat in Redis.
+    Every worker takes part in the recovery sweep, a periodic task that renews the heartbeat.
     """
     age = hub.runtime.schedule.heartbeat().age
     return age is not None and age < max(6 * hub.settings.recovery_interval, 10)
@@ -172,9 +172,9 @@ def of(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) -> l
 
 
 def _baseline(live: AppStatus | None, stored_counts: DeliveryCounts) -> Health:
-    """Return a `Health` with the counts from the live status, before any problem is considered.
+    """Return a `Health` with the endpoint's counts of events, but no check for problems yet.
 
-    The state is "healthy", or "unknown" if there is no live status.
+    The state is "healthy", or "unknown" if there is no `live` status from Redis.
     """
     if live is None:
         return Health("unknown", tr(_NO_LIVE_STATUS), tr(_EVENTS_ARE_KEPT), at_least=stored_counts)
@@ -186,7 +186,7 @@ def _poller_health(
     hub: HubContext, endpoint: EndpointFacts, stored_counts: DeliveryCounts
 ) -> Health:
     """Return the health of a polling endpoint, judged by its last poll and its oldest event."""
-    now, state, why = hub.store.now(), "unpolled", tr("It has not polled yet.")
+    now, state, why = hub.store.now(), "unpolled", tr("This endpoint has not polled yet.")
     if endpoint.polled_at:
         waited = (now - (stored_counts.waiting_since or now)).total_seconds()
         state = "late" if waited > _POLLER_LATE_AFTER else "healthy"
@@ -195,10 +195,10 @@ def _poller_health(
         if state == "late":
             why = sentences(why, tr("The oldest waiting event is {age} old.", age=span(waited)))
     what_next = tr_count(
-        "Its events wait until it acknowledges them. "
-        "If it does not poll for {count} day, it is disabled.",
-        "Its events wait until it acknowledges them. "
-        "If it does not poll for {count} days, it is disabled.",
+        "Events wait until you acknowledge them. The endpoint is disabled if it does not poll "
+        "for {count} day.",
+        "Events wait until you acknowledge them. The endpoint is disabled if it does not poll "
+        "for {count} days.",
         hub.settings.history_days,
     )
     return Health(state, why, what_next, stored_counts.waiting, stored_counts.set_aside)
@@ -229,23 +229,29 @@ def _diagnose(
         return tr("The last attempt failed: {error}.", error=shown.rstrip("."))
 
     if not endpoint.enabled:
-        why = tr("It was disabled by {who}.", who=_actor_name(endpoint.disabled_by, staff))
+        why = tr(
+            "This endpoint was disabled by {who}.", who=_actor_name(endpoint.disabled_by, staff)
+        )
         if endpoint.disabled_reason:
             why = endpoint.disabled_reason if staff else _why_disabled(endpoint)
-        what_next = tr("New events are not sent. They can be sent when it is enabled.")
+        what_next = tr(
+            "New events are not sent. They can be sent when the endpoint is enabled again."
+        )
         return health("disabled", why, what_next)
     if pause == "operator":
         why = tr("It was paused by {who}.", who=_actor_name(endpoint.paused_by, staff))
-        what_next = tr("New events are kept, and are sent in order once it is resumed.")
+        what_next = tr("New events are kept, and are sent in order once the endpoint is resumed.")
         unverified = tr("This endpoint gets no event until its URL is verified.")
         return health(
             "paused", why, sentences(what_next, unverified if endpoint.is_unverified else "")
         )
     if pause == "gone":
-        why = tr("It answered 410 Gone, which asks for no more requests.")
+        why = tr("This endpoint answered 410 Gone, which asks for no more requests.")
         if guide(hub.settings, endpoint.format_name).body == "chat":
             why = tr("The chat service answered that this webhook or its channel is gone.")
-        what_next = tr("New events are kept, and are sent in order once it is resumed or changed.")
+        what_next = tr(
+            "New events are kept, and are sent in order once the endpoint is resumed or changed."
+        )
         return health("gone", why, what_next)
     if endpoint.polls and endpoint.last_error:
         return health(
@@ -255,24 +261,27 @@ def _diagnose(
         )
     if verification.needs_approval(hub.settings, endpoint):
         why = tr(
-            "It gets no events until our staff approve its URL, since a chat service cannot "
-            "answer a challenge."
+            "This endpoint gets no events until our staff approve its URL, since a chat service "
+            "cannot answer a verification challenge."
         )
-        remedy = tr("Ask them to, or use a URL of Slack or Discord itself.")
+        remedy = tr("Ask our staff to approve the URL, or use a URL that Slack or Discord hosts.")
         if staff:
             remedy = "Waive the verification, or add its host to webhook_batch_verified_hosts."
         return health("unverified", why, sentences(remedy, tr(_EVENTS_ARE_KEPT)))._replace(
             is_stuck=False
         )
     if endpoint.is_unverified:
-        why = tr("It gets no events until its URL has answered a challenge.")
+        why = tr(
+            "This endpoint gets no events until its URL has answered a verification challenge."
+        )
         wait = (endpoint.challenge_due_at - hub.store.now()).total_seconds()
         next_challenge = tr(
             "The challenge is sent again in about {time}.",
             time=span(max(wait, hub.settings.recovery_interval)),
         )
         what_next = sentences(
-            next_challenge, tr("New events are kept, and are sent in order once it has answered.")
+            next_challenge,
+            tr("New events are kept, and are sent in order once the URL is verified."),
         )
         return health(
             "unverified",
@@ -281,7 +290,7 @@ def _diagnose(
         )._replace(is_stuck=False)
     if not is_endpoint_id(endpoint.app_id):
         why = tr("There is a problem: {problem}.", problem=statuses.MISNAMED if staff else tr(OURS))
-        what_next = tr("New events are kept, and are sent in order once that is mended.")
+        what_next = tr("New events are kept, and are sent in order once the problem is fixed.")
         return health("failing", why, what_next)
     if live and live.last_error and live.attempts and live.refused_event:
         cause = tr("One event seems to be the cause, and later ones wait behind it.")
@@ -300,7 +309,7 @@ def _diagnose(
         )
     if not live and endpoint.failing_since:
         error = endpoint.last_error
-        why = describe_failure(error) if error else tr("Its requests are failing.")
+        why = describe_failure(error) if error else tr("Requests to this endpoint are failing.")
         return health("failing", sentences(why, tr(_NO_LIVE_STATUS)), tr(_EVENTS_ARE_KEPT))
     if live and (live.oldest_age or 0) > _LATE_AFTER:
         why = tr("The oldest waiting event is {age} old.", age=span(live.oldest_age or 0))
@@ -327,7 +336,7 @@ def _why_disabled(endpoint: EndpointFacts) -> str:
         return tr("It did not poll for too long.")
     if endpoint.is_unverified:
         return tr("Its URL was not verified in time.")
-    return tr("It kept failing for too long.")
+    return tr("This endpoint was disabled because it kept failing for too long.")
 
 
 def _actor_name(person: str | None, staff: bool) -> str:
@@ -340,16 +349,19 @@ def _actor_name(person: str | None, staff: bool) -> str:
 def _describe_next_attempt(live: AppStatus) -> str:
     wait = live.next_attempt_at.timestamp() - time.time() if live.next_attempt_at else 0
     if wait < 1:
-        return tr("It is tried again now.")
-    return tr("It is tried again in {time}.", time=span(wait))
+        return tr("The request is tried again now.")
+    return tr("The request is tried again in {time}.", time=span(wait))
 
 
 def _describe_refusal_check(settings: Settings, endpoint: EndpointFacts) -> str:
-    """Say what `delivery.refusal_check` will do with an event that the endpoint keeps refusing."""
+    """Return the sentences that say what happens to an event that the endpoint keeps refusing.
+
+    They describe the test in `delivery.refusal_check`, which may set the event aside.
+    """
     if (seconds := set_aside_after(settings, endpoint)) is None:
-        return tr("That goes on until the event is accepted or skipped.")
+        return tr("Retries continue until the event is accepted or skipped.")
     return tr(
-        "Once it has been refused for {time}, a later event is tried. If that is accepted, "
-        "this one is set aside and the others go on.",
+        "Once the event has been refused for {time}, we try a later event. If your server "
+        "accepts the later event, we set the refused event aside and send the rest.",
         time=span(seconds),
     )

@@ -82,9 +82,10 @@ def restore_masked(
 
 
 def _restore_value(field: str, submitted: Any, shown: Any, stored: Any) -> Any:
-    """Return `stored` if the submitted value equals the masked value `shown`, or else `submitted`.
+    """Return the stored credential if the caller sent back its masked form, or else the new value.
 
-    An object is compared key by key. A changed value that still has `***` raises a 422.
+    `shown` is the masked form. An object is compared key by key. A new value that still has `***`
+    raises a 422.
     """
     if submitted == shown:
         return stored if shown is not None else submitted

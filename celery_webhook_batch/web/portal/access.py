@@ -46,7 +46,7 @@ def admit(page_request: PageRequest, link: Grant | None) -> Visit | None:
 
 
 def is_forged(page_request: PageRequest, account: str) -> bool:
-    """Return whether a POST did not come from a form that this browser was given for `account`."""
+    """Return whether a POST is cross-site, or lacks this browser's CSRF token for `account`."""
     is_cross_site = page_request.request.headers.get("sec-fetch-site") in (
         "cross-site",
         "same-site",

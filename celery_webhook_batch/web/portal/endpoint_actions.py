@@ -97,7 +97,11 @@ def _save(
         idempotency_key=form_fields.creation_key(form_key, changes), **changes
     )
     is_signed = guide(visit.settings, added.format_name).signature != "none"
-    next_step = tr("Give its secret to your receiver.") if is_signed and not added.polls else ""
+    next_step = (
+        tr("Configure your receiver with the endpoint's signing secret.")
+        if is_signed and not added.polls
+        else ""
+    )
     visit.flash(sentences(tr("The endpoint was added."), next_step))
     return added.app_id
 
@@ -134,7 +138,9 @@ def recover(visit: Visit, app_id: str) -> WebResponse:
         older = tr("Older events were missed, so choose an earlier time.")
         nothing = tr("No event was missed since that time.")
         if form["everything"].data:
-            nothing = tr("No event is from that time, other than any that were just sent again.")
+            nothing = tr(
+                "There are no events since that time, other than any that were just sent again."
+            )
         return sentences(
             nothing,
             waits if health.waiting else "",
@@ -180,7 +186,7 @@ def delete(visit: Visit, app_id: str) -> WebResponse:
         visit.run_and_flash(erase)
         return visit.redirect(visit.url("home"))
     warning = tr(
-        "This erases its history, with {backlog}. It cannot be undone.",
+        "This deletes the endpoint and its history, with {backlog}. It cannot be undone.",
         backlog=visit.service.health(app_id).backlog,
     )
     return _confirmation_page(visit, endpoint, tr("Delete"), warning)

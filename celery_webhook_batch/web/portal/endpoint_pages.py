@@ -127,7 +127,10 @@ def detail(
 
 
 def _is_challenged(visit: Visit, endpoint: EndpointRecord) -> bool:
-    """Return whether the URL is unverified and gets challenges, rather than waits for staff."""
+    """Return whether the endpoint's URL has yet to answer the verification challenge.
+
+    The result is false for a URL that cannot answer a challenge, and waits for staff to approve it.
+    """
     return endpoint.is_unverified and not needs_approval(visit.settings, endpoint)
 
 

@@ -152,7 +152,7 @@ def _attempt_row(
 ) -> dict[str, Any]:
     """Return the template's context for one attempt at the endpoint, which is called `name`."""
     if attempt.host and attempt.host != endpoint.host_of_url:
-        name = tr("{endpoint}, then at {host}", endpoint=name, host=attempt.host)
+        name = tr("{endpoint} (at that time on {host})", endpoint=name, host=attempt.host)
     label = tr("Acknowledged") if attempt.delivered else tr("No answer")
     return {
         "kind": "delivered" if attempt.delivered else "failing",

@@ -94,7 +94,9 @@ def endpoint_form(
             options = {"choices": _choices(choices), "option_widget": CheckboxInput()}
             help_text = tr_later("Tick none to get all, including types that are added later.")
         elif name == "notify_email" and polls:
-            help_text = tr_later("It gets a mail if the endpoint is disabled for not polling.")
+            help_text = tr_later(
+                "This address gets a mail if the endpoint is disabled for not polling."
+            )
         fields[name] = kind(tr(label), description=tr(help_text), **options)
     # A form that is sent twice has the same key, and so adds only one endpoint.
     hidden = {"idempotency_key": uuid.uuid4().hex, "shown": form_fields.fingerprints(texts)}

@@ -77,7 +77,7 @@ class PageRequest:
         return self.request.read_body(_MAX_FORM_BYTES + 1)
 
     def url(self, page: str, /, **values: str | None) -> str:
-        """Return the address of a page, with the tenant's mark.
+        """Return the address of a portal page, with the parameter `account` that marks the tenant.
 
         Each value fills the path's variable of its name, or else goes into the query unless it is
         empty.
