@@ -31,6 +31,10 @@ def write_the_project(folder, framework, python):
     (folder / "proj/__init__.py").write_text(re.search("`(.*)`", example("proj/celery.py"))[1])
 
 
+def commands_on_the_page(framework):
+    return "".join(blocks(ROOT / f"docs/{framework}.md", "sh")).splitlines()
+
+
 def follow(site, framework, python):
     def start(line, *more):
         words = shlex.split(line.replace(":9000", f":{listening}"), comments=True)
@@ -39,8 +43,7 @@ def follow(site, framework, python):
 
     listening, serving = free_port(), free_port()
     write_the_project(site.folder, framework, python)
-    [steps] = blocks(ROOT / f"docs/{framework}.md", "sh")
-    create, add, listen, work, *serve, send = steps.splitlines()
+    _install, create, add, listen, work, *serve, send = commands_on_the_page(framework)
     start(create).check()
     start(add).check()
     receiver, worker = start(listen), start(work, "-c", 1, *QUICK_WORKER)
@@ -60,6 +63,19 @@ def test_from_a_file_to_a_first_webhook(site, framework):
     follow(site, framework, sys.executable)
 
 
+def test_the_example_test_for_sqlalchemy_passes_without_using_redis(site):
+    test_file = "test_publish_with_sqlalchemy.py"
+    for name in ("fastapi_app.py", test_file):
+        (site.folder / name).write_text(example(name))
+    env = {"REDIS_URL": site.redis.url, "PYTHONPATH": ""}
+    run = site.process([sys.executable, "-m", "pytest", test_file], env=env)
+    run.check()
+    assert "1 passed" in run.output()
+    assert site.redis.client.keys() == []
+    assert not (site.folder / "shop.db").exists()
+    note_as_run(test_file)
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -67,8 +83,7 @@ def test_with_a_wheel_and_only_what_the_page_installs(site, framework, tmp_path_
     folder = tmp_path_factory.mktemp("installed")
     subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", folder, ROOT], check=True)
     subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
-    page = (ROOT / f"docs/{framework}.md").read_text()
     [wheel], python = folder.glob("*.whl"), folder / "env/bin/python"
-    line = re.search("`(pip install .*?)`", page)[1].replace("'.[", f"'{wheel}[")
+    line = commands_on_the_page(framework)[0].replace("'.[", f"'{wheel}[")
     subprocess.run([python, "-m", *shlex.split(line), "--quiet"], check=True)
     follow(site, framework, python)
