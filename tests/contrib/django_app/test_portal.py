@@ -194,12 +194,13 @@ def test_a_body_in_chunks_is_read_under_asgi_and_refused_where_the_server_drops_
     assert dropped.status_code == 411
 
 
-def test_the_docs_examples(site):
+def test_the_docs_examples(site, monkeypatch):
     assert len(run_example("portal_urls.py", urlpatterns=[])["urlpatterns"]) == 1
     names = run_example("portal_access.py")
     site.configure(portal_tenant=names["tenant_of"]).app()
     assert Client().get(url("home")).status_code == 403
-    assert "Read-only" in Customer("acme", names["link"]).read("home")
+    monkeypatch.setattr(User, "account_id", "acme", raising=False)
+    assert "acme" in client_with().get(url("home")).content.decode()
 
 
 def test_the_api_joins_drfs_authentication(portal, monkeypatch):
