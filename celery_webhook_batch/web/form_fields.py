@@ -196,7 +196,7 @@ def texts_of(settings: Settings, stored: EndpointRecord | None) -> dict[str, Any
 def fingerprints(texts: Mapping[str, Any]) -> str:
     """Return a digest of each field's value, as JSON for a hidden field of the form.
 
-    When the form comes back, `edit_of` learns from the digests what it showed when it was opened.
+    When the form is submitted, the digests tell which values it showed when it was opened.
     """
     return json.dumps({name: _fingerprint(text) for name, text in texts.items()})
 
