@@ -1,4 +1,4 @@
-"""Formats, which decide what a request looks like; and signers in other senders' styles."""
+"""Formats, which decide a request's body and headers, and signers in other senders' styles."""
 
 from .chat import DISCORD, SLACK
 from .cloudevents import CLOUDEVENTS
@@ -16,5 +16,9 @@ BUILT_IN = {
 
 
 def is_our_code(function: object) -> bool:
-    """Whether a format's `render` or `sign` is known to be quick, and to need no database."""
+    """Return whether a format's `render` or `sign` function is built in, or is `None`.
+
+    Built-in functions are quick and use no database. They can run without the safeguards that the
+    user's functions need.
+    """
     return function is None or str(getattr(function, "__module__", "")).startswith(f"{__name__}.")

@@ -1,6 +1,7 @@
-"""Short messages for Slack's and Discord's incoming webhooks.
+"""The `slack` and `discord` formats, which turn an event into a short chat message.
 
-An event's text may come from anyone, so it stands only where the service takes it literally.
+An event's text may come from anyone. It is therefore put only in fields that the chat service shows
+literally, with no markup, mentions or links.
 """
 
 import html
@@ -17,26 +18,29 @@ from ..base.version import __version__
 from .format import Format, Recipient, ServiceRules
 from .signers import unsigned
 
-#: Together they keep a message under Discord's 2,000 characters, even if each counts as two.
-_MOST_LINES, _LONGEST_LINE = 10, 80
-#: Of a section's text, after escaping.
-_SLACK_CHARACTERS = 3000
+#: These two limits keep a message under Discord's 2,000 characters, even if Discord counts every
+#: character as two.
+_MAX_VALUE_LINES, _MAX_LINE_LENGTH = 10, 80
+#: Slack's limit on the text of a section block, measured after escaping.
+_MAX_SLACK_TEXT_LENGTH = 3000
 _SUPPRESS_EMBEDS = 1 << 2
-#: Of the invisible characters, Persian, Indic scripts and emoji need these.
+#: The zero-width non-joiner and joiner. Other invisible characters are removed, but Persian, Indic
+#: scripts and emoji need these two.
 _JOINERS = "\u200c\u200d"
-#: Slack needs angle brackets escaped, and Mattermost would show the escapes in a block of code.
+#: Replaces angle brackets with look-alikes. Slack needs real ones escaped, but Mattermost, which
+#: takes the same format, would show the escapes inside a code block.
 _NO_ANGLE_BRACKETS = str.maketrans("<>", "\u2039\u203a")
-#: Both services answer 404 for a webhook that was deleted.
-_GONE = (404, 410)
+#: Slack and Discord answer 404 for a webhook that was deleted, so 404 is treated like 410.
+_GONE_STATUSES = (404, 410)
 
 
-def _slack(event: Any, endpoint: Recipient) -> dict[str, Any]:
-    lines = _lines(event)
+def _render_slack(event: Any, endpoint: Recipient) -> dict[str, Any]:
+    lines = _message_lines(event)
     escaped = [html.escape(line, quote=False) for line in lines]
-    while len(text := "\n".join(escaped)) > _SLACK_CHARACTERS:
+    while len(text := "\n".join(escaped)) > _MAX_SLACK_TEXT_LENGTH:
         escaped[-2:] = ["…"]
     return {
-        # Slack shows this only in notifications. Mattermost shows nothing else, as Markdown.
+        # Slack shows `text` only in notifications. Mattermost shows only `text`, as Markdown.
         "text": _code_block(lines).translate(_NO_ANGLE_BRACKETS),
         "blocks": [
             {"type": "section", "text": {"type": "plain_text", "text": text, "emoji": False}}
@@ -46,22 +50,25 @@ def _slack(event: Any, endpoint: Recipient) -> dict[str, Any]:
     }
 
 
-def _discord(event: Any, endpoint: Recipient) -> dict[str, Any]:
+def _render_discord(event: Any, endpoint: Recipient) -> dict[str, Any]:
     return {
-        "content": _code_block(_lines(event)),
+        "content": _code_block(_message_lines(event)),
         "allowed_mentions": {"parse": []},
         "flags": _SUPPRESS_EMBEDS,
     }
 
 
 def _code_block(lines: list[str]) -> str:
-    """A block of code has no markup, mention or link, and only a backtick could end it."""
+    """Return the lines as a Markdown code block, in which markup, mentions and links are inert.
+
+    Backticks are replaced, because they could end the block early.
+    """
     text = "\n".join(lines).replace("`", "'")
     return f"```\n{text}\n```"
 
 
-def _lines(event: Any) -> list[str]:
-    """Return a headline, a published event's id, and the first values of the data."""
+def _message_lines(event: Any) -> list[str]:
+    """Return a message's lines: a headline, the event's id if published, and its first values."""
     fields = event if isinstance(event, dict) else {}
     headline, data, ids = str(fields.get("type", "")).strip() or "event", event, []
     if is_published(event):
@@ -69,61 +76,75 @@ def _lines(event: Any) -> list[str]:
         data, ids = event["data"], [f"event id: {event['id']}"]
     elif fields:
         data = {key: value for key, value in fields.items() if key not in ("type", "test")}
-    values = list(islice(_values(data), _MOST_LINES + 1))
-    values[_MOST_LINES:] = ["…"] * (len(values) > _MOST_LINES)
-    return list(map(_short, ["Test: " * (fields.get("test") is True) + headline, *ids, *values]))
+    values = list(islice(_value_lines(data), _MAX_VALUE_LINES + 1))
+    values[_MAX_VALUE_LINES:] = ["…"] * (len(values) > _MAX_VALUE_LINES)
+    return list(map(_shorten, ["Test: " * (fields.get("test") is True) + headline, *ids, *values]))
 
 
-def _values(data: Any) -> Iterator[str]:
-    """Yield a line for each value: the top level's first, and then each deeper level's."""
-    waiting = deque([("", data)])
-    while waiting:
-        path, value = waiting.popleft()
+def _value_lines(data: Any) -> Iterator[str]:
+    """Yield a `path: value` line for each value in the data, with the least nested first."""
+    queue = deque([("", data)])
+    while queue:
+        path, value = queue.popleft()
         if isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
             value = dict(enumerate(value))
         if isinstance(value, dict):
-            start = f"{path[:_LONGEST_LINE]}." if path else ""
-            waiting += ((f"{start}{key}", item) for key, item in value.items())
+            prefix = f"{path[:_MAX_LINE_LENGTH]}." if path else ""
+            queue += ((f"{prefix}{key}", item) for key, item in value.items())
         else:
-            items = value[:_LONGEST_LINE] if isinstance(value, list) and value else [value]
+            items = value[:_MAX_LINE_LENGTH] if isinstance(value, list) and value else [value]
             text = ", ".join(item if isinstance(item, str) else json.dumps(item) for item in items)
             yield f"{path}: {text}" if path else text
 
 
-def _short(line: str) -> str:
-    """Return the text as one short line, without characters that could disguise it."""
+def _shorten(line: str) -> str:
+    """Return the text as one short line, without control or invisible characters.
+
+    Such characters could disguise what the text says.
+    """
     text = "".join(
         char
-        for char in " ".join(line.split(maxsplit=_LONGEST_LINE))[: 4 * _LONGEST_LINE]
+        for char in " ".join(line.split(maxsplit=_MAX_LINE_LENGTH))[: 4 * _MAX_LINE_LENGTH]
         if char in _JOINERS or unicodedata.category(char) not in ("Cc", "Cf", "Cs")
     )
-    return (text or "-") if len(text) <= _LONGEST_LINE else text[: _LONGEST_LINE - 1] + "…"
+    return (text or "-") if len(text) <= _MAX_LINE_LENGTH else text[: _MAX_LINE_LENGTH - 1] + "…"
 
 
 def _discord_rules(target: str) -> ServiceRules:
+    """Return Discord's rules for requests to `target`, the path and query of a webhook URL.
+
+    Before version 8 of Discord's API, `Retry-After` is in milliseconds.
+    """
     path, _, query = target.partition("?")
     # Without `wait`, Discord may answer 204 for a message that it did not save.
-    kept = [part for part in query.split("&") if part and part.partition("=")[0] != "wait"]
+    other_params = [part for part in query.split("&") if part and part.partition("=")[0] != "wait"]
     version = re.search(r"/api/v(\d{1,3})/", path)
     return ServiceRules(
-        target=f"{path}?{'&'.join([*kept, 'wait=true'])}",
+        target=f"{path}?{'&'.join([*other_params, 'wait=true'])}",
         user_agent=f"DiscordBot (pkg:pypi/celery-webhook-batch, {__version__})",
-        gone_statuses=_GONE,
+        gone_statuses=_GONE_STATUSES,
         retry_after_unit=1 if version and int(version[1]) >= 8 else 0.001,
     )
 
 
-def rules_of(its_format: Format, target: str) -> ServiceRules | None:
-    """Return a chat service's own rules for a URL's path and query, or `None` for other formats."""
-    if its_format.render is _discord:
+def rules_of(endpoint_format: Format, target: str) -> ServiceRules | None:
+    """Return the chat service's special HTTP rules for the Slack or Discord format.
+
+    Return `None` for any other format. `target` is the path and query of the endpoint's URL.
+    """
+    if endpoint_format.render is _render_discord:
         return _discord_rules(target)
-    return ServiceRules(gone_statuses=_GONE) if its_format.render is _slack else None
+    return (
+        ServiceRules(gone_statuses=_GONE_STATUSES)
+        if endpoint_format.render is _render_slack
+        else None
+    )
 
 
-SLACK = Format(_slack, unsigned, label="Slack", rate_limit=1)
-DISCORD = Format(_discord, unsigned, label="Discord", rate_limit=30 / 60)
-#: By their `render`: where the services themselves take messages.
+SLACK = Format(_render_slack, unsigned, label="Slack", rate_limit=1)
+DISCORD = Format(_render_discord, unsigned, label="Discord", rate_limit=30 / 60)
+#: The official hosts of each chat service, keyed by its format's `render` function.
 HOSTS: dict[Any, tuple[str, ...]] = {
-    _slack: ("hooks.slack.com", "hooks.slack-gov.com"),
-    _discord: ("discord.com", "ptb.discord.com", "canary.discord.com", "discordapp.com"),
+    _render_slack: ("hooks.slack.com", "hooks.slack-gov.com"),
+    _render_discord: ("discord.com", "ptb.discord.com", "canary.discord.com", "discordapp.com"),
 }

@@ -1,4 +1,4 @@
-"""CloudEvents 1.0 in its JSON format: the structured mode, or the batched one."""
+"""The `cloudevents` format: CloudEvents 1.0 as JSON, in structured or batched mode."""
 
 import uuid
 from typing import Any
@@ -7,36 +7,41 @@ from urllib.parse import quote
 from ..base.published import is_published
 from .format import Format, Recipient
 
-_BATCHED = "application/cloudevents-batch"
+_BATCH_MEDIA_TYPE = "application/cloudevents-batch"
 
 
-def batches_by_default(its_format: Format) -> bool:
-    """Return whether an endpoint that has not chosen may get batches in this format.
+def batches_by_default(endpoint_format: Format) -> bool:
+    """Return whether this format may send batches to an endpoint that has not set `envelope`.
 
     The HTTP binding of CloudEvents forbids its batched mode unless the receiver has asked for it.
     """
-    return not its_format.media_type(is_batch=True).lower().startswith(_BATCHED)
+    return not endpoint_format.media_type(is_batch=True).lower().startswith(_BATCH_MEDIA_TYPE)
 
 
 def _render(event: Any, endpoint: Recipient) -> dict[str, Any]:
+    """Return the event as a CloudEvent."""
     context = {
         "specversion": "1.0",
         "source": f"/webhooks/{quote(endpoint.app_id, safe='')}",
         "datacontenttype": "application/json",
     }
     if is_published(event):
-        # Its other keys are CloudEvents' own, or good names for extensions.
-        return context | {"time" if key == "timestamp" else key: one for key, one in event.items()}
-    # The `id` in an event of `buffer_event` may be an order's, which many events share.
-    kind = event.get("type") if isinstance(event, dict) else None
-    kind = kind if kind and isinstance(kind, str) else "event"
-    return context | {"id": str(uuid.uuid4()), "type": kind, "data": event}
+        # Only `timestamp` needs renaming. A published event's other keys are either CloudEvents
+        # attributes or valid names for extension attributes.
+        return context | {
+            "time" if key == "timestamp" else key: value for key, value in event.items()
+        }
+    # An event from `buffer_event` gets a new id. Its own `id` key may identify something else, such
+    # as an order, and many events may share that.
+    event_type = event.get("type") if isinstance(event, dict) else None
+    event_type = event_type if event_type and isinstance(event_type, str) else "event"
+    return context | {"id": str(uuid.uuid4()), "type": event_type, "data": event}
 
 
 CLOUDEVENTS = Format(
     _render,
     batch=True,
     content_type="application/cloudevents+json",
-    batch_content_type=f"{_BATCHED}+json",
+    batch_content_type=f"{_BATCH_MEDIA_TYPE}+json",
     label="CloudEvents",
 )

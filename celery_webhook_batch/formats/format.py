@@ -1,4 +1,4 @@
-"""What a format is, and what its functions are given."""
+"""The `Format` class, and the arguments that its `render` and `sign` functions receive."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..errors import ConfigurationError
 
-#: The name of our own body and signature.
+#: The name of the default format: this package's own body, with a Standard Webhooks signature.
 STANDARD = "standard"
 
 _METHODS = ("POST", "PUT", "PATCH")
@@ -16,59 +16,67 @@ _METHODS = ("POST", "PUT", "PATCH")
 
 @dataclass(frozen=True)
 class Recipient:
-    """As much of an endpoint as a format may want, be it stored or in the settings."""
+    """The endpoint that a request is for, as a format's `render` and `sign` functions see it."""
 
     app_id: str
     url: str = field(repr=False)
     metadata: Mapping[str, Any] = field(repr=False)
-    #: These are `None` and empty for an endpoint in the settings.
+    #: An endpoint that is defined in the settings has no tenant and no description.
     tenant: str | None = None
     description: str = ""
 
 
 @dataclass(frozen=True)
 class RequestToSign:
+    """The argument of a format's `sign` function: one attempt's body, secrets and metadata."""
+
     webhook_id: str
-    #: Of this attempt, in seconds since the epoch.
+    #: The time of this attempt, in seconds since the epoch.
     timestamp: int
     body: bytes = field(repr=False)
-    #: As they were given, newest first.
+    #: The endpoint's signing secrets, exactly as they were configured, newest first.
     secrets: Sequence[Any] = field(repr=False)
     endpoint: Recipient
-    #: `None` for a batch, and for an event that has no such key.
+    #: The event's `id` and `type`. Each is `None` for a batch, or if the event lacks that key.
     event_id: Any = None
     event_type: Any = None
 
 
 class ServiceRules(NamedTuple):
-    """Where the service behind a built-in format departs from the usual rules of HTTP webhooks."""
+    """The ways in which a service such as Discord departs from the usual rules for webhooks."""
 
     #: The path and query to use in place of the URL's own.
     target: str | None = None
     user_agent: str | None = None
     gone_statuses: tuple[int, ...] = (410,)
-    #: In seconds: the unit of a 429's `Retry-After`.
+    #: How many seconds one unit of a 429 response's `Retry-After` header stands for.
     retry_after_unit: float = 1
 
 
 @dataclass(frozen=True)
 class Format:
-    """Decides an endpoint's body, signature, method and media type."""
+    """Decides the body, signature, HTTP method and media type of an endpoint's requests.
 
-    #: Takes an event and a `Recipient`, and returns a JSON value. Without it the body is ours.
+    Name a format in the `webhook_batch_formats` setting to let endpoints use it. An invalid
+    function, method or media type raises `ConfigurationError`.
+    """
+
+    #: Takes an event and a `Recipient`, and returns the body as a JSON value. If `None`, the
+    #: standard body is sent.
     render: Callable[[Any, Recipient], Any] | None = field(default=None, repr=False)
-    #: Returns headers. Without it, requests are signed as Standard Webhooks describes.
+    #: Takes a `RequestToSign`, and returns the headers to add. If `None`, requests are signed as
+    #: Standard Webhooks describes.
     sign: Callable[[RequestToSign], Mapping[str, str]] | None = field(default=None, repr=False)
     #: Whether a request may hold several events, as a JSON list of what `render` returns.
     batch: bool = False
     method: str = "POST"
     content_type: str = "application/json"
-    #: Customers can choose the formats that have one.
+    #: The name that customers see. They can choose a format that has a label, or the default.
     label: str | None = None
     _: KW_ONLY
-    #: In place of `content_type`, for a batch.
+    #: The media type of a batch, if it differs from `content_type`.
     batch_content_type: str | None = None
-    #: The most requests a second that its receivers take, or 0.
+    #: The most requests per second to each endpoint that uses this format, or 0 for no limit.
     rate_limit: float = 0
 
     def __post_init__(self) -> None:

@@ -1,4 +1,7 @@
-"""Signers in the styles that other senders have made common. Their key is the secret's text."""
+"""Signing functions in the styles of Stripe and GitHub.
+
+The HMAC key is the secret's text as it stands. Unlike in Standard Webhooks, it is not decoded.
+"""
 
 import hmac
 import re
@@ -11,8 +14,10 @@ from .format import RequestToSign
 
 @dataclass(frozen=True)
 class HmacSigner:
+    """The base class of signers that put an HMAC-SHA256 signature in the header `header`."""
+
     header: str
-    #: The portal explains each style.
+    #: Names the signature scheme, so that the portal can tell customers how to verify it.
     style: ClassVar[str]
 
     def __post_init__(self) -> None:
@@ -22,6 +27,8 @@ class HmacSigner:
 
 
 class TimestampedHmac(HmacSigner):
+    """Signs the timestamp and the body with each secret, as Stripe does."""
+
     style = "timestamped"
 
     def __call__(self, request: RequestToSign) -> dict[str, str]:
@@ -32,27 +39,42 @@ class TimestampedHmac(HmacSigner):
 
 @dataclass(frozen=True)
 class BodyHmac(HmacSigner):
+    """Signs only the body, as GitHub does."""
+
     prefix: str
     style = "body"
 
     def __call__(self, request: RequestToSign) -> dict[str, str]:
-        """Its receivers compare the whole header, so old secrets get a header of their own."""
+        """Return the newest secret's signature in `header`, and older ones in `<header>-Previous`.
+
+        Receivers compare the header's whole value, so it can hold only one signature.
+        """
         new, *old = (self.prefix + _digest(secret, request.body) for secret in request.secrets)
         return {self.header: new, **({f"{self.header}-Previous": ",".join(old)} if old else {})}
 
 
 def timestamped_hmac(header: str) -> TimestampedHmac:
-    """As Stripe signs: `t=<time>,v1=<hex>`, with the HMAC-SHA256 of `<time>.<body>`."""
+    """Return a `sign` function for a `Format` that signs requests as Stripe does.
+
+    The header's value is `t=<time>,v1=<hex>`, where `<hex>` is the HMAC-SHA256 of `<time>.<body>`.
+    There is one `v1` for each of the endpoint's secrets. Raises `ConfigurationError` if `header` is
+    not a valid header name.
+    """
     return TimestampedHmac(header)
 
 
 def body_hmac(header: str, prefix: str = "sha256=") -> BodyHmac:
-    """As GitHub signs: the prefix, and then the HMAC-SHA256 of the body in hex."""
+    """Return a `sign` function for a `Format` that signs requests as GitHub does.
+
+    The header's value is `prefix` followed by the body's HMAC-SHA256 in hex. While a secret is
+    being rotated, the old secrets' signatures go in `<header>-Previous`. Raises
+    `ConfigurationError` if `header` is not a valid header name.
+    """
     return BodyHmac(header, prefix)
 
 
 def unsigned(request: RequestToSign) -> dict[str, str]:
-    """For a service whose URL is the secret."""
+    """Return no signature headers. This suits a service such as Slack, whose URL is the secret."""
     return {}
 
 
