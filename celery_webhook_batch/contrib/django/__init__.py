@@ -1,4 +1,4 @@
-"""A Django app: customers' endpoints, an event log, an outbox, a portal and an admin."""
+"""The Django app: customers' endpoints, an event log, an outbox, a portal and admin pages."""
 
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from .publishing import apublish, apublish_many, publish, publish_many, publish_on
     from .service import TenantWebhooks
 else:
-    # Django imports this package before models can be imported.
+    # Imported lazily, because Django imports this package before models can be imported.
     __getattr__ = lazy_names(
         __name__,
         {

@@ -19,7 +19,8 @@ class WebhookBatchConfig(AppConfig):
         masking.mask_django_settings()
         hub_lookup.make_hub = make_hub
         for model in apps.get_models():
-            if issubclass(model, WebhookEndpoint):  # A proxy's deletions come under its own name.
+            # A proxy model sends `post_delete` with its own class as the sender.
+            if issubclass(model, WebhookEndpoint):
                 post_delete.connect(on_delete, sender=model)
         for check in (check_settings, check_schemas, check_routers):
             checks.register(check)

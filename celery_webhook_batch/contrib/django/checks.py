@@ -1,4 +1,4 @@
-"""Django system checks. They open no connection."""
+"""Django system checks for the webhook settings. None of them opens a connection."""
 
 from contextlib import suppress
 from typing import Any
@@ -17,6 +17,7 @@ from .schemas import tenant_apps
 
 
 def check_settings(**_: Any) -> list[checks.CheckMessage]:
+    """Report a missing Celery app, misspelled webhook settings and invalid values."""
     try:
         celery_app = find_celery_app()
     except ConfigurationError as error:
@@ -35,7 +36,8 @@ def check_settings(**_: Any) -> list[checks.CheckMessage]:
 
 
 def check_encryption(**_: Any) -> list[checks.CheckMessage]:
-    with suppress(ConfigurationError):  # `check_settings` reports that.
+    """Warn if endpoints' credentials are stored without encryption."""
+    with suppress(ConfigurationError):  # `check_settings` reports invalid settings.
         if not Runtime(find_celery_app()).settings.encryption_keys:
             message = "Endpoints' secrets, URLs and other credentials are stored unencrypted."
             hint = "Set CELERY_WEBHOOK_BATCH_ENCRYPTION_KEYS, and run encrypt_webhook_endpoints."
@@ -44,6 +46,7 @@ def check_encryption(**_: Any) -> list[checks.CheckMessage]:
 
 
 def check_schemas(**_: Any) -> list[checks.CheckMessage]:
+    """Report an error if django-tenants would create the webhook tables in each tenant's schema."""
     if not any(name.startswith(__package__) for name in tenant_apps()):
         return []
     message = (
@@ -54,7 +57,11 @@ def check_schemas(**_: Any) -> list[checks.CheckMessage]:
 
 
 def check_routers(**_: Any) -> list[checks.CheckMessage]:
-    """A database that has the project's tables has its transactions, and so needs the outbox."""
+    """Report each database in which a router allows the application's tables but not the outbox.
+
+    The application may call `publish` in a transaction on such a database, and the event must then
+    be saved in that same database.
+    """
     hint = f"{outbox.HOW_TO_ADD} If you never publish in its transactions, silence this check."
     return [
         checks.Error(
@@ -65,7 +72,7 @@ def check_routers(**_: Any) -> list[checks.CheckMessage]:
         for alias in connections
         if not (outbox.is_available(alias) or connections[alias].settings_dict["TEST"]["MIRROR"])
         and any(
-            one._meta.managed and router.allow_migrate_model(alias, one)
-            for one in apps.get_models()
+            model._meta.managed and router.allow_migrate_model(alias, model)
+            for model in apps.get_models()
         )
     ]

@@ -1,4 +1,4 @@
-"""Keeps an endpoint's credentials out of the reports about a request or a query that saves it."""
+"""Keeps an endpoint's credentials out of error reports about requests and queries that save it."""
 
 import copy
 from collections.abc import Callable
@@ -18,7 +18,11 @@ View = Callable[..., HttpResponse]
 
 
 def conceals_row(function: Callable[P, T]) -> Callable[P, T]:
-    """Like `conceals_variables`. It also drops the lines of a database's error that quote a row."""
+    """Decorate a function so that its exceptions reveal no credentials to error reporters.
+
+    The local variables in the traceback are cleared. A database error is also cut to its first
+    line, because the later lines may quote the row.
+    """
 
     @wraps(function)
     def concealed(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -32,25 +36,30 @@ def conceals_row(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def conceals_form(view: View) -> View:
-    """It checks the CSRF token itself, so that a form which the middleware refuses is covered."""
+    """Decorate a CSRF-protected view so that error reports do not show the posted values.
+
+    The CSRF token is checked inside the wrapper, not by the middleware, so that the values are also
+    hidden when that check fails.
+    """
     return conceals_body(csrf_protect(view))
 
 
 def conceals_body(view: View) -> View:
-    """The view gets a copy of the request. The original, which reporters read, loses its values.
+    """Decorate a view so that error reports do not show the posted values.
 
-    Django's middleware checks no CSRF token for it.
+    The view gets a copy of the request, and the values are masked in the original, which error
+    reporters read. The view becomes exempt from Django's CSRF middleware.
     """
 
     @wraps(view)
     def concealed(request: HttpRequest, /, *args: Any, **kwargs: Any) -> HttpResponse:
         if request.method != "POST":
             return view(request, *args, **kwargs)
-        form, own = request.POST, copy.copy(request)
+        form, request_copy = request.POST, copy.copy(request)
         masked = QueryDict(mutable=True)
         masked.update(dict.fromkeys(form, "********"))
         request.POST = masked  # type: ignore[assignment]
-        response = view(own, *args, **kwargs)
+        response = view(request_copy, *args, **kwargs)
         return response.render() if isinstance(response, SimpleTemplateResponse) else response
 
     return csrf_exempt(conceals_row(concealed))

@@ -1,4 +1,4 @@
-"""Connects the store to Django's connection to the database that has our tables."""
+"""Gives the store (the SQL layer) its connections in a Django project."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -25,8 +25,11 @@ from .databases import primary
 T = TypeVar("T")
 
 
-def rendered(statement: Sql, database: Any, prefix: str = "") -> tuple[str, list[Any]]:
-    """Return the text and the parameters, as a cursor of this Django connection takes them."""
+def render_sql(statement: Sql, database: Any, prefix: str = "") -> tuple[str, list[Any]]:
+    """Return the statement's SQL and parameters in the form that a Django cursor takes.
+
+    `database` is a Django connection. `prefix` is put before table names, to name their schema.
+    """
     text, values = statement.render(prefix)
     adapt = database.ops.adapt_datetimefield_value
     return text.replace(PLACEHOLDER, "%s"), [
@@ -35,6 +38,8 @@ def rendered(statement: Sql, database: Any, prefix: str = "") -> tuple[str, list
 
 
 class DjangoConnection:
+    """Runs this package's SQL on a Django connection, with table names in `schema`."""
+
     def __init__(self, database: Any, schema: str | None = None) -> None:
         self._database = database
         self._prefix = f"{database.ops.quote_name(schema)}.".replace("%", "%%") if schema else ""
@@ -45,15 +50,20 @@ class DjangoConnection:
 
     def execute(self, statement: Sql) -> Result:
         with self._database.cursor() as cursor:
-            cursor.execute(*rendered(statement, self._database, self._prefix))
+            cursor.execute(*render_sql(statement, self._database, self._prefix))
             if cursor.description:
                 return Result(cursor.fetchall(), 0, None)
             return Result((), cursor.rowcount, getattr(cursor, "lastrowid", None))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Run the block in a transaction, or in a savepoint if a transaction is open.
+
+        If the savepoint cannot be rolled back, the outer transaction's commit will raise.
+        """
         database = self._database
-        if database is not connections[database.alias]:  # One beside the caller's only reads.
+        if database is not connections[database.alias]:
+            # This is an extra connection from `connect_beside`, which is used only for reading.
             yield
             return
         is_savepoint = django_hooks.open_transaction(database.alias) and not database.needs_rollback
@@ -61,11 +71,12 @@ class DjangoConnection:
             with transaction.atomic(database.alias):
                 yield
         except BaseException:
-            if is_savepoint and database.needs_rollback:  # Its rollback has failed too.
+            if is_savepoint and database.needs_rollback:  # Rolling back the savepoint failed too.
                 django_hooks.refuse_to_commit(database)
             raise
 
     def layout_of(self, table_name: str) -> Layout | None:
+        """Return the table's columns and indexes, or `None` if the table does not exist."""
         introspection = self._database.introspection
         with self._database.cursor() as cursor:
             if table_name not in introspection.table_names(cursor):
@@ -74,12 +85,19 @@ class DjangoConnection:
             constraints = introspection.get_constraints(cursor, table_name).values()
         return Layout(
             {column.name for column in columns},
-            [found["columns"] for found in constraints if found["index"] or found["unique"]],
+            [
+                constraint["columns"]
+                for constraint in constraints
+                if constraint["index"] or constraint["unique"]
+            ],
         )
 
 
 class DjangoConnector:
-    """`hub.store.connector` says what its methods do."""
+    """Lends Django's database connections to the store (the SQL layer).
+
+    It implements the `Connector` protocol in `hub/store/connector.py`, which documents the methods.
+    """
 
     errors: tuple[type[Exception], ...] = (Error,)
     duplicate_error: type[Exception] = IntegrityError
@@ -87,12 +105,13 @@ class DjangoConnector:
 
     def __init__(self, runtime: Runtime) -> None:
         self.deadlines, self._workers_alias = Deadlines(runtime.settings.database_timeout), ""
-        #: By a database's alias and name, and a table's name.
+        #: The dialect and schema in which workers find a table, keyed by the database's alias, the
+        #: database's name and the table's name.
         self._schemas: dict[tuple[str, str, str], tuple[Dialect, str | None]] = {}
 
     @property
     def dialect(self) -> Dialect:
-        return self._as_workers_see(self._database())[0]
+        return self._workers_location(self._database())[0]
 
     def now(self) -> datetime:
         return timezone.now()
@@ -104,18 +123,18 @@ class DjangoConnector:
 
     def callers_connection(self) -> DjangoConnection | None:
         database = django_hooks.open_transaction(self._database().alias)
-        return DjangoConnection(database, self._as_workers_see(database)[1]) if database else None
+        return DjangoConnection(database, self._workers_location(database)[1]) if database else None
 
     @contextmanager
     def connect(self) -> Iterator[DjangoConnection]:
-        schema = self._as_workers_see(database := self._database())[1]
+        schema = self._workers_location(database := self._database())[1]
         with self._using(database):
             yield DjangoConnection(database, schema)
 
     @contextmanager
     def connect_beside(self) -> Iterator[DjangoConnection]:
-        schema = self._as_workers_see(database := self._database())[1]
-        with self._opened_anew(connections.create_connection(database.alias)) as other:
+        schema = self._workers_location(database := self._database())[1]
+        with self._fresh_connection(connections.create_connection(database.alias)) as other:
             yield DjangoConnection(other, schema)
 
     def after_commit(self, prepare: Prepare, item: object) -> None:
@@ -126,7 +145,11 @@ class DjangoConnector:
 
     @contextmanager
     def guarding(self, alias: str) -> Iterator[None]:
-        """Give the ORM's queries in the block what the store's have: a savepoint or a deadline."""
+        """Protect the ORM queries in the block with a savepoint or a time limit.
+
+        Inside a transaction they get a savepoint, so that a failure does not break the caller's
+        transaction. Outside one, each query is limited to `database_timeout`.
+        """
 
         def within_deadline(execute: Callable[..., Any], *arguments: Any) -> Any:
             with self.deadlines.limit(database.connection):
@@ -141,15 +164,25 @@ class DjangoConnector:
                 yield
 
     def require_workers_table(self, alias: str, table_name: str) -> None:
-        """Refuse to let the ORM write to a table of that name which workers do not read."""
-        dialect, schema = self._as_workers_see(database := connections[alias], table_name)
-        if (found := schema_of(DjangoConnection(database), dialect, table_name)) != schema:
+        """Raise `ConfigurationError` if this connection finds the table in the wrong schema.
+
+        The right schema is the one that workers read. Rows written to a table of the same name in a
+        tenant's schema would never be seen.
+        """
+        dialect, schema = self._workers_location(database := connections[alias], table_name)
+        if (callers_schema := schema_of(DjangoConnection(database), dialect, table_name)) != schema:
             raise ConfigurationError(
                 f"Nothing was stored: this connection looks for {table_name} in the schema "
-                f"{found!r}, but workers read {schema!r}. Keep the webhook tables only there."
+                f"{callers_schema!r}, but workers read {schema!r}. "
+                "Keep the webhook tables only there."
             )
 
     def _database(self) -> Any:
+        """Return the Django connection for the webhook tables.
+
+        Raises `ConfigurationError` if a router picks a different database here than it does in a
+        worker.
+        """
         if (alias := primary()) != self._workers_alias:
             self._workers_alias = self.deadlines.as_a_worker(primary)
         if alias != self._workers_alias:
@@ -159,32 +192,39 @@ class DjangoConnector:
             )
         return connections[alias]
 
-    def _as_workers_see(self, database: Any, table_name: str = "") -> tuple[Dialect, str | None]:
-        """Find a table as a worker does, so that no tenant's schema can take its place."""
+    def _workers_location(self, database: Any, table_name: str = "") -> tuple[Dialect, str | None]:
+        """Return the dialect and schema in which workers find a table (by default, the events).
 
-        def look(alias: str) -> tuple[Dialect, str | None]:
-            with self._opened_anew(connections[alias]) as own, self.deadlines.limit(own.connection):
-                dialect = dialect_of(own)
-                return dialect, schema_of(DjangoConnection(own), dialect, table_name)
+        The caller's connection may point to a tenant's schema that has a table of the same name, so
+        the lookup uses a new connection unless the answer is certain.
+        """
+
+        def find_location(alias: str) -> tuple[Dialect, str | None]:
+            with (
+                self._fresh_connection(connections[alias]) as fresh,
+                self.deadlines.limit(fresh.connection),
+            ):
+                dialect = dialect_of(fresh)
+                return dialect, schema_of(DjangoConnection(fresh), dialect, table_name)
 
         key = (database.alias, database.settings_dict["NAME"], table_name)
         if key in self._schemas:
             return self._schemas[key]
         if database.vendor == "sqlite":
-            found: tuple[Dialect, str | None] = dialect_of(database), None
+            location: tuple[Dialect, str | None] = dialect_of(database), None
         elif (
             database.vendor == "postgresql"
             and django_hooks.open_transaction(database.alias)
             and is_only_in_public(DjangoConnection(database), table_name)
         ):
-            found = dialect_of(database), "public"
+            location = dialect_of(database), "public"
         else:
-            found = self.deadlines.as_a_worker(partial(look, database.alias))
-        return self._schemas.setdefault(key, found)
+            location = self.deadlines.as_a_worker(partial(find_location, database.alias))
+        return self._schemas.setdefault(key, location)
 
     @contextmanager
     def _using(self, database: Any) -> Iterator[None]:
-        """Connect in time if need be, and afterwards let go of a connection that has broken."""
+        """Open the connection if necessary, and close it if it breaks during the block."""
         if database.connection is None:
             self._open(database, database.settings_dict["OPTIONS"])
         try:
@@ -196,8 +236,11 @@ class DjangoConnector:
             raise
 
     @contextmanager
-    def _opened_anew(self, database: Any) -> Iterator[Any]:
-        """Bypass Django's pool, whose connections may keep a tenant's `search_path`."""
+    def _fresh_connection(self, database: Any) -> Iterator[Any]:
+        """Open this Django connection without Django's pool, and close it after the block.
+
+        A pooled connection may still have a tenant's `search_path`.
+        """
         options = {
             key: value for key, value in database.settings_dict["OPTIONS"].items() if key != "pool"
         }
@@ -209,17 +252,21 @@ class DjangoConnector:
             database.close()
 
     def _open(self, database: Any, options: dict[str, Any]) -> None:
-        """Connect with a timeout. PyMySQL's `connect_timeout` does not cover its handshake."""
-        usual, seconds = database.settings_dict, ceil(self.deadlines.seconds)
+        """Open the connection, waiting at most `database_timeout` unless `options` sets a timeout.
+
+        PyMySQL also needs a `read_timeout` for this, because its `connect_timeout` does not cover
+        the handshake.
+        """
+        original_settings, seconds = database.settings_dict, ceil(self.deadlines.seconds)
         is_pymysql = database.Database.__name__ == "pymysql"
         if database.vendor != "sqlite":
             timeouts = dict.fromkeys(["connect_timeout", *["read_timeout"] * is_pymysql], seconds)
-            database.settings_dict = {**usual, "OPTIONS": timeouts | options}
+            database.settings_dict = {**original_settings, "OPTIONS": timeouts | options}
         try:
             database.ensure_connection()
         finally:
-            database.settings_dict = usual
-        if is_pymysql:  # The project's own queries must not get our timeout.
+            database.settings_dict = original_settings
+        if is_pymysql:  # The application's own queries must not inherit the read timeout.
             database.connection._read_timeout = options.get("read_timeout")
 
 

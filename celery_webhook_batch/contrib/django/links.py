@@ -1,4 +1,4 @@
-"""Links that let someone into one tenant's portal for a while."""
+"""Signed links that give temporary access to one tenant's portal."""
 
 from datetime import timedelta
 from typing import Any
@@ -18,16 +18,25 @@ def portal_link(
     read_only: bool = False,
     language: str | None = None,
 ) -> str:
-    """A path on this site. Whoever has it is that tenant until it expires or is withdrawn."""
-    return path_of(Grant.of(tenant, expires, read_only, language))
+    """Return a signed path on this site that opens the tenant's portal.
+
+    Anyone who has the link can act as the tenant until it expires or `TenantWebhooks.revoke_links`
+    is called. `expires` is a `timedelta` or a number of seconds. With `read_only`, the visitor can
+    change nothing. `language` sets the portal's language.
+
+    Raises `NoReverseMatch` if the portal is not included in the project's URLs.
+    """
+    return signed_path(Grant.of(tenant, expires, read_only, language))
 
 
-def path_of(grant: Grant) -> str:
-    from ...web.signing import token_of  # Only the portal needs its library.
+def signed_path(grant: Grant) -> str:
+    """Return the path of the portal's entry page, with the grant as a signed token in its query."""
+    from ...web.signing import token_of  # Only the portal needs itsdangerous.
 
     root = public_root(reverse("webhook_portal:home"), webhook_settings().portal_url)
     return f"{root}enter/?token={token_of(signing_keys(), grant)}"
 
 
 def signing_keys() -> list[Any]:
+    """Return the keys that are accepted for portal links. The last one signs new links."""
     return [*settings.SECRET_KEY_FALLBACKS, webhook_settings().secret_key or settings.SECRET_KEY]

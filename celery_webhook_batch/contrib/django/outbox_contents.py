@@ -1,4 +1,7 @@
-"""Decodes an outbox row, which holds either one app's events or the events of one `publish`."""
+"""Decodes an outbox row.
+
+A row holds either one endpoint's events from `buffer_event`, or the events of one `publish` call.
+"""
 
 import json
 
@@ -9,22 +12,28 @@ from ...hub.records import Publication
 from ...hub.store.history import from_column
 from .models import OutboxEntry
 
-#: In place of an app id, which would be percent-encoded.
-FOR_THE_LOG = "(published)"
+#: The `app_id` of a row that holds published events. No real app id can equal it, because that
+#: column is percent-encoded.
+PUBLISHED_APP_ID = "(published)"
 
 
 def as_append(row: OutboxEntry) -> Append:
+    """Return the app id, events and idempotency key in an outbox row from `buffer_event`."""
     joined, key = bytes(row.events), json.loads(row.idempotency_key)
     return Append(from_column(row.app_id), joined.split(SEPARATOR), key)
 
 
 def publication_of(row: OutboxEntry) -> Publication:
+    """Return the tenant, events and keys in an outbox row from `publish`."""
     return Publication(*json.loads(bytes(row.events)))
 
 
 def events_of(row: OutboxEntry) -> list[tuple[str | None, str | None, str]]:
-    """Return each event's app id, or else its tenant if it was published, and its JSON."""
-    if row.app_id == FOR_THE_LOG:
+    """Return `(app id, tenant, JSON)` for each event in the outbox row.
+
+    The app id is `None` for a published event, and the tenant is `None` for any other.
+    """
+    if row.app_id == PUBLISHED_APP_ID:
         publication = publication_of(row)
         return [(None, publication.tenant, event[2]) for event in publication.events]
     app_id, events = from_column(row.app_id), without_headings(bytes(row.events))
@@ -32,8 +41,11 @@ def events_of(row: OutboxEntry) -> list[tuple[str | None, str | None, str]]:
 
 
 def without_events(row: OutboxEntry, erased: set[str]) -> tuple[bytes, int]:
-    """Return what is left of the row's events without those of this JSON, and how many."""
-    if row.app_id == FOR_THE_LOG:
+    """Return the row's `events` value without the events whose JSON is in `erased`.
+
+    The second result is the number of events that remain.
+    """
+    if row.app_id == PUBLISHED_APP_ID:
         publication = publication_of(row)
         events = [event for event in publication.events if event[2] not in erased]
         return publication._replace(events=events).to_json(), len(events)

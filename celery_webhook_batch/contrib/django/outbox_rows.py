@@ -1,4 +1,8 @@
-"""Writes, reads, locks and deletes the outbox's rows, which may be too large for one statement."""
+"""Writes, reads, locks and deletes the outbox's rows.
+
+MySQL limits the size of a statement, so there the events of a large row are stored in several
+`OutboxPart` rows.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,19 +20,27 @@ from .databases import limits_statements
 from .models import OutboxEntry, OutboxPart
 
 _PART_BYTES = 4 * STATEMENT_SIZE
-#: How much left by others a commit relays ahead of its own rows. More is left to recovery.
-_MOST_OLDER_ROWS, _MOST_OLDER_BYTES = 100, 2**20
+#: Limits on the older rows that a commit passes on ahead of its own. A larger backlog is left to
+#: the recovery sweep.
+_MAX_OLDER_ROWS, _MAX_OLDER_BYTES = 100, 2**20
 
 
 def insert(alias: str, row: OutboxEntry) -> None:
-    """Add the row, inside a transaction."""
+    """Insert the outbox row.
+
+    The caller must have a transaction open, because a large row takes several statements.
+    """
     with _long_events_in_parts(alias, row):
         OutboxEntry.objects.using(alias).bulk_create([row])
 
 
 @contextmanager
 def _long_events_in_parts(alias: str, row: OutboxEntry) -> Iterator[None]:
-    """Store the row's events as parts if they are too long. It then lacks them inside the block."""
+    """Store the row's events as `OutboxPart` rows if they are too large for one statement.
+
+    In that case the row's `events` and `idempotency_key` are blank inside the block, where the
+    caller saves the row, and are restored afterwards.
+    """
     key, events, row.part_count = row.idempotency_key, bytes(row.events), None
     if limits_statements(alias) and len(events) > _PART_BYTES:
         whole = key.encode() + b"\n" + events
@@ -42,12 +54,15 @@ def _long_events_in_parts(alias: str, row: OutboxEntry) -> Iterator[None]:
 
 
 def read(alias: str, ids: Sequence[int]) -> list[OutboxEntry]:
-    """Oldest first, less those that another relay has deleted meanwhile."""
+    """Return the outbox rows with these ids, oldest first, with any parts joined together.
+
+    Rows that another process has deleted meanwhile are left out.
+    """
     rows = []
     for row in OutboxEntry.objects.using(alias).filter(id__in=ids).order_by("id"):
         if row.part_count:
-            found = OutboxPart.objects.using(alias).filter(receipt=row.receipt).order_by("id")
-            if len(parts := found.values_list("events", flat=True)) < row.part_count:
+            part_rows = OutboxPart.objects.using(alias).filter(receipt=row.receipt).order_by("id")
+            if len(parts := part_rows.values_list("events", flat=True)) < row.part_count:
                 continue
             key, _, row.events = b"".join(parts).partition(b"\n")
             row.idempotency_key = key.decode()
@@ -57,25 +72,26 @@ def read(alias: str, ids: Sequence[int]) -> list[OutboxEntry]:
 
 @contextmanager
 def locked(alias: str, rows: Sequence[OutboxEntry]) -> Iterator[list[OutboxEntry]]:
-    """Lock these rows in a transaction, and give those that still exist as they are by now."""
-    table, known = OutboxEntry.objects.using(alias), {row.id: row for row in rows}
+    """Lock these outbox rows in a transaction, and yield up-to-date copies of those that remain."""
+    table, rows_by_id = OutboxEntry.objects.using(alias), {row.id: row for row in rows}
     counts: dict[int, int] = {}
     with transaction.atomic(alias):
         if not connections[alias].features.has_select_for_update:
             table.filter(id=0).update(size=0)  # On SQLite, any write locks the whole database.
-        for page in pages(sorted(known)):
-            found = table.select_for_update().filter(id__in=page).order_by("id")
-            counts.update(found.values_list("id", "event_count"))
-        # A row changes only by losing events to an erasure.
-        changed = [row_id for row_id in counts if counts[row_id] != known[row_id].event_count]
-        known |= {row.id: row for page in pages(changed) for row in read(alias, page)}
-        yield [known[row_id] for row_id in counts]
+        for page in pages(sorted(rows_by_id)):
+            locking_query = table.select_for_update().filter(id__in=page).order_by("id")
+            counts.update(locking_query.values_list("id", "event_count"))
+        # Only an erasure changes a row, and it lowers `event_count`. Read such rows again.
+        changed = [row_id for row_id in counts if counts[row_id] != rows_by_id[row_id].event_count]
+        rows_by_id |= {row.id: row for page in pages(changed) for row in read(alias, page)}
+        yield [rows_by_id[row_id] for row_id in counts]
 
 
 def replace(alias: str, row: OutboxEntry, events: bytes, count: int) -> None:
-    """Leave a locked row with only these events, or delete it if there are none.
+    """Replace a locked row's events with `events`, or delete the row if `count` is 0.
 
-    The row keeps its place in line, and its receipt, so that it is still appended only once.
+    The row keeps its id, and so its place in the queue. It also keeps its receipt (the id by which
+    Redis recognises it), so that it is still appended only once.
     """
     if not count:
         delete(alias, [row])
@@ -83,7 +99,7 @@ def replace(alias: str, row: OutboxEntry, events: bytes, count: int) -> None:
     if row.part_count:
         OutboxPart.objects.using(alias).filter(receipt=row.receipt).delete()
     row.events, row.event_count, row.size = events, count, len(events) - count + 1
-    # In place, since a relay that waits for the lock would pass over a row that was inserted anew.
+    # Update in place: a relay that is waiting for the lock would miss a newly inserted row.
     with _long_events_in_parts(alias, row):
         names = ("events", "event_count", "size", "part_count", "idempotency_key")
         changes = {name: getattr(row, name) for name in names}
@@ -101,34 +117,37 @@ def delete(alias: str, rows: Sequence[OutboxEntry]) -> None:
             entries.delete()
 
 
-def with_older_rows(alias: str, own: dict[Any, OutboxEntry]) -> list[OutboxEntry]:
-    """The rows that a commit relays: its own, and the older ones that they must not overtake.
+def with_older_rows(alias: str, new_rows: dict[Any, OutboxEntry]) -> list[OutboxEntry]:
+    """Return a commit's new outbox rows and the older rows of the same endpoints, in id order.
 
-    An app with many older rows is left to recovery, so that a request stays quick.
+    The older rows must be passed on first, to keep the events in order. An endpoint with too many
+    is left out entirely, for the recovery sweep, so that the caller's request stays quick.
+    `new_rows` is keyed by receipt, and the `id` of each returned row is filled in.
     """
-    table, app_ids = OutboxEntry.objects.using(alias), {row.app_id for row in own.values()}
+    table, app_ids = OutboxEntry.objects.using(alias), {row.app_id for row in new_rows.values()}
     while app_ids:
         query = table.filter(app_id__in=app_ids).order_by("id")
-        found = list(
-            query.values_list("id", "receipt", "app_id", "size")[: len(own) + _MOST_OLDER_ROWS]
+        entries = list(
+            query.values_list("id", "receipt", "app_id", "size")[: len(new_rows) + _MAX_OLDER_ROWS]
         )
-        foreign = [entry for entry in found if entry[1] not in own]
-        if (
-            len(foreign) < _MOST_OLDER_ROWS
-            and sum(entry[3] for entry in foreign) <= _MOST_OLDER_BYTES
-        ):
-            rows = {row.id: row for row in read(alias, [entry[0] for entry in foreign])}
-            for row_id, receipt, *_ in found:
-                if receipt in own:
-                    rows[row_id], own[receipt].id = own[receipt], row_id
+        older = [entry for entry in entries if entry[1] not in new_rows]
+        if len(older) < _MAX_OLDER_ROWS and sum(entry[3] for entry in older) <= _MAX_OLDER_BYTES:
+            rows = {row.id: row for row in read(alias, [entry[0] for entry in older])}
+            for row_id, receipt, *_ in entries:
+                if receipt in new_rows:
+                    rows[row_id], new_rows[receipt].id = new_rows[receipt], row_id
             return [rows[row_id] for row_id in sorted(rows)]
-        [(worst, _)] = Counter(entry[2] for entry in foreign).most_common(1)
-        # MySQL compares ids without case, so exclude every spelling.
-        app_ids = {app_id for app_id in app_ids if app_id.lower() != worst.lower()}
+        [(busiest_app_id, _)] = Counter(entry[2] for entry in older).most_common(1)
+        # MySQL compares app ids case-insensitively, so exclude every spelling.
+        app_ids = {app_id for app_id in app_ids if app_id.lower() != busiest_app_id.lower()}
     return []
 
 
 def backlogs(alias: str, app_ids: Sequence[str] | None) -> Iterator[tuple[str, Backlog]]:
+    """Yield each app id in this database's outbox, with its event count and oldest event's age.
+
+    `app_ids` narrows the query only if the list is short, so other endpoints may be included.
+    """
     table, now = OutboxEntry.objects.using(alias).order_by(), timezone.now()
     if app_ids is not None and len(app_ids) <= PAGE:
         table = table.filter(app_id__in=list(map(to_column, app_ids)))
@@ -137,7 +156,7 @@ def backlogs(alias: str, app_ids: Sequence[str] | None) -> Iterator[tuple[str, B
         yield from_column(column), Backlog(events, (now - oldest).total_seconds())
 
 
-def headings(alias: str, app_id: str) -> list[OutboxEntry]:
-    """The app's rows, without their events."""
+def rows_without_events(alias: str, app_id: str) -> list[OutboxEntry]:
+    """Return the endpoint's outbox rows, oldest first, without loading their `events` column."""
     rows = OutboxEntry.objects.using(alias).filter(app_id=to_column(app_id)).order_by("id")
     return [row for row in rows.defer("events") if row.app_id == to_column(app_id)]

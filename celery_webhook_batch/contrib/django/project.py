@@ -1,4 +1,4 @@
-"""This package's settings in the Django project."""
+"""Access to this package's settings from the Django app."""
 
 from ...config.settings import Settings
 from ...runtime.celery_apps import find_celery_app

@@ -1,4 +1,4 @@
-"""Sends events to a tenant's endpoints."""
+"""Publishes events to a tenant's endpoints, as part of the current Django transaction."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
@@ -27,10 +27,18 @@ def publish(
     ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> str:
-    """Send `{"id", "type", "timestamp", "data"}` to the tenant's matching endpoints.
+    """Send an event to each of the tenant's matching endpoints, and return the event's id.
 
-    Returns the event's id; or, for an `idempotency_key` that the tenant has had in the last day,
-    the earlier event's. Neither a dead endpoint nor Redis being down fails the call.
+    Endpoints receive `{"id", "type", "timestamp", "data"}`. If the database `using` (by default the
+    default one) has an open transaction, the event is sent only when that commits.
+
+    If the tenant has used the same `idempotency_key` in the last day, nothing is sent and the
+    earlier event's id is returned. Events that share an `ordering_key` keep their order even at an
+    endpoint whose `concurrency` is above 1.
+
+    Raises `InvalidEvent` for a bad event type, tenant, key or data, and `ConfigurationError` if the
+    settings or a router keep the event from being stored where workers read it. The call does not
+    fail when an endpoint or Redis is down.
     """
     return _publish([(event_type, data)], tenant, idempotency_key, ordering_key, using)[0]
 
@@ -44,7 +52,10 @@ async def apublish(
     ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> str:
-    """`publish`, without blocking the event loop."""
+    """Send an event to each of the tenant's matching endpoints, and return the event's id.
+
+    This runs `publish` on a thread, so as not to block the event loop, and raises the same errors.
+    """
     run = sync_to_async(_publish)
     return (await run([(event_type, data)], tenant, idempotency_key, ordering_key, using))[0]
 
@@ -56,7 +67,10 @@ def publish_many(
     ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> list[str]:
-    """Publish each `(event_type, data)`, in order, all or none. Returns their ids."""
+    """Publish each `(event_type, data)` pair to the tenant's endpoints, in order, all or none.
+
+    Returns the events' ids in the same order. Transactions and errors work as for `publish`.
+    """
     return _publish(pairs, tenant, None, ordering_key, using)
 
 
@@ -67,7 +81,10 @@ async def apublish_many(
     ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> list[str]:
-    """Do what `publish_many` does, without blocking the event loop."""
+    """Publish each `(event_type, data)` pair in order, all or none, and return the events' ids.
+
+    This runs `publish_many` on a thread, so as not to block the event loop.
+    """
     return await sync_to_async(_publish)(pairs, tenant, None, ordering_key, using)
 
 
@@ -76,14 +93,20 @@ def publish_on(signal: Any, to_event: ToEvent, *, sender: object = None) -> Subs
 @overload
 def publish_on(signal: Any, *, sender: object = None) -> Callable[[ToEvent], Subscription]: ...
 def publish_on(signal: Any, to_event: ToEvent | None = None, *, sender: object = None) -> Any:
-    """Like `connect`, for a function that returns `(tenant, event_type, data)` or `None`.
+    """Publish an event whenever `signal` is sent, or only when `sender` sends it.
 
-    The event is part of the transaction that sent the signal. Loading a fixture publishes nothing.
+    `to_event` takes the arguments of a signal receiver. It returns `(tenant, event_type, data)`, or
+    `None` to publish nothing. Without `to_event`, this function is a decorator. The event is part
+    of the transaction that sent the signal, and loading a fixture publishes nothing.
+
+    Returns a subscription that has `disconnect()`. Raises `ConfigurationError` if `signal` is not a
+    signal or `to_event` is async.
     """
     return subscribe(_publish_result, signal, to_event, sender)
 
 
 def _publish_result(to_event: Callable[[], Any], keywords: Mapping[str, Any]) -> None:
+    """Publish the event that `to_event` returns, unless the signal came from loading a fixture."""
     if keywords.get("raw") or (result := to_event()) is None:
         return
     if not isinstance(result, tuple | list) or len(result) != 3:
@@ -96,6 +119,11 @@ def _publish_result(to_event: Callable[[], Any], keywords: Mapping[str, Any]) ->
 def _publish(
     pairs: object, tenant: object, idempotency_key: object, ordering_key: object, using: str | None
 ) -> list[str]:
+    """Store the events and return their ids.
+
+    They go straight to the event log, unless they depend on another database's transaction or must
+    wait behind that database's outbox. Under `capture_events`, they are captured instead.
+    """
     intake = intake_for(find_celery_app())
     hub = cast(DatabaseHub, intake.runtime.hub)
     publication = publishing.compose(hub.settings, pairs, tenant, idempotency_key, ordering_key)
@@ -106,15 +134,15 @@ def _publish(
         for append in publishing.as_appends(hub, publication, ordering_key):
             intake.submit(append, using)
         return event_ids
-    alias, its_outbox = using or DEFAULT_DB_ALIAS, cast(outbox.DjangoOutbox, hub.outbox)
-    if alias == primary() or not (connection or its_outbox.must_take_publications(alias)):
+    alias, django_outbox = using or DEFAULT_DB_ALIAS, cast(outbox.DjangoOutbox, hub.outbox)
+    if alias == primary() or not (connection or django_outbox.must_take_publications(alias)):
         return publishing.write(hub, publication)
     if not outbox.is_available(alias):
         raise ConfigurationError(
             f"Nothing was published: {outbox.missing_from(alias)}. {outbox.HOW_TO_ADD}"
         )
-    if earlier_id := its_outbox.id_for_key(alias, publication.idempotency_digest):
+    if earlier_id := django_outbox.id_for_key(alias, publication.idempotency_digest):
         return [earlier_id]
     with nullcontext() if connection else transaction.atomic(alias):
-        its_outbox.write_publication(connections[alias], publication)
+        django_outbox.write_publication(connections[alias], publication)
     return event_ids

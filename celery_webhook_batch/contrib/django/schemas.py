@@ -1,4 +1,4 @@
-"""Where our tables are, under django-tenants, whose router answers by the current schema."""
+"""Support for django-tenants, whose router answers according to the current schema."""
 
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
@@ -9,7 +9,10 @@ from django.db import connections
 
 
 def public_schema(alias: str) -> AbstractContextManager[Any]:
-    """Switch to the public schema, whose tables every tenant sees, if django-tenants is used."""
+    """Return a context manager that switches to the public schema, if django-tenants is in use.
+
+    Every tenant sees the tables in that schema.
+    """
     if not hasattr(connections[alias], "set_schema_to_public"):
         return nullcontext()
     utils = import_module("django_tenants.utils")
@@ -20,7 +23,7 @@ def public_schema(alias: str) -> AbstractContextManager[Any]:
 
 
 def tenant_apps() -> list[str]:
-    """The Django apps that get tables in each tenant's schema."""
+    """Return the Django apps whose tables django-tenants creates in each tenant's schema."""
     if not getattr(settings, "HAS_MULTI_TYPE_TENANTS", False):
         return list(getattr(settings, "TENANT_APPS", ()))
     public = getattr(settings, "PUBLIC_SCHEMA_NAME", "public")

@@ -1,4 +1,4 @@
-"""Embeds the store's search conditions in Django's querysets."""
+"""Lets Django querysets filter by the search conditions that this package builds as raw SQL."""
 
 import re
 from typing import Any
@@ -10,12 +10,12 @@ from ...hub.search.search_terms import EventSearch
 from ...hub.store.schema import TABLES
 from ...hub.store.search import VISIBLE_TO_CUSTOMERS
 from ...hub.store.sql import Sql
-from .connector import rendered
+from .connector import render_sql
 from .models import Delivery, WebhookEvent
 
 
 class MeetsCondition(Lookup):
-    """A filter for the rows that meet one of the store's conditions."""
+    """A queryset filter that keeps the rows which meet one of this package's raw SQL conditions."""
 
     prepare_rhs = False
 
@@ -23,21 +23,26 @@ class MeetsCondition(Lookup):
         super().__init__(F("pk"), condition)
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
-        """The condition calls the row by the store's alias, and the query by its own."""
+        """Return the condition's SQL and parameters, rewritten to use Django's table alias."""
         table_name = self.lhs.target.model._meta.db_table
-        ours = next(table.alias for table in TABLES.values() if table.name == table_name)
-        djangos = compiler.compile(self.lhs)[0].rpartition(".")[0]
-        text, values = rendered(self.rhs, connection)
-        return re.sub(rf"\b{ours}\.", f"{djangos}.", f"({text})"), values
+        store_alias = next(table.alias for table in TABLES.values() if table.name == table_name)
+        query_alias = compiler.compile(self.lhs)[0].rpartition(".")[0]
+        text, values = render_sql(self.rhs, connection)
+        return re.sub(rf"\b{store_alias}\.", f"{query_alias}.", f"({text})"), values
 
 
 def found_by(search: EventSearch) -> QuerySet[WebhookEvent]:
-    """Return the events that a search finds, newest first."""
-    order = ["-pk"] if search.tenant is None else ["-tenant", "-pk"]  # As the index is.
+    """Return a queryset of the events that match the search, newest first.
+
+    Unless the search is by staff, each event's `deliveries` holds only those that customers may
+    see.
+    """
+    # Match the order of the index on `(tenant, id)`.
+    order = ["-pk"] if search.tenant is None else ["-tenant", "-pk"]
     condition = current_hub().store.event_condition(search)
-    found: QuerySet[WebhookEvent] = WebhookEvent.objects.filter(MeetsCondition(condition))
-    found = found.order_by(*order).defer("search_text")
+    events: QuerySet[WebhookEvent] = WebhookEvent.objects.filter(MeetsCondition(condition))
+    events = events.order_by(*order).defer("search_text")
     if search.sees_all:
-        return found
+        return events
     visible = Delivery.objects.filter(MeetsCondition(VISIBLE_TO_CUSTOMERS))
-    return found.prefetch_related(Prefetch("deliveries", visible))
+    return events.prefetch_related(Prefetch("deliveries", visible))

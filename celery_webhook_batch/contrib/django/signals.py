@@ -2,5 +2,6 @@
 
 from django.dispatch import Signal
 
-#: A worker disabled an endpoint that failed for `history_days`. Arguments: `endpoint`, `reason`.
+#: Sent when a worker disables an endpoint that has failed for `history_days`. The arguments are
+#: `endpoint` and `reason`.
 endpoint_disabled = Signal()

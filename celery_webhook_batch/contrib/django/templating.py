@@ -1,4 +1,4 @@
-"""Renders the portal's pages and the mails with Django's templates, whatever `TEMPLATES` says."""
+"""Renders portal pages and mails with Django's template engine, even if `TEMPLATES` has none."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -17,33 +17,44 @@ from ...base.language import current_language
 from ...web.templating import FOLDER, as_html
 from .project import webhook_settings
 
-_FILES = "django.template.loaders.filesystem.Loader"
+_FILESYSTEM_LOADER = "django.template.loaders.filesystem.Loader"
 
 register = Library()
 register.filter("tr", lambda text: mark_safe(as_html(text)))
 
 
 def render(name: str, context: Mapping[str, Any], request: HttpRequest | None = None) -> str:
-    projects = next((one.engine for one in engines.all() if isinstance(one, DjangoTemplates)), None)
-    make = _engine.__wrapped__ if settings.DEBUG else _engine  # There, an edit shows at once.
-    template = make(projects, webhook_settings().portal_templates).get_template(name)
-    with translation.override(current_language().tag):  # For the project's own texts.
+    """Render a portal or mail template in the customer's language, and return the text."""
+    project_engine = next(
+        (backend.engine for backend in engines.all() if isinstance(backend, DjangoTemplates)), None
+    )
+    # With DEBUG on, bypass the cache so that an edit to a template shows at once.
+    get_engine = _make_engine.__wrapped__ if settings.DEBUG else _make_engine
+    template = get_engine(project_engine, webhook_settings().portal_templates).get_template(name)
+    # This translates any texts of the application's own in templates that it overrides.
+    with translation.override(current_language().tag):
         return template.render(make_context(dict(context), request))
 
 
 @lru_cache(maxsize=1)
-def _engine(projects: Engine | None, folder: str | None) -> Engine:
-    """The project's own, which then also looks among our templates."""
-    own, ours = projects or Engine(), [FOLDER, Path(__file__).parent / "templates"]
+def _make_engine(project_engine: Engine | None, folder: str | None) -> Engine:
+    """Return a copy of the project's template engine that also finds this package's templates.
+
+    It looks in `folder` first, then in the project's usual places, and then in the package.
+    """
+    base, package_folders = (
+        project_engine or Engine(),
+        [FOLDER, Path(__file__).parent / "templates"],
+    )
     return Engine(
-        dirs=own.dirs,
-        context_processors=own.context_processors,
-        debug=own.debug,
+        dirs=base.dirs,
+        context_processors=base.context_processors,
+        debug=base.debug,
         loaders=[
-            (_FILES, [folder] if folder else []),
-            *own.loaders,
-            ("django.template.loaders.cached.Loader", [(_FILES, ours)]),
+            (_FILESYSTEM_LOADER, [folder] if folder else []),
+            *base.loaders,
+            ("django.template.loaders.cached.Loader", [(_FILESYSTEM_LOADER, package_folders)]),
         ],
-        libraries=own.libraries,
-        builtins=[*own.builtins, __name__],
+        libraries=base.libraries,
+        builtins=[*base.builtins, __name__],
     )

@@ -1,4 +1,4 @@
-"""Takes times as Django's forms do, and gives the hub's refusals as Django's own."""
+"""Parses times as Django's forms do, and turns invalid endpoints into `ValidationError`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +14,7 @@ from ...hub.errors import InvalidEndpoint
 
 @contextmanager
 def as_validation_error() -> Iterator[None]:
+    """Re-raise an `InvalidEndpoint` from the block as Django's `ValidationError`."""
     try:
         yield
     except InvalidEndpoint as error:
@@ -24,13 +25,20 @@ def as_validation_error() -> Iterator[None]:
 
 
 def refuse_far_years(moment: datetime) -> None:
-    """Near the years 1 and 9999, a change of time zone overflows."""
+    """Raise `ValidationError` unless the year is from 1000 to 9000.
+
+    Near the years 1 and 9999, converting to another time zone overflows.
+    """
     if not 1000 <= moment.year <= 9000:
         raise ValidationError("The year must be from 1000 to 9000.")
 
 
 def clean_period(since: object, until: object) -> tuple[datetime, datetime]:
-    """A date means its start, and a time with no zone is in the current one."""
+    """Return the start and end of a period as datetimes, or raise `ValidationError`.
+
+    A date means the start of that day, and a naive time is in the current time zone. If `until` is
+    `None`, the period ends now.
+    """
 
     def clean(value: object) -> datetime:
         moment: datetime = forms.DateTimeField(validators=[refuse_far_years]).clean(value)

@@ -1,4 +1,8 @@
-"""Makes the hub of a Django project: its store, its outbox, its mail and its signal."""
+"""Builds the hub for a Django project.
+
+The hub is the object that keeps stored endpoints, the event log and the history in the database.
+This module supplies its connections, its outbox, and its ways to send mail and signals.
+"""
 
 from functools import partial
 from typing import Any
@@ -17,7 +21,7 @@ from ...hub.store.store import Store
 from ...hub.tenants.links import Grant
 from ...runtime.core import Runtime
 from .connector import DjangoConnector
-from .links import path_of
+from .links import signed_path
 from .models.endpoint import WebhookEndpoint, delete_through_the_model
 from .outbox import DjangoOutbox
 from .project import webhook_settings
@@ -30,15 +34,20 @@ _MAIL_TIMEOUT = 10
 def make_hub(runtime: Runtime) -> DatabaseHub:
     settings, connector = runtime.settings, runtime.shared(DjangoConnector)
     hub = DatabaseHub(
-        runtime, Store(connector, settings), partial(_mail, settings), _tell_of_disabling, _link
+        runtime,
+        Store(connector, settings),
+        partial(_send_mail, settings),
+        _send_disabled_signal,
+        _make_portal_link,
     )
     hub.language, hub.outbox = django_settings.LANGUAGE_CODE, DjangoOutbox(hub, connector)
     hub.delete_model = delete_through_the_model
     return hub
 
 
-def _mail(settings: Settings, record: EndpointRecord, words: Mail) -> None:
-    context = {"endpoint": WebhookEndpoint.of(record), **words._asdict()}
+def _send_mail(settings: Settings, record: EndpointRecord, notice: Mail) -> None:
+    """Mail a notice to the endpoint's `notify_email`, through the `mailer` setting or Django."""
+    context = {"endpoint": WebhookEndpoint.of(record), **notice._asdict()}
     subject, _, body = render("webhook_batch/notice.txt", context).strip().partition("\n")
     if settings.mailer:
         settings.mailer(record.notify_email, subject, body.strip())
@@ -50,13 +59,13 @@ def _mail(settings: Settings, record: EndpointRecord, words: Mail) -> None:
     backend.send_messages([mail.EmailMessage(subject, body.strip(), to=[str(record.notify_email)])])
 
 
-def _link(grant: Grant) -> str:
+def _make_portal_link(grant: Grant) -> str:
     try:
-        return urljoin(webhook_settings().portal_url or "", path_of(grant))
+        return urljoin(webhook_settings().portal_url or "", signed_path(grant))
     except NoReverseMatch:
         raise ConfigurationError("The portal is not mounted. Add it to your URLs.") from None
 
 
-def _tell_of_disabling(record: EndpointRecord) -> None:
+def _send_disabled_signal(record: EndpointRecord) -> None:
     endpoint = WebhookEndpoint.of(record)
     endpoint_disabled.send_robust(WebhookEndpoint, endpoint=endpoint, reason=record.disabled_reason)

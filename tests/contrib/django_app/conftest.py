@@ -1,4 +1,7 @@
-"""Django with the app installed, in a process of its own. TEST_DATABASE can name a server."""
+"""Sets up Django with the webhook app installed, so these tests need a pytest run of their own.
+
+They use SQLite unless TEST_DATABASE names a database server.
+"""
 
 import os
 import re
@@ -55,7 +58,8 @@ settings.configure(
         }
     ],
 )
-os.environ["TZ"] = settings.TIME_ZONE  # As Django does for a settings module, but not here.
+# Django does this for a settings module, but not after `settings.configure`.
+os.environ["TZ"] = settings.TIME_ZONE
 time.tzset()
 django.setup()
 setup_test_environment()
@@ -72,15 +76,15 @@ def migrated():
         call_command("migrate", database=alias, verbosity=0)
 
 
-def empty(database):
-    """As `flush` does, but it keeps the permissions, which are slow to make again."""
+def empty_tables(database):
+    """Delete all rows except the permissions, which are slow to create again."""
     tables = set(database.introspection.django_table_names(only_existing=True))
     tables -= {"auth_permission", "django_content_type"}
     database.ops.execute_sql_flush(database.ops.sql_flush(no_style(), tables, reset_sequences=True))
 
 
 @connection_created.connect
-def spare_the_disk(connection, **_):
+def turn_off_sqlite_sync(connection, **_):
     if connection.vendor == "sqlite":
         connection.connection.execute("PRAGMA synchronous = OFF")
 
@@ -91,7 +95,7 @@ def site(site):
     yield site
     for alias in databases:
         if not connections[alias].in_atomic_block:  # A TestCase rolls back by itself.
-            empty(connections[alias])
+            empty_tables(connections[alias])
 
 
 @pytest.fixture
@@ -109,11 +113,14 @@ def make_endpoint(site):
 
 @pytest.fixture
 def back_up():
+    """Return a function that saves the webhook tables and returns a function to restore them."""
     models = list(apps.get_app_config("webhook_batch").get_models())
     models.sort(key=lambda model: any(field.is_relation for field in model._meta.fields))
 
     def save():
-        rows = serializers.serialize("python", [row for one in models for row in one.objects.all()])
+        rows = serializers.serialize(
+            "python", [row for model in models for row in model.objects.all()]
+        )
 
         def restore():
             tables, operations = [model._meta.db_table for model in models], connection.ops
@@ -132,6 +139,8 @@ def back_up():
 
 @pytest.fixture
 def beside(site):
+    """Return a function that runs a callable on another thread and returns its future."""
+
     def run(function):
         site.current.set_current()
         try:
@@ -145,6 +154,8 @@ def beside(site):
 
 @pytest.fixture
 def sql():
+    """Return a function that runs SQL with `:name` parameters and returns the rows."""
+
     def adapted(value):
         is_time = isinstance(value, datetime)
         return connection.ops.adapt_datetimefield_value(value) if is_time else value
@@ -187,11 +198,13 @@ def callers_transaction(sql):
             yield sql
 
     yield begin
-    connection.close()  # A test may have changed its session, or broken it.
+    connection.close()  # A test may have changed the connection's settings, or broken it.
 
 
 @pytest.fixture
 def use_port(monkeypatch):
+    """Return a function that points Django's database at the port `choose(current_port)`."""
+
     def use(choose):
         connection.close()
         entry = settings.DATABASES["default"]

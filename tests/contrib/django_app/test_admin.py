@@ -28,6 +28,7 @@ SCRIPT = "<script>alert(1)</script>"
 
 @pytest.fixture
 def stuck(site, make_endpoint):
+    """Return an endpoint whose one event has failed, with credentials and markup in its fields."""
     url = site.receiver.url.replace("//", "//bob:hunter2@")
     endpoint = make_endpoint(url=url, headers={"X-Key": "hunter2"}, description=SCRIPT)
     site.receiver.fail(body=SCRIPT)
@@ -39,7 +40,7 @@ def stuck(site, make_endpoint):
 def pages(endpoint):
     batch = SentBatch.objects.first()
     records = [(ENDPOINTS, endpoint), (HISTORY, batch), (EVENTS, WebhookEvent.objects.first())]
-    return [page for path, one in records for page in (path, f"{path}{one.pk}/change/")]
+    return [page for path, record in records for page in (path, f"{path}{record.pk}/change/")]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_only_actions_that_apply_are_offered_and_they_say_what_will_happen(stuck
 
 def test_rotating_asks_first_and_can_end_the_old_secret(stuck, make_endpoint):
     def secrets():
-        return [len(one.as_endpoint().secrets) for one in WebhookEndpoint.objects.all()]
+        return [len(endpoint.as_endpoint().secrets) for endpoint in WebhookEndpoint.objects.all()]
 
     client, chosen = client_with(), {"_selected_action": [stuck.pk, make_endpoint().pk]}
     assert "2 endpoints" in client.post(ENDPOINTS, {"action": "rotate", **chosen}).content.decode()
@@ -102,14 +103,14 @@ def test_rotating_asks_first_and_can_end_the_old_secret(stuck, make_endpoint):
 def test_a_double_click_rotates_once_and_cancel_leads_back(stuck):
     client, page = client_with(), f"{ENDPOINTS}{stuck.pk}/change/?_changelist_filters=q%3Dt"
     form = filled_in(client.get(page).context["adminform"].form, action="rotate")
-    asking = client.post(page, form)
-    assert asking.context["back"] == page
-    fields = hidden_fields(asking.content.decode()) | {"confirmed": 1}
-    answers = [client.post(asking.context["target"], fields, follow=True) for _ in range(2)]
-    assert ["tried only once" in one.content.decode() for one in answers] == [False, True]
+    confirmation = client.post(page, form)
+    assert confirmation.context["back"] == page
+    fields = hidden_fields(confirmation.content.decode()) | {"confirmed": 1}
+    answers = [client.post(confirmation.context["target"], fields, follow=True) for _ in range(2)]
+    assert ["tried only once" in answer.content.decode() for answer in answers] == [False, True]
     assert len(WebhookEndpoint.objects.get().retired_secrets) == 1
     client.post(page, form | {"action": "test"})
-    logged = [one.get_change_message() for one in LogEntry.objects.order_by("pk")]
+    logged = [entry.get_change_message() for entry in LogEntry.objects.order_by("pk")]
     assert logged == ["Rotate the secret.", "Sent a test event."]
     from_the_list = {"action": "rotate", "_selected_action": stuck.pk}
     assert client.post(f"{ENDPOINTS}?q=t", from_the_list).context["back"] == f"{ENDPOINTS}?q=t"
@@ -127,15 +128,15 @@ def test_missed_events_are_counted_and_can_be_recovered(site, make_endpoint):
 
 
 def test_endpoints_are_found_as_the_list_shows_them(make_endpoint):
-    def found(**query):
+    def search(**query):
         return list(client.get(ENDPOINTS, query).context["cl"].result_list)
 
     client, url = client_with(), "https://b.example:8443/in?a=1"
     twins = [make_endpoint(tenant, url=url, description="Shop (live)") for tenant in ("a", "b ")]
     make_endpoint("c")
-    assert [found(q=one.label) for one in twins] == [[one] for one in twins]
-    assert found(q=url) == found(q=twins[0].origin) == twins
-    assert found(tenant=" a ") + found(tenant="b ") == twins
+    assert [search(q=twin.label) for twin in twins] == [[twin] for twin in twins]
+    assert search(q=url) == search(q=twins[0].origin) == twins
+    assert search(tenant=" a ") + search(tenant="b ") == twins
 
 
 @pytest.mark.parametrize("typed", ["302, 304", " 304 302", "[302,304]"])
@@ -148,15 +149,15 @@ def test_statuses_are_taken_as_people_type_them(stuck, typed):
 
 
 def test_the_failing_one_is_found_by_state_and_by_host(stuck, make_endpoint):
-    def found(**query):
+    def search(**query):
         return list(client.get(ENDPOINTS, query).context["cl"].result_list)
 
     client = client_with()
     healthy, paused = make_endpoint("u", url="https://b.example/x"), make_endpoint("v")
     operations.pause(paused.app_id)
     states = ("failing", "healthy", "paused")
-    assert [found(state=state) for state in states] == [[stuck], [healthy], [paused]]
-    assert found(q="B.example") == found(tenant="u") == [healthy]
+    assert [search(state=state) for state in states] == [[stuck], [healthy], [paused]]
+    assert search(q="B.example") == search(tenant="u") == [healthy]
 
 
 def test_a_long_list_says_that_it_has_not_counted_all(make_endpoint, monkeypatch):
@@ -195,7 +196,7 @@ def test_many_batches_go_again_in_order(site, make_endpoint):
     chosen = list(SentBatch.objects.order_by("-pk").values_list("pk", flat=True))
     client_with().post(HISTORY, {"action": "resend", "_selected_action": chosen})
     wait_until(lambda: deliver() or len(site.receiver.requests) == 42)
-    assert [one.events[0]["data"] for one in site.receiver.requests[21:]] == list(range(21))
+    assert [request.events[0]["data"] for request in site.receiver.requests[21:]] == list(range(21))
 
 
 def test_an_event_has_all_its_attempts_and_can_be_sent_again_or_erased(site, stuck):
@@ -208,7 +209,12 @@ def test_an_event_has_all_its_attempts_and_can_be_sent_again_or_erased(site, stu
     queries = [{"tenant": "t", "endpoint": stuck.app_id, "state": "waiting"}, {"q": "ALERT"}]
     queries[0]["created_at__gte"] = str(event.created_at)
     queries += [{"tenant": "T"}, {"endpoint": "ep_0"}]
-    assert [client.get(EVENTS, one).context["cl"].result_count for one in queries] == [1, 1, 0, 0]
+    assert [client.get(EVENTS, query).context["cl"].result_count for query in queries] == [
+        1,
+        1,
+        0,
+        0,
+    ]
     site.receiver.succeed()
     operations.retry(stuck.app_id)
     deliver()

@@ -32,7 +32,7 @@ def select_all(client, path):
 
 
 def confirm(client, path, page, **boxes):
-    """Press Erase. `boxes` is what the page's boxes hold by then."""
+    """Press Erase on a confirmation page, with `boxes` as the values of its text inputs."""
     fields = boxes | hidden_fields(page) | {"post": "Erase"}
     return client.post(path, fields, follow=True).content.decode()
 
@@ -53,7 +53,7 @@ def test_all_of_1200_are_erased_but_none_that_came_after_the_question():
     page = select_all(client, path)
     publish("a", f"{NIKA} again", tenant="t")
     assert "Erased 1,200 events." in confirm(client, path, page)
-    assert [one.data for one in history.events()] == [f"{NIKA} again", "other"]
+    assert [event.data for event in history.events()] == [f"{NIKA} again", "other"]
     assert "the list has changed" in confirm(client, path, page)
     assert LogEntry.objects.get().object_repr == "1,200 events"
 
@@ -81,7 +81,7 @@ def test_the_history_deletes_nothing_and_offers_the_erasure_by_text(site):
     assert client.get(path).context["form"]["app_ids"].value() == "acme"
     boxes = {"text": NIKA, "tenant": "t ", "app_ids": "acme"}
     page = client.post(path, boxes).content.decode()
-    assert all(f"Of app acme, in {one}: 1 event" in page for one in ("the history", "Redis"))
+    assert all(f"Of app acme, in {place}: 1 event" in page for place in ("the history", "Redis"))
     assert (page.count(f"<mark>{NIKA}</mark>"), SentBatch.objects.count()) == (3, 2)
     assert "Erased 3 events." in confirm(client, path, page, **boxes)
     assert (SentBatch.objects.count(), operations.status("acme").events) == (0, 0)

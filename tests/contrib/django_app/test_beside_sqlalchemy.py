@@ -1,4 +1,4 @@
-"""What the two stores have in common."""
+"""Checks that Django and SQLAlchemy get the same tables, and cannot be combined."""
 
 import pytest
 from django.conf import settings
@@ -11,52 +11,59 @@ from harness.databases import as_url
 
 
 def layout(engine, schema=None):
-    """By table: its columns, and what is indexed. Django's types differ in name, and in sign."""
-    inspector, found = inspect(engine), {}
+    """Return each webhook table's columns, plain indexes and unique indexes, by table name.
+
+    Columns are compared by their Python types, because Django's SQL types differ in name and sign.
+    """
+    inspector, tables = inspect(engine), {}
     for table in inspector.get_table_names(schema):
         if table.startswith("webhook_batch_") and "outbox" not in table:
             columns = {
-                one["name"]: (
-                    one["type"].python_type,
-                    getattr(one["type"], "length", None),
-                    one["nullable"],
+                column["name"]: (
+                    column["type"].python_type,
+                    getattr(column["type"], "length", None),
+                    column["nullable"],
                 )
-                for one in inspector.get_columns(table, schema)
+                for column in inspector.get_columns(table, schema)
             }
-            own = inspector.get_indexes(table, schema, include_auto_indexes=True)
-            indexes = {tuple(one["column_names"]) for one in own}
+            all_indexes = inspector.get_indexes(table, schema, include_auto_indexes=True)
+            indexes = {tuple(index["column_names"]) for index in all_indexes}
             unique = {
-                tuple(one["column_names"])
-                for one in inspector.get_unique_constraints(table, schema)
+                tuple(constraint["column_names"])
+                for constraint in inspector.get_unique_constraints(table, schema)
             }
-            unique |= {tuple(one["column_names"]) for one in own if one["unique"]}
+            unique |= {tuple(index["column_names"]) for index in all_indexes if index["unique"]}
             unique.add(tuple(inspector.get_pk_constraint(table, schema)["constrained_columns"]))
-            found[table] = columns, indexes - unique, unique
-    return found
+            tables[table] = columns, indexes - unique, unique
+    return tables
 
 
 def test_both_frameworks_have_the_same_columns_and_indexes(tmp_path):
-    is_sqlite, own = connection.vendor == "sqlite", settings.DATABASES["default"]
-    djangos = create_engine(f"sqlite:///{own['NAME']}" if is_sqlite else as_url(own))
+    is_sqlite, django_database = connection.vendor == "sqlite", settings.DATABASES["default"]
+    django_engine = create_engine(
+        f"sqlite:///{django_database['NAME']}" if is_sqlite else as_url(django_database)
+    )
     other, schema = (
-        (create_engine(f"sqlite:///{tmp_path}/db"), None) if is_sqlite else (djangos, "beside")
+        (create_engine(f"sqlite:///{tmp_path}/db"), None)
+        if is_sqlite
+        else (django_engine, "beside")
     )
     add_tables(metadata := MetaData(schema=schema))
-    with other.begin() as its:
+    with other.begin() as other_connection:
         if schema:
-            its.execute(text("CREATE SCHEMA beside"))
-        metadata.create_all(its)
-    expected, found = layout(djangos), layout(other, schema)
+            other_connection.execute(text("CREATE SCHEMA beside"))
+        metadata.create_all(other_connection)
+    expected, actual = layout(django_engine), layout(other, schema)
     metadata.drop_all(other)  # Later tests rely on our tables being in one schema only.
     if is_sqlite:  # Django declares its JSON columns as text there.
-        for table, (columns, *_) in found.items():
+        for table, (columns, *_) in actual.items():
             for name, (kind, *rest) in columns.items():
                 is_json = type(metadata.tables[table].c[name].type).__name__ == "JSON"
                 columns[name] = (str if is_json else kind, *rest)
     assert len(expected) == 14
-    for table in {*expected, *found}:
-        assert found[table] == expected[table], table
-    djangos.dispose()
+    for table in {*expected, *actual}:
+        assert actual[table] == expected[table], table
+    django_engine.dispose()
 
 
 def test_a_project_has_one_hub(site):

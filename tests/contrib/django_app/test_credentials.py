@@ -31,8 +31,8 @@ def test_the_orm_and_the_command_encrypt_and_the_admin_still_finds_a_host(site, 
         make_endpoint("v", "/hunter2")
         WebhookEndpoint.objects.filter(tenant="v").update(headers={"X-Key": "hunter2"})
         assert not any(secret in stored() for secret in ("hunter2", other.secret))
-    found = client_with().get(ENDPOINTS, {"q": "b.example"}).context["cl"].result_list
-    assert [endpoint.url for endpoint in found] == [other.url]
+    endpoints = client_with().get(ENDPOINTS, {"q": "b.example"}).context["cl"].result_list
+    assert [endpoint.url for endpoint in endpoints] == [other.url]
     with pytest.raises(FieldError, match="encrypted"):
         WebhookEndpoint.objects.filter(url=other.url)
 
@@ -79,8 +79,8 @@ def test_a_dump_is_encrypted_if_the_rows_are_and_loads(site, make_endpoint, tmp_
 
 def test_the_deploy_check_wants_a_key(site, monkeypatch):
     def is_warned():
-        found = checks.run_checks(include_deployment_checks=True)
-        return "webhook_batch.W003" in [one.id for one in found]
+        messages = checks.run_checks(include_deployment_checks=True)
+        return "webhook_batch.W003" in [message.id for message in messages]
 
     assert is_warned()
     monkeypatch.setenv("WEBHOOK_ENCRYPTION_KEYS", OLD)

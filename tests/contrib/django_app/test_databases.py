@@ -1,4 +1,4 @@
-"""Routers, further databases, and the size of a statement."""
+"""Database routers, projects with several databases, and limits on the size of a statement."""
 
 import json
 import pickle
@@ -41,9 +41,9 @@ def test_a_transaction_may_hold_more_events_than_a_statement(site):
     with transaction.atomic():
         buffer_events("acme", events, idempotency_key="k")
         connection.run_on_commit.clear()  # As if the process died.
-    assert [json.loads(one.json) for one in operations.peek("acme")] == events
+    assert [json.loads(event.json) for event in operations.peek("acme")] == events
     recover()
-    assert [json.loads(one.json) for one in operations.peek("acme")] == events
+    assert [json.loads(event.json) for event in operations.peek("acme")] == events
     assert (OutboxEntry.objects.count(), OutboxPart.objects.count()) == (0, 0)
 
 
@@ -142,11 +142,11 @@ def test_the_store_and_the_models_read_each_others_times(make_endpoint, use_tz):
 def test_a_search_works_inside_other_querysets(make_endpoint):
     make_endpoint()
     ids = publish_many([("a", "nika"), ("a", "kim")], tenant="t")
-    found = history.events(tenant="t", text="nika", state="waiting")
-    assert Delivery.objects.get(event__in=found).event.event_id == ids[0]
-    assert pickle.loads(pickle.dumps(found)).get().event_id == ids[0]
-    assert (found | history.events(text="kim")).count() == 2
-    assert (found.update(span="x"), found.delete()[0], history.events().get().event_id) == (
+    matches = history.events(tenant="t", text="nika", state="waiting")
+    assert Delivery.objects.get(event__in=matches).event.event_id == ids[0]
+    assert pickle.loads(pickle.dumps(matches)).get().event_id == ids[0]
+    assert (matches | history.events(text="kim")).count() == 2
+    assert (matches.update(span="x"), matches.delete()[0], history.events().get().event_id) == (
         1,
         2,
         ids[1],

@@ -57,7 +57,7 @@ def test_save_refuses_to_change_what_is_fixed(site, field, value):
         endpoint.save()
 
 
-def test_save_mends_a_bad_app_id_and_keeps_its_events(site, make_endpoint):
+def test_save_repairs_a_bad_app_id_and_keeps_its_events(site, make_endpoint):
     make_endpoint()
     WebhookEndpoint.objects.update(app_id="wh_123")
     publish("a", 1, tenant="t")
@@ -149,7 +149,8 @@ def test_an_instance_recovers_a_period_once_and_only_while_enabled(site, make_en
     assert (endpoint.recover(LONG_AGO), recovery.remaining()) == (recovery, 3)
     flush_app(endpoint.app_id)
     assert (recovery.remaining(), endpoint.recover(LONG_AGO).total) == (0, 0)
-    WebhookEndpoint.objects.get().deliveries.update(resent_at=None)  # Or it is a double click.
+    # Otherwise the next call counts as a double click, and sends nothing.
+    WebhookEndpoint.objects.get().deliveries.update(resent_at=None)
     endpoint.recover(since, until, everything=True)
     flush_app(endpoint.app_id)
     assert data(site) == [0, 1, 2, 1]
@@ -185,7 +186,7 @@ def test_deleting_through_the_orm_purges_the_endpoints_data(
         recover()
     assert site.redis.client.keys(f"*{endpoint.app_id}") == []
     assert not any(model.objects.exists() for model in (SentBatch, BatchAttempt, OutboxEntry))
-    buffer_event(endpoint.app_id, "a straggler")
+    buffer_event(endpoint.app_id, "a late event")
     PendingSync.objects.update(due_at=timezone.now())
     recover()
     assert (operations.statuses(), PendingSync.objects.count()) == ([], 0)
@@ -194,7 +195,7 @@ def test_deleting_through_the_orm_purges_the_endpoints_data(
 def test_system_checks_report_bad_settings(site):
     assert checks.run_checks() == []
     site.configure(delay="soon", max_event=1).app()
-    assert sorted(one.id for one in checks.run_checks()) == [
+    assert sorted(message.id for message in checks.run_checks()) == [
         "webhook_batch.E001",
         "webhook_batch.W002",
     ]

@@ -61,7 +61,7 @@ def test_erase_text_reaches_an_event_that_waits_in_another_databases_outbox(
 
 @pytest.fixture
 def leave_in_the_outbox(make_endpoint, monkeypatch):
-    """Give a function that commits events as a process does that dies right afterwards."""
+    """Return a function that commits events to the outbox as if the process then died at once."""
 
     def leave(using, values, is_published=True):
         with monkeypatch.context() as patch, transaction.atomic(using):
@@ -101,12 +101,13 @@ def test_a_relay_does_not_bring_back_what_is_erased_meanwhile(
 ):  # fmt: skip
     def erase():
         erasures.append(beside(lambda: history.erase_text(NIKA, tenant="t", app_ids=["acme"])))
-        wait(erasures, timeout=0.5 if has_begun_to_write else 30)  # Until it meets the lock.
+        # Give the erasure time to finish, or to block on the relay's lock.
+        wait(erasures, timeout=0.5 if has_begun_to_write else 30)
 
     erasures = []
     leave_in_the_outbox(using, values, is_published)
     if has_begun_to_write:
-        step = "_log" if is_published else "_append"
+        step = "_write_to_event_log" if is_published else "_append_to_redis"
         interrupt(monkeypatch, outbox.DjangoOutbox, step, erase, before=True)
     else:
         interrupt(monkeypatch, outbox_rows, "read", erase)

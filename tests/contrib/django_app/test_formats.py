@@ -1,4 +1,4 @@
-"""The docs' move from a project's own sender, and formats in the ORM and the admin."""
+"""The docs' example of moving from a home-made sender, and formats in the ORM and the admin."""
 
 import json
 import sys
@@ -65,18 +65,20 @@ def test_a_project_moves_over_and_no_receiver_notices(site, sql, monkeypatch, ca
     assert WebhookEndpoint.objects.count() == 400
     assert WebhookEndpoint.objects.get(metadata__old_id=7).tenant == "7"
     run_example("test_acme.py")["test_the_request_is_as_before"]()
-    for tenant in {one.account_id for one in hooks}:
+    for tenant in {hook.account_id for hook in hooks}:
         publish("order.paid", {"order": tenant}, tenant=tenant)
     deliver()
-    secrets = {f"/{one.pk}": one.secret for one in hooks}
-    assert all(is_signed(one, secrets[one.path]) for one in site.receiver.requests)
-    assert sorted((one.path, json.loads(one.body)) for one in site.receiver.requests) == sorted(
+    secrets = {f"/{hook.pk}": hook.secret for hook in hooks}
+    assert all(is_signed(request, secrets[request.path]) for request in site.receiver.requests)
+    assert sorted(
+        (request.path, json.loads(request.body)) for request in site.receiver.requests
+    ) == sorted(
         (
-            f"/{one.pk}",
-            {"hook": one.pk, "event": "order.paid", "payload": {"order": one.account_id}},
+            f"/{hook.pk}",
+            {"hook": hook.pk, "event": "order.paid", "payload": {"order": hook.account_id}},
         )
-        for one in hooks
-        if one.active
+        for hook in hooks
+        if hook.active
     )
 
 

@@ -30,8 +30,8 @@ def test_a_queryset_finds_what_the_hubs_search_does(make_endpoint, name, event_t
         make_endpoint(tenant)
         publish_many([(event_type, value) for value in others], tenant=tenant)
         ids = publish_many([(event_type, value) for value in same], tenant=tenant)
-        found = history.events(tenant=tenant, **{name: wanted})
-        assert list(found.values_list("event_id", flat=True)) == ids[::-1], wanted
+        matches = history.events(tenant=tenant, **{name: wanted})
+        assert list(matches.values_list("event_id", flat=True)) == ids[::-1], wanted
 
 
 def test_a_queryset_refuses_bad_filters_and_is_empty_for_blank_ones(make_endpoint):
@@ -51,20 +51,20 @@ def test_a_querysets_tenant_is_exact(make_endpoint):
     for tenant in ("acme", "ACME", "acme ", "acmé"):
         make_endpoint(tenant)
         publish("a", tenant, tenant=tenant)
-    assert [one.data for one in history.events(tenant="acme")] == ["acme"]
+    assert [event.data for event in history.events(tenant="acme")] == ["acme"]
     with pytest.raises(InvalidEvent):
         history.events(tenant=None)
 
 
 def test_an_events_model_leads_to_its_deliveries_and_attempts(site, make_endpoint):
     make_endpoint(path="/up"), make_endpoint(path="/down"), make_endpoint(enabled=False)
-    site.receiver.respond = lambda one: 200 if one.path == "/up" else 503
+    site.receiver.respond = lambda request: 200 if request.path == "/up" else 503
     event_id = publish("a", 1, tenant="t")
     deliver()
     [event] = history.events(text=f" {event_id.upper()} ")
-    states = [one.state for one in event.deliveries.order_by("endpoint__id")]
+    states = [delivery.state for delivery in event.deliveries.order_by("endpoint__id")]
     assert states == ["delivered", "waiting", "not_sent"]
-    assert sorted(one.status for one in history.attempts(event)) == [200, 503]
+    assert sorted(attempt.status for attempt in history.attempts(event)) == [200, 503]
 
 
 @pytest.mark.parametrize("shape", ["batch", "bare", "mixed", "rendered"])
@@ -93,8 +93,8 @@ def test_the_docs_examples(make_endpoint, capsys):
     run_example("find_an_event.py")
     assert endpoint.recover(since=timezone.now() - datetime.timedelta(days=2)).remaining() == 0
     run_example("erase_a_person.py")
-    found, preview, erased = capsys.readouterr().out.splitlines()
-    assert ("waiting" in found, preview[:2], erased[:2]) == (True, "1 ", "1 ")
+    matches, preview, erased = capsys.readouterr().out.splitlines()
+    assert ("waiting" in matches, preview[:2], erased[:2]) == (True, "1 ", "1 ")
     assert not history.events()
 
 

@@ -1,4 +1,4 @@
-"""Rows as version 0.2 wrote them, through the later migrations."""
+"""Checks that rows which version 0.2 wrote still work after the later migrations."""
 
 import json
 
@@ -48,14 +48,16 @@ def stored_by_0_2(site):
         now, receiver = timezone.now(), site.receiver
         add("WebhookEndpoint", app_id=APP_ID, tenant="t", url=receiver.url, secret=receiver.secret)
         for text in EVENTS:
-            own = {"event_id": text[7:43], "body": text, "size": 1, "search_text": text.lower()}
+            fields = {"event_id": text[7:43], "body": text, "size": 1, "search_text": text.lower()}
             times = {"created_at": now, "prunable_from": now}
-            row = add("WebhookEvent", tenant="t", tenant_digest="d", event_type="a", **own, **times)
+            row = add(
+                "WebhookEvent", tenant="t", tenant_digest="d", event_type="a", **fields, **times
+            )
             add("Delivery", event=row, endpoint_id=APP_ID, state="delivered")
         for webhook_id, (app_id, events) in BATCHES.items():
-            own = {"webhook_id": webhook_id, "app_id": app_id, "body": body(webhook_id)}
+            fields = {"webhook_id": webhook_id, "app_id": app_id, "body": body(webhook_id)}
             batch = add(
-                "SentBatch", event_count=len(events), delivered=True, last_attempt_at=now, **own
+                "SentBatch", event_count=len(events), delivered=True, last_attempt_at=now, **fields
             )
             add("BatchAttempt", batch=batch, at=now, delivered=True, duration=1, response=NIKA)
             for text in events if app_id == APP_ID else ():
@@ -64,7 +66,7 @@ def stored_by_0_2(site):
         call_command("migrate", verbosity=0)
 
 
-def test_they_are_found_sent_again_and_erased_by_todays_rules(site, stored_by_0_2):
+def test_old_rows_are_found_sent_again_and_erased_by_todays_rules(site, stored_by_0_2):
     for filters in ({"text": "Müller"}, {"words": "7 name"}, {"data": {"id": "7"}}):
         assert history.events(tenant="t", **filters).get().body == EVENTS[0]
     assert history.attempts(history.events(text=NIKA).get()).get().host is None
@@ -75,11 +77,12 @@ def test_they_are_found_sent_again_and_erased_by_todays_rules(site, stored_by_0_
     assert site.receiver.requests[0].body.decode() == body(first.webhook_id)
     erased = history.erase_text(NIKA, tenant="t", app_ids=["acme"])
     assert (erased.events, erased.history) == (1, {APP_ID: 1, "acme": 1})
-    left = [json.loads(one.body)["events"] for one in SentBatch.objects.order_by("pk")]
+    left = [json.loads(batch.body)["events"] for batch in SentBatch.objects.order_by("pk")]
     assert left == [[json.loads(EVENTS[0])], ["Müller"]]
 
 
-if connection.vendor == "postgresql":  # Only there does a migration hold several tables.
+# Only on PostgreSQL does a migration hold locks on several tables.
+if connection.vendor == "postgresql":
 
     @pytest.mark.parametrize(("before", "after"), [("0006", "0007"), ("0010", "0011")])
     def test_a_migration_gives_way_to_a_transaction_that_publishes(beside, before, after):

@@ -26,6 +26,8 @@ from tests.hub.support import deliver_all
 
 @pytest.fixture
 def sent(site):
+    """Return a function that flushes an endpoint until it is empty, and returns what arrived."""
+
     def flush(app_id="acme"):
         wait_until(lambda: flush_app(app_id) or not site.buffer.has_remaining(app_id))
         return site.receiver.events(f"/{app_id}")
@@ -35,6 +37,7 @@ def sent(site):
 
 @contextmanager
 def dying_after_the_commit(using="default"):
+    """Commit the block's transaction but skip its commit hooks, as if the process had died."""
     with transaction.atomic(using):
         yield
         transaction.get_connection(using).run_on_commit.clear()
@@ -210,7 +213,7 @@ def test_any_app_id_has_its_own_rows_and_purge_takes_only_those(site):
             buffer_events(app_id, [1, 2])
     assert operations.purge("a\x00").events == 2
     recover()
-    assert {one.app_id for one in operations.statuses()} == {"A\x00", "é" * 127}
+    assert {status.app_id for status in operations.statuses()} == {"A\x00", "é" * 127}
 
 
 def test_a_database_that_a_router_keeps_the_outbox_from_still_defers(sent):
@@ -244,13 +247,13 @@ def test_a_row_that_commits_during_a_relay_is_not_passed(site, sent, monkeypatch
             buffer_event(app_id, event)
     first, _, second = rows = list(OutboxEntry.objects.order_by("id"))
     OutboxEntry.objects.filter(app_id="acme").delete()  # As if not committed yet.
-    append, late = outbox.DjangoOutbox._append, [[first, second]]
+    append, late = outbox.DjangoOutbox._append_to_redis, [[first, second]]
 
     def commit_meanwhile(box, page):
         OutboxEntry.objects.bulk_create(late.pop() if late else [])
         return append(box, page)
 
-    monkeypatch.setattr(outbox.DjangoOutbox, "_append", commit_meanwhile)
+    monkeypatch.setattr(outbox.DjangoOutbox, "_append_to_redis", commit_meanwhile)
     recover()
     assert (sent(), len(rows)) == ([1, 2], 3)
 
@@ -263,12 +266,12 @@ def test_rows_that_redis_refuses_are_logged_shown_and_not_overtaken(site, sent, 
     assert "wait in the outbox. Redis uses" in caplog.text
     [status] = operations.statuses()
     assert (status.state, status.events, status.in_outbox) == ("scheduled", 2, 2)
-    assert [(one.place, one.json) for one in operations.peek("acme")] == [
+    assert [(event.place, event.json) for event in operations.peek("acme")] == [
         ("outbox", "1"),
         ("outbox", "2"),
     ]
-    assert any("outbox: 'acme'" in one.message for one in diagnose(app, 0.01))
-    gauges = {one.name: one.samples for one in WebhookCollector().collect()}
+    assert any("outbox: 'acme'" in finding.message for finding in diagnose(app, 0.01))
+    gauges = {metric.name: metric.samples for metric in WebhookCollector().collect()}
     assert gauges["webhook_batch_outbox_events"][0].value == 2
     site.redis.client.config_set("maxmemory", 0)
     buffer_event("acme", 3)

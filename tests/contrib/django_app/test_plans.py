@@ -1,4 +1,4 @@
-"""No worker and no page reads rows that are none of its business, however skewed the tables are."""
+"""Checks that no worker or page reads many irrelevant rows, however skewed the tables are."""
 
 from datetime import timedelta
 
@@ -37,7 +37,10 @@ def insert(table, rows):
 
 
 def rows_read(function):
-    """As the database counts them. SQLite counts steps, of which a row takes about ten."""
+    """Return how many rows the database reads while `function` runs.
+
+    SQLite counts only steps, so its figure is an estimate, at about ten steps for each row.
+    """
     if connection.vendor == "sqlite":
         steps = []
         connection.connection.set_progress_handler(lambda: steps.append(1), 100)
@@ -78,7 +81,7 @@ def add_events(endpoint, state):
 def add_small_tenants():
     rows = (WebhookEndpoint(tenant="small", url="https://a.example/") for _ in range(200))
     row = {"event_id": 0, "state": "delivered", "generation": 0}
-    app_ids = [one.app_id for one in WebhookEndpoint.objects.bulk_create(rows)]
+    app_ids = [endpoint.app_id for endpoint in WebhookEndpoint.objects.bulk_create(rows)]
     insert("deliveries", [row | {"endpoint_id": app_id} for app_id in app_ids * 10])
 
 
@@ -132,9 +135,9 @@ def test_with_skewed_tables(site, make_endpoint, monkeypatch, statistics):
         "recovery": recover,
         "status": lambda: operations.status(busy.app_id),
         **{
-            f"{own.tenant}: {page}": lambda v=visitor, p=page, a=arguments: v.read(p, *a)
-            for visitor, own in ((customer, quiet), (busy_customer, busy))
-            for page, *arguments in [("home",), ("endpoint", own.app_id), ("events",)]
+            f"{endpoint.tenant}: {page}": lambda v=visitor, p=page, a=arguments: v.read(p, *a)
+            for visitor, endpoint in ((customer, quiet), (busy_customer, busy))
+            for page, *arguments in [("home",), ("endpoint", endpoint.app_id), ("events",)]
         },
         "an event": lambda: customer.read("event", event_id),
         "set aside": lambda: busy_customer.read("events", state="set_aside"),

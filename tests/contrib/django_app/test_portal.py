@@ -1,4 +1,4 @@
-"""The suites of the portal and the API under Django, and what is particular to it."""
+"""Runs the portal's and the API's test suites under Django, and adds Django-specific tests."""
 
 import time
 from datetime import datetime, timedelta, timezone
@@ -26,7 +26,7 @@ USUAL = ["csrf.CsrfViewMiddleware", "clickjacking.XFrameOptionsMiddleware"]
 
 @pytest.fixture(scope="module")
 def server():
-    middleware = [*settings.MIDDLEWARE, *(f"django.middleware.{one}" for one in USUAL)]
+    middleware = [*settings.MIDDLEWARE, *(f"django.middleware.{name}" for name in USUAL)]
     with override_settings(MIDDLEWARE=middleware):
         application = WSGIHandler()
     with override_settings(ALLOWED_HOSTS=["*"]), serving.wsgi(application) as address:
@@ -40,7 +40,7 @@ def limited():
 
 @pytest.fixture
 def use_smtp(site):
-    """In a project that has no TEMPLATES."""
+    """Return a function that sends mail to an SMTP port, in a project that has no TEMPLATES."""
 
     def use(port):
         backend = "django.core.mail.backends.smtp.EmailBackend"
@@ -68,7 +68,8 @@ def test_a_link_ends_with_the_login_beside_it():
     customer.force_login(User.objects.create(username="someone"))
     assert customer.get(url("home")).status_code == 403
     assert customer.get(portal_link("t"), follow=True).status_code == 200
-    Session.objects.all().delete()  # As a logout does. The client's own would drop every cookie.
+    # End the session as a logout does. The test client's `logout` would drop every cookie.
+    Session.objects.all().delete()
     assert customer.get(url("home")).status_code == 403
 
 
@@ -87,7 +88,7 @@ def test_djangos_language_comes_between_the_link_and_the_browser():
 
 
 def test_a_projects_templates_have_all_of_django(site, make_endpoint):
-    ours = {
+    overrides = {
         "webhook_batch/portal/base.html": '{% extends "webhook_batch/portal/base.html" %}'
         '{% load i18n static %}{% block head %}{% static "a.css" %}{% endblock %}'
         '{% block brand %}{% url "webhook_portal:events" %} {% translate "Yes" %}{% endblock %}'
@@ -95,7 +96,7 @@ def test_a_projects_templates_have_all_of_django(site, make_endpoint):
         "webhook_batch/notice.txt": "Ours: {{ kind }}\n{{ endpoint.tenant }} {{ error }}",
     }
     options = settings.TEMPLATES[0]["OPTIONS"] | {
-        "loaders": [("django.template.loaders.locmem.Loader", ours)]
+        "loaders": [("django.template.loaders.locmem.Loader", overrides)]
     }
     templates = [settings.TEMPLATES[0] | {"APP_DIRS": False, "OPTIONS": options}]
     app_id, mail.outbox = make_endpoint(notify_email="ops@acme.example").app_id, []
@@ -104,8 +105,10 @@ def test_a_projects_templates_have_all_of_django(site, make_endpoint):
     with override_settings(TEMPLATES=templates):
         page = Customer(language="de").read("home")
         flush_app(app_id)
-    assert all(one in page for one in ("/static/a.css", "/webhooks/events/ Ja", "GET T"))
-    assert [(one.subject, one.body) for one in mail.outbox] == [("Ours: failing", "t HTTP 410")]
+    assert all(text in page for text in ("/static/a.css", "/webhooks/events/ Ja", "GET T"))
+    assert [(message.subject, message.body) for message in mail.outbox] == [
+        ("Ours: failing", "t HTTP 410")
+    ]
 
 
 @pytest.mark.parametrize("use_tz", [True, False])
@@ -122,14 +125,16 @@ def test_times_are_in_djangos_zone(make_endpoint, use_tz):
 
 
 @pytest.mark.parametrize("use_tz", [True, False])
-@pytest.mark.parametrize("ending", ["Z", ""])
-def test_the_apis_times_are_in_utc_whatever_djangos_zone(api, make_endpoint, use_tz, ending):
+@pytest.mark.parametrize("zone_suffix", ["Z", ""])
+def test_the_apis_times_are_in_utc_whatever_djangos_zone(api, make_endpoint, use_tz, zone_suffix):
     with override_settings(TIME_ZONE="Asia/Tokyo", USE_TZ=use_tz):
         app_id = make_endpoint(enabled=False, disabled_by="customer").app_id
         publish("a", 1, tenant="t")
         now, minute = datetime.now(timezone.utc), timedelta(minutes=1)
         period = {"since": now - minute, "until": now + minute}
-        period = {name: f"{one:%Y-%m-%dT%H:%M:%S}{ending}" for name, one in period.items()}
+        period = {
+            name: f"{moment:%Y-%m-%dT%H:%M:%S}{zone_suffix}" for name, moment in period.items()
+        }
         assert len(api.get("events", params=period).json()["data"]) == 1
         api.post(f"endpoints/{app_id}/enable", json={"catch_up": False})
         assert api.post(f"endpoints/{app_id}/recover", json=period).json()["total"] == 1
@@ -156,11 +161,16 @@ def test_the_projects_later_urls_under_the_apis_prefix_stay_its_own(prefix):
     nested = "/v2/api" if prefix == "v2/" else "/7/api"
     middleware = [*settings.MIDDLEWARE, "django.middleware.common.CommonMiddleware"]
     with override_settings(ROOT_URLCONF=Urls, MIDDLEWARE=middleware):
-        for own in ("/api/orders/", "/api/orders", "/api/events/", f"{nested}/carts/"):
-            assert Client().get(own, follow=True).json() == {"own": True}
+        for project_path in ("/api/orders/", "/api/orders", "/api/events/", f"{nested}/carts/"):
+            assert Client().get(project_path, follow=True).json() == {"own": True}
         if prefix == "v2/":  # Under a variable prefix, unknown paths are left to Django.
-            ours = ["/api/events", "/api/endpoints/", "/api/x", f"{nested}/x"]
-            assert [Client().get(one).json()["status"] for one in ours] == [401, 401, 404, 404]
+            api_paths = ["/api/events", "/api/endpoints/", "/api/x", f"{nested}/x"]
+            assert [Client().get(api_path).json()["status"] for api_path in api_paths] == [
+                401,
+                401,
+                404,
+                404,
+            ]
 
 
 def test_a_catch_all_gets_unknown_paths_but_not_ours_with_a_slash():
@@ -210,8 +220,11 @@ def test_the_api_joins_drfs_authentication(portal, monkeypatch):
         User.objects.create_user("someone", password="right")
         tries = [None, ("someone", "wrong"), ("someone", "right")]
         body = {"url": "https://a.example"}
-        answers = [portal.browser().post("/api/endpoints", json=body, auth=one) for one in tries]
-    assert [one.status_code for one in answers] == [401, 401, 201]
+        answers = [
+            portal.browser().post("/api/endpoints", json=body, auth=credentials)
+            for credentials in tries
+        ]
+    assert [answer.status_code for answer in answers] == [401, 401, 201]
 
 
 def test_staff_add_one_that_polls_and_waive_a_verification(site):

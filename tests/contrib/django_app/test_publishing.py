@@ -81,7 +81,7 @@ def test_capture_shows_what_was_published_with_no_endpoint():
             publish("a", 2, tenant=7)
             raise ZeroDivisionError
         publish("b", 3, tenant="other")
-    assert [(one["type"], one["data"]) for one in captured.published(7)] == [("a", 1)]
+    assert [(event["type"], event["data"]) for event in captured.published(7)] == [("a", 1)]
     assert (len(captured.published()), captured) == (2, [])
 
 
@@ -107,7 +107,7 @@ def test_publishing_from_a_signal(site, make_endpoint, monkeypatch):
     finally:
         subscription.disconnect()
     deliver()
-    assert [(one["type"], one["data"]) for one in site.receiver.events()] == [
+    assert [(event["type"], event["data"]) for event in site.receiver.events()] == [
         ("order.created", {"id": group.pk}),
         ("order.changed", {"id": group.pk}),
     ]

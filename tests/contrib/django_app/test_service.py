@@ -1,4 +1,4 @@
-"""`TenantWebhooks` gives Django's models, querysets and errors."""
+"""Checks that `TenantWebhooks` returns Django's models and querysets, and raises its errors."""
 
 import pytest
 from django.core.exceptions import ValidationError
@@ -27,10 +27,10 @@ def test_a_customers_models_have_no_metadata(make_endpoint):
 
 
 def test_a_customers_querysets_leave_out_an_endpoint_for_all_tenants(make_endpoint):
-    own, service = make_endpoint(), TenantWebhooks("t")
+    endpoint, service = make_endpoint(), TenantWebhooks("t")
     make_endpoint(all_tenants=True)
     event_id = publish("a", 1, tenant="t")
-    flush_app(own.app_id)
+    flush_app(endpoint.app_id)
     assert list(service.events(state="waiting")) == []
     deliveries = service.event(event_id).deliveries.order_by("pk")
-    assert [delivery.endpoint_id for delivery in deliveries] == [own.app_id]
+    assert [delivery.endpoint_id for delivery in deliveries] == [endpoint.app_id]

@@ -1,4 +1,4 @@
-"""Django loads this only if its admin is installed."""
+"""Registers the admin pages. Django imports this package only if its admin is installed."""
 
 from django.contrib import admin
 

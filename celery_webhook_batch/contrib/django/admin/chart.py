@@ -1,4 +1,4 @@
-"""The chart of recent attempts."""
+"""The admin's bar chart of recent delivery attempts."""
 
 from typing import Any
 
@@ -10,11 +10,15 @@ from ....web import chart
 
 
 def recent_attempts(app_id: str | None = None) -> dict[str, Any]:
+    """Return the template context for the chart of recent attempts, at one endpoint or at all."""
     recent = activity.recent(current_hub(), app_id)
-    clock = "%H:%M" if recent.seconds >= 60 * activity.PERIODS else "%H:%M:%S"
-    starts = (one.start for one in recent.periods)
-    labels = [(timezone.localtime(one) if one.tzinfo else one).strftime(clock) for one in starts]
-    counts = [(one.delivered, one.failed) for one in recent.periods]
+    time_format = "%H:%M" if recent.seconds >= 60 * activity.PERIODS else "%H:%M:%S"
+    starts = (period.start for period in recent.periods)
+    labels = [
+        (timezone.localtime(start) if start.tzinfo else start).strftime(time_format)
+        for start in starts
+    ]
+    counts = [(period.delivered, period.failed) for period in recent.periods]
     titles = [
         f"{label}: {delivered} delivered, {failed} failed"
         for label, (delivered, failed) in zip(labels, counts, strict=True)
@@ -24,6 +28,6 @@ def recent_attempts(app_id: str | None = None) -> dict[str, Any]:
         "heading": chart.heading(recent),
         "bars": bars,
         "labels": list(zip(bars, labels, strict=True))[::4],
-        "delivered": sum(one.delivered for one in recent.periods),
-        "failed": sum(one.failed for one in recent.periods),
+        "delivered": sum(period.delivered for period in recent.periods),
+        "failed": sum(period.failed for period in recent.periods),
     }

@@ -1,4 +1,4 @@
-"""The admin's actions on endpoints, from the list and from an endpoint's page."""
+"""The admin's actions on endpoints, such as pause and retry, for the list and the change page."""
 
 import uuid
 from collections.abc import Sequence
@@ -18,50 +18,56 @@ from ..models import WebhookEndpoint
 from ..service import TenantWebhooks, health_of
 from .erasing import selection
 
-#: Test events wait for their answers inside the request, and share this many seconds.
-_MOST_TESTS, _TEST_SECONDS = 5, 15
+#: Test events are sent while the admin's request waits. These limit how many endpoints are tested
+#: at once, and the seconds that all the tests share.
+_MAX_TESTS, _TEST_SECONDS = 5, 15
 
 
 def service_for(endpoint: WebhookEndpoint) -> TenantWebhooks:
+    """Return a `TenantWebhooks` with staff rights for the endpoint's tenant."""
     return TenantWebhooks(endpoint.tenant, staff=True)
 
 
 def perform(
-    pages: Any,
+    model_admin: Any,
     request: HttpRequest,
     name: str,
-    chosen: Sequence[WebhookEndpoint],
+    selected: Sequence[WebhookEndpoint],
     *,
     back: str,
     target: str,
 ) -> HttpResponse | None:
-    """Returns a page if the action must be confirmed first, which leads `back` or to `target`."""
+    """Run the action called `name` on the selected endpoints, and report through admin messages.
+
+    If the action must be confirmed first, return the confirmation page instead of `None`. That page
+    posts to the URL `target`, and its Cancel link leads to the URL `back`.
+    """
     if name == "test":
-        _send_tests(pages, request, chosen)
+        _send_tests(model_admin, request, selected)
         return None
     action = ACTIONS[name]
     if not actions.is_confirmed_first(current_hub(), request.POST.get("once")):
-        pages.message_user(request, actions.DONE_ALREADY)
+        model_admin.message_user(request, actions.DONE_ALREADY)
         return None
-    pairs = zip(chosen, health_of(chosen, staff=True), strict=True)
-    fitting = [one for one, its in pairs if action.applies(one, its)]
-    if fitting and action.warning and "confirmed" not in request.POST:
-        warning = actions.warning(current_hub().settings, name, fitting)
+    pairs = zip(selected, health_of(selected, staff=True), strict=True)
+    applicable = [endpoint for endpoint, health in pairs if action.applies(endpoint, health)]
+    if applicable and action.warning and "confirmed" not in request.POST:
+        warning = actions.warning(current_hub().settings, name, applicable)
         context = {"title": f"{action.label}?", "warning": warning, "label": action.label}
         hidden = [*selection(request), ("once", uuid.uuid4().hex)]
-        where = {"endpoints": fitting, "hidden": hidden, "back": back, "target": target}
+        confirmation = {"endpoints": applicable, "hidden": hidden, "back": back, "target": target}
         return TemplateResponse(
             request,
             "admin/webhook_batch/confirm.html",
-            context | where | pages.admin_site.each_context(request),
+            context | confirmation | model_admin.admin_site.each_context(request),
         )
     results: dict[tuple[str, int], list[WebhookEndpoint]] = {}
-    for endpoint in chosen:
+    for endpoint in selected:
         try:
-            if endpoint not in fitting:
+            if endpoint not in applicable:
                 raise WebhookBatchError(f"“{action.label}” does not apply, so nothing was done.")
             result = action.run(service_for(endpoint), endpoint.app_id), messages.SUCCESS
-            pages.log_change(request, endpoint, f"{action.label}.")
+            model_admin.log_change(request, endpoint, f"{action.label}.")
         except WebhookBatchError as error:
             result = str(error), messages.ERROR
         results.setdefault(result, []).append(endpoint)
@@ -69,35 +75,43 @@ def perform(
         subject = (
             f"Endpoint {endpoints[0]}" if len(endpoints) == 1 else f"{len(endpoints):,} endpoints"
         )
-        pages.message_user(request, f"{subject}: {text}", level)
+        model_admin.message_user(request, f"{subject}: {text}", level)
     return None
 
 
-def _send_tests(pages: Any, request: HttpRequest, chosen: Sequence[WebhookEndpoint]) -> None:
-    if len(chosen) > _MOST_TESTS:
-        pages.message_user(request, f"Test at most {_MOST_TESTS} at once.", messages.ERROR)
+def _send_tests(
+    model_admin: Any, request: HttpRequest, selected: Sequence[WebhookEndpoint]
+) -> None:
+    if len(selected) > _MAX_TESTS:
+        model_admin.message_user(
+            request, f"Test at most {_MAX_TESTS} endpoints at once.", messages.ERROR
+        )
         return
-    for endpoint in chosen:
+    for endpoint in selected:
         try:
-            got = service_for(endpoint).send_test(
-                endpoint.app_id, timeout=_TEST_SECONDS / len(chosen)
+            attempt = service_for(endpoint).send_test(
+                endpoint.app_id, timeout=_TEST_SECONDS / len(selected)
             )
-            text = sentences(actions.tested(got), got.response)
-            level = messages.SUCCESS if got.delivered else messages.ERROR
-            pages.log_change(request, endpoint, "Sent a test event.")
+            text = sentences(actions.tested(attempt), attempt.response)
+            level = messages.SUCCESS if attempt.delivered else messages.ERROR
+            model_admin.log_change(request, endpoint, "Sent a test event.")
         except WebhookBatchError as error:
             text, level = str(error), messages.ERROR
-        pages.message_user(request, f"Endpoint {endpoint}: {text}", level)
+        model_admin.message_user(request, f"Endpoint {endpoint}: {text}", level)
 
 
-def _list_action(name: str, label: str) -> Any:
-    def act(pages: Any, request: HttpRequest, chosen: QuerySet[Any]) -> HttpResponse | None:
-        here = request.get_full_path()
-        return perform(pages, request, name, list(chosen), back=here, target=here)
+def _make_list_action(name: str, label: str) -> Any:
+    """Return a Django admin action that runs the endpoint action called `name`."""
+
+    def act(model_admin: Any, request: HttpRequest, selected: QuerySet[Any]) -> HttpResponse | None:
+        current_url = request.get_full_path()
+        return perform(
+            model_admin, request, name, list(selected), back=current_url, target=current_url
+        )
 
     act.__name__ = name
     return admin.action(description=label, permissions=["change"])(act)
 
 
-LABELS = {"test": "Send a test event", **{name: one.label for name, one in ACTIONS.items()}}
-LIST_ACTIONS = [_list_action(name, label) for name, label in LABELS.items()]
+LABELS = {"test": "Send a test event", **{name: action.label for name, action in ACTIONS.items()}}
+LIST_ACTIONS = [_make_list_action(name, label) for name, label in LABELS.items()]

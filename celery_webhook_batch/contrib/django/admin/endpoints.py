@@ -1,4 +1,4 @@
-"""Endpoints, with their live state."""
+"""The admin pages for endpoints, which also show each endpoint's current delivery health."""
 
 import re
 from collections.abc import Sequence
@@ -27,7 +27,8 @@ from .forms import StaffEndpointForm
 
 
 def _health(endpoint: WebhookEndpoint) -> Health:
-    return getattr(endpoint, "its_health", None) or Health("unknown")
+    """Return the health that the admin attached to this endpoint for display, or "unknown"."""
+    return getattr(endpoint, "loaded_health", None) or Health("unknown")
 
 
 class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -57,15 +58,22 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return "It gets every tenant's events, and no customer sees it."
 
     def state(self, endpoint: WebhookEndpoint) -> str:
-        its = _health(endpoint)
-        return format_html('<span class="webhook-state {}">{}</span>', its.state, its.label)
+        endpoint_health = _health(endpoint)
+        return format_html(
+            '<span class="webhook-state {}">{}</span>', endpoint_health.state, endpoint_health.label
+        )
 
     def backlog(self, endpoint: WebhookEndpoint) -> str:
-        its = _health(endpoint)
-        parts = [(its.waiting_text, "waiting"), (its.set_aside_text, "set aside")]
-        parts.append((f"{its.not_sent or 0:,}", "missed"))
-        known = [f"{text} {what}" for text, what in parts if text not in ("0", "unknown")]
-        return ", ".join(known) or ("unknown" if its.waiting is None else "Nothing waits")
+        endpoint_health = _health(endpoint)
+        parts = [
+            (endpoint_health.waiting_text, "waiting"),
+            (endpoint_health.set_aside_text, "set aside"),
+        ]
+        parts.append((f"{endpoint_health.not_sent or 0:,}", "missed"))
+        known = [f"{text} {label}" for text, label in parts if text not in ("0", "unknown")]
+        return ", ".join(known) or (
+            "unknown" if endpoint_health.waiting is None else "Nothing waits"
+        )
 
     @admin.display(description="Why, and what next")
     def why(self, endpoint: WebhookEndpoint) -> str:
@@ -76,11 +84,12 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return f"{endpoint.old_secrets_end:%Y-%m-%d %H:%M %Z}"
 
     def lookup_allowed(self, lookup: str, value: Any, request: Any = None) -> bool:
-        # By default any field can be filtered in the URL, which spells out a secret by trial.
+        # By default a URL can filter on any field, which would let someone guess a secret one
+        # character at a time.
         return lookup.partition("__")[0] in ("id", "pk", "app_id", "tenant", "enabled", "state")
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
-        """It also takes a whole URL, and an endpoint as the list shows it."""
+        """Search endpoints. The term may also be a whole URL, or a label copied from the list."""
         terms = re.sub(r"\bhttps?://(?:[^\s/@]*@)?([^\s/?#]*)\S*", r"\1", search_term, flags=re.I)
         return super().get_search_results(request, queryset, re.sub(r"[(),]", " ", terms))
 
@@ -88,12 +97,12 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return [*self.readonly_fields, *(["tenant"] if obj else [])]
 
     def get_fieldsets(self, request: HttpRequest, obj: WebhookEndpoint | None = None) -> Any:
-        whose = (
+        tenant_fields = (
             ["tenant", "all_tenants", "kind"]
             if obj is None
             else ["tenant", *["audience_note"] * bool(obj.all_tenants)]
         )
-        fields = [*whose, *form_fields.USUAL, "idempotency_key", "shown"]
+        fields = [*tenant_fields, *form_fields.USUAL, "idempotency_key", "shown"]
         editable = [
             ("Endpoint", {"fields": fields}),
             (
@@ -104,12 +113,19 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         ]
         if obj is None:
             return editable
-        live = ["state", "why", "backlog", "app_id", *["old_secret"] * bool(obj.old_secrets_end)]
+        health_fields = [
+            "state",
+            "why",
+            "backlog",
+            "app_id",
+            *["old_secret"] * bool(obj.old_secrets_end),
+        ]
         if not self.has_change_permission(request, obj):
             editable = [("Endpoint", {"fields": ["tenant", "address", "types"]})]
-        return [("Delivery", {"fields": live}), *editable]
+        return [("Delivery", {"fields": health_fields}), *editable]
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        """Save through `TenantWebhooks`, writing only the fields that the form changed."""
         service = TenantWebhooks(obj.tenant, staff=True)
         changes = {name: value for name, value in form.changes.items() if name != "tenant"}
         if change and changes:
@@ -120,11 +136,14 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         obj.refresh_from_db()
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """Describe each endpoint's backlog and history for the page that confirms a deletion."""
         endpoints = list(objs)
         lines = [
-            f"{one}, with {its.backlog}, "
-            f"and {SentBatch.objects.filter(app_id=one.app_id).count():,} in its history"
-            for one, its in zip(endpoints, health_of(endpoints, staff=True), strict=True)
+            f"{endpoint}, with {endpoint_health.backlog}, "
+            f"and {SentBatch.objects.filter(app_id=endpoint.app_id).count():,} in its history"
+            for endpoint, endpoint_health in zip(
+                endpoints, health_of(endpoints, staff=True), strict=True
+            )
         ]
         return lines, {"endpoints": len(lines)}, set(), []
 
@@ -135,13 +154,16 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return changelist
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        # A callable, so that it is queried only for someone who may see the page.
+        # Pass a callable, so that the chart is queried only for a user who may see the page.
         return super().changelist_view(request, {"chart": recent_attempts, **(extra_context or {})})
 
     def changeform_view(
         self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any
     ) -> HttpResponse:
-        """The action buttons belong to the form, so an edit is saved before its action is done."""
+        """Handle the change form, and then run the action if an action button submitted it.
+
+        The action buttons are part of the form, so any edit is saved before the action runs.
+        """
         response = super().changeform_view(request, object_id, *args, **kwargs)
         if object_id and "action" in request.POST and response.status_code == 302:
             return self.action_view(request, object_id)
@@ -181,29 +203,31 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(require_POST(self.action_view))
-        own = path("<int:pk>/act/", view, name="webhook_batch_webhookendpoint_act")
+        action_pattern = path("<int:pk>/act/", view, name="webhook_batch_webhookendpoint_act")
         patterns = super().get_urls()
         for pattern in patterns:
             if (pattern.name or "").endswith(("_add", "_change")):
                 pattern.callback = conceals_form(pattern.callback)
-        return [own, *patterns]
+        return [action_pattern, *patterns]
 
     def action_view(self, request: HttpRequest, pk: int | str) -> HttpResponse:
+        """Run the posted action on one endpoint, or show its secret if the action is "reveal"."""
         endpoint, name = self.get_object(request, str(pk)), request.POST.get("action", "")
         if not self.has_change_permission(request, endpoint):
             raise PermissionDenied
         if endpoint is None or name not in (*endpoint_actions.LABELS, "reveal"):
             raise Http404
-        page, target = (  # The query has the filters of the list that the person came from.
+        # Keep the query string, which holds the filters of the list that the user came from.
+        page, target = (
             reverse(f"{self.admin_site.name}:webhook_batch_webhookendpoint_{view}", args=[pk])
             + f"?{request.GET.urlencode()}" * bool(request.GET)
             for view in ("change", "act")
         )
         if name != "reveal":
-            asking = endpoint_actions.perform(
+            confirmation_page = endpoint_actions.perform(
                 self, request, name, [endpoint], back=page, target=target
             )
-            return asking or HttpResponseRedirect(page)
+            return confirmation_page or HttpResponseRedirect(page)
         self.log_change(request, endpoint, "Showed the secret.")
         context = {"title": f"Secret of {endpoint}", "endpoint": endpoint, "back": page}
         template = "admin/webhook_batch/webhookendpoint/secret.html"
@@ -212,11 +236,14 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         )
 
     def _add_health(self, request: HttpRequest, endpoints: Sequence[WebhookEndpoint]) -> None:
+        """Attach each endpoint's health to it for display, and warn if no worker seems to run."""
         try:
             if not health.is_a_worker_running(current_hub()):
                 text = "No worker seems to be running, so nothing is being sent. Events wait."
                 self.message_user(request, text, messages.WARNING)
         except WebhookBatchError as error:
             self.message_user(request, f"Live state is unknown. {error}", messages.WARNING)
-        for endpoint, its in zip(endpoints, health_of(endpoints, staff=True), strict=True):
-            vars(endpoint)["its_health"] = its
+        for endpoint, endpoint_health in zip(
+            endpoints, health_of(endpoints, staff=True), strict=True
+        ):
+            vars(endpoint)["loaded_health"] = endpoint_health

@@ -1,4 +1,4 @@
-"""The filters beside the admin's lists."""
+"""The filters in the sidebar of the admin's lists."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,18 +16,22 @@ from ..search_conditions import MeetsCondition
 
 
 def tenant_as_meant(typed: str) -> str:
-    """Without the spaces that pasting adds, unless a tenant really has them."""
+    """Return a typed tenant without surrounding spaces, unless a tenant has exactly that name.
+
+    Pasting often adds such spaces.
+    """
     is_exact = typed != typed.strip() and typed.isprintable()
     is_exact = is_exact and bool(current_hub().store.endpoints_of(typed))
     return typed if is_exact else printable(typed.strip())
 
 
 def chosen_tenant(request: HttpRequest) -> str | None:
+    """Return the tenant that the admin list is filtered by, or `None`."""
     return tenant_as_meant(request.GET.get("tenant", "")) or None
 
 
 class TenantFilter(admin.SimpleListFilter):
-    """A box to type in, since there can be any number of tenants."""
+    """Filters by tenant. It shows a text box, because there can be too many tenants to list."""
 
     title, parameter_name = "tenant", "tenant"
     template = "admin/webhook_batch/tenant_filter.html"
@@ -36,6 +40,7 @@ class TenantFilter(admin.SimpleListFilter):
         return [("", "")]
 
     def choices(self, changelist: Any) -> Iterator[Any]:
+        """Yield the list's other query parameters, which the template keeps as hidden fields."""
         yield {name: value for name, value in changelist.params.items() if name != "tenant"}
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
@@ -46,37 +51,46 @@ class TenantFilter(admin.SimpleListFilter):
                 MeetsCondition(current_hub().store.event_condition(EventSearch((), tenant)))
             )
         endpoints = current_hub().store.endpoints_of(tenant)
-        return queryset.filter(app_id__in=[one.app_id for one in endpoints])
+        return queryset.filter(app_id__in=[endpoint.app_id for endpoint in endpoints])
 
 
 class PublishedFilter(admin.DateFieldListFilter):
+    """Filters events by their publication date, in a way that can use an index."""
+
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> Any:
-        found: Any = super().queryset(request, queryset)
+        events: Any = super().queryset(request, queryset)
         since = request.GET.get(self.lookup_kwarg_since)
-        return found.filter(prunable_from__gte=since) if since else found  # That has an index.
+        # `prunable_from` has an index, and is never earlier than the publication time.
+        return events.filter(prunable_from__gte=since) if since else events
 
 
 class StateFilter(admin.SimpleListFilter):
+    """Filters endpoints by their health, such as failing or paused."""
+
     title, parameter_name = "state", "state"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         states = ("healthy", "failing", "late", "gone", "paused", "disabled", "unverified")
-        return [*((one, health.Health(one).label) for one in states), ("aside", "Events set aside")]
+        return [
+            *((state, health.Health(state).label) for state in states),
+            ("aside", "Events set aside"),
+        ]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        if not (wanted := self.value()):
+        if not (state := self.value()):
             return queryset
-        found = staff_survey.in_state(current_hub(), wanted)
-        others = set(current_hub().store.app_ids("all")) - found
-        if len(others) < len(found):  # SQLite takes only so many parameters.
+        matching = staff_survey.in_state(current_hub(), state)
+        others = set(current_hub().store.app_ids("all")) - matching
+        # Pass the shorter list: SQLite limits a query's parameters.
+        if len(others) < len(matching):
             return queryset.exclude(app_id__in=others)
-        return queryset.filter(app_id__in=found)
+        return queryset.filter(app_id__in=matching)
 
 
 class FateFilter(admin.SimpleListFilter):
-    """With `?endpoint=<app id>` in the address, it is the fate at that endpoint."""
+    """Filters events by delivery state. With `?endpoint=<app id>`, only that endpoint counts."""
 
-    title, parameter_name = "fate", "state"
+    title, parameter_name = "delivery state", "state"
 
     def __init__(self, request: HttpRequest, params: dict[str, Any], *others: Any) -> None:
         super().__init__(request, params, *others)

@@ -1,4 +1,4 @@
-"""The endpoint form as staff get it, with the options."""
+"""The admin's endpoint form, which includes the options that only staff may set."""
 
 import uuid
 from typing import Any, cast
@@ -11,7 +11,7 @@ from ....web import form_fields
 from ..models import WebhookEndpoint
 from ..project import webhook_settings
 
-_FOLLOWS = "Empty follows the setting."
+_EMPTY_HELP = "Leave empty to use the project's setting."
 
 
 def _text_field(name: str) -> forms.CharField:
@@ -26,7 +26,11 @@ def _choice_field(name: str, **options: Any) -> forms.ChoiceField:
 
 
 class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
-    """`changes` has what this person changed."""
+    """The admin's form for adding or editing an endpoint.
+
+    After validation, `changes` holds only the fields that this user changed. Saving just those
+    keeps any edit that someone else made while the form was open.
+    """
 
     url = _text_field("url")
     description = _text_field("description")
@@ -49,7 +53,7 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
     )
     success_statuses = forms.CharField(
         required=False,
-        help_text=f"Statuses besides 2xx that mean delivered, such as 302, 304. {_FOLLOWS}",
+        help_text=f"Statuses besides 2xx that mean delivered, such as 302, 304. {_EMPTY_HELP}",
     )
     metadata = forms.CharField(
         required=False,
@@ -65,20 +69,21 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         required=False,
         choices=[("push", "Push: requests are sent to its URL"), ("poll", "Poll: it has no URL")],
     )
-    #: The same when a form is sent twice, so that it adds one endpoint.
+    #: Stays the same if the form is submitted twice, so that only one endpoint is added.
     idempotency_key = forms.CharField(widget=forms.HiddenInput, required=False)
+    #: Fingerprints of the values that the form first showed, to tell which ones the user edited.
     shown = forms.CharField(widget=forms.HiddenInput, required=False)
 
     class Meta:
         model = WebhookEndpoint
         fields = [*form_fields.USUAL, "client_cert", "ca_cert"]
         help_texts = {
-            "max_events": f"The most events in one request. {_FOLLOWS}",
-            "max_bytes": f"The largest body of a request, in bytes. {_FOLLOWS}",
+            "max_events": f"The most events in one request. {_EMPTY_HELP}",
+            "max_bytes": f"The largest body of a request, in bytes. {_EMPTY_HELP}",
             "concurrency": "The most requests at once. Above 1, only events with the same "
-            f"ordering key keep their order. {_FOLLOWS}",
+            f"ordering key keep their order. {_EMPTY_HELP}",
             "set_aside_after": "After this many seconds, an event that the endpoint refuses is "
-            f"set aside, and later ones go on. {_FOLLOWS}",
+            f"set aside, and later ones go on. {_EMPTY_HELP}",
         }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -86,7 +91,7 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         settings, endpoint = webhook_settings(), self.instance
         self.changes: dict[str, Any] = {}
         self._stored = endpoint.record if endpoint.pk else None
-        for name in ("all_tenants", "kind") if self._stored else ():  # These cannot change.
+        for name in ("all_tenants", "kind") if self._stored else ():  # These cannot be edited.
             self.fields.pop(name, None)
         self.initial.update(
             form_fields.texts_of(settings, self._stored),
@@ -98,7 +103,9 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
             choices = format_choices(settings, self.initial["format"])
             choices |= {name: guide(settings, name).label for name in settings.all_formats}
             cast(forms.ChoiceField, field).choices = list(choices.items())
-        self._current = {one.name: one.initial for one in self.visible_fields()}
+        self._current = {
+            bound_field.name: bound_field.initial for bound_field in self.visible_fields()
+        }
         self.initial["shown"] = form_fields.fingerprints(self._current)
 
     def clean_format(self) -> str:
@@ -108,19 +115,19 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         return str(self.cleaned_data["success_statuses"]).strip("[]") or None
 
     def clean(self) -> dict[str, Any]:
-        clean = self.cleaned_data
-        typed = {name: clean[name] for name in self._current if name in clean}
+        cleaned = self.cleaned_data
+        typed = {name: cleaned[name] for name in self._current if name in cleaned}
         self.changes, problems = form_fields.edit_of(
             webhook_settings(),
             self._stored,
             typed,
             current=self._current,
-            shown=clean.get("shown", ""),
+            shown=cleaned.get("shown", ""),
         )
-        # The model then checks the endpoint as it would be stored.
+        # Give the model's validation the values as they would be stored.
         for name in typed:
-            clean[name] = self.changes.get(name, getattr(self.instance, name, None))
+            cleaned[name] = self.changes.get(name, getattr(self.instance, name, None))
         self.instance.oauth2 = self.changes.get("oauth2", self.instance.oauth2)
         for name, text in problems.items():
             self.add_error(name or None, text)
-        return clean
+        return cleaned

@@ -1,4 +1,4 @@
-"""Lists that count only so far beyond their page: counting millions of rows takes seconds."""
+"""Admin pagination that stops counting rows at a limit, because counting millions takes seconds."""
 
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,9 @@ from django.http import HttpRequest
 
 
 class BoundedPaginator(Paginator):  # type: ignore[type-arg]
-    #: `count` is at most one more than this.
+    """A paginator that counts at most `bound + 1` rows."""
+
+    #: A `count` above this means only that there are more rows than this.
     bound = 10_000
 
     @cached_property
@@ -19,6 +21,7 @@ class BoundedPaginator(Paginator):  # type: ignore[type-arg]
 
 
 def paginator_for(request: HttpRequest, rows: Any, per_page: int) -> BoundedPaginator:
+    """Return a paginator whose counting limit starts from the requested page."""
     paginator, page = BoundedPaginator(rows, per_page), request.GET.get(PAGE_VAR, "")
     if page.isdecimal():
         paginator.bound += (int(page[:9]) - 1) * per_page
@@ -26,7 +29,7 @@ def paginator_for(request: HttpRequest, rows: Any, per_page: int) -> BoundedPagi
 
 
 class BoundedChangeList(ChangeList):
-    """Its templates say "more than" where the count has stopped."""
+    """An admin list that shows "more than N", with older and newer links, if counting stopped."""
 
     paginator: BoundedPaginator
 
@@ -34,6 +37,6 @@ class BoundedChangeList(ChangeList):
         super().get_results(request)
         if self.result_count > self.paginator.bound:
             self.more_than = f"{self.paginator.bound:,}"
-            self.full_result_count = self.result_count  # Then the search box shows no count.
+            self.full_result_count = self.result_count  # This hides the count by the search box.
             self.older = self.get_query_string({PAGE_VAR: self.page_num + 1})
             self.newer = self.page_num > 1 and self.get_query_string({PAGE_VAR: self.page_num - 1})

@@ -1,1 +1,4 @@
-"""The API with which customers manage their webhooks, and poll. Include `api.urls`."""
+"""The HTTP API with which customers manage their endpoints and poll for events.
+
+To serve it, include this package's `urls` module in the project's URLs.
+"""

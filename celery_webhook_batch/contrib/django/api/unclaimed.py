@@ -1,7 +1,7 @@
-"""A route for the paths under the API's prefix that no other URL pattern has.
+"""A catch-all route for paths under the API's prefix that no other URL pattern matches.
 
-Django takes the first pattern that matches. So a plain catch-all would hide the project's own
-patterns with the same prefix, if they come after ours.
+Django uses the first pattern that matches. A plain catch-all would therefore hide any of the
+project's patterns that have the same prefix and come after the API's.
 """
 
 from collections.abc import Iterator
@@ -23,10 +23,13 @@ from ....web.api.routes import NO_SUCH_PATH, find
 _CONVERTER = "webhook_batch_unclaimed"
 ROUTE = f"<{_CONVERTER}:rest>"
 
+#: True while other patterns are being tested, so that the catch-all does not match meanwhile.
 _is_probing = ContextVar("webhook_batch_is_probing", default=False)
 
 
-class _Unclaimed(StringConverter):
+class _UnclaimedPathConverter(StringConverter):
+    """A path converter that matches any text, unless another URL pattern matches the path."""
+
     regex = ".*"
 
     def to_python(self, value: str) -> str:
@@ -36,35 +39,41 @@ class _Unclaimed(StringConverter):
 
 
 def _may_be_claimed(rest: str) -> bool:
-    """Return whether another pattern has this path, or has it with the slash that Django appends.
+    """Return whether another URL pattern may match `rest`, the path after the API's prefix.
 
-    A catch-all, such as a front end's, does not get one of our own paths with a slash at its end.
-    A converter is not told the prefix. It is read from the patterns, unless it has a variable.
+    Django does not tell a converter the prefix, so it is read from the URL patterns. If the prefix
+    has a variable, the full path is unknown and the answer is true.
     """
     token = _is_probing.set(True)
     try:
-        prefixes = list(map(_prefix_of, _mounts(get_resolver(get_urlconf()))))
+        prefixes = list(map(_prefix_of, _api_mounts(get_resolver(get_urlconf()))))
         return not prefixes or any(
-            prefix is None or _has_a_pattern(f"/{prefix}{rest}", is_ours=bool(find(rest)))
+            prefix is None or _has_a_pattern(f"/{prefix}{rest}", is_api_path=bool(find(rest)))
             for prefix in prefixes
         )
     finally:
         _is_probing.reset(token)
 
 
-def _has_a_pattern(path: str, *, is_ours: bool) -> bool:
-    def pattern_for(ending: str) -> str | None:
-        match = is_valid_path(path + ending, get_urlconf())
+def _has_a_pattern(path: str, *, is_api_path: bool) -> bool:
+    """Return whether another URL pattern matches the path, as it is or with a slash appended.
+
+    If the path is one of the API's own with a trailing slash (`is_api_path`), only a specific
+    pattern counts. A catch-all, such as a front end's, does not.
+    """
+
+    def pattern_for(suffix: str) -> str | None:
+        match = is_valid_path(path + suffix, get_urlconf())
         return match.route if isinstance(match, ResolverMatch) else None
 
-    if is_ours:
+    if is_api_path:
         return pattern_for("") not in (None, pattern_for(NO_SUCH_PATH))
     return pattern_for("") is not None or pattern_for("/") is not None
 
 
 @lru_cache(maxsize=16)
-def _mounts(root: URLResolver) -> list[tuple[URLResolver, ...]]:
-    """Return, for each place where the API is included, the includes that lead there."""
+def _api_mounts(root: URLResolver) -> list[tuple[URLResolver, ...]]:
+    """Return the chain of `include`s that leads to each place where the API is mounted."""
 
     def search(resolver: URLResolver) -> Iterator[tuple[URLResolver, ...]]:
         for child in resolver.url_patterns:
@@ -77,6 +86,7 @@ def _mounts(root: URLResolver) -> list[tuple[URLResolver, ...]]:
 
 
 def _prefix_of(includes: tuple[URLResolver, ...]) -> str | None:
+    """Return the path prefix that these nested `include`s add, or `None` if it can vary."""
     parts = [str(include.pattern).removeprefix("^") for include in includes]
     is_literal = all(
         include.pattern.match(part) == ("", (), {})
@@ -85,4 +95,4 @@ def _prefix_of(includes: tuple[URLResolver, ...]) -> str | None:
     return "".join(parts) if is_literal else None
 
 
-register_converter(_Unclaimed, _CONVERTER)
+register_converter(_UnclaimedPathConverter, _CONVERTER)

@@ -1,4 +1,7 @@
-"""`path("api/webhooks/", include("celery_webhook_batch.contrib.django.api.urls"))`"""
+"""The customer API's URLs.
+
+Mount them with `path("api/webhooks/", include("celery_webhook_batch.contrib.django.api.urls"))`.
+"""
 
 from ....web.api.routes import OTHER, PATHS, serve
 from ..mounting import patterns

@@ -1,4 +1,4 @@
-"""The Django app's tables."""
+"""The Django app's models."""
 
 from .batches import BatchAttempt, SentBatch, SentEvent
 from .endpoint import WebhookEndpoint

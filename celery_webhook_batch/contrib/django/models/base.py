@@ -1,4 +1,4 @@
-"""What all the app's models share."""
+"""The base class and manager that all the webhook models share."""
 
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -11,9 +11,9 @@ M = TypeVar("M", bound=models.Model)
 
 
 class PrimaryQuerySet(models.QuerySet[M]):
-    """Reads where it writes, unless `using` says otherwise.
+    """A queryset that reads from the database that it writes to, unless `using` names another.
 
-    A replica may lack a new endpoint, a corrected URL, or all of the open transaction.
+    A replica may lack a new endpoint, a corrected URL, or the changes of the open transaction.
     """
 
     _db: str | None
@@ -25,6 +25,8 @@ class PrimaryQuerySet(models.QuerySet[M]):
 
 
 class PrimaryManager(models.Manager[M]):
+    """A manager whose querysets read from the primary database, not from a replica."""
+
     _hints: dict[str, Any]
     queryset_class: type[PrimaryQuerySet[Any]] = PrimaryQuerySet
 

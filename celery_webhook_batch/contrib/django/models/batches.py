@@ -1,6 +1,6 @@
-"""The history of requests: each batch that was attempted, and its attempts.
+"""Models for the history of requests: each batch that was attempted, and its attempts.
 
-The foreign keys have no constraint, which would cost a statement for each row.
+The foreign keys have no database constraint, which would cost a statement for each row.
 """
 
 from typing import Any
@@ -16,11 +16,17 @@ from .base import BaseModel
 from .columns import NameField
 
 
-class _WholeBody(DeferredAttribute):
+class _SentBodyDescriptor(DeferredAttribute):
+    """Makes `SentBatch.body` return the body that was sent, even if the column does not hold it.
+
+    The value is a format's rendered body, or else the column, or else rebuilt from the event log.
+    """
+
     def __get__(self, batch: Any, owner: Any = None) -> Any:
         if batch is None or not batch.pk:
             return super().__get__(batch, owner)
-        if "body" not in vars(batch):  # Django would load it by way of this very attribute.
+        if "body" not in vars(batch):
+            # Load the deferred column directly. Django would read it through this descriptor.
             stored = SentBatch.objects.filter(pk=batch.pk).values_list("body", flat=True)
             vars(batch)["body"] = stored.get()
         return batch.rendered or vars(batch)["body"] or batch.rebuilt_body()
@@ -30,15 +36,19 @@ class _WholeBody(DeferredAttribute):
 
 
 class _BodyField(models.TextField):
-    """Its attribute is what was sent. Its column is as `hub.records.Request.body` says."""
+    """A text field whose attribute returns the body that was sent, but which saves the raw column.
 
-    descriptor_class = _WholeBody
+    The column holds the body in the standard format. It is empty if the batch has only published
+    events, because the body can then be rebuilt from the event log.
+    """
+
+    descriptor_class = _SentBodyDescriptor
 
     def pre_save(self, model_instance: Any, add: bool) -> Any:
         return vars(model_instance)[self.attname]
 
     def value_from_object(self, obj: Any) -> Any:
-        """For `dumpdata`."""
+        """Return the raw column, so that `dumpdata` does not write out a rebuilt body."""
         return self.pre_save(obj, add=False)
 
     def deconstruct(self) -> Any:
@@ -47,21 +57,24 @@ class _BodyField(models.TextField):
 
 
 class SentBatch(BaseModel):
-    """A batch that was attempted."""
+    """A request in the history: a batch that was attempted at least once, and its last result."""
 
     webhook_id = models.CharField(max_length=36, unique=True)
     app_id = NameField(max_length=765)
     body = _BodyField()
-    #: Of its envelope, if `body` is made from its events.
+    #: The `time_ms` in the batch's envelope, kept only if `body` has to be rebuilt from the events.
     time_ms = models.BigIntegerField(null=True, editable=False)
-    #: As `hub.search.searching` makes it. Empty if it has only published events, and no `rendered`.
+    #: The normalised text that searches match. Empty if the batch has only published events and no
+    #: `rendered` body.
     search_text = models.TextField(null=True, editable=False)
-    #: Unless it is ours; and what that rendered, until an erasure reaches the batch.
+    #: The format's name, or `None` for the standard format.
     format = models.CharField(max_length=64, null=True, editable=False)
+    #: The body that the format's `render` made. Erasing an event of the batch clears it.
     rendered = models.TextField(null=True, editable=False)
     event_count = models.PositiveIntegerField("events")
     delivered = models.BooleanField()
-    #: Its events went on in other batches, or some were erased. It must not be sent again.
+    #: True if the events were moved to other batches, or some were erased. Such a batch must not be
+    #: resent.
     is_replaced = models.BooleanField(null=True)
     last_result = models.TextField()
     last_attempt_at = models.DateTimeField("last attempt", db_index=True)
@@ -79,17 +92,23 @@ class SentBatch(BaseModel):
         return self.webhook_id
 
     def rebuilt_body(self) -> str:
+        """Rebuild the batch's body, in the standard format, from its events in the event log."""
         positions = list(self.links.order_by("pk").values_list("position", flat=True))
         request = RequestRecord(self.webhook_id, self.app_id, "", 0, positions, self.time_ms)
         return past_requests.standard_body(current_hub(), request)
 
     def resend(self) -> operations.Change:
-        """Send it again with its id and bytes, after earlier resends and before new events."""
+        """Queue this batch to be sent again with the same webhook id and bytes.
+
+        It goes after earlier resends and before new events. Returns a `Change`, whose `events` says
+        how many events were queued. Raises `WrongState` if the batch may not be resent, for example
+        because some of its events were erased.
+        """
         return past_requests.resend(current_hub(), self.webhook_id)
 
 
 class SentEvent(BaseModel):
-    """A published event that a batch carried. A batch's rows are in the order of its body."""
+    """Links a batch to one published event in it. A batch's links are in the order of its body."""
 
     batch = models.ForeignKey(SentBatch, models.CASCADE, db_constraint=False, related_name="links")
     #: The event's primary key.
@@ -101,6 +120,8 @@ class SentEvent(BaseModel):
 
 
 class BatchAttempt(BaseModel):
+    """An attempt to send a batch, with the endpoint's response or the error."""
+
     batch = models.ForeignKey(
         SentBatch, models.CASCADE, db_constraint=False, related_name="attempts"
     )
@@ -110,9 +131,9 @@ class BatchAttempt(BaseModel):
     error = models.TextField(blank=True)
     duration = models.FloatField()
     response = models.TextField(blank=True)
-    #: An erasure has blanked `response`.
+    #: True if an erasure has blanked `response`.
     is_erased = models.BooleanField(null=True)
-    #: Where it went, if that is known.
+    #: The host that the request was sent to, if it is known.
     host = models.CharField(max_length=270, null=True)
 
     class Meta:

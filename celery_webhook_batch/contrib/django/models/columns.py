@@ -1,4 +1,4 @@
-"""How names are compared in columns."""
+"""A text column that compares exactly on every database, including MySQL."""
 
 from typing import Any
 
@@ -8,13 +8,17 @@ from django.db.models.lookups import Exact
 
 class _Exact(Exact):
     def as_mysql(self, compiler: Any, connection: Any) -> Any:
-        """Its collations ignore case, accents and end spaces. The plain test finds the index."""
+        """Return SQL that compares both normally and as binary.
+
+        MySQL's collations ignore case, accents and trailing spaces, so the binary test is needed
+        for an exact match. The normal test lets MySQL use the index.
+        """
         plain, values = self.as_sql(compiler, connection)
         return f"({plain} AND BINARY {plain})", [*values, *values]
 
 
 class NameField(models.CharField):
-    """It equals only the very same text, in any database."""
+    """A `CharField` whose `exact` lookup respects case, accents and spaces on every database."""
 
     def get_lookup(self, lookup_name: str) -> Any:
         return _Exact if lookup_name == "exact" else super().get_lookup(lookup_name)

@@ -1,4 +1,4 @@
-"""A customer's endpoint."""
+"""The model of a customer's endpoint."""
 
 import copy
 from collections.abc import Iterable
@@ -25,11 +25,11 @@ from .encryption import EncryptedJSON, EncryptedText
 from .events import Delivery
 from .recoveries import Recovery
 
-_PEOPLE = [("staff", "staff"), ("customer", "customer")]
+_ACTOR_CHOICES = [("staff", "staff"), ("customer", "customer")]
 
 
-class _Endpoints(PrimaryQuerySet["WebhookEndpoint"]):
-    """These have credentials among their arguments."""
+class _EndpointQuerySet(PrimaryQuerySet["WebhookEndpoint"]):
+    """A queryset that keeps the credentials passed to its writing methods out of error reports."""
 
     create = conceals_row(models.QuerySet.create)
     get_or_create = conceals_row(models.QuerySet.get_or_create)
@@ -39,7 +39,11 @@ class _Endpoints(PrimaryQuerySet["WebhookEndpoint"]):
 
     @conceals_row
     def bulk_create(self, objs: Iterable["WebhookEndpoint"], *args: Any, **kwargs: Any) -> Any:
-        """Fill in `format` and `envelope`. As defaults, they would reach an older dump too."""
+        """Fill in each endpoint's `format` and `envelope` from the settings, and insert the rows.
+
+        These are not field defaults, because defaults would also be applied to rows that are loaded
+        from an older version's dump.
+        """
         rows = list(objs)
         for row in rows:
             settings = current_hub().settings
@@ -49,22 +53,28 @@ class _Endpoints(PrimaryQuerySet["WebhookEndpoint"]):
         return super().bulk_create(rows, *args, **kwargs)
 
 
-class _Manager(PrimaryManager["WebhookEndpoint"]):
-    """A manager passes its arguments on from a frame of its own."""
+class _EndpointManager(PrimaryManager["WebhookEndpoint"]):
+    """A manager that keeps the credentials passed to its writing methods out of error reports.
+
+    Wrapping the queryset is not enough, because a manager method holds the arguments in a stack
+    frame of its own.
+    """
 
     create = conceals_row(models.Manager.create)
     get_or_create = conceals_row(models.Manager.get_or_create)
     update_or_create = conceals_row(models.Manager.update_or_create)
     update = conceals_row(models.Manager.update)
 
-    queryset_class = _Endpoints
+    queryset_class = _EndpointQuerySet
 
 
 class WebhookEndpoint(EndpointFacts, BaseModel):
-    """Where one tenant wants some of its events. `hub.endpoints.record` explains its fields.
+    """A stored endpoint: where one tenant receives its events, and which events it wants.
 
-    `save` writes only the fields that were changed on this instance, so that a stale one undoes
-    nobody's rotation, pause or disabling.
+    `save` writes only the fields that were changed on this instance. A stale instance therefore
+    cannot undo someone else's secret rotation, pause or disabling.
+
+    The fields are explained on `EndpointRecord`, in `hub/endpoints/record.py`.
     """
 
     app_id = models.CharField(max_length=35, unique=True, default=new_app_id, editable=False)
@@ -87,8 +97,8 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
     enabled = models.BooleanField(default=True)
     disabled_reason = models.TextField(blank=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
-    paused_by = models.CharField(max_length=8, null=True, editable=False, choices=_PEOPLE)
-    disabled_by = models.CharField(max_length=8, null=True, editable=False, choices=_PEOPLE)
+    paused_by = models.CharField(max_length=8, null=True, editable=False, choices=_ACTOR_CHOICES)
+    disabled_by = models.CharField(max_length=8, null=True, editable=False, choices=_ACTOR_CHOICES)
     creation_digest = models.CharField(max_length=32, null=True, unique=True, editable=False)
     host = models.CharField(max_length=270, null=True, editable=False)
     notify_email = models.EmailField("address for notices", null=True, blank=True)
@@ -111,10 +121,11 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
     set_aside_after = models.FloatField(null=True, blank=True, default=300)
     success_statuses = models.JSONField(null=True, blank=True)
 
-    objects: ClassVar[_Manager] = _Manager()
+    objects: ClassVar[_EndpointManager] = _EndpointManager()
 
     #: The values of the fields as they were last read or written.
     _stored: dict[str, Any] = {}
+    #: Set when this package deletes the row itself, so that `on_delete` does not clean up twice.
     is_deleted_by_the_hub = False
 
     class Meta:
@@ -131,141 +142,168 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
 
     @conceals_row
     def save(self, *args: Any, **kwargs: Any) -> None:
+        """Validate and save the endpoint, writing only the changed fields of an existing row.
+
+        Raises `ValidationError` for an invalid value, or for a change to a fixed field such as
+        `tenant`.
+        """
         hub = current_hub()
         using = kwargs.get("using") or router.db_for_write(type(self), instance=self)
         hub.runtime.shared(DjangoConnector).require_workers_table(using, self._meta.db_table)
         if self.pk is None or self._state.adding or using != self._state.db:
             with as_validation_error():
-                self._take(changes.made(hub, self._values(FIELDS)), FIELDS)
+                self._copy_fields(changes.made(hub, self._values(FIELDS)), FIELDS)
             super().save(*args, **kwargs)
-            self._remember(None)
+            self._mark_unchanged(None)
             return
-        changed, asked = self._changed_fields(), kwargs.get("update_fields")
-        written = changed if asked is None else set(asked)
+        changed, update_fields = self._changed_fields(), kwargs.get("update_fields")
+        written = changed if update_fields is None else set(update_fields)
         with transaction.atomic(using), as_validation_error():
-            old = self._locked(using)
+            old = self._lock_and_read(using)
             new = changes.revised(hub, old, self._values(written.intersection(FIELDS)))
             written |= new.differences(old)
-            self._take(new, written.intersection(FIELDS))
+            self._copy_fields(new, written.intersection(FIELDS))
             if new.app_id != old.app_id:
                 Recovery.objects.using(using).filter(endpoint__app_id=old.app_id).delete()
                 Delivery.objects.using(using).filter(endpoint__app_id=old.app_id).update(
                     endpoint=new.app_id
                 )
-            # With no field, Django would send no signal.
-            kwargs["update_fields"] = written or (["tenant"] if asked is None else [])
+            # With empty `update_fields`, Django would not send its save signals.
+            kwargs["update_fields"] = written or (["tenant"] if update_fields is None else [])
             super().save(*args, **kwargs)
             redis_sync.note_change(hub, old, new)
-        self._remember(written)
+        self._mark_unchanged(written)
 
     @classmethod
     def from_db(cls, *args: Any, **kwargs: Any) -> Any:
         endpoint = super().from_db(*args, **kwargs)
-        endpoint._remember(None)
+        endpoint._mark_unchanged(None)
         return endpoint
 
     def refresh_from_db(
         self, using: Any = None, fields: Any = None, *args: Any, **kwargs: Any
     ) -> None:
         super().refresh_from_db(using, fields, *args, **kwargs)
-        self._remember(fields)
+        self._mark_unchanged(fields)
 
     @conceals_row
     def clean(self) -> None:
-        stored = type(self).objects.filter(pk=self.pk).first()
+        saved = type(self).objects.filter(pk=self.pk).first()
         with as_validation_error():
             try:
-                if stored:
+                if saved:
                     edited = self._values(self._changed_fields().intersection(FIELDS))
-                    changes.revised(current_hub(), stored.record, edited)
+                    changes.revised(current_hub(), saved.record, edited)
                 else:
                     changes.made(current_hub(), self._values(FIELDS))
             except InvalidEndpoint as error:
-                problems = error.problems.items()  # A form reports a blank tenant itself.
-                if left := {
+                problems = error.problems.items()  # A form already reports a blank tenant.
+                if other_problems := {
                     name: text for name, text in problems if name != "tenant" or self.tenant
                 }:
-                    raise InvalidEndpoint(left) from None
+                    raise InvalidEndpoint(other_problems) from None
 
     @classmethod
     def of(cls, record: EndpointRecord) -> "WebhookEndpoint":
+        """Return a model instance with the record's values, without querying the database."""
         endpoint = cls(**copy.deepcopy(vars(record)))
         endpoint._state.adding, endpoint._state.db = record.id is None, primary()
-        endpoint._remember(None)
+        endpoint._mark_unchanged(None)
         return endpoint
 
     @property
     def record(self) -> EndpointRecord:
+        """Return the endpoint's field values as an `EndpointRecord`, which needs no Django."""
         return EndpointRecord(**self._values(FIELDS))
 
     def status(self) -> operations.AppStatus:
+        """Return the endpoint's current delivery status, such as its backlog and last error."""
         return operations.statuses([self.app_id])[0]
 
     @conceals_row
     def rotate_secret(
         self, grace: timedelta | float = timedelta(hours=24), *, ed25519: bool | None = None
     ) -> str:
-        """Make a new secret and return it. Requests are signed with both until `grace` ends.
+        """Give the endpoint a new signing secret, and return it.
 
-        It is of the same kind as the old one, unless `ed25519` says otherwise.
+        Requests are signed with both the old and the new secret until `grace` (a `timedelta` or
+        seconds) has passed. The new secret is of the same kind as the old one, a shared secret or
+        an ed25519 key, unless `ed25519` says otherwise.
         """
-        return self._take_secrets(changes.rotate_secret(current_hub(), self.app_id, grace, ed25519))
+        return self._copy_secrets(changes.rotate_secret(current_hub(), self.app_id, grace, ed25519))
 
     @conceals_row
     def end_old_secrets(self) -> None:
-        """Sign with the current secret alone from now on."""
-        self._take_secrets(changes.end_old_secrets(current_hub(), self.app_id))
+        """Stop signing requests with the secrets that were rotated out, before their grace ends."""
+        self._copy_secrets(changes.end_old_secrets(current_hub(), self.app_id))
 
     def recover(
         self, since: datetime, until: datetime | None = None, *, everything: bool = False
     ) -> Recovery:
-        """Have the workers send what it missed in that time, or all, oldest first."""
+        """Have workers send the events that the endpoint missed in this period, oldest first.
+
+        Events that were set aside count as missed. With `everything`, delivered events are sent
+        again too. `until` defaults to now.
+
+        Returns the recovery job, which has `total` and `remaining()`. Raises `WrongState` if the
+        endpoint is disabled, and `ValidationError` for an invalid period.
+        """
         period = clean_period(since, until)
         return Recovery.of(
             recovering.start(current_hub(), self.app_id, *period, everything=everything)
         )
 
-    def _locked(self, using: str) -> EndpointRecord:
+    def _lock_and_read(self, using: str) -> EndpointRecord:
+        """Lock the endpoint's row until the transaction ends, and return its stored values."""
         row = WebhookEndpoint.objects.using(using).filter(pk=self.pk)
         row.update(tenant=models.F("tenant"))  # SQLite has no other way to lock.
         return row.select_for_update().get().record
 
-    def _take(self, record: EndpointRecord, names: Iterable[str]) -> None:
+    def _copy_fields(self, record: EndpointRecord, names: Iterable[str]) -> None:
         vars(self).update({name: getattr(record, name) for name in names})
 
-    def _take_secrets(self, record: EndpointRecord) -> str:
-        self._take(record, names := ("secret", "retired_secrets"))
-        self._remember(names)
+    def _copy_secrets(self, record: EndpointRecord) -> str:
+        """Copy the record's saved secrets to this instance, and return the current secret."""
+        self._copy_fields(record, names := ("secret", "retired_secrets"))
+        self._mark_unchanged(names)
         return record.secret
 
     def _values(self, names: Iterable[str]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
 
-    def _loaded(self) -> dict[str, Any]:
+    def _loaded_values(self) -> dict[str, Any]:
+        """Return the values of all fields except the primary key and any that are deferred."""
         names = (field.attname for field in self._meta.fields if not field.primary_key)
         return self._values(name for name in names if name in vars(self))
 
-    def _remember(self, names: Any) -> None:
+    def _mark_unchanged(self, names: Any) -> None:
+        """Remember the named fields' current values, so that `save` treats them as unchanged.
+
+        If `names` is `None`, this applies to all the loaded fields.
+        """
         copies = {
             name: copy.deepcopy(value) if isinstance(value, dict | list) else value
-            for name, value in self._loaded().items()
+            for name, value in self._loaded_values().items()
             if names is None or name in names
         }
         self._stored = {**self._stored, **copies}
 
     def _changed_fields(self) -> set[str]:
-        loaded = self._loaded()
+        loaded = self._loaded_values()
         return {name for name, value in loaded.items() if self._stored.get(name, ...) != value}
 
 
 def delete_through_the_model(app_id: str) -> None:
-    """Delete an endpoint's row as Django does, for the sake of a project's foreign keys."""
+    """Delete an endpoint's row through the ORM, so that the project's `on_delete` rules apply."""
     for row in WebhookEndpoint.objects.filter(app_id=app_id):
         row.is_deleted_by_the_hub = True
         row.delete()
 
 
 def on_delete(instance: WebhookEndpoint, **_: Any) -> None:
-    """The receiver of `post_delete`, which a queryset and a cascade send too."""
+    """Arrange to remove a deleted endpoint's events and history, on `post_delete`.
+
+    A signal is used because deleting a queryset or cascading does not call the model's `delete`.
+    """
     if not instance.is_deleted_by_the_hub:
         redis_sync.note_deletion(current_hub(), instance.app_id)

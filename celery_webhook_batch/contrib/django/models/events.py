@@ -1,6 +1,7 @@
-"""The event log: each published event once, and a small row for each endpoint that it is owed to.
+"""Models for the event log: each published event, and a delivery row for each of its endpoints.
 
-The foreign keys have no constraint, so that deleting an endpoint never fails a publisher's commit.
+The foreign keys have no database constraint, so that deleting an endpoint never makes the commit of
+a concurrent `publish` fail.
 """
 
 from typing import Any
@@ -14,6 +15,8 @@ from .columns import NameField
 
 
 class WebhookEvent(BaseModel):
+    """A published event. Its state at each endpoint is in `deliveries`."""
+
     event_id = models.CharField("id", max_length=36, unique=True)
     tenant = NameField(max_length=255)
     event_type = models.CharField("type", max_length=255)
@@ -21,12 +24,13 @@ class WebhookEvent(BaseModel):
     #: The JSON that is sent, and its length in bytes.
     body = models.TextField()
     size = models.PositiveIntegerField()
-    #: As `hub.search.searching` makes it.
+    #: The normalised text that searches match.
     search_text = models.TextField()
     ordering_digest = models.CharField(max_length=16, blank=True)
-    #: The trace and the span that published it.
+    #: The ids of the tracing span that published the event, and of its trace.
     span = models.CharField(max_length=48, blank=True, default="")
-    #: When it was published; moved on if pruning must keep it. Its index serves `created_at` too.
+    #: At first the publication time. Pruning moves it later if the event must be kept. Filters on
+    #: `created_at` use this index too.
     prunable_from = models.DateTimeField(db_index=True)
 
     class Meta:
@@ -39,11 +43,12 @@ class WebhookEvent(BaseModel):
 
     @property
     def data(self) -> Any:
+        """Return the `data` that was passed to `publish`, decoded from the stored JSON."""
         return decode_to_show(self.body)["data"]
 
 
 class Delivery(BaseModel):
-    """The fate of one event at one endpoint."""
+    """The delivery state of one published event at one endpoint."""
 
     class State(models.TextChoices):
         WAITING = "waiting"
@@ -64,10 +69,11 @@ class Delivery(BaseModel):
         related_name="deliveries",
     )
     state = models.CharField(max_length=9, choices=State.choices)
-    #: Grows each time it is sent again, so that late news of an earlier time changes nothing.
+    #: Goes up each time the event is queued again, so that a late result from an earlier round
+    #: changes nothing.
     generation = models.PositiveIntegerField(default=0)
     resent_at = models.DateTimeField(null=True)
-    #: It was set aside or dismissed before, so that one more refusal sends it back.
+    #: True if the event was set aside or dismissed before. One more refusal sets it aside again.
     is_replay = models.BooleanField(null=True)
 
     class Meta:
@@ -78,7 +84,10 @@ class Delivery(BaseModel):
 
 
 class PublishKey(BaseModel):
-    """An idempotency key of the last day. It outlives its event, which may be pruned at once."""
+    """An idempotency key that `publish` was given in the last day, with its event's id.
+
+    It has its own table because the event may be pruned as soon as it is delivered.
+    """
 
     digest = models.CharField(max_length=32, primary_key=True)
     event_id = models.CharField(max_length=36)

@@ -1,4 +1,4 @@
-"""Rows that stand for work which must survive a crash."""
+"""Internal models: work that must survive a crash, rate limits and revoked portal links."""
 
 import uuid
 
@@ -9,18 +9,21 @@ from .base import BaseModel
 
 
 class OutboxEntry(BaseModel):
-    """The events of one call, from their transaction until Redis has them."""
+    """The events of one call, kept from the caller's transaction until they are passed on.
 
-    #: Names the proof in Redis that this row was appended.
+    They go to Redis if they came from `buffer_event`, and to the event log if they were published.
+    """
+
+    #: Names the Redis key which records that this row was appended, so that it is appended once.
     receipt = models.UUIDField(default=uuid.uuid4)
     app_id = models.CharField(max_length=765)
-    #: Joined by newlines.
+    #: The events joined by newlines, or one JSON document if they were published.
     events = models.BinaryField()
     size = models.BigIntegerField()
     event_count = models.PositiveIntegerField()
-    #: How many parts hold the events in place of this row, if they are too many for a statement.
+    #: How many `OutboxPart` rows hold the events instead, if they are too large for one statement.
     part_count = models.PositiveIntegerField(null=True)
-    #: As JSON.
+    #: Encoded as JSON.
     idempotency_key = models.TextField()
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -30,7 +33,10 @@ class OutboxEntry(BaseModel):
 
 
 class OutboxPart(BaseModel):
-    """A piece of the key and the events of the entry with this receipt, in the order of ids."""
+    """One piece of an `OutboxEntry` that is too large for a single statement.
+
+    The pieces with the entry's `receipt`, joined in id order, give its idempotency key and events.
+    """
 
     receipt = models.UUIDField(db_index=True)
     events = models.BinaryField()
@@ -40,11 +46,11 @@ class OutboxPart(BaseModel):
 
 
 class PendingSync(BaseModel):
-    """An endpoint has changed, and Redis has yet to be told."""
+    """A change to an endpoint, such as a new URL or a deletion, that Redis does not reflect yet."""
 
     app_id = models.CharField(max_length=35)
     due_at = models.DateTimeField(default=timezone.now)
-    #: Nothing reads it any more.
+    #: This column is no longer read.
     ends_any_pause = models.BooleanField(null=True)
 
     class Meta:
@@ -52,7 +58,10 @@ class PendingSync(BaseModel):
 
 
 class PendingNotice(BaseModel):
-    """A mail to a customer. `hub.records.Notice` says what its fields mean."""
+    """A mail to a customer about an endpoint, waiting to be sent.
+
+    The fields are explained on `Notice`, in `hub/records.py`.
+    """
 
     app_id = models.CharField(max_length=35, db_index=True)
     kind = models.CharField(max_length=16)
@@ -66,7 +75,10 @@ class PendingNotice(BaseModel):
 
 
 class PendingErasure(BaseModel):
-    """`hub.records.Erasure` says what its fields mean."""
+    """An erasure whose events are gone from the database, but must still be removed from Redis.
+
+    The fields are explained on `Erasure`, in `hub/records.py`.
+    """
 
     event_ids = models.JSONField()
     webhook_ids = models.JSONField()
@@ -79,9 +91,12 @@ class PendingErasure(BaseModel):
 
 
 class Tombstone(BaseModel):
-    """`hub.records.Tombstone` says what its fields mean."""
+    """Keeps an erased event from being recorded again by an attempt that was already under way.
 
-    #: As `to_column` writes them.
+    The fields are explained on `Tombstone`, in `hub/records.py`.
+    """
+
+    #: The app ids are percent-encoded.
     app_ids = models.JSONField()
     fingerprint = models.TextField()
     until = models.DateTimeField(db_index=True)
@@ -91,9 +106,9 @@ class Tombstone(BaseModel):
 
 
 class LimitedAction(BaseModel):
-    """Something that a customer did, and may do only so often."""
+    """One use of a rate-limited customer action, such as sending a test event."""
 
-    #: Of the tenant and the kind of action.
+    #: A digest of the tenant and the kind of action.
     digest = models.CharField(max_length=32, db_index=True)
     at = models.DateTimeField(default=timezone.now)
 
@@ -102,11 +117,11 @@ class LimitedAction(BaseModel):
 
 
 class LinkRevocation(BaseModel):
-    """A tenant's links to the portal no longer work if they were made until then."""
+    """Revokes every portal link that was made for a tenant up to the time `until`."""
 
-    #: Of the tenant.
+    #: A digest of the tenant.
     digest = models.CharField(max_length=32, db_index=True)
-    #: In seconds since the epoch, as a link has it.
+    #: In seconds since the epoch, like the creation time in a link.
     until = models.FloatField()
 
     class Meta:

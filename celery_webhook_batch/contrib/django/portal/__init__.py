@@ -1,1 +1,4 @@
-"""The pages on which customers manage their webhooks. Include `portal.urls`."""
+"""The portal: the web pages on which customers manage their endpoints.
+
+To serve it, include this package's `urls` module in the project's URLs.
+"""
