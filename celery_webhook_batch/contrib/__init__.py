@@ -1,1 +1,4 @@
-"""Optional parts for other libraries. Nothing else in the package imports these."""
+"""Optional integrations with Django, SQLAlchemy, Flask, FastAPI and Prometheus.
+
+The rest of the package does not depend on them.
+"""

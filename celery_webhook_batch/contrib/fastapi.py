@@ -1,4 +1,7 @@
-"""For FastAPI: `app.include_router(portal, prefix="/webhooks")`, and so too `api`."""
+"""FastAPI routers for the customer portal and the customer API.
+
+Mount them with `app.include_router(portal, prefix="/webhooks")`, and likewise for `api`.
+"""
 
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from copy import copy
@@ -17,108 +20,125 @@ from ..web.api import routes as api_routes
 from ..web.api.problems import Problem
 from ..web.http_messages import Serve, WebRequest, WebResponse
 from ..web.portal import paths, routes
-from .fastapi_dependencies import Solution, as_dependency, solve
+from .fastapi_dependencies import DependencyResult, as_dependency, solve
 from .sqlalchemy.pages import project
 
 __all__ = ["api", "portal"]
 
 
-#: Beside FastAPI's own, so that a slow endpoint or database here holds up no other route.
-_threads = anyio.CapacityLimiter(32)
-_LONGEST_WAIT = 15
-#: A key in the scope with which `_LastResort` asks the other routes.
+#: Separate from FastAPI's thread limiter, so that a request that waits for a slow endpoint or
+#: database holds up none of the application's other routes.
+_thread_limiter = anyio.CapacityLimiter(32)
+_MAX_THREAD_WAIT_SECONDS = 15
+#: Marks a request's scope while `_FallbackRoute` tests which other routes match a path.
 _IS_PROBE = "webhook_batch.is_probe"
 
 
-class _LastResort(APIRoute):
-    """A route that takes only a path which no other route has, wherever that one was added.
+class _FallbackRoute(APIRoute):
+    """A catch-all route under the API's prefix that gives way to the application's other routes.
 
-    A catch-all, such as a front end's, does not get one of our own paths with a slash at its end.
+    It gives way even to routes that were added later. The exception is one of the API's own paths
+    with a trailing slash: another catch-all, such as a front end's, does not get that path.
     """
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        match, found = (Match.NONE, {}) if _IS_PROBE in scope else super().matches(scope)
+        match, child_scope = (Match.NONE, {}) if _IS_PROBE in scope else super().matches(scope)
         if match is Match.NONE:
-            return match, found
+            return match, child_scope
         path = scope["path"]
-        if api_routes.find(found["path_params"]["rest"]):
-            others = _routes_for(scope, path)
+        if api_routes.find(child_scope["path_params"]["rest"]):
+            other_routes = _routes_for(scope, path)
             catch_alls = _routes_for(scope, path + api_routes.NO_SUCH_PATH)
-            is_taken = any(other not in catch_alls for other in others)
+            is_taken = any(route not in catch_alls for route in other_routes)
         else:
             redirected_to = path.rstrip("/") if path.endswith("/") else f"{path}/"
             is_taken = bool(_routes_for(scope, path) or _routes_for(scope, redirected_to))
-        return (Match.NONE, {}) if is_taken else (match, found)
+        return (Match.NONE, {}) if is_taken else (match, child_scope)
 
 
 def _routes_for(scope: Scope, path: str) -> list[object]:
-    """Return what serves this path in the application, apart from the last resort."""
+    """Return the application's handlers that match the path, leaving out the API's catch-all."""
     probe = {**scope, "path": path, _IS_PROBE: True}
     matches = ((route, *route.matches(dict(probe))) for route in scope["app"].routes)
     return [
-        found.get("endpoint", route) for route, match, found in matches if match is not Match.NONE
+        child_scope.get("endpoint", route)
+        for route, match, child_scope in matches
+        if match is not Match.NONE
     ]
 
 
-class _Unsolved(Exception):
-    """Ends a thread's work on a request, since a dependency must first say who the tenant is."""
+class _NeedsDependency(Exception):
+    """Stops serving a request, because a FastAPI dependency must find the tenant first.
+
+    The view then runs the dependency on the event loop, and serves the request again.
+    """
 
     def __init__(self, dependency: Callable[..., Any]) -> None:
         self.dependency = dependency
 
 
-def _router(
-    name: str, serve: Serve, its_paths: Mapping[str, str], methods: list[str]
+def _make_router(
+    name: str, serve: Serve, page_paths: Mapping[str, str], methods: list[str]
 ) -> fastapi.APIRouter:
     router = fastapi.APIRouter(include_in_schema=False)
-    for page, path in its_paths.items():
-        router.add_api_route(f"/{path}", _view(serve, page), methods=methods, name=f"{name}.{page}")
+    for page, path in page_paths.items():
+        router.add_api_route(
+            f"/{path}", _make_view(serve, page), methods=methods, name=f"{name}.{page}"
+        )
     return router
 
 
-def _view(serve: Serve, page: str) -> Callable[..., Awaitable[fastapi.Response]]:
-    async def answer_to(request: WebRequest) -> WebResponse:
-        with anyio.move_on_after(_LONGEST_WAIT):  # For a thread. One that has begun is awaited.
+def _make_view(serve: Serve, page: str) -> Callable[..., Awaitable[fastapi.Response]]:
+    """Return a FastAPI view that serves the named portal page or API route on a separate thread."""
+
+    async def serve_in_thread(request: WebRequest) -> WebResponse:
+        # The timeout limits only the wait for a free thread. Once `serve` runs, it is awaited.
+        with anyio.move_on_after(_MAX_THREAD_WAIT_SECONDS):
             return await to_thread.run_sync(
-                lambda: serve(project(), page, request), limiter=_threads
+                lambda: serve(project(), page, request), limiter=_thread_limiter
             )
         return Problem(
             503, "Please try again in a while.", headers={"Retry-After": "30"}
         ).response()
 
     async def view(request: fastapi.Request, tasks: fastapi.BackgroundTasks) -> fastapi.Response:
-        own_request, solution = _request(request), Solution(None)
+        web_request, resolved = _to_web_request(request), DependencyResult(None)
         try:
-            answer = await answer_to(own_request)
-        except _Unsolved as unsolved:
-            # It must run in the request's own task, where FastAPI later closes what it opened.
-            # Nothing was changed yet, since a page or a call first asks who the tenant is.
-            solution = await solve(unsolved.dependency, request, tasks)
-            answer = await answer_to(replace(own_request, call=lambda _: solution.result))
-        response = fastapi.Response(answer.body, answer.status, answer.headers)
-        for cookie in answer.cookies:
+            web_response = await serve_in_thread(web_request)
+        except _NeedsDependency as unsolved:
+            # The dependency must run in the request's own asyncio task, where FastAPI later closes
+            # whatever it opened. Serving the request again is safe: every page and API route asks
+            # for the tenant before it changes anything.
+            resolved = await solve(unsolved.dependency, request, tasks)
+            web_response = await serve_in_thread(
+                replace(web_request, call=lambda _: resolved.result)
+            )
+        response = fastapi.Response(web_response.body, web_response.status, web_response.headers)
+        for cookie in web_response.cookies:
             response.headers.append("Set-Cookie", cookie.OutputString())
-        response.raw_headers += solution.headers
+        response.raw_headers += resolved.headers
         return response
 
     return view
 
 
-def _request(request: fastapi.Request) -> WebRequest:
+def _to_web_request(request: fastapi.Request) -> WebRequest:
+    """Convert FastAPI's request to the framework-neutral one that the portal and API take."""
+
     def read_form() -> list[tuple[str, str]]:
-        # Of a copy, since a request keeps its form, where Sentry looks for it.
+        # Read from a copy: a request caches its form, and Sentry would report the values in it.
         pairs = _run_async(copy(request).form).multi_items()
         return [(name, value) for name, value in pairs if isinstance(value, str)]
 
-    async def read_body(most: int) -> bytes:
+    async def read_body(max_bytes: int) -> bytes:
         body = bytearray()
         async for chunk in copy(request).stream():
             body += chunk
-            if len(body) >= most:
+            if len(body) >= max_bytes:
                 break
         return bytes(body)
 
-    # A server puts its own `root_path` in the path, and FastAPI's is not there.
+    # `path` includes a `root_path` that was set on the server, but not one set on the FastAPI app.
     path, root = (
         request.scope["path"],
         request.scope.get("app_root_path", request.scope.get("root_path", "")),
@@ -132,33 +152,40 @@ def _request(request: fastapi.Request) -> WebRequest:
         cookies=request.cookies,
         is_secure=request.scope["scheme"] == "https",
         read_form=read_form,
-        read_body=cache(lambda most: _run_async(partial(read_body, most))),
-        call=partial(_call, request),
+        read_body=cache(lambda max_bytes: _run_async(partial(read_body, max_bytes))),
+        call=partial(_call_tenant_function, request),
         run_async=_run_async,
     )
 
 
-def _call(request: fastapi.Request, function: Callable[..., Any]) -> Any:
-    """Call a function that finds the tenant, unless it is a dependency."""
+def _call_tenant_function(request: fastapi.Request, function: Callable[..., Any]) -> Any:
+    """Call the user's `api_tenant` or `portal_tenant` function, and return its result.
+
+    Raises `_NeedsDependency` instead if the function has to run as a FastAPI dependency.
+    """
     if isinstance(function, Hashable) and (dependency := as_dependency(function)):
-        raise _Unsolved(dependency)
+        raise _NeedsDependency(dependency)
     return function(request)
 
 
 def _run_async(function: Callable[[], Awaitable[Any]]) -> Any:
+    """Run an async function on the event loop from another thread, and return its result."""
+
     async def wait() -> Any:
-        with anyio.CancelScope(shield=True):  # From the limit on waiting for a thread.
+        # The shield keeps the view's timeout, which is meant for the wait for a thread, from
+        # cancelling the function.
+        with anyio.CancelScope(shield=True):
             return await function()
 
     return from_thread.run(wait)
 
 
-portal = _router("webhook_portal", routes.serve, paths.PATHS, routes.METHODS)
-api = _router("webhook_api", api_routes.serve, api_routes.PATHS, api_routes.METHODS)
+portal = _make_router("webhook_portal", routes.serve, paths.PATHS, routes.METHODS)
+api = _make_router("webhook_api", api_routes.serve, api_routes.PATHS, api_routes.METHODS)
 api.add_api_route(
     "/{rest:path}",
-    _view(api_routes.serve, api_routes.OTHER),
+    _make_view(api_routes.serve, api_routes.OTHER),
     methods=api_routes.METHODS,
     name=f"webhook_api.{api_routes.OTHER}",
-    route_class_override=_LastResort,
+    route_class_override=_FallbackRoute,
 )

@@ -1,6 +1,7 @@
-"""Runs `api_tenant` or `portal_tenant` as a FastAPI dependency.
+"""Runs the user's `api_tenant` or `portal_tenant` function as a FastAPI dependency.
 
-The settings are not known yet when our routes are made, so the routes cannot declare it.
+These functions are settings, and say which tenant a request belongs to. The portal's and API's
+routes are built before the settings are known, so they cannot declare the dependency as usual.
 """
 
 import inspect
@@ -16,23 +17,28 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
-#: The key in a request's scope under which the handler leaves what it was given.
-_SOLVED = "webhook_batch.solved"
+#: The key in a request's scope where the dependency's result, response and tasks are saved.
+_RESULT_KEY = "webhook_batch.solved"
 
 
-class Solution(NamedTuple):
+class DependencyResult(NamedTuple):
+    """The outcome of running the FastAPI dependency that finds a request's tenant."""
+
     #: What the dependency returned, or `None` if the caller is not signed in.
     result: object
-    #: What it added to the response, such as a renewed cookie.
+    #: The headers that the dependency added to the response, such as a renewed cookie.
     headers: Sequence[tuple[bytes, bytes]] = ()
 
 
 @lru_cache(maxsize=8)
 def as_dependency(function: Callable[..., Any]) -> Callable[..., Any] | None:
-    """Return what FastAPI can call for the function, or `None` if it takes only the request."""
+    """Return the function as a FastAPI dependency, or `None` if it takes only the request.
+
+    A function that takes only the request can be called directly, without FastAPI's injection.
+    """
     try:
         signature = inspect.signature(function)
-    except ValueError:  # Some built-in callables have none.
+    except ValueError:  # Some built-in callables have no signature.
         return None
     with suppress(Exception):  # An annotation may name what is imported only for type checkers.
         signature = inspect.signature(function, eval_str=True)
@@ -42,7 +48,7 @@ def as_dependency(function: Callable[..., Any]) -> Callable[..., Any] | None:
     request = parameters.get("request") or next(iter(parameters.values()), None)
     if not (request and request.annotation is request.empty and request.default is request.empty):
         return function
-    # FastAPI would take a parameter with no annotation from the query.
+    # Annotate the request parameter. Otherwise FastAPI would read it from the query string.
     parameters[request.name] = request.replace(annotation=fastapi.Request)
     annotated = partial(function)
     vars(annotated)["__signature__"] = signature.replace(parameters=list(parameters.values()))
@@ -51,23 +57,33 @@ def as_dependency(function: Callable[..., Any]) -> Callable[..., Any] | None:
 
 async def solve(
     dependency: Callable[..., Any], request: fastapi.Request, tasks: fastapi.BackgroundTasks
-) -> Solution:
-    """Call the dependency as a route would, and add its background tasks to `tasks`."""
+) -> DependencyResult:
+    """Run the dependency as a route would, and add its background tasks to `tasks`.
+
+    The returned `result` is `None` if the request is not authenticated. Any other `HTTPException`
+    from the dependency is raised.
+    """
     try:
-        await _handler_of(dependency, request.app, tuple(request.path_params))(request)
-    except RequestValidationError:  # A header is missing. A link may still open the portal.
-        return Solution(None)
+        await _make_handler(dependency, request.app, tuple(request.path_params))(request)
+    # A required value, such as a header, is missing. A portal link may still grant access.
+    except RequestValidationError:
+        return DependencyResult(None)
     except HTTPException as error:
-        # The security classes of older FastAPI versions give that detail with a 403.
+        # In older FastAPI versions, the security classes raise a 403 with this detail, not a 401.
         if error.status_code == 401 or error.detail == "Not authenticated":
-            return Solution(None)
+            return DependencyResult(None)
         raise
-    result, response, own_tasks = request.scope.pop(_SOLVED)
-    tasks.add_task(own_tasks)
-    return Solution(result, response.headers.raw)
+    result, response, dependency_tasks = request.scope.pop(_RESULT_KEY)
+    tasks.add_task(dependency_tasks)
+    return DependencyResult(result, response.headers.raw)
 
 
 def _takes_only_the_request(signature: inspect.Signature) -> bool:
+    """Return whether a function with this signature can be called with just the request.
+
+    It cannot if FastAPI must inject a parameter, or if the parameter is annotated as a plain value
+    such as `str`, which would come from the path or the query.
+    """
     try:
         [name] = signature.bind("the request").arguments
     except TypeError:
@@ -77,24 +93,25 @@ def _takes_only_the_request(signature: inspect.Signature) -> bool:
 
 
 def _is_injected(parameter: inspect.Parameter) -> bool:
+    """Return whether the parameter is marked with `Depends`, `Header`, `Query` or the like."""
     marks = (parameter.default, *getattr(parameter.annotation, "__metadata__", ()))
     return any(isinstance(mark, params.Depends | params.Param) for mark in marks)
 
 
 @lru_cache(maxsize=32)
-def _handler_of(
+def _make_handler(
     dependency: Callable[..., Any], app: Any, path_names: tuple[str, ...]
 ) -> Callable[[fastapi.Request], Awaitable[Any]]:
-    """Make a route's handler that does nothing but declare the dependency."""
+    """Return a route handler that only runs the dependency and saves its result in the scope."""
     declared = fastapi.Depends(dependency)
 
-    async def keep(
+    async def save_result(
         request: fastapi.Request,
         response: fastapi.Response,
         tasks: fastapi.BackgroundTasks,
         result: Any = declared,
     ) -> None:
-        request.scope[_SOLVED] = result, response, tasks
+        request.scope[_RESULT_KEY] = result, response, tasks
 
     path = "/" + "/".join(f"{{{name}}}" for name in path_names)
-    return APIRoute(path, keep, dependency_overrides_provider=app).get_route_handler()
+    return APIRoute(path, save_result, dependency_overrides_provider=app).get_route_handler()

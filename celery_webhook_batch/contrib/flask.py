@@ -1,4 +1,7 @@
-"""For Flask: `app.register_blueprint(portal, url_prefix="/webhooks")`, and so too `api`."""
+"""Flask blueprints for the customer portal and the customer API.
+
+Mount them with `app.register_blueprint(portal, url_prefix="/webhooks")`, and likewise for `api`.
+"""
 
 import re
 from collections.abc import Mapping
@@ -18,31 +21,34 @@ from .sqlalchemy.pages import project
 
 __all__ = ["api", "portal"]
 
-_PORTALS_OWN_OPTIONS = ("frame_options", "content_security_policy")
+_TALISMAN_FRAMING_OPTIONS = ("frame_options", "content_security_policy")
 
 
-def _blueprint(
-    name: str, serve: Serve, its_paths: Mapping[str, str], **rule_options: Any
+def _make_blueprint(
+    name: str, serve: Serve, page_paths: Mapping[str, str], **rule_options: Any
 ) -> flask.Blueprint:
     blueprint = flask.Blueprint(name, __name__)
-    for page, path in its_paths.items():
+    for page, path in page_paths.items():
         rule = re.sub(r"{(\w+)}", r"<\1>", f"/{path}")
-        view = update_wrapper(partial(_view, serve, page), _view)  # Extensions read its name.
-        if (
-            serve is routes.serve
-        ):  # Flask-Talisman would replace the headers that say who may frame.
-            vars(view)["talisman_view_options"] = dict.fromkeys(_PORTALS_OWN_OPTIONS)
+        # Flask extensions read a view's `__name__`, which a `partial` lacks.
+        view = update_wrapper(partial(_view, serve, page), _view)
+        if serve is routes.serve:
+            # Keep Flask-Talisman from replacing the portal's headers that say who may frame it.
+            vars(view)["talisman_view_options"] = dict.fromkeys(_TALISMAN_FRAMING_OPTIONS)
         blueprint.add_url_rule(rule, page, view, **rule_options)
     return blueprint
 
 
 def _view(serve: Serve, page: str, /, **arguments: str) -> flask.Response:
-    answer = serve(project(), page, _request(arguments))
-    cookies = [("Set-Cookie", one.OutputString()) for one in answer.cookies]
-    return flask.Response(answer.body, answer.status, [*answer.headers.items(), *cookies])
+    web_response = serve(project(), page, _to_web_request(arguments))
+    cookies = [("Set-Cookie", cookie.OutputString()) for cookie in web_response.cookies]
+    return flask.Response(
+        web_response.body, web_response.status, [*web_response.headers.items(), *cookies]
+    )
 
 
-def _request(arguments: dict[str, str]) -> WebRequest:
+def _to_web_request(arguments: dict[str, str]) -> WebRequest:
+    """Convert Flask's request to the framework-neutral one that the portal and API take."""
     request, app = flask.request, flask.current_app
     locale = "babel" in app.extensions and import_module("flask_babel").get_locale()
     return WebRequest(
@@ -61,16 +67,24 @@ def _request(arguments: dict[str, str]) -> WebRequest:
     )
 
 
-def _read_body(most: int) -> bytes | None:
+def _read_body(max_bytes: int) -> bytes | None:
+    """Return the request's body, which may be cut off after `max_bytes`.
+
+    Return `None` if the body was sent in chunks and the WSGI server does not pass chunks on.
+    """
     request = flask.request
     if "transfer-encoding" in request.headers and "wsgi.input_terminated" not in request.environ:
         return None
-    # If the project's code has read the stream already, Flask has kept the body.
-    return read_up_to(request.stream.read, most) or request.get_data()
+    # If the application has already read the stream, Flask has cached the body.
+    return read_up_to(request.stream.read, max_bytes) or request.get_data()
 
 
 def _answer_unknown_paths(state: BlueprintSetupState) -> None:
-    """Replace Flask's page for an unknown path under the API. A route would hide the project's."""
+    """Replace Flask's HTML 404 page with the API's JSON error for paths under the API's prefix.
+
+    This uses an `after_request` hook, because a catch-all route would hide the application's routes
+    under the same prefix.
+    """
     prefix = (state.url_prefix or "").rstrip("/")
     rules = [Rule(f"{prefix}/"), Rule(f"{prefix}/<path:rest>")]
     under_the_api = Map(rules, converters=state.app.url_map.converters).bind("")
@@ -87,8 +101,8 @@ def _answer_unknown_paths(state: BlueprintSetupState) -> None:
         return response
 
 
-portal = _blueprint("webhook_portal", routes.serve, paths.PATHS, methods=routes.METHODS)
-api = _blueprint(
+portal = _make_blueprint("webhook_portal", routes.serve, paths.PATHS, methods=routes.METHODS)
+api = _make_blueprint(
     "webhook_api",
     api_routes.serve,
     api_routes.PATHS,

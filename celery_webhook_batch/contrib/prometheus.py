@@ -1,4 +1,7 @@
-"""Prometheus metrics. They are read from Redis, so any one process reports for all workers."""
+"""A Prometheus collector for webhook metrics.
+
+The values are read from Redis and the database, so any one process can report for all workers.
+"""
 
 import logging
 import math
@@ -14,7 +17,8 @@ from ..errors import BufferUnavailable, DatabaseUnavailable
 
 logger = logging.getLogger(__name__)
 
-#: A gauge's name, its help, the field of `AppStatus` that it reads, and how apps combine.
+#: For each gauge: its name, its help text, the `AppStatus` field that it reads, and the function
+#: that combines the values of all endpoints.
 _GAUGES = [
     ("backlog_events", "Undelivered events", "events", sum),
     ("backlog_bytes", "Stored bytes, dead letters included", "bytes", sum),
@@ -27,16 +31,25 @@ _GAUGES = [
 
 
 class WebhookCollector(Collector):
-    """With `per_app`, the backlog gauges get an `app_id` label."""
+    """A Prometheus collector that reports webhook backlogs and delivery attempts.
+
+    `app` is the Celery app that sends webhooks, and is found automatically by default. With
+    `per_app`, the backlog gauges have one series for each endpoint, labelled `app_id`.
+    """
 
     def __init__(self, app: Celery | None = None, *, per_app: bool = False) -> None:
         self._celery_app, self._per_app = app, per_app
 
     def describe(self) -> list[Metric]:
-        """The names, by which a registry filters a scrape. Without this it would read Redis."""
+        """Return the metrics with empty values, so that a registry can learn their names.
+
+        A registry filters scrapes by these names. Without this method, it would call `collect` to
+        find them, which reads Redis.
+        """
         return list(self._families(operations.Metrics([], {}, 0, [("+Inf", 0)], 0, None)))
 
     def collect(self) -> Iterator[Metric]:
+        """Yield the current metrics, or only `webhook_batch_up` if Redis or the database fails."""
         try:
             metrics = operations.metrics(app=self._celery_app)
         except (BufferUnavailable, DatabaseUnavailable) as error:
@@ -49,14 +62,16 @@ class WebhookCollector(Collector):
             "webhook_batch_up", "Whether Redis and any database answered", int(bool(metrics))
         )
         if metrics:
-            yield from self._backlog(metrics)
-            yield from self._deliveries(metrics)
+            yield from self._backlog_metrics(metrics)
+            yield from self._delivery_metrics(metrics)
 
-    def _backlog(self, metrics: operations.Metrics) -> Iterator[Metric]:
+    def _backlog_metrics(self, metrics: operations.Metrics) -> Iterator[Metric]:
         for name, help_text, field, combine in _GAUGES:
-            values = {one.app_id: getattr(one, field) or 0 for one in metrics.apps}
+            values = {status.app_id: getattr(status, field) or 0 for status in metrics.apps}
             if field == "in_outbox":
-                values |= {one.app_id: math.nan for one in metrics.apps if one.in_outbox is None}
+                values |= {
+                    status.app_id: math.nan for status in metrics.apps if status.in_outbox is None
+                }
             if self._per_app:
                 gauge = GaugeMetricFamily(f"webhook_batch_{name}", help_text, labels=["app_id"])
                 for app_id, value in values.items():
@@ -66,13 +81,13 @@ class WebhookCollector(Collector):
                 total = combine([0, *values.values()])  # type: ignore[operator]
                 yield GaugeMetricFamily(f"webhook_batch_{name}", help_text, total)
         apps = GaugeMetricFamily(
-            "webhook_batch_apps", "Apps with work or trouble", labels=["state"]
+            "webhook_batch_apps", "Endpoints with a backlog or a problem", labels=["state"]
         )
         for state, count in metrics.apps_by_state.items():
             apps.add_metric([state], count)
         yield apps
 
-    def _deliveries(self, metrics: operations.Metrics) -> Iterator[Metric]:
+    def _delivery_metrics(self, metrics: operations.Metrics) -> Iterator[Metric]:
         attempts = CounterMetricFamily("webhook_batch_attempts", "Attempts", labels=["outcome"])
         for outcome, count in metrics.attempts.items():
             attempts.add_metric([outcome], count)
@@ -88,6 +103,6 @@ class WebhookCollector(Collector):
         )
         yield GaugeMetricFamily(
             "webhook_batch_recovery_age_seconds",
-            "Time since recovery last ran",
+            "Time since the recovery sweep last ran",
             math.inf if metrics.recovery_age is None else metrics.recovery_age,
         )

@@ -99,7 +99,7 @@ def test_redis_down_after_the_commit_fails_nothing_and_keeps_the_order(session, 
     session.add(Order())
     buffer_event(session, "acme", 1)
     session.commit()
-    site.redis.start()  # It has lost what was prepared.
+    site.redis.start()  # Redis has lost the prepared events.
     buffer_event(session, "acme", 2)
     session.commit()
     assert sent() == [1, 2]
@@ -188,10 +188,10 @@ def test_an_async_session_follows_its_transaction_and_never_blocks_the_loop(site
 
 def test_a_session_inside_a_connections_transaction_is_refused(session, sent):
     with session.get_bind().connect() as connection:
-        with Session(connection) as own:
-            own.execute(text("SELECT 1"))
-            buffer_event(own, "acme", 1)
-            own.commit()
+        with Session(connection) as independent:
+            independent.execute(text("SELECT 1"))
+            buffer_event(independent, "acme", 1)
+            independent.commit()
         with connection.begin(), Session(connection) as joined:
             with pytest.raises(ConfigurationError, match="joined a Connection"):
                 buffer_event(joined, "acme", 2)

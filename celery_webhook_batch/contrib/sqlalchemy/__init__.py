@@ -1,4 +1,7 @@
-"""For SQLAlchemy: customers' endpoints, the event log, and events in a session's transaction."""
+"""The SQLAlchemy integration: publish or buffer events in a session's transaction.
+
+It also keeps customers' endpoints, the event log and the request history in the database.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -13,7 +16,8 @@ if TYPE_CHECKING:
     from .service import TenantWebhooks, in_transaction, portal_link
     from .tables import add_tables
 else:
-    # A project that only buffers events never loads the hub.
+    # Imported lazily, so that an application that only calls `buffer_event` never loads the code
+    # for stored endpoints.
     __getattr__ = lazy_names(
         __name__,
         {

@@ -1,4 +1,4 @@
-"""`buffer_event` as a part of a session's transaction."""
+"""Versions of `buffer_event` that are part of a SQLAlchemy session's transaction."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -22,7 +22,16 @@ def buffer_event(
     idempotency_key: AppId | None = None,
     ordering_key: AppId | None = None,
 ) -> None:
-    """Serialise an event now, and send it if and when `session` commits."""
+    """Send an event to the endpoint `app_id` if and when `session` commits.
+
+    The event is serialised now, and a rollback discards it. Nothing is added if the endpoint has
+    had the same `idempotency_key` in the last day. Events that share an `ordering_key` keep their
+    order even when `concurrency` is above 1.
+
+    Raises `UnknownApp` for a bad app id, `InvalidEvent` for an event that cannot be sent,
+    `BufferFull` if the backlog has no room, and `BufferUnavailable` if Redis fails. If Redis fails
+    just before the commit, the commit raises `BufferUnavailable` and is rolled back.
+    """
     intake = intake_for(find_celery_app())
     hold_append(
         sync_session(session),
@@ -39,7 +48,11 @@ def buffer_events(
     idempotency_key: AppId | None = None,
     ordering_key: AppId | None = None,
 ) -> None:
-    """The same for many events."""
+    """Send several events to the endpoint `app_id`, all or none, if and when `session` commits.
+
+    `idempotency_key` and `ordering_key` each cover all the events together. Raises the same errors
+    as `buffer_event`.
+    """
     intake = intake_for(find_celery_app())
     hold_append(
         sync_session(session),
@@ -56,7 +69,11 @@ async def abuffer_event(
     idempotency_key: AppId | None = None,
     ordering_key: AppId | None = None,
 ) -> None:
-    """`buffer_event` for an `AsyncSession`. Neither it nor the commit blocks the event loop."""
+    """Send an event to the endpoint `app_id` if and when the `AsyncSession` commits.
+
+    This is the async form of `buffer_event`, and raises the same errors. Neither the call nor the
+    commit blocks the event loop.
+    """
     keys = {"idempotency_key": idempotency_key, "ordering_key": ordering_key}
     await as_async_session(session).run_sync(buffer_event, app_id, event, **keys)
 
@@ -69,6 +86,10 @@ async def abuffer_events(
     idempotency_key: AppId | None = None,
     ordering_key: AppId | None = None,
 ) -> None:
-    """The same for many events."""
+    """Send several events to the endpoint `app_id`, all or none, if the `AsyncSession` commits.
+
+    This is the async form of `buffer_events`, and raises the same errors. Neither the call nor the
+    commit blocks the event loop.
+    """
     keys = {"idempotency_key": idempotency_key, "ordering_key": ordering_key}
     await as_async_session(session).run_sync(buffer_events, app_id, events, **keys)

@@ -1,4 +1,7 @@
-"""A SQLAlchemy connection as the store uses it. This module alone asks if it is in autocommit."""
+"""Adapts a SQLAlchemy connection to the interface that the store (the SQL layer) uses.
+
+All the code that detects autocommit mode is in this module.
+"""
 
 import re
 from collections.abc import Iterator
@@ -17,19 +20,28 @@ HOW_TO_MIGRATE = (
     "Call add_tables on your metadata in a module that every process imports, and then make and "
     "run a migration, or run `celery webhooks migrate`."
 )
-#: By PostgreSQL's codes, MariaDB's numbers and SQLite's words.
-_MISSING = re.compile(
+#: Matches the error for a missing table or column: PostgreSQL's SQLSTATE codes, MariaDB's error
+#: numbers and SQLite's messages.
+_MISSING_TABLE_ERROR = re.compile(
     r"\b(42P01|42703|42704|3F000)\b|^\(?(1146|1054)\b|^no such (table|column)|has no column named"
 )
 
 
 class MissingTables(ConfigurationError):
-    """The database lacks a table or a column of ours."""
+    """The database lacks one of the webhook tables, or a column in one."""
 
 
 class SqlAlchemyConnection:
-    def __init__(self, connection: Connection, schema: str | None, *, is_own: bool) -> None:
-        self.connection, self.schema, self._is_own = connection, schema, is_own
+    """Runs this package's SQL on a SQLAlchemy connection, with table names in `schema`.
+
+    `is_from_our_pool` is false if the connection belongs to the caller's session, in which case the
+    caller commits.
+    """
+
+    def __init__(
+        self, connection: Connection, schema: str | None, *, is_from_our_pool: bool
+    ) -> None:
+        self.connection, self.schema, self._is_from_our_pool = connection, schema, is_from_our_pool
         self.driver_connection = connection.connection.dbapi_connection
         self._dialect, self._has_begun = connection.dialect, False
         self._prefix = (
@@ -37,12 +49,20 @@ class SqlAlchemyConnection:
         )
 
     def execute(self, statement: Sql) -> Result:
+        """Run a statement, and raise `MissingTables` if it needs a table or column that is absent.
+
+        A database error is stripped of the statement's parameters, which may hold credentials.
+        """
         text, values = statement.render(self._prefix)
-        stored = (self._time(value) if isinstance(value, datetime) else value for value in values)
-        is_alone = self._is_own and not self.connection.in_transaction()
+        parameters = (
+            self._convert_time(value) if isinstance(value, datetime) else value for value in values
+        )
+        needs_transaction = self._is_from_our_pool and not self.connection.in_transaction()
         try:
-            with self.connection.begin() if is_alone else nullcontext():
-                result = self.connection.exec_driver_sql(self._for_driver(text), tuple(stored))
+            with self.connection.begin() if needs_transaction else nullcontext():
+                result = self.connection.exec_driver_sql(
+                    self._convert_placeholders(text), tuple(parameters)
+                )
                 if result.returns_rows:
                     return Result(result.all(), 0, None)
                 has_id = self._dialect.name != "postgresql"
@@ -50,7 +70,7 @@ class SqlAlchemyConnection:
         except StatementError as error:
             error.hide_parameters, error.params = True, None
             codes = (getattr(error.orig, name, "") for name in ("sqlstate", "pgcode"))
-            if _MISSING.search(" ".join(map(str, (error.orig, *codes)))):
+            if _MISSING_TABLE_ERROR.search(" ".join(map(str, (error.orig, *codes)))):
                 cause = str(error.orig).partition("\n")[0]
                 raise MissingTables(
                     f"The database lacks a webhook table or column: {cause}. {HOW_TO_MIGRATE}"
@@ -58,13 +78,15 @@ class SqlAlchemyConnection:
             raise
 
     def transaction(self) -> Any:
-        if self._is_own and not self.connection.in_transaction():
+        """Return a context manager for a transaction, or for a savepoint if one is already open."""
+        if self._is_from_our_pool and not self.connection.in_transaction():
             return self.connection.begin()
-        if not (self._is_own or self._has_begun) and self._is_in_autocommit():
-            return self._despite_autocommit()
+        if not (self._is_from_our_pool or self._has_begun) and self._is_in_autocommit():
+            return self._explicit_transaction()
         return self._savepoint()
 
     def layout_of(self, table_name: str) -> Layout | None:
+        """Return the table's columns and usable indexes, or `None` if the table does not exist."""
         inspector = inspect(self.connection)
         if not inspector.has_table(table_name, self.schema):
             return None
@@ -81,9 +103,11 @@ class SqlAlchemyConnection:
         )
 
     def _is_in_autocommit(self) -> bool:
-        """Autocommit can be set through SQLAlchemy or in the driver."""
+        """Return whether autocommit is on, either through SQLAlchemy or directly in the driver."""
         driver = self.driver_connection
-        if self._dialect.name == "sqlite":  # The store has just written, to take the write lock.
+        if self._dialect.name == "sqlite":
+            # The store has just written, to take SQLite's write lock. So if no transaction is
+            # open now, the connection is in autocommit mode.
             return not getattr(self.connection.connection.driver_connection, "in_transaction", True)
         return bool(
             self.connection._is_autocommit_isolation()
@@ -93,6 +117,10 @@ class SqlAlchemyConnection:
 
     @contextmanager
     def _savepoint(self) -> Iterator[None]:
+        """Run the block in a savepoint.
+
+        If the savepoint cannot be released or rolled back, the connection is invalidated.
+        """
         savepoint, failure = self.connection.begin_nested(), None
         try:
             with savepoint:
@@ -102,29 +130,36 @@ class SqlAlchemyConnection:
                     failure = error
                     raise
         except BaseException as error:
-            if error is not failure:  # The transaction is lost, so its commit must raise.
+            if error is not failure:
+                # Releasing or rolling back the savepoint failed. The outer transaction is lost,
+                # so its commit must raise.
                 self.connection.invalidate()
             raise
 
     @contextmanager
-    def _despite_autocommit(self) -> Iterator[None]:
+    def _explicit_transaction(self) -> Iterator[None]:
+        """Run the block in a transaction despite autocommit, by sending `BEGIN` directly."""
         is_sqlite = self._dialect.name == "sqlite"
         self.connection.exec_driver_sql("BEGIN IMMEDIATE" if is_sqlite else "BEGIN")
-        self._has_begun, ending = True, "ROLLBACK"
+        self._has_begun, final_statement = True, "ROLLBACK"
         try:
             yield
-            ending = "COMMIT"
+            final_statement = "COMMIT"
         finally:
-            self.connection.exec_driver_sql(ending)
+            self.connection.exec_driver_sql(final_statement)
 
-    def _for_driver(self, text: str) -> str:
+    def _convert_placeholders(self, text: str) -> str:
         if self._dialect.paramstyle == "numeric_dollar":
             first, *others = text.split(PLACEHOLDER)
             return first + "".join(f"${number}{rest}" for number, rest in enumerate(others, 1))
         return text.replace(PLACEHOLDER, "?" if self._dialect.name == "sqlite" else "%s")
 
-    def _time(self, value: datetime) -> datetime | str:
-        """MariaDB and SQLite keep no zone. SQLite's times are text, always with microseconds."""
+    def _convert_time(self, value: datetime) -> datetime | str:
+        """Convert a datetime to the form in which this database stores it.
+
+        MariaDB and SQLite keep no time zone, so they get naive UTC. SQLite stores times as text,
+        always with microseconds.
+        """
         if self._dialect.name == "postgresql":
             return value
         naive = value.astimezone(timezone.utc).replace(tzinfo=None)

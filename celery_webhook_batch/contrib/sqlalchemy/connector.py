@@ -1,4 +1,8 @@
-"""Connects the store to SQLAlchemy: to the session that a caller has joined, or to our own pool."""
+"""Gives the store (the SQL layer) its connections in a SQLAlchemy application.
+
+A statement runs on the caller's session if one has been joined, and otherwise on a connection from
+this package's own pool.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -20,32 +24,38 @@ from ...intake.sink import Gathering, Prepare, TransactionCallbacks
 from ...runtime.core import Runtime
 from . import sessions, tables
 from .connections import HOW_TO_MIGRATE, MissingTables, SqlAlchemyConnection
-from .engines import OwnPool, place_of
+from .engines import ConnectionPool, backend_and_file
 
 T = TypeVar("T")
 
 
-class _Location(NamedTuple):
-    """Where a connection finds our tables."""
+class _TableLocation(NamedTuple):
+    """The SQL dialect of the database that has the webhook tables, and their schema."""
 
     dialect: Dialect
     schema: str | None
 
 
-_joined = ContextVar[tuple[Session, _Location] | None]("webhook_batch_session", default=None)
+_joined_session = ContextVar[tuple[Session, _TableLocation] | None](
+    "webhook_batch_session", default=None
+)
 
 
 @contextmanager
-def _within(joined: tuple[Session, _Location] | None) -> Iterator[None]:
-    token = _joined.set(joined)
+def _using_session(joined: tuple[Session, _TableLocation] | None) -> Iterator[None]:
+    """Run the block's webhook queries on this session, or on the package's pool if it is `None`."""
+    token = _joined_session.set(joined)
     try:
         yield
     finally:
-        _joined.reset(token)
+        _joined_session.reset(token)
 
 
 class SqlAlchemyConnector:
-    """`hub.store.connector` says what its methods do."""
+    """Lends SQLAlchemy connections to the store (the SQL layer).
+
+    It implements the `Connector` protocol in `hub/store/connector.py`, which documents the methods.
+    """
 
     errors: tuple[type[Exception], ...] = (SQLAlchemyError, MissingTables)
     duplicate_error: type[Exception] = IntegrityError
@@ -53,16 +63,21 @@ class SqlAlchemyConnector:
 
     def __init__(self, runtime: Runtime) -> None:
         if runtime.settings.database is None:
-            raise ConfigurationError("This is for SQLAlchemy, and the project has the Django app.")
+            raise ConfigurationError(
+                "This function is for SQLAlchemy, but the webhook tables belong to the Django app. "
+                "Use celery_webhook_batch.contrib.django instead."
+            )
         self.deadlines = Deadlines(runtime.settings.database_timeout)
-        self.pool = OwnPool(runtime.settings.database, self.deadlines, runtime.user_context.as_task)
-        #: By the schema that `add_tables` was given.
-        self._locations: dict[str | None, _Location] = {}
+        self.pool = ConnectionPool(
+            runtime.settings.database, self.deadlines, runtime.user_context.as_task
+        )
+        #: Where workers find the tables, keyed by the schema that was passed to `add_tables`.
+        self._locations: dict[str | None, _TableLocation] = {}
         self._checked_urls = set[URL]()
 
     @property
     def dialect(self) -> Dialect:
-        joined = _joined.get()
+        joined = _joined_session.get()
         return (joined[1] if joined else self._workers_location()).dialect
 
     def now(self) -> datetime:
@@ -73,26 +88,36 @@ class SqlAlchemyConnector:
         return time.astimezone(timezone.utc) if time.tzinfo else time.replace(tzinfo=timezone.utc)
 
     def joining(self, session: Session) -> AbstractContextManager[None]:
-        """Make the store's statements part of the session's transaction. It flushes nothing."""
+        """Return a context manager in which webhook queries join the session's transaction.
+
+        The session's pending ORM changes are not flushed. Raises `ConfigurationError` if the
+        session uses a different database from the workers.
+        """
         connection = sessions.writing_connection(session, tables.events_table())
         if connection.engine.url not in self._checked_urls:
             self._refuse_another_database(session, connection)
         if (declared := tables.events_table().schema) not in self._locations:
-            self._locations[declared] = self._without_asking(connection) or sessions.off_the_loop(
+            self._locations[declared] = self._infer_location(connection) or sessions.off_the_loop(
                 session, self._workers_location
             )
-        return _within((session, self._locations[declared]))
+        return _using_session((session, self._locations[declared]))
 
-    def joining_in_a_test(self, session: Session) -> AbstractContextManager[None]:
-        """Like `joining`, for `capture_events`, whose session may have a database of its own."""
+    def joining_under_capture(self, session: Session) -> AbstractContextManager[None]:
+        """Return a context manager in which webhook queries join a test's session.
+
+        This is for `capture_events`. A test may use a database of its own, so the session's
+        database is not compared with the workers'.
+        """
         connection = sessions.writing_connection(session, tables.events_table())
-        return _within((session, _Location(_dialect_of(connection), _named_schema(connection))))
+        return _using_session(
+            (session, _TableLocation(_dialect_of(connection), _named_schema(connection)))
+        )
 
     def callers_connection(self) -> SqlAlchemyConnection | None:
-        if (joined := _joined.get()) is None:
+        if (joined := _joined_session.get()) is None:
             return None
         connection = sessions.writing_connection(joined[0], tables.events_table())
-        return SqlAlchemyConnection(connection, joined[1].schema, is_own=False)
+        return SqlAlchemyConnection(connection, joined[1].schema, is_from_our_pool=False)
 
     def connect(self) -> AbstractContextManager[SqlAlchemyConnection]:
         return self._borrow(self._workers_location().schema)
@@ -100,71 +125,105 @@ class SqlAlchemyConnector:
     connect_beside = connect
 
     def after_commit(self, prepare: Prepare, item: object) -> None:
-        if (joined := _joined.get()) is None:
+        """Call `prepare([item]).confirm()` once the caller's session commits.
+
+        If no session has been joined, it is called at once.
+        """
+        if (joined := _joined_session.get()) is None:
             return prepare([item]).confirm()
         session = joined[0]
         connection = sessions.writing_connection(session, tables.events_table())
         if sessions.sees_commit(session, connection):
-            sessions.hold(session, _Outside(prepare), item)
+            sessions.hold(session, _OutsideSession(prepare), item)
         elif isinstance(prepare, Gathering):
-            # No event follows a connection's own commit. A flush waits its `delay`, so it can be
-            # announced just before. All other work has a row, for which recovery looks.
-            sessions.before_outer_commit(session, connection, _Outside(prepare), item)
+            # The session runs inside a Connection's transaction, and SQLAlchemy has no event for
+            # after that commit. `Gathering` work schedules flushes, and a flush waits for its
+            # `delay`, so it can be scheduled just before the commit. All other work is recorded in
+            # a row, which the maintenance after the next recovery sweep finds.
+            sessions.before_outer_commit(session, connection, _OutsideSession(prepare), item)
 
     def run_blocking(self, function: Callable[[], T]) -> T:
-        joined = _joined.get()
+        joined = _joined_session.get()
         return sessions.off_the_loop(joined[0], function) if joined else function()
 
     @contextmanager
     def _borrow(self, schema: str | None) -> Iterator[SqlAlchemyConnection]:
         connection = self.pool.connect()
         try:
-            yield SqlAlchemyConnection(connection, schema, is_own=True)
+            yield SqlAlchemyConnection(connection, schema, is_from_our_pool=True)
         finally:
             self.pool.give_back(connection)
 
-    def _workers_location(self) -> _Location:
-        """Find our tables as a worker does, so that no tenant's schema can take their place."""
+    def _workers_location(self) -> _TableLocation:
+        """Return the dialect and schema in which workers find the webhook tables.
 
-        def look(own: SqlAlchemyConnection) -> _Location:
-            dialect = _dialect_of(own.connection)
-            return _Location(dialect, _named_schema(own.connection) or schema_of(own, dialect))
+        The lookup uses a connection of its own. The caller's may point to a tenant's schema that
+        has tables of the same names.
+        """
+
+        def find_location(pooled: SqlAlchemyConnection) -> _TableLocation:
+            dialect = _dialect_of(pooled.connection)
+            return _TableLocation(
+                dialect, _named_schema(pooled.connection) or schema_of(pooled, dialect)
+            )
 
         if (declared := tables.events_table().schema) not in self._locations:
-            self._locations[declared] = self._ask_once(look)
+            self._locations[declared] = self._query_as_worker(find_location)
         return self._locations[declared]
 
-    def _without_asking(self, connection: Connection) -> _Location | None:
-        """Return where workers find our tables, if a caller's connection to PostgreSQL can tell."""
+    def _infer_location(self, connection: Connection) -> _TableLocation | None:
+        """Return where workers find the webhook tables, without opening a second connection.
+
+        Return `None` if the caller's connection cannot tell. It can only on PostgreSQL, when the
+        schema is configured or the tables exist only in `public`.
+        """
         if connection.dialect.name != "postgresql":
             return None
-        named = _named_schema(self.pool.engine)
-        if named or is_only_in_public(SqlAlchemyConnection(connection, None, is_own=False)):
-            return _Location(_dialect_of(connection), named or "public")
+        configured_schema = _named_schema(self.pool.engine)
+        if configured_schema or is_only_in_public(
+            SqlAlchemyConnection(connection, None, is_from_our_pool=False)
+        ):
+            return _TableLocation(_dialect_of(connection), configured_schema or "public")
         return None
 
-    def _ask_once(self, question: Callable[[SqlAlchemyConnection], T]) -> T:
-        def ask() -> T:
-            with self._borrow(None) as own, self.deadlines.limit(own.driver_connection):
-                return question(own)
+    def _query_as_worker(self, query: Callable[[SqlAlchemyConnection], T]) -> T:
+        """Return `query(connection)`, run as in a worker: without the caller's session or context.
 
-        answer: T = self.pool.as_a_worker(ask)
-        self.pool.close()  # A process that only publishes needs no connection of ours.
-        return answer
+        The pool's idle connections are closed afterwards.
+        """
+
+        def ask() -> T:
+            with self._borrow(None) as pooled, self.deadlines.limit(pooled.driver_connection):
+                return query(pooled)
+
+        result: T = self.pool.as_a_worker(ask)
+        self.pool.close()  # A process that only publishes should not keep an extra connection open.
+        return result
 
     def _refuse_another_database(self, session: Session, connection: Connection) -> None:
-        """Workers would never see what is written there. Two hosts may well be one server."""
+        """Raise `ConfigurationError` if the session uses a different database from the workers.
+
+        Workers would never see events that were written there. Hosts are not compared, because two
+        host names can belong to one server.
+        """
         urls = connection.engine.url, self.pool.engine.url
-        given, ours = map(place_of, urls)
-        if given == ours and ours[0] != "sqlite" and urls[0].database != urls[1].database:
-            # A pooler can give one database several names.
-            ask = partial(self._ask_once, lambda own: _database_of(own.connection))
-            given = given[0], _database_of(connection)
-            ours = ours[0], sessions.off_the_loop(session, ask)
-        if given != ours:
+        session_db, workers_db = map(backend_and_file, urls)
+        if (
+            session_db == workers_db
+            and workers_db[0] != "sqlite"
+            and urls[0].database != urls[1].database
+        ):
+            # A connection pooler can give one database several names, so ask for the real ones.
+            query_name = partial(
+                self._query_as_worker, lambda pooled: _database_name(pooled.connection)
+            )
+            session_db = session_db[0], _database_name(connection)
+            workers_db = workers_db[0], sessions.off_the_loop(session, query_name)
+        if session_db != workers_db:
             raise ConfigurationError(
-                f"Nothing was stored: this session uses {' '.join(filter(None, given))}, but "
-                f"workers read {' '.join(filter(None, ours))}. Correct webhook_batch_database."
+                f"Nothing was stored: this session uses {' '.join(filter(None, session_db))}, but "
+                f"workers read {' '.join(filter(None, workers_db))}. "
+                "Correct webhook_batch_database."
             )
         self._checked_urls.add(urls[0])
 
@@ -176,13 +235,14 @@ def _dialect_of(connection: Connection) -> Dialect:
 
 
 def _named_schema(connection: Connection | Engine) -> str | None:
+    """Return the schema given to `add_tables`, after applying any `schema_translate_map`."""
     declared = tables.events_table().schema
     return (connection.get_execution_options().get("schema_translate_map") or {}).get(
         declared, declared
     )
 
 
-def _database_of(connection: Connection) -> str:
+def _database_name(connection: Connection) -> str:
     is_postgres = connection.dialect.name == "postgresql"
     return str(
         connection.scalar(select(func.current_database() if is_postgres else func.database()))
@@ -190,10 +250,13 @@ def _database_of(connection: Connection) -> str:
 
 
 @dataclass(frozen=True)
-class _Outside:
-    """A session that has just committed can run no statement, so what follows must not join it."""
+class _OutsideSession:
+    """Wraps after-commit work so that its queries use this package's pool, not the session.
+
+    A session that has just committed cannot run statements.
+    """
 
     prepare: Prepare
 
     def __call__(self, items: list[Any]) -> TransactionCallbacks:
-        return TransactionCallbacks(_within(None)(self.prepare(items).confirm))
+        return TransactionCallbacks(_using_session(None)(self.prepare(items).confirm))

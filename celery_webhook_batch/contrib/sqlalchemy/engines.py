@@ -1,4 +1,4 @@
-"""Our own connections, through which workers, pages and commands reach the hub's tables."""
+"""The connection pool through which workers, the portal and commands use the webhook tables."""
 
 import os
 import time
@@ -12,70 +12,91 @@ from sqlalchemy.exc import DBAPIError
 from ...errors import DatabaseUnavailable
 from ...hub.store.deadlines import Deadlines
 
-#: A worker's reader, writer and chores each need one. A web server's threads may open more.
-_KEPT_CONNECTIONS = 3
-_IDLE_SECONDS, _PING_SECONDS, _SQLITE_PATIENCE = 1, 3, 20
+#: A worker needs one connection each for its reader thread, its writer thread and maintenance. A
+#: web server's threads may open more, as overflow.
+_POOL_SIZE = 3
+_IDLE_SECONDS, _PING_SECONDS, _SQLITE_BUSY_SECONDS = 1, 3, 20
 
 
-class OwnPool:
-    """Keeps connections that are made as the project's engine makes them, with its listeners.
+class ConnectionPool:
+    """A separate pool of connections with the arguments and listeners of the user's engine.
 
-    They are not taken from that engine's pool, which may hold connections from before a fork.
+    Connections are not taken from the engine's own pool, which may hold some from before a fork.
     """
 
     def __init__(
-        self, given: Engine | URL, deadlines: Deadlines, as_task: Callable[[Callable[[], Any]], Any]
+        self,
+        database: Engine | URL,
+        deadlines: Deadlines,
+        as_task: Callable[[Callable[[], Any]], Any],
     ) -> None:
         self.engine = (
-            given if isinstance(given, Engine) else create_engine(given, hide_parameters=True)
+            database
+            if isinstance(database, Engine)
+            else create_engine(database, hide_parameters=True)
         )
         url, self._deadlines = self.engine.url, deadlines
-        self._is_in_memory = place_of(url) == ("sqlite", None) or url.query.get("mode") == "memory"
-        # The project's listeners may need what its task class sets up, such as Flask's context.
-        self._in_context = as_task if given is self.engine else lambda function: function()
-        self._level = "SERIALIZABLE" if self.engine.name == "sqlite" else "READ COMMITTED"
-        self._source = self.engine.pool.recreate()
+        self._is_in_memory = (
+            backend_and_file(url) == ("sqlite", None) or url.query.get("mode") == "memory"
+        )
+        # The user's engine listeners may need what the Celery task class sets up, such as Flask's
+        # application context.
+        self._in_context = as_task if database is self.engine else lambda function: function()
+        self._isolation_level = "SERIALIZABLE" if self.engine.name == "sqlite" else "READ COMMITTED"
+        self._source_pool = self.engine.pool.recreate()
         self._pool = QueuePool(
             partial(self.as_a_worker, self._open),
-            pool_size=_KEPT_CONNECTIONS,
+            pool_size=_POOL_SIZE,
             timeout=deadlines.seconds,
             reset_on_return=None,  # A `Connection` ends its own transaction.
             dialect=self.engine.dialect,
         )
 
     def as_a_worker(self, function: Callable[[], Any]) -> Any:
-        if self.engine.name == "sqlite":  # Its connections can be bound to their thread.
+        """Call the function as a worker would: on a new thread, without the request's context.
+
+        Return its result, or raise `DatabaseUnavailable` if it takes longer than
+        `database_timeout`. On SQLite, the function is called directly.
+        """
+        # A SQLite connection can be tied to the thread that opened it.
+        if self.engine.name == "sqlite":
             return function()
         try:
             return self._deadlines.as_a_worker(partial(self._in_context, function))
         except DatabaseUnavailable:
-            self._source = (
-                self.engine.pool.recreate()
-            )  # The abandoned thread keeps its place there.
+            # The thread that timed out still occupies a place in the source pool, so replace it.
+            self._source_pool = self.engine.pool.recreate()
             raise
 
     def connect(self) -> Connection:
+        """Return a working connection. The caller must pass it to `give_back` afterwards."""
         if self._is_in_memory:
-            return self.engine.connect()  # Another pool would have another database.
+            # A new connection would get a different in-memory database.
+            return self.engine.connect()
         try:
-            pooled = self._take()
+            pooled = self._check_out()
             if not self._is_alive(pooled):
                 pooled.invalidate()
-                self.close()  # The others are as old, and each would take as long to find out.
-                pooled = self._take()
+                # The other idle connections are probably dead too, and pinging each is slow.
+                self.close()
+                pooled = self._check_out()
         except self.engine.dialect.loaded_dbapi.Error as error:
             base = self.engine.dialect.loaded_dbapi.Error
             raise DBAPIError.instance(None, None, error, base) from error
         connection = Connection(self.engine, pooled)
-        if "isolation_level" in connection.get_execution_options():  # It has just been applied.
-            connection.execution_options(isolation_level=self._level)
+        if "isolation_level" in connection.get_execution_options():
+            # Making the `Connection` applied the engine's isolation level, so set ours again.
+            connection.execution_options(isolation_level=self._isolation_level)
         return connection
 
     def give_back(self, connection: Connection) -> None:
+        """Return a connection to the pool. If it has broken, close all the idle connections too."""
         if connection.invalidated:
             self.close()
         elif connection.info.get("pool", self._pool) is not self._pool:
-            connection.invalidate()  # Its closed pool would keep it open, and never lend it.
+            # The connection's pool has been closed since. That pool would keep it open but never
+            # lend it again.
+            connection.invalidate()
         else:
             connection.info["used_at"] = time.monotonic()
         connection.close()
@@ -85,27 +106,32 @@ class OwnPool:
         old, self._pool = self._pool, self._pool.recreate()
         old.dispose()
 
-    def _take(self) -> Any:
+    def _check_out(self) -> Any:
         pool = self._pool
         pooled = pool.connect()
         pooled.info["pool"] = pool
         return pooled
 
     def _open(self) -> Any:
-        pooled = self._source.connect()
+        """Open a driver connection through the user's engine, and set it up for webhook queries."""
+        pooled = self._source_pool.connect()
         driver: Any = pooled.dbapi_connection
         pooled.detach()
-        driver.commit()  # What a listener has SET would otherwise end with the first rollback.
-        self.engine.dialect.set_isolation_level(driver, self._level)  # type: ignore[arg-type]
+        driver.commit()  # Otherwise the first rollback would undo any `SET` that a listener ran.
+        self.engine.dialect.set_isolation_level(driver, self._isolation_level)  # type: ignore[arg-type]
         if self.engine.name == "sqlite":
-            driver.execute(f"PRAGMA busy_timeout = {_SQLITE_PATIENCE * 1000}")
+            driver.execute(f"PRAGMA busy_timeout = {_SQLITE_BUSY_SECONDS * 1000}")
         elif self.engine.driver == "psycopg":
-            # A prepared statement's plan suits no tenant in particular, and PgBouncer may lose it.
+            # Turn prepared statements off. One plan cannot suit both large and small tenants, and
+            # PgBouncer may lose the statement.
             driver.prepare_threshold = None
         return driver
 
     def _is_alive(self, pooled: Any) -> bool:
-        """Ping as `pool_pre_ping` does, but spare a busy connection the round trip."""
+        """Return whether the connection still works, by pinging it.
+
+        A connection that was used in the last second is trusted without a ping.
+        """
         if time.monotonic() - pooled.info.get("used_at", time.monotonic()) < _IDLE_SECONDS:
             return True
         try:
@@ -115,8 +141,8 @@ class OwnPool:
             return False
 
 
-def place_of(url: URL) -> tuple[str, str | None]:
-    """Return the kind of database, and its file if it has one."""
+def backend_and_file(url: URL) -> tuple[str, str | None]:
+    """Return the URL's backend name, with MariaDB as "mysql", and its SQLite file or `None`."""
     kind = url.get_backend_name().replace("mariadb", "mysql")
     if kind != "sqlite" or url.database in (None, "", ":memory:"):
         return kind, None

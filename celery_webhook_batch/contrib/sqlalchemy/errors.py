@@ -1,4 +1,4 @@
-"""The errors whose messages a customer may read."""
+"""The errors of `TenantWebhooks` whose messages are safe to show to a customer."""
 
 from ...hub.errors import InvalidEndpoint, LimitReached, NotFound
 

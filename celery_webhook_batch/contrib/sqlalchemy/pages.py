@@ -1,4 +1,4 @@
-"""What the mounts for Flask and FastAPI share."""
+"""The setup that the Flask and FastAPI versions of the portal and the API share."""
 
 from functools import partial
 
@@ -10,6 +10,11 @@ from .wiring import signing_keys
 
 
 def project() -> Project:
+    """Return what the portal and the API need to serve a request.
+
+    That is access to the webhook tables, the tenants' limits, the signing keys and a Jinja2
+    renderer.
+    """
     hub = current_hub()
     render = partial(jinja.render, hub.settings.portal_templates)
     return Project(hub, TenantWebhooks, partial(signing_keys, hub.settings), render)

@@ -1,4 +1,4 @@
-"""Sends events to a tenant's endpoints, as a part of a session's transaction."""
+"""Publishes events to a tenant's endpoints, as part of a SQLAlchemy session's transaction."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -25,10 +25,17 @@ def publish(
     idempotency_key: AppId | None = None,
     ordering_key: AppId | None = None,
 ) -> str:
-    """Send `{"id", "type", "timestamp", "data"}` to the tenant's endpoints, if `session` commits.
+    """Send an event to each of the tenant's matching endpoints if and when `session` commits.
 
-    Returns the event's id; or, for an `idempotency_key` that the tenant has had in the last day,
-    the earlier event's. Neither a dead endpoint nor Redis being down fails the call.
+    Endpoints receive `{"id", "type", "timestamp", "data"}`. Events that share an `ordering_key`
+    keep their order even at an endpoint whose `concurrency` is above 1.
+
+    Returns the event's id. If the tenant has used the same `idempotency_key` in the last day,
+    nothing is sent and the earlier event's id is returned.
+
+    Raises `InvalidEvent` for a bad event type, tenant, key or data, and `ConfigurationError` if the
+    session's database is not the one that workers read, or lacks the webhook tables. The call does
+    not fail when an endpoint or Redis is down.
     """
     return _publish(
         sync_session(session), [(event_type, data)], tenant, idempotency_key, ordering_key
@@ -42,7 +49,10 @@ def publish_many(
     tenant: AppId,
     ordering_key: AppId | None = None,
 ) -> list[str]:
-    """Publish each `(event_type, data)`, in order, all or none. Returns their ids."""
+    """Publish each `(event_type, data)` pair in order, all or none, if `session` commits.
+
+    Returns the events' ids in the same order. Raises the same errors as `publish`.
+    """
     return _publish(sync_session(session), pairs, tenant, None, ordering_key)
 
 
@@ -55,7 +65,11 @@ async def apublish(
     idempotency_key: AppId | None = None,
     ordering_key: AppId | None = None,
 ) -> str:
-    """`publish` for an `AsyncSession`. Neither it nor the commit blocks the event loop."""
+    """Send an event to each of the tenant's matching endpoints if the `AsyncSession` commits.
+
+    This is the async form of `publish`: it returns the event's id and raises the same errors.
+    Neither the call nor the commit blocks the event loop.
+    """
     run = as_async_session(session).run_sync
     return str(
         (await run(_publish, [(event_type, data)], tenant, idempotency_key, ordering_key))[0]
@@ -69,7 +83,11 @@ async def apublish_many(
     tenant: AppId,
     ordering_key: AppId | None = None,
 ) -> list[str]:
-    """The same for many events."""
+    """Publish each `(event_type, data)` pair in order, all or none, if the `AsyncSession` commits.
+
+    This is the async form of `publish_many`: it returns the events' ids and raises the same errors.
+    Neither the call nor the commit blocks the event loop.
+    """
     return list(
         await as_async_session(session).run_sync(_publish, pairs, tenant, None, ordering_key)
     )
@@ -78,6 +96,10 @@ async def apublish_many(
 def _publish(
     session: Session, pairs: object, tenant: object, idempotency_key: object, ordering_key: object
 ) -> list[str]:
+    """Write the events to the event log in the session's transaction, and return their ids.
+
+    Under `capture_events`, the events are captured instead of being stored.
+    """
     hub = current_hub()
     publication = publishing.compose(hub.settings, pairs, tenant, idempotency_key, ordering_key)
     if not publication.events:
@@ -86,7 +108,7 @@ def _publish(
     if intake.is_live:
         with connector_of(hub).joining(session):
             return publishing.write(hub, publication)
-    with connector_of(hub).joining_in_a_test(session):
+    with connector_of(hub).joining_under_capture(session):
         for append in publishing.as_appends(hub, publication, ordering_key):
             intake.look_up(append.app_id)
             hold_append(session, intake, append)

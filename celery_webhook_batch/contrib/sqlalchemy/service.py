@@ -1,4 +1,4 @@
-"""What a tenant, or staff on its behalf, can do."""
+"""Public functions for managing a tenant's endpoints and portal access with SQLAlchemy."""
 
 from contextlib import AbstractContextManager
 from datetime import timedelta
@@ -16,7 +16,11 @@ __all__ = ["TenantWebhooks", "in_transaction", "portal_link"]
 
 
 def in_transaction(session: Session | scoped_session[Session]) -> AbstractContextManager[None]:
-    """Make the calls of `TenantWebhooks` and `history` a part of the session's transaction."""
+    """Return a context manager in which `TenantWebhooks` and `history` calls use `session`.
+
+    Their changes are then committed or rolled back with the session's transaction. Raises
+    `ConfigurationError` if the session's database is not the one that workers read.
+    """
     return connector_of(current_hub()).joining(sync_session(session))
 
 
@@ -27,5 +31,13 @@ def portal_link(
     read_only: bool = False,
     language: str | None = None,
 ) -> str:
-    """Under `portal_url`. Whoever has it is that tenant until it expires or is withdrawn."""
+    """Return a signed URL, under `webhook_batch_portal_url`, that opens the tenant's portal.
+
+    Anyone who has the link can act as the tenant until it expires or `TenantWebhooks.revoke_links`
+    is called. `expires` is a `timedelta` or a number of seconds. With `read_only`, the visitor can
+    change nothing. `language` sets the portal's language.
+
+    Raises `ConfigurationError` if `webhook_batch_portal_url` or `webhook_batch_secret_key` is
+    unset.
+    """
     return current_hub().link(Grant.of(tenant, expires, read_only, language))

@@ -1,6 +1,11 @@
-"""Events that are part of a SQLAlchemy session's transaction.
+"""Ties events to a SQLAlchemy session's transaction, so that only a commit sends them.
 
-This module alone uses SQLAlchemy's private `_connections`, `_flushing` and, before 2.1, its binds.
+Events are held in memory until just before the commit, when they are *prepared*: stored in Redis,
+but not yet sendable. After the commit they are confirmed, and after a failed commit they are
+cancelled. If nobody can tell whether the commit happened, they stay in Redis, *in doubt*. Other
+work that must follow a commit goes through the same steps.
+
+Only this module uses SQLAlchemy's private `_connections`, `_flushing` and, before 2.1, `__binds`.
 """
 
 import asyncio
@@ -39,71 +44,88 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_KEY = "celery_webhook_batch"
+_STATE_KEY = "celery_webhook_batch"
+#: Connections that broke or were interrupted, so the outcome of their commit is unknown.
 _lost_connections: WeakSet[Connection] = WeakSet()
-#: Orders the calls that hold events, and the rollbacks that a database makes unasked.
-_ticks = count()
+#: Numbers each held item and each rollback that the database made by itself, to tell which was
+#: first.
+_sequence = count()
 _rolled_back_at: WeakKeyDictionary[Connection, int] = WeakKeyDictionary()
-#: SQLite connections whose transaction began at once, and not with their first write.
-_begun: WeakSet[Connection] = WeakSet()
-#: What waits for the commit of a connection that a session has joined.
-_outer: WeakKeyDictionary[Connection, list[tuple[Prepare, object]]] = WeakKeyDictionary()
+#: SQLite connections whose transaction began at once, rather than with their first write.
+_begun_eagerly: WeakSet[Connection] = WeakSet()
+#: Work that waits for the commit of a Connection's transaction that a session has joined.
+_waiting_for_outer_commit: WeakKeyDictionary[Connection, list[tuple[Prepare, object]]] = (
+    WeakKeyDictionary()
+)
 _BEGINS_A_TRANSACTION = re.compile(r"\s*(insert|update|delete|replace)", re.IGNORECASE)
-#: A deadlock; and with MariaDB's snapshot isolation, a row that has changed since it was read.
-_MYSQL_ROLLBACKS, _POSTGRES_ABORTED = (1213, 1020), "25P02"
+#: These MySQL errors roll back the whole transaction: 1213 is a deadlock, and 1020 is a row that
+#: changed since it was read, under MariaDB's snapshot isolation. 25P02 is PostgreSQL's error for a
+#: statement in a transaction that is already aborted.
+_MYSQL_ROLLBACK_ERRORS, _POSTGRES_ABORTED = (1213, 1020), "25P02"
 
 
 @dataclass
-class _Pending:
+class _TransactionState:
+    """The events and other work that wait for one session's transaction to commit."""
+
     admissions: Admissions = field(default_factory=Admissions)
-    #: What is not prepared yet: for the transaction, and for each savepoint that is open in it.
+    #: The items that are not prepared yet, keyed by the transaction or open savepoint that they
+    #: belong to. Each is `(sequence number, prepare function, item)`.
     held: dict[SessionTransaction | None, list[tuple[int, Prepare, object]]] = field(
         default_factory=dict
     )
-    endings: list[TransactionCallbacks] = field(default_factory=list)
-    #: False under `capture_events`, since tests often run inside a connection's transaction.
+    #: The functions that confirm or cancel the items that have been prepared.
+    callbacks: list[TransactionCallbacks] = field(default_factory=list)
+    #: Whether real events are held, so that a session inside a Connection's transaction must be
+    #: refused. It stays false under `capture_events`, because tests often use such sessions.
     is_live: bool = False
-    #: open, committing, committed, or failed if preparing did.
+    #: One of "open", "committing", "committed", and "failed" (preparing the items raised).
     phase: str = "open"
     #: The savepoint that was open at the last `before_commit`.
     savepoint_at_commit: SessionTransaction | None = None
 
 
-def sync_session(given: object) -> Session:
-    session = given() if isinstance(given, scoped_session) else given
+def sync_session(candidate: object) -> Session:
+    """Return the `Session` itself, unwrapping a `scoped_session`, or raise `ConfigurationError`."""
+    session = candidate() if isinstance(candidate, scoped_session) else candidate
     if not isinstance(session, Session):
         raise ConfigurationError(
-            f"The first argument must be a Session, not {type(given).__name__}. "
+            f"The first argument must be a Session, not {type(candidate).__name__}. "
             "With an AsyncSession, await abuffer_event or apublish, or use its run_sync."
         )
     return session
 
 
-def as_async_session(given: Any) -> Any:
-    session = given() if hasattr(given, "registry") and callable(given) else given
+def as_async_session(candidate: Any) -> Any:
+    """Return the `AsyncSession` itself, unwrapping a scoped one, or raise `ConfigurationError`."""
+    session = candidate() if hasattr(candidate, "registry") and callable(candidate) else candidate
     if not hasattr(session, "run_sync"):
         raise ConfigurationError(
-            f"The first argument must be an AsyncSession, not {type(given).__name__}. "
+            f"The first argument must be an AsyncSession, not {type(candidate).__name__}. "
             "With a Session, call buffer_event or publish."
         )
     return session
 
 
 def off_the_loop(session: Session, function: Callable[[], T]) -> T:
-    """An `AsyncSession` runs our code on its event loop, so that waits for a thread."""
+    """Call a blocking function and return its result, without blocking an event loop.
+
+    An `AsyncSession` runs synchronous code on its event loop, so in that case the function is moved
+    to a thread and awaited. With an ordinary session it is called directly.
+    """
     extension = sys.modules.get("sqlalchemy.ext.asyncio")
     if not (extension and extension.async_session(session)):
         return function()
-    # Shielded, so that a cancelled request still confirms what it has committed.
+    # The shield lets a cancelled request still confirm the events that it has committed.
     return await_only(asyncio.shield(asyncio.to_thread(function)))
 
 
-def _innermost(session: Session) -> SessionTransaction | None:
+def _innermost_transaction(session: Session) -> SessionTransaction | None:
     return session.get_nested_transaction() or session.get_transaction()
 
 
-def _enclosing(savepoint: SessionTransaction) -> SessionTransaction:
-    """The savepoint or the transaction that it lies in."""
+def _enclosing_transaction(savepoint: SessionTransaction) -> SessionTransaction:
+    """Return the savepoint or top-level transaction that directly contains this savepoint."""
     outer = savepoint.parent or savepoint
     while outer.parent and not outer.nested:
         outer = outer.parent
@@ -111,9 +133,15 @@ def _enclosing(savepoint: SessionTransaction) -> SessionTransaction:
 
 
 def _connections(transaction: SessionTransaction | None) -> dict[Connection, bool]:
-    """Each connection in use, and whether the session's commit will be a real one on it."""
-    found = transaction._connections.values() if transaction else ()
-    return {one: commits and isinstance(its, RootTransaction) for one, its, commits, _ in found}
+    """Map each connection in the transaction to whether the session's commit really commits it.
+
+    The value is false if the session has only joined a transaction that the connection had begun.
+    """
+    entries = transaction._connections.values() if transaction else ()
+    return {
+        connection: commits and isinstance(db_transaction, RootTransaction)
+        for connection, db_transaction, commits, _ in entries
+    }
 
 
 def _binds_of(session: Session) -> list[Any]:
@@ -121,9 +149,10 @@ def _binds_of(session: Session) -> list[Any]:
 
 
 def writing_connection(session: Session, table: Table) -> Connection:
-    """Return the connection on which a flush would insert into the table.
+    """Return the connection on which the session would insert into the table.
 
-    A project's `get_bind` may send everything else to a replica.
+    The user's `get_bind` may send everything except the ORM's flush to a replica, so the session is
+    marked as flushing during the lookup.
     """
     was_flushing, session._flushing = session._flushing, True
     try:
@@ -142,8 +171,12 @@ def writing_connection(session: Session, table: Table) -> Connection:
 
 
 def _refuse_if_joined(session: Session) -> None:
+    """Raise `ConfigurationError` if the session runs, or will run, in a Connection's transaction.
+
+    Such a session never learns of the real commit, so it could not confirm its events.
+    """
     in_use, binds = _connections(session.get_transaction()), _binds_of(session)
-    with suppress(Exception):  # A project's own get_bind may need a mapper.
+    with suppress(Exception):  # The user's own `get_bind` may need a mapper.
         binds.append(session.get_bind())
     will_join = session.join_transaction_mode != "control_fully" and any(
         isinstance(bind, Connection) and bind not in in_use and bind.in_transaction()
@@ -158,52 +191,73 @@ def _refuse_if_joined(session: Session) -> None:
 
 
 def hold_append(session: Session, intake: Intake, append: Append) -> None:
+    """Check that Redis has room for the events in `append`, and hold them until the commit.
+
+    If the session has only just committed, the events are stored in Redis at once.
+    """
     if not append.events:
         return
-    if not _innermost(session):
+    if not _innermost_transaction(session):
         session.begin()
-    pending: _Pending = session.info.setdefault(_KEY, _Pending())
-    if pending.phase == "committed":  # The caller is an after_commit listener.
+    state: _TransactionState = session.info.setdefault(_STATE_KEY, _TransactionState())
+    if state.phase == "committed":  # The caller is an after_commit listener.
         off_the_loop(session, partial(intake.store, append))
         return
     if intake.is_live:
         _refuse_if_joined(session)
-        pending.is_live = True
-    off_the_loop(session, partial(pending.admissions.admit, intake, append))
+        state.is_live = True
+    off_the_loop(session, partial(state.admissions.admit, intake, append))
     hold(session, intake.prepare, append)
 
 
 def hold(session: Session, prepare: Prepare, item: object) -> None:
-    """Give the item to `prepare` just before the commit, unless it is rolled back first."""
-    transaction = _innermost(session) or session.begin()
-    pending: _Pending = session.info.setdefault(_KEY, _Pending())
-    pending.held.setdefault(transaction, []).append((next(_ticks), prepare, item))
-    if pending.phase == "committing" and not transaction.nested:  # The caller is a later listener.
-        _prepare(session, pending)
+    """Keep an item, such as a call's events, until the session commits. A rollback discards it.
+
+    Just before the commit, `prepare` is called with a list of the items that were held for it. It
+    returns the callbacks that confirm or cancel them afterwards.
+    """
+    transaction = _innermost_transaction(session) or session.begin()
+    state: _TransactionState = session.info.setdefault(_STATE_KEY, _TransactionState())
+    state.held.setdefault(transaction, []).append((next(_sequence), prepare, item))
+    if state.phase == "committing" and not transaction.nested:
+        # The caller is a listener that runs after this module's `before_commit`.
+        _prepare_held_items(session, state)
 
 
 def sees_commit(session: Session, connection: Connection) -> bool:
-    """False if the session has only joined that connection's own transaction."""
+    """Return whether committing the session really commits this connection.
+
+    It does not if the session has only joined a transaction that the connection had begun.
+    """
     return _connections(session.get_transaction()).get(connection, False)
 
 
 def before_outer_commit(
     session: Session, connection: Connection, prepare: Prepare, item: object
 ) -> None:
-    """For what does no harm if it was rolled back, and is done all the same."""
+    """Run after-commit work for a session that has only joined the connection's transaction.
 
-    def on_commit(its: Connection) -> None:
-        items, _outer[its] = _outer[its], []
+    SQLAlchemy has no event for after such a commit, so `prepare([item]).confirm()` is called just
+    before it. The work must be harmless after a rollback: the commit may still fail, and work that
+    was rolled back still runs at the connection's next commit.
+    """
+
+    def on_commit(committing: Connection) -> None:
+        items, _waiting_for_outer_commit[committing] = _waiting_for_outer_commit[committing], []
         if items:
             off_the_loop(session, lambda: end_all(prepare_all(items), committed=True))
 
-    if connection not in _outer:
+    if connection not in _waiting_for_outer_commit:
         listen(connection, "commit", on_commit)
-    _outer.setdefault(connection, []).append((prepare, item))
+    _waiting_for_outer_commit.setdefault(connection, []).append((prepare, item))
 
 
 def _is_aborted(connection: Connection) -> bool:
-    """psycopg knows that by itself. With PostgreSQL's other drivers, the server must be asked."""
+    """Return whether an error has aborted the connection's PostgreSQL transaction.
+
+    A commit would then roll back silently. psycopg tracks this itself, but with other drivers it
+    takes a test query.
+    """
     if connection.dialect.name != "postgresql" or connection.dialect.driver.startswith("psycopg"):
         return is_aborted(connection.connection.driver_connection)
     try:
@@ -216,113 +270,145 @@ def _is_aborted(connection: Connection) -> bool:
 
 
 def _has_rolled_back(context: Any) -> bool:
-    """Whether this error ended the whole transaction, which SQLAlchemy does not notice."""
+    """Return whether the error in this `handle_error` context rolled back the whole transaction.
+
+    MySQL and SQLite do that for some errors, and SQLAlchemy does not notice.
+    """
     error, dialect = context.original_exception, context.dialect.name
     if dialect in ("mysql", "mariadb"):
-        return bool(error.args) and error.args[0] in _MYSQL_ROLLBACKS
+        return bool(error.args) and error.args[0] in _MYSQL_ROLLBACK_ERRORS
     if dialect != "sqlite" or not isinstance(context.sqlalchemy_exception, IntegrityError):
         return False
     driver = context.connection.connection.driver_connection
     if driver.in_transaction:
         return False
-    # It was ON CONFLICT ROLLBACK, unless the statement ran outside any transaction.
+    # No transaction is open. Either ON CONFLICT ROLLBACK ended it, or there never was one.
     begins = driver.isolation_level is not None and getattr(driver, "autocommit", None) is not True
-    had_begun = context.connection in _begun
-    _begun.discard(context.connection)
+    had_begun = context.connection in _begun_eagerly
+    _begun_eagerly.discard(context.connection)
     return had_begun or bool(begins and _BEGINS_A_TRANSACTION.match(context.statement or ""))
 
 
-def _prepare(session: Session, pending: _Pending) -> None:
+def _prepare_held_items(session: Session, state: _TransactionState) -> None:
+    """Prepare the work that waits for this commit, for example by storing its events in Redis.
+
+    If that fails, roll the database transaction back and raise, so that nothing is committed
+    without its events.
+    """
     connections = _connections(session.get_transaction())
-    # What was held before such a rollback went with it. What came after is in a new transaction.
-    since = max((_rolled_back_at.get(one, -1) for one in connections), default=-1)
-    items = [(way, one) for held in pending.held.values() for at, way, one in held if at > since]
-    pending.held.clear()
+    # If the database rolled back by itself, the items held before then were rolled back too. Later
+    # ones belong to a new transaction.
+    last_rollback = max(
+        (_rolled_back_at.get(connection, -1) for connection in connections), default=-1
+    )
+    items = [
+        (prepare, item)
+        for held in state.held.values()
+        for number, prepare, item in held
+        if number > last_rollback
+    ]
+    state.held.clear()
     if not items or any(map(_is_aborted, connections)):
         return
 
     def store() -> None:
-        pending.endings.extend(prepare_all(items))
-        if pending.phase == "failed":  # An async commit was cancelled meanwhile.
-            end_all(pending.endings, committed=False)
+        state.callbacks.extend(prepare_all(items))
+        if state.phase == "failed":  # An async commit was cancelled meanwhile.
+            end_all(state.callbacks, committed=False)
 
     try:
-        if pending.is_live:
+        if state.is_live:
             _refuse_if_joined(session)
         off_the_loop(session, store)
     except BaseException:
-        pending.phase = "failed"
-        for connection, is_ours in connections.items():
-            if is_ours:  # SQLAlchemy allows no session.rollback() in the middle of a commit.
+        state.phase = "failed"
+        for connection, session_commits_it in connections.items():
+            if session_commits_it:
+                # SQLAlchemy does not allow `session.rollback()` in the middle of a commit.
                 connection.connection.rollback()
         raise
 
 
 @listens_for(Session, "after_begin")
 def _after_begin(session: Session, transaction: SessionTransaction, connection: Any) -> None:
+    """Remember a SQLite connection that is already in a transaction before its first write."""
     if (
         connection.dialect.name == "sqlite"
         and connection.connection.driver_connection.in_transaction
     ):
-        _begun.add(connection)
+        _begun_eagerly.add(connection)
 
 
 @listens_for(Session, "before_commit")
 def _before_commit(session: Session) -> None:
-    pending: _Pending = session.info.setdefault(_KEY, _Pending())
-    if pending.phase == "failed":
+    """Store the transaction's events in Redis, not yet sendable, just before the real commit.
+
+    Any other work that waits for the commit is prepared too. SQLAlchemy also calls this listener
+    when it releases a savepoint, and does not say which of the two is happening.
+    """
+    state: _TransactionState = session.info.setdefault(_STATE_KEY, _TransactionState())
+    if state.phase == "failed":
         raise PendingRollbackError("This transaction's events were not stored. Call rollback().")
-    savepoint, earlier = session.get_nested_transaction(), pending.savepoint_at_commit
-    pending.savepoint_at_commit = savepoint
-    # Twice for one savepoint means that the transaction is committing with that still open.
+    savepoint, earlier = session.get_nested_transaction(), state.savepoint_at_commit
+    state.savepoint_at_commit = savepoint
+    # A second call for the same savepoint means that an outer level is committing while that
+    # savepoint is still open.
     if savepoint is None or savepoint is earlier:
-        if pending.held:
-            session.flush()  # So that a row which is refused leaves nothing to cancel.
-        pending.phase = "committing"
-    # It may be only an enclosing savepoint that is, so wait until no other can be rolled back.
-    if pending.phase == "committing" and not (savepoint and _enclosing(savepoint).nested):
-        _prepare(session, pending)
+        if state.held:
+            session.flush()  # Flush first: if the database refuses a row, nothing needs cancelling.
+        state.phase = "committing"
+    # The outer level may be only another savepoint. Wait until no enclosing savepoint is left that
+    # could still be rolled back.
+    if state.phase == "committing" and not (savepoint and _enclosing_transaction(savepoint).nested):
+        _prepare_held_items(session, state)
 
 
-# First in line, so that a listener that raises cannot lose events.
+# Registered ahead of other listeners, so that one of them raising cannot lose events.
 @listens_for(Session, "after_commit", insert=True)
 def _after_commit(session: Session) -> None:
-    pending: _Pending = session.info.setdefault(_KEY, _Pending())
+    """Let the transaction's events be sent, and run any other work that waited for the commit.
+
+    If only a savepoint was released, hand its events and work to the enclosing level instead.
+    """
+    state: _TransactionState = session.info.setdefault(_STATE_KEY, _TransactionState())
     if savepoint := session.get_nested_transaction():
-        outer = _enclosing(savepoint)
-        if items := pending.held.pop(savepoint, None):
-            pending.held.setdefault(outer, []).extend(items)
-        if pending.phase == "committing" and not outer.nested:
-            _prepare(session, pending)
+        outer = _enclosing_transaction(savepoint)
+        if items := state.held.pop(savepoint, None):
+            state.held.setdefault(outer, []).extend(items)
+        if state.phase == "committing" and not outer.nested:
+            _prepare_held_items(session, state)
         return
-    pending.phase = "committed"
-    if pending.endings:
-        off_the_loop(session, partial(end_all, pending.endings, committed=True))
+    state.phase = "committed"
+    if state.callbacks:
+        off_the_loop(session, partial(end_all, state.callbacks, committed=True))
 
 
 @listens_for(Session, "after_transaction_end")
 def _after_end(session: Session, transaction: SessionTransaction) -> None:
+    """Discard the events of a rolled-back savepoint, or of a commit that certainly failed."""
     if transaction.parent is not None:
-        if pending := session.info.get(_KEY):
-            pending.held.pop(transaction, None)
+        if state := session.info.get(_STATE_KEY):
+            state.held.pop(transaction, None)
         return
-    pending = session.info.pop(_KEY, None)
-    if pending and pending.endings and pending.phase != "committed":
-        # After a lost or interrupted commit, or with several databases, it may have happened.
+    state = session.info.pop(_STATE_KEY, None)
+    if state and state.callbacks and state.phase != "committed":
+        # The commit may have happened after all if it was interrupted, if its connection was lost,
+        # or if it spanned several databases. The events are then left in Redis, in doubt.
         connections = _connections(transaction)
         is_certain = len(connections) <= 1 and not any(
-            one in _lost_connections for one in connections
+            connection in _lost_connections for connection in connections
         )
-        if is_certain or pending.phase == "failed":
-            off_the_loop(session, partial(end_all, pending.endings, committed=False))
+        if is_certain or state.phase == "failed":
+            off_the_loop(session, partial(end_all, state.callbacks, committed=False))
 
 
 @listens_for(Engine, "handle_error")
 def _on_error(context: Any) -> None:
+    """Record that a database error lost the connection or rolled back its transaction."""
     # An error that is not the driver's, such as a task's time limit, can follow a real commit.
-    is_the_drivers = isinstance(context.original_exception, context.dialect.loaded_dbapi.Error)
-    was_interrupted = context.statement is None and not is_the_drivers
+    is_driver_error = isinstance(context.original_exception, context.dialect.loaded_dbapi.Error)
+    was_interrupted = context.statement is None and not is_driver_error
     if (context.is_disconnect or was_interrupted) and context.connection is not None:
         _lost_connections.add(context.connection)
     elif context.connection is not None and _has_rolled_back(context):
-        _rolled_back_at[context.connection] = next(_ticks)
+        _rolled_back_at[context.connection] = next(_sequence)

@@ -2,5 +2,6 @@
 
 from celery.utils.dispatch import Signal
 
-#: A worker disabled an endpoint that failed for `history_days`. The sender is its app id.
+#: Sent when a worker disables an endpoint that has failed for `history_days`. The sender is the
+#: endpoint's app id.
 endpoint_disabled = Signal(name="endpoint_disabled", providing_args={"endpoint", "reason"})

@@ -1,4 +1,4 @@
-"""Creates or upgrades our tables, for a project that has no Alembic revisions."""
+"""Creates or upgrades the webhook tables, for an application that does not use Alembic."""
 
 from collections.abc import Iterator
 
@@ -13,49 +13,56 @@ from .tables import make_table
 
 
 def migrate(connector: SqlAlchemyConnector) -> Iterator[str]:
-    """Add what the database lacks, and yield a sentence for each step. It is safe to repeat."""
-    with connector.connect() as own:
-        # The schema is the real one already. PostgreSQL builds an index beside writers only
-        # outside a transaction.
-        own.connection.execution_options(schema_translate_map=None, isolation_level="AUTOCOMMIT")
+    """Add any missing webhook tables, columns and indexes, and yield a message for each change.
+
+    Running it again is safe.
+    """
+    with connector.connect() as pooled:
+        # `pooled.schema` is already translated, so it must not be translated again. Autocommit is
+        # needed because PostgreSQL builds an index concurrently only outside a transaction.
+        pooled.connection.execution_options(schema_translate_map=None, isolation_level="AUTOCOMMIT")
         try:
-            for described in schema.TABLES.values():
-                for step in _upgrade(own, described):
-                    own.connection.commit()  # A listener of the project's may have sent BEGIN.
+            for table_spec in schema.TABLES.values():
+                for step in _upgrade_table(pooled, table_spec):
+                    pooled.connection.commit()  # One of the user's listeners may have sent BEGIN.
                     yield step
         finally:
-            own.connection.invalidate()  # The pool must not get it back in that mode.
+            # Keep the pool from reusing a connection in autocommit mode.
+            pooled.connection.invalidate()
 
 
-def _upgrade(own: SqlAlchemyConnection, described: schema.Table) -> Iterator[str]:
-    table = make_table(described, MetaData(), own.schema)
-    if layout := own.layout_of(table.name):
-        yield from _add_columns(own, table, layout)
-        for columns in layout.missing_indexes(described):
-            yield _add_index(own, table, columns, " ".join(columns) in described.unique)
+def _upgrade_table(pooled: SqlAlchemyConnection, table_spec: schema.Table) -> Iterator[str]:
+    table = make_table(table_spec, MetaData(), pooled.schema)
+    if layout := pooled.layout_of(table.name):
+        yield from _add_columns(pooled, table, layout)
+        for columns in layout.missing_indexes(table_spec):
+            yield _add_index(pooled, table, columns, " ".join(columns) in table_spec.unique)
     else:
-        table.create(own.connection)
+        table.create(pooled.connection)
         yield f"Created the table {table.name}."
 
 
-def _add_columns(own: SqlAlchemyConnection, table: Table, layout: Layout) -> Iterator[str]:
-    dialect = own.connection.dialect
+def _add_columns(pooled: SqlAlchemyConnection, table: Table, layout: Layout) -> Iterator[str]:
+    dialect = pooled.connection.dialect
     for column in table.columns:
         if column.name not in layout.columns:
             name = dialect.identifier_preparer.format_table(table)
             definition = CreateColumn(column).compile(dialect=dialect)
-            own.connection.exec_driver_sql(f"ALTER TABLE {name} ADD COLUMN {definition}")
+            pooled.connection.exec_driver_sql(f"ALTER TABLE {name} ADD COLUMN {definition}")
             yield f"Added the column {table.name}.{column.name}."
 
 
-def _add_index(own: SqlAlchemyConnection, table: Table, columns: list[str], is_unique: bool) -> str:
+def _add_index(
+    pooled: SqlAlchemyConnection, table: Table, columns: list[str], is_unique: bool
+) -> str:
     index = Index(
         conv(f"{table.name}_{columns[0]}"),
         *(table.c[name] for name in columns),
         unique=is_unique,
         postgresql_concurrently=True,
     )
-    if own.connection.dialect.name == "postgresql":  # An interrupted run may have left it unusable.
-        own.connection.execute(DropIndex(index, if_exists=True))
-    index.create(own.connection)
+    if pooled.connection.dialect.name == "postgresql":
+        # An interrupted run may have left an invalid index of this name.
+        pooled.connection.execute(DropIndex(index, if_exists=True))
+    index.create(pooled.connection)
     return f"Added the index on {table.name} ({', '.join(columns)})."

@@ -1,6 +1,7 @@
-"""Adds the hub's tables to a project's metadata.
+"""Adds the webhook tables to an application's SQLAlchemy metadata.
 
-They get plain types only, so that the project's migrations need nothing of ours.
+The columns use only SQLAlchemy's own types, so the application's migrations never have to import
+this package.
 """
 
 from typing import Any
@@ -25,10 +26,10 @@ from sqlalchemy.dialects import mysql
 from sqlalchemy.schema import conv
 
 from ...errors import ConfigurationError
-from ...hub.store import schema as described
+from ...hub.store import schema as table_specs
 
 _MYSQL = ("mysql", "mariadb")
-_TYPES: dict[described.Kind, Any] = {
+_TYPES: dict[table_specs.Kind, Any] = {
     "text": Text().with_variant(mysql.LONGTEXT(), *_MYSQL),
     "time": DateTime(timezone=True).with_variant(mysql.DATETIME(fsp=6), *_MYSQL),
     "json": JSON(none_as_null=True),
@@ -38,13 +39,17 @@ _TYPES: dict[described.Kind, Any] = {
     "big": BigInteger,
     "float": Double,
 }
-_EVENTS = described.TABLES["events"]
+_EVENTS_SPEC = table_specs.TABLES["events"]
 
 
-def make_table(table: described.Table, metadata: MetaData, schema: str | None) -> Table:
-    """The names are final, so that no naming convention makes them too long or the same."""
-    is_numbered, name = table.key == "id", table.name
-    number = Column("id", BigInteger().with_variant(Integer(), "sqlite"), primary_key=True)
+def make_table(table: table_specs.Table, metadata: MetaData, schema: str | None) -> Table:
+    """Build a SQLAlchemy `Table` in `metadata` from this package's description of the table.
+
+    Index and constraint names are marked as final, so that a naming convention cannot make them too
+    long or make them collide.
+    """
+    has_id_column, name = table.key == "id", table.name
+    id_column = Column("id", BigInteger().with_variant(Integer(), "sqlite"), primary_key=True)
     columns = (
         Column(
             column,
@@ -58,32 +63,40 @@ def make_table(table: described.Table, metadata: MetaData, schema: str | None) -
     return Table(
         name,
         metadata,
-        *[number] * is_numbered,
+        *[id_column] * has_id_column,
         *columns,
         *(UniqueConstraint(column, name=conv(f"{name}_{column}")) for column in table.unique),
         *(Index(conv(f"{name}_{index[0]}"), *index) for index in map(str.split, table.indexes)),
         schema=schema,
-        sqlite_autoincrement=is_numbered,  # Or a new event could take an erased one's place.
+        # Otherwise SQLite could give a new event the id of an erased one.
+        sqlite_autoincrement=has_id_column,
         **charsets,
     )
 
 
-#: The project's own copy once it has one. A session finds our database by it.
-_events = make_table(_EVENTS, MetaData(), None)
+#: The events table, by which a session picks the engine for the webhook tables. This is a
+#: placeholder until `add_tables` replaces it with the table in the application's metadata.
+_events_table = make_table(_EVENTS_SPEC, MetaData(), None)
 
 
 def add_tables(metadata: MetaData, *, schema: str | None = None) -> None:
-    """Add the hub's tables, in `schema` or else in the metadata's own. It connects to nothing."""
-    global _events
+    """Add the webhook tables to `metadata`, so that Alembic or `create_all` creates them.
+
+    They go in `schema`, or by default in the metadata's schema. Call this in a module that every
+    process imports. It opens no connection, and calling it twice is safe. Raises
+    `ConfigurationError` if `metadata` is not a `MetaData`.
+    """
+    global _events_table
     if not isinstance(metadata, MetaData):
         raise ConfigurationError("add_tables takes a MetaData, such as Base.metadata.")
     schema = schema or metadata.schema
-    name = ".".join(filter(None, (schema, _EVENTS.name)))
+    name = ".".join(filter(None, (schema, _EVENTS_SPEC.name)))
     if name not in metadata.tables:
-        for table in described.TABLES.values():
+        for table in table_specs.TABLES.values():
             make_table(table, metadata, schema)
-    _events = metadata.tables[name]
+    _events_table = metadata.tables[name]
 
 
 def events_table() -> Table:
-    return _events
+    """Return the events table from the last `add_tables` call, or a placeholder before that."""
+    return _events_table

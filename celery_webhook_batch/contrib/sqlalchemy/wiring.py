@@ -1,4 +1,8 @@
-"""Makes the hub of a SQLAlchemy project: its store, its mail, its signal and its links."""
+"""Builds the hub for a SQLAlchemy application.
+
+The hub is the object that keeps stored endpoints, the event log and the history in the database.
+This module supplies its connections, and its ways to send mail, send signals and make portal links.
+"""
 
 import logging
 from functools import partial
@@ -24,9 +28,9 @@ def make_hub(runtime: Runtime) -> DatabaseHub:
     hub = DatabaseHub(
         runtime,
         Store(connector, settings),
-        partial(_mail, settings),
-        _tell_of_disabling,
-        partial(_link, settings),
+        partial(_send_mail, settings),
+        _send_disabled_signal,
+        partial(_make_portal_link, settings),
     )
     hub.migrate = partial(migrate, connector)
     return hub
@@ -37,13 +41,14 @@ def connector_of(hub: DatabaseHub) -> SqlAlchemyConnector:
 
 
 def signing_keys(settings: Settings) -> list[str]:
+    """Return the keys that sign portal links and cookies, or raise if none is configured."""
     if not settings.secret_key:
         raise ConfigurationError("The portal and its links need webhook_batch_secret_key.")
     return [settings.secret_key]
 
 
-def _link(settings: Settings, grant: Grant) -> str:
-    from ...web.signing import token_of  # Only the portal needs its library.
+def _make_portal_link(settings: Settings, grant: Grant) -> str:
+    from ...web.signing import token_of  # Only the portal needs itsdangerous.
 
     token = token_of(signing_keys(settings), grant)
     if not settings.portal_url:
@@ -51,14 +56,16 @@ def _link(settings: Settings, grant: Grant) -> str:
     return f"{settings.portal_url}enter/?token={token}"
 
 
-def _mail(settings: Settings, endpoint: EndpointRecord, mail: Mail) -> None:
+def _send_mail(settings: Settings, endpoint: EndpointRecord, mail: Mail) -> None:
     if settings.mailer:
         settings.mailer(endpoint.notify_email, mail.subject, mail.text)
     else:
-        logger.warning("No mail about app %r was sent: set webhook_batch_mailer.", endpoint.app_id)
+        logger.warning(
+            "No mail about endpoint %r was sent: set webhook_batch_mailer.", endpoint.app_id
+        )
 
 
-def _tell_of_disabling(endpoint: EndpointRecord) -> None:
+def _send_disabled_signal(endpoint: EndpointRecord) -> None:
     endpoint_disabled.send(
         sender=endpoint.app_id, endpoint=endpoint, reason=endpoint.disabled_reason
     )

@@ -1,4 +1,7 @@
-"""A project that keeps the hub in SQLAlchemy. TEST_DATABASE can name a server."""
+"""Sets up an application that keeps the webhook tables in SQLAlchemy.
+
+The tests use SQLite unless TEST_DATABASE names a database server.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -34,7 +37,7 @@ def engine(tmp_path_factory):
         engine.dispose()
 
 
-def empty(connection):
+def empty_tables(connection):
     for table in Base.metadata.sorted_tables:
         connection.execute(table.delete())
 
@@ -43,7 +46,7 @@ def empty(connection):
 def site(site, engine):
     add_tables(Base.metadata)  # Another test may have added them to a schema since.
     with engine.begin() as connection:
-        empty(connection)
+        empty_tables(connection)
     site.configure(database=str(engine.url), retry_base=600, retry_max=600).app()
     return site
 
@@ -65,21 +68,23 @@ def make_endpoint(site):
 
 @pytest.fixture
 def back_up(engine):
+    """Return a function that saves all the tables and returns a function to restore them."""
+
     def save():
         with engine.begin() as connection:
             rows = {
-                one: connection.execute(one.select()).mappings().all()
-                for one in Base.metadata.sorted_tables
+                table: connection.execute(table.select()).mappings().all()
+                for table in Base.metadata.sorted_tables
             }
 
         def restore():
             with engine.begin() as connection:
-                empty(connection)
-                for table, its in rows.items():
-                    if its:
-                        connection.execute(table.insert(), its)
+                empty_tables(connection)
+                for table, table_rows in rows.items():
+                    if table_rows:
+                        connection.execute(table.insert(), table_rows)
                     if "id" in table.c:
-                        last = max((one["id"] for one in its), default=0)
+                        last = max((row["id"] for row in table_rows), default=0)
                         connection.execute(
                             text(COUNTERS[engine.name].format(table.name, last, last + 1))
                         )
@@ -98,6 +103,8 @@ COUNTERS = {
 
 @pytest.fixture
 def beside(site):
+    """Return a function that runs a callable on another thread and returns its future."""
+
     def run(function):
         site.current.set_current()
         return function()
@@ -108,6 +115,8 @@ def beside(site):
 
 @pytest.fixture
 def sql(engine):
+    """Return a function that runs SQL with `:name` parameters and returns the rows."""
+
     def adapted(value):
         """Drop the zone from a time in UTC for MariaDB and SQLite, which keep none."""
         has_no_zone = isinstance(value, datetime) and engine.name != "postgresql"

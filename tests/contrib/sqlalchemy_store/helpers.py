@@ -13,7 +13,7 @@ class Order(Base):
 
 
 def deliver(site, path=None):
-    """Gives the data of all that has arrived."""
+    """Flush every endpoint that has waiting events, and return the data of all that has arrived."""
     for app_id in site.runtime.hub.store.app_ids("waiting"):
         flush_app(app_id)
     return [event["data"] for event in site.receiver.events(path)]

@@ -1,4 +1,4 @@
-"""No page reads rows that are none of its business, however skewed the tables are."""
+"""Checks that no page reads many irrelevant rows, however skewed the tables are."""
 
 from datetime import timedelta
 from itertools import product
@@ -24,7 +24,10 @@ COUNTS["mariadb"] = COUNTS["mysql"]
 
 
 def rows_read(db, function):
-    """As the database counts them. SQLite counts steps, of which a row takes about ten."""
+    """Return how many rows the database reads while `function` runs.
+
+    SQLite counts only steps, so its figure is an estimate, at about ten steps for each row.
+    """
     with db.atomic():
         if query := COUNTS.get(db.dialect.name):
             before = sum(int(count) for _, count in db.execute(Sql(query)).rows)
@@ -46,22 +49,24 @@ def add_copies(store, table, changes):
 
 
 def add_events(store, endpoint, state):
-    own = {"tenant": endpoint.tenant}
-    add_copies(store, "events", (own | {"event_id": f"evt_{state}{n}"} for n in range(ROWS)))
+    shared = {"tenant": endpoint.tenant}
+    add_copies(store, "events", (shared | {"event_id": f"evt_{state}{n}"} for n in range(ROWS)))
     query = "SELECT id FROM @events WHERE event_id LIKE :start ORDER BY id"
-    own = {"endpoint_id": endpoint.app_id, "state": state}
+    shared = {"endpoint_id": endpoint.app_id, "state": state}
     pks = store.db.column(query, start=f"evt_{state}%")
-    add_copies(store, "deliveries", (own | {"event_id": pk} for pk in pks))
+    add_copies(store, "deliveries", (shared | {"event_id": pk} for pk in pks))
 
 
 def add_requests(store, endpoint):
-    now, own = store.now(), {"app_id": endpoint.app_id}
+    now, shared = store.now(), {"app_id": endpoint.app_id}
     times = enumerate(now - timedelta(seconds=ROWS - n) for n in range(ROWS))
     add_copies(
-        store, "requests", (own | {"webhook_id": str(n), "last_attempt_at": at} for n, at in times)
+        store,
+        "requests",
+        (shared | {"webhook_id": str(n), "last_attempt_at": at} for n, at in times),
     )
     rest = "FROM @requests AS request WHERE app_id = :app_id"
-    added = store.db.select(["id", "request.last_attempt_at"], rest, **own)
+    added = store.db.select(["id", "request.last_attempt_at"], rest, **shared)
     add_copies(store, "links", ({"batch_id": pk, "position": pk + 10**7} for pk, _ in added))
     add_copies(store, "attempts", ({"batch_id": pk, "at": at} for pk, at in added))
 
@@ -71,7 +76,7 @@ def analyze(store):
         store.db.run(f"ANALYZE {'TABLE ' * store.db.dialect.limits_statements}@{table}")
 
 
-@pytest.mark.variant  # Of the same test in Django.
+@pytest.mark.variant  # A variant of the same test under Django.
 def test_with_skewed_tables(site, make_endpoint, monkeypatch):
     monkeypatch.setattr(activity, "_MOST_REQUESTS", 200)
     site.configure(secret_key="k" * 16, portal_url="http://localhost/").app()
@@ -80,25 +85,32 @@ def test_with_skewed_tables(site, make_endpoint, monkeypatch):
     [event_id] = publish(hub, 1, tenant="quiet")
     flush_app(quiet.app_id)
     small = (make_endpoint("small").app_id for _ in range(200))
-    add_copies(store, "deliveries", ({"event_id": 0, "endpoint_id": one} for one in [*small] * 10))
+    add_copies(
+        store, "deliveries", ({"event_id": 0, "endpoint_id": app_id} for app_id in [*small] * 10)
+    )
     add_events(store, busy, "delivered")
     add_requests(store, busy)
     analyze(store)
     add_events(store, dead, "waiting")
     (app := flask.Flask("shop")).register_blueprint(portal)
     counts = {}
-    for is_fresh, own in product((False, True), (quiet, busy)):
+    for is_fresh, endpoint in product((False, True), (quiet, busy)):
         if is_fresh:  # Until then, the statistics are from before the backlog.
             analyze(store)
         browser = app.test_client()
-        browser.get(portal_link(own.tenant))
-        pages = ["", f"endpoints/{own.app_id}/", "events/", f"events/?endpoint={own.app_id}"]
-        pages += [f"events/?state={one}" for one in ("waiting", "delivered", "set_aside")]
-        for page in pages + [f"events/{event_id}/"] * (own is quiet):
+        browser.get(portal_link(endpoint.tenant))
+        pages = [
+            "",
+            f"endpoints/{endpoint.app_id}/",
+            "events/",
+            f"events/?endpoint={endpoint.app_id}",
+        ]
+        pages += [f"events/?state={state}" for state in ("waiting", "delivered", "set_aside")]
+        for page in pages + [f"events/{event_id}/"] * (endpoint is quiet):
 
             def read(browser=browser, page=page):
                 assert browser.get(f"/{page}").status_code == 200
 
-            counts[is_fresh, own.tenant, page] = rows_read(store.db, read)
+            counts[is_fresh, endpoint.tenant, page] = rows_read(store.db, read)
     assert {page: count for page, count in counts.items() if count > MOST_READ} == {}
     assert rows_read(store.db, lambda: store.tallies([dead.app_id])) > MOST_READ

@@ -1,4 +1,4 @@
-"""The suites of the portal and the API under Flask and FastAPI, and what is particular to each."""
+"""Runs the portal's and the API's test suites under Flask and FastAPI, and adds tests for each."""
 
 import threading
 from collections import Counter
@@ -76,8 +76,8 @@ def use_smtp(site):
 def test_the_api_joins_the_frameworks_own_authentication(portal, shop):
     portal.configure(api_tenant=shop[1])
     headers = [{}, *({"Authorization": f"Bearer {key}"} for key in ("wrong", "right"))]
-    answers = [portal.browser(**one).get("/api/endpoints") for one in headers]
-    assert [one.status_code for one in answers] == [401, 401, 200]
+    answers = [portal.browser(**header).get("/api/endpoints") for header in headers]
+    assert [answer.status_code for answer in answers] == [401, 401, 200]
 
 
 def test_any_callable_that_takes_the_request_can_find_the_tenant(portal):
@@ -129,10 +129,10 @@ def test_flask_talisman_leaves_the_portal_its_own_rules_on_framing(site, monkeyp
         browser = (portal := Portal(site, address)).browser(**{"X-Forwarded-Proto": "https"})
         assert browser.get("/webhooks/").headers["X-Frame-Options"] == "DENY"
         portal.configure(portal_frame_ancestors=["https://app.example"])
-        framed, own = (browser.get(path).headers for path in ("/webhooks/", "/own"))
+        framed, project_page = (browser.get(path).headers for path in ("/webhooks/", "/own"))
     assert "frame-ancestors https://app.example;" in framed["Content-Security-Policy"]
     assert ("X-Frame-Options" in framed, "Strict-Transport-Security" in framed) == (False, True)
-    assert own["X-Frame-Options"] == "SAMEORIGIN"
+    assert project_page["X-Frame-Options"] == "SAMEORIGIN"
 
 
 @pytest.mark.parametrize("framework", ["flask", "fastapi"])
@@ -145,18 +145,20 @@ def test_the_projects_later_routes_under_the_apis_prefix_stay_its_own(site, monk
         running = serving.asgi(app := fastapi.FastAPI())
         app.include_router(for_fastapi.api, prefix="/{shop}/api")
 
-    def own(shop: str):
+    def project_view(shop: str):
         return {"own": shop}
 
     for path in ("orders/", "events/"):
-        app.get(f"/<shop>/api/{path}" if framework == "flask" else f"/{{shop}}/api/{path}")(own)
+        app.get(f"/<shop>/api/{path}" if framework == "flask" else f"/{{shop}}/api/{path}")(
+            project_view
+        )
     with running as address:
         browser = Portal(site, address).browser()
         for path in ("orders/", "orders", "events/"):
             assert browser.get(f"/a/api/{path}").json() == {"own": "a"}
         assert browser.post("/a/api/orders/").status_code == 405
-        ours = [browser.get(f"/a/api/{path}").json() for path in ("events", "endpoints/", "x")]
-    assert [problem["status"] for problem in ours] == [401, 401, 404]
+        problems = [browser.get(f"/a/api/{path}").json() for path in ("events", "endpoints/", "x")]
+    assert [problem["status"] for problem in problems] == [401, 401, 404]
 
 
 def account_of(key: Annotated[str, fastapi.Depends(APIKeyHeader(name="X-API-Key"))]):
@@ -267,7 +269,8 @@ def test_a_dependency_runs_once_and_keeps_its_cookie_and_background_task(under_f
 
     steps, browser = [], under_fastapi.browser()
     under_fastapi.configure(api_tenant=find_tenant)
-    assert browser.post("/t/api/poll", json={}).status_code == 401  # It does not ask the project.
+    # Polling does not call `api_tenant`.
+    assert browser.post("/t/api/poll", json={}).status_code == 401
     assert browser.get("/t/api/endpoints").cookies["session"] == "renewed"
     wait_until(lambda: len(steps) >= 3)
     assert sorted(steps) == ["closed", "opened", "task"]
@@ -321,7 +324,7 @@ def test_pages_that_hang_leave_fastapis_own_threads_alone(site, monkeypatch):
         release.wait()
 
     monkeypatch.setattr("celery._state.default_app", None)
-    monkeypatch.setattr(for_fastapi, "_LONGEST_WAIT", 1)
+    monkeypatch.setattr(for_fastapi, "_MAX_THREAD_WAIT_SECONDS", 1)
     hanging, release, app = [], threading.Event(), fastapi.FastAPI()
     app.get("/own")(lambda: "ours")
     app.include_router(for_fastapi.portal)
@@ -329,9 +332,9 @@ def test_pages_that_hang_leave_fastapis_own_threads_alone(site, monkeypatch):
         stack.callback(release.set)
         (portal := Portal(site, address)).configure(portal_tenant=hang)
         pages = [threads.submit(portal.browser().get, "/") for _ in range(45)]
-        wait_until(lambda: len(hanging) + sum(one.done() for one in pages) == 45)
+        wait_until(lambda: len(hanging) + sum(page.done() for page in pages) == 45)
         assert portal.browser().get("/own").json() == "ours"
-    assert Counter(one.result().status_code for one in pages).keys() == {403, 503}
+    assert Counter(page.result().status_code for page in pages).keys() == {403, 503}
 
 
 add_suites("tests.web", globals())

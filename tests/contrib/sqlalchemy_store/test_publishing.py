@@ -35,7 +35,7 @@ DRIVERS = {
 }
 
 
-def test_only_a_commit_sends_and_it_announces_once(site, session, make_endpoint):
+def test_only_a_commit_sends_and_it_schedules_one_flush(site, session, make_endpoint):
     make_endpoint()
     for end in (session.rollback, session.close):
         publish(session, "a", "dropped", tenant="t")
@@ -53,13 +53,15 @@ def test_only_a_commit_sends_and_it_announces_once(site, session, make_endpoint)
     assert (len(site.queued()), deliver(site)) == (1, [1, 2, 3, 4])
 
 
-def test_it_flushes_nothing_and_works_from_a_flush(site, engine, make_endpoint):
+def test_publish_does_not_flush_the_session_and_works_during_its_flush(site, engine, make_endpoint):
     make_endpoint()
     session = scoped_session(sessionmaker(engine))
     session.add(order := Order())
     publish(session, "a", 1, tenant="t", idempotency_key="k")
     assert (order.id, list(session.new)) == (None, [order])
-    event.listen(session(), "after_flush", lambda its, _: publish(its, "a", 2, tenant="t"))
+    event.listen(
+        session(), "after_flush", lambda flushing, _: publish(flushing, "a", 2, tenant="t")
+    )
     session.commit()
     session.remove()
     assert (len(site.queued()), deliver(site)) == (1, [1, 2])
@@ -90,8 +92,8 @@ def test_redis_being_down_fails_neither_the_call_nor_the_commit(site, session, m
 
 def test_every_driver(site, engine, make_endpoint):
     async def in_async_session(url, value):
-        own = create_async_engine(url)
-        async with AsyncSession(own) as session:
+        new_engine = create_async_engine(url)
+        async with AsyncSession(new_engine) as session:
             await apublish(session, "a", "dropped", tenant="t")
             await session.rollback()
             await session.run_sync(use_the_service, value)
@@ -99,24 +101,27 @@ def test_every_driver(site, engine, make_endpoint):
                 await apublish(session, "a", value, tenant="t", idempotency_key=value)
             await apublish_many(session, [("a", {"other": n}) for n in range(3)], tenant="t")
             await session.commit()
-        await own.dispose()
+        await new_engine.dispose()
 
     def use_the_service(session, tenant):
-        """It passes the driver credentials, JSON, times and booleans, and reads them back."""
+        """Pass credentials, JSON, times and booleans through the driver, and read them back."""
         with in_transaction(session):
-            made = make_endpoint(tenant, headers={"X-Key": "k"}, enabled=False)
+            endpoint = make_endpoint(tenant, headers={"X-Key": "k"}, enabled=False)
             publish_many(session, [("a", 1), ("a", 2)], tenant=tenant)
             service = TenantWebhooks(tenant, staff=True)
-            assert (service.endpoints(), service.enable(made.app_id, catch_up=True)) == ([made], 2)
+            assert (service.endpoints(), service.enable(endpoint.app_id, catch_up=True)) == (
+                [endpoint],
+                2,
+            )
             assert (
                 len(
                     service.events(
-                        words="2", since=made.created_at, state="not_sent", limit=9, length=99
+                        words="2", since=endpoint.created_at, state="not_sent", limit=9, length=99
                     )
                 )
                 == 1
             )
-            service.delete(made.app_id)
+            service.delete(endpoint.app_id)
 
     make_endpoint(), make_endpoint(path="/filtered", filter={"other": 1})
     for driver in (drivers := DRIVERS[engine.name]):
@@ -125,42 +130,42 @@ def test_every_driver(site, engine, make_endpoint):
             asyncio.run(in_async_session(url, driver))
         else:
             site.configure(database=url).app()  # Workers use it too.
-            with Session(own := create_engine(url)) as session, session.begin():
+            with Session(new_engine := create_engine(url)) as session, session.begin():
                 use_the_service(session, driver)
                 for _ in range(2):
                     publish(session, "a", driver, tenant="t", idempotency_key=driver)
                 publish_many(session, [("a", {"other": n}) for n in range(3)], tenant="t")
-            own.dispose()
+            new_engine.dispose()
         deliver(site)
         assert len(history.attempts(history.events(text=driver)[0])) == 1
-    assert [one for one in deliver(site, "/") if isinstance(one, str)] == drivers
+    assert [value for value in deliver(site, "/") if isinstance(value, str)] == drivers
     assert deliver(site, "/filtered") == [{"other": 1}] * len(drivers)
 
 
 def test_the_event_loop_runs_while_the_commit_waits_for_redis(site, engine, relay, make_endpoint):
     def hold_up(_):
-        """Until the loop has gone round, which it cannot if this call is on it."""
-        before, deadline = len(turns), time.monotonic() + 1
-        while len(turns) == before and time.monotonic() < deadline:
+        """Block until the event loop has run again, which it cannot if this call is on the loop."""
+        before, deadline = len(loop_runs), time.monotonic() + 1
+        while len(loop_runs) == before and time.monotonic() < deadline:
             time.sleep(0.005)
-        moved.append(len(turns) > before)
+        moved.append(len(loop_runs) > before)
 
-    async def count_turns():
+    async def count_loop_runs():
         while True:
-            turns.append(await asyncio.sleep(0.001))
+            loop_runs.append(await asyncio.sleep(0.001))
 
     async def main():
-        counting = asyncio.create_task(count_turns())
-        own = create_async_engine(
+        counting = asyncio.create_task(count_loop_runs())
+        new_engine = create_async_engine(
             engine.url.set(drivername=f"{engine.name}+{DRIVERS[engine.name][-1]}")
         )
-        async with AsyncSession(own) as session, session.begin():
+        async with AsyncSession(new_engine) as session, session.begin():
             await apublish(session, "a", 1, tenant="t")
         counting.cancel()
-        await own.dispose()
+        await new_engine.dispose()
 
     make_endpoint()
-    turns, moved, relay.fault = [], [], hold_up
+    loop_runs, moved, relay.fault = [], [], hold_up
     site.configure(redis_url=f"redis://127.0.0.1:{relay.port}").app()
     asyncio.run(main())
     assert set(moved) == {True}
@@ -169,7 +174,7 @@ def test_the_event_loop_runs_while_the_commit_waits_for_redis(site, engine, rela
 def test_an_open_transaction_locks_no_endpoint(site, engine, session, make_endpoint):
     endpoint, store = make_endpoint(), site.runtime.hub.store
     publish(session, "a", 1, tenant="t")
-    if engine.name == "sqlite":  # A writer has the whole database there.
+    if engine.name == "sqlite":  # In SQLite, a writer locks the whole database.
         session.commit()
     with store.atomic():
         assert store.lock_endpoints([endpoint.app_id], wait=False) == [endpoint]
@@ -179,16 +184,16 @@ def test_a_call_makes_the_same_few_queries_for_any_number_of_endpoints(
     engine, session, make_endpoint
 ):
     def queries(tenant):
-        made.clear()
+        statements.clear()
         publish(session, "a", {"n": 1}, tenant=tenant)
         session.commit()
-        return len(made)
+        return len(statements)
 
     make_endpoint("one")
     for _ in range(30):
         make_endpoint("many", filter={"n": 1})
-    made = []
-    event.listen(engine, "before_cursor_execute", note := lambda *_: made.append(1))
+    statements = []
+    event.listen(engine, "before_cursor_execute", note := lambda *_: statements.append(1))
     assert 3 <= queries("one") == queries("many") <= 6  # Two are for the savepoint.
     event.remove(engine, "before_cursor_execute", note)
 
@@ -202,7 +207,7 @@ def test_capturing(site, session, make_endpoint):
         publish(session, "a", 1, tenant="t")
         publish(session, "a", 2, tenant="nobody")
         session.commit()
-    assert [one["data"] for one in captured.published()] == [1, 2]
+    assert [published["data"] for published in captured.published()] == [1, 2]
     [request] = captured.requests()
     assert (request.app_id, request.json()["text"].splitlines()[1]) == (endpoint.app_id, "a")
     assert history.events() == []
@@ -216,7 +221,7 @@ def test_a_session_of_another_database_is_refused(tmp_path):
         publish(session, "a", 1, tenant="t")
 
 
-def test_so_is_one_of_another_database_on_the_same_server(engine):
+def test_a_session_of_another_database_on_the_same_server_is_refused(engine):
     other = {"postgresql": "template1", "mysql": "mysql", "sqlite": f"{engine.url.database}2"}[
         engine.name
     ]
@@ -234,10 +239,10 @@ def test_a_call_that_times_out_leaves_its_key_unused(site, engine, make_endpoint
         return search_text(body)
 
     async def main():
-        own = create_async_engine(
+        new_engine = create_async_engine(
             engine.url.set(drivername=f"{engine.name}+{DRIVERS[engine.name][-1]}")
         )
-        async with AsyncSession(own) as session, session.begin():
+        async with AsyncSession(new_engine) as session, session.begin():
             await session.execute(Order.__table__.insert())
             call = partial(apublish, session, "a", "x" * 40_000, tenant="t", idempotency_key="k")
             task = asyncio.create_task(call())
@@ -246,13 +251,13 @@ def test_a_call_that_times_out_leaves_its_key_unused(site, engine, make_endpoint
                 await asyncio.wait_for(task, 0.01)
             released.set()
             event_id = await call()
-        await own.dispose()
+        await new_engine.dispose()
         return event_id
 
     make_endpoint()
     reached, released, search_text = Event(), Event(), events.search_text_of_published
     monkeypatch.setattr(events, "search_text_of_published", hang)
-    assert [asyncio.run(main())] == [found.event_id for found in history.events()]
+    assert [asyncio.run(main())] == [logged.event_id for logged in history.events()]
     with Session(engine) as session:
         assert (len(deliver(site)), session.query(Order).count()) == (1, 1)
 
@@ -325,8 +330,8 @@ def test_every_driver_gives_up_on_a_connection_that_hangs(site, engine):
 @needs_row_locks
 def test_new_connections_that_hang_do_not_use_up_the_engines_pool(site, engine):
     with Relay(engine.url.port) as relay:
-        given = create_engine(engine.url.set(port=relay.port), pool_size=1, max_overflow=0)
-        site.configure(database=given, database_timeout=0.5).app()
+        small_engine = create_engine(engine.url.set(port=relay.port), pool_size=1, max_overflow=0)
+        site.configure(database=small_engine, database_timeout=0.5).app()
         relay.fault = lambda _: "swallow"
         with pytest.raises(DatabaseUnavailable):
             TenantWebhooks("t").endpoints()

@@ -1,4 +1,4 @@
-"""`TenantWebhooks` and `history`, in and beside a session."""
+"""`TenantWebhooks` and `history`, inside and outside a session's transaction."""
 
 import os
 from contextlib import suppress
@@ -46,7 +46,7 @@ def test_the_services_errors_can_be_imported_from_the_integration(site, make_end
         service.create(url=site.receiver.url)
 
 
-def test_what_is_done_in_a_transaction_follows_its_fate(site, engine, make_endpoint):
+def test_what_is_done_in_a_transaction_commits_or_rolls_back_with_it(site, engine, make_endpoint):
     if engine.name != "sqlite":
         with (
             Session(engine.execution_options(isolation_level="REPEATABLE READ")) as session,

@@ -39,9 +39,9 @@ with given["engine"].begin() as connection:
 
 def problems(site):
     return " ".join(
-        f"{one.message} {one.fix}"
-        for one in diagnose(site.current, 0)
-        if one.check in ("database", "settings") and one.level == "problem"
+        f"{finding.message} {finding.fix}"
+        for finding in diagnose(site.current, 0)
+        if finding.check in ("database", "settings") and finding.level == "problem"
     )
 
 
@@ -129,8 +129,8 @@ def test_autogenerate_is_the_whole_upgrade_from_0_3_0(site, engine, emptied, tmp
     assert steps - {"f"} <= {"create_table", "add_column", "create_index"}
     command.upgrade(config, "head")
     command.check(config)
-    [endpoint], [found] = TenantWebhooks("t").endpoints(), history.events(since=then, until=then)
-    assert (endpoint.created_at, endpoint.headers, found.body) == (then, {"X-Key": "k"}, body)
+    [endpoint], [logged] = TenantWebhooks("t").endpoints(), history.events(since=then, until=then)
+    assert (endpoint.created_at, endpoint.headers, logged.body) == (then, {"X-Key": "k"}, body)
     assert (deliver(site), site.receiver.requests[0].body, problems(site)) == (
         ["é"],
         body.encode(),
@@ -165,10 +165,10 @@ def test_the_command_migrate_adds_what_is_missing_and_nothing_else(
 
 
 def test_migrate_commits_beside_a_listener_that_sends_begin(site, tmp_path):
-    given = create_engine(f"sqlite:///{tmp_path}/own", connect_args={"isolation_level": None})
-    event.listen(given, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
-    site.configure(database=given).app()
-    assert len(list(site.runtime.hub.migrate())) == len(inspect(given).get_table_names()) > 0
+    user_engine = create_engine(f"sqlite:///{tmp_path}/own", connect_args={"isolation_level": None})
+    event.listen(user_engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    site.configure(database=user_engine).app()
+    assert len(list(site.runtime.hub.migrate())) == len(inspect(user_engine).get_table_names()) > 0
 
 
 def test_a_missing_table_or_column_names_its_fix(site, engine, session, emptied):
@@ -219,8 +219,10 @@ def test_an_engine_in_autocommit_mode_still_gives_transactions(
     site, engine, make_endpoint, is_an_option
 ):
     mode = {"isolation_level": "AUTOCOMMIT"}
-    given = engine.execution_options(**mode) if is_an_option else create_engine(engine.url, **mode)
-    site.configure(database=given).app()
+    user_engine = (
+        engine.execution_options(**mode) if is_an_option else create_engine(engine.url, **mode)
+    )
+    site.configure(database=user_engine).app()
     with suppress(ZeroDivisionError), site.runtime.hub.store.atomic():
         make_endpoint()
         raise ZeroDivisionError
@@ -244,15 +246,19 @@ def test_our_connections_have_the_engines_arguments_and_listeners(site, engine, 
             77,
         ),
     }[engine.name]
-    given, began = create_engine(engine.url, connect_args=arguments, pool_pre_ping=True), []
-    event.listen(given, "connect", lambda driver, _: driver.cursor().execute(setting))
-    event.listen(given, "begin", began.append)
-    site.configure(database=given).app()
+    user_engine, began = create_engine(engine.url, connect_args=arguments, pool_pre_ping=True), []
+    event.listen(user_engine, "connect", lambda driver, _: driver.cursor().execute(setting))
+    event.listen(user_engine, "begin", began.append)
+    site.configure(database=user_engine).app()
     with suppress(ZeroDivisionError), site.runtime.hub.store.atomic():
         make_endpoint()
         raise ZeroDivisionError
     assert site.runtime.hub.store.db.column(reading) == [expected]
-    assert (TenantWebhooks("t").endpoints(), bool(began), given.pool.checkedin()) == ([], True, 0)
+    assert (TenantWebhooks("t").endpoints(), bool(began), user_engine.pool.checkedin()) == (
+        [],
+        True,
+        0,
+    )
 
 
 def test_sqlmodel(site, engine, make_endpoint):
