@@ -1,4 +1,4 @@
-"""One attempt at one batch: wait for the rate limit, sign, and send."""
+"""Makes an attempt at sending a batch: waits for the rate limit, signs the request and sends it."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from ..base.text import name_and_line
 from ..buffer import Batch, Claims
 from ..formats import is_our_code
 from ..http import Sender
-from ..http.response import Gate
+from ..http.response import WriteHook
 from .composer import Composer
 from .pacer import Pacer
 from .protocols import FlushHost
@@ -21,15 +21,16 @@ from .routes import FRESH_FOR, Route
 
 T = TypeVar("T")
 
-_LONGEST_NAP = 3
+#: While a flush waits for the rate limit, it renews its claim at least this often, in seconds.
+_LONGEST_SLEEP = 3
 
 
 class _Paused(Exception):
-    """Stops a request just before its first bytes."""
+    """Raised just before a request's first bytes, if the endpoint may no longer be sent to."""
 
 
 class Attempts:
-    """Makes the attempts of one flush."""
+    """Signs and sends the requests of one flush, and renews the flush's claim when needed."""
 
     def __init__(
         self, app_id: str, route: Route, claims: Claims, sender: Sender, host: FlushHost
@@ -39,40 +40,51 @@ class Attempts:
         self._is_traced = tracing.is_on()
         self._fresh_until = route.fresh_until
         self.pacer: Pacer | None = None
-        #: When the claim's time last started, at the earliest.
+        #: The `time.monotonic()` from just before the claim was last taken or renewed.
         self.claimed_at = time.monotonic()
 
     @property
-    def hold(self) -> float:
-        return self.pacer.hold if self.pacer else 0
+    def rate_limit_wait(self) -> float:
+        """The seconds until the endpoint's rate limit allows another request."""
+        return self.pacer.seconds_to_wait if self.pacer else 0
 
     def wait_for_rate_limit(self, batch: Batch) -> bool:
-        """Wait, and keep the claim meanwhile. Return False if the flush must end instead."""
+        """Sleep until the rate limit allows a request, and keep renewing the claim meanwhile.
+
+        Return False if the flush must end, because the claim was lost or the process is stopping.
+        """
         if self.pacer is None:
             return True
-        nap = min(self._route.settings.claim_timeout / 3, _LONGEST_NAP)
-        while self.pacer.hold > nap:
+        sleep_seconds = min(self._route.settings.claim_timeout / 3, _LONGEST_SLEEP)
+        while self.pacer.seconds_to_wait > sleep_seconds:
             if self._host.is_closing or not self.renew(batch):
                 return False
-            self._host.wait(partial(time.sleep, nap))
+            self._host.wait(partial(time.sleep, sleep_seconds))
         self._host.wait(self.pacer.wait_to_start)
         return True
 
     def renew(self, batch: Batch) -> bool:
+        """Extend the claim's timeout. Return False if the claim is lost or the endpoint changed."""
         self.claimed_at = time.monotonic()
         return self._claims.renew(batch, self._route.limits)
 
     def run_format(self, batch: Batch, code: object, function: Callable[[], T]) -> T:
-        """Call a function that runs this `render` or `sign`. Raises `TooSlow`."""
+        """Call `function`, which runs a format's `render` or `sign`, and return its result.
+
+        `code` is that `render` or `sign`. If it is built in, `function` is called directly. If it
+        is the application's, a concurrency limit applies, and `TooSlow` is raised when too many
+        calls of the format are under way.
+        """
         if is_our_code(code):
             return function()
-        party = self._route.stored.tenant if self._route.stored else batch.app_id
-        return self._host.call_format(batch.format, party, function)
+        owner = self._route.stored.tenant if self._route.stored else batch.app_id
+        return self._host.call_format(batch.format, owner, function)
 
     def make(self, batch: Batch) -> Outcome | None:
-        """Return `None` if the claim was lost, or the endpoint paused, before the request left.
+        """Sign and send the batch's request, and return the outcome.
 
-        Raises `ConfigurationError`.
+        Return `None` if the claim was lost, or the endpoint was paused, before the request left.
+        Raises `ConfigurationError` if the request cannot be built or signed.
         """
         if (composer := self.composer) is None:
             return Outcome(error=self._route.problem)
@@ -99,39 +111,47 @@ class Attempts:
             request = self._host.call_user_code(sign)
         else:
             request = self.run_format(batch, composer.format_of(batch).sign, sign)
-        if self._is_stale and not self._host.wait(partial(self._look_again, batch)):
+        if self._is_route_stale and not self._host.wait(partial(self._recheck_endpoint, batch)):
             return None
-        is_late = time.monotonic() + settings.timeout > self.claimed_at + settings.claim_timeout
-        if is_late and not self.renew(batch):
+        could_outlast_claim = (
+            time.monotonic() + settings.timeout > self.claimed_at + settings.claim_timeout
+        )
+        if could_outlast_claim and not self.renew(batch):
             return None
         try:
-            return self._host.wait(partial(self._sender.send, request, self._gate_for(batch)))
+            return self._host.wait(partial(self._sender.send, request, self._write_hook_for(batch)))
         except _Paused:
             return None
         except RuntimeError as error:  # No thread could be started for the DNS lookup.
             return Outcome(error=f"the sender raised {name_and_line(error)}", our_fault=True)
 
     @property
-    def _is_stale(self) -> bool:
+    def _is_route_stale(self) -> bool:
+        """Whether the stored endpoint was read from the database too long ago to be trusted."""
         return time.monotonic() > self._fresh_until
 
-    def _look_again(self, batch: Batch) -> bool:
-        """Return whether the endpoint's row still lets it get requests."""
+    def _recheck_endpoint(self, batch: Batch) -> bool:
+        """Reload the stored endpoint from the database, and return whether it may be sent to."""
         fresh_until = time.monotonic() + FRESH_FOR
-        if is_running := self._host.is_running(batch.app_id):
+        if may_send := self._host.may_send_to(batch.app_id):
             self._fresh_until = fresh_until
-        return is_running
+        return may_send
 
-    def _gate_for(self, batch: Batch) -> Gate | None:
-        """Return what surrounds a request's first bytes. Connecting may have taken long."""
+    def _write_hook_for(self, batch: Batch) -> WriteHook | None:
+        """Return a context manager for writing a request's first bytes, if one is needed.
+
+        Connecting may have taken long, so the context manager applies the rate limit again at the
+        last moment, and checks that a stored endpoint has not been paused meanwhile.
+        """
 
         @contextmanager
-        def gate(deadline: float) -> Iterator[None]:
+        def write_hook(deadline: float) -> Iterator[None]:
             with self.pacer.writing(deadline) if self.pacer else nullcontext():
-                # Once any bytes have left, the attempt has to be reported.
-                if next(writes) == 0 and self._is_stale and not self._look_again(batch):
+                # Only the first write may be cancelled: once any bytes have left, the attempt has
+                # to be reported.
+                if next(writes) == 0 and self._is_route_stale and not self._recheck_endpoint(batch):
                     raise _Paused
                 yield
 
         writes = count()
-        return gate if self.pacer or self._route.stored else None
+        return write_hook if self.pacer or self._route.stored else None

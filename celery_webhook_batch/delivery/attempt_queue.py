@@ -1,7 +1,8 @@
-"""Keeps attempts until the hub's history has them, and writes many at once.
+"""Queues attempts in memory, and writes them to the history in the database many at a time.
 
-While the database works, an app that outruns it waits, and no attempt is lost. While it fails,
-delivery goes on, and attempts are kept as long as they fit.
+While the database works, no attempt is lost: an endpoint that makes attempts faster than they can
+be written has to wait. While the database fails, delivery goes on, and attempts are kept for as
+long as they fit in memory.
 """
 
 import logging
@@ -16,54 +17,65 @@ from .memory_budget import MemoryBudget
 logger = logging.getLogger(__name__)
 
 _MOST_BYTES = 64 * 2**20
+#: The limits of a page, which is the attempts that are written to the database together.
 _PAGE_ATTEMPTS, _PAGE_BYTES = 500, 2 * 2**20
-#: A write that takes longer than this counts as failing.
+#: The database counts as failing while a write has taken more than this many seconds.
 _PATIENCE = 5
 _SECONDS_BETWEEN_RETRIES = 0.5
 
 
 class AttemptQueue:
-    """Any thread may call it."""
+    """Holds the attempts that have yet to be written to the history. Any thread may use it."""
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._allowance, self._cooldown = MemoryBudget(_MOST_BYTES), Cooldown()
         self._new = deque[AttemptReport]()
-        #: Pages that the database did not take. They are tried again in rotation.
-        self._left = deque[list[AttemptReport]]()
+        #: Pages of attempts that could not be written. They are tried again in rotation.
+        self._pages_to_retry = deque[list[AttemptReport]]()
         self._has_failed, self._retry_at = False, 0.0
         self._writing_since: float | None = None
         self._dropped = 0
 
     @property
     def is_unfinished(self) -> bool:
-        return bool(self._new or self._left)
+        """Whether any attempts are still waiting to be written."""
+        return bool(self._new or self._pages_to_retry)
 
     def holds_back(self, app_id: str) -> bool:
-        is_behind = self._allowance.is_full or self._allowance.is_spent(app_id)
+        """Return whether the endpoint must stop sending until more attempts have been written.
+
+        The answer is always False while the database is failing, so that delivery goes on.
+        """
+        is_behind = self._allowance.is_full or self._allowance.is_over_share(app_id)
         return is_behind and not self._is_failing()
 
     def add(self, attempt: AttemptReport) -> None:
+        """Queue an attempt, or drop it if the queue is full and the database is failing."""
         if self._allowance.is_full and self._is_failing():
             if not self._dropped:
-                logger.error("The history misses attempts from now on, until the database works.")
+                logger.error("Attempts are left out of the history until the database works again.")
             self._dropped += 1
             return
         self._allowance.take(attempt.batch.app_id, len(attempt.batch.joined))
         self._new.append(attempt)
 
     def write(self, *, is_last: bool = False) -> None:
-        """What has come by now; and, unless it has just been tried, what was left earlier."""
+        """Write the new attempts to the history, then retry earlier failures if a retry is due.
+
+        After the database has been slow to fail, calls do nothing for a while. `is_last` marks the
+        final call before shutdown, which retries at once and logs how many attempts are lost.
+        """
         if self._cooldown.is_active and not is_last:
             return
         for page in self._take_new():
             if self._cooldown.is_active:
-                self._left.append(page)
+                self._pages_to_retry.append(page)
             else:
                 self._write(page)
         if is_last or time.monotonic() >= self._retry_at:
-            self._write_what_was_left()
-        missing = self._dropped + (sum(map(len, self._left)) if is_last else 0)
+            self._retry_pages()
+        missing = self._dropped + (sum(map(len, self._pages_to_retry)) if is_last else 0)
         if missing and (is_last or not self._has_failed):
             logger.error("%d attempts are missing from the history.", missing)
             self._dropped = 0
@@ -73,6 +85,7 @@ class AttemptQueue:
         return self._has_failed or (since is not None and time.monotonic() > since + _PATIENCE)
 
     def _take_new(self) -> list[list[AttemptReport]]:
+        """Dequeue the new attempts, and return them in pages that each fit in one write."""
         pages: list[list[AttemptReport]] = []
         size = _PAGE_BYTES
         for _ in range(len(self._new)):
@@ -87,36 +100,43 @@ class AttemptQueue:
             size += len(attempt.batch.joined)
         return pages
 
-    def _write_what_was_left(self) -> None:
-        for _ in range(len(self._left)):
+    def _retry_pages(self) -> None:
+        for _ in range(len(self._pages_to_retry)):
             try:
-                page = self._left.popleft()
+                page = self._pages_to_retry.popleft()
             except IndexError:
                 break
             if not self._write(page):
                 break
 
     def _write(self, page: list[AttemptReport]) -> bool:
+        """Write a page of attempts, and return False if the database failed.
+
+        Attempts that were not written are queued for a retry. Attempts older than `LONGEST_LAG` are
+        dropped.
+        """
         oldest = time.time() - LONGEST_LAG.total_seconds()
-        wanted = [one for one in page if one.time > oldest]
-        self._dropped += len(page) - len(wanted)
+        recent = [attempt for attempt in page if attempt.time > oldest]
+        self._dropped += len(page) - len(recent)
         self._writing_since = started = time.monotonic()
         try:
-            left, self._has_failed = list(self._hub.record(wanted)), False
+            unwritten, self._has_failed = list(self._hub.record(recent)), False
         except Exception as error:
             if not self._has_failed:
-                known = isinstance(error, DatabaseUnavailable)
-                reason = str(error) if known else f"It raised {type(error).__name__}."
+                is_expected = isinstance(error, DatabaseUnavailable)
+                reason = str(error) if is_expected else f"It raised {type(error).__name__}."
                 logger.warning("Attempts wait to be added to the history. %s", reason)
-            left, self._has_failed = wanted, True
+            unwritten, self._has_failed = recent, True
             self._cooldown.note_failure(started)
         self._writing_since = None
-        if left:
-            # In halves, so that one attempt which the database never takes ends up alone.
-            self._left.extend(filter(None, (left[: len(left) // 2], left[len(left) // 2 :])))
+        if unwritten:
+            # Retry in halves, so that an attempt which the database always rejects ends up alone.
+            self._pages_to_retry.extend(
+                filter(None, (unwritten[: len(unwritten) // 2], unwritten[len(unwritten) // 2 :]))
+            )
             self._retry_at = time.monotonic() + _SECONDS_BETWEEN_RETRIES
-        kept = set(map(id, left))
-        for one in page:
-            if id(one) not in kept:
-                self._allowance.give_back(one.batch.app_id, len(one.batch.joined))
+        unwritten_ids = set(map(id, unwritten))
+        for attempt in page:
+            if id(attempt) not in unwritten_ids:
+                self._allowance.give_back(attempt.batch.app_id, len(attempt.batch.joined))
         return not self._has_failed

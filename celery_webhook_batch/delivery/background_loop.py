@@ -1,4 +1,4 @@
-"""A thread that does one kind of work in rounds, each for all who asked since the last began."""
+"""A background thread that calls one function on request, and merges requests that pile up."""
 
 import logging
 import threading
@@ -13,41 +13,51 @@ _IDLE_SECONDS = 1
 
 
 class BackgroundLoop:
+    """Calls a function on its own thread. One call serves all the requests made since the last."""
+
     def __init__(
         self, name: str, context: UserCodeContext, work: Callable[[], object], spacing: float = 0
     ) -> None:
-        """Rounds begin at least `spacing` apart. `work` returns whether it left some for later."""
+        """Start the thread, whose calls of `work` begin at least `spacing` seconds apart.
+
+        `work` returns a true value if it left something unfinished. It is then called again after
+        about a second, even without a request.
+        """
         self._context, self._work, self._spacing = context, work, spacing
-        self._wanted, self.is_closed = threading.Event(), False
+        self._requested, self.is_closed = threading.Event(), False
         self._thread = threading.Thread(
             target=self._serve, name=f"webhook-batch-{name}", daemon=True
         )
         self._thread.start()
 
     def request(self) -> None:
-        if not self._wanted.is_set():
-            self._wanted.set()
+        """Ask the background thread to run its work soon, and return at once."""
+        if not self._requested.is_set():
+            self._requested.set()
 
     def close(self, timeout: float) -> None:
-        """After a last round."""
+        """Have the thread run its work one last time, and wait up to `timeout` for it to end."""
         self.is_closed = True
-        self._wanted.set()
+        self._requested.set()
         self._thread.join(timeout)
 
     def _serve(self) -> None:
         self._context.enter_thread()
         is_last, is_unfinished = False, False
         while not is_last:
-            if not self._wanted.wait(_IDLE_SECONDS) and not is_unfinished:
+            if not self._requested.wait(_IDLE_SECONDS) and not is_unfinished:
                 self._context.release()
-                self._wanted.wait()
-            self._wanted.clear()
-            is_last, next_round = self.is_closed, time.monotonic() + self._spacing
+                self._requested.wait()
+            self._requested.clear()
+            is_last, next_call_at = self.is_closed, time.monotonic() + self._spacing
             try:
                 is_unfinished = bool(self._context.call(self._work))
-            except BaseException:  # Perhaps from the project's task class, before any work.
+            except BaseException:
+                # The application's task class may have raised before the work even began.
                 is_unfinished = True
-                logger.exception("The thread %s failed, and goes on.", self._thread.name)
+                logger.exception(
+                    "The thread %s hit an error, and keeps running.", self._thread.name
+                )
             if not self.is_closed:
-                time.sleep(max(next_round - time.monotonic(), 0))
+                time.sleep(max(next_call_at - time.monotonic(), 0))
         self._context.release()

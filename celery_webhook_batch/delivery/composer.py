@@ -1,4 +1,4 @@
-"""Makes the request for a batch, in the batch's format. It needs no Redis, and sends nothing."""
+"""Builds the HTTP request for a batch, in the batch's format. It needs no Redis or network."""
 
 import json
 import os
@@ -24,34 +24,42 @@ from .routes import Route
 
 
 class Unrenderable(ConfigurationError):
-    """A format could make no request of a batch. That is never the endpoint's fault."""
+    """A format could not turn a batch into a request. This is never the endpoint's fault."""
 
-    #: How many events at the batch's start it did render.
-    rendered = 0
+    #: How many events at the start of the batch were rendered before the failure.
+    rendered_count = 0
 
 
 class Composer:
+    """Renders and signs the requests for one endpoint."""
+
     def __init__(self, app_id: str, route: Route, endpoint: Endpoint, sender: Sender) -> None:
         self._app_id, self._route, self.endpoint, self._sender = app_id, route, endpoint, sender
 
     @cached_property
     def recipient(self) -> Recipient:
+        """The description of the endpoint that a format's `render` and `sign` are given."""
         endpoint, stored = self.endpoint, self._route.stored
-        own = (stored.tenant, stored.description) if stored else ()
-        return Recipient(self._app_id, endpoint.url, endpoint.metadata, *own)
+        stored_fields = (stored.tenant, stored.description) if stored else ()
+        return Recipient(self._app_id, endpoint.url, endpoint.metadata, *stored_fields)
 
     def format_of(self, batch: Batch) -> Format:
+        """Return the batch's format. Raises `Unrenderable` if the settings no longer define it."""
         try:
             return self._route.settings.format_named(batch.format)
         except ConfigurationError as error:
             raise Unrenderable(str(error)) from None
 
     def must_render(self, batch: Batch) -> bool:
-        """One that was cut before its format got a `render` may have been sent without."""
+        """Return whether the format's `render` has yet to be run to make the batch's body.
+
+        A batch that was built before its format got a `render` is never rendered. It may have been
+        sent already, and a repeat must have the same bytes.
+        """
         return batch.renders and batch.rendered is None and bool(self.format_of(batch).render)
 
     def batch_of(self, events: Sequence[bytes]) -> Batch:
-        """One that Redis does not have, as the endpoint would get it now."""
+        """Build a batch of these events in the endpoint's current format, without using Redis."""
         limits, now_ms = self._route.limits, int(time.time() * 1000)
         return Batch(
             *(self._app_id, "", f"msg_{os.urandom(16).hex()}", now_ms),
@@ -65,33 +73,49 @@ class Composer:
         )
 
     def rendered_events(self, batch: Batch, *, is_test: bool = False) -> Iterator[bytes]:
-        """For a format that has `render`. Each is made when it is asked for."""
+        """Render the batch's events lazily, one at a time. The format must have a `render`.
+
+        With `is_test`, each result is marked as a test event. Raises `Unrenderable`.
+        """
         for count, event in enumerate(entries.without_headings(batch.joined).split(SEPARATOR)):
             try:
-                yield self._rendered(batch, event, is_test)
+                yield self._render_event(batch, event, is_test)
             except Unrenderable as error:
-                error.rendered = count
+                error.rendered_count = count
                 raise
 
     def compose(self, batch: Batch, *, is_test: bool = False) -> OutgoingRequest:
-        """All at once, in the caller's thread. Raises `ConfigurationError`."""
+        """Render the batch if its format requires that, and return the signed request.
+
+        All of the work runs in the caller's thread. Raises `ConfigurationError`.
+        """
         if self.must_render(batch):
             events = list(self.rendered_events(batch, is_test=is_test))
-            batch = batch._replace(rendered=join(batch, events))
+            batch = batch._replace(rendered=join_rendered(batch, events))
         return self.sign(batch)
 
     @conceals_variables
     def sign(self, batch: Batch, traceparent: str | None = None) -> OutgoingRequest:
-        """For a batch that has its body. A `signer` that fails raises `ConfigurationError`."""
-        its, endpoint, body = self.format_of(batch), self.endpoint, batch.body
+        """Return the signed request for a batch that needs no further rendering.
+
+        Raises `ConfigurationError` if the endpoint's `signer` fails, and its subclass
+        `Unrenderable` if the format fails.
+        """
+        batch_format, endpoint, body = self.format_of(batch), self.endpoint, batch.body
         sign = None
         if callable(signer := endpoint.signer):
-            sign = partial(_signed, "the signer", lambda at: signer(batch.webhook_id, at, body))
-        elif its.sign and not signer:
+            sign = partial(
+                _call_signer, "the signer", lambda at: signer(batch.webhook_id, at, body)
+            )
+        elif batch_format.sign and not signer:
             subject = f"the sign of the format {batch.format!r}"
-            sign = partial(_signed, subject, partial(self._by_format, its.sign, batch))
-        style = RequestStyle(its.method, its.media_type(is_batch=batch.form != "bare"), sign)
-        if rules := chat.rules_of(its, endpoint.location.target):
+            sign = partial(
+                _call_signer, subject, partial(self._sign_with_format, batch_format.sign, batch)
+            )
+        style = RequestStyle(
+            batch_format.method, batch_format.media_type(is_batch=batch.form != "bare"), sign
+        )
+        if rules := chat.rules_of(batch_format, endpoint.location.target):
             style = style._replace(rules=rules)
         try:
             return self._sender.prepare(
@@ -105,29 +129,40 @@ class Composer:
             )
         except ConfigurationError as error:
             raise (ConfigurationError if signer else Unrenderable)(str(error)) from None
-        except Exception as error:  # A crash would only show as a worker that keeps being lost.
+        except Exception as error:
+            # If this escaped, operators would only see a worker that is lost again and again.
             raise Unrenderable(f"making the request raised {name_and_line(error)}") from None
 
-    def _by_format(self, sign: Callable[[RequestToSign], Any], batch: Batch, timestamp: int) -> Any:
+    def _sign_with_format(
+        self, sign: Callable[[RequestToSign], Any], batch: Batch, timestamp: int
+    ) -> Any:
+        """Call a format's `sign` function for the batch, and return the headers that it makes."""
         event = batch.events[0] if batch.form == "bare" else None
-        names = (event.get("id"), event.get("type")) if isinstance(event, dict) else ()
-        given = secrets.as_given(self.endpoint.secret)
+        id_and_type = (event.get("id"), event.get("type")) if isinstance(event, dict) else ()
+        secret_values = secrets.as_given(self.endpoint.secret)
         return sign(
-            RequestToSign(batch.webhook_id, timestamp, batch.body, given, self.recipient, *names)
+            RequestToSign(
+                batch.webhook_id, timestamp, batch.body, secret_values, self.recipient, *id_and_type
+            )
         )
 
-    def _rendered(self, batch: Batch, event: bytes, is_test: bool) -> bytes:
+    def _render_event(self, batch: Batch, event: bytes, is_test: bool) -> bytes:
         settings, is_alone = self._route.settings, batch.form == "bare"
         body = rendered(settings, batch.format, event, self.recipient, may_be_text=is_alone)
         return (
-            _marked(body, event, f"the render of the format {batch.format!r}") if is_test else body
+            _mark_as_test(body, event, f"the render of the format {batch.format!r}")
+            if is_test
+            else body
         )
 
 
 def rendered(
     settings: Settings, name: str, event: bytes | str, recipient: Recipient, *, may_be_text: bool
 ) -> bytes:
-    """Render an event's JSON in the format of that name. Raises `Unrenderable`."""
+    """Return an event's JSON as the format called `name` renders it. Raises `Unrenderable`.
+
+    If `may_be_text` is true, the format may return bytes of UTF-8 text in place of a JSON value.
+    """
     render: Any = settings.format_named(name).render
     subject = f"the render of the format {name!r}"
     try:
@@ -144,8 +179,12 @@ def rendered(
         raise Unrenderable(f"{subject} raised {name_and_line(error)}") from error
 
 
-def _marked(body: bytes, event: bytes, subject: str) -> bytes:
-    """A receiver must be able to tell a test event from a real one."""
+def _mark_as_test(body: bytes, event: bytes, subject: str) -> bytes:
+    """Return the rendered body with `"test": true` added, so that no receiver takes it for real.
+
+    A body that is not a JSON object cannot be marked. It is returned unchanged if the event is a
+    ping, and otherwise `Unrenderable` is raised.
+    """
     with suppress(ValueError, TypeError):
         return encode_event(
             json.loads(body) | {"test": True}, 6 * len(body) + 20, max_depth=ANY_DEPTH
@@ -155,18 +194,26 @@ def _marked(body: bytes, event: bytes, subject: str) -> bytes:
     return body
 
 
-def join(batch: Batch, rendered_events: Sequence[bytes]) -> bytes:
+def join_rendered(batch: Batch, rendered_events: Sequence[bytes]) -> bytes:
+    """Join rendered events into a JSON array, or return the one event if there is no envelope."""
     return rendered_events[0] if batch.form == "bare" else b"[%s]" % b",".join(rendered_events)
 
 
 def _as_text(body: bytes) -> bytes:
-    """The history keeps it in a text column."""
+    """Return the body if it is non-empty UTF-8 with no NUL, and raise otherwise.
+
+    The history keeps bodies in a text column, which can hold nothing else.
+    """
     if not body or "\0" in body.decode():
         raise InvalidEvent
     return body
 
 
-def _signed(subject: str, sign: Callable[[int], object], timestamp: int) -> Mapping[str, str]:
+def _call_signer(subject: str, sign: Callable[[int], object], timestamp: int) -> Mapping[str, str]:
+    """Call a signing function, and return its validated headers. Raises `ConfigurationError`.
+
+    `subject` names the function in error messages.
+    """
     try:
         headers = sign(timestamp)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""The order in which flushes that are due get their seats."""
+"""Decides the order in which flushes that are due get a slot in a worker process's flush pool."""
 
 from collections import OrderedDict, deque
 from collections.abc import Iterator
@@ -8,50 +8,53 @@ from ..buffer import Wakeup
 
 
 class QueuedFlush(NamedTuple):
-    """A flush that waits for its time or for a seat."""
+    """A flush that waits in a worker process for its start time or for a free slot in the pool."""
 
-    #: By `time.monotonic()`.
+    #: When the flush may start, by `time.monotonic()`.
     due: float
     wakeup: Wakeup
-    #: The Celery queue that brought it, or "" for the default.
+    #: The Celery queue that the flush message came from, or "" for the default.
     queue: str
-    #: Whom it is for: its tenant once a flush has read that, and before that its message.
-    party: str
-    #: Whether the hub has its endpoint.
+    #: Flushes with the same owner share one place in the rotation. At first the owner is the first
+    #: app id in the flush message. After a flush has looked the endpoint up, it is the endpoint's
+    #: tenant, or the app id if there is no tenant.
+    owner: str
+    #: Whether the endpoint is stored in the database, as opposed to the settings.
     is_stored: bool = False
     is_retry: bool = False
 
 
 class FairQueue:
-    """Parties take turns, so that one with thousands of flushes holds up no other.
+    """A queue of flushes that serves their owners (usually tenants) in rotation.
 
-    Every other seat goes to the newest turn of a party that has had no seat since. That keeps a
-    newcomer quick, also one that shared a message with the end of a burst.
+    An owner with thousands of flushes therefore holds up no other. Every second `take` skips the
+    rotation and returns the most recently added flush whose owner has not been served since. So a
+    new flush starts quickly, even if it shared a Celery message with the end of a burst.
     """
 
     def __init__(self) -> None:
-        self._parties: OrderedDict[str, deque[QueuedFlush]] = OrderedDict()
-        #: As an ordered set.
+        self._by_owner: OrderedDict[str, deque[QueuedFlush]] = OrderedDict()
+        #: The owners that have not been served since they last added a flush, as an ordered set.
         self._newcomers: dict[str, None] = {}
         self._takes_the_newest = True
 
     def __bool__(self) -> bool:
-        return bool(self._parties)
+        return bool(self._by_owner)
 
     def __iter__(self) -> Iterator[QueuedFlush]:
-        return (turn for turns in self._parties.values() for turn in turns)
+        return (flush for flushes in self._by_owner.values() for flush in flushes)
 
-    def add(self, turn: QueuedFlush) -> None:
-        self._parties.setdefault(turn.party, deque()).append(turn)
-        self._newcomers.pop(turn.party, None)
-        self._newcomers[turn.party] = None
+    def add(self, flush: QueuedFlush) -> None:
+        self._by_owner.setdefault(flush.owner, deque()).append(flush)
+        self._newcomers.pop(flush.owner, None)
+        self._newcomers[flush.owner] = None
 
     def take(self) -> QueuedFlush:
         self._takes_the_newest = newest = not self._takes_the_newest and bool(self._newcomers)
-        party = next(reversed(self._newcomers) if newest else iter(self._parties))
-        self._newcomers.pop(party, None)
-        turns = self._parties.pop(party)
-        turn = turns.pop() if newest else turns.popleft()
-        if turns:
-            self._parties[party] = turns
-        return turn
+        owner = next(reversed(self._newcomers) if newest else iter(self._by_owner))
+        self._newcomers.pop(owner, None)
+        flushes = self._by_owner.pop(owner)
+        flush = flushes.pop() if newest else flushes.popleft()
+        if flushes:
+            self._by_owner[owner] = flushes
+        return flush

@@ -1,4 +1,8 @@
-"""The flush: claim a wave, send its batches, acknowledge each, and release what is left."""
+"""Runs a flush, which claims an endpoint's waiting events in Redis and sends them.
+
+A flush claims a wave (one or more batches), sends each batch, and acknowledges those that were
+delivered. If any are left, it releases the claim, and `policy` decides what happens to them.
+"""
 
 import logging
 import os
@@ -37,24 +41,26 @@ from .routes import Route
 
 logger = logging.getLogger(__name__)
 
-_RECUT = ("halve", "narrow", "split")
-#: By a batch's fate, why the app was paused, or why the claim was lost.
+#: The actions after which a failed batch's events are sent in smaller batches.
+_SPLIT_ACTIONS = ("halve", "narrow", "split")
+#: The last sentence of a failed attempt's log line. The key is the action taken on the batch, the
+#: reason why the endpoint was paused, or the reason why the claim was lost.
 _CONSEQUENCES = {
     "retry": "Next attempt in {wait:.1f} s.",
-    **dict.fromkeys(_RECUT, "Its events go again in smaller batches."),
+    **dict.fromkeys(_SPLIT_ACTIONS, "Its events go again in smaller batches."),
     **dict.fromkeys(["skip", "set_aside"], "It is now a dead letter."),
     "return": "It is a dead letter again.",
     "repeat": "It is tried again at once, to learn whether its event is the cause.",
     "superseded": "Its events go again in other batches.",
-    "gone": "The app is paused, and its events wait for `celery webhooks resume`.",
-    "exhausted": "retry_for has passed: the app is paused until `celery webhooks resume`.",
+    "gone": "The endpoint is paused, and its events wait for `celery webhooks resume`.",
+    "exhausted": "retry_for has passed: the endpoint is paused until `celery webhooks resume`.",
     "stale": "It is no longer this worker's to send.",
-    "purged": "The app has been purged.",
+    "purged": "The endpoint's events have been purged.",
 }
 
 
 class Flush:
-    """One run for one app."""
+    """Claims one endpoint's waiting events in Redis, sends them, and acknowledges them."""
 
     def __init__(
         self,
@@ -70,11 +76,17 @@ class Flush:
         self._claims, self._observer, self._host, self._hub = claims, observer, host, hub
         self._attempts = Attempts(app_id, route, claims, sender, host)
         composer = self._attempts.composer
-        self._rendering = Renderer(route, composer, claims, self._attempts) if composer else None
-        self.news = FlushSummary()
+        self._renderer = Renderer(route, composer, claims, self._attempts) if composer else None
+        self.summary = FlushSummary()
 
     def run(self, ticket: str | None) -> Wakeup | NoFreeSlot | None:
-        """Returns the next flush, if the caller must see to it."""
+        """Claim and send the endpoint's batches, and return what the caller must do next.
+
+        A `Wakeup` is a later flush that the caller must arrange. `NoFreeSlot` means that the pool
+        has no slot for an endpoint this slow, so the caller must try again. `None` asks for
+        nothing. With a `ticket` from a flush message, nothing is sent if that ticket has been used
+        already.
+        """
         token = os.urandom(12).hex()
         try:
             return self._claim_and_send(ticket, token)
@@ -82,20 +94,21 @@ class Flush:
             return postpone(self._claims, self._app_id, str(error), token=token)
 
     def _claim_and_send(self, ticket: str | None, token: str) -> Wakeup | NoFreeSlot | None:
-        room_for = self._host.room_for
+        room_for = self._host.slowest_pace
         step = self._claims.claim(
             self._app_id, self._limits, ticket, token=token, room_for=room_for
         )
         if isinstance(step, Wave) and self._limits.spacing:
             self._attempts.pacer = Pacer(self._limits.spacing, step.hold)
         while isinstance(step, Wave):
-            self._host.holds(step)
+            self._host.note_claimed(step)
             step = self._send_wave(step)
         return step
 
     def _send_wave(self, wave: Wave) -> Step:
+        """Send the claimed batches, release any that are undelivered, and return the next step."""
         self._wave = wave
-        #: By the number of their batch.
+        #: These three are keyed by batch number.
         self._failures: dict[int, Failure] = {}
         self._unrendered: dict[int, Unrenderable] = {}
         self._undelivered = {batch.number: batch for batch in wave.batches}
@@ -107,42 +120,56 @@ class Flush:
             return step
         try:
             self._attempt_all(wave)
-            findings = self._probe() if self._failures else RefusalFindings()
+            findings = self._check_refusal() if self._failures else RefusalFindings()
         except NotReplicated:
             if not self._failures:
                 raise
-            findings = (
-                RefusalFindings()
-            )  # The failures are still released: one may have been accepted.
+            # Still release the failed batches, to record that they may have been accepted.
+            findings = RefusalFindings()
         return self._release(findings) if self._undelivered else self._next_step
 
     def _may_hold_erased_events(self, hub: Hub, wave: Wave) -> bool:
-        """Ask the database, but only after a sign of an erasure. Raises `DatabaseUnavailable`."""
+        """Return whether the claimed batches may contain events that an erasure has yet to remove.
+
+        The database is asked only if Redis or the route shows a sign of an erasure. Raises
+        `DatabaseUnavailable`.
+        """
         if not (wave.has_erasure_mark or self._route.is_being_erased):
             return False
         return bool(self._host.call_user_code(partial(hub.being_erased, [self._app_id])))
 
     def _attempt_all(self, wave: Wave) -> None:
+        """Send the claimed batches, in parallel if there are several.
+
+        From the second takeover on, a failed attempt is recorded and nothing is sent, because a
+        batch may be what kills the workers.
+        """
         if wave.takeovers > 1:
             lost = Outcome(error="its worker was lost again", unanswered=True, abandoned=True)
             self._failures[wave.batches[0].number] = Failure(wave.batches[0], lost)
         elif len(wave.batches) == 1:
             self._send(wave.batches[0])
         else:
-            most = self._limits.concurrency
-            ChainRunner(self._host, self._deliver, wave.width or most, most).run(_to_send(wave))
+            concurrency = self._limits.concurrency
+            ChainRunner(self._host, self._deliver, wave.width or concurrency, concurrency).run(
+                _batches_to_send(wave)
+            )
 
     def _deliver(self, batch: Batch) -> bool:
         outcome = self._send(batch)
         return bool(outcome and outcome.delivered)
 
     def _send(self, batch: Batch, may_be_late: bool = False) -> Outcome | None:
-        """Make an attempt, and acknowledge or note it. `None` if no attempt may be made."""
+        """Send a batch once, acknowledge it or record its failure, and return the outcome.
+
+        Return `None` if no attempt could be made because the flush must stop. `may_be_late` allows
+        the attempt even after the flush has used up its time.
+        """
         if batch is not self._wave.batches[0] and self._must_stop(may_be_late):
             return None
         outcome = None
         try:
-            if ready := self._rendering.with_body(batch) if self._rendering else batch:
+            if ready := self._renderer.with_body(batch) if self._renderer else batch:
                 batch = ready
                 may_go = self._attempts.wait_for_rate_limit(batch) and not self._halted
                 outcome = self._attempts.make(batch) if may_go else None
@@ -159,13 +186,19 @@ class Flush:
         return outcome
 
     def _acknowledge(self, batch: Batch, outcome: Outcome) -> None:
-        wanted, self.news.has_delivered = self._host.wanted(), True
-        self.news.has_recovered |= self._wave.failures > 0
-        started, settlement = time.monotonic(), Settlement("stale")  # If Redis stays away.
+        wanted, self.summary.has_delivered = self._host.next_wave_wanted(), True
+        self.summary.has_recovered |= self._wave.failures > 0
+        # "stale" is reported if Redis stays unreachable.
+        started, settlement = time.monotonic(), Settlement("stale")
         try:
             settlement = _retry_while_redis_restarts(
                 lambda: self._claims.acknowledge(
-                    batch, outcome, self._limits, wanted, self._wave.pace, self._attempts.hold
+                    batch,
+                    outcome,
+                    self._limits,
+                    wanted,
+                    self._wave.pace,
+                    self._attempts.rate_limit_wait,
                 )
             )
         finally:
@@ -179,24 +212,32 @@ class Flush:
         if settlement.recovered:
             self._observer.recovered(self._app_id)
 
-    def _probe(self) -> RefusalFindings:
-        left = list(self._undelivered.values())
-        failure = self._failures.get(left[0].number)
+    def _check_refusal(self) -> RefusalFindings:
+        """Test whether the first undelivered batch failed because its one event is bad.
+
+        The findings are empty if the response was not a refusal, or if the test is not due yet.
+        """
+        undelivered = list(self._undelivered.values())
+        failure = self._failures.get(undelivered[0].number)
         refusal = failure and policy.refusal_to_test(self._wave, failure, self._route.settings)
         if not refusal:
             return RefusalFindings()
         numbers = count(self._wave.batches[-1].number + 1)
 
         def add_probe() -> Batch | None:
-            probe = self._claims.add_probe(left[0], next(numbers), self._limits)
+            probe = self._claims.add_probe(undelivered[0], next(numbers), self._limits)
             if probe:
                 self._undelivered[probe.number] = probe
             return probe
 
-        return RefusalCheck(left, refusal, self._send_in_test, add_probe).run()
+        return RefusalCheck(undelivered, refusal, self._send_for_refusal_check, add_probe).run()
 
-    def _send_in_test(self, batch: Batch, may_be_late: bool) -> Outcome | None:
-        """Like `_send`, for a batch that may just have been refused."""
+    def _send_for_refusal_check(self, batch: Batch, may_be_late: bool) -> Outcome | None:
+        """Make one attempt as part of the test of a refused event, and return the outcome.
+
+        If this flush has already seen the batch refused, that refusal is first counted in Redis and
+        reported. Return `None` if no attempt may be made.
+        """
         if self._must_stop(may_be_late):
             return None
         if failure := self._failures.get(batch.number):
@@ -214,48 +255,66 @@ class Flush:
         return self._halted or (self._host.is_closing if may_be_late else self._host.must_stop())
 
     def _release(self, findings: RefusalFindings) -> Step:
+        """Give up the claim on the undelivered batches, report failures, and return the next step.
+
+        If every failure was on the sender's side, the endpoint is only postponed, and no attempt is
+        counted against it.
+        """
         wave, token = self._wave, self._wave.batches[0].token
-        if (moved := self._clear_unrendered(wave)) and moved.is_the_end:
-            return self._go_on(moved.next_step, token)
-        everyones = [failure for _, failure in sorted(self._failures.items())]
-        failures = [failure for failure in everyones if not failure.outcome.our_fault]
-        if everyones and not failures:
-            return postpone(self._claims, self._app_id, everyones[0].outcome.summary, token=token)
+        if (removal := self._remove_unrenderable(wave)) and removal.is_the_end:
+            return self._claim_next(removal.next_step, token)
+        all_failures = [failure for _, failure in sorted(self._failures.items())]
+        failures = [failure for failure in all_failures if not failure.outcome.our_fault]
+        if all_failures and not failures:
+            return postpone(
+                self._claims, self._app_id, all_failures[0].outcome.summary, token=token
+            )
         decision = policy.decide(wave, failures, self._route, findings)
-        self.news.has_failed, self.news.is_incident = bool(failures), decision.is_incident
-        settlement = Settlement("stale")  # If Redis stays away.
+        self.summary.has_failed, self.summary.is_incident = bool(failures), decision.is_incident
+        settlement = Settlement("stale")  # Reported if Redis stays unreachable.
         try:
             settlement = _retry_while_redis_restarts(
-                partial(self._claims.release, wave, failures, decision, self._attempts.hold)
+                partial(
+                    self._claims.release, wave, failures, decision, self._attempts.rate_limit_wait
+                )
             )
         finally:
             self._report(failures, settlement, decision.wait)
         return settlement.next_step
 
-    def _clear_unrendered(self, wave: Wave) -> BatchRemoval | None:
-        if not (self._rendering and self._unrendered):
+    def _remove_unrenderable(self, wave: Wave) -> BatchRemoval | None:
+        """Split or set aside the first batch that its format could not render, if that is allowed.
+
+        Return the result of removing the batch from the claim, or `None` if no batch was removed.
+        """
+        if not (self._renderer and self._unrendered):
             return None
         number, error = min(self._unrendered.items())
         batch, outcome = self._failures[number]
-        if not (cleared := self._rendering.clear(wave, batch, error)):
+        if not (removed := self._renderer.remove_unrenderable(wave, batch, error)):
             return None
         del self._failures[number]
-        if cleared.is_set_aside:
+        if removed.is_set_aside:
             logger.error(
-                "%d events of app %r were set aside: %s.",
+                "%d events of endpoint %r were set aside: %s.",
                 batch.size,
                 self._app_id,
                 str(error).rstrip("."),
             )
             self._observer.set_aside(batch, outcome, "unrendered")
-        return cleared.moved
+        return removed.removal
 
-    def _go_on(self, wakeup: Wakeup | None, token: str) -> Step:
-        if not wakeup or self._host.wanted() == "none":
+    def _claim_next(self, wakeup: Wakeup | None, token: str) -> Step:
+        """Claim more batches at once and return the next step, if this flush should continue.
+
+        Otherwise return `wakeup`, the later flush that the caller must arrange, if there is one.
+        """
+        if not wakeup or self._host.next_wave_wanted() == "none":
             return wakeup
         return self._claims.claim(self._app_id, self._limits, wakeup.ticket, token=token)
 
     def _report(self, failures: list[Failure], settlement: Settlement, wait: float) -> None:
+        """Log the failed attempts, and notify the observer of them and of their consequences."""
         endpoint = self._route.endpoint
         actions = settlement.actions or [settlement.result] * len(failures)
         for (batch, outcome), action in zip(failures, actions, strict=True):
@@ -264,15 +323,15 @@ class Flush:
                 logging.ERROR
                 if settlement.paused or action in ("skip", "set_aside")
                 else logging.WARNING,
-                "Webhook %s of app %r (%d events) to %s failed on attempt %d: %s. %s",
+                "Webhook %s of endpoint %r (%d events) to %s failed on attempt %d: %s. %s",
                 *(batch.webhook_id, self._app_id, batch.size),
                 endpoint.location.origin if endpoint else "no endpoint",
                 *(batch.attempt, outcome.summary.rstrip(".")),
                 _CONSEQUENCES[consequence].format(wait=wait),
             )
-            self._observer.attempted(batch, outcome, settlement, recut=action in _RECUT)
+            self._observer.attempted(batch, outcome, settlement, recut=action in _SPLIT_ACTIONS)
             if action in ("skip", "set_aside"):
-                self.news.set_aside_for = outcome.summary
+                self.summary.set_aside_for = outcome.summary
                 self._observer.set_aside(
                     batch, outcome, "refused" if action == "set_aside" else "skipped"
                 )
@@ -282,8 +341,12 @@ class Flush:
             self._observer.paused(self._app_id, settlement.paused)
 
 
-def _to_send(wave: Wave) -> list[Batch]:
-    """All but the last probes, if those were plainly refused: they go in full batches again."""
+def _batches_to_send(wave: Wave) -> list[Batch]:
+    """Return the wave's batches, without any probes at the end that were certainly not accepted.
+
+    A probe is a single event that was sent to test a refusal. Leaving it out lets the event go in a
+    full batch again.
+    """
     batches = list(wave.batches)
     while len(batches) > 1 and batches[-1].role == "probe" and not batches[-1].maybe_accepted:
         batches.pop()
@@ -293,15 +356,22 @@ def _to_send(wave: Wave) -> list[Batch]:
 def postpone(
     claims: Claims, app_id: str, reason: str, *, ticket: str | None = None, token: str | None = None
 ) -> Wakeup | None:
-    """Put an app off after a failure that is not its endpoint's."""
+    """Log a failure that is not the endpoint's fault, and delay the endpoint's next flush.
+
+    Return the later flush if the caller must arrange it, and otherwise `None`.
+    """
     logger.error(
-        "The events of app %r wait, and will be tried again: %s.", app_id, reason.rstrip(".")
+        "The events of endpoint %r wait, and will be tried again: %s.", app_id, reason.rstrip(".")
     )
     return claims.postpone(app_id, reason, ticket=ticket, token=token)
 
 
 def _retry_while_redis_restarts(settle: Callable[[], Settlement]) -> Settlement:
-    """An attempt that is left unsettled stalls its app until the claim ends, and then repeats."""
+    """Call `settle`, which acknowledges or releases, and retry for 5 seconds while Redis is down.
+
+    If Redis never learns an attempt's result, the endpoint stalls until the claim expires, and the
+    batch is then sent again.
+    """
     deadline = time.monotonic() + 5
     while True:
         try:

@@ -1,7 +1,8 @@
-"""Bounds how much of one format's code runs at once in a process.
+"""Limits how many calls of one format's `render` or `sign` run at once in a process.
 
-That code runs on its flush's own thread, and each call may open a database connection. So only a
-few run at once; but one that proves slow no longer counts among those, and so holds up nobody.
+Each call runs on its flush's thread and may open a database connection, so only a few may run at
+once. A call that turns out to be slow stops counting toward that limit, and so holds up no other
+call. Slow calls have a higher limit of their own.
 """
 
 import threading
@@ -11,47 +12,55 @@ from contextlib import contextmanager
 
 from ..errors import ConfigurationError
 
-_MOST_QUICK, _MOST_SLOW, _MOST_OF_A_PARTY = 4, 32, 4
+#: The most calls at once: quick ones, slow ones, and those of one owner.
+_MOST_QUICK, _MOST_SLOW, _MOST_PER_OWNER = 4, 32, 4
 _SLOW_SECONDS = 0.1
-#: Each that waits holds a seat in the pool, and a claim.
+#: The most callers that may wait, and the most seconds. Each holds a pool slot and a claim.
 _MOST_WAITING, _LONGEST_WAIT = 256, 5
 
 
 class TooSlow(ConfigurationError):
-    """The caller must come back later."""
+    """Too many calls of a format's code are running or waiting. The caller must try again later."""
 
 
 class FormatLimiter:
+    """The concurrency limit for the code of one format."""
+
     def __init__(self, name: str) -> None:
-        self._name, self._left = name, threading.Condition()
-        #: By thread: its party, and when it came in.
-        self._inside: dict[int, tuple[str, float]] = {}
+        self._name, self._call_ended = name, threading.Condition()
+        #: For each thread that is in a call: the call's owner, and when the call began.
+        self._running: dict[int, tuple[str, float]] = {}
         self._waiting = 0
 
     @contextmanager
-    def admitting(self, party: str) -> Iterator[None]:
-        with self._left:
-            self._wait_for_room(party)
-            self._inside[threading.get_ident()] = party, time.monotonic()
+    def admitting(self, owner: str) -> Iterator[None]:
+        """Wait until another call may run, and count the `with` block as that call.
+
+        `owner` is the tenant, or the app id if there is no tenant. Raises `TooSlow` if the wait is
+        too long, or if too many calls are slow or waiting.
+        """
+        with self._call_ended:
+            self._wait_for_capacity(owner)
+            self._running[threading.get_ident()] = owner, time.monotonic()
         try:
             yield
         finally:
-            with self._left:
-                del self._inside[threading.get_ident()]
-                self._left.notify()
+            with self._call_ended:
+                del self._running[threading.get_ident()]
+                self._call_ended.notify()
 
-    def _wait_for_room(self, party: str) -> None:
+    def _wait_for_capacity(self, owner: str) -> None:
         deadline = time.monotonic() + _LONGEST_WAIT
         while True:
-            now, inside = time.monotonic(), self._inside.values()
-            slow = sum(now - since > _SLOW_SECONDS for _, since in inside)
-            own = sum(its == party for its, _ in inside)
+            now, running = time.monotonic(), self._running.values()
+            slow = sum(now - since > _SLOW_SECONDS for _, since in running)
+            same_owner = sum(call_owner == owner for call_owner, _ in running)
             if slow >= _MOST_SLOW or self._waiting >= _MOST_WAITING or now > deadline:
                 raise TooSlow(
-                    f"the format {self._name!r} is slow, with {len(inside)} calls under way"
+                    f"the format {self._name!r} is slow, with {len(running)} calls under way"
                 )
-            if len(inside) - slow < _MOST_QUICK and own < _MOST_OF_A_PARTY:
+            if len(running) - slow < _MOST_QUICK and same_owner < _MOST_PER_OWNER:
                 return
             self._waiting += 1
-            self._left.wait(_SLOW_SECONDS)
+            self._call_ended.wait(_SLOW_SECONDS)
             self._waiting -= 1

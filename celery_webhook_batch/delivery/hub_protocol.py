@@ -1,8 +1,12 @@
-"""All that the engine knows of the hub, which keeps customers' endpoints and the event log.
+"""The interface through which the sending code and `operations/` use the database.
 
-The hub's rows are the truth, and Redis holds a window of each endpoint's waiting ones. A method
-that takes a sequence makes about the same few queries however long that is. Those for a flush, and
-those that only read, raise `DatabaseUnavailable`. Those for a flush wait for no lock.
+The hub is the part of the package that keeps stored endpoints, the event log and the history in the
+database. The database is the source of truth. Redis holds only a window: a copy of the first
+waiting deliveries of each endpoint.
+
+A method that takes a sequence makes about the same few queries however long the sequence is.
+Methods that a flush calls, and methods that only read, raise `DatabaseUnavailable`. Methods that a
+flush calls never wait for a database lock.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
@@ -21,18 +25,22 @@ from ..config.endpoint import Endpoint
 
 T = TypeVar("T")
 
-#: An attempt that the history has not taken in this time is given up.
+#: An attempt that could not be written to the history within this time is dropped.
 LONGEST_LAG = timedelta(days=1)
 
-#: Why nothing is sent to an endpoint, in the words of `AppStatus.paused_reason`.
+#: Why nothing is sent to a stored endpoint. `AppStatus.paused_reason` uses the same values.
 Hold = Literal["disabled", "operator", "gone", "unverified", "poll"]
 
 
 class Caller(Protocol):
+    """Calls a function on a thread that may use the database, and returns the function's result."""
+
     def __call__(self, function: Callable[[], T], /) -> T: ...
 
 
 class StoredEndpoint(Protocol):
+    """What the sending code needs to know about an endpoint that is stored in the database."""
+
     @property
     def tenant(self) -> str: ...
 
@@ -40,24 +48,31 @@ class StoredEndpoint(Protocol):
     def description(self) -> str: ...
 
     @property
-    def all_tenants(self) -> bool | None: ...
+    def all_tenants(self) -> bool | None:
+        """Whether the endpoint receives the events of every tenant."""
 
     @property
-    def hold(self) -> Hold | None: ...
+    def hold(self) -> Hold | None:
+        """Why nothing may be sent to the endpoint, or `None` if it may be sent to."""
 
     def as_endpoint(self) -> Endpoint:
-        """Raises `ResolverFailed` if the fault is ours, and otherwise `ConfigurationError`."""
+        """Return the `Endpoint` that requests are built from.
+
+        Raises `ResolverFailed` for a fault on the sender's side, such as secrets that cannot be
+        decrypted, and `ConfigurationError` if the endpoint itself is not valid.
+        """
 
 
 class WindowSpace(NamedTuple):
-    """What an app's window can take."""
+    """How many more events and bytes may be copied from the database to Redis for an endpoint."""
 
     app_id: str
-    #: The rows that it has already, and those whose fates the database may not know yet.
+    #: The deliveries to skip: those that Redis has already, and those whose results may not have
+    #: been written back to the database yet.
     known: Set[DeliveryRef]
     events: int
     bytes: int
-    #: Whether each event must say whose it is.
+    #: Whether each event must name its tenant, as it must for an endpoint of all tenants.
     names_tenants: bool = False
 
 
@@ -66,128 +81,172 @@ class FlushSummary:
     """What happened in one flush."""
 
     has_delivered: bool = False
-    #: It did so after an earlier flush had failed.
+    #: Whether the flush delivered a batch after an earlier flush had failed.
     has_recovered: bool = False
     has_failed: bool = False
-    #: It failed, and the app has done so for long enough to tell someone.
+    #: Whether the flush failed, and the endpoint has been failing for long enough to notify
+    #: someone.
     is_incident: bool = False
-    #: The error for which it set events aside, if it did.
+    #: The error because of which the flush set events aside, or `None` if it set none aside.
     set_aside_for: str | None = None
 
 
 class EndpointReport(NamedTuple):
-    """How an app stands after a flush, or after an operator's action."""
+    """The state of an endpoint after a flush or an operator's action, for updating its health."""
 
     condition: EndpointCondition
-    #: The endpoint as the flush found it.
+    #: The stored endpoint as the flush read it, which may be out of date by now.
     seen: StoredEndpoint | None
     news: FlushSummary
 
 
 class AttemptReport(NamedTuple):
-    """One attempt, for the history."""
+    """The record of one attempt to send a batch, which is to be written to the history."""
 
     batch: Batch
     outcome: Outcome
-    #: In seconds since the epoch.
+    #: When the attempt ended, in seconds since the epoch.
     time: float
-    #: The batch's events go on in other batches.
+    #: Whether the batch was split, so that its events are sent again in other batches.
     is_recut: bool = False
 
 
 class Backlog(NamedTuple):
+    """How many of an endpoint's events wait in the outbox, and the oldest one's age in seconds."""
+
     events: int
     oldest_age: float
 
 
 class Outbox(Protocol):
-    """Holds the events of `buffer_event` from their transaction until Redis has them."""
+    """A database table that holds events from `buffer_event` until they are moved to Redis."""
 
     def store(self, connection: Any, append: Append) -> bool:
-        """Keep events as part of a connection's open transaction, or return False.
+        """Save events in the connection's open transaction, and return whether they were saved.
 
-        With no `connection`, keep only events that must wait behind others that it holds.
+        If `connection` is `None`, the events are saved only if they must wait behind earlier events
+        that are still in the outbox.
         """
 
     def backlogs(self, app_ids: Sequence[str] | None) -> tuple[Mapping[str, Backlog], bool]:
-        """What it holds for these apps or for all, and whether each further database answered."""
+        """Return the outbox's backlogs by app id, and whether every database could be read.
+
+        Each of the application's databases may have an outbox. `None` asks for all endpoints.
+        """
 
     def peek(self, app_id: str) -> Iterator[bytes]:
-        """The app's entries, oldest first, several at a time and joined by newlines."""
+        """Yield the endpoint's events in the outbox, oldest first, in the form that Redis stores.
+
+        Each item holds one or more events, joined by newlines.
+        """
 
     def relay(self, seconds: float) -> None:
-        """Append what was left behind."""
+        """Move events that were left in the outbox to Redis, for about `seconds` per database."""
 
     def purge(self, app_id: str) -> int:
-        """Returns how many events that was."""
+        """Delete the endpoint's events from the outbox, and return how many there were."""
 
     def erase(
         self, is_erased: Callable[[str | None, str | None, str], bool], *, dry_run: bool
     ) -> None:
-        """`is_erased` takes an event's app id, or its tenant if it was published, and its JSON."""
+        """Delete the outbox's events for which `is_erased` returns True, unless this is a dry run.
+
+        `is_erased` is called with an app id, a tenant and the event's JSON, in a dry run too. A
+        published event has no app id, and any other event has no tenant.
+        """
 
 
 class Hub(Protocol):
+    """The database side of the package: stored endpoints, the event log and the history."""
+
     @property
     def outbox(self) -> Outbox | None: ...
 
     # For a flush.
 
-    def endpoints(self, app_ids: Sequence[str]) -> Mapping[str, StoredEndpoint]: ...
+    def endpoints(self, app_ids: Sequence[str]) -> Mapping[str, StoredEndpoint]:
+        """Return the stored endpoints by app id, leaving out the ids that have none."""
 
     def being_erased(self, app_ids: Sequence[str]) -> Set[str]:
-        """Return those of the apps for which Redis may still hold events that have been erased."""
+        """Return the app ids for which Redis may still hold events that have been erased."""
 
     def finish_erasures(self, app_id: str) -> None:
-        """Remove those events from Redis, unless another flush has claimed some of them."""
+        """Remove the endpoint's erased events from Redis, unless another flush has claimed some."""
 
-    def read(self, rooms: Sequence[WindowSpace]) -> Mapping[str, DeliveryPage]: ...
+    def read(self, spaces: Sequence[WindowSpace]) -> Mapping[str, DeliveryPage]:
+        """Read each endpoint's next waiting deliveries from the database, keyed by app id.
+
+        `spaces` says how many events and bytes Redis can take for each endpoint.
+        """
 
     def save_results(self, results: Sequence[DeliveryResult]) -> Sequence[DeliveryResult]:
-        """Returns those that it left for later. A repeat, however late, changes nothing."""
+        """Mark deliveries as delivered or set aside in the database.
+
+        Return the results that were left for later because their rows are locked. Saving a result
+        again changes nothing, however late that happens.
+        """
 
     def review(self, reports: Sequence[EndpointReport]) -> None:
-        """Note which endpoints fail, are gone or work again. One that is missed is made good."""
+        """Record in the database which endpoints are failing, are gone, or work again.
+
+        If an endpoint is skipped, as when its row is locked, a later call repairs that.
+        """
 
     def record(self, attempts: Sequence[AttemptReport]) -> Sequence[AttemptReport]:
-        """Returns those that it left for later."""
+        """Add attempts to the history, and return the attempts that must be tried again later."""
 
     def newest(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
-        """The JSON of the last few events that wait for it."""
+        """Return the JSON of the few most recent events that are waiting for the endpoint."""
 
-    # For the chores.
+    # For maintenance.
 
     def run_maintenance(self) -> None:
-        """Runs at the end of each recovery."""
+        """Do the periodic database work, such as pruning, that follows each recovery sweep."""
 
     @property
     def has_notices(self) -> bool:
-        """Whether `review` or `run_maintenance` has found a mail to be due. It makes no query."""
+        """Whether an email to a customer is known to be due. Reading this makes no query."""
 
     def send_notices(self, with_database: Caller, must_stop: Callable[[], bool]) -> None:
-        """It may wait long for the mail server, and makes its queries through `with_database`."""
+        """Send the emails to customers that are due, until `must_stop` returns True.
+
+        This may wait a long time for the mail server, so it holds no database connection and makes
+        its queries through `with_database`.
+        """
 
     def take_challenges(self, most: int) -> Sequence[Callable[[Caller], None]]:
-        """One for each URL that is due to be verified. It may wait long, as `send_notices` may."""
+        """Return a function for each endpoint URL that is due to be verified, at most `most`.
+
+        Each function sends one verification request, and may wait a long time for the response. It
+        makes its database queries through the callable that it is given.
+        """
 
     # For operators.
 
     def act(self, action: str, app_id: str, **arguments: Argument) -> Change | None:
-        """Carry out one of `buffer.actions`. Return `None` if no such endpoint is stored."""
+        """Carry out an operator's action from `buffer.actions` on a stored endpoint.
+
+        Return `None` if no endpoint with this app id is stored.
+        """
 
     def resend(self, app_id: str, webhook_id: str) -> Change | None:
-        """`None` if the history lacks that request."""
+        """Queue a past request again. Return `None` if the endpoint's history does not have it."""
 
     def purge(self, app_id: str) -> Change:
-        """Erase what the database and Redis hold for any app."""
+        """Delete the events that the database and Redis hold for an endpoint, stored or not."""
 
     def statuses(self, app_ids: Sequence[str] | None, tenant: str | None) -> list[AppStatus]:
-        """Return the status of these apps, of the tenant's, or of all with work or trouble."""
+        """Return the statuses of the given endpoints, or of the tenant's endpoints.
+
+        With neither argument, return the statuses of all endpoints that have events waiting or a
+        problem.
+        """
 
     def peek(self, app_id: str, state: Literal["waiting", "set_aside"]) -> Iterator[str]:
-        """The JSON of those events, oldest first."""
+        """Yield the JSON of the endpoint's published events in the given state, oldest first."""
 
     def problems(self) -> list[tuple[str, str]]:
-        """What keeps stored endpoints from being sent to, each with its fix."""
+        """Return a description and a fix for each problem that affects stored endpoints."""
 
-    def test_event(self, endpoint: StoredEndpoint | None) -> bytes: ...
+    def test_event(self, endpoint: StoredEndpoint | None) -> bytes:
+        """Return the JSON of a ping event that is shaped like the endpoint's published events."""

@@ -1,28 +1,32 @@
-"""Shares out the memory for reports of attempts that have yet to be dealt with."""
+"""Divides a memory limit among endpoints, for attempts that wait to be recorded or signalled."""
 
 import threading
 from collections import Counter
 
-#: What a report takes besides its batch.
+#: The bytes that are counted for each attempt in addition to its batch's events.
 _OVERHEAD = 1024
-#: An app may always have this much waiting, so that a quiet one is never held back.
+#: An endpoint may always use this many bytes, so that a quiet one is never held back.
 _LEAST_SHARE = 64 * 1024
 
 
 class MemoryBudget:
-    """An app's share is an eighth of what is free. However many fill theirs, room is left."""
+    """Counts the bytes that each endpoint's queued items use, against a shared limit.
+
+    An endpoint's share is an eighth of what is still free. So the shares shrink as memory fills,
+    and some is left even when many endpoints use all of theirs.
+    """
 
     def __init__(self, most_bytes: int) -> None:
         self._free = most_bytes
-        self._by_app = Counter[str]()
+        self._by_app_id = Counter[str]()
         self._lock = threading.Lock()
 
     @property
     def is_full(self) -> bool:
         return self._free <= 0
 
-    def is_spent(self, app_id: str) -> bool:
-        return self._by_app.get(app_id, 0) > max(self._free // 8, _LEAST_SHARE)
+    def is_over_share(self, app_id: str) -> bool:
+        return self._by_app_id.get(app_id, 0) > max(self._free // 8, _LEAST_SHARE)
 
     def take(self, app_id: str, size: int) -> None:
         self._change(app_id, size + _OVERHEAD)
@@ -33,6 +37,6 @@ class MemoryBudget:
     def _change(self, app_id: str, size: int) -> None:
         with self._lock:
             self._free -= size
-            self._by_app[app_id] += size
-            if not self._by_app[app_id]:
-                del self._by_app[app_id]
+            self._by_app_id[app_id] += size
+            if not self._by_app_id[app_id]:
+                del self._by_app_id[app_id]

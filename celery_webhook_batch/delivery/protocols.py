@@ -1,4 +1,4 @@
-"""What a flush needs from its surroundings. `runtime/` provides them."""
+"""The interfaces that a flush needs from its surroundings. `runtime/` implements them."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar
@@ -11,62 +11,80 @@ T = TypeVar("T")
 
 
 class FlushObserver(Protocol):
+    """Is notified of what happens in a flush, in order to record it and to send signals."""
+
     def attempted(
         self, batch: Batch, outcome: Outcome, settlement: Settlement, recut: bool = False
     ) -> None:
-        """`recut` says that the batch's events go on in other batches."""
+        """Report an attempt. `recut` says that the batch's events go again in smaller batches."""
 
-    def set_aside(self, batch: Batch, outcome: Outcome, reason: str) -> None: ...
+    def set_aside(self, batch: Batch, outcome: Outcome, reason: str) -> None:
+        """Report that a batch has become a dead letter."""
 
-    def paused(self, app_id: str, reason: str) -> None: ...
+    def paused(self, app_id: str, reason: str) -> None:
+        """Report that a failure has paused the endpoint."""
 
-    def began_failing(self, app_id: str, error: str) -> None: ...
+    def began_failing(self, app_id: str, error: str) -> None:
+        """Report that the endpoint has now been failing for long enough to count as an incident."""
 
-    def recovered(self, app_id: str) -> None: ...
+    def recovered(self, app_id: str) -> None:
+        """Report that a delivery has succeeded, which ends the endpoint's incident."""
 
 
 class FlushHost(Protocol):
-    """Where a flush runs: on a seat of the worker's pool, or in a caller's own thread."""
+    """The place where a flush runs: a slot in the worker's pool, or the caller's own thread."""
 
     @property
-    def room_for(self) -> Pace:
-        """The slowest apps that it may serve."""
+    def slowest_pace(self) -> Pace:
+        """The slowest kind of endpoint that the flush may serve, judged by the last attempt."""
 
     @property
     def is_closing(self) -> bool:
-        """Whether its process is about to end."""
+        """Whether the process is about to end."""
 
-    def holds(self, wave: Wave) -> None:
-        """Is told of each wave that the flush claims."""
+    def note_claimed(self, wave: Wave) -> None:
+        """Record that the flush has claimed these batches, so that a pool can account for them."""
 
-    def wanted(self) -> Wanted:
-        """Which next wave the flush should go on with."""
+    def next_wave_wanted(self) -> Wanted:
+        """Return whether the flush should claim more batches after it has sent its current ones.
+
+        The answer is "none" (no), "full" (only if a full batch is waiting) or "any" (yes).
+        """
 
     def must_stop(self) -> bool:
-        """Whether the flush should leave even the rest of its wave."""
+        """Return whether the flush must stop now, leaving even its claimed batches unsent."""
 
-    def is_running(self, app_id: str) -> bool:
-        """Read a stored endpoint's row again. False if it is held back, deleted or unreadable."""
+    def may_send_to(self, app_id: str) -> bool:
+        """Read a stored endpoint from the database again, and return whether it may be sent to.
+
+        Return False if it is paused or otherwise held, is deleted, or cannot be read.
+        """
 
     def start_thread(self, function: Callable[[], None]) -> bool:
-        """Run a function beside the flush, if there is room."""
+        """Run a function on another thread. Return False, and do not run it, if none is free."""
 
     def wait(self, function: Callable[[], T]) -> T:
-        """Call a function that waits, and so leaves the CPU to other flushes."""
+        """Call a function that blocks, and let other flushes use the CPU meanwhile."""
 
     def call_user_code(self, function: Callable[[], T]) -> T:
-        """For an endpoint's `signer`."""
+        """Call a function that runs the application's code, such as an endpoint's `signer`."""
 
-    def call_format(self, name: str, party: str, function: Callable[[], T]) -> T:
-        """For a format's own code. Raises `TooSlow` if too much of that is under way."""
+    def call_format(self, name: str, owner: str, function: Callable[[], T]) -> T:
+        """Call a function that runs the `render` or `sign` of the format called `name`.
+
+        `owner` is the endpoint's tenant, or else its app id. Raises `TooSlow` if too many calls of
+        the format are under way.
+        """
 
 
 class UserCodeContext(Protocol):
-    """What the project's code and its database library expect around them, as in a task."""
+    """Lets background threads run the application's code as it would run in a Celery task."""
 
-    def enter_thread(self) -> None: ...
+    def enter_thread(self) -> None:
+        """Prepare the current thread for running the application's code."""
 
-    def call(self, function: Callable[[], T]) -> T: ...
+    def call(self, function: Callable[[], T]) -> T:
+        """Call a function as if inside a task, and return its result."""
 
     def release(self) -> None:
-        """Close what this thread has opened."""
+        """Close the database connections that the current thread has opened."""

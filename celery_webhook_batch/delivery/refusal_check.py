@@ -1,7 +1,8 @@
 """Finds out whether a refused event is at fault, or its endpoint.
 
 An endpoint may refuse everything, as with a wrong secret, or fail at random. So an event is bad
-only if it is refused many times in a row, and again after the endpoint has accepted a later one.
+only if it is refused many times in a row, and again after the endpoint has accepted a later one. A
+later event that is sent to find this out is called a probe.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,15 +12,18 @@ from ..base.outcome import Outcome
 from ..buffer import Batch, RefusalFindings
 from .refusals import Refusal, refusal_of
 
-#: The most attempts at the first event in one retry, and the most probes after the second event.
-#: Probes stay in the wave, so the next retry gets further.
+#: The limits for one retry: how often the refused event is repeated, and how many probes follow the
+#: event just behind it. Probes stay among the claimed batches, so the next retry gets further.
 _MOST_REPEATS, _MORE_PROBES = 40, 3
-#: More refused events in a row than this are taken for an outage.
+#: If more events than this are refused in a row, the endpoint is assumed to have an outage.
 _MOST_SUSPECTS = 100
 
 
 class RefusalCheck:
-    """One retry's part of the test. The first of `batches` is one event, just refused."""
+    """Tests whether a refused event is bad, by repeating it and by sending later events.
+
+    A test can span several retries, and an instance runs the part that falls in one retry.
+    """
 
     def __init__(
         self,
@@ -28,18 +32,22 @@ class RefusalCheck:
         send: Callable[[Batch, bool], Outcome | None],
         add_probe: Callable[[], Batch | None],
     ) -> None:
-        """`send` makes one more attempt, or gives `None` if none may be made.
+        """Take the undelivered batches, the first of which is the one event that was just refused.
 
-        Its flag lets the attempt go although the flush is overdue. Repeats are counted from one
-        retry to the next, but a slow endpoint's probes would never get their turn.
+        `send` makes one attempt, and returns `None` if none may be made. Its second argument allows
+        the attempt even after the flush has used up its time. Probes need that: repeats are counted
+        across retries, but a slow endpoint would never have time left for a probe.
+
+        `add_probe` claims the next waiting event as a batch, and returns `None` if there is none.
         """
         self._suspects, self._refusal = list(batches), refusal
         self._send, self._add_probe = send, add_probe
-        self._refusals = {one.number: one.refusals for one in batches}
+        self._refusals = {batch.number: batch.refusals for batch in batches}
         self._refusals[batches[0].number] += 1
-        self._last: Outcome | None = None
+        self._last_outcome: Outcome | None = None
 
     def run(self) -> RefusalFindings:
+        """Repeat the refused event, send later events, and return which events proved to be bad."""
         head, suspects, needed = self._suspects[0], self._suspects, self._refusal.before_probe
         if head.proof_at:
             return self._confirm([head], head.proof_at - self._refusals[head.number])
@@ -48,11 +56,13 @@ class RefusalCheck:
             return RefusalFindings()
         if missing > _MOST_REPEATS:
             return RefusalFindings()
-        # The next event always goes first: after an outage, it must not be overtaken.
-        further = chain(self._new_probes(), self._earlier_probes())
-        for probe in chain(suspects[1:2], islice(further, _MORE_PROBES)):
+        # The event just behind the refused one is always tried first, so that later events do not
+        # overtake it when an outage ends.
+        further_probes = chain(self._new_probes(), self._earlier_probes())
+        for probe in chain(suspects[1:2], islice(further_probes, _MORE_PROBES)):
             outcome = self._attempt(probe, may_be_late=True)
-            # Nor must it be because it failed by chance. Two bad ones in a row are no chance.
+            # Repeat that event, so that a chance failure does not let later ones overtake it
+            # either. If it keeps being refused, there may be two bad events in a row.
             while probe is suspects[1] and self._may_be_chance(probe, outcome):
                 outcome = self._attempt(probe)
             if outcome and outcome.delivered:
@@ -66,43 +76,55 @@ class RefusalCheck:
         return RefusalFindings(lacks_probe=len(suspects) == 1)
 
     def _confirm(self, overtaken: list[Batch], times: int) -> RefusalFindings:
+        """Resend the refused batches now that a later one was accepted, and return the findings.
+
+        A batch of one event is bad if it is refused `times` more times in a row. If the flush has
+        to stop first, the findings say at which count of refusals each batch will be proven bad.
+        """
         bad = set[str]()
         proofs = {batch.number: self._refusals.get(batch.number, 0) + times for batch in overtaken}
         for batch in overtaken:
             if self._is_refused(batch, times if batch.size == 1 else 1) and batch.size == 1:
                 bad.add(batch.webhook_id)
-            elif self._last is None:
+            elif self._last_outcome is None:
                 return RefusalFindings(bad, proof_at=proofs)
-            elif not (self._last and self._last.delivered):
+            elif not (self._last_outcome and self._last_outcome.delivered):
                 break
         return RefusalFindings(bad)
 
     def _is_refused(self, batch: Batch, times: int) -> bool:
-        """Return whether the batch is refused so many times in a row."""
+        """Send the batch up to `times` times, and return whether every attempt was refused."""
         return all(self._refusal.covers(refusal_of(self._attempt(batch))) for _ in range(times))
 
     def _may_be_chance(self, probe: Batch, outcome: Outcome | None) -> bool:
+        """Return whether the probe (a later event) was refused too few times to rule out chance."""
         refusal = refusal_of(outcome)
         return bool(
             refusal and probe.size == 1 and self._refusals[probe.number] < refusal.after_probe
         )
 
     def _attempt(self, batch: Batch, *, may_be_late: bool = False) -> Outcome | None:
-        self._last = self._send(batch, may_be_late)
-        if refusal_of(self._last):
+        self._last_outcome = self._send(batch, may_be_late)
+        if refusal_of(self._last_outcome):
             self._refusals[batch.number] = self._refusals.get(batch.number, 0) + 1
-        return self._last
+        return self._last_outcome
 
     def _earlier_probes(self) -> list[Batch]:
-        """Return them in rotation. An outage that has since ended may be why they were refused."""
+        """Return the probes (later events sent as a test) of earlier retries, least refused first.
+
+        They are worth another try, because an outage that has since ended may be why they failed.
+        """
         probes = (batch for batch in self._suspects[2:] if batch.role == "probe")
         return sorted(probes, key=lambda probe: probe.refusals)
 
     def _new_probes(self) -> Iterator[Batch]:
+        """Claim and yield later events, one at a time, to test whether the endpoint accepts any."""
         suspects = self._suspects
         # A new probe must not overtake batches that have yet to be tried.
-        while len(suspects) < _MOST_SUSPECTS and all(one.role != "unsent" for one in suspects[2:]):
-            if sum(len(one.joined) for one in suspects[1:]) >= self._refusal.most_bytes:
+        while len(suspects) < _MOST_SUSPECTS and all(
+            batch.role != "unsent" for batch in suspects[2:]
+        ):
+            if sum(len(batch.joined) for batch in suspects[1:]) >= self._refusal.most_bytes:
                 return
             if (probe := self._add_probe()) is None:
                 return

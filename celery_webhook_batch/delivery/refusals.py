@@ -1,4 +1,7 @@
-"""Which answers may be about an event rather than its endpoint, and how many it takes to tell."""
+"""Classifies refusals: the responses that may mean that an event itself is bad.
+
+Each kind says how many refusals in a row it takes to blame the event and not the endpoint.
+"""
 
 from typing import NamedTuple
 
@@ -8,26 +11,29 @@ from ..config.settings import Settings
 
 
 class Refusal(NamedTuple):
-    """A kind of answer, and how often in a row an event must get it to count as the cause."""
+    """A kind of error response, and how often in a row an event must get it to count as bad."""
 
     name: str
-    #: Before any later event is tried.
+    #: The refusals that are needed before a later event is sent as a probe.
     before_probe: int
-    #: After the endpoint has accepted a later event.
+    #: The further refusals that are needed after the endpoint has accepted a later event.
     after_probe: int
-    #: More bytes of refused events in a row than this are taken for an outage.
+    #: If more bytes of events than this are refused in a row, an outage is assumed.
     most_bytes: int = 4 * 2**20
 
     def covers(self, other: "Refusal | None") -> bool:
-        """Return whether the other counts in a test of this kind. Any does in the longest test."""
+        """Return whether the refusal `other` counts toward a test that began with this kind.
+
+        The same kind always counts. In the test that needs the most repeats, every kind counts.
+        """
         return other == self or (other is not None and self.before_probe == CRASH.before_probe)
 
 
 #: Something in the request is invalid. That may also be its signature.
 INVALID = Refusal("invalid", before_probe=10, after_probe=3)
 TOO_LARGE = Refusal("too large", before_probe=10, after_probe=3, most_bytes=24 * 2**20)
-#: An overloaded server gives these at random. If it fails nine requests in ten, a good event
-#: meets 160 in a row once in 20 million times.
+#: An overloaded server returns these at random. Even if it fails nine requests in ten, a good event
+#: gets 160 in a row only once in 20 million times.
 CRASH = Refusal("crash", before_probe=160, after_probe=40)
 
 #: The other 4xx can be random too, as when some servers behind a load balancer lack the route or
@@ -41,14 +47,19 @@ _BY_STATUS |= {400: INVALID, 422: INVALID, 413: TOO_LARGE, 500: CRASH}
 
 
 def refusal_of(outcome: Outcome | None) -> Refusal | None:
-    """Return the kind of refusal, or `None` if the answer cannot be about an event."""
+    """Return the kind of refusal, or `None` if the outcome cannot mean that an event is bad."""
     if outcome is None or outcome.delivered or outcome.is_gone or outcome.retry_after:
         return None
     return _BY_STATUS.get(outcome.status)
 
 
 def is_time_to_test(refusal: Refusal, wave: Wave, settings: Settings) -> bool:
-    """That is at once, if the endpoint has lately shown that it refuses single events this way."""
+    """Return whether to start testing if a refused event is bad.
+
+    The test starts once refusals have lasted for `set_aside_after`, and never without that setting.
+    The wait is skipped if the endpoint recently had an event set aside for the same kind of
+    refusal.
+    """
     if settings.set_aside_after is None:
         return False
     return wave.refused_for >= settings.set_aside_after or refusal.name in wave.known_refusals

@@ -1,4 +1,8 @@
-"""Finds an app's endpoint, and the settings in force for it."""
+"""Looks up the endpoint for an app id, together with the settings that apply to it.
+
+An endpoint comes from `webhook_batch_endpoints`, which is a mapping or a resolver function, or it
+is stored in the database.
+"""
 
 import difflib
 import math
@@ -18,55 +22,61 @@ from ..errors import ConfigurationError, DatabaseUnavailable, UnknownApp
 from .hub_protocol import Hub, StoredEndpoint
 
 NO_ENDPOINT = "webhook_batch_endpoints has no endpoint for this app"
-#: So that no request starts more than a second after a pause was committed.
+#: A stored endpoint is read again before a request if it was read more than this many seconds ago.
+#: So no request starts more than a second after a pause was committed.
 FRESH_FOR = 0.8
 #: Requests are spaced a little wider than the limit needs, since networks bunch them.
 _RATE_MARGIN = 1.02
 
 
 class ResolverFailed(ConfigurationError):
-    """Nothing is known about the endpoint just now, and that is not the endpoint's fault."""
+    """The endpoint could not be looked up just now, because of a fault on the sender's side."""
 
 
 class Route(NamedTuple):
+    """The result of looking up an app id: its endpoint, if any, and the settings that apply."""
+
     settings: Settings
     endpoint: Endpoint | None
-    #: Why there is no endpoint.
+    #: Why `endpoint` is `None`.
     problem: str = ""
     #: False if the endpoint is not valid, so that `settings` may lack the endpoint's own overrides.
     is_known: bool = True
-    #: The hub, if the app is one of its own, and what it has stored for it.
+    #: For the app id of a stored endpoint: the database interface, and the endpoint's record.
     hub: Hub | None = None
     stored: StoredEndpoint | None = None
-    #: Until then, by `time.monotonic()`, a request may start without another look at the row.
+    #: Until this `time.monotonic()`, a request may start without reading the stored endpoint again.
     fresh_until: float = math.inf
-    #: When the row was read, an erasure had yet to reach the app's events in Redis.
+    #: Whether, at the lookup, an erasure had yet to remove the endpoint's events from Redis.
     is_being_erased: bool = False
 
     @property
     def hold(self) -> str | None:
-        """Why the hub allows no request now."""
+        """Why nothing may be sent to the stored endpoint, such as "disabled", or else `None`."""
         return self.stored.hold if self.stored else None
 
     @property
     def limits(self) -> BatchLimits:
+        """The size, format and rate limits with which Redis builds the endpoint's batches."""
         settings = self.settings
         if self.endpoint is None:
             return BatchLimits(settings.max_events, settings.max_bytes, envelope=None)
-        its_format = settings.format_named(self.endpoint.format)
+        endpoint_format = settings.format_named(self.endpoint.format)
         return BatchLimits(
             settings.max_events,
             settings.max_bytes,
-            self.endpoint.gets_batches(its_format),
+            self.endpoint.gets_batches(endpoint_format),
             settings.concurrency,
             spacing=_RATE_MARGIN / settings.rate_limit if settings.rate_limit else 0,
             format=self.endpoint.format,
-            renders=its_format.render is not None,
+            renders=endpoint_format.render is not None,
             address=f"{zlib.crc32(self.endpoint.url.encode()):x}",
         )
 
 
 class Routes:
+    """Looks up endpoints by app id, in the settings or in the database."""
+
     def __init__(self, settings: Settings, get_hub: Callable[[], Hub | None]) -> None:
         self._settings, self._get_hub = settings, get_hub
         endpoints = settings.endpoints
@@ -77,77 +87,102 @@ class Routes:
         }
 
     def hub_of(self, app_id: str) -> Hub | None:
+        """Return the hub (the database interface) if the app id is that of a stored endpoint.
+
+        This goes by the form of the id and makes no query, so the endpoint may not exist.
+        """
         return self._get_hub() if is_endpoint_id(app_id) and app_id not in self._fixed else None
 
     def with_endpoints(self, app_ids: Sequence[str]) -> list[str]:
-        """All but the apps that plainly have none here. They may be another project's."""
-        hub, of_hub = self._get_hub(), set(filter(self.hub_of, app_ids))
-        stored = hub.endpoints(list(of_hub)) if hub and of_hub else {}
+        """Return the app ids, without those for which this application certainly has no endpoint.
+
+        The ids left out may belong to another application that shares the Redis. A resolver
+        function is not called: it is assumed to know every id.
+        """
+        hub, stored_ids = self._get_hub(), set(filter(self.hub_of, app_ids))
+        stored = hub.endpoints(list(stored_ids)) if hub and stored_ids else {}
         return [
             app_id
             for app_id in app_ids
-            if (app_id in stored if app_id in of_hub else app_id in self._fixed or self._resolver)
+            if (
+                app_id in stored
+                if app_id in stored_ids
+                else app_id in self._fixed or self._resolver
+            )
         ]
 
     def check(self, app_id: str) -> None:
-        """Raise `UnknownApp` if that is plain without asking a resolver."""
+        """Raise `UnknownApp` if the settings alone show that the app id has no endpoint.
+
+        Neither the resolver function nor the database is asked.
+        """
         if app_id in self._fixed or self._resolver or self.hub_of(app_id):
             return
-        near = difflib.get_close_matches(app_id, list(self._fixed)[:1000], n=1)
-        advice = f"Did you mean {near[0]!r}?" if near else "Add it there."
+        similar = difflib.get_close_matches(app_id, list(self._fixed)[:1000], n=1)
+        advice = f"Did you mean {similar[0]!r}?" if similar else "Add it there."
         if self._get_hub():
             advice += " If it is a tenant, use `publish`, or `publish_on` for a signal."
         raise UnknownApp(f"App {app_id!r} is not in webhook_batch_endpoints. {advice}")
 
     def queue(self, app_id: str) -> str | None:
-        """The queue for an app's flush, as far as is known without asking a resolver."""
+        """Return the Celery queue for the endpoint's flushes. No resolver function is called."""
         route = self._fixed.get(app_id)
         return (route.settings if route else self._settings).queue
 
     def fixed_endpoints(self) -> list[Endpoint]:
+        """Return the endpoints in `webhook_batch_endpoints`, if that setting is a mapping."""
         return [route.endpoint for route in self._fixed.values() if route.endpoint]
 
     def named_queues(self) -> set[str]:
+        """Return the Celery queues that the settings name, globally or for a single endpoint."""
         all_settings = (self._settings, *(route.settings for route in self._fixed.values()))
         return {settings.queue for settings in all_settings if settings.queue}
 
     def resolve(self, app_id: str) -> Route:
-        """Unless `is_fixed(app_id)`, this runs the project's resolver or asks the hub."""
+        """Look up the endpoint and settings for an app id. Raises `ResolverFailed` if that fails.
+
+        Unless the settings list the endpoint, this calls the application's resolver function or
+        queries the database.
+        """
         if app_id in self._fixed:
             return self._fixed[app_id]
         try:
             hub, resolver = self.hub_of(app_id), self._resolver
-            found = (
+            route = (
                 self.resolve_stored(hub, [app_id])[app_id]
                 if hub
-                else self._route(resolver and partial(resolver, app_id))
+                else self._build_route(resolver and partial(resolver, app_id))
             )
         except DatabaseUnavailable as error:
-            found = ResolverFailed(str(error))
-        if isinstance(found, ResolverFailed):
-            raise found
-        return found
+            route = ResolverFailed(str(error))
+        if isinstance(route, ResolverFailed):
+            raise route
+        return route
 
     def resolve_stored(self, hub: Hub, app_ids: Sequence[str]) -> dict[str, Route | ResolverFailed]:
-        """Raises `DatabaseUnavailable`."""
+        """Read stored endpoints together, and return a route or an error for each app id.
+
+        Raises `DatabaseUnavailable`.
+        """
         fresh_until, stored = time.monotonic() + FRESH_FOR, hub.endpoints(app_ids)
-        found = {
-            app_id: self._route(endpoint.as_endpoint, hub, endpoint, fresh_until)
+        routes = {
+            app_id: self._build_route(endpoint.as_endpoint, hub, endpoint, fresh_until)
             for app_id, endpoint in stored.items()
         }
-        return dict.fromkeys(app_ids, self._route(None, hub)) | found
+        return dict.fromkeys(app_ids, self._build_route(None, hub)) | routes
 
-    def _route(
+    def _build_route(
         self,
         find: Callable[[], object] | None,
         hub: Hub | None = None,
         stored: StoredEndpoint | None = None,
         fresh_until: float = math.inf,
     ) -> Route | ResolverFailed:
+        """Return a route for the endpoint that `find` returns, or the error if `find` fails."""
         try:
-            if (found := find() if find else None) is None:
+            if (definition := find() if find else None) is None:
                 return Route(self._settings, None, NO_ENDPOINT, hub=hub, stored=stored)
-            endpoint = as_endpoint(found)
+            endpoint = as_endpoint(definition)
             settings = endpoint.applied_to(self._settings)
             return Route(settings, endpoint, hub=hub, stored=stored, fresh_until=fresh_until)
         except (ResolverFailed, DatabaseUnavailable, UnknownFormat) as error:
@@ -159,4 +194,5 @@ class Routes:
             return ResolverFailed(f"the endpoint resolver raised {name_and_line(error)}")
 
     def is_fixed(self, app_id: str) -> bool:
+        """Return whether `webhook_batch_endpoints` is a mapping that lists this app id."""
         return app_id in self._fixed

@@ -1,6 +1,7 @@
-"""Runs the project's resolvers, signers and signal receivers on two threads.
+"""Runs the application's resolvers, signers and signal receivers on two threads.
 
-That code may use a database. However many attempts are in flight, it needs two connections.
+That code may use a database. With two threads it needs only two connections, however many attempts
+are in flight.
 """
 
 import logging
@@ -24,34 +25,49 @@ _SECONDS_BETWEEN_ERRORS = 60
 
 
 class UserThreads:
+    """Two threads that run the application's code on behalf of all flushes in a process.
+
+    They run calls, whose caller waits for the result, and reports, which send a signal and which
+    nobody waits for.
+    """
+
     def __init__(self, context: UserCodeContext) -> None:
         self._context = context
         self._changed = threading.Condition()
-        self._questions: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
-        #: Each with its app id and its size. The first stays until it is done.
+        self._calls: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
+        #: Each report with its app id and its size. The first stays in the queue until it is done.
         self._reports: deque[tuple[Callable[[], object], str, int]] = deque()
-        self._allowance = MemoryBudget(_MOST_BYTES)
+        self._budget = MemoryBudget(_MOST_BYTES)
         self._dropped, self._log_drops_at = 0, 0.0
         self._closed = False
-        #: Whether an app's reports come faster than their receivers take them.
-        self.holds_back = self._allowance.is_spent
-        # Only one thread reports, which keeps the order and leaves the other for questions.
-        for reports in (True, False):
+        #: Takes an app id, and returns whether that endpoint must stop sending because its signals
+        #: come faster than the receivers handle them.
+        self.holds_back = self._budget.is_over_share
+        # Only one thread runs reports, which keeps signals in order and leaves the other free for
+        # calls.
+        for runs_reports in (True, False):
             name = "webhook-batch-user"
-            threading.Thread(target=self._serve, args=(reports,), name=name, daemon=True).start()
+            threading.Thread(
+                target=self._serve, args=(runs_reports,), name=name, daemon=True
+            ).start()
 
-    def ask(self, function: Callable[[], T]) -> T:
-        answer: Future[T] = Future()
+    def call(self, function: Callable[[], T]) -> T:
+        """Run a function on one of the two threads, wait for it, and return its result."""
+        future: Future[T] = Future()
         with self._changed:
-            self._questions.append((function, answer))
+            self._calls.append((function, future))
             self._changed.notify_all()
-        return answer.result()
+        return future.result()
 
     def report(self, function: Callable[[], object], app_id: str, size: int | None) -> None:
-        """Returns at once, since the caller may hold a claim. One with no size is never dropped."""
+        """Queue a function that sends a signal, and return at once: the caller may hold a claim.
+
+        `size` is the bytes that the function keeps in memory. If the queue is full, the function is
+        dropped, unless `size` is `None`.
+        """
         with self._changed:
-            if size is None or not self._allowance.is_full:
-                self._allowance.take(app_id, size or 0)
+            if size is None or not self._budget.is_full:
+                self._budget.take(app_id, size or 0)
                 self._reports.append((function, app_id, size or 0))
                 self._changed.notify_all()
                 return
@@ -65,36 +81,36 @@ class UserThreads:
                 )
 
     def close(self, timeout: float) -> None:
-        """Finish the reports, and end the threads."""
+        """Wait up to `timeout` seconds for the queued signals to be sent, then end the threads."""
         with self._changed:
             self._changed.wait_for(lambda: not self._reports, timeout)
             self._closed = True
             self._changed.notify_all()
 
-    def _serve(self, reports: bool) -> None:
+    def _serve(self, runs_reports: bool) -> None:
         def has_work() -> bool:
-            return bool(self._closed or self._questions or (reports and self._reports))
+            return bool(self._closed or self._calls or (runs_reports and self._reports))
 
         self._context.enter_thread()
-        patience: float | None = None
+        idle_timeout: float | None = None
         while not self._closed:
             with self._changed:
-                self._changed.wait_for(has_work, patience)
-                report = self._reports[0] if reports and self._reports else None
-                question = self._questions.popleft() if self._questions and not report else None
-            patience = _IDLE_SECONDS if report or question else None
+                self._changed.wait_for(has_work, idle_timeout)
+                report = self._reports[0] if runs_reports and self._reports else None
+                call = self._calls.popleft() if self._calls and not report else None
+            idle_timeout = _IDLE_SECONDS if report or call else None
             if report:
                 self._run_report(*report)
-            elif question:
-                self._answer(*question)
+            elif call:
+                self._run_call(*call)
             else:
                 self._context.release()
 
-    def _answer(self, function: Callable[[], T], answer: Future[T]) -> None:
+    def _run_call(self, function: Callable[[], T], future: Future[T]) -> None:
         try:
-            answer.set_result(self._context.call(function))
+            future.set_result(self._context.call(function))
         except BaseException as error:
-            answer.set_exception(error)
+            future.set_exception(error)
 
     def _run_report(self, function: Callable[[], object], app_id: str, size: int) -> None:
         try:
@@ -103,5 +119,5 @@ class UserThreads:
             logger.exception("Could not report a webhook attempt.")
         with self._changed:
             self._reports.popleft()
-            self._allowance.give_back(app_id, size)
+            self._budget.give_back(app_id, size)
             self._changed.notify_all()

@@ -1,6 +1,7 @@
-"""Readies the flushes of stored endpoints: reads the endpoints, and fills their windows in Redis.
+"""Prepares the flushes of stored endpoints, by reading the endpoints and filling their windows.
 
-It takes many at once, in the same few queries and round trips as one.
+An endpoint's window is the part of its waiting deliveries that has been copied from the database
+into Redis. Many endpoints are prepared together, in the same few queries and round trips as one.
 """
 
 from collections.abc import Sequence
@@ -12,29 +13,40 @@ from ..errors import BufferUnavailable, DatabaseUnavailable
 from .hub_protocol import Hub, WindowSpace
 from .routes import ResolverFailed, Route, Routes
 
-#: An endpoint that is new or failing gets the small window, so that dead ones cost Redis little.
+#: A new or failing endpoint gets the small window, so that dead ones use little Redis memory.
 _SMALL_BYTES, _LARGE_BYTES = 128 * 1024, 2 * 2**20
+#: The most events in a window, and how far it may grow to fit a probe behind refused events.
 _MOST_EVENTS, _MOST_BYTES_IN_A_TEST = 4000, 32 * 2**20
-#: The apps of a group share these, so that no group takes long.
+#: The endpoints that are prepared together share these limits, so that no group takes long.
 _EVENTS_IN_A_GROUP, _BYTES_IN_A_GROUP = 3200, 16 * 2**20
-#: An app gets no more while the database has yet to be told this many of its fates.
+#: A window is not filled while more of its delivery results than this wait to be written back.
 _MOST_UNRECORDED = 3 * _MOST_EVENTS
 
 
 def prepare(
     hub: Hub, routes: Routes, window: Window, wakeups: Sequence[Wakeup]
 ) -> dict[str, Route | ResolverFailed]:
-    """By app id: its route, or why it cannot be flushed just now."""
-    app_ids = [one.app_id for one in wakeups]
+    """Read stored endpoints, and copy their next waiting events from the database into Redis.
+
+    Return, by app id, the endpoint's route or the reason why it cannot be flushed just now. Raises
+    `BufferUnavailable`.
+    """
+    app_ids = [wakeup.app_id for wakeup in wakeups]
     try:
-        found = routes.resolve_stored(hub, app_ids)
-        ready = {app_id: one for app_id, one in found.items() if isinstance(one, Route)}
-        for app_id in hub.being_erased(list(ready)):
-            found[app_id] = ready[app_id]._replace(is_being_erased=True)
-        unheld = [one for one in wakeups if one.app_id in ready and not ready[one.app_id].hold]
-        openings = window.open(unheld)
-        rooms = [_room(one, ready[one.app_id], len(openings)) for one in openings]
-        pages = hub.read([room for room in rooms if room])
+        results = routes.resolve_stored(hub, app_ids)
+        resolved = {app_id: route for app_id, route in results.items() if isinstance(route, Route)}
+        for app_id in hub.being_erased(list(resolved)):
+            results[app_id] = resolved[app_id]._replace(is_being_erased=True)
+        sendable = [
+            wakeup
+            for wakeup in wakeups
+            if wakeup.app_id in resolved and not resolved[wakeup.app_id].hold
+        ]
+        openings = window.open(sendable)
+        spaces = [
+            _free_space(opening, resolved[opening.app_id], len(openings)) for opening in openings
+        ]
+        pages = hub.read([space for space in spaces if space])
     except BufferUnavailable:
         raise
     except DatabaseUnavailable as error:
@@ -42,43 +54,56 @@ def prepare(
     except Exception as error:
         return dict.fromkeys(app_ids, ResolverFailed(f"the hub raised {name_and_line(error)}"))
     refused = window.fill(
-        [(one, pages.get(one.app_id, DeliveryPage([], True))) for one in openings]
+        [(opening, pages.get(opening.app_id, DeliveryPage([], True))) for opening in openings]
     )
-    for one in openings:
-        if one.app_id in refused and not one.bytes:  # Otherwise sending what is there frees memory.
-            found[one.app_id] = ResolverFailed("Redis is too full to take more from the event log")
-    return found
+    for opening in openings:
+        # If the window is not empty, the flush goes ahead: sending its events frees memory.
+        if opening.app_id in refused and not opening.bytes:
+            results[opening.app_id] = ResolverFailed(
+                "Redis is too full to take more from the event log"
+            )
+    return results
 
 
-def running(hub: Hub | None, app_ids: Sequence[str]) -> set[str]:
-    """Return the app ids whose rows can be read, and that no pause or erasure holds back."""
+def sendable_app_ids(hub: Hub | None, app_ids: Sequence[str]) -> set[str]:
+    """Return the app ids of the stored endpoints that may be sent to now.
+
+    An endpoint is left out if it is paused or otherwise held, has an unfinished erasure, or is
+    deleted. The result is empty if the database is unavailable.
+    """
     try:
-        found = hub.endpoints(app_ids) if hub else {}
+        endpoints = hub.endpoints(app_ids) if hub else {}
         erasing = hub.being_erased(app_ids) if hub else set[str]()
-    except DatabaseUnavailable:  # The next flush reports that.
+    except DatabaseUnavailable:  # The next flush will log this error.
         return set()
-    return {app_id for app_id, endpoint in found.items() if not endpoint.hold} - erasing
+    return {app_id for app_id, endpoint in endpoints.items() if not endpoint.hold} - erasing
 
 
-def _room(opening: OpenWindow, route: Route, sharers: int) -> WindowSpace | None:
+def _free_space(opening: OpenWindow, route: Route, group_size: int) -> WindowSpace | None:
+    """Return how many more events and bytes to copy into the endpoint's window in Redis.
+
+    Return `None` if nothing should be copied now. `group_size` is the number of endpoints that are
+    being filled together, and that share the limits of one read.
+    """
     settings = route.settings
     size = _LARGE_BYTES if opening.is_draining else _SMALL_BYTES
     most_events = max(_MOST_EVENTS, settings.max_events)
     most_bytes = min(max(size, settings.max_bytes), settings.max_backlog_bytes // 2)
     held = len(opening.rows) - opening.unrecorded
     is_half_full = held > most_events // 2 or opening.bytes > most_bytes // 2
-    # Refused events can be set aside only if another follows them, however large they are.
+    # A refused event can be set aside only after a later event is accepted, so the window must take
+    # one more, however large the refused events are.
     needs_another = (held == 1 or opening.lacks_probe) and opening.bytes < _MOST_BYTES_IN_A_TEST
     if is_half_full and not needs_another:
         return None
     if opening.unrecorded > _MOST_UNRECORDED:
         return None
-    its_events = max(_EVENTS_IN_A_GROUP // sharers, settings.max_events * settings.concurrency)
-    its_bytes = max(_BYTES_IN_A_GROUP // sharers, settings.max_bytes)
+    event_share = max(_EVENTS_IN_A_GROUP // group_size, settings.max_events * settings.concurrency)
+    byte_share = max(_BYTES_IN_A_GROUP // group_size, settings.max_bytes)
     return WindowSpace(
         opening.app_id,
         opening.rows,
-        min(most_events - held, its_events),
-        min(most_bytes - opening.bytes, its_bytes),
+        min(most_events - held, event_share),
+        min(most_bytes - opening.bytes, byte_share),
         names_tenants=bool(route.stored and route.stored.all_tenants),
     )

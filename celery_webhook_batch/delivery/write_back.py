@@ -1,6 +1,7 @@
-"""Tells the hub what became of its rows, and how their apps stand, for many flushes at once.
+"""Writes delivery results and endpoints' health from Redis to the database, for many flushes.
 
-Redis keeps a fate until the database has it, so whatever fails here is only left for later.
+Redis keeps a delivery result ("delivered" or "set aside") until the database has it. So a failure
+here loses nothing, and only delays the write.
 """
 
 import logging
@@ -17,45 +18,53 @@ logger = logging.getLogger(__name__)
 
 
 class FinishedFlush(NamedTuple):
-    """What a flush leaves to be told."""
+    """What a finished flush of a stored endpoint has yet to report to the database."""
 
-    #: The endpoint as the flush found it.
-    seen: StoredEndpoint | None = None
-    news: FlushSummary = FlushSummary()
+    #: The stored endpoint as the flush read it.
+    endpoint: StoredEndpoint | None = None
+    summary: FlushSummary = FlushSummary()
 
-    def then(self, later: "FinishedFlush") -> "FinishedFlush":
-        news = replace(
-            later.news,
-            has_delivered=self.news.has_delivered or later.news.has_delivered,
-            has_recovered=self.news.has_recovered or later.news.has_recovered,
-            set_aside_for=later.news.set_aside_for or self.news.set_aside_for,
+    def merged_with(self, later: "FinishedFlush") -> "FinishedFlush":
+        """Return one report that combines this flush with a later flush of the same endpoint."""
+        summary = replace(
+            later.summary,
+            has_delivered=self.summary.has_delivered or later.summary.has_delivered,
+            has_recovered=self.summary.has_recovered or later.summary.has_recovered,
+            set_aside_for=later.summary.set_aside_for or self.summary.set_aside_for,
         )
-        return FinishedFlush(later.seen, news)
+        return FinishedFlush(later.endpoint, summary)
 
 
 class WriteBackResult(NamedTuple):
-    #: How many fates the database has taken.
+    #: How many delivery results were saved in the database.
     results: int
-    #: The apps that have a fate whose row another transaction has locked.
+    #: The app ids with a result that was not saved, because another transaction has locked its row.
     unfinished: set[str]
 
 
 def write_back_results(
-    hub: Hub, window: Window, endings: Mapping[str, FinishedFlush]
+    hub: Hub, window: Window, flushes: Mapping[str, FinishedFlush]
 ) -> WriteBackResult:
-    """`endings` is by app id. Raises `DatabaseUnavailable` or `BufferUnavailable`."""
-    conditions = window.conditions(list(endings))
-    reports = [EndpointReport(one, *endings[one.app_id]) for one in conditions]
-    results = [fate for one in conditions for fate in one.results]
-    # These come first, or recovery could take the empty queue for a skip.
-    hub.review([one for one in reports if one.news.has_delivered])
+    """Save the endpoints' delivery results in the database, and update the endpoints' health.
+
+    `flushes` is keyed by app id. Redis forgets each result once it is saved. Raises
+    `DatabaseUnavailable` or `BufferUnavailable`.
+    """
+    conditions = window.conditions(list(flushes))
+    reports = [EndpointReport(condition, *flushes[condition.app_id]) for condition in conditions]
+    results = [result for condition in conditions for result in condition.results]
+    # Record successes before the results. Otherwise maintenance could find a failing endpoint with
+    # no waiting events, and conclude that they had been skipped.
+    hub.review([report for report in reports if report.news.has_delivered])
     locked = set(hub.save_results(results))
-    window.forget([fate for fate in results if fate not in locked])
-    # For these, whether rows still wait depends on their fates.
-    hub.review([one for one in reports if not one.news.has_delivered])
-    return WriteBackResult(len(results) - len(locked), {fate.app_id for fate in locked})
+    window.forget([result for result in results if result not in locked])
+    # The other endpoints' health depends on whether deliveries still wait, which the database knows
+    # only now that the results are saved.
+    hub.review([report for report in reports if not report.news.has_delivered])
+    return WriteBackResult(len(results) - len(locked), {result.app_id for result in locked})
 
 
 def warn(error: Exception) -> None:
+    """Log that writing delivery results to the database failed, and will be tried again."""
     reason = error if isinstance(error, WebhookBatchError) else f"It raised {name_and_line(error)}."
     logger.warning("Deliveries will be marked in the database later. %s", reason)

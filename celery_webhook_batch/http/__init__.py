@@ -1,4 +1,4 @@
-"""Sends one signed request to an endpoint, within one deadline."""
+"""The HTTP client, which sends one signed request to an endpoint within one overall deadline."""
 
 from .sender import OutgoingRequest, RequestStyle, Sender
 

@@ -1,4 +1,4 @@
-"""Opens connections: resolves, checks the address, dials it, tunnels and starts TLS."""
+"""Opens connections: resolves the host, checks its addresses, connects, tunnels and starts TLS."""
 
 import ipaddress
 import math
@@ -24,28 +24,29 @@ from .streams import PlainStream, Stream, TlsStream, remaining
 
 NameResolver = Callable[[str], Sequence[str]]
 
+#: The seconds for which one address is tried alone before the next is tried as well.
 _HEAD_START = 0.1
 _MOST_ADDRESSES = 16
-#: One for each `Tls`. Each holds a copy of the trusted authorities.
+#: How many SSL contexts are cached. Each holds its own copy of the trusted authorities.
 _MOST_CONTEXTS = 128
 
 
-class Tls(NamedTuple):
-    """What one endpoint shows, and what it trusts besides the usual authorities."""
+class TlsOptions(NamedTuple):
+    """An endpoint's TLS options: the client certificate to present, and an extra trusted CA."""
 
     certificate: ClientCertificate | None = None
     ca_cert: str | None = None
 
 
-_USUAL = Tls()
+_DEFAULT_TLS = TlsOptions()
 
 
 class Refused(OSError):
-    """The guard or the proxy did not allow the connection."""
+    """The connection is not allowed: the address is not public, or the proxy refused a tunnel."""
 
 
 class ProxyDown(OSError):
-    """Our own egress proxy cannot be reached."""
+    """The sender's own outgoing proxy cannot be reached."""
 
 
 def system_resolver(host: str) -> list[str]:
@@ -53,19 +54,23 @@ def system_resolver(host: str) -> list[str]:
 
 
 class Dialer:
+    """Opens connections to endpoints, either directly or through the configured proxy."""
+
     def __init__(self, settings: Settings, resolver: NameResolver = system_resolver) -> None:
         self._settings = settings
         self._resolver = resolver
-        # Apart, so that endpoints with contexts of their own hold up none of the others.
-        self._usual = lru_cache(1)(self._make_context), threading.Lock()
-        self._own = lru_cache(_MOST_CONTEXTS)(self._make_context), threading.Lock()
+        # Two caches with separate locks, so that endpoints with their own TLS options do not hold
+        # up the others.
+        self._default_cache = lru_cache(1)(self._make_context), threading.Lock()
+        self._custom_cache = lru_cache(_MOST_CONTEXTS)(self._make_context), threading.Lock()
 
-    def _context(self, tls: Tls) -> ssl.SSLContext:
-        make, lock = self._usual if tls == _USUAL else self._own
-        with lock:  # Making one takes long, and a burst would make one in each thread.
+    def _context(self, tls: TlsOptions) -> ssl.SSLContext:
+        make, lock = self._default_cache if tls == _DEFAULT_TLS else self._custom_cache
+        # Creating a context is slow, and without the lock a burst would create one in each thread.
+        with lock:
             return make(tls)
 
-    def _make_context(self, tls: Tls) -> ssl.SSLContext:
+    def _make_context(self, tls: TlsOptions) -> ssl.SSLContext:
         context = ssl.create_default_context()
         # Python 3.13 would refuse a private authority made by a plain `openssl req -x509`.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -79,13 +84,18 @@ class Dialer:
             context.post_handshake_auth = True  # A TLS 1.3 server may ask once it knows the path.
         return context
 
-    def open(self, url: Url, deadline: float, tls: Tls = _USUAL) -> Stream:
+    def open(self, url: Url, deadline: float, tls: TlsOptions = _DEFAULT_TLS) -> Stream:
+        """Connect to the URL's host before `deadline`, and return a stream for the request.
+
+        Without a proxy, only public or explicitly allowed addresses are used. With a proxy, that
+        check is left to the proxy.
+        """
         proxy = self._settings.proxy
         peer = proxy or url
         try:
             addresses = self._resolve(peer.host, deadline)
             if not proxy:
-                addresses = self._guard(url.host, addresses)
+                addresses = self._allowed_addresses(url.host, addresses)
             stream: Stream = PlainStream(_dial(_alternate_families(addresses), peer.port, deadline))
         except OSError as error:
             if proxy:
@@ -95,7 +105,7 @@ class Dialer:
             raise
         try:
             if proxy and proxy.scheme == "https":
-                stream = TlsStream(stream, self._context(_USUAL), proxy.host, deadline)
+                stream = TlsStream(stream, self._context(_DEFAULT_TLS), proxy.host, deadline)
             if url.scheme == "https":
                 if proxy:
                     self._tunnel(stream, proxy, url, deadline)
@@ -110,7 +120,7 @@ class Dialer:
             return [str(ipaddress.ip_address(host))]
         except ValueError:
             pass
-        # On a thread of its own, since getaddrinfo obeys no deadline.
+        # Resolve on another thread, since getaddrinfo obeys no deadline.
         answer: futures.Future[Sequence[str]] = futures.Future()
 
         def look_up() -> None:
@@ -124,7 +134,8 @@ class Dialer:
             raise socket.gaierror(socket.EAI_AGAIN, "timed out")
         return answer.result()
 
-    def _guard(self, host: str, addresses: Sequence[str]) -> list[str]:
+    def _allowed_addresses(self, host: str, addresses: Sequence[str]) -> list[str]:
+        """Return the addresses that may be connected to. Raises `Refused` if there are none."""
         allowed = [ip for ip in addresses if is_allowed(ip, self._settings.allowed_networks)]
         if not allowed:
             raise Refused(
@@ -135,6 +146,7 @@ class Dialer:
 
     @staticmethod
     def _tunnel(stream: Stream, proxy: Url, url: Url, deadline: float) -> None:
+        """Ask the proxy for a CONNECT tunnel to the URL's host. Raises `Refused` if it declines."""
         head = f"CONNECT {url.address} HTTP/1.1\r\nHost: {url.address}\r\n"
         if proxy.basic_auth:
             head += f"Proxy-Authorization: {proxy.basic_auth}\r\n"
@@ -144,20 +156,25 @@ class Dialer:
 
 
 def _dial(addresses: Sequence[str], port: int, deadline: float) -> socket.socket:
-    """The first address to accept, as in RFC 8305: each has a short head start on the next."""
+    """Connect to the addresses in parallel, and return the first socket that connects.
+
+    As in RFC 8305 (Happy Eyeballs), each address gets a short head start on the next.
+    """
     waiting, error = deque(addresses), OSError("no address")
-    # poll, unlike epoll, takes no file of its own.
+    # poll, unlike epoll, uses no file descriptor of its own.
     with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
         try:
             while waiting or selector.get_map():
                 if waiting:
                     try:
-                        selector.register(_start(waiting.popleft(), port), selectors.EVENT_WRITE)
+                        selector.register(
+                            _start_connecting(waiting.popleft(), port), selectors.EVENT_WRITE
+                        )
                     except OSError as refused:
                         error = refused
                         continue
-                patience = min(remaining(deadline), _HEAD_START if waiting else math.inf)
-                for key, _ in selector.select(patience):
+                timeout = min(remaining(deadline), _HEAD_START if waiting else math.inf)
+                for key, _ in selector.select(timeout):
                     sock = cast(socket.socket, selector.unregister(key.fileobj).fileobj)
                     if not (code := sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):
                         return sock
@@ -169,13 +186,16 @@ def _dial(addresses: Sequence[str], port: int, deadline: float) -> socket.socket
     raise error
 
 
-def _start(ip: str, port: int) -> socket.socket:
+def _start_connecting(ip: str, port: int) -> socket.socket:
+    """Begin a non-blocking connection to an IP address, and return the socket."""
     sock = socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET)
     try:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setblocking(False)
         with suppress(BlockingIOError):
-            sock.connect((ip, port))  # By number, so that what was checked is what is dialled.
+            # Connect by IP address, not by name, so that the address used is the one that was
+            # checked.
+            sock.connect((ip, port))
     except BaseException:
         sock.close()
         raise
@@ -183,7 +203,10 @@ def _start(ip: str, port: int) -> socket.socket:
 
 
 def _alternate_families(addresses: Sequence[str]) -> list[str]:
-    """So that a host whose IPv6 is broken, or whose IPv4 is, costs one head start."""
+    """Return the addresses with IPv6 and IPv4 alternating, up to `_MOST_ADDRESSES` of them.
+
+    If one family is broken for a host, the connection is then delayed by only one address.
+    """
     first = [ip for ip in addresses if (":" in ip) == (":" in addresses[0])]
     second = [ip for ip in addresses if ip not in first]
     return [ip for pair in zip_longest(first, second) for ip in pair if ip][:_MOST_ADDRESSES]

@@ -1,4 +1,4 @@
-"""Turns a response into a short text for people, with no secret in it."""
+"""Turns a response into a short text for people to read, with any secrets masked."""
 
 import html
 import re
@@ -14,31 +14,36 @@ from .response import MAX_BODY_BYTES, EndpointResponse
 
 EXCERPT_LENGTH = 500
 
-# With any number of backslashes, since JSON may be quoted inside JSON.
+# Matches a JSON escape with any number of backslashes, since JSON may be quoted inside JSON.
 _JSON_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|(?=\W))")
 
 
-def redirect(response: EndpointResponse, url: Url) -> str | None:
-    """Where a redirect points. Only its origin is named, since tokens live in paths and queries."""
+def describe_redirect(response: EndpointResponse, url: Url) -> str | None:
+    """Describe in words where a redirect points, or return `None` if the response is no redirect.
+
+    Only the target's origin is named, because a path or a query may hold a token.
+    """
     if not (300 <= response.status < 400 and (location := response.headers.get("location"))):
         return None
     try:
-        there = parse_url(urljoin(url.origin + url.target, location))
+        destination = parse_url(urljoin(url.origin + url.target, location))
     except ValueError:
         return "a redirect to an invalid URL"
-    if there.target == url.target:
-        return f"a redirect to the same path at {there.origin}"
-    if there.target.partition("?")[0] == url.target.partition("?")[0] + "/":
-        return f"a redirect to the same path with a trailing slash at {there.origin}"
-    return f"a redirect to another path at {there.origin}"
+    if destination.target == url.target:
+        return f"a redirect to the same path at {destination.origin}"
+    if destination.target.partition("?")[0] == url.target.partition("?")[0] + "/":
+        return f"a redirect to the same path with a trailing slash at {destination.origin}"
+    return f"a redirect to another path at {destination.origin}"
 
 
 def body_text(response: EndpointResponse) -> str:
+    """Return the response's body as text, decompressed and decoded as its headers say."""
     body, encoding = response.body, response.headers.get("content-encoding", "identity").lower()
     media = Message()
     media["content-type"] = response.headers.get("content-type", "")
     try:
-        if encoding != "identity":  # We ask for none, and some servers compress all the same.
+        # The request asks for no compression, but some servers compress all the same.
+        if encoding != "identity":
             body = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(body, MAX_BODY_BYTES)
         return body.decode(media.get_content_charset("utf-8"), "replace")
     except (zlib.error, LookupError, ValueError):
@@ -46,7 +51,10 @@ def body_text(response: EndpointResponse) -> str:
 
 
 def redact(text: str, endpoint: Endpoint, proxy: Url | None, signed: Iterable[str]) -> str:
-    """The start of `text`, less anything confidential that the endpoint echoed."""
+    """Return the start of a response's text, with any secret that the endpoint echoed masked.
+
+    `signed` has further values to mask: a custom signer's headers and the OAuth2 token.
+    """
     values = [value for name, value in endpoint.headers.items() if name.lower() != "content-type"]
     values += [*signed, *map(without_prefix, endpoint.secrets)]
     if endpoint.oauth2:
@@ -65,7 +73,7 @@ def redact(text: str, endpoint: Endpoint, proxy: Url | None, signed: Iterable[st
 
 
 def hide(text: str, values: Sequence[str]) -> str:
-    """Blank these values in a text, also where JSON, HTML or a URL has escaped them."""
+    """Replace each of `values` in the text with `***`, even if escaped for JSON, HTML or a URL."""
     parts = [part for value in values for part in re.findall(r"[\w-]{8,}", value)]
     forms = {form for value in (*values, *parts) for form in (value, _unescaped(value))}
     hidden = sorted((form for form in forms if len(form) >= 4), key=len, reverse=True)
@@ -79,6 +87,6 @@ def hide(text: str, values: Sequence[str]) -> str:
 
 def _unescaped(text: str) -> str:
     if "\\" in text:
-        text = _JSON_ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else "", text)
+        text = _JSON_ESCAPE.sub(lambda match: chr(int(match[1], 16)) if match[1] else "", text)
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return unquote(html.unescape(text))

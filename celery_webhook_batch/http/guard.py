@@ -1,4 +1,4 @@
-"""Decides which addresses a webhook may be sent to."""
+"""Decides which IP addresses a webhook may be sent to, to prevent requests to internal hosts."""
 
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
@@ -22,6 +22,7 @@ _NAT64 = ip_network("64:ff9b::/96")
 
 
 def _unwrap(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
+    """Return the IPv4 address that an IPv6 address embeds, or else the address unchanged."""
     if isinstance(address, IPv4Address):
         return address
     if address in _NAT64:
@@ -30,6 +31,7 @@ def _unwrap(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
 
 
 def is_allowed(ip: str, allowed_networks: Sequence[Network] = ()) -> bool:
+    """Return whether the IP address is public, or is in one of `allowed_networks`."""
     address = _unwrap(ip_address(ip))
     if any(address in network for network in allowed_networks):
         return True

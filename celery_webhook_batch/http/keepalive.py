@@ -1,4 +1,4 @@
-"""A bounded set of idle connections."""
+"""Keeps a bounded number of idle HTTP connections for reuse."""
 
 import os
 import threading
@@ -7,14 +7,14 @@ from collections.abc import Hashable
 
 from .streams import Stream, is_quiet
 
-#: As many as one endpoint's `concurrency` can use.
+#: As many connections as one endpoint's `concurrency` can use.
 MAX_IDLE = 256
-#: Under the minute or so after which load balancers forget a connection without a word.
+#: Less than the minute or so after which load balancers silently drop an idle connection.
 MAX_IDLE_SECONDS = 30
 
 
 class KeepAlive:
-    """A connection is given only to the `owner` that kept it."""
+    """A pool of idle connections. Each is reused only for the `owner` key it was kept under."""
 
     def __init__(self) -> None:
         self._reset()
@@ -22,10 +22,11 @@ class KeepAlive:
     def _reset(self) -> None:
         self._pid = os.getpid()
         self._lock = threading.Lock()
-        #: Oldest first.
+        #: Each connection with its owner and the time at which it became idle, oldest first.
         self._idle: list[tuple[Hashable, float, Stream]] = []
 
     def take(self, owner: Hashable) -> Stream | None:
+        """Remove and return the owner's newest idle connection that is still usable, if any."""
         if self._pid != os.getpid():
             self._reset()
         while stream := self._pop(owner):
@@ -45,6 +46,7 @@ class KeepAlive:
         return None
 
     def keep(self, owner: Hashable, stream: Stream) -> None:
+        """Keep a connection for reuse, and close the oldest one if the pool is full."""
         with self._lock:
             self._idle.append((owner, time.monotonic(), stream))
             if len(self._idle) > MAX_IDLE:

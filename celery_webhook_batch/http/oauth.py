@@ -1,4 +1,4 @@
-"""OAuth2 client credentials (RFC 6749, section 4.4): getting a token, and keeping it."""
+"""Fetches and caches OAuth2 tokens with the client credentials grant (RFC 6749, section 4.4)."""
 
 import base64
 import json
@@ -19,40 +19,47 @@ from .response import EndpointResponse
 from .retry_after import retry_after
 from .streams import remaining
 
-#: Takes headers and a body, and posts them to the token's URL.
+#: Takes headers and a body, posts them to the token URL, and returns the response.
 Post = Callable[[dict[str, str], bytes], EndpointResponse]
 
-#: For a token that comes with no lifetime, and how long before its end one is renewed.
-_USUAL_LIFETIME, _MARGIN = 3600, 60
-#: After a new token did not help an endpoint, the next is not fetched for so long. It doubles.
+#: In seconds: the lifetime assumed for a token that states none, and how long before its expiry a
+#: token is renewed.
+_DEFAULT_LIFETIME, _RENEWAL_MARGIN = 3600, 60
+#: If an endpoint rejects a new token too, no replacement is fetched for this many seconds. The
+#: pause doubles each time, up to the second value.
 _FIRST_PAUSE, _LONGEST_PAUSE = 60, 900
 _MOST_TOKENS = 10_000
 
 
 class NoToken(ValueError):
-    """The server gave none. The message never quotes more than its error code."""
+    """The token server returned no token. The message quotes at most the server's error code."""
 
     def __init__(self, message: str, wait: float = 0) -> None:
         super().__init__(message)
-        #: As the value of a `Retry-After` header.
+        #: How long the server asked clients to wait, as the value of a `Retry-After` header.
         self.retry_after = str(math.ceil(wait)) if wait else None
 
 
 @dataclass(repr=False)
-class _Slot:
+class _CachedToken:
+    """The cached token of one OAuth2 client, and the state of its requests to the token server."""
+
     lock: threading.Lock = field(default_factory=threading.Lock)
     token: str = ""
     renew_at: float = 0
-    #: Which of `_ways` gave the last token.
+    #: The index in `_token_requests` of the request that got the last token.
     way: int = 0
-    #: Until when the server has asked to be left alone, and with which answer.
+    #: The time before which the server has asked for no requests, and the error that it returned.
     not_before: float = 0
-    refusal: str = ""
+    error: str = ""
 
 
 @dataclass
 class Renewals:
-    """Keeps an endpoint that takes no token at all from costing a new one at each attempt."""
+    """Limits how often a rejected OAuth2 token is replaced for one endpoint.
+
+    Otherwise an endpoint that rejects every token would cause a token request at each attempt.
+    """
 
     _pause: float = 0
     _not_before: float = 0
@@ -61,8 +68,9 @@ class Renewals:
     def are_allowed(self) -> bool:
         return time.monotonic() >= self._not_before
 
-    def note(self, *, token_was_taken: bool) -> None:
-        if token_was_taken:
+    def note(self, *, token_was_accepted: bool) -> None:
+        """Record whether the endpoint accepted the token. A rejection pauses replacements."""
+        if token_was_accepted:
             self._pause = self._not_before = 0
         elif self.are_allowed:
             self._pause = min(self._pause * 2 or _FIRST_PAUSE, _LONGEST_PAUSE)
@@ -70,8 +78,12 @@ class Renewals:
 
 
 class Tokens:
+    """A cache of OAuth2 access tokens, which the threads of a process share."""
+
     def __init__(self) -> None:
-        self._slot: Callable[[Hashable], _Slot] = lru_cache(_MOST_TOKENS)(lambda _: _Slot())
+        self._cached_token: Callable[[Hashable], _CachedToken] = lru_cache(_MOST_TOKENS)(
+            lambda _: _CachedToken()
+        )
         self.renewals: Callable[[Hashable], Renewals] = lru_cache(_MOST_TOKENS)(
             lambda _: Renewals()
         )
@@ -80,25 +92,33 @@ class Tokens:
     def get(
         self, owner: Hashable, client: OAuth2, post: Post, deadline: float, refused: str
     ) -> str:
-        """Of the threads that need one, one asks. A token that was `refused` is not given again."""
+        """Return the token cached under `owner`, and fetch a new one first if that is needed.
+
+        A token is replaced if it is about to expire or equals `refused`, the token that the
+        endpoint has just rejected. One thread fetches while the others wait. Raises `NoToken` or
+        `OSError`.
+        """
         with self._lock:
-            slot = self._slot(owner)
-        if not slot.lock.acquire(timeout=remaining(deadline)):
+            cached = self._cached_token(owner)
+        if not cached.lock.acquire(timeout=remaining(deadline)):
             raise TimeoutError
         try:
-            if slot.token == refused or time.monotonic() >= slot.renew_at:
-                _renew(slot, client, post)
-            return slot.token
+            if cached.token == refused or time.monotonic() >= cached.renew_at:
+                _renew(cached, client, post)
+            return cached.token
         finally:
-            slot.lock.release()
+            cached.lock.release()
 
 
-def _ways(client: OAuth2) -> list[tuple[dict[str, str], bytes]]:
-    """The requests for a token. Many servers take the client's secret in only one of these ways."""
+def _token_requests(client: OAuth2) -> list[tuple[dict[str, str], bytes]]:
+    """Return the headers and the body for each way to ask for a token.
+
+    Many servers accept the client's secret in only one way: by Basic authentication or in the body.
+    """
     form: dict[str, Any] = {"grant_type": "client_credentials"}
     form |= ({"scope": client.scope} if client.scope else {}) | dict(client.params)
     headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
-    # Percent-encoded as the RFC says, and as they are.
+    # For Basic authentication: first percent-encoded as the RFC says, then unencoded.
     pairs = [f"{quote_plus(client.client_id)}:{quote_plus(client.client_secret)}"]
     pairs += [f"{client.client_id}:{client.client_secret}"]
     basic = [
@@ -107,31 +127,35 @@ def _ways(client: OAuth2) -> list[tuple[dict[str, str], bytes]]:
     ]
     in_body = form | {"client_id": client.client_id, "client_secret": client.client_secret}
     return [
-        (its_headers, urlencode(fields, doseq=True).encode())
-        for its_headers, fields in (basic[0], (headers, in_body), *basic[1:])
+        (request_headers, urlencode(fields, doseq=True).encode())
+        for request_headers, fields in (basic[0], (headers, in_body), *basic[1:])
     ]
 
 
-def _renew(slot: _Slot, client: OAuth2, post: Post) -> None:
-    now, slot.renew_at = time.monotonic(), 0
-    if now < slot.not_before:
-        raise NoToken(slot.refusal, slot.not_before - now)
-    ways, problems, wait = _ways(client), {}, 0.0
-    for way in sorted(range(len(ways)), key=lambda one: one != slot.way):
+def _renew(cached: _CachedToken, client: OAuth2, post: Post) -> None:
+    """Fetch a new token into `cached`, or raise `NoToken`.
+
+    Each way of sending the client's secret is tried, starting with the one that worked last.
+    """
+    now, cached.renew_at = time.monotonic(), 0
+    if now < cached.not_before:
+        raise NoToken(cached.error, cached.not_before - now)
+    ways, problems, wait = _token_requests(client), {}, 0.0
+    for way in sorted(range(len(ways)), key=lambda index: index != cached.way):
         response = post(*ways[way])
         answer = _json_object(response.body)
         token, is_success = answer.get("access_token"), 200 <= response.status < 300
         if is_success and isinstance(token, str) and re.fullmatch(r"[!-~]+", token):
             lifetime = _lifetime(answer)
-            slot.token, slot.way = token, way
-            slot.renew_at = now + lifetime - min(_MARGIN, lifetime / 10)
+            cached.token, cached.way = token, way
+            cached.renew_at = now + lifetime - min(_RENEWAL_MARGIN, lifetime / 10)
             return
-        problems[_problem(response.status, answer, client)] = way
+        problems[_describe_failure(response.status, answer, client)] = way
         wait = retry_after(response.headers.get("retry-after"))
         if wait or not (is_success or response.status in (400, 401, 403)):
             break
-    slot.refusal, slot.not_before = "; ".join(problems), time.monotonic() + wait
-    raise NoToken(slot.refusal, wait)
+    cached.error, cached.not_before = "; ".join(problems), time.monotonic() + wait
+    raise NoToken(cached.error, wait)
 
 
 def _json_object(body: bytes) -> dict[str, Any]:
@@ -142,11 +166,12 @@ def _json_object(body: bytes) -> dict[str, Any]:
 
 def _lifetime(answer: dict[str, Any]) -> float:
     with suppress(ValueError, TypeError, OverflowError):
-        return float(answer.get("expires_in") or _USUAL_LIFETIME)
-    return _USUAL_LIFETIME
+        return float(answer.get("expires_in") or _DEFAULT_LIFETIME)
+    return _DEFAULT_LIFETIME
 
 
-def _problem(status: int, answer: dict[str, Any], client: OAuth2) -> str:
+def _describe_failure(status: int, answer: dict[str, Any], client: OAuth2) -> str:
+    """Describe a failed token response, quoting nothing from it but a well-formed error code."""
     code = answer.get("error")
     if isinstance(code, str) and re.fullmatch(r"[\w.:-]{1,64}", code, re.ASCII):
         return f"HTTP {status}, {hide(code, client.confidential)}"

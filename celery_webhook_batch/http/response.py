@@ -8,31 +8,32 @@ import httptools
 
 from .streams import Stream
 
-#: curl's limit.
+#: The limit for a response's headers, which is the same as curl's.
 MAX_HEAD_BYTES = 300 * 1024
 MAX_BODY_BYTES = 4096
 
-#: Takes the deadline, and is entered while a request's first bytes are written.
-Gate = Callable[[float], AbstractContextManager[object]]
-#: Few enough to fit in a socket's buffer at once.
-_GATED_BYTES = 4096
+#: Takes the deadline, and returns a context manager that is held while a request's first bytes are
+#: written. It may delay the write, or cancel it by raising.
+WriteHook = Callable[[float], AbstractContextManager[object]]
+#: How many bytes are written inside the `WriteHook`: few enough to fit in a socket's buffer.
+_FIRST_WRITE_BYTES = 4096
 
-# Spellings of the status line that curl takes and the parser does not.
+# Forms of the status line that curl accepts and httptools does not.
 _LOOSE_STATUS_LINE = re.compile(
     rb"\A(?!HTTP/1\.\d \d{3}[ \r\n])(?i:http)/[\d.]+[ \t]+(\d{3})(?!\d)"
 )
 
 
 class NoResponse(ConnectionError):
-    """The peer closed the connection before its first byte."""
+    """The peer closed the connection without sending a single byte."""
 
 
 class InvalidResponse(ValueError):
-    """What came back has no HTTP status. The message never quotes it."""
+    """The peer's reply is not a usable HTTP response. The message never quotes the reply."""
 
 
 class EndpointResponse:
-    """The final response, as far as it has arrived. httptools calls the `on_` methods."""
+    """An HTTP response, as far as it has arrived. The httptools parser calls the `on_` methods."""
 
     def __init__(self, most_body_bytes: int = MAX_BODY_BYTES) -> None:
         self._most_body_bytes = most_body_bytes
@@ -55,7 +56,7 @@ class EndpointResponse:
         )
 
     def feed(self, data: bytes) -> None:
-        """Empty `data` means that the peer has closed."""
+        """Parse more bytes of the response. Empty `data` means that the peer has closed."""
         if not self._received:
             if not data:
                 raise NoResponse("the connection was closed with no response")
@@ -76,7 +77,10 @@ class EndpointResponse:
             self.finished, self.reusable = True, False
 
     def _end_early(self, problem: str) -> None:
-        """A final status is the endpoint's answer, whatever is wrong with what follows it."""
+        """Finish a response that broke off or became invalid. Raise if it has no final status yet.
+
+        A final status counts as the endpoint's answer, whatever is wrong with the bytes after it.
+        """
         if not self.status:
             if self._parser.get_status_code() < 200:
                 raise InvalidResponse(problem) from None
@@ -84,7 +88,8 @@ class EndpointResponse:
         self.finished, self.reusable = True, False
 
     def on_message_begin(self) -> None:
-        self.reusable = False  # After the final response, this would be one that nobody asked for.
+        # A message after the final response is one that no request asked for.
+        self.reusable = False
         if not self.status:
             self.headers = {}
 
@@ -114,24 +119,33 @@ def exchange(
     request: bytes,
     deadline: float,
     *,
-    gate: Gate | None = None,
+    write_hook: WriteHook | None = None,
     head_only: bool = False,
     most_body_bytes: int = MAX_BODY_BYTES,
 ) -> EndpointResponse:
+    """Write a request to the stream, and read the response before `deadline`.
+
+    Reading stops once more than `most_body_bytes` of the body have come, or after the headers with
+    `head_only`. Once a status has arrived, a timeout or a broken connection is no error.
+    """
     response, written = EndpointResponse(most_body_bytes), False
 
     def is_refused() -> bool:
-        """A server may answer 413, say, and read no more. After an early 2xx it needs the rest."""
+        """Return whether the server has already answered with a status of 300 or above.
+
+        A server may answer 413, say, and read no more, so writing must stop. After an early 2xx,
+        the server still needs the rest of the request.
+        """
         with suppress(BlockingIOError):
             while not response.finished:
                 response.feed(stream.poll())
         return response.status >= 300
 
     with suppress(ConnectionError):
-        if gate:
-            with gate(deadline):
-                stream.write(request[:_GATED_BYTES], deadline)
-            request = request[_GATED_BYTES:]
+        if write_hook:
+            with write_hook(deadline):
+                stream.write(request[:_FIRST_WRITE_BYTES], deadline)
+            request = request[_FIRST_WRITE_BYTES:]
         if request:
             stream.write(request, deadline, is_refused)
         written = True

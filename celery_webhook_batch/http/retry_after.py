@@ -3,11 +3,14 @@
 import email.utils
 import time
 
-_LONGEST = 3600
+_LONGEST_WAIT = 3600
 
 
 def retry_after(header: str | None) -> float:
-    """The seconds that it asks for, up to an hour; 0 if it is absent or malformed."""
+    """Return the seconds that a `Retry-After` header asks for, up to an hour.
+
+    Return 0 if the header is absent or malformed.
+    """
     if not header:
         return 0
     try:
@@ -18,4 +21,4 @@ def retry_after(header: str | None) -> float:
             seconds = email.utils.mktime_tz(date) - time.time() if date else 0
         except (ValueError, OverflowError):
             return 0
-    return min(seconds, _LONGEST) if seconds > 0 else 0
+    return min(seconds, _LONGEST_WAIT) if seconds > 0 else 0

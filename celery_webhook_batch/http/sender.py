@@ -18,10 +18,10 @@ from ..config.settings import Settings
 from ..config.urls import Url
 from ..formats.format import ServiceRules
 from . import excerpt
-from .dialer import Dialer, NameResolver, ProxyDown, Refused, Tls, system_resolver
+from .dialer import Dialer, NameResolver, ProxyDown, Refused, TlsOptions, system_resolver
 from .keepalive import KeepAlive
 from .oauth import NoToken, Tokens
-from .response import EndpointResponse, Gate, InvalidResponse, NoResponse, exchange
+from .response import EndpointResponse, InvalidResponse, NoResponse, WriteHook, exchange
 from .signing import sign
 from .streams import Stream
 
@@ -32,6 +32,8 @@ _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 @dataclass(frozen=True, repr=False)
 class OutgoingRequest:
+    """A signed request that is ready to send. `wire` has its bytes, headers included."""
+
     app_id: str
     endpoint: Endpoint
     wire: bytes
@@ -41,16 +43,16 @@ class OutgoingRequest:
     rules: ServiceRules
 
     @property
-    def tls(self) -> Tls:
-        return Tls(self.endpoint.client_cert, self.endpoint.ca_cert)
+    def tls(self) -> TlsOptions:
+        return TlsOptions(self.endpoint.client_cert, self.endpoint.ca_cert)
 
 
 class RequestStyle(NamedTuple):
-    """How a request differs from a standard one."""
+    """How a format or a custom signer makes a request differ from a standard webhook."""
 
     method: str = "POST"
     content_type: str = "application/json"
-    #: Takes the time, and returns the headers that stand in place of our signature.
+    #: Takes the timestamp, and returns the headers that replace the standard signature.
     sign: Callable[[int], Mapping[str, str]] | None = None
     rules: ServiceRules = ServiceRules()
 
@@ -59,7 +61,7 @@ _STANDARD = RequestStyle()
 
 
 def _retry_after(response: EndpointResponse, rules: ServiceRules) -> str | None:
-    """Return the header, with a number converted to seconds."""
+    """Return the `Retry-After` header, in seconds even if the service's 429 uses another unit."""
     header = response.headers.get("retry-after")
     if header and response.status == 429 and re.fullmatch(r"[0-9]+(\.[0-9]+)?", header.strip()):
         return f"{float(header) * rules.retry_after_unit:g}"
@@ -67,6 +69,7 @@ def _retry_after(response: EndpointResponse, rules: ServiceRules) -> str | None:
 
 
 def _explain(error: Exception, timeout: float) -> str:
+    """Return the text that is recorded for an attempt that failed with this exception."""
     if isinstance(error, Refused | ProxyDown | InvalidResponse | NoToken):
         return str(error)
     if isinstance(error, socket.gaierror):
@@ -86,10 +89,13 @@ def _explain(error: Exception, timeout: float) -> str:
 
 
 def _is_our_fault(error: Exception) -> bool:
+    """Return whether the error is on the sender's side: a proxy that is down, or no resources."""
     return isinstance(error, ProxyDown) or getattr(error, "errno", None) in _OUT_OF_RESOURCES
 
 
 class Sender:
+    """Signs and sends webhook requests, and reuses connections and OAuth2 tokens between them."""
+
     def __init__(self, settings: Settings, resolver: NameResolver = system_resolver) -> None:
         self._proxy = settings.proxy
         self._dialer = Dialer(settings, resolver)
@@ -107,7 +113,7 @@ class Sender:
         traceparent: str | None = None,
         style: RequestStyle = _STANDARD,
     ) -> OutgoingRequest:
-        """Sign a body."""
+        """Sign a body, and return the complete request for the endpoint."""
         timestamp = int(time.time())
         headers = {
             "Content-Type": style.content_type,
@@ -124,18 +130,22 @@ class Sender:
             headers["User-Agent"] = rules.user_agent
         if rules.target:
             url = replace(url, target=rules.target)
-        wire = self._wire(style.method, url, body, headers, endpoint.headers, signed)
+        wire = self._serialize(style.method, url, body, headers, endpoint.headers, signed)
         statuses = settings.success_statuses
         return OutgoingRequest(app_id, endpoint, wire, settings.timeout, signed, statuses, rules)
 
     @conceals_variables
-    def send(self, request: OutgoingRequest, gate: Gate | None = None) -> Outcome:
-        """Any token is fetched within the request's own time."""
+    def send(self, request: OutgoingRequest, write_hook: WriteHook | None = None) -> Outcome:
+        """Send a request and return its outcome. A network error is returned, not raised.
+
+        Fetching an OAuth2 token counts toward the request's timeout. After a 401 or a 403, the
+        request may be repeated once with a new token.
+        """
         start, client = time.monotonic(), request.endpoint.oauth2
         if client is None:
-            return self._send(request, gate, start)
+            return self._send(request, write_hook, start)
         endpoint, deadline, token, unanswered = request.endpoint, start + request.timeout, "", False
-        post = partial(self._post_for_a_token, client.token_url, request.tls, deadline)
+        post = partial(self._post_token_request, client.token_url, request.tls, deadline)
         renewals = self._tokens.renewals((client, endpoint.location))
         for _ in range(2 if renewals.are_allowed else 1):
             try:
@@ -151,71 +161,75 @@ class Sender:
                     host=endpoint.location.authority,
                     ended=time.time(),
                 )
-            outcome = self._send(request, gate, start, token)
+            outcome = self._send(request, write_hook, start, token)
             unanswered |= outcome.unanswered
-            if is_taken := outcome.delivered or outcome.status not in (401, 403):
+            if is_accepted := outcome.delivered or outcome.status not in (401, 403):
                 break
-        renewals.note(token_was_taken=is_taken)
+        renewals.note(token_was_accepted=is_accepted)
         return outcome._replace(unanswered=unanswered)
 
     def close(self) -> None:
         self._keepalive.close()
 
-    def _wire(self, method: str, url: Url, body: bytes, *headers: Mapping[str, str]) -> bytes:
-        """Of two headers with one name, the later counts."""
-        ours = {
+    def _serialize(self, method: str, url: Url, body: bytes, *headers: Mapping[str, str]) -> bytes:
+        """Return the bytes of an HTTP request. Of two headers with one name, the later is used."""
+        default_headers = {
             "Host": url.authority,
             "User-Agent": _USER_AGENT,
             "Accept-Encoding": "identity",
             "Content-Length": str(len(body)),
         }
         if url.basic_auth:
-            ours["Authorization"] = url.basic_auth
+            default_headers["Authorization"] = url.basic_auth
         target = url.target
         if self._proxy and url.scheme == "http":
             target = url.origin + target
             if self._proxy.basic_auth:
-                ours["Proxy-Authorization"] = self._proxy.basic_auth
+                default_headers["Proxy-Authorization"] = self._proxy.basic_auth
         lines = {
             name.lower(): f"{name}: {value}\r\n"
-            for source in (ours, *headers)
+            for source in (default_headers, *headers)
             for name, value in source.items()
         }
         return f"{method} {target} HTTP/1.1\r\n{''.join(lines.values())}\r\n".encode() + body
 
-    def _post_for_a_token(
+    def _post_token_request(
         self,
         url: Url,
-        tls: Tls,
+        tls: TlsOptions,
         deadline: float,
         headers: dict[str, str],
         body: bytes,
     ) -> EndpointResponse:
         stream = self._dialer.open(url, deadline, tls)
         with stream.sock:
-            wire = self._wire("POST", url, body, headers)
+            wire = self._serialize("POST", url, body, headers)
             return exchange(stream, wire, deadline, most_body_bytes=_MOST_TOKEN_BYTES)
 
     def _send(
-        self, request: OutgoingRequest, gate: Gate | None, start: float, token: str = ""
+        self, request: OutgoingRequest, write_hook: WriteHook | None, start: float, token: str = ""
     ) -> Outcome:
+        """Send the request on an idle connection or a new one, and return the outcome."""
         endpoint, wire = request.endpoint, request.wire
         url, tls = endpoint.location, request.tls
         if token:
             wire = wire.replace(b"\r\n", f"\r\nAuthorization: Bearer {token}\r\n".encode(), 1)
-        # A connection that has shown a certificate, or trusted one, serves that endpoint alone.
+        # A connection made with an endpoint's own client certificate or CA serves only that
+        # endpoint.
         owner = (request.app_id, url, tls) if any(tls) else url.origin
         deadline, unanswered, response = start + request.timeout, False, None
         stream = self._keepalive.take(owner)
         try:
             if stream:
                 try:
-                    response = self._exchange(stream, owner, wire, deadline, gate)
+                    response = self._exchange(stream, owner, wire, deadline, write_hook)
                 except NoResponse:
-                    unanswered = True  # It was probably closed as idle just then: go again at once.
+                    # The server probably closed the idle connection just then, so try a new one at
+                    # once.
+                    unanswered = True
             if response is None:
                 stream = self._dialer.open(url, deadline, tls)
-                response = self._exchange(stream, owner, wire, deadline, gate)
+                response = self._exchange(stream, owner, wire, deadline, write_hook)
         except (OSError, ValueError) as error:
             return Outcome(
                 error=printable(_explain(error, request.timeout)),
@@ -226,7 +240,7 @@ class Sender:
                 ended=time.time(),
             )
         # A redirect's body only repeats its target, tokens and all.
-        redirect = excerpt.redirect(response, url)
+        redirect = excerpt.describe_redirect(response, url)
         text = f"This is {redirect}, and is not followed." if redirect else ""
         if response.body and not redirect:
             sent = [*request.signer_headers.values(), token]
@@ -246,11 +260,17 @@ class Sender:
         )
 
     def _exchange(
-        self, stream: Stream, owner: Hashable, wire: bytes, deadline: float, gate: Gate | None
+        self,
+        stream: Stream,
+        owner: Hashable,
+        wire: bytes,
+        deadline: float,
+        write_hook: WriteHook | None,
     ) -> EndpointResponse:
+        """Send the bytes and read the response, then keep the connection for reuse or close it."""
         response = None
         try:
-            response = exchange(stream, wire, deadline, gate=gate)
+            response = exchange(stream, wire, deadline, write_hook=write_hook)
             return response
         finally:
             if response and response.reusable:

@@ -16,7 +16,7 @@ def _signature(key: Key, content: bytes) -> str:
 
 
 def sign(keys: Iterable[Key], app_id: str, webhook_id: str, timestamp: int, body: bytes) -> str:
-    """The value of `webhook-signature`: each signature that each key can make."""
+    """Return the value of the `webhook-signature` header, with every signature of every key."""
     content, signatures = f"{webhook_id}.{timestamp}.".encode() + body, []
     for key in keys:
         signatures.append(_signature(key, content))
@@ -27,11 +27,14 @@ def sign(keys: Iterable[Key], app_id: str, webhook_id: str, timestamp: int, body
 
 
 def verify(keys: Iterable[Key], webhook_id: str, timestamp: int, body: bytes, header: str) -> bool:
+    """Return whether any `v1` or `v1a` signature in the header is valid for any of the keys."""
     content = f"{webhook_id}.{timestamp}.".encode() + body
-    return any(_fits(key, content, offered) for key in keys for offered in header.split())
+    return any(
+        _is_valid_signature(key, content, offered) for key in keys for offered in header.split()
+    )
 
 
-def _fits(key: Key, content: bytes, offered: str) -> bool:
+def _is_valid_signature(key: Key, content: bytes, offered: str) -> bool:
     if not hasattr(key, "verify"):
         return hmac.compare_digest(_signature(key, content).encode(), offered.encode())
     version, _, signature = offered.partition(",")
@@ -43,7 +46,10 @@ def _fits(key: Key, content: bytes, offered: str) -> bool:
 
 
 def challenge_response(key: Key, app_id: str, challenge: str) -> str:
-    """What an endpoint answers to `webhook-challenge`. An ed25519 key may be private or public."""
+    """Return the answer that an endpoint must give to the header `webhook-challenge`.
+
+    An ed25519 key may be either the private or the public one.
+    """
     version = "v1"
     if not isinstance(key, bytes):
         public = key.public_key() if hasattr(key, "sign") else key

@@ -1,6 +1,6 @@
-"""Byte streams on which every read and write gets only the time that remains.
+"""Byte streams whose reads and writes all obey one overall deadline.
 
-A socket's own timeout restarts with each byte, so a peer that drips is never cut off.
+A socket's own timeout restarts with each byte, so it never cuts off a peer that sends very slowly.
 """
 
 import socket
@@ -11,14 +11,15 @@ from contextlib import suppress
 from typing import Protocol, TypeVar
 
 T = TypeVar("T")
-#: Asked while a write is held up. True ends the write with `ConnectionAbortedError`.
+#: Is called while a write is held up. Returning True ends the write with `ConnectionAbortedError`.
 GiveUp = Callable[[], bool]
 
 _READ_SIZE = 16384
-_LISTEN_EVERY = 0.1
+_GIVE_UP_CHECK_SECONDS = 0.1
 
 
 def remaining(deadline: float) -> float:
+    """Return the seconds left until a `time.monotonic()` deadline, or raise `TimeoutError`."""
     left = deadline - time.monotonic()
     if left <= 0:
         raise TimeoutError
@@ -26,13 +27,18 @@ def remaining(deadline: float) -> float:
 
 
 class Stream(Protocol):
+    """A connection, with or without TLS, whose operations raise `TimeoutError` at a deadline."""
+
     sock: socket.socket
 
     def read(self, deadline: float) -> bytes:
-        """Wait for some bytes. Empty once the peer has closed."""
+        """Wait for some bytes and return them. The result is empty once the peer has closed."""
 
     def poll(self) -> bytes:
-        """As `read`, but raises `BlockingIOError` in place of waiting."""
+        """Return the bytes that have arrived, or raise `BlockingIOError` if there are none yet.
+
+        The result is empty once the peer has closed.
+        """
 
     def write(self, data: bytes, deadline: float, give_up: GiveUp | None = None) -> None: ...
 
@@ -51,11 +57,12 @@ class PlainStream:
 
     def write(self, data: bytes, deadline: float, give_up: GiveUp | None = None) -> None:
         view = memoryview(data)
-        if self.sock.gettimeout() == 0:  # It usually fits at once, which saves two system calls.
+        # Try a non-blocking send first: the data usually fits, which saves two system calls.
+        if self.sock.gettimeout() == 0:
             with suppress(BlockingIOError):
                 view = view[self.sock.send(view) :]
         while view:
-            self.sock.settimeout(min(remaining(deadline), _LISTEN_EVERY))
+            self.sock.settimeout(min(remaining(deadline), _GIVE_UP_CHECK_SECONDS))
             with suppress(TimeoutError):
                 view = view[self.sock.send(view) :]
             if view and give_up and give_up():
@@ -63,7 +70,10 @@ class PlainStream:
 
 
 class TlsStream:
-    """TLS in memory over another stream, so that the deadline holds inside a record too."""
+    """A TLS connection over another stream.
+
+    TLS runs on memory buffers and not on the socket, so the deadline holds even within a record.
+    """
 
     def __init__(self, inner: Stream, context: ssl.SSLContext, host: str, deadline: float) -> None:
         self.sock = inner.sock
@@ -94,6 +104,7 @@ class TlsStream:
             return b""
 
     def _drive(self, operation: Callable[[], T], receive: Callable[[], bytes]) -> T:
+        """Repeat a TLS operation until it succeeds, feeding it bytes from `receive` as needed."""
         while True:
             try:
                 return operation()
@@ -105,7 +116,7 @@ class TlsStream:
 
 
 def is_quiet(stream: Stream) -> bool:
-    """Whether an idle connection is still open, with nothing unasked waiting on it."""
+    """Return whether an idle connection is still open, and has no unexpected bytes waiting."""
     try:
         stream.poll()
     except OSError as error:

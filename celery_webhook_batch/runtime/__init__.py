@@ -1,1 +1,4 @@
-"""Wires the parts together for one Celery app. Kept empty, so that its light modules stay light."""
+"""Connects the package's parts to one Celery app in one process.
+
+This file imports nothing, so that importing a light module from here loads no heavy ones.
+"""

@@ -1,4 +1,7 @@
-"""Carries out an operator's actions in Redis. `operations` and the hub both build on these."""
+"""Carries out an operator's actions, such as skip, resend and ping, in Redis or over HTTP.
+
+Both `operations/` and the code for stored endpoints in `hub/` build on these functions.
+"""
 
 import json
 import math
@@ -18,16 +21,16 @@ from ..delivery.routes import NO_ENDPOINT, ResolverFailed
 from ..delivery.write_back import FinishedFlush
 from ..errors import ConfigurationError, UnknownApp, WrongState
 from .core import Runtime
-from .inline_flush import write_back_here
+from .inline_flush import write_back_inline
 
-#: Why a stored endpoint gets no request of any kind, by its hold.
+#: The values of `Route.hold` for which even a ping is not sent, each with its words for an error.
 UNREACHABLE = {"disabled": "is disabled", "unverified": "has an unverified URL", "poll": "polls"}
 
 
 def require_known(runtime: Runtime, app_id: str) -> None:
-    """Raise `UnknownApp` unless Redis holds something for the app, or it has an endpoint."""
-    [stored] = runtime.inspection.statuses([app_id])
-    if stored.bytes or stored.failing or runtime.inspection.attempts(app_id):
+    """Raise `UnknownApp` unless the app id has an endpoint, or Redis holds something for it."""
+    [status] = runtime.inspection.statuses([app_id])
+    if status.bytes or status.failing or runtime.inspection.attempts(app_id):
         return
     runtime.routes.check(app_id)
     try:
@@ -35,16 +38,17 @@ def require_known(runtime: Runtime, app_id: str) -> None:
     except ResolverFailed:
         return
     if route.problem == NO_ENDPOINT:
-        raise UnknownApp(f"App {app_id!r} has no endpoint, and nothing is stored for it.")
+        raise UnknownApp(f"App id {app_id!r} has no endpoint, and nothing is stored for it.")
 
 
 def act(runtime: Runtime, action: str, app_id: str, **arguments: Argument) -> Change:
-    """Run one of `buffer.actions`, and announce the flush that it calls for."""
+    """Run an action from `buffer.actions` on an endpoint, and schedule a flush if one is needed."""
     change, ticket = actions.act(runtime.store, action, app_id, **arguments)
     if ticket:
         runtime.wake([Wakeup(app_id, ticket)])
-    if action == "skip":  # The next flush would tell the hub, but a paused app has none.
-        runtime.user_context.as_task(partial(write_back_here, runtime, app_id, FinishedFlush()))
+    # The next flush would write the skip to the database, but a paused endpoint has no next flush.
+    if action == "skip":
+        runtime.user_context.as_task(partial(write_back_inline, runtime, app_id, FinishedFlush()))
     return change
 
 
@@ -53,10 +57,14 @@ def resend(
     app_id: str,
     webhook_id: str,
     standard_body: bytes,
-    its_format: str,
+    format_name: str,
     rendered: str | None = None,
 ) -> Change:
-    """Queue a past request again, given its events and its format as well as its body."""
+    """Queue a past request to be sent again with the same id and body.
+
+    `standard_body` is the request in the standard format, which supplies its events. `rendered` is
+    the body that was really sent, if the format has a `render`.
+    """
     time_ms, events = split_body(webhook_id, standard_body)
     return act(
         runtime,
@@ -65,7 +73,7 @@ def resend(
         limit=runtime.settings.max_backlog_bytes,
         id=webhook_id,
         time_ms=str(time_ms or 0),
-        form=form_of(envelope=time_ms is not None, format=its_format, renders=bool(rendered)),
+        form=form_of(envelope=time_ms is not None, format=format_name, renders=bool(rendered)),
         count=len(events),
         events=SEPARATOR.join(events).decode(),
         body=rendered,
@@ -75,34 +83,36 @@ def resend(
 def ping(
     runtime: Runtime, app_id: str, event: bytes | None = None, timeout: float = math.inf
 ) -> Attempt:
-    """Send one signed test event from this process, past the buffer, and return the answer."""
+    """Send one signed test event from this process, bypassing Redis, and return the attempt."""
     runtime.routes.check(app_id)
 
     def send() -> Attempt:
         settings, endpoint, problem, *_ = route = runtime.routes.resolve(app_id)
         if state := UNREACHABLE.get(route.hold or ""):
-            raise WrongState(f"App {app_id!r} {state}, so nothing is sent to it.")
+            raise WrongState(f"Endpoint {app_id!r} {state}, so nothing is sent to it.")
         if endpoint is None:
-            kind = UnknownApp if problem == NO_ENDPOINT else ConfigurationError
-            raise kind(f"Cannot ping app {app_id!r}: {problem.rstrip('.')}.")
+            error_class = UnknownApp if problem == NO_ENDPOINT else ConfigurationError
+            raise error_class(f"Cannot ping {app_id!r}: {problem.rstrip('.')}.")
         now = datetime.now(timezone.utc)
-        given = event or (route.hub and route.hub.test_event(route.stored))
-        fields = json.loads(given) if given else {"type": PING}
-        quick = route._replace(settings=replace(settings, timeout=min(settings.timeout, timeout)))
-        composer = Composer(app_id, quick, endpoint, runtime.sender)
+        event_json = event or (route.hub and route.hub.test_event(route.stored))
+        fields = json.loads(event_json) if event_json else {"type": PING}
+        ping_route = route._replace(
+            settings=replace(settings, timeout=min(settings.timeout, timeout))
+        )
+        composer = Composer(app_id, ping_route, endpoint, runtime.sender)
         batch = composer.batch_of(
             [encode_event({**fields, "test": True}, settings.max_event_bytes)]
         )
-        got = runtime.sender.send(composer.compose(batch, is_test=True))
+        outcome = runtime.sender.send(composer.compose(batch, is_test=True))
         return Attempt(
             now,
             batch.webhook_id,
             1,
-            got.status,
-            got.error,
-            got.duration,
-            got.response,
-            got.delivered,
+            outcome.status,
+            outcome.error,
+            outcome.duration,
+            outcome.response,
+            outcome.delivered,
         )
 
     return runtime.user_context.as_task(send)

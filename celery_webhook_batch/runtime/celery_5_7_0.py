@@ -1,8 +1,8 @@
-"""Works around the one fault in Celery that a failing endpoint would otherwise expose.
+"""Works around a bug in Celery 5.7.0 that ends a worker when its Redis broker goes away.
 
-When a Redis broker goes away, Celery 5.7.0 discards its connection's settings, and may then use
-that connection to give back or to acknowledge a message. That raises `AttributeError`, which ends
-the worker. Delete this module once 5.7.0 is no longer supported.
+Celery 5.7.0 then discards its connection's settings, but may still use that connection to requeue
+or acknowledge a message. That raises `AttributeError`, which ends the worker. A failing endpoint
+would otherwise expose this bug. Delete this module once 5.7.0 is no longer supported.
 """
 
 from typing import Any
@@ -13,7 +13,11 @@ HAS_THE_FAULT = celery.__version__ == "5.7.0"
 
 
 def survive_broker_restarts() -> None:
-    """It then fails as any lost connection does. Redis still has the message, and redelivers it."""
+    """On Celery 5.7.0, make a discarded broker connection raise an ordinary `ConnectionError`.
+
+    The worker then handles it like any lost connection. Redis still has the message, and redelivers
+    it.
+    """
     if not HAS_THE_FAULT:
         return
     from kombu.transport.redis import Channel

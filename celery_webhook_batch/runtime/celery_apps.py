@@ -1,7 +1,7 @@
-"""Finds the Celery app that is set up for webhooks. It alone uses Celery's private `_state`.
+"""Finds the Celery app that is set up for webhooks.
 
 Celery's current app will not do: any `Celery(...)` becomes the current one, even a client for
-another service's broker.
+another service's broker. This is the only module that uses Celery's private `_state`.
 """
 
 import sys
@@ -11,7 +11,7 @@ from celery import Celery, _state
 from ..errors import ConfigurationError
 from . import conf, hub_lookup
 
-_CHOICE = "webhook_batch_choice"
+_CHOICE_ATTRIBUTE = "webhook_batch_choice"
 
 
 def django_is_configured() -> bool:
@@ -23,20 +23,27 @@ def all_celery_apps() -> list[Celery]:
 
 
 def find_celery_app(current: Celery | None = None) -> Celery:
-    """`current`, by default Celery's, unless another shows more signs of sending webhooks."""
+    """Return the Celery app that sends webhooks, judged by the settings of all Celery apps.
+
+    `current` defaults to Celery's current app. Another app is chosen if it shows more signs of
+    being set up for webhooks. Raises `ConfigurationError` if the choice is unclear.
+    """
     current = current or _state.get_current_app()
     # Choosing reads every Celery app's settings, so the choice is kept until those apps change.
     # They are compared as weak references: their number would miss one that replaced another.
     apps_now = (_state.default_app, _state._apps.data)
-    apps_then, chosen = vars(current).get(_CHOICE, (None, None))
+    apps_then, chosen = vars(current).get(_CHOICE_ATTRIBUTE, (None, None))
     if apps_then != apps_now:
         chosen = _choose(current)
-        vars(current)[_CHOICE] = ((_state.default_app, set(_state._apps.data)), chosen)
+        vars(current)[_CHOICE_ATTRIBUTE] = ((_state.default_app, set(_state._apps.data)), chosen)
     return chosen
 
 
 def sends_webhooks(celery_app: Celery) -> bool:
-    """False for a client of another service, and where the package is only for fast delete."""
+    """Return whether this Celery app is set up to send webhooks.
+
+    A client for another service's broker is not, and nor is an app that uses only fast delete.
+    """
     if hub_lookup.make_hub:
         return find_celery_app(celery_app) is celery_app
     values = conf.read(celery_app)
@@ -44,7 +51,7 @@ def sends_webhooks(celery_app: Celery) -> bool:
 
 
 def _is_fallback(celery_app: Celery) -> bool:
-    """Celery makes such an app, with no settings, for any thread that has none of its own."""
+    """Return whether this is the default app that Celery makes for a thread that has no app."""
     return bool(celery_app.main == "default" and not celery_app.set_as_current)
 
 
@@ -54,7 +61,7 @@ def _reads_django_settings(celery_app: Celery) -> bool:
 
 
 def _signs(celery_app: Celery) -> tuple[bool, ...]:
-    """The signs that a Celery app is meant to send webhooks, strongest first."""
+    """Return the signs that a Celery app is meant to send webhooks, strongest first."""
     return (
         conf.has_settings_in_own_namespace(celery_app),
         bool(conf.read(celery_app)),
@@ -74,7 +81,7 @@ def _choose(current: Celery) -> Celery:
     signs = {celery_app: _signs(celery_app) for celery_app in apps}
     strongest = max(signs.values(), default=())
     if any(strongest):
-        # One that was given webhook settings by hand, as in a test, means what it says.
+        # Keep the current app if it was given webhook settings directly, as in a test.
         if current in signs and signs[current][0] and not _reads_django_settings(current):
             return current
         likeliest = [celery_app for celery_app in apps if signs[celery_app] == strongest]

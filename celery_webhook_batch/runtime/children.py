@@ -1,4 +1,4 @@
-"""Has a prefork child, whether forked or spawned, finish its attempts before it ends."""
+"""Makes a prefork child process, whether forked or spawned, finish its attempts before it ends."""
 
 import json
 import os
@@ -13,22 +13,27 @@ from celery import signals
 from . import stop_flag
 from .celery_apps import all_celery_apps
 
-#: The environment is all that a spawned child inherits.
+#: The environment variable that describes the parent. A spawned child inherits nothing else.
 _VARIABLE = "WEBHOOK_BATCH_PARENT"
 
 
 class _Parent(NamedTuple):
+    """What a child process needs to know about the worker's main process."""
+
     pid: int
     stop_flag: str
     most_tasks: int | None
     most_memory: int | None
     time_limits: list[float | None]
-    #: The longest that a child takes to finish its attempts.
+    #: The longest time that a child may need to finish its attempts.
     seconds_to_finish: float
 
 
 def describe_parent(worker: Any, seconds_to_finish: float) -> None:
-    """In the worker's main process, before it starts its children."""
+    """Put the worker's limits and its stop flag in the environment, for its children to read.
+
+    Call this in the worker's main process, before it starts its children.
+    """
     parent = _Parent(
         os.getpid(),
         stop_flag.make_flag(),
@@ -41,8 +46,10 @@ def describe_parent(worker: Any, seconds_to_finish: float) -> None:
 
 
 def set_up_child() -> None:
+    """In a new child process, connect the hooks that finish attempts before the child ends."""
     parent = _Parent(*json.loads(os.environ[_VARIABLE])) if _VARIABLE in os.environ else None
-    if parent is None or parent.pid == os.getpid():  # The solo pool is its own child.
+    # The solo pool runs its tasks in the main process.
+    if parent is None or parent.pid == os.getpid():
         return
     stop_flag.watch_flag(parent.stop_flag)
     signals.worker_process_shutdown.connect(_finish_attempts)
@@ -53,7 +60,8 @@ def set_up_child() -> None:
 def _finish_attempts(**_: object) -> None:
     from .core import existing_runtime
 
-    # The child is ending anyway. Autoscale takes it for idle, and would tell it so again.
+    # Ignore the termination signal: the child is ending anyway, and autoscale would take it for
+    # idle and signal it again.
     handler = signal.signal(TERM_SIGNAL, signal.SIG_IGN)
     try:
         for runtime in filter(None, map(existing_runtime, all_celery_apps())):
@@ -63,10 +71,10 @@ def _finish_attempts(**_: object) -> None:
 
 
 class _LastTaskHook:
-    """Finishes the attempts inside the child's last task, before Celery recycles the child.
+    """Finishes the attempts in flight inside a child's last task, before Celery recycles the child.
 
-    After that task, Celery would take the child for idle and give it another, which would then
-    wait for the attempts too, even while other children are free.
+    If the child waited until after that task, Celery would take it for idle and give it another
+    task. That task would have to wait for the attempts too, even while other children are free.
     """
 
     def __init__(self, parent: _Parent) -> None:
@@ -83,7 +91,7 @@ class _LastTaskHook:
             limits = (*(task.request.timelimit or ()), task.time_limit, task.soft_time_limit)
             needed = time.monotonic() - self._started + self._parent.seconds_to_finish
             # The wait counts as the task's time, and must not make a finished task fail.
-            if all(not one or one > needed for one in (*limits, *self._parent.time_limits)):
+            if all(not limit or limit > needed for limit in (*limits, *self._parent.time_limits)):
                 _finish_attempts()
 
     def _is_last(self) -> bool:

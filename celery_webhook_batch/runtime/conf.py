@@ -1,4 +1,4 @@
-"""Finds our settings in a Celery app's configuration, however they are spelled."""
+"""Finds this package's settings in a Celery app's configuration, in any case or namespace."""
 
 import re
 
@@ -6,24 +6,34 @@ from celery import Celery
 
 
 def spellings(celery_app: Celery) -> dict[str, str]:
-    """From each of our keys, as the user wrote it, to the setting's own name."""
+    """Return a mapping from each webhook setting's key, as the user wrote it, to its short name.
+
+    For example, `CELERY_WEBHOOK_BATCH_DELAY` maps to `delay`.
+    """
     celery_app.conf.get("broker_url")  # keys() is complete only after a get().
     namespace = re.escape((celery_app.namespace or "celery").rstrip("_"))
-    ours = re.compile(f"(?:{namespace}_|celery_)?webhook_batch_(.+)", re.IGNORECASE)
-    matches = (ours.fullmatch(key) for key in list(celery_app.conf.keys()) if isinstance(key, str))
+    pattern = re.compile(f"(?:{namespace}_|celery_)?webhook_batch_(.+)", re.IGNORECASE)
+    matches = (
+        pattern.fullmatch(key) for key in list(celery_app.conf.keys()) if isinstance(key, str)
+    )
     return {match[0]: match[1].lower() for match in matches if match}
 
 
 def read(celery_app: Celery) -> dict[str, object]:
+    """Return the Celery app's `webhook_batch_*` settings, keyed by name without that prefix."""
     values = {}
     for key, name in spellings(celery_app).items():
         # Celery's own lookup first, since it knows which source overrides which.
         value = celery_app.conf.get(f"webhook_batch_{name}", celery_app.conf.get(key))
-        values[name] = getattr(value, "sealed_value", value)  # See `masking`.
+        values[name] = getattr(value, "sealed_value", value)  # Unwrap a `masking.Sealed`.
     return values
 
 
 def has_settings_in_own_namespace(celery_app: Celery) -> bool:
-    """Celery apps that read Django's settings all see `CELERY_` names, in any namespace."""
-    own = ("webhook_batch_", f"{(celery_app.namespace or 'celery').rstrip('_').lower()}_")
-    return any(key.lower().startswith(own) for key in spellings(celery_app))
+    """Return whether any webhook setting has no namespace, or has this Celery app's namespace.
+
+    Merely seeing a setting proves little: every Celery app that reads Django's settings sees the
+    `CELERY_` names, whatever its own namespace is.
+    """
+    prefixes = ("webhook_batch_", f"{(celery_app.namespace or 'celery').rstrip('_').lower()}_")
+    return any(key.lower().startswith(prefixes) for key in spellings(celery_app))

@@ -1,4 +1,4 @@
-"""The parts that serve one Celery app in one process."""
+"""Holds `Runtime`, which creates and connects the package's parts for a Celery app and process."""
 
 import logging
 import os
@@ -45,13 +45,16 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ATTRIBUTE = "webhook_batch_runtime"
-_RECOVERY_PAGE = 500
+_SWEEP_PAGE_SIZE = 500
 
 masking.watch_django_settings()  # Django may have been imported after the package itself.
 
 
 class Runtime:
-    """Making one validates the settings, and opens no connection."""
+    """The settings, connections and services that send webhooks for one Celery app in one process.
+
+    Creating a runtime validates the settings, and opens no connection. Get one from `runtime_for`.
+    """
 
     def __init__(self, celery_app: Celery) -> None:
         self.celery_app = celery_app
@@ -63,7 +66,7 @@ class Runtime:
                 "(CELERY_WEBHOOK_BATCH_ENDPOINTS in Django) to a mapping of app ids to endpoints, "
                 "or set webhook_batch_database, or use the Celery app that is set up for webhooks."
             )
-        hub_lookup.maker(self.settings)  # Refuses two hubs.
+        hub_lookup.hub_factory(self.settings)  # Raises if both Django and SQLAlchemy are set up.
         self.routes = Routes(self.settings, lambda: self.hub)
         self.sender = Sender(self.settings)
         self.publisher = Publisher(celery_app)
@@ -73,20 +76,27 @@ class Runtime:
         self._shared: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
     def shared(self, make: Callable[["Runtime"], T]) -> T:
-        """This runtime's one `make(self)`, for the parts that higher layers add."""
-        made: T | None = self._shared.get(make)
-        if made is None:
-            made = cast(T, self._shared.setdefault(make, make(self)))
-        return made
+        """Return `make(self)`, which is created on first use and then cached for this runtime.
+
+        Higher layers use this to attach parts that this module cannot import.
+        """
+        part: T | None = self._shared.get(make)
+        if part is None:
+            part = cast(T, self._shared.setdefault(make, make(self)))
+        return part
 
     @property
     def hub(self) -> Hub | None:
-        make = hub_lookup.maker(self.settings)
+        """The interface to stored endpoints and the event log, or `None` with no database."""
+        make = hub_lookup.hub_factory(self.settings)
         return self.shared(make) if make else None
 
     @cached_property
     def store(self) -> ScriptRunner:
-        """Getting it checks the Redis settings. Tests that only capture events never do."""
+        """The runner for the Lua scripts that keep events in Redis.
+
+        The first use checks the Redis settings, so tests that only capture events need none.
+        """
         celery_app, conf = self.celery_app, self.celery_app.conf
         if not (conf.broker_write_url or conf.task_always_eager):
             raise ConfigurationError(
@@ -121,6 +131,7 @@ class Runtime:
 
     @cached_property
     def recording(self) -> AttemptQueue | None:
+        """The queue of attempts for the history, or `None` if no history is kept."""
         return AttemptQueue(self.hub) if self.hub and self.settings.history else None
 
     @cached_property
@@ -138,7 +149,7 @@ class Runtime:
 
     @property
     def flusher(self) -> PooledFlusher:
-        """Only a worker's processes ask for it, since it starts threads."""
+        """The pool that runs this process's flushes. It starts threads, so only workers use it."""
         with self._flusher_lock:
             self._flusher = self._flusher or PooledFlusher(self)
             return self._flusher
@@ -155,7 +166,11 @@ class Runtime:
         return Inspection(self.store)
 
     def wake(self, wakeups: Sequence[Wakeup]) -> int:
-        """Have flushes run for apps whose locks the caller took. Returns how many will."""
+        """Ask workers, through the broker, to run these flushes. Return how many were published.
+
+        The caller must have taken each endpoint's debounce lock in Redis, which prevents duplicate
+        messages. In Celery's eager mode the flushes run at once.
+        """
         if not self.celery_app.conf.task_always_eager:
             return self.announcer.publish(wakeups, self.routes.queue)
         for app_id, ticket in wakeups:
@@ -163,14 +178,18 @@ class Runtime:
         return len(wakeups)
 
     def sweep(self, *, stand_in: bool, in_a_worker: bool = False) -> int:
-        """Announce each flush that is overdue or soon due, and has no message. Returns how many.
+        """Run the recovery sweep, which schedules the due flushes that have no Celery message.
 
-        In a worker, the hub's part goes on beside the task slots, and is not counted.
+        That includes flushes that will soon be due. Return how many were scheduled. In a worker,
+        stored endpoints and maintenance are left to a background thread, and are not counted.
+        `stand_in` says that a worker asked for this run because Celery beat has not.
         """
         self.schedule.heartbeat(ran_for="stand_in" if stand_in else "beat")
         due = self.schedule.due_apps(self._lookahead)
         stored = list(filter(self.routes.hub_of, due))
-        announced = self._announce([one for one in due if not self.routes.hub_of(one)])
+        scheduled = self._schedule_flushes(
+            [app_id for app_id in due if not self.routes.hub_of(app_id)]
+        )
         for app_id in self.schedule.apps_with_overdue_transactions():
             for append in self.prepared_events.mark_overdue(app_id):
                 report_in_doubt(append)
@@ -178,24 +197,28 @@ class Runtime:
         if self.hub and in_a_worker and (threads := self.flusher.hub_threads):
             threads.sweep(stored)
         elif self.hub:
-            announced += self.sweep_stored_endpoints(self.hub, stored)
-            self.send_notices_here()
+            scheduled += self.sweep_stored_endpoints(self.hub, stored)
+            self.send_notices_inline()
             for challenge in self.hub.take_challenges(MOST_CHALLENGES):
                 challenge(lambda function: function())
-        return announced
+        return scheduled
 
     def sweep_stored_endpoints(self, hub: Hub, due: Sequence[str]) -> int:
-        """The part of recovery that needs the database."""
-        announced = 0
-        try:
-            announced = self._announce(due)
-        except DatabaseUnavailable as error:
-            logger.warning("Customers' endpoints wait for a later recovery. %s", error)
-        hub.run_maintenance()
-        return announced
+        """Schedule flushes for the stored endpoints in `due`, then run the database's maintenance.
 
-    def send_notices_here(self) -> None:
-        """For a caller that does a worker's job in its own thread."""
+        This is the part of the recovery sweep that needs the database. Return how many flushes were
+        scheduled.
+        """
+        scheduled = 0
+        try:
+            scheduled = self._schedule_flushes(due)
+        except DatabaseUnavailable as error:
+            logger.warning("Stored endpoints wait for a later recovery sweep. %s", error)
+        hub.run_maintenance()
+        return scheduled
+
+    def send_notices_inline(self) -> None:
+        """Send any due emails to customers from the calling thread, for use outside a worker."""
         if self.hub and self.hub.has_notices:
             self.hub.send_notices(lambda function: function(), lambda: False)
 
@@ -203,18 +226,23 @@ class Runtime:
     def _lookahead(self) -> float:
         return 0 if self.celery_app.conf.task_always_eager else self.settings.lookahead
 
-    def _announce(self, app_ids: Sequence[str]) -> int:
-        announced, deadline = 0, time.monotonic() + max(self.settings.recovery_interval, 5)
-        for start in range(0, len(app_ids), _RECOVERY_PAGE):
-            # Another project may use the same Redis and prefix, and only it can send its events.
-            own = self.routes.with_endpoints(app_ids[start : start + _RECOVERY_PAGE])
-            announced += self.wake(self.schedule.announce(own, self._lookahead))
+    def _schedule_flushes(self, app_ids: Sequence[str]) -> int:
+        """Schedule the flushes that these endpoints need, and return how many were scheduled.
+
+        Stop early if the broker is failing or the time runs out. The next sweep finds the rest.
+        """
+        scheduled, deadline = 0, time.monotonic() + max(self.settings.recovery_interval, 5)
+        for start in range(0, len(app_ids), _SWEEP_PAGE_SIZE):
+            # Another application may share the Redis and the prefix, and only it can send its own
+            # events.
+            known_ids = self.routes.with_endpoints(app_ids[start : start + _SWEEP_PAGE_SIZE])
+            scheduled += self.wake(self.schedule.announce(known_ids, self._lookahead))
             if self.publisher.cooldown.is_active or time.monotonic() > deadline:
                 break
-        return announced
+        return scheduled
 
     def close(self) -> None:
-        """Hand over or finish the flushes in this process, then close idle connections."""
+        """Finish this process's flushes or pass them to other workers, then close connections."""
         with self._flusher_lock:
             flusher, self._flusher = self._flusher, None
         if flusher:
@@ -228,22 +256,26 @@ class Runtime:
 
 
 def existing_runtime(celery_app: Celery) -> Runtime | None:
+    """Return the Celery app's runtime in this process, or `None` if none has been created."""
     runtimes: dict[int, Runtime] | None = celery_app.__dict__.get(_ATTRIBUTE)
     return runtimes.get(os.getpid()) if runtimes else None
 
 
 def runtime_for(celery_app: Celery) -> Runtime:
-    """The app's runtime. A forked child gets its own, since threads and locks do not carry over."""
+    """Return the Celery app's runtime in this process, and create it on first use.
+
+    A forked child gets its own runtime, since threads and locks do not survive a fork.
+    """
     if runtime := existing_runtime(celery_app):
         return runtime
-    made = Runtime(celery_app)
+    new_runtime = Runtime(celery_app)
     # Of several threads that get here at once, the first wins: a second pool would never be closed.
     runtimes: dict[int, Runtime] = celery_app.__dict__.setdefault(_ATTRIBUTE, {})
-    return runtimes.setdefault(os.getpid(), made)
+    return runtimes.setdefault(os.getpid(), new_runtime)
 
 
 def forget_runtime(celery_app: Celery) -> None:
-    """Close the app's runtime, so that the next use reads the settings again."""
+    """Close and discard the Celery app's runtime, so that the next use reads the settings again."""
     if runtime := existing_runtime(celery_app):
         runtime.close()
         celery_app.__dict__.pop(_ATTRIBUTE, None)

@@ -1,7 +1,8 @@
-"""A worker process's work for the hub. Each kind has a thread, so that none waits for another.
+"""The background threads that do a worker process's database work.
 
-Reading, writing and chores each need a database connection. Mail and the challenges of
-unverified URLs borrow the writer's.
+Each kind of work has its own thread, so that none waits for another. The reader, the writer and
+maintenance each need a database connection. Email and the verification of URLs run their queries on
+the writer's thread.
 """
 
 import threading
@@ -24,115 +25,135 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-#: By app id: its route, or why it has none just now.
-Readied = Mapping[str, Route | ResolverFailed | BufferUnavailable]
+#: By app id: the endpoint's route, or the error that prevents its flush just now.
+PreparedRoutes = Mapping[str, Route | ResolverFailed | BufferUnavailable]
 
-#: Seconds between two rounds under load. A round that follows a quiet time begins at once.
+#: The least seconds between the starts of two reads, and of two writes. After a quiet time, the
+#: next one starts at once.
 _READ_SPACING, _WRITE_SPACING = 0.02, 0.2
-_ENDINGS_AT_ONCE, _PATIENCE_FOR_A_CHECK = 500, 10
-#: Each has a thread while it waits for its answer.
+#: How many flushes are written back together, and the seconds that `may_send_to` waits.
+_WRITE_BACK_PAGE_SIZE, _CHECK_TIMEOUT = 500, 10
+#: The most URL verifications at once. Each has a thread while it waits for its response.
 MOST_CHALLENGES = 256
 
 
 class HubThreads:
+    """Runs a worker process's threads for database reads, writes, maintenance and email."""
+
     def __init__(self, runtime: "Runtime", hub: Hub) -> None:
         self._runtime, self._hub, context = runtime, hub, runtime.user_context
-        self._to_read = deque[tuple[Sequence[Wakeup], Callable[[Readied], None]]]()
+        self._to_read = deque[tuple[Sequence[Wakeup], Callable[[PreparedRoutes], None]]]()
         self._to_check = deque[tuple[str, Future[bool]]]()
-        self._endings: dict[str, FinishedFlush] = {}
-        self._endings_lock = threading.Lock()
-        self._for_the_writer = deque[tuple[Callable[[], Any], Future[Any]]]()
-        self._challengers: list[threading.Thread] = []
+        self._finished: dict[str, FinishedFlush] = {}
+        self._finished_lock = threading.Lock()
+        self._writer_calls = deque[tuple[Callable[[], Any], Future[Any]]]()
+        self._challenge_threads: list[threading.Thread] = []
         self._due: Sequence[str] | None = None
         self._is_closing = self._has_failed = False
         self._reader = BackgroundLoop("read", context, self._read, _READ_SPACING)
         self._writer = BackgroundLoop("write", context, self._write, _WRITE_SPACING)
-        self._chores = BackgroundLoop("chores", context, self._do_chores)
+        self._maintenance = BackgroundLoop("maintenance", context, self._run_maintenance)
         self._mailer = BackgroundLoop("mail", context, self._mail)
-        self.request_a_write = self._writer.request
+        self.request_write = self._writer.request
 
-    def ready(self, wakeups: Sequence[Wakeup], then: Callable[[Readied], None]) -> None:
-        """It returns at once. `then` is called on the reader's thread, whatever goes wrong."""
-        self._to_read.append((wakeups, then))
+    def prepare(
+        self, wakeups: Sequence[Wakeup], callback: Callable[[PreparedRoutes], None]
+    ) -> None:
+        """Have the reader thread load these endpoints and their waiting events, and return at once.
+
+        `callback` is then called on that thread with the routes by app id, whatever goes wrong.
+        """
+        self._to_read.append((wakeups, callback))
         self._reader.request()
 
-    def is_running(self, app_id: str) -> bool:
-        """Have the reader look at the endpoint's row again, and wait for its answer."""
+    def may_send_to(self, app_id: str) -> bool:
+        """Have the reader thread reload a stored endpoint, and return whether it may be sent to.
+
+        Return False if no answer comes within `_CHECK_TIMEOUT` seconds.
+        """
         answer = Future[bool]()
         self._to_check.append((app_id, answer))
         self._reader.request()
-        return bool(wait([answer], _PATIENCE_FOR_A_CHECK).done) and answer.result()
+        return bool(wait([answer], _CHECK_TIMEOUT).done) and answer.result()
 
-    def end(self, app_id: str, ending: FinishedFlush) -> None:
-        """After a flush. It returns at once."""
-        with self._endings_lock:
-            earlier = self._endings.get(app_id)
-            self._endings[app_id] = earlier.then(ending) if earlier else ending
+    def queue_write_back(self, app_id: str, finished: FinishedFlush) -> None:
+        """Queue a finished flush's results to be written to the database, and return at once."""
+        with self._finished_lock:
+            earlier = self._finished.get(app_id)
+            self._finished[app_id] = earlier.merged_with(finished) if earlier else finished
         self._writer.request()
 
     def sweep(self, due: Sequence[str]) -> None:
-        """Have `Runtime.sweep_stored_endpoints` run, so that no task slot waits for it."""
+        """Have the maintenance thread run the recovery sweep for the stored endpoints in `due`.
+
+        This returns at once, so that no Celery task slot waits for the database.
+        """
         self._due = due
-        self._chores.request()
+        self._maintenance.request()
 
     def close(self, timeout: float) -> None:
-        """Once no flush runs."""
+        """Let each thread finish its work and end. Call this only when no flush is running."""
         self._reader.close(timeout)
-        self._chores.close(timeout)
+        self._maintenance.close(timeout)
         self._is_closing = True
         self._mailer.close(timeout)
         self._writer.close(timeout)
 
     def _read(self) -> None:
+        """Do the reader thread's queued work: recheck endpoints, and load the data for flushes."""
         if checks := _take_all(self._to_check):
-            running = window_filler.running(self._hub, [app_id for app_id, _ in checks])
+            sendable = window_filler.sendable_app_ids(self._hub, [app_id for app_id, _ in checks])
             for app_id, answer in checks:
-                answer.set_result(app_id in running)
+                answer.set_result(app_id in sendable)
         groups, runtime = _take_all(self._to_read), self._runtime
-        wakeups = [one for some, _ in groups for one in some]
-        found: Readied = {}
+        wakeups = [wakeup for group, _ in groups for wakeup in group]
+        routes: PreparedRoutes = {}
         try:
-            found = window_filler.prepare(self._hub, runtime.routes, runtime.window, wakeups)
+            routes = window_filler.prepare(self._hub, runtime.routes, runtime.window, wakeups)
         except BufferUnavailable as error:
-            found = {one.app_id: error for one in wakeups}
+            routes = {wakeup.app_id: error for wakeup in wakeups}
         finally:
-            for _, then in groups:
-                then(found)
+            for _, callback in groups:
+                callback(routes)
 
     def _write(self) -> bool:
-        for function, answer in _take_all(self._for_the_writer):
+        """Run queued queries, write results and attempts, and return whether any work is left."""
+        for function, answer in _take_all(self._writer_calls):
             try:
                 answer.set_result(function())
             except Exception as error:
                 answer.set_exception(error)
-        self._settle()
+        self._write_back()
         if recording := self._runtime.recording:
             recording.write(is_last=self._writer.is_closed)
         if self._hub.has_notices:
             self._mailer.request()
-        return bool(self._endings or (recording and recording.is_unfinished))
+        return bool(self._finished or (recording and recording.is_unfinished))
 
-    def _settle(self) -> None:
-        with self._endings_lock:
-            left, self._endings = self._endings, {}
+    def _write_back(self) -> None:
+        """Write the finished flushes' results to the database, and queue again whatever fails."""
+        with self._finished_lock:
+            unwritten, self._finished = self._finished, {}
         unfinished = set[str]()
         try:
-            while page := dict(islice(left.items(), _ENDINGS_AT_ONCE)):
+            while page := dict(islice(unwritten.items(), _WRITE_BACK_PAGE_SIZE)):
                 unfinished |= write_back.write_back_results(
                     self._hub, self._runtime.window, page
                 ).unfinished
-                left = dict(islice(left.items(), _ENDINGS_AT_ONCE, None))
+                unwritten = dict(islice(unwritten.items(), _WRITE_BACK_PAGE_SIZE, None))
                 self._has_failed = False
         except Exception as error:
             if not self._has_failed:
                 write_back.warn(error)
             self._has_failed = True
-        with self._endings_lock:
-            for app_id, ending in (dict.fromkeys(unfinished, FinishedFlush()) | left).items():
-                later = self._endings.get(app_id)
-                self._endings[app_id] = ending.then(later) if later else ending
+        with self._finished_lock:
+            for app_id, finished in (
+                dict.fromkeys(unfinished, FinishedFlush()) | unwritten
+            ).items():
+                later = self._finished.get(app_id)
+                self._finished[app_id] = finished.merged_with(later) if later else finished
 
-    def _do_chores(self) -> None:
+    def _run_maintenance(self) -> None:
         due, self._due = self._due, None
         if due is not None:
             self._runtime.sweep_stored_endpoints(self._hub, due)
@@ -141,32 +162,38 @@ class HubThreads:
             self._mailer.request()
 
     def _start_challenges(self) -> None:
-        self._challengers = [one for one in self._challengers if one.is_alive()]
-        for challenge in self._hub.take_challenges(MOST_CHALLENGES - len(self._challengers)):
-            name, its = "webhook-batch-challenge", (challenge,)
-            thread = threading.Thread(target=self._challenge, args=its, name=name, daemon=True)
+        """Start a thread for each endpoint URL that is due to be verified."""
+        self._challenge_threads = [
+            thread for thread in self._challenge_threads if thread.is_alive()
+        ]
+        for challenge in self._hub.take_challenges(MOST_CHALLENGES - len(self._challenge_threads)):
+            name, arguments = "webhook-batch-challenge", (challenge,)
+            thread = threading.Thread(
+                target=self._challenge, args=arguments, name=name, daemon=True
+            )
             thread.start()
-            self._challengers.append(thread)
+            self._challenge_threads.append(thread)
 
     def _challenge(self, challenge: Callable[[Caller], None]) -> None:
         context = self._runtime.user_context
         context.enter_thread()
         try:
-            context.call(lambda: challenge(self._on_the_writer))
+            context.call(lambda: challenge(self._call_on_writer))
         finally:
             context.release()
 
     def _mail(self) -> None:
         if self._hub.has_notices:
-            self._hub.send_notices(self._on_the_writer, lambda: self._is_closing)
+            self._hub.send_notices(self._call_on_writer, lambda: self._is_closing)
 
-    def _on_the_writer(self, function: Callable[[], T]) -> T:
+    def _call_on_writer(self, function: Callable[[], T]) -> T:
+        """Run a function on the writer thread, which has a database connection, and wait."""
         answer = Future[T]()
-        self._for_the_writer.append((function, answer))
+        self._writer_calls.append((function, answer))
         self._writer.request()
         return answer.result()
 
 
 def _take_all(items: deque[T]) -> list[T]:
-    """Other threads may append meanwhile."""
+    """Remove and return the items that the deque holds now. Other threads may append meanwhile."""
     return [items.popleft() for _ in range(len(items))]

@@ -1,4 +1,7 @@
-"""Runs a flush in its caller's own thread."""
+"""Runs a flush in the caller's own thread, for direct calls and for Celery's eager mode.
+
+`run_flush` and `SLICE` are also used by the worker's pool.
+"""
 
 import logging
 import threading
@@ -23,24 +26,27 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-#: How long one flush drains. A message then takes over, which spreads busy apps over the workers.
+#: The seconds for which one flush keeps claiming batches. It then publishes a flush message for the
+#: rest, which spreads busy endpoints over the workers.
 SLICE = 1.0
-#: An eager call schedules nothing, so it waits this long for a rate limit.
-_EAGER_PATIENCE = 2
+#: An eager call schedules no later flush, so it waits up to this many seconds for a rate limit.
+_LONGEST_EAGER_WAIT = 2
 
 
 class _CallersThread:
-    room_for: Pace = "slow"
+    """The `FlushHost` for a flush that runs in its caller's thread, with no pool and no limits."""
+
+    slowest_pace: Pace = "slow"
     is_closing = False
 
     def __init__(self, runtime: "Runtime", eager: bool) -> None:
         self._runtime = runtime
         self._eager, self._slice_ends = eager, time.monotonic() + SLICE
 
-    def holds(self, wave: Wave) -> None:
-        """There is no pool to count it against."""
+    def note_claimed(self, wave: Wave) -> None:
+        """Do nothing, because there is no pool to count the batches against."""
 
-    def wanted(self) -> Wanted:
+    def next_wave_wanted(self) -> Wanted:
         if self._eager:
             return "any"
         return "full" if time.monotonic() < self._slice_ends else "none"
@@ -48,8 +54,8 @@ class _CallersThread:
     def must_stop(self) -> bool:
         return False
 
-    def is_running(self, app_id: str) -> bool:
-        return app_id in window_filler.running(self._runtime.hub, [app_id])
+    def may_send_to(self, app_id: str) -> bool:
+        return app_id in window_filler.sendable_app_ids(self._runtime.hub, [app_id])
 
     def start_thread(self, function: Callable[[], None]) -> bool:
         def run() -> None:
@@ -58,14 +64,15 @@ class _CallersThread:
             finally:
                 self._runtime.user_context.release()
 
-        if not self._eager:  # An eager call may be inside a test's transaction, in this thread.
+        # An eager call may be inside a test's transaction, which other threads cannot see.
+        if not self._eager:
             threading.Thread(target=run, name="webhook-batch", daemon=True).start()
         return not self._eager
 
     def call_user_code(self, function: Callable[[], T]) -> T:
         return function()
 
-    def call_format(self, name: str, party: str, function: Callable[[], T]) -> T:
+    def call_format(self, name: str, owner: str, function: Callable[[], T]) -> T:
         return function()
 
     wait = call_user_code
@@ -79,22 +86,29 @@ def run_flush(
     observer: FlushObserver,
     host: FlushHost,
 ) -> tuple[Wakeup | NoFreeSlot | None, FinishedFlush]:
-    """Returns the next step, and what to tell the hub if the endpoint is stored."""
+    """Run one flush, and return the caller's next step and the report for the database.
+
+    The next step is the result of `Flush.run`. If a stored endpoint is paused or otherwise held,
+    nothing is sent, and the endpoint is marked in Redis so that no more flushes are scheduled.
+    """
     if route.hold:
         if route.hold == "poll":
-            logger.warning("App %r polls, and so gets only published events.", wakeup.app_id)
+            logger.warning("Endpoint %r polls, and so gets only published events.", wakeup.app_id)
         runtime.window.park(wakeup)
         return None, FinishedFlush(route.stored)
     flush = Flush(wakeup.app_id, route, claims, runtime.sender, observer, host, runtime.hub)
-    return flush.run(wakeup.ticket), FinishedFlush(route.stored, flush.news)
+    return flush.run(wakeup.ticket), FinishedFlush(route.stored, flush.summary)
 
 
-def write_back_here(runtime: "Runtime", app_id: str, ending: FinishedFlush) -> int:
-    """Returns how many rows of the event log met their fate. It never raises."""
+def write_back_inline(runtime: "Runtime", app_id: str, finished: FinishedFlush) -> int:
+    """Write a stored endpoint's delivery results to the database from the calling thread.
+
+    Return how many were written. An error is logged and never raised.
+    """
     try:
         hub = runtime.routes.hub_of(app_id)
         return (
-            write_back.write_back_results(hub, runtime.window, {app_id: ending}).results
+            write_back.write_back_results(hub, runtime.window, {app_id: finished}).results
             if hub
             else 0
         )
@@ -104,21 +118,26 @@ def write_back_here(runtime: "Runtime", app_id: str, ending: FinishedFlush) -> i
 
 
 def _prepare(runtime: "Runtime", wakeup: Wakeup) -> Route:
+    """Look up the endpoint and, if it is stored, copy its waiting events into Redis."""
     if not (hub := runtime.routes.hub_of(wakeup.app_id)):
         return runtime.routes.resolve(wakeup.app_id)
-    found = window_filler.prepare(hub, runtime.routes, runtime.window, [wakeup])[wakeup.app_id]
-    if isinstance(found, ResolverFailed):
-        raise found
-    return found
+    route = window_filler.prepare(hub, runtime.routes, runtime.window, [wakeup])[wakeup.app_id]
+    if isinstance(route, ResolverFailed):
+        raise route
+    return route
 
 
 def flush_here(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
-    """Eagerly, it sends all that waits, up to the first failure, and schedules nothing."""
-    store, app_id, recording = runtime.store, wakeup.app_id, runtime.recording
+    """Flush an endpoint in the calling thread, and record the results before returning.
+
+    With `eager`, send everything that waits, up to the first failure, and schedule nothing. Without
+    it, send for about `SLICE` seconds, and publish a flush message if another flush is needed.
+    """
+    scripts, app_id, recording = runtime.store, wakeup.app_id, runtime.recording
     claims = (
-        Claims(store, patience=_EAGER_PATIENCE)
+        Claims(scripts, patience=_LONGEST_EAGER_WAIT)
         if eager
-        else Claims(store, store.settings.lookahead)
+        else Claims(scripts, scripts.settings.lookahead)
     )
 
     def record(attempt: AttemptReport) -> None:
@@ -130,15 +149,16 @@ def flush_here(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
     try:
         while True:
             route, host = _prepare(runtime, wakeup), _CallersThread(runtime, eager)
-            step, ending = run_flush(runtime, wakeup, route, claims, Reporter(record), host)
-            # If rows were settled, the event log may have another window.
-            if not (write_back_here(runtime, app_id, ending) and eager and step):
+            step, finished = run_flush(runtime, wakeup, route, claims, Reporter(record), host)
+            # If results were written back, the event log may have more events to copy into Redis.
+            if not (write_back_inline(runtime, app_id, finished) and eager and step):
                 break
             wakeup = Wakeup(app_id, "")
     except ResolverFailed as error:
         step = postpone(claims, app_id, str(error), ticket=wakeup.ticket or None)
-    runtime.send_notices_here()
+    runtime.send_notices_inline()
     if isinstance(step, Wakeup) and eager:
-        runtime.schedule.clear_locks([app_id])  # No message will come to release it.
+        # No flush message will come to release the debounce lock.
+        runtime.schedule.clear_locks([app_id])
     elif isinstance(step, Wakeup):
         runtime.announcer.publish([step], lambda _: runtime.routes.queue(app_id))

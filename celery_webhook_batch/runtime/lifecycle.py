@@ -1,4 +1,4 @@
-"""Hooks into the start and the end of workers and beat."""
+"""The Celery signal handlers that run when a worker or beat starts or stops."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,10 @@ if "django.conf" in sys.modules:
 
 
 def _checked_runtime(celery_app: Celery) -> "Runtime | None":
-    """`None` for a project that sends no webhooks. Bad settings end the process."""
+    """Return the Celery app's runtime, or `None` if the app is not set up to send webhooks.
+
+    Invalid settings end the process with a message.
+    """
     try:
         if not (conf.has_settings_in_own_namespace(celery_app) or sends_webhooks(celery_app)):
             return None
@@ -31,13 +34,15 @@ def _checked_runtime(celery_app: Celery) -> "Runtime | None":
         runtime = runtime_for(celery_app)
         runtime.store  # noqa: B018 - checks the Redis settings
     except ConfigurationError as error:
-        sys.exit(f"celery-webhook-batch: {error}")  # Celery would log an Exception and go on.
+        # Celery would only log an ordinary exception, and start anyway.
+        sys.exit(f"celery-webhook-batch: {error}")
     return runtime
 
 
 @signals.import_modules.connect
 def _on_import_modules(sender: Celery, **_: object) -> None:
-    masking.mask_celery_settings(sender)  # `celery report` passes here before it prints.
+    # `celery report` sends this signal before it prints the settings.
+    masking.mask_celery_settings(sender)
 
 
 @signals.worker_init.connect
@@ -47,8 +52,8 @@ def _on_worker_init(sender: Any, **_: object) -> None:
         _worker_celery_apps.append(sender.app)
         children.describe_parent(sender, 2 * runtime.settings.claim_timeout + 2)
         celery_5_7_0.survive_broker_restarts()
-        # Celery's pool applies its own limits to a task that has none. Set always, these would cost
-        # every flush two timers.
+        # Celery's pool applies the worker's time limits to a task that has none, so give our tasks
+        # long ones. They are not always set, because they cost every flush two timers.
         if sender.time_limit or sender.soft_time_limit:
             for name in (FLUSH_TASK, RECOVER_TASK):
                 task = sender.app.tasks[name]
@@ -85,7 +90,8 @@ def _finish_attempts(**_: object) -> None:
 
 @signals.beat_init.connect
 def _on_beat_init(sender: Any, **_: object) -> None:
-    # The one hook that works with every scheduler and in any order of imports.
+    # Add the recovery sweep to the schedule here: this is the only hook that works with every
+    # scheduler and in any order of imports.
     if runtime := _checked_runtime(sender.app):
         settings = runtime.settings
         options = sweep_options(settings)

@@ -1,6 +1,6 @@
-"""Keeps our settings' secrets out of what Celery and Django print.
+"""Keeps the secrets in this package's settings out of what Celery and Django print.
 
-Both mask a key that is named like a secret, but not a header's value or a token in a URL.
+Both mask a setting whose name looks like a secret, but not a header's value or a token in a URL.
 """
 
 import sys
@@ -16,6 +16,7 @@ from . import conf
 
 
 def _masked(value: Any) -> Any:
+    """Return a copy of a setting's value in which the strings are hidden from `repr`."""
     if isinstance(value, Mapping):
         return {key: _masked(item) for key, item in value.items()}
     if type(value) in (list, tuple):
@@ -24,9 +25,10 @@ def _masked(value: Any) -> Any:
 
 
 class Sealed:
-    """Stands for a value in a worker's configuration, and still serves users' code.
+    """Wraps a secret setting in a worker's configuration, so that it is shown only as a mask.
 
-    `celery inspect conf` sends strings and mappings as JSON, where a masked `repr` is no help.
+    `celery inspect conf` sends strings and mappings as JSON, where a masked `repr` is no help. This
+    wrapper is neither, but forwards the usual operations so that the application can still use it.
     """
 
     def __init__(self, value: Any) -> None:
@@ -72,19 +74,26 @@ def _may_hold_a_secret(name: str) -> bool:
 
 
 def mask_celery_settings(celery_app: Celery, *, seal: bool = False) -> None:
+    """Replace the Celery app's secret webhook settings with values whose `repr` hides them.
+
+    With `seal`, also wrap each value in `Sealed`, which hides it from `celery inspect conf`.
+    """
     mask_django_settings()
     values = conf.read(celery_app)
     for key, name in conf.spellings(celery_app).items():
-        # A function shows nothing, and a spawned child could not be given a copy of a lambda.
+        # Leave a function alone: it prints no secret, and a copy of a lambda could not be passed to
+        # a spawned child.
         is_safe = isinstance(celery_app.conf.get(key), Sealed | FunctionType)
         if _may_hold_a_secret(name) and not is_safe:
             hidden = _masked(values[name])
-            # A copy in Celery's configuration would hide later changes to Django's settings.
+            # Write only if needed: a copy in Celery's configuration would hide later changes to
+            # Django's settings.
             if seal or repr(hidden) != repr(celery_app.conf.get(key)):
                 celery_app.conf[key] = Sealed(hidden) if seal else hidden
 
 
 def mask_django_settings(**_: object) -> None:
+    """Replace Django's secret webhook settings, if loaded, with values whose `repr` hides them."""
     settings = getattr(sys.modules.get("django.conf"), "settings", None)
     if settings is None or not settings.configured:
         return
@@ -95,24 +104,28 @@ def mask_django_settings(**_: object) -> None:
 
 
 def watch_django_settings() -> None:
-    """Mask them now or, if Django has yet to load them, before it serves its first request."""
+    """Mask the secrets in Django's settings now or, if not loaded yet, before the first request."""
     mask_django_settings()
     if "django.conf" in sys.modules:
-        _connect()
+        _connect_django_signals()
     elif _OnImportOfHandlers not in sys.meta_path:
         sys.meta_path.insert(0, _OnImportOfHandlers)
 
 
 class _OnImportOfHandlers:
-    """A finder that finds nothing. A project may have Django installed and not use it."""
+    """An import hook that connects the masking signals when Django imports its request handlers.
+
+    It never finds a module itself. It avoids importing Django, which an application may have
+    installed without using it.
+    """
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
         if name == "django.core.handlers.base":
-            _connect()
+            _connect_django_signals()
 
 
-def _connect() -> None:
+def _connect_django_signals() -> None:
     signals = import_module("django.core.signals")
     signals.request_started.connect(_mask_once)
     signals.setting_changed.connect(mask_django_settings)

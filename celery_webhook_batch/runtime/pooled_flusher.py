@@ -1,4 +1,4 @@
-"""Runs a worker process's flushes in its pool."""
+"""Runs a worker process's flushes in its thread pool, and arranges what follows each flush."""
 
 import logging
 import time
@@ -15,12 +15,12 @@ from ..delivery.fair_queue import QueuedFlush
 from ..delivery.flush import postpone
 from ..delivery.format_limiter import FormatLimiter
 from ..delivery.hub_protocol import AttemptReport
-from ..delivery.pool import Group, Pool, Slot
+from ..delivery.pool import FlushGroup, Pool, Slot
 from ..delivery.routes import ResolverFailed, Route
 from ..delivery.user_threads import UserThreads
 from ..errors import BufferUnavailable, WebhookBatchError
 from . import stop_flag
-from .hub_threads import HubThreads, Readied
+from .hub_threads import HubThreads, PreparedRoutes
 from .inline_flush import SLICE, run_flush
 from .reporter import Reporter
 
@@ -31,87 +31,99 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-#: A wave may outlast the slice by this much. Its rest then waits for a fresh look at the endpoint.
+#: A flush may overrun `SLICE` by this many seconds to finish the batches that it has claimed. Any
+#: that are left then wait for the next flush, which looks the endpoint up again.
 _LONGEST_OVERRUN = 30
-#: An app that is held back, or was not readied, is looked at again after this long.
+#: A flush that is held back, or that could not be prepared, is retried after this many seconds.
 _HELD_BACK_FOR = 0.5
-#: Open files that are left for idle connections, Redis and the project's own tasks.
+#: File descriptors that are left for idle connections, Redis and the application's own tasks.
 _SPARE_FILES = 384
 
 
-class _PoolSlot:
-    def __init__(self, flusher: "PooledFlusher", seat: Slot, app_id: str, route: Route) -> None:
-        self._flusher, self._seat, self._app_id = flusher, seat, app_id
-        self.room_for = seat.pace
+class _PoolHost:
+    """The `FlushHost` for a flush that runs in a slot of the worker process's pool."""
+
+    def __init__(self, flusher: "PooledFlusher", slot: Slot, app_id: str, route: Route) -> None:
+        self._flusher, self._slot, self._app_id = flusher, slot, app_id
+        self.slowest_pace = slot.pace
         self.slice_ends = min(time.monotonic() + SLICE, route.fresh_until)
 
     @property
     def is_closing(self) -> bool:
         return self._flusher.is_closing
 
-    def holds(self, wave: Wave) -> None:
+    def note_claimed(self, wave: Wave) -> None:
         size = sum(len(batch.joined) for batch in wave.batches)
-        self._flusher.pool.occupy(self._seat, wave.pace, size)
+        self._flusher.pool.occupy(self._slot, wave.pace, size)
 
-    def wanted(self) -> Wanted:
+    def next_wave_wanted(self) -> Wanted:
         return "none" if self.must_stop() or time.monotonic() >= self.slice_ends else "full"
 
     def must_stop(self) -> bool:
         is_late = time.monotonic() > self.slice_ends + _LONGEST_OVERRUN
         return is_late or self.is_closing or self._flusher.holds_back(self._app_id)
 
-    def is_running(self, app_id: str) -> bool:
+    def may_send_to(self, app_id: str) -> bool:
         threads = self._flusher.hub_threads
-        return bool(threads and threads.is_running(app_id))
+        return bool(threads and threads.may_send_to(app_id))
 
     def start_thread(self, function: Callable[[], None]) -> bool:
-        return self._flusher.pool.lend(self._seat.pace, function)
+        return self._flusher.pool.run_on_extra_slot(self._slot.pace, function)
 
     def wait(self, function: Callable[[], T]) -> T:
-        return self._flusher.pool.while_idle(self._seat, function)
+        return self._flusher.pool.while_idle(self._slot, function)
 
     def call_user_code(self, function: Callable[[], T]) -> T:
-        return self._flusher.ask_user_code(self._seat, function)
+        return self._flusher.call_user_code(self._slot, function)
 
-    def call_format(self, name: str, party: str, function: Callable[[], T]) -> T:
-        return self.wait(partial(self._flusher.run_format, name, party, function))
+    def call_format(self, name: str, owner: str, function: Callable[[], T]) -> T:
+        return self.wait(partial(self._flusher.run_format, name, owner, function))
 
 
 class PooledFlusher:
-    """Takes over the flushes of a worker process's tasks, so that their slots are free at once."""
+    """Runs the flushes of a process's Celery tasks on a thread pool, so the tasks end at once."""
 
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
         self._claims = Claims(runtime.store, runtime.settings.lookahead)
         self._closed = False
         self._user_threads = UserThreads(runtime.user_context)
-        self._gates = dict[str, FormatLimiter]()
+        self._format_limiters = dict[str, FormatLimiter]()
         self.hub_threads = HubThreads(runtime, runtime.hub) if runtime.hub else None
-        self._recording = runtime.recording
+        self._attempt_queue = runtime.recording
         self._observer = Reporter(
-            self._record if self._recording else None, self._user_threads.report
+            self._record if self._attempt_queue else None, self._user_threads.report
         )
-        # An attempt may need more than one file while it looks its host up and dials.
+        # An attempt may need more than one file descriptor while it resolves its host and connects.
         files = max((get_fdmax(default=1024) - _SPARE_FILES) * 2 // 3, 8)
-        self.pool = Pool(min(runtime.settings.max_in_flight, files), self._run, self._ready)
+        self.pool = Pool(min(runtime.settings.max_in_flight, files), self._run, self._prepare)
 
     @property
     def is_closing(self) -> bool:
         return self._closed or stop_flag.is_stopping()
 
     def holds_back(self, app_id: str) -> bool:
-        """Whether the app has outrun the history, or the receivers of its signals."""
+        """Return whether the endpoint must stop sending for now, to limit the memory in use.
+
+        That happens when it makes attempts faster than they can be written to the history, or
+        faster than the application's signal receivers handle them.
+        """
         return self._user_threads.holds_back(app_id) or bool(
-            self._recording and self._recording.holds_back(app_id)
+            self._attempt_queue and self._attempt_queue.holds_back(app_id)
         )
 
-    def ask_user_code(self, seat: Slot, function: Callable[[], T]) -> T:
-        return self.pool.while_asking(seat, partial(self._user_threads.ask, function))
+    def call_user_code(self, slot: Slot, function: Callable[[], T]) -> T:
+        """Run a resolver or a signer on the threads for the application's code, and wait for it."""
+        return self.pool.while_in_user_code(slot, partial(self._user_threads.call, function))
 
-    def run_format(self, name: str, party: str, function: Callable[[], T]) -> T:
-        """On the caller's thread, which must keep no database connection afterwards."""
+    def run_format(self, name: str, owner: str, function: Callable[[], T]) -> T:
+        """Call a function that runs a format's code, within that format's concurrency limit.
+
+        The function runs on the caller's thread. Any database connection that it opens is closed
+        afterwards, so that the pool's many threads keep none.
+        """
         context = self._runtime.user_context
-        with self._gates.setdefault(name, FormatLimiter(name)).admitting(party):
+        with self._format_limiters.setdefault(name, FormatLimiter(name)).admitting(owner):
             context.enter_thread()
             try:
                 return context.as_task(function)
@@ -119,27 +131,33 @@ class PooledFlusher:
                 context.release()
 
     def accept(self, wakeups: Sequence[Wakeup], queue: str | None) -> None:
-        """The flushes of one message."""
-        turns = [self._turn(one, queue or "", party=wakeups[0].app_id) for one in wakeups]
-        self._hand_over([turn for turn in turns if not self.pool.add(turn)])
+        """Queue the flushes of one Celery message. Publish again any that the pool cannot take."""
+        flushes = [
+            self._queued_flush(wakeup, queue or "", owner=wakeups[0].app_id) for wakeup in wakeups
+        ]
+        self._republish([queued for queued in flushes if not self.pool.add(queued)])
 
     def close(self) -> None:
-        """Hand over the flushes that wait, and finish the attempts in flight."""
-        # Children that are recycled within one `delay` would pass a flush on for ever.
+        """Pass the queued flushes to other workers, and finish the attempts in flight."""
+        # Child processes that are recycled within one `delay` would pass a flush on for ever, so a
+        # child that has started no flush yet waits briefly to start one.
         must_make_progress = not (self.pool.has_started_a_flush or stop_flag.is_stopping())
         self._closed = True
-        self._hand_over(self.pool.close(grace=SLICE if must_make_progress else 0))
+        self._republish(self.pool.close(grace=SLICE if must_make_progress else 0))
         self.pool.wait_until_empty(self._runtime.settings.claim_timeout)
         if self.hub_threads:
             self.hub_threads.close(self._runtime.settings.claim_timeout)
         self._user_threads.close(self._runtime.settings.claim_timeout)
 
     def _record(self, attempt: AttemptReport) -> None:
-        if self._recording and self.hub_threads:
-            self._recording.add(attempt)
-            self.hub_threads.request_a_write()
+        if self._attempt_queue and self.hub_threads:
+            self._attempt_queue.add(attempt)
+            self.hub_threads.request_write()
 
-    def _turn(self, wakeup: Wakeup, queue: str, party: str, is_retry: bool = False) -> QueuedFlush:
+    def _queued_flush(
+        self, wakeup: Wakeup, queue: str, owner: str, is_retry: bool = False
+    ) -> QueuedFlush:
+        """Return the pool's entry for a flush, with its start time converted from Redis's clock."""
         settings = self._runtime.settings
         wait = self._runtime.schedule.seconds_until(wakeup) if wakeup.ticket else 0
         # No ticket is meant to wait longer, but Redis's clock can jump in a failover.
@@ -147,73 +165,104 @@ class PooledFlusher:
             time.monotonic() + min(wait, max(settings.delay, settings.lookahead)),
             wakeup,
             queue,
-            party,
+            owner,
             is_stored=bool(self._runtime.routes.hub_of(wakeup.app_id)),
             is_retry=is_retry or wait > settings.delay + SLICE,
         )
 
-    def _ready(self, group: Group) -> None:
-        def start(found: Readied) -> None:
-            self.pool.start((partial(self._run, turn, seat, found), seat) for turn, seat in group)
+    def _prepare(self, group: FlushGroup) -> None:
+        """Have the reader thread load a group of stored endpoints, and then start their flushes."""
+
+        def start(prepared: PreparedRoutes) -> None:
+            self.pool.start(
+                (partial(self._run, queued, slot, prepared), slot) for queued, slot in group
+            )
 
         if self.hub_threads:
-            wakeups = [turn.wakeup for turn, _ in group]
-            self.hub_threads.ready([one for one in wakeups if not self.holds_back(one[0])], start)
+            wakeups = [queued.wakeup for queued, _ in group]
+            self.hub_threads.prepare(
+                [wakeup for wakeup in wakeups if not self.holds_back(wakeup[0])], start
+            )
 
-    def _run(self, turn: QueuedFlush, seat: Slot, readied: Readied | None = None) -> None:
-        app_id, ticket = turn.wakeup
+    def _run(self, queued: QueuedFlush, slot: Slot, prepared: PreparedRoutes | None = None) -> None:
+        """Run a queued flush on a pool thread, or queue it again if it cannot run yet.
+
+        `prepared` has the routes that the reader thread loaded, and is `None` for an endpoint in
+        the settings.
+        """
+        app_id, ticket = queued.wakeup
         try:
             try:
-                if self.holds_back(app_id) or (readied is not None and app_id not in readied):
-                    self._put_back(turn._replace(due=time.monotonic() + _HELD_BACK_FOR))
+                if self.holds_back(app_id) or (prepared is not None and app_id not in prepared):
+                    self._requeue(queued._replace(due=time.monotonic() + _HELD_BACK_FOR))
                 else:
-                    self._flush(turn, seat, self._route(app_id, seat, readied))
+                    self._flush(queued, slot, self._route(app_id, slot, prepared))
             except ResolverFailed as error:
                 if wakeup := postpone(self._claims, app_id, str(error), ticket=ticket or None):
-                    self._put_back(self._turn(wakeup, turn.queue, turn.party, is_retry=True))
+                    self._requeue(
+                        self._queued_flush(wakeup, queued.queue, queued.owner, is_retry=True)
+                    )
         except BufferUnavailable as error:
-            logger.warning("Could not flush app %r. %s Recovery will try again.", app_id, error)
+            logger.warning(
+                "Could not flush endpoint %r. %s The recovery sweep will try again.", app_id, error
+            )
 
-    def _route(self, app_id: str, seat: Slot, readied: Readied | None) -> Route:
+    def _route(self, app_id: str, slot: Slot, prepared: PreparedRoutes | None) -> Route:
+        """Return the endpoint and its settings from `prepared`, or look them up if that is `None`.
+
+        Raises `ResolverFailed` or `BufferUnavailable` if the lookup failed.
+        """
         routes = self._runtime.routes
-        if readied is None:
+        if prepared is None:
             resolve = partial(routes.resolve, app_id)
-            return resolve() if routes.is_fixed(app_id) else self.ask_user_code(seat, resolve)
-        if isinstance(found := readied[app_id], Exception):
-            raise type(found)(str(found))  # A new one, since other threads have the same.
-        return found
+            return resolve() if routes.is_fixed(app_id) else self.call_user_code(slot, resolve)
+        if isinstance(route := prepared[app_id], Exception):
+            # Raise a copy, since other threads share the exception.
+            raise type(route)(str(route))
+        return route
 
-    def _flush(self, turn: QueuedFlush, seat: Slot, route: Route) -> None:
-        runtime, (app_id, ticket) = self._runtime, turn.wakeup
-        if ticket and route.endpoint and route.endpoint.queue not in (None, turn.queue):
-            # Only the resolver knew this endpoint's queue.
-            runtime.announcer.publish([turn.wakeup], lambda _: route.settings.queue)
+    def _flush(self, queued: QueuedFlush, slot: Slot, route: Route) -> None:
+        """Run a flush, and queue or publish the endpoint's next flush if one is needed."""
+        runtime, (app_id, ticket) = self._runtime, queued.wakeup
+        if ticket and route.endpoint and route.endpoint.queue not in (None, queued.queue):
+            # The message went to the wrong Celery queue, since only the resolver function knows
+            # this endpoint's.
+            runtime.announcer.publish([queued.wakeup], lambda _: route.settings.queue)
             return
-        host, queue = _PoolSlot(self, seat, app_id, route), route.settings.queue
-        step, ending = run_flush(runtime, turn.wakeup, route, self._claims, self._observer, host)
-        if turn.is_stored and self.hub_threads:
-            self.hub_threads.end(app_id, ending)
-        party = route.stored.tenant if route.stored else app_id
+        host, queue = _PoolHost(self, slot, app_id, route), route.settings.queue
+        step, finished = run_flush(
+            runtime, queued.wakeup, route, self._claims, self._observer, host
+        )
+        if queued.is_stored and self.hub_threads:
+            self.hub_threads.queue_write_back(app_id, finished)
+        owner = route.stored.tenant if route.stored else app_id
         if isinstance(step, NoFreeSlot):
-            self._put_back(turn._replace(party=party), step.pace)
+            self._requeue(queued._replace(owner=owner), step.pace)
         elif step and time.monotonic() >= host.slice_ends:
-            self._hand_over([self._turn(step, queue or "", party)])
+            self._republish([self._queued_flush(step, queue or "", owner)])
         elif step:
-            self._put_back(self._turn(step, queue or "", party, ending.news.has_failed))
+            self._requeue(self._queued_flush(step, queue or "", owner, finished.summary.has_failed))
 
-    def _put_back(self, turn: QueuedFlush, needs_room_for: Pace = "quick") -> None:
-        if not self.pool.add(turn, needs_room_for):
-            self._hand_over([turn])
+    def _requeue(self, queued: QueuedFlush, needed_pace: Pace = "quick") -> None:
+        """Queue a flush in this process's pool, or publish it if the pool cannot take it."""
+        if not self.pool.add(queued, needed_pace):
+            self._republish([queued])
 
-    def _hand_over(self, turns: Sequence[QueuedFlush]) -> None:
-        """To any worker, through the broker."""
-        if not turns:
+    def _republish(self, flushes: Sequence[QueuedFlush]) -> None:
+        """Publish flush messages for these flushes, so that any worker can run them."""
+        if not flushes:
             return
-        runtime, queues = self._runtime, {turn.wakeup.app_id: turn.queue or None for turn in turns}
+        runtime, queues = (
+            self._runtime,
+            {queued.wakeup.app_id: queued.queue or None for queued in flushes},
+        )
         soon = time.monotonic() + max(runtime.settings.delay, SLICE)
         if self._closed and not stop_flag.is_stopping():
-            # The next child may be recycled too before these are due, so recovery keeps them.
+            # This child is being recycled, and the next may be too before the later flushes are
+            # due. Leave those to the recovery sweep.
             with suppress(WebhookBatchError):
-                runtime.schedule.clear_locks([one.wakeup.app_id for one in turns if one.due > soon])
-                turns = [one for one in turns if one.due <= soon]
-        runtime.announcer.publish([turn.wakeup for turn in turns], queues.__getitem__)
+                runtime.schedule.clear_locks(
+                    [queued.wakeup.app_id for queued in flushes if queued.due > soon]
+                )
+                flushes = [queued for queued in flushes if queued.due <= soon]
+        runtime.announcer.publish([queued.wakeup for queued in flushes], queues.__getitem__)

@@ -1,4 +1,7 @@
-"""Publishes flush messages on connections of our own, so that a dead broker costs a second."""
+"""Publishes flush messages on broker connections with short timeouts.
+
+A broker that is down therefore delays the caller by only about a second.
+"""
 
 import logging
 import time
@@ -18,6 +21,8 @@ _MOST_IDLE = 8
 
 
 class Publisher:
+    """Publishes flush messages to Celery's broker, and keeps a few idle connections for that."""
+
     def __init__(self, celery_app: Celery) -> None:
         self._celery_app = celery_app
         # Not Celery's pool of producers, whose connections have no timeouts.
@@ -25,7 +30,11 @@ class Publisher:
         self.cooldown = Cooldown()
 
     def publish(self, wakeup: Wakeup, queue: str | None, group: str | None = None) -> bool:
-        """Whether it worked. A repeat is harmless, since a ticket is spent once."""
+        """Publish a flush message, and return whether that worked.
+
+        A failure on a reused connection is retried on a new one. A duplicate message is harmless,
+        since only the first to bring its ticket starts a flush.
+        """
         started = time.monotonic()
         while not self.cooldown.is_active:
             producer = reused = self._take_idle()
@@ -42,7 +51,7 @@ class Publisher:
                 if reused and not self.cooldown.is_active:
                     continue
                 logger.warning(
-                    "Could not publish a flush for app %r (%s: %s). "
+                    "Could not publish a flush for endpoint %r (%s: %s). "
                     "Its events are stored, and recovery will schedule it.",
                     *(wakeup.app_id, type(error).__name__, error),
                 )
@@ -65,21 +74,23 @@ class Publisher:
             return None
 
     def connection(self) -> Any:
-        """A new broker connection that fails fast."""
+        """Return a new broker connection that fails quickly if the broker is down."""
         connection = self._celery_app.connection_for_write(connect_timeout=TIMEOUT)
-        spares = 0 if connection.transport_cls == "sentinel" else max(len(connection.alt) - 1, 0)
+        failover_count = (
+            0 if connection.transport_cls == "sentinel" else max(len(connection.alt) - 1, 0)
+        )
         connection.transport_options = {
             **connection.transport_options,
             **dict.fromkeys(("socket_timeout", "socket_connect_timeout"), TIMEOUT),
             **dict.fromkeys(("read_timeout", "write_timeout"), TIMEOUT),
             **dict.fromkeys(("interval_start", "interval_step"), 0),
-            "max_retries": spares,
+            "max_retries": failover_count,
             "retry_on_timeout": False,
         }
         return connection
 
     def _send(self, producer: Any, wakeup: Wakeup, queue: str | None, group: str | None) -> None:
-        # With no countdown: the worker's pool does the waiting, by Redis's clock.
+        # No countdown is set: the worker's pool waits for the start time, by Redis's clock.
         routing = {"queue": queue} if queue else {}
         arguments = (wakeup.app_id,)
         keywords = {"ticket": wakeup.ticket, **routing, **({"group": group} if group else {})}

@@ -1,4 +1,4 @@
-"""Tells the history about attempts, and the project's code through our signals."""
+"""Reports what flushes do: records attempts for the history, and sends this package's signals."""
 
 import logging
 import time
@@ -14,11 +14,17 @@ from ..delivery.hub_protocol import AttemptReport
 
 logger = logging.getLogger(__name__)
 
-#: Takes a call that sends a signal, its app id, and for an attempt's the bytes that it keeps.
+#: Runs or queues a function that sends a signal. Its arguments are that function, the app id, and
+#: the bytes that the function keeps in memory (`None` unless the signal is about an attempt).
 Dispatch = Callable[[Callable[[], object], str, int | None], object]
 
 
 class Reporter:
+    """The `FlushObserver` that passes attempts to `record` and sends signals through `dispatch`.
+
+    By default nothing is recorded, and signals are sent at once in the calling thread.
+    """
+
     def __init__(
         self,
         record: Callable[[AttemptReport], None] | None = None,
@@ -52,14 +58,15 @@ class Reporter:
             )
 
         if signal.receivers:
-            is_settled = settlement.owned  # The settlement itself may hold the next wave.
+            # Keep only this flag: the settlement may hold the next batches, which can be large.
+            is_settled = settlement.owned
             self._dispatch(send, batch.app_id, len(batch.joined))
 
     def set_aside(self, batch: Batch, outcome: Outcome, reason: str) -> None:
         self._send(
             signals.events_set_aside,
             batch.app_id,
-            # With no request, there is none that a receiver of the signal could resend.
+            # No request was made, so there is no id that a signal receiver could resend.
             webhook_id=None if reason == "unrendered" else batch.webhook_id,
             body=batch.body,
             events=batch.size,
@@ -83,9 +90,11 @@ class Reporter:
 
 
 def report_in_doubt(append: Append) -> None:
+    """Log and signal that events are in doubt: nobody reported if their transaction committed."""
     logger.error(
-        "%d events of app %r are in doubt: their process did not say whether their transaction "
-        "committed. See them with `celery webhooks peek`; `replay --in-doubt` sends them.",
+        "%d events of endpoint %r are in doubt: their process did not say whether their "
+        "transaction committed. See them with `celery webhooks peek`; `replay --in-doubt` sends "
+        "them.",
         *(len(append.events), append.app_id),
     )
     signals.events_set_aside.send(

@@ -1,17 +1,20 @@
-"""Whether the worker was told to stop. Only its main process hears the signal."""
+"""A flag that tells a worker's child processes that the worker is shutting down.
+
+Only the main process receives Celery's shutdown signal, so the children need this flag.
+"""
 
 import mmap
 import tempfile
 from contextlib import suppress
 from typing import IO
 
-# A byte of a file that each process maps, since a spawned child inherits no memory.
+# The flag is one byte of a file that each process maps, since a spawned child inherits no memory.
 _flag: mmap.mmap | None = None
 _file: IO[bytes] | None = None
 
 
 def make_flag() -> str:
-    """In the main process. Returns what a child gives to `watch_flag`."""
+    """Create the flag in the main process, and return the path that children give `watch_flag`."""
     global _file
     _file = tempfile.NamedTemporaryFile(prefix="webhook-batch-", buffering=0)  # noqa: SIM115
     _file.write(b"\0")
@@ -20,8 +23,9 @@ def make_flag() -> str:
 
 
 def watch_flag(path: str) -> None:
+    """Map the flag's file into this process, so that `is_stopping` can read it."""
     global _flag
-    # If something has cleaned the file away, a child learns of the stop when it is ended.
+    # If the temporary file has been deleted, a child learns of the stop only when it is ended.
     with suppress(FileNotFoundError), open(path, "r+b") as file:
         _flag = mmap.mmap(file.fileno(), 1)
 

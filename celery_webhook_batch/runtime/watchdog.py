@@ -1,4 +1,4 @@
-"""Has one worker stand in for beat when recovery is overdue."""
+"""Makes one worker publish the `recover` task when Celery beat has not done so for too long."""
 
 import logging
 import threading
@@ -16,10 +16,15 @@ _SECONDS_BETWEEN_WARNINGS = 600
 
 
 def is_overdue(age: float | None, settings: Settings) -> bool:
+    """Return whether the recovery sweep is overdue, given the seconds since it last ran.
+
+    An `age` of `None` means that the sweep has never run, which counts as overdue.
+    """
     return age is None or age > _OVERDUE_INTERVALS * settings.recovery_interval
 
 
 def start(runtime: Runtime) -> None:
+    """Start the thread that requests the recovery sweep whenever Celery beat fails to."""
     threading.Thread(
         target=_watch, args=(runtime,), name="webhook-batch-watch", daemon=True
     ).start()
@@ -33,20 +38,25 @@ def _watch(runtime: Runtime) -> None:
             return
         try:
             stood_in = _stand_in(runtime, time.monotonic() - started)
-        except Exception:  # A Redis or a broker that is down makes noise enough.
+        except Exception:  # Other code already logs that Redis or the broker is down.
             logger.debug("Could not stand in for beat.", exc_info=True)
             continue
         if stood_in and time.monotonic() >= warn_at:
             warn_at = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
             logger.warning(
-                "Webhook recovery is overdue, so this worker asks for it. "
+                "The webhook recovery sweep is overdue, so this worker asks for it. "
                 "Is `celery beat` running, and a worker on its queue?"
             )
 
 
 def _stand_in(runtime: Runtime, uptime: float) -> bool:
+    """Publish the `recover` task if Celery beat is late with it, and return whether it was sent.
+
+    A lease in Redis lets only one worker publish in each interval.
+    """
     settings, heartbeat = runtime.settings, runtime.schedule.own_heartbeat()
-    # In a new deployment, beat may simply not have had its first turn.
+    # If no sweep has ever run, go by the uptime: in a new deployment, beat may not have started
+    # yet.
     if not is_overdue(uptime if heartbeat.age is None else heartbeat.for_beat, settings):
         return False
     if not runtime.schedule.lease_stand_in(0.9 * settings.recovery_interval):

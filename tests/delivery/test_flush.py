@@ -1,4 +1,4 @@
-"""The flush, called in this process."""
+"""Tests of whole flushes, which run in the test's own process."""
 
 import json
 import time
@@ -75,9 +75,9 @@ def test_a_failed_batch_stays_at_the_head_with_its_id_and_bytes(site, listen, ca
     buffer_event("acme", 2)
     flush_until(lambda: site.receiver.events() == [1, 2])
     assert len({request.body for request in site.receiver.requests[:3]}) == 1
-    assert [(one["attempt"], one["status"]) for one in failed] == [(1, 503), (2, 503)]
+    assert [(signal["attempt"], signal["status"]) for signal in failed] == [(1, 503), (2, 503)]
     line = caplog.messages[0]
-    assert "app 'acme' (1 events) to http://127.0.0.1" in line
+    assert "endpoint 'acme' (1 events) to http://127.0.0.1" in line
     assert "failed on attempt 1: HTTP 503. Next attempt in" in line
     assert "busy" not in caplog.text
     assert operations.log("acme")[-1].response == "busy\n\x1b[31m"
@@ -88,7 +88,7 @@ def test_retry_after_is_honoured_and_a_long_wait_holds_no_message(site):
     site.receiver.fail(429, headers={"Retry-After": "900"})
     buffer_event("acme", 1)
     flush_app("acme")
-    assert (len(site.queued()), recover()) == (1, 0)  # Only the event's own.
+    assert (len(site.queued()), recover()) == (1, 0)  # Only the message from `buffer_event`.
     due = int(site.redis.client.hget(site.redis.client.keys("*:batch:acme")[0], "due"))
     assert due / 1000 - site.receiver.requests[0].arrived == pytest.approx(900, abs=30)
     flush_app("acme")
@@ -124,8 +124,8 @@ def test_a_resolver_is_asked_at_each_flush_and_its_bad_answers_are_attempts(site
     assert failed == []
     flush_until(lambda: len(site.receiver.events()) == 3)
     assert [batch.events for batch in site.receiver.batches()] == [[1, 2], [3]]
-    for one, cause in zip(failed, ["no endpoint", "url must"], strict=True):
-        assert cause in one["error"]
+    for signal, cause in zip(failed, ["no endpoint", "url must"], strict=True):
+        assert cause in signal["error"]
     assert "raised KeyError at" in caplog.text
     assert "hunter2" not in caplog.text
 
@@ -169,14 +169,14 @@ def test_success_statuses_count_as_delivered_everywhere(site, listen, statuses):
         flush_app(app_id)
     assert [operations.status(app_id).events for app_id in ("acme", "globex")] == [0, 1]
     assert [operations.log(app_id)[0].delivered for app_id in ("acme", "globex")] == [True, False]
-    assert [one["app_id"] for one in delivered] == ["acme"]
+    assert [signal["app_id"] for signal in delivered] == ["acme"]
     assert operations.ping("acme").delivered
 
 
 def test_a_502_followed_by_413s_does_not_block_the_batch(site):
     site.configure(retry_base=0.001).app()
     site.receiver.fail(502, times=1)
-    site.receiver.respond = lambda one: 413 if len(one.events) > 2 else 200
+    site.receiver.respond = lambda request: 413 if len(request.events) > 2 else 200
     buffer_events("acme", range(4))
     flush_until(lambda: site.receiver.events() == [0, 1, 2, 3])
 

@@ -1,4 +1,4 @@
-"""Waves that meet an operator, a lost reply, a lagging replica or a lack of threads."""
+"""Tests of flushes that meet an operator, a lost reply, a lagging replica or a lack of threads."""
 
 import threading
 
@@ -33,7 +33,7 @@ def test_a_deferred_skip_is_for_the_batch_that_it_named(site):
     assert (operations.status("acme").events, operations.status("acme").dead_events) == (1, 0)
 
 
-def test_a_repeated_acknowledgement_still_announces_the_next_flush(site, relay):
+def test_a_repeated_acknowledgement_still_schedules_the_next_flush(site, relay):
     def add_one_and_lose_the_reply(_):
         site.current.set_current()
         buffer_event("acme", 2)
@@ -58,7 +58,7 @@ def test_a_lagging_replica_does_not_hide_that_a_batch_may_have_arrived(site, mon
     acknowledge, both_arrived = Claims.acknowledge, threading.Barrier(2)
     monkeypatch.setattr(Claims, "acknowledge", acknowledge_alone)
     monkeypatch.setattr(flush, "_retry_while_redis_restarts", lambda settle: settle())
-    site.receiver.respond = lambda one: [both_arrived.wait(10), 200, 504][one.events[0]]
+    site.receiver.respond = lambda request: [both_arrived.wait(10), 200, 504][request.events[0]]
     buffer_events("acme", [1, 2])
     flush_app("acme")
     assert operations.status("acme").last_error == "HTTP 504"
@@ -68,7 +68,7 @@ def test_a_lagging_replica_does_not_hide_that_a_batch_may_have_arrived(site, mon
 def test_a_probe_keeps_its_claim_while_it_waits_for_a_slow_rate_limit(site, monkeypatch):
     monkeypatch.setitem(refusals._BY_STATUS, 400, refusals.Refusal("invalid", 1, 1))
     site.configure(rate_limit="20/m", set_aside_after=0, claim_timeout=2, timeout=1).app()
-    site.receiver.respond = lambda one: 400 if one.events == [1] else 200
+    site.receiver.respond = lambda request: 400 if request.events == [1] else 200
     buffer_events("acme", [1, 2])
     first = threading.Thread(target=site.current.tasks[flush_app.name], args=["acme"])
     first.start()
@@ -77,15 +77,15 @@ def test_a_probe_keeps_its_claim_while_it_waits_for_a_slow_rate_limit(site, monk
     assert (site.receiver.events(), operations.status("acme").dead_events) == ([2], 1)
 
 
-def test_no_seat_is_lent_without_a_thread(monkeypatch):
+def test_no_extra_slot_is_given_without_a_thread(monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
     pool, ran = Pool(8, print, print), []
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)
-        assert not pool.lend("quick", lambda: ran.append("refused"))
-    assert pool.lend("quick", lambda: ran.append("lent"))
+        assert not pool.run_on_extra_slot("quick", lambda: ran.append("refused"))
+    assert pool.run_on_extra_slot("quick", lambda: ran.append("lent"))
     pool.close()
     pool.wait_until_empty(10)
     assert ran == ["lent"]

@@ -61,7 +61,7 @@ def test_what_a_status_means(status, size, in_doubt, overdue, action, still_in_d
 
 
 def test_the_pacer_keeps_writes_apart_however_threads_arrive():
-    pacer, times = Pacer(0.01, hold=0), []
+    pacer, times = Pacer(0.01, first_wait=0), []
 
     def write(_):
         with pacer.writing(deadline=time.monotonic() + 60):

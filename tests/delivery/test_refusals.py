@@ -1,4 +1,4 @@
-"""Events that an endpoint refuses, and the notices about them."""
+"""Tests of events that an endpoint refuses, and of the signals and messages about them."""
 
 import pytest
 
@@ -13,16 +13,19 @@ def site(site):
 
 
 def refuse(site, bad, status=400):
-    site.receiver.respond = lambda one: status if set(one.events) & set(bad) else 200
+    site.receiver.respond = lambda request: status if set(request.events) & set(bad) else 200
 
 
 def flush_until(condition):
-    """Setting twenty events aside for a 500 takes 3,400 requests, which a busy machine feels."""
+    """Flush until `condition` is true of the endpoint's status.
+
+    The timeout is long, because setting twenty events aside for a 500 takes 3,400 requests.
+    """
     wait_until(lambda: flush_app("acme") or condition(operations.status("acme")), timeout=100)
 
 
 def dead():
-    return [int(one.json) for one in operations.peek("acme") if one.place == "dead"]
+    return [int(event.json) for event in operations.peek("acme") if event.place == "dead"]
 
 
 @pytest.mark.parametrize("status", [400, 422])
@@ -37,7 +40,10 @@ def test_a_refusal_narrows_to_its_event_and_those_before_it_go(site, status):
         "blocked by an event that its endpoint refuses: 37"
         in site.command("webhooks", "status").stdout
     )
-    assert any("Blocked" in one.message and "'acme'" in one.message for one in diagnose(app, 0.01))
+    assert any(
+        "Blocked" in finding.message and "'acme'" in finding.message
+        for finding in diagnose(app, 0.01)
+    )
     assert operations.skip("acme").events == 1
     flush_until(lambda now: not now.events)
     assert site.receiver.events() == [n for n in range(120) if n != 37]
@@ -57,7 +63,7 @@ def test_set_aside_after_makes_dead_letters_of_bad_events_only(
     flush_until(lambda now: not now.events)
     assert site.receiver.events() == [n for n in range(200) if n not in bad]
     assert dead() == list(bad)
-    assert [(one["events"], one["reason"]) for one in heard] == [(1, "refused")] * len(bad)
+    assert [(signal["events"], signal["reason"]) for signal in heard] == [(1, "refused")] * len(bad)
     assert operations.status("acme").dead_events == len(bad)
 
 
@@ -80,7 +86,7 @@ def test_an_endpoint_that_refuses_everything_loses_nothing_and_is_not_flooded(si
 
 
 @pytest.mark.parametrize("status", [400, 500])
-def test_when_exhausted_skip_buries_no_good_event_with_a_bad_one(site, status):
+def test_when_exhausted_skip_sets_no_good_event_aside_with_a_bad_one(site, status):
     site.configure(retry_for=0.05, when_exhausted="skip").app()
     refuse(site, [11, 30], status)
     buffer_events("acme", range(50))
@@ -101,7 +107,7 @@ def test_a_replayed_letter_that_is_refused_again_goes_back_and_blocks_nothing(si
     assert (site.receiver.events(), list(operations.peek("acme"))) == ([1, 2, 3], [letter])
 
 
-def test_an_incident_is_told_once_and_a_blip_is_not(site, listen):
+def test_an_incident_is_signalled_once_and_a_brief_failure_is_not(site, listen):
     failing, recovered = listen(signals.app_failing), listen(signals.app_recovered)
     site.app()
     for failures, incidents in [(3, 0), (15, 1), (2, 1), (8, 2)]:

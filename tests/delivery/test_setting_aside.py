@@ -1,4 +1,4 @@
-"""The real flush and scripts, with the default times, against simulated endpoints and clocks."""
+"""Tests of setting bad events aside, with real flushes and a simulated endpoint and clock."""
 
 import json
 import logging
@@ -17,7 +17,10 @@ from celery_webhook_batch.runtime.reporter import Reporter
 
 
 class Simulation:
-    """Skips each wait by moving the times that Redis holds into the past."""
+    """Acts as the HTTP sender for one endpoint, and runs its flushes on a simulated clock.
+
+    Each wait is skipped by moving the times that Redis holds into the past.
+    """
 
     retry_after = None
 
@@ -31,12 +34,13 @@ class Simulation:
         Appender(self.buffer.store).append_or_raise(Append.of(self.app_id, entries, None, "k"))
 
     def run(self, seconds=10**7):
-        """Returns how long it took until nothing waited, or `seconds`."""
+        """Flush until no event waits or `seconds` pass, and return the simulated time used."""
         store, start = self.buffer.store, self.clock
         route = Route(self.endpoint.applied_to(store.settings), self.endpoint)
         while self.status().events and self.clock < start + seconds:
             self.skip(self.wait())
-            host, late = _CallersThread(None, eager=True), self.clock + 31  # As the pool has it.
+            # The pool stops a flush after 31 seconds.
+            host, late = _CallersThread(None, eager=True), self.clock + 31
             host.must_stop = lambda late=late: self.clock > late
             Flush(self.app_id, route, Claims(store), self, Reporter(), host).run(None)
         return self.clock - start
@@ -63,12 +67,12 @@ class Simulation:
         return self.buffer.inspection.statuses([self.app_id])[0]
 
     def dead(self):
-        return [int(one.json) for one in self.buffer.inspection.dead_letters(self.app_id)]
+        return [int(letter.json) for letter in self.buffer.inspection.dead_letters(self.app_id)]
 
     def prepare(self, app_id, endpoint, webhook_id, body, settings, traceparent, style):
         return json.loads(body)
 
-    def send(self, body, gate):
+    def send(self, body, write_hook):
         events = [body] if self.endpoint.envelope is False else body["events"]
         self.clock, self.requests = self.clock + self.response_seconds, self.requests + 1
         status = self.answer(events)
@@ -87,6 +91,10 @@ def simulate(make_buffer, redis, monkeypatch, caplog):
 
 
 def refusing(bad, status, chance=0, seed=0, by_chance=500):
+    """Return an endpoint's behaviour: `status` for a batch with a bad event, and otherwise 200.
+
+    With the probability `chance`, any batch gets the status `by_chance` in place of that.
+    """
     luck = random.Random(seed).random
     return lambda events: by_chance if luck() < chance else status if set(events) & bad else 200
 

@@ -33,30 +33,30 @@ class Died(BaseException):
 
 
 class Host:
-    """Runs a wave's lanes one after another, so that a run can be repeated."""
+    """A `FlushHost` that runs a flush's threads one after another, so that runs are repeatable."""
 
-    room_for, is_closing = "slow", False
+    slowest_pace, is_closing = "slow", False
 
     def __init__(self, on_wave, stop_after):
-        self.holds, self._lanes, self._asked = on_wave, [], itertools.count()
+        self.note_claimed, self._threads, self._asked = on_wave, [], itertools.count()
         self._stop_after = stop_after
 
-    def wanted(self):
+    def next_wave_wanted(self):
         return "any"
 
     def must_stop(self):
         return next(self._asked) >= self._stop_after
 
-    def start_thread(self, lane):
-        self._lanes.append(lane)
+    def start_thread(self, function):
+        self._threads.append(function)
         return True
 
     def call_user_code(self, function):
         return function()
 
     def wait(self, function):
-        while getattr(function, "__name__", "") == "_join" and self._lanes:
-            self._lanes.pop(0)()
+        while getattr(function, "__name__", "") == "_join" and self._threads:
+            self._threads.pop(0)()
         return function()
 
 
@@ -111,7 +111,7 @@ class Waves(RuleBasedStateMachine):
         self.mishaps = mishaps
         route, host = Route(self.settings, self.endpoint), Host(self.check_wave, stop_after)
         flush = Flush("a", route, Claims(self.store), self, Reporter(), host)
-        if self.settings.rate_limit:  # A lane would really sleep until its turn.
+        if self.settings.rate_limit:  # A second request would really sleep for the rate limit.
             host.must_stop, host.is_closing = lambda: True, True
         with suppress(Died):
             flush.run(None)
@@ -155,7 +155,7 @@ class Waves(RuleBasedStateMachine):
     def prepare(self, app_id, endpoint, webhook_id, body, settings, traceparent, style):
         return webhook_id, body
 
-    def send(self, request, gate):
+    def send(self, request, write_hook):
         webhook_id, body = request
         assert self.bodies.setdefault(webhook_id, body) == body
         self.requests_in_this_tick += 1
@@ -181,7 +181,7 @@ class Waves(RuleBasedStateMachine):
     def accept(self, webhook_id, events):
         for number in events:
             if number in self.accepted:
-                # Only set_aside_after may cut a batch that may have been accepted.
+                # Only set_aside_after may split a batch that may have been accepted.
                 assert self.accepted[number] == webhook_id or self.may_have_probed
                 continue
             self.accepted[number] = webhook_id
@@ -193,11 +193,11 @@ class Waves(RuleBasedStateMachine):
         return list(self.buffer.inspection.undelivered("a"))
 
     def dead(self):
-        return {int(one.json) for one in self.buffer.inspection.dead_letters("a")}
+        return {int(event.json) for event in self.buffer.inspection.dead_letters("a")}
 
     @invariant()
     def nothing_is_lost_and_only_bad_events_are_set_aside(self):
-        stored, dead = [int(one.json) for one in self.stored()], self.dead()
+        stored, dead = [int(event.json) for event in self.stored()], self.dead()
         assert len(set(stored) | dead) == len(stored) + len(dead)
         assert set(self.key_of) == {*stored, *dead, *self.accepted}
         assert dead <= self.bad | self.ever_dead

@@ -28,9 +28,9 @@ PUBLISHED = {"id": "evt_1", "type": "order.paid", "timestamp": "2026-01-02T03:04
 HOSTILE = "<!channel> <@U1> @everyone <https://a.example|x> [x](https://a.example) *b* ``` `"
 
 
-def configure(site, its=None, **endpoint):
+def configure(site, custom_formats=None, **endpoint):
     site.configure(endpoints={"acme": site.receiver.endpoint(**endpoint)})
-    site.app().conf.webhook_batch_formats = its
+    site.app().conf.webhook_batch_formats = custom_formats
     site.receiver._verify = False
 
 
@@ -45,19 +45,19 @@ def test_stripes_library_verifies_with_each_secret_of_a_rotation(site):
     buffer_event("acme", {"é": 1})
     flush_app("acme")
     [request] = site.receiver.requests
-    assert [is_signed(request, one) for one in [*secrets, "späced"]] == [True] * 3 + [False]
+    assert [is_signed(request, secret) for secret in [*secrets, "späced"]] == [True] * 3 + [False]
     assert (request.body, "webhook-signature" in request.headers) == ('{"é":1}'.encode(), False)
 
 
 def test_githubs_documented_example(site):
     """From "Validating webhook deliveries" in GitHub's documentation."""
-    its = Format(
+    github_format = Format(
         lambda *_: b"Hello, World!", formats.body_hmac("X-Sig"), False, "put", "text/plain"
     )
     secret = "It's a Secret to Everybody"
     expected = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
     for secrets, header in [([secret], "x-sig"), (["new", secret], "x-sig-previous")]:
-        configure(site, {"hub": its}, format="hub", secret=secrets)
+        configure(site, {"hub": github_format}, format="hub", secret=secrets)
         buffer_event("acme", 1)
         flush_app("acme")
         request = site.receiver.requests[-1]
@@ -75,17 +75,20 @@ def test_the_cloudevents_sdk_reads_what_is_sent(site, options):
     if options.get("envelope"):
         [batch] = requests
         assert batch.headers["content-type"] == "application/cloudevents-batch+json"
-        events = [JSONFormat().read(None, json.dumps(one)) for one in json.loads(batch.body)]
+        events = [JSONFormat().read(None, json.dumps(event)) for event in json.loads(batch.body)]
     else:
         assert requests[0].headers["content-type"] == "application/cloudevents+json"
-        events = [from_structured_event(HTTPMessage(one.headers, one.body)) for one in requests]
-    assert [(one.get_type(), one.get_data()) for one in events] == [
+        events = [
+            from_structured_event(HTTPMessage(request.headers, request.body))
+            for request in requests
+        ]
+    assert [(event.get_type(), event.get_data()) for event in events] == [
         ("order.paid", {"n": 1}),
         ("t", {"type": "t", "id": 7}),
         ("event", {"id": 7}),
     ]
     assert (events[0].get_id(), events[0].get_time().second) == ("evt_1", 5)
-    assert len({one.get_id() for one in events}) == 3
+    assert len({event.get_id() for event in events}) == 3
 
 
 texts = st.text(max_size=300) | st.sampled_from([HOSTILE, "&" * 500, "😀" * 500, "\n```\n"])
@@ -100,7 +103,7 @@ values = st.recursive(
 def test_a_chat_message_is_short_and_literal(event, kind):
     if isinstance(event, dict):
         event = event | {"type": kind}
-    slack, discord = (formats.BUILT_IN[one].render(event, None) for one in ("slack", "discord"))
+    slack, discord = (formats.BUILT_IN[name].render(event, None) for name in ("slack", "discord"))
     [block] = slack["blocks"]
     assert block["text"]["type"] == "plain_text"
     assert 0 < len(block["text"]["text"]) <= 3000
@@ -122,13 +125,14 @@ def test_the_largest_slack_message_fits():
 def test_a_chat_endpoint_needs_no_secret_and_keeps_to_its_services_rate(site):
     asked = {"slack": "100/s", "discord": None}
     endpoints = {
-        one: {"url": "https://a.example/", "format": one, "rate_limit": asked[one]} for one in asked
+        name: {"url": "https://a.example/", "format": name, "rate_limit": asked[name]}
+        for name in asked
     }
     site.configure(endpoints=endpoints).app()
-    assert [site.runtime.routes.resolve(one).settings.rate_limit for one in asked] == [1, 0.5]
+    assert [site.runtime.routes.resolve(name).settings.rate_limit for name in asked] == [1, 0.5]
     with capture_events() as captured:
         buffer_events("discord", [PUBLISHED | {"data": {"shop": {"id": 7}, "paid": True}}] * 2)
-    assert [one.json()["content"] for one in captured.requests()] == [
+    assert [request.json()["content"] for request in captured.requests()] == [
         "```\norder.paid\nevent id: evt_1\npaid: true\nshop.id: 7\n```"
     ] * 2
 
@@ -192,13 +196,13 @@ def test_discord_is_asked_to_confirm_and_is_told_who_calls(site, given, sent):
 
 
 def test_the_example_of_versions(site):
-    its = run_example("versions.py")["FORMATS"]
-    configure(site, its, format="v1")
+    versions = run_example("versions.py")["FORMATS"]
+    configure(site, versions, format="v1")
     with capture_events() as captured:
         buffer_event("acme", {"type": "a", "data": {"n": 1}})
     assert captured.requests("acme")[0].json() == {"event": "a", "n": 1}
     assert site.runtime.settings.all_formats["discord"].label is None
-    assert pickle.loads(pickle.dumps(its["v2"])) == its["v2"]  # For a spawned child.
+    assert pickle.loads(pickle.dumps(versions["v2"])) == versions["v2"]  # For a spawned child.
 
 
 @pytest.mark.parametrize(

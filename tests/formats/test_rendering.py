@@ -1,4 +1,4 @@
-"""A project's own format, in the engine: repeats, changes of format, and code that fails."""
+"""Tests of an application's own format: repeats, changes of format, and code that fails."""
 
 import json
 import time
@@ -20,7 +20,7 @@ from harness.processes import wait_until
 
 
 class Project:
-    """Its render never gives the same bytes twice, and fails for the events in `broken`."""
+    """An application whose `render` never returns the same value twice, and fails for `broken`."""
 
     def __init__(self, site):
         self.site, self.broken, self._calls = site, set(), count()
@@ -36,12 +36,17 @@ class Project:
     def configure(self, name="own", known=("own", "old"), **endpoint):
         endpoints = {"acme": self.site.receiver.endpoint(format=name, **endpoint)}
         app = self.site.configure(endpoints=endpoints, retry_base=0.001, retry_max=0.001).app()
-        its = {"own": Format(self.render, batch=True), "old": Format(self.render, self.sign)}
-        app.conf.webhook_batch_formats = {one: its[one] for one in known}
+        all_formats = {
+            "own": Format(self.render, batch=True),
+            "old": Format(self.render, self.sign),
+        }
+        app.conf.webhook_batch_formats = {key: all_formats[key] for key in known}
 
     def arrived(self):
-        bodies = [json.loads(one.body) for one in self.site.receiver.batches()]
-        return [one["n"] for body in bodies for one in (body if isinstance(body, list) else [body])]
+        bodies = [json.loads(request.body) for request in self.site.receiver.batches()]
+        return [
+            event["n"] for body in bodies for event in (body if isinstance(body, list) else [body])
+        ]
 
     def flush_until(self, condition):
         wait_until(lambda: flush_app("acme") or condition())
@@ -64,7 +69,7 @@ def test_a_repeat_a_replay_and_a_resend_have_the_same_bytes(site, project, liste
     project.flush_until(lambda: delivered)
     operations.resend("acme", delivered[0]["webhook_id"], delivered[0]["body"])
     project.flush_until(lambda: len(delivered) == 2)
-    assert {(one.webhook_id, one.body, one.verified) for one in requests} == {
+    assert {(request.webhook_id, request.body, request.verified) for request in requests} == {
         (requests[0].webhook_id, b'[{"n":1,"call":0},{"n":2,"call":1}]', True)
     }
 
@@ -96,8 +101,10 @@ def test_a_render_that_always_fails_keeps_all_in_order_and_blames_nobody(site, p
     assert (status.events, status.attempts, status.dead_events, failed) == (9, 0, 0, [])
     assert "the render of the format 'own' raised KeyError at" in status.last_error
     assert "a secret" not in status.last_error
-    problems = [one.message for one in diagnose(site.current, 0) if one.level == "problem"]
-    assert any("'acme' wait: the render of the format 'own'" in one for one in problems)
+    problems = [
+        finding.message for finding in diagnose(site.current, 0) if finding.level == "problem"
+    ]
+    assert any("'acme' wait: the render of the format 'own'" in problem for problem in problems)
     project.broken = set()
     project.flush_until(lambda: project.arrived() == list(range(9)))
 
@@ -114,9 +121,11 @@ def test_events_that_cannot_be_rendered_are_set_aside_and_can_be_replayed(
     for key in range(3):
         expected = [n for n in range(key, 30, 3) if n not in project.broken]
         assert [n for n in project.arrived() if n % 3 == key] == expected
-    assert {one["reason"] for one in aside} == {"unrendered"}
+    assert {signal["reason"] for signal in aside} == {"unrendered"}
     assert "raised KeyError" in operations.status("acme").render_error
-    assert any("were set aside: the render" in one.message for one in diagnose(site.current, 0))
+    assert any(
+        "were set aside: the render" in finding.message for finding in diagnose(site.current, 0)
+    )
     operations.replay("acme")
     project.flush_until(lambda: len(aside) == 8)
     project.broken = set()
@@ -124,7 +133,7 @@ def test_events_that_cannot_be_rendered_are_set_aside_and_can_be_replayed(
     project.flush_until(lambda: sorted(project.arrived()) == list(range(30)))
 
 
-def test_such_an_event_is_given_time_and_can_be_skipped(project):
+def test_an_unrenderable_event_is_given_time_and_can_be_skipped(project):
     project.configure()
     project.broken = {1}
     buffer_events("acme", range(3))
@@ -135,10 +144,10 @@ def test_such_an_event_is_given_time_and_can_be_skipped(project):
     project.flush_until(lambda: project.arrived() == [0, 2])
 
 
-def test_one_that_cannot_be_rendered_does_not_block_the_test_of_a_refused_one(site, project):
+def test_an_unrenderable_event_does_not_block_the_test_of_a_refused_one(site, project):
     project.configure(set_aside_after=0, envelope=False)
     project.broken = {1}
-    site.receiver.respond = lambda one: 400 if b'"n":0' in one.body else 200
+    site.receiver.respond = lambda request: 400 if b'"n":0' in request.body else 200
     buffer_events("acme", range(4))
     project.flush_until(lambda: project.arrived() == [2, 3])
     project.flush_until(lambda: operations.status("acme").dead_events == 2)
@@ -163,7 +172,7 @@ def test_a_rendered_batch_stays_within_max_bytes(site, project):
     site.current.conf.task_always_eager = True
     buffer_events("acme", range(40))
     assert project.arrived() == list(range(40))
-    assert 150 < max(len(one.body) for one in site.receiver.requests) <= 200
+    assert 150 < max(len(request.body) for request in site.receiver.requests) <= 200
 
 
 def test_a_slow_render_does_not_use_up_the_claim(site, project):
@@ -192,18 +201,18 @@ def test_renders_that_hang_hold_up_nobody_else_even_in_the_same_format(site):
     site.receiver._verify = False
     slow = [f"slow{n}" for n in range(20)]
     endpoints = {
-        one: site.receiver.endpoint(f"/{one}", format="sleepy") for one in [*slow, "quick"]
+        app_id: site.receiver.endpoint(f"/{app_id}", format="sleepy") for app_id in [*slow, "quick"]
     }
     site.configure(endpoints=endpoints, formats={"sleepy": "tests.support.formats.SLEEPY"}).app()
     site.worker("--concurrency", "1")
     for app_id in slow:
         buffer_event(app_id, {"sleep": 600})
-    wait_until(lambda: all(one.state == "sending" for one in operations.statuses(slow)))
+    wait_until(lambda: all(status.state == "sending" for status in operations.statuses(slow)))
     buffer_event("quick", {})
     assert site.receiver.wait_for(1) == [{}]
 
 
-def test_a_long_run_of_such_events_does_not_block_for_good(project):
+def test_a_long_run_of_unrenderable_events_does_not_block_for_good(project):
     project.configure(set_aside_after=0)
     project.broken = set(range(120))
     buffer_events("acme", range(121))
@@ -219,7 +228,7 @@ def test_a_repeat_keeps_its_bytes_when_its_format_gains_a_render(site, project):
     project.render = render
     project.configure()
     project.flush_until(lambda: len(site.receiver.requests) == 2)
-    assert len({(one.webhook_id, one.body) for one in site.receiver.requests}) == 1
+    assert len({(request.webhook_id, request.body) for request in site.receiver.requests}) == 1
 
 
 def test_a_dead_letter_whose_format_is_gone_is_replayed_in_todays(site, project):
@@ -242,4 +251,4 @@ def test_bytes_are_marked_as_a_test_or_are_only_a_ping(site, project):
     operations.ping("acme")
     with pytest.raises(ConfigurationError, match="no JSON object"):
         operations.ping("acme", event=example)
-    assert [one.body for one in site.receiver.requests] == [b'{"a":1,"test":true}', b"a=1"]
+    assert [request.body for request in site.receiver.requests] == [b'{"a":1,"test":true}', b"a=1"]

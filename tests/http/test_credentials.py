@@ -36,7 +36,7 @@ def test_concurrent_requests_share_a_token_and_its_renewal(make_sender, way, ref
     def burst():
         with ThreadPoolExecutor(16) as pool:
             sent = pool.map(lambda _: post(sender, api.url, oauth2=server.client), range(16))
-            return {one.status for one in sent}
+            return {outcome.status for outcome in sent}
 
     sender = make_sender()
     with (
@@ -66,7 +66,7 @@ def test_a_refused_token_is_replaced_but_not_at_every_attempt(make_sender, statu
         api.fail(status, times=1)
         assert post(sender, api.url, oauth2=server.client).delivered
         assert len(server.tokens) == 2
-        api.respond = lambda one: status if one.path == "/never" else 200
+        api.respond = lambda request: status if request.path == "/never" else 200
         for _ in range(10):
             assert post(sender, api.url + "/never", oauth2=server.client).status == status
             assert post(sender, api.url, oauth2=server.client).delivered
@@ -169,7 +169,7 @@ def test_a_server_may_ask_for_the_certificate_after_the_request(make_sender, aut
     authority.configure_trust(context)
     context.verify_mode, context.post_handshake_auth = ssl.CERT_REQUIRED, True
     issued = authority.create_child_ca().issue_cert("a.example")
-    leaf, intermediate = (one.bytes() for one in issued.cert_chain_pems)
+    leaf, intermediate = (pem.bytes() for pem in issued.cert_chain_pems)
     backwards = intermediate + issued.private_key_pem.bytes() + leaf
     with RawServer(serve) as server:
         url = f"https://127.0.0.1:{server.port}"
@@ -203,8 +203,8 @@ def test_the_reference_library_verifies_ed25519_for_this_endpoint_alone(make_sen
 
 @pytest.mark.parametrize("with_public_half", [False, True])
 def test_libsodium_verifies_ed25519_beside_a_shared_secret(make_sender, with_public_half):
-    theirs = SigningKey.generate()
-    raw = bytes(theirs) + bytes(theirs.verify_key) * with_public_half
+    signing_key = SigningKey.generate()
+    raw = bytes(signing_key) + bytes(signing_key.verify_key) * with_public_half
     private = "whsk_" + base64.b64encode(raw).decode()
     public = public_key(private)
     with Receiver(public) as receiver:
