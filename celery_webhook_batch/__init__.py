@@ -16,7 +16,7 @@ from .errors import (
     WebhookBatchError,
     WrongState,
 )
-from .runtime import hub_lookup as _hubs
+from .runtime import hub_lookup as _hub_lookup
 from .runtime import lifecycle as _lifecycle  # noqa: F401 - connects the worker and beat hooks
 from .tasks import flush_app, recover
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from .intake.subscriptions import connect
 
 else:
-    # Every `celery` command imports this package, so its heavy parts wait until they are used.
+    # Every `celery` command imports this package, so the heavy parts are imported on first use.
     __getattr__ = _lazy_names(
         __name__,
         {
@@ -55,13 +55,17 @@ else:
 
 
 def _make_sqlalchemy_hub(runtime: Any) -> Any:
-    """A worker may never import that integration itself, so the setting `database` loads it."""
+    """Import the SQLAlchemy integration, and return its hub (the package's database interface).
+
+    A worker may never import that integration itself, so it is loaded here when the setting
+    `webhook_batch_database` is set.
+    """
     from .contrib.sqlalchemy.wiring import make_hub
 
     return make_hub(runtime)
 
 
-_hubs.make_sqlalchemy_hub = _make_sqlalchemy_hub
+_hub_lookup.make_sqlalchemy_hub = _make_sqlalchemy_hub
 
 __all__ = [
     "BatchBuffer",

@@ -18,11 +18,14 @@ class InvalidEvent(WebhookBatchError):
 
 
 class BufferFull(WebhookBatchError):
-    """The app's backlog, or Redis, has no room. Nothing was stored."""
+    """The endpoint's backlog is at its limit, or Redis is out of memory. Nothing was stored."""
 
 
 class BufferUnavailable(WebhookBatchError):
-    """Redis did not do what was asked. If `maybe_stored` is true, it may have done it unseen."""
+    """Redis could not be reached, or did not carry out or confirm a command.
+
+    If `maybe_stored` is true, the write may have taken effect even though it was not confirmed.
+    """
 
     def __init__(self, message: str, maybe_stored: bool = False) -> None:
         super().__init__(message)
@@ -30,14 +33,17 @@ class BufferUnavailable(WebhookBatchError):
 
 
 class DatabaseUnavailable(WebhookBatchError):
-    """The answer depends on a database that cannot be read."""
+    """The operation needs a database that cannot be read."""
 
 
 class FastDeleteError(WebhookBatchError):
-    """A fast delete could not start or finish. `removed` tasks were removed before that."""
+    """A fast delete of queued Celery tasks could not start or finish.
+
+    `removed` is the number of tasks that were removed before the failure.
+    """
 
     removed = 0
 
 
 class WrongState(WebhookBatchError):
-    """An operator's action does not apply to the app as it is now. Nothing was changed."""
+    """An operator's action does not apply to the endpoint's current state. Nothing was changed."""

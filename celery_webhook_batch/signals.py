@@ -1,8 +1,11 @@
-"""Celery signals about delivery. The sender is the app id; a receiver's exception is logged."""
+"""The Celery signals about delivery. `docs/api.md` describes their arguments.
+
+The sender of each signal is the endpoint's app id. An exception in a receiver is only logged.
+"""
 
 from celery.utils.dispatch import Signal
 
-_ATTEMPT = {
+_ATTEMPT_ARGUMENTS = {
     "app_id",
     "webhook_id",
     "body",
@@ -17,8 +20,8 @@ _ATTEMPT = {
     "recut",
 }
 
-batch_delivered = Signal(name="batch_delivered", providing_args=_ATTEMPT)
-batch_failed = Signal(name="batch_failed", providing_args=_ATTEMPT)
+batch_delivered = Signal(name="batch_delivered", providing_args=_ATTEMPT_ARGUMENTS)
+batch_failed = Signal(name="batch_failed", providing_args=_ATTEMPT_ARGUMENTS)
 app_paused = Signal(name="app_paused", providing_args={"app_id", "reason"})
 app_failing = Signal(name="app_failing", providing_args={"app_id", "error"})
 app_recovered = Signal(name="app_recovered", providing_args={"app_id"})

@@ -1,6 +1,6 @@
-"""The Celery tasks.
+"""The package's two Celery tasks: `flush_app` and the recovery sweep, `recover`.
 
-Every `celery` command imports this module, so the heavy parts load when a task first runs.
+Every `celery` command imports this module, so the heavy parts are imported when a task first runs.
 """
 
 from typing import Any
@@ -11,26 +11,33 @@ from celery.utils.functional import firstmethod
 from .runtime.celery_apps import find_celery_app
 from .runtime.messages import FLUSH_TASK, RECOVER_TASK
 
-# Set explicitly, so that the project's settings for all tasks do not apply.
+# These are set explicitly, so that the application's defaults for all tasks do not apply.
 _OWN_OPTIONS: dict[str, Any] = {
     "ignore_result": True,
     "store_errors_even_if_ignored": False,
     "track_started": False,
-    "acks_late": False,  # The claim in Redis covers a crash.
+    # After a crash, the claim in Redis expires and the flush is scheduled again.
+    "acks_late": False,
     "expires": None,
     "rate_limit": 0,
-    # None would inherit. A worker that has limits of its own gets long ones: see `lifecycle`.
+    # 0 means no limit, whereas None would inherit the application's. If the worker has time limits
+    # of its own, `runtime/lifecycle.py` replaces these with long ones.
     "soft_time_limit": 0,
     "time_limit": 0,
 }
 
 
 def _annotate(task: Any) -> None:
-    """Apply `task_annotations`. Only one that singles this task out changes `_OWN_OPTIONS`."""
+    """Apply Celery's `task_annotations` to one of this package's tasks.
+
+    An annotation overrides `_OWN_OPTIONS` only if it singles this task out. An annotation for all
+    tasks does not.
+    """
     super(task, task).annotate()
     any_other_task = type("AnyOtherTask", (task,), {"name": "any.other.task"})
     for_this, for_any = (
-        firstmethod("annotate")(task.app.annotations, one) or {} for one in (task, any_other_task)
+        firstmethod("annotate")(task.app.annotations, task_class) or {}
+        for task_class in (task, any_other_task)
     )
     singled_out = {name: value for name, value in for_this.items() if value != for_any.get(name)}
     for name, value in _OWN_OPTIONS.items():
@@ -48,10 +55,14 @@ def flush_app(
     queue: str | None = None,
     group: str | None = None,
 ) -> None:
-    """Claim, send and acknowledge an app's batches. Safe at any time, any number of times.
+    """Send an endpoint's waiting events. It is safe to call at any time, any number of times.
 
-    From a message, it starts that work in the worker's pool and returns. Called directly or
-    eagerly, it does the work first. `group` names further apps that share the message.
+    In a worker, the task queues the flush in the process's pool and returns. Called directly or
+    eagerly, it returns only after the flush.
+
+    The package sets the other arguments in its own messages. `ticket` identifies the scheduled
+    flush, `queue` is the message's Celery queue, and `group` names a list in Redis of further
+    endpoints that share the message.
     """
     from .base.encoding import clean_app_id
     from .buffer import Wakeup
@@ -61,20 +72,21 @@ def flush_app(
     runtime, request = runtime_for(find_celery_app(task.app)), task.request
     wakeups = [Wakeup(clean_app_id(app_id), ticket or "")]
     if group:
-        wakeups += [one for one in runtime.groups.take(group) if one != wakeups[0]]
+        wakeups += [wakeup for wakeup in runtime.groups.take(group) if wakeup != wakeups[0]]
     if request.called_directly or request.is_eager:
         eager = bool(request.is_eager or runtime.celery_app.conf.task_always_eager)
-        for one in wakeups:
-            flush_here(runtime, one, eager=eager)
+        for wakeup in wakeups:
+            flush_here(runtime, wakeup, eager=eager)
     else:
         runtime.flusher.accept(wakeups, queue)
 
 
 @shared_task(name=RECOVER_TASK, **_OPTIONS)
 def recover(task: Task, stand_in: bool = False) -> int:
-    """Announce the retries that are nearly due, and whatever a crash left. Returns how many.
+    """Schedule flushes for retries that are nearly due, and for work that a crash left behind.
 
-    `stand_in` says that a worker asked for this run, because beat has not.
+    Return how many flushes were scheduled. `stand_in` says that a worker asked for this run because
+    Celery beat has not.
     """
     from .runtime.core import runtime_for
 
