@@ -1,4 +1,4 @@
-"""What the hub's rules work with."""
+"""`HubContext`, which the hub's functions take as their first argument, `hub`."""
 
 import logging
 import time
@@ -22,29 +22,36 @@ logger = logging.getLogger(__name__)
 
 
 def first_line(error: Exception) -> str:
-    """Of a database's error, whose later lines may quote a row."""
+    """Return the first line of an error's message.
+
+    The later lines of a database error may quote a row's data, so they must not be logged.
+    """
     return str(error).partition("\n")[0]
 
 
 @dataclass(eq=False)
 class HubContext:
+    """Bundles what the hub's functions need: the runtime, the SQL layer and a framework's hooks."""
+
     runtime: Runtime
     store: Store
-    #: Sends it to the endpoint's `notify_email`, or raises.
+    #: Sends a mail to the endpoint's `notify_email`, or raises.
     mail: Callable[[EndpointRecord, Mail], None]
-    #: Is told when a worker has disabled an endpoint.
+    #: Is called after a worker has disabled an endpoint.
     on_disabled: Callable[[EndpointRecord], None]
-    #: Makes the address of a link into the portal.
+    #: Returns the URL of a link into the customer portal.
     link: Callable[[Grant], str]
-    #: The project's, for the mails of an endpoint that has none.
+    #: The application's language, used for mails if an endpoint has no `notify_language`.
     language: str | None = None
     outbox: Outbox | None = None
     #: Is called with an endpoint's app id just before its row is deleted.
     delete_model: Callable[[str], None] = lambda app_id: None
-    #: Adds what the tables lack, and yields each step. `None` if the framework has migrations.
+    #: Adds missing tables, columns and indexes, and yields a description of each step. It is `None`
+    #: if the framework has its own migrations.
     migrate: Callable[[], Iterable[str]] | None = None
-    #: Whether this process knows of a mail that is due.
+    #: Whether this process knows of a mail to a customer that is due to be sent.
     has_notices: bool = field(default=False, init=False)
+    #: Whether this process has checked for pauses that releases before 0.4 left in Redis.
     has_seen_old_pauses: bool = field(default=False, init=False)
     _redis_cooldown: Cooldown = field(default_factory=Cooldown, init=False)
 
@@ -54,41 +61,54 @@ class HubContext:
 
     @property
     def is_captured(self) -> bool:
-        """Whether a test in this process captures events, so that workers must hear of nothing."""
+        """Return whether a test is running `capture_events`, so that no worker may be notified."""
         return bool(stand_ins)
 
     def time_of(self, seconds: float) -> datetime:
-        """Seconds since the epoch, in the form of the store's times."""
+        """Convert seconds since the epoch to a `datetime` of the same kind as `Store.now`."""
         return self.store.now() - timedelta(seconds=time.time() - seconds)
 
     def redis_time(self) -> datetime:
-        """For tombstones, since the clocks of a web server and a worker need not agree."""
+        """Return the current time by Redis's clock.
+
+        Use this for times that are compared across machines, such as the end of an erasure, since
+        the clocks of a web server and a worker need not agree.
+        """
         return self.time_of(self.runtime.schedule.now())
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
-        """For callers in the engine, which knows no database's own errors."""
+        """Turn any database error in the block into `DatabaseUnavailable`.
+
+        The code that sends webhooks does not know the exceptions of Django or SQLAlchemy.
+        """
         try:
             yield
         except self.store.errors as error:
-            if isinstance(error, WebhookBatchError):  # It names its own fix.
+            # Our own errors already name their fix.
+            if isinstance(error, WebhookBatchError):
                 raise DatabaseUnavailable(str(error)) from None
             raise DatabaseUnavailable(
                 f"The database cannot be reached: {first_line(error).rstrip('.')}."
             ) from None
 
     def wake_after_commit(self, app_ids: Iterable[str]) -> None:
-        """Have workers look at these endpoints' rows."""
-        self.store.gather(self._wake, app_ids)
+        """Once the transaction commits, notify workers that these endpoints have events to send."""
+        self.store.after_commit_gathered(self._wake, app_ids)
 
     def _wake(self, app_ids: set[str]) -> None:
-        """It never raises: the rows are stored, and recovery looks for those that wait."""
+        """Schedule a flush for each of these endpoints, and log any failure instead of raising.
+
+        The events are already in the database, where the periodic recovery sweep will find them.
+        """
         started = time.monotonic()
         try:
             if app_ids and not (self._redis_cooldown.is_active or self.is_captured):
                 self.runtime.wake(self.runtime.window.notify_waiting(list(app_ids)))
         except WebhookBatchError as error:
             self._redis_cooldown.note_failure(started)
-            logger.warning("Published events wait in the database for recovery. %s", error)
-        except Exception:  # In eager mode the whole flush runs here.
+            logger.warning(
+                "Published events wait in the database for the recovery sweep. %s", error
+            )
+        except Exception:  # In Celery's eager mode, the whole flush runs here.
             logger.exception("Could not flush after the commit.")

@@ -1,4 +1,4 @@
-"""The hub as the engine sees it. `delivery/hub_protocol.py` describes each method."""
+"""`DatabaseHub`, through which the sending code and the operator's tools use the database."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -33,25 +33,30 @@ from .tenants import languages
 
 
 class DatabaseHub(HubContext):
+    """Implements the `Hub` protocol by calling the hub's modules and translating database errors.
+
+    Each method is documented on the protocol, in `delivery/hub_protocol.py`.
+    """
+
     @cached_property
     def _erasures(self) -> PendingErasures:
         return PendingErasures(self)
 
     def endpoints(self, app_ids: Sequence[str]) -> Mapping[str, EndpointRecord]:
         with self.translating_errors():
-            return {one.app_id: one for one in self.store.endpoints(app_ids)}
+            return {endpoint.app_id: endpoint for endpoint in self.store.endpoints(app_ids)}
 
     def being_erased(self, app_ids: Sequence[str]) -> set[str]:
         with self.translating_errors():
-            return self._erasures.concerning(app_ids)
+            return self._erasures.affected_app_ids(app_ids)
 
     def finish_erasures(self, app_id: str) -> None:
         with self.translating_errors():
             self._erasures.finish_for(app_id)
 
-    def read(self, rooms: Sequence[WindowSpace]) -> Mapping[str, DeliveryPage]:
+    def read(self, spaces: Sequence[WindowSpace]) -> Mapping[str, DeliveryPage]:
         with self.translating_errors():
-            return waiting_deliveries.read(self, rooms)
+            return waiting_deliveries.read(self, spaces)
 
     def save_results(self, results: Sequence[DeliveryResult]) -> Sequence[DeliveryResult]:
         with self.translating_errors():
@@ -90,8 +95,8 @@ class DatabaseHub(HubContext):
 
     def resend(self, app_id: str, webhook_id: str) -> Change | None:
         with self.translating_errors():
-            found = self.store.past_requests([webhook_id])
-            is_known = any(one.request.app_id == app_id for one in found)
+            requests = self.store.past_requests([webhook_id])
+            is_known = any(past.request.app_id == app_id for past in requests)
             return past_requests.resend(self, webhook_id) if is_known else None
 
     def purge(self, app_id: str) -> Change:

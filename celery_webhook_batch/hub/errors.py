@@ -1,23 +1,30 @@
-"""The errors of the hub whose messages a customer may read."""
+"""The hub's errors whose messages are safe to show to a customer."""
 
 from ..errors import WebhookBatchError
 
 
 class NotFound(WebhookBatchError):
-    """The tenant has no such endpoint or event. Whether another has is not told."""
+    """The tenant has no such endpoint or event.
+
+    The message does not reveal whether another tenant has an endpoint or event with that id.
+    """
 
 
 class LimitReached(WebhookBatchError):
-    """The tenant may have or do no more of this just now. Nothing was changed."""
+    """The tenant has reached a rate limit or a quota. Nothing was changed."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
-        """`retry_after` is in seconds, or `None` for a limit on how many there may be at once."""
+        """Keep `retry_after`: the seconds to wait, or `None` for a quota, which no wait lifts."""
         super().__init__(message)
         self.retry_after = retry_after
 
 
 class InvalidEndpoint(WebhookBatchError):
-    """`problems` has a sentence for each field that is wrong, or under "" for the whole."""
+    """An endpoint's fields failed validation.
+
+    `problems` maps each invalid field's name to a message. A problem with the endpoint as a whole
+    is under the key "".
+    """
 
     def __init__(self, problems: dict[str, str]) -> None:
         super().__init__(" ".join(problems.values()))

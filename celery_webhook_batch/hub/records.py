@@ -1,6 +1,7 @@
-"""What the hub's rules and its store pass to each other.
+"""The plain records that the hub's functions pass to and from the SQL layer (`store`).
 
-A `datetime` here is in the store's own convention: the rules take theirs from `Store.now`.
+Every `datetime` here is of the same kind as `Store.now`: it has a time zone, unless the framework
+stores local times. An event's *position* is its row id, which gives the order of publication.
 """
 
 import hashlib
@@ -13,30 +14,41 @@ from typing import Any, Literal, NamedTuple
 from ..base.entries import DeliveryRef
 from ..base.published import decode_to_show
 
+#: The state of a delivery, that is, of one event at one endpoint. `set_aside` is a dead letter,
+#: `not_sent` was published while the endpoint was disabled, and `dismissed` was given up by a user.
 State = Literal["waiting", "delivered", "set_aside", "not_sent", "dismissed"]
-#: The states in which an event is kept, however old it is.
+#: An event with a delivery in one of these states is never pruned, however old it is.
 UNFINISHED: tuple[State, ...] = ("waiting", "set_aside")
-#: The states of an event that was sent again, and has not been accepted since.
+#: The states of a delivery that was queued again, and has not been accepted since.
 UNDELIVERED: tuple[State, ...] = (*UNFINISHED, "dismissed")
 
 
 def digest(*parts: str) -> str:
-    """For an exact match, which MySQL's collations do not give: they ignore case and end spaces."""
+    """Return a hash of the strings, as 32 hex digits.
+
+    Comparing hashes gives an exact match. Comparing the strings in MySQL does not, since its
+    collations ignore case and trailing spaces.
+    """
     return hashlib.blake2b(
         "\0".join(parts).encode("utf-8", "surrogatepass"), digest_size=16
     ).hexdigest()
 
 
 class Publication(NamedTuple):
-    """The events of one call. It is JSON too, for the outbox of another database."""
+    """The validated events of one call to `publish` or `publish_many`.
+
+    A publication can be stored as JSON, so that it can wait in the outbox of another database.
+    """
 
     tenant: str
     #: For each event: its id, its type, and the JSON that is sent.
     events: Sequence[Sequence[str]]
-    #: In seconds since the epoch.
+    #: When the call was made, in seconds since the epoch.
     time: float
+    #: The hashes of the call's ordering key and idempotency key.
     ordering_digest: str = ""
     idempotency_digest: str | None = None
+    #: The ids of the trace and the span that made the call, if it was traced.
     span: str = ""
 
     def to_json(self) -> bytes:
@@ -44,7 +56,7 @@ class Publication(NamedTuple):
 
 
 class Subscriber(NamedTuple):
-    """As much of an endpoint as publishing needs."""
+    """The fields of a stored endpoint that `publish` needs to decide which events it gets."""
 
     id: int
     app_id: str
@@ -52,11 +64,14 @@ class Subscriber(NamedTuple):
     filter: Mapping[str, Any] | None
     all_tenants: bool | None
     enabled: bool
-    #: Whether workers send to it just now.
+    #: Whether workers send to the endpoint now. They do not if it is disabled, paused, gone or
+    #: unverified, or if it polls.
     is_running: bool
 
 
 class Event(NamedTuple):
+    """A published event, as the events table stores it."""
+
     event_id: str
     tenant: str
     event_type: str
@@ -69,15 +84,15 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True)
 class LoggedEvent:
-    """A published event, as a search finds it."""
+    """A published event that a search found, with the state of each of its deliveries."""
 
     event_id: str
     tenant: str
     event_type: str
     created_at: datetime
-    #: Its JSON.
+    #: The event's JSON.
     body: str = field(repr=False)
-    #: Its fate at each endpoint, by app id.
+    #: The delivery state at each endpoint, by app id.
     deliveries: Mapping[str, State]
 
     @property
@@ -86,51 +101,55 @@ class LoggedEvent:
 
 
 class WaitingDelivery(NamedTuple):
-    """A delivery that waits, without its event's JSON."""
+    """A delivery that is waiting to be sent. The event's JSON is read separately."""
 
     row: DeliveryRef
-    #: Its event's place in the log.
+    #: The event's row id, which gives the order of publication.
     position: int
     tenant: str
+    #: The length of the event's JSON, in bytes.
     size: int
     ordering_digest: str
     span: str
-    #: It was set aside or dismissed before, so that one more refusal sends it back.
+    #: Whether the delivery was set aside or dismissed before. If so, a single further refusal sets
+    #: it aside again.
     is_replay: bool
 
 
 class DeliveryCounts(NamedTuple):
-    """What one endpoint is owed."""
+    """How many of one endpoint's deliveries are waiting, and how many are set aside."""
 
     waiting: int = 0
     set_aside: int = 0
-    #: When the first of those that wait was published.
+    #: When the first waiting event was published.
     waiting_since: datetime | None = None
 
 
 @dataclass(frozen=True)
 class Recovery:
-    """A request to send an endpoint's past events again, and how far the workers have got."""
+    """A recovery job: a request to send an endpoint's past events again, and its progress."""
 
     app_id: str
     since: datetime
     until: datetime
+    #: Whether events that were already delivered are sent again too.
     everything: bool
     created_at: datetime
-    #: How many events it found at its start, and how many have been put in line.
+    #: How many events the job found at its start, and how many of them it has queued so far.
     total: int = 0
     in_line: int = 0
-    #: The places in the log of the last event that has been put in line, and of the last of all.
+    #: The row ids of the last event that the job has queued, and of the last that it will queue.
     position: int = 0
     last: int = 0
-    #: It leaves the events that are set aside alone.
+    #: Whether the job sends only events that were missed while the endpoint was disabled, and
+    #: leaves set-aside events alone.
     only_missed: bool | None = None
-    #: The store sets it.
+    #: The row id, which the store assigns.
     id: int = 0
 
     @property
     def states(self) -> list[State]:
-        """Those of the deliveries that it sends."""
+        """Return the states of the deliveries that this job sends again."""
         if self.only_missed:
             return ["not_sent"]
         return (
@@ -139,25 +158,29 @@ class Recovery:
 
 
 class RequestRecord(NamedTuple):
-    """A batch in the history."""
+    """An HTTP request (a batch of events), as the history stores it."""
 
     webhook_id: str
     app_id: str
-    #: In our own format. Empty if all its events are published: `history.body_of` makes it again.
+    #: The body in the standard format. It is empty if every event in it is a published one, since
+    #: `past_requests.standard_body` can then rebuild it from the event log.
     body: str
     event_count: int
-    #: The places in the log of the published events among them, in the order of the body.
+    #: The row ids of the request's published events, in the order of the body.
     positions: Sequence[int] = ()
-    #: Of the envelope, if `body` is empty and there was one.
+    #: The envelope's timestamp, if `body` is empty and the request had an envelope.
     time_ms: int | None = None
-    #: Of `body` and `rendered`. A store searches it, and never returns it.
+    #: The words of `body` and `rendered`. The store searches this field, but never returns it.
     search_text: str | None = None
-    #: Its format, unless that is ours; and what was sent, if that format has a `render`.
+    #: The format's name, unless it is the standard one. If that format has a `render` function,
+    #: `rendered` is the body that was actually sent.
     format: str | None = None
     rendered: str | None = None
 
 
 class AttemptRecord(NamedTuple):
+    """An attempt at a request, ready to be written to the history."""
+
     request: RequestRecord
     at: datetime
     delivered: bool
@@ -167,16 +190,17 @@ class AttemptRecord(NamedTuple):
     result: str
     duration: float
     response: str
-    #: The request's events go on in other requests, so it must not be sent again.
+    #: Whether the request's events were moved to other requests or erased. Such a request must not
+    #: be sent again.
     is_replaced: bool = False
-    #: An erasure has blanked the answer.
+    #: Whether an erasure has blanked the response.
     is_erased: bool = False
-    #: Where it went.
+    #: The host to which the request was sent.
     host: str | None = None
 
 
 class PastRequest(NamedTuple):
-    """A request, and what its attempts came to."""
+    """A request in the history, with the overall outcome of its attempts."""
 
     request: RequestRecord
     last_attempt_at: datetime
@@ -187,7 +211,7 @@ class PastRequest(NamedTuple):
 
 @dataclass(frozen=True)
 class PastAttempt:
-    """An attempt, as the history gives it."""
+    """An attempt at a request, as read back from the history."""
 
     app_id: str
     webhook_id: str
@@ -202,7 +226,7 @@ class PastAttempt:
 
 
 class Timing(NamedTuple):
-    """As much of an attempt as a chart needs."""
+    """The time, outcome and duration of an attempt, for the activity chart."""
 
     at: datetime
     delivered: bool
@@ -211,55 +235,59 @@ class Timing(NamedTuple):
 
 
 class Sync(NamedTuple):
-    """An endpoint was corrected, resumed or deleted, and Redis has yet to be told."""
+    """A reminder to update Redis, because an endpoint was corrected, resumed or deleted."""
 
     app_id: str
     due_at: datetime
-    #: The store sets it.
+    #: The row id, which the store assigns.
     id: int = 0
 
 
 class Notice(NamedTuple):
-    """A mail that a customer is owed."""
+    """A mail about an endpoint that is waiting to be sent to the customer."""
 
     app_id: str
-    #: failing, recovered, set_aside or disabled.
+    #: What happened: failing, recovered, set_aside or disabled.
     kind: str
-    #: The endpoint's `notify_email` when that happened.
+    #: The endpoint's `notify_email` at the time when it happened.
     address: str
     error: str = ""
-    #: How often sending it has failed.
+    #: How many times sending the mail has failed.
     tries: int = 0
-    #: The store sets it.
+    #: The row id, which the store assigns.
     id: int = 0
 
 
 class Erasure(NamedTuple):
-    """Events were erased from the database, and Redis has yet to follow."""
+    """A reminder to erase events from Redis, after they were erased from the database."""
 
     event_ids: Sequence[str]
-    #: For each app that may hold them, the ids of the requests that carried them.
+    #: For each endpoint that may hold the events, the ids of the requests that carried them.
     webhook_ids: Mapping[str, Sequence[str]]
-    #: When that was.
+    #: When the events were erased from the database.
     until: datetime
-    #: For each app, the digests of events that have no id.
+    #: For each endpoint, the hashes of the JSON of events to erase. Events from `buffer_event` have
+    #: no id, so they are named in this way.
     digests: Mapping[str, Sequence[str]] | None = None
-    #: The id of the tombstone to close afterwards.
+    #: The id of the `Tombstone` to close once Redis is done.
     tombstone: int | None = None
-    #: The store sets it.
+    #: The row id, which the store assigns.
     id: int = 0
 
 
 class EndpointScope(NamedTuple):
-    """The apps that an erasure reaches."""
+    """The endpoints that an erasure applies to."""
 
+    #: The app ids of individual endpoints.
     named: Collection[str] = ()
+    #: Whether all endpoints in the database are included.
     all_stored: bool = False
+    #: Whether every endpoint is included, also those in the settings.
     everything: bool = False
 
 
 class StoredResponse(NamedTuple):
-    """The start of what an endpoint said to a request."""
+    """The start of an endpoint's response to a request, as the history stores it."""
 
     app_id: str
     webhook_id: str
@@ -267,11 +295,16 @@ class StoredResponse(NamedTuple):
 
 
 class Tombstone(NamedTuple):
-    """Batches claimed before `until`, by Redis's clock, are recorded without what was erased."""
+    """A row that keeps erased events out of the history when an attempt is recorded late.
+
+    The row applies to batches that a worker claimed for `app_ids` before `until`, by Redis's clock.
+    Their attempts are recorded without the erased events.
+    """
 
     app_ids: Sequence[str]
-    #: Of each form of the erased text; or the ids of published events; or empty, if all was erased.
+    #: Identifies what was erased: salted hashes of the erased text, or the ids of published events.
+    #: It is empty if everything was erased.
     fingerprint: str
     until: datetime
-    #: The store sets it.
+    #: The row id, which the store assigns.
     id: int = 0

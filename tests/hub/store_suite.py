@@ -1,4 +1,4 @@
-"""What each operation of `hub.store.protocol.Store` does."""
+"""What each operation of `hub.store.store.Store` does."""
 
 import json
 import threading
@@ -48,7 +48,7 @@ def revise(store, endpoint, **fields):
 def places(store, event_ids):
     with store.atomic():
         found = store.lock_events(event_ids)
-    return [found[one] for one in event_ids]
+    return [found[event_id] for event_id in event_ids]
 
 
 def attempt(store, webhook_id, positions=(), app_id="acme", body="{}", **fields):
@@ -76,7 +76,7 @@ class TestStoredEndpoints:
     def test_tenants_and_ids_are_compared_exactly(self, hub, store):
         mine, *_ = (add_endpoint(hub, tenant) for tenant in ("acme", "ACME", "acme ", "acmé"))
         assert store.endpoints_of("acme") == [mine]
-        assert [one.app_id for one in store.subscribers("acme")] == [mine.app_id]
+        assert [subscriber.app_id for subscriber in store.subscribers("acme")] == [mine.app_id]
         assert store.endpoints([mine.app_id.upper(), "none"]) == []
         [event_id] = publish(hub, 1, tenant="acme")
         assert (store.events([event_id.upper()]), store.purge(mine.app_id.upper())) == ([], 0)
@@ -101,7 +101,7 @@ class TestStoredEndpoints:
             (store.failing_before(store.now()), [failing, gone]),
             (store.failing_before(then), []),
         ]:
-            assert set(found) == {one.app_id for one in expected}
+            assert set(found) == {endpoint.app_id for endpoint in expected}
 
     def test_a_lock_keeps_two_changes_apart(self, hub, store, beside):
         def count_up():
@@ -122,16 +122,19 @@ class TestStoredEvents:
         many = [add_endpoint(hub) for _ in range(120)]
         off = add_endpoint(hub, enabled=False)
         ids = publish(hub, "é", 2, 3)
-        store.save_results([result_of(one, ids[0]) for one in many[60:]])
-        found = store.waiting({one.app_id: 2 for one in [*many, off]})
-        rows = [[one.row.event_id for one in found[each.app_id]] for each in [*many, off]]
+        store.save_results([result_of(endpoint, ids[0]) for endpoint in many[60:]])
+        found = store.waiting({endpoint.app_id: 2 for endpoint in [*many, off]})
+        rows = [
+            [delivery.row.event_id for delivery in found[endpoint.app_id]]
+            for endpoint in [*many, off]
+        ]
         assert rows == [ids[:2]] * 60 + [ids[1:]] * 60 + [[]]
         [event] = store.events(ids[:1])
         assert found[many[0].app_id][0].size == len(event.body.encode())
         assert store.bodies([found[many[0].app_id][0].position]) == {ids[0]: event.body}
         assert store.states(ids[0])[off.app_id] == "not_sent"
-        tallies = store.tallies([one.app_id for one in [*many, off]])
-        assert [tallies[one.app_id].waiting for one in many] == [3] * 60 + [2] * 60
+        tallies = store.tallies([endpoint.app_id for endpoint in [*many, off]])
+        assert [tallies[endpoint.app_id].waiting for endpoint in many] == [3] * 60 + [2] * 60
         assert tallies[many[0].app_id].waiting_since == event.created_at
         assert off.app_id not in tallies
 
@@ -151,13 +154,17 @@ class TestStoredEvents:
     def test_late_news_undoes_neither_a_delivery_nor_a_wish_to_send_again(self, hub, store):
         endpoint = add_endpoint(hub)
         a, b = publish(hub, 1, 2)
-        news = [result_of(endpoint, a), result_of(endpoint, b, "set_aside")]
-        store.save_results(news)
+        results = [result_of(endpoint, a), result_of(endpoint, b, "set_aside")]
+        store.save_results(results)
         store.save_results([result_of(endpoint, a, "set_aside")])
         assert store.states(a) == {endpoint.app_id: "delivered"}
-        assert [store.send_again(endpoint.app_id, one) for one in (None, a, a)] == [1, 1, 0]
-        store.save_results(news)
-        found = [(one.row, one.is_replay) for one in waiting(store, endpoint)]
+        assert [store.send_again(endpoint.app_id, event_id) for event_id in (None, a, a)] == [
+            1,
+            1,
+            0,
+        ]
+        store.save_results(results)
+        found = [(delivery.row, delivery.is_replay) for delivery in waiting(store, endpoint)]
         assert found == [(DeliveryRef(a, 1), False), (DeliveryRef(b, 1), True)]
 
     def test_a_rollback_takes_the_events_the_key_and_the_callbacks(self, hub, store):
@@ -168,10 +175,13 @@ class TestStoredEvents:
             raise ZeroDivisionError
         with store.atomic():
             ids = publish(hub, 2, key="k")
-            store.gather(called.append, "a")
-            store.gather(called.append, "b")
+            store.after_commit_gathered(called.append, "a")
+            store.after_commit_gathered(called.append, "b")
             assert (publish(hub, 3, key="k"), called) == (ids, [])
-        assert ([one.row.event_id for one in waiting(store, endpoint)], called) == (ids, [{*"ab"}])
+        assert ([delivery.row.event_id for delivery in waiting(store, endpoint)], called) == (
+            ids,
+            [{*"ab"}],
+        )
 
     @pytest.mark.parametrize("first_commits", [True, False])
     def test_callers_with_one_key_neither_deadlock_nor_double(
@@ -199,10 +209,10 @@ class TestStoredEvents:
         largest = '"\\' * (hub.settings.max_event_bytes // 4 - 100)
         values = [largest, "😀" * 2_000_000, *(f"{n} {'é' * 8500}" for n in range(500))]
         publish(hub, *values)
-        bodies = [one.body for one in store.owed(endpoint.app_id, "waiting")]
+        bodies = [event.body for event in store.owed(endpoint.app_id, "waiting")]
         assert [json.loads(body)["data"] for body in bodies] == values
         store.add_attempts([attempt(store, f"m{n}", [n], body=bodies[n]) for n in range(502)])
-        assert [one.body for one in store.requests_with(range(502))] == bodies
+        assert [request.body for request in store.requests_with(range(502))] == bodies
 
     def test_deleting(self, hub, store):
         first, second = add_endpoint(hub), add_endpoint(hub)
@@ -210,7 +220,7 @@ class TestStoredEvents:
         store.save_results([result_of(first, a), result_of(second, a), result_of(first, b)])
         store.delete_delivered([a, b])
         assert store.delete_events(places(store, [c])) == {first.app_id, second.app_id}
-        assert [one.event_id for one in store.events([a, b, c])] == [b]
+        assert [event.event_id for event in store.events([a, b, c])] == [b]
         assert (store.states(a), store.states(c)) == ({}, {})
 
 
@@ -219,8 +229,8 @@ class TestStoredRecoveries:
         endpoint, now = add_endpoint(hub, enabled=False), store.now()
         ids = publish(hub, *range(5))
         store.save_results([result_of(endpoint, ids[1])])
-        wish = Recovery(endpoint.app_id, now - DAY, now + DAY, False, created_at=now)
-        recovery = store.add_recovery(store.measure_recovery(wish, wish.states, now))
+        requested = Recovery(endpoint.app_id, now - DAY, now + DAY, False, created_at=now)
+        recovery = store.add_recovery(store.measure_recovery(requested, requested.states, now))
         assert (recovery.total, store.running_recoveries([endpoint.app_id])) == (4, [recovery])
         further = store.advance_recovery(recovery, now, 3)
         assert store.advance_recovery(recovery, now, 3) == recovery
@@ -229,10 +239,13 @@ class TestStoredRecoveries:
             {"waiting": 3, "set_aside": 0, "dismissed": 0},
         )
         store.advance_recovery(further, now, 3)
-        assert [one.row.event_id for one in waiting(store, endpoint)] == [ids[0], *ids[2:]]
+        assert [delivery.row.event_id for delivery in waiting(store, endpoint)] == [
+            ids[0],
+            *ids[2:],
+        ]
         assert store.running_recoveries([endpoint.app_id]) == []
-        store.save_results([result_of(endpoint, one, generation=1) for one in ids])
-        assert store.measure_recovery(wish, ["delivered"], now).total == 1
+        store.save_results([result_of(endpoint, event_id, generation=1) for event_id in ids])
+        assert store.measure_recovery(requested, ["delivered"], now).total == 1
 
 
 class TestStoredHistory:
@@ -248,11 +261,11 @@ class TestStoredHistory:
     def test_an_event_stays_as_long_as_a_request_that_carried_it(self, hub, store):
         endpoint, later = add_endpoint(hub), store.now() + DAY
         ids = publish(hub, 1, 2)
-        store.save_results([result_of(endpoint, one) for one in ids])
+        store.save_results([result_of(endpoint, event_id) for event_id in ids])
         store.add_attempts([attempt(store, "m", places(store, ids[1:]))])
         store.prune_events(later, later)
         store.delete_delivered(ids)
-        assert [one.event_id for one in store.events(ids)] == ids[1:]
+        assert [event.event_id for event in store.events(ids)] == ids[1:]
 
 
 class TestStoredNotices:
@@ -286,7 +299,9 @@ class TestLockedRows:
 
     def test_nothing_that_a_worker_does_waits_for_an_open_erasure(self, hub, store, beside):
         def work():
-            left = store.save_results([result_of(endpoint, one) for one in (erased, other)])
+            left = store.save_results(
+                [result_of(endpoint, event_id) for event_id in (erased, other)]
+            )
             with store.atomic():
                 held, locked = store.hold_events([erased, other, "evt_gone"])
             requests = store.add_attempts([attempt(store, "m"), attempt(store, "n")])
@@ -299,8 +314,8 @@ class TestLockedRows:
         store.save_results([result_of(endpoint, aside, "set_aside")])
         store.add_attempts([attempt(store, "m", places(store, [erased]))])
         now = store.now()
-        wish = Recovery(endpoint.app_id, now - DAY, now, False, created_at=now)
-        recovery = store.add_recovery(store.measure_recovery(wish, wish.states, now))
+        requested = Recovery(endpoint.app_id, now - DAY, now, False, created_at=now)
+        recovery = store.add_recovery(store.measure_recovery(requested, requested.states, now))
         with store.atomic():
             event_erasure.erase(hub, [erased, aside])
             found = beside(work).result(20)
@@ -358,7 +373,7 @@ class TestStoredChores:
 
     def test_only_one_caller_with_a_key_is_first(self, store, beside):
         calls = [beside(lambda: store.is_first("key")) for _ in range(4)]
-        assert sorted(one.result() for one in calls) == [False, False, False, True]
+        assert sorted(call.result() for call in calls) == [False, False, False, True]
 
     def test_turns_are_counted_by_key(self, store):
         assert [store.take_turn(key, 2, 60) for key in "aaab"] == [True, True, False, True]
@@ -375,7 +390,7 @@ class TestStoredChores:
             store.prune_keys,
         ):
             assert (prune(later), prune(later)) == (True, False)
-        assert {one.event_id for one in store.events(ids)} == set(ids[1:])
+        assert {event.event_id for event in store.events(ids)} == set(ids[1:])
         assert (list(store.requests_with(positions)), publish(hub, 4, key="k") == ids[:1]) == (
             [],
             False,
@@ -383,20 +398,20 @@ class TestStoredChores:
 
     def test_a_purge_spares_what_other_endpoints_have(self, hub, store):
         purged = add_endpoint(hub)
-        [own] = publish(hub, 1)
+        [unshared] = publish(hub, 1)
         other = add_endpoint(hub)
         [shared] = publish(hub, 2)
         store.add_attempts(
             [
-                attempt(store, one.app_id, places(store, [shared]), one.app_id)
-                for one in (purged, other)
+                attempt(store, endpoint.app_id, places(store, [shared]), endpoint.app_id)
+                for endpoint in (purged, other)
             ]
         )
         store.delete_endpoint(purged.app_id)
         assert [store.holds_more_than(purged.app_id, count) for count in (1, 2)] == [True, False]
         assert store.purge(purged.app_id) == 2
-        assert (store.events([own]), store.states(shared)) == ([], {other.app_id: "waiting"})
-        assert [one.app_id for one in store.requests_with(places(store, [shared]))] == [
+        assert (store.events([unshared]), store.states(shared)) == ([], {other.app_id: "waiting"})
+        assert [request.app_id for request in store.requests_with(places(store, [shared]))] == [
             other.app_id
         ]
         assert store.endpoints_of("t") == [other]

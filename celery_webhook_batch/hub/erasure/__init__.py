@@ -1,1 +1,1 @@
-"""Removing events from the database and from Redis, so that they never come back."""
+"""Erasure: removing events from the database and from Redis, so that they never come back."""

@@ -1,9 +1,9 @@
-"""Erases published events, and the answers to them, from the database and from Redis.
+"""Erases published events, and the responses to them, from the database and from Redis.
 
-An erasure commits first, with a row that says what Redis must lose. While that row lasts, a flush
-of an app that it names removes the events itself before it sends anything. The flush of a stored
-endpoint always looks for such rows. Any other flush looks only if its app has a mark in Redis,
-which is set before the commit.
+An erasure first commits in the database, together with a row that says what to remove from Redis.
+While that row exists, a flush of any endpoint that it names removes the events itself before it
+sends anything. The flush of a stored endpoint always checks for such rows. The flush of an endpoint
+in the settings checks only if the endpoint has a mark in Redis, which is set before the commit.
 """
 
 import logging
@@ -24,18 +24,25 @@ from ..search.search_terms import published_id
 
 logger = logging.getLogger(__name__)
 
-_PAGE, _REPEATED_AT_ONCE = 500, 100
+_PAGE, _ERASURES_AT_ONCE = 500, 100
 
 
 @dataclass
 class ErasureProgress:
-    #: How many published events the database had.
+    """How far an erasure has got. The object is updated again after the transaction commits."""
+
+    #: How many published events were erased from the database.
     events: int = 0
-    #: False until the transaction has committed; and after that, if Redis is left to recovery.
+    #: Whether the events are gone from Redis too. It is false until the transaction commits, and
+    #: stays false if that work is left to the recovery sweep.
     is_finished: bool = False
 
 
-def refuse_a_snapshot(hub: HubContext) -> None:
+def require_no_snapshot(hub: HubContext) -> None:
+    """Raise `ConfigurationError` if the caller's transaction reads from a snapshot.
+
+    An erasure in such a transaction would miss what workers have written since it began.
+    """
     if hub.store.sees_a_snapshot():
         raise ConfigurationError(
             "Nothing was erased, since this transaction would miss what workers have written since "
@@ -44,10 +51,10 @@ def refuse_a_snapshot(hub: HubContext) -> None:
 
 
 def erase(hub: HubContext, event_ids: Sequence[str]) -> ErasureProgress:
-    """Erase these published events everywhere."""
-    refuse_a_snapshot(hub)
+    """Erase these published events from the outbox, the database and, after the commit, Redis."""
+    require_no_snapshot(hub)
     if hub.outbox and (erased := set(event_ids)):
-        # A relay that died after it had logged an event would log it again.
+        # An outbox relay that died after it had written an event to the log would write it again.
         hub.outbox.erase(
             lambda app_id, _, event: app_id is None and published_id(event) in erased, dry_run=False
         )
@@ -55,10 +62,13 @@ def erase(hub: HubContext, event_ids: Sequence[str]) -> ErasureProgress:
 
 
 def erase_from_the_log(
-    hub: HubContext, event_ids: Sequence[str], more: Sequence[Erasure] = ()
+    hub: HubContext, event_ids: Sequence[str], other_erasures: Sequence[Erasure] = ()
 ) -> ErasureProgress:
-    """Erase published events from the log. After the commit, erase them and `more` from Redis."""
-    progress, erasures = ErasureProgress(), list(more)
+    """Erase published events from the event log and the history, and after the commit from Redis.
+
+    `other_erasures` are already stored, and are carried out in Redis at the same time.
+    """
+    progress, erasures = ErasureProgress(), list(other_erasures)
     for start in range(0, len(event_ids), _PAGE):
         with hub.store.long_work(), hub.store.atomic():
             positions = hub.store.lock_events(event_ids[start : start + _PAGE])
@@ -66,73 +76,93 @@ def erase_from_the_log(
         progress.events += len(positions)
 
     def finish() -> None:
-        known_to_all = time.monotonic() + FRESH_FOR
+        seen_by_all_at = time.monotonic() + FRESH_FOR
         try:
-            progress.is_finished = _finish(hub, erasures, patience=hub.settings.timeout)
+            progress.is_finished = _finish(hub, erasures, timeout=hub.settings.timeout)
             problem = "A request is still in flight."
         except WebhookBatchError as error:
             problem = str(error)
         if not progress.is_finished:
-            logger.warning("Recovery will finish an erasure in Redis. %s", problem)
-            # By then each running flush must look at the database again before its next request.
-            time.sleep(max(known_to_all - time.monotonic(), 0))
+            logger.warning("The recovery sweep will finish an erasure in Redis. %s", problem)
+            # Wait until every running flush must check the database again before its next request.
+            time.sleep(max(seen_by_all_at - time.monotonic(), 0))
 
     hub.store.after_commit(finish)
     return progress
 
 
 def finish_pending(hub: HubContext) -> None:
-    """Reach what a worker held during an erasure, or what Redis was too far away for."""
-    for erasure in hub.store.erasures(_REPEATED_AT_ONCE):
-        _finish(hub, [erasure], patience=0)
+    """Retry the oldest erasures that have yet to be carried out in Redis.
+
+    An erasure stays unfinished if Redis was unavailable, or if a worker was sending its events.
+    """
+    for erasure in hub.store.erasures(_ERASURES_AT_ONCE):
+        _finish(hub, [erasure], timeout=0)
 
 
 class PendingErasures:
-    """Tells a process's flushes which apps an erasure has yet to reach. Any thread may call it."""
+    """Tracks which endpoints may still have erased events in Redis, for one process's flushes.
+
+    Any thread may call the methods.
+    """
 
     def __init__(self, hub: HubContext) -> None:
         self._hub = hub
-        #: The apps that this process has not cleared, by each erasure's id and time. A restored
-        #: database gives an id out again.
-        self._uncleared: dict[tuple[int, datetime], set[str]] = {}
+        #: For each unfinished erasure, the app ids for which this process has yet to carry it out.
+        #: The key is the erasure's row id and its time, since a restored database reuses row ids.
+        self._pending: dict[tuple[int, datetime], set[str]] = {}
 
-    def concerning(self, app_ids: Sequence[str]) -> set[str]:
-        return set[str]().union(*self._read().values()).intersection(app_ids) if app_ids else set()
+    def affected_app_ids(self, app_ids: Sequence[str]) -> set[str]:
+        """Return the app ids, among these, for which Redis may still hold erased events."""
+        return (
+            set[str]().union(*self._refresh().values()).intersection(app_ids) if app_ids else set()
+        )
 
     def finish_for(self, app_id: str) -> None:
-        uncleared = {pk: app_ids for (pk, _), app_ids in self._read().items() if app_id in app_ids}
-        for erasure in self._hub.store.erasures_with(uncleared):
-            if _clear(self._hub, erasure, app_id, set(erasure.webhook_ids[app_id])):
-                uncleared[erasure.id].discard(app_id)
+        """Remove the endpoint's erased events from Redis, unless they are being sent right now."""
+        pending = {pk: app_ids for (pk, _), app_ids in self._refresh().items() if app_id in app_ids}
+        for erasure in self._hub.store.erasures_with(pending):
+            if _erase_in_redis(self._hub, erasure, app_id, set(erasure.webhook_ids[app_id])):
+                pending[erasure.id].discard(app_id)
 
-    def _read(self) -> dict[tuple[int, datetime], set[str]]:
-        """Bring `_uncleared` up to date. That reads each erasure's row, which is large, once."""
-        store, known = self._hub.store, self._uncleared
+    def _refresh(self) -> dict[tuple[int, datetime], set[str]]:
+        """Reload and return the app ids that each unfinished erasure has yet to be applied to.
+
+        An erasure's row is large, so it is read only when the erasure is first seen.
+        """
+        store, known = self._hub.store, self._pending
         times = store.erasure_times()
         current = {key: known[key] for key in times.items() if key in known}
         new = [pk for pk in times if (pk, times[pk]) not in known]
-        for page in pages(new, _REPEATED_AT_ONCE):
+        for page in pages(new, _ERASURES_AT_ONCE):
             for erasure in store.erasures_with(page):
-                # Otherwise it only blanks answers, which are never sent.
+                # An erasure with neither event ids nor digests only blanks responses. Those are
+                # never sent, so no flush needs to wait for it.
                 app_ids = erasure.webhook_ids if erasure.event_ids else erasure.digests or ()
                 current[erasure.id, erasure.until] = set(app_ids)
-        self._uncleared = current
+        self._pending = current
         return current
 
 
 def _erase_from_the_database(hub: HubContext, positions: Mapping[str, int]) -> Erasure:
+    """Delete events, remove them from the history, and store what Redis has yet to erase.
+
+    `positions` maps each event's id to its row id. Return the stored erasure.
+    """
     store, now = hub.store, hub.store.now()
-    owed = {one: list[str]() for one in store.delete_events(positions.values())}
+    recipients = {app_id: list[str]() for app_id in store.delete_events(positions.values())}
     sent, tombstone = _erase_from_requests(hub, positions), None
-    if sent:  # One that was resent has no headings, so only this tells the history of its events.
+    if sent:
+        # A resent request has no metadata that names its events. Only a tombstone keeps them out of
+        # the history when such a request is recorded later.
         tombstone = store.add_tombstone(
             Tombstone([*sent], " ".join(positions), now + LONGEST_LAG)
         ).id
-    return store.add_erasure(Erasure([*positions], owed | sent, now, tombstone=tombstone))
+    return store.add_erasure(Erasure([*positions], recipients | sent, now, tombstone=tombstone))
 
 
-def _clear(hub: HubContext, erasure: Erasure, app_id: str, webhook_ids: set[str]) -> bool:
-    """Carry the erasure out in Redis for one app. Return False if a request is in flight."""
+def _erase_in_redis(hub: HubContext, erasure: Erasure, app_id: str, webhook_ids: set[str]) -> bool:
+    """Carry an erasure out in Redis for one endpoint. Return false if a request is in flight."""
     digests = (erasure.digests or {}).get(app_id, ())
     try:
         wakeup = hub.runtime.eraser.erase(app_id, erasure.event_ids, digests, webhook_ids)
@@ -142,11 +172,18 @@ def _clear(hub: HubContext, erasure: Erasure, app_id: str, webhook_ids: set[str]
     return True
 
 
-def _finish(hub: HubContext, erasures: Sequence[Erasure], patience: float) -> bool:
-    """Carry erasures out in Redis. Return False if a request is still in flight by the end."""
-    deadline = time.monotonic() + patience
-    left = [(one, app_id, set(ids)) for one in erasures for app_id, ids in one.webhook_ids.items()]
-    while left := [one for one in left if not _clear(hub, *one)]:
+def _finish(hub: HubContext, erasures: Sequence[Erasure], timeout: float) -> bool:
+    """Carry erasures out in Redis, and then delete their rows. Return whether that succeeded.
+
+    The result is false if a request with erased events is still in flight after `timeout` seconds.
+    """
+    deadline = time.monotonic() + timeout
+    remaining = [
+        (erasure, app_id, set(ids))
+        for erasure in erasures
+        for app_id, ids in erasure.webhook_ids.items()
+    ]
+    while remaining := [step for step in remaining if not _erase_in_redis(hub, *step)]:
         if time.monotonic() >= deadline:
             return False
         time.sleep(0.2)
@@ -159,20 +196,30 @@ def _finish(hub: HubContext, erasures: Sequence[Erasure], patience: float) -> bo
 
 
 def _erase_from_requests(hub: HubContext, positions: Mapping[str, int]) -> dict[str, list[str]]:
-    """Other events keep their requests and attempts. Returns the requests' ids for each app."""
+    """Remove events from the recorded requests. Return those requests' webhook ids, by app id.
+
+    `positions` maps each event's id to its row id. A request that carried other events too stays in
+    the history, with its attempts.
+    """
     erased, webhook_ids = set(positions.values()), defaultdict(list)
     requests = []
     for request in hub.store.requests_with(erased, lock=True):
         webhook_ids[request.app_id].append(request.webhook_id)
-        requests.append(_without(request, positions, erased))
+        requests.append(_without_erased(request, positions, erased))
     hub.store.replace_requests(requests, erased)
     return webhook_ids
 
 
-def _without(
+def _without_erased(
     request: RequestRecord, positions: Mapping[str, int], erased: set[int]
 ) -> RequestRecord:
+    """Return a copy of the request without the erased events.
+
+    `positions` maps each erased event's id to its row id, and `erased` is the set of those row ids.
+    """
     if request.body:
-        return attempt_recorder.without(request, lambda event: published_id(event) in positions)
-    left = sum(one not in erased for one in request.positions)
-    return attempt_recorder.without_rendered(request)._replace(event_count=left)
+        return attempt_recorder.without_events(
+            request, lambda event: published_id(event) in positions
+        )
+    remaining = sum(position not in erased for position in request.positions)
+    return attempt_recorder.without_rendered(request)._replace(event_count=remaining)

@@ -1,4 +1,4 @@
-"""What an erasure by text found, and the lines in which the admin and the command say so."""
+"""The result of `erase_text`, and its wording for the Django admin and the command line."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,53 +8,63 @@ from ...base.text import plural
 
 
 class Ambiguous(NamedTuple):
-    """A longer text that contains the erased one. Only a person can tell if it means the same."""
+    """A longer text that contains the text to erase, such as `user_42` for `42`.
 
-    #: The longer text, which `erase_text` takes as it is.
+    Such a match is reported and not erased, since only a person can tell whether it means the same.
+    """
+
+    #: The longer text. To erase it too, pass it to `erase_text` as it is.
     text: str
+    #: Where the text was found, such as "History of acme".
     place: str
-    #: Its surroundings in one of the events or answers there.
+    #: The text with its surroundings, from one of the events or responses in that place.
     excerpt: str
 
 
 @dataclass
 class Erased:
-    """What was erased, or with `dry_run` would be. The counters are of events, by app id."""
+    """What `erase_text` erased, or with `dry_run` would erase."""
 
-    #: Published events, with their deliveries and their place in requests.
+    #: How many published events were erased, together with their deliveries and their copies in
+    #: requests.
     events: int = 0
-    #: The other events: in requests that were made, in the outbox, and waiting or dead in Redis.
+    #: How many other events were erased, by app id: from recorded requests, from the outbox, and
+    #: from Redis, where they were waiting or were dead letters.
     history: Counter[str] = field(default_factory=Counter)
     outbox: Counter[str] = field(default_factory=Counter)
     redis: Counter[str] = field(default_factory=Counter)
-    #: How many requests have an answer with the text in it, whether or not an event has it.
+    #: How many requests have a response that contains the text, whether or not an event does.
     answers: int = 0
-    #: The same for the bodies that a format rendered.
+    #: How many requests have a body, rendered by a custom format, that contains the text.
     rendered: int = 0
-    #: False until the transaction has committed; and after that, if Redis is left to recovery.
+    #: Whether the events are gone from Redis too. It is false until the transaction commits, and
+    #: stays false if that work is left to the recovery sweep.
     is_finished: bool = False
-    #: With `dry_run`, up to 100 of them for each place: where each is, and its JSON.
+    #: With `dry_run`, up to 100 matching events for each kind of place, as (place, JSON) pairs.
     examples: list[tuple[str, str]] = field(default_factory=list, repr=False)
-    #: These stay. Each text is listed once for each place.
+    #: Longer texts that contain the text, and are not erased. Each is listed once for each place.
     ambiguous: list[Ambiguous] = field(default_factory=list, repr=False)
-    #: The matches that stay because they are out of reach: events, answers and bodies by app id,
-    #: and published events by tenant. Only `dry_run` looks beyond the tenant and the named apps.
+    #: The matches that stay because they are outside the erasure's scope. `left` counts events,
+    #: responses and rendered bodies by app id, and `left_published` counts published events by
+    #: tenant. Only `dry_run` looks beyond the given tenant and app ids.
     left: Counter[str] = field(default_factory=Counter)
     left_published: Counter[str] = field(default_factory=Counter)
 
     @property
     def total(self) -> int:
+        """Return how many events were erased, in all places together."""
         return self.events + (self.history + self.outbox + self.redis).total()
 
 
-def lines_of_the_left(found: Erased) -> list[str]:
+def lines_of_the_left(result: Erased) -> list[str]:
+    """Return a line of text for each tenant or endpoint with matches outside an erasure's scope."""
     return [
         *(
             f"Published for tenant {tenant!r}: {plural(count, 'event')}"
-            for tenant, count in sorted(found.left_published.items())
+            for tenant, count in sorted(result.left_published.items())
         ),
         *(
             f"Of app {app_id!r}: {count:,} {'match' if count == 1 else 'matches'}"
-            for app_id, count in sorted(found.left.items())
+            for app_id, count in sorted(result.left.items())
         ),
     ]

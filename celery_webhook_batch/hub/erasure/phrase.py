@@ -1,7 +1,7 @@
-"""Decides whether an event has the text to erase, or only a longer word that may mean the same.
+"""Decides whether an event contains the text to erase, or only a longer word that includes it.
 
-The decision is made from the event itself. A stored search text only narrows the search, since an
-earlier release may have divided the event into words in another way.
+The decision is made from the event's own JSON. The stored search text only narrows the search,
+since an earlier release may have split the event into words differently.
 """
 
 import re
@@ -10,29 +10,36 @@ from collections.abc import Iterator
 from ...base.encoding import AppId
 from ...errors import InvalidEvent
 from ..search import search_terms
-from ..search.words import GLUE
+from ..search.words import ADDRESS_UNDERSCORE
 
-#: What can join a text to its neighbours within one word.
-_BEFORE_AN_ADDRESS, _AFTER_AN_ADDRESS, _BESIDE_A_WORD = f".+&'-{GLUE}", ".-", "_"
-#: After a backslash in a logged text, these may stand for a line break, a tab or a space. The
-#: search text has them as the first letters of the next word.
+#: The characters that can join the text to its neighbours within one longer word: before a mail
+#: address, after one, and on either side of any other word.
+_BEFORE_AN_ADDRESS, _AFTER_AN_ADDRESS, _BESIDE_A_WORD = f".+&'-{ADDRESS_UNDERSCORE}", ".-", "_"
+#: After a backslash in logged text, these may stand for a line break, a tab or a space. In the
+#: search text, they become the first letters of the next word.
 _ESCAPED_SPACES = ("n", "r", "t", "xa0")
 _ESCAPED_SPACE = f"(?:{'|'.join(_ESCAPED_SPACES)})"
 
 
 class Phrase:
+    """The text to erase, normalised so that it can be matched against events as whole words."""
+
     def __init__(self, text: object) -> None:
         self.forms = search_terms.forms_of(text if isinstance(text, AppId) else "")
         if not self.forms:
             raise InvalidEvent("The text to erase must have a word or a number in it.")
         self._words = self.forms[0].split()
-        self.longest_word = max(self.forms[0].replace(GLUE, " ").split(), key=len)
-        #: Finds the events that the text names, if it is an event id or a webhook id.
+        self.longest_word = max(self.forms[0].replace(ADDRESS_UNDERSCORE, " ").split(), key=len)
+        #: A query by id if the text is an event id or a webhook id, and otherwise an empty query.
         self.by_id = search_terms.id_query(text)
 
     @property
-    def clues(self) -> list[str]:
-        """Return texts of which the search text has one, if the event matches or is ambiguous."""
+    def search_substrings(self) -> list[str]:
+        """Return substrings with which a database query can narrow down the candidate events.
+
+        If an event contains the phrase, even as part of a longer word, then its stored search text
+        contains at least one of these substrings.
+        """
         if "@" in self.forms[0]:
             return [form.strip() for form in self.forms]
         edges = [(before, after) for before in " _" for after in " _"]
@@ -41,10 +48,15 @@ class Phrase:
             *(f" {escape}{word} " for escape in _ESCAPED_SPACES for word in self._words[:3]),
         ]
 
-    def look_in(self, event: str) -> tuple[bool, list[str]]:
-        """Return whether the event has the phrase; and if not, the longer texts that contain it."""
+    def match_event(self, event: str) -> tuple[bool, list[str]]:
+        """Return whether the event's JSON contains the phrase as whole words, and the near matches.
+
+        Near matches are longer words that include the phrase, such as `user_42` for `42`. They are
+        listed only if the event does not contain the phrase itself.
+        """
         is_plain = event.isascii() and not any(escape in event for escape in "\\%&")
-        if is_plain and self.longest_word not in event.lower():  # Most end here, which is quick.
+        # A quick exit, which most events take.
+        if is_plain and self.longest_word not in event.lower():
             return False, []
         search_text = search_terms.search_text_of([event])
         if any(form in search_text for form in self.forms):
@@ -52,17 +64,24 @@ class Phrase:
         return False, list(dict.fromkeys(self._longer_texts(search_text, event)))
 
     def _longer_texts(self, search_text: str, event: str) -> Iterator[str]:
+        """Yield the longer texts in an event that include the phrase, such as `user_42` for `42`.
+
+        A phrase that directly follows an escaped line break or space is yielded with that escape's
+        letters in front.
+        """
         first, last = self._words[0], self._words[-1]
         before = _BEFORE_AN_ADDRESS if "@" in first else _BESIDE_A_WORD
         after = _AFTER_AN_ADDRESS if "@" in last else _BESIDE_A_WORD
-        starts = "|".join(re.escape(word.split(GLUE)[0]) for word in self._words)
+        starts = "|".join(re.escape(word.split(ADDRESS_UNDERSCORE)[0]) for word in self._words)
         if re.search(rf"(?i)\\{_ESCAPED_SPACE}(?:{starts})", event):
             gap = f" (?:{_ESCAPED_SPACE} )*{_ESCAPED_SPACE}?"
             pattern = f"(?<= ){_ESCAPED_SPACE}?{gap.join(map(re.escape, self._words))}(?= )"
-            yield from (text.replace(GLUE, "_") for text in re.findall(pattern, search_text))
+            yield from (
+                text.replace(ADDRESS_UNDERSCORE, "_") for text in re.findall(pattern, search_text)
+            )
         for form in self.forms:
-            for found in re.finditer(re.escape(form.strip()), search_text):
-                start, end = found.span()
+            for match in re.finditer(re.escape(form.strip()), search_text):
+                start, end = match.span()
                 if search_text[start - 1] in f" {before}" and search_text[end] in f" {after}":
                     start, end = search_text.rindex(" ", 0, start) + 1, search_text.index(" ", end)
-                    yield search_text[start:end].replace(GLUE, "_")
+                    yield search_text[start:end].replace(ADDRESS_UNDERSCORE, "_")

@@ -1,7 +1,8 @@
-"""Erases every event that has a text in it, wherever it is, be it published or of `buffer_event`.
+"""Erases every event that contains a given text, from every place that can hold an event.
 
-The events of `buffer_event` have no id. So they are found first, and then erased by the digests of
-their JSON: an event that is made afterwards stays, though it has the same text in it.
+That covers published events and those of `buffer_event`. The latter have no id, so they are first
+found, and then erased by the hashes of their JSON. An event that is created afterwards therefore
+stays, even if it contains the same text.
 """
 
 from collections import Counter, defaultdict
@@ -34,154 +35,190 @@ _EVERYTHING = EndpointScope(all_stored=True, everything=True)
 def erase_text(
     hub: HubContext, text: object, tenant: object, app_ids: object, dry_run: bool
 ) -> Erased:
+    """Erase the events and responses that contain `text`, and return what was erased.
+
+    With `tenant`, the erasure covers that tenant's endpoints and those in `app_ids`. With only
+    `app_ids`, it covers those and all stored endpoints. With neither, it covers everything. With
+    `dry_run`, nothing is changed.
+    """
     phrase = Phrase(text)
-    event_erasure.refuse_a_snapshot(hub)
+    event_erasure.require_no_snapshot(hub)
     owner = None if tenant is None else tenant_argument(tenant)
-    given = app_ids if isinstance(app_ids, Iterable) and not isinstance(app_ids, str) else [app_ids]
-    named = {_known(hub, clean_app_id(app_id)) for app_id in given}
-    if owner is None:  # A caller who names apps does not mean those of other customers.
-        apps = EndpointScope(named, all_stored=True) if named else _EVERYTHING
+    listed = (
+        app_ids if isinstance(app_ids, Iterable) and not isinstance(app_ids, str) else [app_ids]
+    )
+    named = {_require_known(hub, clean_app_id(app_id)) for app_id in listed}
+    if owner is None:
+        # A caller who gives app ids does not mean other customers' endpoints in the settings.
+        scope = EndpointScope(named, all_stored=True) if named else _EVERYTHING
     else:
         endpoints = hub.store.endpoints_of(owner)
-        apps = EndpointScope(
+        scope = EndpointScope(
             named | {endpoint.app_id for endpoint in endpoints if not endpoint.all_tenants}
         )
     with hub.store.long_work():
-        found = (job := _Job(hub, phrase, owner, apps, dry_run)).run()
-        if dry_run and not apps.everything:
-            job.note_what_is_left()
-    return found
+        result = (job := _TextErasure(hub, phrase, owner, scope, dry_run)).run()
+        if dry_run and not scope.everything:
+            job.count_out_of_scope()
+    return result
 
 
-def _known(hub: HubContext, app_id: str) -> str:
-    """A mistyped id must not pass for an app that has nothing to erase."""
+def _require_known(hub: HubContext, app_id: str) -> str:
+    """Return `app_id`, or raise `UnknownApp` if it has no endpoint and nothing is stored for it.
+
+    A mistyped id must not pass for an endpoint that has nothing to erase.
+    """
     if not (hub.runtime.routes.is_fixed(app_id) or hub.store.holds_more_than(app_id, 0)):
         require_known(hub.runtime, app_id)
     return app_id
 
 
-class _Job:
+class _TextErasure:
+    """Carries out a call of `erase_text`: collects the matches everywhere, then erases them."""
+
     def __init__(
         self,
         hub: HubContext,
         phrase: Phrase,
         tenant: str | None,
-        apps: EndpointScope,
+        scope: EndpointScope,
         dry_run: bool,
     ) -> None:
-        self._hub, self._phrase, self._apps, self._dry_run = hub, phrase, apps, dry_run
+        self._hub, self._phrase, self._scope, self._dry_run = hub, phrase, scope, dry_run
         self._tenant = tenant
-        self._reaches = partial(tombstones.covers, set(tombstones.app_ids_of(apps)))
-        self._found, self._examples = Erased(), Counter[str]()
+        self._is_in_scope = partial(tombstones.covers, set(tombstones.app_ids_of(scope)))
+        self._result, self._examples = Erased(), Counter[str]()
         #: The tenant of each published event that matches, by the event's id.
         self._published = dict[str, str]()
-        #: Each ambiguous text that has been listed, with its place.
+        #: The (text, place) pairs that have already been reported as ambiguous.
         self._listed = set[tuple[str, str]]()
-        #: For a tenant's erasure: the endpoints that get all tenants' events.
-        self._shared = set(hub.store.app_ids("all_tenants") if tenant else ())
-        #: By app id: what is to be erased from Redis, and whose answers are.
+        #: The app ids of the endpoints that get all tenants' events, if the erasure is for one
+        #: tenant.
+        self._all_tenant_app_ids = set(hub.store.app_ids("all_tenants") if tenant else ())
+        #: By app id: the hashes of the events to erase from Redis, and the ids of the requests
+        #: whose responses are to be erased there.
         self._digests = defaultdict[str, set[str]](set)
         self._webhook_ids = defaultdict[str, set[str]](set)
-        #: The app id of each request whose answer or rendered body matches, by its webhook id.
-        self._answered, self._rendered = dict[str, str](), dict[str, str]()
+        #: The app id of each request whose response or rendered body matches, by webhook id.
+        self._responses, self._rendered = dict[str, str](), dict[str, str]()
 
     def run(self) -> Erased:
-        """Search the places in the order in which events move, so that none slips past."""
-        hub, found = self._hub, self._found
+        """Find the matches, erase them unless this is a dry run, and return the result.
+
+        The places are searched in the order in which events move through them (outbox, event log,
+        Redis, history), so that a moving event is not missed.
+        """
+        hub, result = self._hub, self._result
         if hub.outbox:
-            hub.outbox.erase(self._is_in_the_outbox, dry_run=self._dry_run)
-        event_ids = self._look_in_the_log()
-        found.events = len(self._published)
+            hub.outbox.erase(self._match_outbox_event, dry_run=self._dry_run)
+        event_ids = self._search_event_log()
+        result.events = len(self._published)
         failure = None
         try:
-            self._look_in_redis()
+            self._search_redis()
             if not self._dry_run:
                 hub.runtime.eraser.mark(self._digests)
         except BufferUnavailable as error:
             failure = error
         if self._dry_run:
-            self._go_through_the_history()
+            self._erase_from_history()
         else:
             self._erase(event_ids)
         if failure:
-            raise BufferUnavailable(f"{failure} Its events were not reached: call this again.")
-        return found
+            raise BufferUnavailable(
+                f"{failure} The events in Redis were not searched or erased: call this again."
+            )
+        return result
 
-    def note_what_is_left(self) -> None:
-        """Search everywhere, and count the matches that are out of this job's reach."""
-        wider = _Job(self._hub, self._phrase, None, _EVERYTHING, dry_run=True)
-        found = wider.run()
-        # Those of an endpoint for all tenants go with the events that they belong to.
-        requests = Counter(chain(wider._answered.values(), wider._rendered.values()))
-        matches = found.history + found.outbox + found.redis + found.left
-        matches.update({app_id: requests[app_id] for app_id in requests.keys() - self._shared})
-        self._found.left = Counter(
-            {app_id: count for app_id, count in matches.items() if not self._reaches(app_id)}
+    def count_out_of_scope(self) -> None:
+        """Search everywhere, and add to the result the matches outside this erasure's scope."""
+        wider = _TextErasure(self._hub, self._phrase, None, _EVERYTHING, dry_run=True)
+        everywhere = wider.run()
+        # The requests of an endpoint for all tenants are not counted, since they are erased along
+        # with the events that they carried.
+        requests = Counter(chain(wider._responses.values(), wider._rendered.values()))
+        matches = everywhere.history + everywhere.outbox + everywhere.redis + everywhere.left
+        matches.update(
+            {app_id: requests[app_id] for app_id in requests.keys() - self._all_tenant_app_ids}
         )
-        self._found.left_published = Counter(
+        self._result.left = Counter(
+            {app_id: count for app_id, count in matches.items() if not self._is_in_scope(app_id)}
+        )
+        self._result.left_published = Counter(
             tenant for tenant in wider._published.values() if self._tenant not in (None, tenant)
         )
 
-    def _look_in_the_log(self) -> list[str]:
-        """Return the ids of the logged events that match."""
+    def _search_event_log(self) -> list[str]:
+        """Return the ids of the published events in the event log that contain the text."""
         store, phrase, event_ids = self._hub.store, self._phrase, []
         is_an_id = any(phrase.by_id)
-        by_clues = search_terms.Query(phrases=[phrase.longest_word], choices=[phrase.clues])
-        candidates = store.matching_events(phrase.by_id if is_an_id else by_clues, self._tenant)
+        by_substrings = search_terms.Query(
+            phrases=[phrase.longest_word], choices=[phrase.search_substrings]
+        )
+        candidates = store.matching_events(
+            phrase.by_id if is_an_id else by_substrings, self._tenant
+        )
         for event in chain.from_iterable(map(store.events, pages(candidates, _EVENTS_AT_ONCE))):
             place = f"Published {event.event_type} for {event.tenant}"
             if is_an_id or self._matches(event.body, place):
                 event_ids.append(event.event_id)
                 self._published[event.event_id] = event.tenant
-                self._note(place, event.body)
+                self._add_example(place, event.body)
         return event_ids
 
     def _erase(self, event_ids: list[str]) -> None:
+        """Erase the matches from the history and the event log, and after the commit from Redis."""
         hub, store, began = self._hub, self._hub.store, self._hub.store.now()
         digests = self._take_digests()
         with store.atomic():
-            # It is open until Redis is done, since workers may send these events until then.
-            mark = tombstones.fingerprint(self._phrase.forms)
+            # The tombstone applies until Redis is done, since workers may send these events until
+            # then.
+            fingerprint = tombstones.fingerprint(self._phrase.forms)
             tombstone = store.add_tombstone(
-                Tombstone(tombstones.app_ids_of(self._apps), mark, began + LONGEST_LAG)
+                Tombstone(tombstones.app_ids_of(self._scope), fingerprint, began + LONGEST_LAG)
             )
-            self._go_through_the_history()
-            answers = {
-                one: sorted(self._webhook_ids[one]) for one in {*self._webhook_ids, *digests}
+            self._erase_from_history()
+            webhook_ids = {
+                app_id: sorted(self._webhook_ids[app_id])
+                for app_id in {*self._webhook_ids, *digests}
             }
-            pending = store.add_erasure(Erasure([], answers, began, digests, tombstone.id))
-        # For what was recorded before the tombstone could be seen.
-        store.after_commit(partial(self._look_again, since=began - LONGEST_LAG))
+            pending = store.add_erasure(Erasure([], webhook_ids, began, digests, tombstone.id))
+        # Catch the attempts that workers recorded before they could see the tombstone.
+        store.after_commit(partial(self._second_pass, since=began - LONGEST_LAG))
         progress = event_erasure.erase_from_the_log(hub, event_ids, [pending])
-        store.after_commit(lambda: setattr(self._found, "is_finished", progress.is_finished))
+        store.after_commit(lambda: setattr(self._result, "is_finished", progress.is_finished))
 
-    def _look_again(self, since: datetime) -> None:
+    def _second_pass(self, since: datetime) -> None:
+        """Make a second pass after the commit, for matches recorded or resent during the first."""
         store = self._hub.store
         with suppress(BufferUnavailable):
-            self._look_for_resends()
+            self._search_resends()
             self._hub.runtime.eraser.mark(self._digests)
         self._webhook_ids.clear()
         with store.long_work(), store.atomic():
-            self._go_through_the_history(since)
+            self._erase_from_history(since)
         digests = self._take_digests()
-        if answers := {
-            one: sorted(self._webhook_ids[one]) for one in {*self._webhook_ids, *digests}
+        if webhook_ids := {
+            app_id: sorted(self._webhook_ids[app_id]) for app_id in {*self._webhook_ids, *digests}
         }:
             event_erasure.erase_from_the_log(
-                self._hub, [], [store.add_erasure(Erasure([], answers, store.now(), digests))]
+                self._hub, [], [store.add_erasure(Erasure([], webhook_ids, store.now(), digests))]
             )
 
-    def _look_for_resends(self) -> None:
-        """Of the requests that were changed. One may have been resent since Redis was searched."""
+    def _search_resends(self) -> None:
+        """Find copies in Redis of the recorded requests that this erasure changed, and note them.
+
+        Such a request may have been queued for resending after Redis was first searched.
+        """
         runtime = self._hub.runtime
 
         def scan(app_id: str) -> None:
             inspection, changed = runtime.inspection, self._webhook_ids[app_id]
-            # In the order in which a resend moves.
-            cut = takewhile(lambda event: event.webhook_id, inspection.undelivered(app_id))
+            # Read in the order in which a resent request moves, so that it is not missed.
+            in_batches = takewhile(lambda event: event.webhook_id, inspection.undelivered(app_id))
             events = (
                 (event.webhook_id, event.json)
-                for event in chain(inspection.dead_letters(app_id), cut)
+                for event in chain(inspection.dead_letters(app_id), in_batches)
             )
             for webhook_id, text in chain(events, inspection.rendered_bodies(app_id)):
                 if webhook_id in changed and self._matches(text):
@@ -192,13 +229,17 @@ class _Job:
                 runtime.eraser.repeat_while_events_move(status.app_id, partial(scan, status.app_id))
 
     def _take_digests(self) -> dict[str, list[str]]:
-        digests = {app_id: sorted(some) for app_id, some in self._digests.items()}
+        """Return and forget the hashes of the events to erase from Redis, by app id."""
+        digests = {app_id: sorted(hashes) for app_id, hashes in self._digests.items()}
         self._digests.clear()
         return digests
 
     def _matches(self, event: str, place: str | None = None) -> bool:
-        """Return whether the event has the text. With a place, also list what is ambiguous."""
-        matches, longer_texts = self._phrase.look_in(event)
+        """Return whether the event contains the text to erase.
+
+        If `place` is given, also add to the result any longer words that only include the text.
+        """
+        matches, longer_texts = self._phrase.match_event(event)
         for text in longer_texts:
             if place and (text, place) not in self._listed:
                 self._listed.add((text, place))
@@ -206,100 +247,130 @@ class _Job:
                     event, search_terms.text_query(text[: search_terms.LONGEST_QUERY])
                 )
                 excerpt = "".join(part for part, _ in line)
-                self._found.ambiguous.append(Ambiguous(text, place, excerpt))
+                self._result.ambiguous.append(Ambiguous(text, place, excerpt))
         return matches
 
     def _copy_matches(self, app_id: str, place: str, event: str) -> bool:
-        """Do as `_matches`, but list a published event only where the log has it."""
+        """Return whether an endpoint's copy of an event contains the text to erase.
+
+        Ambiguous matches are reported under `place`, unless the event is a published one. Those are
+        reported only for the event log.
+        """
         is_published = is_endpoint_id(app_id) and search_terms.published_id(event)
         return self._matches(event, None if is_published else place)
 
-    def _is_counted(self, app_id: str, event: str) -> bool:
-        """A published event counts once, however many of its endpoints have a copy."""
+    def _should_count(self, app_id: str, event: str) -> bool:
+        """Return whether an endpoint's copy of an event should add to the count of erased events.
+
+        A published event is counted once, and not again for each endpoint that has a copy.
+        """
         return not (is_endpoint_id(app_id) and search_terms.published_id(event) in self._published)
 
-    def _note(self, place: str, event: str) -> None:
+    def _add_example(self, place: str, event: str) -> None:
+        """In a dry run, keep the event as an example, up to 100 for each kind of place."""
         kind = place.split()[0]
         if self._dry_run and self._examples[kind] < _MOST_EXAMPLES:
             self._examples[kind] += 1
-            self._found.examples.append((place, event))
+            self._result.examples.append((place, event))
 
-    def _is_in_the_outbox(self, app_id: str | None, tenant: str | None, event: str) -> bool:
-        is_reached = self._reaches(app_id) if app_id else self._tenant in (None, tenant)
+    def _match_outbox_event(self, app_id: str | None, tenant: str | None, event: str) -> bool:
+        """Return whether an event in the outbox is to be erased, and if so, add it to the result.
+
+        An event from `buffer_event` has an `app_id`, and a published event has a `tenant`.
+        """
+        is_in_scope = self._is_in_scope(app_id) if app_id else self._tenant in (None, tenant)
         place = f"Outbox of {app_id or tenant}"
         event_id = None if app_id else search_terms.published_id(event)
         is_named = event_id == self._phrase.by_id.event_id
-        if not (is_reached and (is_named or self._matches(event, place))):
+        if not (is_in_scope and (is_named or self._matches(event, place))):
             return False
         if app_id:
-            self._found.outbox[app_id] += 1
-            self._digests[app_id].add(digest_of(event))  # It may be relayed just now.
+            self._result.outbox[app_id] += 1
+            # The outbox may be copying the event to Redis at this moment.
+            self._digests[app_id].add(digest_of(event))
         else:
             self._published[event_id or ""] = tenant or ""
-        self._note(place, event)
+        self._add_example(place, event)
         return True
 
-    def _look_in_redis(self) -> None:
-        runtime, named = self._hub.runtime, set(self._apps.named)
+    def _search_redis(self) -> None:
+        """Collect the matching events, rendered bodies and responses that Redis holds."""
+        runtime, named = self._hub.runtime, set(self._scope.named)
         inspection = runtime.inspection
-        active = list(filter(self._reaches, inspection.active_apps()))
-        own = {*named, *runtime.routes.with_endpoints(active), *self._shared}
-        # An app that has no endpoint here may belong to another project on the same Redis.
-        for app_id in set(active) - own:
-            self._found.left += Counter({app_id: self._in_redis(app_id).total()})
-        # First, since a prepared event may be confirmed while the statuses are read.
+        active = list(filter(self._is_in_scope, inspection.active_apps()))
+        to_search = {*named, *runtime.routes.with_endpoints(active), *self._all_tenant_app_ids}
+        # An app id that has no endpoint here may belong to another application on the same Redis,
+        # so its matches are only counted.
+        for app_id in set(active) - to_search:
+            self._result.left += Counter({app_id: self._count_in_redis(app_id).total()})
+        # Read this first, since an event that is waiting for its transaction's commit may be
+        # confirmed while the statuses are read.
         with_prepared = set(inspection.apps_with_prepared_events())
-        for status in inspection.statuses(list(own)):
+        for status in inspection.statuses(list(to_search)):
             app_id = status.app_id
             if status.webhook_id or status.dead_events or status.events > status.rows_in_redis:
                 runtime.eraser.repeat_while_events_move(
-                    app_id, partial(self._look_at_rendered_bodies, app_id)
+                    app_id, partial(self._search_rendered_bodies, app_id)
                 )
             has_events = status.events or status.dead_events or app_id in with_prepared
-            if has_events and self._reaches(app_id):
-                for event, count in self._without_newer(app_id, self._in_redis(app_id)).items():
+            if has_events and self._is_in_scope(app_id):
+                for event, count in self._without_newer(
+                    app_id, self._count_in_redis(app_id)
+                ).items():
                     self._digests[app_id].add(digest_of(event))
-                    if self._is_counted(app_id, event):
-                        self._found.redis[app_id] += count
-                        self._note(f"Redis, for {app_id}", event)
-        if self._apps.all_stored and not self._hub.settings.history:
-            # No request leads to their answers.
-            logged = list(filter(self._reaches, runtime.eraser.apps_with_attempts()))
+                    if self._should_count(app_id, event):
+                        self._result.redis[app_id] += count
+                        self._add_example(f"Redis, for {app_id}", event)
+        if self._scope.all_stored and not self._hub.settings.history:
+            # With the history off, no recorded request points to the responses in Redis, so check
+            # every endpoint that has attempts there.
+            logged = list(filter(self._is_in_scope, runtime.eraser.apps_with_attempts()))
             named.update(runtime.routes.with_endpoints(logged))
         for app_id in named:
             for attempt in inspection.attempts(app_id):
-                self._look_at_answer(app_id, attempt.webhook_id, attempt.response)
+                self._check_response(app_id, attempt.webhook_id, attempt.response)
 
-    def _look_at_rendered_bodies(self, app_id: str) -> None:
+    def _search_rendered_bodies(self, app_id: str) -> None:
+        """Collect the endpoint's matching bodies in Redis that a custom format has rendered."""
         for webhook_id, body in self._hub.runtime.inspection.rendered_bodies(app_id):
             if self._matches(body):
                 self._digests[app_id].add(digest_of(body))
                 self._note_rendered(app_id, webhook_id)
 
     def _without_newer(self, app_id: str, events: Counter[str]) -> dict[str, int]:
-        """Those published since the log was searched stay. One that a restore took from it goes."""
+        """Return the counted events, except those published after the event log was searched.
+
+        Such newer events must not be erased. An event that the log has lost in a database restore
+        stays in the result, and so is erased.
+        """
         ids = set(filter(None, map(search_terms.published_id, events))) - self._published.keys()
         logged = self._hub.store.events(ids if is_endpoint_id(app_id) else ())
-        newer = {one.event_id for one in logged if self._tenant in (None, one.tenant)}
-        return {one: n for one, n in events.items() if search_terms.published_id(one) not in newer}
+        newer = {event.event_id for event in logged if self._tenant in (None, event.tenant)}
+        return {
+            body: count
+            for body, count in events.items()
+            if search_terms.published_id(body) not in newer
+        }
 
-    def _look_at_answer(self, app_id: str, webhook_id: str, answer: str) -> None:
-        readings = search_terms.readings_of(answer)
-        # The last reading has no escapes left that could make the text look longer.
+    def _check_response(self, app_id: str, webhook_id: str, response: str) -> None:
+        """Note a request's response for erasing, if the response contains the text."""
+        readings = search_terms.readings_of(response)
+        # Report ambiguous matches only for the last reading, which has no escapes left that could
+        # make a word look longer.
         if any(map(self._matches, readings[:-1])) or self._matches(
             readings[-1], f"Answer of {app_id}"
         ):
             self._webhook_ids[app_id].add(webhook_id)
-            self._answered[webhook_id] = app_id
-            self._found.answers = len(self._answered)
+            self._responses[webhook_id] = app_id
+            self._result.answers = len(self._responses)
 
     def _note_rendered(self, app_id: str, webhook_id: str) -> None:
         self._rendered[webhook_id] = app_id
-        self._found.rendered = len(self._rendered)
+        self._result.rendered = len(self._rendered)
 
-    def _in_redis(self, app_id: str) -> Counter[str]:
-        """Count the matching events that Redis holds for the app, by their JSON."""
-        runtime, found = self._hub.runtime, Counter[str]()
+    def _count_in_redis(self, app_id: str) -> Counter[str]:
+        """Count the matching events that Redis holds for the endpoint, by their JSON."""
+        runtime, counts = self._hub.runtime, Counter[str]()
         matches = partial(self._copy_matches, app_id, f"Redis, for {app_id}")
 
         def read() -> Counter[str]:
@@ -313,45 +384,57 @@ class _Job:
             return Counter(filter(matches, (event.json for event in stored)))
 
         def scan() -> None:
-            nonlocal found
-            # Twice, since a flush can claim a waiting event after the first has read the wave.
-            found |= read() | read()
+            nonlocal counts
+            # Read twice, since a flush can move a waiting event into a batch just after the first
+            # read has passed the batches.
+            counts |= read() | read()
 
         runtime.eraser.repeat_while_events_move(app_id, scan)
-        return found
+        return counts
 
-    def _go_through_the_history(self, since: datetime | None = None) -> None:
+    def _erase_from_history(self, since: datetime | None = None) -> None:
+        """Find the matching requests and responses in the history. Erase them, unless in a dry run.
+
+        With `since`, look only at the requests that were attempted since then.
+        """
         store = self._hub.store
-        for answer in store.answers(self._phrase.longest_word, self._apps, since):
-            self._look_at_answer(*answer)
+        for response in store.candidate_responses(self._phrase.longest_word, self._scope, since):
+            self._check_response(*response)
         if not self._dry_run:
-            store.blank_answers(self._answered)
-        # Locked, or this would write back what another erasure has removed meanwhile.
+            store.blank_responses(self._responses)
+        # Lock the requests, or this would write back what another erasure has removed meanwhile.
         matching = partial(
-            store.matching_requests, self._phrase.clues, since=since, lock=not self._dry_run
+            store.matching_requests,
+            self._phrase.search_substrings,
+            since=since,
+            lock=not self._dry_run,
         )
         requests = chain(
-            matching(self._apps),
-            filter(self._has_own_event, matching(EndpointScope(self._shared))),
+            matching(self._scope),
+            filter(self._carried_tenants_event, matching(EndpointScope(self._all_tenant_app_ids))),
         )
         while page := list(islice(requests, _REQUESTS_AT_ONCE)):
-            changed = list(filter(None, map(self._cleared, page)))
+            changed = list(filter(None, map(self._without_matches, page)))
             for request in changed:
                 self._webhook_ids[request.app_id].add(request.webhook_id)
             if not self._dry_run:
                 store.replace_requests(changed, removed=())
 
-    def _has_own_event(self, request: RequestRecord) -> bool:
-        """For a request to an endpoint for all tenants, of which only `rendered` may be erased."""
+    def _carried_tenants_event(self, request: RequestRecord) -> bool:
+        """Return whether a request to an all-tenants endpoint carried an event of this tenant.
+
+        Only the rendered body of such a request may be erased, so the result is false for a request
+        that stores its whole body.
+        """
         if request.body:
             return False
         events = self._hub.store.events_at(request.positions).values()
-        return any(one.tenant == self._tenant for one in events)
+        return any(event.tenant == self._tenant for event in events)
 
-    def _cleared(self, old: RequestRecord) -> RequestRecord | None:
-        """`None` if the request has nothing to erase."""
+    def _without_matches(self, old: RequestRecord) -> RequestRecord | None:
+        """Return a copy of the request without what matches, or `None` if nothing in it matches."""
         new = (
-            attempt_recorder.without(old, self._noting(old.app_id))
+            attempt_recorder.without_events(old, self._history_matcher(old.app_id))
             if old.body
             else attempt_recorder.without_rendered(old)
         )
@@ -360,12 +443,14 @@ class _Job:
             self._note_rendered(old.app_id, old.webhook_id)
         return new if is_rendered or new.event_count < old.event_count else None
 
-    def _noting(self, app_id: str) -> Callable[[str], bool]:
+    def _history_matcher(self, app_id: str) -> Callable[[str], bool]:
+        """Return a function that tests an event in the endpoint's history, and counts matches."""
+
         def is_erased(event: str) -> bool:
             matches = self._copy_matches(app_id, place := f"History of {app_id}", event)
-            if matches and self._is_counted(app_id, event):
-                self._found.history[app_id] += 1
-                self._note(place, event)
+            if matches and self._should_count(app_id, event):
+                self._result.history[app_id] += 1
+                self._add_example(place, event)
             return matches
 
         return is_erased

@@ -1,6 +1,7 @@
-"""Keeps an erasure from being undone by attempts that a worker has yet to record.
+"""Tombstones keep an erasure from being undone by attempts that a worker has yet to record.
 
-A tombstone must not hold the erased text, so it holds a salted digest, and only for a day.
+A tombstone is a row that identifies what was erased. It must not hold the erased text itself, so it
+holds a salted hash of the text, and only for a day.
 """
 
 import hashlib
@@ -13,40 +14,58 @@ from ...base.encoding import MAX_APP_ID_BYTES, is_endpoint_id
 from ..records import EndpointScope, Tombstone
 from ..search.search_terms import published_id, search_text_of
 
-#: Among a tombstone's app ids, these stand for all stored endpoints and for all apps. One is too
-#: short to be an app id, and the other too long.
+#: Wildcards among a tombstone's app ids: all stored endpoints, and all endpoints. Neither can be a
+#: real app id, since the first is too short and the second too long.
 ANY_STORED, ANY_APP = "", "*" * (MAX_APP_ID_BYTES + 1)
 
 
 def fingerprint(phrases: Sequence[str]) -> str:
+    """Return salted hashes by which erased phrases can be recognised without storing them.
+
+    The result has "length salt hash" for each phrase, separated by commas.
+    """
     salt = secrets.token_hex(16)
     return ",".join(f"{len(phrase)} {salt} {_digest(salt, phrase)}" for phrase in phrases)
 
 
-def app_ids_of(apps: EndpointScope) -> list[str]:
-    return sorted([*apps.named, *[ANY_STORED] * apps.all_stored, *[ANY_APP] * apps.everything])
+def app_ids_of(scope: EndpointScope) -> list[str]:
+    """Return an erasure's scope as a list of app ids and wildcards (`ANY_STORED`, `ANY_APP`)."""
+    return sorted([*scope.named, *[ANY_STORED] * scope.all_stored, *[ANY_APP] * scope.everything])
 
 
 def covers(app_ids: Collection[str], app_id: str) -> bool:
-    """Return whether the app is among these, which may include `ANY_STORED` and `ANY_APP`."""
+    """Return whether `app_id` is in `app_ids`, directly or through a wildcard such as `ANY_APP`."""
     is_any_stored = ANY_STORED in app_ids and is_endpoint_id(app_id)
     return is_any_stored or ANY_APP in app_ids or app_id in app_ids
 
 
 def erases(
-    tombstones: Sequence[Tombstone], app_id: str, claimed: datetime
+    tombstones: Sequence[Tombstone], app_id: str, claimed_at: datetime
 ) -> Callable[[str], bool] | None:
-    """Tests an event's JSON, for a batch claimed then. `None` if no tombstone applies."""
-    prints = [
+    """Return a function that tests whether an event's JSON matches something that was erased.
+
+    Only the tombstones that apply to a batch of this endpoint, claimed at `claimed_at`, are used.
+    Return `None` if there are none.
+    """
+    fingerprints = [
         part
         for tombstone in tombstones
-        if claimed <= tombstone.until and covers(tombstone.app_ids, app_id)
+        if claimed_at <= tombstone.until and covers(tombstone.app_ids, app_id)
         for part in tombstone.fingerprint.split(",")
     ]
-    return (lambda event: any(_has(event, one) for one in prints)) if prints else None
+    return (
+        (lambda event: any(_matches(event, fingerprint) for fingerprint in fingerprints))
+        if fingerprints
+        else None
+    )
 
 
-def _has(event: str, fingerprint: str) -> bool:
+def _matches(event: str, fingerprint: str) -> bool:
+    """Return whether an event's JSON matches one fingerprint of a tombstone.
+
+    A fingerprint is empty (it matches everything), a list of event ids, or a phrase's salted hash.
+    A hash is compared with each run of words in the event that has the phrase's length.
+    """
     if not fingerprint:
         return True
     if fingerprint.startswith("evt_"):
@@ -55,7 +74,7 @@ def _has(event: str, fingerprint: str) -> bool:
     text = search_text_of([event])
     starts = accumulate(len(word) + 1 for word in text.split(" ")[1:])
     phrases = (text[at : at + int(length)] for at in (0, *starts))
-    return any(_digest(salt, one) == digest for one in phrases if one.endswith(" "))
+    return any(_digest(salt, phrase) == digest for phrase in phrases if phrase.endswith(" "))
 
 
 def _digest(salt: str, phrase: str) -> str:

@@ -1,1 +1,1 @@
-"""Published events: writing them, handing them to workers, and polling for them."""
+"""Published events: storing them, handing them to workers, and serving them to pollers."""

@@ -1,6 +1,7 @@
-"""A poller's cursor names exactly the deliveries that it was given with.
+"""The cursors with which a polling customer acknowledges the events of an earlier poll.
 
-A position would skip an event whose transaction commits late: ids are not in commit order.
+A cursor lists exactly the deliveries that came with it. It cannot be a position in the event log:
+row ids are not in commit order, so a position would skip an event whose transaction commits late.
 """
 
 import base64
@@ -10,23 +11,31 @@ from collections.abc import Sequence
 from ...base.entries import DeliveryRef
 from ..records import digest
 
-#: An event's id, and its delivery's generation.
-_ROW = struct.Struct("!16sI")
+#: One delivery in a cursor: the event's id, and how often the delivery has been queued again.
+_DELIVERY = struct.Struct("!16sI")
 
 
-def of(app_id: str, rows: Sequence[DeliveryRef]) -> str:
-    packed = (_ROW.pack(bytes.fromhex(one.event_id[4:]), one.generation) for one in rows)
+def of(app_id: str, deliveries: Sequence[DeliveryRef]) -> str:
+    """Return a cursor that lists these deliveries, with a checksum that ties it to the endpoint."""
+    packed = (
+        _DELIVERY.pack(bytes.fromhex(delivery.event_id[4:]), delivery.generation)
+        for delivery in deliveries
+    )
     text = base64.urlsafe_b64encode(b"".join(packed)).decode()
     return f"{text}.{digest(app_id, text)}"
 
 
 def rows_in(app_id: str, cursor: str) -> list[DeliveryRef]:
-    """Raises `ValueError`, also for another endpoint's: its events may be ours too, and unread."""
+    """Return the deliveries that a poller's cursor lists. Raise `ValueError` if it is invalid.
+
+    Another endpoint's cursor is invalid too. That endpoint may share events with this one, and they
+    must not be acknowledged here before they were read.
+    """
     text, _, checksum = cursor.strip().rpartition(".")
     try:
         if checksum != digest(app_id, text):
             raise ValueError
-        found = _ROW.iter_unpack(base64.urlsafe_b64decode(text))
-        return [DeliveryRef(f"evt_{raw.hex()}", generation) for raw, generation in found]
+        unpacked = _DELIVERY.iter_unpack(base64.urlsafe_b64decode(text))
+        return [DeliveryRef(f"evt_{raw.hex()}", generation) for raw, generation in unpacked]
     except (ValueError, struct.error):
         raise ValueError("is not a cursor that this endpoint was given") from None

@@ -1,4 +1,4 @@
-"""Shows an event in an endpoint's format where no request is made: to a poller, or as a sample."""
+"""Renders an event in an endpoint's format without sending it: for a poller, or as a sample."""
 
 import json
 
@@ -8,7 +8,11 @@ from ...formats import Recipient
 
 
 def as_json(settings: Settings, format_name: str, recipient: Recipient, event: str) -> str:
-    """A body that is not JSON becomes a string. Raises `ConfigurationError`."""
+    """Render an event's JSON in the named format, and return the result as JSON text.
+
+    If the format's output is not JSON, it is returned as a JSON string. Raise `ConfigurationError`
+    if the format is unknown, or fails for this event.
+    """
     if not settings.format_named(format_name).render:
         return event
     text = rendered(settings, format_name, event, recipient, may_be_text=True).decode()

@@ -1,6 +1,7 @@
-"""Gives a customer the events of an endpoint that polls. No worker and no Redis takes part.
+"""Serves events to customers who poll for them. Neither a worker nor Redis is involved.
 
-An event waits until it is acknowledged, so an answer that was lost is given again.
+An event keeps waiting until the poller acknowledges it, so if a response is lost, the next poll
+returns the same events.
 """
 
 import hmac
@@ -30,12 +31,14 @@ from . import cursors, formatted_events, waiting_deliveries
 logger = logging.getLogger(__name__)
 
 MOST_EVENTS = 1000
-#: A poll that acknowledges nothing is written down only so often.
-_NOTED_EVERY = timedelta(seconds=5)
+#: A poll that acknowledges nothing updates the endpoint's `polled_at` at most this often.
+_SAVE_POLL_EVERY = timedelta(seconds=5)
 
 
 class Polled(NamedTuple):
-    #: Each is JSON.
+    """The result of a poll: the events, and the cursor with which to acknowledge them."""
+
+    #: Each event's JSON.
     events: list[str]
     cursor: str | None
     has_more: bool
@@ -43,113 +46,145 @@ class Polled(NamedTuple):
 
 @conceals_variables
 def endpoint_with(hub: HubContext, secret: str) -> EndpointRecord | None:
+    """Return the polling endpoint that this secret authenticates, or `None`."""
     app_id = poll_secrets.app_id_in(secret)
     for endpoint in hub.store.endpoints([app_id] if app_id else []):
-        known = require_readable(endpoint).live_secrets() if endpoint.polls else []
-        if any(hmac.compare_digest(one.encode(), secret.encode()) for one in known):
+        live_secrets = require_readable(endpoint).live_secrets() if endpoint.polls else []
+        if any(
+            hmac.compare_digest(live_secret.encode(), secret.encode())
+            for live_secret in live_secrets
+        ):
             return endpoint
     return None
 
 
 def poll(
-    hub: HubContext, endpoint: EndpointRecord, acknowledged: Sequence[DeliveryRef], most: int | None
+    hub: HubContext,
+    endpoint: EndpointRecord,
+    acknowledged: Sequence[DeliveryRef],
+    limit: int | None,
 ) -> Polled:
-    """What it acknowledges counts even if the endpoint is paused or disabled."""
+    """Mark the `acknowledged` deliveries as delivered, and return the endpoint's next events.
+
+    Raise `WrongState` if the endpoint is paused or disabled. The acknowledgements count even then.
+    """
     now, last = hub.store.now(), endpoint.polled_at
-    if acknowledged or not last or last < now - _NOTED_EVERY:
-        endpoint = _note(hub, endpoint.app_id, acknowledged)
+    if acknowledged or not last or last < now - _SAVE_POLL_EVERY:
+        endpoint = _save_poll(hub, endpoint.app_id, acknowledged)
     if require_enabled(endpoint).paused_by:
         raise WrongState("This endpoint is paused. Its events are kept until it is resumed.")
-    room = WindowSpace(
+    space = WindowSpace(
         endpoint.app_id,
-        set(acknowledged),  # Any whose rows were locked still wait, and come again later.
-        most or min(endpoint.max_events or hub.settings.max_events, MOST_EVENTS),
+        # Skip these even if a lock kept them from being marked. They then come again later.
+        set(acknowledged),
+        limit or min(endpoint.max_events or hub.settings.max_events, MOST_EVENTS),
         endpoint.max_bytes or hub.settings.max_bytes,
         names_tenants=bool(endpoint.all_tenants),
     )
-    events, has_more = waiting_deliveries.next_events(hub, [room])[endpoint.app_id]
+    events, has_more = waiting_deliveries.next_events(hub, [space])[endpoint.app_id]
     try:
-        given = dict(_in_its_format(hub, endpoint, events))
+        given = dict(_render_until_failure(hub, endpoint, events))
     except ConfigurationError as error:
-        _note_error(hub, endpoint, printable(str(error)))
+        _save_error(hub, endpoint, printable(str(error)))
         raise
-    _note_error(hub, endpoint, None)
+    _save_error(hub, endpoint, None)
     cursor = cursors.of(endpoint.app_id, list(given)) if given else None
     return Polled(list(given.values()), cursor, has_more or len(given) < len(events))
 
 
-def _note(hub: HubContext, app_id: str, acknowledged: Sequence[DeliveryRef]) -> EndpointRecord:
+def _save_poll(hub: HubContext, app_id: str, acknowledged: Sequence[DeliveryRef]) -> EndpointRecord:
+    """Save the time of a poll and its acknowledgements, and return the updated endpoint."""
     store, now = hub.store, hub.store.now()
     with store.atomic():
-        old = locked(hub, app_id)  # So that two pollers do not both record one cursor.
+        # Lock the endpoint, so that two pollers do not both record the same cursor.
+        old = locked(hub, app_id)
         new = replace(old, polled_at=now, silent_since=now)
         store.update_endpoints([(old, new)])
-        results = [DeliveryResult(app_id, row, "delivered") for row in acknowledged]
-        left = waiting_deliveries.save_results(hub, results)
-        if hub.settings.history and (settled := [one.row for one in results if one not in left]):
-            _record(hub, new, settled)
+        results = [DeliveryResult(app_id, delivery, "delivered") for delivery in acknowledged]
+        unsaved = waiting_deliveries.save_results(hub, results)
+        if hub.settings.history and (
+            delivered := [result.row for result in results if result not in unsaved]
+        ):
+            _record_in_history(hub, new, delivered)
     return new
 
 
-def _note_error(hub: HubContext, endpoint: EndpointRecord, error: str | None) -> None:
-    """For its health."""
+def _save_error(hub: HubContext, endpoint: EndpointRecord, error: str | None) -> None:
+    """Set or clear the endpoint's `last_error`, which its health report shows."""
     if error != endpoint.last_error:
         with hub.store.atomic():
             for old in hub.store.lock_endpoints([endpoint.app_id], wait=False):
                 hub.store.update_endpoints([(old, replace(old, last_error=error))])
 
 
-def _record(hub: HubContext, endpoint: EndpointRecord, rows: Sequence[DeliveryRef]) -> None:
-    """As one request, whose id is the same when the acknowledgement is repeated."""
+def _record_in_history(
+    hub: HubContext, endpoint: EndpointRecord, deliveries: Sequence[DeliveryRef]
+) -> None:
+    """Record acknowledged deliveries in the history, as one successful request.
+
+    The webhook id is derived from the deliveries, so a repeated acknowledgement is recorded once.
+    """
     app_id = endpoint.app_id
-    webhook_id, now = f"msg_{digest(app_id, *map(str, rows))}", hub.store.now()
+    webhook_id, now = f"msg_{digest(app_id, *map(str, deliveries))}", hub.store.now()
     if hub.store.past_requests([webhook_id]):
         return
-    events = hub.store.events([one.event_id for one in rows])  # A cursor can be made up.
-    own = [one.event_id for one in events if endpoint.all_tenants or one.tenant == endpoint.tenant]
-    held, _ = hub.store.hold_events(own)
-    if positions := [held[one.event_id] for one in rows if one.event_id in held]:
+    # A cursor can be forged, so check that each event belongs to the endpoint's tenant.
+    events = hub.store.events([ref.event_id for ref in deliveries])
+    allowed_ids = [
+        event.event_id
+        for event in events
+        if endpoint.all_tenants or event.tenant == endpoint.tenant
+    ]
+    held, _ = hub.store.hold_events(allowed_ids)
+    if positions := [held[ref.event_id] for ref in deliveries if ref.event_id in held]:
         request = RequestRecord(
             webhook_id, app_id, "", len(positions), positions, int(1000 * now.timestamp())
         )
         hub.store.add_attempts([AttemptRecord(request, now, True, None, "", "Acknowledged", 0, "")])
 
 
-def _in_its_format(
+def _render_until_failure(
     hub: HubContext, endpoint: EndpointRecord, events: Sequence[tuple[WaitingDelivery, str]]
 ) -> Iterator[tuple[DeliveryRef, str]]:
-    """It ends before an event that the format fails for, and raises if that is the first."""
-    for count, (waiting, body) in enumerate(events):
+    """Yield each delivery with its event in the endpoint's format, up to the first that fails.
+
+    If the very first event fails to render, set it aside if the event itself is to blame. Otherwise
+    raise `Unrenderable`.
+    """
+    for index, (waiting, body) in enumerate(events):
         try:
             yield waiting.row, _rendered(hub, endpoint, body)
         except Unrenderable as error:
-            if count == 0 and not _is_at_fault(hub, endpoint, body):
+            if index == 0 and not _is_at_fault(hub, endpoint, body):
                 raise
-            if count == 0:
-                logger.error("An event of app %r was set aside: %s.", endpoint.app_id, error)
+            if index == 0:
+                logger.error("An event of endpoint %r was set aside: %s.", endpoint.app_id, error)
                 hub.store.save_results([DeliveryResult(endpoint.app_id, waiting.row, "set_aside")])
             return
 
 
 def _rendered(hub: HubContext, endpoint: EndpointRecord, event: str) -> str:
-    own = (endpoint.metadata or {}, endpoint.tenant, endpoint.description)
-    recipient = Recipient(endpoint.app_id, "", *own)
+    details = (endpoint.metadata or {}, endpoint.tenant, endpoint.description)
+    recipient = Recipient(endpoint.app_id, "", *details)
     return formatted_events.as_json(hub.settings, endpoint.format_name, recipient, event)
 
 
 def _is_at_fault(hub: HubContext, endpoint: EndpointRecord, event: str) -> bool:
-    """As for a worker: it has waited for a while, and fails again after another has worked."""
+    """Return whether a rendering failure is the fault of this event, and not of the format.
 
-    def works(body: str) -> bool:
+    The test is the one that workers use. The oldest waiting event must have waited long enough, the
+    format must work for one of the newest events, and it must then fail again for this event.
+    """
+
+    def can_render(body: str) -> bool:
         try:
             return bool(_rendered(hub, endpoint, body))
         except Unrenderable:
             return False
 
-    now, own = hub.store.now(), set_aside_after(hub.settings, endpoint)
+    now, wait = hub.store.now(), set_aside_after(hub.settings, endpoint)
     since = hub.store.first_published(endpoint.app_id, "waiting") or now
-    if (now - since).total_seconds() < (PATIENCE if own is None else own):
+    if (now - since).total_seconds() < (PATIENCE if wait is None else wait):
         return False
-    return any(map(works, waiting_deliveries.newest(hub, endpoint.app_id, endpoint))) and not works(
-        event
-    )
+    newest = waiting_deliveries.newest(hub, endpoint.app_id, endpoint)
+    return any(map(can_render, newest)) and not can_render(event)

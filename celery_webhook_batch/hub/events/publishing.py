@@ -1,4 +1,4 @@
-"""Makes events, and writes them to the log for the endpoints that want them."""
+"""Builds published events, and writes them to the event log for the endpoints that want them."""
 
 import secrets
 import time
@@ -24,42 +24,50 @@ from ..records import Event, Publication, Subscriber, digest
 def compose(
     settings: Settings, pairs: object, tenant: object, idempotency_key: object, ordering_key: object
 ) -> Publication:
-    """From a caller's arguments. Raises `InvalidEvent`."""
+    """Validate the arguments of a publish call, and build its events without storing them.
+
+    `pairs` has an `(event_type, data)` pair for each event. Raise `InvalidEvent` for a bad
+    argument.
+    """
     if isinstance(pairs, str | Mapping) or not isinstance(pairs, Iterable):
         raise InvalidEvent("publish_many takes a list of (event_type, data) pairs.")
-    name = validation.tenant_argument(tenant)
-    once = clean_key("idempotency_key", idempotency_key)
-    in_order = clean_key("ordering_key", ordering_key)
+    tenant_name = validation.tenant_argument(tenant)
+    clean_idempotency_key = clean_key("idempotency_key", idempotency_key)
+    clean_ordering_key = clean_key("ordering_key", ordering_key)
     return Publication(
-        name,
+        tenant_name,
         list(_events(settings, pairs)),
         time.time(),
-        entries.key_digest(in_order) if in_order else "",
-        once and digest(name, once),
+        entries.key_digest(clean_ordering_key) if clean_ordering_key else "",
+        clean_idempotency_key and digest(tenant_name, clean_idempotency_key),
         tracing.current_span() or "",
     )
 
 
 def _events(settings: Settings, pairs: Iterable[Any]) -> Iterator[tuple[str, str, str]]:
-    types: dict[str, str] = {}
+    """Validate each `(event_type, data)` pair, and yield the new event's id, type and JSON."""
+    cleaned_types: dict[str, str] = {}
     clean = partial(validation.clean_event_type, settings)
     for position, pair in enumerate(islice(pairs, MAX_EVENTS_IN_A_CALL + 1)):
         if position == MAX_EVENTS_IN_A_CALL:
             raise InvalidEvent(f"One call takes at most {MAX_EVENTS_IN_A_CALL:,} events.")
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise InvalidEvent(f"pairs[{position}] must be (event_type, data).")
-        if not isinstance(pair[0], str) or pair[0] not in types:
+        if not isinstance(pair[0], str) or pair[0] not in cleaned_types:
             name = validation.clean_argument("event type", clean, pair[0])
-            types[pair[0]] = name
+            cleaned_types[pair[0]] = name
         yield _event(
-            settings, types[pair[0]], pair[1], f"events[{position}]" if position else "event"
+            settings,
+            cleaned_types[pair[0]],
+            pair[1],
+            f"events[{position}]" if position else "event",
         )
 
 
 def _event(settings: Settings, event_type: str, data: object, name: str) -> tuple[str, str, str]:
-    """A new event's id, its type and its JSON."""
+    """Build a new event, and return its id, type and JSON. Error messages call the event `name`."""
     now = datetime.now(timezone.utc)
-    # It starts with the time, so that an index grows at its end: that keeps it small and quick.
+    # The id starts with the time, so that its index grows at the end and stays small and quick.
     event_id = f"evt_{int(now.timestamp() * 1000):012x}{secrets.token_hex(10)}"
     event = {"id": event_id, "type": event_type, "timestamp": now, "data": data}
     body = encode_event(event, settings.max_event_bytes, name, MAX_DEPTH + 1)
@@ -67,19 +75,26 @@ def _event(settings: Settings, event_type: str, data: object, name: str) -> tupl
 
 
 def made_up_event(settings: Settings, event_type: str, data: object) -> str:
-    """Its JSON. It is not stored."""
+    """Return the JSON of a new event that is shaped like a published one, but is not stored."""
     return _event(settings, event_type, data, "example")[2]
 
 
 def example_event(
     settings: Settings, endpoint: StoredEndpoint | None, event_type: str | None = None
 ) -> bytes:
-    """Shaped like a real one, with the catalogue's example for that type. Raises `ValueError`."""
+    """Return the JSON of a test event, with the example data that the settings give for its type.
+
+    The default type is the ping event. Raise `ValueError` for an invalid `event_type`.
+    """
     name = catalogue.PING
     if event_type and event_type != name:
         name = validation.clean_event_type(settings, event_type)
-    known = (settings.event_types or {}).get(name.casefold())
-    example = {} if known is None or known.example is None else known.example
+    catalogue_entry = (settings.event_types or {}).get(name.casefold())
+    example = (
+        {}
+        if catalogue_entry is None or catalogue_entry.example is None
+        else catalogue_entry.example
+    )
     event = made_up_event(settings, name, example)
     return (
         with_tenant(event, endpoint.tenant) if endpoint and endpoint.all_tenants else event
@@ -87,17 +102,18 @@ def example_event(
 
 
 def write(hub: HubContext, publication: Publication) -> list[str]:
-    """Store the events, all or none, and return their ids.
+    """Store a publish call's events and their deliveries atomically, and return the events' ids.
 
-    If an earlier event had the same idempotency key, return only its id.
+    If an earlier call had the same idempotency key, store nothing, and return only the id of that
+    call's first event.
     """
-    tenant, _, published, ordering_digest, key, span = publication
+    tenant, _, published_at, ordering_digest, key, span = publication
     event_ids = [event[0] for event in publication.events]
     with hub.store.atomic():
         if not (subscribers := hub.store.subscribers(tenant)):
             return event_ids
         audiences = dict(zip(event_ids, _audiences(publication, subscribers), strict=True))
-        created_at = hub.time_of(published)
+        created_at = hub.time_of(published_at)
         events = [
             Event(event_id, tenant, event_type, created_at, body, ordering_digest, span)
             for event_id, event_type, body in publication.events
@@ -105,15 +121,15 @@ def write(hub: HubContext, publication: Publication) -> list[str]:
         ]
         if events and (earlier := hub.store.add_events(events, audiences, key)):
             return [earlier]
-        reached = chain.from_iterable(audiences.values())
-        hub.wake_after_commit(endpoint.app_id for endpoint in reached if endpoint.is_running)
+        recipients = chain.from_iterable(audiences.values())
+        hub.wake_after_commit(endpoint.app_id for endpoint in recipients if endpoint.is_running)
     return event_ids
 
 
 def _audiences(
     publication: Publication, subscribers: Sequence[Subscriber]
 ) -> Iterator[list[Subscriber]]:
-    """Yield, for each event, the endpoints that want it."""
+    """Yield, for each event, the endpoints whose event types and filter match the event."""
     by_type: dict[str, list[Subscriber]] = {}
     for _, event_type, body in publication.events:
         if event_type not in by_type:
@@ -131,15 +147,19 @@ def _audiences(
 
 
 def as_appends(hub: HubContext, publication: Publication, ordering_key: object) -> Iterator[Append]:
-    """For `capture_events`, which stores nothing: the call itself, and each endpoint's share."""
+    """Yield what the test helper `capture_events` records for a publish call, storing nothing.
+
+    The first item has all of the call's events. Then each enabled endpoint has an item with the
+    events that it would get.
+    """
     tenant, key = publication.tenant, publication.idempotency_digest
     bodies = [body for _, _, body in publication.events]
     yield Append(PUBLISHED + tenant, list(map(str.encode, bodies)), key)
     subscribers = hub.store.subscribers(tenant)
     audiences = [
-        {endpoint.id for endpoint in found} for found in _audiences(publication, subscribers)
+        {endpoint.id for endpoint in audience} for audience in _audiences(publication, subscribers)
     ]
-    for one in filter(lambda one: one.enabled, subscribers):
-        wanted = [body for body, ids in zip(bodies, audiences, strict=True) if one.id in ids]
-        sent = [with_tenant(body, tenant) for body in wanted] if one.all_tenants else wanted
-        yield Append.of(one.app_id, list(map(str.encode, sent)), key, ordering_key)
+    for endpoint in filter(lambda subscriber: subscriber.enabled, subscribers):
+        wanted = [body for body, ids in zip(bodies, audiences, strict=True) if endpoint.id in ids]
+        sent = [with_tenant(body, tenant) for body in wanted] if endpoint.all_tenants else wanted
+        yield Append.of(endpoint.app_id, list(map(str.encode, sent)), key, ordering_key)

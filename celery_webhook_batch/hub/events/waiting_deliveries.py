@@ -1,4 +1,8 @@
-"""Gives workers the events that wait, and takes their fates back."""
+"""Reads waiting deliveries for workers and pollers, and writes their results back.
+
+A worker copies the first of an endpoint's waiting deliveries into Redis, where they form the
+endpoint's *window*. A `WindowSpace` says what a window already has, and how much more fits.
+"""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -13,52 +17,64 @@ from ..jobs import recovering
 from ..records import Recovery, WaitingDelivery
 from ..search.search_terms import EventSearch
 
+#: Once one read has chosen this many bytes of events, the remaining endpoints must wait.
 _MOST_BYTES = 32 * 2**20
 
 
-class Next(NamedTuple):
-    """What an endpoint gets next."""
+class NextEvents(NamedTuple):
+    """The events that an endpoint gets next, and whether more are waiting behind them."""
 
-    #: Each with its JSON.
+    #: Each delivery, with its event's JSON.
     events: list[tuple[WaitingDelivery, str]]
     has_more: bool
 
 
-def read(hub: HubContext, rooms: Sequence[WindowSpace]) -> dict[str, DeliveryPage]:
+def read(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, DeliveryPage]:
+    """Return each endpoint's next waiting events, encoded for storing in Redis, by app id."""
     return {
         app_id: DeliveryPage(
-            [_heading(one) + body.encode() for one, body in its.events], its.has_more
+            [_heading(delivery) + body.encode() for delivery, body in upcoming.events],
+            upcoming.has_more,
         )
-        for app_id, its in next_events(hub, rooms).items()
+        for app_id, upcoming in next_events(hub, spaces).items()
     }
 
 
-def next_events(hub: HubContext, rooms: Sequence[WindowSpace]) -> dict[str, Next]:
-    # Always the first rows, and never from a remembered place: places are not in commit order.
-    most = {room.app_id: len(room.known) + room.events + 1 for room in rooms}
-    oldest_first = hub.store.running_recoveries(most.keys())
-    recoveries = {one.app_id: one for one in reversed(oldest_first)}
-    waiting = hub.store.waiting(most)
-    behind = {
-        app_id: recovering.advance(hub, one, most[app_id])
-        for app_id, one in recoveries.items()
-        if len(_in_line(waiting[app_id], one)) < most[app_id]
+def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, NextEvents]:
+    """Return, by app id, each endpoint's next waiting events that fit in its `WindowSpace`.
+
+    If an endpoint has a running recovery job, first let the job queue more of its events.
+    """
+    # Always read the first waiting rows, and never resume from a remembered row id: row ids are not
+    # in commit order.
+    limits = {space.app_id: len(space.known) + space.events + 1 for space in spaces}
+    oldest_first = hub.store.running_recoveries(limits.keys())
+    recoveries = {job.app_id: job for job in reversed(oldest_first)}
+    waiting = hub.store.waiting(limits)
+    advanced = {
+        app_id: recovering.advance(hub, job, limits[app_id])
+        for app_id, job in recoveries.items()
+        if len(_ready_to_send(waiting[app_id], job)) < limits[app_id]
     }
-    waiting |= hub.store.waiting({app_id: most[app_id] for app_id in behind})
-    recoveries |= behind
+    waiting |= hub.store.waiting({app_id: limits[app_id] for app_id in advanced})
+    recoveries |= advanced
     chosen = {
-        room.app_id: _fitting(room, _in_line(waiting[room.app_id], recoveries.get(room.app_id)))
-        for room in rooms
+        space.app_id: _fitting(
+            space, _ready_to_send(waiting[space.app_id], recoveries.get(space.app_id))
+        )
+        for space in spaces
     }
     _leave_the_largest_for_later(chosen)
-    bodies = hub.store.bodies({one.position for fitting, _ in chosen.values() for one in fitting})
-    naming = {room.app_id for room in rooms if room.names_tenants}
+    bodies = hub.store.bodies(
+        {delivery.position for fitting, _ in chosen.values() for delivery in fitting}
+    )
+    naming_tenants = {space.app_id for space in spaces if space.names_tenants}
     return {
-        app_id: Next(
+        app_id: NextEvents(
             [
-                (one, with_tenant(body, one.tenant) if app_id in naming else body)
-                for one in fitting
-                if (body := bodies.get(one.row.event_id))
+                (delivery, with_tenant(body, delivery.tenant) if app_id in naming_tenants else body)
+                for delivery in fitting
+                if (body := bodies.get(delivery.row.event_id))
             ],
             has_more=has_more or app_id in recoveries,
         )
@@ -66,29 +82,46 @@ def next_events(hub: HubContext, rooms: Sequence[WindowSpace]) -> dict[str, Next
     }
 
 
-def _in_line(waiting: list[WaitingDelivery], recovery: Recovery | None) -> list[WaitingDelivery]:
-    """A later event must not overtake those that a recovery has yet to put in line."""
-    return list(takewhile(lambda one: not recovery or one.position <= recovery.position, waiting))
+def _ready_to_send(
+    waiting: list[WaitingDelivery], recovery: Recovery | None
+) -> list[WaitingDelivery]:
+    """Return the waiting deliveries up to the point that a running recovery job has reached.
+
+    Later deliveries are held back, since they must not overtake events that the job has yet to
+    queue.
+    """
+    return list(
+        takewhile(lambda delivery: not recovery or delivery.position <= recovery.position, waiting)
+    )
 
 
 def _fitting(
-    room: WindowSpace, waiting: list[WaitingDelivery]
+    space: WindowSpace, waiting: list[WaitingDelivery]
 ) -> tuple[list[WaitingDelivery], bool]:
-    """Those that the window lacks and has room for, and whether that leaves any out."""
+    """Return the deliveries that are not yet in Redis and fit in `space`, and whether more remain.
+
+    The first such delivery is always included, whatever its size.
+    """
     fitting: list[WaitingDelivery] = []
-    free = room.bytes
-    for one in waiting:
-        if one.row not in room.known:
-            free -= one.size
-            if fitting and (free < 0 or len(fitting) >= room.events):
+    free_bytes = space.bytes
+    for delivery in waiting:
+        if delivery.row not in space.known:
+            free_bytes -= delivery.size
+            if fitting and (free_bytes < 0 or len(fitting) >= space.events):
                 return fitting, True
-            fitting.append(one)
+            fitting.append(delivery)
     return fitting, False
 
 
 def _leave_the_largest_for_later(chosen: dict[str, tuple[list[WaitingDelivery], bool]]) -> None:
-    """Each app may take one event of any size, and a hundred of those could fill the memory."""
-    sizes = {app_id: sum(one.size for one in fitting) for app_id, (fitting, _) in chosen.items()}
+    """Empty the largest selections in `chosen`, so that one read stays near `_MOST_BYTES` in all.
+
+    Each endpoint may take one event of any size, and a hundred such events could fill the memory.
+    """
+    sizes = {
+        app_id: sum(delivery.size for delivery in fitting)
+        for app_id, (fitting, _) in chosen.items()
+    }
     total = 0
     for app_id in sorted(sizes, key=sizes.__getitem__):
         if total > _MOST_BYTES:
@@ -96,22 +129,30 @@ def _leave_the_largest_for_later(chosen: dict[str, tuple[list[WaitingDelivery], 
         total += sizes[app_id]
 
 
-def _heading(one: WaitingDelivery) -> bytes:
+def _heading(delivery: WaitingDelivery) -> bytes:
+    """Return the metadata that Redis stores in front of the event's JSON."""
     return entries.heading(
-        key_digest=one.ordering_digest, row=one.row, replay=one.is_replay, span=one.span
+        key_digest=delivery.ordering_digest,
+        row=delivery.row,
+        replay=delivery.is_replay,
+        span=delivery.span,
     )
 
 
 def newest(hub: HubContext, app_id: str, endpoint: StoredEndpoint) -> list[str]:
-    """The JSON of the last few events that wait for it."""
+    """Return the JSON of the ten newest events that are waiting for this endpoint."""
     tenant = None if endpoint.all_tenants else endpoint.tenant
-    found = hub.store.find_events(EventSearch((), tenant, app_id=app_id, state="waiting"), 10)
-    return [one.body if tenant else with_tenant(one.body, one.tenant) for one in found]
+    events = hub.store.find_events(EventSearch((), tenant, app_id=app_id, state="waiting"), 10)
+    return [event.body if tenant else with_tenant(event.body, event.tenant) for event in events]
 
 
 def save_results(hub: HubContext, results: Sequence[DeliveryResult]) -> list[DeliveryResult]:
+    """Mark deliveries as delivered or set aside. Return the results whose rows were locked.
+
+    If the history is turned off, also delete the events that every endpoint has now accepted.
+    """
     locked = hub.store.save_results(results)
     if not hub.settings.history:
-        event_ids = {fate.row.event_id for fate in results}
-        hub.store.delete_delivered(event_ids - {fate.row.event_id for fate in locked})
+        event_ids = {result.row.event_id for result in results}
+        hub.store.delete_delivered(event_ids - {result.row.event_id for result in locked})
     return locked

@@ -1,1 +1,1 @@
-"""The requests that were made, and their attempts."""
+"""The history: recording HTTP requests and their attempts, reporting on them, and resending."""

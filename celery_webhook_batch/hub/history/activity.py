@@ -1,4 +1,7 @@
-"""The attempts of the last day, or of a shorter time if there are very many."""
+"""The data of the activity chart: recent attempts, counted in 24 periods of equal length.
+
+The chart covers the last day, or a shorter time if the day had too many requests to read.
+"""
 
 from collections import defaultdict
 from datetime import datetime, timedelta
@@ -14,35 +17,45 @@ _LENGTHS = (3600, 900, 300, 60, 10, 1)
 
 
 class Period(NamedTuple):
+    """The attempts in one period of the activity chart."""
+
     start: datetime
     delivered: int
     failed: int
-    #: In seconds, of the attempts that got an answer.
+    #: The durations, in seconds, of the attempts that got a response.
     response_times: list[float]
 
 
 class Activity(NamedTuple):
+    """The periods of the activity chart, oldest first."""
+
     periods: list[Period]
-    #: Of all the periods together.
+    #: The length of all the periods together.
     seconds: int
 
 
 def recent(hub: HubContext, app_id: str | None) -> Activity:
+    """Return the activity chart's data for one endpoint, or for all if `app_id` is `None`.
+
+    The periods get the greatest length at which the chart covers at most `_MOST_REQUESTS` requests.
+    """
     now = hub.store.now()
     midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
-    lengths = (timedelta(seconds=one) for one in _LENGTHS)
-    starts = {one: now - (now - midnight) % one - (PERIODS - 1) * one for one in lengths}
-    too_early = hub.store.request_time(app_id, min(starts.values()), _MOST_REQUESTS)
-    fitting = [one for one, start in starts.items() if not too_early or start > too_early]
+    lengths = (timedelta(seconds=seconds) for seconds in _LENGTHS)
+    starts = {
+        length: now - (now - midnight) % length - (PERIODS - 1) * length for length in lengths
+    }
+    too_early = hub.store.nth_latest_request_time(app_id, min(starts.values()), _MOST_REQUESTS)
+    fitting = [length for length, start in starts.items() if not too_early or start > too_early]
     length = max(fitting, default=min(starts))
-    start, found = starts[length], defaultdict[int, list[Timing]](list)
-    for one in hub.store.timings(app_id, start):
-        found[min((one.at - start) // length, PERIODS - 1)].append(one)
-    periods = [_period(start + n * length, found[n]) for n in range(PERIODS)]
+    start, by_period = starts[length], defaultdict[int, list[Timing]](list)
+    for attempt in hub.store.timings(app_id, start):
+        by_period[min((attempt.at - start) // length, PERIODS - 1)].append(attempt)
+    periods = [_period(start + n * length, by_period[n]) for n in range(PERIODS)]
     return Activity(periods, PERIODS * length.seconds)
 
 
 def _period(start: datetime, attempts: list[Timing]) -> Period:
-    delivered = sum(one.delivered for one in attempts)
-    times = [one.duration for one in attempts if one.status]
+    delivered = sum(attempt.delivered for attempt in attempts)
+    times = [attempt.duration for attempt in attempts if attempt.status]
     return Period(start, delivered, len(attempts) - delivered, times)

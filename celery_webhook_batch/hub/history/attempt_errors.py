@@ -1,19 +1,20 @@
-"""Says what went wrong in an attempt, as far as a customer may know it."""
+"""Turns an attempt's stored error into a translated text that is safe to show to a customer."""
 
 import re
 
 from ...base.language import number, tr, tr_later
 
+#: Shown in place of any error that is not about the customer's own server.
 OURS = tr_later("a problem on the sender's side")
 NO_PROOF = tr_later("the response has no header webhook-challenge-response")
 WRONG_PROOF = tr_later("the response's webhook-challenge-response does not fit this endpoint's key")
-#: The part of an error that is about the customer's own server. All else may be internal.
-_THEIRS = re.compile(
+#: Matches the part of an error that is about the customer's own server. The rest may be internal.
+_ABOUT_CUSTOMERS_SERVER = re.compile(
     r"(the OAuth2 token request failed: )?"
     r"(HTTP \d+.*|(timed out|DNS lookup failed|connection failed|TLS|the response)[^(]*)"
 )
-#: Errors are stored in English. These are their usual parts; a rarer one stays as it is.
-_PARTS = {
+#: Errors are stored in English. These common parts are translated, and rarer ones stay as they are.
+_TRANSLATED_PARTS = {
     NO_PROOF,
     WRONG_PROOF,
     tr_later("the OAuth2 token request failed"),
@@ -42,28 +43,33 @@ _PARTS = {
 
 
 def for_customers(error: str) -> str:
-    """Without our addresses, paths and settings."""
+    """Return an attempt's error, translated, without the sender's addresses, paths and settings."""
     if "refused to connect to" in error:
         return tr("the address is not a public one")
-    if not (theirs := _THEIRS.match(error)):
+    if not (public_part := _ABOUT_CUSTOMERS_SERVER.match(error)):
         return tr(OURS)
-    return ": ".join(map(_translated, theirs[0].strip().split(": ")))
+    return ": ".join(map(_translated, public_part[0].strip().split(": ")))
 
 
 def answer_for_customers(response: str) -> str:
-    """In place of a redirect's body, a sentence of ours is stored."""
-    found = re.fullmatch(r"This is (a redirect to .*), and is not followed\.", response)
-    if not found:
+    """Return a stored response as a customer should see it.
+
+    For a redirect, the history stores a sentence of ours in place of the body, and that sentence is
+    translated. Any other response is returned unchanged.
+    """
+    match = re.fullmatch(r"This is (a redirect to .*), and is not followed\.", response)
+    if not match:
         return response
-    return tr("This is {redirect}, and is not followed.", redirect=_translated(found[1]))
+    return tr("This is {redirect}, and is not followed.", redirect=_translated(match[1]))
 
 
 def _translated(part: str) -> str:
-    if found := re.fullmatch(r"(HTTP \d+), (a redirect .*)", part):
-        return f"{found[1]}, {_translated(found[2])}"
-    for text in _PARTS:
-        if found := re.fullmatch(re.escape(text).replace(r"\{value\}", r"(\S+)"), part):
-            value = found[1] if found.groups() else ""
+    """Translate one colon-separated part of a stored error, or return it as it is if unknown."""
+    if match := re.fullmatch(r"(HTTP \d+), (a redirect .*)", part):
+        return f"{match[1]}, {_translated(match[2])}"
+    for text in _TRANSLATED_PARTS:
+        if match := re.fullmatch(re.escape(text).replace(r"\{value\}", r"(\S+)"), part):
+            value = match[1] if match.groups() else ""
             return tr(
                 text, value=number(float(value)) if re.fullmatch(r"\d+\.\d+", value) else value
             )

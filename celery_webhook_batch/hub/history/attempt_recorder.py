@@ -1,4 +1,8 @@
-"""Records each attempt, for published events and for those of `buffer_event` alike."""
+"""Writes attempts to the history, both for published events and for those of `buffer_event`.
+
+An attempt may be recorded after some of its events were erased. Each erasure leaves a *tombstone*
+row that identifies what was erased, and this module applies the tombstones to what it records.
+"""
 
 import re
 from collections import defaultdict
@@ -20,76 +24,109 @@ from ..erasure import tombstones
 from ..records import AttemptRecord, Erasure, RequestRecord, Tombstone
 from ..search.search_terms import published_id, readings_of, search_text_of
 
+#: Matches the id in JSON that looks like a published event. Any event can imitate that.
 _CLAIMED_ID = re.compile(rb'\{"id":"(evt_\w+)"')
 
 
 def record(hub: HubContext, attempts: Sequence[AttemptReport]) -> list[AttemptReport]:
-    """Returns those that it left for later, since another transaction has locked their rows."""
+    """Write attempts to the history, without any events that have been erased meanwhile.
+
+    Return the attempts that must be recorded later, because another transaction has locked their
+    rows.
+    """
     if not attempts:
         return []
-    store, resent = hub.store, [(one, _resent_events(hub, one.batch)) for one in attempts]
-    unsettled = store.save_results(  # Redis keeps no fate for a resend.
+    store, resent = hub.store, [(report, _resent_events(hub, report.batch)) for report in attempts]
+    # Redis keeps no delivery results for a resent request, so they are saved here.
+    unsaved = store.save_results(
         [
             DeliveryResult(
-                one.batch.app_id, entries.DeliveryRef(event_id, generation=0), "delivered"
+                report.batch.app_id, entries.DeliveryRef(event_id, generation=0), "delivered"
             )
-            for one, ids in resent
+            for report, ids in resent
             for event_id in ids
-            if one.outcome.delivered
+            if report.outcome.delivered
         ]
     )
-    carried = [(one, ids or entries.event_ids(one.batch.joined)) for one, ids in resent]
-    # The first claim of each request.
-    claims = {one.batch.webhook_id: hub.time_of(one.batch.claimed_at) for one in attempts[::-1]}
-    earliest = min(claims.values())
+    carried = [(report, ids or entries.event_ids(report.batch.joined)) for report, ids in resent]
+    # When a worker first claimed each request, which decides whether a tombstone applies.
+    claim_times = {
+        report.batch.webhook_id: hub.time_of(report.batch.claimed_at) for report in attempts[::-1]
+    }
+    earliest = min(claim_times.values())
     with store.atomic():
-        # So an erasure either waits and finds these requests, or has ended and is seen here.
-        positions, locked = store.hold_events({one for _, ids in carried for one in ids})
-        locked |= {fate.row.event_id for fate in unsettled}
-        marks = store.tombstones(earliest)
-        free = [(one, ids) for one, ids in carried if locked.isdisjoint(ids)]
-        made = [_as_erased(_attempt(hub, *pair, positions), claims, marks) for pair in free]
-        left = store.add_attempts([one for one in made if one.request.event_count])
-        _blank_in_redis(hub, [one.request for one in made if one.is_erased])
-    with suppress(*store.errors):  # These attempts are recorded, and must not be again.
-        # An erasure commits its tombstone and then looks, so one of the two sees the other.
-        if later := [one for one in store.tombstones(earliest) if one not in marks]:
-            _erase_afterwards(hub, made, claims, later)
+        # With the events held, an erasure either waits and then finds these requests, or has
+        # already ended and is seen here.
+        positions, locked = store.hold_events({event_id for _, ids in carried for event_id in ids})
+        locked |= {result.row.event_id for result in unsaved}
+        known_tombstones = store.tombstones(earliest)
+        recordable = [(report, ids) for report, ids in carried if locked.isdisjoint(ids)]
+        records = [
+            _apply_tombstones(_to_record(hub, *pair, positions), claim_times, known_tombstones)
+            for pair in recordable
+        ]
+        skipped = store.add_attempts(
+            [attempt for attempt in records if attempt.request.event_count]
+        )
+        _blank_in_redis(hub, [attempt.request for attempt in records if attempt.is_erased])
+    # The attempts are recorded by now. An error would make the caller record them twice.
+    with suppress(*store.errors):
+        # An erasure commits its tombstone and then searches the history. This code does the
+        # reverse, so at least one of the two sees the other.
+        if new_tombstones := [
+            tombstone
+            for tombstone in store.tombstones(earliest)
+            if tombstone not in known_tombstones
+        ]:
+            _erase_afterwards(hub, records, claim_times, new_tombstones)
     return [
-        one for one, ids in carried if one.batch.webhook_id in left or not locked.isdisjoint(ids)
+        report
+        for report, ids in carried
+        if report.batch.webhook_id in skipped or not locked.isdisjoint(ids)
     ]
 
 
-def body_of(webhook_id: str, time_ms: int | None, events: Iterable[str]) -> str:
-    """Of a request that is stored without it."""
+def standard_body_from(webhook_id: str, time_ms: int | None, events: Iterable[str]) -> str:
+    """Build a request's body in the standard format from its events' JSON.
+
+    The body has an envelope unless `time_ms` is `None`.
+    """
     joined = SEPARATOR.join(map(str.encode, events))
     return build_body(webhook_id, time_ms or 0, joined, envelope=time_ms is not None).decode()
 
 
-def without(request: RequestRecord, is_erased: Callable[[str], bool]) -> RequestRecord:
-    """One that has its whole body, less the events whose JSON that says so of.
+def without_events(request: RequestRecord, is_erased: Callable[[str], bool]) -> RequestRecord:
+    """Return a copy of the request without the events whose JSON matches `is_erased`.
 
-    What a format rendered is dropped, since nobody can tell which part of it is which event's.
+    The request must store its whole body. Any body that a custom format rendered is dropped, since
+    nobody can tell which part of it belongs to which event.
     """
     time_ms, events = split_body(request.webhook_id, request.body.encode())
     kept = [event for event in map(bytes.decode, events) if not is_erased(event)]
-    body = body_of(request.webhook_id, time_ms, kept)
+    body = standard_body_from(request.webhook_id, time_ms, kept)
     return request._replace(
         body=body, event_count=len(kept), search_text=search_text_of(kept), rendered=None
     )
 
 
 def without_rendered(request: RequestRecord) -> RequestRecord:
-    """For one whose events are all in the log."""
+    """Return a copy of the request without its rendered (custom-format) body and its search text.
+
+    Use this for a request that stores no `body`, because all its events are in the event log.
+    """
     return request._replace(search_text=None, rendered=None)
 
 
-def _attempt(
-    hub: HubContext, attempted: AttemptReport, event_ids: list[str], positions: Mapping[str, int]
+def _to_record(
+    hub: HubContext, report: AttemptReport, event_ids: list[str], positions: Mapping[str, int]
 ) -> AttemptRecord:
-    """An event that the log lacks has been erased, and must not come back with its answer."""
-    batch, outcome = attempted.batch, attempted.outcome
-    kept = [positions[one] for one in event_ids if one in positions]
+    """Convert a worker's report of an attempt to a record for the history.
+
+    `event_ids` are the batch's published events. One that is missing from `positions` has been
+    erased, so it is left out, and the response is blanked in case it quotes the event.
+    """
+    batch, outcome = report.batch, report.outcome
+    kept = [positions[event_id] for event_id in event_ids if event_id in positions]
     request = RequestRecord(batch.webhook_id, batch.app_id, "", len(kept), kept)
     if len(event_ids) < batch.size:
         events = entries.without_headings(batch.joined).decode().split("\n")
@@ -99,7 +136,7 @@ def _attempt(
             search_text=search_text_of(events),
         )
         if erased := set(event_ids) - positions.keys():
-            request = without(request, lambda event: published_id(event) in erased)
+            request = without_events(request, lambda event: published_id(event) in erased)
     elif batch.form != "bare":
         request = request._replace(time_ms=batch.time_ms)
     if batch.format != STANDARD:
@@ -111,53 +148,71 @@ def _attempt(
     error = printable(outcome.error or "")
     attempt = AttemptRecord(
         request,
-        at=hub.time_of(attempted.time),
+        at=hub.time_of(report.time),
         delivered=outcome.delivered,
         status=outcome.status,
         error=error,
         result=Outcome(outcome.status, error).summary,
         duration=outcome.duration,
         response=printable(outcome.response),
-        is_replaced=attempted.is_recut,
+        is_replaced=report.is_recut,
         host=outcome.host,
     )
-    return _cut_to(request, attempt) if request.event_count < batch.size else attempt
+    return _with_reduced_request(request, attempt) if request.event_count < batch.size else attempt
 
 
 def _erase_afterwards(
     hub: HubContext,
-    made: Sequence[AttemptRecord],
-    claims: Mapping[str, datetime],
-    marks: Sequence[Tombstone],
+    recorded: Sequence[AttemptRecord],
+    claim_times: Mapping[str, datetime],
+    new_tombstones: Sequence[Tombstone],
 ) -> None:
-    unmarked = (one._replace(is_erased=False, is_replaced=False) for one in made)
-    again = (_as_erased(one, claims, marks) for one in unmarked)
-    erased = [one for one in again if one.is_erased]
+    """Erase from attempts that were just recorded whatever newly committed tombstones match."""
+    unmarked = (attempt._replace(is_erased=False, is_replaced=False) for attempt in recorded)
+    rechecked = (_apply_tombstones(attempt, claim_times, new_tombstones) for attempt in unmarked)
+    erased = [attempt for attempt in rechecked if attempt.is_erased]
     with hub.store.atomic():
-        hub.store.replace_requests([one.request for one in erased if one.is_replaced], removed=())
-        hub.store.blank_answers([one.request.webhook_id for one in erased])
-        _blank_in_redis(hub, [one.request for one in erased])
+        hub.store.replace_requests(
+            [attempt.request for attempt in erased if attempt.is_replaced], removed=()
+        )
+        hub.store.blank_responses([attempt.request.webhook_id for attempt in erased])
+        _blank_in_redis(hub, [attempt.request for attempt in erased])
 
 
-def _as_erased(
-    attempt: AttemptRecord, claims: Mapping[str, datetime], marks: Sequence[Tombstone]
+def _apply_tombstones(
+    attempt: AttemptRecord,
+    claim_times: Mapping[str, datetime],
+    known_tombstones: Sequence[Tombstone],
 ) -> AttemptRecord:
+    """Return the attempt without the events, rendered body or response that a tombstone matches.
+
+    `claim_times` says when a worker claimed each request, by webhook id.
+    """
     request = attempt.request
-    if not (is_erased := tombstones.erases(marks, request.app_id, claims[request.webhook_id])):
+    if not (
+        is_erased := tombstones.erases(
+            known_tombstones, request.app_id, claim_times[request.webhook_id]
+        )
+    ):
         return attempt
     if request.body:
-        shorter = without(request, is_erased)
-    else:  # Its events are in the log or not, so only a purge is of concern.
+        shorter = without_events(request, is_erased)
+    else:
+        # The request only refers to events in the log, and erased ones are already gone from there.
+        # That leaves a purge, whose tombstone matches any text.
         shorter = request._replace(event_count=0) if is_erased("") else request
     if shorter.event_count < request.event_count or (
         request.rendered and is_erased(request.rendered)
     ):
-        return _cut_to(shorter if request.body else without_rendered(shorter), attempt)
-    has_it = attempt.response and any(map(is_erased, readings_of(attempt.response)))
-    return _blanked(attempt) if has_it else attempt
+        return _with_reduced_request(
+            shorter if request.body else without_rendered(shorter), attempt
+        )
+    response_matches = attempt.response and any(map(is_erased, readings_of(attempt.response)))
+    return _blanked(attempt) if response_matches else attempt
 
 
-def _cut_to(request: RequestRecord, attempt: AttemptRecord) -> AttemptRecord:
+def _with_reduced_request(request: RequestRecord, attempt: AttemptRecord) -> AttemptRecord:
+    """Return the attempt with this reduced request and no response, marked as not to be resent."""
     return _blanked(attempt)._replace(request=request, is_replaced=True)
 
 
@@ -166,7 +221,10 @@ def _blanked(attempt: AttemptRecord) -> AttemptRecord:
 
 
 def _blank_in_redis(hub: HubContext, requests: Sequence[RequestRecord]) -> None:
-    """Have recovery erase the answers that Redis's own log has kept."""
+    """Queue an erasure of these requests' responses from Redis's own log of attempts.
+
+    The maintenance after the next recovery sweep carries the erasure out.
+    """
     webhook_ids = defaultdict(list)
     for request in requests:
         webhook_ids[request.app_id].append(request.webhook_id)
@@ -175,14 +233,15 @@ def _blank_in_redis(hub: HubContext, requests: Sequence[RequestRecord]) -> None:
 
 
 def _resent_events(hub: HubContext, batch: Batch) -> list[str]:
-    """The published events in a past request that is sent again, and so has no headings.
+    """Return the ids of the published events in a resent request, or `[]` for any other batch.
 
-    A body can hold anything, so only the very bytes of a stored event count as that event.
+    A resent request has no metadata that names its events, so they are recognised by their JSON.
+    Any event can imitate an id, so only the exact bytes of a stored event count as that event.
     """
     if batch.role != "replay" or not is_endpoint_id(batch.app_id):
         return []
     bodies = batch.joined.split(SEPARATOR)
-    claimed = {found[1].decode() for found in map(_CLAIMED_ID.match, bodies) if found}
+    claimed = {match[1].decode() for match in map(_CLAIMED_ID.match, bodies) if match}
     stored = {
         body.encode(): event.event_id
         for event in hub.store.events(claimed)

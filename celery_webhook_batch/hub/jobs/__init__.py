@@ -1,1 +1,1 @@
-"""Work that goes on in the background: recovering missed events, and regular maintenance."""
+"""Background work: recovery jobs, which send missed events again, and periodic maintenance."""

@@ -1,4 +1,4 @@
-"""What each recovery does for the hub. A chore that fails holds up no other."""
+"""The database maintenance that follows each recovery sweep (the periodic `recover` task)."""
 
 import logging
 import time
@@ -22,31 +22,38 @@ _MINUTE, _DAY = timedelta(minutes=1), timedelta(days=1)
 
 
 def run_maintenance(hub: HubContext, prune_until: float) -> None:
-    """`prune_until` is by `time.monotonic()`."""
-    chores: dict[str, Callable[[HubContext], None]] = {
+    """Run each maintenance step. If one fails, log the error and go on with the next.
+
+    Pruning comes last, and stops at about `prune_until`, which is a `time.monotonic()` value.
+    """
+    steps: dict[str, Callable[[HubContext], None]] = {
         "apply changes to endpoints": redis_sync.sync_pending,
         "finish erasing events": event_erasure.finish_pending,
         "review paused and idle endpoints": incidents.review_unattended,
         "disable dead endpoints": incidents.disable_long_failing,
         "delete REST hooks that are gone": incidents.delete_gone_hooks,
         "send late events that were missed": recovering.send_late_commits,
-        "wake endpoints": _wake_the_waiting,
+        "wake endpoints": _wake_waiting_endpoints,
         "look for mails": notices.look_for_due,
         "prune the history": partial(_prune, deadline=prune_until),
     }
     failures: tuple[type[Exception], ...] = (WebhookBatchError, *hub.store.errors)
-    for name, chore in chores.items():
+    for name, step in steps.items():
         try:
-            chore(hub)
+            step(hub)
         except failures as error:
             logger.warning("Could not %s: %s", name, first_line(error))
 
 
-def _wake_the_waiting(hub: HubContext) -> None:
-    """Make good a wake-up that was lost, or the loss of everything in Redis."""
+def _wake_waiting_endpoints(hub: HubContext) -> None:
+    """Schedule a flush for each stored endpoint that has waiting deliveries and no flush.
+
+    This repairs a lost notification, or the loss of everything in Redis.
+    """
     runtime = hub.runtime
     waiting = list(filter(runtime.routes.hub_of, hub.store.app_ids("waiting")))
-    app_ids = runtime.schedule.without_a_flush(waiting)  # Each flush reads the rows anyway.
+    # An endpoint that already has a flush needs no other, since every flush reads the database.
+    app_ids = runtime.schedule.without_a_flush(waiting)
     for start in range(0, len(app_ids), _NOTIFICATIONS_AT_ONCE):
         runtime.wake(
             runtime.window.notify_waiting(
@@ -56,22 +63,30 @@ def _wake_the_waiting(hub: HubContext) -> None:
 
 
 def _prune(hub: HubContext, deadline: float) -> None:
-    """The tables take turns, so that none falls behind while another has much to prune."""
+    """Delete expired rows page by page, until none are left or the deadline has passed.
+
+    The tables are pruned in rotation, so that none falls behind while another has much to prune.
+    """
     store, now = hub.store, hub.store.now()
     cutoff = now - timedelta(days=hub.settings.history_days)
 
     def prune_the_log() -> bool:
-        """An event stays as long as its requests, which are usually a moment younger."""
+        """Delete one page of old requests, or else of old events. Return whether there were any.
+
+        An event must stay as long as its requests, which are usually a moment younger. So requests
+        go first, and the cutoff for events is a minute earlier.
+        """
         return store.prune_requests(cutoff) or store.prune_events(cutoff - _MINUTE, cutoff + _DAY)
 
-    turns = deque[Callable[[], bool]](
+    pruners = deque[Callable[[], bool]](
         [
             partial(store.prune_recoveries, cutoff),
             prune_the_log,
             partial(store.prune_keys, now - _DAY),
         ]
     )
-    deadline = max(deadline, time.monotonic() + 1)  # However long the other chores took.
-    while turns and time.monotonic() < deadline:
-        if (prune_a_page := turns.popleft())():
-            turns.append(prune_a_page)
+    # Prune for at least a second, however long the other steps took.
+    deadline = max(deadline, time.monotonic() + 1)
+    while pruners and time.monotonic() < deadline:
+        if (prune_a_page := pruners.popleft())():
+            pruners.append(prune_a_page)

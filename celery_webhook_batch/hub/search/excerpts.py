@@ -1,4 +1,4 @@
-"""One line of an event, with what a search found in it marked."""
+"""Builds the one-line excerpt of an event that a search result shows, with the matches marked."""
 
 import re
 from collections.abc import Iterator
@@ -8,37 +8,41 @@ from ...base.text import printable
 from .search_terms import Query, searched_part
 from .words import readable, words_of
 
-#: So much of an event is looked at, in characters.
+#: Only this many characters at the start of an event are used for its excerpt.
 READ = 20_000
 _LENGTH, _BEFORE_THE_MATCH = 160, 40
-#: A piece never ends inside a word.
+#: Splits text at spaces and punctuation, so that a piece never ends inside a word.
 _PIECE = re.compile(r'[^\s",:{}\[\]<>()/?=]+')
 
-#: Each text, with whether it is marked.
+#: An excerpt: its runs of text, each with whether it is a match to highlight.
 Line = list[tuple[str, bool]]
 
 
 def line_of(event: str, query: Query) -> Line:
-    """It is around the first match. `event` is the JSON, or its start."""
+    """Return a short excerpt around the query's first match, as `(text, is_match)` pairs.
+
+    `event` is the event's JSON, or the start of it. With no match, the excerpt is from the start.
+    """
     text = readable(searched_part(event[:READ]))
     spans = set(_matches(text, query))
     start = max(min(min(spans, default=(0,))[0] - _BEFORE_THE_MATCH, len(text) - _LENGTH), 0)
-    places = range(start, min(start + _LENGTH, len(text)))
-    marked = {at for first, end in spans for at in range(first, min(end, places.stop))}
+    shown = range(start, min(start + _LENGTH, len(text)))
+    marked = {at for first, end in spans for at in range(first, min(end, shown.stop))}
     line = [
         (printable("".join(text[at] for at in run)), is_marked)
-        for is_marked, run in groupby(places, marked.__contains__)
+        for is_marked, run in groupby(shown, marked.__contains__)
     ]
-    return [*[("…", False)] * (start > 0), *line, *[("…", False)] * (places.stop < len(text))]
+    return [*[("…", False)] * (start > 0), *line, *[("…", False)] * (shown.stop < len(text))]
 
 
 def _matches(text: str, query: Query) -> Iterator[tuple[int, int]]:
+    """Yield the start and end offsets of each match of the query in the text."""
     if not (query.phrases or query.parts or query.choices):
         return
     words = list(_words(text))
     for wanted in map(str.split, chain(query.phrases, *query.choices)):
         for n, (word, start, _) in enumerate(words):
-            if word == wanted[0] and [one[0] for one in words[n : n + len(wanted)]] == wanted:
+            if word == wanted[0] and [entry[0] for entry in words[n : n + len(wanted)]] == wanted:
                 yield start, words[n + len(wanted) - 1][2]
     for word, start, end in words:
         if any(part in f" {word.replace('_', ' ')} " for part in query.parts):
@@ -46,7 +50,11 @@ def _matches(text: str, query: Query) -> Iterator[tuple[int, int]]:
 
 
 def _words(text: str) -> Iterator[tuple[str, int, int]]:
-    """Each with its place. One that is spelled otherwise in the text gets its whole piece's."""
+    """Yield each normalised word of the text, with its start and end offsets.
+
+    If normalising changed a word's spelling, the offsets are those of the whole piece of text that
+    the word came from.
+    """
     for piece in _PIECE.finditer(text):
         lowered, after = piece[0].lower(), 0
         for word in words_of(piece[0]):

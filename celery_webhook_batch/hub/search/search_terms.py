@@ -1,9 +1,11 @@
-"""What is stored of an event so that it can be found, and what a search looks for there.
+"""Builds the search text that is stored with each event, and the queries that are run on it.
 
-All the rules are here. A database only tests whether one text is inside another, which each does
-in the same way. A search text is the words of the event, each between spaces, with a barrier
-between two values; then, for a published event, a short digest of each value in its data together
-with its path. The texts that 0.3.0 stored have no barriers between values.
+All the rules of searching are here. The database only tests whether one text contains another,
+which every database does in the same way.
+
+A *search text* has the event's words, each between spaces, with a barrier (`|`) between two values.
+For a published event, a short hash of each value in its data, together with the value's path,
+follows the words. The search texts that version 0.3.0 stored have no barriers between values.
 """
 
 import binascii
@@ -18,57 +20,64 @@ from ...base import published
 from ...base.language import number, tr
 from ...errors import InvalidEvent
 from ..endpoints import filters
-from .words import BETWEEN_QUOTED, is_json, readable, unspelled, values_of, words_of
+from .words import BETWEEN_QUOTED, decode_escapes, is_json, readable, values_of, words_of
 
-#: SQLite takes only so many conditions.
+#: The most characters and words in a query. SQLite accepts only so many conditions.
 LONGEST_QUERY, _MOST_WORDS = 1000, 50
-#: Between an event's type and its data, two values, and two events. No phrase crosses it.
+#: Separates an event's type from its data, two values, or two events. No phrase matches across it.
 _BARRIER = " | "
 _ID = re.compile(r"(evt|msg)_[0-9a-f]{32}")
 _QUOTE = '["\u201c\u201d\u201e]'
-#: Text in quotes; with its value, if it is a key as in `"user": 42`.
+#: Matches text in quotes. If that text is a key, as in `"user": 42`, its value is included.
 _QUOTED = re.compile(rf"{_QUOTE}.*?{_QUOTE}(?:\s*:\s*(?:{_QUOTE}.*?{_QUOTE}|[^\s,]+))?", re.DOTALL)
 
 
 class Query(NamedTuple):
-    """One that is empty matches nothing. Otherwise all of it must hold."""
+    """What one search term looks for: an id, or substrings of an event's stored search text.
+
+    Every field that is set must match. An empty query matches nothing.
+    """
 
     event_id: str = ""
     webhook_id: str = ""
-    #: Each is inside the search text.
+    #: The search text must contain each of these.
     phrases: Sequence[str] = ()
-    #: Each is inside the search text once its underscores are spaces.
+    #: The search text must contain each of these, once its underscores are replaced by spaces.
     parts: Sequence[str] = ()
-    #: Of each, at least one is inside the search text.
+    #: The search text must contain at least one text from each of these groups.
     choices: Sequence[Sequence[str]] = ()
 
 
 class EventSearch(NamedTuple):
-    """For published events. All that is given must hold."""
+    """The filters of a search for published events. Every filter that is set must match."""
 
     queries: Sequence[Query] = ()
     tenant: str | None = None
-    #: In any case.
+    #: Compared without regard to case.
     event_type: str | None = None
-    #: Of one and the same delivery.
+    #: If both are set, a single delivery must have this endpoint and this state.
     app_id: str | None = None
     state: str | None = None
     since: datetime | None = None
     until: datetime | None = None
-    #: The id of an event. Only earlier ones are found.
+    #: An event id. Only events that were published before that event are found.
     before: str | None = None
-    #: False for a customer: deliveries to endpoints for all tenants then do not exist.
+    #: False for a customer, from whom deliveries to endpoints for all tenants are hidden.
     sees_all: bool = True
 
 
 def text_query(text: object) -> Query:
-    """Return the query for these whole words in a row."""
+    """Return a query for the text as a phrase of whole words, or for the id if it is one."""
     forms = forms_of(text)
     return _id_query(_typed(text)) or Query(choices=[forms] if forms else ())
 
 
 def words_query(text: object) -> Query:
-    """Each of these whole words, anywhere. Text in quotes is a phrase."""
+    """Return a query for events that contain all of the text's words, in any order.
+
+    Only whole words match, and text in quotes must match as a phrase. If the text is an event id or
+    a webhook id, the query is for that id.
+    """
     typed = _typed(text)
     words = (word.replace("_", " ").strip() for word in words_of(_QUOTED.sub(" ", typed)))
     parts = [f" {word} " for word in dict.fromkeys(words) if word]
@@ -79,7 +88,10 @@ def words_query(text: object) -> Query:
 
 
 def data_query(wanted: object) -> Query:
-    """Each dotted path has that value, or one of those."""
+    """Return a query for published events whose data has the given values.
+
+    `wanted` maps each dotted path to a value, or to a list of values of which one must match.
+    """
     try:
         paths = filters.clean(filters.with_numbers(wanted))
     except ValueError as error:
@@ -89,94 +101,108 @@ def data_query(wanted: object) -> Query:
 
 
 def id_query(text: object) -> Query:
-    """For an event id or a webhook id. With any other text, it matches nothing."""
+    """Return a query for an event id or a webhook id. For any other text, it matches nothing."""
     return _id_query(str(text).strip()) or Query()
 
 
 def forms_of(text: object) -> list[str]:
-    """Return the ways in which a typed text can stand in a search text; none if it has no word.
+    """Return the ways in which a typed phrase can appear in an event's stored search text.
 
-    The first has no barrier. A piece of JSON has a second form, with barriers between its values.
+    The first form is the phrase's normalised words. If the phrase looks like a piece of JSON, a
+    second form has separators between its values. The list is empty if the text has no words.
     """
     forms, typed = _phrases([_typed(text)]), str(text).strip()
     if forms and ('"' in typed or typed.startswith("[") or BETWEEN_QUOTED.search(typed)):
-        forms.append(f" {_divided(typed)} ")
+        forms.append(f" {_words_by_value(typed)} ")
     return list(dict.fromkeys(filter(str.strip, forms)))
 
 
 def published_id(event: str) -> str | None:
-    """The id of an event that has the shape of a published one."""
-    return found[1] if (found := published.HEAD.match(event)) else None
+    """Return the id in an event's JSON, or `None` if it is not shaped like a published event."""
+    return head[1] if (head := published.HEAD.match(event)) else None
 
 
 def searched_part(event: str) -> str:
-    """The JSON of a published event's data, and all of any other."""
-    return (
-        event[found.end() :].removesuffix("}") if (found := published.HEAD.match(event)) else event
-    )
+    """Return the JSON of a published event's `data`, or the whole JSON of any other event."""
+    return event[head.end() :].removesuffix("}") if (head := published.HEAD.match(event)) else event
 
 
 def search_text_of(events: Iterable[str]) -> str:
-    """For `text` and `words`. Each event is its JSON."""
+    """Return the normalised words of these events' JSON, for the `text` and `words` filters."""
     return f" {_BARRIER.join(map(_words, events))} "
 
 
 def search_text_of_published(event: str) -> str:
-    """For `data` too."""
+    """Return the search text to store for a published event's JSON.
+
+    The text has the event's words, and then a hash of each path and value for the `data` filter.
+    """
     digests = _digests(json.loads(event)["data"], filters.spellings_to_index)
     return search_text_of([event]) + "".join(dict.fromkeys(digests))
 
 
-def readings_of(answer: str) -> list[str]:
-    """An answer is stored with its control characters spelled out, and need not be JSON."""
-    return [answer, unspelled(answer)] if "\\" in answer else [answer]
+def readings_of(response: str) -> list[str]:
+    """Return the versions of a stored response to search: as stored, and with escapes decoded.
+
+    A response is stored with its control characters as backslash escapes, and need not be JSON.
+    With no backslash in it, there is only one version.
+    """
+    return [response, decode_escapes(response)] if "\\" in response else [response]
 
 
 def _words(event: str) -> str:
+    """Return the normalised words of an event or a response, with barriers between JSON values."""
     if head := published.HEAD.match(event):
-        return " ".join(words_of(head[2])) + _BARRIER + _divided(searched_part(event))
-    # An answer can be any text, and a comma in a sentence divides nothing.
-    return _divided(event) if is_json(event) else " ".join(words_of(readable(event)))
+        return " ".join(words_of(head[2])) + _BARRIER + _words_by_value(searched_part(event))
+    # A response can be any text, and a comma in a sentence does not separate values.
+    return _words_by_value(event) if is_json(event) else " ".join(words_of(readable(event)))
 
 
-def _divided(json_text: str) -> str:
+def _words_by_value(json_text: str) -> str:
+    """Return the normalised words of JSON text, with a barrier (`|`) between its values."""
     return _BARRIER.join(" ".join(words) for words in map(words_of, values_of(json_text)) if words)
 
 
 def _typed(text: object) -> str:
+    """Return a user's search input, decoded like a string value in an event.
+
+    Raise `InvalidEvent` if the input is too long.
+    """
     if len(typed := str(text).strip()) > LONGEST_QUERY:
         raise InvalidEvent(
             tr("A search takes at most {most} characters.", most=number(LONGEST_QUERY))
         )
-    return readable(json.dumps(typed, ensure_ascii=False))[1:-1]  # As if it were a value.
+    return readable(json.dumps(typed, ensure_ascii=False))[1:-1]
 
 
 def _id_query(typed: str) -> Query | None:
-    if not (found := _ID.fullmatch(typed.lower())):
+    if not (match := _ID.fullmatch(typed.lower())):
         return None
-    return Query(event_id=found[0]) if found[1] == "evt" else Query(webhook_id=found[0])
+    return Query(event_id=match[0]) if match[1] == "evt" else Query(webhook_id=match[0])
 
 
 def _phrases(texts: Iterable[str]) -> list[str]:
+    """Return each text's normalised words, with a space at both ends. Skip texts with no words."""
     return [f" {' '.join(words)} " for words in map(words_of, texts) if words]
 
 
 def _digests(data: Any, spellings: Callable[[object], list[str]]) -> Iterator[str]:
-    """Yield a digest of each path with its value. The items of a list have the list's path.
+    """Yield a short hash of each value in `data` together with its path.
 
-    A digest has about 52 bits: a search of ten million events takes a wrong one once in millions.
+    The items of a list have the list's path. `spellings` returns the texts to hash for one value. A
+    hash has about 52 bits, so among ten million events, one search in millions finds a wrong event.
     """
-    waiting = [(hashlib.blake2b(digest_size=8), data)]
-    while waiting:
-        path, value = waiting.pop()
+    stack = [(hashlib.blake2b(digest_size=8), data)]
+    while stack:
+        path, value = stack.pop()
         if isinstance(value, dict):
             for key, item in value.items():
                 (longer := path.copy()).update(f".{key}".encode("utf-8", "surrogatepass"))
-                waiting.append((longer, item))
+                stack.append((longer, item))
         elif isinstance(value, list):
-            waiting += ((path, item) for item in value)
+            stack += ((path, item) for item in value)
         else:
             for text in spellings(value):
                 (leaf := path.copy()).update(b"\xff" + text.encode("utf-8", "surrogatepass"))
-                # In lower case, since SQLite's LIKE ignores it.
+                # In lower case, since SQLite's LIKE ignores case.
                 yield binascii.b2a_base64(leaf.digest())[:10].decode().lower()

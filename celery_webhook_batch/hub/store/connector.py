@@ -1,4 +1,7 @@
-"""What the store needs from a framework. A connector has no query and no rule of its own."""
+"""The interface that Django and SQLAlchemy each implement to lend connections to the store.
+
+A connector only adapts a framework. It has no queries and no business rules of its own.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
@@ -15,21 +18,23 @@ T = TypeVar("T")
 
 
 class Result(NamedTuple):
+    """The result of one SQL statement."""
+
     rows: Sequence[Sequence[Any]]
-    #: How many rows the statement changed, and the `id` of the one that it added.
+    #: How many rows the statement changed, and the `id` of the row that it inserted.
     changed: int
     last_id: int | None
 
 
 class Layout(NamedTuple):
-    """A table as the database has it."""
+    """The columns and indexes that a table actually has in the database."""
 
     columns: Collection[str]
     #: The columns of each index, those of unique constraints included.
     indexes: Collection[Sequence[str]]
 
     def missing_indexes(self, table: Table) -> list[list[str]]:
-        """Return the columns of each index that the table should have, and lacks."""
+        """Return the columns of each index that `table` specifies and the database lacks."""
         return [
             wanted
             for wanted in map(str.split, [*table.unique, *table.indexes])
@@ -38,6 +43,8 @@ class Layout(NamedTuple):
 
 
 class Connection(Protocol):
+    """A framework's database connection, on which the store can run statements."""
+
     @property
     def driver_connection(self) -> Any: ...
 
@@ -55,12 +62,16 @@ class Connection(Protocol):
 
 
 class Connector(Protocol):
-    """Lends connections, which name our tables with the schema in which workers find them."""
+    """Lends a framework's database connections to the store.
 
-    #: What the framework raises when the database fails, and for a row that breaks a constraint.
+    The connections qualify our table names with the schema in which the workers find the tables.
+    """
+
+    #: The exceptions that the framework raises when the database fails, and the one that it raises
+    #: when a row violates a constraint.
     errors: tuple[type[Exception], ...]
     duplicate_error: type[Exception]
-    #: The fix for a missing table, column or index.
+    #: The advice to show when a table, a column or an index is missing.
     how_to_migrate: str
     deadlines: Deadlines
 
@@ -68,10 +79,10 @@ class Connector(Protocol):
     def dialect(self) -> Dialect: ...
 
     def now(self) -> datetime:
-        """Return the time, with a zone unless the framework stores local times."""
+        """Return the current time, with a time zone unless the framework stores local times."""
 
     def read_time(self, stored: Any) -> datetime:
-        """Convert a column's value, as the driver gives it, to the form of `now`."""
+        """Convert a time column's raw value to a `datetime` of the same kind as `now` returns."""
 
     def callers_connection(self) -> Connection | None:
         """Return the connection of the caller's open transaction, if there is one."""
@@ -80,20 +91,25 @@ class Connector(Protocol):
         """Lend a connection to a caller that has no open transaction."""
 
     def connect_beside(self) -> AbstractContextManager[Connection]:
-        """Lend a connection that is outside the caller's open transaction."""
+        """Lend a second connection, which is not part of the caller's open transaction."""
 
     def after_commit(self, prepare: Prepare, item: object) -> None:
-        """Have `prepare([item, ...]).confirm()` called once the caller's transaction commits."""
+        """Register a callback for the commit of the caller's open transaction.
+
+        `prepare` is called once, with a list of all the items that were registered with it. The
+        `confirm()` of its result is called after the commit.
+        """
 
     def run_blocking(self, function: Callable[[], T]) -> T:
-        """Call a function that takes long, without holding up an async caller's event loop."""
+        """Call a slow function without blocking the event loop of an async caller."""
 
 
 def is_only_in_public(connection: Connection, table: str = "") -> bool:
-    """On PostgreSQL, return whether no other schema has this table, by default that of the events.
+    """Return whether `public` is the only PostgreSQL schema that has this table.
 
-    Workers can then mean no other, so nobody need ask on a second connection. Behind PgBouncer,
-    callers that all wait for a second one in their transactions would never get it.
+    The default is the events table. If the result is true, workers must be using `public` too, so
+    no second connection is needed to look up their schema. That matters behind PgBouncer, where
+    callers that each hold one connection and wait for a second would wait for ever.
     """
     query = Sql(
         "SELECT nspname FROM pg_class JOIN pg_namespace AS space ON space.oid = relnamespace "
@@ -105,7 +121,10 @@ def is_only_in_public(connection: Connection, table: str = "") -> bool:
 
 
 def schema_of(connection: Connection, dialect: Dialect, table: str = "") -> str | None:
-    """Return the schema in which this connection finds a table, by default that of the events."""
+    """Return the schema in which this connection finds a table, by default the events table.
+
+    Return `None` if the database has no schemas.
+    """
     if not dialect.current_schema:
         return None
     query = Sql(dialect.current_schema, name=table or TABLES["events"].name)

@@ -1,4 +1,4 @@
-"""The ways of reading and writing rows that the store's operations share."""
+"""Generic helpers to select, insert, update and delete rows, used by all store operations."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,18 +15,26 @@ Rows = Sequence[Sequence[Any]]
 
 
 class Database(Transactions):
-    """A table is named by its key in `schema.TABLES`. Keywords are the values of the SQL."""
+    """Runs SQL, and splits large reads and writes into statements that the database accepts.
+
+    A table is named by its key in `schema.TABLES`, as in `FROM @events`. A method's keyword
+    arguments fill the `:name` placeholders in its SQL.
+    """
 
     def run(self, text: str, /, **values: Any) -> int:
         """Run a statement, and return how many rows it changed."""
         return self.execute(Sql(text, **values)).changed
 
     def column(self, text: str, /, **values: Any) -> list[Any]:
-        """Run a query, and return its first column as the driver gives it."""
+        """Run a query, and return the values of its first column, unconverted."""
         return [row[0] for row in self.execute(Sql(text, **values)).rows]
 
     def select(self, columns: Sequence[str], rest: str, /, **values: Any) -> Rows:
-        """Run `SELECT columns rest`. Times, booleans and JSON, as `alias.name`, are converted."""
+        """Run `SELECT <columns> <rest>`, and return the rows.
+
+        Time, boolean and JSON columns are converted to Python values only if they are written as
+        `alias.name`, such as `event.created_at`.
+        """
         return self.converted(columns, self.execute(self.query(columns, rest, **values)).rows)
 
     def select_among(
@@ -38,7 +46,11 @@ class Database(Transactions):
         /,
         **values: Any,
     ) -> Rows:
-        """Like `select`, page by page. `:among` says that the column has a wanted value."""
+        """Select the rows whose `column` has one of the `wanted` values, in one query per page.
+
+        `rest` is the SQL after the column list. It must contain `:among`, which is replaced by the
+        condition `column IN (...)`.
+        """
         return [
             row
             for page in pages(wanted)
@@ -46,45 +58,56 @@ class Database(Transactions):
         ]
 
     def run_among(self, text: str, column: str, wanted: Iterable[Any], /, **values: Any) -> int:
+        """Run a statement once per page of `wanted` values, and return how many rows changed.
+
+        In the statement, `:among` is replaced by the condition `column IN (...)`.
+        """
         among = self.dialect.among
         return sum(self.run(text, among=among(column, page), **values) for page in pages(wanted))
 
     def query(self, columns: Sequence[str], rest: str, /, **values: Any) -> Sql:
+        """Build `SELECT <columns> <rest>` without running it. JSON columns are selected as text."""
         as_text = self.dialect.json_text.format
         listed = (as_text(name) if KINDS.get(name) == "json" else name for name in columns)
         return Sql(f"SELECT {', '.join(listed)} {rest}", **values)
 
     def converted(self, columns: Sequence[str], rows: Rows) -> Rows:
+        """Return the rows with their time, boolean and JSON columns converted to Python values."""
         readers: dict[Any, Callable[[Any], Any]]
         readers = {"time": self.connector.read_time, "bool": bool, "json": json.loads}
         kinds = enumerate(map(KINDS.get, columns))
-        if not (steps := [(index, readers[kind]) for index, kind in kinds if kind in readers]):
+        if not (
+            conversions := [(index, readers[kind]) for index, kind in kinds if kind in readers]
+        ):
             return rows
-        changeable = list(map(list, rows))
-        for row in changeable:
-            for index, read in steps:
+        result = list(map(list, rows))
+        for row in result:
+            for index, read in conversions:
                 if row[index] is not None:
                     row[index] = read(row[index])
-        return changeable
+        return result
 
     def add(self, table: str, row: Row) -> int:
         """Insert a row, and return its `id`."""
         insertion = self.dialect.insertion(table, [_as_stored(table, row)])
-        ending = self.dialect.returning.format("id")
-        rows, _, last_id = self.execute(Sql(f":insertion{ending}", insertion=insertion))
+        returning = self.dialect.returning.format("id")
+        rows, _, last_id = self.execute(Sql(f":insertion{returning}", insertion=insertion))
         return int(rows[0][0] if rows else last_id or 0)
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:
-        """Insert rows that have the same columns, and no JSON or long text among them."""
-        for page in pages(rows, self._rows_in_a_statement(rows)):
+        """Insert rows that all have the same columns. They must hold no JSON and no long text."""
+        for page in pages(rows, self._rows_per_statement(rows)):
             self.execute(self.dialect.insertion(table, page))
 
     def insert_by_key(self, table: str, rows: Sequence[Row], key: str) -> dict[str, int]:
-        """Insert rows whose texts can be of any length. Return each `id` by that unique column."""
+        """Insert rows that may hold text of any length, and return the new rows' ids.
+
+        `key` names a unique column. The result maps each row's value in that column to its `id`.
+        """
         ids: dict[str, int] = {}
-        ending = self.dialect.returning.format(f"{key}, id")
-        for page in self._statements(table, rows, key, self._rows_in_a_statement(rows)):
-            insertion = Sql(f":insertion{ending}", insertion=self.dialect.insertion(table, page))
+        returning = self.dialect.returning.format(f"{key}, id")
+        for page in self._pages_to_write(table, rows, key, self._rows_per_statement(rows)):
+            insertion = Sql(f":insertion{returning}", insertion=self.dialect.insertion(table, page))
             added, _, last_id = self.execute(insertion)
             if not added and len(page) == 1:
                 added = [(page[0][key], last_id)]
@@ -99,13 +122,16 @@ class Database(Transactions):
         self.run_among(text, "id", ids, **_as_stored(table, changes))
 
     def update_each(self, table: str, rows: Sequence[Row]) -> None:
-        """Change each row in its own way. Each has its `id`, and the same columns to set."""
+        """Update many rows, each with its own values, in few statements.
+
+        Every row must have an `id`, and the same columns to set.
+        """
 
         def assignment(name: str, page: Sequence[Row]) -> Sql:
             cases = (Sql("WHEN :id THEN :value", id=row["id"], value=row[name]) for row in page)
             return Sql(f"{name} = CASE id :cases ELSE {name} END", cases=joined(" ", cases))
 
-        for page in self._statements(table, rows, "id", self._rows_in_a_statement(rows) // 2):
+        for page in self._pages_to_write(table, rows, "id", self._rows_per_statement(rows) // 2):
             self.run(
                 f"UPDATE @{table} SET :assignments WHERE :among",
                 assignments=joined(", ", (assignment(n, page) for n in page[0] if n != "id")),
@@ -113,16 +139,22 @@ class Database(Transactions):
             )
 
     def delete(self, table: str, column: str, wanted: Iterable[Any], where: Sql = ALWAYS) -> None:
+        """Delete the rows whose `column` has one of the `wanted` values, and that meet `where`."""
         self.run_among(f"DELETE FROM @{table} WHERE :among AND :where", column, wanted, where=where)
 
-    def _rows_in_a_statement(self, rows: Sequence[Row]) -> int:
-        return min(self.dialect.most_parameters // len(rows[0]), PAGE) if rows else PAGE
+    def _rows_per_statement(self, rows: Sequence[Row]) -> int:
+        return min(self.dialect.max_parameters // len(rows[0]), PAGE) if rows else PAGE
 
-    def _statements(
-        self, table: str, rows: Sequence[Row], key: str, length: int
+    def _pages_to_write(
+        self, table: str, rows: Sequence[Row], key: str, max_rows: int
     ) -> Iterator[list[Row]]:
-        """Yield pages for the caller to write. Then append what was too long for one statement."""
-        for page in pages_by_size(rows, _size, STATEMENT_SIZE, length):
+        """Yield the rows in pages that each fit in one statement, for the caller to write.
+
+        If the database limits the size of statements, an oversized row is yielded with its text
+        truncated. When the caller has written that page, the rest of the text is appended with
+        UPDATEs, which find the row by its `key` column.
+        """
+        for page in pages_by_size(rows, _size, STATEMENT_SIZE, max_rows):
             last, texts = page[-1], {}
             if self.dialect.limits_statements and _size(last) > STATEMENT_SIZE:
                 texts = {name: text for name, text in last.items() if isinstance(text, str)}
@@ -147,7 +179,10 @@ def _size(row: Row) -> int:
 
 
 def _as_stored(table: str, row: Row) -> Row:
-    """Encode a row's JSON. It is masked, since it may hold credentials and Sentry sees it."""
+    """Return the row with its JSON columns encoded.
+
+    The JSON is masked, since it may hold credentials and Sentry records a query's parameters.
+    """
     kinds = TABLES[table].columns
     return {
         name: masked(json.dumps(value)) if kinds[name] == "json" and value is not None else value

@@ -1,8 +1,8 @@
-"""Ends the wait for a database that does not answer.
+"""Timeouts for a database that does not answer.
 
 After a failover, a connection can stay open and silent for ever. A timeout on the server does not
-help then, and the PostgreSQL drivers have none for reading. So a thread shuts the socket down,
-which makes the driver raise its usual error for a lost connection.
+help then, and the PostgreSQL drivers have no read timeout. So a watchdog thread shuts the socket
+down, which makes the driver raise its usual error for a lost connection.
 """
 
 import logging
@@ -21,24 +21,30 @@ from ...errors import DatabaseUnavailable
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_CHECKS = 0.5
 
 
 @dataclass(eq=False)
 class _Wait:
+    """A wait for the database that is in progress. `deadline` is a `time.monotonic()` value."""
+
     driver_connection: Any
-    ends: float
+    deadline: float
     was_cut_off: bool = False
 
 
 def no_answer(seconds: float) -> DatabaseUnavailable:
+    """Return the error to raise when the database has not answered within `seconds`."""
     return DatabaseUnavailable(
         f"The database did not answer within {seconds:g} s (webhook_batch_database_timeout)."
     )
 
 
 class Deadlines:
-    """Cuts off overdue connections, from a thread that runs only while somebody waits."""
+    """Shuts down database connections that have not answered in time.
+
+    The watchdog thread runs only while some caller is waiting for the database.
+    """
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
@@ -46,7 +52,10 @@ class Deadlines:
 
     @contextmanager
     def limit(self, driver_connection: Any, seconds: float | None = None) -> Iterator[None]:
-        """Raise `DatabaseUnavailable` if the block waits too long for this connection."""
+        """Apply a timeout to the block: if it passes, shut the connection down and raise.
+
+        The error is `DatabaseUnavailable`. `seconds` overrides the default timeout.
+        """
         seconds = seconds or self.seconds
         wait = _Wait(driver_connection, time.monotonic() + seconds)
         try:
@@ -58,7 +67,8 @@ class Deadlines:
                     self._is_watching = True
             yield
         except Exception:
-            with self._lock:  # The thread may be about to note that it was the cause.
+            # Under the lock, since the watchdog may be about to set `was_cut_off`.
+            with self._lock:
                 if wait.was_cut_off:
                     raise no_answer(seconds) from None
             raise
@@ -67,30 +77,32 @@ class Deadlines:
                 self._waits.discard(wait)
 
     def as_a_worker(self, function: Callable[[], T]) -> T:
-        """Call a function on a new thread, which has none of the current request's context.
+        """Call a function on a new thread with empty context variables, and return its result.
 
-        That is how a worker sees the project's database. It also limits the wait for a new
-        connection, which has no socket yet that could be shut down.
+        The function therefore sees the database as a Celery worker would, with no state from the
+        current web request. Raise `DatabaseUnavailable` if the function does not return in time.
+        That also limits the wait for a new connection, which has no socket yet to shut down.
         """
 
         def run() -> None:
             try:
-                answer.set_result(Context().run(function))
+                future.set_result(Context().run(function))
             except BaseException as error:
-                answer.set_exception(error)
+                future.set_exception(error)
 
-        answer = futures.Future[T]()
+        future = futures.Future[T]()
         threading.Thread(target=run, name="webhook-batch-connect", daemon=True).start()
-        if not futures.wait([answer], self.seconds).done:
+        if not futures.wait([future], self.seconds).done:
             raise no_answer(self.seconds)
-        return answer.result()
+        return future.result()
 
     def _watch(self) -> None:
+        """Shut down overdue connections twice a second, until nobody is waiting any more."""
         while True:
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_SECONDS_BETWEEN_CHECKS)
             with self._lock:
                 now = time.monotonic()
-                overdue = [wait for wait in self._waits if wait.ends < now]
+                overdue = [wait for wait in self._waits if wait.deadline < now]
                 self._waits.difference_update(overdue)
                 for wait in overdue:
                     wait.was_cut_off = cut_off(wait.driver_connection)
@@ -102,8 +114,11 @@ class Deadlines:
 
 
 def cut_off(driver_connection: Any) -> bool:
-    """Shut a connection's socket down, and return whether it has one. SQLite has none."""
-    # pg8000, PyMySQL and mysql-connector keep theirs in a private attribute.
+    """Shut down a database connection's socket, and return whether that worked.
+
+    The result is false for SQLite, which has no socket.
+    """
+    # pg8000, PyMySQL and mysql-connector keep their socket in a private attribute.
     private = (getattr(driver_connection, name, None) for name in ("_usock", "_sock", "_socket"))
     owner = next(filter(None, private), driver_connection)
     with suppress(Exception):  # The driver may have closed the connection just now.

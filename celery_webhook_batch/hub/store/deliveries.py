@@ -1,8 +1,12 @@
-"""The state of each event at each endpoint.
+"""Queries on the deliveries table, which has the state of each event at each endpoint.
 
-A planner takes a delivery's endpoint and its state for independent. So for a busy endpoint with
-nothing waiting, beside a dead one with a large backlog, it would expect many rows, and read the
-whole table to find none. The queries here are shaped to leave it no choice but the index.
+A query planner assumes that a delivery's endpoint and its state are independent. Suppose that a
+busy endpoint has nothing waiting, while a dead one has a large backlog. The planner would then
+expect many waiting rows for the busy endpoint, and read the whole table to find none. The queries
+here are shaped so that the planner has to use the index.
+
+A delivery's *generation* counts how often it has been queued again. An event's *position* is its
+row id.
 """
 
 from collections import defaultdict
@@ -28,9 +32,10 @@ _WAITING_COLUMNS = (
 
 
 def first_position(db: Database, state: str) -> Sql:
-    """In a query of endpoints, give the position of each one's first delivery in that state.
+    """Return a subquery for the row id of an endpoint's first event in this delivery state.
 
-    Unless the order names every column of the index, MySQL sorts all those deliveries.
+    The outer query must select from `@endpoints AS endpoint`. The ORDER BY names every column of
+    the index, since MySQL would otherwise sort all the matching deliveries.
     """
     return Sql(
         "(SELECT event_id FROM @deliveries AS first_one WHERE endpoint_id = endpoint.app_id "
@@ -40,11 +45,16 @@ def first_position(db: Database, state: str) -> Sql:
 
 
 def has_deliveries(db: Database, state: str) -> Sql:
+    """Return the condition that the outer query's `endpoint` has a delivery in this state."""
     return Sql(":first IS NOT NULL", first=first_position(db, state))
 
 
 def queue_again(db: Database, chosen: Sql, at: datetime) -> int:
-    """Have deliveries wait again, in a new generation. Return how many did not wait already."""
+    """Set the deliveries that meet `chosen` back to waiting, and return how many changed.
+
+    Each gets a new generation number, so that a late result of an earlier send is not applied to
+    it. Deliveries that are already waiting are left alone.
+    """
     return db.run(
         # `is_replay` comes first, since MySQL lets an assignment see those before it.
         "UPDATE @deliveries SET is_replay = state IN ('set_aside', 'dismissed'), "
@@ -56,52 +66,64 @@ def queue_again(db: Database, chosen: Sql, at: datetime) -> int:
 
 
 def _count(state: State) -> Sql:
-    """In a query of endpoints, so that a planner expects no more rows than any of them has."""
+    """Return a subquery that counts the deliveries in this state of the outer query's `endpoint`.
+
+    As a subquery, the count keeps the planner from expecting more rows than any endpoint has.
+    """
     return Sql(
         "(SELECT COUNT(*) FROM @deliveries WHERE endpoint_id = endpoint.app_id AND state = :state)",
         state=state,
     )
 
 
-def _first_waiting(app_id: Any, most: Any) -> Sql:
-    # No state comes after waiting. With `=`, a planner may walk the index on the event alone.
+def _first_waiting(app_id: Any, limit: Any) -> Sql:
+    """Return a query for the endpoint's first `limit` waiting deliveries."""
+    # No state sorts after 'waiting', so `>=` means `=`. With a real `=`, the planner may walk the
+    # index on `event_id` alone.
     return Sql(
         "SELECT endpoint_id, event_id, generation, is_replay FROM @deliveries "
-        "WHERE endpoint_id = :app_id AND state >= 'waiting' ORDER BY state, event_id LIMIT :most",
+        "WHERE endpoint_id = :app_id AND state >= 'waiting' ORDER BY state, event_id LIMIT :limit",
         app_id=app_id,
-        most=most,
+        limit=limit,
     )
 
 
-def _of(app_id: str, event_id: str) -> Sql:
+def _one_delivery(app_id: str, event_id: str) -> Sql:
+    """Return the condition that selects the delivery of this event to this endpoint."""
     position = position_of(event_id)
     return Sql("endpoint_id = :app_id AND event_id = :position", app_id=app_id, position=position)
 
 
 class Deliveries(Events):
+    """The store's operations on deliveries. A delivery is one published event at one endpoint."""
+
     def states(self, event_id: str) -> dict[str, State]:
-        """Return the event's state at each endpoint, by app id."""
+        """Return the event's delivery state at each endpoint, by app id."""
         rest, position = "FROM @deliveries WHERE event_id = :position", position_of(event_id)
         return as_dict(self.db.select(["endpoint_id", "state"], rest, position=position))
 
-    def waiting(self, most: Mapping[str, int]) -> dict[str, list[WaitingDelivery]]:
-        """Return so many of each endpoint's first waiting deliveries, in the order of the log."""
-        found: dict[str, list[WaitingDelivery]] = {app_id: [] for app_id in most}
-        for page in pages(most.items(), _ENDPOINTS_IN_A_QUERY):
+    def waiting(self, limits: Mapping[str, int]) -> dict[str, list[WaitingDelivery]]:
+        """Return each endpoint's first waiting deliveries, in the order of publication.
+
+        `limits` maps each app id to the most deliveries to return for it.
+        """
+        deliveries: dict[str, list[WaitingDelivery]] = {app_id: [] for app_id in limits}
+        for page in pages(limits.items(), _ENDPOINTS_IN_A_QUERY):
             for app_id, event_id, generation, is_replay, *event in self.db.select(
                 _WAITING_COLUMNS,
                 "FROM (:firsts) AS delivery JOIN @events AS event ON event.id = delivery.event_id "
                 "ORDER BY event.id",
                 firsts=self.db.dialect.for_each(_first_waiting, dict(page)),
             ):
-                row = DeliveryRef(event_id, generation)
-                found[app_id].append(WaitingDelivery._make([row, *event, bool(is_replay)]))
-        return found
+                ref = DeliveryRef(event_id, generation)
+                deliveries[app_id].append(WaitingDelivery._make([ref, *event, bool(is_replay)]))
+        return deliveries
 
     def owed(self, app_id: str, state: State) -> Iterator[Event]:
-        """Yield the events that are in that state at the endpoint, in the order of the log.
+        """Yield the events whose delivery to this endpoint is in `state`, oldest first.
 
-        It reads page by page, since a pooler in transaction mode allows no cursor on the server.
+        The events are read page by page, since a connection pooler in transaction mode allows no
+        server-side cursor.
         """
         rest = (
             f"{_WITH_EVENTS} WHERE endpoint_id = :app_id AND state = :state "
@@ -115,7 +137,7 @@ class Deliveries(Events):
                 yield from (events[position] for position in sorted(events))
 
     def tallies(self, app_ids: Collection[str]) -> dict[str, DeliveryCounts]:
-        """Count what each endpoint is owed. One that is owed nothing is left out."""
+        """Count each endpoint's waiting and set-aside deliveries. Omit endpoints with neither."""
         counts = _count("waiting"), _count("set_aside"), first_position(self.db, "waiting")
         rows = [row for row in self._for_endpoints(app_ids, *counts) if row[1] or row[2]]
         times = self._publication_times({row[3] for row in rows if row[3]})
@@ -129,57 +151,67 @@ class Deliveries(Events):
         return as_dict(self._for_endpoints(app_ids, _count("not_sent")))
 
     def first_published(self, app_id: str, state: State) -> datetime | None:
-        """Return when the first event that is in that state at the endpoint was published."""
+        """Return when the endpoint's first event in this delivery state was published, if any."""
         rows = self._for_endpoints([app_id], first_position(self.db, state))
         return next(
             iter(self._publication_times([row[1] for row in rows if row[1]]).values()), None
         )
 
     def save_results(self, results: Sequence[DeliveryResult]) -> list[DeliveryResult]:
-        """Record what became of deliveries. Return the fates whose rows somebody has locked.
+        """Mark deliveries as delivered or set aside. Return the results that must be saved later.
 
-        A delivery that waits in a later generation stays so. Only one that waits is set aside.
+        A result is returned if another transaction has locked its row. A result is ignored if its
+        delivery has since been queued again and is waiting. Only a waiting delivery can be set
+        aside.
         """
-        length = min(PAGE, self.db.dialect.most_parameters // 2)
-        return [left for page in pages(results, length) for left in self._settle(page)]
+        length = min(PAGE, self.db.dialect.max_parameters // 2)
+        return [skipped for page in pages(results, length) for skipped in self._save_page(page)]
 
     def send_again(self, app_id: str, event_id: str | None = None) -> int:
-        """Have that delivery wait again, or else all that are set aside. Return how many."""
+        """Queue one event for the endpoint again, and return how many deliveries were queued.
+
+        With no `event_id`, queue all of the endpoint's set-aside events.
+        """
         set_aside = Sql("endpoint_id = :app_id AND state = 'set_aside'", app_id=app_id)
-        chosen = set_aside if event_id is None else _of(app_id, event_id)
+        chosen = set_aside if event_id is None else _one_delivery(app_id, event_id)
         return queue_again(self.db, chosen, self.db.connector.now())
 
     def dismiss(self, app_id: str, event_id: str) -> bool:
-        """Dismiss that delivery if it is set aside or not sent, and return whether it was."""
+        """Dismiss a delivery if it is set aside or not sent, and return whether it was."""
         return bool(
             self.db.run(
                 "UPDATE @deliveries SET state = 'dismissed' "
                 "WHERE :chosen AND state IN ('set_aside', 'not_sent')",
-                chosen=_of(app_id, event_id),
+                chosen=_one_delivery(app_id, event_id),
             )
         )
 
-    def _settle(self, results: Sequence[DeliveryResult]) -> list[DeliveryResult]:
+    def _save_page(self, results: Sequence[DeliveryResult]) -> list[DeliveryResult]:
+        """Save one page of delivery results. Return the results whose rows were already locked."""
         db = self.db
         rows = db.select(
             ["delivery.endpoint_id", "event.event_id", "delivery.id"],
             f"{_WITH_EVENTS} WHERE :of_events AND :of_endpoints",
-            of_events=db.dialect.among("event.event_id", {fate.row.event_id for fate in results}),
-            of_endpoints=db.dialect.among("endpoint_id", {fate.app_id for fate in results}),
+            of_events=db.dialect.among(
+                "event.event_id", {result.row.event_id for result in results}
+            ),
+            of_endpoints=db.dialect.among("endpoint_id", {result.app_id for result in results}),
         )
         pks = {(app_id, event_id): pk for app_id, event_id, pk in rows}
-        found = [
-            (pk, fate) for fate in results if (pk := pks.get((fate.app_id, fate.row.event_id)))
+        matched = [
+            (pk, result)
+            for result in results
+            if (pk := pks.get((result.app_id, result.row.event_id)))
         ]
-        if not found:
+        if not matched:
             return []
         with db.transaction():
             rest = f"FROM @deliveries WHERE :among{db.dialect.lock_if_free}"
-            free = {pk for (pk,) in db.select_among(["id"], rest, "id", dict(found))}
+            locked_by_us = {pk for (pk,) in db.select_among(["id"], rest, "id", dict(matched))}
             groups = defaultdict(list)
-            for pk, fate in found:
-                if pk in free:
-                    groups[fate.state, fate.row.generation].append(pk)
+            for pk, result in matched:
+                if pk in locked_by_us:
+                    groups[result.state, result.row.generation].append(pk)
             for (state, generation), group in groups.items():
                 applies = (
                     "state <> 'waiting' OR" if state == "delivered" else "state = 'waiting' AND"
@@ -189,9 +221,10 @@ class Deliveries(Events):
                     f"WHERE :among AND ({applies} generation <= :generation)"
                 )
                 db.run_among(text, "id", group, state=state, generation=generation)
-        return [fate for pk, fate in found if pk not in free]
+        return [result for pk, result in matched if pk not in locked_by_us]
 
     def _for_endpoints(self, app_ids: Collection[str], *subqueries: Sql) -> Sequence[Any]:
+        """Return one row for each endpoint: its app id, and then the value of each subquery."""
         named = {f"subquery{number}": query for number, query in enumerate(subqueries)}
         columns = ["app_id", *(f":{name}" for name in named)]
         rest = "FROM @endpoints AS endpoint WHERE :among"

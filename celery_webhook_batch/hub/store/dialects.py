@@ -1,4 +1,4 @@
-"""Where the databases' SQL differs."""
+"""The pieces of SQL that differ between PostgreSQL, MariaDB, MySQL and SQLite."""
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,49 +11,56 @@ Row = Mapping[str, Any]
 
 
 class Dialect:
-    """The usual SQL. A subclass says where its database differs."""
+    """Provides the SQL that most databases accept. A subclass overrides what its database needs."""
 
     name: str
-    #: These end a SELECT. The last two leave out the rows that another transaction has locked.
+    #: Locking clauses for the end of a SELECT. The last two skip the rows that another transaction
+    #: has locked.
     lock = " FOR UPDATE"
     lock_if_free = " FOR UPDATE SKIP LOCKED"
     share_if_free = " FOR SHARE SKIP LOCKED"
-    #: What begins a transaction that will write, if the database needs to be told that.
+    #: A statement that takes the write lock at the start of a transaction, if the database needs
+    #: that.
     write_lock: Sql | None = None
-    #: Gives the session's isolation level, if that can make it miss what others have committed.
+    #: An expression for the session's isolation level. It is `None` if no level can make the
+    #: session miss what others have committed.
     isolation_level: str | None = None
-    #: Gives the schema in which this connection finds the table `:name`, if it can have several.
+    #: A query for the schema in which this connection finds the table `:name`. It is `None` if the
+    #: database has no schemas.
     current_schema: str | None = None
     #: Whether a failed statement ends the whole transaction.
     errors_abort = False
     #: Whether a statement can be only a few megabytes long.
     limits_statements = False
-    most_parameters = 30_000
-    #: Ends an INSERT, so that it gives these columns of the new rows.
+    max_parameters = 30_000
+    #: A template for the end of an INSERT, which makes it return these columns of the new rows.
     returning = ""
-    #: Reads a JSON column as text, whatever the driver would make of it.
+    #: A template that selects a JSON column as text, since drivers decode JSON differently.
     json_text = "{}"
     concatenation = "{} || :text"
     regular_expression = "{} REGEXP :pattern"
     like = "{} LIKE :pattern ESCAPE '/'"
-    #: Ends an INSERT of an idempotency key, so that it does nothing if the key is there.
+    #: The end of an INSERT of an idempotency key, which makes it do nothing if the key exists.
     unless_duplicate = " ON CONFLICT DO NOTHING"
 
     def __init__(self, version: Sequence[Any] = ()) -> None:
-        """`version` is the server's, as a sequence of numbers."""
+        """Adapt to the server's `version`, which is a sequence of numbers."""
 
     def among(self, column: str, values: Collection[Any]) -> Sql:
-        """Return the condition that the column has one of at most `PAGE` values."""
+        """Return the condition `column IN values`. Pass at most `PAGE` values."""
         return Sql(f"{column} IN :values", values=tuple(values)) if values else NEVER
 
     def equals(self, column: str, text: str) -> Sql:
-        """Compare exactly, with the first column of an index that the query may be ordered by.
+        """Return the condition that the column equals `text` exactly.
 
-        With `=`, PostgreSQL and SQLite drop the column from the order, and may walk another index.
+        The condition uses BETWEEN, for queries that are ordered by an index which starts with this
+        column. With `=`, PostgreSQL and SQLite drop the column from the ORDER BY, and may then walk
+        a different index.
         """
         return Sql(f"{column} BETWEEN :text AND :text", text=text)
 
     def contains(self, column: str, text: str) -> Sql:
+        """Return the condition that the column contains `text`, with LIKE's wildcards escaped."""
         escaped = text.replace("/", "//").replace("%", "/%").replace("_", "/_")
         return Sql(self.like.format(column), pattern=f"%{escaped}%")
 
@@ -61,11 +68,12 @@ class Dialect:
         return Sql(f"LOWER({column}) = LOWER(:text)", text=text)
 
     def insertion(self, table: str, rows: Sequence[Row]) -> Sql:
+        """Return one INSERT statement for these rows, which must all have the same columns."""
         values = joined(", ", (tuple(row.values()) for row in rows))
         return Sql(f"INSERT INTO @{table} ({', '.join(rows[0])}) VALUES :values", values=values)
 
     def for_each(self, query: Callable[[Any, Any], Sql], limits: Mapping[str, int]) -> Sql:
-        """Return one query for all the rows of `query(app_id, limit)`, for each of these pairs."""
+        """Return the union of `query(app_id, limit)` for every item of `limits`, as one query."""
         parts = (
             Sql("SELECT * FROM (:query) AS part", query=query(app_id, limit))
             for app_id, limit in limits.items()
@@ -74,7 +82,11 @@ class Dialect:
 
 
 class Sqlite(Dialect):
-    """SQLite locks no rows, and fails a transaction that reads and then meets a writer."""
+    """The SQL for SQLite, which has no row locks.
+
+    SQLite fails a transaction that first reads and then finds another writer. So each of our
+    transactions starts with an UPDATE of no rows, which takes the write lock.
+    """
 
     name = "sqlite"
     lock = lock_if_free = share_if_free = ""
@@ -82,11 +94,15 @@ class Sqlite(Dialect):
 
     def __init__(self, version: Sequence[Any]) -> None:
         if tuple(version) < (3, 32):
-            self.most_parameters = 999
+            self.max_parameters = 999
 
 
 class Postgres(Dialect):
-    """Many values go as one parameter, since psycopg is slow to parse a long statement."""
+    """The SQL for PostgreSQL.
+
+    A list of values is passed as a single parameter, since psycopg is slow to parse a long
+    statement.
+    """
 
     name = "postgresql"
     isolation_level = "current_setting('transaction_isolation')"
@@ -127,7 +143,10 @@ class Postgres(Dialect):
 
 
 class Mysql(Dialect):
-    """The usual collations ignore case, accents and end spaces, so texts are compared as bytes."""
+    """The SQL for MySQL.
+
+    MySQL's usual collations ignore case, accents and trailing spaces, so text is compared as bytes.
+    """
 
     name = "mysql"
     isolation_level = "@@transaction_isolation"
@@ -140,7 +159,11 @@ class Mysql(Dialect):
     unless_duplicate = " ON DUPLICATE KEY UPDATE digest = digest"
 
     def equals(self, column: str, text: str) -> Sql:
-        """The plain test finds the index. MySQL drops the other unless both sides are cast."""
+        """Return the condition that the column equals `text` byte for byte.
+
+        The plain comparison is there so that MySQL uses the index. Both sides of the binary
+        comparison must be cast, or MySQL optimises that comparison away.
+        """
         as_bytes = f"CAST({column} AS BINARY) = CAST(:text AS BINARY)"
         return Sql(f"({column} = :text AND {as_bytes})", text=text)
 
@@ -149,6 +172,8 @@ class Mysql(Dialect):
 
 
 class Mariadb(Mysql):
+    """The SQL for MariaDB, which can skip locked rows only from version 10.6 on."""
+
     name = "mariadb"
     isolation_level = "@@tx_isolation"
 

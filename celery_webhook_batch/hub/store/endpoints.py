@@ -1,4 +1,4 @@
-"""The rows of stored endpoints. Their credentials are encrypted here."""
+"""Queries on the table of stored endpoints. Credentials are encrypted and decrypted here."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -15,21 +15,24 @@ from .deliveries import has_deliveries
 from .snapshots import current_endpoints
 from .sql import ALWAYS, Sql, columns_of
 
-#: all_tenants  it gets every tenant's events
-#: waiting      nothing holds it, and it has waiting deliveries or a recovery under way
-#: held         it is disabled; or else paused; or else gone; or else unverified or polling. Each
-#:              of those is a selection too.
-#: failing      nothing holds it, and it counts as failing
-#: set_aside    it has deliveries that are set aside
-#: troubled     it is held, is failing, or is owed events; and it is not polling
-#: drained      it counts as failing and is not gone, but has no waiting deliveries
+#: The groups of endpoints that `Endpoints.app_ids` can list. An endpoint is in a group if it:
+#:
+#: all_tenants  gets every tenant's events
+#: held         gets no events from workers, because it is disabled, paused, gone, unverified or
+#:              polling. Each reason is a group too, and the first three exclude the later ones.
+#: waiting      is not held, and has waiting deliveries or a running recovery job
+#: failing      is not held, and is marked as failing
+#: set_aside    has deliveries that are set aside
+#: troubled     is not polling, and is held, is failing, or has waiting or set-aside deliveries
+#: drained      is marked as failing and is not gone, but has no waiting deliveries
 Selection = Literal[
     "all", "all_tenants", "waiting", "held", "disabled", "paused", "gone", "unverified", "polling",
     "failing", "set_aside", "troubled", "drained",
 ]  # fmt: skip
 
-#: As a range. SQLite uses no index for a bare column, and until PostgreSQL has statistics, it
-#: expects half of all rows to be equal to true.
+#: The condition that an endpoint gets all tenants' events, written as a range. SQLite uses no index
+#: for a bare boolean column, and PostgreSQL without statistics expects `= TRUE` to match half of
+#: all rows.
 FOR_ALL_TENANTS = Sql("endpoint.all_tenants BETWEEN TRUE AND TRUE")
 _UNSTOPPED = Sql("(enabled AND paused_by IS NULL)")
 _ACTIVE = _UNSTOPPED & Sql("gone_at IS NULL")
@@ -50,32 +53,42 @@ _SUBSCRIBER_COLUMNS = columns_of(
 
 
 class Endpoints:
+    """The store's operations on stored endpoints."""
+
     db: Database
-    #: A `MultiFernet`, or `None`.
+    #: The `MultiFernet` that encrypts credentials, or `None` if they are stored unencrypted.
     encryption_keys: Any
 
     def endpoints(self, app_ids: Collection[str]) -> list[EndpointRecord]:
-        return self._named(app_ids, "")
+        return self._by_app_ids(app_ids, "")
 
     def lock_endpoints(self, app_ids: Collection[str], *, wait: bool) -> list[EndpointRecord]:
-        """Lock them until the transaction ends. Without `wait`, leave out any that is locked."""
-        return self._named(app_ids, self.db.dialect.lock if wait else self.db.dialect.lock_if_free)
+        """Lock these endpoints' rows until the transaction ends, and return the endpoints.
+
+        If `wait` is false, skip any endpoint that another transaction has locked.
+        """
+        return self._by_app_ids(
+            app_ids, self.db.dialect.lock if wait else self.db.dialect.lock_if_free
+        )
 
     def endpoints_of(self, tenant: str, *, lock: bool = False) -> list[EndpointRecord]:
-        """Return the tenant's endpoints, oldest first."""
-        db, own = self.db, self.db.dialect.equals("tenant", tenant)
+        """Return the tenant's endpoints, oldest first. With `lock`, also lock their rows."""
+        db, of_tenant = self.db, self.db.dialect.equals("tenant", tenant)
         if not lock:
-            return self._records(db.select(_COLUMNS, f"{_FROM} WHERE :own", own=own))
-        # By their keys, or MariaDB would also lock the gaps, where other tenants are added.
-        pks = sorted(pk for (pk,) in current_endpoints(db, ["endpoint.id"], own))
+            return self._records(
+                db.select(_COLUMNS, f"{_FROM} WHERE :of_tenant", of_tenant=of_tenant)
+            )
+        # Lock by primary key, or MariaDB would also lock the gaps in the index, into which other
+        # tenants' endpoints are inserted.
+        pks = sorted(pk for (pk,) in current_endpoints(db, ["endpoint.id"], of_tenant))
         db.select_among(["id"], f"{_FROM} WHERE :among ORDER BY id{db.dialect.lock}", "id", pks)
         # Read again, to see what was added during the wait for the locks.
-        return self._records(current_endpoints(db, _COLUMNS, own))
+        return self._records(current_endpoints(db, _COLUMNS, of_tenant))
 
     def subscribers(self, tenant: str) -> list[Subscriber]:
-        """Return the tenant's endpoints, and those for all tenants."""
+        """Return the tenant's endpoints, and the endpoints that get all tenants' events."""
         condition = Sql("endpoint.tenant = :tenant", tenant=tenant) | FOR_ALL_TENANTS
-        found = []
+        subscribers = []
         for row in current_endpoints(self.db, _SUBSCRIBER_COLUMNS, condition):
             *fields, enabled, owner, paused_by, gone_at, challenge_due_at, kind = row
             is_running = enabled and not (
@@ -83,10 +96,11 @@ class Endpoints:
             )
             subscriber = Subscriber._make([*fields, enabled, is_running])
             if owner == tenant or subscriber.all_tenants:  # MariaDB's comparison ignores case.
-                found.append(subscriber)
-        return found
+                subscribers.append(subscriber)
+        return subscribers
 
     def app_ids(self, selection: Selection) -> list[str]:
+        """Return the app ids of the endpoints in one of the groups that `Selection` describes."""
         waiting, set_aside = (has_deliveries(self.db, state) for state in ("waiting", "set_aside"))
         condition = {
             "all": ALWAYS,
@@ -106,12 +120,16 @@ class Endpoints:
         return self.db.column(f"SELECT app_id {_FROM} WHERE :condition", condition=condition)
 
     def outside_formats(self, names: Collection[str]) -> dict[str, str]:
-        """Return, by app id, the format of each enabled endpoint that has none of these."""
+        """Return the format of each enabled endpoint whose format is not in `names`, by app id."""
         rest = f"{_FROM} WHERE enabled AND format NOT IN :names"
         return as_dict(self.db.select(["app_id", "format"], rest, names=tuple(names)))
 
     def failing_before(self, moment: datetime) -> list[str]:
-        """Return the app ids that have failed or been silent since then, and nobody has stopped."""
+        """Return the app ids of endpoints that began to fail or fell silent before `moment`.
+
+        An endpoint is silent while it does not poll, or does not verify its URL. Paused and
+        disabled endpoints are left out.
+        """
         return self.db.column(
             f"SELECT app_id {_FROM} "
             "WHERE :unstopped AND (failing_since < :moment OR silent_since < :moment)",
@@ -119,26 +137,32 @@ class Endpoints:
             moment=moment,
         )
 
-    def due_challenges(self, by: datetime, most: int) -> list[str]:
-        """Return the app ids that are due for a challenge, first those that have had fewest."""
+    def due_challenges(self, by: datetime, limit: int) -> list[str]:
+        """Return the app ids of endpoints whose URL verification request is due by this time.
+
+        The endpoints that have had the fewest such requests come first.
+        """
         return self.db.column(
             f"SELECT app_id {_FROM} WHERE :active AND challenge_due_at <= :by "
-            "ORDER BY challenges, challenge_due_at LIMIT :most",
+            "ORDER BY challenges, challenge_due_at LIMIT :limit",
             active=_ACTIVE,
             by=by,
-            most=most,
+            limit=limit,
         )
 
     @conceals_variables
     def add_endpoint(self, endpoint: EndpointRecord) -> EndpointRecord:
-        """Store the endpoint. If one has its `creation_digest` already, return that instead."""
+        """Insert the endpoint, and return it with its row id.
+
+        If an endpoint with the same `creation_digest` already exists, return that one instead.
+        """
         db, row = self.db, self._row(endpoint, (name for name in FIELDS if name != "id"))
         with db.transaction():
             try:
                 with db.atomic():
                     return replace(endpoint, id=db.add("endpoints", row))
             except db.connector.duplicate_error:
-                # Locked, so that MySQL sees a row that came after this transaction began.
+                # A locking read, so that MySQL sees a row added after this transaction began.
                 rest = f"{_FROM} WHERE creation_digest = :digest{db.dialect.lock}"
                 for earlier in self._records(
                     db.select(_COLUMNS, rest, digest=row["creation_digest"])
@@ -148,28 +172,33 @@ class Endpoints:
 
     @conceals_variables
     def update_endpoints(self, revisions: Sequence[tuple[EndpointRecord, EndpointRecord]]) -> None:
-        """Write what differs in each pair of a locked endpoint and its new form."""
-        alike = defaultdict(list)  # In an outage, thousands change in the same way.
+        """Save the changed fields of each `(old, new)` pair. The rows must already be locked."""
+        # Group identical changes, since an outage changes thousands of endpoints in the same way.
+        by_change = defaultdict(list)
         for old, new in revisions:
             if changes := {name: getattr(new, name) for name in sorted(new.differences(old))}:
-                alike[repr(changes)].append((new, changes.keys()))
-        for group in alike.values():
+                by_change[repr(changes)].append((new, changes.keys()))
+        for group in by_change.values():
             self.db.update("endpoints", [new.id for new, _ in group], self._row(*group[0]))
 
     @conceals_variables
     def rewrite_credentials(self, endpoint: EndpointRecord) -> None:
-        """Write a locked endpoint's credentials and host again, so that the first key applies."""
+        """Save an endpoint's host and credentials again, encrypted with the first encryption key.
+
+        The endpoint's row must already be locked.
+        """
         row = self._row(endpoint, CREDENTIALS) | {"host": endpoint.host_of_url}
         self.db.update("endpoints", [endpoint.id], row)
 
     def delete_endpoint(self, app_id: str) -> None:
-        """Delete it with its recoveries. Its deliveries and its history stay until `purge`."""
+        """Delete an endpoint and its recovery jobs. `purge` deletes its deliveries and history."""
         with self.db.transaction():
             for table, column in (("recoveries", "endpoint_id"), ("endpoints", "app_id")):
-                own = self.db.dialect.equals(column, app_id)
-                self.db.run(f"DELETE FROM @{table} WHERE :own", own=own)
+                of_endpoint = self.db.dialect.equals(column, app_id)
+                self.db.run(f"DELETE FROM @{table} WHERE :of_endpoint", of_endpoint=of_endpoint)
 
-    def _named(self, app_ids: Collection[str], lock: str) -> list[EndpointRecord]:
+    def _by_app_ids(self, app_ids: Collection[str], lock: str) -> list[EndpointRecord]:
+        """Return the endpoints with exactly these app ids. `lock` is a locking clause, or empty."""
         wanted = set(app_ids)
         rows = self.db.select_among(
             _COLUMNS, f"{_FROM} WHERE :among{lock}", "app_id", sorted(wanted)
@@ -177,7 +206,10 @@ class Endpoints:
         return [endpoint for endpoint in self._records(rows) if endpoint.app_id in wanted]
 
     def _records(self, rows: Rows) -> list[EndpointRecord]:
-        """Read endpoints, and sort them here: MySQL can run out of memory sorting large JSON."""
+        """Convert rows to endpoints with decrypted credentials, oldest first.
+
+        The sorting is done here, since MySQL can run out of memory sorting rows with large JSON.
+        """
         records = []
         for row in sorted(rows, key=lambda row: row[0]):
             fields = dict(zip(FIELDS, row, strict=True))
@@ -188,7 +220,10 @@ class Endpoints:
         return records
 
     def _row(self, endpoint: EndpointRecord, names: Iterable[str]) -> dict[str, Any]:
-        """Credentials are masked, since a framework or Sentry may record a query's parameters."""
+        """Return the named fields as column values, with the credentials encrypted and masked.
+
+        They are masked because a framework or Sentry may record a query's parameters.
+        """
         row = {name: getattr(endpoint, name) for name in names}
         for name in row.keys() & CREDENTIALS:
             row[name] = masked(encrypted(row[name], self.encryption_keys))

@@ -1,4 +1,7 @@
-"""The event log. An event's *position* is its row's `id`, which gives the order of publication."""
+"""Queries on the event log, which stores each published event once.
+
+An event's *position* is its row's `id`, which gives the order of publication.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
@@ -11,13 +14,16 @@ from .database import Database, as_dict
 from .keys import first_event_with
 from .sql import Sql, columns_of
 
-#: Finding the words of events with more characters than this would hold up an event loop.
-_QUICKLY_READ = 32_768
+#: Above this many characters, building the events' search text would block an async caller's event
+#: loop for too long.
+_MAX_INLINE_CHARACTERS = 32_768
 _COLUMNS = columns_of("event", Event._fields)
 _AMONG = "FROM @events AS event WHERE :among"
 
 
 class Events:
+    """The store's operations on published events."""
+
     db: Database
 
     def add_events(
@@ -26,16 +32,17 @@ class Events:
         audiences: Mapping[str, Sequence[Subscriber]],
         key: str | None,
     ) -> str | None:
-        """Append events to the log, with a delivery for each endpoint in an event's audience.
+        """Insert events, each with a delivery for every endpoint that `audiences` lists for its id.
 
-        If `key` was given in the last day, add nothing, and return the id of that call's event.
+        Return `None` if the events were inserted. If the idempotency `key` was already used in the
+        last day, insert nothing, and return the id of the first event of that earlier call.
         """
         db, first_id = self.db, events[0].event_id
         with db.transaction():
             if key and (earlier := first_event_with(db, key, first_id)) != first_id:
                 return earlier
             for page in pages(events):
-                is_large = sum(len(event.body) for event in page) > _QUICKLY_READ
+                is_large = sum(len(event.body) for event in page) > _MAX_INLINE_CHARACTERS
                 rows = db.connector.run_blocking(partial(_rows, page)) if is_large else _rows(page)
                 positions = db.insert_by_key("events", rows, "event_id")
                 deliveries = (
@@ -53,37 +60,40 @@ class Events:
         return None
 
     def events(self, event_ids: Collection[str]) -> list[Event]:
+        """Return the events with these ids. Unknown ids are skipped."""
         wanted = set(event_ids)
-        found = map(Event._make, self.db.select_among(_COLUMNS, _AMONG, "event_id", wanted))
-        return [event for event in found if event.event_id in wanted]
+        events = map(Event._make, self.db.select_among(_COLUMNS, _AMONG, "event_id", wanted))
+        return [event for event in events if event.event_id in wanted]
 
     def events_at(self, positions: Collection[int]) -> dict[int, Event]:
+        """Return the events with these row ids, keyed by row id."""
         rows = self.db.select_among(["id", *_COLUMNS], _AMONG, "id", positions)
         return {row[0]: Event._make(row[1:]) for row in rows}
 
     def bodies(self, positions: Collection[int]) -> dict[str, str]:
-        """Return the JSON of the events at these positions, by their ids."""
+        """Return the JSON of the events with these row ids, keyed by event id (`evt_...`)."""
         return as_dict(self.db.select_among(["event_id", "body"], _AMONG, "id", positions))
 
     def hold_events(self, event_ids: Collection[str]) -> tuple[dict[str, int], set[str]]:
-        """Keep events from being deleted until the transaction ends, and wait for no lock.
+        """Take shared locks on events, so that nobody deletes them until the transaction ends.
 
-        Return their positions, and the ids of those that another transaction has locked.
+        This never waits for a lock. Return the row id of each event that is now held, by event id,
+        and the ids of the events that another transaction has locked.
         """
         db, rest = self.db, _AMONG + self.db.dialect.share_if_free
-        # With a column that the index lacks, so that InnoDB locks the row itself.
+        # Select `size`, which the index lacks, so that InnoDB locks the row itself.
         rows = db.select_among(["event_id", "id", "size"], rest, "event_id", event_ids)
         held = {event_id: position for event_id, position, _ in rows}
         others = (event_id for event_id in event_ids if event_id not in held)
         return held, {row[0] for row in db.select_among(["event_id"], _AMONG, "event_id", others)}
 
     def lock_events(self, event_ids: Collection[str]) -> dict[str, int]:
-        """Lock events once nobody holds them, and return their positions."""
+        """Lock events exclusively, waiting if necessary. Return their row ids, by event id."""
         rest = _AMONG + self.db.dialect.lock
         return as_dict(self.db.select_among(["event_id", "id"], rest, "event_id", event_ids))
 
     def delete_events(self, positions: Collection[int]) -> set[str]:
-        """Delete events with their deliveries. Return the app ids that they were for."""
+        """Delete events by row id, with their deliveries. Return those deliveries' app ids."""
         with self.db.transaction():
             rest = "FROM @deliveries WHERE :among"
             rows = self.db.select_among(["DISTINCT endpoint_id"], rest, "event_id", positions)
@@ -91,7 +101,10 @@ class Events:
         return {app_id for (app_id,) in rows}
 
     def delete_delivered(self, event_ids: Collection[str]) -> None:
-        """Delete those of the events that were delivered everywhere, and that no request needs."""
+        """Delete each of these events that every endpoint has accepted.
+
+        An event stays if a request in the history refers to it, or if it is locked.
+        """
         db = self.db
         rest = (
             f"{_AMONG} AND NOT EXISTS (SELECT 1 FROM @links AS link WHERE link.position = event.id)"
@@ -99,13 +112,16 @@ class Events:
         )
         for page in pages(event_ids):
             with db.transaction():
-                free = {position for (position,) in db.select_among(["id"], rest, "event_id", page)}
+                deletable = {
+                    position for (position,) in db.select_among(["id"], rest, "event_id", page)
+                }
                 delete_with_deliveries(
-                    db, free - still_needed(db, free, Sql("state = 'delivered'"))
+                    db, deletable - still_needed(db, deletable, Sql("state = 'delivered'"))
                 )
 
 
 def _rows(events: Iterable[Event]) -> list[dict[str, Any]]:
+    """Return the rows to insert for these events, including each event's search text."""
     return [
         event._asdict()
         | {
@@ -118,7 +134,11 @@ def _rows(events: Iterable[Event]) -> list[dict[str, Any]]:
 
 
 def still_needed(db: Database, positions: Collection[int], is_done: Sql) -> set[int]:
-    """Return the positions with a delivery that is not done, or that somebody else has locked."""
+    """Return the row ids, among `positions`, of the events that cannot be deleted yet.
+
+    An event is still needed if one of its deliveries does not meet the condition `is_done`, or is
+    locked by another transaction.
+    """
     rest = "FROM @deliveries AS delivery WHERE :among"
     locking = f"{rest} AND :is_done{db.dialect.lock_if_free}"
     done = {
@@ -134,4 +154,5 @@ def delete_with_deliveries(db: Database, positions: Collection[int]) -> None:
 
 
 def position_of(event_id: str) -> Sql:
+    """Return a subquery for the row id of the event with this event id."""
     return Sql("(SELECT id FROM @events AS named WHERE named.event_id = :id)", id=event_id)

@@ -1,4 +1,8 @@
-"""The requests that were made, and their attempts."""
+"""Queries on the history: the HTTP requests that were made, and the attempts at each.
+
+The `links` table says which published events a request carried. It names each event by its
+*position*, which is the event's row id.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -22,9 +26,10 @@ from .database import Database, as_dict
 from .events import position_of
 from .sql import ALWAYS, Sql, any_of, columns_of
 
-#: Any character but those of ASCII other than the percent sign, the ampersand and the backslash.
+#: Matches a character that may hide a word from a plain search: anything outside ASCII, and the
+#: percent sign, ampersand and backslash, which begin escapes.
 _NOT_PLAIN = r"[^\x01-\x24\x27-\x5b\x5d-\x7f]"
-#: What a later attempt can change in its request's row.
+#: The columns of a request's row that a later attempt can change.
 _OUTCOME = ("last_attempt_at", "last_result", "delivered", "is_replaced")
 _REQUEST_FIELDS = ("webhook_id", "app_id", "body", "event_count", "time_ms", "format", "rendered")
 _ATTEMPT_FIELDS = (
@@ -42,7 +47,7 @@ _ATTEMPTS = "FROM @attempts AS attempt JOIN @requests AS request ON request.id =
 
 
 def to_column(app_id: str) -> str:
-    """Percent-encode an app id, which may hold a NUL, though a text column may not."""
+    """Percent-encode an app id for storage, since it may hold a NUL and a text column may not."""
     return quote(app_id, safe="")
 
 
@@ -50,22 +55,28 @@ from_column = unquote
 
 
 class History:
-    """Stores requests and attempts. With `lock`, a method locks each request that it reads."""
+    """The store's operations on recorded requests and attempts.
+
+    A method that is called with `lock=True` locks each request that it reads.
+    """
 
     db: Database
 
     def add_attempts(self, attempts: Sequence[AttemptRecord]) -> set[str]:
-        """Store attempts in any order, and each request with the first attempt that comes.
+        """Record attempts, in any order. A request is stored with the first attempt that names it.
 
-        Return the webhook ids that were left out, since somebody has locked their rows.
+        Return the webhook ids of the requests whose attempts were not recorded, because another
+        transaction has locked the request's row.
         """
         with self.db.transaction():
-            return {left for page in pages(attempts) for left in self._add_attempts(page)}
+            return {
+                webhook_id for page in pages(attempts) for webhook_id in self._add_attempts(page)
+            }
 
     def requests_with(
         self, positions: Collection[int], *, lock: bool = False
     ) -> Iterator[RequestRecord]:
-        """Yield the requests that carried any of the events at these positions, oldest first."""
+        """Yield the requests that carried any of the events with these row ids, oldest first."""
         rest = "FROM @links AS link WHERE :among"
         rows = self.db.select_among(["batch_id"], rest, "link.position", positions)
         return self._requests({pk for (pk,) in rows}, lock)
@@ -73,11 +84,12 @@ class History:
     def past_requests(
         self, webhook_ids: Collection[str], *, lock: bool = False
     ) -> list[PastRequest]:
-        """Return these requests with their outcomes, oldest first."""
+        """Return the requests with these webhook ids, each with its outcome, oldest first."""
         requests = list(self._requests(self._pks(webhook_ids).values(), lock))
         rows = self.db.select_among(
             columns_of("request", ["webhook_id", *_OUTCOME]),
-            _AMONG + self.db.dialect.lock * lock,  # A lock makes MariaDB look past a snapshot.
+            # A locking read makes MariaDB return the current row, and not its snapshot's.
+            _AMONG + self.db.dialect.lock * lock,
             "webhook_id",
             webhook_ids,
         )
@@ -89,7 +101,7 @@ class History:
         ]
 
     def is_overtaken(self, past: PastRequest) -> bool:
-        """Return whether a later request to the same app carried one of its published events."""
+        """Return whether a later request took any of its published events to the same endpoint."""
         return bool(
             self.db.select_among(
                 ["request.id"],
@@ -106,15 +118,18 @@ class History:
 
     def past_attempts(
         self,
-        named: Query,
+        query: Query,
         app_ids: Collection[str] | None = None,
         part: slice = slice(None),
         until: datetime | None = None,
     ) -> list[PastAttempt]:
-        """Return the attempts at the event or the request that the query names, newest first."""
-        wanted = Sql("request.webhook_id = :id", id=named.webhook_id)
-        if named.event_id:
-            wanted = _carried(named.event_id)
+        """Return the attempts for the event id or the webhook id in `query`, newest first.
+
+        `app_ids` and `until` narrow the result, and `part` selects a slice of it.
+        """
+        wanted = Sql("request.webhook_id = :id", id=query.webhook_id)
+        if query.event_id:
+            wanted = _carried(query.event_id)
         if until:
             wanted &= Sql("attempt.at <= :until", until=until)
         if app_ids is not None:
@@ -123,15 +138,18 @@ class History:
         rows = self.db.select(
             ["request.app_id", "request.webhook_id", *columns_of("attempt", _ATTEMPT_FIELDS)],
             f"{_ATTEMPTS} WHERE :wanted ORDER BY attempt.at DESC, attempt.id DESC "
-            "LIMIT :most OFFSET :start",
+            "LIMIT :limit OFFSET :start",
             wanted=wanted,
-            most=2**62 if part.stop is None else part.stop - start,
+            limit=2**62 if part.stop is None else part.stop - start,
             start=start,
         )
         return [PastAttempt(from_column(app_id), *fields) for app_id, *fields in rows]
 
     def rendered_starts(self, event_id: str, length: int) -> dict[str, str]:
-        """Return, by app id, the start of the last body that a format made with this event."""
+        """Return, by app id, the start of the last custom-format body that carried this event.
+
+        Each body is cut to `length` characters. Requests in the standard format are left out.
+        """
         rest = (
             "FROM @requests AS request WHERE :carried AND rendered IS NOT NULL "
             "ORDER BY last_attempt_at"
@@ -143,8 +161,14 @@ class History:
         )
         return {from_column(app_id): text for app_id, text in rows}
 
-    def request_time(self, app_id: str | None, since: datetime, newer: int) -> datetime | None:
-        """Return when the request with so many newer ones was last tried, if that is since then."""
+    def nth_latest_request_time(
+        self, app_id: str | None, since: datetime, newer: int
+    ) -> datetime | None:
+        """Return when a request was last attempted, after skipping the `newer` most recent ones.
+
+        Return `None` if no more than `newer` requests were attempted since `since`. With no
+        `app_id`, look at the requests of all endpoints.
+        """
         rows = self.db.select(
             ["request.last_attempt_at"],
             ":recent ORDER BY last_attempt_at DESC LIMIT 1 OFFSET :newer",
@@ -154,7 +178,7 @@ class History:
         return rows[0][0] if rows else None
 
     def timings(self, app_id: str | None, since: datetime) -> list[Timing]:
-        """Return the timings of the attempts since then, for one app or for all."""
+        """Return the timing of each attempt since `since`. With no `app_id`, of all endpoints."""
         rows = self.db.select(
             columns_of("attempt", Timing._fields),
             "FROM @attempts AS attempt "
@@ -165,60 +189,79 @@ class History:
         return list(map(Timing._make, rows))
 
     def matching_requests(
-        self, texts: Sequence[str], apps: EndpointScope, since: datetime | None, *, lock: bool
+        self, texts: Sequence[str], scope: EndpointScope, since: datetime | None, *, lock: bool
     ) -> Iterator[RequestRecord]:
-        """Yield the requests with any of the texts in their own search text."""
+        """Yield the requests to endpoints in `scope` whose search text contains any of `texts`.
+
+        The search text covers only what the request's row stores, and not the events that it refers
+        to in the event log.
+        """
         has_text = any_of(self.db.dialect.contains("search_text", text) for text in texts)
         rest = Sql("FROM @requests AS request WHERE :has_text", has_text=has_text)
-        return self._requests({pk for _, pk in self._of_apps(["id"], rest, apps, since)}, lock)
+        return self._requests(
+            {pk for _, pk in self._select_in_scope(["id"], rest, scope, since)}, lock
+        )
 
-    def answers(
-        self, word: str, apps: EndpointScope, since: datetime | None
+    def candidate_responses(
+        self, word: str, scope: EndpointScope, since: datetime | None
     ) -> Iterator[StoredResponse]:
-        """Yield at least the answers that have the word in any case, or might once decoded."""
+        """Yield the stored responses that may contain `word`, for the caller to check exactly.
+
+        A response is yielded if it contains the lower-case `word` in any case, or if it has escapes
+        or non-ASCII characters that might decode to the word.
+        """
         dialect = self.db.dialect
         may_be_encoded = Sql(dialect.regular_expression.format("response"), pattern=_NOT_PLAIN)
         may_match = dialect.contains("LOWER(response)", word) | may_be_encoded
         rest = Sql(f"{_ATTEMPTS} WHERE :may_match", may_match=may_match)
         return map(
-            StoredResponse._make, self._of_apps(["webhook_id", "response"], rest, apps, since)
+            StoredResponse._make,
+            self._select_in_scope(["webhook_id", "response"], rest, scope, since),
         )
 
-    def blank_answers(self, webhook_ids: Collection[str]) -> None:
+    def blank_responses(self, webhook_ids: Collection[str]) -> None:
+        """Erase the stored response of every attempt at these requests."""
         with self.db.transaction():
             _lock_requests(self.db, pks := self._pks(webhook_ids).values())
-            self._blank_answers(pks)
+            self._blank_responses(pks)
 
     def replace_requests(self, requests: Sequence[RequestRecord], removed: Collection[int]) -> None:
-        """Store requests without the events at those positions, `rendered` or their answers.
+        """Overwrite stored requests with these copies, from which an erasure has removed events.
 
-        They must not be sent again. A request that has no event left is deleted.
+        Each request loses its rendered body and its responses, and is marked so that it is never
+        sent again. A request with no events left is deleted. `removed` has the row ids of erased
+        published events, whose links to requests are deleted too.
         """
         with self.db.transaction():
             pks = self._pks([request.webhook_id for request in requests])
-            found = {pks[each.webhook_id]: each for each in requests if each.webhook_id in pks}
-            delete_requests(self.db, [pk for pk in found if not found[pk].event_count])
+            by_pk = {
+                pks[request.webhook_id]: request
+                for request in requests
+                if request.webhook_id in pks
+            }
+            delete_requests(self.db, [pk for pk in by_pk if not by_pk[pk].event_count])
             kept = [
                 {name: getattr(request, name) for name in ("body", "search_text", "event_count")}
                 | {"id": pk, "is_replaced": True, "rendered": None}
-                for pk, request in found.items()
+                for pk, request in by_pk.items()
                 if request.event_count
             ]
             self.db.update_each("requests", kept)
-            self._blank_answers(pk for pk in found if found[pk].event_count)
+            self._blank_responses(pk for pk in by_pk if by_pk[pk].event_count)
             self.db.delete("links", "position", removed)
 
     def _add_attempts(self, attempts: Sequence[AttemptRecord]) -> set[str]:
+        """Record one page of attempts. Return the webhook ids whose rows were already locked."""
         db, new = self.db, _request_rows(attempts)
         pks = self._pks(new)
         known = {pk: new.pop(webhook_id) for webhook_id, pk in pks.items()}
         columns = ("id", *_OUTCOME)
-        free = db.select_among(
+        locked_by_us = db.select_among(
             columns_of("request", columns), _AMONG + db.dialect.lock_if_free, "id", known
         )
-        stored = (dict(zip(columns, row, strict=True)) for row in free)
+        stored = (dict(zip(columns, row, strict=True)) for row in locked_by_us)
         db.update_each("requests", [_with_outcome(row, known.pop(row["id"])) for row in stored])
-        left = {row["webhook_id"] for row in known.values()}
+        skipped = {row["webhook_id"] for row in known.values()}
         pks |= db.insert_by_key("requests", list(new.values()), "webhook_id")
         carried = {attempt.request.webhook_id: attempt.request.positions for attempt in attempts}
         links = [
@@ -231,18 +274,19 @@ class History:
             {"batch_id": pks[attempt.request.webhook_id]}
             | {name: getattr(attempt, name) for name in _ATTEMPT_FIELDS}
             for attempt in attempts
-            if attempt.request.webhook_id not in left
+            if attempt.request.webhook_id not in skipped
         ]
         db.insert("attempts", rows)
-        return left
+        return skipped
 
     def _pks(self, webhook_ids: Iterable[str]) -> dict[str, int]:
+        """Return the primary key of each of these requests that is stored, by webhook id."""
         return as_dict(
             self.db.select_among(["webhook_id", "id"], _AMONG, "webhook_id", webhook_ids)
         )
 
     def _requests(self, pks: Iterable[int], lock: bool) -> Iterator[RequestRecord]:
-        """Yield requests oldest first, and read only a few large ones at a time."""
+        """Yield requests by primary key, oldest first. Large ones are read a few at a time."""
         db, in_order = self.db, f"{_AMONG} ORDER BY id"
         size = "LENGTH(body) + COALESCE(LENGTH(rendered), 0)"
         for page in pages(sorted(pks)):
@@ -260,34 +304,35 @@ class History:
                         app_id=from_column(request.app_id), positions=carried[pk]
                     )
 
-    def _of_apps(
-        self, columns: Sequence[str], rest: Sql, apps: EndpointScope, since: datetime | None
+    def _select_in_scope(
+        self, columns: Sequence[str], rest: Sql, scope: EndpointScope, since: datetime | None
     ) -> Iterator[tuple[Any, ...]]:
-        """Yield the app id and these columns, for these apps.
+        """Run `SELECT app_id, <columns> <rest>`, and yield the rows of the endpoints in `scope`.
 
-        The ids are compared again here, since MariaDB ignores their case.
+        With `since`, older requests are left out. The app ids are compared again in Python, since
+        MariaDB ignores their case.
         """
         wanted = {
             to_column(app_id)
-            for app_id in apps.named
-            if not (apps.all_stored and is_endpoint_id(app_id))
+            for app_id in scope.named
+            if not (scope.all_stored and is_endpoint_id(app_id))
         }
-        scopes: list[tuple[Sql, Any]] = [
+        conditions: list[tuple[Sql, Any]] = [
             (self.db.dialect.among("app_id", page), set(page).__contains__)
             for page in pages(wanted)
         ]
-        if apps.everything:
-            scopes = [(ALWAYS, bool)]
-        elif apps.all_stored:
-            scopes.append((Sql("SUBSTR(app_id, 1, 3) = 'ep_'"), is_endpoint_id))
+        if scope.everything:
+            conditions = [(ALWAYS, bool)]
+        elif scope.all_stored:
+            conditions.append((Sql("SUBSTR(app_id, 1, 3) = 'ep_'"), is_endpoint_id))
         recent = Sql("last_attempt_at >= :since", since=since) if since else ALWAYS
-        for scope, is_wanted in scopes:
+        for condition, is_wanted in conditions:
             rows = self.db.select(
-                ["app_id", *columns], ":rest AND :scope", rest=rest, scope=scope & recent
+                ["app_id", *columns], ":rest AND :scope", rest=rest, scope=condition & recent
             )
             yield from ((from_column(app_id), *row) for app_id, *row in rows if is_wanted(app_id))
 
-    def _blank_answers(self, request_pks: Iterable[int]) -> None:
+    def _blank_responses(self, request_pks: Iterable[int]) -> None:
         self.db.run_among(
             "UPDATE @attempts SET response = '', is_erased = TRUE WHERE :among AND response <> ''",
             "batch_id",
@@ -296,7 +341,10 @@ class History:
 
 
 def _lock_requests(db: Database, pks: Collection[int]) -> None:
-    """Lock requests before their attempts, as an erasure does, or the two would deadlock."""
+    """Lock these requests' rows. Call this before changing their attempts.
+
+    An erasure locks requests first and attempts second, so the opposite order would deadlock.
+    """
     db.select_among(["id"], f"{_AMONG} ORDER BY id{db.dialect.lock}", "id", sorted(pks))
 
 
@@ -307,6 +355,7 @@ def delete_requests(db: Database, pks: Collection[int]) -> None:
 
 
 def _carried(event_id: str) -> Sql:
+    """Return the condition that the outer query's `request` carried this published event."""
     return Sql(
         "request.id IN (SELECT batch_id FROM @links AS link WHERE link.position = :position)",
         position=position_of(event_id),
@@ -314,14 +363,17 @@ def _carried(event_id: str) -> Sql:
 
 
 def _recent(app_id: str | None, since: datetime) -> Sql:
-    own = Sql("app_id = :app_id", app_id=to_column(app_id)) if app_id else ALWAYS
+    """Return the FROM and WHERE for requests attempted since `since`, of one endpoint or of all."""
+    of_endpoint = Sql("app_id = :app_id", app_id=to_column(app_id)) if app_id else ALWAYS
     return Sql(
-        "FROM @requests AS request WHERE last_attempt_at >= :since AND :own", since=since, own=own
+        "FROM @requests AS request WHERE last_attempt_at >= :since AND :of_endpoint",
+        since=since,
+        of_endpoint=of_endpoint,
     )
 
 
 def _request_rows(attempts: Sequence[AttemptRecord]) -> dict[str, dict[str, Any]]:
-    """Return each request's row, by its webhook id, as these attempts leave it."""
+    """Return a row for each request that the attempts name, with their outcome, by webhook id."""
     rows: dict[str, dict[str, Any]] = {}
     for attempt in sorted(attempts, key=lambda attempt: attempt.at):
         request = attempt.request
@@ -338,7 +390,10 @@ def _request_rows(attempts: Sequence[AttemptRecord]) -> dict[str, dict[str, Any]
 
 
 def _with_outcome(stored: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """Return a request's outcome after further attempts, which may be older than its last."""
+    """Merge the outcome of new attempts into a request's stored outcome, and return the result.
+
+    Attempts can be recorded out of order, so the new ones may be older than the stored one.
+    """
     last = new if new["last_attempt_at"] >= stored["last_attempt_at"] else stored
     flags = {name: True for name in ("delivered", "is_replaced") if new[name]}
     return stored | {name: last[name] for name in ("last_attempt_at", "last_result")} | flags

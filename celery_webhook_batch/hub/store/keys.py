@@ -1,7 +1,8 @@
-"""Idempotency keys. Callers with one key wait for each other, and must not deadlock.
+"""Records idempotency keys, so that callers with the same key wait for each other safely.
 
-In InnoDB, two callers that wait for the same row deadlock if that row is rolled back. So at most
-one of them may wait there. After a while they all do, so that InnoDB can find a real deadlock.
+In InnoDB, two callers that wait for the same row deadlock if the insert of that row is rolled back.
+So on MySQL and MariaDB, at most one caller may wait for the row itself. After ten seconds they all
+do, so that InnoDB can detect a real deadlock.
 """
 
 import time
@@ -10,26 +11,36 @@ from functools import partial
 from .database import Database
 from .sql import Sql
 
-_LOCK_WAIT_TIMEOUT, _PATIENCE = 1205, 10
+#: InnoDB's error code for "Lock wait timeout exceeded".
+_LOCK_WAIT_TIMEOUT = 1205
+#: For so many seconds, a caller avoids waiting for the row itself.
+_QUEUE_SECONDS = 10
 _READ = "SELECT event_id FROM @keys WHERE digest = :key"
 
 
 def first_event_with(db: Database, key: str, event_id: str) -> str:
-    """Inside a transaction, record the key for this event. Return the first event that had it."""
+    """Record an idempotency key for this event, and return the id of the first event that used it.
+
+    The result is `event_id` itself if the key is new. Call this inside a transaction.
+    """
     row = {"digest": key, "event_id": event_id, "created_at": db.connector.now()}
     insertion = Sql(f":row{db.dialect.unless_duplicate}", row=db.dialect.insertion("keys", [row]))
     if db.dialect.name == "mariadb":
         _insert_by_polling(db, insertion)
     elif db.dialect.name == "mysql":
-        _insert_in_turn(db, insertion, key)
+        _insert_under_named_lock(db, insertion, key)
     elif db.execute(insertion).changed:
         return event_id
-    # Locked, so that MySQL sees a row that was committed after this transaction began.
+    # A locking read, so that MySQL sees a row that was committed after this transaction began.
     return str(db.column(_READ + db.dialect.lock, key=key)[0])
 
 
 def _insert_by_polling(db: Database, insertion: Sql) -> None:
-    deadline = time.monotonic() + _PATIENCE
+    """Run the INSERT on MariaDB with no lock wait, and retry while another caller holds the row.
+
+    After `_QUEUE_SECONDS`, wait for the row in the usual way.
+    """
+    deadline = time.monotonic() + _QUEUE_SECONDS
     while time.monotonic() < deadline:
         try:
             db.run("SET STATEMENT innodb_lock_wait_timeout = 0 FOR :insertion", insertion=insertion)
@@ -42,13 +53,18 @@ def _insert_by_polling(db: Database, insertion: Sql) -> None:
     db.execute(insertion)
 
 
-def _insert_in_turn(db: Database, insertion: Sql, key: str) -> None:
-    """MySQL cannot be told not to wait for a row, so callers queue at a named lock instead."""
-    if db.column(_READ, key=key):  # If the row is this transaction's own, others wait for it.
+def _insert_under_named_lock(db: Database, insertion: Sql, key: str) -> None:
+    """Run the INSERT on MySQL under a named lock, so that only one caller waits for the row.
+
+    Polling is not possible there, since MySQL has no way to make an INSERT give up at once.
+    """
+    # Do not queue if the row exists. If this transaction inserted it, the holder of the named lock
+    # may be waiting for this transaction.
+    if db.column(_READ, key=key):
         return
     name = f"webhook_batch_{key}"
     try:
-        db.run("SELECT GET_LOCK(:name, :seconds)", name=name, seconds=_PATIENCE)
+        db.run("SELECT GET_LOCK(:name, :seconds)", name=name, seconds=_QUEUE_SECONDS)
         db.execute(insertion)
     finally:
         db.run("SELECT RELEASE_LOCK(:name)", name=name)

@@ -1,4 +1,4 @@
-"""What a customer may do only once or only so often, and which links were withdrawn."""
+"""Queries for once-only actions, rate limits on customers' actions, and revoked portal links."""
 
 import secrets
 from datetime import timedelta
@@ -8,40 +8,51 @@ from .keys import first_event_with
 
 
 class ActionLimits:
+    """The store's operations that limit what a customer may do."""
+
     db: Database
 
     def is_first(self, key: str) -> bool:
-        """Return true to one caller in a day. Others wait until its transaction has ended."""
+        """Record a use of `key`, and return whether it is the first. Keys are kept for a day.
+
+        Concurrent callers with the same key wait until the first caller's transaction has ended.
+        """
         with self.db.transaction():
-            return first_event_with(self.db, key, own := secrets.token_hex(16)) == own
+            return first_event_with(self.db, key, token := secrets.token_hex(16)) == token
 
-    def take_turn(self, key: str, most: int, seconds: float) -> bool:
-        """Count an action and return true, unless `most` with this key were counted in that time.
+    def take_turn(self, key: str, limit: int, seconds: float) -> bool:
+        """Count one action against a rate limit, and return whether the action is allowed.
 
-        It writes before it counts, so that callers at the same time see each other.
+        If `limit` actions with this key were counted in the last `seconds`, count nothing and
+        return false. The row is inserted before counting, so that concurrent callers see each
+        other.
         """
         now = self.db.connector.now()
-        own = self.db.add("limited_actions", {"digest": key, "at": now})
+        row_id = self.db.add("limited_actions", {"digest": key, "at": now})
         [count] = self.db.column(
             "SELECT COUNT(*) FROM @limited_actions WHERE digest = :key AND at > :since",
             key=key,
             since=now - timedelta(seconds=seconds),
         )
-        if count > most:
-            self.db.delete("limited_actions", "id", [own])
-        return bool(count <= most)
+        if count > limit:
+            self.db.delete("limited_actions", "id", [row_id])
+        return bool(count <= limit)
 
     def give_turn_back(self, key: str) -> None:
-        """Forget the last action that was counted with this key."""
+        """Take the latest action with this key off the rate limit's count."""
         last = self.db.column("SELECT MAX(id) FROM @limited_actions WHERE digest = :key", key=key)
         self.db.delete("limited_actions", "id", filter(None, last))
 
     def revoke_links(self, key: str, until: float) -> None:
-        """Withdraw the links that were made until then, in seconds since the epoch."""
+        """Revoke a tenant's portal links that were made up to `until`, in seconds since the epoch.
+
+        `key` is the hash of the tenant's name.
+        """
         self.db.add("revocations", {"digest": key, "until": until})
         earlier = "SELECT id FROM @revocations WHERE digest = :key AND until < :until"
         self.db.delete("revocations", "id", self.db.column(earlier, key=key, until=until))
 
     def links_revoked_until(self, key: str) -> float | None:
+        """Return the time up to which a tenant's portal links are revoked, or `None` if none is."""
         untils = self.db.column("SELECT until FROM @revocations WHERE digest = :key", key=key)
         return max(map(float, untils), default=None)

@@ -1,6 +1,6 @@
-"""Deletes what is old, or belongs to an app that is purged. Each page is a transaction.
+"""Deletes old rows, and all the rows of an endpoint that is purged, one page per transaction.
 
-A `prune_` operation deletes one page, waits for no lock, and returns whether it found anything.
+Each `prune_` method deletes one page, waits for no lock, and returns whether it found any rows.
 """
 
 from datetime import datetime
@@ -14,31 +14,36 @@ from .history import delete_requests, to_column
 from .schema import TABLES
 from .sql import Sql
 
-#: These keep a page's transaction short.
+#: These limits keep each page's transaction short.
 _EVENTS_IN_A_PAGE, _LINKS_IN_A_PAGE = 500, 10_000
+#: The condition that a delivery is finished, and that no recovery job has yet to come to it.
 _IS_DONE = Sql(
-    "state NOT IN :owed AND NOT EXISTS (SELECT 1 FROM @recoveries AS recovery "
+    "state NOT IN :unfinished AND NOT EXISTS (SELECT 1 FROM @recoveries AS recovery "
     "WHERE recovery.endpoint_id = delivery.endpoint_id "
     "AND recovery.position < delivery.event_id AND recovery.last >= delivery.event_id)",
-    owed=UNFINISHED,
+    unfinished=UNFINISHED,
 )
 
 
 class Pruning:
+    """The store's operations that delete old or purged rows."""
+
     db: Database
 
     def prune_events(self, before: datetime, look_again_from: datetime) -> bool:
-        """Delete old events. One that is still needed counts as published at `look_again_from`.
+        """Delete one page of events published before `before`. Return whether any were found.
 
-        An event is needed if it is owed, a recovery has yet to reach it, or a request carried it.
+        An event is kept if it is waiting or set aside, if a recovery job has yet to come to it, or
+        if a request in the history carried it. From then on, pruning treats such an event as if it
+        had been published at `look_again_from`.
         """
         db = self.db
         with db.transaction():
             old = db.column(
                 "SELECT id FROM @events WHERE prunable_from < :before ORDER BY prunable_from "
-                f"LIMIT :most{db.dialect.lock_if_free}",
+                f"LIMIT :limit{db.dialect.lock_if_free}",
                 before=before,
-                most=_EVENTS_IN_A_PAGE,
+                limit=_EVENTS_IN_A_PAGE,
             )
             rest = "FROM @links AS link WHERE :among"
             carried = db.select_among(["DISTINCT link.position"], rest, "link.position", old)
@@ -49,72 +54,79 @@ class Pruning:
         return bool(old)
 
     def prune_requests(self, before: datetime) -> bool:
-        """Delete the oldest requests whose last attempt was before then."""
+        """Delete one page of requests last attempted before `before`. Return whether any were."""
         with self.db.transaction():
             sizes = self.db.select(
                 ["id", "event_count"],
                 "FROM @requests WHERE last_attempt_at < :before ORDER BY last_attempt_at "
-                f"LIMIT :most{self.db.dialect.lock_if_free}",
+                f"LIMIT :limit{self.db.dialect.lock_if_free}",
                 before=before,
-                most=PAGE,
+                limit=PAGE,
             )
             page = next(pages_by_size(sizes, lambda row: row[1], _LINKS_IN_A_PAGE), [])
             delete_requests(self.db, [pk for pk, _ in page])
         return bool(page)
 
     def prune_keys(self, before: datetime) -> bool:
-        """Delete a page each of old idempotency keys, counted actions and tombstones."""
+        """Delete one page each of old idempotency keys, rate limit counts and tombstones.
+
+        Return whether anything was deleted.
+        """
         times = {"keys": "created_at", "limited_actions": "at", "tombstones": "until"}
-        found = [
+        deleted = [
             self._delete_a_page(table, Sql(f"{column} < :before", before=before))
             for table, column in times.items()
         ]
-        return any(found)
+        return any(deleted)
 
     def prune_recoveries(self, before: datetime) -> bool:
+        """Delete one page of old, finished recovery jobs. Return whether there were any."""
         finished = Sql("created_at < :before AND position >= last", before=before)
         return self._delete_a_page("recoveries", finished)
 
     def holds_more_than(self, app_id: str, count: int) -> bool:
-        """Return whether the app has more requests, or more deliveries, than that."""
+        """Return whether the endpoint has over `count` requests, or over `count` deliveries."""
         return any(
             self.db.column(
-                f"SELECT 1 FROM @{table} WHERE :own LIMIT 1 OFFSET :count",
-                own=self.db.dialect.equals(column, to_column(app_id)),
+                f"SELECT 1 FROM @{table} WHERE :of_endpoint LIMIT 1 OFFSET :count",
+                of_endpoint=self.db.dialect.equals(column, to_column(app_id)),
                 count=count,
             )
             for table, column in (("requests", "app_id"), ("deliveries", "endpoint_id"))
         )
 
     def purge(self, app_id: str) -> int:
-        """Delete an app's history and deliveries, and the events that no other endpoint has.
+        """Delete an endpoint's history and deliveries, and the events that no other endpoint has.
 
-        Return how many events it was still owed.
+        Return how many of the deleted deliveries were waiting or set aside.
         """
-        db, column, owed = self.db, to_column(app_id), 0
-        while requests := self._page("requests", "id", db.dialect.equals("app_id", column)):
+        db, stored_id, unfinished = self.db, to_column(app_id), 0
+        while requests := self._page("requests", "id", db.dialect.equals("app_id", stored_id)):
             with db.transaction():
                 delete_requests(db, [pk for (pk,) in requests])
-        own = db.dialect.equals("endpoint_id", column)
-        db.delete("recoveries", "endpoint_id", [column], own)
-        while deliveries := self._page("deliveries", "event_id, state", own):
+        of_endpoint = db.dialect.equals("endpoint_id", stored_id)
+        db.delete("recoveries", "endpoint_id", [stored_id], of_endpoint)
+        while deliveries := self._page("deliveries", "event_id, state", of_endpoint):
             positions = sorted(position for position, _ in deliveries)
             with db.transaction():
-                # Or two purges would each leave an event for the other's delivery.
+                # Lock the events first. Otherwise two concurrent purges would each keep a shared
+                # event for the sake of the other's delivery.
                 rest = f"FROM @events WHERE :among ORDER BY id{db.dialect.lock}"
                 db.select_among(["id"], rest, "id", positions)
-                db.delete("deliveries", "event_id", positions, own)
+                db.delete("deliveries", "event_id", positions, of_endpoint)
                 rest = "FROM @deliveries WHERE :among"
                 shared = db.select_among(["DISTINCT event_id"], rest, "event_id", positions)
                 db.delete("events", "id", set(positions) - {position for (position,) in shared})
-            owed += sum(state in UNFINISHED for _, state in deliveries)
-        return owed
+            unfinished += sum(state in UNFINISHED for _, state in deliveries)
+        return unfinished
 
     def _page(self, table: str, columns: str, condition: Sql) -> list[Any]:
-        rest = f"FROM @{table} WHERE :condition LIMIT :most"
-        return list(self.db.select([columns], rest, condition=condition, most=PAGE))
+        """Return the given columns of at most `PAGE` rows that meet the condition."""
+        rest = f"FROM @{table} WHERE :condition LIMIT :limit"
+        return list(self.db.select([columns], rest, condition=condition, limit=PAGE))
 
     def _delete_a_page(self, table: str, condition: Sql) -> bool:
+        """Delete at most `PAGE` rows that meet the condition, and return whether there were any."""
         key = TABLES[table].key
         keys = [value for (value,) in self._page(table, key, condition)]
         self.db.delete(table, key, keys, condition)

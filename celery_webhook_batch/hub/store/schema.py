@@ -1,26 +1,30 @@
-"""The hub's tables. `hub.records` and `hub.endpoints.record` say what the columns mean.
+"""Describes the hub's tables. `hub.records` and `hub.endpoints.record` say what the columns mean.
 
-The tables only grow: a release may add a table, a nullable column or an index, and nothing else.
-SQLAlchemy's tables are made from this description. Django's models repeat it, under a test.
+The schema only grows: a release may add a table, a nullable column or an index, and nothing else.
+SQLAlchemy's tables are generated from this description. Django's models repeat it, and a test
+checks that they agree.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-#: A number stands for a text of at most so many characters.
+#: A column's type. A number means a string of at most that many characters.
 Kind = int | Literal["text", "time", "json", "bool", "small", "int", "big", "float"]
 
 
 class Table(NamedTuple):
+    """The name, columns and indexes of one table."""
+
     name: str
-    #: What a query calls one of its rows, as in `FROM @events AS event`.
+    #: The table's alias in queries, as in `FROM @events AS event`.
     alias: str
+    #: The NOT NULL columns, and then the nullable ones.
     required: Mapping[str, Kind]
     optional: Mapping[str, Kind] = {}
     unique: Sequence[str] = ()
-    #: Each has the names of its columns, with spaces between.
+    #: Each index is written as its column names, separated by spaces.
     indexes: Sequence[str] = ()
-    #: The database numbers the rows in `id`, unless another column is the primary key.
+    #: The primary key. The default, `id`, is numbered by the database.
     key: str = "id"
 
     @property
@@ -28,7 +32,7 @@ class Table(NamedTuple):
         return {self.key: "big", **self.required, **self.optional}
 
 
-#: By the name that a query writes after `@`.
+#: The tables, by the short name that a query writes after `@`.
 TABLES = {
     "endpoints": Table(
         "webhook_batch_webhookendpoint", "endpoint",
@@ -140,7 +144,7 @@ TABLES = {
         indexes=["digest"],
     ),
 }  # fmt: skip
-#: By a column's name as a query writes it, such as `event.created_at`.
+#: Each column's type, by its name as a query writes it, such as `event.created_at`.
 KINDS = {
     f"{table.alias}.{name}": kind
     for table in TABLES.values()

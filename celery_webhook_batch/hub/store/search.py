@@ -1,6 +1,6 @@
-"""Turns searches into conditions on the rows called `event`, `delivery` and `request`.
+"""Turns searches into SQL conditions on the table aliases `event`, `delivery` and `request`.
 
-Django's querysets embed the same conditions, so that a search finds the same in every project.
+Django's querysets embed the same conditions, so a search finds the same rows in every framework.
 """
 
 from typing import Any, get_args
@@ -16,10 +16,12 @@ from .events import position_of
 from .history import to_column
 from .sql import ALWAYS, NEVER, Sql, all_of, any_of, columns_of
 
-#: A search by state looks at so many pairs of an endpoint and a state one by one.
+#: A search by endpoint or state queries each (endpoint, state) pair separately if there are fewer
+#: pairs than this.
 _FEW_PAIRS = 20
 _LOGGED_COLUMNS = columns_of("event", ["id", "event_id", "tenant", "event_type", "created_at"])
-#: A customer must not learn of an endpoint for all tenants, even once it is deleted.
+#: The condition that a customer may see a delivery. A customer must not learn of an endpoint that
+#: gets all tenants' events, even after that endpoint is deleted.
 VISIBLE_TO_CUSTOMERS = Sql(
     "(SELECT id FROM @endpoints AS recipient "
     "WHERE recipient.app_id = delivery.endpoint_id AND all_tenants IS NOT TRUE) IS NOT NULL"
@@ -27,10 +29,12 @@ VISIBLE_TO_CUSTOMERS = Sql(
 
 
 class Searches:
+    """The store's operations that search the published events and the recorded requests."""
+
     db: Database
 
     def matching_events(self, query: Query, tenant: str | None) -> list[str]:
-        """Return the ids of the events that match, newest first."""
+        """Return the ids of the published events that match the query, newest first."""
         search = EventSearch([query], tenant)
         return self.db.column(
             f"SELECT event_id FROM @events AS event WHERE :matches {_newest_first(search)}",
@@ -38,15 +42,18 @@ class Searches:
         )
 
     def find_events(
-        self, search: EventSearch, most: int | None, length: int | None = None
+        self, search: EventSearch, limit: int | None, length: int | None = None
     ) -> list[LoggedEvent]:
-        """Return events, newest first. With `length`, only so many characters of each body."""
+        """Return up to `limit` events that match the search, newest first.
+
+        With `length`, each event's body is cut to that many characters.
+        """
         rows = self.db.select(
             [*_LOGGED_COLUMNS, "body" if length is None else "SUBSTR(body, 1, :length)"],
-            f"FROM @events AS event WHERE :matches {_newest_first(search)}{_limit(most)}",
+            f"FROM @events AS event WHERE :matches {_newest_first(search)}{_limit_clause(limit)}",
             matches=self.page_condition(search),
             length=length,
-            most=most,
+            limit=limit,
         )
         states: dict[int, dict[str, State]] = {row[0]: {} for row in rows}
         for position, app_id, state in self.db.select_among(
@@ -59,17 +66,21 @@ class Searches:
             states[position][app_id] = state
         return [LoggedEvent(*list[Any]([*row[1:], states[row[0]]])) for row in rows]
 
-    def find_requests(self, condition: Sql, most: int | None) -> list[str]:
+    def find_requests(self, condition: Sql, limit: int | None) -> list[str]:
         """Return the webhook ids of the requests that meet a `request_condition`, newest first."""
         return self.db.column(
             "SELECT webhook_id FROM @requests AS request WHERE :condition "
-            f"ORDER BY last_attempt_at DESC{_limit(most)}",
+            f"ORDER BY last_attempt_at DESC{_limit_clause(limit)}",
             condition=condition,
-            most=most,
+            limit=limit,
         )
 
     def event_condition(self, search: EventSearch) -> Sql:
-        """Return the condition for a search. It stays true to the rows, however late it is used."""
+        """Return the SQL condition that an `event` row matches the search.
+
+        Unlike `page_condition`, this reads no rows in advance, so the condition stays correct
+        however late it is used.
+        """
         dialect = self.db.dialect
         conditions = [_matches(dialect, query) for query in search.queries]
         if search.tenant is not None:
@@ -78,7 +89,8 @@ class Searches:
             conditions.append(dialect.equals_in_any_case("event.event_type", search.event_type))
         if search.app_id or search.state:
             conditions.append(Sql("EXISTS (:deliveries)", deliveries=_deliveries(search)))
-        if search.since:  # Only the second column has an index.
+        # `prunable_from` is never before `created_at`, and only it has an index.
+        if search.since:
             text = "event.created_at >= :since AND event.prunable_from >= :since"
             conditions.append(Sql(text, since=search.since))
         if search.until:
@@ -88,10 +100,11 @@ class Searches:
         return all_of(conditions)
 
     def page_condition(self, search: EventSearch) -> Sql:
-        """Return the condition for the first page of a search, which is about to be read.
+        """Return a faster condition for the first page of a search. Use the condition at once.
 
-        A planner cannot tell whether the deliveries that are asked for are few or many (see
-        `deliveries`), so this finds that out first.
+        The query planner cannot tell whether few or many deliveries match a filter by endpoint or
+        state (`deliveries.py` says why). So this method first looks, and builds the row ids that it
+        finds into the condition.
         """
         condition = self.event_condition(search._replace(app_id=None, state=None))
         if not (search.app_id or search.state):
@@ -103,10 +116,10 @@ class Searches:
                 for app_id, state in pairs
                 for position in db.column(
                     "SELECT event_id FROM @deliveries WHERE endpoint_id = :app_id AND :in_state "
-                    "ORDER BY state DESC, event_id DESC LIMIT :most",
+                    "ORDER BY state DESC, event_id DESC LIMIT :limit",
                     app_id=app_id,
                     in_state=db.dialect.equals("state", state),
-                    most=PAGE,
+                    limit=PAGE,
                 )
             ]
             if len(positions) < PAGE:
@@ -115,9 +128,10 @@ class Searches:
         return condition & Sql("(:deliveries LIMIT 1) IS NOT NULL", deliveries=_deliveries(search))
 
     def request_condition(self, query: Query, name: str, tenant: str | None) -> Sql:
-        """Return the condition that a request matches, or carried an event that does.
+        """Return the SQL condition that a request matches the query, or carried a matching event.
 
-        The requests of the app or the tenant called `name` meet it too.
+        Unless the query is an id, a request also matches if `name` is its endpoint's app id or
+        tenant. With `tenant`, only requests to that tenant's endpoints match.
         """
         dialect = self.db.dialect
         links = Sql(
@@ -132,12 +146,13 @@ class Searches:
             condition |= _in_text(dialect, "request.search_text", query)
             condition |= dialect.equals("request.app_id", to_column(name)) | _sent_to(dialect, name)
         elif not self.db.column(":links LIMIT 1", links=links):
-            # The log lacks the event, but a request that has its whole body may not.
+            # No request is linked to this event, but one that stores its whole body may still
+            # contain the id.
             condition = dialect.contains("request.body", query.event_id)
         return condition if tenant is None else condition & _sent_to(dialect, tenant)
 
     def _endpoints_and_states(self, search: EventSearch) -> list[tuple[str, str]]:
-        """Return the first few pairs that the search asks for, and that have a delivery."""
+        """Return the first few `(app_id, state)` pairs that fit the search and have a delivery."""
         wanted = ALWAYS if search.sees_all else Sql("all_tenants IS NOT TRUE")
         if search.app_id:
             wanted &= Sql("app_id = :app_id", app_id=search.app_id)
@@ -147,9 +162,9 @@ class Searches:
             (app_id, state)
             for state in ([search.state] if search.state else get_args(State))
             for app_id in self.db.column(
-                "SELECT app_id FROM @endpoints AS endpoint WHERE :wanted LIMIT :most",
+                "SELECT app_id FROM @endpoints AS endpoint WHERE :wanted LIMIT :limit",
                 wanted=wanted & has_deliveries(self.db, state),
-                most=_FEW_PAIRS,
+                limit=_FEW_PAIRS,
             )
         ]
 
@@ -158,18 +173,20 @@ def _newest_first(search: EventSearch) -> str:
     return "ORDER BY id DESC" if search.tenant is None else "ORDER BY tenant DESC, id DESC"
 
 
-def _limit(most: int | None) -> str:
-    return "" if most is None else " LIMIT :most"
+def _limit_clause(limit: int | None) -> str:
+    return "" if limit is None else " LIMIT :limit"
 
 
 def _visible(search: EventSearch) -> Sql:
+    """Return the condition that whoever is searching may see the `delivery` row."""
     return ALWAYS if search.sees_all else VISIBLE_TO_CUSTOMERS
 
 
 def _deliveries(search: EventSearch) -> Sql:
-    given = {"endpoint_id": search.app_id, "state": search.state}
+    """Return a subquery for the deliveries of `event` that have the search's endpoint and state."""
+    filters = {"endpoint_id": search.app_id, "state": search.state}
     wanted = [
-        Sql(f"delivery.{name} = :value", value=value) for name, value in given.items() if value
+        Sql(f"delivery.{name} = :value", value=value) for name, value in filters.items() if value
     ]
     return Sql(
         "SELECT id FROM @deliveries AS delivery WHERE delivery.event_id = event.id AND :wanted",
@@ -178,11 +195,16 @@ def _deliveries(search: EventSearch) -> Sql:
 
 
 def _sent_to(dialect: Dialect, tenant: str) -> Sql:
-    own = dialect.equals("tenant", tenant)
-    return Sql("request.app_id IN (SELECT app_id FROM @endpoints AS recipient WHERE :own)", own=own)
+    """Return the condition that the `request` row went to one of the tenant's endpoints."""
+    of_tenant = dialect.equals("tenant", tenant)
+    return Sql(
+        "request.app_id IN (SELECT app_id FROM @endpoints AS recipient WHERE :of_tenant)",
+        of_tenant=of_tenant,
+    )
 
 
 def _matches(dialect: Dialect, query: Query) -> Sql:
+    """Return the condition that the `event` row matches the query, by id or by text."""
     if query.event_id:
         return Sql("event.event_id = :id", id=query.event_id)
     if query.webhook_id:
@@ -195,7 +217,9 @@ def _matches(dialect: Dialect, query: Query) -> Sql:
 
 
 def _in_text(dialect: Dialect, column: str, query: Query) -> Sql:
-    # The first test of a part is quicker, and spares most rows the second.
+    """Return the condition that a column of search text contains all that the query asks for."""
+    # Each of `query.parts` is first tested by its first word alone. That is quicker, and spares
+    # most rows the test with REPLACE.
     texts = [*query.phrases, *(part.split()[0] for part in query.parts)]
     conditions = [
         *(dialect.contains(column, text) for text in texts),

@@ -1,4 +1,4 @@
-"""A piece of SQL together with its values, which reach the database only as parameters."""
+"""`Sql`, a composable piece of SQL whose values reach the database only as parameters."""
 
 import re
 from collections.abc import Iterable
@@ -7,15 +7,16 @@ from typing import Any
 
 from .schema import TABLES
 
-#: Stands for a parameter in a rendered statement. A connector puts its driver's own there.
+#: Marks a parameter in a rendered statement. A connector replaces it with its driver's placeholder.
 PLACEHOLDER = "\0"
 
 
 class Sql:
-    """In the text, `@events` stands for one of our tables, and `:name` for that keyword's value.
+    """A piece of SQL with named values. Conditions can be combined with `&`, `|` and `~`.
 
-    A value that is `Sql` is written in its place, and a tuple becomes a list of parameters in
-    brackets. Any other value is one parameter. The text itself must never hold a value.
+    In the text, `@events` stands for one of our tables, and `:name` for the keyword argument of
+    that name. A value that is itself `Sql` is inlined, and a tuple becomes a list of parameters in
+    parentheses. Any other value is one parameter. Never format a value into the text itself.
     """
 
     def __init__(self, text: str, /, **values: Any) -> None:
@@ -31,7 +32,7 @@ class Sql:
         return Sql("NOT (:condition)", condition=self)
 
     def render(self, schema: str) -> tuple[str, list[Any]]:
-        """Return the text and the parameters. `schema` is written before each table's name."""
+        """Return the final SQL text and its parameters. `schema` prefixes each table's name."""
         pieces: list[str] = []
         parameters: list[Any] = []
         self._write(schema, pieces, parameters)
@@ -57,26 +58,31 @@ ALWAYS, NEVER = Sql("1 = 1"), Sql("1 = 0")
 
 @lru_cache(maxsize=1024)
 def _parse(text: str, schema: str) -> list[tuple[str, str]]:
-    """Return each stretch of the text, with the name of the value that follows it, if any."""
+    """Split SQL at its `:name` placeholders, and expand the `@table` names.
+
+    Return pairs of literal SQL and the name of the placeholder after it. The last name is empty.
+    """
     parts = re.split(r":(\w+)", text)
-    stretches = (
+    literals = (
         re.sub(r"(?<!@)@(\w+)", lambda table: schema + TABLES[table[1]].name, part)
         for part in parts[::2]
     )
-    return list(zip(stretches, [*parts[1::2], ""], strict=True))
+    return list(zip(literals, [*parts[1::2], ""], strict=True))
 
 
 def joined(separator: str, parts: Iterable[Any]) -> Sql:
+    """Join pieces of SQL or plain values with `separator`. Plain values become parameters."""
     values = {f"_{number}": part for number, part in enumerate(parts)}
     return Sql(separator.join(f":{name}" for name in values), **values)
 
 
 def all_of(conditions: Iterable[Sql | None]) -> Sql:
-    """Return the condition that all these hold. `None` stands for no condition."""
+    """Join conditions with AND, skipping any `None`. With no conditions, the result is true."""
     return Sql("(:all)", all=joined(" AND ", list(filter(None, conditions)) or [ALWAYS]))
 
 
 def any_of(conditions: Iterable[Sql]) -> Sql:
+    """Join conditions with OR. With no conditions, the result is false."""
     return Sql("(:any)", any=joined(" OR ", list(conditions) or [NEVER]))
 
 

@@ -1,9 +1,9 @@
-"""Runs statements: in the caller's transaction if there is one, and otherwise in our own.
+"""Runs statements in the caller's transaction if there is one, and otherwise in our own.
 
-Nothing that fails here harms the caller's transaction unnoticed, even if the error is caught.
-Our statements run in a savepoint. So a call that fails or is interrupted leaves none of its
-writes, and either the caller's own can still be committed, or the commit raises. Only on SQLite
-does a single statement need no savepoint.
+A failure here never harms the caller's transaction unnoticed, even if the caller catches the error.
+Our statements run in a savepoint, so a call that fails or is interrupted leaves none of its writes
+behind. After that, either the caller's own writes can still be committed, or the commit raises.
+Only on SQLite does a single statement need no savepoint.
 
 Outside the caller's transaction, each wait for the database has a deadline.
 """
@@ -21,8 +21,8 @@ from .deadlines import cut_off
 from .dialects import Dialect
 from .sql import Sql
 
-#: How many times the usual deadline a statement gets that reads a whole table.
-_LONG_WORK = 40
+#: A statement that reads a whole table gets this many times the usual deadline.
+_LONG_WORK_FACTOR = 40
 
 
 @dataclass
@@ -30,6 +30,7 @@ class _Block:
     """A transaction or a savepoint that we have begun."""
 
     connection: Connection
+    #: Whether the block is nested in a transaction that the application began.
     is_in_callers: bool
     after_commit: list[tuple[Prepare, object]] = field(default_factory=list)
     #: An error after which PostgreSQL would answer the commit with a silent rollback.
@@ -37,11 +38,13 @@ class _Block:
 
 
 class Transactions:
+    """Runs statements, transactions and after-commit callbacks on a connector's connections."""
+
     def __init__(self, connector: Connector) -> None:
         self.connector, self.deadlines = connector, connector.deadlines
         self.errors: tuple[type[Exception], ...] = (*connector.errors, DatabaseUnavailable)
         self._block = ContextVar[_Block | None]("webhook_batch_block", default=None)
-        self._patience = ContextVar("webhook_batch_patience", default=1)
+        self._deadline_factor = ContextVar("webhook_batch_patience", default=1)
 
     @property
     def dialect(self) -> Dialect:
@@ -53,6 +56,7 @@ class Transactions:
         return block.is_in_callers if block else bool(self.connector.callers_connection())
 
     def execute(self, statement: Sql) -> Result:
+        """Run a statement in the open transaction, or by itself if there is none."""
         if block := self._block.get():
             return self._execute(block, statement)
         if not (connection := self.connector.callers_connection()):
@@ -63,7 +67,7 @@ class Transactions:
             return self._execute(block, statement)
 
     def transaction(self) -> AbstractContextManager[None]:
-        """Like `atomic`, but it spares the savepoint if a block of ours is open already."""
+        """Make a block atomic. Unlike `atomic`, add no savepoint inside another block of ours."""
         return nullcontext() if self._block.get() else self.atomic()
 
     @contextmanager
@@ -75,7 +79,8 @@ class Transactions:
                 yield
             outer.after_commit += block.after_commit
         elif connection := self.connector.callers_connection():
-            # First, since Python's SQLite driver begins its transaction only at the first write.
+            # Take the lock before the savepoint, since Python's SQLite driver begins its
+            # transaction only at the first write.
             if write_lock:
                 self.execute(write_lock)
             with self._begin(block := _Block(connection, is_in_callers=True)):
@@ -83,14 +88,20 @@ class Transactions:
             for prepare, item in block.after_commit:
                 self.connector.after_commit(prepare, item)
         else:
-            with self.connector.connect() as own, self._begin(block := _Block(own, False)):
+            with (
+                self.connector.connect() as connection,
+                self._begin(block := _Block(connection, False)),
+            ):
                 if write_lock:
                     self.execute(write_lock)
                 yield
             end_all(prepare_all(block.after_commit), committed=True)
 
     def after_commit(self, prepare: Prepare, item: object) -> None:
-        """Have the item confirmed once the open transaction commits, or now if there is none."""
+        """Call `prepare([item]).confirm()` after the open transaction commits, or now if none is.
+
+        Items that one transaction registers with the same `prepare` are passed to it together.
+        """
         if block := self._block.get():
             block.after_commit.append((prepare, item))
         elif self.connector.callers_connection():
@@ -100,35 +111,36 @@ class Transactions:
 
     @contextmanager
     def long_work(self) -> Iterator[None]:
-        """Allow more time for statements that must read a whole table."""
-        token = self._patience.set(_LONG_WORK)
+        """Extend the database timeout inside the block, for statements that read a whole table."""
+        token = self._deadline_factor.set(_LONG_WORK_FACTOR)
         try:
             yield
         finally:
-            self._patience.reset(token)
+            self._deadline_factor.reset(token)
 
     @contextmanager
     def _begin(self, block: _Block) -> Iterator[None]:
-        ending, token = ExitStack(), self._block.set(block)
+        """Open the block's transaction or savepoint. Commit at the end, or roll back on error."""
+        stack, token = ExitStack(), self._block.set(block)
         try:
-            with self._talking(block):
-                ending.enter_context(block.connection.transaction())
+            with self._round_trip(block):
+                stack.enter_context(block.connection.transaction())
             yield
             if block.failure:
                 raise block.failure
         except BaseException as error:
             self._block.reset(token)
             # If the rollback fails too, the first error says more.
-            with suppress(*self.errors), self._talking(block):
-                ending.__exit__(type(error), error, error.__traceback__)
+            with suppress(*self.errors), self._round_trip(block):
+                stack.__exit__(type(error), error, error.__traceback__)
             raise
         self._block.reset(token)
-        with self._talking(block):
-            ending.close()
+        with self._round_trip(block):
+            stack.close()
 
     def _execute(self, block: _Block, statement: Sql) -> Result:
         try:
-            with self._talking(block):
+            with self._round_trip(block):
                 return block.connection.execute(statement)
         except self.errors as error:
             drop_details(error)
@@ -137,16 +149,20 @@ class Transactions:
             raise
 
     @contextmanager
-    def _talking(self, block: _Block) -> Iterator[None]:
-        """Surround one exchange with the database."""
+    def _round_trip(self, block: _Block) -> Iterator[None]:
+        """Guard one round trip to the database.
+
+        Apply the deadline, unless the transaction is the caller's. If anything but a database error
+        interrupts the round trip, shut the connection down.
+        """
         driver = block.connection.driver_connection
-        seconds = self.deadlines.seconds * self._patience.get()
+        seconds = self.deadlines.seconds * self._deadline_factor.get()
         try:
             with nullcontext() if block.is_in_callers else self.deadlines.limit(driver, seconds):
                 yield
         except BaseException as error:
-            # After an interruption, PyMySQL takes each answer for that of the next statement.
-            # A ValueError is a driver's refusal of a parameter, before it has sent anything.
+            # After an interruption, PyMySQL would take each reply for that of the next statement. A
+            # ValueError is safe: the driver rejected a parameter before it sent anything.
             if not isinstance(error, (*self.errors, ValueError)):
                 cut_off(driver)
             raise
