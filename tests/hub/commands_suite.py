@@ -16,7 +16,7 @@ from .support import add_endpoint, publish, staff_service
 
 @pytest.fixture
 def command(site):
-    """Gives what it printed, or with --json what that says."""
+    """Return a function that runs a command and returns its output, parsed if it is JSON."""
 
     def run(*arguments, fails=False, typed=None):
         result = CliRunner().invoke(
@@ -115,9 +115,9 @@ class TestCommands:
             "erase", "nika", "--tenant", "t", typed="n", fails=True
         )
         assert "Erased 1 event." in command("erase", "nika", "--all-tenants", typed="y")
-        assert [one["id"] for one in command("events", "find", "--tenant", "t", "--json")] == ids[
-            1:
-        ]
+        assert [
+            event["id"] for event in command("events", "find", "--tenant", "t", "--json")
+        ] == ids[1:]
 
     def test_an_erasure_says_what_it_leaves(self, command, hub):
         add_endpoint(hub, "u")
@@ -155,5 +155,5 @@ class TestCommands:
         assert link.startswith("https://shop.example/webhooks/enter/?token=")
         made = time.time()
         command("revoke-links", "t", "--json")
-        revoked = [staff_service(site.runtime.hub, one).is_revoked(made) for one in "tu"]
+        revoked = [staff_service(site.runtime.hub, tenant).is_revoked(made) for tenant in "tu"]
         assert revoked == [True, False]

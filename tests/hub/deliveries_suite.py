@@ -1,4 +1,4 @@
-"""The rows say what was delivered, also where Redis has lost its data or disagrees with them."""
+"""The database records what was delivered, even if Redis loses its data or disagrees."""
 
 import zlib
 

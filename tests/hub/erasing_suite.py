@@ -27,7 +27,7 @@ NIKA, OTHER = "nika@example.com", "an.other@example.com"
 
 
 def send_all(receiver, *app_ids):
-    """Have these apps send all that they still hold, dead letters included."""
+    """Have these endpoints send all that they still hold, dead letters included."""
     receiver.succeed()
     for app_id in app_ids:
         for action in (operations.resume, operations.retry, operations.replay):
@@ -97,7 +97,7 @@ class TestALaggingHistory:
 
     @pytest.fixture
     def catch_up(self, site, monkeypatch):
-        """Keep attempts out of the history until the test calls the function that this gives."""
+        """Keep attempts out of the history until the test calls the returned function."""
         recording, write = site.runtime.recording, site.runtime.recording.write
         monkeypatch.setattr(recording, "write", lambda **_: None)
 
@@ -190,11 +190,11 @@ class TestALaggingHistory:
 
 
 class TestAnErasureThatRedisMissed:
-    """Redis is away from just after the commit until recovery would come too late."""
+    """Redis is down just after the erasure commits, and a flush runs before the recovery sweep."""
 
     @pytest.fixture(params=["published", "buffered for a stored endpoint", "in the settings"])
     def stream(self, request, project):
-        """Give an app id, and a function that makes events for that app."""
+        """Return an app id, and a function that creates events for that endpoint."""
         is_stored = request.param != "in the settings"
         app_id = project.add_endpoint(max_events=2) if is_stored else "acme"
         project.configure(endpoints={"acme": project.receiver.endpoint("/acme", max_events=2)})
@@ -290,9 +290,11 @@ class TestTwoErasuresAtOnce:
         deliver()
         webhook_id = project.request().webhook_id
         with store.atomic():
-            store.past_requests([webhook_id], lock=True)  # As far as the first erasure has got.
+            # Take the lock that a first erasure would hold.
+            store.past_requests([webhook_id], lock=True)
             second = beside(lambda: project.in_a_transaction(project.erase_text, OTHER))
-            wait([second], timeout=1)  # Until it meets the lock.
+            # Let the second erasure run until it blocks on the lock.
+            wait([second], timeout=1)
             project.erase(text=NIKA)
         assert second.result().events == 1
         assert ([event.data for event in project.events()], project.request().event_count) == (

@@ -1,4 +1,4 @@
-"""`erase_text` finds a text in every place that can hold an event or an answer."""
+"""`erase_text` finds a text in every place that can hold an event or a response."""
 
 import json
 import threading
@@ -100,9 +100,9 @@ class TestEraseText:
         assert NIKA not in project.everything()
 
     @pytest.mark.parametrize("values", [[NIKA], [1, NIKA, 2]])
-    @pytest.mark.parametrize("ending", ["confirmed", "cancelled", "in doubt", "doubted before"])
+    @pytest.mark.parametrize("outcome", ["confirmed", "cancelled", "in doubt", "doubted before"])
     def test_it_reaches_events_whose_commit_redis_has_yet_to_hear_of(
-        self, project, receiver, values, ending
+        self, project, receiver, values, outcome
     ):
         def put_in_doubt():
             key = runtime.store.keys.one("acme", b"prepared-at")
@@ -112,16 +112,16 @@ class TestEraseText:
         runtime, others = project.site.runtime, [value for value in values if value != NIKA]
         events = [json.dumps(value).encode() for value in values]
         (transaction := PreparedTransaction(runtime, [Append("acme", events)])).prepare()
-        if ending == "doubted before":
+        if outcome == "doubted before":
             put_in_doubt()
         assert project.erase_text(NIKA).redis == {"acme": 1}
         assert NIKA not in project.everything()
-        if ending == "in doubt":
+        if outcome == "in doubt":
             put_in_doubt()
-        if "doubt" in ending:
+        if "doubt" in outcome:
             assert operations.status("acme").in_doubt == len(others)
-        transaction.cancel() if ending == "cancelled" else transaction.confirm()
-        expected = [] if ending == "cancelled" else others
+        transaction.cancel() if outcome == "cancelled" else transaction.confirm()
+        expected = [] if outcome == "cancelled" else others
         status = operations.status("acme")
         assert (status.events, status.bytes, status.in_doubt) == (len(expected), len(expected), 0)
         flush_app("acme")
@@ -152,7 +152,7 @@ class TestEraseText:
         "answer", ["No ERIKA MÜLLER", "Erika%20M%C3%BCller", '"Erika M\\u00fcller"', "DEAR ERIKA"]
     )
     def test_an_answer_that_alone_has_the_text_is_blanked(self, site, project, answer):
-        own, other = project.add_endpoint(), project.add_endpoint("u")
+        tenants_endpoint, other = project.add_endpoint(), project.add_endpoint("u")
         text = "müller" if "M" in answer else "erika"
         for body in (answer, "Müllers"):
             project.receiver.fail(200, body=body)
@@ -162,7 +162,7 @@ class TestEraseText:
         preview = project.erase_text(text, tenant="t", dry_run=True)
         erased = project.erase_text(text, tenant="t")
         assert [(result.total, result.answers) for result in (preview, erased)] == [(0, 1), (0, 1)]
-        for app_id, first in ((own, "(erased)"), (other, answer)):
+        for app_id, first in ((tenants_endpoint, "(erased)"), (other, answer)):
             rows = project.attempts(*(sent.webhook_id for sent in project.requests(app_id=app_id)))
             stored = {"(erased)" if row.is_erased else row.response for row in rows}
             logged = {attempt.response for attempt in site.runtime.inspection.attempts(app_id)}
@@ -180,11 +180,11 @@ class TestEraseText:
         assert (erased.is_finished, receiver.events()) == (True, [f"{NIKA} is deleted"])
 
     def test_it_reaches_what_a_tenants_endpoint_got_from_buffer_event(self, project):
-        own, other = project.add_endpoint(), project.add_endpoint("u")
-        for app_id in (own, other):
+        tenants_endpoint, other = project.add_endpoint(), project.add_endpoint("u")
+        for app_id in (tenants_endpoint, other):
             buffer_event(app_id, NIKA)
         deliver()
-        assert project.erase_text(NIKA, tenant="t").history == {own: 1}
+        assert project.erase_text(NIKA, tenant="t").history == {tenants_endpoint: 1}
         assert project.erase_text(NIKA).history == {other: 1}
 
     def test_a_request_that_stays_in_flight_is_left_to_recovery(self, site, project, beside):
@@ -246,7 +246,8 @@ class TestTheReachOfAnErasure:
         assert NIKA not in project.everything()
 
     def test_an_app_with_no_endpoint_here_is_named_and_left(self, project, receiver):
-        buffer_event("globex", NIKA)  # It may be another project's, on the same Redis.
+        # This app id may be another application's, on the same Redis.
+        buffer_event("globex", NIKA)
         project.configure(endpoints={"acme": receiver.endpoint()})
         erased = project.erase_text(NIKA)
         assert (erased.total, erased.left) == (0, {"globex": 1})
@@ -261,7 +262,7 @@ class TestTheReachOfAnErasure:
         ],
     )
     def test_a_narrower_preview_names_what_it_leaves(self, project, scope, left, left_published):
-        fill_every_place(project)  # The app acme has seven events and an answer.
+        fill_every_place(project)  # The endpoint acme has seven events and a response.
         preview = project.erase_text(NIKA, **scope, dry_run=True)
         assert (preview.left, preview.left_published) == (left, left_published)
         assert not any("globex" in place for place, _ in preview.examples)

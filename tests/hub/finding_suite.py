@@ -1,4 +1,4 @@
-"""Finding, resending and erasing, with records."""
+"""Finding, resending and erasing events through the hub's own functions, with no models."""
 
 import json
 from concurrent.futures import wait
@@ -26,8 +26,8 @@ from .support import add_endpoint, customer_service, publish
 
 @pytest.fixture
 def add_receiver(site, hub):
-    own = {"url": site.receiver.url, "secret": site.receiver.secret}
-    return lambda tenant="t", **fields: add_endpoint(hub, tenant, **own | fields)
+    defaults = {"url": site.receiver.url, "secret": site.receiver.secret}
+    return lambda tenant="t", **fields: add_endpoint(hub, tenant, **defaults | fields)
 
 
 class TestFinding:
@@ -61,7 +61,7 @@ class TestFinding:
             ({"since": store.now() + timedelta(minutes=1)}, []),
         ]:
             found = event_search.events(hub, {"tenant": "t", **filters}, None)
-            assert [ids.index(one.event_id) for one in found] == expected, filters
+            assert [ids.index(event.event_id) for event in found] == expected, filters
         [first] = event_search.events(hub, {"tenant": "t", "before": ids[1]}, "1")
         assert (first.data, first.deliveries) == (
             values[0],
@@ -71,14 +71,14 @@ class TestFinding:
             event_search.events(hub, {"since": "yesterday"}, None)
 
     def test_a_customer_sees_nothing_of_an_endpoint_for_all_tenants(self, hub):
-        own, audit = add_endpoint(hub, enabled=False), add_endpoint(hub, all_tenants=True)
+        endpoint, audit = add_endpoint(hub, enabled=False), add_endpoint(hub, all_tenants=True)
         [event_id], [other] = publish(hub, 1), publish(hub, 2, tenant="u")
         customer = customer_service(hub, "t")
-        assert (customer.endpoints(), customer.events(state="waiting")) == ([own], [])
-        assert customer.event(event_id).deliveries == {own.app_id: "not_sent"}
+        assert (customer.endpoints(), customer.events(state="waiting")) == ([endpoint], [])
+        assert customer.event(event_id).deliveries == {endpoint.app_id: "not_sent"}
         assert hub.store.states(other) == {audit.app_id: "waiting"}
         hub.store.delete_endpoint(audit.app_id)
-        assert customer.event(event_id).deliveries == {own.app_id: "not_sent"}
+        assert customer.event(event_id).deliveries == {endpoint.app_id: "not_sent"}
 
     def test_a_request_is_sent_again_with_its_bytes_unless_it_was_overtaken(
         self, site, hub, add_receiver
@@ -95,15 +95,15 @@ class TestFinding:
         flush_app(endpoint.app_id)
         assert (len(requests), requests[3].body) == (4, requests[1].body)
         attempts = hub.store.past_attempts(id_query(json.loads(requests[1].body)[0]["id"]))
-        assert [(one.app_id, one.status) for one in attempts] == [
-            (endpoint.app_id, one) for one in (200, 200, 400)
+        assert [(attempt.app_id, attempt.status) for attempt in attempts] == [
+            (endpoint.app_id, status) for status in (200, 200, 400)
         ]
 
     def test_an_erasure_by_text_reaches_all_that_has_it_and_nothing_else(
         self, site, hub, add_receiver
     ):
         endpoint, other = add_receiver(), add_receiver("u")
-        site.receiver.respond = lambda one: Reply(body="saw NIKA%40example.com")
+        site.receiver.respond = lambda request: Reply(body="saw NIKA%40example.com")
         publish(hub, "nika@example.com", "annika@example.com")
         publish(hub, "nika@example.com", tenant="u")
         buffer_event("acme", "Nika@example.com")
@@ -118,17 +118,17 @@ class TestFinding:
             True,
         )
         left = event_search.events(hub, {}, None)
-        assert [(one.tenant, one.data) for one in left] == [
+        assert [(event.tenant, event.data) for event in left] == [
             ("u", "nika@example.com"),
             ("t", "annika@example.com"),
         ]
-        answers = [hub.store.past_attempts(id_query(one.event_id))[0].response for one in left]
+        answers = [hub.store.past_attempts(id_query(event.event_id))[0].response for event in left]
         assert answers == ["saw NIKA%40example.com", ""]
 
     @pytest.mark.parametrize("spell", [json.dumps, ascii, str])
     def test_an_answer_is_erased_though_it_was_escaped_or_cut_off(self, site, hub, store, spell):
         known = spell("Known:\nMüller, " + "é" * 500)
-        site.receiver.respond = lambda one: Reply(body=known)
+        site.receiver.respond = lambda request: Reply(body=known)
         buffer_event("acme", 1)
         flush_app("acme")
         assert text_erasure.erase_text(hub, "Müller", None, ["acme"], False).answers == 1
@@ -144,7 +144,7 @@ class TestFinding:
         flush_app(app_id)
         restore()
         assert text_erasure.erase_text(hub, "nika", "t", [], False).redis == {app_id: 1}
-        assert [json.loads(one.json)["data"] for one in operations.peek(app_id)] == ["kim"]
+        assert [json.loads(event.json)["data"] for event in operations.peek(app_id)] == ["kim"]
 
     def test_the_same_event_stays_if_it_is_made_afterwards(self, site, hub, store):
         buffer_event("acme", "nika")
@@ -152,19 +152,20 @@ class TestFinding:
         with store.atomic():
             text_erasure.erase_text(hub, "nika", None, ["acme"], False)
             site.buffer.append_and_check_schedule("acme", "nika")
-        assert [one.json for one in operations.peek("acme")] == ['"nika"']
+        assert [event.json for event in operations.peek("acme")] == ['"nika"']
 
     def test_two_erasures_at_once_undo_neither(self, site, hub, store, beside, monkeypatch):
         def erase(name):
             return text_erasure.erase_text(hub, name, None, ["acme"], False)
 
-        # As for an old request, which gets no second look.
+        # Make the request count as old, so that the erasure's second pass skips it.
         monkeypatch.setattr(text_erasure, "LONGEST_LAG", timedelta(0))
         buffer_events("acme", ["nika", "erika", "kim"])
         flush_app("acme")
         with store.atomic():
             erase("nika")
-            wait([other := beside(lambda: erase("erika"))], timeout=0.5)  # Until it meets a lock.
+            # Until it blocks on a lock.
+            wait([other := beside(lambda: erase("erika"))], timeout=0.5)
         assert other.result(20).is_finished
         [left] = store.past_requests([site.receiver.requests[0].webhook_id])
         assert json.loads(left.request.body)["events"] == ["kim"]
@@ -175,7 +176,7 @@ class TestFinding:
     ):
         def erase_first(*arguments):
             erasures.append(beside(lambda: text_erasure.erase_text(hub, "nika", "t", [], False)))
-            wait(erasures, timeout=0.5)  # It must not get that far.
+            wait(erasures, timeout=0.5)  # The erasure must not finish in this time.
             return resend(*arguments)
 
         app_id, erasures, resend = add_receiver().app_id, [], actions.resend

@@ -1,4 +1,4 @@
-"""Stored endpoints in formats of the project's own."""
+"""Stored endpoints that use an application's custom formats."""
 
 import json
 
@@ -37,7 +37,7 @@ def numbers(receiver):
 
 @pytest.fixture
 def acme(project):
-    """The app id of an endpoint in the format acme."""
+    """Return the app id of an endpoint in the format acme."""
     use_formats(project)
     return project.add_endpoint(**ACME)
 

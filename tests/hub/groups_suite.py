@@ -1,4 +1,4 @@
-"""A process does the hub's work in groups, and no part of it waits for another."""
+"""A process batches the hub's database work, and no part of that work waits for another."""
 
 import threading
 
@@ -23,15 +23,15 @@ from .support import deliver, deliver_until, needs_row_locks
 
 @pytest.fixture
 def pool(site):
-    """Give a function that starts flushes as a worker's task does."""
+    """Return a function that starts flushes as a worker's task does."""
     site.configure(delay=0).app()
     yield lambda *app_ids: site.runtime.flusher.accept([Wakeup(key, "") for key in app_ids], None)
     site.runtime.close()
 
 
 @pytest.fixture
-def gate(pool):
-    """Give an event to hang on, which is set before the pool is closed."""
+def unblock(pool):
+    """Return a `threading.Event` to block on, which is set before the pool is closed."""
     yield (opened := threading.Event())
     opened.set()
 
@@ -101,10 +101,10 @@ class TestGroups:
         wait_until(lambda: delivered(project))
         assert failures == []
 
-    def test_reading_goes_on_while_writing_hangs(self, site, project, pool, gate, monkeypatch):
+    def test_reading_goes_on_while_writing_hangs(self, site, project, pool, unblock, monkeypatch):
         app_id, save_results = project.add_endpoint(), project.store.save_results
         monkeypatch.setattr(
-            project.store, "save_results", lambda results: gate.wait() and save_results(results)
+            project.store, "save_results", lambda results: unblock.wait() and save_results(results)
         )
         for count in range(1, 4):
             project.publish(count)
@@ -112,14 +112,16 @@ class TestGroups:
             site.receiver.wait_for(count)
             wait_until(lambda: site.runtime.window.conditions([app_id])[0].is_empty)
         assert (delivered(project), operations.status(app_id).events) == (0, 0)
-        gate.set()
+        unblock.set()
         wait_until(lambda: delivered(project) == attempted(project) == 3)
         assert project.arrived() == [1, 2, 3]
 
-    def test_a_receiver_of_signals_that_hangs_costs_the_history_nothing(self, project, pool, gate):
+    def test_a_receiver_of_signals_that_hangs_costs_the_history_nothing(
+        self, project, pool, unblock
+    ):
         def hang(**_):
             is_hanging.set()
-            gate.wait()
+            unblock.wait()
 
         is_hanging = threading.Event()
         signals.batch_delivered.connect(hang)
@@ -129,7 +131,8 @@ class TestGroups:
             pool(*app_ids)
             assert is_hanging.wait(30)
             wait_until(lambda: delivered(project) == attempted(project) == 20)
-            project.publish(2)  # This one is certain to be recorded while the receiver hangs.
+            # This event is certain to be recorded while the receiver hangs.
+            project.publish(2)
             pool(*app_ids)
             wait_until(lambda: delivered(project) == attempted(project) == 40)
         finally:
@@ -150,13 +153,13 @@ class TestGroups:
         assert len(project.receiver.requests) == 2
 
     def test_an_app_that_outruns_the_history_waits_for_it(
-        self, site, project, pool, gate, monkeypatch
+        self, site, project, pool, unblock, monkeypatch
     ):
         project.configure(max_events=1)
         add = project.store.add_attempts
         monkeypatch.setattr(site.runtime.recording._allowance, "_free", 1_000_000)
         monkeypatch.setattr(attempt_queue, "_PATIENCE", 600)
-        monkeypatch.setattr(project.store, "add_attempts", lambda new: gate.wait() and add(new))
+        monkeypatch.setattr(project.store, "add_attempts", lambda new: unblock.wait() and add(new))
         buffer_events("acme", ["x" * 10_000] * 60)
         pool("acme")
         wait_until(lambda: site.runtime.recording.holds_back("acme"))
@@ -164,7 +167,7 @@ class TestGroups:
         pool("globex")
         site.receiver.wait_for(1, "/globex")
         assert len(site.receiver.requests) < 20
-        gate.set()
+        unblock.set()
         wait_until(lambda: pool("acme") or attempted(project) == 61)
 
     def test_recovery_asks_redis_nothing_about_each_waiting_endpoint(self, site, project):
@@ -231,15 +234,15 @@ class TestAFailingDatabase:
 class TestSendingMail:
     @pytest.fixture
     def gone(self, project):
-        """The app id of an endpoint that will answer 410 to the event that waits for it."""
+        """Return the app id of an endpoint that will answer 410 to the event that waits for it."""
         project.receiver.respond = lambda request: 410 if request.path == "/gone" else 200
         app_id = project.add_endpoint("loud", "/gone", notify_email="ops@loud.example")
         project.publish(0, tenant="loud")
         return app_id
 
-    def test_a_mail_that_hangs_holds_nothing_up(self, site, project, pool, gate, gone):
+    def test_a_mail_that_hangs_holds_nothing_up(self, site, project, pool, unblock, gone):
         began, quiet = threading.Event(), project.add_endpoint("quiet")
-        project.hub.mail = lambda *_: began.set() or gate.wait()
+        project.hub.mail = lambda *_: began.set() or unblock.wait()
         pool(gone)
         assert began.wait(30)
         project.publish(1, tenant="quiet")
@@ -248,7 +251,7 @@ class TestSendingMail:
         wait_until(site.queued)
         pool(quiet)
         wait_until(lambda: delivered(project) == 1)
-        gate.set()
+        unblock.set()
         wait_until(lambda: project.count("pendingnotice") == 0)
 
     @pytest.mark.parametrize("is_mended_meanwhile", [False, True])

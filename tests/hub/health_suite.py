@@ -141,7 +141,7 @@ class TestDisablingAFailingEndpoint:
 class TestGone:
     @pytest.fixture
     def gone(self, project):
-        """The app id of an endpoint that has answered 410 once."""
+        """Return the app id of an endpoint that has answered 410 once."""
         app_id = project.add_endpoint()
         project.receiver.fail(410, times=1)
         project.publish(1)
@@ -184,7 +184,7 @@ class TestGone:
 
 
 def check_that_a_missing_table_is_reported(project, table):
-    """Check each report of counts without this table, and return the status of the app acme."""
+    """Check each status report with this table missing. Return the status of the endpoint acme."""
     app_id = project.add_endpoint()
     buffer_event("acme", 1)
     with project.without_table(table):

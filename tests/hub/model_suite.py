@@ -1,6 +1,7 @@
-"""A seeded walk through all that can happen to the hub.
+"""A seeded random sequence of everything that can happen to the hub.
 
-The rows must say what was accepted, events must first arrive in order, and no erased event is sent.
+The database must record what was accepted, events must first arrive in order, and no erased event
+may be sent.
 """
 
 import logging
@@ -74,11 +75,11 @@ class Walk:
         shapes = [("a", {"max_events": 3}), ("a", {"envelope": False, "concurrency": 2}), ("b", {})]
         self.endpoints = [
             add_endpoint(
-                self.hub, tenant, url=f"{url}/{n}", secret=secret, set_aside_after=0, **its
+                self.hub, tenant, url=f"{url}/{n}", secret=secret, set_aside_after=0, **fields
             )
-            for n, (tenant, its) in enumerate(shapes)
+            for n, (tenant, fields) in enumerate(shapes)
         ]
-        self.app_ids = {f"/{n}": one.app_id for n, one in enumerate(self.endpoints)}
+        self.app_ids = {f"/{n}": endpoint.app_id for n, endpoint in enumerate(self.endpoints)}
         self.answers, self.refuses_bad = dict.fromkeys(self.app_ids, 200), True
         #: Each event's tenant; the events that the database should have; and those erased.
         self.tenants, self.stored, self.erased = {}, [], set()
@@ -218,7 +219,8 @@ class Walk:
             restore, stored = self.backup
             restore()
             self.stored = list(stored)
-            for order in self.orders.values():  # The backup brings these back after their turn.
+            # The backup brings these events back out of order.
+            for order in self.orders.values():
                 order.may_be_late |= self.erased.intersection(stored)
             self.erased -= set(stored)
 
@@ -229,8 +231,12 @@ class Walk:
     def check(self):
         for event_id in self.stored:
             states = self.store.states(event_id)
-            own = {one.app_id for one in self.endpoints if one.tenant == self.tenants[event_id]}
-            assert states.keys() == own
+            expected = {
+                endpoint.app_id
+                for endpoint in self.endpoints
+                if endpoint.tenant == self.tenants[event_id]
+            }
+            assert states.keys() == expected
             for app_id, state in states.items():
                 assert state != "delivered" or event_id in self.accepted[app_id]
         assert self.wrongs == []
@@ -247,7 +253,7 @@ class Walk:
         self.answers, self.refuses_bad = dict.fromkeys(self.app_ids, 200), False
         for endpoint in self.endpoints:
             self.restart(endpoint.tenant, endpoint.app_id)
-        if self.seed % 2:  # Then only recovery knows what waits.
+        if self.seed % 2:  # Then only the recovery sweep knows what is waiting.
             self.do_publish()
             self.do_lose_redis()
         wait_until(self.has_sent_all)
@@ -255,17 +261,19 @@ class Walk:
         self.check()
 
     def has_sent_all(self):
-        """And no endpoint is left paused, gone or failing."""
+        """Flush everything. Return whether all events are sent and every endpoint is healthy."""
         recover()
         for endpoint in self.endpoints:
             self.flush(endpoint.app_id)
         if any(status.events for status in operations.statuses()):
             return False
-        for one in self.endpoints:  # For what was set aside or not sent.
-            staff_service(self.hub, one.tenant).recover(
-                one.app_id, self.store.now() - timedelta(days=1)
+        for endpoint in self.endpoints:  # For what was set aside or not sent.
+            staff_service(self.hub, endpoint.tenant).recover(
+                endpoint.app_id, self.store.now() - timedelta(days=1)
             )
-        states = {state for one in self.stored for state in self.store.states(one).values()}
+        states = {
+            state for event_id in self.stored for state in self.store.states(event_id).values()
+        }
         return states == {"delivered"} and not self.store.app_ids("troubled")
 
 

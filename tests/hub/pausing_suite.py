@@ -1,4 +1,4 @@
-"""The row alone says whether a stored endpoint is paused. Redis only spares it needless flushes."""
+"""Only the database says whether a stored endpoint is paused. Redis just avoids idle flushes."""
 
 import time
 
@@ -117,7 +117,8 @@ class TestPausing:
             if not has_waited:
                 if is_paused:
                     beside(lambda: project.overwrite(app_id, paused_by="staff")).result()
-                time.sleep(FRESH_FOR)  # It is this time that the flush must notice.
+                # The flush must notice that this much time has passed.
+                time.sleep(FRESH_FOR)
                 has_waited.append(True)
 
         app_id = project.add_endpoint(concurrency=2, max_events=1)

@@ -1,4 +1,4 @@
-"""Endpoints that poll. The API's suite has what is particular to HTTP."""
+"""Endpoints that poll. What is specific to HTTP is tested in the API's suite."""
 
 import copy
 import json
@@ -28,7 +28,7 @@ class Poller:
         rows = cursors.rows_in(self.app_id, ack) if ack else []
         events, self.cursor, _ = polling.poll(self.hub, endpoint, rows, most)
         found = map(json.loads, events)
-        return [one.get("data", one) if isinstance(one, dict) else one for one in found]
+        return [event.get("data", event) if isinstance(event, dict) else event for event in found]
 
     def drain(self, most=None):
         found = self.fetch(None, most)
@@ -64,7 +64,7 @@ class TestPolling:
         assert poller.fetch(first) == [1, 3]
 
     def test_an_earlier_event_that_shows_later_is_not_passed_over(self, hub, poller):
-        """As one does whose transaction commits late."""
+        """An event appears late in this way when its transaction commits late."""
         poller.service.disable(poller.app_id)
         [earlier] = publish(hub, "earlier")
         poller.service.enable(poller.app_id)
@@ -83,16 +83,16 @@ class TestPolling:
 
     def test_a_made_up_cursor_leaves_another_tenants_history_alone(self, hub, store, poller):
         staff_service(hub, "other").create(kind="poll")
-        [theirs] = publish(hub, 1, tenant="other")
-        poller.fetch(cursors.of(poller.app_id, [DeliveryRef(theirs, 0)]))
-        assert store.past_attempts(search_terms.id_query(theirs)) == []
-        assert list(store.states(theirs).values()) == ["waiting"]
+        [foreign_id] = publish(hub, 1, tenant="other")
+        poller.fetch(cursors.of(poller.app_id, [DeliveryRef(foreign_id, 0)]))
+        assert store.past_attempts(search_terms.id_query(foreign_id)) == []
+        assert list(store.states(foreign_id).values()) == ["waiting"]
 
     def test_two_pollers_lose_nothing(self, hub, store, poller, beside):
         twins = [copy.copy(poller) for _ in range(2)]
         publish(hub, *range(60))
-        found = [beside(lambda one=one, n=n: one.drain(3 + n)) for n, one in enumerate(twins)]
-        assert {one for its in found for one in its.result()} == set(range(60))
+        found = [beside(lambda twin=twin, n=n: twin.drain(3 + n)) for n, twin in enumerate(twins)]
+        assert {value for future in found for value in future.result()} == set(range(60))
         assert poller.health.waiting == 0
 
     def test_it_costs_workers_and_redis_nothing(self, site, hub, store, poller):
@@ -139,7 +139,9 @@ class TestPolling:
 
         site.configure(formats={"text": Format(render)}).app()
         hub = site.runtime.hub
-        patient, quick = (Poller(hub, format="text", set_aside_after=one) for one in (300, 0))
+        patient, quick = (
+            Poller(hub, format="text", set_aside_after=seconds) for seconds in (300, 0)
+        )
         publish(hub, 1, 0, 2)
         assert patient.fetch() == quick.fetch() == ["t:10"]
         with pytest.raises(Unrenderable):

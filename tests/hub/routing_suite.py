@@ -144,7 +144,7 @@ def test_filters_cost_no_further_query(project, record_statements):
 class TestAllTenants:
     @pytest.fixture
     def audit(self, project, receiver):
-        """The app id of an endpoint that gets every tenant's events."""
+        """Return the app id of an endpoint that gets every tenant's events."""
         fields = {"url": f"{receiver.url}/audit", "secret": receiver.secret}
         return project.staff().create(idempotency_key="k", all_tenants=True, **fields).app_id
 
@@ -156,18 +156,18 @@ class TestAllTenants:
         deliver()
         got = [(event["id"], event["tenant"], event["data"]) for event in receiver.events("/audit")]
         assert got == [(ids[0], "t", {"data": 1}), (ids[1], odd_tenant, {"data": 1})]
-        [own] = receiver.events("/")
-        assert (own["id"], "tenant" in own) == (ids[0], False)
+        [event] = receiver.events("/")
+        assert (event["id"], "tenant" in event) == (ids[0], False)
         assert project.request(app_id=audit).body.encode() == receiver.batches("/audit")[0].body
         project.staff().send_again(ids[1], audit)
 
     def test_no_customer_learns_of_it(self, project, receiver, audit):
-        own, customer = project.add_endpoint(), project.customer()
+        tenants_endpoint, customer = project.add_endpoint(), project.customer()
         receiver.respond = lambda request: 503 if request.path == "/audit" else 200
         [event_id] = project.publish(1)
         deliver()
         assert customer.events(state="waiting") == []
-        assert list(customer.event(event_id).deliveries) == [own]
+        assert list(customer.event(event_id).deliveries) == [tenants_endpoint]
         assert customer.create(idempotency_key="k", url=receiver.url).app_id != audit
         with pytest.raises(NotFound):
             customer.send_again(event_id, audit)

@@ -33,8 +33,8 @@ def arrived(site, app_id):
 
 
 def refuse(site, customer, app_id, event_id):
-    """Until it alone holds up the endpoint."""
-    site.receiver.respond = lambda one: 422 if event_id.encode() in one.body else 200
+    """Have the receiver refuse an event, and flush until that event alone blocks the endpoint."""
+    site.receiver.respond = lambda request: 422 if event_id.encode() in request.body else 200
     wait_until(lambda: flush_app(app_id) or customer.health(app_id).refused_event_id == event_id)
 
 
@@ -79,7 +79,10 @@ class TestCatchingUp:
         assert arrived(site, app_id) == [1, 2]
 
     def test_an_event_that_commits_afterwards_is_sent_too(self, site, hub, store, customer, app_id):
-        """Its transaction found the endpoint disabled. One of a later disabling stays as it is."""
+        """The late event's transaction found the endpoint disabled, but commits after the catch-up.
+
+        An event that is published while the endpoint is disabled for a second time is not sent.
+        """
         late = publishing.compose(hub.settings, [("a", "late")], "t", None, None)
         customer.disable(app_id)
         assert customer.enable(app_id, catch_up=True) == 0
@@ -133,8 +136,8 @@ class TestARefusedEvent:
         def set_aside(event_ids, generation):
             store.save_results(
                 [
-                    DeliveryResult(app_id, DeliveryRef(one, generation), "set_aside")
-                    for one in event_ids
+                    DeliveryResult(app_id, DeliveryRef(event_id, generation), "set_aside")
+                    for event_id in event_ids
                 ]
             )
 
@@ -160,7 +163,11 @@ def test_what_does_nothing_uses_up_no_limit(hub, customer, app_id):
     [waiting] = publish(hub, 1)
     for _ in range(2):
         assert customer.recover(app_id, "2020-01-01").total == 0
-        for act in (customer.replay, customer.skip, lambda one: customer.send_again(waiting, one)):
+        for act in (
+            customer.replay,
+            customer.skip,
+            lambda endpoint_id: customer.send_again(waiting, endpoint_id),
+        ):
             with pytest.raises(WrongState):
                 act(app_id)
     flush_app(app_id)

@@ -1,4 +1,4 @@
-"""The fixtures and helpers through which the suites reach the hub."""
+"""The fixtures and helpers through which the suites use the hub."""
 
 import os
 from contextlib import contextmanager, suppress
@@ -55,7 +55,7 @@ def needs_postgres(test):
 
 
 def needs_row_locks(test):
-    """Leave a test or a class out on SQLite, where a writer has the whole database."""
+    """Skip a test or a class on SQLite, where a writer locks the whole database."""
     test.__test__ = _HAS_A_SERVER
     return test
 
@@ -74,7 +74,7 @@ def add_endpoint(hub, tenant="t", **fields):
 
 
 def overwrite(store, app_id, /, **fields):
-    """Write an endpoint's fields with none of the hub's checks, and without telling Redis."""
+    """Write an endpoint's fields with none of the hub's checks, and without notifying Redis."""
     with store.atomic():
         [old] = store.lock_endpoints([app_id], wait=True)
         store.update_endpoints([(old, replace(old, **fields))])
@@ -90,7 +90,7 @@ def publish(hub, *values, event_type="a", **options):
 
 
 def deliver(rounds=1):
-    """Flush every app that has anything to send."""
+    """Flush every endpoint that has anything to send."""
     for _ in range(rounds):
         for status in operations.statuses():
             flush_app(status.app_id)
@@ -128,9 +128,9 @@ class SentRequest(NamedTuple):
 
 
 class Project:
-    """A project that uses the hub, whatever its framework. Its usual tenant is t.
+    """An application that uses the hub, whatever its framework. Its default tenant is "t".
 
-    Unlike the fixtures `hub` and `store`, a project follows a change of the settings.
+    Unlike the fixtures `hub` and `store`, a `Project` follows a change of the settings.
     """
 
     def __init__(self, site, sql):
@@ -171,15 +171,15 @@ class Project:
 
     def add_endpoint(self, tenant="t", path="/", **fields):
         """Add an endpoint that points at the receiver, and return its app id."""
-        own = {"url": self.receiver.url + path, "secret": self.receiver.secret}
-        return add_endpoint(self.hub, tenant, **own | fields).app_id
+        defaults = {"url": self.receiver.url + path, "secret": self.receiver.secret}
+        return add_endpoint(self.hub, tenant, **defaults | fields).app_id
 
     def endpoint(self, app_id):
         [endpoint] = self.store.endpoints([app_id])
         return endpoint
 
     def change(self, app_id, /, **fields):
-        """Change any of an endpoint's fields under the hub's rules, as the project's code can."""
+        """Change any of an endpoint's fields under the hub's rules, as an application can."""
         return changes.change(self.hub, app_id, lambda _: fields)
 
     def overwrite(self, app_id, /, **fields):

@@ -26,7 +26,7 @@ from harness.relay import Relay
 from .support import deliver, deliver_until, needs_postgres, needs_row_locks
 
 IS_POSTGRES = os.environ.get("TEST_DATABASE") == "postgres"
-#: It stands for a row of the project's own.
+#: Stands for a row that the application itself writes.
 OWN_ROW = "INSERT INTO webhook_batch_linkrevocation (digest, until) VALUES ('own', 0)"
 
 
@@ -163,7 +163,7 @@ class TestTheCallersTransaction:
 class TestASnapshot:
     @pytest.fixture
     def old_snapshot(self, project, callers_transaction):
-        """Give a function that begins a transaction at REPEATABLE READ, and reads in it."""
+        """Return a function that begins a transaction at REPEATABLE READ, and reads in it."""
 
         def begin():
             project.store.app_ids("all")  # A process's first call makes a query of its own.
@@ -209,7 +209,7 @@ class TestASnapshot:
 class TestATenantsSchema:
     @pytest.fixture
     def enter_schema(self, project):
-        """Give the statement that has a connection use a schema with copies of our tables."""
+        """Return the statement that switches a connection to a schema with copies of our tables."""
         project.sql("CREATE SCHEMA customer")
         for table in TABLES.values():
             like = f"(LIKE {table.name} INCLUDING ALL)" if IS_POSTGRES else f"LIKE {table.name}"

@@ -26,15 +26,15 @@ PROOF = "webhook-challenge-response"
 
 @pytest.fixture
 def asking(site):
-    """A hub that verifies URLs."""
-    own = {"own": Format(sign=formats.timestamped_hmac("X-Sig"), label="Own")}
-    site.configure(verify_urls=True, retry_base=0.001, retry_max=0.001, formats=own).app()
+    """Return a hub that verifies URLs."""
+    custom = {"own": Format(sign=formats.timestamped_hmac("X-Sig"), label="Own")}
+    site.configure(verify_urls=True, retry_base=0.001, retry_max=0.001, formats=custom).app()
     return site.runtime.hub
 
 
 @pytest.fixture
 def stranger():
-    """It answers 200 to anything, and has another key."""
+    """Yield a receiver that answers 200 to anything, and does not have the endpoint's key."""
     with Receiver(verify=False) as receiver:
         yield receiver
 
@@ -65,7 +65,7 @@ class TestVerifying:
         health = customer.health(app_id)
         assert (health.state, health.waiting, sent(stranger, app_id)) == ("unverified", 2, [])
         assert "does not fit this endpoint's key" in health.why
-        assert len({one.headers["webhook-challenge"] for one in stranger.requests}) > 1
+        assert len({request.headers["webhook-challenge"] for request in stranger.requests}) > 1
         with pytest.raises(WrongState, match="until its URL is verified"):
             customer.send_test(app_id)
 
@@ -131,7 +131,7 @@ class TestVerifying:
         failing = add_endpoint(asking, url=site.receiver.url).app_id
         publish(asking, 1)
         flush_app(failing)
-        assert [one.app_id for one in operations.statuses()] == [failing, unverified]
+        assert [status.app_id for status in operations.statuses()] == [failing, unverified]
 
     def test_a_changed_url_is_asked_and_a_stuck_request_waits_for_it(self, site, asking, stranger):
         customer = customer_service(asking, "t")
@@ -184,7 +184,7 @@ class TestVerifying:
         ],
     )
     def test_a_chat_is_exempt_only_on_its_own_host(self, site, url, its_format, is_asked):
-        """No worker runs here, so nothing is sent to these."""
+        """No worker runs here, so nothing is sent to these URLs."""
         site.configure(verify_urls=True, verified_hosts=["Hooks.Zapier.com"]).app()
         customer = customer_service(site.runtime.hub, "t")
         made = customer.create(url=url, format=its_format)
@@ -232,9 +232,10 @@ class TestVerifying:
         site.configure(verify_urls=False).app()
         recover()
         healths = [
-            customer_service(site.runtime.hub, "t").health(one.app_id) for one in (old, young)
+            customer_service(site.runtime.hub, "t").health(endpoint.app_id)
+            for endpoint in (old, young)
         ]
-        assert [one.why for one in healths] == ["Its URL was not verified in time.", ""]
+        assert [health.why for health in healths] == ["Its URL was not verified in time.", ""]
         assert stranger.requests == []
 
     def test_a_slow_url_holds_up_neither_recovery_nor_another_challenge(
@@ -253,4 +254,4 @@ class TestVerifying:
         wait_until(lambda: not customer.endpoint(quick).is_unverified)
         assert len(stranger.requests) == 3
         release.set()
-        wait_until(lambda: sum(bool(one.challenges) for one in customer.endpoints()) == 3)
+        wait_until(lambda: sum(bool(endpoint.challenges) for endpoint in customer.endpoints()) == 3)
