@@ -1,4 +1,4 @@
-"""Matches a task's arguments against values as people type them."""
+"""Matches a task's arguments against the text of `fast-delete --arg` and `--kwarg`."""
 
 import datetime
 import decimal
@@ -13,8 +13,9 @@ from .message import QueuedTask
 from .selection import Predicate
 
 _ISO = isoparser()
-#: For the types that a message can carry besides JSON's own. A datetime is also a date.
-_READERS: dict[type, Callable[[str], Any]] = {
+#: How to parse typed text for each type that a message can carry besides JSON's own. `datetime`
+#: must come before `date`, since a datetime is also a date.
+_TEXT_PARSERS: dict[type, Callable[[str], Any]] = {
     datetime.datetime: lambda text: _ISO.isoparse(text) if ":" in text else None,
     datetime.date: datetime.date.fromisoformat,
     datetime.time: _ISO.parse_isotime,
@@ -26,20 +27,22 @@ _READERS: dict[type, Callable[[str], Any]] = {
 
 
 def having(args: Sequence[str], kwargs: Mapping[str, str]) -> Predicate:
-    """Matches the tasks whose first arguments, and named ones, have the values that were typed.
+    """Return a predicate for the tasks whose arguments have the values that the user typed.
 
-    Among `args`, a star stands for any value. A name with dots leads into an argument.
+    `args` are compared with a task's first positional arguments, and "*" stands for any value. A
+    key of `kwargs` may be a dotted path into an argument, such as "opts.sim".
     """
 
     def matches(task: QueuedTask) -> bool:
-        its_args, its_kwargs = task.args, task.kwargs
+        task_args, task_kwargs = task.args, task.kwargs
         return (
-            len(its_args) >= len(args)
+            len(task_args) >= len(args)
             and all(
-                text == "*" or _is(one, text) for one, text in zip(its_args, args, strict=False)
+                text == "*" or _matches_text(value, text)
+                for value, text in zip(task_args, args, strict=False)
             )
             and all(
-                any(_is(one, text) for one in _values_at(its_kwargs, path))
+                any(_matches_text(value, text) for value in _values_at(task_kwargs, path))
                 for path, text in kwargs.items()
             )
         )
@@ -48,7 +51,10 @@ def having(args: Sequence[str], kwargs: Mapping[str, str]) -> Predicate:
 
 
 def _values_at(value: object, path: str) -> Iterator[object]:
-    """A key may itself hold a dot, and a list's keys are its positions."""
+    """Yield each value that a dotted path leads to inside nested mappings and lists.
+
+    There can be several, since a key may itself contain a dot. A list's keys are its indexes.
+    """
     if isinstance(value, list | tuple):
         value = dict(enumerate(value))
     for key, item in value.items() if isinstance(value, Mapping) else ():
@@ -58,24 +64,33 @@ def _values_at(value: object, path: str) -> Iterator[object]:
             yield from _values_at(item, path.removeprefix(f"{key}."))
 
 
-def _is(value: object, text: str) -> bool:
-    """`7` is the number or the string, and `"7"` the string alone."""
+def _matches_text(value: object, text: str) -> bool:
+    """Return whether `text`, as a user typed it, spells `value`.
+
+    `7` matches both the number and the string, while `"7"` matches only the string.
+    """
     if str(value) == text:
         return True
-    read = next((read for kind, read in _READERS.items() if isinstance(value, kind)), _exact_json)
+    parse = next(
+        (parse for kind, parse in _TEXT_PARSERS.items() if isinstance(value, kind)),
+        _parse_exact_json,
+    )
     try:
-        return _equals(read(text), value)
+        return _equals(parse(text), value)
     except (ValueError, ArithmeticError, RecursionError):
         return False
 
 
-def _exact_json(text: str) -> Any:
-    """As a float, one large id would be taken for its neighbour."""
+def _parse_exact_json(text: str) -> Any:
+    """Parse JSON with decimals in place of floats, which would confuse neighbouring large ids."""
     return json.loads(text, parse_float=decimal.Decimal)
 
 
 def _equals(typed: Any, value: Any) -> bool:
-    """As `==`, but true is not 1, however deep it lies."""
+    """Compare a parsed value with an argument like `==`, but never equate `True` and 1.
+
+    Nested values follow the same rule.
+    """
     if isinstance(typed, dict) and isinstance(value, Mapping):
         return typed.keys() == value.keys() and all(_equals(typed[k], value[k]) for k in typed)
     if isinstance(typed, list) and isinstance(value, list | tuple):

@@ -1,4 +1,8 @@
-"""Where kombu's Redis transport keeps things."""
+"""Reads and changes the Redis keys in which kombu, Celery's messaging library, keeps tasks.
+
+A queue is one Redis list for each priority step. A message that a worker has fetched and not yet
+acknowledged is *held*: it is in no list, but in kombu's hash of unacknowledged messages.
+"""
 
 import json
 import os
@@ -17,13 +21,13 @@ from ..connection import Command, Script, broker_link, is_redis
 from ..errors import BufferUnavailable, FastDeleteError
 from .message import QueuedTask
 
-#: Generous: a delete is most needed when Redis is struggling.
+#: Seconds to wait for Redis. It is long, since a delete is most needed when Redis is struggling.
 _TIMEOUT = 30
 _HELD_PAGE_BYTES = 2**20
 
 
 class TaskList(NamedTuple):
-    """One of a queue's lists: it has one for each priority step."""
+    """A Redis list that holds a queue's tasks. A queue has one list for each priority step."""
 
     queue: str
     name: str
@@ -44,6 +48,8 @@ _REMOVE_HELD = script("remove_held")
 
 
 class Broker:
+    """A connection to a Celery app's Redis broker that knows how kombu lays out its keys."""
+
     def __init__(self, celery_app: Celery) -> None:
         self.celery_app = celery_app
         connection = celery_app.connection_for_write()
@@ -60,16 +66,20 @@ class Broker:
         self._link.close()
 
     def key(self, name: str) -> str:
+        """Return the Redis key for a name, with the broker's `global_keyprefix` in front."""
         return self._prefix + name
 
     def call(self, *command: bytes | str | int) -> Any:
-        return self._checked(lambda: self._link.execute([command], repeatable=True))
+        """Run a Redis command that is safe to repeat, and return its reply."""
+        return self._checked_reply(lambda: self._link.execute([command], repeatable=True))
 
     def run(self, script: Script, keys: Command, *arguments: bytes | str | int) -> Any:
-        return self._checked(lambda: script.run(self._link, [(len(keys), *keys, *arguments)]))
+        """Run a Lua script, and return its reply."""
+        return self._checked_reply(lambda: script.run(self._link, [(len(keys), *keys, *arguments)]))
 
     @staticmethod
-    def _checked(send: Any) -> Any:
+    def _checked_reply(send: Any) -> Any:
+        """Call `send` and return its only reply. Raise any Redis failure as a `FastDeleteError`."""
         try:
             [reply] = send()
         except BufferUnavailable as error:
@@ -81,17 +91,17 @@ class Broker:
         return reply
 
     def lists(self, queues: list[str] | None) -> dict[TaskList, int]:
-        """The lists of these queues, or of all task queues, that hold anything, with lengths."""
-        found: dict[TaskList, int] = {}
+        """Return the length of each non-empty Redis list of the queues. `None` means all queues."""
+        lengths: dict[TaskList, int] = {}
         for queue in sorted(self.task_queues()) if queues is None else queues:
             for step in self._option("priority_steps"):
                 name = self._list_name(queue, step)
-                if self.is_list(name) and name not in (one.name for one in found):
-                    found[TaskList(queue, name)] = self.call("LLEN", self.key(name))
-        return found
+                if self.is_list(name) and name not in (task_list.name for task_list in lengths):
+                    lengths[TaskList(queue, name)] = self.call("LLEN", self.key(name))
+        return lengths
 
     def list_for(self, task: QueuedTask) -> TaskList:
-        """Where kombu would put it."""
+        """Return the Redis list in which kombu would put a task, given its queue and priority."""
         try:
             priority = min(max(int(str(task.priority)), Channel.min_priority), Channel.max_priority)
         except ValueError:
@@ -103,26 +113,39 @@ class Broker:
         return f"{queue}{self._sep}{step}" if step else queue
 
     def bind(self, queue: str) -> None:
-        """As Celery would on first use, so that a search of all queues finds it."""
+        """Record a new queue's binding in Redis, as Celery would on first use.
+
+        Without a binding, a later search of all queues would not find the queue.
+        """
         if queue not in self.task_queues():
             key = self.key(Channel.keyprefix_queue % queue)
             self.call("SADD", key, self._sep.join([queue, "", queue]))
 
     def known_workers(self) -> set[str]:
-        """Those that have listened for commands. One that was killed stays among them."""
+        """Return the names of the workers that have registered in Redis for control commands.
+
+        A worker that was killed stays registered.
+        """
         mailbox = f"{self.celery_app.conf.control_exchange}.pidbox"
         members = self.call("SMEMBERS", self.key(Channel.keyprefix_queue % mailbox))
-        return {self._split(one.decode())[2].removesuffix(f".{mailbox}") for one in members}
+        return {
+            self._split_binding(member.decode())[2].removesuffix(f".{mailbox}")
+            for member in members
+        }
 
     def is_list(self, name: str) -> bool:
-        """False for a key that does not exist; an error for one of another type."""
+        """Return whether the key exists as a Redis list. Raise if it exists with another type."""
         kind: str = self.call("TYPE", self.key(name)).decode()
         if kind not in ("list", "none"):
             raise FastDeleteError(f"The key {self.key(name)!r} is a {kind}, so it is not a queue.")
         return kind == "list"
 
     def task_queues(self) -> set[str]:
-        """From Celery's settings, its routes and the bindings in Redis: none has them all."""
+        """Return the names of all task queues.
+
+        They come from Celery's settings, its routes and the bindings in Redis, since no one source
+        has them all.
+        """
         conf = self.celery_app.conf
         queues = {
             conf.task_default_queue,
@@ -132,7 +155,10 @@ class Broker:
         return queues | {binding.queue for binding in self._bindings}
 
     def held(self) -> Iterator[tuple[list[str], bytes]]:
-        """The messages that workers have taken and not acknowledged, and their likely queues."""
+        """Yield each message that a worker has fetched and not acknowledged.
+
+        Each item is (the queues that the message probably came from, the message's bytes).
+        """
         cursor, count = b"0", 4
         while True:
             key = self.key(self._option("unacked_key"))
@@ -149,33 +175,45 @@ class Broker:
             count = max(1, min(2 * count, 500, _HELD_PAGE_BYTES // largest))
 
     def newest_first(self, held: Sequence[QueuedTask]) -> list[QueuedTask]:
-        """By when workers took them."""
+        """Sort tasks that workers hold by the time at which they were fetched, latest first."""
         key, times = self.key(self._option("unacked_index_key")), []
         for start in range(0, len(held), 1000):
             times += self.call(
-                "ZMSCORE", key, *(one.delivery_tag for one in held[start : start + 1000])
+                "ZMSCORE", key, *(task.delivery_tag for task in held[start : start + 1000])
             )
         pairs = sorted(zip(times, held, strict=True), key=lambda pair: -float(pair[0] or 0))
         return [task for _, task in pairs]
 
     def is_held(self, task: QueuedTask) -> bool:
+        """Return whether a worker has fetched the task and not yet acknowledged it."""
         return bool(self.call("HEXISTS", self.key(self._option("unacked_key")), task.delivery_tag))
 
     def remove_held(
-        self, tasks: Sequence[QueuedTask], target: str = "", new: Sequence[bytes] = ()
+        self, tasks: Sequence[QueuedTask], target: str = "", replacements: Sequence[bytes] = ()
     ) -> list[bool]:
-        """For each, whether this call removed it. Its `new` bytes then go first in `target`."""
+        """Remove tasks from kombu's unacknowledged messages, so that none is delivered again.
+
+        Return, for each task, whether this call removed it. If `target` names a list, each removed
+        task's item of `replacements` is pushed to the end of that list that workers read first.
+        """
         names = [self._option("unacked_key"), self._option("unacked_index_key")]
         names += [f"fast-delete.receipt.{os.urandom(8).hex()}", *filter(None, [target])]
         tags = [task.delivery_tag for task in tasks]
-        answer = self.run(_REMOVE_HELD, tuple(map(self.key, names)), len(tags), *tags, *new)
+        answer = self.run(
+            _REMOVE_HELD, tuple(map(self.key, names)), len(tags), *tags, *replacements
+        )
         return [digit == "1" for digit in answer.decode()]
 
     def _option(self, name: str) -> Any:
+        """Return a transport option of the broker, or kombu's default for it."""
         value = self._options.get(name)
         return getattr(Channel, name) if value is None else value
 
     def _destinations(self, exchange: str, routing_key: str) -> list[str]:
+        """Return the queues that an exchange and a routing key lead to.
+
+        If no binding matches, the routing key is taken for the queue's name.
+        """
         bound = [
             binding.queue
             for binding in (self._bindings if exchange else ())
@@ -189,6 +227,7 @@ class Broker:
 
     @cached_property
     def _bindings(self) -> list[_Binding]:
+        """Read the bindings of task queues from Redis, without those for control and events."""
         conf, stem = self.celery_app.conf, self.key(Channel.keyprefix_queue % "")
         not_tasks = (f"{conf.control_exchange}.pidbox", f"reply.{conf.control_exchange}.pidbox")
         pattern = re.sub(r"([\\*?\[\]])", r"\\\1", stem) + "*"
@@ -200,21 +239,25 @@ class Broker:
                 if exchange not in (*not_tasks, conf.event_exchange):
                     for member in self.call("SMEMBERS", key):
                         with suppress(ValueError):
-                            bindings.append(_Binding(exchange, *self._split(member.decode())))
+                            bindings.append(
+                                _Binding(exchange, *self._split_binding(member.decode()))
+                            )
             if cursor == b"0":
                 return bindings
 
-    def _split(self, member: str) -> tuple[str, str, str]:
-        # Names may hold a custom separator. Only topic exchanges have a pattern between two.
-        routing_key, found, queue = member.partition(self._sep * 2)
-        if found:
+    def _split_binding(self, member: str) -> tuple[str, str, str]:
+        """Split a binding, as kombu stores it, into (routing key, pattern, queue)."""
+        # A name may itself contain a custom separator. The pattern is empty except for topic
+        # exchanges, so look for a double separator first.
+        routing_key, separator, queue = member.partition(self._sep * 2)
+        if separator:
             return routing_key, "", queue
         routing_key, pattern, queue = member.split(self._sep, 2)
         return routing_key, pattern, queue
 
 
 def _routed_queues(routes: Any) -> Iterator[str]:
-    """The queues named anywhere in `task_routes`, whichever of its forms it has."""
+    """Yield the queue names in Celery's `task_routes` setting, whichever form it has."""
     for router in routes if isinstance(routes, list | tuple) else [routes]:
         pairs = router.items() if isinstance(router, Mapping) else router
         for _, route in pairs if isinstance(router, Mapping | list | tuple) else ():

@@ -1,4 +1,4 @@
-"""Celery's `app.control`, with fast delete."""
+"""The Python API of fast delete: a subclass of Celery's `app.control`."""
 
 import logging
 import os
@@ -31,11 +31,20 @@ File = str | os.PathLike[str]
 
 
 class Control(CeleryControl):  # type: ignore[misc]
-    """Use as `Celery(control="celery_webhook_batch:Control")`, or as `Control(app)`.
+    """Celery's `app.control`, with methods that find, delete and move tasks in a Redis broker.
 
-    `queue` defaults to every task queue. `mark` records removed tasks and their chains as REVOKED,
-    and fails their chords. `revoke` also takes back the matches that workers hold. `progress`
-    gets a `Report` after each window.
+    Use it as `Celery(control="celery_webhook_batch:Control")`, or as `Control(app)`. The methods
+    share these arguments:
+
+    - `ids`, `name` and `where` select the tasks. `where` is a predicate on a `QueuedTask`.
+    - `queue` names the queue or queues to search. The default is every task queue.
+    - `mark` records deleted tasks and their chains as REVOKED, and fails their chords.
+    - `revoke` also takes back the matching tasks that workers have fetched and not started.
+    - `save` names a new file, to which each message is written before it is deleted.
+    - `progress` is called with the `Report` so far, after each page of messages.
+
+    Any failure raises `FastDeleteError`, whose `removed` says how many tasks were already deleted
+    or moved.
     """
 
     def delete_task(
@@ -48,7 +57,11 @@ class Control(CeleryControl):  # type: ignore[misc]
         save: File | None = None,
         progress: Progress | None = None,
     ) -> QueuedTask | None:
-        """Remove a queued task and return it, or return `None` if no queue holds it."""
+        """Remove the queued task with this id and return it, or return `None` if it is in no queue.
+
+        A task that `revoke` takes back from a worker was in no queue, so that also returns `None`.
+        See `Control` for the options. Raises `FastDeleteError` on any failure.
+        """
         report = self.delete_tasks(
             ids=[task_id], queue=queue, mark=mark, revoke=revoke, save=save, progress=progress
         )
@@ -65,7 +78,11 @@ class Control(CeleryControl):  # type: ignore[misc]
         save: File | None = None,
         progress: Progress | None = None,
     ) -> int:
-        """Remove the queued tasks with exactly this name, and return how many."""
+        """Remove the queued tasks with exactly this name, and return how many were removed.
+
+        The count leaves out tasks that `revoke` takes back from workers. See `Control` for the
+        options. Raises `FastDeleteError` on any failure.
+        """
         return self.delete_tasks(
             name=name,
             queue=queue,
@@ -88,11 +105,15 @@ class Control(CeleryControl):  # type: ignore[misc]
         save: File | None = None,
         progress: Progress | None = None,
     ) -> Report:
-        """The general form: several ids in one walk, and the full report."""
+        """Remove the queued tasks that match, and return a `Report` of what was done.
+
+        Give `ids`, `name` or both. Any number of ids takes one pass over the queues. See `Control`
+        for the options. Raises `FastDeleteError` on any failure.
+        """
         path = None if save is None else Path(os.path.expanduser(save))
-        selection = Selection.of(ids, name, queue, where)
+        selection = Selection.from_arguments(ids, name, queue, where)
         deletion = partial(Deletion, mark=mark, save=path)
-        return self._take(selection, deletion, "removed", revoke, progress)
+        return self._run_removal(selection, deletion, "removed", revoke, progress)
 
     def move_tasks(
         self,
@@ -105,9 +126,13 @@ class Control(CeleryControl):  # type: ignore[misc]
         revoke: bool = False,
         progress: Progress | None = None,
     ) -> Report:
-        """Move the matches, in their order, to the end of the queue `to`."""
-        selection = Selection.of(ids, name, queue, where).sparing(to)
-        return self._take(
+        """Move the matching tasks, in their order, to the end of the queue `to`.
+
+        Give `ids`, `name` or both, and see `Control` for the options. Returns a `Report` of what
+        was moved, and raises `FastDeleteError` on any failure.
+        """
+        selection = Selection.from_arguments(ids, name, queue, where).excluding_queue(to)
+        return self._run_removal(
             selection,
             lambda search: nullcontext(Move(search, to.strip())),
             "moved",
@@ -124,9 +149,14 @@ class Control(CeleryControl):  # type: ignore[misc]
         where: Predicate | None = None,
         progress: Progress | None = None,
     ) -> list[TaskCount]:
-        """How many tasks are queued and held, by queue and name, largest first."""
+        """Count the matching tasks by queue and task name, and return the largest counts first.
+
+        Each row says how many tasks are queued, and how many workers have already fetched.
+        """
         with closing(Broker(self.app)) as broker:
-            return TaskSearch(broker, Selection.of(ids, name, queue, where), progress).summary()
+            return TaskSearch(
+                broker, Selection.from_arguments(ids, name, queue, where), progress
+            ).summary()
 
     def find_tasks(
         self,
@@ -137,10 +167,16 @@ class Control(CeleryControl):  # type: ignore[misc]
         where: Predicate | None = None,
         progress: Progress | None = None,
     ) -> Iterator[QueuedTask]:
-        """The queued tasks that match, newest first in each list. Removes nothing."""
+        """Iterate over the queued tasks that match, without removing any.
+
+        Within one queue and priority, the newest task comes first.
+        """
         broker = Broker(self.app)
-        return _then_close(
-            TaskSearch(broker, Selection.of(ids, name, queue, where), progress).queued(), broker
+        return _yield_then_close(
+            TaskSearch(
+                broker, Selection.from_arguments(ids, name, queue, where), progress
+            ).queued(),
+            broker,
         )
 
     def find_held(
@@ -152,30 +188,43 @@ class Control(CeleryControl):  # type: ignore[misc]
         where: Predicate | None = None,
         progress: Progress | None = None,
     ) -> Iterator[QueuedTask]:
-        """The matches that workers have prefetched, or hold for their ETA."""
+        """Iterate over the matching tasks that workers have fetched and not yet acknowledged.
+
+        Such tasks are in no queue: a worker has prefetched them, or keeps them until their ETA.
+        """
         broker = Broker(self.app)
-        return _then_close(
-            TaskSearch(broker, Selection.of(ids, name, queue, where), progress).held(), broker
+        return _yield_then_close(
+            TaskSearch(broker, Selection.from_arguments(ids, name, queue, where), progress).held(),
+            broker,
         )
 
     def task_queues(self) -> list[str]:
-        """The queues that are searched when none is named."""
+        """Return the names of the queues that are searched when `queue` is not given."""
         with closing(Broker(self.app)) as broker:
             return sorted(broker.task_queues())
 
     def restore_tasks(self, file: File, *, progress: Progress | None = None) -> Report:
-        """Put back what `save` wrote."""
+        """Queue again the tasks that a delete wrote to its `save` file, and return a `Report`.
+
+        They go to the end of their queues, in their order. For 30 days, a second call adds only the
+        tasks that the first did not. Raises `FastDeleteError` if the file is damaged or cannot be
+        read, or if Redis or the result backend fails.
+        """
         with closing(Broker(self.app)) as broker:
             return restore(broker, Path(os.path.expanduser(file)), progress)
 
-    def _take(
+    def _run_removal(
         self,
         selection: Selection,
-        make_taker: Callable[[TaskSearch], AbstractContextManager[Removal]],
+        make_removal: Callable[[TaskSearch], AbstractContextManager[Removal]],
         verb: str,
         revoke: bool,
         progress: Progress | None,
     ) -> Report:
+        """Run a delete or a move, log its warnings and return its report.
+
+        `verb` is "removed" or "moved", for the message that says how far a failed run got.
+        """
         if selection.ids is None and selection.name is None:
             raise FastDeleteError("Give a task name or task ids. To empty a queue, use purge().")
         with closing(Broker(self.app)) as broker:
@@ -183,10 +232,10 @@ class Control(CeleryControl):  # type: ignore[misc]
             report = search.report
             try:
                 try:
-                    with make_taker(search) as taker:
-                        taker.take_queued(report.add)
+                    with make_removal(search) as removal:
+                        removal.remove_queued(report.add)
                         if revoke:
-                            Revocation(search, taker).run()
+                            Revocation(search, removal).run()
                         else:
                             report.held = sum(1 for _ in search.held())
                 finally:
@@ -196,16 +245,17 @@ class Control(CeleryControl):  # type: ignore[misc]
                 if not isinstance(error, Exception):
                     logger.warning("Fast delete stopped early. %d tasks were %s.", count, verb)
                     raise
-                is_ours = isinstance(error, FastDeleteError)
-                reason = str(error) if is_ours else f"It stopped on {error!r}."
+                is_expected = isinstance(error, FastDeleteError)
+                reason = str(error) if is_expected else f"Fast delete stopped on {error!r}."
                 failure = FastDeleteError(f"{reason} {count:,} tasks were {verb}.")
                 failure.removed = count
-                raise failure from (error.__cause__ if is_ours else error)
+                raise failure from (error.__cause__ if is_expected else error)
         for warning in report.warnings():
             logger.warning("%s", warning)
         return report
 
 
-def _then_close(tasks: Iterator[QueuedTask], broker: Broker) -> Iterator[QueuedTask]:
+def _yield_then_close(tasks: Iterator[QueuedTask], broker: Broker) -> Iterator[QueuedTask]:
+    """Yield the tasks, and then close the broker connection."""
     with closing(broker):
         yield from tasks

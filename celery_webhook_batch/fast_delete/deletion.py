@@ -1,4 +1,4 @@
-"""Removes matches for good: saves them, takes them out of Redis, and marks their results."""
+"""Deletes matching tasks: saves them to a file, removes them from Redis and marks them revoked."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -9,61 +9,77 @@ from ..base.interrupts import uninterrupted
 from ..errors import BufferUnavailable, FastDeleteError
 from .broker import TaskList
 from .message import QueuedTask
-from .results import Results
+from .results import ResultMarker
 from .savefile import SaveWriter
 from .search import TaskSearch
 
-#: Is told of each task that has left Redis.
-Count = Callable[[QueuedTask], object]
+#: A callback that is called with each task that has been deleted or moved.
+OnRemoved = Callable[[QueuedTask], object]
 
 
 class Deletion(ExitStack):
-    runs_them_later = False
+    """Deletes the tasks that a search finds.
+
+    Use it as a context manager. On exit it closes the save file, and tries again to mark the
+    results that could not be marked earlier.
+    """
+
+    requeues_tasks = False
 
     def __init__(self, search: TaskSearch, *, mark: bool, save: Path | None) -> None:
         super().__init__()
         self._search, self._lists = search, search.lists()  # A bad queue leaves no file behind.
-        results = self._results = Results(search.broker.celery_app, search.read) if mark else None
+        results = self._results = (
+            ResultMarker(search.broker.celery_app, search.parse) if mark else None
+        )
         if results:
             self.callback(lambda: setattr(search.report, "unmarked", results.finish()))
         self._file = self.enter_context(closing(SaveWriter(save))) if save else None
 
-    def take_queued(self, count: Count) -> None:
+    def remove_queued(self, on_removed: OnRemoved) -> None:
+        """Delete the matching tasks from the queues."""
         lists, self._lists = self._lists or self._search.lists(), {}
-        with closing(self._search.windows(lists)) as windows:
-            for where, walk, _, tasks in windows:
-                for entries in walk.portions(list(tasks)):
-                    some = [tasks[one] for one in entries]
-                    self._take(where, some, partial(walk.remove, entries), count)
+        with closing(self._search.pages(lists)) as pages:
+            for task_list, walk, _, tasks in pages:
+                for entries in walk.chunks(list(tasks)):
+                    chunk = [tasks[entry] for entry in entries]
+                    self._delete(task_list, chunk, partial(walk.remove, entries), on_removed)
 
-    def take_held(self, where: TaskList, tasks: Sequence[QueuedTask], count: Count) -> None:
-        self._take(where, tasks, partial(self._search.broker.remove_held, tasks), count)
+    def remove_held(
+        self, task_list: TaskList, tasks: Sequence[QueuedTask], on_removed: OnRemoved
+    ) -> None:
+        """Delete tasks that workers have fetched from `task_list` and not yet acknowledged."""
+        self._delete(task_list, tasks, partial(self._search.broker.remove_held, tasks), on_removed)
 
-    def _take(
+    def _delete(
         self,
-        where: TaskList,
+        task_list: TaskList,
         tasks: Sequence[QueuedTask],
         remove: Callable[[], list[bool]],
-        count: Count,
+        on_removed: OnRemoved,
     ) -> None:
+        """Save the tasks to the file, call `remove`, and mark the removed tasks as revoked.
+
+        `remove` returns, for each task, whether it removed that task from Redis.
+        """
         file = self._file
         with uninterrupted():  # So that what is removed is also counted, saved and marked.
             if file:
-                file.save(where, [task.raw for task in tasks])
+                file.save(task_list, [task.raw for task in tasks])
             try:
                 outcomes = list(zip(tasks, remove(), strict=True))
             except FastDeleteError as error:
                 if isinstance(error.__cause__, BufferUnavailable) and error.__cause__.maybe_stored:
                     raise FastDeleteError(f"{error} Up to {len(tasks)} more may be gone.") from None
                 if file:
-                    file.settle([task.raw for task in tasks])
+                    file.end_block([task.raw for task in tasks])
                 raise
             removed = [task for task, gone in outcomes if gone]
             for task in removed:
-                count(task)
+                on_removed(task)
             try:
                 if file:
-                    file.settle([task.raw for task, gone in outcomes if not gone])
+                    file.end_block([task.raw for task, gone in outcomes if not gone])
             finally:
                 if self._results:
                     self._results.mark(removed)

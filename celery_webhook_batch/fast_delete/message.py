@@ -1,4 +1,4 @@
-"""Reads a stored message as a task."""
+"""Parses a message in the Redis broker as a Celery task."""
 
 import base64
 import json
@@ -15,22 +15,27 @@ from kombu.utils import json as kombu_json
 
 from ..errors import FastDeleteError
 
-#: How Celery ends the body of a task that is in no canvas.
+#: The end of the JSON body of a task that has no chain, chord, callback or errback.
 _NO_CANVAS = b'{"callbacks": null, "errbacks": null, "chain": null, "chord": null}]'
 
 
 class QueuedTask:
-    """A task message. Its body is decoded on demand, and only if `accept_content` allows it."""
+    """A Celery task message in the broker, either in a queue or fetched by a worker.
+
+    The body is decoded on demand, and only if Celery's `accept_content` allows its serializer.
+    Otherwise, reading `args` or `kwargs` raises `FastDeleteError`.
+    """
 
     id: str
-    #: `None` only for a protocol 1 message whose body may not be decoded.
+    #: The task's name. It is `None` only for a message in Celery's old protocol 1, which has the
+    #: name in its body, when `accept_content` forbids decoding that body.
     name: str | None
     queue: str
     #: The message's bytes, as the broker holds them.
     raw: bytes
 
     def __init__(self, raw: bytes, queue: str, accept: Container[str]) -> None:
-        """Raises `ValueError` if `raw` is not a Celery task."""
+        """Parse a message's bytes. Raises `ValueError` if they are not a Celery task."""
         self.raw, self.queue, self._accept = raw, queue, accept
         try:
             self._message = json.loads(raw)
@@ -51,6 +56,7 @@ class QueuedTask:
             raise ValueError("not a Celery task") from None
 
     def _identify(self) -> tuple[object, str | None]:
+        """Return the task's (id, name). The name is `None` if it is in an undecodable body."""
         if self._is_protocol_2:
             return self._headers["id"], self._headers["task"]
         try:
@@ -79,17 +85,20 @@ class QueuedTask:
 
     @property
     def options(self) -> dict[str, Any]:
-        """Celery's headers: `retries`, `parent_id`, `group` and the like, and custom ones."""
+        """Return the task's headers: `retries`, `parent_id`, `group`, custom ones and so on."""
         return dict(self._headers if self._is_protocol_2 or self.name is None else self._body)
 
     @property
     def canvas(self) -> dict[str, Any]:
-        """What follows this task: `chain`, `chord` and `callbacks`."""
-        return dict(self._part(2, None) or {})
+        """Return the work that follows this task: its `chain`, `chord` and `callbacks`."""
+        return dict(self._body_part(2, None) or {})
 
     @property
     def is_plainly_alone(self) -> bool:
-        """True if nothing follows it, as far as that shows without decoding its arguments."""
+        """Return whether the end of the body shows that no chain, chord or callback follows.
+
+        This is a quick check that does not decode the arguments, so `False` may also mean unknown.
+        """
         message = self._message
         if not (self._is_protocol_2 and message.get("content-type") == "application/json"):
             return False
@@ -98,11 +107,12 @@ class QueuedTask:
         return False
 
     def header(self, name: str) -> Any:
+        """Return the value of one of the task's headers, or `None` if it is missing."""
         return self._headers.get(name) if self._is_protocol_2 else self.options.get(name)
 
     @property
     def shadow(self) -> str | None:
-        """The name that logs and monitors show in place of `name`, if its sender gave one."""
+        """Return the name that logs show in place of `name`, or `None` if the sender gave none."""
         shadow = self._headers.get("shadow")
         return shadow if isinstance(shadow, str) else None
 
@@ -112,7 +122,7 @@ class QueuedTask:
 
     @property
     def delivery_tag(self) -> str:
-        """Names the message while a worker holds it."""
+        """Return kombu's id of the message, under which Redis keeps it while a worker holds it."""
         return str(self._properties.get("delivery_tag"))
 
     @property
@@ -120,25 +130,32 @@ class QueuedTask:
         return self._properties.get("priority")
 
     def rerouted_to(self, queue: str) -> bytes:
-        """So that a retry, or a worker that puts it back, keeps it in that queue."""
+        """Return the message's bytes with its routing changed to `queue`.
+
+        A moved task then stays in its new queue when it is retried, or when a worker puts it back.
+        """
         route = {**self._properties.get("delivery_info", {}), "exchange": "", "routing_key": queue}
         properties = {**self._properties, "delivery_info": route}
         return json.dumps({**self._message, "properties": properties}).encode()
 
     @property
     def args(self) -> tuple[Any, ...]:
-        return tuple(self._part(0, "args") or ())
+        return tuple(self._body_part(0, "args") or ())
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        return dict(self._part(1, "kwargs") or {})
+        return dict(self._body_part(1, "kwargs") or {})
 
     @property
     def eta(self) -> datetime | None:
         eta: datetime | None = maybe_iso8601(self.options.get("eta"))
         return eta
 
-    def _part(self, position: int, key: str | None) -> Any:
+    def _body_part(self, position: int, key: str | None) -> Any:
+        """Return a part of the body: by `position` in Celery's protocol 2, or by `key` in 1.
+
+        With protocol 1 and no `key`, return the whole body.
+        """
         if isinstance(self._body, dict):
             return self._body.get(key) if key else self._body
         return self._body[position]

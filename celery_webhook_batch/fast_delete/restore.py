@@ -1,4 +1,4 @@
-"""Puts saved messages back, at the end of their queues and in their order."""
+"""Puts the tasks of a save file back at the end of their queues, in their order."""
 
 from pathlib import Path
 
@@ -6,17 +6,21 @@ from ..base.interrupts import uninterrupted
 from ..errors import FastDeleteError
 from .broker import Broker, TaskList, script
 from .report import Progress, Report
-from .results import Results
+from .results import ResultMarker
 from .savefile import SaveReader
-from .search import Reader
+from .search import TaskParser
 from .walk import Walk
 
-# Not repeated after a lost reply, which would spoil the count. The user's next run finishes it.
+# The script is not sent again after a lost reply, since the count of restored tasks would then be
+# wrong. The user's next run finishes the restore.
 _RESTORE = script("restore", repeatable=False)
 
 
 def restore(broker: Broker, path: Path, progress: Progress | None) -> Report:
-    """Redis remembers which of a file's messages are back, so a second run only adds the rest."""
+    """Queue the tasks of a save file again, and return a report.
+
+    Redis remembers which of the file's messages are back, so a second run adds only the rest.
+    """
     try:
         with path.open("rb") as file:
             return _restore(broker, SaveReader(file, str(path)), progress)
@@ -26,33 +30,34 @@ def restore(broker: Broker, path: Path, progress: Progress | None) -> Report:
 
 
 def _restore(broker: Broker, saved: SaveReader, progress: Progress | None) -> Report:
-    for where in saved.lists:
-        broker.is_list(where.name)
-    read, report = Reader(broker), Report(total=saved.count, cut_short=not saved.is_whole)
-    results = Results(broker.celery_app, read)
+    for task_list in saved.lists:
+        broker.is_list(task_list.name)  # Raises if the key has another type.
+    parse, report = TaskParser(broker), Report(total=saved.count, cut_short=not saved.is_complete)
+    results = ResultMarker(broker.celery_app, parse)
     bitmap = broker.key(f"fast-delete.restored.{saved.identity}")
-    done = broker.call("GET", bitmap) or b""
+    restored = broker.call("GET", bitmap) or b""
     for block in saved.oldest_first():
         report.scanned += len(block.messages)
-        messages = {n: raw for n, raw in block.messages.items() if not _is_set(done, n)}
-        if not (messages and block.where):
+        messages = {n: raw for n, raw in block.messages.items() if not _is_set(restored, n)}
+        if not (messages and block.task_list):
             continue
-        if not block.settled:
-            queued = _still_queued(broker, block.where, set(messages.values()))
+        if not block.is_confirmed:
+            queued = _still_queued(broker, block.task_list, set(messages.values()))
             messages = {
                 n: raw
                 for n, raw in messages.items()
-                if raw not in queued and not ((task := read(raw)) and broker.is_held(task))
+                if raw not in queued and not ((task := parse(raw)) and broker.is_held(task))
             }
         with uninterrupted():
-            # Before the push, or this could erase the result of a task that has run.
-            for task in filter(None, map(read, messages.values())):
+            # Forget the REVOKED results before the push. After it, this could erase the result of a
+            # task that has just run.
+            for task in filter(None, map(parse, messages.values())):
                 results.unmark(task)
             pairs: list[int | bytes] = [
                 part for pair in reversed(messages.items()) for part in pair
             ]
-            pushed = broker.run(_RESTORE, (broker.key(block.where.name), bitmap), *pairs)
-            report.queues[block.where.queue] += pushed
+            pushed = broker.run(_RESTORE, (broker.key(block.task_list.name), bitmap), *pairs)
+            report.queues[block.task_list.queue] += pushed
             if progress:
                 progress(report)
     if progress:
@@ -61,9 +66,11 @@ def _restore(broker: Broker, saved: SaveReader, progress: Progress | None) -> Re
 
 
 def _is_set(bitmap: bytes, number: int) -> bool:
+    """Return whether bit `number` is set in a Redis bitmap."""
     return number // 8 < len(bitmap) and bool(bitmap[number // 8] & 0x80 >> number % 8)
 
 
-def _still_queued(broker: Broker, where: TaskList, messages: set[bytes]) -> set[bytes]:
-    windows = Walk(broker, where.name, ("",))
-    return {entry.raw for window in windows for entry in window.candidates if entry.raw in messages}
+def _still_queued(broker: Broker, task_list: TaskList, messages: set[bytes]) -> set[bytes]:
+    """Return the members of `messages` that are in the Redis list now."""
+    pages = Walk(broker, task_list.name, ("",))
+    return {entry.raw for page in pages for entry in page.candidates if entry.raw in messages}

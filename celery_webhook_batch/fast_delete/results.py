@@ -1,4 +1,4 @@
-"""Tells the result backend about removed tasks, so that nobody waits for them."""
+"""Marks deleted tasks as revoked in Celery's result backend, so that nobody waits for them."""
 
 import logging
 import tempfile
@@ -22,7 +22,10 @@ _REASON = "deleted from its queue"
 
 
 def _signatures(value: Any, in_header: bool = False) -> Iterator[tuple[Mapping[str, Any], bool]]:
-    """The options of every task in a canvas, and whether it is in the header of a chord there."""
+    """Yield the options of every task in a serialized Celery canvas, however deeply nested.
+
+    Each item is a pair: the task's options, and whether the task is in the header of a chord.
+    """
     if isinstance(value, list | tuple):
         for item in value:
             yield from _signatures(item, in_header)
@@ -40,30 +43,46 @@ def _signatures(value: Any, in_header: bool = False) -> Iterator[tuple[Mapping[s
 
 
 def _without_errbacks(value: Any) -> Any:
-    """They are the application's code, which must not run in the deleting process."""
+    """Return a copy of a serialized Celery canvas without its error callbacks.
+
+    They are the application's code, which must not run in the process that deletes tasks.
+    """
     if isinstance(value, Mapping):
         return {key: _without_errbacks(item) for key, item in value.items() if key != "link_error"}
     return list(map(_without_errbacks, value)) if isinstance(value, list | tuple) else value
 
 
-def _never_to_run(
+def _cancelled_steps(
     steps: Iterable[tuple[Mapping[str, Any], bool]],
 ) -> Iterator[tuple[Context, bool]]:
+    """Yield the canvas tasks that will never run because an earlier task was deleted.
+
+    `steps` are pairs of a task's options and whether the task is in a chord's header. Tasks that
+    follow the steps' chords are included. Each item is a pair: the task's Celery request, and
+    whether Celery stores a result for the task.
+    """
     for step, in_header in steps:
         chord = None if in_header else step.get("chord")
         if step.get("task_id"):
-            request = _request(step["task_id"], step, chord, step.get("reply_to"))
+            request = _build_request(step["task_id"], step, chord, step.get("reply_to"))
             yield request, not step.get("ignore_result")
-        yield from _after_chord(chord)
+        yield from _steps_after_chord(chord)
 
 
-def _after_chord(body: Any) -> Iterator[tuple[Context, bool]]:
-    """Celery fails a chord's body, but not always what follows it, or a chord around it."""
+def _steps_after_chord(body: Any) -> Iterator[tuple[Context, bool]]:
+    """Yield the tasks that will never run because they depend on the body of a failed chord.
+
+    Celery itself fails the body, but not always the tasks after it, or a chord around it. Each item
+    is a pair: the task's Celery request, and whether Celery stores a result for the task.
+    """
     steps = list(_signatures(body))
-    return _never_to_run(steps if steps and steps[0][0].get("chord") else steps[1:])
+    return _cancelled_steps(steps if steps and steps[0][0].get("chord") else steps[1:])
 
 
-def _request(task_id: str, options: Mapping[str, Any], chord: Any, reply_to: object) -> Context:
+def _build_request(
+    task_id: str, options: Mapping[str, Any], chord: Any, reply_to: object
+) -> Context:
+    """Build the task request that Celery's result backend needs to mark a task as failed."""
     return Context(
         id=task_id,
         correlation_id=task_id,
@@ -76,41 +95,52 @@ def _request(task_id: str, options: Mapping[str, Any], chord: Any, reply_to: obj
     )
 
 
-class Results:
+class ResultMarker:
+    """Marks deleted tasks, and the tasks that depend on them, as REVOKED in the result backend."""
+
     def __init__(self, celery_app: Celery, parse: Callable[[bytes], QueuedTask | None]) -> None:
         self._celery_app, self._parse = celery_app, parse
         self._backend = celery_app.backend
         self._enabled = not isinstance(self._backend, DisabledBackend)
         self._postponed: IO[bytes] | None = None
-        #: Every part of a chord has the same successors.
+        #: The ids of the dependent tasks that were marked last. All parts of a chord have the same
+        #: dependents, which need marking only once.
         self._recent: deque[str] = deque(maxlen=100)
 
     def mark(self, tasks: Sequence[QueuedTask]) -> None:
-        """A backend that fails is asked again in `finish`: it may share the Redis that is full."""
+        """Mark the tasks, and the tasks that depend on them, as revoked.
+
+        Once the backend fails, the remaining tasks wait in a temporary file until `finish`. The
+        backend may share a full Redis with the broker, and work again after the delete.
+        """
         if not self._enabled:
             return
         if self._postponed is None and type(self._backend) in (RedisBackend, SentinelBackend):
-            tasks = self._mark_plain_ones_at_once(tasks)
+            tasks = self._mark_in_bulk(tasks)
         for task in tasks:
-            if self._postponed is not None or not self._try(task):
+            if self._postponed is not None or not self._try_to_mark(task):
                 self._postponed = self._postponed or tempfile.TemporaryFile()  # noqa: SIM115
                 self._postponed.write(task.raw.replace(b"\n", b" ") + b"\n")
 
-    def _mark_plain_ones_at_once(self, tasks: Sequence[QueuedTask]) -> list[QueuedTask]:
-        """Returns the rest: the parts of a canvas, and tasks that have a result already."""
-        plain, rest = [], []
+    def _mark_in_bulk(self, tasks: Sequence[QueuedTask]) -> list[QueuedTask]:
+        """Mark in one round trip the tasks that have no chain, chord or callback.
+
+        Return the tasks that must still be marked one by one, such as the parts of a canvas and
+        tasks that already have a result.
+        """
+        standalone, rest = [], []
         for task in tasks:
             if not task.is_plainly_alone and any(self._canvas(task).values()):
                 rest.append(task)
             elif self._keeps_result(task):
-                plain.append(task)
+                standalone.append(task)
         try:
-            return rest + redis_results.revoke(self._backend, plain, TaskRevokedError(_REASON))
+            return rest + redis_results.revoke(self._backend, standalone, TaskRevokedError(_REASON))
         except Exception:  # Celery's own way is tried next, and reports the failure.
-            return rest + plain
+            return rest + standalone
 
     def finish(self) -> int:
-        """How many tasks stay unmarked."""
+        """Retry the tasks that could not be marked earlier. Return how many stay unmarked."""
         if self._postponed is None:
             return 0
         unmarked = failures_in_a_row = 0
@@ -118,29 +148,36 @@ class Results:
             lines.seek(0)
             for line in lines:
                 task = self._parse(line) if failures_in_a_row < 3 else None
-                marked = task is not None and self._try(task)
+                marked = task is not None and self._try_to_mark(task)
                 unmarked += not marked
                 failures_in_a_row = 0 if marked else failures_in_a_row + 1
         self._postponed = None
         return unmarked
 
     def unmark(self, task: QueuedTask) -> None:
-        """Make a task that is going back, and those after it, pending again."""
-        affected = [request for request, _ in self._affected(task)] if self._enabled else []
+        """Make a task that is being restored, and the tasks that depend on it, pending again.
+
+        Nothing changes if one of them is part of a chord. The chord has counted the revoked result,
+        and would wait for ever without it.
+        """
+        affected = (
+            [request for request, _ in self._affected_requests(task)] if self._enabled else []
+        )
         if any(request.chord for request in affected):
-            return  # Its chord has counted this result, and would wait for ever without it.
+            return
         try:
             for request in affected:
                 if self._backend.get_task_meta(request.id, cache=False)["status"] == states.REVOKED:
                     self._backend.forget(request.id)
         except NotImplementedError:
-            pass  # rpc:// can forget nothing.
+            pass  # The rpc:// backend cannot forget a result.
         except Exception as error:
             raise FastDeleteError(f"The result backend failed: {error!r}.") from None
 
-    def _try(self, task: QueuedTask) -> bool:
+    def _try_to_mark(self, task: QueuedTask) -> bool:
+        """Mark one task and its dependents as revoked. Return `False` if the backend failed."""
         try:
-            for request, keeps_result in list(self._affected(task)):
+            for request, keeps_result in list(self._affected_requests(task)):
                 if (keeps_result or request.chord) and request.id not in self._recent:
                     self._backend.mark_as_failure(
                         request.id,
@@ -156,13 +193,16 @@ class Results:
             return False
         return True
 
-    def _affected(self, task: QueuedTask) -> Iterator[tuple[Context, bool]]:
-        """The task, then each that will now never run; and whether it keeps a result."""
+    def _affected_requests(self, task: QueuedTask) -> Iterator[tuple[Context, bool]]:
+        """Yield a deleted task, and then each task that depends on it and so will never run.
+
+        Each item is a pair: the task's Celery request, and whether Celery stores its result.
+        """
         canvas = self._canvas(task)
         chord = canvas.get("chord")
-        yield _request(task.id, task.options, chord, task.reply_to), self._keeps_result(task)
-        yield from _never_to_run(_signatures([canvas.get("chain"), canvas.get("callbacks")]))
-        yield from _after_chord(chord)
+        yield _build_request(task.id, task.options, chord, task.reply_to), self._keeps_result(task)
+        yield from _cancelled_steps(_signatures([canvas.get("chain"), canvas.get("callbacks")]))
+        yield from _steps_after_chord(chord)
 
     @staticmethod
     def _canvas(task: QueuedTask) -> dict[str, Any]:
@@ -173,6 +213,7 @@ class Results:
         return {name: canvas.get(name) for name in ("chain", "callbacks", "chord")}
 
     def _keeps_result(self, task: QueuedTask) -> bool:
+        """Return whether Celery would store the task's result, going by `ignore_result`."""
         ignored = task.header("ignore_result")
         if ignored is None:
             known = self._celery_app.tasks.get(task.name)

@@ -1,7 +1,8 @@
-"""Takes back the matches that workers hold.
+"""Takes back the matching tasks that workers have fetched and not started (`revoke=True`).
 
-Workers first forget them, and only then do they leave Redis. If this process dies in between, the
-broker delivers them again after its visibility timeout, so none is lost.
+Workers first drop the tasks from memory, and only then are the tasks removed from Redis. If this
+process dies in between, the broker delivers them again after its visibility timeout, so none is
+lost.
 """
 
 from collections import defaultdict
@@ -12,143 +13,182 @@ from typing import Any, Protocol
 from ..base.interrupts import uninterrupted
 from ..errors import FastDeleteError
 from .broker import TaskList
-from .deletion import Count
+from .deletion import OnRemoved
 from .message import QueuedTask
 from .search import TaskSearch
 from .walk import MAX_REMOVALS
 from .worker_command import COMMAND
 
-#: In one command. A worker looks through all that it holds for each.
-_MOST_TASKS, _MOST_BYTES = 10_000, 32 * 2**20
-#: Seconds to wait for any worker, and then for those that have answered once.
+#: The limits on the tasks of one control command. They are high, since a worker looks through
+#: everything that it holds for each command.
+_MAX_TASKS, _MAX_BYTES = 10_000, 32 * 2**20
+#: Seconds to wait for the workers' first answers, and for later answers of the same workers.
 _FIRST_WAIT, _LATER_WAIT = 2, 20
-_MOST_PASSES = 3
+_MAX_PASSES = 3
 
 
 class Removal(Protocol):
-    """A deletion or a move."""
+    """A way to take matching tasks out of the broker's queues: a `Deletion` or a `Move`."""
 
-    runs_them_later: bool
+    #: Whether the removed tasks will still run, from another queue.
+    requeues_tasks: bool
 
-    def take_queued(self, count: Count) -> None: ...
+    def remove_queued(self, on_removed: OnRemoved) -> None:
+        """Delete or move the matching tasks that are in the queues."""
 
-    def take_held(self, where: TaskList, tasks: Sequence[QueuedTask], count: Count) -> None: ...
+    def remove_held(
+        self, task_list: TaskList, tasks: Sequence[QueuedTask], on_removed: OnRemoved
+    ) -> None:
+        """Delete or move tasks that workers have fetched from `task_list` and not acknowledged."""
 
 
 class Revocation:
-    def __init__(self, search: TaskSearch, taker: Removal) -> None:
+    """Makes workers drop the matching tasks that they hold, then deletes or moves the tasks."""
+
+    def __init__(self, search: TaskSearch, removal: Removal) -> None:
         self._search, self._broker, self._report = search, search.broker, search.report
-        self._taker = taker
+        self._removal = removal
         self._workers: set[str] | None = None
-        #: Delivery tags: all that were dealt with, and those that had left Redis by themselves.
+        #: The delivery tags of the tasks that were handled, and of the tasks among them that had
+        #: already left Redis's unacknowledged messages when they were to be removed.
         self._seen, self._vanished = set[str](), set[str]()
 
     def run(self) -> None:
-        """After the queues, so that what a worker took from them meanwhile is seen here."""
-        for _ in range(_MOST_PASSES):
+        """Take back the matching tasks that workers hold, in a few passes until no new one appears.
+
+        Call this after the queues were handled, so that it sees what workers fetched meanwhile.
+        """
+        for _ in range(_MAX_PASSES):
             seen = len(self._seen)
-            for tasks in self._unseen():
+            for tasks in self._unseen_chunks():
                 with uninterrupted():
                     self._take_back(tasks)
                 self._search.show_progress()
             if len(self._seen) == seen:
                 return
-            if self._vanished:  # They have run, or a worker that stopped has put them back.
+            if self._vanished:  # These tasks have run, or a stopping worker queued them again.
                 self._seen -= self._vanished
-                self._taker.take_queued(self._count_queued)
+                self._removal.remove_queued(self._count_queued)
 
-    def _unseen(self) -> Iterator[list[QueuedTask]]:
+    def _unseen_chunks(self) -> Iterator[list[QueuedTask]]:
+        """Yield the matching tasks that workers hold and that were not handled yet, in chunks."""
         tasks, size = [], 0
         for task in self._search.held():
             if task.delivery_tag not in self._seen:
                 self._seen.add(task.delivery_tag)
                 tasks.append(task)
                 size += len(task.raw)
-                if len(tasks) >= _MOST_TASKS or size >= _MOST_BYTES:
+                if len(tasks) >= _MAX_TASKS or size >= _MAX_BYTES:
                     yield tasks
                     tasks, size = [], 0
         if tasks:
             yield tasks
 
     def _count_queued(self, task: QueuedTask) -> None:
-        self._has_turned_up(task)
+        self._uncount_if_reappeared(task)
         self._report.add(task)
 
-    def _has_turned_up(self, task: QueuedTask) -> None:
+    def _uncount_if_reappeared(self, task: QueuedTask) -> None:
+        """Correct the report if a task that was counted as started has appeared again."""
         if task.delivery_tag in self._vanished:
             self._vanished.remove(task.delivery_tag)
             self._report.held -= 1
             self._report.started -= 1
 
     def _take_back(self, tasks: list[QueuedTask]) -> None:
+        """Ask workers to forget tasks that they have fetched, then delete or move those tasks.
+
+        A task that has started is left alone. So is a task that no worker reported on, if a worker
+        lacks this package, or if a worker is silent during a move.
+        """
         report, by_list = self._report, defaultdict(list)
         dropped, started = self._ask_workers([task.delivery_tag for task in tasks])
-        # What no worker dropped may be running in one that is too busy to answer.
-        takes_the_rest = not (
-            report.unable_workers or (self._taker.runs_them_later and report.silent_workers)
+        # A task that no worker dropped may be running in a worker that is too busy to answer.
+        removes_unconfirmed = not (
+            report.unable_workers or (self._removal.requeues_tasks and report.silent_workers)
         )
         for task in self._broker.newest_first(tasks):
-            self._has_turned_up(task)
+            self._uncount_if_reappeared(task)
             report.held += 1
             if task.delivery_tag in started:
                 report.started += 1
-            elif task.delivery_tag in dropped or takes_the_rest:
+            elif task.delivery_tag in dropped or removes_unconfirmed:
                 by_list[self._broker.list_for(task)].append(task)
-        portions = [
-            (where, its[start : start + MAX_REMOVALS])
-            for where, its in by_list.items()
-            for start in range(0, len(its), MAX_REMOVALS)
+        chunks = [
+            (task_list, list_tasks[start : start + MAX_REMOVALS])
+            for task_list, list_tasks in by_list.items()
+            for start in range(0, len(list_tasks), MAX_REMOVALS)
         ]
         try:
-            while portions:
-                self._take(*portions[0], dropped)
-                portions.pop(0)
+            while chunks:
+                self._remove_chunk(*chunks[0], dropped)
+                chunks.pop(0)
         except BaseException:
-            self._put_back(portions, dropped)
+            self._put_back(chunks, dropped)
             raise
 
-    def _take(self, where: TaskList, tasks: list[QueuedTask], dropped: set[str]) -> None:
-        def count(task: QueuedTask) -> None:
-            left.remove(task.delivery_tag)
+    def _remove_chunk(
+        self, task_list: TaskList, tasks: list[QueuedTask], dropped: set[str]
+    ) -> None:
+        """Delete or move one chunk of tasks that workers held, and count the outcome in the report.
+
+        `dropped` has the delivery tags of the tasks that workers confirmed they had dropped.
+        """
+
+        def on_removed(task: QueuedTask) -> None:
+            not_removed.remove(task.delivery_tag)
             self._report.revoked += 1
             self._report.unconfirmed += task.delivery_tag not in dropped
 
-        left = {task.delivery_tag for task in tasks}
-        self._taker.take_held(where, tasks, count)
-        self._vanished |= left
-        self._report.started += len(left)
+        not_removed = {task.delivery_tag for task in tasks}
+        self._removal.remove_held(task_list, tasks, on_removed)
+        self._vanished |= not_removed
+        self._report.started += len(not_removed)
 
-    def _put_back(
-        self, portions: list[tuple[TaskList, list[QueuedTask]]], dropped: set[str]
-    ) -> None:
-        """Workers have forgotten these, so they would wait for the visibility timeout."""
+    def _put_back(self, chunks: list[tuple[TaskList, list[QueuedTask]]], dropped: set[str]) -> None:
+        """After a failure, put the tasks that workers dropped back at the front of their queues.
+
+        No worker holds them any more, so they would otherwise wait for the visibility timeout.
+        """
         with suppress(FastDeleteError):
-            for where, tasks in portions:
+            for task_list, tasks in chunks:
                 if forgotten := [task for task in tasks if task.delivery_tag in dropped]:
-                    self._broker.remove_held(forgotten, where.name, [one.raw for one in forgotten])
+                    self._broker.remove_held(
+                        forgotten, task_list.name, [task.raw for task in forgotten]
+                    )
 
     def _ask_workers(self, tags: list[str]) -> tuple[set[str], set[str]]:
-        """The tags that they dropped, and those that have started."""
+        """Ask the workers to drop the tasks with these delivery tags.
+
+        Return (the tags of the tasks that were dropped, the tags of the tasks that have started).
+        """
         known = self._broker.known_workers()
         if self._workers is None:
             answers = self._broadcast([], _FIRST_WAIT, len(known))
-            self._report.unable_workers = sorted(one for one in answers if "error" in answers[one])
+            self._report.unable_workers = sorted(
+                name for name in answers if "error" in answers[name]
+            )
             self._workers = set(answers)
         wait = _LATER_WAIT if self._workers else 0
-        # Only to those, so that none that answers late is taken for one of them.
+        # Ask only the workers that have answered before. Otherwise a late answer of another worker
+        # would count as one of the expected answers.
         answers = self._broadcast(tags, wait, len(self._workers), sorted(self._workers))
-        if known - self._workers and self._workers:  # A busy one drops them when it gets to it.
+        if known - self._workers and self._workers:  # A busy worker drops the tasks once it can.
             self._broadcast(tags, 0, 0, sorted(known - self._workers))
         self._workers = set(answers)
         self._report.silent_workers = sorted(known - self._workers)
         return (
-            {tag for one in answers.values() for tag in one.get("dropped", ())},
-            {tag for one in answers.values() for tag in one.get("started", ())},
+            {tag for answer in answers.values() for tag in answer.get("dropped", ())},
+            {tag for answer in answers.values() for tag in answer.get("started", ())},
         )
 
     def _broadcast(
         self, tags: list[str], wait: float, expected: int, to: list[str] | None = None
     ) -> dict[str, Any]:
+        """Send workers the command to drop tasks, and return their answers by worker name.
+
+        Wait for up to `wait` seconds or `expected` answers. With no `to`, all workers are asked.
+        """
         try:
             replies = self._broker.celery_app.control.broadcast(
                 COMMAND,

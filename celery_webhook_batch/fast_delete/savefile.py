@@ -1,4 +1,9 @@
-"""The file that holds removed messages: JSON lines, in blocks of one removal each."""
+"""Writes and reads the file in which `fast-delete --save` keeps the deleted messages.
+
+The file is JSON lines: a header, the blocks, and an end line. A block has the messages of one
+removal call to Redis, written before that call, and then a line that lists any that the call did
+not remove.
+"""
 
 import hashlib
 import json
@@ -26,10 +31,12 @@ def _checksum(number: int, queue: str, name: str, raw: bytes) -> int:
 
 
 class SaveWriter:
+    """Creates a save file, and appends messages to it before they are deleted from Redis."""
+
     def __init__(self, path: Path) -> None:
         self._path, self._count = path, 0
         try:
-            # Exclusive, since an earlier file may be the only copy of its tasks.
+            # Never overwrite a file, since it may be the only copy of the tasks in it.
             self._file = os.fdopen(
                 os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", 0
             )
@@ -42,15 +49,15 @@ class SaveWriter:
             raise FastDeleteError(f"Cannot create {str(path)!r}: {error.strerror}.") from None
         self._write([{_FORMAT: 1, "id": os.urandom(16).hex()}])
 
-    def save(self, where: TaskList, messages: list[bytes]) -> None:
-        """Returns once the messages are on disk."""
+    def save(self, task_list: TaskList, messages: list[bytes]) -> None:
+        """Append messages that are about to be removed, and return once they are on disk."""
         self._write(
             [
                 {
                     "n": number,
-                    "queue": where.queue,
-                    "list": where.name,
-                    "crc": _checksum(number, *where, raw),
+                    "queue": task_list.queue,
+                    "list": task_list.name,
+                    "crc": _checksum(number, *task_list, raw),
                     "message": raw.decode("utf-8", "surrogateescape"),
                 }
                 for number, raw in enumerate(messages, self._count)
@@ -59,9 +66,12 @@ class SaveWriter:
         )
         self._count += len(messages)
 
-    def settle(self, left: list[bytes]) -> None:
-        """End a block. `left` were saved but not removed, so they must not be put back."""
-        self._write([{"left": [_digest(raw) for raw in left]}], durably=bool(left))
+    def end_block(self, not_removed: list[bytes]) -> None:
+        """Record that the removal of the last saved messages has finished.
+
+        `not_removed` are the messages that were saved but not removed, which a restore must skip.
+        """
+        self._write([{"left": [_digest(raw) for raw in not_removed]}], durably=bool(not_removed))
 
     def close(self) -> None:
         with self._file:
@@ -69,7 +79,7 @@ class SaveWriter:
 
     def _write(self, records: list[Any], durably: bool = False) -> None:
         data = memoryview("".join(json.dumps(record) + "\n" for record in records).encode())
-        whole = self._file.tell()
+        start = self._file.tell()
         try:
             while data:
                 data = data[self._file.write(data) :]
@@ -77,49 +87,53 @@ class SaveWriter:
                 os.fsync(self._file.fileno())
         except OSError as error:
             with suppress(OSError):  # Half a line would make what follows it unreadable.
-                self._file.truncate(self._file.seek(whole))
+                self._file.truncate(self._file.seek(start))
             raise FastDeleteError(f"Cannot write {str(self._path)!r}: {error.strerror}.") from None
 
 
 @dataclass
 class Block:
-    where: TaskList | None = None
-    #: By their number in the file, newest first.
+    """The saved messages of one removal call to Redis, all from one list."""
+
+    task_list: TaskList | None = None
+    #: The messages by their number in the file, newest first.
     messages: dict[int, bytes] = field(default_factory=dict)
-    #: False if the delete ended before it could record that these were removed.
-    settled: bool = False
+    #: `False` if the delete ended before it could record that the messages were removed.
+    is_confirmed: bool = False
 
 
 class SaveReader:
-    """Making one checks the whole file."""
+    """Reads a save file. The constructor checks all of it, and raises if a line is damaged."""
 
     def __init__(self, file: IO[bytes], name: str) -> None:
         self._file, self._name, self._line = file, name, 0
         self.lists: set[TaskList] = set()
         self.count = 0
         self._offsets: list[int] = []
-        #: False if the delete was killed, or this copy is cut short.
-        self.is_whole = False
-        header = self._record()
+        #: `False` if the file lacks its end line: the delete was killed, or this copy is cut short.
+        self.is_complete = False
+        header = self._read_record()
         if not (isinstance(header, dict) and header.get(_FORMAT) == 1 and header.get("id")):
             raise FastDeleteError(f"{name!r} was not written by this version's fast-delete --save.")
         self.identity = _digest(json.dumps(header["id"]).encode())
         while True:
-            offset, block = file.tell(), self._block()
+            offset, block = file.tell(), self._read_block()
             if block is None:
                 break
-            if block.where:
+            if block.task_list:
                 self._offsets.append(offset)
-                self.lists.add(block.where)
+                self.lists.add(block.task_list)
                 self.count += len(block.messages)
 
     def oldest_first(self) -> Iterator[Block]:
+        """Yield the blocks from last to first, which puts the oldest tasks of each list first."""
         for offset in reversed(self._offsets):
             self._file.seek(offset)
-            if block := self._block():
+            if block := self._read_block():
                 yield block
 
-    def _record(self) -> Any:
+    def _read_record(self) -> Any:
+        """Return the next line, decoded, or `None` at the end or for a half-written last line."""
         for line in iter(self._file.readline, b""):
             self._line += 1
             if line.strip():
@@ -128,41 +142,49 @@ class SaveReader:
                 except (ValueError, RecursionError):
                     if not line.endswith(b"\n"):  # The delete was killed while it wrote this.
                         return None
-                    raise self._damage() from None
+                    raise self._damage_error() from None
         return None
 
-    def _block(self) -> Block | None:
+    def _read_block(self) -> Block | None:
+        """Read and check the next block, or return `None` at the end of the file.
+
+        Messages that the delete saved but did not remove are left out.
+        """
         block = Block()
-        while (record := self._record()) is not None:
+        while (record := self._read_record()) is not None:
             try:
                 if record == _END:
-                    self.is_whole = True
+                    self.is_complete = True
                     continue
                 if "left" in record:
-                    left = set(record["left"])
-                    if left:
+                    not_removed = set(record["left"])
+                    if not_removed:
                         block.messages = {
-                            n: raw for n, raw in block.messages.items() if _digest(raw) not in left
+                            n: raw
+                            for n, raw in block.messages.items()
+                            if _digest(raw) not in not_removed
                         }
-                    block.settled = True
+                    block.is_confirmed = True
                     return block
-                where = TaskList(record["queue"], record["list"])
+                task_list = TaskList(record["queue"], record["list"])
                 raw = record["message"].encode("utf-8", "surrogateescape")
-                if record["crc"] != _checksum(record["n"], *where, raw) or block.where not in (
+                if record["crc"] != _checksum(
+                    record["n"], *task_list, raw
+                ) or block.task_list not in (
                     None,
-                    where,
+                    task_list,
                 ):
                     raise ValueError
                 if len(block.messages) >= _MAX_BLOCK:
                     raise ValueError
             except (LookupError, TypeError, AttributeError, ValueError):
-                raise self._damage() from None
-            block.where = where
+                raise self._damage_error() from None
+            block.task_list = task_list
             block.messages[int(record["n"])] = raw
-        return block if block.where else None
+        return block if block.task_list else None
 
-    def _damage(self) -> FastDeleteError:
+    def _damage_error(self) -> FastDeleteError:
         return FastDeleteError(
             f"Line {self._line} of {self._name!r} is damaged, so nothing was restored. "
-            "Mend or delete that line to restore the rest."
+            "Repair or delete that line to restore the rest."
         )

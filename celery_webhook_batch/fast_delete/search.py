@@ -1,4 +1,4 @@
-"""Finds the tasks that match, in the queues and among those that workers hold."""
+"""Finds the matching tasks, both in the queues and among the tasks that workers have fetched."""
 
 from collections import Counter, deque
 from collections.abc import Generator, Iterator
@@ -14,10 +14,12 @@ from .selection import Selection
 from .walk import Entry, ScannedPage, Walk
 
 #: How many recent matches a search remembers, in case it must read some entries again.
-_REMEMBERED = 20_000
+_REMEMBERED_MATCHES = 20_000
 
 
-class Reader:
+class TaskParser:
+    """A callable that parses a broker message as a `QueuedTask`. A non-task becomes `None`."""
+
     def __init__(self, broker: Broker) -> None:
         self._accept = prepare_accept_content(broker.celery_app.conf.accept_content)
 
@@ -28,30 +30,33 @@ class Reader:
             return None
 
 
-class Matches(NamedTuple):
-    """Those of one window."""
+class PageMatches(NamedTuple):
+    """The matching tasks in one page of a Redis list, with the cursor that can remove them."""
 
-    where: TaskList
+    task_list: TaskList
     walk: Walk
-    window: ScannedPage
+    page: ScannedPage
     tasks: dict[Entry, QueuedTask]
 
 
 class TaskSearch:
+    """Searches the broker for the tasks of a `Selection`, and keeps a `report` up to date."""
+
     def __init__(
         self, broker: Broker, selection: Selection, progress: Progress | None = None
     ) -> None:
         self.broker, self.selection = broker, selection
-        self.read, self.report = Reader(broker), Report()
+        self.parse, self.report = TaskParser(broker), Report()
         self._progress = progress or (lambda report: None)
 
     def show_progress(self) -> None:
         self._progress(self.report)
 
     def queued(self) -> Iterator[QueuedTask]:
-        recent: deque[int] = deque(maxlen=_REMEMBERED)
-        for matches in self.windows(self.lists()):
-            known = set(recent) if matches.window.revisited else set()
+        """Yield the matching tasks in the queues, and count each in the report."""
+        recent: deque[int] = deque(maxlen=_REMEMBERED_MATCHES)
+        for matches in self.pages(self.lists()):
+            known = set(recent) if matches.page.revisited else set()
             for task in matches.tasks.values():
                 if hash(task.raw) not in known:
                     recent.append(hash(task.raw))
@@ -59,16 +64,18 @@ class TaskSearch:
                     yield task
 
     def held(self) -> Iterator[QueuedTask]:
-        seen = set()  # Redis may give an entry of a hash twice.
+        """Yield the matching tasks that workers have fetched and not yet acknowledged."""
+        seen = set()  # HSCAN may return an entry twice.
         for queues, raw in self.broker.held():
             queue = next(filter(self.selection.covers, queues), None)
-            task = None if queue is None else self.read(raw, queue)
+            task = None if queue is None else self.parse(raw, queue)
             if task and task.delivery_tag not in seen and self._matches(task):
                 seen.add(task.delivery_tag)
                 yield task
         self.show_progress()
 
     def summary(self) -> list[TaskCount]:
+        """Count the matching tasks by queue and task name, largest count first."""
         queued, held = (
             Counter((task.queue, task.name) for task in tasks)
             for tasks in (self.queued(), self.held())
@@ -76,35 +83,43 @@ class TaskSearch:
         return [TaskCount(*key, queued[key], held[key]) for key, _ in (queued + held).most_common()]
 
     def lists(self) -> dict[TaskList, int]:
-        found = self.broker.lists(self.selection.queues)
-        lists = {one: length for one, length in found.items() if self.selection.covers(one.queue)}
+        """Return the length of each Redis list to search, and update the report's `total`."""
+        lengths = self.broker.lists(self.selection.queues)
+        lists = {
+            task_list: length
+            for task_list, length in lengths.items()
+            if self.selection.covers(task_list.queue)
+        }
         self.report.total = self.report.scanned + sum(lists.values())
         return lists
 
-    def windows(self, lists: dict[TaskList, int]) -> Generator[Matches, None, None]:
-        for where, length in lists.items():
+    def pages(self, lists: dict[TaskList, int]) -> Generator[PageMatches, None, None]:
+        """Scan the Redis lists, given with their lengths, and yield the matches of each page."""
+        for task_list, length in lists.items():
             before = self.report.scanned
-            with closing(Walk(self.broker, where.name, self.selection.prefilter)) as walk:
-                for window in walk:
-                    yield Matches(where, walk, window, self._matching(where, window))
-                    done = before + max(length - window.remaining, 0)
+            with closing(Walk(self.broker, task_list.name, self.selection.prefilter)) as walk:
+                for page in walk:
+                    yield PageMatches(task_list, walk, page, self._matches_in_page(task_list, page))
+                    done = before + max(length - page.remaining, 0)
                     self.report.scanned = max(self.report.scanned, done)
                     self.show_progress()
 
     def _matches(self, task: QueuedTask) -> bool:
-        """Return whether the task is selected, and report one that only seems to have the name.
+        """Return whether the task is selected.
 
-        A shadow never selects a task, since it may be the name of another kind of task.
+        A task whose `shadow` (the name that logs show) is the wanted name is only noted in the
+        report. A shadow never selects a task, since it may be the name of another kind of task.
         """
         wanted = self.selection.name
         if wanted and task.name and task.shadow == wanted != task.name:
             self.report.shadowed[task.name] = wanted
         return self.selection.matches(task)
 
-    def _matching(self, where: TaskList, window: ScannedPage) -> dict[Entry, QueuedTask]:
+    def _matches_in_page(self, task_list: TaskList, page: ScannedPage) -> dict[Entry, QueuedTask]:
+        """Parse a page's candidates, and return the selected tasks by their list entry."""
         matches = {}
-        for entry in window.candidates:
-            task = self.read(entry.raw, where.queue)
+        for entry in page.candidates:
+            task = self.parse(entry.raw, task_list.queue)
             if task and self._matches(task):
                 matches[entry] = task
             elif task and task.name is None and self.selection.name is not None:

@@ -1,8 +1,10 @@
-"""A cursor over one list that others push to, pop from and remove from.
+"""A cursor over one Redis list that other clients push to, pop from and remove from meanwhile.
 
-It goes from the head to the tail, so new tasks never prolong it. It holds its place by *anchors*:
-the next unread entry, then the last few that were kept. Entries never change their order, so
-resuming at any anchor that is still there misses nothing. If all are gone it starts again.
+The cursor reads a page at a time, from the head (the newest task) to the tail, so new tasks never
+prolong the walk. Positions shift, so it holds its place by *anchors*, which are entries that it can
+look for: first the next unread entry, and then the last few that it read and did not remove.
+Entries never change their order, so resuming at any anchor that is still there misses nothing. If
+all anchors are gone, the walk starts again from the head.
 """
 
 import os
@@ -17,22 +19,30 @@ from .broker import Broker, script
 
 _SCAN, _REMOVE = script("scan"), script("remove")
 
+#: The most entries that one script call reads.
 MAX_WINDOW = 1000
+#: The most entries that one script call removes.
 MAX_REMOVALS = 100
-#: Lua hashes every string that it reads, at about 2 ms for each MiB.
-WINDOW_BYTES = 2**19
+#: The bytes after which a page ends. Lua hashes every string that it reads, which blocks Redis for
+#: about 2 ms for each MiB.
+PAGE_BYTES = 2**19
 
 
 class Entry(NamedTuple):
-    #: From the tail.
+    """A message in a Redis list, with the position at which it was read."""
+
+    #: Counted from the tail, where the next task to run is 1.
     position: int
     raw: bytes
 
 
 class _Anchor(NamedTuple):
+    """A list entry from which a scan can resume, with its position and the list's length then."""
+
     position: int
     length: int
     raw: bytes
+    #: 1 to resume after the entry, or 0 to resume with it.
     start_after: int
 
 
@@ -41,14 +51,22 @@ _HEAD = _Anchor(0, 0, b"", 0)
 
 @dataclass
 class ScannedPage:
+    """The result of reading one page of a Redis list."""
+
+    #: The entries that passed the text search in Redis, and so may match.
     candidates: list[Entry]
-    #: How many entries lie beyond it.
+    #: How many entries lie between the page and the list's tail.
     remaining: int
-    #: Whether some of it may have been in an earlier window.
+    #: Whether some of the page's entries may have been in an earlier page.
     revisited: bool
 
 
 class Walk:
+    """A cursor that reads one Redis list in pages, and can remove the entries that it has read.
+
+    `prefilter` is a `Selection.prefilter`: the texts by which Redis picks the entries to return.
+    """
+
     def __init__(self, broker: Broker, name: str, prefilter: tuple[str, ...]) -> None:
         self._broker, self._name, self._prefilter = broker, name, prefilter
         self._key = broker.key(name)
@@ -61,22 +79,30 @@ class Walk:
         self._mean_bytes = 0.0
 
     def __iter__(self) -> Iterator[ScannedPage]:
-        """A window comes again if `remove` did not find all that it was given."""
+        """Yield the list's pages, from the newest task to the oldest.
+
+        A page is read again if `remove` did not find all the entries that it was given. Raises
+        `FastDeleteError` if the list changes too fast for the walk to reach its end.
+        """
         self._length = self._position = self._broker.call("LLEN", self._key)
-        self._measure()
+        self._estimate_entry_size()
         entries_left_to_read = 20 * self._length + 200 * MAX_WINDOW
         kept: deque[_Anchor] = deque(maxlen=8)
-        ahead, revisited = None, False
+        next_anchor, revisited = None, False
         while entries_left_to_read > 0:
-            anchor = ahead or (kept[-1] if kept else _HEAD)
-            reply = self._broker.run(_SCAN, (self._key,), *self._sizes(), *anchor, *self._prefilter)
+            anchor = next_anchor or (kept[-1] if kept else _HEAD)
+            reply = self._broker.run(
+                _SCAN, (self._key,), *self._page_limits(), *anchor, *self._prefilter
+            )
             entries_left_to_read -= max(reply[2] if reply else 0, MAX_WINDOW // 10, 1)
             if reply is None:
-                if ahead is None:
+                if next_anchor is None:
                     kept.pop()
-                ahead, revisited = None, True
+                next_anchor, revisited = None, True
                 continue
-            self._length, top, count, size, other_position, other, following, *flat = reply
+            self._length, top, count, size, last_other_position, last_other, next_unread, *flat = (
+                reply
+            )
             self._position, self._entry_bytes = top - count, size / max(count, 1)
             self._shift, self._removed, self._missed = 0, set(), False
             candidates = list(map(Entry, flat[::2], flat[1::2]))
@@ -86,94 +112,113 @@ class Walk:
                 continue
             if self._position == 0:
                 return
-            survivors = [one for one in candidates if one.position not in self._removed]
-            survivors += [Entry(other_position, other)] if other_position else []
+            survivors = [entry for entry in candidates if entry.position not in self._removed]
+            survivors += [Entry(last_other_position, last_other)] if last_other_position else []
             if survivors:
                 position, raw = min(survivors)
                 position += self._shift - sum(gone < position for gone in self._removed)
                 kept.append(_Anchor(position, self._length, raw, 1))
-            ahead = _Anchor(max(self._position + self._shift, 1), self._length, following, 0)
+            next_anchor = _Anchor(
+                max(self._position + self._shift, 1), self._length, next_unread, 0
+            )
         raise FastDeleteError(
             f"The list {self._name!r} changed too fast to be read to its end. Run this again."
         )
 
-    def portions(self, entries: list[Entry]) -> Iterator[list[Entry]]:
-        """Split a window's matches into what one call may remove. Stops if one is not found."""
+    def chunks(self, entries: list[Entry]) -> Iterator[list[Entry]]:
+        """Split a page's matching entries into chunks that one `remove` call can take.
+
+        It stops early once `remove` has missed an entry, since the page must then be read again.
+        """
         start = 0
         while start < len(entries) and not self._missed:
             position = entries[start].position
             distance = max(min(position, self._length - position), 1)
-            # Each removal walks from the nearer end, so fewer go at once deep inside. Not too
-            # few, since each call also pays for one LREM that costs as much as 50 of them.
+            # For each entry, Redis walks the list from the nearer end, so chunks are smaller deep
+            # inside the list. They stay above a minimum, since each call also pays for one LREM,
+            # which costs as much as 50 entries.
             count = min(MAX_REMOVALS, max(50, 1_500_000 // distance))
             yield entries[start : start + count]
             start += count
 
     def remove(self, entries: list[Entry]) -> list[bool]:
-        """For each entry, whether this call removed it."""
-        shift, flags = self._call(entries, self._shift, self._length)
+        """Remove entries of the current page. Return, for each, whether this call removed it."""
+        shift, flags = self._run_remove_script(entries, self._shift, self._length)
         self._shift += shift
-        self._removed.update(one.position for one, gone in zip(entries, flags, strict=True) if gone)
+        self._removed.update(
+            entry.position for entry, gone in zip(entries, flags, strict=True) if gone
+        )
         self._missed = not all(flags)
         return flags
 
-    def move(self, entries: list[Entry], length: int, target: str, new: list[bytes]) -> list[bool]:
-        """Replace entries of an earlier walk with `new` ones on `target`. Go from the tail up.
+    def move(
+        self, entries: list[Entry], length: int, target: str, replacements: list[bytes]
+    ) -> list[bool]:
+        """Remove entries that an earlier walk read, and push `replacements` to the list `target`.
 
-        `length` is the list's when they were read.
+        Return, for each entry, whether it was moved. `length` is the list's length when the entries
+        were read. Successive calls must go from the oldest entries to the newest.
         """
         old_length = self._length or length
-        shift, flags = self._call(entries, self._shift, old_length, target, new)
+        shift, flags = self._run_remove_script(
+            entries, self._shift, old_length, target, replacements
+        )
         self._shift += shift - sum(flags)
         return flags
 
     @property
     def length(self) -> int:
+        """Return the list's length as of the cursor's last call to Redis."""
         return self._length
 
-    def _call(
+    def _run_remove_script(
         self,
         entries: list[Entry],
         shift: int,
         length: int,
         target: str = "",
-        new: Sequence[bytes] = (),
+        replacements: Sequence[bytes] = (),
     ) -> tuple[int, list[bool]]:
-        """Returns how much further the entries had moved, and which were taken."""
+        """Run `remove.lua` on entries that have shifted by `shift` since they were read.
+
+        Return (how much further the entries had shifted, whether each entry was removed).
+        """
         self._calls += 1
-        pairs = [part for one in entries for part in (one.position + shift, one.raw)]
+        pairs = [part for entry in entries for part in (entry.position + shift, entry.raw)]
         keys = (self._key, self._receipt, *([self._broker.key(target)] if target else []))
-        answer = self._broker.run(_REMOVE, keys, self._calls, length, *pairs, *new)
+        answer = self._broker.run(_REMOVE, keys, self._calls, length, *pairs, *replacements)
         _, moved_by, new_length, digits = answer.decode().split()
         self._length = int(new_length)
         return int(moved_by), [digit == "1" for digit in digits]
 
     def close(self) -> None:
+        """Delete the Redis key that kept this cursor's last removal reply in case of a resend."""
         if self._calls:
-            with suppress(FastDeleteError):  # It expires anyway.
+            with suppress(FastDeleteError):  # The receipt expires anyway.
                 self._broker.call("DEL", self._receipt)
 
-    def _measure(self) -> None:
-        """Redis packs small entries into nodes of one size, so a sample foretells their total.
+    def _estimate_entry_size(self) -> None:
+        """Estimate the mean size of the list's entries, as infinity if some may be huge.
 
-        Only huge entries make the true total differ.
+        Redis packs small entries into nodes of one size, so a sample of nodes predicts the list's
+        total size. Only huge entries make the true total differ from that prediction.
         """
         self._mean_bytes = float("inf")
-        with suppress(FastDeleteError):  # A managed Redis may forbid it.
-            total, foretold = (
+        with suppress(FastDeleteError):  # A managed Redis may forbid MEMORY USAGE.
+            total, predicted = (
                 self._broker.call("MEMORY", "USAGE", self._key, "SAMPLES", nodes) or 0
                 for nodes in (0, 1000)
             )
-            if abs(total - foretold) < max(4 * 2**20, total / 200):
+            if abs(total - predicted) < max(4 * 2**20, total / 200):
                 self._mean_bytes = total / max(self._length, 1)
 
-    def _sizes(self) -> tuple[int, int, int]:
-        """The most entries and bytes for a window, and how many entries to read at once."""
-        fitting = min(MAX_WINDOW, int(WINDOW_BYTES / max(self._entry_bytes, 1)) + 1)
+    def _page_limits(self) -> tuple[int, int, int]:
+        """Return the next page's limits: (most entries, most bytes, entries for each LRANGE)."""
+        fitting = min(MAX_WINDOW, int(PAGE_BYTES / max(self._entry_bytes, 1)) + 1)
         if self._mean_bytes < 1.3 * self._entry_bytes:
-            return fitting, WINDOW_BYTES, fitting
-        # Huge entries may come next.
-        # Read in small steps, as far as the cost of walking to each step allows.
+            return fitting, PAGE_BYTES, fitting
+        # Huge entries may come next, so read in small steps. Steps are larger deep inside the list,
+        # since Redis walks from an end to reach each step.
         distance = min(self._position, self._length - self._position)
         step = min(fitting, max(3, distance // 5000)) if self._entry_bytes else 1
-        return min(fitting, 40 * step), WINDOW_BYTES, step
+        return min(fitting, 40 * step), PAGE_BYTES, step

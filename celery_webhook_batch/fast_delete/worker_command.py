@@ -1,7 +1,8 @@
-"""The control command with which a worker forgets tasks that it holds, without acknowledging them.
+"""The control command that makes a worker drop tasks that it holds, without acknowledging them.
 
-Celery's `revoke` keeps such a task until its time, and then discards about 20 a second. This module
-alone reaches into the worker's timer, its rate limits and the private line of its semaphore.
+Celery's own `revoke` keeps such a task until its ETA, and then discards about 20 a second. This is
+the only module that reaches into the worker's timer, its rate limits and the private queue of its
+semaphore.
 """
 
 from collections import deque
@@ -12,12 +13,17 @@ COMMAND = "fast_delete_drop"
 
 
 def register() -> None:
+    """Register the Celery control command that makes a worker forget tasks it has fetched."""
     from celery.worker.control import control_command
 
     control_command(name=COMMAND, visible=False)(_drop)
 
 
 def _drop(panel: Any, tags: list[str], **_: object) -> dict[str, list[str]]:
+    """Make this worker forget the tasks with these delivery tags, unless they are in its pool.
+
+    Return the tags of the forgotten tasks under "dropped", and those in the pool under "started".
+    """
     from celery.worker import state
     from celery.worker.request import Request
     from kombu.transport.virtual import QoS
@@ -34,11 +40,12 @@ def _drop(panel: Any, tags: list[str], **_: object) -> dict[str, list[str]]:
             consumer.qos.decrement_eventually()
     for bucket in filter(None, list(consumer.task_buckets.values())):
         requests += _take_from(bucket.contents, lambda item: item[0], is_wanted)
-    if line := getattr(consumer.controller.semaphore, "_waiting", None):
-        requests += _take_from(line, lambda item: next(iter(item[1]), None), is_wanted)
+    if waiting_for_pool := getattr(consumer.controller.semaphore, "_waiting", None):
+        requests += _take_from(waiting_for_pool, lambda item: next(iter(item[1]), None), is_wanted)
     for request in requests:
         state.task_ready(request)
-        # kombu's part that is in memory. Its Redis subclass would also delete the message.
+        # Call the base class, which only forgets the message in memory. kombu's Redis subclass
+        # would also delete the message from Redis.
         QoS.ack(request.message.channel.qos, request.message.delivery_tag)
     in_the_pool = filter(is_wanted, [*state.reserved_requests, *state.active_requests])
     return {
@@ -48,13 +55,14 @@ def _drop(panel: Any, tags: list[str], **_: object) -> dict[str, list[str]]:
 
 
 def _take_from(
-    line: deque[Any], request_of: Callable[[Any], Any], is_wanted: Callable[[Any], bool]
+    queue: deque[Any], request_of: Callable[[Any], Any], is_wanted: Callable[[Any], bool]
 ) -> list[Any]:
+    """Remove the items with wanted task requests from `queue`, and return those requests."""
     taken = []
-    for _ in range(len(line)):
-        item = line.popleft()
+    for _ in range(len(queue)):
+        item = queue.popleft()
         if is_wanted(request_of(item)):
             taken.append(request_of(item))
         else:
-            line.append(item)
+            queue.append(item)
     return taken

@@ -53,5 +53,5 @@ def test_a_value_matches_as_people_type_it(typed):
         ],
     ],
 )
-def test_no_other_value_does(typed):
+def test_a_different_value_does_not_match(typed):
     assert not matches(typed)

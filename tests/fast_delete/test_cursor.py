@@ -1,4 +1,4 @@
-"""The cursor, with tiny windows, while the list changes between any two of its calls."""
+"""Tests the cursor with tiny pages, while the list changes between any two of its calls."""
 
 import itertools
 import json
@@ -93,7 +93,7 @@ def test_nothing_that_was_there_throughout_is_missed(
         assert all(map(is_spam, found))
 
 
-def test_it_ends_while_matches_are_pushed_faster_than_it_walks(queue, monkeypatch):
+def test_a_delete_ends_while_matches_are_pushed_faster_than_it_walks(queue, monkeypatch):
     original = [queue.message(True) for _ in range(30)]
     queue.redis.rpush("celery", *original)
     monkeypatch.setattr(walk, "MAX_WINDOW", 3)

@@ -158,7 +158,7 @@ def test_a_few_huge_messages_deep_in_a_long_queue_are_not_read_at_once(app, redi
     assert max(int(last) - int(first) for first, last in ranges if int(first) * int(last) >= 0) <= 5
 
 
-def test_it_works_at_maxmemory_and_marks_once_there_is_room(make_app, redis):
+def test_a_delete_works_at_maxmemory_and_marks_results_once_memory_is_free(make_app, redis):
     app = make_app(result_backend=redis.url)
     results = [app.send_task("ham" if n % 2 else "spam", ["x" * 20_000]) for n in range(600)]
     redis.client.config_set("maxmemory", redis.client.info()["used_memory"] - 4_000_000)
@@ -208,7 +208,7 @@ class TestInterruption:
                 os.kill(os.getpid(), signal.SIGINT)
 
         relay.fault = interrupt
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` turns it off.
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` disables SIGINT.
         with pytest.raises(KeyboardInterrupt):
             make_app(broker_url=relay.url).control.delete_by_name("spam", progress=reports.append)
         assert 0 < reports[-1].count == 600 - redis.client.llen("celery") < 300

@@ -86,8 +86,11 @@ class TestResults:
         redis.client.config_resetstat()
         app.control.delete_by_name("step")
         assert redis.client.info("commandstats")["cmdstat_eval"]["failed_calls"] == 0
-        keys = [app.backend.get_key_for_task(one.id) for one in (plain, chained.parent)]
-        ours, celerys = (json.loads(redis.client.get(key)) for key in keys)
-        assert ours | {"task_id": 0, "date_done": 0} == celerys | {"task_id": 0, "date_done": 0}
-        assert (ours["task_id"], done.state) == (plain.id, "SUCCESS")
+        keys = [app.backend.get_key_for_task(result.id) for result in (plain, chained.parent)]
+        bulk_marked, celery_marked = (json.loads(redis.client.get(key)) for key in keys)
+        assert bulk_marked | {"task_id": 0, "date_done": 0} == celery_marked | {
+            "task_id": 0,
+            "date_done": 0,
+        }
+        assert (bulk_marked["task_id"], done.state) == (plain.id, "SUCCESS")
         assert redis.client.ttl(keys[0]) > 86_000

@@ -61,8 +61,8 @@ class TestSaving:
         app.control.delete_by_name("spam", save=path)
         part = path.with_name("part")
         part.write_bytes(b"".join(path.read_bytes().splitlines(True)[:60]))
-        reports = [app.control.restore_tasks(one) for one in (part, path)]
-        assert [one.cut_short for one in reports] == [True, False]
+        reports = [app.control.restore_tasks(file) for file in (part, path)]
+        assert [report.cut_short for report in reports] == [True, False]
         assert sorted(contents(redis)) == sorted(before)
 
     def test_a_removal_that_was_refused_restores_nothing(self, app, redis, path):

@@ -1,13 +1,24 @@
--- Removes exactly the given entries of one window, if they are still there.
--- KEYS: the list, and a receipt that lets a second copy of this call give the first one's answer;
---       and for a move, the list that takes them.
--- ARGV: the call's number, the list's length when it was read, then each entry's position and bytes,
---       head first; and for a move, the new bytes of each.
--- Returns "<number> <how far the entries had moved> <length now> <a 1 or 0 for each entry>".
+-- Removes the given entries from a task list, if they are still there. For a move, it also pushes
+-- a replacement for each removed entry to another list. The entries are from one page of scan.lua.
+-- The first entry shows how far the others have shifted, so if it is gone nothing is removed.
+--
+-- KEYS:
+--   1. the list
+--   2. a receipt, which keeps the reply so that a repeat of this call returns it and does nothing
+--   3. for a move, the destination list
+-- ARGV:
+--   1. the call's number, which rises with each call that uses the same receipt
+--   2. the list's length when the positions were last known
+--   then the position and the bytes of each entry, from the head towards the tail
+--   then, for a move, the replacement of each entry
+-- Replies with one string of four parts, separated by spaces: the call's number, how far the
+-- entries had shifted, the list's new length, and a digit for each entry (1 if it was removed).
 --@include _locate
 
 local receipt, number, old_length = KEYS[2], tonumber(ARGV[1]), tonumber(ARGV[2])
-local TOMBSTONE = '\0fast-delete' -- No JSON starts with a NUL.
+-- Redis cannot delete by index, so entries are overwritten with this value, which LREM then
+-- removes. No real message equals it, since no JSON starts with a NUL.
+local TOMBSTONE = '\0fast-delete'
 local target = KEYS[3]
 local count = (#ARGV - 2) / (target and 3 or 2)
 
@@ -16,39 +27,42 @@ if earlier and tonumber(string.match(earlier, '^%d+')) >= number then return ear
 
 local first, last = tonumber(ARGV[3]), tonumber(ARGV[2 * count + 1])
 local top = locate(ARGV[4], first, old_length)
-local shift, flags, doomed = top and top - first or 0, {}, {}
+local shift, flags, to_remove = top and top - first or 0, {}, {}
 local distance = top and math.min(top, length - top)
--- Each LINDEX walks the list from an end, so deep inside one LRANGE is cheaper.
+-- Each LINDEX walks the list from an end, so deep inside the list a single LRANGE is cheaper.
 local span = top and count > 1 and count * (distance + 2000) > (first - last) * 1500
   and range(top, math.max(last + shift, 1))
 for i = 1, count do
   local position, entry = ARGV[2 * i + 1] + shift, ARGV[2 * i + 2]
-  local there = top and (i == 1 or (span and span[top - position + 1] == entry)
+  local is_there = top and (i == 1 or (span and span[top - position + 1] == entry)
     or (not span and is_at(position, entry)))
-  flags[i] = there and '1' or '0'
-  if there then doomed[#doomed + 1] = position end
+  flags[i] = is_there and '1' or '0'
+  if is_there then to_remove[#to_remove + 1] = position end
 end
 
--- A deletion comes first: a full Redis judges a script by its first write.
+-- The first write is a deletion, since a Redis at maxmemory allows or refuses a whole script by its
+-- first write.
 redis.call('DEL', receipt)
-local gone = #doomed
-if target and gone > 0 then
-  redis.call('LREM', receipt, 1, TOMBSTONE) -- See below.
+local removed = #to_remove
+if target and removed > 0 then
+  -- If an ACL forbids LREM, this fails before any entry is copied. Otherwise it does nothing.
+  redis.call('LREM', receipt, 1, TOMBSTONE)
   for i = count, 1, -1 do
     if flags[i] == '1' then redis.call('LPUSH', target, ARGV[2 + 2 * count + i]) end
   end
 end
-if gone > 0 and doomed[1] == length and doomed[gone] == length - gone + 1 then
-  redis.call('LTRIM', list, gone, -1)
-elseif gone > 0 and doomed[1] == gone then
-  redis.call('LTRIM', list, 0, -gone - 1)
-elseif gone > 0 then
-  local from_head = length - doomed[gone] < doomed[1]
-  -- Fails now, before any tombstone is written, if an ACL forbids LREM.
+-- A run of entries at the list's head or tail is simply trimmed off.
+if removed > 0 and to_remove[1] == length and to_remove[removed] == length - removed + 1 then
+  redis.call('LTRIM', list, removed, -1)
+elseif removed > 0 and to_remove[1] == removed then
+  redis.call('LTRIM', list, 0, -removed - 1)
+elseif removed > 0 then
+  local from_head = length - to_remove[removed] < to_remove[1]
+  -- If an ACL forbids LREM, this fails before any entry is overwritten. Otherwise it does nothing.
   redis.call('LREM', receipt, 1, TOMBSTONE)
-  for i = 1, gone do redis.call('LSET', list, index(doomed[i]), TOMBSTONE) end
-  redis.call('LREM', list, from_head and gone or -gone, TOMBSTONE)
+  for i = 1, removed do redis.call('LSET', list, index(to_remove[i]), TOMBSTONE) end
+  redis.call('LREM', list, from_head and removed or -removed, TOMBSTONE)
 end
-local answer = table.concat({number, shift, length - gone, table.concat(flags)}, ' ')
+local answer = table.concat({number, shift, length - removed, table.concat(flags)}, ' ')
 redis.pcall('SET', receipt, answer, 'PX', 60000)
 return answer

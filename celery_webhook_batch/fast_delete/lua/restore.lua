@@ -1,17 +1,20 @@
--- Puts messages of a save file back, except those that have been put back already.
--- KEYS: the list, and a bitmap of the file's messages that are done.
--- ARGV: each message's number and bytes, oldest first.
--- Returns how many were pushed.
-local list, done = KEYS[1], KEYS[2]
+-- Pushes messages from a save file to the end of a queue, except any that were restored before.
+--
+-- KEYS:
+--   1. the queue's list
+--   2. a bitmap, kept for 30 days, with a bit for each of the file's messages that was restored
+-- ARGV: each message's number in the file and its bytes, oldest message first.
+-- Replies with the number of messages that it pushed.
+local list, restored = KEYS[1], KEYS[2]
 
 local numbers, messages = {}, {}
 for i = 1, #ARGV, 2 do
-  if redis.call('GETBIT', done, ARGV[i]) == 0 then
+  if redis.call('GETBIT', restored, ARGV[i]) == 0 then
     numbers[#numbers + 1], messages[#messages + 1] = ARGV[i], ARGV[i + 1]
   end
 end
 if #messages == 0 then return 0 end
 redis.call('LPUSH', list, unpack(messages))
-for _, number in ipairs(numbers) do redis.call('SETBIT', done, number, 1) end
-redis.call('EXPIRE', done, 30 * 86400)
+for _, number in ipairs(numbers) do redis.call('SETBIT', restored, number, 1) end
+redis.call('EXPIRE', restored, 30 * 86400)
 return #messages

@@ -1,13 +1,27 @@
--- Reads one window of a list towards its tail, and returns the entries that may match.
--- ARGV: the most entries, the most bytes, how many entries to read at once,
---       the anchor (position or 0 for the head, the list's length then, bytes, 1 to start after it),
---       a mark whose absence makes any entry a candidate or '', then the needles (none: all match).
--- Returns nothing if the anchor is gone. Otherwise: length, first position, entries and bytes read,
--- the last non-candidate (position, bytes), the next unread entry or '', and each candidate's
--- position and bytes.
+-- Reads one page of a task list, going towards the tail, and returns the candidates: the entries
+-- that may match. The page starts at an anchor, which is an entry that an earlier call returned.
+--
+-- KEYS: the list.
+-- ARGV:
+--   1. the most entries in the page
+--   2. the bytes after which the page ends
+--   3. how many entries to read with each LRANGE
+--   4. the anchor's position, or 0 to start at the list's head
+--   5. the list's length when the anchor had that position
+--   6. the anchor's bytes
+--   7. 1 to start after the anchor, or 0 to start with it
+--   8. a text whose absence makes any entry a candidate, or ''
+--   then the texts whose presence makes an entry a candidate; with none, every entry is one
+-- Replies with nil if the anchor is gone. Otherwise it replies with a list:
+--   1. the list's length
+--   2. the position of the page's first entry
+--   3, 4. how many entries, and how many bytes, the page has
+--   5, 6. the position and bytes of the page's last entry that is no candidate, or 0 and ''
+--   7. the next unread entry, or ''
+--   then the position and the bytes of each candidate
 --@include _locate
 
-local most, budget, step = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
+local max_entries, max_bytes, step = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local top, old_length, anchor, after, mark = tonumber(ARGV[4]), tonumber(ARGV[5]), unpack(ARGV, 6, 8)
 local needles = {unpack(ARGV, 9)}
 local find = string.find
@@ -19,7 +33,7 @@ local function is_candidate(entry)
   return #needles == 0 or (mark ~= '' and not find(entry, mark, 1, true))
 end
 
--- The window is read with one more entry, which is where the next will start.
+-- Reads `step` entries and one more, so that the entry at which the next page starts is known too.
 local function read(from)
   return range(from, math.max(from - step, 1))
 end
@@ -28,7 +42,7 @@ local entries
 if top == 0 then
   top = length
 else
-  -- Usually the anchor is in its place, or workers have drawn it a little towards the tail.
+  -- Usually the anchor is in its place, or a little nearer the tail since workers popped tasks.
   local start, found = math.min(top, length), nil
   entries = start > 0 and read(start) or {}
   for i = 1, #entries do
@@ -45,7 +59,7 @@ while position > 0 do
   entries = entries or read(position)
   for i = 1, #entries do
     local entry = entries[i]
-    if top - position >= most or bytes >= budget then
+    if top - position >= max_entries or bytes >= max_bytes then
       reply[7] = entry
       break
     end
@@ -57,7 +71,7 @@ while position > 0 do
     end
     position, bytes = position - 1, bytes + #entry
   end
-  if position > 0 and (top - position >= most or bytes >= budget) then
+  if position > 0 and (top - position >= max_entries or bytes >= max_bytes) then
     if reply[7] == '' then reply[7] = redis.call('LINDEX', list, index(position)) end
     break
   end
