@@ -1,4 +1,7 @@
-"""The setting `event_types`: the types that a project publishes, and what each looks like."""
+"""Parses the setting `event_types`, the catalogue of event types that the application publishes.
+
+This module also matches event types against subscription patterns such as "order.*".
+"""
 
 import difflib
 import json
@@ -11,25 +14,29 @@ from ..base.language import tr
 from ..errors import InvalidEvent
 from . import parsing
 
-#: The type of a test event, unless another is asked for.
+#: The type of a test event, unless the caller asks for another type.
 PING = "webhook.ping"
 NAME = r"[\w:/-]+(\.[\w:/-]+)*"
-_MOST_STARS = 5
+_MAX_STARS = 5
 
 
 class EventType(NamedTuple):
+    """A type of event that the application publishes, with its documentation."""
+
     name: str
     description: str = ""
-    #: What `data` looks like, and its JSON schema. Both are for people: neither is enforced.
+    #: An example of the event's `data`, and its JSON schema. Both are only documentation: events
+    #: are not checked against them.
     example: Any = None
     schema: Any = None
 
 
-#: By the casefolded name.
+#: The event types, keyed by their casefolded names.
 Catalogue = Mapping[str, EventType]
 
 
 def clean_name(value: object) -> str:
+    """Return a valid event type name, such as "order.paid", or raise `ValueError`."""
     if not re.fullmatch(NAME, name := parsing.text(value)) or len(name) > 255:
         raise ValueError(
             tr('must be a name such as "order.paid", not {value}', value=repr(name[:255]))
@@ -38,15 +45,17 @@ def clean_name(value: object) -> str:
 
 
 def parse(value: object) -> Catalogue:
+    """Parse the setting `event_types`: a list of names, or a mapping from name to details."""
     if isinstance(value, list | tuple):
         value = dict.fromkeys(value, "")
     if not isinstance(value, Mapping):
         raise ValueError('must map each type to a dict with "description" and "example"')
-    types = (_event_type(clean_name(name), details or {}) for name, details in value.items())
-    return {one.name.casefold(): one for one in types}
+    types = (_parse_event_type(clean_name(name), details or {}) for name, details in value.items())
+    return {event_type.name.casefold(): event_type for event_type in types}
 
 
-def _event_type(name: str, details: object) -> EventType:
+def _parse_event_type(name: str, details: object) -> EventType:
+    """Build an `EventType` from its entry in the setting, which is a description or a mapping."""
     details = {"description": details} if isinstance(details, str) else details
     if not isinstance(details, Mapping) or details.keys() - EventType._fields[1:]:
         raise ValueError(f'takes only "description", "example" and "schema" for {name!r}')
@@ -60,27 +69,34 @@ def _event_type(name: str, details: object) -> EventType:
 
 
 def clean_pattern(value: object) -> str:
+    """Return a valid subscription pattern, such as "order.*", or raise `ValueError`."""
     pattern = re.sub(r"\*+", "*", parsing.text(value))
     if len(pattern) > 255 or not re.fullmatch(NAME, pattern.replace("*", "x")):
         raise ValueError(
             tr('must be like "order.paid" or "order.*", not {value}', value=repr(pattern[:255]))
         )
-    if pattern.count("*") > _MOST_STARS:
-        raise ValueError(tr("can have at most {most} stars in a pattern", most=_MOST_STARS))
+    if pattern.count("*") > _MAX_STARS:
+        raise ValueError(tr("can have at most {most} stars in a pattern", most=_MAX_STARS))
     return pattern
 
 
 def matches(patterns: list[str], event_type: str) -> bool:
-    """Whether a subscription, such as `["order.*"]`, covers a type. An empty one covers all."""
+    """Return whether any of the patterns, such as "order.*", covers the event type.
+
+    Case is ignored. An empty list of patterns covers every type.
+    """
     name = event_type.casefold()
     return not patterns or any(
-        _fits(name, pattern) if "*" in pattern else name == pattern
+        _matches_wildcard(name, pattern) if "*" in pattern else name == pattern
         for pattern in map(str.casefold, patterns)
     )
 
 
-def _fits(name: str, pattern: str) -> bool:
-    """A star stands for any text. Each piece takes its first place, so nothing is tried twice."""
+def _matches_wildcard(name: str, pattern: str) -> bool:
+    """Return whether a name matches a pattern in which a star stands for any text.
+
+    Each piece between stars is matched at its first occurrence, so there is no backtracking.
+    """
     first, *middle, last = pattern.split("*")
     if not name.startswith(first):
         return False
@@ -93,7 +109,7 @@ def _fits(name: str, pattern: str) -> bool:
 
 
 def refuse_unknown(pattern: str, catalogue: Catalogue | None) -> None:
-    """Raise if there is a catalogue, and a type or a pattern covers nothing in it."""
+    """Raise `ValueError` if there is a catalogue and the pattern covers no event type in it."""
     if catalogue and not any(matches([pattern], name) for name in catalogue):
         [nearest] = difflib.get_close_matches(pattern.casefold(), catalogue, n=1, cutoff=0)
         raise ValueError(

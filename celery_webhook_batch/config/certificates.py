@@ -1,4 +1,7 @@
-"""Client certificates, and private authorities. No error here quotes its input."""
+"""Parses an endpoint's `client_cert` (for mutual TLS) and `ca_cert` (authorities to trust).
+
+No error in this module quotes its input, which may hold a private key.
+"""
 
 import os
 import re
@@ -19,18 +22,26 @@ _TOO_WEAK = ("EE_KEY_TOO_SMALL", "CA_KEY_TOO_SMALL", "CA_MD_TOO_WEAK")
 
 @dataclass(frozen=True, repr=False)
 class ClientCertificate:
+    """A certificate and private key with which the sender identifies itself in mutual TLS."""
+
     #: The certificate, any intermediate ones, and the key.
     pem: str
 
     def load_into(self, context: ssl.SSLContext) -> None:
-        """Through a private file for a moment, since Python reads keys from nowhere else."""
+        """Load the certificate and its key into an SSL context.
+
+        They pass through a private temporary file, since Python reads keys only from files.
+        """
         with tempfile.NamedTemporaryFile("w") as file:
             file.write(self.pem)
             file.flush()
             context.load_cert_chain(file.name, password="")  # With None, OpenSSL would prompt.
 
     def flaw(self) -> str | None:
-        """Why even a server that trusts it would refuse it today, as a trial in memory shows."""
+        """Return why even a server that trusts the certificate would refuse it today, or `None`.
+
+        The check is a TLS handshake in memory. It finds an expired certificate, for example.
+        """
         client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         client.check_hostname, client.verify_mode = False, ssl.CERT_NONE
         server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -38,8 +49,11 @@ class ClientCertificate:
         server.load_verify_locations(cadata=_PEM_BLOCK.findall(self.pem)[0])
         self.load_into(client)
         self.load_into(server)
-        up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-        ends = client.wrap_bio(down, up), server.wrap_bio(up, down, server_side=True)
+        to_server, to_client = ssl.MemoryBIO(), ssl.MemoryBIO()
+        ends = (
+            client.wrap_bio(to_client, to_server),
+            server.wrap_bio(to_server, to_client, server_side=True),
+        )
         try:
             for end in ends * 3:
                 with suppress(ssl.SSLWantReadError):
@@ -53,8 +67,11 @@ class ClientCertificate:
 
 @lru_cache(maxsize=256)
 def pasted_certificate(text: str) -> ClientCertificate:
-    """From PEM text alone, whose blocks may be in any order. It is never taken for a path."""
-    blocks = _blocks(text)
+    """Parse a certificate and its key from PEM text, whose blocks may be in any order.
+
+    The text is never taken for a file's path, so it may come from a customer.
+    """
+    blocks = _pem_blocks(text)
     for leaf in (block for block in blocks if block.endswith("CERTIFICATE-----")):
         certificate = ClientCertificate("\n".join(dict.fromkeys([leaf, *blocks])) + "\n")
         try:
@@ -69,7 +86,7 @@ def pasted_certificate(text: str) -> ClientCertificate:
 
 
 def client_certificate(value: object) -> ClientCertificate:
-    """PEM text or a file of it, or a (certificate, key) pair of those."""
+    """Parse `client_cert`: PEM text, a PEM file's path, or a (certificate, key) pair of either."""
     if isinstance(value, ClientCertificate):
         return value
     parts = value if isinstance(value, list | tuple) else [value]
@@ -78,8 +95,8 @@ def client_certificate(value: object) -> ClientCertificate:
 
 @lru_cache(maxsize=256)
 def pasted_authorities(text: str) -> str:
-    """The certificates in PEM text. A key that was pasted with them is dropped."""
-    pem = "".join(f"{block}\n" for block in _blocks(text) if block.endswith("CERTIFICATE-----"))
+    """Return the certificates in PEM text, without any private key that was pasted with them."""
+    pem = "".join(f"{block}\n" for block in _pem_blocks(text) if block.endswith("CERTIFICATE-----"))
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
     except (ssl.SSLError, ValueError):
@@ -90,16 +107,18 @@ def pasted_authorities(text: str) -> str:
 
 
 def authorities(value: object) -> str:
-    """PEM text, or a file of it."""
+    """Parse `ca_cert`, which is PEM text or the path of a PEM file, and return its certificates."""
     return pasted_authorities(_pem_text(value))
 
 
-def _blocks(text: str) -> list[str]:
-    found = _PEM_BLOCK.findall(text) if len(text) <= _LONGEST_PEM else []
-    return ["\n".join(filter(None, map(str.strip, block.splitlines()))) for block in found]
+def _pem_blocks(text: str) -> list[str]:
+    """Return the PEM blocks in a text, without indentation. A text that is too long has none."""
+    blocks = _PEM_BLOCK.findall(text) if len(text) <= _LONGEST_PEM else []
+    return ["\n".join(filter(None, map(str.strip, block.splitlines()))) for block in blocks]
 
 
 def _pem_text(part: object) -> str:
+    """Return the value itself if it is PEM text, or else the contents of the file that it names."""
     text = os.fsdecode(part) if isinstance(part, os.PathLike | bytes) else parsing.text(part)
     if "-----BEGIN" in text:
         return text

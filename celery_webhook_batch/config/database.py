@@ -1,4 +1,4 @@
-"""The setting `database`, which names where SQLAlchemy keeps the hub's tables."""
+"""Parses the setting `database`, which tells SQLAlchemy where this package's tables are."""
 
 from importlib import import_module
 from typing import Any
@@ -9,19 +9,22 @@ _SYNC_DRIVERS = {"postgresql": "postgresql+psycopg", "sqlite": "sqlite"}
 
 
 def parse(value: object) -> Any:
-    """An `Engine` or a `URL`. No error quotes its input, and nothing connects."""
+    """Parse the setting `database` into a SQLAlchemy `Engine` or `URL`, without connecting.
+
+    No error quotes the value, which may hold a password.
+    """
     try:
         sqlalchemy = import_module("sqlalchemy")
     except ImportError:
         raise ValueError("needs an extra: pip install 'celery-webhook-batch[sqlalchemy]'") from None
-    found = parsing.imported(value)
-    # So that an AsyncEngine is refused for its driver.
-    found = getattr(found, "sync_engine", found)
+    target = parsing.imported(value)
+    # Unwrap an AsyncEngine, so that it gets the error about async drivers below.
+    target = getattr(target, "sync_engine", target)
     try:
-        if not isinstance(found, sqlalchemy.Engine):
-            found = sqlalchemy.make_url(str(found).strip() if isinstance(found, str) else found)
-        url = getattr(found, "url", found)
-        dialect = getattr(found, "dialect", None) or url.get_dialect()
+        if not isinstance(target, sqlalchemy.Engine):
+            target = sqlalchemy.make_url(str(target).strip() if isinstance(target, str) else target)
+        url = getattr(target, "url", target)
+        dialect = getattr(target, "dialect", None) or url.get_dialect()
     except (sqlalchemy.exc.ArgumentError, ValueError):
         raise ValueError(
             "must be a SQLAlchemy URL, such as postgresql+psycopg://host/shop, an Engine, or the "
@@ -41,4 +44,4 @@ def parse(value: object) -> Any:
         dialect.import_dbapi()
     except ImportError as error:
         raise ValueError(f"needs its driver, so install that: {error}") from None
-    return found
+    return target

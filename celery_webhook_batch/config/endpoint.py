@@ -1,4 +1,4 @@
-"""Where an app's events go, and how they are signed."""
+"""The `Endpoint` class, which says where events are sent and how requests are signed."""
 
 import difflib
 import inspect
@@ -26,18 +26,23 @@ logger = logging.getLogger(__name__)
 Signer = Callable[[str, int, bytes], Mapping[str, str]]
 Secret = str | bytes | Sequence[str | bytes | None] | None
 
-_FRAMING = re.compile(
+_FRAMING_HEADERS = re.compile(
     r"host|connection|transfer-encoding|upgrade|expect|te|trailer|content-(length|encoding)"
 )
-_SIGNATURE = ("webhook-id", "webhook-timestamp", "webhook-signature")
+_SIGNATURE_HEADERS = ("webhook-id", "webhook-timestamp", "webhook-signature")
 
 
 @lru_cache(maxsize=1024)
 def _warn_once(message: str) -> None:
+    """Log a warning, unless this process has recently logged the same message."""
     logger.warning("%s", message)
 
 
-def clean_headers(headers: object, reserved: Sequence[str] = _SIGNATURE) -> dict[str, str]:
+def clean_headers(headers: object, reserved: Sequence[str] = _SIGNATURE_HEADERS) -> dict[str, str]:
+    """Validate an endpoint's custom headers and return them stripped, or raise `ValueError`.
+
+    The `reserved` names are refused, as are headers that frame a request, such as `Host`.
+    """
     if not isinstance(headers, Mapping):
         raise ValueError("must be a mapping from header name to value")
     clean = {}
@@ -45,7 +50,7 @@ def clean_headers(headers: object, reserved: Sequence[str] = _SIGNATURE) -> dict
         name = key.strip() if isinstance(key, str) else ""
         if not re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", name):
             raise ValueError(tr("has a name with a character that HTTP does not allow there"))
-        if _FRAMING.fullmatch(name.lower()) or name.lower() in reserved:
+        if _FRAMING_HEADERS.fullmatch(name.lower()) or name.lower() in reserved:
             raise ValueError(tr("cannot set {name}, which the sender writes", name=name))
         if not isinstance(value, str | int) or not str(value).strip().isprintable():
             raise ValueError(
@@ -55,13 +60,14 @@ def clean_headers(headers: object, reserved: Sequence[str] = _SIGNATURE) -> dict
     return clean
 
 
-def _signer(value: object) -> Signer | str:
+def _parse_signer(value: object) -> Signer | str:
+    """Parse an endpoint's `signer`: a callable, its dotted path, or "none" to send unsigned."""
     if isinstance(value, str) and value.strip().lower() == "none":
         return "none"
     return parsing.function(value)
 
 
-def _metadata(value: object) -> Mapping[str, Any]:
+def _parse_metadata(value: object) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
         raise ValueError("must be a mapping")
     return value
@@ -69,21 +75,29 @@ def _metadata(value: object) -> Mapping[str, Any]:
 
 @dataclass(frozen=True, init=False, repr=False)
 class Endpoint:
-    """One receiver of webhooks. Other keywords override the settings of their names for it."""
+    """A receiver of webhooks: its URL, how requests to it are signed, and its own settings.
+
+    Give either a `secret` (a list of secrets during a rotation) or a `signer`. Any further keyword,
+    such as `timeout` or `max_events`, overrides the setting of that name for this endpoint. Raises
+    `ConfigurationError` for an invalid value or an unknown keyword.
+    """
 
     url: str
     secret: Secret
     signer: Signer | str | None
     headers: Mapping[str, str] = field(hash=False)
-    #: `None` leaves it to the format.
+    #: `True` sends batches, `False` sends each event bare and alone, and `None` lets the format
+    #: decide.
     envelope: bool | None
     oauth2: credentials.OAuth2 | None
     client_cert: certificates.ClientCertificate | None
-    #: As PEM.
+    #: Certificate authorities, as PEM text, that are trusted for this endpoint alone.
     ca_cert: str | None
-    #: Its name in the settings.
+    #: The name of the request format: a built-in one, or a key of `webhook_batch_formats`.
     format: str
+    #: Arbitrary values that are passed to the format's functions.
     metadata: Mapping[str, Any] = field(hash=False)
+    #: The settings that this endpoint overrides, by name.
     overrides: Mapping[str, Any] = field(hash=False)
     #: The URL, parsed.
     location: Url = field(compare=False)
@@ -111,7 +125,7 @@ class Endpoint:
             location=location,
             url=url.strip(),
             secret=tuple(secret) if isinstance(secret, list) else secret,
-            signer=parsing.named("signer", _signer, signer) if has_signer else None,
+            signer=parsing.named("signer", _parse_signer, signer) if has_signer else None,
             headers=parsing.named("headers", clean_headers, headers or {}),
             envelope=None
             if envelope is None
@@ -126,7 +140,7 @@ class Endpoint:
             format=parsing.named("format", format_names.clean_name, format)
             if has_format
             else STANDARD,
-            metadata=parsing.named("metadata", _metadata, metadata or {}),
+            metadata=parsing.named("metadata", _parse_metadata, metadata or {}),
             overrides={
                 name: parsing.named(name, PARSERS[name], value)
                 for name, value in overrides.items()
@@ -145,61 +159,80 @@ class Endpoint:
             raise ConfigurationError(tr("a client certificate needs an https:// url."))
         if ca_cert and location.scheme != "https":
             raise ConfigurationError(tr("an authority's certificate needs an https:// url."))
-        if self.format == STANDARD:  # Of any other, only the settings know how it signs.
+        # Other formats are defined in the settings, so `applied_to` checks their secrets.
+        if self.format == STANDARD:
             self.check_secrets(BUILT_IN[STANDARD])
 
     @conceals_variables
     def applied_to(self, settings: Settings) -> Settings:
-        """Return the settings in force for this endpoint. It raises if they do not suit it."""
-        its_format = settings.format_named(self.format)
+        """Return the settings with this endpoint's overrides and its format's rate limit applied.
+
+        Raises `ConfigurationError` if the format is unknown, if the secrets do not suit the format,
+        or if the timeout is too long.
+        """
+        request_format = settings.format_named(self.format)
         if self.format != STANDARD:
-            self.check_secrets(its_format)
-        if not (self.overrides or its_format.rate_limit):
+            self.check_secrets(request_format)
+        if not (self.overrides or request_format.rate_limit):
             return settings
-        own = copy(settings)  # Several times as quick as `dataclasses.replace`.
-        vars(own).update(self.overrides)
-        if most := its_format.rate_limit:
-            vars(own)["rate_limit"] = min(own.rate_limit or most, most)
-        own.check_timeout("timeout")
-        return own
+        effective = copy(settings)  # Several times as quick as `dataclasses.replace`.
+        vars(effective).update(self.overrides)
+        if format_limit := request_format.rate_limit:
+            vars(effective)["rate_limit"] = min(effective.rate_limit or format_limit, format_limit)
+        effective.check_timeout("timeout")
+        return effective
 
-    def gets_batches(self, its_format: Format) -> bool:
-        is_wanted = batches_by_default(its_format) if self.envelope is None else self.envelope
-        return is_wanted and its_format.batch
+    def gets_batches(self, request_format: Format) -> bool:
+        """Return whether the endpoint is sent batches in this format, and not single events."""
+        wants_batches = (
+            batches_by_default(request_format) if self.envelope is None else self.envelope
+        )
+        return wants_batches and request_format.batch
 
-    def check_secrets(self, its_format: Format) -> None:
-        needs_one = its_format.sign is None or isinstance(its_format.sign, HmacSigner)
-        if (self.signer and self.secrets) or (needs_one and not (self.signer or self.secrets)):
+    def check_secrets(self, request_format: Format) -> None:
+        """Raise `ConfigurationError` unless the endpoint's secret or signer suits the format.
+
+        A secret that is valid but weak is only logged.
+        """
+        needs_secret = request_format.sign is None or isinstance(request_format.sign, HmacSigner)
+        if (self.signer and self.secrets) or (needs_secret and not (self.signer or self.secrets)):
             raise ConfigurationError(
                 'give either a secret or a signer, and not both (signer="none" sends unsigned).'
             )
-        if "" in self.secrets and its_format.sign:
+        if "" in self.secrets and request_format.sign:
             raise ConfigurationError("secret must be text, or a list of texts.")
-        for warning in self.warnings(its_format):
+        for warning in self.warnings(request_format):
             _warn_once(warning)
 
     @cached_property
     def keys(self) -> tuple[secrets.Key, ...]:
-        """The secrets, decoded as Standard Webhooks has them."""
+        """Return the secrets as Standard Webhooks signing keys, or no keys if `signer` is set."""
         return () if self.signer else parsing.named("secret", secrets.signing_keys, self.secret)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A spawned child gets its settings by pickle, which an ed25519 key does not allow."""
+        """Return the state to pickle, without the cached `keys`.
+
+        A spawned child process gets its settings by pickle, and ed25519 keys cannot be pickled.
+        """
         return {name: value for name, value in vars(self).items() if name != "keys"}
 
     def __getattr__(self, name: str) -> Any:
-        """An override, or `None` if the endpoint follows that setting."""
+        """Return the endpoint's override of the setting `name`, or `None` if it has no override."""
         if name not in PER_ENDPOINT:
             raise AttributeError(name)
         return self.overrides.get(name)
 
     @property
     def secrets(self) -> list[str]:
+        """Return the endpoint's secrets as a list of texts, which is empty if it has none."""
         return secrets.as_list(self.secret)
 
-    def warnings(self, its_format: Format) -> list[str]:
-        found = secrets.weaknesses(self.secret) if not its_format.sign and self.keys else ()
-        return [f"A secret for {self.location.origin} {weakness}." for weakness in found]
+    def warnings(self, request_format: Format) -> list[str]:
+        """Return a message for each weakness of the endpoint's secrets, such as a short key."""
+        weaknesses = (
+            secrets.weaknesses(self.secret) if not request_format.sign and self.keys else ()
+        )
+        return [f"A secret for {self.location.origin} {weakness}." for weakness in weaknesses]
 
     def __repr__(self) -> str:
         return f"<Endpoint {self.location.origin}/...>"
@@ -209,6 +242,7 @@ _KEYWORDS = [*list(inspect.signature(Endpoint).parameters)[:-1], *PER_ENDPOINT]
 
 
 def _refuse_unknown(keywords: Iterable[str]) -> None:
+    """Raise `ConfigurationError` for a keyword that `Endpoint` does not take, with a suggestion."""
     for key in keywords:
         if key not in _KEYWORDS:
             nearest = difflib.get_close_matches(key, _KEYWORDS, n=1, cutoff=0)[0]
@@ -219,6 +253,7 @@ def _refuse_unknown(keywords: Iterable[str]) -> None:
 
 @conceals_variables
 def as_endpoint(value: object) -> Endpoint:
+    """Convert a dict of an endpoint's fields to an `Endpoint`, or return a given `Endpoint`."""
     if isinstance(value, Endpoint):
         return value
     if not isinstance(value, Mapping):

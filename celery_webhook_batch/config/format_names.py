@@ -1,4 +1,4 @@
-"""The setting `formats`: the formats that endpoints can name."""
+"""Parses the setting `formats`, which names the request formats that endpoints can use."""
 
 import difflib
 import re
@@ -12,10 +12,14 @@ from . import parsing
 
 
 class UnknownFormat(ConfigurationError):
-    """The settings lack a format that something names. That is never the endpoint's fault."""
+    """Raised when a request format is named that the settings do not define.
+
+    This is a fault of the sender's side, so it never counts as a failure of the endpoint.
+    """
 
 
 def clean_name(value: object) -> str:
+    """Return a format's name stripped and in lower case, or raise `ValueError` if it is invalid."""
     name = value.strip().lower() if isinstance(value, str) else ""
     if not re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII):
         raise ValueError('must be the name of a format, such as "standard" or "acme-v2"')
@@ -23,30 +27,37 @@ def clean_name(value: object) -> str:
 
 
 def parse(value: object) -> dict[str, Format]:
-    """With the built-in ones. `None` in place of one of those keeps it from customers."""
+    """Parse the setting `formats`, and return those formats and the built-in ones by name.
+
+    Mapping a built-in format's name to `None` hides that format from customers.
+    """
     if not isinstance(value, Mapping):
         raise ValueError("must map each name to a Format, or to its dotted path")
     formats = dict(BUILT_IN)
-    for key, given in value.items():
+    for key, entry in value.items():
         try:
             name = clean_name(key)
-            formats[name] = _format(name, given)
+            formats[name] = _parse_format(name, entry)
         except ValueError as error:
             raise ValueError(f"has {key!r}, which {error}") from None
     return formats
 
 
-def _format(name: str, given: object) -> Format:
-    if given is None and name in BUILT_IN:
+def _parse_format(name: str, entry: object) -> Format:
+    """Return the `Format` for one entry of the setting: a `Format`, its dotted path or `None`."""
+    if entry is None and name in BUILT_IN:
         return replace(BUILT_IN[name], label=None)
     if name == STANDARD:
-        raise ValueError("is what existing endpoints get; give yours another name")
-    if not isinstance(found := parsing.imported(given), Format):
+        raise ValueError(
+            "is the built-in format that existing endpoints use; give yours another name"
+        )
+    if not isinstance(request_format := parsing.imported(entry), Format):
         raise ValueError("must be a Format or its dotted path")
-    return found
+    return request_format
 
 
 def find(formats: Mapping[str, Format], name: str) -> Format:
+    """Return the format with this name, or raise `UnknownFormat` with the nearest name."""
     if name not in formats:
         [nearest] = difflib.get_close_matches(name, formats, n=1, cutoff=0)
         raise UnknownFormat(

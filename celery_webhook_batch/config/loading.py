@@ -1,4 +1,4 @@
-"""Validates what a project wrote, and makes `Settings` of it."""
+"""Validates the application's `webhook_batch_*` values, and builds `Settings` from them."""
 
 import difflib
 import logging
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def unknown_names(values: Mapping[str, object]) -> dict[str, str]:
-    """Each name that is no setting, with the nearest that is."""
+    """Map each key that is not a setting to the most similar setting, both with their prefix."""
     return {
         PREFIX + name: PREFIX + difflib.get_close_matches(name, list(PARSERS), n=1, cutoff=0)[0]
         for name in values
@@ -26,7 +26,10 @@ def unknown_names(values: Mapping[str, object]) -> dict[str, str]:
 
 @conceals_variables
 def load_settings(values: Mapping[str, object]) -> Settings:
-    """The keys of `values` are the settings' names without their prefix."""
+    """Validate the values and return them as `Settings`, or raise `ConfigurationError`.
+
+    The keys of `values` are the settings' names without the `webhook_batch_` prefix.
+    """
     for name, nearest in unknown_names(values).items():
         logger.warning("Unknown setting %r; did you mean %r?", name, nearest)
     clean = {
@@ -41,17 +44,18 @@ def load_settings(values: Mapping[str, object]) -> Settings:
     except ConfigurationError as error:
         raise ConfigurationError(f"{PREFIX}default_format: {error}") from None
     if isinstance(settings.endpoints, Mapping):
-        return replace(settings, endpoints=_endpoints(settings.endpoints, settings))
+        return replace(settings, endpoints=_parse_endpoints(settings.endpoints, settings))
     return settings
 
 
-def _endpoints(written: Mapping[str, object], settings: Settings) -> dict[str, Endpoint]:
+def _parse_endpoints(configured: Mapping[str, object], settings: Settings) -> dict[str, Endpoint]:
+    """Validate the mapping in the setting `endpoints`, and return its `Endpoint`s by app id."""
     endpoints = {}
-    for key, value in written.items():
+    for key, value in configured.items():
         try:
             app_id = clean_app_id(key)
             if app_id in endpoints:
-                raise ConfigurationError("this app id is there twice.")
+                raise ConfigurationError("this app id is listed twice.")
             endpoints[app_id] = as_endpoint(value)
             endpoints[app_id].applied_to(settings)
         except (ConfigurationError, UnknownApp) as error:

@@ -1,7 +1,8 @@
-"""Reads setting values as people type them.
+"""Parsers for setting values, which accept the forms in which people type them.
 
-Each parser returns the clean value or raises `ValueError` with the end of a sentence.
-Those that may meet a secret never quote their input.
+Each parser returns the clean value, or raises `ValueError` with the end of a sentence, such as
+"must be a mapping". `named` puts the setting's name in front. A parser that may be given a secret
+never quotes its input.
 """
 
 import datetime
@@ -29,7 +30,10 @@ LANGUAGE_TAG = re.compile(r"[a-z]{2,3}(?:[-_][a-z0-9]{2,8}){0,3}", re.IGNORECASE
 
 
 def named(name: str, parse: Callable[[Any], T], value: object) -> T:
-    """Parse, and begin the sentence of any error with `name`."""
+    """Return `parse(value)`, and raise its `ValueError` as a `ConfigurationError`.
+
+    The error's message starts with `name`, the setting or field that has the bad value.
+    """
     try:
         return parse(value)
     except ValueError as error:
@@ -41,7 +45,7 @@ def is_blank(value: object) -> bool:
 
 
 def _number(value: Any) -> float:
-    """NaN, which is in no range, for what is not a number."""
+    """Convert a value to a float. Return NaN, which fails every range check, for a non-number."""
     try:
         return math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -49,6 +53,7 @@ def _number(value: Any) -> float:
 
 
 def seconds(value: object, least: float = 0.001) -> float:
+    """Parse a number of seconds or a `timedelta`, which must be between `least` and ten years."""
     number = value.total_seconds() if isinstance(value, datetime.timedelta) else _number(value)
     if not least <= number <= _TEN_YEARS:
         raise ValueError(f"must be a number of seconds, from {least} to ten years, not {value!r}")
@@ -60,6 +65,8 @@ def seconds_or_zero(value: object) -> float:
 
 
 def whole(least: int, most: int) -> Callable[[object], int]:
+    """Return a parser for whole numbers from `least` to `most`, inclusive."""
+
     def parse(value: object) -> int:
         number = _number(value)
         if not (least <= number <= most and number.is_integer()):
@@ -79,6 +86,7 @@ def count_or_auto(value: object) -> int | str:
 
 
 def text(value: object) -> str:
+    """Return a non-blank string without its surrounding whitespace, or raise `ValueError`."""
     if not isinstance(value, str) or not value.strip():
         if isinstance(value, str):
             raise ValueError(tr("cannot be empty"))
@@ -93,6 +101,7 @@ def long_secret(value: object) -> str:
 
 
 def one_line(value: object) -> str:
+    """Parse a non-blank string, and replace each run of whitespace in it with one space."""
     return " ".join(text(value).split())
 
 
@@ -111,14 +120,18 @@ def pause_or_skip(value: object) -> str:
 
 
 def items(value: object) -> Iterable[object]:
-    """A collection, one item, or a string of items with commas or spaces between them."""
+    """Return the items of a setting that takes a list.
+
+    The value may be a collection, a single item, or a string of items between commas or spaces.
+    """
     if isinstance(value, str):
         return value.replace(",", " ").split()
     return value if isinstance(value, list | tuple | set | frozenset | range) else [value]
 
 
-def language_tag(given: object) -> str:
-    if not LANGUAGE_TAG.fullmatch(tag := str(given).strip()):
+def language_tag(value: object) -> str:
+    """Parse a language tag such as "pt_BR", and return it in the form "pt-br"."""
+    if not LANGUAGE_TAG.fullmatch(tag := str(value).strip()):
         raise ValueError('must be a language tag, such as "de" or "pt-BR"')
     return tag.lower().replace("_", "-")
 
@@ -128,6 +141,7 @@ def language_tags(value: object) -> tuple[str, ...]:
 
 
 def statuses(value: object) -> tuple[int, ...]:
+    """Parse a list of HTTP status codes, and return them sorted and without repeats."""
     try:
         return tuple(sorted(set(map(whole(200, 599), items(value)))))
     except ValueError:
@@ -135,7 +149,10 @@ def statuses(value: object) -> tuple[int, ...]:
 
 
 def rate(value: object) -> float:
-    """Spelled as in Celery, where a bare number is per second and 0 means no limit."""
+    """Parse a rate limit such as "100/m", and return it in requests per second.
+
+    As in Celery, a bare number is per second and 0 means no limit.
+    """
     count, slash, unit = str(value).lower().partition("/")
     period = {"s": 1, "m": 60, "h": 3600}.get(unit.strip() if slash else "s", math.nan)
     per_second = _number(count) / period
@@ -151,6 +168,7 @@ def rate(value: object) -> float:
 
 
 def key_prefix(value: object) -> str:
+    """Parse the prefix of this package's Redis keys."""
     prefix = text(value)
     if "{" in prefix or "}" in prefix:
         raise ValueError("cannot hold braces, which Redis Cluster reads as a hash tag")
@@ -169,12 +187,14 @@ def _path(value: object) -> str:
 
 
 def folder(value: object) -> str:
+    """Return the absolute path of an existing folder, or raise `ValueError`."""
     if not os.path.isdir(path := _path(value)):
-        raise ValueError(f"must be a folder, and {path!r} is none")
+        raise ValueError(f"must be a folder, and {path!r} is not one")
     return os.path.abspath(path)
 
 
 def certificate_file(value: object) -> str:
+    """Return the path of a file after checking that it holds PEM certificates."""
     path = _path(value)
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
@@ -185,7 +205,10 @@ def certificate_file(value: object) -> str:
 
 @contextmanager
 def _importable(module: str) -> Iterator[None]:
-    """The `celery` command finds a project's modules only by lending them the working directory."""
+    """Put the working directory on `sys.path` for the block, unless `module` is found without it.
+
+    The `celery` command adds that directory only while it imports the application's modules itself.
+    """
     if module in sys.modules or importlib.util.find_spec(module):
         yield
         return
@@ -197,7 +220,7 @@ def _importable(module: str) -> Iterator[None]:
 
 
 def imported(value: object) -> object:
-    """What a dotted path names. Any other value stands for itself."""
+    """Import and return the object that a dotted path names. Return other values unchanged."""
     if isinstance(value, str) and (path := re.fullmatch(r"(\w+)([.:]\w+)+", value.strip())):
         try:
             with _importable(path[1]):
@@ -210,12 +233,14 @@ def imported(value: object) -> object:
 
 
 def function(value: object) -> Callable[..., Any]:
-    if not callable(found := imported(value)):
+    """Return a callable, given either the callable itself or its dotted path."""
+    if not callable(target := imported(value)):
         raise ValueError("must be a callable or its dotted path")
-    return found
+    return target
 
 
 def mapping_or_function(value: object) -> Mapping[Any, Any] | Callable[..., Any]:
+    """Parse the setting `endpoints`: a mapping, or a resolver function or its dotted path."""
     if callable(value) or (isinstance(value, str) and "{" not in value):
         return function(value)
     if not isinstance(value, Mapping):
@@ -223,4 +248,5 @@ def mapping_or_function(value: object) -> Mapping[Any, Any] | Callable[..., Any]
     return value
 
 
+#: Parses a number of bytes, of at most 256 MiB.
 size = whole(1, 256 * 2**20)

@@ -1,4 +1,8 @@
-"""Standard Webhooks signing secrets, in the forms in which people hold them."""
+"""Generates and decodes the secrets that sign requests, as Standard Webhooks specifies them.
+
+A secret is base64 text, usually after a prefix: `whsec_` for a shared secret, `whsk_` for an
+ed25519 private key and `whpk_` for its public key.
+"""
 
 import base64
 import hashlib
@@ -12,7 +16,7 @@ from ..base.extras import cryptography
 from . import parsing
 
 PREFIX, PRIVATE_PREFIX, PUBLIC_PREFIX = "whsec_", "whsk_", "whpk_"
-#: In bytes, according to the specification.
+#: The least bytes that the specification asks of a shared secret's key.
 _SHORTEST_KEY = 24
 
 #: The bytes of a shared secret, or an ed25519 key of the `cryptography` package.
@@ -20,32 +24,47 @@ Key = Any
 
 
 def generate_secret(*, ed25519: bool = False) -> str:
-    """A new Standard Webhooks secret: a shared one, or a private key that only the sender has."""
+    """Return a new random signing secret in the Standard Webhooks form.
+
+    By default it is a `whsec_` secret, which the sender shares with the receiver. With `ed25519` it
+    is a `whsk_` private key that only the sender keeps; the receiver gets its `public_key`.
+    """
     return (PRIVATE_PREFIX if ed25519 else PREFIX) + base64.b64encode(os.urandom(32)).decode()
 
 
 def as_given(secret: object) -> list[Any]:
-    """One secret or a rotation. A variable that was not set is left out."""
+    """Return one secret, or the several of a rotation, as a list of unchanged values.
+
+    Blank values are left out, since they usually come from an environment variable that is unset.
+    """
     items = secret if isinstance(secret, list | tuple) else [secret]
     return [item for item in items if not parsing.is_blank(item) and item != b""]
 
 
 def as_list(secret: object) -> list[str]:
-    """The same, each as clean text."""
+    """Return one secret, or the several of a rotation, as a list of stripped texts.
+
+    Bytes become a `whsec_` secret. Blank values are left out, and any other type becomes "".
+    """
     texts = []
     for item in as_given(secret):
-        if isinstance(item, bytes):  # The key itself, as in the reference library.
+        if isinstance(item, bytes):  # Bytes are the key itself, as in the reference library.
             item = PREFIX + base64.b64encode(item).decode()
         texts.append(item.strip() if isinstance(item, str) else "")
     return texts
 
 
 def without_prefix(text: str) -> str:
+    """Return a secret without its `whsec_`, `whsk_` or `whpk_` prefix."""
     return re.sub(f"^({PREFIX}|{PRIVATE_PREFIX}|{PUBLIC_PREFIX})", "", text)
 
 
-def _key(text: str) -> Key:
-    """Decoded as the reference library decodes it, so that its receivers have the same key."""
+def _decode_key(text: str) -> Key:
+    """Decode a secret into its key: bytes for a shared secret, or else an ed25519 key object.
+
+    It decodes as the Standard Webhooks reference library does, so that receivers which use that
+    library get the same key.
+    """
     try:
         raw = base64.b64decode(without_prefix(text) + "==")
     except ValueError:
@@ -60,7 +79,8 @@ def _key(text: str) -> Key:
     ed25519 = cryptography("hazmat.primitives.asymmetric.ed25519")
     if text.startswith(PUBLIC_PREFIX) and len(raw) == 32:
         return ed25519.Ed25519PublicKey.from_public_bytes(raw)
-    if text.startswith(PRIVATE_PREFIX) and len(raw) in (32, 64):  # Some append the public key.
+    # Some tools append the public key to the private key.
+    if text.startswith(PRIVATE_PREFIX) and len(raw) in (32, 64):
         key = ed25519.Ed25519PrivateKey.from_private_bytes(raw[:32])
         if raw[32:] in (b"", key.public_key().public_bytes_raw()):
             return key
@@ -68,16 +88,19 @@ def _key(text: str) -> Key:
 
 
 def verifying_keys(secret: object) -> tuple[Key, ...]:
-    return tuple(map(_key, as_list(secret) or [""]))
+    """Decode one or more secrets into keys that can verify a signature, or raise `ValueError`."""
+    return tuple(map(_decode_key, as_list(secret) or [""]))
 
 
 def signing_keys(secret: object) -> tuple[Key, ...]:
+    """Decode one or more secrets into keys that can sign. A public key raises `ValueError`."""
     if any(text.startswith(PUBLIC_PREFIX) for text in as_list(secret)):
         raise ValueError(f"is a public key; sign with the one that starts with {PRIVATE_PREFIX!r}")
     return verifying_keys(secret)
 
 
 def is_signing_key(secret: str) -> bool:
+    """Return whether the text is a valid shared secret or ed25519 private key."""
     try:
         return bool(signing_keys(secret))
     except ValueError:
@@ -85,7 +108,11 @@ def is_signing_key(secret: str) -> bool:
 
 
 def public_key(secret: str) -> str | None:
-    """What a receiver needs for an ed25519 key, or `None` for a shared secret."""
+    """Return the `whpk_` public key of an ed25519 secret, or `None` for a shared secret.
+
+    The receiver verifies signatures with the public key. Raises `ConfigurationError` if `secret` is
+    not a valid signing secret.
+    """
     key = parsing.named("secret", signing_keys, secret)[0]
     if isinstance(key, bytes):
         return None
@@ -93,13 +120,17 @@ def public_key(secret: str) -> str | None:
 
 
 def endpoint_id(app_id: AppId) -> str:
-    """What a receiver needs beside the public key: the app id, or a digest if that has a dot."""
+    """Return the endpoint id, which a receiver needs with the public key to verify ed25519.
+
+    It is the app id itself, or a digest of the app id if that contains a dot. Raises `UnknownApp`
+    for a malformed app id.
+    """
     name = clean_app_id(app_id)
     return f"app_{hashlib.sha256(name.encode()).hexdigest()[:32]}" if "." in name else name
 
 
 def weaknesses(secret: object) -> Iterator[str]:
-    """What is doubtful about a valid secret, each as the end of a sentence."""
+    """Yield each weakness of valid secrets as the end of a sentence, such as "has a key of ..."."""
     for text, key in zip(as_list(secret), signing_keys(secret), strict=True):
         if isinstance(key, bytes) and len(key) < _SHORTEST_KEY:
             yield f"has a key of {len(key)} bytes, and the specification asks for {_SHORTEST_KEY}"

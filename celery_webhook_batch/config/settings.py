@@ -1,4 +1,4 @@
-"""The `webhook_batch_*` settings. One line here declares a setting, its default and its parser."""
+"""The `webhook_batch_*` settings. Each field of `Settings` declares a default and a parser."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -22,16 +22,19 @@ Resolver = Callable[[str], object]
 def _setting(
     default: T, parse: Callable[[Any], Any], *, per_endpoint: bool = False, secret: bool = False
 ) -> T:
-    """An endpoint can override one that is `per_endpoint`. A `secret` one is never printed."""
+    """Declare a field of `Settings`, with its default and its parser.
+
+    An endpoint can override a `per_endpoint` setting. A `secret` setting is never printed.
+    """
     metadata = {"parse": parse, "per_endpoint": per_endpoint}
     return field(default=default, repr=not secret, metadata=metadata)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """docs/settings.md says what each means."""
+    """The validated values of the `webhook_batch_*` settings. docs/settings.md explains each."""
 
-    #: A mapping's values are each an `Endpoint`.
+    #: A mapping from app id to `Endpoint`, or a resolver function that looks an endpoint up.
     endpoints: Mapping[str, Any] | Resolver | None = _setting(
         None, parsing.mapping_or_function, secret=True
     )
@@ -64,7 +67,7 @@ class Settings:
     event_types: catalogue.Catalogue | None = _setting(None, catalogue.parse)
     formats: Mapping[str, Format] | None = _setting(None, format_names.parse)
     default_format: str = _setting(STANDARD, format_names.clean_name)
-    #: A `MultiFernet`.
+    #: A `MultiFernet` of the `cryptography` package, or `None` if credentials are not encrypted.
     encryption_keys: Any = _setting(None, credentials.fernet_keys, secret=True)
     portal_tenant: Callable[[Any], Any] | None = _setting(None, parsing.function)
     api_tenant: Callable[[Any], Any] | None = _setting(None, parsing.function)
@@ -78,7 +81,7 @@ class Settings:
     translations: str | None = _setting(None, parsing.folder)
     languages: tuple[str, ...] = _setting((), parsing.language_tags)
     product_name: str | None = _setting(None, parsing.one_line)
-    #: An `Engine` or a `URL` of SQLAlchemy's.
+    #: A SQLAlchemy `Engine` or `URL`.
     database: Any = _setting(None, parse_database, secret=True)
     database_timeout: float = _setting(15, seconds)
     secret_key: str | None = _setting(None, parsing.long_secret, secret=True)
@@ -88,18 +91,27 @@ class Settings:
 
     @property
     def lookahead(self) -> float:
-        """A worker waits this long for a flush by itself. Recovery announces the later ones."""
+        """Return how many seconds ahead a worker schedules a flush, such as a retry, by itself.
+
+        A flush that is due later is left to the periodic recovery sweep, which schedules it in
+        time.
+        """
         return 2 * self.recovery_interval
 
     @property
     def all_formats(self) -> Mapping[str, Format]:
+        """Return the built-in request formats and the application's own, by name."""
         return self.formats or BUILT_IN
 
     def format_named(self, name: str) -> Format:
-        """Raises `UnknownFormat`."""
+        """Return the request format with this name, or raise `UnknownFormat`."""
         return format_names.find(self.all_formats, name)
 
     def check_timeout(self, name: str) -> None:
+        """Raise `ConfigurationError` unless `timeout` is under `claim_timeout`.
+
+        `name` is what the error message calls the timeout.
+        """
         if self.timeout >= self.claim_timeout:
             raise ConfigurationError(
                 f"{name} ({self.timeout:g}) must be under {PREFIX}claim_timeout "
@@ -108,8 +120,10 @@ class Settings:
 
 
 PARSERS: dict[str, Callable[[Any], Any]] = {
-    one.name: one.metadata["parse"] for one in fields(Settings)
+    setting.name: setting.metadata["parse"] for setting in fields(Settings)
 }
-PER_ENDPOINT = [one.name for one in fields(Settings) if one.metadata["per_endpoint"]]
-#: The settings that can hold no secret. A misspelt one might.
-PUBLIC = frozenset(one.name for one in fields(Settings) if one.repr)
+#: The names of the settings that an endpoint can override.
+PER_ENDPOINT = [setting.name for setting in fields(Settings) if setting.metadata["per_endpoint"]]
+#: The names of the settings that are safe to print. Any other name is masked, since a misspelt
+#: setting might hold a secret.
+PUBLIC = frozenset(setting.name for setting in fields(Settings) if setting.repr)

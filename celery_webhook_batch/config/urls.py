@@ -1,4 +1,7 @@
-"""Splits an HTTP URL into what a request needs. No error here quotes the URL."""
+"""Parses HTTP URLs into the parts that a request needs.
+
+No error in this module quotes the URL, which may hold a password or a token.
+"""
 
 import base64
 import ipaddress
@@ -18,28 +21,37 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 @dataclass(frozen=True, repr=False)
 class Url:
+    """A parsed HTTP or HTTPS URL. Its `repr` shows only the origin."""
+
     scheme: str
     host: str
     port: int
     #: The path and the query, percent-encoded.
     target: str
+    #: The URL's `user:password`, percent-decoded.
     credentials: bytes | None
 
     @property
     def address(self) -> str:
+        """Return `host:port`, with brackets around an IPv6 address."""
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @cached_property
     def authority(self) -> str:
+        """Return the host, followed by the port unless that is the scheme's default."""
         return self.address.removesuffix(f":{_DEFAULT_PORTS[self.scheme]}")
 
     @cached_property
     def origin(self) -> str:
-        """All that is safe to show: tokens live in paths and queries too."""
+        """Return the scheme, host and port, as in "https://example.com".
+
+        The rest of a URL is not safe to show, since paths and queries can hold tokens.
+        """
         return f"{self.scheme}://{self.authority}"
 
     @property
     def basic_auth(self) -> str | None:
+        """Return the `Authorization` header's value for the URL's credentials, if it has any."""
         if self.credentials is None:
             return None
         return "Basic " + base64.b64encode(self.credentials).decode()
@@ -49,6 +61,7 @@ class Url:
 
 
 def _ascii_host(host: str) -> str:
+    """Return a host name or an IP address in ASCII, or raise `ValueError` if it is invalid."""
     if ":" in host:
         return str(ipaddress.IPv6Address(host))
     if not host.isascii():
@@ -60,9 +73,10 @@ def _ascii_host(host: str) -> str:
 
 
 def reads_as_a_password(url: str) -> bool:
-    """Whether a `/`, `?` or `#` in a password has cut the host short, as in `bot:12#ab@shop.test`.
+    """Return whether the URL seems to have an unescaped `/`, `?` or `#` in its password.
 
-    The user would then be taken for the host, be shown as such, and be sent the rest.
+    Such a character ends the host early, as in `https://bot:12#ab@shop.test`. The user name would
+    then be taken for the host: it would be shown as the host, and be sent the rest of the URL.
     """
     authority, rest = re.split(r"(?=[/?#])|$", url.partition("://")[2], maxsplit=1)
     if "@" not in rest:
@@ -73,13 +87,15 @@ def reads_as_a_password(url: str) -> bool:
     if ":" not in authority:
         return not has_a_domain and not rest.startswith("/")
     if has_a_domain and re.match(r"(/[^?#@]*)\?[^#@]*=", rest):
-        return False  # A query's value, such as an email address.
+        return False  # The @ is in a query's value, such as an email address.
     if has_a_domain and rest.startswith("/"):
         return bool(re.search(r"@[\w-]+(\.[\w-]+)+([:/?#]|$)", rest))
-    return not re.fullmatch(r"[^@]*/@[\w-]+([/?][^@]*)?", rest)  # Only a path like /users/@me.
+    # What remains is taken for a password, except for a path like /users/@me.
+    return not re.fullmatch(r"[^@]*/@[\w-]+([/?][^@]*)?", rest)
 
 
 def parse_url(value: object) -> Url:
+    """Parse an http:// or https:// URL, or raise `ValueError` without quoting the URL."""
     if isinstance(value, Url):
         return value
     url = parsing.text(value)
@@ -115,29 +131,31 @@ def parse_url(value: object) -> Url:
 
 
 def page_url(value: object) -> str:
-    """Of a page that others stand under, and so with a slash at its end."""
+    """Parse the base URL of the portal or the API. Return it with a final slash and no query."""
     url = parse_url(value)
     return url.origin + url.target.partition("?")[0].rstrip("/") + "/"
 
 
 def frame_ancestors(value: object) -> tuple[str, ...]:
-    """As a Content-Security-Policy lists them."""
-    return tuple(_frame_ancestor(str(one).strip().lower()) for one in parsing.items(value))
+    """Parse a list of origins into the sources of a CSP `frame-ancestors` directive."""
+    return tuple(_frame_ancestor(str(item).strip().lower()) for item in parsing.items(value))
 
 
-def _frame_ancestor(given: str) -> str:
-    if given.strip("'") == "self":
+def _frame_ancestor(source: str) -> str:
+    if source.strip("'") == "self":
         return "'self'"
     try:
-        origin = parse_url(given.replace("://*.", "://", 1)).origin
+        origin = parse_url(source.replace("://*.", "://", 1)).origin
     except ValueError:
         raise ValueError(
             'must list origins such as "https://app.example.com", "https://*.example.com" or "self"'
         ) from None
-    return origin.replace("://", "://*.") if "://*." in given else origin
+    return origin.replace("://", "://*.") if "://*." in source else origin
 
 
 def hosts(value: object) -> tuple[str, ...]:
-    """Each may be typed as a URL."""
-    given = (str(one).strip() for one in parsing.items(value))
-    return tuple(parse_url(one if "://" in one else f"https://{one}").host for one in given)
+    """Parse a list of host names. An item may also be a URL, of which only the host is kept."""
+    entries = (str(entry).strip() for entry in parsing.items(value))
+    return tuple(
+        parse_url(entry if "://" in entry else f"https://{entry}").host for entry in entries
+    )

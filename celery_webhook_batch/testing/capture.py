@@ -1,4 +1,4 @@
-"""Collects events in place of Redis."""
+"""`capture_events`, which collects events in memory during a test, in place of Redis."""
 
 import json
 import math
@@ -24,70 +24,104 @@ from ..runtime.core import Runtime
 
 
 class CapturedEvent(NamedTuple):
+    """An event that a test's code would have sent, with the app id of its endpoint."""
+
     app_id: str
-    #: As a receiver would decode it.
+    #: The event after a round trip through JSON, as a receiver would decode it.
     event: Any
 
 
 @dataclass(frozen=True)
 class CapturedRequest:
-    """What an endpoint would get, in its format and with its signature."""
+    """The HTTP request that an endpoint would get, in its format and with its signature."""
 
     app_id: str
     method: str
-    #: Its names ignore case.
+    #: Header names can be looked up in any case.
     headers: Message = field(repr=False)
     body: bytes
 
     def json(self) -> Any:
+        """Return the body, decoded from JSON."""
         return json.loads(self.body)
 
 
 class Captured(Sequence[CapturedEvent]):
-    """What would be sent, so far. It compares equal to a list of `(app_id, event)`."""
+    """The events that have been captured so far, as a sequence of `(app_id, event)` pairs.
+
+    It compares equal to a list of such pairs. Events that were rolled back, and repeats of an
+    idempotency key, are left out.
+    """
 
     def __init__(self) -> None:
+        #: Each captured call. Inside Django's `TestCase`, which never commits, a call comes with a
+        #: function that returns whether it would have committed.
         self._calls: list[tuple[Append, Callable[[], bool] | None]] = []
         self._runtime: Runtime | None = None
         self._routes: dict[str, Route] = {}
 
     def events(self, app_id: AppId | None = None) -> list[Any]:
+        """Return the events that would be sent to one endpoint, or by default to any, in order."""
         wanted = None if app_id is None else clean_app_id(app_id)
-        return [one.event for one in self if wanted in (None, one.app_id)]
+        return [captured.event for captured in self if wanted in (None, captured.app_id)]
 
     def published(self, tenant: AppId | None = None) -> list[Any]:
-        """What `publish` was given, whether or not an endpoint wants it."""
-        found = (one for one in self._all() if one.app_id.startswith(PUBLISHED))
+        """Return the events that were given to `publish` for one tenant, or by default for any.
+
+        An event is included whether or not an endpoint subscribes to it.
+        """
+        published = (
+            captured for captured in self._all_events() if captured.app_id.startswith(PUBLISHED)
+        )
         return [
-            one.event for one in found if tenant is None or one.app_id[1:] == clean_app_id(tenant)
+            captured.event
+            for captured in published
+            if tenant is None or captured.app_id[1:] == clean_app_id(tenant)
         ]
 
     def requests(self, app_id: AppId | None = None) -> list[CapturedRequest]:
-        """What a worker would send now, app by app. It raises if a format does."""
-        wanted, by_app = None if app_id is None else clean_app_id(app_id), defaultdict(list)
-        for its_app, event in self._entries():
-            if wanted in (None, its_app) and not its_app.startswith(PUBLISHED):
-                by_app[its_app].append(event)
+        """Return the HTTP requests that a worker would send now, to one endpoint or to all.
+
+        They are grouped by endpoint, and a batch has up to `max_events` events. Raises `UnknownApp`
+        if an app id has no usable endpoint, and also raises if the endpoint's format fails.
+        """
+        wanted, by_app_id = None if app_id is None else clean_app_id(app_id), defaultdict(list)
+        for event_app_id, event in self._entries():
+            if wanted in (None, event_app_id) and not event_app_id.startswith(PUBLISHED):
+                by_app_id[event_app_id].append(event)
         runtime = cast(Runtime, self._runtime)
         return [
-            one
-            for name, its in by_app.items()
-            for one in _requests(runtime, name, self._routes.get(name), its)
+            request
+            for endpoint_app_id, events in by_app_id.items()
+            for request in _build_requests(
+                runtime, endpoint_app_id, self._routes.get(endpoint_app_id), events
+            )
         ]
 
     def clear(self) -> None:
+        """Forget all events that have been captured so far."""
         self._calls.clear()
 
     def _committed(self) -> list[Append]:
-        return [append for append, test in self._calls if test is None or test()]
+        """Return the captured calls whose transactions committed, or would have."""
+        return [
+            append for append, would_commit in self._calls if would_commit is None or would_commit()
+        ]
 
     def __iter__(self) -> Iterator[CapturedEvent]:
-        return (one for one in self._all() if not one.app_id.startswith(PUBLISHED))
+        return (
+            captured for captured in self._all_events() if not captured.app_id.startswith(PUBLISHED)
+        )
 
-    def _all(self) -> Iterator[CapturedEvent]:
+    def _all_events(self) -> Iterator[CapturedEvent]:
+        """Yield every captured event, including the copies that `published` reads.
+
+        In place of an app id, such a copy has the `PUBLISHED` prefix followed by the tenant.
+        """
         return (CapturedEvent(app_id, json.loads(event)) for app_id, event in self._entries())
 
     def _entries(self) -> Iterator[tuple[str, bytes]]:
+        """Yield (app id, JSON) for each committed event, skipping repeats of an idempotency key."""
         seen = set()
         for app_id, events, key, *_ in self._committed():
             if key is None or (app_id, key) not in seen:
@@ -107,23 +141,30 @@ class Captured(Sequence[CapturedEvent]):
         return repr(list(self))
 
 
-def _requests(
-    runtime: Runtime, app_id: str, known: Route | None, events: list[bytes]
+def _build_requests(
+    runtime: Runtime, app_id: str, known_route: Route | None, events: list[bytes]
 ) -> Iterator[CapturedRequest]:
-    route = known or runtime.routes.resolve(app_id)
+    """Yield the signed requests that would carry the events to one endpoint.
+
+    `known_route` is the endpoint as it was at capture time; with `None` it is looked up now. An
+    endpoint that polls for its events gets no request.
+    """
+    route = known_route or runtime.routes.resolve(app_id)
     if route.hold == "poll":
         return
     if route.endpoint is None:
-        raise UnknownApp(f"App {app_id!r} would get no request: {route.problem.rstrip('.')}.")
+        raise UnknownApp(f"Endpoint {app_id!r} would get no request: {route.problem.rstrip('.')}.")
     composer = Composer(app_id, route, route.endpoint, runtime.sender)
-    length = route.limits.max_events if route.limits.envelope else 1
-    for start in range(0, len(events), length):
-        wire = BytesIO(composer.compose(composer.batch_of(events[start : start + length])).wire)
+    batch_size = route.limits.max_events if route.limits.envelope else 1
+    for start in range(0, len(events), batch_size):
+        wire = BytesIO(composer.compose(composer.batch_of(events[start : start + batch_size])).wire)
         method = wire.readline().split()[0].decode()
         yield CapturedRequest(app_id, method, parse_headers(wire), wire.read())
 
 
 class _CapturingIntake(intake.Intake):
+    """A stand-in for `Intake` that validates events as usual, but records them in a `Captured`."""
+
     is_live = False
 
     def __init__(self, captured: Captured, runtime: Runtime) -> None:
@@ -132,8 +173,13 @@ class _CapturingIntake(intake.Intake):
         self._routes = captured._routes
 
     def look_up(self, app_id: str) -> None:
+        """Remember a stored endpoint's configuration, for building its requests later.
+
+        It is read now, since the caller's transaction may be the only one that can see the
+        endpoint.
+        """
         if self.runtime.routes.hub_of(app_id):
-            with suppress(ConfigurationError):  # `requests` raises that, if it is ever called.
+            with suppress(ConfigurationError):  # `Captured.requests` raises this error later.
                 self._routes[app_id] = self.runtime.routes.resolve(app_id)
 
     def store(self, append: Append) -> None:
@@ -157,7 +203,11 @@ class _CapturingIntake(intake.Intake):
 
 @contextmanager
 def capture_events() -> Iterator[Captured]:
-    """Validate events as production does, and collect them. Needs no Redis and no worker."""
+    """Collect the events that the code inside the `with` block would send, in a `Captured`.
+
+    Events are validated as in production, but no Redis and no worker is needed. The capture covers
+    every thread of the process.
+    """
     captured = Captured()
     stand_in = partial(_CapturingIntake, captured)
     stand_ins.append(stand_in)

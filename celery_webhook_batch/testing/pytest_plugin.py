@@ -1,4 +1,4 @@
-"""pytest fixtures. pytest loads this by itself wherever the package is installed."""
+"""The package's pytest fixtures. pytest loads them wherever the package is installed."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def webhook_events() -> Iterator["Captured"]:
-    """The events that the test would send, collected in place of Redis."""
+    """Collect the webhook events that the test would send. No Redis or worker is needed."""
     from . import capture_events
 
     with capture_events() as captured:
@@ -20,7 +20,7 @@ def webhook_events() -> Iterator["Captured"]:
 
 @pytest.fixture
 def webhook_receiver() -> Iterator["Receiver"]:
-    """A real local endpoint that verifies signatures."""
+    """Run a local HTTP server that verifies and records the webhooks that it receives."""
     from . import Receiver
 
     with Receiver() as receiver:

@@ -1,4 +1,4 @@
-"""A real webhook endpoint on the loopback interface."""
+"""`Receiver`, a real webhook endpoint on the loopback interface, for tests and development."""
 
 import json
 import re
@@ -18,11 +18,14 @@ from ..config import parsing
 from ..config.secrets import generate_secret, verifying_keys
 from ..http import signing
 
-_TOLERANCE = 300
+#: The most seconds by which a signed timestamp may differ from the receiver's clock.
+_TIMESTAMP_TOLERANCE = 300
 
 
 @dataclass(frozen=True)
 class Reply:
+    """The HTTP response that a `Receiver` is to give, and how slowly."""
+
     status: int = 200
     body: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -34,38 +37,47 @@ class Reply:
 
 @dataclass
 class Delivery:
-    """One request, as it arrived. Header names are in lower case."""
+    """An HTTP request, as it arrived at a `Receiver`. Header names are in lower case."""
 
     path: str
     headers: dict[str, str] = field(repr=False)
     body: bytes
+    #: Whether the request has a valid signature and a recent timestamp.
     verified: bool
     #: `time.time()` when it arrived.
     arrived: float
-    #: What the receiver answered; `None` until it has decided.
+    #: The HTTP status that the receiver answered with, or `None` until it has decided.
     status: int | None = None
     method: str = "POST"
 
     @property
     def webhook_id(self) -> str:
+        """Return the `webhook-id` header, or "" if the request has none."""
         return self.headers.get("webhook-id", "")
 
     @property
     def is_challenge(self) -> bool:
-        """It asks the URL to prove that it has the key, and is not a delivery."""
+        """Return whether the request is a URL verification challenge, which carries no events.
+
+        A challenge asks the receiver to prove that it has the endpoint's key.
+        """
         return "webhook-challenge" in self.headers
 
     @cached_property
     def events(self) -> list[Any]:
+        """Return the events in the JSON body. A body that is not a batch counts as one event."""
         body = json.loads(self.body)
         enveloped = isinstance(body, dict) and body.get("webhook_id") == self.webhook_id
         return list(body["events"]) if enveloped and "events" in body else [body]
 
 
 class Receiver:
-    """Verifies signatures, records what arrives and can be told to fail. A context manager.
+    """A local HTTP server that verifies and records webhooks, and can be made to fail.
 
-    `respond`, if set, gets each verified `Delivery` and returns a `Reply`, a status or `None`.
+    It listens from the moment it is created. Use it as a context manager, or call `close`. With no
+    `secret` it generates one. A request with a bad signature gets a 401, unless `verify` is false.
+    `respond`, if set, is called with each other `Delivery` while no `fail` is in effect, and
+    returns a `Reply`, a status, or `None` for 200.
     """
 
     def __init__(
@@ -83,9 +95,11 @@ class Receiver:
         self.requests: list[Delivery] = []
         self._keys = parsing.named("secret", verifying_keys, self.secret)
         self._verify = verify
+        #: The first accepted request for each webhook id.
         self._accepted: dict[str, Delivery] = {}
-        self._planned: deque[Reply] = deque()
-        self._standing: Reply | None = None
+        #: What `fail` has set: the replies to the next few requests, and the reply to all others.
+        self._next_replies: deque[Reply] = deque()
+        self._lasting_reply: Reply | None = None
         self._changed = threading.Condition()
         self._closed = threading.Event()
         self._server = _Server(self, port, tls)
@@ -93,30 +107,47 @@ class Receiver:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def endpoint(self, path: str = "/", **options: Any) -> dict[str, Any]:
-        """An entry for `webhook_batch_endpoints`."""
+        """Return an entry for `webhook_batch_endpoints` that points at `path` on this receiver.
+
+        `options` are further fields of the endpoint, such as `max_events`.
+        """
         return {"url": self.url + path, "secret": self.secret, **options}
 
     def fail(self, status: int = 500, *, times: int | None = None, **reply: Any) -> None:
-        """Answer `status` to the next `times` requests, or to all until `succeed()`."""
+        """Answer `status` to the next `times` requests, or to all requests until `succeed()`.
+
+        Further keywords are fields of `Reply`: `body`, `headers`, `delay` and `drip`.
+        """
         if times is None:
-            self._standing = Reply(status, **reply)
+            self._lasting_reply = Reply(status, **reply)
         else:
-            self._planned.extend([Reply(status, **reply)] * times)
+            self._next_replies.extend([Reply(status, **reply)] * times)
 
     def succeed(self) -> None:
-        self._standing = None
-        self._planned.clear()
+        """Cancel all failures that `fail` has set up."""
+        self._lasting_reply = None
+        self._next_replies.clear()
 
     def batches(self, path: str | None = None) -> list[Delivery]:
-        """What was accepted, in order, without repeats."""
+        """Return the requests that got a 2xx, in order, and only the first for each webhook id.
+
+        With `path`, only requests to that path are included.
+        """
         with self._changed:
-            return [one for one in self._accepted.values() if path in (None, one.path)]
+            return [batch for batch in self._accepted.values() if path in (None, batch.path)]
 
     def events(self, path: str | None = None) -> list[Any]:
+        """Return the events of the accepted requests, in order and without repeated requests.
+
+        With `path`, only requests to that path are included.
+        """
         return [event for batch in self.batches(path) for event in batch.events]
 
     def wait_for(self, count: int, path: str | None = None, *, timeout: float = 30) -> list[Any]:
-        """The accepted events, once there are at least `count`."""
+        """Wait until at least `count` events have been accepted, and return all accepted events.
+
+        Raises `AssertionError` if that takes more than `timeout` seconds.
+        """
         with self._changed:
             if not self._changed.wait_for(lambda: len(self.events(path)) >= count, timeout):
                 raise AssertionError(
@@ -126,6 +157,7 @@ class Receiver:
             return self.events(path)
 
     def close(self) -> None:
+        """Stop the server, and close its open connections."""
         self._closed.set()
         self._server.shutdown()
         self._server.server_close()
@@ -140,40 +172,47 @@ class Receiver:
         self.close()
 
     def _is_signed(self, headers: dict[str, str], body: bytes, keys: Iterable[Any]) -> bool:
+        """Return whether a request has a recent timestamp and is signed by one of `keys`."""
         timestamp = headers.get("webhook-timestamp", "")
-        if not timestamp.isdecimal() or abs(time.time() - float(timestamp)) > _TOLERANCE:
+        if not timestamp.isdecimal() or abs(time.time() - float(timestamp)) > _TIMESTAMP_TOLERANCE:
             return False
         webhook_id, offered = headers.get("webhook-id", ""), headers.get("webhook-signature", "")
         return signing.verify(keys, webhook_id, int(timestamp), body, offered)
 
-    def _proof(self, challenge: Delivery) -> dict[str, str]:
-        """With the key that signed it. The body names the endpoint, which an ed25519 key needs."""
+    def _answer_challenge(self, challenge: Delivery) -> dict[str, str]:
+        """Return the response header that answers a URL verification challenge.
+
+        The answer uses the key that signed the challenge. An ed25519 key also needs the endpoint's
+        id, which is read from the challenge's body.
+        """
         headers, body = challenge.headers, challenge.body
         key = next(
-            (one for one in self._keys if self._is_signed(headers, body, [one])), self._keys[0]
+            (key for key in self._keys if self._is_signed(headers, body, [key])), self._keys[0]
         )
-        named = re.search(rb'"endpoint":"(\w+)"', body)
-        app_id = named[1].decode() if named else "unknown"
+        match = re.search(rb'"endpoint":"(\w+)"', body)
+        app_id = match[1].decode() if match else "unknown"
         proof = signing.challenge_response(key, app_id, headers["webhook-challenge"])
         return {"webhook-challenge-response": proof}
 
-    def _decide(self, delivery: Delivery) -> Reply:
+    def _choose_reply(self, delivery: Delivery) -> Reply:
+        """Return the reply to a request: a 401, a failure set by `fail`, or `respond`'s."""
         if self._verify and not delivery.verified:
             return Reply(401, "bad signature")
         with suppress(IndexError):
-            return self._planned.popleft()
-        answer = self._standing or (self.respond and self.respond(delivery)) or 200
+            return self._next_replies.popleft()
+        answer = self._lasting_reply or (self.respond and self.respond(delivery)) or 200
         return answer if isinstance(answer, Reply) else Reply(answer)
 
     def _receive(self, method: str, path: str, headers: dict[str, str], body: bytes) -> Reply:
+        """Record a request, wait out any delay, and return the reply to send."""
         delivery = Delivery(
             path, headers, body, self._is_signed(headers, body, self._keys), time.time()
         )
         delivery.method = method
         self.requests.append(delivery)
-        reply = self._decide(delivery)
+        reply = self._choose_reply(delivery)
         if delivery.is_challenge:
-            reply = replace(reply, headers={**self._proof(delivery), **reply.headers})
+            reply = replace(reply, headers={**self._answer_challenge(delivery), **reply.headers})
         with self._changed:
             delivery.status = reply.status
             if 200 <= reply.status < 300 and not delivery.is_challenge:
@@ -203,7 +242,7 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self) -> None:
         self.server.connections.add(self.connection)
         try:
-            with suppress(OSError):  # Senders time out, and are killed.
+            with suppress(OSError):  # A sender may time out or be killed during a request.
                 super().handle()
         finally:
             self.server.connections.discard(self.connection)
@@ -227,4 +266,4 @@ class _Handler(BaseHTTPRequestHandler):
     do_PUT = do_PATCH = do_POST
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Quiet: `Receiver.requests` is the log."""
+        """Print nothing, since `Receiver.requests` already records every request."""
