@@ -1,1 +1,5 @@
-"""Subcommands of `celery`. Every `celery` command imports these, so they load little."""
+"""The `celery webhooks` and `celery fast-delete` commands.
+
+Celery imports these modules for every one of its commands, so they put off heavy imports until a
+command runs.
+"""

@@ -1,4 +1,4 @@
-"""What the commands share."""
+"""Options and helpers that the commands share."""
 
 import json
 import re
@@ -27,7 +27,10 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def project_celery_app() -> Celery:
-    """The Celery app given with -A. Commands run before its `imports` are loaded, so load them."""
+    """Return the Celery app that was given with -A, after loading the modules in its `imports`.
+
+    Celery runs a command without loading those modules.
+    """
     celery_app = click.get_current_context().find_root().obj.app
     celery_app.loader.import_default_modules()
     return celery_app
@@ -35,6 +38,7 @@ def project_celery_app() -> Celery:
 
 @contextmanager
 def one_line_errors() -> Iterator[None]:
+    """Turn this package's errors into click errors, which print one line and no traceback."""
     try:
         yield
     except WebhookBatchError as error:
@@ -42,6 +46,7 @@ def one_line_errors() -> Iterator[None]:
 
 
 def say(*lines: str, err: bool = False) -> None:
+    """Print lines with their control characters escaped, so that none can drive the terminal."""
     click.echo("\n".join(map(printable, lines)), err=err)
 
 
@@ -50,16 +55,25 @@ def print_json(value: object) -> None:
 
 
 def limit_option(default: int) -> Callable[[F], F]:
+    """Return the `--limit` option, with `default` in its help text. `row_limit` applies it."""
     text = f"The most rows to show; 0 for all. Default: {default}, or all with --json."
     return click.option("-n", "--limit", type=click.IntRange(min=0), help=text)
 
 
-def most_rows(limit: int | None, default: int, as_json: bool) -> int | None:
+def row_limit(limit: int | None, default: int, as_json: bool) -> int | None:
+    """Return how many rows to show, or `None` for all, given the value of `--limit`.
+
+    0 means all. Without the option, a table has `default` rows and JSON has all.
+    """
     return (None if as_json else default) if limit is None else limit or None
 
 
 @contextmanager
 def project_hub() -> Iterator["DatabaseHub"]:
+    """Yield the hub, which keeps stored endpoints and published events in the database.
+
+    Raises a click error if the application has no such database.
+    """
     from ..runtime.core import runtime_for
 
     if (hub := cast("DatabaseHub | None", runtime_for(project_celery_app()).hub)) is None:
@@ -72,7 +86,10 @@ def project_hub() -> Iterator["DatabaseHub"]:
 
 
 def staff_service(hub: "DatabaseHub", app_id: str) -> tuple["TenantWebhooks", str]:
-    """For the tenant of a stored endpoint; and its app id as that is stored."""
+    """Look up a stored endpoint by an app id as the user typed it, or raise a click error.
+
+    Return (its tenant's `TenantWebhooks` with staff rights, the app id as it is stored).
+    """
     from ..hub.tenants.service import TenantWebhooks
 
     for endpoint in hub.store.endpoints([printable(app_id.strip().lower())]):
@@ -81,7 +98,10 @@ def staff_service(hub: "DatabaseHub", app_id: str) -> tuple["TenantWebhooks", st
 
 
 def duration(context: object, option: object, typed: str | None) -> timedelta | str | None:
-    """An option's callback. Text that is not as in 90m or 2d passes as it is."""
-    if found := re.fullmatch(r"(\d{1,4}) ?([smhd])", (typed or "").strip().lower()):
-        return timedelta(seconds=int(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]])
+    """Convert an option such as "90m" or "2d" to a `timedelta`, as a click callback.
+
+    Any other value is returned unchanged.
+    """
+    if match := re.fullmatch(r"(\d{1,4}) ?([smhd])", (typed or "").strip().lower()):
+        return timedelta(seconds=int(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2]])
     return typed

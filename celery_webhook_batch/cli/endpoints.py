@@ -1,4 +1,7 @@
-"""The commands about stored endpoints, for staff. Each loads the hub only when it runs."""
+"""The commands for stored endpoints (customers' endpoints in the database) and their portal.
+
+Each command imports the database code only when it runs.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +18,10 @@ from .common import (
     duration,
     json_option,
     limit_option,
-    most_rows,
     print_json,
     project_celery_app,
     project_hub,
+    row_limit,
     say,
     staff_service,
     yes_option,
@@ -29,21 +32,25 @@ if TYPE_CHECKING:
     from ..hub.core import DatabaseHub
     from ..hub.endpoints.record import EndpointRecord
 
-#: Their values are typed as JSON. Every other field takes text as it is.
-_OBJECTS = ("headers", "oauth2")
-_INTERNAL = (
+#: The fields whose values are given as JSON. Every other field takes its text as it is.
+_JSON_FIELDS = ("headers", "oauth2")
+#: The fields of an endpoint that are never printed, since they are only bookkeeping.
+_INTERNAL_FIELDS = (
     *("id", "creation_digest", "host", "is_told_failing", "told_at", "set_aside_mailed_at"),
     *("challenges", "silent_since"),
 )
 
 _fields_argument = click.argument("fields", nargs=-1, metavar="[FIELD=VALUE]...")
 _reveal_option = click.option(
-    "--reveal", is_flag=True, help="Print the URL and the credentials too."
+    "--reveal", is_flag=True, help="Also print the endpoint's full URL and its credentials."
 )
 
 
-def _fields(pairs: tuple[str, ...]) -> dict[str, Any]:
-    """No error quotes a value, which may be a secret."""
+def _parse_fields(pairs: tuple[str, ...]) -> dict[str, Any]:
+    """Parse FIELD=VALUE arguments into a dict. A value of @PATH is read from that file.
+
+    No error quotes a value, which may be a secret.
+    """
     fields: dict[str, Any] = {}
     for position, pair in enumerate(pairs, 1):
         key, equals, value = pair.partition("=")
@@ -51,11 +58,13 @@ def _fields(pairs: tuple[str, ...]) -> dict[str, Any]:
         if not (equals and name.isidentifier()):
             raise click.UsageError(f"Field {position} must be written as FIELD=VALUE.")
         if name in fields:
-            raise click.UsageError(f"{name} is given twice. A list takes commas.")
+            raise click.UsageError(
+                f"{name} is given twice. To give a list, separate its items by commas."
+            )
         try:
             if value.startswith("@"):
                 value = Path(os.path.expanduser(value[1:])).read_text("utf-8-sig").rstrip("\r\n")
-            fields[name] = json.loads(value or "null") if name in _OBJECTS else value
+            fields[name] = json.loads(value or "null") if name in _JSON_FIELDS else value
         except OSError as error:
             raise click.UsageError(
                 f"The file for {name} cannot be read: {error.strerror}."
@@ -69,29 +78,42 @@ def _fields(pairs: tuple[str, ...]) -> dict[str, Any]:
     return fields
 
 
-def _described(hub: DatabaseHub, found: list[EndpointRecord], reveal: bool) -> list[dict[str, Any]]:
+def _describe(
+    hub: DatabaseHub, records: list[EndpointRecord], reveal: bool
+) -> list[dict[str, Any]]:
+    """Return a dict of each endpoint's fields and health. `reveal` adds its URL and credentials."""
     from ..hub.endpoints.changes import require_readable
     from ..hub.endpoints.encryption import UNREADABLE
     from ..hub.endpoints.record import CREDENTIALS, FIELDS
     from ..hub.status import health
 
-    hidden = (*_INTERNAL, *(() if reveal else CREDENTIALS))
+    hidden = (*_INTERNAL_FIELDS, *(() if reveal else CREDENTIALS))
     return [
-        {name: getattr(one, name) for name in FIELDS if name not in hidden}
-        | {"origin": one.origin, "format": one.format_name, "state": its.state, "why": its.why}
-        | {"waiting": its.waiting, "set_aside": its.set_aside, "not_sent": its.not_sent}
-        | ({"state": "unknown", "why": f"Here, {UNREADABLE}."} if one.is_unreadable else {})
-        | ({"public_key": require_readable(one).public_key} if reveal else {})
-        for one, its in zip(found, health.of(hub, found, staff=True), strict=True)
+        {name: getattr(record, name) for name in FIELDS if name not in hidden}
+        | {
+            "origin": record.origin,
+            "format": record.format_name,
+            "state": status.state,
+            "why": status.why,
+        }
+        | {"waiting": status.waiting, "set_aside": status.set_aside, "not_sent": status.not_sent}
+        | (
+            {"state": "unknown", "why": f"In this process, {UNREADABLE}."}
+            if record.is_unreadable
+            else {}
+        )
+        | ({"public_key": require_readable(record).public_key} if reveal else {})
+        for record, status in zip(records, health.of(hub, records, staff=True), strict=True)
     ]
 
 
 def _show(hub: DatabaseHub, endpoint: EndpointRecord, reveal: bool, as_json: bool) -> None:
-    [described] = _described(hub, [endpoint], reveal)
+    """Print one endpoint's fields and health, as JSON or one to a line."""
+    [details] = _describe(hub, [endpoint], reveal)
     if as_json:
-        print_json(described)
+        print_json(details)
         return
-    for name, value in described.items():
+    for name, value in details.items():
         if value is None and name in ("waiting", "set_aside", "not_sent"):
             value = "unknown"
         if isinstance(value, dict | list):
@@ -102,41 +124,45 @@ def _show(hub: DatabaseHub, endpoint: EndpointRecord, reveal: bool, as_json: boo
 
 @click.group()
 def endpoints() -> None:
-    """List, add, change and remove customers' endpoints."""
+    """List, add, change and remove customers' endpoints.
+
+    These are the endpoints in the database, not those in webhook_batch_endpoints. APP is an
+    endpoint's app id, as `endpoints list` shows it.
+    """
 
 
 @endpoints.command("list")
-@click.option("--tenant", help="Only this tenant's.")
+@click.option("--tenant", help="List only this tenant's endpoints.")
 @limit_option(50)
 @json_option
 def list_(tenant: str | None, limit: int | None, as_json: bool) -> None:
-    """Stored endpoints, oldest first."""
+    """List the endpoints in the database, oldest first."""
     with project_hub() as hub:
         store = hub.store
-        found = (
+        records = (
             store.endpoints(store.app_ids("all"))
             if tenant is None
             else store.endpoints_of(printable(tenant))
         )
-        found.sort(key=lambda one: one.id or 0)
-        shown = _described(hub, found[: most_rows(limit, 50, as_json)], reveal=False)
+        records.sort(key=lambda record: record.id or 0)
+        shown = _describe(hub, records[: row_limit(limit, 50, as_json)], reveal=False)
     if as_json:
         print_json(shown)
         return
     header = ("APP", "TENANT", "ADDRESS", "STATE", "FORMAT", "TYPES", "DESCRIPTION")
     rows = [
         (
-            one["app_id"],
-            "(all)" if one["all_tenants"] else one["tenant"],
-            *(one[name] for name in ("origin", "state", "format")),
-            ", ".join(one["event_types"]) or "all",
-            one["description"],
+            details["app_id"],
+            "(all)" if details["all_tenants"] else details["tenant"],
+            *(details[name] for name in ("origin", "state", "format")),
+            ", ".join(details["event_types"]) or "all",
+            details["description"],
         )
-        for one in shown
+        for details in shown
     ]
-    say(*table(header, rows) if rows else ["There is no such endpoint."])
-    if len(shown) < len(found):
-        say(f"And {len(found) - len(shown):,} more; --limit 0 shows all.")
+    say(*table(header, rows) if rows else ["No stored endpoint was found."])
+    if len(shown) < len(records):
+        say(f"And {len(records) - len(shown):,} more; --limit 0 shows all.")
 
 
 @endpoints.command()
@@ -144,10 +170,13 @@ def list_(tenant: str | None, limit: int | None, as_json: bool) -> None:
 @_reveal_option
 @json_option
 def show(app_id: str, reveal: bool, as_json: bool) -> None:
-    """One endpoint's fields and health."""
+    """Show an endpoint's fields and health.
+
+    APP is the endpoint's app id, as `endpoints list` shows it.
+    """
     with project_hub() as hub:
-        service, name = staff_service(hub, app_id)
-        _show(hub, service.endpoint(name), reveal, as_json)
+        service, stored_id = staff_service(hub, app_id)
+        _show(hub, service.endpoint(stored_id), reveal, as_json)
 
 
 @endpoints.command()
@@ -157,12 +186,19 @@ def show(app_id: str, reveal: bool, as_json: bool) -> None:
 @_reveal_option
 @json_option
 def add(tenant: str, url: str, fields: tuple[str, ...], reveal: bool, as_json: bool) -> None:
-    """Add an endpoint. A VALUE of @PATH is read from that file."""
+    """Add an endpoint for a tenant.
+
+    Give the URL to send to, or the word poll for an endpoint that fetches its events itself. Set
+    other fields as in event_types=order.* or description=Accounting. A VALUE of @PATH is read from
+    that file.
+    """
     from ..hub.tenants.service import TenantWebhooks
 
-    given = {"kind": "poll"} if url.strip().lower() == "poll" else {"url": url}
+    destination = {"kind": "poll"} if url.strip().lower() == "poll" else {"url": url}
     with project_hub() as hub:
-        endpoint = TenantWebhooks(tenant, staff=True, hub=hub).create(**_fields(fields) | given)
+        endpoint = TenantWebhooks(tenant, staff=True, hub=hub).create(
+            **_parse_fields(fields) | destination
+        )
         _show(hub, endpoint, reveal, as_json)
     if not (reveal or as_json):
         say(f"`endpoints show {endpoint.app_id} --reveal` prints its secret.")
@@ -171,13 +207,18 @@ def add(tenant: str, url: str, fields: tuple[str, ...], reveal: bool, as_json: b
 @endpoints.command()
 @app_argument
 @_fields_argument
-@click.option("--waive-verification", is_flag=True, help="Vouch for its URL.")
-@click.option("--rotate-secret", is_flag=True, help="Make a new secret.")
+@click.option(
+    "--waive-verification",
+    is_flag=True,
+    help="Trust the endpoint's URL although it has not answered the verification challenge.",
+)
+@click.option("--rotate-secret", is_flag=True, help="Give the endpoint a new signing secret.")
 @click.option(
     "--grace",
     default="1d",
     callback=duration,
-    help="How long the old one is used too; 0 after a leak. Default: 1d.",
+    help="With --rotate-secret, how long requests are also signed with the old secret. "
+    "Use 0 after a leak. Default: 1d.",
 )
 @_reveal_option
 @json_option
@@ -190,17 +231,21 @@ def change(
     reveal: bool,
     as_json: bool,
 ) -> None:
-    """Change these fields. An empty VALUE clears one, and @PATH is read from that file."""
+    """Change an endpoint's fields, or rotate its secret.
+
+    APP is the endpoint's app id. Fields that you do not name stay as they are. An empty VALUE
+    clears a field, and a VALUE of @PATH is read from that file.
+    """
     if not (fields or rotate_secret or waive_verification):
         raise click.UsageError("Say what to change, as in description=Accounting.")
     with project_hub() as hub:
-        service, name = staff_service(hub, app_id)
+        service, stored_id = staff_service(hub, app_id)
         with hub.store.atomic():
             if waive_verification:
-                service.waive_verification(name)
+                service.waive_verification(stored_id)
             if rotate_secret:
-                service.rotate_secret(name, grace)
-            endpoint = service.update(name, **_fields(fields))
+                service.rotate_secret(stored_id, grace)
+            endpoint = service.update(stored_id, **_parse_fields(fields))
         _show(hub, endpoint, reveal, as_json)
 
 
@@ -209,36 +254,47 @@ def change(
 @yes_option
 @json_option
 def remove(app_id: str, force: bool, as_json: bool) -> None:
-    """Delete an endpoint, with its waiting events and its history."""
+    """Delete an endpoint, with its waiting events and its history.
+
+    APP is the endpoint's app id. The command asks first, unless you give --force. There is no undo.
+    """
     with project_hub() as hub:
-        service, name = staff_service(hub, app_id)
+        service, stored_id = staff_service(hub, app_id)
         if not force:
-            endpoint, backlog = service.endpoint(name), service.health(name).backlog
+            endpoint, backlog = service.endpoint(stored_id), service.health(stored_id).backlog
             question = f"Delete {endpoint.label} of {endpoint.tenant}, with {backlog}?"
             click.confirm(f"{printable(question)} There is no undo.", abort=True, err=True)
-        service.delete(name)
-    print_json({"removed": name}) if as_json else say(f"Removed {name}.")
+        service.delete(stored_id)
+    print_json({"removed": stored_id}) if as_json else say(f"Removed {stored_id}.")
 
 
 @click.command()
 @json_option
 def encrypt(as_json: bool) -> None:
-    """Encrypt every endpoint's credentials with the first key."""
+    """Encrypt the credentials of all stored endpoints.
+
+    The first key in webhook_batch_encryption_keys is used. Run this after you set or rotate the
+    keys.
+    """
     from ..hub.endpoints.changes import encrypt_all
 
     with project_hub() as hub:
-        done, problem = encrypt_all(hub)
+        count, problem = encrypt_all(hub)
     if as_json:
-        print_json({"encrypted": done, "problem": problem})
+        print_json({"encrypted": count, "problem": problem})
     else:
-        say(f"Encrypted the credentials of {plural(done, 'endpoint')}.")
+        say(f"Encrypted the credentials of {plural(count, 'endpoint')}.")
     if problem:
         raise click.ClickException(problem)
 
 
 @click.command()
 def migrate() -> None:
-    """Create or upgrade the webhook tables, for SQLAlchemy without Alembic revisions."""
+    """Create or upgrade the webhook tables in the database.
+
+    This is for SQLAlchemy applications that do not manage these tables with Alembic. With Django,
+    run `manage.py migrate` instead.
+    """
     with project_hub() as hub:
         if hub.migrate is None:
             raise click.ClickException("Django migrates these tables: run `manage.py migrate`.")
@@ -250,15 +306,26 @@ def migrate() -> None:
 @click.command("portal-link")
 @click.argument("tenant")
 @click.option(
-    "--expires", default="1h", callback=duration, help="Seconds, or as in 2d. Default: 1h."
+    "--expires",
+    default="1h",
+    callback=duration,
+    help="How long the link works, in seconds or as in 90m or 2d. Default: 1h.",
 )
-@click.option("--read-only", is_flag=True, help="It shows no secret, and can change nothing.")
-@click.option("--language", help="Such as de. Default: the framework's, or else the browser's.")
+@click.option(
+    "--read-only", is_flag=True, help="Make a link that shows no secret and can change nothing."
+)
+@click.option(
+    "--language",
+    help="The portal's language, such as de. Default: the web framework's, or else the browser's.",
+)
 @json_option
 def portal_link(
     tenant: str, expires: Any, read_only: bool, language: str | None, as_json: bool
 ) -> None:
-    """Print a link that lets whoever has it into a tenant's portal."""
+    """Print a link to a tenant's webhook portal.
+
+    Anyone who has the link can use the portal as that tenant until the link expires.
+    """
     from ..hub.tenants.links import Grant
 
     with project_hub() as hub:
@@ -270,18 +337,26 @@ def portal_link(
 @click.argument("tenant")
 @json_option
 def revoke_links(tenant: str, as_json: bool) -> None:
-    """Withdraw all links to a tenant's portal so far, and end the visits that they began."""
+    """Revoke all existing links to a tenant's portal.
+
+    Portal sessions that were opened with those links end too.
+    """
     from ..hub.tenants.service import TenantWebhooks
 
     with project_hub() as hub:
         TenantWebhooks(tenant, staff=True, hub=hub).revoke_links()
-    print_json({"revoked": tenant}) if as_json else say("Its links no longer work.")
+    print_json({"revoked": tenant}) if as_json else say(
+        "The tenant's existing portal links no longer work."
+    )
 
 
 @click.command()
-@click.option("--server", help="The API's address. Default: the setting api_url.")
+@click.option("--server", help="The API's base URL. Default: the setting webhook_batch_api_url.")
 def openapi(server: str | None) -> None:
-    """Print the OpenAPI document of the customers' API, and of the events that are sent."""
+    """Print the OpenAPI document of the customer API.
+
+    The document also describes the events that are sent.
+    """
     from ..runtime.core import runtime_for
     from ..web.api.openapi import document
 

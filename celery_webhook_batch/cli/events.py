@@ -1,4 +1,7 @@
-"""The commands about published events, for staff. Each loads the hub only when it runs."""
+"""The commands that find, show, send again and erase the events in the database.
+
+Each command imports the database code only when it runs.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +19,9 @@ from .common import (
     duration,
     json_option,
     limit_option,
-    most_rows,
     print_json,
     project_hub,
+    row_limit,
     say,
     staff_service,
     yes_option,
@@ -29,23 +32,29 @@ if TYPE_CHECKING:
     from ..hub.erasure.findings import Erased
     from ..hub.records import LoggedEvent
 
-_TIME_HELP = "A time such as 2026-12-31T09:30, in UTC; or how long ago, such as 90m, 12h or 2d."
+_TIME_HELP = "Give it in UTC, as in 2026-12-31T09:30, or as an age, as in 90m, 12h or 2d."
 
 
-def _time(context: object, option: object, typed: str | None) -> Any:
+def _parse_time(context: object, option: object, typed: str | None) -> Any:
+    """Convert an option such as "2d" to the time that long ago, as a click callback.
+
+    Any other value is returned unchanged, to be parsed later as a date and time.
+    """
     ago = duration(context, option, typed)
     return datetime.now(timezone.utc) - ago if isinstance(ago, timedelta) else typed
 
 
-def _utc(moment: datetime) -> str:
+def _format_utc(moment: datetime) -> str:
     return f"{moment.astimezone(timezone.utc):%Y-%m-%d %H:%M:%S}"
 
 
-def _described(event: LoggedEvent) -> dict[str, Any]:
+def _describe(event: LoggedEvent) -> dict[str, Any]:
+    """Return an event's JSON fields, with its tenant and its delivery state at each endpoint."""
     return {**json.loads(event.body), "tenant": event.tenant, "deliveries": event.deliveries}
 
 
-def _fates(event: LoggedEvent) -> str:
+def _summarize_deliveries(event: LoggedEvent) -> str:
+    """Summarise an event's deliveries as in "2 delivered, 1 waiting", or as "unwanted" if none."""
     counts = sorted(Counter(event.deliveries.values()).items())
     return ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in counts) or "unwanted"
 
@@ -57,18 +66,32 @@ def events() -> None:
 
 @events.command()
 @click.argument("words", nargs=-1)
-@click.option("--tenant")
-@click.option("--type", "event_type")
-@click.option("--endpoint", metavar="APP")
-@click.option("--state", help="waiting, delivered, set_aside, not_sent or dismissed.")
-@click.option("--data", metavar="JSON", help='Values in its data, as in {"shop.id": 7}.')
-@click.option("--since", callback=_time, help=_TIME_HELP)
-@click.option("--until", callback=_time)
-@click.option("--before", metavar="EVENT_ID", help="Only those before this one, for the next page.")
+@click.option("--tenant", help="Only this tenant's events.")
+@click.option("--type", "event_type", help="Only events of this type.")
+@click.option("--endpoint", metavar="APP", help="Only events for the endpoint with this app id.")
+@click.option(
+    "--state",
+    help="Only events with a delivery in this state: waiting, delivered, set_aside, not_sent or "
+    "dismissed.",
+)
+@click.option(
+    "--data", metavar="JSON", help='Only events whose data has these values, as in {"shop.id": 7}.'
+)
+@click.option("--since", callback=_parse_time, help=f"Only events since this time. {_TIME_HELP}")
+@click.option(
+    "--until", callback=_parse_time, help="Only events until this time, written like --since."
+)
+@click.option(
+    "--before", metavar="EVENT_ID", help="Only events older than this one, for the next page."
+)
 @limit_option(20)
 @json_option
 def find(words: tuple[str, ...], limit: int | None, as_json: bool, **options: Any) -> None:
-    """Events with these words or this id, newest first."""
+    """Search the published events, newest first.
+
+    An event matches if its type or data contains each of WORDS as a whole word. In place of words,
+    you can give an event id or a webhook id.
+    """
     from ..hub.search import event_search, excerpts, search_terms
 
     filters = {name: value for name, value in options.items() if value is not None}
@@ -77,23 +100,29 @@ def find(words: tuple[str, ...], limit: int | None, as_json: bool, **options: An
         filters |= {"data": json.loads(filters["data"])} if "data" in filters else {}
     except (ValueError, RecursionError):
         raise click.UsageError('--data must be a JSON object, as {"shop.id": 7}.') from None
-    most = most_rows(limit, 20, as_json)
+    max_rows = row_limit(limit, 20, as_json)
     with project_hub() as hub, hub.store.long_work():
-        found = event_search.events(hub, filters, most and most + 1)
-    shown, query = found[:most], search_terms.words_query(" ".join(words))
+        matches = event_search.events(hub, filters, max_rows and max_rows + 1)
+    shown, query = matches[:max_rows], search_terms.words_query(" ".join(words))
     if as_json:
-        print_json(list(map(_described, shown)))
+        print_json(list(map(_describe, shown)))
         return
     rows = [
         (
-            *(_utc(one.created_at), one.event_id, one.tenant, one.event_type, _fates(one)),
-            "".join(text for text, _ in excerpts.line_of(one.body[: excerpts.READ], query)),
+            *(
+                _format_utc(event.created_at),
+                event.event_id,
+                event.tenant,
+                event.event_type,
+                _summarize_deliveries(event),
+            ),
+            "".join(text for text, _ in excerpts.line_of(event.body[: excerpts.READ], query)),
         )
-        for one in shown
+        for event in shown
     ]
     header = ("TIME (UTC)", "EVENT ID", "TENANT", "TYPE", "FATE", "DATA")
     say(*table(header, rows) if rows else ["No event matches."])
-    if len(shown) < len(found):
+    if len(shown) < len(matches):
         say(f"There are more; --before {shown[-1].event_id} shows the next.")
 
 
@@ -101,23 +130,37 @@ def find(words: tuple[str, ...], limit: int | None, as_json: bool, **options: An
 @click.argument("event_id")
 @json_option
 def show(event_id: str, as_json: bool) -> None:
-    """One event, its fate at each endpoint, and its attempts."""
+    """Show an event, its deliveries and their attempts.
+
+    EVENT_ID is an id that `events find` lists.
+    """
     from ..hub.search.search_terms import EventSearch, Query, id_query
 
-    named = Query(event_id=id_query(event_id).event_id)
+    query = Query(event_id=id_query(event_id).event_id)
     with project_hub() as hub:
-        if not (found := hub.store.find_events(EventSearch([named]), 1)):
+        if not (matches := hub.store.find_events(EventSearch([query]), 1)):
             raise click.ClickException("There is no such event. See `events find`.")
-        event, attempts = found[0], hub.store.past_attempts(named)
+        event, attempts = matches[0], hub.store.past_attempts(query)
     if as_json:
-        print_json(_described(event) | {"attempts": list(map(asdict, attempts))})
+        print_json(_describe(event) | {"attempts": list(map(asdict, attempts))})
         return
-    say(f"Of tenant {event.tenant}:", event.body, "")
-    fates = list(event.deliveries.items())
-    say(*table(("APP", "FATE"), fates) if fates else ["No endpoint wanted it."], "")
+    say(f"Event of tenant {event.tenant}:", event.body, "")
+    deliveries = list(event.deliveries.items())
+    say(
+        *table(("APP", "FATE"), deliveries)
+        if deliveries
+        else ["No endpoint was subscribed to this event."],
+        "",
+    )
     rows = [
-        (_utc(one.at), one.app_id, one.webhook_id, one.status or one.error, one.response[:200])
-        for one in attempts
+        (
+            _format_utc(attempt.at),
+            attempt.app_id,
+            attempt.webhook_id,
+            attempt.status or attempt.error,
+            attempt.response[:200],
+        )
+        for attempt in attempts
     ]
     header = ("TIME (UTC)", "APP", "WEBHOOK ID", "RESULT", "RESPONSE")
     say(*table(header, rows) if rows else ["No attempt is on record."])
@@ -125,31 +168,45 @@ def show(event_id: str, as_json: bool) -> None:
 
 @click.command()
 @app_argument
-@click.option("--since", callback=_time, help=f"{_TIME_HELP} Default: all that is kept.")
-@click.option("--until", callback=_time)
-@click.option("--everything", is_flag=True, help="Also the events that were delivered.")
+@click.option(
+    "--since",
+    callback=_parse_time,
+    help=f"Only events since this time. {_TIME_HELP} Default: all events that are still kept.",
+)
+@click.option(
+    "--until", callback=_parse_time, help="Only events until this time, written like --since."
+)
+@click.option(
+    "--everything", is_flag=True, help="Also send the events that were already delivered."
+)
 @json_option
 def recover(app_id: str, since: Any, until: Any, everything: bool, as_json: bool) -> None:
-    """Send what an endpoint missed, or had set aside, oldest first."""
+    """Send an endpoint the events that it missed.
+
+    APP is the app id of an endpoint in the database. Published events that were not sent to it, or
+    were set aside as dead letters, are queued again, oldest first. This command is unrelated to the
+    periodic `recover` task.
+    """
     from ..web.actions import when_sent
 
     with project_hub() as hub:
-        service, name = staff_service(hub, app_id)
+        service, stored_id = staff_service(hub, app_id)
         start: Any = datetime(1971, 1, 1) if since is None else since
-        total = service.recover(name, start, until, everything=everything).total
+        total = service.recover(stored_id, start, until, everything=everything).total
         if as_json:
-            print_json({"app_id": name, "events": total})
+            print_json({"app_id": stored_id, "events": total})
         else:
-            say(f"{plural(total, 'event')} will be sent. {when_sent(service, name)}".strip())
+            say(f"{plural(total, 'event')} will be sent. {when_sent(service, stored_id)}".strip())
 
 
-def _reach(found: Erased) -> list[str]:
-    places = {"the history": found.history, "the outbox": found.outbox, "Redis": found.redis}
-    texts = {"answers": found.answers, "rendered bodies": found.rendered}
+def _covered_lines(erased: Erased) -> list[str]:
+    """Return the lines that say how many matches an erasure covers, and where they are stored."""
+    places = {"the history": erased.history, "the outbox": erased.outbox, "Redis": erased.redis}
+    texts = {"answers": erased.answers, "rendered bodies": erased.rendered}
     return [
-        f"Published: {plural(found.events, 'event')}",
+        f"Published: {plural(erased.events, 'event')}",
         *(
-            f"Of app {app_id!r}, in {place}: {plural(count, 'event')}"
+            f"For endpoint {app_id!r}, in {place}: {plural(count, 'event')}"
             for place, counts in places.items()
             for app_id, count in sorted(counts.items())
         ),
@@ -157,15 +214,16 @@ def _reach(found: Erased) -> list[str]:
     ]
 
 
-def _what_stays(found: Erased) -> list[str]:
+def _remaining_lines(erased: Erased) -> list[str]:
+    """Return the lines that list what an erasure leaves: matches out of scope, and longer texts."""
     from ..hub.erasure.findings import lines_of_the_left
 
     sections = {
-        "These matches stay. To reach them, give their --tenant or --app:": lines_of_the_left(
-            found
+        "These matches stay. To erase them too, give their --tenant or --app:": lines_of_the_left(
+            erased
         ),
-        "These longer texts stay. Erase each one that means the same:": [
-            f"{text} ({place}): {excerpt}" for text, place, excerpt in found.ambiguous
+        "These longer texts stay. If one means the same thing, erase it separately:": [
+            f"{text} ({place}): {excerpt}" for text, place, excerpt in erased.ambiguous
         ],
     }
     return [
@@ -178,11 +236,19 @@ def _what_stays(found: Erased) -> list[str]:
 
 @click.command()
 @click.argument("text")
-@click.option("--tenant", help="This tenant's events.")
+@click.option("--tenant", help="Erase this tenant's events.")
 @click.option(
-    "--all-tenants", is_flag=True, help="Every tenant's events; with no --app, every app's too."
+    "--all-tenants",
+    is_flag=True,
+    help="Erase every tenant's events. Without --app, this also covers every endpoint in the "
+    "settings.",
 )
-@click.option("--app", "app_ids", multiple=True, help="Also this app's events of buffer_event.")
+@click.option(
+    "--app",
+    "app_ids",
+    multiple=True,
+    help="Also erase the buffer_event events of the endpoint with this app id. Can be repeated.",
+)
 @click.option("--dry-run", is_flag=True, help="Only show what would be erased.")
 @yes_option
 @json_option
@@ -195,29 +261,38 @@ def erase(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Erase every event that has these whole words in a row. It first shows what that is."""
+    """Erase every event that contains TEXT.
+
+    TEXT must appear as whole words in a row. Give either --tenant or --all-tenants. Unless you give
+    --force, the command first shows what matches and asks. There is no undo.
+    """
     from ..hub.erasure.text_erasure import erase_text
 
     if all_tenants == (tenant is not None):
         raise click.UsageError("Give either --tenant or --all-tenants.")
     with project_hub() as hub:
         if dry_run or not force:
-            found = erase_text(hub, text, tenant, app_ids, dry_run=True)
-            examples = [f"  {place}: {event[:200]}" for place, event in found.examples[:10]]
+            erased = erase_text(hub, text, tenant, app_ids, dry_run=True)
+            examples = [f"  {place}: {event[:200]}" for place, event in erased.examples[:10]]
             if not (dry_run and as_json):
-                say(*_reach(found), *examples, *_what_stays(found), err=as_json)
+                say(*_covered_lines(erased), *examples, *_remaining_lines(erased), err=as_json)
         if not dry_run:
-            if not (force or found.total or found.answers or found.rendered):
-                raise click.ClickException("Nothing in reach matches, so nothing was erased.")
+            if not (force or erased.total or erased.answers or erased.rendered):
+                raise click.ClickException(
+                    "Nothing matches for the given tenants and endpoints, so nothing was erased."
+                )
             if not force:
                 click.confirm("Erase all that? There is no undo.", abort=True, err=True)
-            found = erase_text(hub, text, tenant, app_ids, dry_run=False)
+            erased = erase_text(hub, text, tenant, app_ids, dry_run=False)
     if as_json:
-        ambiguous = [entry._asdict() for entry in found.ambiguous]
-        print_json(vars(found) | {"ambiguous": ambiguous, "total": found.total, "dry_run": dry_run})
+        ambiguous = [entry._asdict() for entry in erased.ambiguous]
+        print_json(
+            vars(erased) | {"ambiguous": ambiguous, "total": erased.total, "dry_run": dry_run}
+        )
     elif not dry_run:
         say(
-            f"Erased {plural(found.total, 'event')}.",
-            *["Recovery will finish that in Redis."] * (not found.is_finished),
-            *_what_stays(found),
+            f"Erased {plural(erased.total, 'event')}.",
+            *["The periodic `recover` task will finish the erasure in Redis."]
+            * (not erased.is_finished),
+            *_remaining_lines(erased),
         )

@@ -1,4 +1,4 @@
-"""`celery fast-delete`."""
+"""The `celery fast-delete` command, a front end to `Control`."""
 
 from __future__ import annotations
 
@@ -20,14 +20,15 @@ if TYPE_CHECKING:
     from ..fast_delete.message import QueuedTask
     from ..fast_delete.report import Report
 
-_IN_JSON = (
+#: The fields of a `Report` that `--json` prints as they are.
+_JSON_FIELDS = (
     *("held", "revoked", "started", "unconfirmed", "silent_workers", "unable_workers"),
     *("unmarked", "unreadable", "cut_short", "scanned", "total"),
 )
 
 
-class _Watcher:
-    """Keeps the latest report, and shows a progress bar on a terminal."""
+class _ProgressDisplay:
+    """Keeps the latest `Report` of a run, and shows a progress bar if stderr is a terminal."""
 
     def __init__(self) -> None:
         from ..fast_delete.report import Report
@@ -35,7 +36,8 @@ class _Watcher:
         self.report = Report()
 
     @contextmanager
-    def watching(self, label: str) -> Iterator[Any]:
+    def showing(self, label: str) -> Iterator[Any]:
+        """Show the progress bar during the block, and yield the callback to pass as `progress`."""
         from rich.console import Console
         from rich.progress import Progress
 
@@ -51,13 +53,16 @@ class _Watcher:
             yield update
 
 
-def _split(values: tuple[str, ...]) -> list[str] | None:
+def _split_commas(values: tuple[str, ...]) -> list[str] | None:
+    """Flatten a repeated option whose values may contain commas. Return `None` if it has none."""
     return [part for value in values for part in value.strip(", ").split(",")] or None
 
 
 def _describe(task: QueuedTask) -> dict[str, Any]:
+    """Return the fields to print for a sample task, with its arguments shortened."""
     options = task.options
-    # Celery's own reprs where there are any: senders use them to hide sensitive arguments.
+    # Prefer the `argsrepr` and `kwargsrepr` headers, since senders use them to hide sensitive
+    # arguments.
     args, kwargs = (
         str(options.get(f"{part}repr") or options.get(part, ""))[:200]
         for part in ("args", "kwargs")
@@ -68,9 +73,13 @@ def _describe(task: QueuedTask) -> dict[str, Any]:
 def _show(
     report: Report, verb: str, as_json: bool, *, err: bool = False, will_revoke: bool = False
 ) -> None:
+    """Print a report's counts and warnings. `verb` is "matched", "removed", "moved" or "restored".
+
+    `will_revoke` means that `--revoke` was given for the run that this report previews.
+    """
     sample = [_describe(task) for task in report.sample]
     if as_json:
-        counts = {name: getattr(report, name) for name in _IN_JSON}
+        counts = {name: getattr(report, name) for name in _JSON_FIELDS}
         counts["shadowed"] = sorted(report.shadowed)
         print_json({verb: report.count, "queues": report.queues, **counts, "sample": sample})
         return
@@ -91,50 +100,64 @@ def _show(
 
 
 def _unknown_queues(control: Control, named: list[str] | None) -> list[str]:
+    """Return the queues in `named` that are neither in Celery's settings nor bound in Redis."""
     known = control.task_queues() if named else []
     return [queue for queue in named or () if queue.strip() not in known]
 
 
-def _search(control: Control, selection: dict[str, Any], spared_queue: str | None) -> Report:
-    watcher = _Watcher()
-    if spared_queue is not None:
-        queues = [one.strip() for one in selection["queue"] or control.task_queues()]
-        selection = {**selection, "queue": [one for one in queues if one != spared_queue.strip()]}
+def _count_matches(
+    control: Control, selection: dict[str, Any], excluded_queue: str | None
+) -> Report:
+    """Count the matching tasks without changing anything, for a dry run or a confirmation.
+
+    `excluded_queue` is the destination of a move, whose tasks are not counted.
+    """
+    display = _ProgressDisplay()
+    if excluded_queue is not None:
+        queues = [queue.strip() for queue in selection["queue"] or control.task_queues()]
+        selection = {
+            **selection,
+            "queue": [queue for queue in queues if queue != excluded_queue.strip()],
+        }
         if not selection["queue"]:
-            return watcher.report
-    with watcher.watching("Matched") as progress:
+            return display.report
+    with display.showing("Matched") as progress:
         for _ in control.find_tasks(**selection, progress=progress):
             pass
-    report = watcher.report
+    report = display.report
     held = control.find_held(
-        **selection, progress=lambda of_held: report.shadowed.update(of_held.shadowed)
+        **selection, progress=lambda held_report: report.shadowed.update(held_report.shadowed)
     )
     report.held = sum(1 for _ in held)
     return report
 
 
 def _summarize(control: Control, selection: dict[str, Any], as_json: bool) -> None:
-    watcher = _Watcher()
-    with watcher.watching("Counted") as progress:
+    """Print the table of `--summary`: how many tasks are queued and held, by queue and name."""
+    display = _ProgressDisplay()
+    with display.showing("Counted") as progress:
         counts = control.summarize_tasks(**selection, progress=progress)
-    for warning in watcher.report.warnings():
+    for warning in display.report.warnings():
         say(warning, err=True)
     if as_json:
-        print_json([one._asdict() for one in counts])
+        print_json([row._asdict() for row in counts])
         return
-    width = max(len(queue) for queue in ["QUEUE", *(one.queue for one in counts)])
+    width = max(len(queue) for queue in ["QUEUE", *(row.queue for row in counts)])
     say(f"{'QUEUED':>10} {'HELD':>8}  {'QUEUE':<{width}}  TASK")
     for queue, name, queued, held in counts:
         say(f"{queued:>10,} {held:>8,}  {queue:<{width}}  {name or '(unreadable)'}")
 
 
-def _filter(args: tuple[str, ...], kwargs: tuple[str, ...], shadow: str | None) -> Any:
+def _build_predicate(args: tuple[str, ...], kwargs: tuple[str, ...], shadow: str | None) -> Any:
+    """Return the predicate for `--arg`, `--kwarg` and `--shadow`, or `None` if none was given."""
     from ..fast_delete.arguments import having
 
-    named = {key.strip(): value.strip() for key, _, value in (one.partition("=") for one in kwargs)}
-    if len(named) < len(kwargs) or not all("=" in one for one in kwargs):
+    named = {
+        key.strip(): value.strip() for key, _, value in (text.partition("=") for text in kwargs)
+    }
+    if len(named) < len(kwargs) or not all("=" in text for text in kwargs):
         raise click.UsageError("Write --kwarg as NAME=VALUE, and once for each name.")
-    has_arguments = having([one.strip() for one in args], named) if args or kwargs else None
+    has_arguments = having([text.strip() for text in args], named) if args or kwargs else None
     if shadow is None:
         return has_arguments
     if not (wanted := shadow.strip()):
@@ -144,39 +167,81 @@ def _filter(args: tuple[str, ...], kwargs: tuple[str, ...], shadow: str | None) 
 
 @contextmanager
 def _reporting(verb: str, as_json: bool) -> Iterator[Any]:
-    """Says how far the work got, however it ends."""
-    watcher = _Watcher()
+    """Yield a progress callback, and print how far the work got, even on an error or Ctrl-C."""
+    display = _ProgressDisplay()
     try:
-        with watcher.watching(verb.capitalize()) as progress:
+        with display.showing(verb.capitalize()) as progress:
             yield progress
     except (KeyboardInterrupt, FastDeleteError) as error:
-        if watcher.report.count or watcher.report.revoked or isinstance(error, KeyboardInterrupt):
-            _show(watcher.report, verb, as_json)
+        if display.report.count or display.report.revoked or isinstance(error, KeyboardInterrupt):
+            _show(display.report, verb, as_json)
         if isinstance(error, FastDeleteError):
             raise
         say(
-            "Interrupted. The queues are valid; run this again, with a new file if you save.",
+            "Interrupted. The queues are intact. Run this again, with a new file for any --save.",
             err=True,
         )
         sys.exit(130)
-    _show(watcher.report, verb, as_json)
+    _show(display.report, verb, as_json)
 
 
 @click.command("fast-delete")
-@click.option("--id", "ids", multiple=True, help="A task id. Repeat it, or separate by commas.")
-@click.option("--name", help="A task name, in full.")
-@click.option("--shadow", help="Only the tasks that logs show under this shadow name.")
-@click.option("-Q", "--queue", "queues", multiple=True, help="Only these queues. Default: all.")
-@click.option("--arg", "args", multiple=True, help="The first argument; repeat it for the next.")
-@click.option("--kwarg", "kwargs", multiple=True, metavar="NAME=VALUE", help="A keyword argument.")
+@click.option(
+    "--id",
+    "ids",
+    multiple=True,
+    help="Select the task with this id. Repeat the option, or separate ids by commas.",
+)
+@click.option("--name", help="Select the tasks with exactly this name, such as proj.send_email.")
+@click.option(
+    "--shadow", help="Only tasks with this shadow name, which logs show in place of the real name."
+)
+@click.option(
+    "-Q",
+    "--queue",
+    "queues",
+    multiple=True,
+    help="Search only this queue. Can be repeated. Default: all task queues.",
+)
+@click.option(
+    "--arg",
+    "args",
+    multiple=True,
+    help="Only tasks whose first positional argument has this value. Repeat the option for the "
+    "next argument; '*' matches any value.",
+)
+@click.option(
+    "--kwarg",
+    "kwargs",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Only tasks with this keyword argument. NAME can be a dotted path into an argument.",
+)
 @click.option("--summary", is_flag=True, help="Count tasks by queue and name. Change nothing.")
-@click.option("--move-to", metavar="QUEUE", help="Move the matches there, in place of deleting.")
+@click.option(
+    "--move-to", metavar="QUEUE", help="Move the tasks to this queue, and delete nothing."
+)
 @click.option("--dry-run", is_flag=True, help="Count the matches and show a few. Remove nothing.")
 @click.option("-f", "--force", is_flag=True, help="Do not ask for confirmation.")
-@click.option("--revoke", is_flag=True, help="Also take back the matches that workers hold.")
-@click.option("--mark/--no-mark", default=True, help="Mark results as REVOKED. Default: yes.")
-@click.option("--save", metavar="FILE", help="Write each message to a new file before removing it.")
-@click.option("--restore", metavar="FILE", help="Put back the tasks in a saved file.")
+@click.option(
+    "--revoke",
+    is_flag=True,
+    help="Also remove matching tasks that workers have fetched but not started, such as those "
+    "with an ETA.",
+)
+@click.option(
+    "--mark/--no-mark",
+    default=True,
+    help="Mark deleted tasks as REVOKED in the result backend. Default: yes.",
+)
+@click.option(
+    "--save",
+    metavar="FILE",
+    help="Write each task to this new file before deleting it, so that --restore can undo that.",
+)
+@click.option(
+    "--restore", metavar="FILE", help="Put back the tasks that --save wrote to this file."
+)
 @json_option
 def fast_delete(
     ids: tuple[str, ...],
@@ -195,7 +260,11 @@ def fast_delete(
     restore: str | None,
     as_json: bool,
 ) -> None:
-    """Remove queued tasks from a Redis broker, by id or by name."""
+    """Remove queued tasks from a Redis broker, by id or by name.
+
+    Start with --summary to see what is queued, and check your selection with --dry-run. The other
+    tasks keep their order. A delete can be undone only if you give --save.
+    """
     from ..fast_delete.control import Control
 
     changes = revoke or save is not None or move_to is not None
@@ -209,7 +278,7 @@ def fast_delete(
         raise click.UsageError("--summary takes no --revoke, --save or --move-to.")
     if move_to is not None and save is not None:
         raise click.UsageError("A move needs no --save: to undo it, move the tasks back.")
-    logging.getLogger(Control.__module__).disabled = True  # _show says the same.
+    logging.getLogger(Control.__module__).disabled = True  # The command prints the warnings itself.
     control = Control(project_celery_app())
     with one_line_errors():
         if restore is not None:
@@ -219,8 +288,12 @@ def fast_delete(
                 skipped = plural(report.total - report.count, "task")
                 say(f"Skipped {skipped} restored earlier, or never removed.", err=True)
             return
-        selection: dict[str, Any] = {"ids": _split(ids), "name": name, "queue": _split(queues)}
-        selection["where"] = _filter(args, kwargs, shadow)
+        selection: dict[str, Any] = {
+            "ids": _split_commas(ids),
+            "name": name,
+            "queue": _split_commas(queues),
+        }
+        selection["where"] = _build_predicate(args, kwargs, shadow)
         verb = "removed" if move_to is None else "moved"
         for queue in _unknown_queues(control, selection["queue"]):
             say(f"No queue named {queue!r} is configured or bound here.", err=True)
@@ -228,7 +301,7 @@ def fast_delete(
             _summarize(control, selection, as_json)
             return
         if dry_run or not force:
-            report = _search(control, selection, move_to)
+            report = _count_matches(control, selection, move_to)
             nothing_to_do = not (report.count or (revoke and report.held))
             if dry_run or nothing_to_do:
                 _show(report, "matched" if dry_run else verb, as_json, will_revoke=revoke)

@@ -23,21 +23,27 @@ DEFAULT_PORT = 9000
 
 
 def _local_endpoints() -> list[Endpoint]:
+    """Return the endpoints, in the settings or the database, whose URL is on localhost."""
     from ..runtime.celery_apps import sends_webhooks
     from ..runtime.core import runtime_for
 
     if not sends_webhooks(celery_app := project_celery_app()):
         return []
     runtime = runtime_for(celery_app)
-    found = runtime.routes.fixed_endpoints()
+    endpoints = runtime.routes.fixed_endpoints()
     if hub := cast("DatabaseHub | None", runtime.hub):
         with suppress(DatabaseUnavailable), hub.translating_errors():
             stored = hub.store.endpoints(hub.store.app_ids("all"))
-            found += [one.as_endpoint() for one in stored if not (one.is_unreadable or one.polls)]
-    return [one for one in found if one.location.host in ("localhost", "127.0.0.1")]
+            endpoints += [
+                row.as_endpoint() for row in stored if not (row.is_unreadable or row.polls)
+            ]
+    return [
+        endpoint for endpoint in endpoints if endpoint.location.host in ("localhost", "127.0.0.1")
+    ]
 
 
-def _lines(delivery: Delivery) -> list[str]:
+def _describe_request(delivery: Delivery) -> list[str]:
+    """Return the lines to print for a request: a heading, and then each of its events."""
     head = f"{datetime.now():%H:%M:%S} {delivery.path.partition('?')[0]} {delivery.webhook_id}"
     verdict = "verified" if delivery.verified else "NOT VERIFIED"
     if delivery.is_challenge:
@@ -52,38 +58,53 @@ def _lines(delivery: Delivery) -> list[str]:
 
 @click.command()
 @click.option(
-    "--port", type=click.IntRange(0, 65535), help="Default: your local endpoint's, or 9000."
+    "--port",
+    type=click.IntRange(0, 65535),
+    help="The port to listen on. Default: that of your endpoint on localhost, or 9000.",
 )
 @click.option(
     "--secret",
     "secrets",
     multiple=True,
-    help="Default: those of your local endpoints.",
+    help="A secret to verify signatures with. Default: the secrets of your endpoints on localhost.",
 )
-@click.option("--verify/--no-verify", default=True, help="Answer 401 to a bad signature.")
-@click.option("--status", type=click.IntRange(200, 599), default=200, help="What to answer.")
+@click.option(
+    "--verify/--no-verify", default=True, help="Answer 401 to a bad signature. Default: yes."
+)
+@click.option(
+    "--status",
+    type=click.IntRange(200, 599),
+    default=200,
+    help="The HTTP status to answer with. Default: 200.",
+)
 def listen(port: int | None, secrets: tuple[str, ...], verify: bool, status: int) -> None:
-    """Run a local receiver that verifies and prints batches."""
+    """Run a local receiver that prints the webhooks it gets.
+
+    It listens on 127.0.0.1 and verifies signatures, for use in development. Stop it with Ctrl-C.
+    """
     from ..config.secrets import is_signing_key
     from ..testing import Receiver
 
-    local = [] if secrets and port is not None else _local_endpoints()
+    local_endpoints = [] if secrets and port is not None else _local_endpoints()
     if port is None:
-        port = local[0].location.port if local else DEFAULT_PORT
-    known = list(secrets) or [
-        secret for one in local for secret in one.secrets if is_signing_key(secret)
+        port = local_endpoints[0].location.port if local_endpoints else DEFAULT_PORT
+    known_secrets = list(secrets) or [
+        secret
+        for endpoint in local_endpoints
+        for secret in endpoint.secrets
+        if is_signing_key(secret)
     ]
 
     def respond(delivery: Delivery) -> int:
-        say(*_lines(delivery))
+        say(*_describe_request(delivery))
         return status if delivery.verified or not verify else 401
 
     try:
-        receiver = Receiver(known or None, port=port, verify=False, respond=respond)
+        receiver = Receiver(known_secrets or None, port=port, verify=False, respond=respond)
     except OSError as error:
         raise click.ClickException(f"Cannot listen on port {port}: {error.strerror}.") from None
     with receiver, suppress(KeyboardInterrupt):
-        if not known:
+        if not known_secrets:
             say(f"Give the endpoint this secret: {receiver.secret}")
         say('Workers need webhook_batch_allowed_networks = ["127.0.0.0/8"] to reach this.')
         say(f"Listening on {receiver.url}")

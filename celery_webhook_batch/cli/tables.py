@@ -1,4 +1,4 @@
-"""Plain-text views of what `operations` returns."""
+"""Formats plain-text tables for the commands, such as those of `status` and `log`."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    """Return the lines of a table with aligned columns. A cell of `None` is shown as "-"."""
     cells = [
         header,
         *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows),
@@ -22,6 +23,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
 
 
 def _next_attempt(status: AppStatus) -> str | None:
+    """Return the time until the next attempt, as in "in 5 s" or "due", or `None` if unplanned."""
     if status.next_attempt_at is None:
         return None
     wait = (status.next_attempt_at - datetime.now(timezone.utc)).total_seconds()
@@ -29,57 +31,63 @@ def _next_attempt(status: AppStatus) -> str | None:
 
 
 def status_table(statuses: Sequence[AppStatus]) -> list[str]:
+    """Return the lines that `status` prints: a row for each endpoint, followed by any notes."""
     header: Sequence[str]
     rows: list[Sequence[object]]
     header = ("APP", "STATE", "EVENTS", "BYTES", "OLDEST", "ATTEMPTS", "NEXT", "DEAD", "LAST ERROR")
     rows = [
         (
-            one.app_id,
-            f"paused ({one.paused_reason})" if one.paused_reason else one.state,
-            f"{one.events:,}",
-            f"{one.bytes:,}",
-            None if one.oldest_age is None else span(one.oldest_age),
-            one.attempts,
-            _next_attempt(one),
-            f"{one.dead_events:,}",
-            one.last_error,
+            status.app_id,
+            f"paused ({status.paused_reason})" if status.paused_reason else status.state,
+            f"{status.events:,}",
+            f"{status.bytes:,}",
+            None if status.oldest_age is None else span(status.oldest_age),
+            status.attempts,
+            _next_attempt(status),
+            f"{status.dead_events:,}",
+            status.last_error,
         )
-        for one in statuses
+        for status in statuses
     ]
-    if any(one.tenant for one in statuses):
+    if any(status.tenant for status in statuses):
         header = (header[0], "TENANT", "HOST", *header[1:])
         rows = [
-            (row[0], one.tenant, one.host, *row[1:])
-            for one, row in zip(statuses, rows, strict=True)
+            (row[0], status.tenant, status.host, *row[1:])
+            for status, row in zip(statuses, rows, strict=True)
         ]
-    return table(header, rows) + [note for one in statuses for note in _notes(one)]
+    return table(header, rows) + [note for status in statuses for note in _notes(status)]
 
 
-def _notes(one: AppStatus) -> Iterator[str]:
-    if one.refused_event:
-        event = one.refused_event[:200]
-        yield f"{one.app_id} is blocked by an event that its endpoint refuses: {event}"
-    if one.render_error and one.dead_events:
-        yield f"{one.app_id} has had an event set aside: {one.render_error.rstrip('.')}."
-    if one.in_doubt:
-        count = plural(one.in_doubt, "event")
-        yield f"{one.app_id} has {count} in doubt; `replay --in-doubt` sends them."
-    if one.in_outbox is None:
-        yield f"{one.app_id} may have further events in a database that was not read."
-    if one.in_outbox:
-        yield f"{one.app_id} has {plural(one.in_outbox, 'event')} in the database's outbox."
+def _notes(status: AppStatus) -> Iterator[str]:
+    """Yield a sentence for each trouble of an endpoint that the status table has no column for."""
+    if status.refused_event:
+        event = status.refused_event[:200]
+        yield f"{status.app_id} is blocked by an event that its endpoint refuses: {event}"
+    if status.render_error and status.dead_events:
+        yield f"{status.app_id} has had an event set aside: {status.render_error.rstrip('.')}."
+    if status.in_doubt:
+        count = plural(status.in_doubt, "event")
+        yield (
+            f"{status.app_id} has {count} in doubt. If their transactions committed, "
+            "`replay --in-doubt` sends them."
+        )
+    if status.in_outbox is None:
+        yield f"{status.app_id} may have more events in a database that was not read."
+    if status.in_outbox:
+        yield f"{status.app_id} has {plural(status.in_outbox, 'event')} in the database's outbox."
 
 
 def attempt_table(attempts: Sequence[Attempt]) -> list[str]:
+    """Return the lines of a table with a row for each delivery attempt."""
     rows = [
         (
-            f"{one.time:%Y-%m-%d %H:%M:%S}",
-            one.webhook_id,
-            one.events,
-            one.status or one.error,
-            f"{one.duration * 1000:,.0f} ms",
-            one.response[:200].strip(),
+            f"{attempt.time:%Y-%m-%d %H:%M:%S}",
+            attempt.webhook_id,
+            attempt.events,
+            attempt.status or attempt.error,
+            f"{attempt.duration * 1000:,.0f} ms",
+            attempt.response[:200].strip(),
         )
-        for one in attempts
+        for attempt in attempts
     ]
     return table(("TIME (UTC)", "WEBHOOK ID", "EVENTS", "RESULT", "TOOK", "RESPONSE"), rows)

@@ -1,7 +1,9 @@
-"""What an operator can see and do. The command line, the admin and the metrics use only these.
+"""The functions with which an operator inspects and controls webhook delivery.
 
-Each function takes the Celery `app`, by default the current one. An action is atomic, is safe
-beside a running flush and needs no worker. `UnknownApp` and `WrongState` say why one was refused.
+The command line, the admin and the metrics are built on these functions. Each takes the Celery app
+as `app=`, by default the current one. An action is atomic, is safe while a worker is sending to the
+endpoint, and needs no running worker. A refused action raises `UnknownApp` if the app id names no
+endpoint, or `WrongState` if it does not apply to the endpoint's present state.
 """
 
 from ..buffer.actions import Change

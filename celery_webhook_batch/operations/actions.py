@@ -1,4 +1,8 @@
-"""What an operator can do. For a stored endpoint, the hub does it."""
+"""An operator's actions on an endpoint, such as pause, retry, skip, replay and purge.
+
+An action on a stored endpoint (a row in the database) is passed on to the hub, the part of the
+package that owns those rows. Other actions run directly in Redis.
+"""
 
 import json
 import math
@@ -17,86 +21,125 @@ from ..errors import DatabaseUnavailable, WebhookBatchError, WrongState
 from ..formats.format import STANDARD
 from ..runtime import actions
 from ..runtime.reporter import Reporter
-from .common import known_app, runtime_of
+from .common import known_endpoint, runtime_of
 from .reports import statuses
 
 
-def _act(action: str, app_id: AppId, celery_app: Celery | None, **arguments: Argument) -> Change:
-    runtime, name = known_app(app_id, celery_app)
-    if (hub := runtime.routes.hub_of(name)) and (change := hub.act(action, name, **arguments)):
+def _run_action(
+    action: str, app_id: AppId, celery_app: Celery | None, **arguments: Argument
+) -> Change:
+    """Run the named action on an endpoint: through the database if it is stored, else in Redis."""
+    runtime, clean_id = known_endpoint(app_id, celery_app)
+    if (hub := runtime.routes.hub_of(clean_id)) and (
+        change := hub.act(action, clean_id, **arguments)
+    ):
         return change
-    change = actions.act(runtime, action, name, **arguments)
+    change = actions.act(runtime, action, clean_id, **arguments)
     if action == "pause":
-        Reporter().paused(name, "operator")
+        Reporter().paused(clean_id, "operator")
     return change
 
 
 def pause(app_id: AppId, *, app: Celery | None = None) -> Change:
-    """Stop sending. Events still arrive, and wait."""
-    return _act("pause", app_id, app)
+    """Stop sending to an endpoint. New events are still accepted, and wait until `resume`.
+
+    Raises `WrongState` if the endpoint is already paused or is disabled, and `UnknownApp` if the
+    app id is unknown.
+    """
+    return _run_action("pause", app_id, app)
 
 
 def resume(app_id: AppId, *, app: Celery | None = None) -> Change:
-    """End a pause and send at once. `retry_for` starts again."""
-    return _act("resume", app_id, app)
+    """End an endpoint's pause, and send its waiting events at once.
+
+    The `retry_for` period starts again. Raises `WrongState` if the endpoint is not paused, or is
+    held for a reason that resuming does not change, such as being disabled.
+    """
+    return _run_action("resume", app_id, app)
 
 
 def retry(app_id: AppId, *, app: Celery | None = None) -> Change:
-    """Send now, without waiting for the backoff."""
-    return _act("retry", app_id, app)
+    """Send an endpoint's waiting events now, without waiting for the next scheduled retry.
+
+    Raises `WrongState` if the endpoint is paused, has an attempt in flight or has nothing to send.
+    """
+    return _run_action("retry", app_id, app)
 
 
 def split(app_id: AppId, *, app: Celery | None = None) -> Change:
-    """Send the stuck batch's events one to a request, with new ids."""
-    return _act("split", app_id, app)
+    """Send each event of an endpoint's failing batch in its own request, with a new webhook id.
+
+    If an attempt is in flight, the split happens only if that attempt fails, and the returned
+    `Change` has `deferred` set. Raises `WrongState` if no batch is failing.
+    """
+    return _run_action("split", app_id, app)
 
 
 def skip(app_id: AppId, *, webhook_id: str | None = None, app: Celery | None = None) -> Change:
-    """Make the stuck batch a dead letter, and send the next. With `webhook_id`, only that one."""
-    return _act("skip", app_id, app, id=webhook_id)
+    """Make an endpoint's failing batch a dead letter, so that the next batch can be sent.
+
+    If an attempt is in flight, the skip happens only if that attempt fails, and the returned
+    `Change` has `deferred` set. Raises `WrongState` if no batch is failing, or if `webhook_id` is
+    given and the failing batch has another id.
+    """
+    return _run_action("skip", app_id, app, id=webhook_id)
 
 
 def replay(app_id: AppId, *, app: Celery | None = None) -> Change:
-    """Send the dead letters again, with their ids and bodies."""
+    """Send an endpoint's dead letters again, with their original webhook ids and bodies.
+
+    The returned `Change` counts their events. Raises `WrongState` if there are no dead letters.
+    """
     try:
-        return _act("replay", app_id, app)
+        return _run_action("replay", app_id, app)
     except WrongState:
         [status] = statuses([app_id], redis_only=True, app=app)
         if status.in_doubt:
             raise WrongState(
-                f"App {status.app_id!r} has only events in doubt. If their transactions committed, "
-                "send them with `replay --in-doubt`, or `replay_in_doubt`."
+                f"Endpoint {status.app_id!r} has only events in doubt. If their transactions "
+                "committed, send them with `replay --in-doubt`, or `replay_in_doubt`."
             ) from None
         raise
 
 
 def replay_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
-    """Send the events that are in doubt, once their transactions are known to have committed."""
-    runtime, name = known_app(app_id, app)
+    """Send an endpoint's events in doubt, and return a `Change` that counts them.
+
+    An event is in doubt if its process never reported whether its database transaction committed.
+    Call this once you have checked that the transactions did commit.
+    """
+    runtime, clean_id = known_endpoint(app_id, app)
     confirmed = 0
-    for append in runtime.prepared_events.in_doubt(name):
+    for append in runtime.prepared_events.in_doubt(clean_id):
         [result] = runtime.appender.append([append], admitted=True)
         if isinstance(result, WebhookBatchError):
             raise result
-        runtime.wake([Wakeup(name, result)] if result else [])
+        runtime.wake([Wakeup(clean_id, result)] if result else [])
         confirmed += len(append.events)
-    return _with_pause(Change(name, events=confirmed), app)
+    return _with_pause(Change(clean_id, events=confirmed), app)
 
 
 def purge_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
-    """Erase only the events that are in doubt, once their transactions are known to have failed."""
-    runtime, name = known_app(app_id, app)
+    """Erase an endpoint's events in doubt, and return a `Change` that counts them.
+
+    An event is in doubt if its process never reported whether its database transaction committed.
+    Call this once you have checked that the transactions did not commit. Other events stay.
+    """
+    runtime, clean_id = known_endpoint(app_id, app)
     erased = 0
-    for append in runtime.prepared_events.in_doubt(name):
+    for append in runtime.prepared_events.in_doubt(clean_id):
         runtime.prepared_events.cancel([append])
         erased += len(append.events)
-    return Change(name, events=erased)
+    return Change(clean_id, events=erased)
 
 
 def purge(app_id: AppId, *, app: Celery | None = None) -> Change:
-    """Erase all that is stored for the app. Its endpoint may be gone already."""
-    runtime, name = runtime_of(app), clean_app_id(app_id)
-    return runtime.hub.purge(name) if runtime.hub else actions.act(runtime, "purge", name)
+    """Erase all that is stored for an endpoint, including its waiting events and dead letters.
+
+    This also works after the endpoint was removed. The returned `Change` counts the erased events.
+    """
+    runtime, clean_id = runtime_of(app), clean_app_id(app_id)
+    return runtime.hub.purge(clean_id) if runtime.hub else actions.act(runtime, "purge", clean_id)
 
 
 def resend(
@@ -106,32 +149,35 @@ def resend(
     *,
     app: Celery | None = None,
 ) -> Change:
-    """Send a past batch again, ahead of the waiting events, unless it is on its way already.
+    """Send a past batch again, ahead of the waiting events, unless it is already on its way.
 
-    `body` is what a signal gave. Raises `BufferFull` if the app's backlog has no room for it.
+    `webhook_id` and `body` are the arguments of a signal such as `batch_delivered`. Raises
+    `BufferFull` if the endpoint's backlog is too full to take the batch.
     """
-    runtime, name = known_app(app_id, app)
-    route = runtime.user_context.as_task(partial(runtime.routes.resolve, name))
-    its_format = route.limits.format
+    runtime, clean_id = known_endpoint(app_id, app)
+    route = runtime.user_context.as_task(partial(runtime.routes.resolve, clean_id))
+    format_name = route.limits.format
 
     def queue(standard_body: bytes, in_format: str, rendered: str | None = None) -> Change:
-        change = actions.resend(runtime, name, webhook_id, standard_body, in_format, rendered)
+        change = actions.resend(runtime, clean_id, webhook_id, standard_body, in_format, rendered)
         return replace(change, paused=True) if route.hold else change
 
-    if not route.settings.format_named(its_format).render:
-        return queue(body, its_format)
-    if change := runtime.hub and runtime.hub.resend(name, webhook_id):
-        return change  # With its events, by which an erasure finds it.
-    if split_body(webhook_id, body)[0] is not None:  # It went before the format was changed.
+    if not route.settings.format_named(format_name).render:
+        return queue(body, format_name)
+    if change := runtime.hub and runtime.hub.resend(clean_id, webhook_id):
+        # The history has the request's events, by which a later erasure can find the request.
+        return change
+    if split_body(webhook_id, body)[0] is not None:  # It was sent before the format changed.
         return queue(body, STANDARD)
-    # Its events are not known, so the body stands for them wherever they are shown or searched.
+    # The original events are unknown, so the body stands in for them wherever events are shown or
+    # searched.
     is_json = body.startswith((b"{", b"["))
     event = encode_event(
         json.loads(body) if is_json else body.decode(), 6 * len(body) + 2, max_depth=ANY_DEPTH
     )
     is_batch = route.limits.envelope and body.startswith(b"[")
     standard = build_body(webhook_id, 0, event, envelope=bool(is_batch))
-    return queue(standard, its_format, body.decode())
+    return queue(standard, format_name, body.decode())
 
 
 def ping(
@@ -141,17 +187,22 @@ def ping(
     timeout: float = math.inf,
     app: Celery | None = None,
 ) -> Attempt:
-    """Send one signed test event from this process, past the buffer, and give the answer.
+    """Send one signed test event to an endpoint from this process, and return the `Attempt`.
 
-    `event` is the JSON of an object, to which `"test": true` is added.
-    `timeout` can shorten the endpoint's own.
+    The request bypasses the waiting events and is not retried. If it fails, `delivered` is false.
+    `event` is the JSON of an object to send, to which `"test": true` is added. `timeout` can
+    shorten the endpoint's own timeout. Raises `UnknownApp` if there is no such endpoint, and
+    `WrongState` if it is disabled, has an unverified URL or polls for its events.
     """
     return actions.ping(runtime_of(app), clean_app_id(app_id), event, timeout)
 
 
 def _with_pause(change: Change, celery_app: Celery | None) -> Change:
-    """Say whether the app is paused, which for a stored endpoint only its row knows."""
-    with suppress(DatabaseUnavailable):  # The action is done all the same.
+    """Return `change` with `paused` set from the endpoint's full status.
+
+    Redis alone cannot tell, since a stored endpoint's pause is kept in the database.
+    """
+    with suppress(DatabaseUnavailable):  # The action itself has succeeded, so do not raise.
         [status] = statuses([change.app_id], app=celery_app)
         return replace(change, paused=status.state == "paused")
     return change

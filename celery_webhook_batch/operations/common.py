@@ -1,4 +1,4 @@
-"""Finds the runtime and the app that an operation is about."""
+"""Finds the runtime (this package's state for one Celery app) that an operation works on."""
 
 from celery import Celery
 
@@ -9,10 +9,15 @@ from ..runtime.core import Runtime, runtime_for
 
 
 def runtime_of(celery_app: Celery | None) -> Runtime:
+    """Return the runtime of a Celery app, by default of the one that is set up for webhooks."""
     return runtime_for(celery_app or find_celery_app())
 
 
-def known_app(app_id: AppId, celery_app: Celery | None) -> tuple[Runtime, str]:
-    runtime, name = runtime_of(celery_app), clean_app_id(app_id)
-    require_known(runtime, name)
-    return runtime, name
+def known_endpoint(app_id: AppId, celery_app: Celery | None) -> tuple[Runtime, str]:
+    """Return (the Celery app's runtime, the normalised app id) for an operation on an endpoint.
+
+    Raises `UnknownApp` if the app id has no endpoint and Redis holds nothing for it.
+    """
+    runtime, clean_id = runtime_of(celery_app), clean_app_id(app_id)
+    require_known(runtime, clean_id)
+    return runtime, clean_id

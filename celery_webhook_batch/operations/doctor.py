@@ -1,4 +1,4 @@
-"""Checks that a deployment can keep the package's promises."""
+"""The checks of `celery webhooks doctor`: settings, Redis, the database, endpoints and workers."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import Any, Literal
 import redis
 from celery import Celery
 
-from ..base.text import some_of
+from ..base.text import plural, some_of
 from ..buffer.inspection import AppStatus
 from ..config.loading import unknown_names
 from ..connection import IS_A_CLUSTER
@@ -21,21 +21,27 @@ from ..runtime.watchdog import is_overdue
 from . import statuses
 
 OLDEST_REDIS = (6, 2)
-#: As `status.lua` begins an error of ours.
-_NOT_THEIRS = "not sent, through no fault of the endpoint: "
+#: How `status.lua` begins the last error of an endpoint when the failure is on the sender's side.
+_SENDER_FAILURE_PREFIX = "not sent, through no fault of the endpoint: "
 
 
 @dataclass(frozen=True)
 class Finding:
-    #: A problem stops or endangers delivery now.
+    """The result of one check, with advice in `fix` unless the level is "ok"."""
+
+    #: A "problem" stops or endangers delivery now. A "warning" deserves a look.
     level: Literal["ok", "warning", "problem"]
+    #: What was checked, such as "settings", "redis" or "workers".
     check: str
     message: str
     fix: str = ""
 
 
 def diagnose(celery_app: Celery, timeout: float = 2) -> Iterator[Finding]:
-    """`timeout` is how long to wait for workers to answer."""
+    """Check the deployment, and yield a finding for each check.
+
+    `timeout` is how many seconds to wait for workers to answer.
+    """
     try:
         runtime = runtime_for(celery_app)
         link = runtime.store.link
@@ -53,22 +59,29 @@ def diagnose(celery_app: Celery, timeout: float = 2) -> Iterator[Finding]:
         for warning in endpoint.warnings(runtime.settings.format_named(endpoint.format))
     ]
     for warning in weak:
-        yield Finding("warning", "settings", warning, "Rotate to one from `webhooks secret`.")
+        yield Finding(
+            "warning", "settings", warning, "Rotate to a new secret from `webhooks secret`."
+        )
     flaws = [
         f"The client certificate for {endpoint.location.origin} cannot work: {flaw}."
         for endpoint in runtime.routes.fixed_endpoints()
         if endpoint.client_cert and (flaw := endpoint.client_cert.flaw())
     ]
     for text in flaws:
-        yield Finding("problem", "settings", text, "Get a new one for client authentication.")
+        yield Finding(
+            "problem",
+            "settings",
+            text,
+            "Get a new certificate that is valid for client authentication.",
+        )
     if not (unknown or weak or flaws):
         yield Finding("ok", "settings", "Valid.")
     try:
-        recovery = _recovery(runtime)
+        recovery = _check_sweep(runtime)
         for server in link.servers():
-            yield from _redis(server, link.sharded)
-            yield from _replicas(server, runtime.settings.replicas)
-        yield from _apps(runtime)
+            yield from _check_redis(server, link.sharded)
+            yield from _check_replicas(server, runtime.settings.replicas)
+        yield from _check_endpoints(runtime)
     except (WebhookBatchError, redis.RedisError) as error:
         fix = "Start Redis, or correct broker_url or webhook_batch_redis_url."
         yield Finding("problem", "redis", str(error), fix)
@@ -76,18 +89,22 @@ def diagnose(celery_app: Celery, timeout: float = 2) -> Iterator[Finding]:
     else:
         yield recovery
         recovery_runs = recovery.level != "problem"
-    yield from _workers(runtime, timeout, recovery_runs)
+    yield from _check_workers(runtime, timeout, recovery_runs)
 
 
-def _redis(server: redis.Redis, sharded: bool) -> Iterator[Finding]:
+def _check_redis(server: redis.Redis, sharded: bool) -> Iterator[Finding]:
+    """Check one Redis server's version, persistence, eviction policy and memory.
+
+    `sharded` says whether this package is configured to treat the server as part of a cluster.
+    """
     try:
         info: Any = server.info()
     except redis.ResponseError:
         yield Finding(
             "warning",
             "redis",
-            "Reachable, but INFO is forbidden, so persistence and memory are unknown, "
-            "appends are not refused at 90% of maxmemory, and no replica is noticed.",
+            "Reachable, but INFO is forbidden. Persistence and memory cannot be checked, "
+            "new events are not refused at 90% of maxmemory, and replicas are not detected.",
             "Grant +info to this Redis user.",
         )
         return
@@ -97,21 +114,24 @@ def _redis(server: redis.Redis, sharded: bool) -> Iterator[Finding]:
     else:
         yield Finding("ok", "redis", f"Reachable, version {version}.")
     if info.get("cluster_enabled") and not sharded:
-        message = "It is in cluster mode, and only the apps in this node's slots can be stored."
-        yield Finding("warning", "redis", message, f"Since {IS_A_CLUSTER}.")
-    yield _persistence(info, _is_managed(server))
-    yield _eviction(str(info.get("maxmemory_policy", "unknown")))
-    if "used_memory" in info:  # Serverless services do not tell.
-        yield _memory(info["used_memory"], info.get("maxmemory", 0))
+        message = "Redis is in cluster mode, so events for other nodes' keys cannot be stored."
+        yield Finding("warning", "redis", message, f"Correct the URL: {IS_A_CLUSTER}.")
+    yield _check_persistence(info, _is_managed(server))
+    yield _check_eviction(str(info.get("maxmemory_policy", "unknown")))
+    if "used_memory" in info:  # Serverless Redis services do not report their memory.
+        yield _check_memory(info["used_memory"], info.get("maxmemory", 0))
 
 
-def _replicas(server: redis.Redis, wanted: int | str) -> Iterator[Finding]:
+def _check_replicas(server: redis.Redis, configured: int | str) -> Iterator[Finding]:
+    """Check that writes can wait for as many Redis replicas as the setting `replicas` asks for."""
     try:
         info: Any = server.info("replication")
     except redis.ResponseError:
         info = {}
-    online = sum(isinstance(one, dict) and one.get("state") == "online" for one in info.values())
-    needed = wanted if isinstance(wanted, int) else min(online, 1)
+    online = sum(
+        isinstance(replica, dict) and replica.get("state") == "online" for replica in info.values()
+    )
+    needed = configured if isinstance(configured, int) else min(online, 1)
     if not (needed or online):
         return
     at_risk = "so a failover can lose events"
@@ -125,18 +145,26 @@ def _replicas(server: redis.Redis, wanted: int | str) -> Iterator[Finding]:
         yield Finding(
             "warning",
             "replicas",
-            f"Writes wait for none, {at_risk}.",
+            f"Writes wait for no replica, {at_risk}.",
             "Unset webhook_batch_replicas.",
         )
     elif info and online < needed:
-        message = f"Writes wait for {needed}, and only {online} are online."
-        yield Finding("problem", "replicas", message, "Mend one, or lower webhook_batch_replicas.")
+        message = f"Writes wait for {plural(needed, 'replica')}, but Redis has {online} online."
+        yield Finding(
+            "problem",
+            "replicas",
+            message,
+            "Bring a replica back online, or lower webhook_batch_replicas.",
+        )
     else:
-        yield Finding("ok", "replicas", f"Writes wait for {needed}.")
+        yield Finding("ok", "replicas", f"Writes wait for {plural(needed, 'replica')}.")
 
 
 def _is_managed(server: redis.Redis) -> bool:
-    """Services such as ElastiCache remove CONFIG, and offer no append-only file."""
+    """Return whether the server seems to be a managed Redis, since it has no CONFIG command.
+
+    Services such as ElastiCache remove that command, and offer no append-only file.
+    """
     try:
         server.config_get("appendonly")
     except redis.ResponseError as error:
@@ -144,9 +172,10 @@ def _is_managed(server: redis.Redis) -> bool:
     return False
 
 
-def _persistence(info: dict[str, Any], managed: bool) -> Finding:
+def _check_persistence(info: dict[str, Any], managed: bool) -> Finding:
+    """Check, from the reply to INFO, whether Redis's data would survive a crash."""
     if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
-        fix = "Free its disk, and read Redis's log."
+        fix = "Free space on Redis's disk, and read Redis's log."
         return Finding("problem", "persistence", "Redis cannot write its data to disk.", fix)
     if info.get("aof_enabled"):
         return Finding("ok", "persistence", "The append-only file is on.")
@@ -160,35 +189,47 @@ def _persistence(info: dict[str, Any], managed: bool) -> Finding:
     return Finding("warning", "persistence", message, "Set appendonly yes.")
 
 
-def _eviction(policy: str) -> Finding:
+def _check_eviction(policy: str) -> Finding:
+    """Check whether Redis's `maxmemory-policy` could delete this package's keys."""
     fix = "Set maxmemory-policy noeviction, or give events a Redis of their own."
     if policy == "unknown":
         return Finding(
-            "warning", "eviction", "Redis does not tell its policy.", "Ask its provider."
+            "warning",
+            "eviction",
+            "Redis does not report its maxmemory-policy.",
+            "Ask your Redis provider whether it is noeviction.",
         )
     if policy == "noeviction":
         return Finding("ok", "eviction", "Off.")
     if policy.startswith("allkeys"):
         return Finding("problem", "eviction", f"With {policy}, a full Redis deletes events.", fix)
-    return Finding("warning", "eviction", f"With {policy}, a full Redis may double an event.", fix)
+    return Finding(
+        "warning",
+        "eviction",
+        f"With {policy}, a full Redis deletes idempotency keys, so an event may be sent twice.",
+        fix,
+    )
 
 
-def _memory(used: int, most: int) -> Finding:
-    if not most:
+def _check_memory(used: int, maxmemory: int) -> Finding:
+    """Check Redis's used memory against `maxmemory`, which is 0 if there is no limit."""
+    if not maxmemory:
         message = f"{used / 2**20:,.0f} MiB used, with no limit: backlogs could fill the machine."
         return Finding("warning", "memory", message, "Set maxmemory.")
-    message = f"{used / most:.0%} of {most / 2**20:,.0f} MiB used."
-    if used < most * 0.6:
+    message = f"{used / maxmemory:.0%} of {maxmemory / 2**20:,.0f} MiB used."
+    if used < maxmemory * 0.6:
         return Finding("ok", "memory", message)
     return Finding(
-        "problem" if used > most * 0.9 else "warning",
+        "problem" if used > maxmemory * 0.9 else "warning",
         "memory",
-        f"{message} Failing and paused apps' events are refused above 70%, and all above 90%.",
+        f"{message} Above 70%, new events for failing or paused endpoints are refused. "
+        "Above 90%, all new events are.",
         "Raise maxmemory, or find the largest backlogs with `webhooks status`.",
     )
 
 
-def _recovery(runtime: Runtime) -> Finding:
+def _check_sweep(runtime: Runtime) -> Finding:
+    """Check that beat runs the periodic `recover` task, which restarts stalled deliveries."""
     heartbeat = runtime.schedule.heartbeat()
     age = heartbeat.age
     message = "It has not run." if age is None else f"It last ran {age:,.0f} s ago."
@@ -200,81 +241,92 @@ def _recovery(runtime: Runtime) -> Finding:
     return Finding("warning", "recovery", f"{message} A worker is standing in for beat.", fix)
 
 
-def _apps(runtime: Runtime) -> Iterator[Finding]:
+def _check_endpoints(runtime: Runtime) -> Iterator[Finding]:
+    """Check the database, and report the endpoints that need an operator's attention."""
     try:
         for message, fix in runtime.hub.problems() if runtime.hub else ():
             yield Finding("problem", "database", message, fix)
-        found = statuses(app=runtime.celery_app)
-        own = set(runtime.routes.with_endpoints([one.app_id for one in found]))
+        all_statuses = statuses(app=runtime.celery_app)
+        with_endpoint = set(
+            runtime.routes.with_endpoints([status.app_id for status in all_statuses])
+        )
     except DatabaseUnavailable as error:
-        yield Finding("problem", "database", str(error), "Start it, or run its migrations.")
+        yield Finding(
+            "problem", "database", str(error), "Start the database, or run its migrations."
+        )
         return
-    yield from _our_failures(found)
+    yield from _check_sender_failures(all_statuses)
     late = 2 * runtime.settings.recovery_interval
     troubles = [
         (
-            "With events in Redis, but no endpoint here",
+            "App ids with events in Redis, but no endpoint in this project",
             "If they are another project's, give each project its own webhook_batch_prefix. "
-            "Otherwise add the endpoint, or `purge` the app.",
-            lambda one: one.bytes and one.app_id not in own,
+            "Otherwise add the endpoint, or erase its events with `webhooks purge`.",
+            lambda status: status.bytes and status.app_id not in with_endpoint,
         ),
         (
-            "With events, but the resolver finds no endpoint",
+            "App ids with events, for which the resolver function finds no endpoint",
             "If these are tenants, send their events with `publish` or `publish_on`.",
-            lambda one: one.last_error == NO_ENDPOINT and one.app_id in own,
+            lambda status: status.last_error == NO_ENDPOINT and status.app_id in with_endpoint,
         ),
         (
-            "Paused",
-            "See why with `webhooks status`, then `resume`.",
-            lambda one: one.paused_reason not in (None, "poll", "unverified"),
+            "Paused endpoints",
+            "See why with `webhooks status`, fix the cause, and run `webhooks resume`.",
+            lambda status: status.paused_reason not in (None, "poll", "unverified"),
         ),
         (
-            "Polling, and so never given the events of `buffer_event` that wait for them",
-            "See them with `webhooks peek`, and use `publish` for these endpoints.",
-            lambda one: one.paused_reason == "poll" and one.bytes,
+            "Polling endpoints with events from `buffer_event`, which polling never returns",
+            "See the events with `webhooks peek`, and use `publish` for these endpoints.",
+            lambda status: status.paused_reason == "poll" and status.bytes,
         ),
         (
             "Blocked by an event that the endpoint refuses",
-            "See it with `webhooks status`. `skip` it, or set set_aside_after.",
-            lambda one: one.refused_event and not one.paused_reason,
+            "See the event with `webhooks status`. Run `webhooks skip`, or set set_aside_after.",
+            lambda status: status.refused_event and not status.paused_reason,
         ),
         (
-            "With dead letters",
-            "See them with `webhooks peek`, then `replay`.",
-            lambda one: one.dead_events > one.in_doubt,
+            "Endpoints with dead letters",
+            "See the events with `webhooks peek`, and send them again with `webhooks replay`.",
+            lambda status: status.dead_events > status.in_doubt,
         ),
         (
-            "With events in doubt, whose transaction may have committed",
-            "See them with `webhooks peek`. Then `replay --in-doubt`, or `purge --in-doubt`.",
-            lambda one: one.in_doubt,
+            "Endpoints with events in doubt, whose transaction may or may not have committed",
+            "See the events with `webhooks peek`. If your database shows that they committed, run "
+            "`webhooks replay --in-doubt`; if not, `webhooks purge --in-doubt`.",
+            lambda status: status.in_doubt,
         ),
         (
-            "With events that wait in the database's outbox",
-            "The worker's log says why Redis does not take them.",
-            lambda one: one.in_outbox and one.oldest_age > late,
+            "Endpoints with events that are stuck in the database's outbox",
+            "Read the worker's log, which says why Redis does not accept the events.",
+            lambda status: status.in_outbox and status.oldest_age > late,
         ),
     ]
     for label, fix, applies in troubles:
-        if names := [one.app_id for one in filter(applies, found)]:
+        if names := [status.app_id for status in filter(applies, all_statuses)]:
             yield Finding("warning", "apps", f"{label}: {some_of(names)}.", fix)
 
 
-def _our_failures(found: list[AppStatus]) -> Iterator[Finding]:
+def _check_sender_failures(all_statuses: list[AppStatus]) -> Iterator[Finding]:
+    """Report endpoints whose events wait, or were set aside, through the sender's own fault."""
     waiting, set_aside = defaultdict(list), defaultdict(list)
-    for one in found:
-        if (error := one.last_error or "").startswith(_NOT_THEIRS):
-            waiting[error.removeprefix(_NOT_THEIRS).rstrip(".")].append(one.app_id)
-        if one.render_error and one.dead_events:
-            set_aside[one.render_error.rstrip(".")].append(one.app_id)
+    for status in all_statuses:
+        if (error := status.last_error or "").startswith(_SENDER_FAILURE_PREFIX):
+            waiting[error.removeprefix(_SENDER_FAILURE_PREFIX).rstrip(".")].append(status.app_id)
+        if status.render_error and status.dead_events:
+            set_aside[status.render_error.rstrip(".")].append(status.app_id)
     for error, names in waiting.items():
         message = f"The events of {some_of(names)} wait: {error}."
-        yield Finding("problem", "apps", message, "Mend that, and they go by themselves.")
+        yield Finding("problem", "apps", message, "Fix that error, and delivery resumes by itself.")
     for error, names in set_aside.items():
         message = f"Events of {some_of(names)} were set aside: {error}."
-        yield Finding("warning", "apps", message, "Mend the format, and then `replay`.")
+        yield Finding("warning", "apps", message, "Fix the format, and run `webhooks replay`.")
 
 
-def _workers(runtime: Runtime, timeout: float, recovery_runs: bool) -> Iterator[Finding]:
+def _check_workers(runtime: Runtime, timeout: float, recovery_runs: bool) -> Iterator[Finding]:
+    """Check that each Celery queue that webhooks use has a worker with this package's tasks.
+
+    If workers cannot be asked, `recovery_runs` (the `recover` task ran lately) is the evidence.
+    """
     celery_app, router = runtime.celery_app, runtime.celery_app.amqp.router
     needed = runtime.routes.named_queues()
     if not runtime.settings.queue:
@@ -290,14 +342,16 @@ def _workers(runtime: Runtime, timeout: float, recovery_runs: bool) -> Iterator[
         registered = (inspect.registered() if consumed else None) or {}
     except Exception as error:
         message = f"Cannot reach the broker ({type(error).__name__}: {error})."
-        yield Finding("problem", "workers", message, "Start it, or correct broker_url.")
+        yield Finding("problem", "workers", message, "Start the broker, or correct broker_url.")
         return
     if not can_ask:
         message = "Remote control is off, so workers cannot be asked."
         if recovery_runs:
-            yield Finding("ok", "workers", f"{message} One has run recovery lately.")
+            yield Finding(
+                "ok", "workers", f"{message} A worker has run the periodic `recover` task lately."
+            )
         else:
-            fix = f"Check that a worker takes from {', '.join(map(repr, sorted(needed)))}."
+            fix = f"Check that a worker consumes from {', '.join(map(repr, sorted(needed)))}."
             yield Finding("warning", "workers", message, fix)
         return
     for queue in sorted(needed):
@@ -311,8 +365,10 @@ def _workers(runtime: Runtime, timeout: float, recovery_runs: bool) -> Iterator[
             message = f"No worker answers for the queue {queue!r}."
             yield Finding("problem", "workers", message, f"Start `celery worker -Q {queue}`.")
         elif unable:
-            message = f"{', '.join(unable)} takes from {queue!r} but lacks this package's tasks."
+            message = f"{', '.join(unable)} consumes from {queue!r} but lacks this package's tasks."
             fix = 'Install the package there, and add "celery_webhook_batch" to imports.'
             yield Finding("problem", "workers", message, fix)
         else:
-            yield Finding("ok", "workers", f"{len(workers)} on the queue {queue!r}.")
+            yield Finding(
+                "ok", "workers", f"{plural(len(workers), 'worker')} on the queue {queue!r}."
+            )

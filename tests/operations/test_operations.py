@@ -66,7 +66,7 @@ def test_the_worst_come_first_and_no_keyspace_is_scanned(site):
         buffer_event(app_id, 1)
     get_stuck(site, 1)
     operations.pause(299)
-    assert [one.app_id for one in operations.statuses()][:2] == ["299", "acme"]
+    assert [status.app_id for status in operations.statuses()][:2] == ["299", "acme"]
     assert (len(operations.statuses()), len(operations.statuses(failing=True))) == (301, 2)
     assert not {"cmdstat_scan", "cmdstat_keys"} & set(site.redis.client.info("commandstats"))
 
@@ -77,7 +77,7 @@ def test_a_paused_app_keeps_its_events_and_schedules_nothing(site, listen):
     buffer_event("acme", 1)
     flush_app("acme")
     assert (recover(), site.queued(), site.receiver.requests) == (0, [], [])
-    assert [(one["app_id"], one["reason"]) for one in paused] == [("acme", "operator")]
+    assert [(call["app_id"], call["reason"]) for call in paused] == [("acme", "operator")]
     operations.resume("acme")
     assert [start <= time.time() + 0.001 for start in site.flush_starts()] == [True]
 
@@ -88,7 +88,7 @@ def test_retry_sends_at_once(site):
     assert site.flush_starts()[-1] <= time.time() + 0.001
     flush_app("acme")
     assert site.receiver.events() == [1]
-    assert [one.status for one in operations.log("acme")] == [200, 500]
+    assert [attempt.status for attempt in operations.log("acme")] == [200, 500]
 
 
 @pytest.mark.parametrize("action", ["resume", "retry", "skip", "split", "replay"])
@@ -198,8 +198,8 @@ def test_peek_reads_a_long_backlog_whole(site):
     operations.skip("acme")
     get_stuck(site, 1000)
     events = list(operations.peek("acme"))
-    assert [int(one.json) for one in events] == list(range(1001))
-    assert [one.place for one in events] == ["dead"] * 50 + ["batch"] * 50 + ["waiting"] * 901
+    assert [int(event.json) for event in events] == list(range(1001))
+    assert [event.place for event in events] == ["dead"] * 50 + ["batch"] * 50 + ["waiting"] * 901
 
 
 def test_the_log_is_capped_and_holds_no_body(site):
@@ -223,7 +223,9 @@ def test_the_log_is_capped_and_holds_no_body(site):
 )
 def test_the_doctor_reads_redis(site, config, check, level):
     site.redis.client.config_set(*config.popitem())
-    assert {one.check: one.level for one in diagnose(site.current, timeout=0.01)}[check] == level
+    assert {finding.check: finding.level for finding in diagnose(site.current, timeout=0.01)}[
+        check
+    ] == level
 
 
 def test_the_doctor_names_a_bad_setting(site):
@@ -247,7 +249,10 @@ def test_metrics(site):
         4,
         1,
     )
-    assert [value("attempts_total", outcome=one) for one in ("delivered", "rejected")] == [1, 1]
+    assert [value("attempts_total", outcome=outcome) for outcome in ("delivered", "rejected")] == [
+        1,
+        1,
+    ]
     assert (value("events_delivered_total"), value("attempt_duration_seconds_count")) == (3, 2)
     assert 0 < value("oldest_event_age_seconds") < 100 > value("recovery_age_seconds")
     samples = [sample for family in registry.collect() for sample in family.samples]
@@ -273,7 +278,7 @@ def test_a_scrape_can_be_filtered_by_name(site):
 def test_the_doctor_advises_only_what_a_managed_redis_can_do(site, tmp_path):
     with RedisServer(tmp_path, config='rename-command CONFIG ""') as managed:
         findings = list(diagnose(site.configure(redis_url=managed.url).app(), timeout=0.01))
-    [finding] = [one for one in findings if one.check == "persistence"]
+    [finding] = [finding for finding in findings if finding.check == "persistence"]
     assert ("replica" in finding.fix, "appendonly" in finding.fix) == (True, False)
 
 
@@ -281,5 +286,7 @@ def test_the_doctor_claims_no_missing_worker_when_it_cannot_ask(site):
     site.conf["worker_enable_remote_control"] = False
     app = site.app()
     for level in ("warning", "ok"):
-        assert [one.level for one in diagnose(app, 0.01) if one.check == "workers"] == [level]
+        assert [finding.level for finding in diagnose(app, 0.01) if finding.check == "workers"] == [
+            level
+        ]
         recover()
