@@ -1,4 +1,4 @@
--- Divides a wave's entries among its chains, for _cutting.
+-- Divides a wave's entries among its chains, for _wave_building.
 
 -- For each entry, the chain that it goes to: the same for equal keys, and about as many to each.
 -- Entries with no key stay together `most` at a time, which keeps their batches full.

@@ -1,6 +1,6 @@
 -- Grants a wave to the caller, for claim and acknowledge.
--- Arguments: those of _cutting; claim_ms; delay_ms; and address, a checksum of the endpoint's URL.
---@include _cutting
+-- Arguments: those of _wave_building; claim_ms; delay_ms; and address, a checksum of the endpoint's URL.
+--@include _wave_building
 
 -- Make a wave of the first dead letter, if it is marked for replay. Returns its batches and
 -- when its oldest event arrived, or false.

@@ -16,7 +16,7 @@ local limit, lock_ms, delay_ms, -- The limit is negative if the events were admi
 local FIRST_EVENT = 8 -- With no event, the call only asks for room.
 --@include _reply
 --@include _state
---@include _room
+--@include _pushing
 
 local receipt_key, earlier_receipt_key = KEYS[#KEYS], KEYS[#KEYS - 1] -- After the app's keys.
 local DAY_MS, MANY_KEYS = 86400000, 1000

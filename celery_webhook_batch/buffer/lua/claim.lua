@@ -4,7 +4,7 @@
 -- a rate limit spacing_ms between requests, and patience_ms, which the caller would wait itself.
 -- Replies 'claimed' with a wave, 'later' perhaps with a ticket, 'crowded' with a pace, or 'nothing'.
 --@include _claiming
---@include _mending
+--@include _wave_changes
 
 local SLOWNESS = {quick = 1, unknown = 2, slow = 3}
 

@@ -6,7 +6,7 @@
 -- Replies 'done', at the end perhaps with a ticket; 'more' with the next position; or 'in_flight'.
 -- Any may have the webhook_ids of batches that held one of the events.
 --@include _wave
---@include _mending
+--@include _wave_changes
 --@include _prepared
 
 local GONE = '\0erased'

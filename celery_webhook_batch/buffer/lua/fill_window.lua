@@ -2,7 +2,7 @@
 -- Arguments: token; has_more. ARGV[2] is the new entries, joined by newlines.
 -- Replies 'done', 'stale', or 'memory' if there is no room for the entries.
 --@include _app
---@include _room
+--@include _pushing
 
 if redis.call('GET', feeder_key) ~= args.token then return reply('stale') end
 redis.call('DEL', feeder_key)

@@ -4,7 +4,7 @@
 -- Replies 'open' with rows, how many of those are unrecorded, bytes, draining and lacks_probe; or
 -- 'nothing' if the caller's claim would be refused.
 --@include _window
---@include _mending
+--@include _wave_changes
 
 if state.paused or (args.ticket and args.ticket ~= state.ticket) then return reply('nothing') end
 

@@ -4,7 +4,7 @@
 -- first_wait_ms, which doubles each time up to longest_wait_ms; lookahead_ms.
 -- Replies 'postponed' perhaps with a ticket, or 'nothing'.
 --@include _wave
---@include _mending
+--@include _wave_changes
 
 local wave = read_wave()
 if args.token then

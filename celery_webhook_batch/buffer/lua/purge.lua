@@ -1,7 +1,7 @@
 -- Erases an app. An attempt in flight is told so when it settles, and writes nothing.
 -- Replies 'done' with events, how many were erased.
 --@include _wave
---@include _mending
+--@include _wave_changes
 
 local wave, count = read_wave(), redis.call('LLEN', events_key) + number('dead_events')
 count = count + (tonumber(redis.call('HGET', prepared_key, '#')) or 0)

@@ -4,7 +4,7 @@
 -- Replies 'released', 'stale' or 'purged'; with actions, what became of each failure's batch; paused,
 -- if this paused the app; began_failing, if it began an incident; and perhaps a ticket.
 --@include _attempts
---@include _mending
+--@include _wave_changes
 
 -- Few enough that an app soon regains full batches, should the 413s have been a passing fault.
 local CAPPED_BATCHES = 50

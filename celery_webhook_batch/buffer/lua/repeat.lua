@@ -2,7 +2,7 @@
 -- Arguments: those of _claiming and of log_attempt; the batch's n; and refusals, its new count.
 -- Replies 'go_on'; or 'nothing' if the caller must release the wave, and report the refusal there.
 --@include _claiming
---@include _mending
+--@include _wave_changes
 
 local wave = read_wave()
 if not wave or wave.token ~= args.token or wave.request or wave.corrected or state.paused then

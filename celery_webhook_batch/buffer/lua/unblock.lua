@@ -2,7 +2,7 @@
 -- Arguments: request, which is 'skip' or 'split'; and perhaps id, if no other batch is meant.
 -- Replies 'done' or 'deferred' with id, events, maybe_accepted, ticket and paused; or 'not_stuck'.
 --@include _wave
---@include _mending
+--@include _wave_changes
 
 local wave = read_wave()
 local is_unrendered = redis.call('HEXISTS', batch_key, 'unrendered') == 1

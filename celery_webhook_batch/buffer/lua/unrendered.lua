@@ -7,7 +7,7 @@
 -- 'moved'; 'ended', perhaps with a ticket, if that was the
 -- wave's last batch; or 'nothing'.
 --@include _attempts
---@include _mending
+--@include _wave_changes
 
 local MOST_LATER, MOST_LATER_BYTES = 100, 1048576
 
