@@ -1,4 +1,4 @@
-"""Properties of all that we parse ourselves. `make fuzz` gives each some minutes, with no seed."""
+"""Property tests of the package's own parsers. `make fuzz` runs each for minutes, unseeded."""
 
 import datetime as dt
 import json
@@ -32,7 +32,7 @@ FUZZ_SECONDS = float(os.environ.get("FUZZ_SECONDS", 0))
 
 
 def texts_of(*pieces):
-    """Mostly of these pieces, with any character now and then."""
+    """Return a strategy for texts made mostly of these pieces, with other characters at times."""
     piece = st.sampled_from(pieces)
     return st.lists(st.one_of(piece, piece, piece, st.characters()), max_size=12).map("".join)
 
@@ -51,11 +51,16 @@ DATA = st.recursive(
     max_leaves=8,
 )
 HEX = st.binary(min_size=24, max_size=24).map(bytes.hex)
-ROW = st.builds(entries.DeliveryRef, HEX.map(lambda one: f"evt_{one[:32]}"), st.integers(0, 2**31))
+ROW = st.builds(
+    entries.DeliveryRef, HEX.map(lambda digits: f"evt_{digits[:32]}"), st.integers(0, 2**31)
+)
 
 
 def fuzzed(*strategies):
-    """A check that has one argument more than there are strategies first gets a Redis."""
+    """Turn a check into a test that calls it with values from the strategies.
+
+    If the check has one more parameter than there are strategies, the first gets a Redis server.
+    """
 
     def decorate(check):
         def test(request):
@@ -85,7 +90,7 @@ def published(data):
 
 def is_found(query, search_text):
     return bool(query.choices) and all(
-        any(one in search_text for one in some) for some in query.choices
+        any(form in search_text for form in forms) for forms in query.choices
     )
 
 
@@ -101,7 +106,7 @@ def test_a_value_is_found_by_typing_it(value, other):
     assert not set(text) & {"\0", "%"}
     assert not forms or any(form in text for form in forms)
     words = search_terms.words_query(value)
-    assert all(one in text.replace("_", " ") for one in words.parts) or '"' in value
+    assert all(word in text.replace("_", " ") for word in words.parts) or '"' in value
     assert "".join(part for part, _ in excerpts.line_of(event, words)).isprintable()
 
 
@@ -147,9 +152,9 @@ def test_a_wildcard_matches_as_a_regular_expression_would(typed, name):
     with suppress(ValueError):
         pattern = catalogue.clean_pattern(typed)
         expression = ".*".join(map(re.escape, pattern.casefold().split("*")))
-        for one in (name, pattern.replace("*", name)):
-            expected = re.fullmatch(expression, one.casefold(), re.DOTALL)
-            assert catalogue.matches([pattern], one) == bool(expected)
+        for event_type in (name, pattern.replace("*", name)):
+            expected = re.fullmatch(expression, event_type.casefold(), re.DOTALL)
+            assert catalogue.matches([pattern], event_type) == bool(expected)
 
 
 @fuzzed(st.lists(ROW, min_size=1, max_size=4), st.integers(), TEXT, st.integers(0, 3))
@@ -163,7 +168,7 @@ def test_a_cursor_names_its_rows_or_is_refused(rows, place, piece, length):
     with suppress(ValueError):  # Anyone can make up the checksum.
         made_up = changed(cursor.partition(".")[0], place, piece, length)
         found = cursors.rows_in("a", f"{made_up}.{digest('a', made_up)}")
-        assert all(re.fullmatch("evt_[0-9a-f]{32}", one.event_id) for one in found)
+        assert all(re.fullmatch("evt_[0-9a-f]{32}", row.event_id) for row in found)
 
 
 @fuzzed(TEXT, st.booleans(), st.integers(), TEXT, st.integers(0, 3))
@@ -185,7 +190,7 @@ ROWS_IN_LUA = (
     (resources.files("celery_webhook_batch.buffer") / "lua/_entries.lua").read_text()
     + """
 local rows = {}
-for i, entry in ipairs(split_lines(ARGV[1])) do rows[i] = row_of(entry) or '' end
+for i, entry in ipairs(split_lines(ARGV[1])) do rows[i] = delivery_ref_of(entry) or '' end
 return rows
 """
 )
@@ -231,8 +236,10 @@ ARGUMENT = (
 
 @fuzzed(ARGUMENT, NUMBER, TEXT | texts_of(*"0123456789-+:.TZWe_[ ", "2026", "nan", "[" * 2000))
 def test_a_kwarg_matches_its_own_value_and_no_other_number(value, number, typed):
-    def matches(its_value, text):
-        task = SimpleNamespace(args=(), kwargs=kombu_json.loads(kombu_json.dumps({"k": its_value})))
+    def matches(task_value, text):
+        task = SimpleNamespace(
+            args=(), kwargs=kombu_json.loads(kombu_json.dumps({"k": task_value}))
+        )
         return having([], {"k": text})(task)
 
     assert matches(value, str(value))
@@ -244,4 +251,4 @@ def test_a_kwarg_matches_its_own_value_and_no_other_number(value, number, typed)
             f"{number}.00000000000000000001",
             f"{number + 1}.0",
         ]
-        assert [one for one in others if matches(number, str(one))] == []
+        assert [other for other in others if matches(number, str(other))] == []

@@ -1,37 +1,42 @@
--- What the scripts that settle attempts share.
+-- Functions for the scripts that record the outcome of an attempt.
 --@include _wave
 
--- Strings, since Redis is slow to convert a number.
+-- These are strings, because Redis is slow to convert a Lua number.
 local LAST_LOG_INDEX, WEEK_SECONDS, MONTH_SECONDS = '99', '604800', '2592000'
 
--- Why the caller no longer owns its wave: 'purged', or 'stale' after a takeover.
-local function lost_claim()
+-- Return the reply for a caller that has lost its claim: 'purged', or 'stale' after a takeover.
+local function lost_claim_reply()
   local was_purged = redis.call('SISMEMBER', purged_key, args.token) == 1
-  -- This may be a second copy of a call, whose lost reply carried the ticket.
+  -- Include the ticket: this may be a second copy of a call whose first reply carried it and was
+  -- lost.
   return reply(was_purged and 'purged' or 'stale', {ticket = state.ticket})
 end
 
 local function count_failure(reason)
-  set_state('failures', number('failures') + 1, 'failing_since', state.failing_since or now,
+  set_state('failures', state_number('failures') + 1, 'failing_since', state.failing_since or now,
     'error', reason)
 end
 
--- The rate limit allows no request before `time`. Its key outlives the state of an idle app.
-local function hold_until(time)
+-- Record that the rate limit allows no request before `time`. This has a key of its own, because
+-- the state hash is deleted when the endpoint becomes idle.
+local function rate_limit_until(time)
   if time > now and time > (tonumber(redis.call('GET', rate_key)) or 0) then
     run_even_if_full()
     redis.call('SET', rate_key, time, 'PX', time - now)
   end
 end
 
--- Put the next flush off for the rate limit. It looks again each minute, since nothing tells Redis
--- when a limit in the settings changes.
+-- Delay the next flush for the rate limit, but by at most a minute. A flush then checks again,
+-- because nothing notifies Redis when a limit in the settings changes.
 local function wait_for_rate_limit(wait_ms)
   set_state('not_before', now + math.min(wait_ms, 60000))
 end
 
--- Add an attempt to the delivery log and the counters. A failure here must not stop a delivery.
--- An attempt has outcome, duration_ms and log_entry; bucket if it was timed; pace if that changed.
+-- Add an attempt to the endpoint's log and to the counters. The writes use pcall, because an error
+-- in them must not stop a delivery.
+--
+-- `attempt` has outcome, duration_ms and log_entry. It also has bucket (of the histogram) if the
+-- attempt was timed, and pace if the endpoint's pace has changed.
 local function log_attempt(attempt)
   clear_state('setback', 'setbacks')
   local line = string.format('%.0f %d ', now, attempt.duration_ms) .. attempt.log_entry

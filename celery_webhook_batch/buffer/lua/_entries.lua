@@ -1,4 +1,4 @@
--- Reading entries.
+-- Functions that read entries. An entry is an event as Redis stores it: see base/entries.py.
 
 local function split_lines(text)
   local lines, from = {}, 1
@@ -10,11 +10,12 @@ local function split_lines(text)
   return lines
 end
 
--- The row of the event log that an entry came from, if it did: `<event id>.<generation>`.
-local function row_of(entry)
-  local row = string.match(entry, '^\1[^\2]-(evt_[^ \2]+)')
-  if row then return row end
-  -- In format 2 the heading had the row's number.
+-- Return `<event id>.<generation>`, which identifies the event log's delivery that an entry came
+-- from. Return nil if the entry did not come from the event log.
+local function delivery_ref_of(entry)
+  local ref = string.match(entry, '^\1[^\2]-(evt_[^ \2]+)')
+  if ref then return ref end
+  -- In stored format 2 the heading had the row's number, so the id is read from the event's JSON.
   local generation, id = string.match(entry, '^\1[^r\2]*r%d+(%.%d+)[^\2]*\2{"id":"(evt_[^"]+)"')
   return id and id .. generation
 end

@@ -1,6 +1,7 @@
--- How every script answers, and Redis's clock.
+-- Defines the form of every script's reply, and `now`: Redis's clock in milliseconds.
 
--- A reply is a tag that says what happened, then its fields. A false field is left out.
+-- Build a reply: a tag that says what happened, followed by the fields' names and values. A field
+-- whose value is false is left out.
 local function reply(tag, fields)
   local flat = {tag}
   for name, value in pairs(fields or {}) do

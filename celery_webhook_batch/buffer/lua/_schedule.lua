@@ -1,42 +1,50 @@
--- Announcing an app's next flush. It needs _state, app_id and lock_ms.
+-- Functions that schedule an endpoint's next flush. They need _state.lua, app_id and lock_ms.
+--
+-- To schedule (or announce) a flush is to take the debounce lock and return a ticket. The caller
+-- then publishes a flush message with that ticket. While the lock is held, new events need no
+-- message of their own.
 
 local LONGEST_LOCK_MS = 600000
 
--- A ticket is the time, in seconds, from which its flush may start.
+-- Return the ticket for a flush that may begin at `start`. It is that time, in seconds.
 local function new_ticket(start)
   return string.format('%.6f', start / 1000 + clock[2] % 1000 / 1000000)
 end
 
--- Forget the announced flush. A message that still carries its ticket will do nothing.
-local function spend_ticket()
+-- Forget the scheduled flush and free the lock. A message that still has its ticket will do
+-- nothing.
+local function discard_ticket()
   redis.call('DEL', lock_key)
   clear_state('ticket', 'announced')
 end
 
-local function recover_at(time)
+-- Have the recovery sweep check the endpoint at `time`, or never if that is '+inf'.
+local function sweep_at(time)
   redis.call('ZADD', index_key, time, app_id)
 end
 
--- Take the debounce lock if it is free, and return the ticket for a flush that begins at `start`.
--- Until a flush begins, every announcement has the same ticket and doubles the lock's time.
+-- Take the debounce lock, and return the ticket for a flush that begins at `start`. Return false if
+-- the lock is held. Until the flush begins, each repeat returns the same ticket and doubles the
+-- lock's timeout.
 local function announce(start)
-  local held_ms = redis.call('PTTL', lock_key)
-  if held_ms > 0 then
-    recover_at(now + held_ms)
+  local remaining_ms = redis.call('PTTL', lock_key)
+  if remaining_ms > 0 then
+    sweep_at(now + remaining_ms)
     return false
   end
-  local hold_ms = start - now
-    + math.min(lock_ms * 2 ^ number('announced'), math.max(lock_ms, LONGEST_LOCK_MS))
+  local timeout_ms = start - now
+    + math.min(lock_ms * 2 ^ state_number('announced'), math.max(lock_ms, LONGEST_LOCK_MS))
   set_state('ticket', state.ticket or new_ticket(start),
-    'announced', math.min(number('announced') + 1, 30))
-  redis.call('SET', lock_key, 1, 'PX', hold_ms)
-  recover_at(now + hold_ms)
+    'announced', math.min(state_number('announced') + 1, 30))
+  redis.call('SET', lock_key, 1, 'PX', timeout_ms)
+  sweep_at(now + timeout_ms)
   return state.ticket
 end
 
--- Delete the state of an app that has nothing to send. Only dead letters keep it on record.
+-- Delete the state of an endpoint that has nothing to send. If it has dead letters, keep the fields
+-- that go with them, and keep the endpoint in the index.
 local function become_idle()
-  local dead_bytes, dead_events = number('dead_bytes'), number('dead_events')
+  local dead_bytes, dead_events = state_number('dead_bytes'), state_number('dead_events')
   local incident, moves = state.incident, state.moves
   redis.call('DEL', state_key, lock_key, arrivals_key)
   state = {}
@@ -44,37 +52,42 @@ local function become_idle()
     if incident then set_state('incident', incident) end
     if moves then set_state('moves', moves) end
     set_state('bytes', dead_bytes, 'dead_bytes', dead_bytes, 'dead_events', dead_events)
-    recover_at('+inf')
+    sweep_at('+inf')
   else
     redis.call('ZREM', index_key, app_id)
   end
 end
 
+-- Return whether the endpoint has, or may have, events to send, in Redis or in the event log.
 local function has_work()
-  return state.feed or number('replay') > 0 or redis.call('EXISTS', events_key, batch_key) > 0
+  return state.feed or state_number('replay') > 0 or redis.call('EXISTS', events_key, batch_key) > 0
 end
 
--- Arrange the app's next flush, and return a ticket if the caller must see to it.
--- New events wait `delay_ms`. A flush that must wait beyond `lookahead_ms` is left to recovery.
+-- Schedule the endpoint's next flush if it needs one. Return a ticket if the caller must run or
+-- publish that flush, and otherwise false.
+--
+-- New events wait `delay_ms` for more to join their batch. A flush that cannot start within
+-- `lookahead_ms` is left to the recovery sweep.
 local function schedule(delay_ms, lookahead_ms)
-  local due, token, lonely = unpack(redis.call('HMGET', batch_key, 'due', 'token', 'lonely'))
-  -- A refused event that only lacked a later one to be tested with is tested as soon as one comes.
-  if lonely and not token and (state.feed == 'new' or redis.call('EXISTS', events_key) == 1) then
+  local due, token, lacks_probe = unpack(redis.call('HMGET', batch_key, 'due', 'token', 'lonely'))
+  -- If the test of a refused event was waiting for a later event and one has come, retry at once.
+  if lacks_probe and not token
+    and (state.feed == 'new' or redis.call('EXISTS', events_key) == 1) then
     due = now
     redis.call('HDEL', batch_key, 'lonely')
     redis.call('HSET', batch_key, 'due', due)
-    spend_ticket()
+    discard_ticket()
   end
-  local earliest = math.max(tonumber(due) or 0, not token and number('not_before') or 0)
+  local earliest = math.max(tonumber(due) or 0, not token and state_number('not_before') or 0)
   if state.paused or (state.parked and has_work()) then
-    recover_at('+inf')
+    sweep_at('+inf')
   elseif not has_work() then
     become_idle()
   elseif earliest > now + (not token and lookahead_ms or 0) then
-    recover_at(earliest)
+    sweep_at(earliest)
   else
-    local waits_for_company = not due and state.feed ~= 'more'
-    return announce(math.max(earliest, now + (waits_for_company and delay_ms or 0)))
+    local waits_for_more = not due and state.feed ~= 'more'
+    return announce(math.max(earliest, now + (waits_for_more and delay_ms or 0)))
   end
   return false
 end

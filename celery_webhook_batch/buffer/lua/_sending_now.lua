@@ -1,15 +1,15 @@
--- What the scripts share that cut an app's wait short.
+-- Functions for the operator's actions that end an endpoint's wait: resume, retry and restart.
 --@include _wave
 
--- Have the next flush start at once, and reply 'done' with its ticket.
+-- Schedule a flush that starts at once, and return the reply 'done' with its ticket.
 local function send_now(wave)
-  spend_ticket()
+  discard_ticket()
   clear_state('not_before')
   if wave and not wave.token then redis.call('HSET', batch_key, 'due', now) end
   return reply('done', {ticket = schedule()})
 end
 
--- Give the app the whole of retry_for and set_aside_after again.
+-- Restart the periods retry_for and set_aside_after, so that the endpoint gets them in full again.
 local function restart_clocks()
   for _, name in ipairs({'failing_since', 'refused_since'}) do
     if state[name] then set_state(name, now) end

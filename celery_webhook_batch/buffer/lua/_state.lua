@@ -1,28 +1,36 @@
--- An app's keys and its state. Times are milliseconds from Redis's clock.
+-- Names an endpoint's keys, which keys.py describes, and loads its state hash. Times are in
+-- milliseconds by Redis's clock, unless stated otherwise.
 --
 -- The fields of the state hash:
---   format: 3, or 1 or 2 if only an earlier release has written it
---   bytes, dead_bytes, dead_events: all stored events; and those in dead letters
---   ticket, announced: when the announced flush may start, in seconds, and how often it was
---       announced
---   failures, failing_since, error: of the batch at the head
---   setback, setbacks: the last failure on our side, and how many came in a row
---   paused: operator, gone or exhausted. For a stored endpoint, only gone, until its row says so
---   parked: a flush has found that the endpoint's row holds it back, so none is announced. Only
---       the row says whether that is still so
---   feed: new, maybe, more or reading, if the event log may have rows that are not in the
---       window
---   taken, oldest, marked: the head's position and arrival time; the time of the last mark
---   cap, capped: the size limit after a 413, and for how many more batches
---   singles, narrow: how many more events go in batches of at most narrow, or 1, after split or
---       a refusal
---   refused_since, incident, width: when refusals began; whether app_failing was sent; how many
---       requests may go at once after a failure
---   not_before: when a rate limit or a setback lets the next flush start
---   replay, replay_events: how many dead letters, from the first, are to be sent again
---   moves: how often events have moved in a way that can hide them from a search under way
+-- - format: the version of the stored format. It is 3, or 1 or 2 if only an earlier release has
+--   written the state.
+-- - bytes: the size of all stored events.
+-- - dead_bytes, dead_events: the size and the number of the events in dead letters.
+-- - ticket: identifies the scheduled flush. It is that flush's earliest start, in seconds.
+-- - announced: how many times that flush has been scheduled.
+-- - failures, failing_since, error: how often the first batch has failed, since when, and why.
+-- - setback, setbacks: the last failure on the sender's side, and how many came in a row.
+-- - paused: operator, gone or exhausted. For a stored endpoint it can only be gone, and only until
+--   that has been written to the database.
+-- - parked: a flush found the endpoint paused or otherwise held back in the database, so no flush
+--   is scheduled. Only the database says whether that is still so.
+-- - feed: set if the event log may have deliveries that are not yet in Redis. It is new (some were
+--   published), maybe (unknown), more (the last read left some) or reading (a read is under way).
+-- - taken: the position of the first waiting event, which grows as events leave the list.
+-- - oldest: when the first waiting event arrived.
+-- - marked: when an arrival time was last recorded.
+-- - cap, capped: the lower size limit after a 413, and for how many more batches it holds.
+-- - singles, narrow: after a split or a refusal, the next `singles` events go in batches of at most
+--   `narrow` events, or of 1 if that is not set.
+-- - refused_since: when the endpoint began to refuse the current events.
+-- - incident: the app_failing signal has been sent, and app_recovered has not.
+-- - width: how many requests may be in flight at once after a failure.
+-- - not_before: the next flush's earliest start, after a rate limit or a sender-side failure.
+-- - replay, replay_events: how many dead letters, counted from the first, are to be sent again, and
+--   how many events they hold.
+-- - moves: how many times events have moved in a way that can hide them from a scan under way.
 
--- In the order of keys.py. A plain append passes only those of the first line.
+-- The order is that of keys.py. A plain append passes only the keys on the first line.
 local state_key, events_key, batch_key, lock_key, index_key, arrivals_key, pace_key,
   dead_key, log_key, stats_key, purged_key, rate_key, seen_key, seen_index_key,
   prepared_key, prepared_at_key, prepared_index_key, rows_key, settled_key, feeder_key,
@@ -35,16 +43,16 @@ do
   for i = 1, #flat, 2 do state[flat[i]] = flat[i + 1] end
 end
 if state.format and state.format ~= '1' and state.format ~= '2' and state.format ~= '3' then
-  return redis.error_reply('FORMAT this app is stored in format ' .. state.format ..
+  return redis.error_reply('FORMAT this endpoint is stored in format ' .. state.format ..
     ', which needs a newer celery-webhook-batch')
 end
 
--- A field of the state as a number, or 0.
-local function number(field)
+-- Return a field of the state as a number, or 0 if it is not set.
+local function state_number(field)
   return tonumber(state[field]) or 0
 end
 
--- Takes field, value, field, value.
+-- Set fields of the state. The arguments are field, value, field, value and so on.
 local function set_state(...)
   local fields = {...}
   if state.format ~= '3' then
@@ -65,12 +73,14 @@ local function clear_state(...)
   if present then redis.call('HDEL', state_key, ...) end
 end
 
--- Call this when events go from the wave back to a list, or when a list's positions shift.
+-- Record that events have moved. Call this when events go from a batch back to a list, or when
+-- positions in a list shift, so that an erasure knows to scan again.
 local function count_move()
-  set_state('moves', number('moves') + 1)
+  set_state('moves', state_number('moves') + 1)
 end
 
--- A full Redis judges a script by its first write, and lets a deletion pass.
+-- Let the rest of the script write even if Redis is at maxmemory. Redis decides by a script's first
+-- write, and always allows a deletion, so this deletes a field that does not exist.
 local function run_even_if_full()
   redis.call('HDEL', state_key, '')
 end

@@ -1,49 +1,59 @@
--- The app's one wave: the batches that were cut together and are claimed together.
--- They share the batch hash. Batch 1 has plain field names, and batch n has names like `id:n`.
--- Batches of one chain go in order, one at a time. Different chains share no ordering key.
+-- Reads and updates an endpoint's wave: the batches that were built together and are claimed
+-- together. An endpoint has at most one wave. Its batches are divided into chains. The batches of a
+-- chain are sent in order, one at a time, and different chains share no ordering key.
 --
--- The fields of the batch hash, of which those down to proof_at are each batch's own:
---   id, time, form, events: all that makes the body. form is envelope, bare, or unknown if
---       there was no endpoint. For a format other than ours, a colon and that name follow, and
---       then :render if it has one. Events are joined by newlines
---   body: what that format rendered, which is then what is sent
---   count, bytes, size: of its entries; size is that of their joined JSON, if they have
---       headings
---   chain, role: its chain; unsent, probe or replay
---   unsure, culprit: an attempt may have been accepted; it is one event, refused in a way that
---       is usually about the body
---   refusals, proof_at: how often it has been refused; at how many refusals it is set aside,
---       once a later event was accepted
---   unrendered: since when a format has failed for a batch of the wave
---   lonely: the test of its refused event waits for a later event
---   open, serial: the numbers of the batches that are left, if not just 1; whether all count as
---       one chain
---   oldest, after: when its oldest event arrived; the batch whose acknowledgement claimed it
---   address, doubted: checksums of the URL of its last claim, and of the last URL that may have
---       accepted a batch
---   token, due: with a token, due is when the claim ends. Without, it is when the retry may go
---   corrected: the endpoint has changed during this claim, so its holder must not wait on under
---       the old settings, and a failure is retried at once
---   takeovers: how often its claim has run out
---   request, target: skip or split, to be done if the attempt in flight fails; the id of its
---       batch
+-- The whole wave is in the batch hash. Batch 1 has plain field names, and batch n has names like
+-- `id:n`.
+--
+-- The fields of each batch:
+-- - id, time, events: the webhook id, the time for the body, and the entries joined by newlines.
+-- - form: envelope or bare, or unknown if the app id had no endpoint. For a format other than the
+--   standard one, `:<format>` follows, and then `:render` if the format has a render function.
+-- - body: what that format rendered. If it is set, it is what is sent.
+-- - count, bytes: the number and the total size of the entries.
+-- - size: the size of the events' joined JSON. It is set only if the entries have headings.
+-- - chain: the number of the batch's chain.
+-- - role: unsent (built with others and not yet tried), probe (sent to test a refusal) or replay.
+-- - unsure: an attempt may have been accepted.
+-- - culprit: the batch is one event, refused with a status that is usually about the body.
+-- - refusals: how many times the batch has been refused.
+-- - proof_at: the number of refusals at which it is set aside. Set once a later event was accepted.
+--
+-- The fields of the whole wave:
+-- - token: the claim token, while the wave is claimed.
+-- - due: with a token, when the claim expires. Without, when the retry may start.
+-- - open: the numbers of the batches that are left. If it is not set, there is only batch 1.
+-- - serial: all batches count as one chain, because a probe has been added.
+-- - oldest: when the wave's oldest event arrived.
+-- - after: the id of the batch whose acknowledgement claimed this wave.
+-- - address: a checksum of the endpoint's URL at the last claim.
+-- - doubted: a checksum of the last URL that may have accepted one of the batches.
+-- - corrected: the endpoint was changed during this claim. So the claim's holder must not go on
+--   waiting under the old settings, and a failure is retried at once.
+-- - takeovers: how many times a claim on the wave has expired and been taken over.
+-- - request, target: an operator's skip or split, and the id of its batch. It is carried out if the
+--   attempt in flight fails.
+-- - unrendered: since when the format has been failing to render one of the batches.
+-- - lonely: the test of a refused event is waiting for a later event to send as a probe.
 --@include _app
 
 local BATCH_FIELDS = {'id', 'time', 'form', 'count', 'bytes', 'size', 'chain', 'unsure', 'role',
   'culprit', 'refusals', 'proof_at', 'events', 'body'}
 
-local function field(name, n)
+-- Return the name that a field of batch n has in the batch hash.
+local function batch_field(name, n)
   return n == '1' and name or name .. ':' .. n
 end
 
-local function field_names(n, count)
+-- Return the names that the first `count` of BATCH_FIELDS have for batch n.
+local function batch_field_names(n, count)
   if n == '1' then return unpack(BATCH_FIELDS, 1, count) end
   local names = {}
-  for i = 1, count do names[i] = field(BATCH_FIELDS[i], n) end
+  for i = 1, count do names[i] = batch_field(BATCH_FIELDS[i], n) end
   return unpack(names)
 end
 
--- The claim, and in `open` the numbers of the batches that are left; or false.
+-- Return the wave's claim and other shared fields, or false if the endpoint has no wave.
 local function read_wave()
   local due, token, open, request, target, oldest, serial, after, corrected = unpack(redis.call(
     'HMGET', batch_key, 'due', 'token', 'open', 'request', 'target', 'oldest', 'serial', 'after',
@@ -52,10 +62,11 @@ local function read_wave()
     target = target, oldest = oldest, serial = serial, after = after, corrected = corrected}
 end
 
--- Without its events. Its `size` is that of their JSON when joined; `bytes` is what they take here.
+-- Return batch n without its events and body, or false if there is no such batch. `size` is the
+-- size of the events' joined JSON, and `bytes` is what their entries take in Redis.
 local function read_batch(n)
   local id, time, form, count, bytes, size, chain, unsure, role, culprit, refusals, proof_at =
-    unpack(redis.call('HMGET', batch_key, field_names(n, #BATCH_FIELDS - 2)))
+    unpack(redis.call('HMGET', batch_key, batch_field_names(n, #BATCH_FIELDS - 2)))
   return id and {n = n, id = id, time = time, form = form, count = tonumber(count),
     bytes = tonumber(bytes), size = tonumber(size) or bytes + count - 1, chain = chain or '1',
     unsure = unsure, role = role, culprit = culprit, refusals = tonumber(refusals) or 0,
@@ -72,16 +83,17 @@ local function read_batches(wave)
 end
 
 local function events_of(batch)
-  return redis.call('HGET', batch_key, field('events', batch.n))
+  return redis.call('HGET', batch_key, batch_field('events', batch.n))
 end
 
--- What its format rendered. Only a format other than ours is named in `form`, after a colon.
+-- Return the body that the batch's format rendered, if any. A batch in the standard format has
+-- none, and is recognised by the lack of a colon in `form`.
 local function body_of(batch)
-  return string.find(batch.form, ':', 1, true) and redis.call('HGET', batch_key, field('body', batch.n))
-    or nil
+  return string.find(batch.form, ':', 1, true)
+    and redis.call('HGET', batch_key, batch_field('body', batch.n)) or nil
 end
 
--- The wave goes with its last batch, and its `open` is then empty.
+-- Remove a batch from the wave. Removing the last deletes the wave, and leaves `wave.open` empty.
 local function remove_batch(wave, batch)
   if wave.open == batch.n then
     wave.open = ''
@@ -89,7 +101,7 @@ local function remove_batch(wave, batch)
     return
   end
   wave.open = string.sub(string.gsub(' ' .. wave.open .. ' ', ' ' .. batch.n .. ' ', ' ', 1), 2, -2)
-  redis.call('HDEL', batch_key, field_names(batch.n, #BATCH_FIELDS))
+  redis.call('HDEL', batch_key, batch_field_names(batch.n, #BATCH_FIELDS))
   redis.call('HSET', batch_key, 'open', wave.open)
 end
 
@@ -101,20 +113,26 @@ local function forget_failures()
   clear_state('failures', 'failing_since', 'error')
 end
 
--- Note what became of a batch's rows of the event log. Returns its other entries, if it had rows.
-local function settle_rows(batch, outcome)
+-- Record `result` (delivered or set_aside) for the batch's events that came from the event log, to
+-- be written back later. Return the batch's other entries, or false if none came from the log.
+local function record_results(batch, result)
   if redis.call('EXISTS', rows_key) == 0 then return false end
-  local rows, others = {outcome}, {}
+  local result_line, other_entries = {result}, {}
   for _, entry in ipairs(split_lines(events_of(batch))) do
-    local row = row_of(entry)
-    if row then rows[#rows + 1] = row else others[#others + 1] = entry end
+    local ref = delivery_ref_of(entry)
+    if ref then
+      result_line[#result_line + 1] = ref
+    else
+      other_entries[#other_entries + 1] = entry
+    end
   end
-  return #rows > 1 and redis.call('RPUSH', settled_key, table.concat(rows, ' ')) and others
+  return #result_line > 1
+    and redis.call('RPUSH', settled_key, table.concat(result_line, ' ')) and other_entries
 end
 
--- A webhook id. The clock is in it, so a delayed copy of a call cannot make the same one. It starts
--- with the time, so that the history's index grows at its end.
-local function new_id(seed)
+-- Return a new webhook id. The clock is hashed into it, so a delayed copy of a call cannot make the
+-- same id. The id starts with the time, so that the history's index grows only at its end.
+local function new_webhook_id(seed)
   local digest = redis.sha1hex(seed .. ' ' .. clock[1] .. ' ' .. clock[2])
   return string.format('msg_%08x%03x%s', clock[1], now % 1000, string.sub(digest, 1, 21))
 end

@@ -1,59 +1,67 @@
--- Takes waiting events and stores them as batches.
--- Arguments: token; max_events and max_size (of the joined JSON) of a batch; form, which is
--- 'envelope' or 'bare', perhaps with a format's name, or 'unknown' if the worker has no endpoint
--- and will send nothing; and the most chains and batches of a wave, as concurrency and max_batches.
+-- Builds a wave: takes waiting events off the endpoint's list, and stores them as batches.
+--
+-- Arguments:
+-- - token: the caller's claim token.
+-- - max_events, max_size: a batch's limits on its events and on the size of their joined JSON.
+-- - form: the batches' form, as _wave.lua describes it. It is 'unknown' if the worker found no
+--   endpoint for the app id, and so will send nothing.
+-- - concurrency, max_batches: a wave's limits on its chains and on its batches.
 --@include _attempts
 
--- These bound the time for which cutting a wave holds Redis.
-local WAVE_EVENTS, MOST_WAVE_EVENTS, WAVE_BYTES = 4096, 16384, 8388608
+-- These limit how long building a wave blocks Redis.
+local WAVE_EVENTS, MAX_WAVE_EVENTS, WAVE_BYTES = 4096, 16384, 8388608
 
--- An entry is an event's JSON, perhaps after a heading between the bytes 1 and 2.
+-- Return the size of an entry's JSON, without the heading that may precede it between bytes 1 and
+-- 2.
 local function json_size(entry)
   return string.byte(entry) == 1 and #entry - string.find(entry, '\2', 1, true) or #entry
 end
 
+-- Return the digest of the ordering key in an entry's heading, or nil.
 local function ordering_key(entry)
   return string.match(entry, '^\1k(%x+)')
 end
 
--- The most events and bytes for the next batch, which a split or a refusal may have lowered.
+-- Return the next batch's limits on events and bytes, which a split or a refusal may have lowered.
 local function next_limits()
-  local size = number('capped') > 0 and math.min(args.max_size, number('cap')) or args.max_size
-  local narrowed = number('singles') > 0 and (tonumber(state.narrow) or 1)
+  local size = state_number('capped') > 0 and math.min(args.max_size, state_number('cap'))
+    or args.max_size
+  local narrowed = state_number('singles') > 0 and (tonumber(state.narrow) or 1)
   return math.min(args.max_events, narrowed or args.max_events), size
 end
 
--- Too high by the wave's bytes, while there is one.
+-- Return the size of the waiting events. While there is a wave, its events are counted too.
 local function waiting_bytes()
-  return number('bytes') - number('dead_bytes')
+  return state_number('bytes') - state_number('dead_bytes')
 end
 
--- The first entries, as many as fit but at least one; and the size of their joined JSON.
-local function longest_prefix(waiting, most, room)
-  most = math.min(most, waiting)
+-- Return as many of the first waiting entries as fit the limits, but at least one. Also return the
+-- size of their joined JSON. `waiting` is the length of the list.
+local function longest_prefix(waiting, max_events, max_size)
+  max_events = math.min(max_events, waiting)
   -- Read about as much as will fit: events may be megabytes each.
-  local step = math.min(1024, math.floor(room * waiting / math.max(waiting_bytes(), 1)) + 1)
+  local step = math.min(1024, math.floor(max_size * waiting / math.max(waiting_bytes(), 1)) + 1)
   local taken, count, size = {}, 0, -1
-  while count < most do
-    local page = redis.call('LRANGE', events_key, count, math.min(count + step, most) - 1)
-    if count == 0 and #page == most then taken = page end
+  while count < max_events do
+    local page = redis.call('LRANGE', events_key, count, math.min(count + step, max_events) - 1)
+    if count == 0 and #page == max_events then taken = page end
     for i = 1, #page do
       local entry = page[i]
-      local larger = size + 1 + json_size(entry)
-      if count > 0 and larger > room then
+      local new_size = size + 1 + json_size(entry)
+      if count > 0 and new_size > max_size then
         for j = #taken, count + 1, -1 do taken[j] = nil end
         return taken, size
       end
-      count, size = count + 1, larger
+      count, size = count + 1, new_size
       taken[count] = entry
     end
   end
   return taken, size
 end
 
--- Drop the first entries of the list, and look up when the one that is now first arrived.
+-- Remove the first `count` of the `waiting` entries, and update the arrival time of the oldest.
 local function remove_waiting(count, waiting)
-  local position, oldest = number('taken') + count, state.oldest or now
+  local position, oldest = state_number('taken') + count, state.oldest or now
   if count == waiting then
     redis.call('DEL', events_key, arrivals_key)
   else
@@ -66,43 +74,47 @@ local function remove_waiting(count, waiting)
     oldest = time
   end
   set_state('taken', position, 'oldest', oldest)
-  if number('singles') > 0 then set_state('singles', math.max(number('singles') - count, 0)) end
+  if state_number('singles') > 0 then
+    set_state('singles', math.max(state_number('singles') - count, 0))
+  end
 end
 
--- Returns the batch as read_batch would, with its events.
+-- Store entries as batch n of the wave, under a new webhook id. Return the batch, with its events.
 local function store_batch(n, entries, size, chain, role)
   local joined = table.concat(entries, '\n')
-  local id = new_id(args.token .. ' ' .. n .. ' ' .. app_id)
+  local id = new_webhook_id(args.token .. ' ' .. n .. ' ' .. app_id)
   local batch = {n = n, id = id, time = now, form = args.form,
     count = #entries, bytes = #joined - #entries + 1, size = size ~= #joined and size,
     chain = chain, role = role, events = joined}
   local flat = {}
   for _, name in ipairs(BATCH_FIELDS) do
-    if batch[name] then flat[#flat + 1], flat[#flat + 2] = field(name, n), batch[name] end
+    if batch[name] then flat[#flat + 1], flat[#flat + 2] = batch_field(name, n), batch[name] end
   end
   redis.call('HSET', batch_key, unpack(flat))
-  if number('capped') > 0 then set_state('capped', number('capped') - 1) end
+  if state_number('capped') > 0 then set_state('capped', state_number('capped') - 1) end
   return batch
 end
 
--- Make a wave of the first of so many waiting events. Returns its batches, or false if none waits.
-local function cut_wave(waiting)
+-- Build a wave from the front of the list, which has `waiting` events. Return the wave's batches,
+-- or false if no event waits.
+local function build_wave(waiting)
   if waiting == 0 then return false end
-  local most, room = next_limits()
-  local width = number('singles') > 0 and 1 or math.min(args.concurrency, args.max_batches)
-  local entries, size = longest_prefix(waiting, most, room)
+  local max_events, max_size = next_limits()
+  local width = state_number('singles') > 0 and 1 or math.min(args.concurrency, args.max_batches)
+  local entries, size = longest_prefix(waiting, max_events, max_size)
   local batches = {}
   if width == 1 or #entries == waiting then
     batches[1] = store_batch('1', entries, size)
   else
 --@include _chains
-    local row = width * most -- The events of one batch from each chain.
-    local wave_events = math.min(math.max(WAVE_EVENTS - WAVE_EVENTS % row, row), MOST_WAVE_EVENTS)
-    entries, size = longest_prefix(waiting, math.min(args.max_batches * most, wave_events),
-      math.min(args.max_batches * (room + 1), math.max(WAVE_BYTES, room)))
-    local usual_count = math.max(math.min(most, math.floor(#entries * room / size)), 1)
+    local per_round = width * max_events -- The events in one batch from each chain.
+    local wave_events = math.min(math.max(WAVE_EVENTS - WAVE_EVENTS % per_round, per_round),
+      MAX_WAVE_EVENTS)
+    entries, size = longest_prefix(waiting, math.min(args.max_batches * max_events, wave_events),
+      math.min(args.max_batches * (max_size + 1), math.max(WAVE_BYTES, max_size)))
+    local usual_count = math.max(math.min(max_events, math.floor(#entries * max_size / size)), 1)
     local chain_count, numbers = math.min(width, math.ceil(#entries / usual_count)), {}
-    for n, plan in ipairs(plan_batches(entries, chain_count, usual_count, most, room)) do
+    for n, plan in ipairs(plan_batches(entries, chain_count, usual_count, max_events, max_size)) do
       numbers[n] = tostring(n)
       batches[n] = store_batch(numbers[n], plan, plan.size, plan.chain, 'unsent')
     end
@@ -112,6 +124,7 @@ local function cut_wave(waiting)
   return batches
 end
 
+-- Return a batch in the form in which a reply carries it.
 local function describe_batch(batch)
   return reply('batch', {n = batch.n, id = batch.id, time_ms = batch.time, form = batch.form,
     count = batch.count, chain = batch.chain, unsure = batch.unsure, role = batch.role,

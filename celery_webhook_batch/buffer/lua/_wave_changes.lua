@@ -1,31 +1,33 @@
--- What is done with a wave that was not simply delivered. It needs _wave.
+-- Functions that change a wave whose batches were not all delivered: they end its claim, return
+-- events to the list, and make dead letters. Include _wave.lua first.
 
 -- Set a field of a batch, or delete it if the value is false.
-local function mark(batch, name, value)
+local function set_batch_field(batch, name, value)
   batch[name] = value
   if value then
-    redis.call('HSET', batch_key, field(name, batch.n), value)
+    redis.call('HSET', batch_key, batch_field(name, batch.n), value)
   else
-    redis.call('HDEL', batch_key, field(name, batch.n))
+    redis.call('HDEL', batch_key, batch_field(name, batch.n))
   end
 end
 
--- Note that the URL of the wave's last claim may have accepted a batch.
-local function note_doubt()
+-- Record that the URL that the endpoint had at the last claim may have accepted one of the batches.
+local function note_maybe_accepted()
   local address = redis.call('HGET', batch_key, 'address')
   if address then redis.call('HSET', batch_key, 'doubted', address) end
 end
 
--- End the claim. What is left of the wave may go again at `due`.
-local function unclaim(wave, due)
+-- End the claim. The batches that are left may be sent again at the time `due`.
+local function end_claim(wave, due)
   if wave.open ~= '' then
     redis.call('HDEL', batch_key, 'token', 'request', 'target', 'corrected')
     redis.call('HSET', batch_key, 'due', due)
   end
 end
 
--- Return the chosen batches' events to the head of the list, to be cut again under new ids.
--- A batch stays if a later one of its chain does, which would otherwise overtake it.
+-- Dissolve the chosen batches and put their events back at the front of the list, from where they
+-- will be built into new batches with new ids. A batch stays if a later batch of its chain stays,
+-- because the later one would otherwise overtake its events.
 local function put_back(wave, is_chosen)
   local batches, staying, newest_first = read_batches(wave), {}, {}
   for i = #batches, 1, -1 do
@@ -40,16 +42,17 @@ local function put_back(wave, is_chosen)
   end
   if #newest_first == 0 then return end
   if redis.call('EXISTS', events_key) == 1 then
-    redis.call('LPUSH', arrivals_key, number('taken') .. ' ' .. number('oldest'))
+    redis.call('LPUSH', arrivals_key, state_number('taken') .. ' ' .. state_number('oldest'))
   end
   for i = 1, #newest_first, 1000 do
     redis.call('LPUSH', events_key, unpack(newest_first, i, math.min(i + 999, #newest_first)))
   end
-  set_state('taken', number('taken') - #newest_first, 'oldest', wave.oldest)
+  set_state('taken', state_number('taken') - #newest_first, 'oldest', wave.oldest)
   count_move()
 end
 
-local function rows_in_window()
+-- Count the event log's deliveries that are in Redis and have no result yet.
+local function count_pending_deliveries()
   local count = redis.call('SCARD', rows_key)
   for _, line in ipairs(count > 0 and redis.call('LRANGE', settled_key, 0, -1) or {}) do
     count = count - select(2, string.gsub(line, ' ', ''))
@@ -57,22 +60,24 @@ local function rows_in_window()
   return count
 end
 
--- Make a batch a dead letter. It keeps its id and all that makes its body.
--- The event log keeps its own rows that are set aside, so those leave Redis.
-local function bury(wave, batch, reason)
+-- Make a batch a dead letter, which keeps the batch's id and everything needed to rebuild its body.
+-- Events from the event log are set aside in the database, so they leave Redis. If the batch has
+-- other events too, those become a dead letter with a new id.
+local function make_dead_letter(wave, batch, reason)
   local letter = {id = batch.id, time = batch.time, form = batch.form, count = batch.count,
     bytes = batch.bytes, oldest = wave.oldest, died = now, error = reason, body = body_of(batch)}
-  local joined, others = events_of(batch), settle_rows(batch, 'set_aside')
-  if others then
-    joined = table.concat(others, '\n')
-    letter.id, letter.count, letter.bytes = new_id(batch.id), #others, #joined - math.max(#others - 1, 0)
+  local joined, other_entries = events_of(batch), record_results(batch, 'set_aside')
+  if other_entries then
+    joined = table.concat(other_entries, '\n')
+    letter.id, letter.count, letter.bytes =
+      new_webhook_id(batch.id), #other_entries, #joined - math.max(#other_entries - 1, 0)
     letter.body = nil
-    set_state('bytes', number('bytes') - batch.bytes + letter.bytes)
+    set_state('bytes', state_number('bytes') - batch.bytes + letter.bytes)
   end
   if letter.count > 0 then
     redis.call('RPUSH', dead_key, cjson.encode(letter) .. '\n' .. joined)
-    set_state('dead_bytes', number('dead_bytes') + letter.bytes,
-      'dead_events', number('dead_events') + letter.count)
+    set_state('dead_bytes', state_number('dead_bytes') + letter.bytes,
+      'dead_events', state_number('dead_events') + letter.count)
     count_move()
   end
   remove_batch(wave, batch)
@@ -80,15 +85,18 @@ local function bury(wave, batch, reason)
   clear_state('refused_since')
 end
 
+-- Return whether an operator's deferred skip or split is meant for this batch.
 local function is_requested_for(wave, batch)
   return wave.request and (wave.target or batch.id) == batch.id
 end
 
--- Do what an operator asked for the stuck batch: 'skip' or 'split'.
+-- Carry out an operator's request, 'skip' or 'split', on the stuck batch.
 local function skip_or_split(request, wave, batch)
-  if request == 'skip' then return bury(wave, batch, state.error or state.setback or '') end
+  if request == 'skip' then
+    return make_dead_letter(wave, batch, state.error or state.setback or '')
+  end
   put_back(wave, function(other) return wave.serial or other.chain == batch.chain end)
-  set_state('singles', number('singles') + batch.count)
+  set_state('singles', state_number('singles') + batch.count)
   clear_state('narrow')
   forget_failures()
 end

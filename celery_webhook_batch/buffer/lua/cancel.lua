@@ -1,5 +1,8 @@
--- Deletes a prepared record, whose transaction did not commit.
--- Arguments: name.
+-- Deletes a record of prepared events, because their transaction did not commit.
+--
+-- Arguments: name, the record's name.
+--
+-- Replies 'cancelled'.
 --@include _app
 --@include _prepared
 

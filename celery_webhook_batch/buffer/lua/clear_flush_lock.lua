@@ -1,5 +1,8 @@
--- Releases the debounce lock, and has recovery look at the app as soon as it is free.
--- Arguments: linger_ms, for which the lock may still last.
+-- Releases the debounce lock, and has the recovery sweep check the endpoint once the lock is free.
+--
+-- Arguments: linger_ms, how much longer the lock may last.
+--
+-- Replies 'done'.
 --@include _app
 
 local linger_ms = args.linger_ms
@@ -9,6 +12,6 @@ if redis.call('PTTL', lock_key) > linger_ms then
   redis.call('PEXPIRE', lock_key, linger_ms)
   redis.call('ZADD', index_key, 'XX', now + linger_ms, app_id)
 end
--- No message is known to be on its way, so the next announcement is no repeat.
+-- No flush message is known to be on its way, so the next lock's timeout need not be doubled.
 clear_state('announced')
 return reply('done')

@@ -1,5 +1,9 @@
--- Lists a page of the apps in one shard's index whose time has come, or comes within lookahead_ms.
--- KEYS: the index.  Arguments: lookahead_ms, offset, most.
+-- Lists a page of the app ids in one shard's index that are due now or within lookahead_ms.
+--
+-- KEYS: the index.
+--
+-- Arguments: lookahead_ms; and offset and most, the page's start and length.
+--
 -- Replies 'due' with app_ids.
 --@include _args
 

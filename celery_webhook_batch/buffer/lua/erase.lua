@@ -1,15 +1,27 @@
--- Removes events from one small part of what is stored for an app.
--- Arguments: event_ids, of published events; digests, of the JSON of others, or of rendered bodies;
--- part; and position, where in that part to start. The part is 'prepared', with the name of a
--- record; 'waiting', 'dead' or 'wave'; or 'end', which blanks the answers to webhook_ids in the
--- log, and removes the erasure's mark.
--- Replies 'done', at the end perhaps with a ticket; 'more' with the next position; or 'in_flight'.
--- Any may have the webhook_ids of batches that held one of the events.
+-- Runs one short step of an erasure: removes events from one part of an endpoint's data.
+--
+-- Arguments:
+-- - event_ids: the ids of the published events to erase.
+-- - digests: the SHA-1 digests of other events' JSON, or of rendered bodies.
+-- - part: 'prepared', 'waiting', 'dead' or 'wave'. The last step has 'end', which blanks logged
+--   responses and removes the erasure's mark.
+-- - position: for 'waiting' and 'dead', where to go on from.
+-- - name: for 'prepared', the name of the record.
+-- - webhook_ids, mark: for 'end', the batches whose responses to blank, and the mark to remove.
+--
+-- Replies:
+-- - 'done' when the part is finished. After 'end' it may have a ticket.
+-- - 'more' with the position for the next step.
+-- - 'in_flight' if one of the events is in a wave that is being sent.
+--
+-- Any reply may have webhook_ids, the ids of the batches that held one of the events.
 --@include _wave
 --@include _wave_changes
 --@include _prepared
 
-local GONE = '\0erased'
+-- Redis cannot delete a list item by its index, so an item is set to this value and removed by
+-- value.
+local PLACEHOLDER = '\0erased'
 
 local function set_of(list)
   local set = {}
@@ -24,11 +36,13 @@ local function is_erased(entry)
     or (#args.digests > 0 and digests[redis.sha1hex(string.sub(entry, start))])
 end
 
--- A format may have added the text. Those events stay, and are rendered again.
+-- Return whether a rendered body is to be erased. The erased text may have been added by the
+-- format, in which case the events stay and are rendered again.
 local function is_body_erased(body)
   return body and #args.digests > 0 and digests[redis.sha1hex(body)]
 end
 
+-- Return the entries that are to be kept, and the number of the others.
 local function without_erased(joined)
   local entries, kept = split_lines(joined), {}
   for _, entry in ipairs(entries) do
@@ -37,8 +51,8 @@ local function without_erased(joined)
   return kept, #entries - #kept
 end
 
--- The events of a batch that holds one go back to the list, and are removed from there.
-local function from_wave()
+-- Put the events of every affected chain back on the waiting list, where the next scan erases them.
+local function erase_from_wave()
   local wave, webhook_ids, chains = read_wave(), {}, {}
   for _, batch in ipairs(wave and read_batches(wave) or {}) do
     if select(2, without_erased(events_of(batch))) > 0 or is_body_erased(body_of(batch)) then
@@ -52,59 +66,63 @@ local function from_wave()
   return reply('done', {webhook_ids = webhook_ids})
 end
 
-local function from_waiting()
-  local from = math.max((args.position or number('taken')) - number('taken'), 0)
+local function erase_from_waiting()
+  local from = math.max((args.position or state_number('taken')) - state_number('taken'), 0)
   local read, bytes, removed = 0, 0, 0
   repeat
-    local some = redis.call('LRANGE', events_key, from + read, from + read + 15)
-    for _, entry in ipairs(some) do
+    local page = redis.call('LRANGE', events_key, from + read, from + read + 15)
+    for _, entry in ipairs(page) do
       if is_erased(entry) then
-        redis.call('LSET', events_key, from + read, GONE)
-        redis.call('SREM', rows_key, row_of(entry) or '')
-        set_state('bytes', number('bytes') - #entry)
+        redis.call('LSET', events_key, from + read, PLACEHOLDER)
+        redis.call('SREM', rows_key, delivery_ref_of(entry) or '')
+        set_state('bytes', state_number('bytes') - #entry)
         removed = removed + 1
       end
       read, bytes = read + 1, bytes + #entry
     end
-  until #some == 0 or read >= 1000 or bytes >= 1048576
+  until #page == 0 or read >= 1000 or bytes >= 1048576
   if removed > 0 then
-    redis.call('LREM', events_key, removed, GONE)
+    redis.call('LREM', events_key, removed, PLACEHOLDER)
     count_move()
   end
-  if read > 0 then return reply('more', {position = number('taken') + from + read - removed}) end
+  if read > 0 then
+    return reply('more', {position = state_number('taken') + from + read - removed})
+  end
   return reply('done')
 end
 
-local function from_dead()
+local function erase_from_dead()
   local position = args.position or 0
   local text = redis.call('LINDEX', dead_key, position)
   if not text then return reply('done') end
-  local stop = string.find(text, '\n', 1, true)
-  local kept, removed = without_erased(string.sub(text, stop + 1))
-  local letter, joined = cjson.decode(string.sub(text, 1, stop - 1)), table.concat(kept, '\n')
+  local line_end = string.find(text, '\n', 1, true)
+  local kept, removed = without_erased(string.sub(text, line_end + 1))
+  local letter, joined = cjson.decode(string.sub(text, 1, line_end - 1)), table.concat(kept, '\n')
   if removed == 0 and not is_body_erased(letter.body) then
     return reply('more', {position = position + 1})
   end
   local freed = letter.bytes - (#joined - math.max(#kept - 1, 0))
-  set_state('bytes', number('bytes') - freed, 'dead_bytes', number('dead_bytes') - freed,
-    'dead_events', number('dead_events') - removed)
-  if position < number('replay') then
-    set_state('replay_events', number('replay_events') - removed,
-      'replay', number('replay') - (#kept == 0 and 1 or 0))
+  set_state('bytes', state_number('bytes') - freed,
+    'dead_bytes', state_number('dead_bytes') - freed,
+    'dead_events', state_number('dead_events') - removed)
+  if position < state_number('replay') then
+    set_state('replay_events', state_number('replay_events') - removed,
+      'replay', state_number('replay') - (#kept == 0 and 1 or 0))
   end
   redis.call('SREM', resends_key, letter.id)
   local old_id = letter.id
   letter.body = nil
-  letter.id, letter.count, letter.bytes = new_id(letter.id), #kept, letter.bytes - freed
+  letter.id, letter.count, letter.bytes = new_webhook_id(letter.id), #kept, letter.bytes - freed
   redis.call('LSET', dead_key, position,
-    #kept > 0 and cjson.encode(letter) .. '\n' .. joined or GONE)
-  redis.call('LREM', dead_key, 1, GONE)
+    #kept > 0 and cjson.encode(letter) .. '\n' .. joined or PLACEHOLDER)
+  redis.call('LREM', dead_key, 1, PLACEHOLDER)
   count_move()
   return reply('more', {position = position, webhook_ids = {old_id}})
 end
 
--- The record's own process may still confirm it. append.lua then stores only what is left here.
-local function from_prepared()
+-- Erase from a record of prepared events. The process that prepared the record may still confirm
+-- it, and append.lua then stores only the events that are left here.
+local function erase_from_prepared()
   local name = args.name
   local key, joined = read_prepared(name)
   if not joined then return reply('done') end
@@ -114,7 +132,8 @@ local function from_prepared()
     redis.call('SADD', purged_key, name)
     redis.call('EXPIRE', purged_key, 7 * 86400)
   elseif removed > 0 then
-    redis.call('HSET', prepared_key, name, key .. '\n' .. table.concat(kept, '\n'), '#' .. name, #kept)
+    redis.call('HSET', prepared_key, name, key .. '\n' .. table.concat(kept, '\n'),
+      '#' .. name, #kept)
     if is_in_doubt(name) then redis.call('HINCRBY', prepared_key, '#', -removed) end
   end
   return reply('done')
@@ -131,10 +150,14 @@ local function finish()
     end
   end
   if args.mark then redis.call('SREM', erasures_key, args.mark) end
-  redis.call('SET', feeder_key, '', 'PX', 1) -- WAIT covers only a connection that has written.
+  -- Write something, because WAIT covers only a connection that has written.
+  redis.call('SET', feeder_key, '', 'PX', 1)
   return reply('done', {ticket = schedule()})
 end
 
-redis.call('DEL', feeder_key) -- A worker that has read these events from the log must not add them.
-local parts = {prepared = from_prepared, waiting = from_waiting, dead = from_dead, wave = from_wave}
+-- Cancel any fill of the window: a worker that has read these events from the log must not add
+-- them.
+redis.call('DEL', feeder_key)
+local parts = {prepared = erase_from_prepared, waiting = erase_from_waiting,
+  dead = erase_from_dead, wave = erase_from_wave}
 return (parts[args.part] or finish)()

@@ -1,11 +1,18 @@
--- Keeps track of who runs recovery.
--- KEYS: when beat last had it run, and when a worker that stood in last did: for any project that
--- uses this prefix, and then for the caller's own. Last comes the lease of its stand-in.
+-- Reads or records when the recovery sweep ran. Normally Celery beat starts the sweep, and a worker
+-- stands in if beat does not.
+--
+-- KEYS:
+-- - 1 and 2: the last run by beat and by a stand-in, for any deployment with this key prefix.
+-- - 3 and 4: the same for the caller's own deployment.
+-- - 5: the lease that lets only one worker of that deployment stand in.
+--
 -- Arguments: ran_for, 'beat' or 'stand_in', to record a run; or lease_ms, to ask for the lease.
--- Replies 'heartbeat' with now, leased, and the four ages as they were before.
+--
+-- Replies 'heartbeat' with now, the ages of the four runs from before this call, and leased if the
+-- caller got the lease.
 --@include _args
 
--- The deletion comes first, so that this runs on a full Redis.
+-- Set a key to the current time. The deletion comes first, so that this runs on a full Redis.
 local function overwrite(key, lifetime_ms)
   redis.call('DEL', key)
   redis.call('SET', key, now, 'PX', lifetime_ms)

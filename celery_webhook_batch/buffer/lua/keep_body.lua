@@ -1,6 +1,9 @@
--- Stores what a format rendered for a batch, before it is first sent, so that a repeat has the same
--- bytes whatever the format's code does by then. The claim's time starts again.
--- Arguments: those of _claiming; and the batch's n and id. ARGV[2] is the body.
+-- Stores the body that a format rendered for a batch, before the batch is first sent. A repeat then
+-- has the same bytes, even if the format's code has changed. The claim's timeout restarts.
+--
+-- Arguments: those of _claiming.lua; and n and id, the batch's number and webhook id. ARGV[2] is
+-- the body.
+--
 -- Replies 'kept', or 'nothing' if the claim was lost.
 --@include _claiming
 
@@ -9,5 +12,5 @@ local batch = wave and wave.token == args.token and read_batch(args.n)
 if not batch or batch.id ~= args.id then return reply('nothing') end
 
 run_even_if_full()
-grant(field('body', args.n), ARGV[2])
+grant_claim(batch_field('body', args.n), ARGV[2])
 return reply('kept')

@@ -1,6 +1,9 @@
--- Notes that an erasure of some of the app's events is about to commit. erase.lua removes the mark.
--- The mark of an erasure that was rolled back expires.
--- Arguments: mark.
+-- Records that an erasure of some of an endpoint's events is about to commit, so that a flush
+-- checks the database before it sends. erase.lua removes the mark. If the erasure is rolled back,
+-- the mark expires.
+--
+-- Arguments: mark, which identifies the erasure.
+--
 -- Replies 'done'.
 --@include _app
 

@@ -1,5 +1,7 @@
--- Changes nothing. Two equal replies show that a search between them can have missed no event.
--- Replies 'moves' with moves, the counter in the state.
+-- Reads how many times an endpoint's events have moved. If the count is the same before and after a
+-- scan of the events, the scan has missed none.
+--
+-- Replies 'moves' with moves, the count.
 --@include _app
 
-return reply('moves', {moves = number('moves')})
+return reply('moves', {moves = state_number('moves')})

@@ -1,7 +1,12 @@
--- Notes that the event log has rows for an app, and announces a flush that will read them.
--- Arguments: delay_ms; lookahead_ms; is_running, if recovery has found that the endpoint's row
--- does not hold it back.
--- Replies 'done', perhaps with a ticket.
+-- Records that the event log has deliveries waiting for an endpoint, and schedules a flush that
+-- will read them.
+--
+-- Arguments:
+-- - delay_ms, lookahead_ms: as for `schedule` in _schedule.lua.
+-- - is_running: set by the maintenance after a recovery sweep, which has found in the database that
+--   the endpoint is not paused or otherwise held back.
+--
+-- Replies 'done', with a ticket if the caller must publish a flush message.
 --@include _app
 
 run_even_if_full()
@@ -9,6 +14,6 @@ if args.is_running then clear_state('parked') end
 if not args.is_running then
   if state.feed ~= 'more' then set_state('feed', 'new') end
 elseif not state.feed or state.feed == 'reading' then
-  set_state('feed', 'maybe') -- Recovery cannot tell whether the window has these rows already.
+  set_state('feed', 'maybe') -- Maintenance cannot tell whether Redis already has these deliveries.
 end
 return reply('done', {ticket = schedule(args.delay_ms, args.lookahead_ms)})

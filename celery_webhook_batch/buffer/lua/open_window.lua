@@ -1,8 +1,12 @@
--- Starts to fill the window from the event log. Of several at once, only the last to start can
--- finish: the others may have read rows that have been delivered since.
--- Arguments: token; and ticket, if a message brought one.
--- Replies 'open' with rows, how many of those are unrecorded, bytes, draining and lacks_probe; or
--- 'nothing' if the caller's claim would be refused.
+-- Begins to fill an endpoint's window, the part of its waiting deliveries that is copied into
+-- Redis. The caller then reads the event log, and runs fill_window.lua. If several workers begin at
+-- once, only the last can finish, since the others may have read deliveries that have been sent
+-- meanwhile.
+--
+-- Arguments: token, for fill_window.lua; and ticket, if the flush message had one.
+--
+-- Replies 'open' with rows, unrecorded, bytes, draining and lacks_probe, which OpenWindow in
+-- window.py describes. Replies 'nothing' if the endpoint is paused or the ticket is out of date.
 --@include _window
 --@include _wave_changes
 
@@ -10,13 +14,13 @@ if state.paused or (args.ticket and args.ticket ~= state.ticket) then return rep
 
 run_even_if_full()
 redis.call('SET', feeder_key, args.token, 'EX', 600)
--- Unless a poke changes this, the caller's reading is complete.
+-- Unless notify_waiting.lua changes this meanwhile, the caller's read of the log misses nothing.
 if state.feed then set_state('feed', 'reading') end
-local rows = redis.call('SMEMBERS', rows_key)
+local refs = redis.call('SMEMBERS', rows_key)
 return reply('open', {
-  rows = table.concat(rows, ' '),
-  unrecorded = #rows > 0 and #rows - rows_in_window(),
-  bytes = number('bytes') - number('dead_bytes'),
+  rows = table.concat(refs, ' '),
+  unrecorded = #refs > 0 and #refs - count_pending_deliveries(),
+  bytes = state_number('bytes') - state_number('dead_bytes'),
   draining = not state.failures and redis.call('GET', pace_key),
   lacks_probe = state.refused_since and redis.call('EXISTS', events_key) == 0 and 1,
 })

@@ -1,5 +1,10 @@
--- Stores a record of events that were admitted, and whose transaction is about to commit.
--- Arguments: name; doubt_after_ms. ARGV[2] is the record.
+-- Stores a record of prepared events, whose transaction is about to commit. The caller has already
+-- checked that they fit in the backlog.
+--
+-- Arguments: name, the record's name; and doubt_after_ms, the time after which an unconfirmed
+-- record is in doubt. ARGV[2] is the record.
+--
+-- Replies 'prepared'.
 --@include _app
 --@include _prepared
 

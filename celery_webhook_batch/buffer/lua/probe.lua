@@ -1,7 +1,12 @@
--- Adds the first waiting event to the caller's wave, to test whether the endpoint refuses it too.
--- It may share a key with any batch there, so the whole wave becomes one chain.
--- Arguments: those of _claiming; and n, the new batch's number, which makes a second copy harmless.
--- Replies 'added' with the batch, or 'nothing'.
+-- Adds the first waiting event to the caller's wave as a probe, to test whether the endpoint
+-- refuses that event too. The probe may share an ordering key with any batch, so the whole wave
+-- becomes one chain.
+--
+-- Arguments: those of _claiming.lua; and n, the new batch's number. Since the caller chooses the
+-- number, a second copy of the call adds nothing.
+--
+-- Replies 'added' with batch; or 'nothing' if no event waits, the claim was lost or the endpoint is
+-- paused.
 --@include _claiming
 
 local wave = read_wave()
@@ -15,5 +20,5 @@ if not batch then
   remove_waiting(1, waiting)
   redis.call('HSET', batch_key, 'open', wave.open .. ' ' .. args.n, 'serial', 1)
 end
-grant()
+grant_claim()
 return reply('added', {batch = describe_batch(batch)})

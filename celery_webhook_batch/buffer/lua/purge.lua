@@ -1,12 +1,15 @@
--- Erases an app. An attempt in flight is told so when it settles, and writes nothing.
--- Replies 'done' with events, how many were erased.
+-- Deletes an endpoint's events and state from Redis. A worker that has an attempt in flight gets
+-- the reply 'purged' when it acknowledges or releases, and writes nothing.
+--
+-- Replies 'done' with events, the number of events deleted.
 --@include _wave
 --@include _wave_changes
 
-local wave, count = read_wave(), redis.call('LLEN', events_key) + number('dead_events')
+local wave, count = read_wave(), redis.call('LLEN', events_key) + state_number('dead_events')
 count = count + (tonumber(redis.call('HGET', prepared_key, '#')) or 0)
 for _, batch in ipairs(wave and read_batches(wave) or {}) do count = count + batch.count end
-count = count - rows_in_window() -- The event log counts its own.
+-- The event log's deliveries are counted in the database.
+count = count - count_pending_deliveries()
 redis.call('UNLINK', state_key, events_key, batch_key, lock_key, arrivals_key, pace_key, dead_key,
   log_key, seen_key, prepared_key, prepared_at_key, rows_key, settled_key, feeder_key, resends_key,
   refusals_key, erasures_key)

@@ -1,6 +1,10 @@
--- Counts a refusal of a batch that the caller would send again at once, under the same claim.
--- Arguments: those of _claiming and of log_attempt; the batch's n; and refusals, its new count.
--- Replies 'go_on'; or 'nothing' if the caller must release the wave, and report the refusal there.
+-- Records a refused attempt at a batch that the caller wants to send again at once, under the same
+-- claim.
+--
+-- Arguments: those of _claiming.lua and of log_attempt in _attempts.lua; n, the batch's number; and
+-- refusals, its new count of refusals.
+--
+-- Replies 'go_on'; or 'nothing' if the caller must release the wave and report the refusal there.
 --@include _claiming
 --@include _wave_changes
 
@@ -11,9 +15,9 @@ end
 run_even_if_full()
 local batch = read_batch(args.n)
 if batch.refusals < args.refusals then -- Otherwise this is a second copy of the call.
-  mark(batch, 'refusals', args.refusals)
-  if batch.role == 'unsent' then mark(batch, 'role', false) end
+  set_batch_field(batch, 'refusals', args.refusals)
+  if batch.role == 'unsent' then set_batch_field(batch, 'role', false) end
   log_attempt(args)
 end
-grant()
+grant_claim()
 return reply('go_on')

@@ -1,6 +1,7 @@
--- Has a flush read a stored endpoint's row at once, after that has changed. If the row still holds
--- the endpoint back, that flush parks the app again.
--- Replies 'done' with a ticket.
+-- Schedules an immediate flush after a stored endpoint has changed in the database, and clears any
+-- pause in Redis. If the database still holds the endpoint back, that flush parks it again.
+--
+-- Replies 'done', with a ticket if the caller must publish a flush message.
 --@include _sending_now
 
 run_even_if_full()

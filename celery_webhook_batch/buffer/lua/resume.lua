@@ -1,5 +1,6 @@
--- Ends a pause, and sends at once.
--- Replies 'done' with a ticket, or 'not_paused'.
+-- Ends an endpoint's pause, and schedules an immediate flush.
+--
+-- Replies 'done', with a ticket if the caller must publish a flush message; or 'not_paused'.
 --@include _sending_now
 
 if not state.paused then return reply('not_paused') end

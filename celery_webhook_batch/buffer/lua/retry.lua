@@ -1,4 +1,5 @@
--- Sends now, without waiting for a retry's time.
+-- Schedules an immediate flush, without waiting until the next retry is due.
+--
 -- Replies 'done' with a ticket; or 'already_paused', 'in_flight' or 'nothing_to_send'.
 --@include _sending_now
 

@@ -1,6 +1,9 @@
--- Takes the lock if the app has an abandoned claim, a retry that is due, or unclaimed events.
--- Arguments: lookahead_ms, within which a retry counts as due.
--- Replies 'done', with a ticket if the caller must publish a flush.
+-- Schedules a flush if the endpoint has an expired claim, a retry that is due or unclaimed events,
+-- and its debounce lock is free.
+--
+-- Arguments: lookahead_ms. A retry counts as due if it is due within this time.
+--
+-- Replies 'done', with a ticket if the caller must publish a flush message.
 --@include _app
 
 run_even_if_full()

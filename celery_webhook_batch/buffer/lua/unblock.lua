@@ -1,27 +1,33 @@
--- Skips or splits the stuck batch. If an attempt is in flight, that happens when it fails.
--- Arguments: request, which is 'skip' or 'split'; and perhaps id, if no other batch is meant.
+-- Skips or splits an endpoint's stuck batch, for an operator. If an attempt is in flight, the
+-- action is deferred, and happens only if that attempt fails.
+--
+-- Arguments: request, 'skip' or 'split'; and optionally id, to act only if that is the stuck batch.
+--
 -- Replies 'done' or 'deferred' with id, events, maybe_accepted, ticket and paused; or 'not_stuck'.
 --@include _wave
 --@include _wave_changes
 
 local wave = read_wave()
 local is_unrendered = redis.call('HEXISTS', batch_key, 'unrendered') == 1
-if not wave or (number('failures') == 0 and not is_unrendered) then return reply('not_stuck') end
+if not wave or (state_number('failures') == 0 and not is_unrendered) then
+  return reply('not_stuck')
+end
 local batch = read_batches(wave)[1]
 if args.id and args.id ~= batch.id then return reply('not_stuck') end
 
 run_even_if_full()
-if state.paused == 'exhausted' then clear_state('paused') end -- Its cause is being removed.
+-- The cause of this pause is being removed.
+if state.paused == 'exhausted' then clear_state('paused') end
 local result = 'deferred'
 if is_in_flight(wave) then
   redis.call('HSET', batch_key, 'request', args.request, 'target', batch.id)
 else
   result = 'done'
-  batch.unsure = batch.unsure or (wave.token and 1) -- An abandoned attempt may have arrived.
+  batch.unsure = batch.unsure or (wave.token and 1) -- An expired claim's attempt may have arrived.
   skip_or_split(args.request, wave, batch)
   if is_unrendered then clear_state('setback', 'setbacks', 'not_before') end
-  if not wave.token then unclaim(wave, now) end
-  spend_ticket()
+  if not wave.token then end_claim(wave, now) end
+  discard_ticket()
 end
 return reply(result, {id = batch.id, events = batch.count, maybe_accepted = batch.unsure,
   ticket = schedule(), paused = state.paused})

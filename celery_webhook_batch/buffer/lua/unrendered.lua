@@ -1,15 +1,20 @@
--- Deals with a batch of the caller's wave of which its format could make no request.
--- Arguments: token; the batch's n and id; lookahead_ms; and step, which is one of:
---   'cut'   Its events go back to the list, and the next batch takes only count of them.
---   'note'  It stays. After patience_ms of that, the reply has some later entries to test with.
---   'bury'  It becomes a dead letter for reason. If is_unsent, a replay may use any format.
--- Replies 'noted', perhaps with later, and has_more if the event log may have;
--- 'moved'; 'ended', perhaps with a ticket, if that was the
--- wave's last batch; or 'nothing'.
+-- Handles a batch of the caller's wave that the endpoint's format failed to render.
+--
+-- Arguments: token; n and id, the batch's number and webhook id; lookahead_ms; and step, one of:
+-- - 'cut': put the batch's events back on the list. The next batch takes only `count` of them.
+-- - 'note': keep the batch, and record since when rendering has been failing.
+-- - 'bury': make the batch a dead letter, with `reason`. If is_unsent, a replay may use any format.
+--
+-- Replies:
+-- - 'noted'. After patience_ms of failures it has later, a sample of the waiting entries to test
+--   the format with, and has_more if the event log may have more.
+-- - 'moved' if the batch has left the wave, and other batches remain.
+-- - 'ended', perhaps with a ticket, if that was the wave's last batch.
+-- - 'nothing' if the claim was lost.
 --@include _attempts
 --@include _wave_changes
 
-local MOST_LATER, MOST_LATER_BYTES = 100, 1048576
+local MAX_SAMPLE, MAX_SAMPLE_BYTES = 100, 1048576
 
 local wave = read_wave()
 local batch = wave and wave.token == args.token and read_batch(args.n)
@@ -18,10 +23,12 @@ run_even_if_full()
 
 if args.step == 'note' then
   redis.call('HSETNX', batch_key, 'unrendered', now)
-  if now - redis.call('HGET', batch_key, 'unrendered') < args.patience_ms then return reply('noted') end
-  -- From both ends in turn, since a run of events often fails alike.
+  if now - redis.call('HGET', batch_key, 'unrendered') < args.patience_ms then
+    return reply('noted')
+  end
+  -- Sample both ends of the list alternately, since neighbouring events often fail in the same way.
   local later, bytes, waiting = {}, 0, redis.call('LLEN', events_key)
-  while #later < math.min(MOST_LATER, waiting) and bytes < MOST_LATER_BYTES do
+  while #later < math.min(MAX_SAMPLE, waiting) and bytes < MAX_SAMPLE_BYTES do
     local index = #later % 2 == 0 and -1 - #later / 2 or (#later - 1) / 2
     later[#later + 1] = redis.call('LINDEX', events_key, index)
     bytes = bytes + #later[#later]
@@ -36,12 +43,12 @@ if args.step == 'cut' then
   set_state('singles', args.count, 'narrow', args.count)
 else
   if args.is_unsent and batch.count == 1 then batch.form = 'unknown' end
-  bury(wave, batch, args.reason)
+  make_dead_letter(wave, batch, args.reason)
   redis.call('SADD', refusals_key, 'render ' .. args.reason)
   redis.call('EXPIRE', refusals_key, WEEK_SECONDS)
   redis.call('HDEL', batch_key, 'unrendered')
   clear_state('setback', 'setbacks')
 end
 if wave.open ~= '' then return reply('moved') end
-spend_ticket()
+discard_ticket()
 return reply('ended', {ticket = schedule(0, args.lookahead_ms)})
