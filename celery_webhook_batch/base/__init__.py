@@ -1,1 +1,1 @@
-"""Small parts that the layers above share."""
+"""Small helpers that the whole package shares: JSON encoding, translation, paging and more."""

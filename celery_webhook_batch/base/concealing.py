@@ -1,7 +1,8 @@
 """Keeps credentials out of error reports.
 
-Django's error mail, Sentry and their like show the variables of every frame in a traceback, a
-library's too, and each has its own way to opt out. An emptied frame has nothing to show to any.
+Django's error mail, Sentry and similar tools show the local variables of every frame in a
+traceback, including a library's frames. Each tool has its own way to opt out, but clearing a
+frame's variables hides them from all of these tools.
 """
 
 import traceback
@@ -16,7 +17,7 @@ MASK = "'********'"
 
 
 class _Masked:
-    """Mixed into a value's own type. Only what reports and error pages show of it differs."""
+    """A mixin for a built-in type that changes only the `repr`, which error reports show."""
 
     def __repr__(self) -> str:
         return MASK
@@ -40,20 +41,26 @@ class _MaskedDict(_Masked, dict[Any, Any]): ...
 class _MaskedList(_Masked, list[Any]): ...
 
 
-_MASKED_KINDS: dict[type, type] = {
-    kind.__bases__[1]: kind
-    for kind in (_MaskedInt, _MaskedStr, _MaskedBytes, _MaskedDict, _MaskedList)
+_MASKED_TYPES: dict[type, type] = {
+    masked_type.__bases__[1]: masked_type
+    for masked_type in (_MaskedInt, _MaskedStr, _MaskedBytes, _MaskedDict, _MaskedList)
 }
 
 
 def masked(value: Any) -> Any:
-    """An equal value that shows as stars."""
-    kind = _MASKED_KINDS.get(type(value))
-    return kind(value) if kind else value
+    """Return an equal value whose `repr` is a row of stars.
+
+    A value that is not an int, str, bytes, dict or list is returned unchanged.
+    """
+    masked_type = _MASKED_TYPES.get(type(value))
+    return masked_type(value) if masked_type else value
 
 
 def conceals_variables(function: Callable[P, T]) -> Callable[P, T]:
-    """An exception that leaves the function keeps its files and lines, but no variables."""
+    """Decorate a function so that the tracebacks of its exceptions hold no local variables.
+
+    The tracebacks keep their file names and line numbers.
+    """
 
     @wraps(function)
     def concealed(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -61,25 +68,29 @@ def conceals_variables(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
         except BaseException as error:
             del args, kwargs
-            for one in with_causes(error):
-                traceback.clear_frames(one.__traceback__)
+            for chained in with_causes(error):
+                traceback.clear_frames(chained.__traceback__)
             raise
 
     return concealed
 
 
 def drop_details(error: BaseException) -> None:
-    """Of a database's error and its causes, whose later lines may quote a row."""
-    for one in with_causes(error):
-        one.args = tuple(
-            part.partition("\n")[0] if isinstance(part, str) else part for part in one.args
+    """Cut the messages of a database error and of its causes down to their first lines.
+
+    The later lines may quote the contents of a row.
+    """
+    for chained in with_causes(error):
+        chained.args = tuple(
+            part.partition("\n")[0] if isinstance(part, str) else part for part in chained.args
         )
 
 
 def with_causes(error: BaseException) -> Iterator[BaseException]:
-    seen, waiting = set(), [error]
-    while waiting:
-        if id(one := waiting.pop()) not in seen:
-            seen.add(id(one))
-            waiting += filter(None, (one.__cause__, one.__context__))
-            yield one
+    """Yield the error and every exception that is chained to it as a cause or a context."""
+    seen, pending = set(), [error]
+    while pending:
+        if id(current := pending.pop()) not in seen:
+            seen.add(id(current))
+            pending += filter(None, (current.__cause__, current.__context__))
+            yield current

@@ -1,14 +1,17 @@
-"""Spares callers the wait for a server that has just been slow to fail."""
+"""Lets callers skip a server for a while after a call to it was slow to fail."""
 
 import time
 
-#: A failure quicker than this costs the next caller too little to avoid.
+#: A failure that is quicker than this starts no cooldown, since trying again costs little.
 _SLOW_SECONDS = 0.25
-#: So at most a fifth of the time goes to waiting for a server that hangs.
+#: A cooldown lasts this many times as long as the failed call did. So at most a fifth of the time
+#: goes to waiting for a server that hangs.
 _FACTOR = 4
 
 
 class Cooldown:
+    """The period after a slow failure, during which callers should not try the server again."""
+
     def __init__(self) -> None:
         self._until = 0.0
 
@@ -17,7 +20,7 @@ class Cooldown:
         return time.monotonic() < self._until
 
     def note_failure(self, started: float) -> None:
-        """`started` is the `time.monotonic()` at which the failed call began."""
+        """Start a cooldown if the failed call was slow. `started` is its `time.monotonic()`."""
         now = time.monotonic()
         if now - started >= _SLOW_SECONDS:
             self._until = now + _FACTOR * (now - started)

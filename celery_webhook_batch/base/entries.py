@@ -1,11 +1,16 @@
-"""An entry is what Redis keeps of an event: its JSON, after a heading if there is more to know.
+"""Builds and reads entries. An entry is an event as Redis stores it.
 
-A heading stands between the bytes 1 and 2, which JSON never holds raw. Its fields are separated by
-spaces: `k` and the digest of the ordering key; a `DeliveryRef` of the event log; `p` alone, if
-that row was
-set aside and is being replayed; then `t` and the ids of the trace and the span that made the event.
+An entry is the event's JSON, preceded by a heading if the event has metadata. The heading starts
+with the byte 1 and ends with the byte 2, which JSON never holds raw. Its fields are all optional,
+are separated by spaces, and come in this order:
 
-Format 2 named a row `r<its number>.<generation>`, and such entries stay as they are.
+- `k` followed by the digest of the ordering key
+- `<event id>.<generation>`, a `DeliveryRef`, if the event came from the event log
+- `p` alone, if that delivery was set aside and is being replayed
+- `t` followed by the ids of the trace and the span in which the event was made
+
+In version 2 of the stored format, a delivery was written `r<row number>.<generation>`. Such entries
+are still read, and are never rewritten.
 """
 
 import hashlib
@@ -15,15 +20,19 @@ from typing import NamedTuple
 _HEADING = re.compile(rb"\x01[^\x02]*\x02")
 _REPLAY = re.compile(rb"\x01[^\x02]*? p[ \x02]")
 _SPAN = re.compile(rb"t([0-9a-f]{48})\x02")
-# In format 2 the heading had the row's number, and only the event itself has its id.
+# In stored format 2 the heading had the row's number, so the id is read from the event's JSON.
 _EVENT_ID = re.compile(rb'\x01[^\x02]*?(?:(evt_[^ \x02]+)\.\d|r\d[^\x02]*\x02\{"id":"(evt_[^"]+)")')
 
 
 class DeliveryRef(NamedTuple):
-    """Names a delivery among its endpoint's. Its number would be used again after a restore."""
+    """Identifies one of an endpoint's deliveries, in Redis and in the database.
+
+    It uses the event's id and not the row's primary key, because a database that is restored from a
+    backup gives the same primary keys out again.
+    """
 
     event_id: str
-    #: How often it has been sent again.
+    #: How many times the delivery has been queued to be sent again.
     generation: int
 
     def __str__(self) -> str:
@@ -31,12 +40,16 @@ class DeliveryRef(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> "DeliveryRef":
+        """Parse the text `<event id>.<generation>`, which `str()` returns."""
         event_id, _, generation = name.rpartition(".")
         return cls(event_id, int(generation))
 
 
 def key_digest(ordering_key: str) -> str:
-    """Keys with the same digest merely wait for each other."""
+    """Return the short digest that is stored in place of an ordering key.
+
+    A collision is harmless: the events of the two keys are merely sent in order with each other.
+    """
     return hashlib.blake2b(ordering_key.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()
 
 
@@ -47,6 +60,7 @@ def heading(
     replay: bool = False,
     span: str | None = None,
 ) -> bytes:
+    """Return the metadata to put before an event's JSON in Redis, or `b""` if there is none."""
     values = (
         key_digest and f"k{key_digest}",
         row and str(row),
@@ -58,17 +72,22 @@ def heading(
 
 
 def spans(joined: bytes) -> list[str]:
-    return [one.decode() for one in _SPAN.findall(joined)]
+    """Return the tracing ids (trace id plus span id) in the headings of newline-joined entries."""
+    return [span.decode() for span in _SPAN.findall(joined)]
 
 
 def event_ids(joined: bytes) -> list[str]:
-    """Of the entries that came from the event log."""
-    return [(new or old).decode() for new, old in _EVENT_ID.findall(joined)]
+    """Return the ids of the published events among newline-joined entries."""
+    return [
+        (event_id or format_2_id).decode() for event_id, format_2_id in _EVENT_ID.findall(joined)
+    ]
 
 
 def count_replays(joined: bytes) -> int:
+    """Count the newline-joined entries that were set aside earlier and are being sent again."""
     return len(_REPLAY.findall(joined))
 
 
 def without_headings(joined: bytes) -> bytes:
+    """Strip the metadata headings from newline-joined entries, leaving only the events' JSON."""
     return _HEADING.sub(b"", joined) if b"\x01" in joined else joined

@@ -1,11 +1,15 @@
-"""Imports the libraries that only some projects install."""
+"""Imports optional dependencies, and says how to install one that is missing."""
 
 from importlib import import_module
 from typing import Any
 
 
 def cryptography(module: str) -> Any:
-    """Raises `ValueError`, with the end of a sentence, if it is missing."""
+    """Import and return a submodule of the optional `cryptography` package.
+
+    If the package is missing, raise `ValueError`. The message starts with "needs an extra", so that
+    the caller can put the name of a setting before it.
+    """
     try:
         return import_module(f"cryptography.{module}")
     except ImportError:

@@ -1,4 +1,4 @@
-"""Holds Ctrl-C back until a step that must not be cut short has ended."""
+"""Delays Ctrl-C until a step that must not be interrupted has ended."""
 
 import signal
 import threading
@@ -9,22 +9,25 @@ from typing import Any
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """A second Ctrl-C is not held. Outside the main thread, Python delivers none anyway."""
-    previous, held = signal.getsignal(signal.SIGINT), False
-    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+    """Delay a Ctrl-C until the `with` block ends. A second Ctrl-C interrupts at once.
+
+    This does nothing outside the main thread, where Python delivers no signals.
+    """
+    previous_handler, is_pending = signal.getsignal(signal.SIGINT), False
+    if threading.current_thread() is not threading.main_thread() or not callable(previous_handler):
         yield
         return
 
-    def hold(number: int, frame: Any) -> None:
-        nonlocal held
-        held = not held
-        if not held:
-            previous(number, frame)
+    def delay_interrupt(signal_number: int, frame: Any) -> None:
+        nonlocal is_pending
+        is_pending = not is_pending
+        if not is_pending:
+            previous_handler(signal_number, frame)
 
-    signal.signal(signal.SIGINT, hold)
+    signal.signal(signal.SIGINT, delay_interrupt)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, previous)
-        if held:
-            previous(signal.SIGINT, None)
+        signal.signal(signal.SIGINT, previous_handler)
+        if is_pending:
+            previous_handler(signal.SIGINT, None)

@@ -1,6 +1,6 @@
-"""Refuses a value that is too deep or too large for JSON, before any of it is encoded.
+"""Detects a value that is too deep or too large for JSON, before any of it is encoded.
 
-A value that refers to the same part many times is small in memory and can be vast as JSON.
+A value that refers to the same part many times is small in memory, but its JSON can be huge.
 """
 
 import dataclasses
@@ -9,20 +9,21 @@ from collections.abc import Iterable, Mapping, ValuesView
 from functools import lru_cache
 from typing import Any
 
-#: A part of at least this many bytes is measured only once at each depth.
-_WORTH_REMEMBERING = 256
+#: The size of a part with at least this many bytes is cached, so it is measured once per depth.
+_MIN_CACHED_BYTES = 256
 
 
 class TooLarge(Exception):
-    pass
+    """A value's JSON would be over the limit on its bytes or on its number of items."""
 
 
 class TooDeep(Exception):
-    pass
+    """A value has more levels of nesting than are allowed."""
 
 
 @lru_cache(maxsize=256)
 def _shape_of(kind: type) -> str:
+    """Classify a type as "mapping", "multi-dict", "list", "dataclass" or "other"."""
     if issubclass(kind, Mapping):
         return "multi-dict" if hasattr(kind, "getlist") else "mapping"
     if issubclass(kind, list | tuple | set | frozenset | deque | UserList | ValuesView):
@@ -30,21 +31,29 @@ def _shape_of(kind: type) -> str:
     return "dataclass" if dataclasses.is_dataclass(kind) else "other"
 
 
-class Measure:
-    """Works out the least that a value's JSON can take. It reads no iterator and no model."""
+class SizeEstimator:
+    """Computes a lower bound on the size of a value's JSON, without encoding the value.
 
-    __slots__ = ("_known", "_most_bytes", "has_multi_dict")
+    Iterators and pydantic models count as empty, and are not read.
+    """
 
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes = most_bytes
-        #: Sizes by a part's id and depth. The part is kept too, so that its id is not used again.
-        self._known: dict[tuple[int, int], tuple[int, object]] = {}
-        #: Whether it met a dict with several values to a key, such as a QueryDict. The C encoder
-        #: would take that for any dict, and drop all but one value.
+    __slots__ = ("_cache", "_max_bytes", "has_multi_dict")
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        #: Sizes, keyed by a part's `id()` and depth. The part is kept too, so that Python cannot
+        #: give its `id()` to another object.
+        self._cache: dict[tuple[int, int], tuple[int, object]] = {}
+        #: Whether the value holds a dict with several values per key, such as a QueryDict. The C
+        #: encoder would treat that as a plain dict, and drop all but one of the values.
         self.has_multi_dict = False
 
     def size(self, value: Any, levels: int) -> int:
-        """Return the bytes, or raise `TooLarge`, or `TooDeep` beyond so many levels of nesting."""
+        """Return the least number of bytes that the value's JSON can take.
+
+        Raise `TooLarge` if that is over the limit, or `TooDeep` if the value has more than `levels`
+        levels of nesting.
+        """
         kind: type = type(value)
         shape = "mapping" if kind is dict else _shape_of(kind)
         items: Iterable[Any]
@@ -64,8 +73,8 @@ class Measure:
             return 0
         if not levels:
             raise TooDeep
-        if self._known and (known := self._known.get((id(value), levels))):
-            return known[0]
+        if self._cache and (cached := self._cache.get((id(value), levels))):
+            return cached[0]
         for item in items:
             if (kind := type(item)) is str:
                 size += len(item) + 1
@@ -73,10 +82,10 @@ class Measure:
                 size += item.bit_length() // 4 + 1
             elif kind is float or kind is bool or item is None:
                 size += 2
-            elif (size := size + self.size(item, levels - 1) + 1) > self._most_bytes:
+            elif (size := size + self.size(item, levels - 1) + 1) > self._max_bytes:
                 break
-        if size > self._most_bytes:
+        if size > self._max_bytes:
             raise TooLarge
-        if size >= _WORTH_REMEMBERING:
-            self._known[id(value), levels] = size, value
+        if size >= _MIN_CACHED_BYTES:
+            self._cache[id(value), levels] = size, value
         return size

@@ -1,6 +1,7 @@
-"""Translates what a customer may read. Outside a page or a mail, the language is English.
+"""Translates the texts that a customer may read.
 
-`harness.messages` collects the texts, so each function must be given its text as a literal.
+The language is English except while a page or a mail is being rendered. `harness.messages` finds
+the texts to translate by parsing the source, so pass each text as a string literal.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,7 +12,9 @@ from typing import NamedTuple
 
 
 class Language(NamedTuple):
-    #: Such as de or en-GB.
+    """A language's translated texts and its way of formatting numbers."""
+
+    #: The language tag, such as "de" or "en-GB".
     tag: str = "en"
     texts: NullTranslations = NullTranslations()
     format_number: Callable[[float], str] = "{:,}".format
@@ -24,6 +27,7 @@ current_language = _current.get
 
 @contextmanager
 def speaking(language: Language) -> Iterator[None]:
+    """Make `language` the current language for the duration of the `with` block."""
     token = _current.set(language)
     try:
         yield
@@ -32,21 +36,28 @@ def speaking(language: Language) -> Iterator[None]:
 
 
 def tr(text: str, /, **values: object) -> str:
-    """Each of `values` takes the place of its name in braces."""
+    """Translate `text` into the current language, and fill its `{name}` fields from `values`."""
     translated = _current.get().texts.gettext(text) if text else ""
     return translated.format(**values) if values else translated
 
 
-def tr_count(one: str, several: str, count: int, /, **values: object) -> str:
-    """The text that suits the number, which takes the place of `{count}`."""
-    translated = _current.get().texts.ngettext(one, several, count)
+def tr_count(singular: str, plural: str, count: int, /, **values: object) -> str:
+    """Translate the singular or the plural text, whichever suits `count`.
+
+    The formatted count fills the `{count}` field, and `values` fill any other fields.
+    """
+    translated = _current.get().texts.ngettext(singular, plural, count)
     return translated.format(**{"count": number(count), **values})
 
 
 def tr_later(text: str) -> str:
-    """Marks a constant, which is given to `tr` where it is used."""
+    """Mark a constant for translation, and return it unchanged.
+
+    Pass the constant to `tr` where it is used.
+    """
     return text
 
 
 def number(value: float) -> str:
+    """Format a number with the current language's separators."""
     return _current.get().format_number(value)

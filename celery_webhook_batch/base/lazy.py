@@ -1,4 +1,4 @@
-"""Lets a package offer names without importing their modules until one is used."""
+"""Lets a package export names without importing their modules until a name is used."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -7,7 +7,11 @@ from typing import Any
 
 
 def lazy_names(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
-    """A `__getattr__` for `package`. `modules` maps each name to its module, or to itself."""
+    """Return a module-level `__getattr__` for `package` that imports each name on first use.
+
+    `modules` maps each name to the submodule that defines it. A name that maps to itself exports
+    the submodule.
+    """
 
     def get(name: str) -> Any:
         if name not in modules:

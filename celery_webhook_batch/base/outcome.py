@@ -1,36 +1,40 @@
-"""What came of one attempt to send a batch."""
+"""Holds `Outcome`, the result of one attempt to send a request."""
 
 from collections.abc import Collection
 from typing import NamedTuple
 
 
 class Outcome(NamedTuple):
+    """The result of one attempt to send a request: an HTTP status, or else an error."""
+
     status: int | None = None
     error: str | None = None
     duration: float = 0.0
+    #: An excerpt of the response's body, with secrets masked.
     response: str = ""
     retry_after: str | None = None
-    #: A request left, and no answer to it came back.
+    #: The request was sent and no response came back, so the endpoint may have accepted it.
     unanswered: bool = False
-    #: Where a redirect pointed, in words.
+    #: A phrase that says where a redirect pointed, for the error message.
     redirect: str | None = None
-    #: Those besides 2xx that mean delivered for this endpoint.
+    #: The statuses besides 2xx that count as delivered for this endpoint.
     success_statuses: Collection[int] = ()
-    #: The failure is on our side, and says nothing about the endpoint.
+    #: The failure is on the sender's side, and says nothing about the endpoint.
     our_fault: bool = False
-    #: The worker that made the attempt was lost.
+    #: The worker that made the attempt died or stalled, so the result is unknown.
     abandoned: bool = False
-    #: Where the request was for, with the port if that is unusual.
+    #: The host that the request was sent to, with the port if that is not the default.
     host: str | None = None
     #: When the request ended, in seconds since the epoch.
     ended: float | None = None
+    #: The response's `webhook-challenge-response` header, which URL verification checks.
     challenge_response: str | None = None
     #: The statuses with which this endpoint asks for no more requests.
     gone_statuses: Collection[int] = (410,)
 
     @property
     def kind(self) -> str:
-        """The label under which metrics count it."""
+        """Return the label for metrics: "delivered", "rejected", "error" or "abandoned"."""
         if self.status is None:
             return "abandoned" if self.abandoned else "error"
         return "delivered" if self.delivered else "rejected"
@@ -42,8 +46,10 @@ class Outcome(NamedTuple):
 
     @property
     def is_gone(self) -> bool:
+        """Return whether the endpoint asked for no more requests, usually with a 410."""
         return self.status in self.gone_statuses and not self.delivered
 
     @property
     def summary(self) -> str:
+        """Return a short description for logs: the error, or else a text such as "HTTP 500"."""
         return self.error or f"HTTP {self.status}" + (f", {self.redirect}" if self.redirect else "")

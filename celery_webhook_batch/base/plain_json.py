@@ -1,6 +1,8 @@
-"""Reduces the values that common encoders take and model fields hold to plain JSON values.
+"""Converts values such as dates, decimals, dataclasses and models to plain JSON values.
 
-None of those libraries is imported: a value of theirs can exist only once its library is loaded.
+It supports the types that common JSON encoders accept and that model fields hold. No third-party
+library is imported for that, since a value of a library's type can exist only after the application
+has imported the library.
 """
 
 import dataclasses
@@ -24,7 +26,7 @@ from typing import Any
 
 from .json_limits import TooLarge
 
-_SPELLED_BY_STR = (
+_CONVERTED_BY_STR = (
     *(uuid.UUID, pathlib.PurePath, fractions.Fraction, zoneinfo.ZoneInfo, datetime.timezone),
     *(ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network),
 )
@@ -33,43 +35,46 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def _range(value: Any) -> dict[str, Any]:
-    """With the fields of SQLAlchemy's own range, which is a dataclass."""
+    """Convert a PostgreSQL driver's range to a dict with the fields of SQLAlchemy's `Range`.
+
+    SQLAlchemy's is a dataclass, so this gives every kind of range the same JSON.
+    """
     bounds = "(["[value.lower_inc] + ")]"[value.upper_inc]
     return {"lower": value.lower, "upper": value.upper, "bounds": bounds, "empty": value.isempty}
 
 
-#: By the package and the name of a value's class, or of one of its bases.
-_OTHER_PACKAGES: dict[str, Callable[[Any], Any]] = {
+#: Keyed by `<top-level package>.<class name>`, for a value's class or any of its bases.
+_THIRD_PARTY_CONVERTERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["psycopg.Range", "psycopg2.Range", "asyncpg.Range"], _range),
     **dict.fromkeys(["netaddr.BaseIP", "netaddr.EUI", "pytz.BaseTzInfo", "ulid.ULID"], str),
     **dict.fromkeys(["django.Promise", "hashid_field.Hashid", "moneyed.Currency"], str),
     "django.FieldFile": lambda file: file.name or None,
     "django_countries.Country": lambda country: country.code or None,
     "moneyed.Money": lambda money: {"amount": money.amount, "currency": money.currency},
-    "phonenumbers.PhoneNumber": lambda number: sys.modules["phonenumbers"].format_number(
-        number, 0
-    ),  # E.164
+    # The format 0 is E.164.
+    "phonenumbers.PhoneNumber": lambda number: sys.modules["phonenumbers"].format_number(number, 0),
 }
 
 
 @lru_cache(maxsize=256)
 def _converter(kind: type) -> Callable[[Any], Any] | None:
+    """Return the function that converts a third-party type, or `None` if there is none."""
     names = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
-    return next(filter(None, map(_OTHER_PACKAGES.get, names)), None)
+    return next(filter(None, map(_THIRD_PARTY_CONVERTERS.get, names)), None)
 
 
 class NotJson(TypeError):
-    """`path` leads to the value, as in `['items'][0]`."""
+    """A value cannot be converted to JSON. `path` says where it is, as in `['items'][0]`."""
 
     path = ""
 
 
 class NotLoaded(Exception):
-    """A database row lacks a field, and cannot read it."""
+    """A field of a database model is not loaded, and loading it failed."""
 
 
 def _duration(delta: datetime.timedelta) -> str:
-    """ISO 8601, such as `PT1H30M`."""
+    """Format a `timedelta` as an ISO 8601 duration, such as `PT1H30M`."""
     size = abs(delta)
     hours, minutes = divmod(size.seconds // 60, 60)
     seconds = f"{size.seconds % 60}.{size.microseconds:06}".rstrip("0").rstrip(".")
@@ -80,14 +85,18 @@ def _duration(delta: datetime.timedelta) -> str:
 
 
 def simplify(value: object) -> Any:
-    """One step towards JSON, for values that can be read twice. Raises `NotJson` for others."""
+    """Convert a value such as a date, an enum or a dataclass one step towards JSON.
+
+    The result may need converting in turn. Raise `NotJson` for any other type, including iterators:
+    they can be read only once, and the caller may have to encode the event a second time.
+    """
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, decimal.Decimal):
         if not value.is_finite():
             raise NotJson(f"Decimal {value} is not a finite number")
         return str(value)
-    if isinstance(value, _SPELLED_BY_STR):
+    if isinstance(value, _CONVERTED_BY_STR):
         return str(value)
     if isinstance(value, enum.Enum):
         return value.value
@@ -106,16 +115,21 @@ def simplify(value: object) -> Any:
 
 
 def is_model(value: object) -> bool:
-    """Whether it is a pydantic model, which is iterable but is one value."""
+    """Return whether the value is a pydantic model, which is iterable but counts as one value."""
     return hasattr(type(value), "model_dump") or hasattr(type(value), "__json_encoder__")
 
 
 def to_plain(value: Any, most_items: int) -> Any:
-    """Return all of `value`, read once. Raises `NotJson`, or `TooLarge` after `most_items`."""
-    return _Reader(most_items).plain(value)
+    """Convert a value to dicts, lists, strings, numbers and `None`, reading each iterator once.
+
+    Raise `NotJson` if a part has no JSON form, or `TooLarge` if there are over `most_items` items.
+    """
+    return _PlainConverter(most_items).plain(value)
 
 
-class _Reader:
+class _PlainConverter:
+    """Converts one value to plain JSON values recursively, and limits the number of its items."""
+
     def __init__(self, most_items: int) -> None:
         self._items_left = most_items
 
@@ -133,14 +147,15 @@ class _Reader:
         return self.plain(value)
 
     def _container(self, value: Any) -> Any:
+        """Convert a model, array, mapping or iterable. Return `NotImplemented` for other values."""
         kind = type(value)
         if isinstance(value, (*_BINARY, type)):
             return NotImplemented
         if is_model(value):
-            _ready_for_dumping(value, self._items_left)
+            _prepare_for_dumping(value, self._items_left)
         if hasattr(kind, "__get_pydantic_core_schema__"):
             return self.plain(_dump_pydantic(value))
-        if is_model(value):  # Of pydantic 1.
+        if is_model(value):  # A model of pydantic 1.
             _refuse_nan_and_bytes(value.dict(), bytes_too=True)
             return json.loads(value.json())
         if hasattr(kind, "tolist"):  # NumPy's arrays and numbers.
@@ -154,22 +169,22 @@ class _Reader:
         if not isinstance(value, Iterable):
             return NotImplemented
         items = [self._child(position, item) for position, item in enumerate(value)]
-        if isinstance(
-            value, set | frozenset
-        ):  # The same set gives the same bytes in every process.
+        if isinstance(value, set | frozenset):
+            # Sorted, so that the same set has the same JSON in every process.
             items.sort(
                 key=lambda item: (0, item) if isinstance(item, int | float) else (1, str(item))
             )
         return items
 
-    def _child(self, place: object, value: object) -> Any:
+    def _child(self, key_or_index: object, value: object) -> Any:
+        """Convert an item of a container. If that fails, add its key or index to the error."""
         self._items_left -= 1
         if self._items_left < 0:
             raise TooLarge
         try:
             return self.plain(value)
         except NotJson as error:
-            error.path = f"[{place!r}]{error.path}"
+            error.path = f"[{key_or_index!r}]{error.path}"
             raise
 
     def _key(self, key: object) -> str:
@@ -182,16 +197,17 @@ class _Reader:
 
 
 def _value_at(mapping: Any, key: object) -> Any:
-    """A list, if the key has several values."""
+    """Return the mapping's value for the key, or a list if the key has several values."""
     get_all = getattr(type(mapping), "getlist", None) or getattr(type(mapping), "getall", None)
     values = get_all(mapping, key) if get_all else [mapping[key]]
     return values[0] if len(values) == 1 else values
 
 
-def _ready_for_dumping(model: Any, most_items: int) -> None:
-    """Load the fields that a model and its parts lack, and refuse parts that repeat without end.
+def _prepare_for_dumping(model: Any, most_items: int) -> None:
+    """Load the unloaded fields of a pydantic model and of the models inside it.
 
-    Only repeats count against `most_items`, since a serialiser may make a large field small.
+    Raise `TooLarge` if shared parts are repeated more than `most_items` times in all. Only repeats
+    count against the limit, since a serialiser may make a large field small.
     """
     counts: dict[int, int] = {}
 
@@ -199,7 +215,7 @@ def _ready_for_dumping(model: Any, most_items: int) -> None:
         if type(value) in _SCALARS:
             return 0
         if id(value) not in counts:
-            counts[id(value)] = 0  # Pydantic deals with a value that holds itself.
+            counts[id(value)] = 0  # This ends a cycle here. Pydantic deals with the cycle later.
             counts[id(value)] = 1 + sum(map(count_parts, _parts_of(value)))
         return counts[id(value)]
 
@@ -208,6 +224,7 @@ def _ready_for_dumping(model: Any, most_items: int) -> None:
 
 
 def _parts_of(value: Any) -> Iterable[Any]:
+    """Return the values directly inside a model, dict, dataclass or collection."""
     if is_model(value):
         return [*_fields_of(value), getattr(value, "__pydantic_extra__", None)]
     if isinstance(value, dict):
@@ -218,7 +235,7 @@ def _parts_of(value: Any) -> Iterable[Any]:
 
 
 def _fields_of(model: Any) -> list[Any]:
-    """Return the values of the fields that are sent.
+    """Return the values of the model's fields that are sent, loading any that is missing.
 
     Pydantic dumps a model's `__dict__`, which SQLAlchemy empties when a commit expires the row.
     """
@@ -235,19 +252,25 @@ def _fields_of(model: Any) -> list[Any]:
                     f"the field {name!r} of {kind.__name__} is not loaded, and loading it raised "
                     f"{type(error).__name__}. Refresh the row first, or publish before the commit"
                 ) from None
-    # A computed field may hand out an excluded one.
+    # A computed field may return the value of an excluded field, so then all fields count.
     return list(map(values.get, fields if getattr(kind, "model_computed_fields", 0) else names))
 
 
 def _without_autoflush(row: Any) -> AbstractContextManager[object]:
-    """Keep a row's session from writing the caller's unfinished objects while the row loads."""
+    """Return a context manager that turns off autoflush in the row's SQLAlchemy session, if any.
+
+    Otherwise, loading the row would write the caller's unfinished objects to the database.
+    """
     sqlalchemy = sys.modules.get("sqlalchemy")
     session = sqlalchemy and getattr(sqlalchemy.inspect(row, raiseerr=False), "session", None)
     return session.no_autoflush if session else nullcontext()
 
 
 def _dump_pydantic(value: Any) -> Any:
-    """As pydantic would, with the model's own serialisers; but NaN does not become null."""
+    """Dump a pydantic value to plain JSON values, using the model's own serialisers.
+
+    Raise `NotJson` for a NaN in a model, which pydantic would silently turn into null.
+    """
     if not is_model(value):
         return sys.modules["pydantic"].TypeAdapter(type(value)).dump_python(value, mode="json")
     chose_an_encoding = value.model_config.get("ser_json_bytes") in ("base64", "hex")
@@ -256,6 +279,7 @@ def _dump_pydantic(value: Any) -> Any:
 
 
 def _refuse_nan_and_bytes(dumped: object, *, bytes_too: bool) -> None:
+    """Raise `NotJson` if a dumped model holds NaN or infinity, or bytes if `bytes_too`."""
     if isinstance(dumped, dict | list | tuple | set | frozenset):
         for item in dumped.values() if isinstance(dumped, dict) else dumped:
             _refuse_nan_and_bytes(item, bytes_too=bytes_too)

@@ -1,6 +1,6 @@
-"""The shape of a published event: `{"id", "type", "timestamp", "data"}`.
+"""Reads and edits the JSON of a published event: `{"id", "type", "timestamp", "data"}`.
 
-An endpoint that gets all tenants' events also gets `tenant`, before `data`.
+An endpoint that gets all tenants' events also gets the key `tenant`, before `data`.
 """
 
 import json
@@ -8,17 +8,20 @@ import re
 from itertools import accumulate
 from typing import Any
 
-#: All that comes before the data. Its groups are the id and the type.
+#: Matches an event's JSON up to the value of `data`. The groups are the id and the type.
 HEAD = re.compile(
     r'\{"id":"(evt_[0-9a-f]{32})","type":"([^"]+)","timestamp":"[^"]+"'
     r'(?:,"tenant":"(?:[^"\\]|\\.)*")?,"data":'
 )
 _KEYS = {"id", "type", "timestamp", "data"}
-_DEEPEST_SHOWN = 250
+_MAX_DECODED_DEPTH = 250
 
 
 def is_published(event: object) -> bool:
-    """For an event that has been decoded. A test event has `test` too."""
+    """Return whether a decoded event has the keys and the id of a published event.
+
+    The extra keys `tenant` and, in a test event, `test` are allowed.
+    """
     return (
         isinstance(event, dict)
         and event.keys() - {"tenant", "test"} == _KEYS
@@ -27,26 +30,33 @@ def is_published(event: object) -> bool:
 
 
 def timestamp_of(event: str) -> str | None:
-    """As it is sent. The JSON may be cut off."""
+    """Return the `timestamp` in an event's JSON, or `None` if it is not a published event.
+
+    Only the start of the JSON is read, so the JSON may be truncated.
+    """
     head = HEAD.match(event)
     return str(json.loads(head[0] + "0}")["timestamp"]) if head else None
 
 
 def with_tenant(event: str, tenant: str) -> str:
+    """Return a published event's JSON with the key `tenant` inserted before `data`."""
     return event.replace(
         ',"data":', f',"tenant":{json.dumps(tenant, ensure_ascii=False)},"data":', 1
     )
 
 
 def decode_to_show(event: str) -> Any:
-    """Decode a published event for a page, the API or a command.
+    """Decode a published event's JSON for a page, the API or a command.
 
-    Releases before 0.4 stored data so deep that Python cannot be relied on to encode it again.
-    Such data is given as its JSON text.
+    Releases before 0.4 could store data that is nested so deeply that Python may fail to encode it
+    again. Such data is left undecoded, as a string of JSON.
     """
     head = HEAD.match(event)
-    if head and event.count("[") + event.count("{") > _DEEPEST_SHOWN:
+    if head and event.count("[") + event.count("{") > _MAX_DECODED_DEPTH:
         brackets = re.sub(r'"[^"\\]*(?:\\.[^"\\]*)*"|[^"\[\]{}]+', "", event)
-        if max(accumulate(1 if mark in "[{" else -1 for mark in brackets)) > _DEEPEST_SHOWN:
+        if (
+            max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets))
+            > _MAX_DECODED_DEPTH
+        ):
             return json.loads(head[0] + "0}") | {"data": event[head.end() : -1]}
     return json.loads(event)

@@ -1,4 +1,7 @@
-"""OpenTelemetry, through its API alone. Nothing happens unless the project has imported that."""
+"""Traces attempts with OpenTelemetry.
+
+Only OpenTelemetry's API is used, and nothing happens unless the application has imported it.
+"""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -7,12 +10,12 @@ from typing import Any
 
 from .outcome import Outcome
 
-#: OpenTelemetry's default limit.
-_MOST_LINKS = 128
+#: OpenTelemetry's default limit on a span's links.
+_MAX_LINKS = 128
 
 
 def current_span() -> str | None:
-    """The ids of the trace and of the span that is being recorded, in hexadecimal."""
+    """Return the current trace id and span id as one hex string, or `None` if none is recorded."""
     api = sys.modules.get("opentelemetry.trace")
     if not (api and (span := api.get_current_span()).is_recording()):
         return None
@@ -21,23 +24,28 @@ def current_span() -> str | None:
 
 
 def is_on() -> bool:
+    """Return whether the application has set up an OpenTelemetry tracer provider."""
     api = sys.modules.get("opentelemetry.trace")
     return api is not None and not isinstance(api.get_tracer_provider(), api.ProxyTracerProvider)
 
 
 def attempt(
     attributes: Mapping[str, object],
-    makers: Iterable[str],
+    event_spans: Iterable[str],
     send: Callable[[str | None], Outcome | None],
 ) -> Outcome | None:
-    """Call `send` with a `traceparent`, in a client span that links to the spans `makers`.
+    """Call `send` inside a new client span, and return the outcome that it returns.
 
-    The span starts a trace of its own, since a batch belongs to no single event's.
+    `send` is called with the value for the `traceparent` header, or `None`. The new span links to
+    `event_spans`, the spans in which the batch's events were made. It starts a trace of its own,
+    because a batch belongs to no single event's trace.
     """
     api: Any = sys.modules["opentelemetry.trace"]
     links = [
-        api.Link(api.SpanContext(int(one[:32], 16), int(one[32:], 16), True, api.TraceFlags(1)))
-        for one in islice(dict.fromkeys(makers), _MOST_LINKS)
+        api.Link(
+            api.SpanContext(int(hex_ids[:32], 16), int(hex_ids[32:], 16), True, api.TraceFlags(1))
+        )
+        for hex_ids in islice(dict.fromkeys(event_spans), _MAX_LINKS)
     ]
     span = api.get_tracer("celery_webhook_batch").start_span(
         "POST",

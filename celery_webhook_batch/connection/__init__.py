@@ -1,4 +1,4 @@
-"""Talks to Redis: one server, a Sentinel group or a Cluster."""
+"""Connects to Redis, whether that is one server, a Sentinel group or a Cluster."""
 
 from .factories import broker_link, is_redis, url_link
 from .link import IS_A_CLUSTER, Command, Link

@@ -10,14 +10,17 @@ import redis
 from redis import exceptions
 from redis.cluster import RedisCluster
 
-from .link import FAILURES, TIMEOUT, Broken, Command, Link
+from .link import FAILURES, TIMEOUT, Command, ConnectionBroken, Link
 from .replication import Replicas, Replication
 
-# A write that changes nothing for long. The deletion comes first, so that it runs on a full Redis.
+# A script that makes a harmless write, of a key that expires in a second. The deletion comes first,
+# because that lets the script run when Redis is out of memory.
 _TOUCH = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], 1, 'PX', 1000)"
 
 
 class ClusterLink(Link):
+    """A link to a Redis Cluster, which connects on first use."""
+
     sharded = True
 
     def __init__(self, connect: Callable[[], RedisCluster]) -> None:
@@ -32,15 +35,15 @@ class ClusterLink(Link):
         try:
             cluster = self._cluster
         except FAILURES as error:
-            raise Broken(error, sent=False, worth_repeating=False) from None
+            raise ConnectionBroken(error, sent=False, worth_repeating=False) from None
         try:
             replies = self._send_all(cluster, commands)
             if replicas:
                 self._wait_for_replicas(cluster, commands, replicas)
             return replies
         except FAILURES as error:
-            again = not isinstance(error, exceptions.TimeoutError)
-            raise Broken(error, sent=True, worth_repeating=again) from None
+            worth_repeating = not isinstance(error, exceptions.TimeoutError)
+            raise ConnectionBroken(error, sent=True, worth_repeating=worth_repeating) from None
 
     def _send_all(self, cluster: Any, commands: Sequence[Command]) -> list[Any]:
         if len(commands) == 1:
@@ -57,30 +60,36 @@ class ClusterLink(Link):
     def _wait_for_replicas(
         self, cluster: Any, scripts: Sequence[Command], replicas: Replicas
     ) -> None:
-        """WAIT covers one connection, and the client does not say which it used.
+        """Wait until the replicas of each node that ran one of the scripts have its writes.
 
-        So each node gets one more write: a replica that has that one has all before it.
+        WAIT covers only the writes of its own connection, and the cluster client does not say which
+        connection it used. So each node gets one more write, followed by WAIT: a replica that has
+        that write also has all earlier ones.
         """
         first_keys = {cluster.get_node_from_key(call[3]).name: call[3] for call in scripts}
-        for name, key in first_keys.items():
-            if question := self._replication[name].question(replicas):
-                self._wait_for_node(cluster, name, key, replicas, question)
+        for node_name, key in first_keys.items():
+            if check_command := self._replication[node_name].check_command(replicas):
+                self._wait_for_node(cluster, node_name, key, replicas, check_command)
 
     def _wait_for_node(
-        self, cluster: Any, name: str, key: Any, replicas: Replicas, question: Command
+        self, cluster: Any, node_name: str, key: Any, replicas: Replicas, check_command: Command
     ) -> None:
-        client = cluster.get_redis_connection(cluster.get_node(node_name=name))
+        client = cluster.get_redis_connection(cluster.get_node(node_name=node_name))
         marker = key[: key.index(b"}") + 1] + b":sync"
 
-        def ask(command: Command) -> Any:
+        def send(command: Command) -> Any:
             pipeline = client.pipeline(transaction=False).eval(_TOUCH, 1, marker)
-            pipeline.response_callbacks = {}  # INFO as Redis gives it.
+            pipeline.response_callbacks = {}  # Leave the reply to INFO unparsed.
             return pipeline.execute_command(*command).execute(raise_on_error=False)[-1]
 
-        self._replication[name].check(replicas, question, ask(question), ask)
+        self._replication[node_name].check(replicas, check_command, send(check_command), send)
 
     @staticmethod
     def _was_redirected(reply: object) -> bool:
+        """Return whether a pipelined command must be sent again, because its hash slot is moving.
+
+        If the reply is an exception that Redis did not send, such as a connection error, raise it.
+        """
         if isinstance(reply, exceptions.AskError | exceptions.TryAgainError):
             return True
         if isinstance(reply, Exception) and not isinstance(reply, exceptions.ResponseError):
@@ -93,7 +102,7 @@ class ClusterLink(Link):
             try:
                 return self._cluster.execute_command(*command)
             except (exceptions.ClusterError, exceptions.TryAgainError):
-                # While a slot moves, Redis refuses scripts on its keys without running them.
+                # While a hash slot moves, Redis refuses scripts on its keys without running them.
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.02)

@@ -1,4 +1,4 @@
-"""Works out how to reach Redis, from a URL or from Celery's broker. Nothing here connects."""
+"""Builds a `Link` to Redis from a URL or from Celery's broker. Nothing here connects."""
 
 import ssl
 from typing import Any
@@ -33,8 +33,15 @@ def _defaults(timeout: float = TIMEOUT) -> dict[str, Any]:
     }
 
 
-def _sentinel_group(urls: list[str], options: dict[str, Any], sentinel: dict[str, Any]) -> Link:
-    if not sentinel.get("master_name"):
+def _sentinel_group(
+    urls: list[str], options: dict[str, Any], sentinel_options: dict[str, Any]
+) -> Link:
+    """Return a link to the primary that the sentinels at `urls` report.
+
+    `options` are for the connections to the primary. `sentinel_options` has `master_name` and the
+    options for the sentinels themselves.
+    """
+    if not sentinel_options.get("master_name"):
         raise ConfigurationError(
             "Sentinel needs a master_name: in broker_transport_options for the broker, "
             "or as ?master_name=... in webhook_batch_redis_url."
@@ -44,16 +51,22 @@ def _sentinel_group(urls: list[str], options: dict[str, Any], sentinel: dict[str
     ]
     manager: Any = Sentinel(
         addresses,
-        min_other_sentinels=sentinel.get("min_other_sentinels", 0),
+        min_other_sentinels=sentinel_options.get("min_other_sentinels", 0),
         # Short, so that a dead sentinel leaves time to ask the next.
-        sentinel_kwargs={**_defaults(TIMEOUT / 2), **(sentinel.get("sentinel_kwargs") or {})},
+        sentinel_kwargs={
+            **_defaults(TIMEOUT / 2),
+            **(sentinel_options.get("sentinel_kwargs") or {}),
+        },
         **options,
     )
-    return SentinelLink(manager.master_for(sentinel["master_name"]).connection_pool)
+    return SentinelLink(manager.master_for(sentinel_options["master_name"]).connection_pool)
 
 
 def _with_provider(options: dict[str, Any], provider: object) -> dict[str, Any]:
-    """As in kombu, a credential provider is an object or a class's path, and replaces a login."""
+    """Return the connection options with a credential provider, if any, in place of the login.
+
+    As in kombu, the provider is either an object or the dotted path of a class.
+    """
     if not provider:
         return options
     if isinstance(provider, str):
@@ -66,7 +79,10 @@ def is_redis(broker: kombu.Connection) -> bool:
 
 
 def broker_link(broker: kombu.Connection, timeout: float = TIMEOUT) -> Link:
-    """The broker's Redis, reached as kombu reaches it, but with no key prefixing or retries."""
+    """Return a link to the Redis that is Celery's broker.
+
+    The link has kombu's address, credentials and TLS options, but not its key prefix or retries.
+    """
     transport = broker.transport_options
     options = _defaults(timeout)
     options["client_name"] = transport.get("client_name")
@@ -91,13 +107,16 @@ def broker_link(broker: kombu.Connection, timeout: float = TIMEOUT) -> Link:
     if broker.transport_cls == "sentinel":
         urls = broker.alt or [f"sentinel://{host}:{broker.port or 26379}"]
         return _sentinel_group(urls, {**options, **({"ssl": True} if tls else {})}, transport)
-    kind = redis.SSLConnection if tls else redis.Connection
-    return ServerLink(redis.ConnectionPool(kind, host=host, port=broker.port or 6379, **options))
+    connection_class = redis.SSLConnection if tls else redis.Connection
+    return ServerLink(
+        redis.ConnectionPool(connection_class, host=host, port=broker.port or 6379, **options)
+    )
 
 
 def _url_options(scheme: str, rest: str) -> dict[str, Any]:
+    """Return redis-py's connection options for the URL `<scheme>://<rest>`."""
     options = {**_defaults(), **parse_url(f"{scheme}://{rest}")}  # type: ignore[no-untyped-call]
-    if "virtual_host" in options:  # How Celery spells the database of a socket.
+    if "virtual_host" in options:  # This is Celery's name for the database in a socket URL.
         options["db"] = int(options.pop("virtual_host"))
     if "ssl_cert_reqs" in options:  # Celery writes CERT_REQUIRED, redis-py required.
         word = options["ssl_cert_reqs"].upper().removeprefix("CERT_")
@@ -112,21 +131,22 @@ def _url_options(scheme: str, rest: str) -> dict[str, Any]:
 
 
 def _sentinel_link(url: str, transport: dict[str, Any]) -> Link:
+    """Return a link for one or more `sentinel://` URLs that are separated by semicolons."""
     urls = [part.strip() for part in url.split(";") if part.strip()]
     query = dict(pair for part in urls for pair in parse_qsl(urlsplit(part).query))
     tls = any(name.startswith("ssl_") for name in query)
     first = urls[0].partition("://")[2].partition("?")[0]
     queries = "&".join(filter(None, (urlsplit(part).query for part in urls)))
     options = _url_options("rediss" if tls else "redis", f"{first}?{queries}")
-    sentinel = {**transport, **query}
+    sentinel_options = {**transport, **query}
     credentials = {
         name: query[f"sentinel_{name}"]
         for name in ("username", "password")
         if f"sentinel_{name}" in query
     }
     if credentials:
-        sentinel["sentinel_kwargs"] = credentials
-    ours = (
+        sentinel_options["sentinel_kwargs"] = credentials
+    excluded = (
         "host",
         "port",
         "connection_class",
@@ -134,8 +154,8 @@ def _sentinel_link(url: str, transport: dict[str, Any]) -> Link:
         "sentinel_username",
         "sentinel_password",
     )
-    options = {name: value for name, value in options.items() if name not in ours}
-    return _sentinel_group(urls, {**options, **({"ssl": True} if tls else {})}, sentinel)
+    options = {name: value for name, value in options.items() if name not in excluded}
+    return _sentinel_group(urls, {**options, **({"ssl": True} if tls else {})}, sentinel_options)
 
 
 def _cluster_link(scheme: str, rest: str) -> Link:
@@ -151,7 +171,10 @@ def _cluster_link(scheme: str, rest: str) -> Link:
 
 @conceals_variables
 def url_link(url: str, transport_options: dict[str, Any] | None = None) -> Link:
-    """`transport_options` lends the broker's Sentinel options to a URL that has none."""
+    """Return a link to the Redis at `url`. Raise `ConfigurationError` if the URL is invalid.
+
+    `transport_options` are the broker's. They supply the Sentinel options that the URL lacks.
+    """
     scheme, _, rest = url.strip().partition("://")
     scheme = scheme.lower()
     try:
@@ -164,7 +187,7 @@ def url_link(url: str, transport_options: dict[str, Any] | None = None) -> Link:
         pool = redis.ConnectionPool(
             **_url_options("unix" if scheme == "redis+socket" else scheme, rest)
         )
-        pool.connection_class(**pool.connection_kwargs)  # Refuses an unknown option now.
+        pool.connection_class(**pool.connection_kwargs)  # This raises now if an option is unknown.
         return ServerLink(pool)
     except (ValueError, KeyError, TypeError):
         raise ConfigurationError(

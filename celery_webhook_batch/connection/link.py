@@ -1,6 +1,6 @@
-"""Runs Redis commands within a few seconds, and never repeats one unless told that it may.
+"""Runs Redis commands with a short timeout, and repeats one only if the caller allows that.
 
-redis-py's clients repeat a command after a lost reply and do not say so, hence this layer.
+This layer exists because redis-py's clients silently repeat a command after a lost reply.
 """
 
 import os
@@ -25,19 +25,22 @@ IS_A_CLUSTER = (
     "this server is a node of a Redis Cluster, "
     "so webhook_batch_redis_url must start with redis+cluster:// or rediss+cluster://"
 )
+#: Matches the errors of a server that is no longer the primary.
 _DEMOTED = re.compile(r"\b(READONLY|MASTERDOWN|UNBLOCKED) |MASTER is down|used with replica")
-_SLICE = 2**20
-_MOST_IDLE = 64
+_SLICE_BYTES = 2**20
+_MAX_IDLE_CONNECTIONS = 64
 _pack: Callable[[Any], bytes] = hiredis.pack_command
+#: The exceptions that redis-py raises when Redis cannot be used.
 FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 
 
 def _slices(request: bytes) -> list[bytes]:
-    return [request[at : at + _SLICE] for at in range(0, len(request), _SLICE)]
+    return [request[at : at + _SLICE_BYTES] for at in range(0, len(request), _SLICE_BYTES)]
 
 
 def _as_reply(error: exceptions.ResponseError) -> Exception:
-    # Redis 6.2 wraps a script's error in one of its own.
+    """Return Redis's error for use as a reply, or raise it if the server is no longer primary."""
+    # Redis 6.2 wraps a script's error in another error, so the text has to be searched too.
     if isinstance(error, exceptions.ReadOnlyError) or _DEMOTED.search(str(error)):
         raise error  # A failover: only a new connection finds the new primary.
     if isinstance(error, exceptions.AskError) or "CROSSSLOT" in str(error):
@@ -45,28 +48,41 @@ def _as_reply(error: exceptions.ResponseError) -> Exception:
     return error
 
 
-class Broken(Exception):
+class ConnectionBroken(Exception):
+    """A connection to Redis could not be opened, or failed during a command.
+
+    `sent` says whether Redis may have run the commands, and `worth_repeating` whether a second try
+    on a new connection may succeed.
+    """
+
     def __init__(self, cause: Exception, *, sent: bool, worth_repeating: bool) -> None:
         self.cause, self.sent, self.worth_repeating = cause, sent, worth_repeating
 
 
 class Link(ABC):
+    """A way to send commands to Redis, whether that is one server, Sentinel or a Cluster."""
+
     #: Whether keys are spread over several servers.
     sharded = False
-    #: Grows each time a connection breaks under a command, which may then still arrive late.
+    #: Counts the connection failures. A command that was sent before one may still arrive late.
     breaks = 0
-    #: How many must confirm a `replicated` write.
+    #: How many replicas must confirm a write that is executed with `replicated=True`.
     replicas: Replicas = 0
 
     def execute(
         self, commands: Sequence[Command], *, repeatable: bool, replicated: bool = False
     ) -> list[Any]:
-        """Send `commands` together. Redis's refusal of one is returned in place of its reply."""
+        """Send the commands in one round trip, and return their replies.
+
+        If Redis answers a command with an error, the exception is returned in place of that reply.
+        If the connection fails, raise `BufferUnavailable`, but first try once more if the commands
+        are `repeatable`. With `replicated`, wait until the replicas have the writes.
+        """
         sent = False
         while True:
             try:
                 return self._send(commands, self.replicas if replicated else 0)
-            except Broken as broken:
+            except ConnectionBroken as broken:
                 self.breaks += 1
                 sent = sent or broken.sent
                 if not (repeatable and broken.worth_repeating):
@@ -79,7 +95,7 @@ class Link(ABC):
 
     @abstractmethod
     def servers(self) -> list[redis.Redis]:
-        """An ordinary client for each primary."""
+        """Return an ordinary redis-py client for each primary."""
 
     @abstractmethod
     def close(self) -> None:
@@ -87,17 +103,18 @@ class Link(ABC):
 
 
 class ServerLink(Link):
-    """One server."""
+    """A link to a single Redis server, with its own pool of idle connections."""
 
     def __init__(self, pool: redis.ConnectionPool) -> None:
         self._pool = pool
-        # redis-py's own pools cost 7 to 9 µs for each use, a seventh of an append.
+        # redis-py's own pools cost 7 to 9 µs for each use, a seventh of the time to append an
+        # event.
         self._idle: list[Any] = []
         self._pid = os.getpid()
         self._replication = Replication()
 
     def _take_idle(self) -> Any:
-        if self._pid != os.getpid():  # The parent of this forked process still uses them.
+        if self._pid != os.getpid():  # After a fork, the parent still uses the connections.
             self._idle, self._pid = [], os.getpid()
         try:
             return self._idle.pop()
@@ -110,10 +127,13 @@ class ServerLink(Link):
         if connection is None:
             connection = self._connect()
         try:
-            if question := self._replication.question(replicas):
-                *replies, answer = self._exchange(connection, (*commands, question))
+            if check_command := self._replication.check_command(replicas):
+                *replies, check_reply = self._exchange(connection, (*commands, check_command))
                 self._replication.check(
-                    replicas, question, answer, lambda one: self._exchange(connection, [one])[0]
+                    replicas,
+                    check_command,
+                    check_reply,
+                    lambda command: self._exchange(connection, [command])[0],
                 )
             else:
                 replies = self._exchange(connection, commands)
@@ -122,19 +142,20 @@ class ServerLink(Link):
             if not isinstance(error, FAILURES):
                 raise
             self.close()  # Whatever ended this connection has probably ended the others.
-            again = reused or not isinstance(error, exceptions.TimeoutError)
+            worth_repeating = reused or not isinstance(error, exceptions.TimeoutError)
             sent = not isinstance(error, exceptions.BusyLoadingError)
-            raise Broken(error, sent=sent, worth_repeating=again) from None
-        if self._is_current(connection) and len(self._idle) < _MOST_IDLE:
+            raise ConnectionBroken(error, sent=sent, worth_repeating=worth_repeating) from None
+        if self._is_current(connection) and len(self._idle) < _MAX_IDLE_CONNECTIONS:
             self._idle.append(connection)
         else:
             connection.disconnect()
         return replies
 
     def _exchange(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
+        """Write the commands to the connection, and read one reply for each."""
         request = b"".join(map(_pack, commands))
-        # In slices, since the timeout is for each write.
-        slices = [request] if len(request) <= _SLICE else _slices(request)
+        # The timeout applies to each write, so a large request is written in slices.
+        slices = [request] if len(request) <= _SLICE_BYTES else _slices(request)
         connection.send_packed_command(slices, check_health=False)
         replies = []
         for _ in commands:
@@ -145,7 +166,7 @@ class ServerLink(Link):
         return replies
 
     def _is_current(self, connection: Any) -> bool:
-        """Whether it still leads to the primary."""
+        """Return whether the connection still leads to the primary."""
         return True
 
     def _connect(self) -> Any:
@@ -155,7 +176,7 @@ class ServerLink(Link):
         except FAILURES as error:
             connection.disconnect()
             cause = Exception(IS_A_CLUSTER) if "in cluster mode" in str(error) else error
-            raise Broken(cause, sent=False, worth_repeating=False) from None
+            raise ConnectionBroken(cause, sent=False, worth_repeating=False) from None
         return connection
 
     def servers(self) -> list[redis.Redis]:
@@ -167,29 +188,36 @@ class ServerLink(Link):
 
 
 class SentinelLink(ServerLink):
-    """Rechecks who is primary each second: a replaced one takes writes, and then drops them."""
+    """A link to the primary of a Sentinel group.
+
+    It asks the sentinels once a second which server is the primary, because a replaced primary goes
+    on accepting writes for a while, and then loses them.
+    """
 
     def __init__(self, pool: redis.ConnectionPool) -> None:
         super().__init__(pool)
         self._address: object = None
-        self._ask_at = 0.0
+        self._recheck_at = 0.0
         self._replication = Replication(self._is_being_replaced)
 
     def _send(self, commands: Sequence[Command], replicas: Replicas) -> list[Any]:
-        if (start := time.monotonic()) >= self._ask_at:
-            self._ask_at = start + 1
+        if (start := time.monotonic()) >= self._recheck_at:
+            self._recheck_at = start + 1
             with suppress(*FAILURES):
                 address = self._pool.get_master_address()  # type: ignore[attr-defined]
                 if address != self._address:
                     self._address = address
                     self._replication = Replication(self._is_being_replaced)
                     self.close()
-            # A sentinel that hangs must not slow many calls.
-            self._ask_at = start + max(1, 30 * (time.monotonic() - start))
+            # Ask less often if asking was slow, so that a sentinel that hangs delays few calls.
+            self._recheck_at = start + max(1, 30 * (time.monotonic() - start))
         return super()._send(commands, replicas)
 
     def _is_being_replaced(self) -> bool:
-        """Only the sentinel that leads a failover knows of it at first, so ask them all."""
+        """Return whether a failover is under way, or has already chosen another primary.
+
+        At first only the sentinel that leads the failover knows of it, so every sentinel is asked.
+        """
         pool: Any = self._pool
         views = []
         for sentinel in pool.sentinel_manager.sentinels:
@@ -197,7 +225,7 @@ class SentinelLink(ServerLink):
                 views.append(sentinel.sentinel_master(pool.service_name))
         newest = max(views, key=lambda view: view["config-epoch"], default=None)
         if newest and self._address not in (None, (newest["ip"], newest["port"])):
-            self._ask_at = 0.0
+            self._recheck_at = 0.0
             return True
         return any("failover_in_progress" in view["flags"] for view in views)
 

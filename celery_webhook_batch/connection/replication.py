@@ -1,4 +1,4 @@
-"""Waits for a primary's replicas, so that a failover does not take a write back."""
+"""Waits for a Redis primary's replicas, so that a failover does not undo a write."""
 
 import re
 import time
@@ -7,61 +7,77 @@ from typing import Any, Literal
 
 from ..errors import BufferUnavailable
 
+#: How many replicas must confirm a write. "auto" means one, but only while a replica is online.
 Replicas = int | Literal["auto"]
-#: Sends one command on the connection that made the writes.
-Ask = Callable[[tuple[Any, ...]], Any]
+#: Sends one command on the connection that made the writes, and returns the reply.
+SendCommand = Callable[[tuple[Any, ...]], Any]
 
-#: Well within a connection's timeout.
+#: The timeout for WAIT. It must stay well below the connection's timeout.
 _WAIT_MS = 1000
-_COUNT_EVERY, _RETRY_WAIT_AFTER = 1, 60
+#: How often to look for a replica while there is none, and how long to do without WAIT after Redis
+#: has refused that command.
+_RECOUNT_SECONDS, _RETRY_WAIT_SECONDS = 1, 60
 _INFO = ("INFO", "replication")
 _ONLINE = re.compile(rb"^slave\d+:.*state=online", re.MULTILINE)
-#: WAIT is forbidden or unknown here, which `doctor` reports.
-_NOT_OFFERED = re.compile("permission|unknown|support|allow|disabled|forbid|denied", re.IGNORECASE)
+#: Matches the errors of a server that forbids WAIT or lacks it. The `doctor` command reports that.
+_WAIT_UNAVAILABLE = re.compile(
+    "permission|unknown|support|allow|disabled|forbid|denied", re.IGNORECASE
+)
 
 
 class NotReplicated(BufferUnavailable):
-    """The primary has the write, and too few replicas have confirmed it."""
+    """The Redis primary has a write, but too few replicas have confirmed it."""
 
 
 class Replication:
-    """What is known of one primary's replicas."""
+    """Tracks whether one Redis primary has replicas, and checks that they confirm writes."""
 
     def __init__(self, is_being_replaced: Callable[[], bool] = lambda: False) -> None:
         self._is_being_replaced = is_being_replaced
         self._has_a_replica = False
-        self._count_at = self._wait_again_at = 0.0
+        self._recount_at = self._wait_again_at = 0.0
 
-    def question(self, replicas: Replicas) -> tuple[Any, ...] | None:
-        """The command to send along with the writes, if any."""
+    def check_command(self, replicas: Replicas) -> tuple[Any, ...] | None:
+        """Return the command to send after the writes, or `None` if no check is needed now.
+
+        The command is WAIT, or INFO if it is time to see whether a replica has come online. Pass
+        its reply to `check`.
+        """
         now = time.monotonic()
         if not replicas or now < self._wait_again_at:
             return None
         if replicas == "auto" and not self._has_a_replica:
-            return _INFO if now >= self._count_at else None
+            return _INFO if now >= self._recount_at else None
         return ("WAIT", 1 if replicas == "auto" else replicas, _WAIT_MS)
 
-    def check(self, replicas: Replicas, question: tuple[Any, ...], answer: Any, ask: Ask) -> None:
-        """Raise `NotReplicated` unless the answer, or a further one, shows that enough have it."""
-        if question == _INFO:
-            if not self._note_replicas(answer):
+    def check(
+        self, replicas: Replicas, check_command: tuple[Any, ...], reply: Any, send: SendCommand
+    ) -> None:
+        """Raise `NotReplicated` if too few replicas have confirmed the writes.
+
+        `reply` is Redis's reply to `check_command`. If that reply does not decide the matter,
+        `send` is used for further commands. Nothing is raised if the server does not offer WAIT, or
+        if `replicas` is "auto" and no replica is online.
+        """
+        if check_command == _INFO:
+            if not self._note_replicas(reply):
                 return
-            answer = ask(question := ("WAIT", 1, _WAIT_MS))
-        if isinstance(answer, Exception):
-            if not _NOT_OFFERED.search(str(answer)):
-                raise NotReplicated(
-                    f"Redis did not wait for a replica: {answer}", maybe_stored=True
-                )
-            self._wait_again_at = time.monotonic() + _RETRY_WAIT_AFTER
-        elif answer < question[1] and (replicas != "auto" or self._note_replicas(ask(_INFO))):
+            reply = send(check_command := ("WAIT", 1, _WAIT_MS))
+        if isinstance(reply, Exception):
+            if not _WAIT_UNAVAILABLE.search(str(reply)):
+                raise NotReplicated(f"Redis did not wait for a replica: {reply}", maybe_stored=True)
+            self._wait_again_at = time.monotonic() + _RETRY_WAIT_SECONDS
+        elif reply < check_command[1] and (replicas != "auto" or self._note_replicas(send(_INFO))):
             raise NotReplicated(
-                f"Only {answer} of {question[1]} Redis replicas confirmed the write in time.",
+                f"Only {reply} of {check_command[1]} Redis replicas confirmed the write in time.",
                 maybe_stored=True,
             )
 
     def _note_replicas(self, info: bytes | Exception) -> bool:
-        # A primary whose replica has just been promoted has none, and will drop what it is given.
+        """Read the reply to INFO, and return whether writes must wait for a replica."""
+        # A primary whose replica has just been promoted shows no replica, but it will lose any new
+        # writes. So writes must still wait during a failover, which makes them fail.
         is_online = isinstance(info, bytes) and bool(_ONLINE.search(info))
         self._has_a_replica = is_online or self._is_being_replaced()
-        self._count_at = time.monotonic() + _COUNT_EVERY
+        self._recount_at = time.monotonic() + _RECOUNT_SECONDS
         return self._has_a_replica

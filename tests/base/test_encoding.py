@@ -77,9 +77,9 @@ class Line:
         (Line(1, MultiDict([("a", 1), ("a", 2)])), '{"price":1,"colour":{"a":[1,2]}}'),
         (QueryParams("a=1&a=2&b=3"), '{"a":["1","2"],"b":"3"}'),
         *(
-            (one, '{"lower":"2030-01-02","upper":null,"bounds":"[)","empty":false}')
+            (date_range, '{"lower":"2030-01-02","upper":null,"bounds":"[)","empty":false}')
             for kind in (psycopg.types.range.Range, psycopg2.extras.DateRange, asyncpg.Range, Range)
-            for one in [kind(dt.date(2030, 1, 2), None)]
+            for date_range in [kind(dt.date(2030, 1, 2), None)]
         ),
         ([netaddr.IPNetwork("10.0.0.0/8"), netaddr.EUI(1)], '["10.0.0.0/8","00-00-00-00-00-01"]'),
         (ZoneInfo("UTC"), '"UTC"'),

@@ -1,4 +1,4 @@
-"""No shared test can be left out, or be hidden by another of the same name."""
+"""Checks that `add_suites` leaves out no shared test, and lets none hide another of its name."""
 
 import pytest
 
@@ -10,7 +10,7 @@ FIXTURE = "import pytest\n@pytest.fixture\ndef thing(): ..."
 
 @pytest.fixture
 def gather(tmp_path, monkeypatch):
-    """Give a function that writes a package of suites, and returns the names gathered from it."""
+    """Return a function that writes a package of suites, and returns the names gathered from it."""
 
     def write_and_gather(*sources, **own_names):
         (package := tmp_path / tmp_path.name).mkdir()

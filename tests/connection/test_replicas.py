@@ -23,7 +23,7 @@ def test_nothing_is_accepted_or_sent_that_the_replica_lacks(site, replica):
     buffer_event("acme", 1)
     assert replica.client.keys("*:events:acme")
     replica.signal(signal.SIGSTOP)
-    for _ in range(2):  # The second finds its key, and must still wait.
+    for _ in range(2):  # The second call is a duplicate, but must still wait for the replica.
         with pytest.raises(BufferUnavailable, match="0 of 1 Redis replicas") as caught:
             buffer_event("acme", 2, idempotency_key=2)
         assert caught.value.maybe_stored
@@ -51,7 +51,9 @@ def test_auto_goes_on_once_the_replica_is_gone_and_a_number_does_not(site, repli
     app = site.configure(replicas=" 1").app()
     with pytest.raises(BufferUnavailable, match="replicas"):
         buffer_event("acme", 3)
-    assert [one.level for one in diagnose(app, 0.01) if one.check == "replicas"] == ["problem"]
+    assert [finding.level for finding in diagnose(app, 0.01) if finding.check == "replicas"] == [
+        "problem"
+    ]
 
 
 def test_where_wait_is_forbidden_calls_go_on_and_the_doctor_says_so(site, replica):
@@ -61,7 +63,7 @@ def test_where_wait_is_forbidden_calls_go_on_and_the_doctor_says_so(site, replic
     buffer_event("acme", 1)
     flush_app("acme")
     assert site.receiver.events() == [1]
-    [finding] = [one for one in diagnose(app, 0.01) if one.check == "replicas"]
+    [finding] = [result for result in diagnose(app, 0.01) if result.check == "replicas"]
     assert "WAIT is forbidden" in finding.message
 
 
