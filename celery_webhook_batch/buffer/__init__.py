@@ -1,6 +1,7 @@
-"""The Redis buffer: events wait here until an endpoint has accepted them.
+"""The Redis buffer, where events wait until their endpoint has accepted them.
 
-Each class serves one kind of caller, and each of its changes is one Lua script, and so atomic.
+Each class serves one kind of caller. Every change of state is one Lua script in `lua/`, and so is
+atomic. To learn what is stored, start with `keys.py`.
 """
 
 from .appender import Appender

@@ -1,4 +1,7 @@
-"""What an operator can do to an app. Each action is one script, and is never sent twice."""
+"""Runs an operator's actions, such as pause, skip and purge, on an endpoint's state in Redis.
+
+Each action is one Lua script, which is not sent again if the connection breaks.
+"""
 
 from dataclasses import dataclass
 
@@ -18,8 +21,8 @@ _ACTIONS = {
     "resend": (script("resend", repeatable=False), {}),
     "purge": (script("purge", repeatable=False), {}),
 }
-#: By the tag of the script's reply.
-_REFUSALS = {
+#: Why an action does not apply, keyed by the tag of the script's reply.
+_WRONG_STATE_REASONS = {
     "already_paused": "is paused; `resume` sends its events",
     "not_paused": "is not paused; `retry` sends a waiting batch now",
     "in_flight": "has an attempt in flight now",
@@ -31,33 +34,37 @@ _REFUSALS = {
 
 @dataclass(frozen=True)
 class Change:
-    """What an action did."""
+    """The result of an operator's action on an endpoint, such as a skip or a purge."""
 
     app_id: str
     #: The batch that was skipped or split.
     webhook_id: str | None = None
     #: How many events were skipped, split, replayed or purged.
     events: int = 0
-    #: An attempt was in flight, so the skip or split happens only if that fails.
+    #: An attempt was in flight, so the skip or split happens only if that attempt fails.
     deferred: bool = False
     #: An earlier attempt at the batch may have been accepted.
     maybe_accepted: bool = False
-    #: The app is still paused, so nothing is sent yet.
+    #: The endpoint is still paused, so nothing is sent yet.
     paused: bool = False
 
 
 def act(
-    store: ScriptRunner, action: str, app_id: str, **arguments: Argument
+    scripts: ScriptRunner, action: str, app_id: str, **arguments: Argument
 ) -> tuple[Change, str | None]:
-    """Also returns a ticket if the caller must publish a flush."""
-    lua, fixed_arguments = _ACTIONS[action]
-    reply = store.run(lua, app_id, **fixed_arguments, **arguments)
+    """Run an operator's action, such as "pause" or "skip", on an endpoint in Redis.
+
+    Return what changed, and a ticket if the caller must publish a flush message. Raise `WrongState`
+    if the action does not apply now, or `BufferFull` if a resend does not fit in the backlog.
+    """
+    action_script, fixed_arguments = _ACTIONS[action]
+    reply = scripts.run(action_script, app_id, **fixed_arguments, **arguments)
     if reply.tag == "backlog_full":
         raise BufferFull(
-            f"The backlog of app {app_id!r} has no room. Try again once it has drained."
+            f"The backlog of endpoint {app_id!r} is full. Try again once it has drained."
         )
-    if reply.tag in _REFUSALS:
-        raise WrongState(f"App {app_id!r} {_REFUSALS[reply.tag]}.")
+    if reply.tag in _WRONG_STATE_REASONS:
+        raise WrongState(f"App {app_id!r} {_WRONG_STATE_REASONS[reply.tag]}.")
     change = Change(
         app_id,
         webhook_id=reply.text("id"),

@@ -1,4 +1,7 @@
-"""The public face of the buffer, for use without Celery. The package itself does not use it."""
+"""Holds `BatchBuffer`, the public interface for using the Redis buffer without Celery.
+
+The rest of the package does not use it.
+"""
 
 from collections.abc import Iterator
 
@@ -15,54 +18,78 @@ from .scripts import ScriptRunner
 
 
 class BatchBuffer:
-    """Ordered batches of events for each app, in Redis. Make one with `from_url`."""
+    """Keeps each endpoint's events in Redis, and hands them out in order, as batches.
 
-    def __init__(self, store: ScriptRunner) -> None:
-        self._store = store
-        self._appender, self._claims = Appender(store), Claims(store)
-        self._schedule, self._inspection = Schedule(store), Inspection(store)
-        self._limits = BatchLimits(store.settings.max_events, store.settings.max_bytes)
+    Create an instance with `from_url`.
+    """
+
+    def __init__(self, scripts: ScriptRunner) -> None:
+        self._scripts = scripts
+        self._appender, self._claims = Appender(scripts), Claims(scripts)
+        self._schedule, self._inspection = Schedule(scripts), Inspection(scripts)
+        self._limits = BatchLimits(scripts.settings.max_events, scripts.settings.max_bytes)
 
     @classmethod
     def from_url(cls, url: str, **settings: object) -> "BatchBuffer":
-        """`settings` are the `webhook_batch_*` settings, without that prefix."""
+        """Return a buffer that uses the Redis at `url`.
+
+        `settings` are the `webhook_batch_*` settings, without that prefix.
+        """
         return cls(ScriptRunner(url_link(url), load_settings(settings)))
 
     def append_and_check_schedule(
         self, app_id: AppId, *events: object, idempotency_key: AppId | None = None
     ) -> str | None:
-        """Append events. A ticket means that the caller took the lock and must schedule a flush."""
-        encoded = list(encode_events(events, self._store.settings.max_event_bytes))
+        """Append events to the endpoint's backlog, and say whether to schedule a flush.
+
+        The result is a ticket (a non-empty string) if this call took the endpoint's debounce lock,
+        and the caller must then schedule the flush. Otherwise it is `None`.
+        """
+        encoded = list(encode_events(events, self._scripts.settings.max_event_bytes))
         return self._appender.append_or_raise(Append.of(app_id, encoded, idempotency_key, None))
 
     def claim(self, app_id: AppId, token: str | None = None) -> Batch | None:
-        """The batch to send now, if any. The same token gives the same batch again."""
+        """Claim and return the endpoint's next batch, or `None` if none can be sent now.
+
+        Calling again with the same `token` returns the same batch, until it is acknowledged.
+        """
         step = self._claims.claim(clean_app_id(app_id), self._limits, token=token)
-        # Without the time of this call, so that the same token gives an equal batch.
+        # Leave out the time of this call, so that the same token returns an equal batch.
         return step.batches[0]._replace(claimed_at=0) if isinstance(step, Wave) else None
 
     def acknowledge(self, batch: Batch) -> bool:
-        """Delete a delivered batch. False, with nothing changed, if its claim was taken over."""
+        """Delete a delivered batch, and return True.
+
+        If another caller has taken over the batch's claim, change nothing and return False.
+        """
         settlement = self._claims.acknowledge(batch, Outcome(200), self._limits, "none")
-        if settlement.go_on:  # A worker had cut a larger wave, and then lost its claim.
+        # The batch was taken over from a worker that had claimed several, so release the rest.
+        if settlement.go_on:
             self._claims.release(Wave([batch]), [], WaveDecision())
         if settlement.next_step or settlement.go_on:
-            self.clear_flush_lock(batch.app_id)  # This caller publishes nothing.
+            # The script scheduled a flush, but this class publishes no flush messages.
+            self.clear_flush_lock(batch.app_id)
         return settlement.owned
 
     def should_schedule_flush(self, app_id: AppId) -> str | None:
-        """A ticket, for one caller only, if there is work that no flush is going to do."""
+        """Return a ticket if the endpoint has work that is due and no flush is scheduled for it.
+
+        The call takes the debounce lock, so only one caller gets the ticket. The others get `None`.
+        """
         wakeups = self._schedule.announce([clean_app_id(app_id)])
         return wakeups[0].ticket if wakeups else None
 
     def has_remaining(self, app_id: AppId) -> bool:
-        """Whether any event is undelivered, the claimed batch included."""
+        """Return whether the endpoint has undelivered events, counting a claimed batch."""
         return self._inspection.statuses([clean_app_id(app_id)])[0].events > 0
 
     def clear_flush_lock(self, app_id: AppId) -> None:
-        """Release the debounce lock."""
+        """Release the endpoint's debounce lock, so that another flush can be scheduled."""
         self._schedule.clear_locks([clean_app_id(app_id)])
 
     def due_apps(self) -> Iterator[str]:
-        """Apps that recovery should look at. Call `should_schedule_flush` on each."""
+        """Return the app ids that may be overdue for a flush.
+
+        Call `should_schedule_flush` on each of them.
+        """
         return iter(self._schedule.due_apps())

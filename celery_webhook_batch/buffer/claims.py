@@ -1,4 +1,4 @@
-"""What a flush does in Redis: claim a wave, acknowledge its batches, and release what is left."""
+"""A flush's steps in Redis: claim batches, acknowledge the delivered ones, release the rest."""
 
 import bisect
 import json
@@ -33,39 +33,46 @@ from .scripts import Argument, ScriptReply, ScriptRunner, ms, script
 #: Upper bounds, in seconds, of the histogram of attempts' durations.
 DURATION_BUCKETS = ("0.01", "0.05", "0.1", "0.25", "0.5", "1", "2.5", "5", "10", "30", "+Inf")
 _BOUNDS = [float(bucket) for bucket in DURATION_BUCKETS]
+#: An endpoint's pace is "slow" if its last attempt took at least this long.
 _SLOW_SECONDS = 0.5
-#: Thousands of attempts can end together, and each would open a connection to Redis.
-_MOST_CONNECTIONS = 16
-#: A wave ends when its longest chain does. Long chains lose less time to that.
-_BATCHES_IN_A_CHAIN, _MOST_BATCHES = 16, 1024
-#: Under a rate limit, a wave takes about this long at most.
+#: Thousands of attempts can end together, and without a limit each would open a connection.
+_MAX_CONNECTIONS = 16
+#: A wave ends only when its longest chain does, and the other chains are idle until then. With long
+#: chains, that idle time is a smaller share of the whole.
+_BATCHES_IN_A_CHAIN, _MAX_BATCHES = 16, 1024
+#: Under a rate limit, a wave gets only as many batches as can be sent in about this time.
 _WAVE_SECONDS = 5
 
 _CLAIM, _ACKNOWLEDGE, _RELEASE = script("claim"), script("acknowledge"), script("release")
 _POSTPONE, _PROBE, _REPEAT = script("postpone"), script("probe"), script("repeat")
 _KEEP_BODY, _UNRENDERED = script("keep_body"), script("unrendered")
-#: A batch that a failover took back would be cut again under a new id, or rendered again.
-_GIVE_BATCHES = (_CLAIM, _ACKNOWLEDGE, _PROBE, _KEEP_BODY)
+#: The scripts that wait for the replicas. If a failover undid their writes, a batch that was
+#: already sent would be built again under a new id, or rendered again.
+_REPLICATED_SCRIPTS = (_CLAIM, _ACKNOWLEDGE, _PROBE, _KEEP_BODY)
 
-#: When the caller would send the next wave at once: never, if it has a full batch, or always.
+#: Whether the caller wants to claim the next wave straight away: never ("none"), only if a full
+#: batch is waiting ("full"), or if any event is waiting ("any").
 Wanted = Literal["none", "full", "any"]
 
 
 class Claims:
-    """A caller gets a `Wakeup` for a flush that is due within `lookahead` seconds.
+    """Claims an endpoint's batches in Redis for a flush, and acknowledges or releases them.
 
-    It gets a wave that the rate limit holds back for up to `patience` seconds, and waits itself.
-    `hold` is always the seconds until that limit allows another request.
+    The batches that are claimed together are a wave. If the next flush is due within `lookahead`
+    seconds, the caller gets a `Wakeup` for it. A later flush is left to the recovery sweep.
+
+    If the rate limit delays a wave by at most `patience` seconds, the caller still gets the wave,
+    and must do the waiting itself.
     """
 
-    def __init__(self, store: ScriptRunner, lookahead: float = 0, patience: float = 0.05) -> None:
-        self._store = store
+    def __init__(self, scripts: ScriptRunner, lookahead: float = 0, patience: float = 0.05) -> None:
+        self._scripts = scripts
         self._lookahead_ms, self.patience = ms(lookahead), patience
-        settings = store.settings
+        settings = scripts.settings
         self._times = {"claim_ms": ms(settings.claim_timeout), "delay_ms": ms(settings.delay)}
-        #: As a semaphore, which it does in C.
+        #: Used as a semaphore, because `SimpleQueue` is written in C and so is faster.
         self._connections = SimpleQueue[None]()
-        for _ in range(_MOST_CONNECTIONS):
+        for _ in range(_MAX_CONNECTIONS):
             self._connections.put(None)
 
     def claim(
@@ -77,56 +84,92 @@ class Claims:
         token: str | None = None,
         room_for: Pace = "slow",
     ) -> Step:
-        """With a `ticket`, it claims only if that is still the announced flush."""
+        """Claim the endpoint's next wave of batches, and return the `Wave`.
+
+        Otherwise return a `Wakeup` if the flush has to run later, `NoFreeSlot` if the endpoint is
+        slower than the pace `room_for`, or `None` if there is nothing for the caller to do. With a
+        `ticket`, claim only if that ticket still identifies the endpoint's scheduled flush.
+        """
         token = token or os.urandom(12).hex()
         arguments = self._claim_arguments(token, limits)
         arguments.update(ticket=ticket or None, room_for=room_for)
-        arguments.update(spacing_ms=_whole_ms(limits.spacing), patience_ms=ms(self.patience))
+        arguments.update(spacing_ms=_ms_rounded_up(limits.spacing), patience_ms=ms(self.patience))
         reply = self._run(_CLAIM, app_id, arguments)
         if reply.tag == "crowded":
             return NoFreeSlot(cast(Pace, reply.text("pace")))
-        return _next_step(app_id, token, reply)
+        return _parse_next_step(app_id, token, reply)
 
     def renew(self, batch: Batch, limits: BatchLimits) -> bool:
-        """Start the claim's time again. Return False if it was lost, or the endpoint changed."""
+        """Restart the timeout of the claim on the batch, and return True.
+
+        Return False if the claim was lost, or if the endpoint has been changed during the claim.
+        """
         arguments = {**self._claim_arguments(batch.token, limits), "renew": True}
         return self._run(_CLAIM, batch.app_id, arguments).tag == "claimed"
 
     def add_probe(self, refused: Batch, number: int, limits: BatchLimits) -> Batch | None:
-        """Add the first waiting event to the wave of `refused`, under a number above the others."""
+        """Claim the first waiting event as a probe, to test whether the endpoint refuses it too.
+
+        The probe joins the wave of `refused` as batch `number`, which must be higher than the other
+        batches' numbers. Return `None` if no event waits, the claim was lost or the endpoint is
+        paused.
+        """
         arguments = {**self._claim_arguments(refused.token, limits), "n": str(number)}
         reply = self._run(_PROBE, refused.app_id, arguments)
         if reply.tag != "added":
             return None
-        return _batch(refused.app_id, refused.token, 0, reply["batch"])
+        return _parse_batch(refused.app_id, refused.token, 0, reply["batch"])
 
     def keep_body(self, batch: Batch, body: bytes, limits: BatchLimits) -> bool:
-        """False if the claim was lost."""
-        arguments = {**self._claim_arguments(batch.token, limits), **_naming(batch)}
+        """Store a batch's rendered body, so that every attempt sends the same bytes.
+
+        Return False if the claim was lost.
+        """
+        arguments = {**self._claim_arguments(batch.token, limits), **_batch_arguments(batch)}
         return self._run(_KEEP_BODY, batch.app_id, arguments, body).tag == "kept"
 
     def note_unrendered(self, batch: Batch, patience: float) -> LaterEntries | None:
-        """Once that has lasted for `patience` seconds, it returns some waiting entries."""
-        arguments = _naming(batch)
+        """Record that the endpoint's format failed to render the batch.
+
+        Once rendering has been failing for `patience` seconds, return a sample of the waiting
+        events to test the format with. Until then, or if the claim was lost, return `None`.
+        """
+        arguments = _batch_arguments(batch)
         arguments.update(step="note", patience_ms=ms(patience))
         reply = self._run(_UNRENDERED, batch.app_id, arguments)
         return LaterEntries(reply["later"], "has_more" in reply) if "later" in reply else None
 
     def cut_unrendered(self, batch: Batch, count: int) -> BatchRemoval | None:
-        """Have its first `count` events go in a batch of their own."""
-        return self._move(batch, {"step": "cut", "count": count})
+        """Split a batch that could not be rendered, so that its first `count` events go alone.
+
+        The events return to the waiting list. Return `None` if the claim was lost.
+        """
+        return self._remove_unrendered(batch, {"step": "cut", "count": count})
 
     def bury_unrendered(self, batch: Batch, reason: str, *, is_unsent: bool) -> BatchRemoval | None:
-        return self._move(batch, {"step": "bury", "reason": reason, "is_unsent": is_unsent})
+        """Make a dead letter of a batch that could not be rendered.
 
-    def _move(self, batch: Batch, arguments: dict[str, Argument]) -> BatchRemoval | None:
-        reply = self._run(_UNRENDERED, batch.app_id, _naming(batch) | arguments)
+        `is_unsent` says that no receiver can have accepted the batch, so that a replay may use
+        another format. Return `None` if the claim was lost.
+        """
+        return self._remove_unrendered(
+            batch, {"step": "bury", "reason": reason, "is_unsent": is_unsent}
+        )
+
+    def _remove_unrendered(
+        self, batch: Batch, arguments: dict[str, Argument]
+    ) -> BatchRemoval | None:
+        reply = self._run(_UNRENDERED, batch.app_id, _batch_arguments(batch) | arguments)
         if reply.tag == "nothing":
             return None
-        return BatchRemoval(reply.tag == "ended", _wakeup(batch.app_id, reply))
+        return BatchRemoval(reply.tag == "ended", _parse_wakeup(batch.app_id, reply))
 
     def count_refusal(self, failure: Failure, limits: BatchLimits, pace: Pace) -> bool:
-        """Before the batch is sent again at once. If it may not be, nothing is counted."""
+        """Record a refused attempt at a batch that the caller wants to send again at once.
+
+        Return whether the caller may do so. If not, nothing is recorded, and the caller must report
+        the failure through `release`.
+        """
         batch, outcome = failure
         arguments = self._claim_arguments(batch.token, limits)
         arguments.update(_attempt_arguments(batch, outcome, pace), refusals=batch.refusals + 1)
@@ -139,31 +182,45 @@ class Claims:
         limits: BatchLimits,
         wanted: Wanted,
         pace: Pace = "unknown",
-        hold: float = 0,
+        rate_limit_wait: float = 0,
     ) -> Settlement:
-        """Delete a delivered batch. After a wave's last, claim the next wave if it is `wanted`."""
+        """Delete a delivered batch, and log its attempt.
+
+        After the last of the claimed batches, claim the next wave if `wanted` asks for it. `pace`
+        is the endpoint's pace as Redis last reported it. `rate_limit_wait` is the seconds until the
+        rate limit allows another request.
+        """
         arguments = self._claim_arguments(batch.token, limits)
         arguments.update(
             _attempt_arguments(batch, outcome, pace),
-            wanted=wanted if hold <= self.patience else "none",
-            hold_ms=_whole_ms(hold),
+            wanted=wanted if rate_limit_wait <= self.patience else "none",
+            hold_ms=_ms_rounded_up(rate_limit_wait),
         )
         reply = self._run(_ACKNOWLEDGE, batch.app_id, arguments)
-        step = _next_step(batch.app_id, batch.token, reply)
+        step = _parse_next_step(batch.app_id, batch.token, reply)
         return Settlement(reply.tag, step, "go_on" in reply, recovered="recovered" in reply)
 
     def release(
-        self, wave: Wave, failures: Sequence[Failure], decision: WaveDecision, hold: float = 0
+        self,
+        wave: Wave,
+        failures: Sequence[Failure],
+        decision: WaveDecision,
+        rate_limit_wait: float = 0,
     ) -> Settlement:
-        """End the claim on a wave that was not delivered whole."""
+        """End the claim on batches that were not all delivered, and carry out `decision`.
+
+        `rate_limit_wait` is the seconds until the rate limit allows another request.
+        """
         app_id, token = wave.batches[0].app_id, wave.batches[0].token
         arguments: dict[str, Argument] = {
             "token": token,
-            "hold_ms": _whole_ms(hold),
+            "hold_ms": _ms_rounded_up(rate_limit_wait),
             "failures": [
                 _attempt_arguments(batch, outcome, wave.pace)
-                | {"error": outcome.summary, **verdict._asdict()}
-                for (batch, outcome), verdict in zip(failures, decision.verdicts, strict=True)
+                | {"error": outcome.summary, **batch_decision._asdict()}
+                for (batch, outcome), batch_decision in zip(
+                    failures, decision.verdicts, strict=True
+                )
             ],
             "wait_ms": ms(decision.wait),
             "give_up_after_ms": ms(decision.give_up_after),
@@ -174,7 +231,7 @@ class Claims:
         reply = self._run(_RELEASE, app_id, arguments)
         return Settlement(
             reply.tag,
-            _wakeup(app_id, reply),
+            _parse_wakeup(app_id, reply),
             actions=[action.decode() for action in reply.get("actions", ())],
             paused=reply.text("paused"),
             began_failing="began_failing" in reply,
@@ -183,8 +240,12 @@ class Claims:
     def postpone(
         self, app_id: str, reason: str, *, ticket: str | None = None, token: str | None = None
     ) -> Wakeup | None:
-        """Put the app off after a failure that is not its endpoint's."""
-        settings = self._store.settings
+        """Delay the endpoint's next flush after a failure on the sender's side, with backoff.
+
+        Pass `token` if the caller holds the claim, which then ends, and otherwise the flush's
+        `ticket`. Return the next flush if the caller must arrange it.
+        """
+        settings = self._scripts.settings
         arguments: dict[str, Argument] = {
             "ticket": ticket,
             "token": token,
@@ -192,28 +253,32 @@ class Claims:
             "first_wait_ms": ms(settings.retry_base),
             "longest_wait_ms": ms(min(settings.retry_max, settings.lookahead)),
         }
-        return _wakeup(app_id, self._run(_POSTPONE, app_id, arguments))
+        return _parse_wakeup(app_id, self._run(_POSTPONE, app_id, arguments))
 
     def _run(
-        self, lua: Script, app_id: str, arguments: dict[str, Argument], *more: bytes
+        self, lua_script: Script, app_id: str, arguments: dict[str, Argument], *raw_arguments: bytes
     ) -> ScriptReply:
         arguments["lookahead_ms"] = self._lookahead_ms
-        call = self._store.call(app_id, **arguments) + more
+        call = self._scripts.call(app_id, **arguments) + raw_arguments
         self._connections.get()
         try:
-            return self._store.run_all(lua, [call], replicated=lua in _GIVE_BATCHES)[0]
+            return self._scripts.run_all(
+                lua_script, [call], replicated=lua_script in _REPLICATED_SCRIPTS
+            )[0]
         finally:
             self._connections.put(None)
 
     def _claim_arguments(self, token: str, limits: BatchLimits) -> dict[str, Argument]:
-        shape = _shape(limits._replace(address=""))  # Many endpoints share a shape.
-        return {"token": token, "address": limits.address, **shape, **self._times}
+        # Leave out the address, so that endpoints with the same limits share a cache entry.
+        limit_arguments = _limit_arguments(limits._replace(address=""))
+        return {"token": token, "address": limits.address, **limit_arguments, **self._times}
 
 
 @lru_cache(maxsize=256)
-def _shape(limits: BatchLimits) -> Mapping[str, Argument]:
+def _limit_arguments(limits: BatchLimits) -> Mapping[str, Argument]:
+    """Convert an endpoint's limits to the arguments with which the scripts build batches."""
     enveloped = limits.envelope
-    max_batches = min(limits.concurrency * _BATCHES_IN_A_CHAIN, _MOST_BATCHES)
+    max_batches = min(limits.concurrency * _BATCHES_IN_A_CHAIN, _MAX_BATCHES)
     if limits.spacing:
         max_batches = min(max_batches, max(int(_WAVE_SECONDS / limits.spacing), 1))
     return {
@@ -227,17 +292,24 @@ def _shape(limits: BatchLimits) -> Mapping[str, Argument]:
     }
 
 
-def _whole_ms(seconds: float) -> int | None:
-    """Rounded up, and one more since a script's clock is rounded down. `None` for no time."""
+def _ms_rounded_up(seconds: float) -> int | None:
+    """Convert a wait to milliseconds, or return `None` if there is no wait.
+
+    The result is rounded up and has 1 added, because the scripts round Redis's clock down.
+    """
     return math.ceil(seconds * 1000) + 1 if seconds > 0 else None
 
 
-def _naming(batch: Batch) -> dict[str, Argument]:
+def _batch_arguments(batch: Batch) -> dict[str, Argument]:
+    """Return the script arguments that identify a batch and the claim on it."""
     return {"token": batch.token, "n": str(batch.number), "id": batch.webhook_id}
 
 
 def _attempt_arguments(batch: Batch, outcome: Outcome, known_pace: Pace) -> dict[str, Argument]:
-    """What the log and the counters keep of an attempt."""
+    """Return the script arguments that record an attempt in the log and the counters.
+
+    The endpoint's new pace (quick or slow) is passed only if it differs from `known_pace`.
+    """
     entry = [batch.webhook_id, batch.size, outcome.status, outcome.error, outcome.response[:200]]
     if outcome.status in outcome.success_statuses:
         entry.append(True)
@@ -253,11 +325,15 @@ def _attempt_arguments(batch: Batch, outcome: Outcome, known_pace: Pace) -> dict
     }
 
 
-def _batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Batch:
+def _parse_batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Batch:
+    """Build a `Batch` from a script's reply.
+
+    `failures` is the endpoint's count of failures in a row, from which the attempt is numbered.
+    """
     fields = ScriptReply(flat)
     role, refusals = fields.text("role"), fields.get("refusals", 0)
     form, _, rest = fields["form"].decode().partition(":")
-    its_format, _, renders = rest.partition(":")
+    format_name, _, renders = rest.partition(":")
     return Batch(
         app_id=app_id,
         token=token,
@@ -274,18 +350,22 @@ def _batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Batch:
         refusals=refusals,
         proof_at=int(fields["proof_at"]) if "proof_at" in fields else None,
         claimed_at=fields["now"] / 1000,
-        format=its_format or STANDARD,
+        format=format_name or STANDARD,
         renders=bool(renders),
         rendered=fields.get("body"),
     )
 
 
-def _next_step(app_id: str, token: str, reply: ScriptReply) -> Step:
+def _parse_next_step(app_id: str, token: str, reply: ScriptReply) -> Step:
+    """Return what a flush should do next, according to a script's reply.
+
+    That is a `Wave` of batches to send, a `Wakeup` for a later flush, or `None` to stop.
+    """
     if "batches" not in reply:
-        return _wakeup(app_id, reply)
+        return _parse_wakeup(app_id, reply)
     failures = int(reply.get("failures", 0))
     return Wave(
-        [_batch(app_id, token, failures, flat) for flat in reply["batches"]],
+        [_parse_batch(app_id, token, failures, flat) for flat in reply["batches"]],
         pace=cast(Pace, reply.text("pace") or "unknown"),
         takeovers=reply.get("takeovers", 0),
         width=int(reply["width"]) if "width" in reply else None,
@@ -298,6 +378,6 @@ def _next_step(app_id: str, token: str, reply: ScriptReply) -> Step:
     )
 
 
-def _wakeup(app_id: str, reply: ScriptReply) -> Wakeup | None:
+def _parse_wakeup(app_id: str, reply: ScriptReply) -> Wakeup | None:
     ticket = reply.text("ticket")
     return Wakeup(app_id, ticket) if ticket else None

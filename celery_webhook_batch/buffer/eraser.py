@@ -1,4 +1,7 @@
-"""Removes single events from all that Redis holds for an app, in steps that are each short."""
+"""Erases individual events from everything that Redis holds for an endpoint.
+
+The work is done in many short steps, so that Redis is never blocked for long.
+"""
 
 import hashlib
 import re
@@ -14,41 +17,51 @@ from .records import Wakeup
 from .scripts import Argument, ScriptRunner, script
 
 _ERASE, _MARK, _MOVES = script("erase"), script("mark_erasure"), script("moves")
-#: Each step is given them all, and must read them.
+#: The most digests that one scan looks for. Every step of the scan has to receive and parse them.
 _DIGESTS_AT_ONCE = 2000
-#: A sweep that erases something has moved events itself, so an erasure usually takes two.
-_MOST_SWEEPS = 4
+#: A scan that erases something moves events itself, so an erasure usually takes two scans.
+_MAX_SCANS = 4
 
 
 def digest_of(event: str) -> str:
-    """Of its JSON, as Lua makes it."""
+    """Return the SHA-1 of an event's JSON, by which erase.lua recognises the event."""
     return hashlib.sha1(event.encode(), usedforsecurity=False).hexdigest()
 
 
 def _mark_of(digests: Collection[str]) -> str:
+    """Return the marker that shows in Redis that an erasure of these events has begun."""
     return digest_of(" ".join(sorted(digests)))
 
 
 class Eraser:
-    def __init__(self, store: ScriptRunner) -> None:
-        self._store = store
+    """Removes chosen events from an endpoint's data in Redis, wherever they are stored."""
+
+    def __init__(self, scripts: ScriptRunner) -> None:
+        self._scripts = scripts
 
     def apps_with_attempts(self) -> set[str]:
-        """Return the apps that have a log of attempts. No index has them, so this scans Redis."""
-        prefix = self._store.keys.of_shards(b"")[0].removesuffix(b"{0}:")
+        """Return the app ids that have a log of attempts in Redis.
+
+        No index lists them, so this scans all of Redis's keys.
+        """
+        prefix = self._scripts.keys.of_shards(b"")[0].removesuffix(b"{0}:")
         pattern = re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", prefix) + b"{*}:log:*"
         log_key = re.compile(re.escape(prefix) + rb"\{\d+\}:log:(.+)", re.DOTALL)
         try:
-            servers = self._store.link.servers()
+            servers = self._scripts.link.servers()
             keys = [key for server in servers for key in server.scan_iter(pattern, count=1000)]
         except RedisError as error:
             raise BufferUnavailable(f"Redis is unavailable: {error}") from None
-        return {found[1].decode() for found in map(log_key.fullmatch, keys) if found}
+        return {match[1].decode() for match in map(log_key.fullmatch, keys) if match}
 
     def mark(self, digests: Mapping[str, Collection[str]]) -> None:
-        """Flag each app's waves until `erase` has been called with its digests."""
-        calls = [self._store.call(app_id, mark=_mark_of(digests[app_id])) for app_id in digests]
-        self._store.run_all(_MARK, calls, replicated=True)
+        """Note in Redis that an erasure has begun. `digests` has its events' digests, by app id.
+
+        Until `erase` is called with the same digests, a flush of such an endpoint checks the
+        database for an unfinished erasure before it sends anything.
+        """
+        calls = [self._scripts.call(app_id, mark=_mark_of(digests[app_id])) for app_id in digests]
+        self._scripts.run_all(_MARK, calls, replicated=True)
 
     def erase(
         self,
@@ -57,18 +70,22 @@ class Eraser:
         digests: Collection[str],
         webhook_ids: set[str],
     ) -> Wakeup | None:
-        """Remove these events, and the answers to these batches, which those of the events join.
+        """Remove events from the endpoint's data in Redis, and return a flush to arrange, if any.
 
-        Raises `WrongState` if one is in a request that is in flight, or if flushes keep moving the
-        app's events. Then call it again.
+        Published events are identified by `event_ids`, and other events by the `digests` of their
+        JSON. The logged responses to the batches in `webhook_ids` are blanked, and the ids of the
+        batches that held an erased event are first added to that set.
+
+        Raise `WrongState` if one of the events is in a request that is in flight, or if flushes
+        keep moving the endpoint's events. The caller should then try again.
         """
 
-        def scan(some_digests: list[str]) -> None:
+        def scan(digest_page: list[str]) -> None:
             erase_part = partial(
-                self._erase_part, app_id, webhook_ids, event_ids=[*event_ids], digests=some_digests
+                self._erase_part, app_id, webhook_ids, event_ids=[*event_ids], digests=digest_page
             )
-            # In the order in which events move, so that one which moves ahead is still met.
-            for name in PreparedEvents(self._store).names(app_id):
+            # Follow the order in which events move, so that an event that moves on is still found.
+            for name in PreparedEvents(self._scripts).names(app_id):
                 erase_part(part="prepared", name=name.decode())
             for part in ("waiting", "dead", "wave"):
                 erase_part(part=part)
@@ -78,8 +95,10 @@ class Eraser:
             digest_pages = [[]]
         for page in digest_pages:
             if not self.repeat_while_events_move(app_id, partial(scan, page)):
-                raise WrongState(f"The events of app {app_id!r} are being moved just now.")
-        call = self._store.call(
+                raise WrongState(
+                    f"Flushes keep moving the events of endpoint {app_id!r}. Try again."
+                )
+        call = self._scripts.call(
             app_id,
             part="end",
             event_ids=[],
@@ -87,29 +106,36 @@ class Eraser:
             mark=_mark_of(digests),
             webhook_ids=list(webhook_ids),
         )
-        ticket = self._store.run_all(_ERASE, [call], replicated=True)[0].text("ticket")
+        ticket = self._scripts.run_all(_ERASE, [call], replicated=True)[0].text("ticket")
         return Wakeup(app_id, ticket) if ticket else None
 
     def repeat_while_events_move(self, app_id: str, scan: Callable[[], None]) -> bool:
-        """Call `scan` until no event has gone back to a list meanwhile, or shifted within a list.
+        """Call `scan` repeatedly, until none of the endpoint's events has moved during a call.
 
-        A sweep over an app's events takes many steps, so such an event could get behind it.
-        Return False if events were still moving after a few sweeps.
+        A scan of the events in Redis takes many steps. It could miss an event that goes back to a
+        list meanwhile, or whose position in a list shifts. Return True after an undisturbed scan,
+        and False if events were still moving after a few scans.
         """
-        moves = self._store.run(_MOVES, app_id)
-        for _ in range(_MOST_SWEEPS):
+        moves = self._scripts.run(_MOVES, app_id)
+        for _ in range(_MAX_SCANS):
             scan()
-            before, moves = moves, self._store.run(_MOVES, app_id)
+            before, moves = moves, self._scripts.run(_MOVES, app_id)
             if moves == before:
                 return True
         return False
 
     def _erase_part(self, app_id: str, webhook_ids: set[str], **arguments: Argument) -> None:
+        """Run erase.lua repeatedly over one part of an endpoint's data, such as dead letters.
+
+        Add the ids of the batches that held an erased event to `webhook_ids`.
+        """
         while True:
-            reply = self._store.run(_ERASE, app_id, **arguments)
+            reply = self._scripts.run(_ERASE, app_id, **arguments)
             webhook_ids.update(webhook_id.decode() for webhook_id in reply.get("webhook_ids", ()))
             if reply.tag == "in_flight":
-                raise WrongState(f"App {app_id!r} is sending one of these events just now.")
+                raise WrongState(
+                    f"One of these events is being sent to endpoint {app_id!r}. Try again."
+                )
             if reply.tag == "done":
                 return
             arguments["position"] = reply["position"]

@@ -1,4 +1,7 @@
-"""Reads the buffer for operators. No command's cost follows the size of a backlog."""
+"""Reads the Redis buffer for operators: statuses, attempts, stored events and counters.
+
+No Redis command here gets slower as a backlog grows.
+"""
 
 import json
 from collections import Counter
@@ -18,53 +21,60 @@ from .scripts import ScriptReply, ScriptRunner, pack, script
 _STATUS = script("status")
 _PEEK = script("peek")
 _COUNTERS = script("counters")
-_PIPELINE = 200
+_STATUSES_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
 class AppStatus:
+    """A snapshot of one endpoint's backlog and failures, as the `status` command shows it."""
+
     app_id: str
-    #: idle, scheduled, sending, waiting or paused.
+    #: "idle", "scheduled", "sending", "waiting" (for a retry) or "paused".
     state: str
-    #: All undelivered ones, the claimed batch included, dead letters not.
+    #: The number of undelivered events. It counts a claimed batch, but not dead letters.
     events: int
-    #: What counts against max_backlog_bytes, dead letters included.
+    #: The bytes that count against `max_backlog_bytes`, including dead letters.
     bytes: int
+    #: The age of the oldest undelivered event, in seconds.
     oldest_age: float | None
-    #: Failed attempts at the batch at the head.
+    #: The number of failed attempts at the first batch in the backlog.
     attempts: int
     last_error: str | None
     next_attempt_at: datetime | None
-    #: How many batches were skipped.
+    #: The number of batches that were skipped or set aside.
     dead_letters: int
-    #: operator, disabled, gone or exhausted.
+    #: Why the endpoint is paused, such as "operator", "disabled", "gone" or "exhausted".
     paused_reason: str | None
+    #: The id of the batch that is being sent or waits for a retry.
     webhook_id: str | None
-    #: The events in the dead letters.
+    #: The number of events in the dead letters.
     dead_events: int = 0
-    #: The start of the JSON of the one event that the endpoint refuses, if that blocks the app.
+    #: If one refused event blocks the endpoint, the start of that event's JSON.
     refused_event: str | None = None
-    #: Those of `dead_events` whose transaction may or may not have committed.
+    #: How many of `dead_events` belong to a transaction that may or may not have committed.
     in_doubt: int = 0
-    #: Those of `events` that are still rows in the database; `None` if that cannot be read.
+    #: How many of `events` are still in the outbox table; `None` if that cannot be read.
     in_outbox: int | None = 0
-    #: Of an endpoint in the database.
+    #: The tenant and the URL's host. Both are set only for a stored endpoint.
     tenant: str | None = None
     host: str | None = None
-    #: Why its format could not render an event that was set aside in the last week.
+    #: If an event was set aside in the last week because it could not be rendered, the reason.
     render_error: str | None = None
-    #: Whether its format fails for the batch at the head.
+    #: Whether the endpoint's format fails to render the first batch in the backlog.
     is_unrendered: bool = False
-    #: How many rows of the event log Redis knows of.
+    #: How many of the event log's deliveries are in Redis, waiting or not yet written back.
     rows_in_redis: int = field(default=0, repr=False)
 
     @property
     def failing(self) -> bool:
+        """Return whether the endpoint has an error or dead letters, or is paused."""
         return bool(self.last_error or self.dead_letters or self.paused_reason)
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """A single try at sending a request, as an endpoint's log of attempts shows it."""
+
     time: datetime
     webhook_id: str
     events: int
@@ -77,19 +87,25 @@ class Attempt:
 
 @dataclass(frozen=True)
 class StoredEvent:
-    #: batch, waiting, dead, in doubt or outbox.
+    """An undelivered event's JSON, and where the event is stored."""
+
+    #: "batch", "waiting", "dead", "in doubt" or "outbox".
     place: str
-    #: Of its batch or dead letter.
+    #: The id of the batch or the dead letter that holds the event, if any.
     webhook_id: str | None
     json: str
 
 
-def _time(milliseconds: int | bytes) -> datetime:
+def _datetime_from_ms(milliseconds: int | bytes) -> datetime:
     return datetime.fromtimestamp(int(milliseconds) / 1000, timezone.utc)
 
 
-def _status(app_id: str, reply: ScriptReply) -> AppStatus:
-    reasons = [one for one in map(bytes.decode, reply["refusals"]) if one.startswith(UNRENDERED)]
+def _parse_status(app_id: str, reply: ScriptReply) -> AppStatus:
+    reasons = [
+        refusal
+        for refusal in map(bytes.decode, reply["refusals"])
+        if refusal.startswith(UNRENDERED)
+    ]
     return AppStatus(
         app_id=app_id,
         state=reply.tag,
@@ -98,7 +114,9 @@ def _status(app_id: str, reply: ScriptReply) -> AppStatus:
         oldest_age=reply.seconds("oldest_age_ms"),
         attempts=reply["failures"],
         last_error=reply.text("error"),
-        next_attempt_at=_time(reply["next_attempt_ms"]) if "next_attempt_ms" in reply else None,
+        next_attempt_at=_datetime_from_ms(reply["next_attempt_ms"])
+        if "next_attempt_ms" in reply
+        else None,
         dead_letters=reply["dead_letters"],
         paused_reason=reply.text("paused"),
         webhook_id=reply.text("id"),
@@ -112,6 +130,7 @@ def _status(app_id: str, reply: ScriptReply) -> AppStatus:
 
 
 def unjoin(place: str, webhook_id: str | None, joined: bytes) -> Iterator[StoredEvent]:
+    """Yield a `StoredEvent` for each event in `joined`, which has one stored event to a line."""
     return (
         StoredEvent(place, webhook_id, event.decode())
         for event in without_headings(joined).split(SEPARATOR)
@@ -119,48 +138,56 @@ def unjoin(place: str, webhook_id: str | None, joined: bytes) -> Iterator[Stored
 
 
 class Inspection:
-    def __init__(self, store: ScriptRunner) -> None:
-        self._store = store
+    """Reads endpoints' statuses, attempts and stored events from Redis."""
+
+    def __init__(self, scripts: ScriptRunner) -> None:
+        self._scripts = scripts
 
     def active_apps(self) -> list[str]:
-        """The apps with work, a pause, dead letters or prepared events."""
+        """Return the app ids that have events to send, a pause, dead letters or prepared events."""
         return self._apps_in(b"index", b"prepared-index")
 
     def apps_with_prepared_events(self) -> list[str]:
         return self._apps_in(b"prepared-index")
 
     def _apps_in(self, *kinds: bytes) -> list[str]:
-        indexes = [index for kind in kinds for index in self._store.keys.of_shards(kind)]
-        pages = self._store.run_commands([("ZRANGE", index, 0, -1) for index in indexes])
+        indexes = [index for kind in kinds for index in self._scripts.keys.of_shards(kind)]
+        pages = self._scripts.run_commands([("ZRANGE", index, 0, -1) for index in indexes])
         return list(dict.fromkeys(app_id.decode() for page in pages for app_id in page))
 
     def parked_apps(self) -> list[str]:
-        """The apps that recovery never looks at: the paused, and those with only dead letters."""
-        indexes = self._store.keys.of_shards(b"index")
-        pages = self._store.run_commands(
-            [("ZRANGEBYSCORE", one, "+inf", "+inf") for one in indexes]
+        """Return the app ids that the recovery sweep skips.
+
+        These endpoints are paused, or have nothing but dead letters.
+        """
+        indexes = self._scripts.keys.of_shards(b"index")
+        pages = self._scripts.run_commands(
+            [("ZRANGEBYSCORE", index, "+inf", "+inf") for index in indexes]
         )
         return [app_id.decode() for page in pages for app_id in page]
 
     def with_dead_letters(self, app_ids: Sequence[str]) -> list[str]:
+        """Return those of `app_ids` that have dead letters in Redis."""
         commands: list[Command] = [
-            ("EXISTS", self._store.keys.one(one, b"dead")) for one in app_ids
+            ("EXISTS", self._scripts.keys.one(app_id, b"dead")) for app_id in app_ids
         ]
-        return list(compress(app_ids, self._store.run_commands(commands)))
+        return list(compress(app_ids, self._scripts.run_commands(commands)))
 
     def statuses(self, app_ids: Sequence[str]) -> list[AppStatus]:
-        found: list[AppStatus] = []
-        for start in range(0, len(app_ids), _PIPELINE):
-            some = app_ids[start : start + _PIPELINE]
-            found += map(
-                _status, some, self._store.run_all(_STATUS, list(map(self._store.call, some)))
+        statuses: list[AppStatus] = []
+        for start in range(0, len(app_ids), _STATUSES_AT_ONCE):
+            page = app_ids[start : start + _STATUSES_AT_ONCE]
+            statuses += map(
+                _parse_status,
+                page,
+                self._scripts.run_all(_STATUS, list(map(self._scripts.call, page))),
             )
-        return found
+        return statuses
 
     def attempts(self, app_id: str) -> list[Attempt]:
-        """Newest first."""
-        [entries] = self._store.run_commands(
-            [("LRANGE", self._store.keys.one(app_id, b"log"), 0, -1)]
+        """Return the endpoint's last 100 attempts, newest first."""
+        [entries] = self._scripts.run_commands(
+            [("LRANGE", self._scripts.keys.one(app_id, b"log"), 0, -1)]
         )
         attempts = []
         for time, duration, details in (entry.split(b" ", 2) for entry in entries):
@@ -169,43 +196,54 @@ class Inspection:
             seconds = int(duration) / 1000
             attempts.append(
                 Attempt(
-                    _time(time), webhook_id, events, status, error, seconds, response, delivered
+                    _datetime_from_ms(time),
+                    webhook_id,
+                    events,
+                    status,
+                    error,
+                    seconds,
+                    response,
+                    delivered,
                 )
             )
         return attempts
 
     def undelivered(self, app_id: str) -> Iterator[StoredEvent]:
-        page = self._store.run(_PEEK, app_id)
+        """Yield the endpoint's undelivered events: those in batches, then the waiting ones."""
+        page = self._scripts.run(_PEEK, app_id)
         for webhook_id, joined, *_ in page["batches"]:
             yield from unjoin("batch", webhook_id.decode(), joined)
         while page["events"]:
             yield from unjoin("waiting", None, SEPARATOR.join(page["events"]))
-            page = self._store.run(_PEEK, app_id, position=page["position"])
+            page = self._scripts.run(_PEEK, app_id, position=page["position"])
 
     def dead_letters(self, app_id: str) -> Iterator[StoredEvent]:
-        for heading, joined in self._letters(app_id):
-            yield from unjoin("dead", heading["id"], joined)
+        """Yield each event in the endpoint's dead letters."""
+        for metadata, joined in self._read_dead_letters(app_id):
+            yield from unjoin("dead", metadata["id"], joined)
 
     def rendered_bodies(self, app_id: str) -> Iterator[tuple[str, str]]:
-        """Of the wave and of the dead letters, each with its webhook id."""
-        for webhook_id, _, *body in self._store.run(_PEEK, app_id)["batches"]:
-            yield from ((webhook_id.decode(), one.decode()) for one in body)
-        letters = (heading for heading, _ in self._letters(app_id))
-        yield from ((one["id"], one["body"]) for one in letters if "body" in one)
+        """Yield `(webhook id, body)` for each batch and dead letter that has a rendered body."""
+        for webhook_id, _, *bodies in self._scripts.run(_PEEK, app_id)["batches"]:
+            yield from ((webhook_id.decode(), body.decode()) for body in bodies)
+        letters = (metadata for metadata, _ in self._read_dead_letters(app_id))
+        yield from ((letter["id"], letter["body"]) for letter in letters if "body" in letter)
 
-    def _letters(self, app_id: str) -> Iterator[tuple[dict[str, Any], bytes]]:
+    def _read_dead_letters(self, app_id: str) -> Iterator[tuple[dict[str, Any], bytes]]:
+        """Yield each dead letter's metadata and its newline-joined entries."""
         for position in count():
-            [letter] = self._store.run_commands(
-                [("LINDEX", self._store.keys.one(app_id, b"dead"), position)]
+            [letter] = self._scripts.run_commands(
+                [("LINDEX", self._scripts.keys.one(app_id, b"dead"), position)]
             )
             if letter is None:
                 return
-            head, _, joined = letter.partition(SEPARATOR)
-            yield json.loads(head), joined
+            metadata, _, joined = letter.partition(SEPARATOR)
+            yield json.loads(metadata), joined
 
     def counters(self) -> Counter[str]:
-        calls = [pack([key], {}) for key in self._store.keys.of_shards(b"stats")]
+        """Return the counters of attempts and delivered events, summed over all shards."""
+        calls = [pack([key], {}) for key in self._scripts.keys.of_shards(b"stats")]
         total: Counter[str] = Counter()
-        for shard in self._store.run_all(_COUNTERS, calls):
+        for shard in self._scripts.run_all(_COUNTERS, calls):
             total.update({name: int(value) for name, value in shard.items()})
         return total

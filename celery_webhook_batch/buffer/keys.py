@@ -1,74 +1,85 @@
-"""The names of all keys: `<prefix>:{<shard>}:<kind>:<app id>`.
+"""Names and describes all of the buffer's Redis keys: `<prefix>:{<shard>}:<kind>:<app id>`.
 
-The shard is the Cluster hash tag, so one script can touch an app and its shard's index.
-The app id comes last, so no id can pass for another kind of key or another tag.
+The shard is the Cluster hash tag, so that one script can touch both an endpoint's keys and its
+shard's index. The app id comes last, so that no id can pass for another kind of key or another tag.
 
-For each app, until it has no more use for them:
+Keys of each endpoint, which last until the endpoint no longer needs them:
 
-    state       hash    backlog size, ticket, failures, pause: see `lua/_state.lua`
-    events      list    waiting events, oldest first, as entries: see `base/entries.py`
-    batch       hash    the one claimed or retrying wave of batches: see `lua/_wave.lua`
-    lock        string  the debounce lock, until `lock_timeout` after the flush is due; that
-                        doubles, to ten minutes
-    arrivals    list    `<position> <time>` of waiting events, at most one a second
-    dead        list    dead letters: a line of JSON (id, time, form, count, bytes, oldest, died,
-                        error, perhaps body), and then the events, one to a line
-    rate        string  when the rate limit allows the next request
-    prepared    hash    for each append of a committing transaction: its idempotency key as JSON,
-                        and then its entries, one to a line. `#` counts the events in doubt,
-                        and `#<name>` those that an erasure has left in a record.
-    prepared-at zset    their names, `<transaction>.<position>.<events>`, by when they fall in
-                        doubt; less 2**50 once they have
-    rows        set     the rows of the event log that are in Redis or in `settled`, each as
-                        `<event id>.<generation>`
-    settled     list    a fate, delivered or set_aside, and its rows, until the log has been told
-    feeder      string  the token of the one worker that may feed from the log just now
-    resends     set     the ids of the past batches that wait to be sent again
+    state       hash    The backlog's size, the scheduled flush, failures and any pause. See
+                        `lua/_state.lua`.
+    events      list    The waiting events, oldest first, as entries. See `base/entries.py`.
+    batch       hash    The wave: the batches that are claimed together, or that wait for a retry.
+                        See `lua/_wave.lua`.
+    lock        string  The debounce lock. It lasts until `lock_timeout` after the flush is due.
+                        That time doubles whenever the flush is scheduled again, up to ten minutes.
+    arrivals    list    `<position> <time>` for at most one waiting event a second, from which the
+                        age of the oldest event is worked out.
+    dead        list    The dead letters. Each is a line of JSON (id, time, form, count, bytes,
+                        oldest, died, error and perhaps body), followed by one line for each event.
+    rate        string  The time at which the rate limit allows the next request.
+    prepared    hash    A record for each append of a transaction that is committing: a line with
+                        its idempotency key as JSON, followed by one line for each entry. The field
+                        `#` counts the events in doubt. The field `#<name>` counts the events that
+                        are left in a record after an erasure.
+    prepared-at zset    The names of the prepared records, `<transaction>.<position>.<events>`. The
+                        score is when the record falls into doubt, minus 2**50 once it has.
+    rows        set     The event log's deliveries that are in Redis, either as events or as results
+                        in `settled`. Each is `<event id>.<generation>`.
+    settled     list    Delivery results that have not been written back to the database. Each item
+                        is `delivered` or `set_aside`, followed by the deliveries with that result.
+    feeder      string  The token of the one worker that may now copy deliveries from the event log.
+    resends     set     The ids of the past batches that wait to be sent again.
 
-For each app, for up to a week:
+Keys of each endpoint, which last for up to a week:
 
-    log         list    the last 100 attempts, newest first: `<time> <duration> [id, events, status,
-                        error, excerpt]`, with a final true if one of `success_statuses` delivered
-    pace        string  quick, or slow if the last attempt took half a second
-    refusals    set     what has set single events aside: invalid (400, 422), crash (500), or render
-                        and a reason
-    erasures    set     a mark for each erasure of events with no id that has begun, until it has
-                        reached Redis. Until then a flush asks the database before it sends.
-    seen        zset    digests of the last day's idempotency keys, by expiry. With 1,000 or more,
-                        recovery unlinks it.
+    log         list    The last 100 attempts, newest first: `<time> <duration> [id, events, status,
+                        error, excerpt]`. A final `true` in the brackets means that the status was
+                        one of the endpoint's `success_statuses`.
+    pace        string  `slow` if the last attempt took half a second or more, and else `quick`.
+    refusals    set     The kinds of failure for which single events were set aside, such as
+                        `invalid` (400 or 422), `crash` (500) or `render <reason>`.
+    erasures    set     A mark for each erasure of events without ids that has begun, and has not
+                        reached Redis. While there is a mark, a flush asks the database before it
+                        sends.
+    seen        zset    Digests of the last day's idempotency keys, scored by their expiry. If there
+                        are 1,000 or more, the recovery sweep unlinks the set once all have expired.
 
-For each shard, with no app id:
+Keys of each shard, which have no app id:
 
-    index       zset    its apps with work, by when recovery should look; inf if an app is paused,
-                        is parked or has only dead letters
-    stats       hash    counters, for 30 days after the last use
-    purged      set     for a week: the tokens of purged claims, and the names of prepared events
-                        that were erased, or were confirmed while in doubt
-    seen-index  zset    its apps with many idempotency keys, by when the last expires
-    prepared-index  zset  its apps with prepared events, by when the first is in doubt
-    receipt:*   string  proves that an append ran, for 2 minutes; a transaction's for 6 hours
-    group:*     list    `<ticket> <app id>` of the apps that share one flush message, for a day
+    index       zset    The shard's endpoints that have work, scored by when the recovery sweep
+                        should check them. The score is inf if an endpoint is paused, is parked or
+                        has only dead letters.
+    stats       hash    The counters for metrics. They last for 30 days after their last use.
+    purged      set     The tokens of claims that a purge ended, and the names of prepared records
+                        that were erased, or were confirmed while in doubt. It lasts for a week.
+    seen-index  zset    The endpoints with many idempotency keys, scored by when the last expires.
+    prepared-index  zset  The endpoints with prepared events, scored by when the first record falls
+                        into doubt.
+    receipt:*   string  Proof that an append ran, so that a second copy of it stores nothing. It
+                        lasts for 2 minutes, or for 6 hours if it is a transaction's.
+    group:*     list    `<ticket> <app id>` for each endpoint that shares one flush message. It
+                        lasts for a day.
 
-In shard 0 only, with a digest of a project's broker and queue in place of an app id, and the first
-two also with none:
+Keys in shard 0 only. In place of an app id, they end in a digest of the deployment's broker and
+queue. The first two also exist without that ending, and then cover all deployments.
 
-    recovered   string  when recovery last ran for beat, for 30 days
-    stood-in    string  when it last ran for a worker that stood in
-    lease       string  keeps other workers from standing in too, for a `recovery_interval`
+    recovered   string  When Celery beat last had the recovery sweep run. It lasts for 30 days.
+    stood-in    string  When a worker last ran the sweep because beat did not.
+    lease       string  Keeps other workers from running the sweep too, for a `recovery_interval`.
 """
 
 import zlib
 
 SHARDS = 256
 
-#: In the order in which `_app.lua` takes them.
+#: The kinds of key, in the order in which `_state.lua` unpacks KEYS.
 _KINDS = [
     *b"state events batch lock index arrivals pace".split(),
     *b"dead log stats purged rate seen seen-index".split(),
     *b"prepared prepared-at prepared-index rows settled feeder resends refusals erasures".split(),
 ]
 _PER_SHARD = (b"index", b"stats", b"purged", b"seen-index", b"prepared-index")
-#: Each key costs time, so a plain append takes only the first ones.
+#: Each key passed to a script costs time, so a plain append passes only the first seven.
 APPEND_KEYS = slice(7)
 
 
@@ -77,26 +88,40 @@ def shard_of(app_id: str) -> int:
 
 
 class Keys:
+    """Builds the names of the Redis keys that start with one prefix."""
+
     def __init__(self, prefix: str) -> None:
         self._stems = [b"%s:{%d}:" % (prefix.encode(), shard) for shard in range(SHARDS)]
 
     def heartbeat(self, project: str) -> list[bytes]:
+        """Return the keys that record when the recovery sweep ran, in `heartbeat.lua`'s order.
+
+        The first two are shared by all deployments with this prefix. The other three belong to the
+        deployment that `project` identifies.
+        """
         names = [b"recovered", b"stood-in"]
-        own = [b"%s:%s" % (name, project.encode()) for name in (*names, b"lease")]
-        return [self._stems[0] + name for name in (*names, *own)]
+        project_names = [b"%s:%s" % (name, project.encode()) for name in (*names, b"lease")]
+        return [self._stems[0] + name for name in (*names, *project_names)]
 
     def of_app(self, app_id: str) -> tuple[bytes, ...]:
-        stem, tail = self._stems[shard_of(app_id)], b":" + app_id.encode()
-        return tuple([stem + kind if kind in _PER_SHARD else stem + kind + tail for kind in _KINDS])
+        """Return all the keys that a script about this endpoint takes, in the scripts' order."""
+        stem, suffix = self._stems[shard_of(app_id)], b":" + app_id.encode()
+        return tuple(
+            [stem + kind if kind in _PER_SHARD else stem + kind + suffix for kind in _KINDS]
+        )
 
     def one(self, app_id: str, kind: bytes) -> bytes:
+        """Return one of the endpoint's Redis keys, chosen by a kind such as `b"state"`."""
         return self.of_app(app_id)[_KINDS.index(kind)]
 
     def of_shards(self, kind: bytes) -> list[bytes]:
+        """Return the Redis key of one kind, such as `b"index"`, for each of the 256 shards."""
         return [stem + kind for stem in self._stems]
 
     def receipt(self, app_id: str, name: bytes) -> bytes:
+        """Return the key of a receipt, which records that an append has already been stored."""
         return self._stems[shard_of(app_id)] + b"receipt:" + name
 
     def group(self, name: str) -> bytes:
+        """Return the key of a list of endpoints that share one flush message."""
         return self._stems[shard_of(name)] + b"group:" + name.encode()

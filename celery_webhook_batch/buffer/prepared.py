@@ -1,6 +1,8 @@
-"""Events that wait in Redis for the outcome of their database transaction.
+"""Keeps prepared events: events that wait in Redis to learn whether their transaction commits.
 
-`Appender` confirms them. Those that nobody confirms or cancels in time are *in doubt*.
+They are stored just before the commit, as one record for each append. After the commit, `Appender`
+confirms a record by moving its events to the backlog. A record that nobody confirms or cancels in
+time is *in doubt*.
 """
 
 import json
@@ -16,7 +18,10 @@ _PAGE = 100
 
 
 def named(appends: Sequence[Append]) -> list[Append]:
-    """Give each the name of a record. The names of one transaction sort in its order."""
+    """Return copies of one transaction's appends, each with a unique name in `prepared`.
+
+    The name identifies the append's record in Redis. The names sort in the order of the appends.
+    """
     transaction = os.urandom(12).hex()
     return [
         append._replace(prepared=f"{transaction}.{n:07}.{len(append.events)}")
@@ -25,45 +30,56 @@ def named(appends: Sequence[Append]) -> list[Append]:
 
 
 class PreparedEvents:
-    def __init__(self, store: ScriptRunner) -> None:
-        self._store = store
+    """Stores, cancels and lists the events that wait in Redis for their transaction's commit."""
+
+    def __init__(self, scripts: ScriptRunner) -> None:
+        self._scripts = scripts
 
     def prepare(self, appends: Sequence[Append]) -> None:
-        """In one round trip."""
-        doubt_after_ms = ms(self._store.settings.claim_timeout)
+        """Store events in Redis just before their transaction commits, in one round trip.
+
+        Each append becomes one record, whose events are not sent until it is confirmed.
+        """
+        doubt_after_ms = ms(self._scripts.settings.claim_timeout)
         calls = [
             (
-                *self._store.call(one.app_id, name=one.prepared, doubt_after_ms=doubt_after_ms),
-                SEPARATOR.join([json.dumps(one.idempotency_key).encode(), *one.events]),
+                *self._scripts.call(
+                    append.app_id, name=append.prepared, doubt_after_ms=doubt_after_ms
+                ),
+                SEPARATOR.join([json.dumps(append.idempotency_key).encode(), *append.events]),
             )
-            for one in appends
+            for append in appends
         ]
-        self._store.run_all(_PREPARE, calls, replicated=True)
+        self._scripts.run_all(_PREPARE, calls, replicated=True)
 
     def cancel(self, appends: Sequence[Append]) -> None:
-        calls = [self._store.call(one.app_id, name=one.prepared) for one in appends]
-        self._store.run_all(_CANCEL, calls)
+        """Delete events that were stored ahead of a commit, because the commit did not happen."""
+        calls = [self._scripts.call(append.app_id, name=append.prepared) for append in appends]
+        self._scripts.run_all(_CANCEL, calls)
 
     def mark_overdue(self, app_id: str) -> Iterator[Append]:
-        """Put the app's overdue records in doubt, and give each that this did it to."""
-        while names := self._store.run(_DOUBT, app_id)["names"]:
+        """Find the events whose transaction's outcome was not reported in time, and yield them.
+
+        Their records are marked as in doubt in Redis, so each is yielded only once.
+        """
+        while names := self._scripts.run(_DOUBT, app_id)["names"]:
             yield from self._read(app_id, names)
 
     def in_doubt(self, app_id: str) -> Iterator[Append]:
-        """Oldest first."""
-        key = self._store.keys.one(app_id, b"prepared-at")
+        """Return the endpoint's events whose transaction's outcome is unknown, oldest first."""
+        key = self._scripts.keys.one(app_id, b"prepared-at")
         names: list[bytes] = []
         while True:
-            page = ("ZRANGEBYSCORE", key, "-inf", "(0", "LIMIT", len(names), _PAGE)
-            if not (more := self._store.run_commands([page])[0]):
+            command = ("ZRANGEBYSCORE", key, "-inf", "(0", "LIMIT", len(names), _PAGE)
+            if not (page := self._scripts.run_commands([command])[0]):
                 return self._read(app_id, names)
-            names += more
+            names += page
 
     def names(self, app_id: str) -> list[bytes]:
-        """Return the names of all the app's records, in doubt or not, in no particular order."""
-        key, names, cursor = self._store.keys.one(app_id, b"prepared-at"), set[bytes](), b"0"
+        """Return the names of the endpoint's records of events that await a commit, unordered."""
+        key, names, cursor = self._scripts.keys.one(app_id, b"prepared-at"), set[bytes](), b"0"
         while True:
-            [(cursor, names_and_scores)] = self._store.run_commands(
+            [(cursor, names_and_scores)] = self._scripts.run_commands(
                 [("ZSCAN", key, cursor, "COUNT", _PAGE)]
             )
             names.update(names_and_scores[::2])
@@ -71,12 +87,14 @@ class PreparedEvents:
                 return list(names)
 
     def all(self, app_id: str) -> Iterator[Append]:
+        """Return all the endpoint's events that await a commit's outcome, overdue or not."""
         return self._read(app_id, self.names(app_id))
 
     def _read(self, app_id: str, names: Sequence[bytes]) -> Iterator[Append]:
-        key = self._store.keys.one(app_id, b"prepared")
+        """Yield each named record of prepared events, skipping any that no longer exists."""
+        key = self._scripts.keys.one(app_id, b"prepared")
         for name in names:
-            if record := self._store.run_commands([("HGET", key, name)])[0]:
+            if record := self._scripts.run_commands([("HGET", key, name)])[0]:
                 idempotency_key, *entries = record.split(SEPARATOR)
                 yield Append(
                     app_id,

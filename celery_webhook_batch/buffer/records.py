@@ -1,4 +1,4 @@
-"""What goes into the buffer and what comes out."""
+"""The records that callers pass to the Redis buffer, and those that it returns."""
 
 import json
 from collections.abc import Collection, Container, Mapping, Sequence
@@ -9,30 +9,40 @@ from ..base.encoding import SEPARATOR, build_body, clean_app_id, clean_key
 from ..base.outcome import Outcome
 from ..formats.format import STANDARD
 
-#: In an app's known refusals, it comes before the reason why a format failed for one event.
+#: The prefix that marks a member of an endpoint's `refusals` set as a rendering failure. The reason
+#: why the format failed for an event follows it.
 UNRENDERED = "render "
 
 
 def form_of(*, envelope: bool, format: str, renders: bool) -> str:
-    """As Redis keeps it."""
+    """Return a batch's `form` field, which records in Redis how its body is to be built.
+
+    The value is "envelope" or "bare". For a format other than the standard one, ":<format>"
+    follows, and then ":render" if the format has a `render` function.
+    """
     form = "envelope" if envelope else "bare"
     return form if format == STANDARD else f"{form}:{format}{':render' * renders}"
 
 
 class Append(NamedTuple):
-    """Entries for one app, to be stored all or none."""
+    """Encoded events to add to one endpoint's backlog, either all of them or none."""
 
     app_id: str
+    #: Each is an entry: the event's JSON, perhaps after a heading of metadata.
     events: Sequence[bytes]
     idempotency_key: str | None = None
-    #: The name of the prepared record that this confirms.
+    #: If the events were prepared before a commit, the name of their record in Redis. Storing the
+    #: append deletes that record.
     prepared: str | None = None
 
     @classmethod
     def of(
         cls, app_id: object, events: list[bytes], idempotency_key: object, ordering_key: object
     ) -> "Append":
-        """From a caller's arguments, and the events' JSON."""
+        """Build an `Append` from the events' JSON and a caller's unvalidated app id and keys.
+
+        The ordering key and the current tracing span, if any, go into a heading before each event.
+        """
         span = tracing.current_span()
         if ordering_key is idempotency_key is span is None:
             return cls(clean_app_id(app_id), events)
@@ -45,209 +55,247 @@ class Append(NamedTuple):
 
 
 class BatchLimits(NamedTuple):
-    """The shape of the batches that an endpoint takes, and how fast it takes them."""
+    """The size and format of the batches that an endpoint takes, and how fast it takes them."""
 
     max_events: int
     max_bytes: int
-    #: `None` if there is no endpoint to ask, and so nothing will be sent.
+    #: Whether events are wrapped in an envelope, or sent one to a request. It is `None` if the app
+    #: id has no endpoint, in which case nothing will be sent.
     envelope: bool | None = True
     concurrency: int = 1
-    #: The least seconds between two requests.
+    #: The minimum seconds between two requests, under the endpoint's rate limit.
     spacing: float = 0
     format: str = STANDARD
+    #: Whether the format has a `render` function.
     renders: bool = False
-    #: A checksum of the endpoint's URL. It is too short to give the URL away.
+    #: A checksum of the endpoint's URL, to notice a change. It is too short to reveal the URL.
     address: str = ""
 
 
 class Wakeup(NamedTuple):
-    """A flush that was announced, and that the holder of this must see to."""
+    """A flush that has been scheduled in Redis, and that still needs someone to start it.
+
+    Whoever gets a `Wakeup` must either run the flush or publish a flush message for it.
+    """
 
     app_id: str
-    #: Also the time, by Redis's clock, from which it may start.
+    #: Identifies the scheduled flush. It is also the flush's earliest start, in seconds since the
+    #: epoch by Redis's clock.
     ticket: str
 
 
-#: How long an app's last attempt took. It is unknown if there was none in the last week.
+#: Whether an endpoint's last attempt was quick or slow; "unknown" if it had none in the last week.
 Pace = Literal["quick", "unknown", "slow"]
 
 
 class NoFreeSlot(NamedTuple):
-    """The caller has no room for an app of this pace. Its ticket is still good."""
+    """The answer to a claim if the endpoint is slower than the worker's free slots allow.
+
+    Nothing was claimed, and the flush can be tried again with the same ticket.
+    """
 
     pace: Pace
 
 
 class Batch(NamedTuple):
-    """The events of one request."""
+    """The events of one request, as a worker holds them under a claim."""
 
     app_id: str
-    #: Names the claim. Only its holder can settle the batch.
+    #: The claim token. Only its holder can acknowledge or release the batch.
     token: str
     webhook_id: str
     time_ms: int
-    #: envelope, bare, or unknown if it was cut while the app had no endpoint.
+    #: "envelope" or "bare" (one event, unwrapped). It is "unknown" if the batch was built while the
+    #: app id had no endpoint.
     form: str
-    #: How many events it has.
+    #: The number of events.
     size: int
-    #: Their entries, joined by newlines.
+    #: The events' entries (JSON, perhaps after a heading of metadata), joined by newlines.
     joined: bytes
     attempt: int
     #: Whether an earlier attempt may have been accepted.
     maybe_accepted: bool
-    #: Its place in the wave.
+    #: The batch's position in its wave (the batches claimed together), from 1.
     number: int = 1
+    #: Batches with the same chain number must be sent in order.
     chain: int = 1
-    #: replay for a dead letter, probe if it tests a refusal, or unsent among others just cut.
+    #: "replay" for a dead letter that is sent again; "probe" for a later event that is sent to test
+    #: a refusal; "unsent" for a batch that was built with others and has had no attempt yet.
     role: str | None = None
-    #: How often it has been refused before this attempt.
+    #: How many times the endpoint refused the batch before this attempt.
     refusals: int = 0
-    #: If a later event has been accepted: at how many refusals it counts as the cause.
+    #: The number of refusals at which the event counts as bad and is set aside. It is set only
+    #: after the endpoint has accepted a later event.
     proof_at: int | None = None
-    #: When Redis handed it out, in seconds by Redis's clock.
+    #: When the batch was claimed, in seconds since the epoch by Redis's clock.
     claimed_at: float = 0
-    #: The endpoint's when it was cut. It stays if today's URL may have accepted an attempt.
+    #: The endpoint's format when the batch was built. The batch keeps this format after a change if
+    #: the current URL may already have accepted the batch.
     format: str = STANDARD
-    #: Whether that had a `render` then.
+    #: Whether that format had a `render` function when the batch was built.
     renders: bool = False
-    #: What that format made of its events, once it has.
+    #: The body that the format rendered, or `None` if none has been rendered.
     rendered: bytes | None = None
 
     @property
     def body(self) -> bytes:
-        """The same bytes at every attempt."""
+        """Return the request's body, which is the same at every attempt."""
         return self.standard_body if self.rendered is None else self.rendered
 
     @property
     def standard_body(self) -> bytes:
+        """Return the body in the standard format, ignoring what another format has rendered."""
         events = entries.without_headings(self.joined)
         return build_body(self.webhook_id, self.time_ms, events, envelope=self.form != "bare")
 
     @property
     def replays(self) -> int:
-        """How many of its events were set aside earlier, and are being sent again."""
+        """Return how many of the events were set aside earlier, and are being sent again."""
         return self.size if self.role == "replay" else entries.count_replays(self.joined)
 
     @property
     def is_replay(self) -> bool:
+        """Return whether all of the events were set aside earlier, and are being sent again."""
         return self.replays == self.size
 
     @property
     def events(self) -> list[Any]:
+        """Return the events, decoded from JSON."""
         return list(map(json.loads, entries.without_headings(self.joined).split(SEPARATOR)))
 
 
 class Wave(NamedTuple):
-    """What one claim holds. Batches of one chain go in order, and chains share no ordering key."""
+    """The batches of one endpoint that a worker has claimed together.
+
+    The batches are divided into chains. The batches of one chain must be sent in order. Different
+    chains share no ordering key, so they can be sent in parallel.
+    """
 
     batches: list[Batch]
     pace: Pace = "unknown"
-    #: If this claim is a takeover, how many the wave has had.
+    #: If this claim took over an expired one, how many takeovers the wave has had. Otherwise 0.
     takeovers: int = 0
-    #: After a failure, how many requests may go at once. Each success adds one.
+    #: After a failure, how many requests may be in flight at once. Each success adds one.
     width: int | None = None
     #: How many claims in a row have ended in a failure.
     failures: int = 0
-    #: Seconds since the app began to fail, and since the endpoint began to refuse its events.
+    #: Seconds since the endpoint began to fail.
     failing_for: float = 0
+    #: Seconds since the endpoint began to refuse these events.
     refused_for: float = 0
     #: The kinds of refusal for which an event has been set aside in the last week.
     known_refusals: Collection[str] = ()
-    #: Seconds until the rate limit allows its first request.
+    #: Seconds until the rate limit allows the wave's first request.
     hold: float = 0
-    #: An erasure of some of the app's events has begun, and has not reached Redis yet.
+    #: Whether an erasure of some of the endpoint's events has begun, and has not reached Redis.
     has_erasure_mark: bool = False
 
 
-#: What a flush does next: send a wave, arrange a later flush, wait for room, or end.
+#: What a flush does next: send a wave, arrange a later flush, wait for a free slot, or end.
 Step = Wave | Wakeup | NoFreeSlot | None
 
 
 class Failure(NamedTuple):
+    """A batch and the outcome of a failed attempt to send it."""
+
     batch: Batch
     outcome: Outcome
 
 
 class LaterEntries(NamedTuple):
-    """Entries that wait behind a batch."""
+    """A sample of the events that wait in Redis behind a batch that could not be rendered.
+
+    The sample is rendered to learn whether the format fails for every event or only for that batch.
+    """
 
     entries: list[bytes]
-    #: The event log may have others.
+    #: Whether the event log may have waiting events that are not in Redis.
     has_more: bool
 
 
 class BatchRemoval(NamedTuple):
-    """A batch has left its wave."""
+    """The result of taking a batch that could not be rendered out of the claimed batches."""
 
-    #: It was the last, so the claim is over.
+    #: Whether no batch is left in the wave, so that the claim has ended.
     is_the_end: bool
     next_step: Wakeup | None = None
 
 
 class RefusalFindings(NamedTuple):
-    """What the test of a refused event showed."""
+    """The result of testing whether a refused event is bad, or its endpoint refuses everything."""
 
-    #: The ids of the batches that were refused again after a later one was accepted.
+    #: The webhook ids of the batches that were refused again after a later batch was accepted.
     proven_bad: Container[str] = ()
-    #: The test needs a later event, and none waits.
+    #: Whether the test needs a later event to send as a probe, and none is waiting.
     lacks_probe: bool = False
-    #: If the flush had to stop in the test's last part: each suspect's `proof_at`, by its number.
+    #: Set if a probe was accepted, but the flush had to stop before the test was over. It maps each
+    #: suspect batch's number to the count of refusals at which the batch is proven bad.
     proof_at: Mapping[int, int] = {}
 
 
 class BatchDecision(NamedTuple):
-    """What to do with the batch of one `Failure`."""
+    """What to do with one batch after a failed attempt."""
 
-    #: retry it; halve its bytes or narrow its events in new batches; or make it a dead letter as
-    #: set_aside, or return it to them.
+    #: One of:
+    #: - "retry": send the same batch again later.
+    #: - "halve": split its events into new batches of half as many bytes.
+    #: - "narrow": split its events into new batches of half as many events.
+    #: - "set_aside": make the batch a dead letter.
+    #: - "return": make a replayed batch a dead letter again.
     action: Literal["retry", "halve", "narrow", "set_aside", "return"]
     #: Whether this attempt or an earlier one may have been accepted.
     maybe_accepted: bool = False
     #: The kind of refusal, if the status may be about the events and not about the endpoint.
     refusal: str | None = None
-    #: Whether to show it as the event that blocks the app.
+    #: Whether the status should show this batch's event as the one that blocks the endpoint.
     is_culprit: bool = False
-    #: What replaces a retry once the app has failed for `WaveDecision.give_up_after` seconds.
+    #: The action that replaces "retry" once the endpoint has been failing for
+    #: `WaveDecision.give_up_after` seconds.
     give_up: Literal["pause", "skip", "narrow"] | None = None
-    #: End the lower size limit that earlier 413s set.
+    #: Whether to lift the lower size limit that earlier 413 responses set.
     end_size_cap: bool = False
-    #: Whether this very attempt may have been accepted.
+    #: Whether this attempt itself may have been accepted, regardless of earlier attempts.
     is_new_doubt: bool = False
+    #: The value to store as `Batch.proof_at`.
     proof_at: int | None = None
 
 
 class WaveDecision(NamedTuple):
-    """What to do with a wave that was not delivered whole. `policy.decide` makes it."""
+    """What to do with the claimed batches when not all were delivered. See `policy.decide`."""
 
-    #: One for each failure.
+    #: A decision for each failed batch, in the order of the failures.
     verdicts: Sequence[BatchDecision] = ()
     #: Seconds until the next attempt, if any batch is to be retried.
     wait: float = 0
+    #: After this many seconds of failures, a batch's `give_up` action replaces its retry.
     give_up_after: float = 0
-    #: Pause the app, since its endpoint is gone.
+    #: Whether to pause the endpoint because it answered that it is gone.
     gone: bool = False
-    #: The app has failed for long enough to tell someone.
+    #: Whether the endpoint has failed for long enough to send the `app_failing` signal.
     is_incident: bool = False
-    #: End the wait as soon as another event comes.
+    #: Whether to retry as soon as another event arrives, which can then be sent as a probe.
     lacks_probe: bool = False
 
 
 class Settlement(NamedTuple):
-    """What Redis made of an acknowledgement or a release."""
+    """Redis's answer when a worker acknowledges a batch or releases its claim."""
 
-    #: delivered or released; or stale or purged for a claim that was lost.
+    #: "delivered" or "released". If the caller had lost its claim, "stale" or "purged".
     result: str
     next_step: Step = None
-    #: The claim is still held, and the rest of its wave should be sent.
+    #: Whether the claim is still held, and the rest of the wave should be sent.
     go_on: bool = False
-    #: For each failure, the `action` or `give_up` that applied, or an operator's skip or split.
+    #: What was done with each failed batch: its decision's `action` or `give_up`, an operator's
+    #: "skip" or "split", or "superseded" if it had left the wave with an earlier batch.
     actions: Sequence[str] = ()
-    #: Why this paused the app.
+    #: If the release paused the endpoint, the reason: "gone" or "exhausted".
     paused: str | None = None
+    #: Whether an incident began, which calls for the `app_failing` signal.
     began_failing: bool = False
+    #: Whether an incident ended, which calls for the `app_recovered` signal.
     recovered: bool = False
 
     @property
     def owned(self) -> bool:
-        """Whether the claim was still the caller's."""
+        """Return whether the caller still held the claim when it acknowledged or released."""
         return self.result not in ("stale", "purged")

@@ -1,4 +1,7 @@
-"""When flushes are due, by Redis's clock, and announcing again those that are overdue."""
+"""Tracks when flushes are due, and schedules overdue ones again for the recovery sweep.
+
+All times come from Redis's clock, so the clocks of other machines need not agree.
+"""
 
 import math
 import time
@@ -15,103 +18,155 @@ from .scripts import Argument, ScriptReply, ScriptRunner, ms, pack, script
 _SCHEDULE, _CLEAR_LOCK = script("schedule"), script("clear_flush_lock")
 _DUE, _FORGET_SEEN, _HEARTBEAT = script("due"), script("forget_seen"), script("heartbeat")
 _DUE_PAGE = 500
-_READ_CLOCK_EVERY = 10
+_READ_CLOCK_SECONDS = 10
 
 
 class Heartbeat(NamedTuple):
-    """Seconds since recovery ran, or `None` if it never has."""
+    """The seconds since the recovery sweep last ran, or `None` if no run is on record.
+
+    `for_beat` covers the runs that Celery beat started, and `for_stand_in` the runs that a worker
+    started because beat did not.
+    """
 
     for_beat: float | None
     for_stand_in: float | None
 
     @property
     def age(self) -> float | None:
+        """Return the seconds since the recovery sweep last ran, or `None` if it has not run."""
         return min((age for age in self if age is not None), default=None)
 
 
-def _ages(reply: ScriptReply, whose: str) -> Heartbeat:
-    return Heartbeat(*(reply.seconds(f"{whose}_{who}_age_ms") for who in ("beat", "stand_in")))
+def _parse_heartbeat(reply: ScriptReply, scope: str) -> Heartbeat:
+    """Read from heartbeat.lua's reply how long ago the recovery sweep ran.
+
+    `scope` is "own" for this deployment's runs, or "any" for those of all deployments.
+    """
+    return Heartbeat(
+        *(reply.seconds(f"{scope}_{runner}_age_ms") for runner in ("beat", "stand_in"))
+    )
 
 
 class Schedule:
-    def __init__(self, store: ScriptRunner, project: str = "") -> None:
-        """`project` tells this deployment from others that use the same Redis and prefix."""
-        self._store, self._heartbeat_keys = store, store.keys.heartbeat(project)
+    """Finds the endpoints whose flush is due, and records when the recovery sweep runs."""
+
+    def __init__(self, scripts: ScriptRunner, project: str = "") -> None:
+        """Set up for the deployment `project`. Others may share the same Redis and key prefix."""
+        self._scripts, self._heartbeat_keys = scripts, scripts.keys.heartbeat(project)
         self._clock_offset = 0.0
         self._read_clock_at = 0.0
 
     def now(self) -> float:
-        """In seconds since the epoch, by Redis's clock."""
+        """Return the time by Redis's clock, in seconds since the epoch."""
         return float(self._heartbeat()["now"] / 1000)
 
     def seconds_until(self, wakeup: Wakeup) -> float:
-        """Until its flush may start. No other machine's clock has a say in that."""
+        """Return the seconds until the flush may start, or 0 if it may start now.
+
+        The result follows Redis's clock, whatever this machine's clock says.
+        """
         if (before := time.monotonic()) >= self._read_clock_at:
             now, after = self.now(), time.monotonic()
-            # A busy process reads the answer late, which must not spoil a better reading.
+            # A busy process may read Redis's answer late. So keep the earlier offset as long as it
+            # agrees with this reading.
             if not now - after <= self._clock_offset <= now - before:
                 self._clock_offset = now - after
-            self._read_clock_at = after + _READ_CLOCK_EVERY
+            self._read_clock_at = after + _READ_CLOCK_SECONDS
         return max(float(wakeup.ticket) - self._clock_offset - time.monotonic(), 0)
 
     def announce(self, app_ids: Sequence[str], lookahead: float = 0) -> list[Wakeup]:
-        """Take the lock of each app that has work due within `lookahead`, and no flush coming."""
-        calls = [(one, self._store.call(one, lookahead_ms=ms(lookahead))) for one in app_ids]
+        """Schedule a flush for each endpoint that has work due and no flush on its way.
+
+        Work counts as due if it is due within `lookahead` seconds. This takes the endpoints'
+        debounce locks, and returns the flushes, for which the caller must publish messages.
+        """
+        calls = [
+            (app_id, self._scripts.call(app_id, lookahead_ms=ms(lookahead))) for app_id in app_ids
+        ]
         return [
             Wakeup(app_id, ticket)
-            for app_id, reply in self._store.run_each(_SCHEDULE, calls, doing="recover")
+            for app_id, reply in self._scripts.run_each(
+                _SCHEDULE, calls, action="schedule a flush for"
+            )
             if (ticket := reply.text("ticket"))
         ]
 
     def clear_locks(self, app_ids: Sequence[str], after: float = 0) -> None:
-        """Release their debounce locks, now or within `after` seconds."""
-        calls = [self._store.call(app_id, linger_ms=ms(after)) for app_id in app_ids]
-        self._store.run_all(_CLEAR_LOCK, calls)
+        """Release the endpoints' debounce locks, either now or within `after` seconds."""
+        calls = [self._scripts.call(app_id, linger_ms=ms(after)) for app_id in app_ids]
+        self._scripts.run_all(_CLEAR_LOCK, calls)
 
     def due_apps(self, lookahead: float = 0) -> list[str]:
-        """The apps that recovery should look at."""
+        """Return the app ids that the recovery sweep should check now or in `lookahead` seconds."""
         return list(self._due(b"index", lookahead))
 
     def without_a_flush(self, app_ids: Sequence[str]) -> list[str]:
-        """Those that recovery has no time for. It takes a command for each shard, not each app."""
+        """Return those of `app_ids` for which Redis has no flush or retry planned.
+
+        The recovery sweep would never check these endpoints by itself. This takes one Redis command
+        for each shard, not one for each endpoint.
+        """
         by_index = defaultdict(list)
-        indexes = self._store.keys.of_shards(b"index")
+        indexes = self._scripts.keys.of_shards(b"index")
         for app_id in app_ids:
             by_index[indexes[shard_of(app_id)]].append(app_id)
-        commands: list[Command] = [("ZMSCORE", index, *some) for index, some in by_index.items()]
-        replies = self._store.run_commands(commands)
+        commands: list[Command] = [
+            ("ZMSCORE", index, *members) for index, members in by_index.items()
+        ]
+        replies = self._scripts.run_commands(commands)
         pairs = zip(chain(*by_index.values()), chain(*replies), strict=True)
         return [app_id for app_id, score in pairs if score is None or float(score) == math.inf]
 
     def apps_with_overdue_transactions(self) -> list[str]:
+        """Return the app ids with prepared events that nobody confirmed or cancelled in time."""
         return list(self._due(b"prepared-index", 0))
 
     def forget_idempotency_keys(self) -> None:
+        """Delete the large sets of idempotency keys in which every key has expired."""
         for app_id in list(self._due(b"seen-index", 0)):
-            self._store.run(_FORGET_SEEN, app_id)
+            self._scripts.run(_FORGET_SEEN, app_id)
 
     def heartbeat(self, ran_for: Literal["beat", "stand_in"] | None = None) -> Heartbeat:
-        """With `ran_for`, it also records that recovery runs now."""
+        """Return how long ago the recovery sweep ran. With `ran_for`, also record a run now.
+
+        If this deployment has no run on record, report the runs of any deployment that uses the
+        same key prefix.
+        """
         reply = self._heartbeat(ran_for=ran_for)
-        # A web server may spell the broker's address otherwise than the workers do.
-        return _ages(reply, "own") if _ages(reply, "own").age is not None else _ages(reply, "any")
+        # A deployment is identified by its broker's address, which a web server may write
+        # differently from the workers. Hence the fallback.
+        return (
+            _parse_heartbeat(reply, "own")
+            if _parse_heartbeat(reply, "own").age is not None
+            else _parse_heartbeat(reply, "any")
+        )
 
     def own_heartbeat(self) -> Heartbeat:
-        """For a worker, whose apps no other project's recovery looks after."""
-        return _ages(self._heartbeat(), "own")
+        """Return how long ago the recovery sweep ran for this deployment, ignoring all others.
+
+        A worker needs this, because another deployment's sweep does nothing for its endpoints.
+        """
+        return _parse_heartbeat(self._heartbeat(), "own")
 
     def lease_stand_in(self, seconds: float) -> bool:
-        """True for one caller in that time."""
+        """Try to take the right to run the recovery sweep in place of Celery beat.
+
+        Return True for only one caller in each period of `seconds`.
+        """
         return "leased" in self._heartbeat(lease_ms=max(ms(seconds), 1))
 
     def _heartbeat(self, **arguments: Argument) -> ScriptReply:
-        return self._store.run_all(_HEARTBEAT, [pack(self._heartbeat_keys, arguments)])[0]
+        return self._scripts.run_all(_HEARTBEAT, [pack(self._heartbeat_keys, arguments)])[0]
 
     def _due(self, kind: bytes, lookahead: float) -> Iterator[str]:
-        indexes, offset = self._store.keys.of_shards(kind), 0
+        """Yield the app ids that are due within `lookahead` seconds.
+
+        `kind` names the sorted set to read in each shard, such as `b"index"`.
+        """
+        indexes, offset = self._scripts.keys.of_shards(kind), 0
         while indexes:
             arguments = {"lookahead_ms": ms(lookahead), "offset": offset, "most": _DUE_PAGE}
-            replies = self._store.run_all(_DUE, [pack([index], arguments) for index in indexes])
+            replies = self._scripts.run_all(_DUE, [pack([index], arguments) for index in indexes])
             pages = dict(zip(indexes, (reply["app_ids"] for reply in replies), strict=True))
             yield from (app_id.decode() for page in pages.values() for app_id in page)
             indexes = [index for index, page in pages.items() if len(page) == _DUE_PAGE]

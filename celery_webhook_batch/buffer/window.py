@@ -1,4 +1,9 @@
-"""The window of an event log that Redis holds for an app, and the exchanges that move it."""
+"""Manages each stored endpoint's window: the waiting deliveries that are copied into Redis.
+
+A stored endpoint's deliveries wait in the event log, in the database. A flush copies the oldest of
+them into Redis and sends them from there. Redis then keeps each delivery's result until that has
+been written back to the database.
+"""
 
 import os
 from collections import defaultdict
@@ -20,50 +25,60 @@ _CONDITION, _FORGET, _PARK = script("condition"), script("forget_results"), scri
 
 
 class DeliveryResult(NamedTuple):
+    """The result of one delivery, which Redis holds until it is written back to the database."""
+
     app_id: str
     row: DeliveryRef
-    #: delivered or set_aside.
+    #: "delivered" or "set_aside".
     state: str
 
 
 class EndpointCondition(NamedTuple):
-    """What Redis knows of how an app is doing."""
+    """A stored endpoint's state in Redis: its last error, its pause and its delivery results."""
 
     app_id: str
-    #: Why its last attempt failed, if that batch still waits.
+    #: Why the last attempt failed, if that batch is still waiting.
     error: str | None = None
+    #: Why Redis has the endpoint paused, such as "gone".
     pause: str | None = None
-    #: Whether a flush has found that the endpoint's row holds it back.
+    #: Whether a flush found the endpoint paused or otherwise held back in the database.
     is_parked: bool = False
-    #: Redis holds no event that waits.
+    #: Whether Redis holds no event to send to the endpoint.
     is_empty: bool = False
-    #: Those that the log may not know yet.
+    #: The delivery results that may not have been written back to the database yet.
     results: Sequence[DeliveryResult] = ()
 
 
 class OpenWindow(NamedTuple):
-    """A window that its holder may fill."""
+    """The current contents of an endpoint's window in Redis, and the token needed to fill it.
+
+    The window is the part of the endpoint's waiting deliveries that has been copied into Redis.
+    """
 
     app_id: str
     token: str
+    #: The deliveries that Redis already has, which must not be copied again.
     rows: set[DeliveryRef]
-    #: How many of those have met a fate that the log may not know yet.
+    #: How many of `rows` already have a result, which may not have been written back yet.
     unrecorded: int
     bytes: int
-    #: Whether the app's last attempt succeeded.
+    #: Whether the endpoint's last attempt succeeded.
     is_draining: bool
-    #: Whether the endpoint refuses its wave, and Redis holds no later event to test it with.
+    #: Whether the endpoint is refusing events, and Redis has no later event to send as a probe.
     lacks_probe: bool
 
 
 class DeliveryPage(NamedTuple):
-    """Waiting rows, oldest first, as entries: as many as there was room for."""
+    """Waiting deliveries that were read from the database to be copied into Redis, oldest first.
+
+    `has_more` says whether more deliveries may wait than there was space for.
+    """
 
     entries: list[bytes]
     has_more: bool
 
 
-def _condition(app_id: str, reply: ScriptReply) -> EndpointCondition:
+def _parse_condition(app_id: str, reply: ScriptReply) -> EndpointCondition:
     lines = (line.decode().split() for line in reply["settled"])
     return EndpointCondition(
         app_id,
@@ -80,18 +95,25 @@ def _condition(app_id: str, reply: ScriptReply) -> EndpointCondition:
 
 
 class Window:
-    """A method that takes many apps makes one round trip."""
+    """Copies stored endpoints' waiting deliveries into Redis, and reads their results back.
 
-    def __init__(self, store: ScriptRunner) -> None:
-        self._store = store
+    A method that takes many endpoints makes one round trip for all of them.
+    """
+
+    def __init__(self, scripts: ScriptRunner) -> None:
+        self._scripts = scripts
 
     def notify_waiting(self, app_ids: Sequence[str], *, is_running: bool = False) -> list[Wakeup]:
-        """Say that the log has rows for these apps; and, if so, that nobody has paused them."""
+        """Note in Redis that these endpoints have deliveries waiting in the database.
+
+        Return the flushes for which the caller must publish messages. Pass `is_running` if the
+        database has just shown that the endpoints are not paused, which clears Redis's parked mark.
+        """
         arguments: dict[str, Argument] = {
-            "delay_ms": ms(self._store.settings.delay),
+            "delay_ms": ms(self._scripts.settings.delay),
             "is_running": is_running,
         }
-        calls = [(app_id, self._store.call(app_id, **arguments)) for app_id in app_ids]
+        calls = [(app_id, self._scripts.call(app_id, **arguments)) for app_id in app_ids]
         return [
             Wakeup(app_id, ticket)
             for app_id, reply in self._run(_NOTIFY_WAITING, calls)
@@ -99,24 +121,31 @@ class Window:
         ]
 
     def park(self, wakeup: Wakeup) -> None:
-        self._store.run(_PARK, wakeup.app_id, ticket=wakeup.ticket or None)
+        """Stop scheduling flushes for an endpoint that this flush found paused in the database."""
+        self._scripts.run(_PARK, wakeup.app_id, ticket=wakeup.ticket or None)
 
     def has_pause_of_0_1(self, app_id: str) -> bool:
-        """Return whether Redis alone knows that an operator has paused this stored endpoint.
+        """Return whether Redis has an operator's pause of this stored endpoint from version 0.1.
 
-        Only version 0.1 did that. The copies that 0.2 and 0.3 kept here have a second field.
+        Only 0.1 kept such a pause in Redis alone. Versions 0.2 and 0.3 kept a copy of the
+        database's pause there, which has the field `mirrored` too.
         """
-        command = ("HMGET", self._store.keys.one(app_id, b"state"), "paused", "mirrored")
-        return bool(self._store.run_commands([command]) == [[b"operator", None]])
+        command = ("HMGET", self._scripts.keys.one(app_id, b"state"), "paused", "mirrored")
+        return bool(self._scripts.run_commands([command]) == [[b"operator", None]])
 
     def open(self, wakeups: Sequence[Wakeup]) -> list[OpenWindow]:
-        """For those whose flush will go ahead."""
+        """Begin to fill the endpoints' windows, and return what each already holds in Redis.
+
+        An endpoint is left out if Redis has it paused, or if the flush's ticket is out of date.
+        """
         token = os.urandom(8).hex()
         calls = [
-            (app_id, self._store.call(app_id, token=token, ticket=ticket or None))
+            (app_id, self._scripts.call(app_id, token=token, ticket=ticket or None))
             for app_id, ticket in wakeups
         ]
-        replies = {key: reply for key, reply in self._run(_OPEN, calls) if reply.tag == "open"}
+        replies = {
+            app_id: reply for app_id, reply in self._run(_OPEN, calls) if reply.tag == "open"
+        }
         return [
             OpenWindow(
                 app_id,
@@ -131,25 +160,33 @@ class Window:
         ]
 
     def fill(self, pages: Sequence[tuple[OpenWindow, DeliveryPage]]) -> set[str]:
-        """Returns the apps for which Redis has no memory to spare."""
+        """Copy each page of deliveries into its endpoint's window in Redis.
+
+        Return the app ids whose page was refused because Redis is short of memory.
+        """
         calls = []
         for (app_id, token, *_), page in pages:
-            call = self._store.call(app_id, token=token, has_more=page.has_more)
+            call = self._scripts.call(app_id, token=token, has_more=page.has_more)
             calls.append((app_id, (*call, SEPARATOR.join(page.entries))))
         return {app_id for app_id, reply in self._run(_FILL, calls) if reply.tag == "memory"}
 
     def conditions(self, app_ids: Sequence[str]) -> list[EndpointCondition]:
-        calls = [(app_id, self._store.call(app_id)) for app_id in app_ids]
-        return [_condition(*pair) for pair in self._run(_CONDITION, calls)]
+        """Return each endpoint's state in Redis, with the delivery results to write back."""
+        calls = [(app_id, self._scripts.call(app_id)) for app_id in app_ids]
+        return [_parse_condition(*pair) for pair in self._run(_CONDITION, calls)]
 
     def forget(self, recorded: Sequence[DeliveryResult]) -> None:
-        rows = defaultdict(list)
-        for app_id, row, _ in recorded:
-            rows[app_id].append(str(row))
-        calls = [(key, self._store.call(key, rows=" ".join(its))) for key, its in rows.items()]
+        """Delete delivery results from Redis, once they have been written back to the database."""
+        refs_by_app = defaultdict(list)
+        for app_id, ref, _ in recorded:
+            refs_by_app[app_id].append(str(ref))
+        calls = [
+            (app_id, self._scripts.call(app_id, rows=" ".join(refs)))
+            for app_id, refs in refs_by_app.items()
+        ]
         self._run(_FORGET, calls)
 
     def _run(
-        self, lua: Script, calls: Sequence[tuple[str, Command]]
+        self, lua_script: Script, calls: Sequence[tuple[str, Command]]
     ) -> list[tuple[str, ScriptReply]]:
-        return self._store.run_each(lua, calls, doing="reach the window of")
+        return self._scripts.run_each(lua_script, calls, action="read or update the Redis state of")

@@ -1,1 +1,1 @@
-"""Takes events from a call to Redis: at once, or when the caller's transaction commits."""
+"""Takes events from the application's calls to Redis, at once or when a transaction commits."""

@@ -1,7 +1,8 @@
-"""Makes events part of a Django transaction. Loaded only in a process that has configured Django.
+"""Ties events to a Django transaction, so that they are stored only if it commits.
 
-Django has no hook before a commit, so one transaction's connection object gets wrappers for a few
-of its methods. This module alone uses its private `run_on_commit` and `_from_testcase`.
+This module is imported only in a process that has configured Django. Django has no hook that runs
+before a commit, so a few methods of the connection object are wrapped for the length of one
+transaction. No other module uses Django's private `run_on_commit` and `_from_testcase`.
 """
 
 from collections.abc import Callable
@@ -25,33 +26,44 @@ _WRAPPED = ("commit", "savepoint", "savepoint_commit", "savepoint_rollback", "se
 
 
 def open_transaction(using: str | None) -> Any:
-    """The connection, if it is in an `atomic` block or has autocommit off."""
+    """Return the connection of the database `using` if it is in a transaction, or else `None`.
+
+    A connection is in a transaction inside an `atomic` block, and while autocommit is off.
+    """
     try:
         connection = connections[using or DEFAULT_DB_ALIAS]
     except ConnectionDoesNotExist:
         raise ConfigurationError(f"using={using!r} is not in Django's DATABASES.") from None
     if connection.connection is None and connection.settings_dict["AUTOCOMMIT"]:
-        return connection if connection.in_atomic_block else None  # Without connecting.
+        # `get_autocommit` would open a connection, so it is avoided here.
+        return connection if connection.in_atomic_block else None
     return connection if connection.in_atomic_block or not connection.get_autocommit() else None
 
 
 def is_test_case(connection: Any) -> bool:
-    """Whether the outermost block is `TestCase`'s, which never commits."""
+    """Return whether the outermost `atomic` block is a Django `TestCase`'s, which never commits."""
     return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)
 
 
 class _Transaction:
-    """It is the first of the connection's commit hooks, so a rollback or a close discards it."""
+    """Collects one Django transaction's events, and wraps the connection's commit to store them.
+
+    The instance puts itself first in the connection's list of commit hooks. Django empties that
+    list on a rollback or a close, which is how the instance learns that its transaction has ended.
+    """
 
     def __init__(self, connection: Any) -> None:
         self.admissions = Admissions()
+        #: The items to hand over just before the commit, each with the function that takes it.
         self.items: list[tuple[Prepare, object]] = []
-        #: The database has rolled it back, or its connection is broken.
+        #: Whether the database has rolled the transaction back, or the connection is broken.
         self.is_lost = False
         self._connection = connection
+        #: Whether the application commits by itself, and not by leaving an `atomic` block.
         self._is_manual = not (connection.in_atomic_block and connection.commit_on_exit)
         self._items_at_savepoint: dict[str, int] = {}
         self._originals = {name: getattr(connection, name) for name in _WRAPPED}
+        #: Wrappers that other code had put on the connection, to be restored afterwards.
         self._shadowed = {
             name: vars(connection)[name] for name in _WRAPPED if name in vars(connection)
         }
@@ -61,7 +73,8 @@ class _Transaction:
         connection.run_on_commit.insert(0, (set(), self, False))
 
     @classmethod
-    def of(cls, connection: Any) -> "_Transaction":
+    def get_or_create(cls, connection: Any) -> "_Transaction":
+        """Return the instance for the connection's current transaction, creating it if needed."""
         current: _Transaction | None = vars(connection).get(_ATTRIBUTE)
         if current and current._is_open():
             return current
@@ -70,7 +83,7 @@ class _Transaction:
         return cls(connection)
 
     def __call__(self) -> None:
-        """As a hook it does nothing: `commit` replaces it."""
+        """Do nothing. The instance is callable only so that it can be among Django's hooks."""
 
     def savepoint(self) -> Any:
         name = self._originals["savepoint"]()
@@ -82,19 +95,25 @@ class _Transaction:
             self._originals["savepoint_commit"](sid)
 
     def savepoint_rollback(self, sid: str) -> None:
-        if not self.is_lost:  # It would fail, and Django would then roll back without an error.
+        # In a lost transaction the call would fail, and Django would then roll back silently.
+        if not self.is_lost:
             self._originals["savepoint_rollback"](sid)
-        del self.items[self._items_at_savepoint.get(sid, 0) :]  # An unknown one came before all.
+        # A savepoint that is not on record was made before the first item, so all items go.
+        del self.items[self._items_at_savepoint.get(sid, 0) :]
 
     def set_autocommit(self, autocommit: bool, *args: Any, **kwargs: Any) -> None:
         connection = self._connection
         if autocommit and self._is_open() and connection.vendor in ("sqlite", "mysql"):
-            self.commit()  # These databases would commit unasked.
+            self.commit()  # These databases commit by themselves when autocommit is turned on.
         self._originals["set_autocommit"](autocommit, *args, **kwargs)
         if autocommit and vars(connection).get(_ATTRIBUTE) is self:
             self._unwrap()
 
     def commit(self) -> None:
+        """Commit the transaction, storing its events in Redis just before.
+
+        Afterwards the events are queued for delivery, or deleted if the commit certainly failed.
+        """
         connection, commit = self._connection, self._originals["commit"]
         connection.validate_no_atomic_block()
         has_events = self._is_open() and not is_aborted(connection.connection)
@@ -102,32 +121,34 @@ class _Transaction:
         try:
             if self.is_lost:
                 raise DatabaseUnavailable(_LOST)
-            endings = prepare_all(self.items if has_events else ())
+            callbacks = prepare_all(self.items if has_events else ())
         except BaseException:
             with suppress(Error):
-                connection.rollback()  # `atomic` does that only after a database's error.
+                connection.rollback()  # `atomic` rolls back only after a database error.
             raise
         try:
             commit()
         except Error:
-            # If the connection was lost, the commit may have happened, so the events stay in doubt.
-            if endings and connection.is_usable():
-                end_all(endings, committed=False)
+            # If the connection was lost, the commit may have happened. The events are then neither
+            # confirmed nor cancelled, and stay in doubt.
+            if callbacks and connection.is_usable():
+                end_all(callbacks, committed=False)
             raise
-        confirm = partial(end_all, endings, committed=True)
+        confirm = partial(end_all, callbacks, committed=True)
         if not self._is_manual:
-            # Before all other hooks, since Django skips those after one that raises.
+            # Confirm before all other hooks, since Django skips the rest once a hook raises.
             connection.run_on_commit.insert(0, (set(), confirm, False))
-        elif endings:
+        elif callbacks:
             confirm()
             with suppress(Error):
-                commit()  # What confirming did in the database, such as deleting outbox rows.
+                commit()  # Commit what confirming wrote, such as the deletion of outbox rows.
 
     def _is_open(self) -> bool:
         hooks = self._connection.run_on_commit
         return bool(hooks) and hooks[0][1] is self
 
     def _unwrap(self) -> None:
+        """Restore the connection's own methods, and remove this instance from its commit hooks."""
         if self._is_open():
             del self._connection.run_on_commit[0]
         for name in (*_WRAPPED, _ATTRIBUTE):
@@ -136,44 +157,59 @@ class _Transaction:
 
 
 def hold(connection: Any, prepare: Prepare, item: object) -> None:
-    """Just before the commit, call `prepare` once, with all its items that were not rolled back."""
-    if is_test_case(connection):  # As captureOnCommitCallbacks expects.
+    """Keep `item` until just before the connection's transaction commits, for `prepare`.
+
+    `prepare` is then called once, with a list of all the items that were kept for it and were not
+    rolled back.
+    """
+    if is_test_case(connection):  # Use an ordinary hook, which `captureOnCommitCallbacks` can run.
         connection.on_commit(lambda: prepare([item]).confirm())
     else:
-        _Transaction.of(connection).items.append((prepare, item))
+        _Transaction.get_or_create(connection).items.append((prepare, item))
 
 
 def refuse_to_commit(connection: Any) -> None:
-    """Have the commit of a lost transaction raise. Django would roll back without a word."""
+    """Mark the connection's transaction as lost, so that committing it raises an error.
+
+    Otherwise Django would roll back silently, and the caller would believe that it had committed.
+    """
     if not is_test_case(connection):
-        connection.needs_rollback, _Transaction.of(connection).is_lost = False, True
+        connection.needs_rollback, _Transaction.get_or_create(connection).is_lost = False, True
 
 
 def defer(connection: Any, sink: Sink, append: Append) -> None:
+    """Check that the events fit in the endpoint's backlog, and store them on commit."""
     admissions = (
-        Admissions() if is_test_case(connection) else _Transaction.of(connection).admissions
+        Admissions()
+        if is_test_case(connection)
+        else _Transaction.get_or_create(connection).admissions
     )
     admissions.admit(sink, append)
     hold(connection, sink.prepare, append)
 
 
 def would_commit(connection: Any) -> Callable[[], bool]:
-    """In a `TestCase`: a function that tells whether the blocks now open ended with no rollback."""
+    """Return a function that says whether the caller's work would have committed by then.
+
+    This is for a Django `TestCase`, where nothing really commits. The function returns true once
+    the `atomic` blocks that are open now, other than the test case's, have ended with no rollback.
+    """
     ran: list[bool] = []
     hook = partial(ran.append, True)
     connection.on_commit(hook)
-    own_blocks = sum(not block._from_testcase for block in connection.atomic_blocks)
-    outermost = connection.savepoint_ids[-own_blocks] if own_blocks else None
+    application_blocks = sum(not block._from_testcase for block in connection.atomic_blocks)
+    outermost = connection.savepoint_ids[-application_blocks] if application_blocks else None
 
-    def test() -> bool:
+    def has_committed() -> bool:
         if outermost and outermost in connection.savepoint_ids:
             return False
         return bool(ran) or any(entry[1] is hook for entry in connection.run_on_commit)
 
-    return test
+    return has_committed
 
 
 def _on_setting_changed(setting: str, **_: object) -> None:
+    """Drop the cached settings and connections when a test overrides a relevant setting."""
     if "WEBHOOK_BATCH" in setting or setting.endswith("BROKER_URL"):
         for celery_app in all_celery_apps():
             forget_runtime(celery_app)

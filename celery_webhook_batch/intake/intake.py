@@ -1,4 +1,4 @@
-"""Validates a call, and passes it to the sink that is in use."""
+"""Validates and encodes the events of a call such as `buffer_event`, and has them stored."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -16,24 +16,30 @@ from .sink import Sink, stand_ins
 
 @cache
 def django_hooks() -> Any:
+    """Return the `django_hooks` module, which is imported on first use because it needs Django."""
     from . import django_hooks as module
 
     return module
 
 
 class Intake(Sink):
-    #: False for a stand-in, which must see every event.
+    """Encodes a call's events, and stores them now, on commit, or in the outbox."""
+
+    #: False in the subclass that `capture_events` uses. That subclass must see every event, so
+    #: nothing may go to the outbox or the event log.
     is_live = True
 
     def encode_one(
         self, app_id: AppId, event: object, idempotency_key: object, ordering_key: object
     ) -> Append:
+        """Validate a call with one event, and return the `Append` to store for it."""
         encoded = encode_event(event, self.runtime.settings.max_event_bytes)
-        return self._checked(app_id, [encoded], idempotency_key, ordering_key)
+        return self._build_append(app_id, [encoded], idempotency_key, ordering_key)
 
     def encode_many(
         self, app_id: AppId, events: Iterable[object], idempotency_key: object, ordering_key: object
     ) -> Append:
+        """Validate a call with many events, and return the `Append` to store for it."""
         settings, encoded, size = self.runtime.settings, [], 0
         for event in encode_events(events, settings.max_event_bytes):
             encoded.append(event)
@@ -43,10 +49,13 @@ class Intake(Sink):
                     f"These events alone pass the limit of {settings.max_backlog_bytes:,} bytes. "
                     "Nothing was stored. Send fewer, or raise webhook_batch_max_backlog_bytes."
                 )
-        return self._checked(app_id, encoded, idempotency_key, ordering_key)
+        return self._build_append(app_id, encoded, idempotency_key, ordering_key)
 
     def submit(self, append: Append, using: str | None) -> None:
-        """Store now, or when the caller's Django transaction commits."""
+        """Store the events now, or on commit if the Django database `using` is in a transaction.
+
+        If the outbox is in use and takes the events, they reach Redis from there.
+        """
         connection = self.transaction(using)
         if not append.events:
             return
@@ -59,9 +68,13 @@ class Intake(Sink):
             self.defer(connection, append)
 
     def look_up(self, app_id: str) -> None:
-        """For a stand-in: the caller's transaction may be the only one that sees this endpoint."""
+        """Do nothing. `capture_events` overrides this to read a stored endpoint straight away.
+
+        It cannot wait, because the endpoint may be visible only in the caller's transaction.
+        """
 
     def transaction(self, using: str | None) -> Any:
+        """Return the Django connection `using` if it is in a transaction, or else `None`."""
         if django_is_configured():
             return django_hooks().open_transaction(using)
         if using is not None:
@@ -69,17 +82,20 @@ class Intake(Sink):
         return None
 
     def defer(self, connection: Any, append: Append) -> None:
+        """Have the events stored when the Django connection's transaction commits."""
         django_hooks().defer(connection, self, append)
 
-    def _checked(
+    def _build_append(
         self, app_id: AppId, events: list[bytes], idempotency_key: object, ordering_key: object
     ) -> Append:
+        """Validate the app id and the keys, and return the `Append` for the encoded events."""
         append = Append.of(app_id, events, idempotency_key, ordering_key)
         self.runtime.routes.check(append.app_id)
         return append
 
 
 def intake_for(celery_app: Celery) -> Intake:
+    """Return the Celery app's `Intake`, or its replacement while `capture_events` is active."""
     runtime = runtime_for(celery_app)
     intake: Intake = runtime.shared(stand_ins[-1] if stand_ins else Intake)
     return intake

@@ -1,4 +1,8 @@
-"""Prepare, commit, confirm: how events follow a transaction, with no table of ours."""
+"""Makes events follow a database transaction, without a table of this package.
+
+The events are stored in Redis as *prepared* just before the commit. After the commit they are
+confirmed, which queues them for delivery. If the commit fails, they are cancelled.
+"""
 
 import atexit
 import logging
@@ -14,13 +18,18 @@ from ..runtime.core import Runtime
 
 logger = logging.getLogger(__name__)
 
-#: After a longer outage, a confirmation whose reply was lost could be stored twice.
+#: How long Redis remembers that a transaction was confirmed. If the reply to a confirmation is lost
+#: and Redis then stays unreachable for longer, the retry could store the events twice.
 _RECEIPT_MS = 6 * 3600 * 1000
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 2
 
 
 class PreparedTransaction:
-    """Call `prepare` before the commit, and then `confirm` or `cancel`. Only `prepare` raises."""
+    """The events of one database transaction, on their way into Redis.
+
+    Call `prepare` before the commit, and then `confirm` or `cancel`. Only `prepare` raises if Redis
+    fails; the other two are retried in the background.
+    """
 
     def __init__(self, runtime: Runtime, appends: Sequence[Append]) -> None:
         self._runtime, self.appends = runtime, named(appends)
@@ -29,26 +38,31 @@ class PreparedTransaction:
         self._has_committed = self._has_tried = False
 
     def prepare(self) -> None:
+        """Store the events in Redis as prepared. If this raises, the caller must not commit."""
         try:
             self._runtime.prepared_events.prepare(self.appends)
         except WebhookBatchError as error:
             if getattr(error, "maybe_stored", True):
-                self._runtime.shared(UnfinishedTransactions).add(
-                    self
-                )  # To be cancelled, without a second wait.
+                # Cancel in the background, so that the caller does not wait for Redis again.
+                self._runtime.shared(UnfinishedTransactions).add(self)
             raise BufferUnavailable(
                 f"{error} The transaction's events could not be stored, so it was not committed."
             ) from None
 
     def confirm(self) -> None:
+        """Queue the prepared events for delivery, now that the transaction has committed."""
         self._has_committed = True
-        self._settle_now_or_later()
+        self._finish_now_or_later()
 
     def cancel(self) -> None:
-        self._settle_now_or_later()
+        """Delete the prepared events, because the transaction did not commit."""
+        self._finish_now_or_later()
 
     def finish(self) -> None:
-        """Tell Redis the outcome. It is safe to call again after an error."""
+        """Confirm the events in Redis if the transaction committed, and otherwise cancel them.
+
+        This raises if Redis fails, and is then safe to call again.
+        """
         if not self._has_committed:
             self._runtime.prepared_events.cancel(self.appends)
             return
@@ -57,7 +71,7 @@ class PreparedTransaction:
             self.appends, admitted=True, receipts=self._receipts, reuse_receipts=is_first
         )
         pairs = list(zip(self.appends, results, strict=True))
-        tickets = {one.app_id: result for one, result in pairs if isinstance(result, str)}
+        tickets = {append.app_id: result for append, result in pairs if isinstance(result, str)}
         try:
             self._runtime.wake([Wakeup(*pair) for pair in tickets.items()])
         except Exception:  # In eager mode the whole flush runs here.
@@ -66,22 +80,27 @@ class PreparedTransaction:
             if isinstance(result, WebhookBatchError):
                 raise result
 
-    def _settle_now_or_later(self) -> None:
-        unsettled = self._runtime.shared(UnfinishedTransactions)
+    def _finish_now_or_later(self) -> None:
+        unfinished = self._runtime.shared(UnfinishedTransactions)
         try:
-            unsettled.finish_earlier(self.appends)
+            unfinished.finish_earlier(self.appends)
             self.finish()
         except WebhookBatchError as error:
-            logger.warning("Redis has yet to learn how a transaction ended. Trying on. %s", error)
-            unsettled.add(self)
+            logger.warning(
+                "Could not report a transaction's outcome to Redis, and will keep trying. %s", error
+            )
+            unfinished.add(self)
 
 
 class UnfinishedTransactions:
-    """The transactions whose outcome this process could not give Redis. A thread keeps trying."""
+    """The transactions whose events this process has so far failed to confirm or cancel in Redis.
+
+    A background thread keeps trying, and there is a last try when the process exits.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._waiting: list[PreparedTransaction] = []
-        self._lock, self._settling = threading.Lock(), threading.Lock()
+        self._lock, self._finishing = threading.Lock(), threading.Lock()
         self._has_thread = False
         runtime.on_close.append(self._try_all)
 
@@ -96,29 +115,39 @@ class UnfinishedTransactions:
                 ).start()
 
     def finish_earlier(self, appends: Sequence[Append]) -> None:
-        """Settle what these would overtake, or raise."""
+        """Finish the waiting transactions that have events for the same endpoints as `appends`.
+
+        This keeps new events from overtaking older ones. It raises if Redis still fails.
+        """
         if not self._waiting:
             return
         app_ids = {append.app_id for append in appends}
-        if not any(app_ids & one.app_ids for one in list(self._waiting)):
+        if not any(app_ids & transaction.app_ids for transaction in list(self._waiting)):
             return
-        if not self._settling.acquire(timeout=_LONGEST_WAIT):
+        if not self._finishing.acquire(timeout=_LONGEST_WAIT):
             raise BufferUnavailable("Redis does not answer.")
         try:
-            self._settle(app_ids)
+            self._finish_in_order(app_ids)
         finally:
-            self._settling.release()
+            self._finishing.release()
 
-    def _settle(self, app_ids: set[str], before: PreparedTransaction | None = None) -> None:
-        for transaction in list(takewhile(lambda one: one is not before, self._waiting)):
+    def _finish_in_order(
+        self, app_ids: set[str], before: PreparedTransaction | None = None
+    ) -> None:
+        """Finish the waiting transactions of these endpoints, oldest first, up to `before`.
+
+        A transaction may have events for other endpoints too, so the earlier transactions of those
+        endpoints are finished ahead of it.
+        """
+        for transaction in list(takewhile(lambda other: other is not before, self._waiting)):
             if transaction.app_ids & app_ids and transaction in self._waiting:
-                self._settle(transaction.app_ids, before=transaction)
+                self._finish_in_order(transaction.app_ids, before=transaction)
                 transaction.finish()
                 with self._lock:
                     self._waiting.remove(transaction)
 
     def _try_all(self) -> None:
-        # One app that Redis refuses must not hold up the others.
+        # Go on after an error: one endpoint that Redis refuses must not hold up the others.
         deadline = time.monotonic() + _LONGEST_WAIT
         for transaction in list(self._waiting):
             try:

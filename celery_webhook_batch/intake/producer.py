@@ -1,4 +1,4 @@
-"""The calls that put events into the buffer."""
+"""The public functions that put events into the Redis buffer: `buffer_event` and its variants."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -17,11 +17,12 @@ def buffer_event(
     ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> None:
-    """Store one event for delivery to the app's endpoint.
+    """Store one event for delivery to the endpoint with this app id.
 
-    An `idempotency_key` that this app has seen in the last day stores nothing. With a `concurrency`
-    above 1, only events that share an `ordering_key` keep their order. Inside a transaction of the
-    Django database `using`, the event is serialised now and stored on commit.
+    Nothing is stored if the same `idempotency_key` was used for this endpoint in the last day. If
+    the endpoint's `concurrency` is above 1, only events that share an `ordering_key` keep their
+    order. If the Django database `using` is in a transaction, the event is serialised now and
+    stored on commit.
     """
     intake = intake_for(find_celery_app())
     intake.submit(intake.encode_one(app_id, event, idempotency_key, ordering_key), using)
@@ -35,7 +36,11 @@ def buffer_events(
     ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> None:
-    """Store many events, in order, all or none. Each key covers them all."""
+    """Store many events for one endpoint, in order, and either all of them or none.
+
+    The arguments work as in `buffer_event`. The idempotency key and the ordering key each apply to
+    all the events together.
+    """
     intake = intake_for(find_celery_app())
     intake.submit(intake.encode_many(app_id, events, idempotency_key, ordering_key), using)
 
@@ -48,8 +53,8 @@ async def abuffer_event(
     ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> None:
-    """`buffer_event`, without blocking the event loop."""
-    await _off_the_loop(
+    """Store one event as `buffer_event` does, without blocking the event loop."""
+    await _submit_in_thread(
         lambda intake: intake.encode_one(app_id, event, idempotency_key, ordering_key), using
     )
 
@@ -62,23 +67,24 @@ async def abuffer_events(
     ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> None:
-    """`buffer_events`, without blocking the event loop."""
-    await _off_the_loop(
+    """Store many events as `buffer_events` does, without blocking the event loop."""
+    await _submit_in_thread(
         lambda intake: intake.encode_many(app_id, events, idempotency_key, ordering_key), using
     )
 
 
-async def _off_the_loop(prepare: Callable[[Intake], Append], using: str | None) -> None:
-    celery_app = find_celery_app()  # Here, since Celery's current app belongs to a thread.
+async def _submit_in_thread(encode: Callable[[Intake], Append], using: str | None) -> None:
+    # Look the Celery app up before changing threads, since Celery's current app is thread-local.
+    celery_app = find_celery_app()
 
     def submit() -> None:
         intake = intake_for(celery_app)
-        intake.submit(prepare(intake), using)
+        intake.submit(encode(intake), using)
 
     if django_is_configured():
         from asgiref.sync import sync_to_async
 
-        # On the thread where the ORM runs, to see a transaction that is open there.
+        # Use the thread where the ORM runs, to see a transaction that is open there.
         await sync_to_async(submit)()
     else:
         await asyncio.to_thread(submit)

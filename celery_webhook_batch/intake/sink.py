@@ -1,4 +1,4 @@
-"""Where validated events go. Tests put a stand-in here."""
+"""Stores validated events in Redis, either at once or around a transaction's commit."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,25 +10,32 @@ from ..errors import BufferUnavailable, WebhookBatchError
 from ..runtime.core import Runtime
 from .prepared_transaction import PreparedTransaction, UnfinishedTransactions
 
-#: `capture_events` adds one. The last takes the place of `Intake` in every thread of the process.
+#: Factories of replacements for `Intake`, which `capture_events` adds in tests. The last in the
+#: list is used, in every thread of the process.
 stand_ins: list[Callable[[Runtime], Any]] = []
 
 
 class TransactionCallbacks(NamedTuple):
-    """What to call once a transaction has committed, or has certainly not. Neither raises."""
+    """The function to call if a transaction commits, and the one if it certainly did not.
+
+    Neither function raises.
+    """
 
     confirm: Callable[[], None]
     cancel: Callable[[], None] = lambda: None
 
 
 class Sink:
+    """Writes validated events to Redis. `Intake` extends it with validation and encoding."""
+
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self._unsettled = runtime.shared(UnfinishedTransactions)
+        self._unfinished = runtime.shared(UnfinishedTransactions)
 
     def store(self, append: Append) -> None:
+        """Append the events to Redis now, and schedule a flush if one is needed."""
         try:
-            self._unsettled.finish_earlier((append,))
+            self._unfinished.finish_earlier((append,))
         except WebhookBatchError as error:
             raise BufferUnavailable(
                 f"Nothing was stored, since an earlier transaction's events must go first: {error}"
@@ -37,82 +44,108 @@ class Sink:
             self.runtime.wake([Wakeup(append.app_id, ticket)])
 
     def admit(self, append: Append, planned: int) -> float:
-        """Raise if `planned` more bytes would not fit. Otherwise return the app's free bytes."""
-        return self.runtime.appender.ask_for_room(append.app_id, planned, append.idempotency_key)
+        """Return how many bytes the endpoint's backlog has free, without storing anything.
+
+        Raise `BufferFull` if `planned` more bytes would not fit.
+        """
+        return self.runtime.appender.check_capacity(append.app_id, planned, append.idempotency_key)
 
     def prepare(self, appends: Sequence[Append]) -> TransactionCallbacks:
-        """Store what was admitted, just before its commit. If this raises, roll back."""
-        transaction = PreparedTransaction(self.runtime, _merged(appends))
+        """Store a transaction's events in Redis as prepared, just before the transaction commits.
+
+        Return the callbacks that confirm or cancel them. If this raises, the caller must roll back.
+        """
+        transaction = PreparedTransaction(self.runtime, _merge_appends(appends))
         transaction.prepare()
         return TransactionCallbacks(transaction.confirm, transaction.cancel)
 
 
-def _merged(appends: Sequence[Append]) -> list[Append]:
-    """As few appends as keep each app's order, each idempotency key and the limit on a call."""
+def _merge_appends(appends: Sequence[Append]) -> list[Append]:
+    """Merge the appends for each endpoint into as few as possible, keeping the events' order.
+
+    An append with an idempotency key stays separate, and none grows past `MAX_EVENTS_IN_A_CALL`.
+    """
     merged: list[Append] = []
-    #: For each app, where in `merged` its append stands that later ones can still join.
+    #: For each app id, the index in `merged` of the append that later events can still join.
     joinable: dict[str, int] = {}
     for append in appends:
-        at = joinable.pop(append.app_id, None)
+        index = joinable.pop(append.app_id, None)
         if append.idempotency_key is not None:
             merged.append(append)
             continue
-        if at is None or len(merged[at].events) + len(append.events) > MAX_EVENTS_IN_A_CALL:
-            at = len(merged)
+        if index is None or len(merged[index].events) + len(append.events) > MAX_EVENTS_IN_A_CALL:
+            index = len(merged)
             merged.append(Append(append.app_id, []))
-        cast(list[bytes], merged[at].events).extend(append.events)
-        joinable[append.app_id] = at
+        cast(list[bytes], merged[index].events).extend(append.events)
+        joinable[append.app_id] = index
     return merged
 
 
 class Admissions:
-    """Asks Redis for room once for each app in a transaction, and counts from there."""
+    """Checks that one transaction's events fit in their endpoints' backlogs.
+
+    It asks Redis once for each endpoint's free bytes, and asks again only when those are used up.
+    """
 
     def __init__(self) -> None:
-        self._planned: dict[str, int] = {}
-        self._room: dict[str, float] = {}
+        self._planned_bytes: dict[str, int] = {}
+        self._free_bytes: dict[str, float] = {}
 
     def admit(self, sink: Sink, append: Append) -> None:
-        planned = self._planned.get(append.app_id, 0) + sum(map(len, append.events))
-        if planned > self._room.get(append.app_id, 0):
-            self._room[append.app_id] = sink.admit(append, planned)
-        self._planned[append.app_id] = planned
+        """Count the append's bytes, and raise `BufferFull` if they no longer fit in the backlog."""
+        planned = self._planned_bytes.get(append.app_id, 0) + sum(map(len, append.events))
+        if planned > self._free_bytes.get(append.app_id, 0):
+            self._free_bytes[append.app_id] = sink.admit(append, planned)
+        self._planned_bytes[append.app_id] = planned
 
 
-#: Takes all of a transaction's items that were given with it, just before the commit.
+#: A function that is called just before a commit, with all the items that the transaction kept for
+#: it. It returns what to call once the outcome of the commit is known.
 Prepare = Callable[[list[Any]], TransactionCallbacks]
 
 
 @dataclass(frozen=True)
 class Gathering:
-    """Equal for one callback, so that a transaction's items come to it together."""
+    """A pre-commit hook that has `callback` called once after the commit, with all items merged.
+
+    Each item is a set of strings, and `callback` gets their union. Instances with the same callback
+    are equal, which is what groups a transaction's items into a single call.
+    """
 
     callback: Callable[[set[str]], None]
 
-    def __call__(self, calls: list[set[str]]) -> TransactionCallbacks:
-        return TransactionCallbacks(lambda: self.callback(set[str]().union(*calls)))
+    def __call__(self, items: list[set[str]]) -> TransactionCallbacks:
+        return TransactionCallbacks(lambda: self.callback(set[str]().union(*items)))
 
 
 def prepare_all(items: Sequence[tuple[Prepare, object]]) -> list[TransactionCallbacks]:
+    """Call each pre-commit function once with all of its items, and return their callbacks.
+
+    If a function raises, cancel what the earlier ones prepared.
+    """
     grouped: dict[Prepare, list[object]] = {}
     for prepare, item in items:
         grouped.setdefault(prepare, []).append(item)
-    endings: list[TransactionCallbacks] = []
+    callbacks: list[TransactionCallbacks] = []
     try:
-        for prepare, its_items in grouped.items():
-            endings.append(prepare(its_items))
+        for prepare, group in grouped.items():
+            callbacks.append(prepare(group))
     except BaseException:
-        end_all(endings, committed=False)
+        end_all(callbacks, committed=False)
         raise
-    return endings
+    return callbacks
 
 
-def end_all(endings: Sequence[TransactionCallbacks], *, committed: bool) -> None:
-    for ending in endings:
-        (ending.confirm if committed else ending.cancel)()
+def end_all(callbacks: Sequence[TransactionCallbacks], *, committed: bool) -> None:
+    """Call each `confirm` callback if the transaction committed, and otherwise each `cancel`."""
+    for pair in callbacks:
+        (pair.confirm if committed else pair.cancel)()
 
 
 def is_aborted(driver_connection: object) -> bool:
-    """After an error in a transaction, PostgreSQL answers its commit with a silent rollback."""
+    """Return whether a PostgreSQL connection's transaction has failed and cannot commit.
+
+    After an error in a transaction, PostgreSQL answers COMMIT by silently rolling back.
+    """
     status = getattr(getattr(driver_connection, "info", None), "transaction_status", None)
     return bool(status == 3)  # INERROR, in psycopg 2 and 3.

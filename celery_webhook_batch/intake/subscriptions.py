@@ -9,24 +9,29 @@ from ..errors import ConfigurationError, InvalidEvent
 from .producer import buffer_event
 
 ToEvent = Callable[..., tuple[Any, ...] | None]
-#: Takes the call of `to_event`, and the signal's keywords if it is Django's.
+#: Calls the user's `to_event` and stores the event that it returns. The arguments are `to_event`,
+#: with the signal's arguments already bound, and the signal's keywords if it is a Django signal.
 Send = Callable[[Callable[[], Any], Mapping[str, Any]], None]
 
 _connected: dict[tuple[int, ToEvent, object, Send], "Subscription"] = {}
 
 
 class Subscription:
-    """Stands for `to_event`, and can be called like it."""
+    """The connection of a `to_event` function to a signal, which `disconnect` ends.
+
+    Calling the instance calls `to_event`, so a decorated function can still be called as before.
+    """
 
     def __init__(self, signal: Any, to_event: ToEvent, sender: object, send: Send) -> None:
         functools.update_wrapper(self, to_event)
         self._signal, self._to_event, self._send = signal, to_event, send
         self._options = {} if sender is None else {"sender": sender}
-        self._is_djangos = any(
+        self._is_django_signal = any(
             kind.__module__.startswith("django.") for kind in type(signal).__mro__
         )
 
-        # A function of its own: Celery before 5.7 takes all of a class's bound methods for one.
+        # Connect a new function and not a bound method, because Celery before 5.7 treats the same
+        # method of different instances as one receiver.
         def receiver(*args: Any, **kwargs: Any) -> None:
             self._receive(*args, **kwargs)
 
@@ -42,13 +47,16 @@ class Subscription:
             del _connected[key]
 
     def _receive(self, *args: Any, **kwargs: Any) -> None:
-        if _is_our_own(kwargs.get("sender")) and not (self._is_djangos and self._options):
+        if _is_internal_sender(kwargs.get("sender")) and not (
+            self._is_django_signal and self._options
+        ):
             return  # An event about the sending of events would cause another, without end.
         call = functools.partial(self._to_event, *args, **kwargs)
-        self._send(call, kwargs if self._is_djangos else {})
+        self._send(call, kwargs if self._is_django_signal else {})
 
 
-def _buffer(to_event: Callable[[], Any], keywords: Mapping[str, Any]) -> None:
+def _buffer_result(to_event: Callable[[], Any], keywords: Mapping[str, Any]) -> None:
+    """Call `to_event`, and buffer the `(app_id, event)` that it returns, if any."""
     if (result := to_event()) is None:
         return
     if not isinstance(result, tuple | list) or len(result) != 2:
@@ -59,8 +67,11 @@ def _buffer(to_event: Callable[[], Any], keywords: Mapping[str, Any]) -> None:
     buffer_event(*result, using=keywords.get("using"))
 
 
-def _is_our_own(sender: object) -> bool:
-    """One of our tasks, or one of the Django app's working tables."""
+def _is_internal_sender(sender: object) -> bool:
+    """Return whether a signal's sender is one of this package's Celery tasks or Django models.
+
+    `WebhookEndpoint` does not count, so that an application can send events about endpoints.
+    """
     if model := getattr(sender, "_meta", None):
         label = getattr(model, "label", "")
         return label.startswith("webhook_batch.") and label != "webhook_batch.WebhookEndpoint"
@@ -73,15 +84,20 @@ def connect(signal: Any, to_event: ToEvent, *, sender: object = None) -> Subscri
 @overload
 def connect(signal: Any, *, sender: object = None) -> Callable[[ToEvent], Subscription]: ...
 def connect(signal: Any, to_event: ToEvent | None = None, *, sender: object = None) -> Any:
-    """Buffer what `to_event` returns, `(app_id, event)` or `None`, whenever `signal` is sent.
+    """Call `to_event` whenever `signal` is sent, and buffer the event that it returns.
 
-    `to_event` takes what a receiver of that signal takes. Without it, this is a decorator.
-    The result has `disconnect()`. Connecting the same function twice changes nothing.
+    `to_event` takes the arguments of a receiver of that signal, and returns `(app_id, event)` or
+    `None`. If `to_event` is left out, `connect` works as a decorator. The result has a
+    `disconnect()` method. Connecting the same function twice changes nothing.
     """
-    return subscribe(_buffer, signal, to_event, sender)
+    return subscribe(_buffer_result, signal, to_event, sender)
 
 
 def subscribe(send: Send, signal: Any, to_event: ToEvent | None, sender: object) -> Any:
+    """Connect `to_event` to a signal, with `send` as the function that stores its events.
+
+    Return the `Subscription`, or a decorator if `to_event` is `None`.
+    """
     if not callable(getattr(signal, "connect", None)):
         raise ConfigurationError("The first argument must be a Django, blinker or Celery signal.")
     if to_event is None:

@@ -151,7 +151,7 @@ def test_a_waiting_batch_is_not_claimed_or_scheduled_early(make_buffer):
     assert (buffer.schedule.due_apps(500), buffer.schedule.due_apps(700)) == ([], ["a"])
     [wakeup] = buffer.schedule.announce(["a"], lookahead=700)
     assert 500 < buffer.schedule.seconds_until(wakeup) <= 600
-    # An early message is told to come back, and its duplicate is not.
+    # A message that comes early gets a later flush, and a duplicate of that message gets nothing.
     claims = Claims(buffer.store, lookahead=700)
     later = claims.claim("a", LIMITS, wakeup.ticket)
     assert isinstance(later, Wakeup)
@@ -184,7 +184,7 @@ def test_an_idempotency_key_appends_once_for_each_app(make_buffer):
     assert events(drain(buffer, "a") + drain(buffer, "b")) == [4]
 
 
-def test_a_full_backlog_refuses_all_of_a_call_and_does_not_spend_its_key(make_buffer, redis):
+def test_a_full_backlog_refuses_all_of_a_call_and_does_not_use_up_its_key(make_buffer, redis):
     buffer = make_buffer(max_backlog_bytes=10)
     buffer.append_and_check_schedule("a", 1234, 5678)
     before = dump(redis)
@@ -202,7 +202,7 @@ def test_any_app_id_keeps_to_its_own_keys_and_one_slot(make_buffer):
     for app_id in app_ids:
         buffer.append_and_check_schedule(app_id, app_id)
         assert len({key_slot(key) for key in buffer.store.keys.of_app(app_id)}) == 1
-    assert [events(drain(buffer, app_id)) for app_id in app_ids] == [[one] for one in app_ids]
+    assert [events(drain(buffer, app_id)) for app_id in app_ids] == [[app_id] for app_id in app_ids]
 
 
 def test_an_idle_app_leaves_no_key_that_lives_for_ever(make_buffer, redis):
@@ -213,7 +213,7 @@ def test_an_idle_app_leaves_no_key_that_lives_for_ever(make_buffer, redis):
     assert [key for key in redis.client.keys() if redis.client.ttl(key) < 0] == []
 
 
-def test_recovery_lists_every_due_app_without_scanning(make_buffer, redis, monkeypatch):
+def test_the_sweep_lists_every_due_app_without_scanning(make_buffer, redis, monkeypatch):
     monkeypatch.setattr("celery_webhook_batch.buffer.schedule._DUE_PAGE", 2)
     buffer = make_buffer()
     for n in range(1000):
@@ -301,8 +301,10 @@ def test_a_call_is_one_command_of_few_arguments_up_to_its_limit(make_buffer, red
     buffer = make_buffer()
     redis.client.config_set("slowlog-log-slower-than", 0)
     buffer.append_and_check_schedule("a", *range(50_000))
-    scripts = [one["command"] for one in redis.client.slowlog_get(128)]
-    assert [b"more arguments" in one for one in scripts if one.startswith(b"EVAL ")] == [False]
+    commands = [entry["command"] for entry in redis.client.slowlog_get(128)]
+    assert [
+        b"more arguments" in command for command in commands if command.startswith(b"EVAL ")
+    ] == [False]
     with pytest.raises(InvalidEvent, match="at most 50,000 events"):
         buffer.append_and_check_schedule("a", *range(50_001))
     assert buffer.inspection.statuses(["a"])[0].events == 50_000

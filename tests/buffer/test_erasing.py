@@ -24,22 +24,22 @@ def fail_next_batch(buffer):
 
 
 def move_events(buffer, random):
-    """Claim a batch and fail it, or do what an operator can do to failing events."""
+    """Fail the next batch, or split, skip or replay as an operator would, chosen at random."""
     action = random.choice(["fail", "fail", "fail", "split", "skip", "replay"])
     with suppress(WrongState):
         fail_next_batch(buffer) if action == "fail" else act(buffer.store, action, "a")
 
 
-class InterruptedStore:
-    """A store that calls `interrupt` before each round trip."""
+class InterruptedScriptRunner:
+    """Wraps a `ScriptRunner`, and calls `interrupt` before each round trip to Redis."""
 
-    def __init__(self, store, interrupt):
-        self._store, self._interrupt = store, interrupt
+    def __init__(self, scripts, interrupt):
+        self._scripts, self._interrupt = scripts, interrupt
 
     def __getattr__(self, name):
         if name.startswith("run"):
             self._interrupt()
-        return getattr(self._store, name)
+        return getattr(self._scripts, name)
 
 
 def stored(buffer):
@@ -48,9 +48,9 @@ def stored(buffer):
     return sorted(json.loads(event.json) for event in events)
 
 
-def erase(store, values):
+def erase(scripts, values):
     digests = [digest_of(json.dumps(value)) for value in values]
-    Eraser(store).erase("a", [], digests, set())
+    Eraser(scripts).erase("a", [], digests, set())
 
 
 def test_an_erasure_that_returns_has_missed_no_event_that_moved(make_buffer, redis):
@@ -66,7 +66,7 @@ def test_an_erasure_that_returns_has_missed_no_event_that_moved(make_buffer, red
                 move_events(buffer, random)
 
         with suppress(WrongState):
-            erase(InterruptedStore(buffer.store, interrupt), [ERASED])
+            erase(InterruptedScriptRunner(buffer.store, interrupt), [ERASED])
             finished += 1
             assert stored(buffer) == KEPT
     assert finished > 100
@@ -79,7 +79,9 @@ def fail_and_skip(buffer):
 
 def erase_with_one_interruption(buffer, step, interrupt):
     steps = count()
-    erase(InterruptedStore(buffer.store, lambda: next(steps) == step and interrupt()), [ERASED])
+    erase(
+        InterruptedScriptRunner(buffer.store, lambda: next(steps) == step and interrupt()), [ERASED]
+    )
 
 
 @pytest.mark.parametrize("step", range(1, 8))

@@ -1,4 +1,7 @@
-"""The real Lua scripts against an exact model of one chain, under lost, late and doubled calls."""
+"""Compares the real Lua scripts with an exact Python model, under lost, late and doubled calls.
+
+The model covers an endpoint that is sent one batch at a time.
+"""
 
 import itertools
 import json
@@ -25,7 +28,7 @@ from celery_webhook_batch.delivery.routes import Route
 from tests.support.buffers import OpenBuffer
 from tests.support.variants import first_and_variants
 
-# Time moves in ticks, and every limit falls between two, so the real clock decides nothing.
+# Time moves in ticks, and every timeout falls between two ticks, so the real clock has no effect.
 TICK = 10_000
 CLAIM, WAIT, RETRY_FOR = 1.5 * TICK, 0.5 * TICK, 2.5 * TICK
 LIMITS, EVENT_BYTES = BatchLimits(4, 10_000), 6
@@ -36,6 +39,8 @@ apps, picks, lossy = st.sampled_from([APPS[0], *APPS]), st.integers(0, 5), st.bo
 
 @dataclass
 class Head:
+    """The model of a batch: the one at the front of the backlog, or a dead letter."""
+
     id: str
     events: list
     token: str | None = None
@@ -47,6 +52,8 @@ class Head:
 
 @dataclass
 class App:
+    """The model of one endpoint's state in Redis."""
+
     waiting: list = field(default_factory=list)
     head: Head | None = None
     dead: list = field(default_factory=list)
@@ -62,7 +69,7 @@ class App:
     purged_tokens: set = field(default_factory=set, compare=False)
 
     def next_batch(self):
-        """The longest prefix within the limits. Every event has the same size."""
+        """Return the first waiting events that fit the limits. Every event has the same size."""
         fitting = max((self.cap + 1) // (EVENT_BYTES + 1), 1) if self.capped else LIMITS.max_events
         return self.waiting[: min(fitting, 1 if self.singles else LIMITS.max_events)]
 
@@ -104,7 +111,7 @@ class Protocol(RuleBasedStateMachine):
         self.bodies, self.messages, self.batches, self.past_calls = {}, [], [], []
 
     def send(self, call, lose_reply):
-        """A call whose reply is lost runs twice, and the caller sees the second answer."""
+        """Make a call. With `lose_reply` it runs twice, and the caller sees the second reply."""
         link, execute = self.store.link, self.store.link.execute
         if lose_reply:
             link.execute = lambda *a, **k: (execute(*a, **k), execute(*a, **k))[1]
@@ -114,7 +121,7 @@ class Protocol(RuleBasedStateMachine):
             vars(link).pop("execute", None)
 
     def follow(self, app_id, step):
-        """Check a batch that the scripts gave out; queue a message that they asked for."""
+        """Check a batch that a script returned against the model, or queue a flush message."""
         if isinstance(step, Wakeup | str):
             assert not self.apps[app_id].parked
             self.messages.append((app_id, getattr(step, "ticket", step)))
@@ -278,7 +285,7 @@ class Protocol(RuleBasedStateMachine):
                     self.redis.hincrby(key(kind), name, shift)
 
     @rule(app_id=apps)
-    def recovery_looks(self, app_id):
+    def the_sweep_runs(self, app_id):
         app, ticket = self.apps[app_id], self.buffer.should_schedule_flush(app_id)
         if ticket:
             assert app.has_work
@@ -287,10 +294,10 @@ class Protocol(RuleBasedStateMachine):
             assert not self.buffer.should_schedule_flush(app_id)
         self.follow(app_id, ticket)
 
-    @rule(app_id=apps, has_a_spent_ticket=st.booleans())
-    def park(self, app_id, has_a_spent_ticket):
-        Window(self.store).park(Wakeup(app_id, "1.0" if has_a_spent_ticket else ""))
-        self.apps[app_id].parked |= not has_a_spent_ticket
+    @rule(app_id=apps, has_a_used_ticket=st.booleans())
+    def park(self, app_id, has_a_used_ticket):
+        Window(self.store).park(Wakeup(app_id, "1.0" if has_a_used_ticket else ""))
+        self.apps[app_id].parked |= not has_a_used_ticket
         self.apps[app_id].forget_limits_if_idle()
 
     @rule(app_id=apps, action=st.sampled_from(["skip", "split"]))
@@ -341,12 +348,12 @@ class Protocol(RuleBasedStateMachine):
         self.follow(app_id, ticket)
 
     @invariant()
-    def nothing_is_lost_order_holds_and_recovery_can_find_all_work(self):
+    def nothing_is_lost_order_holds_and_the_sweep_can_find_all_work(self):
         inspection = self.buffer.inspection
         for (app_id, app), status in zip(self.apps.items(), inspection.statuses(APPS), strict=True):
             live = (app.head.events if app.head else []) + app.waiting
             dead = [(letter.id, event) for letter in app.dead for event in letter.events]
-            assert [json.loads(one.json) for one in inspection.undelivered(app_id)] == live
+            assert [json.loads(event.json) for event in inspection.undelivered(app_id)] == live
             assert [
                 (e.webhook_id, json.loads(e.json)) for e in inspection.dead_letters(app_id)
             ] == dead
@@ -362,7 +369,7 @@ class Protocol(RuleBasedStateMachine):
                 assert score < (self.redis.time()[0] + 2 * TICK) * 1000
 
     def teardown(self):
-        """With every message lost, recovery alone delivers the rest and leaves nothing behind."""
+        """Check that the sweep alone gets the rest delivered, and that no lasting key remains."""
         for app_id in APPS:
             self.operate(app_id, "restart")
         for _ in range(3):  # A skip that was waiting makes one more dead letter.

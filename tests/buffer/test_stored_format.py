@@ -1,4 +1,4 @@
-"""Format 1, written out by hand. Every later release must open this."""
+"""Checks that data in stored format 1, which is spelled out here, can still be read."""
 
 import json
 import zlib

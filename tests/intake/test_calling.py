@@ -1,4 +1,4 @@
-"""Signals, async calls, partners' formats and the tools for users' tests."""
+"""Tests of `connect`, the async calls, third parties' formats and the testing helpers."""
 
 import asyncio
 import datetime
@@ -136,8 +136,12 @@ def test_the_pusher_library_accepts_the_documented_signer(site, monkeypatch):
         site.configure(endpoints={"chat": {**endpoint, "url": receiver.url}}).app()
         buffer_event("chat", {"name": "channel_occupied", "channel": "é"})
         flush_app("chat")
-    [one] = receiver.requests
-    signed = (one.headers["x-pusher-key"], one.headers["x-pusher-signature"], one.body.decode())
+    [request] = receiver.requests
+    signed = (
+        request.headers["x-pusher-key"],
+        request.headers["x-pusher-signature"],
+        request.body.decode(),
+    )
     webhook = pusher.Pusher("1", "key", "secret").validate_webhook(*signed)
     assert webhook["events"] == [{"name": "channel_occupied", "channel": "é"}]
     assert pusher.Pusher("1", "key", "wrong").validate_webhook(*signed) is None

@@ -33,7 +33,7 @@ def test_a_thousand_events_in_one_window_make_one_message(site):
     assert [buffer_event("acme", n) for n in range(1000)] == [None] * 1000
     [message] = site.queued()
     assert message["task"] == "celery_webhook_batch.flush_app"
-    assert message["eta"] is None  # The worker waits, by the ticket.
+    assert message["eta"] is None  # The worker does the waiting, until the ticket's time.
     assert site.flush_starts()[0] >= started + 0.249
 
 
@@ -84,7 +84,9 @@ def test_a_redis_that_never_answers_raises(site):
 
 @pytest.mark.parametrize("scheme", ["redis", "amqp"])
 @pytest.mark.parametrize("silent", [False, True])
-def test_a_dead_broker_costs_a_log_line_and_recovery_makes_it_good(site, caplog, scheme, silent):
+def test_a_dead_broker_costs_a_log_line_and_the_sweep_schedules_the_flush(
+    site, caplog, scheme, silent
+):
     site.configure(redis_url=site.redis.url, recovery_interval=0.05)
     with RawServer(lambda sock: sock.makefile("rb").read()) as server:
         site.conf["broker_url"] = f"{scheme}://127.0.0.1:{server.port if silent else free_port()}"
@@ -149,7 +151,8 @@ def test_threads_keep_their_own_order(site):
 
 
 def test_a_thread_with_no_current_app_finds_the_projects(site, monkeypatch):
-    monkeypatch.setenv("CELERY_BROKER_URL", site.redis.url)  # Which Celery's fallback app sees too.
+    # Celery's fallback app reads this variable too.
+    monkeypatch.setenv("CELERY_BROKER_URL", site.redis.url)
     process = site.python(
         "import threading, celery_webhook_batch as w\n"
         "threading.Thread(target=w.buffer_event, args=('acme', 1)).start()"
@@ -206,6 +209,7 @@ def test_a_burst_of_apps_shares_messages_and_each_app_is_served_once(site, monke
     assert len(messages) == 3
     for message in messages * 2:
         flush_app(*literal_eval(message["argsrepr"]), **literal_eval(message["kwargsrepr"]))
-    buffer_event(250, 250)  # Its group has been taken, so it needs a message of its own.
+    # A worker has taken the group, so this endpoint needs a message of its own.
+    buffer_event(250, 250)
     assert (len(site.queued()), len(site.receiver.requests)) == (4, 250)
     assert site.receiver.events() == list(range(250))

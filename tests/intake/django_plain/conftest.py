@@ -1,4 +1,4 @@
-"""Django with only settings, and without the installed app. These need a process of their own."""
+"""Sets up Django without installing the package's Django app. Run this folder on its own."""
 
 import tempfile
 from contextlib import ExitStack

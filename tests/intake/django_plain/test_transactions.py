@@ -38,7 +38,7 @@ class Rollback(Exception):
 
 @pytest.fixture
 def sent(site):
-    """Flushes, and gives all that has arrived."""
+    """Return a function that flushes an endpoint, and returns every event it has received."""
     site.app()
     return lambda app_id="acme": flush_app(app_id) or site.receiver.events(f"/{app_id}")
 
@@ -196,7 +196,7 @@ def test_a_late_confirmation_delivers_once(site, sent, listen, replayed):
         buffer_events("acme", [1, 2], ordering_key="k")
     site.configure(timeout=15, claim_timeout=60).app()
     assert (sent(), operations.statuses()) == ([1, 2], [])
-    assert [(one["reason"], one["body"]) for one in heard] == [("in_doubt", b"[1,2]")]
+    assert [(call["reason"], call["body"]) for call in heard] == [("in_doubt", b"[1,2]")]
 
 
 def test_a_commit_that_the_database_refuses_leaves_nothing_in_doubt(site, sent):
