@@ -194,7 +194,8 @@ def add(tenant: str, url: str, fields: tuple[str, ...], reveal: bool, as_json: b
     """
     from ..hub.tenants.service import TenantWebhooks
 
-    destination = {"kind": "poll"} if url.strip().lower() == "poll" else {"url": url}
+    is_polling = url.strip().lower() == "poll"
+    destination: dict[str, Any] = {"kind": "poll"} if is_polling else {"url": url}
     with project_hub() as hub:
         endpoint = TenantWebhooks(tenant, staff=True, hub=hub).create(
             **_parse_fields(fields) | destination

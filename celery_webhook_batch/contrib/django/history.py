@@ -1,7 +1,6 @@
 """Finds published events and the requests that carried them, and erases events."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 from django.db.models import QuerySet
 
@@ -9,7 +8,9 @@ from ...base.encoding import AppId
 from ...hub.core import current_hub
 from ...hub.erasure import event_erasure, text_erasure
 from ...hub.erasure.findings import Erased
+from ...hub.records import State
 from ...hub.search import event_search
+from ...hub.search.event_search import NOT_GIVEN, HasAppId, HasEventId, NotGiven, Time
 from .databases import primary
 from .models import BatchAttempt, SentBatch, SentEvent, WebhookEvent
 from .search_conditions import MeetsCondition, found_by
@@ -17,28 +18,62 @@ from .search_conditions import MeetsCondition, found_by
 __all__ = ["Erased", "attempts", "erase", "erase_text", "events", "search"]
 
 
-def events(**filters: Any) -> QuerySet[WebhookEvent]:
-    """Published events in any state, newest first. Each has its fates in `deliveries`.
+def events(
+    *,
+    tenant: AppId | NotGiven = NOT_GIVEN,
+    text: AppId | NotGiven = NOT_GIVEN,
+    words: AppId | NotGiven = NOT_GIVEN,
+    data: Mapping[str, object] | NotGiven = NOT_GIVEN,
+    event_type: str | NotGiven = NOT_GIVEN,
+    endpoint: str | HasAppId | NotGiven = NOT_GIVEN,
+    state: State | NotGiven = NOT_GIVEN,
+    since: Time | None = None,
+    until: Time | None = None,
+    before: str | HasEventId | None = None,
+) -> QuerySet[WebhookEvent]:
+    """Find published events, newest first. An event's `deliveries` give its delivery states.
 
-    The filters are `tenant`, `text`, `words`, `data`, `event_type`, `endpoint`, `state`, `since`,
-    `until` and `before`. One that is blank matches nothing.
+    An event must match every filter that is given. A blank filter matches nothing.
+
+    - `text`: these whole words in a row, in the event's type or data.
+    - `words`: each of these whole words, anywhere in the event's type or data.
+    - `data`: these values at these dotted paths, such as `{"shop.id": [7, 9]}`.
+    - `endpoint` and `state`: a delivery to this endpoint, in this state.
+    - `since` and `until`: the period in which the event was published.
+    - `before`: only events older than this event or event id, to get the next page.
     """
+    filters = {
+        "tenant": tenant,
+        "text": text,
+        "words": words,
+        "data": data,
+        "event_type": event_type,
+        "endpoint": endpoint,
+        "state": state,
+        "since": since,
+        "until": until,
+        "before": before,
+    }
     return found_by(event_search.search_of(filters))
 
 
 def attempts(event: WebhookEvent) -> QuerySet[BatchAttempt]:
-    """Every attempt that carried the event, newest first. `batch.app_id` tells the endpoint."""
+    """Return every attempt to send the event, newest first.
+
+    An attempt's `batch.app_id` names the endpoint that it went to.
+    """
     batches = SentEvent.objects.filter(position=event.pk).values("batch")
-    found = BatchAttempt.objects.filter(batch__in=batches).select_related("batch")
-    return found.defer("batch__body", "batch__search_text", "batch__rendered").order_by(
+    all_attempts = BatchAttempt.objects.filter(batch__in=batches).select_related("batch")
+    return all_attempts.defer("batch__body", "batch__search_text", "batch__rendered").order_by(
         "-at", "-pk"
     )
 
 
 def erase(events: QuerySet[WebhookEvent]) -> int:
-    """Remove these events, and the answers to them, everywhere. Returns how many.
+    """Erase these events from the database and from Redis, and return how many there were.
 
-    If Redis cannot be reached, that is logged, and recovery finishes the erasure there.
+    The endpoints' recorded responses to the events are erased too. If Redis cannot be reached, a
+    warning is logged, and the next recovery sweep finishes the erasure there.
     """
     event_ids = list(events.using(primary()).values_list("event_id", flat=True))
     return event_erasure.erase(current_hub(), event_ids).events
@@ -51,10 +86,12 @@ def erase_text(
     app_ids: Iterable[AppId] = (),
     dry_run: bool = False,
 ) -> Erased:
-    """Remove every event that has these whole words in a row, and say what was where.
+    """Erase every event that contains these whole words in a row, and report what was erased.
 
-    By default it reaches everything. Otherwise it reaches the published events of `tenant`, or of
-    all tenants, and all that their endpoints and the apps of `app_ids` got from `buffer_event`.
+    By default, all published events and all events of `buffer_event` are searched. `tenant` limits
+    the published events to that tenant's. `tenant` and `app_ids` limit the events of `buffer_event`
+    to those for that tenant's endpoints and for the listed endpoints. With `dry_run`, nothing is
+    erased.
     """
     return text_erasure.erase_text(current_hub(), text, tenant, app_ids, dry_run)
 
@@ -62,7 +99,12 @@ def erase_text(
 def search(
     text: str, batches: QuerySet[SentBatch] | None = None, *, tenant: str | None = None
 ) -> QuerySet[SentBatch]:
-    """Batches, by event id or webhook id, which are indexed; or by app id, tenant or `words`."""
+    """Find recorded requests, newest first.
+
+    `text` is an event id, a webhook id, an app id, a tenant, or words in the request's events. Only
+    a search for an event id or a webhook id uses an index. Pass `batches` to search within a
+    queryset, which keeps its own order.
+    """
     batches = SentBatch.objects.order_by("-last_attempt_at") if batches is None else batches
     return batches.filter(
         MeetsCondition(event_search.request_condition(current_hub(), text, tenant))

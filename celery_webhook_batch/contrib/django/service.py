@@ -1,23 +1,30 @@
-"""A tenant's service, with Django's models, querysets and errors."""
+"""`TenantWebhooks` for Django, which returns models and querysets and raises `ValidationError`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING
 
 from django.db.models import QuerySet
 
 from ...base.concealing import conceals_variables
+from ...base.encoding import AppId
 from ...hub import records
 from ...hub.core import current_hub
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.errors import LimitReached, NotFound
+from ...hub.records import State
 from ...hub.search import event_search
+from ...hub.search.event_search import NOT_GIVEN, HasAppId, HasEventId, NotGiven, Time
 from ...hub.status import health
 from ...hub.status.health import Health
 from ...hub.tenants import service
+from ...hub.tenants.fields import EndpointFields
 from .models import Recovery, WebhookEndpoint, WebhookEvent
 from .search_conditions import found_by
 from .validation import as_validation_error, clean_period
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 __all__ = ["Health", "LimitReached", "NotFound", "TenantWebhooks", "health_of"]
 
@@ -25,13 +32,22 @@ __all__ = ["Health", "LimitReached", "NotFound", "TenantWebhooks", "health_of"]
 class TenantWebhooks(
     service.TenantWebhooks[WebhookEndpoint, Recovery, WebhookEvent, QuerySet[WebhookEvent]]
 ):
+    """Manages one tenant's endpoints and events. The methods name an endpoint by its `app_id`.
+
+    You can show a customer the message of a `NotFound`, `LimitReached`, `WrongState` or
+    `ValidationError`, but not of any other error. With `staff=True`, the rate limits and the limit
+    on endpoints do not apply.
+    """
+
     @conceals_variables
-    def create(self, /, *, idempotency_key: str | None = None, **fields: Any) -> WebhookEndpoint:
+    def create(
+        self, /, *, idempotency_key: str | None = None, **fields: "Unpack[EndpointFields]"
+    ) -> WebhookEndpoint:
         with as_validation_error():
             return super().create(idempotency_key=idempotency_key, **fields)
 
     @conceals_variables
-    def update(self, app_id: str, /, **fields: Any) -> WebhookEndpoint:
+    def update(self, app_id: str, /, **fields: "Unpack[EndpointFields]") -> WebhookEndpoint:
         with as_validation_error():
             return super().update(app_id, **fields)
 
@@ -45,12 +61,40 @@ class TenantWebhooks(
         return clean_period(since, until)
 
     def events(
-        self, *, limit: int | None = None, length: int | None = None, **filters: Any
+        self,
+        *,
+        text: AppId | NotGiven = NOT_GIVEN,
+        words: AppId | NotGiven = NOT_GIVEN,
+        data: Mapping[str, object] | NotGiven = NOT_GIVEN,
+        event_type: str | NotGiven = NOT_GIVEN,
+        endpoint: str | HasAppId | NotGiven = NOT_GIVEN,
+        state: State | NotGiven = NOT_GIVEN,
+        since: Time | None = None,
+        until: Time | None = None,
+        before: str | HasEventId | None = None,
+        limit: int | None = None,
+        length: int | None = None,
     ) -> QuerySet[WebhookEvent]:
-        """Find events by the filters of `history.events`, except `tenant`."""
-        search = event_search.search_of(dict(**filters, tenant=self.tenant), sees_all=self.staff)
+        """Find the tenant's published events, newest first.
+
+        The filters are the same as for `history.events`. `length` has no effect on a queryset.
+        """
+        filters = {
+            "tenant": self.tenant,
+            "text": text,
+            "words": words,
+            "data": data,
+            "event_type": event_type,
+            "endpoint": endpoint,
+            "state": state,
+            "since": since,
+            "until": until,
+            "before": before,
+        }
+        search = event_search.search_of(filters, sees_all=self.staff)
         return found_by(search)[:limit]
 
 
 def health_of(endpoints: Sequence[WebhookEndpoint], *, staff: bool) -> list[Health]:
+    """Return the health of each endpoint, worded for staff or for the customer."""
     return health.of(current_hub(), endpoints, staff=staff)

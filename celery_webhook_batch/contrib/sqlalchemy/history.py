@@ -1,9 +1,8 @@
 """Finds published events and the requests that carried them, and erases events."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
 
 from ... import operations
 from ...base.encoding import AppId
@@ -12,17 +11,20 @@ from ...hub.core import current_hub
 from ...hub.erasure import event_erasure, text_erasure
 from ...hub.erasure.findings import Erased
 from ...hub.history import past_requests
-from ...hub.records import LoggedEvent, PastAttempt
+from ...hub.records import LoggedEvent, PastAttempt, State
 from ...hub.search import event_search, search_terms
+from ...hub.search.event_search import NOT_GIVEN, HasAppId, HasEventId, NotGiven, Time
 
 __all__ = ["Erased", "attempts", "erase", "erase_text", "events", "resend", "search"]
 
 
 @dataclass(frozen=True)
 class SentBatch:
+    """A request in the history, with the result of its last attempt."""
+
     webhook_id: str
     app_id: str
-    #: What was sent.
+    #: The body that was sent.
     body: str = field(repr=False)
     event_count: int
     delivered: bool
@@ -30,27 +32,67 @@ class SentBatch:
     last_attempt_at: datetime
 
 
-def events(*, limit: int | None = None, **filters: Any) -> list[LoggedEvent]:
-    """Published events in any state, newest first. Each has its fates in `deliveries`.
+def events(
+    *,
+    tenant: AppId | NotGiven = NOT_GIVEN,
+    text: AppId | NotGiven = NOT_GIVEN,
+    words: AppId | NotGiven = NOT_GIVEN,
+    data: Mapping[str, object] | NotGiven = NOT_GIVEN,
+    event_type: str | NotGiven = NOT_GIVEN,
+    endpoint: str | HasAppId | NotGiven = NOT_GIVEN,
+    state: State | NotGiven = NOT_GIVEN,
+    since: Time | None = None,
+    until: Time | None = None,
+    before: str | HasEventId | None = None,
+    limit: int | None = None,
+) -> list[LoggedEvent]:
+    """Find published events, newest first. An event's `deliveries` give its delivery states.
 
-    The filters are `tenant`, `text`, `words`, `data`, `event_type`, `endpoint`, `state`, `since`,
-    `until` and `before`. One that is blank matches nothing.
+    An event must match every filter that is given. A blank filter matches nothing.
+
+    - `text`: these whole words in a row, in the event's type or data.
+    - `words`: each of these whole words, anywhere in the event's type or data.
+    - `data`: these values at these dotted paths, such as `{"shop.id": [7, 9]}`.
+    - `endpoint` and `state`: a delivery to this endpoint, in this state.
+    - `since` and `until`: the period in which the event was published.
+    - `before`: only events older than this event or event id, to get the next page.
     """
+    filters = {
+        "tenant": tenant,
+        "text": text,
+        "words": words,
+        "data": data,
+        "event_type": event_type,
+        "endpoint": endpoint,
+        "state": state,
+        "since": since,
+        "until": until,
+        "before": before,
+    }
     with (hub := current_hub()).store.long_work():
         return event_search.events(hub, filters, limit)
 
 
 def attempts(record: LoggedEvent | SentBatch | str) -> list[PastAttempt]:
-    """Every attempt at an event or a batch, which may be given by its id. Newest first."""
-    name = getattr(record, "event_id", None) or getattr(record, "webhook_id", record)
-    return current_hub().store.past_attempts(search_terms.id_query(name))
+    """Return every attempt to send an event or a batch, newest first.
+
+    `record` can also be an event id or a webhook id.
+    """
+    record_id = getattr(record, "event_id", None) or getattr(record, "webhook_id", record)
+    return current_hub().store.past_attempts(search_terms.id_query(record_id))
 
 
 def search(text: str, *, tenant: AppId | None = None, limit: int | None = 100) -> list[SentBatch]:
-    """Batches, newest first: by event id or webhook id; or by app id, tenant or `words`."""
+    """Find recorded requests, newest first.
+
+    `text` is an event id, a webhook id, an app id, a tenant, or words in the request's events. Only
+    a search for an event id or a webhook id uses an index.
+    """
     hub = current_hub()
     with hub.store.long_work():
-        found = hub.store.find_requests(event_search.request_condition(hub, text, tenant), limit)
+        request_ids = hub.store.find_requests(
+            event_search.request_condition(hub, text, tenant), limit
+        )
     batches = (
         SentBatch(
             request.webhook_id,
@@ -61,23 +103,27 @@ def search(text: str, *, tenant: AppId | None = None, limit: int | None = 100) -
             result,
             at,
         )
-        for request, at, result, delivered, _ in hub.store.past_requests(found)
+        for request, at, result, delivered, _ in hub.store.past_requests(request_ids)
     )
-    return sorted(batches, key=lambda one: one.last_attempt_at, reverse=True)
+    return sorted(batches, key=lambda batch: batch.last_attempt_at, reverse=True)
 
 
 def resend(batch: SentBatch | str) -> operations.Change:
-    """Send a batch again with its id and bytes, after earlier resends and before new events."""
-    name = getattr(batch, "webhook_id", batch)
-    return past_requests.resend(current_hub(), printable(str(name).strip()))
+    """Send a past batch again, with the same webhook id and the same body.
+
+    `batch` can also be a webhook id. The batch goes after earlier resends and before new events.
+    """
+    webhook_id = getattr(batch, "webhook_id", batch)
+    return past_requests.resend(current_hub(), printable(str(webhook_id).strip()))
 
 
 def erase(events: Iterable[LoggedEvent]) -> int:
-    """Remove these events, and the answers to them, everywhere. Returns how many.
+    """Erase these events from the database and from Redis, and return how many there were.
 
-    If Redis cannot be reached, that is logged, and recovery finishes the erasure there.
+    The endpoints' recorded responses to the events are erased too. If Redis cannot be reached, a
+    warning is logged, and the next recovery sweep finishes the erasure there.
     """
-    return event_erasure.erase(current_hub(), [one.event_id for one in events]).events
+    return event_erasure.erase(current_hub(), [event.event_id for event in events]).events
 
 
 def erase_text(
@@ -87,9 +133,11 @@ def erase_text(
     app_ids: Iterable[AppId] = (),
     dry_run: bool = False,
 ) -> Erased:
-    """Remove every event that has these whole words in a row, and say what was where.
+    """Erase every event that contains these whole words in a row, and report what was erased.
 
-    By default it reaches everything. Otherwise it reaches the published events of `tenant`, or of
-    all tenants, and all that their endpoints and the apps of `app_ids` got from `buffer_event`.
+    By default, all published events and all events of `buffer_event` are searched. `tenant` limits
+    the published events to that tenant's. `tenant` and `app_ids` limit the events of `buffer_event`
+    to those for that tenant's endpoints and for the listed endpoints. With `dry_run`, nothing is
+    erased.
     """
     return text_erasure.erase_text(current_hub(), text, tenant, app_ids, dry_run)

@@ -1,4 +1,4 @@
-"""What a new endpoint must be, and what a change to one implies."""
+"""Creates, changes and deletes stored endpoints, and applies the side effects of each change."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -20,9 +20,11 @@ from .formats import default_envelope
 from .record import CREDENTIALS, NO_TENANT, REQUEST_FIELDS, EndpointRecord
 from .validation import clean_fields
 
-#: Takes an endpoint as it is stored, and returns the fields to set.
+#: A function that takes the stored endpoint and returns the fields to set.
 Change = Callable[[EndpointRecord], Mapping[str, Any]]
+#: Fields that are validated together, since valid values can contradict each other.
 _INTERDEPENDENT = {"url", "secret", "headers", "oauth2", "client_cert", "ca_cert", "format"}
+#: Fields that a polling endpoint must leave empty.
 _FOR_REQUESTS = {"url", "headers", "oauth2", "client_cert", "ca_cert", "rate_limit"}
 OWN_SECRET = "An endpoint that polls has a shared secret that is made for it."
 
@@ -31,52 +33,58 @@ OWN_SECRET = "An endpoint that polls has a shared secret that is made for it."
 def made(
     hub: HubContext, fields: Mapping[str, Any], *, by_customer: bool = False
 ) -> EndpointRecord:
-    """A new endpoint, not stored yet. Raises `InvalidEndpoint`."""
+    """Validate the fields, and return the record of a new endpoint without storing it.
+
+    Raises `InvalidEndpoint`.
+    """
     now = hub.store.now()
-    given = {"url": "", "tenant": "", "format": None, "created_at": now, **fields}
-    if given.get("all_tenants") is True and parsing.is_blank(given["tenant"]):
-        given["tenant"] = NO_TENANT
-    if str(given.get("kind")).strip().lower() == "poll" and parsing.is_blank(given["url"]):
-        del given["url"]
-    endpoint = EndpointRecord(**clean_fields(hub.settings, given, given["format"]))
+    values = {"url": "", "tenant": "", "format": None, "created_at": now, **fields}
+    if values.get("all_tenants") is True and parsing.is_blank(values["tenant"]):
+        values["tenant"] = NO_TENANT
+    if str(values.get("kind")).strip().lower() == "poll" and parsing.is_blank(values["url"]):
+        del values["url"]
+    endpoint = EndpointRecord(**clean_fields(hub.settings, values, values["format"]))
     if endpoint.polls and poll_secrets.app_id_in(endpoint.secret) != endpoint.app_id:
         endpoint = replace(endpoint, secret=poll_secrets.new(endpoint.app_id))
-    if given.get("envelope") is None:
+    if values.get("envelope") is None:
         endpoint = replace(endpoint, envelope=default_envelope(hub.settings, endpoint.format))
     endpoint = replace(
         endpoint,
         host=endpoint.host_of_url,
         silent_since=now if endpoint.polls else endpoint.silent_since,
     )
-    return verification.after_change(hub, None, _usable(hub, endpoint), by_customer=by_customer)
+    return verification.after_change(
+        hub, None, _check_combination(hub, endpoint), by_customer=by_customer
+    )
 
 
 @conceals_variables
 def revised(
     hub: HubContext, old: EndpointRecord, fields: Mapping[str, Any], *, by_customer: bool = False
 ) -> EndpointRecord:
-    """The endpoint with these fields set, and with all that this implies.
+    """Return a copy of the endpoint with the fields set, and with the changes that they imply.
 
-    Only what is new is checked, so that a rule made since does not keep it from being disabled.
+    For example, a new URL ends a pause after a 410. Only changed values are validated, so that an
+    endpoint which breaks a newer rule can still be disabled. Raises `InvalidEndpoint`.
     """
-    given = {name: value for name, value in fields.items() if value != getattr(old, name)}
-    if old.is_unreadable and not given.keys().isdisjoint({*CREDENTIALS, *_INTERDEPENDENT}):
+    values = {name: value for name, value in fields.items() if value != getattr(old, name)}
+    if old.is_unreadable and not values.keys().isdisjoint({*CREDENTIALS, *_INTERDEPENDENT}):
         raise InvalidEndpoint({"": f"Nothing was changed: {UNREADABLE}."})
-    new = replace(old, **clean_fields(hub.settings, given, given.get("format", old.format_name)))
+    new = replace(old, **clean_fields(hub.settings, values, values.get("format", old.format_name)))
     changed, implied = new.differences(old), dict[str, Any]()
     if "tenant" in changed:
-        problem = "It cannot change: the endpoint holds that tenant's events."
+        problem = "The tenant cannot change: the endpoint holds that tenant's events."
         raise InvalidEndpoint({"tenant": problem})
     if bool(new.all_tenants) != bool(old.all_tenants):
-        problem = "It cannot change, or events would cross between tenants. Add a new endpoint."
+        problem = "This flag cannot change, or events would cross tenants. Add a new endpoint."
         raise InvalidEndpoint({"all_tenants": problem})
     if new.polls != old.polls:
-        raise InvalidEndpoint({"kind": "It cannot change. Add a new endpoint."})
+        raise InvalidEndpoint({"kind": "The kind cannot change. Add a new endpoint."})
     if "app_id" in changed and is_endpoint_id(old.app_id):
-        raise InvalidEndpoint({"app_id": "It cannot change: the endpoint's events are under it."})
+        raise InvalidEndpoint({"app_id": "The app id cannot change: events are stored under it."})
     if "url" in changed:
         implied["host"] = new.host_of_url
-    if "notify_email" in changed:  # The new address has been told nothing.
+    if "notify_email" in changed:  # The new address has not had a mail about the failures.
         implied["is_told_failing"] = None
     if "enabled" in changed:
         implied |= {"disabled_reason": "", "disabled_by": None if new.enabled else new.disabled_by}
@@ -84,16 +92,16 @@ def revised(
         implied["gone_at"] = None
     is_restarted = old.stop and not replace(new, **implied).stop
     if new.failing_since and (is_restarted or "url" in changed):
-        implied["failing_since"] = hub.store.now()  # It gets the whole of history_days again.
+        implied["failing_since"] = hub.store.now()  # Restart the countdown to being disabled.
     if new.silent_since and is_restarted:
         implied["silent_since"] = hub.store.now()
-    new = replace(new, **{name: value for name, value in implied.items() if name not in given})
+    new = replace(new, **{name: value for name, value in implied.items() if name not in values})
     if "format" in changed:
         new = _without_text_secrets(hub, old, new)
     if changed & {"format", "envelope"}:
         new = replace(new, envelope=_envelope(hub, old, new, is_given="envelope" in fields))
     new = (
-        _usable(hub, new)
+        _check_combination(hub, new)
         if changed & _INTERDEPENDENT or (new.polls and changed & _FOR_REQUESTS)
         else new
     )
@@ -101,9 +109,10 @@ def revised(
 
 
 def _envelope(hub: HubContext, old: EndpointRecord, new: EndpointRecord, *, is_given: bool) -> bool:
-    """Return whether a changed endpoint gets batches.
+    """Return whether the endpoint gets batches after its `format` or `envelope` has changed.
 
-    Batches that it got unasked in its old format do not carry over to a format that needs asking.
+    If the endpoint got batches only by its old format's default, and the new format sends single
+    events by default, it gets single events.
     """
     old_default, new_default = (
         default_envelope(hub.settings, endpoint.format_name) for endpoint in (old, new)
@@ -114,45 +123,54 @@ def _envelope(hub: HubContext, old: EndpointRecord, new: EndpointRecord, *, is_g
 
 
 def _is_stopped(endpoint: EndpointRecord) -> bool:
+    """Return whether the endpoint is disabled, or was paused by a person."""
     return endpoint.stop in ("disabled", "operator")
 
 
 def _without_text_secrets(
     hub: HubContext, old: EndpointRecord, new: EndpointRecord
 ) -> EndpointRecord:
-    """Standard Webhooks would decode such a secret as base64, to a short key or to none."""
+    """Drop retired plain-text secrets when an endpoint changes to Standard Webhooks signatures.
 
-    def is_sound(secret: str) -> bool:
+    Standard Webhooks would decode such a secret as base64, which gives a short key or none. Raises
+    `InvalidEndpoint` if the current secret is such a text.
+    """
+
+    def is_strong_key(secret: str) -> bool:
         return secrets.is_signing_key(secret) and not any(secrets.weaknesses(secret))
 
-    was, now = (hub.settings.all_formats.get(one.format_name) for one in (old, new))
-    if not now or now.sign or (was and not was.sign):
+    old_format = hub.settings.all_formats.get(old.format_name)
+    new_format = hub.settings.all_formats.get(new.format_name)
+    if not new_format or new_format.sign or (old_format and not old_format.sign):
         return new
-    if new.secret == old.secret and not is_sound(new.secret):
+    if new.secret == old.secret and not is_strong_key(new.secret):
         problem = tr("This format needs a secret that starts with whsec_. Rotate the secret first.")
         raise InvalidEndpoint({"format": problem})
-    return replace(new, retired_secrets=[one for one in new.retired_secrets if is_sound(one[0])])
+    return replace(
+        new, retired_secrets=[pair for pair in new.retired_secrets if is_strong_key(pair[0])]
+    )
 
 
-def _usable(hub: HubContext, endpoint: EndpointRecord) -> EndpointRecord:
-    """Fields that are each valid may still contradict each other."""
+def _check_combination(hub: HubContext, endpoint: EndpointRecord) -> EndpointRecord:
+    """Return the endpoint, or raise `InvalidEndpoint` if its fields contradict each other."""
     if endpoint.polls:
-        return _fit_to_poll(endpoint)
-    if (its := hub.settings.all_formats.get(endpoint.format_name)) is None:
-        # Nothing is sent just now, and that must not keep a leak from being mended.
+        return _check_polling_endpoint(endpoint)
+    if (endpoint_format := hub.settings.all_formats.get(endpoint.format_name)) is None:
+        # The format is no longer configured, so nothing is sent. Allow the change anyway, so that
+        # a leaked secret can still be replaced.
         return endpoint
-    if isinstance(its.sign, HmacSigner) and endpoint.uses_ed25519:
+    if isinstance(endpoint_format.sign, HmacSigner) and endpoint.uses_ed25519:
         raise InvalidEndpoint(
             {"format": tr("This format needs a shared secret, not an ed25519 key.")}
         )
     try:
-        endpoint.as_endpoint().check_secrets(its)
+        endpoint.as_endpoint().check_secrets(endpoint_format)
     except ConfigurationError as error:
         raise InvalidEndpoint({"": str(error)[:1].upper() + str(error)[1:]}) from None
     return endpoint
 
 
-def _fit_to_poll(endpoint: EndpointRecord) -> EndpointRecord:
+def _check_polling_endpoint(endpoint: EndpointRecord) -> EndpointRecord:
     problem = "An endpoint that polls gets no requests, so this must be empty."
     if problems := {name: problem for name in sorted(_FOR_REQUESTS) if getattr(endpoint, name)}:
         raise InvalidEndpoint(problems)
@@ -165,7 +183,10 @@ def _fit_to_poll(endpoint: EndpointRecord) -> EndpointRecord:
 def change(
     hub: HubContext, app_id: str, decide: Change, *, by_customer: bool = False
 ) -> EndpointRecord:
-    """For a person's change. It is decided under the row's lock, and so undoes nobody else's."""
+    """Apply the fields that `decide` returns to a stored endpoint, and return the new record.
+
+    `decide` runs while the endpoint's row is locked, so it cannot undo a concurrent change.
+    """
     with hub.store.atomic():
         old = locked(hub, app_id)
         new = revised(hub, old, decide(old), by_customer=by_customer)
@@ -175,6 +196,7 @@ def change(
 
 
 def delete(hub: HubContext, app_id: str) -> None:
+    """Delete the endpoint's row. Its events and history are purged after the commit."""
     with hub.store.atomic():
         hub.delete_model(app_id)
         hub.store.delete_endpoint(app_id)
@@ -182,6 +204,7 @@ def delete(hub: HubContext, app_id: str) -> None:
 
 
 def locked(hub: HubContext, app_id: str) -> EndpointRecord:
+    """Lock the endpoint's row and return its record, or raise `NotFound`."""
     for endpoint in hub.store.lock_endpoints([app_id], wait=True):
         return endpoint
     raise NotFound(tr("There is no such endpoint."))
@@ -194,6 +217,7 @@ def require_enabled(endpoint: EndpointRecord) -> EndpointRecord:
 
 
 def require_readable(endpoint: EndpointRecord) -> EndpointRecord:
+    """Return the endpoint, or raise `ConfigurationError` if its credentials cannot be decrypted."""
     if endpoint.is_unreadable:
         raise ConfigurationError(f"Nothing can be shown or changed: {UNREADABLE}.")
     return endpoint
@@ -202,22 +226,25 @@ def require_readable(endpoint: EndpointRecord) -> EndpointRecord:
 def rotate_secret(
     hub: HubContext, app_id: str, grace: timedelta | float, ed25519: bool | None
 ) -> EndpointRecord:
-    """Requests are signed with both until `grace` ends. By default the kind of secret stays."""
+    """Give the endpoint a new secret, and keep signing with the old secrets until `grace` ends.
+
+    If `ed25519` is `None`, the new secret is of the same kind as the old secret.
+    """
     now = time.time()
     end = now + parsing.named("grace", parsing.seconds_or_zero, grace)
 
     def rotate(endpoint: EndpointRecord) -> dict[str, Any]:
         old: list[Any] = [[require_readable(endpoint).secret, end], *endpoint.retired_secrets]
-        kind = endpoint.uses_ed25519 if ed25519 is None else ed25519
-        if kind and endpoint.polls:
+        use_ed25519 = endpoint.uses_ed25519 if ed25519 is None else ed25519
+        if use_ed25519 and endpoint.polls:
             raise InvalidEndpoint({"ed25519": OWN_SECRET})
         return {
             "retired_secrets": [
-                [one, min(until, end)] for one, until in old if min(until, end) > now
+                [secret, min(until, end)] for secret, until in old if min(until, end) > now
             ],
             "secret": poll_secrets.new(app_id)
             if endpoint.polls
-            else secrets.generate_secret(ed25519=kind),
+            else secrets.generate_secret(ed25519=use_ed25519),
         }
 
     return change(hub, app_id, rotate)
@@ -229,22 +256,25 @@ def end_old_secrets(hub: HubContext, app_id: str) -> EndpointRecord:
 
 @conceals_variables
 def encrypt_all(hub: HubContext) -> tuple[int, str | None]:
-    """With the first key. Returns how many that was, and a sentence if no key opens some."""
+    """Encrypt every endpoint's credentials again with the first of the `encryption_keys`.
+
+    Return the number of rewritten endpoints, and a warning if some could not be decrypted.
+    """
     if not hub.settings.encryption_keys:
         raise ConfigurationError("Set webhook_batch_encryption_keys first.")
-    done, unreadable = 0, []
+    rewritten, unreadable = 0, []
     for app_id in hub.store.app_ids("all"):
-        # Under the row's lock, so that a change that is made meanwhile is not undone.
+        # Lock the row, so that rewriting it cannot undo a concurrent change.
         with hub.store.atomic():
             for stored in hub.store.lock_endpoints([app_id], wait=True):
                 if stored.is_unreadable:
                     unreadable.append(app_id)
                 else:
                     hub.store.rewrite_credentials(stored)
-                    done += 1
+                    rewritten += 1
     if not unreadable:
-        return done, None
-    return done, (
+        return rewritten, None
+    return rewritten, (
         f"None of the keys opens {len(unreadable):,} more, such as {unreadable[0]}. "
         "They were left as they were. Add the key that they were encrypted with."
     )

@@ -1,4 +1,7 @@
-"""Credentials are stored encrypted while `encryption_keys` is set, and are read either way."""
+"""Encrypts endpoints' credentials for storage while the setting `encryption_keys` is set.
+
+Values that were stored before encryption was turned on remain readable.
+"""
 
 import json
 from typing import Any
@@ -12,7 +15,7 @@ UNREADABLE = (
 
 
 class Unreadable(str):
-    """Stands for a value that no key opens. If it is saved, it is stored as it was."""
+    """An encrypted value that none of the keys can decrypt. Saving it stores it unchanged."""
 
 
 def is_encrypted(value: Any) -> bool:
@@ -20,14 +23,18 @@ def is_encrypted(value: Any) -> bool:
 
 
 def encrypted(value: Any, keys: Any) -> Any:
-    """One that is encrypted already comes from a dump, or is `Unreadable`."""
+    """Return a credential as it should be stored: encrypted, if there are keys.
+
+    A value that is already encrypted is returned unchanged. Such a value comes from a database
+    dump, or is `Unreadable`.
+    """
     if keys and value and isinstance(value, str | list | dict) and not is_encrypted(value):
         return _PREFIX + keys.encrypt(json.dumps(value).encode()).decode()
     return value
 
 
 def decrypted(value: str, keys: Any) -> Any:
-    """For a value that `is_encrypted`."""
+    """Decrypt a stored value, or return it as `Unreadable` if none of the keys fits."""
     if not keys:
         return Unreadable(value)
     try:

@@ -1,7 +1,8 @@
-"""An endpoint's `filter`, and a search by `data`: each dotted path must have one of its values.
+"""Matches an event's data against an endpoint's `filter`, or against a search by `data`.
 
-The items of a list all have the list's path. 7, 7.0 and "7" are the same value. To a filter, a
-number also equals any text that spells it, such as "7.00", since that is how a Decimal is sent.
+Both map dotted paths to values, and the data must have one of the values at each path. The items of
+a list all have the list's path. The values 7, 7.0 and "7" are equal. For a filter, a number also
+equals any text that spells it, such as "7.00", because that is how a Decimal is sent.
 """
 
 import json
@@ -16,25 +17,29 @@ from ...base.language import tr
 from ...base.plain_json import to_plain
 
 MOST_VALUES = 200
-#: As a Decimal is sent. So "007" is no number, and nor is the hexadecimal id "12e4".
+#: A number as `str(Decimal)` spells it. This excludes "007" and the hexadecimal id "12e4".
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(E[+-][0-9]{1,3})?")
-#: What is left of a query language or a template once a path has been made dotted.
+#: Query or template syntax that remains in a path after its conversion to the dotted form.
 _QUERY_SYNTAX = re.compile(r'[][<>=*"]|^@?\.|\.\.|\.$|\{\{|\?\.|\.(#|-[0-9]+)(\.|$)')
-#: How a path to an event in a request's body begins.
+#: The start of a path that was copied from a request's body, such as `events.0.`.
 _EVENT = re.compile(r"^events?(\.\d+)?\.")
+#: A Django lookup at the end of a path, such as `__gt`.
 _LOOKUP = re.compile(
     r"__(gte?|lte?|ne|in|isnull|range|i?(exact|contains|startswith|endswith|regex))$"
 )
 
 
 def clean(wanted: object) -> dict[str, Any]:
-    """Raises `ValueError` with the end of a sentence."""
+    """Validate a mapping from paths to values, and return it with plain JSON values.
+
+    Raises a `ValueError` whose text completes a sentence such as "The filter ...".
+    """
     if not isinstance(wanted, Mapping):
         raise ValueError('must be a mapping from a dotted path to a value, as {"id": 7}')
-    found, room = {}, MOST_VALUES
-    for path, given in wanted.items():
+    cleaned, values_left = {}, MOST_VALUES
+    for path, values in wanted.items():
         try:
-            found[str(path).strip()] = plain = to_plain(given, most_items=MOST_VALUES)
+            cleaned[str(path).strip()] = plain = to_plain(values, most_items=MOST_VALUES)
         except TooLarge:
             raise ValueError(tr("takes at most {most} values", most=MOST_VALUES)) from None
         except TypeError as error:
@@ -46,16 +51,18 @@ def clean(wanted: object) -> dict[str, Any]:
                     path=repr(path),
                 )
             )
-        if (room := room - max(len(listed(plain)), 1)) < 0:
+        if (values_left := values_left - max(len(listed(plain)), 1)) < 0:
             raise ValueError(tr("takes at most {most} values", most=MOST_VALUES))
-    return found
+    return cleaned
 
 
 def listed(values: Any) -> list[Any]:
+    """Return a list unchanged, or wrap a single value in a list."""
     return values if isinstance(values, list) else [values]
 
 
 def spelling(value: object) -> str:
+    """Return the text by which a JSON value is compared. The values 7, 7.0 and "7" give "7"."""
     if isinstance(value, str):
         return value
     if type(value) is int or (isinstance(value, float) and value.is_integer()):
@@ -64,7 +71,10 @@ def spelling(value: object) -> str:
 
 
 def with_numbers(wanted: object) -> object:
-    """Return a filter with numbers for its Decimals, which would otherwise be stored as texts."""
+    """Return a filter with its Decimals converted to floats, where that loses no precision.
+
+    A Decimal would otherwise be stored as text, and would match only that exact spelling.
+    """
 
     def number(value: Any) -> Any:
         if not (isinstance(value, Decimal) and value.is_finite()):
@@ -77,7 +87,7 @@ def with_numbers(wanted: object) -> object:
 
 
 def check_path(path: str) -> None:
-    """Raise `ValueError` for a path in a query language that filters do not speak."""
+    """Raise `ValueError` if a filter's path uses unsupported syntax, such as `$..sku` or `__gt`."""
     if _QUERY_SYNTAX.search(_dotted_forms(path)[-1]) or _LOOKUP.search(path):
         raise ValueError(
             tr("cannot follow {path}; write a plain path such as items.sku", path=repr(path))
@@ -86,9 +96,10 @@ def check_path(path: str) -> None:
 
 @lru_cache(maxsize=4096)
 def _dotted_forms(path: str) -> list[str]:
-    """Return dotted forms of a path as JSONPath, jq, JSON Pointer, SQL or Django write it.
+    """Convert a path in the style of JSONPath, jq, JSON Pointer, SQL or Django to dotted paths.
 
-    The first takes `/` and `__` as parts of a key, as in `Status__c`. The last divides there too.
+    The first result treats `/` and `__` as parts of a key, as in `Status__c`. A second result, if
+    it differs, treats them as separators.
     """
     path = re.sub(r"(->>?\s*)'([^']*)'", r"\1\2", path)
     path = re.sub(r"""\[\s*(?:([\w-]+)|"([^"]*)"|'([^']*)')\s*]""", r".\1\2\3", path)
@@ -100,26 +111,31 @@ def _dotted_forms(path: str) -> list[str]:
 
 
 def _number_in(value: object) -> Decimal | None:
+    """Return the number that a value is or spells, or `None` if it is no number."""
     if isinstance(value, str):
         return Decimal(value) if _NUMBER.fullmatch(value) else None
     return Decimal(repr(value)) if type(value) in (int, float) else None
 
 
 def spellings_to_index(value: object) -> list[str]:
-    """Return what a search can find a value by. A text such as "19.90" is found by 19.9 too."""
+    """Return the texts under which a value is indexed for a search by `data`.
+
+    A string such as "19.90" also gets its shortest numeric spelling, so that 19.9 finds it.
+    """
     if isinstance(value, str) and (shortest := _shortest(value)) not in (None, value):
         return [value, f"\1{shortest}"]
     return [spelling(value)]
 
 
 def spellings_to_search(value: object) -> list[str]:
+    """Return the indexed texts that a search by `data` for this value should match."""
     if isinstance(value, str) or (shortest := _shortest(value)) is None:
         return [spelling(value)]
     return list({spelling(value), shortest, f"\1{shortest}"})
 
 
 def _shortest(value: object) -> str | None:
-    """Spell a number with no exponent, and with no zero at the end of its fraction."""
+    """Spell a number with no exponent and no trailing zeros, or return `None` for a non-number."""
     if (number := _number_in(value)) is None:
         return None
     text = f"{number:f}" if number else "0"
@@ -127,7 +143,10 @@ def _shortest(value: object) -> str | None:
 
 
 class _Values:
-    """The values at one path. Two texts are equal only if they are spelled alike."""
+    """The values that an event has at one path, which `in` compares with a filter's value.
+
+    Two strings are equal only if they are spelled alike.
+    """
 
     def __init__(self, values: list[Any]) -> None:
         self._spellings = set(map(spelling, values))
@@ -144,51 +163,66 @@ class _Values:
 
 
 class Data:
-    """One event's data. It is decoded, and a path followed, once for all of its endpoints."""
+    """Tests one event against the filters of many endpoints.
+
+    The event is decoded once, and each path is looked up once.
+    """
 
     def __init__(self, event: str, tenant: str) -> None:
-        self._json, self._tenant, self._found = event, tenant, dict[str, _Values]()
+        self._json, self._tenant, self._values_by_path = event, tenant, dict[str, _Values]()
 
     @cached_property
     def _event(self) -> Any:
         return {**json.loads(self._json), "tenant": self._tenant}
 
     def passes(self, wanted: Mapping[str, Any]) -> bool:
+        """Return whether the event has one of the wanted values at every path of a filter."""
         for path, values in wanted.items():
-            if path not in self._found:
-                self._found[path] = _Values(self._follow(path))
-            if not any(value in self._found[path] for value in listed(values)):
+            if path not in self._values_by_path:
+                self._values_by_path[path] = _Values(self._follow(path))
+            if not any(value in self._values_by_path[path] for value in listed(values)):
                 return False
         return True
 
     def _follow(self, path: str) -> list[Any]:
-        """Try the path letter for letter, then in other styles, and then from the event's top."""
+        """Return the event's values at a path, from the first interpretation that finds any.
+
+        The path is tried literally in the event's data, then as another style such as JSONPath, and
+        last from the top of the whole event.
+        """
         data, dotted = self._event["data"], _dotted_forms(path)
-        tries = [
+        readings = [
             _values_at(data, path, has_indexes=False),
             *(_values_at(data, form, has_indexes=True) for form in dotted),
             *(_values_at(self._event, _EVENT.sub("", form), has_indexes=True) for form in dotted),
         ]
-        return next(filter(None, map(list, tries)), [])
+        return next(filter(None, map(list, readings)), [])
 
 
 def _values_at(data: Any, path: str, *, has_indexes: bool) -> Iterator[Any]:
-    """A key may itself have dots in it. Each value in the data is visited at most once."""
-    waiting = [(data, f".{path}")]
-    while waiting:
-        value, rest = waiting.pop()
+    """Yield the values at a dotted path, looking into every item of a list on the way.
+
+    A key may itself contain dots. With `has_indexes`, a number in the path selects one item of a
+    list. Each value in the data is visited at most once.
+    """
+    stack = [(data, f".{path}")]
+    while stack:
+        value, rest = stack.pop()
         if isinstance(value, list):
             if has_indexes and (index := re.match(r"\.([0-9]{1,9})(?=\.|$)", rest)):
                 value, rest = value[int(index[1]) :][:1], rest[index.end() :]
-            waiting += ((item, rest) for item in value)
+            stack += ((item, rest) for item in value)
         elif isinstance(value, dict):
-            waiting += [(value[key], left) for key, left in _first_keys(rest) if key in value]
+            stack += [(value[key], left) for key, left in _first_keys(rest) if key in value]
         elif not rest:
             yield value
 
 
 @lru_cache(maxsize=4096)
 def _first_keys(path: str) -> list[tuple[str, str]]:
-    """Each key that a path, which begins with a dot, can begin with; and what is left of it."""
+    """Return every way to split a path into a first key and the rest.
+
+    For `.a.b`, the result is `[("a", ".b"), ("a.b", "")]`.
+    """
     ends = (at for at in range(1, len(path) + 1) if path[at : at + 1] in (".", ""))
     return [(path[1:end], path[end:]) for end in ends]

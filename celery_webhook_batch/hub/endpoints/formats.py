@@ -1,4 +1,4 @@
-"""What customers are offered and told about formats."""
+"""The formats that a customer can choose for an endpoint, and the facts that describe each."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,23 +12,24 @@ from ..errors import InvalidEndpoint
 
 
 class Guide(NamedTuple):
-    """What a receiver needs to know of a format."""
+    """The facts about a format that the portal's documentation for receivers shows."""
 
     name: str
     label: str
-    #: standard, timestamped, body, none, or own for a signer of the project's.
+    #: "standard", "timestamped", "body", "none", or "own" for the application's own signer.
     signature: str
-    #: standard, cloudevents, chat, or own for a `render` of the project's.
+    #: "standard", "cloudevents", "chat", or "own" for the application's own `render`.
     body: str
     can_batch: bool = False
     method: str = "POST"
     content_type: str = ""
-    #: Of a timestamped or a body signature.
+    #: The header of a timestamped or body signature, and the text in front of a body signature.
     header: str = ""
     prefix: str = ""
 
     @property
     def rotation_note(self) -> str:
+        """A warning for formats whose receivers may fail after a secret is rotated, or else ""."""
         if self.signature != "body":
             return ""
         return tr(
@@ -40,42 +41,51 @@ class Guide(NamedTuple):
 
 
 def guide(settings: Settings, name: str) -> Guide:
-    if (its := settings.all_formats.get(name)) is None:
+    """Describe the named format. A format that is no longer configured counts as custom."""
+    if (definition := settings.all_formats.get(name)) is None:
         return Guide(name, name, "own", "own")
-    signer = its.sign if isinstance(its.sign, HmacSigner) else None
-    signature = "standard" if its.sign is None else "none" if its.sign is unsigned else "own"
-    body = next((key for key, one in BUILT_IN.items() if one.render is its.render), "own")
+    signer = definition.sign if isinstance(definition.sign, HmacSigner) else None
+    signature = (
+        "standard" if definition.sign is None else "none" if definition.sign is unsigned else "own"
+    )
+    body = next(
+        (key for key, built_in in BUILT_IN.items() if built_in.render is definition.render), "own"
+    )
     return Guide(
         name,
-        tr(str(its.label or name)),
+        tr(str(definition.label or name)),
         signer.style if signer else signature,
         "chat" if body in ("slack", "discord") else body,
-        its.batch,
-        its.method,
-        its.content_type,
+        definition.batch,
+        definition.method,
+        definition.content_type,
         signer.header if signer else "",
         signer.prefix if isinstance(signer, BodyHmac) else "",
     )
 
 
 def default_envelope(settings: Settings, format_name: str | None) -> bool:
-    """Return whether a stored endpoint in this format gets batches if it does not choose."""
-    its_format = settings.all_formats.get(format_name or settings.default_format)
-    return its_format is None or batches_by_default(its_format)
+    """Return whether a stored endpoint in this format gets batches by default."""
+    definition = settings.all_formats.get(format_name or settings.default_format)
+    return definition is None or batches_by_default(definition)
 
 
 def guides(settings: Settings, names: Iterable[str]) -> list[Guide]:
-    """For a tenant's formats; or, if it has no endpoint yet, for what a new one gets."""
-    return [guide(settings, one) for one in dict.fromkeys(names) or [settings.default_format]]
+    """Describe each of the named formats once, or the default format if `names` is empty."""
+    return [guide(settings, name) for name in dict.fromkeys(names) or [settings.default_format]]
 
 
-def format_choices(settings: Settings, own: str | None) -> dict[str, str]:
-    """A customer's labels by name: the default, the endpoint's own, and all that have a label."""
-    labelled = (name for name, one in settings.all_formats.items() if one.label)
-    names = filter(None, (settings.default_format, own, *labelled))
+def format_choices(settings: Settings, current_format: str | None) -> dict[str, str]:
+    """Return the labels of the formats that a customer may choose, by the format's name.
+
+    The choices are the default format, the endpoint's current format, and all formats with a label.
+    """
+    labelled = (name for name, definition in settings.all_formats.items() if definition.label)
+    names = filter(None, (settings.default_format, current_format, *labelled))
     return {name: guide(settings, name).label for name in names}
 
 
-def require_offered(settings: Settings, wanted: str, own_format: str | None) -> None:
-    if wanted not in (offered := format_choices(settings, own_format)):
+def require_offered(settings: Settings, wanted: str, current_format: str | None) -> None:
+    """Raise `InvalidEndpoint` unless a customer may choose the wanted format."""
+    if wanted not in (offered := format_choices(settings, current_format)):
         raise InvalidEndpoint({"format": f"The format must be one of {', '.join(offered)}."})

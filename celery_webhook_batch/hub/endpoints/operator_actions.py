@@ -1,4 +1,7 @@
-"""An operator's actions on a stored endpoint. The row alone says whether it is paused."""
+"""Carries out an operator's actions, such as pause and replay, on a stored endpoint.
+
+Whether a stored endpoint is paused is recorded only in its database row, not in Redis.
+"""
 
 from dataclasses import replace
 
@@ -13,7 +16,10 @@ from .record import EndpointRecord
 
 
 def act(hub: HubContext, action: str, endpoint: EndpointRecord, **arguments: Argument) -> Change:
-    """Carry out pause, resume, retry, skip, split or replay. Raises `WrongState`."""
+    """Carry out pause, resume, retry, skip, split or replay.
+
+    Raises `WrongState` if the action does not apply to the endpoint in its current state.
+    """
     app_id = endpoint.app_id
     if action in ("pause", "resume") and not endpoint.enabled:
         raise WrongState(f"App {app_id!r} is disabled, so nothing is sent until it is enabled.")
@@ -34,24 +40,27 @@ def act(hub: HubContext, action: str, endpoint: EndpointRecord, **arguments: Arg
         raise WrongState(f"App {app_id!r} is paused; `resume` sends its events.")
     if action == "replay":
         change = _replay(hub, endpoint)
-    else:  # A resume gets here for a 410 that has not reached the row yet.
+    else:  # A resume gets here if the endpoint answered 410, and so far only Redis knows that.
         change = actions.act(hub.runtime, action, app_id, **arguments)
     return with_pause(change, endpoint)
 
 
 def with_pause(change: Change, endpoint: EndpointRecord) -> Change:
-    """Add to Redis's account of an action that the endpoint's row holds it back, if it does."""
+    """Return an action's result with `paused` set if the endpoint's row stops deliveries.
+
+    The result comes from Redis, which does not know of such a pause.
+    """
     return replace(change, paused=True) if endpoint.hold and endpoint.hold != "poll" else change
 
 
 def _replay(hub: HubContext, endpoint: EndpointRecord) -> Change:
-    """Send the published events that were set aside again, and the dead letters in Redis."""
+    """Queue the endpoint's set-aside events again: published events, and dead letters in Redis."""
     runtime, app_id = hub.runtime, endpoint.app_id
     if published := hub.store.send_again(app_id):
         if endpoint.polls:
             return Change(app_id, events=published)
         hub.wake_after_commit([app_id])
-    elif endpoint.polls:  # It gets nothing from Redis, which may be down.
+    elif endpoint.polls:  # A polling endpoint does not use Redis, which may be down.
         raise WrongState(f"App {app_id!r} has no dead letters.")
     try:
         change = actions.act(runtime, "replay", app_id)

@@ -1,6 +1,7 @@
-"""The secret of an endpoint that polls. It begins with the app id, by which its row is found.
+"""Creates and reads the secrets with which polling endpoints authenticate.
 
-Stored secrets may be encrypted, so no query could find one.
+Such a secret begins with the endpoint's app id. A query could not find the endpoint by the secret
+itself, because stored secrets may be encrypted.
 """
 
 import base64
@@ -12,11 +13,13 @@ _ID_BYTES, _RANDOM_BYTES = 16, 32
 
 
 def new(app_id: str) -> str:
+    """Generate a secret that holds the app id, followed by random bytes."""
     raw = bytes.fromhex(app_id.removeprefix("ep_")) + os.urandom(_RANDOM_BYTES)
     return PREFIX + base64.b64encode(raw).decode()
 
 
 def app_id_in(secret: str) -> str | None:
+    """Return the app id inside a polling secret, or `None` if the text is no such secret."""
     try:
         raw = base64.b64decode(secret.removeprefix(PREFIX), validate=True)
     except ValueError:

@@ -1,4 +1,4 @@
-"""A customer's endpoint, and what follows from its fields."""
+"""The record of a stored endpoint, and the properties that follow from its fields."""
 
 import time
 import uuid
@@ -16,15 +16,16 @@ from ...errors import ConfigurationError
 from ...formats.format import STANDARD
 from .encryption import UNREADABLE, Unreadable
 
+#: The fields that are stored encrypted, and are kept out of error reports.
 CREDENTIALS = ("url", "secret", "retired_secrets", "headers", "oauth2", "client_cert")
-#: Each overrides the setting of its name, unless it is `None`.
+#: The fields that override the setting of the same name, unless they are `None`.
 OPTIONS = (
     *("max_events", "max_bytes", "concurrency"),
     *("rate_limit", "set_aside_after", "success_statuses"),
 )
-#: A change to one of these changes the requests that the endpoint gets.
+#: The fields that affect the requests which the endpoint gets.
 REQUEST_FIELDS = frozenset({*CREDENTIALS, "ca_cert", "format", "metadata", "envelope", *OPTIONS})
-#: The tenant of an endpoint for all tenants, unless it is given one.
+#: The default `tenant` of an endpoint that gets all tenants' events.
 NO_TENANT = "*"
 
 
@@ -33,7 +34,7 @@ def new_app_id() -> str:
 
 
 class EndpointFacts:
-    """For `EndpointRecord`, and for a framework's model that has the same fields."""
+    """A stored endpoint's computed properties, shared by `EndpointRecord` and Django's model."""
 
     app_id: Any
     url: Any
@@ -62,17 +63,20 @@ class EndpointFacts:
 
     @property
     def polls(self) -> bool:
-        """Its customer fetches its events. A row that an earlier version wrote has no kind."""
+        """Whether the customer fetches events instead of getting requests.
+
+        Rows from earlier versions have no `kind`, and do not poll.
+        """
         return bool(self.kind == "poll")
 
     @property
     def is_unverified(self) -> bool:
-        """Its URL has yet to answer the challenge."""
+        """Whether the endpoint's URL must still answer the verification challenge."""
         return self.challenge_due_at is not None
 
     @property
     def origin(self) -> str:
-        """All of the URL that is safe to show."""
+        """The scheme, host and port of the URL. The rest is never shown, as it may hold a token."""
         if self.polls:
             return "Polling"
         try:
@@ -82,22 +86,28 @@ class EndpointFacts:
 
     @property
     def host_of_url(self) -> str:
-        """What `host` should hold. That is stale if the URL was changed behind the hub's back."""
+        """The host in the current URL.
+
+        The `host` column differs from this value if the URL was changed directly in the database.
+        """
         return self.origin.partition("//")[2]
 
     @property
     def label(self) -> str:
-        """Tells it from another on the same host, without its path, which may hold a token."""
+        """A name for display: the URL's origin, the description and the start of the app id.
+
+        The URL's path is left out, because it may hold a token.
+        """
         return f"{self.origin} ({', '.join(filter(None, (self.description, self.app_id[:11])))})"
 
     @property
     def is_unreadable(self) -> bool:
-        """Whether it was encrypted with a key that this process lacks."""
+        """Whether the credentials were encrypted with a key that this process lacks."""
         return any(isinstance(getattr(self, name), Unreadable) for name in CREDENTIALS)
 
     @property
     def format_name(self) -> str:
-        """A row that an earlier version wrote has none."""
+        """The name of the endpoint's format. Rows from earlier versions use the standard format."""
         return str(self.format or STANDARD)
 
     @property
@@ -108,36 +118,44 @@ class EndpointFacts:
 
     @property
     def public_key(self) -> str | None:
-        """What its receiver verifies with, if its secret is an ed25519 key."""
+        """The receiver's key for verifying ed25519 signatures, or `None` for a shared secret."""
         return secrets.public_key(self.secret) if self.uses_ed25519 else None
 
     @property
     def old_secrets_end(self) -> datetime | None:
-        """When the last secret that was rotated out stops being used, if that is still to come."""
+        """When the last rotated secret stops signing requests, or `None` if none still does."""
         retired = () if self.is_unreadable else self.retired_secrets
         end = max((until for _, until in retired), default=0)
         return datetime.fromtimestamp(end, timezone.utc) if end > time.time() else None
 
     @property
     def stop(self) -> Hold | None:
-        """Whether a person or a 410 has stopped it. Enabling or resuming ends that."""
+        """Why the endpoint was stopped: disabled, paused by a person, or gone after a 410.
+
+        `None` means that it was not stopped. Enabling or resuming the endpoint ends a stop.
+        """
         if not self.enabled:
             return "disabled"
         return "operator" if self.paused_by else "gone" if self.gone_at else None
 
     @property
     def hold(self) -> Hold | None:
-        """Why no worker sends it anything. Of several reasons, the one that a ping obeys too."""
+        """Why workers send nothing to the endpoint, or `None` if they do send.
+
+        Besides a `stop`, the reason can be that the endpoint polls or is unverified. Those two
+        reasons take precedence over a pause, because they also rule out a test event.
+        """
         if self.enabled and (self.polls or self.is_unverified):
             return "poll" if self.polls else "unverified"
         return self.stop
 
     def live_secrets(self) -> list[str]:
-        """Newest first."""
-        return [self.secret, *(one for one, until in self.retired_secrets if until > time.time())]
+        """Return the secrets that sign requests now: the current secret, then rotated secrets."""
+        return [self.secret, *(old for old, until in self.retired_secrets if until > time.time())]
 
     @conceals_variables
     def as_endpoint(self) -> Endpoint:
+        """Return the `Endpoint` configuration with which requests are built and sent."""
         if self.is_unreadable:
             raise ResolverFailed(UNREADABLE)
         if self.polls:
@@ -160,33 +178,33 @@ class EndpointFacts:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class EndpointRecord(EndpointFacts):
-    """Each field is a column of the same name. The store sets `id`."""
+    """A stored endpoint's row. Each field is a column, and the database assigns `id`."""
 
     id: int | None = None
     app_id: str = field(default_factory=new_app_id)
     tenant: str
     created_at: datetime
-    #: Of the tenant and the idempotency key that it was made with.
+    #: A digest of the tenant and the idempotency key with which the endpoint was created.
     creation_digest: str | None = None
     description: str = ""
     event_types: list[str] = field(default_factory=list)
-    #: As `filters` describes.
+    #: The values that an event's data must have, by dotted path. See `filters.py`.
     filter: dict[str, Any] | None = None
-    #: It gets every tenant's events, and only staff know of it.
+    #: Whether the endpoint gets every tenant's events. Only staff can see such an endpoint.
     all_tenants: bool | None = False
-    #: Staff's own.
+    #: Any data that staff want to keep with the endpoint. Customers never see it.
     metadata: dict[str, Any] | None = None
 
-    #: push; or poll, which has no URL.
+    #: "push", or "poll" for an endpoint that has no URL and fetches its events.
     kind: str | None = "push"
-    #: A tool such as Zapier subscribed it.
+    #: Whether a tool such as Zapier created the endpoint, through the API for REST hooks.
     is_rest_hook: bool | None = None
 
     url: str = ""
-    #: Of the URL, for searching.
+    #: The URL's host, unencrypted so that staff can search for it.
     host: str | None = None
     secret: str = field(default_factory=secrets.generate_secret)
-    #: `[secret, until]` pairs, with `until` in seconds since the epoch.
+    #: Rotated secrets as `[secret, until]` pairs. Each still signs until that Unix time.
     retired_secrets: list[Any] = field(default_factory=list)
     headers: dict[str, str] = field(default_factory=dict)
     oauth2: dict[str, Any] | None = None
@@ -194,7 +212,7 @@ class EndpointRecord(EndpointFacts):
     ca_cert: str | None = None
 
     format: str | None = None
-    #: Whether it gets batches. Only an earlier version wrote `None`, which means that it does.
+    #: Whether the endpoint gets batches. Rows from earlier versions have `None`, which means yes.
     envelope: bool | None = True
     max_events: int | None = None
     max_bytes: int | None = None
@@ -204,27 +222,28 @@ class EndpointRecord(EndpointFacts):
     success_statuses: list[int] | None = None
 
     enabled: bool = True
-    #: staff or customer.
+    #: Who disabled or paused the endpoint: "staff" or "customer".
     disabled_by: str | None = None
     paused_by: str | None = None
-    #: Set when a worker disabled it, as opposed to a person.
+    #: Why a worker disabled the endpoint. It is empty if a person did.
     disabled_reason: str = ""
-    #: When it answered 410, which stops it until it is resumed or changed.
+    #: When the endpoint answered 410. Nothing is sent until it is resumed or changed.
     gone_at: datetime | None = None
     failing_since: datetime | None = None
     last_error: str | None = None
     polled_at: datetime | None = None
-    #: Until its URL is verified: when the next challenge is due, and how many it has had.
+    #: While the URL is unverified: when the next challenge is due, and how many have failed.
     challenge_due_at: datetime | None = None
     challenges: int | None = None
-    #: Since when it has not polled, or has not answered the challenge. Restarting it resets this.
+    #: Since when the endpoint has not polled, or has not answered the challenge. Enabling or
+    #: resuming the endpoint resets this time.
     silent_since: datetime | None = None
 
     notify_email: str | None = None
     notify_language: str | None = None
-    #: Whether the last mail about its failures said that it fails.
+    #: Whether the last mail about the endpoint's failures said that it is failing.
     is_told_failing: bool | None = None
-    #: When the last such mails were sent, in seconds since the epoch.
+    #: The Unix times of the last mails about the endpoint's failures.
     told_at: list[float] | None = None
     set_aside_mailed_at: datetime | None = None
 
@@ -232,7 +251,8 @@ class EndpointRecord(EndpointFacts):
         return f"<Endpoint {self.label} of {self.tenant}>"
 
     def differences(self, other: "EndpointRecord") -> set[str]:
+        """Return the names of the fields whose values differ between the two records."""
         return {name for name in FIELDS if getattr(self, name) != getattr(other, name)}
 
 
-FIELDS = tuple(one.name for one in fields(EndpointRecord))
+FIELDS = tuple(column.name for column in fields(EndpointRecord))

@@ -1,7 +1,8 @@
-"""Tells Redis that an endpoint was corrected, resumed or deleted.
+"""Updates Redis after a stored endpoint was corrected, resumed or deleted.
 
-A row of the same transaction records that this is due, so a crash or an outage only delays it.
-Redis need not hear of a pause: the next flush finds that in the endpoint's row.
+The transaction that changes the endpoint also writes a `Sync` row, which stays until Redis has been
+updated. So a crash or an outage only delays the update. A pause needs no update, because the next
+flush reads the pause from the endpoint's row.
 """
 
 import logging
@@ -17,25 +18,32 @@ from .record import REQUEST_FIELDS, EndpointRecord
 
 logger = logging.getLogger(__name__)
 
-#: A transaction that found an endpoint just before its deletion may append this much later.
-_STRAGGLERS = timedelta(minutes=10)
-#: The most requests or events that a caller deletes itself. More are left to recovery.
+#: A transaction that read an endpoint just before its deletion may still add events for it this
+#: much later, so a deleted endpoint is purged a second time.
+_LATE_COMMITS = timedelta(minutes=10)
+#: A deleted endpoint with more requests or events than this is purged by the recovery sweep, and
+#: not in the caller's process.
 _PURGE_IN_A_CALL = 1000
 _SYNCS_AT_ONCE = 500
 
 
 def note_change(hub: HubContext, old: EndpointRecord, new: EndpointRecord) -> None:
-    """Call this inside the transaction that changes the endpoint."""
+    """Schedule an immediate retry after the commit, if the endpoint was resumed or corrected.
+
+    Call this inside the transaction that changes the endpoint.
+    """
     if not new.hold and (old.hold or new.differences(old) & {*REQUEST_FIELDS, "app_id"}):
-        _note(hub, new.app_id)
+        _schedule_sync(hub, new.app_id)
 
 
 def note_deletion(hub: HubContext, app_id: str) -> None:
-    _note(hub, app_id)
-    hub.store.add_sync(Sync(app_id, hub.store.now() + _STRAGGLERS))
+    """Schedule the purge of a deleted endpoint's data, after the commit and again later."""
+    _schedule_sync(hub, app_id)
+    hub.store.add_sync(Sync(app_id, hub.store.now() + _LATE_COMMITS))
 
 
 def sync_pending(hub: HubContext) -> None:
+    """Apply the endpoint changes that are due and have not reached Redis yet."""
     syncs = hub.store.due_syncs(_SYNCS_AT_ONCE)
     existing = {
         endpoint.app_id for endpoint in hub.store.endpoints({sync.app_id for sync in syncs})
@@ -45,18 +53,21 @@ def sync_pending(hub: HubContext) -> None:
 
 
 def restart(hub: HubContext, app_id: str) -> None:
-    """Have Redis forget that the endpoint is parked or gone, and have a flush look at it now."""
-    if hub.runtime.window.has_pause_of_0_1(app_id):  # It moves to the row, once.
+    """Clear Redis's marks that the endpoint is paused or gone, and schedule a flush at once."""
+    if hub.runtime.window.has_pause_of_0_1(app_id):  # Move version 0.1's pause into the row.
         with hub.store.atomic():
             for old in hub.store.lock_endpoints([app_id], wait=True):
-                if old.enabled:  # That version paused a disabled endpoint in the same way.
+                if old.enabled:  # Version 0.1 also stored that pause for a disabled endpoint.
                     hub.store.update_endpoints([(old, replace(old, paused_by="staff"))])
     actions.act(hub.runtime, "restart", app_id)
     hub.runtime.wake(hub.runtime.window.notify_waiting([app_id]))
 
 
 def purge(hub: HubContext, app_id: str) -> Change:
-    """Erase all that is held for any app: in the database first, or a worker could refill Redis."""
+    """Erase all of an endpoint's events and history, whether it is stored or in the settings.
+
+    The database is purged first, because a worker could otherwise refill Redis from it.
+    """
     with hub.translating_errors():
         hub.store.add_tombstone(Tombstone([app_id], "", hub.redis_time()))
         in_database = hub.store.purge(app_id) + (hub.outbox.purge(app_id) if hub.outbox else 0)
@@ -64,7 +75,7 @@ def purge(hub: HubContext, app_id: str) -> Change:
     return replace(change, events=change.events + in_database)
 
 
-def _note(hub: HubContext, app_id: str) -> None:
+def _schedule_sync(hub: HubContext, app_id: str) -> None:
     sync = hub.store.add_sync(Sync(app_id, hub.store.now()))
     hub.store.after_commit(partial(_sync_after_commit, hub, sync))
 
@@ -77,7 +88,9 @@ def _sync_after_commit(hub: HubContext, sync: Sync) -> None:
         if exists or not hub.store.holds_more_than(sync.app_id, _PURGE_IN_A_CALL):
             _sync(hub, sync, exists=exists)
     except Exception as error:
-        logger.warning("Recovery will apply the change to app %r. %s", sync.app_id, error)
+        logger.warning(
+            "The recovery sweep will apply the change to endpoint %r. %s", sync.app_id, error
+        )
 
 
 def _sync(hub: HubContext, sync: Sync, *, exists: bool) -> None:

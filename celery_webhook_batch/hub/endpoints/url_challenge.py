@@ -1,4 +1,7 @@
-"""Asks a URL to prove that it has its endpoint's key, as Standard Webhooks describes."""
+"""Verifies a customer's URL by sending it a challenge, as Standard Webhooks describes.
+
+The response must prove that the receiver has the endpoint's signing key.
+"""
 
 import base64
 import hmac
@@ -28,13 +31,17 @@ from .record import EndpointRecord
 
 logger = logging.getLogger(__name__)
 
-#: The type of the event in its body, which is there only for receivers that must parse one.
+#: The type of the event in a challenge's body. It is there only for receivers that must parse one.
 CHALLENGE = "webhook.challenge"
 _TIMEOUT, _HOURLY = 10, 3600
 
 
 def take_due(hub: HubContext, most: int) -> list[Callable[[Caller], None]]:
-    """No other worker gets these until their time is up."""
+    """Lease up to `most` endpoints that are due for a challenge.
+
+    Return a function for each endpoint, which sends the challenge and saves the result. No other
+    worker takes the same endpoints until the lease expires.
+    """
     store, now = hub.store, hub.store.now()
     try:
         with hub.translating_errors():
@@ -42,38 +49,45 @@ def take_due(hub: HubContext, most: int) -> list[Callable[[Caller], None]]:
                 return []
             lease = now + timedelta(seconds=3 * _TIMEOUT)
             with store.atomic():
-                found = store.lock_endpoints(app_ids, wait=False)
-                due = [one for one in found if one.challenge_due_at and one.challenge_due_at <= now]
-                leased = [(one, replace(one, challenge_due_at=lease)) for one in due]
+                endpoints = store.lock_endpoints(app_ids, wait=False)
+                due = [
+                    endpoint
+                    for endpoint in endpoints
+                    if endpoint.challenge_due_at and endpoint.challenge_due_at <= now
+                ]
+                leased = [(old, replace(old, challenge_due_at=lease)) for old in due]
                 store.update_endpoints(leased)
     except DatabaseUnavailable as error:
-        logger.warning("Unverified URLs wait for a later recovery. %s", error)
+        logger.warning("Unverified URLs wait for a later recovery sweep. %s", error)
         return []
-    return [partial(_for_a_worker, hub, one) for one in due]
+    return [partial(_challenge_in_a_worker, hub, endpoint) for endpoint in due]
 
 
 def try_now(hub: HubContext, endpoint: EndpointRecord) -> str | None:
-    """Returns why it failed."""
-    error = _failure(hub, endpoint)
-    _note(hub, endpoint, error, wait=True)
+    """Challenge the URL now and save the result. Return why it failed, or `None` on success."""
+    error = _run_challenge(hub, endpoint)
+    _save_result(hub, endpoint, error, wait=True)
     return error
 
 
-def _for_a_worker(hub: HubContext, endpoint: EndpointRecord, with_database: Caller) -> None:
-    def note() -> None:
+def _challenge_in_a_worker(
+    hub: HubContext, endpoint: EndpointRecord, with_database: Caller
+) -> None:
+    def save() -> None:
         with hub.translating_errors():
-            _note(hub, endpoint, error, wait=False)
+            _save_result(hub, endpoint, error, wait=False)
 
-    error = _failure(hub, endpoint) if hub.settings.verify_urls else None
+    error = _run_challenge(hub, endpoint) if hub.settings.verify_urls else None
     try:
-        with_database(note)
+        with_database(save)
     except DatabaseUnavailable as problem:
-        logger.warning("App %r will be challenged again. %s", endpoint.app_id, problem)
+        logger.warning("Endpoint %r will be challenged again. %s", endpoint.app_id, problem)
 
 
 @conceals_variables
-def _failure(hub: HubContext, stored: EndpointRecord) -> str | None:
-    if verification.is_exempt(hub.settings, stored):  # Its host was listed after it was added.
+def _run_challenge(hub: HubContext, stored: EndpointRecord) -> str | None:
+    """Send a challenge and check the response. Return why it failed, or `None` on success."""
+    if verification.is_exempt(hub.settings, stored):  # Its host was exempted in the meantime.
         return None
     if verification.needs_approval(hub.settings, stored):
         return verification.NEEDS_APPROVAL
@@ -88,15 +102,17 @@ def _failure(hub: HubContext, stored: EndpointRecord) -> str | None:
         return NO_PROOF
     answer = outcome.challenge_response.strip().encode(errors="replace")
     expected = (challenge_response(key, stored.app_id, challenge) for key in _keys(hub, stored))
-    return (
-        None if any(hmac.compare_digest(one.encode(), answer) for one in expected) else WRONG_PROOF
-    )
+    is_correct = any(hmac.compare_digest(proof.encode(), answer) for proof in expected)
+    return None if is_correct else WRONG_PROOF
 
 
 def _send(hub: HubContext, stored: EndpointRecord, challenge: str) -> Outcome:
-    """It is signed and authorised like any request, and has nothing of the customer's in it."""
-    own = {} if stored.is_unreadable else stored.headers
-    endpoint = replace(stored, headers={**own, "webhook-challenge": challenge}).as_endpoint()
+    """Send the challenge request, signed and authenticated like any other request.
+
+    The request holds none of the customer's data.
+    """
+    headers = {} if stored.is_unreadable else stored.headers
+    endpoint = replace(stored, headers={**headers, "webhook-challenge": challenge}).as_endpoint()
     settings = endpoint.applied_to(hub.settings)
     route = Route(
         replace(settings, timeout=min(settings.timeout, _TIMEOUT)), endpoint, stored=stored
@@ -108,24 +124,31 @@ def _send(hub: HubContext, stored: EndpointRecord, challenge: str) -> Outcome:
 
 
 def _keys(hub: HubContext, endpoint: EndpointRecord) -> list[secrets.Key]:
-    """To a format with its own signer a secret is text, so its receiver may use it as such."""
+    """Return every key with which the receiver may have computed its response to the challenge.
+
+    If the endpoint's format has its own signer, the secret's plain text counts as a key too.
+    """
     texts = endpoint.live_secrets()
-    keys = [secrets.signing_keys(one)[0] for one in texts if secrets.is_signing_key(one)]
+    keys = [secrets.signing_keys(text)[0] for text in texts if secrets.is_signing_key(text)]
     has_own_signer = hub.settings.format_named(endpoint.format_name).sign
-    return keys + [one.encode() for one in texts if has_own_signer]
+    return keys + [text.encode() for text in texts if has_own_signer]
 
 
-def _note(hub: HubContext, asked: EndpointRecord, error: str | None, *, wait: bool) -> None:
+def _save_result(
+    hub: HubContext, challenged: EndpointRecord, error: str | None, *, wait: bool
+) -> None:
+    """Save a challenge's result, unless the URL was changed or verified in the meantime."""
     with hub.store.atomic():
-        for old in hub.store.lock_endpoints([asked.app_id], wait=wait):
-            if not old.is_unverified or old.url != asked.url:  # The answer is another URL's.
+        for old in hub.store.lock_endpoints([challenged.app_id], wait=wait):
+            if not old.is_unverified or old.url != challenged.url:  # The result is out of date.
                 return
-            new = _refused(hub, old, error) if error else verification.verified(old)
+            new = _after_failure(hub, old, error) if error else verification.verified(old)
             hub.store.update_endpoints([(old, new)])
             redis_sync.note_change(hub, old, new)
 
 
-def _refused(hub: HubContext, endpoint: EndpointRecord, error: str) -> EndpointRecord:
+def _after_failure(hub: HubContext, endpoint: EndpointRecord, error: str) -> EndpointRecord:
+    """Return the endpoint with a failed challenge counted, and the next challenge scheduled."""
     settings, now, count = hub.settings, hub.store.now(), (endpoint.challenges or 0) + 1
     is_old = (now - (endpoint.silent_since or now)).total_seconds() >= settings.retry_for
     wait = _HOURLY if is_old else backoff(count, settings.retry_base, settings.retry_max)

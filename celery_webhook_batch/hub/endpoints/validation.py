@@ -1,4 +1,8 @@
-"""Checks what people give for an endpoint or an event. Each function returns the clean value."""
+"""Validates and normalises what people give for an endpoint, a tenant or an event type.
+
+The `ValueError` of a cleaning function holds the end of a sentence, such as "must be text".
+`problem_with` and `clean_argument` put the field's name in front.
+"""
 
 import enum
 import ipaddress
@@ -29,13 +33,13 @@ from .record import OPTIONS
 T = TypeVar("T")
 
 KINDS = ("push", "poll")
-#: In characters, as the columns are made.
+#: The longest value of each field in characters, which is the width of its column.
 LONGEST = {"url": 2048, "description": 255, "secret": 255, "notify_email": 254, "rate_limit": 32}
-#: Each `publish` goes through all of a tenant's patterns and filters.
+#: These are limited because every `publish` checks all of a tenant's patterns and filters.
 _MOST_PATTERNS, _MOST_PATHS, _FILTER_BYTES = 1000, 10, 8192
 _LONGEST_PATH = 200
 _METADATA_BYTES = 16_384
-#: How the sentence about a field that a customer sets begins.
+#: For each field that a customer sets, the translatable sentence that reports a problem with it.
 _SUBJECTS = {
     "url": tr_later("The URL {problem}."),
     "description": tr_later("The description {problem}."),
@@ -51,12 +55,13 @@ _SUBJECTS = {
 
 
 def problem_with(field: str, error: ValueError) -> str:
+    """Return the translated sentence that says what is wrong with a field's value."""
     subject = _SUBJECTS.get(field, f"The {field.replace('_', ' ')} {{problem}}.")
     return tr(subject, problem=error)
 
 
 def clean_argument(what: str, clean: Callable[[Any], T], value: object) -> T:
-    """For an argument of a public call, whose error is an `InvalidEvent`."""
+    """Return `clean(value)`, and turn its `ValueError` into an `InvalidEvent` that names `what`."""
     try:
         return clean(value)
     except ValueError as error:
@@ -66,7 +71,7 @@ def clean_argument(what: str, clean: Callable[[Any], T], value: object) -> T:
 def clean_tenant(tenant: object) -> str:
     if isinstance(tenant, enum.Enum):
         tenant = tenant.value
-    # Not a model instance: its str() may be a name that two tenants share.
+    # Refuse a model instance, because its str() may be a name that two tenants share.
     if isinstance(tenant, bool) or not isinstance(tenant, AppId):
         raise ValueError(f"must be a string, an int or a UUID, not {type(tenant).__name__}")
     text = str(tenant)
@@ -79,7 +84,7 @@ tenant_argument = partial(clean_argument, "tenant", clean_tenant)
 
 
 def clean_event_type(settings: Settings, event_type: object) -> str:
-    """In the catalogue's spelling, if there is one."""
+    """Return a valid event type, spelled as in the setting `event_types` if that is set."""
     name, types = catalogue.clean_name(event_type), settings.event_types
     if types and name.casefold() not in types:
         catalogue.refuse_unknown(name, types)
@@ -92,14 +97,14 @@ def _app_id(app_id: object) -> str:
     return text
 
 
-def _kind(given: object) -> str:
-    if (word := "push" if parsing.is_blank(given) else str(given).strip().lower()) not in KINDS:
+def _kind(value: object) -> str:
+    if (word := "push" if parsing.is_blank(value) else str(value).strip().lower()) not in KINDS:
         raise ValueError('must be "push" or "poll"')
     return word
 
 
 def _patterns(settings: Settings, patterns: object) -> list[str]:
-    if isinstance(patterns, str):  # It may be typed as JSON.
+    if isinstance(patterns, str):  # People type the list as JSON, too.
         patterns = re.sub(r"""[\[\]"',]""", " ", patterns).split()
     if not isinstance(patterns, list | tuple | set | None):
         raise ValueError("must be a list of event types")
@@ -116,13 +121,13 @@ def _patterns(settings: Settings, patterns: object) -> list[str]:
     return clean
 
 
-def _json_object(given: object, most_bytes: int) -> dict[str, Any] | None:
-    """It may be typed as JSON."""
-    if parsing.is_blank(given):
+def _json_object(value: object, most_bytes: int) -> dict[str, Any] | None:
+    """Return a JSON object that was given as a mapping or as text, or `None` if it is blank."""
+    if parsing.is_blank(value):
         return None
     try:
-        is_short_text = isinstance(given, str) and len(given) <= 4 * most_bytes
-        plain = json.loads(str(given)) if is_short_text else given
+        is_short_text = isinstance(value, str) and len(value) <= 4 * most_bytes
+        plain = json.loads(str(value)) if is_short_text else value
         text = encode_event(plain, most_bytes).decode()
     except (ValueError, RecursionError, InvalidEvent):
         text = ""
@@ -134,13 +139,13 @@ def _json_object(given: object, most_bytes: int) -> dict[str, Any] | None:
                 most=number(most_bytes),
             )
         )
-    if re.search(r"\\u(0000|d)", text.replace("\\\\", "")):  # PostgreSQL's JSON cannot hold these.
+    if re.search(r"\\u(0000|d)", text.replace("\\\\", "")):  # PostgreSQL's JSON refuses these.
         raise ValueError(tr("cannot hold a NUL or half of a character"))
     return dict(json.loads(text))
 
 
-def _filter(given: object) -> dict[str, Any] | None:
-    paths = filters.clean(_json_object(filters.with_numbers(given), _FILTER_BYTES) or {})
+def _filter(value: object) -> dict[str, Any] | None:
+    paths = filters.clean(_json_object(filters.with_numbers(value), _FILTER_BYTES) or {})
     if len(paths) > _MOST_PATHS:
         raise ValueError(tr("takes at most {most} paths", most=_MOST_PATHS))
     for path, values in paths.items():
@@ -154,33 +159,45 @@ def _filter(given: object) -> dict[str, Any] | None:
     return paths or None
 
 
-def format_of(settings: Settings, given: object) -> tuple[str, Format]:
-    name = settings.default_format if parsing.is_blank(given) else format_names.clean_name(given)
+def format_of(settings: Settings, value: object) -> tuple[str, Format]:
+    """Return the name and the definition of a format. A blank value means the default format."""
+    name = settings.default_format if parsing.is_blank(value) else format_names.clean_name(value)
     if name not in settings.all_formats:
         raise ValueError(f"must be one of those in webhook_batch_formats, and {name!r} is not")
     return name, settings.all_formats[name]
 
 
-def _secret(given: object, is_text: bool) -> str:
-    """One that is text is kept exactly, since its receiver's key is exactly that."""
-    found = secrets.as_given(given) or [secrets.generate_secret()]
-    if found[1:]:
+def _secret(value: object, is_text: bool) -> str:
+    """Return a valid signing secret, or generate a secret if the value is blank.
+
+    `is_text` means that the endpoint's format uses the secret's text as its key. Such a secret is
+    kept exactly as given, because the receiver has the same text.
+    """
+    candidates = secrets.as_given(value) or [secrets.generate_secret()]
+    if candidates[1:]:
         raise ValueError("must be one secret; rotate_secret() keeps the old one valid")
     if not is_text:
-        secrets.signing_keys(found)
-        return secrets.as_list(found)[0]
-    text = found[0].decode(errors="surrogateescape") if isinstance(found[0], bytes) else found[0]
+        secrets.signing_keys(candidates)
+        return secrets.as_list(candidates)[0]
+    text = (
+        candidates[0].decode(errors="surrogateescape")
+        if isinstance(candidates[0], bytes)
+        else candidates[0]
+    )
     if not isinstance(text, str) or re.search("[\0\ud800-\udfff]", text) or is_encrypted(text):
         raise ValueError("must be text")
     return text
 
 
-def _authorities(given: object) -> str | None:
-    return None if parsing.is_blank(given) else certificates.pasted_authorities(parsing.text(given))
+def _authorities(value: object) -> str | None:
+    return None if parsing.is_blank(value) else certificates.pasted_authorities(parsing.text(value))
 
 
 def _url(settings: Settings, url: object) -> str:
-    """It refuses early what the address guard would. Names are judged when they are dialled."""
+    """Return a valid URL, and refuse an IP address that webhooks may not be sent to.
+
+    A host name is checked later, each time that the sender resolves it.
+    """
     host = parse_url(text := parsing.text(url)).host
     try:
         address = str(ipaddress.ip_address("127.0.0.1" if host == "localhost" else host))
@@ -191,36 +208,36 @@ def _url(settings: Settings, url: object) -> str:
     return text
 
 
-def _oauth2(settings: Settings, given: Any) -> dict[str, Any] | None:
-    if not given:
+def _oauth2(settings: Settings, value: Any) -> dict[str, Any] | None:
+    if not value:
         return None
-    client, keys = credentials.oauth2(given), credentials.OAUTH2_KEYS
-    typed = {str(key).strip().lower(): value for key, value in given.items()}
+    client, keys = credentials.oauth2(value), credentials.OAUTH2_KEYS
+    typed = {str(key).strip().lower(): value for key, value in value.items()}
     try:
         url = _url(settings, typed["token_url"])
     except ValueError as error:
         raise ValueError(tr("has a token_url that {problem}", problem=error)) from None
     values = (url, client.client_id, client.client_secret, client.scope)
-    params = {name: list(some) if some[1:] else some[0] for name, some in client.params}
+    params = {name: list(items) if items[1:] else items[0] for name, items in client.params}
     return {**dict(zip(keys, values, strict=True)), **({"params": params} if params else {})}
 
 
-def _certificate(given: object) -> str | None:
-    if parsing.is_blank(given):
+def _certificate(value: object) -> str | None:
+    if parsing.is_blank(value):
         return None
-    parts = given if isinstance(given, list | tuple) else [given]
+    parts = value if isinstance(value, list | tuple) else [value]
     certificate = certificates.pasted_certificate("\n".join(map(parsing.text, parts)))
     if flaw := certificate.flaw():
         raise ValueError(tr("would be refused by any server: {reason}", reason=flaw))
     return certificate.pem
 
 
-def _address(given: object) -> str | None:
-    if parsing.is_blank(given):
+def _address(value: object) -> str | None:
+    if parsing.is_blank(value):
         return None
     try:
-        domain = Address(addr_spec=(text := str(given).strip())).domain
-    except Exception:  # Its parser raises several kinds, by accident too.
+        domain = Address(addr_spec=(text := str(value).strip())).domain
+    except Exception:  # The address parser raises many kinds of error for bad input.
         domain = ""
     if not re.fullmatch(r"localhost|([\w-]+\.)+[\w-]{2,}", domain):
         raise ValueError(tr("must be one email address"))
@@ -228,10 +245,11 @@ def _address(given: object) -> str | None:
 
 
 def _option(name: str, value: object) -> Any:
+    """Parse the endpoint's own value for a delivery setting. `None` means to use the setting."""
     if parsing.is_blank(value):
         return None
     parsed = PARSERS[name](value)
-    if name == "rate_limit":  # As it was typed, since people read it again.
+    if name == "rate_limit":  # Keep the text, because forms show it again.
         if not parsed and "/" in str(value):
             raise ValueError(tr("must be above 0; leave it empty for no limit, or pause instead"))
         return "".join(str(value).lower().split())
@@ -239,7 +257,10 @@ def _option(name: str, value: object) -> Any:
 
 
 def cleaners(settings: Settings, *, text_secret: bool = False) -> dict[str, Callable[[Any], Any]]:
-    """For the fields of an endpoint that people set. Each raises `ValueError`."""
+    """Return the cleaning function of each endpoint field that people can set.
+
+    Each function returns the normalised value or raises `ValueError`.
+    """
     return {
         "app_id": _app_id,
         "tenant": clean_tenant,
@@ -269,7 +290,10 @@ def cleaners(settings: Settings, *, text_secret: bool = False) -> dict[str, Call
 def clean_fields(
     settings: Settings, values: Mapping[str, Any], format_name: object
 ) -> dict[str, Any]:
-    """Raises `InvalidEndpoint`. Fields that only the hub sets pass as they are."""
+    """Return the normalised values, or raise an `InvalidEndpoint` that lists every bad field.
+
+    Fields that only the package sets, such as `gone_at`, are returned unchanged.
+    """
     clean, problems, text_secret = dict(values), {}, True
     with suppress(ValueError):
         text_secret = bool(format_of(settings, format_name)[1].sign)

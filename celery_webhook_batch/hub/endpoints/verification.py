@@ -1,4 +1,7 @@
-"""Decides which URLs must answer a challenge before they get events. `challenging` sends it."""
+"""Decides which URLs must answer a challenge before they get events.
+
+`url_challenge.py` sends the challenge.
+"""
 
 from dataclasses import replace
 from typing import Any, cast
@@ -11,7 +14,7 @@ from ..context import HubContext
 from .formats import guide
 from .record import REQUEST_FIELDS, EndpointFacts, EndpointRecord
 
-#: Verifying an endpoint clears these.
+#: The fields that are cleared when an endpoint's URL is verified.
 FIELDS = ("challenge_due_at", "challenges", "silent_since", "last_error")
 NEEDS_APPROVAL = tr_later("a chat service cannot answer a challenge, so our staff must approve it")
 
@@ -19,42 +22,56 @@ NEEDS_APPROVAL = tr_later("a chat service cannot answer a challenge, so our staf
 def after_change(
     hub: HubContext, old: EndpointRecord | None, new: EndpointRecord, *, by_customer: bool
 ) -> EndpointRecord:
-    """A URL that staff or the project's own code gave is trusted."""
+    """Return a new or changed endpoint with its verification state brought up to date.
+
+    With the setting `verify_urls`, a URL that a customer enters must answer a challenge. A URL from
+    staff or from the application's code is trusted.
+    """
     settings, is_new_url = hub.settings, old is None or old.url != new.url
-    is_asked = by_customer and settings.verify_urls and not new.polls
-    if not (is_asked or new.is_unverified):
+    must_verify = by_customer and settings.verify_urls and not new.polls
+    if not (must_verify or new.is_unverified):
         return new
-    if is_exempt(settings, new) or (is_new_url and not is_asked):
+    if is_exempt(settings, new) or (is_new_url and not must_verify):
         return verified(new)
     now = hub.store.now()
-    if is_asked and (is_new_url or (old and is_exempt(settings, old))):
-        unfailed = replace(new, failing_since=None, last_error=None)
-        return replace(unfailed, challenge_due_at=now, challenges=0, silent_since=now)
-    if old and new.is_unverified and new.differences(old) & REQUEST_FIELDS:  # That may mend it.
+    if must_verify and (is_new_url or (old and is_exempt(settings, old))):
+        without_failure = replace(new, failing_since=None, last_error=None)
+        return replace(without_failure, challenge_due_at=now, challenges=0, silent_since=now)
+    if old and new.is_unverified and new.differences(old) & REQUEST_FIELDS:
+        # The change may have fixed what made the challenge fail, so try again at once.
         return replace(new, challenge_due_at=now, challenges=0)
     return new
 
 
 def verified(endpoint: EndpointRecord) -> EndpointRecord:
+    """Return the endpoint with its URL marked as verified."""
     if not endpoint.is_unverified:
         return endpoint
     return replace(endpoint, **dict.fromkeys(FIELDS, cast(Any, None)))
 
 
 def needs_approval(settings: Settings, endpoint: EndpointFacts) -> bool:
-    """Return whether the URL waits for staff, and gets no challenge, since it is a chat's.
+    """Return whether staff must approve the URL, because a chat service cannot answer challenges.
 
-    The format alone cannot exempt a URL: anyone could then aim events at a stranger's server.
+    Choosing a chat format is not enough to exempt a URL. Anyone could otherwise aim events at a
+    stranger's server.
     """
     return endpoint.is_unverified and guide(settings, endpoint.format_name).body == "chat"
 
 
 def is_exempt(settings: Settings, endpoint: EndpointRecord) -> bool:
-    """A chat service cannot answer, and its URLs are secrets that only their owners have."""
+    """Return whether the URL needs no verification.
+
+    Hosts in the setting `verified_hosts` are exempt, and so is the official host of the endpoint's
+    chat format. A chat service cannot answer a challenge, and only the owner knows a chat URL.
+    """
     try:
         url = parse_url(endpoint.url)
     except ValueError:
         return False
-    its = settings.all_formats.get(endpoint.format_name)
-    hosts = (*settings.verified_hosts, *chat.HOSTS.get(its and its.render, ()))
+    endpoint_format = settings.all_formats.get(endpoint.format_name)
+    hosts = (
+        *settings.verified_hosts,
+        *chat.HOSTS.get(endpoint_format and endpoint_format.render, ()),
+    )
     return url.origin in [f"https://{host}" for host in hosts]

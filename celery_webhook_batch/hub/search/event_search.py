@@ -1,8 +1,9 @@
-"""Turns a caller's filters into a search of the event log."""
+"""Turns the filters that a caller passes to `history.events` into a search of the event log."""
 
+import enum
 from collections.abc import Mapping
 from datetime import date, datetime, timezone
-from typing import Any, get_args
+from typing import Any, Protocol, get_args
 
 from dateutil.parser import isoparse
 
@@ -21,36 +22,66 @@ _QUERIES = {
     "words": search_terms.words_query,
     "data": search_terms.data_query,
 }
-_NAMES = ("event_type", "endpoint", "state")
-#: For these, `None` is no bound.
+_EXACT_FILTERS = ("event_type", "endpoint", "state")
+#: For these filters, `None` means that there is no bound.
 _BOUNDS = ("since", "until", "before")
-_FILTERS = {*_QUERIES, *_NAMES, *_BOUNDS, "tenant"}
+
+
+class NotGiven(enum.Enum):
+    """The default of a filter that the caller left out.
+
+    The default cannot be `None`. A variable that is `None` by mistake would then match every
+    event, and callers pass search results to `erase`.
+    """
+
+    NOT_GIVEN = enum.auto()
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+NOT_GIVEN = NotGiven.NOT_GIVEN
+#: A time, a date or ISO 8601 text.
+Time = datetime | date | str
+
+
+class HasAppId(Protocol):
+    @property
+    def app_id(self) -> str: ...
+
+
+class HasEventId(Protocol):
+    @property
+    def event_id(self) -> str: ...
 
 
 def search_of(filters: Mapping[str, Any], *, sees_all: bool = True) -> EventSearch:
-    """A filter that is given blank matches nothing, since the result may be erased."""
-    if unknown := filters.keys() - _FILTERS:
-        raise TypeError(f"There is no filter {min(unknown)!r}. Use {', '.join(sorted(_FILTERS))}.")
+    """Build the search for the keyword arguments of `history.events`.
+
+    A blank filter matches nothing, because the caller may go on to erase the result. Pass
+    `sees_all=False` for a customer, to hide deliveries to endpoints that get all tenants' events.
+    """
+    filters = {name: value for name, value in filters.items() if value is not NOT_GIVEN}
     tenant = tenant_argument(filters["tenant"]) if "tenant" in filters else None
-    names = {
+    exact = {
         name: printable(str(getattr(filters[name], "app_id", filters[name]) or "").strip())
-        for name in _NAMES
+        for name in _EXACT_FILTERS
         if name in filters
     }
-    if names.get("state") and names["state"] not in get_args(State):
+    if exact.get("state") and exact["state"] not in get_args(State):
         raise InvalidEvent(f"state must be one of {', '.join(get_args(State))}.")
     is_blank = any(filters.get(name, "") is None for name in _QUERIES) or any(
         not str(filters.get(name)).strip() for name in _BOUNDS
     )
-    if is_blank or not all(names.values()):
+    if is_blank or not all(exact.values()):
         return EventSearch([Query()], tenant)
     before = filters.get("before")
     return EventSearch(
         [as_query(filters[name]) for name, as_query in _QUERIES.items() if name in filters],
         tenant,
-        names.get("event_type"),
-        names.get("endpoint"),
-        names.get("state"),
+        exact.get("event_type"),
+        exact.get("endpoint"),
+        exact.get("state"),
         filters.get("since"),
         filters.get("until"),
         printable(str(getattr(before, "event_id", before)).strip()) if before else None,
@@ -66,38 +97,43 @@ def events(
     *,
     sees_all: bool = True,
 ) -> list[LoggedEvent]:
-    """As records, newest first."""
+    """Return the events that match the filters of `history.events`, newest first.
+
+    With `length`, return only that many characters of each event's JSON.
+    """
     times = {
         name: moment(hub, name, filters[name])
         for name in ("since", "until")
         if not parsing.is_blank(filters.get(name))
     }
     search = search_of({**filters, **times}, sees_all=sees_all)
-    most = None if limit is None else clean_argument("limit", parsing.whole(0, 10**9), limit)
-    return hub.store.find_events(search, most, length)
+    max_rows = None if limit is None else clean_argument("limit", parsing.whole(0, 10**9), limit)
+    return hub.store.find_events(search, max_rows, length)
 
 
 def request_condition(hub: HubContext, text: object, tenant: object) -> Sql:
-    """Return the store's condition for a search of the requests."""
+    """Return the SQL condition that finds recorded requests by an id, a tenant or words."""
     owner = None if tenant is None else tenant_argument(tenant)
     name = printable(str(text).strip())
     return hub.store.request_condition(search_terms.words_query(text), name, owner)
 
 
 def moment(hub: HubContext, name: str, value: object) -> datetime:
-    """A time, a date or ISO 8601 text, as the store has times.
+    """Parse a time, a date or ISO 8601 text into the kind of `datetime` that the database holds.
 
-    One with no zone is in UTC, except a `datetime` for a store whose own times are local.
+    A value with no time zone is taken as UTC. The exception is a naive `datetime` in a Django
+    project with `USE_TZ = False`, which is taken as local time. Raises `InvalidEvent`, whose
+    message starts with `name`.
     """
     try:
-        given = isoparse(value.isoformat() if isinstance(value, date) else str(value).strip())
+        parsed = isoparse(value.isoformat() if isinstance(value, date) else str(value).strip())
     except (ValueError, OverflowError):
-        given = datetime.min
-    if not 1970 <= given.year <= 9000:
+        parsed = datetime.min
+    if not 1970 <= parsed.year <= 9000:
         raise InvalidEvent(
             f"{name} must be a time from 1970 on, such as 2026-12-31 or 2026-12-31T09:30Z."
         )
-    aware = given if given.tzinfo else given.replace(tzinfo=timezone.utc)
+    aware = parsed if parsed.tzinfo else parsed.replace(tzinfo=timezone.utc)
     if hub.store.now().tzinfo:
         return aware
-    return (given if isinstance(value, datetime) else aware).astimezone().replace(tzinfo=None)
+    return (parsed if isinstance(value, datetime) else aware).astimezone().replace(tzinfo=None)

@@ -1,1 +1,1 @@
-"""What a tenant, or staff on its behalf, may do: the service, its limits and its links."""
+"""What a tenant can do: `TenantWebhooks`, its rate limits, portal links and translations."""

@@ -1,4 +1,4 @@
-"""Finds the translation for a customer. Each is a `.po` file, which is read as it is."""
+"""Chooses a customer's language, and loads its translation directly from `.po` files."""
 
 import io
 import logging
@@ -21,23 +21,26 @@ OURS = Path(__file__).parents[2] / "locale"
 
 
 def choose(settings: Settings, wanted: Iterable[str | None]) -> Language:
-    """The first of these that is allowed and has a translation; or else the project's first."""
-    tags = [language_tag(one) for one in wanted if one and LANGUAGE_TAG.fullmatch(one)]
-    if allowed := {one.partition("-")[0] for one in settings.languages}:
-        tags = [one for one in tags if one.partition("-")[0] in allowed]
-    found = (_language(settings.translations, one) for one in (*tags, *settings.languages, "en"))
-    return next(filter(None, found))
+    """Return the first wanted language that the settings allow and that has a translation.
+
+    If there is none, fall back to the languages in the settings, and then to English.
+    """
+    tags = [language_tag(tag) for tag in wanted if tag and LANGUAGE_TAG.fullmatch(tag)]
+    if allowed := {tag.partition("-")[0] for tag in settings.languages}:
+        tags = [tag for tag in tags if tag.partition("-")[0] in allowed]
+    candidates = (*tags, *settings.languages, "en")
+    return next(filter(None, (_language(settings.translations, tag) for tag in candidates)))
 
 
 def accepted(header: str) -> list[str]:
-    """Those of an `Accept-Language`, best first."""
+    """Return the language tags of an `Accept-Language` header, the most preferred first."""
     pairs = re.findall(r"([a-zA-Z][\w-]+)\s*(?:;\s*q=([01](?:\.\d+)?))?", header[:500])
-    weighted = sorted(((tag, float(q or 1)) for tag, q in pairs), key=lambda one: -one[1])
+    weighted = sorted(((tag, float(q or 1)) for tag, q in pairs), key=lambda pair: -pair[1])
     return [tag for tag, weight in weighted[:10] if weight]
 
 
 def problems(settings: Settings) -> Iterator[tuple[str, str]]:
-    """For `doctor`."""
+    """Yield a problem and its fix for each of the application's `.po` files that cannot be used."""
     for file in _files(Path(settings.translations)).values() if settings.translations else ():
         try:
             _compiled(file)
@@ -47,8 +50,8 @@ def problems(settings: Settings) -> Iterator[tuple[str, str]]:
 
 @lru_cache(maxsize=256)
 def locale_of(tag: str) -> Any:
-    """Babel's, for numbers and times."""
-    from babel import Locale, UnknownLocaleError  # Mail in English does without it.
+    """Return Babel's locale for formatting numbers and times, or the nearest that Babel knows."""
+    from babel import Locale, UnknownLocaleError  # Imported late: English mails need no Babel.
 
     try:
         return Locale.parse(tag, sep="-")
@@ -57,11 +60,15 @@ def locale_of(tag: str) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _language(projects_folder: str | None, tag: str) -> Language | None:
+def _language(custom_folder: str | None, tag: str) -> Language | None:
+    """Load a language, or return `None` if it has no translation.
+
+    The application's own texts take precedence over the package's, and `de-AT` over `de`.
+    """
     parts = tag.split("-")
     names = ["-".join(parts[:count]) for count in range(len(parts), 0, -1)]
-    folders = [_files(Path(one)) for one in (projects_folder, OURS) if one]
-    files = [its[name] for its in folders for name in names if name in its]
+    folders = [_files(Path(folder)) for folder in (custom_folder, OURS) if folder]
+    files = [by_tag[name] for by_tag in folders for name in names if name in by_tag]
     if not files:
         return ENGLISH._replace(tag=tag) if parts[0] == "en" else None
     from babel.numbers import format_decimal
@@ -77,17 +84,19 @@ def _language(projects_folder: str | None, tag: str) -> Language | None:
 
 @cache
 def _files(folder: Path) -> dict[str, Path]:
-    return {one.stem.lower().replace("_", "-"): one for one in folder.glob("*.po")}
+    """Return the folder's `.po` files by their lower-case language tag."""
+    return {file.stem.lower().replace("_", "-"): file for file in folder.glob("*.po")}
 
 
 @cache
 def _compiled(file: Path) -> bytes:
+    """Compile a `.po` file to the bytes of a `.mo` file. Raises `ConfigurationError`."""
     from babel.messages import mofile, pofile
 
     try:
         with file.open(encoding="utf-8-sig") as lines:
             catalog = pofile.read_po(lines, abort_invalid=True)
-        for message in filter(lambda one: one.id and not one.fuzzy, catalog):
+        for message in filter(lambda entry: entry.id and not entry.fuzzy, catalog):
             if unknown := _placeholders(message.string) - _placeholders(message.id):
                 raise ValueError(f"{message.id!r} has no {{{min(unknown)}}}")
     except (ValueError, pofile.PoFileError) as error:
@@ -98,5 +107,5 @@ def _compiled(file: Path) -> bytes:
 
 
 def _placeholders(texts: Any) -> set[str]:
-    each = [texts] if isinstance(texts, str) else texts
-    return {name for text in each for _, name, *_ in Formatter().parse(text) if name is not None}
+    forms = [texts] if isinstance(texts, str) else texts
+    return {name for text in forms for _, name, *_ in Formatter().parse(text) if name is not None}

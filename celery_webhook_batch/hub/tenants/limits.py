@@ -1,4 +1,4 @@
-"""Counts what a customer may do only so often."""
+"""Rate limits on a customer's actions, such as sending test events. The database counts them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,19 +21,24 @@ _REFUSALS = {
 
 
 @contextmanager
-def turn(
+def rate_limited(
     hub: HubContext, tenant: str, kind: str, limit: tuple[int, int] | None
 ) -> Iterator[Callable[[], None]]:
-    """An action that could not be done is not counted. Nor is one that calls what this gives."""
+    """Count the `with` block as one of the tenant's actions, or raise `LimitReached`.
+
+    `limit` is the number of actions and the seconds in which they are allowed, or `None` for no
+    limit. The action is not counted if the block raises `WrongState` or `BufferUnavailable`, or
+    calls the function that is yielded.
+    """
     if limit is None:
         yield lambda: None
         return
     key, (most, seconds) = digest(tenant, kind), limit
     if not hub.store.take_turn(key, most, seconds):
         raise LimitReached(tr(_REFUSALS[kind], most=most, time=span(seconds)), seconds)
-    give_back = partial(hub.store.give_turn_back, key)
+    refund = partial(hub.store.give_turn_back, key)
     try:
-        yield give_back
+        yield refund
     except (WrongState, BufferUnavailable):
-        give_back()
+        refund()
         raise

@@ -1,4 +1,4 @@
-"""What a link into one tenant's portal grants, and where the portal is."""
+"""Portal links: the access that a link grants, and the portal's public path."""
 
 import re
 import time
@@ -12,21 +12,23 @@ _LANGUAGE = "/[a-z]{2}(?:-[A-Za-z]+)*"
 
 
 class Grant(NamedTuple):
+    """The access to one tenant's portal that a signed link or its session cookie carries."""
+
     tenant: str
-    #: In seconds since the epoch.
+    #: When the link expires, as a Unix time.
     ends: float
     read_only: bool
-    #: In a cookie: who was signed in when the link was followed, if anyone.
+    #: Set only in the session cookie: who was signed in when the link was opened, if anyone.
     holder: str
     language: str | None
-    #: In seconds since the epoch.
+    #: When the link was created, as a Unix time.
     made: float
 
     @classmethod
     def of(
         cls, tenant: object, expires: object, read_only: object, language: object = None
     ) -> "Grant":
-        """From a caller's arguments."""
+        """Validate the arguments of `portal_link`, and build a grant that starts now."""
         now, has_language = time.time(), not parsing.is_blank(language)
         return cls(
             tenant_argument(tenant),
@@ -40,17 +42,18 @@ class Grant(NamedTuple):
         )
 
 
-def public_root(own_root: str, portal_url: str | None) -> str:
-    """Return the portal's path as a browser sees it, given its path in this application.
+def public_root(mount_path: str, portal_url: str | None) -> str:
+    """Return the portal's path as a browser sees it, given the path at which it is mounted.
 
-    What `portal_url` has in front of that path is a prefix that a proxy strips. The two may name
-    different languages, as under Django's `i18n_patterns`. If `portal_url` does not end with that
-    path, it names another mount.
+    A proxy may strip a prefix from the path, and the setting `portal_url` shows that prefix. The
+    two paths may have different language prefixes, as under Django's `i18n_patterns`. If
+    `portal_url` does not end with `mount_path`, it is about another mount, and `mount_path` is
+    returned unchanged.
     """
     configured = urlsplit(portal_url or "").path
-    if unquote(configured).endswith(unquote(own_root)):
+    if unquote(configured).endswith(unquote(mount_path)):
         return configured
-    if own := re.fullmatch(f"{_LANGUAGE}(/.*)", own_root):
-        prefix = re.fullmatch(f"(.*){_LANGUAGE}{re.escape(own[1])}", configured)
-        return prefix[1] + own_root if prefix else own_root
-    return own_root
+    if after_language := re.fullmatch(f"{_LANGUAGE}(/.*)", mount_path):
+        prefix = re.fullmatch(f"(.*){_LANGUAGE}{re.escape(after_language[1])}", configured)
+        return prefix[1] + mount_path if prefix else mount_path
+    return mount_path
