@@ -12,6 +12,7 @@ from ...hub.store.search import VISIBLE_TO_CUSTOMERS
 from ...hub.store.sql import Sql
 from .connector import render_sql
 from .models import Delivery, WebhookEvent
+from .validation import clean_time
 
 
 class MeetsCondition(Lookup):
@@ -39,7 +40,8 @@ def found_by(search: EventSearch) -> QuerySet[WebhookEvent]:
     """
     # Match the order of the index on `(tenant, id)`.
     order = ["-pk"] if search.tenant is None else ["-tenant", "-pk"]
-    condition = current_hub().store.event_condition(search)
+    since, until = (bound and clean_time(bound) for bound in (search.since, search.until))
+    condition = current_hub().store.event_condition(search._replace(since=since, until=until))
     events: QuerySet[WebhookEvent] = WebhookEvent.objects.filter(MeetsCondition(condition))
     events = events.order_by(*order).defer("search_text")
     if search.sees_all:

@@ -33,20 +33,18 @@ def refuse_far_years(moment: datetime) -> None:
         raise ValidationError("The year must be from 1000 to 9000.")
 
 
-def clean_period(since: object, until: object) -> tuple[datetime, datetime]:
-    """Return the start and end of a period as datetimes, or raise `ValidationError`.
+def clean_time(value: object) -> datetime:
+    """Return a time, a date or their text as a datetime, or raise `ValidationError`.
 
-    A date means the start of that day, and a naive time is in the current time zone. If `until` is
-    `None`, the period ends now.
+    A date means the start of that day, and a naive time is in the current time zone.
     """
+    moment: datetime = forms.DateTimeField(validators=[refuse_far_years]).clean(value)
+    return moment if settings.USE_TZ or timezone.is_naive(moment) else timezone.make_naive(moment)
 
-    def clean(value: object) -> datetime:
-        moment: datetime = forms.DateTimeField(validators=[refuse_far_years]).clean(value)
-        return (
-            moment if settings.USE_TZ or timezone.is_naive(moment) else timezone.make_naive(moment)
-        )
 
-    start, end = clean(since), timezone.now() if until is None else clean(until)
+def clean_period(since: object, until: object) -> tuple[datetime, datetime]:
+    """Return the start and end of a period as datetimes. If `until` is `None`, it ends now."""
+    start, end = clean_time(since), timezone.now() if until is None else clean_time(until)
     if start > end:
         raise ValidationError("The start of the period must not be after its end.")
     return start, end

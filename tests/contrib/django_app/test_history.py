@@ -1,13 +1,17 @@
 """The querysets and the models of the history. The hub's suites cover its records."""
 
 import datetime
+import inspect
 
 import pytest
+from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from celery_webhook_batch import InvalidEvent, buffer_event
-from celery_webhook_batch.contrib.django import history, publish, publish_many
-from celery_webhook_batch.contrib.django.models import SentBatch
+from celery_webhook_batch.contrib.django import TenantWebhooks, history, publish, publish_many
+from celery_webhook_batch.contrib.django.models import SentBatch, WebhookEvent
+from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks as SqlAlchemyTenantWebhooks
+from celery_webhook_batch.contrib.sqlalchemy import history as sqlalchemy_history
 from tests.contrib.django_app.helpers import deliver
 from tests.hub.formats_suite import ACME, use_formats
 from tests.hub.searching_suite import BAD_FILTERS, DATA, LONGEST_SEARCH, PHRASES, WORDS
@@ -103,3 +107,40 @@ def test_deleting_events_through_the_orm_leaves_no_delivery_to_block_others(make
     publish("a", 1, tenant="t")
     history.events().delete()
     assert not endpoint.deliveries.exists()
+
+
+@pytest.mark.parametrize(
+    ("spelling", "is_after_the_event"),
+    [
+        ("2026-06-01T11:59Z", False),
+        ("2026-06-01T12:01Z", True),
+        (" 2026-06-01T13:59+02:00 ", False),
+        ("2026-06-01T11:01-01:00", True),
+        (datetime.date(2026, 5, 31), False),
+        (datetime.date(2026, 6, 3), True),
+    ],
+)
+def test_a_querysets_period_takes_dates_and_text(make_endpoint, spelling, is_after_the_event):
+    make_endpoint()
+    publish("a", 1, tenant="t")
+    noon = datetime.datetime(2026, 6, 1, 12, tzinfo=datetime.timezone.utc)
+    WebhookEvent.objects.update(created_at=noon, prunable_from=noon)
+    for events in (history.events, TenantWebhooks("t").events):
+        assert events(until=spelling).exists() == is_after_the_event
+        assert events(since=spelling).exists() != is_after_the_event
+
+
+def test_a_period_that_is_no_time_is_refused_and_erases_nothing():
+    with pytest.raises(ValidationError):
+        history.events(until="yesterday")
+
+
+def test_the_filters_are_real_keyword_arguments_and_the_same_everywhere():
+    def keywords(function):
+        return set(inspect.signature(function).parameters) - {"self", "limit", "length"}
+
+    filters = keywords(history.events)
+    assert {"tenant", "text", "words", "data", "since"} < filters
+    assert keywords(sqlalchemy_history.events) == filters
+    for service in (TenantWebhooks, SqlAlchemyTenantWebhooks):
+        assert keywords(service.events) == filters - {"tenant"}
