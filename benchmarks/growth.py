@@ -205,9 +205,11 @@ def redis_commands():
         add_endpoints(["down"] * 5000, f"http://127.0.0.1:{free_port()}/")
         publish("order.paid", event(0), tenant="down")
         with start_worker(site) as worker:
-            wait_until(lambda: len(staff_survey.in_state(site.runtime.hub, "failing")) == 5000, 120)
+            wait_until(
+                lambda: len(staff_survey.app_ids_in_state(site.runtime.hub, "failing")) == 5000, 120
+            )
             worker.stop()
-        filtering = count(lambda: staff_survey.in_state(site.runtime.hub, "failing"))
+        filtering = count(lambda: staff_survey.app_ids_in_state(site.runtime.hub, "failing"))
         print(f"With 5,000 failing endpoints, `recover` makes {count(recover):,} Redis commands,")
         print(f"and the admin's Failing filter {filtering - 1:,}.\n")
 

@@ -67,7 +67,7 @@ def flush_app(
     from .base.encoding import clean_app_id
     from .buffer import Wakeup
     from .runtime.core import runtime_for
-    from .runtime.inline_flush import flush_here
+    from .runtime.inline_flush import flush_inline
 
     runtime, request = runtime_for(find_celery_app(task.app)), task.request
     wakeups = [Wakeup(clean_app_id(app_id), ticket or "")]
@@ -76,7 +76,7 @@ def flush_app(
     if request.called_directly or request.is_eager:
         eager = bool(request.is_eager or runtime.celery_app.conf.task_always_eager)
         for wakeup in wakeups:
-            flush_here(runtime, wakeup, eager=eager)
+            flush_inline(runtime, wakeup, eager=eager)
     else:
         runtime.flusher.accept(wakeups, queue)
 

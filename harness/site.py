@@ -90,7 +90,7 @@ class Site(ExitStack):
 
     @property
     def buffer(self):
-        return BatchBuffer(self.runtime.store)
+        return BatchBuffer(self.runtime.scripts)
 
     @property
     def env(self):

@@ -24,7 +24,7 @@ MAX_DEPTH = 100
 ANY_DEPTH = 10_000
 #: `capture_events` files a published event under this prefix plus its tenant, in place of an app
 #: id. The prefix is a lone surrogate, which no real app id can contain.
-PUBLISHED = "\ud800"
+PUBLISHED_PREFIX = "\ud800"
 #: Joins the events of a batch in Redis. Compact JSON never holds a raw newline.
 SEPARATOR = b"\n"
 

@@ -26,7 +26,7 @@ current_language = _current.get
 
 
 @contextmanager
-def speaking(language: Language) -> Iterator[None]:
+def using_language(language: Language) -> Iterator[None]:
     """Make `language` the current language for the duration of the `with` block."""
     token = _current.set(language)
     try:

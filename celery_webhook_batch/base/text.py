@@ -24,7 +24,7 @@ def name_and_line(error: BaseException) -> str:
     return f"{type(error).__name__} at {frame.filename}:{frame.lineno}"
 
 
-def span(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Format a duration in a single rounded unit, such as "45 s" or "3 h"."""
     for unit_seconds, text in _UNITS.items():
         if seconds >= 2 * unit_seconds:
@@ -42,7 +42,7 @@ def sentences(*texts: str | None) -> str:
     return " ".join(filter(None, texts))
 
 
-def some_of(names: Sequence[str]) -> str:
+def name_list(names: Sequence[str]) -> str:
     """List the first five names in quotes, followed by "and N more" if there are more."""
     more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
     return ", ".join(map(repr, names[:5])) + more

@@ -64,7 +64,7 @@ def act(
             f"The backlog of endpoint {app_id!r} is full. Try again once it has drained."
         )
     if reply.tag in _WRONG_STATE_REASONS:
-        raise WrongState(f"App {app_id!r} {_WRONG_STATE_REASONS[reply.tag]}.")
+        raise WrongState(f"Endpoint {app_id!r} {_WRONG_STATE_REASONS[reply.tag]}.")
     change = Change(
         app_id,
         webhook_id=reply.text("id"),

@@ -244,7 +244,9 @@ class Appender:
             )
         if reply.tag == "memory":
             self._check_memory_at = 0.0
-            which_events = "" if reply["percent"] == 90 else "of a failing, slow or paused app "
+            which_events = (
+                "" if reply["percent"] == 90 else "of a failing, slow or paused endpoint "
+            )
             return BufferFull(
                 f"Redis uses {reply['used']:,} of its {reply['limit']:,} bytes, and events "
                 f"{which_events}are refused above {reply['percent']}% of maxmemory. "

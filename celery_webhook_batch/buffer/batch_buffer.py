@@ -46,7 +46,9 @@ class BatchBuffer:
         and the caller must then schedule the flush. Otherwise it is `None`.
         """
         encoded = list(encode_events(events, self._scripts.settings.max_event_bytes))
-        return self._appender.append_or_raise(Append.of(app_id, encoded, idempotency_key, None))
+        return self._appender.append_or_raise(
+            Append.from_call(app_id, encoded, idempotency_key, None)
+        )
 
     def claim(self, app_id: AppId, token: str | None = None) -> Batch | None:
         """Claim and return the endpoint's next batch, or `None` if none can be sent now.

@@ -139,14 +139,16 @@ class Claims:
         reply = self._run(_UNRENDERED, batch.app_id, arguments)
         return LaterEntries(reply["later"], "has_more" in reply) if "later" in reply else None
 
-    def cut_unrendered(self, batch: Batch, count: int) -> BatchRemoval | None:
+    def split_unrendered(self, batch: Batch, count: int) -> BatchRemoval | None:
         """Split a batch that could not be rendered, so that its first `count` events go alone.
 
         The events return to the waiting list. Return `None` if the claim was lost.
         """
         return self._remove_unrendered(batch, {"step": "cut", "count": count})
 
-    def bury_unrendered(self, batch: Batch, reason: str, *, is_unsent: bool) -> BatchRemoval | None:
+    def set_aside_unrendered(
+        self, batch: Batch, reason: str, *, is_unsent: bool
+    ) -> BatchRemoval | None:
         """Make a dead letter of a batch that could not be rendered.
 
         `is_unsent` says that no receiver can have accepted the batch, so that a replay may use
@@ -219,7 +221,7 @@ class Claims:
                 _attempt_arguments(batch, outcome, wave.pace)
                 | {"error": outcome.summary, **batch_decision._asdict()}
                 for (batch, outcome), batch_decision in zip(
-                    failures, decision.verdicts, strict=True
+                    failures, decision.batch_decisions, strict=True
                 )
             ],
             "wait_ms": ms(decision.wait),
@@ -374,7 +376,7 @@ def _parse_next_step(app_id: str, token: str, reply: ScriptReply) -> Step:
         refused_for=reply.seconds("refused_ms") or 0,
         known_refusals={name.decode() for name in reply["known_refusals"]},
         has_erasure_mark="erasing" in reply,
-        hold=reply.seconds("hold_ms") or 0,
+        rate_limit_wait=reply.seconds("hold_ms") or 0,
     )
 
 

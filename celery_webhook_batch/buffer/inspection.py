@@ -129,7 +129,7 @@ def _parse_status(app_id: str, reply: ScriptReply) -> AppStatus:
     )
 
 
-def unjoin(place: str, webhook_id: str | None, joined: bytes) -> Iterator[StoredEvent]:
+def stored_events(place: str, webhook_id: str | None, joined: bytes) -> Iterator[StoredEvent]:
     """Yield a `StoredEvent` for each event in `joined`, which has one stored event to a line."""
     return (
         StoredEvent(place, webhook_id, event.decode())
@@ -169,7 +169,7 @@ class Inspection:
     def with_dead_letters(self, app_ids: Sequence[str]) -> list[str]:
         """Return those of `app_ids` that have dead letters in Redis."""
         commands: list[Command] = [
-            ("EXISTS", self._scripts.keys.one(app_id, b"dead")) for app_id in app_ids
+            ("EXISTS", self._scripts.keys.of_kind(app_id, b"dead")) for app_id in app_ids
         ]
         return list(compress(app_ids, self._scripts.run_commands(commands)))
 
@@ -187,7 +187,7 @@ class Inspection:
     def attempts(self, app_id: str) -> list[Attempt]:
         """Return the endpoint's last 100 attempts, newest first."""
         [entries] = self._scripts.run_commands(
-            [("LRANGE", self._scripts.keys.one(app_id, b"log"), 0, -1)]
+            [("LRANGE", self._scripts.keys.of_kind(app_id, b"log"), 0, -1)]
         )
         attempts = []
         for time, duration, details in (entry.split(b" ", 2) for entry in entries):
@@ -212,15 +212,15 @@ class Inspection:
         """Yield the endpoint's undelivered events: those in batches, then the waiting ones."""
         page = self._scripts.run(_PEEK, app_id)
         for webhook_id, joined, *_ in page["batches"]:
-            yield from unjoin("batch", webhook_id.decode(), joined)
+            yield from stored_events("batch", webhook_id.decode(), joined)
         while page["events"]:
-            yield from unjoin("waiting", None, SEPARATOR.join(page["events"]))
+            yield from stored_events("waiting", None, SEPARATOR.join(page["events"]))
             page = self._scripts.run(_PEEK, app_id, position=page["position"])
 
     def dead_letters(self, app_id: str) -> Iterator[StoredEvent]:
         """Yield each event in the endpoint's dead letters."""
         for metadata, joined in self._read_dead_letters(app_id):
-            yield from unjoin("dead", metadata["id"], joined)
+            yield from stored_events("dead", metadata["id"], joined)
 
     def rendered_bodies(self, app_id: str) -> Iterator[tuple[str, str]]:
         """Yield `(webhook id, body)` for each batch and dead letter that has a rendered body."""
@@ -233,7 +233,7 @@ class Inspection:
         """Yield each dead letter's metadata and its newline-joined entries."""
         for position in count():
             [letter] = self._scripts.run_commands(
-                [("LINDEX", self._scripts.keys.one(app_id, b"dead"), position)]
+                [("LINDEX", self._scripts.keys.of_kind(app_id, b"dead"), position)]
             )
             if letter is None:
                 return

@@ -110,7 +110,7 @@ class Keys:
             [stem + kind if kind in _PER_SHARD else stem + kind + suffix for kind in _KINDS]
         )
 
-    def one(self, app_id: str, kind: bytes) -> bytes:
+    def of_kind(self, app_id: str, kind: bytes) -> bytes:
         """Return one of the endpoint's Redis keys, chosen by a kind such as `b"state"`."""
         return self.of_app(app_id)[_KINDS.index(kind)]
 

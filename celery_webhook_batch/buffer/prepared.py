@@ -17,7 +17,7 @@ _PREPARE, _CANCEL, _DOUBT = script("prepare"), script("cancel"), script("doubt")
 _PAGE = 100
 
 
-def named(appends: Sequence[Append]) -> list[Append]:
+def with_record_names(appends: Sequence[Append]) -> list[Append]:
     """Return copies of one transaction's appends, each with a unique name in `prepared`.
 
     The name identifies the append's record in Redis. The names sort in the order of the appends.
@@ -67,7 +67,7 @@ class PreparedEvents:
 
     def in_doubt(self, app_id: str) -> Iterator[Append]:
         """Return the endpoint's events whose transaction's outcome is unknown, oldest first."""
-        key = self._scripts.keys.one(app_id, b"prepared-at")
+        key = self._scripts.keys.of_kind(app_id, b"prepared-at")
         names: list[bytes] = []
         while True:
             command = ("ZRANGEBYSCORE", key, "-inf", "(0", "LIMIT", len(names), _PAGE)
@@ -77,7 +77,7 @@ class PreparedEvents:
 
     def names(self, app_id: str) -> list[bytes]:
         """Return the names of the endpoint's records of events that await a commit, unordered."""
-        key, names, cursor = self._scripts.keys.one(app_id, b"prepared-at"), set[bytes](), b"0"
+        key, names, cursor = self._scripts.keys.of_kind(app_id, b"prepared-at"), set[bytes](), b"0"
         while True:
             [(cursor, names_and_scores)] = self._scripts.run_commands(
                 [("ZSCAN", key, cursor, "COUNT", _PAGE)]
@@ -92,7 +92,7 @@ class PreparedEvents:
 
     def _read(self, app_id: str, names: Sequence[bytes]) -> Iterator[Append]:
         """Yield each named record of prepared events, skipping any that no longer exists."""
-        key = self._scripts.keys.one(app_id, b"prepared")
+        key = self._scripts.keys.of_kind(app_id, b"prepared")
         for name in names:
             if record := self._scripts.run_commands([("HGET", key, name)])[0]:
                 idempotency_key, *entries = record.split(SEPARATOR)

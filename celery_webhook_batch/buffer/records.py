@@ -36,7 +36,7 @@ class Append(NamedTuple):
     prepared: str | None = None
 
     @classmethod
-    def of(
+    def from_call(
         cls, app_id: object, events: list[bytes], idempotency_key: object, ordering_key: object
     ) -> "Append":
         """Build an `Append` from the events' JSON and a caller's unvalidated app id and keys.
@@ -186,7 +186,7 @@ class Wave(NamedTuple):
     #: The kinds of refusal for which an event has been set aside in the last week.
     known_refusals: Collection[str] = ()
     #: Seconds until the rate limit allows the wave's first request.
-    hold: float = 0
+    rate_limit_wait: float = 0
     #: Whether an erasure of some of the endpoint's events has begun, and has not reached Redis.
     has_erasure_mark: bool = False
 
@@ -217,7 +217,7 @@ class BatchRemoval(NamedTuple):
     """The result of taking a batch that could not be rendered out of the claimed batches."""
 
     #: Whether no batch is left in the wave, so that the claim has ended.
-    is_the_end: bool
+    ended_claim: bool
     next_step: Wakeup | None = None
 
 
@@ -264,7 +264,7 @@ class WaveDecision(NamedTuple):
     """What to do with the claimed batches when not all were delivered. See `policy.decide`."""
 
     #: A decision for each failed batch, in the order of the failures.
-    verdicts: Sequence[BatchDecision] = ()
+    batch_decisions: Sequence[BatchDecision] = ()
     #: Seconds until the next attempt, if any batch is to be retried.
     wait: float = 0
     #: After this many seconds of failures, a batch's `give_up` action replaces its retry.

@@ -100,7 +100,7 @@ class Schedule:
         """Return the app ids that the recovery sweep should check now or in `lookahead` seconds."""
         return list(self._due(b"index", lookahead))
 
-    def without_a_flush(self, app_ids: Sequence[str]) -> list[str]:
+    def unscheduled_apps(self, app_ids: Sequence[str]) -> list[str]:
         """Return those of `app_ids` for which Redis has no flush or retry planned.
 
         The recovery sweep would never check these endpoints by itself. This takes one Redis command

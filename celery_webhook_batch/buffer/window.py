@@ -130,7 +130,7 @@ class Window:
         Only 0.1 kept such a pause in Redis alone. Versions 0.2 and 0.3 kept a copy of the
         database's pause there, which has the field `mirrored` too.
         """
-        command = ("HMGET", self._scripts.keys.one(app_id, b"state"), "paused", "mirrored")
+        command = ("HMGET", self._scripts.keys.of_kind(app_id, b"state"), "paused", "mirrored")
         return bool(self._scripts.run_commands([command]) == [[b"operator", None]])
 
     def open(self, wakeups: Sequence[Wakeup]) -> list[OpenWindow]:

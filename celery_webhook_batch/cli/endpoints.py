@@ -103,7 +103,7 @@ def _describe(
             else {}
         )
         | ({"public_key": require_readable(record).public_key} if reveal else {})
-        for record, status in zip(records, health.of(hub, records, staff=True), strict=True)
+        for record, status in zip(records, health.assess(hub, records, staff=True), strict=True)
     ]
 
 

@@ -116,11 +116,16 @@ def find(words: tuple[str, ...], limit: int | None, as_json: bool, **options: An
                 event.event_type,
                 _summarize_deliveries(event),
             ),
-            "".join(text for text, _ in excerpts.line_of(event.body[: excerpts.READ], query)),
+            "".join(
+                text
+                for text, _ in excerpts.excerpt_of(
+                    event.body[: excerpts.MAX_CHARACTERS_READ], query
+                )
+            ),
         )
         for event in shown
     ]
-    header = ("TIME (UTC)", "EVENT ID", "TENANT", "TYPE", "FATE", "DATA")
+    header = ("TIME (UTC)", "EVENT ID", "TENANT", "TYPE", "STATE", "DATA")
     say(*table(header, rows) if rows else ["No event matches."])
     if len(shown) < len(matches):
         say(f"There are more; --before {shown[-1].event_id} shows the next.")
@@ -147,7 +152,7 @@ def show(event_id: str, as_json: bool) -> None:
     say(f"Event of tenant {event.tenant}:", event.body, "")
     deliveries = list(event.deliveries.items())
     say(
-        *table(("APP", "FATE"), deliveries)
+        *table(("APP", "STATE"), deliveries)
         if deliveries
         else ["No endpoint was subscribed to this event."],
         "",
@@ -187,7 +192,7 @@ def recover(app_id: str, since: Any, until: Any, everything: bool, as_json: bool
     were set aside as dead letters, are queued again, oldest first. This command is unrelated to the
     periodic `recover` task.
     """
-    from ..web.actions import when_sent
+    from ..web.actions import describe_hold
 
     with project_hub() as hub:
         service, stored_id = staff_service(hub, app_id)
@@ -196,7 +201,8 @@ def recover(app_id: str, since: Any, until: Any, everything: bool, as_json: bool
         if as_json:
             print_json({"app_id": stored_id, "events": total})
         else:
-            say(f"{plural(total, 'event')} will be sent. {when_sent(service, stored_id)}".strip())
+            hold = describe_hold(service, stored_id)
+            say(f"{plural(total, 'event')} will be sent. {hold}".strip())
 
 
 def _covered_lines(erased: Erased) -> list[str]:
@@ -216,12 +222,11 @@ def _covered_lines(erased: Erased) -> list[str]:
 
 def _remaining_lines(erased: Erased) -> list[str]:
     """Return the lines that list what an erasure leaves: matches out of scope, and longer texts."""
-    from ..hub.erasure.findings import lines_of_the_left
+    from ..hub.erasure.findings import describe_out_of_scope
 
+    out_of_scope = describe_out_of_scope(erased)
     sections = {
-        "These matches stay. To erase them too, give their --tenant or --app:": lines_of_the_left(
-            erased
-        ),
+        "These matches stay. To erase them too, give their --tenant or --app:": out_of_scope,
         "These longer texts stay. If one means the same thing, erase it separately:": [
             f"{text} ({place}): {excerpt}" for text, place, excerpt in erased.ambiguous
         ],

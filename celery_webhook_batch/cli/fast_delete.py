@@ -93,7 +93,7 @@ def _show(
     if report.revoked:
         say(f"Also {verb} {plural(report.revoked, 'task')} that workers held.", err=err)
     if will_revoke and report.held:
-        say(f"Workers hold {report.held:,} more. Those that have not started go too.", err=err)
+        say(f"Workers hold {report.held:,} more. Any not yet started are taken back.", err=err)
         report = replace(report, held=0)
     for warning in report.warnings(revoke_option="--revoke"):
         say(warning, err=err)

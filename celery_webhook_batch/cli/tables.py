@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
-from ..base.text import plural, printable, span
+from ..base.text import format_duration, plural, printable
 
 if TYPE_CHECKING:
     from ..operations import AppStatus, Attempt
@@ -27,7 +27,7 @@ def _next_attempt(status: AppStatus) -> str | None:
     if status.next_attempt_at is None:
         return None
     wait = (status.next_attempt_at - datetime.now(timezone.utc)).total_seconds()
-    return f"in {span(wait)}" if wait > 0 else "due"
+    return f"in {format_duration(wait)}" if wait > 0 else "due"
 
 
 def status_table(statuses: Sequence[AppStatus]) -> list[str]:
@@ -41,7 +41,7 @@ def status_table(statuses: Sequence[AppStatus]) -> list[str]:
             f"paused ({status.paused_reason})" if status.paused_reason else status.state,
             f"{status.events:,}",
             f"{status.bytes:,}",
-            None if status.oldest_age is None else span(status.oldest_age),
+            None if status.oldest_age is None else format_duration(status.oldest_age),
             status.attempts,
             _next_attempt(status),
             f"{status.dead_events:,}",

@@ -121,7 +121,11 @@ def status(
         else:
             if watch:
                 click.clear()
-            if_empty = "No app is failing." if failing else "No app has work or trouble."
+            if_empty = (
+                "No endpoint is failing."
+                if failing
+                else "No endpoint has waiting events or trouble."
+            )
             if tenant and not failing:
                 if_empty = f"Tenant {tenant!r} has no endpoint."
             say(*status_table(shown) if shown else [if_empty])
@@ -242,7 +246,7 @@ def split(app_id: str) -> None:
     """
     change = package.operations.split(app_id, app=project_celery_app())
     _print_change(
-        change, f"Batch {change.webhook_id} goes again as {plural(change.events, 'request')}."
+        change, f"Batch {change.webhook_id} is sent again as {plural(change.events, 'request')}."
     )
     if change.maybe_accepted:
         say("An earlier attempt may have been accepted. If so, these events arrive twice.")

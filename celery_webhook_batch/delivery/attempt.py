@@ -11,7 +11,7 @@ from ..base import entries, tracing
 from ..base.outcome import Outcome
 from ..base.text import name_and_line
 from ..buffer import Batch, Claims
-from ..formats import is_our_code
+from ..formats import is_built_in
 from ..http import Sender
 from ..http.response import WriteHook
 from .composer import Composer
@@ -75,7 +75,7 @@ class Attempts:
         is the application's, a concurrency limit applies, and `TooSlow` is raised when too many
         calls of the format are under way.
         """
-        if is_our_code(code):
+        if is_built_in(code):
             return function()
         owner = self._route.stored.tenant if self._route.stored else batch.app_id
         return self._host.call_format(batch.format, owner, function)

@@ -20,7 +20,7 @@ _MOST_BYTES = 64 * 2**20
 #: The limits of a page, which is the attempts that are written to the database together.
 _PAGE_ATTEMPTS, _PAGE_BYTES = 500, 2 * 2**20
 #: The database counts as failing while a write has taken more than this many seconds.
-_PATIENCE = 5
+_SLOW_WRITE_SECONDS = 5
 _SECONDS_BETWEEN_RETRIES = 0.5
 
 
@@ -29,7 +29,7 @@ class AttemptQueue:
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._allowance, self._cooldown = MemoryBudget(_MOST_BYTES), Cooldown()
+        self._budget, self._cooldown = MemoryBudget(_MOST_BYTES), Cooldown()
         self._new = deque[AttemptReport]()
         #: Pages of attempts that could not be written. They are tried again in rotation.
         self._pages_to_retry = deque[list[AttemptReport]]()
@@ -47,17 +47,17 @@ class AttemptQueue:
 
         The answer is always False while the database is failing, so that delivery goes on.
         """
-        is_behind = self._allowance.is_full or self._allowance.is_over_share(app_id)
+        is_behind = self._budget.is_full or self._budget.is_over_share(app_id)
         return is_behind and not self._is_failing()
 
     def add(self, attempt: AttemptReport) -> None:
         """Queue an attempt, or drop it if the queue is full and the database is failing."""
-        if self._allowance.is_full and self._is_failing():
+        if self._budget.is_full and self._is_failing():
             if not self._dropped:
                 logger.error("Attempts are left out of the history until the database works again.")
             self._dropped += 1
             return
-        self._allowance.take(attempt.batch.app_id, len(attempt.batch.joined))
+        self._budget.take(attempt.batch.app_id, len(attempt.batch.joined))
         self._new.append(attempt)
 
     def write(self, *, is_last: bool = False) -> None:
@@ -82,7 +82,9 @@ class AttemptQueue:
 
     def _is_failing(self) -> bool:
         since = self._writing_since
-        return self._has_failed or (since is not None and time.monotonic() > since + _PATIENCE)
+        return self._has_failed or (
+            since is not None and time.monotonic() > since + _SLOW_WRITE_SECONDS
+        )
 
     def _take_new(self) -> list[list[AttemptReport]]:
         """Dequeue the new attempts, and return them in pages that each fit in one write."""
@@ -120,7 +122,7 @@ class AttemptQueue:
         self._dropped += len(page) - len(recent)
         self._writing_since = started = time.monotonic()
         try:
-            unwritten, self._has_failed = list(self._hub.record(recent)), False
+            unwritten, self._has_failed = list(self._hub.record_attempts(recent)), False
         except Exception as error:
             if not self._has_failed:
                 is_expected = isinstance(error, DatabaseUnavailable)
@@ -138,5 +140,5 @@ class AttemptQueue:
         unwritten_ids = set(map(id, unwritten))
         for attempt in page:
             if id(attempt) not in unwritten_ids:
-                self._allowance.give_back(attempt.batch.app_id, len(attempt.batch.joined))
+                self._budget.give_back(attempt.batch.app_id, len(attempt.batch.joined))
         return not self._has_failed

@@ -58,7 +58,7 @@ class Composer:
         """
         return batch.renders and batch.rendered is None and bool(self.format_of(batch).render)
 
-    def batch_of(self, events: Sequence[bytes]) -> Batch:
+    def build_batch(self, events: Sequence[bytes]) -> Batch:
         """Build a batch of these events in the endpoint's current format, without using Redis."""
         limits, now_ms = self._route.limits, int(time.time() * 1000)
         return Batch(
@@ -115,7 +115,7 @@ class Composer:
         style = RequestStyle(
             batch_format.method, batch_format.media_type(is_batch=batch.form != "bare"), sign
         )
-        if rules := chat.rules_of(batch_format, endpoint.location.target):
+        if rules := chat.service_rules(batch_format, endpoint.location.target):
             style = style._replace(rules=rules)
         try:
             return self._sender.prepare(
@@ -148,7 +148,7 @@ class Composer:
 
     def _render_event(self, batch: Batch, event: bytes, is_test: bool) -> bytes:
         settings, is_alone = self._route.settings, batch.form == "bare"
-        body = rendered(settings, batch.format, event, self.recipient, may_be_text=is_alone)
+        body = render_event(settings, batch.format, event, self.recipient, may_be_text=is_alone)
         return (
             _mark_as_test(body, event, f"the render of the format {batch.format!r}")
             if is_test
@@ -156,7 +156,7 @@ class Composer:
         )
 
 
-def rendered(
+def render_event(
     settings: Settings, name: str, event: bytes | str, recipient: Recipient, *, may_be_text: bool
 ) -> bytes:
     """Return an event's JSON as the format called `name` renders it. Raises `Unrenderable`.

@@ -99,7 +99,7 @@ class Flush:
             self._app_id, self._limits, ticket, token=token, room_for=room_for
         )
         if isinstance(step, Wave) and self._limits.spacing:
-            self._attempts.pacer = Pacer(self._limits.spacing, step.hold)
+            self._attempts.pacer = Pacer(self._limits.spacing, step.rate_limit_wait)
         while isinstance(step, Wave):
             self._host.note_claimed(step)
             step = self._send_wave(step)
@@ -261,7 +261,7 @@ class Flush:
         counted against it.
         """
         wave, token = self._wave, self._wave.batches[0].token
-        if (removal := self._remove_unrenderable(wave)) and removal.is_the_end:
+        if (removal := self._remove_unrenderable(wave)) and removal.ended_claim:
             return self._claim_next(removal.next_step, token)
         all_failures = [failure for _, failure in sorted(self._failures.items())]
         failures = [failure for failure in all_failures if not failure.outcome.our_fault]

@@ -29,10 +29,10 @@ T = TypeVar("T")
 LONGEST_LAG = timedelta(days=1)
 
 #: Why nothing is sent to a stored endpoint. `AppStatus.paused_reason` uses the same values.
-Hold = Literal["disabled", "operator", "gone", "unverified", "poll"]
+HoldReason = Literal["disabled", "operator", "gone", "unverified", "poll"]
 
 
-class Caller(Protocol):
+class DatabaseCaller(Protocol):
     """Calls a function on a thread that may use the database, and returns the function's result."""
 
     def __call__(self, function: Callable[[], T], /) -> T: ...
@@ -52,7 +52,7 @@ class StoredEndpoint(Protocol):
         """Whether the endpoint receives the events of every tenant."""
 
     @property
-    def hold(self) -> Hold | None:
+    def hold(self) -> HoldReason | None:
         """Why nothing may be sent to the endpoint, or `None` if it may be sent to."""
 
     def as_endpoint(self) -> Endpoint:
@@ -96,8 +96,8 @@ class EndpointReport(NamedTuple):
 
     condition: EndpointCondition
     #: The stored endpoint as the flush read it, which may be out of date by now.
-    seen: StoredEndpoint | None
-    news: FlushSummary
+    endpoint: StoredEndpoint | None
+    summary: FlushSummary
 
 
 class AttemptReport(NamedTuple):
@@ -173,7 +173,7 @@ class Hub(Protocol):
     def finish_erasures(self, app_id: str) -> None:
         """Remove the endpoint's erased events from Redis, unless another flush has claimed some."""
 
-    def read(self, spaces: Sequence[WindowSpace]) -> Mapping[str, DeliveryPage]:
+    def read_deliveries(self, spaces: Sequence[WindowSpace]) -> Mapping[str, DeliveryPage]:
         """Read each endpoint's next waiting deliveries from the database, keyed by app id.
 
         `spaces` says how many events and bytes Redis can take for each endpoint.
@@ -186,16 +186,16 @@ class Hub(Protocol):
         again changes nothing, however late that happens.
         """
 
-    def review(self, reports: Sequence[EndpointReport]) -> None:
+    def update_health(self, reports: Sequence[EndpointReport]) -> None:
         """Record in the database which endpoints are failing, are gone, or work again.
 
         If an endpoint is skipped, as when its row is locked, a later call repairs that.
         """
 
-    def record(self, attempts: Sequence[AttemptReport]) -> Sequence[AttemptReport]:
+    def record_attempts(self, attempts: Sequence[AttemptReport]) -> Sequence[AttemptReport]:
         """Add attempts to the history, and return the attempts that must be tried again later."""
 
-    def newest(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
+    def newest_waiting_events(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
         """Return the JSON of the few most recent events that are waiting for the endpoint."""
 
     # For maintenance.
@@ -207,14 +207,14 @@ class Hub(Protocol):
     def has_notices(self) -> bool:
         """Whether an email to a customer is known to be due. Reading this makes no query."""
 
-    def send_notices(self, with_database: Caller, must_stop: Callable[[], bool]) -> None:
+    def send_notices(self, with_database: DatabaseCaller, must_stop: Callable[[], bool]) -> None:
         """Send the emails to customers that are due, until `must_stop` returns True.
 
         This may wait a long time for the mail server, so it holds no database connection and makes
         its queries through `with_database`.
         """
 
-    def take_challenges(self, most: int) -> Sequence[Callable[[Caller], None]]:
+    def take_challenges(self, most: int) -> Sequence[Callable[[DatabaseCaller], None]]:
         """Return a function for each endpoint URL that is due to be verified, at most `most`.
 
         Each function sends one verification request, and may wait a long time for the response. It

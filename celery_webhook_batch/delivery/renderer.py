@@ -21,7 +21,7 @@ from .routes import Route
 
 #: The seconds for which an event must fail to render before it may be set aside, if the endpoint
 #: has no `set_aside_after`.
-PATIENCE = 300
+UNRENDERABLE_SECONDS = 300
 #: The most other events that are rendered to find out whether the format works at all.
 _MOST_TESTED = 100
 #: Rendering stops this often to renew the claim, so that a slow format cannot let it expire.
@@ -86,11 +86,13 @@ class Renderer:
             batch.role == "replay" and batch.format not in self._route.settings.all_formats
         )
         if is_outdated or self._can_split(batch):
-            removal = self._claims.cut_unrendered(batch, max(error.rendered_count, 1))
+            removal = self._claims.split_unrendered(batch, max(error.rendered_count, 1))
             return removal and RemovedBatch(removal, is_set_aside=False)
         if not (batch.is_replay or self._is_at_fault(wave, batch)):
             return None
-        removal = self._claims.bury_unrendered(batch, str(error), is_unsent=self._is_unsent(batch))
+        removal = self._claims.set_aside_unrendered(
+            batch, str(error), is_unsent=self._is_unsent(batch)
+        )
         return removal and RemovedBatch(removal, is_set_aside=True)
 
     def _is_unsent(self, batch: Batch) -> bool:
@@ -112,7 +114,9 @@ class Renderer:
         patience = self._route.settings.set_aside_after
         if any(refusal.startswith(UNRENDERED) for refusal in wave.known_refusals):
             patience = 0
-        later = self._claims.note_unrendered(batch, PATIENCE if patience is None else patience)
+        later = self._claims.note_unrendered(
+            batch, UNRENDERABLE_SECONDS if patience is None else patience
+        )
         if later is None:
             return False
         claimed_entries = (
@@ -124,7 +128,7 @@ class Renderer:
         test = partial(
             self._fails_while_others_work,
             batch,
-            (self._composer.batch_of([entry]) for entry in entries),
+            (self._composer.build_batch([entry]) for entry in entries),
         )
         try:
             # `test` is passed as the format's code too, so that it is run as the application's code
@@ -139,7 +143,9 @@ class Renderer:
         Redis holds only the start of a long backlog, where every event may fail in the same way.
         """
         hub, stored = self._route.hub, self._route.stored
-        yield from map(str.encode, hub.newest(app_id, stored) if hub and stored else ())
+        yield from map(
+            str.encode, hub.newest_waiting_events(app_id, stored) if hub and stored else ()
+        )
 
     def _fails_while_others_work(self, batch: Batch, others: Iterable[Batch]) -> bool:
         """Return whether one of `others` can be made into a request while `batch` still cannot."""

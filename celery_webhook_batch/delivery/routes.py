@@ -21,7 +21,7 @@ from ..config.settings import Settings
 from ..errors import ConfigurationError, DatabaseUnavailable, UnknownApp
 from .hub_protocol import Hub, StoredEndpoint
 
-NO_ENDPOINT = "webhook_batch_endpoints has no endpoint for this app"
+NO_ENDPOINT = "webhook_batch_endpoints has no endpoint with this app id"
 #: A stored endpoint is read again before a request if it was read more than this many seconds ago.
 #: So no request starts more than a second after a pause was committed.
 FRESH_FOR = 0.8
@@ -93,7 +93,7 @@ class Routes:
         """
         return self._get_hub() if is_endpoint_id(app_id) and app_id not in self._fixed else None
 
-    def with_endpoints(self, app_ids: Sequence[str]) -> list[str]:
+    def known_app_ids(self, app_ids: Sequence[str]) -> list[str]:
         """Return the app ids, without those for which this application certainly has no endpoint.
 
         The ids left out may belong to another application that shares the Redis. A resolver
@@ -122,7 +122,7 @@ class Routes:
         advice = f"Did you mean {similar[0]!r}?" if similar else "Add it there."
         if self._get_hub():
             advice += " If it is a tenant, use `publish`, or `publish_on` for a signal."
-        raise UnknownApp(f"App {app_id!r} is not in webhook_batch_endpoints. {advice}")
+        raise UnknownApp(f"App id {app_id!r} is not in webhook_batch_endpoints. {advice}")
 
     def queue(self, app_id: str) -> str | None:
         """Return the Celery queue for the endpoint's flushes. No resolver function is called."""

@@ -46,7 +46,7 @@ def prepare(
         spaces = [
             _free_space(opening, resolved[opening.app_id], len(openings)) for opening in openings
         ]
-        pages = hub.read([space for space in spaces if space])
+        pages = hub.read_deliveries([space for space in spaces if space])
     except BufferUnavailable:
         raise
     except DatabaseUnavailable as error:

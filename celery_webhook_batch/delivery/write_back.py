@@ -55,12 +55,12 @@ def write_back_results(
     results = [result for condition in conditions for result in condition.results]
     # Record successes before the results. Otherwise maintenance could find a failing endpoint with
     # no waiting events, and conclude that they had been skipped.
-    hub.review([report for report in reports if report.news.has_delivered])
+    hub.update_health([report for report in reports if report.summary.has_delivered])
     locked = set(hub.save_results(results))
     window.forget([result for result in results if result not in locked])
     # The other endpoints' health depends on whether deliveries still wait, which the database knows
     # only now that the results are saved.
-    hub.review([report for report in reports if not report.news.has_delivered])
+    hub.update_health([report for report in reports if not report.summary.has_delivered])
     return WriteBackResult(len(results) - len(locked), {result.app_id for result in locked})
 
 

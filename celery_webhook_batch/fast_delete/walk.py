@@ -20,7 +20,7 @@ from .broker import Broker, script
 _SCAN, _REMOVE = script("scan"), script("remove")
 
 #: The most entries that one script call reads.
-MAX_WINDOW = 1000
+MAX_PAGE_ENTRIES = 1000
 #: The most entries that one script call removes.
 MAX_REMOVALS = 100
 #: The bytes after which a page ends. Lua hashes every string that it reads, which blocks Redis for
@@ -86,7 +86,7 @@ class Walk:
         """
         self._length = self._position = self._broker.call("LLEN", self._key)
         self._estimate_entry_size()
-        entries_left_to_read = 20 * self._length + 200 * MAX_WINDOW
+        entries_left_to_read = 20 * self._length + 200 * MAX_PAGE_ENTRIES
         kept: deque[_Anchor] = deque(maxlen=8)
         next_anchor, revisited = None, False
         while entries_left_to_read > 0:
@@ -94,7 +94,7 @@ class Walk:
             reply = self._broker.run(
                 _SCAN, (self._key,), *self._page_limits(), *anchor, *self._prefilter
             )
-            entries_left_to_read -= max(reply[2] if reply else 0, MAX_WINDOW // 10, 1)
+            entries_left_to_read -= max(reply[2] if reply else 0, MAX_PAGE_ENTRIES // 10, 1)
             if reply is None:
                 if next_anchor is None:
                     kept.pop()
@@ -214,7 +214,7 @@ class Walk:
 
     def _page_limits(self) -> tuple[int, int, int]:
         """Return the next page's limits: (most entries, most bytes, entries for each LRANGE)."""
-        fitting = min(MAX_WINDOW, int(PAGE_BYTES / max(self._entry_bytes, 1)) + 1)
+        fitting = min(MAX_PAGE_ENTRIES, int(PAGE_BYTES / max(self._entry_bytes, 1)) + 1)
         if self._mean_bytes < 1.3 * self._entry_bytes:
             return fitting, PAGE_BYTES, fitting
         # Huge entries may come next, so read in small steps. Steps are larger deep inside the list,

@@ -15,7 +15,7 @@ BUILT_IN = {
 }
 
 
-def is_our_code(function: object) -> bool:
+def is_built_in(function: object) -> bool:
     """Return whether a format's `render` or `sign` function is built in, or is `None`.
 
     Built-in functions are quick and use no database. They can run without the safeguards that the

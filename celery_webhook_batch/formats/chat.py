@@ -127,7 +127,7 @@ def _discord_rules(target: str) -> ServiceRules:
     )
 
 
-def rules_of(endpoint_format: Format, target: str) -> ServiceRules | None:
+def service_rules(endpoint_format: Format, target: str) -> ServiceRules | None:
     """Return the chat service's special HTTP rules for the Slack or Discord format.
 
     Return `None` for any other format. `target` is the path and query of the endpoint's URL.

@@ -11,7 +11,7 @@ from ..base.cooldown import Cooldown
 from ..config.settings import Settings
 from ..delivery.hub_protocol import Outbox
 from ..errors import DatabaseUnavailable, WebhookBatchError
-from ..intake.sink import stand_ins
+from ..intake.sink import intake_overrides
 from ..runtime.core import Runtime
 from .endpoints.record import EndpointRecord
 from .mail.mails import Mail
@@ -62,7 +62,7 @@ class HubContext:
     @property
     def is_captured(self) -> bool:
         """Return whether a test is running `capture_events`, so that no worker may be notified."""
-        return bool(stand_ins)
+        return bool(intake_overrides)
 
     def time_of(self, seconds: float) -> datetime:
         """Convert seconds since the epoch to a `datetime` of the same kind as `Store.now`."""
@@ -104,7 +104,7 @@ class HubContext:
         started = time.monotonic()
         try:
             if app_ids and not (self._redis_cooldown.is_active or self.is_captured):
-                self.runtime.wake(self.runtime.window.notify_waiting(list(app_ids)))
+                self.runtime.dispatch_flushes(self.runtime.window.notify_waiting(list(app_ids)))
         except WebhookBatchError as error:
             self._redis_cooldown.note_failure(started)
             logger.warning(

@@ -11,7 +11,7 @@ from ..buffer.scripts import Argument
 from ..buffer.window import DeliveryPage, DeliveryResult
 from ..delivery.hub_protocol import (
     AttemptReport,
-    Caller,
+    DatabaseCaller,
     EndpointReport,
     StoredEndpoint,
     WindowSpace,
@@ -54,7 +54,7 @@ class DatabaseHub(HubContext):
         with self.translating_errors():
             self._erasures.finish_for(app_id)
 
-    def read(self, spaces: Sequence[WindowSpace]) -> Mapping[str, DeliveryPage]:
+    def read_deliveries(self, spaces: Sequence[WindowSpace]) -> Mapping[str, DeliveryPage]:
         with self.translating_errors():
             return waiting_deliveries.read(self, spaces)
 
@@ -62,15 +62,15 @@ class DatabaseHub(HubContext):
         with self.translating_errors():
             return waiting_deliveries.save_results(self, results)
 
-    def review(self, reports: Sequence[EndpointReport]) -> None:
+    def update_health(self, reports: Sequence[EndpointReport]) -> None:
         with self.translating_errors():
             incidents.review(self, reports)
 
-    def record(self, attempts: Sequence[AttemptReport]) -> Sequence[AttemptReport]:
+    def record_attempts(self, attempts: Sequence[AttemptReport]) -> Sequence[AttemptReport]:
         with self.translating_errors():
             return attempt_recorder.record(self, attempts)
 
-    def newest(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
+    def newest_waiting_events(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
         with self.translating_errors():
             return waiting_deliveries.newest(self, app_id, endpoint)
 
@@ -81,10 +81,10 @@ class DatabaseHub(HubContext):
             self.outbox.relay(interval / 2)
         maintenance.run_maintenance(self, prune_until=until)
 
-    def send_notices(self, with_database: Caller, must_stop: Callable[[], bool]) -> None:
+    def send_notices(self, with_database: DatabaseCaller, must_stop: Callable[[], bool]) -> None:
         notices.send_due(self, with_database, must_stop)
 
-    def take_challenges(self, most: int) -> Sequence[Callable[[Caller], None]]:
+    def take_challenges(self, most: int) -> Sequence[Callable[[DatabaseCaller], None]]:
         return url_challenge.take_due(self, most)
 
     def act(self, action: str, app_id: str, **arguments: Argument) -> Change | None:
@@ -103,11 +103,13 @@ class DatabaseHub(HubContext):
         return redis_sync.purge(self, app_id)
 
     def statuses(self, app_ids: Sequence[str] | None, tenant: str | None) -> list[AppStatus]:
-        return statuses.of_apps(self, app_ids, tenant)
+        return statuses.read_statuses(self, app_ids, tenant)
 
     def peek(self, app_id: str, state: State) -> Iterator[str]:
         with self.translating_errors():
-            yield from past_requests.as_sent_to(self, app_id, self.store.owed(app_id, state))
+            yield from past_requests.as_sent_to(
+                self, app_id, self.store.events_in_state(app_id, state)
+            )
 
     def problems(self) -> list[tuple[str, str]]:
         with self.translating_errors():

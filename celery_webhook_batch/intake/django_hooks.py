@@ -18,7 +18,7 @@ from ..buffer import Append
 from ..errors import ConfigurationError, DatabaseUnavailable
 from ..runtime.celery_apps import all_celery_apps
 from ..runtime.core import forget_runtime
-from .sink import Admissions, Prepare, Sink, end_all, is_aborted, prepare_all
+from .sink import Admissions, Prepare, Sink, confirm_or_cancel, is_aborted, prepare_all
 
 _ATTRIBUTE = "webhook_batch_transaction"
 _LOST = "Nothing was committed: the transaction was lost during a query of the webhook tables."
@@ -132,9 +132,9 @@ class _Transaction:
             # If the connection was lost, the commit may have happened. The events are then neither
             # confirmed nor cancelled, and stay in doubt.
             if callbacks and connection.is_usable():
-                end_all(callbacks, committed=False)
+                confirm_or_cancel(callbacks, committed=False)
             raise
-        confirm = partial(end_all, callbacks, committed=True)
+        confirm = partial(confirm_or_cancel, callbacks, committed=True)
         if not self._is_manual:
             # Confirm before all other hooks, since Django skips the rest once a hook raises.
             connection.run_on_commit.insert(0, (set(), confirm, False))
@@ -156,7 +156,7 @@ class _Transaction:
         vars(self._connection).update(self._shadowed)
 
 
-def hold(connection: Any, prepare: Prepare, item: object) -> None:
+def keep_until_commit(connection: Any, prepare: Prepare, item: object) -> None:
     """Keep `item` until just before the connection's transaction commits, for `prepare`.
 
     `prepare` is then called once, with a list of all the items that were kept for it and were not
@@ -185,7 +185,7 @@ def defer(connection: Any, sink: Sink, append: Append) -> None:
         else _Transaction.get_or_create(connection).admissions
     )
     admissions.admit(sink, append)
-    hold(connection, sink.prepare, append)
+    keep_until_commit(connection, sink.prepare, append)
 
 
 def would_commit(connection: Any) -> Callable[[], bool]:

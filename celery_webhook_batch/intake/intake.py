@@ -11,7 +11,7 @@ from ..buffer import Append
 from ..errors import BufferFull, ConfigurationError
 from ..runtime.celery_apps import django_is_configured
 from ..runtime.core import runtime_for
-from .sink import Sink, stand_ins
+from .sink import Sink, intake_overrides
 
 
 @cache
@@ -89,7 +89,7 @@ class Intake(Sink):
         self, app_id: AppId, events: list[bytes], idempotency_key: object, ordering_key: object
     ) -> Append:
         """Validate the app id and the keys, and return the `Append` for the encoded events."""
-        append = Append.of(app_id, events, idempotency_key, ordering_key)
+        append = Append.from_call(app_id, events, idempotency_key, ordering_key)
         self.runtime.routes.check(append.app_id)
         return append
 
@@ -97,5 +97,5 @@ class Intake(Sink):
 def intake_for(celery_app: Celery) -> Intake:
     """Return the Celery app's `Intake`, or its replacement while `capture_events` is active."""
     runtime = runtime_for(celery_app)
-    intake: Intake = runtime.shared(stand_ins[-1] if stand_ins else Intake)
+    intake: Intake = runtime.shared(intake_overrides[-1] if intake_overrides else Intake)
     return intake

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from ..buffer import Append, Wakeup
-from ..buffer.prepared import named
+from ..buffer.prepared import with_record_names
 from ..errors import BufferUnavailable, WebhookBatchError
 from ..runtime.core import Runtime
 
@@ -32,7 +32,7 @@ class PreparedTransaction:
     """
 
     def __init__(self, runtime: Runtime, appends: Sequence[Append]) -> None:
-        self._runtime, self.appends = runtime, named(appends)
+        self._runtime, self.appends = runtime, with_record_names(appends)
         self.app_ids = {append.app_id for append in appends}
         self._receipts = runtime.appender.take_receipts(len(appends), _RECEIPT_MS)
         self._has_committed = self._has_tried = False
@@ -73,7 +73,7 @@ class PreparedTransaction:
         pairs = list(zip(self.appends, results, strict=True))
         tickets = {append.app_id: result for append, result in pairs if isinstance(result, str)}
         try:
-            self._runtime.wake([Wakeup(*pair) for pair in tickets.items()])
+            self._runtime.dispatch_flushes([Wakeup(*pair) for pair in tickets.items()])
         except Exception:  # In eager mode the whole flush runs here.
             logger.exception("Could not flush after the commit.")
         for result in results:

@@ -12,7 +12,7 @@ from .prepared_transaction import PreparedTransaction, UnfinishedTransactions
 
 #: Factories of replacements for `Intake`, which `capture_events` adds in tests. The last in the
 #: list is used, in every thread of the process.
-stand_ins: list[Callable[[Runtime], Any]] = []
+intake_overrides: list[Callable[[Runtime], Any]] = []
 
 
 class TransactionCallbacks(NamedTuple):
@@ -41,7 +41,7 @@ class Sink:
                 f"Nothing was stored, since an earlier transaction's events must go first: {error}"
             ) from None
         if ticket := self.runtime.appender.append_or_raise(append):
-            self.runtime.wake([Wakeup(append.app_id, ticket)])
+            self.runtime.dispatch_flushes([Wakeup(append.app_id, ticket)])
 
     def admit(self, append: Append, planned: int) -> float:
         """Return how many bytes the endpoint's backlog has free, without storing anything.
@@ -105,7 +105,7 @@ Prepare = Callable[[list[Any]], TransactionCallbacks]
 
 
 @dataclass(frozen=True)
-class Gathering:
+class MergedCallback:
     """A pre-commit hook that has `callback` called once after the commit, with all items merged.
 
     Each item is a set of strings, and `callback` gets their union. Instances with the same callback
@@ -131,12 +131,12 @@ def prepare_all(items: Sequence[tuple[Prepare, object]]) -> list[TransactionCall
         for prepare, group in grouped.items():
             callbacks.append(prepare(group))
     except BaseException:
-        end_all(callbacks, committed=False)
+        confirm_or_cancel(callbacks, committed=False)
         raise
     return callbacks
 
 
-def end_all(callbacks: Sequence[TransactionCallbacks], *, committed: bool) -> None:
+def confirm_or_cancel(callbacks: Sequence[TransactionCallbacks], *, committed: bool) -> None:
     """Call each `confirm` callback if the transaction committed, and otherwise each `cancel`."""
     for pair in callbacks:
         (pair.confirm if committed else pair.cancel)()

@@ -114,7 +114,7 @@ def replay_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
         [result] = runtime.appender.append([append], admitted=True)
         if isinstance(result, WebhookBatchError):
             raise result
-        runtime.wake([Wakeup(clean_id, result)] if result else [])
+        runtime.dispatch_flushes([Wakeup(clean_id, result)] if result else [])
         confirmed += len(append.events)
     return _with_pause(Change(clean_id, events=confirmed), app)
 

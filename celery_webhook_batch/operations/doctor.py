@@ -8,7 +8,7 @@ from typing import Any, Literal
 import redis
 from celery import Celery
 
-from ..base.text import plural, some_of
+from ..base.text import name_list, plural
 from ..buffer.inspection import AppStatus
 from ..config.loading import unknown_names
 from ..connection import IS_A_CLUSTER
@@ -44,7 +44,7 @@ def diagnose(celery_app: Celery, timeout: float = 2) -> Iterator[Finding]:
     """
     try:
         runtime = runtime_for(celery_app)
-        link = runtime.store.link
+        link = runtime.scripts.link
     except WebhookBatchError as error:
         yield Finding("problem", "settings", str(error), "Correct that setting.")
         return
@@ -232,10 +232,14 @@ def _check_sweep(runtime: Runtime) -> Finding:
     """Check that beat runs the periodic `recover` task, which restarts stalled deliveries."""
     heartbeat = runtime.schedule.heartbeat()
     age = heartbeat.age
-    message = "It has not run." if age is None else f"It last ran {age:,.0f} s ago."
+    message = (
+        "The periodic `recover` task has not run."
+        if age is None
+        else f"The periodic `recover` task last ran {age:,.0f} s ago."
+    )
     if not is_overdue(heartbeat.for_beat, runtime.settings):
         return Finding("ok", "recovery", message)
-    fix = "Start `celery beat`, and give it and a worker one recovery_interval."
+    fix = "Start `celery beat` and a worker, and check again after recovery_interval seconds."
     if is_overdue(age, runtime.settings):
         return Finding("problem", "recovery", message, fix)
     return Finding("warning", "recovery", f"{message} A worker is standing in for beat.", fix)
@@ -248,7 +252,7 @@ def _check_endpoints(runtime: Runtime) -> Iterator[Finding]:
             yield Finding("problem", "database", message, fix)
         all_statuses = statuses(app=runtime.celery_app)
         with_endpoint = set(
-            runtime.routes.with_endpoints([status.app_id for status in all_statuses])
+            runtime.routes.known_app_ids([status.app_id for status in all_statuses])
         )
     except DatabaseUnavailable as error:
         yield Finding(
@@ -303,7 +307,7 @@ def _check_endpoints(runtime: Runtime) -> Iterator[Finding]:
     ]
     for label, fix, applies in troubles:
         if names := [status.app_id for status in filter(applies, all_statuses)]:
-            yield Finding("warning", "apps", f"{label}: {some_of(names)}.", fix)
+            yield Finding("warning", "apps", f"{label}: {name_list(names)}.", fix)
 
 
 def _check_sender_failures(all_statuses: list[AppStatus]) -> Iterator[Finding]:
@@ -315,10 +319,10 @@ def _check_sender_failures(all_statuses: list[AppStatus]) -> Iterator[Finding]:
         if status.render_error and status.dead_events:
             set_aside[status.render_error.rstrip(".")].append(status.app_id)
     for error, names in waiting.items():
-        message = f"The events of {some_of(names)} wait: {error}."
+        message = f"The events of {name_list(names)} wait: {error}."
         yield Finding("problem", "apps", message, "Fix that error, and delivery resumes by itself.")
     for error, names in set_aside.items():
-        message = f"Events of {some_of(names)} were set aside: {error}."
+        message = f"Events of {name_list(names)} were set aside: {error}."
         yield Finding("warning", "apps", message, "Fix the format, and run `webhooks replay`.")
 
 

@@ -9,7 +9,7 @@ from celery import Celery
 
 from ..base.encoding import SEPARATOR, AppId, clean_app_id
 from ..buffer.claims import DURATION_BUCKETS
-from ..buffer.inspection import AppStatus, Attempt, StoredEvent, unjoin
+from ..buffer.inspection import AppStatus, Attempt, StoredEvent, stored_events
 from .common import known_endpoint, runtime_of
 
 STATES = ("scheduled", "sending", "waiting", "paused", "idle")
@@ -119,7 +119,7 @@ def peek(app_id: AppId, *, grep: str = "", app: Celery | None = None) -> Iterato
     hub, outbox = runtime.routes.hub_of(clean_id), runtime.hub and runtime.hub.outbox
     events = chain(
         inspection.dead_letters(clean_id),
-        (event for joined in in_doubt for event in unjoin("in doubt", None, joined)),
+        (event for joined in in_doubt for event in stored_events("in doubt", None, joined)),
         (
             StoredEvent("dead", None, text)
             for text in (hub.peek(clean_id, "set_aside") if hub else ())
@@ -130,7 +130,7 @@ def peek(app_id: AppId, *, grep: str = "", app: Celery | None = None) -> Iterato
         (
             event
             for joined in (outbox.peek(clean_id) if outbox else ())
-            for event in unjoin("outbox", None, joined)
+            for event in stored_events("outbox", None, joined)
         ),
     )
     return (event for event in events if wanted in event.json.casefold())

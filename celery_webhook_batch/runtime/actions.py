@@ -43,9 +43,9 @@ def require_known(runtime: Runtime, app_id: str) -> None:
 
 def act(runtime: Runtime, action: str, app_id: str, **arguments: Argument) -> Change:
     """Run an action from `buffer.actions` on an endpoint, and schedule a flush if one is needed."""
-    change, ticket = actions.act(runtime.store, action, app_id, **arguments)
+    change, ticket = actions.act(runtime.scripts, action, app_id, **arguments)
     if ticket:
-        runtime.wake([Wakeup(app_id, ticket)])
+        runtime.dispatch_flushes([Wakeup(app_id, ticket)])
     # The next flush would write the skip to the database, but a paused endpoint has no next flush.
     if action == "skip":
         runtime.user_context.as_task(partial(write_back_inline, runtime, app_id, FinishedFlush()))
@@ -100,7 +100,7 @@ def ping(
             settings=replace(settings, timeout=min(settings.timeout, timeout))
         )
         composer = Composer(app_id, ping_route, endpoint, runtime.sender)
-        batch = composer.batch_of(
+        batch = composer.build_batch(
             [encode_event({**fields, "test": True}, settings.max_event_bytes)]
         )
         outcome = runtime.sender.send(composer.compose(batch, is_test=True))

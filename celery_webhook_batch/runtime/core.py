@@ -92,7 +92,7 @@ class Runtime:
         return self.shared(make) if make else None
 
     @cached_property
-    def store(self) -> ScriptRunner:
+    def scripts(self) -> ScriptRunner:
         """The runner for the Lua scripts that keep events in Redis.
 
         The first use checks the Redis settings, so tests that only capture events need none.
@@ -115,28 +115,28 @@ class Runtime:
 
     @cached_property
     def appender(self) -> Appender:
-        return Appender(self.store)
+        return Appender(self.scripts)
 
     @cached_property
     def prepared_events(self) -> PreparedEvents:
-        return PreparedEvents(self.store)
+        return PreparedEvents(self.scripts)
 
     @cached_property
     def window(self) -> Window:
-        return Window(self.store)
+        return Window(self.scripts)
 
     @cached_property
     def eraser(self) -> Eraser:
-        return Eraser(self.store)
+        return Eraser(self.scripts)
 
     @cached_property
-    def recording(self) -> AttemptQueue | None:
+    def attempt_queue(self) -> AttemptQueue | None:
         """The queue of attempts for the history, or `None` if no history is kept."""
         return AttemptQueue(self.hub) if self.hub and self.settings.history else None
 
     @cached_property
     def groups(self) -> Groups:
-        return Groups(self.store)
+        return Groups(self.scripts)
 
     @cached_property
     def announcer(self) -> Announcer:
@@ -159,13 +159,13 @@ class Runtime:
         broker = self.celery_app.connection_for_write()
         queue = self.settings.queue or self.celery_app.conf.task_default_queue
         project = f"{broker.as_uri()} {broker.transport_options.get('global_keyprefix')} {queue}"
-        return Schedule(self.store, f"{zlib.crc32(project.encode()):08x}")
+        return Schedule(self.scripts, f"{zlib.crc32(project.encode()):08x}")
 
     @cached_property
     def inspection(self) -> Inspection:
-        return Inspection(self.store)
+        return Inspection(self.scripts)
 
-    def wake(self, wakeups: Sequence[Wakeup]) -> int:
+    def dispatch_flushes(self, wakeups: Sequence[Wakeup]) -> int:
         """Ask workers, through the broker, to run these flushes. Return how many were published.
 
         The caller must have taken each endpoint's debounce lock in Redis, which prevents duplicate
@@ -235,8 +235,8 @@ class Runtime:
         for start in range(0, len(app_ids), _SWEEP_PAGE_SIZE):
             # Another application may share the Redis and the prefix, and only it can send its own
             # events.
-            known_ids = self.routes.with_endpoints(app_ids[start : start + _SWEEP_PAGE_SIZE])
-            scheduled += self.wake(self.schedule.announce(known_ids, self._lookahead))
+            known_ids = self.routes.known_app_ids(app_ids[start : start + _SWEEP_PAGE_SIZE])
+            scheduled += self.dispatch_flushes(self.schedule.announce(known_ids, self._lookahead))
             if self.publisher.cooldown.is_active or time.monotonic() > deadline:
                 break
         return scheduled
@@ -251,8 +251,8 @@ class Runtime:
             function()
         self.publisher.close()
         self.sender.close()
-        if "store" in self.__dict__:
-            self.store.link.close()
+        if "scripts" in self.__dict__:
+            self.scripts.link.close()
 
 
 def existing_runtime(celery_app: Celery) -> Runtime | None:

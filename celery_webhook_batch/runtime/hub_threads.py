@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..buffer import Wakeup
 from ..delivery import window_filler, write_back
 from ..delivery.background_loop import BackgroundLoop
-from ..delivery.hub_protocol import Caller, Hub
+from ..delivery.hub_protocol import DatabaseCaller, Hub
 from ..delivery.routes import ResolverFailed, Route
 from ..delivery.write_back import FinishedFlush
 from ..errors import BufferUnavailable
@@ -124,11 +124,11 @@ class HubThreads:
             except Exception as error:
                 answer.set_exception(error)
         self._write_back()
-        if recording := self._runtime.recording:
-            recording.write(is_last=self._writer.is_closed)
+        if attempt_queue := self._runtime.attempt_queue:
+            attempt_queue.write(is_last=self._writer.is_closed)
         if self._hub.has_notices:
             self._mailer.request()
-        return bool(self._finished or (recording and recording.is_unfinished))
+        return bool(self._finished or (attempt_queue and attempt_queue.is_unfinished))
 
     def _write_back(self) -> None:
         """Write the finished flushes' results to the database, and queue again whatever fails."""
@@ -174,7 +174,7 @@ class HubThreads:
             thread.start()
             self._challenge_threads.append(thread)
 
-    def _challenge(self, challenge: Callable[[Caller], None]) -> None:
+    def _challenge(self, challenge: Callable[[DatabaseCaller], None]) -> None:
         context = self._runtime.user_context
         context.enter_thread()
         try:

@@ -33,7 +33,7 @@ SLICE = 1.0
 _LONGEST_EAGER_WAIT = 2
 
 
-class _CallersThread:
+class _InlineHost:
     """The `FlushHost` for a flush that runs in its caller's thread, with no pool and no limits."""
 
     slowest_pace: Pace = "slow"
@@ -127,13 +127,13 @@ def _prepare(runtime: "Runtime", wakeup: Wakeup) -> Route:
     return route
 
 
-def flush_here(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
+def flush_inline(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
     """Flush an endpoint in the calling thread, and record the results before returning.
 
     With `eager`, send everything that waits, up to the first failure, and schedule nothing. Without
     it, send for about `SLICE` seconds, and publish a flush message if another flush is needed.
     """
-    scripts, app_id, recording = runtime.store, wakeup.app_id, runtime.recording
+    scripts, app_id, attempt_queue = runtime.scripts, wakeup.app_id, runtime.attempt_queue
     claims = (
         Claims(scripts, patience=_LONGEST_EAGER_WAIT)
         if eager
@@ -141,14 +141,14 @@ def flush_here(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
     )
 
     def record(attempt: AttemptReport) -> None:
-        if recording:
-            recording.add(attempt)
-            recording.write()
+        if attempt_queue:
+            attempt_queue.add(attempt)
+            attempt_queue.write()
 
     step: Wakeup | NoFreeSlot | None
     try:
         while True:
-            route, host = _prepare(runtime, wakeup), _CallersThread(runtime, eager)
+            route, host = _prepare(runtime, wakeup), _InlineHost(runtime, eager)
             step, finished = run_flush(runtime, wakeup, route, claims, Reporter(record), host)
             # If results were written back, the event log may have more events to copy into Redis.
             if not (write_back_inline(runtime, app_id, finished) and eager and step):

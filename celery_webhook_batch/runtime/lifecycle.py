@@ -32,7 +32,7 @@ def _checked_runtime(celery_app: Celery) -> "Runtime | None":
 
         masking.mask_celery_settings(celery_app, seal=True)
         runtime = runtime_for(celery_app)
-        runtime.store  # noqa: B018 - checks the Redis settings
+        runtime.scripts  # noqa: B018 - checks the Redis settings
     except ConfigurationError as error:
         # Celery would only log an ordinary exception, and start anyway.
         sys.exit(f"celery-webhook-batch: {error}")

@@ -85,12 +85,12 @@ class PooledFlusher:
 
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
-        self._claims = Claims(runtime.store, runtime.settings.lookahead)
+        self._claims = Claims(runtime.scripts, runtime.settings.lookahead)
         self._closed = False
         self._user_threads = UserThreads(runtime.user_context)
         self._format_limiters = dict[str, FormatLimiter]()
         self.hub_threads = HubThreads(runtime, runtime.hub) if runtime.hub else None
-        self._attempt_queue = runtime.recording
+        self._attempt_queue = runtime.attempt_queue
         self._observer = Reporter(
             self._record if self._attempt_queue else None, self._user_threads.report
         )

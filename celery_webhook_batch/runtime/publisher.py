@@ -52,7 +52,7 @@ class Publisher:
                     continue
                 logger.warning(
                     "Could not publish a flush for endpoint %r (%s: %s). "
-                    "Its events are stored, and recovery will schedule it.",
+                    "Its events are stored, and the recovery sweep will schedule it.",
                     *(wakeup.app_id, type(error).__name__, error),
                 )
                 return False

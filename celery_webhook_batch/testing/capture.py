@@ -12,14 +12,14 @@ from http.client import parse_headers
 from io import BytesIO
 from typing import Any, NamedTuple, cast
 
-from ..base.encoding import PUBLISHED, AppId, clean_app_id
+from ..base.encoding import PUBLISHED_PREFIX, AppId, clean_app_id
 from ..base.entries import without_headings
 from ..buffer import Append
 from ..delivery.composer import Composer
 from ..delivery.routes import Route
 from ..errors import ConfigurationError, UnknownApp
 from ..intake import intake
-from ..intake.sink import TransactionCallbacks, stand_ins
+from ..intake.sink import TransactionCallbacks, intake_overrides
 from ..runtime.core import Runtime
 
 
@@ -71,7 +71,9 @@ class Captured(Sequence[CapturedEvent]):
         An event is included whether or not an endpoint subscribes to it.
         """
         published = (
-            captured for captured in self._all_events() if captured.app_id.startswith(PUBLISHED)
+            captured
+            for captured in self._all_events()
+            if captured.app_id.startswith(PUBLISHED_PREFIX)
         )
         return [
             captured.event
@@ -87,7 +89,7 @@ class Captured(Sequence[CapturedEvent]):
         """
         wanted, by_app_id = None if app_id is None else clean_app_id(app_id), defaultdict(list)
         for event_app_id, event in self._entries():
-            if wanted in (None, event_app_id) and not event_app_id.startswith(PUBLISHED):
+            if wanted in (None, event_app_id) and not event_app_id.startswith(PUBLISHED_PREFIX):
                 by_app_id[event_app_id].append(event)
         runtime = cast(Runtime, self._runtime)
         return [
@@ -110,13 +112,15 @@ class Captured(Sequence[CapturedEvent]):
 
     def __iter__(self) -> Iterator[CapturedEvent]:
         return (
-            captured for captured in self._all_events() if not captured.app_id.startswith(PUBLISHED)
+            captured
+            for captured in self._all_events()
+            if not captured.app_id.startswith(PUBLISHED_PREFIX)
         )
 
     def _all_events(self) -> Iterator[CapturedEvent]:
         """Yield every captured event, including the copies that `published` reads.
 
-        In place of an app id, such a copy has the `PUBLISHED` prefix followed by the tenant.
+        In place of an app id, such a copy has the `PUBLISHED_PREFIX` prefix followed by the tenant.
         """
         return (CapturedEvent(app_id, json.loads(event)) for app_id, event in self._entries())
 
@@ -157,7 +161,9 @@ def _build_requests(
     composer = Composer(app_id, route, route.endpoint, runtime.sender)
     batch_size = route.limits.max_events if route.limits.envelope else 1
     for start in range(0, len(events), batch_size):
-        wire = BytesIO(composer.compose(composer.batch_of(events[start : start + batch_size])).wire)
+        wire = BytesIO(
+            composer.compose(composer.build_batch(events[start : start + batch_size])).wire
+        )
         method = wire.readline().split()[0].decode()
         yield CapturedRequest(app_id, method, parse_headers(wire), wire.read())
 
@@ -210,8 +216,8 @@ def capture_events() -> Iterator[Captured]:
     """
     captured = Captured()
     stand_in = partial(_CapturingIntake, captured)
-    stand_ins.append(stand_in)
+    intake_overrides.append(stand_in)
     try:
         yield captured
     finally:
-        stand_ins.remove(stand_in)
+        intake_overrides.remove(stand_in)

@@ -50,7 +50,7 @@ class Action(NamedTuple):
     is_for_staff: bool = False
 
 
-def is_confirmed_first(hub: HubContext, token: str | None) -> bool:
+def is_first_confirmation(hub: HubContext, token: str | None) -> bool:
     """Return whether a confirmation form is being submitted for the first time, and record it.
 
     Each confirmation page has a new token, which a double click sends twice. A request with no
@@ -59,7 +59,7 @@ def is_confirmed_first(hub: HubContext, token: str | None) -> bool:
     return not token or hub.store.is_first(digest("confirmation", token))
 
 
-def when_sent(service: Service, app_id: str) -> str:
+def describe_hold(service: Service, app_id: str) -> str:
     """Return a sentence on why the endpoint's events cannot be sent yet, or "" if they can.
 
     Callers add the sentence to a message which says that events will be sent.
@@ -76,7 +76,7 @@ def describe_queued(service: Service, app_id: str, count: int) -> str:
     sent = tr_count(
         "{count} event will be sent.", "{count} events will be sent, oldest first.", count
     )
-    return sentences(sent, when_sent(service, app_id))
+    return sentences(sent, describe_hold(service, app_id))
 
 
 def describe_skip(service: Service, change: operations.Change) -> str:
@@ -84,10 +84,10 @@ def describe_skip(service: Service, change: operations.Change) -> str:
     text = tr_count("{count} event was set aside.", "{count} events were set aside.", change.events)
     if change.deferred:
         text = tr("An attempt is under way. If it fails, its events are set aside.")
-    return sentences(text, when_sent(service, change.app_id))
+    return sentences(text, describe_hold(service, change.app_id))
 
 
-def tested(attempt: operations.Attempt) -> str:
+def describe_test(attempt: operations.Attempt) -> str:
     """Return the message that says how the endpoint answered a test event."""
     if attempt.status is None:
         return tr("The test failed: {error}.", error=(attempt.error or "").rstrip("."))
@@ -114,17 +114,19 @@ def _enable(service: Service, app_id: str) -> str:
     missed_note = ""
     if missed := service.health(app_id).not_sent:
         missed_note = tr_count(
-            "It missed {count} event while it was disabled, which you can still send.",
-            "It missed {count} events while it was disabled, which you can still send.",
+            "The endpoint missed {count} event while it was disabled. You can still send that "
+            "event.",
+            "The endpoint missed {count} events while it was disabled. You can still send those "
+            "events.",
             missed,
         )
-    return sentences(tr("Enabled."), missed_note, when_sent(service, app_id))
+    return sentences(tr("Enabled."), missed_note, describe_hold(service, app_id))
 
 
 def _catch_up(service: Service, app_id: str) -> str:
     """Enable the endpoint, and queue the events that it missed ahead of new events."""
     count = service.enable(app_id, catch_up=True)
-    what_next = describe_queued(service, app_id, count) if count else when_sent(service, app_id)
+    what_next = describe_queued(service, app_id, count) if count else describe_hold(service, app_id)
     return sentences(tr("Enabled."), what_next)
 
 
@@ -152,7 +154,7 @@ def _split(service: Service, app_id: str) -> str:
     text += ", if the attempt in flight fails." if change.deferred else "."
     if change.maybe_accepted:
         text += " An earlier attempt got no answer, so the endpoint may get them twice."
-    return sentences(text, when_sent(service, app_id))
+    return sentences(text, describe_hold(service, app_id))
 
 
 def _is_stuck(endpoint: EndpointFacts, health: Health) -> bool:
@@ -162,7 +164,7 @@ def _is_stuck(endpoint: EndpointFacts, health: Health) -> bool:
 def _verify(service: Service, app_id: str) -> str:
     if error := service.verify(app_id):
         raise WrongState(tr("The URL is not verified yet: {error}.", error=error.rstrip(".")))
-    return sentences(tr("The URL is verified."), when_sent(service, app_id))
+    return sentences(tr("The URL is verified."), describe_hold(service, app_id))
 
 
 ACTIONS = {
@@ -242,8 +244,9 @@ ACTIONS = {
         lambda endpoint, _: endpoint.enabled,
         _service_call("disable", tr_later("Disabled. New events are not sent.")),
         tr_later(
-            "New events are not sent to a disabled endpoint. When you enable it again, you can "
-            "have those sent that are still in the history. To keep all of them, pause it instead."
+            "New events are not sent to a disabled endpoint. When you enable the endpoint again, "
+            "you can send the missed events that are still in the history. To keep every event, "
+            "pause the endpoint instead."
         ),
     ),
     "hold": Action(

@@ -33,7 +33,7 @@ class FieldSpec(NamedTuple):
     rows: int = 0
 
 
-USUAL = {
+BASIC = {
     "url": FieldSpec(tr_later("URL")),
     "description": FieldSpec(tr_later("Description")),
     "event_types": FieldSpec(
@@ -104,7 +104,7 @@ CREDENTIALS = {
         rows=3,
     ),
 }
-FIELDS = USUAL | CREDENTIALS
+FIELDS = BASIC | CREDENTIALS
 #: The fields that the form of a polling endpoint has.
 FOR_POLLING = ("description", "event_types", "filter", "format", "notify_email")
 _BY_FORMAT = "default"
@@ -160,7 +160,7 @@ def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False) if value else ""
 
 
-def texts_of(settings: Settings, stored: EndpointRecord | None) -> dict[str, Any]:
+def initial_values(settings: Settings, stored: EndpointRecord | None) -> dict[str, Any]:
     """Return the values that the form shows when it is opened, with credentials masked.
 
     `stored` is `None` on the form that adds an endpoint.
@@ -201,7 +201,7 @@ def fingerprints(texts: Mapping[str, Any]) -> str:
     return json.dumps({name: _fingerprint(text) for name, text in texts.items()})
 
 
-def edit_of(
+def parse_edit(
     settings: Settings,
     stored: EndpointRecord | None,
     typed: Mapping[str, Any],
@@ -303,7 +303,10 @@ def _merge_oauth2_fields(settings: Settings, stored: EndpointRecord | None, edit
     typed = {name: edit.changes.pop(name) for name in _OAUTH2_FIELDS if name in edit.changes}
     if not typed or edit.problems.keys() & _OAUTH2_FIELDS:
         return
-    client, shown_audience = _oauth2_of(stored) | typed, texts_of(settings, stored)["audience"]
+    client, shown_audience = (
+        _oauth2_of(stored) | typed,
+        initial_values(settings, stored)["audience"],
+    )
     params = dict(client.get("params", {}))
     if (audience := client.pop("audience", shown_audience)) or shown_audience:
         params["audience"] = audience

@@ -152,5 +152,5 @@ def test_the_preview_says_what_will_happen(site, app):
     options = ["--name", NOTE, "--revoke", "--move-to", "parked", "--dry-run"]
     assert site.command("fast-delete", *options).stdout.splitlines() == [
         "Matched 0 tasks.",
-        "Workers hold 2 more. Those that have not started go too.",
+        "Workers hold 2 more. Any not yet started are taken back.",
     ]

@@ -42,7 +42,7 @@ def test_a_long_outage_then_a_pause_then_resume_all_in_order(celery_setup, site)
     operations.resume("acme")
     assert site.receiver.wait_for(130) == list(range(130))
     status_is(state="idle")
-    assert "No app has work or trouble." in webhooks(site, "status")
+    assert "No endpoint has waiting events or trouble." in webhooks(site, "status")
 
 
 def test_410_pauses_the_app_and_keeps_its_events(celery_setup, site):
@@ -68,7 +68,7 @@ def test_a_poison_event_is_isolated_skipped_and_replayed(celery_setup, site):
     site.receiver.respond = lambda one: 500 if "Poison" in one.events else 200
     buffer_events("acme", [1, 2, "Poison", 3, 4])
     wait_until(lambda: operations.status("acme").attempts)
-    assert "goes again as 5 requests" in webhooks(site, "split", "acme")
+    assert "is sent again as 5 requests" in webhooks(site, "split", "acme")
     site.receiver.wait_for(2)
     wait_until(lambda: (now := operations.status("acme")).attempts and now.events == 3)
     stuck = site.receiver.requests[-1]
@@ -103,9 +103,15 @@ def test_an_attempt_in_flight_does_not_bring_back_what_was_purged(celery_setup, 
 @pytest.mark.parametrize(
     ("arguments", "line"),
     [
-        (["status", "acne"], "App 'acne' is not in webhook_batch_endpoints. Did you mean 'acme'?"),
-        (["purge", "\x1b[2J"], "App '\\x1b[2J' is not in webhook_batch_endpoints. Add it there."),
-        (["skip", "acme"], "App 'acme' has no stuck batch."),
+        (
+            ["status", "acne"],
+            "App id 'acne' is not in webhook_batch_endpoints. Did you mean 'acme'?",
+        ),
+        (
+            ["purge", "\x1b[2J"],
+            "App id '\\x1b[2J' is not in webhook_batch_endpoints. Add it there.",
+        ),
+        (["skip", "acme"], "Endpoint 'acme' has no stuck batch."),
     ],
 )
 def test_an_unknown_app_or_a_wrong_state_gets_one_line(site, arguments, line):
@@ -136,7 +142,7 @@ def test_secret_and_listen_serve_a_developer(site):
 def test_watch_refreshes(site):
     site.app()
     watcher = site.process(celery(PROJECT, "webhooks", "status", "--watch"))
-    watcher.wait_for_output("No app has work")
+    watcher.wait_for_output("No endpoint has waiting events")
     buffer_event("acme", 1)
     watcher.wait_for_output("scheduled")
 

@@ -47,7 +47,7 @@ def test_hanging_endpoints_stop_neither_other_apps_nor_other_tasks(site, release
 
 def test_a_full_pool_keeps_room_for_new_apps_and_for_quick_ones(site, release):
     def set_pace(app_id, pace):
-        site.redis.client.set(site.runtime.store.keys.one(app_id, b"pace"), pace)
+        site.redis.client.set(site.runtime.scripts.keys.of_kind(app_id, b"pace"), pace)
 
     def in_flight():
         return sorted(one.path[1] for one in site.receiver.requests if one.status is None)
@@ -253,7 +253,9 @@ def test_a_dead_endpoint_leaves_room_in_redis_for_the_others_and_drains_later(si
     assert 0.6 < client.info()["used_memory"] / limit < 0.77
     for n in range(20):
         buffer_event("globex", n)
-        with pytest.raises(BufferFull, match="failing, slow or paused app are refused above 70%"):
+        with pytest.raises(
+            BufferFull, match="failing, slow or paused endpoint are refused above 70%"
+        ):
             buffer_event("acme", "x" * 2**20)
     assert site.receiver.wait_for(20) == list(range(20))
     with pytest.raises(BufferFull, match="events are refused above 90% of maxmemory"):

@@ -107,7 +107,7 @@ def test_a_value_is_found_by_typing_it(value, other):
     assert not forms or any(form in text for form in forms)
     words = search_terms.words_query(value)
     assert all(word in text.replace("_", " ") for word in words.parts) or '"' in value
-    assert "".join(part for part, _ in excerpts.line_of(event, words)).isprintable()
+    assert "".join(part for part, _ in excerpts.excerpt_of(event, words)).isprintable()
 
 
 @fuzzed(TEXT, TEXT, st.sampled_from(" \n\t\r\xa0"), st.sampled_from([str, json.dumps, repr]))
@@ -132,7 +132,7 @@ def test_a_filter_passes_all_that_a_search_by_data_finds(data, wanted):
             continue
         found = is_found(search_terms.data_query(given_filter), text)
         # A filter also reads a path in other styles, and so may pass more.
-        assert filters.Data(event, "t").passes(clean) or not found
+        assert filters.FilterMatcher(event, "t").passes(clean) or not found
         assert found or given_filter is wanted or clean.keys() != given_filter.keys()
 
 
@@ -159,15 +159,15 @@ def test_a_wildcard_matches_as_a_regular_expression_would(typed, name):
 
 @fuzzed(st.lists(ROW, min_size=1, max_size=4), st.integers(), TEXT, st.integers(0, 3))
 def test_a_cursor_names_its_rows_or_is_refused(rows, place, piece, length):
-    cursor = cursors.of("a", rows)
-    assert cursors.rows_in("a", f" {cursor}\n") == rows
+    cursor = cursors.encode("a", rows)
+    assert cursors.decode("a", f" {cursor}\n") == rows
     with pytest.raises(ValueError, match="not a cursor"):
-        cursors.rows_in("b", cursor)
+        cursors.decode("b", cursor)
     with suppress(ValueError):
-        assert cursors.rows_in("a", changed(cursor, place, piece, length)) == rows
+        assert cursors.decode("a", changed(cursor, place, piece, length)) == rows
     with suppress(ValueError):  # Anyone can make up the checksum.
         made_up = changed(cursor.partition(".")[0], place, piece, length)
-        found = cursors.rows_in("a", f"{made_up}.{digest('a', made_up)}")
+        found = cursors.decode("a", f"{made_up}.{digest('a', made_up)}")
         assert all(re.fullmatch("evt_[0-9a-f]{32}", row.event_id) for row in found)
 
 

@@ -145,7 +145,7 @@ class Protocol(RuleBasedStateMachine):
         self.batches.insert(0, step)
 
     def do_claim(self, app_id, ticket, token, lose_reply=False):
-        app, state = self.apps[app_id], self.store.keys.one(app_id, b"state")
+        app, state = self.apps[app_id], self.store.keys.of_kind(app_id, b"state")
         valid = ticket is None or self.redis.hget(state, "ticket") == ticket.encode()
         step = self.send(
             partial(self.buffer.claims.claim, app_id, LIMITS, ticket, token=token), lose_reply
@@ -274,7 +274,7 @@ class Protocol(RuleBasedStateMachine):
         self.now += ticks * TICK
         shift = -ticks * TICK * 1000
         for app_id in APPS:
-            key = partial(self.store.keys.one, app_id)
+            key = partial(self.store.keys.of_kind, app_id)
             self.redis.delete(key(b"lock"))
             self.redis.zadd(key(b"index"), {app_id: shift}, xx=True, incr=True)
             for kind, name in [
@@ -363,7 +363,7 @@ class Protocol(RuleBasedStateMachine):
                 app.paused,
                 len(app.dead) - app.replay,
             )
-            score = self.redis.zscore(self.store.keys.one(app_id, b"index"), app_id)
+            score = self.redis.zscore(self.store.keys.of_kind(app_id, b"index"), app_id)
             assert (score is not None) == bool(app.has_work or app.paused or app.dead)
             if app.has_work and not (app.paused or app.parked):
                 assert score < (self.redis.time()[0] + 2 * TICK) * 1000

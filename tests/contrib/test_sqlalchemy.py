@@ -123,7 +123,7 @@ def test_events_are_prepared_before_the_commit_however_it_comes(session, site, s
     event.listen(
         session, "before_commit", lambda _: buffer_event(session, "acme", "late"), once=True
     )
-    key = site.runtime.store.keys.one("acme", b"prepared-at")
+    key = site.runtime.scripts.keys.of_kind("acme", b"prepared-at")
     session.add(Order())
     buffer_event(session, "acme", 1)
     session.commit()

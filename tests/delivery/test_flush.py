@@ -212,7 +212,7 @@ def test_time_lost_to_a_failure_of_ours_does_not_count_toward_retry_for(site):
     site.receiver.fail()
     buffer_event("acme", 1)
     flush_app("acme")
-    state = site.runtime.store.keys.one("acme", b"state")
+    state = site.runtime.scripts.keys.of_kind("acme", b"state")
     since = int(site.redis.client.hget(state, "failing_since"))
     flush_app("acme")
     assert int(site.redis.client.hget(state, "failing_since")) == since + 5000
@@ -238,7 +238,7 @@ def test_a_wider_rate_limit_in_the_settings_applies_within_a_minute(site):
     site.configure(rate_limit="1/h", max_events=1).app()
     buffer_events("acme", [1, 2])
     flush_app("acme")
-    index = site.runtime.store.keys.one("acme", b"index")
+    index = site.runtime.scripts.keys.of_kind("acme", b"index")
     assert site.redis.client.zscore(index, "acme") / 1000 <= time.time() + 60
     site.configure(rate_limit="100/s").app()
     flush_until(lambda: site.receiver.events() == [1, 2])

@@ -56,7 +56,7 @@ def test_retry_after_may_be_a_date():
 def test_what_a_status_means(status, size, in_doubt, overdue, action, still_in_doubt):
     batch = Batch("a", "token", "id", 0, "envelope", size, b"", 1, in_doubt)
     wave, route = Wave([batch], refused_for=60 * overdue), Route(Settings(set_aside_after=60), None)
-    [verdict] = policy.decide(wave, [Failure(batch, Outcome(status))], route).verdicts
+    [verdict] = policy.decide(wave, [Failure(batch, Outcome(status))], route).batch_decisions
     assert (verdict.action, verdict.maybe_accepted) == (action, still_in_doubt)
 
 

@@ -12,7 +12,7 @@ from celery_webhook_batch.buffer import Append, Appender, Claims
 from celery_webhook_batch.delivery import policy
 from celery_webhook_batch.delivery.flush import Flush
 from celery_webhook_batch.delivery.routes import Route
-from celery_webhook_batch.runtime.inline_flush import _CallersThread
+from celery_webhook_batch.runtime.inline_flush import _InlineHost
 from celery_webhook_batch.runtime.reporter import Reporter
 
 
@@ -31,7 +31,9 @@ class Simulation:
 
     def add(self, events):
         entries = [b"%d" % number for number in events]
-        Appender(self.buffer.store).append_or_raise(Append.of(self.app_id, entries, None, "k"))
+        Appender(self.buffer.store).append_or_raise(
+            Append.from_call(self.app_id, entries, None, "k")
+        )
 
     def run(self, seconds=10**7):
         """Flush until no event waits or `seconds` pass, and return the simulated time used."""
@@ -40,7 +42,7 @@ class Simulation:
         while self.status().events and self.clock < start + seconds:
             self.skip(self.wait())
             # The pool stops a flush after 31 seconds.
-            host, late = _CallersThread(None, eager=True), self.clock + 31
+            host, late = _InlineHost(None, eager=True), self.clock + 31
             host.must_stop = lambda late=late: self.clock > late
             Flush(self.app_id, route, Claims(store), self, Reporter(), host).run(None)
         return self.clock - start
@@ -61,7 +63,7 @@ class Simulation:
                 self.redis.hincrby(self.key(kind), name, -int(seconds * 1000) - 1)
 
     def key(self, kind):
-        return self.buffer.store.keys.one(self.app_id, kind)
+        return self.buffer.store.keys.of_kind(self.app_id, kind)
 
     def status(self):
         return self.buffer.inspection.statuses([self.app_id])[0]

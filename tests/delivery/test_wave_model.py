@@ -101,7 +101,7 @@ class Waves(RuleBasedStateMachine):
             self.key_of[number] = key
             self.next_of_key[key].append(number)
             self.bad |= {number} if luck == 11 else set()
-            Appender(self.store).append_or_raise(Append.of("a", [b"%d" % number], None, key))
+            Appender(self.store).append_or_raise(Append.from_call("a", [b"%d" % number], None, key))
 
     @rule(
         mishaps=st.lists(st.sampled_from([None, None, None, 429, 503, "lost", "die"]), max_size=6),
@@ -124,14 +124,14 @@ class Waves(RuleBasedStateMachine):
     def time_passes(self):
         self.requests_in_this_tick = 0
         keys = self.store.keys
-        self.redis.delete(keys.one("a", b"lock"), keys.one("a", b"rate"))
+        self.redis.delete(keys.of_kind("a", b"lock"), keys.of_kind("a", b"rate"))
         for kind, name in [
             (b"batch", "due"),
             (b"state", "refused_since"),
             (b"state", "not_before"),
         ]:
-            if self.redis.hexists(keys.one("a", kind), name):
-                self.redis.hincrby(keys.one("a", kind), name, -TICK * 1000)
+            if self.redis.hexists(keys.of_kind("a", kind), name):
+                self.redis.hincrby(keys.of_kind("a", kind), name, -TICK * 1000)
 
     @rule(action=st.sampled_from(["skip", "replay", "retry", "pause", "resume", "resume"]))
     def operate(self, action):

@@ -35,7 +35,7 @@ def test_a_cluster_spreads_keys_and_survives_slot_moves_under_traffic(site, tmp_
         app = site.app()
         site.worker()
         site.beat()
-        slot = key_slot(site.runtime.store.keys.one("app0", b"events"))
+        slot = key_slot(site.runtime.scripts.keys.of_kind("app0", b"events"))
         owner = min(slot * 3 // SLOTS, 2)
         with Traffic(site, names, pause=0.0005) as traffic:
             for step in range(6):

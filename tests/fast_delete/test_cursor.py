@@ -71,7 +71,7 @@ def test_nothing_that_was_there_throughout_is_missed(
                 redis.lrem("celery", 1, taken[-1])
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(walk, "MAX_WINDOW", window)
+        patch.setattr(walk, "MAX_PAGE_ENTRIES", window)
         patch.setattr(walk, "MAX_REMOVALS", removals)
         queue.before_each_call(patch, disturb)
         if deleting:
@@ -96,7 +96,7 @@ def test_nothing_that_was_there_throughout_is_missed(
 def test_a_delete_ends_while_matches_are_pushed_faster_than_it_walks(queue, monkeypatch):
     original = [queue.message(True) for _ in range(30)]
     queue.redis.rpush("celery", *original)
-    monkeypatch.setattr(walk, "MAX_WINDOW", 3)
+    monkeypatch.setattr(walk, "MAX_PAGE_ENTRIES", 3)
     queue.before_each_call(
         monkeypatch, lambda: queue.redis.lpush("celery", *map(queue.message, [True] * 10))
     )
@@ -106,7 +106,7 @@ def test_a_delete_ends_while_matches_are_pushed_faster_than_it_walks(queue, monk
 
 def test_a_walk_that_cannot_finish_raises(queue, monkeypatch):
     queue.redis.rpush("celery", queue.message(False))
-    monkeypatch.setattr(walk, "MAX_WINDOW", 2)
+    monkeypatch.setattr(walk, "MAX_PAGE_ENTRIES", 2)
     queue.before_each_call(
         monkeypatch, lambda: queue.redis.rpush("celery", *map(queue.message, [False] * 3))
     )

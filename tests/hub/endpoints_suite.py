@@ -48,7 +48,7 @@ class TestEndpointFields:
             ({"event_types": ["a"] * 1001}, "at most 1,000"),
             ({"event_types": ["a..*"]}, "must be like"),
             ({"filter": {"a": {"b": 1}}}, "dotted path"),
-            ({"filter": {"a": []}}, "no event pass"),
+            ({"filter": {"a": []}}, "would match no event"),
             ({"filter": {"a": list(range(201))}}, "200 values"),
             ({"filter": dict.fromkeys("abcdefghijk", 1)}, "10 paths"),
             ({"filter": {"a": "x" * 9000}}, "8,192 bytes"),

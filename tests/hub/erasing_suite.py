@@ -17,7 +17,7 @@ from celery_webhook_batch import (
     recover,
 )
 from celery_webhook_batch.buffer import Wakeup
-from celery_webhook_batch.runtime.inline_flush import flush_here
+from celery_webhook_batch.runtime.inline_flush import flush_inline
 from celery_webhook_batch.testing import Reply
 from harness.processes import wait_until
 
@@ -98,7 +98,7 @@ class TestALaggingHistory:
     @pytest.fixture
     def catch_up(self, site, monkeypatch):
         """Keep attempts out of the history until the test calls the returned function."""
-        recording, write = site.runtime.recording, site.runtime.recording.write
+        recording, write = site.runtime.attempt_queue, site.runtime.attempt_queue.write
         monkeypatch.setattr(recording, "write", lambda **_: None)
 
         def write_and_recover():
@@ -257,7 +257,9 @@ class TestAnErasureThatRedisMissed:
         (app_id, make), requests = stream, count()
         make(1, 2, NIKA, 3)
         receiver.respond = erase_during_the_first
-        flush_here(project.site.runtime, Wakeup(app_id, ""), eager=True)  # It sends all that waits.
+        flush_inline(
+            project.site.runtime, Wakeup(app_id, ""), eager=True
+        )  # It sends all that waits.
         deliver_until(lambda: 3 in self.accepted(receiver))
         assert self.accepted(receiver) == [1, 2, 3]
 

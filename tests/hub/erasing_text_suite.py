@@ -18,7 +18,7 @@ from celery_webhook_batch import (
     recover,
 )
 from celery_webhook_batch.buffer import Append
-from celery_webhook_batch.buffer.prepared import named
+from celery_webhook_batch.buffer.prepared import with_record_names
 from celery_webhook_batch.intake.prepared_transaction import PreparedTransaction
 from celery_webhook_batch.testing import Reply
 
@@ -44,9 +44,9 @@ def fill_every_place(project):
         buffer_events("acme", both(place), ordering_key=1)
         flush_app("acme")
     buffer_events("acme", both("waiting"))
-    appends = named([Append("acme", [f'"{text}"'.encode() for text in both("doubt")])])
+    appends = with_record_names([Append("acme", [f'"{text}"'.encode() for text in both("doubt")])])
     runtime.prepared_events.prepare(appends)
-    key = runtime.store.keys.one("acme", b"prepared-at")
+    key = runtime.scripts.keys.of_kind("acme", b"prepared-at")
     project.site.redis.client.zadd(key, {appends[0].prepared: 1})
     list(runtime.prepared_events.mark_overdue("acme"))
     for tenant in "tu":
@@ -105,7 +105,7 @@ class TestEraseText:
         self, project, receiver, values, outcome
     ):
         def put_in_doubt():
-            key = runtime.store.keys.one("acme", b"prepared-at")
+            key = runtime.scripts.keys.of_kind("acme", b"prepared-at")
             project.site.redis.client.zadd(key, {transaction.appends[0].prepared: 1}, xx=True)
             list(runtime.prepared_events.mark_overdue("acme"))
 

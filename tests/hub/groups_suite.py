@@ -14,7 +14,7 @@ from celery_webhook_batch import (
 )
 from celery_webhook_batch.buffer import Claims, Wakeup
 from celery_webhook_batch.delivery import attempt_queue, window_filler, write_back
-from celery_webhook_batch.runtime.inline_flush import _CallersThread, run_flush
+from celery_webhook_batch.runtime.inline_flush import _InlineHost, run_flush
 from celery_webhook_batch.runtime.reporter import Reporter
 from harness.processes import wait_until
 
@@ -60,9 +60,9 @@ class TestGroups:
             project.publish(count, tenant=count)
             runtime, hub = site.runtime, project.hub
             how = (
-                Claims(runtime.store),
-                Reporter(runtime.recording.add),
-                _CallersThread(runtime, eager=False),
+                Claims(runtime.scripts),
+                Reporter(runtime.attempt_queue.add),
+                _InlineHost(runtime, eager=False),
             )
             with record_statements() as statements:
                 routes = window_filler.prepare(hub, runtime.routes, runtime.window, wakeups)
@@ -71,7 +71,7 @@ class TestGroups:
                     for wakeup in wakeups
                 }
                 write_back.write_back_results(hub, runtime.window, ends)
-                runtime.recording.write()
+                runtime.attempt_queue.write()
             return len(statements)
 
         assert queries_for(100) == queries_for(2)
@@ -80,7 +80,7 @@ class TestGroups:
     def test_one_app_whose_keys_are_damaged_holds_up_none_of_its_group(self, site, project, pool):
         damaged, other = project.add_endpoint(), project.add_endpoint(path="/other")
         project.publish(1)
-        site.redis.client.hset(site.runtime.store.keys.one(damaged, b"state"), "format", 99)
+        site.redis.client.hset(site.runtime.scripts.keys.of_kind(damaged, b"state"), "format", 99)
         pool(damaged, other)
         wait_until(lambda: delivered(project))
         assert [request.path for request in site.receiver.requests] == ["/other"]
@@ -157,12 +157,12 @@ class TestGroups:
     ):
         project.configure(max_events=1)
         add = project.store.add_attempts
-        monkeypatch.setattr(site.runtime.recording._allowance, "_free", 1_000_000)
-        monkeypatch.setattr(attempt_queue, "_PATIENCE", 600)
+        monkeypatch.setattr(site.runtime.attempt_queue._budget, "_free", 1_000_000)
+        monkeypatch.setattr(attempt_queue, "_SLOW_WRITE_SECONDS", 600)
         monkeypatch.setattr(project.store, "add_attempts", lambda new: unblock.wait() and add(new))
         buffer_events("acme", ["x" * 10_000] * 60)
         pool("acme")
-        wait_until(lambda: site.runtime.recording.holds_back("acme"))
+        wait_until(lambda: site.runtime.attempt_queue.holds_back("acme"))
         buffer_event("globex", 1)
         pool("globex")
         site.receiver.wait_for(1, "/globex")
@@ -221,12 +221,12 @@ class TestAFailingDatabase:
     def test_beyond_the_bound_delivery_goes_on_and_the_log_counts(
         self, site, project, refuse, monkeypatch, caplog
     ):
-        monkeypatch.setattr(site.runtime.recording._allowance, "_free", 5000)
+        monkeypatch.setattr(site.runtime.attempt_queue._budget, "_free", 5000)
         buffer_events("acme", range(20))
         deliver_until(lambda: len(site.receiver.events()) == 20)
-        assert not site.runtime.recording.holds_back("acme")
+        assert not site.runtime.attempt_queue.holds_back("acme")
         refuse.when = lambda _: False
-        site.runtime.recording.write()
+        site.runtime.attempt_queue.write()
         assert attempted(project) == 5
         assert "15 attempts are missing from the history" in caplog.text
 

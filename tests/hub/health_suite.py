@@ -166,7 +166,7 @@ class TestGone:
 
     def test_one_that_only_redis_knows_of_reaches_the_row(self, site, project, gone):
         project.overwrite(gone, gone_at=None)
-        site.redis.client.hset(site.runtime.store.keys.one(gone, b"state"), "paused", "gone")
+        site.redis.client.hset(site.runtime.scripts.keys.of_kind(gone, b"state"), "paused", "gone")
         site.runtime.schedule.announce([gone])
         recover()
         assert project.endpoint(gone).gone_at

@@ -97,10 +97,10 @@ class TestHistory:
         with project.without_table("batchattempt"):
             deliver_until(lambda: receiver.events() == [1, 2])
         assert caplog.text.count("Attempts wait to be added to the history") == 1
-        wait_until(lambda: site.runtime.recording.write() or project.count("batchattempt") == 2)
+        wait_until(lambda: site.runtime.attempt_queue.write() or project.count("batchattempt") == 2)
 
     def test_an_attempt_in_flight_does_not_bring_back_what_was_purged(self, site, project):
-        site.receiver.respond = lambda _: act(site.runtime.store, "purge", "acme") and None
+        site.receiver.respond = lambda _: act(site.runtime.scripts, "purge", "acme") and None
         buffer_event("acme", 1)
         deliver()
         assert (site.receiver.events(), project.count("sentbatch")) == ([1], 0)

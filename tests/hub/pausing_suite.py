@@ -66,7 +66,10 @@ class TestPausing:
             flush_app(app_id)
         with callers_transaction():
             customer.pause(app_id)
-            assert customer.health(app_id).why == "It was paused by someone on your account."
+            assert (
+                customer.health(app_id).why
+                == "This endpoint was paused by someone on your account."
+            )
             customer.resume(app_id)
             assert customer.health(app_id).state == "healthy"
         deliver()
@@ -77,7 +80,7 @@ class TestPausing:
     ):
         app_id, customer = project.add_endpoint(), project.customer()
         customer.pause(app_id)
-        state = site.runtime.store.keys.one(app_id, b"state")
+        state = site.runtime.scripts.keys.of_kind(app_id, b"state")
         site.redis.client.hset(state, mapping={"paused": "operator", "mirrored": 1})
         with callers_transaction():
             customer.resume(app_id)
@@ -101,9 +104,11 @@ class TestPausing:
     def test_the_copy_of_a_pause_that_0_3_kept_does_not_outlast_the_row(self, site, project):
         app_id = project.add_endpoint()
         buffer_event(app_id, {"data": 1})
-        state = site.runtime.store.keys.one(app_id, b"state")
+        state = site.runtime.scripts.keys.of_kind(app_id, b"state")
         site.redis.client.hset(state, mapping={"paused": "operator", "mirrored": 1})
-        site.redis.client.zadd(site.runtime.store.keys.one(app_id, b"index"), {app_id: "+inf"})
+        site.redis.client.zadd(
+            site.runtime.scripts.keys.of_kind(app_id, b"index"), {app_id: "+inf"}
+        )
         recover()
         deliver()
         assert (project.arrived(), project.endpoint(app_id).paused_by) == ([1], None)

@@ -25,7 +25,7 @@ class Poller:
 
     def fetch(self, ack=None, most=None):
         endpoint = polling.endpoint_with(self.hub, self.secret)
-        rows = cursors.rows_in(self.app_id, ack) if ack else []
+        rows = cursors.decode(self.app_id, ack) if ack else []
         events, self.cursor, _ = polling.poll(self.hub, endpoint, rows, most)
         found = map(json.loads, events)
         return [event.get("data", event) if isinstance(event, dict) else event for event in found]
@@ -84,7 +84,7 @@ class TestPolling:
     def test_a_made_up_cursor_leaves_another_tenants_history_alone(self, hub, store, poller):
         staff_service(hub, "other").create(kind="poll")
         [foreign_id] = publish(hub, 1, tenant="other")
-        poller.fetch(cursors.of(poller.app_id, [DeliveryRef(foreign_id, 0)]))
+        poller.fetch(cursors.encode(poller.app_id, [DeliveryRef(foreign_id, 0)]))
         assert store.past_attempts(search_terms.id_query(foreign_id)) == []
         assert list(store.states(foreign_id).values()) == ["waiting"]
 
@@ -153,12 +153,15 @@ class TestPolling:
     def test_its_health_says_when_it_polled_and_silence_disables_it(self, site, hub, store, poller):
         assert (poller.health.state, poller.health.waiting) == ("unpolled", 0)
         poller.fetch()
-        assert (poller.health.state, poller.health.why[:14]) == ("healthy", "It last polled")
+        assert (poller.health.state, poller.health.why[:25]) == (
+            "healthy",
+            "This endpoint last polled",
+        )
         for days, state in [(29, "healthy"), (31, "disabled")]:
             make_silent(store, poller.app_id, days)
             recover()
             assert poller.health.state == state
-        assert poller.health.why == "It did not poll for too long."
+        assert "disabled because it went too long without polling" in poller.health.why
         publish(hub, "missed")
         poller.service.enable(poller.app_id, catch_up=True)
         recover()

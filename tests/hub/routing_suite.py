@@ -57,7 +57,7 @@ def test_a_filter_and_a_search_by_data_agree_on_plain_paths(value, wanted):
     event = json.dumps({"data": value})
     text, query = search_terms.search_text_of_published(event), search_terms.data_query(wanted)
     is_found = all(any(choice in text for choice in choices) for choices in query.choices)
-    assert filters.Data(event, "t").passes(wanted) == is_found
+    assert filters.FilterMatcher(event, "t").passes(wanted) == is_found
 
 
 def passes(project, wanted, data):

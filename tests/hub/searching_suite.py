@@ -221,6 +221,6 @@ class TestSearching:
     def test_a_line_shows_the_match(self, project, typed, value, marked):
         project.publish(value)
         [event] = project.events()
-        line = excerpts.line_of(event.body, search_terms.words_query(typed))
+        line = excerpts.excerpt_of(event.body, search_terms.words_query(typed))
         assert [text for text, is_marked in line if is_marked] == marked
         assert sum(len(text) for text, _ in line) < 170

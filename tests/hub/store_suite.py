@@ -209,7 +209,7 @@ class TestStoredEvents:
         largest = '"\\' * (hub.settings.max_event_bytes // 4 - 100)
         values = [largest, "😀" * 2_000_000, *(f"{n} {'é' * 8500}" for n in range(500))]
         publish(hub, *values)
-        bodies = [event.body for event in store.owed(endpoint.app_id, "waiting")]
+        bodies = [event.body for event in store.events_in_state(endpoint.app_id, "waiting")]
         assert [json.loads(body)["data"] for body in bodies] == values
         store.add_attempts([attempt(store, f"m{n}", [n], body=bodies[n]) for n in range(502)])
         assert [request.body for request in store.requests_with(range(502))] == bodies
@@ -376,7 +376,7 @@ class TestStoredChores:
         assert sorted(call.result() for call in calls) == [False, False, False, True]
 
     def test_turns_are_counted_by_key(self, store):
-        assert [store.take_turn(key, 2, 60) for key in "aaab"] == [True, True, False, True]
+        assert [store.count_action(key, 2, 60) for key in "aaab"] == [True, True, False, True]
 
     def test_pruning_spares_what_is_owed(self, hub, store):
         endpoint = add_endpoint(hub)

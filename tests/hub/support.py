@@ -70,7 +70,7 @@ def staff_service(hub, tenant):
 
 def add_endpoint(hub, tenant="t", **fields):
     fields = {"tenant": tenant, "url": "https://a.example/", **fields}
-    return hub.store.add_endpoint(changes.made(hub, fields))
+    return hub.store.add_endpoint(changes.build_endpoint(hub, fields))
 
 
 def overwrite(store, app_id, /, **fields):

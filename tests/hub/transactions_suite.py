@@ -114,7 +114,7 @@ class TestTheCallersTransaction:
             with project.store.atomic():
                 project.store.dismiss(app_id, second)
                 for _ in range(50):  # InnoDB rolls back the transaction that has written less.
-                    project.store.take_turn("filler", 99, 1)
+                    project.store.count_action("filler", 99, 1)
                 has_locked.set()
                 with suppress(*project.store.errors), project.store.atomic():
                     project.store.dismiss(app_id, first)

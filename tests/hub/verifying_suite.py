@@ -235,7 +235,10 @@ class TestVerifying:
             customer_service(site.runtime.hub, "t").health(endpoint.app_id)
             for endpoint in (old, young)
         ]
-        assert [health.why for health in healths] == ["Its URL was not verified in time.", ""]
+        assert [health.why for health in healths] == [
+            "This endpoint was disabled because its URL was not verified in time.",
+            "",
+        ]
         assert stranger.requests == []
 
     def test_a_slow_url_holds_up_neither_recovery_nor_another_challenge(

@@ -93,7 +93,7 @@ def test_a_dead_broker_costs_a_log_line_and_the_sweep_schedules_the_flush(
         site.app()
         buffer_event("acme", 1)
         assert server.connections <= 1
-    assert "recovery will schedule it" in caplog.text
+    assert "the recovery sweep will schedule it" in caplog.text
     site.conf["broker_url"] = site.redis.url
     site.app()
     wait_until(recover)

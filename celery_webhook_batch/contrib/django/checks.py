@@ -29,7 +29,7 @@ def check_settings(**_: Any) -> list[checks.CheckMessage]:
         for name, nearest in unknown_names(conf.read(celery_app)).items()
     ]
     try:
-        Runtime(celery_app).store  # noqa: B018 - checks the Redis settings
+        Runtime(celery_app).scripts  # noqa: B018 - checks the Redis settings
     except ConfigurationError as error:
         messages.append(checks.Error(str(error), id="webhook_batch.E001"))
     return messages

@@ -20,7 +20,7 @@ from ...hub.store.sql import PLACEHOLDER, Sql
 from ...intake import django_hooks
 from ...intake.sink import Prepare
 from ...runtime.core import Runtime
-from .databases import primary
+from .databases import primary_alias
 
 T = TypeVar("T")
 
@@ -63,7 +63,7 @@ class DjangoConnection:
         """
         database = self._database
         if database is not connections[database.alias]:
-            # This is an extra connection from `connect_beside`, which is used only for reading.
+            # This is an extra connection from `connect_separately`, which is used only for reading.
             yield
             return
         is_savepoint = django_hooks.open_transaction(database.alias) and not database.needs_rollback
@@ -132,13 +132,13 @@ class DjangoConnector:
             yield DjangoConnection(database, schema)
 
     @contextmanager
-    def connect_beside(self) -> Iterator[DjangoConnection]:
+    def connect_separately(self) -> Iterator[DjangoConnection]:
         schema = self._workers_location(database := self._database())[1]
         with self._fresh_connection(connections.create_connection(database.alias)) as other:
             yield DjangoConnection(other, schema)
 
     def after_commit(self, prepare: Prepare, item: object) -> None:
-        django_hooks.hold(self._database(), prepare, item)
+        django_hooks.keep_until_commit(self._database(), prepare, item)
 
     def run_blocking(self, function: Callable[[], T]) -> T:
         return function()
@@ -183,8 +183,8 @@ class DjangoConnector:
         Raises `ConfigurationError` if a router picks a different database here than it does in a
         worker.
         """
-        if (alias := primary()) != self._workers_alias:
-            self._workers_alias = self.deadlines.as_a_worker(primary)
+        if (alias := primary_alias()) != self._workers_alias:
+            self._workers_alias = self.deadlines.call_in_clean_context(primary_alias)
         if alias != self._workers_alias:
             raise ConfigurationError(
                 f"A router sends the webhook tables to the database {alias!r} here, but workers "
@@ -219,7 +219,7 @@ class DjangoConnector:
         ):
             location = dialect_of(database), "public"
         else:
-            location = self.deadlines.as_a_worker(partial(find_location, database.alias))
+            location = self.deadlines.call_in_clean_context(partial(find_location, database.alias))
         return self._schemas.setdefault(key, location)
 
     @contextmanager

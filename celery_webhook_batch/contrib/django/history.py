@@ -11,9 +11,9 @@ from ...hub.erasure.findings import Erased
 from ...hub.records import State
 from ...hub.search import event_search
 from ...hub.search.event_search import NOT_GIVEN, HasAppId, HasEventId, NotGiven, Time
-from .databases import primary
+from .databases import primary_alias
 from .models import BatchAttempt, SentBatch, SentEvent, WebhookEvent
-from .search_conditions import MeetsCondition, found_by
+from .search_conditions import MeetsCondition, matching_events
 
 __all__ = ["Erased", "attempts", "erase", "erase_text", "events", "search"]
 
@@ -54,7 +54,7 @@ def events(
         "until": until,
         "before": before,
     }
-    return found_by(event_search.search_of(filters))
+    return matching_events(event_search.build_search(filters))
 
 
 def attempts(event: WebhookEvent) -> QuerySet[BatchAttempt]:
@@ -75,7 +75,7 @@ def erase(events: QuerySet[WebhookEvent]) -> int:
     The endpoints' recorded responses to the events are erased too. If Redis cannot be reached, a
     warning is logged, and the next recovery sweep finishes the erasure there.
     """
-    event_ids = list(events.using(primary()).values_list("event_id", flat=True))
+    event_ids = list(events.using(primary_alias()).values_list("event_id", flat=True))
     return event_erasure.erase(current_hub(), event_ids).events
 
 

@@ -37,7 +37,7 @@ from ...intake import django_hooks
 from ...intake.sink import TransactionCallbacks
 from . import outbox_rows
 from .connector import DjangoConnector
-from .databases import primary
+from .databases import primary_alias
 from .models import OutboxEntry, PublishKey, WebhookEvent
 from .outbox_contents import PUBLISHED_APP_ID, as_append, events_of, publication_of, without_events
 from .schemas import public_schema
@@ -120,7 +120,9 @@ class DjangoOutbox:
     def _write(self, connection: Any, row: OutboxEntry) -> None:
         """Insert the outbox row, and arrange to move its events on once the transaction commits."""
         outbox_rows.insert(connection.alias, row)
-        django_hooks.hold(connection, self._relay_after_commit, (connection.alias, row))
+        django_hooks.keep_until_commit(
+            connection, self._relay_after_commit, (connection.alias, row)
+        )
 
     def _write_if_behind(self, append: Append) -> bool:
         """Save the events in the outbox if earlier events of their endpoint still wait there.
@@ -272,7 +274,7 @@ class DjangoOutbox:
                 return list(function(alias, *arguments))
         except (Error, DatabaseUnavailable) as error:
             text = f"The database {alias!r} cannot be read: {first_line(error).rstrip('.')}."
-            if alias in (DEFAULT_DB_ALIAS, primary()):
+            if alias in (DEFAULT_DB_ALIAS, primary_alias()):
                 raise DatabaseUnavailable(text) from None
             if not self._lacks_the_table(alias):
                 logger.warning("%s Its outbox is left out.", text)
@@ -364,7 +366,7 @@ class DjangoOutbox:
             finally:
                 # Schedule the flushes after the row locks are released, because the broker may be
                 # slow.
-                self._runtime.wake(wakeups)
+                self._runtime.dispatch_flushes(wakeups)
             # Only after the deletion: while a row exists, it may be relayed again.
             self._shorten_receipts(stored)
             refused = {row.id for row in current} - {row.id for row in stored}
@@ -420,7 +422,7 @@ def _open_event_log_transaction() -> Any:
 
     The transaction that Django's `TestCase` wraps around a test does not count.
     """
-    connection = django_hooks.open_transaction(primary())
+    connection = django_hooks.open_transaction(primary_alias())
     return None if connection is None or django_hooks.is_test_case(connection) else connection
 
 

@@ -15,7 +15,7 @@ from ...intake.intake import intake_for
 from ...intake.subscriptions import Subscription, ToEvent, subscribe
 from ...runtime.celery_apps import find_celery_app
 from . import outbox
-from .databases import primary
+from .databases import primary_alias
 
 
 def publish(
@@ -135,7 +135,7 @@ def _publish(
             intake.submit(append, using)
         return event_ids
     alias, django_outbox = using or DEFAULT_DB_ALIAS, cast(outbox.DjangoOutbox, hub.outbox)
-    if alias == primary() or not (connection or django_outbox.must_take_publications(alias)):
+    if alias == primary_alias() or not (connection or django_outbox.must_take_publications(alias)):
         return publishing.write(hub, publication)
     if not outbox.is_available(alias):
         raise ConfigurationError(

@@ -32,7 +32,7 @@ class MeetsCondition(Lookup):
         return re.sub(rf"\b{store_alias}\.", f"{query_alias}.", f"({text})"), values
 
 
-def found_by(search: EventSearch) -> QuerySet[WebhookEvent]:
+def matching_events(search: EventSearch) -> QuerySet[WebhookEvent]:
     """Return a queryset of the events that match the search, newest first.
 
     Unless the search is by staff, each event's `deliveries` holds only those that customers may

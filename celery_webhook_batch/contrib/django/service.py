@@ -20,7 +20,7 @@ from ...hub.status.health import Health
 from ...hub.tenants import service
 from ...hub.tenants.fields import EndpointFields
 from .models import Recovery, WebhookEndpoint, WebhookEvent
-from .search_conditions import found_by
+from .search_conditions import matching_events
 from .validation import as_validation_error, clean_period
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class TenantWebhooks(
             return super().update(app_id, **fields)
 
     def _as_endpoint(self, record: EndpointRecord) -> WebhookEndpoint:
-        return WebhookEndpoint.of(record)
+        return WebhookEndpoint.from_record(record)
 
     def _as_recovery(self, record: records.Recovery) -> Recovery:
         return Recovery.of(record)
@@ -91,10 +91,10 @@ class TenantWebhooks(
             "until": until,
             "before": before,
         }
-        search = event_search.search_of(filters, sees_all=self.staff)
-        return found_by(search)[:limit]
+        search = event_search.build_search(filters, sees_all=self.staff)
+        return matching_events(search)[:limit]
 
 
 def health_of(endpoints: Sequence[WebhookEndpoint], *, staff: bool) -> list[Health]:
     """Return the health of each endpoint, worded for staff or for the customer."""
-    return health.of(current_hub(), endpoints, staff=staff)
+    return health.assess(current_hub(), endpoints, staff=staff)

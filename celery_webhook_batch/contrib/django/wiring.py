@@ -47,7 +47,7 @@ def make_hub(runtime: Runtime) -> DatabaseHub:
 
 def _send_mail(settings: Settings, record: EndpointRecord, notice: Mail) -> None:
     """Mail a notice to the endpoint's `notify_email`, through the `mailer` setting or Django."""
-    context = {"endpoint": WebhookEndpoint.of(record), **notice._asdict()}
+    context = {"endpoint": WebhookEndpoint.from_record(record), **notice._asdict()}
     subject, _, body = render("webhook_batch/notice.txt", context).strip().partition("\n")
     if settings.mailer:
         settings.mailer(record.notify_email, subject, body.strip())
@@ -67,5 +67,5 @@ def _make_portal_link(grant: Grant) -> str:
 
 
 def _send_disabled_signal(record: EndpointRecord) -> None:
-    endpoint = WebhookEndpoint.of(record)
+    endpoint = WebhookEndpoint.from_record(record)
     endpoint_disabled.send_robust(WebhookEndpoint, endpoint=endpoint, reason=record.disabled_reason)

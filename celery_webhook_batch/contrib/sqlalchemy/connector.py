@@ -20,7 +20,7 @@ from ...errors import ConfigurationError
 from ...hub.store.connector import is_only_in_public, schema_of
 from ...hub.store.deadlines import Deadlines
 from ...hub.store.dialects import Dialect, dialect_for
-from ...intake.sink import Gathering, Prepare, TransactionCallbacks
+from ...intake.sink import MergedCallback, Prepare, TransactionCallbacks
 from ...runtime.core import Runtime
 from . import sessions, tables
 from .connections import HOW_TO_MIGRATE, MissingTables, SqlAlchemyConnection
@@ -122,7 +122,7 @@ class SqlAlchemyConnector:
     def connect(self) -> AbstractContextManager[SqlAlchemyConnection]:
         return self._borrow(self._workers_location().schema)
 
-    connect_beside = connect
+    connect_separately = connect
 
     def after_commit(self, prepare: Prepare, item: object) -> None:
         """Call `prepare([item]).confirm()` once the caller's session commits.
@@ -135,9 +135,9 @@ class SqlAlchemyConnector:
         connection = sessions.writing_connection(session, tables.events_table())
         if sessions.sees_commit(session, connection):
             sessions.hold(session, _OutsideSession(prepare), item)
-        elif isinstance(prepare, Gathering):
+        elif isinstance(prepare, MergedCallback):
             # The session runs inside a Connection's transaction, and SQLAlchemy has no event for
-            # after that commit. `Gathering` work schedules flushes, and a flush waits for its
+            # after that commit. `MergedCallback` work schedules flushes, and a flush waits for its
             # `delay`, so it can be scheduled just before the commit. All other work is recorded in
             # a row, which the maintenance after the next recovery sweep finds.
             sessions.before_outer_commit(session, connection, _OutsideSession(prepare), item)
@@ -196,7 +196,7 @@ class SqlAlchemyConnector:
             with self._borrow(None) as pooled, self.deadlines.limit(pooled.driver_connection):
                 return query(pooled)
 
-        result: T = self.pool.as_a_worker(ask)
+        result: T = self.pool.call_in_clean_context(ask)
         self.pool.close()  # A process that only publishes should not keep an extra connection open.
         return result
 

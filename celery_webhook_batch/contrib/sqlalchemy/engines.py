@@ -45,14 +45,14 @@ class ConnectionPool:
         self._isolation_level = "SERIALIZABLE" if self.engine.name == "sqlite" else "READ COMMITTED"
         self._source_pool = self.engine.pool.recreate()
         self._pool = QueuePool(
-            partial(self.as_a_worker, self._open),
+            partial(self.call_in_clean_context, self._open),
             pool_size=_POOL_SIZE,
             timeout=deadlines.seconds,
             reset_on_return=None,  # A `Connection` ends its own transaction.
             dialect=self.engine.dialect,
         )
 
-    def as_a_worker(self, function: Callable[[], Any]) -> Any:
+    def call_in_clean_context(self, function: Callable[[], Any]) -> Any:
         """Call the function as a worker would: on a new thread, without the request's context.
 
         Return its result, or raise `DatabaseUnavailable` if it takes longer than
@@ -62,7 +62,7 @@ class ConnectionPool:
         if self.engine.name == "sqlite":
             return function()
         try:
-            return self._deadlines.as_a_worker(partial(self._in_context, function))
+            return self._deadlines.call_in_clean_context(partial(self._in_context, function))
         except DatabaseUnavailable:
             # The thread that timed out still occupies a place in the source pool, so replace it.
             self._source_pool = self.engine.pool.recreate()

@@ -32,7 +32,7 @@ from ...intake.sink import (
     Admissions,
     Prepare,
     TransactionCallbacks,
-    end_all,
+    confirm_or_cancel,
     is_aborted,
     prepare_all,
 )
@@ -245,7 +245,7 @@ def before_outer_commit(
     def on_commit(committing: Connection) -> None:
         items, _waiting_for_outer_commit[committing] = _waiting_for_outer_commit[committing], []
         if items:
-            off_the_loop(session, lambda: end_all(prepare_all(items), committed=True))
+            off_the_loop(session, lambda: confirm_or_cancel(prepare_all(items), committed=True))
 
     if connection not in _waiting_for_outer_commit:
         listen(connection, "commit", on_commit)
@@ -314,7 +314,7 @@ def _prepare_held_items(session: Session, state: _TransactionState) -> None:
     def store() -> None:
         state.callbacks.extend(prepare_all(items))
         if state.phase == "failed":  # An async commit was cancelled meanwhile.
-            end_all(state.callbacks, committed=False)
+            confirm_or_cancel(state.callbacks, committed=False)
 
     try:
         if state.is_live:
@@ -380,7 +380,7 @@ def _after_commit(session: Session) -> None:
         return
     state.phase = "committed"
     if state.callbacks:
-        off_the_loop(session, partial(end_all, state.callbacks, committed=True))
+        off_the_loop(session, partial(confirm_or_cancel, state.callbacks, committed=True))
 
 
 @listens_for(Session, "after_transaction_end")
@@ -399,7 +399,7 @@ def _after_end(session: Session, transaction: SessionTransaction) -> None:
             connection in _lost_connections for connection in connections
         )
         if is_certain or state.phase == "failed":
-            off_the_loop(session, partial(end_all, state.callbacks, committed=False))
+            off_the_loop(session, partial(confirm_or_cancel, state.callbacks, committed=False))
 
 
 @listens_for(Engine, "handle_error")

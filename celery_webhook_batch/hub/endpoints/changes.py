@@ -30,7 +30,7 @@ OWN_SECRET = "An endpoint that polls has a shared secret that is made for it."
 
 
 @conceals_variables
-def made(
+def build_endpoint(
     hub: HubContext, fields: Mapping[str, Any], *, by_customer: bool = False
 ) -> EndpointRecord:
     """Validate the fields, and return the record of a new endpoint without storing it.
@@ -45,7 +45,7 @@ def made(
         del values["url"]
     endpoint = EndpointRecord(**clean_fields(hub.settings, values, values["format"]))
     if endpoint.polls and poll_secrets.app_id_in(endpoint.secret) != endpoint.app_id:
-        endpoint = replace(endpoint, secret=poll_secrets.new(endpoint.app_id))
+        endpoint = replace(endpoint, secret=poll_secrets.generate(endpoint.app_id))
     if values.get("envelope") is None:
         endpoint = replace(endpoint, envelope=default_envelope(hub.settings, endpoint.format))
     endpoint = replace(
@@ -59,7 +59,7 @@ def made(
 
 
 @conceals_variables
-def revised(
+def apply_fields(
     hub: HubContext, old: EndpointRecord, fields: Mapping[str, Any], *, by_customer: bool = False
 ) -> EndpointRecord:
     """Return a copy of the endpoint with the fields set, and with the changes that they imply.
@@ -188,8 +188,8 @@ def change(
     `decide` runs while the endpoint's row is locked, so it cannot undo a concurrent change.
     """
     with hub.store.atomic():
-        old = locked(hub, app_id)
-        new = revised(hub, old, decide(old), by_customer=by_customer)
+        old = lock_endpoint(hub, app_id)
+        new = apply_fields(hub, old, decide(old), by_customer=by_customer)
         hub.store.update_endpoints([(old, new)])
         redis_sync.note_change(hub, old, new)
     return new
@@ -203,7 +203,7 @@ def delete(hub: HubContext, app_id: str) -> None:
         redis_sync.note_deletion(hub, app_id)
 
 
-def locked(hub: HubContext, app_id: str) -> EndpointRecord:
+def lock_endpoint(hub: HubContext, app_id: str) -> EndpointRecord:
     """Lock the endpoint's row and return its record, or raise `NotFound`."""
     for endpoint in hub.store.lock_endpoints([app_id], wait=True):
         return endpoint
@@ -242,7 +242,7 @@ def rotate_secret(
             "retired_secrets": [
                 [secret, min(until, end)] for secret, until in old if min(until, end) > now
             ],
-            "secret": poll_secrets.new(app_id)
+            "secret": poll_secrets.generate(app_id)
             if endpoint.polls
             else secrets.generate_secret(ed25519=use_ed25519),
         }

@@ -44,19 +44,19 @@ def clean(wanted: object) -> dict[str, Any]:
             raise ValueError(tr("takes at most {most} values", most=MOST_VALUES)) from None
         except TypeError as error:
             raise ValueError(f"has {path!r}, which cannot be compared: {error}") from None
-        if any(isinstance(value, dict | list) for value in listed(plain)):
+        if any(isinstance(value, dict | list) for value in as_list(plain)):
             raise ValueError(
                 tr(
                     "needs a value or a list of them for {path}; use a dotted path to go deeper",
                     path=repr(path),
                 )
             )
-        if (values_left := values_left - max(len(listed(plain)), 1)) < 0:
+        if (values_left := values_left - max(len(as_list(plain)), 1)) < 0:
             raise ValueError(tr("takes at most {most} values", most=MOST_VALUES))
     return cleaned
 
 
-def listed(values: Any) -> list[Any]:
+def as_list(values: Any) -> list[Any]:
     """Return a list unchanged, or wrap a single value in a list."""
     return values if isinstance(values, list) else [values]
 
@@ -162,7 +162,7 @@ class _Values:
         return number in self._numbers or (not is_text and number in self._spelled_numbers)
 
 
-class Data:
+class FilterMatcher:
     """Tests one event against the filters of many endpoints.
 
     The event is decoded once, and each path is looked up once.
@@ -180,7 +180,7 @@ class Data:
         for path, values in wanted.items():
             if path not in self._values_by_path:
                 self._values_by_path[path] = _Values(self._follow(path))
-            if not any(value in self._values_by_path[path] for value in listed(values)):
+            if not any(value in self._values_by_path[path] for value in as_list(values)):
                 return False
         return True
 

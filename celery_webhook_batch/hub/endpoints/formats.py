@@ -33,9 +33,9 @@ class Guide(NamedTuple):
         if self.signature != "body":
             return ""
         return tr(
-            "{header} has the new secret's signature at once, and the old one's is in "
-            "{header}-Previous. A receiver that reads only the first will refuse requests "
-            "until it has the new secret, and their events wait meanwhile.",
+            "{header} is signed with the new secret at once, and {header}-Previous with the old "
+            "secret. A receiver that reads only {header} will refuse requests until it has the "
+            "new secret. The events wait meanwhile.",
             header=self.header,
         )
 

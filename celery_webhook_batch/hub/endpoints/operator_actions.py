@@ -22,7 +22,9 @@ def act(hub: HubContext, action: str, endpoint: EndpointRecord, **arguments: Arg
     """
     app_id = endpoint.app_id
     if action in ("pause", "resume") and not endpoint.enabled:
-        raise WrongState(f"App {app_id!r} is disabled, so nothing is sent until it is enabled.")
+        raise WrongState(
+            f"Endpoint {app_id!r} is disabled, so nothing is sent until it is enabled."
+        )
     if action == "pause" and endpoint.paused_by != "staff":
         changes.change(hub, app_id, lambda _: {"paused_by": "staff"})
         Reporter().paused(app_id, "operator")
@@ -32,12 +34,12 @@ def act(hub: HubContext, action: str, endpoint: EndpointRecord, **arguments: Arg
         return Change(app_id, paused=resumed.is_unverified)
     if action == "resume" and endpoint.hold:
         reason = actions.UNREACHABLE[endpoint.hold]
-        raise WrongState(f"App {app_id!r} {reason}, and resuming does not change that.")
+        raise WrongState(f"Endpoint {app_id!r} {reason}, and resuming does not change that.")
     if action == "retry" and endpoint.hold in actions.UNREACHABLE:
         reason = actions.UNREACHABLE[endpoint.hold]
-        raise WrongState(f"App {app_id!r} {reason}, so nothing is sent to it.")
+        raise WrongState(f"Endpoint {app_id!r} {reason}, so nothing is sent to it.")
     if action in ("pause", "retry") and endpoint.hold:
-        raise WrongState(f"App {app_id!r} is paused; `resume` sends its events.")
+        raise WrongState(f"Endpoint {app_id!r} is paused; `resume` sends its events.")
     if action == "replay":
         change = _replay(hub, endpoint)
     else:  # A resume gets here if the endpoint answered 410, and so far only Redis knows that.
@@ -61,7 +63,7 @@ def _replay(hub: HubContext, endpoint: EndpointRecord) -> Change:
             return Change(app_id, events=published)
         hub.wake_after_commit([app_id])
     elif endpoint.polls:  # A polling endpoint does not use Redis, which may be down.
-        raise WrongState(f"App {app_id!r} has no dead letters.")
+        raise WrongState(f"Endpoint {app_id!r} has no dead letters.")
     try:
         change = actions.act(runtime, "replay", app_id)
     except WrongState:

@@ -12,7 +12,7 @@ from ...config.secrets import PREFIX
 _ID_BYTES, _RANDOM_BYTES = 16, 32
 
 
-def new(app_id: str) -> str:
+def generate(app_id: str) -> str:
     """Generate a secret that holds the app id, followed by random bytes."""
     raw = bytes.fromhex(app_id.removeprefix("ep_")) + os.urandom(_RANDOM_BYTES)
     return PREFIX + base64.b64encode(raw).decode()

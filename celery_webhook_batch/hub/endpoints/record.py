@@ -10,7 +10,7 @@ from ...base.concealing import conceals_variables
 from ...config import certificates, parsing, secrets
 from ...config.endpoint import Endpoint
 from ...config.urls import parse_url
-from ...delivery.hub_protocol import Hold
+from ...delivery.hub_protocol import HoldReason
 from ...delivery.routes import ResolverFailed
 from ...errors import ConfigurationError
 from ...formats.format import STANDARD
@@ -129,7 +129,7 @@ class EndpointFacts:
         return datetime.fromtimestamp(end, timezone.utc) if end > time.time() else None
 
     @property
-    def stop(self) -> Hold | None:
+    def stop(self) -> HoldReason | None:
         """Why the endpoint was stopped: disabled, paused by a person, or gone after a 410.
 
         `None` means that it was not stopped. Enabling or resuming the endpoint ends a stop.
@@ -139,7 +139,7 @@ class EndpointFacts:
         return "operator" if self.paused_by else "gone" if self.gone_at else None
 
     @property
-    def hold(self) -> Hold | None:
+    def hold(self) -> HoldReason | None:
         """Why workers send nothing to the endpoint, or `None` if they do send.
 
         Besides a `stop`, the reason can be that the endpoint polls or is unverified. Those two

@@ -60,7 +60,7 @@ def restart(hub: HubContext, app_id: str) -> None:
                 if old.enabled:  # Version 0.1 also stored that pause for a disabled endpoint.
                     hub.store.update_endpoints([(old, replace(old, paused_by="staff"))])
     actions.act(hub.runtime, "restart", app_id)
-    hub.runtime.wake(hub.runtime.window.notify_waiting([app_id]))
+    hub.runtime.dispatch_flushes(hub.runtime.window.notify_waiting([app_id]))
 
 
 def purge(hub: HubContext, app_id: str) -> Change:

@@ -18,7 +18,7 @@ from ...base.outcome import Outcome
 from ...base.text import printable
 from ...config import secrets
 from ...delivery.composer import Composer
-from ...delivery.hub_protocol import Caller
+from ...delivery.hub_protocol import DatabaseCaller
 from ...delivery.policy import backoff
 from ...delivery.routes import Route
 from ...errors import ConfigurationError, DatabaseUnavailable
@@ -36,7 +36,7 @@ CHALLENGE = "webhook.challenge"
 _TIMEOUT, _HOURLY = 10, 3600
 
 
-def take_due(hub: HubContext, most: int) -> list[Callable[[Caller], None]]:
+def take_due(hub: HubContext, most: int) -> list[Callable[[DatabaseCaller], None]]:
     """Lease up to `most` endpoints that are due for a challenge.
 
     Return a function for each endpoint, which sends the challenge and saves the result. No other
@@ -63,7 +63,7 @@ def take_due(hub: HubContext, most: int) -> list[Callable[[Caller], None]]:
     return [partial(_challenge_in_a_worker, hub, endpoint) for endpoint in due]
 
 
-def try_now(hub: HubContext, endpoint: EndpointRecord) -> str | None:
+def challenge_now(hub: HubContext, endpoint: EndpointRecord) -> str | None:
     """Challenge the URL now and save the result. Return why it failed, or `None` on success."""
     error = _run_challenge(hub, endpoint)
     _save_result(hub, endpoint, error, wait=True)
@@ -71,7 +71,7 @@ def try_now(hub: HubContext, endpoint: EndpointRecord) -> str | None:
 
 
 def _challenge_in_a_worker(
-    hub: HubContext, endpoint: EndpointRecord, with_database: Caller
+    hub: HubContext, endpoint: EndpointRecord, with_database: DatabaseCaller
 ) -> None:
     def save() -> None:
         with hub.translating_errors():
@@ -118,9 +118,9 @@ def _send(hub: HubContext, stored: EndpointRecord, challenge: str) -> Outcome:
         replace(settings, timeout=min(settings.timeout, _TIMEOUT)), endpoint, stored=stored
     )
     composer = Composer(stored.app_id, route, endpoint, hub.runtime.sender)
-    event = publishing.made_up_event(settings, CHALLENGE, {"endpoint": stored.app_id})
+    event = publishing.unstored_event(settings, CHALLENGE, {"endpoint": stored.app_id})
     marked = json.dumps(json.loads(event) | {"test": True}, separators=(",", ":"))
-    return hub.runtime.sender.send(composer.sign(composer.batch_of([marked.encode()])))
+    return hub.runtime.sender.send(composer.sign(composer.build_batch([marked.encode()])))
 
 
 def _keys(hub: HubContext, endpoint: EndpointRecord) -> list[secrets.Key]:
@@ -142,7 +142,7 @@ def _save_result(
         for old in hub.store.lock_endpoints([challenged.app_id], wait=wait):
             if not old.is_unverified or old.url != challenged.url:  # The result is out of date.
                 return
-            new = _after_failure(hub, old, error) if error else verification.verified(old)
+            new = _after_failure(hub, old, error) if error else verification.mark_verified(old)
             hub.store.update_endpoints([(old, new)])
             redis_sync.note_change(hub, old, new)
 

@@ -111,7 +111,7 @@ def _patterns(settings: Settings, patterns: object) -> list[str]:
     if len(patterns or ()) > _MOST_PATTERNS:
         raise ValueError(
             tr(
-                "can be at most {most}; a pattern such as order.* is one",
+                "can have at most {most} entries; a pattern such as order.* counts as one entry",
                 most=number(_MOST_PATTERNS),
             )
         )
@@ -140,7 +140,7 @@ def _json_object(value: object, most_bytes: int) -> dict[str, Any] | None:
             )
         )
     if re.search(r"\\u(0000|d)", text.replace("\\\\", "")):  # PostgreSQL's JSON refuses these.
-        raise ValueError(tr("cannot hold a NUL or half of a character"))
+        raise ValueError(tr("cannot hold a NUL or an unpaired surrogate"))
     return dict(json.loads(text))
 
 
@@ -154,7 +154,7 @@ def _filter(value: object) -> dict[str, Any] | None:
         filters.check_path(path)
         if not path or values == []:
             raise ValueError(
-                tr("would let no event pass: {path} needs a path and a value", path=repr(path))
+                tr("would match no event: {path} needs a path and a value", path=repr(path))
             )
     return paths or None
 

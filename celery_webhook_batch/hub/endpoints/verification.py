@@ -32,7 +32,7 @@ def after_change(
     if not (must_verify or new.is_unverified):
         return new
     if is_exempt(settings, new) or (is_new_url and not must_verify):
-        return verified(new)
+        return mark_verified(new)
     now = hub.store.now()
     if must_verify and (is_new_url or (old and is_exempt(settings, old))):
         without_failure = replace(new, failing_since=None, last_error=None)
@@ -43,7 +43,7 @@ def after_change(
     return new
 
 
-def verified(endpoint: EndpointRecord) -> EndpointRecord:
+def mark_verified(endpoint: EndpointRecord) -> EndpointRecord:
     """Return the endpoint with its URL marked as verified."""
     if not endpoint.is_unverified:
         return endpoint

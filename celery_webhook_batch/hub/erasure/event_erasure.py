@@ -168,7 +168,7 @@ def _erase_in_redis(hub: HubContext, erasure: Erasure, app_id: str, webhook_ids:
         wakeup = hub.runtime.eraser.erase(app_id, erasure.event_ids, digests, webhook_ids)
     except WrongState:
         return False
-    hub.runtime.wake([wakeup] if wakeup else [])
+    hub.runtime.dispatch_flushes([wakeup] if wakeup else [])
     return True
 
 

@@ -56,7 +56,7 @@ class Erased:
         return self.events + (self.history + self.outbox + self.redis).total()
 
 
-def lines_of_the_left(result: Erased) -> list[str]:
+def describe_out_of_scope(result: Erased) -> list[str]:
     """Return a line of text for each tenant or endpoint with matches outside an erasure's scope."""
     return [
         *(
@@ -64,7 +64,7 @@ def lines_of_the_left(result: Erased) -> list[str]:
             for tenant, count in sorted(result.left_published.items())
         ),
         *(
-            f"Of app {app_id!r}: {count:,} {'match' if count == 1 else 'matches'}"
+            f"For endpoint {app_id!r}: {count:,} {'match' if count == 1 else 'matches'}"
             for app_id, count in sorted(result.left.items())
         ),
     ]

@@ -15,7 +15,7 @@ from itertools import chain, islice, takewhile
 from ...base.encoding import SEPARATOR, clean_app_id, is_endpoint_id
 from ...base.paging import pages
 from ...buffer.eraser import digest_of
-from ...buffer.inspection import unjoin
+from ...buffer.inspection import stored_events
 from ...delivery.hub_protocol import LONGEST_LAG
 from ...errors import BufferUnavailable
 from ...runtime.actions import require_known
@@ -243,7 +243,7 @@ class _TextErasure:
         for text in longer_texts:
             if place and (text, place) not in self._listed:
                 self._listed.add((text, place))
-                line = excerpts.line_of(
+                line = excerpts.excerpt_of(
                     event, search_terms.text_query(text[: search_terms.LONGEST_QUERY])
                 )
                 excerpt = "".join(part for part, _ in line)
@@ -298,7 +298,7 @@ class _TextErasure:
         runtime, named = self._hub.runtime, set(self._scope.named)
         inspection = runtime.inspection
         active = list(filter(self._is_in_scope, inspection.active_apps()))
-        to_search = {*named, *runtime.routes.with_endpoints(active), *self._all_tenant_app_ids}
+        to_search = {*named, *runtime.routes.known_app_ids(active), *self._all_tenant_app_ids}
         # An app id that has no endpoint here may belong to another application on the same Redis,
         # so its matches are only counted.
         for app_id in set(active) - to_search:
@@ -325,7 +325,7 @@ class _TextErasure:
             # With the history off, no recorded request points to the responses in Redis, so check
             # every endpoint that has attempts there.
             logged = list(filter(self._is_in_scope, runtime.eraser.apps_with_attempts()))
-            named.update(runtime.routes.with_endpoints(logged))
+            named.update(runtime.routes.known_app_ids(logged))
         for app_id in named:
             for attempt in inspection.attempts(app_id):
                 self._check_response(app_id, attempt.webhook_id, attempt.response)
@@ -377,7 +377,7 @@ class _TextErasure:
             records = runtime.prepared_events.all(app_id)
             prepared = (SEPARATOR.join(record.events) for record in records)
             stored = chain(
-                chain.from_iterable(unjoin("in doubt", None, joined) for joined in prepared),
+                chain.from_iterable(stored_events("in doubt", None, joined) for joined in prepared),
                 runtime.inspection.undelivered(app_id),
                 runtime.inspection.dead_letters(app_id),
             )

@@ -15,7 +15,7 @@ from ..records import digest
 _DELIVERY = struct.Struct("!16sI")
 
 
-def of(app_id: str, deliveries: Sequence[DeliveryRef]) -> str:
+def encode(app_id: str, deliveries: Sequence[DeliveryRef]) -> str:
     """Return a cursor that lists these deliveries, with a checksum that ties it to the endpoint."""
     packed = (
         _DELIVERY.pack(bytes.fromhex(delivery.event_id[4:]), delivery.generation)
@@ -25,7 +25,7 @@ def of(app_id: str, deliveries: Sequence[DeliveryRef]) -> str:
     return f"{text}.{digest(app_id, text)}"
 
 
-def rows_in(app_id: str, cursor: str) -> list[DeliveryRef]:
+def decode(app_id: str, cursor: str) -> list[DeliveryRef]:
     """Return the deliveries that a poller's cursor lists. Raise `ValueError` if it is invalid.
 
     Another endpoint's cursor is invalid too. That endpoint may share events with this one, and they

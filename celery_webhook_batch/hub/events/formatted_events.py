@@ -3,7 +3,7 @@
 import json
 
 from ...config.settings import Settings
-from ...delivery.composer import Unrenderable, rendered
+from ...delivery.composer import Unrenderable, render_event
 from ...formats import Recipient
 
 
@@ -15,7 +15,7 @@ def as_json(settings: Settings, format_name: str, recipient: Recipient, event: s
     """
     if not settings.format_named(format_name).render:
         return event
-    text = rendered(settings, format_name, event, recipient, may_be_text=True).decode()
+    text = render_event(settings, format_name, event, recipient, may_be_text=True).decode()
     try:
         json.loads(text)
     except ValueError:

@@ -17,12 +17,12 @@ from ...base.text import printable
 from ...buffer.window import DeliveryResult
 from ...delivery.composer import Unrenderable
 from ...delivery.hub_protocol import WindowSpace
-from ...delivery.renderer import PATIENCE
+from ...delivery.renderer import UNRENDERABLE_SECONDS
 from ...errors import ConfigurationError, WrongState
 from ...formats import Recipient
 from ..context import HubContext
 from ..endpoints import poll_secrets
-from ..endpoints.changes import locked, require_enabled, require_readable
+from ..endpoints.changes import lock_endpoint, require_enabled, require_readable
 from ..endpoints.record import EndpointRecord
 from ..records import AttemptRecord, RequestRecord, WaitingDelivery, digest
 from ..status.health import set_aside_after
@@ -88,7 +88,7 @@ def poll(
         _save_error(hub, endpoint, printable(str(error)))
         raise
     _save_error(hub, endpoint, None)
-    cursor = cursors.of(endpoint.app_id, list(given)) if given else None
+    cursor = cursors.encode(endpoint.app_id, list(given)) if given else None
     return Polled(list(given.values()), cursor, has_more or len(given) < len(events))
 
 
@@ -97,7 +97,7 @@ def _save_poll(hub: HubContext, app_id: str, acknowledged: Sequence[DeliveryRef]
     store, now = hub.store, hub.store.now()
     with store.atomic():
         # Lock the endpoint, so that two pollers do not both record the same cursor.
-        old = locked(hub, app_id)
+        old = lock_endpoint(hub, app_id)
         new = replace(old, polled_at=now, silent_since=now)
         store.update_endpoints([(old, new)])
         results = [DeliveryResult(app_id, delivery, "delivered") for delivery in acknowledged]
@@ -184,7 +184,7 @@ def _is_at_fault(hub: HubContext, endpoint: EndpointRecord, event: str) -> bool:
 
     now, wait = hub.store.now(), set_aside_after(hub.settings, endpoint)
     since = hub.store.first_published(endpoint.app_id, "waiting") or now
-    if (now - since).total_seconds() < (PATIENCE if wait is None else wait):
+    if (now - since).total_seconds() < (UNRENDERABLE_SECONDS if wait is None else wait):
         return False
     newest = waiting_deliveries.newest(hub, endpoint.app_id, endpoint)
     return any(map(can_render, newest)) and not can_render(event)

@@ -9,7 +9,13 @@ from itertools import chain, islice
 from typing import Any
 
 from ...base import entries, tracing
-from ...base.encoding import MAX_DEPTH, MAX_EVENTS_IN_A_CALL, PUBLISHED, clean_key, encode_event
+from ...base.encoding import (
+    MAX_DEPTH,
+    MAX_EVENTS_IN_A_CALL,
+    PUBLISHED_PREFIX,
+    clean_key,
+    encode_event,
+)
 from ...base.published import with_tenant
 from ...buffer import Append
 from ...config import catalogue
@@ -74,7 +80,7 @@ def _event(settings: Settings, event_type: str, data: object, name: str) -> tupl
     return event_id, event_type, body.decode()
 
 
-def made_up_event(settings: Settings, event_type: str, data: object) -> str:
+def unstored_event(settings: Settings, event_type: str, data: object) -> str:
     """Return the JSON of a new event that is shaped like a published one, but is not stored."""
     return _event(settings, event_type, data, "example")[2]
 
@@ -95,7 +101,7 @@ def example_event(
         if catalogue_entry is None or catalogue_entry.example is None
         else catalogue_entry.example
     )
-    event = made_up_event(settings, name, example)
+    event = unstored_event(settings, name, example)
     return (
         with_tenant(event, endpoint.tenant) if endpoint and endpoint.all_tenants else event
     ).encode()
@@ -138,7 +144,7 @@ def _audiences(
                 for endpoint in subscribers
                 if catalogue.matches(endpoint.event_types, event_type)
             ]
-        data = filters.Data(body, publication.tenant)
+        data = filters.FilterMatcher(body, publication.tenant)
         yield [
             endpoint
             for endpoint in by_type[event_type]
@@ -154,7 +160,7 @@ def as_appends(hub: HubContext, publication: Publication, ordering_key: object) 
     """
     tenant, key = publication.tenant, publication.idempotency_digest
     bodies = [body for _, _, body in publication.events]
-    yield Append(PUBLISHED + tenant, list(map(str.encode, bodies)), key)
+    yield Append(PUBLISHED_PREFIX + tenant, list(map(str.encode, bodies)), key)
     subscribers = hub.store.subscribers(tenant)
     audiences = [
         {endpoint.id for endpoint in audience} for audience in _audiences(publication, subscribers)
@@ -162,4 +168,4 @@ def as_appends(hub: HubContext, publication: Publication, ordering_key: object) 
     for endpoint in filter(lambda subscriber: subscriber.enabled, subscribers):
         wanted = [body for body, ids in zip(bodies, audiences, strict=True) if endpoint.id in ids]
         sent = [with_tenant(body, tenant) for body in wanted] if endpoint.all_tenants else wanted
-        yield Append.of(endpoint.app_id, list(map(str.encode, sent)), key, ordering_key)
+        yield Append.from_call(endpoint.app_id, list(map(str.encode, sent)), key, ordering_key)

@@ -5,7 +5,7 @@ import re
 from ...base.language import number, tr, tr_later
 
 #: Shown in place of any error that is not about the customer's own server.
-OURS = tr_later("a problem on the sender's side")
+SENDER_PROBLEM = tr_later("a problem on the sender's side")
 NO_PROOF = tr_later("the response has no header webhook-challenge-response")
 WRONG_PROOF = tr_later("the response's webhook-challenge-response does not fit this endpoint's key")
 #: Matches the part of an error that is about the customer's own server. The rest may be internal.
@@ -47,7 +47,7 @@ def for_customers(error: str) -> str:
     if "refused to connect to" in error:
         return tr("the address is not a public one")
     if not (public_part := _ABOUT_CUSTOMERS_SERVER.match(error)):
-        return tr(OURS)
+        return tr(SENDER_PROBLEM)
     return ": ".join(map(_translated, public_part[0].strip().split(": ")))
 
 

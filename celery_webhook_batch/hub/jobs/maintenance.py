@@ -53,9 +53,9 @@ def _wake_waiting_endpoints(hub: HubContext) -> None:
     runtime = hub.runtime
     waiting = list(filter(runtime.routes.hub_of, hub.store.app_ids("waiting")))
     # An endpoint that already has a flush needs no other, since every flush reads the database.
-    app_ids = runtime.schedule.without_a_flush(waiting)
+    app_ids = runtime.schedule.unscheduled_apps(waiting)
     for start in range(0, len(app_ids), _NOTIFICATIONS_AT_ONCE):
-        runtime.wake(
+        runtime.dispatch_flushes(
             runtime.window.notify_waiting(
                 app_ids[start : start + _NOTIFICATIONS_AT_ONCE], is_running=True
             )

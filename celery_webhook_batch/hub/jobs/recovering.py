@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ..context import HubContext
-from ..endpoints.changes import locked, require_enabled
+from ..endpoints.changes import lock_endpoint, require_enabled
 from ..records import DeliveryCounts, Recovery, State
 
 #: An event that was delivered again this recently before a recovery is left out of it.
@@ -61,7 +61,7 @@ def send_late_commits(hub: HubContext) -> None:
 
 def _start(hub: HubContext, wish: Recovery) -> Recovery:
     with hub.store.long_work(), hub.store.atomic():
-        endpoint = require_enabled(locked(hub, wish.app_id))
+        endpoint = require_enabled(lock_endpoint(hub, wish.app_id))
         spared_from = wish.created_at - _DOUBLE_CLICK
         recovery = hub.store.measure_recovery(wish, wish.states, spared_from)
         if not recovery.total:

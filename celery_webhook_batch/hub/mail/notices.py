@@ -12,9 +12,9 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Literal, NamedTuple
 
-from ...base.language import speaking
+from ...base.language import using_language
 from ...base.text import name_and_line, printable
-from ...delivery.hub_protocol import Caller
+from ...delivery.hub_protocol import DatabaseCaller
 from ...delivery.policy import backoff
 from ...errors import DatabaseUnavailable
 from ..context import HubContext
@@ -107,7 +107,7 @@ def look_for_due(hub: HubContext) -> None:
     hub.has_notices |= hub.store.has_notices(hub.store.now())
 
 
-def send_due(hub: HubContext, with_database: Caller, must_stop: Callable[[], bool]) -> None:
+def send_due(hub: HubContext, with_database: DatabaseCaller, must_stop: Callable[[], bool]) -> None:
     """Send the mails that are due, one at a time, until none is left or `must_stop` returns true.
 
     Each step that queries the database is run through `with_database`. Sending is not, because the
@@ -154,7 +154,9 @@ def _send(hub: HubContext, claimed: _ClaimedNotice) -> _SendResult:
     if notice.tries and _is_stale(notice, endpoint):
         return "dropped"
     try:
-        with speaking(languages.choose(hub.settings, [endpoint.notify_language, hub.language])):
+        with using_language(
+            languages.choose(hub.settings, [endpoint.notify_language, hub.language])
+        ):
             hub.mail(endpoint, mails.compose(hub.settings, endpoint, notice, set_aside))
     except Exception as problem:
         # An "is failing" mail is retried for as long as it is true. Otherwise "works again" could

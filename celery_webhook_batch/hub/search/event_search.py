@@ -55,7 +55,7 @@ class HasEventId(Protocol):
     def event_id(self) -> str: ...
 
 
-def search_of(filters: Mapping[str, Any], *, sees_all: bool = True) -> EventSearch:
+def build_search(filters: Mapping[str, Any], *, sees_all: bool = True) -> EventSearch:
     """Build the search for the keyword arguments of `history.events`.
 
     A blank filter matches nothing, because the caller may go on to erase the result. Pass
@@ -102,11 +102,11 @@ def events(
     With `length`, return only that many characters of each event's JSON.
     """
     times = {
-        name: moment(hub, name, filters[name])
+        name: parse_time(hub, name, filters[name])
         for name in ("since", "until")
         if not parsing.is_blank(filters.get(name))
     }
-    search = search_of({**filters, **times}, sees_all=sees_all)
+    search = build_search({**filters, **times}, sees_all=sees_all)
     max_rows = None if limit is None else clean_argument("limit", parsing.whole(0, 10**9), limit)
     return hub.store.find_events(search, max_rows, length)
 
@@ -118,7 +118,7 @@ def request_condition(hub: HubContext, text: object, tenant: object) -> Sql:
     return hub.store.request_condition(search_terms.words_query(text), name, owner)
 
 
-def moment(hub: HubContext, name: str, value: object) -> datetime:
+def parse_time(hub: HubContext, name: str, value: object) -> datetime:
     """Parse a time, a date or ISO 8601 text into the kind of `datetime` that the database holds.
 
     A value with no time zone is taken as UTC. The exception is a naive `datetime` in a Django

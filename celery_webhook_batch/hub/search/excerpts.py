@@ -9,7 +9,7 @@ from .search_terms import Query, searched_part
 from .words import readable, words_of
 
 #: Only this many characters at the start of an event are used for its excerpt.
-READ = 20_000
+MAX_CHARACTERS_READ = 20_000
 _LENGTH, _BEFORE_THE_MATCH = 160, 40
 #: Splits text at spaces and punctuation, so that a piece never ends inside a word.
 _PIECE = re.compile(r'[^\s",:{}\[\]<>()/?=]+')
@@ -18,12 +18,12 @@ _PIECE = re.compile(r'[^\s",:{}\[\]<>()/?=]+')
 Line = list[tuple[str, bool]]
 
 
-def line_of(event: str, query: Query) -> Line:
+def excerpt_of(event: str, query: Query) -> Line:
     """Return a short excerpt around the query's first match, as `(text, is_match)` pairs.
 
     `event` is the event's JSON, or the start of it. With no match, the excerpt is from the start.
     """
-    text = readable(searched_part(event[:READ]))
+    text = readable(searched_part(event[:MAX_CHARACTERS_READ]))
     spans = set(_matches(text, query))
     start = max(min(min(spans, default=(0,))[0] - _BEFORE_THE_MATCH, len(text) - _LENGTH), 0)
     shown = range(start, min(start + _LENGTH, len(text)))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ...base.encoding import is_endpoint_id
 from ...base.language import number, tr, tr_count, tr_later
-from ...base.text import sentences, span
+from ...base.text import format_duration, sentences
 from ...buffer.inspection import AppStatus
 from ...config.settings import Settings
 from ...errors import DatabaseUnavailable, WebhookBatchError
@@ -19,7 +19,7 @@ from ..context import HubContext
 from ..endpoints import verification
 from ..endpoints.formats import guide
 from ..endpoints.record import EndpointFacts
-from ..history.attempt_errors import OURS, for_customers
+from ..history.attempt_errors import SENDER_PROBLEM, for_customers
 from ..jobs import recovering
 from ..records import DeliveryCounts
 from ..search.search_terms import published_id
@@ -132,7 +132,7 @@ def set_aside_after(settings: Settings, endpoint: EndpointFacts) -> float | None
     return settings.set_aside_after if override is None else override
 
 
-def of(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list[Health]:
+def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list[Health]:
     """Return the health of each endpoint, in the same order.
 
     If Redis or the database does not answer, the health says only what is still known, and the
@@ -142,7 +142,7 @@ def of(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) -> l
     try:
         push_app_ids = [endpoint.app_id for endpoint in endpoints if not endpoint.polls]
         live_statuses = (
-            {status.app_id: status for status in statuses.of_apps(hub, push_app_ids)}
+            {status.app_id: status for status in statuses.read_statuses(hub, push_app_ids)}
             if push_app_ids
             else {}
         )
@@ -190,10 +190,12 @@ def _poller_health(
     if endpoint.polled_at:
         waited = (now - (stored_counts.waiting_since or now)).total_seconds()
         state = "late" if waited > _POLLER_LATE_AFTER else "healthy"
-        ago = span(max((now - endpoint.polled_at).total_seconds(), 0))
-        why = tr("It last polled {time} ago.", time=ago)
+        ago = format_duration(max((now - endpoint.polled_at).total_seconds(), 0))
+        why = tr("This endpoint last polled {time} ago.", time=ago)
         if state == "late":
-            why = sentences(why, tr("The oldest waiting event is {age} old.", age=span(waited)))
+            why = sentences(
+                why, tr("The oldest waiting event is {age} old.", age=format_duration(waited))
+            )
     what_next = tr_count(
         "Events wait until you acknowledge them. The endpoint is disabled if it does not poll "
         "for {count} day.",
@@ -239,7 +241,7 @@ def _diagnose(
         )
         return health("disabled", why, what_next)
     if pause == "operator":
-        why = tr("It was paused by {who}.", who=_actor_name(endpoint.paused_by, staff))
+        why = tr("This endpoint was paused by {who}.", who=_actor_name(endpoint.paused_by, staff))
         what_next = tr("New events are kept, and are sent in order once the endpoint is resumed.")
         unverified = tr("This endpoint gets no event until its URL is verified.")
         return health(
@@ -277,7 +279,7 @@ def _diagnose(
         wait = (endpoint.challenge_due_at - hub.store.now()).total_seconds()
         next_challenge = tr(
             "The challenge is sent again in about {time}.",
-            time=span(max(wait, hub.settings.recovery_interval)),
+            time=format_duration(max(wait, hub.settings.recovery_interval)),
         )
         what_next = sentences(
             next_challenge,
@@ -289,7 +291,10 @@ def _diagnose(
             what_next,
         )._replace(is_stuck=False)
     if not is_endpoint_id(endpoint.app_id):
-        why = tr("There is a problem: {problem}.", problem=statuses.MISNAMED if staff else tr(OURS))
+        why = tr(
+            "There is a problem: {problem}.",
+            problem=statuses.MISNAMED if staff else tr(SENDER_PROBLEM),
+        )
         what_next = tr("New events are kept, and are sent in order once the problem is fixed.")
         return health("failing", why, what_next)
     if live and live.last_error and live.attempts and live.refused_event:
@@ -312,7 +317,9 @@ def _diagnose(
         why = describe_failure(error) if error else tr("Requests to this endpoint are failing.")
         return health("failing", sentences(why, tr(_NO_LIVE_STATUS)), tr(_EVENTS_ARE_KEPT))
     if live and (live.oldest_age or 0) > _LATE_AFTER:
-        why = tr("The oldest waiting event is {age} old.", age=span(live.oldest_age or 0))
+        why = tr(
+            "The oldest waiting event is {age} old.", age=format_duration(live.oldest_age or 0)
+        )
         return health("late", why, tr(_EVENTS_ARE_KEPT))
     return baseline
 
@@ -333,9 +340,9 @@ def _stop_in_redis(hub: HubContext, live: AppStatus) -> str | None:
 def _why_disabled(endpoint: EndpointFacts) -> str:
     """Return the sentence that tells a customer why a worker disabled the endpoint."""
     if endpoint.polls:
-        return tr("It did not poll for too long.")
+        return tr("This endpoint was disabled because it went too long without polling.")
     if endpoint.is_unverified:
-        return tr("Its URL was not verified in time.")
+        return tr("This endpoint was disabled because its URL was not verified in time.")
     return tr("This endpoint was disabled because it kept failing for too long.")
 
 
@@ -350,7 +357,7 @@ def _describe_next_attempt(live: AppStatus) -> str:
     wait = live.next_attempt_at.timestamp() - time.time() if live.next_attempt_at else 0
     if wait < 1:
         return tr("The request is tried again now.")
-    return tr("The request is tried again in {time}.", time=span(wait))
+    return tr("The request is tried again in {time}.", time=format_duration(wait))
 
 
 def _describe_refusal_check(settings: Settings, endpoint: EndpointFacts) -> str:
@@ -363,5 +370,5 @@ def _describe_refusal_check(settings: Settings, endpoint: EndpointFacts) -> str:
     return tr(
         "Once the event has been refused for {time}, we try a later event. If your server "
         "accepts the later event, we set the refused event aside and send the rest.",
-        time=span(seconds),
+        time=format_duration(seconds),
     )

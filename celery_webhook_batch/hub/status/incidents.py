@@ -16,7 +16,7 @@ from ...base.text import printable
 from ...delivery.hub_protocol import EndpointReport, FlushSummary
 from ..context import HubContext
 from ..endpoints import redis_sync
-from ..endpoints.changes import delete, revised
+from ..endpoints.changes import apply_fields, delete
 from ..endpoints.record import REQUEST_FIELDS, EndpointRecord
 from ..mail import notices
 
@@ -50,7 +50,7 @@ def review(hub: HubContext, reports: Sequence[EndpointReport]) -> None:
         _save_and_queue_mails(
             hub,
             revisions,
-            {app_id: report.news.set_aside_for for app_id, report in by_app_id.items()},
+            {app_id: report.summary.set_aside_for for app_id, report in by_app_id.items()},
         )
     for _, new in revisions:
         if _is_newly_gone(by_app_id[new.app_id]):
@@ -78,11 +78,15 @@ def _may_change_row(report: EndpointReport, now: datetime) -> bool:
 
     Most reports change nothing, and this check saves their queries.
     """
-    seen = report.seen
+    seen = report.endpoint
     # The flush may have read the row before the last failure was written there.
-    if not isinstance(seen, EndpointRecord) or report.news.has_recovered or _is_newly_gone(report):
+    if (
+        not isinstance(seen, EndpointRecord)
+        or report.summary.has_recovered
+        or _is_newly_gone(report)
+    ):
         return True
-    if not (seen.failing_since or seen.is_told_failing or report.news.set_aside_for):
+    if not (seen.failing_since or seen.is_told_failing or report.summary.set_aside_for):
         return report.condition.error is not None
     return _apply_report(seen, report, report.condition.is_empty, now) != seen
 
@@ -102,7 +106,7 @@ def _apply_report(
 
     `is_drained` says that no event is waiting for the endpoint, in Redis or in the database.
     """
-    seen, error, new = report.seen, report.condition.error, old
+    seen, error, new = report.endpoint, report.condition.error, old
     if old.is_unverified or old.polls:
         # No event is sent to this endpoint, so any error in Redis is outdated.
         return old
@@ -111,9 +115,9 @@ def _apply_report(
         return old
     if _is_newly_gone(report):
         new = replace(new, gone_at=old.gone_at or now)
-    if report.news.set_aside_for:
+    if report.summary.set_aside_for:
         new = notices.mark_set_aside_mail(new, now)
-    if report.news.has_delivered:
+    if report.summary.has_delivered:
         new = replace(new, failing_since=None, last_error=None)
     elif is_drained and old.failing_since and not new.gone_at:
         # The events were skipped or erased. Nobody knows whether the endpoint works, so no mail
@@ -121,9 +125,9 @@ def _apply_report(
         new = replace(new, failing_since=None, last_error=None, is_told_failing=False)
     if error is not None:
         new = replace(new, failing_since=new.failing_since or now, last_error=printable(error))
-        is_incident = report.news.is_incident or _is_newly_gone(report)
+        is_incident = report.summary.is_incident or _is_newly_gone(report)
         return notices.mark_failure_mail(new, failing=True) if is_incident else new
-    return notices.mark_failure_mail(new, failing=False) if report.news.has_delivered else new
+    return notices.mark_failure_mail(new, failing=False) if report.summary.has_delivered else new
 
 
 def review_unattended(hub: HubContext) -> None:
@@ -158,7 +162,7 @@ def review_unattended(hub: HubContext) -> None:
         for condition in conditions
         if condition.is_parked and not endpoints[condition.app_id].hold
     ]
-    runtime.wake(runtime.window.notify_waiting(stale, is_running=True))
+    runtime.dispatch_flushes(runtime.window.notify_waiting(stale, is_running=True))
 
 
 def disable_long_failing(hub: HubContext) -> None:
@@ -185,7 +189,7 @@ def disable_long_failing(hub: HubContext) -> None:
                 reason = f"It failed for {days} days. The last error was: {printable(error)}"
             if reason and old.enabled:
                 fields = {"enabled": False, "disabled_reason": reason}
-                revisions.append((old, revised(hub, old, fields)))
+                revisions.append((old, apply_fields(hub, old, fields)))
         _save_and_queue_mails(hub, revisions, {})
     for _, new in revisions:
         logger.error("Disabled the endpoint %r. %s", new.app_id, new.disabled_reason)

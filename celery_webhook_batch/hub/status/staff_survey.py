@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...base.encoding import is_endpoint_id
-from ...base.text import some_of
+from ...base.text import name_list
 from ...errors import WebhookBatchError
 from ..context import HubContext
 from ..store.endpoints import Selection
@@ -20,7 +20,7 @@ _SELECTIONS: dict[str, Selection] = {
 }
 
 
-def in_state(hub: HubContext, state: str) -> set[str]:
+def app_ids_in_state(hub: HubContext, state: str) -> set[str]:
     """Return the app ids of the stored endpoints whose health is in the given state.
 
     The extra state "aside" selects the endpoints that have events set aside. The database decides
@@ -44,7 +44,7 @@ def in_state(hub: HubContext, state: str) -> set[str]:
     if state == "healthy":
         app_ids = set(filter(is_endpoint_id, store.app_ids("all"))) - decided - undecided
     endpoints = store.endpoints(undecided)
-    pairs = zip(endpoints, health.of(hub, endpoints, staff=True), strict=True)
+    pairs = zip(endpoints, health.assess(hub, endpoints, staff=True), strict=True)
     return app_ids.union(
         endpoint.app_id for endpoint, endpoint_health in pairs if endpoint_health.state == state
     )
@@ -65,15 +65,15 @@ def problems(hub: HubContext) -> Iterator[tuple[str, str]]:
     """
     (tables, indexes), fix = hub.store.missing_parts(), hub.store.db.connector.how_to_migrate
     if tables:
-        yield f"The database lacks {some_of(tables)}.", fix
+        yield f"The database lacks {name_list(tables)}.", fix
         return
     if indexes:
-        yield f"The database lacks the index on {some_of(indexes)}, so it is slow.", fix
+        yield f"The database lacks the index on {name_list(indexes)}, so it is slow.", fix
     if app_ids := malformed_app_ids(hub):
-        message = f"Nothing is sent to endpoints with a malformed app id: {some_of(app_ids)}."
+        message = f"Nothing is sent to endpoints with a malformed app id: {name_list(app_ids)}."
         yield message, "Save each with a new `app_id`: ep_ and 32 hex digits. It keeps its events."
     unknown = hub.store.outside_formats(hub.settings.all_formats.keys())
     for name in sorted(set(unknown.values())):
         app_ids = [app_id for app_id, format_name in unknown.items() if format_name == name]
-        message = f"The format {name!r} is not configured, so events wait for {some_of(app_ids)}."
+        message = f"The format {name!r} is not configured, so events wait for {name_list(app_ids)}."
         yield message, "Add it to webhook_batch_formats, or change those endpoints' format."

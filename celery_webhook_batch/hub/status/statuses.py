@@ -15,7 +15,7 @@ from ..records import DeliveryCounts
 MISNAMED = "its app id is not ep_ and 32 hex digits, so nothing is sent to it"
 
 
-def of_apps(
+def read_statuses(
     hub: HubContext, app_ids: Sequence[str] | None, tenant: str | None = None
 ) -> list[AppStatus]:
     """Return the statuses of the endpoints that `app_ids` and `tenant` select.

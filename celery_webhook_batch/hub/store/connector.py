@@ -90,7 +90,7 @@ class Connector(Protocol):
     def connect(self) -> AbstractContextManager[Connection]:
         """Lend a connection to a caller that has no open transaction."""
 
-    def connect_beside(self) -> AbstractContextManager[Connection]:
+    def connect_separately(self) -> AbstractContextManager[Connection]:
         """Lend a second connection, which is not part of the caller's open transaction."""
 
     def after_commit(self, prepare: Prepare, item: object) -> None:

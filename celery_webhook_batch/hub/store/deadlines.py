@@ -76,7 +76,7 @@ class Deadlines:
             with self._lock:
                 self._waits.discard(wait)
 
-    def as_a_worker(self, function: Callable[[], T]) -> T:
+    def call_in_clean_context(self, function: Callable[[], T]) -> T:
         """Call a function on a new thread with empty context variables, and return its result.
 
         The function therefore sees the database as a Celery worker would, with no state from the

@@ -119,7 +119,7 @@ class Deliveries(Events):
                 deliveries[app_id].append(WaitingDelivery._make([ref, *event, bool(is_replay)]))
         return deliveries
 
-    def owed(self, app_id: str, state: State) -> Iterator[Event]:
+    def events_in_state(self, app_id: str, state: State) -> Iterator[Event]:
         """Yield the events whose delivery to this endpoint is in `state`, oldest first.
 
         The events are read page by page, since a connection pooler in transaction mode allows no

@@ -20,7 +20,7 @@ class ActionLimits:
         with self.db.transaction():
             return first_event_with(self.db, key, token := secrets.token_hex(16)) == token
 
-    def take_turn(self, key: str, limit: int, seconds: float) -> bool:
+    def count_action(self, key: str, limit: int, seconds: float) -> bool:
         """Count one action against a rate limit, and return whether the action is allowed.
 
         If `limit` actions with this key were counted in the last `seconds`, count nothing and
@@ -38,7 +38,7 @@ class ActionLimits:
             self.db.delete("limited_actions", "id", [row_id])
         return bool(count <= limit)
 
-    def give_turn_back(self, key: str) -> None:
+    def uncount_action(self, key: str) -> None:
         """Take the latest action with this key off the rate limit's count."""
         last = self.db.column("SELECT MAX(id) FROM @limited_actions WHERE digest = :key", key=key)
         self.db.delete("limited_actions", "id", filter(None, last))

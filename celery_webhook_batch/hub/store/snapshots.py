@@ -86,7 +86,7 @@ def _read_separately(
     With `is_dirty`, the query also sees uncommitted changes.
     """
     with (
-        db.connector.connect_beside() as connection,
+        db.connector.connect_separately() as connection,
         db.deadlines.limit(connection.driver_connection),
         connection.transaction(),
     ):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from ...config.settings import Settings
-from ...intake.sink import Gathering, TransactionCallbacks
+from ...intake.sink import MergedCallback, TransactionCallbacks
 from .connector import Connector
 from .database import Database
 from .deliveries import Deliveries
@@ -50,7 +50,7 @@ class Store(
         If a transaction passes the same callback several times, the callback is called once, with
         all the items. It must not raise.
         """
-        self.db.after_commit(Gathering(callback), set(items))
+        self.db.after_commit(MergedCallback(callback), set(items))
 
     def sees_a_snapshot(self) -> bool:
         """Return whether the caller's transaction misses what others committed after it began."""

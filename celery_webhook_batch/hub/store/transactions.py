@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from ...base.concealing import drop_details
 from ...errors import DatabaseUnavailable
-from ...intake.sink import Prepare, end_all, prepare_all
+from ...intake.sink import Prepare, confirm_or_cancel, prepare_all
 from .connector import Connection, Connector, Result
 from .deadlines import cut_off
 from .dialects import Dialect
@@ -95,7 +95,7 @@ class Transactions:
                 if write_lock:
                     self.execute(write_lock)
                 yield
-            end_all(prepare_all(block.after_commit), committed=True)
+            confirm_or_cancel(prepare_all(block.after_commit), committed=True)
 
     def after_commit(self, prepare: Prepare, item: object) -> None:
         """Call `prepare([item]).confirm()` after the open transaction commits, or now if none is.

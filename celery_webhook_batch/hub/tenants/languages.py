@@ -32,7 +32,7 @@ def choose(settings: Settings, wanted: Iterable[str | None]) -> Language:
     return next(filter(None, (_language(settings.translations, tag) for tag in candidates)))
 
 
-def accepted(header: str) -> list[str]:
+def parse_accept_language(header: str) -> list[str]:
     """Return the language tags of an `Accept-Language` header, the most preferred first."""
     pairs = re.findall(r"([a-zA-Z][\w-]+)\s*(?:;\s*q=([01](?:\.\d+)?))?", header[:500])
     weighted = sorted(((tag, float(q or 1)) for tag, q in pairs), key=lambda pair: -pair[1])

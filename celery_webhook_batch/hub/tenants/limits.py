@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from ...base.language import tr, tr_later
-from ...base.text import span
+from ...base.text import format_duration
 from ...errors import BufferUnavailable, WrongState
 from ..context import HubContext
 from ..errors import LimitReached
@@ -34,9 +34,9 @@ def rate_limited(
         yield lambda: None
         return
     key, (most, seconds) = digest(tenant, kind), limit
-    if not hub.store.take_turn(key, most, seconds):
-        raise LimitReached(tr(_REFUSALS[kind], most=most, time=span(seconds)), seconds)
-    refund = partial(hub.store.give_turn_back, key)
+    if not hub.store.count_action(key, most, seconds):
+        raise LimitReached(tr(_REFUSALS[kind], most=most, time=format_duration(seconds)), seconds)
+    refund = partial(hub.store.uncount_action, key)
     try:
         yield refund
     except (WrongState, BufferUnavailable):

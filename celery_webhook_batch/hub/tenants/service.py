@@ -68,7 +68,7 @@ _HELD_BY_STAFF = tr_later("Our staff have stopped this endpoint. Please ask them
 _MOST_OLD_SECRETS = 4
 
 
-def at_most(count: int) -> str:
+def endpoint_limit_text(count: int) -> str:
     """Return the translated sentence that tells a customer how many endpoints they may have."""
     return tr_count(
         "You can have at most {count} endpoint.", "You can have at most {count} endpoints.", count
@@ -121,7 +121,7 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
 
     def health(self, app_id: str) -> Health:
         """Describe how the endpoint is doing, why, and what happens next."""
-        return health.of(self._hub, [self._record(app_id)], staff=self.staff)[0]
+        return health.assess(self._hub, [self._record(app_id)], staff=self.staff)[0]
 
     @conceals_variables
     def create(
@@ -134,7 +134,7 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
         hub = self._hub
         creation_key = new_app_id() if idempotency_key in (None, "") else str(idempotency_key)
         values = self._allowed_fields(fields) | {"tenant": self.tenant}
-        endpoint = changes.made(hub, values, by_customer=not self.staff)
+        endpoint = changes.build_endpoint(hub, values, by_customer=not self.staff)
         if endpoint.polls and secrets.as_given(fields.get("secret")):
             raise InvalidEndpoint({"secret": changes.OWN_SECRET})
         # Endpoints for all tenants have keys of their own, so that a customer's idempotency key
@@ -148,7 +148,7 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
                 other for other in existing if other.creation_digest != key and self._may_see(other)
             ]
             if len(others) >= self.most_endpoints and not self.staff:
-                raise LimitReached(at_most(self.most_endpoints))
+                raise LimitReached(endpoint_limit_text(self.most_endpoints))
             return self._for_caller(hub.store.add_endpoint(endpoint))
 
     @conceals_variables
@@ -248,7 +248,9 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
         """
         endpoint = self._record(app_id)
         if grace and len(require_readable(endpoint).live_secrets()) > _MOST_OLD_SECRETS:
-            raise LimitReached(tr("Too many old secrets are still in use. End those first."))
+            raise LimitReached(
+                tr("Too many old secrets are still in use. End the old secrets first.")
+            )
         return changes.rotate_secret(self._hub, app_id, grace, ed25519).secret
 
     def end_old_secrets(self, app_id: str) -> None:
@@ -286,7 +288,7 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
         if not endpoint.is_unverified:
             return None
         with self._rate_limited("test events"):
-            error = url_challenge.try_now(self._hub, endpoint)
+            error = url_challenge.challenge_now(self._hub, endpoint)
         if error == verification.NEEDS_APPROVAL:
             return tr(error)
         return error and self.explain(error)
@@ -410,11 +412,11 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
 
     def _period(self, since: object, until: object) -> tuple[datetime, datetime]:
         """Parse the bounds of a recovery job's period. The end defaults to now."""
-        start = event_search.moment(self._hub, "since", since)
+        start = event_search.parse_time(self._hub, "since", since)
         end = (
             self._hub.store.now()
             if until is None
-            else event_search.moment(self._hub, "until", until)
+            else event_search.parse_time(self._hub, "until", until)
         )
         if start > end:
             raise InvalidEvent("The start of the period must not be after its end.")

@@ -62,7 +62,7 @@ class ApiCall:
             text = self.values.get(name)
             # In a query, a plus sign that was not escaped arrives as a space.
             repaired = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text or "")
-            return event_search.moment(self.hub, name, repaired) if text else None
+            return event_search.parse_time(self.hub, name, repaired) if text else None
         except InvalidEvent as error:
             raise invalid({name: str(error)}) from None
 

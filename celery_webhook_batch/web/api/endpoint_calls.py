@@ -67,7 +67,7 @@ def create_from_fields(call: ApiCall, fields: dict[str, Any]) -> Any:
 
 def _differs(call: ApiCall, endpoint: EndpointRecord, fields: dict[str, Any]) -> bool:
     """Return whether the stored endpoint differs from the endpoint that `fields` would create."""
-    requested = changes.made(call.hub, fields | {"tenant": call.service.tenant})
+    requested = changes.build_endpoint(call.hub, fields | {"tenant": call.service.tenant})
     return bool(
         requested.differences(require_readable(endpoint)) & {"kind", "is_rest_hook", *FIELDS}
     )

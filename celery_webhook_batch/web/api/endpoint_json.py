@@ -7,7 +7,7 @@ from typing import Any
 from ...config.credentials import COMMON_PARAMS
 from ...config.settings import Settings
 from ...hub.context import HubContext
-from ...hub.endpoints.filters import listed
+from ...hub.endpoints.filters import as_list
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.status import health
 from ..form_fields import MASK, has_mask, has_secret_path, masked
@@ -51,7 +51,7 @@ def to_json(hub: HubContext, endpoints: Sequence[EndpointRecord]) -> list[dict[s
             },
         }
         for endpoint, endpoint_health in zip(
-            endpoints, health.of(hub, endpoints, staff=False), strict=True
+            endpoints, health.assess(hub, endpoints, staff=False), strict=True
         )
     ]
 
@@ -96,7 +96,7 @@ def _restore_value(field: str, submitted: Any, shown: Any, stored: Any) -> Any:
             key: _restore_value(field, value, *known.get(key.lower(), (None, None)))
             for key, value in submitted.items()
         }
-    if any(isinstance(value, str) and has_mask(value) for value in listed(submitted)):
+    if any(isinstance(value, str) and has_mask(value) for value in as_list(submitted)):
         raise invalid({field: f"Give the whole value in place of {MASK}."})
     return submitted
 

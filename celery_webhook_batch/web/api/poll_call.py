@@ -20,7 +20,7 @@ def poll(hub: HubContext, request: WebRequest) -> WebResponse:
         raise unauthorized("Give the secret of an endpoint that polls, as a bearer token.")
     values = request_parser.parse_body(request, schemas.POLL)
     try:
-        acknowledged = cursors.rows_in(endpoint.app_id, values["ack"]) if values.get("ack") else []
+        acknowledged = cursors.decode(endpoint.app_id, values["ack"]) if values.get("ack") else []
     except ValueError as error:
         raise invalid({"ack": f"ack {error}."}) from None
     events, cursor, has_more = polling.poll(hub, endpoint, acknowledged, values.get("limit"))

@@ -41,7 +41,7 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
             for name in form_fields.FIELDS
             if name in form and not form[name].errors
         }
-        changes, problems = form_fields.edit_of(
+        changes, problems = form_fields.parse_edit(
             visit.settings, stored, typed, current=current, shown=form["shown"].data
         )
         changes |= {"kind": "poll"} if polls and not stored else {}
@@ -58,7 +58,7 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
             problems[""] = str(error)
     basic, credentials = (
         [forms.field_context(form[name], problems.get(name)) for name in names if name in form]
-        for names in (form_fields.USUAL, form_fields.CREDENTIALS)
+        for names in (form_fields.BASIC, form_fields.CREDENTIALS)
     )
     return visit.render(
         "edit",
@@ -113,7 +113,7 @@ def send_test(visit: Visit, app_id: str) -> WebResponse:
         visit.flash(str(error), is_problem=True)
         return _redirect_to_endpoint(visit, app_id)
     visit.flash(
-        actions.tested(attempt),
+        actions.describe_test(attempt),
         is_problem=not attempt.delivered,
         details=answer_for_customers(attempt.response),
         place="test",
@@ -169,7 +169,7 @@ def act(visit: Visit, app_id: str, name: str) -> WebResponse:
     if not visit.page_request.is_post:
         warning = actions.warning(visit.settings, name, [endpoint])
         return _confirmation_page(visit, endpoint, tr(action.label), warning)
-    if actions.is_confirmed_first(visit.hub, visit.page_request.form.last("once")):
+    if actions.is_first_confirmation(visit.hub, visit.page_request.form.last("once")):
         visit.run_and_flash(lambda: action.run(visit.service, app_id))
     else:
         visit.flash(tr(actions.DONE_ALREADY))

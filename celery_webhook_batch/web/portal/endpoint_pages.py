@@ -16,7 +16,7 @@ from ...hub.search import excerpts
 from ...hub.search.search_terms import Query
 from ...hub.status import health
 from ...hub.status.health import Health
-from ...hub.tenants.service import at_most
+from ...hub.tenants.service import endpoint_limit_text
 from .. import actions
 from ..form_fields import as_json
 from ..http_messages import WebResponse
@@ -32,7 +32,7 @@ _LEFT_BEHIND_STATES: tuple[State, ...] = ("not_sent", "set_aside")
 
 def home(visit: Visit) -> WebResponse:
     endpoints = visit.service.endpoints()
-    names, healths = names_of(visit, endpoints), health.of(visit.hub, endpoints, staff=False)
+    names, healths = names_of(visit, endpoints), health.assess(visit.hub, endpoints, staff=False)
     rows = [
         {
             "name": names[endpoint.app_id],
@@ -51,7 +51,7 @@ def home(visit: Visit) -> WebResponse:
         }
         for endpoint, endpoint_health in zip(endpoints, healths, strict=True)
     ]
-    limit_note = at_most(visit.service.most_endpoints)
+    limit_note = endpoint_limit_text(visit.service.most_endpoints)
     poll_url = visit.settings.api_url and visit.url("add", kind="poll")
     return visit.render(
         "home", rows=rows, most=limit_note, add_url=visit.url("add"), poll_url=poll_url
@@ -85,7 +85,7 @@ def detail(
     }
     may_send = endpoint.enabled and not (visit.read_only or endpoint_health.is_held_by_staff)
     gets_requests = not (endpoint.polls or endpoint.is_unverified)
-    latest = service.events(endpoint=app_id, limit=5, length=excerpts.READ)
+    latest = service.events(endpoint=app_id, limit=5, length=excerpts.MAX_CHARACTERS_READ)
     pages = ("endpoint", "edit", "delete", "secret", "test", "recover", "skip")
     return visit.render(
         "endpoint",
@@ -189,7 +189,7 @@ def _refused_event(visit: Visit, app_id: str, endpoint_health: Health) -> dict[s
     if not endpoint_health.refuses_one_event:
         return None
     event_id = endpoint_health.refused_event_id or ""
-    events = visit.service.events(text=event_id, limit=1, length=excerpts.READ)
+    events = visit.service.events(text=event_id, limit=1, length=excerpts.MAX_CHARACTERS_READ)
     return {"id": event_id, "events": event_rows(visit, events, app_id, Query())}
 
 

@@ -40,7 +40,9 @@ def search(visit: Visit) -> WebResponse:
             filters["before"] = service.event(before, length=1).event_id
         try:
             highlight = search_terms.words_query(typed["text"])
-            events = service.events(**filters, limit=_PAGE_SIZE + 1, length=excerpts.READ)
+            events = service.events(
+                **filters, limit=_PAGE_SIZE + 1, length=excerpts.MAX_CHARACTERS_READ
+            )
         except InvalidEvent as error:
             is_valid, problem = False, str(error)
     older = events[_PAGE_SIZE:] and visit.url(
@@ -171,7 +173,7 @@ def send_again(visit: Visit, event_id: str, app_id: str) -> WebResponse:
         visit.service.send_again(event_id, app_id)
         done, hold_note = (
             tr("The event will be sent again."),
-            actions.when_sent(visit.service, app_id),
+            actions.describe_hold(visit.service, app_id),
         )
         return sentences(done, tr(actions.SAME_EVENT_ID), hold_note)
 

@@ -63,7 +63,7 @@ def endpoint_form(
     `values` is the submitted data, if any. If the application has a catalogue of event types, the
     types are checkboxes.
     """
-    texts = form_fields.texts_of(settings, stored)
+    texts = form_fields.initial_values(settings, stored)
     fields: dict[str, Any] = {}
     for name, (label, help_text, rows) in form_fields.FIELDS.items():
         if polls and name not in form_fields.FOR_POLLING:
@@ -120,7 +120,7 @@ def recover_form(values: MultiDict | None, since: datetime | None, now: datetime
             [InputRequired(), _refuse_far_years, refuse_the_future],
             format=["%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d"],
         ),
-        "everything": BooleanField(tr("Also those that were delivered")),
+        "everything": BooleanField(tr("Also send events that were already delivered")),
     }
     return _build_form(fields, values, {"since": since})
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from ...base.concealing import conceals_variables
-from ...base.language import speaking, tr
+from ...base.language import tr, using_language
 from ...errors import WebhookBatchError
 from ...hub.errors import NotFound
 from ...hub.tenants import languages
@@ -66,9 +66,9 @@ def serve(project: Project, page: str, request: WebRequest) -> WebResponse:
     if page_request.is_post:
         conceal_body()
     link = access.link_of(page_request, page)
-    browser_languages = languages.accepted(request.headers.get("accept-language", ""))
+    browser_languages = languages.parse_accept_language(request.headers.get("accept-language", ""))
     preferred = [link and link.language, request.language, *browser_languages]
-    with speaking(languages.choose(page_request.settings, preferred)):
+    with using_language(languages.choose(page_request.settings, preferred)):
         try:
             with project.hub.translating_errors():
                 response = _dispatch(page_request, page, link)

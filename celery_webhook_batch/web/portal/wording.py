@@ -120,7 +120,7 @@ def event_rows(
             },
             names or {},
         )
-        excerpt = excerpts.line_of(event.body, query)
+        excerpt = excerpts.excerpt_of(event.body, query)
         rows.append(
             {
                 "id": event.event_id,

@@ -75,7 +75,7 @@ def test_only_actions_that_apply_are_offered_and_they_say_what_will_happen(stuck
     assert "twice" in act(client, stuck, "split")
     assert "1 set aside" in act(client, stuck, "skip", confirmed=1)
     assert "until the endpoint is resumed" in act(client, stuck, "replay")
-    assert "pause it instead" in act(client, stuck, "disable")
+    assert "pause the endpoint instead" in act(client, stuck, "disable")
     assert buttons(act(client, stuck, "disable", confirmed=1)) == {"catch-up", "enable"}
     page = act(client, stuck, "resume")
     assert ("does not apply" in page, "New events are not sent" in page) == (True, True)
@@ -120,7 +120,7 @@ def test_missed_events_are_counted_and_can_be_recovered(site, make_endpoint):
     client, endpoint = client_with(), make_endpoint(enabled=False)
     publish_many([("a", 1), ("a", 2)], tenant="t")
     page = act(client, endpoint, "enable")
-    assert all(text in page for text in ("It missed 2 events", "2 missed", 'value="recover"'))
+    assert all(text in page for text in ("endpoint missed 2 events", "2 missed", 'value="recover"'))
     assert "2 events will be sent" in act(client, endpoint, "recover", confirmed=1)
     flush_app(endpoint.app_id)
     page = client.get(f"{ENDPOINTS}{endpoint.pk}/change/").content.decode()

@@ -81,7 +81,9 @@ def test_the_history_deletes_nothing_and_offers_the_erasure_by_text(site):
     assert client.get(path).context["form"]["app_ids"].value() == "acme"
     boxes = {"text": NIKA, "tenant": "t ", "app_ids": "acme"}
     page = client.post(path, boxes).content.decode()
-    assert all(f"Of app acme, in {place}: 1 event" in page for place in ("the history", "Redis"))
+    assert all(
+        f"For endpoint acme, in {place}: 1 event" in page for place in ("the history", "Redis")
+    )
     assert (page.count(f"<mark>{NIKA}</mark>"), SentBatch.objects.count()) == (3, 2)
     assert "Erased 3 events." in confirm(client, path, page, **boxes)
     assert (SentBatch.objects.count(), operations.status("acme").events) == (0, 0)

@@ -29,7 +29,9 @@ def test_a_querysets_events_are_erased_in_a_few_queries(make_endpoint, record_st
 def test_erase_text_reaches_the_outbox_beside_every_other_place(site, sql, monkeypatch):
     fill_every_place(project := Project(site, sql))
     with monkeypatch.context() as patch, transaction.atomic():
-        patch.setattr(django_hooks, "hold", lambda *_: None)  # As if its process had died.
+        patch.setattr(
+            django_hooks, "keep_until_commit", lambda *_: None
+        )  # As if its process had died.
         buffer_events("acme", [f"outbox {NIKA}", f"outbox {OTHER}"])
     before = project.everything().count(NIKA)
     assert f"outbox {NIKA}" in project.everything()
@@ -52,7 +54,7 @@ def test_erase_text_reaches_an_event_that_waits_in_another_databases_outbox(
 ):
     make_endpoint()
     with monkeypatch.context() as patch, transaction.atomic("other"):
-        patch.setattr(django_hooks, "hold", lambda *_: None)
+        patch.setattr(django_hooks, "keep_until_commit", lambda *_: None)
         event_id, _ = publish_many([("a", NIKA), ("a", OTHER)], tenant="t", using="other")
     assert history.erase_text(event_id if is_by_id else NIKA, tenant="t").events == 1
     recover()
@@ -65,7 +67,7 @@ def leave_in_the_outbox(make_endpoint, monkeypatch):
 
     def leave(using, values, is_published=True):
         with monkeypatch.context() as patch, transaction.atomic(using):
-            patch.setattr(django_hooks, "hold", lambda *_: None)
+            patch.setattr(django_hooks, "keep_until_commit", lambda *_: None)
             if is_published:
                 publish_many([("a", value) for value in values], tenant="t", using=using)
             else:

@@ -46,7 +46,7 @@ def perform(
         _send_tests(model_admin, request, selected)
         return None
     action = ACTIONS[name]
-    if not actions.is_confirmed_first(current_hub(), request.POST.get("once")):
+    if not actions.is_first_confirmation(current_hub(), request.POST.get("once")):
         model_admin.message_user(request, actions.DONE_ALREADY)
         return None
     pairs = zip(selected, health_of(selected, staff=True), strict=True)
@@ -92,7 +92,7 @@ def _send_tests(
             attempt = service_for(endpoint).send_test(
                 endpoint.app_id, timeout=_TEST_SECONDS / len(selected)
             )
-            text = sentences(actions.tested(attempt), attempt.response)
+            text = sentences(actions.describe_test(attempt), attempt.response)
             level = messages.SUCCESS if attempt.delivered else messages.ERROR
             model_admin.log_change(request, endpoint, "Sent a test event.")
         except WebhookBatchError as error:

@@ -102,7 +102,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             if obj is None
             else ["tenant", *["audience_note"] * bool(obj.all_tenants)]
         )
-        fields = [*tenant_fields, *form_fields.USUAL, "idempotency_key", "shown"]
+        fields = [*tenant_fields, *form_fields.BASIC, "idempotency_key", "shown"]
         editable = [
             ("Endpoint", {"fields": fields}),
             (

@@ -14,13 +14,13 @@ from ....base.text import plural
 from ....errors import WebhookBatchError
 from ....hub.core import current_hub
 from ....hub.erasure import event_erasure
-from ....hub.erasure.findings import Erased, lines_of_the_left
+from ....hub.erasure.findings import Erased, describe_out_of_scope
 from ....hub.records import digest
 from ....hub.search import search_terms
 from .. import history
 from ..models import Delivery, SentEvent, WebhookEvent
 from . import lines
-from .filters import tenant_as_meant
+from .filters import clean_typed_tenant
 
 _MOST_SHOWN = 100
 _LEFT_TO_RECOVERY = " Redis is not cleared yet. Recovery sees to that, once it can be reached."
@@ -43,7 +43,7 @@ class TextForm(forms.Form):
         text, tenant, app_ids = (self.cleaned_data[name] for name in self.fields)
         return history.erase_text(
             text,
-            tenant=tenant_as_meant(tenant) if tenant.strip() else None,
+            tenant=clean_typed_tenant(tenant) if tenant.strip() else None,
             app_ids=filter(None, map(str.strip, app_ids.splitlines())),
             dry_run=dry_run,
         )
@@ -111,7 +111,7 @@ def of_a_text(pages: Any, request: HttpRequest, back: str) -> HttpResponse:
                 "answers": found.answers + found.rendered,
                 "reach": _reach(found),
                 "rows": [(place, lines.line(event, query)) for place, event in found.examples],
-                "left": lines_of_the_left(found),
+                "left": describe_out_of_scope(found),
                 "ambiguous": found.ambiguous,
                 "hidden": [("previewed", previewed)],
             }
@@ -135,7 +135,7 @@ def _reach(found: Erased) -> list[str]:
     return [
         f"Published, with their deliveries, waiting ones too: {plural(found.events, 'event')}",
         *(
-            f"Of app {app_id}, {place}: {plural(count, 'event')}"
+            f"For endpoint {app_id}, {place}: {plural(count, 'event')}"
             for place, counts in places.items()
             for app_id, count in sorted(counts.items())
         ),

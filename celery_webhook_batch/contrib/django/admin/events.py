@@ -21,14 +21,14 @@ from ..models import BatchAttempt, WebhookEvent
 from ..search_conditions import MeetsCondition
 from ..service import TenantWebhooks
 from . import erasing, lines
-from .filters import FateFilter, PublishedFilter, TenantFilter
+from .filters import DeliveryStateFilter, PublishedFilter, TenantFilter
 from .records import RecordAdmin, may_erase
 
 
 class WebhookEventAdmin(RecordAdmin):
     actions = ["delete_selected"]  # By that name, it replaces the admin's own.
     list_display = ["event_id", "event_type", "line", "tenant", "fate", "created_at"]
-    list_filter = [TenantFilter, FateFilter, ("created_at", PublishedFilter)]
+    list_filter = [TenantFilter, DeliveryStateFilter, ("created_at", PublishedFilter)]
     search_fields = ["event_id"]
     search_help_text = 'An event id, a webhook id, or words in the event. "In quotes" is a phrase.'
     fields = readonly_fields = ("event_id", "event_type", "tenant", "created_at")
@@ -79,7 +79,7 @@ class WebhookEventAdmin(RecordAdmin):
         else:
             self.log_change(request, record, f"Sent again to {app_id}.")
             done = f"The event will be sent again, in a new request. {actions.SAME_EVENT_ID}"
-            self.message_user(request, sentences(done, actions.when_sent(service, app_id)))
+            self.message_user(request, sentences(done, actions.describe_hold(service, app_id)))
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return may_erase(request, by_text=False)

@@ -15,7 +15,7 @@ from ..models import Delivery, WebhookEvent
 from ..search_conditions import MeetsCondition
 
 
-def tenant_as_meant(typed: str) -> str:
+def clean_typed_tenant(typed: str) -> str:
     """Return a typed tenant without surrounding spaces, unless a tenant has exactly that name.
 
     Pasting often adds such spaces.
@@ -27,7 +27,7 @@ def tenant_as_meant(typed: str) -> str:
 
 def chosen_tenant(request: HttpRequest) -> str | None:
     """Return the tenant that the admin list is filtered by, or `None`."""
-    return tenant_as_meant(request.GET.get("tenant", "")) or None
+    return clean_typed_tenant(request.GET.get("tenant", "")) or None
 
 
 class TenantFilter(admin.SimpleListFilter):
@@ -79,7 +79,7 @@ class StateFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if not (state := self.value()):
             return queryset
-        matching = staff_survey.in_state(current_hub(), state)
+        matching = staff_survey.app_ids_in_state(current_hub(), state)
         others = set(current_hub().store.app_ids("all")) - matching
         # Pass the shorter list: SQLite limits a query's parameters.
         if len(others) < len(matching):
@@ -87,7 +87,7 @@ class StateFilter(admin.SimpleListFilter):
         return queryset.filter(app_id__in=matching)
 
 
-class FateFilter(admin.SimpleListFilter):
+class DeliveryStateFilter(admin.SimpleListFilter):
     """Filters events by delivery state. With `?endpoint=<app id>`, only that endpoint counts."""
 
     title, parameter_name = "delivery state", "state"

@@ -76,7 +76,7 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
 
     class Meta:
         model = WebhookEndpoint
-        fields = [*form_fields.USUAL, "client_cert", "ca_cert"]
+        fields = [*form_fields.BASIC, "client_cert", "ca_cert"]
         help_texts = {
             "max_events": f"The most events in one request. {_EMPTY_HELP}",
             "max_bytes": f"The largest body of a request, in bytes. {_EMPTY_HELP}",
@@ -94,7 +94,7 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         for name in ("all_tenants", "kind") if self._stored else ():  # These cannot be edited.
             self.fields.pop(name, None)
         self.initial.update(
-            form_fields.texts_of(settings, self._stored),
+            form_fields.initial_values(settings, self._stored),
             success_statuses=", ".join(map(str, endpoint.success_statuses or ())),
             metadata=form_fields.as_json(endpoint.metadata),
             idempotency_key=uuid.uuid4().hex,
@@ -117,7 +117,7 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
     def clean(self) -> dict[str, Any]:
         cleaned = self.cleaned_data
         typed = {name: cleaned[name] for name in self._current if name in cleaned}
-        self.changes, problems = form_fields.edit_of(
+        self.changes, problems = form_fields.parse_edit(
             webhook_settings(),
             self._stored,
             typed,

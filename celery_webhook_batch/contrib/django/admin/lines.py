@@ -18,12 +18,14 @@ def query_of(typed: str) -> search_terms.Query:
 
 def with_starts(events: QuerySet[WebhookEvent]) -> QuerySet[WebhookEvent]:
     """Each has the `start` of its body in place of the whole, which may be megabytes."""
-    return events.defer("body", "search_text").annotate(start=Left("body", excerpts.READ))
+    return events.defer("body", "search_text").annotate(
+        start=Left("body", excerpts.MAX_CHARACTERS_READ)
+    )
 
 
 def line(event: str, query: search_terms.Query) -> str:
     parts = (
         (format_html("<mark>{}</mark>", text) if is_marked else text,)
-        for text, is_marked in excerpts.line_of(event, query)
+        for text, is_marked in excerpts.excerpt_of(event, query)
     )
     return format_html('<code class="webhook-line">{}</code>', format_html_join("", "{}", parts))

@@ -18,7 +18,7 @@ from ....hub.errors import InvalidEndpoint
 from ....hub.jobs import recovering
 from ..concealing import conceals_row
 from ..connector import DjangoConnector
-from ..databases import primary
+from ..databases import primary_alias
 from ..validation import as_validation_error, clean_period
 from .base import BaseModel, PrimaryManager, PrimaryQuerySet
 from .encryption import EncryptedJSON, EncryptedText
@@ -152,7 +152,7 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
         hub.runtime.shared(DjangoConnector).require_workers_table(using, self._meta.db_table)
         if self.pk is None or self._state.adding or using != self._state.db:
             with as_validation_error():
-                self._copy_fields(changes.made(hub, self._values(FIELDS)), FIELDS)
+                self._copy_fields(changes.build_endpoint(hub, self._values(FIELDS)), FIELDS)
             super().save(*args, **kwargs)
             self._mark_unchanged(None)
             return
@@ -160,7 +160,7 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
         written = changed if update_fields is None else set(update_fields)
         with transaction.atomic(using), as_validation_error():
             old = self._lock_and_read(using)
-            new = changes.revised(hub, old, self._values(written.intersection(FIELDS)))
+            new = changes.apply_fields(hub, old, self._values(written.intersection(FIELDS)))
             written |= new.differences(old)
             self._copy_fields(new, written.intersection(FIELDS))
             if new.app_id != old.app_id:
@@ -193,9 +193,9 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
             try:
                 if saved:
                     edited = self._values(self._changed_fields().intersection(FIELDS))
-                    changes.revised(current_hub(), saved.record, edited)
+                    changes.apply_fields(current_hub(), saved.record, edited)
                 else:
-                    changes.made(current_hub(), self._values(FIELDS))
+                    changes.build_endpoint(current_hub(), self._values(FIELDS))
             except InvalidEndpoint as error:
                 problems = error.problems.items()  # A form already reports a blank tenant.
                 if other_problems := {
@@ -204,10 +204,10 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
                     raise InvalidEndpoint(other_problems) from None
 
     @classmethod
-    def of(cls, record: EndpointRecord) -> "WebhookEndpoint":
+    def from_record(cls, record: EndpointRecord) -> "WebhookEndpoint":
         """Return a model instance with the record's values, without querying the database."""
         endpoint = cls(**copy.deepcopy(vars(record)))
-        endpoint._state.adding, endpoint._state.db = record.id is None, primary()
+        endpoint._state.adding, endpoint._state.db = record.id is None, primary_alias()
         endpoint._mark_unchanged(None)
         return endpoint
 

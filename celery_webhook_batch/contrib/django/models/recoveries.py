@@ -8,7 +8,7 @@ from django.utils import timezone
 from ....hub import records
 from ....hub.core import current_hub
 from ....hub.jobs import recovering
-from ..databases import primary
+from ..databases import primary_alias
 from .base import BaseModel
 
 
@@ -35,7 +35,7 @@ class Recovery(BaseModel):
     def of(cls, record: records.Recovery) -> "Recovery":
         values = asdict(record) | {"id": record.id or None}
         recovery = cls(endpoint_id=values.pop("app_id"), **values)
-        recovery._state.adding, recovery._state.db = not record.id, primary()
+        recovery._state.adding, recovery._state.db = not record.id, primary_alias()
         return recovery
 
     @property
