@@ -64,7 +64,10 @@ class Attempts:
         return True
 
     def renew(self, batch: Batch) -> bool:
-        """Extend the claim's timeout. Return False if the claim is lost or the endpoint changed."""
+        """Restart the timeout of this flush's claim (its exclusive right to send to the endpoint).
+
+        Return False if the claim has been lost, or if the endpoint was edited during the claim.
+        """
         self.claimed_at = time.monotonic()
         return self._claims.renew(batch, self._route.limits)
 
@@ -83,8 +86,9 @@ class Attempts:
     def make(self, batch: Batch) -> Outcome | None:
         """Sign and send the batch's request, and return the outcome.
 
-        Return `None` if the claim was lost, or the endpoint was paused, before the request left.
-        Raises `ConfigurationError` if the request cannot be built or signed.
+        Return `None`, with nothing sent, if the endpoint has been paused or this flush has lost its
+        claim (its exclusive right to send). Raises `ConfigurationError` if the request cannot be
+        built or signed.
         """
         if (composer := self.composer) is None:
             return Outcome(error=self._route.problem)
@@ -138,10 +142,12 @@ class Attempts:
         return may_send
 
     def _write_hook_for(self, batch: Batch) -> WriteHook | None:
-        """Return a context manager for writing a request's first bytes, if one is needed.
+        """Return a context manager to wrap the write of a request's first bytes, or `None`.
 
-        Connecting may have taken long, so the context manager applies the rate limit again at the
-        last moment, and checks that a stored endpoint has not been paused meanwhile.
+        Opening the connection may take a long time. So the context manager applies the rate limit
+        again just before the write, and checks that a stored endpoint has not been paused
+        meanwhile. Return `None` if the endpoint has no rate limit and is not stored in the
+        database.
         """
 
         @contextmanager

@@ -61,10 +61,11 @@ class AttemptQueue:
         self._new.append(attempt)
 
     def write(self, *, is_last: bool = False) -> None:
-        """Write the new attempts to the history, then retry earlier failures if a retry is due.
+        """Write the new attempts to the history, and retry earlier failed writes if that is due.
 
-        After the database has been slow to fail, calls do nothing for a while. `is_last` marks the
-        final call before shutdown, which retries at once and logs how many attempts are lost.
+        If a write took a long time and then failed, further calls do nothing for a while. `is_last`
+        marks the final call before shutdown. That call retries the failed writes at once, and logs
+        how many attempts are lost.
         """
         if self._cooldown.is_active and not is_last:
             return

@@ -13,7 +13,10 @@ _IDLE_SECONDS = 1
 
 
 class BackgroundLoop:
-    """Calls a function on its own thread. One call serves all the requests made since the last."""
+    """Calls a function on a background thread whenever `request` is called.
+
+    Several requests that arrive before the function starts lead to only one call.
+    """
 
     def __init__(
         self, name: str, context: UserCodeContext, work: Callable[[], object], spacing: float = 0

@@ -180,10 +180,10 @@ def render_event(
 
 
 def _mark_as_test(body: bytes, event: bytes, subject: str) -> bytes:
-    """Return the rendered body with `"test": true` added, so that no receiver takes it for real.
+    """Return the rendered body with `"test": true` added, to tell it apart from a real event.
 
-    A body that is not a JSON object cannot be marked. It is returned unchanged if the event is a
-    ping, and otherwise `Unrenderable` is raised.
+    A body that is not a JSON object cannot be marked. Such a body is returned unchanged if the
+    event is a ping. For any other event, `Unrenderable` is raised.
     """
     with suppress(ValueError, TypeError):
         return encode_event(
@@ -195,7 +195,10 @@ def _mark_as_test(body: bytes, event: bytes, subject: str) -> bytes:
 
 
 def join_rendered(batch: Batch, rendered_events: Sequence[bytes]) -> bytes:
-    """Join rendered events into a JSON array, or return the one event if there is no envelope."""
+    """Return the request's body: a JSON array of the rendered events.
+
+    If the batch's form is "bare", the body is the batch's only event, with no array around it.
+    """
     return rendered_events[0] if batch.form == "bare" else b"[%s]" % b",".join(rendered_events)
 
 

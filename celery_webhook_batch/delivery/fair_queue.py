@@ -27,9 +27,10 @@ class QueuedFlush(NamedTuple):
 class FairQueue:
     """A queue of flushes that serves their owners (usually tenants) in rotation.
 
-    An owner with thousands of flushes therefore holds up no other. Every second `take` skips the
-    rotation and returns the most recently added flush whose owner has not been served since. So a
-    new flush starts quickly, even if it shared a Celery message with the end of a burst.
+    An owner with thousands of flushes therefore delays no other owner. Alternate calls of `take`
+    skip the rotation, and return the newest flush whose owner has not been served since that flush
+    was added. So a new flush starts quickly, even if it arrived in the same Celery message as the
+    last flushes of a burst.
     """
 
     def __init__(self) -> None:

@@ -82,10 +82,12 @@ class Flush:
     def run(self, ticket: str | None) -> Wakeup | NoFreeSlot | None:
         """Claim and send the endpoint's batches, and return what the caller must do next.
 
-        A `Wakeup` is a later flush that the caller must arrange. `NoFreeSlot` means that the pool
-        has no slot for an endpoint this slow, so the caller must try again. `None` asks for
-        nothing. With a `ticket` from a flush message, nothing is sent if that ticket has been used
-        already.
+        A `Wakeup` is a later flush that the caller must queue or publish. `NoFreeSlot` means that
+        the endpoint is slow and the thread pool has no slot left for such endpoints, so the caller
+        must try again. `None` means that there is nothing more to do.
+
+        `ticket` is the single-use value in the Celery message that asked for this flush. Nothing is
+        sent if an earlier flush has used the same ticket.
         """
         token = os.urandom(12).hex()
         try:
@@ -106,7 +108,11 @@ class Flush:
         return step
 
     def _send_wave(self, wave: Wave) -> Step:
-        """Send the claimed batches, release any that are undelivered, and return the next step."""
+        """Send the claimed batches, and give up the claim on any that were not delivered.
+
+        Return what the flush does next: send more batches, ask for a later flush, wait for a free
+        slot in the pool, or end.
+        """
         self._wave = wave
         #: These three are keyed by batch number.
         self._failures: dict[int, Failure] = {}
@@ -129,9 +135,10 @@ class Flush:
         return self._release(findings) if self._undelivered else self._next_step
 
     def _may_hold_erased_events(self, hub: Hub, wave: Wave) -> bool:
-        """Return whether the claimed batches may contain events that an erasure has yet to remove.
+        """Return whether the claimed batches might contain erased events, which must not be sent.
 
-        The database is asked only if Redis or the route shows a sign of an erasure. Raises
+        An erasure deletes events from the database first, and from Redis afterwards. The database
+        is queried only if Redis or the endpoint's last lookup shows an unfinished erasure. Raises
         `DatabaseUnavailable`.
         """
         if not (wave.has_erasure_mark or self._route.is_being_erased):
@@ -141,8 +148,8 @@ class Flush:
     def _attempt_all(self, wave: Wave) -> None:
         """Send the claimed batches, in parallel if there are several.
 
-        From the second takeover on, a failed attempt is recorded and nothing is sent, because a
-        batch may be what kills the workers.
+        If two or more workers have already been lost while they held these batches, a batch may be
+        what kills them. In that case nothing is sent, and a failed attempt is recorded instead.
         """
         if wave.takeovers > 1:
             lost = Outcome(error="its worker was lost again", unanswered=True, abandoned=True)
@@ -213,9 +220,10 @@ class Flush:
             self._observer.recovered(self._app_id)
 
     def _check_refusal(self) -> RefusalFindings:
-        """Test whether the first undelivered batch failed because its one event is bad.
+        """Test whether the first undelivered batch failed because the single event in it is bad.
 
-        The findings are empty if the response was not a refusal, or if the test is not due yet.
+        The test resends that event, and sends later events for comparison. Return empty findings,
+        without a test, if the response cannot mean a bad event or if it is not yet time to test.
         """
         undelivered = list(self._undelivered.values())
         failure = self._failures.get(undelivered[0].number)
@@ -233,10 +241,11 @@ class Flush:
         return RefusalCheck(undelivered, refusal, self._send_for_refusal_check, add_probe).run()
 
     def _send_for_refusal_check(self, batch: Batch, may_be_late: bool) -> Outcome | None:
-        """Make one attempt as part of the test of a refused event, and return the outcome.
+        """Send a batch once, to test whether a refused event is bad, and return the outcome.
 
-        If this flush has already seen the batch refused, that refusal is first counted in Redis and
-        reported. Return `None` if no attempt may be made.
+        If the endpoint refused this batch earlier in this flush, that refusal is first counted in
+        Redis, logged and reported to the observer. Return `None` if no attempt may be made.
+        `may_be_late` allows the attempt even after the flush's time limit.
         """
         if self._must_stop(may_be_late):
             return None
@@ -283,9 +292,10 @@ class Flush:
         return settlement.next_step
 
     def _remove_unrenderable(self, wave: Wave) -> BatchRemoval | None:
-        """Split or set aside the first batch that its format could not render, if that is allowed.
+        """Split or set aside the first of the claimed batches that failed to render.
 
-        Return the result of removing the batch from the claim, or `None` if no batch was removed.
+        Return the result of that removal. Return `None` if every batch rendered, or if the failed
+        batch must keep waiting.
         """
         if not (self._renderer and self._unrendered):
             return None
@@ -305,16 +315,20 @@ class Flush:
         return removed.removal
 
     def _claim_next(self, wakeup: Wakeup | None, token: str) -> Step:
-        """Claim more batches at once and return the next step, if this flush should continue.
+        """Claim the endpoint's next batches without a pause, and return what the flush does next.
 
-        Otherwise return `wakeup`, the later flush that the caller must arrange, if there is one.
+        `wakeup` is the endpoint's next flush, or `None` if none is needed. If it is `None`, or the
+        flush's host wants no more batches sent, nothing is claimed and `wakeup` is returned.
         """
         if not wakeup or self._host.next_wave_wanted() == "none":
             return wakeup
         return self._claims.claim(self._app_id, self._limits, wakeup.ticket, token=token)
 
     def _report(self, failures: list[Failure], settlement: Settlement, wait: float) -> None:
-        """Log the failed attempts, and notify the observer of them and of their consequences."""
+        """Log the failed attempts, and report them to the `FlushObserver`.
+
+        Also report what they caused: a batch set aside, the start of an incident, or a pause.
+        """
         endpoint = self._route.endpoint
         actions = settlement.actions or [settlement.result] * len(failures)
         for (batch, outcome), action in zip(failures, actions, strict=True):
@@ -342,10 +356,10 @@ class Flush:
 
 
 def _batches_to_send(wave: Wave) -> list[Batch]:
-    """Return the wave's batches, without any probes at the end that were certainly not accepted.
+    """Return the claimed batches, leaving out trailing probes that the endpoint never accepted.
 
-    A probe is a single event that was sent to test a refusal. Leaving it out lets the event go in a
-    full batch again.
+    A probe is a single event that was sent alone, to see whether an endpoint that refused an
+    earlier event accepts any. A probe that is left out can be sent later as part of a full batch.
     """
     batches = list(wave.batches)
     while len(batches) > 1 and batches[-1].role == "probe" and not batches[-1].maybe_accepted:
@@ -358,7 +372,8 @@ def postpone(
 ) -> Wakeup | None:
     """Log a failure that is not the endpoint's fault, and delay the endpoint's next flush.
 
-    Return the later flush if the caller must arrange it, and otherwise `None`.
+    Return that delayed flush if the caller must queue it or publish a Celery message for it.
+    Otherwise return `None`.
     """
     logger.error(
         "The events of endpoint %r wait, and will be tried again: %s.", app_id, reason.rstrip(".")

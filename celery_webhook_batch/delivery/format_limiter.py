@@ -34,10 +34,11 @@ class FormatLimiter:
 
     @contextmanager
     def admitting(self, owner: str) -> Iterator[None]:
-        """Wait until another call may run, and count the `with` block as that call.
+        """Wait for a place under the format's concurrency limit, and hold it in the `with` block.
 
-        `owner` is the tenant, or the app id if there is no tenant. Raises `TooSlow` if the wait is
-        too long, or if too many calls are slow or waiting.
+        `owner` is the tenant, or the app id if there is no tenant. Each owner may hold only a few
+        places. Raises `TooSlow` if the wait is too long, or if too many calls of the format's code
+        are slow or waiting.
         """
         with self._call_ended:
             self._wait_for_capacity(owner)

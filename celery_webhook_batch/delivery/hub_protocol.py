@@ -124,8 +124,8 @@ class Outbox(Protocol):
     def store(self, connection: Any, append: Append) -> bool:
         """Save events in the connection's open transaction, and return whether they were saved.
 
-        If `connection` is `None`, the events are saved only if they must wait behind earlier events
-        that are still in the outbox.
+        `connection` is `None` if there is no transaction. The events are then saved only if the
+        outbox still holds earlier events, which they must not overtake.
         """
 
     def backlogs(self, app_ids: Sequence[str] | None) -> tuple[Mapping[str, Backlog], bool]:
@@ -151,8 +151,8 @@ class Outbox(Protocol):
     ) -> None:
         """Delete the outbox's events for which `is_erased` returns True, unless this is a dry run.
 
-        `is_erased` is called with an app id, a tenant and the event's JSON, in a dry run too. A
-        published event has no app id, and any other event has no tenant.
+        `is_erased(app_id, tenant, event_json)` is called in a dry run too. For an event from
+        `publish`, `app_id` is `None`. For any other event, `tenant` is `None`.
         """
 
 
@@ -171,7 +171,10 @@ class Hub(Protocol):
         """Return the app ids for which Redis may still hold events that have been erased."""
 
     def finish_erasures(self, app_id: str) -> None:
-        """Remove the endpoint's erased events from Redis, unless another flush has claimed some."""
+        """Remove from Redis the endpoint's events that have been erased from the database.
+
+        Events that a flush is sending right now are left for a later call.
+        """
 
     def read_deliveries(self, spaces: Sequence[WindowSpace]) -> Mapping[str, DeliveryPage]:
         """Read each endpoint's next waiting deliveries from the database, keyed by app id.
@@ -182,18 +185,24 @@ class Hub(Protocol):
     def save_results(self, results: Sequence[DeliveryResult]) -> Sequence[DeliveryResult]:
         """Mark deliveries as delivered or set aside in the database.
 
-        Return the results that were left for later because their rows are locked. Saving a result
-        again changes nothing, however late that happens.
+        A result is not saved if another transaction has locked its row. Return those unsaved
+        results, for the caller to try again. Saving a result twice changes nothing, however late
+        the second save comes.
         """
 
     def update_health(self, reports: Sequence[EndpointReport]) -> None:
-        """Record in the database which endpoints are failing, are gone, or work again.
+        """Record in the database which endpoints are failing, have answered 410, or work again.
 
-        If an endpoint is skipped, as when its row is locked, a later call repairs that.
+        An endpoint is skipped if another transaction has locked its row. A later call brings that
+        row up to date.
         """
 
     def record_attempts(self, attempts: Sequence[AttemptReport]) -> Sequence[AttemptReport]:
-        """Add attempts to the history, and return the attempts that must be tried again later."""
+        """Add attempts to the history, and return the attempts that could not be added yet.
+
+        An attempt is left out if another transaction has locked its rows. The caller must pass it
+        again later.
+        """
 
     def newest_waiting_events(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
         """Return the JSON of the few most recent events that are waiting for the endpoint."""
@@ -233,7 +242,10 @@ class Hub(Protocol):
         """Queue a past request again. Return `None` if the endpoint's history does not have it."""
 
     def purge(self, app_id: str) -> Change:
-        """Delete the events that the database and Redis hold for an endpoint, stored or not."""
+        """Delete the events that the database and Redis hold for an endpoint.
+
+        The endpoint may be defined in the database or in the settings.
+        """
 
     def statuses(self, app_ids: Sequence[str] | None, tenant: str | None) -> list[AppStatus]:
         """Return the statuses of the given endpoints, or of the tenant's endpoints.
@@ -249,4 +261,4 @@ class Hub(Protocol):
         """Return a description and a fix for each problem that affects stored endpoints."""
 
     def test_event(self, endpoint: StoredEndpoint | None) -> bytes:
-        """Return the JSON of a ping event that is shaped like the endpoint's published events."""
+        """Return the JSON of a ping event, in the same form as the endpoint's real events."""

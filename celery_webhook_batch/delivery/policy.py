@@ -84,9 +84,10 @@ def decide(
 
 
 def _time_until_test(wave: Wave, failure: Failure, settings: Settings) -> float:
-    """Return the seconds until the test of a refused event should start or continue, or infinity.
+    """Return the seconds until the next step in testing whether a refused event is bad.
 
-    The caller caps the backoff at this time, so that a long backoff does not delay the test.
+    Return infinity if no step needs to be timed. The caller caps the retry's backoff at the result,
+    so that a long backoff does not delay the test.
     """
     batch, refusal = failure.batch, refusal_of(failure.outcome)
     if not refusal or settings.set_aside_after is None:

@@ -55,10 +55,11 @@ class _FlushKind(NamedTuple):
 
 @dataclass(eq=False)
 class Slot:
-    """A place in the pool, which one flush or one of its extra threads occupies.
+    """A place in the thread pool, which one flush or one of its extra threads occupies.
 
-    Until the flush has claimed its batches, `pace` is the slowest pace that the pool had capacity
-    for. After that it is the endpoint's real pace. `weight` is how many slots this one counts as.
+    `pace` is the kind of endpoint that the slot is counted for: "quick", "unknown" or "slow". At
+    first it is the slowest kind for which the pool had room. Once the flush has claimed its
+    batches, it is the endpoint's actual kind. `weight` is how many slots this one counts as.
     """
 
     pace: Pace
@@ -79,10 +80,12 @@ class Pool:
         run: Callable[[QueuedFlush, Slot], None],
         prepare: Callable[[FlushGroup], None],
     ) -> None:
-        """Create a pool of `size` slots. It calls `run` for flushes of endpoints in the settings.
+        """Create a pool of `size` slots, each of which can run one flush.
 
-        Flushes of stored endpoints are passed in groups to `prepare`. It must return at once, and
-        later pass them to `start`.
+        If a flush's endpoint is defined in the settings, the pool calls `run` on a pool thread. If
+        the endpoint is stored in the database, the pool passes the flush to `prepare`, in a group
+        with others. `prepare` must return at once, load the endpoints in the background, and then
+        pass the flushes to `Pool.start`.
         """
         self._size, self._run, self._prepare = size, run, prepare
         self._threads = ThreadPoolExecutor(size, thread_name_prefix="webhook-batch")
@@ -181,9 +184,11 @@ class Pool:
             self._busy.add(slot)
 
     def while_in_user_code(self, slot: Slot, function: Callable[[], T]) -> T:
-        """Call a function that waits for the application's code, and count the slot as waiting.
+        """Call `function`, which blocks while another thread runs the application's code.
 
-        The slot is not counted as busy meanwhile. The pool limits how many slots wait in this way.
+        Meanwhile the slot does not count as busy on the CPU, so another flush can start. If too
+        many slots are blocked in this way, the pool starts no more flushes of endpoints that are
+        defined in the settings.
         """
         self._in_user_code.add(slot)
         try:
@@ -220,7 +225,7 @@ class Pool:
         self._threads.shutdown(wait=False)
 
     def _run_timer(self) -> None:
-        """Move each flush to the queue for a slot when it becomes due, until the pool closes."""
+        """Queue each delayed flush for a slot when its start time comes, until the pool closes."""
         while self._is_open:
             with self._lock:
                 if self._is_open:
@@ -282,9 +287,10 @@ class Pool:
         return paces
 
     def _next_group(self) -> FlushGroup:
-        """Assign slots to a group of due flushes of stored endpoints, and return the group.
+        """Give slots to some due flushes of stored endpoints, and return them as a group.
 
-        The group is empty while many flushes of the previous group have yet to start.
+        A group's endpoints are read from the database together. The group is empty if many flushes
+        from earlier groups have not started yet.
         """
         if self._unstarted > _GROUP_SIZE // 2:
             return []

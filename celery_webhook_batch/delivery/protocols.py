@@ -36,7 +36,10 @@ class FlushHost(Protocol):
 
     @property
     def slowest_pace(self) -> Pace:
-        """The slowest kind of endpoint that the flush may serve, judged by the last attempt."""
+        """The slowest kind of endpoint that this flush may send to: "quick", "unknown" or "slow".
+
+        An endpoint's kind depends on how long its last attempt took.
+        """
 
     @property
     def is_closing(self) -> bool:
@@ -57,7 +60,8 @@ class FlushHost(Protocol):
     def may_send_to(self, app_id: str) -> bool:
         """Read a stored endpoint from the database again, and return whether it may be sent to.
 
-        Return False if it is paused or otherwise held, is deleted, or cannot be read.
+        Return False if the endpoint cannot be read, is deleted, or is on hold (paused or disabled,
+        for example).
         """
 
     def start_thread(self, function: Callable[[], None]) -> bool:

@@ -32,11 +32,15 @@ class RefusalCheck:
         send: Callable[[Batch, bool], Outcome | None],
         add_probe: Callable[[], Batch | None],
     ) -> None:
-        """Take the undelivered batches, the first of which is the one event that was just refused.
+        """Set up a test of whether the endpoint refuses one event, or refuses everything.
 
-        `send` makes one attempt, and returns `None` if none may be made. Its second argument allows
-        the attempt even after the flush has used up its time. Probes need that: repeats are counted
-        across retries, but a slow endpoint would never have time left for a probe.
+        `batches` are the undelivered batches. The first holds only the event that was just refused.
+        The test repeats that event, and then sends later events, called probes.
+
+        `send` makes one attempt, and returns `None` if no attempt may be made. If its second
+        argument is True, it sends even after the flush's time limit. Probes are sent that way,
+        because the repeats would otherwise use up the time of every flush of a slow endpoint.
+        Repeats need no extra time, since their count carries over to the next retry.
 
         `add_probe` claims the next waiting event as a batch, and returns `None` if there is none.
         """
@@ -76,10 +80,12 @@ class RefusalCheck:
         return RefusalFindings(lacks_probe=len(suspects) == 1)
 
     def _confirm(self, overtaken: list[Batch], times: int) -> RefusalFindings:
-        """Resend the refused batches now that a later one was accepted, and return the findings.
+        """Resend the refused batches after a later batch was accepted, and return which are bad.
 
-        A batch of one event is bad if it is refused `times` more times in a row. If the flush has
-        to stop first, the findings say at which count of refusals each batch will be proven bad.
+        A batch of one event is bad if the endpoint refuses it `times` more times in a row. A larger
+        batch is resent once, and is never judged bad. If the flush must stop early, the result
+        records the total number of refusals that will prove each batch bad, so that a later flush
+        can finish the test.
         """
         bad = set[str]()
         proofs = {batch.number: self._refusals.get(batch.number, 0) + times for batch in overtaken}
@@ -97,7 +103,10 @@ class RefusalCheck:
         return all(self._refusal.covers(refusal_of(self._attempt(batch))) for _ in range(times))
 
     def _may_be_chance(self, probe: Batch, outcome: Outcome | None) -> bool:
-        """Return whether the probe (a later event) was refused too few times to rule out chance."""
+        """Return whether the probe was refused, but too few times to rule out a random failure.
+
+        A probe is a later event that is sent to see whether the endpoint accepts anything.
+        """
         refusal = refusal_of(outcome)
         return bool(
             refusal and probe.size == 1 and self._refusals[probe.number] < refusal.after_probe
@@ -110,9 +119,10 @@ class RefusalCheck:
         return self._last_outcome
 
     def _earlier_probes(self) -> list[Batch]:
-        """Return the probes (later events sent as a test) of earlier retries, least refused first.
+        """Return the probes that failed in earlier retries, starting with the least often refused.
 
-        They are worth another try, because an outage that has since ended may be why they failed.
+        A probe is a later event that is sent to see whether the endpoint accepts anything. These
+        probes are worth another try, because they may have failed in an outage that is now over.
         """
         probes = (batch for batch in self._suspects[2:] if batch.role == "probe")
         return sorted(probes, key=lambda probe: probe.refusals)

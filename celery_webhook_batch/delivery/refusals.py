@@ -22,9 +22,11 @@ class Refusal(NamedTuple):
     most_bytes: int = 4 * 2**20
 
     def covers(self, other: "Refusal | None") -> bool:
-        """Return whether the refusal `other` counts toward a test that began with this kind.
+        """Return whether the error response `other` counts as a repeat of this kind of refusal.
 
-        The same kind always counts. In the test that needs the most repeats, every kind counts.
+        An event is judged bad only after many repeats. A refusal of the same kind always counts. If
+        this kind needs as many repeats as a 500 does, which is the most, any other refusal counts
+        too.
         """
         return other == self or (other is not None and self.before_probe == CRASH.before_probe)
 
@@ -54,11 +56,11 @@ def refusal_of(outcome: Outcome | None) -> Refusal | None:
 
 
 def is_time_to_test(refusal: Refusal, wave: Wave, settings: Settings) -> bool:
-    """Return whether to start testing if a refused event is bad.
+    """Return whether to start the test that shows if an event is to blame for being refused.
 
-    The test starts once refusals have lasted for `set_aside_after`, and never without that setting.
-    The wait is skipped if the endpoint recently had an event set aside for the same kind of
-    refusal.
+    The test starts once the endpoint has been refusing for `set_aside_after` seconds. That wait is
+    skipped if the endpoint recently had an event set aside for the same kind of refusal. If
+    `set_aside_after` is `None`, the test never starts.
     """
     if settings.set_aside_after is None:
         return False

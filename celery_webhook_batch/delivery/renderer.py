@@ -33,7 +33,7 @@ class Oversized(Unrenderable):
 
 
 class RemovedBatch(NamedTuple):
-    """The result of removing an unrenderable batch from a claim, by a split or as a dead letter."""
+    """The result of splitting a batch that could not be rendered, or of setting it aside."""
 
     removal: BatchRemoval
     is_set_aside: bool
@@ -51,8 +51,9 @@ class Renderer:
     def with_body(self, batch: Batch) -> Batch | None:
         """Return the batch with its rendered body, or unchanged if it needs no rendering.
 
-        The body is saved in Redis, so that a repeat has the same bytes. Return `None` if the claim
-        was lost. Raises `Unrenderable` or `TooSlow`.
+        The body is saved in Redis, so that a retry sends the same bytes. Return `None` if this
+        flush has lost its claim (its exclusive right to send to the endpoint). Raises
+        `Unrenderable` or `TooSlow`.
         """
         if not self._composer.must_render(batch):
             return batch
@@ -77,9 +78,11 @@ class Renderer:
     def remove_unrenderable(
         self, wave: Wave, batch: Batch, error: Unrenderable
     ) -> RemovedBatch | None:
-        """Split a batch that could not be rendered, or set it aside if its event is to blame.
+        """Split a batch that could not be rendered, or set it aside as a dead letter.
 
-        Return `None` if neither is allowed yet, so that the batch must keep waiting.
+        The batch is split if it has several events and was never sent. Otherwise it is set aside,
+        but only if it is a replay or a test shows that its events, and not the format, are at
+        fault. Return `None` if the batch was neither split nor set aside, and so must keep waiting.
         """
         # A dead letter whose format no longer exists must be rebuilt in the current format.
         is_outdated = (
@@ -106,10 +109,12 @@ class Renderer:
         return batch.size > 1 and batch.role != "replay" and self._is_unsent(batch)
 
     def _is_at_fault(self, wave: Wave, batch: Batch) -> bool:
-        """Return whether the batch itself, and not its format, is why it cannot be rendered.
+        """Return whether rendering fails because of the batch's events, and not a broken format.
 
-        The batch must have failed for long enough, and fail again after another event has rendered.
-        There is no wait if the endpoint recently had an unrenderable event set aside.
+        The test is that another event renders, and that the batch then fails again. The test runs
+        only after rendering has been failing for `set_aside_after` seconds, or
+        `UNRENDERABLE_SECONDS` without that setting. That wait is skipped if the endpoint recently
+        had an unrenderable event set aside.
         """
         patience = self._route.settings.set_aside_after
         if any(refusal.startswith(UNRENDERED) for refusal in wave.known_refusals):

@@ -125,7 +125,10 @@ class Routes:
         raise UnknownApp(f"App id {app_id!r} is not in webhook_batch_endpoints. {advice}")
 
     def queue(self, app_id: str) -> str | None:
-        """Return the Celery queue for the endpoint's flushes. No resolver function is called."""
+        """Return the Celery queue for the endpoint's flushes, going by the settings alone.
+
+        If `webhook_batch_endpoints` is a function, it is not called.
+        """
         route = self._fixed.get(app_id)
         return (route.settings if route else self._settings).queue
 
@@ -178,7 +181,11 @@ class Routes:
         stored: StoredEndpoint | None = None,
         fresh_until: float = math.inf,
     ) -> Route | ResolverFailed:
-        """Return a route for the endpoint that `find` returns, or the error if `find` fails."""
+        """Call `find` for an endpoint's definition, and return the endpoint with its settings.
+
+        If the definition is missing or invalid, the route has no endpoint and says why. If the
+        lookup itself fails, `ResolverFailed` is returned, not raised.
+        """
         try:
             if (definition := find() if find else None) is None:
                 return Route(self._settings, None, NO_ENDPOINT, hub=hub, stored=stored)

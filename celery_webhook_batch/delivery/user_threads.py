@@ -27,8 +27,8 @@ _SECONDS_BETWEEN_ERRORS = 60
 class UserThreads:
     """Two threads that run the application's code on behalf of all flushes in a process.
 
-    They run calls, whose caller waits for the result, and reports, which send a signal and which
-    nobody waits for.
+    The method `call` runs a function and waits for its result. The method `report` queues a
+    function that sends a signal, and does not wait.
     """
 
     def __init__(self, context: UserCodeContext) -> None:
@@ -60,10 +60,11 @@ class UserThreads:
         return future.result()
 
     def report(self, function: Callable[[], object], app_id: str, size: int | None) -> None:
-        """Queue a function that sends a signal, and return at once: the caller may hold a claim.
+        """Queue a function that sends a signal, and return without waiting for it to run.
 
-        `size` is the bytes that the function keeps in memory. If the queue is full, the function is
-        dropped, unless `size` is `None`.
+        The caller might be a flush, whose claim on an endpoint could expire during a wait. `size`
+        is the number of bytes that the function keeps in memory. If the queue is full, the function
+        is dropped, unless `size` is `None`.
         """
         with self._changed:
             if size is None or not self._budget.is_full:

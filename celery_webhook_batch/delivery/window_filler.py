@@ -80,10 +80,10 @@ def sendable_app_ids(hub: Hub | None, app_ids: Sequence[str]) -> set[str]:
 
 
 def _free_space(opening: OpenWindow, route: Route, group_size: int) -> WindowSpace | None:
-    """Return how many more events and bytes to copy into the endpoint's window in Redis.
+    """Return how many more of an endpoint's events and bytes to copy from the database to Redis.
 
-    Return `None` if nothing should be copied now. `group_size` is the number of endpoints that are
-    being filled together, and that share the limits of one read.
+    Return `None` if nothing should be copied now. One database read serves `group_size` endpoints,
+    which share that read's limits on events and bytes.
     """
     settings = route.settings
     size = _LARGE_BYTES if opening.is_draining else _SMALL_BYTES

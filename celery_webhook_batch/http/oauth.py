@@ -69,7 +69,11 @@ class Renewals:
         return time.monotonic() >= self._not_before
 
     def note(self, *, token_was_accepted: bool) -> None:
-        """Record whether the endpoint accepted the token. A rejection pauses replacements."""
+        """Record whether the endpoint accepted its OAuth2 token.
+
+        After a rejection, a rejected token is not replaced for a while. That delay doubles each
+        time, up to a limit, and an accepted token resets it.
+        """
         if token_was_accepted:
             self._pause = self._not_before = 0
         elif self.are_allowed:

@@ -61,7 +61,11 @@ _STANDARD = RequestStyle()
 
 
 def _retry_after(response: EndpointResponse, rules: ServiceRules) -> str | None:
-    """Return the `Retry-After` header, in seconds even if the service's 429 uses another unit."""
+    """Return the value of the `Retry-After` header, or `None` if the response has none.
+
+    Some services use a unit other than seconds in a 429 response. Such a number is converted to
+    seconds, using the unit in `rules`.
+    """
     header = response.headers.get("retry-after")
     if header and response.status == 429 and re.fullmatch(r"[0-9]+(\.[0-9]+)?", header.strip()):
         return f"{float(header) * rules.retry_after_unit:g}"

@@ -16,7 +16,10 @@ def _signature(key: Key, content: bytes) -> str:
 
 
 def sign(keys: Iterable[Key], app_id: str, webhook_id: str, timestamp: int, body: bytes) -> str:
-    """Return the value of the `webhook-signature` header, with every signature of every key."""
+    """Return the value of the `webhook-signature` header, signed with each of the keys.
+
+    An HMAC key adds a `v1` signature. An ed25519 key adds a `v1a` and a `v2a` signature.
+    """
     content, signatures = f"{webhook_id}.{timestamp}.".encode() + body, []
     for key in keys:
         signatures.append(_signature(key, content))

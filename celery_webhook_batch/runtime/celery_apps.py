@@ -42,7 +42,8 @@ def find_celery_app(current: Celery | None = None) -> Celery:
 def sends_webhooks(celery_app: Celery) -> bool:
     """Return whether this Celery app is set up to send webhooks.
 
-    A client for another service's broker is not, and nor is an app that uses only fast delete.
+    The answer is False for an app that only publishes tasks to another service's broker. It is also
+    False for an app that uses this package only for fast delete (removing queued Celery tasks).
     """
     if hub_lookup.make_hub:
         return find_celery_app(celery_app) is celery_app
@@ -61,7 +62,7 @@ def _reads_django_settings(celery_app: Celery) -> bool:
 
 
 def _signs(celery_app: Celery) -> tuple[bool, ...]:
-    """Return the signs that a Celery app is meant to send webhooks, strongest first."""
+    """Return a boolean for each hint that a Celery app should send webhooks, strongest first."""
     return (
         conf.has_settings_in_own_namespace(celery_app),
         bool(conf.read(celery_app)),

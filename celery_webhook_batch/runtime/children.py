@@ -30,9 +30,10 @@ class _Parent(NamedTuple):
 
 
 def describe_parent(worker: Any, seconds_to_finish: float) -> None:
-    """Put the worker's limits and its stop flag in the environment, for its children to read.
+    """Put what the worker's child processes need to know into an environment variable.
 
-    Call this in the worker's main process, before it starts its children.
+    That includes the worker's limits on tasks, memory and time, and the path of the file that says
+    whether the worker is stopping. Call this in the main process, before it starts its children.
     """
     parent = _Parent(
         os.getpid(),
@@ -46,7 +47,7 @@ def describe_parent(worker: Any, seconds_to_finish: float) -> None:
 
 
 def set_up_child() -> None:
-    """In a new child process, connect the hooks that finish attempts before the child ends."""
+    """Make a worker's new child process finish its webhook requests in flight before it exits."""
     parent = _Parent(*json.loads(os.environ[_VARIABLE])) if _VARIABLE in os.environ else None
     # The solo pool runs its tasks in the main process.
     if parent is None or parent.pid == os.getpid():
@@ -71,10 +72,11 @@ def _finish_attempts(**_: object) -> None:
 
 
 class _LastTaskHook:
-    """Finishes the attempts in flight inside a child's last task, before Celery recycles the child.
+    """Delays the end of a child process's last task until its webhook requests have finished.
 
-    If the child waited until after that task, Celery would take it for idle and give it another
-    task. That task would have to wait for the attempts too, even while other children are free.
+    Celery replaces a child that reaches its limit of tasks or memory. If the child waited for the
+    requests after its last task had ended, Celery would see it as idle and assign it another task.
+    That task would be stuck behind the requests, even while other children are free.
     """
 
     def __init__(self, parent: _Parent) -> None:

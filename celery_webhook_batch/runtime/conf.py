@@ -30,10 +30,11 @@ def read(celery_app: Celery) -> dict[str, object]:
 
 
 def has_settings_in_own_namespace(celery_app: Celery) -> bool:
-    """Return whether any webhook setting has no namespace, or has this Celery app's namespace.
+    """Return whether the Celery app has a webhook setting that is meant for this very app.
 
-    Merely seeing a setting proves little: every Celery app that reads Django's settings sees the
-    `CELERY_` names, whatever its own namespace is.
+    A setting counts if its key starts with `webhook_batch_`, or with the app's own namespace
+    (`CELERY_` by default). Other keys prove little, because every Celery app that reads Django's
+    settings sees the `CELERY_` keys, whatever its own namespace is.
     """
     prefixes = ("webhook_batch_", f"{(celery_app.namespace or 'celery').rstrip('_').lower()}_")
     return any(key.lower().startswith(prefixes) for key in spellings(celery_app))

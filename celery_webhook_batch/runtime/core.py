@@ -178,11 +178,12 @@ class Runtime:
         return len(wakeups)
 
     def sweep(self, *, stand_in: bool, in_a_worker: bool = False) -> int:
-        """Run the recovery sweep, which schedules the due flushes that have no Celery message.
+        """Run the recovery sweep, which schedules the flushes that no Celery message will start.
 
-        That includes flushes that will soon be due. Return how many were scheduled. In a worker,
-        stored endpoints and maintenance are left to a background thread, and are not counted.
-        `stand_in` says that a worker asked for this run because Celery beat has not.
+        The sweep covers flushes that are due now or soon. Return how many it scheduled. With
+        `in_a_worker`, a background thread handles the stored endpoints and the database
+        maintenance, and the flushes that it schedules are not counted. `stand_in` says that a
+        worker requested this run because Celery beat failed to.
         """
         self.schedule.heartbeat(ran_for="stand_in" if stand_in else "beat")
         due = self.schedule.due_apps(self._lookahead)

@@ -59,9 +59,11 @@ class HubThreads:
     def prepare(
         self, wakeups: Sequence[Wakeup], callback: Callable[[PreparedRoutes], None]
     ) -> None:
-        """Have the reader thread load these endpoints and their waiting events, and return at once.
+        """Ask a background thread to load stored endpoints and copy their next events into Redis.
 
-        `callback` is then called on that thread with the routes by app id, whatever goes wrong.
+        This method returns at once. When the work ends, even in failure, that thread calls
+        `callback` with a mapping from app id to the loaded endpoint or an error. After an
+        unexpected exception the mapping is empty.
         """
         self._to_read.append((wakeups, callback))
         self._reader.request()
@@ -117,7 +119,11 @@ class HubThreads:
                 callback(routes)
 
     def _write(self) -> bool:
-        """Run queued queries, write results and attempts, and return whether any work is left."""
+        """Do the writer thread's database work, and return whether any work is left.
+
+        The thread runs the functions that other threads have queued. It then saves the results of
+        deliveries, and adds attempts to the history.
+        """
         for function, answer in _take_all(self._writer_calls):
             try:
                 answer.set_result(function())

@@ -130,8 +130,9 @@ def _prepare(runtime: "Runtime", wakeup: Wakeup) -> Route:
 def flush_inline(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
     """Flush an endpoint in the calling thread, and record the results before returning.
 
-    With `eager`, send everything that waits, up to the first failure, and schedule nothing. Without
-    it, send for about `SLICE` seconds, and publish a flush message if another flush is needed.
+    If `eager` is true, send all waiting events, stop at the first failure, and schedule no later
+    flush. Otherwise send for about `SLICE` seconds, and publish a Celery message if another flush
+    is needed.
     """
     scripts, app_id, attempt_queue = runtime.scripts, wakeup.app_id, runtime.attempt_queue
     claims = (

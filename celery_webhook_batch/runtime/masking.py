@@ -113,10 +113,11 @@ def watch_django_settings() -> None:
 
 
 class _OnImportOfHandlers:
-    """An import hook that connects the masking signals when Django imports its request handlers.
+    """An import hook that arranges for the secrets in Django's settings to be masked.
 
-    It never finds a module itself. It avoids importing Django, which an application may have
-    installed without using it.
+    When Django imports its request handlers, the hook connects the masking functions to Django's
+    signals. The hook only watches imports, and loads no module. Waiting for that import means that
+    Django is never imported into an application that has it installed but does not use it.
     """
 
     @staticmethod

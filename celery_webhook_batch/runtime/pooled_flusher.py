@@ -113,7 +113,10 @@ class PooledFlusher:
         )
 
     def call_user_code(self, slot: Slot, function: Callable[[], T]) -> T:
-        """Run a resolver or a signer on the threads for the application's code, and wait for it."""
+        """Run a function, such as a `signer`, on another thread, and return its result.
+
+        The process keeps two threads for running the application's code.
+        """
         return self.pool.while_in_user_code(slot, partial(self._user_threads.call, function))
 
     def run_format(self, name: str, owner: str, function: Callable[[], T]) -> T:
@@ -171,7 +174,7 @@ class PooledFlusher:
         )
 
     def _prepare(self, group: FlushGroup) -> None:
-        """Have the reader thread load a group of stored endpoints, and then start their flushes."""
+        """Load a group of stored endpoints on a background thread, and then start their flushes."""
 
         def start(prepared: PreparedRoutes) -> None:
             self.pool.start(
@@ -187,8 +190,8 @@ class PooledFlusher:
     def _run(self, queued: QueuedFlush, slot: Slot, prepared: PreparedRoutes | None = None) -> None:
         """Run a queued flush on a pool thread, or queue it again if it cannot run yet.
 
-        `prepared` has the routes that the reader thread loaded, and is `None` for an endpoint in
-        the settings.
+        `prepared` holds the stored endpoints that were loaded from the database beforehand, by app
+        id. It is `None` if the flush's endpoint is defined in the settings.
         """
         app_id, ticket = queued.wakeup
         try:

@@ -30,10 +30,11 @@ class Publisher:
         self.cooldown = Cooldown()
 
     def publish(self, wakeup: Wakeup, queue: str | None, group: str | None = None) -> bool:
-        """Publish a flush message, and return whether that worked.
+        """Publish a Celery message that asks for a flush, and return whether that worked.
 
-        A failure on a reused connection is retried on a new one. A duplicate message is harmless,
-        since only the first to bring its ticket starts a flush.
+        A failure on a reused connection is retried on a new one, which may publish the message
+        twice. That is harmless: both copies carry the same single-use ticket, so only one starts a
+        flush.
         """
         started = time.monotonic()
         while not self.cooldown.is_active:

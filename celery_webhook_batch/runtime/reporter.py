@@ -90,7 +90,11 @@ class Reporter:
 
 
 def report_in_doubt(append: Append) -> None:
-    """Log and signal that events are in doubt: nobody reported if their transaction committed."""
+    """Log an error and send a signal about events whose transaction may not have committed.
+
+    The events were stored in Redis just before the commit, and their process never reported the
+    result.
+    """
     logger.error(
         "%d events of endpoint %r are in doubt: their process did not say whether their "
         "transaction committed. See them with `celery webhooks peek`; `replay --in-doubt` sends "

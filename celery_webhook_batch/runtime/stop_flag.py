@@ -14,7 +14,10 @@ _file: IO[bytes] | None = None
 
 
 def make_flag() -> str:
-    """Create the flag in the main process, and return the path that children give `watch_flag`."""
+    """Create the one-byte file that says whether the worker is stopping, and return its path.
+
+    Call this in the worker's main process. Each child process passes the path to `watch_flag`.
+    """
     global _file
     _file = tempfile.NamedTemporaryFile(prefix="webhook-batch-", buffering=0)  # noqa: SIM115
     _file.write(b"\0")
@@ -23,7 +26,7 @@ def make_flag() -> str:
 
 
 def watch_flag(path: str) -> None:
-    """Map the flag's file into this process, so that `is_stopping` can read it."""
+    """Memory-map the file that says whether the worker is stopping, for `is_stopping` to read."""
     global _flag
     # If the temporary file has been deleted, a child learns of the stop only when it is ended.
     with suppress(FileNotFoundError), open(path, "r+b") as file:

@@ -20,7 +20,10 @@ def _django_connections(*, opened: bool) -> list[Any]:
 
 
 class TaskContext:
-    """Calls functions as the application's Celery tasks are called, but from any thread."""
+    """Runs functions on any thread, inside the context that the application gives its tasks.
+
+    Each call goes through the Celery app's task class, which may push a Flask context, for example.
+    """
 
     def __init__(self, celery_app: Celery) -> None:
         self._celery_app = celery_app
