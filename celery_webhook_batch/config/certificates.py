@@ -38,9 +38,10 @@ class ClientCertificate:
             context.load_cert_chain(file.name, password="")  # With None, OpenSSL would prompt.
 
     def flaw(self) -> str | None:
-        """Return why even a server that trusts the certificate would refuse it today, or `None`.
+        """Return the reason why the certificate is unusable today, or `None` if it is usable.
 
-        The check is a TLS handshake in memory. It finds an expired certificate, for example.
+        The check is a TLS handshake in memory, with a server that trusts the certificate. It finds
+        an expired certificate, for example.
         """
         client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         client.check_hostname, client.verify_mode = False, ssl.CERT_NONE
@@ -69,7 +70,7 @@ class ClientCertificate:
 def pasted_certificate(text: str) -> ClientCertificate:
     """Parse a certificate and its key from PEM text, whose blocks may be in any order.
 
-    The text is never taken for a file's path, so it may come from a customer.
+    This is safe for a customer's input, because the text is never treated as a file's path.
     """
     blocks = _pem_blocks(text)
     for leaf in (block for block in blocks if block.endswith("CERTIFICATE-----")):

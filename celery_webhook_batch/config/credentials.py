@@ -67,7 +67,10 @@ def oauth2(value: object) -> OAuth2:
 
 
 def _field_values(value: object) -> tuple[str, ...]:
-    """Return the value or values of a token request's field as texts, without the blank ones."""
+    """Convert one parameter of an OAuth2 token request to a tuple of non-blank strings.
+
+    The parameter may have one value or a list of values.
+    """
     values = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str | int | None) for item in values):
         raise ValueError("needs text, or a list of texts, as the value of each of its params")

@@ -12,9 +12,9 @@ from . import parsing
 
 
 class UnknownFormat(ConfigurationError):
-    """Raised when a request format is named that the settings do not define.
+    """Raised when a request format's name is neither built in nor defined in the settings.
 
-    This is a fault of the sender's side, so it never counts as a failure of the endpoint.
+    This is a fault on the sender's side, so it never counts as a failure of the endpoint.
     """
 
 
@@ -27,9 +27,10 @@ def clean_name(value: object) -> str:
 
 
 def parse(value: object) -> dict[str, Format]:
-    """Parse the setting `formats`, and return those formats and the built-in ones by name.
+    """Parse the setting `formats`, and return all request formats by name.
 
-    Mapping a built-in format's name to `None` hides that format from customers.
+    The result has the built-in formats as well as the application's own. If the setting maps a
+    built-in format's name to `None`, that format is hidden from customers.
     """
     if not isinstance(value, Mapping):
         raise ValueError("must map each name to a Format, or to its dotted path")
@@ -57,7 +58,7 @@ def _parse_format(name: str, entry: object) -> Format:
 
 
 def find(formats: Mapping[str, Format], name: str) -> Format:
-    """Return the format with this name, or raise `UnknownFormat` with the nearest name."""
+    """Return the format with this name, or raise `UnknownFormat`, which suggests a similar name."""
     if name not in formats:
         [nearest] = difflib.get_close_matches(name, formats, n=1, cutoff=0)
         raise UnknownFormat(

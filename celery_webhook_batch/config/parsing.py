@@ -205,9 +205,10 @@ def certificate_file(value: object) -> str:
 
 @contextmanager
 def _importable(module: str) -> Iterator[None]:
-    """Put the working directory on `sys.path` for the block, unless `module` is found without it.
+    """Add the working directory to `sys.path` during the block, if `module` is not found otherwise.
 
-    The `celery` command adds that directory only while it imports the application's modules itself.
+    The `celery` command adds that directory only while Celery imports the application's modules. A
+    module that a setting names may be imported later, when the directory is no longer on the path.
     """
     if module in sys.modules or importlib.util.find_spec(module):
         yield
@@ -240,7 +241,10 @@ def function(value: object) -> Callable[..., Any]:
 
 
 def mapping_or_function(value: object) -> Mapping[Any, Any] | Callable[..., Any]:
-    """Parse the setting `endpoints`: a mapping, or a resolver function or its dotted path."""
+    """Parse the setting `endpoints`, which is a mapping from app id to endpoint, or a function.
+
+    The function looks up an endpoint by its app id. It may be given as a dotted path.
+    """
     if callable(value) or (isinstance(value, str) and "{" not in value):
         return function(value)
     if not isinstance(value, Mapping):

@@ -33,7 +33,7 @@ def generate_secret(*, ed25519: bool = False) -> str:
 
 
 def as_given(secret: object) -> list[Any]:
-    """Return one secret, or the several of a rotation, as a list of unchanged values.
+    """Return a secret, or a list of secrets, as a list, without converting the values.
 
     Blank values are left out, since they usually come from an environment variable that is unset.
     """
@@ -42,9 +42,10 @@ def as_given(secret: object) -> list[Any]:
 
 
 def as_list(secret: object) -> list[str]:
-    """Return one secret, or the several of a rotation, as a list of stripped texts.
+    """Convert a secret, or a list of secrets, to a list of stripped strings.
 
-    Bytes become a `whsec_` secret. Blank values are left out, and any other type becomes "".
+    Bytes become a `whsec_` secret. Blank values are left out. A value that is neither text nor
+    bytes becomes "".
     """
     texts = []
     for item in as_given(secret):
@@ -120,17 +121,21 @@ def public_key(secret: str) -> str | None:
 
 
 def endpoint_id(app_id: AppId) -> str:
-    """Return the endpoint id, which a receiver needs with the public key to verify ed25519.
+    """Return the id by which ed25519 signatures identify the endpoint.
 
-    It is the app id itself, or a digest of the app id if that contains a dot. Raises `UnknownApp`
-    for a malformed app id.
+    A receiver needs both this id and the public key to verify a signature. The id is the app id
+    itself, or a digest of the app id if the app id contains a dot. Raises `UnknownApp` for a
+    malformed app id.
     """
     name = clean_app_id(app_id)
     return f"app_{hashlib.sha256(name.encode()).hexdigest()[:32]}" if "." in name else name
 
 
 def weaknesses(secret: object) -> Iterator[str]:
-    """Yield each weakness of valid secrets as the end of a sentence, such as "has a key of ..."."""
+    """Yield a phrase for each weakness in one or more secrets, which must be valid.
+
+    The caller completes each phrase, such as "has a key of 8 bytes, ...", by adding its subject.
+    """
     for text, key in zip(as_list(secret), signing_keys(secret), strict=True):
         if isinstance(key, bytes) and len(key) < _SHORTEST_KEY:
             yield f"has a key of {len(key)} bytes, and the specification asks for {_SHORTEST_KEY}"

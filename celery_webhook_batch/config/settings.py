@@ -91,10 +91,10 @@ class Settings:
 
     @property
     def lookahead(self) -> float:
-        """Return how many seconds ahead a worker schedules a flush, such as a retry, by itself.
+        """Return the longest delay, in seconds, with which a worker schedules a send.
 
-        A flush that is due later is left to the periodic recovery sweep, which schedules it in
-        time.
+        A send that is due later, such as a distant retry, gets no Celery message yet. The periodic
+        `recover` task schedules that send once it is due within this many seconds.
         """
         return 2 * self.recovery_interval
 
@@ -108,9 +108,10 @@ class Settings:
         return format_names.find(self.all_formats, name)
 
     def check_timeout(self, name: str) -> None:
-        """Raise `ConfigurationError` unless `timeout` is under `claim_timeout`.
+        """Raise `ConfigurationError` unless the request `timeout` is under `claim_timeout`.
 
-        `name` is what the error message calls the timeout.
+        After `claim_timeout`, a second worker may take over a batch, and would send it while the
+        first request is still in flight. `name` is what the error message calls `timeout`.
         """
         if self.timeout >= self.claim_timeout:
             raise ConfigurationError(

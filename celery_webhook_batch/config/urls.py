@@ -75,8 +75,9 @@ def _ascii_host(host: str) -> str:
 def reads_as_a_password(url: str) -> bool:
     """Return whether the URL seems to have an unescaped `/`, `?` or `#` in its password.
 
-    Such a character ends the host early, as in `https://bot:12#ab@shop.test`. The user name would
-    then be taken for the host: it would be shown as the host, and be sent the rest of the URL.
+    Given `https://bot:12#ab@shop.test`, a parser stops at the `#` and takes `bot` for the host. The
+    user name would then be displayed as the host. Requests would go to that wrong host, and could
+    carry the rest of the password.
     """
     authority, rest = re.split(r"(?=[/?#])|$", url.partition("://")[2], maxsplit=1)
     if "@" not in rest:

@@ -82,7 +82,10 @@ def _matches_text(value: object, text: str) -> bool:
 
 
 def _parse_exact_json(text: str) -> Any:
-    """Parse JSON with decimals in place of floats, which would confuse neighbouring large ids."""
+    """Parse JSON, and return `Decimal`s in place of floats.
+
+    Floats are rounded, so two large ids that differ only in their last digits could compare equal.
+    """
     return json.loads(text, parse_float=decimal.Decimal)
 
 

@@ -79,7 +79,10 @@ class Broker:
 
     @staticmethod
     def _checked_reply(send: Any) -> Any:
-        """Call `send` and return its only reply. Raise any Redis failure as a `FastDeleteError`."""
+        """Call `send`, which runs one Redis command, and return that command's reply.
+
+        `send` returns a list of one reply. Any Redis failure is raised as a `FastDeleteError`.
+        """
         try:
             [reply] = send()
         except BufferUnavailable as error:
@@ -193,8 +196,9 @@ class Broker:
     ) -> list[bool]:
         """Remove tasks from kombu's unacknowledged messages, so that none is delivered again.
 
-        Return, for each task, whether this call removed it. If `target` names a list, each removed
-        task's item of `replacements` is pushed to the end of that list that workers read first.
+        Return, for each task, whether this call removed it. To move the tasks, give a Redis list as
+        `target`, and one new message for each task as `replacements`. The new message of each
+        removed task is pushed to `target`, where workers will fetch it next.
         """
         names = [self._option("unacked_key"), self._option("unacked_index_key")]
         names += [f"fast-delete.receipt.{os.urandom(8).hex()}", *filter(None, [target])]

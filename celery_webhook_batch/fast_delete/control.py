@@ -151,7 +151,8 @@ class Control(CeleryControl):  # type: ignore[misc]
     ) -> list[TaskCount]:
         """Count the matching tasks by queue and task name, and return the largest counts first.
 
-        Each row says how many tasks are queued, and how many workers have already fetched.
+        Each row has two counts: the tasks that are still queued, and the tasks that workers have
+        fetched and not yet acknowledged.
         """
         with closing(Broker(self.app)) as broker:
             return TaskSearch(
@@ -204,11 +205,14 @@ class Control(CeleryControl):  # type: ignore[misc]
             return sorted(broker.task_queues())
 
     def restore_tasks(self, file: File, *, progress: Progress | None = None) -> Report:
-        """Queue again the tasks that a delete wrote to its `save` file, and return a `Report`.
+        """Put deleted tasks back in their queues, and return a `Report`.
 
-        They go to the end of their queues, in their order. For 30 days, a second call adds only the
-        tasks that the first did not. Raises `FastDeleteError` if the file is damaged or cannot be
-        read, or if Redis or the result backend fails.
+        `file` is the file that was given as `save` when the tasks were deleted. The tasks go to the
+        end of their queues, in their original order. Redis remembers for 30 days which tasks were
+        restored, so a repeated call in that time adds no duplicates.
+
+        Raises `FastDeleteError` if the file is damaged or cannot be read, or if Redis or the result
+        backend fails.
         """
         with closing(Broker(self.app)) as broker:
             return restore(broker, Path(os.path.expanduser(file)), progress)

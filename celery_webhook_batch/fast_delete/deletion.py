@@ -20,8 +20,9 @@ OnRemoved = Callable[[QueuedTask], object]
 class Deletion(ExitStack):
     """Deletes the tasks that a search finds.
 
-    Use it as a context manager. On exit it closes the save file, and tries again to mark the
-    results that could not be marked earlier.
+    With `save`, each task is first written to that file. With `mark`, each deleted task is recorded
+    as REVOKED in the result backend. Use the object as a context manager: on exit it closes the
+    file, and retries any writes to the result backend that failed.
     """
 
     requeues_tasks = False

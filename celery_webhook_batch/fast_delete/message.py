@@ -95,9 +95,10 @@ class QueuedTask:
 
     @property
     def is_plainly_alone(self) -> bool:
-        """Return whether the end of the body shows that no chain, chord or callback follows.
+        """Return whether the task certainly has no chain, chord or callback.
 
-        This is a quick check that does not decode the arguments, so `False` may also mean unknown.
+        For speed, this reads only the last bytes of the message's body, where Celery puts those
+        fields. `False` may therefore also mean that the check could not tell.
         """
         message = self._message
         if not (self._is_protocol_2 and message.get("content-type") == "application/json"):

@@ -48,10 +48,11 @@ class Move:
                 on_removed(task)
 
     def _move_list(self, task_list: TaskList, length: int, on_removed: OnRemoved) -> bool:
-        """Move the matching tasks of one Redis list, and return whether all were still in place.
+        """Move the matching tasks of one Redis list, and return whether every match was moved.
 
-        `False` means that workers or another delete changed the list meanwhile. A scan meets the
-        newest tasks first, but the oldest must move first, so the matches wait in a temporary file.
+        `False` means that workers or another delete changed the list between the scan and the move.
+        The scan finds the newest tasks first, but the oldest must move first, so the matches are
+        collected in a temporary file.
         """
         with (
             tempfile.TemporaryFile() as spool,

@@ -51,7 +51,7 @@ class Report:
         return self.queues.total()
 
     def add(self, task: QueuedTask) -> None:
-        """Count one more queued task, and keep it in `sample` if there is space."""
+        """Count one more queued task, and add it to `sample` unless that list is full."""
         self.queues[task.queue] += 1
         if len(self.sample) < _SAMPLE_SIZE:
             self.sample.append(task)
@@ -110,7 +110,11 @@ Progress = Callable[[Report], object]
 
 
 class TaskCount(NamedTuple):
-    """How many tasks of one name are in a queue, and how many workers have fetched from it."""
+    """The number of tasks with one name in one queue.
+
+    `queued` counts the tasks that are still in the queue. `held` counts the tasks that workers have
+    fetched and not yet acknowledged.
+    """
 
     queue: str
     name: str | None

@@ -17,9 +17,9 @@ _RESTORE = script("restore", repeatable=False)
 
 
 def restore(broker: Broker, path: Path, progress: Progress | None) -> Report:
-    """Queue the tasks of a save file again, and return a report.
+    """Put the deleted tasks that were saved at `path` back in their queues, and return a report.
 
-    Redis remembers which of the file's messages are back, so a second run adds only the rest.
+    Redis records which of the file's messages have been restored, so a second run skips them.
     """
     try:
         with path.open("rb") as file:

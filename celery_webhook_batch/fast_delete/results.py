@@ -55,11 +55,13 @@ def _without_errbacks(value: Any) -> Any:
 def _cancelled_steps(
     steps: Iterable[tuple[Mapping[str, Any], bool]],
 ) -> Iterator[tuple[Context, bool]]:
-    """Yield the canvas tasks that will never run because an earlier task was deleted.
+    """Yield the tasks of a Celery canvas that will never run because an earlier task was deleted.
 
-    `steps` are pairs of a task's options and whether the task is in a chord's header. Tasks that
-    follow the steps' chords are included. Each item is a pair: the task's Celery request, and
-    whether Celery stores a result for the task.
+    Each item of `steps` is a pair: such a task's options, and whether the task is in a chord's
+    header. If a step would have triggered a chord's body, the tasks that depend on that body are
+    yielded too.
+
+    Each yielded item is a pair: the task's Celery request, and whether Celery stores its result.
     """
     for step, in_header in steps:
         chord = None if in_header else step.get("chord")
@@ -72,8 +74,9 @@ def _cancelled_steps(
 def _steps_after_chord(body: Any) -> Iterator[tuple[Context, bool]]:
     """Yield the tasks that will never run because they depend on the body of a failed chord.
 
-    Celery itself fails the body, but not always the tasks after it, or a chord around it. Each item
-    is a pair: the task's Celery request, and whether Celery stores a result for the task.
+    Celery marks the body as failed. It does not always mark the tasks that follow the body, or an
+    outer chord that contains the failed chord. Each item is a pair: the task's Celery request, and
+    whether Celery stores a result for the task.
     """
     steps = list(_signatures(body))
     return _cancelled_steps(steps if steps and steps[0][0].get("chord") else steps[1:])
@@ -108,10 +111,11 @@ class ResultMarker:
         self._recent: deque[str] = deque(maxlen=100)
 
     def mark(self, tasks: Sequence[QueuedTask]) -> None:
-        """Mark the tasks, and the tasks that depend on them, as revoked.
+        """Mark the tasks, and the tasks that depend on them, as REVOKED in the result backend.
 
-        Once the backend fails, the remaining tasks wait in a temporary file until `finish`. The
-        backend may share a full Redis with the broker, and work again after the delete.
+        After the backend's first failure, the remaining tasks are written to a temporary file, and
+        `finish` tries them again. A later try can succeed if the backend shares the broker's Redis
+        and that Redis was out of memory, because deleting tasks frees memory.
         """
         if not self._enabled:
             return
@@ -140,7 +144,10 @@ class ResultMarker:
             return rest + standalone
 
     def finish(self) -> int:
-        """Retry the tasks that could not be marked earlier. Return how many stay unmarked."""
+        """Try again to store the REVOKED results that the result backend failed to store earlier.
+
+        Return how many deleted tasks still have no REVOKED result.
+        """
         if self._postponed is None:
             return 0
         unmarked = failures_in_a_row = 0
@@ -155,10 +162,10 @@ class ResultMarker:
         return unmarked
 
     def unmark(self, task: QueuedTask) -> None:
-        """Make a task that is being restored, and the tasks that depend on it, pending again.
+        """Delete the REVOKED results of a task that is being restored, and of its dependent tasks.
 
-        Nothing changes if one of them is part of a chord. The chord has counted the revoked result,
-        and would wait for ever without it.
+        Nothing is deleted if any of these tasks is part of a chord. The chord has already counted
+        the REVOKED result, and would wait for ever if that result disappeared.
         """
         affected = (
             [request for request, _ in self._affected_requests(task)] if self._enabled else []

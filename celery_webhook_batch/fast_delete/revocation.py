@@ -43,7 +43,10 @@ class Removal(Protocol):
 
 
 class Revocation:
-    """Makes workers drop the matching tasks that they hold, then deletes or moves the tasks."""
+    """Deletes or moves the matching tasks that workers have fetched and not yet started.
+
+    The workers are first asked to forget the tasks, so that they do not run them.
+    """
 
     def __init__(self, search: TaskSearch, removal: Removal) -> None:
         self._search, self._broker, self._report = search, search.broker, search.report
@@ -54,9 +57,11 @@ class Revocation:
         self._seen, self._vanished = set[str](), set[str]()
 
     def run(self) -> None:
-        """Take back the matching tasks that workers hold, in a few passes until no new one appears.
+        """Delete or move the matching tasks that workers have fetched and not yet started.
 
-        Call this after the queues were handled, so that it sees what workers fetched meanwhile.
+        The search is repeated until it finds no new task, up to a few times. Call this method after
+        removing the matching tasks from the queues, so that it finds the tasks that workers fetched
+        during that removal.
         """
         for _ in range(_MAX_PASSES):
             seen = len(self._seen)
@@ -71,7 +76,10 @@ class Revocation:
                 self._removal.remove_queued(self._count_queued)
 
     def _unseen_chunks(self) -> Iterator[list[QueuedTask]]:
-        """Yield the matching tasks that workers hold and that were not handled yet, in chunks."""
+        """Yield, in chunks, the matching tasks that workers have fetched and not acknowledged.
+
+        A task that an earlier call yielded is skipped while its delivery tag is in `self._seen`.
+        """
         tasks, size = [], 0
         for task in self._search.held():
             if task.delivery_tag not in self._seen:
@@ -89,7 +97,12 @@ class Revocation:
         self._report.add(task)
 
     def _uncount_if_reappeared(self, task: QueuedTask) -> None:
-        """Correct the report if a task that was counted as started has appeared again."""
+        """Remove the task from the report's counts if it was wrongly counted as started.
+
+        A task counts as started if it left Redis's unacknowledged messages before it could be
+        removed. If a worker now holds the task again, then the task had only been put back in its
+        queue.
+        """
         if task.delivery_tag in self._vanished:
             self._vanished.remove(task.delivery_tag)
             self._report.held -= 1
@@ -98,8 +111,10 @@ class Revocation:
     def _take_back(self, tasks: list[QueuedTask]) -> None:
         """Ask workers to forget tasks that they have fetched, then delete or move those tasks.
 
-        A task that has started is left alone. So is a task that no worker reported on, if a worker
-        lacks this package, or if a worker is silent during a move.
+        A task that has started is left alone. A task that no worker's answer mentions is normally
+        removed, but it is left alone in two cases. One is that some worker does not have this
+        package loaded. The other is that this is a move and some worker did not answer, since that
+        worker may be running the task.
         """
         report, by_list = self._report, defaultdict(list)
         dropped, started = self._ask_workers([task.delivery_tag for task in tasks])
@@ -146,9 +161,10 @@ class Revocation:
         self._report.started += len(not_removed)
 
     def _put_back(self, chunks: list[tuple[TaskList, list[QueuedTask]]], dropped: set[str]) -> None:
-        """After a failure, put the tasks that workers dropped back at the front of their queues.
+        """Return tasks to the front of their queues after a delete or a move has failed.
 
-        No worker holds them any more, so they would otherwise wait for the visibility timeout.
+        Only the tasks whose delivery tags are in `dropped` are returned. Workers have already
+        forgotten those tasks, which would otherwise not run until the broker's visibility timeout.
         """
         with suppress(FastDeleteError):
             for task_list, tasks in chunks:
@@ -185,9 +201,11 @@ class Revocation:
     def _broadcast(
         self, tags: list[str], wait: float, expected: int, to: list[str] | None = None
     ) -> dict[str, Any]:
-        """Send workers the command to drop tasks, and return their answers by worker name.
+        """Send workers the command to forget the tasks whose delivery tags are in `tags`.
 
-        Wait for up to `wait` seconds or `expected` answers. With no `to`, all workers are asked.
+        Return the answers by worker name. The wait for answers ends after `wait` seconds, or as
+        soon as `expected` answers have arrived. `to` names the workers to ask; the default is all
+        workers.
         """
         try:
             replies = self._broker.celery_app.control.broadcast(

@@ -31,7 +31,10 @@ def _checksum(number: int, queue: str, name: str, raw: bytes) -> int:
 
 
 class SaveWriter:
-    """Creates a save file, and appends messages to it before they are deleted from Redis."""
+    """Creates a file and appends task messages to it, so that deleted tasks can be restored.
+
+    Each message is written before it is deleted from Redis.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._count = path, 0
@@ -93,7 +96,7 @@ class SaveWriter:
 
 @dataclass
 class Block:
-    """The saved messages of one removal call to Redis, all from one list."""
+    """A group of saved task messages from one Redis list, which one Redis call was to delete."""
 
     task_list: TaskList | None = None
     #: The messages by their number in the file, newest first.
@@ -103,7 +106,10 @@ class Block:
 
 
 class SaveReader:
-    """Reads a save file. The constructor checks all of it, and raises if a line is damaged."""
+    """Reads a save file, which holds the task messages that a delete removed from Redis.
+
+    The constructor checks the whole file, and raises `FastDeleteError` if a line is damaged.
+    """
 
     def __init__(self, file: IO[bytes], name: str) -> None:
         self._file, self._name, self._line = file, name, 0
@@ -126,7 +132,10 @@ class SaveReader:
                 self.count += len(block.messages)
 
     def oldest_first(self) -> Iterator[Block]:
-        """Yield the blocks from last to first, which puts the oldest tasks of each list first."""
+        """Yield the file's blocks of saved task messages, from the last block to the first.
+
+        A delete saves the newest tasks of a Redis list first, so this order starts with the oldest.
+        """
         for offset in reversed(self._offsets):
             self._file.seek(offset)
             if block := self._read_block():
@@ -146,9 +155,10 @@ class SaveReader:
         return None
 
     def _read_block(self) -> Block | None:
-        """Read and check the next block, or return `None` at the end of the file.
+        """Read and check the next block of messages, or return `None` at the end of the file.
 
-        Messages that the delete saved but did not remove are left out.
+        A block has the messages that were saved for one Redis call that deletes tasks. The result
+        leaves out any message that the file records as not deleted by that call.
         """
         block = Block()
         while (record := self._read_record()) is not None:

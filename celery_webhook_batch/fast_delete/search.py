@@ -31,7 +31,10 @@ class TaskParser:
 
 
 class PageMatches(NamedTuple):
-    """The matching tasks in one page of a Redis list, with the cursor that can remove them."""
+    """The matching tasks in one page of a Redis list.
+
+    `walk` is the reader that fetched the page. It can also remove the tasks from the list.
+    """
 
     task_list: TaskList
     walk: Walk
@@ -105,10 +108,12 @@ class TaskSearch:
                     self.show_progress()
 
     def _matches(self, task: QueuedTask) -> bool:
-        """Return whether the task is selected.
+        """Return whether the task meets the search's criteria.
 
-        A task whose `shadow` (the name that logs show) is the wanted name is only noted in the
-        report. A shadow never selects a task, since it may be the name of another kind of task.
+        A task may have a `shadow`, an alias that logs show in place of its name. If only the shadow
+        equals the wanted name, the task does not match, because the shadow may be the real name of
+        another kind of task. The report records such a task's real name, so that the user can be
+        warned.
         """
         wanted = self.selection.name
         if wanted and task.name and task.shadow == wanted != task.name:
@@ -116,7 +121,10 @@ class TaskSearch:
         return self.selection.matches(task)
 
     def _matches_in_page(self, task_list: TaskList, page: ScannedPage) -> dict[Entry, QueuedTask]:
-        """Parse a page's candidates, and return the selected tasks by their list entry."""
+        """Parse the messages that a scan of Redis returned, and return the tasks that match.
+
+        Each task's key in the result is its entry in the Redis list.
+        """
         matches = {}
         for entry in page.candidates:
             task = self.parse(entry.raw, task_list.queue)

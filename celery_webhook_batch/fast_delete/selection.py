@@ -75,11 +75,14 @@ class Selection:
 
     @property
     def prefilter(self) -> tuple[str, ...]:
-        """Return the texts with which `scan.lua` picks the messages that may match, inside Redis.
+        """Return the substrings by which `scan.lua` filters messages inside Redis.
 
-        The first item is a text whose absence makes any message a candidate, or "". A message that
-        contains any further item is a candidate too, and with no further items every message is.
-        This may pick too many messages, but never too few.
+        The script returns a message that contains any item after the first. It also returns a
+        message that lacks the first item, unless that item is "". The first item marks Celery's
+        protocol 2, since protocol 1 hides a task's name in the encoded body. If there is only one
+        item, the script returns every message.
+
+        The filter may let through messages that do not match, but it never drops a match.
         """
         if self.ids is not None and len(self.ids) <= _MAX_NEEDLES:
             # Search for a part with no dash, since an id that was given as a UUID is stored without

@@ -62,9 +62,10 @@ class ScannedPage:
 
 
 class Walk:
-    """A cursor that reads one Redis list in pages, and can remove the entries that it has read.
+    """Reads one Redis list in pages, and can remove the entries that it has read.
 
-    `prefilter` is a `Selection.prefilter`: the texts by which Redis picks the entries to return.
+    `prefilter` comes from `Selection.prefilter`. It has substrings that a Lua script looks for in
+    each entry, so that Redis returns only the entries that may match.
     """
 
     def __init__(self, broker: Broker, name: str, prefilter: tuple[str, ...]) -> None:
@@ -81,8 +82,9 @@ class Walk:
     def __iter__(self) -> Iterator[ScannedPage]:
         """Yield the list's pages, from the newest task to the oldest.
 
-        A page is read again if `remove` did not find all the entries that it was given. Raises
-        `FastDeleteError` if the list changes too fast for the walk to reach its end.
+        The caller may call `remove` on a page's entries. If `remove` does not find one of them, the
+        list has changed, so the page is read and yielded again. Raises `FastDeleteError` if the
+        list changes too fast to be read to its end.
         """
         self._length = self._position = self._broker.call("LLEN", self._key)
         self._estimate_entry_size()
@@ -126,9 +128,10 @@ class Walk:
         )
 
     def chunks(self, entries: list[Entry]) -> Iterator[list[Entry]]:
-        """Split a page's matching entries into chunks that one `remove` call can take.
+        """Split a page's matching entries into chunks that are small enough for one `remove` call.
 
-        It stops early once `remove` has missed an entry, since the page must then be read again.
+        No more chunks are yielded once `remove` has failed to find an entry. The list has then
+        changed, and the page must be read again.
         """
         start = 0
         while start < len(entries) and not self._missed:
@@ -154,10 +157,11 @@ class Walk:
     def move(
         self, entries: list[Entry], length: int, target: str, replacements: list[bytes]
     ) -> list[bool]:
-        """Remove entries that an earlier walk read, and push `replacements` to the list `target`.
+        """Move entries from this Redis list to `target`, and return whether each was moved.
 
-        Return, for each entry, whether it was moved. `length` is the list's length when the entries
-        were read. Successive calls must go from the oldest entries to the newest.
+        Another `Walk` read the entries, when the list's length was `length`. `replacements` has the
+        message to push to the list `target` for each entry. Successive calls must go from the
+        oldest entries to the newest.
         """
         old_length = self._length or length
         shift, flags = self._run_remove_script(
@@ -168,7 +172,7 @@ class Walk:
 
     @property
     def length(self) -> int:
-        """Return the list's length as of the cursor's last call to Redis."""
+        """Return the Redis list's length, as it was at the last read or removal."""
         return self._length
 
     def _run_remove_script(
@@ -179,9 +183,11 @@ class Walk:
         target: str = "",
         replacements: Sequence[bytes] = (),
     ) -> tuple[int, list[bool]]:
-        """Run `remove.lua` on entries that have shifted by `shift` since they were read.
+        """Remove entries from the Redis list by running `remove.lua`.
 
-        Return (how much further the entries had shifted, whether each entry was removed).
+        Positions in the list change as tasks are added and removed. `shift` is the change that is
+        already known, and is added to each entry's recorded position. Return a pair: the further
+        change that the script found, and a flag for each entry that says whether it was removed.
         """
         self._calls += 1
         pairs = [part for entry in entries for part in (entry.position + shift, entry.raw)]
@@ -192,16 +198,21 @@ class Walk:
         return int(moved_by), [digit == "1" for digit in digits]
 
     def close(self) -> None:
-        """Delete the Redis key that kept this cursor's last removal reply in case of a resend."""
+        """Delete the Redis key in which the removal script saved its last reply.
+
+        The script saves its reply so that a call that is sent twice removes entries only once.
+        """
         if self._calls:
             with suppress(FastDeleteError):  # The receipt expires anyway.
                 self._broker.call("DEL", self._receipt)
 
     def _estimate_entry_size(self) -> None:
-        """Estimate the mean size of the list's entries, as infinity if some may be huge.
+        """Estimate the mean size of the list's entries, and store it in `_mean_bytes`.
 
-        Redis packs small entries into nodes of one size, so a sample of nodes predicts the list's
-        total size. Only huge entries make the true total differ from that prediction.
+        The estimate is infinity if the list may contain huge entries. To detect them, this compares
+        the list's exact memory usage with the usage that Redis predicts from a sample. Redis packs
+        small entries into nodes of equal size, so the two figures differ only if there are huge
+        entries.
         """
         self._mean_bytes = float("inf")
         with suppress(FastDeleteError):  # A managed Redis may forbid MEMORY USAGE.

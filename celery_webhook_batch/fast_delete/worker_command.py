@@ -20,9 +20,11 @@ def register() -> None:
 
 
 def _drop(panel: Any, tags: list[str], **_: object) -> dict[str, list[str]]:
-    """Make this worker forget the tasks with these delivery tags, unless they are in its pool.
+    """Make this worker forget the fetched tasks that have these delivery tags.
 
-    Return the tags of the forgotten tasks under "dropped", and those in the pool under "started".
+    A task that was already handed to the worker's execution pool cannot be forgotten. The result
+    lists the tags of those tasks under "started", and the tags of the forgotten tasks under
+    "dropped".
     """
     from celery.worker import state
     from celery.worker.request import Request
@@ -57,7 +59,10 @@ def _drop(panel: Any, tags: list[str], **_: object) -> dict[str, list[str]]:
 def _take_from(
     queue: deque[Any], request_of: Callable[[Any], Any], is_wanted: Callable[[Any], bool]
 ) -> list[Any]:
-    """Remove the items with wanted task requests from `queue`, and return those requests."""
+    """Remove from `queue` each item whose Celery task request passes `is_wanted`.
+
+    `request_of` returns an item's request. Return the requests of the removed items.
+    """
     taken = []
     for _ in range(len(queue)):
         item = queue.popleft()

@@ -60,9 +60,9 @@ def is_first_confirmation(hub: HubContext, token: str | None) -> bool:
 
 
 def describe_hold(service: Service, app_id: str) -> str:
-    """Return a sentence on why the endpoint's events cannot be sent yet, or "" if they can.
+    """Return a sentence that says why the endpoint's events cannot be sent yet, or "" if they can.
 
-    Callers add the sentence to a message which says that events will be sent.
+    Callers append the sentence to messages such as "3 events will be sent."
     """
     state = service.health(app_id).state
     if state == "unverified":
@@ -80,7 +80,11 @@ def describe_queued(service: Service, app_id: str, count: int) -> str:
 
 
 def describe_skip(service: Service, change: operations.Change) -> str:
-    """Return the message that says what skipping a stuck request did."""
+    """Return the message to show after a user has skipped a request that keeps failing.
+
+    The message says how many events became dead letters. If an attempt is under way, the message
+    says that the events will become dead letters if the attempt fails.
+    """
     text = tr_count("{count} event was set aside.", "{count} events were set aside.", change.events)
     if change.deferred:
         text = tr("An attempt is under way. If it fails, its events are set aside.")
@@ -109,7 +113,10 @@ def _service_call(method: str, message: str, *arguments: object) -> Callable[[Se
 
 
 def _enable(service: Service, app_id: str) -> str:
-    """Enable the endpoint for new events only, and say how many missed events are left."""
+    """Enable the endpoint without sending the events that it missed while it was disabled.
+
+    Return a message that says how many missed events the customer can still send.
+    """
     service.enable(app_id)
     missed_note = ""
     if missed := service.health(app_id).not_sent:
@@ -124,14 +131,20 @@ def _enable(service: Service, app_id: str) -> str:
 
 
 def _catch_up(service: Service, app_id: str) -> str:
-    """Enable the endpoint, and queue the events that it missed ahead of new events."""
+    """Enable the endpoint, queue the events that it missed while disabled, and return a message.
+
+    The missed events are sent before any new events.
+    """
     count = service.enable(app_id, catch_up=True)
     what_next = describe_queued(service, app_id, count) if count else describe_hold(service, app_id)
     return sentences(tr("Enabled."), what_next)
 
 
 def _send_missed(service: Service, app_id: str) -> str:
-    """Queue the events that an endpoint, now enabled, missed while it was disabled."""
+    """Queue the events that the endpoint missed while it was disabled, and return a message.
+
+    The endpoint must already have been enabled again.
+    """
     require_enabled(service.endpoint(app_id))
     if not (count := service.enable(app_id, catch_up=True)):
         raise WrongState(tr("No missed events are left to send."))
@@ -145,7 +158,10 @@ def _hold_as_staff(service: Service, app_id: str) -> str:
 
 
 def _split(service: Service, app_id: str) -> str:
-    """Split the endpoint's stuck request into one request for each event."""
+    """Split the batch that keeps failing at the endpoint, so that each event is sent alone.
+
+    Return the message to show to the user.
+    """
     try:
         change = operations.split(service.endpoint(app_id).app_id)
     except WrongState:
@@ -323,9 +339,10 @@ SECRET_ACTIONS = ("rotate", "rotate-now", "to-ed25519", "to-shared", "end-old")
 
 
 def warning(settings: Settings, name: str, endpoints: Iterable[EndpointFacts]) -> str:
-    """Return the text to show before the action `name` is carried out on these endpoints.
+    """Return the warning to show before the action `name` is carried out on these endpoints.
 
-    For a rotation of the secret, the text includes what each endpoint's format requires.
+    If the action rotates the secret, the warning includes any advice on rotation that the
+    endpoints' request formats have.
     """
     notes = {
         guide(settings, endpoint.format_name).rotation_note

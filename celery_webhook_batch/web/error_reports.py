@@ -7,7 +7,8 @@ from typing import Any
 def conceal_body() -> None:
     """Remove the current request's body from any report that Sentry makes about the request.
 
-    Under Flask, Sentry reads the body by itself. This does nothing if Sentry is not loaded.
+    Sentry's Flask integration would otherwise attach the body automatically. This does nothing if
+    Sentry is not loaded.
     """
     if (sentry := sys.modules.get("sentry_sdk")) and hasattr(sentry, "get_current_scope"):
         sentry.get_current_scope().add_event_processor(_without_body)

@@ -136,10 +136,11 @@ def has_mask(value: str) -> bool:
 
 
 def creation_key(form_key: str, changes: Mapping[str, Any]) -> str:
-    """Return the idempotency key for adding an endpoint, or "" if the form carried no key.
+    """Return the idempotency key for adding an endpoint, or "" if `form_key` is empty.
 
-    The key depends on the values too. So a form that is sent twice adds one endpoint, unless the
-    form was corrected in between.
+    The key is a digest of `form_key`, which identifies the opened form, and of the submitted
+    values. Submitting a form twice therefore adds one endpoint, unless the user changed a value in
+    between.
     """
     return form_key and digest(form_key, repr(sorted(changes.items())))
 
@@ -211,10 +212,12 @@ def parse_edit(
 ) -> Edit:
     """Return the changes that a submitted form makes to an endpoint, and the errors in the form.
 
-    `typed` has the submitted values, and `current` has the values that the form would show if it
-    were opened now. `shown` is the hidden field with the `fingerprints` of the values that the form
-    did show. A field that the person left alone is not changed, and a field that someone else has
-    changed too is an error. `stored` is `None` for a new endpoint.
+    `typed` has the submitted values. `current` has the values that the form would show if it were
+    opened now. `shown` is a hidden field with digests of the values that the form showed when it
+    was opened. `stored` is `None` for a new endpoint.
+
+    A field that the user did not edit keeps its stored value. Editing a field is an error if
+    someone else has changed that field since the form was opened.
     """
     edit = Edit({}, {})
     current_digests, shown_digests = json.loads(fingerprints(current)), {}
@@ -243,7 +246,11 @@ def parse_edit(
 
 
 def _fingerprint(value: object) -> str:
-    """Return a short digest that is the same for a stored value and for a browser's copy of it."""
+    """Return a short digest of a form field's value, to detect whether the value has changed.
+
+    A browser may submit an untouched value in another form. The digest therefore ignores the amount
+    of whitespace, the order of a list, and the difference between 1 and 1.0.
+    """
     if isinstance(value, list):
         value = sorted(value)
     elif isinstance(value, float) and value.is_integer():
@@ -252,7 +259,10 @@ def _fingerprint(value: object) -> str:
 
 
 def _reject_mask(typed: str) -> str:
-    """Return the text unchanged, or raise `ValueError` if a part of it is still `***`."""
+    """Return the submitted text, or raise `ValueError` if it contains the mask `***`.
+
+    The form shows `***` in place of a stored credential, and the mask must not be saved as a value.
+    """
     if f"://{MASK}@" in typed:
         raise ValueError(tr("Type the user and password again in place of ***."))
     if has_mask(typed):

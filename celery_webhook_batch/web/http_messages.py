@@ -108,7 +108,10 @@ class Project:
     render: Callable[[str, Mapping[str, Any]], str]
 
     def service(self, tenant: Any) -> TenantWebhooks:
-        """Return a customer's `TenantWebhooks` for the tenant, with the application's limits."""
+        """Return the `TenantWebhooks` object with which the tenant manages its own webhooks.
+
+        The object enforces the application's limits, such as the maximum number of endpoints.
+        """
         service = TenantWebhooks(tenant, hub=self.hub)
         service.most_endpoints = self.limits_source.most_endpoints
         service.limits = self.limits_source.limits

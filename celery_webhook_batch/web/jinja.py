@@ -30,9 +30,10 @@ class _ScopedBlocks(Extension):
 
 class _Environment(Environment):
     def join_path(self, template: str, parent: str) -> str:
-        """Resolve a template that extends its own name to this package's template of that name.
+        """Return the name of the template to load when `parent` refers to `template`.
 
-        An application's template can then extend the template that it overrides, as in Django.
+        An application's template may override one of this package's, and also extend it by the same
+        name, as in Django. So if the two names are equal, the result names the package's original.
         """
         return f"{_ORIGINAL}/{template}" if template == parent else template
 

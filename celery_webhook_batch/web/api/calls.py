@@ -22,7 +22,10 @@ KEY_HEADER = "Idempotency-Key"
 
 @dataclass(frozen=True, repr=False)
 class ApiCall:
-    """An authenticated request to the API, with its tenant's service and its validated input."""
+    """An authenticated request to the API, with its validated input.
+
+    `service` manages the endpoints and events of the tenant that made the request.
+    """
 
     hub: HubContext
     request: WebRequest
@@ -38,9 +41,12 @@ class ApiCall:
     def run_once(self, action: str, app_id: str, act: Callable[[], T]) -> T | None:
         """Run `act` and return its result, unless the request's idempotency key was used before.
 
-        A repeat with the same values returns `None`, and a repeat with other values raises a 422.
-        The key is stored in the same transaction as the change. So a call that fails leaves its key
-        unused, and a repeat that comes early waits for the first call's outcome.
+        If the key was used with the same input, return `None`. If it was used with different input,
+        raise a 422.
+
+        The key is stored in the same transaction as the changes that `act` makes. A call that fails
+        therefore leaves its key unused. A repeat that arrives during the first call waits for that
+        transaction to end.
         """
         if not self.idempotency_key:
             return act()
@@ -74,7 +80,8 @@ class ApiCall:
     ) -> dict[str, Any]:
         """Return the JSON of one page of a list: its `data`, and the cursor of the `next` page.
 
-        Pass more `items` than the request's `limit` to show that there is a next page.
+        The page has at most the request's `limit` of items. `next` is set only if `items` is longer
+        than that, so callers should fetch one extra item.
         """
         shown = items[: self.values["limit"]]
         return {

@@ -102,10 +102,10 @@ def act(action: str, call: ApiCall, app_id: str) -> Any:
 
 
 def verify(call: ApiCall, app_id: str) -> Any:
-    """Send the challenge to an unverified URL now, and return the endpoint's JSON.
+    """Verify the endpoint's URL now by sending it a challenge request. Return the endpoint's JSON.
 
-    This call takes no idempotency key, because the key's transaction would stay open while the
-    challenge waits for its response.
+    This call takes no idempotency key. Storing a key would keep a database transaction open until
+    the URL responds.
     """
     call.service.verify(app_id)
     return get(call, app_id)

@@ -82,10 +82,11 @@ def restore_masked(
 
 
 def _restore_value(field: str, submitted: Any, shown: Any, stored: Any) -> Any:
-    """Return the stored credential if the caller sent back its masked form, or else the new value.
+    """Return the value to save for a field that the API shows with its credentials masked.
 
-    `shown` is the masked form. An object is compared key by key. A new value that still has `***`
-    raises a 422.
+    `shown` is the masked form of `stored`. If the client submitted `shown` unchanged, return
+    `stored`; otherwise return `submitted`. A JSON object is compared key by key. A changed value
+    that still contains the mask `***` raises a 422.
     """
     if submitted == shown:
         return stored if shown is not None else submitted

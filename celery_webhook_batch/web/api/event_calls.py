@@ -51,7 +51,11 @@ def list_(call: ApiCall) -> Any:
 
 
 def get(call: ApiCall, event_id: str) -> Any:
-    """Return an event with its data, and the start of each body that a format rendered from it."""
+    """Return an event's JSON, including its data.
+
+    Some endpoints get the event in a custom request format. For each such endpoint, the field
+    `sent` has the start of the last request body that carried the event.
+    """
     event, app_ids = call.service.event(event_id), _tenant_app_ids(call)
     sent = call.hub.store.rendered_starts(event.event_id, _MAX_CHARACTERS)
     return _event_json(event, with_data=True) | {
@@ -62,8 +66,8 @@ def get(call: ApiCall, event_id: str) -> Any:
 def attempts(call: ApiCall, event_id: str) -> Any:
     """Return a page of the attempts to deliver an event, newest first.
 
-    The cursor holds the time of the first page and an offset, so that new attempts do not shift the
-    later pages.
+    The pagination cursor holds an offset and the time at which the first page was requested.
+    Attempts after that time are left out, so that they do not shift the later pages.
     """
     event, now = call.service.event(event_id, length=1), call.hub.store.now()
     epoch, tick = datetime(2000, 1, 1, tzinfo=now.tzinfo), timedelta(microseconds=1)

@@ -10,9 +10,11 @@ from .problems import invalid, unauthorized
 
 
 def poll(hub: HubContext, request: WebRequest) -> WebResponse:
-    """Acknowledge the events of the cursor in `ack`, and respond with the oldest waiting events.
+    """Respond to a polling endpoint with its oldest waiting events and a cursor for them.
 
-    The caller's bearer token is the endpoint's secret, which also identifies the endpoint.
+    The client sends that cursor as `ack` in its next request, which acknowledges those events
+    before more are read. The client's bearer token is the endpoint's secret, which also identifies
+    the endpoint.
     """
     scheme, _, token = request.headers.get("authorization", "").strip().partition(" ")
     endpoint = polling.endpoint_with(hub, token.strip()) if scheme.lower() == "bearer" else None

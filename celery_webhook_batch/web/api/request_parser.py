@@ -83,8 +83,9 @@ def _read_body(request: WebRequest) -> bytes:
 def _resembles_known_field(name: str, schema: Schema) -> bool:
     """Return whether a field's name is, or is close to, a name that this API uses.
 
-    A misspelt or misplaced field is then refused, while a field that a tool such as Zapier adds for
-    itself is ignored.
+    Some calls ignore unknown fields, since tools such as Zapier add fields of their own. Those
+    calls still refuse an unknown field with a familiar name, which is probably misspelt or
+    misplaced.
     """
     known = [*schema["properties"], *FIELDS, "kind", "secret"]
     return bool(difflib.get_close_matches(name[:50].lower(), map(str.lower, known), cutoff=0.8))

@@ -122,8 +122,9 @@ def _dispatch(project: Project, path: str, request: WebRequest) -> WebResponse:
 def _may_be_forged(request: WebRequest) -> bool:
     """Return whether another site could have made a browser send the request (CSRF).
 
-    An HTML form can send neither JSON nor a token header. A script can send both where CORS allows
-    it, and CORS is often set up too widely.
+    Two kinds of request are suspect. The first is a browser's POST with neither JSON nor an
+    `Authorization` token, since an HTML form could have sent it. The second is any cross-site
+    request with a cookie, since a script could have sent it if CORS is set up too widely.
     """
     headers, has_cookie = request.headers, "cookie" in request.headers
     origin, site = headers.get("origin"), headers.get("sec-fetch-site")
@@ -144,8 +145,9 @@ def _may_be_forged(request: WebRequest) -> bool:
 def _has_key(request: WebRequest) -> bool:
     """Return whether the request has a header or a query parameter that is named like an API key.
 
-    If so, a cookie beside the key may be unrelated, such as a load balancer's. The key alone proves
-    nothing, since a browser or a proxy may have added it.
+    The CSRF check uses this as a hint. A request with a key is probably not authenticated by its
+    cookie, which may be a load balancer's. The key is no proof against forgery, since a browser or
+    a proxy may have added it.
     """
     names = list(request.headers.keys())
     if not request.headers.get("content-type"):

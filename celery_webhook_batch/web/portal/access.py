@@ -32,10 +32,11 @@ def link_of(page_request: PageRequest, page: str) -> Grant | None:
 
 
 def admit(page_request: PageRequest, link: Grant | None) -> Visit | None:
-    """Return the visit that the link or the application's login allows, or `None` for no access.
+    """Return a `Visit` if a portal link or the application's login gives access, or else `None`.
 
-    A link comes before the login, and counts only while the same person is signed in as when the
-    link was opened.
+    If both give access, the link is used, unless the page's URL names the login's tenant and the
+    link is for another tenant. A link is valid only while the signed-in user is the same as when
+    the link was opened.
     """
     tenant, person = _signed_in(page_request)
     if tenant and link and link.tenant != tenant and page_request.tenant_mark == _mark_of(tenant):
@@ -57,10 +58,10 @@ def is_forged(page_request: PageRequest, account: str) -> bool:
 
 
 def check_tenant_mark(visit: Visit, page: str) -> WebResponse | None:
-    """Check that the page's address is for the visit's tenant. Return `None` to show the page.
+    """Check that the page's URL is for the visit's tenant, and return `None` if it may be shown.
 
-    If the address names another tenant in `?account=`, return an error page. If a browser asked for
-    an address that names no tenant, return a redirect that adds the tenant's mark.
+    The query parameter `account` holds a digest of the tenant. If the digest is another tenant's,
+    return an error page. If a browser's GET lacks the parameter, return a redirect that adds it.
     """
     page_request, tenant = visit.page_request, visit.service.tenant
     asked_for, mark = page_request.tenant_mark, _mark_of(tenant)
@@ -107,10 +108,10 @@ def stale_form_page(page_request: PageRequest) -> WebResponse:
 
 
 def enter(page_request: PageRequest) -> WebResponse:
-    """Handle a portal link: move its token from the address into a cookie, and redirect home.
+    """Handle a portal link: move its token from the URL into a cookie, and redirect home.
 
-    Someone who is signed in as another tenant is asked first. Inside a frame, an extra redirect
-    checks that the browser kept the cookie.
+    A user who is signed in as another tenant must first confirm the switch. Inside an iframe, an
+    extra redirect checks that the browser kept the cookie.
     """
     link, (tenant, person) = link_of(page_request, "enter"), _signed_in(page_request)
     if link is None or _is_revoked(page_request, link):
@@ -158,9 +159,10 @@ def _is_revoked(page_request: PageRequest, link: Grant) -> bool:
 
 
 def _signed_in(page_request: PageRequest) -> tuple[str | None, str]:
-    """Return the tenant from the application's login, and a digest of who is signed in.
+    """Return the tenant of the user who is signed in to the application, and a digest of the user.
 
-    The tenant is `None` if the login gives none. The digest is "" if nobody is signed in.
+    The tenant comes from the function in the setting `portal_tenant`, and is `None` if there is no
+    such tenant. The digest is "" if nobody is signed in.
     """
     find_tenant = page_request.settings.portal_tenant
     result = page_request.request.call_with_request(find_tenant) if find_tenant else None

@@ -17,9 +17,10 @@ _NOTE_LIFETIME = 60
 
 
 class _Partitioned(Morsel[str]):
-    """A cookie with `Partitioned`, the only kind that a browser keeps in another site's frame.
+    """A cookie with the `Partitioned` attribute.
 
-    Python's `Morsel` supports the attribute only from 3.14.
+    When another site embeds the portal in an iframe, a browser may keep only cookies that have this
+    attribute. Python's `Morsel` supports the attribute only from 3.14.
     """
 
     def OutputString(self, attrs: Container[str] | None = None) -> str:
@@ -65,11 +66,19 @@ class Cookies:
         return bool(self._nonce) and signer.verify_signature(f"{account}:{self._nonce}", token)
 
     def leave_note(self, account: str, note: dict[str, Any]) -> None:
-        """Store a message in a signed cookie, for the account's next page to show."""
+        """Store a flash message in a signed cookie, for the next page to show.
+
+        The signature includes `account`, so a page of a different account does not show the
+        message.
+        """
         self.set(_NOTES, signing.dumps(self._keys, f"note.{account}", note), _NOTE_LIFETIME)
 
     def take_note(self, account: str) -> dict[str, Any] | None:
-        """Return the message that was left for the account, if any, and delete its cookie."""
+        """Return the flash message from the request's cookie, and delete the cookie.
+
+        Return `None` if there is no message, or if the message was signed for a different
+        `account`.
+        """
         if not (token := self._request.cookies.get(_NOTES)):
             return None
         self.set(_NOTES, "", 0)

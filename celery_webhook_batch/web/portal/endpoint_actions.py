@@ -78,7 +78,8 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
 def _asks_to_poll(visit: Visit) -> bool:
     """Return whether the request is for the form that adds a polling endpoint.
 
-    That form is offered only if `api_url` is set, because the endpoint would poll that address.
+    A polling endpoint fetches its events from the API. The form is therefore offered only if the
+    setting `api_url` is set.
     """
     return visit.page_request.query.last("kind") == "poll" and bool(visit.settings.api_url)
 
@@ -122,7 +123,7 @@ def send_test(visit: Visit, app_id: str) -> WebResponse:
 
 
 def recover(visit: Visit, app_id: str) -> WebResponse:
-    """Start a recovery job, which sends the missed events since the time in the form."""
+    """Start a job that sends missed events again, beginning at the time given in the form."""
 
     def start() -> str:
         since = form["since"].data.replace(tzinfo=now.tzinfo)

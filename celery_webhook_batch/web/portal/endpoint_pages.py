@@ -127,9 +127,10 @@ def detail(
 
 
 def _is_challenged(visit: Visit, endpoint: EndpointRecord) -> bool:
-    """Return whether the endpoint's URL has yet to answer the verification challenge.
+    """Return whether the endpoint's URL must still answer a challenge request to be verified.
 
-    The result is false for a URL that cannot answer a challenge, and waits for staff to approve it.
+    A chat service cannot answer a challenge, so staff approve its URL instead. The result is
+    `False` for such a URL.
     """
     return endpoint.is_unverified and not needs_approval(visit.settings, endpoint)
 
@@ -185,7 +186,10 @@ def _settings_summary(endpoint: EndpointRecord, format_guide: Guide) -> list[dic
 
 
 def _refused_event(visit: Visit, app_id: str, endpoint_health: Health) -> dict[str, Any] | None:
-    """Return the context that shows the one event that the endpoint refuses, or `None` if none."""
+    """Return the template's context for an event that the endpoint keeps refusing.
+
+    Return `None` unless the endpoint's health says that it is refusing one particular event.
+    """
     if not endpoint_health.refuses_one_event:
         return None
     event_id = endpoint_health.refused_event_id or ""
@@ -200,9 +204,10 @@ def _left_behind(
     missed_since: datetime | None,
     buttons: dict[str, Any],
 ) -> list[dict[str, Any]]:
-    """Return a row for the endpoint's events that were not sent, and a row for those set aside.
+    """Return up to two summary rows about the endpoint's undelivered events.
 
-    A row is left out if there are no such events.
+    One row counts the events that were published while the endpoint was disabled. The other counts
+    the dead letters. A row is left out if it has no events.
     """
     groups = []
     if endpoint_health.not_sent and missed_since:
@@ -234,9 +239,10 @@ def _left_behind(
 
 
 def _recover_form(visit: Visit, oldest: dict[State, datetime | None]) -> Any:
-    """Return the form that starts a recovery job, with its start time filled in.
+    """Return the form with which a customer asks for missed events to be sent again.
 
-    That time is when the oldest set-aside or unsent event was published, or else a day ago.
+    The form's start time is filled in with the publication time of the oldest event that is a dead
+    letter or was never sent. With no such event, the start time is a day ago.
     """
     now = visit.hub.store.now()
     since = min(filter(None, oldest.values()), default=now - timedelta(days=1))
@@ -246,10 +252,11 @@ def _recover_form(visit: Visit, oldest: dict[State, datetime | None]) -> Any:
 
 
 def _recovery_progress(visit: Visit, app_id: str) -> dict[str, Any] | None:
-    """Return the context for the progress of the endpoint's last recovery job, or `None` if none.
+    """Return the template's context for the progress of the endpoint's last recovery job.
 
-    The text never says how many events were delivered, because an event that no longer waits may
-    have been erased instead.
+    A recovery job sends missed events again. The result is `None` if the endpoint has had no job.
+    The text never says how many events were delivered, because an event that has left the backlog
+    may have been erased and not delivered.
     """
     last = visit.hub.store.last_recovery(app_id)
     if last is None:
@@ -308,7 +315,10 @@ def _key_context(
 
 
 def _curl_command(visit: Visit, secret: str) -> str:
-    """Return a curl command that polls for events, with `$SECRET` unless `secret` is given."""
+    """Return an example curl command that polls the API for an endpoint's events.
+
+    The command's bearer token is `secret`, or the placeholder `$SECRET` if `secret` is empty.
+    """
     address = shlex.quote(f"{visit.settings.api_url or 'https://…/'}poll")
     return (
         f"curl {address} \\\n"

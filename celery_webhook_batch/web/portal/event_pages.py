@@ -131,7 +131,10 @@ def detail(visit: Visit, event_id: str) -> WebResponse:
 def _delivery_row(
     visit: Visit, event: LoggedEvent, endpoint: EndpointRecord, name: str
 ) -> dict[str, Any]:
-    """Return the template's context for the event's delivery to one endpoint, called `name`."""
+    """Return the template's context for the event's delivery to one endpoint.
+
+    `name` is the endpoint's display name.
+    """
     state, ids = (
         event.deliveries[endpoint.app_id],
         {"event_id": event.event_id, "app_id": endpoint.app_id},

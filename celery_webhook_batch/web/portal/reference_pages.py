@@ -31,10 +31,10 @@ def catalogue(visit: Visit) -> WebResponse:
 
 
 def verifying(visit: Visit) -> WebResponse:
-    """Show how to verify and read requests, for the formats that concern this tenant.
+    """Show the page that explains how a receiver verifies and reads webhook requests.
 
-    If one of the tenant's endpoints has a public key, the example code has that endpoint's id and
-    key.
+    The request formats that the page covers depend on the tenant's endpoints. If one of those
+    endpoints has a public key, the example code has that endpoint's id and key.
     """
     endpoints, wanted = visit.service.endpoints(), visit.page_request.query.last("endpoint")
     format_guides = guides(visit.settings, (endpoint.format_name for endpoint in endpoints))

@@ -77,10 +77,10 @@ class PageRequest:
         return self.request.read_body(_MAX_FORM_BYTES + 1)
 
     def url(self, page: str, /, **values: str | None) -> str:
-        """Return the address of a portal page, with the parameter `account` that marks the tenant.
+        """Return the URL of a portal page, with a query parameter `account` for the tenant.
 
-        Each value fills the path's variable of its name, or else goes into the query unless it is
-        empty.
+        A keyword that names a variable in the page's path, such as `app_id`, fills that variable.
+        Any other keyword becomes a query parameter, unless its value is empty.
         """
         path, values = PATHS[page], {"account": self.tenant_mark, **values}
         query = {
@@ -167,7 +167,7 @@ class Visit:
 
 
 def _fit_to_cookie(text: str) -> str:
-    """Return the text, cut short enough to fit in the cookie that carries a note."""
+    """Truncate the text so that it fits in the cookie that carries a flash message."""
     text = text[:_LONGEST_NOTE_PART]
     while len(json.dumps(text, ensure_ascii=False).encode()) > _LONGEST_NOTE_PART:
         text = text[: len(text) * 9 // 10]

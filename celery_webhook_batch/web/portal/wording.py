@@ -78,9 +78,10 @@ def badge_of(health: Health) -> dict[str, str]:
 
 
 def counts_of(visit: Visit, app_id: str, health: Health) -> list[dict[str, Any]]:
-    """Return how many of the endpoint's events are waiting, set aside and not sent, for display.
+    """Return the endpoint's event counts for display, one for each of three delivery states.
 
-    Each count links to its events, unless the count is known to be 0.
+    The states are "waiting", "set aside" (dead letters) and "not sent" (published while the
+    endpoint was disabled). Each count links to its events, unless the count is known to be 0.
     """
     not_sent = tr("unknown") if health.not_sent is None else number(health.not_sent)
     counts = [
@@ -105,10 +106,11 @@ def event_rows(
     query: Query,
     names: Mapping[str, str] | None = None,
 ) -> list[dict[str, Any]]:
-    """Return the context for `_event.html` of each event, with the matches of `query` marked.
+    """Return, for each event, the context for the template `_event.html`.
 
-    With `app_id`, a row shows the delivery state at that endpoint alone. Otherwise it shows the
-    states at all endpoints, and `names` has the endpoints' display names.
+    Each row has an excerpt of the event, in which the text that matches the search `query` is
+    highlighted. With `app_id`, a row shows the delivery state at that endpoint alone. Otherwise it
+    shows the states at all endpoints, and `names` has the endpoints' display names.
     """
     rows = []
     for event in events:
@@ -137,8 +139,9 @@ def event_rows(
 def _state_badges(deliveries: Mapping[str, str], names: Mapping[str, str]) -> list[dict[str, str]]:
     """Return a badge for each delivery state that an event has at its endpoints.
 
-    A state that several endpoints share shows their number. If the states differ, a state that only
-    one endpoint has names that endpoint, unless the state is "delivered".
+    If several endpoints share a state, the badge says how many. If only one endpoint has a state,
+    the badge names the endpoint. The name is left out if the state is "delivered", or if the event
+    has no other endpoint.
     """
     badges, states = [], sorted(set(deliveries.values()))
     for state in states:
