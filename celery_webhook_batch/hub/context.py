@@ -61,7 +61,10 @@ class HubContext:
 
     @property
     def is_captured(self) -> bool:
-        """Return whether a test is running `capture_events`, so that no worker may be notified."""
+        """Return whether the test helper `capture_events` is active.
+
+        While it is, workers must not be notified of new events.
+        """
         return bool(intake_overrides)
 
     def time_of(self, seconds: float) -> datetime:
@@ -99,7 +102,8 @@ class HubContext:
     def _wake(self, app_ids: set[str]) -> None:
         """Schedule a flush for each of these endpoints, and log any failure instead of raising.
 
-        The events are already in the database, where the periodic recovery sweep will find them.
+        A failure loses nothing, since the events are already in the database. The periodic
+        `recover` task will find them there, and schedule the flushes.
         """
         started = time.monotonic()
         try:

@@ -33,9 +33,10 @@ from .tenants import languages
 
 
 class DatabaseHub(HubContext):
-    """Implements the `Hub` protocol by calling the hub's modules and translating database errors.
+    """Provides the database operations that the Celery workers need to send webhooks.
 
-    Each method is documented on the protocol, in `delivery/hub_protocol.py`.
+    The methods implement the `Hub` protocol, and are documented in `delivery/hub_protocol.py`. They
+    turn database errors into `DatabaseUnavailable`.
     """
 
     @cached_property
@@ -120,7 +121,11 @@ class DatabaseHub(HubContext):
 
 
 def current_hub() -> DatabaseHub:
-    """Return the hub of the Celery app that sends webhooks."""
+    """Return the `DatabaseHub` of the Celery app that sends webhooks.
+
+    That object manages the endpoints, events and history in the database. Raise
+    `ConfigurationError` if no database is configured.
+    """
     if (hub := runtime_for(find_celery_app()).hub) is None:
         raise ConfigurationError(
             "Set webhook_batch_database to the URL or the Engine of the database that has the "

@@ -244,7 +244,7 @@ class Sync(NamedTuple):
 
 
 class Notice(NamedTuple):
-    """A mail about an endpoint that is waiting to be sent to the customer."""
+    """A queued email that tells a customer what has happened to their endpoint."""
 
     app_id: str
     #: What happened: failing, recovered, set_aside or disabled.
@@ -295,10 +295,11 @@ class StoredResponse(NamedTuple):
 
 
 class Tombstone(NamedTuple):
-    """A row that keeps erased events out of the history when an attempt is recorded late.
+    """A row that describes erased events, so that an attempt in progress cannot record them again.
 
-    The row applies to batches that a worker claimed for `app_ids` before `until`, by Redis's clock.
-    Their attempts are recorded without the erased events.
+    The row applies to each batch that a worker claimed for sending before `until`, by Redis's
+    clock, for an endpoint in `app_ids`. The attempts at such a batch are written to the history
+    without the erased events.
     """
 
     app_ids: Sequence[str]

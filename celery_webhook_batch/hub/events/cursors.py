@@ -26,10 +26,11 @@ def encode(app_id: str, deliveries: Sequence[DeliveryRef]) -> str:
 
 
 def decode(app_id: str, cursor: str) -> list[DeliveryRef]:
-    """Return the deliveries that a poller's cursor lists. Raise `ValueError` if it is invalid.
+    """Return the deliveries listed in a cursor that a polling endpoint sent back to us.
 
-    Another endpoint's cursor is invalid too. That endpoint may share events with this one, and they
-    must not be acknowledged here before they were read.
+    Raise `ValueError` if the cursor is malformed, or was issued to another endpoint. Two endpoints
+    can get the same events, so accepting the other's cursor could acknowledge events that this
+    endpoint has never read.
     """
     text, _, checksum = cursor.strip().rpartition(".")
     try:

@@ -170,10 +170,12 @@ def _rendered(hub: HubContext, endpoint: EndpointRecord, event: str) -> str:
 
 
 def _is_at_fault(hub: HubContext, endpoint: EndpointRecord, event: str) -> bool:
-    """Return whether a rendering failure is the fault of this event, and not of the format.
+    """Return whether `event` failed to render because of its content, not a broken format.
 
-    The test is the one that workers use. The oldest waiting event must have waited long enough, the
-    format must work for one of the newest events, and it must then fail again for this event.
+    The event is blamed only if three things are true. First, the endpoint's oldest waiting event
+    has waited as long as is required before an event is set aside. Second, the endpoint's format
+    can render one of the newest waiting events. Third, the format then fails again for `event`.
+    Workers apply the same test when they send events.
     """
 
     def can_render(body: str) -> bool:

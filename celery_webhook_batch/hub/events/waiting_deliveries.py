@@ -41,9 +41,11 @@ def read(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, DeliveryPa
 
 
 def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, NextEvents]:
-    """Return, by app id, each endpoint's next waiting events that fit in its `WindowSpace`.
+    """Return, by app id, the next waiting events of each endpoint in `spaces`.
 
-    If an endpoint has a running recovery job, first let the job queue more of its events.
+    Each item of `spaces` limits the number and total size of one endpoint's events. If an endpoint
+    has a running recovery job, which sends past events again, that job first queues more events as
+    needed.
     """
     # Always read the first waiting rows, and never resume from a remembered row id: row ids are not
     # in commit order.
@@ -85,10 +87,11 @@ def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, Nex
 def _ready_to_send(
     waiting: list[WaitingDelivery], recovery: Recovery | None
 ) -> list[WaitingDelivery]:
-    """Return the waiting deliveries up to the point that a running recovery job has reached.
+    """Return the waiting deliveries that can be sent without overtaking a recovery job's events.
 
-    Later deliveries are held back, since they must not overtake events that the job has yet to
-    queue.
+    A recovery job queues an endpoint's past events again, oldest first and a few at a time.
+    Deliveries that are newer than the last event that the job has reached are held back. With no
+    job, all the deliveries are returned.
     """
     return list(
         takewhile(lambda delivery: not recovery or delivery.position <= recovery.position, waiting)
@@ -98,9 +101,10 @@ def _ready_to_send(
 def _fitting(
     space: WindowSpace, waiting: list[WaitingDelivery]
 ) -> tuple[list[WaitingDelivery], bool]:
-    """Return the deliveries that are not yet in Redis and fit in `space`, and whether more remain.
+    """Choose the next deliveries to copy to Redis, within the event and byte limits of `space`.
 
-    The first such delivery is always included, whatever its size.
+    Return the chosen deliveries, and whether any others did not fit. Deliveries that Redis already
+    has are skipped. The first of the others is always chosen, whatever its size.
     """
     fitting: list[WaitingDelivery] = []
     free_bytes = space.bytes
@@ -114,9 +118,11 @@ def _fitting(
 
 
 def _leave_the_largest_for_later(chosen: dict[str, tuple[list[WaitingDelivery], bool]]) -> None:
-    """Empty the largest selections in `chosen`, so that one read stays near `_MOST_BYTES` in all.
+    """Postpone the endpoints with the most bytes to load, to keep the total near `_MOST_BYTES`.
 
-    Each endpoint may take one event of any size, and a hundred such events could fill the memory.
+    `chosen` maps each app id to the deliveries to load, and to whether more are waiting. A
+    postponed endpoint's item is changed to `([], True)`. This total limit is needed because each
+    endpoint may load one event of any size. A hundred such events could fill the memory.
     """
     sizes = {
         app_id: sum(delivery.size for delivery in fitting)
@@ -147,9 +153,10 @@ def newest(hub: HubContext, app_id: str, endpoint: StoredEndpoint) -> list[str]:
 
 
 def save_results(hub: HubContext, results: Sequence[DeliveryResult]) -> list[DeliveryResult]:
-    """Mark deliveries as delivered or set aside. Return the results whose rows were locked.
+    """Mark deliveries as delivered or set aside. Return the results that must be saved later.
 
-    If the history is turned off, also delete the events that every endpoint has now accepted.
+    A result is not saved if another transaction has locked its delivery's row. If the history is
+    turned off, also delete the events that every endpoint has now accepted.
     """
     locked = hub.store.save_results(results)
     if not hub.settings.history:

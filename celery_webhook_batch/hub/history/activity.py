@@ -37,7 +37,9 @@ class Activity(NamedTuple):
 def recent(hub: HubContext, app_id: str | None) -> Activity:
     """Return the activity chart's data for one endpoint, or for all if `app_id` is `None`.
 
-    The periods get the greatest length at which the chart covers at most `_MOST_REQUESTS` requests.
+    The chart has a fixed number of periods of equal length. That length is the longest in
+    `_LENGTHS` for which the chart covers at most `_MOST_REQUESTS` requests. If no length qualifies,
+    the shortest is used.
     """
     now = hub.store.now()
     midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)

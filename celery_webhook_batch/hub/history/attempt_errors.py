@@ -43,7 +43,10 @@ _TRANSLATED_PARTS = {
 
 
 def for_customers(error: str) -> str:
-    """Return an attempt's error, translated, without the sender's addresses, paths and settings."""
+    """Return an attempt's error message as a customer should see it, in the current language.
+
+    Details of our own side, such as IP addresses, file paths and settings, are left out.
+    """
     if "refused to connect to" in error:
         return tr("the address is not a public one")
     if not (public_part := _ABOUT_CUSTOMERS_SERVER.match(error)):
@@ -52,10 +55,11 @@ def for_customers(error: str) -> str:
 
 
 def answer_for_customers(response: str) -> str:
-    """Return a stored response as a customer should see it.
+    """Return an endpoint's stored response as a customer should see it.
 
-    For a redirect, the history stores a sentence of ours in place of the body, and that sentence is
-    translated. Any other response is returned unchanged.
+    For a redirect, the history stores our own English explanation in place of the response body.
+    That explanation is translated to the current language. Any other response is returned
+    unchanged.
     """
     match = re.fullmatch(r"This is (a redirect to .*), and is not followed\.", response)
     if not match:

@@ -89,7 +89,8 @@ def record(hub: HubContext, attempts: Sequence[AttemptReport]) -> list[AttemptRe
 def standard_body_from(webhook_id: str, time_ms: int | None, events: Iterable[str]) -> str:
     """Build a request's body in the standard format from its events' JSON.
 
-    The body has an envelope unless `time_ms` is `None`.
+    The events are wrapped in an envelope, a JSON object that also has the webhook id and the time
+    `time_ms`. If `time_ms` is `None`, the body is a single event's JSON with no envelope.
     """
     joined = SEPARATOR.join(map(str.encode, events))
     return build_body(webhook_id, time_ms or 0, joined, envelope=time_ms is not None).decode()
@@ -122,8 +123,9 @@ def _to_record(
 ) -> AttemptRecord:
     """Convert a worker's report of an attempt to a record for the history.
 
-    `event_ids` are the batch's published events. One that is missing from `positions` has been
-    erased, so it is left out, and the response is blanked in case it quotes the event.
+    `event_ids` lists the published events in the batch. `positions` maps the ids of the events that
+    still exist to their row ids. An event that is missing from `positions` has been erased, so it
+    is left out of the record. The response is then blanked too, since it might quote that event.
     """
     batch, outcome = report.batch, report.outcome
     kept = [positions[event_id] for event_id in event_ids if event_id in positions]
@@ -167,7 +169,11 @@ def _erase_afterwards(
     claim_times: Mapping[str, datetime],
     new_tombstones: Sequence[Tombstone],
 ) -> None:
-    """Erase from attempts that were just recorded whatever newly committed tombstones match."""
+    """Remove erased data from attempts that have just been written to the history.
+
+    `new_tombstones` describe the erasures that were committed while the attempts were being
+    written. Those erasures may have missed the attempts.
+    """
     unmarked = (attempt._replace(is_erased=False, is_replaced=False) for attempt in recorded)
     rechecked = (_apply_tombstones(attempt, claim_times, new_tombstones) for attempt in unmarked)
     erased = [attempt for attempt in rechecked if attempt.is_erased]
@@ -184,9 +190,11 @@ def _apply_tombstones(
     claim_times: Mapping[str, datetime],
     known_tombstones: Sequence[Tombstone],
 ) -> AttemptRecord:
-    """Return the attempt without the events, rendered body or response that a tombstone matches.
+    """Return the attempt with erased data removed from its events, rendered body and response.
 
-    `claim_times` says when a worker claimed each request, by webhook id.
+    Each tombstone describes the data that one erasure removed. A tombstone applies only to requests
+    that a worker claimed for sending before the erasure ended. `claim_times` has the time of each
+    request's claim, by webhook id.
     """
     request = attempt.request
     if not (
@@ -212,7 +220,10 @@ def _apply_tombstones(
 
 
 def _with_reduced_request(request: RequestRecord, attempt: AttemptRecord) -> AttemptRecord:
-    """Return the attempt with this reduced request and no response, marked as not to be resent."""
+    """Return a copy of the attempt that holds `request`, from which erased data was removed.
+
+    The copy's response is blanked, and the copy is marked so that the request is never resent.
+    """
     return _blanked(attempt)._replace(request=request, is_replaced=True)
 
 
@@ -221,9 +232,9 @@ def _blanked(attempt: AttemptRecord) -> AttemptRecord:
 
 
 def _blank_in_redis(hub: HubContext, requests: Sequence[RequestRecord]) -> None:
-    """Queue an erasure of these requests' responses from Redis's own log of attempts.
+    """Queue a job that erases these requests' responses from the attempt log in Redis.
 
-    The maintenance after the next recovery sweep carries the erasure out.
+    The job is a row in the database. The next periodic maintenance run carries it out.
     """
     webhook_ids = defaultdict(list)
     for request in requests:
@@ -233,10 +244,11 @@ def _blank_in_redis(hub: HubContext, requests: Sequence[RequestRecord]) -> None:
 
 
 def _resent_events(hub: HubContext, batch: Batch) -> list[str]:
-    """Return the ids of the published events in a resent request, or `[]` for any other batch.
+    """Return the ids of the published events in a batch that resends a recorded request.
 
-    A resent request has no metadata that names its events, so they are recognised by their JSON.
-    Any event can imitate an id, so only the exact bytes of a stored event count as that event.
+    Return `[]` for any other batch. A resent batch does not list its events' ids, so each id is
+    read from the event's JSON. Any JSON could contain such an id. So an id counts only if the JSON
+    equals the stored event's byte for byte.
     """
     if batch.role != "replay" or not is_endpoint_id(batch.app_id):
         return []

@@ -41,8 +41,9 @@ def standard_body(hub: HubContext, request: RequestRecord) -> str:
 def resend(hub: HubContext, webhook_id: str) -> Change:
     """Queue a recorded request to be sent again, with the same webhook id and the same bytes.
 
-    The request goes after earlier resends and before new events. Raise `WrongState` if the endpoint
-    polls, or if any of the events were erased, pruned or moved to other requests.
+    The request is sent after any resends that are already queued, and before new events. Raise
+    `WrongState` if the endpoint fetches its events by polling. Also raise it if any of the
+    request's events were erased, pruned, or moved to other requests.
     """
     with hub.store.atomic():
         # The row stays locked until Redis has the request. So an erasure either comes first, or

@@ -46,9 +46,10 @@ def run_maintenance(hub: HubContext, prune_until: float) -> None:
 
 
 def _wake_waiting_endpoints(hub: HubContext) -> None:
-    """Schedule a flush for each stored endpoint that has waiting deliveries and no flush.
+    """Schedule a flush for each stored endpoint that has waiting deliveries but no scheduled flush.
 
-    This repairs a lost notification, or the loss of everything in Redis.
+    An endpoint ends up like that if Redis was not notified of its new events, or if Redis has lost
+    its data.
     """
     runtime = hub.runtime
     waiting = list(filter(runtime.routes.hub_of, hub.store.app_ids("waiting")))
@@ -63,18 +64,20 @@ def _wake_waiting_endpoints(hub: HubContext) -> None:
 
 
 def _prune(hub: HubContext, deadline: float) -> None:
-    """Delete expired rows page by page, until none are left or the deadline has passed.
+    """Delete expired rows page by page, until none are left or the time is up.
 
-    The tables are pruned in rotation, so that none falls behind while another has much to prune.
+    `deadline` is the `time.monotonic()` value at which to stop, but at least one second is allowed.
+    The tables take turns, so that a table with many expired rows does not delay the others.
     """
     store, now = hub.store, hub.store.now()
     cutoff = now - timedelta(days=hub.settings.history_days)
 
     def prune_the_log() -> bool:
-        """Delete one page of old requests, or else of old events. Return whether there were any.
+        """Delete one page of old requests or, if there are none, one page of old events.
 
-        An event must stay as long as its requests, which are usually a moment younger. So requests
-        go first, and the cutoff for events is a minute earlier.
+        Return whether anything old was found. An event cannot be deleted while a stored request
+        refers to it, and a request is usually made just after its events were published. So
+        requests are deleted first, and events are kept one minute longer.
         """
         return store.prune_requests(cutoff) or store.prune_events(cutoff - _MINUTE, cutoff + _DAY)
 

@@ -62,9 +62,10 @@ class Connection(Protocol):
 
 
 class Connector(Protocol):
-    """Lends a framework's database connections to the store.
+    """Lends Django's or SQLAlchemy's database connections to the code that runs our SQL.
 
-    The connections qualify our table names with the schema in which the workers find the tables.
+    Each connection prefixes our table names with the database schema that the Celery workers use.
+    So the application and the workers always use the same tables.
     """
 
     #: The exceptions that the framework raises when the database fails, and the one that it raises
@@ -94,10 +95,11 @@ class Connector(Protocol):
         """Lend a second connection, which is not part of the caller's open transaction."""
 
     def after_commit(self, prepare: Prepare, item: object) -> None:
-        """Register a callback for the commit of the caller's open transaction.
+        """Arrange for `prepare(items).confirm()` to be called if the open transaction commits.
 
-        `prepare` is called once, with a list of all the items that were registered with it. The
-        `confirm()` of its result is called after the commit.
+        The transaction is the application's own, and `prepare` is called once for it. `items` lists
+        every `item` that was registered with the same `prepare` function. `confirm()` is called
+        after the commit.
         """
 
     def run_blocking(self, function: Callable[[], T]) -> T:

@@ -179,9 +179,10 @@ def _size(row: Row) -> int:
 
 
 def _as_stored(table: str, row: Row) -> Row:
-    """Return the row with its JSON columns encoded.
+    """Return a copy of the row with the values of its JSON columns encoded as text.
 
-    The JSON is masked, since it may hold credentials and Sentry records a query's parameters.
+    That text gets a `repr` that shows only stars. The JSON may contain credentials, and Sentry
+    records a query's parameters.
     """
     kinds = TABLES[table].columns
     return {

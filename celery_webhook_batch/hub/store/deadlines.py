@@ -52,9 +52,10 @@ class Deadlines:
 
     @contextmanager
     def limit(self, driver_connection: Any, seconds: float | None = None) -> Iterator[None]:
-        """Apply a timeout to the block: if it passes, shut the connection down and raise.
+        """Shut the database connection down if the `with` block takes too long.
 
-        The error is `DatabaseUnavailable`. `seconds` overrides the default timeout.
+        The interrupted block then raises `DatabaseUnavailable`. `seconds` overrides the default
+        timeout.
         """
         seconds = seconds or self.seconds
         wait = _Wait(driver_connection, time.monotonic() + seconds)

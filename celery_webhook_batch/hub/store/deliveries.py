@@ -66,9 +66,11 @@ def queue_again(db: Database, chosen: Sql, at: datetime) -> int:
 
 
 def _count(state: State) -> Sql:
-    """Return a subquery that counts the deliveries in this state of the outer query's `endpoint`.
+    """Return a subquery that counts one endpoint's deliveries in `state`.
 
-    As a subquery, the count keeps the planner from expecting more rows than any endpoint has.
+    The outer query must select from `@endpoints AS endpoint`. Counting per endpoint in a subquery
+    makes the query planner use the index. Otherwise it could expect too many matches, and read the
+    whole table.
     """
     return Sql(
         "(SELECT COUNT(*) FROM @deliveries WHERE endpoint_id = endpoint.app_id AND state = :state)",
@@ -151,7 +153,10 @@ class Deliveries(Events):
         return as_dict(self._for_endpoints(app_ids, _count("not_sent")))
 
     def first_published(self, app_id: str, state: State) -> datetime | None:
-        """Return when the endpoint's first event in this delivery state was published, if any."""
+        """Return the publication time of the endpoint's oldest delivery that is in `state`.
+
+        Return `None` if the endpoint has no delivery in that state.
+        """
         rows = self._for_endpoints([app_id], first_position(self.db, state))
         return next(
             iter(self._publication_times([row[1] for row in rows if row[1]]).values()), None
@@ -177,7 +182,10 @@ class Deliveries(Events):
         return queue_again(self.db, chosen, self.db.connector.now())
 
     def dismiss(self, app_id: str, event_id: str) -> bool:
-        """Dismiss a delivery if it is set aside or not sent, and return whether it was."""
+        """Change a delivery's state to `dismissed`, and return whether the state was changed.
+
+        Only a delivery in the state `set_aside` or `not_sent` can be dismissed.
+        """
         return bool(
             self.db.run(
                 "UPDATE @deliveries SET state = 'dismissed' "
@@ -187,7 +195,10 @@ class Deliveries(Events):
         )
 
     def _save_page(self, results: Sequence[DeliveryResult]) -> list[DeliveryResult]:
-        """Save one page of delivery results. Return the results whose rows were already locked."""
+        """Save one page of delivery results, and return the results that were not saved.
+
+        A result is not saved if another transaction has locked its delivery's row.
+        """
         db = self.db
         rows = db.select(
             ["delivery.endpoint_id", "event.event_id", "delivery.id"],

@@ -100,7 +100,7 @@ class Endpoints:
         return subscribers
 
     def app_ids(self, selection: Selection) -> list[str]:
-        """Return the app ids of the endpoints in one of the groups that `Selection` describes."""
+        """Return the app ids of the endpoints in a named group, such as "paused" or "failing"."""
         waiting, set_aside = (has_deliveries(self.db, state) for state in ("waiting", "set_aside"))
         condition = {
             "all": ALWAYS,
@@ -125,10 +125,10 @@ class Endpoints:
         return as_dict(self.db.select(["app_id", "format"], rest, names=tuple(names)))
 
     def failing_before(self, moment: datetime) -> list[str]:
-        """Return the app ids of endpoints that began to fail or fell silent before `moment`.
+        """Return the app ids of the endpoints that began to fail or fell silent before `moment`.
 
-        An endpoint is silent while it does not poll, or does not verify its URL. Paused and
-        disabled endpoints are left out.
+        An endpoint is silent if it should poll for events and does not, or if its URL is not
+        verified. Paused and disabled endpoints are left out.
         """
         return self.db.column(
             f"SELECT app_id {_FROM} "
@@ -183,9 +183,9 @@ class Endpoints:
 
     @conceals_variables
     def rewrite_credentials(self, endpoint: EndpointRecord) -> None:
-        """Save an endpoint's host and credentials again, encrypted with the first encryption key.
+        """Save an endpoint's credentials again, encrypted with the first of the encryption keys.
 
-        The endpoint's row must already be locked.
+        The host of the endpoint's URL is saved too. The caller must have locked the endpoint's row.
         """
         row = self._row(endpoint, CREDENTIALS) | {"host": endpoint.host_of_url}
         self.db.update("endpoints", [endpoint.id], row)
@@ -220,9 +220,10 @@ class Endpoints:
         return records
 
     def _row(self, endpoint: EndpointRecord, names: Iterable[str]) -> dict[str, Any]:
-        """Return the named fields as column values, with the credentials encrypted and masked.
+        """Return the endpoint's named fields as column values, with the credentials encrypted.
 
-        They are masked because a framework or Sentry may record a query's parameters.
+        The credentials also get a `repr` that shows only stars, because a framework or Sentry may
+        record a query's parameters.
         """
         row = {name: getattr(endpoint, name) for name in names}
         for name in row.keys() & CREDENTIALS:

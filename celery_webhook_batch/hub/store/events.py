@@ -101,9 +101,10 @@ class Events:
         return {app_id for (app_id,) in rows}
 
     def delete_delivered(self, event_ids: Collection[str]) -> None:
-        """Delete each of these events that every endpoint has accepted.
+        """Delete those of the given events whose deliveries are all in the state `delivered`.
 
-        An event stays if a request in the history refers to it, or if it is locked.
+        An event is kept if a request in the history refers to it. It is also kept if another
+        transaction has locked the event or one of its deliveries.
         """
         db = self.db
         rest = (
@@ -136,8 +137,8 @@ def _rows(events: Iterable[Event]) -> list[dict[str, Any]]:
 def still_needed(db: Database, positions: Collection[int], is_done: Sql) -> set[int]:
     """Return the row ids, among `positions`, of the events that cannot be deleted yet.
 
-    An event is still needed if one of its deliveries does not meet the condition `is_done`, or is
-    locked by another transaction.
+    An event is still needed if any of its deliveries does not meet the condition `is_done`. It is
+    also still needed if another transaction has locked any of its deliveries.
     """
     rest = "FROM @deliveries AS delivery WHERE :among"
     locking = f"{rest} AND :is_done{db.dialect.lock_if_free}"

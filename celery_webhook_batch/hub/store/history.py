@@ -101,7 +101,10 @@ class History:
         ]
 
     def is_overtaken(self, past: PastRequest) -> bool:
-        """Return whether a later request took any of its published events to the same endpoint."""
+        """Return whether any published event in the request `past` was sent again later.
+
+        Only a different request to the same endpoint counts.
+        """
         return bool(
             self.db.select_among(
                 ["request.id"],
@@ -164,10 +167,10 @@ class History:
     def nth_latest_request_time(
         self, app_id: str | None, since: datetime, newer: int
     ) -> datetime | None:
-        """Return when a request was last attempted, after skipping the `newer` most recent ones.
+        """Return the last attempt time of the request that has exactly `newer` more recent ones.
 
-        Return `None` if no more than `newer` requests were attempted since `since`. With no
-        `app_id`, look at the requests of all endpoints.
+        Only requests attempted since `since` count. Return `None` if there are too few of them.
+        With no `app_id`, the requests of all endpoints count.
         """
         rows = self.db.select(
             ["request.last_attempt_at"],
@@ -178,7 +181,10 @@ class History:
         return rows[0][0] if rows else None
 
     def timings(self, app_id: str | None, since: datetime) -> list[Timing]:
-        """Return the timing of each attempt since `since`. With no `app_id`, of all endpoints."""
+        """Return the time, outcome and duration of each of an endpoint's attempts since `since`.
+
+        If `app_id` is `None`, include the attempts of all endpoints.
+        """
         rows = self.db.select(
             columns_of("attempt", Timing._fields),
             "FROM @attempts AS attempt "
@@ -191,10 +197,10 @@ class History:
     def matching_requests(
         self, texts: Sequence[str], scope: EndpointScope, since: datetime | None, *, lock: bool
     ) -> Iterator[RequestRecord]:
-        """Yield the requests to endpoints in `scope` whose search text contains any of `texts`.
+        """Yield the requests in `scope` whose `search_text` column contains any of `texts`.
 
-        The search text covers only what the request's row stores, and not the events that it refers
-        to in the event log.
+        That column covers only the bodies that are stored in the request's own row. Published
+        events that the request merely refers to are in the events table, and are not searched.
         """
         has_text = any_of(self.db.dialect.contains("search_text", text) for text in texts)
         rest = Sql("FROM @requests AS request WHERE :has_text", has_text=has_text)
@@ -205,10 +211,11 @@ class History:
     def candidate_responses(
         self, word: str, scope: EndpointScope, since: datetime | None
     ) -> Iterator[StoredResponse]:
-        """Yield the stored responses that may contain `word`, for the caller to check exactly.
+        """Yield the stored responses that might contain `word`. The caller must check each one.
 
-        A response is yielded if it contains the lower-case `word` in any case, or if it has escapes
-        or non-ASCII characters that might decode to the word.
+        `word` must be in lower case. A response is yielded if it contains the word, ignoring case.
+        A response with escapes or non-ASCII characters is also yielded, since decoding it might
+        reveal the word.
         """
         dialect = self.db.dialect
         may_be_encoded = Sql(dialect.regular_expression.format("response"), pattern=_NOT_PLAIN)
@@ -251,7 +258,10 @@ class History:
             self.db.delete("links", "position", removed)
 
     def _add_attempts(self, attempts: Sequence[AttemptRecord]) -> set[str]:
-        """Record one page of attempts. Return the webhook ids whose rows were already locked."""
+        """Record one page of attempts, and return the webhook ids of the skipped requests.
+
+        A request's attempts are skipped if another transaction has locked the request's row.
+        """
         db, new = self.db, _request_rows(attempts)
         pks = self._pks(new)
         known = {pk: new.pop(webhook_id) for webhook_id, pk in pks.items()}
@@ -363,7 +373,10 @@ def _carried(event_id: str) -> Sql:
 
 
 def _recent(app_id: str | None, since: datetime) -> Sql:
-    """Return the FROM and WHERE for requests attempted since `since`, of one endpoint or of all."""
+    """Return the FROM and WHERE clauses that select the requests attempted since `since`.
+
+    With an `app_id`, the clauses select only that endpoint's requests.
+    """
     of_endpoint = Sql("app_id = :app_id", app_id=to_column(app_id)) if app_id else ALWAYS
     return Sql(
         "FROM @requests AS request WHERE last_attempt_at >= :since AND :of_endpoint",
@@ -373,7 +386,11 @@ def _recent(app_id: str | None, since: datetime) -> Sql:
 
 
 def _request_rows(attempts: Sequence[AttemptRecord]) -> dict[str, dict[str, Any]]:
-    """Return a row for each request that the attempts name, with their outcome, by webhook id."""
+    """Build one row of the requests table for each request in `attempts`, keyed by webhook id.
+
+    A row has the time and result of the request's latest attempt. The row is marked as delivered if
+    any of the request's attempts succeeded.
+    """
     rows: dict[str, dict[str, Any]] = {}
     for attempt in sorted(attempts, key=lambda attempt: attempt.at):
         request = attempt.request

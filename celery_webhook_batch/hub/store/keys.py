@@ -36,9 +36,10 @@ def first_event_with(db: Database, key: str, event_id: str) -> str:
 
 
 def _insert_by_polling(db: Database, insertion: Sql) -> None:
-    """Run the INSERT on MariaDB with no lock wait, and retry while another caller holds the row.
+    """Insert an idempotency key's row on MariaDB, retrying while another transaction locks it.
 
-    After `_QUEUE_SECONDS`, wait for the row in the usual way.
+    Each try fails at once instead of waiting for the lock, since two waiting callers can deadlock.
+    After `_QUEUE_SECONDS`, run an ordinary INSERT, which does wait.
     """
     deadline = time.monotonic() + _QUEUE_SECONDS
     while time.monotonic() < deadline:
@@ -54,9 +55,11 @@ def _insert_by_polling(db: Database, insertion: Sql) -> None:
 
 
 def _insert_under_named_lock(db: Database, insertion: Sql, key: str) -> None:
-    """Run the INSERT on MySQL under a named lock, so that only one caller waits for the row.
+    """Insert an idempotency key's row on MySQL, while holding a named lock (`GET_LOCK`).
 
-    Polling is not possible there, since MySQL has no way to make an INSERT give up at once.
+    InnoDB can deadlock if two callers wait for the same uncommitted row. The named lock lets only
+    one caller wait for the row. Retrying an INSERT that never waits would avoid the deadlock too,
+    but MySQL has no such INSERT.
     """
     # Do not queue if the row exists. If this transaction inserted it, the holder of the named lock
     # may be waiting for this transaction.

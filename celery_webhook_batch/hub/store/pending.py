@@ -105,7 +105,10 @@ class PendingWork:
         return tombstone._replace(id=self.db.add("tombstones", row))
 
     def close_tombstone(self, tombstone_id: int, until: datetime) -> None:
-        """Make a tombstone stop applying to batches that are claimed after `until`."""
+        """Set the end time of a tombstone, the row that keeps erased events out of the history.
+
+        The tombstone does not apply to batches that a worker claims for sending after `until`.
+        """
         self.db.update("tombstones", [tombstone_id], {"until": until})
 
     def tombstones(self, since: datetime) -> list[Tombstone]:
@@ -120,7 +123,10 @@ def _without_id(record: Erasure | Notice | Sync | Tombstone) -> dict[str, Any]:
 
 
 def _rekeyed(erasure: Erasure, convert: Callable[[str], str]) -> Erasure:
-    """Return a copy of the erasure with `convert` applied to each app id that is used as a key."""
+    """Return a copy of the erasure with `convert` applied to the keys of its two dictionaries.
+
+    The dictionaries are `webhook_ids` and `digests`, and their keys are app ids.
+    """
     webhook_ids, digests = (
         None if by_app is None else {convert(app_id): value for app_id, value in by_app.items()}
         for by_app in (erasure.webhook_ids, erasure.digests)

@@ -31,11 +31,11 @@ class Pruning:
     db: Database
 
     def prune_events(self, before: datetime, look_again_from: datetime) -> bool:
-        """Delete one page of events published before `before`. Return whether any were found.
+        """Delete one page of events published before `before`. Return whether any were that old.
 
-        An event is kept if it is waiting or set aside, if a recovery job has yet to come to it, or
-        if a request in the history carried it. From then on, pruning treats such an event as if it
-        had been published at `look_again_from`.
+        An event is kept if one of its deliveries is waiting or set aside, or if a request in the
+        history contains the event. It is also kept if a running recovery job may still send it
+        again. Later pruning treats a kept event as if it had been published at `look_again_from`.
         """
         db = self.db
         with db.transaction():
@@ -54,7 +54,10 @@ class Pruning:
         return bool(old)
 
     def prune_requests(self, before: datetime) -> bool:
-        """Delete one page of requests last attempted before `before`. Return whether any were."""
+        """Delete one page of the requests whose last attempt was before `before`.
+
+        Return whether any request was deleted.
+        """
         with self.db.transaction():
             sizes = self.db.select(
                 ["id", "event_count"],

@@ -78,8 +78,8 @@ class Searches:
     def event_condition(self, search: EventSearch) -> Sql:
         """Return the SQL condition that an `event` row matches the search.
 
-        Unlike `page_condition`, this reads no rows in advance, so the condition stays correct
-        however late it is used.
+        The condition can be used at any later time, since it holds no row ids that were looked up
+        in advance. `page_condition` returns a faster condition, which does hold such ids.
         """
         dialect = self.db.dialect
         conditions = [_matches(dialect, query) for query in search.queries]
@@ -100,11 +100,12 @@ class Searches:
         return all_of(conditions)
 
     def page_condition(self, search: EventSearch) -> Sql:
-        """Return a faster condition for the first page of a search. Use the condition at once.
+        """Return an SQL condition that quickly finds the first page of a search's events.
 
-        The query planner cannot tell whether few or many deliveries match a filter by endpoint or
-        state (`deliveries.py` says why). So this method first looks, and builds the row ids that it
-        finds into the condition.
+        The query planner cannot estimate how many deliveries have a given endpoint and state, so it
+        may choose a slow plan. This method therefore looks up matching deliveries first, and puts
+        their events' row ids into the condition. Use the condition at once, since those ids go out
+        of date.
         """
         condition = self.event_condition(search._replace(app_id=None, state=None))
         if not (search.app_id or search.state):
@@ -152,7 +153,11 @@ class Searches:
         return condition if tenant is None else condition & _sent_to(dialect, tenant)
 
     def _endpoints_and_states(self, search: EventSearch) -> list[tuple[str, str]]:
-        """Return the first few `(app_id, state)` pairs that fit the search and have a delivery."""
+        """Return `(app_id, state)` pairs for which the endpoint has a delivery in that state.
+
+        Only the endpoints and states that the search allows are included. At most `_FEW_PAIRS`
+        endpoints are returned for each state.
+        """
         wanted = ALWAYS if search.sees_all else Sql("all_tenants IS NOT TRUE")
         if search.app_id:
             wanted &= Sql("app_id = :app_id", app_id=search.app_id)
@@ -178,7 +183,7 @@ def _limit_clause(limit: int | None) -> str:
 
 
 def _visible(search: EventSearch) -> Sql:
-    """Return the condition that whoever is searching may see the `delivery` row."""
+    """Return the SQL condition that the user who is searching is allowed to see `delivery`."""
     return ALWAYS if search.sees_all else VISIBLE_TO_CUSTOMERS
 
 
@@ -217,7 +222,7 @@ def _matches(dialect: Dialect, query: Query) -> Sql:
 
 
 def _in_text(dialect: Dialect, column: str, query: Query) -> Sql:
-    """Return the condition that a column of search text contains all that the query asks for."""
+    """Return the SQL condition that the text in `column` contains every term of a search query."""
     # Each of `query.parts` is first tested by its first word alone. That is quicker, and spares
     # most rows the test with REPLACE.
     texts = [*query.phrases, *(part.split()[0] for part in query.parts)]

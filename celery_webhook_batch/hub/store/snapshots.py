@@ -22,7 +22,11 @@ _MATCHING_OR_NULL = (
 
 
 def sees_a_snapshot(db: Database) -> bool:
-    """Return whether the caller's transaction misses what others have committed since it began."""
+    """Return whether the application has an open transaction that reads from a snapshot.
+
+    Such a transaction (REPEATABLE READ or stricter) does not see what other transactions commit
+    after the snapshot was taken.
+    """
     level = db.dialect.isolation_level
     return bool(
         level and db.is_in_callers_transaction and _is_snapshot(db.column(f"SELECT {level}")[0])

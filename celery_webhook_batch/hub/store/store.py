@@ -28,7 +28,10 @@ from .snapshots import sees_a_snapshot
 class Store(
     Endpoints, Deliveries, Searches, Recoveries, History, PendingWork, ActionLimits, Pruning
 ):
-    """All of the hub's database operations. Each base class has the queries for one topic."""
+    """Provides all the SQL operations on the webhook tables.
+
+    Each base class has the queries for one topic.
+    """
 
     def __init__(self, connector: Connector, settings: Settings) -> None:
         self.db, self.encryption_keys = Database(connector), settings.encryption_keys
@@ -53,7 +56,11 @@ class Store(
         self.db.after_commit(MergedCallback(callback), set(items))
 
     def sees_a_snapshot(self) -> bool:
-        """Return whether the caller's transaction misses what others committed after it began."""
+        """Return whether the application has an open transaction that reads from a snapshot.
+
+        Such a transaction (REPEATABLE READ or stricter) does not see what other transactions commit
+        after the snapshot was taken.
+        """
         return sees_a_snapshot(self.db)
 
     def missing_parts(self) -> tuple[list[str], list[str]]:

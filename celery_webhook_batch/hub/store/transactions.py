@@ -67,7 +67,11 @@ class Transactions:
             return self._execute(block, statement)
 
     def transaction(self) -> AbstractContextManager[None]:
-        """Make a block atomic. Unlike `atomic`, add no savepoint inside another block of ours."""
+        """Return a context manager that runs its `with` block in a transaction.
+
+        Inside an enclosing `atomic` or `transaction` block, the context manager does nothing, so no
+        savepoint is added. Anywhere else, it is the same as `atomic`.
+        """
         return nullcontext() if self._block.get() else self.atomic()
 
     @contextmanager
@@ -98,9 +102,11 @@ class Transactions:
             confirm_or_cancel(prepare_all(block.after_commit), committed=True)
 
     def after_commit(self, prepare: Prepare, item: object) -> None:
-        """Call `prepare([item]).confirm()` after the open transaction commits, or now if none is.
+        """Arrange for `prepare(items).confirm()` to be called if the open transaction commits.
 
-        Items that one transaction registers with the same `prepare` are passed to it together.
+        `items` lists every `item` that the transaction registered with the same `prepare` function.
+        `confirm()` is called after the commit. If no transaction is open, call
+        `prepare([item]).confirm()` now.
         """
         if block := self._block.get():
             block.after_commit.append((prepare, item))
@@ -150,10 +156,11 @@ class Transactions:
 
     @contextmanager
     def _round_trip(self, block: _Block) -> Iterator[None]:
-        """Guard one round trip to the database.
+        """Protect one database round trip, made in the `with` block, from hangs and interruptions.
 
-        Apply the deadline, unless the transaction is the caller's. If anything but a database error
-        interrupts the round trip, shut the connection down.
+        The database timeout applies, unless the application opened the transaction itself. If the
+        block raises anything but a database error or a `ValueError`, shut the connection down. A
+        reply may still be unread, and the driver would take it for the reply to the next statement.
         """
         driver = block.connection.driver_connection
         seconds = self.deadlines.seconds * self._deadline_factor.get()
