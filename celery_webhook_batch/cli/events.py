@@ -221,7 +221,11 @@ def _covered_lines(erased: Erased) -> list[str]:
 
 
 def _remaining_lines(erased: Erased) -> list[str]:
-    """Return the lines that list what an erasure leaves: matches out of scope, and longer texts."""
+    """Return the output lines that list the matches which an erasure does not remove.
+
+    Some belong to tenants or endpoints that were not selected. Others contain the search text only
+    inside a longer text, such as `user_42` for `42`.
+    """
     from ..hub.erasure.findings import describe_out_of_scope
 
     out_of_scope = describe_out_of_scope(erased)
@@ -268,8 +272,8 @@ def erase(
 ) -> None:
     """Erase every event that contains TEXT.
 
-    TEXT must appear as whole words in a row. Give either --tenant or --all-tenants. Unless you give
-    --force, the command first shows what matches and asks. There is no undo.
+    TEXT must appear as consecutive whole words. Give either --tenant or --all-tenants. Unless you
+    give --force, the command first shows what matches and asks for confirmation. There is no undo.
     """
     from ..hub.erasure.text_erasure import erase_text
 

@@ -59,7 +59,7 @@ def _split_commas(values: tuple[str, ...]) -> list[str] | None:
 
 
 def _describe(task: QueuedTask) -> dict[str, Any]:
-    """Return the fields to print for a sample task, with its arguments shortened."""
+    """Return the fields to print for a queued Celery task, with its arguments shortened."""
     options = task.options
     # Prefer the `argsrepr` and `kwargsrepr` headers, since senders use them to hide sensitive
     # arguments.
@@ -110,7 +110,7 @@ def _count_matches(
 ) -> Report:
     """Count the matching tasks without changing anything, for a dry run or a confirmation.
 
-    `excluded_queue` is the destination of a move, whose tasks are not counted.
+    Tasks in `excluded_queue` are not counted. `--move-to` passes its destination queue there.
     """
     display = _ProgressDisplay()
     if excluded_queue is not None:
@@ -133,7 +133,11 @@ def _count_matches(
 
 
 def _summarize(control: Control, selection: dict[str, Any], as_json: bool) -> None:
-    """Print the table of `--summary`: how many tasks are queued and held, by queue and name."""
+    """Print the `--summary` table, which counts Celery tasks by queue and task name.
+
+    QUEUED counts the tasks in the queue. HELD counts those that workers have fetched and not yet
+    acknowledged.
+    """
     display = _ProgressDisplay()
     with display.showing("Counted") as progress:
         counts = control.summarize_tasks(**selection, progress=progress)

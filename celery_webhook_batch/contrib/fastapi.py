@@ -35,10 +35,11 @@ _IS_PROBE = "webhook_batch.is_probe"
 
 
 class _FallbackRoute(APIRoute):
-    """A catch-all route under the API's prefix that gives way to the application's other routes.
+    """A catch-all route for the paths under the webhook API's prefix.
 
-    It gives way even to routes that were added later. The exception is one of the API's own paths
-    with a trailing slash: another catch-all, such as a front end's, does not get that path.
+    It declines any path that another route of the application matches, even a route that was added
+    later. There is one exception, for a path that is an API route plus a trailing slash. This route
+    keeps such a path if the only other match is also a catch-all, such as a front end's.
     """
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:

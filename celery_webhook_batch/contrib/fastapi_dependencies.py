@@ -102,7 +102,7 @@ def _is_injected(parameter: inspect.Parameter) -> bool:
 def _make_handler(
     dependency: Callable[..., Any], app: Any, path_names: tuple[str, ...]
 ) -> Callable[[fastapi.Request], Awaitable[Any]]:
-    """Return a route handler that only runs the dependency and saves its result in the scope."""
+    """Return a route handler that just runs the dependency, saving its result in the ASGI scope."""
     declared = fastapi.Depends(dependency)
 
     async def save_result(

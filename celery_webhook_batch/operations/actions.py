@@ -28,7 +28,11 @@ from .reports import statuses
 def _run_action(
     action: str, app_id: AppId, celery_app: Celery | None, **arguments: Argument
 ) -> Change:
-    """Run the named action on an endpoint: through the database if it is stored, else in Redis."""
+    """Run an operator action, such as "pause" or "skip", on an endpoint, and return its result.
+
+    If the endpoint is defined in the database, the database layer is offered the action first. An
+    action that is not handled there is applied directly in Redis.
+    """
     runtime, clean_id = known_endpoint(app_id, celery_app)
     if (hub := runtime.routes.hub_of(clean_id)) and (
         change := hub.act(action, clean_id, **arguments)
@@ -52,8 +56,8 @@ def pause(app_id: AppId, *, app: Celery | None = None) -> Change:
 def resume(app_id: AppId, *, app: Celery | None = None) -> Change:
     """End an endpoint's pause, and send its waiting events at once.
 
-    The `retry_for` period starts again. Raises `WrongState` if the endpoint is not paused, or is
-    held for a reason that resuming does not change, such as being disabled.
+    The time limit on retries (`retry_for`) starts again. Raises `WrongState` if the endpoint is not
+    paused, or if resuming would not restart delivery, as with a disabled endpoint.
     """
     return _run_action("resume", app_id, app)
 
@@ -103,10 +107,11 @@ def replay(app_id: AppId, *, app: Celery | None = None) -> Change:
 
 
 def replay_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
-    """Send an endpoint's events in doubt, and return a `Change` that counts them.
+    """Send an endpoint's in-doubt events, and return a `Change` that counts them.
 
-    An event is in doubt if its process never reported whether its database transaction committed.
-    Call this once you have checked that the transactions did commit.
+    Events are stored in Redis just before their database transaction commits, and are held back
+    until the commit is reported. They are in doubt if the process never reported whether it
+    committed. Call this once you have checked that the transactions did commit.
     """
     runtime, clean_id = known_endpoint(app_id, app)
     confirmed = 0
@@ -120,10 +125,12 @@ def replay_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
 
 
 def purge_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
-    """Erase an endpoint's events in doubt, and return a `Change` that counts them.
+    """Erase an endpoint's in-doubt events, and return a `Change` that counts them.
 
-    An event is in doubt if its process never reported whether its database transaction committed.
-    Call this once you have checked that the transactions did not commit. Other events stay.
+    Events are stored in Redis just before their database transaction commits, and are held back
+    until the commit is reported. They are in doubt if the process never reported whether it
+    committed. Call this once you have checked that the transactions did not commit. Other events
+    stay.
     """
     runtime, clean_id = known_endpoint(app_id, app)
     erased = 0
@@ -151,8 +158,8 @@ def resend(
 ) -> Change:
     """Send a past batch again, ahead of the waiting events, unless it is already on its way.
 
-    `webhook_id` and `body` are the arguments of a signal such as `batch_delivered`. Raises
-    `BufferFull` if the endpoint's backlog is too full to take the batch.
+    Pass the `webhook_id` and `body` that a signal such as `batch_delivered` reported for the batch.
+    Raises `BufferFull` if the endpoint's backlog has no room for the batch.
     """
     runtime, clean_id = known_endpoint(app_id, app)
     route = runtime.user_context.as_task(partial(runtime.routes.resolve, clean_id))
@@ -198,9 +205,10 @@ def ping(
 
 
 def _with_pause(change: Change, celery_app: Celery | None) -> Change:
-    """Return `change` with `paused` set from the endpoint's full status.
+    """Return an action's result, with `paused` set to whether the endpoint is paused.
 
-    Redis alone cannot tell, since a stored endpoint's pause is kept in the database.
+    This reads the endpoint's full status, because some pauses are recorded in the database and not
+    in Redis. If the database cannot be read, `change` is returned as it is.
     """
     with suppress(DatabaseUnavailable):  # The action itself has succeeded, so do not raise.
         [status] = statuses([change.app_id], app=celery_app)

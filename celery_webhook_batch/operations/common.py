@@ -9,7 +9,10 @@ from ..runtime.core import Runtime, runtime_for
 
 
 def runtime_of(celery_app: Celery | None) -> Runtime:
-    """Return the runtime of a Celery app, by default of the one that is set up for webhooks."""
+    """Return the `Runtime` that holds a Celery app's webhook settings and connections.
+
+    If `celery_app` is `None`, the Celery app that is set up for webhooks is used.
+    """
     return runtime_for(celery_app or find_celery_app())
 
 

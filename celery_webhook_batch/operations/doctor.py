@@ -311,7 +311,11 @@ def _check_endpoints(runtime: Runtime) -> Iterator[Finding]:
 
 
 def _check_sender_failures(all_statuses: list[AppStatus]) -> Iterator[Finding]:
-    """Report endpoints whose events wait, or were set aside, through the sender's own fault."""
+    """Report the endpoints whose events are undelivered because of an error on the sending side.
+
+    The events are either still waiting, or became dead letters because the endpoint's payload
+    format could not render them.
+    """
     waiting, set_aside = defaultdict(list), defaultdict(list)
     for status in all_statuses:
         if (error := status.last_error or "").startswith(_SENDER_FAILURE_PREFIX):
@@ -329,7 +333,8 @@ def _check_sender_failures(all_statuses: list[AppStatus]) -> Iterator[Finding]:
 def _check_workers(runtime: Runtime, timeout: float, recovery_runs: bool) -> Iterator[Finding]:
     """Check that each Celery queue that webhooks use has a worker with this package's tasks.
 
-    If workers cannot be asked, `recovery_runs` (the `recover` task ran lately) is the evidence.
+    If Celery's remote control is unavailable, workers cannot be inspected. The check then passes if
+    `recovery_runs` is true, which means that a worker has lately run the periodic `recover` task.
     """
     celery_app, router = runtime.celery_app, runtime.celery_app.amqp.router
     needed = runtime.routes.named_queues()

@@ -105,7 +105,10 @@ class Captured(Sequence[CapturedEvent]):
         self._calls.clear()
 
     def _committed(self) -> list[Append]:
-        """Return the captured calls whose transactions committed, or would have."""
+        """Return the events of each captured call, leaving out calls that were rolled back.
+
+        Django's `TestCase` never commits, so there a call counts if it would have been committed.
+        """
         return [
             append for append, would_commit in self._calls if would_commit is None or would_commit()
         ]
@@ -118,9 +121,10 @@ class Captured(Sequence[CapturedEvent]):
         )
 
     def _all_events(self) -> Iterator[CapturedEvent]:
-        """Yield every captured event, including the copies that `published` reads.
+        """Yield every captured event, including the extra record of each `publish` call.
 
-        In place of an app id, such a copy has the `PUBLISHED_PREFIX` prefix followed by the tenant.
+        `Captured.published` reads those extra records. Their `app_id` is `PUBLISHED_PREFIX`
+        followed by the tenant.
         """
         return (CapturedEvent(app_id, json.loads(event)) for app_id, event in self._entries())
 
@@ -150,8 +154,9 @@ def _build_requests(
 ) -> Iterator[CapturedRequest]:
     """Yield the signed requests that would carry the events to one endpoint.
 
-    `known_route` is the endpoint as it was at capture time; with `None` it is looked up now. An
-    endpoint that polls for its events gets no request.
+    `known_route` is the endpoint's configuration from when the events were captured. If it is
+    `None`, the configuration is looked up now. An endpoint that polls for its events gets no
+    request.
     """
     route = known_route or runtime.routes.resolve(app_id)
     if route.hold == "poll":
@@ -179,10 +184,10 @@ class _CapturingIntake(intake.Intake):
         self._routes = captured._routes
 
     def look_up(self, app_id: str) -> None:
-        """Remember a stored endpoint's configuration, for building its requests later.
+        """Read an endpoint's configuration from the database, and keep it for `Captured.requests`.
 
-        It is read now, since the caller's transaction may be the only one that can see the
-        endpoint.
+        The read cannot wait until the requests are built. The endpoint may be visible only inside
+        the transaction that is open now.
         """
         if self.runtime.routes.hub_of(app_id):
             with suppress(ConfigurationError):  # `Captured.requests` raises this error later.

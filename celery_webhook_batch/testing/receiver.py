@@ -24,7 +24,7 @@ _TIMESTAMP_TOLERANCE = 300
 
 @dataclass(frozen=True)
 class Reply:
-    """The HTTP response that a `Receiver` is to give, and how slowly."""
+    """An HTTP response for the test `Receiver` to send, with optional delays."""
 
     status: int = 200
     body: str = ""
@@ -137,9 +137,10 @@ class Receiver:
             return [batch for batch in self._accepted.values() if path in (None, batch.path)]
 
     def events(self, path: str | None = None) -> list[Any]:
-        """Return the events of the accepted requests, in order and without repeated requests.
+        """Return the events of the requests that got a 2xx, in order.
 
-        With `path`, only requests to that path are included.
+        Requests with the same webhook id count once. With `path`, only requests to that path are
+        included.
         """
         return [event for batch in self.batches(path) for event in batch.events]
 
@@ -195,7 +196,11 @@ class Receiver:
         return {"webhook-challenge-response": proof}
 
     def _choose_reply(self, delivery: Delivery) -> Reply:
-        """Return the reply to a request: a 401, a failure set by `fail`, or `respond`'s."""
+        """Return the reply to a request.
+
+        A bad signature gets a 401, if signatures are verified. Otherwise the reply is a failure
+        that `fail` set up, or else the result of the `respond` callback, or else a 200.
+        """
         if self._verify and not delivery.verified:
             return Reply(401, "bad signature")
         with suppress(IndexError):

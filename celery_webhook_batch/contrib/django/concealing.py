@@ -47,8 +47,9 @@ def conceals_form(view: View) -> View:
 def conceals_body(view: View) -> View:
     """Decorate a view so that error reports do not show the posted values.
 
-    The view gets a copy of the request, and the values are masked in the original, which error
-    reporters read. The view becomes exempt from Django's CSRF middleware.
+    Error reporters read the original request, so its POST values are masked. The view gets a copy
+    of the request that has the real values. The view also becomes exempt from Django's CSRF
+    middleware.
     """
 
     @wraps(view)

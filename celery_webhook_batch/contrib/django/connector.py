@@ -164,10 +164,10 @@ class DjangoConnector:
                 yield
 
     def require_workers_table(self, alias: str, table_name: str) -> None:
-        """Raise `ConfigurationError` if this connection finds the table in the wrong schema.
+        """Raise `ConfigurationError` if the connection `alias` finds the table in the wrong schema.
 
-        The right schema is the one that workers read. Rows written to a table of the same name in a
-        tenant's schema would never be seen.
+        The right schema is the one that Celery workers read. Workers would never see rows that were
+        written to a table of the same name in a tenant's schema.
         """
         dialect, schema = self._workers_location(database := connections[alias], table_name)
         if (callers_schema := schema_of(DjangoConnection(database), dialect, table_name)) != schema:
@@ -180,8 +180,8 @@ class DjangoConnector:
     def _database(self) -> Any:
         """Return the Django connection for the webhook tables.
 
-        Raises `ConfigurationError` if a router picks a different database here than it does in a
-        worker.
+        Raises `ConfigurationError` if Django's database routers pick one database for the calling
+        code and another for Celery workers.
         """
         if (alias := primary_alias()) != self._workers_alias:
             self._workers_alias = self.deadlines.call_in_clean_context(primary_alias)
@@ -193,10 +193,12 @@ class DjangoConnector:
         return connections[alias]
 
     def _workers_location(self, database: Any, table_name: str = "") -> tuple[Dialect, str | None]:
-        """Return the dialect and schema in which workers find a table (by default, the events).
+        """Return the SQL dialect, and the schema in which Celery workers find the table.
 
-        The caller's connection may point to a tenant's schema that has a table of the same name, so
-        the lookup uses a new connection unless the answer is certain.
+        An empty `table_name` means the events table. The connection `database` may point to a
+        tenant's schema that has a table of the same name. The lookup therefore opens a new
+        connection, except on SQLite, or when an open PostgreSQL transaction shows that the table
+        exists only in `public`.
         """
 
         def find_location(alias: str) -> tuple[Dialect, str | None]:

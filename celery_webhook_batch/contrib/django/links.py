@@ -30,7 +30,10 @@ def portal_link(
 
 
 def signed_path(grant: Grant) -> str:
-    """Return the path of the portal's entry page, with the grant as a signed token in its query."""
+    """Return the path of the portal's entry page, with a signed token in its query string.
+
+    The token encodes `grant`: the tenant, the link's expiry and what the visitor may do.
+    """
     from ...web.signing import token_of  # Only the portal needs itsdangerous.
 
     root = public_root(reverse("webhook_portal:home"), webhook_settings().portal_url)

@@ -86,10 +86,11 @@ class DjangoOutbox:
         self._left_behind: dict[str, str] = {}
 
     def store(self, connection: Any, append: Append) -> bool:
-        """Save the events in the connection's open transaction, and return whether they were saved.
+        """Save the events as an outbox row, and return whether they were saved.
 
-        They are not saved if the database has no outbox. If `connection` is `None`, they are saved
-        only if they must wait behind earlier outbox rows.
+        The row is written in the connection's open transaction. Nothing is saved if that database
+        has no outbox. `connection` is `None` outside a transaction. The events are then saved only
+        if earlier events for their endpoint are still in the outbox, to keep the order.
         """
         if connection is None:
             return self._write_if_behind(append)
@@ -118,18 +119,19 @@ class DjangoOutbox:
         )
 
     def _write(self, connection: Any, row: OutboxEntry) -> None:
-        """Insert the outbox row, and arrange to move its events on once the transaction commits."""
+        """Insert the outbox row, to be moved to Redis or the event log after the commit."""
         outbox_rows.insert(connection.alias, row)
         django_hooks.keep_until_commit(
             connection, self._relay_after_commit, (connection.alias, row)
         )
 
     def _write_if_behind(self, append: Append) -> bool:
-        """Save the events in the outbox if earlier events of their endpoint still wait there.
+        """Save the events in the outbox if earlier events for their endpoint are still there.
 
-        Return whether they were saved. This is for a call outside any transaction, whose events
-        would otherwise go straight to Redis and overtake the others. The outbox is checked only if
-        this process has itself left rows there.
+        Return whether the events were saved. This handles events that are sent outside any
+        transaction. They normally go straight to Redis, where they would overtake the earlier
+        events. The outbox is queried only if this process has failed to move some of the endpoint's
+        rows out of it.
         """
         alias = self._left_behind.get(to_column(append.app_id)) if self._left_behind else None
         if alias is None:
@@ -142,11 +144,14 @@ class DjangoOutbox:
         return True
 
     def must_take_publications(self, alias: str) -> bool:
-        """Return whether a `publish` must use this database's outbox even outside a transaction.
+        """Return whether `publish` must use this database's outbox even outside a transaction.
 
-        It must if published events already wait there, because it may not overtake them. It also
-        must if the event log's database has an open transaction, whose rollback would lose the
-        event. Raises `DatabaseUnavailable` if the outbox cannot be read.
+        Normally such an event goes straight to the event log, which is in another database. The
+        outbox is needed in two cases. If earlier published events wait in the outbox, the new event
+        must not overtake them. If the event log's database has an open transaction, a rollback
+        there would lose the new event.
+
+        Raises `DatabaseUnavailable` if the outbox cannot be read.
         """
 
         def check(alias: str) -> list[bool]:
@@ -174,7 +179,11 @@ class DjangoOutbox:
         return PublishKey.objects.filter(pk=digest).values_list("event_id", flat=True).first()
 
     def write_publication(self, connection: Any, publication: Publication) -> None:
-        """Save published events in the open transaction of a database that lacks the event log."""
+        """Save published events as an outbox row, in the connection's open transaction.
+
+        This is for a database other than the one that holds the event log. The events are moved to
+        the event log after the commit.
+        """
         self._connector.require_workers_table(connection.alias, OutboxEntry._meta.db_table)
         text, count = publication.to_json(), len(publication.events)
         row = OutboxEntry(
@@ -237,8 +246,9 @@ class DjangoOutbox:
     ) -> None:
         """Remove the events for which `is_erased` is true from every database's outbox.
 
-        `is_erased` is called with an event's app id, tenant and JSON. A published event has no app
-        id, and any other has no tenant. With `dry_run`, it is called but nothing is removed.
+        `is_erased` is called with an event's app id, tenant and JSON. The app id is `None` for an
+        event from `publish`, and the tenant is `None` for an event from `buffer_event`. With
+        `dry_run`, `is_erased` is still called, but nothing is removed.
         """
 
         def erase_in(alias: str) -> Iterable[None]:
@@ -264,10 +274,11 @@ class DjangoOutbox:
     ) -> list[T]:
         """Return the results of `function(alias, *arguments)` as a list, handling database errors.
 
-        A failure of the default database or the event log's raises `DatabaseUnavailable`. Any other
-        database may be only for reports, so its failure is logged, `if_down` is called and the list
-        is empty. If such a database answers but lacks the outbox table, it was never migrated, and
-        the list is empty without a warning.
+        If the default database or the event log's database fails, raise `DatabaseUnavailable`.
+
+        If any other database fails, return an empty list, because the application may use that
+        database only for reporting. A warning is logged and `if_down(alias)` is called, unless the
+        database is up and merely lacks the outbox table.
         """
         try:
             with self._connector.guarding(alias):
@@ -316,16 +327,17 @@ class DjangoOutbox:
             blocked.update(row.app_id for row in rows if row.id not in done)
 
     def _relay_after_commit(self, written: list[tuple[str, OutboxEntry]]) -> TransactionCallbacks:
-        """Return a callback that moves a transaction's outbox rows on after its commit."""
+        """Return an after-commit callback that moves the outbox rows to Redis or the event log."""
         new_rows = {row.receipt: row for _, row in written}
         return TransactionCallbacks(lambda: self._relay_committed(written[0][0], new_rows))
 
     def _relay_committed(self, alias: str, new_rows: dict[Any, OutboxEntry]) -> None:
         """Move the outbox rows that a transaction has just committed to Redis or the event log.
 
-        `new_rows` is keyed by each row's `receipt`. A failure is logged, not raised, and the rows
-        wait for the next recovery sweep. If the event log's database is in an `atomic` block,
-        published events are tried again after it commits.
+        `new_rows` is keyed by each row's `receipt`, a UUID. A failure is logged, not raised, and
+        the rows wait for the periodic `recover` task. Published events cannot be moved while the
+        event log's database is in an `atomic` block, so they are tried again after that block
+        commits.
         """
         started, done, log_connection = time.monotonic(), set[int](), _open_event_log_transaction()
         published = {
@@ -384,7 +396,8 @@ class DjangoOutbox:
     def _append_to_redis(self, rows: list[OutboxEntry]) -> tuple[list[OutboxEntry], list[Wakeup]]:
         """Append the outbox rows' events to Redis.
 
-        Return the rows that Redis accepted, and the flushes that must now be scheduled.
+        Return (the rows that Redis accepted, a `Wakeup` for each endpoint that now needs a Celery
+        task to send its events). The caller must schedule those tasks.
         """
         if not rows:
             return [], []
@@ -411,7 +424,11 @@ class DjangoOutbox:
         return stored, [Wakeup(*pair) for pair in tickets.items()]
 
     def _shorten_receipts(self, rows: list[OutboxEntry]) -> None:
-        """Make the Redis keys that prevent a second append of these deleted rows expire soon."""
+        """Make the Redis receipts of these deleted outbox rows expire soon.
+
+        A receipt is a key that keeps a row's events from being added to Redis twice. Once the row
+        is deleted, its receipt is needed only briefly.
+        """
         receipts = [(from_column(row.app_id), row.receipt.hex) for row in rows]
         with suppress(WebhookBatchError):  # If this fails, the receipts still expire later.
             self._runtime.appender.expire_receipts(receipts, _RECEIPT_SECONDS_AFTER_DELETE)

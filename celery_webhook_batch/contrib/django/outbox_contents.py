@@ -18,13 +18,13 @@ PUBLISHED_APP_ID = "(published)"
 
 
 def as_append(row: OutboxEntry) -> Append:
-    """Return the app id, events and idempotency key in an outbox row from `buffer_event`."""
+    """Decode an outbox row from `buffer_event` into its app id, events and idempotency key."""
     joined, key = bytes(row.events), json.loads(row.idempotency_key)
     return Append(from_column(row.app_id), joined.split(SEPARATOR), key)
 
 
 def publication_of(row: OutboxEntry) -> Publication:
-    """Return the tenant, events and keys in an outbox row from `publish`."""
+    """Decode an outbox row that `publish` wrote into its tenant, events and keys."""
     return Publication(*json.loads(bytes(row.events)))
 
 
@@ -41,9 +41,10 @@ def events_of(row: OutboxEntry) -> list[tuple[str | None, str | None, str]]:
 
 
 def without_events(row: OutboxEntry, erased: set[str]) -> tuple[bytes, int]:
-    """Return the row's `events` value without the events whose JSON is in `erased`.
+    """Filter an outbox row's events, dropping each event whose JSON is in `erased`.
 
-    The second result is the number of events that remain.
+    Return (the new value for the row's `events` column, the number of events that remain). The row
+    is not changed.
     """
     if row.app_id == PUBLISHED_APP_ID:
         publication = publication_of(row)

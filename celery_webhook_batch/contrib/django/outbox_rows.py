@@ -88,10 +88,11 @@ def locked(alias: str, rows: Sequence[OutboxEntry]) -> Iterator[list[OutboxEntry
 
 
 def replace(alias: str, row: OutboxEntry, events: bytes, count: int) -> None:
-    """Replace a locked row's events with `events`, or delete the row if `count` is 0.
+    """Replace an outbox row's events with `events`, or delete the row if `count` is 0.
 
-    The row keeps its id, and so its place in the queue. It also keeps its receipt (the id by which
-    Redis recognises it), so that it is still appended only once.
+    The caller must have locked the row. `count` is the number of events in `events`. The row keeps
+    its id, and so its place in the queue. It also keeps its `receipt`, the UUID that stops Redis
+    from accepting the same row twice.
     """
     if not count:
         delete(alias, [row])
@@ -120,9 +121,11 @@ def delete(alias: str, rows: Sequence[OutboxEntry]) -> None:
 def with_older_rows(alias: str, new_rows: dict[Any, OutboxEntry]) -> list[OutboxEntry]:
     """Return a commit's new outbox rows and the older rows of the same endpoints, in id order.
 
-    The older rows must be passed on first, to keep the events in order. An endpoint with too many
-    is left out entirely, for the recovery sweep, so that the caller's request stays quick.
-    `new_rows` is keyed by receipt, and the `id` of each returned row is filled in.
+    The older rows must leave the outbox first, to keep the events in order. If there are too many
+    older rows, all the rows of the endpoints with the most are omitted, so that the commit stays
+    quick. The periodic `recover` task moves those rows later.
+
+    `new_rows` is keyed by each row's `receipt`, a UUID. The `id` of each returned row is filled in.
     """
     table, app_ids = OutboxEntry.objects.using(alias), {row.app_id for row in new_rows.values()}
     while app_ids:

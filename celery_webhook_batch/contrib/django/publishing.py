@@ -106,7 +106,11 @@ def publish_on(signal: Any, to_event: ToEvent | None = None, *, sender: object =
 
 
 def _publish_result(to_event: Callable[[], Any], keywords: Mapping[str, Any]) -> None:
-    """Publish the event that `to_event` returns, unless the signal came from loading a fixture."""
+    """Handle a Django signal for `publish_on`, by publishing the event that `to_event` returns.
+
+    `keywords` holds the signal's arguments. Nothing is published if `to_event` returns `None`, or
+    if the signal came from loading a fixture.
+    """
     if keywords.get("raw") or (result := to_event()) is None:
         return
     if not isinstance(result, tuple | list) or len(result) != 3:
@@ -121,8 +125,10 @@ def _publish(
 ) -> list[str]:
     """Store the events and return their ids.
 
-    They go straight to the event log, unless they depend on another database's transaction or must
-    wait behind that database's outbox. Under `capture_events`, they are captured instead.
+    The events normally go straight to the event log. If `using` names a different database from the
+    event log's, they go to its outbox when it has an open transaction, or when
+    `must_take_publications` requires that. Inside the test helper `capture_events`, the events are
+    captured and not stored.
     """
     intake = intake_for(find_celery_app())
     hub = cast(DatabaseHub, intake.runtime.hub)

@@ -77,7 +77,8 @@ class TenantWebhooks(
     ) -> QuerySet[WebhookEvent]:
         """Find the tenant's published events, newest first.
 
-        The filters are the same as for `history.events`. `length` has no effect on a queryset.
+        The filters are the same as for `history.events`. `length` is accepted only to match the
+        base class's signature, and is ignored.
         """
         filters = {
             "tenant": self.tenant,

@@ -43,7 +43,10 @@ _joined_session = ContextVar[tuple[Session, _TableLocation] | None](
 
 @contextmanager
 def _using_session(joined: tuple[Session, _TableLocation] | None) -> Iterator[None]:
-    """Run the block's webhook queries on this session, or on the package's pool if it is `None`."""
+    """Make webhook queries in the block use the session in `joined`.
+
+    If `joined` is `None`, the queries use this package's own connection pool.
+    """
     token = _joined_session.set(joined)
     try:
         yield
@@ -103,10 +106,10 @@ class SqlAlchemyConnector:
         return _using_session((session, self._locations[declared]))
 
     def joining_under_capture(self, session: Session) -> AbstractContextManager[None]:
-        """Return a context manager in which webhook queries join a test's session.
+        """Return a context manager in which webhook queries run in a test session's transaction.
 
-        This is for `capture_events`. A test may use a database of its own, so the session's
-        database is not compared with the workers'.
+        This is for the test helper `capture_events`. It skips the usual check that the session uses
+        the same database as the Celery workers, because a test may have its own database.
         """
         connection = sessions.writing_connection(session, tables.events_table())
         return _using_session(
@@ -125,9 +128,13 @@ class SqlAlchemyConnector:
     connect_separately = connect
 
     def after_commit(self, prepare: Prepare, item: object) -> None:
-        """Call `prepare([item]).confirm()` once the caller's session commits.
+        """Call `prepare([item]).confirm()` after the session in use for webhook queries commits.
 
-        If no session has been joined, it is called at once.
+        If no session is in use, the call is made at once.
+
+        The session may run inside a transaction that a `Connection` began, and SQLAlchemy has no
+        event for after that commit. A `MergedCallback` is then called just before the commit. Any
+        other `prepare` is not called, and its work is left to periodic maintenance.
         """
         if (joined := _joined_session.get()) is None:
             return prepare([item]).confirm()
@@ -172,10 +179,10 @@ class SqlAlchemyConnector:
         return self._locations[declared]
 
     def _infer_location(self, connection: Connection) -> _TableLocation | None:
-        """Return where workers find the webhook tables, without opening a second connection.
+        """Deduce the dialect and schema of the workers' webhook tables from an open connection.
 
-        Return `None` if the caller's connection cannot tell. It can only on PostgreSQL, when the
-        schema is configured or the tables exist only in `public`.
+        This saves opening a second connection. It works only on PostgreSQL, and only if the schema
+        is configured or the tables exist only in `public`. Otherwise, return `None`.
         """
         if connection.dialect.name != "postgresql":
             return None
@@ -187,9 +194,10 @@ class SqlAlchemyConnector:
         return None
 
     def _query_as_worker(self, query: Callable[[SqlAlchemyConnection], T]) -> T:
-        """Return `query(connection)`, run as in a worker: without the caller's session or context.
+        """Call `query` with a connection like a Celery worker's, and return its result.
 
-        The pool's idle connections are closed afterwards.
+        The connection comes from this package's own pool, so the application's session and request
+        context cannot affect it. The pool's idle connections are closed afterwards.
         """
 
         def ask() -> T:
@@ -251,9 +259,10 @@ def _database_name(connection: Connection) -> str:
 
 @dataclass(frozen=True)
 class _OutsideSession:
-    """Wraps after-commit work so that its queries use this package's pool, not the session.
+    """Wraps `prepare`, so that its after-commit callback queries on this package's own pool.
 
-    A session that has just committed cannot run statements.
+    The callback cannot use the application's session, because a session that has just committed
+    cannot run statements.
     """
 
     prepare: Prepare

@@ -53,10 +53,11 @@ class ConnectionPool:
         )
 
     def call_in_clean_context(self, function: Callable[[], Any]) -> Any:
-        """Call the function as a worker would: on a new thread, without the request's context.
+        """Call the function on a new thread, and return its result.
 
-        Return its result, or raise `DatabaseUnavailable` if it takes longer than
-        `database_timeout`. On SQLite, the function is called directly.
+        Like code in a Celery worker, the function cannot see the current web request's context.
+        Raises `DatabaseUnavailable` if the call takes longer than `database_timeout`. On SQLite,
+        the function runs on the current thread, because a connection can be tied to one thread.
         """
         # A SQLite connection can be tied to the thread that opened it.
         if self.engine.name == "sqlite":

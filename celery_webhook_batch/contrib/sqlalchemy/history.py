@@ -121,7 +121,7 @@ def erase(events: Iterable[LoggedEvent]) -> int:
     """Erase these events from the database and from Redis, and return how many there were.
 
     The endpoints' recorded responses to the events are erased too. If Redis cannot be reached, a
-    warning is logged, and the next recovery sweep finishes the erasure there.
+    warning is logged, and the periodic `recover` task removes the events from Redis later.
     """
     return event_erasure.erase(current_hub(), [event.event_id for event in events]).events
 
@@ -133,11 +133,14 @@ def erase_text(
     app_ids: Iterable[AppId] = (),
     dry_run: bool = False,
 ) -> Erased:
-    """Erase every event that contains these whole words in a row, and report what was erased.
+    """Erase every event that contains `text`, and report what was erased.
 
-    By default, all published events and all events of `buffer_event` are searched. `tenant` limits
-    the published events to that tenant's. `tenant` and `app_ids` limit the events of `buffer_event`
-    to those for that tenant's endpoints and for the listed endpoints. With `dry_run`, nothing is
-    erased.
+    `text` must appear as consecutive whole words. By default, all events are searched, whether they
+    came from `publish` or from `buffer_event`.
+
+    With `tenant`, the search covers that tenant's published events, and the `buffer_event` events
+    for its endpoints and for the endpoints in `app_ids`. With only `app_ids`, it covers all
+    published events, and the `buffer_event` events for the listed endpoints and for every endpoint
+    in the database. With `dry_run`, nothing is erased.
     """
     return text_erasure.erase_text(current_hub(), text, tenant, app_ids, dry_run)

@@ -171,9 +171,10 @@ def writing_connection(session: Session, table: Table) -> Connection:
 
 
 def _refuse_if_joined(session: Session) -> None:
-    """Raise `ConfigurationError` if the session runs, or will run, in a Connection's transaction.
+    """Raise `ConfigurationError` if the session joins a transaction that a `Connection` began.
 
-    Such a session never learns of the real commit, so it could not confirm its events.
+    This includes a session that will join one when it first runs a statement. Such a session is not
+    notified of the real commit, so its events could never be released for sending.
     """
     in_use, binds = _connections(session.get_transaction()), _binds_of(session)
     with suppress(Exception):  # The user's own `get_bind` may need a mapper.
@@ -191,9 +192,9 @@ def _refuse_if_joined(session: Session) -> None:
 
 
 def hold_append(session: Session, intake: Intake, append: Append) -> None:
-    """Check that Redis has room for the events in `append`, and hold them until the commit.
+    """Check that Redis has room for the events, and keep them in memory until the session commits.
 
-    If the session has only just committed, the events are stored in Redis at once.
+    If this is called from an `after_commit` listener, the events are stored in Redis at once.
     """
     if not append.events:
         return
@@ -211,10 +212,11 @@ def hold_append(session: Session, intake: Intake, append: Append) -> None:
 
 
 def hold(session: Session, prepare: Prepare, item: object) -> None:
-    """Keep an item, such as a call's events, until the session commits. A rollback discards it.
+    """Keep an item, such as a list of events, until the session commits. A rollback discards it.
 
-    Just before the commit, `prepare` is called with a list of the items that were held for it. It
-    returns the callbacks that confirm or cancel them afterwards.
+    Just before the commit, `prepare` is called once, with all the items that were passed with that
+    same `prepare`. It returns two callbacks: one to run if the commit succeeds, and one if it
+    fails.
     """
     transaction = _innermost_transaction(session) or session.begin()
     state: _TransactionState = session.info.setdefault(_STATE_KEY, _TransactionState())
@@ -235,11 +237,13 @@ def sees_commit(session: Session, connection: Connection) -> bool:
 def before_outer_commit(
     session: Session, connection: Connection, prepare: Prepare, item: object
 ) -> None:
-    """Run after-commit work for a session that has only joined the connection's transaction.
+    """Arrange to call `prepare([item]).confirm()` just before `connection` commits.
 
-    SQLAlchemy has no event for after such a commit, so `prepare([item]).confirm()` is called just
-    before it. The work must be harmless after a rollback: the commit may still fail, and work that
-    was rolled back still runs at the connection's next commit.
+    This is for a session that runs inside a transaction which the connection began. The call
+    belongs after the commit, but SQLAlchemy has no event for that moment.
+
+    The call must be harmless if the transaction does not commit. The commit may still fail, and
+    after a rollback the call is still made at the connection's next commit.
     """
 
     def on_commit(committing: Connection) -> None:
@@ -290,10 +294,10 @@ def _has_rolled_back(context: Any) -> bool:
 
 
 def _prepare_held_items(session: Session, state: _TransactionState) -> None:
-    """Prepare the work that waits for this commit, for example by storing its events in Redis.
+    """Run the pre-commit step of each item that `hold` has kept for this transaction.
 
-    If that fails, roll the database transaction back and raise, so that nothing is committed
-    without its events.
+    For events, that step stores them in Redis. If a step fails, roll the database transaction back
+    and raise, so that nothing is committed without its events.
     """
     connections = _connections(session.get_transaction())
     # If the database rolled back by itself, the items held before then were rolled back too. Later
@@ -331,7 +335,10 @@ def _prepare_held_items(session: Session, state: _TransactionState) -> None:
 
 @listens_for(Session, "after_begin")
 def _after_begin(session: Session, transaction: SessionTransaction, connection: Any) -> None:
-    """Remember a SQLite connection that is already in a transaction before its first write."""
+    """Record a SQLite connection whose transaction began at once, not at its first write.
+
+    After an error, `_has_rolled_back` needs to know whether a transaction had been open.
+    """
     if (
         connection.dialect.name == "sqlite"
         and connection.connection.driver_connection.in_transaction
@@ -341,10 +348,13 @@ def _after_begin(session: Session, transaction: SessionTransaction, connection: 
 
 @listens_for(Session, "before_commit")
 def _before_commit(session: Session) -> None:
-    """Store the transaction's events in Redis, not yet sendable, just before the real commit.
+    """Store the transaction's events in Redis just before the database commits.
 
-    Any other work that waits for the commit is prepared too. SQLAlchemy also calls this listener
-    when it releases a savepoint, and does not say which of the two is happening.
+    The events are not sent until the commit is confirmed. Other items that `hold` has kept get
+    their pre-commit step too.
+
+    SQLAlchemy also calls this listener when it releases a savepoint, so the listener must work out
+    whether the call is for a real commit.
     """
     state: _TransactionState = session.info.setdefault(_STATE_KEY, _TransactionState())
     if state.phase == "failed":
@@ -366,9 +376,10 @@ def _before_commit(session: Session) -> None:
 # Registered ahead of other listeners, so that one of them raising cannot lose events.
 @listens_for(Session, "after_commit", insert=True)
 def _after_commit(session: Session) -> None:
-    """Let the transaction's events be sent, and run any other work that waited for the commit.
+    """Release the transaction's events for sending, and run its other after-commit callbacks.
 
-    If only a savepoint was released, hand its events and work to the enclosing level instead.
+    SQLAlchemy also calls this listener when it releases a savepoint. The savepoint's events and
+    callbacks then pass to the enclosing savepoint or transaction instead.
     """
     state: _TransactionState = session.info.setdefault(_STATE_KEY, _TransactionState())
     if savepoint := session.get_nested_transaction():
@@ -385,7 +396,11 @@ def _after_commit(session: Session) -> None:
 
 @listens_for(Session, "after_transaction_end")
 def _after_end(session: Session, transaction: SessionTransaction) -> None:
-    """Discard the events of a rolled-back savepoint, or of a commit that certainly failed."""
+    """Discard the events of a savepoint or transaction that has ended without committing.
+
+    If a commit failed in a way that leaves its outcome unknown, such as a lost connection, the
+    events stay in Redis unsent.
+    """
     if transaction.parent is not None:
         if state := session.info.get(_STATE_KEY):
             state.held.pop(transaction, None)

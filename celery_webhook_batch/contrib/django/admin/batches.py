@@ -38,7 +38,10 @@ class SentBatchAdmin(RecordAdmin):
         return history.search(text, records, tenant=chosen_tenant(request))
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        """That would not erase its events: see `erasing`."""
+        """Forbid deleting a recorded request, because that would not erase the events in it.
+
+        The admin's erase actions, in `erasing.py`, remove events properly.
+        """
         return False
 
     def sent_to(self, batch: Any) -> str:

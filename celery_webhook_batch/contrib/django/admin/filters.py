@@ -16,9 +16,10 @@ from ..search_conditions import MeetsCondition
 
 
 def clean_typed_tenant(typed: str) -> str:
-    """Return a typed tenant without surrounding spaces, unless a tenant has exactly that name.
+    """Strip the spaces around a tenant name that was entered in the admin.
 
-    Pasting often adds such spaces.
+    Pasting often adds such spaces. They are kept if a tenant has exactly that name, spaces
+    included.
     """
     is_exact = typed != typed.strip() and typed.isprintable()
     is_exact = is_exact and bool(current_hub().store.endpoints_of(typed))

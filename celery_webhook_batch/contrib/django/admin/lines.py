@@ -17,7 +17,10 @@ def query_of(typed: str) -> search_terms.Query:
 
 
 def with_starts(events: QuerySet[WebhookEvent]) -> QuerySet[WebhookEvent]:
-    """Each has the `start` of its body in place of the whole, which may be megabytes."""
+    """Annotate each event with `start`, the first characters of its body.
+
+    The whole body is not loaded, because it may be megabytes long.
+    """
     return events.defer("body", "search_text").annotate(
         start=Left("body", excerpts.MAX_CHARACTERS_READ)
     )

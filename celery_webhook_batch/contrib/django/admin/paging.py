@@ -21,7 +21,7 @@ class BoundedPaginator(Paginator):  # type: ignore[type-arg]
 
 
 def paginator_for(request: HttpRequest, rows: Any, per_page: int) -> BoundedPaginator:
-    """Return a paginator whose counting limit starts from the requested page."""
+    """Return a paginator that counts only a limited number of rows beyond the requested page."""
     paginator, page = BoundedPaginator(rows, per_page), request.GET.get(PAGE_VAR, "")
     if page.isdecimal():
         paginator.bound += (int(page[:9]) - 1) * per_page
@@ -29,7 +29,11 @@ def paginator_for(request: HttpRequest, rows: Any, per_page: int) -> BoundedPagi
 
 
 class BoundedChangeList(ChangeList):
-    """An admin list that shows "more than N", with older and newer links, if counting stopped."""
+    """An admin list for tables that are too large to count in full.
+
+    If the paginator stopped counting at its limit N, the list shows "more than N" as the total,
+    with links to the older and newer pages.
+    """
 
     paginator: BoundedPaginator
 

@@ -28,7 +28,10 @@ _is_probing = ContextVar("webhook_batch_is_probing", default=False)
 
 
 class _UnclaimedPathConverter(StringConverter):
-    """A path converter that matches any text, unless another URL pattern matches the path."""
+    """A path converter for the webhook API's catch-all URL pattern.
+
+    It matches any text, but declines a path that another URL pattern may match.
+    """
 
     regex = ".*"
 
@@ -56,10 +59,11 @@ def _may_be_claimed(rest: str) -> bool:
 
 
 def _has_a_pattern(path: str, *, is_api_path: bool) -> bool:
-    """Return whether another URL pattern matches the path, as it is or with a slash appended.
+    """Return whether one of the application's own URL patterns matches the path.
 
-    If the path is one of the API's own with a trailing slash (`is_api_path`), only a specific
-    pattern counts. A catch-all, such as a front end's, does not.
+    Normally the path is tried both as it is and with a slash appended. `is_api_path` means that the
+    path is a webhook API route plus a trailing slash. Such a path is tried only as it is, and a
+    match by a catch-all pattern, such as a front end's, is ignored.
     """
 
     def pattern_for(suffix: str) -> str | None:

@@ -17,9 +17,10 @@ from .columns import NameField
 
 
 class _SentBodyDescriptor(DeferredAttribute):
-    """Makes `SentBatch.body` return the body that was sent, even if the column does not hold it.
+    """Makes `SentBatch.body` return the body that was sent, even if its column does not hold it.
 
-    The value is a format's rendered body, or else the column, or else rebuilt from the event log.
+    If a custom format produced the body, the value comes from the `rendered` column. Otherwise it
+    comes from the `body` column. If that is empty too, the body is rebuilt from the event log.
     """
 
     def __get__(self, batch: Any, owner: Any = None) -> Any:
@@ -36,10 +37,11 @@ class _SentBodyDescriptor(DeferredAttribute):
 
 
 class _BodyField(models.TextField):
-    """A text field whose attribute returns the body that was sent, but which saves the raw column.
+    """The field for `SentBatch.body`, whose attribute can differ from its column.
 
-    The column holds the body in the standard format. It is empty if the batch has only published
-    events, because the body can then be rebuilt from the event log.
+    Reading the attribute returns the request body that was sent. Saving writes back only what the
+    column held. The column holds the body in this package's standard JSON format. It is empty if
+    the batch has only published events, because the body can then be rebuilt from the event log.
     """
 
     descriptor_class = _SentBodyDescriptor

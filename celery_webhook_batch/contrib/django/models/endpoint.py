@@ -39,10 +39,10 @@ class _EndpointQuerySet(PrimaryQuerySet["WebhookEndpoint"]):
 
     @conceals_row
     def bulk_create(self, objs: Iterable["WebhookEndpoint"], *args: Any, **kwargs: Any) -> Any:
-        """Fill in each endpoint's `format` and `envelope` from the settings, and insert the rows.
+        """Fill in any unset `format` and `envelope` from the settings, and insert the endpoints.
 
-        These are not field defaults, because defaults would also be applied to rows that are loaded
-        from an older version's dump.
+        Django field defaults are not used for this. They would also apply when an older version's
+        dump is loaded, and so could change how existing endpoints receive events.
         """
         rows = list(objs)
         for row in rows:
@@ -234,7 +234,7 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
 
     @conceals_row
     def end_old_secrets(self) -> None:
-        """Stop signing requests with the secrets that were rotated out, before their grace ends."""
+        """Stop signing requests with earlier secrets now, ending a rotation's grace period."""
         self._copy_secrets(changes.end_old_secrets(current_hub(), self.app_id))
 
     def recover(
@@ -242,11 +242,11 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
     ) -> Recovery:
         """Have workers send the events that the endpoint missed in this period, oldest first.
 
-        Events that were set aside count as missed. With `everything`, delivered events are sent
-        again too. `until` defaults to now.
+        Events that became dead letters count as missed. With `everything`, delivered events are
+        sent again too. `until` defaults to now.
 
-        Returns the recovery job, which has `total` and `remaining()`. Raises `WrongState` if the
-        endpoint is disabled, and `ValidationError` for an invalid period.
+        Returns the background job, whose `total` and `remaining()` show its progress. Raises
+        `WrongState` if the endpoint is disabled, and `ValidationError` for an invalid period.
         """
         period = clean_period(since, until)
         return Recovery.of(

@@ -9,9 +9,10 @@ from .base import BaseModel
 
 
 class OutboxEntry(BaseModel):
-    """The events of one call, kept from the caller's transaction until they are passed on.
+    """An outbox row, which holds the events of one call such as `buffer_event` or `publish`.
 
-    They go to Redis if they came from `buffer_event`, and to the event log if they were published.
+    The row is written in the application's transaction. After the commit, events from
+    `buffer_event` are moved to Redis, and events from `publish` to the event log.
     """
 
     #: Names the Redis key which records that this row was appended, so that it is appended once.
@@ -33,9 +34,10 @@ class OutboxEntry(BaseModel):
 
 
 class OutboxPart(BaseModel):
-    """One piece of an `OutboxEntry` that is too large for a single statement.
+    """One piece of an `OutboxEntry` that is too large for a single SQL statement.
 
-    The pieces with the entry's `receipt`, joined in id order, give its idempotency key and events.
+    An entry and its pieces share a `receipt` value. Joining the pieces in id order restores the
+    entry's idempotency key and events.
     """
 
     receipt = models.UUIDField(db_index=True)
