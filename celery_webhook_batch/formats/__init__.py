@@ -16,9 +16,9 @@ BUILT_IN = {
 
 
 def is_built_in(function: object) -> bool:
-    """Return whether a format's `render` or `sign` function is built in, or is `None`.
+    """Return whether a format's `render` or `sign` function comes from this package, or is `None`.
 
-    Built-in functions are quick and use no database. They can run without the safeguards that the
-    user's functions need.
+    This package's functions are quick and use no database, so they can be called directly. The
+    application's own functions may be slow, and run under a concurrency limit.
     """
     return function is None or str(getattr(function, "__module__", "")).startswith(f"{__name__}.")

@@ -109,10 +109,11 @@ def apply_fields(
 
 
 def _envelope(hub: HubContext, old: EndpointRecord, new: EndpointRecord, *, is_given: bool) -> bool:
-    """Return whether the endpoint gets batches after its `format` or `envelope` has changed.
+    """Return the endpoint's `envelope` value (whether it gets batches) after an update.
 
-    If the endpoint got batches only by its old format's default, and the new format sends single
-    events by default, it gets single events.
+    `is_given` means that the update sets `envelope`. That value is then used, and `None` means the
+    new format's default. Otherwise the old value is kept, with one exception. Batches are turned
+    off when the endpoint moves from a format that batches by default to a format that does not.
     """
     old_default, new_default = (
         default_envelope(hub.settings, endpoint.format_name) for endpoint in (old, new)
@@ -130,10 +131,11 @@ def _is_stopped(endpoint: EndpointRecord) -> bool:
 def _without_text_secrets(
     hub: HubContext, old: EndpointRecord, new: EndpointRecord
 ) -> EndpointRecord:
-    """Drop retired plain-text secrets when an endpoint changes to Standard Webhooks signatures.
+    """Drop unsuitable old secrets when an endpoint changes to Standard Webhooks signatures.
 
-    Standard Webhooks would decode such a secret as base64, which gives a short key or none. Raises
-    `InvalidEndpoint` if the current secret is such a text.
+    Other signature schemes can use any text as a secret. Standard Webhooks decodes a secret as
+    base64, which turns arbitrary text into a weak key or fails. Raises `InvalidEndpoint` if the
+    endpoint keeps its current secret and that secret is unsuitable.
     """
 
     def is_strong_key(secret: str) -> bool:
@@ -183,9 +185,10 @@ def _check_polling_endpoint(endpoint: EndpointRecord) -> EndpointRecord:
 def change(
     hub: HubContext, app_id: str, decide: Change, *, by_customer: bool = False
 ) -> EndpointRecord:
-    """Apply the fields that `decide` returns to a stored endpoint, and return the new record.
+    """Change an endpoint in the database, and return its new record.
 
-    `decide` runs while the endpoint's row is locked, so it cannot undo a concurrent change.
+    `decide` is called with the current record, and returns the fields to set. The row is locked
+    from the read to the write, so a concurrent change is not overwritten.
     """
     with hub.store.atomic():
         old = lock_endpoint(hub, app_id)

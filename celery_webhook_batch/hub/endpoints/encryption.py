@@ -23,10 +23,10 @@ def is_encrypted(value: Any) -> bool:
 
 
 def encrypted(value: Any, keys: Any) -> Any:
-    """Return a credential as it should be stored: encrypted, if there are keys.
+    """Return a credential encrypted for storage, or unchanged if no encryption keys are set.
 
-    A value that is already encrypted is returned unchanged. Such a value comes from a database
-    dump, or is `Unreadable`.
+    A credential that is already encrypted is returned unchanged too. That happens when a database
+    dump is loaded, or when a row that could not be decrypted is saved again.
     """
     if keys and value and isinstance(value, str | list | dict) and not is_encrypted(value):
         return _PREFIX + keys.encrypt(json.dumps(value).encode()).decode()

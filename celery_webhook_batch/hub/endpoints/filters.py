@@ -118,9 +118,10 @@ def _number_in(value: object) -> Decimal | None:
 
 
 def spellings_to_index(value: object) -> list[str]:
-    """Return the texts under which a value is indexed for a search by `data`.
+    """Return the texts to index for a value in an event's data, so that searches can find it.
 
-    A string such as "19.90" also gets its shortest numeric spelling, so that 19.9 finds it.
+    A numeric string such as "19.90" is also indexed in its shortest form, so that a search for the
+    number 19.9 finds it.
     """
     if isinstance(value, str) and (shortest := _shortest(value)) not in (None, value):
         return [value, f"\1{shortest}"]
@@ -128,7 +129,7 @@ def spellings_to_index(value: object) -> list[str]:
 
 
 def spellings_to_search(value: object) -> list[str]:
-    """Return the indexed texts that a search by `data` for this value should match."""
+    """Return the texts to look up in the search index, to find events with this value in `data`."""
     if isinstance(value, str) or (shortest := _shortest(value)) is None:
         return [spelling(value)]
     return list({spelling(value), shortest, f"\1{shortest}"})
@@ -143,9 +144,10 @@ def _shortest(value: object) -> str | None:
 
 
 class _Values:
-    """The values that an event has at one path, which `in` compares with a filter's value.
+    """Holds an event's values at one path, so that a filter can test `wanted in values`.
 
-    Two strings are equal only if they are spelled alike.
+    Two strings match only if they are identical. A number also matches a string with the same
+    numeric value, so 19.9 matches "19.90".
     """
 
     def __init__(self, values: list[Any]) -> None:
@@ -185,10 +187,11 @@ class FilterMatcher:
         return True
 
     def _follow(self, path: str) -> list[Any]:
-        """Return the event's values at a path, from the first interpretation that finds any.
+        """Return the event's values at a path, trying three ways to read the path.
 
-        The path is tried literally in the event's data, then as another style such as JSONPath, and
-        last from the top of the whole event.
+        First it is read as plain dotted keys in the event's `data`. Next it is read in another
+        syntax, such as JSONPath. Last it is read from the top of the event instead of from `data`.
+        The first way that finds any value is used.
         """
         data, dotted = self._event["data"], _dotted_forms(path)
         readings = [

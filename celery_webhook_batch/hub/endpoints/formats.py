@@ -29,7 +29,10 @@ class Guide(NamedTuple):
 
     @property
     def rotation_note(self) -> str:
-        """A warning for formats whose receivers may fail after a secret is rotated, or else ""."""
+        """A warning that the receiver may refuse requests after the signing secret is rotated.
+
+        The text is empty unless the format signs as GitHub does, with one signature in its header.
+        """
         if self.signature != "body":
             return ""
         return tr(

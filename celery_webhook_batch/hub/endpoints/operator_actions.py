@@ -16,9 +16,11 @@ from .record import EndpointRecord
 
 
 def act(hub: HubContext, action: str, endpoint: EndpointRecord, **arguments: Argument) -> Change:
-    """Carry out pause, resume, retry, skip, split or replay.
+    """Carry out an operator's action on an endpoint that is stored in the database.
 
-    Raises `WrongState` if the action does not apply to the endpoint in its current state.
+    `action` is "pause", "resume", "retry", "skip" (a failing batch), "split" (a failing batch into
+    single events) or "replay" (the dead letters). Raises `WrongState` if the action does not apply
+    to the endpoint in its current state.
     """
     app_id = endpoint.app_id
     if action in ("pause", "resume") and not endpoint.enabled:
@@ -48,9 +50,10 @@ def act(hub: HubContext, action: str, endpoint: EndpointRecord, **arguments: Arg
 
 
 def with_pause(change: Change, endpoint: EndpointRecord) -> Change:
-    """Return an action's result with `paused` set if the endpoint's row stops deliveries.
+    """Return `change` with `paused` set if the endpoint is disabled, paused, gone or unverified.
 
-    The result comes from Redis, which does not know of such a pause.
+    `change` is the result of an operator's action in Redis. Redis does not know of these states,
+    because they are kept in the endpoint's database row.
     """
     return replace(change, paused=True) if endpoint.hold and endpoint.hold != "poll" else change
 

@@ -107,7 +107,10 @@ class EndpointFacts:
 
     @property
     def format_name(self) -> str:
-        """The name of the endpoint's format. Rows from earlier versions use the standard format."""
+        """The name of the endpoint's format, or of the standard format if the row names none.
+
+        Rows that earlier versions of this package wrote have no format.
+        """
         return str(self.format or STANDARD)
 
     @property
@@ -142,8 +145,9 @@ class EndpointFacts:
     def hold(self) -> HoldReason | None:
         """Why workers send nothing to the endpoint, or `None` if they do send.
 
-        Besides a `stop`, the reason can be that the endpoint polls or is unverified. Those two
-        reasons take precedence over a pause, because they also rule out a test event.
+        The endpoint may be disabled, paused or gone (410). It may also fetch its events by polling,
+        or have an unverified URL. These last two reasons are reported in preference to a pause,
+        because they also rule out sending a test event.
         """
         if self.enabled and (self.polls or self.is_unverified):
             return "poll" if self.polls else "unverified"

@@ -28,22 +28,31 @@ _SYNCS_AT_ONCE = 500
 
 
 def note_change(hub: HubContext, old: EndpointRecord, new: EndpointRecord) -> None:
-    """Schedule an immediate retry after the commit, if the endpoint was resumed or corrected.
+    """Have the endpoint tried again at once, if it was resumed or its request settings changed.
 
-    Call this inside the transaction that changes the endpoint.
+    Call this inside the transaction that changes the endpoint. Sending is scheduled when that
+    transaction commits.
     """
     if not new.hold and (old.hold or new.differences(old) & {*REQUEST_FIELDS, "app_id"}):
         _schedule_sync(hub, new.app_id)
 
 
 def note_deletion(hub: HubContext, app_id: str) -> None:
-    """Schedule the purge of a deleted endpoint's data, after the commit and again later."""
+    """Schedule two purges of a deleted endpoint's events and history.
+
+    The first is due when the deletion commits. The second, ten minutes later, removes events that
+    were added by transactions still open at the deletion.
+    """
     _schedule_sync(hub, app_id)
     hub.store.add_sync(Sync(app_id, hub.store.now() + _LATE_COMMITS))
 
 
 def sync_pending(hub: HubContext) -> None:
-    """Apply the endpoint changes that are due and have not reached Redis yet."""
+    """Update Redis for the endpoints that were changed or deleted in the database.
+
+    Each pending update is a row with a due time, and only the due rows are handled. Sending
+    restarts for a changed endpoint, and a deleted endpoint's data is purged.
+    """
     syncs = hub.store.due_syncs(_SYNCS_AT_ONCE)
     existing = {
         endpoint.app_id for endpoint in hub.store.endpoints({sync.app_id for sync in syncs})
@@ -53,7 +62,10 @@ def sync_pending(hub: HubContext) -> None:
 
 
 def restart(hub: HubContext, app_id: str) -> None:
-    """Clear Redis's marks that the endpoint is paused or gone, and schedule a flush at once."""
+    """Clear any pause that Redis has for the endpoint, and schedule sending at once.
+
+    That includes the pause that follows a 410 response.
+    """
     if hub.runtime.window.has_pause_of_0_1(app_id):  # Move version 0.1's pause into the row.
         with hub.store.atomic():
             for old in hub.store.lock_endpoints([app_id], wait=True):
@@ -64,9 +76,10 @@ def restart(hub: HubContext, app_id: str) -> None:
 
 
 def purge(hub: HubContext, app_id: str) -> Change:
-    """Erase all of an endpoint's events and history, whether it is stored or in the settings.
+    """Erase all of an endpoint's events and history, from the database and from Redis.
 
-    The database is purged first, because a worker could otherwise refill Redis from it.
+    The endpoint may be a database row, or be defined in the settings. The database is purged first,
+    because a worker could otherwise copy the events from there back into Redis.
     """
     with hub.translating_errors():
         hub.store.add_tombstone(Tombstone([app_id], "", hub.redis_time()))

@@ -37,10 +37,10 @@ _TIMEOUT, _HOURLY = 10, 3600
 
 
 def take_due(hub: HubContext, most: int) -> list[Callable[[DatabaseCaller], None]]:
-    """Lease up to `most` endpoints that are due for a challenge.
+    """Lease up to `most` endpoints whose URLs are due for a verification request.
 
-    Return a function for each endpoint, which sends the challenge and saves the result. No other
-    worker takes the same endpoints until the lease expires.
+    Return one function for each endpoint. The function sends the request and saves the result. No
+    other worker takes the same endpoints until the lease expires.
     """
     store, now = hub.store, hub.store.now()
     try:
@@ -86,7 +86,10 @@ def _challenge_in_a_worker(
 
 @conceals_variables
 def _run_challenge(hub: HubContext, stored: EndpointRecord) -> str | None:
-    """Send a challenge and check the response. Return why it failed, or `None` on success."""
+    """Verify the endpoint's URL by sending a random value that the receiver must sign.
+
+    Return why the verification failed, or `None` on success.
+    """
     if verification.is_exempt(hub.settings, stored):  # Its host was exempted in the meantime.
         return None
     if verification.needs_approval(hub.settings, stored):
@@ -107,9 +110,9 @@ def _run_challenge(hub: HubContext, stored: EndpointRecord) -> str | None:
 
 
 def _send(hub: HubContext, stored: EndpointRecord, challenge: str) -> Outcome:
-    """Send the challenge request, signed and authenticated like any other request.
+    """Send the request that verifies the endpoint's URL, with `challenge` in a header.
 
-    The request holds none of the customer's data.
+    The request is signed and authenticated like any other. It holds none of the customer's data.
     """
     headers = {} if stored.is_unreadable else stored.headers
     endpoint = replace(stored, headers={**headers, "webhook-challenge": challenge}).as_endpoint()
@@ -124,9 +127,10 @@ def _send(hub: HubContext, stored: EndpointRecord, challenge: str) -> Outcome:
 
 
 def _keys(hub: HubContext, endpoint: EndpointRecord) -> list[secrets.Key]:
-    """Return every key with which the receiver may have computed its response to the challenge.
+    """Return every key with which the receiver may have signed its answer to a URL verification.
 
-    If the endpoint's format has its own signer, the secret's plain text counts as a key too.
+    Each of the endpoint's valid Standard Webhooks secrets is decoded to a key. If the endpoint's
+    format has a custom `sign` function, the undecoded text of each secret is a key too.
     """
     texts = endpoint.live_secrets()
     keys = [secrets.signing_keys(text)[0] for text in texts if secrets.is_signing_key(text)]
@@ -137,7 +141,11 @@ def _keys(hub: HubContext, endpoint: EndpointRecord) -> list[secrets.Key]:
 def _save_result(
     hub: HubContext, challenged: EndpointRecord, error: str | None, *, wait: bool
 ) -> None:
-    """Save a challenge's result, unless the URL was changed or verified in the meantime."""
+    """Save the result of a URL verification, unless the URL was changed or verified meanwhile.
+
+    `error` is `None` for a success. If another transaction has locked the endpoint's row and `wait`
+    is false, nothing is saved.
+    """
     with hub.store.atomic():
         for old in hub.store.lock_endpoints([challenged.app_id], wait=wait):
             if not old.is_unverified or old.url != challenged.url:  # The result is out of date.
@@ -148,7 +156,7 @@ def _save_result(
 
 
 def _after_failure(hub: HubContext, endpoint: EndpointRecord, error: str) -> EndpointRecord:
-    """Return the endpoint with a failed challenge counted, and the next challenge scheduled."""
+    """Return the endpoint with a failed URL verification counted, and the next try scheduled."""
     settings, now, count = hub.settings, hub.store.now(), (endpoint.challenges or 0) + 1
     is_old = (now - (endpoint.silent_since or now)).total_seconds() >= settings.retry_for
     wait = _HOURLY if is_old else backoff(count, settings.retry_base, settings.retry_max)

@@ -22,10 +22,10 @@ NEEDS_APPROVAL = tr_later("a chat service cannot answer a challenge, so our staf
 def after_change(
     hub: HubContext, old: EndpointRecord | None, new: EndpointRecord, *, by_customer: bool
 ) -> EndpointRecord:
-    """Return a new or changed endpoint with its verification state brought up to date.
+    """Return a new or changed endpoint, updated to say whether its URL needs verification.
 
-    With the setting `verify_urls`, a URL that a customer enters must answer a challenge. A URL from
-    staff or from the application's code is trusted.
+    With the setting `verify_urls`, a URL that a customer enters is unverified until it answers a
+    test request correctly. A URL from staff or from the application's code is trusted.
     """
     settings, is_new_url = hub.settings, old is None or old.url != new.url
     must_verify = by_customer and settings.verify_urls and not new.polls
@@ -51,19 +51,20 @@ def mark_verified(endpoint: EndpointRecord) -> EndpointRecord:
 
 
 def needs_approval(settings: Settings, endpoint: EndpointFacts) -> bool:
-    """Return whether staff must approve the URL, because a chat service cannot answer challenges.
+    """Return whether staff must approve the URL: it is unverified, and has a chat format.
 
-    Choosing a chat format is not enough to exempt a URL. Anyone could otherwise aim events at a
-    stranger's server.
+    A chat service such as Slack cannot answer a verification request. The URL is not trusted for
+    its format alone, or anyone could choose a chat format to send events to a stranger's server.
     """
     return endpoint.is_unverified and guide(settings, endpoint.format_name).body == "chat"
 
 
 def is_exempt(settings: Settings, endpoint: EndpointRecord) -> bool:
-    """Return whether the URL needs no verification.
+    """Return whether the endpoint's URL is trusted without a verification request.
 
-    Hosts in the setting `verified_hosts` are exempt, and so is the official host of the endpoint's
-    chat format. A chat service cannot answer a challenge, and only the owner knows a chat URL.
+    The hosts in the setting `verified_hosts` are trusted. So is Slack's or Discord's own host, if
+    the endpoint uses that service's format. Those services cannot answer a verification request.
+    Their webhook URLs are secret, so knowing such a URL is proof of owning it.
     """
     try:
         url = parse_url(endpoint.url)

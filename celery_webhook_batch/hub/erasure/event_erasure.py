@@ -29,7 +29,10 @@ _PAGE, _ERASURES_AT_ONCE = 500, 100
 
 @dataclass
 class ErasureProgress:
-    """How far an erasure has got. The object is updated again after the transaction commits."""
+    """Reports how many events an erasure removed, and whether they are gone from Redis too.
+
+    Redis is erased after the database transaction commits, so `is_finished` is false until then.
+    """
 
     #: How many published events were erased from the database.
     events: int = 0
@@ -64,9 +67,10 @@ def erase(hub: HubContext, event_ids: Sequence[str]) -> ErasureProgress:
 def erase_from_the_log(
     hub: HubContext, event_ids: Sequence[str], other_erasures: Sequence[Erasure] = ()
 ) -> ErasureProgress:
-    """Erase published events from the event log and the history, and after the commit from Redis.
+    """Erase published events from the event log, the history and Redis.
 
-    `other_erasures` are already stored, and are carried out in Redis at the same time.
+    Redis is changed only after the database transaction commits. `other_erasures` are erasures
+    whose rows the caller has already saved. They are applied to Redis in the same step.
     """
     progress, erasures = ErasureProgress(), list(other_erasures)
     for start in range(0, len(event_ids), _PAGE):
@@ -101,9 +105,10 @@ def finish_pending(hub: HubContext) -> None:
 
 
 class PendingErasures:
-    """Tracks which endpoints may still have erased events in Redis, for one process's flushes.
+    """Tracks the endpoints whose events were erased from the database but may still be in Redis.
 
-    Any thread may call the methods.
+    A worker process checks this object before it sends an endpoint's events. Any thread may call
+    the methods.
     """
 
     def __init__(self, hub: HubContext) -> None:
@@ -119,7 +124,10 @@ class PendingErasures:
         )
 
     def finish_for(self, app_id: str) -> None:
-        """Remove the endpoint's erased events from Redis, unless they are being sent right now."""
+        """Remove from Redis the endpoint's events that were already erased from the database.
+
+        If a worker is sending an erasure's events right now, that erasure stays pending.
+        """
         pending = {pk: app_ids for (pk, _), app_ids in self._refresh().items() if app_id in app_ids}
         for erasure in self._hub.store.erasures_with(pending):
             if _erase_in_redis(self._hub, erasure, app_id, set(erasure.webhook_ids[app_id])):
@@ -145,9 +153,10 @@ class PendingErasures:
 
 
 def _erase_from_the_database(hub: HubContext, positions: Mapping[str, int]) -> Erasure:
-    """Delete events, remove them from the history, and store what Redis has yet to erase.
+    """Delete events from the event log and the history, and return a new `Erasure` row.
 
-    `positions` maps each event's id to its row id. Return the stored erasure.
+    That row lists what must still be erased from Redis. `positions` maps each event's id to its row
+    id.
     """
     store, now = hub.store, hub.store.now()
     recipients = {app_id: list[str]() for app_id in store.delete_events(positions.values())}
@@ -162,7 +171,10 @@ def _erase_from_the_database(hub: HubContext, positions: Mapping[str, int]) -> E
 
 
 def _erase_in_redis(hub: HubContext, erasure: Erasure, app_id: str, webhook_ids: set[str]) -> bool:
-    """Carry an erasure out in Redis for one endpoint. Return false if a request is in flight."""
+    """Remove an erasure's events from one endpoint's data in Redis. Return whether that worked.
+
+    The result is false if a worker is sending a request with those events right now.
+    """
     digests = (erasure.digests or {}).get(app_id, ())
     try:
         wakeup = hub.runtime.eraser.erase(app_id, erasure.event_ids, digests, webhook_ids)

@@ -66,8 +66,9 @@ class Phrase:
     def _longer_texts(self, search_text: str, event: str) -> Iterator[str]:
         """Yield the longer texts in an event that include the phrase, such as `user_42` for `42`.
 
-        A phrase that directly follows an escaped line break or space is yielded with that escape's
-        letters in front.
+        Escaped whitespace directly before the phrase also makes a longer text, because the escape's
+        letters join the first word. For example, `42` after a backslash and `n` is yielded as
+        `n42`.
         """
         first, last = self._words[0], self._words[-1]
         before = _BEFORE_AN_ADDRESS if "@" in first else _BESIDE_A_WORD

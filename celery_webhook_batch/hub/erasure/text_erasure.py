@@ -37,9 +37,10 @@ def erase_text(
 ) -> Erased:
     """Erase the events and responses that contain `text`, and return what was erased.
 
-    With `tenant`, the erasure covers that tenant's endpoints and those in `app_ids`. With only
-    `app_ids`, it covers those and all stored endpoints. With neither, it covers everything. With
-    `dry_run`, nothing is changed.
+    With `tenant`, the erasure covers that tenant's endpoints and the endpoints in `app_ids`. With
+    only `app_ids`, it covers the listed endpoints and every endpoint that is stored in the
+    database. With neither, it also covers every endpoint in the settings. With `dry_run`, nothing
+    is changed.
     """
     phrase = Phrase(text)
     event_erasure.require_no_snapshot(hub)
@@ -131,7 +132,10 @@ class _TextErasure:
         return result
 
     def count_out_of_scope(self) -> None:
-        """Search everywhere, and add to the result the matches outside this erasure's scope."""
+        """Count the matches for tenants and endpoints that this erasure does not cover.
+
+        The counts come from a dry run over all data, and are added to this erasure's report.
+        """
         wider = _TextErasure(self._hub, self._phrase, None, _EVERYTHING, dry_run=True)
         everywhere = wider.run()
         # The requests of an endpoint for all tenants are not counted, since they are erased along
@@ -167,7 +171,10 @@ class _TextErasure:
         return event_ids
 
     def _erase(self, event_ids: list[str]) -> None:
-        """Erase the matches from the history and the event log, and after the commit from Redis."""
+        """Erase the matches from the history, the event log and Redis.
+
+        Redis is changed only after the database transaction commits.
+        """
         hub, store, began = self._hub, self._hub.store, self._hub.store.now()
         digests = self._take_digests()
         with store.atomic():
@@ -189,7 +196,11 @@ class _TextErasure:
         store.after_commit(lambda: setattr(self._result, "is_finished", progress.is_finished))
 
     def _second_pass(self, since: datetime) -> None:
-        """Make a second pass after the commit, for matches recorded or resent during the first."""
+        """Erase the matches that were recorded or resent while the first pass was running.
+
+        This runs after the first pass's transaction has committed. In the history, only the
+        requests attempted after `since` are searched.
+        """
         store = self._hub.store
         with suppress(BufferUnavailable):
             self._search_resends()
@@ -206,9 +217,10 @@ class _TextErasure:
             )
 
     def _search_resends(self) -> None:
-        """Find copies in Redis of the recorded requests that this erasure changed, and note them.
+        """Search Redis for resent copies of the requests that were just erased from the history.
 
-        Such a request may have been queued for resending after Redis was first searched.
+        Someone may have queued such a request for resending after the first search of Redis. The
+        hash of each matching event or body is saved, so that a later step erases it.
         """
         runtime = self._hub.runtime
 
@@ -235,9 +247,10 @@ class _TextErasure:
         return digests
 
     def _matches(self, event: str, place: str | None = None) -> bool:
-        """Return whether the event contains the text to erase.
+        """Return whether the event contains the text to erase, as whole words.
 
-        If `place` is given, also add to the result any longer words that only include the text.
+        A longer word that includes the text, such as `user_42` for `42`, is not a match. If `place`
+        names where the event was found, such words are listed as ambiguous in the erasure's report.
         """
         matches, longer_texts = self._phrase.match_event(event)
         for text in longer_texts:
@@ -253,8 +266,9 @@ class _TextErasure:
     def _copy_matches(self, app_id: str, place: str, event: str) -> bool:
         """Return whether an endpoint's copy of an event contains the text to erase.
 
-        Ambiguous matches are reported under `place`, unless the event is a published one. Those are
-        reported only for the event log.
+        Longer words that include the text are reported as ambiguous, with `place` as their
+        location. That report is skipped for a copy of a published event, because the search of the
+        event log reports the same words.
         """
         is_published = is_endpoint_id(app_id) and search_terms.published_id(event)
         return self._matches(event, None if is_published else place)
@@ -267,7 +281,11 @@ class _TextErasure:
         return not (is_endpoint_id(app_id) and search_terms.published_id(event) in self._published)
 
     def _add_example(self, place: str, event: str) -> None:
-        """In a dry run, keep the event as an example, up to 100 for each kind of place."""
+        """In a dry run, add a matching event to the examples in the erasure's report.
+
+        `place` says where the event was found. At most 100 examples are kept for each kind of
+        storage, such as the history or Redis.
+        """
         kind = place.split()[0]
         if self._dry_run and self._examples[kind] < _MOST_EXAMPLES:
             self._examples[kind] += 1
@@ -331,17 +349,21 @@ class _TextErasure:
                 self._check_response(app_id, attempt.webhook_id, attempt.response)
 
     def _search_rendered_bodies(self, app_id: str) -> None:
-        """Collect the endpoint's matching bodies in Redis that a custom format has rendered."""
+        """Find the endpoint's request bodies in Redis that contain the text to erase.
+
+        Only the bodies that a custom format has rendered are searched here.
+        """
         for webhook_id, body in self._hub.runtime.inspection.rendered_bodies(app_id):
             if self._matches(body):
                 self._digests[app_id].add(digest_of(body))
                 self._note_rendered(app_id, webhook_id)
 
     def _without_newer(self, app_id: str, events: Counter[str]) -> dict[str, int]:
-        """Return the counted events, except those published after the event log was searched.
+        """Return `events` without the events that were published after the event log was searched.
 
-        Such newer events must not be erased. An event that the log has lost in a database restore
-        stays in the result, and so is erased.
+        `events` maps the JSON of each match in Redis to its count. Events published after the
+        search must not be erased. An event that is missing from the log, as after a database
+        restore, is not taken for a new event. It stays in the returned counts, and so is erased.
         """
         ids = set(filter(None, map(search_terms.published_id, events))) - self._published.keys()
         logged = self._hub.store.events(ids if is_endpoint_id(app_id) else ())
@@ -353,7 +375,7 @@ class _TextErasure:
         }
 
     def _check_response(self, app_id: str, webhook_id: str, response: str) -> None:
-        """Note a request's response for erasing, if the response contains the text."""
+        """Add a request's response to those to be erased, if it contains the text to erase."""
         readings = search_terms.readings_of(response)
         # Report ambiguous matches only for the last reading, which has no escapes left that could
         # make a word look longer.
@@ -421,10 +443,12 @@ class _TextErasure:
                 store.replace_requests(changed, removed=())
 
     def _carried_tenants_event(self, request: RequestRecord) -> bool:
-        """Return whether a request to an all-tenants endpoint carried an event of this tenant.
+        """Return whether a request carried an event of the tenant whose data is being erased.
 
-        Only the rendered body of such a request may be erased, so the result is false for a request
-        that stores its whole body.
+        The request went to an endpoint that gets all tenants' events. From such a request, the
+        erasure may remove only the body that a custom format rendered. The result is therefore
+        false if the request stores its events in `body`, rather than as references to the event
+        log.
         """
         if request.body:
             return False
@@ -432,7 +456,11 @@ class _TextErasure:
         return any(event.tenant == self._tenant for event in events)
 
     def _without_matches(self, old: RequestRecord) -> RequestRecord | None:
-        """Return a copy of the request without what matches, or `None` if nothing in it matches."""
+        """Return a copy of a recorded request without the parts that contain the text to erase.
+
+        The parts are the request's events, and the body that a custom format rendered from them.
+        Return `None` if no part contains the text.
+        """
         new = (
             attempt_recorder.without_events(old, self._history_matcher(old.app_id))
             if old.body
@@ -444,7 +472,11 @@ class _TextErasure:
         return new if is_rendered or new.event_count < old.event_count else None
 
     def _history_matcher(self, app_id: str) -> Callable[[str], bool]:
-        """Return a function that tests an event in the endpoint's history, and counts matches."""
+        """Return a function that says whether a recorded event contains the text to erase.
+
+        The function is for the history of the endpoint `app_id`. It also counts the matching events
+        in the erasure's report.
+        """
 
         def is_erased(event: str) -> bool:
             matches = self._copy_matches(app_id, place := f"History of {app_id}", event)

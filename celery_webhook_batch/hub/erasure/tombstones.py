@@ -42,10 +42,12 @@ def covers(app_ids: Collection[str], app_id: str) -> bool:
 def erases(
     tombstones: Sequence[Tombstone], app_id: str, claimed_at: datetime
 ) -> Callable[[str], bool] | None:
-    """Return a function that tests whether an event's JSON matches something that was erased.
+    """Return a function that says whether an event's JSON must be kept out of the history.
 
-    Only the tombstones that apply to a batch of this endpoint, claimed at `claimed_at`, are used.
-    Return `None` if there are none.
+    A tombstone describes erased data, so that a request which was in flight during the erasure does
+    not record the data again. `claimed_at` is when a worker took the request's events for sending.
+    A tombstone applies if it covers `app_id` and had not expired by then. Return `None` if no
+    tombstone applies.
     """
     fingerprints = [
         part
@@ -61,10 +63,11 @@ def erases(
 
 
 def _matches(event: str, fingerprint: str) -> bool:
-    """Return whether an event's JSON matches one fingerprint of a tombstone.
+    """Return whether an event's JSON matches a fingerprint, which identifies erased data.
 
-    A fingerprint is empty (it matches everything), a list of event ids, or a phrase's salted hash.
-    A hash is compared with each run of words in the event that has the phrase's length.
+    There are three kinds of fingerprint. An empty one matches every event. A list of event ids
+    matches those events. An erased phrase's length and salted hash match an event in which some run
+    of words has the same length and hash.
     """
     if not fingerprint:
         return True

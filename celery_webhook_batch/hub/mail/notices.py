@@ -40,7 +40,7 @@ _SendResult = Literal["sent", "dropped", "later"]
 
 
 class _ClaimedNotice(NamedTuple):
-    """A notice that this process has claimed, with all that is needed to send its mail."""
+    """A queued mail that this process has reserved, with the data that is needed to send it."""
 
     notice: Notice
     endpoint: EndpointRecord | None
@@ -51,11 +51,13 @@ class _ClaimedNotice(NamedTuple):
 
 
 def mark_failure_mail(endpoint: EndpointRecord, *, failing: bool) -> EndpointRecord:
-    """Return a copy of the endpoint's record that calls for an "is failing" or "works again" mail.
+    """Return a copy of the endpoint's record, marked as needing a mail about its health.
 
-    `failing` says which mail. The record comes back unchanged if the endpoint has no address for
-    notices, if the last mail said the same, or if the daily limit is reached. `for_change` later
-    compares the two records and yields the mail's notice.
+    The mail says "is failing" if `failing` is true, and "works again" otherwise. Nothing is sent
+    here: `for_change` later finds the mark by comparing the old and new records.
+
+    The record is returned unchanged if the endpoint has no `notify_email`, if the last mail said
+    the same, or if the daily limit on mails is reached.
     """
     if not endpoint.notify_email or bool(endpoint.is_told_failing) == failing:
         return endpoint
@@ -67,9 +69,9 @@ def mark_failure_mail(endpoint: EndpointRecord, *, failing: bool) -> EndpointRec
 
 
 def mark_set_aside_mail(endpoint: EndpointRecord, now: datetime) -> EndpointRecord:
-    """Return a copy of the endpoint's record that calls for a mail about set-aside events.
+    """Return a copy of the endpoint's record, marked as needing a mail about new dead letters.
 
-    The record comes back unchanged if the endpoint has no address for notices, or had such a mail
+    The record is returned unchanged if the endpoint has no `notify_email`, or had such a mail
     within the last day.
     """
     last = endpoint.set_aside_mailed_at
@@ -79,9 +81,9 @@ def mark_set_aside_mail(endpoint: EndpointRecord, now: datetime) -> EndpointReco
 
 
 def for_change(old: EndpointRecord, new: EndpointRecord, set_aside_for: str) -> Iterator[Notice]:
-    """Yield a notice for each mail that the change from `old` to `new` calls for.
+    """Compare an endpoint's old and new records, and yield a `Notice` for each mail to send.
 
-    `set_aside_for` is the error for which events were set aside, if any were.
+    If events have just been set aside as dead letters, `set_aside_for` is the error that caused it.
     """
     notice = partial(Notice, new.app_id, address=new.notify_email or "")
     if new.told_at != old.told_at:
@@ -110,8 +112,8 @@ def look_for_due(hub: HubContext) -> None:
 def send_due(hub: HubContext, with_database: DatabaseCaller, must_stop: Callable[[], bool]) -> None:
     """Send the mails that are due, one at a time, until none is left or `must_stop` returns true.
 
-    Each step that queries the database is run through `with_database`. Sending is not, because the
-    mail server may be slow.
+    `with_database` runs a function on a thread that may use the database, and every query goes
+    through it. The mails are sent outside that thread, because the mail server may be slow.
     """
     hub.has_notices, due_by = False, hub.store.now()
     try:
@@ -122,7 +124,10 @@ def send_due(hub: HubContext, with_database: DatabaseCaller, must_stop: Callable
 
 
 def _claim_next(hub: HubContext, due_by: datetime) -> _ClaimedNotice | None:
-    """Claim the unsent mail that has been due longest, or return `None` if no mail is due."""
+    """Reserve and return the mail that has been due longest, or `None` if none is due by `due_by`.
+
+    No other worker takes the same mail until the reservation expires.
+    """
     with hub.translating_errors():
         if (notice := hub.store.take_notice(due_by, hub.store.now() + _LEASE)) is None:
             return None

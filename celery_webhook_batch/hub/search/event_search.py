@@ -28,10 +28,11 @@ _BOUNDS = ("since", "until", "before")
 
 
 class NotGiven(enum.Enum):
-    """The default of a filter that the caller left out.
+    """Marks a search filter that the caller left out.
 
-    The default cannot be `None`. A variable that is `None` by mistake would then match every
-    event, and callers pass search results to `erase`.
+    `None` cannot serve as this marker. If it did, a variable that is `None` by mistake would turn
+    the filter off and match every event. That is dangerous, because callers pass search results to
+    `erase`.
     """
 
     NOT_GIVEN = enum.auto()
@@ -112,7 +113,11 @@ def events(
 
 
 def request_condition(hub: HubContext, text: object, tenant: object) -> Sql:
-    """Return the SQL condition that finds recorded requests by an id, a tenant or words."""
+    """Return the SQL condition that selects the recorded requests which match a search text.
+
+    `text` can be an event id, a webhook id, an app id, a tenant's name, or words to find in the
+    request. With `tenant`, only requests to that tenant's endpoints match.
+    """
     owner = None if tenant is None else tenant_argument(tenant)
     name = printable(str(text).strip())
     return hub.store.request_condition(search_terms.words_query(text), name, owner)

@@ -133,9 +133,10 @@ def search_text_of(events: Iterable[str]) -> str:
 
 
 def search_text_of_published(event: str) -> str:
-    """Return the search text to store for a published event's JSON.
+    """Return the text that is stored with a published event so that searches can find the event.
 
-    The text has the event's words, and then a hash of each path and value for the `data` filter.
+    The text starts with the event's normalised words. Then comes one hash for each (path, value)
+    pair in the event's `data`, for searches by the value of a field.
     """
     digests = _digests(json.loads(event)["data"], filters.spellings_to_index)
     return search_text_of([event]) + "".join(dict.fromkeys(digests))
@@ -151,7 +152,10 @@ def readings_of(response: str) -> list[str]:
 
 
 def _words(event: str) -> str:
-    """Return the normalised words of an event or a response, with barriers between JSON values."""
+    """Return the normalised words of an event or a response, with `|` between JSON values.
+
+    The separator keeps a searched phrase from matching across two values.
+    """
     if head := published.HEAD.match(event):
         return " ".join(words_of(head[2])) + _BARRIER + _words_by_value(searched_part(event))
     # A response can be any text, and a comma in a sentence does not separate values.
@@ -164,9 +168,10 @@ def _words_by_value(json_text: str) -> str:
 
 
 def _typed(text: object) -> str:
-    """Return a user's search input, decoded like a string value in an event.
+    """Return a user's search input, with any JSON escapes in quoted parts decoded.
 
-    Raise `InvalidEvent` if the input is too long.
+    Events are decoded in the same way before they are indexed, so the two can be compared. Raises
+    `InvalidEvent` if the input is too long.
     """
     if len(typed := str(text).strip()) > LONGEST_QUERY:
         raise InvalidEvent(

@@ -118,9 +118,10 @@ def is_json(text: str) -> bool:
 
 
 def readable(json_text: str, depth: int = _MOST_NESTED) -> str:
-    """Return JSON text with the escapes in its strings decoded. The text may be truncated.
+    """Return JSON text with the escapes in its strings decoded.
 
-    JSON inside a string is decoded too, down to `depth` levels.
+    `json_text` need not be complete: it can be just the start of a document. JSON inside a string
+    is decoded too, down to `depth` levels.
     """
 
     def unescaped(match: re.Match[str]) -> str:
@@ -140,7 +141,8 @@ def readable(json_text: str, depth: int = _MOST_NESTED) -> str:
 def decode_escapes(text: str) -> str:
     """Decode Python's and JSON's backslash escapes anywhere in the text.
 
-    Numeric escapes become their character. Those for whitespace or a backslash become a space.
+    A hexadecimal escape becomes the character with that code. An escaped backslash, and a
+    one-letter escape such as that for a newline or a tab, become a space.
     """
 
     def read(match: re.Match[str]) -> str:
@@ -158,7 +160,10 @@ def _without_literals(text: str) -> str:
 
 
 def _unquoted(literal: re.Match[str]) -> str:
-    """Return a Python literal's prefix and its decoded contents, each followed by a space."""
+    """Return a matched Python string literal without its quotes, and with its escapes decoded.
+
+    The literal's prefix, such as `b` or `r`, is kept as a separate word in front.
+    """
     prefix, text = literal.groups()
     if "r" not in prefix:
         text = decode_escapes(text.replace("\\'", "'"))

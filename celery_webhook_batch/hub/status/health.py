@@ -114,29 +114,29 @@ def is_a_worker_running(hub: HubContext) -> bool:
 
 
 def is_held_by_staff(endpoint: EndpointFacts) -> bool:
-    """Return whether staff paused or disabled the endpoint, so that its customer cannot undo it.
+    """Return whether staff paused or disabled the endpoint. A customer may not undo either.
 
-    If the row of a disabled endpoint does not say who disabled it or why, then staff or the
-    application's own code did. That counts as staff.
+    A disabled endpoint's row may name neither who disabled it nor why. Only staff or the
+    application's own code leave a row like that, so it counts as disabled by staff.
     """
     is_explained = endpoint.enabled or endpoint.disabled_by or endpoint.disabled_reason
     return "staff" in (endpoint.disabled_by, endpoint.paused_by) or not is_explained
 
 
 def set_aside_after(settings: Settings, endpoint: EndpointFacts) -> float | None:
-    """Return after how many seconds of refusals an event may be set aside, or `None` for never.
+    """Return for how many seconds an event must be refused before it can become a dead letter.
 
-    The endpoint's own value overrides the setting.
+    `None` means never. The endpoint's own `set_aside_after` overrides the setting of that name.
     """
     override = endpoint.set_aside_after
     return settings.set_aside_after if override is None else override
 
 
 def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) -> list[Health]:
-    """Return the health of each endpoint, in the same order.
+    """Return a `Health` for each endpoint, in the same order.
 
-    If Redis or the database does not answer, the health says only what is still known, and the
-    other counts are `None`. With `staff`, the sentences address staff and show errors in full.
+    If Redis or the database is unavailable, nothing is raised, and the event counts that could not
+    be read are `None`. With `staff`, the explanations are worded for staff and show errors in full.
     """
     app_ids, delivery_counts, not_sent = [endpoint.app_id for endpoint in endpoints], {}, {}
     try:
@@ -325,11 +325,11 @@ def _diagnose(
 
 
 def _stop_in_redis(hub: HubContext, live: AppStatus) -> str | None:
-    """Return why Redis has stopped the endpoint, if its database row does not say so yet.
+    """Return why Redis has paused an endpoint whose database row shows no pause, or `None`.
 
-    The reason is "gone" after a 410, or "operator" for a pause that version 0.1 stored in Redis.
-    Any other pause that the row lacks is an outdated copy that does not say who paused the
-    endpoint, and the result is `None`.
+    The reason is "gone" after a 410. It is "operator" for a pause made under version 0.1, which
+    stored pauses in Redis. Any other operator's pause in Redis is an outdated copy of a pause that
+    the row once had. Such a copy does not say who paused the endpoint, and the result is `None`.
     """
     if live.paused_reason == "operator":
         with suppress(WebhookBatchError):
@@ -363,7 +363,8 @@ def _describe_next_attempt(live: AppStatus) -> str:
 def _describe_refusal_check(settings: Settings, endpoint: EndpointFacts) -> str:
     """Return the sentences that say what happens to an event that the endpoint keeps refusing.
 
-    They describe the test in `delivery.refusal_check`, which may set the event aside.
+    After a while, a worker tries a later event, and dead-letters the refused event if the later one
+    is accepted. If that feature is off, the sentences say that retries continue.
     """
     if (seconds := set_aside_after(settings, endpoint)) is None:
         return tr("Retries continue until the event is accepted or skipped.")

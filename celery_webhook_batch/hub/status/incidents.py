@@ -27,10 +27,11 @@ _MAX_PER_ROUND = 100
 
 
 def review(hub: HubContext, reports: Sequence[EndpointReport]) -> None:
-    """Update the endpoints' rows from the reports of flushes, and queue the mails that result.
+    """Save to the endpoints' rows how their latest requests went, and queue mails about changes.
 
-    A row that another transaction has locked is skipped. Once a 410 is in the row, Redis is told to
-    forget it.
+    Each report comes from a flush, which is one run of sending an endpoint's events. A row that
+    another transaction has locked is skipped. Redis pauses an endpoint that answers 410. Once the
+    row records the 410, the pause in Redis is cleared.
     """
     now = hub.store.now()
     by_app_id = {
@@ -74,9 +75,9 @@ def _save_and_queue_mails(
 
 
 def _may_change_row(report: EndpointReport, now: datetime) -> bool:
-    """Return whether the report could change the endpoint's row.
+    """Return whether a worker's report on its latest requests could change the endpoint's row.
 
-    Most reports change nothing, and this check saves their queries.
+    Most reports change nothing, so this check avoids their database queries.
     """
     seen = report.endpoint
     # The flush may have read the row before the last failure was written there.
@@ -92,9 +93,9 @@ def _may_change_row(report: EndpointReport, now: datetime) -> bool:
 
 
 def _is_newly_gone(report: EndpointReport) -> bool:
-    """Return whether Redis has the endpoint paused as gone, which follows a 410.
+    """Return whether the endpoint has answered 410 Gone, and so far only Redis records that.
 
-    Redis keeps that pause only until the endpoint's row has recorded the 410.
+    Redis pauses the endpoint after a 410, and keeps the pause until the endpoint's row is updated.
     """
     return report.condition.pause == "gone"
 
@@ -102,9 +103,9 @@ def _is_newly_gone(report: EndpointReport) -> bool:
 def _apply_report(
     old: EndpointRecord, report: EndpointReport, is_drained: bool, now: datetime
 ) -> EndpointRecord:
-    """Return the endpoint's record as it should be after a flush's report.
+    """Return the endpoint's record, updated from a worker's report on its latest requests.
 
-    `is_drained` says that no event is waiting for the endpoint, in Redis or in the database.
+    `is_drained` means that no event is waiting for the endpoint, in Redis or in the database.
     """
     seen, error, new = report.endpoint, report.condition.error, old
     if old.is_unverified or old.polls:
@@ -131,10 +132,11 @@ def _apply_report(
 
 
 def review_unattended(hub: HubContext) -> None:
-    """Update the rows of the endpoints on which no flush will report.
+    """Update the rows of endpoints that get no requests, and so no status reports from workers.
 
-    These are the failing endpoints that have no event left to send, and the parked endpoints, which
-    Redis has marked as paused. A parked endpoint whose row lets it run is woken.
+    There are two kinds: failing endpoints with no event left to send, and endpoints that Redis has
+    marked as paused. If Redis has that mark but the endpoint's row allows sending, the mark is
+    cleared and sending resumes.
     """
     runtime = hub.runtime
     parked = set(filter(runtime.routes.hub_of, runtime.inspection.parked_apps()))
@@ -166,9 +168,10 @@ def review_unattended(hub: HubContext) -> None:
 
 
 def disable_long_failing(hub: HubContext) -> None:
-    """Disable the endpoints that have been failing or silent for `history_days`, and still are.
+    """Disable each endpoint that has been failing or silent for the last `history_days` days.
 
-    An endpoint is silent while it does not poll, or while its URL does not answer the challenge.
+    A polling endpoint is silent while its customer fetches no events. Any other endpoint is silent
+    while its URL has not passed verification.
     """
     days = hub.settings.history_days
     cutoff = hub.store.now() - timedelta(days=days)

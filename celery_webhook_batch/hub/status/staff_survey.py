@@ -21,11 +21,11 @@ _SELECTIONS: dict[str, Selection] = {
 
 
 def app_ids_in_state(hub: HubContext, state: str) -> set[str]:
-    """Return the app ids of the stored endpoints whose health is in the given state.
+    """Return the app ids of the endpoints in the database whose health is in the given state.
 
-    The extra state "aside" selects the endpoints that have events set aside. The database decides
-    alone where it can, because thousands of endpoints may be failing and Redis would have to be
-    asked about each.
+    `state` may also be "aside", which selects the endpoints that have dead letters. Redis is read
+    only where the database cannot tell an endpoint's state. Thousands of endpoints may be failing,
+    and reading Redis for each would be slow.
     """
     store, inspection = hub.store, hub.runtime.inspection
     app_ids = set(store.app_ids(_SELECTIONS[state])) if state in _SELECTIONS else set()

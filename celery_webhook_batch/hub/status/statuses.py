@@ -21,7 +21,8 @@ def read_statuses(
     """Return the statuses of the endpoints that `app_ids` and `tenant` select.
 
     If both are `None`, return the status of every endpoint that has events or a problem. Raises
-    `DatabaseUnavailable` rather than leave stored endpoints out, or count them as empty.
+    `DatabaseUnavailable` if a needed database is down, because the result would otherwise omit
+    endpoints or show their backlogs as empty.
     """
     store, inspection = hub.store, hub.runtime.inspection
     with hub.translating_errors():
@@ -62,7 +63,8 @@ def _outbox_backlogs(
 ) -> tuple[Mapping[str, Backlog], bool]:
     """Return the outbox's backlog by app id, and whether every database with an outbox answered.
 
-    `DatabaseUnavailable` is raised only if `is_needed`.
+    If the outbox raises `DatabaseUnavailable`, return `({}, False)`. With `is_needed`, let that
+    error propagate instead.
     """
     try:
         return hub.outbox.backlogs(app_ids) if hub.outbox else ({}, True)

@@ -24,11 +24,11 @@ _REFUSALS = {
 def rate_limited(
     hub: HubContext, tenant: str, kind: str, limit: tuple[int, int] | None
 ) -> Iterator[Callable[[], None]]:
-    """Count the `with` block as one of the tenant's actions, or raise `LimitReached`.
+    """Count the `with` block against a tenant's rate limit, or raise `LimitReached` if over it.
 
-    `limit` is the number of actions and the seconds in which they are allowed, or `None` for no
-    limit. The action is not counted if the block raises `WrongState` or `BufferUnavailable`, or
-    calls the function that is yielded.
+    `kind` names the limited action, such as "test events". `limit` is (most actions, period in
+    seconds), or `None` for no limit. The block can call the yielded function to undo the count. The
+    count is also undone if the block raises `WrongState` or `BufferUnavailable`.
     """
     if limit is None:
         yield lambda: None

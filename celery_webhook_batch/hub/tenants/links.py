@@ -45,10 +45,11 @@ class Grant(NamedTuple):
 def public_root(mount_path: str, portal_url: str | None) -> str:
     """Return the portal's path as a browser sees it, given the path at which it is mounted.
 
-    A proxy may strip a prefix from the path, and the setting `portal_url` shows that prefix. The
-    two paths may have different language prefixes, as under Django's `i18n_patterns`. If
-    `portal_url` does not end with `mount_path`, it is about another mount, and `mount_path` is
-    returned unchanged.
+    A reverse proxy may strip a prefix before the request reaches `mount_path`. The setting
+    `portal_url` is the public URL, so the prefix is taken from there. The language codes in
+    `portal_url` and `mount_path` may differ, as under Django's `i18n_patterns`. If `portal_url`
+    otherwise does not end with `mount_path`, it refers to a portal mounted elsewhere, and
+    `mount_path` is returned unchanged.
     """
     configured = urlsplit(portal_url or "").path
     if unquote(configured).endswith(unquote(mount_path)):

@@ -213,9 +213,9 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
                 raise WrongState(tr("No request is waiting to be tried again just now.")) from None
 
     def skip(self, app_id: str, event_id: str | None = None) -> Change:
-        """Set aside the request that keeps failing, so that later events can be sent.
+        """Dead-letter the events of the failing request, so that later events can be sent.
 
-        With `event_id`, raise `WrongState` unless that is the event which the endpoint is refusing.
+        With `event_id`, raise `WrongState` unless the endpoint is currently refusing that event.
         """
         endpoint = _require_requests(require_enabled(self._record_unless_held(app_id)))
         [status] = self._hub.runtime.inspection.statuses([app_id])
@@ -397,7 +397,7 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
         return until is not None and made <= until
 
     def explain(self, error: str) -> str:
-        """Return an attempt's error for this caller. A customer gets no internal details."""
+        """Return an attempt's error: in full for staff, without internal details for a customer."""
         return error if self.staff else for_customers(error)
 
     @property
@@ -442,7 +442,10 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
         return self.staff if endpoint.all_tenants else endpoint.tenant == self.tenant
 
     def _for_caller(self, endpoint: EndpointRecord) -> EndpointT:
-        """Convert a record to the result type, without the staff's `metadata` for a customer."""
+        """Convert an endpoint's record to the type that the public methods return.
+
+        `metadata` is for staff only, so it is removed unless `self.staff` is set.
+        """
         return self._as_endpoint(endpoint if self.staff else replace(endpoint, metadata=None))
 
     def _allowed_fields(
@@ -458,7 +461,11 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
         return dict(fields)
 
     def _record_unless_held(self, app_id: str) -> EndpointRecord:
-        """Return the endpoint's record. If staff have stopped the endpoint, refuse a customer."""
+        """Return the endpoint's record, for an action that changes how its events are sent.
+
+        Raises `WrongState` if this object acts for a customer, and staff have paused or disabled
+        the endpoint.
+        """
         endpoint = self._record(app_id)
         if not self.staff and health.is_held_by_staff(endpoint):
             raise WrongState(tr(_HELD_BY_STAFF))
