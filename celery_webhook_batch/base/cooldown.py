@@ -10,7 +10,7 @@ _FACTOR = 4
 
 
 class Cooldown:
-    """The period after a slow failure, during which callers should not try the server again."""
+    """A period in which callers should skip a server, because a call to it was slow to fail."""
 
     def __init__(self) -> None:
         self._until = 0.0
@@ -20,7 +20,10 @@ class Cooldown:
         return time.monotonic() < self._until
 
     def note_failure(self, started: float) -> None:
-        """Start a cooldown if the failed call was slow. `started` is its `time.monotonic()`."""
+        """Start a cooldown if a call that has just failed took a long time.
+
+        `started` is the value of `time.monotonic()` when that call began.
+        """
         now = time.monotonic()
         if now - started >= _SLOW_SECONDS:
             self._until = now + _FACTOR * (now - started)

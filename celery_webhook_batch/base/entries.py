@@ -40,7 +40,10 @@ class DeliveryRef(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> "DeliveryRef":
-        """Parse the text `<event id>.<generation>`, which `str()` returns."""
+        """Parse the text `<event id>.<generation>`, which is the `str()` of a `DeliveryRef`.
+
+        The generation counts how many times the delivery has been queued to be sent again.
+        """
         event_id, _, generation = name.rpartition(".")
         return cls(event_id, int(generation))
 
@@ -72,19 +75,30 @@ def heading(
 
 
 def spans(joined: bytes) -> list[str]:
-    """Return the tracing ids (trace id plus span id) in the headings of newline-joined entries."""
+    """Return the tracing id (trace id plus span id) of each event in `joined` that has one.
+
+    `joined` holds events as Redis stores them, one per line. Each event's JSON may have a prefix of
+    metadata, which holds the tracing id.
+    """
     return [span.decode() for span in _SPAN.findall(joined)]
 
 
 def event_ids(joined: bytes) -> list[str]:
-    """Return the ids of the published events among newline-joined entries."""
+    """Return the ids of the events in `joined` that came from `publish`.
+
+    `joined` holds events as Redis stores them, one per line.
+    """
     return [
         (event_id or format_2_id).decode() for event_id, format_2_id in _EVENT_ID.findall(joined)
     ]
 
 
 def count_replays(joined: bytes) -> int:
-    """Count the newline-joined entries that were set aside earlier and are being sent again."""
+    """Count the events in `joined` that are dead letters being sent again.
+
+    `joined` holds events as Redis stores them, one per line. Each event's JSON may have a prefix of
+    metadata, which marks such an event.
+    """
     return len(_REPLAY.findall(joined))
 
 

@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
 
     @property
     def is_gone(self) -> bool:
-        """Return whether the endpoint asked for no more requests, usually with a 410."""
+        """Return whether the response's status, usually 410, tells the sender to stop sending."""
         return self.status in self.gone_statuses and not self.delivered
 
     @property

@@ -35,9 +35,10 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def _range(value: Any) -> dict[str, Any]:
-    """Convert a PostgreSQL driver's range to a dict with the fields of SQLAlchemy's `Range`.
+    """Convert a PostgreSQL driver's range object to a dict.
 
-    SQLAlchemy's is a dataclass, so this gives every kind of range the same JSON.
+    The keys are the fields of SQLAlchemy's `Range`, which is converted like any dataclass. A range
+    therefore has the same JSON whichever library it came from.
     """
     bounds = "(["[value.lower_inc] + ")]"[value.upper_inc]
     return {"lower": value.lower, "upper": value.upper, "bounds": bounds, "empty": value.isempty}
@@ -85,10 +86,11 @@ def _duration(delta: datetime.timedelta) -> str:
 
 
 def simplify(value: object) -> Any:
-    """Convert a value such as a date, an enum or a dataclass one step towards JSON.
+    """Convert a value such as a date, an enum or a dataclass to a type that is closer to JSON.
 
-    The result may need converting in turn. Raise `NotJson` for any other type, including iterators:
-    they can be read only once, and the caller may have to encode the event a second time.
+    The result may itself need converting, as a dataclass's fields do. Raise `NotJson` for an
+    unsupported type. Iterators are unsupported, because they can be read only once, and the caller
+    may have to encode the event a second time.
     """
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
@@ -204,10 +206,11 @@ def _value_at(mapping: Any, key: object) -> Any:
 
 
 def _prepare_for_dumping(model: Any, most_items: int) -> None:
-    """Load the unloaded fields of a pydantic model and of the models inside it.
+    """Load any unloaded database fields of a pydantic model and of the models inside it.
 
-    Raise `TooLarge` if shared parts are repeated more than `most_items` times in all. Only repeats
-    count against the limit, since a serialiser may make a large field small.
+    An object that is referenced from several places is dumped once for each reference. Raise
+    `TooLarge` if that would make more than `most_items` extra copies in all. An object's first copy
+    does not count, because a custom serialiser may make a large field small.
     """
     counts: dict[int, int] = {}
 
@@ -235,9 +238,13 @@ def _parts_of(value: Any) -> Iterable[Any]:
 
 
 def _fields_of(model: Any) -> list[Any]:
-    """Return the values of the model's fields that are sent, loading any that is missing.
+    """Return the values of a pydantic model's fields, loading any missing ones from the database.
 
-    Pydantic dumps a model's `__dict__`, which SQLAlchemy empties when a commit expires the row.
+    The model may also be a SQLAlchemy row, whose `__dict__` is emptied by a commit. Pydantic dumps
+    only what is in `__dict__`, so the fields must be loaded first.
+
+    Fields marked `exclude` are never loaded. They are returned only if the model has computed
+    fields, which may expose their values.
     """
     kind, values = type(model), vars(model)
     fields = kind.model_fields if hasattr(kind, "model_fields") else kind.__fields__
@@ -279,7 +286,10 @@ def _dump_pydantic(value: Any) -> Any:
 
 
 def _refuse_nan_and_bytes(dumped: object, *, bytes_too: bool) -> None:
-    """Raise `NotJson` if a dumped model holds NaN or infinity, or bytes if `bytes_too`."""
+    """Raise `NotJson` if a dumped pydantic model holds NaN or infinity.
+
+    If `bytes_too` is true, also raise if the model holds bytes.
+    """
     if isinstance(dumped, dict | list | tuple | set | frozenset):
         for item in dumped.values() if isinstance(dumped, dict) else dumped:
             _refuse_nan_and_bytes(item, bytes_too=bytes_too)

@@ -18,9 +18,10 @@ _MAX_DECODED_DEPTH = 250
 
 
 def is_published(event: object) -> bool:
-    """Return whether a decoded event has the keys and the id of a published event.
+    """Return whether a decoded event has the shape of the events that `publish` creates.
 
-    The extra keys `tenant` and, in a test event, `test` are allowed.
+    Such an event has the keys `id`, `type`, `timestamp` and `data`, and its id starts with `evt_`.
+    It may also have the keys `tenant` and `test`.
     """
     return (
         isinstance(event, dict)
@@ -30,9 +31,9 @@ def is_published(event: object) -> bool:
 
 
 def timestamp_of(event: str) -> str | None:
-    """Return the `timestamp` in an event's JSON, or `None` if it is not a published event.
+    """Return the `timestamp` in an event's JSON, or `None` if `publish` did not create the event.
 
-    Only the start of the JSON is read, so the JSON may be truncated.
+    Only the start of the JSON is read, so the caller may pass truncated JSON.
     """
     head = HEAD.match(event)
     return str(json.loads(head[0] + "0}")["timestamp"]) if head else None

@@ -54,8 +54,11 @@ def act(
 ) -> tuple[Change, str | None]:
     """Run an operator's action, such as "pause" or "skip", on an endpoint in Redis.
 
-    Return what changed, and a ticket if the caller must publish a flush message. Raise `WrongState`
-    if the action does not apply now, or `BufferFull` if a resend does not fit in the backlog.
+    Return what changed, and either a ticket or `None`. A ticket is a string that identifies a newly
+    scheduled flush. The caller must publish a Celery message with that ticket, to start the flush.
+
+    Raise `WrongState` if the action does not apply now, or `BufferFull` if a resend does not fit in
+    the backlog.
     """
     action_script, fixed_arguments = _ACTIONS[action]
     reply = scripts.run(action_script, app_id, **fixed_arguments, **arguments)

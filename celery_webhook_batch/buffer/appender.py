@@ -52,12 +52,13 @@ class Receipts(NamedTuple):
 class Appender:
     """Adds events to endpoints' backlogs in Redis, exactly once.
 
-    Each append leaves a receipt, a short-lived key that makes a second copy of the command do
-    nothing. So the command can be sent again after a connection breaks.
+    Each command that adds events sets a receipt, which is a short-lived Redis key. A second copy of
+    the command finds the receipt and does nothing. So the command can be sent again after a
+    connection breaks.
 
-    The next append reuses the receipt's key with a new value, which keeps the number of keys small.
-    After a broken connection the key is not reused, so that it still stops a first copy of the
-    command that arrives late.
+    A later command normally reuses the same key with a new value, which keeps the number of keys
+    small. The key is not reused after a broken connection. The first copy of the command could
+    still arrive late, and the receipt must be there to stop it.
     """
 
     def __init__(self, scripts: ScriptRunner) -> None:
@@ -79,8 +80,9 @@ class Appender:
     ) -> list[AppendResult]:
         """Store the appends in order and in one round trip, and return a result for each.
 
-        Each append is stored whole or not at all. Its result is the error if it was refused, a
-        ticket if the caller must publish a flush message, and otherwise `None`.
+        Each append is stored whole or not at all. A refused append's result is the error. A stored
+        append's result is `None`, or a ticket: a string that identifies a newly scheduled flush.
+        The caller must publish a Celery message with that ticket, to start the flush.
 
         - `admitted` skips the limits on the backlog and on memory, for events that have already
           passed `check_capacity`.
@@ -112,9 +114,10 @@ class Appender:
         return results
 
     def append_or_raise(self, append: Append) -> str | None:
-        """Store one append, or raise the reason why it was refused.
+        """Store the events of `append` in Redis, or raise an error if they are refused.
 
-        Return a ticket if the caller must publish a flush message, and otherwise `None`.
+        Return a ticket or `None`. A ticket is a string that identifies a newly scheduled flush. The
+        caller must publish a Celery message with that ticket, to start the flush.
         """
         link, receipt = self._scripts.link, self._take_receipt()
         breaks = link.breaks
@@ -151,7 +154,11 @@ class Appender:
             self._scripts.run_commands([("EXPIRE", key, seconds) for key in keys])
 
     def take_receipts(self, count: int, lifetime_ms: int = _RECEIPT_MS) -> Receipts:
-        """Reserve `count` receipts, the keys that make a call of `append` safe to repeat."""
+        """Reserve `count` receipts to pass to `append`, one for each `Append` in the call.
+
+        A receipt is a Redis key that records that events were stored. Repeating the call with the
+        same receipts stores nothing twice.
+        """
         return Receipts([self._take_receipt() for _ in range(count)], os.urandom(8), lifetime_ms)
 
     def _take_receipt(self) -> bytes:
@@ -173,7 +180,10 @@ class Appender:
         admitted: bool,
         size: int | None = None,
     ) -> Command:
-        """Build the keys and arguments for one run of append.lua, which describes them."""
+        """Build the keys and arguments for one run of append.lua.
+
+        The comments in append.lua describe each key and argument.
+        """
         scripts, (app_id, events, idempotency_key, prepared) = self._scripts, append
         size = sum(map(len, events)) if size is None else size
         keys, digest = scripts.keys_of(app_id), b""

@@ -42,8 +42,9 @@ class BatchBuffer:
     ) -> str | None:
         """Append events to the endpoint's backlog, and say whether to schedule a flush.
 
-        The result is a ticket (a non-empty string) if this call took the endpoint's debounce lock,
-        and the caller must then schedule the flush. Otherwise it is `None`.
+        An endpoint's debounce lock keeps a second flush from being scheduled. If this call takes
+        the lock, it returns a ticket (a non-empty string), and the caller must schedule the flush.
+        Otherwise it returns `None`.
         """
         encoded = list(encode_events(events, self._scripts.settings.max_event_bytes))
         return self._appender.append_or_raise(
@@ -74,9 +75,12 @@ class BatchBuffer:
         return settlement.owned
 
     def should_schedule_flush(self, app_id: AppId) -> str | None:
-        """Return a ticket if the endpoint has work that is due and no flush is scheduled for it.
+        """Say whether the caller must schedule a flush for the endpoint.
 
-        The call takes the debounce lock, so only one caller gets the ticket. The others get `None`.
+        If the endpoint has work that is due and no flush is scheduled, return a ticket (a non-empty
+        string that identifies the new flush). Otherwise return `None`.
+
+        Returning a ticket takes the endpoint's debounce lock, so concurrent callers get `None`.
         """
         wakeups = self._schedule.announce([clean_app_id(app_id)])
         return wakeups[0].ticket if wakeups else None

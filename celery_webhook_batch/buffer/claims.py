@@ -56,13 +56,16 @@ Wanted = Literal["none", "full", "any"]
 
 
 class Claims:
-    """Claims an endpoint's batches in Redis for a flush, and acknowledges or releases them.
+    """Gives a worker the exclusive right to send an endpoint's batches, and records the results.
 
-    The batches that are claimed together are a wave. If the next flush is due within `lookahead`
-    seconds, the caller gets a `Wakeup` for it. A later flush is left to the recovery sweep.
+    That right is called a claim. The batches that are claimed together are a wave.
 
-    If the rate limit delays a wave by at most `patience` seconds, the caller still gets the wave,
-    and must do the waiting itself.
+    A method may find that the endpoint needs another flush. If that flush is due within `lookahead`
+    seconds, the method returns a `Wakeup`, and the caller must start the flush. The periodic
+    recovery sweep starts any flush that is due later.
+
+    The endpoint's rate limit may delay a wave. If the delay is at most `patience` seconds, the
+    caller gets the wave anyway, and must wait before it sends.
     """
 
     def __init__(self, scripts: ScriptRunner, lookahead: float = 0, patience: float = 0.05) -> None:
@@ -84,11 +87,16 @@ class Claims:
         token: str | None = None,
         room_for: Pace = "slow",
     ) -> Step:
-        """Claim the endpoint's next wave of batches, and return the `Wave`.
+        """Take the exclusive right to send the endpoint's next batches.
 
-        Otherwise return a `Wakeup` if the flush has to run later, `NoFreeSlot` if the endpoint is
-        slower than the pace `room_for`, or `None` if there is nothing for the caller to do. With a
-        `ticket`, claim only if that ticket still identifies the endpoint's scheduled flush.
+        Return the batches as a `Wave`. Return a `Wakeup` instead if the flush has to run later, or
+        `None` if the caller has nothing to do.
+
+        `room_for` is the slowest kind of endpoint for which the worker has capacity: "quick",
+        "unknown" or "slow". Return `NoFreeSlot` if this endpoint is slower.
+
+        `ticket` comes from the Celery message that started the flush. If it is given, nothing is
+        claimed unless it matches the flush that is now scheduled in Redis.
         """
         token = token or os.urandom(12).hex()
         arguments = self._claim_arguments(token, limits)
@@ -100,19 +108,23 @@ class Claims:
         return _parse_next_step(app_id, token, reply)
 
     def renew(self, batch: Batch, limits: BatchLimits) -> bool:
-        """Restart the timeout of the claim on the batch, and return True.
+        """Restart the timeout of the caller's claim (its exclusive right to send the batch).
 
-        Return False if the claim was lost, or if the endpoint has been changed during the claim.
+        Return True on success. Return False if the caller no longer holds the claim, or if the
+        endpoint has been changed since the batch was claimed.
         """
         arguments = {**self._claim_arguments(batch.token, limits), "renew": True}
         return self._run(_CLAIM, batch.app_id, arguments).tag == "claimed"
 
     def add_probe(self, refused: Batch, number: int, limits: BatchLimits) -> Batch | None:
-        """Claim the first waiting event as a probe, to test whether the endpoint refuses it too.
+        """Claim the first waiting event as a new batch, to test whether the endpoint accepts it.
 
-        The probe joins the wave of `refused` as batch `number`, which must be higher than the other
-        batches' numbers. Return `None` if no event waits, the claim was lost or the endpoint is
-        paused.
+        `refused` is a batch that the endpoint has refused. The new batch joins the batches that
+        were claimed together with `refused`. It gets the position `number`, which must be higher
+        than all of theirs.
+
+        Return `None` if no event is waiting, the endpoint is paused, or the caller no longer holds
+        the claim on `refused`.
         """
         arguments = {**self._claim_arguments(refused.token, limits), "n": str(number)}
         reply = self._run(_PROBE, refused.app_id, arguments)
@@ -121,18 +133,22 @@ class Claims:
         return _parse_batch(refused.app_id, refused.token, 0, reply["batch"])
 
     def keep_body(self, batch: Batch, body: bytes, limits: BatchLimits) -> bool:
-        """Store a batch's rendered body, so that every attempt sends the same bytes.
+        """Store a batch's request body in Redis, so that every attempt sends the same bytes.
 
-        Return False if the claim was lost.
+        Return False if the caller no longer holds the claim (the exclusive right to send the
+        batch).
         """
         arguments = {**self._claim_arguments(batch.token, limits), **_batch_arguments(batch)}
         return self._run(_KEEP_BODY, batch.app_id, arguments, body).tag == "kept"
 
     def note_unrendered(self, batch: Batch, patience: float) -> LaterEntries | None:
-        """Record that the endpoint's format failed to render the batch.
+        """Record in Redis that the batch's request body could not be rendered.
 
-        Once rendering has been failing for `patience` seconds, return a sample of the waiting
-        events to test the format with. Until then, or if the claim was lost, return `None`.
+        Once rendering has been failing for `patience` seconds, return a sample of the events that
+        wait behind the batch. The caller renders the sample to see whether every event fails.
+
+        Return `None` before that time, or if the caller no longer holds the claim (the exclusive
+        right to send the batch).
         """
         arguments = _batch_arguments(batch)
         arguments.update(step="note", patience_ms=ms(patience))
@@ -140,19 +156,24 @@ class Claims:
         return LaterEntries(reply["later"], "has_more" in reply) if "later" in reply else None
 
     def split_unrendered(self, batch: Batch, count: int) -> BatchRemoval | None:
-        """Split a batch that could not be rendered, so that its first `count` events go alone.
+        """Split a batch whose request body could not be rendered.
 
-        The events return to the waiting list. Return `None` if the claim was lost.
+        The batch's events return to the endpoint's list of waiting events. The next batch takes
+        only the first `count` of them. Return `None` if the caller no longer holds the claim (the
+        exclusive right to send the batch).
         """
         return self._remove_unrendered(batch, {"step": "cut", "count": count})
 
     def set_aside_unrendered(
         self, batch: Batch, reason: str, *, is_unsent: bool
     ) -> BatchRemoval | None:
-        """Make a dead letter of a batch that could not be rendered.
+        """Turn a batch into a dead letter, because its request body could not be rendered.
 
-        `is_unsent` says that no receiver can have accepted the batch, so that a replay may use
-        another format. Return `None` if the claim was lost.
+        Pass `is_unsent` if no receiver can have accepted the batch. No receiver then knows its old
+        body, so a replay of the dead letter may use another body format.
+
+        Return `None` if the caller no longer holds the claim (the exclusive right to send the
+        batch).
         """
         return self._remove_unrendered(
             batch, {"step": "bury", "reason": reason, "is_unsent": is_unsent}
@@ -167,10 +188,10 @@ class Claims:
         return BatchRemoval(reply.tag == "ended", _parse_wakeup(batch.app_id, reply))
 
     def count_refusal(self, failure: Failure, limits: BatchLimits, pace: Pace) -> bool:
-        """Record a refused attempt at a batch that the caller wants to send again at once.
+        """Record that the endpoint refused a batch, and ask to send the batch again at once.
 
-        Return whether the caller may do so. If not, nothing is recorded, and the caller must report
-        the failure through `release`.
+        Return True if the caller may send it again. After False, nothing has been recorded, and the
+        caller must report the failure by calling `release`.
         """
         batch, outcome = failure
         arguments = self._claim_arguments(batch.token, limits)
@@ -186,11 +207,13 @@ class Claims:
         pace: Pace = "unknown",
         rate_limit_wait: float = 0,
     ) -> Settlement:
-        """Delete a delivered batch, and log its attempt.
+        """Delete a delivered batch from Redis, and log the attempt that delivered it.
 
-        After the last of the claimed batches, claim the next wave if `wanted` asks for it. `pace`
-        is the endpoint's pace as Redis last reported it. `rate_limit_wait` is the seconds until the
-        rate limit allows another request.
+        If the caller has no other claimed batch left, this call can also claim the endpoint's next
+        batches. `wanted` says whether to do so.
+
+        `pace` says whether Redis last reported the endpoint as quick or slow. `rate_limit_wait` is
+        the number of seconds until the rate limit allows another request.
         """
         arguments = self._claim_arguments(batch.token, limits)
         arguments.update(
@@ -209,9 +232,11 @@ class Claims:
         decision: WaveDecision,
         rate_limit_wait: float = 0,
     ) -> Settlement:
-        """End the claim on batches that were not all delivered, and carry out `decision`.
+        """Give up the caller's claim on the batches of `wave` that have not been delivered.
 
-        `rate_limit_wait` is the seconds until the rate limit allows another request.
+        `failures` are the attempts that failed. `decision` says what Redis does with each failed
+        batch, and how long the endpoint waits for a retry. `rate_limit_wait` is the number of
+        seconds until the rate limit allows another request.
         """
         app_id, token = wave.batches[0].app_id, wave.batches[0].token
         arguments: dict[str, Argument] = {
@@ -244,8 +269,10 @@ class Claims:
     ) -> Wakeup | None:
         """Delay the endpoint's next flush after a failure on the sender's side, with backoff.
 
-        Pass `token` if the caller holds the claim, which then ends, and otherwise the flush's
-        `ticket`. Return the next flush if the caller must arrange it.
+        A caller that has claimed batches passes the claim's `token`, and this call ends the claim.
+        Any other caller passes the `ticket` from the Celery message that started the flush.
+
+        Return a `Wakeup` if the caller must start the next flush, and otherwise `None`.
         """
         settings = self._scripts.settings
         arguments: dict[str, Argument] = {
@@ -297,7 +324,8 @@ def _limit_arguments(limits: BatchLimits) -> Mapping[str, Argument]:
 def _ms_rounded_up(seconds: float) -> int | None:
     """Convert a wait to milliseconds, or return `None` if there is no wait.
 
-    The result is rounded up and has 1 added, because the scripts round Redis's clock down.
+    The Lua scripts round Redis's clock down, which could end a wait early. To prevent that, the
+    result is rounded up, and 1 is added.
     """
     return math.ceil(seconds * 1000) + 1 if seconds > 0 else None
 
@@ -308,9 +336,10 @@ def _batch_arguments(batch: Batch) -> dict[str, Argument]:
 
 
 def _attempt_arguments(batch: Batch, outcome: Outcome, known_pace: Pace) -> dict[str, Argument]:
-    """Return the script arguments that record an attempt in the log and the counters.
+    """Return the Lua script arguments that record an attempt in Redis's log and counters.
 
-    The endpoint's new pace (quick or slow) is passed only if it differs from `known_pace`.
+    The attempt's duration gives the endpoint a pace, "quick" or "slow". The pace is included only
+    if it differs from `known_pace` and the attempt was not abandoned.
     """
     entry = [batch.webhook_id, batch.size, outcome.status, outcome.error, outcome.response[:200]]
     if outcome.status in outcome.success_statuses:
@@ -328,9 +357,10 @@ def _attempt_arguments(batch: Batch, outcome: Outcome, known_pace: Pace) -> dict
 
 
 def _parse_batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Batch:
-    """Build a `Batch` from a script's reply.
+    """Build a `Batch` from a Lua script's reply.
 
-    `failures` is the endpoint's count of failures in a row, from which the attempt is numbered.
+    `failures` is the endpoint's count of consecutive failures. It is used to compute
+    `Batch.attempt`, the number of the coming attempt.
     """
     fields = ScriptReply(flat)
     role, refusals = fields.text("role"), fields.get("refusals", 0)

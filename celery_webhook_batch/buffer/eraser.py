@@ -55,10 +55,11 @@ class Eraser:
         return {match[1].decode() for match in map(log_key.fullmatch, keys) if match}
 
     def mark(self, digests: Mapping[str, Collection[str]]) -> None:
-        """Note in Redis that an erasure has begun. `digests` has its events' digests, by app id.
+        """Note in Redis that the erasure of some events has begun.
 
-        Until `erase` is called with the same digests, a flush of such an endpoint checks the
-        database for an unfinished erasure before it sends anything.
+        `digests` maps each app id to the SHA-1 digests of the events to erase. Before a flush sends
+        anything to a marked endpoint, it checks the database for an unfinished erasure. Calling
+        `erase` with the same digests removes the mark.
         """
         calls = [self._scripts.call(app_id, mark=_mark_of(digests[app_id])) for app_id in digests]
         self._scripts.run_all(_MARK, calls, replicated=True)
@@ -70,14 +71,17 @@ class Eraser:
         digests: Collection[str],
         webhook_ids: set[str],
     ) -> Wakeup | None:
-        """Remove events from the endpoint's data in Redis, and return a flush to arrange, if any.
+        """Remove events from the endpoint's data in Redis.
 
-        Published events are identified by `event_ids`, and other events by the `digests` of their
-        JSON. The logged responses to the batches in `webhook_ids` are blanked, and the ids of the
-        batches that held an erased event are first added to that set.
+        `event_ids` identifies events that came from `publish`. `digests` identifies other events,
+        by the SHA-1 of their JSON.
 
-        Raise `WrongState` if one of the events is in a request that is in flight, or if flushes
-        keep moving the endpoint's events. The caller should then try again.
+        This method adds to `webhook_ids` the id of each batch that held an erased event. It then
+        blanks the logged responses of all the batches in that set.
+
+        Return a `Wakeup` if the caller must start a flush, and otherwise `None`. Raise `WrongState`
+        if one of the events is in a request that is in flight, or if flushes keep moving the
+        endpoint's events. The caller should then try again.
         """
 
         def scan(digest_page: list[str]) -> None:
@@ -112,9 +116,10 @@ class Eraser:
     def repeat_while_events_move(self, app_id: str, scan: Callable[[], None]) -> bool:
         """Call `scan` repeatedly, until none of the endpoint's events has moved during a call.
 
-        A scan of the events in Redis takes many steps. It could miss an event that goes back to a
-        list meanwhile, or whose position in a list shifts. Return True after an undisturbed scan,
-        and False if events were still moving after a few scans.
+        `scan` reads the endpoint's events in Redis, in many steps. Meanwhile a worker may put an
+        event back on a Redis list, or shift its position in one, so that the scan misses it.
+
+        Return True after an undisturbed scan, or False if events still moved after a few scans.
         """
         moves = self._scripts.run(_MOVES, app_id)
         for _ in range(_MAX_SCANS):

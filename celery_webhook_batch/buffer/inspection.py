@@ -130,7 +130,7 @@ def _parse_status(app_id: str, reply: ScriptReply) -> AppStatus:
 
 
 def stored_events(place: str, webhook_id: str | None, joined: bytes) -> Iterator[StoredEvent]:
-    """Yield a `StoredEvent` for each event in `joined`, which has one stored event to a line."""
+    """Yield a `StoredEvent` for each line of `joined`, which holds one event per line."""
     return (
         StoredEvent(place, webhook_id, event.decode())
         for event in without_headings(joined).split(SEPARATOR)
@@ -144,7 +144,10 @@ class Inspection:
         self._scripts = scripts
 
     def active_apps(self) -> list[str]:
-        """Return the app ids that have events to send, a pause, dead letters or prepared events."""
+        """Return the app ids of the endpoints that have events or a pause in Redis.
+
+        Dead letters count as events, and so do events that wait for their transaction to commit.
+        """
         return self._apps_in(b"index", b"prepared-index")
 
     def apps_with_prepared_events(self) -> list[str]:
@@ -223,7 +226,10 @@ class Inspection:
             yield from stored_events("dead", metadata["id"], joined)
 
     def rendered_bodies(self, app_id: str) -> Iterator[tuple[str, str]]:
-        """Yield `(webhook id, body)` for each batch and dead letter that has a rendered body."""
+        """Yield `(webhook id, body)` for each batch or dead letter whose request body is in Redis.
+
+        Redis keeps a body only if a format's `render` function produced it.
+        """
         for webhook_id, _, *bodies in self._scripts.run(_PEEK, app_id)["batches"]:
             yield from ((webhook_id.decode(), body.decode()) for body in bodies)
         letters = (metadata for metadata, _ in self._read_dead_letters(app_id))

@@ -104,7 +104,7 @@ class Keys:
         return [self._stems[0] + name for name in (*names, *project_names)]
 
     def of_app(self, app_id: str) -> tuple[bytes, ...]:
-        """Return all the keys that a script about this endpoint takes, in the scripts' order."""
+        """Return the endpoint's Redis keys, in the order in which Lua scripts expect `KEYS`."""
         stem, suffix = self._stems[shard_of(app_id)], b":" + app_id.encode()
         return tuple(
             [stem + kind if kind in _PER_SHARD else stem + kind + suffix for kind in _KINDS]
@@ -119,9 +119,13 @@ class Keys:
         return [stem + kind for stem in self._stems]
 
     def receipt(self, app_id: str, name: bytes) -> bytes:
-        """Return the key of a receipt, which records that an append has already been stored."""
+        """Return the Redis key of a receipt.
+
+        A receipt records that a command stored its events, so that a repeat of the command stores
+        nothing.
+        """
         return self._stems[shard_of(app_id)] + b"receipt:" + name
 
     def group(self, name: str) -> bytes:
-        """Return the key of a list of endpoints that share one flush message."""
+        """Return the Redis key of a list of endpoints that one Celery message will flush."""
         return self._stems[shard_of(name)] + b"group:" + name.encode()

@@ -18,9 +18,10 @@ _PAGE = 100
 
 
 def with_record_names(appends: Sequence[Append]) -> list[Append]:
-    """Return copies of one transaction's appends, each with a unique name in `prepared`.
+    """Return copies of one transaction's appends, with `prepared` set to a unique name in each.
 
-    The name identifies the append's record in Redis. The names sort in the order of the appends.
+    Redis keeps the append's events under that name until the transaction has ended. The names sort
+    in the order of the appends.
     """
     transaction = os.urandom(12).hex()
     return [
@@ -58,15 +59,20 @@ class PreparedEvents:
         self._scripts.run_all(_CANCEL, calls)
 
     def mark_overdue(self, app_id: str) -> Iterator[Append]:
-        """Find the events whose transaction's outcome was not reported in time, and yield them.
+        """Yield the endpoint's prepared events that nobody confirmed or cancelled in time.
 
-        Their records are marked as in doubt in Redis, so each is yielded only once.
+        Prepared events are stored in Redis just before their database transaction commits. This
+        method marks the overdue ones as in doubt, so that no later call yields them again.
         """
         while names := self._scripts.run(_DOUBT, app_id)["names"]:
             yield from self._read(app_id, names)
 
     def in_doubt(self, app_id: str) -> Iterator[Append]:
-        """Return the endpoint's events whose transaction's outcome is unknown, oldest first."""
+        """Return the endpoint's prepared events that are marked as in doubt, oldest first.
+
+        Prepared events are stored in Redis just before their database transaction commits. They are
+        in doubt if nobody reported in time whether the commit succeeded.
+        """
         key = self._scripts.keys.of_kind(app_id, b"prepared-at")
         names: list[bytes] = []
         while True:
@@ -87,11 +93,18 @@ class PreparedEvents:
                 return list(names)
 
     def all(self, app_id: str) -> Iterator[Append]:
-        """Return all the endpoint's events that await a commit's outcome, overdue or not."""
+        """Return all of the endpoint's prepared events.
+
+        Prepared events are stored in Redis just before their database transaction commits. The
+        result includes those for which nobody reported in time whether the commit succeeded.
+        """
         return self._read(app_id, self.names(app_id))
 
     def _read(self, app_id: str, names: Sequence[bytes]) -> Iterator[Append]:
-        """Yield each named record of prepared events, skipping any that no longer exists."""
+        """Yield an `Append` for each record in `names`, skipping records that no longer exist.
+
+        A record holds events that were stored in Redis just before their transaction's commit.
+        """
         key = self._scripts.keys.of_kind(app_id, b"prepared")
         for name in names:
             if record := self._scripts.run_commands([("HGET", key, name)])[0]:

@@ -39,9 +39,10 @@ class Append(NamedTuple):
     def from_call(
         cls, app_id: object, events: list[bytes], idempotency_key: object, ordering_key: object
     ) -> "Append":
-        """Build an `Append` from the events' JSON and a caller's unvalidated app id and keys.
+        """Validate the app id and the two keys, and return an `Append` for the encoded events.
 
-        The ordering key and the current tracing span, if any, go into a heading before each event.
+        The ordering key's digest and the current tracing span, if there are any, are put before
+        each event's JSON as metadata.
         """
         span = tracing.current_span()
         if ordering_key is idempotency_key is span is None:
@@ -73,9 +74,9 @@ class BatchLimits(NamedTuple):
 
 
 class Wakeup(NamedTuple):
-    """A flush that has been scheduled in Redis, and that still needs someone to start it.
+    """A flush (one run of sending for one endpoint) that is scheduled in Redis but not started.
 
-    Whoever gets a `Wakeup` must either run the flush or publish a flush message for it.
+    Code that gets a `Wakeup` must either run the flush or publish a Celery message that runs it.
     """
 
     app_id: str
@@ -89,16 +90,17 @@ Pace = Literal["quick", "unknown", "slow"]
 
 
 class NoFreeSlot(NamedTuple):
-    """The answer to a claim if the endpoint is slower than the worker's free slots allow.
+    """The result when a worker asks for batches but has no capacity for so slow an endpoint.
 
-    Nothing was claimed, and the flush can be tried again with the same ticket.
+    A worker limits how many of its concurrent flushes may go to slow endpoints. No batch was
+    claimed, so the same scheduled flush can be tried again later.
     """
 
     pace: Pace
 
 
 class Batch(NamedTuple):
-    """The events of one request, as a worker holds them under a claim."""
+    """The events of one HTTP request, which a worker has claimed in Redis in order to send them."""
 
     app_id: str
     #: The claim token. Only its holder can acknowledge or release the batch.
@@ -144,18 +146,18 @@ class Batch(NamedTuple):
 
     @property
     def standard_body(self) -> bytes:
-        """Return the body in the standard format, ignoring what another format has rendered."""
+        """Return the request body in the standard format, even if the batch uses another format."""
         events = entries.without_headings(self.joined)
         return build_body(self.webhook_id, self.time_ms, events, envelope=self.form != "bare")
 
     @property
     def replays(self) -> int:
-        """Return how many of the events were set aside earlier, and are being sent again."""
+        """Return how many of the batch's events are dead letters that are being sent again."""
         return self.size if self.role == "replay" else entries.count_replays(self.joined)
 
     @property
     def is_replay(self) -> bool:
-        """Return whether all of the events were set aside earlier, and are being sent again."""
+        """Return whether every event in the batch is a dead letter that is being sent again."""
         return self.replays == self.size
 
     @property
@@ -203,9 +205,10 @@ class Failure(NamedTuple):
 
 
 class LaterEntries(NamedTuple):
-    """A sample of the events that wait in Redis behind a batch that could not be rendered.
+    """A sample of the events that wait in Redis behind a batch whose body could not be rendered.
 
-    The sample is rendered to learn whether the format fails for every event or only for that batch.
+    The worker passes the sample to the endpoint's body format. That shows whether the format fails
+    for every event, or only for that batch.
     """
 
     entries: list[bytes]
@@ -214,7 +217,10 @@ class LaterEntries(NamedTuple):
 
 
 class BatchRemoval(NamedTuple):
-    """The result of taking a batch that could not be rendered out of the claimed batches."""
+    """The result of removing one batch from the batches that a worker has claimed.
+
+    The batch is removed because its request body could not be rendered.
+    """
 
     #: Whether no batch is left in the wave, so that the claim has ended.
     ended_claim: bool
@@ -222,7 +228,11 @@ class BatchRemoval(NamedTuple):
 
 
 class RefusalFindings(NamedTuple):
-    """The result of testing whether a refused event is bad, or its endpoint refuses everything."""
+    """The result of a test to find out why an endpoint refused a batch.
+
+    Either the batch has a bad event, or the endpoint refuses everything. The test sends a later
+    event to tell which.
+    """
 
     #: The webhook ids of the batches that were refused again after a later batch was accepted.
     proven_bad: Container[str] = ()
@@ -278,7 +288,7 @@ class WaveDecision(NamedTuple):
 
 
 class Settlement(NamedTuple):
-    """Redis's answer when a worker acknowledges a batch or releases its claim."""
+    """Redis's answer when a worker reports a delivered batch, or gives back undelivered ones."""
 
     #: "delivered" or "released". If the caller had lost its claim, "stale" or "purged".
     result: str
@@ -297,5 +307,5 @@ class Settlement(NamedTuple):
 
     @property
     def owned(self) -> bool:
-        """Return whether the caller still held the claim when it acknowledged or released."""
+        """Return whether the worker still had the right to send the batches that it reported."""
         return self.result not in ("stale", "purged")

@@ -51,7 +51,10 @@ class Schedule:
     """Finds the endpoints whose flush is due, and records when the recovery sweep runs."""
 
     def __init__(self, scripts: ScriptRunner, project: str = "") -> None:
-        """Set up for the deployment `project`. Others may share the same Redis and key prefix."""
+        """Create the schedule for one deployment of the application.
+
+        `project` identifies the deployment, because several may share one Redis and key prefix.
+        """
         self._scripts, self._heartbeat_keys = scripts, scripts.keys.heartbeat(project)
         self._clock_offset = 0.0
         self._read_clock_at = 0.0
@@ -75,10 +78,11 @@ class Schedule:
         return max(float(wakeup.ticket) - self._clock_offset - time.monotonic(), 0)
 
     def announce(self, app_ids: Sequence[str], lookahead: float = 0) -> list[Wakeup]:
-        """Schedule a flush for each endpoint that has work due and no flush on its way.
+        """Schedule a flush for each of the endpoints that has work due and no flush scheduled yet.
 
-        Work counts as due if it is due within `lookahead` seconds. This takes the endpoints'
-        debounce locks, and returns the flushes, for which the caller must publish messages.
+        Work counts as due if it is due within `lookahead` seconds. Scheduling takes the endpoint's
+        debounce lock, which keeps a second flush from being scheduled. Return the new flushes. The
+        caller must publish Celery messages to start them.
         """
         calls = [
             (app_id, self._scripts.call(app_id, lookahead_ms=ms(lookahead))) for app_id in app_ids
@@ -92,7 +96,10 @@ class Schedule:
         ]
 
     def clear_locks(self, app_ids: Sequence[str], after: float = 0) -> None:
-        """Release the endpoints' debounce locks, either now or within `after` seconds."""
+        """Make the endpoints' debounce locks expire within `after` seconds, or now if `after` is 0.
+
+        An endpoint's debounce lock keeps a second flush from being scheduled.
+        """
         calls = [self._scripts.call(app_id, linger_ms=ms(after)) for app_id in app_ids]
         self._scripts.run_all(_CLEAR_LOCK, calls)
 
@@ -118,16 +125,25 @@ class Schedule:
         return [app_id for app_id, score in pairs if score is None or float(score) == math.inf]
 
     def apps_with_overdue_transactions(self) -> list[str]:
-        """Return the app ids with prepared events that nobody confirmed or cancelled in time."""
+        """Return the app ids with prepared events that nobody confirmed or cancelled in time.
+
+        Prepared events are stored in Redis just before their database transaction commits.
+        """
         return list(self._due(b"prepared-index", 0))
 
     def forget_idempotency_keys(self) -> None:
-        """Delete the large sets of idempotency keys in which every key has expired."""
+        """Delete each endpoint's set of idempotency keys if it is large and all its keys expired.
+
+        Small sets are left to expire. Redis would block while it freed a large set on expiry.
+        """
         for app_id in list(self._due(b"seen-index", 0)):
             self._scripts.run(_FORGET_SEEN, app_id)
 
     def heartbeat(self, ran_for: Literal["beat", "stand_in"] | None = None) -> Heartbeat:
-        """Return how long ago the recovery sweep ran. With `ran_for`, also record a run now.
+        """Return how long ago the periodic recovery sweep ran.
+
+        If `ran_for` is given, also record a run now. "beat" means that Celery beat started the run,
+        and "stand_in" that a worker did.
 
         If this deployment has no run on record, report the runs of any deployment that uses the
         same key prefix.
@@ -142,16 +158,18 @@ class Schedule:
         )
 
     def own_heartbeat(self) -> Heartbeat:
-        """Return how long ago the recovery sweep ran for this deployment, ignoring all others.
+        """Return how long ago this deployment's recovery sweep ran.
 
-        A worker needs this, because another deployment's sweep does nothing for its endpoints.
+        Other deployments that share the Redis key prefix are ignored, because their sweeps schedule
+        no flushes for this deployment's endpoints.
         """
         return _parse_heartbeat(self._heartbeat(), "own")
 
     def lease_stand_in(self, seconds: float) -> bool:
         """Try to take the right to run the recovery sweep in place of Celery beat.
 
-        Return True for only one caller in each period of `seconds`.
+        The recovery sweep is the periodic task that schedules lost flushes again. Only one caller
+        gets True in each period of `seconds`.
         """
         return "leased" in self._heartbeat(lease_ms=max(ms(seconds), 1))
 
@@ -159,9 +177,10 @@ class Schedule:
         return self._scripts.run_all(_HEARTBEAT, [pack(self._heartbeat_keys, arguments)])[0]
 
     def _due(self, kind: bytes, lookahead: float) -> Iterator[str]:
-        """Yield the app ids that are due within `lookahead` seconds.
+        """Yield the app ids whose time in a sorted set is past, or within `lookahead` seconds.
 
-        `kind` names the sorted set to read in each shard, such as `b"index"`.
+        Each shard of the Redis keys has several sorted sets of app ids, scored by time. `kind` says
+        which set to read in every shard, such as `b"index"`.
         """
         indexes, offset = self._scripts.keys.of_shards(kind), 0
         while indexes:

@@ -54,7 +54,7 @@ class ScriptReply(dict[str, Any]):
         return self[name].decode() if name in self else None
 
     def seconds(self, name: str) -> float | None:
-        """Return a field of milliseconds in seconds, or `None` if the reply lacks it."""
+        """Convert the field `name` from milliseconds to seconds. Return `None` if it is missing."""
         return int(self[name]) / 1000 if name in self else None
 
 

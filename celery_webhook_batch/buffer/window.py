@@ -34,7 +34,10 @@ class DeliveryResult(NamedTuple):
 
 
 class EndpointCondition(NamedTuple):
-    """A stored endpoint's state in Redis: its last error, its pause and its delivery results."""
+    """The state that Redis holds for an endpoint that is defined in the database.
+
+    It includes the last error, any pause, and the results of finished deliveries.
+    """
 
     app_id: str
     #: Why the last attempt failed, if that batch is still waiting.
@@ -50,9 +53,9 @@ class EndpointCondition(NamedTuple):
 
 
 class OpenWindow(NamedTuple):
-    """The current contents of an endpoint's window in Redis, and the token needed to fill it.
+    """The deliveries of one endpoint that have already been copied from the database into Redis.
 
-    The window is the part of the endpoint's waiting deliveries that has been copied into Redis.
+    `Window.open` returns this. `Window.fill` needs its `token` in order to copy more deliveries.
     """
 
     app_id: str
@@ -69,9 +72,10 @@ class OpenWindow(NamedTuple):
 
 
 class DeliveryPage(NamedTuple):
-    """Waiting deliveries that were read from the database to be copied into Redis, oldest first.
+    """A page of waiting deliveries, oldest first, to copy from the database into Redis.
 
-    `has_more` says whether more deliveries may wait than there was space for.
+    `has_more` says whether the database may have further waiting deliveries that did not fit in the
+    page.
     """
 
     entries: list[bytes]
@@ -106,8 +110,12 @@ class Window:
     def notify_waiting(self, app_ids: Sequence[str], *, is_running: bool = False) -> list[Wakeup]:
         """Note in Redis that these endpoints have deliveries waiting in the database.
 
-        Return the flushes for which the caller must publish messages. Pass `is_running` if the
-        database has just shown that the endpoints are not paused, which clears Redis's parked mark.
+        Return the flushes that this schedules. The caller must publish Celery messages to start
+        them.
+
+        Redis schedules no flush for an endpoint that an earlier flush found paused. Pass
+        `is_running` to lift that block, if the database has just shown that the endpoints are not
+        paused.
         """
         arguments: dict[str, Argument] = {
             "delay_ms": ms(self._scripts.settings.delay),
@@ -121,22 +129,29 @@ class Window:
         ]
 
     def park(self, wakeup: Wakeup) -> None:
-        """Stop scheduling flushes for an endpoint that this flush found paused in the database."""
+        """Stop scheduling flushes for an endpoint, because it is paused in the database.
+
+        `wakeup` identifies the flush that found the endpoint paused. Nothing changes if that is no
+        longer the endpoint's scheduled flush.
+        """
         self._scripts.run(_PARK, wakeup.app_id, ticket=wakeup.ticket or None)
 
     def has_pause_of_0_1(self, app_id: str) -> bool:
-        """Return whether Redis has an operator's pause of this stored endpoint from version 0.1.
+        """Return whether Redis still holds a pause that an operator set under version 0.1.
 
-        Only 0.1 kept such a pause in Redis alone. Versions 0.2 and 0.3 kept a copy of the
-        database's pause there, which has the field `mirrored` too.
+        Version 0.1 recorded such a pause only in Redis. Versions 0.2 and 0.3 recorded it in the
+        database, and kept a copy in Redis. A copy has the extra field `mirrored`, and does not
+        count.
         """
         command = ("HMGET", self._scripts.keys.of_kind(app_id, b"state"), "paused", "mirrored")
         return bool(self._scripts.run_commands([command]) == [[b"operator", None]])
 
     def open(self, wakeups: Sequence[Wakeup]) -> list[OpenWindow]:
-        """Begin to fill the endpoints' windows, and return what each already holds in Redis.
+        """Begin to fill the endpoints' windows, and return the current contents of each window.
 
-        An endpoint is left out if Redis has it paused, or if the flush's ticket is out of date.
+        A window is the part of an endpoint's waiting deliveries that has been copied from the
+        database into Redis. An endpoint is left out of the result if it is paused in Redis, or if
+        its `Wakeup` no longer matches the scheduled flush.
         """
         token = os.urandom(8).hex()
         calls = [
@@ -160,9 +175,9 @@ class Window:
         ]
 
     def fill(self, pages: Sequence[tuple[OpenWindow, DeliveryPage]]) -> set[str]:
-        """Copy each page of deliveries into its endpoint's window in Redis.
+        """Copy each page of deliveries, read from the database, into Redis for its endpoint.
 
-        Return the app ids whose page was refused because Redis is short of memory.
+        Return the app ids whose pages were not copied because Redis is short of memory.
         """
         calls = []
         for (app_id, token, *_), page in pages:
@@ -171,7 +186,11 @@ class Window:
         return {app_id for app_id, reply in self._run(_FILL, calls) if reply.tag == "memory"}
 
     def conditions(self, app_ids: Sequence[str]) -> list[EndpointCondition]:
-        """Return each endpoint's state in Redis, with the delivery results to write back."""
+        """Return each endpoint's state in Redis.
+
+        The state includes the results of finished deliveries, which the caller can save to the
+        database.
+        """
         calls = [(app_id, self._scripts.call(app_id)) for app_id in app_ids]
         return [_parse_condition(*pair) for pair in self._run(_CONDITION, calls)]
 

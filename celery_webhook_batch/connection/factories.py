@@ -79,9 +79,10 @@ def is_redis(broker: kombu.Connection) -> bool:
 
 
 def broker_link(broker: kombu.Connection, timeout: float = TIMEOUT) -> Link:
-    """Return a link to the Redis that is Celery's broker.
+    """Return a `Link` for sending commands to the Redis that is Celery's broker.
 
-    The link has kombu's address, credentials and TLS options, but not its key prefix or retries.
+    The link uses the address, credentials and TLS options of `broker`. It ignores the broker's key
+    prefix and retry options.
     """
     transport = broker.transport_options
     options = _defaults(timeout)

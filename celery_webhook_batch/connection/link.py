@@ -166,7 +166,10 @@ class ServerLink(Link):
         return replies
 
     def _is_current(self, connection: Any) -> bool:
-        """Return whether the connection still leads to the primary."""
+        """Return whether the connection still leads to the Redis primary.
+
+        That is always true for a single server. `SentinelLink` overrides this method.
+        """
         return True
 
     def _connect(self) -> Any:

@@ -26,7 +26,7 @@ _WAIT_UNAVAILABLE = re.compile(
 
 
 class NotReplicated(BufferUnavailable):
-    """The Redis primary has a write, but too few replicas have confirmed it."""
+    """A write succeeded on the Redis primary, but too few replicas have confirmed it."""
 
 
 class Replication:
@@ -53,11 +53,14 @@ class Replication:
     def check(
         self, replicas: Replicas, check_command: tuple[Any, ...], reply: Any, send: SendCommand
     ) -> None:
-        """Raise `NotReplicated` if too few replicas have confirmed the writes.
+        """Raise `NotReplicated` if too few replicas have confirmed the caller's writes.
 
-        `reply` is Redis's reply to `check_command`. If that reply does not decide the matter,
-        `send` is used for further commands. Nothing is raised if the server does not offer WAIT, or
-        if `replicas` is "auto" and no replica is online.
+        `check_command` is the WAIT or INFO that was sent after the writes, and `reply` is Redis's
+        reply to it. This method may call `send` to follow an INFO with a WAIT, or a WAIT with an
+        INFO.
+
+        Nothing is raised if the server does not offer WAIT, or if `replicas` is "auto" and no
+        replica is online.
         """
         if check_command == _INFO:
             if not self._note_replicas(reply):

@@ -110,9 +110,11 @@ class _Transaction:
             self._unwrap()
 
     def commit(self) -> None:
-        """Commit the transaction, storing its events in Redis just before.
+        """Store the transaction's events in Redis, and then commit the transaction.
 
-        Afterwards the events are queued for delivery, or deleted if the commit certainly failed.
+        If the commit succeeds, the events are queued for delivery. If it fails, they are deleted.
+        If the database connection is lost, the outcome is unknown, so the events stay in Redis
+        unqueued.
         """
         connection, commit = self._connection, self._originals["commit"]
         connection.validate_no_atomic_block()
@@ -157,10 +159,10 @@ class _Transaction:
 
 
 def keep_until_commit(connection: Any, prepare: Prepare, item: object) -> None:
-    """Keep `item` until just before the connection's transaction commits, for `prepare`.
+    """Have `item` passed to `prepare` just before the connection's transaction commits.
 
-    `prepare` is then called once, with a list of all the items that were kept for it and were not
-    rolled back.
+    `prepare` is called once for the transaction. It gets a list of all the items that were
+    registered with that function, except any whose savepoint was rolled back.
     """
     if is_test_case(connection):  # Use an ordinary hook, which `captureOnCommitCallbacks` can run.
         connection.on_commit(lambda: prepare([item]).confirm())
@@ -169,9 +171,10 @@ def keep_until_commit(connection: Any, prepare: Prepare, item: object) -> None:
 
 
 def refuse_to_commit(connection: Any) -> None:
-    """Mark the connection's transaction as lost, so that committing it raises an error.
+    """Make any attempt to commit the connection's current transaction raise an error.
 
-    Otherwise Django would roll back silently, and the caller would believe that it had committed.
+    This is for a transaction that Django has marked for rollback. Django would roll it back
+    silently, and the application would believe that the transaction had committed.
     """
     if not is_test_case(connection):
         connection.needs_rollback, _Transaction.get_or_create(connection).is_lost = False, True
@@ -189,10 +192,11 @@ def defer(connection: Any, sink: Sink, append: Append) -> None:
 
 
 def would_commit(connection: Any) -> Callable[[], bool]:
-    """Return a function that says whether the caller's work would have committed by then.
+    """Return a function that says whether the current `atomic` blocks have ended successfully.
 
-    This is for a Django `TestCase`, where nothing really commits. The function returns true once
-    the `atomic` blocks that are open now, other than the test case's, have ended with no rollback.
+    This stands in for a commit inside a Django `TestCase`, where nothing really commits. The blocks
+    that count are those open when `would_commit` is called, except the test case's own. The
+    returned function returns True once they have all ended without a rollback.
     """
     ran: list[bool] = []
     hook = partial(ran.append, True)

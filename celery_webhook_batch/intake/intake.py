@@ -23,7 +23,10 @@ def django_hooks() -> Any:
 
 
 class Intake(Sink):
-    """Encodes a call's events, and stores them now, on commit, or in the outbox."""
+    """Encodes the application's events, and stores them in Redis or in the database outbox.
+
+    Events that are given inside a database transaction reach Redis only if it commits.
+    """
 
     #: False in the subclass that `capture_events` uses. That subclass must see every event, so
     #: nothing may go to the outbox or the event log.
@@ -32,14 +35,14 @@ class Intake(Sink):
     def encode_one(
         self, app_id: AppId, event: object, idempotency_key: object, ordering_key: object
     ) -> Append:
-        """Validate a call with one event, and return the `Append` to store for it."""
+        """Validate the arguments, and return an `Append` that holds the event as JSON."""
         encoded = encode_event(event, self.runtime.settings.max_event_bytes)
         return self._build_append(app_id, [encoded], idempotency_key, ordering_key)
 
     def encode_many(
         self, app_id: AppId, events: Iterable[object], idempotency_key: object, ordering_key: object
     ) -> Append:
-        """Validate a call with many events, and return the `Append` to store for it."""
+        """Validate the arguments, and return one `Append` that holds all the events as JSON."""
         settings, encoded, size = self.runtime.settings, [], 0
         for event in encode_events(events, settings.max_event_bytes):
             encoded.append(event)
@@ -52,9 +55,11 @@ class Intake(Sink):
         return self._build_append(app_id, encoded, idempotency_key, ordering_key)
 
     def submit(self, append: Append, using: str | None) -> None:
-        """Store the events now, or on commit if the Django database `using` is in a transaction.
+        """Store the events in Redis now, or on commit if the database `using` is in a transaction.
 
-        If the outbox is in use and takes the events, they reach Redis from there.
+        `using` is a Django database alias. If the outbox is enabled, the events may be saved there
+        instead, and are moved to Redis later. That happens inside a transaction, or if the events
+        must wait behind earlier ones in the outbox.
         """
         connection = self.transaction(using)
         if not append.events:
@@ -68,9 +73,10 @@ class Intake(Sink):
             self.defer(connection, append)
 
     def look_up(self, app_id: str) -> None:
-        """Do nothing. `capture_events` overrides this to read a stored endpoint straight away.
+        """Do nothing. This is a hook for the test helper `capture_events`.
 
-        It cannot wait, because the endpoint may be visible only in the caller's transaction.
+        The helper's override reads the endpoint's configuration from the database at once. A later
+        read could fail, because the endpoint's row may be visible only in the caller's transaction.
         """
 
     def transaction(self, using: str | None) -> Any:
@@ -95,7 +101,10 @@ class Intake(Sink):
 
 
 def intake_for(celery_app: Celery) -> Intake:
-    """Return the Celery app's `Intake`, or its replacement while `capture_events` is active."""
+    """Return the Celery app's `Intake`.
+
+    While the test helper `capture_events` is active, return the `Intake` that captures events.
+    """
     runtime = runtime_for(celery_app)
     intake: Intake = runtime.shared(intake_overrides[-1] if intake_overrides else Intake)
     return intake

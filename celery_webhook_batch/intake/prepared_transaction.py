@@ -38,7 +38,10 @@ class PreparedTransaction:
         self._has_committed = self._has_tried = False
 
     def prepare(self) -> None:
-        """Store the events in Redis as prepared. If this raises, the caller must not commit."""
+        """Store the events in Redis before the commit, without queueing them for delivery.
+
+        If this raises, the caller must not commit.
+        """
         try:
             self._runtime.prepared_events.prepare(self.appends)
         except WebhookBatchError as error:
@@ -59,9 +62,9 @@ class PreparedTransaction:
         self._finish_now_or_later()
 
     def finish(self) -> None:
-        """Confirm the events in Redis if the transaction committed, and otherwise cancel them.
+        """Queue the events for delivery if the transaction committed, or else delete them.
 
-        This raises if Redis fails, and is then safe to call again.
+        Raise if Redis fails. The method is then safe to call again.
         """
         if not self._has_committed:
             self._runtime.prepared_events.cancel(self.appends)
@@ -93,9 +96,10 @@ class PreparedTransaction:
 
 
 class UnfinishedTransactions:
-    """The transactions whose events this process has so far failed to confirm or cancel in Redis.
+    """The ended database transactions whose outcome this process has failed to report to Redis.
 
-    A background thread keeps trying, and there is a last try when the process exits.
+    Redis holds each transaction's events until it learns whether to send or delete them. A
+    background thread keeps trying to report, and there is a last try when the process exits.
     """
 
     def __init__(self, runtime: Runtime) -> None:
@@ -115,9 +119,10 @@ class UnfinishedTransactions:
                 ).start()
 
     def finish_earlier(self, appends: Sequence[Append]) -> None:
-        """Finish the waiting transactions that have events for the same endpoints as `appends`.
+        """Report to Redis the outcomes of earlier transactions for the endpoints in `appends`.
 
-        This keeps new events from overtaking older ones. It raises if Redis still fails.
+        These transactions have ended, but the first report failed, so their events are not yet
+        queued. Reporting now keeps the new events from overtaking them. Raise if Redis fails again.
         """
         if not self._waiting:
             return
@@ -134,10 +139,13 @@ class UnfinishedTransactions:
     def _finish_in_order(
         self, app_ids: set[str], before: PreparedTransaction | None = None
     ) -> None:
-        """Finish the waiting transactions of these endpoints, oldest first, up to `before`.
+        """Report to Redis the outcome of each unfinished transaction that has events for `app_ids`.
 
-        A transaction may have events for other endpoints too, so the earlier transactions of those
-        endpoints are finished ahead of it.
+        The oldest transaction goes first. If `before` is given, only transactions older than it are
+        reported.
+
+        A transaction may also have events for other endpoints. To keep their order too, older
+        transactions for those endpoints are reported first.
         """
         for transaction in list(takewhile(lambda other: other is not before, self._waiting)):
             if transaction.app_ids & app_ids and transaction in self._waiting:

@@ -46,14 +46,16 @@ class Sink:
     def admit(self, append: Append, planned: int) -> float:
         """Return how many bytes the endpoint's backlog has free, without storing anything.
 
-        Raise `BufferFull` if `planned` more bytes would not fit.
+        `planned` is the number of bytes that the caller's transaction will add to the backlog,
+        including `append`. Raise `BufferFull` if that many would not fit.
         """
         return self.runtime.appender.check_capacity(append.app_id, planned, append.idempotency_key)
 
     def prepare(self, appends: Sequence[Append]) -> TransactionCallbacks:
-        """Store a transaction's events in Redis as prepared, just before the transaction commits.
+        """Store a transaction's events in Redis just before it commits, without queueing them.
 
-        Return the callbacks that confirm or cancel them. If this raises, the caller must roll back.
+        Return two callbacks: `confirm` queues the events for delivery, and `cancel` deletes them.
+        If this method raises, the caller must roll back.
         """
         transaction = PreparedTransaction(self.runtime, _merge_appends(appends))
         transaction.prepare()
@@ -61,9 +63,10 @@ class Sink:
 
 
 def _merge_appends(appends: Sequence[Append]) -> list[Append]:
-    """Merge the appends for each endpoint into as few as possible, keeping the events' order.
+    """Combine the `Append`s for each endpoint into as few as possible, keeping the events' order.
 
-    An append with an idempotency key stays separate, and none grows past `MAX_EVENTS_IN_A_CALL`.
+    An `Append` with an idempotency key stays separate. Combining never takes an `Append` past
+    `MAX_EVENTS_IN_A_CALL` events.
     """
     merged: list[Append] = []
     #: For each app id, the index in `merged` of the append that later events can still join.
@@ -92,7 +95,10 @@ class Admissions:
         self._free_bytes: dict[str, float] = {}
 
     def admit(self, sink: Sink, append: Append) -> None:
-        """Count the append's bytes, and raise `BufferFull` if they no longer fit in the backlog."""
+        """Add the size of `append` to the transaction's total for that endpoint.
+
+        Raise `BufferFull` if the total would not fit in the endpoint's backlog.
+        """
         planned = self._planned_bytes.get(append.app_id, 0) + sum(map(len, append.events))
         if planned > self._free_bytes.get(append.app_id, 0):
             self._free_bytes[append.app_id] = sink.admit(append, planned)
@@ -106,10 +112,11 @@ Prepare = Callable[[list[Any]], TransactionCallbacks]
 
 @dataclass(frozen=True)
 class MergedCallback:
-    """A pre-commit hook that has `callback` called once after the commit, with all items merged.
+    """A pre-commit hook that arranges one call of `callback` after the transaction commits.
 
-    Each item is a set of strings, and `callback` gets their union. Instances with the same callback
-    are equal, which is what groups a transaction's items into a single call.
+    During the transaction, code registers the hook any number of times, each time with a set of
+    strings. `callback` is called with the union of the sets. Instances with the same `callback`
+    compare equal, so they count as one hook.
     """
 
     callback: Callable[[set[str]], None]
@@ -119,9 +126,11 @@ class MergedCallback:
 
 
 def prepare_all(items: Sequence[tuple[Prepare, object]]) -> list[TransactionCallbacks]:
-    """Call each pre-commit function once with all of its items, and return their callbacks.
+    """Run a transaction's pre-commit functions, and return the callbacks that they return.
 
-    If a function raises, cancel what the earlier ones prepared.
+    `items` holds `(function, item)` pairs. Each distinct function is called once, with a list of
+    the items that are paired with it. If a function raises, the earlier functions' `cancel`
+    callbacks are called.
     """
     grouped: dict[Prepare, list[object]] = {}
     for prepare, item in items:

@@ -70,7 +70,8 @@ def _buffer_result(to_event: Callable[[], Any], keywords: Mapping[str, Any]) -> 
 def _is_internal_sender(sender: object) -> bool:
     """Return whether a signal's sender is one of this package's Celery tasks or Django models.
 
-    `WebhookEndpoint` does not count, so that an application can send events about endpoints.
+    Signals from such senders are normally ignored, to prevent an endless loop of events. Return
+    False for the model `WebhookEndpoint`, so that an application can send events about endpoints.
     """
     if model := getattr(sender, "_meta", None):
         label = getattr(model, "label", "")
