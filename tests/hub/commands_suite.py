@@ -124,7 +124,7 @@ class TestCommands:
         publish(hub, "lee@example.com", "reset-lee@example.com", tenant="u")
         buffer_event("acme", "lee@example.com")
         printed = command("erase", "lee@example.com", "--tenant", "t", fails=True)
-        assert all(text in printed for text in ("tenant 'u': 1 event", "app 'acme': 1 match"))
+        assert all(text in printed for text in ("tenant 'u': 1 event", "endpoint 'acme': 1 match"))
         printed = command("erase", "lee@example.com", "--all-tenants", "--force")
         assert all(text in printed for text in ("Erased 2 events.", "reset-lee@example.com"))
         [found] = command("erase", "lee@example.com", "--all-tenants", "--dry-run", "--json")[
