@@ -1,6 +1,6 @@
 """Limits how many calls of one format's `render` or `sign` run at once in a process.
 
-Each call runs on its flush's thread and may open a database connection, so only a few may run at
+Each call takes a thread and may need a database connection, so only a few calls may run at
 once. A call that turns out to be slow stops counting toward that limit, and so holds up no other
 call. Slow calls have a higher limit of their own.
 """

@@ -14,6 +14,7 @@ from ..buffer.claims import Wanted
 from ..delivery.fair_queue import QueuedFlush
 from ..delivery.flush import postpone
 from ..delivery.format_limiter import FormatLimiter
+from ..delivery.format_threads import FormatThreads
 from ..delivery.hub_protocol import AttemptReport
 from ..delivery.pool import FlushGroup, Pool, Slot
 from ..delivery.routes import ResolverFailed, Route
@@ -89,6 +90,7 @@ class PooledFlusher:
         self._closed = False
         self._user_threads = UserThreads(runtime.user_context)
         self._format_limiters = dict[str, FormatLimiter]()
+        self._format_threads = FormatThreads(runtime.user_context)
         self.hub_threads = HubThreads(runtime, runtime.hub) if runtime.hub else None
         self._attempt_queue = runtime.attempt_queue
         self._observer = Reporter(
@@ -122,16 +124,11 @@ class PooledFlusher:
     def run_format(self, name: str, owner: str, function: Callable[[], T]) -> T:
         """Call a function that runs a format's code, within that format's concurrency limit.
 
-        The function runs on the caller's thread. Any database connection that it opens is closed
-        afterwards, so that the pool's many threads keep none.
+        The function runs on one of the threads for formats, which keep their database connections
+        from one call to the next.
         """
-        context = self._runtime.user_context
         with self._format_limiters.setdefault(name, FormatLimiter(name)).admitting(owner):
-            context.enter_thread()
-            try:
-                return context.as_task(function)
-            finally:
-                context.release()
+            return self._format_threads.call(function)
 
     def accept(self, wakeups: Sequence[Wakeup], queue: str | None) -> None:
         """Queue the flushes of one Celery message. Publish again any that the pool cannot take."""
@@ -150,6 +147,7 @@ class PooledFlusher:
         self.pool.wait_until_empty(self._runtime.settings.claim_timeout)
         if self.hub_threads:
             self.hub_threads.close(self._runtime.settings.claim_timeout)
+        self._format_threads.close(self._runtime.settings.claim_timeout)
         self._user_threads.close(self._runtime.settings.claim_timeout)
 
     def _record(self, attempt: AttemptReport) -> None:
