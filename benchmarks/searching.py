@@ -15,14 +15,21 @@ from django.db import connection
 
 from harness.databases import for_tests
 
-from .hub_rig import APPS, add_endpoints, row
+from .hub_rig import APPS, add_endpoints, row, sql
 from .rig import event, rig
 
 EVENTS = 100_000
+#: Twenty words that every event has.
+COMMON_WORDS = (
+    "type order paid id customer cus 8f3a61c2d4 email customer@shop.example total 149.90 currency "
+    "eur items sku quantity note leave at door"
+)
 SEARCHES = [
     {"text": "nobody@shop.example"},
     {"words": "order 4242"},
     {"words": "order paid door"},
+    {"words": COMMON_WORDS},
+    {"words": f"{COMMON_WORDS} 4242"},
     {"data": {"customer.id": "cus_8f3a61c2d4", "order_id": [7, 9]}},
 ]
 
@@ -36,18 +43,24 @@ def main():
         django.setup()
         call_command("migrate", verbosity=0)
         site.configure(endpoints=None).app().set_default()
-        from celery_webhook_batch.contrib.django import history, publish_many
+        from celery_webhook_batch.contrib.django import TenantWebhooks, history, publish_many
 
         add_endpoints(["a"], site.receiver.url, enabled=False)
         for start in range(0, EVENTS, 10_000):
             pairs = [("order.paid", event(number)) for number in range(start, start + 10_000)]
             publish_many(pairs, tenant="a")
-        row("Filter", "Found", "Time to count them")
-        print("|---|---:|---:|")
+        if connection.vendor == "postgresql":
+            sql("ANALYZE")  # As autovacuum would, within a minute.
+        row("Filter", "Found", "Time to count them", "Time for a customer's first 50")
+        print("|---|---:|---:|---:|")
         for filters in SEARCHES:
             start = time.perf_counter()
             count = history.events(tenant="a", **filters).count()
-            row(f"`{filters}`", f"{count:,}", f"{(time.perf_counter() - start) * 1000:,.0f} ms")
+            counted = time.perf_counter()
+            list(TenantWebhooks("a").events(**filters, limit=50))
+            times = counted - start, time.perf_counter() - counted
+            label = f"`{filters}`".replace(COMMON_WORDS, "<20 common words>")
+            row(label, f"{count:,}", *(f"{seconds * 1000:,.0f} ms" for seconds in times))
         connection.close()
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from celery_webhook_batch.web.api.operation_table import OPERATIONS
 from harness.processes import wait_until
+from tests.support.searches import make_searches_endless
 
 from .support import tenant_of
 
@@ -224,6 +225,25 @@ class TestEndpointCalls:
             (429, "60"),
             (409, None),
         ]
+
+    def test_a_search_that_is_stopped_or_refused_says_so(self, portal, api, limited, monkeypatch):
+        monkeypatch.setattr(limited, "limits", {"searches": (3, 60)})
+        make_searches_endless(monkeypatch)
+        portal.add_endpoint()
+        portal.publish("order")
+        stopped = api.get("events", params={"words": "order"})
+        assert stopped.status_code == 409
+        assert "Search a shorter period" in stopped.json()["detail"]
+        page = portal.customer().read("events", text="order")
+        assert "Search a shorter period" in page
+        assert "No events" not in page
+        assert "abgebrochen" in portal.customer(language="de").read("events", text="order")
+        refused = api.get("events", params={"text": "order"})
+        assert (refused.status_code, refused.headers["Retry-After"]) == (429, "60")
+        page = portal.customer().read("events", text="order")
+        assert "The limit is 3 searches" in page
+        assert "No events" not in page
+        assert len(api.get("events").json()["data"]) == 1
 
     def test_from_a_disabling_to_a_dismissal(self, portal, api):
         def act(action, **body):

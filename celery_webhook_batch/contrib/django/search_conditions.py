@@ -32,16 +32,25 @@ class MeetsCondition(Lookup):
         return re.sub(rf"\b{store_alias}\.", f"{query_alias}.", f"({text})"), values
 
 
+def with_clean_period(search: EventSearch) -> EventSearch:
+    """Return the search with `since` and `until` parsed into times, by Django's rules."""
+    since, until = (bound and clean_time(bound) for bound in (search.since, search.until))
+    return search._replace(since=since, until=until)
+
+
 def matching_events(search: EventSearch) -> QuerySet[WebhookEvent]:
-    """Return a queryset of the events that match the search, newest first.
+    """Return a queryset of the events that match the search, newest first."""
+    return events_meeting(current_hub().store.event_condition(with_clean_period(search)), search)
+
+
+def events_meeting(condition: Sql, search: EventSearch) -> QuerySet[WebhookEvent]:
+    """Return a queryset of the events that meet the SQL condition for a search, newest first.
 
     Unless the search is by staff, each event's `deliveries` holds only those that customers may
     see.
     """
     # Match the order of the index on `(tenant, id)`.
     order = ["-pk"] if search.tenant is None else ["-tenant", "-pk"]
-    since, until = (bound and clean_time(bound) for bound in (search.since, search.until))
-    condition = current_hub().store.event_condition(search._replace(since=since, until=until))
     events: QuerySet[WebhookEvent] = WebhookEvent.objects.filter(MeetsCondition(condition))
     events = events.order_by(*order).defer("search_text")
     if search.sees_all:

@@ -20,7 +20,7 @@ from ...hub.status.health import Health
 from ...hub.tenants import service
 from ...hub.tenants.fields import EndpointFields
 from .models import Recovery, WebhookEndpoint, WebhookEvent
-from .search_conditions import matching_events
+from .search_conditions import events_meeting, with_clean_period
 from .validation import as_validation_error, clean_period
 
 if TYPE_CHECKING:
@@ -79,6 +79,10 @@ class TenantWebhooks(
 
         The filters are the same as for `history.events`. `length` is accepted only to match the
         base class's signature, and is ignored.
+
+        A customer's search by `text`, `words` or `data` runs in this call, and the queryset holds
+        the events that it found. The call raises `LimitReached` if the search takes more than a few
+        seconds, or if the tenant searches too often.
         """
         filters = {
             "tenant": self.tenant,
@@ -92,8 +96,14 @@ class TenantWebhooks(
             "until": until,
             "before": before,
         }
-        search = event_search.build_search(filters, sees_all=self.staff)
-        return matching_events(search)[:limit]
+        search = with_clean_period(event_search.build_search(filters, sees_all=self.staff))
+        max_rows, store = event_search.parse_limit(limit), self._hub.store
+        with self._limited_search(search) as seconds:
+            if seconds is None:
+                condition = store.event_condition(search)
+            else:
+                condition = store.found_events_condition(search, max_rows, seconds)
+        return events_meeting(condition, search)[:max_rows]
 
 
 def health_of(endpoints: Sequence[WebhookEndpoint], *, staff: bool) -> list[Health]:

@@ -90,26 +90,35 @@ def build_search(filters: Mapping[str, Any], *, sees_all: bool = True) -> EventS
     )
 
 
-def events(
-    hub: HubContext,
-    filters: Mapping[str, Any],
-    limit: object,
-    length: int | None = None,
-    *,
-    sees_all: bool = True,
-) -> list[LoggedEvent]:
-    """Return the events that match the filters of `history.events`, newest first.
-
-    With `length`, return only that many characters of each event's JSON.
-    """
+def parse_search(
+    hub: HubContext, filters: Mapping[str, Any], *, sees_all: bool = True
+) -> EventSearch:
+    """Build a search as `build_search` does, with `since` and `until` parsed into times."""
     times = {
         name: parse_time(hub, name, filters[name])
         for name in ("since", "until")
         if not parsing.is_blank(filters.get(name))
     }
-    search = build_search({**filters, **times}, sees_all=sees_all)
-    max_rows = None if limit is None else clean_argument("limit", parsing.whole(0, 10**9), limit)
-    return hub.store.find_events(search, max_rows, length)
+    return build_search({**filters, **times}, sees_all=sees_all)
+
+
+def parse_limit(limit: object) -> int | None:
+    """Return the most events that a search may return, or `None` if there is no limit."""
+    return None if limit is None else clean_argument("limit", parsing.whole(0, 10**9), limit)
+
+
+def reads_content(search: EventSearch) -> bool:
+    """Return whether a search must read the text of every candidate event.
+
+    That is false for a mere list of events, for the lookup of an id, and for a blank filter.
+    """
+    queries = search.queries
+    return bool(queries) and all(query.phrases or query.parts or query.choices for query in queries)
+
+
+def events(hub: HubContext, filters: Mapping[str, Any], limit: object) -> list[LoggedEvent]:
+    """Return the events that match the filters of `history.events`, newest first."""
+    return hub.store.find_events(parse_search(hub, filters), parse_limit(limit))
 
 
 def request_condition(hub: HubContext, text: object, tenant: object) -> Sql:

@@ -3,18 +3,20 @@
 Django's querysets embed the same conditions, so a search finds the same rows in every framework.
 """
 
+import json
 from typing import Any, get_args
 
 from ...base.paging import PAGE
 from ..records import LoggedEvent, State
 from ..search.search_terms import EventSearch, Query
-from .database import Database
+from .database import Database, Rows
 from .deliveries import has_deliveries
 from .dialects import Dialect
 from .endpoints import FOR_ALL_TENANTS
 from .events import position_of
 from .history import to_column
 from .sql import ALWAYS, NEVER, Sql, all_of, any_of, columns_of
+from .timed_query import select_within
 
 #: A search by endpoint or state queries each (endpoint, state) pair separately if there are fewer
 #: pairs than this.
@@ -42,19 +44,20 @@ class Searches:
         )
 
     def find_events(
-        self, search: EventSearch, limit: int | None, length: int | None = None
+        self,
+        search: EventSearch,
+        limit: int | None,
+        length: int | None = None,
+        seconds: float | None = None,
     ) -> list[LoggedEvent]:
         """Return up to `limit` events that match the search, newest first.
 
-        With `length`, each event's body is cut to that many characters.
+        With `length`, each event's body is cut to that many characters. With `seconds`, the
+        database stops the search after that long, and `OutOfTime` is raised.
         """
-        rows = self.db.select(
-            [*_LOGGED_COLUMNS, "body" if length is None else "SUBSTR(body, 1, :length)"],
-            f"FROM @events AS event WHERE :matches {_newest_first(search)}{_limit_clause(limit)}",
-            matches=self.page_condition(search),
-            length=length,
-            limit=limit,
-        )
+        columns = [*_LOGGED_COLUMNS, "body" if length is None else "SUBSTR(body, 1, :length)"]
+        listed = Sql(", ".join(columns), length=length)
+        rows = self.db.converted(columns, self._newest_matches(listed, search, limit, seconds))
         states: dict[int, dict[str, State]] = {row[0]: {} for row in rows}
         for position, app_id, state in self.db.select_among(
             ["event_id", "endpoint_id", "state"],
@@ -65,6 +68,17 @@ class Searches:
         ):
             states[position][app_id] = state
         return [LoggedEvent(*list[Any]([*row[1:], states[row[0]]])) for row in rows]
+
+    def found_events_condition(self, search: EventSearch, limit: int | None, seconds: float) -> Sql:
+        """Run the search now, and return an SQL condition for the `event` rows that it found.
+
+        The database stops the search after `seconds`, and `OutOfTime` is then raised.
+        """
+        rows = self._newest_matches(Sql("event.id"), search, limit, seconds)
+        positions = [row[0] for row in rows]
+        if self.db.dialect.name == "sqlite":  # SQLite limits the number of parameters.
+            return Sql("event.id IN (SELECT value FROM json_each(:ids))", ids=json.dumps(positions))
+        return self.db.dialect.among("event.id", positions)
 
     def find_requests(self, condition: Sql, limit: int | None) -> list[str]:
         """Return the webhook ids of the requests that meet a `request_condition`, newest first."""
@@ -82,7 +96,7 @@ class Searches:
         in advance. `page_condition` returns a faster condition, which does hold such ids.
         """
         dialect = self.db.dialect
-        conditions = [_matches(dialect, query) for query in search.queries]
+        conditions = []
         if search.tenant is not None:
             conditions.append(dialect.equals("event.tenant", search.tenant))
         if search.event_type:
@@ -97,7 +111,8 @@ class Searches:
             conditions.append(Sql("event.created_at <= :until", until=search.until))
         if search.before:
             conditions.append(Sql("event.id < :position", position=position_of(search.before)))
-        return all_of(conditions)
+        # The tests of an event's text come last, since they cost the most.
+        return all_of([*conditions, *(_matches(dialect, query) for query in search.queries)])
 
     def page_condition(self, search: EventSearch) -> Sql:
         """Return an SQL condition that quickly finds the first page of a search's events.
@@ -151,6 +166,21 @@ class Searches:
             # contain the id.
             condition = dialect.contains("request.body", query.event_id)
         return condition if tenant is None else condition & _sent_to(dialect, tenant)
+
+    def _newest_matches(
+        self, columns: Sql, search: EventSearch, limit: int | None, seconds: float | None
+    ) -> Rows:
+        """Return these columns of the newest events that match, within `seconds` if it is set."""
+        selection = Sql(
+            f":columns FROM @events AS event WHERE :matches {_newest_first(search)}"
+            f"{_limit_clause(limit)}",
+            columns=columns,
+            matches=self.page_condition(search),
+            limit=limit,
+        )
+        if seconds is None:
+            return self.db.execute(Sql("SELECT :selection", selection=selection)).rows
+        return select_within(self.db, seconds, selection)
 
     def _endpoints_and_states(self, search: EventSearch) -> list[tuple[str, str]]:
         """Return `(app_id, state)` pairs for which the endpoint has a delivery in that state.
@@ -226,9 +256,17 @@ def _in_text(dialect: Dialect, column: str, query: Query) -> Sql:
     # Each of `query.parts` is first tested by its first word alone. That is quicker, and spares
     # most rows the test with REPLACE.
     texts = [*query.phrases, *(part.split()[0] for part in query.parts)]
+    # A text with a digit, or a long one, is likely to be rare, and so to end a row's tests early.
+    texts.sort(key=lambda text: (any(map(str.isdigit, text)), len(text)), reverse=True)
     conditions = [
         *(dialect.contains(column, text) for text in texts),
         *(dialect.contains(f"REPLACE({column}, '_', ' ')", part) for part in query.parts),
         *(any_of(dialect.contains(column, text) for text in texts) for texts in query.choices),
     ]
-    return all_of(conditions) if conditions else NEVER
+    if not conditions:
+        return NEVER
+    # PostgreSQL's planner estimates the matches from the first test, and CASE hides the others from
+    # it. Given them all, it expects so few matches that it reads and sorts all events, even if the
+    # newest ones would fill the page.
+    first, others = conditions[0], all_of(conditions[1:])
+    return first & Sql("CASE WHEN :others THEN 1 = 1 ELSE 1 = 0 END", others=others)

@@ -1,5 +1,6 @@
 """Rate limits on a customer's actions, such as sending test events. The database counts them."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,8 +11,22 @@ from ...errors import BufferUnavailable, WrongState
 from ..context import HubContext
 from ..errors import LimitReached
 from ..records import digest
+from ..store.timed_query import OutOfTime
 
+#: For each kind of action: how often a customer may do it, and in how many seconds.
+DEFAULT_LIMITS = {
+    "test events": (10, 60),
+    "recoveries": (10, 3600),
+    "retries and resends": (60, 60),
+    "searches": (20, 60),
+}
+#: The database stops a customer's search after this long. At the default rate limit, a tenant can
+#: therefore keep at most one query running on average.
+SEARCH_SECONDS = 3
+#: A later page of a search's results is not counted as a search if it takes less than this.
+_QUICK_PAGE_SECONDS = 0.25
 _REFUSALS = {
+    "searches": tr_later("The limit is {most} searches in {time}. Try again later."),
     "test events": tr_later("The limit is {most} test events in {time}. Try again later."),
     "recoveries": tr_later("The limit is {most} recoveries in {time}. Try again later."),
     "retries and resends": tr_later(
@@ -42,3 +57,27 @@ def rate_limited(
     except (WrongState, BufferUnavailable):
         refund()
         raise
+
+
+@contextmanager
+def limited_search(
+    hub: HubContext, tenant: str, limit: tuple[int, int], *, is_later_page: bool
+) -> Iterator[float]:
+    """Count the `with` block as one of a tenant's searches, and yield the seconds that it may take.
+
+    Raises `LimitReached` if the tenant has searched too often, or if the database stops the search.
+    Paging through results is free, unless a page costs the database as much as a new search can.
+    """
+    with rate_limited(hub, tenant, "searches", limit) as refund:
+        started = time.monotonic()
+        try:
+            yield SEARCH_SECONDS
+        except OutOfTime:
+            text = tr(
+                "The search was stopped after {time}, before it had looked at all events. "
+                "Search a shorter period, use fewer words, or look an event up by its id.",
+                time=format_duration(SEARCH_SECONDS),
+            )
+            raise LimitReached(text) from None
+        if is_later_page and time.monotonic() - started < _QUICK_PAGE_SECONDS:
+            refund()

@@ -5,7 +5,7 @@ The portal, the API, the admin and the commands all go through this class, so th
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
@@ -32,11 +32,11 @@ from ..jobs import recovering
 from ..records import LoggedEvent, Recovery, State, digest
 from ..search import event_search
 from ..search.event_search import NOT_GIVEN, HasAppId, HasEventId, NotGiven, Time
-from ..search.search_terms import id_query, published_id
+from ..search.search_terms import EventSearch, id_query, published_id
 from ..status import health
 from ..status.health import Health
 from .fields import CustomerFields, EndpointFields, StaffOptions
-from .limits import rate_limited
+from .limits import DEFAULT_LIMITS, limited_search, rate_limited
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +95,8 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
 
     most_endpoints = 20
     #: For each kind of action: how often a customer may do it, and in how many seconds.
-    limits = {"test events": (10, 60), "recoveries": (10, 3600), "retries and resends": (60, 60)}
+    #: A kind that is left out has its default limit.
+    limits = dict(DEFAULT_LIMITS)
 
     def __init__(
         self, tenant: AppId, *, staff: bool = False, hub: HubContext | None = None
@@ -342,7 +343,8 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
         """Find the tenant's published events, newest first.
 
         The filters are the same as for `history.events`. With `length`, each event's `body` is cut
-        to that many characters.
+        to that many characters. A customer's search by `text`, `words` or `data` raises
+        `LimitReached` if it takes more than a few seconds, or if the tenant searches too often.
         """
         filters = {
             "tenant": self.tenant,
@@ -356,8 +358,11 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
             "until": until,
             "before": before,
         }
-        events = event_search.events(self._hub, filters, limit, length, sees_all=self.staff)
-        return cast(EventListT, events)
+        hub = self._hub
+        search = event_search.parse_search(hub, filters, sees_all=self.staff)
+        max_rows = event_search.parse_limit(limit)
+        with self._limited_search(search) as seconds:
+            return cast(EventListT, hub.store.find_events(search, max_rows, length, seconds))
 
     def event(self, event_id: str, *, length: int | None = None) -> EventT:
         """Return one of the tenant's events, or raise `NotFound`."""
@@ -483,4 +488,17 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
         changes.change(self._hub, app_id, unless_held_meanwhile)
 
     def _rate_limited(self, kind: str) -> AbstractContextManager[Callable[[], None]]:
-        return rate_limited(self._hub, self.tenant, kind, None if self.staff else self.limits[kind])
+        return rate_limited(self._hub, self.tenant, kind, None if self.staff else self._limit(kind))
+
+    def _limited_search(self, search: EventSearch) -> AbstractContextManager[float | None]:
+        """Return a context manager that applies the limits on a customer's search to its block.
+
+        The context manager yields the seconds that the search may take, or `None` for no limit.
+        """
+        if self.staff or not event_search.reads_content(search):
+            return nullcontext()
+        limit = self._limit("searches")
+        return limited_search(self._hub, self.tenant, limit, is_later_page=bool(search.before))
+
+    def _limit(self, kind: str) -> tuple[int, int]:
+        return self.limits.get(kind, DEFAULT_LIMITS[kind])

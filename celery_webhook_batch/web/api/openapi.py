@@ -21,8 +21,8 @@ _PROBLEMS = {
     401: "You are not signed in, or your key is not valid.",
     403: "The request may have been forged by another site.",
     404: "You have no such endpoint or event.",
-    409: "The call does not apply to the endpoint in its current state, or you have reached the "
-    "limit of endpoints or of old secrets.",
+    409: "The call does not apply to the endpoint in its current state, you have reached the "
+    "limit of endpoints or of old secrets, or your search took too long and was stopped.",
     411: "This server does not accept a chunked body. Send `Content-Length`.",
     413: "The body is too large.",
     415: "The body is not JSON.",
@@ -32,6 +32,8 @@ _PROBLEMS = {
 }
 #: The errors that are not listed for a GET.
 _NOT_FOR_GET = (400, 409, 411, 413, 415, 429)
+#: The errors that a search of the events can have, although it is a GET.
+_FOR_A_SEARCH = (409, 429)
 
 
 def document(settings: Settings, server: str) -> dict[str, Any]:
@@ -102,9 +104,9 @@ def _describe_operation(settings: Settings, operation: Operation) -> dict[str, A
             "schema": TEXT,
         }
         success["headers"] = {"Location": location}
-    statuses = (
-        status for status in _PROBLEMS if operation.method != "GET" or status not in _NOT_FOR_GET
-    )
+    left_out = set(_NOT_FOR_GET if operation.method == "GET" else ())
+    left_out -= set(_FOR_A_SEARCH if operation.name == "list_events" else ())
+    statuses = (status for status in _PROBLEMS if status not in left_out)
     described: dict[str, Any] = {
         "operationId": operation.name,
         "summary": operation.summary,

@@ -9,6 +9,7 @@ from ...base.text import milliseconds, sentences
 from ...config import parsing
 from ...errors import InvalidEvent
 from ...hub.endpoints.record import EndpointRecord
+from ...hub.errors import LimitReached
 from ...hub.history.attempt_errors import answer_for_customers
 from ...hub.records import LoggedEvent, PastAttempt
 from ...hub.search import excerpts, search_terms
@@ -43,7 +44,7 @@ def search(visit: Visit) -> WebResponse:
             events = service.events(
                 **filters, limit=_PAGE_SIZE + 1, length=excerpts.MAX_CHARACTERS_READ
             )
-        except InvalidEvent as error:
+        except (InvalidEvent, LimitReached) as error:
             is_valid, problem = False, str(error)
     older = events[_PAGE_SIZE:] and visit.url(
         "events", **typed, before=events[_PAGE_SIZE - 1].event_id

@@ -151,7 +151,9 @@ def test_an_erasure_by_text_says_what_it_leaves():
     buffer_event("acme", NIKA)
     path, client = f"{EVENTS}erase/", client_with()
     page = client.post(path, {"text": NIKA, "tenant": "u"}).content.decode()
-    assert all(text in unescape(page) for text in ("tenant 't': 1 event", "endpoint 'acme': 1 match"))
+    assert all(
+        text in unescape(page) for text in ("tenant 't': 1 event", "endpoint 'acme': 1 match")
+    )
     preview = client.post(path, {"text": NIKA}).content.decode()
     result = confirm(client, path, preview, text=NIKA)
     assert ("Erased 2 events." in result, operations.status("acme").events) == (True, 0)

@@ -5,7 +5,9 @@ from django.core.exceptions import ValidationError
 
 from celery_webhook_batch import flush_app, operations
 from celery_webhook_batch.contrib.django import TenantWebhooks, publish
+from celery_webhook_batch.contrib.django.service import LimitReached
 from tests.support.docs import run_example
+from tests.support.searches import make_searches_endless
 
 
 def test_the_docs_example(site):
@@ -34,3 +36,17 @@ def test_a_customers_querysets_leave_out_an_endpoint_for_all_tenants(make_endpoi
     assert list(service.events(state="waiting")) == []
     deliveries = service.event(event_id).deliveries.order_by("pk")
     assert [delivery.endpoint_id for delivery in deliveries] == [endpoint.app_id]
+
+
+def test_a_customers_search_runs_in_the_call_and_returns_a_queryset(make_endpoint, monkeypatch):
+    make_endpoint()
+    ids = [publish(event_type, "order", tenant="t") for event_type in "aab"]
+    publish("a", "other", tenant="t")
+    service = TenantWebhooks("t")
+    found, nothing = service.events(words="order"), service.events(words="missing")
+    assert [event.event_id for event in service.events(text="order", limit=1)] == ids[2:]
+    make_searches_endless(monkeypatch)
+    assert [event.event_id for event in found.filter(event_type="a")] == [ids[1], ids[0]]
+    assert (found.count(), nothing.count()) == (3, 0)
+    with pytest.raises(LimitReached, match="was stopped"):
+        service.events(words="order")
