@@ -5,40 +5,33 @@ import math
 import os
 import selectors
 import socket
-import ssl
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from contextlib import suppress
-from functools import lru_cache
 from itertools import zip_longest
-from typing import NamedTuple, cast
+from typing import cast
 
-from ..config.certificates import ClientCertificate
 from ..config.settings import Settings
 from ..config.urls import Url
+from .expiring import ExpiringCache
 from .guard import is_allowed
 from .response import exchange
-from .streams import PlainStream, Stream, TlsStream, remaining
+from .streams import PlainStream, Stream, new_selector, remaining
+from .tls import DEFAULT_TLS, TlsClients, TlsOptions
 
 NameResolver = Callable[[str], Sequence[str]]
 
 #: The seconds for which one address is tried alone before the next is tried as well.
 _HEAD_START = 0.1
 _MOST_ADDRESSES = 16
-#: How many SSL contexts are cached. Each holds its own copy of the trusted authorities.
-_MOST_CONTEXTS = 128
-
-
-class TlsOptions(NamedTuple):
-    """An endpoint's TLS options: the client certificate to present, and an extra trusted CA."""
-
-    certificate: ClientCertificate | None = None
-    ca_cert: str | None = None
-
-
-_DEFAULT_TLS = TlsOptions()
+#: How many hosts' addresses are cached, and for how many seconds after their lookup. The lifetime
+#: is a constant because `getaddrinfo` does not report a DNS record's own.
+MOST_HOSTS, ADDRESS_SECONDS = 10_000, 30
+#: If a host's cached addresses do not connect within this many seconds, it is looked up again.
+_CACHED_CONNECT_SECONDS = 2
 
 
 class Refused(OSError):
@@ -47,6 +40,10 @@ class Refused(OSError):
 
 class ProxyDown(OSError):
     """The sender's own outgoing proxy cannot be reached."""
+
+
+class _CacheFailed(Exception):
+    """A connection failed, and a cached address or a cached TLS session may be the reason."""
 
 
 def system_resolver(host: str) -> list[str]:
@@ -59,67 +56,63 @@ class Dialer:
     def __init__(self, settings: Settings, resolver: NameResolver = system_resolver) -> None:
         self._settings = settings
         self._resolver = resolver
-        # Two caches with separate locks, so that endpoints with their own TLS options do not hold
-        # up the others.
-        self._default_cache = lru_cache(1)(self._make_context), threading.Lock()
-        self._custom_cache = lru_cache(_MOST_CONTEXTS)(self._make_context), threading.Lock()
+        self._tls_clients = TlsClients(settings)
+        #: By `host:port`, the result of a lookup that led to a working connection.
+        self._addresses = ExpiringCache[Sequence[str]](MOST_HOSTS)
 
-    def _context(self, tls: TlsOptions) -> ssl.SSLContext:
-        make, lock = self._default_cache if tls == _DEFAULT_TLS else self._custom_cache
-        # Creating a context is slow, and without the lock a burst would create one in each thread.
-        with lock:
-            return make(tls)
-
-    def _make_context(self, tls: TlsOptions) -> ssl.SSLContext:
-        context = ssl.create_default_context()
-        # Python 3.13 would refuse a private authority made by a plain `openssl req -x509`.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if self._settings.ca_bundle:
-            context.load_verify_locations(self._settings.ca_bundle)
-        if tls.ca_cert:
-            context.load_verify_locations(cadata=tls.ca_cert)
-            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # It need not be a root.
-        if tls.certificate:
-            tls.certificate.load_into(context)
-            context.post_handshake_auth = True  # A TLS 1.3 server may ask once it knows the path.
-        return context
-
-    def open(self, url: Url, deadline: float, tls: TlsOptions = _DEFAULT_TLS) -> Stream:
+    def open(self, url: Url, deadline: float, tls: TlsOptions = DEFAULT_TLS) -> Stream:
         """Connect to the URL's host before `deadline`, and return a stream for the request.
 
         Without a proxy, only public or explicitly allowed addresses are used. With a proxy, that
-        check is left to the proxy.
+        check is left to the proxy. If connecting with cached addresses or a cached TLS session
+        fails, the host is tried once more without them.
         """
+        with suppress(_CacheFailed):
+            return self._open(url, deadline, tls, use_caches=True)
+        return self._open(url, deadline, tls, use_caches=False)
+
+    def forget(self, url: Url, tls: TlsOptions) -> None:
+        """Drop the cached addresses and TLS session of a host that did not answer a request."""
+        self._addresses.discard(url.address)
+        if url.scheme == "https":
+            self._tls_clients.get(tls).sessions.discard(self._session_key(url))
+
+    def _open(self, url: Url, deadline: float, tls: TlsOptions, *, use_caches: bool) -> Stream:
         proxy = self._settings.proxy
-        peer = proxy or url
+        peer, peer_tls = (proxy, DEFAULT_TLS) if proxy else (url, tls)
+        cached = self._addresses.get(peer.address) if use_caches else None
         try:
-            addresses = self._resolve(peer.host, deadline)
-            if not proxy:
-                addresses = self._allowed_addresses(url.host, addresses)
-            stream: Stream = PlainStream(_dial(_alternate_families(addresses), peer.port, deadline))
+            addresses = cached or self._resolve(peer.host, deadline)
+            stream = self._connect(peer, addresses, _sooner(deadline) if cached else deadline)
         except OSError as error:
+            if cached:
+                self._addresses.discard(peer.address)
+                raise _CacheFailed from None
             if proxy:
                 raise ProxyDown(
                     f"cannot reach the proxy: {error.strerror or 'timed out'}"
                 ) from None
             raise
         try:
-            if proxy and proxy.scheme == "https":
-                stream = TlsStream(stream, self._context(_DEFAULT_TLS), proxy.host, deadline)
-            if url.scheme == "https":
-                if proxy:
-                    self._tunnel(stream, proxy, url, deadline)
-                stream = TlsStream(stream, self._context(tls), url.host, deadline)
+            if peer.scheme == "https":
+                stream = self._start_tls(
+                    stream, peer, deadline, peer_tls, resume=use_caches, is_cached=bool(cached)
+                )
+            if not cached:
+                self._addresses.put(peer.address, addresses, ADDRESS_SECONDS)
+            if proxy and url.scheme == "https":
+                self._tunnel(stream, proxy, url, deadline)
+                stream = self._start_tls(
+                    stream, url, deadline, tls, resume=use_caches, is_cached=False
+                )
         except BaseException:
             stream.sock.close()
             raise
         return stream
 
     def _resolve(self, host: str, deadline: float) -> Sequence[str]:
-        try:
+        with suppress(ValueError):
             return [str(ipaddress.ip_address(host))]
-        except ValueError:
-            pass
         # Resolve on another thread, since getaddrinfo obeys no deadline.
         answer: futures.Future[Sequence[str]] = futures.Future()
 
@@ -133,6 +126,41 @@ class Dialer:
         if not futures.wait([answer], remaining(deadline)).done:
             raise socket.gaierror(socket.EAI_AGAIN, "timed out")
         return answer.result()
+
+    def _connect(self, peer: Url, addresses: Sequence[str], deadline: float) -> Stream:
+        """Connect to one of the addresses. Only a proxy's are exempt from the address guard."""
+        if not self._settings.proxy:
+            addresses = self._allowed_addresses(peer.host, addresses)
+        return PlainStream(_dial(_alternate_families(addresses), peer.port, deadline))
+
+    def _start_tls(
+        self,
+        stream: Stream,
+        url: Url,
+        deadline: float,
+        tls: TlsOptions,
+        *,
+        resume: bool,
+        is_cached: bool,
+    ) -> Stream:
+        """Do the TLS handshake with the URL's host, and offer its last session if `resume` is set.
+
+        `is_cached` says that the stream is connected to a cached address, which may since have
+        passed to another server.
+        """
+        client, key = self._tls_clients.get(tls), self._session_key(url)
+        session = client.sessions.get(key) if resume else None
+        try:
+            return client.start(stream, url.host, deadline, key, session)
+        except OSError as error:
+            self.forget(url, tls)
+            if (session or is_cached) and not isinstance(error, TimeoutError):
+                raise _CacheFailed from None
+            raise
+
+    def _session_key(self, url: Url) -> tuple[str, bool]:
+        """Return the host and port, and whether they are the proxy rather than an endpoint."""
+        return url.address, url is self._settings.proxy
 
     def _allowed_addresses(self, host: str, addresses: Sequence[str]) -> list[str]:
         """Return the addresses that may be connected to. Raises `Refused` if there are none."""
@@ -155,14 +183,18 @@ class Dialer:
             raise Refused(f"the proxy answered {status} when asked for {url.address}")
 
 
+def _sooner(deadline: float) -> float:
+    """Return the deadline for connecting to cached addresses, which leaves time for a lookup."""
+    return time.monotonic() + min(remaining(deadline) / 2, _CACHED_CONNECT_SECONDS)
+
+
 def _dial(addresses: Sequence[str], port: int, deadline: float) -> socket.socket:
     """Connect to the addresses in parallel, and return the first socket that connects.
 
     As in RFC 8305 (Happy Eyeballs), each address gets a short head start on the next.
     """
     waiting, error = deque(addresses), OSError("no address")
-    # poll, unlike epoll, uses no file descriptor of its own.
-    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
+    with new_selector() as selector:
         try:
             while waiting or selector.get_map():
                 if waiting:

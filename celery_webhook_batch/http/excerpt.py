@@ -4,7 +4,6 @@ import html
 import re
 import zlib
 from collections.abc import Iterable, Sequence
-from email.message import Message
 from urllib.parse import unquote, urljoin
 
 from ..config.endpoint import Endpoint
@@ -16,6 +15,7 @@ EXCERPT_LENGTH = 500
 
 # Matches a JSON escape with any number of backslashes, since JSON may be quoted inside JSON.
 _JSON_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|(?=\W))")
+_CHARSET = re.compile(r';\s*charset\s*=\s*"?([\w.:-]+)', re.IGNORECASE | re.ASCII)
 
 
 def describe_redirect(response: EndpointResponse, url: Url) -> str | None:
@@ -39,13 +39,12 @@ def describe_redirect(response: EndpointResponse, url: Url) -> str | None:
 def body_text(response: EndpointResponse) -> str:
     """Return the response's body as text, decompressed and decoded as its headers say."""
     body, encoding = response.body, response.headers.get("content-encoding", "identity").lower()
-    media = Message()
-    media["content-type"] = response.headers.get("content-type", "")
+    charset = _CHARSET.search(response.headers.get("content-type", ""))
     try:
         # The request asks for no compression, but some servers compress all the same.
         if encoding != "identity":
             body = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(body, MAX_BODY_BYTES)
-        return body.decode(media.get_content_charset("utf-8"), "replace")
+        return body.decode(charset[1] if charset else "utf-8", "replace")
     except (zlib.error, LookupError, ValueError):
         return "(a body in an encoding that cannot be shown)"
 

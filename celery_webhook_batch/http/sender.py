@@ -18,12 +18,13 @@ from ..config.settings import Settings
 from ..config.urls import Url
 from ..formats.format import ServiceRules
 from . import excerpt
-from .dialer import Dialer, NameResolver, ProxyDown, Refused, TlsOptions, system_resolver
-from .keepalive import KeepAlive
+from .dialer import Dialer, NameResolver, ProxyDown, Refused, system_resolver
+from .keepalive import KeepAlive, idle_seconds, pool_size
 from .oauth import NoToken, Tokens
 from .response import EndpointResponse, InvalidResponse, NoResponse, WriteHook, exchange
 from .signing import sign
 from .streams import Stream
+from .tls import TlsOptions
 
 _USER_AGENT = "celery-webhook-batch"
 _MOST_TOKEN_BYTES = 65_536
@@ -103,7 +104,7 @@ class Sender:
     def __init__(self, settings: Settings, resolver: NameResolver = system_resolver) -> None:
         self._proxy = settings.proxy
         self._dialer = Dialer(settings, resolver)
-        self._keepalive = KeepAlive()
+        self._keepalive = KeepAlive(pool_size(settings.max_in_flight))
         self._tokens = Tokens()
 
     @conceals_variables
@@ -208,7 +209,11 @@ class Sender:
         stream = self._dialer.open(url, deadline, tls)
         with stream.sock:
             wire = self._serialize("POST", url, body, headers)
-            return exchange(stream, wire, deadline, most_body_bytes=_MOST_TOKEN_BYTES)
+            try:
+                return exchange(stream, wire, deadline, most_body_bytes=_MOST_TOKEN_BYTES)
+            except (OSError, ValueError):
+                self._dialer.forget(url, tls)
+                raise
 
     def _send(
         self, request: OutgoingRequest, write_hook: WriteHook | None, start: float, token: str = ""
@@ -235,6 +240,8 @@ class Sender:
                 stream = self._dialer.open(url, deadline, tls)
                 response = self._exchange(stream, owner, wire, deadline, write_hook)
         except (OSError, ValueError) as error:
+            if stream:
+                self._dialer.forget(url, tls)
             return Outcome(
                 error=printable(_explain(error, request.timeout)),
                 duration=time.monotonic() - start,
@@ -278,6 +285,7 @@ class Sender:
             return response
         finally:
             if response and response.reusable:
-                self._keepalive.keep(owner, stream)
+                seconds = idle_seconds(response.headers.get("keep-alive", ""))
+                self._keepalive.keep(owner, stream, seconds)
             else:
                 stream.sock.close()
