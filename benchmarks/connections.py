@@ -170,15 +170,15 @@ def main():
     with tempfile.NamedTemporaryFile() as ca_file, servers(ca_path := ca_file.name) as ports:
         for label, path in [("an empty response", "/"), ("a JSON response", "/body")]:
             url = f"http://shop.test:{ports['plain']}{path}"
-            compare(f"Plain and kept alive, {label}", ca_path, [url] * 5000, [url])
+            compare(f"Plain and kept alive, {label}", ca_path, [url] * 3000, [url])
         for protocol in ("TLS 1.3", "TLS 1.2"):
-            urls = [f"https://shop{n}.test:{ports[protocol]}/close" for n in range(201)]
+            urls = [f"https://shop{n}.test:{ports[protocol]}/close" for n in range(101)]
             compare(f"{protocol}, the first connection to a host", ca_path, urls[1:], urls[:1])
             compare(f"{protocol}, a later connection", ca_path, urls, urls)
         urls = [f"https://shop{n}.test:{ports['TLS 1.3']}/" for n in range(1000)]
         label = f"60 a second to 1,000 known hosts that close after {IDLE_SECONDS} s"
         warm_up = [url + "close" for url in urls]
-        compare(label, ca_path, random.Random(1).choices(urls, k=1200), warm_up, rate=60)
+        compare(label, ca_path, random.Random(1).choices(urls, k=900), warm_up, rate=60)
 
 
 if __name__ == "__main__":

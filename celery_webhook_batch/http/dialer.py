@@ -1,15 +1,12 @@
 """Opens connections: resolves the host, checks its addresses, connects, tunnels and starts TLS."""
 
-import ipaddress
 import math
 import os
 import selectors
 import socket
-import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent import futures
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
 from typing import cast
@@ -18,11 +15,10 @@ from ..config.settings import Settings
 from ..config.urls import Url
 from .expiring import ExpiringCache
 from .guard import is_allowed
+from .lookups import Lookups, NameResolver
 from .response import exchange
 from .streams import PlainStream, Stream, new_selector, remaining
 from .tls import DEFAULT_TLS, TlsClients, TlsOptions
-
-NameResolver = Callable[[str], Sequence[str]]
 
 #: The seconds for which one address is tried alone before the next is tried as well.
 _HEAD_START = 0.1
@@ -46,16 +42,12 @@ class _CacheFailed(Exception):
     """A connection failed, and a cached address or a cached TLS session may be the reason."""
 
 
-def system_resolver(host: str) -> list[str]:
-    return [str(info[4][0]) for info in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
-
-
 class Dialer:
     """Opens connections to endpoints, either directly or through the configured proxy."""
 
-    def __init__(self, settings: Settings, resolver: NameResolver = system_resolver) -> None:
+    def __init__(self, settings: Settings, resolver: NameResolver) -> None:
         self._settings = settings
-        self._resolver = resolver
+        self._lookups = Lookups(resolver)
         self._tls_clients = TlsClients(settings)
         #: By `host:port`, the result of a lookup that led to a working connection.
         self._addresses = ExpiringCache[Sequence[str]](MOST_HOSTS)
@@ -82,7 +74,7 @@ class Dialer:
         peer, peer_tls = (proxy, DEFAULT_TLS) if proxy else (url, tls)
         cached = self._addresses.get(peer.address) if use_caches else None
         try:
-            addresses = cached or self._resolve(peer.host, deadline)
+            addresses = cached or self._lookups.resolve(peer.host, deadline)
             stream = self._connect(peer, addresses, _sooner(deadline) if cached else deadline)
         except OSError as error:
             if cached:
@@ -109,23 +101,6 @@ class Dialer:
             stream.sock.close()
             raise
         return stream
-
-    def _resolve(self, host: str, deadline: float) -> Sequence[str]:
-        with suppress(ValueError):
-            return [str(ipaddress.ip_address(host))]
-        # Resolve on another thread, since getaddrinfo obeys no deadline.
-        answer: futures.Future[Sequence[str]] = futures.Future()
-
-        def look_up() -> None:
-            try:
-                answer.set_result(self._resolver(host))
-            except Exception as error:
-                answer.set_exception(error)
-
-        threading.Thread(target=look_up, name="webhook-batch-dns", daemon=True).start()
-        if not futures.wait([answer], remaining(deadline)).done:
-            raise socket.gaierror(socket.EAI_AGAIN, "timed out")
-        return answer.result()
 
     def _connect(self, peer: Url, addresses: Sequence[str], deadline: float) -> Stream:
         """Connect to one of the addresses. Only a proxy's are exempt from the address guard."""

@@ -12,6 +12,9 @@ from ..config.urls import Url, parse_url
 from .response import MAX_BODY_BYTES, EndpointResponse
 
 EXCERPT_LENGTH = 500
+_SHORTEST_SECRET = 4
+# A part of a secret that is long enough to be masked on its own.
+_TOKEN = re.compile(r"[\w-]{8,}")
 
 # Matches a JSON escape with any number of backslashes, since JSON may be quoted inside JSON.
 _JSON_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|(?=\W))")
@@ -73,9 +76,13 @@ def redact(text: str, endpoint: Endpoint, proxy: Url | None, signed: Iterable[st
 
 def hide(text: str, values: Sequence[str]) -> str:
     """Replace each of `values` in the text with `***`, even if escaped for JSON, HTML or a URL."""
-    parts = [part for value in values for part in re.findall(r"[\w-]{8,}", value)]
-    forms = {form for value in (*values, *parts) for form in (value, _unescaped(value))}
-    hidden = sorted((form for form in forms if len(form) >= 4), key=len, reverse=True)
+    forms = set[str]()
+    for value in values:
+        if len(value) >= _SHORTEST_SECRET:
+            forms.update((value, _unescaped(value)), _TOKEN.findall(value))
+    hidden = sorted(
+        (form for form in forms if len(form) >= _SHORTEST_SECRET), key=len, reverse=True
+    )
     plain = _unescaped(text)
     if plain != text and any(plain.count(value) > text.count(value) for value in hidden):
         text = plain

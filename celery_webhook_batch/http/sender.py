@@ -18,8 +18,9 @@ from ..config.settings import Settings
 from ..config.urls import Url
 from ..formats.format import ServiceRules
 from . import excerpt
-from .dialer import Dialer, NameResolver, ProxyDown, Refused, system_resolver
+from .dialer import Dialer, ProxyDown, Refused
 from .keepalive import KeepAlive, idle_seconds, pool_size
+from .lookups import NameResolver, system_resolver
 from .oauth import NoToken, Tokens
 from .response import EndpointResponse, InvalidResponse, NoResponse, WriteHook, exchange
 from .signing import sign

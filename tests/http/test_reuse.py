@@ -1,5 +1,6 @@
 """What the sender reuses between requests: addresses, TLS sessions and idle connections."""
 
+import os
 import queue
 import select
 import socket
@@ -14,7 +15,7 @@ import psutil
 import pytest
 import trustme
 
-from celery_webhook_batch.http import dialer, keepalive, tls
+from celery_webhook_batch.http import dialer, keepalive, lookups, tls
 from harness.processes import ROOT, wait_until
 from tests.support.posting import post
 from tests.support.raw_server import RawServer, read_request
@@ -111,6 +112,34 @@ def test_the_oldest_hosts_addresses_are_dropped(make_sender, monkeypatch):
         for name in "abccba":
             assert post(sender, f"http://{name}:{server.port}").delivered
     assert resolver.names == list("abca")
+
+
+def test_lookups_share_a_thread_unless_one_hangs_and_idle_threads_end(make_sender, monkeypatch):
+    def resolve(name):
+        threads.append(threading.current_thread())
+        if name == "hangs":
+            release.wait()
+        return ["127.0.0.1"]
+
+    monkeypatch.setattr(lookups, "_IDLE_SECONDS", 2)
+    threads, release, sender = [], threading.Event(), make_sender(resolve)
+    with RawServer(answer_once) as server:
+        assert post(sender, f"http://a:{server.port}").delivered
+        assert post(sender, "http://hangs", timeout=0.3).error == "DNS lookup failed: timed out"
+        assert post(sender, f"http://b:{server.port}").delivered
+        release.set()
+        assert threads[0] is threads[1] is not threads[2]
+        wait_until(lambda: not any(thread.is_alive() for thread in threads))
+        assert post(sender, f"http://c:{server.port}").delivered
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_looks_up_names_on_its_own_thread(sender):
+    with RawServer(answer_once) as server:
+        assert post(sender, f"http://a:{server.port}").delivered
+        if (pid := os.fork()) == 0:
+            os._exit(0 if post(sender, f"http://b:{server.port}", timeout=5).delivered else 1)
+        assert os.waitpid(pid, 0)[1] == 0
 
 
 def test_a_failed_or_refused_lookup_is_not_cached(make_sender):
