@@ -224,3 +224,13 @@ class TestSearching:
         line = excerpts.excerpt_of(event.body, search_terms.words_query(typed))
         assert [text for text, is_marked in line if is_marked] == marked
         assert sum(len(text) for text, _ in line) < 170
+
+    def test_a_line_splits_a_long_event_into_words_only_as_far_as_it_shows(self, monkeypatch):
+        pieces = []
+        monkeypatch.setattr(
+            excerpts, "words_of", lambda text: pieces.append(text) or words_of(text)
+        )
+        event = json.dumps(["lost order", *["filler"] * 2000])
+        line = excerpts.excerpt_of(event, search_terms.words_query('"lost order"'))
+        assert [text for text, is_marked in line if is_marked] == ["lost order"]
+        assert len(pieces) < 25

@@ -1,8 +1,9 @@
 """Builds the one-line excerpt of an event that a search result shows, with the matches marked."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 
 from ...base.text import printable
 from .search_terms import Query, searched_part
@@ -36,17 +37,30 @@ def excerpt_of(event: str, query: Query) -> Line:
 
 
 def _matches(text: str, query: Query) -> Iterator[tuple[int, int]]:
-    """Yield the start and end offsets of each match of the query in the text."""
-    if not (query.phrases or query.parts or query.choices):
+    """Yield the start and end offsets of the query's first match, and of the matches near it.
+
+    The text is split into words only as far as an excerpt around the first match can reach.
+    """
+    phrases = [phrase.split() for phrase in chain(query.phrases, *query.choices)]
+    if not (phrases or query.parts):
         return
-    words = list(_words(text))
-    for wanted in map(str.split, chain(query.phrases, *query.choices)):
-        for n, (word, start, _) in enumerate(words):
-            if word == wanted[0] and [entry[0] for entry in words[n : n + len(wanted)]] == wanted:
-                yield start, words[n + len(wanted) - 1][2]
-    for word, start, end in words:
-        if any(part in f" {word.replace('_', ' ')} " for part in query.parts):
-            yield start, end
+    words, stop = _words(text), len(text)
+    ahead = deque(islice(words, max(map(len, phrases), default=1)))
+    while ahead and ahead[0][1] < stop:
+        word, start, end = ahead[0]
+        ends = [
+            ahead[len(phrase) - 1][2]
+            for phrase in phrases
+            if word == phrase[0] and [entry[0] for entry in islice(ahead, len(phrase))] == phrase
+        ]
+        spaced = f" {word.replace('_', ' ')} "
+        if any(part in spaced for part in query.parts):
+            ends.append(end)
+        if ends:
+            stop = min(stop, start + _LENGTH)
+            yield start, max(ends)
+        ahead.popleft()
+        ahead.extend(islice(words, 1))
 
 
 def _words(text: str) -> Iterator[tuple[str, int, int]]:

@@ -320,3 +320,11 @@ def test_the_query_count_does_not_grow_with_the_rows(stuck, make_endpoint):
     for endpoint in more:
         flush_app(endpoint.app_id)
     assert (SentBatch.objects.count(), count()) == (21, before)
+
+
+def test_the_list_of_events_counts_each_events_delivery_states(make_endpoint):
+    for enabled in (True, True, False):
+        make_endpoint(enabled=enabled)
+    publish("a", 1, tenant="t")
+    page = client_with().get("/admin/webhook_batch/webhookevent/").content.decode()
+    assert ">1 not sent, 2 waiting<" in page

@@ -1,12 +1,12 @@
 """Published events, each with its fate at every endpoint."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import Any, cast
 
 from django.contrib import admin, messages
 from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
 from django.core.exceptions import PermissionDenied
-from django.db.models import QuerySet
+from django.db.models import Count, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
@@ -17,12 +17,21 @@ from ....hub.core import current_hub
 from ....hub.search.search_terms import EventSearch, words_query
 from ....web import actions
 from .. import history
-from ..models import BatchAttempt, WebhookEvent
+from ..models import BatchAttempt, Delivery, WebhookEvent
 from ..search_conditions import MeetsCondition
 from ..service import TenantWebhooks
 from . import erasing, lines
 from .filters import DeliveryStateFilter, PublishedFilter, TenantFilter
 from .records import RecordAdmin, may_erase
+
+
+def _state_counts(event_pks: list[int]) -> dict[int, list[str]]:
+    """Return, for each event, a text such as "3 delivered" for each of its delivery states."""
+    rows = Delivery.objects.filter(event__in=event_pks).values_list("event", "state")
+    texts = defaultdict(list)
+    for event_pk, state, count in rows.annotate(Count("pk")).order_by("state"):
+        texts[event_pk].append(f"{count} {Delivery.State(state).label.lower()}")
+    return texts
 
 
 class WebhookEventAdmin(RecordAdmin):
@@ -35,7 +44,7 @@ class WebhookEventAdmin(RecordAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[WebhookEvent]:
         events: QuerySet[WebhookEvent] = super().get_queryset(request)
-        return events.defer("body", "search_text").prefetch_related("deliveries")
+        return events.defer("body", "search_text")
 
     def get_ordering(self, request: HttpRequest) -> list[Any]:
         return ["-tenant", "-pk"] if request.GET.get("tenant") else ["-pk"]
@@ -50,7 +59,9 @@ class WebhookEventAdmin(RecordAdmin):
         shown, query = list(changelist.result_list), lines.query_of(changelist.query)
         own: Any = lines.with_starts(WebhookEvent.objects.filter(pk__in=[one.pk for one in shown]))
         starts = dict(own.values_list("pk", "start"))
+        states = _state_counts([event.pk for event in shown])
         for event in shown:
+            vars(event)["states"] = states[event.pk]
             vars(event)["line"] = lines.line(starts.get(event.pk, ""), query)
         return changelist
 
@@ -59,10 +70,7 @@ class WebhookEventAdmin(RecordAdmin):
         return cast(str, vars(event).get("line", ""))
 
     def fate(self, event: WebhookEvent) -> str:
-        counts = Counter(one.get_state_display().lower() for one in event.deliveries.all())
-        return (
-            ", ".join(f"{count} {state}" for state, count in sorted(counts.items())) or "unwanted"
-        )
+        return ", ".join(vars(event).get("states", ())) or "unwanted"
 
     def attempts_of(self, record: WebhookEvent) -> QuerySet[BatchAttempt]:
         return history.attempts(record)
