@@ -1,6 +1,7 @@
 """How long a quiet tenant waits for others. Run with python -m benchmarks.neighbours [name ...]."""
 
 import multiprocessing
+import random
 import socket
 import sys
 import time
@@ -8,11 +9,14 @@ from contextlib import contextmanager
 
 from django.db import connection, transaction
 
-from harness.processes import celery, free_port
+from celery_webhook_batch import Format
+from harness.processes import celery, free_port, wait_until
 from harness.site import DJANGO_PROJECT
 
-from .hub_rig import add_endpoints, django_on_postgres, hub_site, row, start_worker
+from .hub_rig import add_endpoints, django_on_postgres, hub_site, row, sql, start_worker
+from .receiver import CountingReceiver
 from .rig import event
+from .tenants import BYTES
 
 
 def publish(*arguments, **keywords):
@@ -35,7 +39,10 @@ def _probe(stop, sent):
 
 @contextmanager
 def quiet_tenant(site, label):
-    """A process of its own publishes three events a second. Prints their longest wait."""
+    """A process of its own publishes three events a second. Prints their longest wait.
+
+    Yields a list, to which a case can add remarks for its label.
+    """
     add_endpoints(["quiet"], f"{site.receiver.url}/0/quiet")
     start_worker(site, "-c", 1)
     site.process(celery(DJANGO_PROJECT, "beat"))
@@ -45,8 +52,9 @@ def quiet_tenant(site, label):
     context = multiprocessing.get_context("fork")
     stop, sent = context.Event(), context.SimpleQueue()
     (prober := context.Process(target=_probe, args=(stop, sent))).start()
+    remarks = []
     try:
-        yield
+        yield remarks
     finally:
         stop.set()
         prober.join()
@@ -55,7 +63,7 @@ def quiet_tenant(site, label):
     waits = site.receiver.ask("latencies").get("", [])
     is_stuck = len(waits) < len(times)
     longest = time.time() - times[len(waits)] if is_stuck else max(waits)
-    row(label, f"{'over ' * is_stuck}{longest:.2f} s")
+    row("; ".join([label, *remarks]), f"{'over ' * is_stuck}{longest:.2f} s")
 
 
 def flood():
@@ -123,6 +131,63 @@ def slow_receiver():
             time.sleep(15)
 
 
+def large_event(megabytes):
+    """Return an order with so many lines that its JSON has about this size."""
+    numbers = random.Random(megabytes)
+    lines = [
+        {"sku": f"A-{numbers.randrange(10**6):06}", "note": "leave it at the door " * 3, "n": 2}
+        for _ in range(megabytes * 10**6 // 98)
+    ]
+    return {"order_id": 1, "lines": lines}
+
+
+def reshape(event, endpoint):
+    """Render an event so that the body repeats no large part of the event's JSON."""
+    return {"order_id": 1, "lines": [list(line.values()) for line in event["data"]["lines"]]}
+
+
+RESHAPED = Format(reshape)
+
+
+def large(format_name):
+    # A receiver of its own, so that reading these requests does not delay the quiet tenant's.
+    with hub_site() as site, CountingReceiver() as receiver:
+        site.configure(formats={"reshaped": "benchmarks.neighbours.RESHAPED"}).app().set_default()
+        add_endpoints(["loud"] * 20, f"{receiver.url}/0/loud", format=format_name)
+        label = f"An event of 7 MB goes to 20 endpoints in the format `{format_name}`"
+        with quiet_tenant(site, label) as remarks:
+            empty = sql(BYTES)
+            publish(large_event(7), tenant="loud")
+            recorded = (
+                "SELECT count(*) FROM webhook_batch_sentbatch AS request "
+                "JOIN webhook_batch_webhookendpoint USING (app_id) WHERE tenant = 'loud'"
+            )
+            wait_until(lambda: time.sleep(0.2) or sql(recorded) == 20, 300)
+            remarks.append(f"it takes {(sql(BYTES) - empty) / 10**6:.1f} MB of the database")
+
+
+def large_failing():
+    from celery_webhook_batch.contrib.django.models import WebhookEndpoint
+
+    def megabytes():
+        """Wait until each endpoint has been flushed twice more, and measure its keys in Redis."""
+        time.sleep(8)
+        client = site.redis.client
+        keys = client.keys("webhook-batch:*")
+        return sum(client.memory_usage(key, samples=0) or 0 for key in keys) / 10**6
+
+    with hub_site() as site:
+        site.configure(retry_base=3, retry_max=3)
+        add_endpoints(["loud"] * 20, f"http://127.0.0.1:{free_port()}/")
+        label = "20 endpoints refuse connections, with three events of 4 MB waiting"
+        with quiet_tenant(site, label) as remarks:
+            for _ in range(3):
+                publish({"file": "x" * 4 * 10**6}, tenant="loud")
+            failing = megabytes()
+            WebhookEndpoint.objects.filter(tenant="loud").update(enabled=False)
+            remarks.append(f"Redis holds {failing:.0f} MB, and {megabytes():.1f} MB once disabled")
+
+
 CASES = {
     "flood": flood,
     "steady-flood": steady_flood,
@@ -131,6 +196,10 @@ CASES = {
     "refusals": lambda: refusals(["loud"] * 10_000, "one tenant"),
     "outage": lambda: refusals(range(10_000), "as many tenants"),
     "slow-receiver": slow_receiver,
+    "large-standard": lambda: large("standard"),
+    "large-cloudevents": lambda: large("cloudevents"),
+    "large-reshaped": lambda: large("reshaped"),
+    "large-failing": large_failing,
 }
 
 

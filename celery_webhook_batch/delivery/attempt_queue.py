@@ -9,7 +9,10 @@ import logging
 import time
 from collections import deque
 
+from ..base import entries, rendered_bodies
 from ..base.cooldown import Cooldown
+from ..base.encoding import SEPARATOR
+from ..buffer import Batch
 from ..errors import DatabaseUnavailable
 from .hub_protocol import LONGEST_LAG, AttemptReport, Hub
 from .memory_budget import MemoryBudget
@@ -17,6 +20,9 @@ from .memory_budget import MemoryBudget
 logger = logging.getLogger(__name__)
 
 _MOST_BYTES = 64 * 2**20
+#: Attempts of over `_LARGE_BYTES` share a limit of their own. Otherwise a few of them would fill
+#: the queue, which holds back every endpoint.
+_LARGE_BYTES, _MOST_BYTES_OF_LARGE = 2**20, 256 * 2**20
 #: The limits of a page, which is the attempts that are written to the database together.
 _PAGE_ATTEMPTS, _PAGE_BYTES = 500, 2 * 2**20
 #: The database counts as failing while a write has taken more than this many seconds.
@@ -30,6 +36,7 @@ class AttemptQueue:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._budget, self._cooldown = MemoryBudget(_MOST_BYTES), Cooldown()
+        self._large_budget = MemoryBudget(_MOST_BYTES_OF_LARGE)
         self._new = deque[AttemptReport]()
         #: Pages of attempts that could not be written. They are tried again in rotation.
         self._pages_to_retry = deque[list[AttemptReport]]()
@@ -47,17 +54,22 @@ class AttemptQueue:
 
         The answer is always False while the database is failing, so that delivery goes on.
         """
-        is_behind = self._budget.is_full or self._budget.is_over_share(app_id)
+        is_behind = any(
+            budget.is_full or budget.is_over_share(app_id)
+            for budget in (self._budget, self._large_budget)
+        )
         return is_behind and not self._is_failing()
 
     def add(self, attempt: AttemptReport) -> None:
         """Queue an attempt, or drop it if the queue is full and the database is failing."""
-        if self._budget.is_full and self._is_failing():
+        attempt = attempt._replace(batch=_without_copied_data(attempt.batch))
+        budget = self._budget_for(attempt)
+        if budget.is_full and self._is_failing():
             if not self._dropped:
                 logger.error("Attempts are left out of the history until the database works again.")
             self._dropped += 1
             return
-        self._budget.take(attempt.batch.app_id, len(attempt.batch.joined))
+        budget.take(attempt.batch.app_id, _size_of(attempt))
         self._new.append(attempt)
 
     def write(self, *, is_last: bool = False) -> None:
@@ -81,6 +93,9 @@ class AttemptQueue:
             logger.error("%d attempts are missing from the history.", missing)
             self._dropped = 0
 
+    def _budget_for(self, attempt: AttemptReport) -> MemoryBudget:
+        return self._large_budget if _size_of(attempt) > _LARGE_BYTES else self._budget
+
     def _is_failing(self) -> bool:
         since = self._writing_since
         return self._has_failed or (
@@ -100,7 +115,7 @@ class AttemptQueue:
                 pages.append([])
                 size = 0
             pages[-1].append(attempt)
-            size += len(attempt.batch.joined)
+            size += _size_of(attempt)
         return pages
 
     def _retry_pages(self) -> None:
@@ -141,5 +156,31 @@ class AttemptQueue:
         unwritten_ids = set(map(id, unwritten))
         for attempt in page:
             if id(attempt) not in unwritten_ids:
-                self._budget.give_back(attempt.batch.app_id, len(attempt.batch.joined))
+                self._budget_for(attempt).give_back(attempt.batch.app_id, _size_of(attempt))
         return not self._has_failed
+
+
+def _without_copied_data(batch: Batch) -> Batch:
+    """Return the batch with only what the history needs, so that it takes little of the queue.
+
+    The rendered body gets references in place of its events' data. If the events are large and
+    are all in the event log, only headings with their ids are kept.
+    """
+    if len(batch.joined) < rendered_bodies.LEAST_DATA:
+        return batch
+    if batch.rendered:
+        events = entries.without_headings(batch.joined).decode().split("\n")
+        stored = rendered_bodies.with_references(batch.webhook_id, batch.rendered.decode(), events)
+        batch = batch._replace(rendered=stored.encode())
+    # Making a heading for each of many small events would take time, and save little memory.
+    if len(batch.joined) < batch.size * rendered_bodies.LEAST_DATA:
+        return batch
+    if len(event_ids := entries.event_ids(batch.joined)) < batch.size:
+        return batch
+    headings = (entries.heading(row=entries.DeliveryRef(event_id, 0)) for event_id in event_ids)
+    return batch._replace(joined=SEPARATOR.join(headings))
+
+
+def _size_of(attempt: AttemptReport) -> int:
+    """Return the bytes of memory that an attempt's events and rendered body take."""
+    return len(attempt.batch.joined) + len(attempt.batch.rendered or b"")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
-from ..base import entries
+from ..base import entries, published
 from ..base.concealing import conceals_variables
 from ..base.encoding import ANY_DEPTH, SEPARATOR, encode_event
 from ..base.text import name_and_line
@@ -18,9 +18,12 @@ from ..config.catalogue import PING
 from ..config.endpoint import Endpoint, clean_headers
 from ..config.settings import Settings
 from ..errors import ConfigurationError, InvalidEvent
-from ..formats import Format, Recipient, RequestToSign, chat
+from ..formats import Format, Recipient, RequestToSign, chat, cloudevents
 from ..http import OutgoingRequest, RequestStyle, Sender
 from .routes import Route
+
+#: A published event's data begins within this many bytes of its entry, whatever its type and tenant.
+_LONGEST_HEAD = 4096
 
 
 class Unrenderable(ConfigurationError):
@@ -77,9 +80,9 @@ class Composer:
 
         With `is_test`, each result is marked as a test event. Raises `Unrenderable`.
         """
-        for count, event in enumerate(entries.without_headings(batch.joined).split(SEPARATOR)):
+        for count, entry in enumerate(batch.joined.split(SEPARATOR)):
             try:
-                yield self._render_event(batch, event, is_test)
+                yield self._render_entry(batch, entry, is_test)
             except Unrenderable as error:
                 error.rendered_count = count
                 raise
@@ -146,9 +149,24 @@ class Composer:
             )
         )
 
-    def _render_event(self, batch: Batch, event: bytes, is_test: bool) -> bytes:
+    def _render_entry(self, batch: Batch, entry: bytes, is_test: bool) -> bytes:
+        """Render one entry, which is an event's JSON after any heading of metadata."""
         settings, is_alone = self._route.settings, batch.form == "bare"
-        body = render_event(settings, batch.format, event, self.recipient, may_be_text=is_alone)
+        render = partial(
+            render_event, settings, batch.format, recipient=self.recipient, may_be_text=is_alone
+        )
+        start, rest = entry[:_LONGEST_HEAD], entry[_LONGEST_HEAD:]
+        event = entries.without_headings(start) + rest
+        # Only an event from the event log is certain to have no other key after its data.
+        may_skip_data = cloudevents.only_wraps_data(self.format_of(batch)) and entries.event_ids(
+            start
+        )
+        head = may_skip_data and published.HEAD.match(event[:_LONGEST_HEAD].decode(errors="ignore"))
+        if head:
+            before_data = head[0].encode()
+            body = render(before_data + b"0}").removesuffix(b"0}") + event[len(before_data) :]
+        else:
+            body = render(event)
         return (
             _mark_as_test(body, event, f"the render of the format {batch.format!r}")
             if is_test

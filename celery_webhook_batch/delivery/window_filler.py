@@ -93,7 +93,8 @@ def _free_space(opening: OpenWindow, route: Route, group_size: int) -> WindowSpa
     is_half_full = held > most_events // 2 or opening.bytes > most_bytes // 2
     # A refused event can be set aside only after a later event is accepted, so the window must take
     # one more, however large the refused events are.
-    needs_another = (held == 1 or opening.lacks_probe) and opening.bytes < _MOST_BYTES_IN_A_TEST
+    may_test = opening.lacks_probe and settings.set_aside_after is not None
+    needs_another = may_test and opening.bytes < _MOST_BYTES_IN_A_TEST
     if is_half_full and not needs_another:
         return None
     if opening.unrecorded > _MOST_UNRECORDED:

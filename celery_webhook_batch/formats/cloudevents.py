@@ -18,6 +18,14 @@ def batches_by_default(endpoint_format: Format) -> bool:
     return not endpoint_format.media_type(is_batch=True).lower().startswith(_BATCH_MEDIA_TYPE)
 
 
+def only_wraps_data(endpoint_format: Format) -> bool:
+    """Return whether the format never reads a published event's data, and puts it last unchanged.
+
+    Such a format can render an event without the data being decoded, which is slow if it is large.
+    """
+    return endpoint_format.render is _render
+
+
 def _render(event: Any, endpoint: Recipient) -> dict[str, Any]:
     """Return the event as a CloudEvent."""
     context = {

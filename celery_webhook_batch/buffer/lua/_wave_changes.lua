@@ -1,5 +1,9 @@
 -- Functions that change a wave whose batches were not all delivered: they end its claim, return
--- events to the list, and make dead letters. Include _wave.lua first.
+-- events to the list, shrink the window, and make dead letters. Include _wave.lua first.
+
+-- A failing endpoint keeps waiting events in Redis only while all its events take at most this many
+-- bytes.
+local FAILING_BYTES = 262144
 
 -- Set a field of a batch, or delete it if the value is false.
 local function set_batch_field(batch, name, value)
@@ -48,6 +52,36 @@ local function put_back(wave, is_chosen)
     redis.call('LPUSH', events_key, unpack(newest_first, i, math.min(i + 999, #newest_first)))
   end
   set_state('taken', state_number('taken') - #newest_first, 'oldest', wave.oldest)
+  count_move()
+end
+
+-- Return the size of the events that are in the wave or on the waiting list.
+local function undelivered_bytes()
+  return state_number('bytes') - state_number('dead_bytes')
+end
+
+-- Remove the event log's deliveries from the end of the waiting list, until the undelivered events
+-- take at most `most_bytes`. The deliveries still wait in the database, and a later flush copies
+-- them again. This stops at an event from buffer_event, of which Redis has the only copy.
+local function shrink_window(most_bytes)
+  local excess, freed = undelivered_bytes() - most_bytes, 0
+  while freed < excess do
+    local entry = redis.call('LINDEX', events_key, -1)
+    local ref = entry and delivery_ref_of(entry)
+    if not ref then break end
+    redis.call('LTRIM', events_key, 0, -2)
+    redis.call('SREM', rows_key, ref)
+    freed = freed + #entry
+  end
+  if freed == 0 then return end
+  -- Cancel any fill of the window, since its deliveries would overtake the removed ones.
+  redis.call('DEL', feeder_key)
+  set_state('bytes', state_number('bytes') - freed, 'feed', state.feed == 'new' and 'new' or 'more')
+  local list_end = state_number('taken') + redis.call('LLEN', events_key)
+  while (tonumber(string.match(redis.call('LINDEX', arrivals_key, -1) or '', '^%S+')) or -math.huge)
+    >= list_end do
+    redis.call('RPOP', arrivals_key)
+  end
   count_move()
 end
 

@@ -117,6 +117,8 @@ local fields = {actions = actions}
 if retry_error then
   count_failure(retry_error)
   set_state('width', 1)
+  -- If the test of a refused event lacked a later event, keep any that has arrived since.
+  if not args.lacks_probe then shrink_window(FAILING_BYTES) end
   fields.paused = not state.paused and pause
   if fields.paused then set_state('paused', pause) end
   fields.began_failing = not state.incident and (args.is_incident or pause) and 1

@@ -234,4 +234,4 @@ def _without_erased(
             request, lambda event: published_id(event) in positions
         )
     remaining = sum(position not in erased for position in request.positions)
-    return attempt_recorder.without_rendered(request)._replace(event_count=remaining)
+    return request._replace(event_count=remaining, rendered=None)

@@ -464,7 +464,7 @@ class _TextErasure:
         new = (
             attempt_recorder.without_events(old, self._history_matcher(old.app_id))
             if old.body
-            else attempt_recorder.without_rendered(old)
+            else old._replace(rendered=None)
         )
         place = f"Rendered for {old.app_id}"
         if is_rendered := bool(old.rendered and self._matches(old.rendered, place)):

@@ -22,7 +22,7 @@ from ...formats.format import STANDARD
 from ..context import HubContext
 from ..erasure import tombstones
 from ..records import AttemptRecord, Erasure, RequestRecord, Tombstone
-from ..search.search_terms import published_id, readings_of, search_text_of
+from ..search.search_terms import published_id, readings_of
 
 #: Matches the id in JSON that looks like a published event. Any event can imitate that.
 _CLAIMED_ID = re.compile(rb'\{"id":"(evt_\w+)"')
@@ -105,17 +105,7 @@ def without_events(request: RequestRecord, is_erased: Callable[[str], bool]) -> 
     time_ms, events = split_body(request.webhook_id, request.body.encode())
     kept = [event for event in map(bytes.decode, events) if not is_erased(event)]
     body = standard_body_from(request.webhook_id, time_ms, kept)
-    return request._replace(
-        body=body, event_count=len(kept), search_text=search_text_of(kept), rendered=None
-    )
-
-
-def without_rendered(request: RequestRecord) -> RequestRecord:
-    """Return a copy of the request without its rendered (custom-format) body and its search text.
-
-    Use this for a request that stores no `body`, because all its events are in the event log.
-    """
-    return request._replace(search_text=None, rendered=None)
+    return request._replace(body=body, event_count=len(kept), rendered=None)
 
 
 def _to_record(
@@ -129,24 +119,20 @@ def _to_record(
     """
     batch, outcome = report.batch, report.outcome
     kept = [positions[event_id] for event_id in event_ids if event_id in positions]
-    request = RequestRecord(batch.webhook_id, batch.app_id, "", len(kept), kept)
-    if len(event_ids) < batch.size:
-        events = entries.without_headings(batch.joined).decode().split("\n")
-        request = request._replace(
-            body=batch.standard_body.decode(),
-            event_count=batch.size,
-            search_text=search_text_of(events),
-        )
-        if erased := set(event_ids) - positions.keys():
-            request = without_events(request, lambda event: published_id(event) in erased)
-    elif batch.form != "bare":
-        request = request._replace(time_ms=batch.time_ms)
-    if batch.format != STANDARD:
-        request = request._replace(format=batch.format)
+    is_all_published = len(event_ids) >= batch.size
+    request = RequestRecord(
+        batch.webhook_id,
+        batch.app_id,
+        body="" if is_all_published else batch.standard_body.decode(),
+        event_count=len(kept) if is_all_published else batch.size,
+        positions=kept,
+        time_ms=batch.time_ms if is_all_published and batch.form != "bare" else None,
+        format=None if batch.format == STANDARD else batch.format,
+    )
+    if request.body and (erased := set(event_ids) - positions.keys()):
+        request = without_events(request, lambda event: published_id(event) in erased)
     if batch.rendered and request.event_count == batch.size:
-        rendered = batch.rendered.decode()  # A format may add text of its own.
-        text = f"{request.search_text or ' '}|{search_text_of([rendered])}"
-        request = request._replace(rendered=rendered, search_text=text)
+        request = request._replace(rendered=batch.rendered.decode())
     error = printable(outcome.error or "")
     attempt = AttemptRecord(
         request,
@@ -212,9 +198,7 @@ def _apply_tombstones(
     if shorter.event_count < request.event_count or (
         request.rendered and is_erased(request.rendered)
     ):
-        return _with_reduced_request(
-            shorter if request.body else without_rendered(shorter), attempt
-        )
+        return _with_reduced_request(shorter._replace(rendered=None), attempt)
     response_matches = attempt.response and any(map(is_erased, readings_of(attempt.response)))
     return _blanked(attempt) if response_matches else attempt
 

@@ -5,12 +5,14 @@ The `links` table says which published events a request carried. It names each e
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 from urllib.parse import quote, unquote
 
-from ...base.encoding import is_endpoint_id
+from ...base import rendered_bodies
+from ...base.encoding import is_endpoint_id, split_body
 from ...base.paging import STATEMENT_SIZE, pages, pages_by_size
 from ..records import (
     AttemptRecord,
@@ -21,7 +23,7 @@ from ..records import (
     StoredResponse,
     Timing,
 )
-from ..search.search_terms import Query
+from ..search.search_terms import Query, search_text_of
 from .database import Database, as_dict
 from .events import position_of
 from .sql import ALWAYS, Sql, any_of, columns_of
@@ -42,6 +44,7 @@ _ATTEMPT_FIELDS = (
     "is_erased",
     "host",
 )
+_attempt_values = attrgetter(*_ATTEMPT_FIELDS)
 _AMONG = "FROM @requests AS request WHERE :among"
 _ATTEMPTS = "FROM @attempts AS attempt JOIN @requests AS request ON request.id = attempt.batch_id"
 
@@ -58,6 +61,9 @@ class History:
     """The store's operations on recorded requests and attempts.
 
     A method that is called with `lock=True` locks each request that it reads.
+
+    A stored `rendered` body may have references in place of its events' data, as `rendered_bodies`
+    describes. Only `past_requests` and `rendered_starts` put that data back.
     """
 
     db: Database
@@ -85,7 +91,7 @@ class History:
         self, webhook_ids: Collection[str], *, lock: bool = False
     ) -> list[PastRequest]:
         """Return the requests with these webhook ids, each with its outcome, oldest first."""
-        requests = list(self._requests(self._pks(webhook_ids).values(), lock))
+        requests = list(self._as_sent(self._requests(self._pks(webhook_ids).values(), lock)))
         rows = self.db.select_among(
             columns_of("request", ["webhook_id", *_OUTCOME]),
             # A locking read makes MariaDB return the current row, and not its snapshot's.
@@ -158,11 +164,18 @@ class History:
             "ORDER BY last_attempt_at"
         )
         last = as_dict(self.db.select(["app_id", "id"], rest, carried=_carried(event_id)))
-        columns = ["app_id", "SUBSTR(rendered, 1, :length)"]
         rows = self.db.select_among(
-            columns, f"{_AMONG} ORDER BY id", "id", last.values(), length=length
+            ["id", "app_id", "SUBSTR(rendered, 1, :length)"],
+            f"{_AMONG} AND rendered IS NOT NULL ORDER BY id",
+            "id",
+            last.values(),
+            length=length + rendered_bodies.LONGEST_REFERENCE,
         )
-        return {from_column(app_id): text for app_id, text in rows}
+        starts = {from_column(app_id): text[:length] for _, app_id, text in rows}
+        shortened = [pk for pk, _, text in rows if rendered_bodies.may_have_references(text)]
+        for request in self._as_sent(self._requests(shortened, lock=False)):
+            starts[request.app_id] = (request.rendered or "")[:length]
+        return starts
 
     def nth_latest_request_time(
         self, app_id: str | None, since: datetime, newer: int
@@ -248,8 +261,14 @@ class History:
             }
             delete_requests(self.db, [pk for pk in by_pk if not by_pk[pk].event_count])
             kept = [
-                {name: getattr(request, name) for name in ("body", "search_text", "event_count")}
-                | {"id": pk, "is_replaced": True, "rendered": None}
+                {
+                    "id": pk,
+                    "body": request.body,
+                    "search_text": _search_text(request._replace(rendered=None)),
+                    "event_count": request.event_count,
+                    "is_replaced": True,
+                    "rendered": None,
+                }
                 for pk, request in by_pk.items()
                 if request.event_count
             ]
@@ -262,38 +281,59 @@ class History:
 
         A request's attempts are skipped if another transaction has locked the request's row.
         """
-        db, new = self.db, _request_rows(attempts)
-        pks = self._pks(new)
-        known = {pk: new.pop(webhook_id) for webhook_id, pk in pks.items()}
-        columns = ("id", *_OUTCOME)
-        locked_by_us = db.select_among(
-            columns_of("request", columns), _AMONG + db.dialect.lock_if_free, "id", known
-        )
-        stored = (dict(zip(columns, row, strict=True)) for row in locked_by_us)
-        db.update_each("requests", [_with_outcome(row, known.pop(row["id"])) for row in stored])
-        skipped = {row["webhook_id"] for row in known.values()}
-        pks |= db.insert_by_key("requests", list(new.values()), "webhook_id")
-        carried = {attempt.request.webhook_id: attempt.request.positions for attempt in attempts}
+        db, requests = self.db, _with_outcomes(attempts)
+        pks = self._pks(requests)
+        skipped = self._update_outcomes({pk: requests[key] for key, pk in pks.items()})
+        new = [past for webhook_id, past in requests.items() if webhook_id not in pks]
+        pks |= db.insert_by_key("requests", list(map(_request_row, new)), "webhook_id")
         links = [
-            {"batch_id": pks[webhook_id], "position": position}
-            for webhook_id in new
-            for position in carried[webhook_id]
+            {"batch_id": pks[past.request.webhook_id], "position": position}
+            for past in new
+            for position in past.request.positions
         ]
         db.insert("links", links)
         rows = [
-            {"batch_id": pks[attempt.request.webhook_id]}
-            | {name: getattr(attempt, name) for name in _ATTEMPT_FIELDS}
+            dict(
+                zip(_ATTEMPT_FIELDS, _attempt_values(attempt), strict=True),
+                batch_id=pks[attempt.request.webhook_id],
+            )
             for attempt in attempts
             if attempt.request.webhook_id not in skipped
         ]
         db.insert("attempts", rows)
         return skipped
 
+    def _update_outcomes(self, by_pk: Mapping[int, PastRequest]) -> set[str]:
+        """Merge new outcomes into stored requests. Return the webhook ids of the locked ones."""
+        db, columns = self.db, ("id", *_OUTCOME)
+        locked_by_us = db.select_among(
+            columns_of("request", columns), _AMONG + db.dialect.lock_if_free, "id", by_pk
+        )
+        stored = {row[0]: dict(zip(columns, row, strict=True)) for row in locked_by_us}
+        db.update_each("requests", [_with_outcome(row, by_pk[pk]) for pk, row in stored.items()])
+        return {past.request.webhook_id for pk, past in by_pk.items() if pk not in stored}
+
     def _pks(self, webhook_ids: Iterable[str]) -> dict[str, int]:
         """Return the primary key of each of these requests that is stored, by webhook id."""
         return as_dict(
             self.db.select_among(["webhook_id", "id"], _AMONG, "webhook_id", webhook_ids)
         )
+
+    def _as_sent(self, requests: Iterable[RequestRecord]) -> Iterator[RequestRecord]:
+        """Yield the requests, with the events' data in place of references in rendered bodies."""
+        logged: dict[int, str] = {}
+        for request in requests:
+            if not (request.rendered and rendered_bodies.may_have_references(request.rendered)):
+                yield request
+                continue
+            if request.body:
+                events = _events_in_body(request)
+            else:
+                unread, rest = set(request.positions) - logged.keys(), "FROM @events WHERE :among"
+                logged |= as_dict(self.db.select_among(["id", "body"], rest, "id", unread))
+                events = [logged.get(position, "") for position in request.positions]
+            sent = rendered_bodies.restored(request.webhook_id, request.rendered, events)
+            yield request._replace(rendered=sent)
 
     def _requests(self, pks: Iterable[int], lock: bool) -> Iterator[RequestRecord]:
         """Yield requests by primary key, oldest first. Large ones are read a few at a time."""
@@ -385,32 +425,60 @@ def _recent(app_id: str | None, since: datetime) -> Sql:
     )
 
 
-def _request_rows(attempts: Sequence[AttemptRecord]) -> dict[str, dict[str, Any]]:
-    """Build one row of the requests table for each request in `attempts`, keyed by webhook id.
+def _with_outcomes(attempts: Sequence[AttemptRecord]) -> dict[str, PastRequest]:
+    """Return each request that the attempts name, with their overall outcome, by webhook id."""
+    requests: dict[str, PastRequest] = {}
+    for attempt in sorted(attempts, key=attrgetter("at")):
+        delivered, is_replaced = attempt.delivered, attempt.is_replaced
+        if earlier := requests.get(attempt.request.webhook_id):
+            delivered |= earlier.delivered
+            is_replaced |= bool(earlier.is_replaced)
+        requests[attempt.request.webhook_id] = PastRequest(
+            attempt.request, attempt.at, attempt.result, delivered, is_replaced
+        )
+    return requests
 
-    A row has the time and result of the request's latest attempt. The row is marked as delivered if
-    any of the request's attempts succeeded.
+
+def _request_row(past: PastRequest) -> dict[str, Any]:
+    """Return the row to insert for a request that is not stored yet."""
+    request = past.request
+    return {
+        "webhook_id": request.webhook_id,
+        "app_id": to_column(request.app_id),
+        "body": request.body,
+        "event_count": request.event_count,
+        "time_ms": request.time_ms,
+        "format": request.format,
+        "rendered": request.rendered,
+        "search_text": _search_text(request),
+        "last_attempt_at": past.last_attempt_at,
+        "last_result": past.last_result,
+        "delivered": past.delivered,
+        "is_replaced": past.is_replaced,
+    }
+
+
+def _search_text(request: RequestRecord) -> str:
+    """Return the words of the events in a request's `body`, and those of its rendered body.
+
+    Splitting text into words is slow, so it is done when the row is written, and not per attempt.
     """
-    rows: dict[str, dict[str, Any]] = {}
-    for attempt in sorted(attempts, key=lambda attempt: attempt.at):
-        request = attempt.request
-        earlier = rows.get(request.webhook_id, {})
-        rows[request.webhook_id] = {name: getattr(request, name) for name in _REQUEST_FIELDS} | {
-            "app_id": to_column(request.app_id),
-            "search_text": request.search_text or "",
-            "last_attempt_at": attempt.at,
-            "last_result": attempt.result,
-            "delivered": earlier.get("delivered") or attempt.delivered,
-            "is_replaced": earlier.get("is_replaced") or attempt.is_replaced,
-        }
-    return rows
+    text = search_text_of(_events_in_body(request)) if request.body else ""
+    return f"{text or ' '}|{search_text_of([request.rendered])}" if request.rendered else text
 
 
-def _with_outcome(stored: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+def _events_in_body(request: RequestRecord) -> list[str]:
+    """Return the JSON of each event of a request that stores its whole body."""
+    _, events = split_body(request.webhook_id, request.body.encode())
+    return list(map(bytes.decode, events))
+
+
+def _with_outcome(stored: dict[str, Any], new: PastRequest) -> dict[str, Any]:
     """Merge the outcome of new attempts into a request's stored outcome, and return the result.
 
     Attempts can be recorded out of order, so the new ones may be older than the stored one.
     """
-    last = new if new["last_attempt_at"] >= stored["last_attempt_at"] else stored
-    flags = {name: True for name in ("delivered", "is_replaced") if new[name]}
-    return stored | {name: last[name] for name in ("last_attempt_at", "last_result")} | flags
+    merged = stored | {name: True for name in ("delivered", "is_replaced") if getattr(new, name)}
+    if new.last_attempt_at >= stored["last_attempt_at"]:
+        merged.update(last_attempt_at=new.last_attempt_at, last_result=new.last_result)
+    return merged

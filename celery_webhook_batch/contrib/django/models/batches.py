@@ -9,6 +9,7 @@ from django.db import models
 from django.db.models.query_utils import DeferredAttribute
 
 from .... import operations
+from ....base.rendered_bodies import may_have_references
 from ....hub.core import current_hub
 from ....hub.history import past_requests
 from ....hub.records import RequestRecord
@@ -30,6 +31,10 @@ class _SentBodyDescriptor(DeferredAttribute):
             # Load the deferred column directly. Django would read it through this descriptor.
             stored = SentBatch.objects.filter(pk=batch.pk).values_list("body", flat=True)
             vars(batch)["body"] = stored.get()
+        if batch.rendered and may_have_references(batch.rendered):
+            for past in current_hub().store.past_requests([batch.webhook_id]):
+                if past.request.rendered:
+                    return past.request.rendered
         return batch.rendered or vars(batch)["body"] or batch.rebuilt_body()
 
     def __set__(self, batch: Any, value: str) -> None:
@@ -71,7 +76,8 @@ class SentBatch(BaseModel):
     search_text = models.TextField(null=True, editable=False)
     #: The format's name, or `None` for the standard format.
     format = models.CharField(max_length=64, null=True, editable=False)
-    #: The body that the format's `render` made. Erasing an event of the batch clears it.
+    #: The body that the format's `render` made, with references in place of large events' data.
+    #: Read `body` for what was sent. Erasing an event of the batch clears this field.
     rendered = models.TextField(null=True, editable=False)
     event_count = models.PositiveIntegerField("events")
     delivered = models.BooleanField()
