@@ -22,7 +22,7 @@ from ..formats import Format, Recipient, RequestToSign, chat, cloudevents
 from ..http import OutgoingRequest, RequestStyle, Sender
 from .routes import Route
 
-#: A published event's data begins within this many bytes of its entry, whatever its type and tenant.
+#: A published event's data always begins within this many bytes of the start of its entry.
 _LONGEST_HEAD = 4096
 
 

@@ -182,3 +182,27 @@ class TestRedisMemoryOfLargeEvents:
         redis_sync.restart(project.hub, app_id)
         project.deliver_until_arrived(2)
         assert numbers_arrived(project) == [1, 2]
+
+
+@pytest.mark.usefixtures("quick_retries")
+class TestQueuedAttemptsOfLargeEvents:
+    @pytest.mark.parametrize(
+        ("format_name", "megabytes"), [("standard", 0), ("cloudevents", 0), ("upper", 4)]
+    )
+    def test_they_take_little_memory_and_hold_back_no_other_endpoint(
+        self, site, project, monkeypatch, format_name, megabytes
+    ):
+        queue = site.runtime.attempt_queue
+        monkeypatch.setattr(queue._budget, "_free", 10**6)
+        for _ in range(2):
+            project.add_endpoint(format=format_name)
+        project.publish({"text": "x" * 2 * 10**6})
+        with monkeypatch.context() as patch:
+            patch.setattr(queue, "write", lambda: None)
+            deliver()
+        sizes = [len(report.batch.joined + (report.batch.rendered or b"")) for report in queue._new]
+        assert (len(sizes), sum(sizes) // 10**6) == (2, megabytes)
+        assert not queue.holds_back("quiet")
+        queue.write()
+        sent = {request.body for request in project.receiver.requests}
+        assert {request.body.encode() for request in project.requests()} == sent

@@ -143,9 +143,11 @@ class TestDeepData:
         deliver()
         assert project.states() == ["delivered"]
 
-    @pytest.mark.parametrize("format_name", ["cloudevents", "slack"])
+    @pytest.mark.parametrize(
+        ("format_name", "first_state"), [("cloudevents", "delivered"), ("slack", "set_aside")]
+    )
     def test_what_an_earlier_release_stored_can_be_shown_and_blocks_nothing(
-        self, project, receiver, format_name
+        self, project, receiver, format_name, first_state
     ):
         project.configure(retry_base=0.001, retry_max=0.001)
         app_id, receiver._verify = (
@@ -158,6 +160,7 @@ class TestDeepData:
         project.set_column("webhookevent", "body", body.replace('"deep"', deep))
         project.publish(2)
         deliver_until(lambda: "waiting" not in project.states())
-        assert project.states() == ["set_aside", "delivered"]
-        assert "RecursionError" in operations.status(app_id).render_error
+        assert project.states() == [first_state, "delivered"]
+        render_error = operations.status(app_id).render_error or ""
+        assert ("RecursionError" in render_error) == (first_state == "set_aside")
         assert project.customer().event(event_id).data == deep

@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
 
 from ...base import entries
 from ...base.encoding import SEPARATOR, build_body, is_endpoint_id, split_body
@@ -50,10 +49,8 @@ def record(hub: HubContext, attempts: Sequence[AttemptReport]) -> list[AttemptRe
     )
     carried = [(report, ids or entries.event_ids(report.batch.joined)) for report, ids in resent]
     # When a worker first claimed each request, which decides whether a tombstone applies.
-    claim_times = {
-        report.batch.webhook_id: hub.time_of(report.batch.claimed_at) for report in attempts[::-1]
-    }
-    earliest = min(claim_times.values())
+    claim_times = {report.batch.webhook_id: report.batch.claimed_at for report in attempts[::-1]}
+    earliest = hub.time_of(min(claim_times.values()))
     with store.atomic():
         # With the events held, an erasure either waits and then finds these requests, or has
         # already ended and is seen here.
@@ -61,10 +58,12 @@ def record(hub: HubContext, attempts: Sequence[AttemptReport]) -> list[AttemptRe
         locked |= {result.row.event_id for result in unsaved}
         known_tombstones = store.tombstones(earliest)
         recordable = [(report, ids) for report, ids in carried if locked.isdisjoint(ids)]
-        records = [
-            _apply_tombstones(_to_record(hub, *pair, positions), claim_times, known_tombstones)
-            for pair in recordable
-        ]
+        records = [_to_record(hub, report, ids, positions) for report, ids in recordable]
+        if known_tombstones:
+            records = [
+                _apply_tombstones(hub, attempt, claim_times, known_tombstones)
+                for attempt in records
+            ]
         skipped = store.add_attempts(
             [attempt for attempt in records if attempt.request.event_count]
         )
@@ -152,7 +151,7 @@ def _to_record(
 def _erase_afterwards(
     hub: HubContext,
     recorded: Sequence[AttemptRecord],
-    claim_times: Mapping[str, datetime],
+    claim_times: Mapping[str, float],
     new_tombstones: Sequence[Tombstone],
 ) -> None:
     """Remove erased data from attempts that have just been written to the history.
@@ -161,7 +160,9 @@ def _erase_afterwards(
     written. Those erasures may have missed the attempts.
     """
     unmarked = (attempt._replace(is_erased=False, is_replaced=False) for attempt in recorded)
-    rechecked = (_apply_tombstones(attempt, claim_times, new_tombstones) for attempt in unmarked)
+    rechecked = (
+        _apply_tombstones(hub, attempt, claim_times, new_tombstones) for attempt in unmarked
+    )
     erased = [attempt for attempt in rechecked if attempt.is_erased]
     with hub.store.atomic():
         hub.store.replace_requests(
@@ -172,8 +173,9 @@ def _erase_afterwards(
 
 
 def _apply_tombstones(
+    hub: HubContext,
     attempt: AttemptRecord,
-    claim_times: Mapping[str, datetime],
+    claim_times: Mapping[str, float],
     known_tombstones: Sequence[Tombstone],
 ) -> AttemptRecord:
     """Return the attempt with erased data removed from its events, rendered body and response.
@@ -183,11 +185,8 @@ def _apply_tombstones(
     request's claim, by webhook id.
     """
     request = attempt.request
-    if not (
-        is_erased := tombstones.erases(
-            known_tombstones, request.app_id, claim_times[request.webhook_id]
-        )
-    ):
+    claimed_at = hub.time_of(claim_times[request.webhook_id])
+    if not (is_erased := tombstones.erases(known_tombstones, request.app_id, claimed_at)):
         return attempt
     if request.body:
         shorter = without_events(request, is_erased)
