@@ -16,7 +16,8 @@ from .chart import chart_of
 from .medians import medians_of
 
 NAMES = [
-    *["tenants", "event_log", "sizing", "stores", "formats", "neighbours", "growth", "migrating"],
+    *["live", "tenants", "event_log", "sizing", "stores", "formats", "neighbours"],
+    *["growth", "migrating"],
     *(f"searching {database}" for database in ("postgres", "mariadb", "sqlite")),
     *["delivery", "transactions", "pressure", "fast_delete", "fast_delete_jobs"],
 ]

@@ -46,7 +46,9 @@ def compare(site):
     from .handwritten import models, tasks
 
     def add_endpoints(tenant, count, url=f"{site.receiver.url}/0/a"):
-        models.Endpoint.objects.bulk_create(models.Endpoint(tenant=tenant) for _ in range(count))
+        models.Endpoint.objects.bulk_create(
+            models.Endpoint(tenant=tenant, url=url) for _ in range(count)
+        )
         return [WebhookEndpoint.objects.create(tenant=tenant, url=url) for _ in range(count)]
 
     print("| | The event log | Rows and a task | Ratio |\n|---|---:|---:|---:|")

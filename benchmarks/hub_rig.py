@@ -39,15 +39,19 @@ def sql(statement, parameters=None):
         return cursor.fetchone()[0] if cursor.description else None
 
 
+def database_url():
+    return "postgresql://{USER}@{HOST}:{PORT}/{NAME}".format(**settings.DATABASES["default"])
+
+
 @contextmanager
-def hub_site(*, port=None, keep_rows=False, **django_settings):
+def hub_site(*, port=None, keep_rows=False, hosts=1, https=False, **django_settings):
     """A fresh Redis and receiver, and empty tables. Workers reach the database at `port`."""
     if not keep_rows:
         call_command("flush", interactive=False, verbosity=0)
     database = dict(settings.DATABASES["default"])
     database = {name: database[name] for name in ("ENGINE", "NAME", "USER", "HOST", "PORT")}
     database |= {"PORT": port or database["PORT"], "CONN_MAX_AGE": None}
-    with rig() as site:
+    with rig(hosts, https) as site:
         site.use_django(
             ("check",),
             DATABASES={"default": database},

@@ -5,9 +5,12 @@ import hmac
 import http.client
 import json
 import os
+import ssl
 import threading
 import time
 import uuid
+from functools import cache
+from urllib.parse import urlsplit
 
 from celery import Celery
 
@@ -25,17 +28,44 @@ def _connection():
     return _local.connection
 
 
-def post(app_id, payload):
-    """Signed, on a kept-alive connection, with the quickest client in the standard library."""
-    body = json.dumps(payload, separators=(",", ":")).encode()
+@cache
+def tls_context():
+    return ssl.create_default_context(cafile=app.conf.get("webhook_batch_ca_bundle"))
+
+
+def signed_headers(body):
     webhook_id, timestamp = f"msg_{uuid.uuid4().hex}", str(int(time.time()))
     mac = hmac.digest(b"key", f"{webhook_id}.{timestamp}.".encode() + body, "sha256")
-    headers = {
+    return {
         "Content-Type": "application/json",
         "webhook-id": webhook_id,
         "webhook-timestamp": timestamp,
         "webhook-signature": "v1," + base64.b64encode(mac).decode(),
     }
+
+
+def post_to_url(url, payload):
+    """Send over the thread's open connection, or for HTTPS over a new connection to the host.
+
+    The HTTPS benchmark has so many hosts that a thread would hardly ever reuse a connection.
+    """
+    body, target = json.dumps(payload, separators=(",", ":")).encode(), urlsplit(url)
+    is_https = target.scheme == "https"
+    connection = (
+        http.client.HTTPSConnection(target.netloc, timeout=15, context=tls_context())
+        if is_https
+        else _connection()
+    )
+    connection.request("POST", target.path, body, signed_headers(body))
+    connection.getresponse().read()
+    if is_https:
+        connection.close()
+
+
+def post(app_id, payload):
+    """Signed, on a kept-alive connection, with the quickest client in the standard library."""
+    body = json.dumps(payload, separators=(",", ":")).encode()
+    headers = signed_headers(body)
     name, _, delay = str(app_id).partition("@")  # As `rig.resolve` reads it.
     connection = _connection()
     if delay.startswith("-"):

@@ -1,15 +1,19 @@
 """A receiver in a process of its own, quick enough not to be the bottleneck. It counts every event.
 
 A path `/<milliseconds>/<app>` answers after that long. An event with `"at"` is also timed,
-under the name in its `"probe"`.
+under the name in its `"probe"`. With HTTPS, each host has its own certificate, and closes a
+connection that has been idle for five seconds, as Node and Apache do.
 """
 
 import asyncio
 import multiprocessing
 import re
 import resource
+import ssl
 import time
 from collections import defaultdict
+
+import trustme
 
 from harness.processes import free_port, wait_until
 
@@ -30,10 +34,13 @@ class _Connection(asyncio.Protocol):
     counts = _Counts()
 
     def connection_made(self, transport):
-        self._transport, self._data = transport, b""
+        self._transport, self._data, self._idle_timer = transport, b"", None
+        self._is_https = transport.get_extra_info("sslcontext") is not None
 
     def data_received(self, data):
         self._data += data
+        if self._idle_timer:
+            self._idle_timer.cancel()
         head, found, body = self._data.partition(b"\r\n\r\n")
         if not found or len(body) < int(_LENGTH.search(head)[1]):
             return
@@ -46,16 +53,21 @@ class _Connection(asyncio.Protocol):
             for at, probe in _SENT_AT.findall(body):
                 counts.latencies[probe.decode()].append(now - float(at))
         if delay := int(path.split("/")[1]):
-            asyncio.get_running_loop().call_later(delay / 1000, self._transport.write, _OK)
+            asyncio.get_running_loop().call_later(delay / 1000, self._answer)
         else:
-            self._transport.write(_OK)
+            self._answer()
+
+    def _answer(self):
+        self._transport.write(_OK)
+        if self._is_https:
+            self._idle_timer = asyncio.get_running_loop().call_later(5, self._transport.close)
 
 
 def host(number):
     return f"127.0.{number // 250}.{number % 250 + 1}"
 
 
-def _serve(pipe, port, hosts):
+def _serve(pipe, port, hosts, ca_path):
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
 
@@ -69,7 +81,12 @@ def _serve(pipe, port, hosts):
 
     async def main():
         loop = asyncio.get_running_loop()
-        await loop.create_server(_Connection, list(map(host, range(hosts))), port, backlog=4096)
+        if ca_path:
+            (authority := trustme.CA()).cert_pem.write_to_path(ca_path)
+        for address in map(host, range(hosts)):
+            if context := ca_path and ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER):
+                authority.issue_cert(address).configure_cert(context)
+            await loop.create_server(_Connection, address, port, backlog=4096, ssl=context)
         loop.add_reader(pipe.fileno(), answer)
         await asyncio.Event().wait()
 
@@ -79,12 +96,13 @@ def _serve(pipe, port, hosts):
 class CountingReceiver:
     secret = "whsec_YmVuY2htYXJrLWJlbmNobWFyay1iZW5jaG1hcms="
 
-    def __init__(self, hosts=1):
+    def __init__(self, hosts=1, ca_path=None):
+        """With `ca_path`, serve HTTPS, and write the certificate authority to that file."""
         context, self.port = multiprocessing.get_context("spawn"), free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._pipe, far_end = context.Pipe()
         self._process = context.Process(
-            target=_serve, args=(far_end, self.port, hosts), daemon=True
+            target=_serve, args=(far_end, self.port, hosts, ca_path), daemon=True
         )
         self._process.start()
         far_end.close()

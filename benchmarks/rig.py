@@ -43,12 +43,14 @@ def resolve(app_id):
 
 
 @contextmanager
-def rig(hosts=1, **settings):
+def rig(hosts=1, https=False, **settings):
     """A fresh Redis and receiver, with default settings."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="webhook-bench-")))
         redis = stack.enter_context(RedisServer(folder))
-        receiver = stack.enter_context(CountingReceiver(hosts))
+        if https:
+            settings["ca_bundle"] = str(folder / "ca.pem")
+        receiver = stack.enter_context(CountingReceiver(hosts, settings.get("ca_bundle")))
         site = stack.enter_context(Site(folder, redis, receiver))
         os.environ.update(RECEIVER_PORT=str(receiver.port), CLOSED_PORT=str(free_port()))
         site.project = "benchmarks.project"

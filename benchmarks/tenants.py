@@ -70,8 +70,8 @@ def theirs(workers, threads):
     from .handwritten import models, tasks
 
     with hub_site() as site:
-        tenants = [f"{number}@{DELAY_MS}" for number in range(TENANTS)]
-        models.Endpoint.objects.bulk_create(models.Endpoint(tenant=one) for one in tenants)
+        tenants, url = range(TENANTS), f"{site.receiver.url}/{DELAY_MS}/a"
+        models.Endpoint.objects.bulk_create(models.Endpoint(tenant=n, url=url) for n in tenants)
         publish_to_each(tasks.publish, tenants)
         return drain(
             site, THEIRS_DONE, TENANTS, "--pool", "threads", "-c", threads, workers=workers

@@ -3,6 +3,7 @@ from django.db import models
 
 class Endpoint(models.Model):
     tenant = models.CharField(max_length=255, db_index=True)
+    url = models.TextField()
 
 
 class Event(models.Model):

@@ -1,7 +1,7 @@
 from celery import shared_task
 from django.db import transaction
 
-from ..project import post
+from ..project import post_to_url
 from .models import Attempt, Delivery, Endpoint, Event
 
 
@@ -9,13 +9,15 @@ def publish(event_type, data, *, tenant):
     event = Event.objects.create(tenant=tenant, data={"type": event_type, "data": data})
     endpoints = Endpoint.objects.filter(tenant=tenant)
     rows = Delivery.objects.bulk_create(Delivery(event=event, endpoint=one) for one in endpoints)
-    transaction.on_commit(lambda: [deliver.delay(row.pk, tenant, event.data) for row in rows])
+    transaction.on_commit(
+        lambda: [deliver.delay(row.pk, row.endpoint.url, event.data) for row in rows]
+    )
 
 
 @shared_task(name="handwritten.deliver", ignore_result=True)
-def deliver(pk, tenant, payload):
+def deliver(pk, url, payload):
     """Its message has all that it sends, which spares it a query."""
-    post(tenant, payload)
+    post_to_url(url, payload)
     with transaction.atomic():
         Attempt.objects.create(delivery_id=pk, status=200)
         Delivery.objects.filter(pk=pk).update(delivered=True)
