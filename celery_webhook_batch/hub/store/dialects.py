@@ -32,6 +32,8 @@ class Dialect:
     errors_abort = False
     #: Whether a statement can be only a few megabytes long.
     limits_statements = False
+    #: Whether one statement can insert rows, and also other rows that refer to the new ids.
+    chains_inserts = False
     max_parameters = 30_000
     #: A template for the end of an INSERT, which makes it return these columns of the new rows.
     returning = ""
@@ -111,7 +113,7 @@ class Postgres(Dialect):
         "ON space.oid = relnamespace WHERE pg_class.oid = to_regclass(:name)), "
         "current_schema(), 'public')"
     )
-    errors_abort = True
+    errors_abort = chains_inserts = True
     returning = " RETURNING {}"
     json_text = "CAST({} AS text)"
     regular_expression = "{} ~ :pattern"

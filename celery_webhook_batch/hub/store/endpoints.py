@@ -46,9 +46,11 @@ _RECOVERING = Sql(
 )
 _FROM = "FROM @endpoints AS endpoint"
 _COLUMNS = columns_of("endpoint", FIELDS)
-_SUBSCRIBER_COLUMNS = columns_of(
-    "endpoint",
-    [*Subscriber._fields[:-1], "tenant", "paused_by", "gone_at", "challenge_due_at", "kind"],
+_SUBSCRIBER_COLUMNS = (
+    *columns_of("endpoint", Subscriber._fields[:-1]),
+    "enabled AND paused_by IS NULL AND gone_at IS NULL AND challenge_due_at IS NULL "
+    "AND COALESCE(kind, '') <> 'poll'",
+    "tenant",
 )
 
 
@@ -87,17 +89,14 @@ class Endpoints:
 
     def subscribers(self, tenant: str) -> list[Subscriber]:
         """Return the tenant's endpoints, and the endpoints that get all tenants' events."""
-        condition = Sql("endpoint.tenant = :tenant", tenant=tenant) | FOR_ALL_TENANTS
-        subscribers = []
-        for row in current_endpoints(self.db, _SUBSCRIBER_COLUMNS, condition):
-            *fields, enabled, owner, paused_by, gone_at, challenge_due_at, kind = row
-            is_running = enabled and not (
-                paused_by or gone_at or challenge_due_at or kind == "poll"
-            )
-            subscriber = Subscriber._make([*fields, enabled, is_running])
-            if owner == tenant or subscriber.all_tenants:  # MariaDB's comparison ignores case.
-                subscribers.append(subscriber)
-        return subscribers
+        condition = Sql("(tenant = :tenant OR :for_all)", tenant=tenant, for_all=FOR_ALL_TENANTS)
+        rows = current_endpoints(self.db, _SUBSCRIBER_COLUMNS, condition)
+        return [
+            subscriber
+            for *fields, is_running, owner in rows
+            if (subscriber := Subscriber._make([*fields, bool(is_running)])).all_tenants
+            or owner == tenant  # MariaDB's comparison ignores case.
+        ]
 
     def app_ids(self, selection: Selection) -> list[str]:
         """Return the app ids of the endpoints in a named group, such as "paused" or "failing"."""

@@ -3,12 +3,13 @@
 An event's *position* is its row's `id`, which gives the order of publication.
 """
 
+import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ...base.paging import pages
-from ..records import Event, Subscriber
+from ...base.paging import STATEMENT_SIZE, pages, pages_by_size
+from ..records import Event, State, Subscriber
 from ..search.search_terms import search_text_of_published
 from .database import Database, as_dict
 from .keys import first_event_with
@@ -17,6 +18,8 @@ from .sql import Sql, columns_of
 #: Above this many characters, building the events' search text would block an async caller's event
 #: loop for too long.
 _MAX_INLINE_CHARACTERS = 32_768
+#: About how many characters a delivery adds to a statement.
+_DELIVERY_SIZE = 50
 _COLUMNS = columns_of("event", Event._fields)
 _AMONG = "FROM @events AS event WHERE :among"
 
@@ -37,26 +40,19 @@ class Events:
         Return `None` if the events were inserted. If the idempotency `key` was already used in the
         last day, insert nothing, and return the id of the first event of that earlier call.
         """
+
+        def size_of(event: Event) -> int:
+            return len(event.body) + _DELIVERY_SIZE * len(audiences[event.event_id])
+
         db, first_id = self.db, events[0].event_id
         with db.transaction():
             if key and (earlier := first_event_with(db, key, first_id)) != first_id:
                 return earlier
-            for page in pages(events):
+            for page in pages_by_size(events, size_of, STATEMENT_SIZE):
                 is_large = sum(len(event.body) for event in page) > _MAX_INLINE_CHARACTERS
                 rows = db.connector.run_blocking(partial(_rows, page)) if is_large else _rows(page)
-                positions = db.insert_by_key("events", rows, "event_id")
-                deliveries = (
-                    {
-                        "event_id": positions[event.event_id],
-                        "endpoint_id": subscriber.app_id,
-                        "state": "waiting" if subscriber.enabled else "not_sent",
-                        "generation": 0,
-                    }
-                    for event in page
-                    for subscriber in audiences[event.event_id]
-                )
-                for delivery_rows in pages(deliveries):
-                    db.insert("deliveries", delivery_rows)
+                states = {event.event_id: _states(audiences[event.event_id]) for event in page}
+                _insert(db, rows, states)
         return None
 
     def events(self, event_ids: Collection[str]) -> list[Event]:
@@ -119,6 +115,34 @@ class Events:
                 delete_with_deliveries(
                     db, deletable - still_needed(db, deletable, Sql("state = 'delivered'"))
                 )
+
+
+def _states(audience: Iterable[Subscriber]) -> dict[str, State]:
+    """Return the state in which a new event's delivery begins at each endpoint, by app id."""
+    return {endpoint.app_id: "waiting" if endpoint.enabled else "not_sent" for endpoint in audience}
+
+
+def _insert(
+    db: Database, rows: Sequence[dict[str, Any]], states: Mapping[str, Mapping[str, State]]
+) -> None:
+    """Insert events and their deliveries. `states` has each event's deliveries, by its event id."""
+    if db.dialect.chains_inserts:
+        db.run(
+            "WITH event AS (:insertion RETURNING id, event_id) "
+            "INSERT INTO @deliveries (event_id, endpoint_id, state, generation) "
+            "SELECT id, key, value, 0 "
+            "FROM event, jsonb_each_text(CAST(:states AS jsonb) -> event_id)",
+            insertion=db.dialect.insertion("events", rows),
+            states=json.dumps(states),
+        )
+        return
+    deliveries = (
+        {"event_id": position, "endpoint_id": app_id, "state": state, "generation": 0}
+        for event_id, position in db.insert_by_key("events", rows, "event_id").items()
+        for app_id, state in states[event_id].items()
+    )
+    for page in pages(deliveries):
+        db.insert("deliveries", page)
 
 
 def _rows(events: Iterable[Event]) -> list[dict[str, Any]]:

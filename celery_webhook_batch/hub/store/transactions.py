@@ -32,6 +32,8 @@ class _Block:
     connection: Connection
     #: Whether the block is nested in a transaction that the application began.
     is_in_callers: bool
+    #: Looked up on first use, since asking the connector each time is slow.
+    dialect: Dialect | None = None
     after_commit: list[tuple[Prepare, object]] = field(default_factory=list)
     #: An error after which PostgreSQL would answer the commit with a silent rollback.
     failure: Exception | None = None
@@ -48,7 +50,10 @@ class Transactions:
 
     @property
     def dialect(self) -> Dialect:
-        return self.connector.dialect
+        if not (block := self._block.get()):
+            return self.connector.dialect
+        block.dialect = block.dialect or self.connector.dialect
+        return block.dialect
 
     @property
     def is_in_callers_transaction(self) -> bool:
