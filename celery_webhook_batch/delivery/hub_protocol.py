@@ -55,6 +55,10 @@ class StoredEndpoint(Protocol):
     def hold(self) -> HoldReason | None:
         """Why nothing may be sent to the endpoint, or `None` if it may be sent to."""
 
+    @property
+    def request_fields(self) -> object:
+        """A value that stays equal for as long as `as_endpoint` would return the same endpoint."""
+
     def as_endpoint(self) -> Endpoint:
         """Return the `Endpoint` that requests are built from.
 

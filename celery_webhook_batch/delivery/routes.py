@@ -6,12 +6,15 @@ is stored in the database.
 
 import difflib
 import math
+import threading
 import time
 import zlib
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from ..base.concealing import conceals_variables
 from ..base.encoding import is_endpoint_id
 from ..base.text import name_and_line
 from ..buffer import BatchLimits
@@ -27,6 +30,8 @@ NO_ENDPOINT = "webhook_batch_endpoints has no endpoint with this app id"
 FRESH_FOR = 0.8
 #: Requests are spaced a little wider than the limit needs, since networks bunch them.
 _RATE_MARGIN = 1.02
+#: How many stored endpoints a process keeps in parsed form. Each takes a few kilobytes.
+_MOST_PARSED = 5000
 
 
 class ResolverFailed(ConfigurationError):
@@ -80,6 +85,10 @@ class Routes:
     def __init__(self, settings: Settings, get_hub: Callable[[], Hub | None]) -> None:
         self._settings, self._get_hub = settings, get_hub
         endpoints = settings.endpoints
+        #: By app id, the least recently used first: a stored endpoint's `request_fields`, and the
+        #: route that was built from them.
+        self._parsed = OrderedDict[str, tuple[object, Route]]()
+        self._parsed_lock = threading.Lock()
         self._resolver = endpoints if callable(endpoints) else None
         self._fixed = {
             app_id: Route(endpoint.applied_to(settings), endpoint)
@@ -168,35 +177,46 @@ class Routes:
         Raises `DatabaseUnavailable`.
         """
         fresh_until, stored = time.monotonic() + FRESH_FOR, hub.endpoints(app_ids)
-        routes = {
-            app_id: self._build_route(endpoint.as_endpoint, hub, endpoint, fresh_until)
-            for app_id, endpoint in stored.items()
-        }
-        return dict.fromkeys(app_ids, self._build_route(None, hub)) | routes
+        routes = dict.fromkeys(app_ids, self._build_route(None, hub))
+        for app_id, record in stored.items():
+            route = self._parse_stored(app_id, record)
+            if isinstance(route, Route):
+                until = fresh_until if route.endpoint else math.inf
+                route = route._replace(hub=hub, stored=record, fresh_until=until)
+            routes[app_id] = route
+        return routes
+
+    @conceals_variables
+    def _parse_stored(self, app_id: str, record: StoredEndpoint) -> Route | ResolverFailed:
+        """Return a stored endpoint's route, which is parsed again only if its fields changed."""
+        fields = record.request_fields
+        with self._parsed_lock:
+            parsed_fields, route = self._parsed.get(app_id, (None, None))
+            if route and parsed_fields == fields:
+                self._parsed.move_to_end(app_id)
+                return route
+        new_route = self._build_route(record.as_endpoint)
+        if isinstance(new_route, Route) and new_route.endpoint:
+            with self._parsed_lock:
+                self._parsed[app_id] = fields, new_route
+                if len(self._parsed) > _MOST_PARSED:
+                    self._parsed.popitem(last=False)
+        return new_route
 
     def _build_route(
-        self,
-        find: Callable[[], object] | None,
-        hub: Hub | None = None,
-        stored: StoredEndpoint | None = None,
-        fresh_until: float = math.inf,
+        self, find: Callable[[], object] | None, hub: Hub | None = None
     ) -> Route | ResolverFailed:
-        """Call `find` for an endpoint's definition, and return the endpoint with its settings.
-
-        If the definition is missing or invalid, the route has no endpoint and says why. If the
-        lookup itself fails, `ResolverFailed` is returned, not raised.
-        """
+        """Return a route for the endpoint that `find` returns, or the error if `find` fails."""
         try:
             if (definition := find() if find else None) is None:
-                return Route(self._settings, None, NO_ENDPOINT, hub=hub, stored=stored)
+                return Route(self._settings, None, NO_ENDPOINT, hub=hub)
             endpoint = as_endpoint(definition)
-            settings = endpoint.applied_to(self._settings)
-            return Route(settings, endpoint, hub=hub, stored=stored, fresh_until=fresh_until)
+            return Route(endpoint.applied_to(self._settings), endpoint)
         except (ResolverFailed, DatabaseUnavailable, UnknownFormat) as error:
             return ResolverFailed(str(error))
         except ConfigurationError as error:
             problem = f"the endpoint is not valid: {error}"
-            return Route(self._settings, None, problem, is_known=False, hub=hub, stored=stored)
+            return Route(self._settings, None, problem, is_known=False)
         except Exception as error:
             return ResolverFailed(f"the endpoint resolver raised {name_and_line(error)}")
 

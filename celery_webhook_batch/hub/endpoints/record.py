@@ -1,9 +1,11 @@
 """The record of a stored endpoint, and the properties that follow from its fields."""
 
+import json
 import time
 import uuid
 from dataclasses import dataclass, field, fields
 from datetime import datetime, timezone
+from operator import attrgetter
 from typing import Any
 
 from ...base.concealing import conceals_variables
@@ -14,6 +16,7 @@ from ...delivery.hub_protocol import HoldReason
 from ...delivery.routes import ResolverFailed
 from ...errors import ConfigurationError
 from ...formats.format import STANDARD
+from ..records import digest
 from .encryption import UNREADABLE, Unreadable
 
 #: The fields that are stored encrypted, and are kept out of error reports.
@@ -25,6 +28,7 @@ OPTIONS = (
 )
 #: The fields that affect the requests which the endpoint gets.
 REQUEST_FIELDS = frozenset({*CREDENTIALS, "ca_cert", "format", "metadata", "envelope", *OPTIONS})
+_get_request_fields = attrgetter(*REQUEST_FIELDS)
 #: The default `tenant` of an endpoint that gets all tenants' events.
 NO_TENANT = "*"
 
@@ -156,6 +160,12 @@ class EndpointFacts:
     def live_secrets(self) -> list[str]:
         """Return the secrets that sign requests now: the current secret, then rotated secrets."""
         return [self.secret, *(old for old, until in self.retired_secrets if until > time.time())]
+
+    @property
+    def request_fields(self) -> object:
+        """A digest of all that `as_endpoint` uses, including which rotated secrets still sign."""
+        secrets_in_use = 0 if self.is_unreadable else len(self.live_secrets())
+        return digest(json.dumps([self.kind, secrets_in_use, *_get_request_fields(self)]))
 
     @conceals_variables
     def as_endpoint(self) -> Endpoint:
