@@ -61,8 +61,8 @@ def flush_app(
     eagerly, it returns only after the flush.
 
     The package sets the other arguments in its own messages. `ticket` identifies the scheduled
-    flush, `queue` is the message's Celery queue, and `group` names a list in Redis of further
-    endpoints that share the message.
+    flush, `queue` is the message's Celery queue, and `group` names a list in Redis from which the
+    worker takes further flushes for about a second.
     """
     from .base.encoding import clean_app_id
     from .buffer import Wakeup
@@ -70,15 +70,12 @@ def flush_app(
     from .runtime.inline_flush import flush_inline
 
     runtime, request = runtime_for(find_celery_app(task.app)), task.request
-    wakeups = [Wakeup(clean_app_id(app_id), ticket or "")]
-    if group:
-        wakeups += [wakeup for wakeup in runtime.groups.take(group) if wakeup != wakeups[0]]
+    wakeup = Wakeup(clean_app_id(app_id), ticket or "")
     if request.called_directly or request.is_eager:
         eager = bool(request.is_eager or runtime.celery_app.conf.task_always_eager)
-        for wakeup in wakeups:
-            flush_inline(runtime, wakeup, eager=eager)
+        flush_inline(runtime, wakeup, eager=eager)
     else:
-        runtime.flusher.accept(wakeups, queue)
+        runtime.flusher.handle_message(wakeup, queue, group)
 
 
 @shared_task(name=RECOVER_TASK, **_OPTIONS)

@@ -7,8 +7,8 @@ atomic. To learn what is stored, start with `keys.py`.
 from .appender import Appender
 from .batch_buffer import BatchBuffer
 from .claims import Claims
+from .due_lists import DueLists
 from .eraser import Eraser
-from .groups import Groups
 from .inspection import Inspection
 from .prepared import PreparedEvents
 from .records import (
@@ -40,9 +40,9 @@ __all__ = [
     "BatchLimits",
     "BatchRemoval",
     "Claims",
+    "DueLists",
     "Eraser",
     "Failure",
-    "Groups",
     "Inspection",
     "NoFreeSlot",
     "Pace",

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..base.encoding import SEPARATOR
+from ..base.encoding import SEPARATOR, is_endpoint_id
 from ..connection import Command, NotReplicated
 from ..errors import BufferFull, BufferUnavailable, WebhookBatchError
 from .keys import APPEND_KEYS
@@ -190,7 +190,7 @@ class Appender:
         if idempotency_key is not None:
             text = idempotency_key.encode("utf-8", "surrogatepass")
             digest = hashlib.blake2b(text, digest_size=16).digest()
-        elif not prepared:
+        elif not (prepared or is_endpoint_id(app_id)):
             keys = keys[APPEND_KEYS]
         if earlier_receipt:
             keys += (scripts.keys.receipt(app_id, earlier_receipt),)

@@ -57,8 +57,11 @@ Keys of each shard, which have no app id:
                         into doubt.
     receipt:*   string  Proof that an append ran, so that a second copy of it stores nothing. It
                         lasts for 2 minutes, or for 6 hours if it is a transaction's.
-    group:*     list    `<ticket> <app id>` for each endpoint that shares one flush message. It
-                        lasts for a day.
+    group:*     list    A Celery queue's due list: `<ticket> <app id>` for each scheduled flush that
+                        waits for a worker. It lasts for a day. See `due_lists.py`.
+    group-lease:*  string  Who takes from that list just now. It lasts for about a second.
+    group-optional:*  string  How many flush messages were published in the last second only to
+                        spread the work.
 
 Keys in shard 0 only. In place of an app id, they end in a digest of the deployment's broker and
 queue. The first two also exist without that ending, and then cover all deployments.
@@ -79,7 +82,8 @@ _KINDS = [
     *b"prepared prepared-at prepared-index rows settled feeder resends refusals erasures".split(),
 ]
 _PER_SHARD = (b"index", b"stats", b"purged", b"seen-index", b"prepared-index")
-#: Each key passed to a script costs time, so a plain append passes only the first seven.
+#: Each key passed to a script costs time, so a plain append for an endpoint in the settings
+#: passes only the first seven.
 APPEND_KEYS = slice(7)
 
 
@@ -126,6 +130,7 @@ class Keys:
         """
         return self._stems[shard_of(app_id)] + b"receipt:" + name
 
-    def group(self, name: str) -> bytes:
-        """Return the Redis key of a list of endpoints that one Celery message will flush."""
-        return self._stems[shard_of(name)] + b"group:" + name.encode()
+    def due_list(self, name: str) -> list[bytes]:
+        """Return the keys of a due list, of its lease, and of its count of optional messages."""
+        stem, kinds = self._stems[shard_of(name)], (b"group", b"group-lease", b"group-optional")
+        return [b"%s%s:%s" % (stem, kind, name.encode()) for kind in kinds]

@@ -56,7 +56,7 @@ class Schedule:
         `project` identifies the deployment, because several may share one Redis and key prefix.
         """
         self._scripts, self._heartbeat_keys = scripts, scripts.keys.heartbeat(project)
-        self._clock_offset = 0.0
+        self.project, self._clock_offset = project, 0.0
         self._read_clock_at = 0.0
 
     def now(self) -> float:

@@ -107,11 +107,13 @@ class Window:
     def __init__(self, scripts: ScriptRunner) -> None:
         self._scripts = scripts
 
-    def notify_waiting(self, app_ids: Sequence[str], *, is_running: bool = False) -> list[Wakeup]:
+    def notify_waiting(
+        self, app_ids: Sequence[str], *, is_running: bool = False, is_early: bool = False
+    ) -> list[Wakeup]:
         """Note in Redis that these endpoints have deliveries waiting in the database.
 
-        Return the flushes that this schedules. The caller must publish Celery messages to start
-        them.
+        Return the flushes that this schedules, which the caller must pass on to the workers. With
+        `is_early`, the deliveries are about to commit, so the flushes wait for the whole `delay`.
 
         Redis schedules no flush for an endpoint that an earlier flush found paused. Pass
         `is_running` to lift that block, if the database has just shown that the endpoints are not
@@ -120,6 +122,7 @@ class Window:
         arguments: dict[str, Argument] = {
             "delay_ms": ms(self._scripts.settings.delay),
             "is_running": is_running,
+            "is_early": is_early,
         }
         calls = [(app_id, self._scripts.call(app_id, **arguments)) for app_id in app_ids]
         return [

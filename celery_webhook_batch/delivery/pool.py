@@ -13,7 +13,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -107,26 +107,29 @@ class Pool:
         self.has_started_a_flush = False
         threading.Thread(target=self._run_timer, name="webhook-batch-timer", daemon=True).start()
 
-    def add(self, queued: QueuedFlush, needed_pace: Pace = "quick") -> bool:
-        """Queue a flush, and return False if the pool is closed or too many flushes are waiting.
+    def add_all(
+        self, flushes: Sequence[QueuedFlush], needed_pace: Pace = "quick"
+    ) -> list[QueuedFlush]:
+        """Queue flushes, and return those that do not fit because the pool is closed or full.
 
         A flush that is queued already is not added twice. `needed_pace` is the kind of slot that
-        the endpoint is known to need.
+        the endpoints are known to need.
         """
+        refused, now = [], time.monotonic()
         with self._lock:
-            if not self._is_open or len(self._waiting) >= _MOST_WAITING:
-                return False
-            if queued.wakeup in self._waiting:
-                return True
-            self._waiting.add(queued.wakeup)
-            if queued.due > time.monotonic():
-                heapq.heappush(self._not_due, queued)
-                if self._not_due[0] is queued:
-                    self._timer_changed.notify()
-                return True
-            self._enqueue_due(queued, needed_pace)
+            for queued in flushes:
+                if not self._is_open or len(self._waiting) >= _MOST_WAITING:
+                    refused.append(queued)
+                elif queued.wakeup not in self._waiting:
+                    self._waiting.add(queued.wakeup)
+                    if queued.due <= now:
+                        self._enqueue_due(queued, needed_pace)
+                        continue
+                    heapq.heappush(self._not_due, queued)
+                    if self._not_due[0] is queued:
+                        self._timer_changed.notify()
         self._start_flushes()
-        return True
+        return refused
 
     def start(self, flushes: Iterable[tuple[Callable[[], None], Slot]]) -> None:
         """Start flushes of stored endpoints whose data has been read from the database.

@@ -119,10 +119,11 @@ class RefusalCheck:
         return self._last_outcome
 
     def _earlier_probes(self) -> list[Batch]:
-        """Return the probes that failed in earlier retries, starting with the least often refused.
+        """Return the probes that are left from earlier runs of this check, least refused first.
 
-        A probe is a later event that is sent to see whether the endpoint accepts anything. These
-        probes are worth another try, because they may have failed in an outage that is now over.
+        A probe is an event from behind the refused event in the queue. It is sent to see whether
+        the endpoint accepts anything. The old probes are worth another try, because they may have
+        failed in an outage that is now over.
         """
         probes = (batch for batch in self._suspects[2:] if batch.role == "probe")
         return sorted(probes, key=lambda probe: probe.refusals)

@@ -99,7 +99,7 @@ class HubContext:
         """Once the transaction commits, notify workers that these endpoints have events to send."""
         self.store.after_commit_gathered(self._wake, app_ids)
 
-    def _wake(self, app_ids: set[str]) -> None:
+    def _wake(self, app_ids: set[str], is_early: bool) -> None:
         """Schedule a flush for each of these endpoints, and log any failure instead of raising.
 
         A failure loses nothing, since the events are already in the database. The periodic
@@ -108,7 +108,8 @@ class HubContext:
         started = time.monotonic()
         try:
             if app_ids and not (self._redis_cooldown.is_active or self.is_captured):
-                self.runtime.dispatch_flushes(self.runtime.window.notify_waiting(list(app_ids)))
+                wakeups = self.runtime.window.notify_waiting(list(app_ids), is_early=is_early)
+                self.runtime.dispatch_flushes(wakeups)
         except WebhookBatchError as error:
             self._redis_cooldown.note_failure(started)
             logger.warning(

@@ -119,10 +119,13 @@ class MergedCallback:
     compare equal, so they count as one hook.
     """
 
-    callback: Callable[[set[str]], None]
+    #: It is called with the strings and with `is_early`.
+    callback: Callable[[set[str], bool], None]
+    #: Whether the call comes just before the commit, because there is no hook for after it.
+    is_early: bool = False
 
     def __call__(self, items: list[set[str]]) -> TransactionCallbacks:
-        return TransactionCallbacks(lambda: self.callback(set[str]().union(*items)))
+        return TransactionCallbacks(lambda: self.callback(set[str]().union(*items), self.is_early))
 
 
 def prepare_all(items: Sequence[tuple[Prepare, object]]) -> list[TransactionCallbacks]:

@@ -14,8 +14,8 @@ from celery import Celery
 
 from ..buffer import (
     Appender,
+    DueLists,
     Eraser,
-    Groups,
     Inspection,
     PreparedEvents,
     Schedule,
@@ -31,8 +31,8 @@ from ..delivery.routes import Routes
 from ..errors import ConfigurationError, DatabaseUnavailable
 from ..http import Sender
 from . import conf, hub_lookup, masking
-from .announcer import Announcer
 from .celery_apps import sends_webhooks
+from .dispatcher import Dispatcher
 from .hub_threads import MOST_CHALLENGES
 from .messages import FLUSH_TASK
 from .pooled_flusher import PooledFlusher
@@ -135,13 +135,13 @@ class Runtime:
         return AttemptQueue(self.hub) if self.hub and self.settings.history else None
 
     @cached_property
-    def groups(self) -> Groups:
-        return Groups(self.scripts)
+    def due_lists(self) -> DueLists:
+        return DueLists(self.scripts)
 
     @cached_property
-    def announcer(self) -> Announcer:
+    def dispatcher(self) -> Dispatcher:
         linger = min(self.settings.recovery_interval, 2)
-        return Announcer(self.publisher, self.groups, self.schedule, linger)
+        return Dispatcher(self.celery_app, self.publisher, self.due_lists, self.schedule, linger)
 
     @cached_property
     def user_context(self) -> TaskContext:
@@ -172,7 +172,7 @@ class Runtime:
         messages. In Celery's eager mode the flushes run at once.
         """
         if not self.celery_app.conf.task_always_eager:
-            return self.announcer.publish(wakeups, self.routes.queue)
+            return self.dispatcher.dispatch(wakeups, self.routes.queue)
         for app_id, ticket in wakeups:
             self.celery_app.tasks[FLUSH_TASK].apply((app_id,), {"ticket": ticket})
         return len(wakeups)

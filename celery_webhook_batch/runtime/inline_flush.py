@@ -162,4 +162,4 @@ def flush_inline(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
         # No flush message will come to release the debounce lock.
         runtime.schedule.clear_locks([app_id])
     elif isinstance(step, Wakeup):
-        runtime.announcer.publish([step], lambda _: runtime.routes.queue(app_id))
+        runtime.dispatcher.dispatch([step], runtime.routes.queue)

@@ -23,6 +23,7 @@ from ..errors import BufferUnavailable, WebhookBatchError
 from . import stop_flag
 from .hub_threads import HubThreads, PreparedRoutes
 from .inline_flush import SLICE, run_flush
+from .list_reader import ListReader
 from .reporter import Reporter
 
 if TYPE_CHECKING:
@@ -99,6 +100,7 @@ class PooledFlusher:
         # An attempt may need more than one file descriptor while it resolves its host and connects.
         files = max((get_fdmax(default=1024) - _SPARE_FILES) * 2 // 3, 8)
         self.pool = Pool(min(runtime.settings.max_in_flight, files), self._run, self._prepare)
+        self._list_reader = ListReader(runtime.due_lists, runtime.publisher, self._accept)
 
     @property
     def is_closing(self) -> bool:
@@ -130,12 +132,20 @@ class PooledFlusher:
         with self._format_limiters.setdefault(name, FormatLimiter(name)).admitting(owner):
             return self._format_threads.call(function)
 
-    def accept(self, wakeups: Sequence[Wakeup], queue: str | None) -> None:
-        """Queue the flushes of one Celery message. Publish again any that the pool cannot take."""
+    def handle_message(self, wakeup: Wakeup, queue: str | None, list_name: str | None) -> None:
+        """Queue a flush message's own flush, and begin to take flushes from the list it names."""
+        if list_name:
+            self._list_reader.begin_lease(list_name, queue, wakeup)
+        else:
+            self._accept([wakeup], queue)
+
+    def _accept(self, wakeups: Sequence[Wakeup], queue: str | None) -> bool:
+        """Queue flushes in the pool, and return whether all fitted. The others are passed on."""
         flushes = [
             self._queued_flush(wakeup, queue or "", owner=wakeups[0].app_id) for wakeup in wakeups
         ]
-        self._republish([queued for queued in flushes if not self.pool.add(queued)])
+        self._republish(refused := self.pool.add_all(flushes))
+        return not refused
 
     def close(self) -> None:
         """Pass the queued flushes to other workers, and finish the attempts in flight."""
@@ -143,6 +153,7 @@ class PooledFlusher:
         # child that has started no flush yet waits briefly to start one.
         must_make_progress = not (self.pool.has_started_a_flush or stop_flag.is_stopping())
         self._closed = True
+        self._list_reader.close()
         self._republish(self.pool.close(grace=SLICE if must_make_progress else 0))
         self.pool.wait_until_empty(self._runtime.settings.claim_timeout)
         if self.hub_threads:
@@ -228,7 +239,7 @@ class PooledFlusher:
         if ticket and route.endpoint and route.endpoint.queue not in (None, queued.queue):
             # The message went to the wrong Celery queue, since only the resolver function knows
             # this endpoint's.
-            runtime.announcer.publish([queued.wakeup], lambda _: route.settings.queue)
+            runtime.dispatcher.dispatch([queued.wakeup], lambda _: route.settings.queue)
             return
         host, queue = _PoolHost(self, slot, app_id, route), route.settings.queue
         step, finished = run_flush(
@@ -240,16 +251,15 @@ class PooledFlusher:
         if isinstance(step, NoFreeSlot):
             self._requeue(queued._replace(owner=owner), step.pace)
         elif step and time.monotonic() >= host.slice_ends:
-            self._republish([self._queued_flush(step, queue or "", owner)])
+            self._republish([self._queued_flush(step, queue or "", owner)], is_busy=True)
         elif step:
             self._requeue(self._queued_flush(step, queue or "", owner, finished.summary.has_failed))
 
     def _requeue(self, queued: QueuedFlush, needed_pace: Pace = "quick") -> None:
         """Queue a flush in this process's pool, or publish it if the pool cannot take it."""
-        if not self.pool.add(queued, needed_pace):
-            self._republish([queued])
+        self._republish(self.pool.add_all([queued], needed_pace))
 
-    def _republish(self, flushes: Sequence[QueuedFlush]) -> None:
+    def _republish(self, flushes: Sequence[QueuedFlush], *, is_busy: bool = False) -> None:
         """Publish flush messages for these flushes, so that any worker can run them."""
         if not flushes:
             return
@@ -266,4 +276,5 @@ class PooledFlusher:
                     [queued.wakeup.app_id for queued in flushes if queued.due > soon]
                 )
                 flushes = [queued for queued in flushes if queued.due <= soon]
-        runtime.announcer.publish([queued.wakeup for queued in flushes], queues.__getitem__)
+        wakeups = [queued.wakeup for queued in flushes]
+        runtime.dispatcher.dispatch(wakeups, queues.__getitem__, is_busy=is_busy)

@@ -29,7 +29,7 @@ class Publisher:
         self._idle: SimpleQueue[Any] = SimpleQueue()
         self.cooldown = Cooldown()
 
-    def publish(self, wakeup: Wakeup, queue: str | None, group: str | None = None) -> bool:
+    def publish(self, wakeup: Wakeup, queue: str | None, list_name: str) -> bool:
         """Publish a Celery message that asks for a flush, and return whether that worked.
 
         A failure on a reused connection is retried on a new one, which may publish the message
@@ -43,7 +43,7 @@ class Publisher:
                 producer = producer or self._celery_app.amqp.Producer(
                     self.connection(), auto_declare=False
                 )
-                self._send(producer, wakeup, queue, group)
+                self._send(producer, wakeup, queue, list_name)
             except Exception as error:
                 if producer:
                     _discard(producer)
@@ -90,11 +90,11 @@ class Publisher:
         }
         return connection
 
-    def _send(self, producer: Any, wakeup: Wakeup, queue: str | None, group: str | None) -> None:
+    def _send(self, producer: Any, wakeup: Wakeup, queue: str | None, list_name: str) -> None:
         # No countdown is set: the worker's pool waits for the start time, by Redis's clock.
         routing = {"queue": queue} if queue else {}
         arguments = (wakeup.app_id,)
-        keywords = {"ticket": wakeup.ticket, **routing, **({"group": group} if group else {})}
+        keywords = {"ticket": wakeup.ticket, **routing, "group": list_name}
         self._celery_app.tasks[FLUSH_TASK].apply_async(
             arguments,
             keywords,

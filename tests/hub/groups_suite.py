@@ -24,8 +24,13 @@ from .support import deliver, deliver_until, needs_row_locks
 @pytest.fixture
 def pool(site):
     """Return a function that starts flushes as a worker's task does."""
+
+    def start(*app_ids):
+        for app_id in app_ids:
+            site.runtime.flusher.handle_message(Wakeup(app_id, ""), None, None)
+
     site.configure(delay=0).app()
-    yield lambda *app_ids: site.runtime.flusher.accept([Wakeup(key, "") for key in app_ids], None)
+    yield start
     site.runtime.close()
 
 

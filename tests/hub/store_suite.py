@@ -173,10 +173,14 @@ class TestStoredEvents:
             publish(hub, 1, key="k")
             store.after_commit(lambda: called.append("rolled back"))
             raise ZeroDivisionError
+
+        def note(items, is_early):
+            called.append(items)
+
         with store.atomic():
             ids = publish(hub, 2, key="k")
-            store.after_commit_gathered(called.append, "a")
-            store.after_commit_gathered(called.append, "b")
+            store.after_commit_gathered(note, "a")
+            store.after_commit_gathered(note, "b")
             assert (publish(hub, 3, key="k"), called) == (ids, [])
         assert ([delivery.row.event_id for delivery in waiting(store, endpoint)], called) == (
             ids,

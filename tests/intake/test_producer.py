@@ -22,6 +22,7 @@ from celery_webhook_batch import (
     flush_app,
     recover,
 )
+from celery_webhook_batch.buffer import Wakeup
 from harness.processes import free_port, wait_until
 from harness.redis_server import RedisServer
 from tests.support.raw_server import RawServer
@@ -200,16 +201,21 @@ def test_many_threads_leave_the_process_as_they_found_it(site, monkeypatch):
     assert (changes, random.getstate(), sys.path) == ([], *before)
 
 
-def test_a_burst_of_apps_shares_messages_and_each_app_is_served_once(site, monkeypatch):
-    monkeypatch.setattr("celery_webhook_batch.runtime.announcer._BURST_SECONDS", 10**9)
+def test_a_burst_of_endpoints_shares_messages_and_each_is_served_once(site, monkeypatch):
+    monkeypatch.setattr("celery_webhook_batch.buffer.due_lists._LEASE_MS", 600_000)
     site.configure(endpoints=lambda app_id: site.receiver.endpoint(f"/{app_id}")).app()
     for n in range(250):
         buffer_event(n, n)
     messages = site.queued()
-    assert len(messages) == 3
-    for message in messages * 2:
-        flush_app(*literal_eval(message["argsrepr"]), **literal_eval(message["kwargsrepr"]))
-    # A worker has taken the group, so this endpoint needs a message of its own.
-    buffer_event(250, 250)
-    assert (len(site.queued()), len(site.receiver.requests)) == (4, 250)
-    assert site.receiver.events() == list(range(250))
+    assert len(messages) == 16 + 2  # The first few endpoints, and then one for each hundred.
+    first = messages[0]
+    flush_app(*literal_eval(first["argsrepr"]), **literal_eval(first["kwargsrepr"]))
+    assert site.receiver.events() == [0]  # A direct call takes nothing from the due list.
+    handled = 0
+    while message := next(iter(site.queued()[handled:]), None):  # Handling one may add another.
+        [app_id], keywords = literal_eval(message["argsrepr"]), literal_eval(message["kwargsrepr"])
+        wakeup, handled = Wakeup(app_id, keywords["ticket"]), handled + 1
+        site.runtime.flusher.handle_message(wakeup, None, keywords["group"])
+    assert sorted(site.receiver.wait_for(250)) == list(range(250))
+    site.runtime.close()
+    assert len(site.receiver.requests) == 250

@@ -63,10 +63,22 @@ local function has_work()
   return state.feed or state_number('replay') > 0 or redis.call('EXISTS', events_key, batch_key) > 0
 end
 
+-- Return when a batch that is not full may be sent. An endpoint in the settings waits `delay_ms`
+-- for more events. A stored endpoint waits only until `delay_ms` after its last request began.
+local function end_of_batching(delay_ms)
+  -- With 'maybe', the event log may have nothing to send. Waiting then avoids a busy loop.
+  local is_stored = #app_id == 35 and string.find(app_id, '^ep_[0-9a-f]+$')
+  if not is_stored or state.feed == 'maybe' or state.feed == 'reading' then
+    return now + delay_ms
+  end
+  local ended, duration_ms = string.match(redis.call('LINDEX', log_key, 0) or '', '^(%d+) (%d+)')
+  return ended and math.min(ended - duration_ms, now) + delay_ms or now
+end
+
 -- Schedule the endpoint's next flush if it needs one. Return a ticket if the caller must run or
 -- publish that flush, and otherwise false.
 --
--- New events wait `delay_ms` for more to join their batch. A flush that cannot start within
+-- New events wait up to `delay_ms` for more to join their batch. A flush that cannot start within
 -- `lookahead_ms` is left to the recovery sweep.
 local function schedule(delay_ms, lookahead_ms)
   local due, token, lacks_probe = unpack(redis.call('HMGET', batch_key, 'due', 'token', 'lonely'))
@@ -86,8 +98,8 @@ local function schedule(delay_ms, lookahead_ms)
   elseif earliest > now + (not token and lookahead_ms or 0) then
     sweep_at(earliest)
   else
-    local waits_for_more = not due and state.feed ~= 'more'
-    return announce(math.max(earliest, now + (waits_for_more and delay_ms or 0)))
+    local waits_for_more = not due and state.feed ~= 'more' and delay_ms
+    return announce(math.max(earliest, now, waits_for_more and end_of_batching(delay_ms) or 0))
   end
   return false
 end

@@ -7,7 +7,7 @@ this package's own pool.
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -132,9 +132,10 @@ class SqlAlchemyConnector:
 
         If no session is in use, the call is made at once.
 
-        The session may run inside a transaction that a `Connection` began, and SQLAlchemy has no
-        event for after that commit. A `MergedCallback` is then called just before the commit. Any
-        other `prepare` is not called, and its work is left to periodic maintenance.
+        The session may run inside a transaction that a `Connection` began. SQLAlchemy has no hook
+        that runs after such a commit. In that case, a `prepare` of the type `MergedCallback` runs
+        just before the commit. Any other `prepare` does not run, and periodic maintenance does its
+        work.
         """
         if (joined := _joined_session.get()) is None:
             return prepare([item]).confirm()
@@ -144,10 +145,11 @@ class SqlAlchemyConnector:
             sessions.hold(session, _OutsideSession(prepare), item)
         elif isinstance(prepare, MergedCallback):
             # The session runs inside a Connection's transaction, and SQLAlchemy has no event for
-            # after that commit. `MergedCallback` work schedules flushes, and a flush waits for its
-            # `delay`, so it can be scheduled just before the commit. All other work is recorded in
-            # a row, which the maintenance after the next recovery sweep finds.
-            sessions.before_outer_commit(session, connection, _OutsideSession(prepare), item)
+            # after that commit. `MergedCallback` work schedules flushes, which can be scheduled
+            # just before the commit if they wait a moment. All other work is recorded in a row,
+            # which the maintenance after the next recovery sweep finds.
+            early = _OutsideSession(replace(prepare, is_early=True))
+            sessions.before_outer_commit(session, connection, early, item)
 
     def run_blocking(self, function: Callable[[], T]) -> T:
         joined = _joined_session.get()

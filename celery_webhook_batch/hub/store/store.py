@@ -46,12 +46,13 @@ class Store(
         self.db.after_commit(lambda _: TransactionCallbacks(callback), None)
 
     def after_commit_gathered(
-        self, callback: Callable[[set[str]], None], items: Iterable[str]
+        self, callback: Callable[[set[str], bool], None], items: Iterable[str]
     ) -> None:
         """Call `callback` with `items` once the open transaction commits, or now if there is none.
 
         If a transaction passes the same callback several times, the callback is called once, with
-        all the items. It must not raise.
+        all the items. Its second argument is true if it had to be called just before the commit,
+        because the framework has no later hook. The callback must not raise.
         """
         self.db.after_commit(MergedCallback(callback), set(items))
 

@@ -77,7 +77,10 @@ def test_a_session_that_joins_an_outer_transaction(site, engine, make_endpoint, 
                 publish(session, "a", value, tenant="t")
                 session.commit()
             assert site.queued() == []
+            before_the_end = time.time()
             getattr(connection, end)()
+    # The flush was scheduled before the commit, so it must not start at once.
+    assert site.flush_starts()[0] >= before_the_end + site.runtime.settings.delay - 0.001
     assert (len(site.queued()), deliver(site)) == (1, [1])
 
 

@@ -1,0 +1,70 @@
+"""Passes scheduled flushes on to the workers, with as few Celery messages as possible."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from celery import Celery
+
+from ..buffer import DueLists, Schedule, Wakeup
+from ..errors import WebhookBatchError
+from .messages import FLUSH_TASK
+from .publisher import Publisher
+
+
+class Dispatcher:
+    """Adds flushes to their Celery queue's due list in Redis, and wakes a worker if necessary."""
+
+    def __init__(
+        self,
+        celery_app: Celery,
+        publisher: Publisher,
+        due_lists: DueLists,
+        schedule: Schedule,
+        linger: float,
+    ) -> None:
+        """If a message cannot be published, its endpoint's lock lasts `linger` more seconds."""
+        self._celery_app, self._publisher = celery_app, publisher
+        self._due_lists, self._schedule, self._linger = due_lists, schedule, linger
+
+    def dispatch(
+        self,
+        wakeups: Sequence[Wakeup],
+        queue_of: Callable[[str], str | None],
+        *,
+        is_busy: bool = False,
+    ) -> int:
+        """Have workers run these flushes, and return how many were passed on.
+
+        The recovery sweep schedules the others again. `queue_of` returns the Celery queue that the
+        settings name for an app id. `is_busy` says that the flushes have much to send, so that
+        they should be spread over the worker processes.
+        """
+        by_destination = defaultdict(list)
+        for wakeup in wakeups:
+            queue = queue_of(wakeup.app_id)
+            by_destination[queue, self._list_name(wakeup.app_id, queue)].append(wakeup)
+        dispatched = 0
+        for (queue, list_name), flushes in by_destination.items():
+            try:
+                to_publish = self._due_lists.add(list_name, flushes, is_busy=is_busy)
+            except WebhookBatchError:  # A full Redis refuses the list, but its backlogs must drain.
+                to_publish = flushes
+            if all(self._publisher.publish(wakeup, queue, list_name) for wakeup in to_publish):
+                dispatched += len(flushes)
+                continue
+            # Keep the locks for a moment, or every new event would try the broker again.
+            with suppress(WebhookBatchError):
+                self._schedule.clear_locks([app_id for app_id, _ in flushes], after=self._linger)
+        return dispatched
+
+    def _list_name(self, app_id: str, queue: str | None) -> str:
+        """Return the name of the due list for the queue that the endpoint's flush message goes to.
+
+        Celery's `task_routes` are asked too, so that a worker never finds a flush in the list that
+        was routed to a queue which it does not consume.
+        """
+        if not queue and self._celery_app.conf.task_routes:
+            queue = self._celery_app.amqp.router.route({}, FLUSH_TASK, (app_id,), {})["queue"].name
+        return f"{self._schedule.project}.{zlib.crc32((queue or '').encode()):08x}"
