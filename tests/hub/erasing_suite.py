@@ -240,7 +240,7 @@ class TestAnErasureThatRedisMissed:
         operations.retry(app_id)
 
         def flush_in_the_pool():
-            site.runtime.flusher.accept([Wakeup(app_id, "")], None)
+            site.runtime.flusher.handle_message(Wakeup(app_id, ""), None, None)
             return 2 in self.accepted(receiver)
 
         wait_until(flush_in_the_pool)

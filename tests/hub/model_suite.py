@@ -138,7 +138,7 @@ class Walk:
         with suppress(WrongState):
             operations.retry(app_id)
         if self.pooled:
-            self.site.runtime.flusher.accept([Wakeup(app_id, "")], None)
+            self.site.runtime.flusher.handle_message(Wakeup(app_id, ""), None, None)
             return
         before, [endpoint] = set(self.accepted[app_id]), self.store.endpoints([app_id])
         requests = len(self.site.receiver.requests)

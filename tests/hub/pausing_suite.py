@@ -130,7 +130,7 @@ class TestPausing:
         project.publish(*range(6), ordering_key="one chain")
         has_waited, receiver.respond = [], pause_meanwhile
         if in_the_pool:
-            site.runtime.flusher.accept([Wakeup(app_id, "")], None)
+            site.runtime.flusher.handle_message(Wakeup(app_id, ""), None, None)
             wait_until(lambda: has_waited and operations.status(app_id).state != "sending")
             wait_until(site.queued if is_paused else lambda: len(receiver.requests) == 6)
             site.runtime.close()
