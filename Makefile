@@ -39,11 +39,11 @@ chaos: .venv/.ready
 fuzz: .venv/.ready
 	FUZZ_SECONDS=180 $(DEV)/pytest -n 2 --timeout 0 tests/base/test_parsers.py
 
-bench: .venv/.ready
-	$(DEV)/python -m benchmarks tenants event_log
+bench: .venv-bench/.ready
+	.venv-bench/bin/python -m benchmarks live tenants event_log
 
-bench-all: .venv/.ready .venv-batches/.ready
-	$(DEV)/python -m benchmarks
+bench-all: .venv-bench/.ready .venv-batches/.ready
+	.venv-bench/bin/python -m benchmarks
 
 lint: .venv/.ready
 	$(DEV)/ruff check .
@@ -58,6 +58,7 @@ lint: .venv/.ready
 	@touch $@
 
 .venv/.ready: EXTRA = dev
+.venv-bench/.ready: EXTRA = bench
 .venv-demo/.ready: EXTRA = demo
 .venv-shop/.ready: EXTRA = shop
 %/.ready: pyproject.toml

@@ -17,7 +17,7 @@ from .medians import medians_of
 
 NAMES = [
     *["live", "tenants", "event_log", "sizing", "stores", "formats", "neighbours"],
-    *["growth", "migrating"],
+    *["connections", "growth", "migrating"],
     *(f"searching {database}" for database in ("postgres", "mariadb", "sqlite")),
     *["delivery", "transactions", "pressure", "fast_delete", "fast_delete_jobs"],
 ]
