@@ -41,9 +41,9 @@ class Deletion(ExitStack):
         """Delete the matching tasks from the queues."""
         lists, self._lists = self._lists or self._search.lists(), {}
         with closing(self._search.pages(lists)) as pages:
-            for task_list, walk, _, tasks in pages:
-                for entries in walk.chunks(list(tasks)):
-                    chunk = [tasks[entry] for entry in entries]
+            for task_list, walk, page in pages:
+                for entries in walk.chunks(list(page.matches)):
+                    chunk = [page.matches[entry] for entry in entries]
                     self._delete(task_list, chunk, partial(walk.remove, entries), on_removed)
 
     def remove_held(

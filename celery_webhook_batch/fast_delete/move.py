@@ -59,8 +59,8 @@ class Move:
             closing(Walk(self._broker, task_list.name, ("",))) as mover,
         ):
             offsets, is_complete = [], True
-            for _, walk, _, matches in self._search.pages({task_list: length}):
-                for entries in walk.chunks(list(matches)):
+            for _, walk, page in self._search.pages({task_list: length}):
+                for entries in walk.chunks(list(page.matches)):
                     offsets.append(spool.tell())
                     pickle.dump((walk.length, entries), spool)
             for offset in reversed(offsets):

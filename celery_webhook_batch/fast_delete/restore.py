@@ -72,5 +72,5 @@ def _is_set(bitmap: bytes, number: int) -> bool:
 
 def _still_queued(broker: Broker, task_list: TaskList, messages: set[bytes]) -> set[bytes]:
     """Return the members of `messages` that are in the Redis list now."""
-    pages = Walk(broker, task_list.name, ("",))
-    return {entry.raw for page in pages for entry in page.candidates if entry.raw in messages}
+    pages = Walk(broker, task_list.name, ("",)).pages(lambda raw: raw if raw in messages else None)
+    return {raw for page in pages for raw in page.matches.values()}

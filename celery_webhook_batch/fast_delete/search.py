@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
 from kombu.serialization import prepare_accept_content
@@ -11,7 +12,7 @@ from .broker import Broker, TaskList
 from .message import QueuedTask
 from .report import Progress, Report, TaskCount
 from .selection import Selection
-from .walk import Entry, ScannedPage, Walk
+from .walk import ScannedPage, Walk
 
 #: How many recent matches a search remembers, in case it must read some entries again.
 _REMEMBERED_MATCHES = 20_000
@@ -38,8 +39,7 @@ class PageMatches(NamedTuple):
 
     task_list: TaskList
     walk: Walk
-    page: ScannedPage
-    tasks: dict[Entry, QueuedTask]
+    page: ScannedPage[QueuedTask]
 
 
 class TaskSearch:
@@ -58,9 +58,9 @@ class TaskSearch:
     def queued(self) -> Iterator[QueuedTask]:
         """Yield the matching tasks in the queues, and count each in the report."""
         recent: deque[int] = deque(maxlen=_REMEMBERED_MATCHES)
-        for matches in self.pages(self.lists()):
-            known = set(recent) if matches.page.revisited else set()
-            for task in matches.tasks.values():
+        for _, _, page in self.pages(self.lists()):
+            known = set(recent) if page.revisited else set()
+            for task in page.matches.values():
                 if hash(task.raw) not in known:
                     recent.append(hash(task.raw))
                     self.report.add(task)
@@ -101,8 +101,8 @@ class TaskSearch:
         for task_list, length in lists.items():
             before = self.report.scanned
             with closing(Walk(self.broker, task_list.name, self.selection.prefilter)) as walk:
-                for page in walk:
-                    yield PageMatches(task_list, walk, page, self._matches_in_page(task_list, page))
+                for page in walk.pages(partial(self._matching_task, task_list.queue)):
+                    yield PageMatches(task_list, walk, page)
                     done = before + max(length - page.remaining, 0)
                     self.report.scanned = max(self.report.scanned, done)
                     self.show_progress()
@@ -120,16 +120,11 @@ class TaskSearch:
             self.report.shadowed[task.name] = wanted
         return self.selection.matches(task)
 
-    def _matches_in_page(self, task_list: TaskList, page: ScannedPage) -> dict[Entry, QueuedTask]:
-        """Parse the messages that a scan of Redis returned, and return the tasks that match.
-
-        Each task's key in the result is its entry in the Redis list.
-        """
-        matches = {}
-        for entry in page.candidates:
-            task = self.parse(entry.raw, task_list.queue)
-            if task and self._matches(task):
-                matches[entry] = task
-            elif task and task.name is None and self.selection.name is not None:
-                self.report.unreadable += 1
-        return matches
+    def _matching_task(self, queue: str, raw: bytes) -> QueuedTask | None:
+        """Parse a message from `queue`, and return its task if the task matches."""
+        task = self.parse(raw, queue)
+        if task and self._matches(task):
+            return task
+        if task and task.name is None and self.selection.name is not None:
+            self.report.unreadable += 1
+        return None

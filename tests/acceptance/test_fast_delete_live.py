@@ -29,7 +29,7 @@ def site(site):
 
 
 def test_each_task_is_run_or_removed_never_both_or_neither(site, monkeypatch):
-    monkeypatch.setattr("celery_webhook_batch.fast_delete.walk.MAX_PAGE_ENTRIES", 40)
+    monkeypatch.setattr("celery_webhook_batch.fast_delete.walk.MAX_SCAN_ENTRIES", 40)
     app, stop, sent = site.app(), threading.Event(), []
 
     def publish(n):

@@ -43,10 +43,10 @@ def is_spam(raw):
 
 @settings(max_examples=300)
 @given(
-    spam=st.lists(st.booleans(), min_size=5, max_size=40),
+    spam=st.lists(st.booleans(), min_size=5, max_size=60),
     moves=st.lists(st.lists(st.sampled_from(["push", "pop", "restore", "delete"]), max_size=5)),
     window=st.integers(1, 6),
-    removals=st.integers(1, 3),
+    removals=st.integers(1, 8),
     seed=st.integers(0, 99),
     deleting=st.booleans(),
 )
@@ -71,7 +71,7 @@ def test_nothing_that_was_there_throughout_is_missed(
                 redis.lrem("celery", 1, taken[-1])
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(walk, "MAX_PAGE_ENTRIES", window)
+        patch.setattr(walk, "MAX_SCAN_ENTRIES", window)
         patch.setattr(walk, "MAX_REMOVALS", removals)
         queue.before_each_call(patch, disturb)
         if deleting:
@@ -96,7 +96,7 @@ def test_nothing_that_was_there_throughout_is_missed(
 def test_a_delete_ends_while_matches_are_pushed_faster_than_it_walks(queue, monkeypatch):
     original = [queue.message(True) for _ in range(30)]
     queue.redis.rpush("celery", *original)
-    monkeypatch.setattr(walk, "MAX_PAGE_ENTRIES", 3)
+    monkeypatch.setattr(walk, "MAX_SCAN_ENTRIES", 3)
     queue.before_each_call(
         monkeypatch, lambda: queue.redis.lpush("celery", *map(queue.message, [True] * 10))
     )
@@ -106,9 +106,63 @@ def test_a_delete_ends_while_matches_are_pushed_faster_than_it_walks(queue, monk
 
 def test_a_walk_that_cannot_finish_raises(queue, monkeypatch):
     queue.redis.rpush("celery", queue.message(False))
-    monkeypatch.setattr(walk, "MAX_PAGE_ENTRIES", 2)
+    monkeypatch.setattr(walk, "MAX_SCAN_ENTRIES", 2)
     queue.before_each_call(
         monkeypatch, lambda: queue.redis.rpush("celery", *map(queue.message, [False] * 3))
     )
     with pytest.raises(FastDeleteError, match="changed too fast"):
         queue.control.delete_by_name("spam")
+
+
+def calls_of(queue, command):
+    return queue.redis.info("commandstats").get(f"cmdstat_{command}", {"calls": 0})["calls"]
+
+
+@pytest.mark.parametrize("workers_pop", [False, True])
+@pytest.mark.parametrize("chosen_by", ["name", "where"])
+def test_matches_of_many_scans_are_removed_together(queue, monkeypatch, chosen_by, workers_pop):
+    original = [queue.message(chosen_by == "where" or n % 10 == 5) for n in range(1300)]
+    matches, popped = set(original[5:1000:10]), []
+    queue.redis.rpush("celery", *original)
+    monkeypatch.setattr(walk, "MAX_SCAN_ENTRIES", 10)
+    if workers_pop:
+        queue.before_each_call(monkeypatch, lambda: popped.append(queue.redis.rpop("celery")))
+    assert queue.control.delete_by_name("spam", where=lambda task: task.raw in matches) == 100
+    assert queue.contents() == [raw for raw in original if raw not in matches and raw not in popped]
+    # The matches lie in seven pages, of 1, 2, 4, ... 64 scans, and each removal calls LREM twice.
+    assert calls_of(queue, "lrem") == 14
+
+
+def test_a_missing_match_makes_only_the_rest_of_its_page_be_read_again(queue, monkeypatch):
+    original = [queue.message(n % 2) for n in range(150)]
+    queue.redis.rpush("celery", *original)
+    monkeypatch.setattr(walk, "MAX_SCAN_ENTRIES", 10)
+    seen = []
+
+    def pop_after_the_last_scan(task):
+        seen.append(task.raw)
+        if task.raw == original[-1]:
+            queue.redis.rpop("celery")
+        return task.raw in original[1::4] or task.raw == original[-1]
+
+    assert queue.control.delete_by_name("spam", where=pop_after_the_last_scan) == 37
+    assert queue.contents() == [raw for raw in original if raw not in original[1::4]]
+    assert {raw for raw in seen if seen.count(raw) > 1} <= set(original[-12:])
+
+
+def test_a_removal_does_not_read_the_huge_messages_between_its_entries(queue, monkeypatch):
+    huge = [queue.message(False) + b" " * walk.SCAN_BYTES for _ in range(15)]
+    for raw in huge:
+        queue.redis.rpush("celery", queue.message(True), queue.message(True), raw)
+    run_remove_script, ranges = walk.Walk._run_remove_script, []
+
+    def count_ranges(self, entries, *arguments):
+        before = calls_of(queue, "lrange")
+        result = run_remove_script(self, entries, *arguments)
+        ranges.append((len(entries), calls_of(queue, "lrange") - before))
+        return result
+
+    monkeypatch.setattr(walk.Walk, "_run_remove_script", count_ranges)
+    assert queue.control.delete_by_name("spam") == 30
+    assert queue.contents() == huge
+    assert {reads for removals, reads in ranges if removals > 6} == {0}

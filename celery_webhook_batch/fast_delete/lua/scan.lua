@@ -1,10 +1,10 @@
--- Reads one page of a task list, going towards the tail, and returns the candidates: the entries
--- that may match. The page starts at an anchor, which is an entry that an earlier call returned.
+-- Reads one part of a task list, going towards the tail, and returns the candidates: the entries
+-- that may match. The part starts at an anchor, which is an entry that an earlier call returned.
 --
 -- KEYS: the list.
 -- ARGV:
---   1. the most entries in the page
---   2. the bytes after which the page ends
+--   1. the most entries in the part
+--   2. the bytes after which the part ends
 --   3. how many entries to read with each LRANGE
 --   4. the anchor's position, or 0 to start at the list's head
 --   5. the list's length when the anchor had that position
@@ -14,9 +14,9 @@
 --   then the texts whose presence makes an entry a candidate; with none, every entry is one
 -- Replies with nil if the anchor is gone. Otherwise it replies with a list:
 --   1. the list's length
---   2. the position of the page's first entry
---   3, 4. how many entries, and how many bytes, the page has
---   5, 6. the position and bytes of the page's last entry that is no candidate, or 0 and ''
+--   2. the position of the part's first entry
+--   3, 4. how many entries, and how many bytes, the part has
+--   5, 6. the position and bytes of the part's last entry that is no candidate, or 0 and ''
 --   7. the next unread entry, or ''
 --   then the position and the bytes of each candidate
 --@include _locate
@@ -33,7 +33,7 @@ local function is_candidate(entry)
   return #needles == 0 or (mark ~= '' and not find(entry, mark, 1, true))
 end
 
--- Reads `step` entries and one more, so that the entry at which the next page starts is known too.
+-- Reads `step` entries and one more, so that the entry at which the next part starts is known too.
 local function read(from)
   return range(from, math.max(from - step, 1))
 end
