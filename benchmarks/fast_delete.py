@@ -1,6 +1,9 @@
 """Fast delete beside the common recipe and one Lua script over the whole list.
 
-python -m benchmarks.fast_delete [--quick]
+python -m benchmarks.fast_delete [--alone] [case ...]
+
+A case is named after the queue's length and its matches, such as 100k-half or 1m-1%. With no name,
+the cases of 100,000 messages and the case of huge messages are run.
 """
 
 import argparse
@@ -32,6 +35,15 @@ return removed
 """
 #: Seconds after which an alternative counts as not finishing.
 PATIENCE = 30
+LENGTHS = {"100k": 100_000, "300k": 300_000, "1m": 1_000_000}
+SHARES = {"one": 0, "1%": 0.01, "10%": 0.1, "half": 0.5, "all": 1}
+#: For each case: the queue's length, the share that matches, and the bytes of a task's argument.
+CASES = {
+    f"{length}-{share}": (LENGTHS[length], SHARES[share], 10)
+    for length in LENGTHS
+    for share in SHARES
+} | {"huge": (500, 0.1, 750_000)}
+DEFAULT_CASES = ["100k-one", "100k-1%", "100k-half", "100k-all", "huge"]
 
 
 def ours(url):
@@ -88,8 +100,13 @@ def child(method, url, pipe):
     pipe.recv()
 
 
+def cpu_seconds(server):
+    info = server.client.info("cpu")
+    return info["used_cpu_sys"] + info["used_cpu_user"]
+
+
 def measure(method, *case):
-    """Seconds, longest command (ms), p99 of our scripts (ms), growth of the client (MB)."""
+    """Return the figures for the table's columns, or `None` if the method takes too long."""
     with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder)) as server:
         expected = fill(server, *case)
         context = multiprocessing.get_context("spawn")
@@ -104,47 +121,55 @@ def measure(method, *case):
             watched = psutil.Process(process.pid)
             before = peak = watched.memory_info().rss
             deadline = time.monotonic() + PATIENCE * (40 if method == "fast delete" else 1)
+            cpu_before = cpu_seconds(server)
             pipe.send("go")
             while not pipe.poll(0.02):
                 peak = max(peak, watched.memory_info().rss)
                 if time.monotonic() > deadline:
                     return None
             removed, seconds = pipe.recv()
+            cpu = cpu_seconds(server) - cpu_before
         finally:
             process.kill()
         if removed != expected or server.client.llen("celery") != case[0] - expected:
             raise SystemExit(f"{method} removed {removed} of {expected}")
-        calls = server.client.info("commandstats").get("cmdstat_evalsha", {}).get("calls", 0)
+        stats = server.client.info("commandstats")
+        calls = stats.get("cmdstat_evalsha", {}).get("calls", 0)
+        lrem, lset = (
+            stats.get(f"cmdstat_{name}", {}).get("usec", 0) / 1e6 for name in ("lrem", "lset")
+        )
         log = server.client.slowlog_get(100_000)
         scripts = sorted((e["duration"] for e in log if e["command"][:4] == b"EVAL"), reverse=True)
         p99 = ([*scripts, *[200] * calls][calls // 100]) / 1000 if calls else 0
         longest = max((entry["duration"] for entry in log), default=200) / 1000
-        return seconds, longest, p99, (peak - before) / 1e6
+        return seconds, cpu, lrem, lset, longest, p99, (peak - before) / 1e6
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="leave out 1,000,000 messages")
+    listed = ", ".join(CASES).replace("%", "%%")
+    parser.add_argument("cases", nargs="*", metavar="case", help=f"of {listed}")
+    parser.add_argument("--alone", action="store_true", help="leave out the two alternatives")
     options = parser.parse_args()
-    lengths = [100_000] if options.quick else [100_000, 1_000_000]
-    cases = [(length, share, 10) for length in lengths for share in (0, 0.01, 0.5, 1)]
+    if unknown := [name for name in options.cases if name not in CASES]:
+        parser.error(f"No case is named {unknown[0]}. Choose from {', '.join(CASES)}.")
     print(
-        "| Queue | Matches | Method | Total (s) | Longest command (ms) | p99 (ms) | Client (MB) |"
+        "| Queue | Matches | Method | Total (s) | Redis's CPU (s) | In LREM (s) | In LSET (s) "
+        "| Longest command (ms) | p99 (ms) | Client (MB) |"
     )
-    print("|---|---|---|---:|---:|---:|---:|")
-    for length, share, size in [*cases, (500, 0.1, 750_000)]:
+    print("|---|---|---|" + "---:|" * 7)
+    for length, share, size in map(CASES.get, options.cases or DEFAULT_CASES):
         label = (
             f"| {length:,}{' of 1 MB' if size > 10 else ''} | {f'{share:.0%}' if share else 'one'}"
         )
-        for method in METHODS:
+        for method in ["fast delete"] if options.alone else METHODS:
             if (found := measure(method, length, share, size)) is None:
-                print(f"{label} | {method} | over {PATIENCE} | | | |", flush=True)
+                print(f"{label} | {method} | over {PATIENCE} |{' |' * 6}", flush=True)
                 continue
-            seconds, longest, p99, memory = found
-            figures = (
-                f"{seconds:.2f} | {longest:,.1f} | {f'{p99:.1f}' if p99 else ''} | {memory:,.0f}"
-            )
-            print(f"{label} | {method} | {figures} |", flush=True)
+            *times, longest, p99, memory = found
+            cells = [f"{seconds:.2f}" for seconds in times]
+            cells += [f"{longest:,.1f}", f"{p99:.1f}" if p99 else "", f"{memory:,.0f}"]
+            print(f"{label} | {method} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
