@@ -30,8 +30,8 @@ MAX_SCAN_ENTRIES = 1000
 SCAN_BYTES = 2**19
 #: The most entries that one script call removes.
 MAX_REMOVALS = 100
-#: A page ends after this many scans, or once its matches have this many bytes.
-_MAX_PAGE_SCANS, _PAGE_MATCH_BYTES = 64, 2**20
+#: A page ends after this many scans, or once the entries that it holds have this many bytes.
+_MAX_PAGE_SCANS, _MAX_PAGE_BYTES = 64, 2**20
 
 #: What the caller makes of a matching entry, such as the parsed task.
 Match = TypeVar("Match")
@@ -166,7 +166,7 @@ class Walk:
         The positions in the page are those at the time of its last scan.
         """
         page: ScannedPage[Match] = ScannedPage(revisited)
-        match_bytes = 0
+        page_bytes = 0
         for scan in range(max_scans):
             reply = self._broker.run(
                 _SCAN, (self._key,), *self._scan_limits(), *anchor, *self._prefilter
@@ -187,9 +187,10 @@ class Walk:
                 last_entries["rejected" if found is None else "match"] = entry
                 if found is not None:
                     page.matches[entry] = found
-                    match_bytes += len(raw)
+                    page_bytes += len(raw)
             page.scan_ends.append(list(last_entries.values()))
-            if page.remaining == 0 or match_bytes >= _PAGE_MATCH_BYTES:
+            page_bytes += sum(len(entry.raw) for entry in last_entries.values())
+            if page.remaining == 0 or page_bytes >= _MAX_PAGE_BYTES:
                 break
             anchor = _Anchor(page.remaining, self._length, page.next_unread, 0)
         return page

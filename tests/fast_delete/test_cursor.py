@@ -151,6 +151,7 @@ def test_a_missing_match_makes_only_the_rest_of_its_page_be_read_again(queue, mo
 
 
 def test_a_removal_does_not_read_the_huge_messages_between_its_entries(queue, monkeypatch):
+    monkeypatch.setattr(walk, "SCAN_BYTES", 20_000)
     huge = [queue.message(False) + b" " * walk.SCAN_BYTES for _ in range(15)]
     for raw in huge:
         queue.redis.rpush("celery", queue.message(True), queue.message(True), raw)
