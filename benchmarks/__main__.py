@@ -20,6 +20,7 @@ NAMES = [
     *["connections", "growth", "migrating"],
     *(f"searching {database}" for database in ("postgres", "mariadb", "sqlite")),
     *["delivery", "transactions", "pressure", "fast_delete", "fast_delete_jobs"],
+    *["fast_delete --alone 1m-one 1m-1% 1m-half 1m-all", "fast_delete_depth"],
 ]
 
 

@@ -5,8 +5,14 @@ from .medians import NUMBER, value_of
 WIDTH, LABELS, LONGEST_BAR, ROW = 760, 250, 360, 22
 _TASKS = "Rows and a task, by hand"
 #: For each bar, the label of a row in the reports, and the column that has its figure.
+_LIVE = "The caller publishes flat out: delivered a second"
 PANELS = {
-    "Stored endpoints: one event for each of 3,000 tenants, at 100 ms": {
+    "Stored endpoints: live traffic to 3,000 tenants, at 100 ms": {
+        "publish": (_LIVE, 1),
+        _TASKS: (_LIVE, 2),
+        "PgQueuer with aiohttp": (_LIVE, 3),
+    },
+    "Stored endpoints: a waiting burst for 3,000 tenants, at 100 ms": {
         "publish": ("`publish`", 1),
         _TASKS: ("Rows and a task, on two workers of 40 threads", 1),
     },

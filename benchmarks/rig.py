@@ -1,16 +1,20 @@
-"""What the delivery benchmarks share."""
+"""What the delivery benchmarks share. With BROKER=rabbitmq, that is Celery's broker."""
 
+import atexit
 import os
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 import psutil
+from kombu import Connection
 
 from harness.processes import free_port
 from harness.redis_server import RedisServer
 from harness.site import Site
+from harness.topologies import rabbitmq
 
 from .receiver import CountingReceiver, host
 
@@ -42,6 +46,22 @@ def resolve(app_id):
     return {"url": url, "secret": CountingReceiver.secret, "envelope": name != "bare"}
 
 
+@cache
+def _rabbitmq_url():
+    """Start RabbitMQ once for the whole process, since that takes long."""
+    stack = ExitStack()
+    atexit.register(stack.close)
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="webhook-rabbitmq-")))
+    return stack.enter_context(rabbitmq(folder))
+
+
+def _use_rabbitmq(site):
+    site.conf["broker_url"] = _rabbitmq_url()
+    site.configure(redis_url=site.redis.url)
+    with Connection(_rabbitmq_url()) as connection:
+        connection.default_channel.queue_delete("celery")
+
+
 @contextmanager
 def rig(hosts=1, https=False, **settings):
     """A fresh Redis and receiver, with default settings."""
@@ -56,6 +76,8 @@ def rig(hosts=1, https=False, **settings):
         site.project = "benchmarks.project"
         site.conf.update(imports=["celery_webhook_batch"], receiver_port=receiver.port)
         site.configure(endpoints="benchmarks.rig.resolve", **settings)
+        if os.environ.get("BROKER") == "rabbitmq":
+            _use_rabbitmq(site)
         yield site
 
 
