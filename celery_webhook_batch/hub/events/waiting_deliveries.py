@@ -19,6 +19,9 @@ from ..search.search_terms import EventSearch
 
 #: Once one read has chosen this many bytes of events, the remaining endpoints must wait.
 _MOST_BYTES = 32 * 2**20
+#: Events of over `_LARGE_EVENT` bytes have a lower limit. Each of them occupies Redis and a flush
+#: for long, so other endpoints would wait behind many that were started together.
+_LARGE_EVENT, _MOST_BYTES_OF_LARGE = 512 * 1024, 4 * 2**20
 
 
 class NextEvents(NamedTuple):
@@ -128,11 +131,14 @@ def _leave_the_largest_for_later(chosen: dict[str, tuple[list[WaitingDelivery], 
         app_id: sum(delivery.size for delivery in fitting)
         for app_id, (fitting, _) in chosen.items()
     }
-    total = 0
-    for app_id in sorted(sizes, key=sizes.__getitem__):
-        if total > _MOST_BYTES:
+    total = total_of_large = 0
+    # Large selections keep their order, so that a stream of smaller ones cannot starve the largest.
+    for app_id in sorted(sizes, key=lambda app_id: min(sizes[app_id], _LARGE_EVENT)):
+        large = sum(delivery.size for delivery in chosen[app_id][0] if delivery.size > _LARGE_EVENT)
+        if total > _MOST_BYTES or (large and total_of_large > _MOST_BYTES_OF_LARGE):
             chosen[app_id] = [], True
-        total += sizes[app_id]
+        else:
+            total, total_of_large = total + sizes[app_id], total_of_large + large
 
 
 def _heading(delivery: WaitingDelivery) -> bytes:
