@@ -1,24 +1,21 @@
 """`HubContext`, which the hub's functions take as their first argument, `hub`."""
 
-import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from ..base.cooldown import Cooldown
 from ..config.settings import Settings
 from ..delivery.hub_protocol import Outbox
 from ..errors import DatabaseUnavailable, WebhookBatchError
 from ..intake.sink import intake_overrides
 from ..runtime.core import Runtime
 from .endpoints.record import EndpointRecord
+from .events.notifier import Notifier
 from .mail.mails import Mail
 from .store.store import Store
 from .tenants.links import Grant
-
-logger = logging.getLogger(__name__)
 
 
 def first_line(error: Exception) -> str:
@@ -53,7 +50,6 @@ class HubContext:
     has_notices: bool = field(default=False, init=False)
     #: Whether this process has checked for pauses that releases before 0.4 left in Redis.
     has_seen_old_pauses: bool = field(default=False, init=False)
-    _redis_cooldown: Cooldown = field(default_factory=Cooldown, init=False)
 
     @property
     def settings(self) -> Settings:
@@ -100,20 +96,5 @@ class HubContext:
         self.store.after_commit_gathered(self._wake, app_ids)
 
     def _wake(self, app_ids: set[str], is_early: bool) -> None:
-        """Schedule a flush for each of these endpoints, and log any failure instead of raising.
-
-        A failure loses nothing, since the events are already in the database. The periodic
-        `recover` task will find them there, and schedule the flushes.
-        """
-        started = time.monotonic()
-        try:
-            if app_ids and not (self._redis_cooldown.is_active or self.is_captured):
-                wakeups = self.runtime.window.notify_waiting(list(app_ids), is_early=is_early)
-                self.runtime.dispatch_flushes(wakeups)
-        except WebhookBatchError as error:
-            self._redis_cooldown.note_failure(started)
-            logger.warning(
-                "Published events wait in the database for the recovery sweep. %s", error
-            )
-        except Exception:  # In Celery's eager mode, the whole flush runs here.
-            logger.exception("Could not flush after the commit.")
+        if app_ids and not self.is_captured:
+            self.runtime.shared(Notifier).notify(app_ids, is_early)

@@ -1,11 +1,14 @@
 """When a stored endpoint's events are sent, and how often its fields are parsed."""
 
+import threading
 import time
 from ast import literal_eval
+from itertools import chain
 
 import pytest
 
 from celery_webhook_batch import buffer_event, flush_app
+from celery_webhook_batch.hub.events import notifier
 from celery_webhook_batch.testing import Reply
 
 
@@ -63,3 +66,22 @@ class TestParsedEndpoints:
         later = time.time() + 61
         monkeypatch.setattr("celery_webhook_batch.hub.endpoints.record.time.time", lambda: later)
         assert len(site.runtime.routes.resolve(app_id).endpoint.secrets) == 1
+
+
+class TestABurstOfCalls:
+    def test_a_thread_schedules_every_flush_in_fewer_round_trips(self, site, project, monkeypatch):
+        monkeypatch.setattr(notifier, "_BURST_SECONDS", 600)
+        monkeypatch.setattr(notifier, "_GATHER_SECONDS", 0.2)
+        app_ids = [project.add_endpoint(tenant) for tenant in range(60)]
+        window, calls = site.runtime.window, []
+        notify = window.notify_waiting
+        monkeypatch.setattr(
+            window, "notify_waiting", lambda ids, **how: calls.append(ids) or notify(ids, **how)
+        )
+        for tenant in range(60):
+            project.publish(tenant, tenant=tenant)
+        site.runtime.close()
+        assert all(scheduled_start(site, app_id) for app_id in app_ids)
+        assert sorted(chain(*calls)) == sorted(app_ids)
+        assert len(calls) < 60
+        assert "webhook-batch-notify" not in [thread.name for thread in threading.enumerate()]
