@@ -110,7 +110,13 @@ def _matches_wildcard(name: str, pattern: str) -> bool:
 
 def refuse_unknown(pattern: str, catalogue: Catalogue | None) -> None:
     """Raise `ValueError` if there is a catalogue and the pattern covers no event type in it."""
-    if catalogue and not any(matches([pattern], name) for name in catalogue):
+    if not catalogue or pattern.casefold() in catalogue:
+        return
+    # Only names with the pattern's first and last piece can match, which is quick to check.
+    pieces = pattern.casefold().split("*")
+    start, end = pieces[0], pieces[-1]
+    candidates = (name for name in catalogue if name.startswith(start) and name.endswith(end))
+    if not any(matches([pattern], name) for name in candidates):
         [nearest] = difflib.get_close_matches(pattern.casefold(), catalogue, n=1, cutoff=0)
         raise ValueError(
             tr(
