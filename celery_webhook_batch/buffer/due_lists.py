@@ -6,12 +6,16 @@ While a lease lasts, or a message is on its way, callers only add to the list.
 
 The list is only a hint. A flush that it loses is scheduled again by the recovery sweep.
 
+Each member of a list is `<ticket>/<owner> <app id>`. Flushes that were added together have the same
+owner, so that a worker can let other flushes go between them.
+
 The key `group-lease:<name>` holds the token of the latest lease, or the word `message` while a
 message is on its way. The list itself is `group:<name>`, as in version 0.3.0, so a queued message
 of that version is handled like a new one.
 """
 
 import os
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -44,15 +48,18 @@ class Lease:
 class Taken(NamedTuple):
     """The flushes that a worker took from a due list, and what became of its lease."""
 
-    flushes: list[Wakeup]
+    #: Each flush with its owner.
+    flushes: list[tuple[Wakeup, str]]
     has_ended: bool
     #: If set, the worker must publish a message with this flush, so that the rest is taken too.
     next_flush: Wakeup | None
 
 
-def _parse(member: bytes) -> Wakeup:
-    ticket, app_id = member.decode().split(" ", 1)
-    return Wakeup(app_id, ticket)
+def _parse(member: bytes) -> tuple[Wakeup, str]:
+    """Return a listed flush and its owner. Version 0.3.0 stored no owner."""
+    heading, app_id = member.decode().split(" ", 1)
+    ticket, _, owner = heading.partition("/")
+    return Wakeup(app_id, ticket), owner
 
 
 class DueLists:
@@ -66,8 +73,9 @@ class DueLists:
 
         `is_busy` says that the flushes have much to send, and should go to different processes.
         """
+        owner = f"{zlib.crc32(wakeups[0].app_id.encode()):x}"
         arguments: dict[str, Argument] = {
-            "flushes": [f"{ticket} {app_id}" for app_id, ticket in wakeups],
+            "flushes": [f"{ticket}/{owner} {app_id}" for app_id, ticket in wakeups],
             "is_busy": is_busy,
             "lease_ms": _LEASE_MS,
             "share": _SHARE,
@@ -75,6 +83,10 @@ class DueLists:
         }
         [reply] = self._scripts.run_all(_ADD, [pack(self._scripts.keys.due_list(name), arguments)])
         return wakeups[: reply["messages"]]
+
+    def forget_message(self, name: str) -> None:
+        """Note that a list's message could not be published, so that the next caller tries."""
+        self._scripts.run_commands([("DEL", self._scripts.keys.due_list(name)[1])])
 
     def take(self, lease: Lease, *, is_last: bool) -> Taken:
         """Take the listed flushes, up to the lease's share. With `is_last`, end the lease too."""
@@ -98,5 +110,5 @@ class DueLists:
         [reply] = self._scripts.run_all(_TAKE, [pack(keys, arguments)])
         flushes = list(map(_parse, reply["flushes"]))
         lease.taken = (lease.taken or 0) + len(flushes)
-        next_flush = _parse(reply["next_flush"]) if "next_flush" in reply else None
+        next_flush = _parse(reply["next_flush"])[0] if "next_flush" in reply else None
         return Taken(flushes, "has_ended" in reply, next_flush)

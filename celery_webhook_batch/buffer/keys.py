@@ -57,8 +57,8 @@ Keys of each shard, which have no app id:
                         into doubt.
     receipt:*   string  Proof that an append ran, so that a second copy of it stores nothing. It
                         lasts for 2 minutes, or for 6 hours if it is a transaction's.
-    group:*     list    A Celery queue's due list: `<ticket> <app id>` for each scheduled flush that
-                        waits for a worker. It lasts for a day. See `due_lists.py`.
+    group:*     list    A Celery queue's due list, of the scheduled flushes that wait for a worker.
+                        It lasts for a day. `due_lists.py` describes its members.
     group-lease:*  string  Who takes from that list just now. It lasts for about a second.
     group-optional:*  string  How many flush messages were published in the last second only to
                         spread the work.

@@ -170,8 +170,6 @@ class RequestRecord(NamedTuple):
     positions: Sequence[int] = ()
     #: The envelope's timestamp, if `body` is empty and the request had an envelope.
     time_ms: int | None = None
-    #: The words of `body` and `rendered`. The store searches this field, but never returns it.
-    search_text: str | None = None
     #: The format's name, unless it is the standard one. If that format has a `render` function,
     #: `rendered` is the body that was actually sent.
     format: str | None = None

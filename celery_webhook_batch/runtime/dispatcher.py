@@ -51,20 +51,44 @@ class Dispatcher:
                 to_publish = self._due_lists.add(list_name, flushes, is_busy=is_busy)
             except WebhookBatchError:  # A full Redis refuses the list, but its backlogs must drain.
                 to_publish = flushes
-            if all(self._publisher.publish(wakeup, queue, list_name) for wakeup in to_publish):
+            if self.publish(to_publish, queue, list_name, flushes):
                 dispatched += len(flushes)
-                continue
-            # Keep the locks for a moment, or every new event would try the broker again.
-            with suppress(WebhookBatchError):
-                self._schedule.clear_locks([app_id for app_id, _ in flushes], after=self._linger)
         return dispatched
 
+    def publish(
+        self,
+        wakeups: Sequence[Wakeup],
+        queue: str | None,
+        list_name: str,
+        waiting_for_them: Sequence[Wakeup] = (),
+    ) -> bool:
+        """Publish a message for each flush, and return whether that worked.
+
+        After a failure, the recovery sweep soon schedules these flushes again, and also the listed
+        flushes in `waiting_for_them`.
+        """
+        if all(self._publisher.publish(wakeup, queue, list_name) for wakeup in wakeups):
+            return True
+        with suppress(WebhookBatchError):
+            self._due_lists.forget_message(list_name)
+            # Keep the locks for a moment, or every new event would try the broker again.
+            app_ids = {app_id for app_id, _ in (*wakeups, *waiting_for_them)}
+            self._schedule.clear_locks(list(app_ids), after=self._linger)
+        return False
+
     def _list_name(self, app_id: str, queue: str | None) -> str:
-        """Return the name of the due list for the queue that the endpoint's flush message goes to.
+        """Return the name of the due list for the place that the endpoint's flush message goes to.
 
         Celery's `task_routes` are asked too, so that a worker never finds a flush in the list that
         was routed to a queue which it does not consume.
         """
+        destination: list[object] = [queue]
         if not queue and self._celery_app.conf.task_routes:
-            queue = self._celery_app.amqp.router.route({}, FLUSH_TASK, (app_id,), {})["queue"].name
-        return f"{self._schedule.project}.{zlib.crc32((queue or '').encode()):08x}"
+            task = self._celery_app.tasks[FLUSH_TASK]
+            # If the application's router raises, it does so again when the message is published,
+            # which logs the error.
+            with suppress(Exception):
+                route = self._celery_app.amqp.router.route({}, FLUSH_TASK, (app_id,), {}, task)
+                parts = map(route.get, ("queue", "exchange", "routing_key"))
+                destination += [getattr(part, "name", part) for part in parts]
+        return f"{self._schedule.project}.{zlib.crc32(repr(destination).encode()):08x}"

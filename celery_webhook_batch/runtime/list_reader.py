@@ -15,7 +15,7 @@ from ..buffer import DueLists, Wakeup
 from ..buffer.due_lists import LEASE_SECONDS, Lease
 from ..errors import WebhookBatchError
 from . import stop_flag
-from .publisher import Publisher
+from .dispatcher import Dispatcher
 
 logger = logging.getLogger(__name__)
 
@@ -38,11 +38,11 @@ class ListReader:
     def __init__(
         self,
         due_lists: DueLists,
-        publisher: Publisher,
-        accept: Callable[[Sequence[Wakeup], str | None], bool],
+        dispatcher: Dispatcher,
+        accept: Callable[[Sequence[tuple[Wakeup, str]], str | None], bool],
     ) -> None:
-        """`accept` takes flushes and their queue, and returns whether it has room for more."""
-        self._due_lists, self._publisher, self._accept = due_lists, publisher, accept
+        """`accept` takes (flush, owner) pairs and their queue, and returns whether all fitted."""
+        self._due_lists, self._dispatcher, self._accept = due_lists, dispatcher, accept
         self._held: dict[str, _HeldLease] = {}
         self._changed = threading.Condition()
         self._is_closed = False
@@ -53,7 +53,7 @@ class ListReader:
         held = _HeldLease(Lease(list_name), queue, time.monotonic() + LEASE_SECONDS)
         with self._changed:
             self._held[list_name] = held
-            self._take(held, [wakeup])
+            self._take(held, [(wakeup, wakeup.app_id)])
             self._changed.notify()
 
     def close(self) -> None:
@@ -76,7 +76,9 @@ class ListReader:
                     except Exception:
                         logger.exception("Some flushes wait for the recovery sweep.")
 
-    def _take(self, held: _HeldLease, flushes: list[Wakeup], has_room: bool = True) -> None:
+    def _take(
+        self, held: _HeldLease, flushes: list[tuple[Wakeup, str]], has_room: bool = True
+    ) -> None:
         """Accept `flushes` together with the listed ones, and end the lease if its time is up."""
         lease, queue, ends_at = held
         has_ended, next_flush = True, None
@@ -92,6 +94,6 @@ class ListReader:
         if has_ended:
             del self._held[lease.name]
         if next_flush:
-            self._publisher.publish(next_flush, queue, lease.name)
+            self._dispatcher.publish([next_flush], queue, lease.name)
         if flushes and not self._accept(flushes, queue) and not has_ended:
             self._take(held, [], has_room=False)

@@ -100,7 +100,7 @@ class PooledFlusher:
         # An attempt may need more than one file descriptor while it resolves its host and connects.
         files = max((get_fdmax(default=1024) - _SPARE_FILES) * 2 // 3, 8)
         self.pool = Pool(min(runtime.settings.max_in_flight, files), self._run, self._prepare)
-        self._list_reader = ListReader(runtime.due_lists, runtime.publisher, self._accept)
+        self._list_reader = ListReader(runtime.due_lists, runtime.dispatcher, self._accept)
 
     @property
     def is_closing(self) -> bool:
@@ -137,13 +137,11 @@ class PooledFlusher:
         if list_name:
             self._list_reader.begin_lease(list_name, queue, wakeup)
         else:
-            self._accept([wakeup], queue)
+            self._accept([(wakeup, wakeup.app_id)], queue)
 
-    def _accept(self, wakeups: Sequence[Wakeup], queue: str | None) -> bool:
+    def _accept(self, wakeups: Sequence[tuple[Wakeup, str]], queue: str | None) -> bool:
         """Queue flushes in the pool, and return whether all fitted. The others are passed on."""
-        flushes = [
-            self._queued_flush(wakeup, queue or "", owner=wakeups[0].app_id) for wakeup in wakeups
-        ]
+        flushes = [self._queued_flush(wakeup, queue or "", owner) for wakeup, owner in wakeups]
         self._republish(refused := self.pool.add_all(flushes))
         return not refused
 

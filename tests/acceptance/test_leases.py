@@ -1,12 +1,13 @@
 """A flush message wakes a worker, which then takes flushes from its queue's due list."""
 
+from ast import literal_eval
 from itertools import count
 
 import pytest
 
-from celery_webhook_batch import buffer_event, flush_app
+from celery_webhook_batch import buffer_event, flush_app, operations
 from celery_webhook_batch.runtime.messages import FLUSH_TASK
-from harness.processes import wait_until
+from harness.processes import free_port, wait_until
 
 #: No recovery sweep runs, so only the due list can bring a flush to a worker.
 NO_SWEEP = {"recovery_interval": 600, "lock_timeout": 600, "delay": 0}
@@ -105,3 +106,35 @@ def test_a_message_and_a_group_of_version_0_3_0_are_delivered(site, send):
     flush_app.apply_async(("0",), {"ticket": tickets[0].decode(), "group": "0123456789abcdef"})
     site.worker()
     assert sorted(site.receiver.wait_for(3)) == [0, 1, 2]
+
+
+def route_by_task(name, args, kwargs, options, task=None, **_):
+    return {"queue": "celery"} if task.name == FLUSH_TASK else None
+
+
+@pytest.mark.parametrize(
+    "routes",
+    [{"*": {"priority": 3}}, {"*": {"exchange": "", "routing_key": "celery"}}, [route_by_task]],
+)
+def test_any_kind_of_task_routes_works(site, routes, caplog):
+    site.app().conf.task_routes = routes
+    buffer_event("acme", 1)
+    assert (caplog.text, operations.status("acme").state) == ("", "scheduled")
+
+
+def test_a_queue_that_is_named_and_also_routed_to_has_two_lists(site):
+    site.conf["webhook_batch_endpoints"]["acme"]["queue"] = "hooks"
+    site.app().conf.task_routes = {FLUSH_TASK: {"queue": "hooks"}}
+    buffer_event("acme", 1)
+    buffer_event("globex", 1)
+    keywords = [literal_eval(message["kwargsrepr"]) for message in site.queued("hooks")]
+    assert len({message["group"] for message in keywords}) == 2
+
+
+def test_while_the_broker_is_down_no_flush_counts_on_a_message(site, send):
+    site.conf["broker_url"] = f"redis://127.0.0.1:{free_port()}/0"
+    site.configure(redis_url=site.redis.url).app()
+    for number in range(40):
+        buffer_event(number, number)
+    locks = site.redis.client.keys("*:lock:*")
+    assert max(map(site.redis.client.ttl, locks), default=0) <= 2

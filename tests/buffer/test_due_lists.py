@@ -1,6 +1,7 @@
 """A listed flush always has a lease or a message that will take it."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +13,18 @@ from celery_webhook_batch.buffer.due_lists import Lease
 def lists(site, monkeypatch):
     monkeypatch.setattr(due_lists, "_LEASE_MS", 600_000)
     site.app()
-    return site.runtime.due_lists
+    lists = site.runtime.due_lists
+    return SimpleNamespace(
+        add=lists.add, take=without_owners(lists.take), give_up=without_owners(lists.give_up)
+    )
+
+
+def without_owners(take):
+    def take_flushes(*arguments, **keywords):
+        taken = take(*arguments, **keywords)
+        return taken._replace(flushes=[wakeup for wakeup, _ in taken.flushes])
+
+    return take_flushes
 
 
 def flushes(*numbers):
@@ -44,6 +56,14 @@ def test_a_process_that_is_stopping_takes_nothing_and_passes_the_list_on(lists):
     lists.add("q", flushes(1, 2, 3), is_busy=False)
     assert lists.give_up(Lease("q")) == ([], True, *flushes(2))
     assert lists.take(Lease("q"), is_last=True) == (flushes(3), True, None)
+
+
+def test_flushes_that_were_added_together_share_an_owner(site, lists):
+    lists.take(lease := Lease("q"), is_last=False)
+    for numbers in [(1, 2), (3,)]:
+        lists.add("q", flushes(*numbers), is_busy=False)
+    first, second, third = dict(site.runtime.due_lists.take(lease, is_last=True).flushes).values()
+    assert first == second != third
 
 
 def test_a_huge_burst_needs_few_messages(lists):

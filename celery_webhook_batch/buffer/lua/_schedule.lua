@@ -71,7 +71,8 @@ local function end_of_batching(delay_ms)
   if not is_stored or state.feed == 'maybe' or state.feed == 'reading' then
     return now + delay_ms
   end
-  local ended, duration_ms = string.match(redis.call('LINDEX', log_key, 0) or '', '^(%d+) (%d+)')
+  local line = redis.pcall('LINDEX', log_key, 0) -- A damaged log must not stop delivery.
+  local ended, duration_ms = string.match(type(line) == 'string' and line or '', '^(%d+) (%d+)')
   return ended and math.min(ended - duration_ms, now) + delay_ms or now
 end
 

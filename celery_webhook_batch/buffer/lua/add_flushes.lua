@@ -3,7 +3,7 @@
 --
 -- KEYS: the list, its lease, and its count of optional messages.
 -- Arguments:
--- - flushes: each is `<ticket> <app id>`.
+-- - flushes: the list's new members.
 -- - is_busy: the flushes have much to send, and should be spread over the worker processes.
 -- - lease_ms: how long a message counts as on its way.
 -- - share: how many listed flushes call for one more message.
