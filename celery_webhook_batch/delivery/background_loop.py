@@ -26,12 +26,16 @@ class BackgroundLoop:
         `work` returns a true value if it left something unfinished. It is then called again after
         about a second, even without a request.
         """
-        self._context, self._work, self._spacing = context, work, spacing
-        self._requested, self.is_closed = threading.Event(), False
+        self._context, self._work, self.spacing = context, work, spacing
+        self._requested, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(
             target=self._serve, name=f"webhook-batch-{name}", daemon=True
         )
         self._thread.start()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed.is_set()
 
     def request(self) -> None:
         """Ask the background thread to run its work soon, and return at once."""
@@ -40,7 +44,7 @@ class BackgroundLoop:
 
     def close(self, timeout: float) -> None:
         """Have the thread run its work one last time, and wait up to `timeout` for it to end."""
-        self.is_closed = True
+        self._closed.set()
         self._requested.set()
         self._thread.join(timeout)
 
@@ -52,7 +56,7 @@ class BackgroundLoop:
                 self._context.release()
                 self._requested.wait()
             self._requested.clear()
-            is_last, next_call_at = self.is_closed, time.monotonic() + self._spacing
+            is_last, started = self.is_closed, time.monotonic()
             try:
                 is_unfinished = bool(self._context.call(self._work))
             except BaseException:
@@ -61,6 +65,5 @@ class BackgroundLoop:
                 logger.exception(
                     "The thread %s hit an error, and keeps running.", self._thread.name
                 )
-            if not self.is_closed:
-                time.sleep(max(next_call_at - time.monotonic(), 0))
+            self._closed.wait(max(started + self.spacing - time.monotonic(), 0))
         self._context.release()

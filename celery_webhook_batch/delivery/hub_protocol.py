@@ -67,6 +67,16 @@ class StoredEndpoint(Protocol):
         """
 
 
+class EndpointsToFlush(NamedTuple):
+    """Stored endpoints by app id, with the facts that a flush needs before it reads events."""
+
+    endpoints: Mapping[str, StoredEndpoint]
+    #: The app ids for which Redis may still hold events that have been erased.
+    being_erased: Set[str]
+    #: The app ids with a recovery job that has yet to queue some of its events.
+    recovering: Set[str]
+
+
 class WindowSpace(NamedTuple):
     """How many more events and bytes may be copied from the database to Redis for an endpoint."""
 
@@ -78,6 +88,8 @@ class WindowSpace(NamedTuple):
     bytes: int
     #: Whether each event must name its tenant, as it must for an endpoint of all tenants.
     names_tenants: bool = False
+    #: False if the endpoint is known to have no running recovery job, which saves a query.
+    may_be_recovering: bool = True
 
 
 @dataclass
@@ -168,8 +180,8 @@ class Hub(Protocol):
 
     # For a flush.
 
-    def endpoints(self, app_ids: Sequence[str]) -> Mapping[str, StoredEndpoint]:
-        """Return the stored endpoints by app id, leaving out the ids that have none."""
+    def endpoints(self, app_ids: Sequence[str]) -> EndpointsToFlush:
+        """Read stored endpoints, leaving out the ids that have none. This is usually one query."""
 
     def being_erased(self, app_ids: Sequence[str]) -> Set[str]:
         """Return the app ids for which Redis may still hold events that have been erased."""

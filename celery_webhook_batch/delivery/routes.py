@@ -54,6 +54,8 @@ class Route(NamedTuple):
     fresh_until: float = math.inf
     #: Whether, at the lookup, an erasure had yet to remove the endpoint's events from Redis.
     is_being_erased: bool = False
+    #: Whether, at the lookup, a recovery job was queueing the endpoint's past events.
+    is_recovering: bool = False
 
     @property
     def hold(self) -> str | None:
@@ -109,7 +111,7 @@ class Routes:
         function is not called: it is assumed to know every id.
         """
         hub, stored_ids = self._get_hub(), set(filter(self.hub_of, app_ids))
-        stored = hub.endpoints(list(stored_ids)) if hub and stored_ids else {}
+        stored = hub.endpoints(list(stored_ids)).endpoints if hub and stored_ids else {}
         return [
             app_id
             for app_id in app_ids
@@ -178,11 +180,16 @@ class Routes:
         """
         fresh_until, stored = time.monotonic() + FRESH_FOR, hub.endpoints(app_ids)
         routes = dict.fromkeys(app_ids, self._build_route(None, hub))
-        for app_id, record in stored.items():
+        for app_id, record in stored.endpoints.items():
             route = self._parse_stored(app_id, record)
             if isinstance(route, Route):
-                until = fresh_until if route.endpoint else math.inf
-                route = route._replace(hub=hub, stored=record, fresh_until=until)
+                route = route._replace(
+                    hub=hub,
+                    stored=record,
+                    fresh_until=fresh_until if route.endpoint else math.inf,
+                    is_being_erased=app_id in stored.being_erased,
+                    is_recovering=app_id in stored.recovering,
+                )
             routes[app_id] = route
         return routes
 

@@ -10,7 +10,7 @@ from ..base.text import name_and_line
 from ..buffer import Wakeup, Window
 from ..buffer.window import DeliveryPage, OpenWindow
 from ..errors import BufferUnavailable, DatabaseUnavailable
-from .hub_protocol import Hub, WindowSpace
+from .hub_protocol import EndpointsToFlush, Hub, WindowSpace
 from .routes import ResolverFailed, Route, Routes
 
 #: A new or failing endpoint gets the small window, so that dead ones use little Redis memory.
@@ -33,16 +33,16 @@ def prepare(
     """
     app_ids = [wakeup.app_id for wakeup in wakeups]
     try:
+        # Open the windows first. Whatever commits after the queries below then schedules another
+        # flush, so nothing is missed.
+        all_openings = window.open(wakeups)
         results = routes.resolve_stored(hub, app_ids)
-        resolved = {app_id: route for app_id, route in results.items() if isinstance(route, Route)}
-        for app_id in hub.being_erased(list(resolved)):
-            results[app_id] = resolved[app_id]._replace(is_being_erased=True)
-        sendable = [
-            wakeup
-            for wakeup in wakeups
-            if wakeup.app_id in resolved and not resolved[wakeup.app_id].hold
-        ]
-        openings = window.open(sendable)
+        resolved = {
+            app_id: route
+            for app_id, route in results.items()
+            if isinstance(route, Route) and not route.hold
+        }
+        openings = [opening for opening in all_openings if opening.app_id in resolved]
         spaces = [
             _free_space(opening, resolved[opening.app_id], len(openings)) for opening in openings
         ]
@@ -72,11 +72,12 @@ def sendable_app_ids(hub: Hub | None, app_ids: Sequence[str]) -> set[str]:
     deleted. The result is empty if the database is unavailable.
     """
     try:
-        endpoints = hub.endpoints(app_ids) if hub else {}
-        erasing = hub.being_erased(app_ids) if hub else set[str]()
+        endpoints, erasing, _ = (
+            hub.endpoints(app_ids) if hub else EndpointsToFlush({}, set(), set())
+        )
     except DatabaseUnavailable:  # The next flush will log this error.
         return set()
-    return {app_id for app_id, endpoint in endpoints.items() if not endpoint.hold} - erasing
+    return {app_id for app_id, endpoint in endpoints.items() if not endpoint.hold} - set(erasing)
 
 
 def _free_space(opening: OpenWindow, route: Route, group_size: int) -> WindowSpace | None:
@@ -107,4 +108,5 @@ def _free_space(opening: OpenWindow, route: Route, group_size: int) -> WindowSpa
         min(most_events - held, event_share),
         min(most_bytes - opening.bytes, byte_share),
         names_tenants=bool(route.stored and route.stored.all_tenants),
+        may_be_recovering=route.is_recovering,
     )

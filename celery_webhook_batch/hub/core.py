@@ -13,6 +13,7 @@ from ..delivery.hub_protocol import (
     AttemptReport,
     DatabaseCaller,
     EndpointReport,
+    EndpointsToFlush,
     StoredEndpoint,
     WindowSpace,
 )
@@ -21,7 +22,6 @@ from ..runtime.celery_apps import find_celery_app
 from ..runtime.core import runtime_for
 from .context import HubContext
 from .endpoints import operator_actions, redis_sync, url_challenge
-from .endpoints.record import EndpointRecord
 from .erasure.event_erasure import PendingErasures
 from .events import publishing, waiting_deliveries
 from .history import attempt_recorder, past_requests
@@ -43,9 +43,12 @@ class DatabaseHub(HubContext):
     def _erasures(self) -> PendingErasures:
         return PendingErasures(self)
 
-    def endpoints(self, app_ids: Sequence[str]) -> Mapping[str, EndpointRecord]:
+    def endpoints(self, app_ids: Sequence[str]) -> EndpointsToFlush:
         with self.translating_errors():
-            return {endpoint.app_id: endpoint for endpoint in self.store.endpoints(app_ids)}
+            endpoints, recovering, has_erasures = self.store.endpoints_to_flush(app_ids)
+            by_app_id = {endpoint.app_id: endpoint for endpoint in endpoints}
+            erasing = self._erasures.affected_app_ids(list(by_app_id) if has_erasures else [])
+            return EndpointsToFlush(by_app_id, erasing, recovering)
 
     def being_erased(self, app_ids: Sequence[str]) -> set[str]:
         with self.translating_errors():

@@ -30,7 +30,10 @@ PreparedRoutes = Mapping[str, Route | ResolverFailed | BufferUnavailable]
 
 #: The least seconds between the starts of two reads, and of two writes. After a quiet time, the
 #: next one starts at once.
-_READ_SPACING, _WRITE_SPACING = 0.02, 0.2
+_READ_SPACING, _WRITE_SPACING = 0.02, 0.5
+#: A write costs about the same for a few rows as for many. So writes come more often only after one
+#: that had at least this many results and attempts.
+_BUSY_WRITE_SIZE, _BUSY_WRITE_SPACING = 300, 0.2
 #: How many flushes are written back together, and the seconds that `may_send_to` waits.
 _WRITE_BACK_PAGE_SIZE, _CHECK_TIMEOUT = 500, 10
 #: The most URL verifications at once. Each has a thread while it waits for its response.
@@ -54,7 +57,7 @@ class HubThreads:
         self._writer = BackgroundLoop("write", context, self._write, _WRITE_SPACING)
         self._maintenance = BackgroundLoop("maintenance", context, self._run_maintenance)
         self._mailer = BackgroundLoop("mail", context, self._mail)
-        self.request_write = self._writer.request
+        self._write_size = 0
 
     def prepare(
         self, wakeups: Sequence[Wakeup], callback: Callable[[PreparedRoutes], None]
@@ -83,6 +86,11 @@ class HubThreads:
         with self._finished_lock:
             earlier = self._finished.get(app_id)
             self._finished[app_id] = earlier.merged_with(finished) if earlier else finished
+        self._writer.request()
+
+    def request_write(self) -> None:
+        """Have the writer thread record a new attempt soon, and return at once."""
+        self._write_size += 1
         self._writer.request()
 
     def sweep(self, due: Sequence[str]) -> None:
@@ -130,6 +138,8 @@ class HubThreads:
             except Exception as error:
                 answer.set_exception(error)
         self._write_back()
+        is_busy, self._write_size = self._write_size >= _BUSY_WRITE_SIZE, 0
+        self._writer.spacing = _BUSY_WRITE_SPACING if is_busy else _WRITE_SPACING
         if attempt_queue := self._runtime.attempt_queue:
             attempt_queue.write(is_last=self._writer.is_closed)
         if self._hub.has_notices:
@@ -143,9 +153,9 @@ class HubThreads:
         unfinished = set[str]()
         try:
             while page := dict(islice(unwritten.items(), _WRITE_BACK_PAGE_SIZE)):
-                unfinished |= write_back.write_back_results(
-                    self._hub, self._runtime.window, page
-                ).unfinished
+                written = write_back.write_back_results(self._hub, self._runtime.window, page)
+                unfinished |= written.unfinished
+                self._write_size += written.results
                 unwritten = dict(islice(unwritten.items(), _WRITE_BACK_PAGE_SIZE, None))
                 self._has_failed = False
         except Exception as error:

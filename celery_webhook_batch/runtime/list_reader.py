@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 #: The seconds between two looks at a list. The flushes that gather meanwhile share their queries,
 #: so a shorter time would send events sooner, but cost more CPU for each.
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.06
 
 
 class _HeldLease(NamedTuple):

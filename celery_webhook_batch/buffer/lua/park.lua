@@ -22,6 +22,7 @@ if args.ticket and args.ticket ~= state.ticket then return reply('done') end
 run_even_if_full()
 discard_ticket()
 set_state('parked', 1)
+redis.call('DEL', feeder_key) -- The flush opened the window, and will not fill it.
 shrink_window(0)
 -- A small wave stays, so that an operator can still see, skip or split the stuck batch. A claimed
 -- wave stays even if the claim has expired, since any of its batches may have been accepted.

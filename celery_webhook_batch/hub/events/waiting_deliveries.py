@@ -53,7 +53,9 @@ def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, Nex
     # Always read the first waiting rows, and never resume from a remembered row id: row ids are not
     # in commit order.
     limits = {space.app_id: len(space.known) + space.events + 1 for space in spaces}
-    oldest_first = hub.store.running_recoveries(limits.keys())
+    oldest_first = hub.store.running_recoveries(
+        [space.app_id for space in spaces if space.may_be_recovering]
+    )
     recoveries = {job.app_id: job for job in reversed(oldest_first)}
     waiting = hub.store.waiting(limits)
     advanced = {

@@ -64,6 +64,24 @@ class Endpoints:
     def endpoints(self, app_ids: Collection[str]) -> list[EndpointRecord]:
         return self._by_app_ids(app_ids, "")
 
+    def endpoints_to_flush(
+        self, app_ids: Collection[str]
+    ) -> tuple[list[EndpointRecord], set[str], bool]:
+        """Return these endpoints, and in the same query what else a flush must know.
+
+        The second result has the app ids with a running recovery job. The third says whether any
+        erasure is unfinished.
+        """
+        columns = [*_COLUMNS, ":recovering", "EXISTS (SELECT 1 FROM @erasures)"]
+        rest, wanted = f"{_FROM} WHERE :among", set(app_ids)
+        rows = self.db.select_among(columns, rest, "app_id", wanted, recovering=_RECOVERING)
+        records = self._records([row[:-2] for row in rows])
+        return (
+            [endpoint for endpoint in records if endpoint.app_id in wanted],
+            {row[FIELDS.index("app_id")] for row in rows if row[-2]},
+            any(row[-1] for row in rows),
+        )
+
     def lock_endpoints(self, app_ids: Collection[str], *, wait: bool) -> list[EndpointRecord]:
         """Lock these endpoints' rows until the transaction ends, and return the endpoints.
 
