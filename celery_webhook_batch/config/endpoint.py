@@ -229,9 +229,8 @@ class Endpoint:
 
     def warnings(self, request_format: Format) -> list[str]:
         """Return a message for each weakness of the endpoint's secrets, such as a short key."""
-        weaknesses = (
-            secrets.weaknesses(self.secret) if not request_format.sign and self.keys else ()
-        )
+        keys = () if request_format.sign else self.keys
+        weaknesses = secrets.weaknesses(self.secret, keys) if keys else ()
         return [f"A secret for {self.location.origin} {weakness}." for weakness in weaknesses]
 
     def __repr__(self) -> str:

@@ -131,12 +131,13 @@ def endpoint_id(app_id: AppId) -> str:
     return f"app_{hashlib.sha256(name.encode()).hexdigest()[:32]}" if "." in name else name
 
 
-def weaknesses(secret: object) -> Iterator[str]:
+def weaknesses(secret: object, keys: tuple[Key, ...] = ()) -> Iterator[str]:
     """Yield a phrase for each weakness in one or more secrets, which must be valid.
 
     The caller completes each phrase, such as "has a key of 8 bytes, ...", by adding its subject.
+    Pass the secrets' `keys` if they are decoded already.
     """
-    for text, key in zip(as_list(secret), signing_keys(secret), strict=True):
+    for text, key in zip(as_list(secret), keys or signing_keys(secret), strict=True):
         if isinstance(key, bytes) and len(key) < _SHORTEST_KEY:
             yield f"has a key of {len(key)} bytes, and the specification asks for {_SHORTEST_KEY}"
         if re.search(r"[^A-Za-z0-9+/=\s]", without_prefix(text)):
