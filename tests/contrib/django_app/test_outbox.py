@@ -65,7 +65,8 @@ def test_a_transactions_events_go_together(site, relay):
     with transaction.atomic():
         for n in range(20):
             buffer_event("acme" if n % 2 else "globex", n)
-    assert relay.chunks - before == 2  # The appends, and the release of their receipts.
+    # The appends, the new flush for the due list, and the release of the appends' receipts.
+    assert relay.chunks - before == 3
 
 
 @pytest.mark.parametrize("using", ["default", "other"])
