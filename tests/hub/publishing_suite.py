@@ -141,3 +141,11 @@ class TestCatalogue:
         project.add_endpoint()
         project.publish(1, event_type="Order.Paid")
         assert [event.event_type for event in project.events()] == ["order.paid"]
+
+
+class TestTheRowsOfAnEvent:
+    def test_deliveries_are_numbered_in_the_order_of_the_endpoints(self, project):
+        """Pages list an event's deliveries in that order."""
+        app_ids = [project.add_endpoint() for _ in range(8)]
+        project.publish(1)
+        assert project.store.db.column("SELECT endpoint_id FROM @deliveries ORDER BY id") == app_ids

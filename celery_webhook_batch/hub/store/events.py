@@ -117,21 +117,23 @@ class Events:
                 )
 
 
-def _states(audience: Iterable[Subscriber]) -> dict[str, State]:
-    """Return the state in which a new event's delivery begins at each endpoint, by app id."""
-    return {endpoint.app_id: "waiting" if endpoint.enabled else "not_sent" for endpoint in audience}
+def _states(audience: Iterable[Subscriber]) -> list[tuple[str, State]]:
+    """Return each endpoint's app id, with the state in which a new event's delivery begins."""
+    return [
+        (endpoint.app_id, "waiting" if endpoint.enabled else "not_sent") for endpoint in audience
+    ]
 
 
 def _insert(
-    db: Database, rows: Sequence[dict[str, Any]], states: Mapping[str, Mapping[str, State]]
+    db: Database, rows: Sequence[dict[str, Any]], states: Mapping[str, Sequence[tuple[str, State]]]
 ) -> None:
     """Insert events and their deliveries. `states` has each event's deliveries, by its event id."""
     if db.dialect.chains_inserts:
         db.run(
             "WITH event AS (:insertion RETURNING id, event_id) "
             "INSERT INTO @deliveries (event_id, endpoint_id, state, generation) "
-            "SELECT id, key, value, 0 "
-            "FROM event, jsonb_each_text(CAST(:states AS jsonb) -> event_id)",
+            "SELECT id, pair ->> 0, pair ->> 1, 0 "
+            "FROM event, jsonb_array_elements(CAST(:states AS jsonb) -> event_id) AS pair",
             insertion=db.dialect.insertion("events", rows),
             states=json.dumps(states),
         )
@@ -139,7 +141,7 @@ def _insert(
     deliveries = (
         {"event_id": position, "endpoint_id": app_id, "state": state, "generation": 0}
         for event_id, position in db.insert_by_key("events", rows, "event_id").items()
-        for app_id, state in states[event_id].items()
+        for app_id, state in states[event_id]
     )
     for page in pages(deliveries):
         db.insert("deliveries", page)
