@@ -66,8 +66,10 @@ def test_a_worker_sends_each_mail_once(site, receiver):
             {"BACKEND": "django.template.backends.django.DjangoTemplates", "APP_DIRS": True}
         ],
     )
-    receiver.fail(503, times=10)
+    receiver.fail(503)
     site.django(PUBLISH.format(receiver, "/", 1)).check()
+    worker.wait_for_output("is failing")
+    receiver.succeed()
     worker.wait_for_output("works again")
     assert worker.output().count("is failing") == 1
 

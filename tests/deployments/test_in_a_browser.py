@@ -120,6 +120,8 @@ def test_a_customer_finds_and_mends_a_failing_endpoint(shop):
     expect(page.get_by_role("status")).to_have_text("Saved.")
     [first, *_] = receiver.wait_for(14, "/mended")
     wait_until(lambda: page.reload() and "Waiting\n0" in page.inner_text("#health"))
+    # The events' own states follow once the worker has written them to the database.
+    wait_until(lambda: page.reload() and not page.locator(".rows .badge.waiting").count())
     page.get_by_label("Also send events that were already delivered").check()
     press("Recover")
     receiver.wait_for(28, "/mended")
