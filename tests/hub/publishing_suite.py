@@ -8,7 +8,7 @@ from celery_webhook_batch import InvalidEvent, flush_app, operations, recover
 from celery_webhook_batch.hub.errors import InvalidEndpoint
 from tests.support.docs import run_example
 
-from .support import deliver
+from .support import IS_POSTGRES, deliver
 
 CATALOGUE = {"order.paid": {"description": "Paid.", "example": {"order": 1}}, "order.sent": {}}
 
@@ -70,13 +70,16 @@ class TestPublishing:
         def queries_of_a_call(tenant):
             with record_statements() as statements, project.store.atomic():
                 project.publish(1, tenant=tenant)
-            return sum(statement.startswith(("SELECT", "INSERT")) for statement in statements)
+            return sum(
+                statement.startswith(("SELECT", "INSERT", "WITH")) for statement in statements
+            )
 
         project.add_endpoint("one")
         for _ in range(40):
             project.add_endpoint("many")
         project.publish(*range(100), tenant="many")
-        assert list(map(queries_of_a_call, ["none", "one", "many"])) == [1, 3, 3]
+        queries = 2 if IS_POSTGRES else 3  # PostgreSQL inserts into both tables at once.
+        assert list(map(queries_of_a_call, ["none", "one", "many"])) == [1, queries, queries]
         assert project.events(tenant="none") == []
 
     def test_an_idempotency_key_counts_once_for_each_tenant(self, project):

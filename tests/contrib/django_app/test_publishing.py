@@ -14,6 +14,7 @@ from celery_webhook_batch import InvalidEvent, UnknownApp, connect, operations
 from celery_webhook_batch.contrib.django import apublish, apublish_many, publish, publish_many
 from celery_webhook_batch.testing import capture_events
 from tests.contrib.django_app.helpers import data, deliver
+from tests.hub.support import IS_POSTGRES
 from tests.support.docs import run_example
 
 
@@ -41,7 +42,8 @@ def test_publish_adds_no_query_to_those_of_the_hub(make_endpoint, record_stateme
     make_endpoint()
     with record_statements() as statements, transaction.atomic():
         publish("a", 1, tenant="t")
-    assert sum(statement.startswith(("SELECT", "INSERT")) for statement in statements) == 3
+    queries = sum(statement.startswith(("SELECT", "INSERT", "WITH")) for statement in statements)
+    assert queries == (2 if IS_POSTGRES else 3)
 
 
 def test_async_calls_keep_their_place_among_the_others(site, make_endpoint):
