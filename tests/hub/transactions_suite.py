@@ -1,6 +1,5 @@
 """What the store does in a caller's transaction, and when the database fails or hangs."""
 
-import os
 import threading
 import time
 from contextlib import ExitStack, nullcontext, suppress
@@ -23,9 +22,8 @@ from celery_webhook_batch.hub.store.schema import TABLES
 from celery_webhook_batch.operations.doctor import diagnose
 from harness.relay import Relay
 
-from .support import deliver, deliver_until, needs_postgres, needs_row_locks
+from .support import IS_POSTGRES, deliver, deliver_until, needs_postgres, needs_row_locks
 
-IS_POSTGRES = os.environ.get("TEST_DATABASE") == "postgres"
 #: Stands for a row that the application itself writes.
 OWN_ROW = "INSERT INTO webhook_batch_linkrevocation (digest, until) VALUES ('own', 0)"
 

@@ -4,6 +4,7 @@ import datetime
 import inspect
 
 import pytest
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
@@ -124,6 +125,7 @@ def test_a_querysets_period_takes_dates_and_text(make_endpoint, spelling, is_aft
     make_endpoint()
     publish("a", 1, tenant="t")
     noon = datetime.datetime(2026, 6, 1, 12, tzinfo=datetime.timezone.utc)
+    noon = noon if settings.USE_TZ else timezone.make_naive(noon)
     WebhookEvent.objects.update(created_at=noon, prunable_from=noon)
     for events in (history.events, TenantWebhooks("t").events):
         assert events(until=spelling).exists() == is_after_the_event
