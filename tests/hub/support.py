@@ -19,6 +19,7 @@ from harness.processes import wait_until
 
 LONG_AGO = "2020-01-01"
 _HAS_A_SERVER = bool(os.environ.get("TEST_DATABASE"))
+IS_POSTGRES = os.environ.get("TEST_DATABASE") == "postgres"
 _LIST_TABLES = (
     "SELECT table_name FROM information_schema.tables WHERE table_schema IN ('public', 'shop')"
     if _HAS_A_SERVER
@@ -50,7 +51,7 @@ def mails(project):
 
 
 def needs_postgres(test):
-    test.__test__ = os.environ.get("TEST_DATABASE") == "postgres"
+    test.__test__ = IS_POSTGRES
     return test
 
 
