@@ -29,10 +29,15 @@ RETURNING id, url, body
 FLOOR_FINISH = "UPDATE floor_job SET state = 'delivered' WHERE id = ANY($1)"
 
 
-async def post(session, url, body):
-    async with session.post(url, data=body, headers=signed_headers(body)) as response:
-        await response.read()
-        response.raise_for_status()
+async def post(session, url, body, may_retry=True):
+    try:
+        async with session.post(url, data=body, headers=signed_headers(body)) as response:
+            await response.read()
+            response.raise_for_status()
+    except aiohttp.ClientConnectionError:  # The host closed an idle connection just then.
+        if not may_retry:
+            raise
+        await post(session, url, body, may_retry=False)
 
 
 async def run_pgqueuer(database, session):
