@@ -136,3 +136,8 @@ local function new_webhook_id(seed)
   local digest = redis.sha1hex(seed .. ' ' .. clock[1] .. ' ' .. clock[2])
   return string.format('msg_%08x%03x%s', clock[1], now % 1000, string.sub(digest, 1, 21))
 end
+
+-- Return the size of the events that are in the wave or on the waiting list.
+local function undelivered_bytes()
+  return state_number('bytes') - state_number('dead_bytes')
+end

@@ -30,17 +30,13 @@ local function next_limits()
   return math.min(args.max_events, narrowed or args.max_events), size
 end
 
--- Return the size of the waiting events. While there is a wave, its events are counted too.
-local function waiting_bytes()
-  return state_number('bytes') - state_number('dead_bytes')
-end
-
 -- Return as many of the first waiting entries as fit the limits, but at least one. Also return the
 -- size of their joined JSON. `waiting` is the length of the list.
 local function longest_prefix(waiting, max_events, max_size)
   max_events = math.min(max_events, waiting)
   -- Read about as much as will fit: events may be megabytes each.
-  local step = math.min(1024, math.floor(max_size * waiting / math.max(waiting_bytes(), 1)) + 1)
+  local step = math.min(1024,
+    math.floor(max_size * waiting / math.max(undelivered_bytes(), 1)) + 1)
   local taken, count, size = {}, 0, -1
   while count < max_events do
     local page = redis.call('LRANGE', events_key, count, math.min(count + step, max_events) - 1)

@@ -55,11 +55,6 @@ local function put_back(wave, is_chosen)
   count_move()
 end
 
--- Return the size of the events that are in the wave or on the waiting list.
-local function undelivered_bytes()
-  return state_number('bytes') - state_number('dead_bytes')
-end
-
 -- Remove the event log's deliveries from the end of the waiting list, until the undelivered events
 -- take at most `most_bytes`. The deliveries still wait in the database, and a later flush copies
 -- them again. This stops at an event from buffer_event, of which Redis has the only copy.

@@ -57,7 +57,7 @@ if wave.serial then clear_state('refused_since') end
 if state.ticket then discard_ticket() end
 local max_events, max_size = next_limits()
 local is_full = state_number('replay') > 0 or waiting >= max_events
-  or waiting_bytes() + waiting - 1 >= max_size
+  or undelivered_bytes() + waiting - 1 >= max_size
 local fields
 if not state.paused and (args.wanted == 'any' or (args.wanted == 'full' and is_full)) then
   fields = claim_next(waiting)

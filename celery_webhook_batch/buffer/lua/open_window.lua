@@ -20,7 +20,7 @@ local refs = redis.call('SMEMBERS', rows_key)
 return reply('open', {
   rows = table.concat(refs, ' '),
   unrecorded = #refs > 0 and #refs - count_pending_deliveries(),
-  bytes = state_number('bytes') - state_number('dead_bytes'),
+  bytes = undelivered_bytes(),
   draining = not state.failures and redis.call('GET', pace_key),
   lacks_probe = state.refused_since and redis.call('EXISTS', events_key) == 0 and 1,
 })
