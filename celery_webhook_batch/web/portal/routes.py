@@ -15,7 +15,7 @@ from ...hub.tenants import languages
 from ...hub.tenants.links import Grant
 from ..error_reports import conceal_body
 from ..http_messages import Project, WebRequest, WebResponse
-from . import access, endpoint_actions, endpoint_pages, event_pages, reference_pages
+from . import access, edit_page, endpoint_actions, endpoint_pages, event_pages, reference_pages
 from .paths import PATHS
 from .visit import PageRequest
 
@@ -43,9 +43,9 @@ _PAGES = {
     "stylesheet": _Page(reference_pages.stylesheet, "anyone"),
     "catalogue": _Page(reference_pages.catalogue, "readers"),
     "verifying": _Page(reference_pages.verifying, "readers"),
-    "add": _Page(endpoint_actions.edit, "writers", _GET_AND_POST),
+    "add": _Page(edit_page.edit, "writers", _GET_AND_POST),
     "endpoint": _Page(endpoint_pages.detail, "readers"),
-    "edit": _Page(endpoint_actions.edit, "writers", _GET_AND_POST),
+    "edit": _Page(edit_page.edit, "writers", _GET_AND_POST),
     "secret": _Page(endpoint_pages.secret, "writers"),
     "test": _Page(endpoint_actions.send_test, "writers", _POST),
     "recover": _Page(endpoint_actions.recover, "writers", _POST),
