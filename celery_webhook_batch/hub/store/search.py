@@ -43,6 +43,14 @@ class Searches:
             matches=self.event_condition(search),
         )
 
+    def newest_events(self, tenant: str | None, limit: int) -> Rows:
+        """Return the row id, type and size in bytes of the tenant's latest events, newest first.
+
+        If `tenant` is `None`, the events are those of all tenants.
+        """
+        columns = Sql("event.id, event.event_type, event.size")
+        return self._newest_matches(columns, EventSearch(tenant=tenant), limit, None)
+
     def find_events(
         self,
         search: EventSearch,

@@ -1,0 +1,51 @@
+"""Counts how many of a tenant's latest events an endpoint's event types and filter would match."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from ...config import catalogue
+from ..context import HubContext
+from .filters import FilterMatcher
+
+#: The most events that one count examines.
+MOST_EVENTS = 1000
+#: The most bytes of JSON that one count reads, unless the first event that it reads is larger.
+MOST_BYTES = 2 * 2**20
+
+
+class RecentMatches(NamedTuple):
+    """How many of the latest stored events matched, and how many were examined."""
+
+    matched: int
+    #: Zero means that no event is stored, which says nothing about the types or the filter.
+    examined: int
+
+
+def count_recent_matches(
+    hub: HubContext,
+    tenant: str | None,
+    event_types: Sequence[str],
+    filter: Mapping[str, Any] | None,
+) -> RecentMatches:
+    """Count the tenant's latest stored events that an endpoint with these fields would get.
+
+    `event_types` and `filter` must be validated, as a stored endpoint's are. If `tenant` is `None`,
+    all tenants' events are examined. The examined events are always the newest, with no gaps. An
+    event's JSON is read only if its type matches and there is a filter.
+    """
+    is_wanted_type = cache(partial(catalogue.matches, list(event_types)))
+    examined, positions, bytes_to_read = 0, list[int](), 0
+    for position, event_type, size in hub.store.newest_events(tenant, MOST_EVENTS):
+        if is_wanted_type(event_type):
+            bytes_to_read += size if filter else 0
+            if positions and bytes_to_read > MOST_BYTES:
+                break
+            positions.append(position)
+        examined += 1
+    if not filter:
+        return RecentMatches(len(positions), examined)
+    events = hub.store.events_at(positions).values()
+    matched = sum(FilterMatcher(event.body, event.tenant).passes(filter) for event in events)
+    erased_meanwhile = len(positions) - len(events)
+    return RecentMatches(matched, examined - erased_meanwhile)
