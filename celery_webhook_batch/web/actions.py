@@ -198,7 +198,7 @@ ACTIONS = {
     ),
     "retry": Action(
         tr_later("Retry now"),
-        lambda _, health: health.state == "failing",
+        lambda _, health: health.state == "failing" and not health.has_failed_test,
         _service_call("retry", tr_later("Retrying now.")),
     ),
     "resume": Action(

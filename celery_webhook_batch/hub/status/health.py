@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ...base.encoding import is_endpoint_id
 from ...base.language import number, tr, tr_count, tr_later
 from ...base.text import format_duration, sentences
+from ...buffer.failed_tests import FailedTest
 from ...buffer.inspection import AppStatus
 from ...config.settings import Settings
 from ...errors import DatabaseUnavailable, WebhookBatchError
@@ -23,7 +24,7 @@ from ..history.attempt_errors import SENDER_PROBLEM, for_customers
 from ..jobs import recovering
 from ..records import DeliveryCounts
 from ..search.search_terms import published_id
-from . import statuses
+from . import pings, statuses
 
 LABELS = {
     "healthy": tr_later("Healthy"),
@@ -65,10 +66,14 @@ class Health(NamedTuple):
     refuses_one_event: bool = False
     #: The id of the refused event, if the event came from `publish`.
     refused_event_id: str | None = None
+    #: The webhook id of the stuck request, if there is one.
+    stuck_webhook_id: str | None = None
+    #: Whether the state is "failing" only because the last test event failed.
+    has_failed_test: bool = False
 
     @property
     def label(self) -> str:
-        return tr(LABELS[self.state])
+        return tr("Test failed") if self.has_failed_test else tr(LABELS[self.state])
 
     @property
     def has_set_aside(self) -> bool:
@@ -139,15 +144,17 @@ def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) 
     be read are `None`. With `staff`, the explanations are worded for staff and show errors in full.
     """
     app_ids, delivery_counts, not_sent = [endpoint.app_id for endpoint in endpoints], {}, {}
+    pushed_to = [endpoint for endpoint in endpoints if not endpoint.polls]
     try:
-        push_app_ids = [endpoint.app_id for endpoint in endpoints if not endpoint.polls]
+        push_app_ids = [endpoint.app_id for endpoint in pushed_to]
         live_statuses = (
             {status.app_id: status for status in statuses.read_statuses(hub, push_app_ids)}
             if push_app_ids
             else {}
         )
+        failed_tests = pings.failures(hub, pushed_to) if pushed_to else {}
     except WebhookBatchError:
-        live_statuses = {}
+        live_statuses, failed_tests = {}, {}
     live_statuses = {
         app_id: status for app_id, status in live_statuses.items() if is_endpoint_id(app_id)
     }
@@ -167,6 +174,8 @@ def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) 
             else _baseline(live, stored_counts)
         )
         health = _diagnose(hub, endpoint, live, counts, staff)
+        if health.state == "healthy" and (test := failed_tests.get(endpoint.app_id)):
+            health = _with_failed_test(health, test, staff)
         healths.append(health._replace(not_sent=not_sent.get(endpoint.app_id)))
     return healths
 
@@ -179,7 +188,23 @@ def _baseline(live: AppStatus | None, stored_counts: DeliveryCounts) -> Health:
     if live is None:
         return Health("unknown", tr(_NO_LIVE_STATUS), tr(_EVENTS_ARE_KEPT), at_least=stored_counts)
     is_stuck = bool(live.attempts) or live.is_unrendered
-    return Health("healthy", "", "", live.events, live.dead_events, is_stuck)
+    health = Health("healthy", "", "", live.events, live.dead_events, is_stuck)
+    return health._replace(stuck_webhook_id=live.webhook_id) if is_stuck else health
+
+
+def _with_failed_test(health: Health, test: FailedTest, staff: bool) -> Health:
+    """Return the health of an endpoint whose only problem is that its last test event failed."""
+    why = tr(
+        "The last test event failed {time} ago: {error}.",
+        time=format_duration(max(time.time() - test.time, 0)),
+        error=(test.result if staff else for_customers(test.result)).rstrip("."),
+    )
+    what_next = tr("A test event is not tried again. New events are sent as usual.")
+    return health._replace(state="failing", why=why, what_next=what_next, has_failed_test=True)
+
+
+def _describe_longest_wait(seconds: float) -> str:
+    return tr("An event has been waiting for {time}.", time=format_duration(seconds))
 
 
 def _poller_health(
@@ -193,9 +218,7 @@ def _poller_health(
         ago = format_duration(max((now - endpoint.polled_at).total_seconds(), 0))
         why = tr("This endpoint last polled {time} ago.", time=ago)
         if state == "late":
-            why = sentences(
-                why, tr("The oldest waiting event is {age} old.", age=format_duration(waited))
-            )
+            why = sentences(why, _describe_longest_wait(waited))
     what_next = tr_count(
         "Events wait until you acknowledge them. The endpoint is disabled if it does not poll "
         "for {count} day.",
@@ -270,7 +293,7 @@ def _diagnose(
         if staff:
             remedy = "Waive the verification, or add its host to webhook_batch_verified_hosts."
         return health("unverified", why, sentences(remedy, tr(_EVENTS_ARE_KEPT)))._replace(
-            is_stuck=False
+            is_stuck=False, stuck_webhook_id=None
         )
     if endpoint.is_unverified:
         why = tr(
@@ -289,7 +312,7 @@ def _diagnose(
             "unverified",
             sentences(why, endpoint.last_error and describe_failure(endpoint.last_error)),
             what_next,
-        )._replace(is_stuck=False)
+        )._replace(is_stuck=False, stuck_webhook_id=None)
     if not is_endpoint_id(endpoint.app_id):
         why = tr(
             "There is a problem: {problem}.",
@@ -317,10 +340,7 @@ def _diagnose(
         why = describe_failure(error) if error else tr("Requests to this endpoint are failing.")
         return health("failing", sentences(why, tr(_NO_LIVE_STATUS)), tr(_EVENTS_ARE_KEPT))
     if live and (live.oldest_age or 0) > _LATE_AFTER:
-        why = tr(
-            "The oldest waiting event is {age} old.", age=format_duration(live.oldest_age or 0)
-        )
-        return health("late", why, tr(_EVENTS_ARE_KEPT))
+        return health("late", _describe_longest_wait(live.oldest_age or 0), tr(_EVENTS_ARE_KEPT))
     return baseline
 
 

@@ -24,6 +24,8 @@ from .sql import Sql
 
 #: Well under SQLite's limit on the parts of a UNION.
 _ENDPOINTS_IN_A_QUERY = 128
+#: How many waiting deliveries are read to find the longest wait, if the first was queued again.
+_DELIVERIES_READ_FOR_AGE = 1000
 _WITH_EVENTS = "FROM @deliveries AS delivery JOIN @events AS event ON event.id = delivery.event_id"
 _WAITING_COLUMNS = (
     *("delivery.endpoint_id", "event.event_id", "delivery.generation", "delivery.is_replay"),
@@ -83,7 +85,7 @@ def _first_waiting(app_id: Any, limit: Any) -> Sql:
     # No state sorts after 'waiting', so `>=` means `=`. With a real `=`, the planner may walk the
     # index on `event_id` alone.
     return Sql(
-        "SELECT endpoint_id, event_id, generation, is_replay FROM @deliveries "
+        "SELECT endpoint_id, event_id, generation, is_replay, resent_at FROM @deliveries "
         "WHERE endpoint_id = :app_id AND state >= 'waiting' ORDER BY state, event_id LIMIT :limit",
         app_id=app_id,
         limit=limit,
@@ -140,12 +142,12 @@ class Deliveries(Events):
 
     def tallies(self, app_ids: Collection[str]) -> dict[str, DeliveryCounts]:
         """Count each endpoint's waiting and set-aside deliveries. Omit endpoints with neither."""
-        counts = _count("waiting"), _count("set_aside"), first_position(self.db, "waiting")
+        counts = _count("waiting"), _count("set_aside")
         rows = [row for row in self._for_endpoints(app_ids, *counts) if row[1] or row[2]]
-        times = self._publication_times({row[3] for row in rows if row[3]})
+        since = self._waiting_since([app_id for app_id, waiting, _ in rows if waiting])
         return {
-            app_id: DeliveryCounts(waiting, set_aside, times.get(first))
-            for app_id, waiting, set_aside, first in rows
+            app_id: DeliveryCounts(waiting, set_aside, since.get(app_id))
+            for app_id, waiting, set_aside in rows
         }
 
     def not_sent(self, app_ids: Collection[str]) -> dict[str, int]:
@@ -240,6 +242,28 @@ class Deliveries(Events):
         columns = ["app_id", *(f":{name}" for name in named)]
         rest = "FROM @endpoints AS endpoint WHERE :among"
         return self.db.select_among(columns, rest, "app_id", app_ids, **named)
+
+    def _waiting_since(self, app_ids: Collection[str], limit: int = 1) -> dict[str, datetime]:
+        """Return since when each endpoint's longest-waiting delivery has waited, by app id.
+
+        A delivery waits from its event's publication, or else from when it was queued again. If the
+        first delivery was queued again, a later one may have waited longer, so more are read.
+        """
+        since: dict[str, datetime] = {}
+        queued_again = set()
+        for page in pages(app_ids, _ENDPOINTS_IN_A_QUERY):
+            for app_id, resent_at, created_at in self.db.select(
+                ["delivery.endpoint_id", "delivery.resent_at", "event.created_at"],
+                "FROM (:firsts) AS delivery JOIN @events AS event ON event.id = delivery.event_id",
+                firsts=self.db.dialect.for_each(_first_waiting, dict.fromkeys(page, limit)),
+            ):
+                queued_at: datetime = resent_at or created_at
+                since[app_id] = min(queued_at, since.get(app_id, queued_at))
+                if resent_at and limit == 1:
+                    queued_again.add(app_id)
+        if queued_again:
+            since |= self._waiting_since(queued_again, _DELIVERIES_READ_FOR_AGE)
+        return since
 
     def _publication_times(self, positions: Collection[int]) -> dict[int, datetime]:
         rest = "FROM @events AS event WHERE :among"

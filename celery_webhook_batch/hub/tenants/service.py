@@ -33,7 +33,7 @@ from ..records import LoggedEvent, Recovery, State, digest
 from ..search import event_search
 from ..search.event_search import NOT_GIVEN, HasAppId, HasEventId, NotGiven, Time
 from ..search.search_terms import EventSearch, id_query, published_id
-from ..status import health
+from ..status import health, pings
 from ..status.health import Health
 from .fields import CustomerFields, EndpointFields, StaffOptions
 from .limits import DEFAULT_LIMITS, limited_search, rate_limited
@@ -213,15 +213,20 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
             except WrongState:
                 raise WrongState(tr("No request is waiting to be tried again just now.")) from None
 
-    def skip(self, app_id: str, event_id: str | None = None) -> Change:
+    def skip(
+        self, app_id: str, event_id: str | None = None, *, webhook_id: str | None = None
+    ) -> Change:
         """Dead-letter the events of the failing request, so that later events can be sent.
 
         With `event_id`, raise `WrongState` unless the endpoint is currently refusing that event.
+        With `webhook_id`, raise `WrongState` unless that request is the failing one.
         """
         endpoint = _require_requests(require_enabled(self._record_unless_held(app_id)))
         [status] = self._hub.runtime.inspection.statuses([app_id])
         if event_id and event_id != published_id(status.refused_event or ""):
             raise WrongState(tr("That event no longer holds up the others."))
+        if webhook_id is not None and webhook_id != status.webhook_id:
+            raise WrongState(tr("That request no longer holds up the others. Nothing was skipped."))
         with self._rate_limited("retries and resends"):
             try:
                 return operator_actions.act(self._hub, "skip", endpoint, id=status.webhook_id)
@@ -278,6 +283,7 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
             text = tr("The endpoint's format cannot make that test event.")
             why = f"{text[:-1]}: {str(error).rstrip('.')}."
             raise WrongState(why if self.staff else text) from None
+        pings.note_result(self._hub, endpoint, attempt)
         return replace(attempt, error=self.explain(attempt.error)) if attempt.error else attempt
 
     def verify(self, app_id: str) -> str | None:
