@@ -18,7 +18,7 @@ from ..hub.endpoints.changes import require_enabled
 from ..hub.endpoints.formats import guide
 from ..hub.endpoints.record import EndpointFacts
 from ..hub.records import digest
-from ..hub.status.health import Health
+from ..hub.status.health import Health, is_held_by_staff
 from ..hub.tenants.service import TenantWebhooks
 
 Service = TenantWebhooks[Any, Any, Any, Any]
@@ -48,6 +48,8 @@ class Action(NamedTuple):
     #: The text of the confirmation page. An action with no warning is carried out at once.
     warning: str = ""
     is_for_staff: bool = False
+    #: The warning for a polling endpoint, if `warning` speaks of requests or of a receiver.
+    polling_warning: str = ""
 
 
 def is_first_confirmation(hub: HubContext, token: str | None) -> bool:
@@ -65,6 +67,8 @@ def describe_hold(service: Service, app_id: str) -> str:
     Callers append the sentence to messages such as "3 events will be sent."
     """
     state = service.health(app_id).state
+    if state == "disabled":
+        return tr("Nothing is sent until the endpoint is enabled.")
     if state == "unverified":
         return tr("This endpoint gets no event until its URL is verified.")
     is_held = state in ("paused", "gone")
@@ -76,6 +80,12 @@ def describe_queued(service: Service, app_id: str, count: int) -> str:
     sent = tr_count(
         "{count} event will be sent.", "{count} events will be sent, oldest first.", count
     )
+    if service.endpoint(app_id).polls:
+        sent = tr_count(
+            "{count} event is queued for you to fetch.",
+            "{count} events are queued for you to fetch.",
+            count,
+        )
     return sentences(sent, describe_hold(service, app_id))
 
 
@@ -110,6 +120,38 @@ def _service_call(method: str, message: str, *arguments: object) -> Callable[[Se
         return tr(message)
 
     return run
+
+
+def _pause(service: Service, app_id: str) -> str:
+    """Pause the endpoint, and return a message that says what becomes of new events.
+
+    A disabled endpoint misses new events whether or not it is paused. Only staff have a reason to
+    pause one: the customer then cannot start it again.
+    """
+    endpoint = service.endpoint(app_id)
+    if not (endpoint.enabled or service.staff or is_held_by_staff(endpoint)):
+        raise WrongState(
+            tr("This endpoint is disabled, so it was not paused. New events are not sent.")
+        )
+    service.pause(app_id)
+    endpoint = service.endpoint(app_id)
+    if not endpoint.enabled:
+        return tr("Paused. The endpoint is also disabled, so new events are not sent.")
+    if endpoint.polls:
+        return tr("Paused. New events are kept, and can be fetched once the endpoint is resumed.")
+    return sentences(
+        tr("Paused. New events are kept, and are sent when the endpoint is resumed."),
+        tr("This endpoint gets no event until its URL is verified.") * endpoint.is_unverified,
+    )
+
+
+def _resume(service: Service, app_id: str) -> str:
+    service.resume(app_id)
+    if hold_note := describe_hold(service, app_id):
+        return sentences(tr("Resumed."), hold_note)
+    if service.endpoint(app_id).polls:
+        return tr("Resumed. The waiting events can be fetched again.")
+    return tr("Resumed. The waiting events are sent in order.")
 
 
 def _enable(service: Service, app_id: str) -> str:
@@ -204,7 +246,7 @@ ACTIONS = {
     "resume": Action(
         tr_later("Resume"),
         lambda _, health: health.state in ("paused", "gone"),
-        _service_call("resume", tr_later("Resumed. The waiting events are sent in order.")),
+        _resume,
     ),
     "catch-up": Action(
         tr_later("Enable, and send the missed events first"),
@@ -245,15 +287,12 @@ ACTIONS = {
         lambda service, app_id: describe_skip(service, service.skip(app_id)),
         "The stuck request's events are kept, and later events go ahead of them. You can send them "
         "again afterwards.",
-        is_for_staff=True,  # A customer can skip only a single refused event.
+        is_for_staff=True,  # The portal has its own form, which names the stuck request.
     ),
     "pause": Action(
         tr_later("Pause"),
         lambda _, health: health.state not in ("paused", "disabled"),
-        _service_call(
-            "pause",
-            tr_later("Paused. New events are kept, and are sent when the endpoint is resumed."),
-        ),
+        _pause,
     ),
     "disable": Action(
         tr_later("Disable"),
@@ -282,6 +321,10 @@ ACTIONS = {
             "Requests are signed with both the new and the old secret for 24 hours, which leaves "
             "time to update the receiver."
         ),
+        polling_warning=tr_later(
+            "You can poll with both the new and the old secret for 24 hours, which leaves time to "
+            "update your program."
+        ),
     ),
     "rotate-now": Action(
         tr_later("Replace a leaked secret"),
@@ -294,6 +337,10 @@ ACTIONS = {
         tr_later(
             "The old secret ends now. The receiver will refuse requests until it has the new one, "
             "and their events wait meanwhile."
+        ),
+        polling_warning=tr_later(
+            "The old secret ends now. Your program cannot poll until it has the new secret, and "
+            "the events wait meanwhile."
         ),
     ),
     "to-ed25519": Action(
@@ -333,6 +380,9 @@ ACTIONS = {
         tr_later(
             "A receiver that has only the old secret will refuse requests until it has the new one."
         ),
+        polling_warning=tr_later(
+            "A program that has only the old secret cannot poll until it has the new one."
+        ),
     ),
 }
 SECRET_ACTIONS = ("rotate", "rotate-now", "to-ed25519", "to-shared", "end-old")
@@ -344,12 +394,23 @@ def warning(settings: Settings, name: str, endpoints: Iterable[EndpointFacts]) -
     If the action rotates the secret, the warning includes any advice on rotation that the
     endpoints' request formats have.
     """
-    notes = {
-        guide(settings, endpoint.format_name).rotation_note
-        for endpoint in endpoints
-        if name == "rotate"
-    }
-    return sentences(tr(ACTIONS[name].warning), *sorted(notes))
+    action, warnings, notes = ACTIONS[name], set(), set()
+    for endpoint in endpoints:
+        warnings.add(tr((endpoint.polls and action.polling_warning) or action.warning))
+        if name == "rotate" and not endpoint.polls:
+            notes.add(guide(settings, endpoint.format_name).rotation_note)
+    return sentences(*sorted(warnings), *sorted(notes))
+
+
+def is_outdated(settings: Settings, service: Service, name: str, endpoint: EndpointFacts) -> bool:
+    """Return whether `name` is an action on the secret that the endpoint's page no longer offers.
+
+    An old browser tab can still ask for such an action, which would replace a secret needlessly.
+    The other actions check the endpoint's state themselves.
+    """
+    return name in SECRET_ACTIONS and name not in offered(
+        settings, endpoint, service.health(endpoint.app_id), staff=service.staff
+    )
 
 
 def offered(

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 from html import unescape
 
 import pytest
@@ -79,25 +80,21 @@ class TestPollingOverHttp:
         assert (len(first["events"]), first["has_more"]) == (1, True)
         assert fields_named(poll(secret, ack=first["cursor"][1:])) == (422, ["ack"])
 
-    def test_the_portal_adds_one_and_its_curl_line_works(self, portal, api):
+    def test_the_portal_adds_one_and_its_example_fetches_each_event_once(self, portal, api):
         customer = portal.customer()
         assert "Add a polling endpoint" in customer.read("home")
         form = {"form_token": customer.token, "description": "Nightly"}
         page = customer.post("/webhooks/endpoints/new/?kind=poll", data=form).text
-        assert all(phrase in page for phrase in ("has not polled yet", "Bearer $SECRET"))
-        [made], [event_id] = portal.service().endpoints(), portal.publish(1)
+        assert all(phrase in page for phrase in ("has not polled yet", "<code>WEBHOOK_SECRET<"))
+        [made], event_ids = portal.service().endpoints(), portal.publish(*range(250))
         assert "Saved." in customer.fill_in("edit", made.app_id, description="Hourly")
-        line = unescape(
-            re.search(r'id="curl">(.*?)</pre>', customer.html("secret", made.app_id), re.S)[1]
-        )
-        polled = json.loads(subprocess.check_output(f"{line} --silent --noproxy '*'", shell=True))
-        assert [event["id"] for event in polled["events"]] == [event_id]
-        api.post(
-            "poll",
-            json={"ack": polled["cursor"]},
-            headers={"Authorization": f"Bearer {made.secret}"},
-        )
-        assert "Acknowledged" in customer.read("event", event_id)
+        program = unescape(re.search(r'id="poller">(.*?)</pre>', page, re.S)[1])
+        for expected in (event_ids, []):
+            printed = subprocess.check_output(
+                [sys.executable, "-c", program], env={"WEBHOOK_SECRET": made.secret}, timeout=60
+            )
+            assert [json.loads(line)["id"] for line in printed.splitlines()] == expected
+        assert "Acknowledged" in customer.read("event", event_ids[-1])
         assert "last polled" in customer.read("home")
 
 

@@ -73,8 +73,11 @@ def recover(visit: Visit, app_id: str) -> WebResponse:
 
 
 def skip(visit: Visit, app_id: str) -> WebResponse:
-    service, event_id = visit.service, visit.page_request.form.last("event_id")
-    visit.run_and_flash(lambda: actions.describe_skip(service, service.skip(app_id, event_id)))
+    """Set aside the request that the form names, provided that it is still the stuck request."""
+    service, webhook_id = visit.service, visit.page_request.form.last("webhook_id")
+    visit.run_and_flash(
+        lambda: actions.describe_skip(service, service.skip(app_id, webhook_id=webhook_id))
+    )
     return _redirect_to_endpoint(visit, app_id)
 
 
@@ -83,13 +86,17 @@ def act(visit: Visit, app_id: str, name: str) -> WebResponse:
     endpoint, action = visit.service.endpoint(app_id), actions.ACTIONS.get(name)
     if action is None or action.is_for_staff:
         raise NotFound(tr("There is no such page."))
-    if not visit.page_request.is_post:
-        warning = actions.warning(visit.settings, name, [endpoint])
-        return _confirmation_page(visit, endpoint, tr(action.label), warning)
-    if actions.is_first_confirmation(visit.hub, visit.page_request.form.last("once")):
+    is_post, once = visit.page_request.is_post, visit.page_request.form.last("once")
+    if is_post and not actions.is_first_confirmation(visit.hub, once):
+        visit.flash(tr(actions.DONE_ALREADY))
+    elif actions.is_outdated(visit.settings, visit.service, name, endpoint):
+        text = tr("That action no longer applies to this endpoint, so nothing was changed.")
+        visit.flash(text, is_problem=True)
+    elif is_post:
         visit.run_and_flash(lambda: action.run(visit.service, app_id))
     else:
-        visit.flash(tr(actions.DONE_ALREADY))
+        warning = actions.warning(visit.settings, name, [endpoint])
+        return _confirmation_page(visit, endpoint, tr(action.label), warning)
     return _redirect_to_endpoint(visit, app_id)
 
 

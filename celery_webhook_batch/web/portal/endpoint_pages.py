@@ -1,6 +1,6 @@
 """The portal's pages that show endpoints: the list, and each endpoint's own page."""
 
-import shlex
+import json
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -20,19 +20,39 @@ from ...hub.tenants.service import endpoint_limit_text
 from .. import actions
 from ..form_fields import as_json
 from ..http_messages import WebResponse
-from . import charts, forms
+from . import charts, diagnosis, forms
 from .visit import Visit
-from .wording import MEANINGS, address_of, badge_of, capitalised, counts_of, event_rows, names_of
+from .wording import address_of, badge_of, capitalised, counts_of, event_rows, meaning_of, names_of
 
 #: Events are "left behind" if they were set aside, or not sent because the endpoint was disabled.
 #: The buttons of these actions are shown beside such events, not with the other buttons.
 _LEFT_BEHIND_ACTIONS = ("recover", "replay")
 _LEFT_BEHIND_STATES: tuple[State, ...] = ("not_sent", "set_aside")
+_POLLING_EXAMPLE = """\
+import json, os
+from urllib.request import Request, urlopen
+
+url = ADDRESS
+headers = {
+    "Authorization": "Bearer " + os.environ["WEBHOOK_SECRET"],
+    "Content-Type": "application/json",
+}
+cursor = None
+while True:
+    body = json.dumps({"ack": cursor}).encode()
+    with urlopen(Request(url, body, headers), timeout=30) as response:
+        answer = json.load(response)
+    if not answer["events"]:
+        break
+    for event in answer["events"]:
+        print(json.dumps(event), flush=True)
+    cursor = answer["cursor"]"""
 
 
 def home(visit: Visit) -> WebResponse:
     endpoints = visit.service.endpoints()
     names, healths = names_of(visit, endpoints), health.assess(visit.hub, endpoints, staff=False)
+    unmatched = diagnosis.unmatched_notes(visit, endpoints)
     rows = [
         {
             "name": names[endpoint.app_id],
@@ -42,7 +62,8 @@ def home(visit: Visit) -> WebResponse:
             "explanation": sentences(endpoint_health.why, endpoint_health.what_next)
             if endpoint_health.why
             else "",
-            "badge": badge_of(endpoint_health),
+            "unmatched": unmatched.get(endpoint.app_id),
+            "badge": badge_of(endpoint_health, is_unmatched=endpoint.app_id in unmatched),
             "counts": [
                 count
                 for count in counts_of(visit, endpoint.app_id, endpoint_health)
@@ -86,6 +107,7 @@ def detail(
     may_send = endpoint.enabled and not (visit.read_only or endpoint_health.is_held_by_staff)
     gets_requests = not (endpoint.polls or endpoint.is_unverified)
     latest = service.events(endpoint=app_id, limit=5, length=excerpts.MAX_CHARACTERS_READ)
+    unmatched = diagnosis.unmatched_notes(visit, [endpoint]).get(app_id)
     pages = ("endpoint", "edit", "delete", "secret", "test", "recover", "skip")
     return visit.render(
         "endpoint",
@@ -96,16 +118,18 @@ def detail(
         links={page: visit.url(page, app_id=app_id) for page in pages}
         | {"events": visit.url("events", endpoint=app_id)},
         health=endpoint_health,
-        badge=badge_of(endpoint_health),
+        badge=badge_of(endpoint_health, is_unmatched=bool(unmatched)),
+        unmatched=unmatched,
         counts=counts_of(visit, app_id, endpoint_health),
         facts=_settings_summary(endpoint, format_guide),
-        refused=_refused_event(visit, app_id, endpoint_health),
+        stuck=diagnosis.stuck_context(visit, endpoint, endpoint_health),
+        failures=diagnosis.failures_context(visit, endpoint, endpoint_health),
         buttons=[
             button
             for name, button in buttons.items()
             if name not in (*actions.SECRET_ACTIONS, *_LEFT_BEHIND_ACTIONS)
         ],
-        left_behind=_left_behind(visit, app_id, endpoint_health, oldest["not_sent"], buttons),
+        left_behind=_left_behind(visit, endpoint, endpoint_health, oldest["not_sent"], buttons),
         may_send=may_send,
         gets_requests=gets_requests,
         may_test=may_send and gets_requests,
@@ -185,21 +209,9 @@ def _settings_summary(endpoint: EndpointRecord, format_guide: Guide) -> list[dic
     return [{"label": label, "text": text} for label, text in facts.items() if text]
 
 
-def _refused_event(visit: Visit, app_id: str, endpoint_health: Health) -> dict[str, Any] | None:
-    """Return the template's context for an event that the endpoint keeps refusing.
-
-    Return `None` unless the endpoint's health says that it is refusing one particular event.
-    """
-    if not endpoint_health.refuses_one_event:
-        return None
-    event_id = endpoint_health.refused_event_id or ""
-    events = visit.service.events(text=event_id, limit=1, length=excerpts.MAX_CHARACTERS_READ)
-    return {"id": event_id, "events": event_rows(visit, events, app_id, Query())}
-
-
 def _left_behind(
     visit: Visit,
-    app_id: str,
+    endpoint: EndpointRecord,
     endpoint_health: Health,
     missed_since: datetime | None,
     buttons: dict[str, Any],
@@ -230,8 +242,8 @@ def _left_behind(
     return [
         {
             "headline": headline,
-            "meaning": tr(MEANINGS[state]),
-            "url": visit.url("events", endpoint=app_id, state=state),
+            "meaning": meaning_of(state, endpoint),
+            "url": visit.url("events", endpoint=endpoint.app_id, state=state),
             "buttons": [button] if button else [],
         }
         for state, headline, button in groups
@@ -308,21 +320,13 @@ def _key_context(
         "is_public": endpoint.uses_ed25519,
         "text": endpoint.public_key or secret,
         "rotation": rotation,
-        "curl": endpoint.polls and _curl_command(visit, secret),
+        "poller": endpoint.polls and _polling_example(visit),
         "guide_url": f"{visit.url('verifying', endpoint=endpoint.app_id)}#{anchor}",
         "buttons": [buttons[name] for name in actions.SECRET_ACTIONS if name in buttons],
     }
 
 
-def _curl_command(visit: Visit, secret: str) -> str:
-    """Return an example curl command that polls the API for an endpoint's events.
-
-    The command's bearer token is `secret`, or the placeholder `$SECRET` if `secret` is empty.
-    """
-    address = shlex.quote(f"{visit.settings.api_url or 'https://…/'}poll")
-    return (
-        f"curl {address} \\\n"
-        f'  -H "Authorization: Bearer {secret or "$SECRET"}" \\\n'
-        "  -H 'Content-Type: application/json' \\\n"
-        "  -d '{\"ack\": null}'"
-    )
+def _polling_example(visit: Visit) -> str:
+    """Return a Python program that fetches and acknowledges a polling endpoint's events."""
+    address = json.dumps(f"{visit.settings.api_url or 'https://…/'}poll", ensure_ascii=False)
+    return _POLLING_EXAMPLE.replace("ADDRESS", address)

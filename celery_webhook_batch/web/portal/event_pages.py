@@ -5,19 +5,20 @@ from typing import Any
 
 from ...base.language import tr, tr_count
 from ...base.published import decode_to_show
-from ...base.text import milliseconds, sentences
+from ...base.text import sentences
 from ...config import parsing
 from ...errors import InvalidEvent
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.errors import LimitReached
-from ...hub.history.attempt_errors import answer_for_customers
 from ...hub.records import LoggedEvent, PastAttempt
 from ...hub.search import excerpts, search_terms
+from ...hub.status import health
+from ...hub.status.health import Health
 from .. import actions
 from ..http_messages import WebResponse
-from . import forms
+from . import diagnosis, forms
 from .visit import Visit
-from .wording import MEANINGS, STATES, capitalised, event_rows, names_of, pretty
+from .wording import MEANINGS, STATES, attempt_row, event_rows, meaning_of, names_of, pretty
 
 _PAGE_SIZE = 50
 #: The most characters to show of a body that a format rendered.
@@ -99,6 +100,15 @@ def detail(visit: Visit, event_id: str) -> WebResponse:
         page = 1
     part = slice((page - 1) * _PAGE_SIZE, page * _PAGE_SIZE + 1)
     attempts = store.past_attempts(search_terms.id_query(event.event_id), endpoints.keys(), part)
+    awaited = [
+        endpoints[app_id] for app_id in endpoints if event.deliveries.get(app_id) == "waiting"
+    ]
+    healths = {
+        endpoint.app_id: endpoint_health
+        for endpoint, endpoint_health in zip(
+            awaited, health.assess(visit.hub, awaited, staff=False), strict=True
+        )
+    }
     rendered = store.rendered_starts(event.event_id, _MAX_BODY_CHARACTERS + 1)
     return visit.render(
         "event",
@@ -107,7 +117,7 @@ def detail(visit: Visit, event_id: str) -> WebResponse:
         published=tr("Published on {time}", time=visit.format_time(event.created_at)),
         body=pretty(decode_to_show(event.body)),
         deliveries=[
-            _delivery_row(visit, event, endpoints[app_id], names[app_id])
+            _delivery_row(visit, event, endpoints[app_id], names[app_id], healths.get(app_id))
             for app_id in event.deliveries
             if app_id in endpoints
         ],
@@ -130,11 +140,15 @@ def detail(visit: Visit, event_id: str) -> WebResponse:
 
 
 def _delivery_row(
-    visit: Visit, event: LoggedEvent, endpoint: EndpointRecord, name: str
+    visit: Visit,
+    event: LoggedEvent,
+    endpoint: EndpointRecord,
+    name: str,
+    endpoint_health: Health | None,
 ) -> dict[str, Any]:
     """Return the template's context for the event's delivery to one endpoint.
 
-    `name` is the endpoint's display name.
+    `name` is the endpoint's display name. `endpoint_health` is given if the delivery is waiting.
     """
     state, ids = (
         event.deliveries[endpoint.app_id],
@@ -142,12 +156,16 @@ def _delivery_row(
     )
     may_send = not visit.read_only and endpoint.enabled and state != "waiting"
     may_dismiss = not visit.read_only and state in ("set_aside", "not_sent")
+    url = visit.url("endpoint", app_id=endpoint.app_id)
     return {
         "name": name,
-        "url": visit.url("endpoint", app_id=endpoint.app_id),
+        "url": url,
         "kind": state,
         "label": tr(STATES[state]),
-        "meaning": tr(MEANINGS.get(state, "")),
+        "meaning": diagnosis.why_waiting(visit, event.event_id, endpoint, endpoint_health)
+        if endpoint_health
+        else meaning_of(state, endpoint),
+        "stuck_url": endpoint_health and endpoint_health.stuck_webhook_id and f"{url}#refused",
         "send_url": may_send and visit.url("send-again", **ids),
         "dismiss_url": may_dismiss and visit.url("dismiss", **ids),
     }
@@ -159,27 +177,17 @@ def _attempt_row(
     """Return the template's context for one attempt at the endpoint, which is called `name`."""
     if attempt.host and attempt.host != endpoint.host_of_url:
         name = tr("{endpoint} (at that time on {host})", endpoint=name, host=attempt.host)
-    label = tr("Acknowledged") if attempt.delivered else tr("No answer")
-    return {
-        "kind": "delivered" if attempt.delivered else "failing",
-        "label": f"HTTP {attempt.status}" if attempt.status else label,
-        "name": name,
-        "error": attempt.error and capitalised(visit.service.explain(attempt.error)).rstrip("."),
-        "response": answer_for_customers(attempt.response),
-        "is_erased": attempt.is_erased,
-        "time": visit.format_time(attempt.at),
-        "duration": "" if endpoint.polls else milliseconds(attempt.duration),
-    }
+    row = attempt_row(visit, attempt, attempt.at) | {"name": name, "is_erased": attempt.is_erased}
+    return row | {"duration": ""} if endpoint.polls else row
 
 
 def send_again(visit: Visit, event_id: str, app_id: str) -> WebResponse:
     def send() -> str:
         visit.service.send_again(event_id, app_id)
-        done, hold_note = (
-            tr("The event will be sent again."),
-            actions.describe_hold(visit.service, app_id),
-        )
-        return sentences(done, tr(actions.SAME_EVENT_ID), hold_note)
+        done = sentences(tr("The event will be sent again."), tr(actions.SAME_EVENT_ID))
+        if visit.service.endpoint(app_id).polls:
+            done = tr("The event can be fetched again. It keeps its id.")
+        return sentences(done, actions.describe_hold(visit.service, app_id))
 
     visit.run_and_flash(send)
     return visit.redirect(visit.url("event", event_id=event_id))

@@ -4,7 +4,7 @@ from ...base.language import tr
 from ...hub.endpoints.formats import guides
 from ..http_messages import WebResponse
 from .visit import PageRequest, Visit
-from .wording import pretty
+from .wording import names_of, pretty
 
 
 def stylesheet(page_request: PageRequest) -> WebResponse:
@@ -34,19 +34,29 @@ def verifying(visit: Visit) -> WebResponse:
     """Show the page that explains how a receiver verifies and reads webhook requests.
 
     The request formats that the page covers depend on the tenant's endpoints. If one of those
-    endpoints has a public key, the example code has that endpoint's id and key.
+    endpoints has a public key, the example code has that endpoint's id and key. A tenant with
+    only polling endpoints gets no requests, so the page then only points to those endpoints.
     """
     endpoints, wanted = visit.service.endpoints(), visit.page_request.query.last("endpoint")
-    format_guides = guides(visit.settings, (endpoint.format_name for endpoint in endpoints))
+    names, pollers = (
+        names_of(visit, endpoints),
+        [endpoint for endpoint in endpoints if endpoint.polls],
+    )
+    formats = [endpoint.format_name for endpoint in endpoints if not endpoint.polls]
+    format_guides = guides(visit.settings, formats) if formats or not pollers else []
     with_keys = [endpoint for endpoint in endpoints if endpoint.uses_ed25519]
     example = min(with_keys, key=lambda endpoint: endpoint.app_id != wanted, default=None)
     return visit.render(
         "verifying",
         section="verifying",
         guides=format_guides,
+        pollers=[
+            {"name": names[poller.app_id], "url": visit.url("endpoint", app_id=poller.app_id)}
+            for poller in pollers
+        ],
         has_several=len(format_guides) > 1,
         takes_public_keys=any(guide.signature == "standard" for guide in format_guides),
-        is_challenged=visit.settings.verify_urls,
+        is_challenged=visit.settings.verify_urls and bool(format_guides),
         endpoint_id=example.app_id if example else "ep_…",
         public_key=example.public_key if example else "whpk_…",
     )

@@ -3,11 +3,15 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from ...base.language import number, tr, tr_later
+from ...base.text import milliseconds
+from ...buffer.inspection import Attempt
 from ...hub.endpoints.record import EndpointRecord
-from ...hub.records import LoggedEvent
+from ...hub.history.attempt_errors import answer_for_customers
+from ...hub.records import LoggedEvent, PastAttempt
 from ...hub.search import excerpts
 from ...hub.search.search_terms import Query
 from ...hub.status.health import Health
@@ -30,6 +34,16 @@ MEANINGS = {
     "dismissed": tr_later("A dismissed event is no longer sent, unless you send it again."),
 }
 _LONGEST_NAME = 60
+
+
+def meaning_of(state: str, endpoint: EndpointRecord) -> str:
+    """Return the sentences that explain a delivery state at this endpoint, or "" if none does."""
+    if state == "set_aside" and endpoint.polls:
+        return tr(
+            "An event is set aside if it cannot be put into the endpoint's format, so that you can "
+            "fetch later events. It is kept until you send it again or dismiss it."
+        )
+    return tr(MEANINGS.get(state, ""))
 
 
 def pretty(value: object) -> str:
@@ -70,10 +84,15 @@ def names_of(visit: Visit, endpoints: Sequence[EndpointRecord]) -> dict[str, str
     }
 
 
-def badge_of(health: Health) -> dict[str, str]:
-    """Return the CSS class (`kind`) and the label of the badge that shows an endpoint's health."""
+def badge_of(health: Health, *, is_unmatched: bool) -> dict[str, str]:
+    """Return the CSS class (`kind`) and the label of the badge that shows an endpoint's health.
+
+    `is_unmatched` means that the endpoint's types and filter match none of the recent events.
+    """
     if health.state == "healthy" and (health.has_set_aside or health.not_sent):
         return {"kind": "late", "label": tr("Events left behind")}
+    if health.state == "healthy" and is_unmatched:
+        return {"kind": "late", "label": tr("No matching events")}
     return {"kind": health.state, "label": health.label}
 
 
@@ -134,6 +153,19 @@ def event_rows(
             }
         )
     return rows
+
+
+def attempt_row(visit: Visit, attempt: Attempt | PastAttempt, at: datetime) -> dict[str, Any]:
+    """Return the context for `_attempt.html` of an attempt that was made at the time `at`."""
+    label = tr("Acknowledged") if attempt.delivered else tr("No answer")
+    return {
+        "kind": "delivered" if attempt.delivered else "failing",
+        "label": f"HTTP {attempt.status}" if attempt.status else label,
+        "error": attempt.error and capitalised(visit.service.explain(attempt.error)).rstrip("."),
+        "response": answer_for_customers(attempt.response),
+        "time": visit.format_time(at),
+        "duration": milliseconds(attempt.duration),
+    }
 
 
 def _state_badges(deliveries: Mapping[str, str], names: Mapping[str, str]) -> list[dict[str, str]]:
