@@ -172,7 +172,8 @@ def test_in_german_in_another_sites_frame_without_third_party_cookies(shop):
     press("Aktivieren und zuerst die 4 verpassten Ereignisse senden")
     expect(frame.get_by_role("status")).to_contain_text("4 Ereignisse werden gesendet")
     ids.append(shop.running.order("acme")[1])
-    wait_until(lambda: frame.goto(frame.url) and frame.locator("#refused").count())
+    skip_button = frame.get_by_role("button", name="Dieses Ereignis jetzt überspringen")
+    wait_until(lambda: frame.goto(frame.url) and skip_button.count())
     page.screenshot(path=shop.pictures / "in-a-frame.png")
 
     there, outside = frame.url, page.context.new_page()
