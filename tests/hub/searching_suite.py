@@ -108,6 +108,7 @@ PHRASES = [
     ("山田 太郎", ["山田太郎さん", "山田　太郎"], ["山田花子 太郎"]),
     ("राम", ["श्री राम।"], ["रामायण", "र म"]),
     ("C:\\new 100%_", ["C:\\new 100%_"], ["C:\new 100%_", "C:\\new 100 x"]),
+    ("shop", [{"shop": 7}], [{"shopId": 7}, {"myShop": 7}]),
     ("order 42", [{"order": 42}], [42]),  # The type is `order`.
 ]
 #: The same for `words`, in events of the type `order.placed`.
@@ -119,6 +120,24 @@ WORDS = [
     ("„user 42“", [{"user": 42}], [{"super_user": 42}]),
     ('"user": 42', [{"user": 42}], [{"user": 7, "n": 42}]),
     ('27" monitor', ['Monitor, 27"'], ["Monitor"]),
+    (
+        "shop 7",
+        [
+            *({"shopId": 7}, {"ShopID": "7"}, {"myShop": 7}, {"a": [{"myShopId": 7}]}),
+            *({"my_shopId": 7}, {"URLShop": 7}, {"mySHOP": 7}, {"SHOPId": 7}, {"myShop_id": 7}),
+            json.dumps({"myShop": 7}),
+        ],
+        [
+            *({"shopId": 70}, {"shopId": -7}, {"shopping": 7}, {"bishopId": 7}, {"myShops": 7}),
+            *({"BISHOP": 7}, {"SHOPS": 7}, {"shopid": 7}, {"shopA7": 1}, {"shopA@b.example": 7}),
+            *({"a": "myShop", "b": 7}, {"a": "shopId", "timestamp": 7}),
+        ],
+    ),
+    ("id", [{"shopId": 1}, {"shopID": 1}], [{"paid": 1}, {"PAID": 1}, {"myIdea": 1}]),
+    ("shop_id", [{"shopId": 1}, {"myShopID": 1}], [{"shopIdea": 1}, {"shop": 1, "id": 1}]),
+    ("bücher", [{"bücherId": 1}, {"alleBücher": 1}], [{"Bücherei": 1}]),
+    ('"shop 7"', [{"shop": 7}], [{"myShop": 7}]),
+    ("evt_123456", ["evt_123456"], ["evt_1234567"]),
     ("a_b@c.example", ["A_B@c.example"], ["b@c.example", "x_a_b@c.example"]),
 ]
 #: The same for `data`.
@@ -190,6 +209,32 @@ class TestSearching:
             assert project.events(text=text) == project.events(words=text) == []
         assert project.events(words=f" {event_id.upper()}") == [event]
 
+    def test_words_are_found_inside_a_camel_case_type(self, project):
+        types = ["shopOpened", "v1.NewShop", "shopping", "BISHOP"]
+        project.publish_many([(event_type, 1) for event_type in types])
+        assert [event.event_type for event in project.events(words="shop")] == types[1::-1]
+
+    def test_the_start_of_an_id_finds_the_event_but_erases_nothing(self, project, search_requests):
+        project.add_endpoint("u")
+        [event_id], _ = project.publish(1), project.publish(1, tenant="u")
+        deliver()
+        for typed in (event_id[:10], f"{event_id[:20].upper()}…", event_id[:-1]):
+            assert [event.event_id for event in project.events(tenant="t", words=typed)] == [
+                event_id
+            ]
+            assert project.events(text=typed) == []
+            assert project.erase_text(typed).total == 0
+        assert search_requests(event_id[:24]) == search_requests(event_id) != []
+        other_start = event_id[:23] + ("1" if event_id[23] == "0" else "0")
+        assert project.events(words=other_start) == project.events(words=event_id[:9]) == []
+
+    def test_a_word_inside_a_key_is_found_but_not_erased(self, project, search_requests):
+        project.publish({"shopId": 7}, {"myShop": 7})
+        buffer_event("acme", {"shopId": 7})
+        deliver()
+        assert (project.erase_text("shop").total, project.erase_text("shop 7").total) == (0, 0)
+        assert (len(project.events(words="shop 7")), len(search_requests("shop 7"))) == (2, 2)
+
     @pytest.mark.parametrize("filters", BAD_FILTERS)
     def test_bad_filters_are_refused(self, project, filters):
         with pytest.raises(InvalidEvent):
@@ -215,6 +260,7 @@ class TestSearching:
             ("müller 42", {"a": "Frau MÜLLER", "b": [420, 42]}, ["MÜLLER", "42"]),
             ('"user 42"', {"user": 42, "n": "user"}, ['user":42']),
             (NIKA, {"a": "x " * 500 + "nika%40example.com"}, ["nika%40example.com"]),
+            ("order 7", {"orderId": 7, "a": "myOrder"}, ["orderId", "7"]),
             ("太郎", "山田太郎さん", ["太郎"]),
         ],
     )

@@ -108,12 +108,15 @@ def parse_limit(limit: object) -> int | None:
 
 
 def reads_content(search: EventSearch) -> bool:
-    """Return whether a search must read the text of every candidate event.
+    """Return whether a search may have to read many events to find a few.
 
-    That is false for a mere list of events, for the lookup of an id, and for a blank filter.
+    That is true of a search in the events' text, and for the start of an id. It is false for a mere
+    list of events, for the lookup of a whole id, and for a blank filter.
     """
     queries = search.queries
-    return bool(queries) and all(query.phrases or query.parts or query.choices for query in queries)
+    return bool(queries) and all(
+        query.phrases or query.parts or query.choices or query.event_id_prefix for query in queries
+    )
 
 
 def events(hub: HubContext, filters: Mapping[str, Any], limit: object) -> list[LoggedEvent]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, groupby, islice
 
 from ...base.text import printable
+from . import camel_case
 from .search_terms import Query, searched_part
 from .words import readable, words_of
 
@@ -44,6 +45,7 @@ def _matches(text: str, query: Query) -> Iterator[tuple[int, int]]:
     phrases = [phrase.split() for phrase in chain(query.phrases, *query.choices)]
     if not (phrases or query.parts):
         return
+    in_names = list(map(camel_case.name_pattern, filter(camel_case.can_be_in_a_name, query.parts)))
     words, stop = _words(text), len(text)
     ahead = deque(islice(words, max(map(len, phrases), default=1)))
     while ahead and ahead[0][1] < stop:
@@ -54,7 +56,10 @@ def _matches(text: str, query: Query) -> Iterator[tuple[int, int]]:
             if word == phrase[0] and [entry[0] for entry in islice(ahead, len(phrase))] == phrase
         ]
         spaced = f" {word.replace('_', ' ')} "
-        if any(part in spaced for part in query.parts):
+        is_key = text.startswith('":', end)
+        if any(part in spaced for part in query.parts) or (
+            is_key and any(re.search(pattern, text[start:end]) for pattern in in_names)
+        ):
             ends.append(end)
         if ends:
             stop = min(stop, start + _LENGTH)

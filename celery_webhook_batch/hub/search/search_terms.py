@@ -1,7 +1,7 @@
 """Builds the search text that is stored with each event, and the queries that are run on it.
 
-All the rules of searching are here. The database only tests whether one text contains another,
-which every database does in the same way.
+The rules of searching are here and in `camel_case.py`. The database only tests whether one text
+contains another, or matches a plain regular expression, which every database does in the same way.
 
 A *search text* has the event's words, each between spaces, with a barrier (`|`) between two values.
 For a published event, a short hash of each value in its data, together with the value's path,
@@ -12,6 +12,7 @@ import binascii
 import hashlib
 import json
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -27,6 +28,10 @@ LONGEST_QUERY, _MOST_WORDS = 1000, 50
 #: Separates an event's type from its data, two values, or two events. No phrase matches across it.
 _BARRIER = " | "
 _ID = re.compile(r"(evt|msg)_[0-9a-f]{32}")
+#: The start of an event id, perhaps followed by a sign that the rest was left out.
+_START_OF_ID = re.compile(r"(evt_([0-9a-f]{6,31}))(?:\u2026|\.{3}|\*)?")
+#: No event was published before 2020. This is a Unix time in milliseconds.
+_EARLIEST_ID_TIME = 1_577_836_800_000
 _QUOTE = '["\u201c\u201d\u201e]'
 #: Matches text in quotes. If that text is a key, as in `"user": 42`, its value is included.
 _QUOTED = re.compile(rf"{_QUOTE}.*?{_QUOTE}(?:\s*:\s*(?:{_QUOTE}.*?{_QUOTE}|[^\s,]+))?", re.DOTALL)
@@ -43,9 +48,12 @@ class Query(NamedTuple):
     #: The search text must contain each of these.
     phrases: Sequence[str] = ()
     #: The search text must contain each of these, once its underscores are replaced by spaces.
+    #: A part also matches inside a camelCase key or event type.
     parts: Sequence[str] = ()
     #: The search text must contain at least one text from each of these groups.
     choices: Sequence[Sequence[str]] = ()
+    #: The event's id must start with this.
+    event_id_prefix: str = ""
 
 
 class EventSearch(NamedTuple):
@@ -75,8 +83,8 @@ def text_query(text: object) -> Query:
 def words_query(text: object) -> Query:
     """Return a query for events that contain all of the text's words, in any order.
 
-    Only whole words match, and text in quotes must match as a phrase. If the text is an event id or
-    a webhook id, the query is for that id.
+    Only whole words match, and text in quotes must match as a phrase. If the text is an event id,
+    the start of one, or a webhook id, the query is for that id.
     """
     typed = _typed(text)
     words = (word.replace("_", " ").strip() for word in words_of(_QUOTED.sub(" ", typed)))
@@ -84,7 +92,7 @@ def words_query(text: object) -> Query:
     phrases = _phrases(_QUOTED.findall(typed))
     if len(parts) + len(phrases) > _MOST_WORDS:
         raise InvalidEvent(tr("A search takes at most {most} words or phrases.", most=_MOST_WORDS))
-    return _id_query(typed) or Query(phrases=phrases, parts=parts)
+    return _id_query(typed) or _id_prefix_query(typed) or Query(phrases=phrases, parts=parts)
 
 
 def data_query(wanted: object) -> Query:
@@ -184,6 +192,19 @@ def _id_query(typed: str) -> Query | None:
     if not (match := _ID.fullmatch(typed.lower())):
         return None
     return Query(event_id=match[0]) if match[1] == "evt" else Query(webhook_id=match[0])
+
+
+def _id_prefix_query(typed: str) -> Query | None:
+    """Return a query for the events whose ids start with `typed`, or `None` if no id can.
+
+    The first 12 digits of an event id are the time of publication, in milliseconds. Digits that are
+    no such time, as in `evt_123456`, are another system's id, and are searched for in the data.
+    """
+    if not (match := _START_OF_ID.fullmatch(typed.lower())):
+        return None
+    milliseconds, tomorrow = int(match[2][:12].ljust(12, "0"), 16), time.time() + 86_400
+    is_a_time = _EARLIEST_ID_TIME <= milliseconds <= tomorrow * 1000
+    return Query(event_id_prefix=match[1]) if is_a_time else None
 
 
 def _phrases(texts: Iterable[str]) -> list[str]:

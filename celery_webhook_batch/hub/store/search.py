@@ -4,10 +4,11 @@ Django's querysets embed the same conditions, so a search finds the same rows in
 """
 
 import json
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from ...base.paging import PAGE
 from ..records import LoggedEvent, State
+from ..search import camel_case
 from ..search.search_terms import EventSearch, Query
 from .database import Database, Rows
 from .deliveries import has_deliveries
@@ -21,6 +22,7 @@ from .timed_query import select_within
 #: A search by endpoint or state queries each (endpoint, state) pair separately if there are fewer
 #: pairs than this.
 _FEW_PAIRS = 20
+_EVENT_ID_LENGTH = len("evt_") + 32
 _LOGGED_COLUMNS = columns_of("event", ["id", "event_id", "tenant", "event_type", "created_at"])
 #: The condition that a customer may see a delivery. A customer must not learn of an endpoint that
 #: gets all tenants' events, even after that endpoint is deleted.
@@ -166,13 +168,13 @@ class Searches:
         condition = Sql("request.id IN (:links)", links=links)
         if query.webhook_id:
             condition = Sql("request.webhook_id = :id", id=query.webhook_id)
-        elif not query.event_id:
-            condition |= _in_text(dialect, "request.search_text", query)
+        elif not (event_id := query.event_id or query.event_id_prefix):
+            condition |= _in_text(dialect, "request", query)
             condition |= dialect.equals("request.app_id", to_column(name)) | _sent_to(dialect, name)
         elif not self.db.column(":links LIMIT 1", links=links):
             # No request is linked to this event, but one that stores its whole body may still
             # contain the id.
-            condition = dialect.contains("request.body", query.event_id)
+            condition = dialect.contains("request.body", event_id)
         return condition if tenant is None else condition & _sent_to(dialect, tenant)
 
     def _newest_matches(
@@ -250,25 +252,34 @@ def _matches(dialect: Dialect, query: Query) -> Sql:
     """Return the condition that the `event` row matches the query, by id or by text."""
     if query.event_id:
         return Sql("event.event_id = :id", id=query.event_id)
+    if prefix := query.event_id_prefix:
+        # Unlike LIKE, a range uses the index under any collation. Some collations order letters
+        # unusually, so the range alone could include other ids.
+        first, last = (prefix.ljust(_EVENT_ID_LENGTH, digit) for digit in "0f")
+        in_range = Sql("event.event_id BETWEEN :first AND :last", first=first, last=last)
+        return in_range & dialect.contains("event.event_id", prefix)
     if query.webhook_id:
         return Sql(
             "event.id IN (SELECT link.position FROM @links AS link WHERE link.batch_id = "
             "(SELECT id FROM @requests AS named WHERE named.webhook_id = :id))",
             id=query.webhook_id,
         )
-    return _in_text(dialect, "event.search_text", query)
+    return _in_text(dialect, "event", query)
 
 
-def _in_text(dialect: Dialect, column: str, query: Query) -> Sql:
-    """Return the SQL condition that the text in `column` contains every term of a search query."""
+def _in_text(dialect: Dialect, alias: Literal["event", "request"], query: Query) -> Sql:
+    """Return the SQL condition that the row `alias` contains every term of a search query."""
+    column = f"{alias}.search_text"
     # Each of `query.parts` is first tested by its first word alone. That is quicker, and spares
     # most rows the test with REPLACE.
     texts = [*query.phrases, *(part.split()[0] for part in query.parts)]
     # A text with a digit, or a long one, is likely to be rare, and so to end a row's tests early.
     texts.sort(key=lambda text: (any(map(str.isdigit, text)), len(text)), reverse=True)
+    # The parts that may need a regular expression come last, since they cost the most.
+    parts = sorted(query.parts, key=camel_case.can_be_in_a_name)
     conditions = [
         *(dialect.contains(column, text) for text in texts),
-        *(dialect.contains(f"REPLACE({column}, '_', ' ')", part) for part in query.parts),
+        *(_has_part(dialect, alias, part) for part in parts),
         *(any_of(dialect.contains(column, text) for text in texts) for texts in query.choices),
     ]
     if not conditions:
@@ -278,3 +289,17 @@ def _in_text(dialect: Dialect, column: str, query: Query) -> Sql:
     # newest ones would fill the page.
     first, others = conditions[0], all_of(conditions[1:])
     return first & Sql("CASE WHEN :others THEN 1 = 1 ELSE 1 = 0 END", others=others)
+
+
+def _has_part(dialect: Dialect, alias: Literal["event", "request"], part: str) -> Sql:
+    """Return the condition that the row has `part` as whole words, or inside a camelCase name."""
+    as_words = dialect.contains(f"REPLACE({alias}.search_text, '_', ' ')", part)
+    if not camel_case.can_be_in_a_name(part):
+        return as_words
+    matches = dialect.regular_expression.format
+    json_start = f"SUBSTR({alias}.body, 1, {camel_case.MAX_CHARACTERS_READ})"
+    in_a_name = Sql(matches(json_start), pattern=camel_case.key_pattern(part))
+    if alias == "event":
+        in_a_name |= Sql(matches("event.event_type"), pattern=camel_case.name_pattern(part))
+    has_the_letters = dialect.contains(f"{alias}.search_text", camel_case.joined(part))
+    return as_words | (has_the_letters & in_a_name)
