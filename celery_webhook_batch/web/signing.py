@@ -43,6 +43,16 @@ def token_of(keys: Keys, grant: Grant) -> str:
 
 def grant_of(keys: Keys, token: str) -> Grant | None:
     """Return the access that a portal link's token gives, or `None` if it is invalid or expired."""
-    values = loads(keys, "portal", token) or ()
-    grant = Grant(*values) if len(values) == len(Grant._fields) else None
+    grant = _signed_grant(keys, token)
     return grant if grant and grant.ends > time.time() else None
+
+
+def language_of(keys: Keys, token: str) -> str | None:
+    """Return the language that a portal link's token names, even if the link has expired."""
+    grant = _signed_grant(keys, token)
+    return grant.language if grant else None
+
+
+def _signed_grant(keys: Keys, token: str) -> Grant | None:
+    values = loads(keys, "portal", token) or ()
+    return Grant(*values) if len(values) == len(Grant._fields) else None

@@ -145,8 +145,42 @@ def test_a_customer_finds_and_mends_a_failing_endpoint(shop):
     page.keyboard.press("Tab")
     expect(page.locator(".skip")).to_be_in_viewport()
     press("Leave")
-    expect(page.locator("h1")).to_have_text("No access")
-    look_at(shop, "refusal")
+    expect(page.locator("h1")).to_have_text("You have left")
+    look_at(shop, "left")
+
+
+@pytest.mark.parametrize("shop", ["django", "flask"], indirect=True)
+def test_a_customer_edits_an_endpoint_on_a_phone(shop):
+    page, complaints = shop.page, []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.set_viewport_size(PHONE)
+    page.goto(shop.running.link())
+    page.get_by_role("link", name="Add an endpoint").click()
+    page.get_by_label("Filter").fill('{"no_such_key": 1}')
+    page.get_by_role("button", name="Count matching events").click()
+    expect(page.locator("#matches")).to_contain_text("match none of your latest")
+    expect(page.locator("#matches")).to_be_in_viewport(ratio=1)
+    expect(page.get_by_label("Filter")).to_be_in_viewport()
+    page.screenshot(path=shop.pictures / "matches-phone.png", caret="initial")
+
+    page.get_by_label("URL", exact=True).fill(f"{shop.receiver.url}/acme")
+    page.get_by_text("OAuth2 and certificates").click()
+    page.get_by_label("CA certificate").fill("no certificate")
+    page.get_by_role("button", name="Save").click()
+    link = page.locator(".summary").get_by_role("link", name="CA certificate")
+    expect(link).to_be_in_viewport(ratio=1)
+    page.screenshot(path=shop.pictures / "errors-phone.png", caret="initial")
+    assert page.evaluate(FITS)
+    link.click()
+    expect(page.get_by_label("CA certificate")).to_be_focused()
+    for part in ("label[for=ca_cert]", "#ca_cert-help .error"):
+        expect(page.locator(part)).to_be_in_viewport()
+
+    page.get_by_label("CA certificate").fill("")
+    page.get_by_label("URL", exact=True).press("Enter")
+    for text in ("The endpoint was added.", "has the same URL", "match none of your latest"):
+        expect(page.get_by_role("status")).to_contain_text(text)
+    assert [text for text in complaints if "status of 422" not in text] == []
 
 
 @every_mount

@@ -13,7 +13,7 @@ from harness.processes import wait_until
 from .reading import fields_of, path_of
 from .support import SCRIPT
 
-OPEN_TO_ALL = {"enter", "leave", "stylesheet"}
+OPEN_TO_ALL = {"enter", "leave", "left", "stylesheet"}
 
 
 def every_path(app_id, event_id):
@@ -131,7 +131,17 @@ class TestAccess:
         assert shown() == []
 
     def test_leaving_ends_the_visit(self, portal):
-        assert "No access" in portal.customer(read_only=True).press("leave")
+        customer = portal.customer(read_only=True)
+        token = customer.token
+        for _ in range(2):  # The second press is from another tab, when the visit has ended.
+            page = customer.submit("leave", form_token=token)
+            assert (page.status_code, "You have left" in page.text) == (200, True)
+        assert "No access" in customer.read("home")
+
+    def test_nobody_who_still_has_access_is_told_that_they_have_left(self, portal):
+        assert "You have left" not in portal.customer().read("left")
+        portal.configure(portal_tenant=lambda request: "t")
+        assert "Add an endpoint" in portal.customer().press("leave")
 
     def test_it_cannot_be_framed_unless_the_setting_says_by_whom(self, portal):
         def enter(**headers):

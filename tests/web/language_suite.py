@@ -9,7 +9,7 @@ from harness import messages
 from harness.processes import wait_until
 
 from .access_suite import every_path
-from .reading import text_of
+from .reading import path_of, text_of
 
 
 def write_translation(folder, tag, texts):
@@ -48,6 +48,29 @@ class TestLanguages:
         )
         assert f'lang="{expected}"' in page
         assert ("Endpunkte" in page) == expected.startswith("de")
+
+    @pytest.mark.parametrize("ending", ["left", "expired", "withdrawn"])
+    def test_refusals_keep_the_language_of_a_link_that_has_ended(self, portal, ending):
+        customer = portal.customer(language="de", expires=2 if ending == "expired" else 60)
+        if ending == "left":
+            assert "Sie haben die Webhooks verlassen" in customer.press("leave")
+        elif ending == "withdrawn":
+            portal.service().revoke_links()
+        wait_until(lambda: customer.get(path_of("home")).status_code == 403)
+        assert "Kein Zugriff" in customer.read("home")
+        assert 'lang="de"' in customer.html("leave")  # A GET is not allowed there.
+        customer.get(portal.link())
+        assert "You have left" in customer.press("leave")
+
+    def test_a_link_that_is_opened_too_late_is_refused_in_its_language(self, portal):
+        link = portal.link(language="de", expires=0.01)
+        wait_until(lambda: "Kein Zugriff" in portal.browser().get(link).text)
+
+    def test_a_login_does_not_inherit_the_language_of_an_earlier_link(self, portal):
+        portal.configure(portal_tenant=lambda request: "t")
+        customer = portal.customer(language="de")
+        assert "Endpoints" in customer.press("leave")
+        assert "Not found" in customer.read("endpoint", "ep_0")
 
     def test_a_project_can_keep_to_its_own_languages(self, portal):
         portal.configure(languages="EN")

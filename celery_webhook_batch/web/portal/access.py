@@ -12,7 +12,7 @@ from ...hub.records import digest
 from ...hub.tenants.links import Grant
 from .. import signing
 from ..http_messages import WebResponse, is_nobody
-from .cookies import VISIT
+from .cookies import LANGUAGE, VISIT
 from .paths import PATHS
 from .visit import PageRequest, Visit
 
@@ -23,12 +23,13 @@ def link_of(page_request: PageRequest, page: str) -> Grant | None:
     The link's token is in the query on the page "enter", and in a cookie on every other page. This
     does not check whether the link has been revoked.
     """
-    token = (
-        page_request.query.last("token")
-        if page == "enter"
-        else page_request.request.cookies.get(VISIT, "")
-    )
-    return signing.grant_of(page_request.project.keys(), token)
+    return signing.grant_of(page_request.project.keys(), _token_of(page_request, page))
+
+
+def last_link_language(page_request: PageRequest, page: str) -> str | None:
+    """Return the language of the link that the browser opened last, though it may have ended."""
+    in_token = signing.language_of(page_request.project.keys(), _token_of(page_request, page))
+    return in_token or page_request.request.cookies.get(LANGUAGE)
 
 
 def admit(page_request: PageRequest, link: Grant | None) -> Visit | None:
@@ -137,6 +138,10 @@ def enter(page_request: PageRequest) -> WebResponse:
         )
     cookie_token = signing.token_of(page_request.project.keys(), link._replace(holder=person))
     page_request.cookies.set(VISIT, cookie_token, int(link.ends - time.time()) + 1)
+    if link.language:
+        page_request.cookies.set(LANGUAGE, link.language)
+    elif LANGUAGE in page_request.request.cookies:
+        page_request.cookies.set(LANGUAGE, "", 0)
     if page_request.request.headers.get("sec-fetch-dest") == "iframe":
         # A browser may refuse all cookies in a frame.
         return page_request.redirect(page_request.url("enter", token=token, again="1"))
@@ -146,7 +151,25 @@ def enter(page_request: PageRequest) -> WebResponse:
 def leave(visit: Visit) -> WebResponse:
     """End a visit that began with a link, by deleting its cookie."""
     visit.page_request.cookies.set(VISIT, "", 0)
-    return visit.redirect(visit.url("home", account=None))
+    return redirect_after_leaving(visit.page_request)
+
+
+def redirect_after_leaving(page_request: PageRequest) -> WebResponse:
+    return page_request.redirect(page_request.url("left", account=None))
+
+
+def left(page_request: PageRequest) -> WebResponse:
+    """Confirm that a visit has ended. Someone who still has access is sent home instead."""
+    if admit(page_request, link_of(page_request, "left")):
+        return page_request.redirect(page_request.url("home", account=None))
+    text = tr("You can close this page. To come back, open the webhooks from your account again.")
+    return page_request.render("refusal", title=tr("You have left"), text=text)
+
+
+def _token_of(page_request: PageRequest, page: str) -> str:
+    if page == "enter":
+        return page_request.query.last("token")
+    return page_request.request.cookies.get(VISIT, "")
 
 
 def _mark_of(tenant: str) -> str:

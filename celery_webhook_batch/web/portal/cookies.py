@@ -1,4 +1,4 @@
-"""The portal's cookies: a link's token, a nonce for CSRF tokens, and notes (flash messages).
+"""The portal's cookies: a link's token and language, a nonce for CSRF tokens, and flash messages.
 
 With these cookies, an application needs no sessions and no CSRF protection of its own.
 """
@@ -12,6 +12,8 @@ from .. import signing
 from ..http_messages import Project, WebRequest
 
 VISIT, _FORMS, _NOTES = "webhook_portal", "webhook_portal_forms", "webhook_portal_notes"
+#: Holds the language of the last link, for the pages that are shown after the link's visit ends.
+LANGUAGE = "webhook_portal_language"
 #: In seconds. A note is meant for the very next page.
 _NOTE_LIFETIME = 60
 

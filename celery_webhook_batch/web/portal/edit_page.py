@@ -1,6 +1,13 @@
-"""The portal's page that adds or edits an endpoint."""
+"""The portal's page that adds or edits an endpoint.
 
+The portal runs no scripts. To count the events that the typed event types and filter match, a
+second button therefore submits the form, and gets the form back with nothing saved.
+"""
+
+from collections.abc import Mapping
 from typing import Any
+
+from wtforms import Form
 
 from ...base.language import current_language, tr
 from ...base.text import sentences
@@ -10,31 +17,32 @@ from ...hub.endpoints.validation import clean_fields
 from ...hub.errors import InvalidEndpoint, LimitReached
 from .. import form_fields
 from ..http_messages import WebResponse
-from . import forms
+from . import edit_warnings, forms
 from .visit import Visit
+
+#: The fields that decide which events an endpoint gets.
+_SELECTION = ("event_types", "filter")
 
 
 def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
     """Show or save the form that edits an endpoint. With no `app_id`, the form adds an endpoint."""
     stored = visit.service.readable_endpoint(app_id) if app_id else None
     polls = stored.polls if stored else _asks_to_poll(visit)
-    form, current = forms.endpoint_form(
-        visit.settings, stored, visit.page_request.form, polls=polls
-    )
+    submitted = visit.page_request.form
+    form, current = forms.endpoint_form(visit.settings, stored, submitted, polls=polls)
+    is_counting = "count_matches" in submitted
+    is_saving = visit.page_request.is_post and not is_counting
+    changes: dict[str, Any] = {}
     problems: dict[str, str] = {}
     if visit.page_request.is_post:
-        form.validate()
-        typed = {
-            name: form[name].data
-            for name in form_fields.FIELDS
-            if name in form and not form[name].errors
-        }
+        names = _SELECTION if is_counting else [name for name in form_fields.FIELDS if name in form]
+        typed = {name: form[name].data for name in names if form[name].validate(form)}
         changes, problems = form_fields.parse_edit(
             visit.settings, stored, typed, current=current, shown=form["shown"].data
         )
         changes |= {"kind": "poll"} if polls and not stored else {}
         try:
-            if not (problems or form.errors):
+            if is_saving and not (problems or form.errors):
                 saved_id = _save(visit, stored, changes, form["idempotency_key"].data)
                 return visit.redirect(visit.url("endpoint", app_id=saved_id))
             # Validate the other fields too, so that the page shows all errors at once.
@@ -47,17 +55,24 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
         [forms.field_context(form[name], problems.get(name)) for name in names if name in form]
         for names in (form_fields.BASIC, form_fields.CREDENTIALS)
     )
+    other_problems = [text for name, text in problems.items() if name not in form]
     return visit.render(
         "edit",
-        422 if visit.page_request.is_post else 200,
+        422 if is_saving else 200,
         title=tr("Edit the endpoint") if stored else tr("Add an endpoint"),
-        problems=[text for name, text in problems.items() if name not in form],
+        error_summary=is_saving
+        and forms.error_summary(tr("Nothing was saved."), [*basic, *credentials], other_problems),
         polls=polls,
-        has_problems=visit.page_request.is_post,
         fields=basic,
+        url_warning=edit_warnings.about_url(visit, stored),
+        matches=_matches_note(visit, stored, changes, problems, form),
+        is_counting=is_counting,
         credentials=credentials,
         shows_credentials=any(form[field["id"]].data or field["errors"] for field in credentials),
         hidden=[form[name]() for name in ("idempotency_key", "shown")],
+        action=visit.url("edit", app_id=app_id)
+        if app_id
+        else visit.url("add", kind="poll" if polls else None),
         back=visit.url("endpoint", app_id=app_id) if app_id else visit.url("home"),
     )
 
@@ -71,6 +86,23 @@ def _asks_to_poll(visit: Visit) -> bool:
     return visit.page_request.query.last("kind") == "poll" and bool(visit.settings.api_url)
 
 
+def _matches_note(
+    visit: Visit,
+    stored: EndpointRecord | None,
+    changes: Mapping[str, Any],
+    problems: Mapping[str, str],
+    form: Form,
+) -> dict[str, Any]:
+    """Return the note on how many recent events the endpoint would match after the changes."""
+    if any(name in problems or form[name].errors for name in _SELECTION):
+        text = tr("Correct the event types or the filter to see how many events match.")
+        return {"text": text, "is_warning": True}
+    selection = {name: getattr(stored, name, None) for name in _SELECTION}
+    changed = {name: changes[name] for name in _SELECTION if name in changes}
+    selection |= clean_fields(visit.settings, changed, None)
+    return edit_warnings.matches_note(visit, selection["event_types"] or [], selection["filter"])
+
+
 def _save(
     visit: Visit, stored: EndpointRecord | None, changes: dict[str, Any], form_key: str
 ) -> str:
@@ -78,17 +110,15 @@ def _save(
     if changes.get("notify_email"):
         changes["notify_language"] = current_language().tag
     if stored:
-        visit.service.update(stored.app_id, **changes)
-        visit.flash(tr("Saved."))
-        return stored.app_id
-    added = visit.service.create(
-        idempotency_key=form_fields.creation_key(form_key, changes), **changes
-    )
-    is_signed = guide(visit.settings, added.format_name).signature != "none"
-    next_step = (
-        tr("Configure your receiver with the endpoint's signing secret.")
-        if is_signed and not added.polls
-        else ""
-    )
-    visit.flash(sentences(tr("The endpoint was added."), next_step))
-    return added.app_id
+        saved, done = visit.service.update(stored.app_id, **changes), tr("Saved.")
+    else:
+        key = form_fields.creation_key(form_key, changes)
+        saved = visit.service.create(idempotency_key=key, **changes)
+        is_signed = guide(visit.settings, saved.format_name).signature != "none"
+        next_step = tr("Configure your receiver with the endpoint's signing secret.")
+        done = sentences(
+            tr("The endpoint was added."), next_step if is_signed and not saved.polls else ""
+        )
+    warnings = edit_warnings.after_saving(visit, stored, saved)
+    visit.flash(sentences(done, warnings), is_problem=bool(warnings))
+    return saved.app_id

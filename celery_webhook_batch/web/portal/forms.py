@@ -1,7 +1,7 @@
 """The portal's WTForms forms, and the conversion of their fields for the templates."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from typing import Any
 
@@ -156,6 +156,22 @@ def field_context(field: Any, problem: str | None = None) -> dict[str, Any]:
         else [],
         "input": "" if is_group else field(**attributes),
     }
+
+
+def error_summary(
+    title: str, fields: Iterable[Mapping[str, Any]], other_problems: Iterable[str] = ()
+) -> dict[str, Any] | None:
+    """Return the value of `error_summary` for `_error_summary.html`, or `None` if all is well.
+
+    The summary goes at the top of a page, and links to each field that has an error. `fields` are
+    results of `field_context`. `other_problems` are the errors that belong to no field.
+    """
+    errors = [{"text": text} for text in other_problems] + [
+        {"field_id": field["id"], "label": field["label"], "text": text}
+        for field in fields
+        for text in field["errors"]
+    ]
+    return {"title": title, "errors": errors} if errors else None
 
 
 def _refuse_far_years(form: Form, field: Field) -> None:

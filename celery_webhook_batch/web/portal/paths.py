@@ -7,6 +7,7 @@ PATHS = {
     "home": "",
     "enter": "enter/",
     "leave": "leave/",
+    "left": "left/",
     "stylesheet": "portal.css",
     "catalogue": "event-types/",
     "verifying": "verifying/",

@@ -5,10 +5,11 @@ A mount (the adapter for Django, Flask or FastAPI) registers `PATHS` and calls `
 
 import logging
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Literal, NamedTuple
 
 from ...base.concealing import conceals_variables
-from ...base.language import tr, using_language
+from ...base.language import Language, tr, using_language
 from ...errors import WebhookBatchError
 from ...hub.errors import NotFound
 from ...hub.tenants import languages
@@ -40,6 +41,7 @@ _PAGES = {
     "home": _Page(endpoint_pages.home, "readers"),
     "enter": _Page(access.enter, "anyone", _GET_AND_POST),
     "leave": _Page(access.leave, "readers", _POST),
+    "left": _Page(access.left, "anyone"),
     "stylesheet": _Page(reference_pages.stylesheet, "anyone"),
     "catalogue": _Page(reference_pages.catalogue, "readers"),
     "verifying": _Page(reference_pages.verifying, "readers"),
@@ -66,12 +68,12 @@ def serve(project: Project, page: str, request: WebRequest) -> WebResponse:
     if page_request.is_post:
         conceal_body()
     link = access.link_of(page_request, page)
-    browser_languages = languages.parse_accept_language(request.headers.get("accept-language", ""))
-    preferred = [link and link.language, request.language, *browser_languages]
-    with using_language(languages.choose(page_request.settings, preferred)):
+    link_language = link.language if link else access.last_link_language(page_request, page)
+    with ExitStack() as until_answered:
+        until_answered.enter_context(using_language(_language(page_request, link_language)))
         try:
             with project.hub.translating_errors():
-                response = _dispatch(page_request, page, link)
+                response = _dispatch(page_request, page, link, until_answered)
         except NotFound as error:
             response = page_request.error_page(404, tr("Not found"), str(error))
         except WebhookBatchError as error:
@@ -83,8 +85,22 @@ def serve(project: Project, page: str, request: WebRequest) -> WebResponse:
     return response
 
 
-def _dispatch(page_request: PageRequest, name: str, link: Grant | None) -> WebResponse:
-    """Check the request's method, size, access and CSRF token, and then run the page's handler."""
+def _language(page_request: PageRequest, link_language: str | None) -> Language:
+    """Choose the link's language if there is one, or else the application's or the browser's."""
+    request = page_request.request
+    browser_languages = languages.parse_accept_language(request.headers.get("accept-language", ""))
+    preferred = [link_language, request.language, *browser_languages]
+    return languages.choose(page_request.settings, preferred)
+
+
+def _dispatch(
+    page_request: PageRequest, name: str, link: Grant | None, until_answered: ExitStack
+) -> WebResponse:
+    """Check the request's method, size, access and CSRF token, and then run the page's handler.
+
+    A visitor who is admitted by a login does not get the language of an earlier link. That change
+    of language goes on `until_answered`, so that it also holds for the caller's error pages.
+    """
     page, request = _PAGES[name], page_request.request
     if (
         "POST" if page_request.is_post else "GET"
@@ -101,7 +117,11 @@ def _dispatch(page_request: PageRequest, name: str, link: Grant | None) -> WebRe
     if page.audience == "anyone":
         return page.handler(page_request)
     if (visit := access.admit(page_request, link)) is None:
+        if name == "leave":  # The link has ended already, which is what the visitor wants.
+            return access.redirect_after_leaving(page_request)
         return access.no_access_page(page_request)
+    if not visit.by_link:
+        until_answered.enter_context(using_language(_language(page_request, None)))
     if mark_response := access.check_tenant_mark(visit, name):
         return mark_response
     if visit.read_only and page.audience == "writers":

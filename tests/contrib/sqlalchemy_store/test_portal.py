@@ -116,7 +116,8 @@ def test_beside_flasks_extensions_and_under_a_variable_prefix(site, monkeypatch)
         browser = portal.browser(**{"Accept-Language": "en"})
         page = browser.get(portal_link("t"))
         assert "Endpunkte" in page.text
-        assert "Kein Zugriff" in browser.post("/é/hooks/leave/", data=fields_of(page.text)).text
+        left = browser.post("/é/hooks/leave/", data=fields_of(page.text))
+        assert "Sie haben die Webhooks verlassen" in left.text
 
 
 def test_flask_talisman_leaves_the_portal_its_own_rules_on_framing(site, monkeypatch):
