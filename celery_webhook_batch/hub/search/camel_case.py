@@ -30,6 +30,13 @@ def joined(part: str) -> str:
     return part.replace(" ", "")
 
 
+def quick_pattern(part: str) -> str:
+    """Return a cheap regular expression that matches wherever the two exact ones below do."""
+    word, *others = part.split()
+    next_letter = others[0].capitalize()[0] if others else "[A-Z]"
+    return f"{word}{next_letter}|{word.capitalize()}|{word.upper()}"
+
+
 def key_pattern(part: str) -> str:
     """Return a regular expression for JSON that has `part` inside a camelCase key."""
     return _pattern(part, start='"', end='":')

@@ -256,8 +256,14 @@ def _matches(dialect: Dialect, query: Query) -> Sql:
         # Unlike LIKE, a range uses the index under any collation. Some collations order letters
         # unusually, so the range alone could include other ids.
         first, last = (prefix.ljust(_EVENT_ID_LENGTH, digit) for digit in "0f")
-        in_range = Sql("event.event_id BETWEEN :first AND :last", first=first, last=last)
-        return in_range & dialect.contains("event.event_id", prefix)
+        return Sql(
+            # Without the subquery, SQLite would walk all of the tenant's events.
+            "event.id IN (SELECT id FROM @events AS named "
+            "WHERE named.event_id BETWEEN :first AND :last AND :has_prefix)",
+            first=first,
+            last=last,
+            has_prefix=dialect.contains("named.event_id", prefix),
+        )
     if query.webhook_id:
         return Sql(
             "event.id IN (SELECT link.position FROM @links AS link WHERE link.batch_id = "
@@ -302,4 +308,6 @@ def _has_part(dialect: Dialect, alias: Literal["event", "request"], part: str) -
     if alias == "event":
         in_a_name |= Sql(matches("event.event_type"), pattern=camel_case.name_pattern(part))
     has_the_letters = dialect.contains(f"{alias}.search_text", camel_case.joined(part))
-    return as_words | (has_the_letters & in_a_name)
+    # An event's JSON begins with its type, so the quick test covers the type too.
+    has_a_capital = Sql(matches(json_start), pattern=camel_case.quick_pattern(part))
+    return as_words | all_of([has_the_letters, has_a_capital, in_a_name])
