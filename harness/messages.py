@@ -36,7 +36,7 @@ def main():
         new = Catalog(old.locale, header_comment=old.header_comment, fuzzy=False)
         for text in dict.fromkeys(texts()):
             blank = "" if isinstance(text, str) else ("",) * old.num_plurals
-            new.add(text, old[text].string if text in old else blank)
+            new.add(text, old[text].string if text in old and old[text].id == text else blank)
         with file.open("wb") as out:
             out.write(f'{old.header_comment}\nmsgid ""\nmsgstr ""\n'.encode())
             for name, value in old.mime_headers:
