@@ -62,6 +62,8 @@ class AppStatus:
     render_error: str | None = None
     #: Whether the endpoint's format fails to render the first batch in the backlog.
     is_unrendered: bool = False
+    #: False if `events` is only a lower bound, because a job has yet to count its events.
+    is_exact: bool = True
     #: How many of the event log's deliveries are in Redis, waiting or not yet written back.
     rows_in_redis: int = field(default=0, repr=False)
 

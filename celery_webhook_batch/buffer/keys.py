@@ -32,6 +32,7 @@ Keys of each endpoint, which last until the endpoint no longer needs them:
 
 Keys of each endpoint, which last for up to a week:
 
+    failed-test string  A note that the last test event failed. See `failed_tests.py`.
     log         list    The last 100 attempts, newest first: `<time> <duration> [id, events, status,
                         error, excerpt]`. A final `true` in the brackets means that the status was
                         one of the endpoint's `success_statuses`.

@@ -22,6 +22,7 @@ _NOTIFY_WAITING, _OPEN, _FILL = (
     script("fill_window"),
 )
 _CONDITION, _FORGET, _PARK = script("condition"), script("forget_results"), script("park")
+_HELD = script("held_deliveries")
 
 
 class DeliveryResult(NamedTuple):
@@ -138,6 +139,11 @@ class Window:
         longer the endpoint's scheduled flush.
         """
         self._scripts.run(_PARK, wakeup.app_id, ticket=wakeup.ticket or None)
+
+    def held_event_ids(self, app_id: str) -> set[str]:
+        """Return the ids of the events in the endpoint's window, and cancel any fill under way."""
+        names = (self._scripts.run(_HELD, app_id).text("rows") or "").split()
+        return {DeliveryRef.parse(name).event_id for name in names}
 
     def has_pause_of_0_1(self, app_id: str) -> bool:
         """Return whether Redis still holds a pause that an operator set under version 0.1.

@@ -37,7 +37,7 @@ _JSON_FIELDS = ("headers", "oauth2")
 #: The fields of an endpoint that are never printed, since they are only bookkeeping.
 _INTERNAL_FIELDS = (
     *("id", "creation_digest", "host", "is_told_failing", "told_at", "set_aside_mailed_at"),
-    *("challenges", "silent_since"),
+    *("challenges", "silent_since", "catches_up"),
 )
 
 _fields_argument = click.argument("fields", nargs=-1, metavar="[FIELD=VALUE]...")

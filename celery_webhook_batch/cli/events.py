@@ -1,4 +1,4 @@
-"""The commands that find, show, send again and erase the events in the database.
+"""The commands that find, show and erase the events in the database.
 
 Each command imports the database code only when it runs.
 """
@@ -15,7 +15,6 @@ import click
 
 from ..base.text import plural
 from .common import (
-    app_argument,
     duration,
     json_option,
     limit_option,
@@ -23,7 +22,6 @@ from .common import (
     project_hub,
     row_limit,
     say,
-    staff_service,
     yes_option,
 )
 from .tables import table
@@ -32,10 +30,10 @@ if TYPE_CHECKING:
     from ..hub.erasure.findings import Erased
     from ..hub.records import LoggedEvent
 
-_TIME_HELP = "Give it in UTC, as in 2026-12-31T09:30, or as an age, as in 90m, 12h or 2d."
+TIME_HELP = "Give it in UTC, as in 2026-12-31T09:30, or as an age, as in 90m, 12h or 2d."
 
 
-def _parse_time(context: object, option: object, typed: str | None) -> Any:
+def parse_time(context: object, option: object, typed: str | None) -> Any:
     """Convert an option such as "2d" to the time that long ago, as a click callback.
 
     Any other value is returned unchanged, to be parsed later as a date and time.
@@ -77,9 +75,9 @@ def events() -> None:
 @click.option(
     "--data", metavar="JSON", help='Only events whose data has these values, as in {"shop.id": 7}.'
 )
-@click.option("--since", callback=_parse_time, help=f"Only events since this time. {_TIME_HELP}")
+@click.option("--since", callback=parse_time, help=f"Only events since this time. {TIME_HELP}")
 @click.option(
-    "--until", callback=_parse_time, help="Only events until this time, written like --since."
+    "--until", callback=parse_time, help="Only events until this time, written like --since."
 )
 @click.option(
     "--before", metavar="EVENT_ID", help="Only events older than this one, for the next page."
@@ -169,40 +167,6 @@ def show(event_id: str, as_json: bool) -> None:
     ]
     header = ("TIME (UTC)", "APP", "WEBHOOK ID", "RESULT", "RESPONSE")
     say(*table(header, rows) if rows else ["No attempt is on record."])
-
-
-@click.command()
-@app_argument
-@click.option(
-    "--since",
-    callback=_parse_time,
-    help=f"Only events since this time. {_TIME_HELP} Default: all events that are still kept.",
-)
-@click.option(
-    "--until", callback=_parse_time, help="Only events until this time, written like --since."
-)
-@click.option(
-    "--everything", is_flag=True, help="Also send the events that were already delivered."
-)
-@json_option
-def recover(app_id: str, since: Any, until: Any, everything: bool, as_json: bool) -> None:
-    """Send an endpoint the events that it missed.
-
-    APP is the app id of an endpoint in the database. Published events that were not sent to it, or
-    were set aside as dead letters, are queued again, oldest first. This command is unrelated to the
-    periodic `recover` task.
-    """
-    from ..web.actions import describe_hold
-
-    with project_hub() as hub:
-        service, stored_id = staff_service(hub, app_id)
-        start: Any = datetime(1971, 1, 1) if since is None else since
-        total = service.recover(stored_id, start, until, everything=everything).total
-        if as_json:
-            print_json({"app_id": stored_id, "events": total})
-        else:
-            hold = describe_hold(service, stored_id)
-            say(f"{plural(total, 'event')} will be sent. {hold}".strip())
 
 
 def _covered_lines(erased: Erased) -> list[str]:

@@ -39,7 +39,7 @@ def status_table(statuses: Sequence[AppStatus]) -> list[str]:
         (
             status.app_id,
             f"paused ({status.paused_reason})" if status.paused_reason else status.state,
-            f"{status.events:,}",
+            f"{status.events:,}" if status.is_exact else f"at least {status.events:,}",
             f"{status.bytes:,}",
             None if status.oldest_age is None else format_duration(status.oldest_age),
             status.attempts,

@@ -26,7 +26,8 @@ from .common import (
     yes_option,
 )
 from .endpoints import encrypt, endpoints, migrate, openapi, portal_link, revoke_links
-from .events import erase, events, recover
+from .events import erase, events
+from .jobs import backfill, dismiss_all, recover
 from .listen import listen
 from .tables import attempt_table, status_table
 
@@ -54,6 +55,8 @@ class _Group(click.Group):
         openapi,
         events,
         recover,
+        backfill,
+        dismiss_all,
         erase,
     ],
 )
@@ -304,7 +307,7 @@ def purge(app_id: str, force: bool, in_doubt: bool) -> None:
     if not force:
         before = operations.status(app_id, app=celery_app)
         stored = f"{plural(before.events, 'event')} and {plural(before.dead_events, 'dead event')}"
-        what = f"all of {app_id!r}, with its {stored}"
+        what = f"all of {app_id!r}, with {'its' if before.is_exact else 'at least'} {stored}"
         if in_doubt:
             what = f"the {plural(before.in_doubt, 'event')} of {app_id!r} in doubt"
         click.confirm(f"Erase {what}? There is no undo.", abort=True)

@@ -52,6 +52,10 @@ class StoredEndpoint(Protocol):
         """Whether the endpoint receives the events of every tenant."""
 
     @property
+    def catches_up(self) -> bool | None:
+        """Whether the endpoint is to get the events that it missed while it was disabled."""
+
+    @property
     def hold(self) -> HoldReason | None:
         """Why nothing may be sent to the endpoint, or `None` if it may be sent to."""
 
@@ -73,8 +77,6 @@ class EndpointsToFlush(NamedTuple):
     endpoints: Mapping[str, StoredEndpoint]
     #: The app ids for which Redis may still hold events that have been erased.
     being_erased: Set[str]
-    #: The app ids with a recovery job that has yet to queue some of its events.
-    recovering: Set[str]
 
 
 class WindowSpace(NamedTuple):
@@ -88,8 +90,8 @@ class WindowSpace(NamedTuple):
     bytes: int
     #: Whether each event must name its tenant, as it must for an endpoint of all tenants.
     names_tenants: bool = False
-    #: False if the endpoint is known to have no running recovery job, which saves a query.
-    may_be_recovering: bool = True
+    #: Whether the endpoint's deliveries in the state `not_sent` are due to be sent too.
+    catches_up: bool = False
 
 
 @dataclass
@@ -227,6 +229,13 @@ class Hub(Protocol):
 
     def run_maintenance(self) -> None:
         """Do the periodic database work, such as pruning, that follows each recovery sweep."""
+
+    @property
+    def has_jobs(self) -> bool:
+        """Whether a job, such as a backfill, may be unfinished. Reading this makes no query."""
+
+    def run_jobs(self) -> bool:
+        """Work on unfinished jobs for a moment, and return whether to call again at once."""
 
     @property
     def has_notices(self) -> bool:

@@ -54,8 +54,6 @@ class Route(NamedTuple):
     fresh_until: float = math.inf
     #: Whether, at the lookup, an erasure had yet to remove the endpoint's events from Redis.
     is_being_erased: bool = False
-    #: Whether, at the lookup, a recovery job was queueing the endpoint's past events.
-    is_recovering: bool = False
 
     @property
     def hold(self) -> str | None:
@@ -188,7 +186,6 @@ class Routes:
                     stored=record,
                     fresh_until=fresh_until if route.endpoint else math.inf,
                     is_being_erased=app_id in stored.being_erased,
-                    is_recovering=app_id in stored.recovering,
                 )
             routes[app_id] = route
         return routes

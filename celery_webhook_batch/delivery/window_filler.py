@@ -72,9 +72,7 @@ def sendable_app_ids(hub: Hub | None, app_ids: Sequence[str]) -> set[str]:
     deleted. The result is empty if the database is unavailable.
     """
     try:
-        endpoints, erasing, _ = (
-            hub.endpoints(app_ids) if hub else EndpointsToFlush({}, set(), set())
-        )
+        endpoints, erasing = hub.endpoints(app_ids) if hub else EndpointsToFlush({}, set())
     except DatabaseUnavailable:  # The next flush will log this error.
         return set()
     return {app_id for app_id, endpoint in endpoints.items() if not endpoint.hold} - set(erasing)
@@ -108,5 +106,5 @@ def _free_space(opening: OpenWindow, route: Route, group_size: int) -> WindowSpa
         min(most_events - held, event_share),
         min(most_bytes - opening.bytes, byte_share),
         names_tenants=bool(route.stored and route.stored.all_tenants),
-        may_be_recovering=route.is_recovering,
+        catches_up=bool(route.stored and route.stored.catches_up),
     )

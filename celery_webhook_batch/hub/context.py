@@ -1,5 +1,6 @@
 """`HubContext`, which the hub's functions take as their first argument, `hub`."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -48,12 +49,21 @@ class HubContext:
     migrate: Callable[[], Iterable[str]] | None = None
     #: Whether this process knows of a mail to a customer that is due to be sent.
     has_notices: bool = field(default=False, init=False)
+    #: Whether this process knows of a job that may be unfinished, and the lock that it holds while
+    #: it works on jobs.
+    has_jobs: bool = field(default=False, init=False)
+    running_jobs: threading.Lock = field(default_factory=threading.Lock, init=False)
     #: Whether this process has checked for pauses that releases before 0.4 left in Redis.
     has_seen_old_pauses: bool = field(default=False, init=False)
 
     @property
     def settings(self) -> Settings:
         return self.runtime.settings
+
+    @property
+    def failures(self) -> tuple[type[Exception], ...]:
+        """The exceptions that the hub's functions raise when Redis or the database fails."""
+        return WebhookBatchError, *self.store.errors
 
     @property
     def is_captured(self) -> bool:

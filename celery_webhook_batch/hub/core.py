@@ -25,7 +25,7 @@ from .endpoints import operator_actions, redis_sync, url_challenge
 from .erasure.event_erasure import PendingErasures
 from .events import publishing, waiting_deliveries
 from .history import attempt_recorder, past_requests
-from .jobs import maintenance
+from .jobs import maintenance, runner
 from .mail import notices
 from .records import State
 from .status import incidents, staff_survey, statuses
@@ -45,10 +45,10 @@ class DatabaseHub(HubContext):
 
     def endpoints(self, app_ids: Sequence[str]) -> EndpointsToFlush:
         with self.translating_errors():
-            endpoints, recovering, has_erasures = self.store.endpoints_to_flush(app_ids)
+            endpoints, has_erasures = self.store.endpoints_to_flush(app_ids)
             by_app_id = {endpoint.app_id: endpoint for endpoint in endpoints}
             erasing = self._erasures.affected_app_ids(list(by_app_id) if has_erasures else [])
-            return EndpointsToFlush(by_app_id, erasing, recovering)
+            return EndpointsToFlush(by_app_id, erasing)
 
     def being_erased(self, app_ids: Sequence[str]) -> set[str]:
         with self.translating_errors():
@@ -84,6 +84,9 @@ class DatabaseHub(HubContext):
         if self.outbox:
             self.outbox.relay(interval / 2)
         maintenance.run_maintenance(self, prune_until=until)
+
+    def run_jobs(self) -> bool:
+        return runner.run_jobs(self)
 
     def send_notices(self, with_database: DatabaseCaller, must_stop: Callable[[], bool]) -> None:
         notices.send_due(self, with_database, must_stop)

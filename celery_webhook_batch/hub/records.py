@@ -114,6 +114,11 @@ class WaitingDelivery(NamedTuple):
     #: Whether the delivery was set aside or dismissed before. If so, a single further refusal sets
     #: it aside again.
     is_replay: bool
+    #: If one of the endpoint's jobs is still queueing or dismissing events, the row id through
+    #: which that job is done. A delivery of a later event must not be sent yet.
+    job_position: int | None
+    #: The row id of the first event that the endpoint missed while it was disabled, if any.
+    first_not_sent: int | None
 
 
 class DeliveryCounts(NamedTuple):
@@ -121,40 +126,91 @@ class DeliveryCounts(NamedTuple):
 
     waiting: int = 0
     set_aside: int = 0
-    #: When the first waiting event was published.
+    #: When the longest-waiting delivery was published, or else queued again.
     waiting_since: datetime | None = None
+    #: False if `waiting` is only a lower bound, because a job has yet to count its events.
+    is_exact: bool = True
+
+
+class Count(int):
+    """A number of events. If `is_exact` is false, there are at least this many."""
+
+    is_exact: bool
+
+    def __new__(cls, value: int, is_exact: bool = True) -> "Count":
+        count = super().__new__(cls, value)
+        count.is_exact = is_exact
+        return count
+
+
+#: What a job does with an endpoint's events.
+#:
+#: recover   queues a period's events that were not sent or were set aside
+#: catch_up  queues the events that the endpoint missed while it was disabled
+#: backfill  queues a period's events that have no delivery to the endpoint
+#: dismiss   dismisses the events that were not sent or were set aside
+#: delete    deletes the history and the deliveries of an endpoint that has been deleted
+JobKind = Literal["recover", "catch_up", "backfill", "dismiss", "delete"]
 
 
 @dataclass(frozen=True)
-class Recovery:
-    """A recovery job: a request to send an endpoint's past events again, and its progress."""
+class Job:
+    """Work on many of one endpoint's rows, which is done a page at a time, and its progress."""
 
     app_id: str
+    kind: JobKind
+    #: The period in which the events were published. It is ignored unless `has_period` is true.
     since: datetime
     until: datetime
-    #: Whether events that were already delivered are sent again too.
-    everything: bool
     created_at: datetime
-    #: How many events the job found at its start, and how many of them it has queued so far.
+    #: Whether a recovery job also takes delivered events, or a dismissal also takes waiting events.
+    everything: bool = False
+    #: The endpoint's tenant, by which jobs take turns.
+    tenant: str = ""
+    #: How many events the job is for. If `is_exact` is false, it is for at least that many.
     total: int = 0
+    is_exact: bool = True
+    #: How many events the job has queued or dismissed so far, or how many rows it has deleted.
     in_line: int = 0
-    #: The row ids of the last event that the job has queued, and of the last that it will queue.
+    #: The job goes through the events with the row ids from `first_position` to `last`. Its cursor
+    #: is `position`, the row id through which it is done. A deletion needs no cursor.
+    first_position: int = 0
     position: int = 0
     last: int = 0
-    #: Whether the job sends only events that were missed while the endpoint was disabled, and
-    #: leaves set-aside events alone.
-    only_missed: bool | None = None
+    #: When the job's latest page was done.
+    advanced_at: datetime | None = None
     #: The row id, which the store assigns.
     id: int = 0
 
     @property
+    def has_period(self) -> bool:
+        return self.kind in ("recover", "backfill")
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the job has done its last page. A finished deletion has no row any more."""
+        return self.position >= self.last and self.kind != "delete"
+
+    @property
     def states(self) -> list[State]:
-        """Return the states of the deliveries that this job sends again."""
-        if self.only_missed:
-            return ["not_sent"]
-        return (
-            ["not_sent", "set_aside", "delivered"] if self.everything else ["not_sent", "set_aside"]
-        )
+        """The states of the deliveries that the job queues or dismisses."""
+        if self.kind not in ("recover", "dismiss"):
+            return ["not_sent"] if self.kind == "catch_up" else []
+        extra: State = "delivered" if self.kind == "recover" else "waiting"
+        return ["not_sent", "set_aside", *([extra] if self.everything else [])]
+
+
+class Candidate(NamedTuple):
+    """An event that a job may take, with its delivery to the job's endpoint if it has any."""
+
+    #: The event's row id.
+    position: int
+    event_type: str
+    #: The length of the event's JSON, in bytes.
+    size: int
+    delivery_id: int = 0
+    state: str = ""
+    generation: int = 0
 
 
 class RequestRecord(NamedTuple):
@@ -269,6 +325,8 @@ class Erasure(NamedTuple):
     digests: Mapping[str, Sequence[str]] | None = None
     #: The id of the `Tombstone` to close once Redis is done.
     tombstone: int | None = None
+    #: Whether the events to remove are the endpoints' dismissed events, which stay in the database.
+    is_dismissal: bool | None = None
     #: The row id, which the store assigns.
     id: int = 0
 

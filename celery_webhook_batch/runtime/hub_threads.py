@@ -2,7 +2,7 @@
 
 Each kind of work has its own thread, so that none waits for another. The reader, the writer and
 maintenance each need a database connection. Email and the verification of URLs run their queries on
-the writer's thread.
+the writer's thread. Jobs, such as backfills, run on the maintenance thread between sweeps.
 """
 
 import threading
@@ -53,6 +53,8 @@ class HubThreads:
         self._challenge_threads: list[threading.Thread] = []
         self._due: Sequence[str] | None = None
         self._is_closing = self._has_failed = False
+        #: Whether the maintenance thread will look at the jobs again without being asked.
+        self._is_awaiting_jobs = False
         self._reader = BackgroundLoop("read", context, self._read, _READ_SPACING)
         self._writer = BackgroundLoop("write", context, self._write, _WRITE_SPACING)
         self._maintenance = BackgroundLoop("maintenance", context, self._run_maintenance)
@@ -125,6 +127,8 @@ class HubThreads:
         finally:
             for _, callback in groups:
                 callback(routes)
+        if self._hub.has_jobs and not self._is_awaiting_jobs:
+            self._maintenance.request()
 
     def _write(self) -> bool:
         """Do the writer thread's database work, and return whether any work is left.
@@ -169,13 +173,18 @@ class HubThreads:
                 later = self._finished.get(app_id)
                 self._finished[app_id] = finished.merged_with(later) if later else finished
 
-    def _run_maintenance(self) -> None:
+    def _run_maintenance(self) -> bool:
+        """Run any requested sweep, then work on jobs. Return whether a job may be unfinished."""
         due, self._due = self._due, None
         if due is not None:
             self._runtime.sweep_stored_endpoints(self._hub, due)
             self._start_challenges()
         if self._hub.has_notices:
             self._mailer.request()
+        if self._hub.has_jobs and not self._maintenance.is_closed and self._hub.run_jobs():
+            self._maintenance.request()
+        self._is_awaiting_jobs = self._hub.has_jobs
+        return self._is_awaiting_jobs
 
     def _start_challenges(self) -> None:
         """Start a thread for each endpoint URL that is due to be verified."""

@@ -163,3 +163,7 @@ def flush_inline(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
         runtime.schedule.clear_locks([app_id])
     elif isinstance(step, Wakeup):
         runtime.dispatcher.dispatch([step], runtime.routes.queue)
+    # No worker may be running to do the other pages of a job that this flush has come upon.
+    hub = runtime.routes.hub_of(app_id)
+    while hub and hub.has_jobs and hub.run_jobs() and eager:
+        pass

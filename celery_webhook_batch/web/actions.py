@@ -4,11 +4,12 @@
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from .. import operations
-from ..base.language import tr, tr_count, tr_later
+from ..base.language import number, tr, tr_count, tr_later
 from ..base.text import milliseconds, plural, sentences
 from ..config.settings import Settings
 from ..errors import WrongState
@@ -17,8 +18,8 @@ from ..hub.endpoints import verification
 from ..hub.endpoints.changes import require_enabled
 from ..hub.endpoints.formats import guide
 from ..hub.endpoints.record import EndpointFacts
-from ..hub.records import digest
-from ..hub.status.health import Health, is_held_by_staff
+from ..hub.records import Count, digest
+from ..hub.status.health import Health, count_text, is_held_by_staff
 from ..hub.tenants.service import TenantWebhooks
 
 Service = TenantWebhooks[Any, Any, Any, Any]
@@ -30,6 +31,11 @@ DONE_ALREADY = tr_later(
 )
 SAME_EVENT_ID = tr_later(
     "The event keeps its id, so a receiver that remembers that id will drop it as a duplicate."
+)
+_DISMISSING_THE_BACKLOG = tr_later(
+    "All events that are waiting, are set aside or were not sent are dismissed. They stay in the "
+    "list of events, from where you can send them only one by one. A request that is already under "
+    "way may still arrive."
 )
 
 
@@ -50,6 +56,8 @@ class Action(NamedTuple):
     is_for_staff: bool = False
     #: The warning for a polling endpoint, if `warning` speaks of requests or of a receiver.
     polling_warning: str = ""
+    #: Returns a sentence with the numbers of events at stake, for the confirmation page.
+    describe_stakes: Callable[[Health], str] = lambda _: ""
 
 
 def is_first_confirmation(hub: HubContext, token: str | None) -> bool:
@@ -75,18 +83,35 @@ def describe_hold(service: Service, app_id: str) -> str:
     return tr("Nothing is sent until the endpoint is resumed.") if is_held else ""
 
 
-def describe_queued(service: Service, app_id: str, count: int) -> str:
+def describe_queued(service: Service, app_id: str, count: Count) -> str:
     """Return the message that `count` events will be sent, with any reason why they must wait."""
+    shown = count_text(count if count.is_exact else None, count)
     sent = tr_count(
-        "{count} event will be sent.", "{count} events will be sent, oldest first.", count
+        "{count} event will be sent.",
+        "{count} events will be sent, oldest first.",
+        count,
+        count=shown,
     )
     if service.endpoint(app_id).polls:
         sent = tr_count(
             "{count} event is queued for you to fetch.",
             "{count} events are queued for you to fetch.",
             count,
+            count=shown,
         )
-    return sentences(sent, describe_hold(service, app_id))
+    if not (count or count.is_exact):
+        sent = tr("The events are being looked for, and any that are found are queued.")
+    return sentences(sent[:1].upper() + sent[1:], describe_hold(service, app_id))
+
+
+def describe_dismissible(health: Health, *, waiting: bool) -> str:
+    """Return the sentences that count the events which `dismiss_all` would give up."""
+    not_sent = tr("unknown") if health.not_sent is None else number(health.not_sent)
+    return sentences(
+        tr("Waiting: {count}.", count=health.waiting_text) * waiting,
+        tr("Set aside: {count}.", count=health.set_aside_text),
+        tr("Not sent: {count}.", count=not_sent),
+    )
 
 
 def describe_skip(service: Service, change: operations.Change) -> str:
@@ -177,9 +202,8 @@ def _catch_up(service: Service, app_id: str) -> str:
 
     The missed events are sent before any new events.
     """
-    count = service.enable(app_id, catch_up=True)
-    what_next = describe_queued(service, app_id, count) if count else describe_hold(service, app_id)
-    return sentences(tr("Enabled."), what_next)
+    queued = _queue_missed(service, app_id)
+    return sentences(tr("Enabled."), queued or describe_hold(service, app_id))
 
 
 def _send_missed(service: Service, app_id: str) -> str:
@@ -188,9 +212,40 @@ def _send_missed(service: Service, app_id: str) -> str:
     The endpoint must already have been enabled again.
     """
     require_enabled(service.endpoint(app_id))
-    if not (count := service.enable(app_id, catch_up=True)):
+    if not (queued := _queue_missed(service, app_id)):
         raise WrongState(tr("No missed events are left to send."))
-    return describe_queued(service, app_id, count)
+    return queued
+
+
+def _queue_missed(service: Service, app_id: str) -> str:
+    """Catch up on the missed events, and say what became of them. Return "" if there were none."""
+    endpoint, missed = service.endpoint(app_id), service.health(app_id).not_sent or 0
+    count = service.enable(app_id, catch_up=True)
+    may_leave_out = (endpoint.event_types or endpoint.filter) and missed > count
+    left_out = tr(
+        "Missed events that no longer match the endpoint's event types or filter are left out."
+    )
+    return sentences(
+        describe_queued(service, app_id, count) if count or not count.is_exact else "",
+        left_out if may_leave_out else "",
+    )
+
+
+def _dismiss_all(service: Service, app_id: str, *, waiting: bool) -> str:
+    """Dismiss the endpoint's undelivered events, and return a message that counts them."""
+    job = service.dismiss_all(app_id, waiting)
+    if not job.is_exact:
+        return tr("The events are being dismissed, and none of them is sent meanwhile.")
+    return tr_count("{count} event was dismissed.", "{count} events were dismissed.", job.total)
+
+
+def _enable_afresh(service: Service, app_id: str) -> str:
+    """Dismiss all of a disabled endpoint's undelivered events, enable it, and return a message."""
+    if service.endpoint(app_id).enabled:
+        raise WrongState(tr("This endpoint is already enabled, so nothing was dismissed."))
+    dismissed = _dismiss_all(service, app_id, waiting=True)
+    service.enable(app_id)
+    return sentences(tr("Enabled."), dismissed, describe_hold(service, app_id))
 
 
 def _hold_as_staff(service: Service, app_id: str) -> str:
@@ -217,6 +272,11 @@ def _split(service: Service, app_id: str) -> str:
 
 def _is_stuck(endpoint: EndpointFacts, health: Health) -> bool:
     return bool(endpoint.enabled and health.is_stuck)
+
+
+def _has_undelivered(health: Health) -> bool:
+    """Return whether the endpoint may have events that are waiting, set aside or not sent."""
+    return (health.waiting, health.set_aside, health.not_sent) != (0, 0, 0)
 
 
 def _verify(service: Service, app_id: str) -> str:
@@ -254,9 +314,16 @@ ACTIONS = {
         _catch_up,
     ),
     "enable": Action(
-        tr_later("Enable, and send only new events"),
+        tr_later("Enable, and decide about the missed events later"),
         lambda endpoint, _: not endpoint.enabled,
         _enable,
+    ),
+    "enable-afresh": Action(
+        tr_later("Enable, and send only new events"),
+        lambda endpoint, health: not endpoint.enabled and _has_undelivered(health),
+        _enable_afresh,
+        _DISMISSING_THE_BACKLOG,
+        describe_stakes=partial(describe_dismissible, waiting=True),
     ),
     "recover": Action(
         tr_later("Send the missed events"),
@@ -270,7 +337,24 @@ ACTIONS = {
     "replay": Action(
         tr_later("Send set-aside events again"),
         lambda endpoint, health: endpoint.enabled and health.has_set_aside,
-        lambda service, app_id: describe_queued(service, app_id, service.replay(app_id)),
+        lambda service, app_id: describe_queued(service, app_id, Count(service.replay(app_id))),
+    ),
+    "dismiss-all": Action(
+        tr_later("Dismiss the events left behind"),
+        lambda _, health: health.has_set_aside or health.not_sent,
+        partial(_dismiss_all, waiting=False),
+        tr_later(
+            "All events that are set aside or were not sent are dismissed. They stay in the list "
+            "of events, from where you can send them only one by one."
+        ),
+        describe_stakes=partial(describe_dismissible, waiting=False),
+    ),
+    "dismiss-waiting": Action(
+        tr_later("Dismiss the waiting events"),
+        lambda endpoint, health: endpoint.enabled and health.waiting != 0,
+        partial(_dismiss_all, waiting=True),
+        _DISMISSING_THE_BACKLOG,
+        describe_stakes=partial(describe_dismissible, waiting=True),
     ),
     "split": Action(
         "Split the stuck request",

@@ -122,8 +122,10 @@ def test_a_customer_finds_and_mends_a_failing_endpoint(shop):
     wait_until(lambda: page.reload() and "Waiting\n0" in page.inner_text("#health"))
     # The events' own states follow once the worker has written them to the database.
     wait_until(lambda: page.reload() and not page.locator(".rows .badge.waiting").count())
-    page.get_by_label("Also send events that were already delivered").check()
-    press("Recover")
+    press("Send past events", "link")
+    look_at(shop, "past-events")
+    page.get_by_label("were already delivered").check()
+    press("Send these events")
     receiver.wait_for(28, "/mended")
     press("Replace a leaked secret", "link")
     look_at(shop, "confirm")

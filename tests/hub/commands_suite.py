@@ -119,6 +119,18 @@ class TestCommands:
             event["id"] for event in command("events", "find", "--tenant", "t", "--json")
         ] == ids[1:]
 
+    def test_backfilling_and_dismissing(self, site, command, hub):
+        add_endpoint(hub, event_types=["b"])
+        publish(hub, 1, 2)
+        app_id = add_endpoint(hub).app_id
+        assert "0 events will be sent." in command("backfill", app_id, "--until", "1h")
+        assert "2 events will be sent." in command("backfill", app_id, "--since", "1h")
+        assert command("dismiss-all", app_id, "--force", "--json")["events"] == 0
+        assert "Waiting: 2." in command("dismiss-all", app_id, "--waiting", typed="n", fails=True)
+        assert "2 events will not be sent." in command(
+            "dismiss-all", app_id, "--waiting", typed="y"
+        )
+
     def test_an_erasure_says_what_it_leaves(self, command, hub):
         add_endpoint(hub, "u")
         publish(hub, "lee@example.com", "reset-lee@example.com", tenant="u")

@@ -18,6 +18,7 @@ from celery_webhook_batch import WrongState, flush_app, operations, recover
 from celery_webhook_batch.buffer import Wakeup
 from celery_webhook_batch.hub.erasure import event_erasure
 from celery_webhook_batch.hub.errors import NotFound
+from celery_webhook_batch.hub.jobs import selection
 from harness.processes import wait_until
 from tests.support.variants import first_and_variants
 
@@ -32,6 +33,7 @@ WEIGHTS = {
     "steer": 5,
     "send_again": 3,
     "recover": 2,
+    "catch_up": 2,
     "erase": 2,
     "erase_from_redis": 2,
     "run_maintenance": 3,
@@ -172,6 +174,10 @@ class Walk:
         since = self.store.now() - timedelta(days=1)
         service.recover(app_id, since, everything=self.luck.random() < 0.3)
 
+    def do_catch_up(self):
+        service, app_id = self.an_endpoint()
+        service.enable(app_id, catch_up=True)
+
     def do_erase(self):
         if (event_id := self.an_event()) in self.stored:
             self.erase(event_id)
@@ -279,7 +285,8 @@ class Walk:
 
 @pytest.mark.parametrize("seed", first_and_variants(*range(4)))
 @pytest.mark.parametrize("pooled", [False, True], ids=["direct", "pool"])
-def test_the_rows_say_what_the_receiver_accepted(site, back_up, caplog, seed, pooled):
+def test_the_rows_say_what_the_receiver_accepted(site, back_up, caplog, monkeypatch, seed, pooled):
+    monkeypatch.setattr(selection, "_ROWS_IN_A_PAGE", 2)  # So that jobs overlap all else.
     caplog.set_level(logging.ERROR)
     site.configure(delay=0, retry_base=0.05, retry_max=0.05).app()
     Walk(site, back_up, seed, pooled).run()

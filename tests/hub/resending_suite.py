@@ -57,7 +57,7 @@ class TestRecover:
         missed = project.publish(*range(1, 40))
         project.change(app_id, enabled=True)
         recovery = staff.recover(app_id, LONG_AGO)
-        assert (staff.recover(app_id, LONG_AGO).id, recovery.remaining()) == (recovery.id, 39)
+        assert (staff.recover(app_id, LONG_AGO).total, recovery.remaining()) == (0, 39)
         project.publish(40)
         deliver()
         site.redis.client.flushall()

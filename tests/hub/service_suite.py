@@ -1,16 +1,12 @@
 """What a customer can do about events that did not arrive."""
 
 import time
-from datetime import timedelta
 
 import pytest
 
-from celery_webhook_batch import WrongState, flush_app, generate_secret, operations, recover
-from celery_webhook_batch.base.entries import DeliveryRef
-from celery_webhook_batch.buffer.window import DeliveryResult
+from celery_webhook_batch import WrongState, flush_app, generate_secret, operations
 from celery_webhook_batch.hub.errors import LimitReached, NotFound
-from celery_webhook_batch.hub.events import publishing
-from celery_webhook_batch.hub.jobs import recovering
+from celery_webhook_batch.hub.jobs.progress import progress
 from harness.processes import wait_until
 
 from .support import add_endpoint, customer_service, publish
@@ -38,73 +34,6 @@ def refuse(site, customer, app_id, event_id):
     wait_until(lambda: flush_app(app_id) or customer.health(app_id).refused_event_id == event_id)
 
 
-class TestCatchingUp:
-    @pytest.mark.parametrize("missed", [4, 130])
-    def test_missed_events_go_before_new_ones(self, site, hub, customer, app_id, missed):
-        customer.disable(app_id)
-        publish(hub, *range(missed))
-        assert customer.enable(app_id, catch_up=True) == missed
-        publish(hub, missed)
-        assert arrived(site, app_id) == list(range(missed + 1))
-        assert customer.health(app_id).not_sent == 0
-
-    def test_it_leaves_what_is_set_aside_or_dismissed(self, site, hub, customer, app_id):
-        refuse(site, customer, app_id, *publish(hub, "bad"))
-        customer.skip(app_id)
-        site.receiver.respond = None
-        customer.disable(app_id)
-        unwanted, _ = publish(hub, 1, 2)
-        customer.dismiss(unwanted, app_id)
-        assert customer.enable(app_id, catch_up=True) == 1
-        assert arrived(site, app_id) == [2]
-
-    def test_they_count_as_waiting_at_once_and_no_limit_applies(self, hub, customer, app_id):
-        customer.limits = {"recoveries": (0, 60)}
-        customer.pause(app_id)
-        customer.disable(app_id)
-        publish(hub, 1, 2)
-        assert customer.enable(app_id, catch_up=True) == 2
-        health = customer.health(app_id)
-        assert (health.state, health.waiting, health.not_sent) == ("paused", 2, 0)
-        customer.disable(app_id)
-        publish(hub, 3, 4, 5)
-        health = customer.health(app_id)
-        assert (operations.status(app_id).events, health.waiting, health.not_sent) == (2, 2, 3)
-
-    def test_pruning_spares_them(self, site, hub, store, customer, app_id):
-        customer.disable(app_id)
-        publish(hub, 1, 2)
-        customer.enable(app_id, catch_up=True)
-        store.prune_events(later := store.now() + timedelta(days=31), later)
-        assert arrived(site, app_id) == [1, 2]
-
-    def test_an_event_that_commits_afterwards_is_sent_too(self, site, hub, store, customer, app_id):
-        """The late event's transaction found the endpoint disabled, but commits after the catch-up.
-
-        An event that is published while the endpoint is disabled for a second time is not sent.
-        """
-        late = publishing.compose(hub.settings, [("a", "late")], "t", None, None)
-        customer.disable(app_id)
-        assert customer.enable(app_id, catch_up=True) == 0
-        customer.disable(app_id)
-        publishing.write(hub, late)
-        publish(hub, "unwanted")
-        customer.enable(app_id)
-        for _ in range(2):
-            recover()
-            assert arrived(site, app_id) == ["late"]
-
-    def test_its_progress_counts_only_its_own(self, site, hub, store, customer, app_id):
-        [old] = publish(hub, "old")
-        flush_app(app_id)
-        customer.disable(app_id)
-        publish(hub, 1, 2)
-        customer.enable(app_id, catch_up=True)
-        arrived(site, app_id)
-        customer.send_again(old, app_id)
-        assert recovering.progress(hub, store.last_recovery(app_id)) == (2, 0, 0)
-
-
 class TestARefusedEvent:
     def test_it_is_named_skipped_and_dismissed(self, site, hub, store, customer, app_id):
         _, bad, good = publish(hub, 1, "bad", 3)
@@ -128,27 +57,9 @@ class TestARefusedEvent:
         refuse(site, customer, app_id, *publish(hub, "bad"))
         customer.skip(app_id)
         recovery = customer.recover(app_id, "2020-01-01")
-        assert recovering.progress(hub, recovery) == (1, 1, 0)
+        assert progress(hub, recovery) == (1, 1, 0)
         assert arrived(site, app_id) == []
-        assert recovering.progress(hub, recovery) == (1, 0, 1)
-
-    def test_a_second_recovery_takes_what_the_first_has_passed(self, hub, store, customer, app_id):
-        def set_aside(event_ids, generation):
-            store.save_results(
-                [
-                    DeliveryResult(app_id, DeliveryRef(event_id, generation), "set_aside")
-                    for event_id in event_ids
-                ]
-            )
-
-        set_aside(ids := publish(hub, *range(10)), 0)
-        recovering.advance(hub, customer.recover(app_id, "2020-01-01"), 2)
-        set_aside(ids[:2], 1)
-        health = customer.health(app_id)
-        assert (health.waiting, health.set_aside) == (8, 2)
-        assert customer.recover(app_id, "2020-01-01").total == 2
-        health = customer.health(app_id)
-        assert (health.waiting, health.set_aside) == (10, 0)
+        assert progress(hub, recovery) == (1, 0, 1)
 
 
 def test_all_that_is_recovered_counts_as_waiting(site, hub, customer, app_id):

@@ -12,11 +12,12 @@ import pytest
 from celery_webhook_batch.base.entries import DeliveryRef
 from celery_webhook_batch.buffer.window import DeliveryResult
 from celery_webhook_batch.hub.erasure import event_erasure
+from celery_webhook_batch.hub.jobs import advancing
 from celery_webhook_batch.hub.records import (
     AttemptRecord,
     Erasure,
+    Job,
     Notice,
-    Recovery,
     RequestRecord,
     Sync,
     Tombstone,
@@ -228,30 +229,6 @@ class TestStoredEvents:
         assert (store.states(a), store.states(c)) == ({}, {})
 
 
-class TestStoredRecoveries:
-    def test_it_goes_page_by_page_and_each_page_once(self, hub, store):
-        endpoint, now = add_endpoint(hub, enabled=False), store.now()
-        ids = publish(hub, *range(5))
-        store.save_results([result_of(endpoint, ids[1])])
-        requested = Recovery(endpoint.app_id, now - DAY, now + DAY, False, created_at=now)
-        recovery = store.add_recovery(store.measure_recovery(requested, requested.states, now))
-        assert (recovery.total, store.running_recoveries([endpoint.app_id])) == (4, [recovery])
-        further = store.advance_recovery(recovery, now, 3)
-        assert store.advance_recovery(recovery, now, 3) == recovery
-        assert store.recovery_progress(recovery) == (
-            further,
-            {"waiting": 3, "set_aside": 0, "dismissed": 0},
-        )
-        store.advance_recovery(further, now, 3)
-        assert [delivery.row.event_id for delivery in waiting(store, endpoint)] == [
-            ids[0],
-            *ids[2:],
-        ]
-        assert store.running_recoveries([endpoint.app_id]) == []
-        store.save_results([result_of(endpoint, event_id, generation=1) for event_id in ids])
-        assert store.measure_recovery(requested, ["delivered"], now).total == 1
-
-
 class TestStoredHistory:
     def test_a_request_is_stored_once_and_can_be_replaced(self, store):
         first, second = attempt(store, "m1", [2, 1, 2], "a\0/b"), attempt(store, "m2", [1])
@@ -309,7 +286,7 @@ class TestLockedRows:
             with store.atomic():
                 held, locked = store.hold_events([erased, other, "evt_gone"])
             requests = store.add_attempts([attempt(store, "m"), attempt(store, "n")])
-            recovered = store.advance_recovery(recovery, now, 9)
+            recovered = advancing.advance(hub, job)
             pruned = [store.prune_requests(now + DAY), store.prune_events(now + DAY, now + DAY)]
             return left, list(held), locked, requests, recovered, pruned
 
@@ -318,8 +295,8 @@ class TestLockedRows:
         store.save_results([result_of(endpoint, aside, "set_aside")])
         store.add_attempts([attempt(store, "m", places(store, [erased]))])
         now = store.now()
-        requested = Recovery(endpoint.app_id, now - DAY, now, False, created_at=now)
-        recovery = store.add_recovery(store.measure_recovery(requested, requested.states, now))
+        [last] = places(store, [aside])
+        job = store.add_job(Job(endpoint.app_id, "recover", now - DAY, now, now, last=last))
         with store.atomic():
             event_erasure.erase(hub, [erased, aside])
             found = beside(work).result(20)
@@ -328,7 +305,7 @@ class TestLockedRows:
             [other],
             {erased},
             {"m"},
-            recovery,
+            None,
             [True, True],
         )
 

@@ -84,7 +84,7 @@ class TestLanguages:
         [event_id] = portal.publish(1)
         portal.deliver()
         text = customer.press("test", app_id) + customer.read("event", event_id)
-        assert (text.count("eine Weiterleitung auf"), "redirect" in text) == (3, False)
+        assert (text.count("eine Weiterleitung auf"), "redirect" in text) == (5, False)
 
     def test_german_has_its_own_numbers_dates_and_plurals(self, portal):
         app_id, customer = portal.add_endpoint(), portal.customer(language="de")

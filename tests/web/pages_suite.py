@@ -14,6 +14,8 @@ from harness.processes import wait_until
 from .reading import fields_of, path_of, text_of
 from .support import SCRIPT
 
+SEND_MISSED = {"choice": "recover", "send": "1"}
+
 
 def links_of(page):
     found = re.findall(r'<a [^>]*href="([^"]+)"[^>]*>([^<]+)</a>', page)
@@ -114,19 +116,19 @@ class TestAfterADisabling:
             True,
             False,
         )
-        oldest = fields_of(customer.html("endpoint", app_id))["since"]
-        customer.press("recover", app_id, since=f"{portal.hub.store.now() - timedelta(2):%Y-%m-%d}")
+        recently = f"{portal.hub.store.now() - timedelta(2):%Y-%m-%d}"
+        counted = customer.submit("recover", app_id, since=recently).text
+        customer.press("recover", app_id, **fields_of(counted) | SEND_MISSED)
         assert portal.deliver() == [3, 4]
         assert "3 events were not sent" in customer.read("endpoint", app_id)
-        assert "3 events will be sent" in customer.press("recover", app_id, since=oldest)
+        assert "3 events will be sent" in customer.fill_in("recover", app_id, **SEND_MISSED)
         assert portal.deliver() == [3, 4, 0, 1, 2]
-        assert "for 3 events. None is left." in customer.read("endpoint", app_id)
+        assert "to send: 3. None is left." in customer.read("endpoint", app_id)
 
-    def test_in_an_outage_it_says_that_the_events_wait_and_uses_no_limit(self, portal, stuck):
+    def test_a_period_with_no_missed_event_uses_no_limit(self, portal, stuck):
         customer = portal.customer()
         for _ in range(11):
-            text = customer.press("recover", stuck[0], since="2020-01-01T00:00")
-            assert "No event was missed since that time. 1 event is waiting" in text
+            assert "has no such events" in customer.fill_in("recover", stuck[0], **SEND_MISSED)
 
 
 class TestARefusedEventInThePortal:
@@ -150,9 +152,9 @@ class TestARefusedEventInThePortal:
         assert ("Healthy" in page, "is set aside when your server" in page) == (False, True)
         for url in (links_of(page)["1"], links_of(customer.html("home"))["Set aside: 1"]):
             assert set(re.findall(r"evt_\w+", customer.get(url).text)) == {bad}
-        customer.press("recover", app_id, since=fields_of(page)["since"])
+        customer.fill_in("recover", app_id, **SEND_MISSED)
         portal.deliver()
-        assert "for 1 event. 1 was not accepted" in customer.read("endpoint", app_id)
+        assert "to send: 1. Set aside or dismissed since: 1." in customer.read("endpoint", app_id)
 
         page = customer.html("event", bad)
         assert "Dismissed" in customer.post(buttons_of(page)["Dismiss"], data=fields_of(page)).text
@@ -218,7 +220,7 @@ class TestGoingBackAndReloading:
     def test_a_timeout_is_told_once(self, portal):
         portal.configure(timeout=0.2)
         app_id, portal.receiver.respond = portal.add_endpoint(), lambda _: time.sleep(0.6)
-        assert "The test failed: timed out after 0.2 s. Recover" in portal.customer().press(
+        assert "The test failed: timed out after 0.2 s. Past events" in portal.customer().press(
             "test", app_id
         )
 

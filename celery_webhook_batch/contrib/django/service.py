@@ -54,8 +54,8 @@ class TenantWebhooks(
     def _as_endpoint(self, record: EndpointRecord) -> WebhookEndpoint:
         return WebhookEndpoint.from_record(record)
 
-    def _as_recovery(self, record: records.Recovery) -> Recovery:
-        return Recovery.of(record)
+    def _as_job(self, job: records.Job) -> Recovery:
+        return Recovery.from_record(job)
 
     def _period(self, since: object, until: object) -> tuple[datetime, datetime]:
         return clean_period(since, until)

@@ -88,6 +88,7 @@ def apply_fields(
         implied["is_told_failing"] = None
     if "enabled" in changed:
         implied |= {"disabled_reason": "", "disabled_by": None if new.enabled else new.disabled_by}
+        implied["catches_up"] = fields.get("catches_up")
     if changed & REQUEST_FIELDS or (_is_stopped(old) and not _is_stopped(new)):
         implied["gone_at"] = None
     is_restarted = old.stop and not replace(new, **implied).stop

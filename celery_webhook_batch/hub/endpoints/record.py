@@ -236,6 +236,9 @@ class EndpointRecord(EndpointFacts):
     success_statuses: list[int] | None = None
 
     enabled: bool = True
+    #: Whether the endpoint was enabled with a catch-up. Until it is disabled again, each of its
+    #: deliveries in the state `not_sent` is then due to be sent, however late it is committed.
+    catches_up: bool | None = None
     #: Who disabled or paused the endpoint: "staff" or "customer".
     disabled_by: str | None = None
     paused_by: str | None = None
@@ -263,6 +266,11 @@ class EndpointRecord(EndpointFacts):
 
     def __repr__(self) -> str:
         return f"<Endpoint {self.label} of {self.tenant}>"
+
+    @property
+    def tenant_of_events(self) -> str | None:
+        """The tenant whose events the endpoint gets, or `None` if it gets all tenants' events."""
+        return None if self.all_tenants else self.tenant
 
     def differences(self, other: "EndpointRecord") -> set[str]:
         """Return the names of the fields whose values differ between the two records."""

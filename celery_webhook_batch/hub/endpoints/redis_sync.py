@@ -13,6 +13,7 @@ from functools import partial
 from ...buffer.actions import Change
 from ...runtime import actions
 from ..context import HubContext
+from ..jobs import deletion
 from ..records import Sync, Tombstone
 from .record import REQUEST_FIELDS, EndpointRecord
 
@@ -21,9 +22,6 @@ logger = logging.getLogger(__name__)
 #: A transaction that read an endpoint just before its deletion may still add events for it this
 #: much later, so a deleted endpoint is purged a second time.
 _LATE_COMMITS = timedelta(minutes=10)
-#: A deleted endpoint with more requests or events than this is purged by the recovery sweep, and
-#: not in the caller's process.
-_PURGE_IN_A_CALL = 1000
 _SYNCS_AT_ONCE = 500
 
 
@@ -82,10 +80,28 @@ def purge(hub: HubContext, app_id: str) -> Change:
     because a worker could otherwise copy the events from there back into Redis.
     """
     with hub.translating_errors():
-        hub.store.add_tombstone(Tombstone([app_id], "", hub.redis_time()))
-        in_database = hub.store.purge(app_id) + (hub.outbox.purge(app_id) if hub.outbox else 0)
+        in_database = _begin_purge(hub, app_id) + hub.store.purge(app_id)
     change = actions.act(hub.runtime, "purge", app_id)
     return replace(change, events=change.events + in_database)
+
+
+def _purge_deleted(hub: HubContext, app_id: str) -> None:
+    """Erase a deleted endpoint's data from Redis, and start the job that deletes its rows.
+
+    No worker reads events for an endpoint that has no row, so Redis need not wait for the job.
+    """
+    _begin_purge(hub, app_id)
+    actions.act(hub.runtime, "purge", app_id)
+    deletion.start(hub, app_id)
+
+
+def _begin_purge(hub: HubContext, app_id: str) -> int:
+    """Keep attempts in flight out of the history, and delete the endpoint's events in the outbox.
+
+    Return how many events the outbox had.
+    """
+    hub.store.add_tombstone(Tombstone([app_id], "", hub.redis_time()))
+    return hub.outbox.purge(app_id) if hub.outbox else 0
 
 
 def _schedule_sync(hub: HubContext, app_id: str) -> None:
@@ -97,9 +113,7 @@ def _sync_after_commit(hub: HubContext, sync: Sync) -> None:
     if hub.is_captured:
         return
     try:
-        exists = bool(hub.store.endpoints([sync.app_id]))
-        if exists or not hub.store.holds_more_than(sync.app_id, _PURGE_IN_A_CALL):
-            _sync(hub, sync, exists=exists)
+        _sync(hub, sync, exists=bool(hub.store.endpoints([sync.app_id])))
     except Exception as error:
         logger.warning(
             "The recovery sweep will apply the change to endpoint %r. %s", sync.app_id, error
@@ -107,5 +121,5 @@ def _sync_after_commit(hub: HubContext, sync: Sync) -> None:
 
 
 def _sync(hub: HubContext, sync: Sync, *, exists: bool) -> None:
-    (restart if exists else purge)(hub, sync.app_id)
+    (restart if exists else _purge_deleted)(hub, sync.app_id)
     hub.store.delete_sync(sync)

@@ -10,6 +10,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -95,6 +96,22 @@ def erase_from_the_log(
     return progress
 
 
+def remove_dismissed_from_redis(hub: HubContext, app_id: str) -> None:
+    """Have Redis drop the endpoint's dismissed events before anything more is sent to it.
+
+    Call this in the transaction that dismisses waiting events, or that starts a job to do so.
+    """
+    erasure = hub.store.add_erasure(Erasure([], {app_id: []}, hub.store.now(), is_dismissal=True))
+
+    def finish() -> None:
+        # After a failure, the next flush or the recovery sweep does this work.
+        with suppress(*hub.failures):
+            if not hub.is_captured:
+                _finish(hub, [erasure], timeout=0)
+
+    hub.store.after_commit(finish)
+
+
 def finish_pending(hub: HubContext) -> None:
     """Retry the oldest erasures that have yet to be carried out in Redis.
 
@@ -146,7 +163,8 @@ class PendingErasures:
             for erasure in store.erasures_with(page):
                 # An erasure with neither event ids nor digests only blanks responses. Those are
                 # never sent, so no flush needs to wait for it.
-                app_ids = erasure.webhook_ids if erasure.event_ids else erasure.digests or ()
+                has_published = erasure.event_ids or erasure.is_dismissal
+                app_ids = erasure.webhook_ids if has_published else erasure.digests or ()
                 current[erasure.id, erasure.until] = set(app_ids)
         self._pending = current
         return current
@@ -176,8 +194,11 @@ def _erase_in_redis(hub: HubContext, erasure: Erasure, app_id: str, webhook_ids:
     The result is false if a worker is sending a request with those events right now.
     """
     digests = (erasure.digests or {}).get(app_id, ())
+    event_ids = erasure.event_ids
+    if erasure.is_dismissal:
+        event_ids = hub.store.dismissed_among(app_id, hub.runtime.window.held_event_ids(app_id))
     try:
-        wakeup = hub.runtime.eraser.erase(app_id, erasure.event_ids, digests, webhook_ids)
+        wakeup = hub.runtime.eraser.erase(app_id, event_ids, digests, webhook_ids)
     except WrongState:
         return False
     hub.runtime.dispatch_flushes([wakeup] if wakeup else [])

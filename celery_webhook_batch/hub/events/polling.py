@@ -24,6 +24,7 @@ from ..context import HubContext
 from ..endpoints import poll_secrets
 from ..endpoints.changes import lock_endpoint, require_enabled, require_readable
 from ..endpoints.record import EndpointRecord
+from ..jobs import runner
 from ..records import AttemptRecord, RequestRecord, WaitingDelivery, digest
 from ..status.health import set_aside_after
 from . import cursors, formatted_events, waiting_deliveries
@@ -80,7 +81,9 @@ def poll(
         limit or min(endpoint.max_events or hub.settings.max_events, MOST_EVENTS),
         endpoint.max_bytes or hub.settings.max_bytes,
         names_tenants=bool(endpoint.all_tenants),
+        catches_up=bool(endpoint.catches_up),
     )
+    runner.advance_endpoint(hub, endpoint.app_id)
     events, has_more = waiting_deliveries.next_events(hub, [space])[endpoint.app_id]
     try:
         given = dict(_render_until_failure(hub, endpoint, events))

@@ -4,8 +4,7 @@ A worker copies the first of an endpoint's waiting deliveries into Redis, where 
 endpoint's *window*. A `WindowSpace` says what a window already has, and how much more fits.
 """
 
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...base import entries
@@ -13,8 +12,8 @@ from ...base.published import with_tenant
 from ...buffer.window import DeliveryPage, DeliveryResult
 from ...delivery.hub_protocol import StoredEndpoint, WindowSpace
 from ..context import HubContext
-from ..jobs import recovering
-from ..records import Recovery, WaitingDelivery
+from ..jobs import starting
+from ..records import WaitingDelivery
 from ..search.search_terms import EventSearch
 
 #: Once one read has chosen this many bytes of events, the remaining endpoints must wait.
@@ -46,31 +45,15 @@ def read(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, DeliveryPa
 def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, NextEvents]:
     """Return, by app id, the next waiting events of each endpoint in `spaces`.
 
-    Each item of `spaces` limits the number and total size of one endpoint's events. If an endpoint
-    has a running recovery job, which sends past events again, that job first queues more events as
-    needed.
+    Each item of `spaces` limits the number and total size of one endpoint's events. A waiting
+    event is held back while an older event has yet to be queued.
     """
     # Always read the first waiting rows, and never resume from a remembered row id: row ids are not
     # in commit order.
     limits = {space.app_id: len(space.known) + space.events + 1 for space in spaces}
-    oldest_first = hub.store.running_recoveries(
-        [space.app_id for space in spaces if space.may_be_recovering]
-    )
-    recoveries = {job.app_id: job for job in reversed(oldest_first)}
-    waiting = hub.store.waiting(limits)
-    advanced = {
-        app_id: recovering.advance(hub, job, limits[app_id])
-        for app_id, job in recoveries.items()
-        if len(_ready_to_send(waiting[app_id], job)) < limits[app_id]
-    }
-    waiting |= hub.store.waiting({app_id: limits[app_id] for app_id in advanced})
-    recoveries |= advanced
-    chosen = {
-        space.app_id: _fitting(
-            space, _ready_to_send(waiting[space.app_id], recoveries.get(space.app_id))
-        )
-        for space in spaces
-    }
+    catching_up = {space.app_id for space in spaces if space.catches_up}
+    waiting, held_back = _read_in_order(hub, limits, catching_up)
+    chosen = {space.app_id: _fitting(space, waiting[space.app_id]) for space in spaces}
     _leave_the_largest_for_later(chosen)
     bodies = hub.store.bodies(
         {delivery.position for fitting, _ in chosen.values() for delivery in fitting}
@@ -83,24 +66,40 @@ def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, Nex
                 for delivery in fitting
                 if (body := bodies.get(delivery.row.event_id))
             ],
-            has_more=has_more or app_id in recoveries,
+            has_more=has_more or app_id in held_back,
         )
         for app_id, (fitting, has_more) in chosen.items()
     }
 
 
-def _ready_to_send(
-    waiting: list[WaitingDelivery], recovery: Recovery | None
-) -> list[WaitingDelivery]:
-    """Return the waiting deliveries that can be sent without overtaking a recovery job's events.
+def _read_in_order(
+    hub: HubContext, limits: Mapping[str, int], catching_up: set[str]
+) -> tuple[dict[str, list[WaitingDelivery]], set[str]]:
+    """Read the first waiting deliveries that overtake no event which has yet to be queued.
 
-    A recovery job queues an endpoint's past events again, oldest first and a few at a time.
-    Deliveries that are newer than the last event that the job has reached are held back. With no
-    job, all the deliveries are returned.
+    `limits` has the most deliveries to read for each app id. Such an older event either lies ahead
+    of a job's cursor, or is recorded as not sent for an endpoint in `catching_up`. Return the
+    deliveries by app id, and the app ids that have such an older event.
     """
-    return list(
-        takewhile(lambda delivery: not recovery or delivery.position <= recovery.position, waiting)
-    )
+    held_back = {
+        app_id
+        for app_id in hub.store.with_not_sent(catching_up)
+        if not starting.queue_late_commits(hub, app_id)
+    }
+    waiting = hub.store.waiting(limits, finds_not_sent=bool(catching_up))
+    for app_id, deliveries in waiting.items():
+        cursors = []
+        if deliveries and deliveries[0].job_position is not None:
+            cursors.append(deliveries[0].job_position)
+        if deliveries and deliveries[0].first_not_sent and app_id in catching_up:
+            cursors.append(deliveries[0].first_not_sent - 1)
+        if cursors:
+            last = min(cursors)
+            waiting[app_id] = [delivery for delivery in deliveries if delivery.position <= last]
+            held_back.add(app_id)
+    if held_back:
+        hub.has_jobs = True
+    return waiting, held_back
 
 
 def _fitting(

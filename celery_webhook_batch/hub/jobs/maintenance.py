@@ -7,13 +7,12 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 
-from ...errors import WebhookBatchError
 from ..context import HubContext, first_line
 from ..endpoints import redis_sync
 from ..erasure import event_erasure
 from ..mail import notices
 from ..status import incidents
-from . import recovering
+from . import runner
 
 logger = logging.getLogger(__name__)
 
@@ -26,22 +25,21 @@ def run_maintenance(hub: HubContext, prune_until: float) -> None:
 
     Pruning comes last, and stops at about `prune_until`, which is a `time.monotonic()` value.
     """
-    steps: dict[str, Callable[[HubContext], None]] = {
+    steps: dict[str, Callable[[HubContext], object]] = {
         "apply changes to endpoints": redis_sync.sync_pending,
         "finish erasing events": event_erasure.finish_pending,
         "review paused and idle endpoints": incidents.review_unattended,
         "disable dead endpoints": incidents.disable_long_failing,
         "delete REST hooks that are gone": incidents.delete_gone_hooks,
-        "send late events that were missed": recovering.send_late_commits,
+        "run jobs": runner.run_jobs,
         "wake endpoints": _wake_waiting_endpoints,
         "look for mails": notices.look_for_due,
         "prune the history": partial(_prune, deadline=prune_until),
     }
-    failures: tuple[type[Exception], ...] = (WebhookBatchError, *hub.store.errors)
     for name, step in steps.items():
         try:
             step(hub)
-        except failures as error:
+        except hub.failures as error:
             logger.warning("Could not %s: %s", name, first_line(error))
 
 
@@ -83,7 +81,7 @@ def _prune(hub: HubContext, deadline: float) -> None:
 
     pruners = deque[Callable[[], bool]](
         [
-            partial(store.prune_recoveries, cutoff),
+            partial(store.prune_jobs, cutoff),
             prune_the_log,
             partial(store.prune_keys, now - _DAY),
         ]

@@ -21,7 +21,7 @@ from ..endpoints import verification
 from ..endpoints.formats import guide
 from ..endpoints.record import EndpointFacts
 from ..history.attempt_errors import SENDER_PROBLEM, for_customers
-from ..jobs import recovering
+from ..jobs import progress
 from ..records import DeliveryCounts
 from ..search.search_terms import published_id
 from . import pings, statuses
@@ -58,7 +58,8 @@ class Health(NamedTuple):
     is_stuck: bool = False
     #: Whether only staff may resume or enable the endpoint.
     is_held_by_staff: bool = False
-    #: Lower bounds from the database alone, for when `waiting` and `set_aside` are unknown.
+    #: Lower bounds for when `waiting` or `set_aside` is unknown, as while Redis is down or a large
+    #: job has yet to count its events.
     at_least: DeliveryCounts = DeliveryCounts()
     #: How many events the endpoint missed while it was disabled, and has not been sent since.
     not_sent: int | None = None
@@ -81,11 +82,11 @@ class Health(NamedTuple):
 
     @property
     def waiting_text(self) -> str:
-        return _count_text(self.waiting, self.at_least.waiting)
+        return count_text(self.waiting, self.at_least.waiting)
 
     @property
     def set_aside_text(self) -> str:
-        return _count_text(self.set_aside, self.at_least.set_aside)
+        return count_text(self.set_aside, self.at_least.set_aside)
 
     @property
     def backlog(self) -> str:
@@ -102,7 +103,7 @@ class Health(NamedTuple):
         )
 
 
-def _count_text(count: int | None, at_least: int) -> str:
+def count_text(count: int | None, at_least: int) -> str:
     """Return the count as text. If the count is `None`, return "at least N" or "unknown"."""
     if count is None:
         return tr("at least {count}", count=number(at_least)) if at_least else tr("unknown")
@@ -159,8 +160,8 @@ def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) 
         app_id: status for app_id, status in live_statuses.items() if is_endpoint_id(app_id)
     }
     with suppress(DatabaseUnavailable), hub.translating_errors():
-        delivery_counts = recovering.tallies(hub, set(app_ids) - live_statuses.keys())
-        not_sent = recovering.not_sent(hub, app_ids)
+        delivery_counts = progress.delivery_counts(hub, set(app_ids) - live_statuses.keys())
+        not_sent = progress.not_sent(hub, app_ids)
     healths = []
     for endpoint in endpoints:
         live, stored_counts = (
@@ -176,6 +177,8 @@ def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) 
         health = _diagnose(hub, endpoint, live, counts, staff)
         if health.state == "healthy" and (test := failed_tests.get(endpoint.app_id)):
             health = _with_failed_test(health, test, staff)
+        if health.waiting is not None and not (live or stored_counts).is_exact:
+            health = health._replace(waiting=None, at_least=DeliveryCounts(health.waiting))
         healths.append(health._replace(not_sent=not_sent.get(endpoint.app_id)))
     return healths
 

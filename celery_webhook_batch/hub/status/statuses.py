@@ -9,7 +9,7 @@ from ...delivery.hub_protocol import Backlog
 from ...errors import DatabaseUnavailable
 from ..context import HubContext
 from ..endpoints.record import EndpointRecord
-from ..jobs import recovering
+from ..jobs import progress
 from ..records import DeliveryCounts
 
 MISNAMED = "its app id is not ep_ and 32 hex digits, so nothing is sent to it"
@@ -45,7 +45,7 @@ def read_statuses(
             stored += store.endpoints(list(filter(is_endpoint_id, others)))
             app_ids = [*troubled, *others]
         endpoints = {endpoint.app_id: endpoint for endpoint in stored}
-        delivery_counts = recovering.tallies(hub, endpoints.keys())
+        delivery_counts = progress.delivery_counts(hub, endpoints.keys())
     statuses = []
     for status in inspection.statuses(app_ids):
         if endpoint := endpoints.get(status.app_id):
@@ -102,6 +102,7 @@ def _with_database(
         paused_reason=endpoint.hold or status.paused_reason,
         next_attempt_at=None if endpoint.hold else status.next_attempt_at,
         events=events,
+        is_exact=counts.is_exact,
         oldest_age=max(status.oldest_age or 0, oldest_age) if events else None,
         last_error=status.last_error or (error if events else None),
         dead_events=status.dead_events + counts.set_aside,

@@ -12,6 +12,7 @@ row id.
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from ...base.entries import DeliveryRef
@@ -20,6 +21,7 @@ from ...buffer.window import DeliveryResult
 from ..records import DeliveryCounts, Event, State, WaitingDelivery
 from .database import Database, as_dict
 from .events import Events, position_of
+from .jobs import HOLDS_DELIVERIES
 from .sql import Sql
 
 #: Well under SQLite's limit on the parts of a UNION.
@@ -30,6 +32,7 @@ _WITH_EVENTS = "FROM @deliveries AS delivery JOIN @events AS event ON event.id =
 _WAITING_COLUMNS = (
     *("delivery.endpoint_id", "event.event_id", "delivery.generation", "delivery.is_replay"),
     *("event.id", "event.tenant", "event.size", "event.ordering_digest", "event.span"),
+    *("delivery.job_position", "delivery.first_not_sent"),
 )
 
 
@@ -67,6 +70,19 @@ def queue_again(db: Database, chosen: Sql, at: datetime) -> int:
     )
 
 
+def add_waiting(db: Database, app_id: str, positions: Collection[int], at: datetime) -> None:
+    """Add waiting deliveries to an endpoint, for stored events that have no delivery to it.
+
+    The caller must have locked the endpoint's row, which keeps anybody from adding the same ones.
+    """
+    if not positions:
+        return
+    # PostgreSQL then fails a later caller whose snapshot is too old to show these deliveries.
+    db.run("UPDATE @endpoints SET enabled = enabled WHERE app_id = :app_id", app_id=app_id)
+    row = {"endpoint_id": app_id, "state": "waiting", "generation": 0, "resent_at": at}
+    db.insert("deliveries", [row | {"event_id": position} for position in positions])
+
+
 def _count(state: State) -> Sql:
     """Return a subquery that counts one endpoint's deliveries in `state`.
 
@@ -80,15 +96,40 @@ def _count(state: State) -> Sql:
     )
 
 
-def _first_waiting(app_id: Any, limit: Any) -> Sql:
-    """Return a query for the endpoint's first `limit` waiting deliveries."""
+def _first_waiting(app_id: Any, limit: Any, *, finds_not_sent: bool = False) -> Sql:
+    """Return a query for the endpoint's first `limit` waiting deliveries.
+
+    Each row also has the cursor of any job that holds later deliveries back and, with
+    `finds_not_sent`, the row id of the endpoint's first unsent event. Separate queries could miss
+    an older event that is queued between them.
+    """
+    job_position = Sql(
+        "(SELECT MIN(recovery.position) FROM @recoveries AS recovery "
+        "WHERE recovery.endpoint_id = :app_id AND :holds)",
+        app_id=app_id,
+        holds=HOLDS_DELIVERIES,
+    )
     # No state sorts after 'waiting', so `>=` means `=`. With a real `=`, the planner may walk the
     # index on `event_id` alone.
     return Sql(
-        "SELECT endpoint_id, event_id, generation, is_replay, resent_at FROM @deliveries "
+        "SELECT endpoint_id, event_id, generation, is_replay, resent_at, "
+        ":job_position AS job_position, :first_not_sent AS first_not_sent FROM @deliveries "
         "WHERE endpoint_id = :app_id AND state >= 'waiting' ORDER BY state, event_id LIMIT :limit",
         app_id=app_id,
         limit=limit,
+        job_position=job_position,
+        first_not_sent=_first_not_sent(app_id) if finds_not_sent else Sql("NULL"),
+    )
+
+
+def _first_not_sent(app_id: Any) -> Sql:
+    """Return a subquery for the row id of the endpoint's first unsent event that still exists."""
+    return Sql(
+        "(SELECT unsent.event_id FROM @deliveries AS unsent WHERE unsent.endpoint_id = :app_id "
+        "AND unsent.state BETWEEN 'not_sent' AND 'not_sent' "
+        "AND (SELECT 1 FROM @events AS kept WHERE kept.id = unsent.event_id) = 1 "
+        "ORDER BY unsent.endpoint_id, unsent.state, unsent.event_id LIMIT 1)",
+        app_id=app_id,
     )
 
 
@@ -106,21 +147,35 @@ class Deliveries(Events):
         rest, position = "FROM @deliveries WHERE event_id = :position", position_of(event_id)
         return as_dict(self.db.select(["endpoint_id", "state"], rest, position=position))
 
-    def waiting(self, limits: Mapping[str, int]) -> dict[str, list[WaitingDelivery]]:
+    def waiting(
+        self, limits: Mapping[str, int], *, finds_not_sent: bool = False
+    ) -> dict[str, list[WaitingDelivery]]:
         """Return each endpoint's first waiting deliveries, in the order of publication.
 
-        `limits` maps each app id to the most deliveries to return for it.
+        `limits` maps each app id to the most deliveries to return for it. `first_not_sent` is
+        filled in only with `finds_not_sent`.
         """
+        query = partial(_first_waiting, finds_not_sent=finds_not_sent)
         deliveries: dict[str, list[WaitingDelivery]] = {app_id: [] for app_id in limits}
         for page in pages(limits.items(), _ENDPOINTS_IN_A_QUERY):
-            for app_id, event_id, generation, is_replay, *event in self.db.select(
+            for (
+                app_id,
+                event_id,
+                generation,
+                is_replay,
+                *event,
+                job_position,
+                not_sent,
+            ) in self.db.select(
                 _WAITING_COLUMNS,
                 "FROM (:firsts) AS delivery JOIN @events AS event ON event.id = delivery.event_id "
                 "ORDER BY event.id",
-                firsts=self.db.dialect.for_each(_first_waiting, dict(page)),
+                firsts=self.db.dialect.for_each(query, dict(page)),
             ):
                 ref = DeliveryRef(event_id, generation)
-                deliveries[app_id].append(WaitingDelivery._make([ref, *event, bool(is_replay)]))
+                deliveries[app_id].append(
+                    WaitingDelivery._make([ref, *event, bool(is_replay), job_position, not_sent])
+                )
         return deliveries
 
     def events_in_state(self, app_id: str, state: State) -> Iterator[Event]:
@@ -154,6 +209,11 @@ class Deliveries(Events):
         """Count the events that each endpoint has missed while it was disabled."""
         return as_dict(self._for_endpoints(app_ids, _count("not_sent")))
 
+    def with_not_sent(self, app_ids: Collection[str]) -> list[str]:
+        """Return the app ids, among these, of the endpoints that have an unsent event."""
+        rows = self._for_endpoints(app_ids, _first_not_sent(Sql("endpoint.app_id")))
+        return [app_id for app_id, first in rows if first]
+
     def first_published(self, app_id: str, state: State) -> datetime | None:
         """Return the publication time of the endpoint's oldest delivery that is in `state`.
 
@@ -182,6 +242,21 @@ class Deliveries(Events):
         set_aside = Sql("endpoint_id = :app_id AND state = 'set_aside'", app_id=app_id)
         chosen = set_aside if event_id is None else _one_delivery(app_id, event_id)
         return queue_again(self.db, chosen, self.db.connector.now())
+
+    def add_delivery(self, app_id: str, event_id: str) -> bool:
+        """Queue a stored event for an endpoint that it was not meant for. Return whether it was.
+
+        Nothing is queued if the event is gone, or has a delivery to the endpoint after all. The
+        caller must have locked the endpoint's row.
+        """
+        db, positions = self.db, self.lock_events([event_id]).values()
+        rest = f"FROM @deliveries WHERE :among{db.dialect.lock}"
+        if not positions or [app_id] in map(
+            list, db.select_among(["endpoint_id"], rest, "event_id", positions)
+        ):
+            return False
+        add_waiting(db, app_id, positions, db.connector.now())
+        return True
 
     def dismiss(self, app_id: str, event_id: str) -> bool:
         """Change a delivery's state to `dismissed`, and return whether the state was changed.
@@ -230,10 +305,13 @@ class Deliveries(Events):
                     "state <> 'waiting' OR" if state == "delivered" else "state = 'waiting' AND"
                 )
                 text = (
-                    "UPDATE @deliveries SET state = :state "
+                    "UPDATE @deliveries SET state = :state, set_aside_at = :set_aside_at "
                     f"WHERE :among AND ({applies} generation <= :generation)"
                 )
-                db.run_among(text, "id", group, state=state, generation=generation)
+                set_aside_at = db.connector.now() if state == "set_aside" else None
+                db.run_among(
+                    text, "id", group, state=state, generation=generation, set_aside_at=set_aside_at
+                )
         return [result for pk, result in matched if pk not in locked_by_us]
 
     def _for_endpoints(self, app_ids: Collection[str], *subqueries: Sql) -> Sequence[Any]:

@@ -20,7 +20,7 @@ from .sql import ALWAYS, Sql, columns_of
 #: all_tenants  gets every tenant's events
 #: held         gets no events from workers, because it is disabled, paused, gone, unverified or
 #:              polling. Each reason is a group too, and the first three exclude the later ones.
-#: waiting      is not held, and has waiting deliveries or a running recovery job
+#: waiting      is not held, and has waiting deliveries, or unsent ones that it catches up on
 #: failing      is not held, and is marked as failing
 #: set_aside    has deliveries that are set aside
 #: troubled     is not polling, and is held, is failing, or has waiting or set-aside deliveries
@@ -40,10 +40,6 @@ _POLLING = _ACTIVE & Sql("kind IS NOT NULL AND kind = 'poll'")
 _UNVERIFIED = _ACTIVE & Sql("challenge_due_at IS NOT NULL")
 _RUNNING = _ACTIVE & ~_POLLING & ~_UNVERIFIED
 _FAILING = Sql("failing_since IS NOT NULL")
-_RECOVERING = Sql(
-    "EXISTS (SELECT 1 FROM @recoveries AS recovery "
-    "WHERE recovery.endpoint_id = endpoint.app_id AND recovery.position < recovery.last)"
-)
 _FROM = "FROM @endpoints AS endpoint"
 _COLUMNS = columns_of("endpoint", FIELDS)
 _SUBSCRIBER_COLUMNS = (
@@ -64,21 +60,13 @@ class Endpoints:
     def endpoints(self, app_ids: Collection[str]) -> list[EndpointRecord]:
         return self._by_app_ids(app_ids, "")
 
-    def endpoints_to_flush(
-        self, app_ids: Collection[str]
-    ) -> tuple[list[EndpointRecord], set[str], bool]:
-        """Return these endpoints, and in the same query what else a flush must know.
-
-        The second result has the app ids with a running recovery job. The third says whether any
-        erasure is unfinished.
-        """
-        columns = [*_COLUMNS, ":recovering", "EXISTS (SELECT 1 FROM @erasures)"]
-        rest, wanted = f"{_FROM} WHERE :among", set(app_ids)
-        rows = self.db.select_among(columns, rest, "app_id", wanted, recovering=_RECOVERING)
-        records = self._records([row[:-2] for row in rows])
+    def endpoints_to_flush(self, app_ids: Collection[str]) -> tuple[list[EndpointRecord], bool]:
+        """Return these endpoints and, from the same query, whether any erasure is unfinished."""
+        columns, wanted = [*_COLUMNS, "EXISTS (SELECT 1 FROM @erasures)"], set(app_ids)
+        rows = self.db.select_among(columns, f"{_FROM} WHERE :among", "app_id", wanted)
+        records = self._records([row[:-1] for row in rows])
         return (
             [endpoint for endpoint in records if endpoint.app_id in wanted],
-            {row[FIELDS.index("app_id")] for row in rows if row[-2]},
             any(row[-1] for row in rows),
         )
 
@@ -118,11 +106,13 @@ class Endpoints:
 
     def app_ids(self, selection: Selection) -> list[str]:
         """Return the app ids of the endpoints in a named group, such as "paused" or "failing"."""
-        waiting, set_aside = (has_deliveries(self.db, state) for state in ("waiting", "set_aside"))
+        waiting, set_aside, not_sent = (
+            has_deliveries(self.db, state) for state in ("waiting", "set_aside", "not_sent")
+        )
         condition = {
             "all": ALWAYS,
             "all_tenants": FOR_ALL_TENANTS,
-            "waiting": _RUNNING & (waiting | _RECOVERING),
+            "waiting": _RUNNING & (waiting | (Sql("catches_up") & not_sent)),
             "held": ~_RUNNING,
             "disabled": Sql("NOT enabled"),
             "paused": Sql("enabled") & ~_UNSTOPPED,
@@ -208,7 +198,7 @@ class Endpoints:
         self.db.update("endpoints", [endpoint.id], row)
 
     def delete_endpoint(self, app_id: str) -> None:
-        """Delete an endpoint and its recovery jobs. `purge` deletes its deliveries and history."""
+        """Delete an endpoint and its jobs. `purge_page` deletes its deliveries and history."""
         with self.db.transaction():
             for table, column in (("recoveries", "endpoint_id"), ("endpoints", "app_id")):
                 of_endpoint = self.db.dialect.equals(column, app_id)

@@ -5,6 +5,7 @@ An event's *position* is its row's `id`, which gives the order of publication.
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -65,6 +66,13 @@ class Events:
         """Return the events with these row ids, keyed by row id."""
         rows = self.db.select_among(["id", *_COLUMNS], _AMONG, "id", positions)
         return {row[0]: Event._make(row[1:]) for row in rows}
+
+    def oldest_event_time(self, tenant: str) -> datetime | None:
+        """Return when the tenant's first stored event was published, or `None` if it has none."""
+        rest = "FROM @events AS event WHERE :of_tenant ORDER BY tenant, id LIMIT 1"
+        of_tenant = self.db.dialect.equals("tenant", tenant)
+        rows = self.db.select(["event.created_at"], rest, of_tenant=of_tenant)
+        return rows[0][0] if rows else None
 
     def bodies(self, positions: Collection[int]) -> dict[str, str]:
         """Return the JSON of the events with these row ids, keyed by event id (`evt_...`)."""

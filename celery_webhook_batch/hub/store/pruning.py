@@ -4,25 +4,34 @@ Each `prune_` method deletes one page, waits for no lock, and returns whether it
 """
 
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...base.paging import PAGE, pages_by_size
 from ..records import UNFINISHED
 from .database import Database
 from .events import delete_with_deliveries, still_needed
 from .history import delete_requests, to_column
+from .jobs import IS_FINISHED
 from .schema import TABLES
 from .sql import Sql
 
 #: These limits keep each page's transaction short.
 _EVENTS_IN_A_PAGE, _LINKS_IN_A_PAGE = 500, 10_000
-#: The condition that a delivery is finished, and that no recovery job has yet to come to it.
+#: The condition that a delivery is finished, and that no job has yet to come to it.
 _IS_DONE = Sql(
     "state NOT IN :unfinished AND NOT EXISTS (SELECT 1 FROM @recoveries AS recovery "
     "WHERE recovery.endpoint_id = delivery.endpoint_id "
     "AND recovery.position < delivery.event_id AND recovery.last >= delivery.event_id)",
     unfinished=UNFINISHED,
 )
+
+
+class PurgedPage(NamedTuple):
+    """What one page of a purge has deleted."""
+
+    rows: int
+    #: How many of the rows were deliveries that were waiting or set aside.
+    unfinished: int = 0
 
 
 class Pruning:
@@ -34,7 +43,7 @@ class Pruning:
         """Delete one page of events published before `before`. Return whether any were that old.
 
         An event is kept if one of its deliveries is waiting or set aside, or if a request in the
-        history contains the event. It is also kept if a running recovery job may still send it
+        history contains the event. It is also kept if an unfinished job may still send it
         again. Later pruning treats a kept event as if it had been published at `look_again_from`.
         """
         db = self.db
@@ -82,9 +91,9 @@ class Pruning:
         ]
         return any(deleted)
 
-    def prune_recoveries(self, before: datetime) -> bool:
-        """Delete one page of old, finished recovery jobs. Return whether there were any."""
-        finished = Sql("created_at < :before AND position >= last", before=before)
+    def prune_jobs(self, before: datetime) -> bool:
+        """Delete one page of old, finished jobs. Return whether there were any."""
+        finished = Sql("created_at < :before", before=before) & IS_FINISHED
         return self._delete_a_page("recoveries", finished)
 
     def holds_more_than(self, app_id: str, count: int) -> bool:
@@ -99,29 +108,48 @@ class Pruning:
         )
 
     def purge(self, app_id: str) -> int:
-        """Delete an endpoint's history and deliveries, and the events that no other endpoint has.
+        """Delete all of an endpoint's jobs, history and deliveries, as `purge_page` describes.
 
         Return how many of the deleted deliveries were waiting or set aside.
         """
-        db, stored_id, unfinished = self.db, to_column(app_id), 0
-        while requests := self._page("requests", "id", db.dialect.equals("app_id", stored_id)):
+        stored_id, unfinished = to_column(app_id), 0
+        of_endpoint = self.db.dialect.equals("endpoint_id", stored_id)
+        self.db.delete("recoveries", "endpoint_id", [stored_id], of_endpoint)
+        while (page := self.purge_page(app_id)).rows:
+            unfinished += page.unfinished
+        return unfinished
+
+    def purge_page(self, app_id: str) -> PurgedPage:
+        """Delete one page of an endpoint's requests or, if there are none, of its deliveries.
+
+        An event is deleted with its delivery, unless another endpoint has the event too.
+        """
+        db, stored_id = self.db, to_column(app_id)
+        if requests := self._page("requests", "id", db.dialect.equals("app_id", stored_id)):
             with db.transaction():
                 delete_requests(db, [pk for (pk,) in requests])
+            return PurgedPage(len(requests))
         of_endpoint = db.dialect.equals("endpoint_id", stored_id)
-        db.delete("recoveries", "endpoint_id", [stored_id], of_endpoint)
-        while deliveries := self._page("deliveries", "event_id, state", of_endpoint):
-            positions = sorted(position for position, _ in deliveries)
-            with db.transaction():
-                # Lock the events first. Otherwise two concurrent purges would each keep a shared
-                # event for the sake of the other's delivery.
-                rest = f"FROM @events WHERE :among ORDER BY id{db.dialect.lock}"
-                db.select_among(["id"], rest, "id", positions)
-                db.delete("deliveries", "event_id", positions, of_endpoint)
-                rest = "FROM @deliveries WHERE :among"
-                shared = db.select_among(["DISTINCT event_id"], rest, "event_id", positions)
-                db.delete("events", "id", set(positions) - {position for (position,) in shared})
-            unfinished += sum(state in UNFINISHED for _, state in deliveries)
-        return unfinished
+        if not (deliveries := self._page("deliveries", "event_id, state, id", of_endpoint)):
+            return PurgedPage(0)
+        positions = sorted(position for position, _, _ in deliveries)
+        with db.transaction():
+            # Lock the events first. Otherwise two concurrent purges would each keep a shared event
+            # for the sake of the other's delivery.
+            rest = f"FROM @events WHERE :among ORDER BY id{db.dialect.lock}"
+            db.select_among(["id"], rest, "id", positions)
+            db.delete("deliveries", "id", [pk for _, _, pk in deliveries])
+            rest = "FROM @deliveries WHERE :among"
+            shared = db.select_among(["DISTINCT event_id"], rest, "event_id", positions)
+            db.delete("events", "id", set(positions) - {position for (position,) in shared})
+        return PurgedPage(len(deliveries), sum(state in UNFINISHED for _, state, _ in deliveries))
+
+    def tenant_of_rows(self, app_id: str) -> str:
+        """Return the tenant of one of a deleted endpoint's events, or "" if it has no events."""
+        deliveries = self._page("deliveries", "event_id", Sql("endpoint_id = :id", id=app_id))
+        positions, rest = [row[0] for row in deliveries[:1]], "FROM @events WHERE :among"
+        tenants = self.db.select_among(["tenant"], rest, "id", positions)
+        return str(tenants[0][0]) if tenants else ""
 
     def _page(self, table: str, columns: str, condition: Sql) -> list[Any]:
         """Return the given columns of at most `PAGE` rows that meet the condition."""

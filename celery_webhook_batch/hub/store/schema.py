@@ -49,7 +49,7 @@ TABLES = {
             envelope="bool", max_events="int", max_bytes="int", concurrency="small",
             rate_limit=32, set_aside_after="float", success_statuses="json", notify_language=35,
             kind=4, is_rest_hook="bool", polled_at="time", challenge_due_at="time",
-            challenges="int", silent_since="time",
+            challenges="int", silent_since="time", catches_up="bool",
         ),
         unique=["app_id", "creation_digest"],
         indexes=["tenant", "all_tenants"],
@@ -67,7 +67,7 @@ TABLES = {
     "deliveries": Table(
         "webhook_batch_delivery", "delivery",
         dict(event_id="big", endpoint_id=35, state=9, generation="int"),
-        optional=dict(resent_at="time", is_replay="bool"),
+        optional=dict(resent_at="time", is_replay="bool", set_aside_at="time"),
         indexes=["event_id", "endpoint_id state event_id"],
     ),
     "keys": Table(
@@ -76,13 +76,17 @@ TABLES = {
         indexes=["created_at"],
         key="digest",
     ),
+    # The jobs of every kind.
     "recoveries": Table(
         "webhook_batch_recovery", "recovery",
         dict(
             endpoint_id=35, since="time", until="time", everything="bool", created_at="time",
             total="big", position="big", last="big", in_line="big",
         ),
-        optional=dict(only_missed="bool"),
+        optional=dict(
+            only_missed="bool", kind=16, tenant=255, is_exact="bool", first_position="big",
+            advanced_at="time",
+        ),
         indexes=["endpoint_id"],
     ),
     "requests": Table(
@@ -126,7 +130,7 @@ TABLES = {
     "erasures": Table(
         "webhook_batch_pendingerasure", "erasure",
         dict(event_ids="json", webhook_ids="json", until="time"),
-        optional=dict(digests="json", tombstone="big"),
+        optional=dict(digests="json", tombstone="big", is_dismissal="bool"),
     ),
     "tombstones": Table(
         "webhook_batch_tombstone", "tombstone",

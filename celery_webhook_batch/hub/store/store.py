@@ -16,17 +16,18 @@ from .database import Database
 from .deliveries import Deliveries
 from .endpoints import Endpoints
 from .history import History
+from .job_pages import JobPages
+from .jobs import Jobs
 from .limits import ActionLimits
 from .pending import PendingWork
 from .pruning import Pruning
-from .recoveries import Recoveries
 from .schema import TABLES
 from .search import Searches
 from .snapshots import sees_a_snapshot
 
 
 class Store(
-    Endpoints, Deliveries, Searches, Recoveries, History, PendingWork, ActionLimits, Pruning
+    Endpoints, Deliveries, Searches, Jobs, JobPages, History, PendingWork, ActionLimits, Pruning
 ):
     """Provides all the SQL operations on the webhook tables.
 

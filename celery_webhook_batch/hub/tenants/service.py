@@ -6,8 +6,9 @@ The portal, the API, the admin and the commands all go through this class, so th
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from ...base.concealing import conceals_variables
@@ -28,8 +29,9 @@ from ..endpoints.record import EndpointFacts, EndpointRecord, new_app_id
 from ..errors import InvalidEndpoint, LimitReached, NotFound
 from ..events import publishing
 from ..history.attempt_errors import for_customers
-from ..jobs import recovering
-from ..records import LoggedEvent, Recovery, State, digest
+from ..jobs import starting
+from ..jobs.progress import StartedJob
+from ..records import Count, Job, LoggedEvent, State, digest
 from ..search import event_search
 from ..search.event_search import NOT_GIVEN, HasAppId, HasEventId, NotGiven, Time
 from ..search.search_terms import EventSearch, id_query, published_id
@@ -38,29 +40,17 @@ from ..status.health import Health
 from .fields import CustomerFields, EndpointFields, StaffOptions
 from .limits import DEFAULT_LIMITS, limited_search, rate_limited
 
-
-@dataclass(frozen=True, kw_only=True)
-class StartedRecovery(Recovery):
-    """A recovery job as `TenantWebhooks.recover` returns it, which can report its progress."""
-
-    hub: HubContext = field(repr=False, compare=False)
-
-    def remaining(self) -> int:
-        """Count the job's events that have not yet been delivered or set aside."""
-        return recovering.progress(self.hub, self).remaining
-
-
 # The result types, which Django's subclass replaces with its models and a queryset.
 if TYPE_CHECKING:
     import typing_extensions as typing
 
     EndpointT = typing.TypeVar("EndpointT", bound=EndpointFacts, default=EndpointRecord)
-    RecoveryT = typing.TypeVar("RecoveryT", default=StartedRecovery)
+    JobT = typing.TypeVar("JobT", default=StartedJob)
     EventT = typing.TypeVar("EventT", default=LoggedEvent)
     EventListT = typing.TypeVar("EventListT", default=list[LoggedEvent])
 else:
-    EndpointT, RecoveryT, EventT, EventListT = map(
-        TypeVar, ["EndpointT", "RecoveryT", "EventT", "EventListT"]
+    EndpointT, JobT, EventT, EventListT = map(
+        TypeVar, ["EndpointT", "JobT", "EventT", "EventListT"]
     )
 
 STAFF_OPTIONS = tuple(StaffOptions.__annotations__)
@@ -84,7 +74,7 @@ def _require_requests(endpoint: EndpointRecord) -> EndpointRecord:
     return endpoint
 
 
-class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
+class TenantWebhooks(Generic[EndpointT, JobT, EventT, EventListT]):
     """Manages one tenant's endpoints and events. The methods name an endpoint by its `app_id`.
 
     You can show a customer the message of a `NotFound`, `LimitReached`, `WrongState` or
@@ -188,21 +178,21 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
         """
         self._change_unless_held(app_id, enabled=False, disabled_by=self._actor)
 
-    def enable(self, app_id: str, catch_up: bool = False) -> int:
+    def enable(self, app_id: str, catch_up: bool = False) -> Count:
         """Start sending to a disabled endpoint again.
 
         With `catch_up`, the events that the endpoint missed are sent before any new event, and
-        their number is returned. Otherwise the result is 0.
+        their number is returned. Otherwise the result is 0. At most 10,000 events are counted, and
+        the result's `is_exact` is false if there may be more.
         """
         hub, app_id = self._hub, self._record_unless_held(app_id).app_id
         if not catch_up:
             self._change(app_id, enabled=True)
-            return 0
-        # Use one transaction, so that no worker finds the endpoint enabled before its recovery job
-        # exists. Catching up sends each event only once, so it needs no rate limit.
+            return Count(0)
+        # Catching up sends each event only once, so it needs no rate limit.
         with hub.store.atomic():
-            self._change(app_id, enabled=True)
-            return recovering.catch_up(hub, app_id).total
+            job = starting.catch_up(hub, self._change(app_id, enabled=True, catches_up=True))
+        return Count(job.total, job.is_exact)
 
     def retry(self, app_id: str) -> None:
         """Try a failing endpoint now, without waiting for its next scheduled retry."""
@@ -317,19 +307,47 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
         until: datetime | None = None,
         *,
         everything: bool = False,
-    ) -> RecoveryT:
-        """Start a background job that sends the events which the endpoint missed in a period.
+    ) -> JobT:
+        """Start a job that sends the events which the endpoint missed in a period.
 
         With `everything`, the job also sends the events that were delivered. The result has the
-        job's `total` and `remaining()`.
+        job's `total`, `is_exact` and `remaining()`.
         """
-        hub, period = self._hub, self._period(since, until)
-        require_enabled(self._record(app_id))
-        with self._rate_limited("recoveries") as refund:
-            recovery = recovering.start(hub, app_id, *period, everything=everything)
-            if not recovery.total:
-                refund()
-        return self._as_recovery(recovery)
+        return self._send_period(app_id, "recover", self._period(since, until), everything)
+
+    def backfill(self, app_id: str, since: datetime, until: datetime | None = None) -> JobT:
+        """Start a job that sends a period's stored events which were never meant for the endpoint.
+
+        The job sends those that match the endpoint's present event types and filter. The result is
+        the same as for `recover`.
+        """
+        return self._send_period(app_id, "backfill", self._period(since, until), False)
+
+    def count_past_events(
+        self, app_id: str, since: datetime, until: datetime | None = None
+    ) -> dict[str, Count]:
+        """Count the events that each way of sending a period's events would send now.
+
+        The keys are `recover`, `everything` (for `recover` with that option) and `backfill`. The
+        call counts as one of a customer's searches.
+        """
+        count = partial(starting.count_period, self._hub, self._record(app_id))
+        period = self._period(since, until)
+        with self._rate_limited("searches"):
+            return {
+                "recover": count("recover", period, everything=False),
+                "everything": count("recover", period, everything=True),
+                "backfill": count("backfill", period, everything=False),
+            }
+
+    def dismiss_all(self, app_id: str, waiting: bool = False) -> JobT:
+        """Start a job that dismisses all of the endpoint's events that are set aside or not sent.
+
+        With `waiting`, the job also dismisses the events that wait to be sent. The result is the
+        same as for `recover`.
+        """
+        endpoint = self._record_unless_held(app_id) if waiting else self._record(app_id)
+        return self._as_job(starting.dismiss_all(self._hub, endpoint.app_id, waiting=bool(waiting)))
 
     def events(
         self,
@@ -380,21 +398,30 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
         raise NotFound(tr("There is no such event."))
 
     def send_again(self, event_id: str, app_id: str) -> None:
-        """Queue one event to be sent to the endpoint again, in a new request with the same event
-        id.
+        """Queue one stored event for the endpoint, in a new request with the same event id.
+
+        The event is sent even if it was never meant for this endpoint.
         """
-        endpoint = require_enabled(self._endpoint_of_delivery(event_id, app_id))
-        with self._rate_limited("retries and resends"):
-            if not self._hub.store.send_again(app_id, event_id):
+        hub, endpoint = self._hub, require_enabled(self._endpoint_for_event(event_id, app_id))
+        with self._rate_limited("retries and resends"), hub.store.atomic():
+            if app_id in hub.store.states(event_id):
+                is_queued = bool(hub.store.send_again(app_id, event_id))
+            else:
+                is_queued = hub.store.add_delivery(
+                    changes.lock_endpoint(hub, app_id).app_id, event_id
+                )
+            if not is_queued:
                 raise WrongState(tr("That event is already waiting to be sent."))
-        self._hub.wake_after_commit([] if endpoint.polls else [app_id])
+            hub.wake_after_commit([] if endpoint.polls else [app_id])
 
     def dismiss(self, event_id: str, app_id: str) -> None:
         """Give up delivering an event that is set aside or was not sent to the endpoint.
 
         After that, only `send_again` sends the event.
         """
-        self._endpoint_of_delivery(event_id, app_id)
+        self._endpoint_for_event(event_id, app_id)
+        if app_id not in self._hub.store.states(event_id):
+            raise NotFound(tr("That event was not meant for this endpoint."))
         if not self._hub.store.dismiss(app_id, event_id):
             raise WrongState(tr("Only an event that is set aside or not sent can be dismissed."))
 
@@ -418,11 +445,21 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
     def _as_endpoint(self, record: EndpointRecord) -> EndpointT:
         return cast(EndpointT, record)
 
-    def _as_recovery(self, record: Recovery) -> RecoveryT:
-        return cast(RecoveryT, StartedRecovery(**vars(record), hub=self._hub))
+    def _as_job(self, job: Job) -> JobT:
+        return cast(JobT, StartedJob(**vars(job), hub=self._hub))
+
+    def _send_period(
+        self, app_id: str, kind: starting.PeriodKind, period: starting.Period, everything: bool
+    ) -> JobT:
+        require_enabled(self._record(app_id))
+        with self._rate_limited("recoveries") as refund:
+            job = starting.send_period(self._hub, app_id, kind, period, everything=bool(everything))
+            if not job.id:  # The job found nothing, and so was not stored.
+                refund()
+        return self._as_job(job)
 
     def _period(self, since: object, until: object) -> tuple[datetime, datetime]:
-        """Parse the bounds of a recovery job's period. The end defaults to now."""
+        """Parse the bounds of a job's period. The end defaults to now."""
         start = event_search.parse_time(self._hub, "since", since)
         end = (
             self._hub.store.now()
@@ -439,14 +476,12 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
             raise NotFound(tr("There is no such endpoint."))
         return endpoints[0]
 
-    def _endpoint_of_delivery(self, event_id: str, app_id: str) -> EndpointRecord:
-        """Return the endpoint, or raise `NotFound` unless the event has a delivery to it."""
+    def _endpoint_for_event(self, event_id: str, app_id: str) -> EndpointRecord:
+        """Return the endpoint, or raise `NotFound` unless it may get this stored event."""
         events = self._hub.store.events([event_id]) if event_id.isprintable() else []
         endpoint = self._record(app_id)
         if not events or not (events[0].tenant == self.tenant or endpoint.all_tenants):
             raise NotFound(tr("There is no such event."))
-        if app_id not in self._hub.store.states(event_id):
-            raise NotFound(tr("That event was not meant for this endpoint."))
         return endpoint
 
     def _may_see(self, endpoint: EndpointRecord) -> bool:
@@ -485,13 +520,13 @@ class TenantWebhooks(Generic[EndpointT, RecoveryT, EventT, EventListT]):
     def _change_unless_held(self, app_id: str, **fields: Any) -> None:
         self._change(self._record_unless_held(app_id).app_id, **fields)
 
-    def _change(self, app_id: str, **fields: Any) -> None:
+    def _change(self, app_id: str, **fields: Any) -> EndpointRecord:
         def unless_held_meanwhile(endpoint: EndpointRecord) -> dict[str, Any]:
             if not self.staff and health.is_held_by_staff(endpoint):
                 raise WrongState(tr(_HELD_BY_STAFF))
             return fields
 
-        changes.change(self._hub, app_id, unless_held_meanwhile)
+        return changes.change(self._hub, app_id, unless_held_meanwhile)
 
     def _rate_limited(self, kind: str) -> AbstractContextManager[Callable[[], None]]:
         return rate_limited(self._hub, self.tenant, kind, None if self.staff else self._limit(kind))

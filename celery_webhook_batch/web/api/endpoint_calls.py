@@ -1,21 +1,17 @@
 """The API's handlers for endpoints. Each returns the value to send as the response's JSON."""
 
 import re
-from datetime import datetime
 from functools import partial
 from statistics import median
 from typing import Any
 
 from ...config.catalogue import PING
-from ...errors import InvalidEvent
 from ...hub.endpoints import changes
 from ...hub.endpoints.changes import require_readable
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.endpoints.validation import clean_event_type
 from ...hub.errors import NotFound
 from ...hub.history import activity
-from ...hub.jobs import recovering
-from ...hub.records import Recovery
 from . import endpoint_json
 from .calls import KEY_HEADER, ApiCall, bad_cursor, iso
 from .problems import invalid
@@ -121,33 +117,6 @@ def send_test(call: ApiCall, app_id: str) -> Any:
     attempt = call.service.send_test(app_id, event_type)
     names = ("delivered", "status", "error", "duration", "response")
     return {name: getattr(attempt, name) for name in names}
-
-
-def recover(call: ApiCall, app_id: str) -> Any:
-    """Start a recovery job, which sends a period's missed events again, and return its progress."""
-    since, everything = call.parse_time("since") or datetime(1971, 1, 1), call.values["everything"]
-    start = partial(
-        call.service.recover, app_id, since, call.parse_time("until"), everything=everything
-    )
-    try:
-        started = call.run_once("recover", app_id, start) or call.hub.store.last_recovery(
-            call.service.endpoint(app_id).app_id
-        )
-    except InvalidEvent as error:
-        raise invalid({"since": str(error)}) from None
-    # A recovery job that found no event is not stored.
-    return _progress(call, started) if started else recovering.Progress(0, 0, 0)._asdict()
-
-
-def last_recovery(call: ApiCall, app_id: str) -> Any:
-    """Return the progress of the endpoint's latest recovery job."""
-    if not (last := call.hub.store.last_recovery(call.service.endpoint(app_id).app_id)):
-        raise NotFound("No `recover` call has found events for this endpoint.")
-    return _progress(call, last)
-
-
-def _progress(call: ApiCall, recovery: Recovery) -> Any:
-    return recovering.progress(call.hub, recovery)._asdict()
 
 
 def recent_activity(call: ApiCall, app_id: str) -> Any:

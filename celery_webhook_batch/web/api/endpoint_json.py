@@ -45,6 +45,7 @@ def to_json(hub: HubContext, endpoints: Sequence[EndpointRecord]) -> list[dict[s
                     name: getattr(endpoint_health, name)
                     for name in ("waiting", "set_aside", "not_sent")
                 },
+                "waiting_at_least": endpoint_health.waiting or endpoint_health.at_least.waiting,
                 "refused_event_id": endpoint_health.refused_event_id,
                 "held_by_staff": endpoint_health.is_held_by_staff,
                 "polled_at": iso(endpoint.polled_at),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from . import endpoint_calls, event_calls, hook_calls, schemas
+from . import endpoint_calls, event_calls, hook_calls, job_calls, schemas
 from .schemas import FIELDS, PAGING, TEXT, TIME, Schema, page_of, ref, request_object, typed
 
 _ENDPOINT = "endpoints/{app_id}"
@@ -52,6 +52,15 @@ _HOOK_URL = typed(
     examples=[schemas.URL],
 )
 
+_PERIOD = {
+    "since": typed(
+        "string null",
+        "The start of the period. By default, the oldest event's time.",
+        format="date-time",
+    ),
+    "until": typed("string null", "The end of the period. By default, now.", format="date-time"),
+}
+
 OPERATIONS = [
     Operation(
         "list_endpoints", "GET", "endpoints", "List the endpoints, oldest first",
@@ -83,8 +92,13 @@ OPERATIONS = [
     ),
     Operation(
         "get_recovery", "GET", f"{_ENDPOINT}/recovery",
-        "Read the progress of the last `recover` call for an endpoint",
-        endpoint_calls.last_recovery, response_schema=ref("Recovery"),
+        "Read the progress of the last call that sent an endpoint past events",
+        job_calls.last_sending, response_schema=ref("Recovery"),
+    ),
+    Operation(
+        "get_dismissal", "GET", f"{_ENDPOINT}/dismissal",
+        "Read the progress of the last `dismiss_all` call for an endpoint",
+        job_calls.last_dismissal, response_schema=ref("Recovery"),
     ),
     _action("pause", "Pause an endpoint; new events are kept until it is resumed"),
     _action("resume", "Resume an endpoint that is paused, or that was stopped by a 410"),
@@ -102,7 +116,7 @@ OPERATIONS = [
         ),
     ),
     _action("dismiss", "Dismiss an event that is set aside or was not sent", _ONE_EVENT),
-    _action("send_again", "Send one event again", _ONE_EVENT),
+    _action("send_again", "Send one stored event, even one not meant for the endpoint", _ONE_EVENT),
     _action(
         "rotate_secret", "Give an endpoint a new secret, which you can then read at `secret`",
         request_object(
@@ -130,22 +144,34 @@ OPERATIONS = [
     Operation(
         "recover", "POST", f"{_ENDPOINT}/recover",
         "Send the events of a period that were set aside or not sent",
-        endpoint_calls.recover,
+        partial(job_calls.send_period, "recover"),
         request_object(
-            since=typed(
-                "string null", "The start of the period. By default, the oldest event's time.",
-                format="date-time",
-            ),
-            until=typed("string null", format="date-time"),
-            everything=_flag("Also send the events that were already delivered."),
+            **_PERIOD, everything=_flag("Also send the events that were already delivered.")
         ),
+        ref("Recovery"), 202, takes_key=True,
+    ),
+    Operation(
+        "backfill", "POST", f"{_ENDPOINT}/backfill",
+        "Send the stored events of a period that match the endpoint and were never meant for it",
+        partial(job_calls.send_period, "backfill"), request_object(**_PERIOD),
+        ref("Recovery"), 202, takes_key=True,
+    ),
+    Operation(
+        "dismiss_all", "POST", f"{_ENDPOINT}/dismiss_all",
+        "Dismiss all of an endpoint's events that are set aside or were not sent",
+        job_calls.dismiss_all,
+        request_object(waiting=_flag("Also dismiss the events that wait to be sent.")),
         ref("Recovery"), 202, takes_key=True,
     ),
     Operation(
         "list_events", "GET", "events", "Find events, newest first",
         event_calls.list_,
         request_object(
-            words=typed("string", "Whole words that must all be in the event's type or data."),
+            words=typed(
+                "string",
+                "Whole words that must all be in the event's type or data, or an event id, or the "
+                "start of an event id.",
+            ),
             text=typed("string", "A phrase of whole words that must be in the event."),
             event_type=TEXT, type=typed("string", "The same as `event_type`."),
             endpoint=TEXT, state=schemas.STATE, since=TIME, until=TIME, **PAGING,

@@ -157,6 +157,7 @@ NAMED = {
             "integer null",
             "How many events are waiting. Any count is null while it is unknown.",
         ),
+        waiting_at_least=typed("integer", "A lower bound, for when `waiting` is null."),
         set_aside=_COUNT,
         not_sent=_COUNT,
         refused_event_id=typed(
@@ -166,8 +167,13 @@ NAMED = {
         polled_at=typed("string null", format="date-time"),
     ),
     "Recovery": response_object(
-        total=typed("integer"),
-        remaining=typed("integer"),
+        total=typed("integer", "How many events the job is for."),
+        is_exact=typed(
+            "boolean",
+            "False while the job has yet to count its events. `total` and `remaining` are then "
+            "lower bounds, and the job is not over even if they are 0.",
+        ),
+        remaining=typed("integer", "How many of the events have yet to be sent or dismissed."),
         refused=typed("integer", "How many of the events were set aside again, or dismissed."),
     ),
     "Activity": response_object(

@@ -5,7 +5,7 @@ Each change ends in a redirect, so that a reload does nothing twice.
 
 import uuid
 
-from ...base.language import tr, tr_count
+from ...base.language import tr
 from ...base.text import sentences
 from ...errors import WrongState
 from ...hub.endpoints.record import EndpointRecord
@@ -13,7 +13,6 @@ from ...hub.errors import LimitReached, NotFound
 from ...hub.history.attempt_errors import answer_for_customers
 from .. import actions
 from ..http_messages import WebResponse
-from . import endpoint_pages, forms
 from .visit import Visit
 from .wording import address_of, names_of
 
@@ -36,40 +35,6 @@ def send_test(visit: Visit, app_id: str) -> WebResponse:
         place="test",
     )
     return _redirect_to_endpoint(visit, app_id, "test")
-
-
-def recover(visit: Visit, app_id: str) -> WebResponse:
-    """Start a job that sends missed events again, beginning at the time given in the form."""
-
-    def start() -> str:
-        since = form["since"].data.replace(tzinfo=now.tzinfo)
-        total = service.recover(app_id, since, everything=form["everything"].data).total
-        health = service.health(app_id)
-        if total:
-            return actions.describe_queued(service, app_id, total)
-        waits = tr_count(
-            "{count} event is waiting, and will be sent without a recovery.",
-            "{count} events are waiting, and will be sent without a recovery.",
-            health.waiting or 0,
-        )
-        older = tr("Older events were missed, so choose an earlier time.")
-        nothing = tr("No event was missed since that time.")
-        if form["everything"].data:
-            nothing = tr(
-                "There are no events since that time, other than any that were just sent again."
-            )
-        return sentences(
-            nothing,
-            waits if health.waiting else "",
-            older if health.not_sent else "",
-        )
-
-    service, now = visit.service, visit.local_time(visit.hub.store.now())
-    form = forms.recover_form(visit.page_request.form, None, now.replace(tzinfo=None))
-    if not form.validate():
-        return endpoint_pages.detail(visit, app_id, recover_form=form, status=422)
-    visit.run_and_flash(start)
-    return _redirect_to_endpoint(visit, app_id)
 
 
 def skip(visit: Visit, app_id: str) -> WebResponse:
@@ -95,7 +60,8 @@ def act(visit: Visit, app_id: str, name: str) -> WebResponse:
     elif is_post:
         visit.run_and_flash(lambda: action.run(visit.service, app_id))
     else:
-        warning = actions.warning(visit.settings, name, [endpoint])
+        stakes = action.describe_stakes(visit.service.health(app_id))
+        warning = sentences(actions.warning(visit.settings, name, [endpoint]), stakes)
         return _confirmation_page(visit, endpoint, tr(action.label), warning)
     return _redirect_to_endpoint(visit, app_id)
 

@@ -1,7 +1,6 @@
 """The portal's pages that show endpoints: the list, and each endpoint's own page."""
 
 import json
-from datetime import datetime, timedelta
 from typing import Any
 
 from ...base.language import tr, tr_count
@@ -10,8 +9,6 @@ from ...config import catalogue, parsing
 from ...hub.endpoints.formats import Guide, guide
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.endpoints.verification import needs_approval
-from ...hub.jobs import recovering
-from ...hub.records import State
 from ...hub.search import excerpts
 from ...hub.search.search_terms import Query
 from ...hub.status import health
@@ -20,14 +17,13 @@ from ...hub.tenants.service import endpoint_limit_text
 from .. import actions
 from ..form_fields import as_json
 from ..http_messages import WebResponse
-from . import charts, diagnosis, forms
+from . import charts, diagnosis, past_events
 from .visit import Visit
 from .wording import address_of, badge_of, capitalised, counts_of, event_rows, meaning_of, names_of
 
 #: Events are "left behind" if they were set aside, or not sent because the endpoint was disabled.
 #: The buttons of these actions are shown beside such events, not with the other buttons.
-_LEFT_BEHIND_ACTIONS = ("recover", "replay")
-_LEFT_BEHIND_STATES: tuple[State, ...] = ("not_sent", "set_aside")
+_LEFT_BEHIND_ACTIONS = ("recover", "replay", "dismiss-all")
 _POLLING_EXAMPLE = """\
 import json, os
 from urllib.request import Request, urlopen
@@ -87,13 +83,10 @@ def secret(visit: Visit, app_id: str) -> WebResponse:
     return detail(visit, app_id, secret=visit.service.readable_endpoint(app_id).secret)
 
 
-def detail(
-    visit: Visit, app_id: str, *, secret: str = "", recover_form: Any = None, status: int = 200
-) -> WebResponse:
+def detail(visit: Visit, app_id: str, *, secret: str = "") -> WebResponse:
     """Show an endpoint's page: its health, buttons, charts, secret and latest events.
 
-    `secret` is the secret to reveal, if any. `recover_form` is a submitted form whose errors the
-    page should show.
+    `secret` is the secret to reveal, if any.
     """
     service = visit.service
     endpoint, endpoint_health = service.endpoint(app_id), service.health(app_id)
@@ -101,9 +94,6 @@ def detail(
         guide(visit.settings, endpoint.format_name),
         _buttons(visit, endpoint, endpoint_health),
     )
-    oldest = {
-        state: visit.hub.store.first_published(app_id, state) for state in _LEFT_BEHIND_STATES
-    }
     may_send = endpoint.enabled and not (visit.read_only or endpoint_health.is_held_by_staff)
     gets_requests = not (endpoint.polls or endpoint.is_unverified)
     latest = service.events(endpoint=app_id, limit=5, length=excerpts.MAX_CHARACTERS_READ)
@@ -111,7 +101,6 @@ def detail(
     pages = ("endpoint", "edit", "delete", "secret", "test", "recover", "skip")
     return visit.render(
         "endpoint",
-        status,
         name=names_of(visit, service.endpoints())[app_id],
         app_id=app_id,
         address="" if endpoint.polls and not endpoint.description else address_of(visit, endpoint),
@@ -129,7 +118,8 @@ def detail(
             for name, button in buttons.items()
             if name not in (*actions.SECRET_ACTIONS, *_LEFT_BEHIND_ACTIONS)
         ],
-        left_behind=_left_behind(visit, endpoint, endpoint_health, oldest["not_sent"], buttons),
+        left_behind=_left_behind(visit, endpoint, endpoint_health, buttons),
+        dismiss_all=[buttons["dismiss-all"]] if "dismiss-all" in buttons else [],
         may_send=may_send,
         gets_requests=gets_requests,
         may_test=may_send and gets_requests,
@@ -139,9 +129,7 @@ def detail(
             for event_type in (visit.settings.event_types or {}).values()
             if catalogue.matches(endpoint.event_types, event_type.name)
         ],
-        recovery=_recovery_progress(visit, app_id),
-        recover_fields=list(map(forms.field_context, recover_form or _recover_form(visit, oldest))),
-        zone=visit.local_time(visit.hub.store.now()).tzname(),
+        jobs=past_events.progress_context(visit, app_id),
         activity=visit.settings.history and gets_requests and charts.activity_charts(visit, app_id),
         key=None
         if visit.read_only
@@ -176,8 +164,7 @@ def _buttons(
             endpoint_health.not_sent,
         )
     elif "catch-up" in labels and endpoint_health.not_sent == 0:
-        # Keep "catch-up" as the only button, since the endpoint may still miss events before the
-        # click.
+        # Keep "catch-up" and not "enable", since the endpoint may miss events before the click.
         labels["catch-up"] = tr("Enable")
         del labels["enable"]
     return {
@@ -213,7 +200,6 @@ def _left_behind(
     visit: Visit,
     endpoint: EndpointRecord,
     endpoint_health: Health,
-    missed_since: datetime | None,
     buttons: dict[str, Any],
 ) -> list[dict[str, Any]]:
     """Return up to two summary rows about the endpoint's undelivered events.
@@ -221,7 +207,7 @@ def _left_behind(
     One row counts the events that were published while the endpoint was disabled. The other counts
     the dead letters. A row is left out if it has no events.
     """
-    groups = []
+    groups, missed_since = [], visit.hub.store.first_published(endpoint.app_id, "not_sent")
     if endpoint_health.not_sent and missed_since:
         headline = tr_count(
             "{count} event was not sent. It is from {time}.",
@@ -248,54 +234,6 @@ def _left_behind(
         }
         for state, headline, button in groups
     ]
-
-
-def _recover_form(visit: Visit, oldest: dict[State, datetime | None]) -> Any:
-    """Return the form with which a customer asks for missed events to be sent again.
-
-    The form's start time is filled in with the publication time of the oldest event that is a dead
-    letter or was never sent. With no such event, the start time is a day ago.
-    """
-    now = visit.hub.store.now()
-    since = min(filter(None, oldest.values()), default=now - timedelta(days=1))
-    return forms.recover_form(
-        None, *(visit.local_time(moment).replace(tzinfo=None) for moment in (since, now))
-    )
-
-
-def _recovery_progress(visit: Visit, app_id: str) -> dict[str, Any] | None:
-    """Return the template's context for the progress of the endpoint's last recovery job.
-
-    A recovery job sends missed events again. The result is `None` if the endpoint has had no job.
-    The text never says how many events were delivered, because an event that has left the backlog
-    may have been erased and not delivered.
-    """
-    last = visit.hub.store.last_recovery(app_id)
-    if last is None:
-        return None
-    total, remaining, refused = recovering.progress(visit.hub, last)
-    summary = tr_count(
-        "The last recovery was for {count} event.",
-        "The last recovery was for {count} events.",
-        total,
-    )
-    waiting_text = tr_count("{count} is still waiting.", "{count} are still waiting.", remaining)
-    refused_text = tr_count(
-        "{count} was not accepted.",
-        "{count} were not accepted.",
-        refused,
-    )
-    return {
-        "text": sentences(
-            summary,
-            waiting_text if remaining else "",
-            refused_text if refused else "",
-            "" if remaining or refused else tr("None is left."),
-        ),
-        "is_running": bool(remaining),
-        "done": str(total - remaining),
-        "total": str(total),
-    }
 
 
 def _key_context(

@@ -3,14 +3,14 @@
 from datetime import datetime, time
 from typing import Any
 
-from ...base.language import tr, tr_count
+from ...base.language import tr
 from ...base.published import decode_to_show
 from ...base.text import sentences
 from ...config import parsing
 from ...errors import InvalidEvent
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.errors import LimitReached
-from ...hub.records import LoggedEvent, PastAttempt
+from ...hub.records import Count, LoggedEvent, PastAttempt
 from ...hub.search import excerpts, search_terms
 from ...hub.status import health
 from ...hub.status.health import Health
@@ -18,7 +18,16 @@ from .. import actions
 from ..http_messages import WebResponse
 from . import diagnosis, forms
 from .visit import Visit
-from .wording import MEANINGS, STATES, attempt_row, event_rows, meaning_of, names_of, pretty
+from .wording import (
+    MEANINGS,
+    STATES,
+    attempt_row,
+    event_rows,
+    meaning_of,
+    names_of,
+    pretty,
+    what_is_stored,
+)
 
 _PAGE_SIZE = 50
 #: The most characters to show of a body that a format rendered.
@@ -70,20 +79,14 @@ def _hints(visit: Visit, typed: dict[str, str]) -> list[dict[str, str]]:
     if typed["text"]:
         words = tr(
             "Only whole words are found, and all of them must be in the event's type or data. "
-            "Try fewer words, a whole number or address, or the event's id."
+            "Try fewer words, a whole number or address, or at least the first ten characters of "
+            "the event's id."
         )
         hints.append({"text": words, "url": ""})
     if typed["endpoint"] or typed["state"] or typed["since"]:
         everywhere = tr("Look at all endpoints, states and days.")
         hints.append({"text": everywhere, "url": visit.url("events", text=typed["text"])})
-    kept = tr("Events are kept from when you add an endpoint, and only until they are delivered.")
-    if visit.settings.history:
-        kept = tr_count(
-            "Events are kept from when you add an endpoint, for {count} day.",
-            "Events are kept from when you add an endpoint, for {count} days.",
-            visit.settings.history_days,
-        )
-    return [*hints, {"text": kept, "url": ""}]
+    return [*hints, {"text": what_is_stored(visit.settings), "url": ""}]
 
 
 def detail(visit: Visit, event_id: str) -> WebResponse:
@@ -120,6 +123,14 @@ def detail(visit: Visit, event_id: str) -> WebResponse:
             _delivery_row(visit, event, endpoints[app_id], names[app_id], healths.get(app_id))
             for app_id in event.deliveries
             if app_id in endpoints
+        ],
+        other_endpoints=[
+            {
+                "name": names[app_id],
+                "send_url": visit.url("send-again", event_id=event.event_id, app_id=app_id),
+            }
+            for app_id, endpoint in endpoints.items()
+            if app_id not in event.deliveries and endpoint.enabled and not visit.read_only
         ],
         requests=[
             {
@@ -183,7 +194,10 @@ def _attempt_row(
 
 def send_again(visit: Visit, event_id: str, app_id: str) -> WebResponse:
     def send() -> str:
+        is_new = app_id not in visit.service.event(event_id, length=1).deliveries
         visit.service.send_again(event_id, app_id)
+        if is_new:
+            return actions.describe_queued(visit.service, app_id, Count(1))
         done = sentences(tr("The event will be sent again."), tr(actions.SAME_EVENT_ID))
         if visit.service.endpoint(app_id).polls:
             done = tr("The event can be fetched again. It keeps its id.")

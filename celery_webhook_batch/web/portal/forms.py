@@ -104,23 +104,31 @@ def endpoint_form(
     return _build_form(fields, values, texts | hidden), texts
 
 
-def recover_form(values: MultiDict | None, since: datetime | None, now: datetime) -> Form:
-    """Return the form that asks since when missed events should be sent.
+def period_form(values: MultiDict | None, since: datetime, now: datetime) -> Form:
+    """Return the form that asks for the period whose events should be sent.
 
-    `since` and `now` are naive times in the customer's time zone.
+    `since` is the initial start. Both times are naive, and in the customer's time zone.
     """
 
     def refuse_the_future(form: Form, field: Field) -> None:
         if field.data and field.data > now:
             raise ValidationError(tr("Choose a time in the past."))
 
+    def refuse_an_early_end(form: Form, field: Field) -> None:
+        if field.data and form["since"].data and field.data < form["since"].data:
+            raise ValidationError(tr("The period must not end before it starts."))
+
+    formats = ["%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d"]
     fields = {
         "since": DateTimeLocalField(
-            tr("Since"),
-            [InputRequired(), _refuse_far_years, refuse_the_future],
-            format=["%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d"],
+            tr("Since"), [InputRequired(), _refuse_far_years, refuse_the_future], format=formats
         ),
-        "everything": BooleanField(tr("Also send events that were already delivered")),
+        "until": DateTimeLocalField(
+            tr("Until"),
+            [Optional(), _refuse_far_years, refuse_an_early_end],
+            format=formats,
+            description=tr("Leave this empty for all events until now."),
+        ),
     }
     return _build_form(fields, values, {"since": since})
 

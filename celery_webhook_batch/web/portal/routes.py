@@ -16,7 +16,15 @@ from ...hub.tenants import languages
 from ...hub.tenants.links import Grant
 from ..error_reports import conceal_body
 from ..http_messages import Project, WebRequest, WebResponse
-from . import access, edit_page, endpoint_actions, endpoint_pages, event_pages, reference_pages
+from . import (
+    access,
+    edit_page,
+    endpoint_actions,
+    endpoint_pages,
+    event_pages,
+    past_events,
+    reference_pages,
+)
 from .paths import PATHS
 from .visit import PageRequest
 
@@ -50,7 +58,7 @@ _PAGES = {
     "edit": _Page(edit_page.edit, "writers", _GET_AND_POST),
     "secret": _Page(endpoint_pages.secret, "writers"),
     "test": _Page(endpoint_actions.send_test, "writers", _POST),
-    "recover": _Page(endpoint_actions.recover, "writers", _POST),
+    "recover": _Page(past_events.send, "writers", _GET_AND_POST),
     "skip": _Page(endpoint_actions.skip, "writers", _POST),
     "delete": _Page(endpoint_actions.delete, "writers", _GET_AND_POST),
     "act": _Page(endpoint_actions.act, "writers", _GET_AND_POST),

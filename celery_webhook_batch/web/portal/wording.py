@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from ...base.language import number, tr, tr_later
-from ...base.text import milliseconds
+from ...base.language import number, tr, tr_count, tr_later
+from ...base.text import milliseconds, sentences
 from ...buffer.inspection import Attempt
+from ...config.settings import Settings
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.history.attempt_errors import answer_for_customers
 from ...hub.records import LoggedEvent, PastAttempt
@@ -44,6 +45,18 @@ def meaning_of(state: str, endpoint: EndpointRecord) -> str:
             "fetch later events. It is kept until you send it again or dismiss it."
         )
     return tr(MEANINGS.get(state, ""))
+
+
+def what_is_stored(settings: Settings) -> str:
+    """Return the sentences that tell a customer which events are stored, and for how long."""
+    how_long = tr("Events are kept only until they are delivered.")
+    if settings.history:
+        how_long = tr_count(
+            "Events are kept for {count} day.",
+            "Events are kept for {count} days.",
+            settings.history_days,
+        )
+    return sentences(tr("Nothing is stored from before you added your first endpoint."), how_long)
 
 
 def pretty(value: object) -> str:

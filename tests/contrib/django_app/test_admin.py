@@ -70,13 +70,25 @@ def test_only_actions_that_apply_are_offered_and_they_say_what_will_happen(stuck
     client = client_with()
     page = act(client, stuck, "test")
     assert ("HTTP 500 after" in page, "No worker seems" in page) == (True, True)
-    assert buttons(page) == {"test", "retry", "split", "skip", "pause", "disable"}
+    assert buttons(page) == {
+        "test",
+        "retry",
+        "split",
+        "skip",
+        "pause",
+        "disable",
+        "dismiss-waiting",
+    }
     assert "paused by staff" in act(client, stuck, "pause")
     assert "twice" in act(client, stuck, "split")
     assert "1 set aside" in act(client, stuck, "skip", confirmed=1)
     assert "until the endpoint is resumed" in act(client, stuck, "replay")
     assert "pause the endpoint instead" in act(client, stuck, "disable")
-    assert buttons(act(client, stuck, "disable", confirmed=1)) == {"catch-up", "enable"}
+    assert buttons(act(client, stuck, "disable", confirmed=1)) == {
+        "catch-up",
+        "enable",
+        "enable-afresh",
+    }
     page = act(client, stuck, "resume")
     assert ("does not apply" in page, "New events are not sent" in page) == (True, True)
     assert "until the endpoint is resumed" in act(client, stuck, "enable")

@@ -146,7 +146,8 @@ def test_an_instance_recovers_a_period_once_and_only_while_enabled(site, make_en
     endpoint.enabled = True
     endpoint.save()
     recovery = endpoint.recover(LONG_AGO)
-    assert (endpoint.recover(LONG_AGO), recovery.remaining()) == (recovery, 3)
+    assert (endpoint.recover(LONG_AGO).total, recovery.remaining()) == (0, 3)
+    assert (endpoint.recoveries.get(), recovery.is_exact) == (recovery, True)
     flush_app(endpoint.app_id)
     assert (recovery.remaining(), endpoint.recover(LONG_AGO).total) == (0, 0)
     # Otherwise the next call counts as a double click, and sends nothing.

@@ -117,11 +117,12 @@ def test_times_are_in_djangos_zone(make_endpoint, use_tz):
         app_id, customer = make_endpoint(enabled=False, disabled_by="customer").app_id, Customer()
         publish("a", 1, tenant="t")
         assert " JST." in customer.press("act", app_id, "enable")
-        since = customer.form("endpoint", app_id)["since"]
+        since = customer.form("recover", app_id)["since"]
         assert since[:13] in time.strftime("%Y-%m-%dT%H") + time.strftime(
             "%Y-%m-%dT%H", time.localtime(time.time() - 120)
         )
-        assert "1 event will be sent" in customer.press("recover", app_id, since=since)
+        form = customer.form("recover", app_id) | {"choice": "recover", "send": "1"}
+        assert "1 event will be sent" in customer.press("recover", app_id, **form)
 
 
 @pytest.mark.parametrize("use_tz", [True, False])

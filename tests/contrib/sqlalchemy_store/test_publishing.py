@@ -119,7 +119,7 @@ def test_every_driver(site, engine, make_endpoint):
             assert (
                 len(
                     service.events(
-                        words="2", since=endpoint.created_at, state="not_sent", limit=9, length=99
+                        words="2", since=endpoint.created_at, state="waiting", limit=9, length=99
                     )
                 )
                 == 1

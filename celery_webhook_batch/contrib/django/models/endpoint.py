@@ -15,7 +15,7 @@ from ....hub.endpoints import changes, redis_sync
 from ....hub.endpoints.formats import default_envelope
 from ....hub.endpoints.record import FIELDS, EndpointFacts, EndpointRecord, new_app_id
 from ....hub.errors import InvalidEndpoint
-from ....hub.jobs import recovering
+from ....hub.jobs import starting
 from ..concealing import conceals_row
 from ..connector import DjangoConnector
 from ..databases import primary_alias
@@ -95,6 +95,7 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
     all_tenants = models.BooleanField(null=True, default=False, blank=True)
     metadata = models.JSONField(null=True, blank=True)
     enabled = models.BooleanField(default=True)
+    catches_up = models.BooleanField(null=True, editable=False)
     disabled_reason = models.TextField(blank=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
     paused_by = models.CharField(max_length=8, null=True, editable=False, choices=_ACTOR_CHOICES)
@@ -249,8 +250,10 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
         `WrongState` if the endpoint is disabled, and `ValidationError` for an invalid period.
         """
         period = clean_period(since, until)
-        return Recovery.of(
-            recovering.start(current_hub(), self.app_id, *period, everything=everything)
+        return Recovery.from_record(
+            starting.send_period(
+                current_hub(), self.app_id, "recover", period, everything=everything
+            )
         )
 
     def _lock_and_read(self, using: str) -> EndpointRecord:

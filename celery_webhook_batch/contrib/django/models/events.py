@@ -73,6 +73,7 @@ class Delivery(BaseModel):
     #: changes nothing.
     generation = models.PositiveIntegerField(default=0)
     resent_at = models.DateTimeField(null=True)
+    set_aside_at = models.DateTimeField(null=True)
     #: True if the event was set aside or dismissed before. One more refusal sets it aside again.
     is_replay = models.BooleanField(null=True)
 

@@ -87,6 +87,7 @@ class PendingErasure(BaseModel):
     until = models.DateTimeField()
     digests = models.JSONField(null=True)
     tombstone = models.BigIntegerField(null=True)
+    is_dismissal = models.BooleanField(null=True)
 
     class Meta:
         default_permissions = ()

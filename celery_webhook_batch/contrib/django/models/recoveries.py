@@ -1,48 +1,73 @@
-"""A request to send an endpoint's past events again, and how far the workers have got with it."""
+"""The model of a job, which sends or dismisses an endpoint's past events or deletes its rows."""
 
 from dataclasses import asdict
+from typing import Any, ClassVar
 
 from django.db import models
 from django.utils import timezone
 
-from ....hub import records
 from ....hub.core import current_hub
-from ....hub.jobs import recovering
+from ....hub.jobs.progress import progress
+from ....hub.records import Count, Job
+from ....hub.store.jobs import job_from_row
 from ..databases import primary_alias
-from .base import BaseModel
+from .base import BaseModel, PrimaryManager
+
+
+class _WithoutDeletions(PrimaryManager["Recovery"]):
+    """A manager that leaves out the jobs of deleted endpoints, which have no `endpoint`."""
+
+    def get_queryset(self) -> models.QuerySet["Recovery"]:
+        return super().get_queryset().exclude(kind="delete")
 
 
 class Recovery(BaseModel):
-    """`hub.records.Recovery` says what its fields mean."""
+    """A job, such as a recovery job or a backfill, and its progress.
 
+    The fields are explained on `Job`, in `hub/records.py`.
+    """
+
+    #: This has no database constraint, since the job that deletes an endpoint's rows outlives it.
     endpoint = models.ForeignKey(
-        "WebhookEndpoint", models.CASCADE, to_field="app_id", related_name="recoveries"
+        "WebhookEndpoint",
+        models.CASCADE,
+        to_field="app_id",
+        db_constraint=False,
+        related_name="recoveries",
     )
+    kind = models.CharField(max_length=16, null=True)
+    tenant = models.CharField(max_length=255, null=True)
     since = models.DateTimeField()
     until = models.DateTimeField()
     everything = models.BooleanField()
     created_at = models.DateTimeField(default=timezone.now)
+    #: Marks a catch-up in a row that has no `kind`, as versions before 0.4 wrote it.
     only_missed = models.BooleanField(null=True)
     total = models.BigIntegerField(default=0)
+    is_exact = models.BooleanField(null=True)
+    first_position = models.BigIntegerField(null=True)
     position = models.BigIntegerField(default=0)
     last = models.BigIntegerField(default=0)
     in_line = models.BigIntegerField(default=0)
+    advanced_at = models.DateTimeField(null=True)
+
+    #: The first manager is the default, which `dumpdata` uses.
+    all_jobs: ClassVar[PrimaryManager[Any]] = PrimaryManager()
+    objects: ClassVar[PrimaryManager[Any]] = _WithoutDeletions()
 
     class Meta:
         default_permissions = ()
+        base_manager_name = "all_jobs"
 
     @classmethod
-    def of(cls, record: records.Recovery) -> "Recovery":
-        values = asdict(record) | {"id": record.id or None}
-        recovery = cls(endpoint_id=values.pop("app_id"), **values)
-        recovery._state.adding, recovery._state.db = not record.id, primary_alias()
-        return recovery
+    def from_record(cls, job: Job) -> "Recovery":
+        """Return a model instance with the job's values, without querying the database."""
+        values = asdict(job) | {"id": job.id or None}
+        row = cls(endpoint_id=values.pop("app_id"), **values)
+        row._state.adding, row._state.db = not job.id, primary_alias()
+        return row
 
-    @property
-    def record(self) -> records.Recovery:
+    def remaining(self) -> Count:
+        """Count the job's events that have yet to be delivered, set aside or dismissed."""
         values = {field.attname: getattr(self, field.attname) for field in self._meta.fields}
-        return records.Recovery(app_id=values.pop("endpoint_id"), **values)
-
-    def remaining(self) -> int:
-        """How many of its events have yet to be delivered or set aside."""
-        return recovering.progress(current_hub(), self.record).remaining
+        return progress(current_hub(), job_from_row(values)).remaining

@@ -1,0 +1,8 @@
+-- Lists the event log's deliveries that Redis holds for an endpoint, and cancels any fill of its
+-- window that is under way. So the window gains nothing that was read before this call.
+--
+-- Replies 'done' with rows, the deliveries' references joined by spaces.
+--@include _window
+
+redis.call('DEL', feeder_key)
+return reply('done', {rows = table.concat(redis.call('SMEMBERS', rows_key), ' ')})

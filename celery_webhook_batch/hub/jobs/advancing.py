@@ -1,0 +1,68 @@
+"""Does one page of a job that queues or dismisses an endpoint's events.
+
+A page is done under the lock of the endpoint's row, and an endpoint's jobs run in the order in
+which they were started. So two jobs never take the same event.
+"""
+
+from dataclasses import replace
+from typing import get_args
+
+from ..context import HubContext
+from ..endpoints.record import EndpointRecord
+from ..records import Job, State
+from . import selection
+from .selection import Selection
+
+
+def advance(hub: HubContext, job: Job) -> Job | None:
+    """Do the next page of the endpoint's oldest unfinished job, and return the job as it is then.
+
+    Return `None`, having done nothing, if another transaction has locked a row of the page, or if
+    another process has advanced the job since the caller read it.
+    """
+    store = hub.store
+    with store.atomic():
+        endpoints = store.lock_endpoints([job.app_id], wait=False)
+        if not endpoints and not store.endpoints([job.app_id]):
+            store.delete_job(job)  # The job was started while its endpoint was being deleted.
+        if not endpoints or store.job(job.id, lock=True) != job:
+            return None
+        advanced = apply(hub, job, endpoints[0], selection.next_page(hub, job, endpoints[0]))
+        if advanced:
+            store.save_progress(advanced)
+        return advanced
+
+
+def apply(hub: HubContext, job: Job, endpoint: EndpointRecord, page: Selection) -> Job | None:
+    """Change a page's deliveries, and return the job with its new progress, which is not saved.
+
+    The caller must have locked the endpoint's row. Return `None`, having changed nothing, if a row
+    of the page is locked or has changed since it was selected.
+    """
+    store, now = hub.store, hub.store.now()
+    # An old snapshot may hide a delivery, and a backfill would then add a second one.
+    if job.kind == "backfill" and store.sees_a_snapshot():
+        return None
+    if not store.lock_candidates(page.taken + page.dropped):
+        return None
+    if job.kind == "dismiss":
+        store.dismiss_candidates(page.taken)
+    else:
+        # A job knows its deliveries by a time that is not before its own, whatever the clocks say.
+        store.queue_candidates(job.app_id, page.taken, max(now, job.created_at))
+        store.delete_candidates(page.dropped)
+    job = replace(
+        job, position=page.through, in_line=job.in_line + len(page.taken), advanced_at=now
+    )
+    if not endpoint.hold:  # Even an empty page lets the waiting events before its end go.
+        hub.wake_after_commit([job.app_id])
+    return replace(job, total=_final_total(hub, job), is_exact=True) if job.is_finished else job
+
+
+def _final_total(hub: HubContext, job: Job) -> int:
+    """Return how many events a job that has just finished was for."""
+    if job.total or job.is_exact or job.kind == "dismiss":
+        return job.in_line
+    # The job was never counted, so an overlapping job may have queued some of its events.
+    with hub.store.long_work():
+        return max(job.in_line, sum(hub.store.count_queued(job, get_args(State)).values()))

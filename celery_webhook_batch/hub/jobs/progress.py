@@ -1,0 +1,113 @@
+"""Reports how far a job has got, and counts an endpoint's events as its jobs will leave them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ..context import HubContext
+from ..records import UNDELIVERED, Count, DeliveryCounts, Job, State
+from . import selection
+
+
+class Progress(NamedTuple):
+    """How many events a job is for, and what has become of them."""
+
+    total: Count
+    #: The events that have yet to be delivered or set aside, or that a dismissal has yet to reach.
+    remaining: Count
+    #: The events that the job queued, and that have since been set aside or dismissed.
+    refused: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartedJob(Job):
+    """A job as `TenantWebhooks` returns it, which can report its progress."""
+
+    hub: HubContext = field(repr=False, compare=False)
+
+    def remaining(self) -> Count:
+        """Count the job's events that have yet to be delivered, set aside or dismissed."""
+        return progress(self.hub, self).remaining
+
+
+def progress(hub: HubContext, job: Job) -> Progress:
+    """Return the job's present progress. `job` may have been read at any earlier time."""
+    # A job with no row is over: it found nothing, or it was pruned, or its endpoint was deleted.
+    job = hub.store.job(job.id) or replace(job, position=job.last, is_exact=True)
+    ahead = _count_ahead(hub, job)
+    total = max(job.total, job.in_line + ahead)
+    if job.kind == "dismiss":
+        return Progress(Count(total, ahead.is_exact), ahead)
+    queued = hub.store.count_queued(job, UNDELIVERED)
+    remaining, refused = queued["waiting"] + ahead, queued["set_aside"] + queued["dismissed"]
+    if job.is_exact:
+        remaining = min(remaining, total)
+    else:
+        total = max(total, remaining + refused)
+    return Progress(
+        Count(total, job.is_exact),
+        Count(remaining, ahead.is_exact),
+        min(refused, total - remaining),
+    )
+
+
+def delivery_counts(hub: HubContext, app_ids: Collection[str]) -> dict[str, DeliveryCounts]:
+    """Count each endpoint's waiting and set-aside events. Endpoints with neither may be omitted.
+
+    An event that an unfinished job is about to queue counts as waiting, and an event that it is
+    about to dismiss does not count.
+    """
+    jobs_by_endpoint, counts = _unfinished_jobs(hub, app_ids), hub.store.tallies(app_ids)
+    for app_id, jobs in jobs_by_endpoint.items():
+        stored, first = counts.get(app_id, DeliveryCounts()), jobs[0]
+        waiting = _count_left(hub, jobs, "waiting")
+        set_aside = _count_left(hub, jobs, "set_aside")
+        # Later jobs may overlap the first, so only the first job's events are added.
+        ahead = 0 if first.kind == "dismiss" else max(first.total - first.in_line, 0)
+        counts[app_id] = stored._replace(
+            waiting=(stored.waiting if waiting is None else waiting) + ahead,
+            set_aside=stored.set_aside if set_aside is None else set_aside,
+            is_exact=all(job.is_exact or job.kind == "dismiss" for job in jobs),
+        )
+    return counts
+
+
+def not_sent(hub: HubContext, app_ids: Collection[str]) -> dict[str, int]:
+    """Count each endpoint's unsent events, except those that an unfinished job is about to take."""
+    left = {
+        app_id: count
+        for app_id, jobs in _unfinished_jobs(hub, app_ids).items()
+        if (count := _count_left(hub, jobs, "not_sent")) is not None
+    }
+    return hub.store.not_sent(set(app_ids) - left.keys()) | left
+
+
+def _count_ahead(hub: HubContext, job: Job) -> Count:
+    """Count the events that the job has yet to queue or to dismiss."""
+    if job.is_finished:
+        return Count(0)
+    if job.is_exact:
+        return Count(max(job.total - job.in_line, 0))
+    for endpoint in hub.store.endpoints([job.app_id]):
+        return selection.look_ahead(hub, job, endpoint).count(job)
+    return Count(0)
+
+
+def _unfinished_jobs(hub: HubContext, app_ids: Collection[str]) -> dict[str, list[Job]]:
+    by_endpoint = defaultdict(list)
+    for job in hub.store.unfinished_jobs(app_ids):
+        if job.kind != "delete":
+            by_endpoint[job.app_id].append(job)
+    return by_endpoint
+
+
+def _count_left(hub: HubContext, jobs: Sequence[Job], state: State) -> int | None:
+    """Count an endpoint's deliveries in `state` that lie outside what its jobs have yet to reach.
+
+    Return `None` if none of the jobs takes deliveries in that state.
+    """
+    if not (taking := [job for job in jobs if state in job.states]):
+        return None
+    after, through = min(job.position for job in taking), max(job.last for job in taking)
+    return hub.store.count_outside(taking[0].app_id, state, after, through)

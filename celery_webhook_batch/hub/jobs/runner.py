@@ -1,0 +1,88 @@
+"""Runs the unfinished jobs a page at a time, with the tenants taking turns.
+
+The lock on a job's row is its lease, and lasts for one page. A process that finds a job locked, or
+advanced by another process, leaves the job to that process.
+"""
+
+import logging
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from datetime import datetime
+
+from ..context import HubContext, first_line
+from ..records import Job
+from . import advancing, deletion
+
+logger = logging.getLogger(__name__)
+
+#: How long one call of `run_jobs` works. Jobs that start meanwhile get their turn in the next.
+_SLICE_SECONDS = 0.5
+
+
+def run_jobs(hub: HubContext) -> bool:
+    """Advance the unfinished jobs for a moment. Return whether to call again at once.
+
+    Afterwards `hub.has_jobs` says whether any job may still be unfinished. A database error is
+    logged and never raised.
+    """
+    # In Celery's eager mode a page starts a flush in this same thread, which would call this again.
+    if not hub.running_jobs.acquire(blocking=False):
+        return False
+    try:
+        hub.has_jobs = False
+        jobs = hub.store.unfinished_jobs()
+        hub.has_jobs = hub.has_jobs or bool(jobs)
+        return _take_turns(hub, deque(turns(jobs)))
+    except hub.failures as error:
+        logger.warning("Could not read the unfinished jobs: %s", first_line(error))
+        return False
+    finally:
+        hub.running_jobs.release()
+
+
+def advance_endpoint(hub: HubContext, app_id: str) -> None:
+    """Do one page of the endpoint's oldest unfinished job, if the endpoint has any."""
+    for job in hub.store.unfinished_jobs([app_id])[:1]:
+        advancing.advance(hub, job)
+
+
+def turns(jobs: Iterable[Job]) -> list[Job]:
+    """Choose one job of each tenant, and order them so that the longest wait comes first.
+
+    `jobs` must be oldest first, because only the oldest job of each endpoint may run.
+    """
+
+    def last_turn(job: Job) -> datetime:
+        return job.advanced_at or job.created_at
+
+    oldest_by_endpoint: dict[str, Job] = {}
+    for job in jobs:
+        oldest_by_endpoint.setdefault(job.app_id, job)
+    by_tenant = defaultdict(list)
+    for job in oldest_by_endpoint.values():
+        by_tenant[job.tenant].append(job)
+    in_order = sorted(by_tenant.values(), key=lambda own: max(map(last_turn, own)))
+    return [min(own, key=last_turn) for own in in_order]
+
+
+def _take_turns(hub: HubContext, jobs: deque[Job]) -> bool:
+    """Do a page of each job in turn until the time is up. Return whether more can be done now."""
+    deadline, has_finished_any = time.monotonic() + _SLICE_SECONDS, False
+    while jobs and (started := time.monotonic()) < deadline:
+        if advanced := _advance(hub, jobs.popleft()):
+            has_finished_any |= advanced.is_finished
+            jobs.extend([] if advanced.is_finished else [advanced])
+            # Leave the database, and this process, to deliveries for half of the time.
+            time.sleep(min(time.monotonic() - started, _SLICE_SECONDS))
+    return bool(jobs) or has_finished_any
+
+
+def _advance(hub: HubContext, job: Job) -> Job | None:
+    """Do one page of a job. If that fails, log the error, so that other jobs still get a turn."""
+    try:
+        return deletion.advance(hub, job) if job.kind == "delete" else advancing.advance(hub, job)
+    except hub.failures as error:
+        problem = first_line(error)
+        logger.warning("A job of endpoint %r will be tried again: %s", job.app_id, problem)
+        return None

@@ -1,0 +1,80 @@
+"""Chooses the events that a job takes next. Nothing is changed here."""
+
+from functools import cache, partial
+from typing import NamedTuple
+
+from ...base.paging import PAGE, pages_by_size
+from ...config import catalogue
+from ..context import HubContext
+from ..endpoints.filters import FilterMatcher
+from ..endpoints.record import EndpointRecord
+from ..records import Candidate, Count, Job
+
+#: A call counts at most this many of a job's events. The job finds the real total as it goes.
+MOST_COUNTED = 10_000
+#: The most rows that are looked at, and the most bytes of events that are read for a filter.
+_ROWS_IN_A_PAGE, _BYTES_IN_A_PAGE = PAGE, 2 * 2**20
+_ROWS_IN_A_COUNT, _BYTES_IN_A_COUNT = 20_000, 4 * 2**20
+
+
+class Selection(NamedTuple):
+    """What a job does with its events from its cursor through the position `through`."""
+
+    #: The events to queue or to dismiss, oldest first.
+    taken: list[Candidate]
+    #: The events that the endpoint missed while it was disabled, and that a catch-up drops because
+    #: they no longer match the endpoint's event types or filter.
+    dropped: list[Candidate]
+    through: int
+
+    def first_page(self) -> "Selection":
+        """Return as much of the selection as one transaction may change."""
+        changed = sorted(self.taken + self.dropped)
+        if len(changed) <= _ROWS_IN_A_PAGE:
+            return self
+        through = changed[_ROWS_IN_A_PAGE - 1].position
+        return Selection(
+            [candidate for candidate in self.taken if candidate.position <= through],
+            [candidate for candidate in self.dropped if candidate.position <= through],
+            through,
+        )
+
+    def count(self, job: Job) -> Count:
+        """Count the events taken. The count is a lower bound unless the job ends with them."""
+        is_exact = self.through >= job.last and len(self.taken) <= MOST_COUNTED
+        return Count(min(len(self.taken), MOST_COUNTED), is_exact)
+
+
+def next_page(hub: HubContext, job: Job, endpoint: EndpointRecord) -> Selection:
+    return _select(hub, job, endpoint, _ROWS_IN_A_PAGE, _BYTES_IN_A_PAGE).first_page()
+
+
+def look_ahead(hub: HubContext, job: Job, endpoint: EndpointRecord) -> Selection:
+    """Select as many of the job's remaining events as a caller has time to count."""
+    return _select(hub, job, endpoint, _ROWS_IN_A_COUNT, _BYTES_IN_A_COUNT)
+
+
+def _select(
+    hub: HubContext, job: Job, endpoint: EndpointRecord, most_rows: int, most_bytes: int
+) -> Selection:
+    """Select the job's next events. A job sends only events that match the endpoint now."""
+    candidates, through = hub.store.job_candidates(job, endpoint.tenant_of_events, most_rows)
+    if job.kind == "dismiss":
+        return Selection(candidates, [], through)
+    is_wanted_type = cache(partial(catalogue.matches, endpoint.event_types))
+    taken = [candidate for candidate in candidates if is_wanted_type(candidate.event_type)]
+    if endpoint.filter and taken:
+        readable = next(
+            pages_by_size(taken, lambda candidate: candidate.size, most_bytes, MOST_COUNTED)
+        )
+        through = through if len(readable) == len(taken) else readable[-1].position
+        events = hub.store.events_at([candidate.position for candidate in readable])
+        taken = [
+            candidate
+            for candidate in readable
+            if (event := events.get(candidate.position))
+            and FilterMatcher(event.body, event.tenant).passes(endpoint.filter)
+        ]
+    unwanted = set(candidates).difference(taken) if job.kind == "catch_up" else ()
+    dropped = [candidate for candidate in unwanted if candidate.position <= through]
+    return Selection(taken, dropped, through)

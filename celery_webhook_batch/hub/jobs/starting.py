@@ -1,0 +1,142 @@
+"""Starts the jobs that queue or dismiss an endpoint's past events.
+
+Each call counts the job's events, does the first page, and leaves the other pages to workers.
+"""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Literal
+
+from ..context import HubContext
+from ..endpoints.changes import lock_endpoint, require_enabled
+from ..endpoints.record import EndpointRecord
+from ..erasure import event_erasure
+from ..records import Count, Job, JobKind
+from . import advancing, selection
+
+Period = tuple[datetime, datetime]
+#: The kinds of job that send the events of a period.
+PeriodKind = Literal["recover", "backfill"]
+
+
+def send_period(
+    hub: HubContext, app_id: str, kind: PeriodKind, period: Period, *, everything: bool = False
+) -> Job:
+    """Start a job that sends a period's events to an enabled endpoint. No pause is ended."""
+    with hub.store.long_work(), hub.store.atomic():
+        endpoint = require_enabled(lock_endpoint(hub, app_id))
+        return _start(hub, _new_job(hub, endpoint, kind, period, everything), endpoint)
+
+
+def count_period(
+    hub: HubContext, endpoint: EndpointRecord, kind: PeriodKind, period: Period, *, everything: bool
+) -> Count:
+    """Count the events that `send_period` would send now, without starting a job."""
+    job = _new_job(hub, endpoint, kind, period, everything)
+    return Count(0) if job.is_finished else selection.look_ahead(hub, job, endpoint).count(job)
+
+
+def catch_up(hub: HubContext, endpoint: EndpointRecord) -> Job:
+    """Start a job that sends the events which the endpoint missed while it was disabled.
+
+    Call this in the transaction that has locked the endpoint's row and set its `catches_up`.
+    """
+    return _start(hub, _new_job(hub, endpoint, "catch_up"), endpoint)
+
+
+def queue_late_commits(hub: HubContext, app_id: str) -> bool:
+    """Queue the events that were recorded as not sent although their endpoint has caught up.
+
+    The transaction of such an event found the endpoint disabled, and committed after the catch-up.
+    Return whether anything was tried. Nothing is while the endpoint has an unfinished job, which
+    may be about to take the same events, or while another transaction has locked the endpoint.
+    """
+    store = hub.store
+    if store.unfinished_jobs([app_id]):
+        return False
+    with store.atomic():
+        for endpoint in store.lock_endpoints([app_id], wait=False):
+            if endpoint.enabled and endpoint.catches_up:
+                _start(hub, _new_job(hub, endpoint, "catch_up"), endpoint, is_shown=False)
+                return True
+    return False
+
+
+def dismiss_all(hub: HubContext, app_id: str, *, waiting: bool) -> Job:
+    """Start a job that dismisses the endpoint's events that are set aside or were not sent.
+
+    With `waiting`, the job also dismisses the waiting events, and the endpoint's unfinished jobs
+    queue no more events.
+    """
+    store = hub.store
+    with store.atomic():
+        endpoint = lock_endpoint(hub, app_id)
+        for job in store.unfinished_jobs([app_id]) if waiting else ():
+            if job.kind != "dismiss":
+                store.save_progress(
+                    replace(job, position=job.last, total=job.in_line, is_exact=True)
+                )
+        job = _start(hub, _new_job(hub, endpoint, "dismiss", everything=waiting), endpoint)
+        if waiting and job.id and not endpoint.polls:
+            event_erasure.remove_dismissed_from_redis(hub, app_id)
+    return job
+
+
+def _new_job(
+    hub: HubContext,
+    endpoint: EndpointRecord,
+    kind: JobKind,
+    period: Period | None = None,
+    everything: bool = False,
+) -> Job:
+    """Return an unsaved job whose range covers its events. With no events, it is finished."""
+    now = hub.store.now()
+    since, until = period or (now, now)
+    job = Job(endpoint.app_id, kind, since, until, now, everything, endpoint.tenant)
+    first, last = hub.store.job_range(job, endpoint.tenant_of_events) or (1, 0)
+    return replace(job, first_position=first, position=first - 1, last=last)
+
+
+def _start(hub: HubContext, job: Job, endpoint: EndpointRecord, *, is_shown: bool = True) -> Job:
+    """Count a new job's events, do its first page, save the job, and return it.
+
+    The caller must have locked the endpoint's row. A job that is finished at once is saved only if
+    it took any event and `is_shown`, since its row then serves only to show its progress.
+    """
+    store = hub.store
+    if job.is_finished:
+        return job
+    earlier_jobs = store.unfinished_jobs([job.app_id])
+    for earlier in earlier_jobs:
+        if _covers(earlier, job):
+            return earlier
+    ahead = selection.look_ahead(hub, job, endpoint)
+    count = ahead.count(job)
+    job = replace(job, total=int(count), is_exact=count.is_exact)
+    if count.is_exact and not (ahead.taken or ahead.dropped):
+        return replace(job, position=job.last)
+    if not earlier_jobs:
+        job = advancing.apply(hub, job, endpoint, ahead.first_page()) or job
+    if job.is_finished and not (job.total and is_shown):
+        return job
+    if not job.has_period:  # These kinds have no rate limit, so their rows must not pile up.
+        store.delete_finished_jobs(job.app_id, job.kind)
+    if not earlier_jobs:
+        return store.add_job(job)
+    # The earlier jobs may take some of these events, so the row's total is left for the job's end.
+    uncounted = store.add_job(replace(job, total=0, is_exact=False))
+    has_same_outcome = all(
+        (other.kind == "dismiss") == (job.kind == "dismiss") for other in earlier_jobs
+    )
+    return replace(job, id=uncounted.id) if has_same_outcome else uncounted
+
+
+def _covers(earlier: Job, job: Job) -> bool:
+    """Return whether an unfinished job will do all the work of a new catch-up or dismissal."""
+    return (
+        not job.has_period
+        and earlier.kind == job.kind
+        and earlier.everything >= job.everything
+        and earlier.position <= job.position
+        and earlier.last >= job.last
+    )

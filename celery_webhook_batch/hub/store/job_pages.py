@@ -1,0 +1,233 @@
+"""Queries with which a job finds its next events, changes their deliveries, and counts them.
+
+A job's *source* is the rows that it walks along an index: an endpoint's deliveries in one state, or
+a tenant's events for a backfill. An event's *position* is its row id. In every query here, `tenant`
+is the tenant whose events the endpoint gets, or `None` if it gets all tenants' events.
+"""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from ...base.paging import pages
+from ..records import Candidate, Job, State
+from .database import Database, as_dict
+from .deliveries import add_waiting, queue_again
+from .sql import ALWAYS, Sql, all_of
+
+#: A job leaves out an event that was sent again this recently and has been delivered.
+_DOUBLE_CLICK = timedelta(minutes=1)
+_DELIVERIES = "@deliveries AS delivery"
+_WITH_EVENTS = f"{_DELIVERIES} JOIN @events AS event ON event.id = delivery.event_id"
+
+
+class _Source(NamedTuple):
+    """Rows that an index returns in the order of their events."""
+
+    #: The table, and the same table joined with `@events AS event` if it is another.
+    table: str
+    with_events: str
+    condition: Sql
+    position_column: str
+
+    def between(self, after: int, through: int) -> Sql:
+        """Return the condition for the source's rows in this range of positions."""
+        column = self.position_column
+        within = Sql(f"{column} > :after AND {column} <= :through", after=after, through=through)
+        return self.condition & within
+
+
+class JobPages:
+    """The store's operations on the events and deliveries that a job goes through."""
+
+    db: Database
+
+    def job_range(self, job: Job, tenant: str | None) -> tuple[int, int] | None:
+        """Return the first and last position that a new job must look at, or `None` if none."""
+        positions = [
+            position
+            for source in self._sources(job, tenant)
+            for direction in ("", "DESC")
+            for position in self.db.column(
+                f"SELECT {source.position_column} FROM {source.with_events} WHERE :condition "
+                f"ORDER BY {source.position_column} {direction} LIMIT 1",
+                condition=source.condition & _in_period(job),
+            )
+        ]
+        return (min(positions), max(positions)) if positions else None
+
+    def job_candidates(
+        self, job: Job, tenant: str | None, rows: int
+    ) -> tuple[list[Candidate], int]:
+        """Look at up to `rows` rows of each source after the job's cursor.
+
+        Return the events among them that the job may take, oldest first, and the position through
+        which the sources were read. The endpoint's event types and filter are not checked here.
+        """
+        sources, through = self._sources(job, tenant), job.last
+        for source in sources:
+            last_row = self.db.column(
+                f"SELECT {source.position_column} FROM {source.table} WHERE :within "
+                f"ORDER BY {source.position_column} LIMIT 1 OFFSET :offset",
+                within=source.between(job.position, through),
+                offset=rows - 1,
+            )
+            through = last_row[0] if last_row else through
+        columns = ["event.id", "event.event_type", "event.size"]
+        if job.kind != "backfill":
+            columns += ["delivery.id", "delivery.state", "delivery.generation"]
+        candidates = [
+            Candidate(*row)
+            for source in sources
+            for row in self.db.select(
+                columns,
+                f"FROM {source.with_events} WHERE :within AND :is_taken "
+                "AND event.id > :after AND event.id <= :through",
+                within=source.between(job.position, through),
+                is_taken=_in_period(job) & _is_taken(job, through),
+                after=job.position,
+                through=through,
+            )
+        ]
+        return sorted(candidates), through
+
+    def lock_candidates(self, candidates: Sequence[Candidate]) -> bool:
+        """Lock the candidates' rows without waiting. Return whether all are locked and unchanged.
+
+        A candidate with no delivery has its event locked, so that nobody deletes the event.
+        """
+        db = self.db
+        expected = {
+            (candidate.delivery_id, candidate.state, candidate.generation)
+            for candidate in candidates
+            if candidate.delivery_id
+        }
+        deliveries = db.select_among(
+            ["id", "state", "generation"],
+            f"FROM @deliveries WHERE :among{db.dialect.lock_if_free}",
+            "id",
+            [delivery_id for delivery_id, _, _ in expected],
+        )
+        positions = [candidate.position for candidate in candidates if not candidate.delivery_id]
+        # Select `size`, which the index lacks, so that InnoDB locks the row itself.
+        rest = f"FROM @events WHERE :among{db.dialect.share_if_free}"
+        events = db.select_among(["size"], rest, "id", positions)
+        return set(map(tuple, deliveries)) == expected and len(events) == len(positions)
+
+    def queue_candidates(self, app_id: str, candidates: Sequence[Candidate], at: datetime) -> None:
+        """Have the locked candidates wait for the endpoint, and add any missing deliveries."""
+        for page in pages(_delivery_ids(candidates)):
+            queue_again(self.db, self.db.dialect.among("id", page), at)
+        positions = [candidate.position for candidate in candidates if not candidate.delivery_id]
+        add_waiting(self.db, app_id, positions, at)
+
+    def dismiss_candidates(self, candidates: Sequence[Candidate]) -> None:
+        self.db.update("deliveries", _delivery_ids(candidates), {"state": "dismissed"})
+
+    def delete_candidates(self, candidates: Sequence[Candidate]) -> None:
+        """Delete the candidates' deliveries, as if the endpoint had never wanted their events."""
+        self.db.delete("deliveries", "id", _delivery_ids(candidates))
+
+    def count_queued(self, job: Job, states: Collection[State]) -> dict[State, int]:
+        """Count, by their present state, the job's deliveries that were queued since it began.
+
+        A delivery counts even if an overlapping job was the first to queue it. Only a backfill
+        makes a delivery that has a `resent_at` and has never been queued again.
+        """
+        count = (
+            "SELECT COUNT(*) FROM @deliveries WHERE endpoint_id = :app_id AND state = :state "
+            "AND event_id >= :first_position AND event_id <= :last AND resent_at >= :created_at "
+            f"AND generation {'=' if job.kind == 'backfill' else '>'} 0"
+        )
+        return {state: self.db.column(count, state=state, **vars(job))[0] for state in states}
+
+    def count_outside(self, app_id: str, state: State, after: int, through: int) -> int:
+        """Count the endpoint's deliveries in `state`, except those in this range of positions."""
+        count = "SELECT COUNT(*) FROM @deliveries WHERE endpoint_id = :app_id AND state = :state"
+        return int(
+            self.db.column(
+                f"SELECT ({count} AND event_id <= :after) + ({count} AND event_id > :through)",
+                app_id=app_id,
+                state=state,
+                after=after,
+                through=through,
+            )[0]
+        )
+
+    def dismissed_among(self, app_id: str, event_ids: Collection[str]) -> list[str]:
+        """Return the event ids whose delivery to the endpoint is dismissed, or is about to be."""
+        rows = self.db.select_among(
+            ["event.event_id", "delivery.id"],
+            f"FROM {_WITH_EVENTS} WHERE :among AND delivery.endpoint_id = :app_id "
+            "AND (state = 'dismissed' OR EXISTS (SELECT 1 FROM @recoveries AS recovery "
+            "WHERE recovery.endpoint_id = :app_id AND recovery.kind = 'dismiss' "
+            "AND recovery.everything AND recovery.position < event.id "
+            "AND recovery.last >= event.id "
+            "AND (resent_at IS NULL OR resent_at < recovery.created_at)))",
+            "event.event_id",
+            event_ids,
+            app_id=app_id,
+        )
+        return list(as_dict(rows))
+
+    def _sources(self, job: Job, tenant: str | None) -> list[_Source]:
+        if job.kind == "backfill":
+            # `equals` compares exactly, and `=` lets the index return the rows in order.
+            of_tenant = (
+                ALWAYS
+                if tenant is None
+                else Sql("event.tenant = :tenant", tenant=tenant)
+                & self.db.dialect.equals("event.tenant", tenant)
+            )
+            return [_Source("@events AS event", "@events AS event", of_tenant, "event.id")]
+        in_state = "delivery.endpoint_id = :app_id AND delivery.state = :state"
+        return [
+            _Source(
+                _DELIVERIES,
+                _WITH_EVENTS,
+                Sql(in_state, app_id=job.app_id, state=state),
+                "delivery.event_id",
+            )
+            for state in job.states
+        ]
+
+
+def _in_period(job: Job) -> Sql:
+    """Return the condition that `event` was published in the job's period, if it has a period."""
+    if not job.has_period:
+        return ALWAYS
+    # `prunable_from` is never before `created_at`, and only it has an index.
+    text = "event.created_at BETWEEN :since AND :until AND event.prunable_from >= :since"
+    return Sql(text, since=job.since, until=job.until)
+
+
+def _is_taken(job: Job, through: int) -> Sql:
+    """Return the condition that the job takes a row of its source, which ends at `through`.
+
+    A job leaves alone what has happened to a delivery since the job was started.
+    """
+    if job.kind == "backfill":
+        return Sql(
+            "NOT EXISTS (SELECT 1 FROM @deliveries AS delivery WHERE delivery.event_id = event.id "
+            "AND delivery.event_id > :after AND delivery.event_id <= :through "
+            "AND delivery.endpoint_id = :app_id)",
+            after=job.position,
+            through=through,
+            app_id=job.app_id,
+        )
+    not_queued_since = Sql(
+        "(resent_at IS NULL OR resent_at < :start "
+        "AND (state <> 'delivered' OR resent_at < :just_before))",
+        start=job.created_at,
+        just_before=job.created_at - _DOUBLE_CLICK,
+    )
+    # Nobody has yet seen a dead letter that is newer than the call, so nobody has given it up.
+    not_set_aside_since = Sql(
+        "(set_aside_at IS NULL OR set_aside_at <= :start)", start=job.created_at
+    )
+    spares_new_dead_letters = job.kind == "dismiss" and not job.everything
+    return all_of([not_queued_since, not_set_aside_since if spares_new_dead_letters else None])
+
+
+def _delivery_ids(candidates: Sequence[Candidate]) -> list[int]:
+    return [candidate.delivery_id for candidate in candidates if candidate.delivery_id]

@@ -1,0 +1,83 @@
+"""Queries on the rows of jobs. Their table is named after the first kind of job, the recovery."""
+
+from collections.abc import Collection
+from dataclasses import asdict, fields, replace
+from typing import Any
+
+from ...base.paging import pages
+from ..records import Job, JobKind
+from .database import Database
+from .sql import Sql, columns_of
+
+_NAMES = ("endpoint_id", *(field.name for field in fields(Job)[1:]), "only_missed")
+_COLUMNS = columns_of("recovery", _NAMES)
+_UNFINISHED = Sql("(recovery.position < recovery.last OR recovery.kind = 'delete')")
+#: The condition that a job is finished. The row of a deletion is removed when its work is done.
+IS_FINISHED = Sql("position >= last AND COALESCE(kind, '') <> 'delete'")
+#: The condition that a job has yet to queue, or to dismiss, events that would otherwise be sent.
+HOLDS_DELIVERIES = Sql(
+    "recovery.position < recovery.last "
+    "AND (COALESCE(recovery.kind, '') <> 'dismiss' OR recovery.everything)"
+)
+
+
+class Jobs:
+    """The store's operations on the rows of jobs."""
+
+    db: Database
+
+    def job(self, job_id: int, *, lock: bool = False) -> Job | None:
+        """Return the job, or `None` if it has no row.
+
+        With `lock`, lock the row until the transaction ends, and return `None` if another
+        transaction has locked it.
+        """
+        ending = self.db.dialect.lock_if_free if lock else ""
+        return next(iter(self._jobs(Sql("id = :id", id=job_id), ending)), None)
+
+    def unfinished_jobs(self, app_ids: Collection[str] | None = None) -> list[Job]:
+        """Return the unfinished jobs of these endpoints or of all, each endpoint's oldest first."""
+        if app_ids is None:
+            return self._jobs(_UNFINISHED)
+        among = (self.db.dialect.among("endpoint_id", page) for page in pages(app_ids))
+        return [job for of_endpoints in among for job in self._jobs(of_endpoints & _UNFINISHED)]
+
+    def last_job(self, app_id: str, kinds: Collection[JobKind]) -> Job | None:
+        """Return the endpoint's latest job of these kinds, unless that job found no event."""
+        condition = Sql(
+            "endpoint_id = :app_id AND COALESCE(kind, 'recover') IN :kinds "
+            "AND (total > 0 OR position < last)",
+            app_id=app_id,
+            kinds=tuple(kinds),
+        )
+        return next(iter(self._jobs(condition, " DESC LIMIT 1")), None)
+
+    def add_job(self, job: Job) -> Job:
+        """Insert the job, and return it with its row id."""
+        row = asdict(job) | {"endpoint_id": job.app_id, "only_missed": job.kind == "catch_up"}
+        del row["id"], row["app_id"]
+        return replace(job, id=self.db.add("recoveries", row))
+
+    def save_progress(self, job: Job) -> None:
+        names = ("position", "in_line", "total", "is_exact", "advanced_at")
+        self.db.update("recoveries", [job.id], {name: getattr(job, name) for name in names})
+
+    def delete_job(self, job: Job) -> None:
+        self.db.delete("recoveries", "id", [job.id])
+
+    def delete_finished_jobs(self, app_id: str, kind: JobKind) -> None:
+        of_kind = Sql("kind = :kind", kind=kind)
+        self.db.delete("recoveries", "endpoint_id", [app_id], of_kind & IS_FINISHED)
+
+    def _jobs(self, condition: Sql, ending: str = "") -> list[Job]:
+        rest = f"FROM @recoveries AS recovery WHERE :condition ORDER BY id{ending}"
+        rows = self.db.select(_COLUMNS, rest, condition=condition)
+        return [job_from_row(dict(zip(_NAMES, row, strict=True))) for row in rows]
+
+
+def job_from_row(row: dict[str, Any]) -> Job:
+    """Convert a row to a `Job`, filling in the columns that versions before 0.4 left empty."""
+    values = {name: value for name, value in row.items() if value is not None}
+    values.setdefault("kind", "catch_up" if values.get("only_missed") else "recover")
+    values.pop("only_missed", None)
+    return Job(app_id=values.pop("endpoint_id"), **values)
