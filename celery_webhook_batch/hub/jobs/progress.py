@@ -58,17 +58,18 @@ def delivery_counts(hub: HubContext, app_ids: Collection[str]) -> dict[str, Deli
     An event that an unfinished job is about to queue counts as waiting, and an event that it is
     about to dismiss does not count.
     """
-    jobs_by_endpoint, counts = _unfinished_jobs(hub, app_ids), hub.store.tallies(app_ids)
+    jobs_by_endpoint = _unfinished_jobs(hub, app_ids)
+    counts = hub.store.tallies(set(app_ids) - jobs_by_endpoint.keys())
+    waiting_since = hub.store.waiting_since(jobs_by_endpoint.keys())
     for app_id, jobs in jobs_by_endpoint.items():
-        stored, first = counts.get(app_id, DeliveryCounts()), jobs[0]
-        waiting = _count_left(hub, jobs, "waiting")
-        set_aside = _count_left(hub, jobs, "set_aside")
+        is_exact, first = all(job.is_exact or job.kind == "dismiss" for job in jobs), jobs[0]
+        # A count that can only be a lower bound is not worth reading a million rows for.
+        waiting = _count_left(hub, jobs, "waiting", None if is_exact else selection.MOST_COUNTED)
         # Later jobs may overlap the first, so only the first job's events are added.
         ahead = 0 if first.kind == "dismiss" else max(first.total - first.in_line, 0)
-        counts[app_id] = stored._replace(
-            waiting=(stored.waiting if waiting is None else waiting) + ahead,
-            set_aside=stored.set_aside if set_aside is None else set_aside,
-            is_exact=all(job.is_exact or job.kind == "dismiss" for job in jobs),
+        set_aside = _count_left(hub, jobs, "set_aside")
+        counts[app_id] = DeliveryCounts(
+            waiting + ahead, set_aside, waiting_since.get(app_id), is_exact
         )
     return counts
 
@@ -76,9 +77,8 @@ def delivery_counts(hub: HubContext, app_ids: Collection[str]) -> dict[str, Deli
 def not_sent(hub: HubContext, app_ids: Collection[str]) -> dict[str, int]:
     """Count each endpoint's unsent events, except those that an unfinished job is about to take."""
     left = {
-        app_id: count
+        app_id: _count_left(hub, jobs, "not_sent")
         for app_id, jobs in _unfinished_jobs(hub, app_ids).items()
-        if (count := _count_left(hub, jobs, "not_sent")) is not None
     }
     return hub.store.not_sent(set(app_ids) - left.keys()) | left
 
@@ -102,12 +102,9 @@ def _unfinished_jobs(hub: HubContext, app_ids: Collection[str]) -> dict[str, lis
     return by_endpoint
 
 
-def _count_left(hub: HubContext, jobs: Sequence[Job], state: State) -> int | None:
-    """Count an endpoint's deliveries in `state` that lie outside what its jobs have yet to reach.
-
-    Return `None` if none of the jobs takes deliveries in that state.
-    """
-    if not (taking := [job for job in jobs if state in job.states]):
-        return None
-    after, through = min(job.position for job in taking), max(job.last for job in taking)
-    return hub.store.count_outside(taking[0].app_id, state, after, through)
+def _count_left(hub: HubContext, jobs: Sequence[Job], state: State, most: int | None = None) -> int:
+    """Count an endpoint's deliveries in `state`, except those that its jobs have yet to reach."""
+    taking = [job for job in jobs if state in job.states]
+    after = min((job.position for job in taking), default=0)
+    through = max((job.last for job in taking), default=0)
+    return hub.store.count_outside(jobs[0].app_id, state, after, through, most)

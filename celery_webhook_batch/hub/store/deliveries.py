@@ -199,11 +199,33 @@ class Deliveries(Events):
         """Count each endpoint's waiting and set-aside deliveries. Omit endpoints with neither."""
         counts = _count("waiting"), _count("set_aside")
         rows = [row for row in self._for_endpoints(app_ids, *counts) if row[1] or row[2]]
-        since = self._waiting_since([app_id for app_id, waiting, _ in rows if waiting])
+        since = self.waiting_since([app_id for app_id, waiting, _ in rows if waiting])
         return {
             app_id: DeliveryCounts(waiting, set_aside, since.get(app_id))
             for app_id, waiting, set_aside in rows
         }
+
+    def waiting_since(self, app_ids: Collection[str], limit: int = 1) -> dict[str, datetime]:
+        """Return since when each endpoint's longest-waiting delivery has waited, by app id.
+
+        A delivery waits from its event's publication, or else from when it was queued again. If the
+        first delivery was queued again, a later one may have waited longer, so more are read.
+        """
+        since: dict[str, datetime] = {}
+        queued_again = set()
+        for page in pages(app_ids, _ENDPOINTS_IN_A_QUERY):
+            for app_id, resent_at, created_at in self.db.select(
+                ["delivery.endpoint_id", "delivery.resent_at", "event.created_at"],
+                "FROM (:firsts) AS delivery JOIN @events AS event ON event.id = delivery.event_id",
+                firsts=self.db.dialect.for_each(_first_waiting, dict.fromkeys(page, limit)),
+            ):
+                queued_at: datetime = resent_at or created_at
+                since[app_id] = min(queued_at, since.get(app_id, queued_at))
+                if resent_at and limit == 1:
+                    queued_again.add(app_id)
+        if queued_again:
+            since |= self.waiting_since(queued_again, _DELIVERIES_READ_FOR_AGE)
+        return since
 
     def not_sent(self, app_ids: Collection[str]) -> dict[str, int]:
         """Count the events that each endpoint has missed while it was disabled."""
@@ -320,28 +342,6 @@ class Deliveries(Events):
         columns = ["app_id", *(f":{name}" for name in named)]
         rest = "FROM @endpoints AS endpoint WHERE :among"
         return self.db.select_among(columns, rest, "app_id", app_ids, **named)
-
-    def _waiting_since(self, app_ids: Collection[str], limit: int = 1) -> dict[str, datetime]:
-        """Return since when each endpoint's longest-waiting delivery has waited, by app id.
-
-        A delivery waits from its event's publication, or else from when it was queued again. If the
-        first delivery was queued again, a later one may have waited longer, so more are read.
-        """
-        since: dict[str, datetime] = {}
-        queued_again = set()
-        for page in pages(app_ids, _ENDPOINTS_IN_A_QUERY):
-            for app_id, resent_at, created_at in self.db.select(
-                ["delivery.endpoint_id", "delivery.resent_at", "event.created_at"],
-                "FROM (:firsts) AS delivery JOIN @events AS event ON event.id = delivery.event_id",
-                firsts=self.db.dialect.for_each(_first_waiting, dict.fromkeys(page, limit)),
-            ):
-                queued_at: datetime = resent_at or created_at
-                since[app_id] = min(queued_at, since.get(app_id, queued_at))
-                if resent_at and limit == 1:
-                    queued_again.add(app_id)
-        if queued_again:
-            since |= self._waiting_since(queued_again, _DELIVERIES_READ_FOR_AGE)
-        return since
 
     def _publication_times(self, positions: Collection[int]) -> dict[int, datetime]:
         rest = "FROM @events AS event WHERE :among"

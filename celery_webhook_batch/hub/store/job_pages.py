@@ -141,18 +141,21 @@ class JobPages:
         )
         return {state: self.db.column(count, state=state, **vars(job))[0] for state in states}
 
-    def count_outside(self, app_id: str, state: State, after: int, through: int) -> int:
-        """Count the endpoint's deliveries in `state`, except those in this range of positions."""
-        count = "SELECT COUNT(*) FROM @deliveries WHERE endpoint_id = :app_id AND state = :state"
-        return int(
-            self.db.column(
-                f"SELECT ({count} AND event_id <= :after) + ({count} AND event_id > :through)",
-                app_id=app_id,
-                state=state,
-                after=after,
-                through=through,
-            )[0]
+    def count_outside(
+        self, app_id: str, state: State, after: int, through: int, most: int | None
+    ) -> int:
+        """Count the endpoint's deliveries in `state`, except those in this range of positions.
+
+        With `most`, stop counting at that many on each side of the range.
+        """
+        limit = "" if most is None else " ORDER BY event_id LIMIT :most"
+        before, behind = (
+            "(SELECT COUNT(*) FROM (SELECT event_id FROM @deliveries WHERE endpoint_id = :app_id "
+            f"AND state = :state AND {side}{limit}) AS side)"
+            for side in ("event_id <= :after", "event_id > :through")
         )
+        values = {"app_id": app_id, "state": state, "after": after, "through": through}
+        return int(self.db.column(f"SELECT {before} + {behind}", most=most, **values)[0])
 
     def dismissed_among(self, app_id: str, event_ids: Collection[str]) -> list[str]:
         """Return the event ids whose delivery to the endpoint is dismissed, or is about to be."""
