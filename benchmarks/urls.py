@@ -1,4 +1,4 @@
-"""The pages that benchmarks.growth opens."""
+"""The pages that benchmarks.growth and benchmarks.jobs open."""
 
 from django.contrib import admin
 from django.urls import include, path
@@ -6,4 +6,5 @@ from django.urls import include, path
 urlpatterns = [
     path("admin/", admin.site.urls),
     path("webhooks/", include("celery_webhook_batch.contrib.django.portal.urls")),
+    path("api/", include("celery_webhook_batch.contrib.django.api.urls")),
 ]
