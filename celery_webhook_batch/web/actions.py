@@ -236,7 +236,12 @@ def _dismiss_all(service: Service, app_id: str, *, waiting: bool) -> str:
     job = service.dismiss_all(app_id, waiting)
     if not job.is_exact:
         return tr("The events are being dismissed, and none of them is sent meanwhile.")
-    return tr_count("{count} event was dismissed.", "{count} events were dismissed.", job.total)
+    # Events from `buffer_event` are not stored in the database, and cannot be dismissed.
+    still_waiting = service.health(app_id).waiting if waiting else 0
+    return sentences(
+        tr_count("{count} event was dismissed.", "{count} events were dismissed.", job.total),
+        tr("Still waiting: {count}.", count=number(still_waiting)) if still_waiting else "",
+    )
 
 
 def _enable_afresh(service: Service, app_id: str) -> str:

@@ -287,6 +287,18 @@ class TestBackfill:
         assert project.arrived() == ["wanted", "new"]
         assert progress(project.hub, job) == (1, 0, 0)
 
+    @pytest.mark.parametrize("threat", ["deletion", "pruning"])
+    def test_the_events_ahead_of_it_are_kept(self, project, threat):
+        old = project.add_endpoint(enabled=False)
+        project.publish(*range(9))
+        project.customer().backfill(project.add_endpoint(), LONG_AGO)
+        if threat == "deletion":
+            project.staff().delete(old)
+        else:
+            project.store.prune_events(later := project.store.now() + timedelta(days=31), later)
+        project.deliver_until_arrived(9)
+        assert project.arrived() == list(range(9))
+
     def test_a_filter_reads_few_bytes_at_a_time(self, project, monkeypatch):
         monkeypatch.setattr(selection, "_BYTES_IN_A_COUNT", 1500)
         monkeypatch.setattr(selection, "_BYTES_IN_A_PAGE", 1)
@@ -402,6 +414,26 @@ class TestDismissAll:
         finish_jobs(project)
         assert (project.arrived(), counts(project, app_id)) == ([7], (0, 0, 0))
 
+    def test_what_it_has_yet_to_reach_is_treated_as_dismissed(self, project):
+        customer, app_id = project.customer(), project.add_endpoint()
+        event_ids = project.publish(*range(9))
+        set_aside(project, app_id, event_ids[:6])
+        customer.dismiss_all(app_id, waiting=True)
+        with pytest.raises(WrongState, match="No events are set aside"):
+            customer.replay(app_id)
+        customer.send_again(event_ids[7], app_id)
+        customer.dismiss_all(app_id, waiting=True)
+        customer.send_again(event_ids[8], app_id)
+        finish_jobs(project)
+        deliver_all()
+        assert (project.arrived(), project.count("recovery")) == ([8], 1)
+
+    def test_it_is_refused_while_a_job_queues_the_same_events(self, project):
+        missed(project, app_id := project.add_endpoint(), range(9))
+        project.customer().enable(app_id, catch_up=True)
+        with pytest.raises(WrongState, match="nothing was dismissed"):
+            project.customer().dismiss_all(app_id)
+
     def test_a_customer_cannot_drop_a_backlog_that_staff_hold(self, project):
         project.staff().pause(app_id := project.add_endpoint())
         with pytest.raises(WrongState, match="staff"):
@@ -440,6 +472,21 @@ class TestRunningJobs:
         )
         finish_jobs(project)
         assert "".join(turns) == "tu" * 4 + "t" * 12
+
+    def test_a_job_that_cannot_go_on_holds_up_no_other_endpoint(self, project, monkeypatch):
+        stuck, other = (project.add_endpoint(enabled=False) for _ in range(2))
+        project.publish(*range(9))
+        for app_id in (stuck, other):
+            project.staff().enable(app_id, catch_up=True)
+        advance = advancing.advance
+        monkeypatch.setattr(
+            advancing,
+            "advance",
+            lambda hub, job: None if job.app_id == stuck else advance(hub, job),
+        )
+        wait_until(
+            lambda: not (runner.run_jobs(project.hub) or project.store.unfinished_jobs([other]))
+        )
 
     def test_a_page_that_fails_changes_nothing_and_is_done_again(self, project, monkeypatch):
         missed(project, app_id := project.add_endpoint(), range(6))

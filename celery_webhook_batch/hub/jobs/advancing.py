@@ -11,7 +11,7 @@ from ..context import HubContext
 from ..endpoints.record import EndpointRecord
 from ..records import Job, State
 from . import selection
-from .selection import Selection
+from .selection import ChosenEvents
 
 
 def advance(hub: HubContext, job: Job) -> Job | None:
@@ -33,7 +33,7 @@ def advance(hub: HubContext, job: Job) -> Job | None:
         return advanced
 
 
-def apply(hub: HubContext, job: Job, endpoint: EndpointRecord, page: Selection) -> Job | None:
+def apply(hub: HubContext, job: Job, endpoint: EndpointRecord, page: ChosenEvents) -> Job | None:
     """Change a page's deliveries, and return the job with its new progress, which is not saved.
 
     The caller must have locked the endpoint's row. Return `None`, having changed nothing, if a row
@@ -51,6 +51,8 @@ def apply(hub: HubContext, job: Job, endpoint: EndpointRecord, page: Selection) 
         # A job knows its deliveries by a time that is not before its own, whatever the clocks say.
         store.queue_candidates(job.app_id, page.taken, max(now, job.created_at))
         store.delete_candidates(page.dropped)
+    if not hub.settings.history:  # An event is then kept only while an endpoint needs it.
+        store.delete_delivered(store.event_ids_at([dropped.position for dropped in page.dropped]))
     job = replace(
         job, position=page.through, in_line=job.in_line + len(page.taken), advanced_at=now
     )

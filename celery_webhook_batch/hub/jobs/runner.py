@@ -33,7 +33,7 @@ def run_jobs(hub: HubContext) -> bool:
         hub.has_jobs = False
         jobs = hub.store.unfinished_jobs()
         hub.has_jobs = hub.has_jobs or bool(jobs)
-        return _take_turns(hub, deque(turns(jobs)))
+        return _take_turns(hub, _by_tenant(jobs))
     except hub.failures as error:
         logger.warning("Could not read the unfinished jobs: %s", first_line(error))
         return False
@@ -47,8 +47,8 @@ def advance_endpoint(hub: HubContext, app_id: str) -> None:
         advancing.advance(hub, job)
 
 
-def turns(jobs: Iterable[Job]) -> list[Job]:
-    """Choose one job of each tenant, and order them so that the longest wait comes first.
+def _by_tenant(jobs: Iterable[Job]) -> deque[deque[Job]]:
+    """Group the jobs that may run by tenant. The tenant, and the job, that waited longest is first.
 
     `jobs` must be oldest first, because only the oldest job of each endpoint may run.
     """
@@ -63,19 +63,23 @@ def turns(jobs: Iterable[Job]) -> list[Job]:
     for job in oldest_by_endpoint.values():
         by_tenant[job.tenant].append(job)
     in_order = sorted(by_tenant.values(), key=lambda own: max(map(last_turn, own)))
-    return [min(own, key=last_turn) for own in in_order]
+    return deque(deque(sorted(own, key=last_turn)) for own in in_order)
 
 
-def _take_turns(hub: HubContext, jobs: deque[Job]) -> bool:
-    """Do a page of each job in turn until the time is up. Return whether more can be done now."""
+def _take_turns(hub: HubContext, tenants: deque[deque[Job]]) -> bool:
+    """Do a page for each tenant in turn until time is up. Return whether more can be done now."""
     deadline, has_finished_any = time.monotonic() + _SLICE_SECONDS, False
-    while jobs and (started := time.monotonic()) < deadline:
+    while tenants and (started := time.monotonic()) < deadline:
+        jobs = tenants.popleft()
         if advanced := _advance(hub, jobs.popleft()):
             has_finished_any |= advanced.is_finished
-            jobs.extend([] if advanced.is_finished else [advanced])
+            if not advanced.is_finished:
+                jobs.append(advanced)
             # Leave the database, and this process, to deliveries for half of the time.
             time.sleep(min(time.monotonic() - started, _SLICE_SECONDS))
-    return bool(jobs) or has_finished_any
+        if jobs:
+            tenants.append(jobs)
+    return bool(tenants) or has_finished_any
 
 
 def _advance(hub: HubContext, job: Job) -> Job | None:

@@ -17,7 +17,7 @@ _ROWS_IN_A_PAGE, _BYTES_IN_A_PAGE = PAGE, 2 * 2**20
 _ROWS_IN_A_COUNT, _BYTES_IN_A_COUNT = 20_000, 4 * 2**20
 
 
-class Selection(NamedTuple):
+class ChosenEvents(NamedTuple):
     """What a job does with its events from its cursor through the position `through`."""
 
     #: The events to queue or to dismiss, oldest first.
@@ -27,13 +27,13 @@ class Selection(NamedTuple):
     dropped: list[Candidate]
     through: int
 
-    def first_page(self) -> "Selection":
+    def first_page(self) -> "ChosenEvents":
         """Return as much of the selection as one transaction may change."""
         changed = sorted(self.taken + self.dropped)
         if len(changed) <= _ROWS_IN_A_PAGE:
             return self
         through = changed[_ROWS_IN_A_PAGE - 1].position
-        return Selection(
+        return ChosenEvents(
             [candidate for candidate in self.taken if candidate.position <= through],
             [candidate for candidate in self.dropped if candidate.position <= through],
             through,
@@ -45,22 +45,22 @@ class Selection(NamedTuple):
         return Count(min(len(self.taken), MOST_COUNTED), is_exact)
 
 
-def next_page(hub: HubContext, job: Job, endpoint: EndpointRecord) -> Selection:
+def next_page(hub: HubContext, job: Job, endpoint: EndpointRecord) -> ChosenEvents:
     return _select(hub, job, endpoint, _ROWS_IN_A_PAGE, _BYTES_IN_A_PAGE).first_page()
 
 
-def look_ahead(hub: HubContext, job: Job, endpoint: EndpointRecord) -> Selection:
+def look_ahead(hub: HubContext, job: Job, endpoint: EndpointRecord) -> ChosenEvents:
     """Select as many of the job's remaining events as a caller has time to count."""
     return _select(hub, job, endpoint, _ROWS_IN_A_COUNT, _BYTES_IN_A_COUNT)
 
 
 def _select(
     hub: HubContext, job: Job, endpoint: EndpointRecord, most_rows: int, most_bytes: int
-) -> Selection:
+) -> ChosenEvents:
     """Select the job's next events. A job sends only events that match the endpoint now."""
     candidates, through = hub.store.job_candidates(job, endpoint.tenant_of_events, most_rows)
     if job.kind == "dismiss":
-        return Selection(candidates, [], through)
+        return ChosenEvents(candidates, [], through)
     is_wanted_type = cache(partial(catalogue.matches, endpoint.event_types))
     taken = [candidate for candidate in candidates if is_wanted_type(candidate.event_type)]
     if endpoint.filter and taken:
@@ -77,4 +77,4 @@ def _select(
         ]
     unwanted = set(candidates).difference(taken) if job.kind == "catch_up" else ()
     dropped = [candidate for candidate in unwanted if candidate.position <= through]
-    return Selection(taken, dropped, through)
+    return ChosenEvents(taken, dropped, through)

@@ -7,6 +7,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
+from ...base.language import tr
+from ...errors import ConfigurationError, WrongState
 from ..context import HubContext
 from ..endpoints.changes import lock_endpoint, require_enabled
 from ..endpoints.record import EndpointRecord
@@ -66,13 +68,23 @@ def dismiss_all(hub: HubContext, app_id: str, *, waiting: bool) -> Job:
     """Start a job that dismisses the endpoint's events that are set aside or were not sent.
 
     With `waiting`, the job also dismisses the waiting events, and the endpoint's unfinished jobs
-    queue no more events.
+    queue no more events. Without it, raise `WrongState` while a job is queueing the same events.
     """
     store = hub.store
+    if waiting and store.sees_a_snapshot():
+        raise ConfigurationError(
+            "Nothing was dismissed, since this transaction would miss what workers have queued "
+            "since it began. Make the call outside it, or use the isolation level READ COMMITTED."
+        )
     with store.atomic():
         endpoint = lock_endpoint(hub, app_id)
-        for job in store.unfinished_jobs([app_id]) if waiting else ():
-            if job.kind != "dismiss":
+        earlier_jobs = store.unfinished_jobs([app_id])
+        if not waiting and any(job.kind in ("recover", "catch_up") for job in earlier_jobs):
+            raise WrongState(
+                tr("Missed events are being queued just now, so nothing was dismissed. Try again.")
+            )
+        for job in earlier_jobs:  # End the jobs that the new job overrules or takes over.
+            if waiting or (job.kind == "dismiss" and not job.everything):
                 store.save_progress(
                     replace(job, position=job.last, total=job.in_line, is_exact=True)
                 )
@@ -121,6 +133,7 @@ def _start(hub: HubContext, job: Job, endpoint: EndpointRecord, *, is_shown: boo
         return job
     if not job.has_period:  # These kinds have no rate limit, so their rows must not pile up.
         store.delete_finished_jobs(job.app_id, job.kind)
+    hub.has_jobs = hub.has_jobs or not job.is_finished
     if not earlier_jobs:
         return store.add_job(job)
     # The earlier jobs may take some of these events, so the row's total is left for the job's end.
@@ -132,11 +145,9 @@ def _start(hub: HubContext, job: Job, endpoint: EndpointRecord, *, is_shown: boo
 
 
 def _covers(earlier: Job, job: Job) -> bool:
-    """Return whether an unfinished job will do all the work of a new catch-up or dismissal."""
+    """Return whether both jobs are catch-ups, and the earlier will do all the new job's work."""
     return (
-        not job.has_period
-        and earlier.kind == job.kind
-        and earlier.everything >= job.everything
+        earlier.kind == job.kind == "catch_up"
         and earlier.position <= job.position
         and earlier.last >= job.last
     )

@@ -21,7 +21,7 @@ from ...buffer.window import DeliveryResult
 from ..records import DeliveryCounts, Event, State, WaitingDelivery
 from .database import Database, as_dict
 from .events import Events, position_of
-from .jobs import HOLDS_DELIVERIES
+from .jobs import HOLDS_DELIVERIES, being_dismissed
 from .sql import Sql
 
 #: Well under SQLite's limit on the parts of a UNION.
@@ -58,13 +58,13 @@ def queue_again(db: Database, chosen: Sql, at: datetime) -> int:
     """Set the deliveries that meet `chosen` back to waiting, and return how many changed.
 
     Each gets a new generation number, so that a late result of an earlier send is not applied to
-    it. Deliveries that are already waiting are left alone.
+    it.
     """
     return db.run(
         # `is_replay` comes first, since MySQL lets an assignment see those before it.
         "UPDATE @deliveries SET is_replay = state IN ('set_aside', 'dismissed'), "
         "state = 'waiting', generation = generation + 1, resent_at = :at "
-        "WHERE :chosen AND state <> 'waiting'",
+        "WHERE :chosen",
         chosen=chosen,
         at=at,
     )
@@ -100,8 +100,8 @@ def _first_waiting(app_id: Any, limit: Any, *, finds_not_sent: bool = False) -> 
     """Return a query for the endpoint's first `limit` waiting deliveries.
 
     Each row also has the cursor of any job that holds later deliveries back and, with
-    `finds_not_sent`, the row id of the endpoint's first unsent event. Separate queries could miss
-    an older event that is queued between them.
+    `finds_not_sent`, the row id of the endpoint's first unsent event. If those were read by a
+    second query, an older event that is queued after the first query would be missed by both.
     """
     job_position = Sql(
         "(SELECT MIN(recovery.position) FROM @recoveries AS recovery "
@@ -259,10 +259,15 @@ class Deliveries(Events):
     def send_again(self, app_id: str, event_id: str | None = None) -> int:
         """Queue one event for the endpoint again, and return how many deliveries were queued.
 
-        With no `event_id`, queue all of the endpoint's set-aside events.
+        With no `event_id`, queue all of the endpoint's set-aside events. An event that a job is
+        about to dismiss is treated as if it had already been dismissed.
         """
-        set_aside = Sql("endpoint_id = :app_id AND state = 'set_aside'", app_id=app_id)
-        chosen = set_aside if event_id is None else _one_delivery(app_id, event_id)
+        is_dismissed = being_dismissed(app_id, "event_id")
+        if event_id is None:
+            set_aside = Sql("endpoint_id = :app_id AND state = 'set_aside'", app_id=app_id)
+            chosen = set_aside & ~is_dismissed
+        else:
+            chosen = _one_delivery(app_id, event_id) & (Sql("state <> 'waiting'") | is_dismissed)
         return queue_again(self.db, chosen, self.db.connector.now())
 
     def add_delivery(self, app_id: str, event_id: str) -> bool:

@@ -67,6 +67,9 @@ class Events:
         rows = self.db.select_among(["id", *_COLUMNS], _AMONG, "id", positions)
         return {row[0]: Event._make(row[1:]) for row in rows}
 
+    def event_ids_at(self, positions: Collection[int]) -> list[str]:
+        return [row[0] for row in self.db.select_among(["event_id"], _AMONG, "id", positions)]
+
     def oldest_event_time(self, tenant: str) -> datetime | None:
         """Return when the tenant's first stored event was published, or `None` if it has none."""
         rest = "FROM @events AS event WHERE :of_tenant ORDER BY tenant, id LIMIT 1"

@@ -13,6 +13,7 @@ from ...base.paging import pages
 from ..records import Candidate, Job, State
 from .database import Database, as_dict
 from .deliveries import add_waiting, queue_again
+from .jobs import being_dismissed
 from .sql import ALWAYS, Sql, all_of
 
 #: A job leaves out an event that was sent again this recently and has been delivered.
@@ -162,14 +163,11 @@ class JobPages:
         rows = self.db.select_among(
             ["event.event_id", "delivery.id"],
             f"FROM {_WITH_EVENTS} WHERE :among AND delivery.endpoint_id = :app_id "
-            "AND (state = 'dismissed' OR EXISTS (SELECT 1 FROM @recoveries AS recovery "
-            "WHERE recovery.endpoint_id = :app_id AND recovery.kind = 'dismiss' "
-            "AND recovery.everything AND recovery.position < event.id "
-            "AND recovery.last >= event.id "
-            "AND (resent_at IS NULL OR resent_at < recovery.created_at)))",
+            "AND (state = 'dismissed' OR state = 'waiting' AND :being_dismissed)",
             "event.event_id",
             event_ids,
             app_id=app_id,
+            being_dismissed=being_dismissed(app_id, "event.id"),
         )
         return list(as_dict(rows))
 

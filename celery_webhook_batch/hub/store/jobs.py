@@ -21,6 +21,45 @@ HOLDS_DELIVERIES = Sql(
 )
 
 
+def being_dismissed(app_id: str, position_column: str) -> Sql:
+    """Return the condition that an unfinished job will dismiss the outer query's delivery.
+
+    `position_column` names the outer query's column that has the event's row id.
+    """
+    return Sql(
+        "EXISTS (SELECT 1 FROM @recoveries AS recovery WHERE recovery.endpoint_id = :app_id "
+        f"AND recovery.kind = 'dismiss' AND recovery.position < {position_column} "
+        f"AND recovery.last >= {position_column} "
+        "AND (resent_at IS NULL OR resent_at < recovery.created_at) AND (recovery.everything "
+        "OR state <> 'waiting' AND (set_aside_at IS NULL OR set_aside_at <= recovery.created_at)))",
+        app_id=app_id,
+    )
+
+
+def awaited_by_backfills(db: Database, positions: Collection[int]) -> set[int]:
+    """Return the row ids, among these, of the events that an unfinished backfill has yet to reach.
+
+    Such an event has no delivery yet that would keep it from being deleted.
+    """
+    ranges = db.select(
+        ["recovery.position", "recovery.last", "endpoint.tenant", "endpoint.all_tenants"],
+        "FROM @recoveries AS recovery JOIN @endpoints AS endpoint "
+        "ON endpoint.app_id = recovery.endpoint_id "
+        "WHERE recovery.kind = 'backfill' AND recovery.position < recovery.last",
+    )
+    rest = "FROM @events WHERE :among"
+    return {
+        position
+        for position, tenant in db.select_among(
+            ["id", "tenant"], rest, "id", positions if ranges else ()
+        )
+        if any(
+            cursor < position <= last and (all_tenants or owner == tenant)
+            for cursor, last, owner, all_tenants in ranges
+        )
+    }
+
+
 class Jobs:
     """The store's operations on the rows of jobs."""
 

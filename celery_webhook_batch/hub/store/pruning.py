@@ -11,7 +11,7 @@ from ..records import UNFINISHED
 from .database import Database
 from .events import delete_with_deliveries, still_needed
 from .history import delete_requests, to_column
-from .jobs import IS_FINISHED
+from .jobs import IS_FINISHED, awaited_by_backfills
 from .schema import TABLES
 from .sql import Sql
 
@@ -43,8 +43,8 @@ class Pruning:
         """Delete one page of events published before `before`. Return whether any were that old.
 
         An event is kept if one of its deliveries is waiting or set aside, or if a request in the
-        history contains the event. It is also kept if an unfinished job may still send it
-        again. Later pruning treats a kept event as if it had been published at `look_again_from`.
+        history contains the event. It is also kept if an unfinished job may still send it.
+        Later pruning treats a kept event as if it had been published at `look_again_from`.
         """
         db = self.db
         with db.transaction():
@@ -57,7 +57,9 @@ class Pruning:
             rest = "FROM @links AS link WHERE :among"
             carried = db.select_among(["DISTINCT link.position"], rest, "link.position", old)
             unsent = set(old) - {position for (position,) in carried}
-            unneeded = unsent - still_needed(db, unsent, _IS_DONE)
+            unneeded = (
+                unsent - still_needed(db, unsent, _IS_DONE) - awaited_by_backfills(db, unsent)
+            )
             db.update("events", set(old) - unneeded, {"prunable_from": look_again_from})
             delete_with_deliveries(db, unneeded)
         return bool(old)
@@ -122,7 +124,8 @@ class Pruning:
     def purge_page(self, app_id: str) -> PurgedPage:
         """Delete one page of an endpoint's requests or, if there are none, of its deliveries.
 
-        An event is deleted with its delivery, unless another endpoint has the event too.
+        An event is deleted with its delivery, unless another endpoint has the event too, or is
+        about to get the event from a backfill.
         """
         db, stored_id = self.db, to_column(app_id)
         if requests := self._page("requests", "id", db.dialect.equals("app_id", stored_id)):
@@ -141,7 +144,8 @@ class Pruning:
             db.delete("deliveries", "id", [pk for _, _, pk in deliveries])
             rest = "FROM @deliveries WHERE :among"
             shared = db.select_among(["DISTINCT event_id"], rest, "event_id", positions)
-            db.delete("events", "id", set(positions) - {position for (position,) in shared})
+            unshared = set(positions) - {position for (position,) in shared}
+            db.delete("events", "id", unshared - awaited_by_backfills(db, unshared))
         return PurgedPage(len(deliveries), sum(state in UNFINISHED for _, state, _ in deliveries))
 
     def tenant_of_rows(self, app_id: str) -> str:

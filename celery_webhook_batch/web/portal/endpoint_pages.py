@@ -38,7 +38,7 @@ while True:
     body = json.dumps({"ack": cursor}).encode()
     with urlopen(Request(url, body, headers), timeout=30) as response:
         answer = json.load(response)
-    if not answer["events"]:
+    if not answer["events"] and not answer["has_more"]:
         break
     for event in answer["events"]:
         print(json.dumps(event), flush=True)
