@@ -154,7 +154,7 @@ class _PlainConverter:
         if isinstance(value, (*_BINARY, type)):
             return NotImplemented
         if is_model(value):
-            _prepare_for_dumping(value, self._items_left)
+            prepare_for_dumping(value, self._items_left)
         if hasattr(kind, "__get_pydantic_core_schema__"):
             return self.plain(_dump_pydantic(value))
         if is_model(value):  # A model of pydantic 1.
@@ -205,7 +205,7 @@ def _value_at(mapping: Any, key: object) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _prepare_for_dumping(model: Any, most_items: int) -> None:
+def prepare_for_dumping(model: Any, most_items: int) -> None:
     """Load any unloaded database fields of a pydantic model and of the models inside it.
 
     An object that is referenced from several places is dumped once for each reference. Raise

@@ -7,12 +7,15 @@ import difflib
 import json
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..base.encoding import encode_event
 from ..base.language import tr
 from ..errors import InvalidEvent
 from . import parsing
+
+if TYPE_CHECKING:
+    from .event_classes import EventClass
 
 #: The type of a test event, unless the caller asks for another type.
 PING = "webhook.ping"
@@ -25,10 +28,19 @@ class EventType(NamedTuple):
 
     name: str
     description: str = ""
-    #: An example of the event's `data`, and its JSON schema. Both are only documentation: events
-    #: are not checked against them.
+    #: An example of the event's `data`, and its JSON schema. Events are checked against the
+    #: schema only if it comes from `model`.
     example: Any = None
     schema: Any = None
+    #: If the type is deprecated, a sentence that tells customers what to use in its place.
+    deprecated: str = ""
+    #: The class that defines the data of a typed event.
+    model: "EventClass | None" = None
+
+    @property
+    def lacks_example(self) -> bool:
+        """Whether no test event of this type can be sent, because none would match its schema."""
+        return self.model is not None and self.example is None
 
 
 #: The event types, keyed by their casefolded names.
@@ -49,23 +61,62 @@ def parse(value: object) -> Catalogue:
     if isinstance(value, list | tuple):
         value = dict.fromkeys(value, "")
     if not isinstance(value, Mapping):
-        raise ValueError('must map each type to a dict with "description" and "example"')
+        raise ValueError("must map each type to its class, its description or a dict of details")
     types = (_parse_event_type(clean_name(name), details or {}) for name, details in value.items())
     return {event_type.name.casefold(): event_type for event_type in types}
 
 
-def _parse_event_type(name: str, details: object) -> EventType:
-    """Build an `EventType` from its entry in the setting, which is a description or a mapping."""
-    details = {"description": details} if isinstance(details, str) else details
+def _parse_event_type(name: str, entry: object) -> EventType:
+    """Build an `EventType` from its entry in the setting: a description, a class or a mapping."""
+    details = entry
+    if isinstance(entry, str | type):
+        details = {"description" if isinstance(entry, str) else "model": entry}
     if not isinstance(details, Mapping) or details.keys() - EventType._fields[1:]:
-        raise ValueError(f'takes only "description", "example" and "schema" for {name!r}')
+        keys = ", ".join(f'"{key}"' for key in EventType._fields[1:])
+        raise ValueError(f"takes a class, a description, or a dict with {keys} for {name!r}")
     try:
-        plain = [
+        if (deprecated := details.get("deprecated") or "") is True:
+            raise ValueError('"deprecated" must be a sentence that tells customers what to do')
+        event_type = EventType(
+            name, str(details.get("description", "")), deprecated=str(deprecated)
+        )
+        if details.get("model") is not None:
+            return _with_class(event_type, details)
+        example, schema = (
             json.loads(encode_event(details.get(key), 2**20, key)) for key in ("example", "schema")
-        ]
-    except InvalidEvent as error:
+        )
+        return event_type._replace(example=example, schema=schema)
+    except (InvalidEvent, ValueError) as error:
         raise ValueError(f"has a bad entry for {name!r}: {str(error).rstrip('.')}") from None
-    return EventType(name, str(details.get("description", "")), *plain)
+
+
+def _with_class(event_type: EventType, details: Mapping[str, Any]) -> EventType:
+    """Complete a typed entry from its class. The entry's own description and example come first."""
+    if details.get("schema") is not None:
+        raise ValueError('give either "model" or "schema", since the class defines the schema')
+    try:
+        from .event_classes import EventClass, Mismatch
+    except ImportError:
+        raise ValueError(
+            "a class needs an extra: pip install 'celery-webhook-batch[pydantic]'"
+        ) from None
+    try:
+        cls = parsing.imported(details["model"])
+    except ValueError as error:
+        raise ValueError(f"its model {error}") from None
+    model = EventClass(cls)
+    try:
+        example = model.own_example()
+        if details.get("example") is not None:
+            example = model.example_from(details["example"])
+    except Mismatch as error:
+        raise ValueError(f"an example does not fit {model.cls.__name__}: {error}") from None
+    return event_type._replace(
+        description=event_type.description or model.description,
+        example=example,
+        schema=model.schema,
+        model=model,
+    )
 
 
 def clean_pattern(value: object) -> str:

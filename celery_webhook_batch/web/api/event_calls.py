@@ -95,7 +95,13 @@ def event_types(call: ApiCall) -> Any:
     return call.paginate(
         remaining,
         lambda event_type: event_type.name,
-        lambda page: [event_type._asdict() for event_type in page],
+        lambda page: [
+            {
+                name: getattr(event_type, name)
+                for name in ("name", "description", "example", "schema")
+            }
+            for event_type in page
+        ],
     )
 
 
