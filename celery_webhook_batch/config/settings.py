@@ -8,9 +8,11 @@ from ..errors import ConfigurationError
 from ..formats import BUILT_IN, Format
 from ..formats.format import STANDARD
 from . import catalogue, credentials, format_names, parsing
+from .api_auth import ApiAuth
+from .api_auth import parse as parse_api_auth
 from .database import parse as parse_database
 from .parsing import seconds, seconds_or_zero, size, whole
-from .urls import Url, frame_ancestors, hosts, page_url, parse_url
+from .urls import Url, frame_ancestors, hosts, link_url, page_url, parse_url
 
 T = TypeVar("T")
 
@@ -72,6 +74,8 @@ class Settings:
     portal_tenant: Callable[[Any], Any] | None = _setting(None, parsing.function)
     api_tenant: Callable[[Any], Any] | None = _setting(None, parsing.function)
     api_url: str | None = _setting(None, page_url)
+    api_auth: ApiAuth | None = _setting(None, parse_api_auth, secret=True)
+    api_keys_url: str | None = _setting(None, link_url)
     delete_gone_hooks: bool = _setting(False, parsing.boolean)
     verify_urls: bool = _setting(False, parsing.boolean)
     verified_hosts: tuple[str, ...] = _setting((), hosts)

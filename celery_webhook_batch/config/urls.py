@@ -137,6 +137,15 @@ def page_url(value: object) -> str:
     return url.origin + url.target.partition("?")[0].rstrip("/") + "/"
 
 
+def link_url(value: object) -> str:
+    """Parse the full address of a page that customers get a link to. Keep its query and anchor."""
+    url = parse_url(value)
+    if url.credentials is not None:
+        raise ValueError("cannot hold a user name or a password, since customers see it")
+    anchor = quote(urlsplit(str(value).strip()).fragment, safe="%/?:@!$&'()*+,;=")
+    return url.origin + url.target + f"#{anchor}" * bool(anchor)
+
+
 def frame_ancestors(value: object) -> tuple[str, ...]:
     """Parse a list of origins into the sources of a CSP `frame-ancestors` directive."""
     return tuple(_frame_ancestor(str(item).strip().lower()) for item in parsing.items(value))

@@ -42,8 +42,8 @@ def invalid(fields: Mapping[str, str]) -> Problem:
     return Problem(422, " ".join(dict.fromkeys(fields.values())), fields)
 
 
-def unauthorized(detail: str) -> Problem:
-    return Problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
+def unauthorized(detail: str, challenge: str = "Bearer") -> Problem:
+    return Problem(401, detail, headers={"WWW-Authenticate": challenge})
 
 
 def for_customers(error: WebhookBatchError) -> Problem | None:

@@ -13,7 +13,7 @@ from ...base.concealing import conceals_variables
 from ...errors import WebhookBatchError
 from ..error_reports import conceal_body
 from ..http_messages import Project, WebRequest, WebResponse, is_nobody
-from . import openapi, poll_call, problems, request_parser
+from . import authentication, openapi, poll_call, problems, request_parser
 from .calls import ApiCall
 from .operation_table import OPERATIONS
 from .problems import Problem
@@ -91,7 +91,8 @@ def _dispatch(project: Project, path: str, request: WebRequest) -> WebResponse:
     settings = project.hub.settings
     tenant = request.call_with_request(settings.api_tenant) if settings.api_tenant else None
     if is_nobody(tenant):
-        raise problems.unauthorized("You are not signed in, or your key is not valid.")
+        text = "You are not signed in, or your key is not valid."
+        raise problems.unauthorized(text, authentication.challenge(settings))
     root = settings.api_url or request.root(path)
     if operation.handler is None:
         result = openapi.document(settings, root)
