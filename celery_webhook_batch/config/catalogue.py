@@ -108,7 +108,7 @@ def _with_class(event_type: EventType, details: Mapping[str, Any]) -> EventType:
     try:
         example = model.own_example()
         if details.get("example") is not None:
-            example = model.example_from(details["example"])
+            example = model.convert(details["example"])[1]
     except Mismatch as error:
         raise ValueError(f"an example does not fit {model.cls.__name__}: {error}") from None
     return event_type._replace(

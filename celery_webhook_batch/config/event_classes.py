@@ -19,7 +19,7 @@ from pydantic_core.core_schema import ErrorType
 from typing_extensions import is_typeddict
 
 from ..base.json_limits import TooLarge
-from ..base.plain_json import NotJson, NotLoaded, prepare_for_dumping
+from ..base.plain_json import NotJson, NotLoaded, prepare_for_dumping, to_plain
 from . import schema_examples
 
 _MOST_PROBLEMS = 10
@@ -81,45 +81,34 @@ class EventClass:
         docstring = inspect.cleandoc(self.cls.__doc__ or "")
         return "" if docstring.startswith(f"{self.cls.__name__}(") else docstring
 
-    def validate(self, data: object) -> object:
-        """Return an instance of the class unchanged, or build one from a dict or another object.
+    def convert(self, data: object, most_items: int = 2**20) -> tuple[object, Any]:
+        """Return the data as an instance of the class, and as the plain JSON values to send.
 
-        A dict may name a field by its name or by its alias. Raises `Mismatch`.
+        The data may be an instance, another object with the same attributes, or a dict that names
+        fields by their names or their aliases. The values to send are checked against the schema
+        that customers see, because an instance need not fit its class: a dataclass validates
+        nothing, and a model can be changed after its validation. Raises `Mismatch`.
         """
-        if not is_typeddict(self.cls) and isinstance(data, self.cls):
-            return data
         try:
-            return self._adapter.validate_python(
-                data, from_attributes=True, by_alias=True, by_name=True
-            )
+            prepare_for_dumping(instance := data, most_items)
+            if is_typeddict(self.cls) or not isinstance(data, self.cls):
+                instance = self._adapter.validate_python(
+                    data, from_attributes=True, by_alias=True, by_name=True
+                )
+            plain = self._adapter.dump_python(instance, mode="json", by_alias=True, warnings=False)
+            if _has_nan(plain):
+                to_plain(plain, most_items)  # This raises an error that says where the NaN is.
         except ValidationError as error:
             raise _mismatch(map(_describe, error.errors())) from None
-
-    def dump(self, instance: object, most_items: int) -> Any:
-        """Return the instance as plain JSON values, with its aliases. Raises `Mismatch`.
-
-        The result is checked against the schema that customers see. An instance need not fit its
-        class: a dataclass validates nothing, and a model can be changed after its validation.
-        """
-        try:
-            prepare_for_dumping(instance, most_items)
-            plain = self._adapter.dump_python(instance, mode="json", by_alias=True, warnings=False)
-            json.dumps(plain, allow_nan=False)
         except (NotLoaded, NotJson) as error:
-            raise Mismatch(str(error)) from None
+            raise Mismatch(f"{getattr(error, 'path', '') or 'the data'}: {error}") from None
         except TooLarge:
-            raise Mismatch("it is too large") from None
-        except (ValueError, RecursionError):  # Pydantic's message may quote a value.
-            raise Mismatch(
-                "it holds itself, a number that is not finite, or a value with no JSON form"
-            ) from None
+            raise Mismatch("The data is too large") from None
+        except (ValueError, RuntimeError):  # Pydantic's message may quote a value.
+            raise Mismatch("The data holds itself, or has a value with no JSON form") from None
         if not self._validator.is_valid(plain):
             raise _mismatch(map(_describe_breach, self._validator.iter_errors(plain)))
-        return plain
-
-    def example_from(self, given: object) -> Any:
-        """Return an example as it would be sent, or raise `Mismatch` if it is wrong."""
-        return self.dump(self.validate(given), 2**20)
+        return instance, plain
 
     def own_example(self) -> Any:
         """Check all the examples that the class and its fields have, and return the first as sent.
@@ -143,7 +132,16 @@ class EventClass:
                 elif wrong or is_complete:
                     raise _mismatch(map(_describe, wrong or problems)) from None
             else:
-                yield self.dump(instance, 2**20)
+                yield self.convert(instance)[1]
+
+
+def _has_nan(plain: object) -> bool:
+    """Return whether plain JSON values include NaN or an infinity."""
+    try:
+        json.dumps(plain, allow_nan=False)
+    except ValueError:
+        return True
+    return False
 
 
 def _mismatch(problems: Iterable[str]) -> Mismatch:

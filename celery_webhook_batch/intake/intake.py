@@ -32,6 +32,9 @@ class Intake(Sink):
     #: nothing may go to the outbox or the event log.
     is_live = True
 
+    def note_instance(self, event_id: str, instance: object) -> None:
+        """Take note of the instance from which a typed event was made. Only a capture needs to."""
+
     def encode_one(
         self, app_id: AppId, event: object, idempotency_key: object, ordering_key: object
     ) -> Append:

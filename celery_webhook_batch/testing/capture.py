@@ -1,5 +1,6 @@
 """`capture_events`, which collects events in memory during a test, in place of Redis."""
 
+import copy
 import json
 import math
 from collections import defaultdict
@@ -10,7 +11,7 @@ from email.message import Message
 from functools import partial
 from http.client import parse_headers
 from io import BytesIO
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from ..base.encoding import PUBLISHED_PREFIX, AppId, clean_app_id
 from ..base.entries import without_headings
@@ -20,7 +21,10 @@ from ..delivery.routes import Route
 from ..errors import ConfigurationError, UnknownApp
 from ..intake import intake
 from ..intake.sink import TransactionCallbacks, intake_overrides
-from ..runtime.core import Runtime
+from ..runtime.celery_apps import find_celery_app
+from ..runtime.core import Runtime, runtime_for
+
+T = TypeVar("T")
 
 
 class CapturedEvent(NamedTuple):
@@ -59,6 +63,8 @@ class Captured(Sequence[CapturedEvent]):
         self._calls: list[tuple[Append, Callable[[], bool] | None]] = []
         self._runtime: Runtime | None = None
         self._routes: dict[str, Route] = {}
+        #: By event id, the instance from which each typed event was made.
+        self._instances: dict[str, Any] = {}
 
     def events(self, app_id: AppId | None = None) -> list[Any]:
         """Return the events that would be sent to one endpoint, or by default to any, in order."""
@@ -80,6 +86,21 @@ class Captured(Sequence[CapturedEvent]):
             for captured in published
             if tenant is None or captured.app_id[1:] == clean_app_id(tenant)
         ]
+
+    def instances(self, cls: type[T], tenant: AppId | None = None) -> list[T]:
+        """Return the published events whose type has the class `cls`, as instances of that class.
+
+        Each is a copy of the event's data as it was when it was published. With `tenant`, only that
+        tenant's events are returned. Raises `ValueError` if no type in the catalogue has the class,
+        since the result would otherwise be empty whatever was published.
+        """
+        runtime = self._runtime or runtime_for(find_celery_app())
+        event_types = (runtime.settings.event_types or {}).values()
+        names = {entry.name for entry in event_types if entry.model and entry.model.cls is cls}
+        if not names:
+            raise ValueError(f"{cls!r} is not the class of any type in webhook_batch_event_types.")
+        published = self.published(tenant)
+        return [self._instances[event["id"]] for event in published if event["type"] in names]
 
     def requests(self, app_id: AppId | None = None) -> list[CapturedRequest]:
         """Return the HTTP requests that a worker would send now, to one endpoint or to all.
@@ -181,7 +202,11 @@ class _CapturingIntake(intake.Intake):
     def __init__(self, captured: Captured, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._calls, captured._runtime = captured._calls, runtime
-        self._routes = captured._routes
+        self._routes, self._instances = captured._routes, captured._instances
+
+    def note_instance(self, event_id: str, instance: object) -> None:
+        """Keep a copy of the instance, which cannot always be rebuilt from the event's JSON."""
+        self._instances[event_id] = copy.deepcopy(instance)
 
     def look_up(self, app_id: str) -> None:
         """Read an endpoint's configuration from the database, and keep it for `Captured.requests`.

@@ -11,6 +11,7 @@ from ...base.encoding import AppId
 from ...errors import ConfigurationError, InvalidEvent
 from ...hub.core import DatabaseHub
 from ...hub.events import publishing
+from ...hub.events.typed_events import NO_DATA, PairOrInstance, TypedEvent, as_item, is_instance
 from ...intake.intake import intake_for
 from ...intake.subscriptions import Subscription, ToEvent, subscribe
 from ...runtime.celery_apps import find_celery_app
@@ -18,6 +19,7 @@ from . import outbox
 from .databases import primary_alias
 
 
+@overload
 def publish(
     event_type: str,
     data: object,
@@ -26,8 +28,29 @@ def publish(
     idempotency_key: AppId | None = None,
     ordering_key: AppId | None = None,
     using: str | None = None,
+) -> str: ...
+@overload
+def publish(
+    event: TypedEvent,
+    /,
+    *,
+    tenant: AppId,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
+    using: str | None = None,
+) -> str: ...
+def publish(
+    event_type: str | TypedEvent,
+    data: object = NO_DATA,
+    *,
+    tenant: AppId,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
+    using: str | None = None,
 ) -> str:
     """Send an event to each of the tenant's matching endpoints, and return the event's id.
+
+    Pass the event's type and its data, or only an instance of a class in the catalogue.
 
     Endpoints receive `{"id", "type", "timestamp", "data"}`. If the database `using` (by default the
     default one) has an open transaction, the event is sent only when that commits.
@@ -40,12 +63,32 @@ def publish(
     settings or a router keep the event from being stored where workers read it. The call does not
     fail when an endpoint or Redis is down.
     """
-    return _publish([(event_type, data)], tenant, idempotency_key, ordering_key, using)[0]
+    return _publish([as_item(event_type, data)], tenant, idempotency_key, ordering_key, using)[0]
 
 
+@overload
 async def apublish(
     event_type: str,
     data: object,
+    *,
+    tenant: AppId,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
+    using: str | None = None,
+) -> str: ...
+@overload
+async def apublish(
+    event: TypedEvent,
+    /,
+    *,
+    tenant: AppId,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
+    using: str | None = None,
+) -> str: ...
+async def apublish(
+    event_type: str | TypedEvent,
+    data: object = NO_DATA,
     *,
     tenant: AppId,
     idempotency_key: AppId | None = None,
@@ -57,17 +100,17 @@ async def apublish(
     This runs `publish` on a thread, so as not to block the event loop, and raises the same errors.
     """
     run = sync_to_async(_publish)
-    return (await run([(event_type, data)], tenant, idempotency_key, ordering_key, using))[0]
+    return (await run([as_item(event_type, data)], tenant, idempotency_key, ordering_key, using))[0]
 
 
 def publish_many(
-    pairs: Iterable[tuple[str, object]],
+    pairs: Iterable[PairOrInstance],
     *,
     tenant: AppId,
     ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> list[str]:
-    """Publish each `(event_type, data)` pair to the tenant's endpoints, in order, all or none.
+    """Publish each `(event_type, data)` pair or instance in order, all or none.
 
     Returns the events' ids in the same order. Transactions and errors work as for `publish`.
     """
@@ -75,13 +118,13 @@ def publish_many(
 
 
 async def apublish_many(
-    pairs: Iterable[tuple[str, object]],
+    pairs: Iterable[PairOrInstance],
     *,
     tenant: AppId,
     ordering_key: AppId | None = None,
     using: str | None = None,
 ) -> list[str]:
-    """Publish each `(event_type, data)` pair in order, all or none, and return the events' ids.
+    """Publish each pair or instance in order, all or none, and return the events' ids.
 
     This runs `publish_many` on a thread, so as not to block the event loop.
     """
@@ -95,9 +138,10 @@ def publish_on(signal: Any, *, sender: object = None) -> Callable[[ToEvent], Sub
 def publish_on(signal: Any, to_event: ToEvent | None = None, *, sender: object = None) -> Any:
     """Publish an event whenever `signal` is sent, or only when `sender` sends it.
 
-    `to_event` takes the arguments of a signal receiver. It returns `(tenant, event_type, data)`, or
-    `None` to publish nothing. Without `to_event`, this function is a decorator. The event is part
-    of the transaction that sent the signal, and loading a fixture publishes nothing.
+    `to_event` takes the arguments of a signal receiver. It returns `(tenant, event_type, data)`,
+    `(tenant, instance)` for a typed event, or `None` to publish nothing. Without `to_event`, this
+    function is a decorator. The event is part of the transaction that sent the signal, and loading
+    a fixture publishes nothing.
 
     Returns a subscription that has `disconnect()`. Raises `ConfigurationError` if `signal` is not a
     signal or `to_event` is async.
@@ -113,11 +157,16 @@ def _publish_result(to_event: Callable[[], Any], keywords: Mapping[str, Any]) ->
     """
     if keywords.get("raw") or (result := to_event()) is None:
         return
-    if not isinstance(result, tuple | list) or len(result) != 3:
-        raise InvalidEvent(
-            "The function given to publish_on must return (tenant, event_type, data) or None."
-        )
-    publish(result[1], result[2], tenant=result[0], using=keywords.get("using"))
+    match result:
+        case [tenant, event_type, data]:
+            publish(event_type, data, tenant=tenant, using=keywords.get("using"))
+        case [tenant, instance] if is_instance(instance):
+            publish(instance, tenant=tenant, using=keywords.get("using"))
+        case _:
+            raise InvalidEvent(
+                "The function given to publish_on must return (tenant, event_type, data), "
+                "(tenant, instance) or None."
+            )
 
 
 def _publish(
@@ -132,7 +181,9 @@ def _publish(
     """
     intake = intake_for(find_celery_app())
     hub = cast(DatabaseHub, intake.runtime.hub)
-    publication = publishing.compose(hub.settings, pairs, tenant, idempotency_key, ordering_key)
+    publication = publishing.compose(
+        hub.settings, pairs, tenant, idempotency_key, ordering_key, intake.note_instance
+    )
     connection, event_ids = intake.transaction(using), [event[0] for event in publication.events]
     if not event_ids:
         return []

@@ -1,13 +1,14 @@
 """Publishes events to a tenant's endpoints, as part of a SQLAlchemy session's transaction."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, overload
 
 from sqlalchemy.orm import Session, scoped_session
 
 from ...base.encoding import AppId
 from ...hub.core import current_hub
 from ...hub.events import publishing
+from ...hub.events.typed_events import NO_DATA, PairOrInstance, TypedEvent, as_item
 from ...intake.intake import intake_for
 from .sessions import as_async_session, hold_append, sync_session
 from .wiring import connector_of
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from .sessions import AnyAsyncSession
 
 
+@overload
 def publish(
     session: Session | scoped_session[Session],
     event_type: str,
@@ -24,8 +26,29 @@ def publish(
     tenant: AppId,
     idempotency_key: AppId | None = None,
     ordering_key: AppId | None = None,
+) -> str: ...
+@overload
+def publish(
+    session: Session | scoped_session[Session],
+    event: TypedEvent,
+    /,
+    *,
+    tenant: AppId,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
+) -> str: ...
+def publish(
+    session: Session | scoped_session[Session],
+    event_type: str | TypedEvent,
+    data: object = NO_DATA,
+    *,
+    tenant: AppId,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
 ) -> str:
     """Send an event to each of the tenant's matching endpoints if and when `session` commits.
+
+    Pass the event's type and its data, or only an instance of a class in the catalogue.
 
     Endpoints receive `{"id", "type", "timestamp", "data"}`. Events that share an `ordering_key`
     keep their order even at an endpoint whose `concurrency` is above 1.
@@ -38,28 +61,50 @@ def publish(
     not fail when an endpoint or Redis is down.
     """
     return _publish(
-        sync_session(session), [(event_type, data)], tenant, idempotency_key, ordering_key
+        sync_session(session), [as_item(event_type, data)], tenant, idempotency_key, ordering_key
     )[0]
 
 
 def publish_many(
     session: Session | scoped_session[Session],
-    pairs: Iterable[tuple[str, object]],
+    pairs: Iterable[PairOrInstance],
     *,
     tenant: AppId,
     ordering_key: AppId | None = None,
 ) -> list[str]:
-    """Publish each `(event_type, data)` pair in order, all or none, if `session` commits.
+    """Publish each pair or instance in order, all or none, if `session` commits.
+
+    A pair is `(event_type, data)`, and an instance is of a class in the catalogue.
 
     Returns the events' ids in the same order. Raises the same errors as `publish`.
     """
     return _publish(sync_session(session), pairs, tenant, None, ordering_key)
 
 
+@overload
 async def apublish(
     session: "AnyAsyncSession",
     event_type: str,
     data: object,
+    *,
+    tenant: AppId,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
+) -> str: ...
+@overload
+async def apublish(
+    session: "AnyAsyncSession",
+    event: TypedEvent,
+    /,
+    *,
+    tenant: AppId,
+    idempotency_key: AppId | None = None,
+    ordering_key: AppId | None = None,
+) -> str: ...
+async def apublish(
+    session: "AnyAsyncSession",
+    event_type: str | TypedEvent,
+    data: object = NO_DATA,
     *,
     tenant: AppId,
     idempotency_key: AppId | None = None,
@@ -72,18 +117,18 @@ async def apublish(
     """
     run = as_async_session(session).run_sync
     return str(
-        (await run(_publish, [(event_type, data)], tenant, idempotency_key, ordering_key))[0]
+        (await run(_publish, [as_item(event_type, data)], tenant, idempotency_key, ordering_key))[0]
     )
 
 
 async def apublish_many(
     session: "AnyAsyncSession",
-    pairs: Iterable[tuple[str, object]],
+    pairs: Iterable[PairOrInstance],
     *,
     tenant: AppId,
     ordering_key: AppId | None = None,
 ) -> list[str]:
-    """Publish each `(event_type, data)` pair in order, all or none, if the `AsyncSession` commits.
+    """Publish each pair or instance in order, all or none, if the `AsyncSession` commits.
 
     This is the async form of `publish_many`: it returns the events' ids and raises the same errors.
     Neither the call nor the commit blocks the event loop.
@@ -101,10 +146,12 @@ def _publish(
     Under `capture_events`, the events are captured instead of being stored.
     """
     hub = current_hub()
-    publication = publishing.compose(hub.settings, pairs, tenant, idempotency_key, ordering_key)
+    intake = intake_for(hub.runtime.celery_app)
+    publication = publishing.compose(
+        hub.settings, pairs, tenant, idempotency_key, ordering_key, intake.note_instance
+    )
     if not publication.events:
         return []
-    intake = intake_for(hub.runtime.celery_app)
     if intake.is_live:
         with connector_of(hub).joining(session):
             return publishing.write(hub, publication)

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from functools import partial
 from itertools import chain, islice
@@ -16,6 +16,7 @@ from ...base.encoding import (
     clean_key,
     encode_event,
 )
+from ...base.language import tr
 from ...base.published import with_tenant
 from ...buffer import Append
 from ...config import catalogue
@@ -25,24 +26,34 @@ from ...errors import InvalidEvent
 from ..context import HubContext
 from ..endpoints import filters, validation
 from ..records import Event, Publication, Subscriber, digest
+from . import typed_events
+
+#: Is called with the id of a typed event, and with its data as an instance of the event's class.
+OnInstance = Callable[[str, object], None]
 
 
 def compose(
-    settings: Settings, pairs: object, tenant: object, idempotency_key: object, ordering_key: object
+    settings: Settings,
+    items: object,
+    tenant: object,
+    idempotency_key: object,
+    ordering_key: object,
+    on_instance: OnInstance = lambda event_id, instance: None,
 ) -> Publication:
     """Validate the arguments of a publish call, and build its events without storing them.
 
-    `pairs` has an `(event_type, data)` pair for each event. Raise `InvalidEvent` for a bad
-    argument.
+    `items` has an `(event_type, data)` pair or an instance for each event. `on_instance` is called
+    for each event whose type has a class. Raise `InvalidEvent` for a bad argument.
     """
-    if isinstance(pairs, str | Mapping) or not isinstance(pairs, Iterable):
-        raise InvalidEvent("publish_many takes a list of (event_type, data) pairs.")
+    is_one_event = isinstance(items, str | Mapping) or typed_events.is_instance(items)
+    if is_one_event or not isinstance(items, Iterable):
+        raise InvalidEvent("publish_many takes a list of (event_type, data) pairs or of instances.")
     tenant_name = validation.tenant_argument(tenant)
     clean_idempotency_key = clean_key("idempotency_key", idempotency_key)
     clean_ordering_key = clean_key("ordering_key", ordering_key)
     return Publication(
         tenant_name,
-        list(_events(settings, pairs)),
+        list(_events(settings, items, on_instance)),
         time.time(),
         entries.key_digest(clean_ordering_key) if clean_ordering_key else "",
         clean_idempotency_key and digest(tenant_name, clean_idempotency_key),
@@ -50,24 +61,31 @@ def compose(
     )
 
 
-def _events(settings: Settings, pairs: Iterable[Any]) -> Iterator[tuple[str, str, str]]:
-    """Validate each `(event_type, data)` pair, and yield the new event's id, type and JSON."""
-    cleaned_types: dict[str, str] = {}
+def _events(
+    settings: Settings, items: Iterable[Any], on_instance: OnInstance
+) -> Iterator[tuple[str, str, str]]:
+    """Validate each pair or instance, and yield the new event's id, type and JSON."""
+    #: The event type for each name and each class that was seen so far.
+    event_types: dict[str | type, str] = {}
     clean = partial(validation.clean_event_type, settings)
-    for position, pair in enumerate(islice(pairs, MAX_EVENTS_IN_A_CALL + 1)):
+    for position, item in enumerate(islice(items, MAX_EVENTS_IN_A_CALL + 1)):
         if position == MAX_EVENTS_IN_A_CALL:
             raise InvalidEvent(f"One call takes at most {MAX_EVENTS_IN_A_CALL:,} events.")
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise InvalidEvent(f"pairs[{position}] must be (event_type, data).")
-        if not isinstance(pair[0], str) or pair[0] not in cleaned_types:
-            name = validation.clean_argument("event type", clean, pair[0])
-            cleaned_types[pair[0]] = name
-        yield _event(
-            settings,
-            cleaned_types[pair[0]],
-            pair[1],
-            f"events[{position}]" if position else "event",
-        )
+        if isinstance(item, tuple | list) and len(item) == 2:
+            key, data = item
+            if not isinstance(key, str) or key not in event_types:
+                event_types[key] = validation.clean_argument("event type", clean, key)
+        elif typed_events.is_instance(item):
+            key, data = type(item), item
+            event_types[key] = event_types.get(key) or typed_events.type_of(settings, key)
+        else:
+            raise InvalidEvent(f"pairs[{position}] must be (event_type, data), or an instance.")
+        name = f"events[{position}]" if position else "event"
+        instance, data = typed_events.validated(settings, event_types[key], data, name)
+        event = _event(settings, event_types[key], data, name)
+        if instance is not None:
+            on_instance(event[0], instance)
+        yield event
 
 
 def _event(settings: Settings, event_type: str, data: object, name: str) -> tuple[str, str, str]:
@@ -90,12 +108,15 @@ def example_event(
 ) -> bytes:
     """Return the JSON of a test event, with the example data that the settings give for its type.
 
-    The default type is the ping event. Raise `ValueError` for an invalid `event_type`.
+    The default type is the ping event. Raise `ValueError` for an invalid `event_type`, and for a
+    typed event with no example, since an empty event would not match its schema.
     """
     name = catalogue.PING
     if event_type and event_type != name:
         name = validation.clean_event_type(settings, event_type)
     catalogue_entry = (settings.event_types or {}).get(name.casefold())
+    if catalogue_entry and catalogue_entry.lacks_example:
+        raise ValueError(tr("has no example to send"))
     example = (
         {}
         if catalogue_entry is None or catalogue_entry.example is None

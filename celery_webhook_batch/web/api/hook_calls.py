@@ -67,7 +67,9 @@ def samples(call: ApiCall) -> Any:
     events = _newest_events(call, patterns) or [
         publishing.example_event(settings, None, event_type.name).decode()
         for event_type in [
-            candidate for candidate in types if catalogue.matches(patterns, candidate.name)
+            candidate
+            for candidate in types
+            if catalogue.matches(patterns, candidate.name) and not candidate.lacks_example
         ][:_SAMPLE_COUNT]
     ]
     recipient = Recipient(f"ep_{0:032x}", "", {}, call.service.tenant)

@@ -1,0 +1,339 @@
+"""Typed entries of the catalogue: their schemas, their examples, and the data that they accept."""
+
+import dataclasses
+import json
+import subprocess
+import sys
+from datetime import datetime, timezone
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+import jsonschema
+import pytest
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    computed_field,
+    field_serializer,
+    field_validator,
+)
+from pydantic.alias_generators import to_camel
+from typing_extensions import NotRequired, TypedDict
+
+from celery_webhook_batch import ConfigurationError, InvalidEvent
+from celery_webhook_batch.config.loading import load_settings
+from celery_webhook_batch.hub.events import publishing
+from harness.processes import QUICK_WORKER, celery
+
+SECRET = "hunter2"
+
+
+class Card(BaseModel):
+    kind: Literal["card"]
+    last_digits: str = Field(examples=["4242"], max_length=4)
+
+
+class Invoice(BaseModel):
+    kind: Literal["invoice"]
+
+
+class Line(BaseModel):
+    sku: str = Field(examples=["A-1"])
+    parts: list["Line"] = []
+
+
+class OrderPaid(BaseModel):
+    """A customer has paid.
+
+    The money has arrived.
+    """
+
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="forbid")
+
+    order_id: int = Field(examples=[42, 43], gt=0)
+    total: Decimal = Field(examples=["19.90"])
+    lines: list[Line]
+    payment: Annotated[Card | Invoice, Field(discriminator="kind")]
+    weight: float | None = None
+    extras: Any = None
+
+    @computed_field
+    def line_count(self) -> int:
+        return len(self.lines)
+
+    @field_validator("extras")
+    @classmethod
+    def refuse_text(cls, value):
+        if isinstance(value, str):
+            raise ValueError(f"{value} is text")
+        return value
+
+
+@dataclasses.dataclass
+class Shipped:
+    at: datetime
+    parcels: int = 1
+
+
+class Refunded(TypedDict):
+    """The money was returned."""
+
+    order: Annotated[int, Field(serialization_alias="orderId")]
+    reason: NotRequired[str]
+
+
+CATALOGUE = {
+    "order.paid": OrderPaid,
+    "order.shipped": {"model": f"{__name__}.Shipped", "deprecated": "Use parcel.sent."},
+    "order.refunded": {"model": Refunded, "example": {"order": "7"}},
+    "untyped": "A description.",
+}
+GOOD = {"order_id": 1, "total": "1.50", "lines": [], "payment": {"kind": "invoice"}}
+NOON = datetime(2027, 1, 1, 12, tzinfo=timezone.utc)
+
+
+def sent(*items, catalogue=CATALOGUE):
+    """Return each event's type and data, having checked the data against the type's schema."""
+    settings = load_settings({"event_types": catalogue})
+    events = [
+        json.loads(body) for *_, body in publishing.compose(settings, items, "t", None, None).events
+    ]
+    for event in events:
+        jsonschema.validate(event["data"], settings.event_types[event["type"]].schema or {})
+    return [(event["type"], event["data"]) for event in events]
+
+
+def entry_of(entry):
+    return load_settings({"event_types": {"a": entry}}).event_types["a"]
+
+
+def changed(**fields):
+    event = OrderPaid(**GOOD)
+    vars(event).update(fields)
+    return event
+
+
+def test_a_class_gives_the_description_the_example_and_the_schema():
+    paid, shipped, refunded, untyped = load_settings(
+        {"event_types": CATALOGUE}
+    ).event_types.values()
+    assert paid.description == "A customer has paid.\n\nThe money has arrived."
+    assert paid.example == {
+        "orderId": 42,
+        "total": "19.90",
+        "lines": [{"sku": "A-1", "parts": []}],
+        "payment": {"kind": "card", "last_digits": "4242"},
+        "weight": None,
+        "extras": None,
+        "lineCount": 1,
+    }
+    assert (paid.schema["required"], "additionalProperties" in paid.schema) == (
+        [*paid.example],
+        False,
+    )
+    assert (shipped.description, shipped.example, shipped.deprecated) == (
+        "",
+        None,
+        "Use parcel.sent.",
+    )
+    assert (refunded.example, refunded.schema["required"]) == ({"orderId": 7}, ["orderId"])
+    assert (untyped.description, untyped.model) == ("A description.", None)
+
+
+def test_instances_dicts_and_objects_are_sent_alike_with_aliases():
+    class WithSecret(OrderPaid):
+        password: str
+
+    row = type("Row", (), GOOD | {"password": SECRET})()
+    by_alias = {to_camel(name): value for name, value in GOOD.items()}
+    others = (GOOD, by_alias, row, WithSecret(**GOOD, password=SECRET))
+    first, *rest = sent(OrderPaid(**GOOD), *(("Order.Paid", data) for data in others))
+    assert (first[0], first[1]["orderId"], rest) == ("order.paid", 1, [first] * 4)
+    assert sent(Shipped(NOON), ("order.refunded", Refunded(order=7))) == [
+        ("order.shipped", {"at": "2027-01-01T12:00:00Z", "parcels": 1}),
+        ("order.refunded", {"orderId": 7}),
+    ]
+
+
+def test_the_payload_of_an_untyped_event_keeps_its_field_names():
+    assert sent(("untyped", OrderPaid(**GOOD)))[0][1]["order_id"] == 1
+
+
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        (("order.paid", GOOD | {"order_id": SECRET}), "order_id: Input should be a valid integer"),
+        (("order.paid", {"total": SECRET}), "orderId: Field required; total: "),
+        (("order.paid", GOOD | {"lines": [{"sku": [SECRET]}]}), "lines.0.sku: "),
+        (("order.paid", GOOD | {"payment": {"kind": SECRET}}), "payment: Input is not valid"),
+        (("order.paid", GOOD | {"extras": SECRET}), "extras: Input is not valid"),
+        (("order.paid", GOOD | {"extras": [SECRET, object()]}), "no JSON form"),
+        (("order.paid", GOOD | {"weight": float("nan")}), "weight.*not a finite number"),
+        (("order.paid", SECRET), "the data: "),
+        (("order.refunded", {"reason": SECRET}), "order: Field required"),
+        (Shipped(NOON, SECRET), "parcels: Should be sent as integer"),
+        (changed(order_id=-1), "orderId: Breaks the schema's rule 'exclusiveMinimum'"),
+        (changed(weight=SECRET), "weight: "),
+        (OrderPaid.model_construct(lines=[], extras=SECRET), "orderId: Field required"),
+        (Card(kind="card", last_digits="1"), "Card is not the class of any type"),
+        (type("Sub", (OrderPaid,), {})(**GOOD), "Sub is not the class of any type"),
+    ],
+)
+def test_data_that_does_not_fit_is_refused_by_field_and_without_values(item, message):
+    with pytest.raises(InvalidEvent, match=message) as refusal:
+        sent(item)
+    assert SECRET not in str(refusal.value)
+    assert refusal.value.__suppress_context__ or not refusal.value.__context__
+
+
+def test_data_that_holds_itself_or_repeats_itself_is_refused_quickly():
+    looped, bomb = [], [1]
+    looped.append(looped)
+    for _ in range(60):
+        bomb = [bomb, bomb]
+    for extras, message in ((looped, "holds itself"), (bomb, "too large")):
+        with pytest.raises(InvalidEvent, match=message):
+            sent(("order.paid", GOOD | {"extras": extras}))
+
+
+def test_a_serialiser_that_contradicts_the_schema_is_noticed():
+    class Lying(BaseModel):
+        number: int
+
+        @field_serializer("number")
+        def as_text(self, number) -> int:
+            return str(number)
+
+    with pytest.raises(InvalidEvent, match="number: Should be sent as integer"):
+        sent(Lying(number=1), catalogue={"a": Lying})
+
+
+def test_a_class_of_two_types_needs_its_type_named():
+    catalogue = {"a": Shipped, "b": Shipped}
+    with pytest.raises(InvalidEvent, match=r"several event types \(a, b\)"):
+        sent(Shipped(NOON), catalogue=catalogue)
+    assert sent(("b", Shipped(NOON)), catalogue=catalogue)[0][0] == "b"
+
+
+def with_examples(*whole, **field_options):
+    class Event(BaseModel):
+        model_config = ConfigDict(json_schema_extra={"examples": [*whole]} if whole else None)
+        order: int = Field(serialization_alias="orderId", **field_options)
+        name: str
+
+    return Event
+
+
+@pytest.mark.parametrize("key", ["order", "orderId"])
+def test_the_classes_own_example_comes_before_its_fields(key):
+    entry = entry_of(with_examples({key: 1, "name": "a"}, examples=[2]))
+    assert entry.example == {"orderId": 1, "name": "a"}
+    assert entry_of(with_examples(examples=[2])).lacks_example
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (with_examples({"order": 1}), "an example does not fit Event: name: Field required"),
+        (with_examples({"order": 1, "name": "a"}, {"order": "x", "name": "a"}), "Event: order: "),
+        (with_examples(examples=[1, "x"]), "Event: order: Input should be a valid integer"),
+        ({"model": Shipped, "example": {}}, "does not fit Shipped: at: Field required"),
+        ({"model": Shipped, "schema": {}}, 'either "model" or "schema"'),
+        ({"model": "no_such.Module"}, "its model could not be imported"),
+        ({"model": "a description"}, "must be a Pydantic 2 model"),
+        (int, "must be a Pydantic 2 model"),
+        (Shipped(NOON), "takes a class, a description, or a dict"),
+        (dataclasses.make_dataclass("Odd", [("lock", type(sys.stdin))]), "Odd has no JSON schema"),
+        (dataclasses.make_dataclass("Early", [("part", "Undefined")]), "Early has no JSON schema"),
+        ({"deprecated": True}, "must be a sentence"),
+    ],
+)
+def test_a_bad_entry_is_refused_with_its_type_and_its_cause(entry, message):
+    with pytest.raises(ConfigurationError, match=message) as refusal:
+        entry_of(entry)
+    assert "'a'" in str(refusal.value)
+
+
+def test_a_wrong_example_stops_a_worker_at_its_start(site):
+    entry = {"model": "tests.config.test_event_classes.Shipped", "example": {}}
+    site.configure(event_types={"order.shipped": entry})
+    worker = site.process(celery(site.project, "worker", *QUICK_WORKER))
+    worker.wait_for_output("'order.shipped': an example does not fit Shipped: at: Field required")
+
+
+def test_a_project_with_no_typed_entry_does_not_import_pydantic():
+    code = """
+import sys
+import celery_webhook_batch.cli.webhooks, celery_webhook_batch.contrib.sqlalchemy.publishing
+import celery_webhook_batch.testing, celery_webhook_batch.web.portal.routes
+import celery_webhook_batch.web.api.routes
+from celery_webhook_batch.config.loading import load_settings
+from celery_webhook_batch.hub.events import publishing
+
+settings = load_settings({"event_types": {"a": {"example": 1, "schema": {}}}})
+publishing.compose(settings, [("a", {"n": 1})], "t", None, None)
+assert not {"pydantic", "pydantic_core", "jsonschema_rs"} & set(sys.modules)
+
+sys.modules["pydantic"] = None
+try:
+    load_settings({"event_types": {"a": dict}})
+except Exception as error:
+    print(error)
+"""
+    output = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "pip install 'celery-webhook-batch[pydantic]'" in output
+
+
+USERS_CODE = """
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from django.dispatch import Signal
+from pydantic import BaseModel
+from sqlalchemy.ext.asyncio import AsyncSession
+from sqlalchemy.orm import Session
+
+from celery_webhook_batch.contrib import django, sqlalchemy
+from celery_webhook_batch.testing import capture_events
+
+class Paid(BaseModel):
+    order: int
+
+@dataclass(frozen=True)
+class Shipped:
+    order: int
+
+class Refunded(TypedDict):
+    order: int
+
+@django.publish_on(Signal())
+def paid(order: int, **_: Any) -> tuple[str, Paid] | None:
+    return "t", Paid(order=order)
+
+async def use(session: Session, async_session: AsyncSession) -> list[str]:
+    payments = [Paid(order=1)]
+    with capture_events() as captured:
+        orders: list[int] = [event.order for event in captured.instances(Paid, "t")]
+    django.publish("order.paid", tenant="t")  # type: ignore[call-overload]
+    django.publish(Refunded(order=1), tenant="t")  # type: ignore[call-overload]
+    return [
+        django.publish(Paid(order=orders[0]), tenant="t"),
+        django.publish(event_type="a", data=Refunded(order=1), tenant=7),
+        await django.apublish(Shipped(1), tenant="t", ordering_key=1),
+        *django.publish_many(payments, tenant="t"),
+        *await django.apublish_many([Paid(order=1), Shipped(1), ("a", 1)], tenant="t"),
+        sqlalchemy.publish(session, Shipped(1), tenant="t", idempotency_key="k"),
+        await sqlalchemy.apublish(async_session, Paid(order=1), tenant="t"),
+        *sqlalchemy.publish_many(session, [Paid(order=1), Shipped(1)], tenant="t"),
+        *await sqlalchemy.apublish_many(async_session, payments, tenant="t"),
+    ]
+"""
+
+
+@pytest.mark.slow
+def test_a_users_calls_pass_strict_type_checking(tmp_path):
+    (tmp_path / "shop.py").write_text(USERS_CODE)
+    command = [sys.executable, "-m", "mypy", "--strict", "shop.py"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.stdout.startswith("Success"), result.stdout + result.stderr
