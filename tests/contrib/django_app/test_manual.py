@@ -2,13 +2,19 @@
 
 import sys
 import unittest
+from dataclasses import dataclass
 from types import SimpleNamespace
 
+import pytest
+from asgiref.sync import async_to_sync
 from django.contrib.auth.models import AnonymousUser, Group, User
 from django.db import transaction
+from django.dispatch import Signal
 from django.test import Client, RequestFactory
 
-from celery_webhook_batch.contrib.django import TenantWebhooks
+from celery_webhook_batch import InvalidEvent
+from celery_webhook_batch.contrib.django import TenantWebhooks, apublish, publish, publish_on
+from celery_webhook_batch.testing import capture_events
 from tests.support.docs import run_example
 
 from .helpers import Customer, data, deliver
@@ -78,3 +84,42 @@ def test_the_api_uses_the_tenant_function_and_the_address_in_the_settings(site, 
     response = Client().post("/api/endpoints", {"url": site.receiver.url}, "application/json")
     app_id = TenantWebhooks("acme").endpoints()[0].app_id
     assert response["Location"] == f"https://shop.example/api/endpoints/{app_id}"
+
+
+def test_the_typed_event_examples(site, make_endpoint, monkeypatch):
+    events = SimpleNamespace(**run_example("shop_events.py", __name__="shop_events"), __spec__=None)
+    monkeypatch.setitem(sys.modules, "shop_events", events)
+    apply_settings(site, "typed_settings.py")
+    make_endpoint("acme")
+    order = SimpleNamespace(id=42, total="19.90", account_id="acme")
+    announce = run_example("typed_with_django.py")["announce_payment"]
+    run_example("test_typed_events.py", announce_payment=announce)["test_a_payment_is_announced"](
+        order
+    )
+    announce(order)
+    deliver()
+    assert data(site) == [{"orderId": 42, "total": "19.90", "note": None}]
+
+
+def test_typed_events_from_a_signal_and_in_a_capture(site):
+    @dataclass
+    class Paid:
+        orders: list[int]
+
+    site.configure(event_types={"paid": Paid}).app()
+    signal, event = Signal(), Paid([1])
+    subscription = publish_on(signal, lambda **_: ("acme", event))
+    with capture_events() as captured:
+        signal.send(None)
+        event.orders.append(2)
+        async_to_sync(apublish)("paid", {"orders": ["3"]}, tenant="globex")
+        with transaction.atomic():
+            publish(event, tenant="acme")
+            transaction.set_rollback(True)
+        with pytest.raises(InvalidEvent, match="A TypedDict is a plain dict"):
+            publish({"orders": []}, tenant="acme")
+    subscription.disconnect()
+    assert captured.instances(Paid) == [Paid([1]), Paid([3])]
+    assert captured.instances(Paid, "globex") == [Paid([3])]
+    with pytest.raises(ValueError, match="not the class of any type"):
+        captured.instances(dict)

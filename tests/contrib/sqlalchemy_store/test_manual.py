@@ -168,3 +168,27 @@ def test_old_hooks_are_imported_once(site, session, celery_app, monkeypatch, cap
     [active], [inactive] = (TenantWebhooks(tenant).endpoints() for tenant in (7, 8))
     assert (active.enabled, inactive.enabled, active.secret) == (True, False, "a plain text")
     run_example("test_acme_with_sqlalchemy.py")["test_the_request_is_as_before"](session)
+
+
+@pytest.mark.parametrize("framework", ["flask", "fastapi"])
+def test_the_typed_event_examples(site, tmp_path, monkeypatch, framework):
+    async def with_async_session():
+        async_engine = create_async_engine(f"sqlite+aiosqlite:///{tmp_path}/shop.db")
+        async with AsyncSession(async_engine) as async_session:
+            await announce(async_session, order)
+        await async_engine.dispose()
+
+    add_module(monkeypatch, "shop_events", **run_example("shop_events.py", __name__="shop_events"))
+    Base.metadata.create_all(engine := create_engine(url := f"sqlite:///{tmp_path}/shop.db"))
+    order = SimpleNamespace(id=42, total="19.90", account_id="acme")
+    with Session(engine) as session:
+        names = {
+            "celery_app": site.configure(database=url).app(),
+            "db": SimpleNamespace(session=session),
+        }
+        announce = run_example(f"typed_with_{framework}.py", **names)["announce_payment"]
+        TenantWebhooks("acme").create(kind="poll")
+        announce(order) if framework == "flask" else asyncio.run(with_async_session())
+    engine.dispose()
+    [event] = history.events()
+    assert (event.event_type, event.data["orderId"]) == ("order.paid", 42)
