@@ -26,6 +26,7 @@ _MOST_PROBLEMS = 10
 #: Pydantic's own messages are shown, unless they are filled in with something from the input.
 _BUILT_IN_ERRORS = frozenset(get_args(ErrorType))
 _FROM_THE_INPUT = frozenset({"error", "tag", "attribute", "encoding_error", "tz_actual"})
+_MISNAMED = ("missing", "extra_forbidden")
 
 
 class Mismatch(ValueError):
@@ -119,20 +120,33 @@ class EventClass:
         return examples[0] if examples else None
 
     def _checked_examples(self) -> Iterator[Any]:
-        for example, is_complete in schema_examples.examples_of(self._input_schema):
+        """Yield each usable example as it would be sent, and raise `Mismatch` for a wrong one.
+
+        An example that was assembled from fields is skipped if it fails for want of other examples.
+        """
+        for example, is_whole in schema_examples.examples_of(self._input_schema):
             try:
-                instance = self._adapter.validate_json(
-                    json.dumps(example), by_alias=True, by_name=True
-                )
+                text = json.dumps(example)
+                yield self.convert(self._adapter.validate_json(text, by_alias=True, by_name=True))[
+                    1
+                ]
+            except Mismatch:
+                if is_whole:
+                    raise
             except ValidationError as error:
                 problems = error.errors()
-                wrong = [problem for problem in problems if problem["type"] != "missing"]
-                if not wrong and self._validator.is_valid(example):
+                has_other_names = all(problem["type"] in _MISNAMED for problem in problems)
+                if has_other_names and self._validator.is_valid(example):
                     yield example  # The example is written with the names that are sent.
-                elif wrong or is_complete:
-                    raise _mismatch(map(_describe, wrong or problems)) from None
-            else:
-                yield self.convert(instance)[1]
+                elif wrong := problems if is_whole else _in_given_fields(problems, example):
+                    raise _mismatch(map(_describe, wrong)) from None
+
+
+def _in_given_fields(problems: list[ErrorDetails], example: Any) -> list[ErrorDetails]:
+    """Return the problems that lie in a field for which the example has a complete value."""
+    incomplete = {problem["loc"][0] for problem in problems if problem["type"] == "missing"}
+    given = (example.keys() if isinstance(example, dict) else set()) - incomplete
+    return [problem for problem in problems if problem["loc"] and problem["loc"][0] in given]
 
 
 def _has_nan(plain: object) -> bool:

@@ -17,8 +17,10 @@ from pydantic import (
     computed_field,
     field_serializer,
     field_validator,
+    model_validator,
 )
 from pydantic.alias_generators import to_camel
+from sqlmodel import SQLModel
 from typing_extensions import NotRequired, TypedDict
 
 from celery_webhook_batch import ConfigurationError, InvalidEvent
@@ -253,6 +255,36 @@ def test_a_bad_entry_is_refused_with_its_type_and_its_cause(entry, message):
     with pytest.raises(ConfigurationError, match=message) as refusal:
         entry_of(entry)
     assert "'a'" in str(refusal.value)
+
+
+def test_a_class_is_not_refused_for_examples_that_nobody_wrote():
+    class Period(BaseModel):
+        start: int = Field(examples=[5])
+        end: int = 0
+
+        @model_validator(mode="after")
+        def ends_after_its_start(self):
+            assert self.start < self.end
+            return self
+
+    class Row(SQLModel):
+        total: Decimal
+        name: str = None
+
+    assert (entry_of(Period).lacks_example, entry_of(Row).lacks_example) == (True, True)
+
+
+def test_lists_and_nullable_or_optional_fields_need_no_example():
+    class Event(BaseModel):
+        id: int = Field(examples=[1])
+        tags: list[str]
+        labels: dict[str, str]
+        note: str | None
+        parent: "Event | None"
+        optional: with_examples(examples=[2]) | None = None
+
+    empty = {"tags": [], "labels": {}, "note": None, "parent": None, "optional": None}
+    assert entry_of(Event).example == {"id": 1} | empty
 
 
 def test_a_wrong_example_stops_a_worker_at_its_start(site):
