@@ -16,7 +16,7 @@ from .chart import chart_of
 from .medians import medians_of
 
 NAMES = [
-    *["live", "tenants", "event_log", "sizing", "stores", "formats", "neighbours"],
+    *["live", "tenants", "event_log", "sizing", "stores", "formats", "neighbours", "typed_events"],
     *["connections", "growth", "jobs", "migrating"],
     *(f"searching {database}" for database in ("postgres", "mariadb", "sqlite")),
     *["delivery", "transactions", "pressure", "fast_delete", "fast_delete_jobs"],
