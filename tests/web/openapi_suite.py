@@ -13,6 +13,7 @@ from openapi_spec_validator import validate
 from celery_webhook_batch.base.outcome import Outcome
 from celery_webhook_batch.cli.webhooks import webhooks
 from harness.processes import Process
+from tests.support import hard_catalogue
 
 ORDER = {
     "type": "object",
@@ -28,13 +29,23 @@ CHECKS = (
 )
 
 
+def validator_of(document, schema):
+    return Draft202012Validator(schema | {"components": document["components"]})
+
+
+def body_schema(document, event_type):
+    content = document["webhooks"][event_type]["post"]["requestBody"]["content"]
+    return content["application/json"]["schema"]
+
+
 class TestOpenApi:
     @pytest.mark.parametrize("its_format", ["standard", "cloudevents"])
     def test_it_is_valid_and_the_command_prints_it(self, portal, api, its_format):
-        portal.configure(event_types=CATALOGUE, default_format=its_format)
+        catalogue = CATALOGUE | hard_catalogue.CATALOGUE
+        portal.configure(event_types=catalogue, default_format=its_format)
         document = api.get("openapi.json").json()
         validate(document)
-        assert (document["openapi"], list(document["webhooks"])) == ("3.1.0", list(CATALOGUE))
+        assert (document["openapi"], list(document["webhooks"])) == ("3.1.0", list(catalogue))
         printed = CliRunner().invoke(
             webhooks, "openapi", obj=SimpleNamespace(app=portal.site.current)
         )
@@ -48,14 +59,38 @@ class TestOpenApi:
             portal.publish({"total": total})
             portal.deliver()
         document = api.get("openapi.json").json()
-        content = document["webhooks"]["a"]["post"]["requestBody"]["content"]
-        validator = Draft202012Validator(
-            content["application/json"]["schema"] | {"components": document["components"]}
-        )
+        validator = validator_of(document, body_schema(document, "a"))
         fits = [
             validator.is_valid(json.loads(request.body)) for request in portal.receiver.requests
         ]
         assert fits == [True, True, False, False]
+
+    def test_the_test_event_of_every_type_fits_the_document(self, portal, api):
+        portal.configure(event_types=hard_catalogue.CATALOGUE)
+        document = api.get("openapi.json").json()
+        for name in [*hard_catalogue.CATALOGUE, None]:
+            app_id = portal.add_endpoint()
+            assert portal.service(staff=True).send_test(app_id, name)
+            batch = json.loads(portal.receiver.requests[-1].body)
+            assert batch["events"][0]["type"] == (name or "webhook.ping")
+            validator_of(document, body_schema(document, "order.paid")).validate(batch)
+
+    def test_a_deprecated_type_says_what_to_do(self, portal, api):
+        old = {"description": "Paid.", "deprecated": "Use new."}
+        portal.configure(event_types={"new": "Paid.", "old": old})
+        listed = api.get("event-types").json()["data"]
+        assert [event_type["deprecated"] for event_type in listed] == [None, "Use new."]
+        document = api.get("openapi.json").json()
+        webhooks, named = document["webhooks"], document["components"]["schemas"]
+        for described in (webhooks["old"]["post"], named["OldEvent"]):
+            assert described["deprecated"] is True
+            assert described["description"] == "Paid.\n\nDeprecated: Use new."
+        assert "deprecated" not in webhooks["new"]["post"] | named["NewEvent"]
+
+    def test_it_declares_how_to_authenticate(self, portal, api):
+        portal.configure(api_auth="Bearer")
+        scheme = api.get("openapi.json").json()["components"]["securitySchemes"]["account"]
+        assert (scheme["type"], scheme["scheme"]) == ("http", "bearer")
 
     @pytest.mark.slow
     @pytest.mark.timeout(600)

@@ -100,6 +100,7 @@ def event_types(call: ApiCall) -> Any:
                 name: getattr(event_type, name)
                 for name in ("name", "description", "example", "schema")
             }
+            | {"deprecated": event_type.deprecated or None}
             for event_type in page
         ],
     )

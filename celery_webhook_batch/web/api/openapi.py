@@ -3,17 +3,20 @@
 Besides the API's calls, its section `webhooks` describes the request for each event type.
 """
 
-import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from ...config.catalogue import EventType
 from ...config.settings import Settings
 from ...hub.endpoints.formats import format_choices, guide
-from . import problems, schemas
+from . import event_schemas, problems, schemas
+from .authentication import security_scheme
 from .calls import KEY_HEADER
+from .components import class_name
+from .event_schemas import EventSchemas
 from .operation_table import OPERATIONS, Operation
-from .schemas import TEXT, TIME, Schema, ref, response_object, typed
+from .schemas import TEXT, Schema, ref, typed
 
 _JSON = "application/json"
 _PROBLEMS = {
@@ -45,16 +48,8 @@ def document(settings: Settings, server: str) -> dict[str, Any]:
             settings, operation
         )
     types = list((settings.event_types or {}).values())
-    keys = [
-        f"Data{index}." + re.sub(r"[^\w.-]", "_", event_type.name, flags=re.ASCII)
-        for index, event_type in enumerate(types, 1)
-    ]
-    data = {
-        key: _embedded_schema(event_type.schema, key)
-        for key, event_type in zip(keys, types, strict=True)
-    }
+    events = event_schemas.build(types, _names_of_the_api())
     method = guide(settings, settings.default_format).method.lower()
-    header = {"type": "apiKey", "in": "header", "name": "Authorization"}
     bearer = {"type": "http", "scheme": "bearer"}
     return {
         "openapi": "3.1.0",
@@ -63,19 +58,29 @@ def document(settings: Settings, server: str) -> dict[str, Any]:
         "security": [{"account": []}],
         "paths": paths,
         "webhooks": {
-            event_type.name: {method: _describe_webhook(settings, event_type, key)}
-            for key, event_type in zip(keys, types, strict=True)
+            event_type.name: {method: _describe_webhook(settings, event_type, events)}
+            for event_type in types
         },
         "components": {
-            "schemas": schemas.NAMED | data,
+            "schemas": schemas.NAMED | events.named,
             "responses": {f"Problem{status}": _describe_problem(status) for status in _PROBLEMS},
             "securitySchemes": {
-                "account": header | {"description": "Authenticate as for the rest of our API."},
+                "account": security_scheme(settings),
                 "endpointSecret": bearer
                 | {"description": "The secret of the endpoint that polls."},
             },
         },
     }
+
+
+def _names_of_the_api() -> Iterator[str]:
+    """Yield the names of the API's schemas, and those that generators give to their parts."""
+    bodies = {f"{class_name(call.name)}Body": call.request_schema for call in OPERATIONS}
+    for name, schema in (schemas.NAMED | bodies).items():
+        yield name
+        for field, part in schema.get("properties", {}).items():
+            if "enum" in part or part.get("type") == "object":
+                yield name + class_name(field)
 
 
 def _describe_operation(settings: Settings, operation: Operation) -> dict[str, Any]:
@@ -144,60 +149,26 @@ def _describe_problem(status: int) -> dict[str, Any]:
     }
 
 
-def _embedded_schema(schema: Any, key: str) -> Any:
-    """Return an event type's JSON schema, adjusted to stand at `components/schemas/<key>`.
-
-    Inside the OpenAPI document, a `$ref` to one of the schema's own parts must start at the
-    document's root. A schema with an `$id` needs no change.
-    """
-    if not isinstance(schema, dict) or "$id" in schema:
-        return schema if isinstance(schema, dict | bool) else {}
-    return json.loads(
-        json.dumps(schema).replace('"$ref": "#', f'"$ref": "#/components/schemas/{key}')
-    )
-
-
-def _describe_webhook(settings: Settings, event_type: EventType, key: str) -> dict[str, Any]:
-    """Describe the request that delivers an event type, in the format that new endpoints get.
-
-    `key` is the name of the schema of the event's data, under `components/schemas`.
-    """
+def _describe_webhook(
+    settings: Settings, event_type: EventType, events: EventSchemas
+) -> dict[str, Any]:
+    """Describe the request that delivers an event type, in the format that new endpoints get."""
     format_guide = guide(settings, settings.default_format)
-    examples = {} if event_type.example is None else {"examples": [event_type.example]}
-    event = response_object(
-        "test",
-        id=typed("string", "The event's id, which stays the same if the event is sent again."),
-        type=typed("string", const=event_type.name),
-        timestamp=TIME,
-        data=ref(key) | examples,
-        test=typed("boolean", "Present only in a test event, which you must not act on."),
-    )
-    batch = response_object(
-        webhook_id=TEXT,
-        time_ms=typed("integer"),
-        events=typed(
-            "array",
-            "The events, in order. A batch can also hold events of other types.",
-            items=typed("object"),
-            contains=event,
-        ),
-    )
-    schema = (
-        {"oneOf": [batch | {"title": "A batch"}, event | {"title": "One event"}]}
-        if format_guide.can_batch
-        else event
-    )
+    event = events.events[event_type.name]
+    schema = {"oneOf": [ref(event_schemas.BATCH), event]} if format_guide.can_batch else event
     if format_guide.body != "standard":
         schema = {
             "description": (
                 f"The format {format_guide.label} makes the body from an event with this data."
             ),
-            "x-data": ref(key) | examples,
+            "x-data": events.data[event_type.name],
         }
     signature = {"standard": "webhook-signature"}.get(format_guide.signature, format_guide.header)
     headers = filter(None, ("webhook-id", "webhook-timestamp", signature))
     return {
-        "summary": event_type.description or event_type.name,
+        "operationId": "receive" + event["$ref"].rpartition("/")[2],
+        "summary": event_type.description.partition("\n\n")[0] or event_type.name,
+        **event_schemas.documentation(event_type),
         "security": [],
         "parameters": [_parameter(name, "header", TEXT, True) for name in headers],
         "requestBody": {

@@ -40,7 +40,11 @@ def ref(name: str) -> Schema:
 
 
 def page_of(name: str) -> Schema:
-    """Return the schema of one page of a list, whose items have the schema `name`."""
+    """Return a reference to the schema of one page of a list whose items have the schema `name`."""
+    return ref(f"{name}Page")
+
+
+def _page(name: str) -> Schema:
     return response_object(
         data=typed("array", items=ref(name)),
         next=typed(
@@ -201,7 +205,16 @@ NAMED = {
     ),
     "Attempt": response_object(endpoint=TEXT, webhook_id=TEXT, time=TIME, **_ATTEMPT_RESULT),
     "TestResult": response_object(**_ATTEMPT_RESULT),
-    "EventType": response_object(name=TEXT, description=TEXT, example={}, schema={}),
+    "EventType": response_object(
+        name=TEXT,
+        description=TEXT,
+        deprecated=typed(
+            "string null", "If the type is deprecated, what to do about that. Otherwise null."
+        ),
+        example={"description": "An example of the event's `data`, or null."},
+        schema={"description": "The JSON Schema of the event's `data`, or null."},
+    ),
+    **{f"{name}Page": _page(name) for name in ("Endpoint", "Event", "Attempt", "EventType")},
     "Polled": response_object(
         events=typed("array", "The oldest waiting events, in the endpoint's format.", items={}),
         cursor=typed(
