@@ -25,6 +25,7 @@ from .common import (
     say,
     yes_option,
 )
+from .contract import contract
 from .endpoints import encrypt, endpoints, migrate, openapi, portal_link, revoke_links
 from .events import erase, events
 from .jobs import backfill, dismiss_all, recover
@@ -53,6 +54,7 @@ class _Group(click.Group):
         portal_link,
         revoke_links,
         openapi,
+        contract,
         events,
         recover,
         backfill,

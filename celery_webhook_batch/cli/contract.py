@@ -1,0 +1,72 @@
+"""The command `celery webhooks contract`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from ..base.text import name_list, plural, printable
+from ..errors import WebhookBatchError
+from .common import project_celery_app, say
+
+
+class _CannotCheck(click.ClickException):
+    """The file or the settings are unusable. The exit status 1 is kept for a breaking change."""
+
+    exit_code = 2
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
+@click.command()
+@click.option(
+    "--check",
+    "path",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="List the changes since FILE that could break a receiver.",
+)
+def contract(path: Path | None) -> None:
+    """Print the schemas of the event types, or check them against a file.
+
+    Commit the output, and run the command with --check in CI. The exit status is then 1 if a change
+    could break a receiver or cannot be judged, and 2 if the file or the settings are unusable.
+    The command needs neither Redis nor a database.
+    """
+    from ..config.contract import document
+    from ..config.loading import load_settings
+    from ..runtime import conf
+
+    try:
+        catalogue = load_settings(conf.read(project_celery_app())).event_types
+    except WebhookBatchError as error:
+        raise _CannotCheck(str(error)) from None
+    if not catalogue:
+        raise _CannotCheck("This project has no catalogue. Set webhook_batch_event_types.")
+    current = document.contract_of(catalogue)
+    if path is None:
+        click.echo(document.render(current))
+        return
+
+    try:
+        recorded = document.parse(path.read_bytes())
+    except OSError as error:
+        raise _CannotCheck(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise _CannotCheck(
+            f"{path} {error}. It must hold the output of `celery webhooks contract`."
+        ) from None
+    if findings := document.check(recorded, current):
+        say(
+            *map(str, findings),
+            "",
+            f"{plural(len(findings), 'change')} since {path} could break a receiver.",
+            "To accept a change, write the file again with `celery webhooks contract`.",
+        )
+        sys.exit(1)
+    say(f"No change since {path} could break a receiver.")
+    if unchecked := sorted(name for name, schema in current.items() if schema is None):
+        say(f"These types have no schema, so only their names are checked: {name_list(unchecked)}.")
+    if document.render(recorded) != document.render(current):
+        say("The file is out of date. Write it again, so that additions are protected too.")

@@ -1,0 +1,6 @@
+"""The contract: a file of the catalogue's schemas, and a check for changes that break receivers.
+
+`document` writes and reads the file, with each schema as `spelling` rewrites it. To compare two
+schemas, `graph` numbers their parts, `shapes` lists what each part allows, and `comparison` finds
+the data that only the new schema allows. Nothing here needs Pydantic, Redis or a database.
+"""

@@ -1,0 +1,93 @@
+"""Writes and reads the contract file, and checks a catalogue against it."""
+
+import json
+from collections import Counter
+from typing import Any, NamedTuple, NoReturn
+
+from ..catalogue import Catalogue
+from .comparison import breaking_changes
+from .spelling import CannotJudge, respell, without_documentation
+
+#: The key that marks a contract file. Its value is the version of the file's format.
+_MARK = "webhook_contract"
+_VERSION = 1
+
+#: The schema of each event type, or `None` for a type that has no schema, by the type's name.
+Contract = dict[str, Any]
+
+
+class Finding(NamedTuple):
+    """A change that could break a receiver, or that cannot be judged."""
+
+    event_type: str
+    #: The field, such as `data.lines[].sku`. Empty if the finding is about the whole event type.
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, self))
+
+
+def contract_of(catalogue: Catalogue) -> Contract:
+    """Return the catalogue's schemas, without anything that is only documentation."""
+    return {entry.name: _recorded(entry.schema) for entry in catalogue.values()}
+
+
+def _recorded(schema: Any) -> Any:
+    try:
+        return None if schema is None else respell(schema)
+    except CannotJudge:  # The check passes such a schema for as long as it does not change.
+        return without_documentation(schema)
+
+
+def render(contract: Contract) -> str:
+    """Return the text of the contract file. It is ASCII, so no shell's encoding can garble it."""
+    return json.dumps({_MARK: _VERSION, "event_types": contract}, indent=2, sort_keys=True)
+
+
+def parse(content: bytes) -> Contract:
+    """Read a contract file, or raise a `ValueError` whose message follows the file's name."""
+    if not content.strip():
+        raise ValueError("is empty")
+    try:
+        document = json.loads(content, object_pairs_hook=_unique_keys, parse_constant=_refuse)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"is not valid JSON at line {error.lineno}, column {error.colno} ({error.msg})"
+        ) from None
+    except UnicodeDecodeError:
+        raise ValueError("is not complete text in UTF-8 or UTF-16") from None
+    except RecursionError:
+        raise ValueError("is nested too deeply") from None
+    if not isinstance(document, dict) or _MARK not in document:
+        raise ValueError(f'is not a contract file, since it lacks the key "{_MARK}"')
+    if document[_MARK] != _VERSION:
+        raise ValueError(
+            f"has the format {document[_MARK]!r}, and this version of the package reads {_VERSION}"
+        )
+    if not isinstance(contract := document.get("event_types"), dict) or not contract:
+        raise ValueError('has no event types under "event_types"')
+    return contract
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a JSON object, and refuse a repeated key, which a merge of two branches can leave."""
+    if len(members := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"has the key {key!r} twice in one object")
+    return members
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"is not valid JSON, since it has the value {constant}")
+
+
+def check(old: Contract, new: Contract) -> list[Finding]:
+    """Return the changes from the old contract to the new one that could break a receiver."""
+    findings: list[Finding] = []
+    for name in sorted(old):
+        if name in new:
+            findings += (Finding(name, *found) for found in breaking_changes(old[name], new[name]))
+        else:
+            findings.append(Finding(name, "", "the event type was removed or renamed"))
+    return findings

@@ -1,0 +1,102 @@
+"""Numbers the parts of several schemas, so that parts which say the same get the same number.
+
+The names of definitions, the order of a union, and whether a part is inline or behind a reference
+make no difference to a number. Recursive schemas are numbered by partition refinement, as the
+states of an automaton are when it is minimised.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from .spelling import DEFINITIONS, UNORDERED, CannotJudge, map_subschemas
+
+#: One schema's keywords, with a number in place of each subschema.
+Part = dict[str, Any]
+
+
+def number_parts(*schemas: Any) -> tuple[list[int], dict[int, Part]]:
+    """Return the number of each schema, and all parts by number. The schemas come from `respell`.
+
+    In a part, a local reference has become a member of `allOf`, and `false` is an empty `enum`.
+    """
+    parts: list[Part] = []
+    roots = [_flatten(schema, parts) for schema in schemas]
+    targets = [_skip_wrappers(index, parts) for index in range(len(parts))]
+    children: dict[int, list[int]] = {index: [] for index in targets}
+    parents: dict[int, set[int]] = {index: set() for index in children}
+    for index in children:
+        map_subschemas(parts[index], children[index].append)
+        for child in children[index]:
+            parents[targets[child]].add(index)
+
+    numbers = dict.fromkeys(children, 0)
+
+    def number_of(index: int) -> int:
+        return numbers[targets[index]]
+
+    # All parts start with one number. A group splits when its members turn out to differ, and then
+    # only the parents of the renumbered parts need another look.
+    groups, stale = [set(children)], set(children)
+    while stale:
+        splits: dict[int, dict[str, set[int]]] = {}
+        for index in sorted(stale):
+            text = json.dumps(_renumbered(parts[index], number_of), sort_keys=True)
+            splits.setdefault(numbers[index], {}).setdefault(text, set()).add(index)
+        stale = set()
+        for number, by_text in splits.items():
+            leaving = sorted(by_text.values(), key=len)
+            if sum(map(len, leaving)) == len(groups[number]):
+                leaving.pop()
+            for members in leaving:
+                groups[number] -= members
+                numbers.update(dict.fromkeys(members, len(groups)))
+                groups.append(members)
+                stale.update(*(parents[index] for index in members))
+    return list(map(number_of, roots)), {
+        number: _renumbered(parts[min(members)], number_of) for number, members in enumerate(groups)
+    }
+
+
+def _renumbered(part: Part, number_of: Callable[[int], int]) -> Part:
+    renumbered = map_subschemas(part, number_of)
+    for keyword in renumbered.keys() & UNORDERED:
+        renumbered[keyword].sort()
+    return renumbered
+
+
+def _flatten(root: Any, parts: list[Part]) -> int:
+    """Append a schema and all its subschemas to `parts`, and return the index of the schema."""
+    waiting: list[tuple[int, Any]] = []
+
+    def reserve(schema: Any) -> int:
+        waiting.append((len(parts), schema))
+        parts.append({})
+        return len(parts) - 1
+
+    definitions = root.get("$defs", {}) if isinstance(root, dict) else {}
+    references = {DEFINITIONS + name: reserve(schema) for name, schema in definitions.items()}
+    root_index = reserve(root)
+    while waiting:
+        index, schema = waiting.pop()
+        if isinstance(schema, bool):
+            schema = {} if schema else {"enum": []}
+        part = map_subschemas({key: schema[key] for key in schema.keys() - {"$defs"}}, reserve)
+        if part.get("$ref") in references:
+            part["allOf"] = [*part.get("allOf", ()), references[part.pop("$ref")]]
+        parts[index] = part
+    return root_index
+
+
+def _skip_wrappers(index: int, parts: list[Part]) -> int:
+    """Return the index of the part that is meant, past references and unions of one member."""
+    seen = set()
+    while len(parts[index]) == 1:
+        [(keyword, members)] = parts[index].items()
+        if keyword not in UNORDERED or len(members) != 1:
+            break
+        if index in seen:
+            raise CannotJudge("it has a reference that leads only to itself")
+        seen.add(index)
+        [index] = members
+    return index
