@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..base.text import plural, printable
+from ..config import catalogue
 from .common import (
     app_argument,
     duration,
@@ -31,6 +33,7 @@ from .tables import table
 if TYPE_CHECKING:
     from ..hub.core import DatabaseHub
     from ..hub.endpoints.record import EndpointRecord
+    from ..hub.store.endpoints import Subscription
 
 #: The fields whose values are given as JSON. Every other field takes its text as it is.
 _JSON_FIELDS = ("headers", "oauth2")
@@ -39,6 +42,12 @@ _INTERNAL_FIELDS = (
     *("id", "creation_digest", "host", "is_told_failing", "told_at", "set_aside_mailed_at"),
     *("challenges", "silent_since", "catches_up"),
 )
+#: The ways in which an endpoint can subscribe to a type, with the most specific first.
+_WAYS: dict[Subscription, str] = {
+    "name": "by name",
+    "pattern": "by a pattern",
+    "all": "to all types",
+}
 
 _fields_argument = click.argument("fields", nargs=-1, metavar="[FIELD=VALUE]...")
 _reveal_option = click.option(
@@ -76,6 +85,13 @@ def _parse_fields(pairs: tuple[str, ...]) -> dict[str, Any]:
                 f'{name} must be a JSON object, as {{"name": "value"}}.'
             ) from None
     return fields
+
+
+def _event_type(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    try:
+        return None if value is None else catalogue.clean_name(value)
+    except ValueError as error:
+        raise click.BadParameter(f"it {error}.") from None
 
 
 def _describe(
@@ -133,36 +149,72 @@ def endpoints() -> None:
 
 @endpoints.command("list")
 @click.option("--tenant", help="List only this tenant's endpoints.")
+@click.option(
+    "--event-type",
+    metavar="TYPE",
+    callback=_event_type,
+    help="List only the endpoints that subscribe to this type: first those that name it, then "
+    "those with a pattern that covers it, and then those that take all types.",
+)
 @limit_option(50)
 @json_option
-def list_(tenant: str | None, limit: int | None, as_json: bool) -> None:
+def list_(tenant: str | None, event_type: str | None, limit: int | None, as_json: bool) -> None:
     """List the endpoints in the database, oldest first."""
     with project_hub() as hub:
-        store = hub.store
-        records = (
-            store.endpoints(store.app_ids("all"))
-            if tenant is None
-            else store.endpoints_of(printable(tenant))
-        )
-        records.sort(key=lambda record: record.id or 0)
-        shown = _describe(hub, records[: row_limit(limit, 50, as_json)], reveal=False)
+        store, most = hub.store, row_limit(limit, 50, as_json)
+        subscriptions = store.subscriptions_to(event_type) if event_type else {}
+        if tenant is not None:
+            app_ids = [record.app_id for record in store.endpoints_of(printable(tenant))]
+        else:
+            app_ids = list(subscriptions) if event_type else store.app_ids_oldest_first()
+        if event_type:
+            _warn_unless_in_catalogue(hub, event_type)
+            app_ids = [
+                app_id for way in _WAYS for app_id in app_ids if subscriptions.get(app_id) == way
+            ]
+        records = {record.app_id: record for record in store.endpoints(app_ids[:most])}
+        chosen = [records[app_id] for app_id in app_ids[:most] if app_id in records]
+        shown = _describe(hub, chosen, reveal=False)
+    if event_type:
+        shown = [details | {"subscribed_by": subscriptions[details["app_id"]]} for details in shown]
     if as_json:
         print_json(shown)
         return
-    header = ("APP", "TENANT", "ADDRESS", "STATE", "FORMAT", "TYPES", "DESCRIPTION")
+    say(*_endpoint_table(shown) if shown else ["No stored endpoint was found."])
+    if len(shown) < len(app_ids):
+        say(f"And {len(app_ids) - len(shown):,} more; --limit 0 shows all.")
+    if event_type and app_ids:
+        counts = Counter(subscriptions[app_id] for app_id in app_ids)
+        totals = ", ".join(f"{counts[way]:,} {text}" for way, text in _WAYS.items())
+        say(f"Subscribed to {event_type}: {totals}.")
+
+
+def _warn_unless_in_catalogue(hub: DatabaseHub, event_type: str) -> None:
+    """Point out a likely typo. A type that left the catalogue can still have subscribers."""
+    try:
+        catalogue.refuse_unknown(event_type, hub.settings.event_types)
+    except ValueError as error:
+        click.echo(printable(f"Warning: a published type {error}."), err=True)
+
+
+def _endpoint_table(shown: list[dict[str, Any]]) -> list[str]:
+    """Return the lines that `endpoints list` prints for these endpoints."""
+    header = ["APP", "TENANT", "ADDRESS", "STATE", "FORMAT", "TYPES", "DESCRIPTION"]
     rows = [
-        (
+        [
             details["app_id"],
             "(all)" if details["all_tenants"] else details["tenant"],
             *(details[name] for name in ("origin", "state", "format")),
             ", ".join(details["event_types"]) or "all",
             details["description"],
-        )
+        ]
         for details in shown
     ]
-    say(*table(header, rows) if rows else ["No stored endpoint was found."])
-    if len(shown) < len(records):
-        say(f"And {len(records) - len(shown):,} more; --limit 0 shows all.")
+    if "subscribed_by" in shown[0]:
+        header.insert(-1, "SUBSCRIBED")
+        for row, details in zip(rows, shown, strict=True):
+            row.insert(-1, _WAYS[details["subscribed_by"]])
+    return table(header, rows)
 
 
 @endpoints.command()

@@ -169,3 +169,31 @@ class TestCommands:
         command("revoke-links", "t", "--json")
         revoked = [staff_service(site.runtime.hub, tenant).is_revoked(made) for tenant in "tu"]
         assert revoked == [True, False]
+
+
+class TestListingSubscribers:
+    def test_names_patterns_and_all_types_are_told_apart(self, site, command):
+        def listed(*options):
+            found = command("endpoints", "list", "--event-type", "Order.Sent", "--json", *options)
+            return [(details["description"], details["subscribed_by"]) for details in found]
+
+        subscriptions = {
+            "all": [],
+            "star": ["*"],
+            "pattern": ["*", "order.*"],
+            "other": ["order.paid", "order.sent.*"],
+            "named": ["order.*", "order.sent"],
+        }
+        for description, types in subscriptions.items():
+            tenant = "u" if description == "star" else "t"
+            fields = [f"event_types={json.dumps(types)}", f"description={description}"]
+            command("endpoints", "add", tenant, "poll", *fields)
+        expected = [("named", "name"), ("pattern", "pattern"), ("all", "all"), ("star", "all")]
+        assert listed() == expected
+        assert (listed("--tenant", "t"), listed("--limit", "2")) == (expected[:3], expected[:2])
+        printed = command("endpoints", "list", "--event-type", "order.sent", "--limit", "1")
+        assert "And 3 more" in printed
+        assert "order.sent: 1 by name, 1 by a pattern, 2 to all types." in printed
+        site.configure(event_types=["order.sent"]).app()
+        assert "the nearest is 'order.sent'" in command("endpoints", "list", "--event-type", "sent")
+        assert "must be a name" in command("endpoints", "list", "--event-type", "a.*", fails=True)

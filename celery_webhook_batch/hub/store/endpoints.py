@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from ...base.concealing import conceals_variables, masked
+from ...config import catalogue
 from ..endpoints.encryption import decrypted, encrypted, is_encrypted
 from ..endpoints.record import CREDENTIALS, FIELDS, EndpointRecord
 from ..records import Subscriber
@@ -30,6 +31,10 @@ Selection = Literal[
     "failing", "set_aside", "troubled", "drained",
 ]  # fmt: skip
 
+#: How an endpoint subscribes to an event type: by its name, by a pattern such as "order.*", or by
+#: taking all types.
+Subscription = Literal["name", "pattern", "all"]
+
 #: The condition that an endpoint gets all tenants' events, written as a range. SQLite uses no index
 #: for a bare boolean column, and PostgreSQL without statistics expects `= TRUE` to match half of
 #: all rows.
@@ -48,6 +53,14 @@ _SUBSCRIBER_COLUMNS = (
     "AND COALESCE(kind, '') <> 'poll'",
     "tenant",
 )
+
+
+def _subscription(patterns: list[str], event_type: str) -> Subscription:
+    """Return the most specific way in which patterns that match the event type do so."""
+    if event_type.casefold() in map(str.casefold, patterns):
+        return "name"
+    narrower = [pattern for pattern in patterns if pattern != "*"]
+    return "pattern" if narrower and catalogue.matches(narrower, event_type) else "all"
 
 
 class Endpoints:
@@ -104,6 +117,18 @@ class Endpoints:
             or owner == tenant  # MariaDB's comparison ignores case.
         ]
 
+    def subscriptions_to(self, event_type: str) -> dict[str, Subscription]:
+        """Return how each endpoint that subscribes to the type does so, by app id, oldest first.
+
+        Filters are ignored, and so is the endpoint's state, since a disabled one can be enabled.
+        """
+        rows = self.db.select(columns_of("endpoint", ("id", "app_id", "event_types")), _FROM)
+        return {
+            app_id: _subscription(patterns, event_type)
+            for _, app_id, patterns in sorted(rows, key=lambda row: row[0])
+            if catalogue.matches(patterns, event_type)
+        }
+
     def app_ids(self, selection: Selection) -> list[str]:
         """Return the app ids of the endpoints in a named group, such as "paused" or "failing"."""
         waiting, set_aside, not_sent = (
@@ -125,6 +150,9 @@ class Endpoints:
             "drained": _FAILING & Sql("gone_at IS NULL") & ~waiting,
         }[selection]
         return self.db.column(f"SELECT app_id {_FROM} WHERE :condition", condition=condition)
+
+    def app_ids_oldest_first(self) -> list[str]:
+        return self.db.column(f"SELECT app_id {_FROM} ORDER BY id")
 
     def outside_formats(self, names: Collection[str]) -> dict[str, str]:
         """Return the format of each enabled endpoint whose format is not in `names`, by app id."""

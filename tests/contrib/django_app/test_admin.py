@@ -340,3 +340,12 @@ def test_the_list_of_events_counts_each_events_delivery_states(make_endpoint):
     publish("a", 1, tenant="t")
     page = client_with().get("/admin/webhook_batch/webhookevent/").content.decode()
     assert ">1 not sent, 2 waiting<" in page
+
+
+def test_endpoints_can_be_filtered_by_a_type_that_they_subscribe_to(site, make_endpoint):
+    site.configure(event_types={"a.old": {"deprecated": "Use b."}, "b": ""}).app()
+    for name, types in {"named": ["a.old"], "starred": ["a.*"], "elsewhere": ["b"]}.items():
+        make_endpoint(description=name, event_types=types)
+    page = client_with().get(ENDPOINTS, {"event_type": "a.old"}).content.decode()
+    assert re.findall(r'class="field-types">([^<]*)', page) == ["a.old", "a.*"]
+    assert "a.old (deprecated)" in page

@@ -22,7 +22,7 @@ from ..models import SentBatch, WebhookEndpoint
 from ..service import Health, TenantWebhooks, health_of
 from . import endpoint_actions
 from .chart import recent_attempts
-from .filters import StateFilter, TenantFilter
+from .filters import StateFilter, SubscriptionFilter, TenantFilter
 from .forms import StaffEndpointForm
 
 
@@ -35,7 +35,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     form = StaffEndpointForm
     actions = endpoint_actions.LIST_ACTIONS
     list_display = ["address", "tenant", "state", "backlog", "why"]
-    list_filter = [StateFilter, TenantFilter]
+    list_filter = [StateFilter, TenantFilter, SubscriptionFilter]
     search_fields = ["tenant", "host", "description", "^app_id"]
     search_help_text = "A tenant, an address, a description or an app id."
     ordering = ["tenant", "pk"]
@@ -83,10 +83,15 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def old_secret(self, endpoint: WebhookEndpoint) -> str:
         return f"{endpoint.old_secrets_end:%Y-%m-%d %H:%M %Z}"
 
+    def get_list_display(self, request: HttpRequest) -> Any:
+        """Add a column that shows how each endpoint subscribes, if a type is the filter."""
+        return [*super().get_list_display(request), *["types"] * ("event_type" in request.GET)]
+
     def lookup_allowed(self, lookup: str, value: Any, request: Any = None) -> bool:
         # By default a URL can filter on any field, which would let someone guess a secret one
         # character at a time.
-        return lookup.partition("__")[0] in ("id", "pk", "app_id", "tenant", "enabled", "state")
+        allowed = ("id", "pk", "app_id", "tenant", "enabled", "state", "event_type")
+        return lookup.partition("__")[0] in allowed
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
         """Search endpoints. The term may also be a whole URL, or a label copied from the list."""

@@ -80,12 +80,32 @@ class StateFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if not (state := self.value()):
             return queryset
-        matching = staff_survey.app_ids_in_state(current_hub(), state)
-        others = set(current_hub().store.app_ids("all")) - matching
-        # Pass the shorter list: SQLite limits a query's parameters.
-        if len(others) < len(matching):
-            return queryset.exclude(app_id__in=others)
-        return queryset.filter(app_id__in=matching)
+        return _only_endpoints(queryset, staff_survey.app_ids_in_state(current_hub(), state))
+
+
+class SubscriptionFilter(admin.SimpleListFilter):
+    """Filters endpoints by a type of the catalogue to which they subscribe, in whatever way."""
+
+    title, parameter_name = "event type", "event_type"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [
+            (event_type.name, event_type.name + " (deprecated)" * bool(event_type.deprecated))
+            for event_type in (current_hub().settings.event_types or {}).values()
+        ]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if not (event_type := self.value()):
+            return queryset
+        return _only_endpoints(queryset, set(current_hub().store.subscriptions_to(event_type)))
+
+
+def _only_endpoints(queryset: QuerySet[Any], app_ids: set[str]) -> QuerySet[Any]:
+    others = set(current_hub().store.app_ids("all")) - app_ids
+    # Pass the shorter list: SQLite limits a query's parameters.
+    if len(others) < len(app_ids):
+        return queryset.exclude(app_id__in=others)
+    return queryset.filter(app_id__in=app_ids)
 
 
 class DeliveryStateFilter(admin.SimpleListFilter):
