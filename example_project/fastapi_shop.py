@@ -1,4 +1,4 @@
-"""The same shop in FastAPI, with an `AsyncSession`.
+"""The same shop in FastAPI, with an `AsyncSession` and typed events.
 
 uvicorn fastapi_shop:app
 celery -A fastapi_shop:celery_app worker --beat
@@ -8,11 +8,14 @@ celery -A fastapi_shop:celery_app webhooks portal-link acme
 import os
 from contextlib import asynccontextmanager
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Literal
 
 from celery import Celery
 from fastapi import FastAPI, Form, HTTPException
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse
+from pydantic import BaseModel, Field
+from shop.keys import API_KEYS, KEYS_PAGE
 from sqlalchemy import Numeric
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
@@ -25,18 +28,53 @@ URL = os.environ.get("WEBHOOK_URL", "http://127.0.0.1:9000")
 SECRET = os.environ.get("WEBHOOK_SECRET") or generate_secret()
 SHOP_URL = os.environ.get("SHOP_URL", "http://127.0.0.1:8000")
 PARTNERS = ("acme", "globex", "initech")
-#: Made up, and for development only.
-API_KEYS = {f"Bearer {name}-key": name for name in PARTNERS}
 DATABASE_FILE = os.environ.get("DATABASE_FILE", "fastapi_shop.sqlite3")
+
+
+class Payment(BaseModel):
+    method: Literal["card", "invoice"] = Field(description="How it is paid.", examples=["card"])
+    currency: str = Field(description="The ISO 4217 code of the currency.", examples=["EUR"])
+
+
+class OrderPlaced(BaseModel):
+    """A customer has placed an order."""
+
+    id: int = Field(description="The order's number.", examples=[1042])
+    total: Decimal = Field(description="The amount to pay, with tax.", examples=["19.90"])
+    payment: Payment = Field(description="The payment for the order.")
+    gift_message: str | None = Field(
+        default=None,
+        serialization_alias="giftMessage",
+        description="The text for the gift card, or null if the order is not a gift.",
+        examples=["Happy birthday!"],
+    )
+
+
+class OrderShipped(BaseModel):
+    """An order has left the warehouse."""
+
+    id: int = Field(description="The order's number.", examples=[1042])
+
 
 celery_app = Celery("fastapi_shop", broker=os.environ.get("REDIS_URL", "redis://localhost:6379/0"))
 celery_app.conf.update(
     imports=["celery_webhook_batch"],
     webhook_batch_database=f"sqlite:///{DATABASE_FILE}",  # Workers need no async driver.
+    webhook_batch_event_types={
+        "order.placed": OrderPlaced,
+        "order.shipped": OrderShipped,
+        "order.sent": {
+            "description": "An order has left the warehouse.",
+            "example": {"order": 1042},
+            "deprecated": "Subscribe to order.shipped instead.",
+        },
+    },
     webhook_batch_product_name="The Shop",
     webhook_batch_portal_url=f"{SHOP_URL}/webhooks/",
     webhook_batch_api_url=f"{SHOP_URL}/api/",
     webhook_batch_api_tenant=f"{__name__}.api_tenant",
+    webhook_batch_api_auth="Authorization: Bearer",
+    webhook_batch_api_keys_url=f"{SHOP_URL}/keys",
     webhook_batch_portal_frame_ancestors=os.environ.get("FRAME_ANCESTORS"),
     webhook_batch_secret_key=os.environ.get("SECRET_KEY", "for development only"),
     webhook_batch_ca_bundle=os.environ.get("WEBHOOK_CA_BUNDLE"),
@@ -87,6 +125,11 @@ app.include_router(portal, prefix="/webhooks")
 app.include_router(api, prefix="/api")
 
 
+@app.get("/keys", response_class=HTMLResponse)
+def keys():
+    return KEYS_PAGE
+
+
 @app.post("/orders", status_code=201)
 async def place_order(partner: Annotated[str, Form()], total: Annotated[Decimal, Form()]):
     if partner not in PARTNERS:
@@ -95,7 +138,19 @@ async def place_order(partner: Annotated[str, Form()], total: Annotated[Decimal,
         order = Order(partner=partner, total=total)
         session.add(order)
         await session.flush()
-        await apublish(session, "order.placed", {"id": order.id, "total": total}, tenant=partner)
+        payment = Payment(method="card", currency="EUR")
+        event = OrderPlaced(id=order.id, total=total, payment=payment)
+        await apublish(session, event, tenant=partner)
         if total > 1000:
             raise HTTPException(402, "card declined")  # The webhook goes with the order.
     return {"id": order.id}
+
+
+@app.post("/orders/{order_id}/ship", status_code=204)
+async def ship_order(order_id: int):
+    async with Session.begin() as session:
+        if not 0 < order_id < 2**63 or not (order := await session.get(Order, order_id)):
+            raise HTTPException(404, "no such order")
+        await apublish(session, OrderShipped(id=order.id), tenant=order.partner)
+        # The deprecated type is published until no endpoint depends on it.
+        await apublish(session, "order.sent", {"order": order.id}, tenant=order.partner)

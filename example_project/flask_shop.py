@@ -12,6 +12,7 @@ from decimal import Decimal, InvalidOperation
 from celery import Celery, Task
 from flask import Flask, request
 from flask_sqlalchemy import SQLAlchemy
+from shop.keys import API_KEYS, KEYS_PAGE
 
 from celery_webhook_batch import generate_secret
 from celery_webhook_batch.contrib.flask import api, portal
@@ -26,8 +27,6 @@ db = SQLAlchemy(app)
 add_tables(db.metadata)
 SHOP_URL = os.environ.get("SHOP_URL", "http://127.0.0.1:5000")
 PARTNERS = ("acme", "globex", "initech")
-#: Made up, and for development only.
-API_KEYS = {f"Bearer {name}-key": name for name in PARTNERS}
 
 
 class Order(db.Model):
@@ -54,6 +53,8 @@ celery_app.conf.update(
     webhook_batch_portal_url=f"{SHOP_URL}/webhooks/",
     webhook_batch_api_url=f"{SHOP_URL}/api/",
     webhook_batch_api_tenant=f"{__name__}.api_tenant",
+    webhook_batch_api_auth="Authorization: Bearer",
+    webhook_batch_api_keys_url=f"{SHOP_URL}/keys",
     webhook_batch_portal_frame_ancestors=os.environ.get("FRAME_ANCESTORS"),
     webhook_batch_secret_key=os.environ.get("SECRET_KEY", "for development only"),
     webhook_batch_ca_bundle=os.environ.get("WEBHOOK_CA_BUNDLE"),
@@ -75,6 +76,11 @@ def init_db():
         TenantWebhooks(name, staff=True).create(
             idempotency_key="first", url=f"{url}/{name}", secret=secret
         )
+
+
+@app.get("/keys")
+def keys():
+    return KEYS_PAGE
 
 
 @app.post("/orders")

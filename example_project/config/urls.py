@@ -4,6 +4,7 @@ from shop import views
 
 urlpatterns = [
     path("orders", views.place_order),
+    path("keys", views.keys),
     path("admin/", admin.site.urls),
     path("webhooks/", include("celery_webhook_batch.contrib.django.portal.urls")),
     path("api/", include("celery_webhook_batch.contrib.django.api.urls")),

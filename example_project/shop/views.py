@@ -1,19 +1,22 @@
 from django.db import transaction
 from django.forms import modelform_factory
-from django.http import JsonResponse
+from django.http import HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
+from .keys import API_KEYS, KEYS_PAGE
 from .models import Order
 
 OrderForm = modelform_factory(Order, fields=["partner", "total"])
 CARD_LIMIT = 1000
-#: Made up, and for development only.
-API_KEYS = {f"Bearer {name}-key": name for name in ("acme", "globex", "initech")}
 
 
 def api_tenant(request):
     return API_KEYS.get(request.headers.get("Authorization"))
+
+
+def keys(request):
+    return HttpResponse(KEYS_PAGE)
 
 
 class CardDeclined(Exception):
