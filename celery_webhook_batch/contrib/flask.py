@@ -82,22 +82,31 @@ def _read_body(max_bytes: int) -> bytes | None:
 def _answer_unknown_paths(state: BlueprintSetupState) -> None:
     """Replace Flask's HTML 404 page with the API's JSON error for paths under the API's prefix.
 
-    This uses an `after_request` hook, because a catch-all route would hide the application's routes
-    under the same prefix.
+    The prefix itself gets the API's index. This uses an `after_request` hook, because a catch-all
+    route would hide the application's routes under the same prefix.
     """
     prefix = (state.url_prefix or "").rstrip("/")
-    rules = [Rule(f"{prefix}/"), Rule(f"{prefix}/<path:rest>")]
-    under_the_api = Map(rules, converters=state.app.url_map.converters).bind("")
+    at_the_api, under_the_api = (
+        Map([Rule(rule)], converters=state.app.url_map.converters).bind("")
+        for rule in (f"{prefix}/", f"{prefix}/<path:rest>")
+    )
 
     @state.app.after_request
-    def as_problem(response: flask.Response) -> flask.Response:
+    def as_json(response: flask.Response) -> flask.Response:
         is_unknown = isinstance(flask.request.routing_exception, NotFound)
         is_a_page = (response.status_code, response.mimetype) == (404, "text/html")
-        if is_unknown and is_a_page and under_the_api.test(flask.request.path):
-            problem = api_routes.not_found()
-            response.set_data(problem.body)
-            response.headers.remove("Content-Encoding")  # The page may have been compressed.
-            response.headers.update(problem.headers)
+        if not (is_unknown and is_a_page):
+            return response
+        if at_the_api.test(flask.request.path):
+            answer = api_routes.serve(project(), api_routes.OTHER, _to_web_request({"rest": ""}))
+        elif under_the_api.test(flask.request.path):
+            answer = api_routes.not_found()
+        else:
+            return response
+        response.status_code = answer.status
+        response.set_data(answer.body)
+        response.headers.remove("Content-Encoding")  # The page may have been compressed.
+        response.headers.update(answer.headers)
         return response
 
 

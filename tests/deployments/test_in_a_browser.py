@@ -16,6 +16,7 @@ from harness.processes import wait_until
 from harness.shop import Shop
 from harness.system import require
 from tests.web import serving
+from tests.web.reading import run_first_call
 
 pytestmark = pytest.mark.slow
 
@@ -142,6 +143,19 @@ def test_a_customer_finds_and_mends_a_failing_endpoint(shop):
     receiver.wait_for(15, "/acme")
     press("Event types", "link")
     look_at(shop, "event-types")
+    page.get_by_role("link", name="API", exact=True).click()
+    page.locator("#call-create_endpoint summary").click()
+    expect(page.locator("#call-create_endpoint")).to_contain_text("event_types")
+    look_at(shop, "api")
+    with page.expect_download() as download:
+        press("Download the OpenAPI document", "link")
+    document = json.loads(download.value.path().read_text())
+    assert document["servers"] == [{"url": f"{shop.running.url}/api"}]
+    with page.expect_popup() as popup:
+        press("Get an API key", "link")
+    expect(popup.value.locator("body")).to_contain_text("made up, and for development only")
+    key = popup.value.locator("li", has_text="acme").locator("code").inner_text()
+    assert len(run_first_call(page.inner_text("#first-call"), API_KEY=key)["data"]) == 3
     assert complaints == []
     page.reload()
     page.keyboard.press("Tab")

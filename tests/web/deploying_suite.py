@@ -187,7 +187,7 @@ class TestClientsHabits:
             assert fields_named(api.post("hooks", json=hook | {name: {}})) == (422, [name])
 
     def test_an_unknown_path_is_a_problem_in_json(self, portal, api):
-        for path in ("", "nothing", "endpoints/a/nothing", "events/a/b/c/", "nothing/"):
+        for path in ("nothing", "endpoints/a/nothing", "events/a/b/c/", "nothing/"):
             for method in ("GET", "POST"):
                 assert fields_named(api.request(method, path)) == (404, []), path
         assert "problem" not in portal.browser().get("/apiary").headers["Content-Type"]

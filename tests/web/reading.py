@@ -1,6 +1,9 @@
 """Reads a page as a browser would."""
 
+import json
+import os
 import re
+import subprocess
 from html import unescape
 from html.parser import HTMLParser
 
@@ -13,6 +16,12 @@ def path_of(page, *values):
 
 def text_of(page):
     return " ".join(unescape(re.sub(r"<[^>]*>", "", page.partition("<body>")[2])).split())
+
+
+def run_first_call(command, **variables):
+    """Run the command from the portal's API page in a shell, and return the JSON that it prints."""
+    env = {"PATH": os.environ["PATH"], **variables}
+    return json.loads(subprocess.check_output(["sh", "-c", command], env=env, timeout=60))
 
 
 def fields_of(page):

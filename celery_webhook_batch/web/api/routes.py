@@ -7,7 +7,7 @@ import json
 import logging
 import re
 from dataclasses import replace
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 from ...base.concealing import conceals_variables
 from ...errors import WebhookBatchError
@@ -15,6 +15,7 @@ from ..error_reports import conceal_body
 from ..http_messages import Project, WebRequest, WebResponse, is_nobody
 from . import authentication, openapi, poll_call, problems, request_parser
 from .calls import ApiCall
+from .index import index
 from .operation_table import OPERATIONS
 from .problems import Problem
 
@@ -43,6 +44,8 @@ def serve(project: Project, name: str, request: WebRequest) -> WebResponse:
     conceal_body()
     request = replace(request, path=request.path.removesuffix("/"))
     if name == OTHER:
+        if not request.arguments["rest"]:
+            return _serve_index(project, request)
         if not (route := find(request.arguments["rest"])):
             return not_found()
         name, request = route[0], replace(request, arguments=route[1])
@@ -57,6 +60,22 @@ def serve(project: Project, name: str, request: WebRequest) -> WebResponse:
             text = "There is a problem on our side. Please try again in a while."
             customer_problem = Problem(503, text, headers={"Retry-After": "30"})
         response = customer_problem.response()
+    response.headers |= _HEADERS
+    return response
+
+
+def _serve_index(project: Project, request: WebRequest) -> WebResponse:
+    """Answer at the API's own address. The request's path has no final slash.
+
+    The address is not in `PATHS`, so that a route which the application has there comes first.
+    """
+    if request.method in ("GET", "HEAD"):
+        settings = project.hub.settings
+        response = index(settings, settings.api_url or f"{quote(request.path)}/")
+    elif request.method == "OPTIONS":
+        response = WebResponse(204, headers={"Allow": "GET"})
+    else:
+        response = Problem(405, "This address takes GET.", headers={"Allow": "GET"}).response()
     response.headers |= _HEADERS
     return response
 

@@ -19,7 +19,16 @@ from ..form_fields import as_json
 from ..http_messages import WebResponse
 from . import charts, diagnosis, past_events
 from .visit import Visit
-from .wording import address_of, badge_of, capitalised, counts_of, event_rows, meaning_of, names_of
+from .wording import (
+    address_of,
+    anchor_of,
+    badge_of,
+    capitalised,
+    counts_of,
+    event_rows,
+    meaning_of,
+    names_of,
+)
 
 #: Events are "left behind" if they were set aside, or not sent because the endpoint was disabled.
 #: The buttons of these actions are shown beside such events, not with the other buttons.
@@ -98,6 +107,11 @@ def detail(visit: Visit, app_id: str, *, secret: str = "") -> WebResponse:
     gets_requests = not (endpoint.polls or endpoint.is_unverified)
     latest = service.events(endpoint=app_id, limit=5, length=excerpts.MAX_CHARACTERS_READ)
     unmatched = diagnosis.unmatched_notes(visit, [endpoint]).get(app_id)
+    subscribed = [
+        event_type
+        for event_type in (visit.settings.event_types or {}).values()
+        if catalogue.matches(endpoint.event_types, event_type.name)
+    ]
     pages = ("endpoint", "edit", "delete", "secret", "test", "recover", "skip")
     return visit.render(
         "endpoint",
@@ -124,10 +138,15 @@ def detail(visit: Visit, app_id: str, *, secret: str = "") -> WebResponse:
         gets_requests=gets_requests,
         may_test=may_send and gets_requests,
         challenge_url=_is_challenged(visit, endpoint) and f"{visit.url('verifying')}#challenge",
-        test_types=[
-            event_type.name
-            for event_type in (visit.settings.event_types or {}).values()
-            if catalogue.matches(endpoint.event_types, event_type.name)
+        test_types=[event_type.name for event_type in subscribed if not event_type.lacks_example],
+        deprecated_types=[
+            {
+                "name": event_type.name,
+                "advice": event_type.deprecated,
+                "url": f"{visit.url('catalogue')}#{anchor_of(event_type)}",
+            }
+            for event_type in subscribed
+            if event_type.deprecated
         ],
         jobs=past_events.progress_context(visit, app_id),
         activity=visit.settings.history and gets_requests and charts.activity_charts(visit, app_id),

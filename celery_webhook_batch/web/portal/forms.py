@@ -23,12 +23,13 @@ from wtforms.validators import InputRequired, Optional, ValidationError
 from wtforms.widgets import CheckboxInput
 
 from ...base.language import current_language, tr, tr_later
+from ...config.catalogue import EventType
 from ...config.settings import Settings
 from ...hub.endpoints.formats import format_choices, guide
 from ...hub.endpoints.record import EndpointRecord
 from .. import form_fields
 from .visit import MultiDict
-from .wording import STATES
+from .wording import STATES, paragraphs_of
 
 
 def _build_form(
@@ -85,9 +86,7 @@ def endpoint_form(
         elif name == "event_types" and settings.event_types:
             texts[name] = list(stored.event_types if stored else ())
             choices = {pattern: pattern for pattern in texts[name]} | {
-                event_type.name: f"{event_type.name}: {tr(event_type.description)}"
-                if event_type.description
-                else event_type.name
+                event_type.name: _type_label(event_type)
                 for event_type in settings.event_types.values()
             }
             kind = SelectMultipleField
@@ -102,6 +101,14 @@ def endpoint_form(
     hidden = {"idempotency_key": uuid.uuid4().hex, "shown": form_fields.fingerprints(texts)}
     fields |= {name: HiddenField() for name in hidden}
     return _build_form(fields, values, texts | hidden), texts
+
+
+def _type_label(event_type: EventType) -> str:
+    """Return the label of a type's checkbox: its name, its summary and any deprecation."""
+    name, texts = event_type.name, paragraphs_of(event_type)[:1]
+    if event_type.deprecated:
+        name, texts = tr("{name} (deprecated)", name=name), [*texts, tr(event_type.deprecated)]
+    return f"{name}: {' '.join(texts)}" if texts else name
 
 
 def period_form(values: MultiDict | None, since: datetime, now: datetime) -> Form:

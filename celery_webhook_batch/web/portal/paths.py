@@ -11,6 +11,9 @@ PATHS = {
     "stylesheet": "portal.css",
     "catalogue": "event-types/",
     "verifying": "verifying/",
+    # Not "api/", which is where the API itself may be if the portal is at the site's root.
+    "api": "api-reference/",
+    "openapi": "api-reference/openapi.json",
     "add": "endpoints/new/",
     "endpoint": "endpoints/{app_id}/",
     "edit": "endpoints/{app_id}/edit/",

@@ -3,8 +3,9 @@
 from ...base.language import tr
 from ...hub.endpoints.formats import guides
 from ..http_messages import WebResponse
+from .field_tables import field_tables
 from .visit import PageRequest, Visit
-from .wording import names_of, pretty
+from .wording import anchor_of, names_of, paragraphs_of, pretty
 
 
 def stylesheet(page_request: PageRequest) -> WebResponse:
@@ -22,6 +23,10 @@ def catalogue(visit: Visit) -> WebResponse:
         {
             "name": event_type.name,
             "description": tr(event_type.description),
+            "anchor": anchor_of(event_type),
+            "paragraphs": paragraphs_of(event_type),
+            "deprecated": event_type.deprecated,
+            "tables": field_tables(event_type.schema),
             "example": pretty(event_type.example),
             "schema": pretty(event_type.schema),
         }

@@ -18,6 +18,7 @@ from ..error_reports import conceal_body
 from ..http_messages import Project, WebRequest, WebResponse
 from . import (
     access,
+    api_page,
     edit_page,
     endpoint_actions,
     endpoint_pages,
@@ -53,6 +54,8 @@ _PAGES = {
     "stylesheet": _Page(reference_pages.stylesheet, "anyone"),
     "catalogue": _Page(reference_pages.catalogue, "readers"),
     "verifying": _Page(reference_pages.verifying, "readers"),
+    "api": _Page(api_page.reference, "readers"),
+    "openapi": _Page(api_page.download, "readers"),
     "add": _Page(edit_page.edit, "writers", _GET_AND_POST),
     "endpoint": _Page(endpoint_pages.detail, "readers"),
     "edit": _Page(edit_page.edit, "writers", _GET_AND_POST),

@@ -95,7 +95,8 @@ class PageRequest:
     def render(self, template: str, status: int = 200, **context: Any) -> WebResponse:
         common = {
             "urls": {name: self.url(name) for name in _SECTIONS}
-            | {"stylesheet": self.url("stylesheet", account=None)},
+            | {"stylesheet": self.url("stylesheet", account=None)}
+            | {"api": self.url("api") if self.settings.api_url else ""},
             "tenant_mark": self.tenant_mark,
             "language": current_language().tag,
             "direction": locale_of(current_language().tag).text_direction,

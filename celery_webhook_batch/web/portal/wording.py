@@ -1,6 +1,7 @@
 """The names, badges, counts and rows with which several pages show endpoints and events."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -9,6 +10,7 @@ from typing import Any
 from ...base.language import number, tr, tr_count, tr_later
 from ...base.text import milliseconds, sentences
 from ...buffer.inspection import Attempt
+from ...config.catalogue import EventType
 from ...config.settings import Settings
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.history.attempt_errors import answer_for_customers
@@ -64,6 +66,17 @@ def pretty(value: object) -> str:
     text = "" if value is None else json.dumps(value, indent=2, ensure_ascii=False)
     # JSON can hold an unpaired surrogate, which UTF-8 cannot encode.
     return text.encode(errors="backslashreplace").decode()
+
+
+def paragraphs_of(event_type: EventType) -> list[str]:
+    """Return the paragraphs of a type's translated description, which may be a long docstring."""
+    paragraphs = re.split(r"\n\s*\n", tr(event_type.description))
+    return [" ".join(paragraph.split()) for paragraph in paragraphs if paragraph.strip()]
+
+
+def anchor_of(event_type: EventType) -> str:
+    """Return the id of the type's section on the page of event types."""
+    return f"type-{event_type.name}"
 
 
 def capitalised(text: str) -> str:

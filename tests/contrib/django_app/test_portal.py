@@ -155,7 +155,7 @@ def test_the_projects_later_urls_under_the_apis_prefix_stay_its_own(prefix):
             path(prefix, include(([path("api/", include(api))], "nested"))),
             *(
                 path(route, lambda request, **_: JsonResponse({"own": True}))
-                for route in ("api/orders/", "api/events/", f"{prefix}api/carts/")
+                for route in ("api/orders/", "api/events/", "api/", f"{prefix}api/carts/")
             ),
         ]
 
@@ -164,6 +164,7 @@ def test_the_projects_later_urls_under_the_apis_prefix_stay_its_own(prefix):
     with override_settings(ROOT_URLCONF=Urls, MIDDLEWARE=middleware):
         for project_path in ("/api/orders/", "/api/orders", "/api/events/", f"{nested}/carts/"):
             assert Client().get(project_path, follow=True).json() == {"own": True}
+        assert Client().get("/api/").json() == {"own": True}
         if prefix == "v2/":  # Under a variable prefix, unknown paths are left to Django.
             api_paths = ["/api/events", "/api/endpoints/", "/api/x", f"{nested}/x"]
             assert [Client().get(api_path).json()["status"] for api_path in api_paths] == [

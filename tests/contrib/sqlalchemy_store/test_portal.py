@@ -149,13 +149,13 @@ def test_the_projects_later_routes_under_the_apis_prefix_stay_its_own(site, monk
     def project_view(shop: str):
         return {"own": shop}
 
-    for path in ("orders/", "events/"):
+    for path in ("orders/", "events/", ""):
         app.get(f"/<shop>/api/{path}" if framework == "flask" else f"/{{shop}}/api/{path}")(
             project_view
         )
     with running as address:
         browser = Portal(site, address).browser()
-        for path in ("orders/", "orders", "events/"):
+        for path in ("orders/", "orders", "events/", ""):
             assert browser.get(f"/a/api/{path}").json() == {"own": "a"}
         assert browser.post("/a/api/orders/").status_code == 405
         problems = [browser.get(f"/a/api/{path}").json() for path in ("events", "endpoints/", "x")]
