@@ -93,6 +93,18 @@ class CustomerMoved:
     event: Event
 
 
+class Leaf(BaseModel):
+    op: Literal["leaf"]
+
+
+class Both(BaseModel):
+    op: Literal["both"]
+    parts: list["Rule"]
+
+
+Rule = TypeAliasType("Rule", Annotated[Leaf | Both, Field(discriminator="op")])
+
+
 class Oddities(BaseModel):
     page: Page[Address]
     anything: Json
@@ -105,6 +117,9 @@ class Oddities(BaseModel):
     limit: Literal["none"] | int
     raw: bytes
     untyped: list
+    rule: Rule
+    sign: Literal["+", "1st", "a b"]
+    step: Literal[-1, 0, 1] | None
     nested: Annotated[
         Annotated[Card | Transfer, Field(discriminator="method")] | Cash,
         Field(discriminator="method"),
@@ -125,6 +140,9 @@ DRAFT_7 = {
         "score": {"$ref": "#score"},
         "place": {"type": "array", "items": [{"type": "number"}], "additionalItems": False},
         "extra": True,
+        "pinned": {"const": True},
+        "votes": {"type": ["array", "null"], "items": {"properties": {"by": {"type": "string"}}}},
+        "link": {"type": ["object", "string"], "properties": {"to": {"enum": ["a", "b"]}}},
         "origin": {"oneOf": [{"$ref": "another.json"}, {"type": "null"}]},
         "$ref": {"type": "string"},
         "edit": {"type": ["object", "null"], "properties": {"by": {"type": "string"}}},
@@ -171,6 +189,9 @@ CATALOGUE = {
             "limit": 3,
             "raw": "abc",
             "untyped": [1],
+            "rule": {"op": "both", "parts": [{"op": "leaf"}]},
+            "sign": "+",
+            "step": -1,
             "nested": {"method": "cash", "versioned": {"version": 2}},
         },
     },

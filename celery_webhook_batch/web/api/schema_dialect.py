@@ -39,11 +39,16 @@ def rewritten(schema: Schema, *, is_alternative: bool) -> Schema:
         del result["format"]
     if "array" in _types(result) and "prefixItems" not in result:
         result.setdefault("items", {})
+    if result.get("items") is False and isinstance(result.get("prefixItems"), list):
+        del result["items"]  # Hey API would add a member to the tuple.
+        result.setdefault("maxItems", len(result["prefixItems"]))
     if is_alternative and "const" in result:
         # openapi-python-client gives up on a union at the first constant that does not match.
         result["enum"] = [result.pop("const")]
     elif "const" in result:
         result.pop("enum", None)
+        if not isinstance(result["const"], list | dict):
+            result.setdefault("type", _JSON_TYPES[type(result["const"])])
     if "anyOf" in result or "oneOf" in result:
         return result
     if isinstance(result.get("enum"), list) and result["enum"]:
