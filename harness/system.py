@@ -11,6 +11,7 @@ PROGRAMS = {
     "chromium": (["chromium", "chromium-browser"], {"": "chromium"}),
     "curl": (["curl"], {"": "curl"}),
     "mariadb": (["mariadbd", "/usr/sbin/mariadbd"], {"brew": "mariadb", "": "mariadb-server"}),
+    "npm": (["npm"], {"brew": "node", "": "nodejs npm"}),
     "pgbouncer": (["pgbouncer", "/usr/sbin/pgbouncer"], {"": "pgbouncer"}),
     "postgresql": (["/usr/lib/postgresql/*/bin/initdb", "initdb"], {"": "postgresql"}),
     "redis": (["redis-server", "valkey-server"], {"apt-get": "redis-server", "": "redis"}),
