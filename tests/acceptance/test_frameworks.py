@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import psutil
 import pytest
 
@@ -49,6 +50,13 @@ def test_the_shops_under_gunicorn_and_uvicorn(tmp_path, redis, receiver, framewo
             assert sorted(one["id"] for one in events) == sorted(pk for _, pk in orders[n::3])
             assert {one["total"] for one in events} == {"19.90"}
         wait_until(lambda: "celery_webhook_batch.recover" in shop.worker.output())
+        if framework == "fastapi":
+            order_id = orders[0][1]
+            httpx.post(f"{shop.url}/orders/{order_id}/ship", trust_env=False).raise_for_status()
+            shipped = {
+                event["type"]: event["data"] for event in receiver.wait_for(12, "/acme")[10:]
+            }
+            assert shipped == {"order.shipped": {"id": order_id}, "order.sent": {"order": order_id}}
 
 
 def test_the_shops_own_tests_pass_without_redis(tmp_path):
