@@ -16,7 +16,7 @@ _MOST_SHAPES, _MOST_STEPS, _MAX_DEPTH = 50, 10_000, 30
 
 
 class Shape(NamedTuple):
-    """One form that a value can have. The value must fit all the schemas in `parts`."""
+    """A form that a value can have. Such a value must fit all the schemas in `parts`."""
 
     #: The outermost schema comes first.
     parts: tuple[Mapping[str, Any], ...]
