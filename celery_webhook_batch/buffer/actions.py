@@ -19,6 +19,7 @@ _ACTIONS = {
     "split": (_UNBLOCK, {"request": "split"}),
     "replay": (script("replay", repeatable=False), {}),
     "resend": (script("resend", repeatable=False), {}),
+    "empty_window": (script("empty_window"), {}),
     "purge": (script("purge", repeatable=False), {}),
 }
 #: Why an action does not apply, keyed by the tag of the script's reply.

@@ -287,6 +287,18 @@ class TestBackfill:
         assert project.arrived() == ["wanted", "new"]
         assert progress(project.hub, job) == (1, 0, 0)
 
+    def test_it_goes_ahead_of_the_newer_events_that_redis_holds(self, project, receiver):
+        project.add_endpoint(event_types=["b"])
+        project.publish(0, 1)
+        app_id = project.add_endpoint(max_events=1)
+        receiver.fail(503, times=1)
+        project.publish("being retried", 2, 3)
+        flush_app(app_id)
+        project.customer().backfill(app_id, LONG_AGO)
+        operations.retry(app_id)
+        project.deliver_until_arrived(5)
+        assert project.arrived() == ["being retried", 0, 1, 2, 3]
+
     @pytest.mark.parametrize("threat", ["deletion", "pruning"])
     def test_the_events_ahead_of_it_are_kept(self, project, threat):
         old = project.add_endpoint(enabled=False)

@@ -3,12 +3,14 @@
 Each call counts the job's events, does the first page, and leaves the other pages to workers.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
 from ...base.language import tr
 from ...errors import ConfigurationError, WrongState
+from ...runtime import actions
 from ..context import HubContext
 from ..endpoints.changes import lock_endpoint, require_enabled
 from ..endpoints.record import EndpointRecord
@@ -27,7 +29,7 @@ def send_period(
     """Start a job that sends a period's events to an enabled endpoint. No pause is ended."""
     with hub.store.long_work(), hub.store.atomic():
         endpoint = require_enabled(lock_endpoint(hub, app_id))
-        return _start(hub, _new_job(hub, endpoint, kind, period, everything), endpoint)
+        return _start_sending(hub, _new_job(hub, endpoint, kind, period, everything), endpoint)
 
 
 def count_period(
@@ -43,7 +45,7 @@ def catch_up(hub: HubContext, endpoint: EndpointRecord) -> Job:
 
     Call this in the transaction that has locked the endpoint's row and set its `catches_up`.
     """
-    return _start(hub, _new_job(hub, endpoint, "catch_up"), endpoint)
+    return _start_sending(hub, _new_job(hub, endpoint, "catch_up"), endpoint)
 
 
 def queue_late_commits(hub: HubContext, app_id: str) -> bool:
@@ -107,6 +109,20 @@ def _new_job(
     job = Job(endpoint.app_id, kind, since, until, now, everything, endpoint.tenant)
     first, last = hub.store.job_range(job, endpoint.tenant_of_events) or (1, 0)
     return replace(job, first_position=first, position=first - 1, last=last)
+
+
+def _start_sending(hub: HubContext, job: Job, endpoint: EndpointRecord) -> Job:
+    """Start a job that sends past events, ahead of the newer events that Redis already holds."""
+
+    def empty_window() -> None:
+        # If Redis is down, only the order suffers: the events that it holds go first.
+        with suppress(*hub.failures):
+            actions.act(hub.runtime, "empty_window", job.app_id)
+
+    started = _start(hub, job, endpoint)
+    if started.id and not (endpoint.polls or hub.is_captured):
+        hub.store.after_commit(empty_window)
+    return started
 
 
 def _start(hub: HubContext, job: Job, endpoint: EndpointRecord, *, is_shown: bool = True) -> Job:
