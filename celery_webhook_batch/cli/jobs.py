@@ -85,7 +85,7 @@ def dismiss_all(app_id: str, waiting: bool, force: bool, as_json: bool) -> None:
     APP is the app id of an endpoint in the database. The events stay in the history, but can then
     be sent only one by one. The command asks first, unless you give --force.
     """
-    from ..web.actions import describe_dismissible
+    from ..web.outcomes import describe_dismissible
 
     def start(service: TenantWebhooks, stored_id: str) -> Job:
         if not force:
@@ -99,7 +99,7 @@ def dismiss_all(app_id: str, waiting: bool, force: bool, as_json: bool) -> None:
 
 def _start(app_id: str, start: Callable[[TenantWebhooks, str], Job], as_json: bool) -> None:
     """Start a job for the endpoint that the user named, and print how many events it is for."""
-    from ..web.actions import describe_hold
+    from ..web.outcomes import describe_hold
 
     with project_hub() as hub:
         service, stored_id = staff_service(hub, app_id)

@@ -6,11 +6,11 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import operations
 from ..base.language import number, tr, tr_count, tr_later
-from ..base.text import milliseconds, plural, sentences
+from ..base.text import plural, sentences
 from ..config.settings import Settings
 from ..errors import WrongState
 from ..hub.context import HubContext
@@ -19,10 +19,8 @@ from ..hub.endpoints.changes import require_enabled
 from ..hub.endpoints.formats import guide
 from ..hub.endpoints.record import EndpointFacts
 from ..hub.records import Count, digest
-from ..hub.status.health import Health, count_text, is_held_by_staff
-from ..hub.tenants.service import TenantWebhooks
-
-Service = TenantWebhooks[Any, Any, Any, Any]
+from ..hub.status.health import Health, is_held_by_staff
+from .outcomes import Service, describe_dismissible, describe_hold, describe_queued, describe_skip
 
 _DAY = 86400
 DONE_ALREADY = tr_later(
@@ -67,74 +65,6 @@ def is_first_confirmation(hub: HubContext, token: str | None) -> bool:
     token always counts as the first.
     """
     return not token or hub.store.is_first(digest("confirmation", token))
-
-
-def describe_hold(service: Service, app_id: str) -> str:
-    """Return a sentence that says why the endpoint's events cannot be sent yet, or "" if they can.
-
-    Callers append the sentence to messages such as "3 events will be sent."
-    """
-    state = service.health(app_id).state
-    if state == "disabled":
-        return tr("Nothing is sent until the endpoint is enabled.")
-    if state == "unverified":
-        return tr("This endpoint gets no event until its URL is verified.")
-    is_held = state in ("paused", "gone")
-    return tr("Nothing is sent until the endpoint is resumed.") if is_held else ""
-
-
-def describe_queued(service: Service, app_id: str, count: Count) -> str:
-    """Return the message that `count` events will be sent, with any reason why they must wait."""
-    shown = count_text(count if count.is_exact else None, count)
-    sent = tr_count(
-        "{count} event will be sent.",
-        "{count} events will be sent, oldest first.",
-        count,
-        count=shown,
-    )
-    if service.endpoint(app_id).polls:
-        sent = tr_count(
-            "{count} event is queued for you to fetch.",
-            "{count} events are queued for you to fetch.",
-            count,
-            count=shown,
-        )
-    if not (count or count.is_exact):
-        sent = tr("The events are being looked for, and any that are found are queued.")
-    return sentences(sent[:1].upper() + sent[1:], describe_hold(service, app_id))
-
-
-def describe_dismissible(health: Health, *, waiting: bool) -> str:
-    """Return the sentences that count the events which `dismiss_all` would give up."""
-    not_sent = tr("unknown") if health.not_sent is None else number(health.not_sent)
-    return sentences(
-        tr("Waiting: {count}.", count=health.waiting_text) * waiting,
-        tr("Set aside: {count}.", count=health.set_aside_text),
-        tr("Not sent: {count}.", count=not_sent),
-    )
-
-
-def describe_skip(service: Service, change: operations.Change) -> str:
-    """Return the message to show after a user has skipped a request that keeps failing.
-
-    The message says how many events became dead letters. If an attempt is under way, the message
-    says that the events will become dead letters if the attempt fails.
-    """
-    text = tr_count("{count} event was set aside.", "{count} events were set aside.", change.events)
-    if change.deferred:
-        text = tr("An attempt is under way. If it fails, its events are set aside.")
-    return sentences(text, describe_hold(service, change.app_id))
-
-
-def describe_test(attempt: operations.Attempt) -> str:
-    """Return the message that says how the endpoint answered a test event."""
-    if attempt.status is None:
-        return tr("The test failed: {error}.", error=(attempt.error or "").rstrip("."))
-    return tr(
-        "The endpoint answered HTTP {status} after {time}.",
-        status=attempt.status,
-        time=milliseconds(attempt.duration),
-    )
 
 
 def _service_call(method: str, message: str, *arguments: object) -> Callable[[Service, str], str]:

@@ -13,6 +13,7 @@ from ...hub.errors import LimitReached, NotFound
 from ...hub.history.attempt_errors import answer_for_customers
 from .. import actions
 from ..http_messages import WebResponse
+from ..outcomes import describe_skip, describe_test
 from .visit import Visit
 from .wording import address_of, names_of
 
@@ -29,7 +30,7 @@ def send_test(visit: Visit, app_id: str) -> WebResponse:
         visit.flash(str(error), is_problem=True)
         return _redirect_to_endpoint(visit, app_id)
     visit.flash(
-        actions.describe_test(attempt),
+        describe_test(attempt),
         is_problem=not attempt.delivered,
         details=answer_for_customers(attempt.response),
         place="test",
@@ -40,9 +41,7 @@ def send_test(visit: Visit, app_id: str) -> WebResponse:
 def skip(visit: Visit, app_id: str) -> WebResponse:
     """Set aside the request that the form names, provided that it is still the stuck request."""
     service, webhook_id = visit.service, visit.page_request.form.last("webhook_id")
-    visit.run_and_flash(
-        lambda: actions.describe_skip(service, service.skip(app_id, webhook_id=webhook_id))
-    )
+    visit.run_and_flash(lambda: describe_skip(service, service.skip(app_id, webhook_id=webhook_id)))
     return _redirect_to_endpoint(visit, app_id)
 
 

@@ -16,6 +16,7 @@ from ...hub.status import health
 from ...hub.status.health import Health
 from .. import actions
 from ..http_messages import WebResponse
+from ..outcomes import describe_hold, describe_queued
 from . import diagnosis, forms
 from .visit import Visit
 from .wording import (
@@ -197,11 +198,11 @@ def send_again(visit: Visit, event_id: str, app_id: str) -> WebResponse:
         is_new = app_id not in visit.service.event(event_id, length=1).deliveries
         visit.service.send_again(event_id, app_id)
         if is_new:
-            return actions.describe_queued(visit.service, app_id, Count(1))
+            return describe_queued(visit.service, app_id, Count(1))
         done = sentences(tr("The event will be sent again."), tr(actions.SAME_EVENT_ID))
         if visit.service.endpoint(app_id).polls:
             done = tr("The event can be fetched again. It keeps its id.")
-        return sentences(done, actions.describe_hold(visit.service, app_id))
+        return sentences(done, describe_hold(visit.service, app_id))
 
     visit.run_and_flash(send)
     return visit.redirect(visit.url("event", event_id=event_id))

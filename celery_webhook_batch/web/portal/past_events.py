@@ -14,6 +14,7 @@ from ...hub.records import Count
 from ...hub.status.health import count_text
 from .. import actions
 from ..http_messages import WebResponse
+from ..outcomes import describe_queued
 from . import forms
 from .visit import Visit
 from .wording import names_of, what_is_stored
@@ -138,7 +139,7 @@ def _start(visit: Visit, app_id: str, choice: str, since: datetime, until: datet
         job = service.recover(app_id, since, until, everything=choice == "everything")
     if job.is_exact and not job.total:
         raise WrongState(tr("That period has no such events, so nothing was sent."))
-    return actions.describe_queued(service, app_id, Count(job.total, job.is_exact))
+    return describe_queued(service, app_id, Count(job.total, job.is_exact))
 
 
 def _describe_oldest(visit: Visit, oldest: datetime | None) -> str:

@@ -14,6 +14,7 @@ from ....errors import WebhookBatchError
 from ....hub.core import current_hub
 from ....web import actions
 from ....web.actions import ACTIONS
+from ....web.outcomes import describe_test
 from ..models import WebhookEndpoint
 from ..service import TenantWebhooks, health_of
 from .erasing import selection
@@ -92,7 +93,7 @@ def _send_tests(
             attempt = service_for(endpoint).send_test(
                 endpoint.app_id, timeout=_TEST_SECONDS / len(selected)
             )
-            text = sentences(actions.describe_test(attempt), attempt.response)
+            text = sentences(describe_test(attempt), attempt.response)
             level = messages.SUCCESS if attempt.delivered else messages.ERROR
             model_admin.log_change(request, endpoint, "Sent a test event.")
         except WebhookBatchError as error:

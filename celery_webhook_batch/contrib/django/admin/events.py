@@ -16,6 +16,7 @@ from ....errors import WebhookBatchError
 from ....hub.core import current_hub
 from ....hub.search.search_terms import EventSearch, words_query
 from ....web import actions
+from ....web.outcomes import describe_hold
 from .. import history
 from ..models import BatchAttempt, Delivery, WebhookEvent
 from ..search_conditions import MeetsCondition
@@ -87,7 +88,7 @@ class WebhookEventAdmin(RecordAdmin):
         else:
             self.log_change(request, record, f"Sent again to {app_id}.")
             done = f"The event will be sent again, in a new request. {actions.SAME_EVENT_ID}"
-            self.message_user(request, sentences(done, actions.describe_hold(service, app_id)))
+            self.message_user(request, sentences(done, describe_hold(service, app_id)))
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return may_erase(request, by_text=False)
