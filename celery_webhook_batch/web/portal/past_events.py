@@ -27,6 +27,9 @@ _CHOICES = {
     ),
     "everything": tr_later("Events that were not sent, were set aside or were already delivered"),
 }
+_SAME_IDS = tr_later(
+    "Events keep their ids, so a receiver that remembers an id will drop that event as a duplicate."
+)
 
 
 def send(visit: Visit, app_id: str) -> WebResponse:
@@ -89,7 +92,7 @@ def send(visit: Visit, app_id: str) -> WebResponse:
             if counts
         ],
         counted=period_text if counts else "",
-        same_id="" if endpoint.polls else tr(actions.SAME_EVENT_ID),
+        same_id="" if endpoint.polls else tr(_SAME_IDS),
         once=uuid.uuid4().hex,
         back=back,
     )
