@@ -105,6 +105,7 @@ def _unfinished_jobs(hub: HubContext, app_ids: Collection[str]) -> dict[str, lis
 def _count_left(hub: HubContext, jobs: Sequence[Job], state: State, most: int | None = None) -> int:
     """Count an endpoint's deliveries in `state`, except those that its jobs have yet to reach."""
     taking = [job for job in jobs if state in job.states]
-    after = min((job.position for job in taking), default=0)
+    # An unsent event behind a catch-up's cursor is a late commit, which is due to be sent too.
+    after = min((0 if job.kind == "catch_up" else job.position for job in taking), default=0)
     through = max((job.last for job in taking), default=0)
     return hub.store.count_outside(jobs[0].app_id, state, after, through, most)
