@@ -95,7 +95,8 @@ def _with_class(event_type: EventType, details: Mapping[str, Any]) -> EventType:
     if details.get("schema") is not None:
         raise ValueError('give either "model" or "schema", since the class defines the schema')
     try:
-        from .event_classes import EventClass, Mismatch
+        from .event_classes import EventClass
+        from .mismatches import Mismatch
     except ImportError:
         raise ValueError(
             "a class needs an extra: pip install 'celery-webhook-batch[pydantic]'"

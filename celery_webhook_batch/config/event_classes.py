@@ -1,36 +1,32 @@
 """Typed events: a class that defines an event type's schema, description, example and validation.
 
-This module imports Pydantic, so it is imported only if the catalogue has a typed entry. No message
-here quotes a value of an event, which may be personal data or a secret.
+This module imports Pydantic, so it is imported only if the catalogue has a typed entry.
 """
 
 import dataclasses
 import inspect
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, get_args
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
-import jsonschema_rs
+from jsonschema_rs import Draft202012Validator
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.errors import PydanticUndefinedAnnotation
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
-from pydantic_core import ErrorDetails
-from pydantic_core.core_schema import ErrorType
+from pydantic_core import ErrorDetails, PydanticSerializationError
 from typing_extensions import is_typeddict
 
+from ..base.encoding import encode_event
 from ..base.json_limits import TooLarge
-from ..base.plain_json import NotJson, NotLoaded, prepare_for_dumping, to_plain
+from ..base.plain_json import NotLoaded, prepare_for_dumping
 from . import schema_examples
+from .mismatches import Mismatch, Mismatches
 
-_MOST_PROBLEMS = 10
-#: Pydantic's own messages are shown, unless they are filled in with something from the input.
-_BUILT_IN_ERRORS = frozenset(get_args(ErrorType))
-_FROM_THE_INPUT = frozenset({"error", "tag", "attribute", "encoding_error", "tz_actual"})
 _MISNAMED = ("missing", "extra_forbidden")
-
-
-class Mismatch(ValueError):
-    """Data does not fit its class. The message names each wrong field, but none of the values."""
+#: The start of a date with a time. The format `date-time` would also demand a time zone.
+_DATE_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:")
 
 
 class _ReceiversSchema(GenerateJsonSchema):
@@ -42,11 +38,16 @@ class _ReceiversSchema(GenerateJsonSchema):
             return field.get("serialization_exclude_if") is None
         return super().field_is_required(field, total)
 
+    def tagged_union_schema(self, schema: Any) -> dict[str, Any]:
+        """Let the members of a union overlap, if a function and not a field tells them apart."""
+        generated = super().tagged_union_schema(schema)
+        return generated if "discriminator" in generated else {"anyOf": generated["oneOf"]}
+
     def generate(self, schema: Any, mode: JsonSchemaMode = "validation") -> dict[str, Any]:
         """Leave out any ban on other fields, since receivers must accept fields that are added."""
         generated = super().generate(schema, mode)
-        for definition in (generated, *generated.get("$defs", {}).values()):
-            if "properties" in definition and definition.get("additionalProperties") is False:
+        for definition in _objects_in(generated):
+            if definition.get("additionalProperties") is False:
                 del definition["additionalProperties"]
         return generated
 
@@ -67,14 +68,18 @@ class EventClass:
             self._adapter = TypeAdapter[Any](cls)
             self._adapter.rebuild()
             #: The JSON schema of the data as it is sent.
-            self.schema = self._adapter.json_schema(
-                mode="serialization", schema_generator=_ReceiversSchema
-            )
-            self._input_schema = self._adapter.json_schema(mode="validation")
-            self._validator = jsonschema_rs.Draft202012Validator(self.schema)
+            self.schema = self._schema(mode="serialization", schema_generator=_ReceiversSchema)
+            self._validator = Draft202012Validator(self.schema)
         except (PydanticUserError, PydanticUndefinedAnnotation, ValueError) as error:
             reason = error.message if hasattr(error, "message") else str(error)
             raise ValueError(f"{cls.__name__} has no JSON schema: {reason}".rstrip(".")) from None
+        self._strict_validator = _strict_validator(self.schema)
+        # A type with a serialiser of its own can have a schema for its output only.
+        self._input_schema = self.schema
+        with suppress(PydanticUserError):
+            self._input_schema = self._schema(mode="validation")
+        without_aliases = self._schema(mode="serialization", by_alias=False)
+        self._mismatches = Mismatches([self.schema, self._input_schema, without_aliases])
 
     @property
     def description(self) -> str:
@@ -86,9 +91,7 @@ class EventClass:
         """Return the data as an instance of the class, and as the plain JSON values to send.
 
         The data may be an instance, another object with the same attributes, or a dict that names
-        fields by their names or their aliases. The values to send are checked against the schema
-        that customers see, because an instance need not fit its class: a dataclass validates
-        nothing, and a model can be changed after its validation. Raises `Mismatch`.
+        fields by their names or their aliases. Raises `Mismatch`.
         """
         try:
             prepare_for_dumping(instance := data, most_items)
@@ -97,93 +100,90 @@ class EventClass:
                     data, from_attributes=True, by_alias=True, by_name=True
                 )
             plain = self._adapter.dump_python(instance, mode="json", by_alias=True, warnings=False)
-            if _has_nan(plain):
-                to_plain(plain, most_items)  # This raises an error that says where the NaN is.
         except ValidationError as error:
-            raise _mismatch(map(_describe, error.errors())) from None
-        except (NotLoaded, NotJson) as error:
-            raise Mismatch(f"{getattr(error, 'path', '') or 'the data'}: {error}") from None
+            raise self._mismatches.in_input(error.errors()) from None
+        except NotLoaded as error:
+            raise Mismatch(f"The data cannot be read: {error}") from None
         except TooLarge:
             raise Mismatch("The data is too large") from None
         except (ValueError, RuntimeError):  # Pydantic's message may quote a value.
-            raise Mismatch("The data holds itself, or has a value with no JSON form") from None
-        if not self._validator.is_valid(plain):
-            raise _mismatch(map(_describe_breach, self._validator.iter_errors(plain)))
+            raise Mismatch("The data has a value with no JSON form, or refers to itself") from None
+        self._check(instance, plain)
         return instance, plain
 
     def own_example(self) -> Any:
-        """Check all the examples that the class and its fields have, and return the first as sent.
+        """Check the examples of the class and of its fields, and return the first as it is sent.
 
-        Return `None` if the examples do not cover every required field. Raises `Mismatch`.
+        Return `None` if the examples do not make a valid event. Raises `Mismatch` for a wrong one.
         """
         examples = list(self._checked_examples())
         return examples[0] if examples else None
 
+    def _schema(self, **options: Any) -> dict[str, Any]:
+        """Generate a JSON schema of plain values, in which a lazily translated text is a string."""
+        schema = self._adapter.json_schema(**options)
+        return dict(json.loads(encode_event(schema, 2**24, "its schema")))
+
+    def _check(self, instance: object, plain: Any) -> None:
+        """Raise `Mismatch` unless the dumped values match the schema that customers see.
+
+        An instance need not fit its class: a dataclass validates nothing, and a model can change
+        after its validation. A dict in place of a nested model would be sent with all of its keys.
+        """
+        try:
+            json.dumps(plain, allow_nan=False)
+        except ValueError:
+            raise self._mismatches.not_finite(plain) from None
+        if self._strict_validator.is_valid(plain):
+            return
+        # Other fields and formats are allowed if they come from the class's own serialisers.
+        validator = self._validator
+        try:
+            self._adapter.dump_python(instance, mode="json", warnings="error")
+        except PydanticSerializationError:
+            validator = self._strict_validator
+        if not validator.is_valid(plain):
+            raise self._mismatches.in_output(validator.iter_errors(plain)) from None
+
     def _checked_examples(self) -> Iterator[Any]:
         """Yield each usable example as it would be sent, and raise `Mismatch` for a wrong one.
 
-        An example that was assembled from fields is skipped if it fails for want of other examples.
+        An example that was assembled from fields is skipped if it fails for any other reason than a
+        value that the class's author wrote.
         """
-        for example, is_whole in schema_examples.examples_of(self._input_schema):
+        for example, written_parts in schema_examples.examples_of(self._input_schema):
+            is_whole = example in written_parts
             try:
                 text = json.dumps(example)
-                yield self.convert(self._adapter.validate_json(text, by_alias=True, by_name=True))[
-                    1
-                ]
-            except Mismatch:
-                if is_whole:
-                    raise
+                instance = self._adapter.validate_json(text, by_alias=True, by_name=True)
+                yield self.convert(instance)[1]
             except ValidationError as error:
                 problems = error.errors()
                 has_other_names = all(problem["type"] in _MISNAMED for problem in problems)
                 if has_other_names and self._validator.is_valid(example):
                     yield example  # The example is written with the names that are sent.
-                elif wrong := problems if is_whole else _in_given_fields(problems, example):
-                    raise _mismatch(map(_describe, wrong)) from None
+                elif wrong := problems if is_whole else _in_written_parts(problems, written_parts):
+                    raise self._mismatches.in_input(wrong) from None
+            except Exception as error:
+                if is_whole:
+                    raise Mismatch(f"{type(error).__name__}: {error}") from None
 
 
-def _in_given_fields(problems: list[ErrorDetails], example: Any) -> list[ErrorDetails]:
-    """Return the problems that lie in a field for which the example has a complete value."""
-    incomplete = {problem["loc"][0] for problem in problems if problem["type"] == "missing"}
-    given = (example.keys() if isinstance(example, dict) else set()) - incomplete
-    return [problem for problem in problems if problem["loc"] and problem["loc"][0] in given]
+def _objects_in(schema: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the parts of a generated schema that each describe a class with fields."""
+    return [part for part in (schema, *schema.get("$defs", {}).values()) if "properties" in part]
 
 
-def _has_nan(plain: object) -> bool:
-    """Return whether plain JSON values include NaN or an infinity."""
-    try:
-        json.dumps(plain, allow_nan=False)
-    except ValueError:
-        return True
-    return False
+def _strict_validator(schema: dict[str, Any]) -> Draft202012Validator:
+    """Return a validator of the schema that also checks formats, and refuses undeclared fields."""
+    closed = json.loads(json.dumps(schema))
+    for definition in _objects_in(closed):
+        definition.setdefault("additionalProperties", False)
+    formats = {"date-time": lambda text: bool(_DATE_TIME.match(text))}
+    return Draft202012Validator(closed, formats=formats, validate_formats=True)
 
 
-def _mismatch(problems: Iterable[str]) -> Mismatch:
-    listed = list(dict.fromkeys(problems))
-    more = f"; and {len(listed) - _MOST_PROBLEMS:,} more" * (len(listed) > _MOST_PROBLEMS)
-    return Mismatch("; ".join(listed[:_MOST_PROBLEMS]) + more)
-
-
-def _describe(problem: ErrorDetails) -> str:
-    """Describe one of Pydantic's validation errors, without any part of the input's values."""
-    is_safe = problem["type"] in _BUILT_IN_ERRORS and _FROM_THE_INPUT.isdisjoint(
-        problem.get("ctx", ())
-    )
-    reason = problem["msg"] if is_safe else f"Input is not valid ({problem['type']})"
-    return f"{_path(problem['loc'])}: {reason}"
-
-
-def _describe_breach(error: jsonschema_rs.ValidationError) -> str:
-    """Describe where dumped data breaks its JSON schema, without the value that does."""
-    keyword: str = error.kind.name
-    details: Mapping[str, Any] = error.kind.as_dict()
-    if keyword == "required":
-        return f"{_path([*error.instance_path, details['property']])}: Field required"
-    if keyword == "type":
-        return f"{_path(error.instance_path)}: Should be sent as {' or '.join(details['types'])}"
-    return f"{_path(error.instance_path)}: Breaks the schema's rule {keyword!r}"
-
-
-def _path(parts: Iterable[str | int]) -> str:
-    """Join the keys and indexes that lead to a field, as in `lines.0.sku`."""
-    return ".".join(repr(part).strip("'")[:100] for part in parts) or "the data"
+def _in_written_parts(problems: list[ErrorDetails], written_parts: list[Any]) -> list[ErrorDetails]:
+    """Return the problems of each field in which only values that the author wrote are at fault."""
+    excused = {problem["loc"][:1] for problem in problems if problem["input"] not in written_parts}
+    return [problem for problem in problems if problem["loc"][:1] not in excused]

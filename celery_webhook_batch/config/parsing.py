@@ -225,12 +225,26 @@ def imported(value: object) -> object:
     if isinstance(value, str) and (path := re.fullmatch(r"(\w+)([.:]\w+)+", value.strip())):
         try:
             with _importable(path[1]):
-                value = pkgutil.resolve_name(path[0])
+                value = _resolve(path[0])
         except (ImportError, AttributeError, ConfigurationError) as error:
             raise ValueError(f"could not be imported: {error}") from None
         except Exception as error:
             raise ValueError(f"could not be imported: {name_and_line(error)}") from None
     return value
+
+
+def _resolve(path: str) -> object:
+    """Return the object that a dotted path names, or raise the error that keeps it from loading."""
+    try:
+        return pkgutil.resolve_name(path)
+    except AttributeError as error:
+        # `resolve_name` reports a module whose own import fails as an attribute that is missing.
+        package = error.obj
+        if hasattr(package, "__path__") and importlib.util.find_spec(
+            module := f"{getattr(package, '__name__', '')}.{error.name}"
+        ):
+            importlib.import_module(module)
+        raise
 
 
 def function(value: object) -> Callable[..., Any]:

@@ -4,22 +4,28 @@ import dataclasses
 import json
 import subprocess
 import sys
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Annotated, Any, Literal
+from uuid import UUID, uuid4
 
 import jsonschema
 import pytest
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
+    Discriminator,
     Field,
+    PlainSerializer,
+    Tag,
     computed_field,
     field_serializer,
     field_validator,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
+from pydantic_core import PydanticCustomError
 from sqlmodel import SQLModel
 from typing_extensions import NotRequired, TypedDict
 
@@ -171,8 +177,8 @@ def test_the_payload_of_an_untyped_event_keeps_its_field_names():
         (("order.paid", GOOD | {"payment": {"kind": SECRET}}), "payment: Input is not valid"),
         (("order.paid", GOOD | {"extras": SECRET}), "extras: Input is not valid"),
         (("order.paid", GOOD | {"extras": [SECRET, object()]}), "no JSON form"),
-        (("order.paid", GOOD | {"weight": float("nan")}), "weight.*not a finite number"),
-        (("order.paid", SECRET), "the data: "),
+        (("order.paid", GOOD | {"weight": float("nan")}), "weight: Should be a finite number"),
+        (("order.paid", SECRET), "The data: "),
         (("order.refunded", {"reason": SECRET}), "order: Field required"),
         (Shipped(NOON, SECRET), "parcels: Should be sent as integer"),
         (changed(order_id=-1), "orderId: Breaks the schema's rule 'exclusiveMinimum'"),
@@ -194,9 +200,74 @@ def test_data_that_holds_itself_or_repeats_itself_is_refused_quickly():
     looped.append(looped)
     for _ in range(60):
         bomb = [bomb, bomb]
-    for extras, message in ((looped, "holds itself"), (bomb, "too large")):
+    for extras, message in ((looped, "refers to itself"), (bomb, "too large")):
         with pytest.raises(InvalidEvent, match=message):
             sent(("order.paid", GOOD | {"extras": extras}))
+
+
+@dataclasses.dataclass
+class Unchecked:
+    card: Card | None = None
+    id: UUID | None = None
+    at: datetime | None = None
+    total: float = 0
+
+
+class Mapped(BaseModel):
+    scores: dict[str, float]
+    name: str = ""
+
+    @field_validator("name")
+    @classmethod
+    def refuse(cls, value):
+        raise PydanticCustomError("value_error", "{name} is taken", {"name": value})
+
+
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        (Unchecked(card={"kind": "card", "last_digits": "1", SECRET: SECRET}), r"\. card: "),
+        (Unchecked(id=SECRET), r"\. id: "),
+        (Unchecked(at=NOON.date()), r"\. at: "),
+        (changed(lines=[{"sku": "a", "parts": [], "pw": SECRET}]), "lines.0: Has fields that"),
+        (("mapped", {"scores": {SECRET: "x"}}), r"scores\.\*: Input should be"),
+        (("mapped", {"scores": {SECRET: float("inf")}}), r"scores\.\*: Should be a finite"),
+        (("mapped", {"scores": {}, "name": SECRET}), "name: Input is not valid"),
+    ],
+)
+def test_no_undeclared_field_is_sent_and_no_key_is_quoted(item, message):
+    with pytest.raises(InvalidEvent, match=message) as refusal:
+        sent(item, catalogue=CATALOGUE | {"unchecked": Unchecked, "mapped": Mapped})
+    assert SECRET not in str(refusal.value)
+
+
+def test_unusual_but_valid_classes_are_accepted():
+    class Money:
+        pass
+
+    class Wide(Invoice):
+        note: str = ""
+
+    class Event(BaseModel):
+        model_config = ConfigDict(arbitrary_types_allowed=True)
+        price: Annotated[Money, PlainSerializer(lambda _: "1 EUR", return_type=str)]
+        paid: Annotated[
+            Annotated[Invoice, Tag("Invoice")] | Annotated[Wide, Tag("Wide")],
+            Discriminator(lambda value: type(value).__name__),
+        ]
+        wait: timedelta = timedelta(seconds=1.5)
+
+    event, loose = Event(price=Money(), paid=Wide(kind="invoice")), Unchecked(id=str(uuid4()))
+    [(_, data), _] = sent(event, loose, catalogue={"a": Event, "b": Unchecked})
+    assert data == {"price": "1 EUR", "paid": {"kind": "invoice", "note": ""}, "wait": "PT1.5S"}
+
+
+def test_a_failing_import_inside_the_models_module_is_named(tmp_path, monkeypatch):
+    (tmp_path / "broken_shop").mkdir()
+    (tmp_path / "broken_shop/events.py").write_text("import nope")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ConfigurationError, match="No module named 'nope'"):
+        entry_of({"model": "broken_shop.events.Paid"})
 
 
 def test_a_serialiser_that_contradicts_the_schema_is_noticed():
@@ -271,7 +342,30 @@ def test_a_class_is_not_refused_for_examples_that_nobody_wrote():
         total: Decimal
         name: str = None
 
-    assert (entry_of(Period).lacks_example, entry_of(Row).lacks_example) == (True, True)
+    class Basket(BaseModel):
+        id: int = Field(examples=[1])
+        items: list[int]
+
+        @model_validator(mode="after")
+        def has_a_positive_first_item(self):
+            assert self.items[0] > 0
+            return self
+
+    class NotEmpty(BaseModel):
+        items: Annotated[list[int], AfterValidator(lambda items: [max(items)])]
+
+    assert [entry_of(cls).lacks_example for cls in (Period, Row, Basket, NotEmpty)] == [True] * 4
+
+
+def test_an_example_has_the_tag_of_a_union_even_if_that_has_a_default():
+    class Cash(BaseModel):
+        kind: Literal["cash"] = "cash"
+        coins: int = Field(examples=[3])
+
+    class Event(BaseModel):
+        payment: Annotated[Cash | Invoice, Field(discriminator="kind")]
+
+    assert entry_of(Event).example == {"payment": {"kind": "cash", "coins": 3}}
 
 
 def test_lists_and_nullable_or_optional_fields_need_no_example():
