@@ -61,6 +61,13 @@ class Dialect:
         """
         return Sql(f"{column} BETWEEN :text AND :text", text=text)
 
+    def index_prefix(self, column: str, text: str) -> Sql:
+        """Return the condition `column = text`, for a query that must walk an index in its order.
+
+        The index starts with the column, and the query may also give a range for the next column.
+        """
+        return Sql(f"{column} = :text", text=text)
+
     def contains(self, column: str, text: str) -> Sql:
         """Return the condition that the column contains `text`, with LIKE's wildcards escaped."""
         escaped = text.replace("/", "//").replace("%", "/%").replace("_", "/_")
@@ -123,6 +130,10 @@ class Postgres(Dialect):
             return NEVER
         kind = "bigint" if isinstance(listed[0], int) else "text"
         return Sql(f"{column} = ANY(CAST(:values AS {kind}[]))", values=listed)
+
+    def index_prefix(self, column: str, text: str) -> Sql:
+        """Use a range, or the planner may walk another index because of outdated statistics."""
+        return self.equals(column, text)
 
     def insertion(self, table: str, rows: Sequence[Row]) -> Sql:
         if len(rows) == 1:

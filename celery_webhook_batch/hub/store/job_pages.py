@@ -28,14 +28,14 @@ class _Source(NamedTuple):
     #: The table, and the same table joined with `@events AS event` if it is another.
     table: str
     with_events: str
+    #: The condition for the rows, and the same condition for a query that walks the index.
     condition: Sql
-    position_column: str
+    walking: Sql
+    #: The index's columns, of which the last holds the event's position.
+    columns: Sequence[str]
 
-    def between(self, after: int, through: int) -> Sql:
-        """Return the condition for the source's rows in this range of positions."""
-        column = self.position_column
-        within = Sql(f"{column} > :after AND {column} <= :through", after=after, through=through)
-        return self.condition & within
+    def order(self, direction: str = "") -> str:
+        return ", ".join(f"{column} {direction}" for column in self.columns)
 
 
 class JobPages:
@@ -50,9 +50,9 @@ class JobPages:
             for source in self._sources(job, tenant)
             for direction in ("", "DESC")
             for position in self.db.column(
-                f"SELECT {source.position_column} FROM {source.with_events} WHERE :condition "
-                f"ORDER BY {source.position_column} {direction} LIMIT 1",
-                condition=source.condition & _in_period(job),
+                f"SELECT {source.columns[-1]} FROM {source.with_events} WHERE :condition "
+                f"ORDER BY {source.order(direction)} LIMIT 1",
+                condition=source.walking & _in_period(job),
             )
         ]
         return (min(positions), max(positions)) if positions else None
@@ -68,12 +68,14 @@ class JobPages:
         sources, through = self._sources(job, tenant), job.last
         for source in sources:
             last_row = self.db.column(
-                f"SELECT {source.position_column} FROM {source.table} WHERE :within "
-                f"ORDER BY {source.position_column} LIMIT 1 OFFSET :offset",
-                within=source.between(job.position, through),
+                f"SELECT {source.columns[-1]} FROM {source.table} WHERE :condition "
+                f"AND {source.columns[-1]} > :after "
+                f"ORDER BY {source.order()} LIMIT 1 OFFSET :offset",
+                condition=source.walking,
+                after=job.position,
                 offset=rows - 1,
             )
-            through = last_row[0] if last_row else through
+            through = min([through, *last_row])
         columns = ["event.id", "event.event_type", "event.size"]
         if job.kind != "backfill":
             columns += ["delivery.id", "delivery.state", "delivery.generation"]
@@ -82,9 +84,10 @@ class JobPages:
             for source in sources
             for row in self.db.select(
                 columns,
-                f"FROM {source.with_events} WHERE :within AND :is_taken "
+                f"FROM {source.with_events} WHERE :condition AND :is_taken "
+                f"AND {source.columns[-1]} > :after AND {source.columns[-1]} <= :through "
                 "AND event.id > :after AND event.id <= :through",
-                within=source.between(job.position, through),
+                condition=source.condition,
                 is_taken=_in_period(job) & _is_taken(job, through),
                 after=job.position,
                 through=through,
@@ -180,14 +183,16 @@ class JobPages:
                 else Sql("event.tenant = :tenant", tenant=tenant)
                 & self.db.dialect.equals("event.tenant", tenant)
             )
-            return [_Source("@events AS event", "@events AS event", of_tenant, "event.id")]
-        in_state = "delivery.endpoint_id = :app_id AND delivery.state = :state"
+            table = "@events AS event"
+            return [_Source(table, table, of_tenant, of_tenant, ["event.id"])]
+        of_endpoint = Sql("delivery.endpoint_id = :app_id", app_id=job.app_id)
         return [
             _Source(
                 _DELIVERIES,
                 _WITH_EVENTS,
-                Sql(in_state, app_id=job.app_id, state=state),
-                "delivery.event_id",
+                of_endpoint & Sql("delivery.state = :state", state=state),
+                of_endpoint & self.db.dialect.index_prefix("delivery.state", state),
+                ["delivery.endpoint_id", "delivery.state", "delivery.event_id"],
             )
             for state in job.states
         ]

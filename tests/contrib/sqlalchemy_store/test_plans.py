@@ -1,6 +1,8 @@
 """Checks that no page reads many irrelevant rows, however skewed the tables are."""
 
+from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from itertools import product
 
 import flask
@@ -10,6 +12,7 @@ from celery_webhook_batch import flush_app
 from celery_webhook_batch.contrib.flask import portal
 from celery_webhook_batch.contrib.sqlalchemy import portal_link
 from celery_webhook_batch.hub.history import activity
+from celery_webhook_batch.hub.records import Job
 from celery_webhook_batch.hub.store.schema import TABLES
 from celery_webhook_batch.hub.store.sql import Sql, columns_of
 from tests.hub.support import publish
@@ -114,3 +117,19 @@ def test_with_skewed_tables(site, make_endpoint, monkeypatch):
             counts[is_fresh, endpoint.tenant, page] = rows_read(store.db, read)
     assert {page: count for page, count in counts.items() if count > MOST_READ} == {}
     assert rows_read(store.db, lambda: store.tallies([dead.app_id])) > MOST_READ
+
+
+def test_a_jobs_page_reads_no_rows_in_other_states(site, make_endpoint):
+    hub, store = site.runtime.hub, site.runtime.hub.store
+    busy, dead = make_endpoint("busy"), make_endpoint("dead")
+    publish(hub, 1, tenant="busy")
+    add_events(store, busy, "set_aside")
+    add_events(store, dead, "not_sent")
+    analyze(store)
+    for endpoint in (busy, dead):
+        now = store.now()
+        job = Job(endpoint.app_id, "dismiss", now, now, now)
+        first, last = store.job_range(job, endpoint.tenant)
+        job = replace(job, position=(first + last) // 2, last=last)
+        for read in (store.job_range, partial(store.job_candidates, rows=100)):
+            assert rows_read(store.db, partial(read, job, endpoint.tenant)) < MOST_READ
