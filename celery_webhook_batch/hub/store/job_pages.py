@@ -50,8 +50,10 @@ class JobPages:
             for source in self._sources(job, tenant)
             for direction in ("", "DESC")
             for position in self.db.column(
-                f"SELECT {source.columns[-1]} FROM {source.with_events} WHERE :condition "
-                f"ORDER BY {source.order(direction)} LIMIT 1",
+                # A needless join could make the planner walk all the events before the first.
+                f"SELECT {source.columns[-1]} "
+                f"FROM {source.with_events if job.has_period else source.table} "
+                f"WHERE :condition ORDER BY {source.order(direction)} LIMIT 1",
                 condition=source.walking & _in_period(job),
             )
         ]
