@@ -83,7 +83,7 @@ def main():
         sql("VACUUM ANALYZE")
         start_worker(site, "--beat", "--schedule", site.folder / "beat")
         service, since = TenantWebhooks("big", staff=True), timezone.now() - timedelta(days=30)
-        row("Job", "Call", "Job", "Slowest listing", "Listing after", "Live wait", "p99")
+        row("Job", "Call", "Duration", "Slowest listing", "Listing after", "Live wait", "p99")
         print("|---|---:|---:|---:|---:|---:|---:|")
         Client().get("/api/endpoints")  # The first request loads the API's modules.
         measure("None", lambda: None, arrivals, seconds=10)
