@@ -56,6 +56,19 @@ class TestSendingPastEvents:
             pass
         assert "Past events to send: 20. Still waiting: 20." in customer.read("endpoint", app_id)
 
+    def test_a_failing_endpoints_attempts_are_shown_during_a_large_job(
+        self, portal, stuck, monkeypatch
+    ):
+        monkeypatch.setattr(selection, "_ROWS_IN_A_PAGE", 2)
+        monkeypatch.setattr(selection, "MOST_COUNTED", 5)
+        portal.service().disable(app_id := stuck[0])
+        portal.publish(*range(20))
+        portal.service().enable(app_id, catch_up=True)
+        assert portal.service().health(app_id).waiting is None
+        assert (
+            "HTTP 503" in portal.customer().read("endpoint", app_id).partition("Last attempts")[2]
+        )
+
     def test_a_catch_up_says_what_a_new_filter_leaves_out(self, portal):
         app_id, customer = portal.add_endpoint(), portal.customer()
         customer.press("act", app_id, "disable")

@@ -68,7 +68,7 @@ def failures_context(
     """
     if endpoint.polls or health.has_failed_test:
         return None
-    is_readable = health.waiting is not None
+    is_readable = health.set_aside is not None  # `waiting` is also unknown during a large job.
     attempts = stuck_request.last_attempts(visit.hub, endpoint.app_id) if is_readable else None
     if attempts is None:
         return {"attempts": []} if health.state in ("failing", "gone") else None
