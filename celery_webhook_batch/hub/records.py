@@ -151,6 +151,7 @@ class Count(int):
 #: dismiss   dismisses the events that were not sent or were set aside
 #: delete    deletes the history and the deliveries of an endpoint that has been deleted
 JobKind = Literal["recover", "catch_up", "backfill", "dismiss", "delete"]
+SENDING_KINDS: tuple[JobKind, ...] = ("recover", "catch_up", "backfill")
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,18 @@
 from typing import Any
 
 from .. import operations
-from ..base.language import number, tr, tr_count
+from ..base.language import tr, tr_count
 from ..base.text import milliseconds, sentences
 from ..hub.records import Count
 from ..hub.status.health import Health, count_text
 from ..hub.tenants.service import TenantWebhooks
 
 Service = TenantWebhooks[Any, Any, Any, Any]
+
+
+def describe_number(count: Count) -> str:
+    """Return a count as text, such as "12", or "at least 10,000" if the count is not exact."""
+    return count_text(count if count.is_exact else None, count)
 
 
 def describe_hold(service: Service, app_id: str) -> str:
@@ -28,7 +33,7 @@ def describe_hold(service: Service, app_id: str) -> str:
 
 def describe_queued(service: Service, app_id: str, count: Count) -> str:
     """Return the message that `count` events will be sent, with any reason why they must wait."""
-    shown = count_text(count if count.is_exact else None, count)
+    shown = describe_number(count)
     sent = tr_count(
         "{count} event will be sent.",
         "{count} events will be sent, oldest first.",
@@ -49,11 +54,10 @@ def describe_queued(service: Service, app_id: str, count: Count) -> str:
 
 def describe_dismissible(health: Health, *, waiting: bool) -> str:
     """Return the sentences that count the events which `dismiss_all` would give up."""
-    not_sent = tr("unknown") if health.not_sent is None else number(health.not_sent)
     return sentences(
         tr("Waiting: {count}.", count=health.waiting_text) * waiting,
         tr("Set aside: {count}.", count=health.set_aside_text),
-        tr("Not sent: {count}.", count=not_sent),
+        tr("Not sent: {count}.", count=health.not_sent_text),
     )
 
 

@@ -89,6 +89,10 @@ class Health(NamedTuple):
         return count_text(self.set_aside, self.at_least.set_aside)
 
     @property
+    def not_sent_text(self) -> str:
+        return count_text(self.not_sent, 0)
+
+    @property
     def backlog(self) -> str:
         """The counts as a phrase, such as "3 events waiting and 0 set aside"."""
         if self.waiting is None and not self.at_least.waiting:

@@ -25,7 +25,7 @@ def find_unmatched(hub: HubContext, endpoints: Iterable[EndpointRecord]) -> dict
     counts: dict[str, RecentMatches] = {}
     unmatched = {}
     for endpoint in endpoints:
-        tenant = None if endpoint.all_tenants else endpoint.tenant
+        tenant = endpoint.tenant_of_events
         if not (endpoint.event_types or endpoint.filter) or _matches_last(hub, endpoint, tenant):
             continue
         subscription = (tenant, endpoint.event_types, endpoint.filter)

@@ -8,7 +8,7 @@ from typing import Any
 from ...errors import InvalidEvent
 from ...hub.errors import NotFound
 from ...hub.jobs.progress import Progress, progress
-from ...hub.records import Count, Job, JobKind
+from ...hub.records import SENDING_KINDS, Count, Job, JobKind
 from .calls import ApiCall
 from .problems import invalid
 
@@ -34,7 +34,7 @@ def dismiss_all(call: ApiCall, app_id: str) -> Any:
 def last_sending(call: ApiCall, app_id: str) -> Any:
     """Return the progress of the endpoint's latest job that sends past events."""
     app_id = call.service.endpoint(app_id).app_id
-    if not (job := call.hub.store.last_job(app_id, ("recover", "catch_up", "backfill"))):
+    if not (job := call.hub.store.last_job(app_id, SENDING_KINDS)):
         raise NotFound("No call has found past events to send to this endpoint.")
     return _progress_json(progress(call.hub, job))
 

@@ -10,11 +10,10 @@ from ...errors import WrongState
 from ...hub.endpoints.changes import require_enabled
 from ...hub.errors import LimitReached
 from ...hub.jobs.progress import progress
-from ...hub.records import Count
-from ...hub.status.health import count_text
+from ...hub.records import SENDING_KINDS, Count
 from .. import actions
 from ..http_messages import WebResponse
-from ..outcomes import describe_queued
+from ..outcomes import describe_number, describe_queued
 from . import forms
 from .visit import Visit
 from .wording import names_of, what_is_stored
@@ -105,7 +104,7 @@ def progress_context(visit: Visit, app_id: str) -> list[dict[str, Any]]:
     been erased and not delivered.
     """
     store = visit.hub.store
-    last_sending = store.last_job(app_id, ("recover", "catch_up", "backfill"))
+    last_sending = store.last_job(app_id, SENDING_KINDS)
     jobs = {job.id: job for job in [*store.unfinished_jobs([app_id]), last_sending] if job}
     contexts = []
     for _, job in sorted(jobs.items()):
@@ -113,11 +112,15 @@ def progress_context(visit: Visit, app_id: str) -> list[dict[str, Any]]:
         started = tr("Started on {time}.", time=visit.format_time(job.created_at))
         is_running = bool(remaining) or not remaining.is_exact
         if job.kind == "dismiss":
-            text = tr("Events are being dismissed. Left to do: {count}.", count=_number(remaining))
+            text = tr(
+                "Events are being dismissed. Left to do: {count}.", count=describe_number(remaining)
+            )
         else:
             text = sentences(
-                tr("Past events to send: {count}.", count=_number(total)),
-                tr("Still waiting: {count}.", count=_number(remaining)) if is_running else "",
+                tr("Past events to send: {count}.", count=describe_number(total)),
+                tr("Still waiting: {count}.", count=describe_number(remaining))
+                if is_running
+                else "",
                 tr("Set aside or dismissed since: {count}.", count=number(refused)) * bool(refused),
                 "" if is_running or refused else tr("None is left."),
             )
@@ -154,8 +157,4 @@ def _describe_oldest(visit: Visit, oldest: datetime | None) -> str:
 def _describe_count(count: Count) -> str:
     if not (count or count.is_exact):
         return tr("an unknown number of events, since the period is too long to count")
-    return tr_count("{count} event", "{count} events", count, count=_number(count))
-
-
-def _number(count: Count) -> str:
-    return count_text(count if count.is_exact else None, count)
+    return tr_count("{count} event", "{count} events", count, count=describe_number(count))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from ...base.language import number, tr, tr_count, tr_later
+from ...base.language import tr, tr_count, tr_later
 from ...base.text import milliseconds, sentences
 from ...buffer.inspection import Attempt
 from ...config.catalogue import EventType
@@ -128,11 +128,10 @@ def counts_of(visit: Visit, app_id: str, health: Health) -> list[dict[str, Any]]
     The states are "waiting", "set aside" (dead letters) and "not sent" (published while the
     endpoint was disabled). Each count links to its events, unless the count is known to be 0.
     """
-    not_sent = tr("unknown") if health.not_sent is None else number(health.not_sent)
     counts = [
         ("waiting", health.waiting, health.waiting_text),
         ("set_aside", health.set_aside, health.set_aside_text),
-        ("not_sent", health.not_sent, not_sent),
+        ("not_sent", health.not_sent, health.not_sent_text),
     ]
     return [
         {
