@@ -8,7 +8,7 @@ from math import ceil
 from typing import Any, TypeVar
 
 from django.conf import settings
-from django.db import Error, IntegrityError, connections, transaction
+from django.db import Error, connections, transaction
 from django.utils import timezone
 from django.utils.dateparse import parse_datetime
 
@@ -100,7 +100,6 @@ class DjangoConnector:
     """
 
     errors: tuple[type[Exception], ...] = (Error,)
-    duplicate_error: type[Exception] = IntegrityError
     how_to_migrate = "Run `manage.py migrate`, or restore what was dropped by hand."
 
     def __init__(self, runtime: Runtime) -> None:

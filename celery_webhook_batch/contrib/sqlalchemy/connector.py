@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, func, select
-from sqlalchemy.exc import IntegrityError, SQLAlchemyError
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from ...errors import ConfigurationError
@@ -61,7 +61,6 @@ class SqlAlchemyConnector:
     """
 
     errors: tuple[type[Exception], ...] = (SQLAlchemyError, MissingTables)
-    duplicate_error: type[Exception] = IntegrityError
     how_to_migrate = HOW_TO_MIGRATE
 
     def __init__(self, runtime: Runtime) -> None:

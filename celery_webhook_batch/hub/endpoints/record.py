@@ -198,7 +198,7 @@ class EndpointRecord(EndpointFacts):
     app_id: str = field(default_factory=new_app_id)
     tenant: str
     created_at: datetime
-    #: A digest of the tenant and the idempotency key with which the endpoint was created.
+    #: A digest of the tenant and the idempotency key with which the endpoint was created, if any.
     creation_digest: str | None = None
     description: str = ""
     event_types: list[str] = field(default_factory=list)

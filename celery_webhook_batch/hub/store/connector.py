@@ -68,10 +68,8 @@ class Connector(Protocol):
     So the application and the workers always use the same tables.
     """
 
-    #: The exceptions that the framework raises when the database fails, and the one that it raises
-    #: when a row violates a constraint.
+    #: The exceptions that the framework raises when the database fails.
     errors: tuple[type[Exception], ...]
-    duplicate_error: type[Exception]
     #: The advice to show when a table, a column or an index is missing.
     how_to_migrate: str
     deadlines: Deadlines

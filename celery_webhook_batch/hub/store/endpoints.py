@@ -10,9 +10,10 @@ from ...base.concealing import conceals_variables, masked
 from ...config import catalogue
 from ..endpoints.encryption import decrypted, encrypted, is_encrypted
 from ..endpoints.record import CREDENTIALS, FIELDS, EndpointRecord
-from ..records import Subscriber
+from ..records import Subscriber, digest
 from .database import Database, Rows, as_dict
 from .deliveries import has_deliveries
+from .keys import lock_key
 from .snapshots import current_endpoints
 from .sql import ALWAYS, Sql, columns_of
 
@@ -92,19 +93,22 @@ class Endpoints:
             app_ids, self.db.dialect.lock if wait else self.db.dialect.lock_if_free
         )
 
-    def endpoints_of(self, tenant: str, *, lock: bool = False) -> list[EndpointRecord]:
-        """Return the tenant's endpoints, oldest first. With `lock`, also lock their rows."""
-        db, of_tenant = self.db, self.db.dialect.equals("tenant", tenant)
-        if not lock:
-            return self._records(
-                db.select(_COLUMNS, f"{_FROM} WHERE :of_tenant", of_tenant=of_tenant)
-            )
-        # Lock by primary key, or MariaDB would also lock the gaps in the index, into which other
-        # tenants' endpoints are inserted.
-        pks = sorted(pk for (pk,) in current_endpoints(db, ["endpoint.id"], of_tenant))
-        db.select_among(["id"], f"{_FROM} WHERE :among ORDER BY id{db.dialect.lock}", "id", pks)
-        # Read again, to see what was added during the wait for the locks.
-        return self._records(current_endpoints(db, _COLUMNS, of_tenant))
+    def endpoints_of(self, tenant: str) -> list[EndpointRecord]:
+        """Return the tenant's endpoints, oldest first."""
+        of_tenant = self.db.dialect.equals("tenant", tenant)
+        return self._records(
+            self.db.select(_COLUMNS, f"{_FROM} WHERE :of_tenant", of_tenant=of_tenant)
+        )
+
+    def lock_for_adding(self, tenant: str) -> list[EndpointRecord]:
+        """Take the tenant's lock for adding endpoints, and return its endpoints, oldest first.
+
+        The lock lasts until the transaction ends. It is a row in the table of idempotency keys,
+        because a new tenant has no endpoint whose row could be locked.
+        """
+        db = self.db
+        lock_key(db, digest("adding an endpoint", tenant))
+        return self._records(current_endpoints(db, _COLUMNS, db.dialect.equals("tenant", tenant)))
 
     def subscribers(self, tenant: str) -> list[Subscriber]:
         """Return the tenant's endpoints, and the endpoints that get all tenants' events."""
@@ -187,23 +191,9 @@ class Endpoints:
 
     @conceals_variables
     def add_endpoint(self, endpoint: EndpointRecord) -> EndpointRecord:
-        """Insert the endpoint, and return it with its row id.
-
-        If an endpoint with the same `creation_digest` already exists, return that one instead.
-        """
-        db, row = self.db, self._row(endpoint, (name for name in FIELDS if name != "id"))
-        with db.transaction():
-            try:
-                with db.atomic():
-                    return replace(endpoint, id=db.add("endpoints", row))
-            except db.connector.duplicate_error:
-                # A locking read, so that MySQL sees a row added after this transaction began.
-                rest = f"{_FROM} WHERE creation_digest = :digest{db.dialect.lock}"
-                for earlier in self._records(
-                    db.select(_COLUMNS, rest, digest=row["creation_digest"])
-                ):
-                    return earlier
-                raise
+        """Insert the endpoint, and return it with its row id."""
+        row = self._row(endpoint, (name for name in FIELDS if name != "id"))
+        return replace(endpoint, id=self.db.add("endpoints", row))
 
     @conceals_variables
     def update_endpoints(self, revisions: Sequence[tuple[EndpointRecord, EndpointRecord]]) -> None:

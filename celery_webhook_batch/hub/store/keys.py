@@ -5,6 +5,7 @@ So on MySQL and MariaDB, at most one caller may wait for the row itself. After t
 do, so that InnoDB can detect a real deadlock.
 """
 
+import secrets
 import time
 from functools import partial
 
@@ -21,7 +22,8 @@ _READ = "SELECT event_id FROM @keys WHERE digest = :key"
 def first_event_with(db: Database, key: str, event_id: str) -> str:
     """Record an idempotency key for this event, and return the id of the first event that used it.
 
-    The result is `event_id` itself if the key is new. Call this inside a transaction.
+    The result is `event_id` itself if the key is new. Call this inside a transaction. The key's row
+    stays locked until that transaction ends.
     """
     row = {"digest": key, "event_id": event_id, "created_at": db.connector.now()}
     insertion = Sql(f":row{db.dialect.unless_duplicate}", row=db.dialect.insertion("keys", [row]))
@@ -32,7 +34,14 @@ def first_event_with(db: Database, key: str, event_id: str) -> str:
     elif db.execute(insertion).changed:
         return event_id
     # A locking read, so that MySQL sees a row that was committed after this transaction began.
-    return str(db.column(_READ + db.dialect.lock, key=key)[0])
+    while not (first := db.column(_READ + db.dialect.lock, key=key)):
+        db.execute(insertion)  # The key had expired, and has just been pruned.
+    return str(first[0])
+
+
+def lock_key(db: Database, key: str) -> bool:
+    """Record a key and lock it until the transaction ends. Return whether the key is new."""
+    return first_event_with(db, key, token := secrets.token_hex(16)) == token
 
 
 def _insert_by_polling(db: Database, insertion: Sql) -> None:

@@ -1,10 +1,9 @@
 """Queries for once-only actions, rate limits on customers' actions, and revoked portal links."""
 
-import secrets
 from datetime import timedelta
 
 from .database import Database
-from .keys import first_event_with
+from .keys import lock_key
 
 
 class ActionLimits:
@@ -18,7 +17,7 @@ class ActionLimits:
         Concurrent callers with the same key wait until the first caller's transaction has ended.
         """
         with self.db.transaction():
-            return first_event_with(self.db, key, token := secrets.token_hex(16)) == token
+            return lock_key(self.db, key)
 
     def count_action(self, key: str, limit: int, seconds: float) -> bool:
         """Count one action against a rate limit, and return whether the action is allowed.

@@ -155,14 +155,18 @@ class Pruning:
         tenants = self.db.select_among(["tenant"], rest, "id", positions)
         return str(tenants[0][0]) if tenants else ""
 
-    def _page(self, table: str, columns: str, condition: Sql) -> list[Any]:
+    def _page(self, table: str, columns: str, condition: Sql, lock: str = "") -> list[Any]:
         """Return the given columns of at most `PAGE` rows that meet the condition."""
-        rest = f"FROM @{table} WHERE :condition LIMIT :limit"
+        rest = f"FROM @{table} WHERE :condition LIMIT :limit{lock}"
         return list(self.db.select([columns], rest, condition=condition, limit=PAGE))
 
     def _delete_a_page(self, table: str, condition: Sql) -> bool:
-        """Delete at most `PAGE` rows that meet the condition, and return whether there were any."""
-        key = TABLES[table].key
-        keys = [value for (value,) in self._page(table, key, condition)]
-        self.db.delete(table, key, keys, condition)
-        return bool(keys)
+        """Delete at most `PAGE` rows that meet the condition, and return whether there were any.
+
+        A row that another transaction has locked is left for later.
+        """
+        db, key = self.db, TABLES[table].key
+        with db.transaction():
+            rows = self._page(table, key, condition, db.dialect.lock_if_free)
+            db.delete(table, key, [value for (value,) in rows])
+        return bool(rows)

@@ -25,7 +25,7 @@ from ..core import current_hub
 from ..endpoints import changes, operator_actions, url_challenge, validation, verification
 from ..endpoints.changes import require_enabled, require_readable
 from ..endpoints.formats import require_offered
-from ..endpoints.record import EndpointFacts, EndpointRecord, new_app_id
+from ..endpoints.record import EndpointFacts, EndpointRecord
 from ..errors import InvalidEndpoint, LimitReached, NotFound
 from ..events import publishing
 from ..history.attempt_errors import for_customers
@@ -123,24 +123,17 @@ class TenantWebhooks(Generic[EndpointT, JobT, EventT, EventListT]):
         A repeated `idempotency_key` adds nothing, and returns the endpoint from the first call.
         """
         hub = self._hub
-        creation_key = new_app_id() if idempotency_key in (None, "") else str(idempotency_key)
         values = self._allowed_fields(fields) | {"tenant": self.tenant}
         endpoint = changes.build_endpoint(hub, values, by_customer=not self.staff)
         if endpoint.polls and secrets.as_given(fields.get("secret")):
             raise InvalidEndpoint({"secret": changes.OWN_SECRET})
-        # Endpoints for all tenants have keys of their own, so that a customer's idempotency key
-        # can never return such an endpoint.
-        key = digest(*[""] * bool(endpoint.all_tenants), self.tenant, creation_key)
-        endpoint = replace(endpoint, creation_digest=key)
+        if idempotency_key not in (None, ""):
+            # Endpoints for all tenants have keys of their own, so that a customer's idempotency
+            # key can never return such an endpoint.
+            key = digest(*[""] * bool(endpoint.all_tenants), self.tenant, str(idempotency_key))
+            endpoint = replace(endpoint, creation_digest=key)
         with hub.store.atomic():
-            # Lock the tenant's endpoints, so that two calls at once cannot exceed the limit.
-            existing = hub.store.endpoints_of(self.tenant, lock=True)
-            others = [
-                other for other in existing if other.creation_digest != key and self._may_see(other)
-            ]
-            if len(others) >= self.most_endpoints and not self.staff:
-                raise LimitReached(endpoint_limit_text(self.most_endpoints))
-            return self._for_caller(hub.store.add_endpoint(endpoint))
+            return self._for_caller(self._check_new(endpoint) or hub.store.add_endpoint(endpoint))
 
     @conceals_variables
     def update(self, app_id: str, /, **fields: "typing.Unpack[EndpointFields]") -> EndpointT:
@@ -447,6 +440,22 @@ class TenantWebhooks(Generic[EndpointT, JobT, EventT, EventListT]):
 
     def _as_job(self, job: Job) -> JobT:
         return cast(JobT, StartedJob(**vars(job), hub=self._hub))
+
+    def _check_new(self, new: EndpointRecord) -> EndpointRecord | None:
+        """Return the endpoint that an earlier call added with the same idempotency key, if any.
+
+        Otherwise raise `LimitReached` if the caller may add no further endpoint. Other callers wait
+        until the transaction ends, so that neither answer is outdated before then.
+        """
+        if self.staff and not new.creation_digest:
+            return None
+        existing = list(filter(self._may_see, self._hub.store.lock_for_adding(self.tenant)))
+        for endpoint in existing:
+            if new.creation_digest and endpoint.creation_digest == new.creation_digest:
+                return endpoint
+        if len(existing) >= self.most_endpoints and not self.staff:
+            raise LimitReached(endpoint_limit_text(self.most_endpoints))
+        return None
 
     def _send_period(
         self, app_id: str, kind: starting.PeriodKind, period: starting.Period, everything: bool
