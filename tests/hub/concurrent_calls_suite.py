@@ -1,16 +1,25 @@
 """Calls that one tenant's people and programs make at the same moment."""
 
+import random
 import threading
 from concurrent.futures import wait
 from contextlib import suppress
 
 import pytest
 
-from celery_webhook_batch.hub.errors import LimitReached
+from celery_webhook_batch import WrongState, flush_app
+from celery_webhook_batch.hub.errors import LimitReached, NotFound
+from celery_webhook_batch.hub.jobs.maintenance import run_maintenance
 
-from .support import needs_row_locks
+from .support import LONG_AGO, needs_row_locks
 
 URL = "https://a.example/"
+
+
+def firsts(store, table="events"):
+    """Return a list with the row id of the first event, or of that event's delivery."""
+    order = "id" if table == "events" else "event_id"
+    return store.db.column(f"SELECT id FROM @{table} ORDER BY {order} LIMIT 1")
 
 
 def behind_an_open_call(project, beside, call, *, first_commits):
@@ -56,6 +65,44 @@ class TestCreatingAtOnce:
 
 
 @needs_row_locks
+class TestTheOrderOfLocks:
+    """A call waits for a transaction that goes on to delete what the call is about."""
+
+    def test_deleting_an_endpoint_waits_for_a_call_that_removes_its_job(self, project, beside):
+        app_id, staff = project.add_endpoint(), project.staff()
+        project.publish(1)
+        staff.dismiss_all(app_id, waiting=True)
+        project.publish(2)
+        with project.store.atomic():
+            staff.update(app_id, description="locked")
+            assert not wait([deletion := beside(lambda: staff.delete(app_id))], timeout=0.3).done
+            assert staff.dismiss_all(app_id, waiting=True).total == 1
+        assert (deletion.result(20), staff.endpoints()) == (None, [])
+
+    @pytest.mark.parametrize(
+        ("table", "call"),
+        [
+            ("events", lambda store, app_id, event_id: store.lock_events([event_id])),
+            ("deliveries", lambda store, app_id, event_id: store.send_again(app_id, event_id)),
+            ("deliveries", lambda store, app_id, event_id: store.send_again(app_id)),
+            ("deliveries", lambda store, app_id, event_id: store.dismiss(app_id, event_id)),
+            ("deliveries", lambda store, app_id, event_id: store.delete_events(firsts(store))),
+        ],
+    )
+    def test_a_call_waits_for_the_deletion_of_its_row(self, project, store, beside, table, call):
+        # With only a few rows, the database would use no index.
+        app_id, [event_id, *_] = project.add_endpoint(), project.publish(*range(200))
+        store.db.update("deliveries", firsts(store, "deliveries"), {"state": "set_aside"})
+        pks = firsts(store, table)
+        with store.atomic():
+            store.db.run_among(f"UPDATE @{table} SET id = id WHERE :among", "id", pks)
+            waiting = beside(lambda: call(store, app_id, event_id))
+            assert not wait([waiting], timeout=0.3).done
+            store.db.delete(table, "id", pks)
+        assert waiting.exception(20) is None
+
+
+@needs_row_locks
 class TestPruningKeys:
     def test_a_key_that_is_in_use_does_not_hold_up_pruning(self, project, store, beside):
         assert (store.is_first("in use"), store.is_first("idle")) == (True, True)
@@ -79,3 +126,62 @@ class TestPruningKeys:
         # MariaDB has locked the row by then, so there the key outlasts the pruning.
         assert store.is_first("old") == (store.db.dialect.name != "mariadb")
         assert (pruned, project.count("publishkey")) == ([True], 1)
+
+
+@needs_row_locks
+def test_no_mixture_of_calls_fails_in_the_database(project, beside, caplog):
+    """Each call succeeds or is refused for a reason, and no worker's step deadlocks meanwhile."""
+    project.receiver.respond = lambda request: 400 if b"bad" in request.body else 200
+    hub, customer, app_ids, event_ids = project.hub, project.customer(), {}, ["none"]
+    customer.limits = dict.fromkeys(customer.limits, (10**6, 60))
+    fields = {"url": project.receiver.url, "secret": project.receiver.secret}
+
+    def create(slot):
+        app_ids[slot] = project.staff().create(idempotency_key=f"key {slot}", **fields).app_id
+
+    def with_a_key(number, call):
+        """Make the call as the API does for a request with an idempotency key."""
+        with hub.store.atomic():
+            if hub.store.is_first(f"call {number}"):
+                call()
+
+    def make_a_call(choices):
+        slot, number = choices.randrange(2), choices.randrange(10_000)
+        app_id, event_id = app_ids[slot], choices.choice(event_ids[-4:])
+        calls = [
+            lambda: event_ids.extend(project.publish("good", "bad", "good", key=number)),
+            lambda: event_ids.extend(project.publish("good")),
+            lambda: flush_app(app_id),
+            lambda: run_maintenance(hub, 0),
+            lambda: create(slot),
+            lambda: customer.update(app_id, description=str(number)),
+            lambda: (customer.pause(app_id), customer.resume(app_id)),
+            lambda: customer.disable(app_id),
+            lambda: customer.enable(app_id, catch_up=True),
+            lambda: customer.enable(app_id),
+            lambda: customer.recover(app_id, LONG_AGO, everything=True),
+            lambda: with_a_key(number, lambda: customer.recover(app_id, LONG_AGO)),
+            lambda: customer.backfill(app_id, LONG_AGO),
+            lambda: customer.dismiss_all(app_id, waiting=bool(number % 2)),
+            lambda: customer.send_again(event_id, app_id),
+            lambda: with_a_key(number, lambda: customer.send_again(event_id, app_id)),
+            lambda: customer.dismiss(event_id, app_id),
+            lambda: customer.skip(app_id),
+            lambda: customer.replay(app_id),
+            lambda: customer.rotate_secret(app_id, 0),
+            lambda: (customer.delete(app_id), create(slot)),
+            lambda: customer.revoke_links(),
+            lambda: project.erase(text=event_id),
+        ]
+        choices.choice(calls)()
+
+    def work(seed):
+        choices = random.Random(seed)
+        for _ in range(40):
+            with suppress(WrongState, NotFound, LimitReached):
+                make_a_call(choices)
+
+    create(0), create(1)
+    for worker in [beside(lambda seed=seed: work(seed)) for seed in range(5)]:
+        worker.result()
+    assert "deadlock" not in caplog.text.lower()

@@ -1,6 +1,6 @@
 from django.apps import AppConfig, apps
 from django.core import checks
-from django.db.models.signals import post_delete
+from django.db.models.signals import post_delete, pre_delete
 
 from ...runtime import hub_lookup, masking
 
@@ -13,14 +13,15 @@ class WebhookBatchConfig(AppConfig):
 
     def ready(self) -> None:
         from .checks import check_encryption, check_routers, check_schemas, check_settings
-        from .models.endpoint import WebhookEndpoint, on_delete
+        from .models.endpoint import WebhookEndpoint, before_delete, on_delete
         from .wiring import make_hub
 
         masking.mask_django_settings()
         hub_lookup.make_hub = make_hub
         for model in apps.get_models():
-            # A proxy model sends `post_delete` with its own class as the sender.
+            # A proxy model sends these signals with its own class as the sender.
             if issubclass(model, WebhookEndpoint):
+                pre_delete.connect(before_delete, sender=model)
                 post_delete.connect(on_delete, sender=model)
         for check in (check_settings, check_schemas, check_routers):
             checks.register(check)

@@ -202,6 +202,8 @@ def change(
 def delete(hub: HubContext, app_id: str) -> None:
     """Delete the endpoint's row. Its events and history are purged after the commit."""
     with hub.store.atomic():
+        # Lock the endpoint before its jobs, as a job does, or the two could deadlock.
+        hub.store.lock_endpoints([app_id], wait=True)
         hub.delete_model(app_id)
         hub.store.delete_endpoint(app_id)
         redis_sync.note_deletion(hub, app_id)

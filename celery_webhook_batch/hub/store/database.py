@@ -57,6 +57,15 @@ class Database(Transactions):
             for row in self.select(columns, rest, among=self.dialect.among(column, page), **values)
         ]
 
+    def row_ids(self, table: str, column: str, wanted: Iterable[Any]) -> list[int]:
+        """Return, in order, the `id` of each row whose `column` has one of the `wanted` values.
+
+        Use the result to lock or change rows that others lock by `id`. InnoDB locks the index entry
+        through which it finds a row before the row, so two ways to one row can deadlock.
+        """
+        rows = self.select_among(["id"], f"FROM @{table} WHERE :among", column, wanted)
+        return sorted(pk for (pk,) in rows)
+
     def run_among(self, text: str, column: str, wanted: Iterable[Any], /, **values: Any) -> int:
         """Run a statement once per page of `wanted` values, and return how many rows changed.
 

@@ -10,7 +10,7 @@ row id.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -131,12 +131,6 @@ def _first_not_sent(app_id: Any) -> Sql:
         "ORDER BY unsent.endpoint_id, unsent.state, unsent.event_id LIMIT 1)",
         app_id=app_id,
     )
-
-
-def _one_delivery(app_id: str, event_id: str) -> Sql:
-    """Return the condition that selects the delivery of this event to this endpoint."""
-    position = position_of(event_id)
-    return Sql("endpoint_id = :app_id AND event_id = :position", app_id=app_id, position=position)
 
 
 class Deliveries(Events):
@@ -262,13 +256,16 @@ class Deliveries(Events):
         With no `event_id`, queue all of the endpoint's set-aside events. An event that a job is
         about to dismiss is treated as if it had already been dismissed.
         """
-        is_dismissed = being_dismissed(app_id, "event_id")
+        db, is_dismissed = self.db, being_dismissed(app_id, "event_id")
         if event_id is None:
-            set_aside = Sql("endpoint_id = :app_id AND state = 'set_aside'", app_id=app_id)
-            chosen = set_aside & ~is_dismissed
+            pks, is_taken = self._set_aside(app_id), Sql("state = 'set_aside'") & ~is_dismissed
         else:
-            chosen = _one_delivery(app_id, event_id) & (Sql("state <> 'waiting'") | is_dismissed)
-        return queue_again(self.db, chosen, self.db.connector.now())
+            pks, is_taken = self._row_id(app_id, event_id), Sql("state <> 'waiting'") | is_dismissed
+        with db.transaction():
+            now = db.connector.now()
+            return sum(
+                queue_again(db, db.dialect.among("id", page) & is_taken, now) for page in pages(pks)
+            )
 
     def add_delivery(self, app_id: str, event_id: str) -> bool:
         """Queue a stored event for an endpoint that it was not meant for. Return whether it was.
@@ -291,12 +288,34 @@ class Deliveries(Events):
         Only a delivery in the state `set_aside` or `not_sent` can be dismissed.
         """
         return bool(
-            self.db.run(
+            self.db.run_among(
                 "UPDATE @deliveries SET state = 'dismissed' "
-                "WHERE :chosen AND state IN ('set_aside', 'not_sent')",
-                chosen=_one_delivery(app_id, event_id),
+                "WHERE :among AND state IN ('set_aside', 'not_sent')",
+                "id",
+                self._row_id(app_id, event_id),
             )
         )
+
+    def _row_id(self, app_id: str, event_id: str) -> Iterable[int]:
+        """Return the row id of the event's delivery to the endpoint in a list, if there is one."""
+        return self.db.column(
+            "SELECT id FROM @deliveries WHERE endpoint_id = :app_id AND event_id = :position",
+            app_id=app_id,
+            position=position_of(event_id),
+        )
+
+    def _set_aside(self, app_id: str) -> Iterable[int]:
+        """Yield the row id of each of the endpoint's set-aside deliveries, oldest event first."""
+        rest = (
+            "FROM @deliveries WHERE endpoint_id = :app_id AND :in_state AND event_id > :after "
+            "ORDER BY endpoint_id, state, event_id LIMIT :limit"
+        )
+        in_state, after = self.db.dialect.index_prefix("state", "set_aside"), 0
+        while rows := self.db.select(
+            ["id", "event_id"], rest, app_id=app_id, in_state=in_state, after=after, limit=PAGE
+        ):
+            yield from (pk for pk, _ in rows)
+            after = rows[-1][1]
 
     def _save_page(self, results: Sequence[DeliveryResult]) -> list[DeliveryResult]:
         """Save one page of delivery results, and return the results that were not saved.

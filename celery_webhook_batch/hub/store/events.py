@@ -96,8 +96,9 @@ class Events:
 
     def lock_events(self, event_ids: Collection[str]) -> dict[str, int]:
         """Lock events exclusively, waiting if necessary. Return their row ids, by event id."""
-        rest = _AMONG + self.db.dialect.lock
-        return as_dict(self.db.select_among(["event_id", "id"], rest, "event_id", event_ids))
+        db, rest = self.db, f"{_AMONG} ORDER BY id{self.db.dialect.lock}"
+        positions = db.row_ids("events", "event_id", event_ids)
+        return as_dict(db.select_among(["event_id", "id"], rest, "id", positions))
 
     def delete_events(self, positions: Collection[int]) -> set[str]:
         """Delete events by row id, with their deliveries. Return those deliveries' app ids."""
@@ -187,7 +188,7 @@ def still_needed(db: Database, positions: Collection[int], is_done: Sql) -> set[
 
 
 def delete_with_deliveries(db: Database, positions: Collection[int]) -> None:
-    db.delete("deliveries", "event_id", positions)
+    db.delete("deliveries", "id", db.row_ids("deliveries", "event_id", positions))
     db.delete("events", "id", positions)
 
 

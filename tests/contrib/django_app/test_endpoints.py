@@ -1,6 +1,7 @@
 """The model of an endpoint, the system checks, and the docs' first examples."""
 
 import datetime
+from concurrent.futures import wait
 from contextlib import suppress
 
 import pytest
@@ -19,7 +20,7 @@ from celery_webhook_batch import (
     operations,
     recover,
 )
-from celery_webhook_batch.contrib.django import endpoint_disabled, publish
+from celery_webhook_batch.contrib.django import TenantWebhooks, endpoint_disabled, publish
 from celery_webhook_batch.contrib.django.models import (
     BatchAttempt,
     OutboxEntry,
@@ -30,6 +31,7 @@ from celery_webhook_batch.contrib.django.models import (
 from celery_webhook_batch.hub.endpoints.record import new_app_id
 from tests.contrib.django_app.helpers import data, deliver
 from tests.hub.endpoints_suite import BAD_VALUES
+from tests.hub.support import needs_row_locks
 from tests.hub.support import LONG_AGO
 from tests.support.docs import run_example
 
@@ -238,3 +240,17 @@ def test_the_runbooks_recipe_silences_a_copy(site, make_endpoint):
     recover()
     deliver()
     assert site.receiver.requests == []
+
+
+@needs_row_locks
+def test_deleting_through_the_orm_waits_for_a_call_that_removes_a_job(make_endpoint, beside):
+    app_id, staff = make_endpoint().app_id, TenantWebhooks("t", staff=True)
+    publish("a", 1, tenant="t")
+    staff.dismiss_all(app_id, waiting=True)
+    publish("a", 2, tenant="t")
+    with transaction.atomic():
+        staff.update(app_id, description="locked")
+        deletion = beside(WebhookEndpoint.objects.all().delete)
+        assert not wait([deletion], timeout=0.3).done
+        assert staff.dismiss_all(app_id, waiting=True).total == 1
+    assert (deletion.exception(20), staff.endpoints()) == (None, [])

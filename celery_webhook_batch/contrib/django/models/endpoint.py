@@ -303,6 +303,12 @@ def delete_through_the_model(app_id: str) -> None:
         row.delete()
 
 
+def before_delete(instance: WebhookEndpoint, **_: Any) -> None:
+    """Lock the endpoint's row as the hub's own calls do, on `pre_delete`, to avoid a deadlock."""
+    if not instance.is_deleted_by_the_hub:
+        current_hub().store.lock_endpoints([instance.app_id], wait=True)
+
+
 def on_delete(instance: WebhookEndpoint, **_: Any) -> None:
     """Arrange to remove a deleted endpoint's events and history, on `post_delete`.
 
