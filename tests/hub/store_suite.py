@@ -10,6 +10,7 @@ from datetime import timedelta
 import pytest
 
 from celery_webhook_batch.base.entries import DeliveryRef
+from celery_webhook_batch.base.paging import PAGE
 from celery_webhook_batch.buffer.window import DeliveryResult
 from celery_webhook_batch.hub.erasure import event_erasure
 from celery_webhook_batch.hub.jobs import advancing
@@ -218,6 +219,17 @@ class TestStoredEvents:
         assert [json.loads(body)["data"] for body in bodies] == values
         store.add_attempts([attempt(store, f"m{n}", [n], body=bodies[n]) for n in range(502)])
         assert [request.body for request in store.requests_with(range(502))] == bodies
+
+    def test_a_replay_takes_every_page_of_one_endpoints_dead_letters(self, hub, store):
+        replayed, other = add_endpoint(hub), add_endpoint(hub)
+        publish(hub, *range(PAGE + 1))
+        store.db.run("UPDATE @deliveries SET state = 'set_aside'")
+        assert (store.send_again(replayed.app_id), store.send_again(replayed.app_id)) == (
+            PAGE + 1,
+            0,
+        )
+        counts = store.tallies([replayed.app_id, other.app_id])
+        assert counts[replayed.app_id][:2] == counts[other.app_id][1::-1] == (PAGE + 1, 0)
 
     def test_deleting(self, hub, store):
         first, second = add_endpoint(hub), add_endpoint(hub)
