@@ -83,7 +83,7 @@ def add_waiting(db: Database, app_id: str, positions: Collection[int], at: datet
     db.insert("deliveries", [row | {"event_id": position} for position in positions])
 
 
-def _count(state: State) -> Sql:
+def _count(db: Database, state: State) -> Sql:
     """Return a subquery that counts one endpoint's deliveries in `state`.
 
     The outer query must select from `@endpoints AS endpoint`. Counting per endpoint in a subquery
@@ -91,12 +91,14 @@ def _count(state: State) -> Sql:
     whole table.
     """
     return Sql(
-        "(SELECT COUNT(*) FROM @deliveries WHERE endpoint_id = endpoint.app_id AND state = :state)",
+        "(SELECT COUNT(*) FROM @deliveries "
+        "WHERE endpoint_id = endpoint.app_id AND state = :state AND :hint)",
         state=state,
+        hint=db.dialect.expect_few("state", state),
     )
 
 
-def _first_waiting(app_id: Any, limit: Any, *, finds_not_sent: bool = False) -> Sql:
+def _first_waiting(db: Database, app_id: Any, limit: Any, *, finds_not_sent: bool = False) -> Sql:
     """Return a query for the endpoint's first `limit` waiting deliveries.
 
     Each row also has the cursor of any job that holds later deliveries back and, with
@@ -109,12 +111,17 @@ def _first_waiting(app_id: Any, limit: Any, *, finds_not_sent: bool = False) -> 
         app_id=app_id,
         holds=HOLDS_DELIVERIES,
     )
+    # PostgreSQL cannot see `limit`. If it expected a tenth of a large backlog, it would read the
+    # whole table of events to join it.
+    expect_few = db.dialect.expect_few
     # No state sorts after 'waiting', so `>=` means `=`. With a real `=`, the planner may walk the
     # index on `event_id` alone.
     return Sql(
         "SELECT endpoint_id, event_id, generation, is_replay, resent_at, "
         ":job_position AS job_position, :first_not_sent AS first_not_sent FROM @deliveries "
-        "WHERE endpoint_id = :app_id AND state >= 'waiting' ORDER BY state, event_id LIMIT :limit",
+        "WHERE endpoint_id = :app_id AND state >= 'waiting' AND :hint "
+        "ORDER BY state, event_id LIMIT :limit",
+        hint=expect_few("endpoint_id", app_id) & expect_few("state", "waiting"),
         app_id=app_id,
         limit=limit,
         job_position=job_position,
@@ -149,7 +156,7 @@ class Deliveries(Events):
         `limits` maps each app id to the most deliveries to return for it. `first_not_sent` is
         filled in only with `finds_not_sent`.
         """
-        query = partial(_first_waiting, finds_not_sent=finds_not_sent)
+        query = partial(_first_waiting, self.db, finds_not_sent=finds_not_sent)
         deliveries: dict[str, list[WaitingDelivery]] = {app_id: [] for app_id in limits}
         for page in pages(limits.items(), _ENDPOINTS_IN_A_QUERY):
             for (
@@ -191,7 +198,7 @@ class Deliveries(Events):
 
     def tallies(self, app_ids: Collection[str]) -> dict[str, DeliveryCounts]:
         """Count each endpoint's waiting and set-aside deliveries. Omit endpoints with neither."""
-        counts = _count("waiting"), _count("set_aside")
+        counts = _count(self.db, "waiting"), _count(self.db, "set_aside")
         rows = [row for row in self._for_endpoints(app_ids, *counts) if row[1] or row[2]]
         since = self.waiting_since([app_id for app_id, waiting, _ in rows if waiting])
         return {
@@ -206,12 +213,12 @@ class Deliveries(Events):
         first delivery was queued again, a later one may have waited longer, so more are read.
         """
         since: dict[str, datetime] = {}
-        queued_again = set()
+        query, queued_again = partial(_first_waiting, self.db), set()
         for page in pages(app_ids, _ENDPOINTS_IN_A_QUERY):
             for app_id, resent_at, created_at in self.db.select(
                 ["delivery.endpoint_id", "delivery.resent_at", "event.created_at"],
                 "FROM (:firsts) AS delivery JOIN @events AS event ON event.id = delivery.event_id",
-                firsts=self.db.dialect.for_each(_first_waiting, dict.fromkeys(page, limit)),
+                firsts=self.db.dialect.for_each(query, dict.fromkeys(page, limit)),
             ):
                 queued_at: datetime = resent_at or created_at
                 since[app_id] = min(queued_at, since.get(app_id, queued_at))
@@ -223,7 +230,7 @@ class Deliveries(Events):
 
     def not_sent(self, app_ids: Collection[str]) -> dict[str, int]:
         """Count the events that each endpoint has missed while it was disabled."""
-        return as_dict(self._for_endpoints(app_ids, _count("not_sent")))
+        return as_dict(self._for_endpoints(app_ids, _count(self.db, "not_sent")))
 
     def with_not_sent(self, app_ids: Collection[str]) -> list[str]:
         """Return the app ids, among these, of the endpoints that have an unsent event."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from .sql import NEVER, Sql, joined
+from .sql import ALWAYS, NEVER, Sql, joined
 
 Row = Mapping[str, Any]
 
@@ -67,6 +67,14 @@ class Dialect:
         The index starts with the column, and the query may also give a range for the next column.
         """
         return Sql(f"{column} = :text", text=text)
+
+    def expect_few(self, column: str, value: Any) -> Sql:
+        """Return a planner hint to add to a query that already requires `column = value`.
+
+        The planner then expects few rows, whatever its statistics say, and so uses indexes. `value`
+        is a text, or the `Sql` of an outer query's column. Only PostgreSQL needs the hint.
+        """
+        return ALWAYS
 
     def contains(self, column: str, text: str) -> Sql:
         """Return the condition that the column contains `text`, with LIKE's wildcards escaped."""
@@ -134,6 +142,11 @@ class Postgres(Dialect):
     def index_prefix(self, column: str, text: str) -> Sql:
         """Use a range, or the planner may walk another index because of outdated statistics."""
         return self.equals(column, text)
+
+    def expect_few(self, column: str, value: Any) -> Sql:
+        """Add a range whose bounds the planner cannot see. It expects one row in 200 to match."""
+        hidden = Sql("(SELECT CAST(:value AS text))", value=value)
+        return Sql(f"{column} BETWEEN :hidden AND :hidden", hidden=hidden)
 
     def insertion(self, table: str, rows: Sequence[Row]) -> Sql:
         if len(rows) == 1:

@@ -31,8 +31,7 @@ from celery_webhook_batch.contrib.django.models import (
 from celery_webhook_batch.hub.endpoints.record import new_app_id
 from tests.contrib.django_app.helpers import data, deliver
 from tests.hub.endpoints_suite import BAD_VALUES
-from tests.hub.support import needs_row_locks
-from tests.hub.support import LONG_AGO
+from tests.hub.support import LONG_AGO, needs_row_locks
 from tests.support.docs import run_example
 
 

@@ -136,3 +136,18 @@ def test_a_jobs_page_reads_no_rows_in_other_states(site, make_endpoint):
         job = replace(job, position=(first + last) // 2, last=last)
         for read in (store.job_range, partial(store.job_candidates, rows=100)):
             assert rows_read(store.db, partial(read, job, endpoint.tenant)) < MOST_READ
+
+
+def test_a_backlog_is_read_only_to_count_it(site, make_endpoint):
+    hub, store = site.runtime.hub, site.runtime.hub.store
+    app_ids = [make_endpoint(str(tenant)).app_id for tenant in range(20)]
+    publish(hub, 1, tenant="0")
+    add_events(store, dead := make_endpoint("dead"), "waiting")
+    analyze(store)
+    reads = {
+        "waiting": partial(store.waiting, dict.fromkeys(app_ids, 500), finds_not_sent=True),
+        "waiting_since": partial(store.waiting_since, [dead.app_id]),
+        "tallies": partial(store.tallies, app_ids),
+    }
+    counts = {name: rows_read(store.db, read) for name, read in reads.items()}
+    assert {name: count for name, count in counts.items() if count > MOST_READ} == {}
