@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from jsonschema_rs import Draft202012Validator
@@ -23,6 +24,7 @@ from ..base.json_limits import TooLarge
 from ..base.plain_json import NotLoaded, prepare_for_dumping
 from . import schema_examples
 from .mismatches import Mismatch, Mismatches
+from .union_members import union_members
 
 _MISNAMED = ("missing", "extra_forbidden")
 #: The start of a date with a time. The format `date-time` would also demand a time zone.
@@ -117,6 +119,10 @@ class EventClass:
         Return `None` if the examples do not make a valid event. Raises `Mismatch` for a wrong one.
         """
         examples = list(self._checked_examples())
+        # An example of the whole event has only one member of each union.
+        if schema_examples.has_examples(self._input_schema):
+            for member in union_members(self._adapter.core_schema):
+                _check_member(member)
         return examples[0] if examples else None
 
     def _schema(self, **options: Any) -> dict[str, Any]:
@@ -167,6 +173,19 @@ class EventClass:
             except Exception as error:
                 if is_whole:
                     raise Mismatch(f"{type(error).__name__}: {error}") from None
+
+
+@cache
+def _check_member(cls: type) -> None:
+    """Raise `Mismatch` if a class that is a member of a union has a wrong example."""
+    try:
+        member = EventClass(cls)
+    except ValueError:  # The class has a schema only with the configuration of the outer class.
+        return
+    try:
+        list(member._checked_examples())
+    except Mismatch as error:
+        raise Mismatch(f"in {cls.__name__}, {error}") from None
 
 
 def _objects_in(schema: dict[str, Any]) -> list[dict[str, Any]]:

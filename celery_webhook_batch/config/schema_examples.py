@@ -29,6 +29,11 @@ def examples_of(schema: Mapping[str, Any]) -> Iterator[tuple[Any, list[Any]]]:
             index, most_examples = index + 1, max(most_examples, assembler.most_examples)
 
 
+def has_examples(schema: Mapping[str, Any]) -> bool:
+    """Return whether any part of the schema may have an example."""
+    return any(isinstance(part, dict) and _listed(part) for part in _parts_of(schema))
+
+
 def _parts_of(value: Any) -> Iterator[Any]:
     """Yield a JSON value and all the values inside it, except empty ones."""
     if value not in _EMPTY:

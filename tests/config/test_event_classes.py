@@ -368,6 +368,39 @@ def test_an_example_has_the_tag_of_a_union_even_if_that_has_a_default():
     assert entry_of(Event).example == {"payment": {"kind": "cash", "coins": 3}}
 
 
+@pytest.mark.parametrize("shape", ["plain", "tagged", "in a list", "used twice", "nested"])
+def test_a_wrong_example_in_any_member_of_a_union_is_refused(shape):
+    def event_class(example):
+        class Cash(BaseModel):
+            type: Literal["cash"] = "cash"
+            coins: int = Field(examples=[3])
+
+        class Card(BaseModel):
+            type: Literal["card"] = "card"
+            digits: int = Field(examples=[example])
+            backup: "Card | Cash | None" = None
+
+        class Wallet(BaseModel):
+            default: Cash | Card
+
+        shapes = {
+            "plain": Cash | Card,
+            "tagged": Annotated[Cash | Card, Field(discriminator="type")],
+            "in a list": Cash | list[Card],
+            "used twice": list[Cash | Card] | dict[str, Card],
+            "nested": Cash | Wallet,
+        }
+
+        class Event(BaseModel):
+            payment: shapes[shape]
+
+        return Event
+
+    assert "coins" in str(entry_of(event_class(1234)).example)
+    with pytest.raises(ConfigurationError, match="does not fit Event: in Card, digits: Input"):
+        entry_of(event_class("many"))
+
+
 def test_lists_and_nullable_or_optional_fields_need_no_example():
     class Event(BaseModel):
         id: int = Field(examples=[1])
