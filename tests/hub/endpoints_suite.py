@@ -252,6 +252,14 @@ class TestACustomersService:
         with pytest.raises(InvalidEndpoint, match="concurrency, tenant"):
             customer.update(app_id, tenant="other", concurrency=9)
 
+    def test_a_repeated_key_returns_the_first_endpoint_even_at_the_limit(self, project):
+        customer = project.customer()
+        customer.most_endpoints = 1
+        first, second = (
+            customer.create(url=f"https://{name}.example", idempotency_key="k") for name in "ab"
+        )
+        assert customer.endpoints() == [first] == [second]
+
     def test_a_key_that_is_used_again_after_a_delete_makes_a_new_app(self, project):
         customer = project.customer()
         first = customer.create(url="https://a.example", idempotency_key="k")

@@ -83,9 +83,11 @@ class TestStoredEndpoints:
         [event_id] = publish(hub, 1, tenant="acme")
         assert (store.events([event_id.upper()]), store.purge(mine.app_id.upper())) == ([], 0)
 
-    def test_a_creation_digest_makes_one_endpoint(self, hub, store):
-        first, second = (add_endpoint(hub, creation_digest="d") for _ in range(2))
-        assert store.endpoints_of("t") == [first] == [second]
+    def test_no_two_endpoints_have_one_creation_digest(self, hub, store):
+        first = add_endpoint(hub, creation_digest="d")
+        with pytest.raises(store.errors, match="creation_digest"):
+            add_endpoint(hub, creation_digest="d")
+        assert store.endpoints_of("t") == [first]
 
     def test_selections(self, hub, store):
         idle, busy, failing, gone, paused = (add_endpoint(hub, name) for name in "abcde")
