@@ -4,13 +4,20 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 _CLASSES = ("model", "dataclass", "typed-dict")
-#: The keys under which a core schema holds the author's own values, and no further schemas.
-_VALUES = ("default", "metadata", "config", "expected")
+#: The validators that can change a value before the schema inside them sees it.
+_CONVERTERS = ("function-before", "function-wrap", "function-plain")
+#: The keys under which a core schema holds no further schema for the input.
+_OTHER_KEYS = ("default", "metadata", "config", "expected", "serialization", "definitions")
 
 
 def union_members(core_schema: Mapping[str, Any]) -> list[type]:
-    """Return each class that a union allows, whether by itself or inside a list or a mapping."""
+    """Return each class that a union allows, whether by itself or inside a list or a mapping.
+
+    A class is left out if it may accept other input here than by itself. That is so if a validator
+    converts its input first, or if it inherits the configuration of an outer class.
+    """
     definitions = {part["ref"]: part for part in core_schema.get("definitions", ())}
+    followed = set[tuple[str, bool]]()
 
     def classes_in(part: object, is_in_union: bool) -> Iterator[type]:
         if isinstance(part, list | tuple):
@@ -19,15 +26,22 @@ def union_members(core_schema: Mapping[str, Any]) -> list[type]:
         elif isinstance(part, dict):
             # A mapping of fields can have the key "type" too, but then its value is no text.
             kind = part["type"] if isinstance(part.get("type"), str) else None
-            if kind in _CLASSES and is_in_union and "cls" in part:
+            inner = [value for key, value in part.items() if not (kind and key in _OTHER_KEYS)]
+            if kind in _CLASSES and is_in_union and _is_independent(part):
                 yield part["cls"]
-            if kind == "definition-ref" and is_in_union:
-                # Follow each reference once, since a definition can refer to itself.
-                yield from classes_in(definitions.pop(part["schema_ref"], None), is_in_union)
-            is_in_union = kind in ("union", "tagged-union") or (
-                is_in_union and kind not in _CLASSES
-            )
-            inner = [value for key, value in part.items() if not (kind and key in _VALUES)]
-            yield from classes_in(inner, is_in_union)
+            if kind == "definition-ref" and (part["schema_ref"], is_in_union) not in followed:
+                followed.add((part["schema_ref"], is_in_union))
+                inner = [definitions.get(part["schema_ref"])]
+            if kind not in _CONVERTERS:
+                is_union = kind in ("union", "tagged-union")
+                yield from classes_in(inner, is_union or (is_in_union and kind not in _CLASSES))
 
     return list(dict.fromkeys(classes_in(core_schema, False)))
+
+
+def _is_independent(class_schema: Mapping[str, Any]) -> bool:
+    """Return whether a class takes none of its configuration from an outer class."""
+    if (cls := class_schema.get("cls")) is None:
+        return False
+    has_its_own = class_schema["type"] == "model" or hasattr(cls, "__pydantic_config__")
+    return has_its_own or class_schema.get("config", {}).keys() <= {"title"}

@@ -14,6 +14,7 @@ import pytest
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Discriminator,
     Field,
@@ -399,6 +400,37 @@ def test_a_wrong_example_in_any_member_of_a_union_is_refused(shape):
     assert "coins" in str(entry_of(event_class(1234)).example)
     with pytest.raises(ConfigurationError, match="does not fit Event: in Card, digits: Input"):
         entry_of(event_class("many"))
+
+
+def test_a_member_of_a_union_may_rely_on_the_class_around_it():
+    class Currency(TypedDict):
+        code: Annotated[str, Field(max_length=3, examples=["EUR "])]
+
+    class Money(BaseModel):
+        cents: int = Field(examples=["12 EUR"])
+
+    def parse(value):
+        return {"cents": value["cents"].split()[0]}
+
+    class Event(BaseModel, str_strip_whitespace=True):
+        currency: Currency | int
+        price: Annotated[Money, BeforeValidator(parse)] | bool
+
+    assert entry_of(Event).example == {"currency": {"code": "EUR"}, "price": {"cents": 12}}
+
+
+@pytest.mark.parametrize("is_dataclass", [True, False])
+def test_a_member_of_a_union_is_checked_even_if_it_is_no_model(is_dataclass):
+    class Card(object if is_dataclass else TypedDict):
+        digits: Annotated[int, Field(examples=["many"])]
+
+    class Event(BaseModel):
+        payment: with_examples(examples=[1]) | (
+            dataclasses.dataclass(Card) if is_dataclass else Card
+        )
+
+    with pytest.raises(ConfigurationError, match="in Card, digits"):
+        entry_of(Event)
 
 
 def test_lists_and_nullable_or_optional_fields_need_no_example():
