@@ -1,6 +1,7 @@
 """Deletes old rows, and all the rows of an endpoint that is purged, one page per transaction.
 
-Each `prune_` method deletes one page, waits for no lock, and returns whether it found any rows.
+Each `prune_` method deletes one page, and returns whether it found any rows. It skips locked rows.
+InnoDB may still wait for such a row, since it scans a table of which one page is a large part.
 """
 
 from datetime import datetime
