@@ -66,7 +66,7 @@ class TestCreatingAtOnce:
 
 @needs_row_locks
 class TestTheOrderOfLocks:
-    """A call waits for a transaction that goes on to delete what the call is about."""
+    """A call waits for a transaction, which goes on to lock more of what the call needs."""
 
     def test_deleting_an_endpoint_waits_for_a_call_that_removes_its_job(self, project, beside):
         app_id, staff = project.add_endpoint(), project.staff()
@@ -78,6 +78,21 @@ class TestTheOrderOfLocks:
             assert not wait([deletion := beside(lambda: staff.delete(app_id))], timeout=0.3).done
             assert staff.dismiss_all(app_id, waiting=True).total == 1
         assert (deletion.result(20), staff.endpoints()) == (None, [])
+
+    def test_a_transaction_may_both_change_and_add_endpoints(self, project, beside):
+        def add_and_then_change():
+            with project.store.atomic():
+                customer.create(url=URL)
+                customer.update(app_id, description="second")
+
+        app_id, customer = project.add_endpoint(), project.customer()
+        with project.store.atomic():
+            customer.update(app_id, description="first")
+            other = beside(add_and_then_change)
+            assert not wait([other], timeout=0.3).done
+            customer.create(url=URL)
+        other.result(20)
+        assert [endpoint.description for endpoint in customer.endpoints()] == ["second", "", ""]
 
     @pytest.mark.parametrize(
         ("table", "call"),
@@ -104,7 +119,7 @@ class TestTheOrderOfLocks:
 
 @needs_row_locks
 class TestPruningKeys:
-    def test_a_key_that_is_in_use_does_not_hold_up_pruning(self, project, store, beside):
+    def test_a_key_that_is_in_use_is_left_for_later(self, project, store, beside):
         assert (store.is_first("in use"), store.is_first("idle")) == (True, True)
         with store.atomic():
             assert not store.is_first("in use")

@@ -16,6 +16,7 @@ from celery_webhook_batch import (
     operations,
     recover,
 )
+from celery_webhook_batch.hub.errors import LimitReached
 from celery_webhook_batch.hub.records import Erasure
 from celery_webhook_batch.hub.store import events
 from celery_webhook_batch.hub.store.schema import TABLES
@@ -190,6 +191,24 @@ class TestASnapshot:
             [event_id] = project.publish(1)
             recipients = project.store.states(event_id).keys()
         assert recipients == {added, added_here, changed, untouched}
+
+    def test_creating_counts_and_repeats_what_was_added_since(self, project, old_snapshot, beside):
+        customer, url = project.customer(), project.receiver.url
+        customer.most_endpoints = 2
+        with old_snapshot():
+            first = beside(lambda: customer.create(url=url, idempotency_key="a")).result(30)
+            assert customer.create(url=url, idempotency_key="a").app_id == first.app_id
+            customer.create(url=url, idempotency_key="b")
+            with pytest.raises(LimitReached):
+                customer.create(url=url)
+        assert len(customer.endpoints()) == 2
+
+    def test_a_replay_takes_what_the_database_lets_it_see(self, project, old_snapshot, beside):
+        app_id, _ = project.add_endpoint(), project.publish(1, 2)
+        with old_snapshot():
+            beside(lambda: project.set_column("delivery", "state", "set_aside")).result(30)
+            # On PostgreSQL, no statement sees past the snapshot.
+            assert project.store.send_again(app_id) == (0 if IS_POSTGRES else 2)
 
     def test_a_tenants_first_endpoint_is_seen_too(self, project, old_snapshot, beside):
         with old_snapshot():

@@ -22,6 +22,7 @@ from ..records import DeliveryCounts, Event, State, WaitingDelivery
 from .database import Database, as_dict
 from .events import Events, position_of
 from .jobs import HOLDS_DELIVERIES, being_dismissed
+from .snapshots import sees_a_snapshot
 from .sql import Sql
 
 #: Well under SQLite's limit on the parts of a UNION.
@@ -313,9 +314,11 @@ class Deliveries(Events):
 
     def _set_aside(self, app_id: str) -> Iterable[int]:
         """Yield the row id of each of the endpoint's set-aside deliveries, oldest event first."""
+        # A locking read lets MariaDB and MySQL see what was set aside after the snapshot.
+        lock = self.db.dialect.lock if sees_a_snapshot(self.db) else ""
         rest = (
             "FROM @deliveries WHERE endpoint_id = :app_id AND :in_state AND event_id > :after "
-            "ORDER BY endpoint_id, state, event_id LIMIT :limit"
+            f"ORDER BY endpoint_id, state, event_id LIMIT :limit{lock}"
         )
         in_state, after = self.db.dialect.index_prefix("state", "set_aside"), 0
         while rows := self.db.select(

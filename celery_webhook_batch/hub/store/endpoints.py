@@ -101,14 +101,28 @@ class Endpoints:
         )
 
     def lock_for_adding(self, tenant: str) -> list[EndpointRecord]:
-        """Take the tenant's lock for adding endpoints, and return its endpoints, oldest first.
+        """Keep others from adding an endpoint for the tenant until the transaction ends.
 
-        The lock lasts until the transaction ends. It is a row in the table of idempotency keys,
-        because a new tenant has no endpoint whose row could be locked.
+        Return the tenant's endpoints, oldest first. Their rows serve as the lock, so a transaction
+        can both change and add endpoints without a deadlock. A tenant with no endpoint has a row in
+        the table of idempotency keys for that purpose.
         """
-        db = self.db
-        lock_key(db, digest("adding an endpoint", tenant))
-        return self._records(current_endpoints(db, _COLUMNS, db.dialect.equals("tenant", tenant)))
+        db, of_tenant = self.db, self.db.dialect.equals("tenant", tenant)
+        locked_pks, has_key = set[int](), False
+        # Read again after each wait for a lock, to see what was added or deleted meanwhile.
+        while True:
+            rows = current_endpoints(db, _COLUMNS, of_tenant)
+            pks = {row[0] for row in rows}
+            if pks & locked_pks or (has_key and not pks):
+                return self._records(rows)
+            if pks:
+                # Lock by primary key, or MariaDB would also lock the gaps in the index, into which
+                # other tenants' endpoints are inserted.
+                rest = f"{_FROM} WHERE :among ORDER BY id{db.dialect.lock}"
+                db.select_among(["id"], rest, "id", sorted(locked_pks := pks))
+            else:
+                lock_key(db, digest("first endpoint", tenant))
+                has_key = True
 
     def subscribers(self, tenant: str) -> list[Subscriber]:
         """Return the tenant's endpoints, and the endpoints that get all tenants' events."""

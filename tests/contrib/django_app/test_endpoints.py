@@ -31,7 +31,7 @@ from celery_webhook_batch.contrib.django.models import (
 from celery_webhook_batch.hub.endpoints.record import new_app_id
 from tests.contrib.django_app.helpers import data, deliver
 from tests.hub.endpoints_suite import BAD_VALUES
-from tests.hub.support import LONG_AGO, needs_row_locks
+from tests.hub.support import LONG_AGO
 from tests.support.docs import run_example
 
 
@@ -241,7 +241,6 @@ def test_the_runbooks_recipe_silences_a_copy(site, make_endpoint):
     assert site.receiver.requests == []
 
 
-@needs_row_locks
 def test_deleting_through_the_orm_waits_for_a_call_that_removes_a_job(make_endpoint, beside):
     app_id, staff = make_endpoint().app_id, TenantWebhooks("t", staff=True)
     publish("a", 1, tenant="t")

@@ -306,7 +306,8 @@ def delete_through_the_model(app_id: str) -> None:
 def before_delete(instance: WebhookEndpoint, **_: Any) -> None:
     """Lock the endpoint's row as the hub's own calls do, on `pre_delete`, to avoid a deadlock."""
     if not instance.is_deleted_by_the_hub:
-        current_hub().store.lock_endpoints([instance.app_id], wait=True)
+        with (store := current_hub().store).atomic():  # On SQLite, this takes the write lock.
+            store.lock_endpoints([instance.app_id], wait=True)
 
 
 def on_delete(instance: WebhookEndpoint, **_: Any) -> None:

@@ -87,7 +87,8 @@ class Delivery(BaseModel):
 class PublishKey(BaseModel):
     """An idempotency key that `publish` was given in the last day, with its event's id.
 
-    It has its own table because the event may be pruned as soon as it is delivered.
+    It has its own table because the event may be pruned as soon as it is delivered. The table
+    also has the keys with which other calls happen only once, or one at a time.
     """
 
     digest = models.CharField(max_length=32, primary_key=True)
