@@ -27,9 +27,12 @@ def wait_until(condition: Callable[[], T], timeout: float = 30, what: str = "") 
 
 
 def free_port() -> int:
-    """Below the range from which the system numbers outgoing connections."""
+    """Return an unused port below those of outgoing connections, and above those that browsers ban.
+
+    The highest port that a browser refuses to connect to is 10080.
+    """
     while True:
-        port = random.SystemRandom().randrange(10_000, 32_000)
+        port = random.SystemRandom().randrange(10_081, 32_000)
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port
