@@ -66,6 +66,14 @@ class Database(Transactions):
         rows = self.select_among(["id"], f"FROM @{table} WHERE :among", column, wanted)
         return sorted(pk for (pk,) in rows)
 
+    def lock_rows(self, table: str, ids: Iterable[int]) -> None:
+        """Lock the rows with these ids until the transaction ends, waiting if necessary.
+
+        Every caller locks in the order of the ids, so that two callers do not deadlock.
+        """
+        rest = f"FROM @{table} WHERE :among ORDER BY id{self.dialect.lock}"
+        self.select_among(["id"], rest, "id", sorted(ids))
+
     def run_among(self, text: str, column: str, wanted: Iterable[Any], /, **values: Any) -> int:
         """Run a statement once per page of `wanted` values, and return how many rows changed.
 

@@ -118,8 +118,8 @@ class Endpoints:
             if pks:
                 # Lock by primary key, or MariaDB would also lock the gaps in the index, into which
                 # other tenants' endpoints are inserted.
-                rest = f"{_FROM} WHERE :among ORDER BY id{db.dialect.lock}"
-                db.select_among(["id"], rest, "id", sorted(locked_pks := pks))
+                db.lock_rows("endpoints", pks)
+                locked_pks = pks
             else:
                 lock_key(db, digest("first endpoint", tenant))
                 has_key = True

@@ -395,7 +395,7 @@ def _lock_requests(db: Database, pks: Collection[int]) -> None:
 
     An erasure locks requests first and attempts second, so the opposite order would deadlock.
     """
-    db.select_among(["id"], f"{_AMONG} ORDER BY id{db.dialect.lock}", "id", sorted(pks))
+    db.lock_rows("requests", pks)
 
 
 def delete_requests(db: Database, pks: Collection[int]) -> None:

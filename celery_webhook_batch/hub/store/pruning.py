@@ -136,12 +136,11 @@ class Pruning:
         of_endpoint = db.dialect.equals("endpoint_id", stored_id)
         if not (deliveries := self._page("deliveries", "event_id, state, id", of_endpoint)):
             return PurgedPage(0)
-        positions = sorted(position for position, _, _ in deliveries)
+        positions = [position for position, _, _ in deliveries]
         with db.transaction():
             # Lock the events first. Otherwise two concurrent purges would each keep a shared event
             # for the sake of the other's delivery.
-            rest = f"FROM @events WHERE :among ORDER BY id{db.dialect.lock}"
-            db.select_among(["id"], rest, "id", positions)
+            db.lock_rows("events", positions)
             db.delete("deliveries", "id", [pk for _, _, pk in deliveries])
             rest = "FROM @deliveries WHERE :among"
             shared = db.select_among(["DISTINCT event_id"], rest, "event_id", positions)
