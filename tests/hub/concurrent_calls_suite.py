@@ -1,7 +1,6 @@
 """Calls that one tenant's people and programs make at the same moment."""
 
 import random
-import threading
 from concurrent.futures import wait
 from contextlib import suppress
 
@@ -11,7 +10,7 @@ from celery_webhook_batch import WrongState, flush_app
 from celery_webhook_batch.hub.errors import LimitReached, NotFound
 from celery_webhook_batch.hub.jobs.maintenance import run_maintenance
 
-from .support import LONG_AGO, needs_row_locks
+from .support import LONG_AGO, behind_an_open_call, needs_row_locks
 
 URL = "https://a.example/"
 
@@ -22,23 +21,6 @@ def firsts(store, table="events"):
     return store.db.column(f"SELECT id FROM @{table} ORDER BY {order} LIMIT 1")
 
 
-def behind_an_open_call(project, beside, call, *, first_commits):
-    """Make a call in a transaction, and three more while it is open. Return their futures."""
-
-    def call_with_the_others():
-        together.wait(30)
-        return call()
-
-    together = threading.Barrier(4)
-    with suppress(ZeroDivisionError), project.store.atomic():
-        call()
-        others = [beside(call_with_the_others) for _ in range(3)]
-        together.wait(30)
-        assert not wait(others, timeout=0.3).done  # They cannot end before this does.
-        1 / first_commits
-    return others
-
-
 @needs_row_locks
 @pytest.mark.parametrize("first_commits", [True, False])
 class TestCreatingAtOnce:
@@ -46,7 +28,7 @@ class TestCreatingAtOnce:
     def test_repeats_all_get_the_same_endpoint(self, project, beside, role, first_commits):
         service = getattr(project, role)()
         repeats = behind_an_open_call(
-            project,
+            project.store,
             beside,
             lambda: service.create(url=URL, idempotency_key="k").app_id,
             first_commits=first_commits,
@@ -58,7 +40,7 @@ class TestCreatingAtOnce:
         customer = project.customer()
         customer.most_endpoints = 1
         others = behind_an_open_call(
-            project, beside, lambda: customer.create(url=URL), first_commits=first_commits
+            project.store, beside, lambda: customer.create(url=URL), first_commits=first_commits
         )
         errors = [type(error) for other in others if (error := other.exception())]
         assert (errors, len(customer.endpoints())) == ([LimitReached] * (2 + first_commits), 1)

@@ -1,7 +1,6 @@
 """What each operation of `hub.store.store.Store` does."""
 
 import json
-import threading
 from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import replace
@@ -27,6 +26,7 @@ from celery_webhook_batch.hub.records import (
 from .polling_suite import Poller
 from .support import (
     add_endpoint,
+    behind_an_open_call,
     needs_row_locks,
     overwrite,
     publish,
@@ -196,18 +196,14 @@ class TestStoredEvents:
         self, hub, store, beside, first_commits
     ):
         def call(key):
-            together.wait(30)
             with store.atomic():
                 return publish(hub, 1, key=key)
 
-        endpoint, together = add_endpoint(hub), threading.Barrier(4)
+        endpoint = add_endpoint(hub)
         for key in range(1, 5):
-            with suppress(ZeroDivisionError), store.atomic():
-                publish(hub, 1, key=key)
-                others = [beside(lambda key=key: call(key)) for _ in range(3)]
-                together.wait(30)
-                assert not wait(others, timeout=0.1).done  # They cannot end before this does.
-                1 / first_commits
+            others = behind_an_open_call(
+                store, beside, lambda key=key: call(key), first_commits=first_commits
+            )
             assert len({future.result()[0] for future in others}) == 1
         assert len(waiting(store, endpoint)) == 4
 

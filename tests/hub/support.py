@@ -1,6 +1,8 @@
 """The fixtures and helpers through which the suites use the hub."""
 
 import os
+import threading
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -59,6 +61,23 @@ def needs_row_locks(test):
     """Skip a test or a class on SQLite, where a writer locks the whole database."""
     test.__test__ = _HAS_A_SERVER
     return test
+
+
+def behind_an_open_call(store, beside, call, *, first_commits):
+    """Make a call in a transaction, and three more while it is open. Return their futures."""
+
+    def call_with_the_others():
+        together.wait(30)
+        return call()
+
+    together = threading.Barrier(4)
+    with suppress(ZeroDivisionError), store.atomic():
+        call()
+        others = [beside(call_with_the_others) for _ in range(3)]
+        together.wait(30)
+        assert not wait(others, timeout=0.3).done  # They cannot end before this does.
+        1 / first_commits
+    return others
 
 
 def customer_service(hub, tenant):
