@@ -6,8 +6,8 @@ This module also matches event types against subscription patterns such as "orde
 import difflib
 import json
 import re
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ..base.encoding import encode_event
 from ..base.language import tr
@@ -16,6 +16,8 @@ from . import parsing
 
 if TYPE_CHECKING:
     from .event_classes import EventClass
+
+T = TypeVar("T")
 
 #: The type of a test event, unless the caller asks for another type.
 PING = "webhook.ping"
@@ -36,6 +38,10 @@ class EventType(NamedTuple):
     deprecated: str = ""
     #: The class that defines the data of a typed event.
     model: "EventClass | None" = None
+    #: Whether a later event with the same tenant and ordering key replaces one that still waits.
+    keep_latest: bool = False
+    #: The seconds after its publication at which an event is no longer sent, or `None` for never.
+    expires_after: float | None = None
 
     @property
     def lacks_example(self) -> bool:
@@ -78,7 +84,11 @@ def _parse_event_type(name: str, entry: object) -> EventType:
         if (deprecated := details.get("deprecated") or "") is True:
             raise ValueError('"deprecated" must be a sentence that tells customers what to do')
         event_type = EventType(
-            name, str(details.get("description", "")), deprecated=str(deprecated)
+            name,
+            str(details.get("description", "")),
+            deprecated=str(deprecated),
+            keep_latest=_option(details, "keep_latest", parsing.boolean) or False,
+            expires_after=_option(details, "expires_after", parsing.seconds),
         )
         if details.get("model") is not None:
             return _with_class(event_type, details)
@@ -88,6 +98,14 @@ def _parse_event_type(name: str, entry: object) -> EventType:
         return event_type._replace(example=example, schema=schema)
     except (InvalidEvent, ValueError) as error:
         raise ValueError(f"has a bad entry for {name!r}: {str(error).rstrip('.')}") from None
+
+
+def _option(details: Mapping[str, Any], key: str, parse: Callable[[Any], T]) -> T | None:
+    """Parse the value of one key of an entry. Return `None` if the entry gives no value."""
+    try:
+        return None if details.get(key) is None else parse(details[key])
+    except ValueError as error:
+        raise ValueError(f'"{key}" {error}') from None
 
 
 def _with_class(event_type: EventType, details: Mapping[str, Any]) -> EventType:

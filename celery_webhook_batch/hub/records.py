@@ -16,7 +16,10 @@ from ..base.published import decode_to_show
 
 #: The state of a delivery, that is, of one event at one endpoint. `set_aside` is a dead letter,
 #: `not_sent` was published while the endpoint was disabled, and `dismissed` was given up by a user.
-State = Literal["waiting", "delivered", "set_aside", "not_sent", "dismissed"]
+#: `outdated` was replaced by a later event, and `expired` waited for longer than its type allows.
+State = Literal["waiting", "delivered", "set_aside", "not_sent", "dismissed", "outdated", "expired"]
+#: The states of a delivery that was dropped because of its type's `keep_latest` or `expires_after`.
+STALE: tuple[State, ...] = ("outdated", "expired")
 #: An event with a delivery in one of these states is never pruned, however old it is.
 UNFINISHED: tuple[State, ...] = ("waiting", "set_aside")
 #: The states of a delivery that was queued again, and has not been accepted since.

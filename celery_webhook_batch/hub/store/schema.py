@@ -60,14 +60,15 @@ TABLES = {
             event_id=36, tenant=255, event_type=255, created_at="time", body="text", size="int",
             search_text="text", ordering_digest=16, span=48, prunable_from="time",
         ),
+        optional=dict(series=32),
         unique=["event_id"],
-        indexes=["prunable_from", "tenant id"],
+        indexes=["prunable_from", "tenant id", "series id"],
     ),
     # Here `event_id` holds the event's `id`, and `endpoint_id` the endpoint's `app_id`.
     "deliveries": Table(
         "webhook_batch_delivery", "delivery",
         dict(event_id="big", endpoint_id=35, state=9, generation="int"),
-        optional=dict(resent_at="time", is_replay="bool", set_aside_at="time"),
+        optional=dict(resent_at="time", is_replay="bool", set_aside_at="time", is_requested="bool"),
         indexes=["event_id", "endpoint_id state event_id"],
     ),
     "keys": Table(

@@ -1,4 +1,4 @@
-"""For a migration that changes several tables while the project runs."""
+"""Operations for migrations that change tables while the project runs."""
 
 import time
 from typing import Any
@@ -33,3 +33,19 @@ def _lock_tables(apps: Any, schema_editor: Any) -> None:
 LOCK_TABLES = migrations.RunPython(
     _lock_tables, migrations.RunPython.noop, hints={"model_name": "outboxentry"}
 )
+
+
+class AddIndex(migrations.AddIndex):
+    """Adds an index. Outside a transaction on PostgreSQL, that blocks no writer."""
+
+    def database_forwards(self, app_label: str, schema_editor: Any, old: Any, new: Any) -> None:
+        model, connection = new.apps.get_model(app_label, self.model_name), schema_editor.connection
+        if not self.allow_migrate_model(connection.alias, model):
+            return
+        with connection.cursor() as cursor:
+            indexes = connection.introspection.get_constraints(cursor, model._meta.db_table)
+        is_possible = connection.vendor == "postgresql" and not connection.in_atomic_block
+        how = {"concurrently": True} if is_possible else {}
+        if self.index.name in indexes:  # A run that was interrupted may have left half of it.
+            schema_editor.remove_index(model, self.index, **how)
+        schema_editor.add_index(model, self.index, **how)

@@ -27,6 +27,8 @@ class WebhookEvent(BaseModel):
     #: The normalised text that searches match.
     search_text = models.TextField()
     ordering_digest = models.CharField(max_length=16, blank=True)
+    #: Set for a type with `keep_latest`. Events with the same value replace each other.
+    series = models.CharField(max_length=32, null=True)
     #: The ids of the tracing span that published the event, and of its trace.
     span = models.CharField(max_length=48, blank=True, default="")
     #: At first the publication time. Pruning moves it later if the event must be kept. Filters on
@@ -36,7 +38,10 @@ class WebhookEvent(BaseModel):
     class Meta:
         verbose_name = "event"
         default_permissions = ("view", "delete")
-        indexes = [models.Index(fields=["tenant", "id"], name="webhook_batch_event_owner")]
+        indexes = [
+            models.Index(fields=["tenant", "id"], name="webhook_batch_event_owner"),
+            models.Index(fields=["series", "id"], name="webhook_batch_event_series"),
+        ]
 
     def __str__(self) -> str:
         return self.event_id
@@ -56,6 +61,8 @@ class Delivery(BaseModel):
         SET_ASIDE = "set_aside", "Set aside"
         NOT_SENT = "not_sent", "Not sent"
         DISMISSED = "dismissed"
+        OUTDATED = "outdated"
+        EXPIRED = "expired"
 
     event = models.ForeignKey(
         WebhookEvent, models.CASCADE, db_constraint=False, related_name="deliveries"
@@ -76,6 +83,8 @@ class Delivery(BaseModel):
     set_aside_at = models.DateTimeField(null=True)
     #: True if the event was set aside or dismissed before. One more refusal sets it aside again.
     is_replay = models.BooleanField(null=True)
+    #: True if a person last queued the event, and not a job. A later event does not replace it.
+    is_requested = models.BooleanField(null=True)
 
     class Meta:
         default_permissions = ()
