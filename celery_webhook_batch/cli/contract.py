@@ -39,7 +39,7 @@ def contract(path: Path | None) -> None:
     from ..runtime import conf
 
     try:
-        catalogue = load_settings(conf.read(project_celery_app())).event_types
+        catalogue = load_settings(conf.read(project_celery_app())).catalogue
     except WebhookBatchError as error:
         raise _CannotCheck(str(error)) from None
     if not catalogue:

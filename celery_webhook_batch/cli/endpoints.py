@@ -192,7 +192,7 @@ def list_(tenant: str | None, event_type: str | None, limit: int | None, as_json
 def _warn_unless_in_catalogue(hub: DatabaseHub, event_type: str) -> None:
     """Point out a likely typo. A type that left the catalogue can still have subscribers."""
     try:
-        catalogue.refuse_unknown(event_type, hub.settings.event_types)
+        catalogue.refuse_unknown(event_type, hub.settings.allowed_types)
     except ValueError as error:
         click.echo(printable(f"Warning: a published type {error}."), err=True)
 

@@ -23,6 +23,16 @@ T = TypeVar("T")
 PING = "webhook.ping"
 NAME = r"[\w:/-]+(\.[\w:/-]+)*"
 _MAX_STARS = 5
+#: The keys that an entry of the setting can have.
+_ENTRY_KEYS = (
+    "description",
+    "example",
+    "schema",
+    "deprecated",
+    "model",
+    "keep_latest",
+    "expires_after",
+)
 
 
 class EventType(NamedTuple):
@@ -42,6 +52,8 @@ class EventType(NamedTuple):
     keep_latest: bool = False
     #: The seconds after its publication at which an event is no longer sent, or `None` for never.
     expires_after: float | None = None
+    #: For the `updated` type of a `watch`, the names that the event's `changed` can hold.
+    changed_fields: tuple[str, ...] = ()
 
     @property
     def lacks_example(self) -> bool:
@@ -77,8 +89,8 @@ def _parse_event_type(name: str, entry: object) -> EventType:
     details = entry
     if isinstance(entry, str | type):
         details = {"description" if isinstance(entry, str) else "model": entry}
-    if not isinstance(details, Mapping) or details.keys() - EventType._fields[1:]:
-        keys = ", ".join(f'"{key}"' for key in EventType._fields[1:])
+    if not isinstance(details, Mapping) or details.keys() - _ENTRY_KEYS:
+        keys = ", ".join(f'"{key}"' for key in _ENTRY_KEYS)
         raise ValueError(f"takes a class, a description, or a dict with {keys} for {name!r}")
     try:
         if (deprecated := details.get("deprecated") or "") is True:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..base.concealing import conceals_variables
 from ..base.encoding import clean_app_id
 from ..errors import ConfigurationError, UnknownApp
-from . import parsing
+from . import parsing, watched_types
 from .endpoint import Endpoint, as_endpoint
 from .settings import PARSERS, PREFIX, Settings
 
@@ -44,7 +44,8 @@ def load_settings(values: Mapping[str, object]) -> Settings:
     except ConfigurationError as error:
         raise ConfigurationError(f"{PREFIX}default_format: {error}") from None
     if isinstance(settings.endpoints, Mapping):
-        return replace(settings, endpoints=_parse_endpoints(settings.endpoints, settings))
+        settings = replace(settings, endpoints=_parse_endpoints(settings.endpoints, settings))
+    watched_types.check(settings)
     return settings
 
 

@@ -7,9 +7,11 @@ from typing import Any, Literal, TypeVar
 from ..errors import ConfigurationError
 from ..formats import BUILT_IN, Format
 from ..formats.format import STANDARD
-from . import catalogue, credentials, format_names, parsing
+from . import credentials, format_names, parsing, watched_types
 from .api_auth import ApiAuth
 from .api_auth import parse as parse_api_auth
+from .catalogue import Catalogue
+from .catalogue import parse as parse_catalogue
 from .database import parse as parse_database
 from .parsing import seconds, seconds_or_zero, size, whole
 from .urls import Url, frame_ancestors, hosts, link_url, page_url, parse_url
@@ -66,7 +68,8 @@ class Settings:
     allowed_networks: tuple[parsing.Network, ...] = _setting((), parsing.networks)
     ca_bundle: str | None = _setting(None, parsing.certificate_file)
     proxy: Url | None = _setting(None, parse_url, secret=True)
-    event_types: catalogue.Catalogue | None = _setting(None, catalogue.parse)
+    #: Only the types that the setting lists. `catalogue` has the watched types too.
+    event_types: Catalogue | None = _setting(None, parse_catalogue)
     formats: Mapping[str, Format] | None = _setting(None, format_names.parse)
     default_format: str = _setting(STANDARD, format_names.clean_name)
     #: A `MultiFernet` of the `cryptography` package, or `None` if credentials are not encrypted.
@@ -101,6 +104,19 @@ class Settings:
         `recover` task schedules that send once it is due within this many seconds.
         """
         return 2 * self.recovery_interval
+
+    @property
+    def catalogue(self) -> Catalogue:
+        """Return the types in the setting `event_types`, together with those of each `watch`."""
+        return watched_types.merged_with(self.event_types)
+
+    @property
+    def allowed_types(self) -> Catalogue | None:
+        """Return the only types that can be published or subscribed to, or `None` if any can.
+
+        Only the setting `event_types` restricts the types. Watched types alone do not.
+        """
+        return self.catalogue if self.event_types else None
 
     @property
     def all_formats(self) -> Mapping[str, Format]:

@@ -95,7 +95,7 @@ class Captured(Sequence[CapturedEvent]):
         since the result would otherwise be empty whatever was published.
         """
         runtime = self._runtime or runtime_for(find_celery_app())
-        event_types = (runtime.settings.event_types or {}).values()
+        event_types = runtime.settings.catalogue.values()
         names = {entry.name for entry in event_types if entry.model and entry.model.cls is cls}
         if not names:
             raise ValueError(f"{cls!r} is not the class of any type in webhook_batch_event_types.")

@@ -85,7 +85,7 @@ tenant_argument = partial(clean_argument, "tenant", clean_tenant)
 
 def clean_event_type(settings: Settings, event_type: object) -> str:
     """Return a valid event type, spelled as in the setting `event_types` if that is set."""
-    name, types = catalogue.clean_name(event_type), settings.event_types
+    name, types = catalogue.clean_name(event_type), settings.allowed_types
     if types and name.casefold() not in types:
         catalogue.refuse_unknown(name, types)
     return types[name.casefold()].name if types else name
@@ -117,7 +117,7 @@ def _patterns(settings: Settings, patterns: object) -> list[str]:
         )
     clean = list(map(catalogue.clean_pattern, patterns or ()))
     for pattern in clean:
-        catalogue.refuse_unknown(pattern, settings.event_types)
+        catalogue.refuse_unknown(pattern, settings.allowed_types)
     return clean
 
 

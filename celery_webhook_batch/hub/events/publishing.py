@@ -114,7 +114,7 @@ def example_event(
     name = catalogue.PING
     if event_type and event_type != name:
         name = validation.clean_event_type(settings, event_type)
-    catalogue_entry = (settings.event_types or {}).get(name.casefold())
+    catalogue_entry = settings.catalogue.get(name.casefold())
     if catalogue_entry and catalogue_entry.lacks_example:
         raise ValueError(tr("has no example to send"))
     example = (

@@ -54,7 +54,7 @@ def type_of(settings: Settings, cls: type) -> str:
 
     A subclass does not count. It is more likely a new type that was left out of the catalogue.
     """
-    event_types = (settings.event_types or {}).values()
+    event_types = settings.catalogue.values()
     names = [entry.name for entry in event_types if entry.model and entry.model.cls is cls]
     if not names:
         raise InvalidEvent(
@@ -77,7 +77,7 @@ def validated(
     For a type with no class, return `None` and the unchanged data. Raise `InvalidEvent` if the data
     does not fit the class. The message calls the event `name`, and quotes none of its values.
     """
-    entry = settings.event_types and settings.event_types.get(event_type.casefold())
+    entry = settings.catalogue.get(event_type.casefold())
     if not (entry and entry.model):
         return None, data
     try:

@@ -87,7 +87,7 @@ def attempts(call: ApiCall, event_id: str) -> Any:
 
 
 def event_types(call: ApiCall) -> Any:
-    types, after = (call.hub.settings.event_types or {}).values(), call.values.get("cursor", "")
+    types, after = call.hub.settings.catalogue.values(), call.values.get("cursor", "")
     remaining = sorted(
         (event_type for event_type in types if event_type.name > after),
         key=lambda event_type: event_type.name,

@@ -63,7 +63,7 @@ def samples(call: ApiCall) -> Any:
     settings, patterns = call.hub.settings, _patterns(call)
     format_name = (call.values.get("format") or settings.default_format).lower()
     require_offered(settings, format_name, None)
-    types = (settings.event_types or {}).values()
+    types = settings.catalogue.values()
     events = _newest_events(call, patterns) or [
         publishing.example_event(settings, None, event_type.name).decode()
         for event_type in [

@@ -47,7 +47,7 @@ def document(settings: Settings, server: str) -> dict[str, Any]:
         paths.setdefault(path, {})[operation.method.lower()] = _describe_operation(
             settings, operation
         )
-    types = list((settings.event_types or {}).values())
+    types = list(settings.catalogue.values())
     events = event_schemas.build(types, _names_of_the_api())
     method = guide(settings, settings.default_format).method.lower()
     bearer = {"type": "http", "scheme": "bearer"}

@@ -109,7 +109,7 @@ def detail(visit: Visit, app_id: str, *, secret: str = "") -> WebResponse:
     unmatched = diagnosis.unmatched_notes(visit, [endpoint]).get(app_id)
     subscribed = [
         event_type
-        for event_type in (visit.settings.event_types or {}).values()
+        for event_type in visit.settings.catalogue.values()
         if catalogue.matches(endpoint.event_types, event_type.name)
     ]
     pages = ("endpoint", "edit", "delete", "secret", "test", "recover", "skip")

@@ -83,11 +83,11 @@ def endpoint_form(
         elif name == "envelope":
             choices = {value: tr(text) for value, text in form_fields.ENVELOPES.items()}
             kind, options = RadioField, {"choices": _choices(choices)}
-        elif name == "event_types" and settings.event_types:
+        elif name == "event_types" and settings.allowed_types:
             texts[name] = list(stored.event_types if stored else ())
             choices = {pattern: pattern for pattern in texts[name]} | {
                 event_type.name: _type_label(event_type)
-                for event_type in settings.event_types.values()
+                for event_type in settings.allowed_types.values()
             }
             kind = SelectMultipleField
             options = {"choices": _choices(choices), "option_widget": CheckboxInput()}

@@ -30,7 +30,7 @@ def catalogue(visit: Visit) -> WebResponse:
             "example": pretty(event_type.example),
             "schema": pretty(event_type.schema),
         }
-        for event_type in (visit.settings.event_types or {}).values()
+        for event_type in visit.settings.catalogue.values()
     ]
     return visit.render("catalogue", section="catalogue", types=types)
 

@@ -91,7 +91,7 @@ class SubscriptionFilter(admin.SimpleListFilter):
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         return [
             (event_type.name, event_type.name + " (deprecated)" * bool(event_type.deprecated))
-            for event_type in (current_hub().settings.event_types or {}).values()
+            for event_type in current_hub().settings.catalogue.values()
         ]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
