@@ -16,6 +16,8 @@ from .database import Database
 from .deliveries import Deliveries
 from .endpoints import Endpoints
 from .history import History
+from .history_erasure import HistoryErasure
+from .history_recording import HistoryRecording
 from .job_pages import JobPages
 from .jobs import Jobs
 from .limits import ActionLimits
@@ -27,7 +29,17 @@ from .snapshots import sees_a_snapshot
 
 
 class Store(
-    Endpoints, Deliveries, Searches, Jobs, JobPages, History, PendingWork, ActionLimits, Pruning
+    Endpoints,
+    Deliveries,
+    Searches,
+    Jobs,
+    JobPages,
+    History,
+    HistoryRecording,
+    HistoryErasure,
+    PendingWork,
+    ActionLimits,
+    Pruning,
 ):
     """Provides all the SQL operations on the webhook tables.
 
