@@ -42,10 +42,14 @@ def contract(path: Path | None) -> None:
         catalogue = load_settings(conf.read(project_celery_app())).catalogue
     except WebhookBatchError as error:
         raise _CannotCheck(str(error)) from None
-    if not catalogue:
-        raise _CannotCheck("This project has no catalogue. Set webhook_batch_event_types.")
+    no_catalogue = _CannotCheck(
+        "This project has no catalogue. Set webhook_batch_event_types, or list the modules that "
+        "call watch in the Celery app's `imports`."
+    )
     current = document.contract_of(catalogue)
     if path is None:
+        if not catalogue:
+            raise no_catalogue
         click.echo(document.render(current))
         return
 
@@ -57,16 +61,19 @@ def contract(path: Path | None) -> None:
         raise _CannotCheck(
             f"{path} {error}. It must hold the output of `celery webhooks contract`."
         ) from None
+    if not (catalogue or recorded.watches):  # Removing the last watch is a breaking change.
+        raise no_catalogue
     if findings := document.check(recorded, current):
+        say(*map(str, findings), "")
+        if recorded.watches - current.watches:
+            say("A watch counts only if the Celery app imports its module, as through `imports`.")
         say(
-            *map(str, findings),
-            "",
             f"{plural(len(findings), 'change')} since {path} could break a receiver.",
             "To accept a change, write the file again with `celery webhooks contract`.",
         )
         sys.exit(1)
     say(f"No change since {path} could break a receiver.")
-    if unchecked := sorted(name for name, schema in current.items() if schema is None):
+    if unchecked := sorted(name for name, schema in current.schemas.items() if schema is None):
         say(f"These types have no schema, so only their names are checked: {name_list(unchecked)}.")
     if document.render(recorded) != document.render(current):
         say("The file is out of date. Write it again, so that additions are protected too.")

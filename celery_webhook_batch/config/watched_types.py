@@ -4,6 +4,7 @@
 settings are loaded. The watched types therefore belong to the process, and not to one `Settings`.
 """
 
+import gc
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -41,8 +42,10 @@ def register(event_types: Sequence[EventType]) -> Callable[[], None]:
                 f"Another watch already publishes {taken[0]!r}. Give each watch its own name, or "
                 "call disconnect() on the first."
             )
-        if settings := _latest_settings():
-            _merge(settings.event_types or {}, added)
+        if _contradiction(added):
+            gc.collect()  # The settings of a discarded Celery app, as in a test, do not count.
+            if message := _contradiction(added):
+                raise ConfigurationError(message)
         _watched = {**_watched, **added}
 
     def unregister() -> None:
@@ -52,6 +55,16 @@ def register(event_types: Sequence[EventType]) -> Callable[[], None]:
             added.clear()  # A second call must not remove a later watch with the same name.
 
     return unregister
+
+
+def _contradiction(watched: Catalogue) -> str:
+    """Return how the settings that were loaded last contradict these types, or ""."""
+    try:
+        if settings := _latest_settings():
+            _merge(settings.event_types or {}, watched)
+    except ConfigurationError as error:
+        return str(error)
+    return ""
 
 
 def check(settings: _Settings) -> None:

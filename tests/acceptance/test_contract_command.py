@@ -13,16 +13,24 @@ import atexit, sys
 from celery import Celery
 
 app = Celery("proj")
-app.conf.imports = ["celery_webhook_batch.tasks"]
+app.conf.imports = ["celery_webhook_batch.tasks", "shop_models"]
 app.conf.webhook_batch_event_types = {!r}
 atexit.register(lambda: "pydantic" in sys.modules and print("Pydantic was imported."))
 """
+WATCH = """
+from celery_webhook_batch.config import catalogue, watched_types
+
+updated = catalogue.EventType("order.updated", schema={}, changed_fields=("status",))
+watched_types.register([updated])
+"""
 CONTRACT = {"order.paid": {"enum": ["é"]}, "order.sent": None}
-TEXT = document.render(CONTRACT) + "\n"
+TEXT = document.render(document.Contract(CONTRACT, {})) + "\n"
 
 
 @pytest.fixture
 def run(tmp_path):
+    (tmp_path / "shop_models.py").write_text("")
+
     def run(event_types, *arguments):
         (tmp_path / "proj.py").write_text(PROJECT.format(event_types), encoding="utf-8")
         result = subprocess.run(
@@ -68,6 +76,19 @@ def test_the_exit_status_tells_a_breaking_change_from_a_broken_file(run, tmp_pat
     assert line.startswith("Error: c.json is not valid JSON at line 3")
 
 
+def test_it_sees_a_watch_in_the_apps_imports_and_its_removal(run, tmp_path):
+    (tmp_path / "shop_models.py").write_text(WATCH)
+    status, lines = run(None)
+    assert (status, '        "status"' in lines) == (0, True)
+    (tmp_path / "c.json").write_text("\n".join(lines))
+    assert run(None, "--check", "c.json") == (0, ["No change since c.json could break a receiver."])
+
+    (tmp_path / "shop_models.py").write_text("")
+    status, lines = run(None, "--check", "c.json")
+    assert (status, lines[0]) == (1, "order.updated: the event type was removed or renamed")
+    assert "A watch counts only if the Celery app imports its module" in lines[2]
+
+
 @pytest.mark.parametrize(("event_types", "cause"), [(None, "no catalogue"), (5, "must map each")])
 def test_unusable_settings_have_the_exit_status_2(run, event_types, cause):
     status, [line] = run(event_types)
@@ -77,7 +98,7 @@ def test_unusable_settings_have_the_exit_status_2(run, event_types, cause):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_file_from_windows_is_read(encoding):
-    assert document.parse(TEXT.replace("\n", "\r\n").encode(encoding)) == CONTRACT
+    assert document.parse(TEXT.replace("\n", "\r\n").encode(encoding)) == (CONTRACT, {})
 
 
 @pytest.mark.parametrize(

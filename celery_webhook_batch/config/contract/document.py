@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any, NamedTuple, NoReturn
 
 from ..catalogue import Catalogue
+from . import delivery_rules
 from .comparison import breaking_changes
 from .spelling import CannotJudge, respell, without_documentation
 
@@ -12,8 +13,19 @@ from .spelling import CannotJudge, respell, without_documentation
 _MARK = "webhook_contract"
 _VERSION = 1
 
-#: The schema of each event type, or `None` for a type that has no schema, by the type's name.
-Contract = dict[str, Any]
+
+class Contract(NamedTuple):
+    """What a receiver can rely on. Both mappings are keyed by the event type's name."""
+
+    #: The schema of each event type, or `None` for a type that has no schema.
+    schemas: dict[str, Any]
+    #: Only types that have any rules are listed.
+    rules: dict[str, delivery_rules.Rules]
+
+    @property
+    def watches(self) -> set[str]:
+        """Return the name of the `updated` type of each `watch`."""
+        return {name for name, rules in self.rules.items() if rules.get("changed_fields")}
 
 
 class Finding(NamedTuple):
@@ -29,8 +41,12 @@ class Finding(NamedTuple):
 
 
 def contract_of(catalogue: Catalogue) -> Contract:
-    """Return the catalogue's schemas, without anything that is only documentation."""
-    return {entry.name: _recorded(entry.schema) for entry in catalogue.values()}
+    """Return the catalogue's schemas and rules, without anything that is only documentation."""
+    entries = catalogue.values()
+    return Contract(
+        {entry.name: _recorded(entry.schema) for entry in entries},
+        {entry.name: rules for entry in entries if (rules := delivery_rules.rules_of(entry))},
+    )
 
 
 def _recorded(schema: Any) -> Any:
@@ -42,7 +58,10 @@ def _recorded(schema: Any) -> Any:
 
 def render(contract: Contract) -> str:
     """Return the text of the contract file. It is ASCII, so no shell's encoding can garble it."""
-    return json.dumps({_MARK: _VERSION, "event_types": contract}, indent=2, sort_keys=True)
+    document = {_MARK: _VERSION, "event_types": contract.schemas}
+    if contract.rules:
+        document["delivery_rules"] = contract.rules
+    return json.dumps(document, indent=2, sort_keys=True)
 
 
 def parse(content: bytes) -> Contract:
@@ -65,9 +84,12 @@ def parse(content: bytes) -> Contract:
         raise ValueError(
             f"has the format {document[_MARK]!r}, and this version of the package reads {_VERSION}"
         )
-    if not isinstance(contract := document.get("event_types"), dict) or not contract:
+    if not isinstance(schemas := document.get("event_types"), dict) or not schemas:
         raise ValueError('has no event types under "event_types"')
-    return contract
+    rules = document.get("delivery_rules", {})
+    if not (isinstance(rules, dict) and all(map(delivery_rules.is_valid, rules.values()))):
+        raise ValueError('has an invalid value under "delivery_rules"')
+    return Contract(schemas, rules)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -85,9 +107,15 @@ def _refuse(constant: str) -> NoReturn:
 def check(old: Contract, new: Contract) -> list[Finding]:
     """Return the changes from the old contract to the new one that could break a receiver."""
     findings: list[Finding] = []
-    for name in sorted(old):
-        if name in new:
-            findings += (Finding(name, *found) for found in breaking_changes(old[name], new[name]))
+    for name, schema in sorted(old.schemas.items()):
+        if name in new.schemas:
+            findings += (
+                Finding(name, *found) for found in breaking_changes(schema, new.schemas[name])
+            )
+            rules = old.rules.get(name, {}), new.rules.get(name, {})
+            findings += (
+                Finding(name, "", text) for text in delivery_rules.breaking_changes(*rules)
+            )
         else:
             findings.append(Finding(name, "", "the event type was removed or renamed"))
     return findings

@@ -3,6 +3,9 @@
 Both map dotted paths to values, and the data must have one of the values at each path. The items of
 a list all have the list's path. The values 7, 7.0 and "7" are equal. For a filter, a number also
 equals any text that spells it, such as "7.00", because that is how a Decimal is sent.
+
+A filter can also have the key `$for_type`, which maps event types or patterns to further filters.
+Each of those applies only to the events of its types.
 """
 
 import json
@@ -15,7 +18,11 @@ from typing import Any
 from ...base.json_limits import TooLarge
 from ...base.language import tr
 from ...base.plain_json import to_plain
+from ...config import catalogue
 
+FOR_TYPE = "$for_type"
+#: The path at which the `updated` event of a `watch` lists the fields that changed.
+CHANGED = "changed"
 MOST_VALUES = 200
 #: A number as `str(Decimal)` spells it. This excludes "007" and the hexadecimal id "12e4".
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(E[+-][0-9]{1,3})?")
@@ -56,6 +63,14 @@ def clean(wanted: object) -> dict[str, Any]:
     return cleaned
 
 
+def filters_by_type(wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the filter's mapping under `$for_type`, or an empty one.
+
+    With any value but a mapping, that key is an ordinary path.
+    """
+    return by_type if isinstance(by_type := wanted.get(FOR_TYPE), dict) else {}
+
+
 def as_list(values: Any) -> list[Any]:
     """Return a list unchanged, or wrap a single value in a list."""
     return values if isinstance(values, list) else [values]
@@ -76,14 +91,15 @@ def with_numbers(wanted: object) -> object:
     A Decimal would otherwise be stored as text, and would match only that exact spelling.
     """
 
-    def number(value: Any) -> Any:
+    def number(value: Any, depth: int = 0) -> Any:
+        if isinstance(value, Mapping) and depth < 3:  # As deep as the filters under `$for_type`.
+            return {key: number(item, depth + 1) for key, item in value.items()}
         if not (isinstance(value, Decimal) and value.is_finite()):
-            return [*map(number, value)] if isinstance(value, list | tuple | set) else value
+            is_list = isinstance(value, list | tuple | set)
+            return [number(item, 3) for item in value] if is_list else value
         return float(value) if Decimal(repr(float(value))) == value else value
 
-    if not isinstance(wanted, Mapping):
-        return wanted
-    return {path: number(values) for path, values in wanted.items()}
+    return number(wanted) if isinstance(wanted, Mapping) else wanted
 
 
 def check_path(path: str) -> None:
@@ -180,11 +196,23 @@ class FilterMatcher:
     def passes(self, wanted: Mapping[str, Any]) -> bool:
         """Return whether the event has one of the wanted values at every path of a filter."""
         for path, values in wanted.items():
+            if isinstance(values, dict):  # Only `$for_type` can have a mapping.
+                if not self._passes_for_its_type(values):
+                    return False
+                continue
             if path not in self._values_by_path:
                 self._values_by_path[path] = _Values(self._follow(path))
             if not any(value in self._values_by_path[path] for value in as_list(values)):
                 return False
         return True
+
+    def _passes_for_its_type(self, by_type: Mapping[str, Any]) -> bool:
+        event_type = self._event["type"]
+        return all(
+            self.passes(wanted)
+            for pattern, wanted in by_type.items()
+            if catalogue.matches([pattern], event_type)
+        )
 
     def _follow(self, path: str) -> list[Any]:
         """Return the event's values at a path, trying three ways to read the path.

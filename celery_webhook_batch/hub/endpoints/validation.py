@@ -144,8 +144,59 @@ def _json_object(value: object, most_bytes: int) -> dict[str, Any] | None:
     return dict(json.loads(text))
 
 
-def _filter(value: object) -> dict[str, Any] | None:
-    paths = filters.clean(_json_object(filters.with_numbers(value), _FILTER_BYTES) or {})
+def _filter(settings: Settings, value: object) -> dict[str, Any] | None:
+    given = _json_object(filters.with_numbers(value), _FILTER_BYTES) or {}
+    given_by_type = (
+        given.pop(filters.FOR_TYPE) if isinstance(given.get(filters.FOR_TYPE), dict) else {}
+    )
+    paths, by_type = _paths(given), dict[str, Any]()
+    for given_pattern, wanted in given_by_type.items():
+        pattern, conditions = _filter_for_type(settings, given_pattern, wanted)
+        if pattern in by_type:
+            raise ValueError(tr("names {event_type} twice", event_type=repr(pattern)))
+        by_type[pattern] = conditions
+    all_values = (values for part in (paths, *by_type.values()) for values in part.values())
+    if sum(len(filters.as_list(values)) for values in all_values) > filters.MOST_VALUES:
+        raise ValueError(tr("takes at most {most} values", most=filters.MOST_VALUES))
+    return (paths | {filters.FOR_TYPE: by_type} if by_type else paths) or None
+
+
+def _filter_for_type(
+    settings: Settings, pattern: str, wanted: object
+) -> tuple[str, dict[str, Any]]:
+    """Return one valid entry of a filter's `$for_type`: a pattern, and the filter for its types."""
+    try:
+        catalogue.refuse_unknown(
+            pattern := catalogue.clean_pattern(pattern), settings.allowed_types
+        )
+    except ValueError as error:
+        raise ValueError(tr("has an event type that {problem}", problem=error)) from None
+    if not (wanted and isinstance(wanted, dict)):
+        raise ValueError(
+            tr(
+                "needs conditions such as {example} for {event_type}",
+                example='{"changed": "status"}',
+                event_type=repr(pattern),
+            )
+        )
+    paths, entry = _paths(wanted), settings.catalogue.get(pattern.casefold())
+    if entry and entry.changed_fields:
+        for field in filters.as_list(paths.get(filters.CHANGED, [])):
+            if field not in entry.changed_fields:
+                raise ValueError(
+                    tr(
+                        "names the field {field}, but {event_type} reports only {fields}",
+                        field=repr(field),
+                        event_type=entry.name,
+                        fields=", ".join(entry.changed_fields),
+                    )
+                )
+    return pattern, paths
+
+
+def _paths(wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a filter's valid mapping from paths to values."""
+    paths = filters.clean(wanted)
     if len(paths) > _MOST_PATHS:
         raise ValueError(tr("takes at most {most} paths", most=_MOST_PATHS))
     for path, values in paths.items():
@@ -156,7 +207,7 @@ def _filter(value: object) -> dict[str, Any] | None:
             raise ValueError(
                 tr("would match no event: {path} needs a path and a value", path=repr(path))
             )
-    return paths or None
+    return paths
 
 
 def format_of(settings: Settings, value: object) -> tuple[str, Format]:
@@ -275,7 +326,7 @@ def cleaners(settings: Settings, *, text_secret: bool = False) -> dict[str, Call
         "client_cert": _certificate,
         "ca_cert": _authorities,
         "format": lambda name: format_of(settings, name)[0],
-        "filter": _filter,
+        "filter": partial(_filter, settings),
         "metadata": partial(_json_object, most_bytes=_METADATA_BYTES),
         "all_tenants": lambda value: parsing.boolean(value or False),
         "notify_email": _address,

@@ -10,6 +10,7 @@ from ...errors import InvalidEvent
 from ...hub.errors import NotFound
 from ...hub.records import LoggedEvent, PastAttempt
 from ...hub.search import search_terms
+from ..stale_notes import stale_notes
 from .calls import ApiCall, bad_cursor, iso
 from .problems import invalid
 
@@ -92,18 +93,30 @@ def event_types(call: ApiCall) -> Any:
         (event_type for event_type in types if event_type.name > after),
         key=lambda event_type: event_type.name,
     )
-    return call.paginate(
+    listing = call.paginate(
         remaining,
         lambda event_type: event_type.name,
         lambda page: [
             {
                 name: getattr(event_type, name)
-                for name in ("name", "description", "example", "schema")
+                for name in (
+                    "name",
+                    "description",
+                    "example",
+                    "schema",
+                    "keep_latest",
+                    "expires_after",
+                )
             }
-            | {"deprecated": event_type.deprecated or None}
+            | {
+                "deprecated": event_type.deprecated or None,
+                "changed_fields": list(event_type.changed_fields),
+                "delivery_notes": stale_notes(event_type),
+            }
             for event_type in page
         ],
     )
+    return listing | {"is_complete": bool(call.hub.settings.allowed_types)}
 
 
 def _tenant_app_ids(call: ApiCall) -> set[str]:

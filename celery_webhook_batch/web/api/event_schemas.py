@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...config.catalogue import PING, EventType
+from ..stale_notes import stale_notes
 from .components import Components, class_name
 from .schemas import TEXT, TIME, Schema, ref, response_object, typed
 
@@ -44,7 +45,9 @@ def build(catalogue: Iterable[EventType], taken: Iterable[str]) -> EventSchemas:
 def documentation(event_type: EventType) -> Schema:
     """Return the keys `description` and `deprecated` for a type, where they have a value."""
     notice = event_type.deprecated and f"Deprecated: {event_type.deprecated}"
-    description = "\n\n".join(filter(None, (event_type.description, notice)))
+    description = "\n\n".join(
+        filter(None, (event_type.description, *stale_notes(event_type), notice))
+    )
     keys = {"description": description, "deprecated": bool(notice)}
     return {key: value for key, value in keys.items() if value}
 

@@ -51,9 +51,15 @@ def document(settings: Settings, server: str) -> dict[str, Any]:
     events = event_schemas.build(types, _names_of_the_api())
     method = guide(settings, settings.default_format).method.lower()
     bearer = {"type": "http", "scheme": "bearer"}
+    info = {"title": f"{settings.product_name or ''} Webhooks".strip(), "version": "1"}
+    if types and not settings.allowed_types:
+        info["description"] = (
+            "The list of webhooks may be incomplete. You can also get, and subscribe to, events of "
+            "other types, which have the schema `UnknownEvent`."
+        )
     return {
         "openapi": "3.1.0",
-        "info": {"title": f"{settings.product_name or ''} Webhooks".strip(), "version": "1"},
+        "info": info,
         "servers": [{"url": server.rstrip("/") or "/"}],
         "security": [{"account": []}],
         "paths": paths,

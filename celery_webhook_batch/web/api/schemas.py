@@ -75,7 +75,9 @@ FIELDS = {
     ),
     "filter": typed(
         "object null",
-        'Send only the events whose data has the given values, as in `{"shop.id": [7, 9]}`.',
+        'Send only the events whose data has the given values, as in `{"shop.id": [7, 9]}`. '
+        "Conditions under `$for_type` apply only to events of the given types, as in "
+        '`{"$for_type": {"order.updated": {"changed": ["status"]}}}`.',
     ),
     "format": typed("string null"),
     "envelope": typed(
@@ -213,8 +215,30 @@ NAMED = {
         ),
         example={"description": "An example of the event's `data`, or null."},
         schema={"description": "The JSON Schema of the event's `data`, or null."},
+        changed_fields=typed(
+            "array",
+            "The fields that the event's `data.changed` can name, if it reports an update.",
+            items=TEXT,
+        ),
+        keep_latest=typed(
+            "boolean",
+            "Whether a later event about the same object can replace one that still waits.",
+        ),
+        expires_after=typed(
+            "number null",
+            "The seconds after its publication at which an event is no longer sent, or null.",
+        ),
+        delivery_notes=typed(
+            "array", "Sentences that explain `keep_latest` and `expires_after`.", items=TEXT
+        ),
     ),
-    **{f"{name}Page": _page(name) for name in ("Endpoint", "Event", "Attempt", "EventType")},
+    **{f"{name}Page": _page(name) for name in ("Endpoint", "Event", "Attempt")},
+    "EventTypePage": response_object(
+        **_page("EventType")["properties"],
+        is_complete=typed(
+            "boolean", "If false, you can also get, and subscribe to, types that no page lists."
+        ),
+    ),
     "Polled": response_object(
         events=typed("array", "The oldest waiting events, in the endpoint's format.", items={}),
         cursor=typed(

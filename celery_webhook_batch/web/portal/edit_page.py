@@ -17,7 +17,7 @@ from ...hub.endpoints.validation import clean_fields
 from ...hub.errors import InvalidEndpoint, LimitReached
 from .. import form_fields
 from ..http_messages import WebResponse
-from . import edit_warnings, forms
+from . import edit_warnings, field_choices, forms
 from .visit import Visit
 
 #: The fields that decide which events an endpoint gets.
@@ -36,10 +36,12 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
     problems: dict[str, str] = {}
     if visit.page_request.is_post:
         names = _SELECTION if is_counting else [name for name in form_fields.FIELDS if name in form]
+        names = [*names, *field_choices.submitted_names(form)]
         typed = {name: form[name].data for name in names if form[name].validate(form)}
-        changes, problems = form_fields.parse_edit(
+        changes, problems = parsed = form_fields.parse_edit(
             visit.settings, stored, typed, current=current, shown=form["shown"].data
         )
+        field_choices.merge_into_filter(visit.settings, stored, parsed)
         changes |= {"kind": "poll"} if polls and not stored else {}
         try:
             if is_saving and not (problems or form.errors):
@@ -51,10 +53,14 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
             problems = error.problems | problems
         except LimitReached as error:
             problems[""] = str(error)
-    basic, credentials = (
+    groups = [field.name for field in form if field.name.startswith(field_choices.PREFIX)]
+    basic, credentials, watched = (
         [forms.field_context(form[name], problems.get(name)) for name in names if name in form]
-        for names in (form_fields.BASIC, form_fields.CREDENTIALS)
+        for names in (form_fields.BASIC, form_fields.CREDENTIALS, groups)
     )
+    # The checkboxes are in `fields` too, because a template that left them out would clear them.
+    position = [field["id"] for field in basic].index("filter")
+    basic[position:position] = [field | {"is_watched": True} for field in watched]
     other_problems = [text for name, text in problems.items() if name not in form]
     return visit.render(
         "edit",
@@ -64,6 +70,8 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
         and forms.error_summary(tr("Nothing was saved."), [*basic, *credentials], other_problems),
         polls=polls,
         fields=basic,
+        watched=watched,
+        shows_watched=any(form[field["id"]].data or field["errors"] for field in watched),
         url_warning=edit_warnings.about_url(visit, stored),
         matches=_matches_note(visit, stored, changes, problems, form),
         is_counting=is_counting,
@@ -94,7 +102,8 @@ def _matches_note(
     form: Form,
 ) -> dict[str, Any]:
     """Return the note on how many recent events the endpoint would match after the changes."""
-    if any(name in problems or form[name].errors for name in _SELECTION):
+    names = [*_SELECTION, *field_choices.submitted_names(form)]
+    if any(name in problems or form[name].errors for name in names):
         text = tr("Correct the event types or the filter to see how many events match.")
         return {"text": text, "is_warning": True}
     selection = {name: getattr(stored, name, None) for name in _SELECTION}

@@ -17,7 +17,7 @@ from ...hub.tenants.service import endpoint_limit_text
 from .. import actions
 from ..form_fields import as_json
 from ..http_messages import WebResponse
-from . import charts, diagnosis, past_events
+from . import charts, diagnosis, field_choices, past_events
 from .visit import Visit
 from .wording import (
     address_of,
@@ -124,7 +124,7 @@ def detail(visit: Visit, app_id: str, *, secret: str = "") -> WebResponse:
         badge=badge_of(endpoint_health, is_unmatched=bool(unmatched)),
         unmatched=unmatched,
         counts=counts_of(visit, app_id, endpoint_health),
-        facts=_settings_summary(endpoint, format_guide),
+        facts=_settings_summary(visit, endpoint, format_guide),
         stuck=diagnosis.stuck_context(visit, endpoint, endpoint_health),
         failures=diagnosis.failures_context(visit, endpoint, endpoint_health),
         buttons=[
@@ -197,13 +197,25 @@ def _buttons(
     }
 
 
-def _settings_summary(endpoint: EndpointRecord, format_guide: Guide) -> list[dict[str, str]]:
+def _settings_summary(
+    visit: Visit, endpoint: EndpointRecord, format_guide: Guide
+) -> list[dict[str, str]]:
     """Return the endpoint's main settings as labels and texts, leaving out the empty settings."""
     is_batched = endpoint.envelope is not False and format_guide.can_batch
     rate = endpoint.rate_limit if endpoint.rate_limit and parsing.rate(endpoint.rate_limit) else ""
+    chosen, other_conditions = field_choices.split(visit.settings, endpoint)
     facts = {
         tr("Event types"): ", ".join(endpoint.event_types) or tr("All"),
-        tr("Filter"): as_json(endpoint.filter),
+        **{
+            event_type: tr_count(
+                "Only if this field changed: {fields}",
+                "Only if one of these fields changed: {fields}",
+                len(fields),
+                fields=", ".join(fields),
+            )
+            for event_type, fields in chosen.items()
+        },
+        tr("Filter"): as_json(other_conditions),
         tr("Format"): format_guide.label,
         tr("Requests"): ""
         if endpoint.polls

@@ -28,6 +28,7 @@ from ...config.settings import Settings
 from ...hub.endpoints.formats import format_choices, guide
 from ...hub.endpoints.record import EndpointRecord
 from .. import form_fields
+from . import field_choices
 from .visit import MultiDict
 from .wording import STATES, paragraphs_of
 
@@ -65,7 +66,14 @@ def endpoint_form(
     types are checkboxes.
     """
     texts = form_fields.initial_values(settings, stored)
+    chosen, other_conditions = field_choices.split(settings, stored)
+    texts["filter"] = form_fields.as_json(other_conditions)
     fields: dict[str, Any] = {}
+    for event_type in settings.catalogue.values():
+        if event_type.changed_fields:
+            name = field_choices.PREFIX + event_type.name
+            texts[name] = chosen.get(event_type.name, [])
+            fields[name] = _watched_fields(event_type, texts[name])
     for name, (label, help_text, rows) in form_fields.FIELDS.items():
         if polls and name not in form_fields.FOR_POLLING:
             continue
@@ -101,6 +109,19 @@ def endpoint_form(
     hidden = {"idempotency_key": uuid.uuid4().hex, "shown": form_fields.fingerprints(texts)}
     fields |= {name: HiddenField() for name in hidden}
     return _build_form(fields, values, texts | hidden), texts
+
+
+def _watched_fields(event_type: EventType, chosen: Iterable[str]) -> Any:
+    """Return the checkboxes for an `updated` type's fields. A chosen field always has one."""
+    labels = {field: field for field in event_type.changed_fields}
+    for field in chosen:
+        labels.setdefault(field, tr("{field} (its changes are no longer reported)", field=field))
+    return SelectMultipleField(
+        tr("Send {event_type} only if one of these fields changed", event_type=event_type.name),
+        description=tr("Tick none to get every update. Other event types are not affected."),
+        choices=_choices(labels),
+        option_widget=CheckboxInput(),
+    )
 
 
 def _type_label(event_type: EventType) -> str:
@@ -165,6 +186,7 @@ def field_context(field: Any, problem: str | None = None) -> dict[str, Any]:
         "label": field.label.text,
         "help": field.description,
         "errors": errors,
+        "is_watched": False,
         "is_tick": isinstance(field, BooleanField),
         "options": [{"input": option(), "label": option.label.text} for option in field]
         if is_group

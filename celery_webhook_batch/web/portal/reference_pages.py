@@ -3,6 +3,7 @@
 from ...base.language import tr
 from ...hub.endpoints.formats import guides
 from ..http_messages import WebResponse
+from ..stale_notes import stale_notes
 from .field_tables import field_tables
 from .visit import PageRequest, Visit
 from .wording import anchor_of, names_of, paragraphs_of, pretty
@@ -26,13 +27,15 @@ def catalogue(visit: Visit) -> WebResponse:
             "anchor": anchor_of(event_type),
             "paragraphs": paragraphs_of(event_type),
             "deprecated": event_type.deprecated,
+            "stale_notes": stale_notes(event_type),
             "tables": field_tables(event_type.schema),
             "example": pretty(event_type.example),
             "schema": pretty(event_type.schema),
         }
         for event_type in visit.settings.catalogue.values()
     ]
-    return visit.render("catalogue", section="catalogue", types=types)
+    is_complete = bool(visit.settings.allowed_types)
+    return visit.render("catalogue", section="catalogue", types=types, is_complete=is_complete)
 
 
 def verifying(visit: Visit) -> WebResponse:
