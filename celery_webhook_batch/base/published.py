@@ -13,6 +13,8 @@ HEAD = re.compile(
     r'\{"id":"(evt_[0-9a-f]{32})","type":"([^"]+)","timestamp":"[^"]+"'
     r'(?:,"tenant":"(?:[^"\\]|\\.)*")?,"data":'
 )
+#: As it is stored, an event has its `data` within this many characters.
+LONGEST_HEAD = 400
 _KEYS = {"id", "type", "timestamp", "data"}
 _MAX_DECODED_DEPTH = 250
 

@@ -6,6 +6,7 @@ The work is done in many short steps, so that Redis is never blocked for long.
 import hashlib
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import partial
 
 from redis import RedisError
@@ -112,6 +113,20 @@ class Eraser:
         )
         ticket = self._scripts.run_all(_ERASE, [call], replicated=True)[0].text("ticket")
         return Wakeup(app_id, ticket) if ticket else None
+
+    def drop_stale(self, app_id: str, event_ids: Collection[str], *, has_expired: bool) -> None:
+        """Remove outdated or expired published events that wait in Redis for the endpoint.
+
+        A batch that holds such an event is dissolved, unless it is in flight or its retry is not
+        due. It also stays if it may have been accepted, unless the event `has_expired`. The record
+        of the endpoint's failures stays, so the backoff goes on.
+        """
+        stale = "expired" if has_expired else "outdated"
+        for part in ("wave", "waiting"):
+            with suppress(WrongState):
+                self._erase_part(
+                    app_id, set(), part=part, event_ids=[*event_ids], digests=[], stale=stale
+                )
 
     def repeat_while_events_move(self, app_id: str, scan: Callable[[], None]) -> bool:
         """Call `scan` repeatedly, until none of the endpoint's events has moved during a call.

@@ -30,7 +30,7 @@ class DeliveryResult(NamedTuple):
 
     app_id: str
     row: DeliveryRef
-    #: "delivered" or "set_aside".
+    #: "delivered" or "set_aside". The hub also makes results that say "outdated" or "expired".
     state: str
 
 
@@ -140,9 +140,13 @@ class Window:
         """
         self._scripts.run(_PARK, wakeup.app_id, ticket=wakeup.ticket or None)
 
-    def held_event_ids(self, app_id: str) -> set[str]:
-        """Return the ids of the events in the endpoint's window, and cancel any fill under way."""
-        names = (self._scripts.run(_HELD, app_id).text("rows") or "").split()
+    def held_event_ids(self, app_id: str, *, keeps_filling: bool = False) -> set[str]:
+        """Return the ids of the events in the endpoint's window.
+
+        Any fill under way is cancelled, unless `keeps_filling` is set.
+        """
+        reply = self._scripts.run(_HELD, app_id, keeps_filling=keeps_filling)
+        names = (reply.text("rows") or "").split()
         return {DeliveryRef.parse(name).event_id for name in names}
 
     def has_pause_of_0_1(self, app_id: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from ..errors import ConfigurationError
@@ -117,6 +118,23 @@ class Settings:
         Only the setting `event_types` restricts the types. Watched types alone do not.
         """
         return self.catalogue if self.event_types else None
+
+    @cached_property
+    def lifetimes(self) -> Mapping[str, float]:
+        """The `expires_after` of each event type that has one, by the type's casefolded name."""
+        entries = (self.event_types or {}).items()
+        return {name: entry.expires_after for name, entry in entries if entry.expires_after}
+
+    @cached_property
+    def latest_only(self) -> frozenset[str]:
+        """The casefolded names of the event types with `keep_latest`."""
+        entries = (self.event_types or {}).items()
+        return frozenset(name for name, entry in entries if entry.keep_latest)
+
+    @property
+    def has_stale_types(self) -> bool:
+        """Whether any event type lets a waiting event become outdated or expire."""
+        return bool(self.lifetimes or self.latest_only)
 
     @property
     def all_formats(self) -> Mapping[str, Format]:

@@ -15,6 +15,7 @@ from ..formats import is_built_in
 from ..http import Sender
 from ..http.response import WriteHook
 from .composer import Composer
+from .expiry import expired_event_ids
 from .pacer import Pacer
 from .protocols import FlushHost
 from .routes import FRESH_FOR, Route
@@ -25,8 +26,8 @@ T = TypeVar("T")
 _LONGEST_SLEEP = 3
 
 
-class _Paused(Exception):
-    """Raised just before a request's first bytes, if the endpoint may no longer be sent to."""
+class _Cancelled(Exception):
+    """Raised just before a request's first bytes, if the request may no longer be sent."""
 
 
 class Attempts:
@@ -42,6 +43,8 @@ class Attempts:
         self.pacer: Pacer | None = None
         #: The `time.monotonic()` from just before the claim was last taken or renewed.
         self.claimed_at = time.monotonic()
+        #: The ids of the expired events because of which a batch was not sent.
+        self.expired_ids: set[str] = set()
 
     @property
     def rate_limit_wait(self) -> float:
@@ -86,9 +89,9 @@ class Attempts:
     def make(self, batch: Batch) -> Outcome | None:
         """Sign and send the batch's request, and return the outcome.
 
-        Return `None`, with nothing sent, if the endpoint has been paused or this flush has lost its
-        claim (its exclusive right to send). Raises `ConfigurationError` if the request cannot be
-        built or signed.
+        Return `None`, with nothing sent, if the endpoint has been paused, an event has expired, or
+        this flush has lost its claim (its exclusive right to send). Raises `ConfigurationError` if
+        the request cannot be built or signed.
         """
         if (composer := self.composer) is None:
             return Outcome(error=self._route.problem)
@@ -117,6 +120,8 @@ class Attempts:
             request = self.run_format(batch, composer.format_of(batch).sign, sign)
         if self._is_route_stale and not self._host.wait(partial(self._recheck_endpoint, batch)):
             return None
+        if self._has_expired(batch):
+            return None
         could_outlast_claim = (
             time.monotonic() + settings.timeout > self.claimed_at + settings.claim_timeout
         )
@@ -124,10 +129,21 @@ class Attempts:
             return None
         try:
             return self._host.wait(partial(self._sender.send, request, self._write_hook_for(batch)))
-        except _Paused:
+        except _Cancelled:
             return None
         except RuntimeError as error:  # No thread could be started for the DNS lookup.
             return Outcome(error=f"the sender raised {name_and_line(error)}", our_fault=True)
+
+    def _may_start(self, batch: Batch) -> bool:
+        """Return whether the endpoint may still be sent to, and the batch has no expired event."""
+        is_paused = self._is_route_stale and not self._recheck_endpoint(batch)
+        return not (is_paused or self._has_expired(batch))
+
+    def _has_expired(self, batch: Batch) -> bool:
+        """Return whether the batch has an expired event, and add any to `expired_ids`."""
+        event_ids = expired_event_ids(self._route.settings, batch) if self._route.stored else []
+        self.expired_ids.update(event_ids)
+        return bool(event_ids)
 
     @property
     def _is_route_stale(self) -> bool:
@@ -146,8 +162,8 @@ class Attempts:
 
         Opening the connection may take a long time. So the context manager applies the rate limit
         again just before the write, and checks that a stored endpoint has not been paused
-        meanwhile. Return `None` if the endpoint has no rate limit and is not stored in the
-        database.
+        meanwhile and that no event has expired. Return `None` if the endpoint has no rate limit and
+        is not stored in the database.
         """
 
         @contextmanager
@@ -155,8 +171,8 @@ class Attempts:
             with self.pacer.writing(deadline) if self.pacer else nullcontext():
                 # Only the first write may be cancelled: once any bytes have left, the attempt has
                 # to be reported.
-                if next(writes) == 0 and self._is_route_stale and not self._recheck_endpoint(batch):
-                    raise _Paused
+                if next(writes) == 0 and not self._may_start(batch):
+                    raise _Cancelled
                 yield
 
         writes = count()

@@ -132,7 +132,10 @@ class Flush:
                 raise
             # Still release the failed batches, to record that they may have been accepted.
             findings = RefusalFindings()
-        return self._release(findings) if self._undelivered else self._next_step
+        step = self._release(findings) if self._undelivered else self._next_step
+        if self._hub and self._attempts.expired_ids:
+            self._hub.drop_expired(self._app_id, self._attempts.expired_ids)
+        return step
 
     def _may_hold_erased_events(self, hub: Hub, wave: Wave) -> bool:
         """Return whether the claimed batches might contain erased events, which must not be sent.

@@ -9,7 +9,7 @@ Methods that a flush calls, and methods that only read, raise `DatabaseUnavailab
 flush calls never wait for a database lock.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
@@ -199,6 +199,16 @@ class Hub(Protocol):
 
         `spaces` says how many events and bytes Redis can take for each endpoint.
         """
+
+    def drop_stale(self, event_ids: Mapping[str, Collection[str]]) -> Set[str]:
+        """Drop outdated and expired events from Redis, and mark their deliveries in the database.
+
+        `event_ids` has the ids of the events in each endpoint's window, by app id. Return the app
+        ids whose windows may have changed.
+        """
+
+    def drop_expired(self, app_id: str, event_ids: Collection[str]) -> None:
+        """Remove expired events from Redis. Their deliveries are marked when they are next read."""
 
     def save_results(self, results: Sequence[DeliveryResult]) -> Sequence[DeliveryResult]:
         """Mark deliveries as delivered or set aside in the database.

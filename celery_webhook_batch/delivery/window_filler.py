@@ -4,7 +4,7 @@ An endpoint's window is the part of its waiting deliveries that has been copied 
 into Redis. Many endpoints are prepared together, in the same few queries and round trips as one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..base.text import name_and_line
 from ..buffer import Wakeup, Window
@@ -43,6 +43,7 @@ def prepare(
             if isinstance(route, Route) and not route.hold
         }
         openings = [opening for opening in all_openings if opening.app_id in resolved]
+        openings = _without_stale_events(hub, window, wakeups, openings, resolved)
         spaces = [
             _free_space(opening, resolved[opening.app_id], len(openings)) for opening in openings
         ]
@@ -76,6 +77,26 @@ def sendable_app_ids(hub: Hub | None, app_ids: Sequence[str]) -> set[str]:
     except DatabaseUnavailable:  # The next flush will log this error.
         return set()
     return {app_id for app_id, endpoint in endpoints.items() if not endpoint.hold} - set(erasing)
+
+
+def _without_stale_events(
+    hub: Hub,
+    window: Window,
+    wakeups: Sequence[Wakeup],
+    openings: list[OpenWindow],
+    routes: Mapping[str, Route],
+) -> list[OpenWindow]:
+    """Drop the outdated and expired events from open windows, and return the windows afterwards."""
+    held = {
+        opening.app_id: {row.event_id for row in opening.rows}
+        for opening in openings
+        if len(opening.rows) > opening.unrecorded
+        and routes[opening.app_id].settings.has_stale_types
+    }
+    if not (held and (changed := hub.drop_stale(held))):
+        return openings
+    unchanged = [opening for opening in openings if opening.app_id not in changed]
+    return unchanged + window.open([wakeup for wakeup in wakeups if wakeup.app_id in changed])
 
 
 def _free_space(opening: OpenWindow, route: Route, group_size: int) -> WindowSpace | None:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -53,6 +54,9 @@ class HubContext:
     #: it works on jobs.
     has_jobs: bool = field(default=False, init=False)
     running_jobs: threading.Lock = field(default_factory=threading.Lock, init=False)
+    #: The backlogs that this process has yet to search for stale events in this round. Each item
+    #: has an app id, the row id of the last event seen, and whether the endpoint polls.
+    backlog_cursors: deque[tuple[str, int, bool]] = field(default_factory=deque, init=False)
     #: Whether this process has checked for pauses that releases before 0.4 left in Redis.
     has_seen_old_pauses: bool = field(default=False, init=False)
 

@@ -1,7 +1,7 @@
 """`DatabaseHub`, through which the sending code and the operator's tools use the database."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import cast
 
@@ -23,7 +23,7 @@ from ..runtime.core import runtime_for
 from .context import HubContext
 from .endpoints import operator_actions, redis_sync, url_challenge
 from .erasure.event_erasure import PendingErasures
-from .events import publishing, waiting_deliveries
+from .events import publishing, staleness, waiting_deliveries
 from .history import attempt_recorder, past_requests
 from .jobs import maintenance, runner
 from .mail import notices
@@ -61,6 +61,13 @@ class DatabaseHub(HubContext):
     def read_deliveries(self, spaces: Sequence[WindowSpace]) -> Mapping[str, DeliveryPage]:
         with self.translating_errors():
             return waiting_deliveries.read(self, spaces)
+
+    def drop_stale(self, event_ids: Mapping[str, Collection[str]]) -> set[str]:
+        with self.translating_errors():
+            return staleness.drop_from_windows(self, event_ids)
+
+    def drop_expired(self, app_id: str, event_ids: Collection[str]) -> None:
+        self.runtime.eraser.drop_stale(app_id, event_ids, has_expired=True)
 
     def save_results(self, results: Sequence[DeliveryResult]) -> Sequence[DeliveryResult]:
         with self.translating_errors():

@@ -85,6 +85,16 @@ class Event(NamedTuple):
     span: str = ""
 
 
+class NewDelivery(NamedTuple):
+    """A delivery that is inserted together with its event."""
+
+    #: The endpoint's app id.
+    endpoint_id: str
+    state: State
+    #: For a type with `keep_latest`, a digest that the deliveries which replace each other share.
+    series: str | None = None
+
+
 @dataclass(frozen=True)
 class LoggedEvent:
     """A published event that a search found, with the state of each of its deliveries."""
@@ -110,6 +120,7 @@ class WaitingDelivery(NamedTuple):
     #: The event's row id, which gives the order of publication.
     position: int
     tenant: str
+    event_type: str
     #: The length of the event's JSON, in bytes.
     size: int
     ordering_digest: str
@@ -117,11 +128,13 @@ class WaitingDelivery(NamedTuple):
     #: Whether the delivery was set aside or dismissed before. If so, a single further refusal sets
     #: it aside again.
     is_replay: bool
+    #: Whether a person sent the event again. If so, no later event replaces it.
+    is_requested: bool
     #: If one of the endpoint's jobs is still queueing or dismissing events, the row id through
     #: which that job is done. A delivery of a later event must not be sent yet.
-    job_position: int | None
+    job_position: int | None = None
     #: The row id of the first event that the endpoint missed while it was disabled, if any.
-    first_not_sent: int | None
+    first_not_sent: int | None = None
 
 
 class DeliveryCounts(NamedTuple):
@@ -212,9 +225,16 @@ class Candidate(NamedTuple):
     event_type: str
     #: The length of the event's JSON, in bytes.
     size: int
+    tenant: str
+    ordering_digest: str
     delivery_id: int = 0
     state: str = ""
     generation: int = 0
+
+    @property
+    def is_requested(self) -> bool:
+        """Return false, because what a job queues does not count as sent again by a person."""
+        return False
 
 
 class RequestRecord(NamedTuple):

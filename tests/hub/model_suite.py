@@ -1,12 +1,13 @@
 """A seeded random sequence of everything that can happen to the hub.
 
-The database must record what was accepted, events must first arrive in order, and no erased event
-may be sent.
+The database must record what was accepted, events must first arrive in order, and no erased or
+expired event may be sent. Only an event that has expired or has been replaced may be dropped.
 """
 
 import logging
 import random
 import threading
+import time
 from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
@@ -16,15 +17,19 @@ import pytest
 
 from celery_webhook_batch import WrongState, flush_app, operations, recover
 from celery_webhook_batch.buffer import Wakeup
+from celery_webhook_batch.delivery import expiry
 from celery_webhook_batch.hub.erasure import event_erasure
 from celery_webhook_batch.hub.errors import NotFound
 from celery_webhook_batch.hub.jobs import selection
+from celery_webhook_batch.hub.records import STALE
 from harness.processes import wait_until
 from tests.support.variants import first_and_variants
 
 from .support import add_endpoint, in_redis, publish, staff_service
 
 STEPS = 120
+LIFETIME = 3600
+EVENT_TYPES = {"a": "", "stock": {"keep_latest": True}, "code": {"expires_after": LIFETIME}}
 WEIGHTS = {
     "publish": 10,
     "flush": 14,
@@ -34,6 +39,7 @@ WEIGHTS = {
     "send_again": 3,
     "recover": 2,
     "catch_up": 2,
+    "expire": 2,
     "erase": 2,
     "erase_from_redis": 2,
     "run_maintenance": 3,
@@ -88,6 +94,10 @@ class Walk:
         self.orders = {endpoint.app_id: Order(endpoint) for endpoint in self.endpoints}
         self.accepted = {app_id: order.accepted for app_id, order in self.orders.items()}
         self.numbers, self.wrongs, self.backup = count(1), [], None
+        #: The events of the type that expires, and those among them that have expired.
+        self.codes, self.expired, self.expired_before = set(), set(), 0
+        #: The last event of each tenant and key of the type "stock", and all their earlier events.
+        self.latest, self.replaced = {}, set()
         self.responding = threading.Lock()
         site.receiver.respond = self.respond
 
@@ -102,6 +112,8 @@ class Walk:
                     self.wrongs.append(("another tenant's", request.path, event))
                 if event["id"] in self.erased:
                     self.wrongs.append(("erased", request.path, event))
+                if event["id"] in self.expired:
+                    self.wrongs.append(("expired", request.path, event))
                 if status != 200:
                     self.orders[app_id].refused.add(event["id"])
                 elif not self.orders[app_id].accept(event):
@@ -117,15 +129,20 @@ class Walk:
 
     def do_publish(self):
         are_bad = [self.luck.random() < 0.1 for _ in range(self.luck.randint(1, 4))]
-        self.publish(self.luck.choice("ab"), are_bad, self.luck.choice([None, "x", "y"]))
+        key, event_type = self.luck.choice([None, "x", "y"]), self.luck.choice([*EVENT_TYPES])
+        self.publish(self.luck.choice("ab"), are_bad, key, event_type)
 
-    def publish(self, tenant, are_bad, key):
+    def publish(self, tenant, are_bad, key, event_type="a"):
         values = [  # Each looks like an event that was published earlier.
             {"id": self.an_event(), "type": "a", "to": tenant, "bad": is_bad}
             | {"number": next(self.numbers), "key": key}
             for is_bad in are_bad
         ]
-        ids = publish(self.hub, *values, tenant=tenant, ordering_key=key)
+        ids = publish(self.hub, *values, tenant=tenant, ordering_key=key, event_type=event_type)
+        self.codes.update(ids if event_type == "code" else ())
+        for event_id in ids if event_type == "stock" and key else ():
+            self.replaced.add(self.latest.get((tenant, key)))
+            self.latest[tenant, key] = event_id
         self.tenants |= dict.fromkeys(ids, tenant)
         self.stored += ids
         for endpoint in self.store.endpoints_of(tenant):
@@ -177,6 +194,14 @@ class Walk:
     def do_catch_up(self):
         service, app_id = self.an_endpoint()
         service.enable(app_id, catch_up=True)
+
+    def do_expire(self):
+        """Move the clock so that all events of the type "code" that exist now have expired."""
+        self.stop_the_pool()  # A request that has left may arrive after its event has expired.
+        self.expired_before, self.expired = time.time(), set(self.codes)
+
+    def time(self):
+        return self.expired_before + LIFETIME
 
     def do_erase(self):
         if (event_id := self.an_event()) in self.stored:
@@ -245,6 +270,8 @@ class Walk:
             assert states.keys() == expected
             for app_id, state in states.items():
                 assert state != "delivered" or event_id in self.accepted[app_id]
+                assert state != "outdated" or event_id in self.replaced
+                assert state != "expired" or event_id in self.expired
         assert self.wrongs == []
 
     def run(self):
@@ -280,7 +307,7 @@ class Walk:
         states = {
             state for event_id in self.stored for state in self.store.states(event_id).values()
         }
-        return states == {"delivered"} and not self.store.app_ids("troubled")
+        return states <= {"delivered", *STALE} and not self.store.app_ids("troubled")
 
 
 @pytest.mark.parametrize("seed", first_and_variants(*range(4)))
@@ -288,6 +315,7 @@ class Walk:
 def test_the_rows_say_what_the_receiver_accepted(site, back_up, caplog, monkeypatch, seed, pooled):
     monkeypatch.setattr(selection, "_ROWS_IN_A_PAGE", 2)  # So that jobs overlap all else.
     caplog.set_level(logging.ERROR)
-    site.configure(delay=0, retry_base=0.05, retry_max=0.05).app()
-    Walk(site, back_up, seed, pooled).run()
+    site.configure(delay=0, retry_base=0.05, retry_max=0.05, event_types=EVENT_TYPES).app()
+    monkeypatch.setattr(expiry, "time", walk := Walk(site, back_up, seed, pooled))
+    walk.run()
     assert "Traceback" not in caplog.text

@@ -7,6 +7,7 @@
 --   responses and removes the erasure's mark.
 -- - position: for 'waiting' and 'dead', where to go on from.
 -- - name: for 'prepared', the name of the record.
+-- - stale: 'outdated' or 'expired', if the events are dropped for that reason and not erased.
 -- - webhook_ids, mark: for 'end', the batches whose responses to blank, and the mark to remove.
 --
 -- Replies:
@@ -61,8 +62,14 @@ local function erase_from_wave()
   end
   if #webhook_ids == 0 then return reply('done') end
   if is_in_flight(wave) then return reply('in_flight', {webhook_ids = webhook_ids}) end
-  put_back(wave, function(batch) return chains[batch.chain] end)
-  if wave.open == '' then forget_failures() end
+  -- Without its wave, a failing endpoint would be tried again before its retry is due.
+  if args.stale and wave.due > now then return reply('done') end
+  -- A request that may have been accepted keeps its id and bytes for the sake of an outdated event.
+  -- That can be any request of a wave whose worker was lost.
+  put_back(wave, function(batch)
+    return chains[batch.chain] and not (args.stale == 'outdated' and (batch.unsure or wave.token))
+  end)
+  if wave.open == '' and not args.stale then forget_failures() end
   return reply('done', {webhook_ids = webhook_ids})
 end
 
@@ -156,8 +163,8 @@ local function finish()
 end
 
 -- Cancel any fill of the window: a worker that has read these events from the log must not add
--- them.
-redis.call('DEL', feeder_key)
+-- them. A worker that adds a stale event does no harm, since the event is then found again.
+if args.stale then run_even_if_full() else redis.call('DEL', feeder_key) end
 local parts = {prepared = erase_from_prepared, waiting = erase_from_waiting,
   dead = erase_from_dead, wave = erase_from_wave}
 return (parts[args.part] or finish)()

@@ -9,7 +9,7 @@ from ...hub.store import schema
 from ...hub.store.connector import Layout
 from .connections import SqlAlchemyConnection
 from .connector import SqlAlchemyConnector
-from .tables import make_table
+from .tables import index_options, make_table
 
 
 def migrate(connector: SqlAlchemyConnector) -> Iterator[str]:
@@ -36,7 +36,7 @@ def _upgrade_table(pooled: SqlAlchemyConnection, table_spec: schema.Table) -> It
     if layout := pooled.layout_of(table.name):
         yield from _add_columns(pooled, table, layout)
         for columns in layout.missing_indexes(table_spec):
-            yield _add_index(pooled, table, columns, " ".join(columns) in table_spec.unique)
+            yield _add_index(pooled, table, table_spec, columns)
     else:
         table.create(pooled.connection)
         yield f"Created the table {table.name}."
@@ -53,13 +53,14 @@ def _add_columns(pooled: SqlAlchemyConnection, table: Table, layout: Layout) -> 
 
 
 def _add_index(
-    pooled: SqlAlchemyConnection, table: Table, columns: list[str], is_unique: bool
+    pooled: SqlAlchemyConnection, table: Table, table_spec: schema.Table, columns: list[str]
 ) -> str:
     index = Index(
         conv(f"{table.name}_{columns[0]}"),
         *(table.c[name] for name in columns),
-        unique=is_unique,
+        unique=" ".join(columns) in table_spec.unique,
         postgresql_concurrently=True,
+        **index_options(table_spec, columns[0]),
     )
     if pooled.connection.dialect.name == "postgresql":
         # An interrupted run may have left an invalid index of this name.

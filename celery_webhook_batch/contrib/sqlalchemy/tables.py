@@ -21,6 +21,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 from sqlalchemy.dialects import mysql
 from sqlalchemy.schema import conv
@@ -66,12 +67,21 @@ def make_table(table: table_specs.Table, metadata: MetaData, schema: str | None)
         *[id_column] * has_id_column,
         *columns,
         *(UniqueConstraint(column, name=conv(f"{name}_{column}")) for column in table.unique),
-        *(Index(conv(f"{name}_{index[0]}"), *index) for index in map(str.split, table.indexes)),
+        *(
+            Index(conv(f"{name}_{index[0]}"), *index, **index_options(table, index[0]))
+            for index in map(str.split, table.indexes)
+        ),
         schema=schema,
         # Otherwise SQLite could give a new event the id of an erased one.
         sqlite_autoincrement=has_id_column,
         **charsets,
     )
+
+
+def index_options(table: table_specs.Table, first_column: str) -> dict[str, Any]:
+    """Return the keyword arguments for the table's `Index` that starts with this column."""
+    dialects = ("postgresql", "sqlite") if first_column in table.sparse else ()
+    return {f"{dialect}_where": text(f"{first_column} IS NOT NULL") for dialect in dialects}
 
 
 #: The events table, by which a session picks the engine for the webhook tables. This is a

@@ -6,6 +6,7 @@ returns the same events.
 
 import hmac
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -27,13 +28,16 @@ from ..endpoints.record import EndpointRecord
 from ..jobs import runner
 from ..records import AttemptRecord, RequestRecord, WaitingDelivery, digest
 from ..status.health import set_aside_after
-from . import cursors, formatted_events, waiting_deliveries
+from . import cursors, formatted_events, staleness, waiting_deliveries
+from .waiting_deliveries import NextEvents
 
 logger = logging.getLogger(__name__)
 
 MOST_EVENTS = 1000
 #: A poll that acknowledges nothing updates the endpoint's `polled_at` at most this often.
 _SAVE_POLL_EVERY = timedelta(seconds=5)
+#: How long a poll goes on dropping outdated and expired events, before it answers with no event.
+_SECONDS_TO_DROP = 1
 
 
 class Polled(NamedTuple):
@@ -84,7 +88,7 @@ def poll(
         catches_up=bool(endpoint.catches_up),
     )
     runner.advance_endpoint(hub, endpoint.app_id)
-    events, has_more = waiting_deliveries.next_events(hub, [space])[endpoint.app_id]
+    events, has_more = _next_events(hub, space)
     try:
         given = dict(_render_until_failure(hub, endpoint, events))
     except ConfigurationError as error:
@@ -93,6 +97,18 @@ def poll(
     _save_error(hub, endpoint, None)
     cursor = cursors.encode(endpoint.app_id, list(given)) if given else None
     return Polled(list(given.values()), cursor, has_more or len(given) < len(events))
+
+
+def _next_events(hub: HubContext, space: WindowSpace) -> NextEvents:
+    """Return the endpoint's next events. If all that were read are stale, look further ahead."""
+    upcoming = waiting_deliveries.next_events(hub, [space])[space.app_id]
+    if upcoming.events or not (upcoming.has_more and hub.settings.has_stale_types):
+        return upcoming
+    deadline, after = time.monotonic() + _SECONDS_TO_DROP, 0
+    while time.monotonic() < deadline:
+        if not (after := staleness.drop_page(hub, space.app_id, after, polls=True)):
+            break
+    return waiting_deliveries.next_events(hub, [space])[space.app_id]
 
 
 def _save_poll(hub: HubContext, app_id: str, acknowledged: Sequence[DeliveryRef]) -> EndpointRecord:

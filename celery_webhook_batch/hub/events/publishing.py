@@ -25,8 +25,8 @@ from ...delivery.hub_protocol import StoredEndpoint
 from ...errors import InvalidEvent
 from ..context import HubContext
 from ..endpoints import filters, validation
-from ..records import Event, Publication, Subscriber, digest
-from . import typed_events
+from ..records import Event, NewDelivery, Publication, Subscriber, digest
+from . import staleness, typed_events
 
 #: Is called with the id of a typed event, and with its data as an instance of the event's class.
 OnInstance = Callable[[str, object], None]
@@ -146,7 +146,18 @@ def write(hub: HubContext, publication: Publication) -> list[str]:
             for event_id, event_type, body in publication.events
             if audiences[event_id] or hub.settings.history
         ]
-        if events and (earlier := hub.store.add_events(events, audiences, key)):
+        deliveries = {
+            event.event_id: [
+                NewDelivery(
+                    endpoint.app_id,
+                    "waiting" if endpoint.enabled else "not_sent",
+                    staleness.series_of(hub.settings, endpoint.app_id, event),
+                )
+                for endpoint in audiences[event.event_id]
+            ]
+            for event in events
+        }
+        if events and (earlier := hub.store.add_events(events, deliveries, key)):
             return [earlier]
         recipients = chain.from_iterable(audiences.values())
         hub.wake_after_commit(endpoint.app_id for endpoint in recipients if endpoint.is_running)

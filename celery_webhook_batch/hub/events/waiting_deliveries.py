@@ -5,6 +5,8 @@ endpoint's *window*. A `WindowSpace` says what a window already has, and how muc
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from ...base import entries
@@ -15,6 +17,7 @@ from ..context import HubContext
 from ..jobs import starting
 from ..records import WaitingDelivery
 from ..search.search_terms import EventSearch
+from . import staleness
 
 #: Once one read has chosen this many bytes of events, the remaining endpoints must wait.
 _MOST_BYTES = 32 * 2**20
@@ -46,13 +49,18 @@ def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, Nex
     """Return, by app id, the next waiting events of each endpoint in `spaces`.
 
     Each item of `spaces` limits the number and total size of one endpoint's events. A waiting
-    event is held back while an older event has yet to be queued.
+    event is held back while an older event has yet to be queued. Outdated and expired events are
+    dropped, so an endpoint can get no event although more are waiting.
     """
     # Always read the first waiting rows, and never resume from a remembered row id: row ids are not
     # in commit order.
     limits = {space.app_id: len(space.known) + space.events + 1 for space in spaces}
     catching_up = {space.app_id for space in spaces if space.catches_up}
     waiting, held_back = _read_in_order(hub, limits, catching_up)
+    has_more_stale = _drop_stale(hub, spaces, waiting, limits)
+    for app_id in held_back:
+        # A job may be about to queue the event that replaces this one.
+        waiting[app_id] = _before_replaceable(hub, app_id, waiting[app_id])
     chosen = {space.app_id: _fitting(space, waiting[space.app_id]) for space in spaces}
     _leave_the_largest_for_later(chosen)
     bodies = hub.store.bodies(
@@ -66,7 +74,7 @@ def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, Nex
                 for delivery in fitting
                 if (body := bodies.get(delivery.row.event_id))
             ],
-            has_more=has_more or app_id in held_back,
+            has_more=has_more or app_id in held_back or app_id in has_more_stale,
         )
         for app_id, (fitting, has_more) in chosen.items()
     }
@@ -100,6 +108,38 @@ def _read_in_order(
     if held_back:
         hub.has_jobs = True
     return waiting, held_back
+
+
+def _drop_stale(
+    hub: HubContext,
+    spaces: Sequence[WindowSpace],
+    waiting: dict[str, list[WaitingDelivery]],
+    limits: Mapping[str, int],
+) -> set[str]:
+    """Mark the stale deliveries in `waiting` that Redis does not hold, and remove them from it.
+
+    Return the app ids that had any, and whose read was cut off by their limit in `limits`.
+    """
+    if not hub.settings.has_stale_types:
+        return set()
+    unknown = {
+        space.app_id: [row for row in waiting[space.app_id] if row.row not in space.known]
+        for space in spaces
+    }
+    stale = {app_id: own for app_id, own in staleness.find(hub, unknown).items() if own}
+    staleness.mark(hub, stale)
+    cut_off = {app_id for app_id in stale if len(waiting[app_id]) == limits[app_id]}
+    for app_id, own in stale.items():
+        waiting[app_id] = [delivery for delivery in waiting[app_id] if delivery not in own]
+    return cut_off
+
+
+def _before_replaceable(
+    hub: HubContext, app_id: str, waiting: list[WaitingDelivery]
+) -> list[WaitingDelivery]:
+    """Return the waiting deliveries that come before the first which a later event can replace."""
+    is_replaceable = partial(staleness.replaceable_series, hub.settings, app_id)
+    return list(takewhile(lambda delivery: not is_replaceable(delivery), waiting))
 
 
 def _fitting(

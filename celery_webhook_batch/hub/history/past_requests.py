@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from ...base.encoding import split_body
 from ...base.published import with_tenant
 from ...buffer.actions import Change
+from ...delivery.expiry import has_expired
 from ...errors import WrongState
 from ...formats.format import STANDARD
 from ...runtime import actions
@@ -43,7 +44,7 @@ def resend(hub: HubContext, webhook_id: str) -> Change:
 
     The request is sent after any resends that are already queued, and before new events. Raise
     `WrongState` if the endpoint fetches its events by polling. Also raise it if any of the
-    request's events were erased, pruned, or moved to other requests.
+    request's events have expired, or were erased, pruned or moved to other requests.
     """
     with hub.store.atomic():
         # The row stays locked until Redis has the request. So an erasure either comes first, or
@@ -53,6 +54,12 @@ def resend(hub: HubContext, webhook_id: str) -> Change:
             if any(endpoint.polls for endpoint in endpoints):
                 raise WrongState("The endpoint polls, so send the events again one by one.")
             request, body = past.request, standard_body(hub, past.request).encode()
+            heads = hub.store.heads(request.positions if hub.settings.lifetimes else ())
+            if any(has_expired(hub.settings, head) for head in heads.values()):
+                raise WrongState(
+                    f"Batch {webhook_id} has an event that has expired, so send the other events "
+                    "again one by one."
+                )
             is_whole = body and len(split_body(webhook_id, body)[1]) == request.event_count
             is_last = past.delivered or not hub.store.is_overtaken(past)
             if is_whole and is_last and not past.is_replaced:

@@ -5,11 +5,13 @@ which they were started. So two jobs never take the same event.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import get_args
 
 from ..context import HubContext
 from ..endpoints.record import EndpointRecord
-from ..records import Job, State
+from ..events import staleness
+from ..records import STALE, Job, State
 from . import selection
 from .selection import ChosenEvents
 
@@ -43,14 +45,17 @@ def apply(hub: HubContext, job: Job, endpoint: EndpointRecord, page: ChosenEvent
     # An old snapshot may hide a delivery, and a backfill would then add a second one.
     if job.kind == "backfill" and store.sees_a_snapshot():
         return None
-    if not store.lock_candidates(page.taken + page.dropped):
+    if not store.lock_candidates(page.changed):
         return None
     if job.kind == "dismiss":
-        store.dismiss_candidates(page.taken)
+        store.give_up_candidates(page.taken, "dismissed")
     else:
         # A job knows its deliveries by a time that is not before its own, whatever the clocks say.
-        store.queue_candidates(job.app_id, page.taken, max(now, job.created_at))
+        series_of = partial(staleness.series_of, hub.settings, job.app_id)
+        store.queue_candidates(job.app_id, page.taken, max(now, job.created_at), series_of)
         store.delete_candidates(page.dropped)
+        for state in STALE:
+            store.give_up_candidates([key for key in page.stale if page.stale[key] == state], state)
     if not hub.settings.history:  # An event is then kept only while an endpoint needs it.
         store.delete_delivered(store.event_ids_at([dropped.position for dropped in page.dropped]))
     job = replace(

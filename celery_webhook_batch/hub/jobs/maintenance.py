@@ -10,6 +10,7 @@ from functools import partial
 from ..context import HubContext, first_line
 from ..endpoints import redis_sync
 from ..erasure import event_erasure
+from ..events import staleness
 from ..mail import notices
 from ..status import incidents
 from . import runner
@@ -17,6 +18,8 @@ from . import runner
 logger = logging.getLogger(__name__)
 
 _NOTIFICATIONS_AT_ONCE = 500
+#: How long each round of maintenance may search the backlogs for outdated and expired events.
+_SECONDS_FOR_BACKLOGS = 1
 _MINUTE, _DAY = timedelta(minutes=1), timedelta(days=1)
 
 
@@ -33,6 +36,9 @@ def run_maintenance(hub: HubContext, prune_until: float) -> None:
         "delete REST hooks that are gone": incidents.delete_gone_hooks,
         "run jobs": runner.run_jobs,
         "wake endpoints": _wake_waiting_endpoints,
+        "drop outdated and expired events": partial(
+            staleness.review_backlogs, seconds=_SECONDS_FOR_BACKLOGS
+        ),
         "look for mails": notices.look_for_due,
         "prune the history": partial(_prune, deadline=prune_until),
     }

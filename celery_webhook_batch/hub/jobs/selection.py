@@ -1,5 +1,6 @@
 """Chooses the events that a job takes next. Nothing is changed here."""
 
+from collections.abc import Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -8,7 +9,8 @@ from ...config import catalogue
 from ..context import HubContext
 from ..endpoints.filters import FilterMatcher
 from ..endpoints.record import EndpointRecord
-from ..records import Candidate, Count, Job
+from ..events import staleness
+from ..records import Candidate, Count, Job, State
 
 #: A call counts at most this many of a job's events. The job finds the real total as it goes.
 MOST_COUNTED = 10_000
@@ -26,10 +28,17 @@ class ChosenEvents(NamedTuple):
     #: they no longer match the endpoint's event types or filter.
     dropped: list[Candidate]
     through: int
+    #: The missed events that are not queued because they are outdated or expired, with that state.
+    stale: Mapping[Candidate, State] = {}
+
+    @property
+    def changed(self) -> list[Candidate]:
+        """The events whose deliveries the job changes, adds or deletes."""
+        return [*self.taken, *self.dropped, *self.stale]
 
     def first_page(self) -> "ChosenEvents":
         """Return as much of the selection as one transaction may change."""
-        changed = sorted(self.taken + self.dropped)
+        changed = sorted(self.changed)
         if len(changed) <= _ROWS_IN_A_PAGE:
             return self
         through = changed[_ROWS_IN_A_PAGE - 1].position
@@ -37,6 +46,7 @@ class ChosenEvents(NamedTuple):
             [candidate for candidate in self.taken if candidate.position <= through],
             [candidate for candidate in self.dropped if candidate.position <= through],
             through,
+            {event: state for event, state in self.stale.items() if event.position <= through},
         )
 
     def count(self, job: Job) -> Count:
@@ -57,7 +67,10 @@ def look_ahead(hub: HubContext, job: Job, endpoint: EndpointRecord) -> ChosenEve
 def _select(
     hub: HubContext, job: Job, endpoint: EndpointRecord, most_rows: int, most_bytes: int
 ) -> ChosenEvents:
-    """Select the job's next events. A job sends only events that match the endpoint now."""
+    """Select the job's next events.
+
+    A job sends only events that match the endpoint now, and that are neither outdated nor expired.
+    """
     candidates, through = hub.store.job_candidates(job, endpoint.tenant_of_events, most_rows)
     if job.kind == "dismiss":
         return ChosenEvents(candidates, [], through)
@@ -77,4 +90,11 @@ def _select(
         ]
     unwanted = set(candidates).difference(taken) if job.kind == "catch_up" else ()
     dropped = [candidate for candidate in unwanted if candidate.position <= through]
-    return ChosenEvents(taken, dropped, through)
+    stale = staleness.find(hub, {job.app_id: taken})[job.app_id]
+    return ChosenEvents(
+        [candidate for candidate in taken if candidate not in stale],
+        dropped,
+        through,
+        # A delivered event stays delivered, and a backfill adds no delivery for a stale event.
+        {event: state for event, state in stale.items() if event.state not in ("", "delivered")},
+    )

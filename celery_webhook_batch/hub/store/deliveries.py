@@ -18,8 +18,8 @@ from typing import Any
 from ...base.entries import DeliveryRef
 from ...base.paging import PAGE, STATEMENT_SIZE, pages, pages_by_size
 from ...buffer.window import DeliveryResult
-from ..records import DeliveryCounts, Event, State, WaitingDelivery
-from .database import Database, as_dict
+from ..records import STALE, DeliveryCounts, Event, State, WaitingDelivery
+from .database import Database, Rows, as_dict
 from .events import Events, position_of
 from .jobs import HOLDS_DELIVERIES, being_dismissed
 from .snapshots import sees_a_snapshot
@@ -31,10 +31,20 @@ _ENDPOINTS_IN_A_QUERY = 128
 _DELIVERIES_READ_FOR_AGE = 1000
 _WITH_EVENTS = "FROM @deliveries AS delivery JOIN @events AS event ON event.id = delivery.event_id"
 _WAITING_COLUMNS = (
-    *("delivery.endpoint_id", "event.event_id", "delivery.generation", "delivery.is_replay"),
-    *("event.id", "event.tenant", "event.size", "event.ordering_digest", "event.span"),
-    *("delivery.job_position", "delivery.first_not_sent"),
+    *("delivery.endpoint_id", "event.event_id", "delivery.generation"),
+    *("delivery.is_replay", "delivery.is_requested"),
+    *("event.id", "event.tenant", "event.event_type", "event.size", "event.ordering_digest"),
+    "event.span",
 )
+
+
+def _as_waiting(row: Sequence[Any]) -> WaitingDelivery:
+    """Convert a row of `_WAITING_COLUMNS`, perhaps followed by the cursors, to its record."""
+    _, event_id, generation, is_replay, is_requested, *others = row
+    event, cursors = others[:6], others[6:] or (None, None)
+    return WaitingDelivery._make(
+        [DeliveryRef(event_id, generation), *event, bool(is_replay), bool(is_requested), *cursors]
+    )
 
 
 def first_position(db: Database, state: str) -> Sql:
@@ -55,33 +65,39 @@ def has_deliveries(db: Database, state: str) -> Sql:
     return Sql(":first IS NOT NULL", first=first_position(db, state))
 
 
-def queue_again(db: Database, chosen: Sql, at: datetime) -> int:
+def queue_again(db: Database, chosen: Sql, at: datetime, *, is_requested: bool) -> int:
     """Set the deliveries that meet `chosen` back to waiting, and return how many changed.
 
     Each gets a new generation number, so that a late result of an earlier send is not applied to
-    it.
+    it. `is_requested` says that a person sends the events again, and not a job.
     """
     return db.run(
         # `is_replay` comes first, since MySQL lets an assignment see those before it.
         "UPDATE @deliveries SET is_replay = state IN ('set_aside', 'dismissed'), "
-        "state = 'waiting', generation = generation + 1, resent_at = :at "
-        "WHERE :chosen",
+        "state = 'waiting', generation = generation + 1, resent_at = :at, "
+        "is_requested = :is_requested WHERE :chosen",
         chosen=chosen,
         at=at,
+        is_requested=is_requested,
     )
 
 
-def add_waiting(db: Database, app_id: str, positions: Collection[int], at: datetime) -> None:
+def add_waiting(
+    db: Database, app_id: str, series: Mapping[int, str | None], at: datetime, *, is_requested: bool
+) -> None:
     """Add waiting deliveries to an endpoint, for stored events that have no delivery to it.
 
-    The caller must have locked the endpoint's row, which keeps anybody from adding the same ones.
+    `series` maps each event's row id to its new delivery's series. The caller must have locked the
+    endpoint's row, which keeps anybody from adding the same deliveries.
     """
-    if not positions:
+    if not series:
         return
     # PostgreSQL then fails a later caller whose snapshot is too old to show these deliveries.
     db.run("UPDATE @endpoints SET enabled = enabled WHERE app_id = :app_id", app_id=app_id)
     row = {"endpoint_id": app_id, "state": "waiting", "generation": 0, "resent_at": at}
-    db.insert("deliveries", [row | {"event_id": position} for position in positions])
+    row["is_requested"] = is_requested
+    rows = [row | {"event_id": position, "series": name} for position, name in series.items()]
+    db.insert("deliveries", rows)
 
 
 def _count(db: Database, state: State) -> Sql:
@@ -118,7 +134,7 @@ def _first_waiting(db: Database, app_id: Any, limit: Any, *, finds_not_sent: boo
     # No state sorts after 'waiting', so `>=` means `=`. With a real `=`, the planner may walk the
     # index on `event_id` alone.
     return Sql(
-        "SELECT endpoint_id, event_id, generation, is_replay, resent_at, "
+        "SELECT endpoint_id, event_id, generation, is_replay, is_requested, resent_at, "
         ":job_position AS job_position, :first_not_sent AS first_not_sent FROM @deliveries "
         "WHERE endpoint_id = :app_id AND state >= 'waiting' AND :hint "
         "ORDER BY state, event_id LIMIT :limit",
@@ -160,25 +176,72 @@ class Deliveries(Events):
         query = partial(_first_waiting, self.db, finds_not_sent=finds_not_sent)
         deliveries: dict[str, list[WaitingDelivery]] = {app_id: [] for app_id in limits}
         for page in pages(limits.items(), _ENDPOINTS_IN_A_QUERY):
-            for (
-                app_id,
-                event_id,
-                generation,
-                is_replay,
-                *event,
-                job_position,
-                not_sent,
-            ) in self.db.select(
-                _WAITING_COLUMNS,
+            for row in self.db.select(
+                [*_WAITING_COLUMNS, "delivery.job_position", "delivery.first_not_sent"],
                 "FROM (:firsts) AS delivery JOIN @events AS event ON event.id = delivery.event_id "
                 "ORDER BY event.id",
                 firsts=self.db.dialect.for_each(query, dict(page)),
             ):
-                ref = DeliveryRef(event_id, generation)
-                deliveries[app_id].append(
-                    WaitingDelivery._make([ref, *event, bool(is_replay), job_position, not_sent])
-                )
+                deliveries[row[0]].append(_as_waiting(row))
         return deliveries
+
+    def waiting_after(self, app_id: str, position: int, limit: int) -> list[WaitingDelivery]:
+        """Return the endpoint's first waiting deliveries of the events after this row id."""
+        rest = (
+            "FROM (SELECT * FROM @deliveries WHERE endpoint_id = :app_id AND :is_waiting "
+            "AND event_id > :position ORDER BY endpoint_id, state, event_id LIMIT :limit) "
+            "AS delivery JOIN @events AS event ON event.id = delivery.event_id ORDER BY event.id"
+        )
+        is_waiting = self.db.dialect.index_prefix("state", "waiting")
+        values = {"app_id": app_id, "is_waiting": is_waiting, "position": position, "limit": limit}
+        return list(map(_as_waiting, self.db.select(_WAITING_COLUMNS, rest, **values)))
+
+    def undelivered_among(
+        self, event_ids: Mapping[str, Collection[str]]
+    ) -> dict[str, list[WaitingDelivery]]:
+        """Return, by app id, these events' deliveries that are waiting, outdated or expired.
+
+        `event_ids` maps each app id to the ids of the events to look for.
+        """
+        found: dict[str, list[WaitingDelivery]] = {app_id: [] for app_id in event_ids}
+        pairs = ((app_id, event_id) for app_id, ids in event_ids.items() for event_id in ids)
+        for page in pages(pairs, self._pairs_in_a_query):
+            wanted = set(page)
+            for *row, state in self._select_pairs([*_WAITING_COLUMNS, "delivery.state"], page):
+                if state in ("waiting", *STALE) and (row[0], row[1]) in wanted:
+                    found[row[0]].append(_as_waiting(row))
+        return found
+
+    def latest_in_series(self, series: Collection[str]) -> dict[str, int]:
+        """Return, for each series, the row id of its latest event that waits or was delivered.
+
+        The result is 0 for a series with no such event.
+        """
+        dialect = self.db.dialect
+
+        def latest_in_state(name: Any, state: State) -> Sql:
+            return Sql(
+                "(SELECT event_id FROM @deliveries WHERE series = :name AND :in_state "
+                "ORDER BY series DESC, state DESC, event_id DESC LIMIT 1)",
+                name=name,
+                in_state=dialect.index_prefix("state", state),
+            )
+
+        def query(name: Any, _: Any) -> Sql:
+            return Sql(
+                "SELECT :name AS series, :waiting AS waiting, :delivered AS delivered",
+                name=name,
+                waiting=latest_in_state(name, "waiting"),
+                delivered=latest_in_state(name, "delivered"),
+            )
+
+        return {
+            name: max(waiting or 0, delivered or 0)
+            for page in pages(series, _ENDPOINTS_IN_A_QUERY)
+            for name, waiting, delivered in self.db.execute(
+                dialect.for_each(query, dict.fromkeys(page, 1))
+            ).rows
+        }
 
     def events_in_state(self, app_id: str, state: State) -> Iterator[Event]:
         """Yield the events whose delivery to this endpoint is in `state`, oldest first.
@@ -249,14 +312,14 @@ class Deliveries(Events):
         )
 
     def save_results(self, results: Sequence[DeliveryResult]) -> list[DeliveryResult]:
-        """Mark deliveries as delivered or set aside. Return the results that must be saved later.
+        """Give deliveries the states in their results. Return the results that must be saved later.
 
         A result is returned if another transaction has locked its row. A result is ignored if its
         delivery has since been queued again and is waiting. Only a waiting delivery can be set
-        aside.
+        aside, become outdated or expire.
         """
-        length = min(PAGE, self.db.dialect.max_parameters // 2)
-        return [skipped for page in pages(results, length) for skipped in self._save_page(page)]
+        in_pages = pages(results, self._pairs_in_a_query)
+        return [skipped for page in in_pages for skipped in self._save_page(page)]
 
     def send_again(self, app_id: str, event_id: str | None = None) -> int:
         """Queue one event for the endpoint again, and return how many deliveries were queued.
@@ -272,7 +335,8 @@ class Deliveries(Events):
         with db.transaction():
             now = db.connector.now()
             return sum(
-                queue_again(db, db.dialect.among("id", page) & is_taken, now) for page in pages(pks)
+                queue_again(db, db.dialect.among("id", page) & is_taken, now, is_requested=True)
+                for page in pages(pks)
             )
 
     def add_delivery(self, app_id: str, event_id: str) -> bool:
@@ -287,7 +351,7 @@ class Deliveries(Events):
             list, db.select_among(["endpoint_id"], rest, "event_id", positions)
         ):
             return False
-        add_waiting(db, app_id, positions, db.connector.now())
+        add_waiting(db, app_id, dict.fromkeys(positions), db.connector.now(), is_requested=True)
         return True
 
     def dismiss(self, app_id: str, event_id: str) -> bool:
@@ -333,13 +397,9 @@ class Deliveries(Events):
         A result is not saved if another transaction has locked its delivery's row.
         """
         db = self.db
-        rows = db.select(
+        rows = self._select_pairs(
             ["delivery.endpoint_id", "event.event_id", "delivery.id"],
-            f"{_WITH_EVENTS} WHERE :of_events AND :of_endpoints",
-            of_events=db.dialect.among(
-                "event.event_id", {result.row.event_id for result in results}
-            ),
-            of_endpoints=db.dialect.among("endpoint_id", {result.app_id for result in results}),
+            [(result.app_id, result.row.event_id) for result in results],
         )
         pks = {(app_id, event_id): pk for app_id, event_id, pk in rows}
         matched = [
@@ -369,6 +429,23 @@ class Deliveries(Events):
                     text, "id", group, state=state, generation=generation, set_aside_at=set_aside_at
                 )
         return [result for pk, result in matched if pk not in locked_by_us]
+
+    @property
+    def _pairs_in_a_query(self) -> int:
+        return min(PAGE, self.db.dialect.max_parameters // 2)
+
+    def _select_pairs(self, columns: Sequence[str], pairs: Sequence[tuple[str, str]]) -> Rows:
+        """Select the deliveries for these pairs of an app id and an event id, with their events.
+
+        The result also has the deliveries of any other combination of these ids.
+        """
+        among = self.db.dialect.among
+        return self.db.select(
+            columns,
+            f"{_WITH_EVENTS} WHERE :of_events AND :of_endpoints",
+            of_events=among("event.event_id", {event_id for _, event_id in pairs}),
+            of_endpoints=among("endpoint_id", {app_id for app_id, _ in pairs}),
+        )
 
     def _for_endpoints(self, app_ids: Collection[str], *subqueries: Sql) -> Sequence[Any]:
         """Return one row for each endpoint: its app id, and then the value of each subquery."""

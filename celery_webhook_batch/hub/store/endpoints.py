@@ -23,13 +23,14 @@ from .sql import ALWAYS, Sql, columns_of
 #: held         gets no events from workers, because it is disabled, paused, gone, unverified or
 #:              polling. Each reason is a group too, and the first three exclude the later ones.
 #: waiting      is not held, and has waiting deliveries, or unsent ones that it catches up on
+#: backlog      has waiting deliveries, whether or not it is held
 #: failing      is not held, and is marked as failing
 #: set_aside    has deliveries that are set aside
 #: troubled     is not polling, and is held, is failing, or has waiting or set-aside deliveries
 #: drained      is marked as failing and is not gone, but has no waiting deliveries
 Selection = Literal[
     "all", "all_tenants", "waiting", "held", "disabled", "paused", "gone", "unverified", "polling",
-    "failing", "set_aside", "troubled", "drained",
+    "backlog", "failing", "set_aside", "troubled", "drained",
 ]  # fmt: skip
 
 #: How an endpoint subscribes to an event type: by its name, by a pattern such as "order.*", or by
@@ -156,6 +157,7 @@ class Endpoints:
             "all": ALWAYS,
             "all_tenants": FOR_ALL_TENANTS,
             "waiting": _RUNNING & (waiting | (Sql("catches_up") & not_sent)),
+            "backlog": waiting,
             "held": ~_RUNNING,
             "disabled": Sql("NOT enabled"),
             "paused": Sql("enabled") & ~_UNSTOPPED,

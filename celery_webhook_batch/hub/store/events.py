@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from ...base.paging import STATEMENT_SIZE, pages, pages_by_size
-from ..records import Event, State, Subscriber
+from ...base.published import LONGEST_HEAD
+from ..records import Event, NewDelivery
 from ..search.search_terms import search_text_of_published
 from .database import Database, as_dict
 from .keys import first_event_with
@@ -20,7 +21,7 @@ from .sql import Sql, columns_of
 #: loop for too long.
 _MAX_INLINE_CHARACTERS = 32_768
 #: About how many characters a delivery adds to a statement.
-_DELIVERY_SIZE = 50
+_DELIVERY_SIZE = 90
 _COLUMNS = columns_of("event", Event._fields)
 _AMONG = "FROM @events AS event WHERE :among"
 
@@ -33,17 +34,17 @@ class Events:
     def add_events(
         self,
         events: Sequence[Event],
-        audiences: Mapping[str, Sequence[Subscriber]],
+        deliveries: Mapping[str, Sequence[NewDelivery]],
         key: str | None,
     ) -> str | None:
-        """Insert events, each with a delivery for every endpoint that `audiences` lists for its id.
+        """Insert events, each with the deliveries that `deliveries` lists for its id.
 
         Return `None` if the events were inserted. If the idempotency `key` was already used in the
         last day, insert nothing, and return the id of the first event of that earlier call.
         """
 
         def size_of(event: Event) -> int:
-            return len(event.body) + _DELIVERY_SIZE * len(audiences[event.event_id])
+            return len(event.body) + _DELIVERY_SIZE * len(deliveries[event.event_id])
 
         db, first_id = self.db, events[0].event_id
         with db.transaction():
@@ -52,8 +53,7 @@ class Events:
             for page in pages_by_size(events, size_of, STATEMENT_SIZE):
                 is_large = sum(len(event.body) for event in page) > _MAX_INLINE_CHARACTERS
                 rows = db.connector.run_blocking(partial(_rows, page)) if is_large else _rows(page)
-                states = {event.event_id: _states(audiences[event.event_id]) for event in page}
-                _insert(db, rows, states)
+                _insert(db, rows, {event.event_id: deliveries[event.event_id] for event in page})
         return None
 
     def events(self, event_ids: Collection[str]) -> list[Event]:
@@ -80,6 +80,11 @@ class Events:
     def bodies(self, positions: Collection[int]) -> dict[str, str]:
         """Return the JSON of the events with these row ids, keyed by event id (`evt_...`)."""
         return as_dict(self.db.select_among(["event_id", "body"], _AMONG, "id", positions))
+
+    def heads(self, positions: Collection[int]) -> dict[int, str]:
+        """Return the start of each event's JSON, through its `timestamp`, keyed by row id."""
+        columns = ["id", f"SUBSTR(body, 1, {LONGEST_HEAD})"]
+        return as_dict(self.db.select_among(columns, _AMONG, "id", positions))
 
     def hold_events(self, event_ids: Collection[str]) -> tuple[dict[str, int], set[str]]:
         """Take shared locks on events, so that nobody deletes them until the transaction ends.
@@ -129,33 +134,26 @@ class Events:
                 )
 
 
-def _states(audience: Iterable[Subscriber]) -> list[tuple[str, State]]:
-    """Return each endpoint's app id, with the state in which a new event's delivery begins."""
-    return [
-        (endpoint.app_id, "waiting" if endpoint.enabled else "not_sent") for endpoint in audience
-    ]
-
-
 def _insert(
-    db: Database, rows: Sequence[dict[str, Any]], states: Mapping[str, Sequence[tuple[str, State]]]
+    db: Database, rows: Sequence[dict[str, Any]], deliveries: Mapping[str, Sequence[NewDelivery]]
 ) -> None:
-    """Insert events and their deliveries. `states` has each event's deliveries, by its event id."""
+    """Insert events and their deliveries. `deliveries` is keyed by event id."""
     if db.dialect.chains_inserts:
         db.run(
             "WITH event AS (:insertion RETURNING id, event_id) "
-            "INSERT INTO @deliveries (event_id, endpoint_id, state, generation) "
-            "SELECT id, pair ->> 0, pair ->> 1, 0 "
-            "FROM event, jsonb_array_elements(CAST(:states AS jsonb) -> event_id) AS pair",
+            "INSERT INTO @deliveries (event_id, endpoint_id, state, series, generation) "
+            "SELECT id, fields ->> 0, fields ->> 1, fields ->> 2, 0 "
+            "FROM event, jsonb_array_elements(CAST(:deliveries AS jsonb) -> event_id) AS fields",
             insertion=db.dialect.insertion("events", rows),
-            states=json.dumps(states),
+            deliveries=json.dumps(deliveries),
         )
         return
-    deliveries = (
-        {"event_id": position, "endpoint_id": app_id, "state": state, "generation": 0}
+    delivery_rows = (
+        {"event_id": position, "generation": 0, **delivery._asdict()}
         for event_id, position in db.insert_by_key("events", rows, "event_id").items()
-        for app_id, state in states[event_id]
+        for delivery in deliveries[event_id]
     )
-    for page in pages(deliveries):
+    for page in pages(delivery_rows):
         db.insert("deliveries", page)
 
 

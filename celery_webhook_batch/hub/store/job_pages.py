@@ -5,7 +5,7 @@ a tenant's events for a backfill. An event's *position* is its row id. In every 
 is the tenant whose events the endpoint gets, or `None` if it gets all tenants' events.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -79,6 +79,7 @@ class JobPages:
             )
             through = min([through, *last_row])
         columns = ["event.id", "event.event_type", "event.size"]
+        columns += ["event.tenant", "event.ordering_digest"]
         if job.kind != "backfill":
             columns += ["delivery.id", "delivery.state", "delivery.generation"]
         candidates = [
@@ -120,15 +121,22 @@ class JobPages:
         events = db.select_among(["size"], rest, "id", positions)
         return set(map(tuple, deliveries)) == expected and len(events) == len(positions)
 
-    def queue_candidates(self, app_id: str, candidates: Sequence[Candidate], at: datetime) -> None:
+    def queue_candidates(
+        self,
+        app_id: str,
+        candidates: Sequence[Candidate],
+        at: datetime,
+        series_of: Callable[[Candidate], str | None],
+    ) -> None:
         """Have the locked candidates wait for the endpoint, and add any missing deliveries."""
         for page in pages(_delivery_ids(candidates)):
-            queue_again(self.db, self.db.dialect.among("id", page), at)
-        positions = [candidate.position for candidate in candidates if not candidate.delivery_id]
-        add_waiting(self.db, app_id, positions, at)
+            queue_again(self.db, self.db.dialect.among("id", page), at, is_requested=False)
+        series = {new.position: series_of(new) for new in candidates if not new.delivery_id}
+        add_waiting(self.db, app_id, series, at, is_requested=False)
 
-    def dismiss_candidates(self, candidates: Sequence[Candidate]) -> None:
-        self.db.update("deliveries", _delivery_ids(candidates), {"state": "dismissed"})
+    def give_up_candidates(self, candidates: Sequence[Candidate], state: State) -> None:
+        """Give the locked candidates' deliveries a final state, such as `dismissed`."""
+        self.db.update("deliveries", _delivery_ids(candidates), {"state": state})
 
     def delete_candidates(self, candidates: Sequence[Candidate]) -> None:
         """Delete the candidates' deliveries, as if the endpoint had never wanted their events."""

@@ -24,6 +24,9 @@ class Table(NamedTuple):
     unique: Sequence[str] = ()
     #: Each index is written as its column names, separated by spaces.
     indexes: Sequence[str] = ()
+    #: An index that starts with one of these columns leaves out the rows in which it is NULL, so
+    #: that those rows pay nothing for the index. MariaDB and MySQL cannot do that.
+    sparse: Sequence[str] = ()
     #: The primary key. The default, `id`, is numbered by the database.
     key: str = "id"
 
@@ -60,16 +63,18 @@ TABLES = {
             event_id=36, tenant=255, event_type=255, created_at="time", body="text", size="int",
             search_text="text", ordering_digest=16, span=48, prunable_from="time",
         ),
-        optional=dict(series=32),
         unique=["event_id"],
-        indexes=["prunable_from", "tenant id", "series id"],
+        indexes=["prunable_from", "tenant id"],
     ),
     # Here `event_id` holds the event's `id`, and `endpoint_id` the endpoint's `app_id`.
     "deliveries": Table(
         "webhook_batch_delivery", "delivery",
         dict(event_id="big", endpoint_id=35, state=9, generation="int"),
-        optional=dict(resent_at="time", is_replay="bool", set_aside_at="time", is_requested="bool"),
-        indexes=["event_id", "endpoint_id state event_id"],
+        optional=dict(
+            resent_at="time", is_replay="bool", set_aside_at="time", series=32, is_requested="bool"
+        ),
+        indexes=["event_id", "endpoint_id state event_id", "series state event_id"],
+        sparse=["series"],
     ),
     "keys": Table(
         "webhook_batch_publishkey", "publish_key",

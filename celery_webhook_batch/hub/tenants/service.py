@@ -18,6 +18,7 @@ from ...buffer.actions import Change
 from ...buffer.inspection import Attempt
 from ...config import secrets
 from ...delivery.composer import Unrenderable
+from ...delivery.expiry import has_expired
 from ...errors import InvalidEvent, WrongState
 from ...runtime import actions
 from ..context import HubContext
@@ -393,9 +394,12 @@ class TenantWebhooks(Generic[EndpointT, JobT, EventT, EventListT]):
     def send_again(self, event_id: str, app_id: str) -> None:
         """Queue one stored event for the endpoint, in a new request with the same event id.
 
-        The event is sent even if it was never meant for this endpoint.
+        The event is sent even if it was never meant for this endpoint, or if a later event has
+        replaced it. Raise `WrongState` if the event has expired.
         """
         hub, endpoint = self._hub, require_enabled(self._endpoint_for_event(event_id, app_id))
+        if any(has_expired(hub.settings, event.body) for event in hub.store.events([event_id])):
+            raise WrongState(tr("That event has expired, so it is no longer sent."))
         with self._rate_limited("retries and resends"), hub.store.atomic():
             if app_id in hub.store.states(event_id):
                 is_queued = bool(hub.store.send_again(app_id, event_id))

@@ -20,7 +20,7 @@ class Migration(migrations.Migration):
 
     operations = [
         LOCK_TABLES,
-        migrations.AddField("webhookevent", "series", models.CharField(max_length=32, null=True)),
+        migrations.AddField("delivery", "series", models.CharField(max_length=32, null=True)),
         migrations.AddField("delivery", "is_requested", models.BooleanField(null=True)),
         migrations.AlterField("delivery", "state", models.CharField(max_length=9, choices=_STATES)),
     ]

@@ -1,4 +1,4 @@
-"""A text column that compares exactly on every database, including MySQL."""
+"""A text column and an index that work on every database, including MySQL."""
 
 from typing import Any
 
@@ -26,3 +26,16 @@ class NameField(models.CharField):
     def deconstruct(self) -> Any:
         name, _, arguments, options = super().deconstruct()
         return name, "django.db.models.CharField", arguments, options
+
+
+class SparseIndex(models.Index):
+    """An index that leaves out the rows whose first field is NULL, if the database can.
+
+    An `Index` with a `condition` would do the same, but Django's checks warn about it on MySQL.
+    """
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **options: Any) -> Any:
+        can_leave_out = schema_editor.connection.features.supports_partial_indexes
+        condition = models.Q(**{f"{self.fields[0]}__isnull": False}) if can_leave_out else None
+        index = models.Index(fields=self.fields, name=self.name, condition=condition)
+        return index.create_sql(model, schema_editor, using, **options)

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from ....base.published import decode_to_show
 from .base import BaseModel
-from .columns import NameField
+from .columns import NameField, SparseIndex
 
 
 class WebhookEvent(BaseModel):
@@ -27,8 +27,6 @@ class WebhookEvent(BaseModel):
     #: The normalised text that searches match.
     search_text = models.TextField()
     ordering_digest = models.CharField(max_length=16, blank=True)
-    #: Set for a type with `keep_latest`. Events with the same value replace each other.
-    series = models.CharField(max_length=32, null=True)
     #: The ids of the tracing span that published the event, and of its trace.
     span = models.CharField(max_length=48, blank=True, default="")
     #: At first the publication time. Pruning moves it later if the event must be kept. Filters on
@@ -38,10 +36,7 @@ class WebhookEvent(BaseModel):
     class Meta:
         verbose_name = "event"
         default_permissions = ("view", "delete")
-        indexes = [
-            models.Index(fields=["tenant", "id"], name="webhook_batch_event_owner"),
-            models.Index(fields=["series", "id"], name="webhook_batch_event_series"),
-        ]
+        indexes = [models.Index(fields=["tenant", "id"], name="webhook_batch_event_owner")]
 
     def __str__(self) -> str:
         return self.event_id
@@ -83,13 +78,16 @@ class Delivery(BaseModel):
     set_aside_at = models.DateTimeField(null=True)
     #: True if the event was set aside or dismissed before. One more refusal sets it aside again.
     is_replay = models.BooleanField(null=True)
+    #: Set for a type with `keep_latest`. Deliveries with the same value replace each other.
+    series = models.CharField(max_length=32, null=True)
     #: True if a person last queued the event, and not a job. A later event does not replace it.
     is_requested = models.BooleanField(null=True)
 
     class Meta:
         default_permissions = ()
         indexes = [
-            models.Index(fields=["endpoint", "state", "event"], name="webhook_batch_delivery_next")
+            models.Index(fields=["endpoint", "state", "event"], name="webhook_batch_delivery_next"),
+            SparseIndex(fields=["series", "state", "event"], name="webhook_batch_delivery_series"),
         ]
 
 

@@ -1,0 +1,44 @@
+"""Decides whether a published event has expired, by its type's `expires_after`.
+
+The time counts from the `timestamp` in the event's JSON, which is the same in the database and in
+Redis, and does not depend on how a framework stores times.
+"""
+
+import time
+from datetime import datetime
+
+from ..base import entries
+from ..base.encoding import SEPARATOR
+from ..base.published import HEAD, LONGEST_HEAD, timestamp_of
+from ..buffer import Batch
+from ..config.settings import Settings
+
+#: The most bytes before an entry's data: its heading, its head, and a tenant in escaped form.
+_LONGEST_START = 200 + 4 * LONGEST_HEAD + 6 * 255
+
+
+def has_expired(settings: Settings, event: str) -> bool:
+    """Return whether the event may no longer be sent. `event` is its JSON, or the start of that."""
+    head = HEAD.match(event)
+    if not head or (seconds := settings.lifetimes.get(head[2].casefold())) is None:
+        return False
+    return datetime.fromisoformat(str(timestamp_of(event))).timestamp() + seconds <= time.time()
+
+
+def expired_event_ids(settings: Settings, batch: Batch) -> list[str]:
+    """Return the ids of the batch's published events that have expired.
+
+    An event from `buffer_event` never expires. A past request that is sent again does not say where
+    its events came from, so they are recognised by their JSON.
+    """
+    if not settings.lifetimes:
+        return []
+    starts = (entry[:_LONGEST_START] for entry in batch.joined.split(SEPARATOR))
+    events = (
+        entries.without_headings(start).decode(errors="ignore")
+        for start in starts
+        if batch.role == "replay" or entries.event_ids(start)
+    )
+    return [
+        head[1] for event in events if (head := HEAD.match(event)) and has_expired(settings, event)
+    ]
