@@ -184,7 +184,9 @@ class Walk:
 
     def do_send_again(self):
         service, app_id = self.an_endpoint()
-        service.send_again(self.an_event(), app_id)
+        if self.store.states(event_id := self.an_event()).get(app_id) == "outdated":
+            self.orders[app_id].may_be_late.add(event_id)
+        service.send_again(event_id, app_id)
 
     def do_recover(self):
         service, app_id = self.an_endpoint()
@@ -252,7 +254,7 @@ class Walk:
             self.stored = list(stored)
             # The backup brings these events back out of order.
             for order in self.orders.values():
-                order.may_be_late |= self.erased.intersection(stored)
+                order.may_be_late |= (self.erased | self.replaced).intersection(stored)
             self.erased -= set(stored)
 
     def stop_the_pool(self):

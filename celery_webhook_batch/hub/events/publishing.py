@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from ...base import entries, tracing
@@ -134,34 +134,49 @@ def write(hub: HubContext, publication: Publication) -> list[str]:
     If an earlier call had the same idempotency key, store nothing, and return only the id of that
     call's first event.
     """
-    tenant, _, published_at, ordering_digest, key, span = publication
-    event_ids = [event[0] for event in publication.events]
+    earlier = write_all(hub, [publication], publication.idempotency_digest)
+    return [earlier] if earlier else [event[0] for event in publication.events]
+
+
+def write_all(
+    hub: HubContext, publications: Iterable[Publication], idempotency_digest: str | None = None
+) -> str | None:
+    """Store the events of several publish calls and their deliveries, atomically and in order.
+
+    If `idempotency_digest` was used before, store nothing, and return the id of the first event
+    that was stored then. The publications' own idempotency keys are ignored.
+    """
+    events, deliveries, running = list[Event](), dict[str, list[NewDelivery]](), set[str]()
+    subscribers: dict[str, list[Subscriber]] = {}
     with hub.store.atomic():
-        if not (subscribers := hub.store.subscribers(tenant)):
-            return event_ids
-        audiences = dict(zip(event_ids, _audiences(publication, subscribers), strict=True))
-        created_at = hub.time_of(published_at)
-        events = [
-            Event(event_id, tenant, event_type, created_at, body, ordering_digest, span)
-            for event_id, event_type, body in publication.events
-            if audiences[event_id] or hub.settings.history
-        ]
-        deliveries = {
-            event.event_id: [
-                NewDelivery(
-                    endpoint.app_id,
-                    "waiting" if endpoint.enabled else "not_sent",
-                    staleness.series_of(hub.settings, endpoint.app_id, event),
-                )
-                for endpoint in audiences[event.event_id]
-            ]
-            for event in events
-        }
-        if events and (earlier := hub.store.add_events(events, deliveries, key)):
-            return [earlier]
-        recipients = chain.from_iterable(audiences.values())
-        hub.wake_after_commit(endpoint.app_id for endpoint in recipients if endpoint.is_running)
-    return event_ids
+        for publication in publications:
+            tenant, fields, published_at, ordering_digest, _, span = publication
+            if tenant not in subscribers:
+                subscribers[tenant] = hub.store.subscribers(tenant)
+            if not subscribers[tenant]:
+                continue
+            created_at = hub.time_of(published_at)
+            audiences = _audiences(publication, subscribers[tenant])
+            for (event_id, event_type, body), audience in zip(fields, audiences, strict=True):
+                if audience or hub.settings.history:
+                    event = Event(
+                        event_id, tenant, event_type, created_at, body, ordering_digest, span
+                    )
+                    events.append(event)
+                    deliveries[event_id] = [
+                        _delivery(hub, event, endpoint) for endpoint in audience
+                    ]
+                    running.update(endpoint.app_id for endpoint in audience if endpoint.is_running)
+        if events and (earlier := hub.store.add_events(events, deliveries, idempotency_digest)):
+            return earlier
+        if events:
+            hub.wake_after_commit(running)
+    return None
+
+
+def _delivery(hub: HubContext, event: Event, endpoint: Subscriber) -> NewDelivery:
+    series = staleness.series_of(hub.settings, endpoint.app_id, event)
+    return NewDelivery(endpoint.app_id, "waiting" if endpoint.enabled else "not_sent", series)
 
 
 def _audiences(

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from ...base.entries import DeliveryRef
@@ -188,13 +189,17 @@ class Deliveries(Events):
     def waiting_after(self, app_id: str, position: int, limit: int) -> list[WaitingDelivery]:
         """Return the endpoint's first waiting deliveries of the events after this row id."""
         rest = (
-            "FROM (SELECT * FROM @deliveries WHERE endpoint_id = :app_id AND :is_waiting "
-            "AND event_id > :position ORDER BY endpoint_id, state, event_id LIMIT :limit) "
-            "AS delivery JOIN @events AS event ON event.id = delivery.event_id ORDER BY event.id"
+            "FROM @deliveries WHERE endpoint_id = :app_id AND :is_waiting "
+            "AND event_id > :position ORDER BY endpoint_id, state, event_id LIMIT :limit"
         )
         is_waiting = self.db.dialect.index_prefix("state", "waiting")
         values = {"app_id": app_id, "is_waiting": is_waiting, "position": position, "limit": limit}
-        return list(map(_as_waiting, self.db.select(_WAITING_COLUMNS, rest, **values)))
+        # MariaDB starts in the middle of the index only if the query needs no other column.
+        pks = [pk for (pk,) in self.db.select(["id"], rest, **values)]
+        rows = self.db.select_among(
+            _WAITING_COLUMNS, f"{_WITH_EVENTS} WHERE :among", "delivery.id", pks
+        )
+        return sorted(map(_as_waiting, rows), key=attrgetter("position"))
 
     def undelivered_among(
         self, event_ids: Mapping[str, Collection[str]]
@@ -444,7 +449,8 @@ class Deliveries(Events):
             columns,
             f"{_WITH_EVENTS} WHERE :of_events AND :of_endpoints",
             of_events=among("event.event_id", {event_id for _, event_id in pairs}),
-            of_endpoints=among("endpoint_id", {app_id for app_id, _ in pairs}),
+            # The function keeps the planner from walking an endpoint's whole part of the index.
+            of_endpoints=among("SUBSTR(endpoint_id, 1)", {app_id for app_id, _ in pairs}),
         )
 
     def _for_endpoints(self, app_ids: Collection[str], *subqueries: Sql) -> Sequence[Any]:

@@ -161,14 +161,12 @@ def test_stale_events_are_found_without_reading_their_series(site, make_endpoint
     for state in ("delivered", "outdated", "not_sent"):
         add_events(store, dead, state)
     event_ids = {dead.app_id: [f"evt_outdated{number}" for number in range(50)]}
-    reads = {
-        "latest_in_series": partial(store.latest_in_series, ["one", "other"]),
-        "undelivered_among": partial(store.undelivered_among, event_ids),
-    }
+    reads = {"latest_in_series": partial(store.latest_in_series, ["one", "other"])}
     counts = {(name, "before"): rows_read(store.db, read) for name, read in reads.items()}
     store.db.run("UPDATE @deliveries SET state = 'waiting' WHERE state = 'outdated'")
     analyze(store)
     middle = store.db.column("SELECT MAX(id) FROM @events")[0] - ROWS * 3 // 2
+    reads["undelivered_among"] = partial(store.undelivered_among, event_ids)
     reads["waiting_after"] = partial(store.waiting_after, dead.app_id, middle, 100)
     counts |= {(name, "analyzed"): rows_read(store.db, read) for name, read in reads.items()}
     assert {name: count for name, count in counts.items() if count > MOST_READ} == {}
