@@ -69,8 +69,8 @@ def events() -> None:
 @click.option("--endpoint", metavar="APP", help="Only events for the endpoint with this app id.")
 @click.option(
     "--state",
-    help="Only events with a delivery in this state: waiting, delivered, set_aside, not_sent or "
-    "dismissed.",
+    help="Only events with a delivery in this state: waiting, delivered, set_aside, not_sent, "
+    "dismissed, outdated or expired.",
 )
 @click.option(
     "--data", metavar="JSON", help='Only events whose data has these values, as in {"shop.id": 7}.'

@@ -196,7 +196,7 @@ class TestCatchingUp:
         project.customer().enable(app_id, catch_up=True)
         deliver()
         project.customer().send_again(old, app_id)
-        assert progress(project.hub, project.store.last_job(app_id, ["catch_up"])) == (2, 0, 0)
+        assert progress(project.hub, project.store.last_job(app_id, ["catch_up"])) == (2, 0, 0, 0)
 
     def test_a_poller_needs_no_worker(self, hub, project):
         poller = Poller(hub)
@@ -285,7 +285,7 @@ class TestBackfill:
         project.publish("new", event_type="b")
         project.deliver_until_arrived(2)
         assert project.arrived() == ["wanted", "new"]
-        assert progress(project.hub, job) == (1, 0, 0)
+        assert progress(project.hub, job) == (1, 0, 0, 0)
 
     def test_it_goes_ahead_of_the_newer_events_that_redis_holds(self, project, receiver):
         project.add_endpoint(event_types=["b"])
@@ -320,7 +320,7 @@ class TestBackfill:
         job = project.customer().backfill(app_id, LONG_AGO)
         assert (job.total, job.is_exact) == (2, False)
         finish_jobs(project)
-        assert progress(project.hub, job) == (3, 3, 0)
+        assert progress(project.hub, job) == (3, 3, 0, 0)
 
     def test_an_endpoint_for_all_tenants_gets_all_tenants_events(self, project):
         for tenant in "tu":

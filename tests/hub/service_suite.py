@@ -57,9 +57,9 @@ class TestARefusedEvent:
         refuse(site, customer, app_id, *publish(hub, "bad"))
         customer.skip(app_id)
         recovery = customer.recover(app_id, "2020-01-01")
-        assert progress(hub, recovery) == (1, 1, 0)
+        assert progress(hub, recovery) == (1, 1, 0, 0)
         assert arrived(site, app_id) == []
-        assert progress(hub, recovery) == (1, 0, 1)
+        assert progress(hub, recovery) == (1, 0, 1, 0)
 
 
 def test_all_that_is_recovered_counts_as_waiting(site, hub, customer, app_id):

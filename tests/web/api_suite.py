@@ -264,7 +264,13 @@ class TestEndpointCalls:
             )
         )
         assert (act("skip", event_id=bad)["health"]["set_aside"], portal.deliver()) == (1, [1, 3])
-        assert act("recover") == {"total": 1, "remaining": 1, "refused": 0, "is_exact": True}
+        assert act("recover") == {
+            "total": 1,
+            "remaining": 1,
+            "refused": 0,
+            "dropped": 0,
+            "is_exact": True,
+        }
         portal.deliver()
         assert api.get(f"endpoints/{app_id}/recovery").json()["refused"] == 1
         assert act("dismiss", event_id=bad)["health"]["set_aside"] == 0

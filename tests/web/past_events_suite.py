@@ -119,7 +119,7 @@ class TestJobCalls:
         portal.add_endpoint(event_types=["b"])
         portal.publish(1, 2)
         path = f"endpoints/{portal.add_endpoint()}"
-        started = {"total": 2, "remaining": 2, "refused": 0, "is_exact": True}
+        started = {"total": 2, "remaining": 2, "refused": 0, "dropped": 0, "is_exact": True}
         for _ in range(2):
             answer = api.post(f"{path}/backfill", json={}, headers={"Idempotency-Key": "k"})
             assert (answer.status_code, answer.json()) == (202, started)

@@ -44,6 +44,7 @@ class EndpointFacts:
     url: Any
     host: Any
     description: Any
+    event_types: Any
     secret: Any
     retired_secrets: Any
     headers: Any

@@ -39,6 +39,12 @@ def standard_body(hub: HubContext, request: RequestRecord) -> str:
     return attempt_recorder.standard_body_from(request.webhook_id, request.time_ms, bodies)
 
 
+def has_expired_event(hub: HubContext, positions: Iterable[int]) -> bool:
+    """Return whether any of the published events with these row ids may no longer be sent."""
+    heads = hub.store.heads(list(positions) if hub.settings.lifetimes else ())
+    return any(has_expired(hub.settings, head) for head in heads.values())
+
+
 def resend(hub: HubContext, webhook_id: str) -> Change:
     """Queue a recorded request to be sent again, with the same webhook id and the same bytes.
 
@@ -54,8 +60,7 @@ def resend(hub: HubContext, webhook_id: str) -> Change:
             if any(endpoint.polls for endpoint in endpoints):
                 raise WrongState("The endpoint polls, so send the events again one by one.")
             request, body = past.request, standard_body(hub, past.request).encode()
-            heads = hub.store.heads(request.positions if hub.settings.lifetimes else ())
-            if any(has_expired(hub.settings, head) for head in heads.values()):
+            if has_expired_event(hub, request.positions):
                 raise WrongState(
                     f"Batch {webhook_id} has an event that has expired, so send the other events "
                     "again one by one."

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ..context import HubContext
-from ..records import UNDELIVERED, Count, DeliveryCounts, Job, State
+from ..records import STALE, UNDELIVERED, Count, DeliveryCounts, Job, State
 from . import selection
 
 
@@ -14,10 +14,12 @@ class Progress(NamedTuple):
     """How many events a job is for, and what has become of them."""
 
     total: Count
-    #: The events that have yet to be delivered or set aside, or that a dismissal has yet to reach.
+    #: The events that wait to be queued or sent, or that a dismissal has yet to reach.
     remaining: Count
     #: The events that the job queued, and that have since been set aside or dismissed.
     refused: int = 0
+    #: The events that the job queued, and that have since become outdated or expired.
+    dropped: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +29,7 @@ class StartedJob(Job):
     hub: HubContext = field(repr=False, compare=False)
 
     def remaining(self) -> Count:
-        """Count the job's events that have yet to be delivered, set aside or dismissed."""
+        """Count the job's events that have yet to be delivered, set aside, dismissed or dropped."""
         return progress(self.hub, self).remaining
 
 
@@ -39,16 +41,19 @@ def progress(hub: HubContext, job: Job) -> Progress:
     total = max(job.total, job.in_line + ahead)
     if job.kind == "dismiss":
         return Progress(Count(total, ahead.is_exact), ahead)
-    queued = hub.store.count_queued(job, UNDELIVERED)
+    queued = hub.store.count_queued(job, {*UNDELIVERED, *STALE})
     remaining, refused = queued["waiting"] + ahead, queued["set_aside"] + queued["dismissed"]
+    dropped = sum(queued[state] for state in STALE)
     if job.is_exact:
         remaining = min(remaining, total)
     else:
-        total = max(total, remaining + refused)
+        total = max(total, remaining + refused + dropped)
+    refused = min(refused, total - remaining)
     return Progress(
         Count(total, job.is_exact),
         Count(remaining, ahead.is_exact),
-        min(refused, total - remaining),
+        refused,
+        min(dropped, total - remaining - refused),
     )
 
 
@@ -81,6 +86,16 @@ def not_sent(hub: HubContext, app_ids: Collection[str]) -> dict[str, int]:
         for app_id, jobs in _unfinished_jobs(hub, app_ids).items()
     }
     return hub.store.not_sent(set(app_ids) - left.keys()) | left
+
+
+def count_dropped(hub: HubContext, app_id: str) -> dict[State, Count]:
+    """Count the endpoint's stored events that are outdated, and those that are expired.
+
+    A long outage can leave very many, so a large count is only a lower bound.
+    """
+    most = selection.MOST_COUNTED
+    counts = {state: hub.store.count_outside(app_id, state, 0, 0, most + 1) for state in STALE}
+    return {state: Count(min(count, most), count <= most) for state, count in counts.items()}
 
 
 def _count_ahead(hub: HubContext, job: Job) -> Count:

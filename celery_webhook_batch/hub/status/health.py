@@ -14,6 +14,7 @@ from ...base.language import number, tr, tr_count, tr_later
 from ...base.text import format_duration, sentences
 from ...buffer.failed_tests import FailedTest
 from ...buffer.inspection import AppStatus
+from ...config.catalogue import matches
 from ...config.settings import Settings
 from ...errors import DatabaseUnavailable, WebhookBatchError
 from ..context import HubContext
@@ -39,6 +40,9 @@ LABELS = {
 }
 _NO_LIVE_STATUS = tr_later("The endpoint's live state cannot be read just now.")
 _EVENTS_ARE_KEPT = tr_later("New events are kept, and are sent in order.")
+_SOME_ARE_DROPPED = tr_later(
+    "Events of some types are dropped if they become outdated or expire before they are delivered."
+)
 #: An endpoint is late once its oldest event has waited this many seconds with no failure.
 _LATE_AFTER = 120
 _POLLER_LATE_AFTER = 86400
@@ -179,12 +183,20 @@ def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) 
             else _baseline(live, stored_counts)
         )
         health = _diagnose(hub, endpoint, live, counts, staff)
+        if health.what_next and _may_drop_events(hub.settings, endpoint):
+            health = health._replace(what_next=sentences(health.what_next, tr(_SOME_ARE_DROPPED)))
         if health.state == "healthy" and (test := failed_tests.get(endpoint.app_id)):
             health = _with_failed_test(health, test, staff)
         if health.waiting is not None and not (live or stored_counts).is_exact:
             health = health._replace(waiting=None, at_least=DeliveryCounts(health.waiting))
         healths.append(health._replace(not_sent=not_sent.get(endpoint.app_id)))
     return healths
+
+
+def _may_drop_events(settings: Settings, endpoint: EndpointFacts) -> bool:
+    """Return whether the endpoint subscribes to a type with `keep_latest` or `expires_after`."""
+    names = (*settings.latest_only, *settings.lifetimes)
+    return any(matches(endpoint.event_types, name) for name in names)
 
 
 def _baseline(live: AppStatus | None, stored_counts: DeliveryCounts) -> Health:

@@ -116,7 +116,10 @@ OPERATIONS = [
         ),
     ),
     _action("dismiss", "Dismiss an event that is set aside or was not sent", _ONE_EVENT),
-    _action("send_again", "Send one stored event, even one not meant for the endpoint", _ONE_EVENT),
+    _action(
+        "send_again", "Send one unexpired event, even one not meant for the endpoint",
+        _ONE_EVENT,
+    ),
     _action(
         "rotate_secret", "Give an endpoint a new secret, which you can then read at `secret`",
         request_object(

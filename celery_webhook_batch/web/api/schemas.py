@@ -55,7 +55,12 @@ def _page(name: str) -> Schema:
 
 
 TEXT, TIME, _COUNT = typed("string"), typed("string", format="date-time"), typed("integer null")
-STATE = typed("string", enum=list(get_args(State)))
+STATE = typed(
+    "string",
+    "A delivery is `outdated` if a later event replaced it while it waited, and `expired` if it "
+    "waited for longer than its type allows. An earlier attempt may have reached the endpoint.",
+    enum=list(get_args(State)),
+)
 PAGING = {"cursor": TEXT, "limit": typed("integer", minimum=1, maximum=100, default=50)}
 
 URL = "https://example.com/webhooks"
@@ -181,6 +186,9 @@ NAMED = {
         ),
         remaining=typed("integer", "How many of the events have yet to be sent or dismissed."),
         refused=typed("integer", "How many of the events were set aside again, or dismissed."),
+        dropped=typed(
+            "integer", "How many of the events became outdated or expired after they were queued."
+        ),
     ),
     "Activity": response_object(
         periods=typed(

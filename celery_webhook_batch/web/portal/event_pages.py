@@ -7,6 +7,7 @@ from ...base.language import tr
 from ...base.published import decode_to_show
 from ...base.text import sentences
 from ...config import parsing
+from ...delivery.expiry import has_expired
 from ...errors import InvalidEvent
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.errors import LimitReached
@@ -114,14 +115,19 @@ def detail(visit: Visit, event_id: str) -> WebResponse:
         )
     }
     rendered = store.rendered_starts(event.event_id, _MAX_BODY_CHARACTERS + 1)
+    is_expired = has_expired(visit.settings, event.body)
+    may_send = not (visit.read_only or is_expired)
     return visit.render(
         "event",
         section="events",
         event=event,
         published=tr("Published on {time}", time=visit.format_time(event.created_at)),
+        is_expired=is_expired,
         body=pretty(decode_to_show(event.body)),
         deliveries=[
-            _delivery_row(visit, event, endpoints[app_id], names[app_id], healths.get(app_id))
+            _delivery_row(
+                visit, event, endpoints[app_id], names[app_id], healths.get(app_id), is_expired
+            )
             for app_id in event.deliveries
             if app_id in endpoints
         ],
@@ -131,7 +137,7 @@ def detail(visit: Visit, event_id: str) -> WebResponse:
                 "send_url": visit.url("send-again", event_id=event.event_id, app_id=app_id),
             }
             for app_id, endpoint in endpoints.items()
-            if app_id not in event.deliveries and endpoint.enabled and not visit.read_only
+            if app_id not in event.deliveries and endpoint.enabled and may_send
         ],
         requests=[
             {
@@ -157,26 +163,32 @@ def _delivery_row(
     endpoint: EndpointRecord,
     name: str,
     endpoint_health: Health | None,
+    is_expired: bool,
 ) -> dict[str, Any]:
     """Return the template's context for the event's delivery to one endpoint.
 
     `name` is the endpoint's display name. `endpoint_health` is given if the delivery is waiting.
+    `is_expired` says that the time in which the event may be sent has passed.
     """
     state, ids = (
         event.deliveries[endpoint.app_id],
         {"event_id": event.event_id, "app_id": endpoint.app_id},
     )
-    may_send = not visit.read_only and endpoint.enabled and state != "waiting"
+    may_send = not (visit.read_only or is_expired) and endpoint.enabled and state != "waiting"
     may_dismiss = not visit.read_only and state in ("set_aside", "not_sent")
     url = visit.url("endpoint", app_id=endpoint.app_id)
+    if is_expired and state in ("waiting", "set_aside", "dismissed"):
+        meaning = ""  # The usual sentences say that the event will be sent, or that it can be.
+    elif endpoint_health:
+        meaning = diagnosis.why_waiting(visit, event.event_id, endpoint, endpoint_health)
+    else:
+        meaning = meaning_of(state, endpoint)
     return {
         "name": name,
         "url": url,
         "kind": state,
         "label": tr(STATES[state]),
-        "meaning": diagnosis.why_waiting(visit, event.event_id, endpoint, endpoint_health)
-        if endpoint_health
-        else meaning_of(state, endpoint),
+        "meaning": meaning,
         "stuck_url": endpoint_health and endpoint_health.stuck_webhook_id and f"{url}#refused",
         "send_url": may_send and visit.url("send-again", **ids),
         "dismiss_url": may_dismiss and visit.url("dismiss", **ids),

@@ -108,7 +108,7 @@ def progress_context(visit: Visit, app_id: str) -> list[dict[str, Any]]:
     jobs = {job.id: job for job in [*store.unfinished_jobs([app_id]), last_sending] if job}
     contexts = []
     for _, job in sorted(jobs.items()):
-        total, remaining, refused = progress(visit.hub, job)
+        total, remaining, refused, dropped = progress(visit.hub, job)
         started = tr("Started on {time}.", time=visit.format_time(job.created_at))
         is_running = bool(remaining) or not remaining.is_exact
         if job.kind == "dismiss":
@@ -122,7 +122,8 @@ def progress_context(visit: Visit, app_id: str) -> list[dict[str, Any]]:
                 if is_running
                 else "",
                 tr("Set aside or dismissed since: {count}.", count=number(refused)) * bool(refused),
-                "" if is_running or refused else tr("None is left."),
+                tr("Outdated or expired since: {count}.", count=number(dropped)) * bool(dropped),
+                "" if is_running or refused or dropped else tr("None is left."),
             )
         contexts.append(
             {

@@ -14,11 +14,13 @@ from ...config.catalogue import EventType
 from ...config.settings import Settings
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.history.attempt_errors import answer_for_customers
+from ...hub.jobs.progress import count_dropped
 from ...hub.records import LoggedEvent, PastAttempt
 from ...hub.search import excerpts
 from ...hub.search.search_terms import Query
 from ...hub.status.health import Health
 from ..form_fields import has_secret_path, masked
+from ..outcomes import describe_number
 from .visit import Visit
 
 STATES = {
@@ -27,6 +29,8 @@ STATES = {
     "set_aside": tr_later("Set aside"),
     "not_sent": tr_later("Not sent"),
     "dismissed": tr_later("Dismissed"),
+    "outdated": tr_later("Outdated"),
+    "expired": tr_later("Expired"),
 }
 MEANINGS = {
     "set_aside": tr_later(
@@ -35,6 +39,14 @@ MEANINGS = {
     ),
     "not_sent": tr_later("An event is not sent if it is published while its endpoint is disabled."),
     "dismissed": tr_later("A dismissed event is no longer sent, unless you send it again."),
+    "outdated": tr_later(
+        "An event is outdated when a later event of the same type, about the same thing, replaces "
+        "it while it waits. We then stop trying to deliver the earlier event."
+    ),
+    "expired": tr_later(
+        "An event expires when it has not been delivered within the time that its type allows. We "
+        "then stop trying to deliver it, but an earlier attempt may have reached you."
+    ),
 }
 _LONGEST_NAME = 60
 
@@ -140,6 +152,19 @@ def counts_of(visit: Visit, app_id: str, health: Health) -> list[dict[str, Any]]
             "url": "" if count == 0 else visit.url("events", endpoint=app_id, state=state),
         }
         for state, count, text in counts
+    ]
+
+
+def dropped_counts_of(visit: Visit, app_id: str) -> list[dict[str, Any]]:
+    """Return the endpoint's counts of outdated and of expired events, except a count of 0."""
+    return [
+        {
+            "label": tr(STATES[state]),
+            "text": capitalised(describe_number(count)),
+            "url": visit.url("events", endpoint=app_id, state=state),
+        }
+        for state, count in count_dropped(visit.hub, app_id).items()
+        if count
     ]
 
 

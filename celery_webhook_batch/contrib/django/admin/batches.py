@@ -10,6 +10,8 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from ....errors import WebhookBatchError
+from ....hub.core import current_hub
+from ....hub.history.past_requests import has_expired_event
 from ....hub.store.history import from_column
 from .. import history
 from ..models import BatchAttempt, SentBatch, WebhookEndpoint
@@ -55,7 +57,12 @@ class SentBatchAdmin(RecordAdmin):
         return record.attempts.order_by("-at", "-pk")
 
     def page_context(self, record: SentBatch) -> dict[str, Any]:
-        return {"is_batch": True, "app_id": from_column(record.app_id)}
+        positions = record.links.values_list("position", flat=True)
+        return {
+            "is_batch": True,
+            "app_id": from_column(record.app_id),
+            "is_expired": has_expired_event(current_hub(), positions),
+        }
 
     def send_again(self, request: HttpRequest, record: SentBatch) -> None:
         self.resend(request, SentBatch.objects.filter(pk=record.pk))

@@ -12,6 +12,7 @@ from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from ....base.text import sentences
+from ....delivery.expiry import has_expired
 from ....errors import WebhookBatchError
 from ....hub.core import current_hub
 from ....hub.search.search_terms import EventSearch, words_query
@@ -77,7 +78,10 @@ class WebhookEventAdmin(RecordAdmin):
         return history.attempts(record)
 
     def page_context(self, record: WebhookEvent) -> dict[str, Any]:
-        return {"deliveries": record.deliveries.select_related("endpoint").order_by("pk")}
+        return {
+            "deliveries": record.deliveries.select_related("endpoint").order_by("pk"),
+            "is_expired": has_expired(current_hub().settings, record.body),
+        }
 
     def send_again(self, request: HttpRequest, record: WebhookEvent) -> None:
         service, app_id = TenantWebhooks(record.tenant, staff=True), request.POST.get("app_id", "")

@@ -68,6 +68,6 @@ class Recovery(BaseModel):
         return row
 
     def remaining(self) -> Count:
-        """Count the job's events that have yet to be delivered, set aside or dismissed."""
+        """Count the job's events that have yet to be delivered, set aside, dismissed or dropped."""
         values = {field.attname: getattr(self, field.attname) for field in self._meta.fields}
         return progress(current_hub(), job_from_row(values)).remaining
