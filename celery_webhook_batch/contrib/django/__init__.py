@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .links import portal_link
     from .publishing import apublish, apublish_many, publish, publish_many, publish_on
     from .service import TenantWebhooks
+    from .watching import ModelWatch, not_watching, watch
 else:
     # Imported lazily, because Django imports this package before models can be imported.
     __getattr__ = lazy_names(
@@ -16,18 +17,22 @@ else:
         {
             **dict.fromkeys(["apublish", "apublish_many"], "publishing"),
             **dict.fromkeys(["publish", "publish_many", "publish_on"], "publishing"),
+            **dict.fromkeys(["ModelWatch", "not_watching", "watch"], "watching"),
             "portal_link": "links",
             "TenantWebhooks": "service",
         },
     )
 
 __all__ = [
+    "ModelWatch",
     "TenantWebhooks",
     "apublish",
     "apublish_many",
     "endpoint_disabled",
+    "not_watching",
     "portal_link",
     "publish",
     "publish_many",
     "publish_on",
+    "watch",
 ]

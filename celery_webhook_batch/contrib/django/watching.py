@@ -1,0 +1,292 @@
+"""Publishes an event when a row of a Django model is created, changed or deleted.
+
+Every event is built from the row as the database holds it, and never from the caller's instance,
+which may be stale or hold expressions. The row stays locked from the read before the write until
+the commit, so the events about one row are in the order of the commits.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Generic, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+from django.db import connections, models, router
+from django.db.models.signals import class_prepared, post_delete, pre_delete
+
+from ...base.encoding import AppId
+from ...errors import ConfigurationError, InvalidEvent
+from ...hub.core import DatabaseHub
+from ...hub.events import watched_publishing
+from ...hub.events.watching import Change, Key, Snapshot, Watch, not_watching
+from ...intake.intake import intake_for
+from ...runtime.celery_apps import find_celery_app
+from . import watching_fields, watching_saves
+from .databases import primary_alias
+from .publishing import publish
+from .watching_rows import StoredRows, lookup_for, tables_of
+from .watching_saves import Save
+
+__all__ = ["ModelWatch", "not_watching", "watch"]
+
+M = TypeVar("M", bound=models.Model)
+
+
+def watch(
+    model: type[M],
+    prefix: str,
+    *,
+    tenant: str | Callable[[M], AppId | None],
+    fields: Iterable[str],
+    data: Callable[[M], object] | None = None,
+) -> "ModelWatch[M]":
+    """Publish `<prefix>.created`, `.updated` and `.deleted` in the transaction of each change.
+
+    `tenant` is the name of an attribute, or a function that takes the instance. An object whose
+    tenant is `None` publishes nothing. An update is published only if one of `fields` changed. The
+    event's `object` has the primary key and `fields`, or is what `data(instance)` returns.
+
+    Bulk statements such as `QuerySet.update` and `bulk_create` publish nothing by themselves. Use
+    the result's `track` and `publish_created` for them.
+
+    Raises `ConfigurationError` for a bad argument, such as an unknown field.
+    """
+    if not (isinstance(model, type) and issubclass(model, models.Model)) or model is models.Model:
+        raise ConfigurationError(f"watch takes the class of a Django model, not {model!r}.")
+    if model._meta.abstract:
+        raise ConfigurationError(
+            f"Cannot watch {model.__name__}: it is abstract, and its subclasses' primary keys "
+            "could collide. Watch each subclass under a prefix of its own."
+        )
+    if model._meta.auto_created:
+        raise ConfigurationError(
+            f"Cannot watch {model.__name__}: Django sends no signals for an automatic through "
+            "model. Define the through model yourself."
+        )
+    return ModelWatch(model, prefix, tenant, fields, data)
+
+
+class ModelWatch(Watch, Generic[M]):
+    """The result of `watch`. It has `track`, `publish_created` and `disconnect`."""
+
+    def __init__(
+        self,
+        model: type[M],
+        prefix: str,
+        tenant: str | Callable[[M], AppId | None],
+        fields: Iterable[str],
+        data: Callable[[M], object] | None,
+    ) -> None:
+        stored = watching_fields.stored_fields(model)
+        super().__init__(
+            model,
+            prefix,
+            tenant=tenant,
+            fields=fields,
+            data=data,
+            key_names=[field.attname for field in watching_fields.key_fields(model)],
+            field_names=stored,
+            type_of=lambda name: watching_fields.value_type(stored[name]),
+            refusals=watching_fields.refusals(model),
+        )
+        self._rows, self._tables = StoredRows(self), tables_of(model)
+        self._concrete = self._tables[-1]
+        read = [stored[name] for name in (*self.fields, self.tenant_field) if name]
+        #: A save whose `update_fields` has none of these names cannot cause an event. This is
+        #: `None` if any column can matter, through a generated field or the tenant's function.
+        self._relevant_names = (
+            {name for field in read for name in (field.name, field.attname)}
+            if self.tenant_field and not any(map(watching_fields.is_generated, read))
+            else None
+        )
+        #: The rows that each running deletion has read, keyed by the deletion's `atomic` block.
+        self._deletions = WeakKeyDictionary[object, dict[Key, Snapshot]]()
+        self._undo: list[Callable[[], object]] = []
+        self._listen()
+
+    @contextmanager
+    def track(self, rows: Iterable[M]) -> Iterator[None]:
+        """Publish what the block does to `rows`, a queryset or a list of instances.
+
+        Use this around statements that bypass `save` and `delete`, such as `QuerySet.update`. The
+        block runs in a transaction, with the rows locked. Each row's net change is published once
+        when the block ends, even if the block also saves or deletes the row.
+        """
+        if not self.is_active:
+            yield
+            return
+        alias, find_keys, prefetch = self._selection(rows, "track")
+        with self._rows.transaction(alias):
+            before = self._frozen(self._rows.read_keys(alias, find_keys(), prefetch))
+            with self.tracking(connections[alias], before):
+                yield
+            after = self._rows.read_keys(alias, before, prefetch)
+            _publish(alias, self.changes_of_rows(before, after))
+
+    def publish_created(self, rows: Iterable[M]) -> None:
+        """Publish `created` for `rows`: what `bulk_create` returned, or a queryset.
+
+        Call this in the transaction that inserted the rows. The rows of an enclosing `track` block
+        are skipped, since they existed before.
+        """
+        if self.is_active:
+            alias, find_keys, prefetch = self._selection(rows, "publish_created")
+            with self._rows.transaction(alias):
+                created = self._rows.read_keys(alias, find_keys(), prefetch)
+                _publish(alias, self.changes_of_rows({}, created))
+
+    def _selection(
+        self, rows: Any, method: str
+    ) -> tuple[str, Callable[[], set[Key]], Sequence[Any]]:
+        """Return the rows' database, a function that finds their untracked keys, and prefetches."""
+        rows = rows.all() if isinstance(rows, models.Manager) else rows
+        wrong = f"{method} takes a queryset or a list of {self._concrete.__name__} instances, not"
+        keys: Iterable[Any]
+        if isinstance(rows, models.QuerySet):
+            query: Any = rows
+            if not issubclass(query.model, self._concrete):
+                raise InvalidEvent(f"{wrong} a queryset of {query.model.__name__}.")
+            alias = query._db or router.db_for_write(query.model, **query._hints)
+            keys = query.using(alias).values_list(*self.key_names)
+            prefetch = query._prefetch_related_lookups
+        elif isinstance(rows, Iterable):
+            instances, prefetch = list(rows), ()
+            for instance in instances:
+                if not isinstance(instance, self._concrete):
+                    raise InvalidEvent(f"{wrong} a list with a {type(instance).__name__}.")
+            keys = [key for key in map(self._rows.key_of, instances) if key]
+            if len(keys) < len(instances):
+                raise InvalidEvent(
+                    f"{method} got an instance with no primary key. bulk_create sets none on "
+                    "MySQL or with ignore_conflicts, so pass a queryset of the rows instead."
+                )
+            aliases = {router.db_for_write(type(row), instance=row) for row in instances}
+            if len(aliases) > 1:
+                raise InvalidEvent(f"{method} takes the rows of one database at a time.")
+            alias = aliases.pop() if aliases else router.db_for_write(self._concrete)
+        else:
+            raise InvalidEvent(f"{wrong} a {type(rows).__name__}.")
+        database = connections[alias]
+        return alias, lambda: {key for key in keys if not self.is_tracked(database, key)}, prefetch
+
+    def _listen(self) -> None:
+        # Saving a parent or a sibling model also writes a part of a watched row.
+        for table in self._tables:
+            if not any(issubclass(table, other) for other in self._tables if other is not table):
+                self._undo.append(watching_saves.observe(table, partial(self._saving, table)))
+        class_prepared.connect(self._listen_to_deletions, weak=False)
+        self._undo.append(partial(class_prepared.disconnect, self._listen_to_deletions))
+        classes = [self._concrete]
+        while classes:
+            self._listen_to_deletions(model := classes.pop())
+            classes += model.__subclasses__()
+
+    def _listen_to_deletions(self, sender: Any, **_: object) -> None:
+        """Connect to the deletion signals of `sender`, if it is the watched model or a proxy.
+
+        A child model needs no receiver, since deleting it sends the signals for its parent too. A
+        receiver for all senders would turn off Django's fast deletes for every model.
+        """
+        if sender._meta.concrete_model is self._concrete:
+            for signal, receiver in ((pre_delete, self._deleting), (post_delete, self._deleted)):
+                signal.connect(receiver, sender=sender, weak=False)
+                self._undo.append(partial(signal.disconnect, receiver, sender=sender))
+
+    def _stop_listening(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+    @contextmanager
+    def _saving(self, table: Any, save: Save) -> Iterator[bool]:
+        """Publish what a save does to the watched row that has a part in `table`.
+
+        Yield whether the save has to be an insert, because the row was found not to exist. A
+        missing row cannot be locked, so the save could otherwise overwrite a concurrent insert
+        and publish a second `created`.
+        """
+        instance, alias = save.instance, save.alias
+        database, rows = connections[alias], self._rows
+        if not self.is_active or self._is_irrelevant(save) or self._is_tracked(database, instance):
+            yield False
+            return
+        with rows.transaction(alias):
+            lookup = lookup_for(instance, table)
+            has_one_table = instance._meta.concrete_model is table is self._concrete
+            is_new = lookup is None or (save.force_insert and has_one_table)
+            before = {} if lookup is None or is_new else self._frozen(rows.read(alias, lookup))
+            # A `post_save` receiver may save the row again. Only the net change is published.
+            with self.tracking(database, _RowsOfSave(before, partial(self._key_of, instance))):
+                # A receiver of `pre_save` may yet replace an empty text key with an existing one.
+                yield has_one_table and not (is_new or before) and instance.pk != ""
+            written = lookup_for(instance, table)
+            after = rows.read(alias, written) if written else {}
+            if written != lookup:
+                after |= rows.read_keys(alias, before)
+            for key in [key for key in before | after if self.is_tracked(database, key)]:
+                before.pop(key, None)
+                after.pop(key, None)
+            _publish(alias, self.changes_of_rows(before, after))
+
+    def _is_irrelevant(self, save: Save) -> bool:
+        if save.update_fields is None or self._relevant_names is None:
+            return False
+        return self._relevant_names.isdisjoint(save.update_fields)
+
+    def _key_of(self, instance: object) -> Key | None:
+        return self._rows.key_of(instance) if isinstance(instance, self._concrete) else None
+
+    def _is_tracked(self, database: object, instance: object) -> bool:
+        key = self._key_of(instance)
+        return key is not None and self.is_tracked(database, key)
+
+    def _frozen(self, rows: dict[Key, Snapshot]) -> dict[Key, Snapshot]:
+        if self.needs_instance:
+            for row in rows.values():
+                row.freeze()
+        return rows
+
+    def _deleting(self, instance: Any, using: str, **_: object) -> None:
+        """Lock and read a row that is about to be deleted, unless it is already gone.
+
+        Django sends every `pre_delete` of a cascade before it deletes anything, so the row's
+        related objects still exist.
+        """
+        database = connections[using]
+        if self.is_active and database.atomic_blocks and not self._is_tracked(database, instance):
+            block = database.atomic_blocks[-1]
+            if block not in self._deletions:
+                self._rows.lock_sqlite(using)
+            found = self._frozen(self._rows.read(using, {"pk": instance.pk}))
+            self._deletions.setdefault(block, {}).update(found)
+
+    def _deleted(self, using: str, **_: object) -> None:
+        """Publish for all the rows of a deletion, when its first `post_delete` arrives."""
+        blocks = connections[using].atomic_blocks
+        if blocks and (deleted := self._deletions.pop(blocks[-1], None)):
+            # A signal's receiver may have started this deletion inside another of the same rows.
+            for outer in filter(None, map(self._deletions.get, blocks)):
+                for key in deleted:
+                    outer.pop(key, None)
+            _publish(using, self.changes_of_rows(deleted, {}))
+
+
+class _RowsOfSave:
+    """Contains the key of the row that a running save writes, even if an insert chooses the key."""
+
+    def __init__(self, before: Mapping[Key, Snapshot], current: Callable[[], Key | None]) -> None:
+        self._before, self._current = before, current
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._before or key == self._current()
+
+
+def _publish(alias: str, changes: Iterable[Change]) -> None:
+    """Publish the events in the open transaction of the database `alias`."""
+    if not (changes := list(changes)):
+        return
+    intake = intake_for(find_celery_app())
+    if len(changes) > 1 and intake.is_live and alias == primary_alias():
+        watched_publishing.write(cast(DatabaseHub, intake.runtime.hub), changes)
+        return
+    for tenant, event_type, data, ordering_key in changes:
+        publish(event_type, data, tenant=tenant, ordering_key=ordering_key, using=alias)

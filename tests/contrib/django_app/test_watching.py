@@ -1,0 +1,509 @@
+"""`watch` publishes what a write really did to a Django model's row."""
+
+import datetime as dt
+import json
+from contextlib import contextmanager
+from decimal import Decimal
+
+import jsonschema
+import pytest
+from asgiref.sync import async_to_sync
+from django.core.serializers.base import DeserializedObject
+from django.db import IntegrityError, connection, transaction
+from django.db.migrations.state import ModelState, ProjectState
+from django.db.models import F, QuerySet
+from django.db.models.signals import post_save, pre_delete, pre_save
+from django.test.utils import CaptureQueriesContext
+
+from celery_webhook_batch import ConfigurationError, InvalidEvent
+from celery_webhook_batch.contrib.django import not_watching, publish, watch
+from celery_webhook_batch.contrib.django.models import WebhookEvent
+from celery_webhook_batch.contrib.django.project import webhook_settings
+from celery_webhook_batch.hub.events import watching
+from celery_webhook_batch.testing import capture_events
+from tests.support.docs import run_example
+
+from . import watched_models
+from .helpers import data, deliver
+from .watched_models import Base, Coupon, GiftOrder, OpenOrder, Order, Sample, Shop
+
+
+@pytest.fixture(scope="module", autouse=True)
+def tables(migrated):
+    with watched_models.tables():
+        yield
+
+
+@pytest.fixture(autouse=True)
+def events(site, make_endpoint, sql):
+    """Return a function that lists the new events, and checks each against its type's schema."""
+    make_endpoint("acme", "/acme"), make_endpoint("globex", "/globex")
+    seen = 0
+
+    def new_events():
+        nonlocal seen
+        rows = sql(f"SELECT tenant, body FROM {WebhookEvent._meta.db_table} ORDER BY id")[seen:]
+        seen += len(rows)
+        found = [(tenant, json.loads(body)) for tenant, body in rows]
+        for _, event in found[:50]:
+            entry = webhook_settings().catalogue[event["type"]]
+            for value in (event["data"], entry.example):
+                jsonschema.validate(value, entry.schema, format_checker=jsonschema.FormatChecker())
+        return [(tenant, event["type"].split(".")[-1], event["data"]) for tenant, event in found]
+
+    yield new_events
+    for connected in list(watching._watches.values()):
+        connected.disconnect()
+    for alias in ("default", "other"):
+        for model in watched_models.MODELS:
+            QuerySet(model, using=alias).delete()
+
+
+def watch_orders(model=Order, **options):
+    return watch(model, "order", **{"tenant": "account_id", "fields": ["status"], **options})
+
+
+def stored(model=Order, **values):
+    with not_watching():
+        return model.objects.create(**values)
+
+
+def event(action, key, status, tenant="acme", was=None):
+    details = {"changed": ["status"], "previous": {"status": was}} if was else {}
+    return tenant, action, {"object": {"id": key, "status": status}, **details}
+
+
+def save(order, **values):
+    for name, value in values.items():
+        setattr(order, name, value)
+    order.save()
+
+
+@contextmanager
+def connected(signal, receiver):
+    signal.connect(receiver, sender=Order)
+    try:
+        yield
+    finally:
+        signal.disconnect(receiver, sender=Order)
+
+
+def test_a_row_is_created_updated_and_deleted(events):
+    watch_orders()
+    order = Order.objects.create(note="private")
+    key = order.pk
+    save(order, status="paid")
+    save(order, note="not watched")
+    order.status = "never stored"
+    order.delete()
+    assert events() == [
+        event("created", key, "new"),
+        event("updated", key, "paid", was="new"),
+        event("deleted", key, "paid"),
+    ]
+
+
+def test_a_rollback_publishes_nothing(events):
+    watch_orders()
+    with transaction.atomic():
+        Order.objects.create()
+        transaction.set_rollback(True)
+    assert events() == []
+
+
+def test_values_are_compared_as_they_are_stored(events):
+    watch_orders(fields=["count", "total", "details"])
+    order = stored(count=7, details={"a": 1, "b": [1]})
+    save(order, count="7", total=Decimal("1.0"), details={"b": [1], "a": 1})
+    assert events() == []
+    order.details["b"][0] = True
+    save(order, count=F("count") + 1, total=2)
+    [(_, _, update)] = events()
+    assert update["changed"] == ["count", "total", "details"]
+    assert update["previous"] == {"count": 7, "total": "1.00", "details": {"a": 1, "b": [1]}}
+    assert (update["object"]["count"], update["object"]["total"]) == (8, "2.00")
+
+
+def test_stale_deferred_and_partly_saved_instances_give_the_stored_values(events):
+    watch_orders(fields=["status", "count"])
+    stale = stored()
+    save(Order.objects.only("status").get(), status="paid")
+    stale.count, stale.status = 3, "never stored"
+    stale.save(update_fields=["count"])
+    assert [(update["object"], update["previous"]) for _, _, update in events()] == [
+        ({"id": stale.pk, "status": "paid", "count": 0}, {"status": "new"}),
+        ({"id": stale.pk, "status": "paid", "count": 3}, {"count": 0}),
+    ]
+
+
+def test_reading_and_saving_unwatched_columns_add_no_query():
+    watch_orders()
+    stored()
+    with CaptureQueriesContext(connection) as queries:
+        Order.objects.get().save(update_fields=["note"])
+    assert len(queries) == 2
+
+
+def test_a_move_shows_neither_tenant_the_values_of_the_other(events):
+    watch_orders()
+    order = stored()
+    save(order, account_id="globex", status="theirs")
+    save(order, account_id=None)
+    save(order, status="nobody's")
+    save(order, account_id="")
+    order.account_id = "acme"
+    order.save(update_fields=["account_id"])
+    assert events() == [
+        event("deleted", order.pk, "new"),
+        event("created", order.pk, "theirs", "globex"),
+        event("deleted", order.pk, "theirs", "globex"),
+        event("created", order.pk, "nobody's"),
+    ]
+
+
+def test_functions_see_the_stored_state_in_a_move_and_in_a_cascade(events):
+    watch_orders(
+        tenant=lambda order: order.shop.account,
+        data=lambda order: {"all": Order.objects.values_list("status", flat=True)},
+    )
+    order = stored(shop=Shop.objects.create(account="acme"))
+    save(order, status="paid")
+    save(order, status="theirs", shop=Shop.objects.create(account="globex"))
+    Shop.objects.all().delete()
+    assert events() == [
+        ("acme", "updated", {"object": {"all": ["paid"]}, "changed": ["status"]}),
+        ("acme", "deleted", {"object": {"all": ["paid"]}}),
+        ("globex", "created", {"object": {"all": ["theirs"]}}),
+        ("globex", "deleted", {"object": {"all": ["theirs"]}}),
+    ]
+
+
+def test_every_kind_of_field_matches_its_schema(events):
+    values = {
+        "shop": (shop := Shop.objects.create(), shop.pk),
+        "flag": (True, True),
+        "ratio": (0.5, 0.5),
+        "tiny": (Decimal("1e-10"), "0.0000000001"),
+        "day": ("2025-01-31", "2025-01-31"),
+        "clock": (dt.time(9, 30), "09:30:00"),
+        "length": (dt.timedelta(seconds=-1.5), "-PT1.5S"),
+        "file": ("a/b.txt", "a/b.txt"),
+        "blob": (b"\xff\x00", "/wA="),
+        "address": ("::1", "::1"),
+        "words": ("a b", ["a", "b"]),
+    }
+    watch(Sample, "sample", tenant=lambda _: "acme", fields=[*values, "moment", "shop_id"])
+    sample = Sample.objects.create()
+    save(sample, **{name: given for name, (given, _) in values.items()})
+    sample.save()
+    save(sample, moment=WebhookEvent.objects.first().created_at)
+    _, (_, _, update), (_, _, last) = events()
+    expected = {name: sent for name, (_, sent) in values.items()}
+    assert update["object"] == {"id": str(sample.pk), "moment": None, "shop_id": shop.pk} | expected
+    assert last["changed"] == ["moment"]
+
+
+def test_composite_keys_database_defaults_and_generated_fields(events):
+    if Stock := getattr(watched_models, "Stock", None):  # Django has them all from 5.2.
+        stock = watch(Stock, "stock", tenant=lambda _: "acme", fields=["double"])
+        row = Stock.objects.create(store=1, sku="a")
+        row.count = 6
+        row.save(update_fields=["count"])
+        with stock.track(Stock.objects.all()):
+            Stock.objects.update(count=7)
+        row.delete()
+        assert [(action, sent["object"]) for _, action, sent in events()] == [
+            (action, {"store": 1, "sku": "a", "double": double})
+            for action, double in (
+                ("created", 10),
+                ("updated", 12),
+                ("updated", 14),
+                ("deleted", 14),
+            )
+        ]
+
+
+@pytest.mark.parametrize("watched", [Order, OpenOrder])
+@pytest.mark.parametrize("written", [Order, OpenOrder, GiftOrder])
+def test_a_proxy_or_a_child_publishes_each_event_once(events, watched, written):
+    watch_orders(watched)
+    order = written.objects.create()
+    key = order.pk
+    save(order, status="paid")
+    order.delete()
+    assert [action for _, action, _ in events()] == ["created", "updated", "deleted"]
+    assert not Order.objects.filter(pk=key).exists()
+
+
+def test_a_watched_child_notices_writes_through_its_parent(events):
+    watch_orders(GiftOrder)
+    save(Order.objects.create(), status="not a gift")
+    key = GiftOrder.objects.create().pk
+    save(Order.objects.get(pk=key), status="paid")
+    Order.objects.all().delete()
+    assert events() == [
+        event("created", key, "new"),
+        event("updated", key, "paid", was="new"),
+        event("deleted", key, "paid"),
+    ]
+
+
+def test_a_parent_that_gains_or_loses_a_child_is_neither_created_nor_deleted(events):
+    watch_orders()
+    gift = GiftOrder(order_ptr_id=stored().pk)
+    gift.save()
+    gift.delete(keep_parents=True)
+    assert events() == []
+
+
+def test_a_subclass_that_is_defined_later_is_watched(events):
+    watch_orders()
+
+    class LateOrder(Order):
+        class Meta(Base.Meta):
+            proxy = True
+
+    LateOrder.objects.create().delete()
+    assert [action for _, action, _ in events()] == ["created", "deleted"]
+
+
+def test_fixtures_imports_historical_models_and_a_disconnected_watch_publish_nothing(events):
+    orders = watch_orders()
+    DeserializedObject(Order(pk=900)).save()
+    Order(pk=901).save_base(raw=True)
+    with not_watching():
+        Order.objects.create().delete()
+        with orders.track(Order.objects.all()):
+            Order.objects.update(status="paid")
+    state = ProjectState()
+    for model in (Shop, Coupon, Order):
+        state.add_model(ModelState.from_model(model))
+    state.apps.get_model("django_app", "Order").objects.create().delete()
+    orders.disconnect()
+    orders.disconnect()
+    Order.objects.create().delete()
+    assert events() == []
+    assert "order.created" not in webhook_settings().catalogue
+
+
+def test_async_writes_and_rows_that_the_manager_hides(events):
+    watch_orders()
+    order = stored(status="hidden")
+    key, order.status = order.pk, "new"
+
+    async def write():
+        await order.asave()
+        with not_watching():
+            await Order.objects.acreate()
+        await order.adelete()
+
+    async_to_sync(write)()
+    assert events() == [event("updated", key, "new", was="hidden"), event("deleted", key, "new")]
+
+
+def test_a_row_is_deleted_only_once(events):
+    watch_orders()
+    first, second = stored(), stored()
+
+    def delete_again(instance, origin, **_):
+        if isinstance(origin, QuerySet):
+            Order.objects.get(pk=instance.pk).delete()
+
+    with connected(pre_delete, delete_again):
+        Order.objects.all().delete()
+    expected = [event("deleted", order.pk, "new") for order in (first, second)]
+    first.delete()
+    assert events() == expected
+
+
+def test_a_receiver_that_saves_again_causes_one_event(events):
+    watch_orders()
+
+    def number(instance, **_):
+        if not instance.status.endswith("!"):
+            save(Order.objects.get(pk=instance.pk), status=instance.status + "!")
+
+    with connected(post_save, number):
+        order = Order.objects.create()
+        save(order, status="paid")
+    assert events() == [
+        event("created", order.pk, "new!"),
+        event("updated", order.pk, "paid!", was="new!"),
+    ]
+
+
+def test_another_database_publishes_with_its_own_transaction(site):
+    watch_orders()
+    with transaction.atomic("other"):
+        Order.objects.using("other").create(status="undone")
+        transaction.set_rollback(True, "other")
+    order = Order.objects.using("other").create()
+    deliver()
+    assert data(site) == [{"object": {"id": order.pk, "status": "new"}}]
+
+
+def test_concurrent_saves_form_one_chain(events, beside):
+    watch_orders(fields=["count"])
+    key = stored().pk
+
+    def count_up():
+        for _ in range(10):
+            Order(pk=key, count=F("count") + 1).save()
+
+    for future in [beside(count_up) for _ in range(4)]:
+        future.result()
+    chain = [(sent["previous"]["count"], sent["object"]["count"]) for _, _, sent in events()]
+    assert chain == [(count, count + 1) for count in range(40)]
+
+
+def test_a_save_does_not_overwrite_a_row_that_appeared_after_the_read(events):
+    watch_orders()
+
+    def insert(**_):
+        Order.objects.bulk_create([Order(pk=900)])
+
+    with connected(pre_save, insert), pytest.raises(IntegrityError):
+        Order(pk=900).save()
+    assert events() == []
+
+
+def test_an_event_that_cannot_be_sent_undoes_only_its_save(events):
+    watch_orders(data=lambda order: object() if order.status == "bad" else {})
+    order = stored()
+    with transaction.atomic():
+        with pytest.raises(InvalidEvent, match="has no JSON form"):
+            save(order, status="bad")
+        assert Order.objects.get().status == "new"
+    assert events() == []
+
+
+def test_capturing_and_a_tenant_with_no_endpoints(events):
+    orders = watch_orders()
+    Order.objects.create(account_id="nobody")
+    with capture_events() as captured:
+        Order.objects.create()
+        with orders.track(Order.objects.all()):
+            Order.objects.update(status="paid")
+    assert [sent["type"] for sent in captured.published("acme")] == [
+        "order.created",
+        "order.updated",
+    ]
+    assert events() == []
+    publish("another.type", {}, tenant="acme")
+
+
+def test_track_publishes_each_net_change_once(events):
+    orders = watch_orders()
+    paid, moved, gone, same = (stored() for _ in range(4))
+    gone_key, outside = gone.pk, stored(status="outside")
+    with orders.track(Order.objects.filter(status="new")):
+        with orders.track([paid]):
+            Order.objects.filter(pk=paid.pk).update(status="halfway")
+        save(paid, status="paid")
+        Order.objects.filter(pk=moved.pk).update(account_id="globex")
+        gone.delete()
+        save(outside, status="saved")
+    assert events() == [
+        event("updated", outside.pk, "saved", was="outside"),
+        event("updated", paid.pk, "paid", was="new"),
+        event("deleted", moved.pk, "new"),
+        event("created", moved.pk, "new", "globex"),
+        event("deleted", gone_key, "new"),
+    ]
+    with pytest.raises(ZeroDivisionError), orders.track(Order.objects):
+        Order.objects.update(status="undone") / 0
+    assert (events(), Order.objects.get(pk=same.pk).status) == ([], "new")
+
+
+def test_bulk_statements_take_few_queries_and_keep_each_rows_ordering_key(events, sql):
+    orders = watch_orders(tenant=lambda order: order.shop.account)
+    shop = Shop.objects.create(account="acme")
+    Order.objects.bulk_create(Order(shop=shop) for _ in range(2000))
+    rows = Order.objects.prefetch_related("shop")
+    with CaptureQueriesContext(connection) as queries:
+        orders.publish_created(rows)
+        with orders.track(rows):
+            rows.update(status="paid")
+    assert len(queries) < 200
+    Order.objects.first().delete()
+    actions = [action for _, action, _ in events()]
+    assert actions == ["created"] * 2000 + ["updated"] * 2000 + ["deleted"]
+    assert len({row.ordering_digest for row in WebhookEvent.objects.all()}) == 2000
+    orders.disconnect()
+
+
+def test_an_upsert_is_an_update_or_a_creation(events):
+    orders = watch_orders()
+    stored(pk=900)
+    rows = [Order(pk=900, status="paid"), Order(pk=901)]
+    target = {} if connection.vendor == "mysql" else {"unique_fields": ["id"]}
+    with orders.track(rows):
+        Order.objects.bulk_create(rows, update_conflicts=True, update_fields=["status"], **target)
+        orders.publish_created(rows)
+    assert events() == [event("created", 901, "new"), event("updated", 900, "paid", was="new")]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (lambda: [Order()], "no primary key"),
+        (lambda: [1], "a list with a int"),
+        (lambda: Order(pk=1), "a queryset or a list of Order instances"),
+        (Shop.objects.all, "a queryset of Shop"),
+    ],
+)
+def test_bad_rows_are_refused(rows, message):
+    with pytest.raises(InvalidEvent, match=message):
+        watch_orders().publish_created(rows())
+
+
+async def async_function(order):
+    return "acme"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"fields": ["staus"]}, "no field 'staus' .the nearest is 'status'"),
+        ({"fields": "status"}, "fields must be a list"),
+        ({"fields": []}, "at least one"),
+        ({"fields": ["tags"]}, "many-to-many"),
+        ({"tenant": "shop.account"}, "pass a function"),
+        ({"tenant": "save"}, "is a method"),
+        ({"tenant": None}, "an attribute's name or a function"),
+        ({"tenant": async_function}, "not an async one"),
+        ({"data": async_function}, "not an async one"),
+        ({"prefix": "order."}, "must be a name"),
+        ({"prefix": "Taken"}, "Shop is already watched as 'taken'"),
+        ({"model": Base}, "abstract"),
+        ({"model": Order.tags.through}, "through"),
+        ({"model": "shop.Order"}, "the class of a Django model"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message):
+    watch(Shop, "taken", tenant="account", fields=["account"])
+    good = {"model": Order, "prefix": "order", "tenant": "account_id", "fields": ["status"]}
+    with pytest.raises(ConfigurationError, match=message):
+        watch(**good | arguments)
+    watch(**good)
+
+
+def test_the_examples_of_the_manual(site, events):
+    names = run_example("watch_with_django.py", Order=Order)
+    order = Order.objects.create(total="19.90")
+    save(order, status="paid")
+    deliver()
+    assert data(site)[1] == {
+        "object": {"id": order.pk, "status": "paid", "total": "19.90"},
+        "changed": ["status"],
+        "previous": {"status": "new"},
+    }
+    events()
+    run_example("bulk_with_django.py", **names)
+    assert [action for _, action, _ in events()] == ["updated", "created", "created"]
+    run_example("import_without_events.py", Order=Order, rows=[{"total": 1}])
+    assert events() == []
+    names["orders"].disconnect()
+    run_example("watch_with_functions.py", Order=Order)
+    order = Order.objects.create(shop=Shop.objects.create(account="globex"))
+    assert events() == [("globex", "created", {"object": {"id": order.pk, "is_paid": False}})]
