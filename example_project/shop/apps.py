@@ -5,4 +5,4 @@ class ShopConfig(AppConfig):
     name = "shop"
 
     def ready(self):
-        from . import webhooks  # noqa: F401 - connects the signal
+        from . import webhooks  # noqa: F401 - connects the signals and the watch

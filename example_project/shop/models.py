@@ -7,3 +7,11 @@ class Order(models.Model):
     )
     total = models.DecimalField(max_digits=10, decimal_places=2)
     placed_at = models.DateTimeField(auto_now_add=True)
+
+
+class Shipment(models.Model):
+    order = models.OneToOneField(Order, models.CASCADE, primary_key=True)
+    status = models.CharField(
+        max_length=20,
+        choices=[("packed", "Packed"), ("shipped", "Shipped"), ("delivered", "Delivered")],
+    )

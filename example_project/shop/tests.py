@@ -18,3 +18,16 @@ class WebhookTests(TestCase):
             response = self.client.post("/orders", {"partner": "acme", "total": "5000"})
         assert response.status_code == 402
         assert captured == []
+
+    def test_the_partner_hears_when_a_shipment_changes(self):
+        order = self.client.post("/orders", {"partner": "acme", "total": "19.90"}).json()
+        with capture_events() as captured:
+            for status in ("packed", "packed", "shipped"):
+                self.client.post(f"/orders/{order['id']}/shipment", {"status": status})
+        created, updated = captured.published("acme")
+        assert created["type"] == "shipment.created"
+        assert updated["data"] == {
+            "object": {"order_id": order["id"], "status": "shipped"},
+            "changed": ["status"],
+            "previous": {"status": "packed"},
+        }

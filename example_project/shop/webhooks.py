@@ -2,9 +2,12 @@ from django.db.models.signals import post_save
 from django.dispatch import receiver
 
 from celery_webhook_batch import connect
-from celery_webhook_batch.contrib.django import publish
+from celery_webhook_batch.contrib.django import publish, watch
 
-from .models import Order
+from .models import Order, Shipment
+
+# Publishes shipment.created, shipment.updated and shipment.deleted, with no code in the views.
+watch(Shipment, "shipment", tenant=lambda shipment: shipment.order.partner, fields=["status"])
 
 
 @connect(post_save, sender=Order)

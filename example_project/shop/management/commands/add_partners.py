@@ -17,7 +17,7 @@ class Command(BaseCommand):
                 defaults={
                     "url": f"{settings.WEBHOOK_URL}/{partner}",
                     "secret": settings.WEBHOOK_SECRET,
-                    "event_types": ["order.*"],
+                    "event_types": ["order.*", "shipment.*"],
                     "set_aside_after": 1,  # Short, for the demo.
                 },
             )
