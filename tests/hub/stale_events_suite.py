@@ -368,7 +368,7 @@ class TestWhileNothingIsSent:
         shop.add_endpoint()
         stock(shop, "x1", "x2")
         staleness.review_backlogs(shop.hub, 10)
-        shop.set_column("webhookevent", "prunable_from", LONG_AGO)
+        shop.set_column("webhookevent", "prunable_from", shop.days_ago(1))
         shop.store.prune_events(shop.store.now(), shop.store.now())
         assert shop.states() == ["waiting"]
 
