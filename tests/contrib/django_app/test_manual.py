@@ -47,6 +47,16 @@ def test_a_paid_order_is_published_only_if_its_transaction_commits(site, make_en
     assert (event["id"], event["type"]) == (event_id, "order.paid")
 
 
+def test_only_the_latest_stock_of_each_product_is_sent(site, make_endpoint):
+    apply_settings(site, "stale_events_settings.py")
+    report_stock = run_example("publish_stock.py")["report_stock"]
+    make_endpoint("acme")
+    for product, units in [(1, 5), (2, 9), (1, 4)]:
+        report_stock("acme", product, units)
+    deliver()
+    assert data(site) == [{"product": 2, "units": 9}, {"product": 1, "units": 4}]
+
+
 def test_a_partner_in_the_settings_gets_the_event_of_a_transaction(site, monkeypatch):
     monkeypatch.setenv("ACME_URL", f"{site.receiver.url}/partner")
     monkeypatch.setenv("ACME_SECRET", site.receiver.secret)
