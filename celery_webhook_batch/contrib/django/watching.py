@@ -226,6 +226,9 @@ class ModelWatch(Watch, Generic[M]):
                 before.pop(key, None)
                 after.pop(key, None)
             _publish(alias, self.changes_of_rows(before, after))
+            # A signal's receiver may have saved a row that a running deletion has already read.
+            for deleting in filter(None, map(self._deletions.get, database.atomic_blocks)):
+                deleting.update(self._frozen({key: after[key] for key in after if key in deleting}))
 
     def _is_irrelevant(self, save: Save) -> bool:
         if save.update_fields is None or self._relevant_names is None:

@@ -83,8 +83,8 @@ def is_same(old: Any, new: Any) -> bool:
         return old.keys() == new.keys() and all(is_same(old[key], new[key]) for key in old)
     if isinstance(old, list) and isinstance(new, list):
         return len(old) == len(new) and all(map(is_same, old, new))
-    if isinstance(old, float | Decimal):
-        return bool(old == new or as_sent(old) == as_sent(new) == "NaN")
+    if isinstance(old, float | Decimal) and isinstance(new, float | Decimal):
+        return old == new or as_sent(old) == as_sent(new) == "NaN"
     if isinstance(old, _BINARY) and isinstance(new, _BINARY):
         return bytes(old) == bytes(new)
     # The `==` of a NumPy array, which a vector column gives, returns an array.

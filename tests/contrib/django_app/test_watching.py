@@ -8,10 +8,11 @@ from decimal import Decimal
 import jsonschema
 import pytest
 from asgiref.sync import async_to_sync
+from django.contrib.postgres.fields import ArrayField
 from django.core.serializers.base import DeserializedObject
 from django.db import IntegrityError, connection, transaction
 from django.db.migrations.state import ModelState, ProjectState
-from django.db.models import F, QuerySet
+from django.db.models import F, FloatField, QuerySet
 from django.db.models.signals import post_save, pre_delete, pre_save
 from django.test.utils import CaptureQueriesContext
 
@@ -19,7 +20,9 @@ from celery_webhook_batch import ConfigurationError, InvalidEvent
 from celery_webhook_batch.contrib.django import not_watching, publish, watch
 from celery_webhook_batch.contrib.django.models import WebhookEvent
 from celery_webhook_batch.contrib.django.project import webhook_settings
+from celery_webhook_batch.contrib.django.watching_fields import value_type
 from celery_webhook_batch.hub.events import watching
+from celery_webhook_batch.hub.events.watched_values import as_sent
 from celery_webhook_batch.testing import capture_events
 from tests.support.docs import run_example
 
@@ -314,6 +317,20 @@ def test_a_row_is_deleted_only_once(events):
     expected = [event("deleted", order.pk, "new") for order in (first, second)]
     first.delete()
     assert events() == expected
+
+
+def test_deleted_has_the_values_that_a_receiver_saved_during_the_deletion(events):
+    watch_orders()
+    key = stored().pk
+    with connected(pre_delete, lambda instance, **_: save(instance, status="void")):
+        Order.objects.get().delete()
+    assert events() == [event("updated", key, "void", was="new"), event("deleted", key, "void")]
+
+
+def test_the_schema_of_an_array_allows_null_items_and_numbers_that_json_lacks():
+    schema = value_type(ArrayField(ArrayField(FloatField()))).schema
+    jsonschema.validate(as_sent([[1.5, None, float("nan")]]), schema)
+    assert not jsonschema.Draft202012Validator(schema).is_valid([["text"]])
 
 
 def test_a_receiver_that_saves_again_causes_one_event(events):
