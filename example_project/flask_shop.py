@@ -16,7 +16,7 @@ from shop.keys import API_KEYS, KEYS_PAGE
 
 from celery_webhook_batch import generate_secret
 from celery_webhook_batch.contrib.flask import api, portal
-from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, publish
+from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, publish, watch
 
 app = Flask(__name__)
 database_file = os.path.abspath(os.environ.get("DATABASE_FILE", "flask_shop.sqlite3"))
@@ -35,6 +35,16 @@ class Order(db.Model):
     total = db.Column(db.Numeric(10, 2))
 
 
+class Shipment(db.Model):
+    order_id = db.Column(db.ForeignKey(Order.id), primary_key=True)
+    status = db.Column(db.String(20), nullable=False)
+    order = db.relationship(Order)
+
+
+# Publishes shipment.created, shipment.updated and shipment.deleted, with no code in the views.
+watch(Shipment, "shipment", tenant=lambda shipment: shipment.order.partner, fields=["status"])
+
+
 class FlaskTask(Task):
     def __call__(self, *args, **kwargs):
         with app.app_context():
@@ -49,6 +59,7 @@ celery_app.conf.update(
     broker_url=os.environ.get("REDIS_URL", "redis://localhost:6379/0"),
     imports=["celery_webhook_batch"],
     webhook_batch_database=f"{__name__}.engine",
+    webhook_batch_event_types={"order.placed": "An order was placed."},
     webhook_batch_product_name="The Shop",
     webhook_batch_portal_url=f"{SHOP_URL}/webhooks/",
     webhook_batch_api_url=f"{SHOP_URL}/api/",
@@ -101,3 +112,13 @@ def place_order():
         return {"error": "card declined"}, 402
     db.session.commit()
     return {"id": order.id}, 201
+
+
+@app.put("/orders/<int:order_id>/shipment")
+def set_shipment_status(order_id):
+    db.get_or_404(Order, order_id)
+    if (status := request.form["status"]) not in ("packed", "shipped", "delivered"):
+        return {"error": "status must be packed, shipped or delivered"}, 400
+    db.session.merge(Shipment(order_id=order_id, status=status))
+    db.session.commit()  # Setting the same status again publishes nothing.
+    return {"status": status}

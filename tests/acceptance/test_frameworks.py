@@ -50,6 +50,13 @@ def test_the_shops_under_gunicorn_and_uvicorn(tmp_path, redis, receiver, framewo
             assert sorted(one["id"] for one in events) == sorted(pk for _, pk in orders[n::3])
             assert {one["total"] for one in events} == {"19.90"}
         wait_until(lambda: "celery_webhook_batch.recover" in shop.worker.output())
+        if framework == "flask":
+            url = f"{shop.url}/orders/{orders[0][1]}/shipment"
+            for status in ("packed", "packed", "shipped"):
+                httpx.put(url, data={"status": status}, trust_env=False).raise_for_status()
+            created, updated = receiver.wait_for(12, "/acme")[10:]
+            assert (created["type"], updated["type"]) == ("shipment.created", "shipment.updated")
+            assert updated["data"]["previous"] == {"status": "packed"}
         if framework == "fastapi":
             order_id = orders[0][1]
             httpx.post(f"{shop.url}/orders/{order_id}/ship", trust_env=False).raise_for_status()

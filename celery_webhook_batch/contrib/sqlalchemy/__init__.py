@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .publishing import apublish, apublish_many, publish, publish_many
     from .service import TenantWebhooks, in_transaction, portal_link
     from .tables import add_tables
+    from .watching import ModelWatch, not_watching, watch
 else:
     # Imported lazily, so that an application that only calls `buffer_event` never loads the code
     # for stored endpoints.
@@ -24,6 +25,7 @@ else:
             **dict.fromkeys(["InvalidEndpoint", "LimitReached", "NotFound"], "errors"),
             **dict.fromkeys(["apublish", "apublish_many", "publish", "publish_many"], "publishing"),
             **dict.fromkeys(["TenantWebhooks", "in_transaction", "portal_link"], "service"),
+            **dict.fromkeys(["ModelWatch", "not_watching", "watch"], "watching"),
             "add_tables": "tables",
             "history": "history",
         },
@@ -32,6 +34,7 @@ else:
 __all__ = [
     "InvalidEndpoint",
     "LimitReached",
+    "ModelWatch",
     "NotFound",
     "TenantWebhooks",
     "abuffer_event",
@@ -44,7 +47,9 @@ __all__ = [
     "endpoint_disabled",
     "history",
     "in_transaction",
+    "not_watching",
     "portal_link",
     "publish",
     "publish_many",
+    "watch",
 ]

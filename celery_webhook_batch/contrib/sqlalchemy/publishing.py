@@ -1,14 +1,15 @@
 """Publishes events to a tenant's endpoints, as part of a SQLAlchemy session's transaction."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, overload
 
 from sqlalchemy.orm import Session, scoped_session
 
 from ...base.encoding import AppId
 from ...hub.core import current_hub
-from ...hub.events import publishing
+from ...hub.events import publishing, watched_publishing
 from ...hub.events.typed_events import NO_DATA, PairOrInstance, TypedEvent, as_item
+from ...hub.events.watching import Change
 from ...intake.intake import intake_for
 from .sessions import as_async_session, hold_append, sync_session
 from .wiring import connector_of
@@ -136,6 +137,19 @@ async def apublish_many(
     return list(
         await as_async_session(session).run_sync(_publish, pairs, tenant, None, ordering_key)
     )
+
+
+def publish_changes(session: Session, changes: Sequence[Change]) -> None:
+    """Publish the events of a `watch` in the session's transaction, in order."""
+    if not changes:
+        return
+    hub = current_hub()
+    if intake_for(hub.runtime.celery_app).is_live:
+        with connector_of(hub).joining(session):
+            watched_publishing.write(hub, changes)
+    else:
+        for tenant, event_type, data, ordering_key in changes:
+            _publish(session, [(event_type, data)], tenant, None, ordering_key)
 
 
 def _publish(

@@ -11,8 +11,8 @@ Only this module uses SQLAlchemy's private `_connections`, `_flushing` and, befo
 import asyncio
 import re
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -44,7 +44,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_STATE_KEY = "celery_webhook_batch"
+#: Starts each key that this package puts in a session's `info`.
+INFO_PREFIX = "celery_webhook_batch"
+_STATE_KEY = INFO_PREFIX
 #: Connections that broke or were interrupted, so the outcome of their commit is unknown.
 _lost_connections: WeakSet[Connection] = WeakSet()
 #: Numbers each held item and each rollback that the database made by itself, to tell which was
@@ -148,15 +150,36 @@ def _binds_of(session: Session) -> list[Any]:
     return [*(getattr(session, "binds", None) or vars(session).get("_Session__binds", {})).values()]
 
 
-def writing_connection(session: Session, table: Table) -> Connection:
-    """Return the connection on which the session would insert into the table.
+def applications_info(session: Session) -> dict[Any, Any]:
+    """Return a copy of the session's `info`, without what this package keeps there."""
+    return {key: item for key, item in session.info.items() if not str(key).startswith(INFO_PREFIX)}
 
-    The user's `get_bind` may send everything except the ORM's flush to a replica, so the session is
-    marked as flushing during the lookup.
+
+@contextmanager
+def _marked_as_flushing(session: Session) -> Iterator[None]:
+    """Make the session's `get_bind` choose the primary database in the block.
+
+    The user's `get_bind` may send everything except the ORM's flush to a replica.
     """
     was_flushing, session._flushing = session._flushing, True
     try:
-        bind = session.get_bind(clause=table.insert())
+        yield
+    finally:
+        session._flushing = was_flushing
+
+
+def flushing_connection(session: Session, mapper: Any, clause: Any = None) -> Connection:
+    """Return the connection that the session's flush would use for a mapper or a statement."""
+    with _marked_as_flushing(session):
+        bind = session.get_bind(mapper) if mapper else session.get_bind(clause=clause)
+    return session.connection({"bind": bind})
+
+
+def writing_connection(session: Session, table: Table) -> Connection:
+    """Return the connection on which the session would insert into the table."""
+    try:
+        with _marked_as_flushing(session):
+            bind = session.get_bind(clause=table.insert())
     except UnboundExecutionError:
         # With `binds={Base: engine}`, SQLAlchemy finds an engine only for a mapped class.
         if len(binds := set(_binds_of(session))) != 1:
@@ -165,8 +188,6 @@ def writing_connection(session: Session, table: Table) -> Connection:
                 f'metadata.tables["{table.fullname}"] to its `binds`.'
             ) from None
         bind = binds.pop()
-    finally:
-        session._flushing = was_flushing
     return session.connection({"bind": bind})
 
 

@@ -1,0 +1,188 @@
+"""Reads the stored rows of a watched class, in the transaction of the session that writes them.
+
+The session's own instances are never consulted. They may be expired or stale, and may hold SQL
+expressions, or values that the database will round or convert.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Select,
+    Table,
+    and_,
+    bindparam,
+    false,
+    literal,
+    or_,
+    select,
+)
+from sqlalchemy.orm import Mapper, Session, lazyload, load_only
+
+from ...hub.events.watching import Key, Snapshot, Watch
+from . import sessions
+from .watching_columns import stored_columns
+
+#: A row's values by their attributes' names.
+Row = dict[str, Any]
+
+#: The most values of primary keys in one query. Old versions of SQLite allow 999 parameters.
+_VALUES_IN_A_QUERY = 500
+
+
+class _ReadingSession(Session):
+    """Loads fresh instances for `tenant` and `data` functions, on another session's connections."""
+
+    def __init__(self, writer: Session) -> None:
+        # With "rollback_only", closing this session leaves the writer's transaction open.
+        super().__init__(
+            autoflush=False,
+            join_transaction_mode="rollback_only",
+            info=sessions.applications_info(writer),
+        )
+        self._writer = writer
+
+    def get_bind(self, mapper: Any = None, *, clause: Any = None, **_: Any) -> Connection:
+        return sessions.flushing_connection(self._writer, mapper, clause)
+
+
+class RowReader:
+    """Reads rows at one moment, such as before a write. Use a new reader after the write.
+
+    A snapshot's instance can load related objects until `close` is called.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._reading_session: Session | None = None
+
+    def close(self) -> None:
+        if self._reading_session is not None:
+            self._reading_session.close()
+
+    def exclude_other_writers(self, mapper: Mapper[Any]) -> None:
+        """Take SQLite's write lock, since SQLite ignores `FOR UPDATE`. Elsewhere, do nothing."""
+        connection = sessions.flushing_connection(self._session, mapper)
+        if connection.dialect.name == "sqlite":
+            connection.execute(mapper.primary_key[0].table.delete().where(false()))
+
+    def matching_keys(
+        self, watch: Watch, mapper: Mapper[Any], condition: ColumnElement[bool]
+    ) -> list[Key]:
+        """Lock the rows that meet the condition, and return their primary keys in order."""
+        key = [getattr(mapper.class_, name) for name in watch.key_names]
+        # PostgreSQL cannot lock the subclasses' tables that `with_polymorphic` joins.
+        query = _locking(select(*key).where(condition).order_by(*key), mapper.primary_key[0].table)
+        found = sessions.flushing_connection(self._session, mapper).execute(query)
+        return list(dict.fromkeys(map(tuple, found)))
+
+    def rows(
+        self, watch: Watch, mapper: Mapper[Any], keys: Sequence[Key], *, lock: bool = True
+    ) -> dict[Key, Row]:
+        """Return the rows that exist, each under the key by which it was asked for.
+
+        If the watch has functions, which may use any column, a row has all of its columns.
+        """
+        columns = stored_columns(mapper)
+        if not watch.needs_instance:
+            columns = {name: columns[name] for name in (*watch.names, watch.tenant_field) if name}
+        labelled = select(*(column.label(None) for column in columns.values()))
+        connection = sessions.flushing_connection(self._session, mapper)
+
+        def read(wanted: Sequence[Key]) -> Iterator[Row]:
+            for query in _by_keys(labelled, mapper, wanted, lock):
+                for row in connection.execute(query).all():
+                    yield dict(zip(columns, row, strict=True))
+
+        stored = {_key_of(watch, row): row for row in read(keys)}
+        found = {key: stored[key] for key in keys if key in stored}
+        if len(found) < len(stored):
+            # The database has matched a key that Python finds different, such as "7" for 7.
+            found.update((key, row) for key in keys if key not in stored for row in read([key]))
+        return found
+
+    def snapshots(
+        self, watch: Watch, mapper: Mapper[Any], rows: dict[Key, Row], *, lock: bool = True
+    ) -> dict[Key, Snapshot]:
+        """Return a snapshot for each of the rows that the method `rows` has returned."""
+        if not (watch.needs_instance and rows):
+            return {key: watch.snapshot(row) for key, row in rows.items()}
+        keys_by_class: dict[Mapper[Any], list[Key]] = {}
+        for row in rows.values():
+            keys_by_class.setdefault(_mapper_of(row, mapper), []).append(_key_of(watch, row))
+        instances = {
+            tuple(mapper.primary_key_from_instance(instance)): instance
+            for subclass, keys in keys_by_class.items()
+            for instance in self._instances(subclass, keys, lock)
+        }
+        return {
+            key: watch.snapshot(row, instances[stored_key])
+            for key, row in rows.items()
+            if (stored_key := _key_of(watch, row)) in instances
+        }
+
+    def _instances(self, mapper: Mapper[Any], keys: Sequence[Key], lock: bool) -> Iterator[Any]:
+        if self._reading_session is None:
+            self._reading_session = _ReadingSession(self._session)
+        # `from_statement` keeps out the application's eager joins, which cannot be locked, and its
+        # global criteria, such as one that hides soft-deleted rows. `lazyload` lifts `raiseload`.
+        attributes = (getattr(mapper.class_, name) for name in stored_columns(mapper))
+        entities = select(mapper).options(lazyload("*"), load_only(*attributes))
+        for query in _by_keys(select(mapper.persist_selectable), mapper, keys, lock):
+            yield from self._reading_session.scalars(entities.from_statement(query))
+
+    def read(self, watch: Watch, mapper: Mapper[Any], keys: Sequence[Key]) -> dict[Key, Snapshot]:
+        """Lock the rows that exist, and return their snapshots.
+
+        The lock matters after a write too: under `REPEATABLE READ`, MariaDB and MySQL answer a
+        plain query with an old version of any row that the transaction has not changed.
+        """
+        return self.snapshots(watch, mapper, self.rows(watch, mapper, keys))
+
+
+def _key_of(watch: Watch, row: Row) -> Key:
+    return tuple(row[name] for name in watch.key_names)
+
+
+def _mapper_of(row: Row, base: Mapper[Any]) -> Mapper[Any]:
+    """Return the mapper of the subclass that the row's discriminator names, or else `base`."""
+    if isinstance(discriminator := base.polymorphic_on, Column):
+        return base.polymorphic_map.get(
+            row.get(base.get_property_by_column(discriminator).key), base
+        )
+    return base
+
+
+def _locking(query: Select[Any], only: Table | None = None) -> Select[Any]:
+    # On PostgreSQL this is FOR NO KEY UPDATE, the lock of an UPDATE, which lets other transactions
+    # insert rows that refer to the locked row.
+    return query.with_for_update(key_share=True, of=only)
+
+
+def _by_keys(
+    query: Select[Any], mapper: Mapper[Any], keys: Sequence[Key], lock: bool
+) -> Iterator[Select[Any]]:
+    """Yield copies of the query that together select the rows with these primary keys."""
+    columns = mapper.primary_key
+    query = query.select_from(mapper.persist_selectable).order_by(*columns)
+    page_size = _VALUES_IN_A_QUERY // len(columns)
+    for start in range(0, len(keys), page_size):
+        page = keys[start : start + page_size]
+        # Each value is bound with its column's type, as the flush binds it.
+        condition: ColumnElement[bool]
+        if len(columns) == 1:
+            condition = columns[0].in_(
+                bindparam(None, [key[0] for key in page], columns[0].type, expanding=True)
+            )
+        else:  # SQLite would scan the whole table for `(a, b) IN (…)`.
+            pairs = (zip(columns, key, strict=True) for key in page)
+            condition = or_(
+                *(
+                    and_(*(column == literal(part, column.type) for column, part in key))
+                    for key in pairs
+                )
+            )
+        yield (_locking(query) if lock else query).where(condition)
