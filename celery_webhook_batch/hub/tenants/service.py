@@ -3,9 +3,7 @@
 The portal, the API, the admin and the commands all go through this class, so they share its rules.
 """
 
-import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -13,33 +11,23 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from ...base.concealing import conceals_variables
 from ...base.encoding import AppId
-from ...base.language import tr, tr_count, tr_later
-from ...buffer.actions import Change
-from ...buffer.inspection import Attempt
+from ...base.language import tr, tr_count
 from ...config import secrets
-from ...delivery.composer import Unrenderable
-from ...delivery.expiry import has_expired
-from ...errors import InvalidEvent, WrongState
-from ...runtime import actions
-from ..context import HubContext
-from ..core import current_hub
-from ..endpoints import changes, operator_actions, url_challenge, validation, verification
+from ...errors import InvalidEvent
+from ..endpoints import changes
 from ..endpoints.changes import require_enabled, require_readable
 from ..endpoints.formats import require_offered
 from ..endpoints.record import EndpointFacts, EndpointRecord
 from ..errors import InvalidEndpoint, LimitReached, NotFound
-from ..events import publishing
-from ..history.attempt_errors import for_customers
 from ..jobs import starting
 from ..jobs.progress import StartedJob
 from ..records import Count, Job, LoggedEvent, State, digest
 from ..search import event_search
 from ..search.event_search import NOT_GIVEN, HasAppId, HasEventId, NotGiven, Time
-from ..search.search_terms import EventSearch, id_query, published_id
-from ..status import health, pings
-from ..status.health import Health
+from ..search.search_terms import id_query
+from .account_calls import AccountCalls
+from .delivery_calls import DeliveryCalls
 from .fields import CustomerFields, EndpointFields, StaffOptions
-from .limits import DEFAULT_LIMITS, limited_search, rate_limited
 
 # The result types, which Django's subclass replaces with its models and a queryset.
 if TYPE_CHECKING:
@@ -55,7 +43,6 @@ else:
     )
 
 STAFF_OPTIONS = tuple(StaffOptions.__annotations__)
-_HELD_BY_STAFF = tr_later("Our staff have stopped this endpoint. Please ask them about it.")
 _MOST_OLD_SECRETS = 4
 
 
@@ -66,16 +53,7 @@ def endpoint_limit_text(count: int) -> str:
     )
 
 
-def _require_requests(endpoint: EndpointRecord) -> EndpointRecord:
-    """Return the endpoint, or raise `WrongState` if it polls or its URL is not yet verified."""
-    if endpoint.polls:
-        raise WrongState(tr("This endpoint polls, so no request is sent to it."))
-    if endpoint.is_unverified:
-        raise WrongState(tr("This endpoint gets no event until its URL is verified."))
-    return endpoint
-
-
-class TenantWebhooks(Generic[EndpointT, JobT, EventT, EventListT]):
+class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, EventT, EventListT]):
     """Manages one tenant's endpoints and events. The methods name an endpoint by its `app_id`.
 
     You can show a customer the message of a `NotFound`, `LimitReached`, `WrongState` or
@@ -83,17 +61,6 @@ class TenantWebhooks(Generic[EndpointT, JobT, EventT, EventListT]):
     on endpoints do not apply. Django's subclass returns models, and raises `ValidationError` in
     place of `InvalidEndpoint`.
     """
-
-    most_endpoints = 20
-    #: For each kind of action: how often a customer may do it, and in how many seconds.
-    #: A kind that is left out has its default limit.
-    limits = dict(DEFAULT_LIMITS)
-
-    def __init__(
-        self, tenant: AppId, *, staff: bool = False, hub: HubContext | None = None
-    ) -> None:
-        self.tenant, self.staff = validation.tenant_argument(tenant), staff
-        self._actor, self._given_hub = "staff" if staff else "customer", hub
 
     def endpoints(self) -> list[EndpointT]:
         return list(
@@ -110,10 +77,6 @@ class TenantWebhooks(Generic[EndpointT, JobT, EventT, EventListT]):
         Raises `ConfigurationError` if they are encrypted with a key that this process lacks.
         """
         return self._for_caller(require_readable(self._record(app_id)))
-
-    def health(self, app_id: str) -> Health:
-        """Describe how the endpoint is doing, why, and what happens next."""
-        return health.assess(self._hub, [self._record(app_id)], staff=self.staff)[0]
 
     @conceals_variables
     def create(
@@ -152,79 +115,6 @@ class TenantWebhooks(Generic[EndpointT, JobT, EventT, EventListT]):
         """Delete the endpoint with its history, and the events that were only for this endpoint."""
         changes.delete(self._hub, self._record_unless_held(app_id).app_id)
 
-    def pause(self, app_id: str) -> None:
-        """Stop sending to the endpoint. New events wait, and are sent after `resume`."""
-        self._change_unless_held(app_id, paused_by=self._actor)
-
-    def resume(self, app_id: str) -> None:
-        """Start sending again to an endpoint that was paused, or that answered 410 Gone."""
-        if require_enabled(self._record_unless_held(app_id)).stop:
-            self._change_unless_held(app_id, paused_by=None, gone_at=None)
-        elif self.health(app_id).state == "gone":  # So far only Redis knows of the 410.
-            actions.act(self._hub.runtime, "resume", app_id)
-        else:
-            raise WrongState(tr("This endpoint is not paused."))
-
-    def disable(self, app_id: str) -> None:
-        """Stop sending to the endpoint, and record new events as not sent.
-
-        The missed events are sent only by `enable` with `catch_up`, or by `recover`.
-        """
-        self._change_unless_held(app_id, enabled=False, disabled_by=self._actor)
-
-    def enable(self, app_id: str, catch_up: bool = False) -> Count:
-        """Start sending to a disabled endpoint again.
-
-        With `catch_up`, the events that the endpoint missed are sent before any new event, and
-        their number is returned. Otherwise the result is 0. At most 10,000 events are counted, and
-        the result's `is_exact` is false if there may be more.
-        """
-        hub, app_id = self._hub, self._record_unless_held(app_id).app_id
-        if not catch_up:
-            self._change(app_id, enabled=True)
-            return Count(0)
-        # Catching up sends each event only once, so it needs no rate limit.
-        with hub.store.atomic():
-            job = starting.catch_up(hub, self._change(app_id, enabled=True, catches_up=True))
-        return Count(job.total, job.is_exact)
-
-    def retry(self, app_id: str) -> None:
-        """Try a failing endpoint now, without waiting for its next scheduled retry."""
-        endpoint = _require_requests(require_enabled(self._record(app_id)))
-        with self._rate_limited("retries and resends"):
-            try:
-                operator_actions.act(self._hub, "retry", endpoint)
-            except WrongState:
-                raise WrongState(tr("No request is waiting to be tried again just now.")) from None
-
-    def skip(
-        self, app_id: str, event_id: str | None = None, *, webhook_id: str | None = None
-    ) -> Change:
-        """Dead-letter the events of the failing request, so that later events can be sent.
-
-        With `event_id`, raise `WrongState` unless the endpoint is currently refusing that event.
-        With `webhook_id`, raise `WrongState` unless that request is the failing one.
-        """
-        endpoint = _require_requests(require_enabled(self._record_unless_held(app_id)))
-        [status] = self._hub.runtime.inspection.statuses([app_id])
-        if event_id and event_id != published_id(status.refused_event or ""):
-            raise WrongState(tr("That event no longer holds up the others."))
-        if webhook_id is not None and webhook_id != status.webhook_id:
-            raise WrongState(tr("That request no longer holds up the others. Nothing was skipped."))
-        with self._rate_limited("retries and resends"):
-            try:
-                return operator_actions.act(self._hub, "skip", endpoint, id=status.webhook_id)
-            except WrongState:
-                raise WrongState(tr("No request is stuck just now.")) from None
-
-    def replay(self, app_id: str) -> int:
-        """Queue the endpoint's set-aside events to be sent again, and return their number."""
-        endpoint = require_enabled(self._record(app_id))
-        with self._rate_limited("recoveries"):
-            with suppress(WrongState):
-                return operator_actions.act(self._hub, "replay", endpoint).events
-            raise WrongState(tr("No events are set aside."))
-
     def rotate_secret(
         self,
         app_id: str,
@@ -246,53 +136,6 @@ class TenantWebhooks(Generic[EndpointT, JobT, EventT, EventListT]):
     def end_old_secrets(self, app_id: str) -> None:
         """Stop signing with rotated secrets now, before their grace period ends."""
         changes.end_old_secrets(self._hub, require_readable(self._record(app_id)).app_id)
-
-    def send_test(
-        self, app_id: str, event_type: str | None = None, *, timeout: float = 10
-    ) -> Attempt:
-        """Send a test event at once, wait for the response, and return the attempt.
-
-        The event is `webhook.ping`, or the example that the `event_types` setting has for
-        `event_type`.
-        """
-        endpoint = _require_requests(require_enabled(self._record_unless_held(app_id)))
-        try:
-            event = publishing.example_event(self._hub.settings, endpoint, event_type)
-        except ValueError as error:
-            raise WrongState(tr("The event type {problem}.", problem=error)) from None
-        try:
-            with self._rate_limited("test events"):
-                attempt = actions.ping(self._hub.runtime, app_id, event, timeout)
-        except Unrenderable as error:
-            text = tr("The endpoint's format cannot make that test event.")
-            why = f"{text[:-1]}: {str(error).rstrip('.')}."
-            raise WrongState(why if self.staff else text) from None
-        pings.note_result(self._hub, endpoint, attempt)
-        return replace(attempt, error=self.explain(attempt.error)) if attempt.error else attempt
-
-    def verify(self, app_id: str) -> str | None:
-        """Send the verification challenge to an unverified URL now.
-
-        Return why the verification failed, or `None` if the URL is verified.
-        """
-        endpoint = require_readable(require_enabled(self._record_unless_held(app_id)))
-        if not endpoint.is_unverified:
-            return None
-        with self._rate_limited("test events"):
-            error = url_challenge.challenge_now(self._hub, endpoint)
-        if error == verification.NEEDS_APPROVAL:
-            return tr(error)
-        return error and self.explain(error)
-
-    def waive_verification(self, app_id: str) -> None:
-        """Mark the endpoint's URL as verified without a challenge. Only staff may do this."""
-        if not self.staff:
-            raise WrongState("Only staff can waive the verification of a URL.")
-        changes.change(
-            self._hub,
-            self._record(app_id).app_id,
-            lambda endpoint: dict.fromkeys(verification.FIELDS if endpoint.is_unverified else ()),
-        )
 
     def recover(
         self,
@@ -391,54 +234,6 @@ class TenantWebhooks(Generic[EndpointT, JobT, EventT, EventListT]):
             return cast(EventT, event)
         raise NotFound(tr("There is no such event."))
 
-    def send_again(self, event_id: str, app_id: str) -> None:
-        """Queue one stored event for the endpoint, in a new request with the same event id.
-
-        The event is sent even if it was never meant for this endpoint, or if a later event has
-        replaced it. Raise `WrongState` if the event has expired.
-        """
-        hub, endpoint = self._hub, require_enabled(self._endpoint_for_event(event_id, app_id))
-        if any(has_expired(hub.settings, event.body) for event in hub.store.events([event_id])):
-            raise WrongState(tr("That event has expired, so it is no longer sent."))
-        with self._rate_limited("retries and resends"), hub.store.atomic():
-            if app_id in hub.store.states(event_id):
-                is_queued = bool(hub.store.send_again(app_id, event_id))
-            else:
-                is_queued = hub.store.add_delivery(
-                    changes.lock_endpoint(hub, app_id).app_id, event_id
-                )
-            if not is_queued:
-                raise WrongState(tr("That event is already waiting to be sent."))
-            hub.wake_after_commit([] if endpoint.polls else [app_id])
-
-    def dismiss(self, event_id: str, app_id: str) -> None:
-        """Give up delivering an event that is set aside or was not sent to the endpoint.
-
-        After that, only `send_again` sends the event.
-        """
-        self._endpoint_for_event(event_id, app_id)
-        if app_id not in self._hub.store.states(event_id):
-            raise NotFound(tr("That event was not meant for this endpoint."))
-        if not self._hub.store.dismiss(app_id, event_id):
-            raise WrongState(tr("Only an event that is set aside or not sent can be dismissed."))
-
-    def revoke_links(self) -> None:
-        """Revoke the tenant's existing portal links, and end the sessions that they started."""
-        self._hub.store.revoke_links(digest(self.tenant), time.time())
-
-    def is_revoked(self, made: float) -> bool:
-        """Return whether a portal link created at the Unix time `made` has been revoked."""
-        until = self._hub.store.links_revoked_until(digest(self.tenant))
-        return until is not None and made <= until
-
-    def explain(self, error: str) -> str:
-        """Return an attempt's error: in full for staff, without internal details for a customer."""
-        return error if self.staff else for_customers(error)
-
-    @property
-    def _hub(self) -> HubContext:
-        return self._given_hub or current_hub()
-
     def _as_endpoint(self, record: EndpointRecord) -> EndpointT:
         return cast(EndpointT, record)
 
@@ -483,23 +278,6 @@ class TenantWebhooks(Generic[EndpointT, JobT, EventT, EventListT]):
             raise InvalidEvent("The start of the period must not be after its end.")
         return start, end
 
-    def _record(self, app_id: str) -> EndpointRecord:
-        endpoints = self._hub.store.endpoints([app_id]) if app_id.isprintable() else []
-        if not endpoints or not self._may_see(endpoints[0]):
-            raise NotFound(tr("There is no such endpoint."))
-        return endpoints[0]
-
-    def _endpoint_for_event(self, event_id: str, app_id: str) -> EndpointRecord:
-        """Return the endpoint, or raise `NotFound` unless it may get this stored event."""
-        events = self._hub.store.events([event_id]) if event_id.isprintable() else []
-        endpoint = self._record(app_id)
-        if not events or not (events[0].tenant == self.tenant or endpoint.all_tenants):
-            raise NotFound(tr("There is no such event."))
-        return endpoint
-
-    def _may_see(self, endpoint: EndpointRecord) -> bool:
-        return self.staff if endpoint.all_tenants else endpoint.tenant == self.tenant
-
     def _for_caller(self, endpoint: EndpointRecord) -> EndpointT:
         """Convert an endpoint's record to the type that the public methods return.
 
@@ -518,41 +296,3 @@ class TenantWebhooks(Generic[EndpointT, JobT, EventT, EventListT]):
         if wanted and not self.staff:
             require_offered(self._hub.settings, wanted, current_format)
         return dict(fields)
-
-    def _record_unless_held(self, app_id: str) -> EndpointRecord:
-        """Return the endpoint's record, for an action that changes how its events are sent.
-
-        Raises `WrongState` if this object acts for a customer, and staff have paused or disabled
-        the endpoint.
-        """
-        endpoint = self._record(app_id)
-        if not self.staff and health.is_held_by_staff(endpoint):
-            raise WrongState(tr(_HELD_BY_STAFF))
-        return endpoint
-
-    def _change_unless_held(self, app_id: str, **fields: Any) -> None:
-        self._change(self._record_unless_held(app_id).app_id, **fields)
-
-    def _change(self, app_id: str, **fields: Any) -> EndpointRecord:
-        def unless_held_meanwhile(endpoint: EndpointRecord) -> dict[str, Any]:
-            if not self.staff and health.is_held_by_staff(endpoint):
-                raise WrongState(tr(_HELD_BY_STAFF))
-            return fields
-
-        return changes.change(self._hub, app_id, unless_held_meanwhile)
-
-    def _rate_limited(self, kind: str) -> AbstractContextManager[Callable[[], None]]:
-        return rate_limited(self._hub, self.tenant, kind, None if self.staff else self._limit(kind))
-
-    def _limited_search(self, search: EventSearch) -> AbstractContextManager[float | None]:
-        """Return a context manager that applies the limits on a customer's search to its block.
-
-        The context manager yields the seconds that the search may take, or `None` for no limit.
-        """
-        if self.staff or not event_search.reads_content(search):
-            return nullcontext()
-        limit = self._limit("searches")
-        return limited_search(self._hub, self.tenant, limit, is_later_page=bool(search.before))
-
-    def _limit(self, kind: str) -> tuple[int, int]:
-        return self.limits.get(kind, DEFAULT_LIMITS[kind])
