@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .config.secrets import endpoint_id, generate_secret, public_key
     from .fast_delete.control import Control, QueuedTask
     from .formats import Format
+    from .hub.tenants.access import Access
     from .intake.producer import abuffer_event, abuffer_events, buffer_event, buffer_events
     from .intake.subscriptions import connect
 
@@ -35,6 +36,7 @@ else:
     __getattr__ = _lazy_names(
         __name__,
         {
+            "Access": "hub.tenants.access",
             "BatchBuffer": "buffer",
             "Control": "fast_delete.control",
             "Endpoint": "config.endpoint",
@@ -68,6 +70,7 @@ def _make_sqlalchemy_hub(runtime: Any) -> Any:
 _hub_lookup.make_sqlalchemy_hub = _make_sqlalchemy_hub
 
 __all__ = [
+    "Access",
     "BatchBuffer",
     "BufferFull",
     "BufferUnavailable",

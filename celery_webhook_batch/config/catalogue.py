@@ -6,7 +6,7 @@ This module also matches event types against subscription patterns such as "orde
 import difflib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ..base.encoding import encode_event
@@ -172,6 +172,25 @@ def matches(patterns: list[str], event_type: str) -> bool:
         _matches_wildcard(name, pattern) if "*" in pattern else name == pattern
         for pattern in map(str.casefold, patterns)
     )
+
+
+def allows(patterns: Sequence[str] | None, event_type: str) -> bool:
+    """Return whether a limit on event types, as a plan or an `Access` has, covers the type.
+
+    Unlike an endpoint's list of types, an empty list covers no type. `None` covers every type.
+    """
+    return patterns is None or (bool(patterns) and matches(list(patterns), event_type))
+
+
+def overlap(first: str, second: str) -> bool:
+    """Return whether some event type could match both patterns."""
+    if "*" not in first or "*" not in second:
+        return matches([first], second) or matches([second], first)
+    starts, ends = (
+        sorted((pattern.casefold().split("*")[index] for pattern in (first, second)), key=len)
+        for index in (0, -1)
+    )
+    return starts[1].startswith(starts[0]) and ends[1].endswith(ends[0])
 
 
 def _matches_wildcard(name: str, pattern: str) -> bool:

@@ -96,6 +96,7 @@ class Settings:
     mailer: Callable[[Any, str, str], object] | None = _setting(None, parsing.function)
     history: bool = _setting(True, parsing.boolean)
     history_days: int = _setting(30, whole(1, 36_500))
+    audit_days: int = _setting(365, whole(1, 36_500))
 
     @property
     def lookahead(self) -> float:

@@ -45,6 +45,8 @@ class HubContext:
     outbox: Outbox | None = None
     #: Is called with an endpoint's app id just before its row is deleted.
     delete_model: Callable[[str], None] = lambda app_id: None
+    #: Is called after a change to an endpoint has committed, with the action and the actor.
+    on_changed: Callable[[EndpointRecord, str, str], None] = lambda endpoint, action, actor: None
     #: Adds missing tables, columns and indexes, and yields a description of each step. It is `None`
     #: if the framework has its own migrations.
     migrate: Callable[[], Iterable[str]] | None = None

@@ -1,6 +1,6 @@
 """The hub's errors whose messages are safe to show to a customer."""
 
-from ..errors import WebhookBatchError
+from ..errors import WebhookBatchError, WrongState
 
 
 class NotFound(WebhookBatchError):
@@ -8,6 +8,10 @@ class NotFound(WebhookBatchError):
 
     The message does not reveal whether another tenant has an endpoint or event with that id.
     """
+
+
+class NotAllowed(WrongState):
+    """The caller's access does not allow the call, or the endpoint belongs to staff."""
 
 
 class LimitReached(WebhookBatchError):

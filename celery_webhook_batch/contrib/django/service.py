@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 
 from django.db.models import QuerySet
 
-from ...base.concealing import conceals_variables
 from ...base.encoding import AppId
 from ...hub import records
 from ...hub.core import current_hub
 from ...hub.endpoints.record import EndpointRecord
-from ...hub.errors import LimitReached, NotFound
+from ...hub.errors import LimitReached, NotAllowed, NotFound
 from ...hub.records import State
 from ...hub.search import event_search
 from ...hub.search.event_search import NOT_GIVEN, HasAppId, HasEventId, NotGiven, Time
@@ -19,6 +18,7 @@ from ...hub.status import health
 from ...hub.status.health import Health
 from ...hub.tenants import service
 from ...hub.tenants.fields import EndpointFields
+from ...hub.tenants.scope import open_to
 from .models import Recovery, WebhookEndpoint, WebhookEvent
 from .search_conditions import events_meeting, with_clean_period
 from .validation import as_validation_error, clean_period
@@ -26,7 +26,7 @@ from .validation import as_validation_error, clean_period
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["Health", "LimitReached", "NotFound", "TenantWebhooks", "health_of"]
+__all__ = ["Health", "LimitReached", "NotAllowed", "NotFound", "TenantWebhooks", "health_of"]
 
 
 class TenantWebhooks(
@@ -39,14 +39,14 @@ class TenantWebhooks(
     on endpoints do not apply.
     """
 
-    @conceals_variables
+    @open_to("writers")
     def create(
         self, /, *, idempotency_key: str | None = None, **fields: "Unpack[EndpointFields]"
     ) -> WebhookEndpoint:
         with as_validation_error():
             return super().create(idempotency_key=idempotency_key, **fields)
 
-    @conceals_variables
+    @open_to("writers")
     def update(self, app_id: str, /, **fields: "Unpack[EndpointFields]") -> WebhookEndpoint:
         with as_validation_error():
             return super().update(app_id, **fields)
@@ -60,6 +60,7 @@ class TenantWebhooks(
     def _period(self, since: object, until: object) -> tuple[datetime, datetime]:
         return clean_period(since, until)
 
+    @open_to("limited readers")
     def events(
         self,
         *,
@@ -97,6 +98,7 @@ class TenantWebhooks(
             "before": before,
         }
         search = with_clean_period(event_search.build_search(filters, sees_all=self.staff))
+        search = self._narrowed(search)
         max_rows, store = event_search.parse_limit(limit), self._hub.store
         with self._limited_search(search) as seconds:
             if seconds is None:

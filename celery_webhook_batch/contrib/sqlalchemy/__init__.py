@@ -11,7 +11,7 @@ from .signals import endpoint_disabled
 
 if TYPE_CHECKING:
     from . import history
-    from .errors import InvalidEndpoint, LimitReached, NotFound
+    from .errors import InvalidEndpoint, LimitReached, NotAllowed, NotFound
     from .publishing import apublish, apublish_many, publish, publish_many
     from .service import TenantWebhooks, in_transaction, portal_link
     from .tables import add_tables
@@ -22,7 +22,9 @@ else:
     __getattr__ = lazy_names(
         __name__,
         {
-            **dict.fromkeys(["InvalidEndpoint", "LimitReached", "NotFound"], "errors"),
+            **dict.fromkeys(
+                ["InvalidEndpoint", "LimitReached", "NotAllowed", "NotFound"], "errors"
+            ),
             **dict.fromkeys(["apublish", "apublish_many", "publish", "publish_many"], "publishing"),
             **dict.fromkeys(["TenantWebhooks", "in_transaction", "portal_link"], "service"),
             **dict.fromkeys(["ModelWatch", "not_watching", "watch"], "watching"),
@@ -35,6 +37,7 @@ __all__ = [
     "InvalidEndpoint",
     "LimitReached",
     "ModelWatch",
+    "NotAllowed",
     "NotFound",
     "TenantWebhooks",
     "abuffer_event",

@@ -1,5 +1,5 @@
 """The errors of `TenantWebhooks` whose messages are safe to show to a customer."""
 
-from ...hub.errors import InvalidEndpoint, LimitReached, NotFound
+from ...hub.errors import InvalidEndpoint, LimitReached, NotAllowed, NotFound
 
-__all__ = ["InvalidEndpoint", "LimitReached", "NotFound"]
+__all__ = ["InvalidEndpoint", "LimitReached", "NotAllowed", "NotFound"]

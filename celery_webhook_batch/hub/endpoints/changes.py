@@ -14,6 +14,7 @@ from ...errors import ConfigurationError, WrongState
 from ...formats.signers import HmacSigner
 from ..context import HubContext
 from ..errors import InvalidEndpoint, NotFound
+from ..tenants import audit
 from . import poll_secrets, redis_sync, verification
 from .encryption import UNREADABLE
 from .formats import default_envelope
@@ -195,6 +196,7 @@ def change(
         old = lock_endpoint(hub, app_id)
         new = apply_fields(hub, old, decide(old), by_customer=by_customer)
         hub.store.update_endpoints([(old, new)])
+        audit.record_change(hub, old, new)
         redis_sync.note_change(hub, old, new)
     return new
 
@@ -203,7 +205,8 @@ def delete(hub: HubContext, app_id: str) -> None:
     """Delete the endpoint's row. Its events and history are purged after the commit."""
     with hub.store.atomic():
         # Lock the endpoint before its jobs, as a job does, or the two could deadlock.
-        hub.store.lock_endpoints([app_id], wait=True)
+        for endpoint in hub.store.lock_endpoints([app_id], wait=True):
+            audit.record_change(hub, endpoint, None)
         hub.delete_model(app_id)
         hub.store.delete_endpoint(app_id)
         redis_sync.note_deletion(hub, app_id)

@@ -11,6 +11,7 @@ from ...errors import WrongState
 from ...runtime import actions
 from ...runtime.reporter import Reporter
 from ..context import HubContext
+from ..tenants import audit
 from . import changes
 from .record import EndpointRecord
 
@@ -42,10 +43,11 @@ def act(hub: HubContext, action: str, endpoint: EndpointRecord, **arguments: Arg
         raise WrongState(f"Endpoint {app_id!r} {reason}, so nothing is sent to it.")
     if action in ("pause", "retry") and endpoint.hold:
         raise WrongState(f"Endpoint {app_id!r} is paused; `resume` sends its events.")
-    if action == "replay":
-        change = _replay(hub, endpoint)
-    else:  # A resume gets here if the endpoint answered 410, and so far only Redis knows that.
-        change = actions.act(hub.runtime, action, app_id, **arguments)
+    with audit.recording(hub, endpoint, action, webhook_id=arguments.get("id")):
+        if action == "replay":
+            change = _replay(hub, endpoint)
+        else:  # A resume gets here if the endpoint answered 410, and so far only Redis knows that.
+            change = actions.act(hub.runtime, action, app_id, **arguments)
     return with_pause(change, endpoint)
 
 

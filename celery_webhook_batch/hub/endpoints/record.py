@@ -3,7 +3,7 @@
 import json
 import time
 import uuid
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, timezone
 from operator import attrgetter
 from typing import Any
@@ -207,6 +207,8 @@ class EndpointRecord(EndpointFacts):
     filter: dict[str, Any] | None = None
     #: Whether the endpoint gets every tenant's events. Only staff can see such an endpoint.
     all_tenants: bool | None = False
+    #: Whether staff have marked the endpoint as theirs. Its customer can then only look at it.
+    staff_owned: bool | None = False
     #: Any data that staff want to keep with the endpoint. Customers never see it.
     metadata: dict[str, Any] | None = None
 
@@ -272,6 +274,23 @@ class EndpointRecord(EndpointFacts):
     def tenant_of_events(self) -> str | None:
         """The tenant whose events the endpoint gets, or `None` if it gets all tenants' events."""
         return None if self.all_tenants else self.tenant
+
+    def without_credentials(self) -> "EndpointRecord":
+        """Return a copy for somebody who may see the endpoint, but none of its credentials.
+
+        Only the origin is left of the URL, and only the names of the headers.
+        """
+        if self.is_unreadable:
+            return self
+        return replace(
+            self,
+            url=self.url and self.origin,
+            secret="",
+            retired_secrets=[["", until] for _, until in self.retired_secrets],
+            headers=dict.fromkeys(self.headers, ""),
+            oauth2=None,
+            client_cert=None,
+        )
 
     def differences(self, other: "EndpointRecord") -> set[str]:
         """Return the names of the fields whose values differ between the two records."""

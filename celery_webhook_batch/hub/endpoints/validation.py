@@ -97,13 +97,13 @@ def _app_id(app_id: object) -> str:
     return text
 
 
-def _kind(value: object) -> str:
+def clean_kind(value: object) -> str:
     if (word := "push" if parsing.is_blank(value) else str(value).strip().lower()) not in KINDS:
         raise ValueError('must be "push" or "poll"')
     return word
 
 
-def _patterns(settings: Settings, patterns: object) -> list[str]:
+def clean_patterns(settings: Settings, patterns: object) -> list[str]:
     if isinstance(patterns, str):  # People type the list as JSON, too.
         patterns = re.sub(r"""[\[\]"',]""", " ", patterns).split()
     if not isinstance(patterns, list | tuple | set | None):
@@ -315,12 +315,12 @@ def cleaners(settings: Settings, *, text_secret: bool = False) -> dict[str, Call
     return {
         "app_id": _app_id,
         "tenant": clean_tenant,
-        "kind": _kind,
+        "kind": clean_kind,
         "is_rest_hook": lambda value: parsing.boolean(value) if value else None,
         "url": partial(_url, settings),
         "secret": partial(_secret, is_text=text_secret),
         "headers": lambda headers: clean_headers(headers or {}),
-        "event_types": partial(_patterns, settings),
+        "event_types": partial(clean_patterns, settings),
         "description": lambda text: printable(str(text or "").strip()),
         "oauth2": partial(_oauth2, settings),
         "client_cert": _certificate,
@@ -329,6 +329,7 @@ def cleaners(settings: Settings, *, text_secret: bool = False) -> dict[str, Call
         "filter": partial(_filter, settings),
         "metadata": partial(_json_object, most_bytes=_METADATA_BYTES),
         "all_tenants": lambda value: parsing.boolean(value or False),
+        "staff_owned": lambda value: parsing.boolean(value or False),
         "notify_email": _address,
         "notify_language": lambda tag: None if parsing.is_blank(tag) else parsing.language_tag(tag),
         "enabled": parsing.boolean,

@@ -16,6 +16,7 @@ from ..endpoints.changes import lock_endpoint, require_enabled
 from ..endpoints.record import EndpointRecord
 from ..erasure import event_erasure
 from ..records import Count, Job, JobKind
+from ..tenants import audit
 from . import advancing, selection
 
 Period = tuple[datetime, datetime]
@@ -29,6 +30,8 @@ def send_period(
     """Start a job that sends a period's events to an enabled endpoint. No pause is ended."""
     with hub.store.long_work(), hub.store.atomic():
         endpoint = require_enabled(lock_endpoint(hub, app_id))
+        since, until = period
+        audit.record(hub, endpoint, kind, since=since, until=until, everything=everything or None)
         return _start_sending(hub, _new_job(hub, endpoint, kind, period, everything), endpoint)
 
 
@@ -45,6 +48,7 @@ def catch_up(hub: HubContext, endpoint: EndpointRecord) -> Job:
 
     Call this in the transaction that has locked the endpoint's row and set its `catches_up`.
     """
+    audit.record(hub, endpoint, "catch_up")
     return _start_sending(hub, _new_job(hub, endpoint, "catch_up"), endpoint)
 
 
@@ -85,6 +89,7 @@ def dismiss_all(hub: HubContext, app_id: str, *, waiting: bool) -> Job:
             raise WrongState(
                 tr("Missed events are being queued just now, so nothing was dismissed. Try again.")
             )
+        audit.record(hub, endpoint, "dismiss_all", waiting=waiting or None)
         for job in earlier_jobs:  # End the jobs that the new job overrules or takes over.
             if waiting or (job.kind == "dismiss" and not job.everything):
                 store.save_progress(

@@ -72,6 +72,10 @@ class EventSearch(NamedTuple):
     before: str | None = None
     #: False for a customer, from whom deliveries to endpoints for all tenants are hidden.
     sees_all: bool = True
+    #: Unless this is `None`, only events whose type matches one of these patterns are found.
+    visible_types: Sequence[str] | None = None
+    #: Likewise, but an event that was meant for one of the tenant's endpoints is found in any case.
+    plan_types: Sequence[str] | None = None
 
 
 def text_query(text: object) -> Query:

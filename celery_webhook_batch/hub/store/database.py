@@ -133,10 +133,10 @@ class Database(Transactions):
         return ids
 
     def update(self, table: str, ids: Iterable[Any], changes: Row) -> None:
-        """Make the same changes to the rows with these ids."""
+        """Make the same changes to the rows with these primary keys."""
         assignments = ", ".join(f"{name} = :{name}" for name in changes)
         text = f"UPDATE @{table} SET {assignments} WHERE :among"
-        self.run_among(text, "id", ids, **_as_stored(table, changes))
+        self.run_among(text, TABLES[table].key, ids, **_as_stored(table, changes))
 
     def update_each(self, table: str, rows: Sequence[Row]) -> None:
         """Update many rows, each with its own values, in few statements.

@@ -10,6 +10,10 @@ from .sql import ALWAYS, NEVER, Sql, joined
 Row = Mapping[str, Any]
 
 
+def _escaped(text: str) -> str:
+    return text.replace("/", "//").replace("%", "/%").replace("_", "/_")
+
+
 class Dialect:
     """Provides the SQL that most databases accept. A subclass overrides what its database needs."""
 
@@ -78,8 +82,14 @@ class Dialect:
 
     def contains(self, column: str, text: str) -> Sql:
         """Return the condition that the column contains `text`, with LIKE's wildcards escaped."""
-        escaped = text.replace("/", "//").replace("%", "/%").replace("_", "/_")
-        return Sql(self.like.format(column), pattern=f"%{escaped}%")
+        return Sql(self.like.format(column), pattern=f"%{_escaped(text)}%")
+
+    def matches_pattern(self, column: str, pattern: str) -> Sql:
+        """Return the condition that the column matches a pattern with stars, in any case."""
+        like = "%".join(map(_escaped, pattern.split("*")))
+        # SQLite's LOWER changes only ASCII letters, so the given spelling is tried too.
+        as_given = NEVER if like.isascii() else Sql(self.like.format(column), pattern=like)
+        return Sql(self.like.format(f"LOWER({column})"), pattern=like.lower()) | as_given
 
     def equals_in_any_case(self, column: str, text: str) -> Sql:
         return Sql(f"LOWER({column}) = LOWER(:text)", text=text)

@@ -52,7 +52,7 @@ TABLES = {
             envelope="bool", max_events="int", max_bytes="int", concurrency="small",
             rate_limit=32, set_aside_after="float", success_statuses="json", notify_language=35,
             kind=4, is_rest_hook="bool", polled_at="time", challenge_due_at="time",
-            challenges="int", silent_since="time", catches_up="bool",
+            challenges="int", silent_since="time", catches_up="bool", staff_owned="bool",
         ),
         unique=["app_id", "creation_digest"],
         indexes=["tenant", "all_tenants"],
@@ -79,7 +79,9 @@ TABLES = {
     "keys": Table(
         "webhook_batch_publishkey", "publish_key",
         dict(digest=32, event_id=36, created_at="time"),
-        indexes=["created_at"],
+        optional=dict(tenant_digest=32),
+        indexes=["created_at", "tenant_digest"],
+        sparse=["tenant_digest"],
         key="digest",
     ),
     # The jobs of every kind.
@@ -152,6 +154,30 @@ TABLES = {
         "webhook_batch_linkrevocation", "revocation",
         dict(digest=32, until="float"),
         indexes=["digest"],
+    ),
+    # A tenant has a row only if it has a plan or is suspended. `digest` is that of its name.
+    "tenants": Table(
+        "webhook_batch_tenant", "account",
+        dict(digest=32, tenant=255),
+        optional=dict(
+            most_endpoints="int", history_days="int", rate_limit=32, event_types="json",
+            kinds="json", suspended_at="time", suspension_reason="text",
+        ),
+        key="digest",
+    ),
+    "audit": Table(
+        "webhook_batch_auditentry", "entry",
+        dict(tenant=255, at="time", actor=255, action=32, changes="text"),
+        optional=dict(app_id=35, actor_for_customers=255, is_internal="bool"),
+        indexes=["tenant id", "at"],
+    ),
+    # A tenant's usage on a day is the sum of its rows. `day` counts UTC days from 1970-01-01.
+    "usage": Table(
+        "webhook_batch_usagecount", "counted",
+        dict(tenant=255, day="int", delivered="big", bytes="big", attempts="big"),
+        optional=dict(is_new="bool"),
+        indexes=["tenant day", "day", "is_new"],
+        sparse=["is_new"],
     ),
 }  # fmt: skip
 #: Each column's type, by its name as a query writes it, such as `event.created_at`.

@@ -4,6 +4,7 @@ Django's querysets embed the same conditions, so a search finds the same rows in
 """
 
 import json
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 from ...base.paging import PAGE
@@ -111,6 +112,12 @@ class Searches:
             conditions.append(dialect.equals("event.tenant", search.tenant))
         if search.event_type:
             conditions.append(dialect.equals_in_any_case("event.event_type", search.event_type))
+        if search.visible_types is not None:
+            conditions.append(_has_type(dialect, search.visible_types))
+        if search.plan_types is not None:
+            own_delivery = _deliveries(EventSearch(sees_all=False))
+            was_meant = Sql("(:delivery LIMIT 1) IS NOT NULL", delivery=own_delivery)
+            conditions.append(_has_type(dialect, search.plan_types) | was_meant)
         if search.app_id or search.state:
             conditions.append(Sql("EXISTS (:deliveries)", deliveries=_deliveries(search)))
         # `prunable_from` is never before `created_at`, and only it has an index.
@@ -237,6 +244,11 @@ def _deliveries(search: EventSearch) -> Sql:
         "SELECT id FROM @deliveries AS delivery WHERE delivery.event_id = event.id AND :wanted",
         wanted=all_of([*wanted, _visible(search)]),
     )
+
+
+def _has_type(dialect: Dialect, patterns: Sequence[str]) -> Sql:
+    """Return the condition that the type of `event` matches one of the patterns."""
+    return any_of(dialect.matches_pattern("event.event_type", pattern) for pattern in patterns)
 
 
 def _sent_to(dialect: Dialect, tenant: str) -> Sql:

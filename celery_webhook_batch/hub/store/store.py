@@ -11,6 +11,7 @@ from datetime import datetime
 
 from ...config.settings import Settings
 from ...intake.sink import MergedCallback, TransactionCallbacks
+from .audit import AuditLog
 from .connector import Connector
 from .database import Database
 from .deliveries import Deliveries
@@ -26,6 +27,8 @@ from .pruning import Pruning
 from .schema import TABLES
 from .search import Searches
 from .snapshots import sees_a_snapshot
+from .tenants import Tenants
+from .usage import UsageCounts
 
 
 class Store(
@@ -40,6 +43,9 @@ class Store(
     PendingWork,
     ActionLimits,
     Pruning,
+    Tenants,
+    AuditLog,
+    UsageCounts,
 ):
     """Provides all the SQL operations on the webhook tables.
 

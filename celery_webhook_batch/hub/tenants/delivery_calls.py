@@ -6,6 +6,7 @@ from dataclasses import replace
 from ...base.language import tr
 from ...buffer.actions import Change
 from ...buffer.inspection import Attempt
+from ...config import catalogue
 from ...delivery.composer import Unrenderable
 from ...delivery.expiry import has_expired
 from ...errors import WrongState
@@ -20,7 +21,8 @@ from ..records import Count
 from ..search.search_terms import published_id
 from ..status import health, pings
 from ..status.health import Health
-from .scope import TenantScope
+from . import audit
+from .scope import TenantScope, open_to
 
 
 def _require_requests(endpoint: EndpointRecord) -> EndpointRecord:
@@ -35,30 +37,36 @@ def _require_requests(endpoint: EndpointRecord) -> EndpointRecord:
 class DeliveryCalls(TenantScope):
     """Reports on and steers the deliveries to a tenant's endpoints."""
 
+    @open_to("readers")
     def health(self, app_id: str) -> Health:
         """Describe how the endpoint is doing, why, and what happens next."""
         return health.assess(self._hub, [self._record(app_id)], staff=self.staff)[0]
 
+    @open_to("writers")
     def pause(self, app_id: str) -> None:
         """Stop sending to the endpoint. New events wait, and are sent after `resume`."""
-        self._change_unless_held(app_id, paused_by=self._actor)
+        self._change_unless_held(app_id, paused_by=self._role)
 
+    @open_to("writers")
     def resume(self, app_id: str) -> None:
         """Start sending again to an endpoint that was paused, or that answered 410 Gone."""
         if require_enabled(self._record_unless_held(app_id)).stop:
             self._change_unless_held(app_id, paused_by=None, gone_at=None)
         elif self.health(app_id).state == "gone":  # So far only Redis knows of the 410.
-            actions.act(self._hub.runtime, "resume", app_id)
+            with audit.recording(self._hub, self._record(app_id), "resume"):
+                actions.act(self._hub.runtime, "resume", app_id)
         else:
             raise WrongState(tr("This endpoint is not paused."))
 
+    @open_to("writers")
     def disable(self, app_id: str) -> None:
         """Stop sending to the endpoint, and record new events as not sent.
 
         The missed events are sent only by `enable` with `catch_up`, or by `recover`.
         """
-        self._change_unless_held(app_id, enabled=False, disabled_by=self._actor)
+        self._change_unless_held(app_id, enabled=False, disabled_by=self._role)
 
+    @open_to("writers")
     def enable(self, app_id: str, catch_up: bool = False) -> Count:
         """Start sending to a disabled endpoint again.
 
@@ -75,15 +83,17 @@ class DeliveryCalls(TenantScope):
             job = starting.catch_up(hub, self._change(app_id, enabled=True, catches_up=True))
         return Count(job.total, job.is_exact)
 
+    @open_to("writers")
     def retry(self, app_id: str) -> None:
         """Try a failing endpoint now, without waiting for its next scheduled retry."""
-        endpoint = _require_requests(require_enabled(self._record(app_id)))
+        endpoint = _require_requests(require_enabled(self._own_record(app_id)))
         with self._rate_limited("retries and resends"):
             try:
                 operator_actions.act(self._hub, "retry", endpoint)
             except WrongState:
                 raise WrongState(tr("No request is waiting to be tried again just now.")) from None
 
+    @open_to("writers")
     def skip(
         self, app_id: str, event_id: str | None = None, *, webhook_id: str | None = None
     ) -> Change:
@@ -104,14 +114,16 @@ class DeliveryCalls(TenantScope):
             except WrongState:
                 raise WrongState(tr("No request is stuck just now.")) from None
 
+    @open_to("writers")
     def replay(self, app_id: str) -> int:
         """Queue the endpoint's set-aside events to be sent again, and return their number."""
-        endpoint = require_enabled(self._record(app_id))
+        endpoint = require_enabled(self._own_record(app_id))
         with self._rate_limited("recoveries"):
             with suppress(WrongState):
                 return operator_actions.act(self._hub, "replay", endpoint).events
             raise WrongState(tr("No events are set aside."))
 
+    @open_to("writers")
     def send_test(
         self, app_id: str, event_type: str | None = None, *, timeout: float = 10
     ) -> Attempt:
@@ -125,8 +137,11 @@ class DeliveryCalls(TenantScope):
             event = publishing.example_event(self._hub.settings, endpoint, event_type)
         except ValueError as error:
             raise WrongState(tr("The event type {problem}.", problem=error)) from None
+        if event_type and event_type != catalogue.PING:
+            self._require_in_plan(endpoint, event_type.strip())
         try:
             with self._rate_limited("test events"):
+                audit.record(self._hub, endpoint, "send_test", event_type=event_type or None)
                 attempt = actions.ping(self._hub.runtime, app_id, event, timeout)
         except Unrenderable as error:
             text = tr("The endpoint's format cannot make that test event.")
@@ -135,6 +150,7 @@ class DeliveryCalls(TenantScope):
         pings.note_result(self._hub, endpoint, attempt)
         return replace(attempt, error=self.explain(attempt.error)) if attempt.error else attempt
 
+    @open_to("writers")
     def verify(self, app_id: str) -> str | None:
         """Send the verification challenge to an unverified URL now.
 
@@ -144,21 +160,22 @@ class DeliveryCalls(TenantScope):
         if not endpoint.is_unverified:
             return None
         with self._rate_limited("test events"):
+            audit.record(self._hub, endpoint, "send_challenge")
             error = url_challenge.challenge_now(self._hub, endpoint)
         if error == verification.NEEDS_APPROVAL:
             return tr(error)
         return error and self.explain(error)
 
+    @open_to("staff", is_change=True)
     def waive_verification(self, app_id: str) -> None:
         """Mark the endpoint's URL as verified without a challenge. Only staff may do this."""
-        if not self.staff:
-            raise WrongState("Only staff can waive the verification of a URL.")
         changes.change(
             self._hub,
             self._record(app_id).app_id,
             lambda endpoint: dict.fromkeys(verification.FIELDS if endpoint.is_unverified else ()),
         )
 
+    @open_to("writers")
     def send_again(self, event_id: str, app_id: str) -> None:
         """Queue one stored event for the endpoint, in a new request with the same event id.
 
@@ -166,8 +183,11 @@ class DeliveryCalls(TenantScope):
         replaced it. Raise `WrongState` if the event has expired.
         """
         hub, endpoint = self._hub, require_enabled(self._endpoint_for_event(event_id, app_id))
-        if any(has_expired(hub.settings, event.body) for event in hub.store.events([event_id])):
-            raise WrongState(tr("That event has expired, so it is no longer sent."))
+        for event in hub.store.events([event_id]):
+            if has_expired(hub.settings, event.body):
+                raise WrongState(tr("That event has expired, so it is no longer sent."))
+            if app_id not in hub.store.states(event_id):
+                self._require_in_plan(endpoint, event.event_type)
         with self._rate_limited("retries and resends"), hub.store.atomic():
             if app_id in hub.store.states(event_id):
                 is_queued = bool(hub.store.send_again(app_id, event_id))
@@ -177,23 +197,29 @@ class DeliveryCalls(TenantScope):
                 )
             if not is_queued:
                 raise WrongState(tr("That event is already waiting to be sent."))
+            audit.record(hub, endpoint, "send_again", event_id=event_id)
             hub.wake_after_commit([] if endpoint.polls else [app_id])
 
+    @open_to("writers")
     def dismiss(self, event_id: str, app_id: str) -> None:
         """Give up delivering an event that is set aside or was not sent to the endpoint.
 
         After that, only `send_again` sends the event.
         """
-        self._endpoint_for_event(event_id, app_id)
-        if app_id not in self._hub.store.states(event_id):
+        store, endpoint = self._hub.store, self._endpoint_for_event(event_id, app_id)
+        if app_id not in store.states(event_id):
             raise NotFound(tr("That event was not meant for this endpoint."))
-        if not self._hub.store.dismiss(app_id, event_id):
-            raise WrongState(tr("Only an event that is set aside or not sent can be dismissed."))
+        with store.atomic():
+            if not store.dismiss(app_id, event_id):
+                raise WrongState(
+                    tr("Only an event that is set aside or not sent can be dismissed.")
+                )
+            audit.record(self._hub, endpoint, "dismiss", event_id=event_id)
 
     def _endpoint_for_event(self, event_id: str, app_id: str) -> EndpointRecord:
         """Return the endpoint, or raise `NotFound` unless it may get this stored event."""
         events = self._hub.store.events([event_id]) if event_id.isprintable() else []
-        endpoint = self._record(app_id)
+        endpoint = self._own_record(app_id)
         if not events or not (events[0].tenant == self.tenant or endpoint.all_tenants):
             raise NotFound(tr("There is no such event."))
         return endpoint

@@ -44,5 +44,6 @@ class EndpointFields(CustomerFields, StaffOptions, total=False):
 
     metadata: Mapping[str, Any] | None
     all_tenants: bool
+    staff_owned: bool
     secret: str
     enabled: bool

@@ -2,27 +2,69 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from functools import wraps
+from typing import Any, Literal, TypeVar, cast
 
+from ...base.concealing import conceals_variables
 from ...base.encoding import AppId
 from ...base.language import tr, tr_later
+from ...config import catalogue
 from ...errors import WrongState
 from ..context import HubContext
 from ..core import current_hub
-from ..endpoints import changes, validation
+from ..endpoints import changes
 from ..endpoints.record import EndpointRecord
-from ..errors import NotFound
+from ..errors import LimitReached, NotAllowed, NotFound
 from ..history.attempt_errors import for_customers
 from ..search import event_search
 from ..search.search_terms import EventSearch
 from ..status import health
+from . import audit, plans
+from .access import Access, clean_actor
 from .limits import DEFAULT_LIMITS, limited_search, rate_limited
+from .records import Actor, Plan
 
 _HELD_BY_STAFF = tr_later("Our staff have stopped this endpoint. Please ask them about it.")
 
 
+#: Who may call a method. Each group includes those after it:
+#:
+#: limited readers  have an `Access` with `event_types`
+#: readers          have a read-only `Access`
+#: writers          are customers with full access
+#: staff            have `staff=True`
+Audience = Literal["limited readers", "readers", "writers", "staff"]
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def open_to(audience: Audience, *, is_change: bool = False) -> Callable[[Method], Method]:
+    """Decorate a public method of `TenantWebhooks` with the widest group that may call it.
+
+    The method raises `NotAllowed` for anybody else. A method for writers, and one for staff that
+    `is_change`, is also refused for a read-only access. Whatever the method records in the audit
+    log gets the object's actor. A test checks that every public method has this decorator.
+    """
+
+    def decorate(method: Method) -> Method:
+        @wraps(method)
+        def guarded(scope: "TenantScope", /, *args: Any, **kwargs: Any) -> Any:
+            if scope.access.event_types is not None and audience != "limited readers":
+                raise NotAllowed(tr("Your access is limited to reading some types of event."))
+            if scope.access.read_only and (is_change or audience == "writers"):
+                raise NotAllowed(tr("Your access is read-only."))
+            if audience == "staff" and not scope.staff:
+                raise NotAllowed(f"Only staff can call {method.__name__}. Pass staff=True.")
+            with audit.acting_as(scope._actor):
+                return method(scope, *args, **kwargs)
+
+        vars(guarded)["audience"] = audience
+        return cast(Method, conceals_variables(guarded))
+
+    return decorate
+
+
 class TenantScope:
-    """Finds the tenant's own endpoints, and applies the limits on a customer's actions."""
+    """Finds the tenant's own endpoints, and applies the limits on what the caller may do."""
 
     most_endpoints = 20
     #: For each kind of action: how often a customer may do it, and in how many seconds.
@@ -30,11 +72,19 @@ class TenantScope:
     limits = dict(DEFAULT_LIMITS)
 
     def __init__(
-        self, tenant: AppId, *, staff: bool = False, hub: HubContext | None = None
+        self,
+        tenant: AppId | Access,
+        *,
+        staff: bool = False,
+        actor: object = None,
+        hub: HubContext | None = None,
     ) -> None:
-        self.tenant, self.staff = validation.tenant_argument(tenant), staff
-        self._actor, self._given_hub = "staff" if staff else "customer", hub
+        self.access = tenant if isinstance(tenant, Access) else Access(tenant)
+        self.tenant, self.staff = self.access.tenant, staff
+        self._role, self._given_hub = "staff" if staff else "customer", hub
+        self._actor_name = clean_actor(actor) or self.access.actor
 
+    @open_to("limited readers")
     def explain(self, error: str) -> str:
         """Return an attempt's error: in full for staff, without internal details for a customer."""
         return error if self.staff else for_customers(error)
@@ -42,6 +92,17 @@ class TenantScope:
     @property
     def _hub(self) -> HubContext:
         return self._given_hub or current_hub()
+
+    @property
+    def _actor(self) -> Actor:
+        """The actor that this object was given, or else the one that an outer block has named.
+
+        With neither, the audit log says "customer" or "staff".
+        """
+        if self._actor_name:
+            return Actor(self._actor_name)
+        outer = audit.current_actor()
+        return Actor(self._role) if outer is audit.APPLICATION else outer
 
     def _record(self, app_id: str) -> EndpointRecord:
         endpoints = self._hub.store.endpoints([app_id]) if app_id.isprintable() else []
@@ -52,13 +113,37 @@ class TenantScope:
     def _may_see(self, endpoint: EndpointRecord) -> bool:
         return self.staff if endpoint.all_tenants else endpoint.tenant == self.tenant
 
+    def _own_record(self, app_id: str) -> EndpointRecord:
+        """Return the endpoint's record, for any change or action. See `_require_own`."""
+        return self._require_own(self._record(app_id))
+
+    def _require_own(self, endpoint: EndpointRecord) -> EndpointRecord:
+        """Return the endpoint, or raise `NotAllowed` if it is staff's and a customer is acting."""
+        if endpoint.staff_owned and not self.staff:
+            raise NotAllowed(tr("Our staff manage this endpoint. Please ask them about it."))
+        return endpoint
+
+    def _plan_of(self, endpoint: EndpointRecord) -> Plan:
+        """Return the plan that limits the endpoint. An endpoint for all tenants has no limits."""
+        return Plan() if endpoint.all_tenants else self._hub.store.standing(self.tenant).plan
+
+    def _require_in_plan(self, endpoint: EndpointRecord, event_type: str) -> None:
+        """Raise `LimitReached` unless the endpoint's plan includes the event type."""
+        if not catalogue.allows((plan := self._plan_of(endpoint)).event_types, event_type):
+            raise LimitReached(plans.outside_plan_text(plan, event_type))
+
+    def _narrowed(self, search: EventSearch) -> EventSearch:
+        """Limit a search to the event types that the caller may see."""
+        plan = Plan() if self.staff else self._hub.store.standing(self.tenant).plan
+        return search._replace(visible_types=self.access.event_types, plan_types=plan.event_types)
+
     def _record_unless_held(self, app_id: str) -> EndpointRecord:
         """Return the endpoint's record, for an action that changes how its events are sent.
 
         Raises `WrongState` if this object acts for a customer, and staff have paused or disabled
         the endpoint.
         """
-        endpoint = self._record(app_id)
+        endpoint = self._own_record(app_id)
         if not self.staff and health.is_held_by_staff(endpoint):
             raise WrongState(tr(_HELD_BY_STAFF))
         return endpoint
@@ -68,7 +153,7 @@ class TenantScope:
 
     def _change(self, app_id: str, **fields: Any) -> EndpointRecord:
         def unless_held_meanwhile(endpoint: EndpointRecord) -> dict[str, Any]:
-            if not self.staff and health.is_held_by_staff(endpoint):
+            if not self.staff and health.is_held_by_staff(self._require_own(endpoint)):
                 raise WrongState(tr(_HELD_BY_STAFF))
             return fields
 

@@ -9,9 +9,8 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from ...base.concealing import conceals_variables
 from ...base.encoding import AppId
-from ...base.language import tr, tr_count
+from ...base.language import tr
 from ...config import secrets
 from ...errors import InvalidEvent
 from ..endpoints import changes
@@ -25,9 +24,11 @@ from ..records import Count, Job, LoggedEvent, State, digest
 from ..search import event_search
 from ..search.event_search import NOT_GIVEN, HasAppId, HasEventId, NotGiven, Time
 from ..search.search_terms import id_query
+from . import audit, plans
 from .account_calls import AccountCalls
 from .delivery_calls import DeliveryCalls
 from .fields import CustomerFields, EndpointFields, StaffOptions
+from .scope import open_to
 
 # The result types, which Django's subclass replaces with its models and a queryset.
 if TYPE_CHECKING:
@@ -46,31 +47,30 @@ STAFF_OPTIONS = tuple(StaffOptions.__annotations__)
 _MOST_OLD_SECRETS = 4
 
 
-def endpoint_limit_text(count: int) -> str:
-    """Return the translated sentence that tells a customer how many endpoints they may have."""
-    return tr_count(
-        "You can have at most {count} endpoint.", "You can have at most {count} endpoints.", count
-    )
-
-
 class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, EventT, EventListT]):
     """Manages one tenant's endpoints and events. The methods name an endpoint by its `app_id`.
 
     You can show a customer the message of a `NotFound`, `LimitReached`, `WrongState` or
-    `InvalidEndpoint`, but not of any other error. With `staff=True`, the rate limits and the limit
-    on endpoints do not apply. Django's subclass returns models, and raises `ValidationError` in
-    place of `InvalidEndpoint`.
+    `InvalidEndpoint`, but not of any other error. Django's subclass returns models, and raises
+    `ValidationError` in place of `InvalidEndpoint`.
+
+    In place of the tenant you can pass an `Access`, which can limit what the object allows. `actor`
+    names the person in the audit log. With `staff=True`, no rate limit and no plan refuses a change
+    to an endpoint.
     """
 
+    @open_to("readers")
     def endpoints(self) -> list[EndpointT]:
         return list(
             map(self._for_caller, filter(self._may_see, self._hub.store.endpoints_of(self.tenant)))
         )
 
+    @open_to("readers")
     def endpoint(self, app_id: str) -> EndpointT:
         """Return the endpoint, or raise `NotFound` if the tenant has no endpoint with this id."""
         return self._for_caller(self._record(app_id))
 
+    @open_to("readers")
     def readable_endpoint(self, app_id: str) -> EndpointT:
         """Return the endpoint, for a caller that needs its URL or credentials.
 
@@ -78,7 +78,7 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
         """
         return self._for_caller(require_readable(self._record(app_id)))
 
-    @conceals_variables
+    @open_to("writers")
     def create(
         self, /, *, idempotency_key: str | None = None, **fields: "typing.Unpack[EndpointFields]"
     ) -> EndpointT:
@@ -97,24 +97,39 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
             key = digest(*[""] * bool(endpoint.all_tenants), self.tenant, str(idempotency_key))
             endpoint = replace(endpoint, creation_digest=key)
         with hub.store.atomic():
-            return self._for_caller(self._check_new(endpoint) or hub.store.add_endpoint(endpoint))
+            if not (stored := self._check_new(endpoint)):
+                audit.record_change(hub, None, stored := hub.store.add_endpoint(endpoint))
+        return self._for_caller(stored)
 
-    @conceals_variables
+    @open_to("writers")
     def update(self, app_id: str, /, **fields: "typing.Unpack[EndpointFields]") -> EndpointT:
         """Change the given fields of the endpoint, and return the changed endpoint."""
         if "secret" in fields and not secrets.as_given(fields["secret"]):
             raise InvalidEndpoint(
                 {"secret": "The secret cannot be empty. Rotate it for a new one."}
             )
-        allowed = self._allowed_fields(fields, require_readable(self._record(app_id)).format_name)
-        return self._for_caller(
-            changes.change(self._hub, app_id, lambda _: allowed, by_customer=not self.staff)
-        )
+        hub, current = self._hub, require_readable(self._own_record(app_id))
+        allowed = self._allowed_fields(fields, current.format_name)
+        with hub.store.atomic():
+            old = self._require_own(changes.lock_endpoint(hub, app_id))
+            new = changes.change(hub, app_id, lambda _: allowed, by_customer=not self.staff)
+            if not self.staff:
+                plans.check_endpoint(self._plan_of(new), old, new)
+        return self._for_caller(new)
 
+    @open_to("writers")
     def delete(self, app_id: str) -> None:
         """Delete the endpoint with its history, and the events that were only for this endpoint."""
         changes.delete(self._hub, self._record_unless_held(app_id).app_id)
 
+    @open_to("writers")
+    def secret(self, app_id: str) -> str:
+        """Return the endpoint's signing secret, and record in the audit log that it was read."""
+        endpoint = require_readable(self._own_record(app_id))
+        audit.record(self._hub, endpoint, "read_secret")
+        return endpoint.secret
+
+    @open_to("writers")
     def rotate_secret(
         self,
         app_id: str,
@@ -126,17 +141,19 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
         Requests are signed with the old secret too until `grace` has passed. `ed25519` chooses the
         kind of the new secret; by default it is of the same kind as the old secret.
         """
-        endpoint = self._record(app_id)
+        endpoint = self._own_record(app_id)
         if grace and len(require_readable(endpoint).live_secrets()) > _MOST_OLD_SECRETS:
             raise LimitReached(
                 tr("Too many old secrets are still in use. End the old secrets first.")
             )
         return changes.rotate_secret(self._hub, app_id, grace, ed25519).secret
 
+    @open_to("writers")
     def end_old_secrets(self, app_id: str) -> None:
         """Stop signing with rotated secrets now, before their grace period ends."""
-        changes.end_old_secrets(self._hub, require_readable(self._record(app_id)).app_id)
+        changes.end_old_secrets(self._hub, require_readable(self._own_record(app_id)).app_id)
 
+    @open_to("writers")
     def recover(
         self,
         app_id: str,
@@ -152,6 +169,7 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
         """
         return self._send_period(app_id, "recover", self._period(since, until), everything)
 
+    @open_to("writers")
     def backfill(self, app_id: str, since: datetime, until: datetime | None = None) -> JobT:
         """Start a job that sends a period's stored events which were never meant for the endpoint.
 
@@ -160,6 +178,7 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
         """
         return self._send_period(app_id, "backfill", self._period(since, until), False)
 
+    @open_to("readers")
     def count_past_events(
         self, app_id: str, since: datetime, until: datetime | None = None
     ) -> dict[str, Count]:
@@ -177,15 +196,17 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
                 "backfill": count("backfill", period, everything=False),
             }
 
+    @open_to("writers")
     def dismiss_all(self, app_id: str, waiting: bool = False) -> JobT:
         """Start a job that dismisses all of the endpoint's events that are set aside or not sent.
 
         With `waiting`, the job also dismisses the events that wait to be sent. The result is the
         same as for `recover`.
         """
-        endpoint = self._record_unless_held(app_id) if waiting else self._record(app_id)
+        endpoint = self._record_unless_held(app_id) if waiting else self._own_record(app_id)
         return self._as_job(starting.dismiss_all(self._hub, endpoint.app_id, waiting=bool(waiting)))
 
+    @open_to("limited readers")
     def events(
         self,
         *,
@@ -220,11 +241,12 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
             "before": before,
         }
         hub = self._hub
-        search = event_search.parse_search(hub, filters, sees_all=self.staff)
+        search = self._narrowed(event_search.parse_search(hub, filters, sees_all=self.staff))
         max_rows = event_search.parse_limit(limit)
         with self._limited_search(search) as seconds:
             return cast(EventListT, hub.store.find_events(search, max_rows, length, seconds))
 
+    @open_to("limited readers")
     def event(self, event_id: str, *, length: int | None = None) -> EventT:
         """Return one of the tenant's events, or raise `NotFound`."""
         is_an_id = id_query(event_id).event_id
@@ -252,14 +274,18 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
         for endpoint in existing:
             if new.creation_digest and endpoint.creation_digest == new.creation_digest:
                 return endpoint
-        if len(existing) >= self.most_endpoints and not self.staff:
-            raise LimitReached(endpoint_limit_text(self.most_endpoints))
+        if not self.staff:
+            plan = self.standing().plan
+            most = cast(int, plan.most_endpoints)
+            if sum(not endpoint.staff_owned for endpoint in existing) >= most:
+                raise LimitReached(plans.endpoint_limit_text(most))
+            plans.check_endpoint(plan, None, new)
         return None
 
     def _send_period(
         self, app_id: str, kind: starting.PeriodKind, period: starting.Period, everything: bool
     ) -> JobT:
-        require_enabled(self._record(app_id))
+        require_enabled(self._own_record(app_id))
         with self._rate_limited("recoveries") as refund:
             job = starting.send_period(self._hub, app_id, kind, period, everything=bool(everything))
             if not job.id:  # The job found nothing, and so was not stored.
@@ -281,8 +307,11 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
     def _for_caller(self, endpoint: EndpointRecord) -> EndpointT:
         """Convert an endpoint's record to the type that the public methods return.
 
-        `metadata` is for staff only, so it is removed unless `self.staff` is set.
+        `metadata` is for staff only, so it is removed unless `self.staff` is set. The credentials
+        are removed for a read-only access, and for a customer if the endpoint is staff's.
         """
+        if self.access.read_only or (endpoint.staff_owned and not self.staff):
+            endpoint = endpoint.without_credentials()
         return self._as_endpoint(endpoint if self.staff else replace(endpoint, metadata=None))
 
     def _allowed_fields(

@@ -13,7 +13,7 @@ from ...hub.search import excerpts
 from ...hub.search.search_terms import Query
 from ...hub.status import health
 from ...hub.status.health import Health
-from ...hub.tenants.service import endpoint_limit_text
+from ...hub.tenants.plans import endpoint_limit_text
 from .. import actions
 from ..form_fields import as_json
 from ..http_messages import WebResponse

@@ -14,8 +14,10 @@ from .pending_work import (
     Tombstone,
 )
 from .recoveries import Recovery
+from .tenants import AuditEntry, Tenant, UsageCount
 
 __all__ = [
+    "AuditEntry",
     "BatchAttempt",
     "Delivery",
     "LimitedAction",
@@ -29,7 +31,9 @@ __all__ = [
     "Recovery",
     "SentBatch",
     "SentEvent",
+    "Tenant",
     "Tombstone",
+    "UsageCount",
     "WebhookEndpoint",
     "WebhookEvent",
 ]

@@ -93,6 +93,7 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
     event_types = models.JSONField(default=list, blank=True)
     filter = models.JSONField(null=True, blank=True)
     all_tenants = models.BooleanField(null=True, default=False, blank=True)
+    staff_owned = models.BooleanField("owned by staff", null=True, default=False, blank=True)
     metadata = models.JSONField(null=True, blank=True)
     enabled = models.BooleanField(default=True)
     catches_up = models.BooleanField(null=True, editable=False)

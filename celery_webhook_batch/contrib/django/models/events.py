@@ -101,6 +101,9 @@ class PublishKey(BaseModel):
     digest = models.CharField(max_length=32, primary_key=True)
     event_id = models.CharField(max_length=36)
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
+    #: A digest of the tenant, by which the key is found when the tenant is erased.
+    tenant_digest = models.CharField(max_length=32, null=True)
 
     class Meta:
         default_permissions = ()
+        indexes = [SparseIndex(fields=["tenant_digest"], name="webhook_batch_key_owner")]

@@ -1,0 +1,14 @@
+"""Adds the index that finds a tenant's idempotency keys. On PostgreSQL it blocks no writer."""
+
+from django.db import migrations
+
+from ..models.columns import SparseIndex
+from ._locking import AddIndex
+
+_INDEX = SparseIndex(fields=["tenant_digest"], name="webhook_batch_key_owner")
+
+
+class Migration(migrations.Migration):
+    atomic = False
+    dependencies = [("webhook_batch", "0015_tenants")]
+    operations = [AddIndex("publishkey", _INDEX)]

@@ -1,0 +1,137 @@
+"""Sets a tenant's plan and suspension, and checks a customer's endpoints against the plan."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ...base.language import tr, tr_count
+from ...base.text import printable
+from ...config import catalogue, parsing
+from ...config.settings import PARSERS, Settings
+from ...errors import InvalidEvent, WrongState
+from ..context import HubContext
+from ..endpoints import validation
+from ..endpoints.record import EndpointRecord
+from ..errors import InvalidEndpoint
+from . import audit
+from .access import clean_type_limit
+from .records import Plan, Standing
+
+_LONGEST_REASON = 1000
+#: A refusal lists at most this many of the plan's event types.
+_TYPES_NAMED = 20
+
+
+def endpoint_limit_text(count: int) -> str:
+    """Return the translated sentence that tells a customer how many endpoints they may have."""
+    return tr_count(
+        "You can have at most {count} endpoint.", "You can have at most {count} endpoints.", count
+    )
+
+
+def clean_plan(settings: Settings, limits: Mapping[str, Any]) -> Plan:
+    """Validate the arguments of `set_plan`, and raise `InvalidEvent` for a bad one."""
+    cleaners: dict[str, Callable[[Any], Any]] = {
+        "most_endpoints": parsing.whole(0, 1_000_000),
+        "history_days": PARSERS["history_days"],
+        "rate_limit": _clean_rate,
+        "event_types": lambda types: validation.clean_patterns(settings, clean_type_limit(types)),
+        "kinds": _clean_kinds,
+    }
+    return Plan(
+        **{
+            name: validation.clean_argument(f"plan's {name}", cleaners[name], value)
+            for name, value in limits.items()
+            if not parsing.is_blank(value)
+        }
+    )
+
+
+def set_plan(hub: HubContext, tenant: str, plan: Plan) -> None:
+    with hub.store.atomic():
+        old = hub.store.lock_standing(tenant)
+        _save(hub, tenant, old, old._replace(plan=plan))
+        pairs = zip(Plan._fields, zip(old.plan, plan, strict=True), strict=True)
+        if changes := {name: pair for name, pair in pairs if pair[0] != pair[1]}:
+            audit.record(hub, tenant, "set_plan", changes)
+
+
+def suspend(hub: HubContext, tenant: str, reason: object) -> None:
+    """Suspend the tenant. If it is suspended already, only the reason changes."""
+    text = "" if reason is None else printable(" ".join(str(reason).split()))
+    if not 0 < len(text) <= _LONGEST_REASON:
+        raise InvalidEvent(
+            f"The reason must be a text of 1 to {_LONGEST_REASON:,} characters for the customer."
+        )
+    with hub.store.atomic():
+        old = hub.store.lock_standing(tenant)
+        _save(hub, tenant, old, Standing(old.plan, old.suspended_at or hub.store.now(), text))
+        if text != old.suspension_reason:
+            audit.record(hub, tenant, "suspend", {"reason": (old.suspension_reason, text)})
+
+
+def unsuspend(hub: HubContext, tenant: str) -> None:
+    with hub.store.atomic():
+        if not (old := hub.store.lock_standing(tenant)).suspended_at:
+            raise WrongState(f"The tenant {tenant!r} is not suspended.")
+        _save(hub, tenant, old, Standing(old.plan))
+        audit.record(hub, tenant, "unsuspend", {"reason": (old.suspension_reason, None)})
+
+
+def check_endpoint(plan: Plan, old: EndpointRecord | None, new: EndpointRecord) -> None:
+    """Raise `InvalidEndpoint` if a customer's new or changed endpoint asks for more than the plan.
+
+    Only what changes is checked, so an endpoint from before a lower plan can still be edited.
+    """
+    if problems := dict(_problems(plan, old, new)):
+        raise InvalidEndpoint(problems)
+
+
+def outside_plan_text(plan: Plan, event_type: str) -> str:
+    """Return the translated sentence that says that the plan lacks a type, and what it has."""
+    if not (types := plan.event_types):
+        return tr("Your plan includes no event types.")
+    return tr(
+        "Your plan does not include {event_type}. It includes: {included}.",
+        event_type=event_type,
+        included=", ".join([*types[:_TYPES_NAMED], *["…"] * (len(types) > _TYPES_NAMED)]),
+    )
+
+
+def _problems(
+    plan: Plan, old: EndpointRecord | None, new: EndpointRecord
+) -> Iterator[tuple[str, str]]:
+    if not old and plan.kinds is not None and new.kind not in plan.kinds:
+        text = tr("Your plan does not include endpoints of the kind {kind}.", kind=new.kind)
+        yield "kind", text
+    if plan.event_types is not None:
+        for pattern in new.event_types:
+            is_kept = old and pattern in old.event_types
+            if not (is_kept or any(catalogue.overlap(pattern, own) for own in plan.event_types)):
+                yield "event_types", outside_plan_text(plan, pattern)
+    rate, most = (
+        None if old and old.rate_limit == new.rate_limit else new.rate_limit,
+        plan.rate_limit,
+    )
+    if rate and most and not 0 < parsing.rate(rate) <= parsing.rate(most):
+        yield "rate_limit", tr("Your plan allows a rate limit of at most {most}.", most=most)
+
+
+def _save(hub: HubContext, tenant: str, old: Standing, new: Standing) -> None:
+    """Store the tenant's new standing. The caller has locked the tenant's row."""
+    hub.store.save_standing(tenant, new)
+
+
+def _clean_rate(value: object) -> str:
+    """Return a rate as a text with its unit, such as "5/s"."""
+    text = "".join(str(value).lower().split())
+    if not parsing.rate(text) or len(text) > validation.LONGEST["rate_limit"] - len("/s"):
+        raise ValueError('must be a rate above 0, such as "5/s"; pass None to follow the settings')
+    return text if "/" in text else f"{text}/s"
+
+
+def _clean_kinds(kinds: object) -> list[str]:
+    if isinstance(kinds, str):
+        kinds = kinds.replace(",", " ").split()
+    if not isinstance(kinds, list | tuple | set):
+        raise ValueError('must be a list, such as ["push"]')
+    return sorted(set(map(validation.clean_kind, kinds)))
