@@ -9,6 +9,9 @@ are separated by spaces, and come in this order:
 - `p` alone, if that delivery was set aside and is being replayed
 - `t` followed by the ids of the trace and the span in which the event was made
 
+A past request that is sent again has no deliveries. An event in it that can expire has the heading
+`CAN_EXPIRE`.
+
 In version 2 of the stored format, a delivery was written `r<row number>.<generation>`. Such entries
 are still read, and are never rewritten.
 """
@@ -17,6 +20,7 @@ import hashlib
 import re
 from typing import NamedTuple
 
+CAN_EXPIRE = b"\x01x\x02"
 _HEADING = re.compile(rb"\x01[^\x02]*\x02")
 _REPLAY = re.compile(rb"\x01[^\x02]*? p[ \x02]")
 _SPAN = re.compile(rb"t([0-9a-f]{48})\x02")

@@ -119,7 +119,7 @@ class Eraser:
 
         A batch that holds such an event is dissolved, unless it is in flight or its retry is not
         due. It also stays if it may have been accepted, unless the event `has_expired`. The record
-        of the endpoint's failures stays, so the backoff goes on.
+        of the endpoint's failures stays, so the backoff goes on for the events that are left.
         """
         stale = "expired" if has_expired else "outdated"
         for part in ("wave", "waiting"):

@@ -22,7 +22,7 @@ _NOTIFY_WAITING, _OPEN, _FILL = (
     script("fill_window"),
 )
 _CONDITION, _FORGET, _PARK = script("condition"), script("forget_results"), script("park")
-_HELD = script("held_deliveries")
+_HELD, _WIDEN_MARGIN = script("held_deliveries"), script("widen_expiry_margin")
 
 
 class DeliveryResult(NamedTuple):
@@ -70,6 +70,8 @@ class OpenWindow(NamedTuple):
     is_draining: bool
     #: Whether the endpoint is refusing events, and Redis has no later event to send as a probe.
     lacks_probe: bool
+    #: Events that expire within so many seconds are dropped, since they would not be sent in time.
+    expiry_margin: float = 0
 
 
 class DeliveryPage(NamedTuple):
@@ -81,6 +83,8 @@ class DeliveryPage(NamedTuple):
 
     entries: list[bytes]
     has_more: bool
+    #: Whether the read has dropped stale deliveries, so that the next read will get further.
+    has_dropped: bool = False
 
 
 def _parse_condition(app_id: str, reply: ScriptReply) -> EndpointCondition:
@@ -149,6 +153,10 @@ class Window:
         names = (reply.text("rows") or "").split()
         return {DeliveryRef.parse(name).event_id for name in names}
 
+    def widen_expiry_margin(self, app_id: str) -> None:
+        """Have the endpoint's next flushes also drop the events that are about to expire."""
+        self._scripts.run(_WIDEN_MARGIN, app_id)
+
     def has_pause_of_0_1(self, app_id: str) -> bool:
         """Return whether Redis still holds a pause that an operator set under version 0.1.
 
@@ -183,6 +191,7 @@ class Window:
                 reply["bytes"],
                 "draining" in reply,
                 "lacks_probe" in reply,
+                reply.seconds("expiry_margin") or 0,
             )
             for app_id, reply in replies.items()
         ]
@@ -194,7 +203,9 @@ class Window:
         """
         calls = []
         for (app_id, token, *_), page in pages:
-            call = self._scripts.call(app_id, token=token, has_more=page.has_more)
+            call = self._scripts.call(
+                app_id, token=token, has_more=page.has_more, has_dropped=page.has_dropped
+            )
             calls.append((app_id, (*call, SEPARATOR.join(page.entries))))
         return {app_id for app_id, reply in self._run(_FILL, calls) if reply.tag == "memory"}
 

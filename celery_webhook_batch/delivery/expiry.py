@@ -17,27 +17,33 @@ from ..config.settings import Settings
 _LONGEST_START = 200 + 4 * LONGEST_HEAD + 6 * 255
 
 
-def has_expired(settings: Settings, event: str) -> bool:
-    """Return whether the event may no longer be sent. `event` is its JSON, or the start of that."""
+def can_expire(settings: Settings, event: str) -> bool:
+    """Return whether the event's type has `expires_after`. `event` is the start of its JSON."""
+    head = HEAD.match(event)
+    return bool(head and head[2].casefold() in settings.lifetimes)
+
+
+def has_expired(settings: Settings, event: str, margin: float = 0) -> bool:
+    """Return whether the event may no longer be sent. `event` is its JSON, or the start of that.
+
+    With `margin`, the event's time ends that many seconds earlier, but at most half of it is lost.
+    """
     head = HEAD.match(event)
     if not head or (seconds := settings.lifetimes.get(head[2].casefold())) is None:
         return False
-    return datetime.fromisoformat(str(timestamp_of(event))).timestamp() + seconds <= time.time()
+    published = datetime.fromisoformat(str(timestamp_of(event))).timestamp()
+    return published + max(seconds - margin, seconds / 2) <= time.time()
 
 
 def expired_event_ids(settings: Settings, batch: Batch) -> list[str]:
-    """Return the ids of the batch's published events that have expired.
-
-    An event from `buffer_event` never expires. A past request that is sent again does not say where
-    its events came from, so they are recognised by their JSON.
-    """
+    """Return the ids of the batch's expired events. An event from `buffer_event` never expires."""
     if not settings.lifetimes:
         return []
     starts = (entry[:_LONGEST_START] for entry in batch.joined.split(SEPARATOR))
     events = (
         entries.without_headings(start).decode(errors="ignore")
         for start in starts
-        if batch.role == "replay" or entries.event_ids(start)
+        if start.startswith(entries.CAN_EXPIRE) or entries.event_ids(start)
     )
     return [
         head[1] for event in events if (head := HEAD.match(event)) and has_expired(settings, event)

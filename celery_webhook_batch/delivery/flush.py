@@ -134,7 +134,8 @@ class Flush:
             findings = RefusalFindings()
         step = self._release(findings) if self._undelivered else self._next_step
         if self._hub and self._attempts.expired_ids:
-            self._hub.drop_expired(self._app_id, self._attempts.expired_ids)
+            is_stalled = not (self.summary.has_delivered or self._failures)
+            self._hub.drop_expired(self._app_id, self._attempts.expired_ids, is_stalled=is_stalled)
         return step
 
     def _may_hold_erased_events(self, hub: Hub, wave: Wave) -> bool:

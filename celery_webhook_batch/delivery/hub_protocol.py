@@ -20,7 +20,7 @@ from ..buffer import Append, Batch
 from ..buffer.actions import Change
 from ..buffer.inspection import AppStatus
 from ..buffer.scripts import Argument
-from ..buffer.window import DeliveryPage, DeliveryResult, EndpointCondition
+from ..buffer.window import DeliveryPage, DeliveryResult, EndpointCondition, OpenWindow
 from ..config.endpoint import Endpoint
 
 T = TypeVar("T")
@@ -92,6 +92,8 @@ class WindowSpace(NamedTuple):
     names_tenants: bool = False
     #: Whether the endpoint's deliveries in the state `not_sent` are due to be sent too.
     catches_up: bool = False
+    #: Events that expire within so many seconds are dropped as well.
+    expiry_margin: float = 0
 
 
 @dataclass
@@ -200,15 +202,17 @@ class Hub(Protocol):
         `spaces` says how many events and bytes Redis can take for each endpoint.
         """
 
-    def drop_stale(self, event_ids: Mapping[str, Collection[str]]) -> Set[str]:
-        """Drop outdated and expired events from Redis, and mark their deliveries in the database.
+    def drop_stale(self, windows: Sequence[OpenWindow]) -> Set[str]:
+        """Drop outdated and expired events from windows, and mark their deliveries in the database.
 
-        `event_ids` has the ids of the events in each endpoint's window, by app id. Return the app
-        ids whose windows may have changed.
+        Return the app ids whose windows may have changed.
         """
 
-    def drop_expired(self, app_id: str, event_ids: Collection[str]) -> None:
-        """Remove expired events from Redis. Their deliveries are marked when they are next read."""
+    def drop_expired(self, app_id: str, event_ids: Collection[str], *, is_stalled: bool) -> None:
+        """Remove expired events from Redis. Their deliveries are marked when they are next read.
+
+        `is_stalled` says that the events kept a flush from making any request.
+        """
 
     def save_results(self, results: Sequence[DeliveryResult]) -> Sequence[DeliveryResult]:
         """Mark deliveries as delivered or set aside in the database.

@@ -54,6 +54,8 @@ class Route(NamedTuple):
     fresh_until: float = math.inf
     #: Whether, at the lookup, an erasure had yet to remove the endpoint's events from Redis.
     is_being_erased: bool = False
+    #: Whether stale events were dropped just after the lookup, with more events behind them.
+    has_dropped: bool = False
 
     @property
     def hold(self) -> str | None:

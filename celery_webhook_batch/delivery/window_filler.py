@@ -57,6 +57,8 @@ def prepare(
     refused = window.fill(
         [(opening, pages.get(opening.app_id, DeliveryPage([], True))) for opening in openings]
     )
+    for app_id in (app_id for app_id, page in pages.items() if page.has_dropped):
+        results[app_id] = resolved[app_id]._replace(has_dropped=True)
     for opening in openings:
         # If the window is not empty, the flush goes ahead: sending its events frees memory.
         if opening.app_id in refused and not opening.bytes:
@@ -87,12 +89,12 @@ def _without_stale_events(
     routes: Mapping[str, Route],
 ) -> list[OpenWindow]:
     """Drop the outdated and expired events from open windows, and return the windows afterwards."""
-    held = {
-        opening.app_id: {row.event_id for row in opening.rows}
+    held = [
+        opening
         for opening in openings
         if len(opening.rows) > opening.unrecorded
         and routes[opening.app_id].settings.has_stale_types
-    }
+    ]
     if not (held and (changed := hub.drop_stale(held))):
         return openings
     unchanged = [opening for opening in openings if opening.app_id not in changed]
@@ -128,4 +130,5 @@ def _free_space(opening: OpenWindow, route: Route, group_size: int) -> WindowSpa
         min(most_bytes - opening.bytes, byte_share),
         names_tenants=bool(route.stored and route.stored.all_tenants),
         catches_up=bool(route.stored and route.stored.catches_up),
+        expiry_margin=opening.expiry_margin,
     )

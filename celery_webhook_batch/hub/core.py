@@ -8,7 +8,7 @@ from typing import cast
 from ..buffer.actions import Change
 from ..buffer.inspection import AppStatus
 from ..buffer.scripts import Argument
-from ..buffer.window import DeliveryPage, DeliveryResult
+from ..buffer.window import DeliveryPage, DeliveryResult, OpenWindow
 from ..delivery.hub_protocol import (
     AttemptReport,
     DatabaseCaller,
@@ -62,12 +62,14 @@ class DatabaseHub(HubContext):
         with self.translating_errors():
             return waiting_deliveries.read(self, spaces)
 
-    def drop_stale(self, event_ids: Mapping[str, Collection[str]]) -> set[str]:
+    def drop_stale(self, windows: Sequence[OpenWindow]) -> set[str]:
         with self.translating_errors():
-            return staleness.drop_from_windows(self, event_ids)
+            return staleness.drop_from_windows(self, windows)
 
-    def drop_expired(self, app_id: str, event_ids: Collection[str]) -> None:
+    def drop_expired(self, app_id: str, event_ids: Collection[str], *, is_stalled: bool) -> None:
         self.runtime.eraser.drop_stale(app_id, event_ids, has_expired=True)
+        if is_stalled:
+            self.runtime.window.widen_expiry_margin(app_id)
 
     def save_results(self, results: Sequence[DeliveryResult]) -> Sequence[DeliveryResult]:
         with self.translating_errors():

@@ -10,6 +10,7 @@ from datetime import datetime, timezone
 from functools import partial
 
 from ..base.encoding import SEPARATOR, encode_event, split_body
+from ..base.entries import CAN_EXPIRE
 from ..buffer import Wakeup, actions
 from ..buffer.actions import Change
 from ..buffer.inspection import Attempt
@@ -17,6 +18,7 @@ from ..buffer.records import form_of
 from ..buffer.scripts import Argument
 from ..config.catalogue import PING
 from ..delivery.composer import Composer
+from ..delivery.expiry import can_expire
 from ..delivery.routes import NO_ENDPOINT, ResolverFailed
 from ..delivery.write_back import FinishedFlush
 from ..errors import ConfigurationError, UnknownApp, WrongState
@@ -66,6 +68,10 @@ def resend(
     the body that was really sent, if the format has a `render`.
     """
     time_ms, events = split_body(webhook_id, standard_body)
+    entries = (
+        CAN_EXPIRE + event if can_expire(runtime.settings, event.decode()) else event
+        for event in events
+    )
     return act(
         runtime,
         "resend",
@@ -75,7 +81,7 @@ def resend(
         time_ms=str(time_ms or 0),
         form=form_of(envelope=time_ms is not None, format=format_name, renders=bool(rendered)),
         count=len(events),
-        events=SEPARATOR.join(events).decode(),
+        events=SEPARATOR.join(entries).decode(),
         body=rendered,
     )
 

@@ -151,8 +151,9 @@ def flush_inline(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
         while True:
             route, host = _prepare(runtime, wakeup), _InlineHost(runtime, eager)
             step, finished = run_flush(runtime, wakeup, route, claims, Reporter(record), host)
-            # If results were written back, the event log may have more events to copy into Redis.
-            if not (write_back_inline(runtime, app_id, finished) and eager and step):
+            # If any delivery has ended, the event log may have more events to copy into Redis.
+            has_advanced = write_back_inline(runtime, app_id, finished) or route.has_dropped
+            if not (has_advanced and eager and step):
                 break
             wakeup = Wakeup(app_id, "")
     except ResolverFailed as error:

@@ -1,7 +1,9 @@
 """Event types with `keep_latest` or `expires_after`, whose waiting events can be dropped."""
 
+import json
 import time
 from contextlib import suppress
+from datetime import datetime, timezone
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +20,7 @@ from celery_webhook_batch.buffer import Claims, Wakeup
 from celery_webhook_batch.delivery import expiry, window_filler
 from celery_webhook_batch.hub.events import staleness
 from celery_webhook_batch.hub.jobs import selection
+from celery_webhook_batch.runtime import inline_flush
 
 from .jobs_suite import finish_jobs
 from .polling_suite import Poller
@@ -166,17 +169,60 @@ class TestKeepLatest:
         deliver_all()
         assert (shop.receiver.requests[0].body, shop.arrived()) == (batch.body, ["x1", "x2"])
 
-    def test_an_event_that_left_redis_unmarked_never_follows_the_later_one(self, shop, monkeypatch):
+    @pytest.mark.parametrize("history", [True, False])
+    def test_an_event_that_left_redis_unmarked_never_follows_the_later_one(
+        self, shop, monkeypatch, history
+    ):
+        shop.configure(history=history)
         app_id = shop.add_endpoint()
         stock(shop, "x1")
         fail_once(shop, app_id, 503)
         stock(shop, "x2")
         with monkeypatch.context() as crashing:
-            crashing.setattr(staleness, "mark", lambda hub, stale: None)
+            crashing.setattr(staleness, "mark", lambda hub, stale: set())
             retry_now(app_id)
         assert shop.states() == ["waiting", "delivered"]
         deliver_all()
         assert (shop.arrived(), shop.states()) == (["x2"], ["outdated", "delivered"])
+
+    def test_a_refused_event_keeps_its_request_when_a_probe_is_outdated(self, shop):
+        app_id = shop.add_endpoint(set_aside_after=0)
+        shop.receiver.respond = lambda request: 400
+        shop.publish("refused")
+        for number in range(5):
+            retry_now(app_id)
+            stock(shop, f"x{number}")
+        requests = shop.receiver.requests
+        assert {b'"x0"', b'"x3"'} <= {r.body[-7:-3] for r in requests}
+        assert len({r.webhook_id for r in requests if b"refused" in r.body}) == 1
+
+    def test_a_recovery_with_the_history_off_sends_nothing_outdated(self, shop):
+        shop.configure(history=False)
+        app_id, customer = shop.add_endpoint(), shop.customer()
+        customer.disable(app_id)
+        stock(shop, "x1")
+        customer.enable(app_id)
+        stock(shop, "x2", "y1")
+        deliver_all()
+        customer.recover(app_id, LONG_AGO)
+        deliver_all()
+        assert (shop.arrived(), shop.states()) == (["x2", "y1"], ["outdated", "delivered"])
+
+    def test_a_job_counts_only_the_latest(self, shop):
+        shop.customer().disable(app_id := shop.add_endpoint())
+        stock(shop, "x1", "x2", "y1", "x3")
+        assert shop.customer().count_past_events(app_id, LONG_AGO)["recover"] == 2
+        assert shop.customer().enable(app_id, catch_up=True) == 2
+        assert shop.states() == ["outdated", "outdated", "waiting", "waiting"]
+
+    def test_eager_mode_goes_through_a_long_run_of_outdated_events(self, shop, monkeypatch):
+        monkeypatch.setattr(window_filler, "_EVENTS_IN_A_GROUP", 2)
+        shop.site.conf["task_always_eager"] = True
+        shop.configure()
+        shop.customer().pause(app_id := shop.add_endpoint(max_events=2))
+        shop.publish(*range(30), event_type="stock", ordering_key="x")
+        shop.customer().resume(app_id)
+        assert shop.arrived() == [29]
 
     def test_what_a_person_sends_again_is_never_dropped(self, shop):
         app_id = shop.add_endpoint()
@@ -294,6 +340,61 @@ class TestExpiry:
         deliver_all()
         assert (shop.arrived(), shop.states()) == ([1, 3], ["delivered", "expired", "delivered"])
 
+    def test_an_earlier_request_of_the_chain_keeps_its_id(self, shop):
+        app_id = shop.add_endpoint(max_events=1, concurrency=2)
+        shop.publish_many([("a", 1), ("code", 2)], ordering_key="k")
+        batch = claim_and_die(shop, app_id)
+        shop.wait(600)
+        deliver_all()
+        assert [request.body for request in shop.receiver.requests] == [batch.body]
+
+    def test_a_request_that_is_cut_again_also_loses_its_outdated_events(self, shop):
+        app_id = shop.add_endpoint()
+        stock(shop, "x1")
+        shop.publish(1, event_type="code")
+        fail_once(shop, app_id, 504)
+        stock(shop, "x2")
+        shop.wait(600)
+        retry_now(app_id)
+        assert shop.arrived() == ["x2"]
+
+    def test_a_stream_whose_first_event_is_always_about_to_expire_gets_through(
+        self, shop, monkeypatch
+    ):
+        """The events are a second apart, and two seconds pass before each request can start."""
+        app_id, clock = shop.add_endpoint(), SimpleNamespace(now=time.time())
+        for number, event_id in enumerate(shop.publish(*range(100), event_type="code")):
+            at = datetime.fromtimestamp(clock.now - 600 + number, timezone.utc).isoformat()
+            body = json.dumps(
+                {"id": event_id, "type": "code", "timestamp": at, "data": number},
+                separators=(",", ":"),
+            )
+            text = "UPDATE @events SET body = :body WHERE event_id = :id"
+            shop.store.db.run(text, body=body, id=event_id)
+        monkeypatch.setattr(expiry, "time", SimpleNamespace(time=lambda: clock.now))
+
+        def note_claimed(host, wave):
+            clock.now += 0 if shop.arrived() else 2
+
+        monkeypatch.setattr(inline_flush._InlineHost, "note_claimed", note_claimed)
+        for _ in range(10):
+            flush_app(app_id)
+        assert shop.arrived() == list(range(shop.states().count("expired"), 100))
+        assert len(shop.arrived()) > 80
+
+    def test_a_dead_endpoint_does_not_become_healthy_when_its_events_expire(self, shop):
+        app_id = shop.add_endpoint()
+        shop.publish(1, event_type="code")
+        fail_once(shop, app_id, 503)
+        shop.wait(600)
+        retry_now(app_id)
+        recover()
+        health = shop.customer().health(app_id)
+        assert (health.state, health.waiting, "503" in health.why) == ("failing", 0, True)
+        shop.publish(2)
+        deliver_all()
+        assert shop.customer().health(app_id).state == "healthy"
+
     def test_no_job_sends_the_event(self, shop):
         app_id, customer = shop.add_endpoint(), shop.customer()
         shop.publish("delivered", event_type="code")
@@ -327,6 +428,29 @@ class TestExpiry:
         shop.wait(600)
         deliver_all()
         assert (shop.arrived(), operations.status(app_id).events) == ([1, 2, 2], 0)
+
+    def test_a_resent_event_expires_after_its_request_was_cut_again(self, shop):
+        shop.configure(event_types=EVENT_TYPES | {"link": {"expires_after": 1200}})
+        app_id = shop.add_endpoint()
+        shop.publish_many([("code", 1), ("link", 2)])
+        deliver_all()
+        shop.resend(shop.request())
+        shop.wait(600)
+        flush_app(app_id)
+        assert [event["data"] for event in fail_once(shop, app_id, 503).events] == [2]
+        shop.wait(1200)
+        retry_now(app_id)
+        deliver_all()
+        assert shop.arrived() == [1, 2]
+
+    def test_a_resend_keeps_its_bytes_and_is_recorded(self, shop):
+        shop.add_endpoint()
+        [event_id] = shop.publish(1, event_type="code")
+        deliver_all()
+        shop.resend(shop.request())
+        deliver_all()
+        first, second = shop.receiver.requests
+        assert (second.body, len(shop.attempts(event_id))) == (first.body, 2)
 
     def test_an_event_from_buffer_event_never_expires(self, shop):
         app_id = shop.add_endpoint()

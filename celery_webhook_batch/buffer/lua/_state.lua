@@ -26,6 +26,7 @@
 -- - incident: the app_failing signal has been sent, and app_recovered has not.
 -- - width: how many requests may be in flight at once after a failure.
 -- - not_before: the next flush's earliest start, after a rate limit or a sender-side failure.
+-- - expiry_margin: events that expire within this time are dropped. See widen_expiry_margin.lua.
 -- - replay, replay_events: how many dead letters, counted from the first, are to be sent again, and
 --   how many events they hold.
 -- - moves: how many times events have moved in a way that can hide them from a scan under way.

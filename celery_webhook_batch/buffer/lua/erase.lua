@@ -53,23 +53,30 @@ local function without_erased(joined)
 end
 
 -- Put the events of every affected chain back on the waiting list, where the next scan erases them.
+-- For stale events, the batches before a chain's first affected batch stay as they are.
 local function erase_from_wave()
-  local wave, webhook_ids, chains = read_wave(), {}, {}
-  for _, batch in ipairs(wave and read_batches(wave) or {}) do
-    if select(2, without_erased(events_of(batch))) > 0 or is_body_erased(body_of(batch)) then
+  local wave, webhook_ids, chains, from_first = read_wave(), {}, {}, {}
+  local batches = wave and read_batches(wave) or {}
+  for _, batch in ipairs(batches) do
+    -- A request that may have been accepted keeps its id and bytes despite an outdated event. That
+    -- can be any request of a wave whose worker was lost.
+    local must_stay = args.stale == 'outdated' and (batch.unsure or wave.token)
+    if not must_stay
+      and (select(2, without_erased(events_of(batch))) > 0 or is_body_erased(body_of(batch))) then
       chains[batch.chain], webhook_ids[#webhook_ids + 1] = true, batch.id
     end
+    from_first[batch.n] = chains[batch.chain] and not must_stay
   end
   if #webhook_ids == 0 then return reply('done') end
   if is_in_flight(wave) then return reply('in_flight', {webhook_ids = webhook_ids}) end
-  -- Without its wave, a failing endpoint would be tried again before its retry is due.
-  if args.stale and wave.due > now then return reply('done') end
-  -- A request that may have been accepted keeps its id and bytes for the sake of an outdated event.
-  -- That can be any request of a wave whose worker was lost.
-  put_back(wave, function(batch)
-    return chains[batch.chain] and not (args.stale == 'outdated' and (batch.unsure or wave.token))
-  end)
-  if wave.open == '' and not args.stale then forget_failures() end
+  if not args.stale then
+    put_back(wave, function(batch) return chains[batch.chain] end)
+    if wave.open == '' then forget_failures() end
+  elseif wave.due <= now then -- Without its wave, the endpoint would be tried before its retry.
+    put_back(wave, function(batch) return from_first[batch.n] end)
+    -- The refused event is gone, so the wait before a test of the next event starts afresh.
+    if batches[1].count == 1 and not read_batch(batches[1].n) then clear_state('refused_since') end
+  end
   return reply('done', {webhook_ids = webhook_ids})
 end
 

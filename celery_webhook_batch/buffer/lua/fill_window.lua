@@ -1,6 +1,7 @@
 -- Appends deliveries that the caller read from the event log after open_window.lua.
 --
--- Arguments: token, as given to open_window.lua; and has_more, whether the log may have more.
+-- Arguments: token, as given to open_window.lua; has_more, whether the log may have more; and
+-- has_dropped, whether the read has dropped stale deliveries, so that the next will get further.
 -- ARGV[2] is the new entries, joined by newlines.
 --
 -- Replies 'done'; 'stale' if the token is no longer valid; or 'memory' if Redis is too full.
@@ -21,7 +22,8 @@ if ARGV[2] ~= '' then
 end
 if args.has_more then
   -- With nothing to send, 'maybe' makes the next flush wait a moment, which avoids a busy loop.
-  set_state('feed', redis.call('EXISTS', events_key) == 1 and 'more' or 'maybe')
+  set_state('feed', (args.has_dropped or redis.call('EXISTS', events_key) == 1) and 'more'
+    or 'maybe')
 elseif state.feed == 'reading' then
   clear_state('feed')
 end

@@ -5,8 +5,9 @@
 --
 -- Arguments: token, for fill_window.lua; and ticket, if the flush message had one.
 --
--- Replies 'open' with rows, unrecorded, bytes, draining and lacks_probe, which OpenWindow in
--- window.py describes. Replies 'nothing' if the endpoint is paused or the ticket is out of date.
+-- Replies 'open' with rows, unrecorded, bytes, draining, lacks_probe and expiry_margin, which
+-- OpenWindow in window.py describes. Replies 'nothing' if the endpoint is paused or the ticket is
+-- out of date.
 --@include _window
 --@include _wave_changes
 
@@ -23,4 +24,5 @@ return reply('open', {
   bytes = undelivered_bytes(),
   draining = not state.failures and redis.call('GET', pace_key),
   lacks_probe = state.refused_since and redis.call('EXISTS', events_key) == 0 and 1,
+  expiry_margin = state.expiry_margin,
 })

@@ -3,13 +3,14 @@
 import json
 import time
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, timezone
 from operator import attrgetter
 from typing import Any
 
 from ...base.concealing import conceals_variables
-from ...config import certificates, parsing, secrets
+from ...config import catalogue, certificates, parsing, secrets
 from ...config.endpoint import Endpoint
 from ...config.urls import parse_url
 from ...delivery.hub_protocol import HoldReason
@@ -157,6 +158,10 @@ class EndpointFacts:
         if self.enabled and (self.polls or self.is_unverified):
             return "poll" if self.polls else "unverified"
         return self.stop
+
+    def wants_any(self, event_types: Iterable[str]) -> bool:
+        """Return whether the endpoint subscribes to any of these event types."""
+        return any(catalogue.matches(self.event_types, name) for name in event_types)
 
     def live_secrets(self) -> list[str]:
         """Return the secrets that sign requests now: the current secret, then rotated secrets."""

@@ -88,7 +88,7 @@ def poll(
         catches_up=bool(endpoint.catches_up),
     )
     runner.advance_endpoint(hub, endpoint.app_id)
-    events, has_more = _next_events(hub, space)
+    events, has_more, _ = _next_events(hub, space)
     try:
         given = dict(_render_until_failure(hub, endpoint, events))
     except ConfigurationError as error:
@@ -102,7 +102,7 @@ def poll(
 def _next_events(hub: HubContext, space: WindowSpace) -> NextEvents:
     """Return the endpoint's next events. If all that were read are stale, look further ahead."""
     upcoming = waiting_deliveries.next_events(hub, [space])[space.app_id]
-    if upcoming.events or not (upcoming.has_more and hub.settings.has_stale_types):
+    if upcoming.events or not upcoming.has_dropped:
         return upcoming
     deadline, after = time.monotonic() + _SECONDS_TO_DROP, 0
     while time.monotonic() < deadline:

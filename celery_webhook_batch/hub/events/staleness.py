@@ -9,11 +9,11 @@ steps the row still waits, and is found stale again when a flush reads it.
 """
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from ...base.paging import PAGE
-from ...buffer.window import DeliveryResult
+from ...buffer.window import DeliveryResult, OpenWindow
 from ...config.settings import Settings
 from ...delivery.expiry import has_expired
 from ..context import HubContext
@@ -60,11 +60,12 @@ def replaceable_series(settings: Settings, app_id: str, event: UnsentEvent) -> s
 
 
 def find(
-    hub: HubContext, events: Mapping[str, Sequence[UnsentT]]
+    hub: HubContext, events: Mapping[str, Sequence[UnsentT]], margins: Mapping[str, float] = {}
 ) -> dict[str, dict[UnsentT, State]]:
     """Return, by app id, those of each endpoint's events that are `expired` or `outdated`.
 
-    Nothing is changed. No query is made unless an event's type can be stale.
+    `margins` has, by app id, the seconds by which an endpoint's events expire early. Nothing is
+    changed. No query is made unless an event's type can be stale.
     """
     settings = hub.settings
     stale: dict[str, dict[UnsentT, State]] = {app_id: {} for app_id in events}
@@ -77,33 +78,32 @@ def find(
         {event.position for _, event in pairs if event.event_type.casefold() in settings.lifetimes}
     )
     for (app_id, event), name in zip(pairs, series, strict=True):
-        if has_expired(settings, heads.get(event.position, "")):
+        if has_expired(settings, heads.get(event.position, ""), margins.get(app_id, 0)):
             stale[app_id][event] = "expired"
         elif name and latest[name] > event.position:
             stale[app_id][event] = "outdated"
     return stale
 
 
-def mark(hub: HubContext, stale: Mapping[str, StaleDeliveries]) -> None:
+def mark(hub: HubContext, stale: Mapping[str, StaleDeliveries]) -> set[str]:
     """Save the states of stale deliveries that Redis does not hold. `stale` is keyed by app id.
 
-    A row that another transaction has locked keeps waiting, and is found again later.
+    Return the app ids for which any state was saved. A row that another transaction has locked
+    keeps waiting, and is found again later.
     """
-    hub.store.save_results(
-        [
-            DeliveryResult(app_id, delivery.row, state)
-            for app_id, own in stale.items()
-            for delivery, state in own.items()
-        ]
-    )
+    results = [
+        DeliveryResult(app_id, delivery.row, state)
+        for app_id, own in stale.items()
+        for delivery, state in own.items()
+    ]
+    return {result.app_id for result in set(results).difference(hub.store.save_results(results))}
 
 
-def drop_from_windows(hub: HubContext, event_ids: Mapping[str, Collection[str]]) -> set[str]:
-    """Drop the stale events among those in endpoints' windows. Return the app ids that had any.
-
-    `event_ids` maps each app id to the ids of the events that Redis holds for the endpoint.
-    """
-    found = find(hub, hub.store.undelivered_among(event_ids))
+def drop_from_windows(hub: HubContext, windows: Sequence[OpenWindow]) -> set[str]:
+    """Drop the stale events among those in endpoints' windows. Return the app ids that had any."""
+    event_ids = {window.app_id: {row.event_id for row in window.rows} for window in windows}
+    margins = {window.app_id: window.expiry_margin for window in windows}
+    found = find(hub, hub.store.undelivered_among(event_ids), margins)
     stale = {app_id: _remove_from_redis(hub, app_id, own) for app_id, own in found.items() if own}
     mark(hub, stale)
     return set(stale)
@@ -125,7 +125,7 @@ def review_backlogs(hub: HubContext, seconds: float) -> None:
     """Go on dropping stale deliveries from all backlogs for `seconds`, or to the end of a round.
 
     A flush looks only at the start of a backlog, and a paused endpoint gets no flush. This keeps
-    the states and the counts true meanwhile, and leaves little to drop when an outage ends.
+    the states and the counts true meanwhile, and lets the endpoint catch up quickly afterwards.
     """
     cursors, deadline = hub.backlog_cursors, time.monotonic() + seconds
     if not cursors and hub.settings.has_stale_types:
@@ -148,7 +148,8 @@ def _remove_from_redis(hub: HubContext, app_id: str, stale: StaleDeliveries) -> 
     """
     runtime = hub.runtime
     held = runtime.window.held_event_ids(app_id, keeps_filling=True)
-    for state in set(stale.values()):
+    # Expired events come first, since they can dissolve a request that outdated events cannot.
+    for state in ("expired", "outdated"):
         event_ids = {delivery.row.event_id for delivery in stale if stale[delivery] == state}
         if event_ids & held:
             runtime.eraser.drop_stale(app_id, event_ids & held, has_expired=state == "expired")

@@ -32,6 +32,8 @@ class NextEvents(NamedTuple):
     #: Each delivery, with its event's JSON.
     events: list[tuple[WaitingDelivery, str]]
     has_more: bool
+    #: Whether stale events were dropped from a read that did not reach the end of the backlog.
+    has_dropped: bool
 
 
 def read(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, DeliveryPage]:
@@ -40,6 +42,7 @@ def read(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, DeliveryPa
         app_id: DeliveryPage(
             [_heading(delivery) + body.encode() for delivery, body in upcoming.events],
             upcoming.has_more,
+            upcoming.has_dropped,
         )
         for app_id, upcoming in next_events(hub, spaces).items()
     }
@@ -57,7 +60,8 @@ def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, Nex
     limits = {space.app_id: len(space.known) + space.events + 1 for space in spaces}
     catching_up = {space.app_id for space in spaces if space.catches_up}
     waiting, held_back = _read_in_order(hub, limits, catching_up)
-    has_more_stale = _drop_stale(hub, spaces, waiting, limits)
+    cut_off = {app_id for app_id, limit in limits.items() if len(waiting[app_id]) == limit}
+    dropped_from = _drop_stale(hub, spaces, waiting) & cut_off
     for app_id in held_back:
         # A job may be about to queue the event that replaces this one.
         waiting[app_id] = _before_replaceable(hub, app_id, waiting[app_id])
@@ -74,7 +78,8 @@ def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, Nex
                 for delivery in fitting
                 if (body := bodies.get(delivery.row.event_id))
             ],
-            has_more=has_more or app_id in held_back or app_id in has_more_stale,
+            has_more=has_more or app_id in held_back or app_id in cut_off,
+            has_dropped=app_id in dropped_from,
         )
         for app_id, (fitting, has_more) in chosen.items()
     }
@@ -111,14 +116,11 @@ def _read_in_order(
 
 
 def _drop_stale(
-    hub: HubContext,
-    spaces: Sequence[WindowSpace],
-    waiting: dict[str, list[WaitingDelivery]],
-    limits: Mapping[str, int],
+    hub: HubContext, spaces: Sequence[WindowSpace], waiting: dict[str, list[WaitingDelivery]]
 ) -> set[str]:
-    """Mark the stale deliveries in `waiting` that Redis does not hold, and remove them from it.
+    """Remove the stale deliveries that Redis does not hold from `waiting`, and mark their rows.
 
-    Return the app ids that had any, and whose read was cut off by their limit in `limits`.
+    Return the app ids for which any row was marked.
     """
     if not hub.settings.has_stale_types:
         return set()
@@ -126,12 +128,10 @@ def _drop_stale(
         space.app_id: [row for row in waiting[space.app_id] if row.row not in space.known]
         for space in spaces
     }
-    stale = {app_id: own for app_id, own in staleness.find(hub, unknown).items() if own}
-    staleness.mark(hub, stale)
-    cut_off = {app_id for app_id in stale if len(waiting[app_id]) == limits[app_id]}
+    stale = staleness.find(hub, unknown, {space.app_id: space.expiry_margin for space in spaces})
     for app_id, own in stale.items():
         waiting[app_id] = [delivery for delivery in waiting[app_id] if delivery not in own]
-    return cut_off
+    return staleness.mark(hub, stale)
 
 
 def _before_replaceable(

@@ -235,7 +235,7 @@ def _resent_events(hub: HubContext, batch: Batch) -> list[str]:
     """
     if batch.role != "replay" or not is_endpoint_id(batch.app_id):
         return []
-    bodies = batch.joined.split(SEPARATOR)
+    bodies = entries.without_headings(batch.joined).split(SEPARATOR)
     claimed = {match[1].decode() for match in map(_CLAIMED_ID.match, bodies) if match}
     stored = {
         body.encode(): event.event_id

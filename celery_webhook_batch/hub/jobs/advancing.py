@@ -55,7 +55,9 @@ def apply(hub: HubContext, job: Job, endpoint: EndpointRecord, page: ChosenEvent
         store.queue_candidates(job.app_id, page.taken, max(now, job.created_at), series_of)
         store.delete_candidates(page.dropped)
         for state in STALE:
-            store.give_up_candidates([key for key in page.stale if page.stale[key] == state], state)
+            store.give_up_candidates(
+                [key for key, own in page.marked.items() if own == state], state
+            )
     if not hub.settings.history:  # An event is then kept only while an endpoint needs it.
         store.delete_delivered(store.event_ids_at([dropped.position for dropped in page.dropped]))
     job = replace(

@@ -28,31 +28,50 @@ class ChosenEvents(NamedTuple):
     #: they no longer match the endpoint's event types or filter.
     dropped: list[Candidate]
     through: int
-    #: The missed events that are not queued because they are outdated or expired, with that state.
+    #: The events that are not queued because they are outdated or expired, with that state.
     stale: Mapping[Candidate, State] = {}
+    #: The series of each taken event that a later event can replace.
+    series: Mapping[Candidate, str] = {}
+
+    @property
+    def marked(self) -> dict[Candidate, State]:
+        """The stale events whose deliveries get that state.
+
+        A delivered event stays delivered, and a backfill adds no delivery for a stale event.
+        """
+        stale = self.stale.items()
+        return {event: state for event, state in stale if event.state not in ("", "delivered")}
 
     @property
     def changed(self) -> list[Candidate]:
         """The events whose deliveries the job changes, adds or deletes."""
-        return [*self.taken, *self.dropped, *self.stale]
+        return [*self.taken, *self.dropped, *self.marked]
 
     def first_page(self) -> "ChosenEvents":
         """Return as much of the selection as one transaction may change."""
-        changed = sorted(self.changed)
-        if len(changed) <= _ROWS_IN_A_PAGE:
-            return self
-        through = changed[_ROWS_IN_A_PAGE - 1].position
+        changed, through = sorted(self.changed), self.through
+        if len(changed) > _ROWS_IN_A_PAGE:
+            through = changed[_ROWS_IN_A_PAGE - 1].position
+        taken = [candidate for candidate in self.taken if candidate.position <= through]
+        stale = {event: state for event, state in self.stale.items() if event.position <= through}
+        # Only an event that the same transaction queues may replace another.
+        stale |= dict.fromkeys(self._replaced(taken), "outdated")
         return ChosenEvents(
-            [candidate for candidate in self.taken if candidate.position <= through],
+            [candidate for candidate in taken if candidate not in stale],
             [candidate for candidate in self.dropped if candidate.position <= through],
             through,
-            {event: state for event, state in self.stale.items() if event.position <= through},
+            stale,
         )
 
     def count(self, job: Job) -> Count:
-        """Count the events taken. The count is a lower bound unless the job ends with them."""
-        is_exact = self.through >= job.last and len(self.taken) <= MOST_COUNTED
-        return Count(min(len(self.taken), MOST_COUNTED), is_exact)
+        """Count the events to send. The count is a lower bound unless the job ends with them."""
+        count = len(self.taken) - len(self._replaced(self.taken))
+        return Count(min(count, MOST_COUNTED), self.through >= job.last and count <= MOST_COUNTED)
+
+    def _replaced(self, events: list[Candidate]) -> set[Candidate]:
+        """Return those of the events, which are oldest first, that a later one of them replaces."""
+        in_series = [event for event in events if event in self.series]
+        return set(in_series).difference({self.series[key]: key for key in in_series}.values())
 
 
 def next_page(hub: HubContext, job: Job, endpoint: EndpointRecord) -> ChosenEvents:
@@ -91,10 +110,7 @@ def _select(
     unwanted = set(candidates).difference(taken) if job.kind == "catch_up" else ()
     dropped = [candidate for candidate in unwanted if candidate.position <= through]
     stale = staleness.find(hub, {job.app_id: taken})[job.app_id]
-    return ChosenEvents(
-        [candidate for candidate in taken if candidate not in stale],
-        dropped,
-        through,
-        # A delivered event stays delivered, and a backfill adds no delivery for a stale event.
-        {event: state for event, state in stale.items() if event.state not in ("", "delivered")},
-    )
+    taken = [candidate for candidate in taken if candidate not in stale]
+    series_of = partial(staleness.series_of, hub.settings, job.app_id)
+    series = {candidate: name for candidate in taken if (name := series_of(candidate))}
+    return ChosenEvents(taken, dropped, through, stale, series)

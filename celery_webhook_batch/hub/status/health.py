@@ -14,7 +14,6 @@ from ...base.language import number, tr, tr_count, tr_later
 from ...base.text import format_duration, sentences
 from ...buffer.failed_tests import FailedTest
 from ...buffer.inspection import AppStatus
-from ...config.catalogue import matches
 from ...config.settings import Settings
 from ...errors import DatabaseUnavailable, WebhookBatchError
 from ..context import HubContext
@@ -183,7 +182,8 @@ def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) 
             else _baseline(live, stored_counts)
         )
         health = _diagnose(hub, endpoint, live, counts, staff)
-        if health.what_next and _may_drop_events(hub.settings, endpoint):
+        stale_types = *hub.settings.latest_only, *hub.settings.lifetimes
+        if health.what_next and endpoint.wants_any(stale_types):
             health = health._replace(what_next=sentences(health.what_next, tr(_SOME_ARE_DROPPED)))
         if health.state == "healthy" and (test := failed_tests.get(endpoint.app_id)):
             health = _with_failed_test(health, test, staff)
@@ -191,12 +191,6 @@ def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) 
             health = health._replace(waiting=None, at_least=DeliveryCounts(health.waiting))
         healths.append(health._replace(not_sent=not_sent.get(endpoint.app_id)))
     return healths
-
-
-def _may_drop_events(settings: Settings, endpoint: EndpointFacts) -> bool:
-    """Return whether the endpoint subscribes to a type with `keep_latest` or `expires_after`."""
-    names = (*settings.latest_only, *settings.lifetimes)
-    return any(matches(endpoint.event_types, name) for name in names)
 
 
 def _baseline(live: AppStatus | None, stored_counts: DeliveryCounts) -> Health:
@@ -358,6 +352,14 @@ def _diagnose(
         error = endpoint.last_error
         why = describe_failure(error) if error else tr("Requests to this endpoint are failing.")
         return health("failing", sentences(why, tr(_NO_LIVE_STATUS)), tr(_EVENTS_ARE_KEPT))
+    if (
+        endpoint.failing_since
+        and endpoint.last_error
+        and endpoint.wants_any(hub.settings.lifetimes)
+    ):
+        # The events of the failed request have expired, so Redis no longer knows of the failure.
+        what_next = tr("The next event is sent as usual.")
+        return health("failing", describe_failure(endpoint.last_error), what_next)
     if live and (live.oldest_age or 0) > _LATE_AFTER:
         return health("late", _describe_longest_wait(live.oldest_age or 0), tr(_EVENTS_ARE_KEPT))
     return baseline

@@ -43,9 +43,14 @@ def review(hub: HubContext, reports: Sequence[EndpointReport]) -> None:
     drained = set(empty) - {
         app_id for app_id, counts in hub.store.tallies(empty).items() if counts.waiting
     }
+
+    def was_skipped(endpoint: EndpointRecord) -> bool:
+        # An endpoint whose events expire because it is down must not pass for a working one.
+        return endpoint.app_id in drained and not endpoint.wants_any(hub.settings.lifetimes)
+
     with hub.store.atomic():
         revisions = [
-            (old, _apply_report(old, by_app_id[old.app_id], old.app_id in drained, now))
+            (old, _apply_report(old, by_app_id[old.app_id], was_skipped(old), now))
             for old in hub.store.lock_endpoints(by_app_id.keys(), wait=False)
         ]
         _save_and_queue_mails(
@@ -105,7 +110,8 @@ def _apply_report(
 ) -> EndpointRecord:
     """Return the endpoint's record, updated from a worker's report on its latest requests.
 
-    `is_drained` means that no event is waiting for the endpoint, in Redis or in the database.
+    `is_drained` means that no event is waiting for the endpoint, in Redis or in the database, and
+    that none can have expired.
     """
     seen, error, new = report.endpoint, report.condition.error, old
     if old.is_unverified or old.polls:

@@ -23,6 +23,13 @@ _MAX_INLINE_CHARACTERS = 32_768
 #: About how many characters a delivery adds to a statement.
 _DELIVERY_SIZE = 90
 _COLUMNS = columns_of("event", Event._fields)
+#: The condition that a delivery is delivered, and that no earlier delivery of its series can still
+#: be sent. Without the later delivery, nothing would show that the earlier is outdated.
+_CAN_BE_FORGOTTEN = Sql(
+    "state = 'delivered' AND (series IS NULL OR (SELECT 1 FROM @deliveries AS earlier "
+    "WHERE earlier.series = delivery.series AND earlier.event_id < delivery.event_id "
+    "AND earlier.state IN ('waiting', 'not_sent', 'set_aside') LIMIT 1) IS NULL)"
+)
 _AMONG = "FROM @events AS event WHERE :among"
 
 
@@ -116,8 +123,9 @@ class Events:
     def delete_delivered(self, event_ids: Collection[str]) -> None:
         """Delete those of the given events whose deliveries are all in the state `delivered`.
 
-        An event is kept if a request in the history refers to it. It is also kept if another
-        transaction has locked the event or one of its deliveries.
+        An event is kept if a request in the history refers to it, or while it makes an unsent event
+        outdated. It is also kept if another transaction has locked the event or one of its
+        deliveries.
         """
         db = self.db
         rest = (
@@ -130,7 +138,7 @@ class Events:
                     position for (position,) in db.select_among(["id"], rest, "event_id", page)
                 }
                 delete_with_deliveries(
-                    db, deletable - still_needed(db, deletable, Sql("state = 'delivered'"))
+                    db, deletable - still_needed(db, deletable, _CAN_BE_FORGOTTEN)
                 )
 
 
