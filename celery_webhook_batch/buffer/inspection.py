@@ -43,7 +43,7 @@ class AppStatus:
     next_attempt_at: datetime | None
     #: The number of batches that were skipped or set aside.
     dead_letters: int
-    #: Why the endpoint is paused, such as "operator", "disabled", "gone" or "exhausted".
+    #: Why the endpoint is paused, such as "operator", "disabled", "suspended" or "gone".
     paused_reason: str | None
     #: The id of the batch that is being sent or waits for a retry.
     webhook_id: str | None

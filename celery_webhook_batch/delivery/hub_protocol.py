@@ -29,7 +29,7 @@ T = TypeVar("T")
 LONGEST_LAG = timedelta(days=1)
 
 #: Why nothing is sent to a stored endpoint. `AppStatus.paused_reason` uses the same values.
-HoldReason = Literal["disabled", "operator", "gone", "unverified", "poll"]
+HoldReason = Literal["disabled", "suspended", "operator", "gone", "unverified", "poll"]
 
 
 class DatabaseCaller(Protocol):
@@ -54,6 +54,10 @@ class StoredEndpoint(Protocol):
     @property
     def catches_up(self) -> bool | None:
         """Whether the endpoint is to get the events that it missed while it was disabled."""
+
+    @property
+    def polls(self) -> bool:
+        """Whether the customer fetches the endpoint's events instead of getting requests."""
 
     @property
     def hold(self) -> HoldReason | None:

@@ -68,8 +68,11 @@ class Subscriber(NamedTuple):
     all_tenants: bool | None
     enabled: bool
     #: Whether workers send to the endpoint now. They do not if it is disabled, paused, gone or
-    #: unverified, or if it polls.
+    #: unverified, or if it polls. A suspension is not considered. The first flush finds it and
+    #: parks the endpoint, and an event that commits just after the suspension is sent at once.
     is_running: bool
+    #: The event types of the plan that applies to the endpoint, or `None` if it allows all.
+    plan_types: Sequence[str] | None
 
 
 class Event(NamedTuple):

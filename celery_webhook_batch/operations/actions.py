@@ -199,7 +199,7 @@ def ping(
     The request bypasses the waiting events and is not retried. If it fails, `delivered` is false.
     `event` is the JSON of an object to send, to which `"test": true` is added. `timeout` can
     shorten the endpoint's own timeout. Raises `UnknownApp` if there is no such endpoint, and
-    `WrongState` if it is disabled, has an unverified URL or polls for its events.
+    `WrongState` if it is disabled, is suspended, has an unverified URL or polls for its events.
     """
     return actions.ping(runtime_of(app), clean_app_id(app_id), event, timeout)
 

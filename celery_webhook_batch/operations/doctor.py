@@ -260,6 +260,12 @@ def _check_endpoints(runtime: Runtime) -> Iterator[Finding]:
         )
         return
     yield from _check_sender_failures(all_statuses)
+    suspended = {
+        str(status.tenant) for status in all_statuses if status.paused_reason == "suspended"
+    }
+    if suspended:  # Staff have chosen this, so it needs no fix.
+        names = sorted(suspended)
+        yield Finding("ok", "apps", f"Suspended tenants, whose events wait: {name_list(names)}.")
     late = 2 * runtime.settings.recovery_interval
     troubles = [
         (
@@ -276,7 +282,7 @@ def _check_endpoints(runtime: Runtime) -> Iterator[Finding]:
         (
             "Paused endpoints",
             "See why with `webhooks status`, fix the cause, and run `webhooks resume`.",
-            lambda status: status.paused_reason not in (None, "poll", "unverified"),
+            lambda status: status.paused_reason not in (None, "poll", "suspended", "unverified"),
         ),
         (
             "Polling endpoints with events from `buffer_event`, which polling never returns",

@@ -12,7 +12,7 @@ from ..buffer.claims import DURATION_BUCKETS
 from ..buffer.inspection import AppStatus, Attempt, StoredEvent, stored_events
 from .common import known_endpoint, runtime_of
 
-STATES = ("scheduled", "sending", "waiting", "paused", "idle")
+STATES = ("scheduled", "sending", "waiting", "paused", "suspended", "idle")
 OUTCOMES = ("delivered", "rejected", "error", "abandoned")
 
 
@@ -35,8 +35,14 @@ class Metrics:
 
     @property
     def apps_by_state(self) -> dict[str, int]:
-        """Count the endpoints of `apps` in each state, such as "sending" or "paused"."""
-        counts = Counter(status.state for status in self.apps)
+        """Count the endpoints of `apps` in each state, such as "sending" or "paused".
+
+        A suspended tenant's endpoints count as "suspended", and not as "paused".
+        """
+        counts = Counter(
+            "suspended" if status.paused_reason == "suspended" else status.state
+            for status in self.apps
+        )
         return {state: counts[state] for state in STATES}
 
 
@@ -86,7 +92,7 @@ def statuses(
         results,
         key=lambda status: (
             # These come last, since they wait for the customer and not for the operator.
-            status.paused_reason in ("unverified", "poll"),
+            status.paused_reason in ("suspended", "unverified", "poll"),
             status.state != "paused",
             not status.attempts,
             not status.dead_letters,

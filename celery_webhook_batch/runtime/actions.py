@@ -5,6 +5,9 @@ Both `operations/` and the code for stored endpoints in `hub/` build on these fu
 
 import json
 import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import partial
@@ -19,14 +22,20 @@ from ..buffer.scripts import Argument
 from ..config.catalogue import PING
 from ..delivery.composer import Composer
 from ..delivery.expiry import can_expire
-from ..delivery.routes import NO_ENDPOINT, ResolverFailed
+from ..delivery.routes import NO_ENDPOINT, ResolverFailed, Route
 from ..delivery.write_back import FinishedFlush
 from ..errors import ConfigurationError, UnknownApp, WrongState
+from ..http.response import WriteHook
 from .core import Runtime
 from .inline_flush import write_back_inline
 
 #: The values of `Route.hold` for which even a ping is not sent, each with its words for an error.
-UNREACHABLE = {"disabled": "is disabled", "unverified": "has an unverified URL", "poll": "polls"}
+UNREACHABLE = {
+    "disabled": "is disabled",
+    "suspended": "belongs to a suspended tenant",
+    "unverified": "has an unverified URL",
+    "poll": "polls",
+}
 
 
 def require_known(runtime: Runtime, app_id: str) -> None:
@@ -86,16 +95,36 @@ def resend(
     )
 
 
+def rechecking(check: Callable[[], object], fresh_until: float) -> WriteHook:
+    """Return a hook for `Sender.send` that calls `check` if the request starts after `fresh_until`.
+
+    Connecting can take long, and the tenant may be suspended meanwhile. `check` cancels the request
+    by raising an error. `fresh_until` is a `time.monotonic()` value.
+    """
+
+    @contextmanager
+    def write_hook(deadline: float) -> Iterator[None]:
+        if time.monotonic() > fresh_until:
+            check()
+        yield
+
+    return write_hook
+
+
 def ping(
     runtime: Runtime, app_id: str, event: bytes | None = None, timeout: float = math.inf
 ) -> Attempt:
     """Send one signed test event from this process, bypassing Redis, and return the attempt."""
     runtime.routes.check(app_id)
 
-    def send() -> Attempt:
-        settings, endpoint, problem, *_ = route = runtime.routes.resolve(app_id)
+    def resolve() -> Route:
+        route = runtime.routes.resolve(app_id)
         if state := UNREACHABLE.get(route.hold or ""):
             raise WrongState(f"Endpoint {app_id!r} {state}, so nothing is sent to it.")
+        return route
+
+    def send() -> Attempt:
+        settings, endpoint, problem, *_ = route = resolve()
         if endpoint is None:
             error_class = UnknownApp if problem == NO_ENDPOINT else ConfigurationError
             raise error_class(f"Cannot ping {app_id!r}: {problem.rstrip('.')}.")
@@ -109,7 +138,8 @@ def ping(
         batch = composer.build_batch(
             [encode_event({**fields, "test": True}, settings.max_event_bytes)]
         )
-        outcome = runtime.sender.send(composer.compose(batch, is_test=True))
+        request = composer.compose(batch, is_test=True)
+        outcome = runtime.sender.send(request, rechecking(resolve, route.fresh_until))
         return Attempt(
             now,
             batch.webhook_id,

@@ -180,7 +180,7 @@ def _build_requests(
     request.
     """
     route = known_route or runtime.routes.resolve(app_id)
-    if route.hold == "poll":
+    if route.stored and route.stored.polls:
         return
     if route.endpoint is None:
         raise UnknownApp(f"Endpoint {app_id!r} would get no request: {route.problem.rstrip('.')}.")

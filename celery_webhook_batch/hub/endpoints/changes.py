@@ -1,9 +1,9 @@
 """Creates, changes and deletes stored endpoints, and applies the side effects of each change."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from ...base.concealing import conceals_variables
@@ -15,6 +15,7 @@ from ...formats.signers import HmacSigner
 from ..context import HubContext
 from ..errors import InvalidEndpoint, NotFound
 from ..tenants import audit
+from ..tenants.records import Standing
 from . import poll_secrets, redis_sync, verification
 from .encryption import UNREADABLE
 from .formats import default_envelope
@@ -201,6 +202,39 @@ def change(
     return new
 
 
+def apply_standing(
+    hub: HubContext, endpoints: Sequence[EndpointRecord], old: Standing, new: Standing
+) -> None:
+    """Update a tenant's endpoints, and their state in Redis, for a new plan or suspension.
+
+    Call this in the transaction that saves `new`, which must have locked the endpoints' rows.
+    """
+    now, revisions = hub.store.now(), []
+    for endpoint in endpoints:
+        if endpoint.all_tenants:
+            continue
+        changed = replace(endpoint, standing=new)
+        if old.suspended_at and not new.suspended_at:
+            changed = _without_time_since(changed, old.suspended_at, now)
+        revisions.append((replace(endpoint, standing=old), changed))
+    hub.store.update_endpoints(revisions)
+    for revision in revisions:
+        redis_sync.note_change(hub, *revision)
+
+
+def _without_time_since(endpoint: EndpointRecord, start: datetime, now: datetime) -> EndpointRecord:
+    """Return the endpoint with the time since `start` not counted toward disabling it."""
+
+    def moved(since: datetime | None) -> datetime | None:
+        return since and now - max(start - since, timedelta())
+
+    return replace(
+        endpoint,
+        failing_since=moved(endpoint.failing_since),
+        silent_since=moved(endpoint.silent_since),
+    )
+
+
 def delete(hub: HubContext, app_id: str) -> None:
     """Delete the endpoint's row. Its events and history are purged after the commit."""
     with hub.store.atomic():
@@ -223,6 +257,22 @@ def require_enabled(endpoint: EndpointRecord) -> EndpointRecord:
     if not endpoint.enabled:
         raise WrongState(tr("This endpoint is disabled. Enable it first."))
     return endpoint
+
+
+def require_unsuspended(endpoint: EndpointRecord) -> EndpointRecord:
+    """Return the endpoint, or raise `WrongState`, with the reason, if its tenant is suspended."""
+    if endpoint.is_suspended:
+        raise WrongState(describe_suspension(endpoint.standing))
+    return endpoint
+
+
+def describe_suspension(standing: Standing) -> str:
+    """Return the translated sentences that tell a customer of their suspension and its reason."""
+    reason = standing.suspension_reason or ""
+    return tr(
+        "Webhooks are suspended for your account. The reason is: {reason}",
+        reason=reason if reason.endswith((".", "!", "?")) else f"{reason}.",
+    )
 
 
 def require_readable(endpoint: EndpointRecord) -> EndpointRecord:

@@ -34,7 +34,7 @@ def act(hub: HubContext, action: str, endpoint: EndpointRecord, **arguments: Arg
         return Change(app_id, paused=True)
     if action == "resume" and endpoint.stop:
         resumed = changes.change(hub, app_id, lambda _: {"paused_by": None, "gone_at": None})
-        return Change(app_id, paused=resumed.is_unverified)
+        return with_pause(Change(app_id), resumed)
     if action == "resume" and endpoint.hold:
         reason = actions.UNREACHABLE[endpoint.hold]
         raise WrongState(f"Endpoint {app_id!r} {reason}, and resuming does not change that.")
@@ -52,10 +52,10 @@ def act(hub: HubContext, action: str, endpoint: EndpointRecord, **arguments: Arg
 
 
 def with_pause(change: Change, endpoint: EndpointRecord) -> Change:
-    """Return `change` with `paused` set if the endpoint is disabled, paused, gone or unverified.
+    """Return `change` with `paused` set if the database keeps the endpoint's events from going.
 
-    `change` is the result of an operator's action in Redis. Redis does not know of these states,
-    because they are kept in the endpoint's database row.
+    `change` is the result of an operator's action in Redis. Redis does not know whether the
+    endpoint is disabled, suspended, paused, gone or unverified.
     """
     return replace(change, paused=True) if endpoint.hold and endpoint.hold != "poll" else change
 

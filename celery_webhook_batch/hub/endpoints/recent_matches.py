@@ -1,12 +1,11 @@
 """Counts how many of a tenant's latest events an endpoint's event types and filter would match."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
 from typing import Any, NamedTuple
 
-from ...config import catalogue
 from ..context import HubContext
 from .filters import FilterMatcher
+from .wanted_events import WantedEvents
 
 #: The most events that one count examines.
 MOST_EVENTS = 1000
@@ -30,22 +29,32 @@ def count_recent_matches(
 ) -> RecentMatches:
     """Count the tenant's latest stored events that an endpoint with these fields would get.
 
-    `event_types` and `filter` must be validated, as a stored endpoint's are. If `tenant` is `None`,
-    all tenants' events are examined. The examined events are always the newest, with no gaps. An
-    event's JSON is read only if its type matches and there is a filter.
+    `event_types` and `filter` must be validated, as a stored endpoint's are. The tenant's plan
+    applies. If `tenant` is `None`, all tenants' events are examined, and no plan applies.
     """
-    is_wanted_type = cache(partial(catalogue.matches, list(event_types)))
+    plan_types = None if tenant is None else hub.store.standing(tenant).plan.event_types
+    return count_wanted(hub, tenant, WantedEvents(event_types, filter, plan_types))
+
+
+def count_wanted(hub: HubContext, tenant: str | None, wanted: WantedEvents) -> RecentMatches:
+    """Count the wanted events among the latest stored events of a tenant, or of all tenants.
+
+    The examined events are always the newest, with no gaps. An event's JSON is read only if its
+    type matches and there is a filter.
+    """
     examined, positions, bytes_to_read = 0, list[int](), 0
     for position, event_type, size in hub.store.newest_events(tenant, MOST_EVENTS):
-        if is_wanted_type(event_type):
-            bytes_to_read += size if filter else 0
+        if wanted.has_type(event_type):
+            bytes_to_read += size if wanted.filter else 0
             if positions and bytes_to_read > MOST_BYTES:
                 break
             positions.append(position)
         examined += 1
-    if not filter:
+    if not wanted.filter:
         return RecentMatches(len(positions), examined)
     events = hub.store.events_at(positions).values()
-    matched = sum(FilterMatcher(event.body, event.tenant).passes(filter) for event in events)
+    matched = sum(
+        wanted.has(event.event_type, FilterMatcher(event.body, event.tenant)) for event in events
+    )
     erased_meanwhile = len(positions) - len(events)
     return RecentMatches(matched, examined - erased_meanwhile)

@@ -18,6 +18,7 @@ from ...delivery.routes import ResolverFailed
 from ...errors import ConfigurationError
 from ...formats.format import STANDARD
 from ..records import digest
+from ..tenants.records import Standing
 from .encryption import UNREADABLE, Unreadable
 
 #: The fields that are stored encrypted, and are kept out of error reports.
@@ -66,6 +67,22 @@ class EndpointFacts:
     kind: Any
     polled_at: Any
     challenge_due_at: Any
+    tenant: Any
+    all_tenants: Any
+    rate_limit: Any
+    #: The plan and the suspension that apply to the endpoint. The store reads them from the
+    #: tenant's row for each record that it returns. Django's model does not have them.
+    standing = Standing()
+
+    @property
+    def tenant_of_events(self) -> str | None:
+        """The tenant whose events the endpoint gets, or `None` if it gets all tenants' events."""
+        return None if self.all_tenants else str(self.tenant)
+
+    @property
+    def is_suspended(self) -> bool:
+        """Whether the endpoint's tenant was suspended when the endpoint was read."""
+        return self.standing.suspended_at is not None
 
     @property
     def polls(self) -> bool:
@@ -153,8 +170,11 @@ class EndpointFacts:
 
         The endpoint may be disabled, paused or gone (410). It may also fetch its events by polling,
         or have an unverified URL. These last two reasons are reported in preference to a pause,
-        because they also rule out sending a test event.
+        because they also rule out sending a test event. The tenant's suspension is reported in
+        preference to every reason but "disabled", since a disabled endpoint's events do not wait.
         """
+        if self.enabled and self.is_suspended:
+            return "suspended"
         if self.enabled and (self.polls or self.is_unverified):
             return "poll" if self.polls else "unverified"
         return self.stop
@@ -171,7 +191,20 @@ class EndpointFacts:
     def request_fields(self) -> object:
         """A digest of all that `as_endpoint` uses, including which rotated secrets still sign."""
         secrets_in_use = 0 if self.is_unreadable else len(self.live_secrets())
-        return digest(json.dumps([self.kind, secrets_in_use, *_get_request_fields(self)]))
+        others = self.kind, secrets_in_use, self.standing.plan.rate_limit
+        return digest(json.dumps([*others, *_get_request_fields(self)]))
+
+    @property
+    def rate_within_plan(self) -> str | None:
+        """The endpoint's `rate_limit`, or its plan's if that is lower or the endpoint has none.
+
+        `None` means that the setting applies. Raises `ConfigurationError` for an invalid rate.
+        """
+        own, ceiling = self.rate_limit, self.standing.plan.rate_limit
+        if ceiling is None or own is None:
+            return ceiling or own
+        own_rate, most = (parsing.named("rate_limit", parsing.rate, r) for r in (own, ceiling))
+        return str(own) if 0 < own_rate <= most else ceiling
 
     @conceals_variables
     def as_endpoint(self) -> Endpoint:
@@ -192,13 +225,17 @@ class EndpointFacts:
             format=self.format_name,
             metadata=self.metadata,
             envelope=self.envelope is not False,
-            **{name: getattr(self, name) for name in OPTIONS},
+            **{name: getattr(self, name) for name in OPTIONS}
+            | {"rate_limit": self.rate_within_plan},
         )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class EndpointRecord(EndpointFacts):
-    """A stored endpoint's row. Each field is a column, and the database assigns `id`."""
+    """A stored endpoint's row, whose `id` the database assigns.
+
+    Each field but `standing` is a column.
+    """
 
     id: int | None = None
     app_id: str = field(default_factory=new_app_id)
@@ -272,13 +309,10 @@ class EndpointRecord(EndpointFacts):
     told_at: list[float] | None = None
     set_aside_mailed_at: datetime | None = None
 
+    standing: Standing = field(default=Standing(), compare=False)
+
     def __repr__(self) -> str:
         return f"<Endpoint {self.label} of {self.tenant}>"
-
-    @property
-    def tenant_of_events(self) -> str | None:
-        """The tenant whose events the endpoint gets, or `None` if it gets all tenants' events."""
-        return None if self.all_tenants else self.tenant
 
     def without_credentials(self) -> "EndpointRecord":
         """Return a copy for somebody who may see the endpoint, but none of its credentials.
@@ -302,4 +336,5 @@ class EndpointRecord(EndpointFacts):
         return {name for name in FIELDS if getattr(self, name) != getattr(other, name)}
 
 
-FIELDS = tuple(column.name for column in fields(EndpointRecord))
+#: The columns of an endpoint's row.
+FIELDS = tuple(column.name for column in fields(EndpointRecord) if column.name != "standing")

@@ -1,8 +1,8 @@
 """Updates Redis after a stored endpoint was corrected, resumed or deleted.
 
 The transaction that changes the endpoint also writes a `Sync` row, which stays until Redis has been
-updated. So a crash or an outage only delays the update. A pause needs no update, because the next
-flush reads the pause from the endpoint's row.
+updated. So a crash or an outage only delays the update. A pause or a suspension needs no update,
+because the next flush reads it from the database.
 """
 
 import logging
@@ -28,10 +28,12 @@ _SYNCS_AT_ONCE = 500
 def note_change(hub: HubContext, old: EndpointRecord, new: EndpointRecord) -> None:
     """Have the endpoint tried again at once, if it was resumed or its request settings changed.
 
-    Call this inside the transaction that changes the endpoint. Sending is scheduled when that
-    transaction commits.
+    The end of a suspension counts as resuming, and a plan's rate limit as a request setting. Call
+    this inside the transaction of the change. Sending is scheduled when that transaction commits.
     """
-    if not new.hold and (old.hold or new.differences(old) & {*REQUEST_FIELDS, "app_id"}):
+    has_new_rate = old.standing.plan.rate_limit != new.standing.plan.rate_limit
+    is_corrected = has_new_rate or new.differences(old) & {*REQUEST_FIELDS, "app_id"}
+    if not new.hold and (old.hold or is_corrected):
         _schedule_sync(hub, new.app_id)
 
 

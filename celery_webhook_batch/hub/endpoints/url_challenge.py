@@ -8,6 +8,7 @@ import hmac
 import json
 import logging
 import os
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
@@ -20,13 +21,15 @@ from ...config import secrets
 from ...delivery.composer import Composer
 from ...delivery.hub_protocol import DatabaseCaller
 from ...delivery.policy import backoff
-from ...delivery.routes import Route
-from ...errors import ConfigurationError, DatabaseUnavailable
+from ...delivery.routes import FRESH_FOR, Route
+from ...errors import ConfigurationError, DatabaseUnavailable, WrongState
 from ...http.signing import challenge_response
+from ...runtime.actions import rechecking
 from ..context import HubContext
 from ..events import publishing
 from ..history.attempt_errors import NO_PROOF, WRONG_PROOF
 from . import redis_sync, verification
+from .changes import require_unsuspended
 from .record import EndpointRecord
 
 logger = logging.getLogger(__name__)
@@ -64,8 +67,11 @@ def take_due(hub: HubContext, most: int) -> list[Callable[[DatabaseCaller], None
 
 
 def challenge_now(hub: HubContext, endpoint: EndpointRecord) -> str | None:
-    """Challenge the URL now and save the result. Return why it failed, or `None` on success."""
-    error = _run_challenge(hub, endpoint)
+    """Challenge the URL now and save the result. Return why it failed, or `None` on success.
+
+    Raise `WrongState` if the tenant is suspended.
+    """
+    error = _run_challenge(hub, endpoint, partial(_check_tenant, hub, endpoint))
     _save_result(hub, endpoint, error, wait=True)
     return error
 
@@ -77,18 +83,31 @@ def _challenge_in_a_worker(
         with hub.translating_errors():
             _save_result(hub, endpoint, error, wait=False)
 
-    error = _run_challenge(hub, endpoint) if hub.settings.verify_urls else None
+    check_tenant = partial(with_database, partial(_check_tenant, hub, endpoint))
     try:
+        error = _run_challenge(hub, endpoint, check_tenant) if hub.settings.verify_urls else None
         with_database(save)
+    except WrongState:
+        pass  # The tenant was suspended just now. The URL is challenged after the suspension.
     except DatabaseUnavailable as problem:
         logger.warning("Endpoint %r will be challenged again. %s", endpoint.app_id, problem)
 
 
+def _check_tenant(hub: HubContext, endpoint: EndpointRecord) -> None:
+    """Raise `WrongState` if the endpoint's tenant is suspended now."""
+    with hub.translating_errors():
+        [current] = hub.store.with_standings([endpoint])
+    require_unsuspended(current)
+
+
 @conceals_variables
-def _run_challenge(hub: HubContext, stored: EndpointRecord) -> str | None:
+def _run_challenge(
+    hub: HubContext, stored: EndpointRecord, check_tenant: Callable[[], None]
+) -> str | None:
     """Verify the endpoint's URL by sending a random value that the receiver must sign.
 
-    Return why the verification failed, or `None` on success.
+    Return why the verification failed, or `None` on success. `check_tenant` is called just before
+    the request, which it cancels by raising an error.
     """
     if verification.is_exempt(hub.settings, stored):  # Its host was exempted in the meantime.
         return None
@@ -96,7 +115,7 @@ def _run_challenge(hub: HubContext, stored: EndpointRecord) -> str | None:
         return verification.NEEDS_APPROVAL
     challenge = base64.b64encode(os.urandom(32)).decode()
     try:
-        outcome = _send(hub, stored, challenge)
+        outcome = _send(hub, stored, challenge, check_tenant)
     except ConfigurationError as error:
         return f"the endpoint is not valid: {error}"
     if not 200 <= (outcome.status or 0) < 300:
@@ -109,7 +128,9 @@ def _run_challenge(hub: HubContext, stored: EndpointRecord) -> str | None:
     return None if is_correct else WRONG_PROOF
 
 
-def _send(hub: HubContext, stored: EndpointRecord, challenge: str) -> Outcome:
+def _send(
+    hub: HubContext, stored: EndpointRecord, challenge: str, check_tenant: Callable[[], None]
+) -> Outcome:
     """Send the request that verifies the endpoint's URL, with `challenge` in a header.
 
     The request is signed and authenticated like any other. It holds none of the customer's data.
@@ -123,7 +144,10 @@ def _send(hub: HubContext, stored: EndpointRecord, challenge: str) -> Outcome:
     composer = Composer(stored.app_id, route, endpoint, hub.runtime.sender)
     event = publishing.unstored_event(settings, CHALLENGE, {"endpoint": stored.app_id})
     marked = json.dumps(json.loads(event) | {"test": True}, separators=(",", ":"))
-    return hub.runtime.sender.send(composer.sign(composer.build_batch([marked.encode()])))
+    request = composer.sign(composer.build_batch([marked.encode()]))
+    write_hook = rechecking(check_tenant, time.monotonic() + FRESH_FOR)
+    check_tenant()
+    return hub.runtime.sender.send(request, write_hook)
 
 
 def _keys(hub: HubContext, endpoint: EndpointRecord) -> list[secrets.Key]:

@@ -23,7 +23,12 @@ from ...errors import ConfigurationError, WrongState
 from ...formats import Recipient
 from ..context import HubContext
 from ..endpoints import poll_secrets
-from ..endpoints.changes import lock_endpoint, require_enabled, require_readable
+from ..endpoints.changes import (
+    lock_endpoint,
+    require_enabled,
+    require_readable,
+    require_unsuspended,
+)
 from ..endpoints.record import EndpointRecord
 from ..jobs import runner
 from ..records import AttemptRecord, RequestRecord, WaitingDelivery, digest
@@ -71,12 +76,13 @@ def poll(
 ) -> Polled:
     """Mark the `acknowledged` deliveries as delivered, and return the endpoint's next events.
 
-    Raise `WrongState` if the endpoint is paused or disabled. The acknowledgements count even then.
+    Raise `WrongState` if the endpoint is paused or disabled, or if its tenant is suspended. The
+    acknowledgements count even then.
     """
     now, last = hub.store.now(), endpoint.polled_at
     if acknowledged or not last or last < now - _SAVE_POLL_EVERY:
         endpoint = _save_poll(hub, endpoint.app_id, acknowledged)
-    if require_enabled(endpoint).paused_by:
+    if require_unsuspended(require_enabled(endpoint)).paused_by:
         raise WrongState("This endpoint is paused. Its events are kept until it is resumed.")
     space = WindowSpace(
         endpoint.app_id,

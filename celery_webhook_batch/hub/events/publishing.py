@@ -25,6 +25,7 @@ from ...delivery.hub_protocol import StoredEndpoint
 from ...errors import InvalidEvent
 from ..context import HubContext
 from ..endpoints import filters, validation
+from ..endpoints.wanted_events import WantedEvents
 from ..records import Event, NewDelivery, Publication, Subscriber, digest
 from . import staleness, typed_events
 
@@ -182,21 +183,14 @@ def _delivery(hub: HubContext, event: Event, endpoint: Subscriber) -> NewDeliver
 def _audiences(
     publication: Publication, subscribers: Sequence[Subscriber]
 ) -> Iterator[list[Subscriber]]:
-    """Yield, for each event, the endpoints whose event types and filter match the event."""
-    by_type: dict[str, list[Subscriber]] = {}
+    """Yield, for each event, the endpoints whose event types, plan and filter match the event."""
+    subscriptions = [
+        (endpoint, WantedEvents(endpoint.event_types, endpoint.filter, endpoint.plan_types))
+        for endpoint in subscribers
+    ]
     for _, event_type, body in publication.events:
-        if event_type not in by_type:
-            by_type[event_type] = [
-                endpoint
-                for endpoint in subscribers
-                if catalogue.matches(endpoint.event_types, event_type)
-            ]
-        data = filters.FilterMatcher(body, publication.tenant)
-        yield [
-            endpoint
-            for endpoint in by_type[event_type]
-            if not endpoint.filter or data.passes(endpoint.filter)
-        ]
+        event = filters.FilterMatcher(body, publication.tenant)
+        yield [endpoint for endpoint, wanted in subscriptions if wanted.has(event_type, event)]
 
 
 def as_appends(hub: HubContext, publication: Publication, ordering_key: object) -> Iterator[Append]:

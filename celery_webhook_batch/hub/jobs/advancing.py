@@ -58,6 +58,10 @@ def apply(hub: HubContext, job: Job, endpoint: EndpointRecord, page: ChosenEvent
             store.give_up_candidates(
                 [key for key, own in page.marked.items() if own == state], state
             )
+    if page.has_withheld:
+        # These events stay unsent, for a recovery job after an upgrade. If the endpoint went on
+        # catching up, its newer events would wait behind them for ever.
+        store.update_endpoints([(endpoint, replace(endpoint, catches_up=None))])
     if not hub.settings.history:  # An event is then kept only while an endpoint needs it.
         store.delete_delivered(store.event_ids_at([dropped.position for dropped in page.dropped]))
     job = replace(

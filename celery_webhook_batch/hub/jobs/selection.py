@@ -1,14 +1,14 @@
 """Chooses the events that a job takes next. Nothing is changed here."""
 
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from ...base.paging import PAGE, pages_by_size
-from ...config import catalogue
 from ..context import HubContext
 from ..endpoints.filters import FilterMatcher
 from ..endpoints.record import EndpointRecord
+from ..endpoints.wanted_events import WantedEvents
 from ..events import staleness
 from ..records import Candidate, Count, Job, State
 
@@ -32,6 +32,8 @@ class ChosenEvents(NamedTuple):
     stale: Mapping[Candidate, State] = {}
     #: The series of each taken event that a later event can replace.
     series: Mapping[Candidate, str] = {}
+    #: Whether a catch-up leaves missed events as they are, because the plan lacks their types.
+    has_withheld: bool = False
 
     @property
     def marked(self) -> dict[Candidate, State]:
@@ -61,6 +63,7 @@ class ChosenEvents(NamedTuple):
             [candidate for candidate in self.dropped if candidate.position <= through],
             through,
             stale,
+            has_withheld=self.has_withheld,
         )
 
     def count(self, job: Job) -> Count:
@@ -88,13 +91,14 @@ def _select(
 ) -> ChosenEvents:
     """Select the job's next events.
 
-    A job sends only events that match the endpoint now, and that are neither outdated nor expired.
+    A job sends only events that match the endpoint and its plan now, and that are neither outdated
+    nor expired.
     """
     candidates, through = hub.store.job_candidates(job, endpoint.tenant_of_events, most_rows)
     if job.kind == "dismiss":
         return ChosenEvents(candidates, [], through)
-    is_wanted_type = cache(partial(catalogue.matches, endpoint.event_types))
-    taken = [candidate for candidate in candidates if is_wanted_type(candidate.event_type)]
+    wanted = WantedEvents.of(endpoint)
+    taken = [candidate for candidate in candidates if wanted.has_type(candidate.event_type)]
     if endpoint.filter and taken:
         readable = next(
             pages_by_size(taken, lambda candidate: candidate.size, most_bytes, MOST_COUNTED)
@@ -105,12 +109,13 @@ def _select(
             candidate
             for candidate in readable
             if (event := events.get(candidate.position))
-            and FilterMatcher(event.body, event.tenant).passes(endpoint.filter)
+            and wanted.has(event.event_type, FilterMatcher(event.body, event.tenant))
         ]
-    unwanted = set(candidates).difference(taken) if job.kind == "catch_up" else ()
-    dropped = [candidate for candidate in unwanted if candidate.position <= through]
+    unwanted = set(candidates).difference(taken) if job.kind == "catch_up" else set()
+    withheld = {candidate for candidate in unwanted if wanted.is_withheld(candidate.event_type)}
+    dropped = [candidate for candidate in unwanted - withheld if candidate.position <= through]
     stale = staleness.find(hub, {job.app_id: taken})[job.app_id]
     taken = [candidate for candidate in taken if candidate not in stale]
     series_of = partial(staleness.series_of, hub.settings, job.app_id)
     series = {candidate: name for candidate in taken if (name := series_of(candidate))}
-    return ChosenEvents(taken, dropped, through, stale, series)
+    return ChosenEvents(taken, dropped, through, stale, series, bool(withheld))

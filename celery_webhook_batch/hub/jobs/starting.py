@@ -146,7 +146,7 @@ def _start(hub: HubContext, job: Job, endpoint: EndpointRecord, *, is_shown: boo
     ahead = selection.look_ahead(hub, job, endpoint)
     count = ahead.count(job)
     job = replace(job, total=int(count), is_exact=count.is_exact)
-    if count.is_exact and not ahead.changed:
+    if count.is_exact and not (ahead.changed or ahead.has_withheld):
         return replace(job, position=job.last)
     if not earlier_jobs:
         job = advancing.apply(hub, job, endpoint, ahead.first_page()) or job

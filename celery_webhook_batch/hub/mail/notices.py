@@ -36,7 +36,7 @@ _MAX_TRIES, _LONGEST_WAIT = 40, 3600
 #: An endpoint's mails of these two kinds are sent in the order in which they were queued.
 _ORDERED_KINDS = ("failing", "recovered")
 
-_SendResult = Literal["sent", "dropped", "later"]
+_SendResult = Literal["sent", "dropped", "later", "held"]
 
 
 class _ClaimedNotice(NamedTuple):
@@ -150,8 +150,13 @@ def _ordered_notices(hub: HubContext, notice: Notice) -> list[Notice]:
 
 
 def _send(hub: HubContext, claimed: _ClaimedNotice) -> _SendResult:
-    """Try to send a notice's mail. Return "sent", "dropped" (given up) or "later" (try again)."""
+    """Try to send a notice's mail. Return "sent", "dropped" (given up) or "later" (try again).
+
+    Return "held" if the mail must wait for the end of its tenant's suspension.
+    """
     notice, endpoint, is_behind, set_aside = claimed
+    if endpoint and endpoint.is_suspended:
+        return "held"
     if is_behind:
         return "later"
     if not endpoint or endpoint.notify_email != notice.address:
@@ -188,6 +193,10 @@ def _finish(hub: HubContext, notice: Notice, result: _SendResult) -> None:
     store = hub.store
     wait = timedelta(seconds=backoff(notice.tries + 1, hub.settings.retry_base, _LONGEST_WAIT))
     wait = _DAY if notice.tries >= _MAX_TRIES else wait
+    if result == "held":
+        # However long the suspension is, it counts as at most one try. That try marks the mail as
+        # delayed, so that it is dropped if it is no longer true by then.
+        notice, wait = notice._replace(tries=max(notice.tries - 1, 0)), _LEASE
     with hub.translating_errors():
         if result == "dropped" and notice.kind == "failing":
             # Drop the "works again" mail that follows, too.
@@ -196,4 +205,4 @@ def _finish(hub: HubContext, notice: Notice, result: _SendResult) -> None:
             )
             if following and following.kind == "recovered":
                 store.finish_notice(following, None)
-        store.finish_notice(notice, store.now() + wait if result == "later" else None)
+        store.finish_notice(notice, store.now() + wait if result in ("later", "held") else None)

@@ -18,12 +18,14 @@ from ...config.settings import Settings
 from ...errors import DatabaseUnavailable, WebhookBatchError
 from ..context import HubContext
 from ..endpoints import verification
+from ..endpoints.changes import describe_suspension
 from ..endpoints.formats import guide
 from ..endpoints.record import EndpointFacts
 from ..history.attempt_errors import SENDER_PROBLEM, for_customers
 from ..jobs import progress
 from ..records import DeliveryCounts
 from ..search.search_terms import published_id
+from ..tenants.records import Standing
 from . import pings, statuses
 
 LABELS = {
@@ -33,6 +35,7 @@ LABELS = {
     "paused": tr_later("Paused"),
     "gone": tr_later("Stopped"),
     "disabled": tr_later("Disabled"),
+    "suspended": tr_later("Suspended"),
     "unverified": tr_later("Not verified"),
     "unpolled": tr_later("Not polled yet"),
     "unknown": tr_later("Unknown"),
@@ -50,7 +53,7 @@ _POLLER_LATE_AFTER = 86400
 class Health(NamedTuple):
     """An endpoint's state and its counts of events, with sentences that explain the state."""
 
-    #: healthy, late, failing, paused, gone, disabled, unverified, unpolled or unknown.
+    #: healthy, late, failing, paused, gone, disabled, suspended, unverified, unpolled or unknown.
     state: str
     why: str = ""
     what_next: str = ""
@@ -166,6 +169,7 @@ def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) 
     live_statuses = {
         app_id: status for app_id, status in live_statuses.items() if is_endpoint_id(app_id)
     }
+    standings = _standings(hub, endpoints)
     with suppress(DatabaseUnavailable), hub.translating_errors():
         delivery_counts = progress.delivery_counts(hub, set(app_ids) - live_statuses.keys())
         not_sent = progress.not_sent(hub, app_ids)
@@ -182,6 +186,8 @@ def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) 
             else _baseline(live, stored_counts)
         )
         health = _diagnose(hub, endpoint, live, counts, staff)
+        if (standing := standings[endpoint.app_id]).suspended_at:
+            health = _with_suspension(health, endpoint, standing, staff)
         stale_types = *hub.settings.latest_only, *hub.settings.lifetimes
         if health.what_next and endpoint.wants_any(stale_types):
             health = health._replace(what_next=sentences(health.what_next, tr(_SOME_ARE_DROPPED)))
@@ -191,6 +197,46 @@ def assess(hub: HubContext, endpoints: Sequence[EndpointFacts], *, staff: bool) 
             health = health._replace(waiting=None, at_least=DeliveryCounts(health.waiting))
         healths.append(health._replace(not_sent=not_sent.get(endpoint.app_id)))
     return healths
+
+
+def _standings(hub: HubContext, endpoints: Sequence[EndpointFacts]) -> dict[str, Standing]:
+    """Return the standing that applies to each endpoint, by app id.
+
+    The standings are read from the database, since Django's models do not have them. If that fails,
+    the endpoints' own are returned.
+    """
+    tenants = {endpoint.app_id: endpoint.tenant_of_events or "" for endpoint in endpoints}
+    with suppress(DatabaseUnavailable), hub.translating_errors():
+        found = hub.store.standings(set(filter(None, tenants.values())))
+        return {app_id: found.get(tenant, Standing()) for app_id, tenant in tenants.items()}
+    return {endpoint.app_id: endpoint.standing for endpoint in endpoints}
+
+
+def _with_suspension(
+    health: Health, endpoint: EndpointFacts, standing: Standing, staff: bool
+) -> Health:
+    """Return the health of a suspended tenant's endpoint, given its health apart from that.
+
+    A disabled endpoint keeps its state, since its new events do not wait. The explanation also
+    names a stop of the endpoint's own, which outlasts the suspension.
+    """
+    why = describe_suspension(standing)
+    if staff:
+        why = f"The tenant is suspended. The reason is: {standing.suspension_reason}"
+        why = why if why.endswith((".", "!", "?")) else f"{why}."
+    if not endpoint.enabled:
+        return health._replace(why=sentences(health.why, why))
+    what_next = tr("New events are kept, and are sent in order once the suspension ends.")
+    if endpoint.polls:
+        what_next = tr("New events are kept, and can be polled once the suspension ends.")
+    if health.state in ("paused", "gone", "unverified"):
+        why = sentences(why, health.why)
+        what_next = tr(
+            "New events are kept. Ending the suspension will not by itself restart this endpoint."
+        )
+        if health.state == "unverified":
+            what_next = tr("New events are kept. The URL can be verified once the suspension ends.")
+    return health._replace(state="suspended", why=why, what_next=what_next)
 
 
 def _baseline(live: AppStatus | None, stored_counts: DeliveryCounts) -> Health:

@@ -177,7 +177,7 @@ def disable_long_failing(hub: HubContext) -> None:
     """Disable each endpoint that has been failing or silent for the last `history_days` days.
 
     A polling endpoint is silent while its customer fetches no events. Any other endpoint is silent
-    while its URL has not passed verification.
+    while its URL has not passed verification. The time of a suspension does not count.
     """
     days = hub.settings.history_days
     cutoff = hub.store.now() - timedelta(days=days)
@@ -196,7 +196,7 @@ def disable_long_failing(hub: HubContext) -> None:
                 reason = f"{cause} for {days} days."
             elif error and old.failing_since and old.failing_since < cutoff:
                 reason = f"It failed for {days} days. The last error was: {printable(error)}"
-            if reason and old.enabled:
+            if reason and old.enabled and not old.is_suspended:
                 fields = {"enabled": False, "disabled_reason": reason}
                 revisions.append((old, apply_fields(hub, old, fields)))
         _save_and_queue_mails(hub, revisions, {})

@@ -13,6 +13,7 @@ from . import health
 _SELECTIONS: dict[str, Selection] = {
     "failing": "failing",
     "disabled": "disabled",
+    "suspended": "suspended",
     "paused": "paused",
     "gone": "gone",
     "unverified": "unverified",

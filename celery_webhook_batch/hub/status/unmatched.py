@@ -1,4 +1,4 @@
-"""Finds the endpoints whose event types or filter match none of the tenant's recent events.
+"""Finds the endpoints whose event types, filter or plan match none of the tenant's recent events.
 
 Nothing fails at such an endpoint, so its health alone would not show that it gets no events.
 """
@@ -6,11 +6,11 @@ Nothing fails at such an endpoint, so its health alone would not show that it ge
 import json
 from collections.abc import Iterable
 
-from ...config import catalogue
 from ..context import HubContext
 from ..endpoints.filters import FilterMatcher
-from ..endpoints.recent_matches import RecentMatches, count_recent_matches
+from ..endpoints.recent_matches import RecentMatches, count_wanted
 from ..endpoints.record import EndpointRecord
+from ..endpoints.wanted_events import WantedEvents
 from ..search.search_terms import EventSearch
 
 
@@ -24,23 +24,21 @@ def find_unmatched(hub: HubContext, endpoints: Iterable[EndpointRecord]) -> dict
         return {}  # Matching events are deleted once delivered, so their absence means nothing.
     counts: dict[str, RecentMatches] = {}
     unmatched = {}
-    for endpoint in endpoints:
-        tenant = endpoint.tenant_of_events
-        if not (endpoint.event_types or endpoint.filter) or _matches_last(hub, endpoint, tenant):
+    for endpoint in hub.store.with_standings(list(endpoints)):
+        tenant, wanted = endpoint.tenant_of_events, WantedEvents.of(endpoint)
+        if wanted.is_everything or _matches_last(hub, endpoint, wanted):
             continue
-        subscription = (tenant, endpoint.event_types, endpoint.filter)
-        if (key := json.dumps(subscription)) not in counts:
-            counts[key] = count_recent_matches(hub, *subscription)
+        if (key := json.dumps([tenant, wanted.event_types, wanted.filter])) not in counts:
+            counts[key] = count_wanted(hub, tenant, wanted)
         if counts[key].examined and not counts[key].matched:
             unmatched[endpoint.app_id] = counts[key].examined
     return unmatched
 
 
-def _matches_last(hub: HubContext, endpoint: EndpointRecord, tenant: str | None) -> bool:
-    """Return whether the endpoint's types and filter match the last event that was meant for it."""
-    search, length = EventSearch((), tenant, app_id=endpoint.app_id), None if endpoint.filter else 1
+def _matches_last(hub: HubContext, endpoint: EndpointRecord, wanted: WantedEvents) -> bool:
+    """Return whether the endpoint still wants the last event that was meant for it."""
+    search = EventSearch((), endpoint.tenant_of_events, app_id=endpoint.app_id)
     return any(
-        catalogue.matches(endpoint.event_types, event.event_type)
-        and (not endpoint.filter or FilterMatcher(event.body, event.tenant).passes(endpoint.filter))
-        for event in hub.store.find_events(search, 1, length)
+        wanted.has(event.event_type, FilterMatcher(event.body, event.tenant))
+        for event in hub.store.find_events(search, 1, None if wanted.filter else 1)
     )

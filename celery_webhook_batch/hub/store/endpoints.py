@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal
 
 from ...base.concealing import conceals_variables, masked
@@ -11,27 +12,33 @@ from ...config import catalogue
 from ..endpoints.encryption import decrypted, encrypted, is_encrypted
 from ..endpoints.record import CREDENTIALS, FIELDS, EndpointRecord
 from ..records import Subscriber, digest
-from .database import Database, Rows, as_dict
+from ..tenants.records import Standing
+from .database import Rows, as_dict
 from .deliveries import has_deliveries
 from .keys import lock_key
-from .snapshots import current_endpoints
-from .sql import ALWAYS, Sql, columns_of
+from .snapshots import current_endpoints, current_endpoints_and_plan
+from .sql import ALWAYS, NEVER, Sql, columns_of
+from .tenants import Tenants
 
 #: The groups of endpoints that `Endpoints.app_ids` can list. An endpoint is in a group if it:
 #:
 #: all_tenants  gets every tenant's events
-#: held         gets no events from workers, because it is disabled, paused, gone, unverified or
-#:              polling. Each reason is a group too, and the first three exclude the later ones.
+#: held         gets no events from workers, because it is disabled, suspended, paused, gone,
+#:              unverified or polling. Each reason is a group too, and excludes the later ones.
 #: waiting      is not held, and has waiting deliveries, or unsent ones that it catches up on
 #: backlog      has waiting deliveries, whether or not it is held
 #: failing      is not held, and is marked as failing
 #: set_aside    has deliveries that are set aside
-#: troubled     is not polling, and is held, is failing, or has waiting or set-aside deliveries
+#: troubled     is not polling, and is held, is failing, or has waiting or set-aside deliveries.
+#:              Every suspended endpoint is in this group.
 #: drained      is marked as failing and is not gone, but has no waiting deliveries
 Selection = Literal[
     "all", "all_tenants", "waiting", "held", "disabled", "paused", "gone", "unverified", "polling",
-    "backlog", "failing", "set_aside", "troubled", "drained",
+    "backlog", "failing", "set_aside", "troubled", "drained", "suspended",
 ]  # fmt: skip
+#: The groups that have every suspended endpoint, and the groups that have none.
+_WITH_SUSPENDED = ("suspended", "held", "troubled")
+_WITHOUT_SUSPENDED = ("waiting", "paused", "gone", "unverified", "polling", "failing")
 
 #: How an endpoint subscribes to an event type: by its name, by a pattern such as "order.*", or by
 #: taking all types.
@@ -49,8 +56,9 @@ _RUNNING = _ACTIVE & ~_POLLING & ~_UNVERIFIED
 _FAILING = Sql("failing_since IS NOT NULL")
 _FROM = "FROM @endpoints AS endpoint"
 _COLUMNS = columns_of("endpoint", FIELDS)
+_ANY_STANDING = "EXISTS (SELECT 1 FROM @tenants)"
 _SUBSCRIBER_COLUMNS = (
-    *columns_of("endpoint", Subscriber._fields[:-1]),
+    *columns_of("endpoint", Subscriber._fields[:-2]),
     "enabled AND paused_by IS NULL AND gone_at IS NULL AND challenge_due_at IS NULL "
     "AND COALESCE(kind, '') <> 'poll'",
     "tenant",
@@ -65,41 +73,53 @@ def _subscription(patterns: list[str], event_type: str) -> Subscription:
     return "pattern" if narrower and catalogue.matches(narrower, event_type) else "all"
 
 
-class Endpoints:
-    """The store's operations on stored endpoints."""
+class Endpoints(Tenants):
+    """The store's operations on stored endpoints. Each record comes with its tenant's standing.
 
-    db: Database
+    An endpoint is matched with its tenant's row in Python. In MySQL, the two tables' `tenant`
+    columns can have different collations, and comparing them would ignore case.
+    """
+
     #: The `MultiFernet` that encrypts credentials, or `None` if they are stored unencrypted.
     encryption_keys: Any
 
     def endpoints(self, app_ids: Collection[str]) -> list[EndpointRecord]:
-        return self._by_app_ids(app_ids, "")
+        return self._read_with(app_ids)[0]
 
     def endpoints_to_flush(self, app_ids: Collection[str]) -> tuple[list[EndpointRecord], bool]:
         """Return these endpoints and, from the same query, whether any erasure is unfinished."""
-        columns, wanted = [*_COLUMNS, "EXISTS (SELECT 1 FROM @erasures)"], set(app_ids)
-        rows = self.db.select_among(columns, f"{_FROM} WHERE :among", "app_id", wanted)
-        records = self._records([row[:-1] for row in rows])
-        return (
-            [endpoint for endpoint in records if endpoint.app_id in wanted],
-            any(row[-1] for row in rows),
-        )
+        endpoints, [has_erasures] = self._read_with(app_ids, "EXISTS (SELECT 1 FROM @erasures)")
+        return endpoints, has_erasures
 
     def lock_endpoints(self, app_ids: Collection[str], *, wait: bool) -> list[EndpointRecord]:
         """Lock these endpoints' rows until the transaction ends, and return the endpoints.
 
         If `wait` is false, skip any endpoint that another transaction has locked.
         """
-        return self._by_app_ids(
-            app_ids, self.db.dialect.lock if wait else self.db.dialect.lock_if_free
-        )
+        db, wanted = self.db, set(app_ids)
+        rest = f"{_FROM} WHERE :among{db.dialect.lock if wait else db.dialect.lock_if_free}"
+        records = self._records(db.select_among(_COLUMNS, rest, "app_id", sorted(wanted)))
+        # A query of its own sees a suspension that ended while the first waited for its locks.
+        return self.with_standings([record for record in records if record.app_id in wanted])
+
+    def with_standings(self, endpoints: Sequence[EndpointRecord]) -> list[EndpointRecord]:
+        """Return the endpoints with their tenants' present plans and suspensions."""
+        tenants = [endpoint.tenant_of_events for endpoint in endpoints]
+        standings = self.standings({tenant for tenant in tenants if tenant is not None})
+        return [
+            endpoint if standing == endpoint.standing else replace(endpoint, standing=standing)
+            for endpoint, tenant in zip(endpoints, tenants, strict=True)
+            for standing in [Standing() if tenant is None else standings.get(tenant, Standing())]
+        ]
 
     def endpoints_of(self, tenant: str) -> list[EndpointRecord]:
         """Return the tenant's endpoints, oldest first."""
-        of_tenant = self.db.dialect.equals("tenant", tenant)
-        return self._records(
-            self.db.select(_COLUMNS, f"{_FROM} WHERE :of_tenant", of_tenant=of_tenant)
+        rows = self.db.select(
+            [*_COLUMNS, _ANY_STANDING],
+            f"{_FROM} WHERE :of_tenant",
+            of_tenant=self.db.dialect.equals("tenant", tenant),
         )
+        return self._records_with_standings(rows)
 
     def lock_for_adding(self, tenant: str) -> list[EndpointRecord]:
         """Keep others from adding an endpoint for the tenant until the transaction ends.
@@ -115,7 +135,7 @@ class Endpoints:
             rows = current_endpoints(db, _COLUMNS, of_tenant)
             pks = {row[0] for row in rows}
             if pks & locked_pks or (has_key and not pks):
-                return self._records(rows)
+                return self.with_standings(self._records(rows))
             if pks:
                 # Lock by primary key, or MariaDB would also lock the gaps in the index, into which
                 # other tenants' endpoints are inserted.
@@ -128,13 +148,17 @@ class Endpoints:
     def subscribers(self, tenant: str) -> list[Subscriber]:
         """Return the tenant's endpoints, and the endpoints that get all tenants' events."""
         condition = Sql("(tenant = :tenant OR :for_all)", tenant=tenant, for_all=FOR_ALL_TENANTS)
-        rows = current_endpoints(self.db, _SUBSCRIBER_COLUMNS, condition)
-        return [
-            subscriber
-            for *fields, is_running, owner in rows
-            if (subscriber := Subscriber._make([*fields, bool(is_running)])).all_tenants
-            or owner == tenant  # MariaDB's comparison ignores case.
-        ]
+        rows, plan_types = current_endpoints_and_plan(
+            self.db, _SUBSCRIBER_COLUMNS, condition, tenant
+        )
+        subscribers = []
+        for *fields, is_running, owner in rows:
+            subscriber = Subscriber._make([*fields, bool(is_running), plan_types])
+            if subscriber.all_tenants:
+                subscribers.append(subscriber._replace(plan_types=None))
+            elif owner == tenant:  # MariaDB's comparison ignores case.
+                subscribers.append(subscriber)
+        return subscribers
 
     def subscriptions_to(self, event_type: str) -> dict[str, Subscription]:
         """Return how each endpoint that subscribes to the type does so, by app id, oldest first.
@@ -168,8 +192,12 @@ class Endpoints:
             "set_aside": set_aside,
             "troubled": ~_POLLING & (~_RUNNING | _FAILING | waiting | set_aside),
             "drained": _FAILING & Sql("gone_at IS NULL") & ~waiting,
+            "suspended": NEVER,
         }[selection]
-        return self.db.column(f"SELECT app_id {_FROM} WHERE :condition", condition=condition)
+        app_ids = self.db.column(f"SELECT app_id {_FROM} WHERE :condition", condition=condition)
+        if selection in _WITH_SUSPENDED:
+            return [*app_ids, *sorted(self._suspended().difference(app_ids))]
+        return self._unless_suspended(app_ids) if selection in _WITHOUT_SUSPENDED else app_ids
 
     def app_ids_oldest_first(self) -> list[str]:
         return self.db.column(f"SELECT app_id {_FROM} ORDER BY id")
@@ -183,33 +211,39 @@ class Endpoints:
         """Return the app ids of the endpoints that began to fail or fell silent before `moment`.
 
         An endpoint is silent if it should poll for events and does not, or if its URL is not
-        verified. Paused and disabled endpoints are left out.
+        verified. Paused, disabled and suspended endpoints are left out.
         """
-        return self.db.column(
+        app_ids = self.db.column(
             f"SELECT app_id {_FROM} "
             "WHERE :unstopped AND (failing_since < :moment OR silent_since < :moment)",
             unstopped=_UNSTOPPED,
             moment=moment,
         )
+        return self._unless_suspended(app_ids)
 
     def due_challenges(self, by: datetime, limit: int) -> list[str]:
         """Return the app ids of endpoints whose URL verification request is due by this time.
 
-        The endpoints that have had the fewest such requests come first.
+        The endpoints that have had the fewest such requests come first. Suspended endpoints are
+        left out.
         """
-        return self.db.column(
+        first_due = partial(
+            self.db.column,
             f"SELECT app_id {_FROM} WHERE :active AND challenge_due_at <= :by "
             "ORDER BY challenges, challenge_due_at LIMIT :limit",
             active=_ACTIVE,
             by=by,
-            limit=limit,
         )
+        if (app_ids := first_due(limit=limit)) and (suspended := self._suspended()):
+            app_ids = first_due(limit=limit + len(suspended))
+            return [app_id for app_id in app_ids if app_id not in suspended][:limit]
+        return app_ids
 
     @conceals_variables
     def add_endpoint(self, endpoint: EndpointRecord) -> EndpointRecord:
-        """Insert the endpoint, and return it with its row id."""
+        """Insert the endpoint, and return it with its row id and its tenant's standing."""
         row = self._row(endpoint, (name for name in FIELDS if name != "id"))
-        return replace(endpoint, id=self.db.add("endpoints", row))
+        return self.with_standings([replace(endpoint, id=self.db.add("endpoints", row))])[0]
 
     @conceals_variables
     def update_endpoints(self, revisions: Sequence[tuple[EndpointRecord, EndpointRecord]]) -> None:
@@ -238,13 +272,41 @@ class Endpoints:
                 of_endpoint = self.db.dialect.equals(column, app_id)
                 self.db.run(f"DELETE FROM @{table} WHERE :of_endpoint", of_endpoint=of_endpoint)
 
-    def _by_app_ids(self, app_ids: Collection[str], lock: str) -> list[EndpointRecord]:
-        """Return the endpoints with exactly these app ids. `lock` is a locking clause, or empty."""
-        wanted = set(app_ids)
-        rows = self.db.select_among(
-            _COLUMNS, f"{_FROM} WHERE :among{lock}", "app_id", sorted(wanted)
+    def _suspended(self) -> set[str]:
+        """Return the app ids of the suspended tenants' enabled endpoints."""
+        tenants = set(self.suspended_tenants())
+        columns = columns_of("endpoint", ("app_id", "tenant", "all_tenants"))
+        rows = self.db.select_among(columns, f"{_FROM} WHERE enabled AND :among", "tenant", tenants)
+        return {
+            app_id for app_id, tenant, is_for_all in rows if tenant in tenants and not is_for_all
+        }
+
+    def _unless_suspended(self, app_ids: list[str]) -> list[str]:
+        suspended = self._suspended() if app_ids else ()
+        return [app_id for app_id in app_ids if app_id not in suspended]
+
+    def _read_with(
+        self, app_ids: Collection[str], *conditions: str
+    ) -> tuple[list[EndpointRecord], list[bool]]:
+        """Return the endpoints with exactly these app ids, and whether each condition is true.
+
+        The conditions are tested in the endpoints' query, so they are false if it finds no row.
+        """
+        columns, wanted = [*_COLUMNS, _ANY_STANDING, *conditions], set(app_ids)
+        rows = self.db.select_among(columns, f"{_FROM} WHERE :among", "app_id", wanted)
+        records = self._records_with_standings(rows)
+        return (
+            [endpoint for endpoint in records if endpoint.app_id in wanted],
+            [any(row[index] for row in rows) for index in range(-len(conditions), 0)],
         )
-        return [endpoint for endpoint in self._records(rows) if endpoint.app_id in wanted]
+
+    def _records_with_standings(self, rows: Rows) -> list[EndpointRecord]:
+        """Convert rows that have `_ANY_STANDING` after the endpoint's columns to endpoints.
+
+        So an application in which no tenant has a plan or is suspended pays for no second query.
+        """
+        records = self._records([row[: len(FIELDS)] for row in rows])
+        return self.with_standings(records) if any(row[len(FIELDS)] for row in rows) else records
 
     def _records(self, rows: Rows) -> list[EndpointRecord]:
         """Convert rows to endpoints with decrypted credentials, oldest first.

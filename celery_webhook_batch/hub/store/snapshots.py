@@ -3,13 +3,14 @@
 At REPEATABLE READ, a transaction misses an endpoint that was added after its first query, and that
 endpoint would never get the events which the transaction publishes. So the endpoints are also read
 on a second connection. Only the rows that the transaction itself has changed are taken from its
-snapshot. No row is locked.
+snapshot. No row is locked. The event types of the tenant's plan are read in the same way.
 """
 
+import json
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
+from ..records import digest
 from .database import Database, Rows
 from .sql import NEVER, Sql
 
@@ -19,6 +20,11 @@ _MATCHING = "FROM @endpoints AS endpoint WHERE :condition"
 _MATCHING_OR_NULL = (
     "FROM (SELECT 1 AS one) AS anchor LEFT JOIN @endpoints AS endpoint ON :condition"
 )
+#: The key under which the plan's event types are kept among the endpoints' rows. No row has it.
+_PLAN = -1
+#: On PostgreSQL, this selects rows written by this transaction or a younger one. A snapshot hides
+#: the younger ones, so what remains are this transaction's own changes.
+_IS_OWN_WRITE = Sql("age(xmin) <= 0")
 
 
 def sees_a_snapshot(db: Database) -> bool:
@@ -39,42 +45,81 @@ def current_endpoints(db: Database, columns: Sequence[str], condition: Sql) -> R
     The result has the latest committed rows, plus the uncommitted changes of the caller's own
     transaction. The first of `columns` must be the `id`.
     """
+    return current_endpoints_and_plan(db, columns, condition, None)[0]
+
+
+def current_endpoints_and_plan(
+    db: Database, columns: Sequence[str], condition: Sql, tenant: str | None
+) -> tuple[Rows, list[str] | None]:
+    """Return the result of `current_endpoints`, and the event types of the tenant's plan.
+
+    The same statements read both. The types are `None` if the plan does not limit them, and may be
+    `None` if no endpoint is found.
+    """
+    values: dict[str, Any] = {"condition": condition}
+    plan = "NULL"
+    if tenant is not None:
+        as_text = db.dialect.json_text.format("account.event_types")
+        plan = f"(SELECT {as_text} FROM @tenants AS account WHERE account.digest = :digest)"
+        values["digest"] = digest(tenant)
+    columns = [*columns, plan]
     if not ((level := db.dialect.isolation_level) and db.is_in_callers_transaction):
-        return db.select(columns, _MATCHING, condition=condition)
-    rows = db.select([*columns, level], _MATCHING_OR_NULL, condition=condition)
-    seen = {row[0]: list(row[:-1]) for row in rows if row[0] is not None}
+        return _split(_by_id(db.select(columns, _MATCHING, **values)))
+    rows = db.select([*columns, level], _MATCHING_OR_NULL, **values)
+    seen = _by_id([row[:-1] for row in rows])
     if not _is_snapshot(rows[0][-1]):
-        return list(seen.values())
-    read_separately = partial(
-        _read_separately, db, columns, db.query(columns, _MATCHING, condition=condition)
-    )
-    committed = db.connector.run_blocking(read_separately)
+        return _split(seen)
+    query = db.query(columns, _MATCHING_OR_NULL, **values)
+    committed = _by_id(_read_separately(db, columns, query))
     if seen == committed:
-        return list(seen.values())
+        return _split(seen)
     if db.dialect.name == "postgresql":
-        # `age(xmin) <= 0` selects rows written by this transaction or a younger one. A snapshot
-        # hides the younger ones, so what remains are this transaction's own changes.
-        changed_by_caller = set(
-            db.column(f"SELECT id {_MATCHING}", condition=condition & Sql("age(xmin) <= 0"))
-        )
-        # The only trace of an endpoint that this transaction has deleted is its row in `syncs`.
-        synced = db.dialect.among(
-            "app_id", db.column("SELECT app_id FROM @syncs WHERE age(xmin) <= 0")
-        )
-        query = db.query(["id"], _MATCHING, condition=synced)
-        if synced is not NEVER:
-            changed_by_caller.update(
-                db.connector.run_blocking(partial(_read_separately, db, ["id"], query))
-            )
+        changed_by_caller = _written_by_caller(db, condition)
+        if tenant is not None and seen[_PLAN] != committed[_PLAN] and _has_set_plan(db, tenant):
+            changed_by_caller.add(_PLAN)
     else:
         # On MySQL, a dirty read shows this transaction's changes. So where the snapshot agrees with
         # the dirty read, the snapshot has the newest version of the row.
-        uncommitted = db.connector.run_blocking(partial(read_separately, is_dirty=True))
+        uncommitted = _by_id(_read_separately(db, columns, query, is_dirty=True))
         changed_by_caller = {
             pk for pk in {*seen, *committed} if seen.get(pk) == uncommitted.get(pk)
         }
-    others = [row for pk, row in committed.items() if pk not in changed_by_caller]
-    return others + [row for pk, row in seen.items() if pk in changed_by_caller]
+    others = {pk: row for pk, row in committed.items() if pk not in changed_by_caller}
+    return _split(others | {pk: row for pk, row in seen.items() if pk in changed_by_caller})
+
+
+def _by_id(rows: Rows) -> dict[int, Any]:
+    """Key the endpoints' rows by id. The plan, which is each row's last column, goes in `_PLAN`."""
+    endpoints = {row[0]: list(row[:-1]) for row in rows if row[0] is not None}
+    plan = rows[0][-1] if rows else None
+    return endpoints | {_PLAN: None if plan is None else json.loads(plan)}
+
+
+def _split(by_id: dict[int, Any]) -> tuple[Rows, list[str] | None]:
+    """Return the endpoints' rows and the plan's event types from a result of `_by_id`."""
+    return [row for pk, row in by_id.items() if pk != _PLAN], by_id[_PLAN]
+
+
+def _written_by_caller(db: Database, condition: Sql) -> set[int]:
+    """Return the ids of the endpoints that the open PostgreSQL transaction wrote or deleted."""
+    written = set(db.column(f"SELECT id {_MATCHING}", condition=condition & _IS_OWN_WRITE))
+    # The only trace of an endpoint that this transaction has deleted is its row in `syncs`.
+    synced = db.dialect.among(
+        "app_id", db.column("SELECT app_id FROM @syncs WHERE :is_own", is_own=_IS_OWN_WRITE)
+    )
+    if synced is not NEVER:
+        query = db.query(["id"], _MATCHING, condition=synced)
+        written.update(pk for (pk,) in _read_separately(db, ["id"], query))
+    return written
+
+
+def _has_set_plan(db: Database, tenant: str) -> bool:
+    """Return whether the open PostgreSQL transaction has changed the tenant's plan.
+
+    The audit log is asked, since removing a plan deletes the tenant's row without another trace.
+    """
+    condition = db.dialect.equals("tenant", tenant) & Sql("action = 'set_plan'") & _IS_OWN_WRITE
+    return bool(db.column("SELECT id FROM @audit WHERE :condition LIMIT 1", condition=condition))
 
 
 def _is_snapshot(level: str) -> bool:
@@ -84,17 +129,20 @@ def _is_snapshot(level: str) -> bool:
 
 def _read_separately(
     db: Database, columns: Sequence[str], query: Sql, is_dirty: bool = False
-) -> dict[int, list[Any]]:
-    """Run a query outside the caller's transaction, and return the rows by their first column.
+) -> Rows:
+    """Run a query outside the caller's transaction, and return the rows.
 
     With `is_dirty`, the query also sees uncommitted changes.
     """
-    with (
-        db.connector.connect_separately() as connection,
-        db.deadlines.limit(connection.driver_connection),
-        connection.transaction(),
-    ):
-        if is_dirty:
-            connection.execute(Sql("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED"))
-        rows = connection.execute(query).rows
-    return {row[0]: list(row) for row in db.converted(columns, rows)}
+
+    def read() -> Rows:
+        with (
+            db.connector.connect_separately() as connection,
+            db.deadlines.limit(connection.driver_connection),
+            connection.transaction(),
+        ):
+            if is_dirty:
+                connection.execute(Sql("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED"))
+            return db.converted(columns, connection.execute(query).rows)
+
+    return db.connector.run_blocking(read)

@@ -27,7 +27,6 @@ from .pruning import Pruning
 from .schema import TABLES
 from .search import Searches
 from .snapshots import sees_a_snapshot
-from .tenants import Tenants
 from .usage import UsageCounts
 
 
@@ -43,7 +42,6 @@ class Store(
     PendingWork,
     ActionLimits,
     Pruning,
-    Tenants,
     AuditLog,
     UsageCounts,
 ):

@@ -23,6 +23,9 @@ class Tenants:
     def standing(self, tenant: str) -> Standing:
         return self.standings([tenant]).get(tenant, Standing())
 
+    def suspended_tenants(self) -> list[str]:
+        return self.db.column("SELECT tenant FROM @tenants WHERE suspended_at IS NOT NULL")
+
     def lock_standing(self, tenant: str) -> Standing:
         """Lock the tenant's row until the transaction ends, adding it if need be, and read it."""
         db, key = self.db, digest(tenant)

@@ -12,7 +12,7 @@ from ...delivery.expiry import has_expired
 from ...errors import WrongState
 from ...runtime import actions
 from ..endpoints import changes, operator_actions, url_challenge, verification
-from ..endpoints.changes import require_enabled, require_readable
+from ..endpoints.changes import require_enabled, require_readable, require_unsuspended
 from ..endpoints.record import EndpointRecord
 from ..errors import NotFound
 from ..events import publishing
@@ -49,13 +49,17 @@ class DeliveryCalls(TenantScope):
 
     @open_to("writers")
     def resume(self, app_id: str) -> None:
-        """Start sending again to an endpoint that was paused, or that answered 410 Gone."""
-        if require_enabled(self._record_unless_held(app_id)).stop:
+        """Start sending again to an endpoint that was paused, or that answered 410 Gone.
+
+        If the tenant is suspended, the pause ends, but nothing is sent until the suspension does.
+        """
+        if (endpoint := require_enabled(self._record_unless_held(app_id))).stop:
             self._change_unless_held(app_id, paused_by=None, gone_at=None)
         elif self.health(app_id).state == "gone":  # So far only Redis knows of the 410.
             with audit.recording(self._hub, self._record(app_id), "resume"):
                 actions.act(self._hub.runtime, "resume", app_id)
         else:
+            require_unsuspended(endpoint)
             raise WrongState(tr("This endpoint is not paused."))
 
     @open_to("writers")
@@ -87,6 +91,7 @@ class DeliveryCalls(TenantScope):
     def retry(self, app_id: str) -> None:
         """Try a failing endpoint now, without waiting for its next scheduled retry."""
         endpoint = _require_requests(require_enabled(self._own_record(app_id)))
+        require_unsuspended(endpoint)
         with self._rate_limited("retries and resends"):
             try:
                 operator_actions.act(self._hub, "retry", endpoint)
@@ -133,6 +138,7 @@ class DeliveryCalls(TenantScope):
         `event_type`.
         """
         endpoint = _require_requests(require_enabled(self._record_unless_held(app_id)))
+        require_unsuspended(endpoint)
         try:
             event = publishing.example_event(self._hub.settings, endpoint, event_type)
         except ValueError as error:
@@ -159,6 +165,7 @@ class DeliveryCalls(TenantScope):
         endpoint = require_readable(require_enabled(self._record_unless_held(app_id)))
         if not endpoint.is_unverified:
             return None
+        require_unsuspended(endpoint)
         with self._rate_limited("test events"):
             audit.record(self._hub, endpoint, "send_challenge")
             error = url_challenge.challenge_now(self._hub, endpoint)

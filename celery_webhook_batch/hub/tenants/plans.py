@@ -9,6 +9,7 @@ from ...config import catalogue, parsing
 from ...config.settings import PARSERS, Settings
 from ...errors import InvalidEvent, WrongState
 from ..context import HubContext
+from ..endpoints import changes as endpoint_changes
 from ..endpoints import validation
 from ..endpoints.record import EndpointRecord
 from ..errors import InvalidEndpoint
@@ -48,7 +49,7 @@ def clean_plan(settings: Settings, limits: Mapping[str, Any]) -> Plan:
 
 def set_plan(hub: HubContext, tenant: str, plan: Plan) -> None:
     with hub.store.atomic():
-        old = hub.store.lock_standing(tenant)
+        old = _lock(hub, tenant)
         _save(hub, tenant, old, old._replace(plan=plan))
         pairs = zip(Plan._fields, zip(old.plan, plan, strict=True), strict=True)
         if changes := {name: pair for name, pair in pairs if pair[0] != pair[1]}:
@@ -63,7 +64,7 @@ def suspend(hub: HubContext, tenant: str, reason: object) -> None:
             f"The reason must be a text of 1 to {_LONGEST_REASON:,} characters for the customer."
         )
     with hub.store.atomic():
-        old = hub.store.lock_standing(tenant)
+        old = _lock(hub, tenant)
         _save(hub, tenant, old, Standing(old.plan, old.suspended_at or hub.store.now(), text))
         if text != old.suspension_reason:
             audit.record(hub, tenant, "suspend", {"reason": (old.suspension_reason, text)})
@@ -71,7 +72,7 @@ def suspend(hub: HubContext, tenant: str, reason: object) -> None:
 
 def unsuspend(hub: HubContext, tenant: str) -> None:
     with hub.store.atomic():
-        if not (old := hub.store.lock_standing(tenant)).suspended_at:
+        if not (old := _lock(hub, tenant)).suspended_at:
             raise WrongState(f"The tenant {tenant!r} is not suspended.")
         _save(hub, tenant, old, Standing(old.plan))
         audit.record(hub, tenant, "unsuspend", {"reason": (old.suspension_reason, None)})
@@ -116,9 +117,22 @@ def _problems(
         yield "rate_limit", tr("Your plan allows a rate limit of at most {most}.", most=most)
 
 
+def _lock(hub: HubContext, tenant: str) -> Standing:
+    """Lock the tenant's endpoints and then the tenant's row, and return the tenant's standing.
+
+    The endpoints come first, so that a transaction can change an endpoint and then its tenant.
+    """
+    hub.store.lock_for_adding(tenant)
+    return hub.store.lock_standing(tenant)
+
+
 def _save(hub: HubContext, tenant: str, old: Standing, new: Standing) -> None:
-    """Store the tenant's new standing. The caller has locked the tenant's row."""
-    hub.store.save_standing(tenant, new)
+    """Store the tenant's new standing, and apply it to its endpoints. Call `_lock` first."""
+    store = hub.store
+    store.save_standing(tenant, new)
+    app_ids = [endpoint.app_id for endpoint in store.lock_for_adding(tenant)]
+    # A locking read returns the rows as they are now, even if the transaction has an old snapshot.
+    endpoint_changes.apply_standing(hub, store.lock_endpoints(app_ids, wait=True), old, new)
 
 
 def _clean_rate(value: object) -> str:

@@ -71,7 +71,16 @@ class StateFilter(admin.SimpleListFilter):
     title, parameter_name = "state", "state"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        states = ("healthy", "failing", "late", "gone", "paused", "disabled", "unverified")
+        states = (
+            "healthy",
+            "failing",
+            "late",
+            "gone",
+            "paused",
+            "disabled",
+            "unverified",
+            "suspended",
+        )
         return [
             *((state, health.Health(state).label) for state in states),
             ("aside", "Events set aside"),

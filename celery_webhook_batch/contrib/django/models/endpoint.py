@@ -208,7 +208,7 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
     @classmethod
     def from_record(cls, record: EndpointRecord) -> "WebhookEndpoint":
         """Return a model instance with the record's values, without querying the database."""
-        endpoint = cls(**copy.deepcopy(vars(record)))
+        endpoint = cls(**copy.deepcopy({name: getattr(record, name) for name in FIELDS}))
         endpoint._state.adding, endpoint._state.db = record.id is None, primary_alias()
         endpoint._mark_unchanged(None)
         return endpoint
