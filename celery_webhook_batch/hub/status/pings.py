@@ -32,10 +32,11 @@ def note_result(hub: HubContext, endpoint: EndpointFacts, attempt: Attempt) -> N
 def failures(hub: HubContext, endpoints: Sequence[EndpointFacts]) -> dict[str, FailedTest]:
     """Return the failed test that still counts for each endpoint that has one, by app id."""
     tests = failed_tests.read(hub.runtime.scripts, [endpoint.app_id for endpoint in endpoints])
+    # The rows are read again, because a customer's copy can lack the credentials and the metadata.
     return {
-        endpoint.app_id: test
-        for endpoint in endpoints
-        if (test := tests.get(endpoint.app_id)) and test.request_digest == _request_digest(endpoint)
+        endpoint.app_id: tests[endpoint.app_id]
+        for endpoint in (hub.store.endpoints(list(tests)) if tests else ())
+        if tests[endpoint.app_id].request_digest == _request_digest(endpoint)
     }
 
 
