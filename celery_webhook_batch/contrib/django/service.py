@@ -40,11 +40,11 @@ class TenantWebhooks(
     """
 
     @open_to("writers")
-    def create(
+    def find_or_create(
         self, /, *, idempotency_key: str | None = None, **fields: "Unpack[EndpointFields]"
-    ) -> WebhookEndpoint:
+    ) -> tuple[WebhookEndpoint, bool]:
         with as_validation_error():
-            return super().create(idempotency_key=idempotency_key, **fields)
+            return super().find_or_create(idempotency_key=idempotency_key, **fields)
 
     @open_to("writers")
     def update(self, app_id: str, /, **fields: "Unpack[EndpointFields]") -> WebhookEndpoint:

@@ -37,6 +37,14 @@ Audience = Literal["limited readers", "readers", "writers", "staff"]
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
+def require_access(access: Access, audience: Audience) -> None:
+    """Raise `NotAllowed` if the access is too limited for something that is open to `audience`."""
+    if access.event_types is not None and audience != "limited readers":
+        raise NotAllowed(tr("Your access is limited to reading some types of event."))
+    if access.read_only and audience == "writers":
+        raise NotAllowed(tr("Your access is read-only."))
+
+
 def open_to(audience: Audience, *, is_change: bool = False) -> Callable[[Method], Method]:
     """Decorate a public method of `TenantWebhooks` with the widest group that may call it.
 
@@ -48,10 +56,7 @@ def open_to(audience: Audience, *, is_change: bool = False) -> Callable[[Method]
     def decorate(method: Method) -> Method:
         @wraps(method)
         def guarded(scope: "TenantScope", /, *args: Any, **kwargs: Any) -> Any:
-            if scope.access.event_types is not None and audience != "limited readers":
-                raise NotAllowed(tr("Your access is limited to reading some types of event."))
-            if scope.access.read_only and (is_change or audience == "writers"):
-                raise NotAllowed(tr("Your access is read-only."))
+            require_access(scope.access, "writers" if is_change else audience)
             if audience == "staff" and not scope.staff:
                 raise NotAllowed(f"Only staff can call {method.__name__}. Pass staff=True.")
             with audit.acting_as(scope._actor):
@@ -133,7 +138,12 @@ class TenantScope:
             raise LimitReached(plans.outside_plan_text(plan, event_type))
 
     def _narrowed(self, search: EventSearch) -> EventSearch:
-        """Limit a search to the event types that the caller may see."""
+        """Limit a search to the event types that the caller may see.
+
+        Raises `NotAllowed` if an access with `event_types` searches by endpoint or delivery state.
+        """
+        if search.app_id or search.state:
+            require_access(self.access, "readers")
         plan = Plan() if self.staff else self._hub.store.standing(self.tenant).plan
         return search._replace(visible_types=self.access.event_types, plan_types=plan.event_types)
 

@@ -86,6 +86,13 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
 
         A repeated `idempotency_key` adds nothing, and returns the endpoint from the first call.
         """
+        return self.find_or_create(idempotency_key=idempotency_key, **fields)[0]
+
+    @open_to("writers")
+    def find_or_create(
+        self, /, *, idempotency_key: str | None = None, **fields: "typing.Unpack[EndpointFields]"
+    ) -> tuple[EndpointT, bool]:
+        """Do the same as `create`, and return the endpoint with whether this call added it."""
         hub = self._hub
         values = self._allowed_fields(fields) | {"tenant": self.tenant}
         endpoint = changes.build_endpoint(hub, values, by_customer=not self.staff)
@@ -97,9 +104,10 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
             key = digest(*[""] * bool(endpoint.all_tenants), self.tenant, str(idempotency_key))
             endpoint = replace(endpoint, creation_digest=key)
         with hub.store.atomic():
-            if not (stored := self._check_new(endpoint)):
-                audit.record_change(hub, None, stored := hub.store.add_endpoint(endpoint))
-        return self._for_caller(stored)
+            if earlier := self._check_new(endpoint):
+                return self._for_caller(earlier), False
+            audit.record_change(hub, None, stored := hub.store.add_endpoint(endpoint))
+        return self._for_caller(stored), True
 
     @open_to("writers")
     def update(self, app_id: str, /, **fields: "typing.Unpack[EndpointFields]") -> EndpointT:
@@ -244,7 +252,10 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
         search = self._narrowed(event_search.parse_search(hub, filters, sees_all=self.staff))
         max_rows = event_search.parse_limit(limit)
         with self._limited_search(search) as seconds:
-            return cast(EventListT, hub.store.find_events(search, max_rows, length, seconds))
+            found = hub.store.find_events(search, max_rows, length, seconds)
+        if self.access.event_types is not None:  # Such an access learns nothing about endpoints.
+            found = [replace(event, deliveries={}) for event in found]
+        return cast(EventListT, found)
 
     @open_to("limited readers")
     def event(self, event_id: str, *, length: int | None = None) -> EventT:
