@@ -110,7 +110,8 @@ class Project:
     def service(self, tenant: Any) -> TenantWebhooks:
         """Return the `TenantWebhooks` object with which the tenant manages its own webhooks.
 
-        The object enforces the application's limits, such as the maximum number of endpoints.
+        `tenant` may be an `Access`. The object enforces the application's limits, such as the
+        maximum number of endpoints.
         """
         service = TenantWebhooks(tenant, hub=self.hub)
         service.most_endpoints = self.limits_source.most_endpoints

@@ -46,6 +46,7 @@ from shop_client import AuthenticatedClient, models
 from shop_client.api.endpoints import create_endpoint, get_endpoint, list_endpoints, send_test
 from shop_client.api.event_types import list_event_types
 from shop_client.api.events import list_events
+from shop_client.api.tenant import get_plan, get_usage, list_audit_log
 
 client = AuthenticatedClient(sys.argv[1], "acme-key", httpx_args={"trust_env": False})
 [first] = list_endpoints.sync(client=client).data
@@ -56,6 +57,11 @@ assert get_endpoint.sync(added.id, client=client).url == sys.argv[2]
 assert "order.placed" in [entry.name for entry in list_event_types.sync(client=client).data]
 assert [event.type_ for event in list_events.sync(client=client).data] == ["order.placed"]
 assert isinstance(get_endpoint.sync("ep_none", client=client), models.Problem)
+assert get_plan.sync(client=client).suspended is False
+usage = get_usage.sync(client=client)
+assert get_usage.sync(client=client, since=usage.until).since == usage.until
+[entry] = list_audit_log.sync(client=client, limit=1).data
+assert (entry.action, entry.endpoint, entry.changes["url"].old) == ("create", added.id, None)
 """
 PARSE_DELIVERIES = """
 import json, sys

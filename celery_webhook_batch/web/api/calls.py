@@ -5,12 +5,15 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from functools import cached_property
 from typing import Any, TypeVar
 
+from ...config import catalogue
 from ...errors import InvalidEvent
 from ...hub.context import HubContext
 from ...hub.records import digest
 from ...hub.search import event_search
+from ...hub.tenants.records import Plan
 from ...hub.tenants.service import TenantWebhooks
 from ..http_messages import WebRequest
 from .problems import Problem, invalid
@@ -37,6 +40,14 @@ class ApiCall:
     def idempotency_key(self) -> str:
         """The request's `Idempotency-Key` header, or "" if there is none."""
         return str(self.request.headers.get(KEY_HEADER, "")).strip().strip('"')
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The tenant's plan. An access with `event_types` must not be shown the plan's list."""
+        return self.hub.store.standing(self.service.tenant).plan
+
+    def is_in_plan(self, event_type: str) -> bool:
+        return catalogue.allows(self.plan.event_types, event_type)
 
     def run_once(self, action: str, app_id: str, act: Callable[[], T]) -> T | None:
         """Run `act` and return its result, unless the request's idempotency key was used before.

@@ -1,6 +1,7 @@
 """The API's handlers for endpoints. Each returns the value to send as the response's JSON."""
 
 import re
+from dataclasses import replace
 from functools import partial
 from statistics import median
 from typing import Any
@@ -50,15 +51,17 @@ def create_from_fields(call: ApiCall, fields: dict[str, Any]) -> Any:
     """Add an endpoint with these fields, and return its JSON together with its secret.
 
     A repeat with the same idempotency key returns the same endpoint, or raises a 422 if the fields
-    differ.
+    differ. The audit log records a repeat as a reading of the secret.
     """
     fields = {name: value for name, value in fields.items() if value is not None}
-    endpoint = call.service.create(idempotency_key=call.idempotency_key, **fields)
-    if call.idempotency_key and _differs(call, endpoint, fields):
+    endpoint, is_new = call.service.find_or_create(idempotency_key=call.idempotency_key, **fields)
+    if is_new:
+        return get(call, endpoint.app_id) | endpoint_json.secret_of(endpoint)
+    # If staff have since made the endpoint theirs, `secret` refuses the call.
+    if not endpoint.staff_owned and _differs(call, endpoint, fields):
         text = f"That {KEY_HEADER} was used for an endpoint with other values. Nothing was added."
         raise invalid({KEY_HEADER: text})
-    secret = endpoint_json.secret_of(call.service.readable_endpoint(endpoint.app_id))
-    return get(call, endpoint.app_id) | secret
+    return get(call, endpoint.app_id) | secret(call, endpoint.app_id)
 
 
 def _differs(call: ApiCall, endpoint: EndpointRecord, fields: dict[str, Any]) -> bool:
@@ -83,7 +86,11 @@ def delete(call: ApiCall, app_id: str) -> None:
 
 
 def secret(call: ApiCall, app_id: str) -> Any:
-    return endpoint_json.secret_of(call.service.readable_endpoint(app_id))
+    """Return the endpoint's public key, or else its secret, whose reading is recorded."""
+    endpoint = call.service.readable_endpoint(app_id)
+    if not endpoint.uses_ed25519:
+        endpoint = replace(endpoint, secret=call.service.secret(app_id))
+    return endpoint_json.secret_of(endpoint)
 
 
 def act(action: str, call: ApiCall, app_id: str) -> Any:

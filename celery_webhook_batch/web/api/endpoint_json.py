@@ -37,6 +37,8 @@ def to_json(hub: HubContext, endpoints: Sequence[EndpointRecord]) -> list[dict[s
             "envelope": endpoint.envelope is not False,
             "enabled": endpoint.enabled,
             "verified": not endpoint.is_unverified,
+            "staff_owned": bool(endpoint.staff_owned),
+            "credentials_hidden": _lacks_credentials(endpoint),
             "created_at": iso(endpoint.created_at),
             "old_secrets_end": iso(endpoint.old_secrets_end),
             "health": {
@@ -115,7 +117,7 @@ def _masked_credentials(settings: Settings, endpoint: EndpointRecord) -> dict[st
             name: value if name in COMMON_PARAMS else MASK
             for name, value in client["params"].items()
         }
-    is_secret = has_secret_path(settings, endpoint)
+    is_secret = _lacks_credentials(endpoint) or has_secret_path(settings, endpoint)
     return {
         "url": None
         if endpoint.polls
@@ -126,6 +128,11 @@ def _masked_credentials(settings: Settings, endpoint: EndpointRecord) -> dict[st
         "oauth2": client or None,
         "client_cert": MASK if endpoint.client_cert else None,
     }
+
+
+def _lacks_credentials(endpoint: EndpointRecord) -> bool:
+    """Return whether the credentials were left out for the caller, or cannot be decrypted."""
+    return endpoint.is_unreadable or not endpoint.secret
 
 
 def _masked_url(url: str) -> str:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from ...base import published
+from ...config import catalogue
 from ...errors import InvalidEvent
 from ...hub.errors import NotFound
 from ...hub.records import LoggedEvent, PastAttempt
@@ -55,9 +56,13 @@ def get(call: ApiCall, event_id: str) -> Any:
     """Return an event's JSON, including its data.
 
     Some endpoints get the event in a custom request format. For each such endpoint, the field
-    `sent` has the start of the last request body that carried the event.
+    `sent` has the start of the last request body that carried the event. An access with
+    `event_types` does not get that field.
     """
-    event, app_ids = call.service.event(event_id), _tenant_app_ids(call)
+    event = call.service.event(event_id)
+    if call.service.access.event_types is not None:
+        return _event_json(event, with_data=True)
+    app_ids = _tenant_app_ids(call)
     sent = call.hub.store.rendered_starts(event.event_id, _MAX_CHARACTERS)
     return _event_json(event, with_data=True) | {
         "sent": {app_id: sent[app_id] for app_id in sent.keys() & app_ids}
@@ -89,8 +94,9 @@ def attempts(call: ApiCall, event_id: str) -> Any:
 
 def event_types(call: ApiCall) -> Any:
     types, after = call.hub.settings.catalogue.values(), call.values.get("cursor", "")
+    visible = call.service.access.event_types
     remaining = sorted(
-        (event_type for event_type in types if event_type.name > after),
+        (entry for entry in types if entry.name > after and catalogue.allows(visible, entry.name)),
         key=lambda event_type: event_type.name,
     )
     listing = call.paginate(
@@ -110,6 +116,7 @@ def event_types(call: ApiCall) -> Any:
             }
             | {
                 "deprecated": event_type.deprecated or None,
+                "in_plan": call.is_in_plan(event_type.name),
                 "changed_fields": list(event_type.changed_fields),
                 "delivery_notes": stale_notes(event_type),
             }

@@ -13,6 +13,7 @@ from ...hub.endpoints.formats import require_offered
 from ...hub.endpoints.validation import clean_fields
 from ...hub.errors import InvalidEndpoint, NotFound
 from ...hub.events import formatted_events, publishing
+from ...hub.tenants.plans import outside_plan_text
 from . import endpoint_calls
 from .calls import ApiCall
 from .problems import invalid
@@ -34,9 +35,9 @@ def subscribe(call: ApiCall) -> Any:
             call, fields | {"envelope": False, "is_rest_hook": True}
         )
     except InvalidEndpoint as error:
-        raise invalid(
-            {url_field if key == "url" else key: text for key, text in error.problems.items()}
-        ) from None
+        # Name each field as this call does. The call has no field for the endpoint's kind.
+        names = {"url": url_field, "event_types": "event", "kind": ""}
+        raise invalid({names.get(key, key): text for key, text in error.problems.items()}) from None
 
 
 def get(call: ApiCall, app_id: str) -> Any:
@@ -63,15 +64,7 @@ def samples(call: ApiCall) -> Any:
     settings, patterns = call.hub.settings, _patterns(call)
     format_name = (call.values.get("format") or settings.default_format).lower()
     require_offered(settings, format_name, None)
-    types = settings.catalogue.values()
-    events = _newest_events(call, patterns) or [
-        publishing.example_event(settings, None, event_type.name).decode()
-        for event_type in [
-            candidate
-            for candidate in types
-            if catalogue.matches(patterns, candidate.name) and not candidate.lacks_example
-        ][:_SAMPLE_COUNT]
-    ]
+    events = _newest_events(call, patterns) or _examples(call, patterns)
     recipient = Recipient(f"ep_{0:032x}", "", {}, call.service.tenant)
     rendered, failure = [], None
     for event in events:
@@ -98,13 +91,34 @@ def _patterns(call: ApiCall) -> list[str]:
     return patterns
 
 
+def _examples(call: ApiCall, patterns: list[str]) -> list[str]:
+    """Return the JSON of the catalogue's first few examples that match a pattern and the plan.
+
+    Raises a 422 if the plan includes none of the catalogue's matching types.
+    """
+    settings = call.hub.settings
+    types = [
+        entry for entry in settings.catalogue.values() if catalogue.matches(patterns, entry.name)
+    ]
+    included = [entry for entry in types if call.is_in_plan(entry.name)]
+    if types and not included:
+        raise invalid({"event": outside_plan_text(call.plan, ", ".join(patterns))})
+    names = [entry.name for entry in included if not entry.lacks_example][:_SAMPLE_COUNT]
+    return [publishing.example_event(settings, None, name).decode() for name in names]
+
+
 def _newest_events(call: ApiCall, patterns: list[str]) -> list[str]:
-    """Return the JSON of the tenant's newest few events whose type matches a pattern."""
+    """Return the JSON of the tenant's newest few events that match a pattern and the plan."""
     service = call.service
     if len(patterns) == 1 and "*" not in patterns[0]:
-        return [event.body for event in service.events(event_type=patterns[0], limit=_SAMPLE_COUNT)]
+        limit = _SAMPLE_COUNT if call.is_in_plan(patterns[0]) else 0
+        return [event.body for event in service.events(event_type=patterns[0], limit=limit)]
     recent = service.events(limit=_EVENTS_TO_SEARCH, length=1)
-    matches = [event for event in recent if catalogue.matches(patterns, event.event_type)]
+    matches = [
+        event
+        for event in recent
+        if catalogue.matches(patterns, event.event_type) and call.is_in_plan(event.event_type)
+    ]
     return [
         event.body
         for match in matches[:_SAMPLE_COUNT]

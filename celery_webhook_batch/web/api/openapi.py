@@ -4,10 +4,10 @@ Besides the API's calls, its section `webhooks` describes the request for each e
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...config.catalogue import EventType
+from ...config.catalogue import EventType, allows
 from ...config.settings import Settings
 from ...hub.endpoints.formats import format_choices, guide
 from . import event_schemas, problems, schemas
@@ -22,14 +22,16 @@ _JSON = "application/json"
 _PROBLEMS = {
     400: "The body is not a JSON object, or is nested too deep.",
     401: "You are not signed in, or your key is not valid.",
-    403: "The request may have been forged by another site.",
+    403: "Your access does not allow the call, our staff manage the endpoint, or the request may "
+    "have been forged by another site.",
     404: "You have no such endpoint or event.",
-    409: "The call does not apply to the endpoint in its current state, you have reached the "
-    "limit of endpoints or of old secrets, or your search took too long and was stopped.",
+    409: "The call does not apply to the endpoint in its current state, your webhooks are "
+    "suspended, you have reached a limit of your plan or the limit of old secrets, or your search "
+    "took too long and was stopped.",
     411: "This server does not accept a chunked body. Send `Content-Length`.",
     413: "The body is too large.",
     415: "The body is not JSON.",
-    422: "A value is wrong. `errors` names its field.",
+    422: "A value is wrong, or asks for more than your plan includes. `errors` names its field.",
     429: "You made this call too often. `Retry-After` says when to try again.",
     503: "There is a problem on our side.",
 }
@@ -37,17 +39,28 @@ _PROBLEMS = {
 _NOT_FOR_GET = (400, 409, 411, 413, 415, 429)
 #: The errors that a search of the events can have, although it is a GET.
 _FOR_A_SEARCH = (409, 429)
+_WHO_MAY_CALL = {
+    "limited readers": "Any access can make this call. If yours is limited to some event types, "
+    "the answer has only those types.",
+    "readers": "A read-only access can make this call, unless it is limited to some event types.",
+    "writers": "This call needs full access.",
+}
 
 
-def document(settings: Settings, server: str) -> dict[str, Any]:
-    """Return the OpenAPI document. `server` is the address at which the API is mounted."""
+def document(
+    settings: Settings, server: str, event_types: Sequence[str] | None = None
+) -> dict[str, Any]:
+    """Return the OpenAPI document. `server` is the address at which the API is mounted.
+
+    With `event_types`, the patterns of an `Access`, the catalogue's other types are left out.
+    """
     paths: dict[str, dict[str, Any]] = {}
     for operation in OPERATIONS:
         path = "/" + re.sub(r"{\w+}", "{id}", operation.path)
         paths.setdefault(path, {})[operation.method.lower()] = _describe_operation(
             settings, operation
         )
-    types = list(settings.catalogue.values())
+    types = [entry for entry in settings.catalogue.values() if allows(event_types, entry.name)]
     events = event_schemas.build(types, _names_of_the_api())
     method = guide(settings, settings.default_format).method.lower()
     bearer = {"type": "http", "scheme": "bearer"}
@@ -139,6 +152,8 @@ def _describe_operation(settings: Settings, operation: Operation) -> dict[str, A
         }
     if operation.name == "poll":
         described["security"] = [{"endpointSecret": []}]
+    else:
+        described["description"] = _WHO_MAY_CALL[operation.open_to]
     return described
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from . import endpoint_calls, event_calls, hook_calls, job_calls, schemas
+from ...hub.tenants.scope import Audience
+from . import endpoint_calls, event_calls, hook_calls, job_calls, schemas, tenant_calls
 from .schemas import FIELDS, PAGING, TEXT, TIME, Schema, page_of, ref, request_object, typed
 
 _ENDPOINT = "endpoints/{app_id}"
@@ -27,6 +28,8 @@ class Operation(NamedTuple):
     status: int = 200
     #: Whether a repeat with the same `Idempotency-Key` does nothing.
     takes_key: bool = False
+    #: The widest group that may make the call. Anybody else gets a 403 before the input is read.
+    open_to: Audience = "writers"
 
 
 def _action(name: str, summary: str, request_schema: Schema = _NO_FIELDS) -> Operation:
@@ -64,7 +67,7 @@ _PERIOD = {
 OPERATIONS = [
     Operation(
         "list_endpoints", "GET", "endpoints", "List the endpoints, oldest first",
-        endpoint_calls.list_, request_object(**PAGING), page_of("Endpoint"),
+        endpoint_calls.list_, request_object(**PAGING), page_of("Endpoint"), open_to="readers",
     ),
     Operation(
         "create_endpoint", "POST", "endpoints", "Add an endpoint",
@@ -73,6 +76,7 @@ OPERATIONS = [
     ),
     Operation(
         "get_endpoint", "GET", _ENDPOINT, "Read an endpoint and its health", endpoint_calls.get,
+        open_to="readers",
     ),
     Operation(
         "update_endpoint", "PATCH", _ENDPOINT, "Change only the given fields of an endpoint",
@@ -88,17 +92,17 @@ OPERATIONS = [
     ),
     Operation(
         "get_activity", "GET", f"{_ENDPOINT}/activity", "Count an endpoint's recent attempts",
-        endpoint_calls.recent_activity, response_schema=ref("Activity"),
+        endpoint_calls.recent_activity, response_schema=ref("Activity"), open_to="readers",
     ),
     Operation(
         "get_recovery", "GET", f"{_ENDPOINT}/recovery",
         "Read the progress of the last call that sent an endpoint past events",
-        job_calls.last_sending, response_schema=ref("Recovery"),
+        job_calls.last_sending, response_schema=ref("Recovery"), open_to="readers",
     ),
     Operation(
         "get_dismissal", "GET", f"{_ENDPOINT}/dismissal",
         "Read the progress of the last `dismiss_all` call for an endpoint",
-        job_calls.last_dismissal, response_schema=ref("Recovery"),
+        job_calls.last_dismissal, response_schema=ref("Recovery"), open_to="readers",
     ),
     _action("pause", "Pause an endpoint; new events are kept until it is resumed"),
     _action("resume", "Resume an endpoint that is paused, or that was stopped by a 410"),
@@ -179,20 +183,45 @@ OPERATIONS = [
             event_type=TEXT, type=typed("string", "The same as `event_type`."),
             endpoint=TEXT, state=schemas.STATE, since=TIME, until=TIME, **PAGING,
         ),
-        page_of("Event"),
+        page_of("Event"), open_to="limited readers",
     ),
     Operation(
         "get_event", "GET", "events/{event_id}", "Read an event",
-        event_calls.get, response_schema=ref("Event"),
+        event_calls.get, response_schema=ref("Event"), open_to="limited readers",
     ),
     Operation(
         "list_attempts", "GET", "events/{event_id}/attempts",
         "List the attempts to deliver an event, newest first",
-        event_calls.attempts, request_object(**PAGING), page_of("Attempt"),
+        event_calls.attempts, request_object(**PAGING), page_of("Attempt"), open_to="readers",
     ),
     Operation(
         "list_event_types", "GET", "event-types", "List the types of event",
         event_calls.event_types, request_object(**PAGING), page_of("EventType"),
+        open_to="limited readers",
+    ),
+    Operation(
+        "get_plan", "GET", "tenant/plan",
+        "Read the limits of your plan, and whether your webhooks are suspended",
+        tenant_calls.plan, response_schema=ref("TenantPlan"), open_to="readers",
+    ),
+    Operation(
+        "get_usage", "GET", "tenant/usage", "Count what was delivered to you on each day",
+        tenant_calls.usage,
+        request_object(
+            since=typed(
+                "string",
+                f"The first day, in UTC. By default, {tenant_calls.USUAL_DAYS} days are counted.",
+                format="date",
+            ),
+            until=typed("string", "The last day, in UTC. By default, today.", format="date"),
+        ),
+        ref("TenantUsage"), open_to="readers",
+    ),
+    Operation(
+        "list_audit_log", "GET", "tenant/audit-log",
+        "List who changed or did what, and who read a secret, newest first",
+        tenant_calls.audit_log, request_object(**PAGING), page_of("TenantAuditEntry"),
+        open_to="readers",
     ),
     Operation(
         "subscribe", "POST", "hooks", "Subscribe a REST hook, which gets one event in each request",
@@ -207,19 +236,22 @@ OPERATIONS = [
     Operation(
         "list_samples", "GET", "hooks/samples", "Get events in the shape that a REST hook gets",
         hook_calls.samples, request_object("event", event=_EVENT, format=TEXT),
-        typed("array", items={}),
+        typed("array", items={}), open_to="readers",
     ),
     Operation(
         "unsubscribe", "DELETE", "hooks/{app_id}", "Unsubscribe a REST hook",
         hook_calls.unsubscribe, response_schema=typed("object"),
     ),
-    Operation("get_subscription", "GET", "hooks/{app_id}", "Read a REST hook", hook_calls.get),
+    Operation(
+        "get_subscription", "GET", "hooks/{app_id}", "Read a REST hook", hook_calls.get,
+        open_to="readers",
+    ),
     Operation(
         "poll", "POST", "poll", "Acknowledge the last events, and fetch the next",
         None, schemas.POLL, ref("Polled"),
     ),
     Operation(
         "openapi", "GET", "openapi.json", "Read this document", None,
-        response_schema=typed("object"),
+        response_schema=typed("object"), open_to="limited readers",
     ),
 ]  # fmt: skip

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from http import HTTPStatus
 
 from ...errors import WebhookBatchError, WrongState
-from ...hub.errors import InvalidEndpoint, LimitReached, NotFound
+from ...hub.errors import InvalidEndpoint, LimitReached, NotAllowed, NotFound
 from ..http_messages import WebResponse
 
 MEDIA_TYPE = "application/problem+json"
@@ -53,6 +53,8 @@ def for_customers(error: WebhookBatchError) -> Problem | None:
     """
     if isinstance(error, NotFound):
         return Problem(404, str(error))
+    if isinstance(error, NotAllowed):
+        return Problem(403, str(error))
     if isinstance(error, WrongState):
         return Problem(409, str(error))
     if isinstance(error, InvalidEndpoint):

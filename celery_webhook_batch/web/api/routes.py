@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, quote
 
 from ...base.concealing import conceals_variables
 from ...errors import WebhookBatchError
+from ...hub.tenants.scope import require_access
 from ..error_reports import conceal_body
 from ..http_messages import Project, WebRequest, WebResponse, is_nobody
 from . import authentication, openapi, poll_call, problems, request_parser
@@ -112,9 +113,13 @@ def _dispatch(project: Project, path: str, request: WebRequest) -> WebResponse:
     if is_nobody(tenant):
         text = "You are not signed in, or your key is not valid."
         raise problems.unauthorized(text, authentication.challenge(settings))
+    service = project.service(tenant)
+    # The service checks the access too, but some handlers read the store, and a repeat of an
+    # idempotency key is answered without the service.
+    require_access(service.access, operation.open_to)
     root = settings.api_url or request.root(path)
     if operation.handler is None:
-        result = openapi.document(settings, root)
+        result = openapi.document(settings, root, service.access.event_types)
     else:
         if _may_be_forged(request):
             text = (
@@ -127,9 +132,7 @@ def _dispatch(project: Project, path: str, request: WebRequest) -> WebResponse:
             if operation.method in ("GET", "DELETE")
             else request_parser.parse_body
         )
-        call = ApiCall(
-            project.hub, request, project.service(tenant), parse(request, operation.request_schema)
-        )
+        call = ApiCall(project.hub, request, service, parse(request, operation.request_schema))
         result = operation.handler(call, **request.path_values(operation.path))
     if operation.response_schema is None:
         return WebResponse(operation.status)

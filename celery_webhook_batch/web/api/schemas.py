@@ -128,7 +128,8 @@ _EVENT = {
     "data": {"description": "The event's data. In a list of events, very large data is left out."},
     "deliveries": typed(
         "object",
-        "The event's delivery state at each endpoint, by endpoint id.",
+        "The event's delivery state at each endpoint, by endpoint id. It is always empty if your "
+        "access is limited to some event types.",
         additionalProperties=STATE,
     ),
 }
@@ -138,6 +139,12 @@ _ATTEMPT_RESULT = {
     "error": typed("string null"),
     "duration": typed("number", "In seconds."),
     "response": typed("string", "The start of the endpoint's answer."),
+}
+_DAY = typed("string", format="date")
+_USAGE_COUNTS = {
+    "delivered": typed("integer", "How many events were delivered. Each endpoint counts its own."),
+    "bytes": typed("integer", "The size of the delivered events' JSON."),
+    "attempts": typed("integer", "How many requests were tried. This count can be too low."),
 }
 POLL = request_object(
     ack=typed("string null", "The cursor of the last answer, once you have stored its events."),
@@ -153,6 +160,14 @@ NAMED = {
         enabled=typed("boolean"),
         verified=typed(
             "boolean", "False until the URL has answered the challenge, or staff approve it."
+        ),
+        staff_owned=typed(
+            "boolean", "Whether our staff manage the endpoint. You can then only read it."
+        ),
+        credentials_hidden=typed(
+            "boolean",
+            "True if you cannot see the credentials, as with a read-only access or an endpoint "
+            "that our staff manage. `oauth2` and `client_cert` are then null even if they are set.",
         ),
         created_at=TIME,
         old_secrets_end=typed("string null", format="date-time"),
@@ -209,7 +224,8 @@ NAMED = {
         sent=typed(
             "object",
             "By endpoint id, the start of the body that the endpoint's format made from the event, "
-            "if it made one. Left out in a list of events.",
+            "if it made one. Left out in a list of events, and if your access is limited to some "
+            "event types.",
             additionalProperties=TEXT,
         ),
     ),
@@ -221,6 +237,7 @@ NAMED = {
         deprecated=typed(
             "string null", "If the type is deprecated, what to do about that. Otherwise null."
         ),
+        in_plan=typed("boolean", "Whether your plan includes the type."),
         example={"description": "An example of the event's `data`, or null."},
         schema={"description": "The JSON Schema of the event's `data`, or null."},
         changed_fields=typed(
@@ -240,7 +257,66 @@ NAMED = {
             "array", "Sentences that explain `keep_latest` and `expires_after`.", items=TEXT
         ),
     ),
-    **{f"{name}Page": _page(name) for name in ("Endpoint", "Event", "Attempt")},
+    # These names have a prefix, so that an event's own class `Plan` or `Usage` keeps its name.
+    "TenantPlan": response_object(
+        most_endpoints=typed(
+            "integer", "How many endpoints you can have, besides those that our staff manage."
+        ),
+        history_days=typed("integer", "For how many days events and attempts are kept."),
+        rate_limit=typed(
+            "string null",
+            "The highest rate of requests to each endpoint, such as `5/s`. Null if your plan does "
+            "not limit the rate.",
+        ),
+        event_types=typed(
+            "array null",
+            "The event types that your endpoints can get: names, or patterns such as `order.*`. "
+            "Null means all types, and an empty list means none.",
+            items=TEXT,
+        ),
+        kinds=typed(
+            "array null",
+            "The kinds of endpoint that you can add. Null means all kinds, and an empty list "
+            "means none.",
+            items=TEXT,
+        ),
+        suspended=typed(
+            "boolean",
+            "Whether our staff have suspended your webhooks. Nothing is then sent or can be "
+            "polled, and your events wait.",
+        ),
+        suspended_at=typed("string null", format="date-time"),
+        suspension_reason=typed("string null"),
+    ),
+    "TenantUsage": response_object(
+        since=_DAY,
+        until=_DAY,
+        **_USAGE_COUNTS,
+        days=typed(
+            "array",
+            "The counts of each day, oldest first. A day with no usage is left out.",
+            items=ref("TenantUsageDay"),
+        ),
+    ),
+    "TenantUsageDay": response_object(day=_DAY, **_USAGE_COUNTS),
+    "TenantAuditEntry": response_object(
+        id=TEXT,
+        at=TIME,
+        actor=typed("string", "Who acted."),
+        action=typed("string", "What was done, such as `create`, `pause` or `read_secret`."),
+        endpoint=typed("string null", "The endpoint's id, or null if no endpoint is concerned."),
+        changes=typed(
+            "object",
+            "The old and the new value of each field that changed, by the field's name. An "
+            "action's arguments have null as their old value. A credential is shown as `changed`.",
+            additionalProperties=ref("TenantAuditChange"),
+        ),
+    ),
+    "TenantAuditChange": response_object(
+        old={"description": "The value before, or null."},
+        new={"description": "The value afterwards, or null."},
+    ),
+    **{f"{name}Page": _page(name) for name in ("Endpoint", "Event", "Attempt", "TenantAuditEntry")},
     "EventTypePage": response_object(
         **_page("EventType")["properties"],
         is_complete=typed(

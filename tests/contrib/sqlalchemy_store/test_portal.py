@@ -18,6 +18,7 @@ from flask_login import LoginManager, UserMixin
 from flask_talisman import Talisman
 from flask_wtf import CSRFProtect
 
+from celery_webhook_batch import Access
 from celery_webhook_batch.contrib import fastapi as for_fastapi
 from celery_webhook_batch.contrib import flask as for_flask
 from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, portal_link
@@ -258,6 +259,16 @@ def test_a_dependency_needs_no_mark_to_take_a_variable_of_the_prefix(under_fasta
         path = f"api/endpoints/{under_fastapi.add_endpoint()}"
         answers = [under_fastapi.browser().get(f"/{shop}/{path}") for shop in "tu"]
         assert [answer.status_code for answer in answers] == [200, 404]
+
+
+def test_a_dependency_can_return_an_access(under_fastapi):
+    async def find_access(account: Annotated[str, fastapi.Depends(account_of)]) -> Access:
+        return Access(account, read_only=True)
+
+    under_fastapi.configure(api_tenant=find_access)
+    browser = under_fastapi.browser(**{"X-API-Key": "right"})
+    path = f"/t/api/endpoints/{under_fastapi.add_endpoint()}"
+    assert (browser.get(path).status_code, browser.delete(path).status_code) == (200, 403)
 
 
 def test_a_dependency_runs_once_and_keeps_its_cookie_and_background_task(under_fastapi):
