@@ -8,12 +8,17 @@ from django.conf import settings
 from django.db import connections
 
 
+def switches_schemas(alias: str) -> bool:
+    """Return whether the database uses django-tenants, so that its current schema can change."""
+    return hasattr(connections[alias], "set_schema_to_public")
+
+
 def public_schema(alias: str) -> AbstractContextManager[Any]:
     """Return a context manager that switches to the public schema, if django-tenants is in use.
 
     Every tenant sees the tables in that schema.
     """
-    if not hasattr(connections[alias], "set_schema_to_public"):
+    if not switches_schemas(alias):
         return nullcontext()
     utils = import_module("django_tenants.utils")
     context: AbstractContextManager[Any] = utils.schema_context(

@@ -5,10 +5,10 @@ which may be stale or hold expressions. The row stays locked from the read befor
 the commit, so the events about one row are in the order of the commits.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from django.db import connections, models, router
@@ -24,8 +24,10 @@ from ...runtime.celery_apps import find_celery_app
 from . import watching_fields, watching_saves
 from .databases import primary_alias
 from .publishing import publish
+from .schemas import switches_schemas
+from .watching_deletions import Deletion
 from .watching_rows import StoredRows, lookup_for, tables_of
-from .watching_saves import Save
+from .watching_saves import BeforeWrite, Save
 
 __all__ = ["ModelWatch", "not_watching", "watch"]
 
@@ -66,6 +68,17 @@ def watch(
     return ModelWatch(model, prefix, tenant, fields, data)
 
 
+class _Selection(NamedTuple):
+    """The rows that were passed to `track` or `publish_created`."""
+
+    alias: str
+    #: For a queryset, this runs its query when it is first iterated.
+    keys: Iterable[Key]
+    prefetch: Sequence[Any]
+    #: The caller's queryset, or `None` for a list or a queryset that cannot be filtered further.
+    query: Any
+
+
 class ModelWatch(Watch, Generic[M]):
     """The result of `watch`. It has `track`, `publish_created` and `disconnect`."""
 
@@ -99,27 +112,36 @@ class ModelWatch(Watch, Generic[M]):
             if self.tenant_field and not any(map(watching_fields.is_generated, read))
             else None
         )
-        #: The rows that each running deletion has read, keyed by the deletion's `atomic` block.
-        self._deletions = WeakKeyDictionary[object, dict[Key, Snapshot]]()
+        #: The running deletions, keyed by their `atomic` blocks.
+        self._deletions = WeakKeyDictionary[object, Deletion]()
         self._undo: list[Callable[[], object]] = []
         self._listen()
 
     @contextmanager
-    def track(self, rows: Iterable[M]) -> Iterator[None]:
+    def track(self, rows: Iterable[M]) -> Iterator["models.QuerySet[M]"]:
         """Publish what the block does to `rows`, a queryset or a list of instances.
 
         Use this around statements that bypass `save` and `delete`, such as `QuerySet.update`. The
         block runs in a transaction, with the rows locked. Each row's net change is published once
         when the block ends, even if the block also saves or deletes the row.
+
+        The value of `with` is a queryset of only the locked rows. Run your statement on that, so
+        that it cannot change a row that another transaction makes match meanwhile.
         """
+        alias, keys, prefetch, query = self._selection(rows, "track")
+        all_rows = models.QuerySet[M](self.model, using=alias)
         if not self.is_active:
-            yield
+            yield self._rows.with_keys(all_rows, keys) if query is None else query
             return
-        alias, find_keys, prefetch = self._selection(rows, "track")
+        database = connections[alias]
         with self._rows.transaction(alias):
-            before = self._frozen(self._rows.read_keys(alias, find_keys(), prefetch))
-            with self.tracking(connections[alias], before):
-                yield
+            untracked = self.untracked(database, keys)
+            before = self.frozen(self._rows.read_keys(alias, untracked, prefetch))
+            # On SQLite no other transaction can write, so no more rows can match.
+            if query is None or database.vendor != "sqlite":
+                query = self._rows.with_keys(all_rows if query is None else query, keys)
+            with self.tracking(database, before):
+                yield query
             after = self._rows.read_keys(alias, before, prefetch)
             _publish(alias, self.changes_of_rows(before, after))
 
@@ -130,15 +152,14 @@ class ModelWatch(Watch, Generic[M]):
         are skipped, since they existed before.
         """
         if self.is_active:
-            alias, find_keys, prefetch = self._selection(rows, "publish_created")
+            alias, keys, prefetch, _ = self._selection(rows, "publish_created")
             with self._rows.transaction(alias):
-                created = self._rows.read_keys(alias, find_keys(), prefetch)
+                untracked = self.untracked(connections[alias], keys)
+                created = self._rows.read_keys(alias, untracked, prefetch)
                 _publish(alias, self.changes_of_rows({}, created))
 
-    def _selection(
-        self, rows: Any, method: str
-    ) -> tuple[str, Callable[[], set[Key]], Sequence[Any]]:
-        """Return the rows' database, a function that finds their untracked keys, and prefetches."""
+    def _selection(self, rows: Any, method: str) -> _Selection:
+        """Validate the argument of `track` or `publish_created`, whose name is `method`."""
         rows = rows.all() if isinstance(rows, models.Manager) else rows
         wrong = f"{method} takes a queryset or a list of {self._concrete.__name__} instances, not"
         keys: Iterable[Any]
@@ -147,10 +168,12 @@ class ModelWatch(Watch, Generic[M]):
             if not issubclass(query.model, self._concrete):
                 raise InvalidEvent(f"{wrong} a queryset of {query.model.__name__}.")
             alias = query._db or router.db_for_write(query.model, **query._hints)
-            keys = query.using(alias).values_list(*self.key_names)
-            prefetch = query._prefetch_related_lookups
+            query = query.using(alias)
+            keys, prefetch = query.values_list(*self.key_names), query._prefetch_related_lookups
+            if query.query.is_sliced or query.query.combinator:
+                query = None
         elif isinstance(rows, Iterable):
-            instances, prefetch = list(rows), ()
+            instances, prefetch, query = list(rows), (), None
             for instance in instances:
                 if not isinstance(instance, self._concrete):
                     raise InvalidEvent(f"{wrong} a list with a {type(instance).__name__}.")
@@ -166,8 +189,7 @@ class ModelWatch(Watch, Generic[M]):
             alias = aliases.pop() if aliases else router.db_for_write(self._concrete)
         else:
             raise InvalidEvent(f"{wrong} a {type(rows).__name__}.")
-        database = connections[alias]
-        return alias, lambda: {key for key in keys if not self.is_tracked(database, key)}, prefetch
+        return _Selection(alias, keys, prefetch, query)
 
     def _listen(self) -> None:
         # Saving a parent or a sibling model also writes a part of a watched row.
@@ -197,38 +219,49 @@ class ModelWatch(Watch, Generic[M]):
             self._undo.pop()()
 
     @contextmanager
-    def _saving(self, table: Any, save: Save) -> Iterator[bool]:
-        """Publish what a save does to the watched row that has a part in `table`.
-
-        Yield whether the save has to be an insert, because the row was found not to exist. A
-        missing row cannot be locked, so the save could otherwise overwrite a concurrent insert
-        and publish a second `created`.
-        """
+    def _saving(self, table: Any, save: Save) -> Iterator[BeforeWrite]:
+        """Publish what a save does to the watched row that has a part in `table`."""
+        if not self.is_active or self._is_irrelevant(save):
+            yield lambda: False
+            return
         instance, alias = save.instance, save.alias
         database, rows = connections[alias], self._rows
-        if not self.is_active or self._is_irrelevant(save) or self._is_tracked(database, instance):
-            yield False
-            return
-        with rows.transaction(alias):
-            lookup = lookup_for(instance, table)
+        saved = _RowsOfSave(partial(self._key_of, instance))
+
+        def read_old_row() -> bool:
+            """Lock and read the row, and return whether the save has to be an insert.
+
+            A missing row cannot be locked, so an update could overwrite a concurrent insert and
+            publish a second `created`.
+            """
+            if self._is_tracked(database, instance):
+                return False
+            saved.lookup = lookup_for(instance, table)
             has_one_table = instance._meta.concrete_model is table is self._concrete
-            is_new = lookup is None or (save.force_insert and has_one_table)
-            before = {} if lookup is None or is_new else self._frozen(rows.read(alias, lookup))
+            if saved.lookup is None or (has_one_table and _always_inserts(save)):
+                saved.before = {}
+                return False
+            saved.before = self.frozen(rows.read(alias, saved.lookup))
+            return has_one_table and not (saved.before or save.force_update or save.update_fields)
+
+        with rows.transaction(alias):
             # A `post_save` receiver may save the row again. Only the net change is published.
-            with self.tracking(database, _RowsOfSave(before, partial(self._key_of, instance))):
-                # A receiver of `pre_save` may yet replace an empty text key with an existing one.
-                yield has_one_table and not (is_new or before) and instance.pk != ""
+            with self.tracking(database, saved):
+                yield read_old_row
+            if (before := saved.before) is None:
+                return
             written = lookup_for(instance, table)
             after = rows.read(alias, written) if written else {}
-            if written != lookup:
+            if written != saved.lookup:
                 after |= rows.read_keys(alias, before)
             for key in [key for key in before | after if self.is_tracked(database, key)]:
                 before.pop(key, None)
                 after.pop(key, None)
             _publish(alias, self.changes_of_rows(before, after))
             # A signal's receiver may have saved a row that a running deletion has already read.
-            for deleting in filter(None, map(self._deletions.get, database.atomic_blocks)):
-                deleting.update(self._frozen({key: after[key] for key in after if key in deleting}))
+            for deletion in filter(None, map(self._deletions.get, database.atomic_blocks)):
+                resaved = {key: after[key] for key in after if key in deletion.rows}
+                deletion.rows |= self.frozen(resaved)
 
     def _is_irrelevant(self, save: Save) -> bool:
         if save.update_fields is None or self._relevant_names is None:
@@ -242,45 +275,58 @@ class ModelWatch(Watch, Generic[M]):
         key = self._key_of(instance)
         return key is not None and self.is_tracked(database, key)
 
-    def _frozen(self, rows: dict[Key, Snapshot]) -> dict[Key, Snapshot]:
-        if self.needs_instance:
-            for row in rows.values():
-                row.freeze()
-        return rows
-
     def _deleting(self, instance: Any, using: str, **_: object) -> None:
-        """Lock and read a row that is about to be deleted, unless it is already gone.
+        """Arrange to lock and read a row that is about to be deleted.
 
         Django sends every `pre_delete` of a cascade before it deletes anything, so the row's
         related objects still exist.
         """
-        database = connections[using]
-        if self.is_active and database.atomic_blocks and not self._is_tracked(database, instance):
+        database, key = connections[using], self._key_of(instance)
+        if self.is_active and database.atomic_blocks and key and not self.is_tracked(database, key):
             block = database.atomic_blocks[-1]
             if block not in self._deletions:
                 self._rows.lock_sqlite(using)
-            found = self._frozen(self._rows.read(using, {"pk": instance.pk}))
-            self._deletions.setdefault(block, {}).update(found)
+                self._deletions[block] = Deletion(
+                    database, lambda keys: self.frozen(self._rows.read_keys(using, keys))
+                )
+            # The next statement may be a receiver's, which has switched to another tenant's schema,
+            # or has changed a "current tenant" that the application's functions use.
+            if self.needs_instance or switches_schemas(using):
+                self._deletions[block].read_now(key)
+            else:
+                self._deletions[block].read_before_next_statement(key)
 
     def _deleted(self, using: str, **_: object) -> None:
         """Publish for all the rows of a deletion, when its first `post_delete` arrives."""
         blocks = connections[using].atomic_blocks
-        if blocks and (deleted := self._deletions.pop(blocks[-1], None)):
+        if blocks and (deletion := self._deletions.pop(blocks[-1], None)):
             # A signal's receiver may have started this deletion inside another of the same rows.
             for outer in filter(None, map(self._deletions.get, blocks)):
-                for key in deleted:
-                    outer.pop(key, None)
-            _publish(using, self.changes_of_rows(deleted, {}))
+                for key in deletion.rows:
+                    outer.rows.pop(key, None)
+            _publish(using, self.changes_of_rows(deletion.rows, {}))
 
 
 class _RowsOfSave:
     """Contains the key of the row that a running save writes, even if an insert chooses the key."""
 
-    def __init__(self, before: Mapping[Key, Snapshot], current: Callable[[], Key | None]) -> None:
-        self._before, self._current = before, current
+    def __init__(self, current_key: Callable[[], Key | None]) -> None:
+        self._current_key = current_key
+        #: The row before the write. This is `None`, and no key is contained, until it is read.
+        self.before: dict[Key, Snapshot] | None = None
+        #: The lookup with which the row was read.
+        self.lookup: dict[str, Any] | None = None
 
     def __contains__(self, key: object) -> bool:
-        return key in self._before or key == self._current()
+        return self.before is not None and (key in self.before or key == self._current_key())
+
+
+def _always_inserts(save: Save) -> bool:
+    """Return whether Django inserts without trying an update, for a model with one table."""
+    key = save.instance._meta.pk
+    # Django 4.2 ignores a default that is false, such as "".
+    has_default_key = save.instance._state.adding and key.has_default() and bool(key.default)
+    return save.force_insert or (has_default_key and not save.force_update)
 
 
 def _publish(alias: str, changes: Iterable[Change]) -> None:

@@ -67,6 +67,10 @@ class StoredRows:
         except ValidationError:  # Django raises its usual error when the key reaches a query.
             return tuple(parts)
 
+    def with_keys(self, query: Any, keys: Iterable[Key]) -> Any:
+        """Return the queryset, narrowed to the rows with these keys."""
+        return query.filter(pk__in=[key if len(key) > 1 else key[0] for key in keys])
+
     def read_keys(
         self, alias: str, keys: Iterable[Key], prefetch: Sequence[Any] = ()
     ) -> dict[Key, Snapshot]:

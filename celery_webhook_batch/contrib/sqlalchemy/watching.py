@@ -89,12 +89,15 @@ class ModelWatch(watching.Watch):
     @contextmanager
     def track(
         self, session: Session | scoped_session[Session], condition: ColumnElement[bool]
-    ) -> Iterator[None]:
+    ) -> Iterator[ColumnElement[bool]]:
         """Publish what the block does to the rows that meet the condition when the block starts.
 
         Use this around a bulk UPDATE or DELETE, or a statement that the database cascades. The
         session is flushed first, and the rows stay locked until its transaction ends. The block
         runs in a savepoint, so an exception undoes it. The block must not commit.
+
+        The value of `with` is a condition that only the locked rows meet. Give that to your
+        statement, so that it cannot change a row that another transaction makes match meanwhile.
         """
         session = sync_session(session)
         if not _is_condition(condition):
@@ -103,19 +106,18 @@ class ModelWatch(watching.Watch):
                 f"not {type(condition).__name__}."
             )
         if not self.is_active:
-            yield
+            yield condition
             return
         session.flush()
         with closing(RowReader(session)) as reader:
             reader.exclude_other_writers(self._mapper)
             keys = reader.matching_keys(self, self._mapper, condition)
-            keys = [key for key in keys if not self.is_tracked(session, key)]
-            before = reader.read(self, self._mapper, keys)
-            for snapshot in before.values():
-                snapshot.freeze()
+            is_locked = reader.narrowed(self, self._mapper, condition, keys)
+            keys = self.untracked(session, keys)
+            before = self.frozen(reader.read(self, self._mapper, keys))
         with session.begin_nested() as savepoint:
             with self.tracking(session, before), _refusing_to_commit(session):
-                yield
+                yield is_locked
                 if not savepoint.is_active:  # The block has rolled the transaction back.
                     return
                 session.flush()
@@ -126,12 +128,12 @@ class ModelWatch(watching.Watch):
     @asynccontextmanager
     async def atrack(
         self, session: "AnyAsyncSession", condition: ColumnElement[bool]
-    ) -> AsyncIterator[None]:
+    ) -> AsyncIterator[ColumnElement[bool]]:
         """Publish what the block does to the matching rows. This is the async form of `track`."""
         run, block = as_async_session(session).run_sync, ExitStack()
-        await run(lambda inner: block.enter_context(self.track(inner, condition)))
+        is_locked = await run(lambda inner: block.enter_context(self.track(inner, condition)))
         try:
-            yield
+            yield is_locked
         except BaseException as error:
             details = type(error), error, error.__traceback__
             await run(lambda _: block.__exit__(*details))

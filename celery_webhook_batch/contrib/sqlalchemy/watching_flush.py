@@ -165,7 +165,7 @@ def _before_flush(session: Session, *_: object) -> None:
     with closing(RowReader(session)) as reader:
         for watch, mapper, writes in _grouped(early):
             rows = reader.rows(watch, mapper, _old_keys(writes), lock=False)
-            snapshots = _frozen(reader.snapshots(watch, mapper, rows, lock=False))
+            snapshots = watch.frozen(reader.snapshots(watch, mapper, rows, lock=False))
             for write in writes:
                 if write.old_key in snapshots:
                     write.before, write.early_row = snapshots[write.old_key], rows[write.old_key]
@@ -189,12 +189,6 @@ def _old_keys(writes: Iterable[_Write]) -> list[Key]:
     return [write.old_key for write in writes if write.old_key is not None]
 
 
-def _frozen(snapshots: dict[Key, Snapshot]) -> dict[Key, Snapshot]:
-    for snapshot in snapshots.values():
-        snapshot.freeze()
-    return snapshots
-
-
 def _before_execute(connection: Connection, statement: object, *_: object) -> None:
     """Lock and read the noted rows of a table that the statement is about to change."""
     if not isinstance(statement, Update | Delete):
@@ -214,7 +208,7 @@ def _before_execute(connection: Connection, statement: object, *_: object) -> No
                     write.before = None
                 elif not is_same(write.early_row, rows[write.old_key]):
                     outdated[write.old_key] = rows[write.old_key]
-            snapshots = _frozen(reader.snapshots(watch, mapper, outdated))
+            snapshots = watch.frozen(reader.snapshots(watch, mapper, outdated))
         for write in writes:
             if write.old_key in outdated:
                 write.before = snapshots.get(write.old_key)

@@ -8,19 +8,24 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import (
+    ARRAY,
     Column,
     ColumnElement,
     Connection,
     Select,
     Table,
+    TextClause,
     and_,
+    any_,
     bindparam,
     false,
     literal,
     or_,
     select,
+    tuple_,
 )
 from sqlalchemy.orm import Mapper, Session, lazyload, load_only
+from sqlalchemy.sql.expression import Grouping
 
 from ...hub.events.watching import Key, Snapshot, Watch
 from . import sessions
@@ -78,6 +83,23 @@ class RowReader:
         query = _locking(select(*key).where(condition).order_by(*key), mapper.primary_key[0].table)
         found = sessions.flushing_connection(self._session, mapper).execute(query)
         return list(dict.fromkeys(map(tuple, found)))
+
+    def narrowed(
+        self, watch: Watch, mapper: Mapper[Any], condition: Any, keys: Sequence[Key]
+    ) -> ColumnElement[bool]:
+        """Return the condition, narrowed to `keys`, which `matching_keys` has returned for it."""
+        dialect = sessions.flushing_connection(self._session, mapper).dialect.name
+        if isinstance(condition, TextClause):  # `and_` would put no parentheses around an OR.
+            condition = Grouping(condition)
+        if dialect == "sqlite":  # No other transaction can write, so no more rows can match.
+            return and_(condition)
+        columns = [getattr(mapper.class_, name) for name in watch.key_names]
+        if len(columns) > 1:
+            return and_(condition, tuple_(*columns).in_(keys))
+        values = [key[0] for key in keys]
+        if dialect == "postgresql":  # An array is one parameter, and asyncpg allows only 32,767.
+            return and_(condition, columns[0] == any_(literal(values, ARRAY(columns[0].type))))
+        return and_(condition, columns[0].in_(values))
 
     def rows(
         self, watch: Watch, mapper: Mapper[Any], keys: Sequence[Key], *, lock: bool = True

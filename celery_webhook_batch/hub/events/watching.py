@@ -6,7 +6,8 @@ and again after it, and publishes what `Watch.changes` returns in the transactio
 For statements that bypass the ORM's events, every subclass has two methods:
 
 - `track(rows)` is a context manager. It locks and reads the rows that a query selects, reads the
-  same rows again after its block, and publishes the differences.
+  same rows again after its block, and publishes the differences. Its value is the query, narrowed
+  to the locked rows, since other transactions can make more rows match meanwhile.
 - `publish_created(rows)` publishes `created` for rows that a bulk statement has inserted.
 """
 
@@ -73,15 +74,6 @@ class Snapshot:
     def sent_object(self) -> Any:
         """The `object` of an event about this state. It is built when it is first needed."""
         return self.build_object()
-
-    def freeze(self) -> None:
-        """Build the event's `object` now, before a write that may delete or move the row.
-
-        After the write, the application's `data` function could find related rows gone, or could
-        read values that belong to the new tenant.
-        """
-        if self.tenant is not None:
-            _ = self.sent_object
 
 
 @dataclass
@@ -186,6 +178,18 @@ class Watch:
         key = tuple(values[name] for name in self.key_names)
         return Snapshot(key, tenant_name, values, build_object)
 
+    def frozen(self, rows: dict[Key, Snapshot]) -> dict[Key, Snapshot]:
+        """Build each row's `object` now, before a write that may delete or move it. Return `rows`.
+
+        After the write, the application's `data` function could find related rows gone, or could
+        read values that belong to the new tenant.
+        """
+        if self._data is not None:
+            for row in rows.values():
+                if row.tenant is not None:
+                    _ = row.sent_object
+        return rows
+
     def changes(self, before: Snapshot | None, after: Snapshot | None) -> list[Change]:
         """Return the events for one write. `None` means that the row did not or does not exist.
 
@@ -216,6 +220,10 @@ class Watch:
         ordering_key = self.prefix + json.dumps([str(as_sent(part)) for part in row.key])
         data = {"object": row.sent_object, **details}
         return [Change(row.tenant, f"{self.prefix}.{action}", data, ordering_key)]
+
+    def untracked(self, scope: object, keys: Iterable[Key]) -> list[Key]:
+        """Return the keys of the rows whose changes no enclosing block will publish."""
+        return [key for key in keys if not self.is_tracked(scope, key)]
 
     @contextmanager
     def tracking(self, scope: object, keys: Container[Key]) -> Iterator[None]:

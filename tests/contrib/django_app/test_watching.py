@@ -2,7 +2,7 @@
 
 import datetime as dt
 import json
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from decimal import Decimal
 
 import jsonschema
@@ -83,12 +83,12 @@ def save(order, **values):
 
 
 @contextmanager
-def connected(signal, receiver):
-    signal.connect(receiver, sender=Order)
+def connected(signal, receiver, sender=Order):
+    signal.connect(receiver, sender=sender)
     try:
         yield
     finally:
-        signal.disconnect(receiver, sender=Order)
+        signal.disconnect(receiver, sender=sender)
 
 
 def test_a_row_is_created_updated_and_deleted(events):
@@ -374,14 +374,156 @@ def test_concurrent_saves_form_one_chain(events, beside):
 
 
 def test_a_save_does_not_overwrite_a_row_that_appeared_after_the_read(events):
+    def insert_after_the_read(execute, sql, *arguments):
+        result = execute(sql, *arguments)
+        if sql.startswith("SELECT") and Order._meta.db_table in sql:
+            Order.objects.bulk_create([Order(pk=900)])
+        return result
+
     watch_orders()
-
-    def insert(**_):
-        Order.objects.bulk_create([Order(pk=900)])
-
-    with connected(pre_save, insert), pytest.raises(IntegrityError):
+    with connection.execute_wrapper(insert_after_the_read), pytest.raises(IntegrityError):
         Order(pk=900).save()
     assert events() == []
+
+
+@pytest.mark.parametrize("model", [Order, GiftOrder])
+@pytest.mark.parametrize("first_key", [None, 900, 901], ids=["none", "missing", "existing"])
+def test_a_receiver_may_point_the_save_at_an_existing_row(events, model, first_key):
+    watch_orders(model)
+    stored(model, id=901), stored(model, id=902)
+
+    def redirect(instance, **_):
+        instance.id = instance.pk = 902
+
+    with connected(pre_save, redirect, model):
+        model(id=first_key, status="paid").save()
+        model(id=first_key, status="theirs", account_id="globex").save()
+    assert events() == [
+        event("updated", 902, "paid", was="new"),
+        event("deleted", 902, "paid"),
+        event("created", 902, "theirs", "globex"),
+    ]
+
+
+def test_a_receiver_may_insert_the_row_before_the_save_writes_it(events):
+    def insert(instance, **_):
+        if instance.status == "paid":
+            Order.objects.create(pk=900)
+
+    watch_orders()
+    with connected(pre_save, insert):
+        Order(pk=900, status="paid").save()
+    assert events() == [event("created", 900, "new"), event("updated", 900, "paid", was="new")]
+
+
+def reads_of(model, queries):
+    selects = (query["sql"] for query in queries if query["sql"].startswith("SELECT"))
+    return [sql for sql in selects if model._meta.db_table in sql]
+
+
+def test_a_row_is_not_locked_before_the_receivers_of_pre_save_take_their_locks():
+    watch_orders()
+    order, earlier_reads = stored(), []
+    with (
+        CaptureQueriesContext(connection) as queries,
+        connected(pre_save, lambda **_: earlier_reads.extend(reads_of(Order, queries))),
+    ):
+        order.save()
+    assert earlier_reads == []
+
+
+def test_a_new_row_with_a_default_key_is_not_locked_before_its_insert():
+    """Under `REPEATABLE READ`, MySQL would lock a gap, and concurrent inserts could deadlock."""
+    watch(Sample, "sample", tenant=lambda _: "acme", fields=["flag"])
+    with CaptureQueriesContext(connection) as queries:
+        Sample().save()
+    assert len(reads_of(Sample, queries)) == 1
+
+
+@pytest.mark.parametrize("deleted", [Order, Shop])
+def test_a_large_deletion_reads_its_rows_together(events, deleted):
+    shop = Shop.objects.create()
+    Order.objects.bulk_create(Order(pk=key, shop=shop) for key in range(1, 301))
+    watch_orders()
+    with CaptureQueriesContext(connection) as queries:
+        deleted.objects.all().delete()
+    assert len(reads_of(Order, queries)) < 10
+    assert events() == [event("deleted", key, "new") for key in range(1, 301)]
+    assert connection.execute_wrappers == []
+
+
+def test_a_cascade_publishes_for_each_watch_under_the_applications_own_wrapper(events):
+    order = stored(shop=(shop := stored(Shop, account="acme")), note="globex")
+    watch_orders()
+    watch(Order, "sale", tenant="note", fields=["status"])
+    watch(Shop, "shop", tenant="account", fields=["account"])
+    expected = [
+        event("deleted", order.pk, "new"),
+        event("deleted", order.pk, "new", "globex"),
+        ("acme", "deleted", {"object": {"id": shop.pk, "account": "acme"}}),
+    ]
+    with connection.execute_wrapper(lambda execute, *arguments: execute(*arguments)):
+        shop.delete()
+    assert sorted(events(), key=str) == sorted(expected, key=str)
+    assert connection.execute_wrappers == []
+
+
+def test_a_tenant_function_does_not_run_inside_a_receiver_of_a_deletion(events):
+    current_tenants = ["acme"]
+
+    def query_as_another_tenant(**_):
+        current_tenants.append("globex")
+        Shop.objects.count()
+        current_tenants.pop()
+
+    watch_orders(tenant=lambda _: current_tenants[-1])
+    key = stored().pk
+    with connected(pre_delete, query_as_another_tenant):
+        Order.objects.all().delete()
+    assert events() == [event("deleted", key, "new")]
+
+
+def test_a_deletion_that_a_receiver_refuses_leaves_nothing_behind(events):
+    watch_orders()
+    key = stored().pk
+    with connected(pre_delete, lambda **_: 1 / 0), pytest.raises(ZeroDivisionError):
+        Order.objects.all().delete()
+    save(Order.objects.get(), status="paid")
+    assert events() == [event("updated", key, "paid", was="new")]
+    assert connection.execute_wrappers == []
+
+
+def test_a_receiver_cannot_hide_that_a_deleted_row_has_no_event(events):
+    def query_and_ignore_errors(**_):
+        with suppress(InvalidEvent):
+            Shop.objects.count()
+
+    watch_orders(tenant="details")
+    stored()
+    with connected(pre_delete, query_and_ignore_errors), pytest.raises(InvalidEvent):
+        Order.objects.all().delete()
+    assert Order.objects.count() == 1
+
+
+def test_track_gives_only_the_rows_that_it_has_locked(events, beside):
+    orders = watch_orders()
+    first, late = stored(status="paid"), stored()
+    with orders.track(Order.objects.filter(status="paid")) as locked:
+        if connection.vendor != "sqlite":  # SQLite lets nobody else write meanwhile.
+            beside(lambda: Order.objects.filter(pk=late.pk).update(status="paid")).result()
+        assert locked.update(status="shipped") == 1
+    assert events() == [event("updated", first.pk, "shipped", was="paid")]
+
+
+@pytest.mark.parametrize("how", [nullcontext, not_watching])
+@pytest.mark.parametrize("form", [list, lambda rows: rows, lambda rows: rows[:1]])
+def test_track_gives_a_queryset_for_any_rows_even_if_an_outer_block_has_them(how, form):
+    orders = watch_orders()
+    key, _ = stored(status="paid").pk, stored()
+    paid = Order.objects.filter(status="paid")
+    with how(), orders.track(Order.objects), orders.track(form(paid)) as locked:
+        locked.update(count=1)
+    assert [order.pk for order in Order.objects.filter(count=1)] == [key]
 
 
 def test_an_event_that_cannot_be_sent_undoes_only_its_save(events):

@@ -559,6 +559,40 @@ def test_track_publishes_each_rows_net_change_once(session, watching, published)
     ]
 
 
+@pytest.mark.parametrize("condition", [Sale.n == 7, sa.text("n = 7 OR n = 6")], ids=["sql", "text"])
+def test_track_gives_a_condition_for_only_the_rows_that_it_has_locked(
+    engine, session, watching, published, condition
+):
+    sales = watching()
+    session.execute(insert(Sale).values(id=2, shop_id="a", n=0))
+    session.commit()
+    with sales.track(session, condition) as is_locked:
+        # SQLite lets nobody else write meanwhile, and MariaDB locks every row that it has scanned.
+        if engine.dialect.name == "postgresql":
+            with engine.begin() as other:
+                other.execute(update(Sale).where(Sale.id == 2).values(n=7))
+        assert session.execute(update(Sale).where(is_locked).values(n=8)).rowcount == 1
+    assert published() == [("a", "sale.updated", {"id": 1, "n": 8}, {"n": 7})]
+
+
+def test_the_condition_of_track_fits_any_key_and_any_enclosing_block(session, watching, published):
+    session.add_all([Stock(shop="a", sku=1, n=1), Sample(id=UUID(int=1)), Clerk(id=1, desk=1)])
+    session.commit()
+    for model, field in (Stock, "n"), (Sample, "ratio"), (Clerk, "desk"):
+        watched = watching(model, field, tenant=lambda _: "a")
+        with watched.track(session, sa.false()) as is_locked:
+            assert session.scalars(select(model).where(is_locked)).all() == []
+        with watched.track(session, sa.true()), watched.track(session, sa.true()) as is_locked:
+            session.execute(update(model).where(is_locked).values({field: 2}))
+        with not_watching(), watched.track(session, sa.true()) as is_locked:
+            assert len(session.scalars(select(model).where(is_locked)).all()) == 1
+    assert [kind for _, kind, *_ in published()] == [
+        "stock.updated",
+        "sample.updated",
+        "clerk.updated",
+    ]
+
+
 def test_track_never_stores_a_change_without_its_event(session, sql, watching, published):
     def change_and(end):
         with sales.track(session, Sale.id == 1):
