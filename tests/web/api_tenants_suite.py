@@ -217,6 +217,22 @@ class TestApiTenantCalls:
         assert datetime.fromisoformat(plan.pop("suspended_at")).tzinfo == timezone.utc
         assert plan == limits | {"suspended": True, "suspension_reason": "The invoice is unpaid."}
 
+    def test_a_suspension_shows_in_endpoints_and_stops_polls_as_a_pause_does(self, portal, api):
+        def poll():
+            return api.post("poll", json={}, headers={"Authorization": f"Bearer {secret}"})
+
+        portal.add_endpoint()
+        secret = api.post("endpoints", json={"kind": "poll"}).json()["secret"]
+        [event_id] = portal.publish(1)
+        (staff := portal.service(staff=True)).suspend(reason := "The invoice is unpaid.")
+        healths = [entry["health"] for entry in checked(api, "endpoints", "EndpointPage")["data"]]
+        assert [health["state"] for health in healths] == ["suspended"] * 2
+        assert all(reason in health["why"] for health in healths)
+        refused = poll()
+        assert (refused.status_code, reason in refused.json()["detail"]) == (409, True)
+        staff.unsuspend()
+        assert [event["id"] for event in poll().json()["events"]] == [event_id]
+
     def test_a_refusal_names_the_plans_limit_and_the_callers_field(self, portal, api):
         def refusal(answer):
             return *fields_named(answer), answer.json()["detail"]
