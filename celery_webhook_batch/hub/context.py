@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -43,8 +43,8 @@ class HubContext:
     #: The application's language, used for mails if an endpoint has no `notify_language`.
     language: str | None = None
     outbox: Outbox | None = None
-    #: Is called with an endpoint's app id just before its row is deleted.
-    delete_model: Callable[[str], None] = lambda app_id: None
+    #: Is called with endpoints' app ids just before their rows are deleted.
+    delete_model: Callable[[Sequence[str]], None] = lambda app_ids: None
     #: Is called after a change to an endpoint has committed, with the action and the actor.
     on_changed: Callable[[EndpointRecord, str, str], None] = lambda endpoint, action, actor: None
     #: Adds missing tables, columns and indexes, and yields a description of each step. It is `None`

@@ -241,7 +241,7 @@ def delete(hub: HubContext, app_id: str) -> None:
         # Lock the endpoint before its jobs, as a job does, or the two could deadlock.
         for endpoint in hub.store.lock_endpoints([app_id], wait=True):
             audit.record_change(hub, endpoint, None)
-        hub.delete_model(app_id)
+        hub.delete_model([app_id])
         hub.store.delete_endpoint(app_id)
         redis_sync.note_deletion(hub, app_id)
 

@@ -142,7 +142,7 @@ class Endpoints(Tenants):
                 db.lock_rows("endpoints", pks)
                 locked_pks = pks
             else:
-                lock_key(db, digest("first endpoint", tenant))
+                lock_key(db, digest("first endpoint", tenant), tenant)
                 has_key = True
 
     def subscribers(self, tenant: str) -> list[Subscriber]:

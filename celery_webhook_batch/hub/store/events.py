@@ -53,9 +53,9 @@ class Events:
         def size_of(event: Event) -> int:
             return len(event.body) + _DELIVERY_SIZE * len(deliveries[event.event_id])
 
-        db, first_id = self.db, events[0].event_id
+        db, first_id, tenant = self.db, events[0].event_id, events[0].tenant
         with db.transaction():
-            if key and (earlier := first_event_with(db, key, first_id)) != first_id:
+            if key and (earlier := first_event_with(db, key, first_id, tenant)) != first_id:
                 return earlier
             for page in pages_by_size(events, size_of, STATEMENT_SIZE):
                 is_large = sum(len(event.body) for event in page) > _MAX_INLINE_CHARACTERS

@@ -9,6 +9,7 @@ import secrets
 import time
 from functools import partial
 
+from ..records import digest
 from .database import Database
 from .sql import Sql
 
@@ -19,13 +20,18 @@ _QUEUE_SECONDS = 10
 _READ = "SELECT event_id FROM @keys WHERE digest = :key"
 
 
-def first_event_with(db: Database, key: str, event_id: str) -> str:
+def first_event_with(db: Database, key: str, event_id: str, tenant: str | None) -> str:
     """Record an idempotency key for this event, and return the id of the first event that used it.
 
     The result is `event_id` itself if the key is new. Call this inside a transaction. The key's row
-    stays locked until that transaction ends.
+    stays locked until that transaction ends. The key is erased together with `tenant`.
     """
-    row = {"digest": key, "event_id": event_id, "created_at": db.connector.now()}
+    row = {
+        "digest": key,
+        "event_id": event_id,
+        "created_at": db.connector.now(),
+        "tenant_digest": None if tenant is None else digest(tenant),
+    }
     insertion = Sql(f":row{db.dialect.unless_duplicate}", row=db.dialect.insertion("keys", [row]))
     if db.dialect.name == "mariadb":
         _insert_by_polling(db, insertion)
@@ -39,9 +45,9 @@ def first_event_with(db: Database, key: str, event_id: str) -> str:
     return str(first[0])
 
 
-def lock_key(db: Database, key: str) -> bool:
+def lock_key(db: Database, key: str, tenant: str | None) -> bool:
     """Record a key and lock it until the transaction ends. Return whether the key is new."""
-    return first_event_with(db, key, token := secrets.token_hex(16)) == token
+    return first_event_with(db, key, token := secrets.token_hex(16), tenant) == token
 
 
 def _insert_by_polling(db: Database, insertion: Sql) -> None:

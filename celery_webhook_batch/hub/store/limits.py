@@ -11,13 +11,14 @@ class ActionLimits:
 
     db: Database
 
-    def is_first(self, key: str) -> bool:
+    def is_first(self, key: str, tenant: str | None = None) -> bool:
         """Record a use of `key`, and return whether it is the first. Keys are kept for a day.
 
         Concurrent callers with the same key wait until the first caller's transaction has ended.
+        The key is erased together with `tenant`.
         """
         with self.db.transaction():
-            return lock_key(self.db, key)
+            return lock_key(self.db, key, tenant)
 
     def count_action(self, key: str, limit: int, seconds: float) -> bool:
         """Count one action against a rate limit, and return whether the action is allowed.

@@ -61,11 +61,12 @@ class ApiCall:
         """
         if not self.idempotency_key:
             return act()
-        store = self.hub.store
-        key = digest("call", self.service.tenant, action, app_id, self.idempotency_key)
+        store, tenant = self.hub.store, self.service.tenant
+        key = digest("call", tenant, action, app_id, self.idempotency_key)
         with store.atomic():
-            is_new_key = store.is_first(key)
-            are_new_values = store.is_first(digest(key, json.dumps(self.values, sort_keys=True)))
+            is_new_key = store.is_first(key, tenant)
+            values_key = digest(key, json.dumps(self.values, sort_keys=True))
+            are_new_values = store.is_first(values_key, tenant)
             if is_new_key:
                 return act()
             if are_new_values:

@@ -6,9 +6,11 @@ from datetime import datetime, timedelta
 from typing import Any, ClassVar
 
 from django.db import models, router, transaction
+from django.db.models.deletion import Collector
 from django.utils import timezone
 
 from .... import operations
+from ....base.paging import pages
 from ....config.secrets import generate_secret
 from ....hub.core import current_hub
 from ....hub.endpoints import changes, redis_sync
@@ -297,11 +299,16 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
         return {name for name, value in loaded.items() if self._stored.get(name, ...) != value}
 
 
-def delete_through_the_model(app_id: str) -> None:
-    """Delete an endpoint's row through the ORM, so that the project's `on_delete` rules apply."""
-    for row in WebhookEndpoint.objects.filter(app_id=app_id):
-        row.is_deleted_by_the_hub = True
-        row.delete()
+def delete_through_the_model(app_ids: Iterable[str]) -> None:
+    """Delete endpoints' rows through the ORM, so that the project's `on_delete` rules apply."""
+    for page in pages(app_ids):
+        rows = WebhookEndpoint.objects.filter(app_id__in=page)
+        for row in rows:
+            row.is_deleted_by_the_hub = True
+        # A queryset's `delete` would read the rows again, and so lose the mark.
+        collector = Collector(primary_alias(), origin=rows[0] if len(rows) == 1 else rows)
+        collector.collect(list(rows))
+        collector.delete()
 
 
 def before_delete(instance: WebhookEndpoint, **_: Any) -> None:
