@@ -1,20 +1,17 @@
 """Wraps the saves of watched models, so that a save and its events share one transaction.
 
 Django's `pre_save` and `post_save` signals cannot do this, because they are sent outside the
-transaction of the save. Two methods of the application's model are wrapped instead:
-
-- `save_base` is the whole save, including both signals.
-- `_save_table` writes one table. Its first call follows all the receivers of `pre_save`, which may
-  change the primary key or take locks of their own. Django has no public hook for that moment.
+transaction of the save. So the model's `save_base`, which includes both signals, is wrapped.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, NamedTuple
 
-from django.db import router
+from django.db import IntegrityError, router
+from django.db.models.signals import post_save, pre_save
 
 
 class Save(NamedTuple):
@@ -27,7 +24,7 @@ class Save(NamedTuple):
     force_update: bool
 
 
-#: Is called just before a save writes its first table. Returns whether that must be an insert.
+#: Is called just before a save writes. Returns whether that write must turn out to be an insert.
 BeforeWrite = Callable[[], bool]
 #: Returns a context manager to run a save in.
 Observer = Callable[[Save], AbstractContextManager[BeforeWrite]]
@@ -39,20 +36,14 @@ def observe(model: type, observer: Observer) -> Callable[[], None]:
     """Run each save of the model and its subclasses in `observer`. Return a function to stop."""
     if model not in _observers:
         _observers[model] = []
-        _wrap_methods(model)
+        _wrap_save_base(model)
     _observers[model].append(observer)
     return lambda: _observers[model].remove(observer)
 
 
-def _wrap_methods(model: Any) -> None:
-    own_methods = dict(vars(model))
-    #: The instance of the innermost running save, and the functions that it has yet to call.
-    running = ContextVar[tuple[object, list[BeforeWrite]]]("running_save")
-
-    def unwrapped(instance: Any, name: str) -> Any:
-        if name in own_methods:
-            return own_methods[name].__get__(instance)
-        return getattr(super(model, instance), name)
+def _wrap_save_base(model: Any) -> None:
+    own_method = vars(model).get("save_base")
+    running = ContextVar[Save | None]("running_save", default=None)
 
     @wraps(model.save_base)
     def save_base(
@@ -64,14 +55,15 @@ def _wrap_methods(model: Any) -> None:
         update_fields: Any = None,
         **options: Any,
     ) -> Any:
+        method = own_method.__get__(self) if own_method else super(model, self).save_base
         using = using or router.db_for_write(type(self), instance=self)
         names = None if update_fields is None else frozenset(update_fields)
         save = Save(self, using, names, bool(force_insert), force_update)
         with ExitStack() as stack:
-            observers = () if raw else tuple(_observers[model])
-            uncalled = [stack.enter_context(observer(save)) for observer in observers]
-            stack.callback(running.reset, running.set((self, uncalled)))
-            return unwrapped(self, "save_base")(
+            if observers := () if raw else tuple(_observers[model]):
+                functions = [stack.enter_context(observer(save)) for observer in observers]
+                stack.enter_context(_calling_before_write(save, functions, running))
+            return method(
                 raw=raw,
                 force_insert=force_insert,
                 force_update=force_update,
@@ -80,18 +72,35 @@ def _wrap_methods(model: Any) -> None:
                 **options,
             )
 
-    @wraps(model._save_table)
-    def save_table(
-        self: Any,
-        raw: bool = False,
-        cls: Any = None,
-        force_insert: Any = False,
-        *arguments: Any,
-        **options: Any,
-    ) -> Any:
-        instance, uncalled = running.get((None, []))
-        while uncalled and instance is self:
-            force_insert = uncalled.pop(0)() or force_insert
-        return unwrapped(self, "_save_table")(raw, cls, force_insert, *arguments, **options)
+    model.save_base = save_base
 
-    model.save_base, model._save_table = save_base, save_table
+
+@contextmanager
+def _calling_before_write(
+    save: Save, functions: Sequence[BeforeWrite], running: ContextVar[Save | None]
+) -> Iterator[None]:
+    """Call the functions after the application's `pre_save` receivers, for the save in the block.
+
+    Those receivers may change the primary key, or take locks of their own. A receiver that is
+    connected for this one save is sure to come after them all. `running` holds the model's
+    innermost running save, since a receiver can start another.
+    """
+    sender, must_insert = type(save.instance), list[bool]()
+
+    def before_write(instance: object, **_: object) -> None:
+        if running.get() is save and instance is save.instance:
+            must_insert.extend(function() for function in functions)
+
+    def after_write(instance: object, created: bool, **_: object) -> None:
+        is_this_save = running.get() is save and instance is save.instance
+        if is_this_save and any(must_insert) and not created:
+            raise IntegrityError(
+                f"Another transaction has just inserted a {sender.__name__} with this primary key."
+            )
+
+    with ExitStack() as stack:
+        stack.callback(running.reset, running.set(save))
+        for signal, receiver in ((pre_save, before_write), (post_save, after_write)):
+            signal.connect(receiver, sender=sender, weak=False)
+            stack.callback(signal.disconnect, receiver, sender=sender)
+        yield
