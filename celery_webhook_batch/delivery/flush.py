@@ -315,6 +315,7 @@ class Flush:
                 self._app_id,
                 str(error).rstrip("."),
             )
+            self.summary.events_set_aside += batch.size
             self._observer.set_aside(batch, outcome, "unrendered")
         return removed.removal
 
@@ -350,6 +351,7 @@ class Flush:
             self._observer.attempted(batch, outcome, settlement, recut=action in _SPLIT_ACTIONS)
             if action in ("skip", "set_aside"):
                 self.summary.set_aside_for = outcome.summary
+                self.summary.events_set_aside += batch.size
                 self._observer.set_aside(
                     batch, outcome, "refused" if action == "set_aside" else "skipped"
                 )

@@ -10,6 +10,7 @@ flush calls never wait for a database lock.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
@@ -113,6 +114,8 @@ class FlushSummary:
     is_incident: bool = False
     #: The error because of which the flush set events aside, or `None` if it set none aside.
     set_aside_for: str | None = None
+    #: How many events the flush set aside. The count is reset once the audit log has it.
+    events_set_aside: int = 0
 
 
 class EndpointReport(NamedTuple):
@@ -274,6 +277,15 @@ class Hub(Protocol):
         """
 
     # For operators.
+
+    def recording(
+        self, action: str, app_id: str, **arguments: object
+    ) -> AbstractContextManager[None]:
+        """Return a context manager that adds an action to the audit log, before its block acts.
+
+        Nothing is recorded if no endpoint with this app id is stored. `act`, `resend` and `purge`
+        record their actions themselves.
+        """
 
     def act(self, action: str, app_id: str, **arguments: Argument) -> Change | None:
         """Carry out an operator's action from `buffer.actions` on a stored endpoint.

@@ -31,6 +31,7 @@ class FinishedFlush(NamedTuple):
             has_delivered=self.summary.has_delivered or later.summary.has_delivered,
             has_recovered=self.summary.has_recovered or later.summary.has_recovered,
             set_aside_for=later.summary.set_aside_for or self.summary.set_aside_for,
+            events_set_aside=self.summary.events_set_aside + later.summary.events_set_aside,
         )
         return FinishedFlush(later.endpoint, summary)
 

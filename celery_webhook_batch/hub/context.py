@@ -45,8 +45,9 @@ class HubContext:
     outbox: Outbox | None = None
     #: Is called with endpoints' app ids just before their rows are deleted.
     delete_model: Callable[[Sequence[str]], None] = lambda app_ids: None
-    #: Is called after a change to an endpoint has committed, with the action and the actor.
-    on_changed: Callable[[EndpointRecord, str, str], None] = lambda endpoint, action, actor: None
+    #: Is called after a change to an endpoint has committed, with the tenant, the app id, the
+    #: action and the actor.
+    on_changed: Callable[[str, str, str, str], None] = lambda tenant, app_id, action, actor: None
     #: Adds missing tables, columns and indexes, and yields a description of each step. It is `None`
     #: if the framework has its own migrations.
     migrate: Callable[[], Iterable[str]] | None = None

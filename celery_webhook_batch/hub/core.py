@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import cast
 
+from ..base.encoding import is_endpoint_id
 from ..buffer.actions import Change
 from ..buffer.inspection import AppStatus
 from ..buffer.scripts import Argument
@@ -29,7 +31,7 @@ from .jobs import maintenance, runner
 from .mail import notices
 from .records import State
 from .status import incidents, staff_survey, statuses
-from .tenants import languages
+from .tenants import audit, languages
 
 
 class DatabaseHub(HubContext):
@@ -77,6 +79,7 @@ class DatabaseHub(HubContext):
 
     def update_health(self, reports: Sequence[EndpointReport]) -> None:
         with self.translating_errors():
+            incidents.record_set_aside(self, reports)
             incidents.review(self, reports)
 
     def record_attempts(self, attempts: Sequence[AttemptReport]) -> Sequence[AttemptReport]:
@@ -103,6 +106,13 @@ class DatabaseHub(HubContext):
     def take_challenges(self, most: int) -> Sequence[Callable[[DatabaseCaller], None]]:
         return url_challenge.take_due(self, most)
 
+    @contextmanager
+    def recording(self, action: str, app_id: str, **arguments: object) -> Iterator[None]:
+        with self.translating_errors():
+            stored = self.store.endpoints([app_id] if is_endpoint_id(app_id) else [])
+            with audit.recording(self, stored[0] if stored else None, action, **arguments):
+                yield
+
     def act(self, action: str, app_id: str, **arguments: Argument) -> Change | None:
         with self.translating_errors():
             for endpoint in self.store.endpoints([app_id]):
@@ -116,7 +126,8 @@ class DatabaseHub(HubContext):
             return past_requests.resend(self, webhook_id) if is_known else None
 
     def purge(self, app_id: str) -> Change:
-        return redis_sync.purge(self, app_id)
+        with self.recording("purge", app_id):
+            return redis_sync.purge(self, app_id)
 
     def statuses(self, app_ids: Sequence[str] | None, tenant: str | None) -> list[AppStatus]:
         return statuses.read_statuses(self, app_ids, tenant)

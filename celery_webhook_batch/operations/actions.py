@@ -6,7 +6,7 @@ package that owns those rows. Other actions run directly in Redis.
 
 import json
 import math
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -20,6 +20,7 @@ from ..buffer.scripts import Argument
 from ..errors import DatabaseUnavailable, WebhookBatchError, WrongState
 from ..formats.format import STANDARD
 from ..runtime import actions
+from ..runtime.core import Runtime
 from ..runtime.reporter import Reporter
 from .common import known_endpoint, runtime_of
 from .reports import statuses
@@ -42,6 +43,14 @@ def _run_action(
     if action == "pause":
         Reporter().paused(clean_id, "operator")
     return change
+
+
+def _recording(
+    runtime: Runtime, action: str, app_id: str, **arguments: object
+) -> AbstractContextManager[None]:
+    """Return a context manager that adds the action to the audit log, if the endpoint is stored."""
+    hub = runtime.routes.hub_of(app_id)
+    return hub.recording(action, app_id, **arguments) if hub else nullcontext()
 
 
 def pause(app_id: AppId, *, app: Celery | None = None) -> Change:
@@ -115,12 +124,13 @@ def replay_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
     """
     runtime, clean_id = known_endpoint(app_id, app)
     confirmed = 0
-    for append in runtime.prepared_events.in_doubt(clean_id):
-        [result] = runtime.appender.append([append], admitted=True)
-        if isinstance(result, WebhookBatchError):
-            raise result
-        runtime.dispatch_flushes([Wakeup(clean_id, result)] if result else [])
-        confirmed += len(append.events)
+    with _recording(runtime, "replay_in_doubt", clean_id):
+        for append in runtime.prepared_events.in_doubt(clean_id):
+            [result] = runtime.appender.append([append], admitted=True)
+            if isinstance(result, WebhookBatchError):
+                raise result
+            runtime.dispatch_flushes([Wakeup(clean_id, result)] if result else [])
+            confirmed += len(append.events)
     return _with_pause(Change(clean_id, events=confirmed), app)
 
 
@@ -134,9 +144,10 @@ def purge_in_doubt(app_id: AppId, *, app: Celery | None = None) -> Change:
     """
     runtime, clean_id = known_endpoint(app_id, app)
     erased = 0
-    for append in runtime.prepared_events.in_doubt(clean_id):
-        runtime.prepared_events.cancel([append])
-        erased += len(append.events)
+    with _recording(runtime, "purge_in_doubt", clean_id):
+        for append in runtime.prepared_events.in_doubt(clean_id):
+            runtime.prepared_events.cancel([append])
+            erased += len(append.events)
     return Change(clean_id, events=erased)
 
 
@@ -166,7 +177,10 @@ def resend(
     format_name = route.limits.format
 
     def queue(standard_body: bytes, in_format: str, rendered: str | None = None) -> Change:
-        change = actions.resend(runtime, clean_id, webhook_id, standard_body, in_format, rendered)
+        with _recording(runtime, "resend", clean_id, webhook_id=webhook_id):
+            change = actions.resend(
+                runtime, clean_id, webhook_id, standard_body, in_format, rendered
+            )
         return replace(change, paused=True) if route.hold else change
 
     if not route.settings.format_named(format_name).render:
@@ -201,7 +215,9 @@ def ping(
     shorten the endpoint's own timeout. Raises `UnknownApp` if there is no such endpoint, and
     `WrongState` if it is disabled, is suspended, has an unverified URL or polls for its events.
     """
-    return actions.ping(runtime_of(app), clean_app_id(app_id), event, timeout)
+    runtime, clean_id = runtime_of(app), clean_app_id(app_id)
+    with _recording(runtime, "send_test", clean_id):
+        return actions.ping(runtime, clean_id, event, timeout)
 
 
 def _with_pause(change: Change, celery_app: Celery | None) -> Change:

@@ -177,6 +177,16 @@ class Runtime:
             self.celery_app.tasks[FLUSH_TASK].apply((app_id,), {"ticket": ticket})
         return len(wakeups)
 
+    def queue_signal(self, send: Callable[[], object], app_id: str) -> None:
+        """Have a worker's thread for the application's code call `send`, without waiting for it.
+
+        Outside a worker, as in Celery's eager mode, `send` is called at once.
+        """
+        if flusher := self._flusher:
+            flusher.queue_signal(send, app_id)
+        else:
+            send()
+
     def sweep(self, *, stand_in: bool, in_a_worker: bool = False) -> int:
         """Run the recovery sweep, which schedules the flushes that no Celery message will start.
 
@@ -193,7 +203,7 @@ class Runtime:
         )
         for app_id in self.schedule.apps_with_overdue_transactions():
             for append in self.prepared_events.mark_overdue(app_id):
-                report_in_doubt(append)
+                report_in_doubt(append, self.routes.hub_of(app_id))
         self.schedule.forget_idempotency_keys()
         if self.hub and in_a_worker and (threads := self.flusher.hub_threads):
             threads.sweep(stored)

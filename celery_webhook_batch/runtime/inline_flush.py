@@ -14,7 +14,7 @@ from ..buffer.claims import Wanted
 from ..delivery import window_filler, write_back
 from ..delivery.flush import Flush, postpone
 from ..delivery.hub_protocol import AttemptReport
-from ..delivery.protocols import FlushHost, FlushObserver
+from ..delivery.protocols import FlushHost
 from ..delivery.routes import ResolverFailed, Route
 from ..delivery.write_back import FinishedFlush
 from .reporter import Reporter
@@ -83,7 +83,7 @@ def run_flush(
     wakeup: Wakeup,
     route: Route,
     claims: Claims,
-    observer: FlushObserver,
+    reporter: Reporter,
     host: FlushHost,
 ) -> tuple[Wakeup | NoFreeSlot | None, FinishedFlush]:
     """Run one flush, and return the caller's next step and the report for the database.
@@ -96,6 +96,7 @@ def run_flush(
             logger.warning("Endpoint %r polls, and so gets only published events.", wakeup.app_id)
         runtime.window.park(wakeup)
         return None, FinishedFlush(route.stored)
+    observer = reporter.for_tenant(route.stored.tenant) if route.stored else reporter
     flush = Flush(wakeup.app_id, route, claims, runtime.sender, observer, host, runtime.hub)
     return flush.run(wakeup.ticket), FinishedFlush(route.stored, flush.summary)
 

@@ -116,6 +116,10 @@ class PooledFlusher:
             self._attempt_queue and self._attempt_queue.holds_back(app_id)
         )
 
+    def queue_signal(self, send: Callable[[], object], app_id: str) -> None:
+        """Queue a function that sends a signal about an endpoint. It is never dropped."""
+        self._user_threads.report(send, app_id, None)
+
     def call_user_code(self, slot: Slot, function: Callable[[], T]) -> T:
         """Run a function, such as a `signer`, on another thread, and return its result.
 

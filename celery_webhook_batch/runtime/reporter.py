@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,8 @@ from .. import signals
 from ..base.entries import without_headings
 from ..base.outcome import Outcome
 from ..buffer import Append, Batch, Settlement
-from ..delivery.hub_protocol import AttemptReport
+from ..delivery.hub_protocol import AttemptReport, Hub
+from ..errors import DatabaseUnavailable
 
 logger = logging.getLogger(__name__)
 
@@ -22,15 +24,21 @@ Dispatch = Callable[[Callable[[], object], str, int | None], object]
 class Reporter:
     """The `FlushObserver` that passes attempts to `record` and sends signals through `dispatch`.
 
-    By default nothing is recorded, and signals are sent at once in the calling thread.
+    By default nothing is recorded, and signals are sent at once in the calling thread. `tenant` is
+    the tenant that the signals name.
     """
 
     def __init__(
         self,
         record: Callable[[AttemptReport], None] | None = None,
         dispatch: Dispatch = lambda call, *_: call(),
+        tenant: str | None = None,
     ) -> None:
-        self._record, self._dispatch = record, dispatch
+        self._record, self._dispatch, self._tenant = record, dispatch, tenant
+
+    def for_tenant(self, tenant: str) -> "Reporter":
+        """Return a copy of this reporter whose signals name the tenant."""
+        return Reporter(self._record, self._dispatch, tenant)
 
     def attempted(
         self, batch: Batch, outcome: Outcome, settlement: Settlement, recut: bool = False
@@ -44,6 +52,7 @@ class Reporter:
             signal.send(
                 sender=batch.app_id,
                 app_id=batch.app_id,
+                tenant=self._tenant,
                 webhook_id=batch.webhook_id,
                 body=batch.body,
                 attempt=batch.attempt,
@@ -85,15 +94,17 @@ class Reporter:
 
     def _send(self, signal: Any, app_id: str, **arguments: Any) -> None:
         if signal.receivers:
-            send = partial(signal.send, sender=app_id, app_id=app_id, **arguments)
+            send = partial(
+                signal.send, sender=app_id, app_id=app_id, tenant=self._tenant, **arguments
+            )
             self._dispatch(send, app_id, None)
 
 
-def report_in_doubt(append: Append) -> None:
+def report_in_doubt(append: Append, hub: Hub | None) -> None:
     """Log an error and send a signal about events whose transaction may not have committed.
 
     The events were stored in Redis just before the commit, and their process never reported the
-    result.
+    result. `hub` is given if the app id is that of a stored endpoint.
     """
     logger.error(
         "%d events of endpoint %r are in doubt: their process did not say whether their "
@@ -101,9 +112,14 @@ def report_in_doubt(append: Append) -> None:
         "them.",
         *(len(append.events), append.app_id),
     )
+    stored = None
+    if hub and signals.events_set_aside.receivers:
+        with suppress(DatabaseUnavailable):  # The signal is sent only once, so it cannot wait.
+            stored = hub.endpoints([append.app_id]).endpoints.get(append.app_id)
     signals.events_set_aside.send(
         sender=append.app_id,
         app_id=append.app_id,
+        tenant=stored.tenant if stored else None,
         webhook_id=None,
         body=b"[%s]" % without_headings(b",".join(append.events)),
         events=len(append.events),

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING
 
 from ...base.lazy import lazy_names
-from .signals import endpoint_disabled
+from .signals import endpoint_changed, endpoint_disabled
 
 if TYPE_CHECKING:
     from .links import portal_link
     from .publishing import apublish, apublish_many, publish, publish_many, publish_on
-    from .service import TenantWebhooks
+    from .service import TenantWebhooks, acting_as
     from .watching import ModelWatch, not_watching, watch
 else:
     # Imported lazily, because Django imports this package before models can be imported.
@@ -19,15 +19,17 @@ else:
             **dict.fromkeys(["publish", "publish_many", "publish_on"], "publishing"),
             **dict.fromkeys(["ModelWatch", "not_watching", "watch"], "watching"),
             "portal_link": "links",
-            "TenantWebhooks": "service",
+            **dict.fromkeys(["TenantWebhooks", "acting_as"], "service"),
         },
     )
 
 __all__ = [
     "ModelWatch",
     "TenantWebhooks",
+    "acting_as",
     "apublish",
     "apublish_many",
+    "endpoint_changed",
     "endpoint_disabled",
     "not_watching",
     "portal_link",

@@ -17,6 +17,7 @@ from ...hub.search.event_search import NOT_GIVEN, HasAppId, HasEventId, NotGiven
 from ...hub.status import health
 from ...hub.status.health import Health
 from ...hub.tenants import service
+from ...hub.tenants.audit import acting_as
 from ...hub.tenants.fields import EndpointFields
 from ...hub.tenants.scope import open_to
 from .models import Recovery, WebhookEndpoint, WebhookEvent
@@ -26,7 +27,15 @@ from .validation import as_validation_error, clean_period
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["Health", "LimitReached", "NotAllowed", "NotFound", "TenantWebhooks", "health_of"]
+__all__ = [
+    "Health",
+    "LimitReached",
+    "NotAllowed",
+    "NotFound",
+    "TenantWebhooks",
+    "acting_as",
+    "health_of",
+]
 
 
 class TenantWebhooks(

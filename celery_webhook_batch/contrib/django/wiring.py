@@ -25,7 +25,7 @@ from .links import signed_path
 from .models.endpoint import WebhookEndpoint, delete_through_the_model
 from .outbox import DjangoOutbox
 from .project import webhook_settings
-from .signals import endpoint_disabled
+from .signals import endpoint_changed, endpoint_disabled
 from .templating import render
 
 _MAIL_TIMEOUT = 10
@@ -41,7 +41,7 @@ def make_hub(runtime: Runtime) -> DatabaseHub:
         _make_portal_link,
     )
     hub.language, hub.outbox = django_settings.LANGUAGE_CODE, DjangoOutbox(hub, connector)
-    hub.delete_model = delete_through_the_model
+    hub.delete_model, hub.on_changed = delete_through_the_model, _send_changed_signal
     return hub
 
 
@@ -68,4 +68,12 @@ def _make_portal_link(grant: Grant) -> str:
 
 def _send_disabled_signal(record: EndpointRecord) -> None:
     endpoint = WebhookEndpoint.from_record(record)
-    endpoint_disabled.send_robust(WebhookEndpoint, endpoint=endpoint, reason=record.disabled_reason)
+    endpoint_disabled.send_robust(
+        WebhookEndpoint, endpoint=endpoint, tenant=record.tenant, reason=record.disabled_reason
+    )
+
+
+def _send_changed_signal(tenant: str, app_id: str, action: str, actor: str) -> None:
+    endpoint_changed.send_robust(
+        WebhookEndpoint, tenant=tenant, app_id=app_id, action=action, actor=actor
+    )

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from ...base.lazy import lazy_names
 from .buffering import abuffer_event, abuffer_events, buffer_event, buffer_events
-from .signals import endpoint_disabled
+from .signals import endpoint_changed, endpoint_disabled
 
 if TYPE_CHECKING:
     from . import history
     from .errors import InvalidEndpoint, LimitReached, NotAllowed, NotFound
     from .publishing import apublish, apublish_many, publish, publish_many
-    from .service import TenantWebhooks, in_transaction, portal_link
+    from .service import TenantWebhooks, acting_as, in_transaction, portal_link
     from .tables import add_tables
     from .watching import ModelWatch, not_watching, watch
 else:
@@ -26,7 +26,9 @@ else:
                 ["InvalidEndpoint", "LimitReached", "NotAllowed", "NotFound"], "errors"
             ),
             **dict.fromkeys(["apublish", "apublish_many", "publish", "publish_many"], "publishing"),
-            **dict.fromkeys(["TenantWebhooks", "in_transaction", "portal_link"], "service"),
+            **dict.fromkeys(
+                ["TenantWebhooks", "acting_as", "in_transaction", "portal_link"], "service"
+            ),
             **dict.fromkeys(["ModelWatch", "not_watching", "watch"], "watching"),
             "add_tables": "tables",
             "history": "history",
@@ -42,11 +44,13 @@ __all__ = [
     "TenantWebhooks",
     "abuffer_event",
     "abuffer_events",
+    "acting_as",
     "add_tables",
     "apublish",
     "apublish_many",
     "buffer_event",
     "buffer_events",
+    "endpoint_changed",
     "endpoint_disabled",
     "history",
     "in_transaction",

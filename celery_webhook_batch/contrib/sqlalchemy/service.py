@@ -7,12 +7,13 @@ from sqlalchemy.orm import Session, scoped_session
 
 from ...base.encoding import AppId
 from ...hub.core import current_hub
+from ...hub.tenants.audit import acting_as
 from ...hub.tenants.links import Grant
 from ...hub.tenants.service import TenantWebhooks
 from .sessions import sync_session
 from .wiring import connector_of
 
-__all__ = ["TenantWebhooks", "in_transaction", "portal_link"]
+__all__ = ["TenantWebhooks", "acting_as", "in_transaction", "portal_link"]
 
 
 def in_transaction(session: Session | scoped_session[Session]) -> AbstractContextManager[None]:

@@ -16,7 +16,7 @@ from ...hub.store.store import Store
 from ...hub.tenants.links import Grant
 from ...runtime.core import Runtime
 from .connector import SqlAlchemyConnector
-from .signals import endpoint_disabled
+from .signals import endpoint_changed, endpoint_disabled
 from .table_upgrade import migrate
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def make_hub(runtime: Runtime) -> DatabaseHub:
         _send_disabled_signal,
         partial(_make_portal_link, settings),
     )
-    hub.migrate = partial(migrate, connector)
+    hub.migrate, hub.on_changed = partial(migrate, connector), _send_changed_signal
     return hub
 
 
@@ -67,5 +67,12 @@ def _send_mail(settings: Settings, endpoint: EndpointRecord, mail: Mail) -> None
 
 def _send_disabled_signal(endpoint: EndpointRecord) -> None:
     endpoint_disabled.send(
-        sender=endpoint.app_id, endpoint=endpoint, reason=endpoint.disabled_reason
+        sender=endpoint.app_id,
+        endpoint=endpoint,
+        tenant=endpoint.tenant,
+        reason=endpoint.disabled_reason,
     )
+
+
+def _send_changed_signal(tenant: str, app_id: str, action: str, actor: str) -> None:
+    endpoint_changed.send(sender=app_id, tenant=tenant, app_id=app_id, action=action, actor=actor)

@@ -197,8 +197,8 @@ def change(
         old = lock_endpoint(hub, app_id)
         new = apply_fields(hub, old, decide(old), by_customer=by_customer)
         hub.store.update_endpoints([(old, new)])
+        redis_sync.note_change(hub, old, new)  # First, so that sending waits for no signal.
         audit.record_change(hub, old, new)
-        redis_sync.note_change(hub, old, new)
     return new
 
 

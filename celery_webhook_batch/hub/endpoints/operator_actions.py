@@ -30,7 +30,7 @@ def act(hub: HubContext, action: str, endpoint: EndpointRecord, **arguments: Arg
         )
     if action == "pause" and endpoint.paused_by != "staff":
         changes.change(hub, app_id, lambda _: {"paused_by": "staff"})
-        Reporter().paused(app_id, "operator")
+        Reporter(tenant=endpoint.tenant).paused(app_id, "operator")
         return Change(app_id, paused=True)
     if action == "resume" and endpoint.stop:
         resumed = changes.change(hub, app_id, lambda _: {"paused_by": None, "gone_at": None})

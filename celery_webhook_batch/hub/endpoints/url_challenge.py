@@ -28,6 +28,7 @@ from ...runtime.actions import rechecking
 from ..context import HubContext
 from ..events import publishing
 from ..history.attempt_errors import NO_PROOF, WRONG_PROOF
+from ..tenants import audit
 from . import redis_sync, verification
 from .changes import require_unsuspended
 from .record import EndpointRecord
@@ -177,6 +178,8 @@ def _save_result(
             new = _after_failure(hub, old, error) if error else verification.mark_verified(old)
             hub.store.update_endpoints([(old, new)])
             redis_sync.note_change(hub, old, new)
+            with audit.acting_as(audit.WORKER):
+                audit.record_change(hub, old, new)
 
 
 def _after_failure(hub: HubContext, endpoint: EndpointRecord, error: str) -> EndpointRecord:

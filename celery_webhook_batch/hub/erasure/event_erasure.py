@@ -22,6 +22,7 @@ from ..context import HubContext
 from ..history import attempt_recorder
 from ..records import Erasure, RequestRecord, Tombstone
 from ..search.search_terms import published_id
+from ..tenants import audit
 
 logger = logging.getLogger(__name__)
 
@@ -177,6 +178,8 @@ def _erase_from_the_database(hub: HubContext, positions: Mapping[str, int]) -> E
     id.
     """
     store, now = hub.store, hub.store.now()
+    counts = store.count_by_tenant(positions.values()).items()
+    audit.record_each(hub, "erase", ((tenant, {"events": count}) for tenant, count in counts))
     recipients = {app_id: list[str]() for app_id in store.delete_events(positions.values())}
     sent, tombstone = _erase_from_requests(hub, positions), None
     if sent:

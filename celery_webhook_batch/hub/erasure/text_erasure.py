@@ -22,6 +22,7 @@ from ..context import HubContext
 from ..endpoints.validation import tenant_argument
 from ..records import EndpointScope, Erasure, Tombstone
 from ..search import search_terms
+from ..tenants import audit
 from . import event_erasure, tombstones
 from .findings import Erased
 from .phrase import Phrase
@@ -182,6 +183,7 @@ class _TextErasure:
                 )
             )
             self._history.erase()
+            self._record_in_audit_log(set(event_ids))
             webhook_ids = {
                 app_id: sorted(self._found.webhook_ids[app_id])
                 for app_id in {*self._found.webhook_ids, *digests}
@@ -191,6 +193,30 @@ class _TextErasure:
         store.after_commit(partial(self._second_pass, since=began - LONGEST_LAG))
         progress = event_erasure.erase_from_the_log(hub, event_ids, [pending])
         store.after_commit(lambda: setattr(self._found.result, "is_finished", progress.is_finished))
+
+    def _record_in_audit_log(self, in_event_log: set[str]) -> None:
+        """Record how much is erased for each tenant and each stored endpoint, without the text.
+
+        The events whose ids are `in_event_log` are left out, since their deletion records them.
+        """
+        found, result = self._found, self._found.result
+        in_outbox = Counter(
+            tenant for event_id, tenant in found.published.items() if event_id not in in_event_log
+        )
+        events = result.history + result.outbox + result.redis
+        requests = Counter((found.responses | found.rendered).values())
+        of_endpoints = (
+            (
+                endpoint,
+                {
+                    "events": events.get(endpoint.app_id),
+                    "requests": requests.get(endpoint.app_id),
+                },
+            )
+            for endpoint in self._hub.store.endpoints({*events, *requests})
+        )
+        of_tenants = ((tenant, {"events": count}) for tenant, count in in_outbox.items())
+        audit.record_each(self._hub, "erase", [*of_tenants, *of_endpoints])
 
     def _second_pass(self, since: datetime) -> None:
         """Erase the matches that were recorded or resent while the first pass was running.

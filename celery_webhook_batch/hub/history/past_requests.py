@@ -12,6 +12,7 @@ from ...runtime import actions
 from ..context import HubContext
 from ..endpoints.operator_actions import with_pause
 from ..records import Event, RequestRecord
+from ..tenants import audit
 from . import attempt_recorder
 
 
@@ -52,6 +53,13 @@ def resend(hub: HubContext, webhook_id: str) -> Change:
     `WrongState` if the endpoint fetches its events by polling. Also raise it if any of the
     request's events have expired, or were erased, pruned or moved to other requests.
     """
+    app_ids = [past.request.app_id for past in hub.store.past_requests([webhook_id])]
+    stored = hub.store.endpoints(app_ids)
+    with audit.recording(hub, stored[0] if stored else None, "resend", webhook_id=webhook_id):
+        return _queue_again(hub, webhook_id)
+
+
+def _queue_again(hub: HubContext, webhook_id: str) -> Change:
     with hub.store.atomic():
         # The row stays locked until Redis has the request. So an erasure either comes first, or
         # finds the request in Redis.

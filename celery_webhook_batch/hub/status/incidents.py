@@ -19,6 +19,7 @@ from ..endpoints import redis_sync
 from ..endpoints.changes import apply_fields, delete
 from ..endpoints.record import REQUEST_FIELDS, EndpointRecord
 from ..mail import notices
+from ..tenants import audit
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +64,21 @@ def review(hub: HubContext, reports: Sequence[EndpointReport]) -> None:
             hub.store.after_commit(partial(redis_sync.restart, hub, new.app_id))
 
 
+def record_set_aside(hub: HubContext, reports: Sequence[EndpointReport]) -> None:
+    """Add an entry to the audit log for each endpoint whose flush has set events aside."""
+    if not (reports := [report for report in reports if report.summary.events_set_aside]):
+        return
+    counts = [
+        (report.endpoint, {"events": report.summary.events_set_aside})
+        for report in reports
+        if isinstance(report.endpoint, EndpointRecord)
+    ]
+    with hub.store.atomic(), audit.acting_as(audit.WORKER):
+        audit.record_each(hub, "set_aside", counts)
+    for report in reports:  # The same reports come again if a later step of the write-back fails.
+        report.summary.events_set_aside = 0
+
+
 def _save_and_queue_mails(
     hub: HubContext,
     revisions: Sequence[tuple[EndpointRecord, EndpointRecord]],
@@ -73,6 +89,8 @@ def _save_and_queue_mails(
     `set_aside_for` maps an app id to the error for which events were just set aside.
     """
     hub.store.update_endpoints(revisions)
+    with audit.acting_as(audit.WORKER):
+        audit.record_changes(hub, revisions)
     new_notices = (
         notices.for_change(old, new, set_aside_for.get(new.app_id) or "") for old, new in revisions
     )
@@ -212,7 +230,7 @@ def delete_gone_hooks(hub: HubContext) -> None:
     """
     gone = hub.store.endpoints(hub.store.app_ids("gone") if hub.settings.delete_gone_hooks else [])
     for app_id in [endpoint.app_id for endpoint in gone if endpoint.is_rest_hook][:_MAX_PER_ROUND]:
-        with hub.store.atomic():
+        with hub.store.atomic(), audit.acting_as(audit.WORKER):
             if any(
                 locked.stop == "gone" for locked in hub.store.lock_endpoints([app_id], wait=False)
             ):

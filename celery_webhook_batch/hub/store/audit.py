@@ -1,12 +1,26 @@
 """Queries on the tenants' audit logs."""
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
 
+from ...base.paging import PAGE, STATEMENT_SIZE, pages_by_size
 from ..tenants.records import Actor, AuditEntry
 from .database import Database
 from .sql import Sql, all_of
+
+
+class NewEntry(NamedTuple):
+    """An audit entry that is about to be stored."""
+
+    tenant: str
+    actor: Actor
+    action: str
+    app_id: str | None
+    changes: Mapping[str, Any]
+    #: Whether only staff see the entry.
+    is_internal: bool
 
 
 class AuditLog:
@@ -14,28 +28,16 @@ class AuditLog:
 
     db: Database
 
-    def add_audit_entry(
-        self,
-        tenant: str,
-        actor: Actor,
-        action: str,
-        app_id: str | None,
-        changes: Mapping[str, Any],
-        *,
-        is_internal: bool,
-    ) -> int:
-        """Insert an entry, and return its row id. Only staff see an entry that `is_internal`."""
-        row = {
-            "tenant": tenant,
-            "at": self.db.connector.now(),
-            "actor": actor.name,
-            "actor_for_customers": actor.name_for_customers,
-            "action": action,
-            "app_id": app_id,
-            "changes": json.dumps(changes),
-            "is_internal": is_internal,
-        }
-        return self.db.add("audit", row)
+    def add_audit_entry(self, entry: NewEntry) -> int:
+        """Insert an entry, and return its row id."""
+        return self.db.add("audit", _as_row(entry, self.db.connector.now()))
+
+    def add_audit_entries(self, entries: Iterable[NewEntry]) -> None:
+        """Insert any number of entries, in few statements."""
+        now = self.db.connector.now()
+        rows = [_as_row(entry, now) for entry in entries]
+        for page in pages_by_size(rows, lambda row: len(row["changes"]), STATEMENT_SIZE, PAGE):
+            self.db.insert("audit", page)
 
     def delete_audit_entry(self, entry_id: int) -> None:
         self.db.delete("audit", "id", [entry_id])
@@ -57,6 +59,15 @@ class AuditLog:
             limit=limit,
         )
         return [AuditEntry._make([*row[:-1], _changes_from(row[-1])]) for row in rows]
+
+
+def _as_row(entry: NewEntry, at: datetime) -> dict[str, Any]:
+    return entry._asdict() | {
+        "at": at,
+        "actor": entry.actor.name,
+        "actor_for_customers": entry.actor.name_for_customers,
+        "changes": json.dumps(entry.changes),
+    }
 
 
 def _changes_from(text: str) -> dict[str, tuple[Any, Any]]:

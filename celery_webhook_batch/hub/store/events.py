@@ -4,6 +4,7 @@ An event's *position* is its row's `id`, which gives the order of publication.
 """
 
 import json
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
@@ -111,6 +112,10 @@ class Events:
         db, rest = self.db, f"{_AMONG} ORDER BY id{self.db.dialect.lock}"
         positions = db.row_ids("events", "event_id", event_ids)
         return as_dict(db.select_among(["event_id", "id"], rest, "id", positions))
+
+    def count_by_tenant(self, positions: Collection[int]) -> Counter[str]:
+        """Count how many of the events with these row ids each tenant has."""
+        return Counter(row[0] for row in self.db.select_among(["tenant"], _AMONG, "id", positions))
 
     def delete_events(self, positions: Collection[int]) -> set[str]:
         """Delete events by row id, with their deliveries. Return those deliveries' app ids."""

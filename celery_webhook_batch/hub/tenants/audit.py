@@ -4,17 +4,19 @@ The code that makes a change records it, in the same transaction. That code need
 acting: `TenantWebhooks`, the admin, a command or a worker says so beforehand, with `acting_as`.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from datetime import datetime, timezone
 from functools import partial
 from typing import Any
 
 from ...base.concealing import conceals_variables
-from ...errors import WrongState
+from ...errors import BufferFull, ConfigurationError, WrongState
 from ..context import HubContext
 from ..endpoints.record import CREDENTIALS, OPTIONS, EndpointRecord
+from ..store.audit import NewEntry
+from .access import clean_actor
 from .records import Actor, AuditEntry
 
 #: The actor of a change that the application's own code makes without naming anybody.
@@ -35,17 +37,33 @@ _FOR_STAFF = {"metadata", "disabled_reason"}
 #: The fields that change with an action, or as its consequence, and do not make it an update.
 _STATE = {"enabled", "disabled_by", "disabled_reason", "paused_by", "gone_at", "is_unverified"}
 
+#: What an entry is about: a tenant, given by its name, or an endpoint.
+Subject = str | EndpointRecord
+
 _actor = ContextVar("webhook_batch_actor", default=APPLICATION)
 
 
 @contextmanager
-def acting_as(actor: Actor) -> Iterator[None]:
-    """Name the actor of everything that is recorded inside the block."""
+def acting_as(actor: object, *, name_for_customers: str | None = None) -> Iterator[None]:
+    """Name the actor of everything that the audit log records inside the block.
+
+    `actor` is a name, or anything whose `str` is one. If it is `None` or blank, the block changes
+    nothing. Customers read `name_for_customers` in its place, if that is given. A `TenantWebhooks`
+    that has its own actor keeps that one.
+    """
+    if not isinstance(actor, Actor):
+        name = clean_actor(actor)
+        actor = Actor(name, clean_actor(name_for_customers)) if name else _actor.get()
     token = _actor.set(actor)
     try:
         yield
     finally:
         _actor.reset(token)
+
+
+def acting_as_staff(login: str) -> AbstractContextManager[None]:
+    """Name a member of staff as the actor inside the block. Customers read only "staff"."""
+    return acting_as(clean_actor(login) or "staff", name_for_customers="staff")
 
 
 def current_actor() -> Actor:
@@ -54,7 +72,7 @@ def current_actor() -> Actor:
 
 def record(
     hub: HubContext,
-    subject: str | EndpointRecord,
+    subject: Subject,
     action: str,
     changes: Mapping[str, tuple[Any, Any]] = {},
     /,
@@ -65,43 +83,60 @@ def record(
     The action's `arguments` are recorded as changes with no old value, unless they are `None`.
     Neither they nor `changes` may hold a credential.
     """
-    pairs = {**changes, **{key: (None, new) for key, new in arguments.items() if new is not None}}
-    values = {name: list(map(_as_json, pair)) for name, pair in pairs.items()}
-    add = partial(hub.store.add_audit_entry, actor=_actor.get(), action=action, changes=values)
-    if isinstance(subject, str):
-        return add(subject, app_id=None, is_internal=False)
-    is_internal = subject.all_tenants or (changes and changes.keys() <= _FOR_STAFF)
-    return add(subject.tenant, app_id=subject.app_id, is_internal=bool(is_internal))
+    return hub.store.add_audit_entry(_entry(subject, action, {**changes, **_as_changes(arguments)}))
+
+
+def record_each(
+    hub: HubContext, action: str, subjects: Iterable[tuple[Subject, Mapping[str, object]]]
+) -> None:
+    """Record one action for many (tenant or endpoint, arguments) pairs, in few statements."""
+    hub.store.add_audit_entries(
+        _entry(subject, action, _as_changes(arguments)) for subject, arguments in subjects
+    )
 
 
 @contextmanager
 def recording(
-    hub: HubContext, endpoint: EndpointRecord, action: str, /, **arguments: object
+    hub: HubContext, endpoint: EndpointRecord | None, action: str, /, **arguments: object
 ) -> Iterator[None]:
     """Record an action that no database transaction covers, just before the block carries it out.
 
-    The entry is taken back if the block raises `WrongState`, since nothing was then done.
+    The entry is taken back if the block refuses the action, since nothing was then done. Nothing is
+    recorded if `endpoint` is `None`, as it is for an endpoint in the settings.
     """
-    entry_id = record(hub, endpoint, action, **arguments)
+    entry_id = endpoint and record(hub, endpoint, action, **arguments)
     try:
         yield
-    except WrongState:
-        hub.store.delete_audit_entry(entry_id)
+    except (WrongState, BufferFull, ConfigurationError):
+        if entry_id:
+            hub.store.delete_audit_entry(entry_id)
         raise
 
 
 @conceals_variables
 def record_change(hub: HubContext, old: EndpointRecord | None, new: EndpointRecord | None) -> None:
-    """Record that an endpoint was added, changed or deleted, and announce that after the commit.
+    """Record that an endpoint was added, changed or deleted. See `record_changes`."""
+    record_changes(hub, [(old, new)])
 
-    Call this in the transaction of the change. Nothing happens if only bookkeeping has changed,
-    such as the time of the last failure.
+
+@conceals_variables
+def record_changes(
+    hub: HubContext, revisions: Iterable[tuple[EndpointRecord | None, EndpointRecord | None]]
+) -> None:
+    """Record each (old, new) pair of endpoints, and send `endpoint_changed` after the commit.
+
+    Call this in the transaction of the changes. `old` is `None` for an added endpoint, and `new`
+    for a deleted one. No statement is run if only bookkeeping has changed, such as the time of the
+    last failure.
     """
-    endpoint, changes = new or old, _changes(old, new)
-    if endpoint and changes:
-        action = "create" if not old else "delete" if not new else _action_of(changes)
-        record(hub, endpoint, action, changes)
-        hub.store.after_commit(partial(hub.on_changed, endpoint, action, _actor.get().name))
+    added = []
+    for old, new in revisions:
+        if (endpoint := new or old) and (changes := _changes(old, new)):
+            action = "create" if not old else "delete" if not new else _action_of(changes)
+            added.append(_entry(endpoint, action, changes))
+    if added:
+        hub.store.add_audit_entries(added)
+        hub.store.after_commit(partial(_send_signals, hub, added))
 
 
 def entries(
@@ -110,6 +145,36 @@ def entries(
     """Return a tenant's entries, newest first, with only what the reader may see."""
     found = hub.store.audit_entries(tenant, limit, before, for_staff=for_staff)
     return found if for_staff else list(map(_for_customers, found))
+
+
+def _entry(subject: Subject, action: str, changes: Mapping[str, tuple[Any, Any]]) -> NewEntry:
+    values = {name: list(map(_as_json, pair)) for name, pair in changes.items()}
+    if isinstance(subject, str):
+        return NewEntry(subject, _actor.get(), action, None, values, is_internal=False)
+    is_internal = subject.all_tenants or (changes and changes.keys() <= _FOR_STAFF)
+    return NewEntry(subject.tenant, _actor.get(), action, subject.app_id, values, bool(is_internal))
+
+
+def _as_changes(arguments: Mapping[str, object]) -> dict[str, tuple[Any, Any]]:
+    return {name: (None, value) for name, value in arguments.items() if value is not None}
+
+
+def _send_signals(hub: HubContext, added: Iterable[NewEntry]) -> None:
+    """Send `endpoint_changed` for each of the entries.
+
+    A worker's own changes are made on threads that deliveries depend on, so their signals go to the
+    thread for the application's code.
+    """
+
+    def send(entry: NewEntry) -> None:
+        with acting_as(APPLICATION):  # What a receiver changes is not the first actor's doing.
+            hub.on_changed(entry.tenant, str(entry.app_id), entry.action, entry.actor.name)
+
+    for entry in added:
+        if entry.actor is WORKER:
+            hub.runtime.queue_signal(partial(send, entry), str(entry.app_id))
+        else:
+            send(entry)
 
 
 def _for_customers(entry: AuditEntry) -> AuditEntry:
@@ -126,11 +191,14 @@ def _changes(old: EndpointRecord | None, new: EndpointRecord | None) -> dict[str
         if before != after and (is_set or (old and new and name == "envelope")):
             is_shown = name in _SHOWN
             changes[name] = (before, after) if is_shown else (_hidden(before), _hidden(after))
-    origins = tuple(endpoint and endpoint.origin for endpoint in (old, new))
-    if "url" in changes and origins[0] != origins[1]:
-        changes["url"] = origins[0], origins[1]
+    if "url" in changes:
+        before, after = (endpoint and endpoint.origin for endpoint in (old, new))
+        if before != after:
+            changes["url"] = before, after
     if not (old and new):
-        del changes["app_id"]
+        changes.pop("app_id", None)
+    elif old.gone_at and new.gone_at:  # The endpoint has only answered 410 once more.
+        changes.pop("gone_at", None)
     return changes
 
 

@@ -15,12 +15,14 @@ from django.views.decorators.http import require_POST
 from ....errors import WebhookBatchError
 from ....hub.core import current_hub
 from ....hub.status import health
+from ....hub.tenants import audit
 from ....hub.tenants.service import STAFF_OPTIONS
 from ....web import actions, form_fields
 from ..concealing import conceals_form
 from ..models import SentBatch, WebhookEndpoint
 from ..service import Health, TenantWebhooks, health_of
 from . import endpoint_actions
+from .acting import with_user_as_actor
 from .chart import recent_attempts
 from .filters import StateFilter, SubscriptionFilter, TenantFilter
 from .forms import StaffEndpointForm
@@ -31,16 +33,28 @@ def _health(endpoint: WebhookEndpoint) -> Health:
     return getattr(endpoint, "loaded_health", None) or Health("unknown")
 
 
+def _record_showing_of_url(endpoint: WebhookEndpoint) -> None:
+    """Record in the audit log that the form shows the endpoint's URL, if that is a credential.
+
+    It counts as one if it has a query, or if knowing its path is enough to post to it.
+    """
+    if endpoint.polls or endpoint.is_unreadable:
+        return
+    hub, record = current_hub(), endpoint.record
+    if "?" in record.url or form_fields.has_secret_path(hub.settings, record):
+        audit.record(hub, record, "read_secret", field="url")
+
+
 class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     form = StaffEndpointForm
     actions = endpoint_actions.LIST_ACTIONS
-    list_display = ["address", "tenant", "state", "backlog", "why"]
+    list_display = ["address", "tenant", "owner", "state", "backlog", "why"]
     list_filter = [StateFilter, TenantFilter, SubscriptionFilter]
     search_fields = ["tenant", "host", "description", "^app_id"]
     search_help_text = "A tenant, an address, a description or an app id."
     ordering = ["tenant", "pk"]
     readonly_fields = ["address", "types", "app_id", "state", "backlog", "why", "old_secret"]
-    readonly_fields += ["audience_note"]
+    readonly_fields += ["audience_note", "owner"]
 
     class Media:
         css = {"all": ["webhook_batch/admin.css"]}
@@ -48,6 +62,9 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     @admin.display(description="Endpoint")
     def address(self, endpoint: WebhookEndpoint) -> str:
         return endpoint.label + " for all tenants" * bool(endpoint.all_tenants)
+
+    def owner(self, endpoint: WebhookEndpoint) -> str:
+        return "Staff" if endpoint.staff_owned or endpoint.all_tenants else "Customer"
 
     @admin.display(description="Event types")
     def types(self, endpoint: WebhookEndpoint) -> str:
@@ -107,7 +124,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             if obj is None
             else ["tenant", *["audience_note"] * bool(obj.all_tenants)]
         )
-        fields = [*tenant_fields, *form_fields.BASIC, "idempotency_key", "shown"]
+        fields = [*tenant_fields, "staff_owned", *form_fields.BASIC, "idempotency_key", "shown"]
         editable = [
             ("Endpoint", {"fields": fields}),
             (
@@ -126,7 +143,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             *["old_secret"] * bool(obj.old_secrets_end),
         ]
         if not self.has_change_permission(request, obj):
-            editable = [("Endpoint", {"fields": ["tenant", "address", "types"]})]
+            editable = [("Endpoint", {"fields": ["tenant", "owner", "address", "types"]})]
         return [("Delivery", {"fields": health_fields}), *editable]
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
@@ -196,6 +213,8 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     ) -> HttpResponse:
         if endpoint := context.get("original"):
             self._add_health(request, [endpoint])
+            if request.method != "POST" and self.has_change_permission(request, endpoint):
+                _record_showing_of_url(endpoint)
             names = [
                 *["test"] * (endpoint.enabled and not (endpoint.polls or endpoint.is_unverified))
             ]
@@ -209,11 +228,11 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(require_POST(self.action_view))
         action_pattern = path("<int:pk>/act/", view, name="webhook_batch_webhookendpoint_act")
-        patterns = super().get_urls()
+        patterns = with_user_as_actor([action_pattern, *super().get_urls()])
         for pattern in patterns:
             if (pattern.name or "").endswith(("_add", "_change")):
                 pattern.callback = conceals_form(pattern.callback)
-        return [action_pattern, *patterns]
+        return patterns
 
     def action_view(self, request: HttpRequest, pk: int | str) -> HttpResponse:
         """Run the posted action on one endpoint, or show its secret if the action is "reveal"."""
@@ -233,6 +252,8 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
                 self, request, name, [endpoint], back=page, target=target
             )
             return confirmation_page or HttpResponseRedirect(page)
+        if not (endpoint.is_unreadable or endpoint.uses_ed25519):  # Or no secret is shown.
+            audit.record(current_hub(), endpoint.record, "read_secret")
         self.log_change(request, endpoint, "Showed the secret.")
         context = {"title": f"Secret of {endpoint}", "endpoint": endpoint, "back": page}
         template = "admin/webhook_batch/webhookendpoint/secret.html"

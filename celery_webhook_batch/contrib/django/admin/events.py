@@ -23,6 +23,7 @@ from ..models import BatchAttempt, Delivery, WebhookEvent
 from ..search_conditions import MeetsCondition
 from ..service import TenantWebhooks
 from . import erasing, lines
+from .acting import with_user_as_actor
 from .filters import DeliveryStateFilter, PublishedFilter, TenantFilter
 from .records import RecordAdmin, may_erase
 
@@ -116,7 +117,8 @@ class WebhookEventAdmin(RecordAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(self._erase_text_view)
-        return [path("erase/", view, name="webhook_batch_webhookevent_erase"), *super().get_urls()]
+        erase_pattern = path("erase/", view, name="webhook_batch_webhookevent_erase")
+        return [*with_user_as_actor([erase_pattern]), *super().get_urls()]
 
     def _erase_text_view(self, request: HttpRequest) -> HttpResponse:
         if not may_erase(request, by_text=True):

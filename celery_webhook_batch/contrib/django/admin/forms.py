@@ -65,6 +65,12 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         help_text="It gets every tenant's events, and no customer sees it. "
         f"Its own tenant can be {NO_TENANT}.",
     )
+    staff_owned = forms.BooleanField(
+        label="Owned by staff",
+        required=False,
+        help_text="The customer sees it without its credentials, and cannot change or delete it. "
+        "It does not count toward their plan.",
+    )
     kind = forms.ChoiceField(
         required=False,
         choices=[("push", "Push: requests are sent to its URL"), ("poll", "Poll: it has no URL")],
@@ -97,6 +103,7 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
             form_fields.initial_values(settings, self._stored),
             success_statuses=", ".join(map(str, endpoint.success_statuses or ())),
             metadata=form_fields.as_json(endpoint.metadata),
+            staff_owned=bool(endpoint.staff_owned),
             idempotency_key=uuid.uuid4().hex,
         )
         if field := self.fields.get("format"):

@@ -12,6 +12,7 @@ from django.views.decorators.http import require_POST
 
 from ....errors import InvalidEvent
 from ..models import BatchAttempt, WebhookEndpoint
+from .acting import with_user_as_actor
 from .paging import BoundedChangeList, paginator_for
 
 _ATTEMPTS_ON_A_PAGE = 100
@@ -88,7 +89,7 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(require_POST(self._send_again_view))
         name = f"webhook_batch_{self.opts.model_name}_resend"
-        return [path("<int:pk>/resend/", view, name=name), *super().get_urls()]
+        return with_user_as_actor([path("<int:pk>/resend/", view, name=name), *super().get_urls()])
 
     def _send_again_view(self, request: HttpRequest, pk: int) -> HttpResponse:
         if not (self.has_resend_permission(request) and self.has_view_permission(request)):

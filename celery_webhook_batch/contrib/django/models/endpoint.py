@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, ClassVar
 
@@ -18,6 +19,7 @@ from ....hub.endpoints.formats import default_envelope
 from ....hub.endpoints.record import FIELDS, EndpointFacts, EndpointRecord, new_app_id
 from ....hub.errors import InvalidEndpoint
 from ....hub.jobs import starting
+from ....hub.tenants import audit
 from ..concealing import conceals_row
 from ..connector import DjangoConnector
 from ..databases import primary_alias
@@ -44,7 +46,8 @@ class _EndpointQuerySet(PrimaryQuerySet["WebhookEndpoint"]):
         """Fill in any unset `format` and `envelope` from the settings, and insert the endpoints.
 
         Django field defaults are not used for this. They would also apply when an older version's
-        dump is loaded, and so could change how existing endpoints receive events.
+        dump is loaded, and so could change how existing endpoints receive events. The audit log
+        records each endpoint that is added or changed.
         """
         rows = list(objs)
         for row in rows:
@@ -52,7 +55,16 @@ class _EndpointQuerySet(PrimaryQuerySet["WebhookEndpoint"]):
             row.format = row.format or settings.default_format
             if row.envelope is None:
                 row.envelope = default_envelope(settings, row.format)
-        return super().bulk_create(rows, *args, **kwargs)
+        if not rows or self.db != primary_alias():
+            return super().bulk_create(rows, *args, **kwargs)
+        hub, app_ids = current_hub(), [row.app_id for row in rows]
+        with hub.store.atomic():
+            # Compare the stored rows, since a conflicting endpoint may be skipped or updated.
+            before = {old.app_id: old for old in hub.store.lock_endpoints(app_ids, wait=True)}
+            created = super().bulk_create(rows, *args, **kwargs)
+            after = hub.store.endpoints(app_ids)
+            audit.record_changes(hub, ((before.get(new.app_id), new) for new in after))
+        return created
 
 
 class _EndpointManager(PrimaryManager["WebhookEndpoint"]):
@@ -149,15 +161,22 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
         """Validate and save the endpoint, writing only the changed fields of an existing row.
 
         Raises `ValidationError` for an invalid value, or for a change to a fixed field such as
-        `tenant`.
+        `tenant`. The audit log records the change in the same transaction.
         """
         hub = current_hub()
         using = kwargs.get("using") or router.db_for_write(type(self), instance=self)
         hub.runtime.shared(DjangoConnector).require_workers_table(using, self._meta.db_table)
         if self.pk is None or self._state.adding or using != self._state.db:
             with as_validation_error():
-                self._copy_fields(changes.build_endpoint(hub, self._values(FIELDS)), FIELDS)
-            super().save(*args, **kwargs)
+                new = changes.build_endpoint(hub, self._values(FIELDS))
+            self._copy_fields(new, FIELDS)
+            with transaction.atomic(using):
+                overwritten = None
+                if self.pk is not None:  # Django then updates the row with that key, if any.
+                    with suppress(WebhookEndpoint.DoesNotExist):
+                        overwritten = self._lock_and_read(using)
+                _record_change(using, overwritten, new)
+                super().save(*args, **kwargs)
             self._mark_unchanged(None)
             return
         changed, update_fields = self._changed_fields(), kwargs.get("update_fields")
@@ -174,8 +193,9 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
                 )
             # With empty `update_fields`, Django would not send its save signals.
             kwargs["update_fields"] = written or (["tenant"] if update_fields is None else [])
-            super().save(*args, **kwargs)
             redis_sync.note_change(hub, old, new)
+            _record_change(using, old, new)  # Before any change that a `post_save` receiver makes.
+            super().save(*args, **kwargs)
         self._mark_unchanged(written)
 
     @classmethod
@@ -299,6 +319,12 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
         return {name for name, value in loaded.items() if self._stored.get(name, ...) != value}
 
 
+def _record_change(using: str, old: EndpointRecord | None, new: EndpointRecord | None) -> None:
+    """Add a change to the audit log, unless it is to a copy in a database that no worker reads."""
+    if using == primary_alias():
+        audit.record_change(current_hub(), old, new)
+
+
 def delete_through_the_model(app_ids: Iterable[str]) -> None:
     """Delete endpoints' rows through the ORM, so that the project's `on_delete` rules apply."""
     for page in pages(app_ids):
@@ -311,11 +337,18 @@ def delete_through_the_model(app_ids: Iterable[str]) -> None:
         collector.delete()
 
 
-def before_delete(instance: WebhookEndpoint, **_: Any) -> None:
-    """Lock the endpoint's row as the hub's own calls do, on `pre_delete`, to avoid a deadlock."""
+@conceals_row
+def before_delete(instance: WebhookEndpoint, using: str, **_: Any) -> None:
+    """Record an endpoint's deletion in the audit log, on `pre_delete`.
+
+    The endpoint's row is locked first, as in the hub's own calls, to avoid a deadlock.
+    """
     if not instance.is_deleted_by_the_hub:
         with (store := current_hub().store).atomic():  # On SQLite, this takes the write lock.
-            store.lock_endpoints([instance.app_id], wait=True)
+            for stored in store.lock_endpoints([instance.app_id], wait=True):
+                # For a subclass with its own table, Django sends the signal for both tables.
+                if instance._meta.concrete_model is WebhookEndpoint:
+                    _record_change(using, stored, None)
 
 
 def on_delete(instance: WebhookEndpoint, **_: Any) -> None:

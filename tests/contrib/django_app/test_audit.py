@@ -1,0 +1,124 @@
+"""What Django's model and the admin add to the audit log."""
+
+import copy
+from datetime import timedelta
+
+import pytest
+from django.contrib.auth.models import User
+from django.db import IntegrityError, models, transaction
+from django.utils import timezone
+
+from celery_webhook_batch import flush_app
+from celery_webhook_batch.contrib.django import TenantWebhooks, acting_as, endpoint_changed, publish
+from celery_webhook_batch.contrib.django.models import SentBatch, WebhookEndpoint, WebhookEvent
+from tests.contrib.django_app.helpers import client_with, filled_in, hidden_fields
+from tests.hub.audit_trail_suite import listening
+
+ADMIN = "/admin/webhook_batch/"
+ENDPOINTS = f"{ADMIN}webhookendpoint/"
+
+
+def entries(staff=True):
+    return TenantWebhooks("t", staff=staff).audit()[::-1]
+
+
+def actions():
+    return [entry.action for entry in entries()]
+
+
+def test_each_change_through_the_model_is_recorded_once(make_endpoint):
+    with listening(endpoint_changed) as calls, acting_as("erika", name_for_customers="support"):
+        endpoint = make_endpoint(path="/hunter2?hunter2", headers={"X-Key": "hunter2"})
+        secrets = [endpoint.secret]
+        endpoint.save()
+        endpoint.description, endpoint.url = "Shop", "https://hunter2:hunter2@b.example/hunter2"
+        endpoint.save(update_fields=["description"])
+        endpoint.save()
+        secrets.append(endpoint.rotate_secret())
+        endpoint.end_old_secrets()
+        endpoint.recover(timezone.now() - timedelta(days=1))
+        stale = copy.copy(endpoint)
+        endpoint.delete()
+        stale.delete()
+    changes = ["create", "update", "update", "rotate_secret", "end_old_secrets"]
+    assert actions() == [*changes, "recover", "delete"]
+    assert [call["action"] for call in calls] == [*changes, "delete"]
+    assert entries()[1].changes == {"description": ("", "Shop")}
+    assert {entry.actor for entry in entries()} == {"erika"}
+    assert {entry.actor for entry in entries(staff=False)} == {"support"}
+    assert not any(text in repr(entries()) for text in ["hunter2", *secrets])
+
+
+def test_a_failed_or_rolled_back_save_leaves_no_entry_and_sends_no_signal(make_endpoint):
+    endpoint = make_endpoint()
+    with listening(endpoint_changed) as calls:
+        with pytest.raises(IntegrityError):
+            make_endpoint(app_id=endpoint.app_id)
+        with transaction.atomic(), transaction.atomic():
+            make_endpoint()
+            endpoint.delete()
+            transaction.set_rollback(True)
+    assert [(entry.actor, entry.action) for entry in entries()] == [("application", "create")]
+    assert not calls
+
+
+def test_bulk_creation_and_deletion():
+    first, second = (WebhookEndpoint(tenant="t", url="https://a.example/hunter2") for _ in "12")
+    WebhookEndpoint.objects.bulk_create([first])
+    repeated = WebhookEndpoint(tenant="t", url="https://b.example/", app_id=first.app_id)
+    WebhookEndpoint.objects.bulk_create([repeated, second], ignore_conflicts=True)
+    WebhookEndpoint.objects.all().delete()
+    assert sorted((entry.action, entry.app_id) for entry in entries()) == sorted(
+        (action, row.app_id) for action in ("create", "delete") for row in (first, second)
+    )
+    assert "hunter2" not in repr(entries())
+
+
+def test_a_cascade_is_recorded(make_endpoint):
+    collector = models.deletion.Collector("default")
+    collector.collect([User.objects.create(username="owner")])
+    collector.collect([make_endpoint()], source=User)
+    collector.delete()
+    assert actions() == ["create", "delete"]
+
+
+def test_the_admin_names_its_user_to_staff_only(site):
+    client = client_with()
+    form = client.get(f"{ENDPOINTS}add/").context["adminform"].form
+    url = f"{site.receiver.url}/hunter2?hunter2"
+    client.post(f"{ENDPOINTS}add/", filled_in(form, tenant="t", url=url, headers="X-Key: hunter2"))
+    endpoint = WebhookEndpoint.objects.get()
+    page = f"{ENDPOINTS}{endpoint.pk}/"
+    form = client.get(f"{page}change/").context["adminform"].form
+    client.post(f"{page}change/", filled_in(form, staff_owned="on"))
+    assert entries()[-1].changes == {"staff_owned": (False, True)}
+    assert '"field-owner">Staff<' in client.get(ENDPOINTS).content.decode()
+    for action in ("reveal", "test"):
+        client.post(f"{page}act/", {"action": action})
+    WebhookEndpoint.objects.update(secret=site.receiver.secret)
+    publish("a", "erika", tenant="t")
+    flush_app(endpoint.app_id)
+    event = f"{ADMIN}webhookevent/{WebhookEvent.objects.get().pk}/"
+    client.post(f"{ADMIN}sentbatch/{SentBatch.objects.get().pk}/resend/")
+    client.post(f"{event}resend/", {"app_id": endpoint.app_id})
+    client.post(f"{event}delete/", {"post": "yes"})
+    publish("a", "erika", tenant="t")
+    erase = f"{ADMIN}webhookevent/erase/"
+    preview = client.post(erase, {"text": "erika"}).content.decode()
+    client.post(erase, hidden_fields(preview) | {"text": "erika", "post": "yes"})
+    client.post(ENDPOINTS, {"action": "pause", "_selected_action": endpoint.pk, "confirmed": "1"})
+    client.post(f"{page}delete/", {"post": "yes"})
+    assert actions() == [
+        *("create", "read_secret", "update", "read_secret", "send_test", "resend", "send_again"),
+        *("erase", "erase", "pause", "delete"),
+    ]
+    assert {entry.actor for entry in entries()} == {User.objects.get().username}
+    assert {entry.actor for entry in entries(staff=False)} == {"staff"}
+    assert not any(text in repr(entries()) for text in ("hunter2", "erika", endpoint.secret))
+
+
+def test_opening_a_form_that_shows_no_credential_is_not_recorded(make_endpoint):
+    plain, with_token = make_endpoint(path="/hooks"), make_endpoint(path="/?token=1")
+    client_with().get(f"{ENDPOINTS}{plain.pk}/change/")
+    client_with("view_webhookendpoint").get(f"{ENDPOINTS}{with_token.pk}/change/")
+    assert actions() == ["create", "create"]
