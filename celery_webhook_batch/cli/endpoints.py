@@ -53,14 +53,19 @@ _fields_argument = click.argument("fields", nargs=-1, metavar="[FIELD=VALUE]..."
 _reveal_option = click.option(
     "--reveal", is_flag=True, help="Also print the endpoint's full URL and its credentials."
 )
+_staff_owned_option = click.option(
+    "--staff-owned/--no-staff-owned",
+    default=None,
+    help="Whether the endpoint belongs to staff, so that its customer can only look at it.",
+)
 
 
-def _parse_fields(pairs: tuple[str, ...]) -> dict[str, Any]:
+def _parse_fields(pairs: tuple[str, ...], staff_owned: bool | None) -> dict[str, Any]:
     """Parse FIELD=VALUE arguments into a dict. A value of @PATH is read from that file.
 
     No error quotes a value, which may be a secret.
     """
-    fields: dict[str, Any] = {}
+    fields: dict[str, Any] = {} if staff_owned is None else {"staff_owned": staff_owned}
     for position, pair in enumerate(pairs, 1):
         key, equals, value = pair.partition("=")
         name = key.strip().lower().replace("-", "_")
@@ -124,8 +129,15 @@ def _describe(
 
 
 def _show(hub: DatabaseHub, endpoint: EndpointRecord, reveal: bool, as_json: bool) -> None:
-    """Print one endpoint's fields and health, as JSON or one to a line."""
+    """Print one endpoint's fields and health, as JSON or one to a line.
+
+    With `reveal`, the audit log first records that the credentials were read.
+    """
+    from ..hub.tenants import audit
+
     [details] = _describe(hub, [endpoint], reveal)
+    if reveal:
+        audit.record(hub, endpoint, "read_secret")
     if as_json:
         print_json(details)
         return
@@ -210,6 +222,12 @@ def _endpoint_table(shown: list[dict[str, Any]]) -> list[str]:
         ]
         for details in shown
     ]
+    if any(details["staff_owned"] for details in shown):
+        header.insert(2, "OWNER")
+        for row, details in zip(rows, shown, strict=True):
+            row.insert(
+                2, "staff" if details["staff_owned"] or details["all_tenants"] else "customer"
+            )
     if "subscribed_by" in shown[0]:
         header.insert(-1, "SUBSCRIBED")
         for row, details in zip(rows, shown, strict=True):
@@ -235,9 +253,17 @@ def show(app_id: str, reveal: bool, as_json: bool) -> None:
 @click.argument("tenant")
 @click.argument("url", metavar="URL|poll")
 @_fields_argument
+@_staff_owned_option
 @_reveal_option
 @json_option
-def add(tenant: str, url: str, fields: tuple[str, ...], reveal: bool, as_json: bool) -> None:
+def add(
+    tenant: str,
+    url: str,
+    fields: tuple[str, ...],
+    staff_owned: bool | None,
+    reveal: bool,
+    as_json: bool,
+) -> None:
     """Add an endpoint for a tenant.
 
     Give the URL to send to, or the word poll for an endpoint that fetches its events itself. Set
@@ -250,7 +276,7 @@ def add(tenant: str, url: str, fields: tuple[str, ...], reveal: bool, as_json: b
     destination: dict[str, Any] = {"kind": "poll"} if is_polling else {"url": url}
     with project_hub() as hub:
         endpoint = TenantWebhooks(tenant, staff=True, hub=hub).create(
-            **_parse_fields(fields) | destination
+            **_parse_fields(fields, staff_owned) | destination
         )
         _show(hub, endpoint, reveal, as_json)
     if not (reveal or as_json):
@@ -273,6 +299,7 @@ def add(tenant: str, url: str, fields: tuple[str, ...], reveal: bool, as_json: b
     help="With --rotate-secret, how long requests are also signed with the old secret. "
     "Use 0 after a leak. Default: 1d.",
 )
+@_staff_owned_option
 @_reveal_option
 @json_option
 def change(
@@ -281,6 +308,7 @@ def change(
     waive_verification: bool,
     rotate_secret: bool,
     grace: Any,
+    staff_owned: bool | None,
     reveal: bool,
     as_json: bool,
 ) -> None:
@@ -289,7 +317,7 @@ def change(
     APP is the endpoint's app id. Fields that you do not name stay as they are. An empty VALUE
     clears a field, and a VALUE of @PATH is read from that file.
     """
-    if not (fields or rotate_secret or waive_verification):
+    if not (fields or rotate_secret or waive_verification or staff_owned is not None):
         raise click.UsageError("Say what to change, as in description=Accounting.")
     with project_hub() as hub:
         service, stored_id = staff_service(hub, app_id)
@@ -298,7 +326,7 @@ def change(
                 service.waive_verification(stored_id)
             if rotate_secret:
                 service.rotate_secret(stored_id, grace)
-            endpoint = service.update(stored_id, **_parse_fields(fields))
+            endpoint = service.update(stored_id, **_parse_fields(fields, staff_owned))
         _show(hub, endpoint, reveal, as_json)
 
 
@@ -379,10 +407,12 @@ def portal_link(
 
     Anyone who has the link can use the portal as that tenant until the link expires.
     """
+    from ..hub.tenants import audit
     from ..hub.tenants.links import Grant
 
     with project_hub() as hub:
-        link = hub.link(Grant.of(tenant, expires, read_only, language))
+        link = hub.link(grant := Grant.of(tenant, expires, read_only, language))
+        audit.record(hub, grant.tenant, "portal_link", read_only=read_only or None)
     print_json({"link": link}) if as_json else say(link)
 
 

@@ -42,7 +42,7 @@ def parse_time(context: object, option: object, typed: str | None) -> Any:
     return datetime.now(timezone.utc) - ago if isinstance(ago, timedelta) else typed
 
 
-def _format_utc(moment: datetime) -> str:
+def format_utc(moment: datetime) -> str:
     return f"{moment.astimezone(timezone.utc):%Y-%m-%d %H:%M:%S}"
 
 
@@ -108,7 +108,7 @@ def find(words: tuple[str, ...], limit: int | None, as_json: bool, **options: An
     rows = [
         (
             *(
-                _format_utc(event.created_at),
+                format_utc(event.created_at),
                 event.event_id,
                 event.tenant,
                 event.event_type,
@@ -157,7 +157,7 @@ def show(event_id: str, as_json: bool) -> None:
     )
     rows = [
         (
-            _format_utc(attempt.at),
+            format_utc(attempt.at),
             attempt.app_id,
             attempt.webhook_id,
             attempt.status or attempt.error,

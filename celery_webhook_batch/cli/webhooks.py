@@ -14,6 +14,7 @@ import celery_webhook_batch as package  # Its `operations` loads on first use.
 
 from ..base.published import decode_to_show
 from ..base.text import plural
+from .acting import add_actor_option
 from .common import (
     app_argument,
     json_option,
@@ -31,6 +32,7 @@ from .events import erase, events
 from .jobs import backfill, dismiss_all, recover
 from .listen import listen
 from .tables import attempt_table, status_table
+from .tenants import tenants, usage
 
 if TYPE_CHECKING:
     from ..operations import Change
@@ -49,6 +51,8 @@ class _Group(click.Group):
     commands=[
         listen,
         endpoints,
+        tenants,
+        usage,
         encrypt,
         migrate,
         portal_link,
@@ -78,7 +82,10 @@ def webhooks() -> None:
     is_flag=True,
     help="Show only endpoints that fail, are paused or have dead letters.",
 )
-@click.option("--tenant", help="Show all of this tenant's endpoints.")
+@click.option(
+    "--tenant",
+    help="Show all of this tenant's endpoints. With APP, that endpoint must be the tenant's.",
+)
 @click.option(
     "--redis-only",
     is_flag=True,
@@ -103,8 +110,14 @@ def status(
     NEXT is the time until the next attempt, and DEAD counts the events in dead letters.
     """
     celery_app, operations = project_celery_app(), package.operations
-    if tenant and redis_only:
+    if tenant is not None and redis_only:
         raise click.UsageError("--tenant needs the database, so it cannot go with --redis-only.")
+    if (
+        app_id
+        and tenant is not None
+        and not operations.statuses([app_id], tenant=tenant, app=celery_app)
+    ):
+        raise click.ClickException(f"Tenant {tenant!r} has no endpoint {app_id!r}.")
     while True:
         if app_id is None or redis_only:
             statuses = operations.statuses(
@@ -381,3 +394,6 @@ def doctor(timeout: float, as_json: bool) -> None:
             if finding.fix:
                 say(f"{'':<21} Fix: {finding.fix}")
     sys.exit(1 if any(finding.level == "problem" for finding in findings) else 0)
+
+
+add_actor_option(webhooks)
