@@ -205,6 +205,13 @@ def _split(service: Service, app_id: str) -> str:
     return sentences(text, describe_hold(service, app_id))
 
 
+def _own_state(endpoint: EndpointFacts, health: Health) -> str | None:
+    """Return the health's state, or the endpoint's own stop if a suspension hides that."""
+    if health.state != "suspended":
+        return health.state
+    return "paused" if endpoint.stop == "operator" else endpoint.stop
+
+
 def _is_stuck(endpoint: EndpointFacts, health: Health) -> bool:
     return bool(endpoint.enabled and health.is_stuck)
 
@@ -240,7 +247,7 @@ ACTIONS = {
     ),
     "resume": Action(
         tr_later("Resume"),
-        lambda _, health: health.state in ("paused", "gone"),
+        lambda endpoint, health: _own_state(endpoint, health) in ("paused", "gone"),
         _resume,
     ),
     "catch-up": Action(
@@ -310,7 +317,7 @@ ACTIONS = {
     ),
     "pause": Action(
         tr_later("Pause"),
-        lambda _, health: health.state not in ("paused", "disabled"),
+        lambda endpoint, health: _own_state(endpoint, health) not in ("paused", "disabled"),
         _pause,
     ),
     "disable": Action(
@@ -325,7 +332,9 @@ ACTIONS = {
     ),
     "hold": Action(
         "Keep the customer from starting the endpoint",
-        lambda _, health: health.state in ("paused", "disabled") and not health.is_held_by_staff,
+        lambda endpoint, health: (
+            _own_state(endpoint, health) in ("paused", "disabled") and not health.is_held_by_staff
+        ),
         _hold_as_staff,
         is_for_staff=True,
     ),
@@ -443,8 +452,10 @@ def offered(
     # A polling endpoint's secret is a bearer token and signs nothing, whatever its format.
     signature = "own" if endpoint.polls else signature
     excluded = {"standard": (), "none": SECRET_ACTIONS}.get(signature, ("to-ed25519",))
-    if verification.needs_approval(settings, endpoint):
+    if verification.needs_approval(settings, endpoint) or health.state == "suspended":
         excluded = (*excluded, "verify")
+    if endpoint.staff_owned and not staff:
+        return {}
     return {
         name: action
         for name, action in ACTIONS.items()

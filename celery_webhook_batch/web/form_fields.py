@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from ..base.language import tr, tr_later
 from ..config.credentials import OAUTH2_KEYS
 from ..config.settings import Settings
+from ..config.urls import parse_url
 from ..formats import chat
 from ..hub.endpoints.encryption import UNREADABLE
 from ..hub.endpoints.formats import default_envelope, guide
@@ -128,6 +129,18 @@ class Edit(NamedTuple):
 def masked(url: str) -> str:
     """Return the URL with `***` in place of any user name and password."""
     return re.sub(r"^(\w+://)[^/?#]*@", rf"\1{MASK}@", url, flags=re.IGNORECASE)
+
+
+def without_query(url: str) -> str:
+    """Return the URL with `***` in place of its query and fragment, which may hold a token."""
+    return re.sub(r"[?#].*", f"?{MASK}", url, flags=re.DOTALL)
+
+
+def url_without_credentials(settings: Settings, endpoint: EndpointRecord) -> str:
+    """Return the endpoint's URL with `***` for its user, password and query, or a secret path."""
+    if has_secret_path(settings, endpoint):
+        return f"{endpoint.origin}/{MASK}"
+    return without_query(masked(endpoint.url))
 
 
 def has_mask(value: str) -> bool:
@@ -270,6 +283,15 @@ def _reject_mask(typed: str) -> str:
     return typed
 
 
+def _parse_url(typed: str, stored_url: str) -> str:
+    """Return a submitted URL. A final `?***` keeps the stored query, if the origin is the same."""
+    start, _, query = typed.strip().partition("?")
+    with suppress(ValueError):
+        if query == MASK and parse_url(start).origin == parse_url(stored_url).origin:
+            typed = f"{start}?{stored_url.partition('?')[2] or MASK}"
+    return _reject_mask(typed)
+
+
 def _parse_headers(typed: str, endpoint: EndpointRecord | None) -> dict[str, str]:
     """Parse lines of "Name: value". The value `***` keeps the endpoint's stored value."""
     stored = {name.lower(): value for name, value in (endpoint.headers if endpoint else {}).items()}
@@ -295,7 +317,9 @@ def _parse_params(typed: str, endpoint: EndpointRecord | None) -> dict[str, list
 
 
 _PARSERS: dict[str, Callable[[Any, EndpointRecord | None], Any]] = {
-    **dict.fromkeys(("url", "token_url", "client_secret"), lambda typed, _: _reject_mask(typed)),
+    "url": lambda typed, stored: _parse_url(typed, stored.url if stored else ""),
+    "token_url": lambda typed, stored: _parse_url(typed, _oauth2_of(stored).get("token_url", "")),
+    "client_secret": lambda typed, _: _reject_mask(typed),
     "headers": _parse_headers,
     "params": _parse_params,
 }

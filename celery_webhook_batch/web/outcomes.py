@@ -23,6 +23,8 @@ def describe_hold(service: Service, app_id: str) -> str:
     Callers append the sentence to messages such as "3 events will be sent."
     """
     state = service.health(app_id).state
+    if state == "suspended":
+        return tr("Nothing is sent or fetched until the suspension ends.")
     if state == "disabled":
         return tr("Nothing is sent until the endpoint is enabled.")
     if state == "unverified":

@@ -12,6 +12,8 @@ from ..hub.tenants.links import Grant
 
 #: The secret keys, oldest first. The last key signs, and a signature by any of them is accepted.
 Keys = Sequence[str]
+#: The purposes for which links are signed. Version 0.3.0 knows only the first, and six fields.
+_PLAIN_LINK, _PERSONAL_LINK, _PLAIN_FIELDS = "portal", "portal.personal", 6
 
 
 def signer(keys: Keys, purpose: str) -> Signer:
@@ -37,8 +39,15 @@ def loads(keys: Keys, purpose: str, token: str) -> Any:
 
 
 def token_of(keys: Keys, grant: Grant) -> str:
-    """Return the signed token for a portal link that gives the access described by `grant`."""
-    return dumps(keys, "portal", grant)
+    """Return the signed token for a portal link that gives the access described by `grant`.
+
+    A link with no actor and no event types is written as version 0.3.0 wrote it. Any other link is
+    signed for another purpose, so a process of that version refuses the link and cannot overlook
+    its limits.
+    """
+    if grant.actor is None and grant.event_types is None:
+        return dumps(keys, _PLAIN_LINK, grant[:_PLAIN_FIELDS])
+    return dumps(keys, _PERSONAL_LINK, grant)
 
 
 def grant_of(keys: Keys, token: str) -> Grant | None:
@@ -54,5 +63,9 @@ def language_of(keys: Keys, token: str) -> str | None:
 
 
 def _signed_grant(keys: Keys, token: str) -> Grant | None:
-    values = loads(keys, "portal", token) or ()
-    return Grant(*values) if len(values) == len(Grant._fields) else None
+    values = loads(keys, _PLAIN_LINK, token) or loads(keys, _PERSONAL_LINK, token) or ()
+    if len(values) not in (_PLAIN_FIELDS, len(Grant._fields)):
+        return None
+    grant = Grant(*values)
+    types = grant.event_types
+    return grant if types is None else grant._replace(event_types=tuple(types))

@@ -182,7 +182,7 @@ class TestAccess:
         monkeypatch.setattr(limited, "most_endpoints", 1)
         monkeypatch.setattr(limited, "limits", dict.fromkeys(limited.limits, (1, 60)))
         app_id, [event_id], customer = portal.add_endpoint(), portal.publish(1), portal.customer()
-        assert "at most 1 endpoint." in customer.fill_in("add", url="https://a.example")
+        assert "at most 1 endpoint." in customer.press("add", url="https://a.example")
         for press in [
             lambda: customer.press("test", app_id),
             lambda: customer.press("send-again", event_id, app_id),

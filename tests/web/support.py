@@ -60,8 +60,8 @@ class Portal:
     def service(self, tenant="t", staff=False):
         return (staff_service if staff else customer_service)(self.hub, tenant)
 
-    def link(self, tenant="t", expires=60, read_only=False, language=None):
-        return self.hub.link(Grant.of(tenant, expires, read_only, language))
+    def link(self, tenant="t", expires=60, read_only=False, language=None, **person):
+        return self.hub.link(Grant.of(tenant, expires, read_only, language, **person))
 
     def browser(self, link=None, **headers):
         browser = self.site.enter_context(Browser(self.address, **headers))

@@ -69,6 +69,7 @@ class EndpointFacts:
     challenge_due_at: Any
     tenant: Any
     all_tenants: Any
+    staff_owned: Any
     rate_limit: Any
     #: The plan and the suspension that apply to the endpoint. The store reads them from the
     #: tenant's row for each record that it returns. Django's model does not have them.

@@ -1,14 +1,20 @@
 """Portal links: the access that a link grants, and the portal's public path."""
 
+import json
 import re
 import time
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from ...config import parsing
-from ..endpoints.validation import tenant_argument
+from ...errors import InvalidEvent
+from .access import Access, clean_actor
 
 _LANGUAGE = "/[a-z]{2}(?:-[A-Za-z]+)*"
+#: The most bytes of JSON in a link. In base64, with the holder and the signature, that fits both a
+#: cookie and the request line that web servers accept, each of which has about 4,090 bytes.
+_LONGEST_GRANT = 2700
 
 
 class Grant(NamedTuple):
@@ -23,23 +29,53 @@ class Grant(NamedTuple):
     language: str | None
     #: When the link was created, as a Unix time.
     made: float
+    actor: str | None = None
+    event_types: tuple[str, ...] | None = None
 
     @classmethod
     def of(
-        cls, tenant: object, expires: object, read_only: object, language: object = None
+        cls,
+        tenant: Any,
+        expires: object,
+        read_only: object,
+        language: object = None,
+        actor: object = None,
+        event_types: Iterable[str] | None = None,
     ) -> "Grant":
-        """Validate the arguments of `portal_link`, and build a grant that starts now."""
+        """Validate the arguments of `portal_link`, and build a grant that starts now.
+
+        If `tenant` is an `Access`, the grant never allows more than that access does.
+        """
+        given = tenant if isinstance(tenant, Access) else Access(tenant)
+        if event_types is not None and given.event_types is not None:
+            raise InvalidEvent("Give event_types either in the Access or to the link, not to both.")
+        access = Access(
+            given.tenant,
+            clean_actor(actor) or given.actor,
+            parsing.named("read_only", parsing.boolean, read_only) or given.read_only,
+            given.event_types if event_types is None else event_types,
+        )
         now, has_language = time.time(), not parsing.is_blank(language)
-        return cls(
-            tenant_argument(tenant),
+        grant = cls(
+            access.tenant,
             now + parsing.named("expires", parsing.seconds, expires),
-            parsing.named("read_only", parsing.boolean, read_only),
+            access.read_only,
             holder="",
             language=parsing.named("language", parsing.language_tag, language)
             if has_language
             else None,
             made=now,
+            actor=access.actor,
+            event_types=access.event_types,
         )
+        size = len(json.dumps(grant, ensure_ascii=False, separators=(",", ":")).encode())
+        if size > _LONGEST_GRANT:
+            raise InvalidEvent(
+                f"The link would not fit in a cookie: its tenant, actor and event types take "
+                f"{size:,} bytes, and the limit is {_LONGEST_GRANT:,}. Use a pattern such as "
+                "order.*, or return the Access from the function in webhook_batch_portal_tenant."
+            )
+        return grant
 
 
 def public_root(mount_path: str, portal_url: str | None) -> str:

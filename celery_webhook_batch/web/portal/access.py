@@ -9,6 +9,7 @@ import time
 
 from ...base.language import tr
 from ...hub.records import digest
+from ...hub.tenants.access import Access
 from ...hub.tenants.links import Grant
 from .. import signing
 from ..http_messages import WebResponse, is_nobody
@@ -39,12 +40,15 @@ def admit(page_request: PageRequest, link: Grant | None) -> Visit | None:
     link is for another tenant. A link is valid only while the signed-in user is the same as when
     the link was opened.
     """
-    tenant, person = _signed_in(page_request)
-    if tenant and link and link.tenant != tenant and page_request.tenant_mark == _mark_of(tenant):
+    login, person = _signed_in(page_request)
+    tenant, is_own = login and login.tenant, bool(login and link and login.tenant == link.tenant)
+    if tenant and not is_own and page_request.tenant_mark == _mark_of(tenant):
         link = None  # The link was opened in another tab. This tab stays with the login.
     if link and link.holder == person and not _is_revoked(page_request, link):
-        return Visit(page_request, link.tenant, person, read_only=link.read_only, by_link=True)
-    return Visit(page_request, tenant, person, read_only=False, by_link=False) if tenant else None
+        actor = link.actor or (login.actor if login and is_own else None)
+        access = Access(link.tenant, actor, link.read_only, link.event_types)
+        return Visit(page_request, access, person, by_link=True)
+    return Visit(page_request, login, person, by_link=False) if login else None
 
 
 def is_forged(page_request: PageRequest, account: str) -> bool:
@@ -114,7 +118,7 @@ def enter(page_request: PageRequest) -> WebResponse:
     A user who is signed in as another tenant must first confirm the switch. Inside an iframe, an
     extra redirect checks that the browser kept the cookie.
     """
-    link, (tenant, person) = link_of(page_request, "enter"), _signed_in(page_request)
+    link, (login, person) = link_of(page_request, "enter"), _signed_in(page_request)
     if link is None or _is_revoked(page_request, link):
         return no_access_page(page_request)
     token, account = page_request.query.last("token"), digest("enter", person)
@@ -125,12 +129,12 @@ def enter(page_request: PageRequest) -> WebResponse:
         if VISIT in page_request.request.cookies:
             return page_request.redirect(home)
         return page_request.render("no_cookies", link=page_request.url("enter", token=token))
-    if tenant not in (None, link.tenant) and not page_request.is_post:
+    if login and login.tenant != link.tenant and not page_request.is_post:
         return page_request.render(
             "switch",
             question=tr(
                 "You are signed in as {own}, and this link opens the webhooks of {other}.",
-                own=tenant,
+                own=login.tenant,
                 other=link.tenant,
             ),
             answer=tr("Open {other}", other=link.tenant),
@@ -181,14 +185,16 @@ def _is_revoked(page_request: PageRequest, link: Grant) -> bool:
     return page_request.project.service(link.tenant).is_revoked(link.made)
 
 
-def _signed_in(page_request: PageRequest) -> tuple[str | None, str]:
-    """Return the tenant of the user who is signed in to the application, and a digest of the user.
+def _signed_in(page_request: PageRequest) -> tuple[Access | None, str]:
+    """Return the access of the user who is signed in to the application, and a digest of the user.
 
-    The tenant comes from the function in the setting `portal_tenant`, and is `None` if there is no
-    such tenant. The digest is "" if nobody is signed in.
+    The access comes from the function in the setting `portal_tenant`, and is `None` if that finds
+    no tenant. The digest is "" if nobody is signed in.
     """
     find_tenant = page_request.settings.portal_tenant
     result = page_request.request.call_with_request(find_tenant) if find_tenant else None
-    tenant = None if is_nobody(result) else page_request.project.service(result).tenant
+    login = None if is_nobody(result) else page_request.project.service(result).access
     user = page_request.request.user()
-    return tenant, "" if tenant is None and user is None else digest(tenant or "", str(user))
+    if login is None:
+        return None, "" if user is None else digest("", str(user))
+    return login, digest(login.tenant, str(user), *filter(None, [login.actor]))

@@ -92,6 +92,8 @@ def unmatched_notes(visit: Visit, endpoints: Iterable[EndpointRecord]) -> dict[s
 
 def why_waiting(visit: Visit, event_id: str, endpoint: EndpointRecord, health: Health) -> str:
     """Return the sentences that say why this event still waits for the endpoint."""
+    if health.state == "suspended":
+        return sentences(health.why, health.what_next)
     if health.state == "disabled":
         what_next = tr("This event waits until the endpoint is enabled again.")
         return sentences(health.why, what_next)
@@ -112,6 +114,8 @@ def why_waiting(visit: Visit, event_id: str, endpoint: EndpointRecord, health: H
         return sentences(
             tr("This event is queued, and is sent after any earlier events."),
             health.why if health.state == "late" else "",
-            tr("The endpoint's rate limit may delay the event.") if endpoint.rate_limit else "",
+            tr("The endpoint's rate limit may delay the event.")
+            if endpoint.rate_limit or visit.plan.rate_limit
+            else "",
         )
     return health.why

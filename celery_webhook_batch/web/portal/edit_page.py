@@ -17,7 +17,7 @@ from ...hub.endpoints.validation import clean_fields
 from ...hub.errors import InvalidEndpoint, LimitReached
 from .. import form_fields
 from ..http_messages import WebResponse
-from . import edit_warnings, field_choices, forms
+from . import edit_warnings, field_choices, forms, plan_limits
 from .visit import Visit
 
 #: The fields that decide which events an endpoint gets.
@@ -28,8 +28,14 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
     """Show or save the form that edits an endpoint. With no `app_id`, the form adds an endpoint."""
     stored = visit.service.readable_endpoint(app_id) if app_id else None
     polls = stored.polls if stored else _asks_to_poll(visit)
+    # A submitted form is left to the service, which recognises one that is sent twice.
+    if not (stored or visit.page_request.is_post):
+        kind = "poll" if polls else "push"
+        if text := plan_limits.why_not_add(visit.plan, visit.service.endpoints(), kind):
+            title = tr("You cannot add this endpoint")
+            return visit.render("refusal", 403, title=title, text=text, may_go_home=True)
     submitted = visit.page_request.form
-    form, current = forms.endpoint_form(visit.settings, stored, submitted, polls=polls)
+    form, current = forms.endpoint_form(visit.settings, visit.plan, stored, submitted, polls=polls)
     is_counting = "count_matches" in submitted
     is_saving = visit.page_request.is_post and not is_counting
     changes: dict[str, Any] = {}

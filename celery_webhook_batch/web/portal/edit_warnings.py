@@ -84,8 +84,8 @@ def _about_shared_url(visit: Visit, endpoint: EndpointRecord) -> str:
 
 
 def _destination(endpoint: EndpointRecord) -> tuple[str, str] | None:
-    """Return the normalised origin and path of the endpoint's URL, or `None` if it has no URL."""
-    if endpoint.polls or endpoint.is_unreadable:
+    """Return the normalised origin and path of the endpoint's URL, or `None` if none is known."""
+    if endpoint.polls or endpoint.is_unreadable or endpoint.staff_owned:
         return None
     try:
         url = parse_url(endpoint.url)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...base.language import tr, tr_count
 from ...base.text import sentences
-from ...config import catalogue, parsing
+from ...config import catalogue
 from ...hub.endpoints.formats import Guide, guide
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.endpoints.verification import needs_approval
@@ -13,11 +13,10 @@ from ...hub.search import excerpts
 from ...hub.search.search_terms import Query
 from ...hub.status import health
 from ...hub.status.health import Health
-from ...hub.tenants.plans import endpoint_limit_text
 from .. import actions
 from ..form_fields import as_json
 from ..http_messages import WebResponse
-from . import charts, diagnosis, field_choices, past_events
+from . import charts, diagnosis, field_choices, past_events, plan_limits
 from .visit import Visit
 from .wording import (
     address_of,
@@ -64,7 +63,13 @@ def home(visit: Visit) -> WebResponse:
             "name": names[endpoint.app_id],
             "url": visit.url("endpoint", app_id=endpoint.app_id),
             "address": address_of(visit, endpoint) if endpoint.description else "",
-            "types": ", ".join(endpoint.event_types) or tr("All event types"),
+            "types": ", ".join(endpoint.event_types)
+            or (
+                tr("All event types") if visit.plan.event_types is None else tr("All in your plan")
+            ),
+            "lost_types": endpoint.event_types
+            and plan_limits.lost_types_note(visit.settings, visit.plan, endpoint),
+            "is_staff_owned": endpoint.staff_owned,
             "explanation": sentences(endpoint_health.why, endpoint_health.what_next)
             if endpoint_health.why
             else "",
@@ -78,33 +83,38 @@ def home(visit: Visit) -> WebResponse:
         }
         for endpoint, endpoint_health in zip(endpoints, healths, strict=True)
     ]
-    limit_note = endpoint_limit_text(visit.service.most_endpoints)
-    poll_url = visit.settings.api_url and visit.url("add", kind="poll")
+    may_push, may_poll = (
+        not plan_limits.why_not_add(visit.plan, endpoints, kind) for kind in ("push", "poll")
+    )
     return visit.render(
-        "home", rows=rows, most=limit_note, add_url=visit.url("add"), poll_url=poll_url
+        "home",
+        rows=rows,
+        most=sentences(*plan_limits.limit_texts(visit.settings, visit.plan)),
+        add_url=may_push and visit.url("add"),
+        poll_url=may_poll and visit.settings.api_url and visit.url("add", kind="poll"),
     )
 
 
 def secret(visit: Visit, app_id: str) -> WebResponse:
     """Show the endpoint's page with its secret revealed.
 
-    This view has its own address, so that the browser's Back button can return to it.
+    This view has its own address, so that the browser's Back button can return to it. The
+    answer to a HEAD request has no body, so for that the secret is not read.
     """
-    return detail(visit, app_id, secret=visit.service.readable_endpoint(app_id).secret)
+    visit.service.readable_endpoint(app_id)
+    return detail(visit, app_id, shows_secret=visit.page_request.request.method != "HEAD")
 
 
-def detail(visit: Visit, app_id: str, *, secret: str = "") -> WebResponse:
-    """Show an endpoint's page: its health, buttons, charts, secret and latest events.
-
-    `secret` is the secret to reveal, if any.
-    """
+def detail(visit: Visit, app_id: str, *, shows_secret: bool = False) -> WebResponse:
+    """Show an endpoint's page: its health, buttons, charts, secret and latest events."""
     service = visit.service
     endpoint, endpoint_health = service.endpoint(app_id), service.health(app_id)
     format_guide, buttons = (
         guide(visit.settings, endpoint.format_name),
         _buttons(visit, endpoint, endpoint_health),
     )
-    may_send = endpoint.enabled and not (visit.read_only or endpoint_health.is_held_by_staff)
+    may_change = not (visit.read_only or endpoint.staff_owned)
+    may_send = may_change and endpoint.enabled and not endpoint_health.is_held_by_staff
     gets_requests = not (endpoint.polls or endpoint.is_unverified)
     latest = service.events(endpoint=app_id, limit=5, length=excerpts.MAX_CHARACTERS_READ)
     unmatched = diagnosis.unmatched_notes(visit, [endpoint]).get(app_id)
@@ -112,6 +122,7 @@ def detail(visit: Visit, app_id: str, *, secret: str = "") -> WebResponse:
         event_type
         for event_type in visit.settings.catalogue.values()
         if catalogue.matches(endpoint.event_types, event_type.name)
+        and catalogue.allows(visit.plan.event_types, event_type.name)
     ]
     pages = ("endpoint", "edit", "delete", "secret", "test", "recover", "skip")
     return visit.render(
@@ -124,6 +135,9 @@ def detail(visit: Visit, app_id: str, *, secret: str = "") -> WebResponse:
         health=endpoint_health,
         badge=badge_of(endpoint_health, is_unmatched=bool(unmatched)),
         unmatched=unmatched,
+        lost_types=plan_limits.lost_types_note(visit.settings, visit.plan, endpoint),
+        is_staff_owned=endpoint.staff_owned,
+        may_change=may_change,
         counts=counts_of(visit, app_id, endpoint_health) + dropped_counts_of(visit, app_id),
         facts=_settings_summary(visit, endpoint, format_guide),
         stuck=diagnosis.stuck_context(visit, endpoint, endpoint_health),
@@ -137,8 +151,10 @@ def detail(visit: Visit, app_id: str, *, secret: str = "") -> WebResponse:
         dismiss_all=[buttons["dismiss-all"]] if "dismiss-all" in buttons else [],
         may_send=may_send,
         gets_requests=gets_requests,
-        may_test=may_send and gets_requests,
-        challenge_url=_is_challenged(visit, endpoint) and f"{visit.url('verifying')}#challenge",
+        may_test=may_send and gets_requests and not visit.is_suspended,
+        challenge_url=_is_challenged(visit, endpoint)
+        and not endpoint.staff_owned
+        and f"{visit.url('verifying')}#challenge",
         test_types=[event_type.name for event_type in subscribed if not event_type.lacks_example],
         deprecated_types=[
             {
@@ -151,10 +167,8 @@ def detail(visit: Visit, app_id: str, *, secret: str = "") -> WebResponse:
         ],
         jobs=past_events.progress_context(visit, app_id),
         activity=visit.settings.history and gets_requests and charts.activity_charts(visit, app_id),
-        key=None
-        if visit.read_only
-        else _key_context(visit, endpoint, format_guide, secret, buttons),
         events=event_rows(visit, latest, app_id, Query()),
+        key=_key_context(visit, endpoint, format_guide, buttons, shows_secret=shows_secret),
     )
 
 
@@ -203,10 +217,10 @@ def _settings_summary(
 ) -> list[dict[str, str]]:
     """Return the endpoint's main settings as labels and texts, leaving out the empty settings."""
     is_batched = endpoint.envelope is not False and format_guide.can_batch
-    rate = endpoint.rate_limit if endpoint.rate_limit and parsing.rate(endpoint.rate_limit) else ""
     chosen, other_conditions = field_choices.split(visit.settings, endpoint)
     facts = {
-        tr("Event types"): ", ".join(endpoint.event_types) or tr("All"),
+        tr("Event types"): ", ".join(endpoint.event_types)
+        or (tr("All") if visit.plan.event_types is None else tr("All in your plan")),
         **{
             event_type: tr_count(
                 "Only if this field changed: {fields}",
@@ -223,7 +237,7 @@ def _settings_summary(
         else tr("Batches")
         if is_batched
         else tr("Single events"),
-        tr("Rate limit"): rate if "/" in rate or not rate else f"{rate}/s",
+        tr("Rate limit"): plan_limits.rate_in_force(endpoint),
     }
     return [{"label": label, "text": text} for label, text in facts.items() if text]
 
@@ -272,23 +286,30 @@ def _key_context(
     visit: Visit,
     endpoint: EndpointRecord,
     format_guide: Guide,
-    secret: str,
     buttons: dict[str, Any],
+    *,
+    shows_secret: bool,
 ) -> dict[str, Any] | None:
     """Return the context for `_key.html`, which shows the endpoint's secret or public key.
 
-    Return `None` if the endpoint has no use for either.
+    Return `None` if the endpoint has no use for either, or the visitor may see neither. The secret
+    is read, which the audit log records, only if the page does show it.
     """
+    public_key = (
+        visit.public_keys().get(endpoint.app_id) if visit.read_only else endpoint.public_key
+    )
+    if endpoint.staff_owned or (visit.read_only and not (public_key or endpoint.polls)):
+        return None
     if format_guide.signature == "none" and not (endpoint.polls or _is_challenged(visit, endpoint)):
         return None
     rotation = ""
     if end := endpoint.old_secrets_end:
         until = tr("The old secret is used too until {time}.", time=visit.format_time(end))
         rotation = sentences(until, "" if endpoint.polls else format_guide.rotation_note)
-    anchor = "public-key" if endpoint.uses_ed25519 else format_guide.name
+    anchor = "public-key" if public_key else format_guide.name
     return {
-        "is_public": endpoint.uses_ed25519,
-        "text": endpoint.public_key or secret,
+        "is_public": bool(public_key),
+        "text": public_key or (visit.service.secret(endpoint.app_id) if shows_secret else ""),
         "rotation": rotation,
         "poller": endpoint.polls and _polling_example(visit),
         "guide_url": f"{visit.url('verifying', endpoint=endpoint.app_id)}#{anchor}",

@@ -6,7 +6,7 @@ from typing import Any
 from ...base.language import tr
 from ...base.published import decode_to_show
 from ...base.text import sentences
-from ...config import parsing
+from ...config import catalogue, parsing
 from ...delivery.expiry import has_expired
 from ...errors import InvalidEvent
 from ...hub.endpoints.record import EndpointRecord
@@ -38,9 +38,10 @@ _MAX_BODY_CHARACTERS = 20_000
 
 def search(visit: Visit) -> WebResponse:
     service, query = visit.service, visit.page_request.query
-    names = names_of(visit, service.endpoints())
+    names = None if visit.is_limited else names_of(visit, service.endpoints())
     form = forms.search_form(query, names)
-    typed = {field.name: query.last(field.name).strip() for field in form}
+    typed = {"endpoint": "", "state": ""}
+    typed |= {field.name: query.last(field.name).strip() for field in form}
     events: list[LoggedEvent] = []
     highlight, problem = search_terms.Query(), None
     if is_valid := form.validate():
@@ -87,17 +88,32 @@ def _hints(visit: Visit, typed: dict[str, str]) -> list[dict[str, str]]:
         hints.append({"text": words, "url": ""})
     if typed["endpoint"] or typed["state"] or typed["since"]:
         everywhere = tr("Look at all endpoints, states and days.")
+        everywhere = tr("Look at all days.") if visit.is_limited else everywhere
         hints.append({"text": everywhere, "url": visit.url("events", text=typed["text"])})
-    return [*hints, {"text": what_is_stored(visit.settings), "url": ""}]
+    return [*hints, {"text": what_is_stored(visit), "url": ""}]
 
 
 def detail(visit: Visit, event_id: str) -> WebResponse:
-    """Show an event's page: its JSON, its delivery state at each endpoint, and the attempts."""
-    service, store = visit.service, visit.hub.store
-    event, endpoints = (
-        service.event(event_id),
-        {endpoint.app_id: endpoint for endpoint in service.endpoints()},
+    """Show an event's page: its JSON, its delivery state at each endpoint, and the attempts.
+
+    A visitor who is limited to some event types sees only the JSON. An attempt's request and
+    response can be about other events too.
+    """
+    event = visit.service.event(event_id)
+    return visit.render(
+        "event",
+        section="events",
+        event=event,
+        published=tr("Published on {time}", time=visit.format_time(event.created_at)),
+        body=pretty(decode_to_show(event.body)),
+        **({} if visit.is_limited else _deliveries_context(visit, event)),
     )
+
+
+def _deliveries_context(visit: Visit, event: LoggedEvent) -> dict[str, Any]:
+    """Return the part of an event page's context that concerns endpoints, requests and attempts."""
+    store = visit.hub.store
+    endpoints = {endpoint.app_id: endpoint for endpoint in visit.service.endpoints()}
     names = names_of(visit, list(endpoints.values()))
     try:
         page = parsing.whole(1, 10**6)(visit.page_request.query.last("page"))
@@ -116,30 +132,29 @@ def detail(visit: Visit, event_id: str) -> WebResponse:
     }
     rendered = store.rendered_starts(event.event_id, _MAX_BODY_CHARACTERS + 1)
     is_expired = has_expired(visit.settings, event.body)
-    may_send = not (visit.read_only or is_expired)
-    return visit.render(
-        "event",
-        section="events",
-        event=event,
-        published=tr("Published on {time}", time=visit.format_time(event.created_at)),
-        is_expired=is_expired,
-        body=pretty(decode_to_show(event.body)),
-        deliveries=[
+    is_in_plan = catalogue.allows(visit.plan.event_types, event.event_type)
+    may_send = is_in_plan and not (visit.read_only or is_expired)
+    return {
+        "is_expired": is_expired,
+        "deliveries": [
             _delivery_row(
                 visit, event, endpoints[app_id], names[app_id], healths.get(app_id), is_expired
             )
             for app_id in event.deliveries
             if app_id in endpoints
         ],
-        other_endpoints=[
+        "other_endpoints": [
             {
                 "name": names[app_id],
                 "send_url": visit.url("send-again", event_id=event.event_id, app_id=app_id),
             }
             for app_id, endpoint in endpoints.items()
-            if app_id not in event.deliveries and endpoint.enabled and may_send
+            if app_id not in event.deliveries
+            and endpoint.enabled
+            and may_send
+            and not endpoint.staff_owned
         ],
-        requests=[
+        "requests": [
             {
                 "heading": tr("As it was sent to {endpoint}", endpoint=names[app_id]),
                 "body": text[:_MAX_BODY_CHARACTERS] + "…" * (len(text) > _MAX_BODY_CHARACTERS),
@@ -147,14 +162,14 @@ def detail(visit: Visit, event_id: str) -> WebResponse:
             for app_id, text in rendered.items()
             if app_id in endpoints
         ],
-        attempts=[
+        "attempts": [
             _attempt_row(visit, attempt, endpoints[attempt.app_id], names[attempt.app_id])
             for attempt in attempts[:_PAGE_SIZE]
         ],
-        newer=page > 1 and visit.url("event", event_id=event.event_id, page=str(page - 1)),
-        older=attempts[_PAGE_SIZE:]
+        "newer": page > 1 and visit.url("event", event_id=event.event_id, page=str(page - 1)),
+        "older": attempts[_PAGE_SIZE:]
         and visit.url("event", event_id=event.event_id, page=str(page + 1)),
-    )
+    }
 
 
 def _delivery_row(
@@ -174,8 +189,9 @@ def _delivery_row(
         event.deliveries[endpoint.app_id],
         {"event_id": event.event_id, "app_id": endpoint.app_id},
     )
-    may_send = not (visit.read_only or is_expired) and endpoint.enabled and state != "waiting"
-    may_dismiss = not visit.read_only and state in ("set_aside", "not_sent")
+    may_act = not (visit.read_only or endpoint.staff_owned)
+    may_send = may_act and not is_expired and endpoint.enabled and state != "waiting"
+    may_dismiss = may_act and state in ("set_aside", "not_sent")
     url = visit.url("endpoint", app_id=endpoint.app_id)
     if is_expired and state in ("waiting", "set_aside", "dismissed"):
         meaning = ""  # The usual sentences say that the event will be sent, or that it can be.

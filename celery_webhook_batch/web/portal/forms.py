@@ -23,12 +23,14 @@ from wtforms.validators import InputRequired, Optional, ValidationError
 from wtforms.widgets import CheckboxInput
 
 from ...base.language import current_language, tr, tr_later
-from ...config.catalogue import EventType
+from ...base.text import sentences
+from ...config.catalogue import EventType, allows
 from ...config.settings import Settings
 from ...hub.endpoints.formats import format_choices, guide
 from ...hub.endpoints.record import EndpointRecord
+from ...hub.tenants.records import Plan
 from .. import form_fields
-from . import field_choices
+from . import field_choices, plan_limits
 from .visit import MultiDict
 from .wording import STATES, paragraphs_of
 
@@ -58,22 +60,30 @@ def _choices(labels: Mapping[str, str]) -> list[Any]:
 
 
 def endpoint_form(
-    settings: Settings, stored: EndpointRecord | None, values: MultiDict, *, polls: bool
+    settings: Settings, plan: Plan, stored: EndpointRecord | None, values: MultiDict, *, polls: bool
 ) -> tuple[Form, dict[str, Any]]:
     """Return the form that adds or edits an endpoint, and the values that a fresh form would show.
 
     `values` is the submitted data, if any. If the application has a catalogue of event types, the
-    types are checkboxes.
+    types are checkboxes. The form offers only what the `plan` includes, or the endpoint has now.
     """
     texts = form_fields.initial_values(settings, stored)
+    if stored and not (stored.polls or stored.is_unreadable):
+        texts["url"] = form_fields.url_without_credentials(settings, stored)
+        texts["token_url"] = form_fields.without_query(texts["token_url"])
     chosen, other_conditions = field_choices.split(settings, stored)
     texts["filter"] = form_fields.as_json(other_conditions)
     fields: dict[str, Any] = {}
     for event_type in settings.catalogue.values():
-        if event_type.changed_fields:
+        is_offered = allows(plan.event_types, event_type.name) or event_type.name in chosen
+        if event_type.changed_fields and is_offered:
             name = field_choices.PREFIX + event_type.name
             texts[name] = chosen.get(event_type.name, [])
             fields[name] = _watched_fields(event_type, texts[name])
+    limits = {
+        "event_types": plan_limits.types_text(plan),
+        "rate_limit": plan_limits.rate_text(plan),
+    }
     for name, (label, help_text, rows) in form_fields.FIELDS.items():
         if polls and name not in form_fields.FOR_POLLING:
             continue
@@ -93,10 +103,7 @@ def endpoint_form(
             kind, options = RadioField, {"choices": _choices(choices)}
         elif name == "event_types" and settings.allowed_types:
             texts[name] = list(stored.event_types if stored else ())
-            choices = {pattern: pattern for pattern in texts[name]} | {
-                event_type.name: _type_label(event_type)
-                for event_type in settings.allowed_types.values()
-            }
+            choices = _type_choices(settings, plan, texts[name], values.getlist(name))
             kind = SelectMultipleField
             options = {"choices": _choices(choices), "option_widget": CheckboxInput()}
             help_text = tr_later("Tick none to get all, including types that are added later.")
@@ -104,7 +111,12 @@ def endpoint_form(
             help_text = tr_later(
                 "This address gets a mail if the endpoint is disabled for not polling."
             )
-        fields[name] = kind(tr(label), description=tr(help_text), **options)
+        elif name == "rate_limit" and plan.rate_limit:
+            help_text = tr_later(
+                "The most requests to send, such as 5/s or 100/m. Empty means your plan's limit."
+            )
+        description = sentences(tr(help_text), limits.get(name, ""))
+        fields[name] = kind(tr(label), description=description, **options)
     # A form that is sent twice has the same key, and so adds only one endpoint.
     hidden = {"idempotency_key": uuid.uuid4().hex, "shown": form_fields.fingerprints(texts)}
     fields |= {name: HiddenField() for name in hidden}
@@ -122,6 +134,24 @@ def _watched_fields(event_type: EventType, chosen: Iterable[str]) -> Any:
         choices=_choices(labels),
         option_widget=CheckboxInput(),
     )
+
+
+def _type_choices(
+    settings: Settings, plan: Plan, subscribed: list[str], submitted: list[str]
+) -> dict[str, str]:
+    """Return the label of each checkbox for an event type or a pattern.
+
+    A type outside the plan has a checkbox only if the endpoint subscribes to it, or if it was
+    ticked on a page from before the plan changed. Saving that page then names the plan's limit.
+    """
+    labels = {pattern: pattern for pattern in subscribed} | {
+        event_type.name: _type_label(event_type) for event_type in settings.catalogue.values()
+    }
+    return {
+        name: label if is_included else tr("{name} (not in your plan)", name=name)
+        for name, label in labels.items()
+        if (is_included := plan_limits.touches(plan, name)) or name in (*subscribed, *submitted)
+    }
 
 
 def _type_label(event_type: EventType) -> str:
@@ -161,17 +191,20 @@ def period_form(values: MultiDict | None, since: datetime, now: datetime) -> For
     return _build_form(fields, values, {"since": since})
 
 
-def search_form(values: MultiDict, endpoint_names: Mapping[str, str]) -> Form:
+def search_form(values: MultiDict, endpoint_names: Mapping[str, str] | None) -> Form:
+    """Return the form that searches events. With no names, it asks for no endpoint or state."""
     states = {state: tr(label) for state, label in STATES.items()}
     hint = {"placeholder": tr("An id, or words in the event"), "type": "search"}
     fields = {
         "text": StringField(tr("Search"), render_kw=hint),
         "endpoint": SelectField(
-            tr("Endpoint"), choices=_choices({"": tr("Any"), **endpoint_names})
+            tr("Endpoint"), choices=_choices({"": tr("Any"), **(endpoint_names or {})})
         ),
         "state": SelectField(tr("State"), choices=_choices({"": tr("Any"), **states})),
         "since": DateField(tr("Since"), [Optional(), _refuse_far_years]),
     }
+    if endpoint_names is None:
+        del fields["endpoint"], fields["state"]
     return _build_form(fields, values, {"endpoint": "", "state": ""})
 
 

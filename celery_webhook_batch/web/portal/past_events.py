@@ -76,7 +76,7 @@ def send(visit: Visit, app_id: str) -> WebResponse:
         "past_events",
         422 if problems or not is_valid else 200,
         name=names_of(visit, service.endpoints())[app_id],
-        stored=sentences(what_is_stored(visit.settings), _describe_oldest(visit, oldest)),
+        stored=sentences(what_is_stored(visit), _describe_oldest(visit, oldest)),
         error_summary=forms.error_summary(tr("Nothing was sent."), fields, problems),
         fields=fields,
         zone=visit.local_time(now).tzname(),

@@ -14,6 +14,8 @@ PATHS = {
     # Not "api/", which is where the API itself may be if the portal is at the site's root.
     "api": "api-reference/",
     "openapi": "api-reference/openapi.json",
+    "usage": "usage/",
+    "audit": "audit-log/",
     "add": "endpoints/new/",
     "endpoint": "endpoints/{app_id}/",
     "edit": "endpoints/{app_id}/edit/",

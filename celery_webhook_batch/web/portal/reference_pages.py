@@ -1,9 +1,11 @@
 """The portal's static pages: the event types, how to verify a request, and the stylesheet."""
 
 from ...base.language import tr
+from ...config.catalogue import allows
 from ...hub.endpoints.formats import guides
 from ..http_messages import WebResponse
 from ..stale_notes import stale_notes
+from . import plan_limits
 from .field_tables import field_tables
 from .visit import PageRequest, Visit
 from .wording import anchor_of, names_of, paragraphs_of, pretty
@@ -27,15 +29,22 @@ def catalogue(visit: Visit) -> WebResponse:
             "anchor": anchor_of(event_type),
             "paragraphs": paragraphs_of(event_type),
             "deprecated": event_type.deprecated,
+            "is_outside_plan": not allows(visit.plan.event_types, event_type.name),
             "stale_notes": stale_notes(event_type),
             "tables": field_tables(event_type.schema),
             "example": pretty(event_type.example),
             "schema": pretty(event_type.schema),
         }
         for event_type in visit.settings.catalogue.values()
+        if allows(visit.service.access.event_types, event_type.name)
     ]
-    is_complete = bool(visit.settings.allowed_types)
-    return visit.render("catalogue", section="catalogue", types=types, is_complete=is_complete)
+    return visit.render(
+        "catalogue",
+        section="catalogue",
+        types=types,
+        is_complete=bool(visit.settings.allowed_types),
+        plan_note="" if visit.is_limited else plan_limits.types_text(visit.plan),
+    )
 
 
 def verifying(visit: Visit) -> WebResponse:
@@ -48,12 +57,12 @@ def verifying(visit: Visit) -> WebResponse:
     endpoints, wanted = visit.service.endpoints(), visit.page_request.query.last("endpoint")
     names, pollers = (
         names_of(visit, endpoints),
-        [endpoint for endpoint in endpoints if endpoint.polls],
+        [endpoint for endpoint in endpoints if endpoint.polls and not endpoint.staff_owned],
     )
     formats = [endpoint.format_name for endpoint in endpoints if not endpoint.polls]
     format_guides = guides(visit.settings, formats) if formats or not pollers else []
-    with_keys = [endpoint for endpoint in endpoints if endpoint.uses_ed25519]
-    example = min(with_keys, key=lambda endpoint: endpoint.app_id != wanted, default=None)
+    keys = visit.public_keys()
+    example = wanted if wanted in keys else next(iter(keys), "")
     return visit.render(
         "verifying",
         section="verifying",
@@ -65,6 +74,6 @@ def verifying(visit: Visit) -> WebResponse:
         has_several=len(format_guides) > 1,
         takes_public_keys=any(guide.signature == "standard" for guide in format_guides),
         is_challenged=visit.settings.verify_urls and bool(format_guides),
-        endpoint_id=example.app_id if example else "ep_…",
-        public_key=example.public_key if example else "whpk_…",
+        endpoint_id=example or "ep_…",
+        public_key=keys.get(example, "whpk_…"),
     )

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from ...base.concealing import conceals_variables
 from ...base.language import Language, tr, using_language
 from ...errors import WebhookBatchError
-from ...hub.errors import NotFound
+from ...hub.errors import NotAllowed, NotFound
 from ...hub.tenants import languages
 from ...hub.tenants.links import Grant
 from ..error_reports import conceal_body
@@ -19,15 +19,17 @@ from ..http_messages import Project, WebRequest, WebResponse
 from . import (
     access,
     api_page,
+    audit_page,
     edit_page,
     endpoint_actions,
     endpoint_pages,
     event_pages,
     past_events,
     reference_pages,
+    usage_page,
 )
 from .paths import PATHS
-from .visit import PageRequest
+from .visit import OPEN_TO_LIMITED, PageRequest, Visit
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +58,8 @@ _PAGES = {
     "verifying": _Page(reference_pages.verifying, "readers"),
     "api": _Page(api_page.reference, "readers"),
     "openapi": _Page(api_page.download, "readers"),
+    "usage": _Page(usage_page.show, "readers"),
+    "audit": _Page(audit_page.show, "readers"),
     "add": _Page(edit_page.edit, "writers", _GET_AND_POST),
     "endpoint": _Page(endpoint_pages.detail, "readers"),
     "edit": _Page(edit_page.edit, "writers", _GET_AND_POST),
@@ -87,6 +91,8 @@ def serve(project: Project, page: str, request: WebRequest) -> WebResponse:
                 response = _dispatch(page_request, page, link, until_answered)
         except NotFound as error:
             response = page_request.error_page(404, tr("Not found"), str(error))
+        except NotAllowed as error:
+            response = page_request.error_page(403, tr("No access"), str(error))
         except WebhookBatchError as error:
             logger.error("The portal could not serve its page %r: %s", page, error)
             text = tr("There is a problem on our side. Please try again in a while.")
@@ -135,11 +141,31 @@ def _dispatch(
         until_answered.enter_context(using_language(_language(page_request, None)))
     if mark_response := access.check_tenant_mark(visit, name):
         return mark_response
+    page_request.is_limited = visit.is_limited
+    page_request.suspension = visit.standing.suspension_reason or ""
+    if visit.is_limited and name == "home":
+        return visit.redirect(visit.url("events"))
+    if visit.is_limited and name not in OPEN_TO_LIMITED:
+        raise NotAllowed(tr("Your access is limited to reading some types of event."))
     if visit.read_only and page.audience == "writers":
-        return page_request.error_page(403, tr("Read-only"), tr("Your link does not allow this."))
+        text = (
+            tr("Your link does not allow this.")
+            if visit.by_link
+            else tr("Your access is read-only.")
+        )
+        return page_request.error_page(403, tr("Read-only"), text)
     if page_request.is_post and access.is_forged(page_request, visit.account):
         return access.stale_form_page(page_request)
-    return page.handler(visit, **request.path_values(PATHS[name]))
+    values = request.path_values(PATHS[name])
+    if page.audience == "writers" and "app_id" in values:
+        _refuse_if_staff_owned(visit, values["app_id"])
+    return page.handler(visit, **values)
+
+
+def _refuse_if_staff_owned(visit: Visit, app_id: str) -> None:
+    """Raise `NotAllowed` if the endpoint is staff's, before a page shows a form that must fail."""
+    if visit.service.endpoint(app_id).staff_owned:
+        raise NotAllowed(tr("Our staff manage this endpoint. Please ask them about it."))
 
 
 def _security_headers(page_request: PageRequest) -> dict[str, str]:

@@ -13,13 +13,17 @@ from ...base.language import current_language
 from ...errors import WrongState
 from ...hub.errors import InvalidEndpoint, LimitReached
 from ...hub.records import digest
+from ...hub.tenants.access import Access
 from ...hub.tenants.languages import locale_of
 from ...hub.tenants.links import public_root
+from ...hub.tenants.records import Plan, Standing
 from ..http_messages import Project, WebRequest, WebResponse
 from .cookies import Cookies
 from .paths import PATHS
 
-_SECTIONS = ("home", "events", "catalogue", "verifying", "leave")
+_SECTIONS = ("home", "events", "catalogue", "verifying", "api", "usage", "audit", "leave")
+#: The only pages that somebody whose access is limited to some event types may open.
+OPEN_TO_LIMITED = ("events", "event", "catalogue", "leave")
 _MAX_FORM_BYTES = 2**20
 #: The limit for a note's text and for its details, in bytes of JSON, so that the note fits in a
 #: cookie.
@@ -55,6 +59,9 @@ class PageRequest:
         #: cookies, so only the address can keep a tab with its tenant. Every address carries the
         #: mark.
         self.tenant_mark = self.query.last("account")
+        #: Once the visitor is admitted: whether their access is limited to some event types, and
+        #: the reason for the tenant's suspension, if any. Error pages follow both too.
+        self.is_limited, self.suspension = False, ""
 
     @cached_property
     def form(self) -> MultiDict:
@@ -93,10 +100,17 @@ class PageRequest:
         return WebResponse(303, headers={"Location": url})
 
     def render(self, template: str, status: int = 200, **context: Any) -> WebResponse:
+        urls = {
+            name: "" if self.is_limited and name not in OPEN_TO_LIMITED else self.url(name)
+            for name in _SECTIONS
+        }
         common = {
-            "urls": {name: self.url(name) for name in _SECTIONS}
+            "urls": urls
+            | {"home": urls["home"] or urls["events"]}
             | {"stylesheet": self.url("stylesheet", account=None)}
-            | {"api": self.url("api") if self.settings.api_url else ""},
+            | {"api": urls["api"] if self.settings.api_url else ""},
+            "is_limited": self.is_limited,
+            "suspension": self.suspension,
             "tenant_mark": self.tenant_mark,
             "language": current_language().tag,
             "direction": locale_of(current_language().tag).text_direction,
@@ -108,7 +122,7 @@ class PageRequest:
     def error_page(
         self, status: int, title: str, text: str, *, may_go_home: bool = True
     ) -> WebResponse:
-        """Return an error page. With `may_go_home`, the page links to the list of endpoints."""
+        """Return an error page. With `may_go_home`, the page links to the visitor's first page."""
         return self.render("refusal", status, title=title, text=text, may_go_home=may_go_home)
 
 
@@ -116,7 +130,7 @@ class Visit:
     """A request by someone who has been admitted to one tenant's pages."""
 
     def __init__(
-        self, page_request: PageRequest, tenant: str, person: str, *, read_only: bool, by_link: bool
+        self, page_request: PageRequest, access: Access, person: str, *, by_link: bool
     ) -> None:
         self.page_request, self.hub, self.settings = (
             page_request,
@@ -124,11 +138,49 @@ class Visit:
             page_request.settings,
         )
         self.url, self.redirect = page_request.url, page_request.redirect
-        self.read_only, self.by_link = read_only, by_link
-        self.service = page_request.project.service(tenant)
+        self.read_only, self.by_link = access.read_only, by_link
+        #: Whether the visitor may only read the events of some types.
+        self.is_limited = access.event_types is not None
+        user = page_request.request.user()
+        actor = access.actor or (None if user is None else f"user {user}")
+        self.service = page_request.project.service(
+            Access(access.tenant, actor, access.read_only, access.event_types)
+        )
+        details = [json.dumps([access.actor, access.event_types])]
         #: A digest of the tenant, the person and the rights. CSRF tokens and notes are valid only
-        #: for this account.
-        self.account = digest(tenant, person, str(read_only))
+        #: for this account. With no actor and no event types, it is the same as in version 0.3.0.
+        self.account = digest(
+            access.tenant,
+            person,
+            str(access.read_only),
+            *(details if access.actor or self.is_limited else ()),
+        )
+
+    @cached_property
+    def standing(self) -> Standing:
+        """The limits that apply to the tenant, and its suspension.
+
+        These are read with the tenant's full access, because even a limited visitor's pages say
+        that nothing is sent, and for how long events are kept.
+        """
+        return self.page_request.project.service(self.service.tenant).standing()
+
+    @property
+    def plan(self) -> Plan:
+        return self.standing.plan
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.standing.suspended_at is not None
+
+    def public_keys(self) -> dict[str, str]:
+        """Return the public key of each endpoint that has one, by app id.
+
+        A read-only access gets endpoints without the private key, from which the public key is
+        computed. The public key is no secret, so it is read with the tenant's full access.
+        """
+        endpoints = self.page_request.project.service(self.service.tenant).endpoints()
+        return {endpoint.app_id: key for endpoint in endpoints if (key := endpoint.public_key)}
 
     def render(self, template: str, status: int = 200, **context: Any) -> WebResponse:
         cookies = self.page_request.cookies

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from ...base.language import tr, tr_count, tr_later
+from ...base.language import tr, tr_later
 from ...base.text import milliseconds, sentences
 from ...buffer.inspection import Attempt
 from ...config.catalogue import EventType
-from ...config.settings import Settings
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.history.attempt_errors import answer_for_customers
 from ...hub.jobs.progress import count_dropped
@@ -21,6 +20,7 @@ from ...hub.search.search_terms import Query
 from ...hub.status.health import Health
 from ..form_fields import has_secret_path, masked
 from ..outcomes import describe_number
+from .plan_limits import history_text
 from .visit import Visit
 
 STATES = {
@@ -61,15 +61,9 @@ def meaning_of(state: str, endpoint: EndpointRecord) -> str:
     return tr(MEANINGS.get(state, ""))
 
 
-def what_is_stored(settings: Settings) -> str:
+def what_is_stored(visit: Visit) -> str:
     """Return the sentences that tell a customer which events are stored, and for how long."""
-    how_long = tr("Events are kept only until they are delivered.")
-    if settings.history:
-        how_long = tr_count(
-            "Events are kept for {count} day.",
-            "Events are kept for {count} days.",
-            settings.history_days,
-        )
+    how_long = history_text(visit.settings, visit.plan)
     return sentences(tr("Nothing is stored from before you added your first endpoint."), how_long)
 
 

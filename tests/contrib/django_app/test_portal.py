@@ -73,6 +73,18 @@ def test_a_link_ends_with_the_login_beside_it():
     assert customer.get(url("home")).status_code == 403
 
 
+def test_the_signed_in_user_is_the_actor_unless_the_link_names_one(make_endpoint):
+    app_id, user = make_endpoint().app_id, User.objects.create(username="someone")
+    browser = Client()
+    browser.force_login(user)
+    for link in (portal_link("t"), portal_link("t", actor="Ann")):
+        browser.get(link)
+        browser.get(url("secret", app_id))
+    assert [entry.actor for entry in TenantWebhooks("t").audit(2)] == ["Ann", f"user {user.pk}"]
+    browser.get(portal_link("t", event_types=["a"]))
+    assert browser.get(url("endpoint", app_id)).status_code == 403
+
+
 def test_djangos_language_comes_between_the_link_and_the_browser():
     def heading(accepted, **link):
         page = Client(headers={"accept-language": accepted}).get(

@@ -1,0 +1,108 @@
+"""Says what a tenant's plan allows, in the words with which several pages show that."""
+
+from collections.abc import Sequence
+
+from ...base.language import tr, tr_count, tr_later
+from ...config import catalogue, parsing
+from ...config.settings import Settings
+from ...hub.endpoints.record import EndpointRecord
+from ...hub.endpoints.wanted_events import WantedEvents
+from ...hub.tenants.plans import endpoint_limit_text
+from ...hub.tenants.records import Plan
+
+KINDS = {"push": tr_later("Endpoint with a URL"), "poll": tr_later("Polling endpoint")}
+_MOST_TYPES_NAMED = 20
+
+
+def has_kind(plan: Plan, kind: str) -> bool:
+    return plan.kinds is None or kind in plan.kinds
+
+
+def count_own(endpoints: Sequence[EndpointRecord]) -> int:
+    """Count the endpoints that the plan's limit applies to, which are all but staff's."""
+    return sum(not endpoint.staff_owned for endpoint in endpoints)
+
+
+def why_not_add(plan: Plan, endpoints: Sequence[EndpointRecord], kind: str) -> str:
+    """Return why the customer cannot add an endpoint of this kind, or "" if they can."""
+    if plan.most_endpoints is not None and count_own(endpoints) >= plan.most_endpoints:
+        return endpoint_limit_text(plan.most_endpoints)
+    return "" if has_kind(plan, kind) else kinds_text(plan)
+
+
+def kinds_text(plan: Plan) -> str:
+    """Return the sentence that names the kinds of endpoint in the plan, or "" if it has all."""
+    if plan.kinds is None or KINDS.keys() <= set(plan.kinds):
+        return ""
+    if not plan.kinds:
+        return tr("Your plan does not let you add endpoints.")
+    kinds = ", ".join(tr(KINDS.get(kind, kind)) for kind in plan.kinds)
+    return tr("Your plan lets you add only this kind of endpoint: {kinds}.", kinds=kinds)
+
+
+def types_text(plan: Plan) -> str:
+    """Return the sentence that names the plan's event types, or "" if it has all."""
+    if plan.event_types is None:
+        return ""
+    if not plan.event_types:
+        return tr("Your plan includes no event types.")
+    return tr("Your plan includes these event types: {types}.", types=", ".join(plan.event_types))
+
+
+def rate_text(plan: Plan) -> str:
+    """Return the sentence that gives the plan's rate limit, or "" if it has none."""
+    if not plan.rate_limit:
+        return ""
+    return tr("Your plan limits the requests to each endpoint to {rate}.", rate=plan.rate_limit)
+
+
+def history_text(settings: Settings, plan: Plan) -> str:
+    if not settings.history:
+        return tr("Events are kept only until they are delivered.")
+    days = plan.history_days or settings.history_days
+    return tr_count("Events are kept for {count} day.", "Events are kept for {count} days.", days)
+
+
+def limit_texts(settings: Settings, plan: Plan) -> list[str]:
+    """Return a sentence for each limit that applies. `plan` is from `TenantWebhooks.standing`."""
+    most = "" if plan.most_endpoints is None else endpoint_limit_text(plan.most_endpoints)
+    texts = most, kinds_text(plan), types_text(plan), rate_text(plan), history_text(settings, plan)
+    return list(filter(None, texts))
+
+
+def rate_in_force(endpoint: EndpointRecord) -> str:
+    """Return the lower of the endpoint's and the plan's rate limit as text, or "" for no limit."""
+    if endpoint.polls or not (rate := endpoint.rate_within_plan) or not parsing.rate(rate):
+        return ""
+    if rate != endpoint.rate_limit:
+        return tr("{rate} (your plan's limit)", rate=rate)
+    return rate if "/" in rate else f"{rate}/s"
+
+
+def touches(plan: Plan, pattern: str) -> bool:
+    """Return whether the plan includes any event type that the name or pattern covers."""
+    types = plan.event_types
+    return types is None or any(catalogue.overlap(pattern, included) for included in types)
+
+
+def lost_types_note(settings: Settings, plan: Plan, endpoint: EndpointRecord) -> str:
+    """Return a warning that names the subscribed types which the plan lacks, or "" if none.
+
+    A pattern is named if the plan has none of its types. If the plan has only some of them, the
+    other types are named, as far as the catalogue lists them.
+    """
+    lost = [pattern for pattern in endpoint.event_types if not touches(plan, pattern)]
+    wanted, lost_patterns = WantedEvents.of(endpoint), tuple(lost)
+    lost += [
+        event_type.name
+        for event_type in settings.catalogue.values()
+        if wanted.is_withheld(event_type.name)
+        and not catalogue.allows(lost_patterns, event_type.name)
+    ]
+    if not lost:
+        return ""
+    return tr(
+        "This endpoint does not get these event types, because your plan does not include them: "
+        "{types}.",
+        types=", ".join(lost[:_MOST_TYPES_NAMED]) + ", …" * (len(lost) > _MOST_TYPES_NAMED),
+    )
