@@ -5,6 +5,8 @@ from django.shortcuts import get_object_or_404
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
+from celery_webhook_batch import Access
+
 from .keys import API_KEYS, KEYS_PAGE
 from .models import Order, Shipment
 
@@ -14,7 +16,8 @@ CARD_LIMIT = 1000
 
 
 def api_tenant(request):
-    return API_KEYS.get(request.headers.get("Authorization"))
+    partner = API_KEYS.get(request.headers.get("Authorization"))
+    return partner and Access(partner, actor=f"{partner}'s API key")
 
 
 def keys(request):
