@@ -61,6 +61,16 @@ class TestTheOrderOfLocks:
             assert staff.dismiss_all(app_id, waiting=True).total == 1
         assert (deletion.result(20), staff.endpoints()) == (None, [])
 
+    def test_a_transaction_may_change_an_endpoint_and_then_its_tenant(self, project, beside):
+        app_id, staff = project.add_endpoint(), project.staff()
+        with project.store.atomic():
+            staff.update(app_id, description="locked")
+            assert not wait([other := beside(lambda: staff.suspend("Unpaid"))], timeout=0.3).done
+            staff.set_plan(history_days=3)
+        other.result(20)
+        standing = staff.standing()
+        assert (standing.plan.history_days, standing.suspension_reason) == (3, "Unpaid")
+
     def test_a_transaction_may_both_change_and_add_endpoints(self, project, beside):
         def add_and_then_change():
             with project.store.atomic():
@@ -100,6 +110,22 @@ class TestTheOrderOfLocks:
 
 
 @needs_row_locks
+@pytest.mark.parametrize("has_endpoints", [False, True])
+def test_many_callers_add_and_delete_tenants_rows_at_once(project, beside, has_endpoints):
+    def work(seed):
+        choices = random.Random(seed)
+        for _ in range(30):
+            staff = project.staff(choices.choice("tu"))
+            with suppress(WrongState):
+                choices.choice([lambda: staff.suspend("Unpaid"), staff.unsuspend, staff.set_plan])()
+
+    for tenant in "tu" * has_endpoints:
+        project.add_endpoint(tenant)
+    for worker in [beside(lambda seed=seed: work(seed)) for seed in range(5)]:
+        worker.result()
+
+
+@needs_row_locks
 class TestPruningKeys:
     def test_a_key_that_is_in_use_is_left_for_later(self, project, store, beside):
         assert (store.is_first("in use"), store.is_first("idle")) == (True, True)
@@ -131,7 +157,10 @@ def test_no_mixture_of_calls_fails_in_the_database(project, beside, caplog):
     project.receiver.respond = lambda request: 400 if b"bad" in request.body else 200
     hub, customer, app_ids, event_ids = project.hub, project.customer(), {}, ["none"]
     customer.limits = dict.fromkeys(customer.limits, (10**6, 60))
-    fields = {"url": project.receiver.url, "secret": project.receiver.secret}
+    staff, fields = (
+        project.staff(),
+        {"url": project.receiver.url, "secret": project.receiver.secret},
+    )
 
     def create(slot):
         app_ids[slot] = project.staff().create(idempotency_key=f"key {slot}", **fields).app_id
@@ -168,6 +197,11 @@ def test_no_mixture_of_calls_fails_in_the_database(project, beside, caplog):
             lambda: customer.rotate_secret(app_id, 0),
             lambda: (customer.delete(app_id), create(slot)),
             lambda: customer.revoke_links(),
+            lambda: staff.suspend("Unpaid"),
+            lambda: staff.unsuspend(),
+            lambda: with_a_key(number, staff.unsuspend),
+            lambda: staff.set_plan(rate_limit=1000 + number, event_types=[["a"], []][number % 2]),
+            lambda: staff.set_plan(),
             lambda: project.erase(text=event_id),
         ]
         choices.choice(calls)()

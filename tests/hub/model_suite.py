@@ -36,6 +36,7 @@ WEIGHTS = {
     "answer": 5,
     "skip": 3,
     "steer": 5,
+    "suspend": 3,
     "send_again": 3,
     "recover": 2,
     "catch_up": 2,
@@ -162,7 +163,8 @@ class Walk:
         before, [endpoint] = set(self.accepted[app_id]), self.store.endpoints([app_id])
         requests = len(self.site.receiver.requests)
         flush_app(app_id)
-        assert not (endpoint.hold and self.site.receiver.requests[requests:])
+        is_held = endpoint.hold or self.store.standing(endpoint.tenant).suspended_at
+        assert not (is_held and self.site.receiver.requests[requests:])
         for event_id in (self.accepted[app_id] - before).intersection(self.stored):
             assert self.store.states(event_id)[app_id] == "delivered"
 
@@ -181,6 +183,10 @@ class Walk:
         service, app_id = self.an_endpoint()
         action = self.luck.choice(["pause", "disable", "replay", *["resume", "enable"] * 3])
         getattr(service, action)(app_id)
+
+    def do_suspend(self):
+        service, _ = self.an_endpoint()
+        service.suspend("Unpaid") if self.luck.random() < 0.4 else service.unsuspend()
 
     def do_send_again(self):
         service, app_id = self.an_endpoint()
@@ -233,6 +239,8 @@ class Walk:
     def restart(self, tenant, app_id):
         service = staff_service(self.hub, tenant)
         service.enable(app_id)
+        with suppress(WrongState):
+            service.unsuspend()
         with suppress(WrongState):
             service.resume(app_id)
 

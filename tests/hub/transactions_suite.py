@@ -192,6 +192,25 @@ class TestASnapshot:
             recipients = project.store.states(event_id).keys()
         assert recipients == {added, added_here, changed, untouched}
 
+    @pytest.mark.parametrize("is_set_here", [False, True])
+    @pytest.mark.parametrize(
+        ("old", "new"), [(None, ["b"]), (["b"], None), (["a"], ["b"]), (["b"], ["a"])]
+    )
+    def test_publishing_goes_by_the_plan_as_it_is_now(
+        self, project, old_snapshot, beside, old, new, is_set_here
+    ):
+        def set_plan():
+            project.staff().set_plan(event_types=new)
+
+        app_ids = {project.add_endpoint()}
+        project.staff().set_plan(event_types=old)
+        with old_snapshot():
+            set_plan() if is_set_here else beside(set_plan).result(30)
+            app_ids.add(project.add_endpoint())
+            [event_id] = project.publish(1)
+            recipients = project.store.states(event_id).keys()
+        assert recipients == (set() if new == ["b"] else app_ids)
+
     def test_creating_counts_and_repeats_what_was_added_since(self, project, old_snapshot, beside):
         customer, url = project.customer(), project.receiver.url
         customer.most_endpoints = 2
