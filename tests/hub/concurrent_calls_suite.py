@@ -3,6 +3,7 @@
 import random
 from concurrent.futures import wait
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -65,7 +66,8 @@ class TestTheOrderOfLocks:
         app_id, staff = project.add_endpoint(), project.staff()
         with project.store.atomic():
             staff.update(app_id, description="locked")
-            assert not wait([other := beside(lambda: staff.suspend("Unpaid"))], timeout=0.3).done
+            other = beside(lambda: staff.suspend("Unpaid"))
+            assert not wait([other], timeout=0.3).done
             staff.set_plan(history_days=3)
         other.result(20)
         standing = staff.standing()
@@ -117,7 +119,9 @@ def test_many_callers_add_and_delete_tenants_rows_at_once(project, beside, has_e
         for _ in range(30):
             staff = project.staff(choices.choice("tu"))
             with suppress(WrongState):
-                choices.choice([lambda: staff.suspend("Unpaid"), staff.unsuspend, staff.set_plan])()
+                choices.choice(
+                    [partial(staff.suspend, "Unpaid"), staff.unsuspend, staff.set_plan]
+                )()
 
     for tenant in "tu" * has_endpoints:
         project.add_endpoint(tenant)

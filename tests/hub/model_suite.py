@@ -17,6 +17,7 @@ import pytest
 
 from celery_webhook_batch import WrongState, flush_app, operations, recover
 from celery_webhook_batch.buffer import Wakeup
+from celery_webhook_batch.buffer.window import Window
 from celery_webhook_batch.delivery import expiry
 from celery_webhook_batch.hub.erasure import event_erasure
 from celery_webhook_batch.hub.errors import NotFound
@@ -326,6 +327,8 @@ def test_the_rows_say_what_the_receiver_accepted(site, back_up, caplog, monkeypa
     monkeypatch.setattr(selection, "_ROWS_IN_A_PAGE", 2)  # So that jobs overlap all else.
     caplog.set_level(logging.ERROR)
     site.configure(delay=0, retry_base=0.05, retry_max=0.05, event_types=EVENT_TYPES).app()
+    # The walk's clock stands still, so with a margin every new event would be about to expire.
+    monkeypatch.setattr(Window, "widen_expiry_margin", lambda *_: None)
     monkeypatch.setattr(expiry, "time", walk := Walk(site, back_up, seed, pooled))
     walk.run()
     assert "Traceback" not in caplog.text

@@ -52,8 +52,8 @@ class TestSuspendedDelivery:
         assert project.arrived("/old") == [0, 1, 2]
         assert project.arrived("/staff") == project.arrived("/hook") == [1, 2]
 
-    @pytest.mark.parametrize("redis", ["works", "is lost", "is down"])
-    def test_it_gets_no_flush_until_the_suspension_ends(self, site, project, redis):
+    @pytest.mark.parametrize("our_redis", ["works", "is lost", "is down"])
+    def test_it_gets_no_flush_until_the_suspension_ends(self, site, project, our_redis):
         app_id = project.add_endpoint()
         suspend(project)
         project.publish(1)
@@ -63,14 +63,14 @@ class TestSuspendedDelivery:
         recover()
         recover()
         assert (site.queued(), is_parked(site, app_id)) == ([], True)
-        if redis == "is lost":
+        if our_redis == "is lost":
             site.redis.client.flushall()
             recover()
             assert site.queued() == []
-        if redis == "is down":
+        if our_redis == "is down":
             site.redis.stop()
         project.staff().unsuspend()
-        if redis == "is down":
+        if our_redis == "is down":
             site.redis.start()
             recover()
         assert site.queued()
@@ -308,7 +308,6 @@ class TestReportingASuspension:
         [apps] = [m for m in WebhookCollector().collect() if m.name == "webhook_batch_apps"]
         counts = {sample.labels["state"]: sample.value for sample in apps.samples}
         assert (counts["suspended"], counts["paused"]) == (1, 0)
-        findings = [tuple(finding)[:3] for finding in diagnose(site.runtime.celery_app)]
-        assert [finding for finding in findings if finding[1] == "apps"] == [
-            ("ok", "apps", "Suspended tenants, whose events wait: 't'.")
-        ]
+        [finding] = [found for found in diagnose(site.current, 0.1) if found.check == "apps"]
+        assert finding.level == "ok"
+        assert finding.message == "Suspended tenants, whose events wait: 't'."
