@@ -49,8 +49,8 @@ def clean_plan(settings: Settings, limits: Mapping[str, Any]) -> Plan:
 
 def set_plan(hub: HubContext, tenant: str, plan: Plan) -> None:
     with hub.store.atomic():
-        old = _lock(hub, tenant)
-        _save(hub, tenant, old, old._replace(plan=plan))
+        endpoints, old = _lock(hub, tenant)
+        _save(hub, tenant, endpoints, old, old._replace(plan=plan))
         pairs = zip(Plan._fields, zip(old.plan, plan, strict=True), strict=True)
         if changes := {name: pair for name, pair in pairs if pair[0] != pair[1]}:
             audit.record(hub, tenant, "set_plan", changes)
@@ -64,17 +64,24 @@ def suspend(hub: HubContext, tenant: str, reason: object) -> None:
             f"The reason must be a text of 1 to {_LONGEST_REASON:,} characters for the customer."
         )
     with hub.store.atomic():
-        old = _lock(hub, tenant)
-        _save(hub, tenant, old, Standing(old.plan, old.suspended_at or hub.store.now(), text))
+        endpoints, old = _lock(hub, tenant)
+        _save(
+            hub,
+            tenant,
+            endpoints,
+            old,
+            Standing(old.plan, old.suspended_at or hub.store.now(), text),
+        )
         if text != old.suspension_reason:
             audit.record(hub, tenant, "suspend", {"reason": (old.suspension_reason, text)})
 
 
 def unsuspend(hub: HubContext, tenant: str) -> None:
     with hub.store.atomic():
-        if not (old := _lock(hub, tenant)).suspended_at:
+        endpoints, old = _lock(hub, tenant)
+        if not old.suspended_at:
             raise WrongState(f"The tenant {tenant!r} is not suspended.")
-        _save(hub, tenant, old, Standing(old.plan))
+        _save(hub, tenant, endpoints, old, Standing(old.plan))
         audit.record(hub, tenant, "unsuspend", {"reason": (old.suspension_reason, None)})
 
 
@@ -117,22 +124,20 @@ def _problems(
         yield "rate_limit", tr("Your plan allows a rate limit of at most {most}.", most=most)
 
 
-def _lock(hub: HubContext, tenant: str) -> Standing:
-    """Lock the tenant's endpoints and then the tenant's row, and return the tenant's standing.
+def _lock(hub: HubContext, tenant: str) -> tuple[list[EndpointRecord], Standing]:
+    """Lock the tenant's endpoints and then the tenant's row, and return both.
 
     The endpoints come first, so that a transaction can change an endpoint and then its tenant.
     """
-    hub.store.lock_for_adding(tenant)
-    return hub.store.lock_standing(tenant)
+    return hub.store.lock_for_adding(tenant), hub.store.lock_standing(tenant)
 
 
-def _save(hub: HubContext, tenant: str, old: Standing, new: Standing) -> None:
-    """Store the tenant's new standing, and apply it to its endpoints. Call `_lock` first."""
-    store = hub.store
-    store.save_standing(tenant, new)
-    app_ids = [endpoint.app_id for endpoint in store.lock_for_adding(tenant)]
-    # A locking read returns the rows as they are now, even if the transaction has an old snapshot.
-    endpoint_changes.apply_standing(hub, store.lock_endpoints(app_ids, wait=True), old, new)
+def _save(
+    hub: HubContext, tenant: str, endpoints: list[EndpointRecord], old: Standing, new: Standing
+) -> None:
+    """Store the tenant's new standing, and apply it to the endpoints that `_lock` returned."""
+    hub.store.save_standing(tenant, new)
+    endpoint_changes.apply_standing(hub, endpoints, old, new)
 
 
 def _clean_rate(value: object) -> str:
