@@ -399,20 +399,46 @@ def migrate() -> None:
     "--language",
     help="The portal's language, such as de. Default: the web framework's, or else the browser's.",
 )
+@click.option(
+    "--for",
+    "holder",
+    metavar="NAME",
+    help="Who the link is for. The audit log gives this name for what is done through the link.",
+)
+@click.option(
+    "--event-types",
+    metavar="TYPES",
+    help="Make a link that only reads the events of these types, as in order.*,user.created.",
+)
 @json_option
 def portal_link(
-    tenant: str, expires: Any, read_only: bool, language: str | None, as_json: bool
+    tenant: str,
+    expires: Any,
+    read_only: bool,
+    language: str | None,
+    holder: str | None,
+    event_types: str | None,
+    as_json: bool,
 ) -> None:
     """Print a link to a tenant's webhook portal.
 
-    Anyone who has the link can use the portal as that tenant until the link expires.
+    Anyone who has the link can use the portal as that tenant until the link expires. The tenant's
+    audit log records that the link was made.
     """
     from ..hub.tenants import audit
     from ..hub.tenants.links import Grant
 
     with project_hub() as hub:
-        link = hub.link(grant := Grant.of(tenant, expires, read_only, language))
-        audit.record(hub, grant.tenant, "portal_link", read_only=read_only or None)
+        link = hub.link(
+            grant := Grant.of(tenant, expires, read_only, language, holder, event_types)
+        )
+        audit.record(
+            hub,
+            grant.tenant,
+            "portal_link",
+            read_only=grant.read_only or None,
+            event_types=grant.event_types,
+        )
     print_json({"link": link}) if as_json else say(link)
 
 

@@ -89,6 +89,15 @@ class TestTenantCommands:
         assert command(*change, "--no-staff-owned")["staff_owned"] is False
         assert "OWNER" not in command("endpoints", "list")
 
+    def test_a_link_is_for_a_person_and_is_recorded(self, project, command, monkeypatch):
+        grants = []
+        monkeypatch.setattr(project.hub, "link", lambda grant: grants.append(grant) or "hunter2")
+        command("portal-link", "t", "--for", "max", "--event-types", "a.*,b", "--actor", "erika")
+        assert (grants[0].actor, list(grants[0].event_types)) == ("max", ["a.*", "b"])
+        [entry] = project.staff().audit()
+        assert (entry.actor, entry.action) == ("erika", "portal_link")
+        assert entry.changes == {"read_only": (None, True), "event_types": (None, ["a.*", "b"])}
+
     def test_the_status_of_an_endpoint_respects_the_tenant(self, project, command):
         app_id = project.add_endpoint()
         assert app_id in command("status", app_id, "--tenant", "t")

@@ -38,6 +38,7 @@ ACTIONS = {
     "set_plan": tr_later("The plan was changed"),
     "suspend": tr_later("The webhooks were suspended"),
     "unsuspend": tr_later("The suspension was ended"),
+    "portal_link": tr_later("A link to these pages was made"),
     "revoke_links": tr_later("All links to these pages were withdrawn"),
 }
 #: The actors that the log has when nobody was named.
@@ -72,6 +73,7 @@ FIELDS = {name: field.label for name, field in form_fields.FIELDS.items()} | {
     "most_endpoints": tr_later("Most endpoints"),
     "history_days": tr_later("Days for which events are kept"),
     "kinds": tr_later("Kinds of endpoint"),
+    "read_only": tr_later("Read-only"),
     "reason": tr_later("Reason"),
     "event_id": tr_later("Event"),
     "event_type": tr_later("Type"),

@@ -2,17 +2,22 @@
 
 import copy
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from django.contrib.auth.models import User
-from django.db import IntegrityError, models, transaction
+from django.db import IntegrityError, connection, models, transaction
+from django.db.models.signals import pre_delete
+from django.test.utils import isolate_apps
 from django.utils import timezone
 
 from celery_webhook_batch import flush_app
 from celery_webhook_batch.contrib.django import TenantWebhooks, acting_as, endpoint_changed, publish
 from celery_webhook_batch.contrib.django.models import SentBatch, WebhookEndpoint, WebhookEvent
+from celery_webhook_batch.contrib.django.models.endpoint import before_delete
 from tests.contrib.django_app.helpers import client_with, filled_in, hidden_fields
 from tests.hub.audit_trail_suite import listening
+from tests.support.docs import run_example
 
 ADMIN = "/admin/webhook_batch/"
 ENDPOINTS = f"{ADMIN}webhookendpoint/"
@@ -62,6 +67,12 @@ def test_a_failed_or_rolled_back_save_leaves_no_entry_and_sends_no_signal(make_e
     assert not calls
 
 
+def test_the_manuals_example(make_endpoint):
+    endpoint, request = make_endpoint(), SimpleNamespace(user=User(email="erika@example.com"))
+    run_example("name_the_actor.py", endpoint=endpoint, request=request)
+    assert (entries()[-1].actor, entries()[-1].action) == ("erika@example.com", "update")
+
+
 def test_bulk_creation_and_deletion():
     first, second = (WebhookEndpoint(tenant="t", url="https://a.example/hunter2") for _ in "12")
     WebhookEndpoint.objects.bulk_create([first])
@@ -74,11 +85,30 @@ def test_bulk_creation_and_deletion():
     assert "hunter2" not in repr(entries())
 
 
-def test_a_cascade_is_recorded(make_endpoint):
-    collector = models.deletion.Collector("default")
-    collector.collect([User.objects.create(username="owner")])
-    collector.collect([make_endpoint()], source=User)
-    collector.delete()
+@isolate_apps("tests.contrib.django_app")
+def test_a_cascade_to_a_subclass_with_its_own_table_is_recorded_once():
+    class Shop(models.Model):
+        class Meta:
+            app_label = "django_app"
+
+    class ShopEndpoint(WebhookEndpoint):
+        shop = models.ForeignKey(Shop, models.CASCADE)
+
+        class Meta:
+            app_label = "django_app"
+
+    with connection.schema_editor() as editor:
+        editor.create_model(Shop)
+        editor.create_model(ShopEndpoint)
+    pre_delete.connect(before_delete, sender=ShopEndpoint)  # As `ready` does for such a model.
+    try:
+        ShopEndpoint.objects.create(shop=Shop.objects.create(), tenant="t", url="https://a.example")
+        Shop.objects.all().delete()
+    finally:
+        pre_delete.disconnect(before_delete, sender=ShopEndpoint)
+        with connection.schema_editor() as editor:
+            editor.delete_model(ShopEndpoint)
+            editor.delete_model(Shop)
     assert actions() == ["create", "delete"]
 
 

@@ -60,7 +60,7 @@ class _EndpointQuerySet(PrimaryQuerySet["WebhookEndpoint"]):
         hub, app_ids = current_hub(), [row.app_id for row in rows]
         with hub.store.atomic():
             # Compare the stored rows, since a conflicting endpoint may be skipped or updated.
-            before = {old.app_id: old for old in hub.store.lock_endpoints(app_ids, wait=True)}
+            before = {old.app_id: old for old in hub.store.endpoints(app_ids)}
             created = super().bulk_create(rows, *args, **kwargs)
             after = hub.store.endpoints(app_ids)
             audit.record_changes(hub, ((before.get(new.app_id), new) for new in after))
