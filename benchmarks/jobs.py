@@ -22,7 +22,9 @@ from .hub_rig import add_endpoints, django_on_postgres, hub_site, row, sql, star
 from .rig import event
 
 TENANTS, LIVE_SPACING = 2000, 0.02
-UNFINISHED = "SELECT count(*) FROM webhook_batch_recovery WHERE position < last OR kind = 'delete'"
+#: A tenant's erasure counts as ended when it begins its wait for late writers.
+UNFINISHED = """SELECT count(*) FROM webhook_batch_recovery
+WHERE position < last AND kind <> 'await_late' OR kind IN ('delete', 'erase_tenant')"""
 
 
 def ms(seconds):
@@ -64,7 +66,7 @@ def measure(label, start_job, arrivals, seconds=0):
 def main():
     count = int("".join(sys.argv[1:]) or 1_000_000)
     with django_on_postgres(**PAGES), hub_site() as site, Receiver() as receiver:
-        from celery_webhook_batch.contrib.django import TenantWebhooks, publish
+        from celery_webhook_batch.contrib.django import TenantWebhooks, history, publish
 
         def note_arrival(request):
             arrivals.extend(
@@ -92,6 +94,7 @@ def main():
             "Dismissal": lambda: service.dismiss_all(first.app_id, waiting=True),
             "Backfill": lambda: service.backfill(second.app_id, since),
             "Deletion": lambda: service.delete(second.app_id),
+            "Erasing the tenant": lambda: history.erase_tenant("big"),
         }.items():
             measure(label, start_job, arrivals)
 

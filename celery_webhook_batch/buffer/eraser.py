@@ -114,6 +114,10 @@ class Eraser:
         ticket = self._scripts.run_all(_ERASE, [call], replicated=True)[0].text("ticket")
         return Wakeup(app_id, ticket) if ticket else None
 
+    def forget_rate(self, app_id: str) -> None:
+        """Delete the time of the endpoint's next allowed request, which a purge leaves."""
+        self._scripts.run_commands([("DEL", self._scripts.keys.of_kind(app_id, b"rate"))])
+
     def drop_stale(self, app_id: str, event_ids: Collection[str], *, has_expired: bool) -> None:
         """Remove outdated or expired published events that wait in Redis for the endpoint.
 

@@ -32,6 +32,7 @@ from .events import erase, events
 from .jobs import backfill, dismiss_all, recover
 from .listen import listen
 from .tables import attempt_table, status_table
+from .tenant_erasure import erase_tenant
 from .tenants import tenants, usage
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class _Group(click.Group):
         backfill,
         dismiss_all,
         erase,
+        erase_tenant,
     ],
 )
 def webhooks() -> None:

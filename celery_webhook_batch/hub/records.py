@@ -169,13 +169,28 @@ class Count(int):
 #: backfill  queues a period's events that have no delivery to the endpoint
 #: dismiss   dismisses the events that were not sent or were set aside
 #: delete    deletes the history and the deliveries of an endpoint that has been deleted
-JobKind = Literal["recover", "catch_up", "backfill", "dismiss", "delete"]
+#:
+#: The job that erases a tenant has each of the other kinds in turn:
+#:
+#: erase_tenant  erases what the tenant had at the call
+#: await_late    waits for transactions and requests that were under way at the call
+#: erase_late    erases what those transactions and requests have written
+JobKind = Literal[
+    "recover", "catch_up", "backfill", "dismiss", "delete",
+    "erase_tenant", "await_late", "erase_late",
+]  # fmt: skip
+ERASING_KINDS: tuple[JobKind, ...] = ("erase_tenant", "await_late", "erase_late")
+#: The kinds of job whose row is deleted when their work is done.
+DELETING_KINDS: tuple[JobKind, ...] = ("delete", *ERASING_KINDS)
 SENDING_KINDS: tuple[JobKind, ...] = ("recover", "catch_up", "backfill")
 
 
 @dataclass(frozen=True)
 class Job:
-    """Work on many of one endpoint's rows, which is done a page at a time, and its progress."""
+    """Work on many of one endpoint's rows, which is done a page at a time, and its progress.
+
+    For the erasure of a tenant, `erasure/tenant_erasure.py` gives the meanings of the fields.
+    """
 
     app_id: str
     kind: JobKind
@@ -209,7 +224,7 @@ class Job:
     @property
     def is_finished(self) -> bool:
         """Whether the job has done its last page. A finished deletion has no row any more."""
-        return self.position >= self.last and self.kind != "delete"
+        return self.position >= self.last and self.kind not in DELETING_KINDS
 
     @property
     def states(self) -> list[State]:

@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 from celery_webhook_batch import WrongState, flush_app
+from celery_webhook_batch.hub.erasure.tenant_erasure import erase_tenant
 from celery_webhook_batch.hub.errors import LimitReached, NotFound
 from celery_webhook_batch.hub.jobs.maintenance import run_maintenance
 
@@ -207,6 +208,7 @@ def test_no_mixture_of_calls_fails_in_the_database(project, beside, caplog):
             lambda: staff.set_plan(rate_limit=1000 + number, event_types=[["a"], []][number % 2]),
             lambda: staff.set_plan(),
             lambda: project.erase(text=event_id),
+            lambda: (erase_tenant(hub, "t"), create(0), create(1)),
         ]
         choices.choice(calls)()
 

@@ -282,12 +282,15 @@ class Project:
         values = (value for row in rows for value in row)
         return repr([bytes(value) if isinstance(value, memoryview) else value for value in values])
 
-    def everything(self):
-        """Return all that our tables and Redis hold, as one text in lower case."""
+    def tables(self):
         names = (name.partition("webhook_batch_") for (name,) in self.sql(_LIST_TABLES))
         tables = [table for before, _, table in names if table and not before]
         assert "webhookevent" in tables
-        return f"{self.dump(*tables)} {in_redis(self.site)}".lower()
+        return sorted(tables)
+
+    def everything(self):
+        """Return all that our tables and Redis hold, as one text in lower case."""
+        return f"{self.dump(*self.tables())} {in_redis(self.site)}".lower()
 
     @contextmanager
     def without_table(self, table):

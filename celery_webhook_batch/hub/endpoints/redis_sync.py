@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 #: A transaction that read an endpoint just before its deletion may still add events for it this
 #: much later, so a deleted endpoint is purged a second time.
-_LATE_COMMITS = timedelta(minutes=10)
+LATE_COMMITS = timedelta(minutes=10)
 _SYNCS_AT_ONCE = 500
 
 
@@ -44,7 +44,7 @@ def note_deletion(hub: HubContext, app_id: str) -> None:
     were added by transactions still open at the deletion.
     """
     _schedule_sync(hub, app_id)
-    hub.store.add_sync(Sync(app_id, hub.store.now() + _LATE_COMMITS))
+    hub.store.add_sync(Sync(app_id, hub.store.now() + LATE_COMMITS))
 
 
 def sync_pending(hub: HubContext) -> None:

@@ -78,7 +78,8 @@ def erase_from_the_log(
     for start in range(0, len(event_ids), _PAGE):
         with hub.store.long_work(), hub.store.atomic():
             positions = hub.store.lock_events(event_ids[start : start + _PAGE])
-            erasures += [_erase_from_the_database(hub, positions)] if positions else []
+            if positions:
+                erasures.append(hub.store.add_erasure(_erase_from_the_database(hub, positions)))
         progress.events += len(positions)
 
     def finish() -> None:
@@ -97,12 +98,32 @@ def erase_from_the_log(
     return progress
 
 
+def erase_page(hub: HubContext, event_ids: Sequence[str], label: str) -> int:
+    """Erase a page of a leaving tenant's events in the open transaction, and return their number.
+
+    Nothing waits for a request in flight. In Redis, deleted endpoints are left out, since they are
+    purged as a whole. `label` is added to the app ids of any tombstone, so that it can be found.
+    """
+    store, positions = hub.store, hub.store.lock_events(event_ids)
+    erasure = _erase_from_the_database(hub, positions, [label])
+    existing = [endpoint.app_id for endpoint in store.endpoints(erasure.webhook_ids)]
+    if existing or erasure.tombstone:
+        webhook_ids = {app_id: erasure.webhook_ids[app_id] for app_id in existing}
+        _finish_after_commit(hub, store.add_erasure(erasure._replace(webhook_ids=webhook_ids)))
+    return len(positions)
+
+
 def remove_dismissed_from_redis(hub: HubContext, app_id: str) -> None:
     """Have Redis drop the endpoint's dismissed events before anything more is sent to it.
 
     Call this in the transaction that dismisses waiting events, or that starts a job to do so.
     """
     erasure = hub.store.add_erasure(Erasure([], {app_id: []}, hub.store.now(), is_dismissal=True))
+    _finish_after_commit(hub, erasure)
+
+
+def _finish_after_commit(hub: HubContext, erasure: Erasure) -> None:
+    """Try once to carry out the erasure in Redis, after the commit and without waiting."""
 
     def finish() -> None:
         # After a failure, the next flush or the recovery sweep does this work.
@@ -171,11 +192,13 @@ class PendingErasures:
         return current
 
 
-def _erase_from_the_database(hub: HubContext, positions: Mapping[str, int]) -> Erasure:
-    """Delete events from the event log and the history, and return a new `Erasure` row.
+def _erase_from_the_database(
+    hub: HubContext, positions: Mapping[str, int], labels: Sequence[str] = ()
+) -> Erasure:
+    """Delete events from the event log and the history, and return an unsaved `Erasure`.
 
-    That row lists what must still be erased from Redis. `positions` maps each event's id to its row
-    id.
+    The result lists what must still be erased from Redis. `positions` maps each event's id to its
+    row id. `labels` are added to the app ids of the tombstone, if one is needed.
     """
     store, now = hub.store, hub.store.now()
     counts = store.count_by_tenant(positions.values()).items()
@@ -186,9 +209,9 @@ def _erase_from_the_database(hub: HubContext, positions: Mapping[str, int]) -> E
         # A resent request has no metadata that names its events. Only a tombstone keeps them out of
         # the history when such a request is recorded later.
         tombstone = store.add_tombstone(
-            Tombstone([*sent], " ".join(positions), now + LONGEST_LAG)
+            Tombstone([*sent, *labels], " ".join(positions), now + LONGEST_LAG)
         ).id
-    return store.add_erasure(Erasure([*positions], recipients | sent, now, tombstone=tombstone))
+    return Erasure([*positions], recipients | sent, now, tombstone=tombstone)
 
 
 def _erase_in_redis(hub: HubContext, erasure: Erasure, app_id: str, webhook_ids: set[str]) -> bool:

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from ..context import HubContext, first_line
-from ..records import Job
-from . import advancing, deletion
+from ..records import ERASING_KINDS, Job
+from . import advancing, deletion, erasing
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,8 @@ def run_jobs(hub: HubContext) -> bool:
         return False
     try:
         hub.has_jobs = False
-        jobs = hub.store.unfinished_jobs()
+        # Maintenance calls this function after each sweep, and so finds a job whose wait is over.
+        jobs = [job for job in hub.store.unfinished_jobs() if not erasing.is_waiting(hub, job)]
         hub.has_jobs = hub.has_jobs or bool(jobs)
         return _take_turns(hub, _by_tenant(jobs))
     except hub.failures as error:
@@ -84,9 +85,12 @@ def _take_turns(hub: HubContext, tenants: deque[deque[Job]]) -> bool:
 
 def _advance(hub: HubContext, job: Job) -> Job | None:
     """Do one page of a job. If that fails, log the error, so that other jobs still get a turn."""
+    is_erasure = job.kind in ERASING_KINDS
     try:
+        if is_erasure:
+            return erasing.advance(hub, job)
         return deletion.advance(hub, job) if job.kind == "delete" else advancing.advance(hub, job)
     except hub.failures as error:
-        problem = first_line(error)
-        logger.warning("A job of endpoint %r will be tried again: %s", job.app_id, problem)
+        name = "A tenant's erasure" if is_erasure else f"A job of endpoint {job.app_id!r}"
+        logger.warning("%s will be tried again: %s", name, first_line(error))
         return None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ...base.paging import PAGE, STATEMENT_SIZE, pages_by_size
 from ..tenants.records import Actor, AuditEntry
 from .database import Database
+from .jobs import erased_through
 from .sql import Sql, all_of
 
 
@@ -47,10 +48,11 @@ class AuditLog:
     ) -> list[AuditEntry]:
         """Return the tenant's newest entries, or the newest of those before the row id `before`."""
         actor = "actor" if for_staff else "COALESCE(actor_for_customers, actor)"
+        erased = erased_through(tenant, "first_position")
         conditions = [
             self.db.dialect.equals("tenant", tenant),
             None if before is None else Sql("id < :before", before=before),
-            None if for_staff else Sql("is_internal IS NOT TRUE"),
+            None if for_staff else Sql("is_internal IS NOT TRUE AND id > :erased", erased=erased),
         ]
         rows = self.db.select(
             ["id", "entry.at", actor, "action", "app_id", "changes"],

@@ -13,7 +13,7 @@ from ...base.paging import pages
 from ..records import Candidate, Job, State
 from .database import Database, as_dict
 from .deliveries import add_waiting, queue_again
-from .jobs import being_dismissed
+from .jobs import being_dismissed, erased_through
 from .sql import ALWAYS, Sql, all_of
 
 #: A job leaves out an event that was sent again this recently and has been delivered.
@@ -192,6 +192,7 @@ class JobPages:
                 if tenant is None
                 else Sql("event.tenant = :tenant", tenant=tenant)
                 & self.db.dialect.equals("event.tenant", tenant)
+                & Sql("event.id > :erased", erased=erased_through(tenant))
             )
             table = "@events AS event"
             return [_Source(table, table, of_tenant, of_tenant, ["event.id"])]

@@ -2,23 +2,44 @@
 
 from collections.abc import Collection
 from dataclasses import asdict, fields, replace
-from typing import Any
+from typing import Any, Literal
 
 from ...base.paging import pages
-from ..records import Job, JobKind
+from ..records import DELETING_KINDS, Job, JobKind, digest
 from .database import Database
 from .sql import Sql, columns_of
 
 _NAMES = ("endpoint_id", *(field.name for field in fields(Job)[1:]), "only_missed")
 _COLUMNS = columns_of("recovery", _NAMES)
-_UNFINISHED = Sql("(recovery.position < recovery.last OR recovery.kind = 'delete')")
+#: The kinds of row that belong to no existing endpoint. A row of the kind `erased_endpoint` is not
+#: a job, but a part of a tenant's erasure.
+KINDS_WITHOUT_ENDPOINT = (*DELETING_KINDS, "erased_endpoint")
+_UNFINISHED = Sql(
+    "(recovery.position < recovery.last AND COALESCE(recovery.kind, '') <> 'erased_endpoint' "
+    "OR recovery.kind IN :deleting)",
+    deleting=DELETING_KINDS,
+)
 #: The condition that a job is finished. The row of a deletion is removed when its work is done.
-IS_FINISHED = Sql("position >= last AND COALESCE(kind, '') <> 'delete'")
+IS_FINISHED = Sql(
+    "position >= last AND COALESCE(kind, '') NOT IN :kinds", kinds=KINDS_WITHOUT_ENDPOINT
+)
 #: The condition that a job has yet to queue, or to dismiss, events that would otherwise be sent.
 HOLDS_DELIVERIES = Sql(
     "recovery.position < recovery.last "
     "AND (COALESCE(recovery.kind, '') <> 'dismiss' OR recovery.everything)"
 )
+
+
+def erased_through(tenant: str, column: Literal["last", "first_position"] = "last") -> Sql:
+    """Return a subquery for the row id through which a running job erases the tenant's events.
+
+    With `first_position`, the row id is that of an audit entry. It is 0 if no such job is running.
+    """
+    return Sql(
+        f"(SELECT COALESCE(MAX(erasing.{column}), 0) FROM @recoveries AS erasing "
+        "WHERE erasing.endpoint_id = :key)",
+        key=digest(tenant),
+    )
 
 
 def being_dismissed(app_id: str, position_column: str) -> Sql:
@@ -74,6 +95,12 @@ class Jobs:
         ending = self.db.dialect.lock_if_free if lock else ""
         return next(iter(self._jobs(Sql("id = :id", id=job_id), ending)), None)
 
+    def lock_job_of(self, app_id: str) -> Job | None:
+        """Lock and return the oldest job with this app id, waiting if necessary."""
+        pks = self.db.row_ids("recoveries", "endpoint_id", [app_id])
+        self.db.lock_rows("recoveries", pks)
+        return self.job(pks[0]) if pks else None
+
     def unfinished_jobs(self, app_ids: Collection[str] | None = None) -> list[Job]:
         """Return the unfinished jobs of these endpoints or of all, each endpoint's oldest first."""
         if app_ids is None:
@@ -100,6 +127,12 @@ class Jobs:
     def save_progress(self, job: Job) -> None:
         names = ("position", "in_line", "total", "is_exact", "advanced_at")
         self.db.update("recoveries", [job.id], {name: getattr(job, name) for name in names})
+
+    def save_job(self, job: Job) -> None:
+        """Save all the fields of a job that has a row."""
+        row = asdict(job)
+        del row["id"], row["app_id"]
+        self.db.update("recoveries", [job.id], row)
 
     def delete_job(self, job: Job) -> None:
         self.db.delete("recoveries", "id", [job.id])

@@ -18,6 +18,12 @@ _LOCK_WAIT_TIMEOUT = 1205
 #: For so many seconds, a caller avoids waiting for the row itself.
 _QUEUE_SECONDS = 10
 _READ = "SELECT event_id FROM @keys WHERE digest = :key"
+#: Returns a row if the key is older than an erasure of its tenant that is still running.
+_IS_BEING_ERASED = (
+    "SELECT 1 FROM @keys AS publish_key JOIN @recoveries AS recovery "
+    "ON recovery.endpoint_id = publish_key.tenant_digest "
+    "WHERE publish_key.digest = :key AND publish_key.created_at <= recovery.since"
+)
 
 
 def first_event_with(db: Database, key: str, event_id: str, tenant: str | None) -> str:
@@ -42,6 +48,10 @@ def first_event_with(db: Database, key: str, event_id: str, tenant: str | None) 
     # A locking read, so that MySQL sees a row that was committed after this transaction began.
     while not (first := db.column(_READ + db.dialect.lock, key=key)):
         db.execute(insertion)  # The key had expired, and has just been pruned.
+    # A new tenant with the name of an erased one must not lose events to the old keys.
+    if first[0] != event_id and tenant is not None and db.column(_IS_BEING_ERASED, key=key):
+        db.update("keys", [key], {"event_id": event_id, "created_at": db.connector.now()})
+        return event_id
     return str(first[0])
 
 

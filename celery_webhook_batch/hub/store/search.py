@@ -17,6 +17,7 @@ from .dialects import Dialect
 from .endpoints import FOR_ALL_TENANTS
 from .events import position_of
 from .history import to_column
+from .jobs import erased_through
 from .sql import ALWAYS, NEVER, Sql, all_of, any_of, columns_of
 from .timed_query import select_within
 
@@ -52,7 +53,9 @@ class Searches:
         If `tenant` is `None`, the events are those of all tenants.
         """
         columns = Sql("event.id, event.event_type, event.size")
-        return self._newest_matches(columns, EventSearch(tenant=tenant), limit, None)
+        return self._newest_matches(
+            columns, EventSearch(tenant=tenant, sees_all=False), limit, None
+        )
 
     def find_events(
         self,
@@ -110,6 +113,8 @@ class Searches:
         conditions = []
         if search.tenant is not None:
             conditions.append(dialect.equals("event.tenant", search.tenant))
+            if not search.sees_all:
+                conditions.append(Sql("event.id > :erased", erased=erased_through(search.tenant)))
         if search.event_type:
             conditions.append(dialect.equals_in_any_case("event.event_type", search.event_type))
         if search.visible_types is not None:

@@ -27,6 +27,7 @@ from .pruning import Pruning
 from .schema import TABLES
 from .search import Searches
 from .snapshots import sees_a_snapshot
+from .tenant_erasure import TenantErasures
 from .usage import UsageCounts
 
 
@@ -42,6 +43,7 @@ class Store(
     PendingWork,
     ActionLimits,
     Pruning,
+    TenantErasures,
     AuditLog,
     UsageCounts,
 ):

@@ -9,16 +9,16 @@ from django.utils import timezone
 from ....hub.core import current_hub
 from ....hub.jobs.progress import progress
 from ....hub.records import Count, Job
-from ....hub.store.jobs import job_from_row
+from ....hub.store.jobs import KINDS_WITHOUT_ENDPOINT, job_from_row
 from ..databases import primary_alias
 from .base import BaseModel, PrimaryManager
 
 
 class _WithoutDeletions(PrimaryManager["Recovery"]):
-    """A manager that leaves out the jobs of deleted endpoints, which have no `endpoint`."""
+    """A manager that leaves out the jobs with no `endpoint`, which delete or erase."""
 
     def get_queryset(self) -> models.QuerySet["Recovery"]:
-        return super().get_queryset().exclude(kind="delete")
+        return super().get_queryset().exclude(kind__in=KINDS_WITHOUT_ENDPOINT)
 
 
 class Recovery(BaseModel):

@@ -1,0 +1,84 @@
+"""The command that erases a tenant. It imports the database code only when it runs."""
+
+from __future__ import annotations
+
+from datetime import timezone
+from typing import TYPE_CHECKING
+
+import click
+
+from ..base.text import plural, printable
+from .common import json_option, print_json, project_hub, say, yes_option
+
+if TYPE_CHECKING:
+    from ..hub.context import HubContext
+    from ..hub.erasure.tenant_erasure import TenantErasure
+    from ..hub.records import Count
+
+
+@click.command("erase-tenant")
+@click.argument("tenant")
+@click.option("--status", is_flag=True, help="Only show how far the tenant's erasure has got.")
+@yes_option
+@json_option
+def erase_tenant(tenant: str, status: bool, force: bool, as_json: bool) -> None:
+    """Erase a tenant with all that is stored for it.
+
+    That is its endpoints, events, history, audit log, usage and plan. Its portal links are
+    withdrawn. Workers finish the erasure. Unless you give --force, the command first shows what the
+    tenant has and asks for confirmation. There is no undo.
+    """
+    from ..hub.endpoints.validation import tenant_argument
+    from ..hub.erasure import tenant_erasure
+
+    name = tenant_argument(tenant)
+    with project_hub() as hub:
+        erasure = tenant_erasure.progress(hub, name)
+        is_known = bool(erasure) or hub.store.has_rows_of(name)
+        if not status:
+            if not force:
+                click.confirm(printable(_question(hub, name, is_known)), abort=True, err=True)
+            erasure = tenant_erasure.erase_tenant(hub, name)
+    if as_json:
+        fields = vars(erasure) | {"is_exact": erasure.remaining.is_exact} if erasure else {}
+        fields.pop("hub", None)
+        is_running = bool(erasure and not erasure.is_finished)
+        print_json({"tenant": name, "is_known": is_known, "is_running": is_running, **fields})
+    elif not erasure:
+        stored = "Data is stored" if is_known else "Nothing is stored"
+        say(f"No erasure of the tenant {name!r} is running. {stored} under that name.")
+    elif not is_known:
+        say(f"Nothing was stored for the tenant {name!r}. Its portal links are withdrawn.")
+    else:
+        say(*_describe(erasure))
+
+
+def _question(hub: HubContext, tenant: str, is_known: bool) -> str:
+    from ..hub.erasure.tenant_erasure import count_events
+
+    if not is_known:
+        return f"Nothing is stored for the tenant {tenant!r}. Withdraw its portal links?"
+    endpoints = sum(not endpoint.all_tenants for endpoint in hub.store.endpoints_of(tenant))
+    return (
+        f"Erase the tenant {tenant!r}, with {plural(endpoints, 'endpoint')}, "
+        f"{_events(count_events(hub, tenant))}, and its audit log, usage and plan? "
+        "There is no undo."
+    )
+
+
+def _describe(erasure: TenantErasure) -> list[str]:
+    done = f"Erased {plural(erasure.endpoints, 'endpoint')} and {plural(erasure.events, 'event')}."
+    if erasure.is_finished:
+        return [done, "The erasure is finished."]
+    if erasure.last_check_at:
+        time = f"{erasure.last_check_at.astimezone(timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
+        rest = f"After {time}, a worker will erase anything that was written late, and finish."
+    elif erasure.remaining:
+        rest = f"Workers have yet to erase {_events(erasure.remaining)}."
+    else:
+        rest = "Workers have yet to finish the erasure."
+    return [done, rest, "To see the progress, run this command with --status."]
+
+
+def _events(count: Count) -> str:
+    return ("" if count.is_exact else "more than ") + plural(count, "event")

@@ -1,0 +1,160 @@
+"""Starts the erasure of a tenant, and reports its progress.
+
+The call's transaction deletes the tenant's endpoints, plan and usage, withdraws its links, and adds
+a job. `hub/jobs/erasing.py` does the job's pages, which delete everything else. What is written
+under the tenant's name after the call belongs to a new tenant, and is spared.
+
+The job's fields have these meanings:
+
+    app_id          The digest of the tenant's name.
+    kind            The job's phase. See `JobKind`.
+    since, until    When the call was made, and when its transaction was seen to have committed.
+    total           How many endpoints were deleted.
+    in_line         How many events have been erased so far.
+    position, last  The row ids of the last event that was looked at, and of the last at the call.
+    first_position  The row id of the tenant's last audit entry at the call.
+"""
+
+import logging
+import time
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import partial
+
+from ..context import HubContext, first_line
+from ..endpoints.validation import tenant_argument
+from ..jobs import erasing, selection
+from ..records import Count, Job, digest
+from ..store.tenant_erasure import EndpointStep
+from ..tenants import audit
+from .event_erasure import require_no_snapshot
+
+logger = logging.getLogger(__name__)
+
+#: Redis and the database keep nothing of a deleted endpoint for longer than this.
+_TRACES_LAST = timedelta(days=7)
+#: The call does at most this many pages, and starts no page after this many seconds.
+_PAGES_IN_THE_CALL, _SECONDS_IN_THE_CALL = 10, 1
+#: With more events or endpoints than this, the call leaves all of the deleting to workers.
+_SMALL = 500
+
+
+@dataclass(frozen=True)
+class TenantErasure:
+    """How far the erasure of a tenant had got when this object was made."""
+
+    tenant: str
+    #: How many endpoints were deleted, and how many events have been erased so far.
+    endpoints: int
+    events: int
+    #: How many of the events that existed at the call are still to be erased.
+    remaining: Count
+    #: Whether everything that has been found is erased. The job may still wait for late writers.
+    is_erased: bool
+    #: Whether the job has ended, so that nothing of the tenant is left.
+    is_finished: bool
+    #: While the job waits for late writers, when it will look for the last time.
+    last_check_at: datetime | None
+    hub: HubContext = field(repr=False, compare=False)
+
+    def refreshed(self) -> "TenantErasure":
+        """Return the present progress. Once the job has ended, the counts stay as in this object.
+
+        After a rollback of the call there is no job either, so the result then means nothing.
+        """
+        return progress(self.hub, self.tenant) or replace(
+            self, remaining=Count(0), is_erased=True, is_finished=True, last_check_at=None
+        )
+
+
+def erase_tenant(hub: HubContext, tenant: object) -> TenantErasure:
+    """Start to erase the tenant, in the caller's transaction if there is one.
+
+    A small tenant's data is erased right after the commit. Otherwise workers erase it.
+    """
+    name = tenant_argument(tenant)
+    require_no_snapshot(hub)
+    with hub.store.long_work(), hub.store.atomic():
+        job = _start(hub, name)
+        reports = [_report(hub, job)]
+        hub.store.after_commit(partial(_do_first_pages, hub, job, reports))
+    return reports[-1]
+
+
+def progress(hub: HubContext, tenant: object) -> TenantErasure | None:
+    """Return the progress of the tenant's erasure, or `None` if no erasure is running."""
+    jobs = hub.store.unfinished_jobs([digest(tenant_argument(tenant))])
+    return _report(hub, jobs[0]) if jobs else None
+
+
+def count_events(hub: HubContext, tenant: str, after: int = 0, through: int = 2**62) -> Count:
+    """Count the tenant's events in a range of row ids. A large count is only a lower bound."""
+    most = selection.MOST_COUNTED
+    count = hub.store.count_tenant_events(tenant, after, through, most + 1)
+    return Count(min(count, most), count <= most)
+
+
+def _start(hub: HubContext, tenant: str) -> Job:
+    """Delete the tenant's endpoints, plan and usage, and add its job or start that job again."""
+    store, key = hub.store, digest(tenant)
+    store.delete_standing(tenant)
+    store.lock_endpoints_in_order(tenant)
+    # This also makes a second erasure of the tenant wait, so that there is only one job.
+    endpoints = [record for record in store.lock_for_adding(tenant) if not record.all_tenants]
+    app_ids = [endpoint.app_id for endpoint in endpoints]
+    hub.delete_model(app_ids)
+    store.delete_endpoints(app_ids)
+    for endpoint in endpoints:
+        store.after_commit(partial(hub.on_changed, endpoint, "delete", audit.current_actor().name))
+    earlier = store.lock_job_of(key)
+    store.delete_usage(tenant)
+    store.revoke_links(key, time.time())
+    last_event, last_entry = (store.last_row_id(table, tenant) for table in ("events", "audit"))
+    now = store.now()
+    job = Job(key, "erase_tenant", now, now, now, tenant=tenant, total=len(app_ids))
+    job = replace(job, last=last_event, first_position=last_entry)
+    if earlier:
+        job = replace(job, id=earlier.id, total=earlier.total + job.total, in_line=earlier.in_line)
+        store.save_job(job)
+        store.set_endpoint_step(store.erased_endpoints(job).values(), EndpointStep.REDIS)
+    else:
+        job = store.add_job(job)
+    former_ids = store.lately_deleted_endpoints(tenant, now - _TRACES_LAST)
+    store.add_erased_endpoints(job, [*app_ids, *former_ids])
+    return job
+
+
+def _do_first_pages(hub: HubContext, started: Job, reports: list[TenantErasure]) -> None:
+    """Do the job's first pages after the commit, and append the new progress to `reports`.
+
+    A failure is logged and not raised, since workers go on with the job.
+    """
+    hub.has_jobs = True
+    if hub.is_captured:
+        return
+    is_small = max(reports[0].remaining, started.total) <= _SMALL
+    deadline = time.monotonic() + _SECONDS_IN_THE_CALL
+    try:
+        job = hub.store.job(started.id)
+        for _ in range(_PAGES_IN_THE_CALL if is_small else 1):
+            if not job or not (job := erasing.advance(hub, job)):
+                break
+            reports.append(replace(reports[0], events=job.in_line))
+            if time.monotonic() > deadline:
+                break
+        reports.append(reports[-1].refreshed())
+    except Exception as error:
+        logger.warning("Workers will go on with the erasure of a tenant. %s", first_line(error))
+
+
+def _report(hub: HubContext, job: Job) -> TenantErasure:
+    return TenantErasure(
+        job.tenant,
+        endpoints=job.total,
+        events=job.in_line,
+        remaining=count_events(hub, job.tenant, job.position, job.last),
+        is_erased=job.kind != "erase_tenant",
+        is_finished=False,
+        last_check_at=erasing.last_check_at(hub, job) if job.kind == "await_late" else None,
+        hub=hub,
+    )
