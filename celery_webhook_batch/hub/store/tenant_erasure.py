@@ -12,9 +12,10 @@ from datetime import datetime
 from enum import IntEnum
 
 from ...base.paging import PAGE, pages_by_size
-from ..records import Job, digest
+from ..records import Event, Job, digest
 from .database import Database
 from .history import delete_requests, from_column, to_column
+from .jobs import erased_through
 from .schema import TABLES
 from .sql import NEVER, Sql, any_of
 
@@ -88,6 +89,15 @@ class TenantErasures:
         return self._has_any("endpoints", self._own_endpoints(tenant)) or self._has_any(
             "audit", self.db.dialect.equals("tenant", tenant) & mentions & is_new
         )
+
+    def is_being_erased(self, event: Event) -> bool:
+        """Return whether a running erasure of the event's tenant is going to erase the event."""
+        condition = Sql(
+            "event_id = :event_id AND id <= :erased",
+            event_id=event.event_id,
+            erased=erased_through(event.tenant),
+        )
+        return self._has_any("events", condition)
 
     def delete_standing(self, tenant: str) -> None:
         """Delete the tenant's plan and suspension."""

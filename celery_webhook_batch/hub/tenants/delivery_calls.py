@@ -227,6 +227,7 @@ class DeliveryCalls(TenantScope):
         """Return the endpoint, or raise `NotFound` unless it may get this stored event."""
         events = self._hub.store.events([event_id]) if event_id.isprintable() else []
         endpoint = self._own_record(app_id)
-        if not events or not (events[0].tenant == self.tenant or endpoint.all_tenants):
+        may_get = events and (events[0].tenant == self.tenant or endpoint.all_tenants)
+        if not may_get or self._hub.store.is_being_erased(events[0]):
             raise NotFound(tr("There is no such event."))
         return endpoint
