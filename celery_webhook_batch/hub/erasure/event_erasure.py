@@ -79,6 +79,8 @@ def erase_from_the_log(
         with hub.store.long_work(), hub.store.atomic():
             positions = hub.store.lock_events(event_ids[start : start + _PAGE])
             if positions:
+                counts = hub.store.count_by_tenant(positions.values()).items()
+                audit.record_each(hub, "erase", ((name, {"events": n}) for name, n in counts))
                 erasures.append(hub.store.add_erasure(_erase_from_the_database(hub, positions)))
         progress.events += len(positions)
 
@@ -101,8 +103,9 @@ def erase_from_the_log(
 def erase_page(hub: HubContext, event_ids: Sequence[str], label: str) -> int:
     """Erase a page of a leaving tenant's events in the open transaction, and return their number.
 
-    Nothing waits for a request in flight. In Redis, deleted endpoints are left out, since they are
-    purged as a whole. `label` is added to the app ids of any tombstone, so that it can be found.
+    Nothing is added to the audit log, and nothing waits for a request in flight. In Redis, deleted
+    endpoints are left out, since they are purged as a whole. `label` is added to the app ids of any
+    tombstone, so that the tombstone can be found.
     """
     store, positions = hub.store, hub.store.lock_events(event_ids)
     erasure = _erase_from_the_database(hub, positions, [label])
@@ -201,8 +204,6 @@ def _erase_from_the_database(
     row id. `labels` are added to the app ids of the tombstone, if one is needed.
     """
     store, now = hub.store, hub.store.now()
-    counts = store.count_by_tenant(positions.values()).items()
-    audit.record_each(hub, "erase", ((tenant, {"events": count}) for tenant, count in counts))
     recipients = {app_id: list[str]() for app_id in store.delete_events(positions.values())}
     sent, tombstone = _erase_from_requests(hub, positions), None
     if sent:

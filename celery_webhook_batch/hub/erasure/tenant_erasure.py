@@ -97,15 +97,16 @@ def count_events(hub: HubContext, tenant: str, after: int = 0, through: int = 2*
 def _start(hub: HubContext, tenant: str) -> Job:
     """Delete the tenant's endpoints, plan and usage, and add its job or start that job again."""
     store, key = hub.store, digest(tenant)
-    store.delete_standing(tenant)
     store.lock_endpoints_in_order(tenant)
     # This also makes a second erasure of the tenant wait, so that there is only one job.
-    endpoints = [record for record in store.lock_for_adding(tenant) if not record.all_tenants]
-    app_ids = [endpoint.app_id for endpoint in endpoints]
+    endpoints = store.lock_for_adding(tenant)
+    app_ids = [endpoint.app_id for endpoint in endpoints if not endpoint.all_tenants]
     hub.delete_model(app_ids)
     store.delete_endpoints(app_ids)
-    for endpoint in endpoints:
-        store.after_commit(partial(hub.on_changed, endpoint, "delete", audit.current_actor().name))
+    actor = audit.current_actor().name
+    for app_id in app_ids:
+        store.after_commit(partial(hub.on_changed, tenant, app_id, "delete", actor))
+    store.delete_standing(tenant)
     earlier = store.lock_job_of(key)
     store.delete_usage(tenant)
     store.revoke_links(key, time.time())

@@ -226,11 +226,14 @@ class TenantErasures:
         """
         db, times = self.db, {"since": job.since, "until": job.until}
         of_tenant = db.dialect.equals("tenant", job.tenant)
+        is_in_use = self.is_name_in_use(job.tenant)
         old_entries = Sql(
-            f"(id <= :last OR at <= :since OR app_id IN (SELECT endpoint_id {_ERASED})) "
+            "(id <= :last OR at <= :since OR :about_old_events "
+            f"OR app_id IN (SELECT endpoint_id {_ERASED})) "
             "AND NOT EXISTS (SELECT 1 FROM @endpoints AS endpoint "
             "WHERE endpoint.app_id = entry.app_id)",
             last=job.first_position,
+            about_old_events=NEVER if is_in_use else Sql("action = 'erase'"),
             key=job.app_id,
             **times,
         )
@@ -239,7 +242,7 @@ class TenantErasures:
         keys = Sql("tenant_digest = :key", key=job.app_id)
         old_keys = Sql("created_at <= :since", **times)
         counts = db.dialect.among("digest", limit_keys)
-        if self.is_name_in_use(job.tenant):
+        if is_in_use:
             conditions = {
                 "keys": keys & old_keys,
                 "limited_actions": counts & Sql("at <= :since", **times),
