@@ -14,7 +14,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from celery_webhook_batch import flush_app
 from celery_webhook_batch.contrib.fastapi import api, portal
-from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, history, publish
+from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, history, in_transaction, publish
 from tests.support.docs import run_example
 from tests.web import serving
 
@@ -87,6 +87,19 @@ def test_an_event_is_found_and_erased(session, make_endpoint, capsys):
     printed = capsys.readouterr().out.splitlines()
     assert printed == [f"{found} {{'{app_id}': 'waiting'}}", "1 []", "1 True"]
     assert [event.event_id for event in history.events()] == [kept]
+
+
+def test_a_tenants_erasure_follows_the_session(session, make_endpoint):
+    make_endpoint("acme")
+    publish(session, "order.paid", {}, tenant="acme")
+    session.commit()
+    for end, events_left in ((session.rollback, 1), (session.commit, 0)):
+        with in_transaction(session):
+            assert history.erase_tenant("acme").remaining == 1
+        end()
+        assert len(history.events()) == events_left
+    assert history.erasure_progress("acme").is_erased
+    assert history.usage("2020-01-01") == []
 
 
 def test_a_buffered_event_follows_its_transaction(site, session):
