@@ -97,6 +97,11 @@ def event_ids(joined: bytes) -> list[str]:
     ]
 
 
+def has_published_event(joined: bytes) -> bool:
+    """Return whether `event_ids` would find any event in `joined`."""
+    return bool(_EVENT_ID.search(joined))
+
+
 def count_replays(joined: bytes) -> int:
     """Count the events in `joined` that are dead letters being sent again.
 

@@ -243,6 +243,12 @@ class Hub(Protocol):
         again later.
         """
 
+    def count_attempts(self, counts: Mapping[tuple[str, int], int]) -> None:
+        """Add to the tenants' usage. `counts` is keyed by app id and the day's number in UTC.
+
+        If this raises, nothing was added, so the caller may pass the same counts again.
+        """
+
     def newest_waiting_events(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
         """Return the JSON of the few most recent events that are waiting for the endpoint."""
 

@@ -31,7 +31,7 @@ from .jobs import maintenance, runner
 from .mail import notices
 from .records import State
 from .status import incidents, staff_survey, statuses
-from .tenants import audit, languages
+from .tenants import audit, languages, usage
 
 
 class DatabaseHub(HubContext):
@@ -85,6 +85,10 @@ class DatabaseHub(HubContext):
     def record_attempts(self, attempts: Sequence[AttemptReport]) -> Sequence[AttemptReport]:
         with self.translating_errors():
             return attempt_recorder.record(self, attempts)
+
+    def count_attempts(self, counts: Mapping[tuple[str, int], int]) -> None:
+        with self.translating_errors():
+            usage.count_attempts(self, counts)
 
     def newest_waiting_events(self, app_id: str, endpoint: StoredEndpoint) -> list[str]:
         with self.translating_errors():

@@ -25,6 +25,7 @@ from ..buffer import (
 )
 from ..config.loading import load_settings
 from ..connection import broker_link, is_redis, url_link
+from ..delivery.attempt_counter import AttemptCounter
 from ..delivery.attempt_queue import AttemptQueue
 from ..delivery.hub_protocol import Hub
 from ..delivery.routes import Routes
@@ -133,6 +134,11 @@ class Runtime:
     def attempt_queue(self) -> AttemptQueue | None:
         """The queue of attempts for the history, or `None` if no history is kept."""
         return AttemptQueue(self.hub) if self.hub and self.settings.history else None
+
+    @cached_property
+    def attempt_counter(self) -> AttemptCounter | None:
+        """The counter of attempts for the tenants' usage, or `None` if there is no database."""
+        return AttemptCounter(self.hub) if self.hub else None
 
     @cached_property
     def due_lists(self) -> DueLists:

@@ -134,7 +134,7 @@ class HubThreads:
         """Do the writer thread's database work, and return whether any work is left.
 
         The thread runs the functions that other threads have queued. It then saves the results of
-        deliveries, and adds attempts to the history.
+        deliveries, and adds attempts to the history and to the tenants' usage.
         """
         for function, answer in _take_all(self._writer_calls):
             try:
@@ -146,9 +146,12 @@ class HubThreads:
         self._writer.spacing = _BUSY_WRITE_SPACING if is_busy else _WRITE_SPACING
         if attempt_queue := self._runtime.attempt_queue:
             attempt_queue.write(is_last=self._writer.is_closed)
+        if counter := self._runtime.attempt_counter:
+            counter.write(only_if_due=not self._writer.is_closed)
         if self._hub.has_notices:
             self._mailer.request()
-        return bool(self._finished or (attempt_queue and attempt_queue.is_unfinished))
+        is_unfinished = any(part and part.is_unfinished for part in (attempt_queue, counter))
+        return is_unfinished or bool(self._finished)
 
     def _write_back(self) -> None:
         """Write the finished flushes' results to the database, and queue again whatever fails."""

@@ -142,7 +142,11 @@ def flush_inline(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
         else Claims(scripts, scripts.settings.lookahead)
     )
 
+    counter = runtime.attempt_counter
+
     def record(attempt: AttemptReport) -> None:
+        if counter:
+            counter.add(attempt)
         if attempt_queue:
             attempt_queue.add(attempt)
             attempt_queue.write()
@@ -159,6 +163,8 @@ def flush_inline(runtime: "Runtime", wakeup: Wakeup, *, eager: bool) -> None:
             wakeup = Wakeup(app_id, "")
     except ResolverFailed as error:
         step = postpone(claims, app_id, str(error), ticket=wakeup.ticket or None)
+    if counter:
+        counter.write()
     runtime.send_notices_inline()
     if isinstance(step, Wakeup) and eager:
         # No flush message will come to release the debounce lock.

@@ -94,9 +94,8 @@ class PooledFlusher:
         self._format_threads = FormatThreads(runtime.user_context)
         self.hub_threads = HubThreads(runtime, runtime.hub) if runtime.hub else None
         self._attempt_queue = runtime.attempt_queue
-        self._observer = Reporter(
-            self._record if self._attempt_queue else None, self._user_threads.report
-        )
+        self._attempt_counter = runtime.attempt_counter
+        self._observer = Reporter(self._record if runtime.hub else None, self._user_threads.report)
         # An attempt may need more than one file descriptor while it resolves its host and connects.
         files = max((get_fdmax(default=1024) - _SPARE_FILES) * 2 // 3, 8)
         self.pool = Pool(min(runtime.settings.max_in_flight, files), self._run, self._prepare)
@@ -164,6 +163,9 @@ class PooledFlusher:
         self._user_threads.close(self._runtime.settings.claim_timeout)
 
     def _record(self, attempt: AttemptReport) -> None:
+        if self._attempt_counter:
+            # The write-back after the flush wakes the thread that writes the counts.
+            self._attempt_counter.add(attempt)
         if self._attempt_queue and self.hub_threads:
             self._attempt_queue.add(attempt)
             self.hub_threads.request_write()

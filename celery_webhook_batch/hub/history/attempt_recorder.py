@@ -45,7 +45,8 @@ def record(hub: HubContext, attempts: Sequence[AttemptReport]) -> list[AttemptRe
             for report, ids in resent
             for event_id in ids
             if report.outcome.delivered
-        ]
+        ],
+        are_from_history=True,
     )
     carried = [(report, ids or entries.event_ids(report.batch.joined)) for report, ids in resent]
     # When a worker first claimed each request, which decides whether a tombstone applies.

@@ -13,14 +13,13 @@ from ..erasure import event_erasure
 from ..events import staleness
 from ..mail import notices
 from ..status import incidents
-from . import runner
+from . import retention, runner
 
 logger = logging.getLogger(__name__)
 
 _NOTIFICATIONS_AT_ONCE = 500
 #: How long each round of maintenance may search the backlogs for outdated and expired events.
 _SECONDS_FOR_BACKLOGS = 1
-_MINUTE, _DAY = timedelta(minutes=1), timedelta(days=1)
 
 
 def run_maintenance(hub: HubContext, prune_until: float) -> None:
@@ -71,25 +70,17 @@ def _prune(hub: HubContext, deadline: float) -> None:
     """Delete expired rows page by page, until none are left or the time is up.
 
     `deadline` is the `time.monotonic()` value at which to stop, but at least one second is allowed.
-    The tables take turns, so that a table with many expired rows does not delay the others.
+    The tables take turns, so that a table with many expired rows does not delay the others. The
+    merging of new rows of usage takes its turns among them.
     """
-    store, now = hub.store, hub.store.now()
-    cutoff = now - timedelta(days=hub.settings.history_days)
-
-    def prune_the_log() -> bool:
-        """Delete one page of old requests or, if there are none, one page of old events.
-
-        Return whether anything old was found. An event cannot be deleted while a stored request
-        refers to it, and a request is usually made just after its events were published. So
-        requests are deleted first, and events are kept one minute longer.
-        """
-        return store.prune_requests(cutoff) or store.prune_events(cutoff - _MINUTE, cutoff + _DAY)
-
+    store, settings, now = hub.store, hub.settings, hub.store.now()
     pruners = deque[Callable[[], bool]](
         [
-            partial(store.prune_jobs, cutoff),
-            prune_the_log,
-            partial(store.prune_keys, now - _DAY),
+            partial(store.prune_jobs, now - timedelta(days=settings.history_days)),
+            partial(store.prune_keys, now - timedelta(days=1)),
+            partial(store.prune_audit_log, now - timedelta(days=settings.audit_days)),
+            store.merge_usage,
+            *retention.pruners(hub),
         ]
     )
     # Prune for at least a second, however long the other steps took.

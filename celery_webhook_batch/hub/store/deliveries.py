@@ -25,6 +25,7 @@ from .events import Events, position_of
 from .jobs import HOLDS_DELIVERIES, being_dismissed
 from .snapshots import sees_a_snapshot
 from .sql import Sql
+from .usage import TENANT_TO_COUNT, append_usage, today
 
 #: Well under SQLite's limit on the parts of a UNION.
 _ENDPOINTS_IN_A_QUERY = 128
@@ -99,6 +100,34 @@ def add_waiting(
     row["is_requested"] = is_requested
     rows = [row | {"event_id": position, "series": name} for position, name in series.items()]
     db.insert("deliveries", rows)
+
+
+def _apply_results(
+    results: Iterable[tuple[int, DeliveryResult]],
+    stored: Mapping[int, tuple[str, int]],
+    are_from_history: bool,
+) -> tuple[dict[int, str], set[int]]:
+    """Work out what results change, under the rules that `Deliveries.save_results` describes.
+
+    Each result comes with its delivery's row id, and `stored` has the state and the generation for
+    each row id. Return the new states by row id, and the row ids that count as usage.
+    """
+    new_states, counted = dict[int, str](), set[int]()
+    for pk, result in results:
+        if pk not in stored:
+            continue
+        state, generation = stored[pk]
+        if state == "delivered":
+            continue
+        is_waiting = new_states.get(pk, state) == "waiting"
+        is_current = generation <= result.row.generation
+        if result.state == "delivered" and (is_current or not is_waiting):
+            new_states[pk] = "delivered"
+            if is_current or are_from_history:
+                counted.add(pk)
+        elif is_waiting and is_current:
+            new_states[pk] = result.state
+    return new_states, counted
 
 
 def _count(db: Database, state: State) -> Sql:
@@ -316,15 +345,22 @@ class Deliveries(Events):
             iter(self._publication_times([row[1] for row in rows if row[1]]).values()), None
         )
 
-    def save_results(self, results: Sequence[DeliveryResult]) -> list[DeliveryResult]:
+    def save_results(
+        self, results: Sequence[DeliveryResult], *, are_from_history: bool = False
+    ) -> list[DeliveryResult]:
         """Give deliveries the states in their results. Return the results that must be saved later.
 
         A result is returned if another transaction has locked its row. A result is ignored if its
         delivery has since been queued again and is waiting. Only a waiting delivery can be set
         aside, become outdated or expire.
+
+        A delivery that becomes delivered is added to its tenant's usage in the same transaction,
+        unless the result is from an earlier generation, which may have been counted already. Pass
+        `are_from_history` for the results of a past request that was sent again. Those results
+        know no generation, and always count.
         """
         in_pages = pages(results, self._pairs_in_a_query)
-        return [skipped for page in in_pages for skipped in self._save_page(page)]
+        return [skipped for page in in_pages for skipped in self._save_page(page, are_from_history)]
 
     def send_again(self, app_id: str, event_id: str | None = None) -> int:
         """Queue one event for the endpoint again, and return how many deliveries were queued.
@@ -396,17 +432,20 @@ class Deliveries(Events):
             yield from (pk for pk, _ in rows)
             after = rows[-1][1]
 
-    def _save_page(self, results: Sequence[DeliveryResult]) -> list[DeliveryResult]:
+    def _save_page(
+        self, results: Sequence[DeliveryResult], are_from_history: bool
+    ) -> list[DeliveryResult]:
         """Save one page of delivery results, and return the results that were not saved.
 
         A result is not saved if another transaction has locked its delivery's row.
         """
         db = self.db
         rows = self._select_pairs(
-            ["delivery.endpoint_id", "event.event_id", "delivery.id"],
+            ["delivery.endpoint_id", "event.event_id", "delivery.id", ":tenant", "event.size"],
             [(result.app_id, result.row.event_id) for result in results],
+            tenant=TENANT_TO_COUNT,
         )
-        pks = {(app_id, event_id): pk for app_id, event_id, pk in rows}
+        pks = {(app_id, event_id): pk for app_id, event_id, pk, _, _ in rows}
         matched = [
             (pk, result)
             for result in results
@@ -416,30 +455,33 @@ class Deliveries(Events):
             return []
         with db.transaction():
             rest = f"FROM @deliveries WHERE :among{db.dialect.lock_if_free}"
-            locked_by_us = {pk for (pk,) in db.select_among(["id"], rest, "id", dict(matched))}
+            locked = db.select_among(["id", "state", "generation"], rest, "id", dict(matched))
+            stored = {pk: (state, generation) for pk, state, generation in locked}
+            new_states, counted = _apply_results(matched, stored, are_from_history)
             groups = defaultdict(list)
-            for pk, result in matched:
-                if pk in locked_by_us:
-                    groups[result.state, result.row.generation].append(pk)
-            for (state, generation), group in groups.items():
-                applies = (
-                    "state <> 'waiting' OR" if state == "delivered" else "state = 'waiting' AND"
-                )
-                text = (
-                    "UPDATE @deliveries SET state = :state, set_aside_at = :set_aside_at "
-                    f"WHERE :among AND ({applies} generation <= :generation)"
-                )
+            for pk, state in new_states.items():
+                groups[state].append(pk)
+            for state, group in groups.items():
                 set_aside_at = db.connector.now() if state == "set_aside" else None
-                db.run_among(
-                    text, "id", group, state=state, generation=generation, set_aside_at=set_aside_at
-                )
-        return [result for pk, result in matched if pk not in locked_by_us]
+                db.update("deliveries", group, {"state": state, "set_aside_at": set_aside_at})
+            day = today(db)
+            append_usage(
+                db,
+                (
+                    (tenant, day, 1, size, 0)
+                    for _, _, pk, tenant, size in rows
+                    if pk in counted and tenant is not None
+                ),
+            )
+        return [result for pk, result in matched if pk not in stored]
 
     @property
     def _pairs_in_a_query(self) -> int:
         return min(PAGE, self.db.dialect.max_parameters // 2)
 
-    def _select_pairs(self, columns: Sequence[str], pairs: Sequence[tuple[str, str]]) -> Rows:
+    def _select_pairs(
+        self, columns: Sequence[str], pairs: Sequence[tuple[str, str]], **values: Any
+    ) -> Rows:
         """Select the deliveries for these pairs of an app id and an event id, with their events.
 
         The result also has the deliveries of any other combination of these ids.
@@ -451,6 +493,7 @@ class Deliveries(Events):
             of_events=among("event.event_id", {event_id for _, event_id in pairs}),
             # The function keeps the planner from walking an endpoint's whole part of the index.
             of_endpoints=among("SUBSTR(endpoint_id, 1)", {app_id for app_id, _ in pairs}),
+            **values,
         )
 
     def _for_endpoints(self, app_ids: Collection[str], *subqueries: Sql) -> Sequence[Any]:

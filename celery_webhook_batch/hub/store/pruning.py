@@ -4,6 +4,7 @@ Each `prune_` method deletes one page, and returns whether it found any rows. It
 InnoDB may still wait for such a row, since it scans a table of which one page is a large part.
 """
 
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from .schema import TABLES
 from .sql import Sql
 
 #: These limits keep each page's transaction short.
-_EVENTS_IN_A_PAGE, _LINKS_IN_A_PAGE = 500, 10_000
+EVENTS_IN_A_PAGE, _LINKS_IN_A_PAGE = 500, 10_000
 #: The condition that a delivery is finished, and that no job has yet to come to it.
 _IS_DONE = Sql(
     "state NOT IN :unfinished AND NOT EXISTS (SELECT 1 FROM @recoveries AS recovery "
@@ -33,6 +34,28 @@ class PurgedPage(NamedTuple):
     rows: int
     #: How many of the rows were deliveries that were waiting or set aside.
     unfinished: int = 0
+
+
+def prune_locked_events(
+    db: Database, positions: Collection[int], look_again_from: datetime
+) -> None:
+    """Delete or postpone old events that the caller has locked, as `prune_events` describes."""
+    rest = "FROM @links AS link WHERE :among"
+    carried = db.select_among(["DISTINCT link.position"], rest, "link.position", positions)
+    unsent = set(positions) - {position for (position,) in carried}
+    unneeded = unsent - still_needed(db, unsent, _IS_DONE) - awaited_by_backfills(db, unsent)
+    db.update("events", set(positions) - unneeded, {"prunable_from": look_again_from})
+    delete_with_deliveries(db, unneeded)
+
+
+def delete_some_requests(db: Database, sizes: Sequence[Sequence[int]]) -> set[int]:
+    """Delete as many of the first requests as suit one short transaction, and return their ids.
+
+    Each item of `sizes` has the id of a request that the caller has locked, and its event count.
+    """
+    page = next(pages_by_size(sizes, lambda row: row[1], _LINKS_IN_A_PAGE), [])
+    delete_requests(db, pks := {pk for pk, _ in page})
+    return pks
 
 
 class Pruning:
@@ -53,16 +76,9 @@ class Pruning:
                 "SELECT id FROM @events WHERE prunable_from < :before ORDER BY prunable_from "
                 f"LIMIT :limit{db.dialect.lock_if_free}",
                 before=before,
-                limit=_EVENTS_IN_A_PAGE,
+                limit=EVENTS_IN_A_PAGE,
             )
-            rest = "FROM @links AS link WHERE :among"
-            carried = db.select_among(["DISTINCT link.position"], rest, "link.position", old)
-            unsent = set(old) - {position for (position,) in carried}
-            unneeded = (
-                unsent - still_needed(db, unsent, _IS_DONE) - awaited_by_backfills(db, unsent)
-            )
-            db.update("events", set(old) - unneeded, {"prunable_from": look_again_from})
-            delete_with_deliveries(db, unneeded)
+            prune_locked_events(db, old, look_again_from)
         return bool(old)
 
     def prune_requests(self, before: datetime) -> bool:
@@ -78,9 +94,7 @@ class Pruning:
                 before=before,
                 limit=PAGE,
             )
-            page = next(pages_by_size(sizes, lambda row: row[1], _LINKS_IN_A_PAGE), [])
-            delete_requests(self.db, [pk for pk, _ in page])
-        return bool(page)
+            return bool(delete_some_requests(self.db, sizes))
 
     def prune_keys(self, before: datetime) -> bool:
         """Delete one page each of old idempotency keys, rate limit counts and tombstones.
@@ -98,6 +112,10 @@ class Pruning:
         """Delete one page of old, finished jobs. Return whether there were any."""
         finished = Sql("created_at < :before", before=before) & IS_FINISHED
         return self._delete_a_page("recoveries", finished)
+
+    def prune_audit_log(self, before: datetime) -> bool:
+        """Delete one page of old audit entries. Return whether there were any."""
+        return self._delete_a_page("audit", Sql("at < :before", before=before))
 
     def holds_more_than(self, app_id: str, count: int) -> bool:
         """Return whether the endpoint has over `count` requests, or over `count` deliveries."""

@@ -79,7 +79,7 @@ TABLES = {
     "keys": Table(
         "webhook_batch_publishkey", "publish_key",
         dict(digest=32, event_id=36, created_at="time"),
-        optional=dict(tenant_digest=32),
+        optional=dict(tenant_digest=32, pruned_through="time"),
         indexes=["created_at", "tenant_digest"],
         sparse=["tenant_digest"],
         key="digest",
@@ -155,14 +155,18 @@ TABLES = {
         dict(digest=32, until="float"),
         indexes=["digest"],
     ),
-    # A tenant has a row only if it has a plan or is suspended. `digest` is that of its name.
+    # A tenant has a row only if it has a plan, is suspended, or its history is being reviewed after
+    # a change of its `history_days`. `digest` is that of its name.
     "tenants": Table(
         "webhook_batch_tenant", "account",
         dict(digest=32, tenant=255),
         optional=dict(
             most_endpoints="int", history_days="int", rate_limit=32, event_types="json",
-            kinds="json", suspended_at="time", suspension_reason="text",
+            kinds="json", suspended_at="time", suspension_reason="text", review_at="time",
+            reviewed_position="big",
         ),
+        indexes=["history_days", "review_at"],
+        sparse=["history_days", "review_at"],
         key="digest",
     ),
     "audit": Table(
@@ -176,7 +180,7 @@ TABLES = {
         "webhook_batch_usagecount", "counted",
         dict(tenant=255, day="int", delivered="big", bytes="big", attempts="big"),
         optional=dict(is_new="bool"),
-        indexes=["tenant day", "day", "is_new"],
+        indexes=["tenant day", "day tenant", "is_new"],
         sparse=["is_new"],
     ),
 }  # fmt: skip

@@ -23,6 +23,7 @@ from .job_pages import JobPages
 from .jobs import Jobs
 from .limits import ActionLimits
 from .pending import PendingWork
+from .plan_pruning import PlanPruning
 from .pruning import Pruning
 from .schema import TABLES
 from .search import Searches
@@ -44,6 +45,7 @@ class Store(
     ActionLimits,
     Pruning,
     TenantErasures,
+    PlanPruning,
     AuditLog,
     UsageCounts,
 ):

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from ..records import digest
 from ..tenants.records import Plan, Standing
 from .database import Database, Rows
-from .sql import Sql, columns_of
+from .schema import TABLES
+from .sql import Sql, all_of, columns_of
 
 _COLUMNS = columns_of("account", ["tenant", *Standing._fields[1:], *Plan._fields])
 _AMONG = "FROM @tenants AS account WHERE :among"
@@ -37,13 +38,29 @@ class Tenants:
                 return _by_tenant(rows)[tenant]
 
     def save_standing(self, tenant: str, standing: Standing) -> None:
-        """Write the tenant's row, which the caller has locked. A row with no content is deleted."""
-        if standing == Standing():
-            self.db.delete("tenants", "digest", [digest(tenant)])
-            return
+        """Write the tenant's row, which the caller has locked. A row with no content is deleted.
+
+        If the tenant's `history_days` change, a review of its history becomes due.
+        """
+        db = self.db
+        db.run(
+            "UPDATE @tenants SET review_at = :now, reviewed_position = 0 "
+            "WHERE digest = :key AND COALESCE(history_days, 0) <> :days",
+            now=db.connector.now(),
+            key=digest(tenant),
+            days=standing.plan.history_days or 0,
+        )
         row = standing._asdict() | standing.plan._asdict()
         del row["plan"]
-        self.db.update("tenants", [digest(tenant)], row)
+        db.update("tenants", [digest(tenant)], row)
+        if standing == Standing():
+            delete_if_empty(db, tenant)
+
+
+def delete_if_empty(db: Database, tenant: str) -> None:
+    """Delete the tenant's row if it has no plan, no suspension and no unfinished review."""
+    is_empty = all_of(Sql(f"{name} IS NULL") for name in TABLES["tenants"].optional)
+    db.delete("tenants", "digest", [digest(tenant)], is_empty)
 
 
 def _by_tenant(rows: Rows) -> dict[str, Standing]:

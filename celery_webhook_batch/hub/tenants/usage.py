@@ -1,11 +1,42 @@
-"""Reports what was delivered to each tenant, by day."""
+"""Counts attempts, and reports what was delivered to each tenant, by day.
 
+Deliveries are counted by the store, in the transaction that marks them as delivered.
+"""
+
+import logging
+from collections.abc import Mapping
 from datetime import date, timezone
 
 from ...errors import InvalidEvent
-from ..context import HubContext
+from ..context import HubContext, first_line
 from ..search.event_search import parse_time
+from ..store.usage import UsageRow
 from .records import Usage
+
+logger = logging.getLogger(__name__)
+
+
+def count_attempts(hub: HubContext, counts: Mapping[tuple[str, int], int]) -> None:
+    """Add attempts to the tenants' usage. `counts` is keyed by app id and the number of the day.
+
+    Raise only if it is certain that nothing was added. A commit that fails may still have taken
+    effect, so such a failure is only logged, and the caller does not count the attempts again.
+    """
+    store, is_committing = hub.store, False
+    if not (tenants := store.tenants_to_count({app_id for app_id, _ in counts})):
+        return
+    try:
+        with store.atomic():
+            store.add_usage(
+                UsageRow(tenants[app_id], day, attempts=count)
+                for (app_id, day), count in counts.items()
+                if app_id in tenants
+            )
+            is_committing = True
+    except Exception as error:
+        if not is_committing:
+            raise
+        logger.warning("Attempts may be missing from the tenants' usage: %s", first_line(error))
 
 
 def read(hub: HubContext, tenant: str | None, since: object, until: object) -> list[Usage]:

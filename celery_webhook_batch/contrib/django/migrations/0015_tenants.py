@@ -1,4 +1,4 @@
-"""Adds the tables for plans, the audit log and usage, and two nullable columns."""
+"""Adds the tables for plans, the audit log and usage, and three nullable columns."""
 
 from django.db import migrations, models
 
@@ -45,6 +45,8 @@ class Migration(migrations.Migration):
                 ("kinds", models.JSONField(null=True)),
                 ("suspended_at", models.DateTimeField(null=True)),
                 ("suspension_reason", models.TextField(null=True)),
+                ("review_at", models.DateTimeField(null=True)),
+                ("reviewed_position", models.BigIntegerField(null=True)),
             ],
             options={"default_permissions": ()},
         ),
@@ -53,7 +55,7 @@ class Migration(migrations.Migration):
             fields=[
                 _id(),
                 ("tenant", models.CharField(max_length=255)),
-                ("day", models.IntegerField(db_index=True)),
+                ("day", models.IntegerField()),
                 ("delivered", models.BigIntegerField()),
                 ("bytes", models.BigIntegerField()),
                 ("attempts", models.BigIntegerField()),
@@ -67,6 +69,11 @@ class Migration(migrations.Migration):
             field=models.CharField(max_length=32, null=True),
         ),
         migrations.AddField(
+            model_name="publishkey",
+            name="pruned_through",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.AddField(
             model_name="webhookendpoint",
             name="staff_owned",
             field=models.BooleanField(
@@ -76,6 +83,18 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="auditentry",
             index=models.Index(fields=["tenant", "id"], name="webhook_batch_audit_owner"),
+        ),
+        migrations.AddIndex(
+            model_name="tenant",
+            index=SparseIndex(fields=["history_days"], name="webhook_batch_tenant_days"),
+        ),
+        migrations.AddIndex(
+            model_name="tenant",
+            index=SparseIndex(fields=["review_at"], name="webhook_batch_tenant_review"),
+        ),
+        migrations.AddIndex(
+            model_name="usagecount",
+            index=models.Index(fields=["day", "tenant"], name="webhook_batch_usage_day"),
         ),
         migrations.AddIndex(
             model_name="usagecount",

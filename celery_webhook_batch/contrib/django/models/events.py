@@ -103,6 +103,8 @@ class PublishKey(BaseModel):
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
     #: A digest of the tenant, by which the key is found when the tenant is erased.
     tenant_digest = models.CharField(max_length=32, null=True)
+    #: Set only in the rows in which pruning notes how far it has come for each length of history.
+    pruned_through = models.DateTimeField(null=True)
 
     class Meta:
         default_permissions = ()

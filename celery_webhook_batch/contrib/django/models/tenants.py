@@ -19,9 +19,17 @@ class Tenant(BaseModel):
     kinds = models.JSONField(null=True)
     suspended_at = models.DateTimeField(null=True)
     suspension_reason = models.TextField(null=True)
+    #: After `history_days` changes, pruning reviews the tenant's history. These are when the next
+    #: page is due, and the row id of the last event that has been reviewed.
+    review_at = models.DateTimeField(null=True)
+    reviewed_position = models.BigIntegerField(null=True)
 
     class Meta:
         default_permissions = ()
+        indexes = [
+            SparseIndex(fields=["history_days"], name="webhook_batch_tenant_days"),
+            SparseIndex(fields=["review_at"], name="webhook_batch_tenant_review"),
+        ]
 
 
 class AuditEntry(BaseModel):
@@ -49,7 +57,7 @@ class UsageCount(BaseModel):
 
     tenant = NameField(max_length=255)
     #: The number of days in UTC since 1970-01-01.
-    day = models.IntegerField(db_index=True)
+    day = models.IntegerField()
     delivered = models.BigIntegerField()
     bytes = models.BigIntegerField()
     attempts = models.BigIntegerField()
@@ -60,5 +68,6 @@ class UsageCount(BaseModel):
         default_permissions = ()
         indexes = [
             models.Index(fields=["tenant", "day"], name="webhook_batch_usage_owner"),
+            models.Index(fields=["day", "tenant"], name="webhook_batch_usage_day"),
             SparseIndex(fields=["is_new"], name="webhook_batch_usage_new"),
         ]

@@ -1,0 +1,136 @@
+"""Prunes each request and each event when its tenant's `history_days` are over.
+
+The setting and the plans together have a few distinct lengths, such as 3, 30 and 90 days. Whatever
+is older than the longest is pruned without a look at its tenant. With no plans, that is all.
+
+Each shorter length has a *walk* through the rows in the order of their age. As rows reach that age,
+the walk prunes those whose tenants keep them no longer, and passes over the others. The database
+stores how far each walk has come. So a row is read once for each length up to its own, and a row
+that a long plan keeps is never written.
+
+A walk does not turn back. So when a tenant's days change, a *review* goes once through the history
+of that tenant alone, and prunes what the walk for the new length has already passed over.
+
+Each function and method here does one page of work, and returns whether to call it again.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
+
+from ...base.paging import pages
+from ..context import HubContext
+from ..records import digest
+from ..store.plan_pruning import AgedRow, HistoryTable, Review
+from ..store.pruning import EVENTS_IN_A_PAGE
+
+#: An event cannot be deleted while a stored request refers to it, and a request is usually made
+#: just after its events were published. So requests are pruned first, and events this much later.
+_EVENTS_LAG = timedelta(minutes=1)
+#: An event that is old enough but still needed is looked at again after this time.
+_LOOK_AGAIN_AFTER = timedelta(days=1)
+#: A review that finds a locked row goes on after this time.
+_WAIT_FOR_LOCK = timedelta(seconds=10)
+_REVIEWS_IN_A_TURN = 10
+
+
+def pruners(hub: HubContext) -> list[Callable[[], bool]]:
+    """Return the functions that prune requests and events in this round of maintenance."""
+    now = hub.store.now()
+    *shorter, longest = sorted({hub.settings.history_days, *hub.store.planned_history_days()})
+    walks = [
+        partial(_in_order, _Walk(hub, "requests", days, now), _Walk(hub, "events", days, now))
+        for days in shorter
+    ]
+    oldest = partial(_prune_oldest, hub, now - timedelta(days=longest))
+    return [oldest, *walks, partial(_review_changed_plans, hub)]
+
+
+def _prune_oldest(hub: HubContext, cutoff: datetime) -> bool:
+    return hub.store.prune_requests(cutoff) or hub.store.prune_events(
+        cutoff - _EVENTS_LAG, cutoff + _LOOK_AGAIN_AFTER
+    )
+
+
+def _in_order(requests: "_Walk", events: "_Walk") -> bool:
+    return requests.advance() or events.advance()
+
+
+class _Walk:
+    """One round of the walk through one table for one length of history."""
+
+    def __init__(self, hub: HubContext, table: HistoryTable, days: int, now: datetime) -> None:
+        self._store, self._table, self._days = hub.store, table, days
+        self._default_days, self._cutoff = hub.settings.history_days, now - timedelta(days=days)
+        # A new setting changes the days of rows that were passed over, so all walks start again.
+        self._key = digest("pruning", table, str(days), str(self._default_days))
+        #: The time of the last row that has been read.
+        self._reached: datetime | None = None
+        #: The pages of rows that have been read, and have yet to be pruned.
+        self._due = deque[list[int]]()
+        #: After a locked row, the walk goes on but saves no progress. The next round finds the row.
+        self._has_skipped = self._is_over = False
+
+    def advance(self) -> bool:
+        if self._is_over:
+            return False
+        if not self._due:
+            self._read()
+        if self._due:
+            self._has_skipped |= bool(self._prune(self._due.popleft()))
+        # This also saves a walk that found nothing, so that its key does not expire.
+        if self._reached and not (self._due or self._has_skipped):
+            self._store.save_pruned_through(self._key, self._reached)
+        return not self._is_over
+
+    def _read(self) -> None:
+        self._reached = self._reached or self._store.pruned_through(self._key)
+        before = self._cutoff - _EVENTS_LAG if self._table == "events" else self._cutoff
+        if rows := self._store.rows_aged(self._table, self._reached, before):
+            self._reached = rows[-1].time
+            self._due += pages((row.id for row in rows if self._is_due(row)), EVENTS_IN_A_PAGE)
+        self._is_over = not rows
+
+    def _is_due(self, row: AgedRow) -> bool:
+        return (row.days or self._default_days) <= self._days
+
+    def _prune(self, pks: list[int]) -> set[int]:
+        if self._table == "requests":
+            return self._store.prune_these_requests(pks, self._cutoff)
+        # Each page gets a time of its own, since a walk reads all rows with the same time at once.
+        again = self._store.now() - timedelta(days=self._days) + _LOOK_AGAIN_AFTER
+        return self._store.prune_these_events(pks, self._cutoff, again)
+
+
+def _review_changed_plans(hub: HubContext) -> bool:
+    """Do one page each of the few reviews that have waited longest."""
+    store, has_worked = hub.store, False
+    for tenant in store.due_reviews(_REVIEWS_IN_A_TURN):
+        with store.atomic():
+            # With the tenant's row locked, its days cannot change during the page.
+            if review := store.lock_review(tenant):
+                _review_a_page(hub, review)
+                has_worked = True
+    return has_worked
+
+
+def _review_a_page(hub: HubContext, review: Review) -> None:
+    """Prune some of the tenant's old requests or, once there are none, go on with its events."""
+    store, now, tenant = hub.store, hub.store.now(), review.tenant
+    cutoff = now - timedelta(days=review.history_days or hub.settings.history_days)
+    position: int | None = review.position
+    if not position and (requests := store.old_requests_of(tenant, cutoff)):
+        skipped = store.prune_these_requests(requests, cutoff)
+    else:
+        times, position = store.next_events_of(tenant, review.position)
+        before, again = cutoff - _EVENTS_LAG, cutoff + _LOOK_AGAIN_AFTER
+        store.undo_postponement([pk for pk, at in times.items() if at >= before], again)
+        old = [pk for pk, at in times.items() if at < before]
+        skipped = store.prune_these_events(old, cutoff, again) if old else set()
+    if skipped:
+        store.continue_review(tenant, review.position, now + _WAIT_FOR_LOCK)
+    elif position is None:
+        store.end_review(tenant)
+    else:
+        store.continue_review(tenant, position, now)
