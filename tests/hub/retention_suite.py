@@ -10,6 +10,7 @@ from celery_webhook_batch.hub.jobs import maintenance, retention
 from celery_webhook_batch.hub.store import plan_pruning
 from tests.support.variants import first_and_variants
 
+from .store_suite import attempt
 from .support import deliver, deliver_all, needs_row_locks
 
 
@@ -138,15 +139,19 @@ class TestPruningByPlans:
         add_tenant(project, "other", 3)
         calendar.prune_on(4 if is_changed else 0)
         project.staff().set_plan(history_days=3)
+        # InnoDB scans a small table, and then waits for any locked row in it.
+        project.store.add_attempts([attempt(project.store, f"m{n}") for n in range(200)])
         db = project.store.db
         with db.atomic():
             db.lock_rows(table, db.column(f"SELECT MIN(id) FROM @{table}"))
             assert set(beside(lambda: calendar.prune_on(4)).result(20)) == {"t"}
-        assert (calendar.prune_on(5.1), project.count("sentbatch")) == ([], 0)
+        assert (calendar.prune_on(5.1), project.count("sentbatch")) == ([], 200)
 
     @pytest.mark.parametrize("seed", first_and_variants(*range(3)))
     def test_plans_change_at_random(self, project, calendar, seed):
         luck, days, kept = random.Random(seed), dict.fromkeys("abcd"), []
+        for tenant in days:
+            project.add_endpoint(tenant, enabled=False)
         for day in range(0, 120, 2):
             calendar.days = day
             tenant = luck.choice([*days])

@@ -108,9 +108,10 @@ class UsageCounts:
         """
         db, columns = self.db, UsageRow._fields
         if tenant is not None:
+            # The addition keeps the planner from using the index that starts with the day.
             yield db.select(
                 columns,
-                "FROM @usage WHERE :of_tenant AND day BETWEEN :first AND :last",
+                "FROM @usage WHERE :of_tenant AND day + 0 BETWEEN :first AND :last",
                 of_tenant=db.dialect.equals("tenant", tenant),
                 first=first,
                 last=last,
