@@ -109,7 +109,9 @@ class TestGroups:
     def test_reading_goes_on_while_writing_hangs(self, site, project, pool, unblock, monkeypatch):
         app_id, save_results = project.add_endpoint(), project.store.save_results
         monkeypatch.setattr(
-            project.store, "save_results", lambda results: unblock.wait() and save_results(results)
+            project.store,
+            "save_results",
+            lambda results, **options: unblock.wait() and save_results(results, **options),
         )
         for count in range(1, 4):
             project.publish(count)

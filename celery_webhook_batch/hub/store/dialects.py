@@ -72,6 +72,13 @@ class Dialect:
         """
         return Sql(f"{column} = :text", text=text)
 
+    def index_range(self, column: str, text: str, id_column: str, after: int) -> Sql:
+        """Return the condition `column = text AND id_column > after`, for an index on the two.
+
+        A query that is ordered by that index then starts in the middle of it.
+        """
+        return self.index_prefix(column, text) & Sql(f"{id_column} > :after", after=after)
+
     def expect_few(self, column: str, value: Any) -> Sql:
         """Return a planner hint to add to a query that already requires `column = value`.
 
@@ -205,6 +212,11 @@ class Mysql(Dialect):
 
     def equals_in_any_case(self, column: str, text: str) -> Sql:
         return Sql(f"LOWER({column}) = CAST(LOWER(:text) AS BINARY)", text=text)
+
+    def index_range(self, column: str, text: str, id_column: str, after: int) -> Sql:
+        """Add a second, empty range. Otherwise MariaDB may start at the first row with `text`."""
+        empty = Sql(f"{column} = '' AND {id_column} < 0")
+        return super().index_range(column, text, id_column, after) | empty
 
 
 class Mariadb(Mysql):

@@ -193,12 +193,9 @@ class PlanPruning:
         That row id is `None` if this page is the last.
         """
         db = self.db
-        # MariaDB starts in the middle of the index only if the query needs no other column.
         pks = db.column(
-            "SELECT id FROM @events WHERE :of_tenant AND id > :position "
-            "ORDER BY tenant, id LIMIT :limit",
-            of_tenant=db.dialect.index_prefix("tenant", tenant),
-            position=position,
+            "SELECT id FROM @events WHERE :rest_of_tenant ORDER BY tenant, id LIMIT :limit",
+            rest_of_tenant=db.dialect.index_range("tenant", tenant, "id", position),
             limit=EVENTS_IN_A_PAGE,
         )
         rest = "FROM @events AS event WHERE :among"
