@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -341,3 +342,37 @@ def test_staff_find_and_mend_a_failing_endpoint(shop):
     page.fill("#id_text", "example.com")
     page.get_by_role("button", name="Erase", exact=True).click()
     expect(page.locator(".messagelist")).to_contain_text("Nothing was erased")
+
+
+def test_a_customer_reads_the_plan_and_the_audit_log_by_keyboard(shop):
+    def follow(name):
+        page.get_by_role("link", name=name, exact=True).focus()
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+
+    def in_the_shop(code):
+        code = f"from celery_webhook_batch.contrib.django import *; {code}"
+        process = shop.running.run("shell", [sys.executable, "manage.py", "shell", "-c", code])
+        process.check()
+        return process.output(this_run=True).split()[-1:]
+
+    page = shop.page
+    [link] = in_the_shop(
+        "from shop.plans import change_plan; change_plan('acme', 'free');"
+        "TenantWebhooks('acme', staff=True).suspend('The invoice of May is unpaid.');"
+        "print(portal_link('acme', event_types=['order.*']))"
+    )
+    page.goto(shop.running.link())
+    expect(page.locator("main")).to_contain_text("your plan does not include them: shipment.*")
+    look_at(shop, "suspended")
+    follow("Orders")
+    look_at(shop, "suspended-endpoint")
+    follow("Usage")
+    expect(page.locator("tfoot")).to_contain_text("Total")
+    look_at(shop, "usage")
+    follow("Audit log")
+    expect(page.locator("main")).to_contain_text("The plan was changed")
+    look_at(shop, "audit-log")
+    page.goto(shop.running.url + link)
+    expect(page.locator("nav a")).to_have_text(["Events", "Event types"])
+    look_at(shop, "limited")
