@@ -276,6 +276,7 @@ class TestPlansInThePortal:
                 if (page := browser.get(path)).status_code != 405:
                     assert f"Reason: Unpaid {SCRIPT}" in text_of(page.text), path
                     assert not any(bad in page.text for bad in (SCRIPT, "Healthy"))
+        assert customer.read("home").count("Unpaid") == 1
         page = customer.read("endpoint", app_id)
         assert [text for text in ("Retry now", "Send a test", "Resume") if text in page] == []
         assert "Resume" in customer.press("act", app_id, "pause")

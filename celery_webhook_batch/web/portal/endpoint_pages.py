@@ -6,6 +6,7 @@ from typing import Any
 from ...base.language import tr, tr_count
 from ...base.text import sentences
 from ...config import catalogue
+from ...hub.endpoints.changes import describe_suspension
 from ...hub.endpoints.formats import Guide, guide
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.endpoints.verification import needs_approval
@@ -65,14 +66,14 @@ def home(visit: Visit) -> WebResponse:
             "address": address_of(visit, endpoint) if endpoint.description else "",
             "types": ", ".join(endpoint.event_types)
             or (
-                tr("All event types") if visit.plan.event_types is None else tr("All in your plan")
+                tr("All event types")
+                if visit.plan.event_types is None
+                else tr("All types in your plan")
             ),
             "lost_types": endpoint.event_types
             and plan_limits.lost_types_note(visit.settings, visit.plan, endpoint),
             "is_staff_owned": endpoint.staff_owned,
-            "explanation": sentences(endpoint_health.why, endpoint_health.what_next)
-            if endpoint_health.why
-            else "",
+            "explanation": _explanation(visit, endpoint_health),
             "unmatched": unmatched.get(endpoint.app_id),
             "badge": badge_of(endpoint_health, is_unmatched=endpoint.app_id in unmatched),
             "counts": [
@@ -93,6 +94,15 @@ def home(visit: Visit) -> WebResponse:
         add_url=may_push and visit.url("add"),
         poll_url=may_poll and visit.settings.api_url and visit.url("add", kind="poll"),
     )
+
+
+def _explanation(visit: Visit, endpoint_health: Health) -> str:
+    """Explain an endpoint's state in the list, without repeating the suspension's reason."""
+    if not (why := endpoint_health.why):
+        return ""
+    if visit.is_suspended:
+        why = why.replace(describe_suspension(visit.standing), "").strip()
+    return sentences(why, endpoint_health.what_next)
 
 
 def secret(visit: Visit, app_id: str) -> WebResponse:
@@ -220,7 +230,7 @@ def _settings_summary(
     chosen, other_conditions = field_choices.split(visit.settings, endpoint)
     facts = {
         tr("Event types"): ", ".join(endpoint.event_types)
-        or (tr("All") if visit.plan.event_types is None else tr("All in your plan")),
+        or (tr("All") if visit.plan.event_types is None else tr("All types in your plan")),
         **{
             event_type: tr_count(
                 "Only if this field changed: {fields}",
