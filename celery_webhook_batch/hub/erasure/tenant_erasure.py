@@ -97,9 +97,8 @@ def count_events(hub: HubContext, tenant: str, after: int = 0, through: int = 2*
 def _start(hub: HubContext, tenant: str) -> Job:
     """Delete the tenant's endpoints, plan and usage, and add its job or start that job again."""
     store, key = hub.store, digest(tenant)
-    store.lock_endpoints_in_order(tenant)
     # This also makes a second erasure of the tenant wait, so that there is only one job.
-    endpoints = store.lock_for_adding(tenant)
+    endpoints = store.lock_for_adding(tenant, to_delete=True)
     app_ids = [endpoint.app_id for endpoint in endpoints if not endpoint.all_tenants]
     hub.delete_model(app_ids)
     store.delete_endpoints(app_ids)

@@ -121,12 +121,12 @@ class Endpoints(Tenants):
         )
         return self._records_with_standings(rows)
 
-    def lock_for_adding(self, tenant: str) -> list[EndpointRecord]:
+    def lock_for_adding(self, tenant: str, *, to_delete: bool = False) -> list[EndpointRecord]:
         """Keep others from adding an endpoint for the tenant until the transaction ends.
 
         Return the tenant's endpoints, oldest first. Their rows serve as the lock, so a transaction
         can both change and add endpoints without a deadlock. A tenant with no endpoint has a row in
-        the table of idempotency keys for that purpose.
+        the table of idempotency keys for that purpose. Pass `to_delete` to go on and delete the rows.
         """
         db, of_tenant = self.db, self.db.dialect.equals("tenant", tenant)
         locked_pks, has_key = set[int](), False
@@ -134,9 +134,16 @@ class Endpoints(Tenants):
         while True:
             rows = current_endpoints(db, _COLUMNS, of_tenant)
             pks = {row[0] for row in rows}
-            if pks & locked_pks or (has_key and not pks):
+            is_locked = pks <= locked_pks if to_delete else pks & locked_pks
+            if is_locked if pks else has_key:
                 return self.with_standings(self._records(rows))
-            if pks:
+            if pks and to_delete and db.dialect.name in ("mariadb", "mysql"):
+                # InnoDB locks the index entry through which it finds a row before the row. Others
+                # find an endpoint by its app id, and a deletion needs that entry's lock too.
+                for _, app_id in sorted((row[0], row[FIELDS.index("app_id")]) for row in rows):
+                    db.run(f"SELECT enabled {_FROM} WHERE app_id = :id{db.dialect.lock}", id=app_id)
+                locked_pks = pks
+            elif pks:
                 # Lock by primary key, or MariaDB would also lock the gaps in the index, into which
                 # other tenants' endpoints are inserted.
                 db.lock_rows("endpoints", pks)

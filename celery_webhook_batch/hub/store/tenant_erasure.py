@@ -37,22 +37,6 @@ class TenantErasures:
 
     db: Database
 
-    def lock_endpoints_in_order(self, tenant: str) -> None:
-        """Lock the tenant's endpoints, oldest first, as `lock_for_adding` does.
-
-        InnoDB locks the index entry through which it finds a row before the row. Most callers find
-        an endpoint by its app id, so a caller that will delete the row must go the same way.
-        """
-        db, of_tenant = self.db, self.db.dialect.equals("tenant", tenant)
-        listing = "SELECT app_id FROM @endpoints WHERE :of_tenant ORDER BY id"
-        if db.dialect.name in ("mariadb", "mysql"):
-            for app_id in db.column(listing, of_tenant=of_tenant):
-                db.column(
-                    f"SELECT id FROM @endpoints WHERE app_id = :id{db.dialect.lock}", id=app_id
-                )
-        else:
-            db.column(listing + db.dialect.lock, of_tenant=of_tenant)
-
     def delete_endpoints(self, app_ids: Collection[str]) -> None:
         """Delete these endpoints, which the caller has locked, and their jobs."""
         for table, column in (("recoveries", "endpoint_id"), ("endpoints", "app_id")):
