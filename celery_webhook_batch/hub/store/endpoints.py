@@ -126,7 +126,8 @@ class Endpoints(Tenants):
 
         Return the tenant's endpoints, oldest first. Their rows serve as the lock, so a transaction
         can both change and add endpoints without a deadlock. A tenant with no endpoint has a row in
-        the table of idempotency keys for that purpose. Pass `to_delete` to go on and delete the rows.
+        the table of idempotency keys for that purpose. Pass `to_delete` if the rows will be
+        deleted, so that every one of them is locked.
         """
         db, of_tenant = self.db, self.db.dialect.equals("tenant", tenant)
         locked_pks, has_key = set[int](), False
