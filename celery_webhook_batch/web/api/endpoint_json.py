@@ -1,6 +1,5 @@
 """Converts endpoints to JSON with `***` in place of credentials, and restores masked values."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from ...hub.context import HubContext
 from ...hub.endpoints.filters import as_list
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.status import health
-from ..form_fields import MASK, has_mask, has_secret_path, masked
+from ..form_fields import MASK, has_mask, has_secret_path, masked, without_query
 from .calls import iso
 from .problems import invalid
 
@@ -111,7 +110,7 @@ def _masked_credentials(settings: Settings, endpoint: EndpointRecord) -> dict[st
         return {"url": MASK, "headers": None, "oauth2": None, "client_cert": None}
     client = dict(endpoint.oauth2 or {})
     if client:
-        client |= {"token_url": _masked_url(client["token_url"]), "client_secret": MASK}
+        client |= {"token_url": without_query(masked(client["token_url"])), "client_secret": MASK}
     if "params" in client:
         client["params"] = {
             name: value if name in COMMON_PARAMS else MASK
@@ -123,7 +122,7 @@ def _masked_credentials(settings: Settings, endpoint: EndpointRecord) -> dict[st
         if endpoint.polls
         else f"{endpoint.origin}/{MASK}"
         if is_secret
-        else _masked_url(endpoint.url),
+        else without_query(masked(endpoint.url)),
         "headers": dict.fromkeys(endpoint.headers, MASK),
         "oauth2": client or None,
         "client_cert": MASK if endpoint.client_cert else None,
@@ -133,8 +132,3 @@ def _masked_credentials(settings: Settings, endpoint: EndpointRecord) -> dict[st
 def _lacks_credentials(endpoint: EndpointRecord) -> bool:
     """Return whether the credentials were left out for the caller, or cannot be decrypted."""
     return endpoint.is_unreadable or not endpoint.secret
-
-
-def _masked_url(url: str) -> str:
-    """Return the URL with its user name, password, query and fragment masked."""
-    return re.sub(r"[?#].*", f"?{MASK}", masked(url), flags=re.DOTALL)

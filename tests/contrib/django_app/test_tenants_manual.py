@@ -5,9 +5,11 @@ from types import SimpleNamespace
 import pytest
 from django.core.exceptions import ValidationError
 
-from celery_webhook_batch.contrib.django import TenantWebhooks, publish
+from celery_webhook_batch.contrib.django import TenantWebhooks, history, publish
 from celery_webhook_batch.contrib.django.service import LimitReached, NotAllowed
 from tests.support.docs import run_example
+
+from .helpers import deliver
 
 
 def test_each_role_gets_its_access(site, make_endpoint):
@@ -52,3 +54,13 @@ def test_a_suspension_has_its_reason(site, capsys):
     webhooks = run_example("suspend_a_tenant.py")["webhooks"]
     assert capsys.readouterr().out == "Your invoice for December is unpaid.\n"
     assert webhooks.standing().suspended_at is None
+
+
+def test_this_months_usage_is_printed(site, make_endpoint, capsys):
+    make_endpoint("acme")
+    publish("order.paid", 1, tenant="acme")
+    deliver()
+    run_example("monthly_usage.py")
+    tenant, _, delivered, size, attempts = capsys.readouterr().out.split()
+    assert (tenant, delivered, attempts) == ("acme", "1", "1")
+    assert int(size) == len(history.events(tenant="acme").get().body)
