@@ -11,18 +11,18 @@ that a long plan keeps is never written.
 A walk does not turn back. So when a tenant's days change, a *review* goes once through the history
 of that tenant alone, and prunes what the walk for the new length has already passed over.
 
-Each function and method here does one page of work, and returns whether to call it again.
+Each function that `pruners` returns does one page of work, and returns whether to call it again.
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 from functools import partial
 
 from ...base.paging import pages
 from ..context import HubContext
 from ..records import digest
-from ..store.plan_pruning import AgedRow, HistoryTable, Review
+from ..store.plan_pruning import HistoryTable, Review
 from ..store.pruning import EVENTS_IN_A_PAGE
 
 #: An event cannot be deleted while a stored request refers to it, and a request is usually made
@@ -33,14 +33,16 @@ _LOOK_AGAIN_AFTER = timedelta(days=1)
 #: A review that finds a locked row goes on after this time.
 _WAIT_FOR_LOCK = timedelta(seconds=10)
 _REVIEWS_IN_A_TURN = 10
+_TABLES: tuple[HistoryTable, ...] = ("requests", "events")
 
 
 def pruners(hub: HubContext) -> list[Callable[[], bool]]:
     """Return the functions that prune requests and events in this round of maintenance."""
     now = hub.store.now()
     *shorter, longest = sorted({hub.settings.history_days, *hub.store.planned_history_days()})
+    days_of = _Days(hub)
     walks = [
-        partial(_in_order, _Walk(hub, "requests", days, now), _Walk(hub, "events", days, now))
+        partial(_in_order, *(_Walk(hub, table, days, now, days_of) for table in _TABLES))
         for days in shorter
     ]
     oldest = partial(_prune_oldest, hub, now - timedelta(days=longest))
@@ -57,14 +59,47 @@ def _in_order(requests: "_Walk", events: "_Walk") -> bool:
     return requests.advance() or events.advance()
 
 
+class _Days:
+    """Looks up for how many days rows are kept, and remembers the answers for one round.
+
+    A plan may change during the round. The review that follows a change reaches at least as far as
+    this round's walks, so nothing is missed.
+    """
+
+    def __init__(self, hub: HubContext) -> None:
+        self._store, self._default = hub.store, hub.settings.history_days
+        self._of_tenants, self._of_endpoints = dict[str, int](), dict[str, int]()
+
+    def of_tenants(self, tenants: Collection[str]) -> dict[str, int]:
+        """Return a mapping that has the days of at least these tenants."""
+        unknown = {tenant for tenant in tenants if tenant not in self._of_tenants}
+        planned = self._store.history_days_of(unknown)
+        self._of_tenants |= {tenant: planned.get(tenant) or self._default for tenant in unknown}
+        return self._of_tenants
+
+    def of_endpoints(self, app_ids: Collection[str]) -> dict[str, int]:
+        """Return a mapping that has the days for the requests to at least these endpoints."""
+        unknown = {app_id for app_id in app_ids if app_id not in self._of_endpoints}
+        tenants = self._store.tenants_of_endpoints(unknown)
+        days = self.of_tenants(tenants.values())
+        self._of_endpoints |= {
+            app_id: days[tenants[app_id]] if app_id in tenants else self._default
+            for app_id in unknown
+        }
+        return self._of_endpoints
+
+
 class _Walk:
     """One round of the walk through one table for one length of history."""
 
-    def __init__(self, hub: HubContext, table: HistoryTable, days: int, now: datetime) -> None:
+    def __init__(
+        self, hub: HubContext, table: HistoryTable, days: int, now: datetime, days_of: _Days
+    ) -> None:
         self._store, self._table, self._days = hub.store, table, days
-        self._default_days, self._cutoff = hub.settings.history_days, now - timedelta(days=days)
+        self._days_of = days_of.of_tenants if table == "events" else days_of.of_endpoints
+        self._cutoff = now - timedelta(days=days)
         # A new setting changes the days of rows that were passed over, so all walks start again.
-        self._key = digest("pruning", table, str(days), str(self._default_days))
+        self._key = digest("pruning", table, str(days), str(hub.settings.history_days))
         #: The time of the last row that has been read.
         self._reached: datetime | None = None
         #: The pages of rows that have been read, and have yet to be pruned.
@@ -88,12 +123,10 @@ class _Walk:
         self._reached = self._reached or self._store.pruned_through(self._key)
         before = self._cutoff - _EVENTS_LAG if self._table == "events" else self._cutoff
         if rows := self._store.rows_aged(self._table, self._reached, before):
-            self._reached = rows[-1].time
-            self._due += pages((row.id for row in rows if self._is_due(row)), EVENTS_IN_A_PAGE)
+            self._reached, days = rows.through, self._days_of(rows.owners.values())
+            due = (pk for pk, owner in rows.owners.items() if days[owner] <= self._days)
+            self._due += pages(due, EVENTS_IN_A_PAGE)
         self._is_over = not rows
-
-    def _is_due(self, row: AgedRow) -> bool:
-        return (row.days or self._default_days) <= self._days
 
     def _prune(self, pks: list[int]) -> set[int]:
         if self._table == "requests":

@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 from ...base.paging import PAGE, pages
 from ..records import digest
 from .database import Database, as_dict
-from .endpoints import FOR_ALL_TENANTS
 from .history import to_column
 from .pruning import EVENTS_IN_A_PAGE, delete_some_requests, prune_locked_events
+from .schema import TABLES
 from .sql import ALWAYS, Sql
 from .tenants import delete_if_empty
 
@@ -28,13 +28,13 @@ _ROWS_READ_AT_ONCE = 2000
 _ENDPOINTS_IN_A_QUERY = 128
 
 
-class AgedRow(NamedTuple):
-    """A request or an event, with the time from which its age counts."""
+class AgedRows(NamedTuple):
+    """The requests or the events of one period of time."""
 
-    id: int
-    time: datetime
-    #: The `history_days` of its tenant's plan, or `None` if the row follows the setting.
-    days: int | None
+    #: By row id, each request's app id as it is stored, or each event's tenant.
+    owners: dict[int, str]
+    #: The time of the latest row.
+    through: datetime
 
 
 class Review(NamedTuple):
@@ -78,28 +78,28 @@ class PlanPruning:
 
     def rows_aged(
         self, table: HistoryTable, after: datetime | None, before: datetime
-    ) -> list[AgedRow]:
-        """Return the oldest rows whose time is between `after` and `before`, oldest first.
+    ) -> AgedRows | None:
+        """Return the oldest rows whose time is between `after` and `before`, if there are any.
 
-        The result has every row with the same time as its last row, so a walk can resume after that
-        time. Nothing is locked.
+        The result has every row with the same time as its latest row, so a walk can resume after
+        that time. Nothing is locked.
         """
         db, (time, owner) = self.db, _COLUMNS[table]
-        columns, start = ["id", time, owner], f"FROM @{table} AS {time.partition('.')[0]} WHERE"
-        rows = db.select(
-            columns,
-            f"{start} :is_later AND {time} < :before ORDER BY {time} LIMIT :limit",
-            is_later=Sql(f"{time} > :after", after=after) if after else ALWAYS,
-            before=before,
-            limit=_ROWS_READ_AT_ONCE,
-        )
-        if len(rows) == _ROWS_READ_AT_ONCE:
-            last = rows[-1][1]
-            earlier = [row for row in rows if row[1] != last]
-            rows = [*earlier, *db.select(columns, f"{start} {time} = :last", last=last)]
-        owners = {name for _, _, name in rows}
-        days = self._days_of_tenants(owners) if table == "events" else self._days_at(owners)
-        return [AgedRow(pk, at, days.get(name)) for pk, at, name in rows]
+        start = f"FROM @{table} AS {TABLES[table].alias} WHERE :is_later AND {time}"
+        is_later = Sql(f"{time} > :after", after=after) if after else ALWAYS
+        # A page ends after so many rows or, if there are fewer, with the last row.
+        for ending in (f"LIMIT 1 OFFSET {_ROWS_READ_AT_ONCE - 1}", "DESC LIMIT 1"):
+            rest = f"{start} < :before ORDER BY {time} {ending}"
+            for (last,) in db.select([time], rest, is_later=is_later, before=before):
+                rest = f"{start} <= :last ORDER BY {time}"
+                rows = db.select(["id", owner], rest, is_later=is_later, last=last)
+                return AgedRows(as_dict(rows), last)
+        return None
+
+    def history_days_of(self, tenants: Collection[str]) -> dict[str, int | None]:
+        """Return the `history_days` of each of these tenants that has a row."""
+        rest, keys = "FROM @tenants WHERE :among", map(digest, tenants)
+        return as_dict(self.db.select_among(["tenant", "history_days"], rest, "digest", keys))
 
     def prune_these_requests(self, pks: Collection[int], before: datetime) -> set[int]:
         """Delete those of the requests whose last attempt was before `before`.
@@ -220,15 +220,3 @@ class PlanPruning:
             [pk for (pk,) in db.select_among(["id"], rest, "id", postponed)],
             at=earliest,
         )
-
-    def _days_of_tenants(self, tenants: Collection[str]) -> dict[str, int | None]:
-        rest, keys = "FROM @tenants WHERE :among", map(digest, tenants)
-        return as_dict(self.db.select_among(["tenant", "history_days"], rest, "digest", keys))
-
-    def _days_at(self, app_ids: Collection[str]) -> dict[str, int | None]:
-        """Return, by app id, the days of the plan of each stored endpoint that has one tenant."""
-        columns, rest = ["app_id", "tenant", ":for_all"], "FROM @endpoints AS endpoint WHERE :among"
-        rows = self.db.select_among(columns, rest, "app_id", app_ids, for_all=FOR_ALL_TENANTS)
-        tenants = {app_id: tenant for app_id, tenant, is_for_all in rows if not is_for_all}
-        days = self._days_of_tenants(set(tenants.values()))
-        return {app_id: days.get(tenant) for app_id, tenant in tenants.items()}

@@ -64,7 +64,7 @@ class UsageCounts:
                 days.append(Usage(days[0].tenant if days else name, _as_date(day), *counts))
         return [usage for name in sorted(by_tenant) for usage in by_tenant[name]]
 
-    def tenants_to_count(self, app_ids: Collection[str]) -> dict[str, str]:
+    def tenants_of_endpoints(self, app_ids: Collection[str]) -> dict[str, str]:
         """Return each endpoint's tenant, by app id. Endpoints for all tenants are left out."""
         rest = "FROM @endpoints AS endpoint WHERE :among AND :counted"
         return as_dict(

@@ -23,7 +23,7 @@ def count_attempts(hub: HubContext, counts: Mapping[tuple[str, int], int]) -> No
     effect, so such a failure is only logged, and the caller does not count the attempts again.
     """
     store, is_committing = hub.store, False
-    if not (tenants := store.tenants_to_count({app_id for app_id, _ in counts})):
+    if not (tenants := store.tenants_of_endpoints({app_id for app_id, _ in counts})):
         return
     try:
         with store.atomic():
