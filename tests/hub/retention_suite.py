@@ -33,6 +33,8 @@ class Calendar:
     def prune_on(self, day):
         """Prune on this day, and return the tenant of each event that is left."""
         self.days = day
+        # Daily maintenance would have kept the keys alive in which the walks save their progress.
+        self.project.set_column("publishkey", "created_at", self.project.store.now())
         maintenance._prune(self.project.hub, float("inf"))
         return self.project.column("webhookevent", "tenant")
 
@@ -166,7 +168,8 @@ class TestPruningByPlans:
     def test_with_no_plans_nothing_is_stored_for_them(self, project, calendar):
         add_tenant(project, "t", None)
         assert calendar.prune_on(31) == []
-        assert (project.count("tenant"), project.count("publishkey")) == (0, 0)
+        walks = project.count("publishkey", "pruned_through IS NOT NULL")
+        assert (project.count("tenant"), walks) == (0, 0)
 
     def test_the_audit_log_follows_its_own_setting(self, project, calendar):
         calendar.follow_settings(audit_days=100)
