@@ -114,6 +114,7 @@ def set_plan(tenant: str, replace: bool, as_json: bool, **typed: str | None) -> 
         raise click.UsageError("Name a limit, as in --most-endpoints 3, or give --replace.")
     with _tenant_service(tenant) as (hub, service):
         with hub.store.atomic():
+            hub.store.lock_for_adding(service.tenant)  # Endpoints first, or this could deadlock.
             kept = {} if replace else hub.store.lock_standing(service.tenant).plan._asdict()
             service.set_plan(**kept | limits)
         _show(service, as_json)

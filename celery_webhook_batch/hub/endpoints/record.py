@@ -318,19 +318,25 @@ class EndpointRecord(EndpointFacts):
     def without_credentials(self) -> "EndpointRecord":
         """Return a copy for somebody who may see the endpoint, but none of its credentials.
 
-        Only the origin is left of the URL, and only the names of the headers.
+        Only the origin is left of the URL, and only the names of the headers. A credential that
+        cannot be decrypted stays as it is, so that the copy is unreadable too.
         """
-        if self.is_unreadable:
-            return self
-        return replace(
+        unreadable: dict[str, Any] = {
+            name: value
+            for name in CREDENTIALS
+            if isinstance(value := getattr(self, name), Unreadable)
+        }
+        retired = [] if unreadable else self.retired_secrets
+        emptied = replace(
             self,
             url=self.url and self.origin,
             secret="",
-            retired_secrets=[["", until] for _, until in self.retired_secrets],
-            headers=dict.fromkeys(self.headers, ""),
+            retired_secrets=[["", until] for _, until in retired],
+            headers={} if unreadable else dict.fromkeys(self.headers, ""),
             oauth2=None,
             client_cert=None,
         )
+        return replace(emptied, **unreadable)
 
     def differences(self, other: "EndpointRecord") -> set[str]:
         """Return the names of the fields whose values differ between the two records."""

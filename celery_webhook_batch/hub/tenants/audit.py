@@ -32,6 +32,8 @@ _SHOWN = (
     *("enabled", "disabled_by", "disabled_reason", "paused_by", "gone_at", "is_unverified"),
 )
 _HIDDEN_FIELDS = (*CREDENTIALS, "ca_cert")
+#: The fields in which 0 or `False` is a choice, and does not stand for "not set".
+_SET_IF_FALSE = (*OPTIONS, "enabled", "envelope")
 #: The fields that only staff see. `disabled_reason` can quote an error about our own network.
 _FOR_STAFF = {"metadata", "disabled_reason"}
 #: The fields that change with an action, or as its consequence, and do not make it an update.
@@ -58,7 +60,13 @@ def acting_as(actor: object, *, name_for_customers: str | None = None) -> Iterat
     try:
         yield
     finally:
-        _actor.reset(token)
+        try:
+            _actor.reset(token)
+        except ValueError:
+            raise ConfigurationError(
+                "An acting_as block began and ended in different threads or tasks, so it did not "
+                "name the actor of the code in between. In FastAPI, make the dependency async."
+            ) from None
 
 
 def acting_as_staff(login: str) -> AbstractContextManager[None]:
@@ -187,8 +195,10 @@ def _changes(old: EndpointRecord | None, new: EndpointRecord | None) -> dict[str
     changes = {}
     for name in (*_SHOWN, *_HIDDEN_FIELDS):
         before, after = (getattr(endpoint, name, None) for endpoint in (old, new))
-        is_set = any(value or (name in OPTIONS and value is not None) for value in (before, after))
-        if before != after and (is_set or (old and new and name == "envelope")):
+        is_set = any(
+            value or (name in _SET_IF_FALSE and value is not None) for value in (before, after)
+        )
+        if before != after and is_set:
             is_shown = name in _SHOWN
             changes[name] = (before, after) if is_shown else (_hidden(before), _hidden(after))
     if "url" in changes:

@@ -1,7 +1,7 @@
 """`TenantScope`: whose webhooks a `TenantWebhooks` object manages, and for whom."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import wraps
 from typing import Any, Literal, TypeVar, cast
 
@@ -127,6 +127,15 @@ class TenantScope:
         if endpoint.staff_owned and not self.staff:
             raise NotAllowed(tr("Our staff manage this endpoint. Please ask them about it."))
         return endpoint
+
+    @contextmanager
+    def _locked_own(self, app_id: str) -> Iterator[EndpointRecord]:
+        """Lock the endpoint in a transaction, so that staff cannot mark it during the block.
+
+        The caller must have found the endpoint with `_record`. See `_require_own`.
+        """
+        with self._hub.store.atomic():
+            yield self._require_own(changes.lock_endpoint(self._hub, app_id))
 
     def _plan_of(self, endpoint: EndpointRecord) -> Plan:
         """Return the plan that limits the endpoint. An endpoint for all tenants has no limits."""

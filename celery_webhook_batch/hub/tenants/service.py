@@ -118,8 +118,7 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
             )
         hub, current = self._hub, require_readable(self._own_record(app_id))
         allowed = self._allowed_fields(fields, current.format_name)
-        with hub.store.atomic():
-            old = self._require_own(changes.lock_endpoint(hub, app_id))
+        with self._locked_own(app_id) as old:
             new = changes.change(hub, app_id, lambda _: allowed, by_customer=not self.staff)
             if not self.staff:
                 plans.check_endpoint(self._plan_of(new), old, new)
@@ -128,7 +127,9 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
     @open_to("writers")
     def delete(self, app_id: str) -> None:
         """Delete the endpoint with its history, and the events that were only for this endpoint."""
-        changes.delete(self._hub, self._record_unless_held(app_id).app_id)
+        app_id = self._record_unless_held(app_id).app_id
+        with self._locked_own(app_id):
+            changes.delete(self._hub, app_id)
 
     @open_to("writers")
     def secret(self, app_id: str) -> str:
@@ -154,12 +155,15 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
             raise LimitReached(
                 tr("Too many old secrets are still in use. End the old secrets first.")
             )
-        return changes.rotate_secret(self._hub, app_id, grace, ed25519).secret
+        with self._locked_own(app_id):
+            return changes.rotate_secret(self._hub, app_id, grace, ed25519).secret
 
     @open_to("writers")
     def end_old_secrets(self, app_id: str) -> None:
         """Stop signing with rotated secrets now, before their grace period ends."""
-        changes.end_old_secrets(self._hub, require_readable(self._own_record(app_id)).app_id)
+        app_id = require_readable(self._own_record(app_id)).app_id
+        with self._locked_own(app_id):
+            changes.end_old_secrets(self._hub, app_id)
 
     @open_to("writers")
     def recover(
