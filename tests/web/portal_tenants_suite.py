@@ -88,6 +88,16 @@ class TestLinksForPeople:
         ann.headers["x-who"] = "Bo"  # Ann's link ends with her login.
         assert "Your access is read-only." in ann.read("edit", app_id)
 
+    @pytest.mark.parametrize("first", [{}, {"event_types": ["a", "b"]}])
+    @pytest.mark.parametrize("then", [{"read_only": True}, {"event_types": ["a"]}])
+    def test_a_link_ends_when_somebody_with_other_rights_signs_in(self, portal, first, then):
+        login = [Access("t", **first)]
+        portal.configure(portal_tenant=lambda request: login[0])
+        app_id, browser = portal.add_endpoint(), portal.customer()
+        assert portal.receiver.secret in browser.read("secret", app_id)
+        login[0] = Access("t", **then)
+        assert browser.get(path_of("secret", app_id)).status_code == 403
+
 
 class TestLimitedVisitors:
     @pytest.mark.parametrize("by_link", [True, False])
@@ -197,6 +207,17 @@ class TestAuditLogPage:
         ]
         places = [text_of(html).index(text) for text in expected]
         assert places == sorted(places)
+
+    def test_a_link_to_no_event_type_is_not_shown_as_one_to_all(self, portal):
+        audit.record(portal.hub, "t", "portal_link", event_types=())
+        assert "Event types: None" in portal.customer().read("audit")
+
+    def test_it_says_that_an_endpoint_was_added_disabled(self, portal):
+        portal.service(staff=True).create(kind="poll")
+        assert "Enabled" not in portal.customer().read("audit")
+        portal.service(staff=True).create(kind="poll", enabled=False, envelope=False)
+        page = portal.customer().read("audit")
+        assert ("Enabled: No" in page, "Batches: No" in page) == (True, True)
 
     def test_it_is_paged(self, portal):
         for number in range(51):

@@ -197,4 +197,7 @@ def _signed_in(page_request: PageRequest) -> tuple[Access | None, str]:
     user = page_request.request.user()
     if login is None:
         return None, "" if user is None else digest("", str(user))
-    return login, digest(login.tenant, str(user), *filter(None, [login.actor]))
+    # Without a user or an actor, only the rights can show that somebody else has signed in.
+    types = login.event_types and sorted(login.event_types)
+    rights = f"read-only {types}" if login.read_only else None
+    return login, digest(login.tenant, str(user), *filter(None, [login.actor, rights]))

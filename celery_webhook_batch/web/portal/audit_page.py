@@ -72,7 +72,7 @@ def _entry_row(visit: Visit, entry: AuditEntry, names: Mapping[str, str]) -> dic
         "changes": [
             _change_row(visit, entry.action, name, old, new)
             for name, (old, new) in entry.changes.items()
-            if name not in _IMPLIED.get(entry.action, ())
+            if name not in _IMPLIED.get(entry.action, ()) or (entry.action == "create" and not new)
         ],
     }
 
@@ -95,7 +95,7 @@ def _value_text(visit: Visit, action: str, name: str, value: Any) -> str:
     """Return a recorded value as text for a person. The text is never empty."""
     if value is None and action == "set_plan":
         return tr("Default")
-    if name == "event_types" and not value and action != "set_plan":
+    if name == "event_types" and not value and action not in ("set_plan", "portal_link"):
         return tr("All")
     if value in (None, "", [], {}):
         return tr("None")

@@ -13,6 +13,7 @@ from ...base.language import current_language
 from ...errors import WrongState
 from ...hub.errors import InvalidEndpoint, LimitReached
 from ...hub.records import digest
+from ...hub.tenants import audit
 from ...hub.tenants.access import Access
 from ...hub.tenants.languages import locale_of
 from ...hub.tenants.links import public_root
@@ -141,7 +142,8 @@ class Visit:
         self.read_only, self.by_link = access.read_only, by_link
         #: Whether the visitor may only read the events of some types.
         self.is_limited = access.event_types is not None
-        user = page_request.request.user()
+        # An actor that a middleware has named says more than the user's primary key.
+        user = page_request.request.user() if audit.current_actor() is audit.APPLICATION else None
         actor = access.actor or (None if user is None else f"user {user}")
         self.service = page_request.project.service(
             Access(access.tenant, actor, access.read_only, access.event_types)
