@@ -12,7 +12,13 @@ from django.test.utils import isolate_apps
 from django.utils import timezone
 
 from celery_webhook_batch import flush_app
-from celery_webhook_batch.contrib.django import TenantWebhooks, acting_as, endpoint_changed, publish
+from celery_webhook_batch.contrib.django import (
+    TenantWebhooks,
+    acting_as,
+    endpoint_changed,
+    portal_link,
+    publish,
+)
 from celery_webhook_batch.contrib.django.models import SentBatch, WebhookEndpoint, WebhookEvent
 from celery_webhook_batch.contrib.django.models.endpoint import before_delete
 from tests.contrib.django_app.helpers import client_with, filled_in, hidden_fields
@@ -152,3 +158,23 @@ def test_opening_a_form_that_shows_no_credential_is_not_recorded(make_endpoint):
     client_with().get(f"{ENDPOINTS}{plain.pk}/change/")
     client_with("view_webhookendpoint").get(f"{ENDPOINTS}{with_token.pk}/change/")
     assert actions() == ["create", "create"]
+
+
+def test_opening_a_form_that_shows_the_query_of_a_token_url_is_recorded(make_endpoint):
+    oauth2 = {"token_url": "https://a.example/?hunter2", "client_id": "a", "client_secret": "b"}
+    page = client_with().get(f"{ENDPOINTS}{make_endpoint(oauth2=oauth2).pk}/change/")
+    assert "hunter2" in page.content.decode()
+    assert (entries()[-1].action, entries()[-1].changes) == (
+        "read_secret",
+        {"field": (None, "token_url")},
+    )
+
+
+def test_the_portal_names_the_actor_of_a_middleware_and_not_the_users_key(make_endpoint):
+    client, secret_page = client_with(), f"/webhooks/endpoints/{make_endpoint().app_id}/secret/"
+    client.get(portal_link("t"))
+    client.get(secret_page)
+    with acting_as("erika", name_for_customers="staff"):
+        client.get(secret_page)
+    assert [entry.actor for entry in entries()[1:]] == [f"user {User.objects.get().pk}", "erika"]
+    assert entries(staff=False)[-1].actor == "staff"

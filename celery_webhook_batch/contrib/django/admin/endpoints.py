@@ -33,16 +33,19 @@ def _health(endpoint: WebhookEndpoint) -> Health:
     return getattr(endpoint, "loaded_health", None) or Health("unknown")
 
 
-def _record_showing_of_url(endpoint: WebhookEndpoint) -> None:
-    """Record in the audit log that the form shows the endpoint's URL, if that is a credential.
+def _record_showing_of_urls(endpoint: WebhookEndpoint) -> None:
+    """Record in the audit log each URL in the endpoint's form that is a credential.
 
-    It counts as one if it has a query, or if knowing its path is enough to post to it.
+    A URL counts as one if it has a query. The endpoint's own URL also does if knowing its path is
+    enough to post to it.
     """
     if endpoint.polls or endpoint.is_unreadable:
         return
     hub, record = current_hub(), endpoint.record
     if "?" in record.url or form_fields.has_secret_path(hub.settings, record):
         audit.record(hub, record, "read_secret", field="url")
+    if "?" in (record.oauth2 or {}).get("token_url", ""):
+        audit.record(hub, record, "read_secret", field="token_url")
 
 
 class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -214,7 +217,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         if endpoint := context.get("original"):
             self._add_health(request, [endpoint])
             if request.method != "POST" and self.has_change_permission(request, endpoint):
-                _record_showing_of_url(endpoint)
+                _record_showing_of_urls(endpoint)
             names = [
                 *["test"] * (endpoint.enabled and not (endpoint.polls or endpoint.is_unverified))
             ]
