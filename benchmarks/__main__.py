@@ -17,7 +17,7 @@ from .medians import medians_of
 
 NAMES = [
     *["live", "tenants", "event_log", "sizing", "stores", "formats", "neighbours", "typed_events"],
-    *["connections", "growth", "jobs", "migrating", "watching", "stale_events"],
+    *["connections", "growth", "jobs", "migrating", "watching", "stale_events", "pruning"],
     *(f"searching {database}" for database in ("postgres", "mariadb", "sqlite")),
     *["delivery", "transactions", "pressure", "fast_delete", "fast_delete_jobs"],
     *["fast_delete --alone 1m-one 1m-1% 1m-half 1m-all", "fast_delete_depth"],
