@@ -90,6 +90,23 @@ class TestPruningByPlans:
         assert (calendar.prune_on((new or 30) - 0.1), project.count("sentbatch")) == (["t"], 1)
         assert (calendar.prune_on((new or 30) + 0.1), project.count("sentbatch")) == ([], 0)
 
+    @pytest.mark.parametrize("old", [None, 3])
+    def test_a_plan_that_is_raised_during_a_round_counts_from_the_next_page(
+        self, project, calendar, old
+    ):
+        add_tenant(project, "t", old, events=3)
+        calendar.prune_on(0)
+        calendar.days = (old or 30) + 1
+        pruners = retention.pruners(project.hub)
+        if old:  # The walk reads all three requests, and prunes the first two.
+            assert pruners[1]()
+        project.staff().set_plan(history_days=90)
+        for prune_a_page in pruners:
+            while prune_a_page():
+                pass
+        assert project.count("sentbatch") == (1 if old else 3)
+        assert project.count("webhookevent") == 3
+
     def test_a_changed_setting_applies_to_what_was_passed_over(self, project, calendar):
         for name, days in {"none": None, "short": 3, "long": 90}.items():
             add_tenant(project, name, days)

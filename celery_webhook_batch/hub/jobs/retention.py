@@ -45,11 +45,14 @@ def pruners(hub: HubContext) -> list[Callable[[], bool]]:
         partial(_in_order, *(_Walk(hub, table, days, now, days_of) for table in _TABLES))
         for days in shorter
     ]
-    oldest = partial(_prune_oldest, hub, now - timedelta(days=longest))
+    oldest = partial(_prune_oldest, hub, longest, now)
     return [oldest, *walks, partial(_review_changed_plans, hub)]
 
 
-def _prune_oldest(hub: HubContext, cutoff: datetime) -> bool:
+def _prune_oldest(hub: HubContext, days: int, now: datetime) -> bool:
+    if hub.store.planned_history_days(above=days):  # A longer plan was set during this round.
+        return False
+    cutoff = now - timedelta(days=days)
     return hub.store.prune_requests(cutoff) or hub.store.prune_events(
         cutoff - _EVENTS_LAG, cutoff + _LOOK_AGAIN_AFTER
     )
@@ -63,7 +66,7 @@ class _Days:
     """Looks up for how many days rows are kept, and remembers the answers for one round.
 
     A plan may change during the round. The review that follows a change reaches at least as far as
-    this round's walks, so nothing is missed.
+    this round's walks, so nothing is missed. A walk looks the days up afresh before it deletes.
     """
 
     def __init__(self, hub: HubContext) -> None:
@@ -96,14 +99,14 @@ class _Walk:
         self, hub: HubContext, table: HistoryTable, days: int, now: datetime, days_of: _Days
     ) -> None:
         self._store, self._table, self._days = hub.store, table, days
-        self._days_of = days_of.of_tenants if table == "events" else days_of.of_endpoints
+        self._hub, self._days_of = hub, days_of
         self._cutoff = now - timedelta(days=days)
         # A new setting changes the days of rows that were passed over, so all walks start again.
         self._key = digest("pruning", table, str(days), str(hub.settings.history_days))
         #: The time of the last row that has been read.
         self._reached: datetime | None = None
-        #: The pages of rows that have been read, and have yet to be pruned.
-        self._due = deque[list[int]]()
+        #: The pages of rows that have yet to be pruned. Each has its rows' owners, by row id.
+        self._due = deque[dict[int, str]]()
         #: After a locked row, the walk goes on but saves no progress. The next round finds the row.
         self._has_skipped = self._is_over = False
 
@@ -113,7 +116,9 @@ class _Walk:
         if not self._due:
             self._read()
         if self._due:
-            self._has_skipped |= bool(self._prune(self._due.popleft()))
+            # A plan may have been raised since the round looked it up.
+            still_due = self._due_among(self._due.popleft(), _Days(self._hub))
+            self._has_skipped |= bool(self._prune([*still_due]))
         # This also saves a walk that found nothing, so that its key does not expire.
         if self._reached and not (self._due or self._has_skipped):
             self._store.save_pruned_through(self._key, self._reached)
@@ -123,10 +128,15 @@ class _Walk:
         self._reached = self._reached or self._store.pruned_through(self._key)
         before = self._cutoff - _EVENTS_LAG if self._table == "events" else self._cutoff
         if rows := self._store.rows_aged(self._table, self._reached, before):
-            self._reached, days = rows.through, self._days_of(rows.owners.values())
-            due = (pk for pk, owner in rows.owners.items() if days[owner] <= self._days)
-            self._due += pages(due, EVENTS_IN_A_PAGE)
+            self._reached, due = rows.through, self._due_among(rows.owners, self._days_of)
+            self._due += map(dict, pages(due.items(), EVENTS_IN_A_PAGE))
         self._is_over = not rows
+
+    def _due_among(self, owners: dict[int, str], days_of: _Days) -> dict[int, str]:
+        """Return the rows, among these, whose owners keep them no longer than this walk's days."""
+        look_up = days_of.of_tenants if self._table == "events" else days_of.of_endpoints
+        days = look_up(owners.values())
+        return {pk: owner for pk, owner in owners.items() if days[owner] <= self._days}
 
     def _prune(self, pks: list[int]) -> set[int]:
         if self._table == "requests":

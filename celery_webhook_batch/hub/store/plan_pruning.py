@@ -51,13 +51,13 @@ class PlanPruning:
 
     db: Database
 
-    def planned_history_days(self) -> list[int]:
-        """Return each distinct `history_days` among the plans, lowest first."""
+    def planned_history_days(self, above: int = 0) -> list[int]:
+        """Return each distinct `history_days` among the plans that exceeds `above`, in order."""
         query = (
             "SELECT history_days FROM @tenants WHERE history_days > :days "
             "ORDER BY history_days LIMIT 1"
         )
-        lengths = [0]
+        lengths = [above]
         while longer := self.db.column(query, days=lengths[-1]):
             lengths += longer
         return lengths[1:]
