@@ -30,7 +30,7 @@ class DeliveryResult(NamedTuple):
 
     app_id: str
     row: DeliveryRef
-    #: "delivered" or "set_aside". The hub also makes results that say "outdated" or "expired".
+    #: "delivered" or "set_aside". The hub also says "outdated", "expired" or "dismissed".
     state: str
 
 

@@ -6,11 +6,11 @@ from datetime import timedelta
 
 import pytest
 
-from celery_webhook_batch import InvalidEvent, buffer_event, flush_app
+from celery_webhook_batch import InvalidEvent, WrongState, buffer_event, flush_app, operations
 from celery_webhook_batch.buffer import failed_tests
-from celery_webhook_batch.hub.erasure import tenant_erasure
+from celery_webhook_batch.hub.erasure import event_erasure, tenant_erasure
 from celery_webhook_batch.hub.errors import NotFound
-from celery_webhook_batch.hub.events import publishing
+from celery_webhook_batch.hub.events import polling, publishing
 from celery_webhook_batch.hub.jobs import erasing, runner
 from celery_webhook_batch.hub.jobs.maintenance import run_maintenance
 from celery_webhook_batch.hub.records import Notice, digest
@@ -103,7 +103,7 @@ def fill(project):
         staff.create(url=receiver.url + path, idempotency_key=path, **fields).app_id
         for path in ("/up", "/down", "/former")
     )
-    polling = staff.create(kind="poll", event_types=["a"]).app_id
+    poller = staff.create(kind="poll", event_types=["a"]).app_id
     staff.update(down, rate_limit="1/h")
     event_ids = project.publish(*[SECRET] * 7, tenant=LEAVER, key="key")
     event_ids += project.publish(SECRET, tenant=LEAVER, event_type="unwanted")
@@ -120,7 +120,7 @@ def fill(project):
     add_usage(project)
     staff.set_plan(most_endpoints=5)
     staff.suspend(SECRET)
-    return [up, down, former, polling, *event_ids]
+    return [up, down, former, poller, *event_ids]
 
 
 class TestErasingATenant:
@@ -229,6 +229,49 @@ class TestErasingATenant:
         project.receiver.respond = lambda request: 200
         project.deliver_until_arrived(3)
         assert project.arrived() == [SECRET, "sent", "retried"]
+
+    @pytest.mark.usefixtures("small_erasure_pages")
+    @pytest.mark.parametrize("is_in_redis", [False, True])
+    @pytest.mark.parametrize("redis_is_told", [False, True])
+    def test_an_endpoint_for_all_tenants_gets_none_of_its_events_before_the_job_runs(
+        self, project, monkeypatch, is_in_redis, redis_is_told
+    ):
+        monkeypatch.setattr(runner, "_SLICE_SECONDS", 0)
+        app_id = project.add_endpoint("staff", all_tenants=True, envelope=True)
+        project.publish("before", tenant="Leaver")
+        project.publish(SECRET, SECRET, tenant=LEAVER)
+        if is_in_redis:
+            project.receiver.respond = lambda request: 503
+            deliver()
+            assert SECRET in str(all_of_redis(project))
+            project.receiver.respond = lambda request: 200
+        with monkeypatch.context() as patch:
+            if not redis_is_told:
+                patch.setattr(event_erasure, "_finish_after_commit", lambda hub, erasure: None)
+            erase_tenant(project)
+        project.publish("new", tenant=LEAVER)
+        operations.retry(app_id)
+        wait_until(lambda: flush_app(app_id) or "new" in project.arrived())
+        assert (project.arrived(), progress(project).remaining) == (["before", "new"], 2)
+
+    @pytest.mark.usefixtures("small_erasure_pages")
+    def test_a_poll_for_all_tenants_gets_none_of_its_events_before_the_job_runs(self, project):
+        app_id = project.staff("staff").create(kind="poll", all_tenants=True).app_id
+        project.publish(*[SECRET] * 5, tenant=LEAVER)
+        project.publish("kept", tenant="other")
+        erase_tenant(project)
+        polls = [polling.poll(project.hub, project.endpoint(app_id), [], 1) for _ in range(3)]
+        assert SECRET not in str(polls)
+        assert "kept" in str(polls[-1])
+
+    @pytest.mark.usefixtures("small_erasure_pages")
+    def test_a_past_request_with_its_events_cannot_be_sent_again(self, project):
+        project.add_endpoint("staff", all_tenants=True)
+        project.publish(SECRET, tenant=LEAVER)
+        project.deliver_until_arrived(1)
+        erase_tenant(project)
+        with pytest.raises(WrongState, match="a tenant that is being erased"):
+            project.resend(project.request())
 
     def test_a_new_tenant_with_the_same_name_is_spared(
         self, project, end_the_wait, small_erasure_pages

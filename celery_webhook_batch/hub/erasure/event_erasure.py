@@ -119,7 +119,8 @@ def erase_page(hub: HubContext, event_ids: Sequence[str], label: str) -> int:
 def remove_dismissed_from_redis(hub: HubContext, app_id: str) -> None:
     """Have Redis drop the endpoint's dismissed events before anything more is sent to it.
 
-    Call this in the transaction that dismisses waiting events, or that starts a job to do so.
+    Call this in the transaction that dismisses waiting events, or that starts a job to do so. The
+    events of a tenant that is being erased count as dismissed.
     """
     erasure = hub.store.add_erasure(Erasure([], {app_id: []}, hub.store.now(), is_dismissal=True))
     _finish_after_commit(hub, erasure)
@@ -223,7 +224,8 @@ def _erase_in_redis(hub: HubContext, erasure: Erasure, app_id: str, webhook_ids:
     digests = (erasure.digests or {}).get(app_id, ())
     event_ids = erasure.event_ids
     if erasure.is_dismissal:
-        event_ids = hub.store.dismissed_among(app_id, hub.runtime.window.held_event_ids(app_id))
+        held = hub.runtime.window.held_event_ids(app_id)
+        event_ids = [*hub.store.dismissed_among(app_id, held), *hub.store.events_being_erased(held)]
     try:
         wakeup = hub.runtime.eraser.erase(app_id, event_ids, digests, webhook_ids)
     except WrongState:

@@ -27,7 +27,7 @@ from ..jobs import erasing, selection
 from ..records import Count, Job, digest
 from ..store.tenant_erasure import EndpointStep
 from ..tenants import audit
-from .event_erasure import require_no_snapshot
+from .event_erasure import remove_dismissed_from_redis, require_no_snapshot
 
 logger = logging.getLogger(__name__)
 
@@ -121,6 +121,8 @@ def _start(hub: HubContext, tenant: str) -> Job:
         job = store.add_job(job)
     former_ids = store.lately_deleted_endpoints(tenant, now - _TRACES_LAST)
     store.add_erased_endpoints(job, [*app_ids, *former_ids])
+    for app_id in store.app_ids("all_tenants") if last_event else ():
+        remove_dismissed_from_redis(hub, app_id)
     return job
 
 

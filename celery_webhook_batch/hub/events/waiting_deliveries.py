@@ -32,7 +32,7 @@ class NextEvents(NamedTuple):
     #: Each delivery, with its event's JSON.
     events: list[tuple[WaitingDelivery, str]]
     has_more: bool
-    #: Whether stale events were dropped from a read that did not reach the end of the backlog.
+    #: Whether any events were dropped from a read that did not reach the end of the backlog.
     has_dropped: bool
 
 
@@ -61,7 +61,8 @@ def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, Nex
     catching_up = {space.app_id for space in spaces if space.catches_up}
     waiting, held_back = _read_in_order(hub, limits, catching_up)
     cut_off = {app_id for app_id, limit in limits.items() if len(waiting[app_id]) == limit}
-    dropped_from = _drop_stale(hub, spaces, waiting) & cut_off
+    naming_tenants = {space.app_id for space in spaces if space.names_tenants}
+    dropped_from = _drop_erased(hub, naming_tenants, waiting) | _drop_stale(hub, spaces, waiting)
     for app_id in held_back:
         # A job may be about to queue the event that replaces this one.
         waiting[app_id] = _before_replaceable(hub, app_id, waiting[app_id])
@@ -70,7 +71,6 @@ def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, Nex
     bodies = hub.store.bodies(
         {delivery.position for fitting, _ in chosen.values() for delivery in fitting}
     )
-    naming_tenants = {space.app_id for space in spaces if space.names_tenants}
     return {
         app_id: NextEvents(
             [
@@ -79,7 +79,7 @@ def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, Nex
                 if (body := bodies.get(delivery.row.event_id))
             ],
             has_more=has_more or app_id in held_back or app_id in cut_off,
-            has_dropped=app_id in dropped_from,
+            has_dropped=app_id in dropped_from and app_id in cut_off,
         )
         for app_id, (fitting, has_more) in chosen.items()
     }
@@ -113,6 +113,24 @@ def _read_in_order(
     if held_back:
         hub.has_jobs = True
     return waiting, held_back
+
+
+def _drop_erased(
+    hub: HubContext, app_ids: set[str], waiting: dict[str, list[WaitingDelivery]]
+) -> set[str]:
+    """Remove the events of tenants that are being erased from `waiting`, and dismiss them.
+
+    `app_ids` are the endpoints for all tenants, since an erased tenant's own endpoints are gone.
+    Return the app ids for which any row was marked.
+    """
+    erased = hub.store.positions_being_erased(
+        {delivery.position: delivery.tenant for app_id in app_ids for delivery in waiting[app_id]}
+    )
+    dropped: dict[str, staleness.StaleDeliveries] = {}
+    for app_id in app_ids if erased else ():
+        dropped[app_id] = {row: "dismissed" for row in waiting[app_id] if row.position in erased}
+        waiting[app_id] = [row for row in waiting[app_id] if row.position not in erased]
+    return staleness.mark(hub, dropped)
 
 
 def _drop_stale(

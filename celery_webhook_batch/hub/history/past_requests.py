@@ -68,6 +68,11 @@ def _queue_again(hub: HubContext, webhook_id: str) -> Change:
             if any(endpoint.polls for endpoint in endpoints):
                 raise WrongState("The endpoint polls, so send the events again one by one.")
             request, body = past.request, standard_body(hub, past.request).encode()
+            if hub.store.events_being_erased(hub.store.event_ids_at(request.positions)):
+                raise WrongState(
+                    f"Batch {webhook_id} has an event of a tenant that is being erased, so send "
+                    "the other events again one by one."
+                )
             if has_expired_event(hub, request.positions):
                 raise WrongState(
                     f"Batch {webhook_id} has an event that has expired, so send the other events "

@@ -7,15 +7,14 @@ table of jobs, with the kind `erased_endpoint`. Such a row's `tenant` is the dig
 name, and its `position` is an `EndpointStep`.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
 
 from ...base.paging import PAGE, pages_by_size
-from ..records import Event, Job, digest
+from ..records import Job, digest
 from .database import Database
 from .history import delete_requests, from_column, to_column
-from .jobs import erased_through
 from .schema import TABLES
 from .sql import NEVER, Sql, any_of
 
@@ -74,14 +73,23 @@ class TenantErasures:
             "audit", self.db.dialect.equals("tenant", tenant) & mentions & is_new
         )
 
-    def is_being_erased(self, event: Event) -> bool:
-        """Return whether a running erasure of the event's tenant is going to erase the event."""
-        condition = Sql(
-            "event_id = :event_id AND id <= :erased",
-            event_id=event.event_id,
-            erased=erased_through(event.tenant),
-        )
-        return self._has_any("events", condition)
+    def positions_being_erased(self, tenants: Mapping[int, str]) -> set[int]:
+        """Return the row ids of the events that a running erasure of their tenant will erase.
+
+        `tenants` has the tenant of each event to ask about, by the event's row id.
+        """
+        by_key = {digest(tenant): tenant for tenant in set(tenants.values())}
+        rest = "FROM @recoveries AS recovery WHERE :among"
+        rows = self.db.select_among(["endpoint_id", "recovery.last"], rest, "endpoint_id", by_key)
+        last = {by_key[key]: position for key, position in rows}
+        return {position for position, name in tenants.items() if position <= last.get(name, 0)}
+
+    def events_being_erased(self, event_ids: Collection[str]) -> list[str]:
+        """Return the ids, among these, that a running erasure of their tenant is going to erase."""
+        rest = "FROM @events WHERE :among"
+        rows = self.db.select_among(["id", "tenant", "event_id"], rest, "event_id", event_ids)
+        erased = self.positions_being_erased({position: tenant for position, tenant, _ in rows})
+        return [event_id for position, _, event_id in rows if position in erased]
 
     def delete_standing(self, tenant: str) -> None:
         """Delete the tenant's plan and suspension."""

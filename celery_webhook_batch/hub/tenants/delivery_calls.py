@@ -228,6 +228,6 @@ class DeliveryCalls(TenantScope):
         events = self._hub.store.events([event_id]) if event_id.isprintable() else []
         endpoint = self._own_record(app_id)
         may_get = events and (events[0].tenant == self.tenant or endpoint.all_tenants)
-        if not may_get or self._hub.store.is_being_erased(events[0]):
+        if not may_get or self._hub.store.events_being_erased([events[0].event_id]):
             raise NotFound(tr("There is no such event."))
         return endpoint
