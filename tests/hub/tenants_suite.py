@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from celery_webhook_batch import Access, InvalidEvent, WrongState
+from celery_webhook_batch import Access, InvalidEvent, WrongState, recover
 from celery_webhook_batch.config import catalogue
 from celery_webhook_batch.hub.errors import InvalidEndpoint, LimitReached, NotAllowed, NotFound
 from celery_webhook_batch.hub.tenants.records import Plan
@@ -215,6 +215,7 @@ class TestSettingAPlan:
         assert staff.audit()[0].changes["rate_limit"] == ("5/s", None)
         staff.set_plan()
         assert project.customer().standing().plan == Plan(20, 30)
+        recover()  # The row stays until pruning has applied the new days.
         assert project.count("tenant") == 0
 
     @pytest.mark.parametrize(

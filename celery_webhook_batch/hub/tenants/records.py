@@ -36,7 +36,7 @@ class Actor(NamedTuple):
 
 
 class AuditEntry(NamedTuple):
-    """One change, action or reading of a secret in a tenant's audit log."""
+    """An entry of a tenant's audit log: a change, an action or the reading of a secret."""
 
     #: Pass this as `before` to get the entries that are older.
     id: int

@@ -33,7 +33,7 @@ class Tenant(BaseModel):
 
 
 class AuditEntry(BaseModel):
-    """One entry of a tenant's audit log, which `hub/tenants/records.py` explains."""
+    """An entry of a tenant's audit log, which `hub/tenants/records.py` explains."""
 
     tenant = NameField(max_length=255)
     at = models.DateTimeField(db_index=True)
