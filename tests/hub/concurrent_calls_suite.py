@@ -157,6 +157,19 @@ class TestPruningKeys:
 
 
 @needs_row_locks
+def test_deleting_most_of_a_tiny_table_waits_for_no_other_row(project, beside):
+    """InnoDB would scan the table, so two erasures or purges of different rows could deadlock."""
+    project.add_endpoint()
+    project.publish(*range(10))
+    db, (first, *others, last) = project.store.db, project.column("delivery", "id")
+    with project.store.atomic():
+        db.lock_rows("deliveries", [first])
+        db.lock_rows("deliveries", [last])
+        beside(lambda: db.delete("deliveries", "id", others)).result(10)
+    assert project.count("delivery") == 2
+
+
+@needs_row_locks
 def test_no_mixture_of_calls_fails_in_the_database(project, beside, caplog):
     """Each call succeeds or is refused for a reason, and no worker's step deadlocks meanwhile."""
     project.receiver.respond = lambda request: 400 if b"bad" in request.body else 200

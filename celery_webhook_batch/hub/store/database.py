@@ -157,7 +157,11 @@ class Database(Transactions):
 
     def delete(self, table: str, column: str, wanted: Iterable[Any], where: Sql = ALWAYS) -> None:
         """Delete the rows whose `column` has one of the `wanted` values, and that meet `where`."""
-        self.run_among(f"DELETE FROM @{table} WHERE :among AND :where", column, wanted, where=where)
+        ending = self.dialect.deleting_by_key if column == TABLES[table].key else ""
+        for page in pages(wanted):
+            text = f"DELETE FROM @{table} WHERE :among AND :where"
+            text += ending.format(key=column, count=len(page))
+            self.run(text, among=self.dialect.among(column, page), where=where)
 
     def _rows_per_statement(self, rows: Sequence[Row]) -> int:
         return min(self.dialect.max_parameters // len(rows[0]), PAGE) if rows else PAGE

@@ -46,6 +46,8 @@ class Dialect:
     concatenation = "{} || :text"
     regular_expression = "{} REGEXP :pattern"
     like = "{} LIKE :pattern ESCAPE '/'"
+    #: A template for the end of a DELETE of `count` rows by their primary key, `key`.
+    deleting_by_key = ""
     #: The end of an INSERT of an idempotency key, which makes it do nothing if the key exists.
     unless_duplicate = " ON CONFLICT DO NOTHING"
 
@@ -198,6 +200,9 @@ class Mysql(Dialect):
     concatenation = "CONCAT({}, :text)"
     regular_expression = "{} REGEXP CONCAT('(?-i)', :pattern)"
     like = "{} LIKE CAST(:pattern AS BINARY) ESCAPE '/'"
+    # Otherwise InnoDB scans a tiny table, and waits for the locks on rows that it does not delete.
+    # It still does that if a full page is nearly all of the table.
+    deleting_by_key = " ORDER BY {key} LIMIT {count}"
     # INSERT IGNORE would share a lock on the duplicate, and two such callers would then deadlock.
     unless_duplicate = " ON DUPLICATE KEY UPDATE digest = digest"
 
