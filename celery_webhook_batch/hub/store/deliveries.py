@@ -9,30 +9,26 @@ A delivery's *generation* counts how often it has been queued again. An event's 
 row id.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 from ...base.entries import DeliveryRef
 from ...base.paging import PAGE, STATEMENT_SIZE, pages, pages_by_size
-from ...buffer.window import DeliveryResult
-from ..records import STALE, DeliveryCounts, Event, State, WaitingDelivery
-from .database import Database, Rows, as_dict
+from ..records import DeliveryCounts, Event, State, WaitingDelivery
+from .database import Database, as_dict
 from .events import Events, position_of
 from .jobs import HOLDS_DELIVERIES, being_dismissed
 from .snapshots import sees_a_snapshot
 from .sql import Sql
-from .usage import TENANT_TO_COUNT, append_usage, today
 
 #: Well under SQLite's limit on the parts of a UNION.
-_ENDPOINTS_IN_A_QUERY = 128
+PARTS_IN_A_QUERY = 128
 #: How many waiting deliveries are read to find the longest wait, if the first was queued again.
 _DELIVERIES_READ_FOR_AGE = 1000
-_WITH_EVENTS = "FROM @deliveries AS delivery JOIN @events AS event ON event.id = delivery.event_id"
-_WAITING_COLUMNS = (
+WITH_EVENTS = "FROM @deliveries AS delivery JOIN @events AS event ON event.id = delivery.event_id"
+WAITING_COLUMNS = (
     *("delivery.endpoint_id", "event.event_id", "delivery.generation"),
     *("delivery.is_replay", "delivery.is_requested"),
     *("event.id", "event.tenant", "event.event_type", "event.size", "event.ordering_digest"),
@@ -40,8 +36,8 @@ _WAITING_COLUMNS = (
 )
 
 
-def _as_waiting(row: Sequence[Any]) -> WaitingDelivery:
-    """Convert a row of `_WAITING_COLUMNS`, perhaps followed by the cursors, to its record."""
+def as_waiting(row: Sequence[Any]) -> WaitingDelivery:
+    """Convert a row of `WAITING_COLUMNS`, perhaps followed by the cursors, to its record."""
     _, event_id, generation, is_replay, is_requested, *others = row
     event, cursors = others[:6], others[6:] or (None, None)
     return WaitingDelivery._make(
@@ -100,34 +96,6 @@ def add_waiting(
     row["is_requested"] = is_requested
     rows = [row | {"event_id": position, "series": name} for position, name in series.items()]
     db.insert("deliveries", rows)
-
-
-def _apply_results(
-    results: Iterable[tuple[int, DeliveryResult]],
-    stored: Mapping[int, tuple[str, int]],
-    are_from_history: bool,
-) -> tuple[dict[int, str], set[int]]:
-    """Work out what results change, under the rules that `Deliveries.save_results` describes.
-
-    Each result comes with its delivery's row id, and `stored` has the state and the generation for
-    each row id. Return the new states by row id, and the row ids that count as usage.
-    """
-    new_states, counted = dict[int, str](), set[int]()
-    for pk, result in results:
-        if pk not in stored:
-            continue
-        state, generation = stored[pk]
-        if state == "delivered":
-            continue
-        is_waiting = new_states.get(pk, state) == "waiting"
-        is_current = generation <= result.row.generation
-        if result.state == "delivered" and (is_current or not is_waiting):
-            new_states[pk] = "delivered"
-            if is_current or are_from_history:
-                counted.add(pk)
-        elif is_waiting and is_current:
-            new_states[pk] = result.state
-    return new_states, counted
 
 
 def _count(db: Database, state: State) -> Sql:
@@ -205,77 +173,15 @@ class Deliveries(Events):
         """
         query = partial(_first_waiting, self.db, finds_not_sent=finds_not_sent)
         deliveries: dict[str, list[WaitingDelivery]] = {app_id: [] for app_id in limits}
-        for page in pages(limits.items(), _ENDPOINTS_IN_A_QUERY):
+        for page in pages(limits.items(), PARTS_IN_A_QUERY):
             for row in self.db.select(
-                [*_WAITING_COLUMNS, "delivery.job_position", "delivery.first_not_sent"],
+                [*WAITING_COLUMNS, "delivery.job_position", "delivery.first_not_sent"],
                 "FROM (:firsts) AS delivery JOIN @events AS event ON event.id = delivery.event_id "
                 "ORDER BY event.id",
                 firsts=self.db.dialect.for_each(query, dict(page)),
             ):
-                deliveries[row[0]].append(_as_waiting(row))
+                deliveries[row[0]].append(as_waiting(row))
         return deliveries
-
-    def waiting_after(self, app_id: str, position: int, limit: int) -> list[WaitingDelivery]:
-        """Return the endpoint's first waiting deliveries of the events after this row id."""
-        rest = (
-            "FROM @deliveries WHERE endpoint_id = :app_id AND :is_waiting "
-            "AND event_id > :position ORDER BY endpoint_id, state, event_id LIMIT :limit"
-        )
-        is_waiting = self.db.dialect.index_prefix("state", "waiting")
-        values = {"app_id": app_id, "is_waiting": is_waiting, "position": position, "limit": limit}
-        # MariaDB starts in the middle of the index only if the query needs no other column.
-        pks = [pk for (pk,) in self.db.select(["id"], rest, **values)]
-        rows = self.db.select_among(
-            _WAITING_COLUMNS, f"{_WITH_EVENTS} WHERE :among", "delivery.id", pks
-        )
-        return sorted(map(_as_waiting, rows), key=attrgetter("position"))
-
-    def undelivered_among(
-        self, event_ids: Mapping[str, Collection[str]]
-    ) -> dict[str, list[WaitingDelivery]]:
-        """Return, by app id, these events' deliveries that are waiting, outdated or expired.
-
-        `event_ids` maps each app id to the ids of the events to look for.
-        """
-        found: dict[str, list[WaitingDelivery]] = {app_id: [] for app_id in event_ids}
-        pairs = ((app_id, event_id) for app_id, ids in event_ids.items() for event_id in ids)
-        for page in pages(pairs, self._pairs_in_a_query):
-            wanted = set(page)
-            for *row, state in self._select_pairs([*_WAITING_COLUMNS, "delivery.state"], page):
-                if state in ("waiting", *STALE) and (row[0], row[1]) in wanted:
-                    found[row[0]].append(_as_waiting(row))
-        return found
-
-    def latest_in_series(self, series: Collection[str]) -> dict[str, int]:
-        """Return, for each series, the row id of its latest event that waits or was delivered.
-
-        The result is 0 for a series with no such event.
-        """
-        dialect = self.db.dialect
-
-        def latest_in_state(name: Any, state: State) -> Sql:
-            return Sql(
-                "(SELECT event_id FROM @deliveries WHERE series = :name AND :in_state "
-                "ORDER BY series DESC, state DESC, event_id DESC LIMIT 1)",
-                name=name,
-                in_state=dialect.index_prefix("state", state),
-            )
-
-        def query(name: Any, _: Any) -> Sql:
-            return Sql(
-                "SELECT :name AS series, :waiting AS waiting, :delivered AS delivered",
-                name=name,
-                waiting=latest_in_state(name, "waiting"),
-                delivered=latest_in_state(name, "delivered"),
-            )
-
-        return {
-            name: max(waiting or 0, delivered or 0)
-            for page in pages(series, _ENDPOINTS_IN_A_QUERY)
-            for name, waiting, delivered in self.db.execute(
-                dialect.for_each(query, dict.fromkeys(page, 1))
-            ).rows
-        }
 
     def events_in_state(self, app_id: str, state: State) -> Iterator[Event]:
         """Yield the events whose delivery to this endpoint is in `state`, oldest first.
@@ -284,7 +190,7 @@ class Deliveries(Events):
         server-side cursor.
         """
         rest = (
-            f"{_WITH_EVENTS} WHERE endpoint_id = :app_id AND state = :state "
+            f"{WITH_EVENTS} WHERE endpoint_id = :app_id AND state = :state "
             "AND delivery.event_id > :after ORDER BY delivery.event_id LIMIT 500"
         )
         columns, after = ["event.id", "event.size"], 0
@@ -312,7 +218,7 @@ class Deliveries(Events):
         """
         since: dict[str, datetime] = {}
         query, queued_again = partial(_first_waiting, self.db), set()
-        for page in pages(app_ids, _ENDPOINTS_IN_A_QUERY):
+        for page in pages(app_ids, PARTS_IN_A_QUERY):
             for app_id, resent_at, created_at in self.db.select(
                 ["delivery.endpoint_id", "delivery.resent_at", "event.created_at"],
                 "FROM (:firsts) AS delivery JOIN @events AS event ON event.id = delivery.event_id",
@@ -344,23 +250,6 @@ class Deliveries(Events):
         return next(
             iter(self._publication_times([row[1] for row in rows if row[1]]).values()), None
         )
-
-    def save_results(
-        self, results: Sequence[DeliveryResult], *, are_from_history: bool = False
-    ) -> list[DeliveryResult]:
-        """Give deliveries the states in their results. Return the results that must be saved later.
-
-        A result is returned if another transaction has locked its row. A result is ignored if its
-        delivery has since been queued again and is waiting. Only a waiting delivery can be set
-        aside, become outdated or expire.
-
-        A delivery that becomes delivered is added to its tenant's usage in the same transaction,
-        unless the result is from an earlier generation, which may have been counted already. Pass
-        `are_from_history` for the results of a past request that was sent again. Those results
-        know no generation, and always count.
-        """
-        in_pages = pages(results, self._pairs_in_a_query)
-        return [skipped for page in in_pages for skipped in self._save_page(page, are_from_history)]
 
     def send_again(self, app_id: str, event_id: str | None = None) -> int:
         """Queue one event for the endpoint again, and return how many deliveries were queued.
@@ -431,70 +320,6 @@ class Deliveries(Events):
         ):
             yield from (pk for pk, _ in rows)
             after = rows[-1][1]
-
-    def _save_page(
-        self, results: Sequence[DeliveryResult], are_from_history: bool
-    ) -> list[DeliveryResult]:
-        """Save one page of delivery results, and return the results that were not saved.
-
-        A result is not saved if another transaction has locked its delivery's row.
-        """
-        db = self.db
-        rows = self._select_pairs(
-            ["delivery.endpoint_id", "event.event_id", "delivery.id", ":tenant", "event.size"],
-            [(result.app_id, result.row.event_id) for result in results],
-            tenant=TENANT_TO_COUNT,
-        )
-        pks = {(app_id, event_id): pk for app_id, event_id, pk, _, _ in rows}
-        matched = [
-            (pk, result)
-            for result in results
-            if (pk := pks.get((result.app_id, result.row.event_id)))
-        ]
-        if not matched:
-            return []
-        with db.transaction():
-            rest = f"FROM @deliveries WHERE :among{db.dialect.lock_if_free}"
-            locked = db.select_among(["id", "state", "generation"], rest, "id", dict(matched))
-            stored = {pk: (state, generation) for pk, state, generation in locked}
-            new_states, counted = _apply_results(matched, stored, are_from_history)
-            groups = defaultdict(list)
-            for pk, state in new_states.items():
-                groups[state].append(pk)
-            for state, group in groups.items():
-                set_aside_at = db.connector.now() if state == "set_aside" else None
-                db.update("deliveries", group, {"state": state, "set_aside_at": set_aside_at})
-            day = today(db)
-            append_usage(
-                db,
-                (
-                    (tenant, day, 1, size, 0)
-                    for _, _, pk, tenant, size in rows
-                    if pk in counted and tenant is not None
-                ),
-            )
-        return [result for pk, result in matched if pk not in stored]
-
-    @property
-    def _pairs_in_a_query(self) -> int:
-        return min(PAGE, self.db.dialect.max_parameters // 2)
-
-    def _select_pairs(
-        self, columns: Sequence[str], pairs: Sequence[tuple[str, str]], **values: Any
-    ) -> Rows:
-        """Select the deliveries for these pairs of an app id and an event id, with their events.
-
-        The result also has the deliveries of any other combination of these ids.
-        """
-        among = self.db.dialect.among
-        return self.db.select(
-            columns,
-            f"{_WITH_EVENTS} WHERE :of_events AND :of_endpoints",
-            of_events=among("event.event_id", {event_id for _, event_id in pairs}),
-            # The function keeps the planner from walking an endpoint's whole part of the index.
-            of_endpoints=among("SUBSTR(endpoint_id, 1)", {app_id for app_id, _ in pairs}),
-            **values,
-        )
 
     def _for_endpoints(self, app_ids: Collection[str], *subqueries: Sql) -> Sequence[Any]:
         """Return one row for each endpoint: its app id, and then the value of each subquery."""

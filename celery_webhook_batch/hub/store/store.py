@@ -28,6 +28,7 @@ from .pruning import Pruning
 from .schema import TABLES
 from .search import Searches
 from .snapshots import sees_a_snapshot
+from .stale_deliveries import StaleDeliveries
 from .tenant_erasure import TenantErasures
 from .usage import UsageCounts
 
@@ -35,6 +36,7 @@ from .usage import UsageCounts
 class Store(
     Endpoints,
     Deliveries,
+    StaleDeliveries,
     Searches,
     Jobs,
     JobPages,
