@@ -25,11 +25,11 @@ test: lint
 test-all: .venv/.ready
 	@$(DEV)/python -m harness.system redis rabbitmq postgresql pgbouncer mariadb chromium npm
 	$(DEV)/pytest -m slow
-	TEST_DATABASE=postgres $(DEV)/pytest tests/contrib/django_app
+	TEST_DATABASE=postgres $(DEV)/pytest -n 3 --dist worksteal tests/contrib/django_app
 	TEST_DATABASE=postgres $(DEV)/pytest -m slow tests/contrib/django_app
-	TEST_DATABASE=mariadb $(DEV)/pytest tests/contrib/django_app
-	TEST_DATABASE=postgres $(DEV)/pytest tests/contrib/sqlalchemy_store
-	TEST_DATABASE=mariadb $(DEV)/pytest tests/contrib/sqlalchemy_store
+	TEST_DATABASE=mariadb $(DEV)/pytest -n 3 --dist worksteal tests/contrib/django_app
+	TEST_DATABASE=postgres $(DEV)/pytest -n 3 --dist worksteal tests/contrib/sqlalchemy_store
+	TEST_DATABASE=mariadb $(DEV)/pytest -n 3 --dist worksteal tests/contrib/sqlalchemy_store
 	TEST_DATABASE=mariadb $(DEV)/pytest tests/intake/django_plain
 	$(DEV)/tox run --discover $$($(DEV)/python -m harness.pythons 3.10 3.14)
 

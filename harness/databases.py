@@ -76,6 +76,8 @@ def mariadb() -> Iterator[Database]:
     with tempfile.TemporaryDirectory(prefix="webhook-mariadb-") as name:
         folder = Path(name)
         options = ["--no-defaults", f"--datadir={folder / 'data'}", f"--user={getpass.getuser()}"]
+        # A server that starts deletes the temporary tables in its tmpdir, even another server's.
+        options += [f"--tmpdir={folder}"]
         create = ["mariadb-install-db", *options, "--auth-root-authentication-method=normal"]
         Process(create, folder / "install.log").check()
         options += ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder / 'socket'}"]
