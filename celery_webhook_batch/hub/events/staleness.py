@@ -96,7 +96,8 @@ def mark(hub: HubContext, stale: Mapping[str, StaleDeliveries]) -> set[str]:
         for app_id, own in stale.items()
         for delivery, state in own.items()
     ]
-    return {result.app_id for result in set(results).difference(hub.store.save_results(results))}
+    locked = hub.store.save_results(results) if results else []
+    return {result.app_id for result in set(results).difference(locked)}
 
 
 def drop_from_windows(hub: HubContext, windows: Sequence[OpenWindow]) -> set[str]:
