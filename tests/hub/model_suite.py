@@ -301,11 +301,14 @@ class Walk:
             self.do_publish()
             self.do_lose_redis()
         wait_until(self.has_sent_all)
+        for tenant in "ab":  # An endpoint whose events have expired is failing until it takes one.
+            self.publish(tenant, [False], key=None)
+        wait_until(lambda: self.has_sent_all() and not self.store.app_ids("troubled"))
         self.stop_the_pool()
         self.check()
 
     def has_sent_all(self):
-        """Flush everything. Return whether all events are sent and every endpoint is healthy."""
+        """Flush everything. Return whether all events are sent or dropped."""
         recover()
         for endpoint in self.endpoints:
             self.flush(endpoint.app_id)
@@ -318,7 +321,7 @@ class Walk:
         states = {
             state for event_id in self.stored for state in self.store.states(event_id).values()
         }
-        return states <= {"delivered", *STALE} and not self.store.app_ids("troubled")
+        return states <= {"delivered", *STALE}
 
 
 @pytest.mark.parametrize("seed", first_and_variants(*range(4)))

@@ -89,7 +89,9 @@ def test_an_event_is_found_and_erased(session, make_endpoint, capsys):
     assert [event.event_id for event in history.events()] == [kept]
 
 
-def test_a_tenants_erasure_follows_the_session(session, make_endpoint):
+def test_a_tenants_erasure_follows_the_session(engine, session, make_endpoint):
+    if engine.name != "sqlite":  # An erasure is refused at MariaDB's default level.
+        session.bind = engine.execution_options(isolation_level="READ COMMITTED")
     make_endpoint("acme")
     publish(session, "order.paid", {}, tenant="acme")
     session.commit()
