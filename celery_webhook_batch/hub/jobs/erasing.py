@@ -9,13 +9,13 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
 
+from ...base.published import timestamp_of
 from ...buffer import failed_tests
 from ...runtime import actions
 from ..context import HubContext
 from ..endpoints.redis_sync import LATE_COMMITS
 from ..erasure import event_erasure
 from ..records import Job, Tombstone, digest
-from ..search.search_terms import published_id
 from ..store.tenant_erasure import EndpointStep
 from ..tenants.limits import DEFAULT_LIMITS
 
@@ -126,10 +126,7 @@ def _end_round(hub: HubContext, job: Job) -> None:
     def is_erased(app_id: str | None, tenant: str | None, event: str) -> bool:
         if tenant != job.tenant:
             return app_id in row_ids
-        milliseconds = int(
-            (published_id(event) or "evt_0")[4:16], 16
-        )  # An id starts with its time.
-        return hub.time_of(milliseconds / 1000) <= job.since
+        return datetime.fromisoformat(str(timestamp_of(event))) <= job.since.astimezone()
 
     if hub.outbox:
         hub.outbox.erase(is_erased, dry_run=False)
