@@ -22,6 +22,7 @@ from django.db import connection, connections, transaction
 from django.db.backends.signals import connection_created
 from django.test.utils import setup_test_environment
 
+from celery_webhook_batch.runtime.core import forget_runtime
 from harness.databases import for_tests
 from tests.support.statements import watch_drivers
 
@@ -93,6 +94,7 @@ def turn_off_sqlite_sync(connection, **_):
 def site(site):
     site.configure(retry_base=600, retry_max=600).app()
     yield site
+    forget_runtime(site.current)  # Its threads may still write, and would deadlock with TRUNCATE.
     for alias in databases:
         if not connections[alias].in_atomic_block:  # A TestCase rolls back by itself.
             empty_tables(connections[alias])

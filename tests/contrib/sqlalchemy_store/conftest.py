@@ -52,6 +52,14 @@ def site(site, engine):
 
 
 @pytest.fixture
+def no_dead_rows(site, engine):
+    """Keep PostgreSQL's planner from reading deleted rows, to find where an index starts."""
+    if engine.name == "postgresql":
+        with engine.begin() as connection:
+            connection.execute(text(f"TRUNCATE {', '.join(Base.metadata.tables)}"))
+
+
+@pytest.fixture
 def session(engine):
     with Session(engine) as session:
         yield session

@@ -24,6 +24,7 @@ COUNTS = {
     "mysql": "SHOW SESSION STATUS WHERE Variable_name REGEXP '^Handler_(read|icp_attempts)'",
 }
 COUNTS["mariadb"] = COUNTS["mysql"]
+pytestmark = pytest.mark.usefixtures("no_dead_rows")
 
 
 def rows_read(db, function):
@@ -121,9 +122,6 @@ def test_with_skewed_tables(site, make_endpoint, monkeypatch):
 
 def test_a_jobs_page_reads_no_rows_in_other_states(site, make_endpoint):
     hub, store = site.runtime.hub, site.runtime.hub.store
-    if store.db.dialect.name == "postgresql":
-        # The planner would read the rows that earlier tests deleted, to find where an index starts.
-        store.db.run("TRUNCATE @events, @deliveries")
     busy, dead = make_endpoint("busy"), make_endpoint("dead")
     publish(hub, 1, tenant="busy")
     add_events(store, busy, "set_aside")

@@ -3,12 +3,16 @@
 from datetime import date, timedelta
 from functools import partial
 
+import pytest
+
 from celery_webhook_batch import flush_app
 from celery_webhook_batch.hub.jobs import maintenance
 from celery_webhook_batch.hub.store.usage import UsageRow
 from tests.hub.support import publish, staff_service
 
 from .test_plans import MOST_READ, ROWS, add_copies, add_requests, analyze, rows_read
+
+pytestmark = pytest.mark.usefixtures("no_dead_rows")
 
 
 def add_old_events(store, tenant, days):
@@ -31,9 +35,6 @@ def add_old_events(store, tenant, days):
 
 def test_what_a_long_plan_keeps_is_not_read_again(site, make_endpoint, monkeypatch):
     hub, store = site.runtime.hub, site.runtime.hub.store
-    if store.db.dialect.name == "postgresql":
-        # The planner would read the rows that earlier tests deleted, to find where an index starts.
-        store.db.run("TRUNCATE @events, @deliveries, @requests, @links")
     short, long = make_endpoint("short"), make_endpoint("long")
     publish(hub, 1, tenant="short")
     flush_app(short.app_id)
