@@ -114,7 +114,10 @@ class Searches:
         if search.tenant is not None:
             conditions.append(dialect.equals("event.tenant", search.tenant))
             if not search.sees_all:
-                conditions.append(Sql("event.id > :erased", erased=erased_through(search.tenant)))
+                # Given a range of ids, newer SQLite reads and sorts all of it. The plus hides this.
+                position = "+event.id" if dialect.name == "sqlite" else "event.id"
+                erased = erased_through(search.tenant)
+                conditions.append(Sql(f"{position} > :erased", erased=erased))
         if search.event_type:
             conditions.append(dialect.equals_in_any_case("event.event_type", search.event_type))
         if search.visible_types is not None:
