@@ -31,10 +31,15 @@ settings.load_profile("seeded")
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = yield
     if report.skipped:
         report.outcome, report.longrepr = "failed", f"A skip is a failure here: {report.longrepr}"
+    elif report.failed and (folder := getattr(item, "funcargs", {}).get("tmp_path")):
+        # A test that waited in vain rarely says why, but the output of its processes often does.
+        for log in sorted([*folder.glob("process-*.log"), *folder.glob("redis-*/log")]):
+            output = log.read_text(errors="replace")[-3000:]
+            report.sections.append((f"The end of {log.relative_to(folder)}", output))
     return report
 
 
