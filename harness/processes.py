@@ -1,11 +1,11 @@
 """Child processes that leave nothing behind, and waiting for a condition."""
 
 import os
-import random
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +15,11 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 ROOT = Path(__file__).resolve().parent.parent
+
+#: Above the ports that browsers refuse to connect to, and below those of outgoing connections.
+_PORTS = range(10_081, 32_000)
+#: The length of this file is the number of ports that have been handed out.
+_PORT_COUNTER = Path(tempfile.gettempdir(), f"celery-webhook-batch-ports-{os.getuid()}")
 
 
 def wait_until(condition: Callable[[], T], timeout: float = 30, what: str = "") -> T:
@@ -27,15 +32,19 @@ def wait_until(condition: Callable[[], T], timeout: float = 30, what: str = "") 
 
 
 def free_port() -> int:
-    """Return an unused port below those of outgoing connections, and above those that browsers ban.
+    """Return an unused port that no other test on this machine has had lately.
 
-    The highest port that a browser refuses to connect to is 10080.
+    A port that nothing listens on may still belong to a test, which has stopped its Redis or needs
+    an address that refuses connections. If another test's Redis took that port, the first test's
+    worker would connect to it and take its messages. So all processes take the ports in turn.
     """
-    while True:
-        port = random.SystemRandom().randrange(10_081, 32_000)
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
+    with _PORT_COUNTER.open("ab", buffering=0) as counter:
+        while True:
+            counter.write(b".")  # Appending is atomic, so no two callers get the same offset.
+            port = _PORTS[counter.tell() % len(_PORTS)]
+            with socket.socket() as probe, suppress(OSError):
+                probe.bind(("127.0.0.1", port))
+                return port
 
 
 def is_listening(port: int) -> bool:

@@ -106,8 +106,8 @@ def test_waiting_holds_no_message_and_follows_no_clock_but_redis(site):
         "time.time = lambda: real() + 3600\n"
         "app.now = lambda: dt.datetime.fromtimestamp(time.time(), dt.timezone.utc)\n"
         "for n in range(10): w.buffer_event(n, n)"
-    )
-    wait_until(lambda: len(site.receiver.requests) == 10)
+    ).check()
+    wait_until(lambda: len({request.path for request in site.receiver.requests}) == 10)
     assert site.receiver.requests[0].arrived >= started + 1
     site.current.send_task("project.note")
     wait_until(lambda: site.notes() and not site.redis.client.hlen("unacked"), 10)
