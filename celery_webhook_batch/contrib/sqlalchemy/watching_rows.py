@@ -5,13 +5,13 @@ expressions, or values that the database will round or convert.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from sqlalchemy import (
     ARRAY,
     Column,
     ColumnElement,
-    Connection,
     Select,
     Table,
     TextClause,
@@ -30,28 +30,13 @@ from sqlalchemy.sql.expression import Grouping
 from ...hub.events.watching import Key, Snapshot, Watch
 from . import sessions
 from .watching_columns import stored_columns
+from .watching_session import ReadingSession
 
 #: A row's values by their attributes' names.
 Row = dict[str, Any]
 
 #: The most values of primary keys in one query. Old versions of SQLite allow 999 parameters.
 _VALUES_IN_A_QUERY = 500
-
-
-class _ReadingSession(Session):
-    """Loads fresh instances for `tenant` and `data` functions, on another session's connections."""
-
-    def __init__(self, writer: Session) -> None:
-        # With "rollback_only", closing this session leaves the writer's transaction open.
-        super().__init__(
-            autoflush=False,
-            join_transaction_mode="rollback_only",
-            info=sessions.applications_info(writer),
-        )
-        self._writer = writer
-
-    def get_bind(self, mapper: Any = None, *, clause: Any = None, **_: Any) -> Connection:
-        return sessions.flushing_connection(self._writer, mapper, clause)
 
 
 class RowReader:
@@ -62,11 +47,10 @@ class RowReader:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._reading_session: Session | None = None
+        self._reading_sessions = ExitStack()
 
     def close(self) -> None:
-        if self._reading_session is not None:
-            self._reading_session.close()
+        self._reading_sessions.close()
 
     def exclude_other_writers(self, mapper: Mapper[Any]) -> None:
         """Take SQLite's write lock, since SQLite ignores `FOR UPDATE`. Elsewhere, do nothing."""
@@ -135,26 +119,19 @@ class RowReader:
         keys_by_class: dict[Mapper[Any], list[Key]] = {}
         for row in rows.values():
             keys_by_class.setdefault(_mapper_of(row, mapper), []).append(_key_of(watch, row))
+        # Each call has a new session, so that `tenant` meets no row that `data` loaded earlier.
+        reading = self._reading_sessions.enter_context(ReadingSession(self._session))
         instances = {
             tuple(mapper.primary_key_from_instance(instance)): instance
             for subclass, keys in keys_by_class.items()
-            for instance in self._instances(subclass, keys, lock)
+            for instance in _instances(reading, subclass, keys, lock)
         }
-        return {
-            key: watch.snapshot(row, instances[stored_key])
-            for key, row in rows.items()
-            if (stored_key := _key_of(watch, row)) in instances
-        }
-
-    def _instances(self, mapper: Mapper[Any], keys: Sequence[Key], lock: bool) -> Iterator[Any]:
-        if self._reading_session is None:
-            self._reading_session = _ReadingSession(self._session)
-        # `from_statement` keeps out the application's eager joins, which cannot be locked, and its
-        # global criteria, such as one that hides soft-deleted rows. `lazyload` lifts `raiseload`.
-        attributes = (getattr(mapper.class_, name) for name in stored_columns(mapper))
-        entities = select(mapper).options(lazyload("*"), load_only(*attributes))
-        for query in _by_keys(select(mapper.persist_selectable), mapper, keys, lock):
-            yield from self._reading_session.scalars(entities.from_statement(query))
+        with reading.reading_current_rows():
+            return {
+                key: watch.snapshot(row, instances[stored_key])
+                for key, row in rows.items()
+                if (stored_key := _key_of(watch, row)) in instances
+            }
 
     def read(self, watch: Watch, mapper: Mapper[Any], keys: Sequence[Key]) -> dict[Key, Snapshot]:
         """Lock the rows that exist, and return their snapshots.
@@ -163,6 +140,17 @@ class RowReader:
         plain query with an old version of any row that the transaction has not changed.
         """
         return self.snapshots(watch, mapper, self.rows(watch, mapper, keys))
+
+
+def _instances(
+    session: Session, mapper: Mapper[Any], keys: Sequence[Key], lock: bool
+) -> Iterator[Any]:
+    # `from_statement` keeps out the application's eager joins, which cannot be locked, and its
+    # global criteria, such as one that hides soft-deleted rows. `lazyload` lifts `raiseload`.
+    attributes = (getattr(mapper.class_, name) for name in stored_columns(mapper))
+    entities = select(mapper).options(lazyload("*"), load_only(*attributes))
+    for query in _by_keys(select(mapper.persist_selectable), mapper, keys, lock):
+        yield from session.scalars(entities.from_statement(query))
 
 
 def _key_of(watch: Watch, row: Row) -> Key:

@@ -6,6 +6,7 @@ from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from uuid import UUID
 
 import jsonschema
@@ -469,6 +470,39 @@ def test_concurrent_sessions_publish_one_chain(engine, beside, watching, publish
         future.result()
     chain = [(old["n"], now["n"]) for _, _, now, old in published()]
     assert chain == [(n, n + 1) for n in range(7, 47)]
+
+
+def test_an_old_transaction_finds_a_related_rows_current_tenant(
+    engine, session, make_endpoint, watching, published
+):
+    make_endpoint("new", "/new")
+    with engine.begin() as connection:
+        connection.execute(insert(Line).values(id=1, sale_id=1, n=1))
+    watching(Line, tenant=shop_of_line)
+    line = session.get(Line, 1)  # At REPEATABLE READ, later plain queries see this moment.
+    with engine.begin() as connection:
+        connection.execute(insert(Shop).values(id="new"))
+        connection.execute(update(Sale).values(shop_id="new"))
+        connection.execute(update(Line).values(n=2))
+    line.n = 3
+    assert published() == [("new", "line.updated", {"id": 1, "n": 3}, {"n": 2})]
+
+
+def test_flushes_that_also_write_the_row_that_gives_the_tenant_do_not_deadlock(
+    engine, beside, watching, published
+):
+    def count(line_id):
+        for _ in range(10):
+            with Session(engine) as session, session.begin():
+                sale, line = session.get(Sale, 1), session.get(Line, line_id)
+                sale.n, line.n = Sale.n + 1, Line.n + 1
+
+    with engine.begin() as connection:
+        connection.execute(insert(Line), [{"id": n, "sale_id": 1, "n": 0} for n in range(1, 5)])
+    watching(Line, tenant=shop_of_line)
+    for future in wait([beside(partial(count, n)) for n in range(1, 5)]).done:
+        future.result()
+    assert len(published()) == 40
 
 
 def test_global_criteria_do_not_hide_a_row(session, watching, published):
