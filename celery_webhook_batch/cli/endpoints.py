@@ -1,4 +1,4 @@
-"""The commands for stored endpoints (customers' endpoints in the database) and their portal.
+"""The commands for stored endpoints, which are the customers' endpoints in the database.
 
 Each command imports the database code only when it runs.
 """
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..base.text import plural, printable
+from ..base.text import printable
 from ..config import catalogue
 from .common import (
     app_argument,
@@ -21,7 +21,6 @@ from .common import (
     json_option,
     limit_option,
     print_json,
-    project_celery_app,
     project_hub,
     row_limit,
     say,
@@ -347,127 +346,3 @@ def remove(app_id: str, force: bool, as_json: bool) -> None:
             click.confirm(f"{printable(question)} There is no undo.", abort=True, err=True)
         service.delete(stored_id)
     print_json({"removed": stored_id}) if as_json else say(f"Removed {stored_id}.")
-
-
-@click.command()
-@json_option
-def encrypt(as_json: bool) -> None:
-    """Encrypt the credentials of all stored endpoints.
-
-    The first key in webhook_batch_encryption_keys is used. Run this after you set or rotate the
-    keys.
-    """
-    from ..hub.endpoints.changes import encrypt_all
-
-    with project_hub() as hub:
-        count, problem = encrypt_all(hub)
-    if as_json:
-        print_json({"encrypted": count, "problem": problem})
-    else:
-        say(f"Encrypted the credentials of {plural(count, 'endpoint')}.")
-    if problem:
-        raise click.ClickException(problem)
-
-
-@click.command()
-def migrate() -> None:
-    """Create or upgrade the webhook tables in the database.
-
-    This is for SQLAlchemy applications that do not manage these tables with Alembic. With Django,
-    run `manage.py migrate` instead.
-    """
-    with project_hub() as hub:
-        if hub.migrate is None:
-            raise click.ClickException("Django migrates these tables: run `manage.py migrate`.")
-        for step in hub.migrate():
-            say(step)
-    say("The webhook tables are up to date.")
-
-
-@click.command("portal-link")
-@click.argument("tenant")
-@click.option(
-    "--expires",
-    default="1h",
-    callback=duration,
-    help="How long the link works, in seconds or as in 90m or 2d. Default: 1h.",
-)
-@click.option(
-    "--read-only", is_flag=True, help="Make a link that shows no secret and can change nothing."
-)
-@click.option(
-    "--language",
-    help="The portal's language, such as de. Default: the web framework's, or else the browser's.",
-)
-@click.option(
-    "--for",
-    "holder",
-    metavar="NAME",
-    help="Who the link is for. The audit log gives this name for what is done through the link.",
-)
-@click.option(
-    "--event-types",
-    metavar="TYPES",
-    help="Make a link that only reads the events of these types, as in order.*,user.created.",
-)
-@json_option
-def portal_link(
-    tenant: str,
-    expires: Any,
-    read_only: bool,
-    language: str | None,
-    holder: str | None,
-    event_types: str | None,
-    as_json: bool,
-) -> None:
-    """Print a link to a tenant's webhook portal.
-
-    Anyone who has the link can use the portal as that tenant until the link expires. The tenant's
-    audit log records that the link was made.
-    """
-    from ..hub.tenants import audit
-    from ..hub.tenants.links import Grant
-
-    with project_hub() as hub:
-        link = hub.link(
-            grant := Grant.of(tenant, expires, read_only, language, holder, event_types)
-        )
-        audit.record(
-            hub,
-            grant.tenant,
-            "portal_link",
-            read_only=grant.read_only or None,
-            event_types=grant.event_types,
-        )
-    print_json({"link": link}) if as_json else say(link)
-
-
-@click.command("revoke-links")
-@click.argument("tenant")
-@json_option
-def revoke_links(tenant: str, as_json: bool) -> None:
-    """Revoke all existing links to a tenant's portal.
-
-    Portal sessions that were opened with those links end too.
-    """
-    from ..hub.tenants.service import TenantWebhooks
-
-    with project_hub() as hub:
-        TenantWebhooks(tenant, staff=True, hub=hub).revoke_links()
-    print_json({"revoked": tenant}) if as_json else say(
-        "The tenant's existing portal links no longer work."
-    )
-
-
-@click.command()
-@click.option("--server", help="The API's base URL. Default: the setting webhook_batch_api_url.")
-def openapi(server: str | None) -> None:
-    """Print the OpenAPI document of the customer API.
-
-    The document also describes the events that are sent.
-    """
-    from ..runtime.core import runtime_for
-    from ..web.api.openapi import document
-
-    settings = runtime_for(project_celery_app()).settings
-    print_json(document(settings, server or settings.api_url or "/"))

@@ -27,10 +27,12 @@ from .common import (
     yes_option,
 )
 from .contract import contract
-from .endpoints import encrypt, endpoints, migrate, openapi, portal_link, revoke_links
+from .database import encrypt, migrate
+from .endpoints import endpoints
 from .events import erase, events
 from .jobs import backfill, dismiss_all, recover
 from .listen import listen
+from .portal import openapi, portal_link, revoke_links
 from .tables import attempt_table, status_table
 from .tenant_erasure import erase_tenant
 from .tenants import tenants, usage
