@@ -8,15 +8,15 @@ from ... import operations
 from ...base.encoding import AppId
 from ...base.text import printable
 from ...hub.core import current_hub
-from ...hub.erasure import event_erasure, tenant_erasure, text_erasure
+from ...hub.erasure import event_erasure
 from ...hub.erasure.findings import Erased
 from ...hub.erasure.tenant_erasure import TenantErasure
 from ...hub.history import past_requests
+from ...hub.history.shared_api import erase_tenant, erase_text, erasure_progress, usage
 from ...hub.records import LoggedEvent, PastAttempt, State
 from ...hub.search import event_search, search_terms
 from ...hub.search.event_search import NOT_GIVEN, HasAppId, HasEventId, NotGiven, Time
 from ...hub.tenants.records import Usage
-from ...hub.tenants.usage import read as read_usage
 
 __all__ = [
     "Erased",
@@ -140,46 +140,3 @@ def erase(events: Iterable[LoggedEvent]) -> int:
     warning is logged, and the periodic `recover` task removes the events from Redis later.
     """
     return event_erasure.erase(current_hub(), [event.event_id for event in events]).events
-
-
-def erase_text(
-    text: AppId,
-    *,
-    tenant: AppId | None = None,
-    app_ids: Iterable[AppId] = (),
-    dry_run: bool = False,
-) -> Erased:
-    """Erase every event that contains `text`, and report what was erased.
-
-    `text` must appear as consecutive whole words. By default, all events are searched, whether they
-    came from `publish` or from `buffer_event`.
-
-    With `tenant`, the search covers that tenant's published events, and the `buffer_event` events
-    for its endpoints and for the endpoints in `app_ids`. With only `app_ids`, it covers all
-    published events, and the `buffer_event` events for the listed endpoints and for every endpoint
-    in the database. With `dry_run`, nothing is erased.
-    """
-    return text_erasure.erase_text(current_hub(), text, tenant, app_ids, dry_run)
-
-
-def erase_tenant(tenant: AppId) -> TenantErasure:
-    """Erase the tenant's endpoints, events, history, audit log, usage and plan. There is no undo.
-
-    From the commit on, the tenant's endpoints are gone and its portal links are withdrawn. Workers
-    erase the rest, and the result says how far they have got.
-    """
-    return tenant_erasure.erase_tenant(current_hub(), tenant)
-
-
-def erasure_progress(tenant: AppId) -> TenantErasure | None:
-    """Return how far `erase_tenant` has got, or `None` if the tenant is not being erased."""
-    return tenant_erasure.progress(current_hub(), tenant)
-
-
-def usage(since: Time, until: Time | None = None) -> list[Usage]:
-    """Return every tenant's usage for each day of the period, ordered by tenant and then by day.
-
-    The days are in UTC, and both `since` and `until` are included. `until` defaults to today.
-    """
-    with (hub := current_hub()).store.long_work():
-        return read_usage(hub, None, since, until)
