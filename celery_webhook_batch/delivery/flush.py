@@ -315,8 +315,7 @@ class Flush:
                 self._app_id,
                 str(error).rstrip("."),
             )
-            self.summary.events_set_aside += batch.size
-            self._observer.set_aside(batch, outcome, "unrendered")
+            self._report_set_aside(batch, outcome, "unrendered")
         return removed.removal
 
     def _claim_next(self, wakeup: Wakeup | None, token: str) -> Step:
@@ -351,14 +350,17 @@ class Flush:
             self._observer.attempted(batch, outcome, settlement, recut=action in _SPLIT_ACTIONS)
             if action in ("skip", "set_aside"):
                 self.summary.set_aside_for = outcome.summary
-                self.summary.events_set_aside += batch.size
-                self._observer.set_aside(
+                self._report_set_aside(
                     batch, outcome, "refused" if action == "set_aside" else "skipped"
                 )
         if settlement.began_failing:
             self._observer.began_failing(self._app_id, failures[0].outcome.summary)
         if settlement.paused:
             self._observer.paused(self._app_id, settlement.paused)
+
+    def _report_set_aside(self, batch: Batch, outcome: Outcome, reason: str) -> None:
+        self.summary.events_set_aside += batch.size
+        self._observer.set_aside(batch, outcome, reason)
 
 
 def _batches_to_send(wave: Wave) -> list[Batch]:

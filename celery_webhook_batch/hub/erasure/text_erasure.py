@@ -60,7 +60,8 @@ def erase_text(
             named | {endpoint.app_id for endpoint in endpoints if not endpoint.all_tenants}
         )
     with hub.store.long_work():
-        result = (job := _TextErasure(hub, phrase, owner, scope, dry_run)).run()
+        job = _TextErasure(hub, TextMatches(hub, phrase, owner, scope, dry_run))
+        result = job.run()
         if dry_run and not scope.everything:
             job.count_out_of_scope()
     return result
@@ -79,15 +80,8 @@ def _require_known(hub: HubContext, app_id: str) -> str:
 class _TextErasure:
     """Carries out a call of `erase_text`: collects the matches everywhere, then erases them."""
 
-    def __init__(
-        self,
-        hub: HubContext,
-        phrase: Phrase,
-        tenant: str | None,
-        scope: EndpointScope,
-        dry_run: bool,
-    ) -> None:
-        self._hub, self._found = hub, TextMatches(hub, phrase, tenant, scope, dry_run)
+    def __init__(self, hub: HubContext, found: TextMatches) -> None:
+        self._hub, self._found = hub, found
         self._redis, self._history = TextInRedis(hub, self._found), TextInHistory(hub, self._found)
 
     def run(self) -> Erased:
@@ -123,11 +117,11 @@ class _TextErasure:
 
         The counts come from a dry run over all data, and are added to this erasure's report.
         """
-        wider = _TextErasure(self._hub, self._found.phrase, None, _EVERYTHING, dry_run=True)
-        everywhere = wider.run()
+        wider = TextMatches(self._hub, self._found.phrase, None, _EVERYTHING, dry_run=True)
+        everywhere = _TextErasure(self._hub, wider).run()
         # The requests of an endpoint for all tenants are not counted, since they are erased along
         # with the events that they carried.
-        requests = Counter(chain(wider._found.responses.values(), wider._found.rendered.values()))
+        requests = Counter(chain(wider.responses.values(), wider.rendered.values()))
         matches = everywhere.history + everywhere.outbox + everywhere.redis + everywhere.left
         matches.update(
             {
@@ -144,7 +138,7 @@ class _TextErasure:
         )
         self._found.result.left_published = Counter(
             tenant
-            for tenant in wider._found.published.values()
+            for tenant in wider.published.values()
             if self._found.tenant not in (None, tenant)
         )
 

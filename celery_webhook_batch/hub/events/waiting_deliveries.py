@@ -62,7 +62,8 @@ def next_events(hub: HubContext, spaces: Sequence[WindowSpace]) -> dict[str, Nex
     waiting, held_back = _read_in_order(hub, limits, catching_up)
     cut_off = {app_id for app_id, limit in limits.items() if len(waiting[app_id]) == limit}
     naming_tenants = {space.app_id for space in spaces if space.names_tenants}
-    dropped_from = _drop_erased(hub, naming_tenants, waiting) | _drop_stale(hub, spaces, waiting)
+    dropped_from = _drop(hub, _of_erased_tenants(hub, naming_tenants, waiting), waiting)
+    dropped_from |= _drop(hub, _stale(hub, spaces, waiting), waiting)
     for app_id in held_back:
         # A job may be about to queue the event that replaces this one.
         waiting[app_id] = _before_replaceable(hub, app_id, waiting[app_id])
@@ -115,41 +116,47 @@ def _read_in_order(
     return waiting, held_back
 
 
-def _drop_erased(
-    hub: HubContext, app_ids: set[str], waiting: dict[str, list[WaitingDelivery]]
-) -> set[str]:
-    """Remove the events of tenants that are being erased from `waiting`, and dismiss them.
+def _of_erased_tenants(
+    hub: HubContext, app_ids: set[str], waiting: Mapping[str, list[WaitingDelivery]]
+) -> dict[str, staleness.StaleDeliveries]:
+    """Return the waiting deliveries whose tenants are being erased, by app id.
 
     `app_ids` are the endpoints for all tenants, since an erased tenant's own endpoints are gone.
-    Return the app ids for which any row was marked.
     """
     erased = hub.store.positions_being_erased(
         {delivery.position: delivery.tenant for app_id in app_ids for delivery in waiting[app_id]}
     )
-    dropped: dict[str, staleness.StaleDeliveries] = {}
-    for app_id in app_ids if erased else ():
-        dropped[app_id] = {row: "dismissed" for row in waiting[app_id] if row.position in erased}
-        waiting[app_id] = [row for row in waiting[app_id] if row.position not in erased]
-    return staleness.mark(hub, dropped)
+    return {
+        app_id: {row: "dismissed" for row in waiting[app_id] if row.position in erased}
+        for app_id in (app_ids if erased else ())
+    }
 
 
-def _drop_stale(
-    hub: HubContext, spaces: Sequence[WindowSpace], waiting: dict[str, list[WaitingDelivery]]
-) -> set[str]:
-    """Remove the stale deliveries that Redis does not hold from `waiting`, and mark their rows.
-
-    Return the app ids for which any row was marked.
-    """
+def _stale(
+    hub: HubContext, spaces: Sequence[WindowSpace], waiting: Mapping[str, list[WaitingDelivery]]
+) -> Mapping[str, staleness.StaleDeliveries]:
+    """Return the outdated and expired deliveries that Redis does not hold, by app id."""
     if not hub.settings.has_stale_types:
-        return set()
+        return {}
     unknown = {
         space.app_id: [row for row in waiting[space.app_id] if row.row not in space.known]
         for space in spaces
     }
-    stale = staleness.find(hub, unknown, {space.app_id: space.expiry_margin for space in spaces})
-    for app_id, own in stale.items():
-        waiting[app_id] = [delivery for delivery in waiting[app_id] if delivery not in own]
-    return staleness.mark(hub, stale)
+    return staleness.find(hub, unknown, {space.app_id: space.expiry_margin for space in spaces})
+
+
+def _drop(
+    hub: HubContext,
+    dropped: Mapping[str, staleness.StaleDeliveries],
+    waiting: dict[str, list[WaitingDelivery]],
+) -> set[str]:
+    """Remove the deliveries from `waiting`, and mark their rows with why they were dropped.
+
+    Return the app ids for which any row was marked.
+    """
+    for app_id, reasons in dropped.items():
+        waiting[app_id] = [delivery for delivery in waiting[app_id] if delivery not in reasons]
+    return staleness.mark(hub, dropped)
 
 
 def _before_replaceable(
