@@ -93,7 +93,10 @@ class _Days:
 
 
 class _Walk:
-    """One round of the walk through one table for one length of history."""
+    """Prunes, in the order of their age, a table's rows that have outlived a plan of `days` days.
+
+    An instance lasts for one round of maintenance, and starts where the last round saved its place.
+    """
 
     def __init__(
         self, hub: HubContext, table: HistoryTable, days: int, now: datetime, days_of: _Days

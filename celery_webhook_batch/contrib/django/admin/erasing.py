@@ -81,7 +81,8 @@ def of_events(
             f"Requests in the history that lose them and their answers: {requests.count():,}",
         ],
         "rows": [
-            (f"{one.event_type} for {one.tenant}", lines.line(one.start, query)) for one in shown
+            (f"{event.event_type} for {event.tenant}", lines.line(event.start, query))
+            for event in shown
         ],
         "hidden": [*totals.items(), *selection(request)],
     }

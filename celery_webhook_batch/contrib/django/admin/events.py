@@ -60,7 +60,8 @@ class WebhookEventAdmin(RecordAdmin):
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         changelist = super().get_changelist_instance(request)
         shown, query = list(changelist.result_list), lines.query_of(changelist.query)
-        own: Any = lines.with_starts(WebhookEvent.objects.filter(pk__in=[one.pk for one in shown]))
+        shown_ids = [event.pk for event in shown]
+        own: Any = lines.with_starts(WebhookEvent.objects.filter(pk__in=shown_ids))
         starts = dict(own.values_list("pk", "start"))
         states = _state_counts([event.pk for event in shown])
         for event in shown:

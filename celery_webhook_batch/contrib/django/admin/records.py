@@ -75,12 +75,12 @@ class RecordAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         record = context["original"]
         paginator = Paginator(self.attempts_of(record), _ATTEMPTS_ON_A_PAGE)
         page = paginator.get_page(request.GET.get("page"))
-        app_ids = {one.batch.app_id for one in page}
+        app_ids = {attempt.batch.app_id for attempt in page}
         endpoints = WebhookEndpoint.objects.in_bulk(app_ids, field_name="app_id")
         context.update(
             self.page_context(record),
             page=page,
-            attempts=[(one, endpoints.get(one.batch.app_id)) for one in page],
+            attempts=[(attempt, endpoints.get(attempt.batch.app_id)) for attempt in page],
             may_resend=self.has_resend_permission(request),
             may_erase_text=may_erase(request, by_text=True),
         )

@@ -13,7 +13,7 @@ def _lock_tables(apps: Any, schema_editor: Any) -> None:
     connection = schema_editor.connection
     if connection.vendor != "postgresql":
         return
-    own = {one._meta.db_table for one in apps.get_app_config("webhook_batch").get_models()}
+    own = {model._meta.db_table for model in apps.get_app_config("webhook_batch").get_models()}
     tables = sorted(own.intersection(connection.introspection.table_names()))
     while tables:
         try:
