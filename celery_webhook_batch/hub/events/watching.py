@@ -19,8 +19,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
+from threading import Event
 from typing import Any, NamedTuple
 
+from ...base.blocks import block, setting
 from ...config import catalogue, watched_types
 from ...errors import ConfigurationError
 from ..endpoints import validation
@@ -32,23 +34,30 @@ Key = tuple[Any, ...]
 #: Takes an instance of the watched model that holds the stored values.
 OfInstance = Callable[[Any], Any]
 
-_is_watching = ContextVar("is_watching", default=True)
+#: Each enclosing `not_watching` block has an event here, which is set when the block ends.
+_silent_blocks: ContextVar[tuple[Event, ...]] = ContextVar("silent_blocks", default=())
 _open_blocks: ContextVar[tuple["_TrackedRows", ...]] = ContextVar("open_blocks", default=())
 #: The connected watches, keyed by their casefolded prefixes.
 _watches: dict[str, "Watch"] = {}
 
 
-@contextmanager
+@block
 def not_watching() -> Iterator[None]:
     """Turn every `watch` off inside the block, for example during an import.
 
-    Other threads and tasks are not affected, and neither are your own calls of `publish`.
+    A task that the block starts is affected until the block ends. Other threads and tasks are not
+    affected, and neither are your own calls of `publish`.
     """
-    token = _is_watching.set(False)
+    has_ended = Event()
     try:
-        yield
+        yield from setting(_silent_blocks, (*_silent_blocks.get(), has_ended), "not_watching")
     finally:
-        _is_watching.reset(token)
+        has_ended.set()  # A task that was started in the block keeps a copy of the context.
+
+
+def is_watching() -> bool:
+    """Return whether the caller is outside every `not_watching` block that is still open."""
+    return all(has_ended.is_set() for has_ended in _silent_blocks.get())
 
 
 class Change(NamedTuple):
@@ -152,7 +161,7 @@ class Watch:
     @property
     def is_active(self) -> bool:
         """Whether the watch is connected, and the caller is not inside `not_watching`."""
-        return _is_watching.get() and self._is_connected
+        return is_watching() and self._is_connected
 
     def snapshot(self, stored: Mapping[str, Any], instance: object = None) -> Snapshot:
         """Return the state of a row, from values that were just read from the database.

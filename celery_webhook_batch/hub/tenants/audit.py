@@ -11,6 +11,7 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import Any
 
+from ...base.blocks import block, setting
 from ...base.concealing import conceals_variables
 from ...errors import BufferFull, ConfigurationError, WrongState
 from ..context import HubContext
@@ -45,7 +46,7 @@ Subject = str | EndpointRecord
 _actor = ContextVar("webhook_batch_actor", default=APPLICATION)
 
 
-@contextmanager
+@block
 def acting_as(actor: object, *, name_for_customers: str | None = None) -> Iterator[None]:
     """Name the actor of everything that the audit log records inside the block.
 
@@ -56,17 +57,7 @@ def acting_as(actor: object, *, name_for_customers: str | None = None) -> Iterat
     if not isinstance(actor, Actor):
         name = clean_actor(actor)
         actor = Actor(name, clean_actor(name_for_customers)) if name else _actor.get()
-    token = _actor.set(actor)
-    try:
-        yield
-    finally:
-        try:
-            _actor.reset(token)
-        except ValueError:
-            raise ConfigurationError(
-                "An acting_as block began and ended in different threads or tasks, so it did not "
-                "name the actor of the code in between. In FastAPI, make the dependency async."
-            ) from None
+    yield from setting(_actor, actor, "acting_as")
 
 
 def acting_as_staff(login: str) -> AbstractContextManager[None]:
