@@ -31,6 +31,26 @@ class MissingTables(ConfigurationError):
     """The database lacks one of the webhook tables, or a column in one."""
 
 
+def is_in_autocommit(connection: Connection) -> bool:
+    """Return whether autocommit is on, either through SQLAlchemy or directly in the driver."""
+    driver: Any = connection.connection.dbapi_connection
+    if connection.dialect.name == "sqlite":
+        # Applications also turn the driver's transactions off in order to send BEGIN themselves.
+        driver = connection.connection.driver_connection
+        return not (driver.in_transaction or begins_before_a_write(driver))
+    return bool(
+        connection._is_autocommit_isolation()
+        or getattr(driver, "autocommit", None) is True
+        or getattr(driver, "get_autocommit", bool)()
+    )
+
+
+def begins_before_a_write(sqlite_driver: Any) -> bool:
+    """Return whether a SQLite driver's connection begins a transaction by itself."""
+    is_autocommit = getattr(sqlite_driver, "autocommit", None) is True
+    return sqlite_driver.isolation_level is not None and not is_autocommit
+
+
 class SqlAlchemyConnection:
     """Runs this package's SQL on a SQLAlchemy connection, with table names in `schema`.
 
@@ -81,7 +101,7 @@ class SqlAlchemyConnection:
         """Return a context manager for a transaction, or for a savepoint if one is already open."""
         if self._is_from_our_pool and not self.connection.in_transaction():
             return self.connection.begin()
-        if not (self._is_from_our_pool or self._has_begun) and self._is_in_autocommit():
+        if not (self._is_from_our_pool or self._has_begun) and is_in_autocommit(self.connection):
             return self._explicit_transaction()
         return self._savepoint()
 
@@ -100,19 +120,6 @@ class SqlAlchemyConnection:
         return Layout(
             {column["name"] for column in inspector.get_columns(table_name, self.schema)},
             [tuple(map(str, index["column_names"])) for index in usable],
-        )
-
-    def _is_in_autocommit(self) -> bool:
-        """Return whether autocommit is on, either through SQLAlchemy or directly in the driver."""
-        driver = self.driver_connection
-        if self._dialect.name == "sqlite":
-            # The store has just written, to take SQLite's write lock. So if no transaction is
-            # open now, the connection is in autocommit mode.
-            return not getattr(self.connection.connection.driver_connection, "in_transaction", True)
-        return bool(
-            self.connection._is_autocommit_isolation()
-            or getattr(driver, "autocommit", None) is True
-            or getattr(driver, "get_autocommit", bool)()
         )
 
     @contextmanager

@@ -36,6 +36,7 @@ from ...intake.sink import (
     is_aborted,
     prepare_all,
 )
+from .connections import begins_before_a_write
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
@@ -93,7 +94,8 @@ def sync_session(candidate: object) -> Session:
     if not isinstance(session, Session):
         raise ConfigurationError(
             f"The first argument must be a Session, not {type(candidate).__name__}. "
-            "With an AsyncSession, await abuffer_event or apublish, or use its run_sync."
+            "With an AsyncSession, use the function's async form, such as apublish, abuffer_event "
+            "or atrack, or use the session's run_sync."
         )
     return session
 
@@ -104,7 +106,7 @@ def as_async_session(candidate: Any) -> Any:
     if not hasattr(session, "run_sync"):
         raise ConfigurationError(
             f"The first argument must be an AsyncSession, not {type(candidate).__name__}. "
-            "With a Session, call buffer_event or publish."
+            "With a Session, use the function's plain form, such as publish, buffer_event or track."
         )
     return session
 
@@ -308,7 +310,7 @@ def _has_rolled_back(context: Any) -> bool:
     if driver.in_transaction:
         return False
     # No transaction is open. Either ON CONFLICT ROLLBACK ended it, or there never was one.
-    begins = driver.isolation_level is not None and getattr(driver, "autocommit", None) is not True
+    begins = begins_before_a_write(driver)
     had_begun = context.connection in _begun_eagerly
     _begun_eagerly.discard(context.connection)
     return had_begun or bool(begins and _BEGINS_A_TRANSACTION.match(context.statement or ""))

@@ -13,8 +13,8 @@ from ...hub.events import watching
 from ...hub.events.watching import Key, not_watching
 from . import watching_columns, watching_flush
 from .publishing import publish_changes
-from .sessions import as_async_session, sync_session
-from .watching_rows import RowReader
+from .sessions import as_async_session, flushing_connection, sync_session
+from .watching_rows import RowReader, require_transactions
 
 if TYPE_CHECKING:
     from .sessions import AnyAsyncSession
@@ -108,6 +108,7 @@ class ModelWatch(watching.Watch):
         if not self.is_active:
             yield condition
             return
+        require_transactions(flushing_connection(session, self._mapper), self)
         session.flush()
         with closing(RowReader(session)) as reader:
             reader.exclude_other_writers(self._mapper)

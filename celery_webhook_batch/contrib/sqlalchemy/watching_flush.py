@@ -21,7 +21,7 @@ from ...hub.events.watched_values import is_same
 from ...hub.events.watching import Change, Key, Snapshot, Watch
 from . import sessions
 from .publishing import publish_changes
-from .watching_rows import Row, RowReader
+from .watching_rows import Row, RowReader, require_transactions
 
 _FLUSH_KEY = sessions.INFO_PREFIX + ".flush"
 #: The connected watches. Each change replaces the tuple, so that readers need no lock.
@@ -57,6 +57,7 @@ class _Flush:
     def note(self, watch: Watch, state: InstanceState[Any], connection: Connection) -> _Write:
         """Record that the instance may be written after all those that were noted so far."""
         if (write := self.writes.pop((watch, state), None)) is None:
+            require_transactions(connection, watch)
             write = _Write(watch, state, state.identity)
             if write.old_key is not None:
                 if connection not in _unread:

@@ -12,6 +12,7 @@ from sqlalchemy import (
     ARRAY,
     Column,
     ColumnElement,
+    Connection,
     Select,
     Table,
     TextClause,
@@ -27,8 +28,10 @@ from sqlalchemy import (
 from sqlalchemy.orm import Mapper, Session, lazyload, load_only
 from sqlalchemy.sql.expression import Grouping
 
+from ...errors import ConfigurationError
 from ...hub.events.watching import Key, Snapshot, Watch
 from . import sessions
+from .connections import is_in_autocommit
 from .watching_columns import stored_columns
 from .watching_session import ReadingSession
 
@@ -37,6 +40,16 @@ Row = dict[str, Any]
 
 #: The most values of primary keys in one query. Old versions of SQLite allow 999 parameters.
 _VALUES_IN_A_QUERY = 500
+
+
+def require_transactions(connection: Connection, watch: Watch) -> None:
+    """Raise `ConfigurationError` if a write on the connection would commit before its event."""
+    if is_in_autocommit(connection):
+        raise ConfigurationError(
+            f"{watch.model.__name__} is watched, so it cannot be written in autocommit mode, where "
+            "a change could be stored without its event. Use a session with transactions, or write "
+            "inside not_watching()."
+        )
 
 
 class RowReader:

@@ -17,6 +17,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, registry, relationship, with_loader_criteria
 from sqlalchemy.orm.attributes import flag_modified
+from sqlalchemy.pool import NullPool
 
 from celery_webhook_batch import ConfigurationError, InvalidEvent
 from celery_webhook_batch.config import watched_types
@@ -415,6 +416,30 @@ def test_a_change_whose_event_is_invalid_is_not_stored(session, sql, watching):
         session.commit()
     session.rollback()
     assert sql("SELECT n FROM w_sales") == [(7,)]
+
+
+@pytest.mark.parametrize("set_in", ["SQLAlchemy", "the driver"])
+def test_autocommit_mode_is_refused_before_the_write(engine, sql, watching, set_in):
+    mode = {"isolation_level": None} if engine.name == "sqlite" else {"autocommit": True}
+    options = (
+        {"connect_args": mode} if set_in == "the driver" else {"isolation_level": "AUTOCOMMIT"}
+    )
+    sales, autocommitting = watching(), create_engine(engine.url, poolclass=NullPool, **options)
+    for write in (
+        lambda session: session.add(Sale(id=2, shop_id="a")),
+        lambda session: setattr(session.get(Sale, 1), "n", 8),
+        lambda session: session.delete(session.get(Sale, 1)),
+        lambda session: sales.track(session, Sale.id == 1).__enter__(),
+    ):
+        with (
+            pytest.raises(ConfigurationError, match="Sale is watched.* autocommit"),
+            Session(autocommitting) as session,
+            session.begin(),
+        ):
+            write(session)
+    with not_watching(), Session(autocommitting) as session, session.begin():
+        session.add(Sale(id=3, n=3))
+    assert list(map(tuple, sql("SELECT id, n FROM w_sales ORDER BY id"))) == [(1, 7), (3, 3)]
 
 
 def test_not_watching_and_disconnect(session, watching, published):
