@@ -89,9 +89,12 @@ def _parse_event_type(name: str, entry: object) -> EventType:
     details = entry
     if isinstance(entry, str | type):
         details = {"description" if isinstance(entry, str) else "model": entry}
-    if not isinstance(details, Mapping) or details.keys() - _ENTRY_KEYS:
-        keys = ", ".join(f'"{key}"' for key in _ENTRY_KEYS)
-        raise ValueError(f"takes a class, a description, or a dict with {keys} for {name!r}")
+    if not isinstance(details, Mapping):
+        raise ValueError(f"takes a class, a description, or a dict for {name!r}")
+    for key in details:
+        if key not in _ENTRY_KEYS:
+            keys = ", ".join(map(repr, _ENTRY_KEYS))
+            raise ValueError(f"has the unknown key {key!r} for {name!r}. The keys are {keys}")
     try:
         if (deprecated := details.get("deprecated") or "") is True:
             raise ValueError('"deprecated" must be a sentence that tells customers what to do')

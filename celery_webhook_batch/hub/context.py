@@ -16,6 +16,7 @@ from ..runtime.core import Runtime
 from .endpoints.record import EndpointRecord
 from .events.notifier import Notifier
 from .mail.mails import Mail
+from .store.connector import describe_missing_table
 from .store.store import Store
 from .tenants.links import Grant
 
@@ -104,8 +105,10 @@ class HubContext:
             # Our own errors already name their fix.
             if isinstance(error, WebhookBatchError):
                 raise DatabaseUnavailable(str(error)) from None
+            how_to_migrate = self.store.db.connector.how_to_migrate
             raise DatabaseUnavailable(
-                f"The database cannot be reached: {first_line(error).rstrip('.')}."
+                describe_missing_table(error.__cause__, how_to_migrate)
+                or f"The database cannot be used: {first_line(error).rstrip('.')}."
             ) from None
 
     def wake_after_commit(self, app_ids: Iterable[str]) -> None:

@@ -119,3 +119,11 @@ def test_resolvers_and_receivers_use_the_orm_on_two_connections(site):
     assert max(still_open for *_, still_open in site.notes()) <= 2
     [child] = psutil.Process(worker.popen.pid).children()
     wait_until(lambda: not any(one.path.endswith("/db") for one in child.open_files()))
+
+
+def test_a_command_before_djangos_migrate_says_to_migrate(site):
+    site.use_django(("check",), INSTALLED_APPS=["celery_webhook_batch.contrib.django"])
+    command = site.process(celery(DJANGO_PROJECT, "webhooks", "endpoints", "list"))
+    assert command.popen.wait(60) == 1
+    assert "lacks a webhook table or column" in command.output()
+    assert "Run `manage.py migrate`" in command.output()

@@ -74,7 +74,7 @@ def test_an_entry_adds_to_a_watched_type():
 
 
 def test_the_setting_cannot_name_changed_fields():
-    with pytest.raises(ConfigurationError, match="takes a class, a description"):
+    with pytest.raises(ConfigurationError, match="unknown key 'changed_fields' for 'a'"):
         settings_with({"a": {"changed_fields": ["b"]}})
 
 

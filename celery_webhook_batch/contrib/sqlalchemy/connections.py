@@ -3,7 +3,6 @@
 All the code that detects autocommit mode is in this module.
 """
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import datetime, timezone
@@ -13,17 +12,12 @@ from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import StatementError
 
 from ...errors import ConfigurationError
-from ...hub.store.connector import Layout, Result
+from ...hub.store.connector import Layout, Result, describe_missing_table
 from ...hub.store.sql import PLACEHOLDER, Sql
 
 HOW_TO_MIGRATE = (
     "Call add_tables on your metadata in a module that every process imports, and then make and "
     "run a migration, or run `celery webhooks migrate`."
-)
-#: Matches the error for a missing table or column: PostgreSQL's SQLSTATE codes, MariaDB's error
-#: numbers and SQLite's messages.
-_MISSING_TABLE_ERROR = re.compile(
-    r"\b(42P01|42703|42704|3F000)\b|^\(?(1146|1054)\b|^no such (table|column)|has no column named"
 )
 
 
@@ -89,12 +83,8 @@ class SqlAlchemyConnection:
                 return Result((), result.rowcount, result.lastrowid if has_id else None)
         except StatementError as error:
             error.hide_parameters, error.params = True, None
-            codes = (getattr(error.orig, name, "") for name in ("sqlstate", "pgcode"))
-            if _MISSING_TABLE_ERROR.search(" ".join(map(str, (error.orig, *codes)))):
-                cause = str(error.orig).partition("\n")[0]
-                raise MissingTables(
-                    f"The database lacks a webhook table or column: {cause}. {HOW_TO_MIGRATE}"
-                ) from None
+            if problem := describe_missing_table(error.orig, HOW_TO_MIGRATE):
+                raise MissingTables(problem) from None
             raise
 
     def transaction(self) -> Any:

@@ -3,6 +3,7 @@
 A connector only adapts a framework. It has no queries and no business rules of its own.
 """
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
@@ -15,6 +16,12 @@ from .schema import TABLES, Table
 from .sql import Sql
 
 T = TypeVar("T")
+
+#: Matches the error for a missing table or column: PostgreSQL's SQLSTATE codes, MariaDB's error
+#: numbers and SQLite's messages.
+_MISSING_TABLE_ERROR = re.compile(
+    r"\b(42P01|42703|42704|3F000)\b|^\(?(1146|1054)\b|^no such (table|column)|has no column named"
+)
 
 
 class Result(NamedTuple):
@@ -129,3 +136,12 @@ def schema_of(connection: Connection, dialect: Dialect, table: str = "") -> str 
         return None
     query = Sql(dialect.current_schema, name=table or TABLES["events"].name)
     return str(connection.execute(query).rows[0][0])
+
+
+def describe_missing_table(driver_error: object, how_to_migrate: str) -> str:
+    """Return a message with the fix if the error is about a missing table or column, or else ""."""
+    codes = (getattr(driver_error, name, "") for name in ("sqlstate", "pgcode"))
+    if not _MISSING_TABLE_ERROR.search(" ".join(map(str, (driver_error, *codes)))):
+        return ""
+    cause = str(driver_error).partition("\n")[0]
+    return f"The database lacks a webhook table or column: {cause}. {how_to_migrate}"
