@@ -8,6 +8,7 @@ been written back to the database.
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from ..base.encoding import SEPARATOR
@@ -217,6 +218,12 @@ class Window:
         """
         calls = [(app_id, self._scripts.call(app_id)) for app_id in app_ids]
         return [_parse_condition(*pair) for pair in self._run(_CONDITION, calls)]
+
+    def with_results(self, app_ids: Sequence[str]) -> list[str]:
+        """Return the app ids, among these, that have delivery results which await write-back."""
+        keys = (self._scripts.keys.of_kind(app_id, b"settled") for app_id in app_ids)
+        found = self._scripts.run_commands([("EXISTS", key) for key in keys])
+        return list(compress(app_ids, found))
 
     def forget(self, recorded: Sequence[DeliveryResult]) -> None:
         """Delete delivery results from Redis, once they have been written back to the database."""

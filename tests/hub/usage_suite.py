@@ -12,7 +12,8 @@ from celery_webhook_batch.base.entries import DeliveryRef
 from celery_webhook_batch.buffer import Wakeup
 from celery_webhook_batch.buffer.window import DeliveryResult
 from celery_webhook_batch.errors import DatabaseUnavailable
-from celery_webhook_batch.hub.events import cursors, polling
+from celery_webhook_batch.hub.events import cursors, polling, waiting_deliveries
+from celery_webhook_batch.hub.jobs.maintenance import run_maintenance
 from celery_webhook_batch.hub.store import usage as usage_rows
 from celery_webhook_batch.hub.store.usage import UsageRow
 from celery_webhook_batch.hub.tenants import usage
@@ -106,6 +107,25 @@ class TestCountingUsage:
         store.save_results([result(app_id, event_id, 1, "set_aside")])
         store.save_results([first])
         assert delivered(project) == {"t": 1}
+
+    @pytest.mark.parametrize("stop", ["suspend", "pause", "disable"])
+    def test_a_result_that_a_worker_left_counts_while_nothing_is_sent(
+        self, project, monkeypatch, stop
+    ):
+        def fail(*_):
+            raise DatabaseUnavailable("It is down.")
+
+        app_id = project.add_endpoint()
+        project.publish(1, 2)
+        with monkeypatch.context() as patch:
+            patch.setattr(waiting_deliveries, "save_results", fail)
+            flush_app(app_id)
+        getattr(project.staff(), stop)("Unpaid." if stop == "suspend" else app_id)
+        assert (project.arrived(), project.states()) == ([1, 2], ["waiting"] * 2)
+        for _ in range(2):
+            run_maintenance(project.hub, 0)
+            assert (project.states(), delivered(project)) == (["delivered"] * 2, {"t": 2})
+        assert project.hub.runtime.window.with_results([app_id]) == []
 
     def test_a_delivery_is_marked_only_together_with_its_usage(self, project):
         results = [result(project.add_endpoint(), project.publish(1)[0])]

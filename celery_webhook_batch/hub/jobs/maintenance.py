@@ -7,10 +7,11 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 
+from ...base.paging import pages
 from ..context import HubContext, first_line
 from ..endpoints import redis_sync
 from ..erasure import event_erasure
-from ..events import staleness
+from ..events import staleness, waiting_deliveries
 from ..mail import notices
 from ..status import incidents
 from . import retention, runner
@@ -30,6 +31,7 @@ def run_maintenance(hub: HubContext, prune_until: float) -> None:
     steps: dict[str, Callable[[HubContext], object]] = {
         "apply changes to endpoints": redis_sync.sync_pending,
         "finish erasing events": event_erasure.finish_pending,
+        "save the results of stopped endpoints": _save_results_of_held_endpoints,
         "review paused and idle endpoints": incidents.review_unattended,
         "disable dead endpoints": incidents.disable_long_failing,
         "delete REST hooks that are gone": incidents.delete_gone_hooks,
@@ -46,6 +48,19 @@ def run_maintenance(hub: HubContext, prune_until: float) -> None:
             step(hub)
         except hub.failures as error:
             logger.warning("Could not %s: %s", name, first_line(error))
+
+
+def _save_results_of_held_endpoints(hub: HubContext) -> None:
+    """Save the delivery results that Redis holds for endpoints to which nothing may be sent.
+
+    A worker saves the results after each flush. If the worker stops first, the endpoint's next
+    flush makes up for that, but these endpoints get no flush.
+    """
+    window = hub.runtime.window
+    for app_ids in pages(filter(hub.runtime.routes.hub_of, hub.store.app_ids("held"))):
+        for condition in window.conditions(window.with_results(app_ids)):
+            locked = set(waiting_deliveries.save_results(hub, condition.results))
+            window.forget([result for result in condition.results if result not in locked])
 
 
 def _wake_waiting_endpoints(hub: HubContext) -> None:
