@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from ..base.cooldown import Cooldown
 from ..config.settings import Settings
 from ..delivery.hub_protocol import Outbox
 from ..errors import DatabaseUnavailable, WebhookBatchError
@@ -61,6 +62,8 @@ class HubContext:
     #: The backlogs that this process has yet to search for stale events in this round. Each item
     #: has an app id, the row id of the last event seen, and whether the endpoint polls.
     backlog_cursors: deque[tuple[str, int, bool]] = field(default_factory=deque, init=False)
+    #: While this is active, the sweep applies changes to endpoints in Redis, and callers do not.
+    sync_cooldown: Cooldown = field(default_factory=Cooldown, init=False)
     #: Whether this process has checked for pauses that releases before 0.4 left in Redis.
     has_seen_old_pauses: bool = field(default=False, init=False)
 

@@ -1,5 +1,6 @@
 """Nothing is sent or polled for a suspended tenant, and its events flow again afterwards."""
 
+import signal
 import time
 from datetime import timedelta
 
@@ -87,6 +88,21 @@ class TestSuspendedDelivery:
         project.staff().unsuspend()
         flush_app(app_id)
         assert project.arrived() == [1]
+
+    def test_its_end_waits_only_once_for_a_redis_that_hangs(self, site, project, caplog):
+        for _ in range(3):
+            project.add_endpoint()
+        project.staff().suspend("Unpaid.")
+        project.publish(1)
+        deliver()
+        site.redis.signal(signal.SIGSTOP)
+        try:
+            project.staff().unsuspend()
+        finally:
+            site.redis.signal(signal.SIGCONT)
+        assert caplog.text.count("The recovery sweep will apply the change") == 1
+        recover()
+        project.deliver_until_arrived(3)
 
     def test_no_action_gets_around_it(self, project):
         app_id, customer = project.add_endpoint(), project.customer()

@@ -6,6 +6,7 @@ because the next flush reads it from the database.
 """
 
 import logging
+import time
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -112,11 +113,17 @@ def _schedule_sync(hub: HubContext, app_id: str) -> None:
 
 
 def _sync_after_commit(hub: HubContext, sync: Sync) -> None:
-    if hub.is_captured:
+    """Update Redis now, or leave that to the sweep if an update has just been slow to fail.
+
+    Otherwise a change to all of a tenant's endpoints would wait for one timeout after another.
+    """
+    if hub.is_captured or hub.sync_cooldown.is_active:
         return
+    started = time.monotonic()
     try:
         _sync(hub, sync, exists=bool(hub.store.endpoints([sync.app_id])))
     except Exception as error:
+        hub.sync_cooldown.note_failure(started)
         logger.warning(
             "The recovery sweep will apply the change to endpoint %r. %s", sync.app_id, error
         )
