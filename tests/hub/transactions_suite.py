@@ -291,6 +291,18 @@ class TestAConnectionThatHangs:
         project.customer().pause(app_id)
         assert "Closed a database connection that did not answer" in caplog.text
 
+    def test_a_transaction_gives_up_if_new_connections_hang_too(self, project, relay, beside):
+        def suspend():
+            project.staff().standing()  # This opens the thread's connection.
+            relay.fault = lambda _: "swallow"
+            with pytest.raises(DatabaseUnavailable, match="did not answer within 1 s"):
+                project.staff().suspend("Unpaid.")
+
+        try:
+            beside(suspend).result(60)  # By itself, psycopg waits 130 s for a connection.
+        finally:
+            relay.fault = lambda _: None
+
     def test_a_flush_is_put_off_and_doctor_says_why(self, site, project, relay):
         app_id = project.add_endpoint()
         project.publish(1)

@@ -226,10 +226,10 @@ class DjangoConnector:
     @contextmanager
     def _using(self, database: Any) -> Iterator[None]:
         """Open the connection if necessary, and close it if it breaks during the block."""
-        if database.connection is None:
-            self._open(database, database.settings_dict["OPTIONS"])
         try:
-            yield
+            # Django also connects by itself, at the end of a transaction whose connection broke.
+            with self._connecting_in_time(database, database.settings_dict["OPTIONS"]):
+                yield
         except (Error, DatabaseUnavailable):
             with suppress(Error, DatabaseUnavailable), self.deadlines.limit(database.connection):
                 if database.connection and not (database.in_atomic_block or database.is_usable()):
@@ -247,28 +247,37 @@ class DjangoConnector:
         }
         database.settings_dict = {**database.settings_dict, "OPTIONS": options}
         try:
-            self._open(database, options)
-            yield database
+            with self._connecting_in_time(database, options):
+                yield database
         finally:
             database.close()
 
-    def _open(self, database: Any, options: dict[str, Any]) -> None:
-        """Open the connection, waiting at most `database_timeout` unless `options` sets a timeout.
+    @contextmanager
+    def _connecting_in_time(self, database: Any, options: dict[str, Any]) -> Iterator[None]:
+        """Open the connection if it is closed, and limit the wait for that and for any reopening.
 
-        PyMySQL also needs a `read_timeout` for this, because its `connect_timeout` does not cover
-        the handshake.
+        The limit is `database_timeout`, unless `options` sets a timeout. PyMySQL also needs a
+        `read_timeout` for this, because its `connect_timeout` does not cover the handshake.
         """
+
+        def restore_read_timeout() -> None:
+            """Keep the queries on a newly opened connection from inheriting the read timeout."""
+            if is_pymysql and database.connection not in (None, already_open):
+                database.connection._read_timeout = options.get("read_timeout")
+
         original_settings, seconds = database.settings_dict, ceil(self.deadlines.seconds)
-        is_pymysql = database.Database.__name__ == "pymysql"
+        is_pymysql, already_open = database.Database.__name__ == "pymysql", database.connection
         if database.vendor != "sqlite":
             timeouts = dict.fromkeys(["connect_timeout", *["read_timeout"] * is_pymysql], seconds)
             database.settings_dict = {**original_settings, "OPTIONS": timeouts | options}
         try:
-            database.ensure_connection()
+            if already_open is None:
+                database.ensure_connection()
+                restore_read_timeout()
+            yield
         finally:
             database.settings_dict = original_settings
-        if is_pymysql:  # The application's own queries must not inherit the read timeout.
-            database.connection._read_timeout = options.get("read_timeout")
+            restore_read_timeout()
 
 
 def dialect_of(database: Any) -> Dialect:
