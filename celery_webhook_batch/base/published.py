@@ -41,6 +41,12 @@ def timestamp_of(event: str) -> str | None:
     return str(json.loads(head[0] + "0}")["timestamp"]) if head else None
 
 
+def tenant_of(event: str) -> str | None:
+    """Return the tenant that `with_tenant` has put into an event's JSON, if any."""
+    head = HEAD.match(event)
+    return json.loads(head[0] + "0}").get("tenant") if head else None
+
+
 def with_tenant(event: str, tenant: str) -> str:
     """Return a published event's JSON with the key `tenant` inserted before `data`."""
     return event.replace(

@@ -230,6 +230,21 @@ class TestErasingATenant:
         project.deliver_until_arrived(3)
         assert project.arrived() == [SECRET, "sent", "retried"]
 
+    def test_events_that_a_restore_left_only_in_redis_are_erased(self, project, end_the_wait):
+        project.add_endpoint("staff", all_tenants=True, envelope=True)
+        project.receiver.respond = lambda request: 503
+        event_ids = project.publish(SECRET, SECRET, tenant=LEAVER)
+        other_ids = project.publish("kept", tenant="other")
+        deliver()
+        with project.store.atomic():
+            project.store.delete_events(project.store.lock_events(event_ids + other_ids).values())
+        erase_tenant(project)
+        end_the_wait()
+        assert SECRET not in str(all_of_redis(project))
+        project.receiver.respond = lambda request: 200
+        project.deliver_until_arrived(1)
+        assert project.arrived() == ["kept"]
+
     @pytest.mark.usefixtures("small_erasure_pages")
     @pytest.mark.parametrize("is_in_redis", [False, True])
     @pytest.mark.parametrize("redis_is_told", [False, True])

@@ -15,12 +15,13 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ...base.paging import pages
+from ...base.published import tenant_of
 from ...delivery.hub_protocol import LONGEST_LAG
 from ...delivery.routes import FRESH_FOR
 from ...errors import ConfigurationError, WebhookBatchError, WrongState
 from ..context import HubContext
 from ..history import attempt_recorder
-from ..records import Erasure, RequestRecord, Tombstone
+from ..records import Erasure, RequestRecord, Tombstone, digest
 from ..search.search_terms import published_id
 from ..tenants import audit
 
@@ -226,12 +227,30 @@ def _erase_in_redis(hub: HubContext, erasure: Erasure, app_id: str, webhook_ids:
     if erasure.is_dismissal:
         held = hub.runtime.window.held_event_ids(app_id)
         event_ids = [*hub.store.dismissed_among(app_id, held), *hub.store.events_being_erased(held)]
+        event_ids += _unlogged_events_of_erased_tenants(hub, app_id, held)
     try:
         wakeup = hub.runtime.eraser.erase(app_id, event_ids, digests, webhook_ids)
     except WrongState:
         return False
     hub.runtime.dispatch_flushes([wakeup] if wakeup else [])
     return True
+
+
+def _unlogged_events_of_erased_tenants(hub: HubContext, app_id: str, held: set[str]) -> list[str]:
+    """Return the ids, among those in `held`, of erased tenants' events that only Redis still has.
+
+    A restore of the database leaves such events. At an endpoint for all tenants, each event's JSON
+    names its tenant.
+    """
+    if not (unlogged := held - hub.store.stored_among(held)):
+        return []
+    tenants = {
+        event_id: digest(tenant)
+        for event in hub.runtime.inspection.undelivered(app_id)
+        if (event_id := published_id(event.json)) in unlogged and (tenant := tenant_of(event.json))
+    }
+    erased = {job.app_id for job in hub.store.unfinished_jobs(set(tenants.values()))}
+    return [event_id for event_id, key in tenants.items() if event_id and key in erased]
 
 
 def _finish(hub: HubContext, erasures: Sequence[Erasure], timeout: float) -> bool:

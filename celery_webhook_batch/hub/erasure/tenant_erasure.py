@@ -121,7 +121,7 @@ def _start(hub: HubContext, tenant: str) -> Job:
         job = store.add_job(job)
     former_ids = store.lately_deleted_endpoints(tenant, now - _TRACES_LAST)
     store.add_erased_endpoints(job, [*app_ids, *former_ids])
-    for app_id in store.app_ids("all_tenants") if last_event else ():
+    for app_id in store.app_ids("all_tenants"):
         remove_dismissed_from_redis(hub, app_id)
     return job
 

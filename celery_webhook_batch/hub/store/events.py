@@ -70,6 +70,10 @@ class Events:
         events = map(Event._make, self.db.select_among(_COLUMNS, _AMONG, "event_id", wanted))
         return [event for event in events if event.event_id in wanted]
 
+    def stored_among(self, event_ids: Collection[str]) -> set[str]:
+        """Return the event ids, among these, that the event log has."""
+        return {row[0] for row in self.db.select_among(["event_id"], _AMONG, "event_id", event_ids)}
+
     def events_at(self, positions: Collection[int]) -> dict[int, Event]:
         """Return the events with these row ids, keyed by row id."""
         rows = self.db.select_among(["id", *_COLUMNS], _AMONG, "id", positions)
