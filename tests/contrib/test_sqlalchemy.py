@@ -177,7 +177,7 @@ def test_an_async_session_follows_its_transaction_and_never_blocks_the_loop(site
             await run_example("async_orders.py")["cancel"](session, 7)
             async with session.begin():
                 await abuffer_events(session, "acme", [1, 2], ordering_key=7)
-            with pytest.raises(ConfigurationError, match="await abuffer_event"):
+            with pytest.raises(ConfigurationError, match="async form, such as .*abuffer_event"):
                 buffer_event(session, "acme", 3)
         await engine.dispose()
         relay.fault = lambda chunk: None
