@@ -5,12 +5,13 @@ here loses nothing, and only delays the write.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..base.text import name_and_line
 from ..buffer import Window
+from ..buffer.window import DeliveryResult
 from ..errors import WebhookBatchError
 from .hub_protocol import EndpointReport, FlushSummary, Hub, StoredEndpoint
 
@@ -57,12 +58,25 @@ def write_back_results(
     # Record successes before the results. Otherwise maintenance could find a failing endpoint with
     # no waiting events, and conclude that they had been skipped.
     hub.update_health([report for report in reports if report.summary.has_delivered])
-    locked = set(hub.save_results(results))
-    window.forget([result for result in results if result not in locked])
+    locked = move_results(hub.save_results, window, results)
     # The other endpoints' health depends on whether deliveries still wait, which the database knows
     # only now that the results are saved.
     hub.update_health([report for report in reports if not report.summary.has_delivered])
     return WriteBackResult(len(results) - len(locked), {result.app_id for result in locked})
+
+
+def move_results(
+    save: Callable[[Sequence[DeliveryResult]], Sequence[DeliveryResult]],
+    window: Window,
+    results: Sequence[DeliveryResult],
+) -> set[DeliveryResult]:
+    """Save results in the database, and only then delete them from Redis.
+
+    Return the results that stay in Redis, because `save` found their rows locked.
+    """
+    locked = set(save(results))
+    window.forget([result for result in results if result not in locked])
+    return locked
 
 
 def warn(error: Exception) -> None:

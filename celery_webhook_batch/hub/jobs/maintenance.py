@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 
 from ...base.paging import pages
+from ...delivery.write_back import move_results
 from ..context import HubContext, first_line
 from ..endpoints import redis_sync
 from ..erasure import event_erasure
@@ -56,11 +57,11 @@ def _save_results_of_held_endpoints(hub: HubContext) -> None:
     A worker saves the results after each flush. If the worker stops first, the endpoint's next
     flush makes up for that, but these endpoints get no flush.
     """
-    window = hub.runtime.window
+    window, save = hub.runtime.window, partial(waiting_deliveries.save_results, hub)
     for app_ids in pages(filter(hub.runtime.routes.hub_of, hub.store.app_ids("held"))):
-        for condition in window.conditions(window.with_results(app_ids)):
-            locked = set(waiting_deliveries.save_results(hub, condition.results))
-            window.forget([result for result in condition.results if result not in locked])
+        conditions = window.conditions(window.with_results(app_ids))
+        if results := [result for condition in conditions for result in condition.results]:
+            move_results(save, window, results)
 
 
 def _wake_waiting_endpoints(hub: HubContext) -> None:
