@@ -37,14 +37,12 @@ def timestamp_of(event: str) -> str | None:
 
     Only the start of the JSON is read, so the caller may pass truncated JSON.
     """
-    head = HEAD.match(event)
-    return str(json.loads(head[0] + "0}")["timestamp"]) if head else None
+    return _fields_before_data(event).get("timestamp")
 
 
 def tenant_of(event: str) -> str | None:
     """Return the tenant that `with_tenant` has put into an event's JSON, if any."""
-    head = HEAD.match(event)
-    return json.loads(head[0] + "0}").get("tenant") if head else None
+    return _fields_before_data(event).get("tenant")
 
 
 def with_tenant(event: str, tenant: str) -> str:
@@ -67,5 +65,11 @@ def decode_to_show(event: str) -> Any:
             max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets))
             > _MAX_DECODED_DEPTH
         ):
-            return json.loads(head[0] + "0}") | {"data": event[head.end() : -1]}
+            return _fields_before_data(event) | {"data": event[head.end() : -1]}
     return json.loads(event)
+
+
+def _fields_before_data(event: str) -> dict[str, str]:
+    """Decode the start of a published event's JSON, with an empty `data`. Other JSON gives `{}`."""
+    head = HEAD.match(event)
+    return dict(json.loads(head[0] + '""}')) if head else {}
