@@ -63,7 +63,7 @@ class WebhookEventAdmin(RecordAdmin):
         shown_ids = [event.pk for event in shown]
         own: Any = lines.with_starts(WebhookEvent.objects.filter(pk__in=shown_ids))
         starts = dict(own.values_list("pk", "start"))
-        states = _state_counts([event.pk for event in shown])
+        states = _state_counts(shown_ids)
         for event in shown:
             vars(event)["states"] = states[event.pk]
             vars(event)["line"] = lines.line(starts.get(event.pk, ""), query)
