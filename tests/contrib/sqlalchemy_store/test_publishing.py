@@ -26,7 +26,7 @@ from celery_webhook_batch.testing import capture_events
 from harness.relay import Relay
 from tests.hub.support import needs_row_locks
 
-from .helpers import Base, Order, deliver
+from .helpers import Base, Order, deliver, in_autocommit
 
 DRIVERS = {
     "sqlite": ["pysqlite", "aiosqlite"],
@@ -270,11 +270,7 @@ def test_a_session_in_autocommit_mode_stores_all_or_none(
     site, engine, make_endpoint, monkeypatch, set_in
 ):
     make_endpoint()
-    mode = {"isolation_level": None} if engine.name == "sqlite" else {"autocommit": True}
-    options = (
-        {"connect_args": mode} if set_in == "the driver" else {"isolation_level": "AUTOCOMMIT"}
-    )
-    with Session(create_engine(engine.url, poolclass=NullPool, **options)) as session:
+    with Session(in_autocommit(engine, set_in)) as session:
         with monkeypatch.context() as patch, suppress(TypeError):
             patch.setattr(events, "search_text_of_published", None)
             publish(session, "a", "lost", tenant="t", idempotency_key="k")

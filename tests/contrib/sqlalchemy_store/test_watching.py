@@ -17,7 +17,6 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, registry, relationship, with_loader_criteria
 from sqlalchemy.orm.attributes import flag_modified
-from sqlalchemy.pool import NullPool
 
 from celery_webhook_batch import ConfigurationError, InvalidEvent
 from celery_webhook_batch.config import watched_types
@@ -27,7 +26,7 @@ from celery_webhook_batch.contrib.sqlalchemy.watching_columns import value_type
 from celery_webhook_batch.testing import capture_events
 from tests.support.docs import run_example
 
-from .helpers import deliver
+from .helpers import deliver, in_autocommit
 from .watched_models import (
     Clerk,
     Colour,
@@ -420,11 +419,7 @@ def test_a_change_whose_event_is_invalid_is_not_stored(session, sql, watching):
 
 @pytest.mark.parametrize("set_in", ["SQLAlchemy", "the driver"])
 def test_autocommit_mode_is_refused_before_the_write(engine, sql, watching, set_in):
-    mode = {"isolation_level": None} if engine.name == "sqlite" else {"autocommit": True}
-    options = (
-        {"connect_args": mode} if set_in == "the driver" else {"isolation_level": "AUTOCOMMIT"}
-    )
-    sales, autocommitting = watching(), create_engine(engine.url, poolclass=NullPool, **options)
+    sales, autocommitting = watching(), in_autocommit(engine, set_in)
     for write in (
         lambda session: session.add(Sale(id=2, shop_id="a")),
         lambda session: setattr(session.get(Sale, 1), "n", 8),
