@@ -1,11 +1,23 @@
 """A loopback TCP relay that breaks connections on request."""
 
-import select
+import selectors
 import socket
 import socketserver
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+
+
+def readable(*sockets: socket.socket, timeout: float | None = None) -> list[socket.socket]:
+    """Wait until any of the sockets can be read, and return those that can, in the given order.
+
+    `select.select` refuses a descriptor above 1,023, which a long test run can reach.
+    """
+    with selectors.PollSelector() as selector:
+        for end in sockets:
+            selector.register(end, selectors.EVENT_READ)
+        ready = {key.fileobj for key, _ in selector.select(timeout)}
+    return [end for end in sockets if end in ready]
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -54,7 +66,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self._open.discard(client)
 
     def _step(self, client: socket.socket, server: socket.socket) -> bool:
-        source = select.select([client, server], [], [])[0][0]
+        source = readable(client, server)[0]
         chunk = source.recv(2**20)
         if client in self._frozen:
             return bool(chunk)
@@ -65,7 +77,7 @@ class Relay(socketserver.ThreadingTCPServer):
         fault = self.fault(chunk)
         if fault in (None, "lose-reply"):
             server.sendall(chunk)
-        if fault == "lose-reply" and select.select([server], [], [], 1)[0]:
+        if fault == "lose-reply" and readable(server, timeout=1):
             reply = server.recv(65536)
             client.sendall(reply[: len(reply) // 2])
         if fault == "hold":

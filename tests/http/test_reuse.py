@@ -2,7 +2,6 @@
 
 import os
 import queue
-import select
 import socket
 import ssl
 import subprocess
@@ -17,6 +16,7 @@ import trustme
 
 from celery_webhook_batch.http import dialer, keepalive, lookups, tls
 from harness.processes import ROOT, wait_until
+from harness.relay import readable
 from tests.support.posting import post
 from tests.support.raw_server import RawServer, read_request
 
@@ -164,7 +164,7 @@ def test_cached_addresses_pass_the_guard_at_every_use(make_sender):
     with RawServer(answer_once) as server, socket.create_server(("127.0.0.2", server.port)) as trap:
         for _ in range(3):
             assert post(sender, f"http://a.test:{server.port}", timeout=2).delivered
-        assert not select.select([trap], [], [], 0)[0]
+        assert not readable(trap, timeout=0)
     assert resolver.names == ["a.test"]
 
 
@@ -245,7 +245,7 @@ def test_each_host_behind_a_proxy_has_its_own_session(
         read_request(client)
         with socket.create_connection(("127.0.0.1", server.port)) as target:
             client.sendall(b"HTTP/1.1 200 Connected\r\n\r\n")
-            while data := (ready := select.select([client, target], [], [])[0][0]).recv(65536):
+            while data := (ready := readable(client, target)[0]).recv(65536):
                 (target if ready is client else client).sendall(data)
 
     proxy = TlsServer(context, tunnel) if proxy_has_tls else RawServer(tunnel)

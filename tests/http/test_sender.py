@@ -1,7 +1,6 @@
 import base64
 import datetime
 import os
-import select
 import socket
 import ssl
 import threading
@@ -16,6 +15,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from celery_webhook_batch import ConfigurationError, generate_secret
 from celery_webhook_batch.testing import Receiver
+from harness.relay import readable
 from tests.support.posting import BODY, SECRET, post
 from tests.support.raw_server import RawServer, read_request
 
@@ -257,7 +257,7 @@ def test_a_proxy_carries_the_request_and_does_the_guarding(make_sender, authorit
                 client.sendall(b"HTTP/1.1 200 Connected\r\n\r\n")
             else:
                 server.sendall(heads[0])
-            while data := (ready := select.select([client, server], [], [])[0][0]).recv(65536):
+            while data := (ready := readable(client, server)[0]).recv(65536):
                 (server if ready is client else client).sendall(data)
 
     context = authority.context("hooks.example") if tls else None
