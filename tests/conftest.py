@@ -3,6 +3,7 @@ import ssl
 import pytest
 import trustme
 from hypothesis import HealthCheck, settings
+from kombu import pools
 from pytest_celery import (
     CeleryBackendCluster,
     CeleryBrokerCluster,
@@ -50,6 +51,14 @@ def _no_celery_app_outlives_its_test():
     yield
     for app in set(all_celery_apps()).difference(before):
         app.close()
+
+
+@pytest.fixture(autouse=True)
+def _no_broker_connection_outlives_its_test():
+    """kombu keeps a pool for each broker URL for good, and each test has a URL of its own."""
+    yield
+    pools.producers.clear()
+    pools.connections.clear()
 
 
 @pytest.fixture
