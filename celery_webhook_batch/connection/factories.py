@@ -75,7 +75,8 @@ def _with_provider(options: dict[str, Any], provider: object) -> dict[str, Any]:
 
 
 def is_redis(broker: kombu.Connection) -> bool:
-    return bool(broker.transport.driver_type == "redis")
+    # Ask the class: an instance opens a file descriptor, which only the garbage collector closes.
+    return bool(broker.get_transport_cls().driver_type == "redis")
 
 
 def broker_link(broker: kombu.Connection, timeout: float = TIMEOUT) -> Link:
