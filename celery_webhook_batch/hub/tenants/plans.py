@@ -1,6 +1,6 @@
 """Sets a tenant's plan and suspension, and checks a customer's endpoints against the plan."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...base.language import tr, tr_count
@@ -85,6 +85,22 @@ def unsuspend(hub: HubContext, tenant: str) -> None:
         audit.record(hub, tenant, "unsuspend", {"reason": (old.suspension_reason, None)})
 
 
+def has_kind(plan: Plan, kind: str | None) -> bool:
+    """Return whether the plan lets the customer add endpoints of this kind."""
+    return plan.kinds is None or kind in plan.kinds
+
+
+def count_own(endpoints: Sequence[EndpointRecord]) -> int:
+    """Count the endpoints that the plan's limit applies to, which are all but staff's."""
+    return sum(not endpoint.staff_owned for endpoint in endpoints)
+
+
+def touches(plan: Plan, pattern: str) -> bool:
+    """Return whether the plan includes any event type that the name or pattern covers."""
+    types = plan.event_types
+    return types is None or any(catalogue.overlap(pattern, included) for included in types)
+
+
 def check_endpoint(plan: Plan, old: EndpointRecord | None, new: EndpointRecord) -> None:
     """Raise `InvalidEndpoint` if a customer's new or changed endpoint asks for more than the plan.
 
@@ -108,14 +124,13 @@ def outside_plan_text(plan: Plan, event_type: str) -> str:
 def _problems(
     plan: Plan, old: EndpointRecord | None, new: EndpointRecord
 ) -> Iterator[tuple[str, str]]:
-    if not old and plan.kinds is not None and new.kind not in plan.kinds:
+    if not old and not has_kind(plan, new.kind):
         text = tr("Your plan does not include endpoints of the kind {kind}.", kind=new.kind)
         yield "kind", text
-    if plan.event_types is not None:
-        for pattern in new.event_types:
-            is_kept = old and pattern in old.event_types
-            if not (is_kept or any(catalogue.overlap(pattern, own) for own in plan.event_types)):
-                yield "event_types", outside_plan_text(plan, pattern)
+    for pattern in new.event_types:
+        is_kept = old and pattern in old.event_types
+        if not (is_kept or touches(plan, pattern)):
+            yield "event_types", outside_plan_text(plan, pattern)
     rate, most = (
         None if old and old.rate_limit == new.rate_limit else new.rate_limit,
         plan.rate_limit,

@@ -292,7 +292,7 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
         if not self.staff:
             plan = self.standing().plan
             most = cast(int, plan.most_endpoints)
-            if sum(not endpoint.staff_owned for endpoint in existing) >= most:
+            if plans.count_own(existing) >= most:
                 raise LimitReached(plans.endpoint_limit_text(most))
             plans.check_endpoint(plan, None, new)
         return None

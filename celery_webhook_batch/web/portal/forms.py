@@ -28,6 +28,7 @@ from ...config.catalogue import EventType, allows
 from ...config.settings import Settings
 from ...hub.endpoints.formats import format_choices, guide
 from ...hub.endpoints.record import EndpointRecord
+from ...hub.tenants.plans import touches
 from ...hub.tenants.records import Plan
 from .. import form_fields
 from . import field_choices, plan_limits
@@ -150,7 +151,7 @@ def _type_choices(
     return {
         name: label if is_included else tr("{name} (not in your plan)", name=name)
         for name, label in labels.items()
-        if (is_included := plan_limits.touches(plan, name)) or name in (*subscribed, *submitted)
+        if (is_included := touches(plan, name)) or name in (*subscribed, *submitted)
     }
 
 

@@ -7,20 +7,11 @@ from ...config import catalogue, parsing
 from ...config.settings import Settings
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.endpoints.wanted_events import WantedEvents
-from ...hub.tenants.plans import endpoint_limit_text
+from ...hub.tenants.plans import count_own, endpoint_limit_text, has_kind, touches
 from ...hub.tenants.records import Plan
 
 KINDS = {"push": tr_later("Endpoint with a URL"), "poll": tr_later("Polling endpoint")}
 _MOST_TYPES_NAMED = 20
-
-
-def has_kind(plan: Plan, kind: str) -> bool:
-    return plan.kinds is None or kind in plan.kinds
-
-
-def count_own(endpoints: Sequence[EndpointRecord]) -> int:
-    """Count the endpoints that the plan's limit applies to, which are all but staff's."""
-    return sum(not endpoint.staff_owned for endpoint in endpoints)
 
 
 def why_not_add(plan: Plan, endpoints: Sequence[EndpointRecord], kind: str) -> str:
@@ -77,12 +68,6 @@ def rate_in_force(endpoint: EndpointRecord) -> str:
     if rate != endpoint.rate_limit:
         return tr("{rate} (your plan's limit)", rate=rate)
     return rate if "/" in rate else f"{rate}/s"
-
-
-def touches(plan: Plan, pattern: str) -> bool:
-    """Return whether the plan includes any event type that the name or pattern covers."""
-    types = plan.event_types
-    return types is None or any(catalogue.overlap(pattern, included) for included in types)
 
 
 def lost_types_note(settings: Settings, plan: Plan, endpoint: EndpointRecord) -> str:

@@ -8,6 +8,7 @@ from babel.dates import format_date
 
 from ...base.language import current_language, number, tr, tr_count
 from ...hub.tenants.languages import locale_of
+from ...hub.tenants.plans import count_own
 from ...hub.tenants.records import Usage
 from ..http_messages import WebResponse
 from . import plan_limits
@@ -33,7 +34,7 @@ def show(visit: Visit) -> WebResponse:
         in_use=tr_count(
             "You have {count} endpoint of your own.",
             "You have {count} endpoints of your own.",
-            plan_limits.count_own(visit.service.endpoints()),
+            count_own(visit.service.endpoints()),
         ),
         heading=tr("Usage in {month}", month=format_date(month, "LLLL y", locale)),
         days=[_row(format_date(usage.day, locale=locale), [usage]) for usage in days],
