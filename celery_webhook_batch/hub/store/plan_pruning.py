@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from ...base.paging import PAGE, pages
 from ..records import digest
 from .database import Database, as_dict
+from .deliveries import PARTS_IN_A_QUERY
 from .history import to_column
 from .pruning import EVENTS_IN_A_PAGE, delete_some_requests, prune_locked_events
 from .schema import TABLES
@@ -24,8 +25,6 @@ _COLUMNS = {
     "events": ("event.prunable_from", "tenant"),
 }
 _ROWS_READ_AT_ONCE = 2000
-#: Well under SQLite's limit on the parts of a UNION.
-_ENDPOINTS_IN_A_QUERY = 128
 
 
 class AgedRows(NamedTuple):
@@ -177,7 +176,7 @@ class PlanPruning:
             "WHERE :of_tenant AND endpoint.all_tenants IS NOT TRUE",
             of_tenant=db.dialect.equals("tenant", tenant),
         )
-        for page in pages(map(to_column, app_ids), _ENDPOINTS_IN_A_QUERY):
+        for page in pages(map(to_column, app_ids), PARTS_IN_A_QUERY):
             if pks := db.column(
                 "SELECT id FROM (:oldest) AS request WHERE last_attempt_at < :before",
                 oldest=db.dialect.for_each(oldest, dict.fromkeys(page, PAGE // len(page))),

@@ -51,7 +51,7 @@ def prune_locked_events(
 def delete_some_requests(db: Database, sizes: Sequence[Sequence[int]]) -> set[int]:
     """Delete as many of the first requests as suit one short transaction, and return their ids.
 
-    Each item of `sizes` has the id of a request that the caller has locked, and its event count.
+    Each item of `sizes` has a request's id and its event count. A locked request is waited for.
     """
     page = next(pages_by_size(sizes, lambda row: row[1], _LINKS_IN_A_PAGE), [])
     delete_requests(db, pks := {pk for pk, _ in page})

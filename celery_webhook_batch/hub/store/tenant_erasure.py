@@ -11,15 +11,16 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
 
-from ...base.paging import PAGE, pages_by_size
+from ...base.paging import PAGE
 from ..records import Job, digest
 from .database import Database
-from .history import delete_requests, from_column, to_column
+from .history import from_column, to_column
+from .pruning import delete_some_requests
 from .schema import TABLES
 from .sql import NEVER, Sql, any_of
 
 #: These limits keep each page's transaction short.
-_EVENTS_IN_A_PAGE, _DELIVERIES_IN_A_PAGE, _LINKS_IN_A_PAGE = 500, 5000, 10_000
+_EVENTS_IN_A_PAGE, _DELIVERIES_IN_A_PAGE = 500, 5000
 _ERASED = "FROM @recoveries AS recovery WHERE kind = 'erased_endpoint' AND tenant = :key"
 
 
@@ -144,9 +145,7 @@ class TenantErasures:
             of_endpoints=any_of(self.db.dialect.equals("app_id", name) for name in app_ids),
             limit=PAGE,
         )
-        page = next(pages_by_size(sizes, lambda row: row[1], _LINKS_IN_A_PAGE), [])
-        delete_requests(self.db, [pk for pk, _ in page])
-        return len(page) == len(sizes) < PAGE
+        return len(delete_some_requests(self.db, sizes)) == len(sizes) < PAGE
 
     def next_tenant_events(self, job: Job) -> tuple[list[int], bool]:
         """Return the row ids of the tenant's next events, and whether more events may follow."""
