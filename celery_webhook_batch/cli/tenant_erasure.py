@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from datetime import timezone
 from typing import TYPE_CHECKING
 
 import click
 
 from ..base.text import plural, printable
 from .common import json_option, print_json, project_hub, say, yes_option
+from .events import format_utc
 
 if TYPE_CHECKING:
     from ..hub.context import HubContext
@@ -71,7 +71,7 @@ def _describe(erasure: TenantErasure) -> list[str]:
     if erasure.is_finished:
         return [done, "The erasure is finished."]
     if erasure.last_check_at:
-        time = f"{erasure.last_check_at.astimezone(timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
+        time = f"{format_utc(erasure.last_check_at)} UTC"
         rest = f"After {time}, a worker will erase anything that was written late, and finish."
     elif erasure.remaining:
         rest = f"Workers have yet to erase {_events(erasure.remaining)}."
