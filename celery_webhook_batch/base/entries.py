@@ -52,12 +52,12 @@ class DeliveryRef(NamedTuple):
         return cls(event_id, int(generation))
 
 
-def key_digest(ordering_key: str) -> str:
-    """Return the short digest that is stored in place of an ordering key.
+def key_digest(key: str) -> str:
+    """Return the short digest that Redis stores in place of an ordering key or a host's name.
 
-    A collision is harmless: the events of the two keys are merely sent in order with each other.
+    A collision is harmless: the events of two such keys are merely sent in order with each other.
     """
-    return hashlib.blake2b(ordering_key.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()
+    return hashlib.blake2b(key.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()
 
 
 def heading(

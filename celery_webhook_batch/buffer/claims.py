@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from typing import Any, Literal, cast
 
 from ..base.encoding import ENVELOPE_BYTES
+from ..base.entries import key_digest
 from ..base.outcome import Outcome
 from ..connection import Script
 from ..formats.format import STANDARD
@@ -33,6 +34,11 @@ from .scripts import Argument, ScriptReply, ScriptRunner, ms, script
 #: Upper bounds, in seconds, of the histogram of attempts' durations.
 DURATION_BUCKETS = ("0.01", "0.05", "0.1", "0.25", "0.5", "1", "2.5", "5", "10", "30", "+Inf")
 _BOUNDS = [float(bucket) for bucket in DURATION_BUCKETS]
+#: Upper bounds of the histogram of the time from publishing to delivery. The last is a day.
+DELIVERY_TIME_BOUNDS_MS = [
+    *(50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000),
+    *(60_000, 300_000, 900_000, 3_600_000, 21_600_000, 86_400_000),
+]
 #: An endpoint's pace is "slow" if its last attempt took at least this long.
 _SLOW_SECONDS = 0.5
 #: Thousands of attempts can end together, and without a limit each would open a connection.
@@ -218,6 +224,7 @@ class Claims:
         arguments = self._claim_arguments(batch.token, limits)
         arguments.update(
             _attempt_arguments(batch, outcome, pace),
+            time_bounds_ms=DELIVERY_TIME_BOUNDS_MS,
             wanted=wanted if rate_limit_wait <= self.patience else "none",
             hold_ms=_ms_rounded_up(rate_limit_wait),
         )
@@ -353,6 +360,7 @@ def _attempt_arguments(batch: Batch, outcome: Outcome, known_pace: Pace) -> dict
         "bucket": DURATION_BUCKETS[bisect.bisect_left(_BOUNDS, outcome.duration)],
         "pace": None if pace == known_pace or outcome.abandoned else pace,
         "log_entry": json.dumps(entry),
+        "host": outcome.host and key_digest(outcome.host),
     }
 
 

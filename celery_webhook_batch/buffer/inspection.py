@@ -4,7 +4,7 @@ No Redis command here gets slower as a backlog grows.
 """
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -14,14 +14,19 @@ from typing import Any
 from ..base.encoding import SEPARATOR
 from ..base.entries import without_headings
 from ..base.outcome import Outcome
+from ..base.paging import pages
 from ..connection import Command
+from .keys import shard_of
 from .records import UNRENDERED
-from .scripts import ScriptReply, ScriptRunner, pack, script
+from .scripts import ScriptRunner, ms, pack, script
 
 _STATUS = script("status")
 _PEEK = script("peek")
 _COUNTERS = script("counters")
-_STATUSES_AT_ONCE = 200
+_ANSWERS = script("answers")
+#: A call takes about a millisecond, and Redis serves nobody else during one round trip's calls.
+_STATUSES_IN_A_CALL, _CALLS_AT_ONCE = 50, 8
+NOT_THE_ENDPOINTS_FAULT = "not sent, through no fault of the endpoint: "
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,15 @@ class AppStatus:
     is_unrendered: bool = False
     #: False if `events` is only a lower bound, because a job has yet to count its events.
     is_exact: bool = True
+    #: When the endpoint began to fail, if it is failing.
+    failing_since: datetime | None = None
+    #: For how many seconds an attempt has been due that we have not made. The endpoint's own
+    #: failures, slowness, rate limit or pause do not count.
+    sender_delay: float = 0
+    #: The failure on the sender's side because of which the endpoint's events wait, if any.
+    sender_error: str | None = None
+    #: If the last attempt got no HTTP answer: a digest of its host, and its time since the epoch.
+    silence: tuple[str, float] | None = field(default=None, repr=False)
     #: How many of the event log's deliveries are in Redis, waiting or not yet written back.
     rows_in_redis: int = field(default=0, repr=False)
 
@@ -71,6 +85,22 @@ class AppStatus:
     def failing(self) -> bool:
         """Return whether the endpoint has an error or dead letters, or is paused."""
         return bool(self.last_error or self.dead_letters or self.paused_reason)
+
+    def changed(self, **fields: Any) -> "AppStatus":
+        """Return a copy with these fields changed. `dataclasses.replace` is far slower."""
+        copy = object.__new__(AppStatus)
+        vars(copy).update(vars(self), **fields)
+        return copy
+
+    @property
+    def owner(self) -> str:
+        """The endpoint's tenant, or else its app id."""
+        return self.tenant or self.app_id
+
+    @property
+    def is_stopped_on_purpose(self) -> bool:
+        """Whether the endpoint is paused for a reason other than its failures."""
+        return self.paused_reason not in (None, "gone", "exhausted")
 
 
 @dataclass(frozen=True)
@@ -102,32 +132,34 @@ def _datetime_from_ms(milliseconds: int | bytes) -> datetime:
     return datetime.fromtimestamp(int(milliseconds) / 1000, timezone.utc)
 
 
-def _parse_status(app_id: str, reply: ScriptReply) -> AppStatus:
-    reasons = [
-        refusal
-        for refusal in map(bytes.decode, reply["refusals"])
-        if refusal.startswith(UNRENDERED)
-    ]
+def _parse_status(app_id: str, fields: dict[str, Any]) -> AppStatus:
+    """Build a status from one of the objects in the reply of `status.lua`."""
+    get = fields.get
+    reasons = [refusal for refusal in fields["refusals"] if refusal.startswith(UNRENDERED)]
+    setback, silent_host, culprit = get("setback"), get("silent_host"), get("culprit")
+    next_attempt, failing_since = get("next_attempt_ms"), get("failing_since_ms")
     return AppStatus(
         app_id=app_id,
-        state=reply.tag,
-        events=reply["events"],
-        bytes=reply["bytes"],
-        oldest_age=reply.seconds("oldest_age_ms"),
-        attempts=reply["failures"],
-        last_error=reply.text("error"),
-        next_attempt_at=_datetime_from_ms(reply["next_attempt_ms"])
-        if "next_attempt_ms" in reply
-        else None,
-        dead_letters=reply["dead_letters"],
-        paused_reason=reply.text("paused"),
-        webhook_id=reply.text("id"),
-        dead_events=reply["dead_events"],
-        in_doubt=reply["in_doubt"],
-        is_unrendered="unrendered" in reply,
-        rows_in_redis=reply["rows"],
+        state=fields["state"],
+        events=fields["events"],
+        bytes=int(get("bytes", 0)),
+        oldest_age=get("oldest_age"),
+        attempts=int(get("failures", 0)),
+        last_error=NOT_THE_ENDPOINTS_FAULT + setback if setback else get("error"),
+        next_attempt_at=_datetime_from_ms(next_attempt) if next_attempt else None,
+        failing_since=_datetime_from_ms(failing_since) if failing_since else None,
+        sender_delay=fields["sender_delay"],
+        sender_error=None if "paused" in fields else setback,
+        silence=(silent_host, int(fields["silent_at_ms"]) / 1000) if silent_host else None,
+        dead_letters=fields["dead_letters"],
+        paused_reason=get("paused"),
+        webhook_id=get("id"),
+        dead_events=fields["dead_events"],
+        in_doubt=fields["in_doubt"],
+        is_unrendered="unrendered" in fields,
+        rows_in_redis=fields["rows"],
         render_error=min(reasons).removeprefix(UNRENDERED) if reasons else None,
-        refused_event=without_headings(reply.get("culprit", b"")).decode(errors="ignore") or None,
+        refused_event=culprit and (without_headings(culprit.encode()).decode() or None),
     )
 
 
@@ -157,8 +189,8 @@ class Inspection:
 
     def _apps_in(self, *kinds: bytes) -> list[str]:
         indexes = [index for kind in kinds for index in self._scripts.keys.of_shards(kind)]
-        pages = self._scripts.run_commands([("ZRANGE", index, 0, -1) for index in indexes])
-        return list(dict.fromkeys(app_id.decode() for page in pages for app_id in page))
+        replies = self._scripts.run_commands([("ZRANGE", index, 0, -1) for index in indexes])
+        return list(dict.fromkeys(app_id.decode() for page in replies for app_id in page))
 
     def parked_apps(self) -> list[str]:
         """Return the app ids that the recovery sweep skips.
@@ -166,10 +198,10 @@ class Inspection:
         These endpoints are paused, or have nothing but dead letters.
         """
         indexes = self._scripts.keys.of_shards(b"index")
-        pages = self._scripts.run_commands(
+        replies = self._scripts.run_commands(
             [("ZRANGEBYSCORE", index, "+inf", "+inf") for index in indexes]
         )
-        return [app_id.decode() for page in pages for app_id in page]
+        return [app_id.decode() for page in replies for app_id in page]
 
     def with_dead_letters(self, app_ids: Sequence[str]) -> list[str]:
         """Return those of `app_ids` that have dead letters in Redis."""
@@ -179,15 +211,22 @@ class Inspection:
         return list(compress(app_ids, self._scripts.run_commands(commands)))
 
     def statuses(self, app_ids: Sequence[str]) -> list[AppStatus]:
-        statuses: list[AppStatus] = []
-        for start in range(0, len(app_ids), _STATUSES_AT_ONCE):
-            page = app_ids[start : start + _STATUSES_AT_ONCE]
-            statuses += map(
-                _parse_status,
-                page,
-                self._scripts.run_all(_STATUS, list(map(self._scripts.call, page))),
-            )
-        return statuses
+        """Return the endpoints' statuses, in the same order."""
+        by_shard, found = defaultdict(list), dict[str, AppStatus]()
+        for app_id in app_ids:
+            by_shard[shard_of(app_id)].append(app_id)
+        groups = [
+            (shard, group)
+            for shard, members in by_shard.items()
+            for group in pages(members, _STATUSES_IN_A_CALL)
+        ]
+        for sent in pages(groups, _CALLS_AT_ONCE):
+            calls = [pack(self._scripts.keys.for_status(*group), {}) for group in sent]
+            for (_, group), reply in zip(sent, self._scripts.run_all(_STATUS, calls), strict=True):
+                # A refused event is cut off after some bytes, perhaps inside a character.
+                objects = json.loads(reply["json"].decode(errors="ignore"))
+                found.update(zip(group, map(_parse_status, group, objects), strict=True))
+        return [found[app_id] for app_id in app_ids]
 
     def attempts(self, app_id: str) -> list[Attempt]:
         """Return the endpoint's last 100 attempts, newest first."""
@@ -247,6 +286,19 @@ class Inspection:
                 return
             metadata, _, joined = letter.partition(SEPARATOR)
             yield json.loads(metadata), joined
+
+    def answers_since(self, since: float) -> dict[str, float]:
+        """Return when each host last gave an HTTP answer, by the digest of its name.
+
+        The times are in seconds since the epoch. A host that last answered before `since` is left
+        out.
+        """
+        keys, answered_at = self._scripts.keys.of_shards(b"answers"), dict[str, float]()
+        calls = [pack([key], {"since_ms": ms(since)}) for key in keys]
+        for shard in self._scripts.run_all(_ANSWERS, calls):
+            for host, milliseconds in shard.items():
+                answered_at[host] = max(float(milliseconds) / 1000, answered_at.get(host, 0))
+        return answered_at
 
     def counters(self) -> Counter[str]:
         """Return the counters of attempts and delivered events, summed over all shards."""

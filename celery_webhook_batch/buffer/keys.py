@@ -51,6 +51,8 @@ Keys of each shard, which have no app id:
                         should check them. The score is inf if an endpoint is paused, is parked or
                         has only dead letters.
     stats       hash    The counters for metrics. They last for 30 days after their last use.
+    answers     zset    Digests of the hosts that have given an HTTP answer, scored by when they
+                        last did. A digest is removed after a day.
     purged      set     The tokens of claims that a purge ended, and the names of prepared records
                         that were erased, or were confirmed while in doubt. It lasts for a week.
     seen-index  zset    The endpoints with many idempotency keys, scored by when the last expires.
@@ -73,6 +75,7 @@ queue. The first two also exist without that ending, and then cover all deployme
 """
 
 import zlib
+from collections.abc import Iterable
 
 SHARDS = 256
 
@@ -81,11 +84,14 @@ _KINDS = [
     *b"state events batch lock index arrivals pace".split(),
     *b"dead log stats purged rate seen seen-index".split(),
     *b"prepared prepared-at prepared-index rows settled feeder resends refusals erasures".split(),
+    b"answers",
 ]
-_PER_SHARD = (b"index", b"stats", b"purged", b"seen-index", b"prepared-index")
+_PER_SHARD = (b"index", b"stats", b"purged", b"seen-index", b"prepared-index", b"answers")
 #: Each key passed to a script costs time, so a plain append for an endpoint in the settings
 #: passes only the first seven.
 APPEND_KEYS = slice(7)
+#: The keys that `status.lua` takes for each endpoint.
+STATUS_KINDS = b"state events batch dead log rate prepared prepared-at rows refusals".split()
 
 
 def shard_of(app_id: str) -> int:
@@ -114,6 +120,11 @@ class Keys:
         return tuple(
             [stem + kind if kind in _PER_SHARD else stem + kind + suffix for kind in _KINDS]
         )
+
+    def for_status(self, shard: int, app_ids: Iterable[str]) -> list[bytes]:
+        """Return the keys that `status.lua` takes for these endpoints, which are all in `shard`."""
+        stems = [self._stems[shard] + kind + b":" for kind in STATUS_KINDS]
+        return [stem + suffix for suffix in map(str.encode, app_ids) for stem in stems]
 
     def of_kind(self, app_id: str, kind: bytes) -> bytes:
         """Return one of the endpoint's Redis keys, chosen by a kind such as `b"state"`."""

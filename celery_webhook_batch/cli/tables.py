@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ..base.text import format_duration, plural, printable
 
 if TYPE_CHECKING:
-    from ..operations import AppStatus, Attempt
+    from ..operations import AppStatus, Attempt, Verdict
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
@@ -20,6 +20,18 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
     ]
     widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def verdict_lines(verdict: Verdict) -> Iterator[str]:
+    """Yield the answer to "is it us?", and then each fault with its fix."""
+    yield verdict.headline
+    for fault in verdict.faults:
+        yield f"  {fault.message} Fix: {fault.fix}"
+
+
+def status_as_json(status: AppStatus) -> dict[str, object]:
+    """Return the fields of a status, except the one that only the verdict can interpret."""
+    return {name: value for name, value in vars(status).items() if name != "silence"}
 
 
 def _next_attempt(status: AppStatus) -> str | None:

@@ -33,7 +33,7 @@ from .events import erase, events
 from .jobs import backfill, dismiss_all, recover
 from .listen import listen
 from .portal import openapi, portal_link, revoke_links
-from .tables import attempt_table, status_table
+from .tables import attempt_table, status_as_json, status_table, verdict_lines
 from .tenant_erasure import erase_tenant
 from .tenants import tenants, usage
 
@@ -107,8 +107,9 @@ def status(
     limit: int | None,
     as_json: bool,
 ) -> None:
-    """Show endpoints with waiting events or trouble, worst first.
+    """Say whether we are at fault, and show endpoints with trouble.
 
+    The endpoints are those with waiting events or a problem, worst first.
     With APP, an endpoint's app id, show only that endpoint. EVENTS and OLDEST are the number and
     the age of the undelivered events. ATTEMPTS counts the failed attempts at the current batch,
     NEXT is the time until the next attempt, and DEAD counts the events in dead letters.
@@ -123,6 +124,10 @@ def status(
     ):
         raise click.ClickException(f"Tenant {tenant!r} has no endpoint {app_id!r}.")
     while True:
+        if watch and not as_json:
+            click.clear()
+        if not (as_json or redis_only):
+            say(*verdict_lines(operations.verdict(app=celery_app)), "")
         if app_id is None or redis_only:
             statuses = operations.statuses(
                 [app_id] if app_id else None,
@@ -139,10 +144,8 @@ def status(
             ]
         shown = statuses[: row_limit(limit, 50, as_json)]
         if as_json:
-            print_json(list(map(vars, shown)))
+            print_json(list(map(status_as_json, shown)))
         else:
-            if watch:
-                click.clear()
             if_empty = (
                 "No endpoint is failing."
                 if failing

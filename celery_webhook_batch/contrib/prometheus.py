@@ -5,7 +5,8 @@ The values are read from Redis and the database, so any one process can report f
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from celery import Celery
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -13,7 +14,8 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from .. import operations
-from ..errors import BufferUnavailable, DatabaseUnavailable
+from ..operations.measuring import survey
+from ..operations.verdicts import ANSWERS, CAUSES
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +30,20 @@ _GAUGES = [
     ("outbox_events", "Undelivered events in the database outbox", "in_outbox", sum),
     ("oldest_event_age_seconds", "Age of the oldest undelivered event", "oldest_age", max),
 ]
+#: For each gauge about a tenant: its name, its help text and its field of `TenantBacklog`.
+_TENANT_GAUGES = [
+    ("tenant_backlog_events", "Undelivered events", "events"),
+    ("tenant_oldest_event_age_seconds", "Age of the oldest undelivered event", "oldest_age"),
+    ("tenant_failing_endpoints", "Failing endpoints", "failing_endpoints"),
+]
+
+
+def _labelled_gauge(name: str, help_text: str, label: str, values: Mapping[Any, float]) -> Metric:
+    """Return a gauge with a series for each key of `values`, which becomes the value of `label`."""
+    gauge = GaugeMetricFamily(f"webhook_batch_{name}", help_text, labels=[label])
+    for key, value in values.items():
+        gauge.add_metric([key], float(value))
+    return gauge
 
 
 class WebhookCollector(Collector):
@@ -46,21 +62,27 @@ class WebhookCollector(Collector):
         A registry filters scrapes by these names. Without this method, it would call `collect` to
         find them, which reads Redis.
         """
-        return list(self._families(operations.Metrics([], {}, 0, [("+Inf", 0)], 0, None)))
+        metrics = operations.Metrics([], {}, 0, [("+Inf", 0)], 0, None)
+        return list(self._families(metrics.verdict, metrics))
 
     def collect(self) -> Iterator[Metric]:
-        """Yield the current metrics, or only `webhook_batch_up` if Redis or the database fails."""
-        try:
-            metrics = operations.metrics(app=self._celery_app)
-        except (BufferUnavailable, DatabaseUnavailable) as error:
-            logger.warning("No webhook metrics. %s", error)
-            metrics = None
-        yield from self._families(metrics)
+        """Yield the metrics, or only `up` and the verdict if Redis or the database fails."""
+        verdict, metrics = survey(self._celery_app)
+        if not metrics:
+            logger.warning("No webhook metrics. %s", verdict.faults[0].message)
+        yield from self._families(verdict, metrics)
 
-    def _families(self, metrics: operations.Metrics | None) -> Iterator[Metric]:
+    def _families(
+        self, verdict: operations.Verdict, metrics: operations.Metrics | None
+    ) -> Iterator[Metric]:
         yield GaugeMetricFamily(
             "webhook_batch_up", "Whether Redis and any database answered", int(bool(metrics))
         )
+        answers = {answer: answer == verdict.answer for answer in ANSWERS}
+        yield _labelled_gauge("verdict", 'The answer to "is it us?" that holds', "answer", answers)
+        found = {fault.cause for fault in verdict.faults}
+        causes = {cause: cause in found for cause in CAUSES}
+        yield _labelled_gauge("sender_fault", "Faults on the sending side", "cause", causes)
         if metrics:
             yield from self._backlog_metrics(metrics)
             yield from self._delivery_metrics(metrics)
@@ -73,19 +95,17 @@ class WebhookCollector(Collector):
                     status.app_id: math.nan for status in metrics.apps if status.in_outbox is None
                 }
             if self._per_app:
-                gauge = GaugeMetricFamily(f"webhook_batch_{name}", help_text, labels=["app_id"])
-                for app_id, value in values.items():
-                    gauge.add_metric([app_id], value)
-                yield gauge
+                yield _labelled_gauge(name, help_text, "app_id", values)
             else:
                 total = combine([0, *values.values()])  # type: ignore[operator]
                 yield GaugeMetricFamily(f"webhook_batch_{name}", help_text, total)
-        apps = GaugeMetricFamily(
-            "webhook_batch_apps", "Endpoints with a backlog or a problem", labels=["state"]
+        yield _labelled_gauge(
+            "apps", "Endpoints with a backlog or a problem", "state", metrics.apps_by_state
         )
-        for state, count in metrics.apps_by_state.items():
-            apps.add_metric([state], count)
-        yield apps
+        worst = metrics.worst_tenants
+        for name, help_text, field in _TENANT_GAUGES:
+            values = {backlog.tenant: getattr(backlog, field) for backlog in worst}
+            yield _labelled_gauge(name, f"{help_text} of the worst-off tenants", "tenant", values)
 
     def _delivery_metrics(self, metrics: operations.Metrics) -> Iterator[Metric]:
         attempts = CounterMetricFamily("webhook_batch_attempts", "Attempts", labels=["outcome"])
@@ -100,6 +120,17 @@ class WebhookCollector(Collector):
             "Duration of attempts",
             metrics.duration_buckets,
             metrics.duration_sum,
+        )
+        yield HistogramMetricFamily(
+            "webhook_batch_delivery_time_seconds",
+            "Time from publishing an event to its delivery",
+            list(metrics.delivery_time_buckets),
+            metrics.delivery_time_sum,
+        )
+        yield GaugeMetricFamily(
+            "webhook_batch_sender_delay_seconds",
+            "How long the oldest event has been due for an attempt that we have not made",
+            metrics.sender_delay,
         )
         yield GaugeMetricFamily(
             "webhook_batch_recovery_age_seconds",

@@ -115,12 +115,12 @@ class Routes:
         return [
             app_id
             for app_id in app_ids
-            if (
-                app_id in stored
-                if app_id in stored_ids
-                else app_id in self._fixed or self._resolver
-            )
+            if (app_id in stored if app_id in stored_ids else self.may_resolve(app_id))
         ]
+
+    def may_resolve(self, app_id: str) -> bool:
+        """Return whether `webhook_batch_endpoints` lists the app id, or has a function to ask."""
+        return app_id in self._fixed or bool(self._resolver and not self.hub_of(app_id))
 
     def check(self, app_id: str) -> None:
         """Raise `UnknownApp` if the settings alone show that the app id has no endpoint.

@@ -28,6 +28,7 @@ _MOST_ADDRESSES = 16
 MOST_HOSTS, ADDRESS_SECONDS = 10_000, 30
 #: If a host's cached addresses do not connect within this many seconds, it is looked up again.
 _CACHED_CONNECT_SECONDS = 2
+PROXY_REFUSES_US = "the proxy answered 407, so it wants other credentials"
 
 
 class Refused(OSError):
@@ -35,7 +36,7 @@ class Refused(OSError):
 
 
 class ProxyDown(OSError):
-    """The sender's own outgoing proxy cannot be reached."""
+    """The sender's own outgoing proxy cannot be reached, or refuses the sender's credentials."""
 
 
 class _CacheFailed(Exception):
@@ -154,6 +155,8 @@ class Dialer:
         if proxy.basic_auth:
             head += f"Proxy-Authorization: {proxy.basic_auth}\r\n"
         status = exchange(stream, f"{head}\r\n".encode(), deadline, head_only=True).status
+        if status == 407:
+            raise ProxyDown(PROXY_REFUSES_US)
         if not 200 <= status < 300:
             raise Refused(f"the proxy answered {status} when asked for {url.address}")
 

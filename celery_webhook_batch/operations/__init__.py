@@ -1,9 +1,9 @@
 """The functions with which an operator inspects and controls webhook delivery.
 
-The command line, the admin and the metrics are built on these functions. Each takes the Celery app
-as `app=`, by default the current one. An action is atomic, is safe while a worker is sending to the
-endpoint, and needs no running worker. A refused action raises `UnknownApp` if the app id names no
-endpoint, or `WrongState` if it does not apply to the endpoint's present state.
+The command line, the console and the metrics are built on these functions. Each takes the Celery
+app as `app=`, by default the current one. An action is atomic, is safe while a worker is sending to
+the endpoint, and needs no running worker. A refused action raises `UnknownApp` if the app id names
+no endpoint, or `WrongState` if it does not apply to the endpoint's present state.
 """
 
 from ..buffer.actions import Change
@@ -21,14 +21,19 @@ from .actions import (
     skip,
     split,
 )
-from .reports import Metrics, log, metrics, peek, status, statuses
+from .measuring import Metrics, TenantBacklog, metrics, verdict
+from .reports import log, peek, status, statuses
+from .verdicts import Fault, Verdict
 
 __all__ = [
     "AppStatus",
     "Attempt",
     "Change",
+    "Fault",
     "Metrics",
     "StoredEvent",
+    "TenantBacklog",
+    "Verdict",
     "log",
     "metrics",
     "pause",
@@ -45,4 +50,5 @@ __all__ = [
     "split",
     "status",
     "statuses",
+    "verdict",
 ]

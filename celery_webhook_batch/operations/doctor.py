@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,16 +14,17 @@ from ..buffer.inspection import AppStatus
 from ..config.loading import unknown_names
 from ..connection import IS_A_CLUSTER
 from ..delivery.routes import NO_ENDPOINT
-from ..errors import DatabaseUnavailable, WebhookBatchError
+from ..errors import BufferUnavailable, DatabaseUnavailable, WebhookBatchError
 from ..runtime import conf
 from ..runtime.core import Runtime, runtime_for
 from ..runtime.messages import FLUSH_TASK, RECOVER_TASK
 from ..runtime.watchdog import is_overdue
-from . import statuses
+from .measuring import survey
+from .verdicts import Fault, Verdict, has_stopped, of_outage
 
 OLDEST_REDIS = (6, 2)
-#: How `status.lua` begins the last error of an endpoint when the failure is on the sender's side.
-_SENDER_FAILURE_PREFIX = "not sent, through no fault of the endpoint: "
+#: The name of the check under which a fault of the verdict is reported, by the fault's cause.
+_CHECKS = {"redis": "redis", "database": "database", "copy": "database", "sender_error": "apps"}
 
 
 @dataclass(frozen=True)
@@ -76,20 +78,50 @@ def diagnose(celery_app: Celery, timeout: float = 2) -> Iterator[Finding]:
         )
     if not (unknown or weak or flaws):
         yield Finding("ok", "settings", "Valid.")
+    verdict, metrics = survey(celery_app)
+    recovery_runs, has_answered = False, {fault.cause for fault in verdict.faults} != {"redis"}
     try:
-        recovery = _check_sweep(runtime)
-        for server in link.servers():
-            yield from _check_redis(server, link.sharded)
-            yield from _check_replicas(server, runtime.settings.replicas)
-        yield from _check_endpoints(runtime)
+        if has_answered:
+            recovery = _check_sweep(runtime)
+            for server in link.servers():
+                yield from _check_redis(server, link.sharded)
+                yield from _check_replicas(server, runtime.settings.replicas)
+            yield from _check_database(runtime, is_up=bool(metrics))
+            yield from _check_endpoints(runtime, metrics.apps) if metrics else ()
+            yield recovery
+            recovery_runs = recovery.level != "problem"
+    except DatabaseUnavailable as error:
+        verdict = of_outage(error)
     except (WebhookBatchError, redis.RedisError) as error:
-        fix = "Start Redis, or correct broker_url or webhook_batch_redis_url."
-        yield Finding("problem", "redis", str(error), fix)
-        recovery_runs = False
-    else:
-        yield recovery
-        recovery_runs = recovery.level != "problem"
-    yield from _check_workers(runtime, timeout, recovery_runs)
+        verdict = of_outage(BufferUnavailable(str(error)))
+    workers = list(_check_workers(runtime, timeout, recovery_runs))
+    yield from _report_faults(verdict)
+    yield from workers
+    yield _report_verdict(verdict, workers)
+
+
+def _report_faults(verdict: Verdict) -> Iterator[Finding]:
+    """Yield a problem for each of the verdict's faults that no other check reports."""
+    for fault in verdict.faults:
+        if fault.cause != "no_worker":
+            yield Finding("problem", _CHECKS.get(fault.cause, "delivery"), fault.message, fault.fix)
+
+
+def _report_verdict(verdict: Verdict, workers: list[Finding]) -> Finding:
+    """Return the finding that answers "is it us?".
+
+    Only `doctor` asks the workers directly, so it can know of a missing worker about a minute
+    before the verdict does.
+    """
+    missing = [
+        Fault("no_worker", finding.message, finding.fix)
+        for finding in workers
+        if finding.level == "problem"
+    ]
+    verdict = Verdict([*verdict.faults, *missing])
+    if verdict.faults:
+        return Finding("problem", "verdict", verdict.headline, verdict.faults[0].fix)
+    return Finding("ok", "verdict", verdict.headline)
 
 
 def _check_redis(server: redis.Redis, sharded: bool) -> Iterator[Finding]:
@@ -240,26 +272,25 @@ def _check_sweep(runtime: Runtime) -> Finding:
     if not is_overdue(heartbeat.for_beat, runtime.settings):
         return Finding("ok", "recovery", message)
     fix = "Start `celery beat` and a worker, and check again after recovery_interval seconds."
-    if is_overdue(age, runtime.settings):
+    if has_stopped(age, runtime.settings):
         return Finding("problem", "recovery", message, fix)
     return Finding("warning", "recovery", f"{message} A worker is standing in for beat.", fix)
 
 
-def _check_endpoints(runtime: Runtime) -> Iterator[Finding]:
-    """Check the database, and report the endpoints that need an operator's attention."""
-    try:
+def _check_database(runtime: Runtime, *, is_up: bool) -> Iterator[Finding]:
+    """Check the tables, and the stored endpoints' ids and formats.
+
+    A database that has just failed is asked too, because the reason may be a missing table.
+    """
+    with nullcontext() if is_up else suppress(DatabaseUnavailable):
         for message, fix in runtime.hub.problems() if runtime.hub else ():
             yield Finding("problem", "database", message, fix)
-        all_statuses = statuses(app=runtime.celery_app)
-        with_endpoint = set(
-            runtime.routes.known_app_ids([status.app_id for status in all_statuses])
-        )
-    except DatabaseUnavailable as error:
-        yield Finding(
-            "problem", "database", str(error), "Start the database, or run its migrations."
-        )
-        return
-    yield from _check_sender_failures(all_statuses)
+
+
+def _check_endpoints(runtime: Runtime, all_statuses: list[AppStatus]) -> Iterator[Finding]:
+    """Report the endpoints that need an operator's attention."""
+    with_endpoint = set(runtime.routes.known_app_ids([status.app_id for status in all_statuses]))
+    yield from _check_set_aside(all_statuses)
     suspended = {
         str(status.tenant) for status in all_statuses if status.paused_reason == "suspended"
     }
@@ -316,22 +347,13 @@ def _check_endpoints(runtime: Runtime) -> Iterator[Finding]:
             yield Finding("warning", "apps", f"{label}: {name_list(names)}.", fix)
 
 
-def _check_sender_failures(all_statuses: list[AppStatus]) -> Iterator[Finding]:
-    """Report the endpoints whose events are undelivered because of an error on the sending side.
-
-    The events are either still waiting, or became dead letters because the endpoint's payload
-    format could not render them.
-    """
-    waiting, set_aside = defaultdict(list), defaultdict(list)
+def _check_set_aside(all_statuses: list[AppStatus]) -> Iterator[Finding]:
+    """Report the events that became dead letters because a format could not render them."""
+    by_error = defaultdict(list)
     for status in all_statuses:
-        if (error := status.last_error or "").startswith(_SENDER_FAILURE_PREFIX):
-            waiting[error.removeprefix(_SENDER_FAILURE_PREFIX).rstrip(".")].append(status.app_id)
         if status.render_error and status.dead_events:
-            set_aside[status.render_error.rstrip(".")].append(status.app_id)
-    for error, names in waiting.items():
-        message = f"The events of {name_list(names)} wait: {error}."
-        yield Finding("problem", "apps", message, "Fix that error, and delivery resumes by itself.")
-    for error, names in set_aside.items():
+            by_error[status.render_error.rstrip(".")].append(status.app_id)
+    for error, names in by_error.items():
         message = f"Events of {name_list(names)} were set aside: {error}."
         yield Finding("warning", "apps", message, "Fix the format, and run `webhooks replay`.")
 

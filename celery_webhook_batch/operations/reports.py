@@ -1,49 +1,14 @@
 """An operator's read-only views of endpoints, which combine Redis's data with the database's."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import accumulate, chain
+from itertools import chain
 
 from celery import Celery
 
 from ..base.encoding import SEPARATOR, AppId, clean_app_id
-from ..buffer.claims import DURATION_BUCKETS
 from ..buffer.inspection import AppStatus, Attempt, StoredEvent, stored_events
+from ..runtime.core import Runtime
 from .common import known_endpoint, runtime_of
-
-STATES = ("scheduled", "sending", "waiting", "paused", "suspended", "idle")
-OUTCOMES = ("delivered", "rejected", "error", "abandoned")
-
-
-@dataclass(frozen=True)
-class Metrics:
-    """A snapshot of delivery over all endpoints and workers, as exported to Prometheus."""
-
-    #: The status of each endpoint that has waiting events, a failure, a pause or dead letters.
-    apps: list[AppStatus]
-    #: How many attempts were "delivered", were "rejected" with another HTTP status, ended in an
-    #: "error" with no status, or were "abandoned" by a worker that was lost.
-    attempts: dict[str, int]
-    events_delivered: int
-    #: A histogram of attempts' durations, as (upper bound in seconds, attempts at or under it).
-    duration_buckets: list[tuple[str, int]]
-    #: The seconds that all attempts took together.
-    duration_sum: float
-    #: Seconds since the periodic `recover` task last ran, or `None` if it has not run.
-    recovery_age: float | None
-
-    @property
-    def apps_by_state(self) -> dict[str, int]:
-        """Count the endpoints of `apps` in each state, such as "sending" or "paused".
-
-        A suspended tenant's endpoints count as "suspended", and not as "paused".
-        """
-        counts = Counter(
-            "suspended" if status.paused_reason == "suspended" else status.state
-            for status in self.apps
-        )
-        return {state: counts[state] for state in STATES}
 
 
 def status(app_id: AppId, *, app: Celery | None = None) -> AppStatus:
@@ -80,11 +45,11 @@ def statuses(
     else:
         ids_in_redis = inspection.active_apps() if wanted_ids is None else wanted_ids
         results = inspection.statuses(ids_in_redis if tenant_id is None else [])
-        results = [replace(status, in_outbox=None) for status in results] if redis_only else results
+        results = [status.changed(in_outbox=None) for status in results] if redis_only else results
     # Leave out an endpoint that is listed only because a transaction is committing events for it
     # just now. It has nothing to show yet.
     results = [
-        status
+        _without_delay_if_unknown(runtime, status)
         for status in results
         if status.failing or (not failing and (wanted_ids or tenant_id or status.events))
     ]
@@ -100,6 +65,19 @@ def statuses(
             status.app_id,
         ),
     )
+
+
+def _without_delay_if_unknown(runtime: Runtime, status: AppStatus) -> AppStatus:
+    """Return the status, with no `sender_delay` if this application has no such endpoint.
+
+    No attempt is due for the events of an endpoint that was removed, or is another application's.
+    """
+    is_unknown = (
+        status.sender_delay
+        and status.tenant is None
+        and not runtime.routes.may_resolve(status.app_id)
+    )
+    return status.changed(sender_delay=0, sender_error=None) if is_unknown else status
 
 
 def log(app_id: AppId, *, app: Celery | None = None) -> list[Attempt]:
@@ -151,21 +129,3 @@ def _merge_undelivered(
         seen.add(hash(event.json))
         yield event
     yield from (StoredEvent("waiting", None, text) for text in in_log if hash(text) not in seen)
-
-
-def metrics(*, app: Celery | None = None) -> Metrics:
-    """Return the delivery counters of all workers, and the status of each active endpoint.
-
-    Raises `DatabaseUnavailable` if the database of stored endpoints cannot be read.
-    """
-    inspection = runtime_of(app).inspection
-    counters = inspection.counters()
-    cumulative = accumulate(counters[f"duration:{bucket}"] for bucket in DURATION_BUCKETS)
-    return Metrics(
-        statuses(app=app),
-        {outcome: counters[f"attempts:{outcome}"] for outcome in OUTCOMES},
-        counters["events_delivered"],
-        list(zip(DURATION_BUCKETS, cumulative, strict=True)),
-        counters["duration_ms"] / 1000,
-        runtime_of(app).schedule.heartbeat().age,
-    )

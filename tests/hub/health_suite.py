@@ -194,7 +194,7 @@ def check_that_a_missing_table_is_reported(project, table):
                 ask()
         [in_redis], acme = operations.statuses(redis_only=True), operations.status("acme")
         findings = {(found.level, found.check) for found in diagnose(project.site.current, 0.01)}
-        [up] = WebhookCollector().collect()
+        up, _, _ = WebhookCollector().collect()
     assert (health.state, health.waiting, up.samples[0].value) == ("unknown", None, 0)
     assert (in_redis.events, in_redis.in_outbox, acme.events) == (1, None, 1)
     assert ("problem", "database") in findings

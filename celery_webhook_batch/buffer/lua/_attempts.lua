@@ -2,7 +2,7 @@
 --@include _wave
 
 -- These are strings, because Redis is slow to convert a Lua number.
-local LAST_LOG_INDEX, WEEK_SECONDS, MONTH_SECONDS = '99', '604800', '2592000'
+local LAST_LOG_INDEX, DAY_SECONDS, WEEK_SECONDS, MONTH_SECONDS = '99', '86400', '604800', '2592000'
 
 -- Return the reply for a caller that has lost its claim: 'purged', or 'stale' after a takeover.
 local function lost_claim_reply()
@@ -36,9 +36,18 @@ end
 -- in them must not stop a delivery.
 --
 -- `attempt` has outcome, duration_ms and log_entry. It also has bucket (of the histogram) if the
--- attempt was timed, and pace if the endpoint's pace has changed.
+-- attempt was timed, pace if the endpoint's pace has changed, and host (a digest) if one was tried.
 local function log_attempt(attempt)
-  clear_state('setback', 'setbacks')
+  forget_setback()
+  if attempt.host and attempt.outcome == 'error' then
+    set_state('silent_host', attempt.host, 'silent_at', now)
+  elseif attempt.host then
+    clear_state('silent_host', 'silent_at')
+    redis.pcall('ZADD', answers_key, string.format('%.0f', now), attempt.host)
+    redis.pcall('ZREMRANGEBYSCORE', answers_key, '0',
+      string.format('%.0f', now - DAY_SECONDS * 1000))
+    redis.pcall('EXPIRE', answers_key, DAY_SECONDS)
+  end
   local line = string.format('%.0f %d ', now, attempt.duration_ms) .. attempt.log_entry
   if redis.pcall('LPUSH', log_key, line) ~= 1 then
     redis.pcall('LTRIM', log_key, '0', LAST_LOG_INDEX)

@@ -15,7 +15,7 @@ end
 -- nothing.
 local function discard_ticket()
   redis.call('DEL', lock_key)
-  clear_state('ticket', 'announced')
+  clear_state('ticket', 'announced', 'crowded')
 end
 
 -- Have the recovery sweep check the endpoint at `time`, or never if that is '+inf'.

@@ -10,8 +10,9 @@ local function send_now(wave)
 end
 
 -- Restart the periods retry_for and set_aside_after, so that the endpoint gets them in full again.
+-- The time of a pause does not count as a delay on the sender's side either.
 local function restart_clocks()
-  for _, name in ipairs({'failing_since', 'refused_since'}) do
+  for _, name in ipairs({'failing_since', 'refused_since', 'setback_since'}) do
     if state[name] then set_state(name, now) end
   end
 end

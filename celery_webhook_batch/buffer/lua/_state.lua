@@ -9,7 +9,10 @@
 -- - ticket: identifies the scheduled flush. It is that flush's earliest start, in seconds.
 -- - announced: how many times that flush has been scheduled.
 -- - failures, failing_since, error: how often the first batch has failed, since when, and why.
--- - setback, setbacks: the last failure on the sender's side, and how many came in a row.
+-- - silent_host, silent_at: if the last attempt got no HTTP answer, a digest of its host and when.
+-- - setback, setbacks, setback_since: the last failure on the sender's side, how many came in a
+--   row, and when the first of them was.
+-- - crowded: the endpoint is slow, and its flush waits for one of the slots for slow endpoints.
 -- - paused: operator, gone or exhausted. For a stored endpoint it can only be gone, and only until
 --   that has been written to the database.
 -- - parked: a flush found the endpoint paused or otherwise held back in the database, so no flush
@@ -35,23 +38,9 @@
 local state_key, events_key, batch_key, lock_key, index_key, arrivals_key, pace_key,
   dead_key, log_key, stats_key, purged_key, rate_key, seen_key, seen_index_key,
   prepared_key, prepared_at_key, prepared_index_key, rows_key, settled_key, feeder_key,
-  resends_key, refusals_key, erasures_key = unpack(KEYS)
+  resends_key, refusals_key, erasures_key, answers_key = unpack(KEYS)
 
--- A copy of the state hash. Change it only through set_state and clear_state.
-local state = {}
-do
-  local flat = redis.call('HGETALL', state_key)
-  for i = 1, #flat, 2 do state[flat[i]] = flat[i + 1] end
-end
-if state.format and state.format ~= '1' and state.format ~= '2' and state.format ~= '3' then
-  return redis.error_reply('FORMAT this endpoint is stored in format ' .. state.format ..
-    ', which needs a newer celery-webhook-batch')
-end
-
--- Return a field of the state as a number, or 0 if it is not set.
-local function state_number(field)
-  return tonumber(state[field]) or 0
-end
+--@include _reading_state
 
 -- Set fields of the state. The arguments are field, value, field, value and so on.
 local function set_state(...)
@@ -72,6 +61,10 @@ local function clear_state(...)
     state[field] = nil
   end
   if present then redis.call('HDEL', state_key, ...) end
+end
+
+local function forget_setback()
+  clear_state('setback', 'setbacks', 'setback_since')
 end
 
 -- Record that events have moved. Call this when events go from a batch back to a list, or when

@@ -36,55 +36,7 @@
 -- - unrendered: since when the format has been failing to render one of the batches.
 -- - lonely: the test of a refused event is waiting for a later event to send as a probe.
 --@include _app
-
-local BATCH_FIELDS = {'id', 'time', 'form', 'count', 'bytes', 'size', 'chain', 'unsure', 'role',
-  'culprit', 'refusals', 'proof_at', 'events', 'body'}
-
--- Return the name that a field of batch n has in the batch hash.
-local function batch_field(name, n)
-  return n == '1' and name or name .. ':' .. n
-end
-
--- Return the names that the first `count` of BATCH_FIELDS have for batch n.
-local function batch_field_names(n, count)
-  if n == '1' then return unpack(BATCH_FIELDS, 1, count) end
-  local names = {}
-  for i = 1, count do names[i] = batch_field(BATCH_FIELDS[i], n) end
-  return unpack(names)
-end
-
--- Return the wave's claim and other shared fields, or false if the endpoint has no wave.
-local function read_wave()
-  local due, token, open, request, target, oldest, serial, after, corrected = unpack(redis.call(
-    'HMGET', batch_key, 'due', 'token', 'open', 'request', 'target', 'oldest', 'serial', 'after',
-    'corrected'))
-  return due and {due = tonumber(due), token = token, open = open or '1', request = request,
-    target = target, oldest = oldest, serial = serial, after = after, corrected = corrected}
-end
-
--- Return batch n without its events and body, or false if there is no such batch. `size` is the
--- size of the events' joined JSON, and `bytes` is what their entries take in Redis.
-local function read_batch(n)
-  local id, time, form, count, bytes, size, chain, unsure, role, culprit, refusals, proof_at =
-    unpack(redis.call('HMGET', batch_key, batch_field_names(n, #BATCH_FIELDS - 2)))
-  return id and {n = n, id = id, time = time, form = form, count = tonumber(count),
-    bytes = tonumber(bytes), size = tonumber(size) or bytes + count - 1, chain = chain or '1',
-    unsure = unsure, role = role, culprit = culprit, refusals = tonumber(refusals) or 0,
-    proof_at = proof_at}
-end
-
-local function read_batches(wave)
-  local batches = {}
-  for n in string.gmatch(wave.open, '%d+') do
-    batches[#batches + 1] = read_batch(n)
-    if wave.serial then batches[#batches].chain = '1' end
-  end
-  return batches
-end
-
-local function events_of(batch)
-  return redis.call('HGET', batch_key, batch_field('events', batch.n))
-end
+--@include _reading_wave
 
 -- Return the body that the batch's format rendered, if any. A batch in the standard format has
 -- none, and is recognised by the lack of a colon in `form`.
@@ -105,29 +57,27 @@ local function remove_batch(wave, batch)
   redis.call('HSET', batch_key, 'open', wave.open)
 end
 
-local function is_in_flight(wave)
-  return wave and wave.token and wave.due > now
-end
-
 local function forget_failures()
-  clear_state('failures', 'failing_since', 'error')
+  clear_state('failures', 'failing_since', 'error', 'silent_host', 'silent_at')
 end
 
 -- Record `result` (delivered or set_aside) for the batch's events that came from the event log, to
--- be written back later. Return the batch's other entries, or false if none came from the log.
+-- be written back later. Return the references of those deliveries, and the batch's other entries.
+-- The second value is nil if no event came from the log.
 local function record_results(batch, result)
-  if redis.call('EXISTS', rows_key) == 0 then return false end
-  local result_line, other_entries = {result}, {}
+  local refs, other_entries = {}, {}
+  if redis.call('EXISTS', rows_key) == 0 then return refs end
   for _, entry in ipairs(split_lines(events_of(batch))) do
     local ref = delivery_ref_of(entry)
     if ref then
-      result_line[#result_line + 1] = ref
+      refs[#refs + 1] = ref
     else
       other_entries[#other_entries + 1] = entry
     end
   end
-  return #result_line > 1
-    and redis.call('RPUSH', settled_key, table.concat(result_line, ' ')) and other_entries
+  if #refs == 0 then return refs end
+  redis.call('RPUSH', settled_key, result .. ' ' .. table.concat(refs, ' '))
+  return refs, other_entries
 end
 
 -- Return a new webhook id. The clock is hashed into it, so a delayed copy of a call cannot make the

@@ -95,7 +95,7 @@ end
 local function make_dead_letter(wave, batch, reason)
   local letter = {id = batch.id, time = batch.time, form = batch.form, count = batch.count,
     bytes = batch.bytes, oldest = wave.oldest, died = now, error = reason, body = body_of(batch)}
-  local joined, other_entries = events_of(batch), record_results(batch, 'set_aside')
+  local joined, _, other_entries = events_of(batch), record_results(batch, 'set_aside')
   if other_entries then
     joined = table.concat(other_entries, '\n')
     letter.id, letter.count, letter.bytes =

@@ -1,7 +1,7 @@
 -- Deletes a delivered batch, provided that the caller still holds the claim on its wave. After the
 -- wave's last batch, it claims the next wave or schedules the next flush.
 --
--- Arguments, besides those of _claiming.lua and of log_attempt in _attempts.lua:
+-- Arguments, besides those of _claiming.lua, _delivery_times.lua and log_attempt in _attempts.lua:
 -- - n, id: the batch's number and webhook id.
 -- - hold_ms: the time until the rate limit allows another request.
 -- - lookahead_ms: a flush that cannot start within this time is left to the recovery sweep.
@@ -11,6 +11,7 @@
 -- delivery ended an incident. It may also have one of these: go_on if the rest of the wave should
 -- be sent, the fields of the next wave, or a ticket.
 --@include _claiming
+--@include _delivery_times
 
 if args.hold_ms then rate_limit_until(now + args.hold_ms) end
 local wave = read_wave()
@@ -25,7 +26,7 @@ if not batch or batch.id ~= args.id then -- This is a second copy of the call.
 end
 
 run_even_if_full()
-record_results(batch, 'delivered')
+count_delivery_times(wave, batch, record_results(batch, 'delivered'))
 remove_batch(wave, batch)
 log_attempt(args)
 redis.pcall('HINCRBY', stats_key, 'events_delivered', batch.count)

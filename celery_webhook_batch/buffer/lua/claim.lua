@@ -98,7 +98,10 @@ if wave and wave.due > now then
 end
 if args.room_for ~= 'slow' then
   local pace = redis.call('GET', pace_key) or 'unknown'
-  if SLOWNESS[pace] > SLOWNESS[args.room_for] then return reply('crowded', {pace = pace}) end
+  if SLOWNESS[pace] > SLOWNESS[args.room_for] then
+    if pace == 'slow' and has_work() then set_state('crowded', 1) end
+    return reply('crowded', {pace = pace})
+  end
 end
 discard_ticket()
 clear_state('not_before')
@@ -110,6 +113,7 @@ if args.spacing_ms then
   local wait_ms = rate_limit_wait_ms()
   if wait_ms > args.patience_ms then
     if wave then end_claim(wave, now) end
+    forget_setback() -- The endpoint was found, so what it waits for now is its own limit.
     wait_for_rate_limit(wait_ms)
     return reply('later', {ticket = schedule(0, args.lookahead_ms)})
   end

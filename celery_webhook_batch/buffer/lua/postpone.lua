@@ -25,6 +25,7 @@ end
 run_even_if_full()
 local wait_ms = math.min(args.first_wait_ms * 2 ^ state_number('setbacks'), args.longest_wait_ms)
 set_state('setback', args.reason, 'setbacks', math.min(state_number('setbacks') + 1, 30),
+  'setback_since', state.setback_since or now,
   'not_before', math.max(state_number('not_before'), now + wait_ms))
 for _, name in ipairs({'failing_since', 'refused_since'}) do
   if state[name] then set_state(name, state_number(name) + wait_ms) end

@@ -8,7 +8,7 @@
 --@include _wave_changes
 
 local wave = read_wave()
-local is_unrendered = redis.call('HEXISTS', batch_key, 'unrendered') == 1
+local is_unrendered = wave and wave.unrendered
 if not wave or (state_number('failures') == 0 and not is_unrendered) then
   return reply('not_stuck')
 end
@@ -25,7 +25,10 @@ else
   result = 'done'
   batch.unsure = batch.unsure or (wave.token and 1) -- An expired claim's attempt may have arrived.
   skip_or_split(args.request, wave, batch)
-  if is_unrendered then clear_state('setback', 'setbacks', 'not_before') end
+  if is_unrendered then
+    forget_setback()
+    clear_state('not_before')
+  end
   if not wave.token then end_claim(wave, now) end
   discard_ticket()
 end

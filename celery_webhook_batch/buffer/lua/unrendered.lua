@@ -47,7 +47,7 @@ else
   redis.call('SADD', refusals_key, 'render ' .. args.reason)
   redis.call('EXPIRE', refusals_key, WEEK_SECONDS)
   redis.call('HDEL', batch_key, 'unrendered')
-  clear_state('setback', 'setbacks')
+  forget_setback()
 end
 if wave.open ~= '' then return reply('moved') end
 discard_ticket()

@@ -1,18 +1,23 @@
 """Completes each endpoint's status from Redis with what the database and the outbox hold."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timezone
+from functools import cache, partial
 
 from ...base.encoding import is_endpoint_id
+from ...base.paging import PAGE
 from ...buffer.inspection import AppStatus
 from ...delivery.hub_protocol import Backlog
 from ...errors import DatabaseUnavailable
 from ..context import HubContext
-from ..endpoints.record import EndpointRecord
 from ..jobs import progress
 from ..records import DeliveryCounts
+from ..store.endpoint_summaries import EndpointSummary
 
 MISNAMED = "its app id is not ep_ and 32 hex digits, so nothing is sent to it"
+_NO_DELIVERIES = DeliveryCounts()
 
 
 def read_statuses(
@@ -25,37 +30,43 @@ def read_statuses(
     endpoints or show their backlogs as empty.
     """
     store, inspection = hub.store, hub.runtime.inspection
-    with hub.translating_errors():
+    with hub.translating_errors(), ThreadPoolExecutor(1, "webhook-batch-status") as helper:
         if tenant is not None:
-            stored = store.endpoints_of(tenant)
-            stored = [
-                endpoint for endpoint in stored if app_ids is None or endpoint.app_id in app_ids
+            owned = [endpoint.app_id for endpoint in store.endpoints_of(tenant)]
+            app_ids = stored_ids = [
+                app_id for app_id in owned if app_ids is None or app_id in app_ids
             ]
-            app_ids = [endpoint.app_id for endpoint in stored]
-        elif app_ids is None:
-            stored = store.endpoints(store.app_ids("troubled"))
+            backlogs, is_complete = _outbox_backlogs(hub, app_ids, is_needed=bool(stored_ids))
+        elif app_ids is not None:
+            stored_ids = list(filter(is_endpoint_id, app_ids))
+            backlogs, is_complete = _outbox_backlogs(hub, app_ids, is_needed=bool(stored_ids))
         else:
-            stored = store.endpoints(list(filter(is_endpoint_id, app_ids)))
-        backlogs, is_complete = _outbox_backlogs(
-            hub, app_ids, is_needed=app_ids is None or bool(stored)
-        )
-        if app_ids is None:
-            troubled = [endpoint.app_id for endpoint in stored]
+            troubled = store.app_ids("troubled")
+            backlogs, is_complete = _outbox_backlogs(hub, None, is_needed=True)
             others = {*inspection.active_apps(), *backlogs}.difference(troubled)
-            stored += store.endpoints(list(filter(is_endpoint_id, others)))
-            app_ids = [*troubled, *others]
-        endpoints = {endpoint.app_id: endpoint for endpoint in stored}
+            app_ids, stored_ids = [*troubled, *others], [*troubled, *filter(is_endpoint_id, others)]
+        # Thousands of statuses take Redis about as long as the database, so both work at once.
+        in_redis = helper.submit(inspection.statuses, app_ids) if len(app_ids) > PAGE else None
+        endpoints = store.summaries(stored_ids)
         delivery_counts = progress.delivery_counts(hub, endpoints.keys())
-    statuses = []
-    for status in inspection.statuses(app_ids):
+    statuses, now, since_sweep = [], store.now(), cache(partial(_seconds_since_sweep, hub))
+    for status in in_redis.result() if in_redis else inspection.statuses(app_ids):
+        is_idle_in_redis = status.state == "idle" and not status.sender_delay
         if endpoint := endpoints.get(status.app_id):
-            status = _with_database(
-                hub, status, endpoint, delivery_counts.get(status.app_id, DeliveryCounts())
-            )
+            counts = delivery_counts.get(status.app_id, _NO_DELIVERIES)
+            status = with_database(status, endpoint, counts, now)
         if backlog := backlogs.get(status.app_id):
             status = _with_outbox(status, backlog)
-        statuses.append(status if is_complete else replace(status, in_outbox=None))
+        if is_idle_in_redis and status.state == "scheduled":
+            # Redis knows nothing of these events, but each recovery sweep would schedule them.
+            status = status.changed(sender_delay=min(status.oldest_age or 0, since_sweep()))
+        statuses.append(status if is_complete else status.changed(in_outbox=None))
     return statuses
+
+
+def _seconds_since_sweep(hub: HubContext) -> float:
+    age = hub.runtime.schedule.heartbeat().age
+    return math.inf if age is None else age
 
 
 def _outbox_backlogs(
@@ -76,8 +87,7 @@ def _outbox_backlogs(
 
 def _with_outbox(status: AppStatus, backlog: Backlog) -> AppStatus:
     """Return the status with the events that still wait in the outbox counted in."""
-    return replace(
-        status,
+    return status.changed(
         state="scheduled" if status.state == "idle" else status.state,
         events=status.events + backlog.events,
         in_outbox=backlog.events,
@@ -85,26 +95,30 @@ def _with_outbox(status: AppStatus, backlog: Backlog) -> AppStatus:
     )
 
 
-def _with_database(
-    hub: HubContext, status: AppStatus, endpoint: EndpointRecord, counts: DeliveryCounts
+def with_database(
+    status: AppStatus, endpoint: EndpointSummary, counts: DeliveryCounts, now: datetime
 ) -> AppStatus:
     """Return the status from Redis, completed from the endpoint's row and its delivery counts.
 
     A delivery that is both in the database and in Redis counts once.
     """
-    now, events = hub.store.now(), status.events + max(counts.waiting - status.rows_in_redis, 0)
+    events, hold = status.events + max(counts.waiting - status.rows_in_redis, 0), endpoint.hold
     oldest_age = (now - (counts.waiting_since or now)).total_seconds()
     state = "scheduled" if events and status.state == "idle" else status.state
     error = endpoint.last_error if is_endpoint_id(endpoint.app_id) else MISNAMED
-    return replace(
-        status,
-        state="paused" if endpoint.hold else state,
-        paused_reason=endpoint.hold or status.paused_reason,
-        next_attempt_at=None if endpoint.hold else status.next_attempt_at,
+    # The row's time outlasts a loss of Redis, and is not restarted by a pause or a correction.
+    failing_since = endpoint.failing_since and endpoint.failing_since.astimezone(timezone.utc)
+    return status.changed(
+        state="paused" if hold else state,
+        paused_reason=hold or status.paused_reason,
+        next_attempt_at=None if hold else status.next_attempt_at,
         events=events,
         is_exact=counts.is_exact,
         oldest_age=max(status.oldest_age or 0, oldest_age) if events else None,
         last_error=status.last_error or (error if events else None),
+        failing_since=failing_since or status.failing_since,
+        sender_delay=0 if hold else status.sender_delay,
+        sender_error=None if hold else status.sender_error,
         dead_events=status.dead_events + counts.set_aside,
         dead_letters=status.dead_letters + counts.set_aside,
         tenant=endpoint.tenant,

@@ -45,17 +45,27 @@ def as_waiting(row: Sequence[Any]) -> WaitingDelivery:
     )
 
 
-def first_position(db: Database, state: str) -> Sql:
+def first_position(db: Database, state: str, column: str = "event_id") -> Sql:
     """Return a subquery for the row id of an endpoint's first event in this delivery state.
 
-    The outer query must select from `@endpoints AS endpoint`. The ORDER BY names every column of
-    the index, since MySQL would otherwise sort all the matching deliveries.
+    With `column`, the subquery is for that column of the event's delivery. The outer query must
+    select from `@endpoints AS endpoint`. The ORDER BY names every column of the index, since MySQL
+    would otherwise sort all the matching deliveries.
     """
     return Sql(
-        "(SELECT event_id FROM @deliveries AS first_one WHERE endpoint_id = endpoint.app_id "
+        f"(SELECT {column} FROM @deliveries AS first_one WHERE endpoint_id = endpoint.app_id "
         "AND :in_state ORDER BY endpoint_id, state, event_id LIMIT 1)",
         in_state=db.dialect.equals("state", state),
     )
+
+
+def _first_waiting_times(db: Database) -> tuple[Sql, Sql]:
+    """Return subqueries for when an endpoint's first waiting event was published and resent."""
+    published_at = Sql(
+        "(SELECT created_at FROM @events WHERE id = :position)",
+        position=first_position(db, "waiting"),
+    )
+    return published_at, first_position(db, "waiting", "resent_at")
 
 
 def has_deliveries(db: Database, state: str) -> Sql:
@@ -203,33 +213,42 @@ class Deliveries(Events):
     def tallies(self, app_ids: Collection[str]) -> dict[str, DeliveryCounts]:
         """Count each endpoint's waiting and set-aside deliveries. Omit endpoints with neither."""
         counts = _count(self.db, "waiting"), _count(self.db, "set_aside")
-        rows = [row for row in self._for_endpoints(app_ids, *counts) if row[1] or row[2]]
-        since = self.waiting_since([app_id for app_id, waiting, _ in rows if waiting])
+        rows = self._for_endpoints(app_ids, *counts, *_first_waiting_times(self.db))
+        since = self._longest_waits((row[0], *row[3:]) for row in rows)
         return {
             app_id: DeliveryCounts(waiting, set_aside, since.get(app_id))
-            for app_id, waiting, set_aside in rows
+            for app_id, waiting, set_aside, _, _ in rows
+            if waiting or set_aside
         }
 
-    def waiting_since(self, app_ids: Collection[str], limit: int = 1) -> dict[str, datetime]:
+    def waiting_since(self, app_ids: Collection[str]) -> dict[str, datetime]:
         """Return since when each endpoint's longest-waiting delivery has waited, by app id.
 
-        A delivery waits from its event's publication, or else from when it was queued again. If the
-        first delivery was queued again, a later one may have waited longer, so more are read.
+        A delivery waits from its event's publication, or else from when it was queued again.
         """
-        since: dict[str, datetime] = {}
-        query, queued_again = partial(_first_waiting, self.db), set()
-        for page in pages(app_ids, PARTS_IN_A_QUERY):
+        return self._longest_waits(self._for_endpoints(app_ids, *_first_waiting_times(self.db)))
+
+    def _longest_waits(self, rows: Iterable[Sequence[Any]]) -> dict[str, datetime]:
+        """Return the result of `waiting_since`, given app ids with their `_first_waiting_times`.
+
+        If the first delivery was queued again, a later one may have waited longer, so more are
+        read.
+        """
+        since, queued_again, read_time = dict[str, datetime](), [], self.db.connector.read_time
+        for app_id, published_at, resent_at in rows:
+            if resent_at:
+                queued_again.append(app_id)
+            elif published_at:
+                since[app_id] = read_time(published_at)
+        for page in pages(queued_again, PARTS_IN_A_QUERY):
+            limits = dict.fromkeys(page, _DELIVERIES_READ_FOR_AGE)
             for app_id, resent_at, created_at in self.db.select(
                 ["delivery.endpoint_id", "delivery.resent_at", "event.created_at"],
                 "FROM (:firsts) AS delivery JOIN @events AS event ON event.id = delivery.event_id",
-                firsts=self.db.dialect.for_each(query, dict.fromkeys(page, limit)),
+                firsts=self.db.dialect.for_each(partial(_first_waiting, self.db), limits),
             ):
                 queued_at: datetime = resent_at or created_at
                 since[app_id] = min(queued_at, since.get(app_id, queued_at))
-                if resent_at and limit == 1:
-                    queued_again.add(app_id)
-        if queued_again:
-            since |= self.waiting_since(queued_again, _DELIVERIES_READ_FOR_AGE)
         return since
 
     def not_sent(self, app_ids: Collection[str]) -> dict[str, int]:

@@ -282,7 +282,7 @@ class Endpoints(Tenants):
 
     def _suspended(self) -> set[str]:
         """Return the app ids of the suspended tenants' enabled endpoints."""
-        tenants = set(self.suspended_tenants())
+        tenants = self.suspensions().keys()
         columns = columns_of("endpoint", ("app_id", "tenant", "all_tenants"))
         rows = self.db.select_among(columns, f"{_FROM} WHERE enabled AND :among", "tenant", tenants)
         return {

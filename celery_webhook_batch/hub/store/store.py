@@ -15,6 +15,7 @@ from .audit import AuditLog
 from .connector import Connector
 from .database import Database
 from .deliveries import Deliveries
+from .endpoint_summaries import EndpointSummaries
 from .endpoints import Endpoints
 from .history import History
 from .history_erasure import HistoryErasure
@@ -35,6 +36,7 @@ from .usage import UsageCounts
 
 class Store(
     Endpoints,
+    EndpointSummaries,
     Deliveries,
     StaleDeliveries,
     Searches,

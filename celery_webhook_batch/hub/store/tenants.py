@@ -1,12 +1,14 @@
 """Queries on the rows that hold tenants' plans and suspensions."""
 
 from collections.abc import Collection
+from datetime import datetime
 
+from ...base.paging import PAGE
 from ..records import digest
 from ..tenants.records import Plan, Standing
-from .database import Database, Rows
+from .database import Database, Rows, as_dict
 from .schema import TABLES
-from .sql import Sql, all_of, columns_of
+from .sql import ALWAYS, Sql, all_of, columns_of
 
 _COLUMNS = columns_of("account", ["tenant", *Standing._fields[1:], *Plan._fields])
 _AMONG = "FROM @tenants AS account WHERE :among"
@@ -24,8 +26,14 @@ class Tenants:
     def standing(self, tenant: str) -> Standing:
         return self.standings([tenant]).get(tenant, Standing())
 
-    def suspended_tenants(self) -> list[str]:
-        return self.db.column("SELECT tenant FROM @tenants WHERE suspended_at IS NOT NULL")
+    def suspensions(self, tenants: Collection[str] | None = None) -> dict[str, datetime]:
+        """Return when each suspended tenant was suspended, for at least those in `tenants`."""
+        is_few = tenants is not None and len(tenants) <= PAGE
+        among = (
+            self.db.dialect.among("digest", list(map(digest, tenants or ()))) if is_few else ALWAYS
+        )
+        columns, rest = ["tenant", "account.suspended_at"], f"{_AMONG} AND suspended_at IS NOT NULL"
+        return as_dict(self.db.select(columns, rest, among=among))
 
     def lock_standing(self, tenant: str) -> Standing:
         """Lock the tenant's row until the transaction ends, adding it if need be, and read it."""
