@@ -7,6 +7,7 @@ atomic. To learn what is stored, start with `keys.py`.
 from .appender import Appender
 from .batch_buffer import BatchBuffer
 from .claims import Claims
+from .database_tokens import DatabaseTokens
 from .due_lists import DueLists
 from .eraser import Eraser
 from .inspection import Inspection
@@ -40,6 +41,7 @@ __all__ = [
     "BatchLimits",
     "BatchRemoval",
     "Claims",
+    "DatabaseTokens",
     "DueLists",
     "Eraser",
     "Failure",

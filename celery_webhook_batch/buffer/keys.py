@@ -72,6 +72,13 @@ queue. The first two also exist without that ending, and then cover all deployme
     recovered   string  When Celery beat last had the recovery sweep run. It lasts for 30 days.
     stood-in    string  When a worker last ran the sweep because beat did not.
     lease       string  Keeps other workers from running the sweep too, for a `recovery_interval`.
+
+Keys in shard 0 only, which have no ending:
+
+    database-tokens  set  The tokens of the databases that may send. It lasts for good.
+    timeline    list    A sample of the backlog and the counters for about each minute of the last
+                        day, newest first. See `timeline.py`.
+    timeline-lease  string  Keeps other workers from adding a sample too.
 """
 
 import zlib
@@ -141,6 +148,10 @@ class Keys:
         nothing.
         """
         return self._stems[shard_of(app_id)] + b"receipt:" + name
+
+    def single(self, kind: bytes) -> bytes:
+        """Return a key of which there is only one, such as `b"timeline"`."""
+        return self._stems[0] + kind
 
     def due_list(self, name: str) -> list[bytes]:
         """Return the keys of a due list, of its lease, and of its count of optional messages."""

@@ -1,9 +1,9 @@
-"""The commands that look after the webhook tables: `migrate` and `encrypt`."""
+"""The commands that look after the webhook tables: `migrate`, `encrypt` and `adopt`."""
 
 import click
 
-from ..base.text import plural
-from .common import json_option, print_json, project_hub, say
+from ..base.text import plural, printable
+from .common import json_option, print_json, project_hub, say, yes_option
 
 
 @click.command()
@@ -39,3 +39,29 @@ def migrate() -> None:
         for step in hub.migrate():
             say(step)
     say("The webhook tables are up to date.")
+
+
+@click.command()
+@click.option(
+    "--disable-endpoints",
+    is_flag=True,
+    help="First disable every stored endpoint and remove its mail address. Use this in staging.",
+)
+@yes_option
+def adopt(disable_endpoints: bool, force: bool) -> None:
+    """Let a copy of the database send webhooks and mails.
+
+    Workers send nothing from a database that is at a new address, unless their Redis knows that
+    database. In staging, add --disable-endpoints, or your real customers will get its events.
+    """
+    from ..hub import adoption
+
+    with project_hub() as hub:
+        if disable_endpoints and not force and not hub.why_held():
+            name = hub.store.identity()
+            question = f"The database {name} is not known to be a copy. Disable all its endpoints?"
+            click.confirm(printable(question), abort=True, err=True)
+        disabled = adoption.adopt(hub, disable_endpoints=disable_endpoints)
+    if disable_endpoints:
+        say(f"Disabled {plural(disabled, 'endpoint')}, and removed all mail addresses.")
+    say("The database is adopted. Its enabled endpoints get their events.")

@@ -29,6 +29,12 @@ T = TypeVar("T")
 #: An attempt that could not be written to the history within this time is dropped.
 LONGEST_LAG = timedelta(days=1)
 
+#: The end of each message that says that the database is a copy.
+HOW_TO_ADOPT = (
+    "If the copy is for staging, run `celery webhooks adopt --disable-endpoints`. If it has "
+    "replaced the original, run `celery webhooks adopt`."
+)
+
 #: Why nothing is sent to a stored endpoint. `AppStatus.paused_reason` uses the same values.
 HoldReason = Literal["disabled", "suspended", "operator", "gone", "unverified", "poll"]
 
@@ -82,6 +88,8 @@ class EndpointsToFlush(NamedTuple):
     endpoints: Mapping[str, StoredEndpoint]
     #: The app ids for which Redis may still hold events that have been erased.
     being_erased: Set[str]
+    #: If the database is a copy, why nothing may be sent to any of its endpoints.
+    held_because: str | None = None
 
 
 class WindowSpace(NamedTuple):
@@ -317,6 +325,9 @@ class Hub(Protocol):
 
     def peek(self, app_id: str, state: Literal["waiting", "set_aside"]) -> Iterator[str]:
         """Yield the JSON of the endpoint's published events in the given state, oldest first."""
+
+    def why_held(self) -> str | None:
+        """Return why nothing may be sent if the database is a copy, and otherwise `None`."""
 
     def problems(self) -> list[tuple[str, str]]:
         """Return a description and a fix for each problem that affects stored endpoints."""

@@ -189,7 +189,8 @@ class Routes:
                     fresh_until=fresh_until if route.endpoint else math.inf,
                     is_being_erased=app_id in stored.being_erased,
                 )
-            routes[app_id] = route
+            is_held_as_copy = stored.held_because and not record.hold
+            routes[app_id] = ResolverFailed(stored.held_because) if is_held_as_copy else route
         return routes
 
     @conceals_variables

@@ -72,11 +72,13 @@ def sendable_app_ids(hub: Hub | None, app_ids: Sequence[str]) -> set[str]:
     """Return the app ids of the stored endpoints that may be sent to now.
 
     An endpoint is left out if it is paused or otherwise held, has an unfinished erasure, or is
-    deleted. The result is empty if the database is unavailable.
+    deleted. The result is empty if the database is unavailable, or is a copy.
     """
     try:
-        endpoints, erasing = hub.endpoints(app_ids) if hub else EndpointsToFlush({}, set())
-    except DatabaseUnavailable:  # The next flush will log this error.
+        endpoints, erasing, is_copy = hub.endpoints(app_ids) if hub else EndpointsToFlush({}, set())
+    except (BufferUnavailable, DatabaseUnavailable):  # The next flush will log this error.
+        return set()
+    if is_copy:
         return set()
     return {app_id for app_id, endpoint in endpoints.items() if not endpoint.hold} - set(erasing)
 

@@ -66,6 +66,11 @@ class HubContext:
     sync_cooldown: Cooldown = field(default_factory=Cooldown, init=False)
     #: Whether this process has checked for pauses that releases before 0.4 left in Redis.
     has_seen_old_pauses: bool = field(default=False, init=False)
+    #: The token with which this process has found that the database is no copy, whether it has
+    #: since saved that token and the database's identity, and when it may next log about a copy.
+    trusted_token: str | None = field(default=None, init=False)
+    is_adoption_saved: bool = field(default=False, init=False)
+    next_copy_error_at: float = field(default=0, init=False)
 
     @property
     def settings(self) -> Settings:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import cast
 
@@ -22,6 +22,7 @@ from ..delivery.hub_protocol import (
 from ..errors import ConfigurationError
 from ..runtime.celery_apps import find_celery_app
 from ..runtime.core import runtime_for
+from . import adoption
 from .context import HubContext
 from .endpoints import operator_actions, redis_sync, url_challenge
 from .erasure.event_erasure import PendingErasures
@@ -47,10 +48,11 @@ class DatabaseHub(HubContext):
 
     def endpoints(self, app_ids: Sequence[str]) -> EndpointsToFlush:
         with self.translating_errors():
-            endpoints, has_erasures = self.store.endpoints_to_flush(app_ids)
+            endpoints, has_erasures, token = self.store.endpoints_to_flush(app_ids)
             by_app_id = {endpoint.app_id: endpoint for endpoint in endpoints}
             erasing = self._erasures.affected_app_ids(list(by_app_id) if has_erasures else [])
-            return EndpointsToFlush(by_app_id, erasing)
+            held_because = adoption.why_held(self, token) if endpoints else None
+            return EndpointsToFlush(by_app_id, erasing, held_because)
 
     def being_erased(self, app_ids: Sequence[str]) -> set[str]:
         with self.translating_errors():
@@ -81,6 +83,9 @@ class DatabaseHub(HubContext):
         with self.translating_errors():
             incidents.record_set_aside(self, reports)
             incidents.review(self, reports)
+        if not self.is_adoption_saved:
+            with suppress(*self.failures):  # The next recovery sweep tries too, and logs any error.
+                adoption.keep_up_to_date(self)
 
     def record_attempts(self, attempts: Sequence[AttemptReport]) -> Sequence[AttemptReport]:
         with self.translating_errors():
@@ -141,6 +146,10 @@ class DatabaseHub(HubContext):
             yield from past_requests.as_sent_to(
                 self, app_id, self.store.events_in_state(app_id, state)
             )
+
+    def why_held(self) -> str | None:
+        with self.translating_errors():
+            return adoption.why_held_now(self)
 
     def problems(self) -> list[tuple[str, str]]:
         with self.translating_errors():

@@ -12,6 +12,7 @@ from typing import Literal, get_args
 from ..base.text import format_duration, name_list, plural
 from ..buffer.inspection import AppStatus
 from ..config.settings import Settings
+from ..delivery.hub_protocol import HOW_TO_ADOPT
 from ..errors import BufferUnavailable, DatabaseUnavailable
 from ..runtime.core import Runtime
 
@@ -72,7 +73,13 @@ def judge(runtime: Runtime, statuses: Sequence[AppStatus]) -> Verdict:
 
     Raises `BufferUnavailable` or `DatabaseUnavailable`.
     """
+    copy_faults = []
+    if runtime.hub and (reason := runtime.hub.why_held()):
+        copy_faults = [Fault("copy", reason.removesuffix(HOW_TO_ADOPT).strip(), HOW_TO_ADOPT)]
+        # Only the endpoints in the settings can have another fault.
+        statuses = [status for status in statuses if status.tenant is None]
     faults = [
+        *copy_faults,
         *_missing_worker(runtime),
         *_sender_errors(statuses),
         *_delay(runtime.settings, statuses),

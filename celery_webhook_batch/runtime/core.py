@@ -14,6 +14,7 @@ from celery import Celery
 
 from ..buffer import (
     Appender,
+    DatabaseTokens,
     DueLists,
     Eraser,
     Inspection,
@@ -125,6 +126,10 @@ class Runtime:
     @cached_property
     def window(self) -> Window:
         return Window(self.scripts)
+
+    @cached_property
+    def database_tokens(self) -> DatabaseTokens:
+        return DatabaseTokens(self.scripts)
 
     @cached_property
     def eraser(self) -> Eraser:

@@ -13,7 +13,7 @@ from django.utils import timezone
 from django.utils.dateparse import parse_datetime
 
 from ...errors import ConfigurationError, DatabaseUnavailable
-from ...hub.store.connector import Layout, Result, is_only_in_public, schema_of
+from ...hub.store.connector import Layout, Result, address_from, is_only_in_public, schema_of
 from ...hub.store.deadlines import Deadlines
 from ...hub.store.dialects import Dialect, dialect_for
 from ...hub.store.sql import PLACEHOLDER, Sql
@@ -111,6 +111,10 @@ class DjangoConnector:
     @property
     def dialect(self) -> Dialect:
         return self._workers_location(self._database())[0]
+
+    def address(self) -> str:
+        entry = self._database().settings_dict
+        return address_from(entry["HOST"], entry["PORT"], entry["OPTIONS"])
 
     def now(self) -> datetime:
         return timezone.now()

@@ -17,7 +17,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from ...errors import ConfigurationError
-from ...hub.store.connector import is_only_in_public, schema_of
+from ...hub.store.connector import address_from, is_only_in_public, schema_of
 from ...hub.store.deadlines import Deadlines
 from ...hub.store.dialects import Dialect, dialect_for
 from ...intake.sink import MergedCallback, Prepare, TransactionCallbacks
@@ -81,6 +81,10 @@ class SqlAlchemyConnector:
     def dialect(self) -> Dialect:
         joined = _joined_session.get()
         return (joined[1] if joined else self._workers_location()).dialect
+
+    def address(self) -> str:
+        url = self.pool.engine.url
+        return address_from(url.host, url.port, url.query)
 
     def now(self) -> datetime:
         return datetime.now(timezone.utc)

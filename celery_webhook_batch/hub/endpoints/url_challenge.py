@@ -22,9 +22,10 @@ from ...delivery.composer import Composer
 from ...delivery.hub_protocol import DatabaseCaller
 from ...delivery.policy import backoff
 from ...delivery.routes import FRESH_FOR, Route
-from ...errors import ConfigurationError, DatabaseUnavailable, WrongState
+from ...errors import BufferUnavailable, ConfigurationError, DatabaseUnavailable, WrongState
 from ...http.signing import challenge_response
 from ...runtime.actions import rechecking
+from .. import adoption
 from ..context import HubContext
 from ..events import publishing
 from ..history.attempt_errors import NO_PROOF, WRONG_PROOF
@@ -49,7 +50,7 @@ def take_due(hub: HubContext, most: int) -> list[Callable[[DatabaseCaller], None
     store, now = hub.store, hub.store.now()
     try:
         with hub.translating_errors():
-            if not (app_ids := store.due_challenges(now, most)):
+            if not (app_ids := store.due_challenges(now, most)) or adoption.why_held_now(hub):
                 return []
             lease = now + timedelta(seconds=3 * _TIMEOUT)
             with store.atomic():
@@ -61,7 +62,7 @@ def take_due(hub: HubContext, most: int) -> list[Callable[[DatabaseCaller], None
                 ]
                 leased = [(old, replace(old, challenge_due_at=lease)) for old in due]
                 store.update_endpoints(leased)
-    except DatabaseUnavailable as error:
+    except (BufferUnavailable, DatabaseUnavailable) as error:
         logger.warning("Unverified URLs wait for a later recovery sweep. %s", error)
         return []
     return [partial(_challenge_in_a_worker, hub, endpoint) for endpoint in due]
@@ -90,13 +91,17 @@ def _challenge_in_a_worker(
         with_database(save)
     except WrongState:
         pass  # The tenant was suspended just now. The URL is challenged after the suspension.
-    except DatabaseUnavailable as problem:
+    except (BufferUnavailable, DatabaseUnavailable) as problem:
         logger.warning("Endpoint %r will be challenged again. %s", endpoint.app_id, problem)
 
 
 def _check_tenant(hub: HubContext, endpoint: EndpointRecord) -> None:
-    """Raise `WrongState` if the endpoint's tenant is suspended now."""
+    """Raise `WrongState` if the endpoint's tenant is suspended now.
+
+    Raise `DatabaseUnavailable` if the database is a copy.
+    """
     with hub.translating_errors():
+        adoption.require_original(hub)
         [current] = hub.store.with_standings([endpoint])
     require_unsuspended(current)
 

@@ -9,6 +9,7 @@ from functools import partial
 
 from ...base.paging import pages
 from ...delivery.write_back import move_results
+from .. import adoption
 from ..context import HubContext, first_line
 from ..endpoints import redis_sync
 from ..erasure import event_erasure
@@ -44,11 +45,26 @@ def run_maintenance(hub: HubContext, prune_until: float) -> None:
         "look for mails": notices.look_for_due,
         "prune the history": partial(_prune, deadline=prune_until),
     }
+    is_copy = (
+        _run_step(hub, "check that the database is no copy", adoption.keep_up_to_date) is False
+    )
+    # These steps lead to requests, or to mails and signals about endpoints.
+    towards_customers = (
+        *(incidents.disable_long_failing, incidents.delete_gone_hooks),
+        *(_wake_waiting_endpoints, notices.look_for_due),
+    )
     for name, step in steps.items():
-        try:
-            step(hub)
-        except hub.failures as error:
-            logger.warning("Could not %s: %s", name, first_line(error))
+        if not (is_copy and step in towards_customers):
+            _run_step(hub, name, step)
+
+
+def _run_step(hub: HubContext, name: str, step: Callable[[HubContext], object]) -> object:
+    """Return the step's result, or log its error and return `None`."""
+    try:
+        return step(hub)
+    except hub.failures as error:
+        logger.warning("Could not %s: %s", name, first_line(error))
+        return None
 
 
 def _save_results_of_held_endpoints(hub: HubContext) -> None:

@@ -16,7 +16,8 @@ from ...base.language import using_language
 from ...base.text import name_and_line, printable
 from ...delivery.hub_protocol import DatabaseCaller
 from ...delivery.policy import backoff
-from ...errors import DatabaseUnavailable
+from ...errors import BufferUnavailable, DatabaseUnavailable
+from .. import adoption
 from ..context import HubContext
 from ..endpoints.record import EndpointRecord
 from ..records import Notice
@@ -119,14 +120,15 @@ def send_due(hub: HubContext, with_database: DatabaseCaller, must_stop: Callable
     try:
         while not must_stop() and (claimed := with_database(partial(_claim_next, hub, due_by))):
             with_database(partial(_finish, hub, claimed.notice, _send(hub, claimed)))
-    except DatabaseUnavailable as error:
+    except (BufferUnavailable, DatabaseUnavailable) as error:
         logger.warning("Mails to customers wait for a later recovery sweep. %s", error)
 
 
 def _claim_next(hub: HubContext, due_by: datetime) -> _ClaimedNotice | None:
     """Reserve and return the mail that has been due longest, or `None` if none is due by `due_by`.
 
-    No other worker takes the same mail until the reservation expires.
+    No other worker takes the same mail until the reservation expires. A copy of the database has
+    no mail that is due.
     """
     with hub.translating_errors():
         if (notice := hub.store.take_notice(due_by, hub.store.now() + _LEASE)) is None:
@@ -135,6 +137,8 @@ def _claim_next(hub: HubContext, due_by: datetime) -> _ClaimedNotice | None:
             other.id < notice.id for other in _ordered_notices(hub, notice)
         )
         endpoint = next(iter(hub.store.endpoints([notice.app_id])), None)
+        if adoption.why_held_now(hub):
+            return None
         delivery_counts = hub.store.tallies([notice.app_id] if notice.kind == "recovered" else [])
         return _ClaimedNotice(
             notice,

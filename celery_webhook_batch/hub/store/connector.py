@@ -4,7 +4,7 @@ A connector only adapts a framework. It has no queries and no business rules of 
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -84,6 +84,9 @@ class Connector(Protocol):
     @property
     def dialect(self) -> Dialect: ...
 
+    def address(self) -> str:
+        """Return the host and port at which this process reaches the database, or ""."""
+
     def now(self) -> datetime:
         """Return the current time, with a time zone unless the framework stores local times."""
 
@@ -109,6 +112,12 @@ class Connector(Protocol):
 
     def run_blocking(self, function: Callable[[], T]) -> T:
         """Call a slow function without blocking the event loop of an async caller."""
+
+
+def address_from(host: object, port: object, options: Mapping[str, Any]) -> str:
+    """Return a connector's `address`. `options` are the driver's, which can name the server too."""
+    named = (options.get(name) for name in ("host", "port", "service", "unix_socket"))
+    return ":".join(str(part) for part in (host, port, *named) if part)
 
 
 def is_only_in_public(connection: Connection, table: str = "") -> bool:

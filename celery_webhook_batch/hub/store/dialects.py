@@ -2,9 +2,13 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
+from ..records import digest
+from .schema import TABLES
 from .sql import ALWAYS, NEVER, Sql, joined
 
 Row = Mapping[str, Any]
@@ -48,8 +52,10 @@ class Dialect:
     like = "{} LIKE :pattern ESCAPE '/'"
     #: A template for the end of a DELETE of `count` rows by their primary key, `key`.
     deleting_by_key = ""
-    #: The end of an INSERT of an idempotency key, which makes it do nothing if the key exists.
+    #: A template for the end of an INSERT, which makes it do nothing if its `key` exists.
     unless_duplicate = " ON CONFLICT DO NOTHING"
+    #: A query for the name by which the server knows the database.
+    database_name: str
 
     def __init__(self, version: Sequence[Any] = ()) -> None:
         """Adapt to the server's `version`, which is a sequence of numbers."""
@@ -108,6 +114,18 @@ class Dialect:
         values = joined(", ", (tuple(row.values()) for row in rows))
         return Sql(f"INSERT INTO @{table} ({', '.join(rows[0])}) VALUES :values", values=values)
 
+    def insertion_unless_present(self, table: str, row: Row) -> Sql:
+        """Return an INSERT of the row that does nothing if its primary key exists."""
+        ending = self.unless_duplicate.format(key=TABLES[table].key)
+        return Sql(f":insertion{ending}", insertion=self.insertion(table, [row]))
+
+    def server_id(self, ask: Callable[[str], list[Any]]) -> str:
+        """Return an id of the server that outlasts its restarts, or "" if it has none.
+
+        `ask` runs a query, and returns the values of its first column.
+        """
+        raise NotImplementedError
+
     def for_each(self, query: Callable[[Any, Any], Sql], limits: Mapping[str, int]) -> Sql:
         """Return the union of `query(app_id, limit)` for every item of `limits`, as one query."""
         parts = (
@@ -127,10 +145,17 @@ class Sqlite(Dialect):
     name = "sqlite"
     lock = lock_if_free = share_if_free = ""
     write_lock = Sql("UPDATE @deliveries SET generation = 0 WHERE 1 = 0")
+    database_name = "SELECT file FROM pragma_database_list WHERE name = 'main'"
 
     def __init__(self, version: Sequence[Any]) -> None:
         if tuple(version) < (3, 32):
             self.max_parameters = 999
+
+    def server_id(self, ask: Callable[[str], list[Any]]) -> str:
+        """Return a digest of the machine's id, which must itself stay private."""
+        with suppress(OSError):
+            return digest(Path("/etc/machine-id").read_text())[:12]
+        return ""
 
 
 class Postgres(Dialect):
@@ -151,6 +176,12 @@ class Postgres(Dialect):
     returning = " RETURNING {}"
     json_text = "CAST({} AS text)"
     regular_expression = "{} ~ :pattern"
+    database_name = "SELECT current_database()"
+
+    def server_id(self, ask: Callable[[str], list[Any]]) -> str:
+        """Return the cluster's id, which its physical replicas and backups share."""
+        [may_ask] = ask("SELECT has_function_privilege('pg_control_system()', 'EXECUTE')")
+        return str(ask("SELECT system_identifier FROM pg_control_system()")[0]) if may_ask else ""
 
     def among(self, column: str, values: Collection[Any]) -> Sql:
         if not (listed := list(values)):
@@ -195,7 +226,7 @@ class Mysql(Dialect):
 
     name = "mysql"
     isolation_level = "@@transaction_isolation"
-    current_schema = "SELECT DATABASE()"
+    current_schema = database_name = "SELECT DATABASE()"
     limits_statements = True
     concatenation = "CONCAT({}, :text)"
     regular_expression = "{} REGEXP CONCAT('(?-i)', :pattern)"
@@ -204,7 +235,11 @@ class Mysql(Dialect):
     # It still does that if a full page is nearly all of the table.
     deleting_by_key = " ORDER BY {key} LIMIT {count}"
     # INSERT IGNORE would share a lock on the duplicate, and two such callers would then deadlock.
-    unless_duplicate = " ON DUPLICATE KEY UPDATE digest = digest"
+    unless_duplicate = " ON DUPLICATE KEY UPDATE {key} = {key}"
+    _server_id = "@@server_uuid"
+
+    def server_id(self, ask: Callable[[str], list[Any]]) -> str:
+        return str(ask(f"SELECT {self._server_id}")[0])
 
     def equals(self, column: str, text: str) -> Sql:
         """Return the condition that the column equals `text` byte for byte.
@@ -229,6 +264,7 @@ class Mariadb(Mysql):
 
     name = "mariadb"
     isolation_level = "@@tx_isolation"
+    _server_id = "@@server_id"  # MariaDB's `server_uid` changes with a container's network card.
 
     def __init__(self, version: Sequence[Any]) -> None:
         skip = " SKIP LOCKED" if tuple(version) >= (10, 6) else ""

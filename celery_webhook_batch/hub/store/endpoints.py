@@ -13,6 +13,7 @@ from ..endpoints.encryption import decrypted, encrypted, is_encrypted
 from ..endpoints.record import CREDENTIALS, FIELDS, EndpointRecord
 from ..records import Subscriber, digest
 from ..tenants.records import Standing
+from .adoption import TOKEN
 from .database import Rows, as_dict
 from .deliveries import has_deliveries
 from .keys import lock_key
@@ -86,10 +87,16 @@ class Endpoints(Tenants):
     def endpoints(self, app_ids: Collection[str]) -> list[EndpointRecord]:
         return self._read_with(app_ids)[0]
 
-    def endpoints_to_flush(self, app_ids: Collection[str]) -> tuple[list[EndpointRecord], bool]:
-        """Return these endpoints and, from the same query, whether any erasure is unfinished."""
-        endpoints, [has_erasures] = self._read_with(app_ids, "EXISTS (SELECT 1 FROM @erasures)")
-        return endpoints, has_erasures
+    def endpoints_to_flush(
+        self, app_ids: Collection[str]
+    ) -> tuple[list[EndpointRecord], bool, str | None]:
+        """Return these endpoints, whether any erasure is unfinished, and the database's token.
+
+        All three come from the same query.
+        """
+        has_erasures = "EXISTS (SELECT 1 FROM @erasures)"
+        endpoints, [is_erasing, token] = self._read_with(app_ids, has_erasures, TOKEN)
+        return endpoints, bool(is_erasing), token
 
     def lock_endpoints(self, app_ids: Collection[str], *, wait: bool) -> list[EndpointRecord]:
         """Lock these endpoints' rows until the transaction ends, and return the endpoints.
@@ -294,18 +301,22 @@ class Endpoints(Tenants):
         return [app_id for app_id in app_ids if app_id not in suspended]
 
     def _read_with(
-        self, app_ids: Collection[str], *conditions: str
-    ) -> tuple[list[EndpointRecord], list[bool]]:
-        """Return the endpoints with exactly these app ids, and whether each condition is true.
+        self, app_ids: Collection[str], *subqueries: str
+    ) -> tuple[list[EndpointRecord], list[Any]]:
+        """Return the endpoints with exactly these app ids, and the value of each subquery.
 
-        The conditions are tested in the endpoints' query, so they are false if it finds no row.
+        The subqueries are part of the endpoints' query, so their values are `None` if that finds no
+        row.
         """
-        columns, wanted = [*_COLUMNS, _ANY_STANDING, *conditions], set(app_ids)
+        columns, wanted = [*_COLUMNS, _ANY_STANDING, *subqueries], set(app_ids)
         rows = self.db.select_among(columns, f"{_FROM} WHERE :among", "app_id", wanted)
         records = self._records_with_standings(rows)
         return (
             [endpoint for endpoint in records if endpoint.app_id in wanted],
-            [any(row[index] for row in rows) for index in range(-len(conditions), 0)],
+            [
+                next((row[index] for row in reversed(rows) if row[index]), None)
+                for index in range(-len(subqueries), 0)
+            ],
         )
 
     def _records_with_standings(self, rows: Rows) -> list[EndpointRecord]:

@@ -38,7 +38,7 @@ def first_event_with(db: Database, key: str, event_id: str, tenant: str | None) 
         "created_at": db.connector.now(),
         "tenant_digest": None if tenant is None else digest(tenant),
     }
-    insertion = Sql(f":row{db.dialect.unless_duplicate}", row=db.dialect.insertion("keys", [row]))
+    insertion = db.dialect.insertion_unless_present("keys", row)
     if db.dialect.name == "mariadb":
         _insert_by_polling(db, insertion)
     elif db.dialect.name == "mysql":

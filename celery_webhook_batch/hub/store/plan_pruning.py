@@ -70,9 +70,11 @@ class PlanPruning:
     def save_pruned_through(self, key: str, time: datetime) -> None:
         """Save the time that a walk has reached. Like any key, the row is deleted a day later."""
         db, row = self.db, {"created_at": self.db.connector.now(), "pruned_through": time}
-        insertion = db.dialect.insertion("keys", [row | {"digest": key, "event_id": ""}])
+        insertion = db.dialect.insertion_unless_present(
+            "keys", row | {"digest": key, "event_id": ""}
+        )
         with db.transaction():
-            db.execute(Sql(f":row{db.dialect.unless_duplicate}", row=insertion))
+            db.execute(insertion)
             db.update("keys", [key], row)
 
     def rows_aged(

@@ -183,6 +183,8 @@ TABLES = {
         indexes=["tenant day", "day tenant", "is_new"],
         sparse=["is_new"],
     ),
+    # This has one row. Its name must sort before the other tables', as `hub/adoption.py` explains.
+    "adoption": Table("webhook_batch_adoption", "adoption", dict(token=32, identity="text")),
 }  # fmt: skip
 #: Each column's type, by its name as a query writes it, such as `event.created_at`.
 KINDS = {

@@ -11,6 +11,7 @@ from datetime import datetime
 
 from ...config.settings import Settings
 from ...intake.sink import MergedCallback, TransactionCallbacks
+from .adoption import Adoptions
 from .audit import AuditLog
 from .connector import Connector
 from .database import Database
@@ -52,6 +53,7 @@ class Store(
     PlanPruning,
     AuditLog,
     UsageCounts,
+    Adoptions,
 ):
     """Provides all the SQL operations on the webhook tables.
 

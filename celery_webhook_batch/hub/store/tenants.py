@@ -38,10 +38,12 @@ class Tenants:
     def lock_standing(self, tenant: str) -> Standing:
         """Lock the tenant's row until the transaction ends, adding it if need be, and read it."""
         db, key = self.db, digest(tenant)
-        row = db.dialect.insertion("tenants", [{"digest": key, "tenant": tenant}])
+        insertion = db.dialect.insertion_unless_present(
+            "tenants", {"digest": key, "tenant": tenant}
+        )
         # The row is missing after the insert if another transaction has just deleted it.
         while True:
-            db.execute(Sql(f":row{db.dialect.unless_duplicate}", row=row))
+            db.execute(insertion)
             if rows := db.select_among(_COLUMNS, _AMONG + db.dialect.lock, "digest", [key]):
                 return _by_tenant(rows)[tenant]
 

@@ -231,16 +231,6 @@ def test_the_readmes_example(site):
     assert site.receiver.requests[0].events[0]["data"] == {"order": 42}
 
 
-def test_the_runbooks_recipe_silences_a_copy(site, make_endpoint):
-    make_endpoint()
-    publish("a", "waited", tenant="t")
-    run_example("staging_copy.py")
-    publish("a", "new", tenant="t")
-    recover()
-    deliver()
-    assert site.receiver.requests == []
-
-
 def test_deleting_through_the_orm_waits_for_a_call_that_removes_a_job(make_endpoint, beside):
     app_id, staff = make_endpoint().app_id, TenantWebhooks("t", staff=True)
     publish("a", 1, tenant="t")

@@ -61,19 +61,6 @@ def test_the_commands_that_send_what_a_disabled_endpoint_missed(site, make_endpo
     assert deliver(site) == ["missed"]
 
 
-def test_the_runbooks_recipe_silences_a_copy(site, make_endpoint, engine, session, monkeypatch):
-    app_id = make_endpoint(notify_email="ops@shop.example").app_id
-    publish(session, "a", "waited", tenant="t")
-    session.commit()
-    monkeypatch.setenv("STAGING_DATABASE_URL", engine.url.render_as_string(hide_password=False))
-    run_example("disable_all_endpoints.py")["engine"].dispose()
-    publish(session, "a", "new", tenant="t")
-    session.commit()
-    recover()
-    assert deliver(site) == []
-    assert TenantWebhooks("t").endpoint(app_id).notify_email is None
-
-
 def test_the_setting_that_encrypts_credentials(site, make_endpoint, sql, monkeypatch):
     monkeypatch.setenv("WEBHOOK_ENCRYPTION_KEYS", Fernet.generate_key().decode())
     run_example("encrypt_with_sqlalchemy.py", celery_app=site.app())

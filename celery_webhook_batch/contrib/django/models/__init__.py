@@ -1,5 +1,6 @@
 """The Django app's models."""
 
+from .adoption import Adoption, Console
 from .batches import BatchAttempt, SentBatch, SentEvent
 from .endpoint import WebhookEndpoint
 from .events import Delivery, PublishKey, WebhookEvent
@@ -17,8 +18,10 @@ from .recoveries import Recovery
 from .tenants import AuditEntry, Tenant, UsageCount
 
 __all__ = [
+    "Adoption",
     "AuditEntry",
     "BatchAttempt",
+    "Console",
     "Delivery",
     "LimitedAction",
     "LinkRevocation",
