@@ -23,7 +23,7 @@ test: lint
 	$(DEV)/python -m tests.support.docs $(EXAMPLES_RUN)
 
 test-all: .venv/.ready
-	@$(DEV)/python -m harness.system redis rabbitmq postgresql pgbouncer mariadb chromium npm
+	@$(DEV)/python -m harness.system redis rabbitmq postgresql pgbouncer mariadb chromium npm promtool
 	$(DEV)/pytest -m slow
 	TEST_DATABASE=postgres $(DEV)/pytest -n 3 --dist worksteal tests/contrib/django_app
 	TEST_DATABASE=postgres $(DEV)/pytest -m slow tests/contrib/django_app

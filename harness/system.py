@@ -14,6 +14,7 @@ PROGRAMS = {
     "npm": (["npm"], {"brew": "node", "": "nodejs npm"}),
     "pgbouncer": (["pgbouncer", "/usr/sbin/pgbouncer"], {"": "pgbouncer"}),
     "postgresql": (["/usr/lib/postgresql/*/bin/initdb", "initdb"], {"": "postgresql"}),
+    "promtool": (["promtool"], {"": "prometheus"}),
     "redis": (["redis-server", "valkey-server"], {"apt-get": "redis-server", "": "redis"}),
     # Debian's wrapper on PATH would run it as the system's rabbitmq user.
     "rabbitmq": (

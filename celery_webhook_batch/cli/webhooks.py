@@ -27,11 +27,12 @@ from .common import (
     yes_option,
 )
 from .contract import contract
-from .database import encrypt, migrate
+from .database import adopt, encrypt, migrate
 from .endpoints import endpoints
 from .events import erase, events
 from .jobs import backfill, dismiss_all, recover
 from .listen import listen
+from .monitoring import alert_rules, dashboard
 from .portal import openapi, portal_link, revoke_links
 from .tables import attempt_table, status_as_json, status_table, verdict_lines
 from .tenant_erasure import erase_tenant
@@ -58,6 +59,9 @@ class _Group(click.Group):
         usage,
         encrypt,
         migrate,
+        adopt,
+        alert_rules,
+        dashboard,
         portal_link,
         revoke_links,
         openapi,

@@ -159,7 +159,7 @@ def test_a_forgotten_beat_is_noticed_by_the_worker_and_the_doctor(site):
     site.configure(recovery_interval=0.2, queue="hooks").app()
     site.redis.client.execute_command("ACL", "SETUSER", "default", "-config")
     site.worker().wait_for_output("Is `celery beat` running")
-    assert doctor() == {"recovery", "workers"}
+    assert doctor() == {"recovery", "workers", "verdict"}
     site.beat()
     site.worker("-Q", "hooks")
     wait_until(lambda: operations.metrics().recovery_age is not None)

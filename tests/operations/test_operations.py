@@ -1,5 +1,4 @@
 import math
-import re
 import time
 
 import pytest
@@ -18,9 +17,9 @@ from celery_webhook_batch import (
 )
 from celery_webhook_batch.contrib.prometheus import WebhookCollector
 from celery_webhook_batch.operations.doctor import diagnose
-from harness.processes import ROOT, wait_until
+from harness.processes import wait_until
 from harness.redis_server import RedisServer
-from tests.support.docs import blocks, run_example
+from tests.support.docs import run_example
 
 
 def get_stuck(site, *events, status=500):
@@ -257,8 +256,6 @@ def test_metrics(site):
     assert 0 < value("oldest_event_age_seconds") < 100 > value("recovery_age_seconds")
     samples = [sample for family in registry.collect() for sample in family.samples]
     assert not any("app_id" in sample.labels for sample in samples)
-    [alerts] = blocks(ROOT / "docs/runbook.md", "yaml")
-    assert set(re.findall(r"webhook_batch_\w+", alerts)) <= {sample.name for sample in samples}
 
     registry = CollectorRegistry()
     registry.register(WebhookCollector(per_app=True))
