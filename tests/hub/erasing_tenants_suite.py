@@ -25,7 +25,7 @@ LEAVER, SECRET = "leaver", "confidential"
 KNOWN_TABLES = {
     *("webhookendpoint", "webhookevent", "delivery", "publishkey", "recovery", "sentbatch"),
     *("sentevent", "batchattempt", "pendingsync", "pendingnotice", "pendingerasure", "tombstone"),
-    *("limitedaction", "linkrevocation", "tenant", "auditentry", "usagecount"),
+    *("limitedaction", "linkrevocation", "tenant", "auditentry", "usagecount", "adoption"),
 }
 DJANGOS_TABLES = {"outboxentry", "outboxpart"}
 

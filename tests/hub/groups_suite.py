@@ -79,8 +79,9 @@ class TestGroups:
                 runtime.attempt_queue.write()
             return len(statements)
 
+        queries_for(1)  # The first flush also gives the database its token.
         assert queries_for(100) == queries_for(2)
-        assert (delivered(project), attempted(project), len(project.arrived())) == (102, 102, 102)
+        assert (delivered(project), attempted(project), len(project.arrived())) == (103, 103, 103)
 
     def test_one_app_whose_keys_are_damaged_holds_up_none_of_its_group(self, site, project, pool):
         damaged, other = project.add_endpoint(), project.add_endpoint(path="/other")
