@@ -20,7 +20,7 @@ from ..hub.tenants.service import TenantWebhooks
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class WebRequest:
-    """An HTTP request to the portal or the API, in the same form under every framework."""
+    """An HTTP request to one of our pages or to the API, in the same form under every framework."""
 
     method: str
     #: The percent-decoded path, from the root of the site.
@@ -94,7 +94,7 @@ class WebResponse:
 
 @dataclass(frozen=True, repr=False)
 class Project:
-    """What the portal and the API need from the application that mounts them.
+    """What the portal, the API and the console need from the application that mounts them.
 
     The Django and SQLAlchemy integrations each build their own.
     """
@@ -106,14 +106,16 @@ class Project:
     keys: Callable[[], list[str]]
     #: Renders the named template with a context.
     render: Callable[[str, Mapping[str, Any]], str]
+    #: Does the same with the package's own templates, whatever the application has overridden.
+    render_original: Callable[[str, Mapping[str, Any]], str]
 
-    def service(self, tenant: Any) -> TenantWebhooks:
+    def service(self, tenant: Any, *, staff: bool = False) -> TenantWebhooks:
         """Return the `TenantWebhooks` object with which the tenant manages its own webhooks.
 
         `tenant` may be an `Access`. The object enforces the application's limits, such as the
         maximum number of endpoints.
         """
-        service = TenantWebhooks(tenant, hub=self.hub)
+        service = TenantWebhooks(tenant, staff=staff, hub=self.hub)
         service.most_endpoints = self.limits_source.most_endpoints
         service.limits = self.limits_source.limits
         return service

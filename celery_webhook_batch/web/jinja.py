@@ -38,7 +38,7 @@ class _Environment(Environment):
         return f"{_ORIGINAL}/{template}" if template == parent else template
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _environment(folder: str | None) -> Environment:
     loaders = [
         PrefixLoader({_ORIGINAL: FileSystemLoader(FOLDER)}),

@@ -35,7 +35,9 @@ def _make_view(serve: Serve, name: str) -> Callable[..., HttpResponse]:
     @conceals_body
     def view(request: HttpRequest, /, **arguments: str) -> HttpResponse:
         render = partial(templating.render, request=request)
-        project = Project(current_hub(), TenantWebhooks, signing_keys, render)
+        project = Project(
+            current_hub(), TenantWebhooks, signing_keys, render, templating.render_original
+        )
         web_response = serve(project, name, _to_web_request(request, arguments))
         # Django's test client follows a redirect only if it is an `HttpResponseRedirect`.
         response_class = HttpResponseRedirect if web_response.status == 303 else HttpResponse

@@ -36,7 +36,12 @@ def render(name: str, context: Mapping[str, Any], request: HttpRequest | None = 
         return template.render(make_context(dict(context), request))
 
 
-@lru_cache(maxsize=1)
+def render_original(name: str, context: Mapping[str, Any]) -> str:
+    """Render one of the package's templates, without any template that the project overrides."""
+    return _make_engine(None, None).get_template(name).render(make_context(dict(context)))
+
+
+@lru_cache(maxsize=2)
 def _make_engine(project_engine: Engine | None, folder: str | None) -> Engine:
     """Return a copy of the project's template engine that also finds this package's templates.
 

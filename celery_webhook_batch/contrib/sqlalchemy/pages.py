@@ -17,4 +17,10 @@ def project() -> Project:
     """
     hub = current_hub()
     render = partial(jinja.render, hub.settings.portal_templates)
-    return Project(hub, TenantWebhooks, partial(signing_keys, hub.settings), render)
+    return Project(
+        hub,
+        TenantWebhooks,
+        partial(signing_keys, hub.settings),
+        render,
+        partial(jinja.render, None),
+    )

@@ -16,7 +16,7 @@ from ..records import Event, NewDelivery
 from ..search.search_terms import search_text_of_published
 from .database import Database, as_dict
 from .keys import first_event_with
-from .sql import Sql, columns_of
+from .sql import ALWAYS, Sql, columns_of
 
 #: Above this many characters, building the events' search text would block an async caller's event
 #: loop for too long.
@@ -82,10 +82,11 @@ class Events:
     def event_ids_at(self, positions: Collection[int]) -> list[str]:
         return [row[0] for row in self.db.select_among(["event_id"], _AMONG, "id", positions)]
 
-    def oldest_event_time(self, tenant: str) -> datetime | None:
-        """Return when the tenant's first stored event was published, or `None` if it has none."""
-        rest = "FROM @events AS event WHERE :of_tenant ORDER BY tenant, id LIMIT 1"
-        of_tenant = self.db.dialect.equals("tenant", tenant)
+    def oldest_event_time(self, tenant: str | None) -> datetime | None:
+        """Return when the oldest stored event of a tenant, or of all, was published, if any."""
+        order = "id" if tenant is None else "tenant, id"
+        rest = f"FROM @events AS event WHERE :of_tenant ORDER BY {order} LIMIT 1"
+        of_tenant = ALWAYS if tenant is None else self.db.dialect.equals("tenant", tenant)
         rows = self.db.select(["event.created_at"], rest, of_tenant=of_tenant)
         return rows[0][0] if rows else None
 

@@ -14,8 +14,9 @@ from ...hub.tenants.links import Grant
 from .. import signing
 from ..http_messages import WebResponse, is_nobody
 from .cookies import LANGUAGE, VISIT
+from .page_request import PageRequest
 from .paths import PATHS
-from .visit import PageRequest, Visit
+from .visit import Visit
 
 
 def link_of(page_request: PageRequest, page: str) -> Grant | None:

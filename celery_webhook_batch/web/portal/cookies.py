@@ -11,7 +11,7 @@ from typing import Any
 from .. import signing
 from ..http_messages import Project, WebRequest
 
-VISIT, _FORMS, _NOTES = "webhook_portal", "webhook_portal_forms", "webhook_portal_notes"
+VISIT = "webhook_portal"
 #: Holds the language of the last link, for the pages that are shown after the link's visit ends.
 LANGUAGE = "webhook_portal_language"
 #: In seconds. A note is meant for the very next page.
@@ -32,15 +32,25 @@ class _Partitioned(Morsel[str]):
 class Cookies:
     """Reads the portal's cookies from one request, and collects the cookies for its response."""
 
-    def __init__(self, project: Project, request: WebRequest, path: str) -> None:
+    def __init__(
+        self, project: Project, request: WebRequest, path: str, *, for_console: bool = False
+    ) -> None:
+        """Create the cookies for the pages below `path`.
+
+        The console's cookies have names of their own, and ignore the portal's settings.
+        """
         self._request, self._path, self._keys = request, path, project.keys()
-        settings = project.hub.settings
-        self._is_secure = request.is_secure or (settings.portal_url or "").startswith("https:")
+        settings, prefix = project.hub.settings, "webhook_console" if for_console else VISIT
+        self._forms_name, self._notes_name = f"{prefix}_forms", f"{prefix}_notes"
+        is_on_https = not for_console and (settings.portal_url or "").startswith("https:")
+        self._is_secure = request.is_secure or is_on_https
         # A browser sends `Sec-Fetch-Site` only where it accepts secure cookies. That holds even if
         # a proxy makes the request look like plain HTTP.
         takes_secure = self._is_secure or "sec-fetch-site" in request.headers
-        self._is_for_frames = bool(settings.portal_frame_ancestors) and takes_secure
-        self._nonce = request.cookies.get(_FORMS)
+        self._is_for_frames = (
+            bool(settings.portal_frame_ancestors) and takes_secure and not for_console
+        )
+        self._nonce = request.cookies.get(self._forms_name)
         self.to_set: dict[str, Morsel[str]] = {}
 
     def set(self, name: str, value: str, seconds: int | None = None) -> None:
@@ -60,7 +70,7 @@ class Cookies:
         """
         if not self._nonce:
             self._nonce = secrets.token_urlsafe(16)
-            self.set(_FORMS, self._nonce)
+            self.set(self._forms_name, self._nonce)
         return signing.signer(self._keys, "form").get_signature(f"{account}:{self._nonce}").decode()
 
     def is_form_token(self, token: str, account: str) -> bool:
@@ -73,7 +83,9 @@ class Cookies:
         The signature includes `account`, so a page of a different account does not show the
         message.
         """
-        self.set(_NOTES, signing.dumps(self._keys, f"note.{account}", note), _NOTE_LIFETIME)
+        self.set(
+            self._notes_name, signing.dumps(self._keys, f"note.{account}", note), _NOTE_LIFETIME
+        )
 
     def take_note(self, account: str) -> dict[str, Any] | None:
         """Return the flash message from the request's cookie, and delete the cookie.
@@ -81,8 +93,8 @@ class Cookies:
         Return `None` if there is no message, or if the message was signed for a different
         `account`.
         """
-        if not (token := self._request.cookies.get(_NOTES)):
+        if not (token := self._request.cookies.get(self._notes_name)):
             return None
-        self.set(_NOTES, "", 0)
+        self.set(self._notes_name, "", 0)
         note: dict[str, Any] | None = signing.loads(self._keys, f"note.{account}", token)
         return note

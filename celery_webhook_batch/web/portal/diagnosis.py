@@ -34,7 +34,7 @@ def stuck_context(visit: Visit, endpoint: EndpointRecord, health: Health) -> dic
     unlogged = []
     for body in bodies[:_MOST_EVENTS_SHOWN]:
         event_id, length = published_id(body), excerpts.MAX_CHARACTERS_READ
-        if event_id and (found := visit.service.events(text=event_id, limit=1, length=length)):
+        if event_id and (found := visit.find_events(text=event_id, limit=1, length=length)):
             logged += found
         elif endpoint.format_name == STANDARD:  # Another format may withhold parts of the JSON.
             unlogged.append(

@@ -29,7 +29,7 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
     stored = visit.service.readable_endpoint(app_id) if app_id else None
     polls = stored.polls if stored else _asks_to_poll(visit)
     # A submitted form is left to the service, which recognises one that is sent twice.
-    if not (stored or visit.page_request.is_post):
+    if not (stored or visit.page_request.is_post or visit.is_staff):
         kind = "poll" if polls else "push"
         if text := plan_limits.why_not_add(visit.plan, visit.service.endpoints(), kind):
             title = tr("You cannot add this endpoint")
@@ -115,7 +115,9 @@ def _matches_note(
     selection = {name: getattr(stored, name, None) for name in _SELECTION}
     changed = {name: changes[name] for name in _SELECTION if name in changes}
     selection |= clean_fields(visit.settings, changed, None)
-    return edit_warnings.matches_note(visit, selection["event_types"] or [], selection["filter"])
+    return edit_warnings.matches_note(
+        visit, stored, selection["event_types"] or [], selection["filter"]
+    )
 
 
 def _save(

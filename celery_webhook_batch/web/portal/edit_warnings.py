@@ -13,10 +13,14 @@ from .wording import names_of
 
 
 def matches_note(
-    visit: Visit, event_types: Sequence[str], wanted: Mapping[str, Any] | None
+    visit: Visit,
+    stored: EndpointRecord | None,
+    event_types: Sequence[str],
+    wanted: Mapping[str, Any] | None,
 ) -> dict[str, Any]:
     """Return the form's note on how many recent events the event types and the filter match."""
-    counts = count_recent_matches(visit.hub, visit.service.tenant, event_types, wanted)
+    tenant = stored.tenant_of_events if stored else visit.service.tenant
+    counts = count_recent_matches(visit.hub, tenant, event_types, wanted)
     return {"text": _describe_matches(counts), "is_warning": _matches_nothing(counts)}
 
 
@@ -42,7 +46,7 @@ def after_saving(visit: Visit, old: EndpointRecord | None, saved: EndpointRecord
     if old is None or old.url != saved.url:
         warnings.append(_about_shared_url(visit, saved))
     if saved.event_types or saved.filter:
-        note = matches_note(visit, saved.event_types, saved.filter)
+        note = matches_note(visit, saved, saved.event_types, saved.filter)
         warnings.append(note["text"] if note["is_warning"] else "")
     return sentences(*warnings)
 

@@ -48,7 +48,7 @@ def skip(visit: Visit, app_id: str) -> WebResponse:
 def act(visit: Visit, app_id: str, name: str) -> WebResponse:
     """Run the action `name` from `actions.ACTIONS` on a POST, or ask for confirmation on a GET."""
     endpoint, action = visit.service.endpoint(app_id), actions.ACTIONS.get(name)
-    if action is None or action.is_for_staff:
+    if action is None or (action.is_for_staff and not visit.is_staff):
         raise NotFound(tr("There is no such page."))
     is_post, once = visit.page_request.is_post, visit.page_request.form.last("once")
     if is_post and not actions.is_first_confirmation(visit.hub, once):

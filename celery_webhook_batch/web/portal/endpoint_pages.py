@@ -12,7 +12,6 @@ from ...hub.endpoints.record import EndpointRecord
 from ...hub.endpoints.verification import needs_approval
 from ...hub.search import excerpts
 from ...hub.search.search_terms import Query
-from ...hub.status import health
 from ...hub.status.health import Health
 from .. import actions
 from ..form_fields import as_json
@@ -57,7 +56,7 @@ while True:
 
 def home(visit: Visit) -> WebResponse:
     endpoints = visit.service.endpoints()
-    names, healths = names_of(visit, endpoints), health.assess(visit.hub, endpoints, staff=False)
+    names, healths = names_of(visit, endpoints), visit.assess(endpoints)
     unmatched = diagnosis.unmatched_notes(visit, endpoints)
     rows = [
         {
@@ -85,7 +84,9 @@ def home(visit: Visit) -> WebResponse:
         for endpoint, endpoint_health in zip(endpoints, healths, strict=True)
     ]
     may_push, may_poll = (
-        not plan_limits.why_not_add(visit.plan, endpoints, kind) for kind in ("push", "poll")
+        visit.may("add")
+        and (visit.is_staff or not plan_limits.why_not_add(visit.plan, endpoints, kind))
+        for kind in ("push", "poll")
     )
     return visit.render(
         "home",
@@ -100,7 +101,7 @@ def _explanation(visit: Visit, endpoint_health: Health) -> str:
     """Explain an endpoint's state in the list, without repeating the suspension's reason."""
     if not (why := endpoint_health.why):
         return ""
-    if visit.is_suspended:
+    if visit.is_suspended and not visit.is_staff:
         why = why.replace(describe_suspension(visit.standing), "").strip()
     return sentences(why, endpoint_health.what_next)
 
@@ -118,15 +119,16 @@ def secret(visit: Visit, app_id: str) -> WebResponse:
 def detail(visit: Visit, app_id: str, *, shows_secret: bool = False) -> WebResponse:
     """Show an endpoint's page: its health, buttons, charts, secret and latest events."""
     service = visit.service
-    endpoint, endpoint_health = service.endpoint(app_id), service.health(app_id)
+    [endpoint_health] = visit.assess([endpoint := service.endpoint(app_id)])
     format_guide, buttons = (
         guide(visit.settings, endpoint.format_name),
         _buttons(visit, endpoint, endpoint_health),
     )
-    may_change = not (visit.read_only or endpoint.staff_owned)
-    may_send = may_change and endpoint.enabled and not endpoint_health.is_held_by_staff
+    may_change = visit.may("change") and visit.manages(endpoint)
+    is_held = endpoint_health.is_held_by_staff and not visit.is_staff
+    may_send = may_change and endpoint.enabled and not is_held
     gets_requests = not (endpoint.polls or endpoint.is_unverified)
-    latest = service.events(endpoint=app_id, limit=5, length=excerpts.MAX_CHARACTERS_READ)
+    latest = visit.find_events(endpoint=app_id, limit=5, length=excerpts.MAX_CHARACTERS_READ)
     unmatched = diagnosis.unmatched_notes(visit, [endpoint]).get(app_id)
     subscribed = [
         event_type
@@ -148,10 +150,14 @@ def detail(visit: Visit, app_id: str, *, shows_secret: bool = False) -> WebRespo
         lost_types=plan_limits.lost_types_note(visit.settings, visit.plan, endpoint),
         is_staff_owned=endpoint.staff_owned,
         may_change=may_change,
+        may_delete=visit.may("delete") and not is_held,
+        shows_events=visit.may("view_events"),
         counts=counts_of(visit, app_id, endpoint_health) + dropped_counts_of(visit, app_id),
         facts=_settings_summary(visit, endpoint, format_guide),
-        stuck=diagnosis.stuck_context(visit, endpoint, endpoint_health),
-        failures=diagnosis.failures_context(visit, endpoint, endpoint_health),
+        stuck=visit.may("view_events")
+        and diagnosis.stuck_context(visit, endpoint, endpoint_health),
+        failures=visit.may("view_requests")
+        and diagnosis.failures_context(visit, endpoint, endpoint_health),
         buttons=[
             button
             for name, button in buttons.items()
@@ -163,7 +169,7 @@ def detail(visit: Visit, app_id: str, *, shows_secret: bool = False) -> WebRespo
         gets_requests=gets_requests,
         may_test=may_send and gets_requests and not visit.is_suspended,
         challenge_url=_is_challenged(visit, endpoint)
-        and not endpoint.staff_owned
+        and visit.manages(endpoint)
         and f"{visit.url('verifying')}#challenge",
         test_types=[event_type.name for event_type in subscribed if not event_type.lacks_example],
         deprecated_types=[
@@ -198,8 +204,10 @@ def _buttons(
     offered = (
         {}
         if visit.read_only
-        else actions.offered(visit.settings, endpoint, endpoint_health, staff=False)
+        else actions.offered(visit.settings, endpoint, endpoint_health, staff=visit.is_staff)
     )
+    if visit.may("view_events"):
+        offered.pop("skip", None)  # The stuck request is shown with a button of its own.
     labels = {name: tr(action.label) for name, action in offered.items()}
     if "catch-up" in labels and endpoint_health.not_sent:
         labels["catch-up"] = tr_count(
@@ -308,7 +316,7 @@ def _key_context(
     public_key = (
         visit.public_keys().get(endpoint.app_id) if visit.read_only else endpoint.public_key
     )
-    if endpoint.staff_owned or (visit.read_only and not (public_key or endpoint.polls)):
+    if not visit.manages(endpoint) or (visit.read_only and not (public_key or endpoint.polls)):
         return None
     if format_guide.signature == "none" and not (endpoint.polls or _is_challenged(visit, endpoint)):
         return None

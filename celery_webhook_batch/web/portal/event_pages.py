@@ -13,7 +13,6 @@ from ...hub.endpoints.record import EndpointRecord
 from ...hub.errors import LimitReached
 from ...hub.records import Count, LoggedEvent, PastAttempt
 from ...hub.search import excerpts, search_terms
-from ...hub.status import health
 from ...hub.status.health import Health
 from .. import actions
 from ..http_messages import WebResponse
@@ -113,7 +112,7 @@ def detail(visit: Visit, event_id: str) -> WebResponse:
 def _deliveries_context(visit: Visit, event: LoggedEvent) -> dict[str, Any]:
     """Return the part of an event page's context that concerns endpoints, requests and attempts."""
     store = visit.hub.store
-    endpoints = {endpoint.app_id: endpoint for endpoint in visit.service.endpoints()}
+    endpoints = {endpoint.app_id: endpoint for endpoint in visit.recipients()}
     names = names_of(visit, list(endpoints.values()))
     try:
         page = parsing.whole(1, 10**6)(visit.page_request.query.last("page"))
@@ -126,16 +125,17 @@ def _deliveries_context(visit: Visit, event: LoggedEvent) -> dict[str, Any]:
     ]
     healths = {
         endpoint.app_id: endpoint_health
-        for endpoint, endpoint_health in zip(
-            awaited, health.assess(visit.hub, awaited, staff=False), strict=True
-        )
+        for endpoint, endpoint_health in zip(awaited, visit.assess(awaited), strict=True)
     }
     rendered = store.rendered_starts(event.event_id, _MAX_BODY_CHARACTERS + 1)
     is_expired = has_expired(visit.settings, event.body)
     is_in_plan = catalogue.allows(visit.plan.event_types, event.event_type)
-    may_send = is_in_plan and not (visit.read_only or is_expired)
+    may_send = is_in_plan and visit.may("resend") and not is_expired
     return {
         "is_expired": is_expired,
+        "is_unwanted": all(
+            endpoints[app_id].all_tenants for app_id in event.deliveries.keys() & endpoints
+        ),
         "deliveries": [
             _delivery_row(
                 visit, event, endpoints[app_id], names[app_id], healths.get(app_id), is_expired
@@ -152,7 +152,7 @@ def _deliveries_context(visit: Visit, event: LoggedEvent) -> dict[str, Any]:
             if app_id not in event.deliveries
             and endpoint.enabled
             and may_send
-            and not endpoint.staff_owned
+            and visit.manages(endpoint)
         ],
         "requests": [
             {
@@ -189,9 +189,11 @@ def _delivery_row(
         event.deliveries[endpoint.app_id],
         {"event_id": event.event_id, "app_id": endpoint.app_id},
     )
-    may_act = not (visit.read_only or endpoint.staff_owned)
-    may_send = may_act and not is_expired and endpoint.enabled and state != "waiting"
-    may_dismiss = may_act and state in ("set_aside", "not_sent")
+    may_send = visit.may("resend") and visit.manages(endpoint) and endpoint.enabled
+    may_send = may_send and not is_expired and state != "waiting"
+    may_dismiss = (
+        visit.may("change") and visit.manages(endpoint) and state in ("set_aside", "not_sent")
+    )
     url = visit.url("endpoint", app_id=endpoint.app_id)
     if is_expired and state in ("waiting", "set_aside", "dismissed"):
         meaning = ""  # The usual sentences say that the event will be sent, or that it can be.
@@ -205,6 +207,9 @@ def _delivery_row(
         "kind": state,
         "label": tr(STATES[state]),
         "meaning": meaning,
+        # Only staff see such an endpoint.
+        "note": "This endpoint is ours, for all tenants. The customer does not get this copy."
+        * bool(endpoint.all_tenants),
         "stuck_url": endpoint_health and endpoint_health.stuck_webhook_id and f"{url}#refused",
         "send_url": may_send and visit.url("send-again", **ids),
         "dismiss_url": may_dismiss and visit.url("dismiss", **ids),
@@ -218,6 +223,9 @@ def _attempt_row(
     if attempt.host and attempt.host != endpoint.host_of_url:
         name = tr("{endpoint} (at that time on {host})", endpoint=name, host=attempt.host)
     row = attempt_row(visit, attempt, attempt.at) | {"name": name, "is_erased": attempt.is_erased}
+    if visit.is_staff and visit.may("view_requests"):
+        url = visit.url("request", webhook_id=attempt.webhook_id)
+        row |= {"webhook_id": attempt.webhook_id, "request_url": url}
     return row | {"duration": ""} if endpoint.polls else row
 
 

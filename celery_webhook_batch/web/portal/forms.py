@@ -32,11 +32,11 @@ from ...hub.tenants.plans import touches
 from ...hub.tenants.records import Plan
 from .. import form_fields
 from . import field_choices, plan_limits
-from .visit import MultiDict
+from .page_request import MultiDict
 from .wording import STATES, paragraphs_of
 
 
-def _build_form(
+def build_form(
     fields: Mapping[str, Any], values: MultiDict | None, initial: Mapping[str, Any]
 ) -> Form:
     """Build a form with these fields, filled with the submitted `values` or else with `initial`.
@@ -50,7 +50,7 @@ def _build_form(
     return form
 
 
-def _choices(labels: Mapping[str, str]) -> list[Any]:
+def select_choices(labels: Mapping[str, str]) -> list[Any]:
     """Return the choices of a select field, given the label of each value.
 
     WTForms 3.3 wants `SelectChoice` objects. Python 3.10 can install only earlier versions of
@@ -98,15 +98,15 @@ def endpoint_form(
                 for key, format_label in format_choices(settings, texts["format"]).items()
                 if not polls or key == texts["format"] or guide(settings, key).body != "chat"
             }
-            kind, options = SelectField, {"choices": _choices(choices)}
+            kind, options = SelectField, {"choices": select_choices(choices)}
         elif name == "envelope":
             choices = {value: tr(text) for value, text in form_fields.ENVELOPES.items()}
-            kind, options = RadioField, {"choices": _choices(choices)}
+            kind, options = RadioField, {"choices": select_choices(choices)}
         elif name == "event_types" and settings.allowed_types:
             texts[name] = list(stored.event_types if stored else ())
             choices = _type_choices(settings, plan, texts[name], values.getlist(name))
             kind = SelectMultipleField
-            options = {"choices": _choices(choices), "option_widget": CheckboxInput()}
+            options = {"choices": select_choices(choices), "option_widget": CheckboxInput()}
             help_text = tr_later("Tick none to get all, including types that are added later.")
         elif name == "notify_email" and polls:
             help_text = tr_later(
@@ -121,7 +121,7 @@ def endpoint_form(
     # A form that is sent twice has the same key, and so adds only one endpoint.
     hidden = {"idempotency_key": uuid.uuid4().hex, "shown": form_fields.fingerprints(texts)}
     fields |= {name: HiddenField() for name in hidden}
-    return _build_form(fields, values, texts | hidden), texts
+    return build_form(fields, values, texts | hidden), texts
 
 
 def _watched_fields(event_type: EventType, chosen: Iterable[str]) -> Any:
@@ -132,7 +132,7 @@ def _watched_fields(event_type: EventType, chosen: Iterable[str]) -> Any:
     return SelectMultipleField(
         tr("Send {event_type} only if one of these fields changed", event_type=event_type.name),
         description=tr("Tick none to get every update. Other event types are not affected."),
-        choices=_choices(labels),
+        choices=select_choices(labels),
         option_widget=CheckboxInput(),
     )
 
@@ -180,16 +180,16 @@ def period_form(values: MultiDict | None, since: datetime, now: datetime) -> For
     formats = ["%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d"]
     fields = {
         "since": DateTimeLocalField(
-            tr("Since"), [InputRequired(), _refuse_far_years, refuse_the_future], format=formats
+            tr("Since"), [InputRequired(), refuse_far_years, refuse_the_future], format=formats
         ),
         "until": DateTimeLocalField(
             tr("Until"),
-            [Optional(), _refuse_far_years, refuse_an_early_end],
+            [Optional(), refuse_far_years, refuse_an_early_end],
             format=formats,
             description=tr("Leave this empty for all events until now."),
         ),
     }
-    return _build_form(fields, values, {"since": since})
+    return build_form(fields, values, {"since": since})
 
 
 def search_form(values: MultiDict, endpoint_names: Mapping[str, str] | None) -> Form:
@@ -199,14 +199,14 @@ def search_form(values: MultiDict, endpoint_names: Mapping[str, str] | None) -> 
     fields = {
         "text": StringField(tr("Search"), render_kw=hint),
         "endpoint": SelectField(
-            tr("Endpoint"), choices=_choices({"": tr("Any"), **(endpoint_names or {})})
+            tr("Endpoint"), choices=select_choices({"": tr("Any"), **(endpoint_names or {})})
         ),
-        "state": SelectField(tr("State"), choices=_choices({"": tr("Any"), **states})),
-        "since": DateField(tr("Since"), [Optional(), _refuse_far_years]),
+        "state": SelectField(tr("State"), choices=select_choices({"": tr("Any"), **states})),
+        "since": DateField(tr("Since"), [Optional(), refuse_far_years]),
     }
     if endpoint_names is None:
         del fields["endpoint"], fields["state"]
-    return _build_form(fields, values, {"endpoint": "", "state": ""})
+    return build_form(fields, values, {"endpoint": "", "state": ""})
 
 
 def field_context(field: Any, problem: str | None = None) -> dict[str, Any]:
@@ -245,6 +245,6 @@ def error_summary(
     return {"title": title, "errors": errors} if errors else None
 
 
-def _refuse_far_years(form: Form, field: Field) -> None:
+def refuse_far_years(form: Form, field: Field) -> None:
     if isinstance(field.data, date) and not 1971 <= field.data.year <= 9000:
         raise ValidationError(tr("The year must be from 1971 to 9000."))

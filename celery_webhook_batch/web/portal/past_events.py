@@ -43,7 +43,10 @@ def send(visit: Visit, app_id: str) -> WebResponse:
     except WrongState as error:
         visit.flash(str(error), is_problem=True)
         return visit.redirect(back)
-    now, oldest = visit.hub.store.now(), visit.hub.store.oldest_event_time(endpoint.tenant)
+    now, oldest = (
+        visit.hub.store.now(),
+        visit.hub.store.oldest_event_time(endpoint.tenant_of_events),
+    )
     local_now, default_since = (
         visit.local_time(moment).replace(tzinfo=None) for moment in (now, oldest or now)
     )

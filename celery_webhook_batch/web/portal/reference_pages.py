@@ -7,7 +7,8 @@ from ..http_messages import WebResponse
 from ..stale_notes import stale_notes
 from . import plan_limits
 from .field_tables import field_tables
-from .visit import PageRequest, Visit
+from .page_request import PageRequest
+from .visit import Visit
 from .wording import anchor_of, names_of, paragraphs_of, pretty
 
 

@@ -28,8 +28,9 @@ from . import (
     reference_pages,
     usage_page,
 )
+from .page_request import OPEN_TO_LIMITED, PageRequest
 from .paths import PATHS
-from .visit import OPEN_TO_LIMITED, PageRequest, Visit
+from .visit import Visit
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ class _Page(NamedTuple):
 
 
 _POST, _GET_AND_POST = ("POST",), ("GET", "POST")
-_PAGES = {
+PAGES = {
     "home": _Page(endpoint_pages.home, "readers"),
     "enter": _Page(access.enter, "anyone", _GET_AND_POST),
     "leave": _Page(access.leave, "readers", _POST),
@@ -97,9 +98,7 @@ def serve(project: Project, page: str, request: WebRequest) -> WebResponse:
             logger.error("The portal could not serve its page %r: %s", page, error)
             text = tr("There is a problem on our side. Please try again in a while.")
             response = page_request.error_page(503, tr("That did not work"), text)
-    response.headers = _security_headers(page_request) | response.headers
-    response.cookies += page_request.cookies.to_set.values()
-    return response
+    return page_request.finish(response, page_request.settings.portal_frame_ancestors)
 
 
 def _language(page_request: PageRequest, link_language: str | None) -> Language:
@@ -118,19 +117,9 @@ def _dispatch(
     A visitor who is admitted by a login does not get the language of an earlier link. That change
     of language goes on `until_answered`, so that it also holds for the caller's error pages.
     """
-    page, request = _PAGES[name], page_request.request
-    if (
-        "POST" if page_request.is_post else "GET"
-    ) not in page.methods or request.method not in METHODS:
-        response = page_request.error_page(
-            405, tr("Nothing was changed"), tr("There is no such page.")
-        )
-        response.headers["Allow"] = ", ".join(page.methods)
-        return response
-    if page_request.is_post and page_request.is_form_too_large:
-        return page_request.error_page(
-            413, tr("Nothing was changed"), tr("That form is too large.")
-        )
+    page, request = PAGES[name], page_request.request
+    if refusal := page_request.refuse_if_malformed(page.methods):
+        return refusal
     if page.audience == "anyone":
         return page.handler(page_request)
     if (visit := access.admit(page_request, link)) is None:
@@ -166,16 +155,3 @@ def _refuse_if_staff_owned(visit: Visit, app_id: str) -> None:
     """Raise `NotAllowed` if the endpoint is staff's, before a page shows a form that must fail."""
     if visit.service.endpoint(app_id).staff_owned:
         raise NotAllowed(tr("Our staff manage this endpoint. Please ask them about it."))
-
-
-def _security_headers(page_request: PageRequest) -> dict[str, str]:
-    ancestors = page_request.settings.portal_frame_ancestors
-    sources = " ".join(ancestors) or "'none'"
-    return {
-        "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self' data:; "
-        f"form-action 'self'; frame-ancestors {sources}; base-uri 'none'",
-        **({} if ancestors else {"X-Frame-Options": "DENY"}),
-        "Referrer-Policy": "same-origin",
-        "X-Content-Type-Options": "nosniff",
-        "Cache-Control": "no-store, private",
-    }

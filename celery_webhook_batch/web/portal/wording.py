@@ -21,7 +21,7 @@ from ...hub.status.health import Health
 from ..form_fields import has_secret_path, masked
 from ..outcomes import describe_number
 from .plan_limits import history_text
-from .visit import Visit
+from .visit import Visit, Visitor
 
 STATES = {
     "waiting": tr_later("Waiting"),
@@ -163,7 +163,7 @@ def dropped_counts_of(visit: Visit, app_id: str) -> list[dict[str, Any]]:
 
 
 def event_rows(
-    visit: Visit,
+    visit: Visitor,
     events: Iterable[LoggedEvent],
     app_id: str | None,
     query: Query,
@@ -199,13 +199,13 @@ def event_rows(
     return rows
 
 
-def attempt_row(visit: Visit, attempt: Attempt | PastAttempt, at: datetime) -> dict[str, Any]:
+def attempt_row(visit: Visitor, attempt: Attempt | PastAttempt, at: datetime) -> dict[str, Any]:
     """Return the context for `_attempt.html` of an attempt that was made at the time `at`."""
     label = tr("Acknowledged") if attempt.delivered else tr("No answer")
     return {
         "kind": "delivered" if attempt.delivered else "failing",
         "label": f"HTTP {attempt.status}" if attempt.status else label,
-        "error": attempt.error and capitalised(visit.service.explain(attempt.error)).rstrip("."),
+        "error": attempt.error and capitalised(visit.explain(attempt.error)).rstrip("."),
         "response": answer_for_customers(attempt.response),
         "time": visit.format_time(at),
         "duration": milliseconds(attempt.duration),
