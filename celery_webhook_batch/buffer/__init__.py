@@ -30,6 +30,7 @@ from .records import (
 )
 from .schedule import Schedule
 from .scripts import ScriptRunner
+from .timeline import Timeline
 from .window import Window
 
 __all__ = [
@@ -54,6 +55,7 @@ __all__ = [
     "ScriptRunner",
     "Settlement",
     "Step",
+    "Timeline",
     "Wakeup",
     "Wave",
     "WaveDecision",

@@ -21,6 +21,7 @@ from ..buffer import (
     PreparedEvents,
     Schedule,
     ScriptRunner,
+    Timeline,
     Wakeup,
     Window,
 )
@@ -130,6 +131,10 @@ class Runtime:
     @cached_property
     def database_tokens(self) -> DatabaseTokens:
         return DatabaseTokens(self.scripts)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self.scripts)
 
     @cached_property
     def eraser(self) -> Eraser:

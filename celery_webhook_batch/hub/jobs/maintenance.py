@@ -15,7 +15,7 @@ from ..endpoints import redis_sync
 from ..erasure import event_erasure
 from ..events import staleness, waiting_deliveries
 from ..mail import notices
-from ..status import incidents
+from ..status import incidents, timeline
 from . import retention, runner
 
 logger = logging.getLogger(__name__)
@@ -43,6 +43,7 @@ def run_maintenance(hub: HubContext, prune_until: float) -> None:
             staleness.review_backlogs, seconds=_SECONDS_FOR_BACKLOGS
         ),
         "look for mails": notices.look_for_due,
+        "sample the backlog": timeline.record_if_due,
         "prune the history": partial(_prune, deadline=prune_until),
     }
     is_copy = (
