@@ -193,7 +193,7 @@ def pruning():
 def redis_commands():
     """5,000 endpoints have failed, and wait for their retries."""
     from celery_webhook_batch.contrib.django import publish
-    from celery_webhook_batch.hub.status import staff_survey
+    from celery_webhook_batch.hub.status import roster
 
     def count(function):
         site.redis.client.config_resetstat()
@@ -206,10 +206,10 @@ def redis_commands():
         publish("order.paid", event(0), tenant="down")
         with start_worker(site) as worker:
             wait_until(
-                lambda: len(staff_survey.app_ids_in_state(site.runtime.hub, "failing")) == 5000, 120
+                lambda: len(roster.app_ids_in_state(site.runtime.hub, "failing")) == 5000, 120
             )
             worker.stop()
-        filtering = count(lambda: staff_survey.app_ids_in_state(site.runtime.hub, "failing"))
+        filtering = count(lambda: roster.app_ids_in_state(site.runtime.hub, "failing"))
         print(f"With 5,000 failing endpoints, `recover` makes {count(recover):,} Redis commands,")
         print(f"and the admin's Failing filter {filtering - 1:,}.\n")
 

@@ -10,7 +10,7 @@ from celery_webhook_batch import WrongState, buffer_event, flush_app, operations
 from celery_webhook_batch.buffer import Wakeup
 from celery_webhook_batch.contrib.prometheus import WebhookCollector
 from celery_webhook_batch.delivery.routes import FRESH_FOR
-from celery_webhook_batch.hub.status import staff_survey
+from celery_webhook_batch.hub.status import roster
 from celery_webhook_batch.operations.doctor import diagnose
 from celery_webhook_batch.testing import Receiver, Reply, capture_events
 from harness.processes import wait_until
@@ -313,7 +313,7 @@ class TestReportingASuspension:
         suspend(project)
         expected = {"suspended": own, "disabled": {disabled}, "healthy": others, "paused": set()}
         for state, app_ids in expected.items():
-            assert staff_survey.app_ids_in_state(project.hub, state) == app_ids
+            assert roster.app_ids_in_state(project.hub, state) == app_ids
 
     def test_status_metrics_and_doctor_do_not_call_it_a_pause(self, site, project):
         app_id = project.add_endpoint()

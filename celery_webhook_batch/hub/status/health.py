@@ -7,6 +7,7 @@ database row with its live status in Redis.
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 from ...base.encoding import is_endpoint_id
@@ -46,7 +47,7 @@ _SOME_ARE_DROPPED = tr_later(
     "Events of some types are dropped if they become outdated or expire before they are delivered."
 )
 #: An endpoint is late once its oldest event has waited this many seconds with no failure.
-_LATE_AFTER = 120
+LATE_AFTER = 120
 _POLLER_LATE_AFTER = 86400
 
 
@@ -266,17 +267,25 @@ def _describe_longest_wait(seconds: float) -> str:
     return tr("An event has been waiting for {time}.", time=format_duration(seconds))
 
 
+def poller_state(endpoint: EndpointFacts, stored_counts: DeliveryCounts, now: datetime) -> str:
+    """Return "unpolled", "late" or "healthy" for a polling endpoint that nothing has stopped."""
+    if not endpoint.polled_at:
+        return "unpolled"
+    waited = (now - (stored_counts.waiting_since or now)).total_seconds()
+    return "late" if waited > _POLLER_LATE_AFTER else "healthy"
+
+
 def _poller_health(
     hub: HubContext, endpoint: EndpointFacts, stored_counts: DeliveryCounts
 ) -> Health:
     """Return the health of a polling endpoint, judged by its last poll and its oldest event."""
-    now, state, why = hub.store.now(), "unpolled", tr("This endpoint has not polled yet.")
+    now, why = hub.store.now(), tr("This endpoint has not polled yet.")
+    state = poller_state(endpoint, stored_counts, now)
     if endpoint.polled_at:
-        waited = (now - (stored_counts.waiting_since or now)).total_seconds()
-        state = "late" if waited > _POLLER_LATE_AFTER else "healthy"
         ago = format_duration(max((now - endpoint.polled_at).total_seconds(), 0))
         why = tr("This endpoint last polled {time} ago.", time=ago)
         if state == "late":
+            waited = (now - (stored_counts.waiting_since or now)).total_seconds()
             why = sentences(why, _describe_longest_wait(waited))
     what_next = tr_count(
         "Events wait until you acknowledge them. The endpoint is disabled if it does not poll "
@@ -406,7 +415,7 @@ def _diagnose(
         # The events of the failed request have expired, so Redis no longer knows of the failure.
         what_next = tr("The next event is sent as usual.")
         return health("failing", describe_failure(endpoint.last_error), what_next)
-    if live and (live.oldest_age or 0) > _LATE_AFTER:
+    if live and (live.oldest_age or 0) > LATE_AFTER:
         return health("late", _describe_longest_wait(live.oldest_age or 0), tr(_EVENTS_ARE_KEPT))
     return baseline
 

@@ -6,6 +6,7 @@ from typing import Any
 from ..endpoints.encryption import is_encrypted
 from ..endpoints.record import EndpointFacts
 from ..tenants.records import Standing
+from .database import as_dict
 from .sql import any_of, columns_of
 from .tenants import Tenants
 
@@ -47,6 +48,10 @@ class EndpointSummaries(Tenants):
             if suspended_at := suspensions.get(summary.tenant_of_events or ""):
                 summary.standing = Standing(suspended_at=suspended_at)
         return found
+
+    def tenants_by_app_id(self) -> dict[str, str]:
+        """Return the tenant of every endpoint."""
+        return as_dict(self.db.select(["app_id", "tenant"], "FROM @endpoints"))
 
     def app_ids_mentioning(self, text: str) -> list[str]:
         """Return the endpoints with the text, in any case, in their tenant, host, name or id."""

@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from ....base.text import printable
 from ....hub.core import current_hub
 from ....hub.search.search_terms import EventSearch
-from ....hub.status import health, staff_survey
+from ....hub.status import health, roster
 from ..models import Delivery, WebhookEvent
 from ..search_conditions import MeetsCondition
 
@@ -89,7 +89,7 @@ class StateFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if not (state := self.value()):
             return queryset
-        return _only_endpoints(queryset, staff_survey.app_ids_in_state(current_hub(), state))
+        return _only_endpoints(queryset, roster.app_ids_in_state(current_hub(), state))
 
 
 class SubscriptionFilter(admin.SimpleListFilter):
