@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .config.secrets import endpoint_id, generate_secret, public_key
     from .fast_delete.control import Control, QueuedTask
     from .formats import Format
-    from .hub.tenants.access import Access
+    from .hub.tenants.access import Access, Staff
     from .intake.producer import abuffer_event, abuffer_events, buffer_event, buffer_events
     from .intake.subscriptions import connect
 
@@ -42,6 +42,7 @@ else:
             "Endpoint": "config.endpoint",
             "Format": "formats",
             "QueuedTask": "fast_delete.message",
+            "Staff": "hub.tenants.access",
             "abuffer_event": "intake.producer",
             "abuffer_events": "intake.producer",
             "buffer_event": "intake.producer",
@@ -82,6 +83,7 @@ __all__ = [
     "Format",
     "InvalidEvent",
     "QueuedTask",
+    "Staff",
     "UnknownApp",
     "WebhookBatchError",
     "WrongState",

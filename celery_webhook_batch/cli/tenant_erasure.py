@@ -6,14 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..base.text import plural, printable
+from ..base.text import printable
 from .common import json_option, print_json, project_hub, say, yes_option
-from .events import format_utc
 
 if TYPE_CHECKING:
     from ..hub.context import HubContext
-    from ..hub.erasure.tenant_erasure import TenantErasure
-    from ..hub.records import Count
 
 
 @click.command("erase-tenant")
@@ -50,35 +47,13 @@ def erase_tenant(tenant: str, status: bool, force: bool, as_json: bool) -> None:
     elif not is_known:
         say(f"Nothing was stored for the tenant {name!r}. Its portal links are withdrawn.")
     else:
-        say(*_describe(erasure))
+        hint = "To see the progress, run this command with --status."
+        say(*erasure.describe(), *[hint] * (not erasure.is_finished))
 
 
 def _question(hub: HubContext, tenant: str, is_known: bool) -> str:
-    from ..hub.erasure.tenant_erasure import count_events
+    from ..hub.erasure.tenant_erasure import describe_stakes
 
     if not is_known:
         return f"Nothing is stored for the tenant {tenant!r}. Withdraw its portal links?"
-    endpoints = sum(not endpoint.all_tenants for endpoint in hub.store.endpoints_of(tenant))
-    return (
-        f"Erase the tenant {tenant!r}, with {plural(endpoints, 'endpoint')}, "
-        f"{_events(count_events(hub, tenant))}, and its audit log, usage and plan? "
-        "There is no undo."
-    )
-
-
-def _describe(erasure: TenantErasure) -> list[str]:
-    done = f"Erased {plural(erasure.endpoints, 'endpoint')} and {plural(erasure.events, 'event')}."
-    if erasure.is_finished:
-        return [done, "The erasure is finished."]
-    if erasure.last_check_at:
-        time = f"{format_utc(erasure.last_check_at)} UTC"
-        rest = f"After {time}, a worker will erase anything that was written late, and finish."
-    elif erasure.remaining:
-        rest = f"Workers have yet to erase {_events(erasure.remaining)}."
-    else:
-        rest = "Workers have yet to finish the erasure."
-    return [done, rest, "To see the progress, run this command with --status."]
-
-
-def _events(count: Count) -> str:
-    return ("" if count.is_exact else "more than ") + plural(count, "event")
+    return f"Erase {describe_stakes(hub, tenant)}? There is no undo."

@@ -77,6 +77,7 @@ class Settings:
     encryption_keys: Any = _setting(None, credentials.fernet_keys, secret=True)
     portal_tenant: Callable[[Any], Any] | None = _setting(None, parsing.function)
     api_tenant: Callable[[Any], Any] | None = _setting(None, parsing.function)
+    console_staff: Callable[[Any], Any] | None = _setting(None, parsing.function)
     api_url: str | None = _setting(None, page_url)
     api_auth: ApiAuth | None = _setting(None, parse_api_auth, secret=True)
     api_keys_url: str | None = _setting(None, link_url)

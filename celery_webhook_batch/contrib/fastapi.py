@@ -1,6 +1,6 @@
-"""FastAPI routers for the customer portal and the customer API.
+"""FastAPI routers for the customer portal, the customer API and the staff console.
 
-Mount them with `app.include_router(portal, prefix="/webhooks")`, and likewise for `api`.
+Mount one with `app.include_router(portal, prefix="/webhooks")`.
 """
 
 from collections.abc import Awaitable, Callable, Hashable, Mapping
@@ -18,12 +18,14 @@ from starlette.types import Scope
 
 from ..web.api import routes as api_routes
 from ..web.api.problems import Problem
+from ..web.console import paths as console_paths
+from ..web.console import routes as console_routes
 from ..web.http_messages import Serve, WebRequest, WebResponse
 from ..web.portal import paths, routes
 from .fastapi_dependencies import DependencyResult, as_dependency, solve
 from .sqlalchemy.pages import project
 
-__all__ = ["api", "portal"]
+__all__ = ["api", "console", "portal"]
 
 
 #: Separate from FastAPI's thread limiter, so that a request that waits for a slow endpoint or
@@ -109,7 +111,7 @@ def _make_view(serve: Serve, page: str) -> Callable[..., Awaitable[fastapi.Respo
         except _NeedsDependency as unsolved:
             # The dependency must run in the request's own asyncio task, where FastAPI later closes
             # whatever it opened. Serving the request again is safe: every page and API route asks
-            # for the tenant before it changes anything.
+            # who is signed in before it changes anything.
             resolved = await solve(unsolved.dependency, request, tasks)
             web_response = await serve_in_thread(
                 replace(web_request, call=lambda _: resolved.result)
@@ -160,7 +162,7 @@ def _to_web_request(request: fastapi.Request) -> WebRequest:
 
 
 def _call_tenant_function(request: fastapi.Request, function: Callable[..., Any]) -> Any:
-    """Call the user's `api_tenant` or `portal_tenant` function, and return its result.
+    """Call the user's function that says who is signed in, such as `portal_tenant`, for its result.
 
     Raises `_NeedsDependency` instead if the function has to run as a FastAPI dependency.
     """
@@ -182,6 +184,7 @@ def _run_async(function: Callable[[], Awaitable[Any]]) -> Any:
 
 
 portal = _make_router("webhook_portal", routes.serve, paths.PATHS, routes.METHODS)
+console = _make_router("webhook_console", console_routes.serve, console_paths.PATHS, routes.METHODS)
 api = _make_router("webhook_api", api_routes.serve, api_routes.PATHS, api_routes.METHODS)
 api.add_api_route(
     "/{rest:path}",

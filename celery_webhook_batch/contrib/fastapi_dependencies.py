@@ -1,6 +1,6 @@
-"""Runs the user's `api_tenant` or `portal_tenant` function as a FastAPI dependency.
+"""Runs the function in `api_tenant`, `portal_tenant` or `console_staff` as a FastAPI dependency.
 
-These functions are settings, and say which tenant a request belongs to. The portal's and API's
+These functions are settings, and say who is making a request. The pages' and the API's
 routes are built before the settings are known, so they cannot declare the dependency as usual.
 """
 

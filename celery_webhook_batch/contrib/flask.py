@@ -1,6 +1,6 @@
-"""Flask blueprints for the customer portal and the customer API.
+"""Flask blueprints for the customer portal, the customer API and the staff console.
 
-Mount them with `app.register_blueprint(portal, url_prefix="/webhooks")`, and likewise for `api`.
+Mount one with `app.register_blueprint(portal, url_prefix="/webhooks")`.
 """
 
 import re
@@ -15,11 +15,13 @@ from werkzeug.exceptions import NotFound
 from werkzeug.routing import Map, Rule
 
 from ..web.api import routes as api_routes
+from ..web.console import paths as console_paths
+from ..web.console import routes as console_routes
 from ..web.http_messages import Serve, WebRequest, read_up_to
 from ..web.portal import paths, routes
 from .sqlalchemy.pages import project
 
-__all__ = ["api", "portal"]
+__all__ = ["api", "console", "portal"]
 
 _TALISMAN_FRAMING_OPTIONS = ("frame_options", "content_security_policy")
 
@@ -32,8 +34,8 @@ def _make_blueprint(
         rule = re.sub(r"{(\w+)}", r"<\1>", f"/{path}")
         # Flask extensions read a view's `__name__`, which a `partial` lacks.
         view = update_wrapper(partial(_view, serve, page), _view)
-        if serve is routes.serve:
-            # Keep Flask-Talisman from replacing the portal's headers that say who may frame it.
+        if serve is not api_routes.serve:
+            # Keep Flask-Talisman from replacing the headers that say who may frame the page.
             vars(view)["talisman_view_options"] = dict.fromkeys(_TALISMAN_FRAMING_OPTIONS)
         blueprint.add_url_rule(rule, page, view, **rule_options)
     return blueprint
@@ -111,6 +113,9 @@ def _answer_unknown_paths(state: BlueprintSetupState) -> None:
 
 
 portal = _make_blueprint("webhook_portal", routes.serve, paths.PATHS, methods=routes.METHODS)
+console = _make_blueprint(
+    "webhook_console", console_routes.serve, console_paths.PATHS, methods=routes.METHODS
+)
 api = _make_blueprint(
     "webhook_api",
     api_routes.serve,

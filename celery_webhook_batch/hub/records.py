@@ -305,6 +305,17 @@ class PastRequest(NamedTuple):
     is_replaced: bool | None
 
 
+class ListedRequest(NamedTuple):
+    """A request in the history, without its body."""
+
+    app_id: str
+    webhook_id: str
+    event_count: int
+    last_attempt_at: datetime
+    last_result: str
+    delivered: bool
+
+
 @dataclass(frozen=True)
 class PastAttempt:
     """An attempt at a request, as read back from the history."""

@@ -1,4 +1,4 @@
-"""Serves the portal and the API as Django views.
+"""Serves the portal, the API and the console as Django views.
 
 Their handlers in `web/` use no framework, so this module converts requests and responses.
 """

@@ -18,9 +18,10 @@ The job's fields have these meanings:
 import logging
 import time
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from functools import partial
 
+from ...base.text import plural
 from ..context import HubContext, first_line
 from ..endpoints.validation import tenant_argument
 from ..jobs import erasing, selection
@@ -66,6 +67,19 @@ class TenantErasure:
             self, remaining=Count(0), is_erased=True, is_finished=True, last_check_at=None
         )
 
+    def describe(self) -> list[str]:
+        """Return two sentences for staff: what has been erased, and what is left to do."""
+        done = f"Erased {plural(self.endpoints, 'endpoint')} and {plural(self.events, 'event')}."
+        if self.is_finished:
+            return [done, "The erasure is finished."]
+        if self.last_check_at:
+            at = f"{self.last_check_at.astimezone(timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
+            rest = f"After {at}, a worker will erase anything that was written late, and finish."
+            return [done, rest]
+        if self.remaining:
+            return [done, f"Workers have yet to erase {_events_text(self.remaining)}."]
+        return [done, "Workers have yet to finish the erasure."]
+
 
 def erase_tenant(hub: HubContext, tenant: object) -> TenantErasure:
     """Start to erase the tenant, in the caller's transaction if there is one.
@@ -85,6 +99,19 @@ def progress(hub: HubContext, tenant: object) -> TenantErasure | None:
     """Return the progress of the tenant's erasure, or `None` if no erasure is running."""
     jobs = hub.store.unfinished_jobs([digest(tenant_argument(tenant))])
     return _report(hub, jobs[0]) if jobs else None
+
+
+def describe_stakes(hub: HubContext, tenant: str) -> str:
+    """Return a phrase for staff that lists what erasing the tenant would erase."""
+    endpoints = sum(not endpoint.all_tenants for endpoint in hub.store.endpoints_of(tenant))
+    return (
+        f"the tenant {tenant!r}, with {plural(endpoints, 'endpoint')}, "
+        f"{_events_text(count_events(hub, tenant))}, and its audit log, usage and plan"
+    )
+
+
+def _events_text(count: Count) -> str:
+    return ("" if count.is_exact else "more than ") + plural(count, "event")
 
 
 def count_events(hub: HubContext, tenant: str, after: int = 0, through: int = 2**62) -> Count:

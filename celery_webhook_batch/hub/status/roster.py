@@ -57,7 +57,7 @@ def read(hub: HubContext, statuses: Sequence[AppStatus] | None) -> list[Entry]:
     entries = {entry.app_id: entry for entry in _from_rows(hub, from_rows, live, usual_state)}
     for app_id, status in live.items():
         if app_id not in entries:
-            entries[app_id] = Entry(app_id, status.tenant, _state_of(status, usual_state), status)
+            entries[app_id] = Entry(app_id, status.tenant, state_of(status, usual_state), status)
     for app_id, tenant in [*stored.items(), *((app_id, None) for app_id in in_settings)]:
         if app_id not in entries:
             is_misnamed = tenant is not None and not is_endpoint_id(app_id)
@@ -84,7 +84,7 @@ def _from_rows(
         status = live.get(app_id) or with_database(
             NOTHING_IN_REDIS.changed(app_id=app_id), endpoint, counts, now
         )
-        state = _state_of_row(endpoint, status, counts, now) or _state_of(status, usual_state)
+        state = _state_of_row(endpoint, status, counts, now) or state_of(status, usual_state)
         yield Entry(app_id, endpoint.tenant, state, status)
 
 
@@ -101,7 +101,8 @@ def _state_of_row(
     return "late" if endpoint.last_error else health.poller_state(endpoint, counts, now)
 
 
-def _state_of(status: AppStatus, usual_state: str) -> str:
+def state_of(status: AppStatus, usual_state: str = "healthy") -> str:
+    """Return the state that a status shows, or `usual_state` if it shows no problem."""
     if status.paused_reason:
         return _STATE_OF_HOLD.get(status.paused_reason, status.paused_reason)
     if status.attempts or status.failing_since:

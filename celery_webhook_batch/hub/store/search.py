@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 from ...base.paging import PAGE
-from ..records import LoggedEvent, State
+from ..records import ListedRequest, LoggedEvent, State
 from ..search import camel_case
 from ..search.search_terms import EventSearch, Query
 from .database import Database, Rows
@@ -16,7 +16,7 @@ from .deliveries import has_deliveries
 from .dialects import Dialect
 from .endpoints import FOR_ALL_TENANTS
 from .events import position_of
-from .history import to_column
+from .history import from_column, to_column
 from .jobs import erased_through
 from .sql import ALWAYS, NEVER, Sql, all_of, any_of, columns_of
 from .timed_query import select_within
@@ -102,6 +102,27 @@ class Searches:
             condition=condition,
             limit=limit,
         )
+
+    def list_requests(
+        self, condition: Sql, part: slice, *, tenant: str | None, delivered: bool | None
+    ) -> list[ListedRequest]:
+        """Return a slice of the requests that meet a condition, with the latest attempt first.
+
+        `tenant` and `delivered` narrow the result, unless they are `None`.
+        """
+        if tenant is not None:
+            condition &= _sent_to(self.db.dialect, tenant)
+        if delivered is not None:
+            condition &= Sql("request.delivered = :delivered", delivered=delivered)
+        rows = self.db.select(
+            columns_of("request", ListedRequest._fields),
+            "FROM @requests AS request WHERE :condition "
+            "ORDER BY last_attempt_at DESC LIMIT :limit OFFSET :start",
+            condition=condition,
+            limit=part.stop - part.start,
+            start=part.start,
+        )
+        return [ListedRequest(from_column(app_id), *fields) for app_id, *fields in rows]
 
     def event_condition(self, search: EventSearch) -> Sql:
         """Return the SQL condition that an `event` row matches the search.

@@ -1,4 +1,4 @@
-"""`Access`, which says who is acting for a tenant and what that person may do."""
+"""`Access` and `Staff`, which say who is acting and what that person may do."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 from ...base.encoding import AppId
 from ...base.text import printable
 from ...config import catalogue, parsing
+from ...errors import InvalidEvent
 from ..endpoints.validation import clean_argument, tenant_argument
 
 #: The width of the audit log's column for the actor.
@@ -44,6 +45,30 @@ class Access:
             actor=clean_actor(actor),
             read_only=is_read_only or patterns is not None,
             event_types=patterns,
+        )
+
+
+@dataclass(frozen=True, init=False)
+class Staff:
+    """A member of staff's access to the console, which covers all tenants.
+
+    `actor` names the person in the audit log, where customers read only "staff". Everybody can read
+    all endpoints, events and requests, but no credential. With `can_change`, the person can also
+    read credentials, change endpoints, plans and suspensions, and send events again. With
+    `can_erase`, the person can erase events and tenants. Raises `InvalidEvent` for a bad argument.
+    """
+
+    actor: str
+    can_change: bool
+    can_erase: bool
+
+    def __init__(self, actor: object, can_change: bool = False, can_erase: bool = False) -> None:
+        if not (name := clean_actor(actor)):
+            raise InvalidEvent("The actor must name the member of staff, for the audit log.")
+        vars(self).update(
+            actor=name,
+            can_change=clean_argument("argument can_change", parsing.boolean, can_change or False),
+            can_erase=clean_argument("argument can_erase", parsing.boolean, can_erase or False),
         )
 
 

@@ -32,7 +32,9 @@ def activity_charts(visit: Visit, app_id: str) -> dict[str, Any]:
             f"{start}: {_outcomes_caption(*pair)}"
             for start, pair in zip(starts, counts, strict=True)
         ]
-        charts.append(_chart("attempts", _outcomes_caption(delivered, failed), counts, titles))
+        charts.append(
+            chart_context("attempts", _outcomes_caption(delivered, failed), counts, titles)
+        )
     if times := [seconds for period in periods for seconds in period.response_times]:
         medians = [median(period.response_times or [0]) for period in periods]
         titles = [
@@ -40,13 +42,14 @@ def activity_charts(visit: Visit, app_id: str) -> dict[str, Any]:
             for start, period in zip(starts, periods, strict=True)
         ]
         charts.append(
-            _chart("times", _times_caption(times), [(value, 0) for value in medians], titles)
+            chart_context("times", _times_caption(times), [(value, 0) for value in medians], titles)
         )
     marks = [starts[0], starts[len(starts) // 2], tr("now")]
     return {"heading": chart.heading(recent), "charts": charts, "marks": marks}
 
 
-def _chart(kind: str, caption: str, values: Any, titles: list[str]) -> dict[str, Any]:
+def chart_context(kind: str, caption: str, values: Any, titles: list[str]) -> dict[str, Any]:
+    """Return one of the charts for `_charts.html`. `values` has a pair for each stacked bar."""
     bars = [
         {name: str(value) for name, value in bar._asdict().items()}
         for bar in chart.bars(values, titles)

@@ -1,0 +1,139 @@
+"""The console's search of the published events, across tenants."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, time
+from typing import Any
+
+from wtforms import DateField, StringField
+from wtforms.validators import Optional
+
+from ...base.language import tr
+from ...errors import InvalidEvent
+from ...hub.records import LoggedEvent
+from ...hub.search import event_search, excerpts, search_terms
+from ...hub.search.search_terms import EventSearch, Query
+from ..http_messages import WebResponse
+from ..portal import forms
+from ..portal.wording import MEANINGS, STATES, event_rows
+from . import lists, tenant_search
+from .visit import StaffVisitor
+
+_MOST_TENANTS_NAMED = 5
+
+
+class EventFilters:
+    """The filters in a page's query, which the list and the erasure of all matches both read.
+
+    `search` is `None` if a filter is not valid. `fields` then has the error.
+    """
+
+    def __init__(self, visitor: StaffVisitor) -> None:
+        hub, query = visitor.hub, visitor.page_request.query
+        self.typed = {
+            name: query.last(name).strip() for name in ("q", "endpoint", "state", "since")
+        }
+        self.tenant = tenant_search.known_tenant(hub, query.last("tenant"))
+        self.typed["tenant"] = self.tenant or query.last("tenant").strip()
+        self.highlight, problems = Query(), {}
+        form = forms.build_form(self._fields(visitor), query, {})
+        if self.typed["tenant"] and not self.tenant:
+            problems["tenant"] = tenant_search.describe_unknown(hub, self.typed["tenant"])
+        try:
+            self.highlight = search_terms.words_query(self.typed["q"])
+        except InvalidEvent as error:
+            problems["q"] = str(error)
+        self.search: EventSearch | None = None
+        if form.validate() and not problems:
+            day, zone = form["since"].data, visitor.page_request.request.zone
+            filters = self.typed | {
+                "words": self.typed["q"],
+                "since": day and datetime.combine(day, time(), zone),
+                "before": query.last("before"),
+            }
+            given = {name: value for name, value in filters.items() if value}
+            self.search = event_search.parse_search(hub, given)
+        self.fields = [forms.field_context(field, problems.get(field.name)) for field in form]
+
+    def _fields(self, visitor: StaffVisitor) -> dict[str, Any]:
+        """Return the form's fields. There is a choice of endpoints only if there are few."""
+        store = visitor.hub.store
+        app_ids = [e.app_id for e in store.endpoints_of(self.tenant)] if self.tenant else []
+        app_ids += filter(None, [self.typed["endpoint"]])
+        links = lists.endpoint_links(visitor, app_ids)
+        names = {app_id: f"{link['name']} ({app_id[:11]})" for app_id, link in links.items()}
+        return {
+            "q": lists.search_box("Search", "An id, a tenant, or words in the event"),
+            "tenant": StringField("Tenant", render_kw={"placeholder": "Any"}),
+            **({"endpoint": lists.select("Endpoint", {"": "Any", **names})} if names else {}),
+            "state": lists.select("State", {"": "Any", **STATES}),
+            "since": DateField("Since", [Optional(), forms.refuse_far_years]),
+        }
+
+
+def show(visitor: StaffVisitor) -> WebResponse:
+    """Show a page of events, starting below the event in the query parameter `before`, if any."""
+    hub, filters = visitor.hub, EventFilters(visitor)
+    typed, events = filters.typed, list[LoggedEvent]()
+    if filters.search:
+        search = _with_tenant_of_endpoint(visitor, filters.search)
+        tenant_search.set_page_tenant(visitor, search.tenant)
+        events = hub.store.find_events(search, lists.PAGE_SIZE + 1, excerpts.MAX_CHARACTERS_READ)
+    may_be_a_tenant = filters.search and typed["q"] and not (typed["tenant"] or typed["endpoint"])
+    tenants = tenant_search.named_like(hub, typed["q"]) if may_be_a_tenant else []
+    tenant_urls = {
+        name: visitor.url("events", **typed | {"q": "", "tenant": name})
+        for name in tenants[:_MOST_TENANTS_NAMED]
+    }
+    if not events and typed["q"] in tenant_urls:
+        return visitor.redirect(tenant_urls[typed["q"]])
+    shown = events[: lists.PAGE_SIZE]
+    return visitor.render(
+        "console/events",
+        fields=filters.fields,
+        is_valid=bool(filters.search),
+        has_words=bool(typed["q"]),
+        meaning=tr(MEANINGS.get(typed["state"], "")),
+        tenants=[{"name": name, "url": url} for name, url in tenant_urls.items()],
+        events=rows_of(visitor, shown, typed["endpoint"] or None, filters.highlight),
+        older=events[len(shown) :] and visitor.url("events", **typed, before=shown[-1].event_id),
+        erase_selected_url=visitor.url("erase", **typed),
+        erase_all_url=any(typed.values()) and visitor.url("erase", **typed, all="1"),
+    )
+
+
+def _with_tenant_of_endpoint(visitor: StaffVisitor, search: EventSearch) -> EventSearch:
+    """Narrow the search of an endpoint's events to its tenant, unless it gets all tenants'."""
+    if search.app_id and not search.tenant:
+        for endpoint in visitor.hub.store.summaries([search.app_id]).values():
+            return search._replace(tenant=endpoint.tenant_of_events)
+    return search
+
+
+def rows_of(
+    visitor: StaffVisitor, events: Sequence[LoggedEvent], app_id: str | None, highlight: Query
+) -> list[dict[str, Any]]:
+    """Return the context for `_events.html`. With `app_id`, only that endpoint's state is shown.
+
+    A delivery to an endpoint for all tenants has a badge of its own, since the customer does not
+    get that copy.
+    """
+    ours = set() if app_id else set(visitor.hub.store.app_ids("all_tenants"))
+    to_customers = [replace(event, deliveries=_without(event.deliveries, ours)) for event in events]
+    return [
+        row
+        | {
+            "tenant": event.tenant,
+            "tenant_url": visitor.url("events", tenant=event.tenant),
+            "our_copies": ", ".join(
+                sorted({STATES[event.deliveries[key]] for key in ours & event.deliveries.keys()})
+            ).lower(),
+        }
+        for event, row in zip(
+            events, event_rows(visitor, to_customers, app_id, highlight), strict=True
+        )
+    ]
+
+
+def _without(deliveries: Mapping[str, Any], app_ids: set[str]) -> dict[str, Any]:
+    return {app_id: state for app_id, state in deliveries.items() if app_id not in app_ids}
