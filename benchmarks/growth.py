@@ -156,12 +156,12 @@ def pages():
             "The admin: endpoints": f"{admin}/webhookendpoint/",
             "The admin: failing endpoints": f"{admin}/webhookendpoint/?state=failing",
             "The admin: the busy endpoint": f"{admin}/webhookendpoint/{busy.pk}/change/",
-            "The admin: events": f"{admin}/webhookevent/",
-            "The admin: a quiet endpoint's": f"{admin}/webhookevent/?endpoint={quiet.app_id}",
-            "The admin: events that are set aside": f"{admin}/webhookevent/?state=set_aside",
-            "The admin: History": f"{admin}/sentbatch/",
-            "The admin: a quiet tenant's History": f"{admin}/sentbatch/?tenant=7",
-            "The admin: History, by an event's id": f"{admin}/sentbatch/?q={newest.event_id}",
+            "The console: events": f"{admin}/console/events/",
+            "The console: a quiet endpoint's": f"{admin}/console/events/?endpoint={quiet.app_id}",
+            "The console: events that are set aside": f"{admin}/console/events/?state=set_aside",
+            "The console: requests": f"{admin}/console/requests/",
+            "The console: a quiet tenant's requests": f"{admin}/console/requests/?tenant=7",
+            "The console: an event's requests": f"{admin}/console/requests/?q={newest.event_id}",
         }
         for label, path in paths.items():
             yield label, ms(lambda path=path: open_page(path))
@@ -209,9 +209,7 @@ def redis_commands():
                 lambda: len(roster.app_ids_in_state(site.runtime.hub, "failing")) == 5000, 120
             )
             worker.stop()
-        filtering = count(lambda: roster.app_ids_in_state(site.runtime.hub, "failing"))
-        print(f"With 5,000 failing endpoints, `recover` makes {count(recover):,} Redis commands,")
-        print(f"and the admin's Failing filter {filtering - 1:,}.\n")
+        print(f"With 5,000 failing endpoints, `recover` makes {count(recover):,} Redis commands.\n")
 
 
 def main():

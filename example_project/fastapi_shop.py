@@ -13,15 +13,15 @@ from typing import Annotated, Literal
 from celery import Celery
 from fastapi import FastAPI, Form, HTTPException
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import BaseModel, Field
-from shop.keys import API_KEYS, KEYS_PAGE
+from shop.keys import API_KEYS, KEYS_PAGE, STAFF_COOKIE
 from sqlalchemy import Numeric
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from celery_webhook_batch import generate_secret
-from celery_webhook_batch.contrib.fastapi import api, portal
+from celery_webhook_batch.contrib.fastapi import api, console, portal
 from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, apublish
 
 URL = os.environ.get("WEBHOOK_URL", "http://127.0.0.1:9000")
@@ -75,6 +75,7 @@ celery_app.conf.update(
     webhook_batch_api_tenant=f"{__name__}.api_tenant",
     webhook_batch_api_auth="Authorization: Bearer",
     webhook_batch_api_keys_url=f"{SHOP_URL}/keys",
+    webhook_batch_console_staff="shop.keys.console_staff",
     webhook_batch_portal_frame_ancestors=os.environ.get("FRAME_ANCESTORS"),
     webhook_batch_secret_key=os.environ.get("SECRET_KEY", "for development only"),
     webhook_batch_ca_bundle=os.environ.get("WEBHOOK_CA_BUNDLE"),
@@ -123,11 +124,20 @@ async def lifespan(app):
 app = FastAPI(lifespan=lifespan)
 app.include_router(portal, prefix="/webhooks")
 app.include_router(api, prefix="/api")
+app.include_router(console, prefix="/console")
 
 
 @app.get("/keys", response_class=HTMLResponse)
 def keys():
     return KEYS_PAGE
+
+
+@app.get("/staff-login")
+def staff_login():
+    """Sign anybody in as staff, which is for development only."""
+    response = RedirectResponse("/console/")
+    response.set_cookie(*STAFF_COOKIE)
+    return response
 
 
 @app.post("/orders", status_code=201)

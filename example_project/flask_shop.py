@@ -10,12 +10,12 @@ import os
 from decimal import Decimal, InvalidOperation
 
 from celery import Celery, Task
-from flask import Flask, request
+from flask import Flask, redirect, request
 from flask_sqlalchemy import SQLAlchemy
-from shop.keys import API_KEYS, KEYS_PAGE
+from shop.keys import API_KEYS, KEYS_PAGE, STAFF_COOKIE
 
 from celery_webhook_batch import generate_secret
-from celery_webhook_batch.contrib.flask import api, portal
+from celery_webhook_batch.contrib.flask import api, console, portal
 from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, publish, watch
 
 app = Flask(__name__)
@@ -23,6 +23,7 @@ database_file = os.path.abspath(os.environ.get("DATABASE_FILE", "flask_shop.sqli
 app.config["SQLALCHEMY_DATABASE_URI"] = f"sqlite:///{database_file}"
 app.register_blueprint(portal, url_prefix="/webhooks")
 app.register_blueprint(api, url_prefix="/api")
+app.register_blueprint(console, url_prefix="/console")
 db = SQLAlchemy(app)
 add_tables(db.metadata)
 SHOP_URL = os.environ.get("SHOP_URL", "http://127.0.0.1:5000")
@@ -66,6 +67,7 @@ celery_app.conf.update(
     webhook_batch_api_tenant=f"{__name__}.api_tenant",
     webhook_batch_api_auth="Authorization: Bearer",
     webhook_batch_api_keys_url=f"{SHOP_URL}/keys",
+    webhook_batch_console_staff="shop.keys.console_staff",
     webhook_batch_portal_frame_ancestors=os.environ.get("FRAME_ANCESTORS"),
     webhook_batch_secret_key=os.environ.get("SECRET_KEY", "for development only"),
     webhook_batch_ca_bundle=os.environ.get("WEBHOOK_CA_BUNDLE"),
@@ -92,6 +94,14 @@ def init_db():
 @app.get("/keys")
 def keys():
     return KEYS_PAGE
+
+
+@app.get("/staff-login")
+def staff_login():
+    """Sign anybody in as staff, which is for development only."""
+    response = redirect("/console/")
+    response.set_cookie(*STAFF_COOKIE)
+    return response
 
 
 @app.post("/orders")

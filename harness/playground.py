@@ -33,6 +33,8 @@ def main() -> None:
         print(f"The portal:  {shop.link()}")
         if framework == "django":
             print(f"The admin:   {shop.serve_pages()}/admin/ (user staff, password staff)")
+        else:
+            print(f"The console: {shop.url}/staff-login")
         print(
             f"The API:     curl -H 'Authorization: Bearer acme-key' {shop.url}/api/endpoints\n"
             f"A receiver:  {receiver.url}/ (its path /erp fails, and most others work)\n"

@@ -1,4 +1,4 @@
-"""Lays out an endpoint's activity as bars, for the portal and the admin."""
+"""Lays out an endpoint's activity as bars, for the portal and the console."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

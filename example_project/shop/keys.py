@@ -1,8 +1,10 @@
-"""The made-up API keys of all three shops, and the page that the portal links to for a key.
+"""The made-up API keys of all three shops, the page that shows them, and a made-up staff login.
 
 The shops have no login, so the page shows every key to anybody. A real application issues random
 keys, and shows a key only to its signed-in owner.
 """
+
+from celery_webhook_batch import Staff
 
 _KEYS = {partner: f"{partner}-key" for partner in ("acme", "globex", "initech")}
 #: The partner for each value of the header `Authorization`.
@@ -20,3 +22,12 @@ login, so anybody can see them. A real shop would show you only your own key, on
 <p>Send a key in the header <code>Authorization: Bearer …</code>.</p>
 </html>
 """
+
+#: The cookie that `/staff-login` sets. A real application asks its own login who is staff.
+STAFF_COOKIE = ("staff", "made-up-staff-key")
+
+
+def console_staff(request):
+    name, key = STAFF_COOKIE
+    is_staff = request.cookies.get(name) == key
+    return Staff("staff", can_change=True, can_erase=True) if is_staff else None

@@ -48,12 +48,11 @@ def test_the_shop_that_stays_up_prints_addresses_that_work(tmp_path, framework):
     with Process(command, tmp_path / "log", cwd=ROOT) as shop:
         try:
             shop.wait_for_output("Ctrl-C")
-            portal, *admin, api, _ = re.findall(r"http://\S+", shop.output())
+            portal, for_staff, api, _ = re.findall(r"http://\S+", shop.output())
             browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
             assert b"Accounting" in browser.open(portal).read()
-            assert [b"Log in" in browser.open(one).read() for one in admin] == [True] * (
-                framework == "django"
-            )
+            expected = b"Log in" if framework == "django" else b"Events waiting"
+            assert expected in browser.open(for_staff).read()
             with pytest.raises(HTTPError, match="401"):
                 browser.open(api)
             browser.addheaders = re.findall(r"-H '(\w+): (.*?)'", shop.output())

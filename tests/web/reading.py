@@ -15,7 +15,9 @@ def path_of(page, *values):
 
 
 def text_of(page):
-    return " ".join(unescape(re.sub(r"<[^>]*>", "", page.partition("<body>")[2])).split())
+    return " ".join(
+        unescape(re.sub(r"<[^>]*>", "", page.partition("<body")[2].partition(">")[2])).split()
+    )
 
 
 def run_first_call(command, **variables):
@@ -42,10 +44,10 @@ class _Fields(HTMLParser):
             self._open = tag, attributes["name"]
         elif tag == "option" and ("selected" in attributes or self._open[1] not in self.fields):
             self.fields[self._open[1]] = attributes.get("value")
-        elif tag == "input" and attributes["type"] == "checkbox" and "checked" in attributes:
+        elif tag == "input" and attributes.get("type") == "checkbox" and "checked" in attributes:
             self.fields.setdefault(attributes["name"], []).append(attributes["value"])
         elif tag == "input" and (
-            attributes["type"] not in ("checkbox", "radio") or "checked" in attributes
+            attributes.get("type") not in ("checkbox", "radio") or "checked" in attributes
         ):
             self.fields[attributes["name"]] = attributes.get("value", "")
 

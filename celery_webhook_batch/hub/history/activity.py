@@ -34,8 +34,8 @@ class Activity(NamedTuple):
     seconds: int
 
 
-def recent(hub: HubContext, app_id: str | None) -> Activity:
-    """Return the activity chart's data for one endpoint, or for all if `app_id` is `None`.
+def recent(hub: HubContext, app_id: str) -> Activity:
+    """Return the activity chart's data for one endpoint.
 
     The chart has a fixed number of periods of equal length. That length is the longest in
     `_LENGTHS` for which the chart covers at most `_MOST_REQUESTS` requests. If no length qualifies,

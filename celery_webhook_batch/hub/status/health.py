@@ -121,15 +121,6 @@ def count_text(count: int | None, at_least: int) -> str:
     return number(count)
 
 
-def is_a_worker_running(hub: HubContext) -> bool:
-    """Return whether a worker seems to be running, judged by a heartbeat in Redis.
-
-    Every worker takes part in the recovery sweep, a periodic task that renews the heartbeat.
-    """
-    age = hub.runtime.schedule.heartbeat().age
-    return age is not None and age < max(6 * hub.settings.recovery_interval, 10)
-
-
 def is_held_by_staff(endpoint: EndpointFacts) -> bool:
     """Return whether staff paused or disabled the endpoint. A customer may not undo either.
 

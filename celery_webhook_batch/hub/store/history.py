@@ -21,7 +21,7 @@ from ..records import (
 from ..search.search_terms import Query, search_text_of
 from .database import Database, as_dict
 from .events import position_of
-from .sql import ALWAYS, Sql, columns_of
+from .sql import Sql, columns_of
 
 #: The columns of a request's row that a later attempt can change.
 OUTCOME_COLUMNS = ("last_attempt_at", "last_result", "delivered", "is_replaced")
@@ -161,13 +161,10 @@ class History:
             starts[request.app_id] = (request.rendered or "")[:length]
         return starts
 
-    def nth_latest_request_time(
-        self, app_id: str | None, since: datetime, newer: int
-    ) -> datetime | None:
+    def nth_latest_request_time(self, app_id: str, since: datetime, newer: int) -> datetime | None:
         """Return the last attempt time of the request that has exactly `newer` more recent ones.
 
         Only requests attempted since `since` count. Return `None` if there are too few of them.
-        With no `app_id`, the requests of all endpoints count.
         """
         rows = self.db.select(
             ["request.last_attempt_at"],
@@ -177,11 +174,8 @@ class History:
         )
         return rows[0][0] if rows else None
 
-    def timings(self, app_id: str | None, since: datetime) -> list[Timing]:
-        """Return the time, outcome and duration of each of an endpoint's attempts since `since`.
-
-        If `app_id` is `None`, include the attempts of all endpoints.
-        """
+    def timings(self, app_id: str, since: datetime) -> list[Timing]:
+        """Return the time, outcome and duration of each of an endpoint's attempts from `since`."""
         rows = self.db.select(
             columns_of("attempt", Timing._fields),
             "FROM @attempts AS attempt "
@@ -253,16 +247,12 @@ def _carried(event_id: str) -> Sql:
     )
 
 
-def _recent(app_id: str | None, since: datetime) -> Sql:
-    """Return the FROM and WHERE clauses that select the requests attempted since `since`.
-
-    With an `app_id`, the clauses select only that endpoint's requests.
-    """
-    of_endpoint = Sql("app_id = :app_id", app_id=to_column(app_id)) if app_id else ALWAYS
+def _recent(app_id: str, since: datetime) -> Sql:
+    """Return the FROM and WHERE clauses for the endpoint's requests attempted since `since`."""
     return Sql(
-        "FROM @requests AS request WHERE last_attempt_at >= :since AND :of_endpoint",
+        "FROM @requests AS request WHERE last_attempt_at >= :since AND app_id = :app_id",
         since=since,
-        of_endpoint=of_endpoint,
+        app_id=to_column(app_id),
     )
 
 

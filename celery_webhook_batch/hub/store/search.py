@@ -104,14 +104,22 @@ class Searches:
         )
 
     def list_requests(
-        self, condition: Sql, part: slice, *, tenant: str | None, delivered: bool | None
+        self,
+        condition: Sql,
+        part: slice,
+        *,
+        tenant: str | None,
+        app_id: str | None,
+        delivered: bool | None,
     ) -> list[ListedRequest]:
         """Return a slice of the requests that meet a condition, with the latest attempt first.
 
-        `tenant` and `delivered` narrow the result, unless they are `None`.
+        `tenant`, `app_id` and `delivered` narrow the result, unless they are `None`.
         """
         if tenant is not None:
             condition &= _sent_to(self.db.dialect, tenant)
+        if app_id is not None:
+            condition &= self.db.dialect.equals("request.app_id", to_column(app_id))
         if delivered is not None:
             condition &= Sql("request.delivered = :delivered", delivered=delivered)
         rows = self.db.select(

@@ -168,7 +168,7 @@ def _after_erasing_text(visitor: StaffVisitor, erased: Erased) -> WebResponse:
     blanked = "Answers and bodies with the text were blanked."
     also = sentences(
         blanked * bool(erased.answers + erased.rendered),
-        "The longer texts in the preview were not erased." * bool(erased.ambiguous),
+        "Longer texts with it stay. Preview the text again to see them." * bool(erased.ambiguous),
     )
     _report(visitor, erased.total, also, is_finished=erased.is_finished)
     return visitor.redirect(visitor.url("erase-text"))

@@ -14,8 +14,8 @@ from ..portal import forms, plan_limits
 from .visit import StaffVisit
 
 #: What a field holds for an empty list, since an empty field means that there is no limit.
-_NOTHING = "none"
-_LIST_HELP = f"Separate them with commas. Empty means all, and the word {_NOTHING} allows none."
+_NOTHING = "[]"
+_LIST_HELP = f"Separate them with commas. Empty means all, and {_NOTHING} allows none."
 
 
 def show(visit: StaffVisit) -> WebResponse:
@@ -81,7 +81,7 @@ def _parse(visit: StaffVisit, form: Form) -> tuple[dict[str, Any], dict[str, str
     limits, problems = dict[str, Any](), {}
     for name in Plan._fields:
         text = (form[name].data or "").strip()
-        is_empty_list = name in ("event_types", "kinds") and text.lower() == _NOTHING
+        is_empty_list = name in ("event_types", "kinds") and text == _NOTHING
         limits[name] = [] if is_empty_list else text or None
         try:
             plans.clean_plan(visit.settings, {name: limits[name]})

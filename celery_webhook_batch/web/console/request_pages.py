@@ -19,15 +19,17 @@ from . import lists, tenant_search
 from .visit import StaffVisitor
 
 _RESULTS = {"": "Any", "delivered": "Delivered", "undelivered": "Not delivered"}
+_FILTERS = ("q", "tenant", "app_id", "result")
 
 
 def search(visitor: StaffVisitor) -> WebResponse:
     hub, query = visitor.hub, visitor.page_request.query
     tenant = tenant_search.known_tenant(hub, query.last("tenant"))
-    typed = {name: query.last(name).strip() for name in ("q", "tenant", "result")}
+    typed = {name: query.last(name).strip() for name in _FILTERS}
     fields = {
         "q": lists.search_box("Search", "An id, a tenant, or words in an event"),
         "tenant": StringField("Tenant", render_kw={"placeholder": "Any"}),
+        "app_id": StringField("App id", render_kw={"placeholder": "Any"}),
         "result": lists.select("Result", _RESULTS),
     }
     form, problems, found = forms.build_form(fields, query, {}), {}, list[ListedRequest]()
@@ -39,8 +41,10 @@ def search(visitor: StaffVisitor) -> WebResponse:
         problems["q"] = str(error)
     if is_valid := form.validate() and not problems:
         delivered = typed["result"] == "delivered" if typed["result"] else None
-        part = lists.page_part(visitor)
-        found = hub.store.list_requests(matches, part, tenant=tenant, delivered=delivered)
+        part, app_id = lists.page_part(visitor), typed["app_id"] or None
+        found = hub.store.list_requests(
+            matches, part, tenant=tenant, app_id=app_id, delivered=delivered
+        )
     tenant_search.set_page_tenant(visitor, tenant)
     links = lists.endpoint_links(visitor, {request.app_id for request in found})
     typed["tenant"] = tenant or ""
@@ -141,5 +145,5 @@ def resend(visitor: StaffVisitor) -> WebResponse:
     )
     if query.last("back") == "request" and chosen:
         return visitor.redirect(visitor.url("request", webhook_id=chosen[0]))
-    filters = {name: query.last(name) for name in ("q", "tenant", "result")}
+    filters = {name: query.last(name) for name in _FILTERS}
     return visitor.redirect(visitor.url("requests", **filters))

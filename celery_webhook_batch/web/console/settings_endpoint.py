@@ -75,7 +75,7 @@ def show(visitor: StaffVisitor) -> WebResponse:
             attempt_row(visitor, attempt, attempt.time)
             for attempt in attempts[:_MOST_ATTEMPTS_SHOWN]
         ],
-        requests_url=visitor.url("requests", q=status.app_id),
+        requests_url=visitor.url("requests", app_id=status.app_id),
     )
 
 

@@ -25,6 +25,9 @@ PHRASES = {
     "your program": "the customer's program",
     "Your program": "The customer's program",
     "Your own program": "The customer's program",
+    "Once you have stored them, send that cursor as `ack` in your next call": (
+        "Once the program has stored them, it sends that cursor as `ack` in its next call"
+    ),
     "You can poll": "The customer can poll",
     "until you acknowledge them": "until the customer acknowledges them",
     "until you fetch and acknowledge it": "until the customer fetches and acknowledges it",

@@ -1,5 +1,4 @@
 import re
-from datetime import timedelta
 
 import pytest
 from django.contrib.admin.models import LogEntry
@@ -9,20 +8,15 @@ from django.test.utils import CaptureQueriesContext
 
 from celery_webhook_batch import flush_app, operations, recover
 from celery_webhook_batch.contrib.django import publish, publish_many
-from celery_webhook_batch.contrib.django.admin import chart, paging
 from celery_webhook_batch.contrib.django.models import (
-    BatchAttempt,
     SentBatch,
     WebhookEndpoint,
-    WebhookEvent,
 )
-from celery_webhook_batch.hub.history import activity
 from celery_webhook_batch.web.actions import SECRET_ACTIONS
-from harness.processes import wait_until
 from tests.contrib.django_app.helpers import client_with, data, deliver, filled_in, hidden_fields
+from tests.web.reading import text_of
 
-ENDPOINTS, HISTORY = "/admin/webhook_batch/webhookendpoint/", "/admin/webhook_batch/sentbatch/"
-EVENTS = "/admin/webhook_batch/webhookevent/"
+ENDPOINTS = "/admin/webhook_batch/webhookendpoint/"
 SCRIPT = "<script>alert(1)</script>"
 
 
@@ -38,22 +32,43 @@ def stuck(site, make_endpoint):
 
 
 def pages(endpoint):
-    batch = SentBatch.objects.first()
-    records = [(ENDPOINTS, endpoint), (HISTORY, batch), (EVENTS, WebhookEvent.objects.first())]
-    return [page for path, record in records for page in (path, f"{path}{record.pk}/change/")]
+    return [ENDPOINTS, f"{ENDPOINTS}{endpoint.pk}/change/"]
 
 
-@pytest.mark.parametrize(
-    "permissions", [(), ("view_webhookendpoint", "view_sentbatch", "view_webhookevent")]
-)
+@pytest.mark.parametrize("permissions", [(), ("view_webhookendpoint",)])
 def test_pages_show_live_state_but_no_secret_and_no_markup(stuck, permissions):
     client = client_with(*permissions)
-    texts = [client.get(page).content.decode() for page in pages(stuck)]
-    for text in texts[:2]:
-        assert all(part in text for part in ("Failing", "1 waiting", "HTTP 500", "1 failed"))
-    assert "&lt;script&gt;" in texts[3]
-    assert "&lt;script&gt;" in texts[5]
-    assert not any(bad in "".join(texts) for bad in (SCRIPT, "hunter2", stuck.secret))
+    for text in (client.get(page).content.decode() for page in pages(stuck)):
+        assert all(part in text for part in ("Failing", "1 waiting", "HTTP 500"))
+        assert not any(bad in text for bad in (SCRIPT, "hunter2", stuck.secret))
+
+
+def test_a_viewer_sees_the_filter_and_the_format(make_endpoint):
+    endpoint = make_endpoint(filter={"country": "DE"})
+    text = text_of(client_with("view_webhookendpoint").get(pages(endpoint)[1]).content.decode())
+    assert re.search(r'Filter: {"country": "DE"} Format: Standard', text)
+
+
+def test_nothing_is_healthy_while_the_verdict_is_bad(make_endpoint):
+    def states():
+        texts = [client.get(page).content.decode() for page in pages(endpoint)]
+        return [("It is us." in text, re.findall(r"webhook-state (\w+)", text)) for text in texts]
+
+    client, endpoint = client_with(), make_endpoint()
+    assert states() == [(True, ["unknown"])] * 2
+    recover()
+    assert states() == [(False, ["healthy"])] * 2
+
+
+def test_a_pollers_form_has_no_url_and_it_is_found_until_it_polls(make_endpoint):
+    client, poller = client_with(), make_endpoint(kind="poll", url="")
+    make_endpoint()
+    assert list(client.get(ENDPOINTS, {"state": "unpolled"}).context["cl"].result_list) == [poller]
+    page = client.get(pages(poller)[1])
+    assert not re.search('name="url"|OAuth2|name="concurrency"', page.content.decode())
+    form = filled_in(page.context["adminform"].form, description="Nightly")
+    assert client.post(pages(poller)[1], form).status_code == 302
+    assert WebhookEndpoint.objects.get(kind="poll").description == "Nightly"
 
 
 def act(client, endpoint, name, **fields):
@@ -69,7 +84,7 @@ def buttons(page):
 def test_only_actions_that_apply_are_offered_and_they_say_what_will_happen(stuck, site):
     client = client_with()
     page = act(client, stuck, "test")
-    assert ("HTTP 500 after" in page, "No worker seems" in page) == (True, True)
+    assert ("HTTP 500 after" in page, "No worker has run" in page) == (True, True)
     assert buttons(page) == {
         "test",
         "retry",
@@ -94,7 +109,7 @@ def test_only_actions_that_apply_are_offered_and_they_say_what_will_happen(stuck
     assert "until the endpoint is resumed" in act(client, stuck, "enable")
     site.receiver.succeed()
     recover()
-    assert "No worker seems" not in act(client, stuck, "resume")
+    assert "No worker has run" not in act(client, stuck, "resume")
     deliver()
     assert data(site) == [SCRIPT]
 
@@ -172,71 +187,6 @@ def test_the_failing_one_is_found_by_state_and_by_host(stuck, make_endpoint):
     assert search(q="B.example") == search(tenant="u") == [healthy]
 
 
-def test_a_long_list_says_that_it_has_not_counted_all(make_endpoint, monkeypatch):
-    monkeypatch.setattr(paging.BoundedPaginator, "bound", 150)
-    make_endpoint()
-    publish_many([("a", n) for n in range(320)], tenant="t")
-    client = client_with()
-    first, second, third = (client.get(EVENTS, {"p": n}).content.decode() for n in (1, 2, 3))
-    assert all(
-        text in first for text in ("More than 150 events", "?p=2", "which are more than 150")
-    )
-    assert not re.search(r"\b151 (events|results)", first)
-    assert ("More than 250 events" in second, "320 events" in third) == (True, True)
-
-
-def test_the_chart_covers_a_shorter_time_if_there_are_very_many_attempts(stuck, monkeypatch):
-    batch = SentBatch.objects.get()
-    batch.pk, batch.webhook_id = None, "earlier"
-    batch.last_attempt_at -= timedelta(hours=3)
-    batch.save()
-    batch.attempts.create(at=batch.last_attempt_at, delivered=True, duration=1)
-    charts = []
-    for most in (2, 1):
-        monkeypatch.setattr(activity, "_MOST_REQUESTS", most)
-        charts.append([chart.recent_attempts()[key] for key in ("heading", "delivered", "failed")])
-    assert charts == [
-        ["Attempts in the last 24 hours", 1, 1],
-        ["Attempts in the last 2 hours", 0, 1],
-    ]
-
-
-def test_many_batches_go_again_in_order(site, make_endpoint):
-    make_endpoint(max_events=1)
-    publish_many([("a", n) for n in range(21)], tenant="t")
-    wait_until(lambda: deliver() or len(data(site)) == 21)
-    chosen = list(SentBatch.objects.order_by("-pk").values_list("pk", flat=True))
-    client_with().post(HISTORY, {"action": "resend", "_selected_action": chosen})
-    wait_until(lambda: deliver() or len(site.receiver.requests) == 42)
-    assert [request.events[0]["data"] for request in site.receiver.requests[21:]] == list(range(21))
-
-
-def test_an_event_has_all_its_attempts_and_can_be_sent_again_or_erased(site, stuck):
-    client, event, first = client_with(), WebhookEvent.objects.get(), BatchAttempt.objects.get()
-    BatchAttempt.objects.bulk_create(
-        BatchAttempt(batch=first.batch, at=first.at, delivered=False, duration=1)
-        for _ in range(120)
-    )
-    assert len(client.get(f"{EVENTS}{event.pk}/change/?page=2").context["attempts"]) == 21
-    queries = [{"tenant": "t", "endpoint": stuck.app_id, "state": "waiting"}, {"q": "ALERT"}]
-    queries[0]["created_at__gte"] = str(event.created_at)
-    queries += [{"tenant": "T"}, {"endpoint": "ep_0"}]
-    assert [client.get(EVENTS, query).context["cl"].result_count for query in queries] == [
-        1,
-        1,
-        0,
-        0,
-    ]
-    site.receiver.succeed()
-    operations.retry(stuck.app_id)
-    deliver()
-    client.post(f"{EVENTS}{event.pk}/resend/", {"app_id": stuck.app_id})
-    deliver()
-    assert data(site) == [SCRIPT] * 2
-    client.post(f"{EVENTS}{event.pk}/delete/", {"post": "yes"})
-    assert (WebhookEvent.objects.count(), SentBatch.objects.count()) == (0, 0)
-
-
 def test_state_changes_only_by_post_and_with_permission(stuck):
     viewer, action = (
         client_with("view_webhookendpoint", "view_sentbatch"),
@@ -251,9 +201,7 @@ def test_state_changes_only_by_post_and_with_permission(stuck):
     strict.cookies = client_with().cookies
     assert strict.post(action, {"action": "pause"}).status_code == 403
     viewer.post(ENDPOINTS, {"action": "pause", "_selected_action": [stuck.pk]})
-    viewer.post(HISTORY, {"action": "resend", "_selected_action": [SentBatch.objects.get().pk]})
     assert (stuck.status().state, stuck.status().events) == before
-    assert client_with("view_webhookendpoint").get(HISTORY).status_code == 403
 
 
 @pytest.mark.parametrize("field", ["secret", "retired_secrets", "url", "headers"])
@@ -312,8 +260,8 @@ def test_deleting_says_what_is_erased(stuck):
 def test_pages_load_when_redis_is_down(stuck, site):
     client = client_with()
     site.redis.kill()
-    assert [client.get(page).status_code for page in pages(stuck)] == [200] * 6
-    assert "Live state is unknown" in client.get(ENDPOINTS).content.decode()
+    assert [client.get(page).status_code for page in pages(stuck)] == [200] * 2
+    assert "It is us. Redis is unavailable" in client.get(ENDPOINTS).content.decode()
     page = client.post(f"{ENDPOINTS}{stuck.pk}/act/", {"action": "pause"}, follow=True)
     assert "Redis is unavailable" in page.content.decode()
 
@@ -321,7 +269,7 @@ def test_pages_load_when_redis_is_down(stuck, site):
 def test_the_query_count_does_not_grow_with_the_rows(stuck, make_endpoint):
     def count():
         with CaptureQueriesContext(connection) as queries:
-            for page in [*pages(stuck), f"{HISTORY}?q=alert", f"{HISTORY}?app_id={stuck.app_id}"]:
+            for page in pages(stuck):
                 assert client.get(page).status_code == 200
         return len(queries)
 
@@ -332,14 +280,6 @@ def test_the_query_count_does_not_grow_with_the_rows(stuck, make_endpoint):
     for endpoint in more:
         flush_app(endpoint.app_id)
     assert (SentBatch.objects.count(), count()) == (21, before)
-
-
-def test_the_list_of_events_counts_each_events_delivery_states(make_endpoint):
-    for enabled in (True, True, False):
-        make_endpoint(enabled=enabled)
-    publish("a", 1, tenant="t")
-    page = client_with().get("/admin/webhook_batch/webhookevent/").content.decode()
-    assert ">1 not sent, 2 waiting<" in page
 
 
 def test_endpoints_can_be_filtered_by_a_type_that_they_subscribe_to(site, make_endpoint):

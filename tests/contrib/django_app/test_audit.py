@@ -134,14 +134,16 @@ def test_the_admin_names_its_user_to_staff_only(site):
     WebhookEndpoint.objects.update(secret=site.receiver.secret)
     publish("a", "erika", tenant="t")
     flush_app(endpoint.app_id)
-    event = f"{ADMIN}webhookevent/{WebhookEvent.objects.get().pk}/"
-    client.post(f"{ADMIN}sentbatch/{SentBatch.objects.get().pk}/resend/")
-    client.post(f"{event}resend/", {"app_id": endpoint.app_id})
-    client.post(f"{event}delete/", {"post": "yes"})
+    console, event_id = f"{ADMIN}console/", WebhookEvent.objects.get().event_id
+    erase = f"{console}erase/?event={event_id}"
+    form = hidden_fields(client.get(erase).content.decode())
+    client.post(f"{console}resend/", form | {"request": SentBatch.objects.get().webhook_id})
+    client.post(f"{console}events/{event_id}/send/{endpoint.app_id}/", form)
+    client.post(erase, form)
     publish("a", "erika", tenant="t")
-    erase = f"{ADMIN}webhookevent/erase/"
-    preview = client.post(erase, {"text": "erika"}).content.decode()
-    client.post(erase, hidden_fields(preview) | {"text": "erika", "post": "yes"})
+    erase = f"{console}erase-text/"
+    preview = client.post(erase, form | {"text": "erika"}).content.decode()
+    client.post(erase, hidden_fields(preview) | {"text": "erika", "confirm": "1"})
     client.post(ENDPOINTS, {"action": "pause", "_selected_action": endpoint.pk, "confirmed": "1"})
     client.post(f"{page}delete/", {"post": "yes"})
     assert actions() == [

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Annotated
 from urllib.parse import urlencode
 
@@ -29,31 +30,38 @@ from tests.web import serving
 from tests.web.reading import fields_of
 from tests.web.support import Portal
 
+USER = {"id": 1, "account_id": "t", "email": "support@shop.example", "role": "support"}
+
 
 def flask_shop():
     app = flask.Flask("shop")
-    app.secret_key, user = "k", type("User", (UserMixin,), {"id": 1, "account_id": "t"})()
+    app.secret_key, user = "k", type("User", (UserMixin,), USER)()
     LoginManager(app).request_loader(
         lambda request: user if request.headers.get("Authorization") == "Bearer right" else None
     )
     run_example("flask_portal.py", app=app)
-    return serving.wsgi(app), run_example("flask_api.py", app=app)["api_tenant"]
+    console_staff = run_example("flask_console.py", app=app)["console_staff"]
+    return serving.wsgi(app), run_example("flask_api.py", app=app)["api_tenant"], console_staff
 
 
 def fastapi_shop():
     async def account_with_key(key):
         return "t" if key == "right" else None
 
+    def signed_in_user(authorization: Annotated[str, fastapi.Header()] = ""):
+        return SimpleNamespace(**USER) if authorization == "Bearer right" else None
+
     run_example("fastapi_portal.py", app=(app := fastapi.FastAPI()))
     names = run_example("fastapi_api.py", app=app, account_with_key=account_with_key)
-    return serving.asgi(app), names["api_tenant"]
+    console = run_example("fastapi_console.py", app=app, signed_in_user=signed_in_user)
+    return serving.asgi(app), names["api_tenant"], console["console_staff"]
 
 
 @pytest.fixture(scope="module", params=[flask_shop, fastapi_shop], ids=["flask", "fastapi"])
 def shop(request):
-    running, api_tenant = request.param()
+    running, *functions = request.param()
     with running as address:
-        yield address, api_tenant
+        yield address, *functions
 
 
 @pytest.fixture
@@ -79,6 +87,14 @@ def test_the_api_joins_the_frameworks_own_authentication(portal, shop):
     headers = [{}, *({"Authorization": f"Bearer {key}"} for key in ("wrong", "right"))]
     answers = [portal.browser(**header).get("/api/endpoints") for header in headers]
     assert [answer.status_code for answer in answers] == [401, 401, 200]
+
+
+def test_the_console_joins_the_frameworks_own_authentication(portal, shop):
+    portal.configure(console_staff=shop[2])
+    headers = [{}, *({"Authorization": f"Bearer {key}"} for key in ("wrong", "right"))]
+    answers = [portal.browser(**header).get("/ops/webhooks/") for header in headers]
+    assert [answer.status_code for answer in answers] == [403, 403, 200]
+    assert USER["email"] in answers[2].text
 
 
 def test_any_callable_that_takes_the_request_can_find_the_tenant(portal):

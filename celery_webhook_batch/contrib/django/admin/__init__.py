@@ -2,11 +2,11 @@
 
 from django.contrib import admin
 
-from ..models import SentBatch, WebhookEndpoint, WebhookEvent
-from .batches import SentBatchAdmin
+from ..models import Console, SentBatch, WebhookEndpoint, WebhookEvent
+from .console import ConsoleAdmin, SentBatchAdmin, WebhookEventAdmin
 from .endpoints import WebhookEndpointAdmin
-from .events import WebhookEventAdmin
 
+admin.site.register(Console, ConsoleAdmin)
 admin.site.register(WebhookEndpoint, WebhookEndpointAdmin)
 admin.site.register(WebhookEvent, WebhookEventAdmin)
 admin.site.register(SentBatch, SentBatchAdmin)

@@ -17,7 +17,6 @@ from ....web.actions import ACTIONS
 from ....web.outcomes import describe_test
 from ..models import WebhookEndpoint
 from ..service import TenantWebhooks, health_of
-from .erasing import selection
 
 #: Test events are sent while the admin's request waits. These limit how many endpoints are tested
 #: at once, and the seconds that all the tests share.
@@ -55,7 +54,7 @@ def perform(
     if applicable and action.warning and "confirmed" not in request.POST:
         warning = actions.warning(current_hub().settings, name, applicable)
         context = {"title": f"{action.label}?", "warning": warning, "label": action.label}
-        hidden = [*selection(request), ("once", uuid.uuid4().hex)]
+        hidden = [*_selection(request), ("once", uuid.uuid4().hex)]
         confirmation = {"endpoints": applicable, "hidden": hidden, "back": back, "target": target}
         return TemplateResponse(
             request,
@@ -116,3 +115,9 @@ def _make_list_action(name: str, label: str) -> Any:
 
 LABELS = {"test": "Send a test event", **{name: action.label for name, action in ACTIONS.items()}}
 LIST_ACTIONS = [_make_list_action(name, label) for name, label in LABELS.items()]
+
+
+def _selection(request: HttpRequest) -> list[tuple[str, str]]:
+    """Return the hidden fields that make a list's action choose the same rows again."""
+    names = ("action", "select_across", "_selected_action")
+    return [(name, value) for name in names for value in request.POST.getlist(name)]

@@ -12,18 +12,18 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 from django.views.decorators.http import require_POST
 
-from ....errors import WebhookBatchError
+from ....base.text import sentences
 from ....hub.core import current_hub
-from ....hub.status import health
+from ....hub.endpoints.formats import guide
 from ....hub.tenants import audit
 from ....hub.tenants.service import STAFF_OPTIONS
 from ....web import actions, form_fields
+from ....web.console import verdict_cache
 from ..concealing import conceals_form
 from ..models import SentBatch, WebhookEndpoint
 from ..service import Health, TenantWebhooks, health_of
 from . import endpoint_actions
 from .acting import with_user_as_actor
-from .chart import recent_attempts
 from .filters import StateFilter, SubscriptionFilter, TenantFilter
 from .forms import StaffEndpointForm
 
@@ -57,7 +57,7 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     search_help_text = "A tenant, an address, a description or an app id."
     ordering = ["tenant", "pk"]
     readonly_fields = ["address", "types", "app_id", "state", "backlog", "why", "old_secret"]
-    readonly_fields += ["audience_note", "owner"]
+    readonly_fields += ["audience_note", "owner", "filter_text", "format_label"]
 
     class Media:
         css = {"all": ["webhook_batch/admin.css"]}
@@ -72,6 +72,14 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     @admin.display(description="Event types")
     def types(self, endpoint: WebhookEndpoint) -> str:
         return ", ".join(endpoint.event_types) or "all"
+
+    @admin.display(description="Filter")
+    def filter_text(self, endpoint: WebhookEndpoint) -> str:
+        return form_fields.as_json(endpoint.filter) or "none"
+
+    @admin.display(description="Format")
+    def format_label(self, endpoint: WebhookEndpoint) -> str:
+        return guide(current_hub().settings, endpoint.format_name).label
 
     @admin.display(description="All tenants")
     def audience_note(self, endpoint: WebhookEndpoint) -> str:
@@ -127,7 +135,9 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             if obj is None
             else ["tenant", *["audience_note"] * bool(obj.all_tenants)]
         )
-        fields = [*tenant_fields, "staff_owned", *form_fields.BASIC, "idempotency_key", "shown"]
+        polls = bool(obj and obj.polls)
+        basic = form_fields.FOR_POLLING if polls else form_fields.BASIC
+        fields = [*tenant_fields, "staff_owned", *basic, "idempotency_key", "shown"]
         editable = [
             ("Endpoint", {"fields": fields}),
             (
@@ -138,6 +148,8 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         ]
         if obj is None:
             return editable
+        if polls:  # It gets no requests, so it has no URL, no credentials and no options for them.
+            editable = [editable[0], ("Options", {"fields": ["metadata"], "classes": ["collapse"]})]
         health_fields = [
             "state",
             "why",
@@ -146,7 +158,8 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             *["old_secret"] * bool(obj.old_secrets_end),
         ]
         if not self.has_change_permission(request, obj):
-            editable = [("Endpoint", {"fields": ["tenant", "owner", "address", "types"]})]
+            shown = ["tenant", "owner", "address", "types", "filter_text", "format_label"]
+            editable = [("Endpoint", {"fields": shown})]
         return [("Delivery", {"fields": health_fields}), *editable]
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
@@ -177,10 +190,6 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         if request.method == "GET":
             self._add_health(request, list(changelist.result_list))
         return changelist
-
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        # Pass a callable, so that the chart is queried only for a user who may see the page.
-        return super().changelist_view(request, {"chart": recent_attempts, **(extra_context or {})})
 
     def changeform_view(
         self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any
@@ -224,7 +233,6 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             names += actions.offered(
                 current_hub().settings, endpoint, _health(endpoint), staff=True
             )
-            context["chart"] = recent_attempts(endpoint.app_id)
             context["buttons"] = [(name, endpoint_actions.LABELS[name]) for name in names]
         return super().render_change_form(request, context, *args, **kwargs)
 
@@ -265,14 +273,12 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         )
 
     def _add_health(self, request: HttpRequest, endpoints: Sequence[WebhookEndpoint]) -> None:
-        """Attach each endpoint's health to it for display, and warn if no worker seems to run."""
-        try:
-            if not health.is_a_worker_running(current_hub()):
-                text = "No worker seems to be running, so nothing is being sent. Events wait."
-                self.message_user(request, text, messages.WARNING)
-        except WebhookBatchError as error:
-            self.message_user(request, f"Live state is unknown. {error}", messages.WARNING)
+        """Attach each endpoint's health to it for display, and show the verdict if it is bad."""
+        verdict = verdict_cache.recent_verdict(current_hub())
+        for fault in verdict.faults:
+            text = sentences(verdict.headline, fault.message, fault.fix)
+            self.message_user(request, text, messages.WARNING)
         for endpoint, endpoint_health in zip(
             endpoints, health_of(endpoints, staff=True), strict=True
         ):
-            vars(endpoint)["loaded_health"] = endpoint_health
+            vars(endpoint)["loaded_health"] = verdict_cache.in_light_of(verdict, endpoint_health)

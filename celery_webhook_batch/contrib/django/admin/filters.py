@@ -1,4 +1,4 @@
-"""The filters in the sidebar of the admin's lists."""
+"""The filters in the sidebar of the admin's list of endpoints."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,26 +9,8 @@ from django.http import HttpRequest
 
 from ....base.text import printable
 from ....hub.core import current_hub
-from ....hub.search.search_terms import EventSearch
 from ....hub.status import health, roster
-from ..models import Delivery, WebhookEvent
-from ..search_conditions import MeetsCondition
-
-
-def clean_typed_tenant(typed: str) -> str:
-    """Strip the spaces around a tenant name that was entered in the admin.
-
-    Pasting often adds such spaces. They are kept if a tenant has exactly that name, spaces
-    included.
-    """
-    is_exact = typed != typed.strip() and typed.isprintable()
-    is_exact = is_exact and bool(current_hub().store.endpoints_of(typed))
-    return typed if is_exact else printable(typed.strip())
-
-
-def chosen_tenant(request: HttpRequest) -> str | None:
-    """Return the tenant that the admin list is filtered by, or `None`."""
-    return clean_typed_tenant(request.GET.get("tenant", "")) or None
+from ....web.console import tenant_search
 
 
 class TenantFilter(admin.SimpleListFilter):
@@ -45,24 +27,12 @@ class TenantFilter(admin.SimpleListFilter):
         yield {name: value for name, value in changelist.params.items() if name != "tenant"}
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        if not (tenant := chosen_tenant(request)):
+        if not (typed := self.value() or "").strip():
             return queryset
-        if queryset.model is WebhookEvent:
-            return queryset.filter(
-                MeetsCondition(current_hub().store.event_condition(EventSearch((), tenant)))
-            )
-        endpoints = current_hub().store.endpoints_of(tenant)
+        hub = current_hub()
+        tenant = tenant_search.known_tenant(hub, typed) or printable(typed.strip())
+        endpoints = hub.store.endpoints_of(tenant)
         return queryset.filter(app_id__in=[endpoint.app_id for endpoint in endpoints])
-
-
-class PublishedFilter(admin.DateFieldListFilter):
-    """Filters events by their publication date, in a way that can use an index."""
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> Any:
-        events: Any = super().queryset(request, queryset)
-        since = request.GET.get(self.lookup_kwarg_since)
-        # `prunable_from` has an index, and is never earlier than the publication time.
-        return events.filter(prunable_from__gte=since) if since else events
 
 
 class StateFilter(admin.SimpleListFilter):
@@ -79,6 +49,7 @@ class StateFilter(admin.SimpleListFilter):
             "paused",
             "disabled",
             "unverified",
+            "unpolled",
             "suspended",
         )
         return [
@@ -115,27 +86,3 @@ def _only_endpoints(queryset: QuerySet[Any], app_ids: set[str]) -> QuerySet[Any]
     if len(others) < len(app_ids):
         return queryset.exclude(app_id__in=others)
     return queryset.filter(app_id__in=app_ids)
-
-
-class DeliveryStateFilter(admin.SimpleListFilter):
-    """Filters events by delivery state. With `?endpoint=<app id>`, only that endpoint counts."""
-
-    title, parameter_name = "delivery state", "state"
-
-    def __init__(self, request: HttpRequest, params: dict[str, Any], *others: Any) -> None:
-        super().__init__(request, params, *others)
-        params.pop("endpoint", None)
-
-    def expected_parameters(self) -> list[str | None]:
-        return ["state", "endpoint"]
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> Any:
-        return Delivery.State.choices
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        search = EventSearch(
-            (), chosen_tenant(request), app_id=request.GET.get("endpoint"), state=self.value()
-        )
-        if not (search.app_id or search.state):
-            return queryset
-        return queryset.filter(MeetsCondition(current_hub().store.page_condition(search)))

@@ -7,6 +7,7 @@ from django import forms
 
 from ....hub.endpoints.formats import format_choices, guide
 from ....hub.endpoints.record import NO_TENANT
+from ....hub.tenants.service import STAFF_OPTIONS
 from ....web import form_fields
 from ..models import WebhookEndpoint
 from ..project import webhook_settings
@@ -99,6 +100,9 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         self._stored = endpoint.record if endpoint.pk else None
         for name in ("all_tenants", "kind") if self._stored else ():  # These cannot be edited.
             self.fields.pop(name, None)
+        if self._stored and self._stored.polls:
+            for name in {*form_fields.FIELDS, *STAFF_OPTIONS} - {*form_fields.FOR_POLLING}:
+                self.fields.pop(name, None)
         self.initial.update(
             form_fields.initial_values(settings, self._stored),
             success_statuses=", ".join(map(str, endpoint.success_statuses or ())),
