@@ -1,4 +1,4 @@
-"""The example shops' portals and the admin in Chromium. SCREENSHOTS=folder keeps pictures."""
+"""The example shops' portals, consoles and admin in Chromium. SCREENSHOTS=folder keeps pictures."""
 
 import json
 import os
@@ -29,6 +29,21 @@ ON_ONE_LINE = """[...document.querySelectorAll("nav a")].every(link => {
     range.selectNodeContents(link);
     return range.getClientRects().length == 1;
 })"""
+#: Lists the names, ids and words that are split over two lines. JSON and answers may be.
+BROKEN_WORDS = r"""() => {
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), broken = [];
+    for (let text; (text = texts.nextNode()); ) {
+        if (text.parentElement.closest("pre, .line, .unseen, .skip")) continue;
+        for (const word of text.data.matchAll(/[\w.]+/g)) {
+            const range = document.createRange();
+            range.setStart(text, word.index);
+            range.setEnd(text, word.index + word[0].length);
+            const lines = new Set([...range.getClientRects()].map(box => Math.round(box.top)));
+            if (lines.size > 1) broken.push(word[0]);
+        }
+    }
+    return broken;
+}"""
 #: Chromium's setting "Block third-party cookies".
 PREFERENCES = {"profile": {"cookie_controls_mode": 1, "block_third_party_cookies": True}}
 every_mount = pytest.mark.parametrize("shop", ["django", "flask", "fastapi"], indirect=True)
@@ -70,6 +85,7 @@ def shop(request, tmp_path, redis, authority):
             receiver=receiver,
             pictures=pictures,
             running=shop,
+            redis=redis,
             framing=framing,
             stranger=stranger,
         )
@@ -273,7 +289,14 @@ def test_a_tab_stops_when_another_has_opened_a_second_tenant(shop):
     expect(home.locator("main")).not_to_contain_text("from-the-first-tab")
 
 
-def test_staff_find_and_mend_a_failing_endpoint(shop):
+def sign_in_to_the_admin(page, url):
+    page.goto(url)
+    page.fill("#id_username", "staff")
+    page.fill("#id_password", "staff")
+    page.click("input[type=submit]")
+
+
+def test_staff_mend_a_failing_endpoint_in_the_admin(shop):
     def look(name):
         assert page.evaluate(
             f"{FITS} && [...document.querySelectorAll('.results')]"
@@ -282,12 +305,9 @@ def test_staff_find_and_mend_a_failing_endpoint(shop):
         page.screenshot(path=shop.pictures / f"admin-{name}.png", full_page=True)
 
     page, receiver, address = shop.page, shop.receiver, shop.running.serve_pages()
-    page.goto(f"{address}/admin/webhook_batch/webhookendpoint/")
-    page.fill("#id_username", "staff")
-    page.fill("#id_password", "staff")
-    page.click("input[type=submit]")
+    sign_in_to_the_admin(page, f"{address}/admin/webhook_batch/webhookendpoint/")
     expect(page.locator("#result_list")).to_contain_text("410 Gone")
-    expect(page.locator("#webhook-chart svg")).to_be_visible()
+    assert page.evaluate(BROKEN_WORDS) == []
     look("list")
     page.get_by_role("link", name="Failing").click()
     page.locator("#result_list tbody").get_by_role("link").click()
@@ -300,7 +320,7 @@ def test_staff_find_and_mend_a_failing_endpoint(shop):
     page.fill("#id_url", f"{receiver.url}/mended")
     page.get_by_role("button", name="Show the secret").click()
     expect(page.locator("#secret")).to_have_text(receiver.secret)
-    [first, *_] = receiver.wait_for(14, "/mended")
+    receiver.wait_for(14, "/mended")
     page.get_by_role("link", name="Back to the endpoint").click()
     page.get_by_role("button", name="Rotate the secret").click()
     look("confirm")
@@ -308,40 +328,88 @@ def test_staff_find_and_mend_a_failing_endpoint(shop):
     expect(page.locator(".messagelist")).to_contain_text("new secret")
 
     page.locator(".object-tools").get_by_role("link", name="Events").click()
+    expect(page.locator("#events li")).to_have_count(14)
+    page.get_by_role("link", name="Django admin").click()
+    expect(page.locator("#content")).to_contain_text("Console")
+
+
+@every_mount
+def test_staff_on_call_use_the_console_by_keyboard(shop, request):
+    def use(name, role="link"):
+        """Reach a link or a button with the Tab key alone, and press Enter."""
+        page.wait_for_load_state()
+        target = page.get_by_role(role, name=name, exact=True).last.element_handle()
+        for _ in range(300):
+            page.keyboard.press("Tab")
+            if target.evaluate("element => element === document.activeElement"):
+                return submit()
+        raise AssertionError(f"The keyboard cannot reach {name!r}.")
+
+    def submit():
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+
+    def look(name):
+        look_at(shop, f"console-{name}")
+        assert page.evaluate(BROKEN_WORDS) == [], name
+
+    page, receiver, complaints = shop.page, shop.receiver, []
+    if request.node.callspec.params["shop"] == "django":
+        sign_in_to_the_admin(page, f"{shop.running.url}/admin/webhook_batch/console/")
+    else:
+        page.goto(f"{shop.running.url}/staff-login")
+    expect(page.locator("#verdict")).to_be_visible()
+    page.on("console", lambda message: complaints.append(message.text))
+    wait_until(lambda: page.reload() and "It is not us" in page.inner_text("#verdict"))
+    expect(page.locator(".roster tr", has_text="Accounting")).to_contain_text("HTTP 503")
+    expect(page.locator("#timeline svg")).to_have_count(3)
+    look("overview")
+    use("Accounting")
+    look("endpoint")
+    use("Edit")
+    page.get_by_label("URL", exact=True).fill(f"{receiver.url}/mended")
+    submit()
+    [first, *_] = receiver.wait_for(14, "/mended")
+
+    use("Plan and suspension")
+    page.get_by_label("Most endpoints").fill("7")
+    submit()
+    expect(page.locator("#plan")).to_contain_text("at most 7 endpoints")
+    look("plan")
+    for name in ("Audit log", "Erase", "Tenants", "Requests"):
+        use(name)
+        look(name.lower().replace(" ", "-"))
+    use(page.locator("#requests a").first.inner_text())
+    look("request")
+
+    use("Events")
     look("events")
-    page.fill("#searchbar", first["id"])
-    page.press("#searchbar", "Enter")
-    expect(page.locator("#result_list tbody tr")).to_have_count(1)
-    page.locator("#result_list tbody").get_by_role("link").click()
+    page.get_by_label("Search").fill(first["id"])
+    submit()
+    expect(page.locator("#events li")).to_have_count(1)
+    use("order.placed")
     expect(page.locator("#attempts")).to_contain_text("<b id=injected>Down</b>")
     look("event")
-    page.get_by_role("button", name="Send again").first.click()
-    receiver.wait_for(15, "/acme")
-    page.goto(f"{address}/admin/webhook_batch/sentbatch/")
-    look("history")
-
-    page.set_viewport_size({"width": 375, "height": 700})
-    page.goto(f"{address}/admin/webhook_batch/webhookevent/?q={first['id']}")
-    page.locator("#result_list tbody").get_by_role("link").click()
-    look("event-on-a-phone")
-    page.set_viewport_size({"width": 1280, "height": 900})
-    page.goto(f"{address}/admin/webhook_batch/webhookevent/?q=total")
-    look("matches")
-    page.locator(".action-select").first.check()
-    page.select_option("select[name=action]", "delete_selected")
-    page.locator(".actions button").click()
-    expect(page.locator(".webhook-line")).to_have_count(1)
-    look("erase")
-    page.get_by_role("button", name="Erase", exact=True).click()
-    expect(page.locator(".messagelist")).to_contain_text("Erased 1 event.")
-    page.get_by_role("link", name="Erase by text").click()
-    page.fill("#id_text", "total")
-    page.get_by_role("button", name="Show what would be erased").click()
+    use("Send again", "button")
+    expect(page.get_by_role("status")).to_contain_text("will be sent again")
+    use("Erase this event")
+    look("erase-events")
+    use("Erase 1 event", "button")
+    expect(page.get_by_role("status")).to_contain_text("Erased 1 event.")
+    use("Erase by text")
+    page.get_by_label("Text").fill("total")
+    submit()
     expect(page.locator("mark").first).to_be_visible()
     look("erase-by-text")
-    page.fill("#id_text", "example.com")
-    page.get_by_role("button", name="Erase", exact=True).click()
-    expect(page.locator(".messagelist")).to_contain_text("Nothing was erased")
+    page.get_by_label("Text").fill("example.com")
+    use(page.inner_text("button.danger"), "button")
+    expect(page.locator("#preview")).to_contain_text("Nothing was erased")
+    assert complaints == []
+
+    shop.redis.kill()
+    use("Overview")
+    expect(page.locator("#verdict")).to_contain_text("It is us. Redis is unavailable")
+    look_at(shop, "console-outage")
 
 
 def test_a_customer_reads_the_plan_and_the_audit_log_by_keyboard(shop):

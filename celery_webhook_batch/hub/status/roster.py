@@ -66,12 +66,12 @@ def read(hub: HubContext, statuses: Sequence[AppStatus] | None) -> list[Entry]:
 
 
 def app_ids_in_state(hub: HubContext, state: str) -> set[str]:
-    """Return the app ids of the endpoints that are in a state. See `Entry.is_in`."""
+    """Return the app ids of the stored endpoints that are in a state. See `Entry.is_in`."""
     try:
         statuses = read_statuses(hub, None)
     except BufferUnavailable:
         statuses = None
-    return {entry.app_id for entry in read(hub, statuses) if entry.is_in(state)}
+    return {entry.app_id for entry in read(hub, statuses) if entry.tenant and entry.is_in(state)}
 
 
 def _from_rows(

@@ -60,7 +60,7 @@ def test_both_frameworks_have_the_same_columns_and_indexes(tmp_path):
             for name, (kind, *rest) in columns.items():
                 is_json = type(metadata.tables[table].c[name].type).__name__ == "JSON"
                 columns[name] = (str if is_json else kind, *rest)
-    assert len(expected) == 17
+    assert len(expected) == 18
     for table in {*expected, *actual}:
         assert actual[table] == expected[table], table
     django_engine.dispose()

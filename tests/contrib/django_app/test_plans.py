@@ -8,7 +8,6 @@ from django.utils import timezone
 
 from celery_webhook_batch import flush_app, operations, recover
 from celery_webhook_batch.contrib.django import history, publish
-from celery_webhook_batch.contrib.django.admin import paging
 from celery_webhook_batch.contrib.django.models import (
     Delivery,
     SentBatch,
@@ -110,7 +109,6 @@ STATISTICS = ["fresh", *["from before the backlog"] * (connection.vendor != "sql
 
 @pytest.mark.parametrize("statistics", STATISTICS)
 def test_with_skewed_tables(site, make_endpoint, monkeypatch, statistics):
-    monkeypatch.setattr(paging.BoundedPaginator, "bound", 200)
     monkeypatch.setattr(activity, "_MOST_REQUESTS", 200)
     site.configure(max_events=5).app()
     monkeypatch.setattr("celery_webhook_batch.delivery.window_filler._MOST_EVENTS", 100)
@@ -147,18 +145,19 @@ def test_with_skewed_tables(site, make_endpoint, monkeypatch, statistics):
                 "webhookendpoint/?tenant=busy",
                 "webhookendpoint/?state=disabled",
                 f"webhookendpoint/{busy.pk}/change/",
-                "webhookevent/",
-                "webhookevent/?tenant=quiet",
-                "webhookevent/?tenant=busy",
-                "webhookevent/?state=set_aside",
-                "webhookevent/?state=waiting",
-                f"webhookevent/?endpoint={quiet.app_id}&tenant=quiet",
-                f"webhookevent/?q={event_id}",
-                "sentbatch/",
-                "sentbatch/?tenant=quiet",
-                f"sentbatch/?app_id={quiet.app_id}",
-                f"sentbatch/?app_id={busy.app_id}",
-                f"sentbatch/?q={event_id}",
+                f"console/endpoints/{busy.app_id}/",
+                "console/events/",
+                "console/events/?tenant=quiet",
+                "console/events/?tenant=busy",
+                "console/events/?state=set_aside",
+                "console/events/?state=waiting",
+                f"console/events/?endpoint={quiet.app_id}",
+                f"console/events/?q={event_id}",
+                "console/requests/",
+                "console/requests/?tenant=quiet",
+                f"console/requests/?app_id={quiet.app_id}",
+                f"console/requests/?app_id={busy.app_id}",
+                f"console/requests/?q={event_id}",
             ]
         },
         "erasing": lambda: history.erase(history.events(text=event_id)),
