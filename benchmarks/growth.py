@@ -193,7 +193,7 @@ def pruning():
 def redis_commands():
     """5,000 endpoints have failed, and wait for their retries."""
     from celery_webhook_batch.contrib.django import publish
-    from celery_webhook_batch.hub.status import roster
+    from celery_webhook_batch.hub.status import statuses
 
     def count(function):
         site.redis.client.config_resetstat()
@@ -205,11 +205,12 @@ def redis_commands():
         add_endpoints(["down"] * 5000, f"http://127.0.0.1:{free_port()}/")
         publish("order.paid", event(0), tenant="down")
         with start_worker(site) as worker:
-            wait_until(
-                lambda: len(roster.app_ids_in_state(site.runtime.hub, "failing")) == 5000, 120
-            )
+            wait_until(lambda: len(site.runtime.hub.store.app_ids("failing")) == 5000, 120)
             worker.stop()
-        print(f"With 5,000 failing endpoints, `recover` makes {count(recover):,} Redis commands.\n")
+        sampling = count(lambda: statuses.read_statuses(site.runtime.hub, None))
+        site.runtime.timeline.claim_turn()
+        print(f"With 5,000 failing endpoints, `recover` makes {count(recover):,} Redis commands,")
+        print(f"and the sample for the console's charts {sampling:,}.\n")
 
 
 def main():

@@ -312,8 +312,11 @@ class TestReportingASuspension:
         others = {project.add_endpoint("T"), project.add_endpoint(all_tenants=True)}
         suspend(project)
         expected = {"suspended": own, "disabled": {disabled}, "healthy": others, "paused": set()}
+        stored = [
+            entry for entry in roster.read(project.hub, operations.statuses()) if entry.tenant
+        ]
         for state, app_ids in expected.items():
-            assert roster.app_ids_in_state(project.hub, state) == app_ids
+            assert {entry.app_id for entry in stored if entry.is_in(state)} == app_ids
 
     def test_status_metrics_and_doctor_do_not_call_it_a_pause(self, site, project):
         app_id = project.add_endpoint()

@@ -9,6 +9,7 @@ import pytest
 from celery_webhook_batch import buffer_event, buffer_events, flush_app, operations, recover
 from celery_webhook_batch.buffer.timeline import Sample
 from celery_webhook_batch.hub.status import health, roster, statuses
+from celery_webhook_batch.web.console import surveys
 from tests.hub.support import overwrite
 
 from .console_support import link_to, part_of
@@ -114,6 +115,16 @@ class TestTheOverview:
             assert "badge healthy" not in page
         assert staff.rows(state="healthy") == []
 
+    def test_a_large_survey_is_reused_except_by_the_first_page(self, portal, sign_in, monkeypatch):
+        monkeypatch.setattr(surveys, "_MANY_EVENTS", 1)
+        monkeypatch.setattr(surveys, "_SECONDS_REUSED", 3600)
+        staff = sign_in()
+        buffer_events("acme", [1, 2])
+        staff.html("events")
+        portal.site.redis.client.flushall()
+        verdicts = [part_of(staff.html(page), "verdict")[:9] for page in ("events", "overview") * 2]
+        assert verdicts == ["", "It is us.", "It is us.", "It is us."]
+
     def test_with_redis_down_it_shows_what_the_database_knows(self, portal, sign_in, troubled):
         staff = sign_in()
         portal.site.redis.kill()
@@ -135,21 +146,22 @@ class TestTheTimeline:
     def test_a_gap_or_a_loss_of_the_counters_is_unknown_and_not_zero(self, portal, sign_in):
         def add(minutes_ago, backlog, quick, slow):
             counts = [quick, *[0] * 8, slow, *[0] * 6]  # Within 50 ms, and within a minute.
-            sample = Sample(time.time() - 60 * minutes_ago, backlog, quick + slow, counts)
+            sample = Sample(now - 60 * minutes_ago, backlog, quick + slow, counts)
             portal.site.runtime.timeline.add(sample)
 
+        now = time.time()
         add(600, 5000, 0, 0)
         for sample in [(103, 4, 0, 0), (102, 900, 90, 0), (101, 7, 90, 30), (2, 1, 7000, 30)]:
             add(*sample)
         staff = sign_in()
         page = staff.html("overview")
         assert re.findall(r"<figcaption>(.*?)<", page) == [
-            "At most 900 events waiting.",
-            "120 events delivered, or 60 a minute.",
-            "Half arrived within 50 ms, and 95% within 60 s.",
+            "The highest sample is 900 events.",
+            "120 events delivered in 2 min, or 60 a minute.",
+            "Half arrived within 50\xa0ms, and 95% within 60\xa0s.",
         ]
         assert len(re.findall(r"<title>\d\d:\d\d: Unknown", page)) == 22 + 23 + 23
-        assert "At most 5,000 events" in staff.get(link_to(page, "See 24 hours")).text
+        assert "is 5,000 events" in staff.get(link_to(page, "See 24 hours")).text
 
 
 class TestAnEndpointInTheSettings:

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 from ...base.encoding import is_endpoint_id
 from ...buffer.inspection import AppStatus
-from ...errors import BufferUnavailable
 from ..context import HubContext
 from ..jobs import progress
 from ..records import DeliveryCounts
 from ..store.endpoint_summaries import EndpointSummary
 from . import health
-from .statuses import read_statuses, with_database
+from .statuses import with_database
 
 #: The state for each reason why nothing is sent, where the two have different names.
 _STATE_OF_HOLD = {"operator": "paused", "exhausted": "failing"}
@@ -63,15 +62,6 @@ def read(hub: HubContext, statuses: Sequence[AppStatus] | None) -> list[Entry]:
             is_misnamed = tenant is not None and not is_endpoint_id(app_id)
             entries[app_id] = Entry(app_id, tenant, "failing" if is_misnamed else usual_state)
     return list(entries.values())
-
-
-def app_ids_in_state(hub: HubContext, state: str) -> set[str]:
-    """Return the app ids of the stored endpoints that are in a state. See `Entry.is_in`."""
-    try:
-        statuses = read_statuses(hub, None)
-    except BufferUnavailable:
-        statuses = None
-    return {entry.app_id for entry in read(hub, statuses) if entry.tenant and entry.is_in(state)}
 
 
 def _from_rows(

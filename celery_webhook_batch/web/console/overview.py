@@ -10,14 +10,14 @@ from ...base.text import format_duration, plural, printable
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.records import DeliveryCounts
 from ...hub.search.search_terms import LONGEST_QUERY
-from ...hub.status import health, roster, timeline
+from ...hub.status import health, timeline
 from ...hub.status.health import Health
 from ...hub.status.roster import Entry
 from ...operations import Metrics
 from ..http_messages import WebResponse
 from ..portal import forms
 from ..portal.wording import badge_of, capitalised
-from . import lists, timeline_charts, verdict_cache
+from . import lists, surveys, timeline_charts
 from .visit import StaffVisitor
 
 #: The states in which somebody has chosen that events wait, or in which the customer has to act.
@@ -50,16 +50,11 @@ _ORDERS: dict[str, tuple[str, Callable[[Entry], tuple[Any, ...]]]] = {
 def show(visitor: StaffVisitor) -> WebResponse:
     """Show the page. The query parameters `q`, `state` and `sort` choose the endpoints."""
     hub, page_request = visitor.hub, visitor.page_request
-    verdict, metrics = verdict_cache.survey(hub)
+    verdict, metrics = survey = surveys.fresh(hub)
     page_request.verdict = verdict
     if any(fault.cause == "database" for fault in verdict.faults):
         return visitor.render("console/overview", 503, figures=_figures(None))
-    entries = roster.read(hub, metrics.apps if metrics else None)
-    if verdict.faults:
-        entries = [
-            entry._replace(state="unknown") if entry.state == "healthy" else entry
-            for entry in entries
-        ]
+    entries = survey.entries(hub)
     filters = {name: page_request.query.last(name).strip() for name in ("q", "state", "sort")}
     chosen = _chosen(visitor, entries, filters["q"], filters["state"])
     _, order = _ORDERS.get(filters["sort"], _ORDERS["waiting"])
@@ -167,14 +162,14 @@ def _row(
     visitor: StaffVisitor, entry: Entry, endpoint: EndpointRecord | None, endpoint_health: Health
 ) -> dict[str, Any]:
     status = entry.status
-    endpoint_health = verdict_cache.in_light_of(visitor.page_request.verdict, endpoint_health)
+    endpoint_health = surveys.in_light_of(visitor.page_request.verdict, endpoint_health)
     since = status.failing_since or (endpoint.gone_at if endpoint else None)
     error = status.last_error or (endpoint and endpoint.failing_since and endpoint.last_error)
     why = "" if endpoint_health.state in ("healthy", "unknown") else endpoint_health.why
     return {
         "badge": badge_of(endpoint_health, is_unmatched=False),
         "failing_for": since and format_duration(max(time.time() - since.timestamp(), 0)),
-        "since": since and visitor.format_time(since),
+        "since": since and f"{visitor.local_time(since):%Y-%m-%d %H:%M %Z}",
         "waiting": capitalised(endpoint_health.waiting_text),
         "oldest": status.events and status.oldest_age and format_duration(status.oldest_age),
         "set_aside": endpoint_health.has_set_aside and endpoint_health.set_aside_text,

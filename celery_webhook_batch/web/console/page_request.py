@@ -8,7 +8,7 @@ from ..http_messages import WebResponse
 from ..portal.cookies import Cookies
 from ..portal.page_request import PageRequest
 from ..portal.visit import Right
-from . import verdict_cache
+from . import surveys
 from .access import Member
 from .paths import OF_A_TENANT, PATHS
 
@@ -52,7 +52,7 @@ class ConsoleRequest(PageRequest):
 
     @cached_property
     def verdict(self) -> Verdict:
-        return verdict_cache.recent_verdict(self.hub)
+        return surveys.recent(self.hub).verdict
 
     def url(self, page: str, /, **values: str | None) -> str:
         """Return the URL of a page. A page about a tenant gets this page's tenant by default."""

@@ -13,7 +13,7 @@ from ...operations import AppStatus, Change
 from ..http_messages import WebResponse
 from ..outcomes import describe_test
 from ..portal.wording import attempt_row, badge_of, capitalised
-from . import verdict_cache
+from . import surveys
 from .visit import StaffVisitor
 
 _MOST_ATTEMPTS_SHOWN = 20
@@ -57,7 +57,7 @@ def show(visitor: StaffVisitor) -> WebResponse:
         _act(visitor, status.app_id, page_request.form.last("action"))
         return visitor.redirect(visitor.url("settings-endpoint", app_id=status.app_id))
     health = Health(roster.state_of(status), waiting=status.events, set_aside=status.dead_events)
-    health = verdict_cache.in_light_of(page_request.verdict, health)
+    health = surveys.in_light_of(page_request.verdict, health)
     attempts = operations.log(status.app_id, app=celery_app) if visitor.may("view_requests") else []
     return visitor.render(
         "console/settings_endpoint",

@@ -69,14 +69,15 @@ def _median_wait(period: Period) -> float | None:
 def _describe_backlog(period: Period) -> str:
     if period.backlog is None:
         return "Unknown."
-    return f"At most {plural(period.backlog, 'event')} waiting."
+    return f"The highest sample is {plural(period.backlog, 'event')}."
 
 
 def _describe_rate(period: Period) -> str:
     if (rate := period.per_minute) is None:
         return "Unknown."
     per_minute = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
-    return f"{plural(period.delivered, 'event')} delivered, or {per_minute} a minute."
+    count, known = plural(period.delivered, "event"), format_duration(period.seconds_known)
+    return f"{count} delivered in {known}, or {per_minute} a minute."
 
 
 def _describe_wait(period: Period) -> str:
@@ -89,4 +90,5 @@ def _describe_wait(period: Period) -> str:
 def _wait_text(seconds: float) -> str:
     if seconds == math.inf:
         return "more than a day"
-    return milliseconds(seconds) if seconds < 5 else format_duration(seconds)
+    text = milliseconds(seconds) if seconds < 5 else format_duration(seconds)
+    return text.replace(" ", "\N{NO-BREAK SPACE}")

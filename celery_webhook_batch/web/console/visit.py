@@ -11,7 +11,7 @@ from ...hub.search import event_search
 from ...hub.status.health import Health
 from ...hub.tenants.access import Access
 from ..portal.visit import Right, Visit, Visitor
-from . import verdict_cache
+from . import surveys
 from .access import Member
 from .page_request import ConsoleRequest
 
@@ -52,7 +52,7 @@ class StaffVisit(StaffVisitor, Visit):
 
     def assess(self, endpoints: Sequence[EndpointRecord]) -> list[Health]:
         verdict = self.page_request.verdict
-        return [verdict_cache.in_light_of(verdict, health) for health in super().assess(endpoints)]
+        return [surveys.in_light_of(verdict, health) for health in super().assess(endpoints)]
 
     def recipients(self) -> list[EndpointRecord]:
         """Return the tenant's own endpoints, and then the endpoints for all tenants."""

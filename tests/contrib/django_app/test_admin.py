@@ -182,6 +182,7 @@ def test_the_failing_one_is_found_by_state_and_by_host(stuck, make_endpoint):
     client = client_with()
     healthy, paused = make_endpoint("u", url="https://b.example/x"), make_endpoint("v")
     operations.pause(paused.app_id)
+    recover()  # Until a worker has run, no endpoint counts as healthy.
     states = ("failing", "healthy", "paused")
     assert [search(state=state) for state in states] == [[stuck], [healthy], [paused]]
     assert search(q="B.example") == search(tenant="u") == [healthy]

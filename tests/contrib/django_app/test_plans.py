@@ -16,6 +16,8 @@ from celery_webhook_batch.contrib.django.models import (
 )
 from celery_webhook_batch.hub.core import current_hub
 from celery_webhook_batch.hub.history import activity
+from celery_webhook_batch.hub.status import timeline
+from celery_webhook_batch.web.console import surveys
 from tests.contrib.django_app.helpers import Customer, client_with
 
 ROWS, MOST_READ = 40_000, 4000
@@ -125,6 +127,10 @@ def test_with_skewed_tables(site, make_endpoint, monkeypatch, statistics):
         analyze()
     staff, customer, admin = client_with(), Customer("quiet"), "/admin/webhook_batch"
     busy_customer = Customer("busy")
+    # Only these count the whole backlog: a sample each minute, and a survey that pages share.
+    timeline.record_if_due(site.runtime.hub)
+    monkeypatch.setattr(surveys, "_SECONDS_REUSED", 3600)
+    surveys.fresh(site.runtime.hub)
     work = {
         "an empty flush": lambda: flush_app(quiet.app_id),
         "publishing": lambda: publish("a", 2, tenant="busy"),

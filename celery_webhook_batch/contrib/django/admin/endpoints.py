@@ -18,7 +18,7 @@ from ....hub.endpoints.formats import guide
 from ....hub.tenants import audit
 from ....hub.tenants.service import STAFF_OPTIONS
 from ....web import actions, form_fields
-from ....web.console import verdict_cache
+from ....web.console import surveys
 from ..concealing import conceals_form
 from ..models import SentBatch, WebhookEndpoint
 from ..service import Health, TenantWebhooks, health_of
@@ -274,11 +274,11 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def _add_health(self, request: HttpRequest, endpoints: Sequence[WebhookEndpoint]) -> None:
         """Attach each endpoint's health to it for display, and show the verdict if it is bad."""
-        verdict = verdict_cache.recent_verdict(current_hub())
+        verdict = surveys.recent(current_hub()).verdict
         for fault in verdict.faults:
             text = sentences(verdict.headline, fault.message, fault.fix)
             self.message_user(request, text, messages.WARNING)
         for endpoint, endpoint_health in zip(
             endpoints, health_of(endpoints, staff=True), strict=True
         ):
-            vars(endpoint)["loaded_health"] = verdict_cache.in_light_of(verdict, endpoint_health)
+            vars(endpoint)["loaded_health"] = surveys.in_light_of(verdict, endpoint_health)

@@ -9,8 +9,8 @@ from django.http import HttpRequest
 
 from ....base.text import printable
 from ....hub.core import current_hub
-from ....hub.status import health, roster
-from ....web.console import tenant_search
+from ....hub.status import health
+from ....web.console import surveys, tenant_search
 
 
 class TenantFilter(admin.SimpleListFilter):
@@ -60,7 +60,9 @@ class StateFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if not (state := self.value()):
             return queryset
-        return _only_endpoints(queryset, roster.app_ids_in_state(current_hub(), state))
+        entries = surveys.recent(hub := current_hub()).entries(hub)
+        stored = (entry for entry in entries if entry.tenant is not None)
+        return _only_endpoints(queryset, {entry.app_id for entry in stored if entry.is_in(state)})
 
 
 class SubscriptionFilter(admin.SimpleListFilter):
