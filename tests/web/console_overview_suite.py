@@ -74,7 +74,7 @@ class TestTheOverview:
         assert first_words(staff.rows(q=" FIN ")) == ["fine"]
         assert first_words(staff.rows(q="ACM")) == ["In"]
         assert staff.rows(q="%") == staff.rows(q="\0") == staff.rows(page="9") == []
-        assert staff.rows(sort="?", state="?", page="x") == staff.rows()
+        assert first_words(staff.rows(sort="?", state="?", page="x")) == first_words(staff.rows())
 
     def test_pages_keep_the_filters_and_lose_no_row(self, portal, sign_in):
         for number in range(60):

@@ -4,7 +4,7 @@ Django's querysets embed the same conditions, so a search finds the same rows in
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, get_args
 
 from ...base.paging import PAGE
@@ -104,22 +104,16 @@ class Searches:
         )
 
     def list_requests(
-        self,
-        condition: Sql,
-        part: slice,
-        *,
-        tenant: str | None,
-        app_id: str | None,
-        delivered: bool | None,
+        self, condition: Sql, part: slice, app_ids: Collection[str] | None, delivered: bool | None
     ) -> list[ListedRequest]:
         """Return a slice of the requests that meet a condition, with the latest attempt first.
 
-        `tenant`, `app_id` and `delivered` narrow the result, unless they are `None`.
+        `app_ids` and `delivered` narrow the result, unless they are `None`.
         """
-        if tenant is not None:
-            condition &= _sent_to(self.db.dialect, tenant)
-        if app_id is not None:
-            condition &= self.db.dialect.equals("request.app_id", to_column(app_id))
+        if app_ids is not None:
+            # A plain list tells the planner how many requests these endpoints have.
+            listed = Sql("request.app_id IN :ids", ids=tuple(map(to_column, app_ids)))
+            condition &= listed if app_ids else NEVER
         if delivered is not None:
             condition &= Sql("request.delivered = :delivered", delivered=delivered)
         rows = self.db.select(

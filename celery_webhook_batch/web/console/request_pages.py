@@ -41,10 +41,8 @@ def search(visitor: StaffVisitor) -> WebResponse:
         problems["q"] = str(error)
     if is_valid := form.validate() and not problems:
         delivered = typed["result"] == "delivered" if typed["result"] else None
-        part, app_id = lists.page_part(visitor), typed["app_id"] or None
-        found = hub.store.list_requests(
-            matches, part, tenant=tenant, app_id=app_id, delivered=delivered
-        )
+        app_ids = _chosen_endpoints(visitor, tenant, typed["app_id"])
+        found = hub.store.list_requests(matches, lists.page_part(visitor), app_ids, delivered)
     tenant_search.set_page_tenant(visitor, tenant)
     links = lists.endpoint_links(visitor, {request.app_id for request in found})
     typed["tenant"] = tenant or ""
@@ -59,6 +57,14 @@ def search(visitor: StaffVisitor) -> WebResponse:
         pages=lists.page_links(visitor, found, typed),
         resend_url=visitor.url("resend", **typed),
     )
+
+
+def _chosen_endpoints(visitor: StaffVisitor, tenant: str | None, app_id: str) -> list[str] | None:
+    """Return the app ids that both filters allow, or `None` if neither filter is set."""
+    if not tenant:
+        return [app_id] if app_id else None
+    own = [endpoint.app_id for endpoint in visitor.hub.store.endpoints_of(tenant)]
+    return [own_id for own_id in own if app_id in ("", own_id)]
 
 
 def _row(visitor: StaffVisitor, request: ListedRequest, endpoint: dict[str, Any]) -> dict[str, Any]:
