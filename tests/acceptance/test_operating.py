@@ -166,7 +166,7 @@ def test_a_forgotten_beat_is_noticed_by_the_worker_and_the_doctor(site):
     site.configure(recovery_interval=60)
     assert doctor() == set()
     site.redis.kill()
-    assert doctor() == {"redis", "workers"}
+    assert doctor() == {"redis", "workers", "verdict"}
 
 
 def test_one_worker_stands_in_for_a_forgotten_beat(site):

@@ -79,13 +79,17 @@ class TestAdoption:
     ):
         notices.enqueue(project.hub, [Notice(adopted, "set_aside", ADDRESS)])
         become_a_copy(project)
+        deliver()
+        assert "is a copy" in operations.status(adopted).last_error
         assert "Disabled 1 endpoint," in command("adopt", "--disable-endpoints", "--actor", "ops")
         project.add_endpoint(path="/new")
         project.publish(3)
         recover()
         deliver()
         assert (project.arrived("/"), project.arrived("/new"), mails) == ([1], [3], [])
-        assert project.endpoint(adopted).notify_email is None
+        assert (
+            project.endpoint(adopted).notify_email is operations.status(adopted).last_error is None
+        )
         [entry] = project.staff().audit(1)
         assert (entry.action, entry.actor, entry.app_id) == ("disable", "ops", adopted)
 

@@ -5,6 +5,7 @@ import logging
 import pytest
 
 from celery_webhook_batch import buffer_event, flush_app, operations, recover
+from celery_webhook_batch.hub.erasure import event_erasure
 from celery_webhook_batch.web.console import erasure_pages
 
 from .console_support import link_to, part_of
@@ -124,6 +125,14 @@ class TestErasingATextInTheConsole:
         assert "Nothing was erased" in page.text
         assert len(stored_data(portal) + stored_data(portal, "u")) == 4
         assert "Erased 1 event." in eraser.press_button(page, "Erase 1 event").text
+
+    def test_nothing_goes_if_as_many_other_events_match_by_then(self, portal, eraser):
+        [first] = portal.publish(NIKA)
+        preview = preview_text(eraser, text=NIKA)
+        event_erasure.erase(portal.hub, [first])
+        portal.publish(NIKA, tenant="u")
+        assert "Nothing was erased" in eraser.press_button(preview, "Erase 1 event").text
+        assert stored_data(portal, "u") == [NIKA]
 
     def test_it_says_what_it_leaves(self, portal, eraser):
         portal.publish(NIKA, f"<i>reset-{NIKA}")

@@ -119,6 +119,9 @@ class TestEventsInTheConsole:
         text = part_of(staff.html("events", tenant="t"), "events")
         assert re.search(r" 1 Waiting .* Our copy for all tenants: delivered$", text)
         assert "No endpoint of the tenant" in part_of(staff.html("events", tenant="u"), "events")
+        assert event_ids_on(staff.html("events", state="delivered")) == []
+        assert event_ids_on(staff.html("events", state="waiting")) == [event_id]
+        assert "(ours, for all tenants)" in staff.read("delete", ours)
         page = staff.html("endpoint", ours)
         assert event_id in page
         assert event_ids_on(staff.get(link_to(page, "See all")).text) == [unwanted, event_id]

@@ -43,7 +43,9 @@ def connector_of(hub: DatabaseHub) -> SqlAlchemyConnector:
 def signing_keys(settings: Settings) -> list[str]:
     """Return the keys that sign portal links and cookies, or raise if none is configured."""
     if not settings.secret_key:
-        raise ConfigurationError("The portal and its links need webhook_batch_secret_key.")
+        raise ConfigurationError(
+            "The portal, its links and the console need webhook_batch_secret_key."
+        )
     return [settings.secret_key]
 
 

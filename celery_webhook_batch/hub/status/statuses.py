@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from ...base.encoding import is_endpoint_id
 from ...base.paging import PAGE
-from ...buffer.inspection import AppStatus
+from ...buffer.inspection import NOT_THE_ENDPOINTS_FAULT, AppStatus
 from ...delivery.hub_protocol import Backlog
 from ...errors import DatabaseUnavailable
 from ..context import HubContext
@@ -108,6 +108,8 @@ def with_database(
     error = endpoint.last_error if is_endpoint_id(endpoint.app_id) else MISNAMED
     # The row's time outlasts a loss of Redis, and is not restarted by a pause or a correction.
     failing_since = endpoint.failing_since and endpoint.failing_since.astimezone(timezone.utc)
+    # A fault on our side is over, for all we know, once nothing is to be sent.
+    is_outdated = hold and (status.last_error or "").startswith(NOT_THE_ENDPOINTS_FAULT)
     return status.changed(
         state="paused" if hold else state,
         paused_reason=hold or status.paused_reason,
@@ -115,7 +117,7 @@ def with_database(
         events=events,
         is_exact=counts.is_exact,
         oldest_age=max(status.oldest_age or 0, oldest_age) if events else None,
-        last_error=status.last_error or (error if events else None),
+        last_error=(None if is_outdated else status.last_error) or (error if events else None),
         failing_since=failing_since or status.failing_since,
         sender_delay=0 if hold else status.sender_delay,
         sender_error=None if hold else status.sender_error,

@@ -1,6 +1,7 @@
 """The console's pages that erase events, a text or a tenant.
 
-Each page first shows what it would erase, and then erases only if that has not changed.
+Each page first shows what it would erase. Events and texts are erased only if that has not changed.
+A tenant is erased with whatever it has by then.
 """
 
 from collections.abc import Sequence
@@ -150,7 +151,7 @@ def _text_preview(found: Erased, text: str, arguments: Sequence[str]) -> dict[st
         *[f"Requests whose rendered body has it: {found.rendered:,}"] * bool(found.rendered),
     ]
     return {
-        "previewed": digest(*arguments, str(found.total), str(blanked)),
+        "previewed": digest(*arguments, ascii([reach, found.examples])),
         "button": f"Erase {plural(found.total, 'event')}" if found.total else "Erase the text",
         "reach": reach if found.total or blanked else [],
         "examples": [_example(place, event, query) for place, event in found.examples],

@@ -52,7 +52,9 @@ class EventFilters:
                 "before": query.last("before"),
             }
             given = {name: value for name, value in filters.items() if value}
-            self.search = event_search.parse_search(hub, given)
+            # Unless an endpoint is chosen, a state is the customer's, and not that of our own copy.
+            sees_all = "endpoint" in given or "state" not in given
+            self.search = event_search.parse_search(hub, given, sees_all=sees_all)
         self.fields = [forms.field_context(field, problems.get(field.name)) for field in form]
 
     def _fields(self, visitor: StaffVisitor) -> dict[str, Any]:

@@ -32,8 +32,9 @@ def _by_backlog(entry: Entry) -> tuple[Any, ...]:
 
 
 def _by_failure(entry: Entry) -> tuple[Any, ...]:
+    """No age is part of an order, because ages are read at different times and would shuffle it."""
     since = entry.status.failing_since
-    return since.timestamp() if since else math.inf, -(entry.status.oldest_age or 0), entry.app_id
+    return since.timestamp() if since else math.inf, entry.app_id
 
 
 def _by_tenant(entry: Entry) -> tuple[Any, ...]:

@@ -90,7 +90,8 @@ def _render(
 ) -> WebResponse:
     store, box = visitor.hub.store, lists.search_box("Search", "A part of the tenant's name")
     form = forms.build_form({"q": box}, None, {"q": typed})
-    counts, suspensions = Counter(store.tenants_by_app_id().values()), store.suspensions(names)
+    ours, suspensions = set(store.app_ids("all_tenants")), store.suspensions(names)
+    counts = Counter(name for key, name in store.tenants_by_app_id().items() if key not in ours)
     rows = [
         {
             "name": name,

@@ -28,6 +28,9 @@ PHRASES = {
     "Once you have stored them, send that cursor as `ack` in your next call": (
         "Once the program has stored them, it sends that cursor as `ack` in its next call"
     ),
+    "you get the same events again, so skip any whose `id` you have seen": (
+        "it gets the same events again, so it must skip any whose `id` it has seen"
+    ),
     "You can poll": "The customer can poll",
     "until you acknowledge them": "until the customer acknowledges them",
     "until you fetch and acknowledge it": "until the customer fetches and acknowledges it",

@@ -5,6 +5,7 @@ With these cookies, an application needs no sessions and no CSRF protection of i
 
 import secrets
 from collections.abc import Container
+from functools import cached_property
 from http.cookies import Morsel
 from typing import Any
 
@@ -39,7 +40,7 @@ class Cookies:
 
         The console's cookies have names of their own, and ignore the portal's settings.
         """
-        self._request, self._path, self._keys = request, path, project.keys()
+        self._request, self._path, self._project = request, path, project
         settings, prefix = project.hub.settings, "webhook_console" if for_console else VISIT
         self._forms_name, self._notes_name = f"{prefix}_forms", f"{prefix}_notes"
         is_on_https = not for_console and (settings.portal_url or "").startswith("https:")
@@ -52,6 +53,11 @@ class Cookies:
         )
         self._nonce = request.cookies.get(self._forms_name)
         self.to_set: dict[str, Morsel[str]] = {}
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        """The signing keys. An error page needs none, and so can say that they are missing."""
+        return self._project.keys()
 
     def set(self, name: str, value: str, seconds: int | None = None) -> None:
         """Set a cookie in the response. `seconds=0` deletes it; `None` makes a session cookie."""

@@ -94,7 +94,7 @@ def address_of(visit: Visit, endpoint: EndpointRecord) -> str:
 
     A read-only visitor sees only the origin, as does everyone if the path itself is a secret.
     """
-    is_hidden = visit.read_only or endpoint.is_unreadable or endpoint.polls
+    is_hidden = not visit.may("change") or endpoint.is_unreadable or endpoint.polls
     if is_hidden or has_secret_path(visit.settings, endpoint):
         return endpoint.origin
     return masked(endpoint.url).partition("?")[0]
@@ -109,6 +109,8 @@ def names_of(visit: Visit, endpoints: Sequence[EndpointRecord]) -> dict[str, str
     for endpoint in endpoints:
         name = endpoint.description or address_of(visit, endpoint).split("//", 1)[-1].rstrip("/")
         names[endpoint.app_id] = name[:_LONGEST_NAME] + "…" * (len(name) > _LONGEST_NAME)
+        if endpoint.all_tenants:  # Only staff see such an endpoint.
+            names[endpoint.app_id] += " (ours, for all tenants)"
     uses = Counter(names.values())
     return {
         app_id: name if name and uses[name] == 1 else f"{name} ({app_id[:11]})"

@@ -24,7 +24,7 @@ ERASE_TEXT = "view_webhookevent delete_webhookevent view_sentbatch delete_sentba
 
 @pytest.fixture
 def endpoint(make_endpoint):
-    endpoint = make_endpoint()
+    endpoint = make_endpoint(path="/hunter2")
     publish("a", "nika@example.com", tenant="t")
     deliver()
     return endpoint
@@ -74,7 +74,7 @@ def test_each_permission_opens_just_its_pages(endpoint, root, permissions, allow
     assert client.get(root, follow=True).status_code == 200
     texts = "".join(page.content.decode() for page in pages.values())
     assert ("nika@" in texts) == ("events" in allowed)
-    assert (endpoint.secret in texts) == ("secret" in allowed)
+    assert (endpoint.secret in texts) == ("hunter2" in texts) == ("secret" in allowed)
 
 
 def test_nobody_else_gets_in(endpoint):

@@ -35,7 +35,7 @@ def test_tuning_a_stored_endpoint(site, make_endpoint):
 def run_commands(site, page, app_id=""):
     """Run the `webhooks` commands in a page's shell examples."""
     script = "".join(blocks(ROOT / "docs" / page, "sh")).replace("ep_…", app_id)
-    for command in re.findall(r"^celery -A proj webhooks (.*)", script, re.MULTILINE):
+    for command in re.findall(r"^celery -A proj webhooks ([^>\n]*)", script, re.MULTILINE):
         result = CliRunner().invoke(webhooks, command, obj=SimpleNamespace(app=site.current))
         assert result.exit_code == 0, result.output
 

@@ -97,6 +97,12 @@ def test_the_console_joins_the_frameworks_own_authentication(portal, shop):
     assert USER["email"] in answers[2].text
 
 
+def test_the_console_tells_only_staff_that_the_key_is_missing(portal, sign_in):
+    portal.configure(secret_key=None)
+    assert "webhook_batch_secret_key" in sign_in().read("overview")
+    assert portal.browser().get("/ops/webhooks/").status_code == 403
+
+
 def test_any_callable_that_takes_the_request_can_find_the_tenant(portal):
     @dataclass
     class Unhashable:
