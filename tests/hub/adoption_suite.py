@@ -79,6 +79,7 @@ class TestAdoption:
     ):
         notices.enqueue(project.hub, [Notice(adopted, "set_aside", ADDRESS)])
         become_a_copy(project)
+        buffer_event(adopted, {"data": 4})
         deliver()
         assert "is a copy" in operations.status(adopted).last_error
         assert "Disabled 1 endpoint," in command("adopt", "--disable-endpoints", "--actor", "ops")

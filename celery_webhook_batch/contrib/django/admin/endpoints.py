@@ -51,7 +51,7 @@ def _record_showing_of_urls(endpoint: WebhookEndpoint) -> None:
 class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     form = StaffEndpointForm
     actions = endpoint_actions.LIST_ACTIONS
-    list_display = ["address", "tenant", "owner", "state", "backlog", "why"]
+    list_display = ["address", "tenant", "owner", "delivery"]
     list_filter = [StateFilter, TenantFilter, SubscriptionFilter]
     search_fields = ["tenant", "host", "description", "^app_id"]
     search_help_text = "A tenant, an address, a description or an app id."
@@ -106,6 +106,11 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     @admin.display(description="Why, and what next")
     def why(self, endpoint: WebhookEndpoint) -> str:
         return f"{_health(endpoint).why} {_health(endpoint).what_next}".strip() or "-"
+
+    def delivery(self, endpoint: WebhookEndpoint) -> str:
+        """Return the state, the backlog and the reason in one cell, which leaves room for names."""
+        state, why = self.state(endpoint), self.why(endpoint).strip("-")
+        return format_html("{} · {}<br>{}", state, self.backlog(endpoint), why)
 
     @admin.display(description="The old secret is used until")
     def old_secret(self, endpoint: WebhookEndpoint) -> str:
