@@ -78,7 +78,8 @@ def test_a_copy_waits_for_adopt(site, set_up):
     worker = site.worker()
     publish_to(url, 1)
     site.receiver.wait_for(1)
-    wait_until(lambda: not operations.statuses())
+    # Redis must be lost after the result is in the database, or the event would be sent again.
+    wait_until(lambda: TenantWebhooks("t").events(state="delivered"))
     site.redis.client.flushall()
     publish_to(url, 2)
     site.receiver.wait_for(2)
