@@ -15,12 +15,15 @@ from pytest_celery import (
 
 from celery_webhook_batch.runtime.celery_apps import all_celery_apps
 from celery_webhook_batch.testing import Receiver
+from harness.aws import isolate
 from harness.redis_server import RedisServer
 from harness.relay import Relay
 from harness.site import QUICK, Site
 from tests.support.buffers import OpenBuffer
+from tests.support.fake_aws import FakeAws, use_aws_at
 from tests.support.local_nodes import LocalContainer
 
+isolate()
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -83,6 +86,14 @@ def receiver():
 def site(tmp_path, redis, receiver):
     with Site(tmp_path, redis, receiver) as site:
         yield site
+
+
+@pytest.fixture
+def aws(site, monkeypatch):
+    """A small imitation of AWS, which the site uses for every kind of destination."""
+    with FakeAws() as server:
+        use_aws_at(server.url, monkeypatch, site)
+        yield server
 
 
 @pytest.fixture

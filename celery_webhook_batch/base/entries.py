@@ -23,6 +23,8 @@ from typing import NamedTuple
 CAN_EXPIRE = b"\x01x\x02"
 _HEADING = re.compile(rb"\x01[^\x02]*\x02")
 _REPLAY = re.compile(rb"\x01[^\x02]*? p[ \x02]")
+_KEY_DIGEST = re.compile(rb"\x01k([0-9a-f]+)")
+_DELIVERY = re.compile(rb"\x01[^\x02]*?(evt_[^ \x02]+)")
 _SPAN = re.compile(rb"t([0-9a-f]{48})\x02")
 # In stored format 2 the heading had the row's number, so the id is read from the event's JSON.
 _EVENT_ID = re.compile(rb'\x01[^\x02]*?(?:(evt_[^ \x02]+)\.\d|r\d[^\x02]*\x02\{"id":"(evt_[^"]+)")')
@@ -76,6 +78,18 @@ def heading(
     )
     fields = [value for value in values if value]
     return f"\x01{' '.join(fields)}\x02".encode() if fields else b""
+
+
+def key_digest_of(entry: bytes) -> str | None:
+    """Return the digest of an entry's ordering key, if it has one."""
+    match = _KEY_DIGEST.match(entry)
+    return match[1].decode() if match else None
+
+
+def delivery_of(entry: bytes) -> str | None:
+    """Return the text of an entry's `DeliveryRef`, if its heading has one."""
+    match = _DELIVERY.match(entry)
+    return match[1].decode() if match else None
 
 
 def spans(joined: bytes) -> list[str]:

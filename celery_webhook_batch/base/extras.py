@@ -14,3 +14,14 @@ def cryptography(module: str) -> Any:
         return import_module(f"cryptography.{module}")
     except ImportError:
         raise ValueError("needs an extra: pip install 'celery-webhook-batch[crypto]'") from None
+
+
+def botocore(module: str) -> Any:
+    """Import and return a submodule of the optional `botocore` package, or for "" the package.
+
+    If the package is missing, raise `ValueError`, as `cryptography` does.
+    """
+    try:
+        return import_module(f"botocore.{module}".rstrip("."))
+    except ImportError:
+        raise ValueError("needs an extra: pip install 'celery-webhook-batch[aws]'") from None

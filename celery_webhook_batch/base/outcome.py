@@ -31,6 +31,16 @@ class Outcome(NamedTuple):
     challenge_response: str | None = None
     #: The statuses with which this endpoint asks for no more requests.
     gone_statuses: Collection[int] = (410,)
+    #: For a destination that failed: the status with which a webhook receiver would have said the
+    #: same. A service may report a failure inside a 200, or throttling as a 400.
+    counts_as: int | None = None
+    #: An event in the batch is too large for the destination, so no retry can succeed.
+    is_unsendable: bool = False
+
+    @property
+    def meaning(self) -> int | None:
+        """The status that decides whether the batch was delivered, and what happens if not."""
+        return self.counts_as or self.status
 
     @property
     def kind(self) -> str:
@@ -41,13 +51,13 @@ class Outcome(NamedTuple):
 
     @property
     def delivered(self) -> bool:
-        status = self.status or 0
+        status = self.meaning or 0
         return 200 <= status < 300 or status in self.success_statuses
 
     @property
     def is_gone(self) -> bool:
         """Return whether the response's status, usually 410, tells the sender to stop sending."""
-        return self.status in self.gone_statuses and not self.delivered
+        return self.meaning in self.gone_statuses and not self.delivered
 
     @property
     def summary(self) -> str:

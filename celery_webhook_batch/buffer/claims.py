@@ -325,6 +325,7 @@ def _limit_arguments(limits: BatchLimits) -> Mapping[str, Argument]:
         else form_of(envelope=enveloped, format=limits.format, renders=limits.renders),
         "concurrency": limits.concurrency,
         "max_batches": max_batches,
+        "one_per_key": limits.one_per_key or None,
     }
 
 
@@ -393,6 +394,7 @@ def _parse_batch(app_id: str, token: str, failures: int, flat: list[Any]) -> Bat
         format=format_name or STANDARD,
         renders=bool(renders),
         rendered=fields.get("body"),
+        queued_again_ms=int(fields.get("queued_ms", 0)),
     )
 
 

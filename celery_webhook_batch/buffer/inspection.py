@@ -236,7 +236,8 @@ class Inspection:
         attempts = []
         for time, duration, details in (entry.split(b" ", 2) for entry in entries):
             webhook_id, events, status, error, response, *in_success_statuses = json.loads(details)
-            delivered = bool(in_success_statuses) or Outcome(status).delivered
+            # A destination can report an error inside a 200.
+            delivered = bool(in_success_statuses) or (Outcome(status).delivered and not error)
             seconds = int(duration) / 1000
             attempts.append(
                 Attempt(

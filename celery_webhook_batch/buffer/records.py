@@ -71,6 +71,8 @@ class BatchLimits(NamedTuple):
     renders: bool = False
     #: A checksum of the endpoint's URL, to notice a change. It is too short to reveal the URL.
     address: str = ""
+    #: Whether a batch ends before a second event with the same ordering key, or with none.
+    one_per_key: bool = False
 
 
 class Wakeup(NamedTuple):
@@ -138,6 +140,8 @@ class Batch(NamedTuple):
     renders: bool = False
     #: The body that the format rendered, or `None` if none has been rendered.
     rendered: bytes | None = None
+    #: For the role "replay": a time that is new for each resend, and the same at each retry of it.
+    queued_again_ms: int = 0
 
     @property
     def body(self) -> bytes:

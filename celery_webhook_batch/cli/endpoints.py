@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from ..hub.store.endpoints import Subscription
 
 #: The fields whose values are given as JSON. Every other field takes its text as it is.
-_JSON_FIELDS = ("headers", "oauth2")
+_JSON_FIELDS = ("headers", "oauth2", "destination")
 #: The fields of an endpoint that are never printed, since they are only bookkeeping.
 _INTERNAL_FIELDS = (
     *("id", "creation_digest", "host", "is_told_failing", "told_at", "set_aside_mailed_at"),
@@ -250,7 +250,7 @@ def show(app_id: str, reveal: bool, as_json: bool) -> None:
 
 @endpoints.command()
 @click.argument("tenant")
-@click.argument("url", metavar="URL|poll")
+@click.argument("url", metavar="URL|KIND")
 @_fields_argument
 @_staff_owned_option
 @_reveal_option
@@ -265,20 +265,21 @@ def add(
 ) -> None:
     """Add an endpoint for a tenant.
 
-    Give the URL to send to, or the word poll for an endpoint that fetches its events itself. Set
+    Give the URL to send to, or the word poll for an endpoint that fetches its events itself. For a
+    queue, a bucket or a bus, give sqs, s3 or eventbridge, and the field destination as JSON. Set
     other fields as in event_types=order.* or description=Accounting. A VALUE of @PATH is read from
     that file.
     """
+    from ..hub.endpoints.validation import KINDS
     from ..hub.tenants.service import TenantWebhooks
 
-    is_polling = url.strip().lower() == "poll"
-    destination: dict[str, Any] = {"kind": "poll"} if is_polling else {"url": url}
+    target: dict[str, Any] = {"kind" if url.strip().lower() in KINDS else "url": url}
     with project_hub() as hub:
         endpoint = TenantWebhooks(tenant, staff=True, hub=hub).create(
-            **_parse_fields(fields, staff_owned) | destination
+            **_parse_fields(fields, staff_owned) | target
         )
         _show(hub, endpoint, reveal, as_json)
-    if not (reveal or as_json):
+    if not (reveal or as_json or endpoint.has_destination):
         say(f"`endpoints show {endpoint.app_id} --reveal` prints its secret.")
 
 

@@ -160,7 +160,7 @@ def show(event_id: str, as_json: bool) -> None:
             format_utc(attempt.at),
             attempt.app_id,
             attempt.webhook_id,
-            attempt.status or attempt.error,
+            attempt.error or attempt.status,
             attempt.response[:200],
         )
         for attempt in attempts

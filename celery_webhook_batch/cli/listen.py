@@ -34,9 +34,7 @@ def _local_endpoints() -> list[Endpoint]:
     if hub := cast("DatabaseHub | None", runtime.hub):
         with suppress(DatabaseUnavailable), hub.translating_errors():
             stored = hub.store.endpoints(hub.store.app_ids("all"))
-            endpoints += [
-                row.as_endpoint() for row in stored if not (row.is_unreadable or row.polls)
-            ]
+            endpoints += [row.as_endpoint() for row in stored if row.url and not row.is_unreadable]
     return [
         endpoint for endpoint in endpoints if endpoint.location.host in ("localhost", "127.0.0.1")
     ]

@@ -96,7 +96,7 @@ def attempt_table(attempts: Sequence[Attempt]) -> list[str]:
             f"{attempt.time:%Y-%m-%d %H:%M:%S}",
             attempt.webhook_id,
             attempt.events,
-            attempt.status or attempt.error,
+            attempt.error or attempt.status,
             f"{attempt.duration * 1000:,.0f} ms",
             attempt.response[:200].strip(),
         )

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..base.concealing import conceals_variables
 from ..base.language import tr
+from ..destinations import Destination
 from ..errors import ConfigurationError
 from ..formats import BUILT_IN
 from ..formats.cloudevents import batches_by_default
@@ -101,6 +102,8 @@ class Endpoint:
     overrides: Mapping[str, Any] = field(hash=False)
     #: The URL, parsed.
     location: Url = field(compare=False)
+    #: Set only for a stored endpoint that is a queue, a bucket or a bus. See `for_destination`.
+    destination: Destination | None = field(default=None, compare=False)
 
     @conceals_variables
     def __init__(
@@ -173,12 +176,14 @@ class Endpoint:
         request_format = settings.format_named(self.format)
         if self.format != STANDARD:
             self.check_secrets(request_format)
-        if not (self.overrides or request_format.rate_limit):
+        if not (self.overrides or request_format.rate_limit or self.destination):
             return settings
         effective = copy(settings)  # Several times as quick as `dataclasses.replace`.
         vars(effective).update(self.overrides)
         if format_limit := request_format.rate_limit:
             vars(effective)["rate_limit"] = min(effective.rate_limit or format_limit, format_limit)
+        for name, most in self.destination.limits.items() if self.destination else ():
+            vars(effective)[name] = min(getattr(effective, name), most)
         effective.check_timeout("timeout")
         return effective
 
@@ -187,7 +192,7 @@ class Endpoint:
         wants_batches = (
             batches_by_default(request_format) if self.envelope is None else self.envelope
         )
-        return wants_batches and request_format.batch
+        return bool(self.destination) or (wants_batches and request_format.batch)
 
     def check_secrets(self, request_format: Format) -> None:
         """Raise `ConfigurationError` unless the endpoint's secret or signer suits the format.
@@ -238,6 +243,17 @@ class Endpoint:
 
 
 _KEYWORDS = [*list(inspect.signature(Endpoint).parameters)[:-1], *PER_ENDPOINT]
+
+
+@conceals_variables
+def for_destination(destination: Destination, **options: Any) -> Endpoint:
+    """Return the endpoint that sends to a destination. `options` are keywords of `Endpoint`.
+
+    Its `location` is the service, and its `url` is the resource's address.
+    """
+    endpoint = Endpoint(destination.url, signer="none", **options)
+    vars(endpoint).update(destination=destination, url=destination.address)
+    return endpoint
 
 
 def _refuse_unknown(keywords: Iterable[str]) -> None:

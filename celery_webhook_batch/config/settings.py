@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
+from ..base.extras import botocore
+from ..destinations import KINDS as DESTINATION_KINDS
 from ..errors import ConfigurationError
 from ..formats import BUILT_IN, Format
 from ..formats.format import STANDARD
@@ -33,6 +35,15 @@ def _setting(
     """
     metadata = {"parse": parse, "per_endpoint": per_endpoint}
     return field(default=default, repr=not secret, metadata=metadata)
+
+
+def _destination_kinds(value: object) -> tuple[str, ...]:
+    kinds = tuple(dict.fromkeys(str(kind).strip().lower() for kind in parsing.items(value)))
+    if not set(kinds) <= DESTINATION_KINDS.keys():
+        raise ValueError(f"can list only {', '.join(DESTINATION_KINDS)}")
+    if kinds:
+        botocore("")
+    return kinds
 
 
 @dataclass(frozen=True)
@@ -72,6 +83,7 @@ class Settings:
     #: Only the types that the setting lists. `catalogue` has the watched types too.
     event_types: Catalogue | None = _setting(None, parse_catalogue)
     formats: Mapping[str, Format] | None = _setting(None, format_names.parse)
+    destinations: tuple[str, ...] = _setting((), _destination_kinds)
     default_format: str = _setting(STANDARD, format_names.clean_name)
     #: A `MultiFernet` of the `cryptography` package, or `None` if credentials are not encrypted.
     encryption_keys: Any = _setting(None, credentials.fernet_keys, secret=True)

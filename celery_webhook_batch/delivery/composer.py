@@ -19,7 +19,8 @@ from ..config.endpoint import Endpoint, clean_headers
 from ..config.settings import Settings
 from ..errors import ConfigurationError, InvalidEvent
 from ..formats import Format, Recipient, RequestToSign, chat, cloudevents
-from ..http import OutgoingRequest, RequestStyle, Sender
+from ..http import DestinationRequest, Request, RequestStyle, Sender
+from .parcels import parcel_of
 from .routes import Route
 
 #: A published event's data always begins within this many bytes of the start of its entry.
@@ -87,7 +88,7 @@ class Composer:
                 error.rendered_count = count
                 raise
 
-    def compose(self, batch: Batch, *, is_test: bool = False) -> OutgoingRequest:
+    def compose(self, batch: Batch, *, is_test: bool = False) -> Request:
         """Render the batch if its format requires that, and return the signed request.
 
         All of the work runs in the caller's thread. Raises `ConfigurationError`.
@@ -98,12 +99,14 @@ class Composer:
         return self.sign(batch)
 
     @conceals_variables
-    def sign(self, batch: Batch, traceparent: str | None = None) -> OutgoingRequest:
+    def sign(self, batch: Batch, traceparent: str | None = None) -> Request:
         """Return the signed request for a batch that needs no further rendering.
 
         Raises `ConfigurationError` if the endpoint's `signer` fails, and its subclass
         `Unrenderable` if the format fails.
         """
+        if destination := self.endpoint.destination:
+            return DestinationRequest(destination, parcel_of(batch), self._route.settings.timeout)
         batch_format, endpoint, body = self.format_of(batch), self.endpoint, batch.body
         sign = None
         if callable(signer := endpoint.signer):

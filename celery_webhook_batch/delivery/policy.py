@@ -6,6 +6,7 @@ A refusal is a response that may mean that the event itself is bad. See `refusal
 import math
 import random
 from collections.abc import Sequence
+from typing import Literal
 
 from ..base.outcome import Outcome
 from ..buffer import BatchDecision, Failure, RefusalFindings, Wave, WaveDecision
@@ -35,7 +36,7 @@ def halts_the_wave(outcome: Outcome) -> bool:
     return (
         outcome.our_fault
         or outcome.is_gone
-        or outcome.status == 429
+        or outcome.meaning == 429
         or (bool(outcome.retry_after) and not outcome.delivered)
     )
 
@@ -46,7 +47,7 @@ def refusal_to_test(wave: Wave, failure: Failure, settings: Settings) -> Refusal
     Return `None` otherwise. A batch of several events, or a replayed dead letter, is not tested.
     """
     batch, refusal = failure.batch, refusal_of(failure.outcome)
-    if refusal and batch.size == 1 and not batch.is_replay:
+    if refusal and batch.size == 1 and not (batch.is_replay or failure.outcome.is_unsendable):
         return refusal if is_time_to_test(refusal, wave, settings) else None
     return None
 
@@ -107,7 +108,7 @@ def _decide_batch(wave: Wave, failure: Failure, route: Route, proven_bad: bool) 
     `proven_bad` says that a test has shown the batch's one event to be the cause of the failure.
     """
     (batch, outcome), settings = failure, route.settings
-    may_be_accepted_now = outcome.unanswered or outcome.status in _GATEWAY_LOST
+    may_be_accepted_now = outcome.unanswered or outcome.meaning in _GATEWAY_LOST
     refusal = refusal_of(outcome)
     maybe_accepted, kind = (
         may_be_accepted_now or batch.maybe_accepted,
@@ -117,11 +118,15 @@ def _decide_batch(wave: Wave, failure: Failure, route: Route, proven_bad: bool) 
     # Splitting gives the events new webhook ids. If the receiver has already accepted them, it
     # could then not recognise the repeat.
     can_split = batch.size > 1 and not verdict.maybe_accepted
-    if batch.is_replay and not can_split and (refusal or outcome.status == 413):
+    if batch.is_replay and not can_split and (refusal or outcome.meaning == 413):
         return verdict._replace(action="return", refusal=None)
+    if outcome.is_unsendable:
+        # Even a batch that was partly accepted is split, since it can never be accepted whole.
+        action: Literal["narrow", "set_aside"] = "narrow" if batch.size > 1 else "set_aside"
+        return verdict._replace(action=action, refusal=TOO_LARGE.name)
     if proven_bad and refusal:
         return verdict._replace(action="set_aside", end_size_cap=refusal is TOO_LARGE)
-    if outcome.status == 413:
+    if outcome.meaning == 413:
         if can_split:
             return verdict._replace(action="halve")
         # A body that is too large cannot have been accepted earlier, so clear that doubt and let a

@@ -52,7 +52,7 @@ def refusal_of(outcome: Outcome | None) -> Refusal | None:
     """Return the kind of refusal, or `None` if the outcome cannot mean that an event is bad."""
     if outcome is None or outcome.delivered or outcome.is_gone or outcome.retry_after:
         return None
-    return _BY_STATUS.get(outcome.status)
+    return _BY_STATUS.get(outcome.meaning)
 
 
 def is_time_to_test(refusal: Refusal, wave: Wave, settings: Settings) -> bool:

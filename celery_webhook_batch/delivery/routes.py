@@ -69,6 +69,7 @@ class Route(NamedTuple):
         if self.endpoint is None:
             return BatchLimits(settings.max_events, settings.max_bytes, envelope=None)
         endpoint_format = settings.format_named(self.endpoint.format)
+        destination = self.endpoint.destination
         return BatchLimits(
             settings.max_events,
             settings.max_bytes,
@@ -78,6 +79,7 @@ class Route(NamedTuple):
             format=self.endpoint.format,
             renders=endpoint_format.render is not None,
             address=f"{zlib.crc32(self.endpoint.url.encode()):x}",
+            one_per_key=bool(destination and destination.takes_one_per_group),
         )
 
 
@@ -218,6 +220,11 @@ class Routes:
             if (definition := find() if find else None) is None:
                 return Route(self._settings, None, NO_ENDPOINT, hub=hub)
             endpoint = as_endpoint(definition)
+            if (
+                endpoint.destination
+                and (kind := endpoint.destination.kind) not in self._settings.destinations
+            ):
+                return ResolverFailed(f"webhook_batch_destinations does not list {kind!r}")
             return Route(endpoint.applied_to(self._settings), endpoint)
         except (ResolverFailed, DatabaseUnavailable, UnknownFormat) as error:
             return ResolverFailed(str(error))

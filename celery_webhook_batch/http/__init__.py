@@ -1,5 +1,6 @@
 """The HTTP client, which sends one signed request to an endpoint within one overall deadline."""
 
-from .sender import OutgoingRequest, RequestStyle, Sender
+from .aws_sender import DestinationRequest
+from .sender import OutgoingRequest, Request, RequestStyle, Sender
 
-__all__ = ["OutgoingRequest", "RequestStyle", "Sender"]
+__all__ = ["DestinationRequest", "OutgoingRequest", "Request", "RequestStyle", "Sender"]

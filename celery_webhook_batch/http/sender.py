@@ -18,17 +18,26 @@ from ..config.settings import Settings
 from ..config.urls import Url
 from ..formats.format import ServiceRules
 from . import excerpt
+from .aws_sender import AwsSender, DestinationRequest
 from .dialer import Dialer, ProxyDown, Refused
 from .keepalive import KeepAlive, idle_seconds, pool_size
 from .lookups import NameResolver, system_resolver
 from .oauth import NoToken, Tokens
-from .response import EndpointResponse, InvalidResponse, NoResponse, WriteHook, exchange
+from .response import (
+    MAX_BODY_BYTES,
+    EndpointResponse,
+    InvalidResponse,
+    NoResponse,
+    WriteHook,
+    exchange,
+)
 from .signing import sign
-from .streams import Stream
+from .streams import Stream, TimeLimit
 from .tls import TlsOptions
 
 _USER_AGENT = "celery-webhook-batch"
-_MOST_TOKEN_BYTES = 65_536
+#: How much is read of a response that is parsed, and not only quoted.
+_MOST_PARSED_BYTES = 65_536
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
@@ -47,6 +56,21 @@ class OutgoingRequest:
     @property
     def tls(self) -> TlsOptions:
         return TlsOptions(self.endpoint.client_cert, self.endpoint.ca_cert)
+
+
+Request = OutgoingRequest | DestinationRequest
+
+
+class _Trip(NamedTuple):
+    """Where a request goes, and until when its response is awaited."""
+
+    url: Url
+    tls: TlsOptions
+    #: Says which requests may share a connection.
+    owner: Hashable
+    start: float
+    timeout: float
+    most_body_bytes: int = MAX_BODY_BYTES
 
 
 class RequestStyle(NamedTuple):
@@ -107,6 +131,7 @@ class Sender:
         self._dialer = Dialer(settings, resolver)
         self._keepalive = KeepAlive(pool_size(settings.max_in_flight))
         self._tokens = Tokens()
+        self.aws = AwsSender(self._transfer_for_aws)
 
     @conceals_variables
     def prepare(
@@ -141,12 +166,14 @@ class Sender:
         return OutgoingRequest(app_id, endpoint, wire, settings.timeout, signed, statuses, rules)
 
     @conceals_variables
-    def send(self, request: OutgoingRequest, write_hook: WriteHook | None = None) -> Outcome:
+    def send(self, request: Request, write_hook: WriteHook | None = None) -> Outcome:
         """Send a request and return its outcome. A network error is returned, not raised.
 
         Fetching an OAuth2 token counts toward the request's timeout. After a 401 or a 403, the
         request may be repeated once with a new token.
         """
+        if isinstance(request, DestinationRequest):
+            return self.aws.send(request, write_hook)
         start, client = time.monotonic(), request.endpoint.oauth2
         if client is None:
             return self._send(request, write_hook, start)
@@ -211,7 +238,7 @@ class Sender:
         with stream.sock:
             wire = self._serialize("POST", url, body, headers)
             try:
-                return exchange(stream, wire, deadline, most_body_bytes=_MOST_TOKEN_BYTES)
+                return exchange(stream, wire, deadline, most_body_bytes=_MOST_PARSED_BYTES)
             except (OSError, ValueError):
                 self._dialer.forget(url, tls)
                 raise
@@ -219,7 +246,7 @@ class Sender:
     def _send(
         self, request: OutgoingRequest, write_hook: WriteHook | None, start: float, token: str = ""
     ) -> Outcome:
-        """Send the request on an idle connection or a new one, and return the outcome."""
+        """Send a webhook request once, and return the outcome."""
         endpoint, wire = request.endpoint, request.wire
         url, tls = endpoint.location, request.tls
         if token:
@@ -227,66 +254,85 @@ class Sender:
         # A connection made with an endpoint's own client certificate or CA serves only that
         # endpoint.
         owner = (request.app_id, url, tls) if any(tls) else url.origin
-        deadline, unanswered, response = start + request.timeout, False, None
-        stream = self._keepalive.take(owner)
-        try:
-            if stream:
-                try:
-                    response = self._exchange(stream, owner, wire, deadline, write_hook)
-                except NoResponse:
-                    # The server probably closed the idle connection just then, so try a new one at
-                    # once.
-                    unanswered = True
-            if response is None:
-                stream = self._dialer.open(url, deadline, tls)
-                response = self._exchange(stream, owner, wire, deadline, write_hook)
-        except (OSError, ValueError) as error:
-            if stream:
-                self._dialer.forget(url, tls)
-            return Outcome(
-                error=printable(_explain(error, request.timeout)),
-                duration=time.monotonic() - start,
-                unanswered=stream is not None,
-                our_fault=stream is None and _is_our_fault(error),
-                host=url.authority,
-                ended=time.time(),
-            )
+        trip = _Trip(url, tls, owner, start, request.timeout)
+        response, outcome = self._transfer(trip, wire, write_hook)
+        if response is None:
+            return outcome
         # A redirect's body only repeats its target, tokens and all.
         redirect = excerpt.describe_redirect(response, url)
         text = f"This is {redirect}, and is not followed." if redirect else ""
         if response.body and not redirect:
             sent = [*request.signer_headers.values(), token]
             text = excerpt.redact(excerpt.body_text(response), endpoint, self._proxy, sent)
-        return Outcome(
-            response.status,
-            duration=time.monotonic() - start,
+        return outcome._replace(
             response=text,
             retry_after=_retry_after(response, request.rules),
             gone_statuses=request.rules.gone_statuses,
-            unanswered=unanswered,
             redirect=redirect,
             challenge_response=response.headers.get("webhook-challenge-response"),
             success_statuses=request.success_statuses,
-            host=url.authority,
+        )
+
+    def _transfer_for_aws(
+        self,
+        method: str,
+        url: Url,
+        headers: Mapping[str, str],
+        body: bytes,
+        limit: TimeLimit,
+        write_hook: WriteHook | None,
+    ) -> tuple[EndpointResponse | None, Outcome]:
+        trip = _Trip(url, TlsOptions(None, None), url.origin, *limit, _MOST_PARSED_BYTES)
+        return self._transfer(trip, self._serialize(method, url, body, headers), write_hook)
+
+    def _transfer(
+        self, trip: _Trip, wire: bytes, write_hook: WriteHook | None
+    ) -> tuple[EndpointResponse | None, Outcome]:
+        """Send the bytes on an idle connection or a new one.
+
+        Return the response, if one came, and an outcome with only its status or else the error.
+        """
+        unanswered, response, error_text, our_fault = False, None, None, False
+        stream = self._keepalive.take(trip.owner)
+        try:
+            if stream:
+                try:
+                    response = self._exchange(stream, trip, wire, write_hook)
+                except NoResponse:
+                    # The server probably closed the idle connection just then, so try a new one at
+                    # once.
+                    unanswered = True
+            if response is None:
+                stream = self._dialer.open(trip.url, trip.start + trip.timeout, trip.tls)
+                response = self._exchange(stream, trip, wire, write_hook)
+        except (OSError, ValueError) as error:
+            if stream:
+                self._dialer.forget(trip.url, trip.tls)
+            error_text, unanswered = printable(_explain(error, trip.timeout)), stream is not None
+            our_fault = stream is None and _is_our_fault(error)
+        return response, Outcome(
+            response.status if response else None,
+            error_text,
+            time.monotonic() - trip.start,
+            unanswered=unanswered,
+            our_fault=our_fault,
+            host=trip.url.authority,
             ended=time.time(),
         )
 
     def _exchange(
-        self,
-        stream: Stream,
-        owner: Hashable,
-        wire: bytes,
-        deadline: float,
-        write_hook: WriteHook | None,
+        self, stream: Stream, trip: _Trip, wire: bytes, write_hook: WriteHook | None
     ) -> EndpointResponse:
         """Send the bytes and read the response, then keep the connection for reuse or close it."""
-        response = None
+        response, deadline = None, trip.start + trip.timeout
         try:
-            response = exchange(stream, wire, deadline, write_hook=write_hook)
+            response = exchange(
+                stream, wire, deadline, write_hook=write_hook, most_body_bytes=trip.most_body_bytes
+            )
             return response
         finally:
             if response and response.reusable:
                 seconds = idle_seconds(response.headers.get("keep-alive", ""))
-                self._keepalive.keep(owner, stream, seconds)
+                self._keepalive.keep(trip.owner, stream, seconds)
             else:
                 stream.sock.close()

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 #: Is called while a write is held up. Returning True ends the write with `ConnectionAbortedError`.
 GiveUp = Callable[[], bool]
@@ -27,6 +27,17 @@ _LARGEST_HANDSHAKE = 16_384
 def new_selector() -> selectors.BaseSelector:
     """Return a selector that uses poll, which unlike epoll needs no file descriptor of its own."""
     return getattr(selectors, "PollSelector", selectors.SelectSelector)()
+
+
+class TimeLimit(NamedTuple):
+    """The time that several requests share. `start` is a value of `time.monotonic()`."""
+
+    start: float
+    seconds: float
+
+    @property
+    def deadline(self) -> float:
+        return self.start + self.seconds
 
 
 def remaining(deadline: float) -> float:

@@ -19,6 +19,7 @@ from ..buffer import Append
 from ..delivery.composer import Composer
 from ..delivery.routes import Route
 from ..errors import ConfigurationError, UnknownApp
+from ..http import OutgoingRequest
 from ..intake import intake
 from ..intake.sink import TransactionCallbacks, intake_overrides
 from ..runtime.celery_apps import find_celery_app
@@ -176,20 +177,19 @@ def _build_requests(
     """Yield the signed requests that would carry the events to one endpoint.
 
     `known_route` is the endpoint's configuration from when the events were captured. If it is
-    `None`, the configuration is looked up now. An endpoint that polls for its events gets no
-    request.
+    `None`, the configuration is looked up now. An endpoint that polls for its events, or has a
+    destination, gets no request.
     """
     route = known_route or runtime.routes.resolve(app_id)
-    if route.stored and route.stored.polls:
+    if (route.stored and route.stored.polls) or (route.endpoint and route.endpoint.destination):
         return
     if route.endpoint is None:
         raise UnknownApp(f"Endpoint {app_id!r} would get no request: {route.problem.rstrip('.')}.")
     composer = Composer(app_id, route, route.endpoint, runtime.sender)
     batch_size = route.limits.max_events if route.limits.envelope else 1
     for start in range(0, len(events), batch_size):
-        wire = BytesIO(
-            composer.compose(composer.build_batch(events[start : start + batch_size])).wire
-        )
+        request = composer.compose(composer.build_batch(events[start : start + batch_size]))
+        wire = BytesIO(cast(OutgoingRequest, request).wire)
         method = wire.readline().split()[0].decode()
         yield CapturedRequest(app_id, method, parse_headers(wire), wire.read())
 

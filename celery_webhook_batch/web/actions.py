@@ -451,6 +451,7 @@ def offered(
     signature = guide(settings, endpoint.format_name).signature
     # A polling endpoint's secret is a bearer token and signs nothing, whatever its format.
     signature = "own" if endpoint.polls else signature
+    signature = "none" if endpoint.has_destination else signature
     excluded = {"standard": (), "none": SECRET_ACTIONS}.get(signature, ("to-ed25519",))
     if verification.needs_approval(settings, endpoint) or health.state == "suspended":
         excluded = (*excluded, "verify")

@@ -15,14 +15,15 @@ from ..base.language import tr, tr_later
 from ..config.credentials import OAUTH2_KEYS
 from ..config.settings import Settings
 from ..config.urls import parse_url
+from ..destinations import KINDS
 from ..formats import chat
 from ..hub.endpoints.encryption import UNREADABLE
 from ..hub.endpoints.formats import default_envelope, guide
 from ..hub.endpoints.record import EndpointRecord
 from ..hub.endpoints.validation import cleaners, problem_with
 from ..hub.records import digest
-
-MASK = "***"
+from . import destination_fields
+from .destination_fields import MASK as MASK
 
 
 class FieldSpec(NamedTuple):
@@ -106,8 +107,8 @@ CREDENTIALS = {
     ),
 }
 FIELDS = BASIC | CREDENTIALS
-#: The fields that the form of a polling endpoint has.
-FOR_POLLING = ("description", "event_types", "filter", "format", "notify_email")
+#: The fields that every kind of endpoint has.
+_FOR_ALL_KINDS = ("description", "event_types", "filter", "format", "notify_email")
 _BY_FORMAT = "default"
 ENVELOPES = {
     _BY_FORMAT: tr_later("The format's default: single events for CloudEvents, otherwise batches"),
@@ -124,6 +125,17 @@ class Edit(NamedTuple):
     changes: dict[str, Any]
     #: An error message for each form field that is wrong. The key "" is for the form as a whole.
     problems: dict[str, str]
+
+
+def names_for(kind: str | None) -> list[str]:
+    """Return the names in `FIELDS` that apply to a kind of endpoint."""
+    if kind in (None, "push"):
+        return list(FIELDS)
+    return [
+        name
+        for name in FIELDS
+        if name in _FOR_ALL_KINDS or (name == "rate_limit" and kind in KINDS)
+    ]
 
 
 def masked(url: str) -> str:
@@ -321,6 +333,7 @@ _PARSERS: dict[str, Callable[[Any, EndpointRecord | None], Any]] = {
     "token_url": lambda typed, stored: _parse_url(typed, _oauth2_of(stored).get("token_url", "")),
     "client_secret": lambda typed, _: _reject_mask(typed),
     "headers": _parse_headers,
+    "destination": destination_fields.parse_json,
     "params": _parse_params,
 }
 

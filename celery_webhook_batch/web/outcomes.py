@@ -77,7 +77,7 @@ def describe_skip(service: Service, change: operations.Change) -> str:
 
 def describe_test(attempt: operations.Attempt) -> str:
     """Return the message that says how the endpoint answered a test event."""
-    if attempt.status is None:
+    if attempt.error or attempt.status is None:
         return tr("The test failed: {error}.", error=(attempt.error or "").rstrip("."))
     return tr(
         "The endpoint answered HTTP {status} after {time}.",

@@ -6,6 +6,8 @@
 -- - form: the batches' form, as _wave.lua describes it. It is 'unknown' if the worker found no
 --   endpoint for the app id, and so will send nothing.
 -- - concurrency, max_batches: a wave's limits on its chains and on its batches.
+-- - one_per_key: a batch ends before a second event with the same ordering key, or with none. It
+--   needs a concurrency of 1.
 --@include _attempts
 
 -- These limit how long building a wave blocks Redis.
@@ -38,16 +40,19 @@ local function longest_prefix(waiting, max_events, max_size)
   local step = math.min(1024,
     math.floor(max_size * waiting / math.max(undelivered_bytes(), 1)) + 1)
   local taken, count, size = {}, 0, -1
+  local keys_seen = args.one_per_key and {}
   while count < max_events do
     local page = redis.call('LRANGE', events_key, count, math.min(count + step, max_events) - 1)
     if count == 0 and #page == max_events then taken = page end
     for i = 1, #page do
       local entry = page[i]
       local new_size = size + 1 + json_size(entry)
-      if count > 0 and new_size > max_size then
+      local key = keys_seen and (ordering_key(entry) or '')
+      if count > 0 and (new_size > max_size or (key and keys_seen[key])) then
         for j = #taken, count + 1, -1 do taken[j] = nil end
         return taken, size
       end
+      if key then keys_seen[key] = true end
       count, size = count + 1, new_size
       taken[count] = entry
     end
@@ -125,5 +130,6 @@ local function describe_batch(batch)
   return reply('batch', {n = batch.n, id = batch.id, time_ms = batch.time, form = batch.form,
     count = batch.count, chain = batch.chain, unsure = batch.unsure, role = batch.role,
     refusals = batch.refusals, proof_at = batch.proof_at, now = now,
+    queued_ms = batch.role == 'replay' and redis.call('HGET', batch_key, 'oldest'),
     events = batch.events or events_of(batch), body = body_of(batch)})
 end

@@ -16,7 +16,7 @@ from ..context import HubContext
 from ..errors import InvalidEndpoint, NotFound
 from ..tenants import audit
 from ..tenants.records import Standing
-from . import poll_secrets, redis_sync, verification
+from . import destinations, poll_secrets, redis_sync, verification
 from .encryption import UNREADABLE
 from .formats import default_envelope
 from .record import CREDENTIALS, NO_TENANT, REQUEST_FIELDS, EndpointRecord
@@ -26,6 +26,8 @@ from .validation import clean_fields
 Change = Callable[[EndpointRecord], Mapping[str, Any]]
 #: Fields that are validated together, since valid values can contradict each other.
 _INTERDEPENDENT = {"url", "secret", "headers", "oauth2", "client_cert", "ca_cert", "format"}
+#: Fields that an endpoint with a destination must leave empty.
+_FOR_A_URL = {"url", "headers", "oauth2", "client_cert", "ca_cert", "is_rest_hook"}
 #: Fields that a polling endpoint must leave empty.
 _FOR_REQUESTS = {"url", "headers", "oauth2", "client_cert", "ca_cert", "rate_limit"}
 OWN_SECRET = "An endpoint that polls has a shared secret that is made for it."
@@ -43,9 +45,11 @@ def build_endpoint(
     values = {"url": "", "tenant": "", "format": None, "created_at": now, **fields}
     if values.get("all_tenants") is True and parsing.is_blank(values["tenant"]):
         values["tenant"] = NO_TENANT
-    if str(values.get("kind")).strip().lower() == "poll" and parsing.is_blank(values["url"]):
+    kind = str(values.get("kind") or "push").strip().lower()
+    if (kind != "push" or values.get("destination")) and parsing.is_blank(values["url"]):
         del values["url"]
     endpoint = EndpointRecord(**clean_fields(hub.settings, values, values["format"]))
+    endpoint = destinations.with_clean_destination(hub, endpoint)
     if endpoint.polls and poll_secrets.app_id_in(endpoint.secret) != endpoint.app_id:
         endpoint = replace(endpoint, secret=poll_secrets.generate(endpoint.app_id))
     if values.get("envelope") is None:
@@ -73,6 +77,10 @@ def apply_fields(
     if old.is_unreadable and not values.keys().isdisjoint({*CREDENTIALS, *_INTERDEPENDENT}):
         raise InvalidEndpoint({"": f"Nothing was changed: {UNREADABLE}."})
     new = replace(old, **clean_fields(hub.settings, values, values.get("format", old.format_name)))
+    if (new.kind or "push") != (old.kind or "push"):
+        raise InvalidEndpoint({"kind": "The kind cannot change. Add a new endpoint."})
+    if "destination" in values and new.tenant == old.tenant:
+        new = destinations.with_clean_destination(hub, new)
     changed, implied = new.differences(old), dict[str, Any]()
     if "tenant" in changed:
         problem = "The tenant cannot change: the endpoint holds that tenant's events."
@@ -80,8 +88,6 @@ def apply_fields(
     if bool(new.all_tenants) != bool(old.all_tenants):
         problem = "This flag cannot change, or events would cross tenants. Add a new endpoint."
         raise InvalidEndpoint({"all_tenants": problem})
-    if new.polls != old.polls:
-        raise InvalidEndpoint({"kind": "The kind cannot change. Add a new endpoint."})
     if "app_id" in changed and is_endpoint_id(old.app_id):
         raise InvalidEndpoint({"app_id": "The app id cannot change: events are stored under it."})
     if "url" in changed:
@@ -94,7 +100,7 @@ def apply_fields(
     if changed & REQUEST_FIELDS or (_is_stopped(old) and not _is_stopped(new)):
         implied["gone_at"] = None
     is_restarted = old.stop and not replace(new, **implied).stop
-    if new.failing_since and (is_restarted or "url" in changed):
+    if new.failing_since and (is_restarted or changed & {"url", "destination"}):
         implied["failing_since"] = hub.store.now()  # Restart the countdown to being disabled.
     if new.silent_since and is_restarted:
         implied["silent_since"] = hub.store.now()
@@ -160,6 +166,11 @@ def _check_combination(hub: HubContext, endpoint: EndpointRecord) -> EndpointRec
     """Return the endpoint, or raise `InvalidEndpoint` if its fields contradict each other."""
     if endpoint.polls:
         return _check_polling_endpoint(endpoint)
+    if endpoint.has_destination:
+        problem = "An endpoint with a destination has no URL, so this must be empty."
+        if problems := {name: problem for name in sorted(_FOR_A_URL) if getattr(endpoint, name)}:
+            raise InvalidEndpoint(problems)
+        return endpoint
     if (endpoint_format := hub.settings.all_formats.get(endpoint.format_name)) is None:
         # The format is no longer configured, so nothing is sent. Allow the change anyway, so that
         # a leaked secret can still be replaced.

@@ -11,10 +11,11 @@ from typing import Any
 
 from ...base.concealing import conceals_variables
 from ...config import catalogue, certificates, parsing, secrets
-from ...config.endpoint import Endpoint
+from ...config.endpoint import Endpoint, for_destination
 from ...config.urls import parse_url
 from ...delivery.hub_protocol import HoldReason
 from ...delivery.routes import ResolverFailed
+from ...destinations import KINDS, Destination, InvalidDestination
 from ...errors import ConfigurationError
 from ...formats.format import STANDARD
 from ..records import digest
@@ -22,7 +23,15 @@ from ..tenants.records import Standing
 from .encryption import UNREADABLE, Unreadable
 
 #: The fields that are stored encrypted, and are kept out of error reports.
-CREDENTIALS = ("url", "secret", "retired_secrets", "headers", "oauth2", "client_cert")
+CREDENTIALS = (
+    "url",
+    "secret",
+    "retired_secrets",
+    "headers",
+    "oauth2",
+    "client_cert",
+    "destination",
+)
 #: The fields that override the setting of the same name, unless they are `None`.
 OPTIONS = (
     *("max_events", "max_bytes", "concurrency"),
@@ -51,6 +60,7 @@ class EndpointFacts:
     retired_secrets: Any
     headers: Any
     oauth2: Any
+    destination: Any
     client_cert: Any
     ca_cert: Any
     format: Any
@@ -94,15 +104,36 @@ class EndpointFacts:
         return bool(self.kind == "poll")
 
     @property
+    def has_destination(self) -> bool:
+        """Whether the endpoint is a queue, a bucket or a bus, and so has no URL."""
+        return self.kind in KINDS
+
+    def as_destination(self) -> Destination | None:
+        """Return the stored destination, or `None` if there is none or it cannot be decrypted."""
+        is_readable = self.has_destination and isinstance(self.destination, dict)
+        return KINDS[self.kind](self.destination) if is_readable else None
+
+    @property
+    def chosen_url(self) -> str:
+        """The URL of a server that the endpoint's owner has chosen, or "" if requests go to AWS."""
+        destination = self.as_destination()
+        return destination["endpoint_url"] if destination else str(self.url)
+
+    @property
     def is_unverified(self) -> bool:
         """Whether the endpoint's URL must still answer the verification challenge."""
         return self.challenge_due_at is not None
 
     @property
     def origin(self) -> str:
-        """The scheme, host and port of the URL. The rest is never shown, as it may hold a token."""
+        """The scheme, host and port of the URL, or the address of the destination.
+
+        The rest of a URL is never shown, as it may hold a token.
+        """
         if self.polls:
             return "Polling"
+        if destination := self.as_destination():
+            return destination.address
         try:
             return parse_url(self.url).origin
         except ValueError:
@@ -114,7 +145,7 @@ class EndpointFacts:
 
         The `host` column differs from this value if the URL was changed directly in the database.
         """
-        return self.origin.partition("//")[2]
+        return str(self.host or "") if self.has_destination else self.origin.partition("//")[2]
 
     @property
     def label(self) -> str:
@@ -214,6 +245,13 @@ class EndpointFacts:
             raise ResolverFailed(UNREADABLE)
         if self.polls:
             raise ConfigurationError("it polls, and so has no URL.")
+        options: dict[str, Any] = {name: getattr(self, name) for name in OPTIONS} | {
+            "rate_limit": self.rate_within_plan,
+            "format": self.format_name,
+            "metadata": self.metadata,
+        }
+        if self.has_destination:
+            return self._destination_as_endpoint(options)
         return Endpoint(
             self.url,
             self.live_secrets(),
@@ -223,12 +261,19 @@ class EndpointFacts:
             and parsing.named("client_cert", certificates.pasted_certificate, self.client_cert),
             ca_cert=self.ca_cert
             and parsing.named("ca_cert", certificates.pasted_authorities, self.ca_cert),
-            format=self.format_name,
-            metadata=self.metadata,
             envelope=self.envelope is not False,
-            **{name: getattr(self, name) for name in OPTIONS}
-            | {"rate_limit": self.rate_within_plan},
+            **options,
         )
+
+    def _destination_as_endpoint(self, options: dict[str, Any]) -> Endpoint:
+        try:
+            # The row may have been written with no validation, and it must not get a role's token
+            # sent elsewhere.
+            return for_destination(KINDS[self.kind].parse(self.destination), **options)
+        except InvalidDestination as error:
+            raise ConfigurationError(str(error)) from None
+        except ValueError as error:
+            raise ResolverFailed(f"sending to a destination {error}") from None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -255,7 +300,8 @@ class EndpointRecord(EndpointFacts):
     #: Any data that staff want to keep with the endpoint. Customers never see it.
     metadata: dict[str, Any] | None = None
 
-    #: "push", or "poll" for an endpoint that has no URL and fetches its events.
+    #: "push", "poll" for an endpoint that has no URL and fetches its events, or the kind of its
+    #: `destination`.
     kind: str | None = "push"
     #: Whether a tool such as Zapier created the endpoint, through the API for REST hooks.
     is_rest_hook: bool | None = None
@@ -270,6 +316,8 @@ class EndpointRecord(EndpointFacts):
     oauth2: dict[str, Any] | None = None
     client_cert: str | None = None
     ca_cert: str | None = None
+    #: The queue, the bucket or the bus, with its credentials. See the package `destinations`.
+    destination: dict[str, str] | None = None
 
     format: str | None = None
     #: Whether the endpoint gets batches. Rows from earlier versions have `None`, which means yes.
@@ -326,6 +374,7 @@ class EndpointRecord(EndpointFacts):
             for name in CREDENTIALS
             if isinstance(value := getattr(self, name), Unreadable)
         }
+        destination = self.as_destination()
         retired = [] if unreadable else self.retired_secrets
         emptied = replace(
             self,
@@ -335,6 +384,7 @@ class EndpointRecord(EndpointFacts):
             headers={} if unreadable else dict.fromkeys(self.headers, ""),
             oauth2=None,
             client_cert=None,
+            destination=destination.without_key() if destination else None,
         )
         return replace(emptied, **unreadable)
 

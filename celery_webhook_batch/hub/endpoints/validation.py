@@ -14,6 +14,7 @@ from email.headerregistry import Address
 from functools import partial
 from typing import Any, TypeVar
 
+from ... import destinations
 from ...base.concealing import conceals_variables
 from ...base.encoding import AppId, encode_event, is_endpoint_id
 from ...base.language import number, tr, tr_later
@@ -32,7 +33,7 @@ from .record import OPTIONS
 
 T = TypeVar("T")
 
-KINDS = ("push", "poll")
+KINDS = ("push", "poll", *destinations.KINDS)
 #: The longest value of each field in characters, which is the width of its column.
 LONGEST = {"url": 2048, "description": 255, "secret": 255, "notify_email": 254, "rate_limit": 32}
 #: These are limited because every `publish` checks all of a tenant's patterns and filters.
@@ -99,7 +100,7 @@ def _app_id(app_id: object) -> str:
 
 def clean_kind(value: object) -> str:
     if (word := "push" if parsing.is_blank(value) else str(value).strip().lower()) not in KINDS:
-        raise ValueError('must be "push" or "poll"')
+        raise ValueError(f"must be one of {', '.join(KINDS)}")
     return word
 
 
@@ -244,7 +245,7 @@ def _authorities(value: object) -> str | None:
     return None if parsing.is_blank(value) else certificates.pasted_authorities(parsing.text(value))
 
 
-def _url(settings: Settings, url: object) -> str:
+def clean_url(settings: Settings, url: object) -> str:
     """Return a valid URL, and refuse an IP address that webhooks may not be sent to.
 
     A host name is checked later, each time that the sender resolves it.
@@ -265,7 +266,7 @@ def _oauth2(settings: Settings, value: Any) -> dict[str, Any] | None:
     client, keys = credentials.oauth2(value), credentials.OAUTH2_KEYS
     typed = {str(key).strip().lower(): value for key, value in value.items()}
     try:
-        url = _url(settings, typed["token_url"])
+        url = clean_url(settings, typed["token_url"])
     except ValueError as error:
         raise ValueError(tr("has a token_url that {problem}", problem=error)) from None
     values = (url, client.client_id, client.client_secret, client.scope)
@@ -317,7 +318,7 @@ def cleaners(settings: Settings, *, text_secret: bool = False) -> dict[str, Call
         "tenant": clean_tenant,
         "kind": clean_kind,
         "is_rest_hook": lambda value: parsing.boolean(value) if value else None,
-        "url": partial(_url, settings),
+        "url": partial(clean_url, settings),
         "secret": partial(_secret, is_text=text_secret),
         "headers": lambda headers: clean_headers(headers or {}),
         "event_types": partial(clean_patterns, settings),

@@ -16,7 +16,7 @@ from .record import REQUEST_FIELDS, EndpointFacts, EndpointRecord
 
 #: The fields that are cleared when an endpoint's URL is verified.
 FIELDS = ("challenge_due_at", "challenges", "silent_since", "last_error")
-NEEDS_APPROVAL = tr_later("a chat service cannot answer a challenge, so our staff must approve it")
+NEEDS_APPROVAL = tr_later("this service cannot answer a challenge, so our staff must approve it")
 
 
 def after_change(
@@ -27,7 +27,7 @@ def after_change(
     With the setting `verify_urls`, a URL that a customer enters is unverified until it answers a
     test request correctly. A URL from staff or from the application's code is trusted.
     """
-    settings, is_new_url = hub.settings, old is None or old.url != new.url
+    settings, is_new_url = hub.settings, old is None or old.chosen_url != new.chosen_url
     must_verify = by_customer and settings.verify_urls and not new.polls
     if not (must_verify or new.is_unverified):
         return new
@@ -51,12 +51,13 @@ def mark_verified(endpoint: EndpointRecord) -> EndpointRecord:
 
 
 def needs_approval(settings: Settings, endpoint: EndpointFacts) -> bool:
-    """Return whether staff must approve the URL: it is unverified, and has a chat format.
+    """Return whether staff must approve the URL: it is unverified, and is a service's.
 
-    A chat service such as Slack cannot answer a verification request. The URL is not trusted for
+    A chat service or a queue cannot answer a verification request. The URL is not trusted for
     its format alone, or anyone could choose a chat format to send events to a stranger's server.
     """
-    return endpoint.is_unverified and guide(settings, endpoint.format_name).body == "chat"
+    is_a_service = endpoint.has_destination or guide(settings, endpoint.format_name).body == "chat"
+    return endpoint.is_unverified and is_a_service
 
 
 def is_exempt(settings: Settings, endpoint: EndpointRecord) -> bool:
@@ -66,8 +67,10 @@ def is_exempt(settings: Settings, endpoint: EndpointRecord) -> bool:
     the endpoint uses that service's format. Those services cannot answer a verification request.
     Their webhook URLs are secret, so knowing such a URL is proof of owning it.
     """
+    if endpoint.has_destination and not endpoint.chosen_url:
+        return True  # The credentials show that the resource is the customer's.
     try:
-        url = parse_url(endpoint.url)
+        url = parse_url(endpoint.chosen_url)
     except ValueError:
         return False
     endpoint_format = settings.all_formats.get(endpoint.format_name)

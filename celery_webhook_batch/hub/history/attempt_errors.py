@@ -3,6 +3,7 @@
 import re
 
 from ...base.language import number, tr, tr_later
+from ...destinations import KINDS, reasons
 
 #: Shown in place of any error that is not about the customer's own server.
 SENDER_PROBLEM = tr_later("a problem on the sender's side")
@@ -15,6 +16,9 @@ _ABOUT_CUSTOMERS_SERVER = re.compile(
 )
 #: Errors are stored in English. These common parts are translated, and rarer ones stay as they are.
 _TRANSLATED_PARTS = {
+    *reasons.TEXTS,
+    *(kind.missing_text for kind in KINDS.values()),
+    *(text for kind in KINDS.values() for text in (kind.role_denied_text, kind.key_denied_text)),
     NO_PROOF,
     WRONG_PROOF,
     tr_later("the OAuth2 token request failed"),
@@ -49,6 +53,8 @@ def for_customers(error: str) -> str:
     """
     if "refused to connect to" in error:
         return tr("the address is not a public one")
+    if error in reasons.TEXTS or error.startswith(reasons.REFUSED.partition("{")[0]):
+        return _translated(error)
     if not (public_part := _ABOUT_CUSTOMERS_SERVER.match(error)):
         return tr(SENDER_PROBLEM)
     return ": ".join(map(_translated, public_part[0].strip().split(": ")))

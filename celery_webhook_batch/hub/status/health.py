@@ -345,10 +345,12 @@ def _diagnose(
         )
     if verification.needs_approval(hub.settings, endpoint):
         why = tr(
-            "This endpoint gets no events until our staff approve its URL, since a chat service "
+            "This endpoint gets no events until our staff approve its URL, since this service "
             "cannot answer a verification challenge."
         )
         remedy = tr("Ask our staff to approve the URL, or use a URL that Slack or Discord hosts.")
+        if endpoint.has_destination:
+            remedy = tr("Ask our staff to approve the URL.")
         if staff:
             remedy = "Waive the verification, or add its host to webhook_batch_verified_hosts."
         return health("unverified", why, sentences(remedy, tr(_EVENTS_ARE_KEPT)))._replace(

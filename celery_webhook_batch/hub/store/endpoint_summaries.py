@@ -23,6 +23,8 @@ class EndpointSummary(EndpointFacts):
     Nothing is decrypted. `standing` has the tenant's suspension, but no plan.
     """
 
+    destination = None
+
     def __init__(self, row: Sequence[Any]) -> None:
         vars(self).update(zip(_FIELDS, row, strict=True))
 

@@ -35,6 +35,20 @@ class Tenants:
         columns, rest = ["tenant", "account.suspended_at"], f"{_AMONG} AND suspended_at IS NOT NULL"
         return as_dict(self.db.select(columns, rest, among=among))
 
+    def external_id(self, tenant: str) -> str | None:
+        found = self.db.select_among(["external_id"], _AMONG, "digest", [digest(tenant)])
+        return found[0][0] if found else None
+
+    def add_external_id(self, tenant: str, external_id: str) -> str:
+        """Save an external id unless the tenant has one by now, and return the one that it has."""
+        db, key = self.db, digest(tenant)
+        with db.transaction():
+            self.lock_standing(tenant)
+            [[stored]] = db.select_among(["external_id"], _AMONG + db.dialect.lock, "digest", [key])
+            if not stored:
+                db.update("tenants", [key], {"external_id": external_id})
+        return str(stored or external_id)
+
     def lock_standing(self, tenant: str) -> Standing:
         """Lock the tenant's row until the transaction ends, adding it if need be, and read it."""
         db, key = self.db, digest(tenant)
@@ -68,7 +82,7 @@ class Tenants:
 
 
 def delete_if_empty(db: Database, tenant: str) -> None:
-    """Delete the tenant's row if it has no plan, no suspension and no unfinished review."""
+    """Delete the tenant's row if it has no plan, suspension, external id or unfinished review."""
     is_empty = all_of(Sql(f"{name} IS NULL") for name in TABLES["tenants"].optional)
     db.delete("tenants", "digest", [digest(tenant)], is_empty)
 

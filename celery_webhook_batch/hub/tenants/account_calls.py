@@ -3,7 +3,11 @@
 import time
 from collections.abc import Sequence
 
+from ...base.language import tr
 from ...config import parsing
+from ...errors import WrongState
+from ..endpoints import destinations
+from ..endpoints.destinations import AwsTrust
 from ..endpoints.validation import clean_argument
 from ..records import digest
 from ..search.event_search import Time
@@ -87,6 +91,16 @@ class AccountCalls(TenantScope):
         The days are in UTC, and both `since` and `until` are included. `until` defaults to today.
         """
         return usage.read(self._hub, self.tenant, since, until)
+
+    @open_to("writers")
+    def aws_trust(self) -> AwsTrust:
+        """Return the tenant's external id, and the trust policy that its AWS roles need.
+
+        Raises `WrongState` if the setting `destinations` is empty.
+        """
+        if not self._hub.settings.destinations:
+            raise WrongState(tr("No destinations on AWS are offered."))
+        return destinations.trust_of(self._hub, self.tenant)
 
     @open_to("writers")
     def revoke_links(self) -> None:

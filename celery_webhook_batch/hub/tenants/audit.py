@@ -192,10 +192,10 @@ def _changes(old: EndpointRecord | None, new: EndpointRecord | None) -> dict[str
         if before != after and is_set:
             is_shown = name in _SHOWN
             changes[name] = (before, after) if is_shown else (_hidden(before), _hidden(after))
-    if "url" in changes:
+    for name in changes.keys() & {"url", "destination"}:
         before, after = (endpoint and endpoint.origin for endpoint in (old, new))
         if before != after:
-            changes["url"] = before, after
+            changes[name] = before, after
     if not (old and new):
         changes.pop("app_id", None)
     elif old.gone_at and new.gone_at:  # The endpoint has only answered 410 once more.

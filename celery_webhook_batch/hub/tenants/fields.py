@@ -15,6 +15,7 @@ class CustomerFields(TypedDict, total=False):
     url: str
     description: str
     kind: str
+    destination: Mapping[str, str] | None
     event_types: Sequence[str] | None
     filter: Mapping[str, Any] | None
     format: str | None

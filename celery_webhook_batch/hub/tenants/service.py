@@ -13,7 +13,7 @@ from ...base.encoding import AppId
 from ...base.language import tr
 from ...config import secrets
 from ...errors import InvalidEvent
-from ..endpoints import changes
+from ..endpoints import changes, destinations
 from ..endpoints.changes import require_enabled, require_readable
 from ..endpoints.formats import require_offered
 from ..endpoints.record import EndpointFacts, EndpointRecord
@@ -103,6 +103,7 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
             # key can never return such an endpoint.
             key = digest(*[""] * bool(endpoint.all_tenants), self.tenant, str(idempotency_key))
             endpoint = replace(endpoint, creation_digest=key)
+        self._test_destination(None, endpoint)
         with hub.store.atomic():
             if earlier := self._check_new(endpoint):
                 return self._for_caller(earlier), False
@@ -118,6 +119,8 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
             )
         hub, current = self._hub, require_readable(self._own_record(app_id))
         allowed = self._allowed_fields(fields, current.format_name)
+        if "destination" in allowed:
+            self._test_destination(current, changes.apply_fields(hub, current, allowed))
         with self._locked_own(app_id) as old:
             new = changes.change(hub, app_id, lambda _: allowed, by_customer=not self.staff)
             if not self.staff:
@@ -276,6 +279,17 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
 
     def _as_job(self, job: Job) -> JobT:
         return cast(JobT, StartedJob(**vars(job), hub=self._hub))
+
+    def _test_destination(self, old: EndpointRecord | None, new: EndpointRecord) -> None:
+        """Raise `InvalidEndpoint` if a new or changed destination does not work.
+
+        This makes requests, so it counts as a test event, and runs before any row is locked.
+        """
+        if new.has_destination and new.destination != (old and old.destination):
+            if not self.staff:
+                plans.check_endpoint(self._plan_of(new), old, new)
+            with self._rate_limited("test events"):
+                destinations.require_working(self._hub, new, staff=self.staff)
 
     def _check_new(self, new: EndpointRecord) -> EndpointRecord | None:
         """Return the endpoint that an earlier call added with the same idempotency key, if any.

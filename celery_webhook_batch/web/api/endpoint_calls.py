@@ -88,7 +88,7 @@ def delete(call: ApiCall, app_id: str) -> None:
 def secret(call: ApiCall, app_id: str) -> Any:
     """Return the endpoint's public key, or else its secret, whose reading is recorded."""
     endpoint = call.service.readable_endpoint(app_id)
-    if not endpoint.uses_ed25519:
+    if not (endpoint.uses_ed25519 or endpoint.has_destination):
         endpoint = replace(endpoint, secret=call.service.secret(app_id))
     return endpoint_json.secret_of(endpoint)
 

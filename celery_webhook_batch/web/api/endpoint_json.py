@@ -9,6 +9,7 @@ from ...hub.context import HubContext
 from ...hub.endpoints.filters import as_list
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.status import health
+from .. import destination_fields
 from ..form_fields import MASK, has_mask, has_secret_path, masked, without_query
 from .calls import iso
 from .problems import invalid
@@ -29,7 +30,7 @@ def to_json(hub: HubContext, endpoints: Sequence[EndpointRecord]) -> list[dict[s
     return [
         {
             "id": endpoint.app_id,
-            "kind": "poll" if endpoint.polls else "push",
+            "kind": endpoint.kind or "push",
             **{name: getattr(endpoint, name) for name in _UNMASKED_FIELDS},
             **_masked_credentials(hub.settings, endpoint),
             "format": endpoint.format_name,
@@ -61,8 +62,11 @@ def to_json(hub: HubContext, endpoints: Sequence[EndpointRecord]) -> list[dict[s
 def secret_of(endpoint: EndpointRecord) -> dict[str, str | None]:
     """Return the JSON with the endpoint's shared secret, or else with its public key.
 
-    An ed25519 private key is never returned.
+    An ed25519 private key is never returned. A destination has neither, since nothing is signed
+    for it.
     """
+    if endpoint.has_destination:
+        return {"secret": None, "public_key": None}
     public_key = endpoint.public_key
     return {"secret": None if public_key else endpoint.secret, "public_key": public_key}
 
@@ -76,7 +80,7 @@ def restore_masked(
     """
     shown = _masked_credentials(settings, stored) if stored else {}
     fields = dict(submitted)
-    for name in submitted.keys() & {"url", "headers", "oauth2", "client_cert"}:
+    for name in submitted.keys() & {"url", "headers", "oauth2", "client_cert", "destination"}:
         fields[name] = _restore_value(
             name, submitted[name], shown.get(name), getattr(stored, name, None)
         )
@@ -107,7 +111,7 @@ def _restore_value(field: str, submitted: Any, shown: Any, stored: Any) -> Any:
 def _masked_credentials(settings: Settings, endpoint: EndpointRecord) -> dict[str, Any]:
     """Return the endpoint's fields that can hold credentials, masked as the API shows them."""
     if endpoint.is_unreadable:  # The fields cannot be decrypted.
-        return {"url": MASK, "headers": None, "oauth2": None, "client_cert": None}
+        return dict.fromkeys(["headers", "oauth2", "client_cert", "destination"]) | {"url": MASK}
     client = dict(endpoint.oauth2 or {})
     if client:
         client |= {"token_url": without_query(masked(client["token_url"])), "client_secret": MASK}
@@ -119,13 +123,14 @@ def _masked_credentials(settings: Settings, endpoint: EndpointRecord) -> dict[st
     is_secret = _lacks_credentials(endpoint) or has_secret_path(settings, endpoint)
     return {
         "url": None
-        if endpoint.polls
+        if not endpoint.url
         else f"{endpoint.origin}/{MASK}"
         if is_secret
         else without_query(masked(endpoint.url)),
         "headers": dict.fromkeys(endpoint.headers, MASK),
         "oauth2": client or None,
         "client_cert": MASK if endpoint.client_cert else None,
+        "destination": destination_fields.masked(endpoint) or None,
     }
 
 

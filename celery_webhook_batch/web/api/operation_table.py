@@ -205,6 +205,11 @@ OPERATIONS = [
         tenant_calls.plan, response_schema=ref("TenantPlan"), open_to="readers",
     ),
     Operation(
+        "get_aws_trust", "GET", "tenant/aws-trust",
+        "Read the trust policy that a role needs for a queue, a bucket or a bus on AWS",
+        tenant_calls.aws_trust, response_schema=ref("AwsTrust"),
+    ),
+    Operation(
         "get_usage", "GET", "tenant/usage", "Count what was delivered to you on each day",
         tenant_calls.usage,
         request_object(

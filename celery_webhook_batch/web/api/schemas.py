@@ -5,6 +5,7 @@ They go into the OpenAPI document, and `request_parser` validates requests again
 
 from typing import Any, get_args
 
+from ... import destinations
 from ...hub.endpoints.validation import KINDS
 from ...hub.events import polling
 from ...hub.records import State
@@ -105,10 +106,23 @@ FIELDS = {
     ),
     "client_cert": typed("string null", f"A certificate and its key, as PEM. {_MASK_NOTE}"),
     "ca_cert": typed("string null", "A private authority's certificate, as PEM."),
+    "destination": typed(
+        "object null",
+        "For a queue, a bucket or a bus, in place of `url`. "
+        + " ".join(
+            f"The kind `{kind}` takes {', '.join(f'`{name}`' for name in destination.fields)}."
+            for kind, destination in destinations.KINDS.items()
+        )
+        + " Each also takes `role_arn`, or else `access_key_id` and `secret_access_key`. With a "
+        "key, `endpoint_url` reaches a compatible service. We add the `external_id` that a role "
+        f"must require. {_MASK_NOTE}",
+        additionalProperties=TEXT,
+    ),
 }
 KIND = typed(
     "string",
-    "We send requests to a `push` endpoint. A `poll` endpoint has no URL and fetches events.",
+    "We send requests to a `push` endpoint. A `poll` endpoint has no URL and fetches events. "
+    "The other kinds have a `destination` on AWS, and may not all be offered.",
     enum=list(KINDS),
 )
 _SECRET = {
@@ -172,6 +186,12 @@ NAMED = {
         created_at=TIME,
         old_secrets_end=typed("string null", format="date-time"),
         health=ref("Health"),
+    ),
+    "AwsTrust": response_object(
+        external_id=typed("string", "The external id that your roles must require."),
+        principal=typed("string null", "Our AWS account. It is null while it cannot be learned."),
+        trust_policy=typed("object null", "The whole trust policy for a role."),
+        kinds=typed("array", "The kinds of destination that you can add.", items=TEXT),
     ),
     "NewEndpoint": {"allOf": [ref("Endpoint"), ref("Secret")]},
     "Secret": response_object(**_SECRET),

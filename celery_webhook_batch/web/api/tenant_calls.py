@@ -5,6 +5,7 @@ from datetime import date, timedelta, timezone
 from typing import Any
 
 from ...errors import InvalidEvent
+from ...hub.tenants.plans import has_kind
 from ...hub.tenants.records import AuditEntry
 from .calls import ApiCall, bad_cursor, iso
 from .problems import invalid
@@ -22,6 +23,12 @@ def plan(call: ApiCall) -> Any:
         "suspended_at": iso(standing.suspended_at),
         "suspension_reason": standing.suspension_reason,
     }
+
+
+def aws_trust(call: ApiCall) -> Any:
+    trust, plan = call.service.aws_trust(), call.service.standing().plan
+    kinds = [kind for kind in call.hub.settings.destinations if has_kind(plan, kind)]
+    return trust._asdict() | {"trust_policy": trust.policy, "kinds": kinds}
 
 
 def usage(call: ApiCall) -> Any:

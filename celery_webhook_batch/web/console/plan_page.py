@@ -51,6 +51,7 @@ def show(visit: StaffVisit) -> WebResponse:
 
 def _fields(visit: StaffVisit) -> dict[str, Any]:
     most, days = visit.service.most_endpoints, visit.settings.history_days
+    kinds = ", ".join(["push", "poll", *visit.settings.destinations])
     return {
         "most_endpoints": StringField("Most endpoints", description=f"Empty means {most:,}."),
         "history_days": StringField("Days of history", description=f"Empty means {days:,}."),
@@ -62,7 +63,7 @@ def _fields(visit: StaffVisit) -> dict[str, Any]:
         ),
         "kinds": StringField(
             "Kinds of endpoint",
-            description=f"The kinds are {', '.join(plan_limits.KINDS)}. {_LIST_HELP}",
+            description=f"The kinds are {kinds}. {_LIST_HELP}",
         ),
     }
 

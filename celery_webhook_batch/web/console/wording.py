@@ -31,6 +31,10 @@ PHRASES = {
     "you get the same events again, so skip any whose `id` you have seen": (
         "it gets the same events again, so it must skip any whose `id` it has seen"
     ),
+    "your AWS account": "the customer's AWS account",
+    "Your external id": "The tenant's external id",
+    "your external id": "the tenant's external id",
+    "KMS key of your own": "KMS key of the customer's",
     "You can poll": "The customer can poll",
     "until you acknowledge them": "until the customer acknowledges them",
     "until you fetch and acknowledge it": "until the customer fetches and acknowledges it",

@@ -54,6 +54,7 @@ FIELDS = {name: field.label for name, field in form_fields.FIELDS.items()} | {
     "kind": tr_later("Kind"),
     "secret": tr_later("Signing secret"),
     "retired_secrets": tr_later("Old secrets"),
+    "destination": tr_later("Destination"),
     "oauth2": tr_later("OAuth2 credentials"),
     "envelope": tr_later("Batches"),
     "max_events": tr_later("Most events in a request"),

@@ -11,13 +11,15 @@ from wtforms import Form
 
 from ...base.language import current_language, tr
 from ...base.text import sentences
+from ...destinations import KINDS
+from ...destinations.destination import KEY_FIELDS
 from ...hub.endpoints.formats import guide
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.endpoints.validation import clean_fields
 from ...hub.errors import InvalidEndpoint, LimitReached
-from .. import form_fields
+from .. import destination_fields, form_fields
 from ..http_messages import WebResponse
-from . import edit_warnings, field_choices, forms, plan_limits
+from . import aws_setup, edit_warnings, field_choices, forms, plan_limits
 from .visit import Visit
 
 #: The fields that decide which events an endpoint gets.
@@ -27,28 +29,34 @@ _SELECTION = ("event_types", "filter")
 def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
     """Show or save the form that edits an endpoint. With no `app_id`, the form adds an endpoint."""
     stored = visit.service.readable_endpoint(app_id) if app_id else None
-    polls = stored.polls if stored else _asks_to_poll(visit)
+    kind = (stored.kind or "push") if stored else _kind_asked_for(visit)
+    destination_names = list(KINDS[kind].all_fields()) if kind in KINDS else []
     # A submitted form is left to the service, which recognises one that is sent twice.
-    if not (stored or visit.page_request.is_post or visit.is_staff):
-        kind = "poll" if polls else "push"
-        if text := plan_limits.why_not_add(visit.plan, visit.service.endpoints(), kind):
-            title = tr("You cannot add this endpoint")
-            return visit.render("refusal", 403, title=title, text=text, may_go_home=True)
+    may_refuse = not (stored or visit.page_request.is_post or visit.is_staff)
+    endpoints = visit.service.endpoints() if may_refuse else []
+    if may_refuse and (
+        text := plan_limits.why_not_add(visit.settings, visit.plan, endpoints, kind)
+    ):
+        title = tr("You cannot add this endpoint")
+        return visit.render("refusal", 403, title=title, text=text, may_go_home=True)
     submitted = visit.page_request.form
-    form, current = forms.endpoint_form(visit.settings, visit.plan, stored, submitted, polls=polls)
+    form, current = forms.endpoint_form(visit.settings, visit.plan, stored, submitted, kind)
     is_counting = "count_matches" in submitted
-    is_saving = visit.page_request.is_post and not is_counting
+    is_previewing = is_counting or "show_policies" in submitted
+    is_saving = visit.page_request.is_post and not is_previewing
     changes: dict[str, Any] = {}
     problems: dict[str, str] = {}
     if visit.page_request.is_post:
-        names = _SELECTION if is_counting else [name for name in form_fields.FIELDS if name in form]
+        names = _SELECTION if is_previewing else [*form_fields.names_for(kind), *destination_names]
         names = [*names, *field_choices.submitted_names(form)]
         typed = {name: form[name].data for name in names if form[name].validate(form)}
         changes, problems = parsed = form_fields.parse_edit(
             visit.settings, stored, typed, current=current, shown=form["shown"].data
         )
         field_choices.merge_into_filter(visit.settings, stored, parsed)
-        changes |= {"kind": "poll"} if polls and not stored else {}
+        if destination_names and is_saving:
+            destination_fields.merge(visit.settings, kind, stored, changes, problems)
+        changes |= {"kind": kind} if kind != "push" and not stored else {}
         try:
             if is_saving and not (problems or form.errors):
                 saved_id = _save(visit, stored, changes, form["idempotency_key"].data)
@@ -60,9 +68,11 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
         except LimitReached as error:
             problems[""] = str(error)
     groups = [field.name for field in form if field.name.startswith(field_choices.PREFIX)]
+    # A destination's own fields come first, and those of an access key are folded away.
+    first = [name for name in destination_names if name not in KEY_FIELDS]
     basic, credentials, watched = (
         [forms.field_context(form[name], problems.get(name)) for name in names if name in form]
-        for names in (form_fields.BASIC, form_fields.CREDENTIALS, groups)
+        for names in ([*first, *form_fields.BASIC], [*KEY_FIELDS, *form_fields.CREDENTIALS], groups)
     )
     # The checkboxes are in `fields` too, because a template that left them out would clear them.
     position = [field["id"] for field in basic].index("filter")
@@ -74,7 +84,10 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
         title=tr("Edit the endpoint") if stored else tr("Add an endpoint"),
         error_summary=is_saving
         and forms.error_summary(tr("Nothing was saved."), [*basic, *credentials], other_problems),
-        polls=polls,
+        polls=kind == "poll",
+        kind_label=kind in KINDS and tr(KINDS[kind].label),
+        aws=kind in KINDS and aws_setup.context(visit, kind, form.data),
+        shows_aws=not stored or "show_policies" in submitted,
         fields=basic,
         watched=watched,
         shows_watched=any(form[field["id"]].data or field["errors"] for field in watched),
@@ -86,18 +99,15 @@ def edit(visit: Visit, app_id: str | None = None) -> WebResponse:
         hidden=[form[name]() for name in ("idempotency_key", "shown")],
         action=visit.url("edit", app_id=app_id)
         if app_id
-        else visit.url("add", kind="poll" if polls else None),
+        else visit.url("add", kind=None if kind == "push" else kind),
         back=visit.url("endpoint", app_id=app_id) if app_id else visit.url("home"),
     )
 
 
-def _asks_to_poll(visit: Visit) -> bool:
-    """Return whether the request is for the form that adds a polling endpoint.
-
-    A polling endpoint fetches its events from the API. The form is therefore offered only if the
-    setting `api_url` is set.
-    """
-    return visit.page_request.query.last("kind") == "poll" and bool(visit.settings.api_url)
+def _kind_asked_for(visit: Visit) -> str:
+    """Return the kind of endpoint to add, which is "push" unless the query names an offered one."""
+    kind = visit.page_request.query.last("kind")
+    return kind if kind in plan_limits.offered_kinds(visit.settings) else "push"
 
 
 def _matches_note(
@@ -134,7 +144,7 @@ def _save(
         is_signed = guide(visit.settings, saved.format_name).signature != "none"
         next_step = tr("Configure your receiver with the endpoint's signing secret.")
         done = sentences(
-            tr("The endpoint was added."), next_step if is_signed and not saved.polls else ""
+            tr("The endpoint was added."), next_step if is_signed and saved.url else ""
         )
     warnings = edit_warnings.after_saving(visit, stored, saved)
     visit.flash(sentences(done, warnings), is_problem=bool(warnings))

@@ -26,7 +26,7 @@ def matches_note(
 
 def about_url(visit: Visit, stored: EndpointRecord | None) -> str:
     """Return the warnings to show beside the URL of the endpoint that is being edited, or ""."""
-    if stored is None or stored.polls:
+    if stored is None or not stored.url:
         return ""
     deliveries_stop = tr(
         "If you change the URL, deliveries stop until the new URL is verified, unless we already "
@@ -41,7 +41,7 @@ def about_url(visit: Visit, stored: EndpointRecord | None) -> str:
 def after_saving(visit: Visit, old: EndpointRecord | None, saved: EndpointRecord) -> str:
     """Return the warnings about an endpoint that was just saved, or "". `old` is `None` if new."""
     warnings = []
-    if old and old.url != saved.url and saved.is_unverified:
+    if old and old.chosen_url != saved.chosen_url and saved.is_unverified:
         warnings.append(tr("Deliveries are stopped until the new URL is verified."))
     if old is None or old.url != saved.url:
         warnings.append(_about_shared_url(visit, saved))

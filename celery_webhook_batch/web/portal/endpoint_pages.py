@@ -6,6 +6,7 @@ from typing import Any
 from ...base.language import tr, tr_count
 from ...base.text import sentences
 from ...config import catalogue
+from ...destinations import KINDS
 from ...hub.endpoints.changes import describe_suspension
 from ...hub.endpoints.formats import Guide, guide
 from ...hub.endpoints.record import EndpointRecord
@@ -16,7 +17,7 @@ from ...hub.status.health import Health
 from .. import actions
 from ..form_fields import as_json
 from ..http_messages import WebResponse
-from . import charts, diagnosis, field_choices, past_events, plan_limits
+from . import aws_setup, charts, diagnosis, field_choices, past_events, plan_limits
 from .visit import Visit
 from .wording import (
     address_of,
@@ -83,17 +84,26 @@ def home(visit: Visit) -> WebResponse:
         }
         for endpoint, endpoint_health in zip(endpoints, healths, strict=True)
     ]
-    may_push, may_poll = (
-        visit.may("add")
-        and (visit.is_staff or not plan_limits.why_not_add(visit.plan, endpoints, kind))
-        for kind in ("push", "poll")
-    )
+    add_urls = {
+        kind: visit.url("add", kind=None if kind == "push" else kind)
+        for kind in plan_limits.offered_kinds(visit.settings)
+        if visit.may("add")
+        and (
+            visit.is_staff
+            or not plan_limits.why_not_add(visit.settings, visit.plan, endpoints, kind)
+        )
+    }
     return visit.render(
         "home",
         rows=rows,
         most=sentences(*plan_limits.limit_texts(visit.settings, visit.plan)),
-        add_url=may_push and visit.url("add"),
-        poll_url=may_poll and visit.settings.api_url and visit.url("add", kind="poll"),
+        add_url=add_urls.get("push"),
+        poll_url=add_urls.get("poll"),
+        destination_links=[
+            {"url": url, "label": tr(KINDS[kind].add_label)}
+            for kind, url in add_urls.items()
+            if kind in KINDS
+        ],
     )
 
 
@@ -181,11 +191,20 @@ def detail(visit: Visit, app_id: str, *, shows_secret: bool = False) -> WebRespo
             for event_type in subscribed
             if event_type.deprecated
         ],
+        aws=may_change and _aws_setup(visit, endpoint),
         jobs=past_events.progress_context(visit, app_id),
         activity=visit.settings.history and gets_requests and charts.activity_charts(visit, app_id),
         events=event_rows(visit, latest, app_id, Query()),
         key=_key_context(visit, endpoint, format_guide, buttons, shows_secret=shows_secret),
     )
+
+
+def _aws_setup(visit: Visit, endpoint: EndpointRecord) -> dict[str, Any] | None:
+    """Return the policies for a destination at AWS itself, or `None` for any other endpoint."""
+    destination = endpoint.as_destination()
+    if not destination or endpoint.chosen_url or endpoint.kind not in visit.settings.destinations:
+        return None
+    return aws_setup.context(visit, destination.kind, destination.values)
 
 
 def _is_challenged(visit: Visit, endpoint: EndpointRecord) -> bool:
@@ -250,8 +269,9 @@ def _settings_summary(
         },
         tr("Filter"): as_json(other_conditions),
         tr("Format"): format_guide.label,
+        tr("Kind"): tr(KINDS[str(endpoint.kind)].label) if endpoint.has_destination else "",
         tr("Requests"): ""
-        if endpoint.polls
+        if endpoint.polls or endpoint.has_destination
         else tr("Batches")
         if is_batched
         else tr("Single events"),
@@ -313,6 +333,8 @@ def _key_context(
     Return `None` if the endpoint has no use for either, or the visitor may see neither. The secret
     is read, which the audit log records, only if the page does show it.
     """
+    if endpoint.has_destination:
+        return None
     public_key = (
         visit.public_keys().get(endpoint.app_id) if visit.read_only else endpoint.public_key
     )

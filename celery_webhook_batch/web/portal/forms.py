@@ -26,11 +26,12 @@ from ...base.language import current_language, tr, tr_later
 from ...base.text import sentences
 from ...config.catalogue import EventType, allows
 from ...config.settings import Settings
+from ...destinations import KINDS
 from ...hub.endpoints.formats import format_choices, guide
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.tenants.plans import touches
 from ...hub.tenants.records import Plan
-from .. import form_fields
+from .. import destination_fields, form_fields
 from . import field_choices, plan_limits
 from .page_request import MultiDict
 from .wording import STATES, paragraphs_of
@@ -61,7 +62,11 @@ def select_choices(labels: Mapping[str, str]) -> list[Any]:
 
 
 def endpoint_form(
-    settings: Settings, plan: Plan, stored: EndpointRecord | None, values: MultiDict, *, polls: bool
+    settings: Settings,
+    plan: Plan,
+    stored: EndpointRecord | None,
+    values: MultiDict,
+    endpoint_kind: str,
 ) -> tuple[Form, dict[str, Any]]:
     """Return the form that adds or edits an endpoint, and the values that a fresh form would show.
 
@@ -69,12 +74,19 @@ def endpoint_form(
     types are checkboxes. The form offers only what the `plan` includes, or the endpoint has now.
     """
     texts = form_fields.initial_values(settings, stored)
-    if stored and not (stored.polls or stored.is_unreadable):
+    if stored and stored.url and not stored.is_unreadable:
         texts["url"] = form_fields.url_without_credentials(settings, stored)
         texts["token_url"] = form_fields.without_query(texts["token_url"])
     chosen, other_conditions = field_choices.split(settings, stored)
     texts["filter"] = form_fields.as_json(other_conditions)
     fields: dict[str, Any] = {}
+    if endpoint_kind in KINDS:
+        destination = destination_fields.masked(stored)
+        for name, spec in KINDS[endpoint_kind].all_fields().items():
+            texts[name] = destination.get(name, "")
+            fields[name] = StringField(
+                tr(spec.label), description=tr(spec.help), render_kw={"autocomplete": "off"}
+            )
     for event_type in settings.catalogue.values():
         is_offered = allows(plan.event_types, event_type.name) or event_type.name in chosen
         if event_type.changed_fields and is_offered:
@@ -85,9 +97,9 @@ def endpoint_form(
         "event_types": plan_limits.types_text(plan),
         "rate_limit": plan_limits.rate_text(plan),
     }
-    for name, (label, help_text, rows) in form_fields.FIELDS.items():
-        if polls and name not in form_fields.FOR_POLLING:
-            continue
+    has_url = endpoint_kind == "push"
+    for name in form_fields.names_for(endpoint_kind):
+        label, help_text, rows = form_fields.FIELDS[name]
         kind: Any = TextAreaField if rows else StringField
         options: dict[str, Any] = {"render_kw": {"rows": rows}} if rows else {}
         if name == "url":
@@ -96,9 +108,10 @@ def endpoint_form(
             choices = {
                 key: format_label
                 for key, format_label in format_choices(settings, texts["format"]).items()
-                if not polls or key == texts["format"] or guide(settings, key).body != "chat"
+                if has_url or key == texts["format"] or guide(settings, key).body != "chat"
             }
             kind, options = SelectField, {"choices": select_choices(choices)}
+            help_text = help_text if has_url else tr_later("What an event looks like.")
         elif name == "envelope":
             choices = {value: tr(text) for value, text in form_fields.ENVELOPES.items()}
             kind, options = RadioField, {"choices": select_choices(choices)}
@@ -108,7 +121,7 @@ def endpoint_form(
             kind = SelectMultipleField
             options = {"choices": select_choices(choices), "option_widget": CheckboxInput()}
             help_text = tr_later("Tick none to get all, including types that are added later.")
-        elif name == "notify_email" and polls:
+        elif name == "notify_email" and endpoint_kind == "poll":
             help_text = tr_later(
                 "This address gets a mail if the endpoint is disabled for not polling."
             )

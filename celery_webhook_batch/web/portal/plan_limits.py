@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ... import destinations
 from ...base.language import tr, tr_count, tr_later
 from ...config import catalogue, parsing
 from ...config.settings import Settings
@@ -10,24 +11,35 @@ from ...hub.endpoints.wanted_events import WantedEvents
 from ...hub.tenants.plans import count_own, endpoint_limit_text, has_kind, touches
 from ...hub.tenants.records import Plan
 
-KINDS = {"push": tr_later("Endpoint with a URL"), "poll": tr_later("Polling endpoint")}
+KINDS = {"push": tr_later("Endpoint with a URL"), "poll": tr_later("Polling endpoint")} | {
+    name: destination.label for name, destination in destinations.KINDS.items()
+}
 _MOST_TYPES_NAMED = 20
 
 
-def why_not_add(plan: Plan, endpoints: Sequence[EndpointRecord], kind: str) -> str:
+def offered_kinds(settings: Settings) -> list[str]:
+    """Return the kinds of endpoint that the portal can add. Polling needs the API's address."""
+    return ["push", *settings.destinations, *["poll"] * bool(settings.api_url)]
+
+
+def why_not_add(
+    settings: Settings, plan: Plan, endpoints: Sequence[EndpointRecord], kind: str
+) -> str:
     """Return why the customer cannot add an endpoint of this kind, or "" if they can."""
     if plan.most_endpoints is not None and count_own(endpoints) >= plan.most_endpoints:
         return endpoint_limit_text(plan.most_endpoints)
-    return "" if has_kind(plan, kind) else kinds_text(plan)
+    return "" if has_kind(plan, kind) else kinds_text(settings, plan)
 
 
-def kinds_text(plan: Plan) -> str:
+def kinds_text(settings: Settings, plan: Plan) -> str:
     """Return the sentence that names the kinds of endpoint in the plan, or "" if it has all."""
-    if plan.kinds is None or KINDS.keys() <= set(plan.kinds):
+    existing = ["push", "poll", *settings.destinations]
+    included = [kind for kind in existing if has_kind(plan, kind)]
+    if included == existing:
         return ""
-    if not plan.kinds:
+    if not included:
         return tr("Your plan does not let you add endpoints.")
-    kinds = ", ".join(tr(KINDS.get(kind, kind)) for kind in plan.kinds)
+    kinds = ", ".join(tr(KINDS[kind]) for kind in included)
     return tr("Your plan lets you add only this kind of endpoint: {kinds}.", kinds=kinds)
 
 
@@ -57,7 +69,13 @@ def history_text(settings: Settings, plan: Plan) -> str:
 def limit_texts(settings: Settings, plan: Plan) -> list[str]:
     """Return a sentence for each limit that applies. `plan` is from `TenantWebhooks.standing`."""
     most = "" if plan.most_endpoints is None else endpoint_limit_text(plan.most_endpoints)
-    texts = most, kinds_text(plan), types_text(plan), rate_text(plan), history_text(settings, plan)
+    texts = (
+        most,
+        kinds_text(settings, plan),
+        types_text(plan),
+        rate_text(plan),
+        history_text(settings, plan),
+    )
     return list(filter(None, texts))
 
 

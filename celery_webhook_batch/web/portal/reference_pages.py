@@ -60,7 +60,7 @@ def verifying(visit: Visit) -> WebResponse:
         names_of(visit, endpoints),
         [endpoint for endpoint in endpoints if endpoint.polls and not endpoint.staff_owned],
     )
-    formats = [endpoint.format_name for endpoint in endpoints if not endpoint.polls]
+    formats = [endpoint.format_name for endpoint in endpoints if endpoint.url]
     format_guides = guides(visit.settings, formats) if formats or not pollers else []
     keys = visit.public_keys()
     example = wanted if wanted in keys else next(iter(keys), "")

@@ -94,7 +94,7 @@ def address_of(visit: Visit, endpoint: EndpointRecord) -> str:
 
     A read-only visitor sees only the origin, as does everyone if the path itself is a secret.
     """
-    is_hidden = not visit.may("change") or endpoint.is_unreadable or endpoint.polls
+    is_hidden = not visit.may("change") or endpoint.is_unreadable or not endpoint.url
     if is_hidden or has_secret_path(visit.settings, endpoint):
         return endpoint.origin
     return masked(endpoint.url).partition("?")[0]

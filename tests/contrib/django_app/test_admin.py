@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -14,6 +15,7 @@ from celery_webhook_batch.contrib.django.models import (
 )
 from celery_webhook_batch.web.actions import SECRET_ACTIONS
 from tests.contrib.django_app.helpers import client_with, data, deliver, filled_in, hidden_fields
+from tests.support.fake_aws import KEY, RESOURCES, refusal
 from tests.web.reading import text_of
 
 ENDPOINTS = "/admin/webhook_batch/webhookendpoint/"
@@ -290,3 +292,24 @@ def test_endpoints_can_be_filtered_by_a_type_that_they_subscribe_to(site, make_e
     page = client_with().get(ENDPOINTS, {"event_type": "a.old"}).content.decode()
     assert re.findall(r'class="field-types">([^<]*)', page) == ["a.old", "a.*"]
     assert "a.old (deprecated)" in page
+
+
+def test_a_destination_is_tested_as_it_is_added_and_its_key_is_not_shown(aws):
+    client, page = client_with(), f"{ENDPOINTS}add/"
+    destination = json.dumps(RESOURCES["eventbridge"] | KEY)
+    form = filled_in(client.get(page).context["adminform"].form, tenant="t", kind="eventbridge")
+    aws.fail(lambda call: refusal(call, "ResourceNotFoundException"), ["DescribeEventBus"], times=1)
+    for typed, error in {
+        "{": "a JSON object",
+        "{}": "Give an",
+        destination: "does not exist",
+    }.items():
+        assert error in client.post(page, form | {"destination": typed}).content.decode()
+    assert client.post(page, form | {"destination": destination}).status_code == 302
+    page = client.get(pages(WebhookEndpoint.objects.get(kind="eventbridge"))[1])
+    assert not re.search('hunter2|name="url"|Show the secret', page.content.decode())
+    form = filled_in(page.context["adminform"].form)
+    form["destination"] = form["destination"].replace("orders", "other")
+    assert client.post(page.request["PATH_INFO"], form).status_code == 302
+    changed = RESOURCES["eventbridge"] | KEY | {"event_bus": "other"}
+    assert WebhookEndpoint.objects.get().destination == changed

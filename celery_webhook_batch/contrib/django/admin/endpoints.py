@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
@@ -25,7 +25,7 @@ from ..service import Health, TenantWebhooks, health_of
 from . import endpoint_actions
 from .acting import with_user_as_actor
 from .filters import StateFilter, SubscriptionFilter, TenantFilter
-from .forms import StaffEndpointForm
+from .forms import StaffEndpointForm, has_destination_field, names_for
 
 
 def _health(endpoint: WebhookEndpoint) -> Health:
@@ -39,7 +39,7 @@ def _record_showing_of_urls(endpoint: WebhookEndpoint) -> None:
     A URL counts as one if it has a query. The endpoint's own URL also does if knowing its path is
     enough to post to it.
     """
-    if endpoint.polls or endpoint.is_unreadable:
+    if not endpoint.url or endpoint.is_unreadable:
         return
     hub, record = current_hub(), endpoint.record
     if "?" in record.url or form_fields.has_secret_path(hub.settings, record):
@@ -140,21 +140,23 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             if obj is None
             else ["tenant", *["audience_note"] * bool(obj.all_tenants)]
         )
-        polls = bool(obj and obj.polls)
-        basic = form_fields.FOR_POLLING if polls else form_fields.BASIC
-        fields = [*tenant_fields, "staff_owned", *basic, "idempotency_key", "shown"]
-        editable = [
-            ("Endpoint", {"fields": fields}),
-            (
-                "OAuth2 and certificates",
-                {"fields": list(form_fields.CREDENTIALS), "classes": ["collapse"]},
+        names = names_for(obj.kind if obj else None)
+        basic, credentials, options = (
+            [name for name in group if name in names]
+            for group in (form_fields.BASIC, form_fields.CREDENTIALS, STAFF_OPTIONS)
+        )
+        fields = [*tenant_fields, "staff_owned", *["destination"] * has_destination_field(obj)]
+        folded = {"OAuth2 and certificates": credentials, "Options": [*options, "metadata"]}
+        editable: list[tuple[str, dict[str, Any]]] = [
+            ("Endpoint", {"fields": [*fields, *basic, "idempotency_key", "shown"]}),
+            *(
+                (title, {"fields": part, "classes": ["collapse"]})
+                for title, part in folded.items()
+                if part
             ),
-            ("Options", {"fields": [*STAFF_OPTIONS, "metadata"], "classes": ["collapse"]}),
         ]
         if obj is None:
             return editable
-        if polls:  # It gets no requests, so it has no URL, no credentials and no options for them.
-            editable = [editable[0], ("Options", {"fields": ["metadata"], "classes": ["collapse"]})]
         health_fields = [
             "state",
             "why",
@@ -166,6 +168,11 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             shown = ["tenant", "owner", "address", "types", "filter_text", "format_label"]
             editable = [("Endpoint", {"fields": shown})]
         return [("Delivery", {"fields": health_fields}), *editable]
+
+    def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        form_class: Any = super().get_form(request, *args, **kwargs)  # A new class for each call.
+        form_class.save_error = getattr(request, "webhook_save_error", None)
+        return form_class
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         """Save through `TenantWebhooks`, writing only the fields that the form changed."""
@@ -203,7 +210,12 @@ class WebhookEndpointAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
         The action buttons are part of the form, so any edit is saved before the action runs.
         """
-        response = super().changeform_view(request, object_id, *args, **kwargs)
+        try:
+            response = super().changeform_view(request, object_id, *args, **kwargs)
+        except ValidationError as error:
+            # A destination is tested as it is saved. Show the form again, with that error.
+            vars(request)["webhook_save_error"] = " ".join(error.messages)
+            response = super().changeform_view(request, object_id, *args, **kwargs)
         if object_id and "action" in request.POST and response.status_code == 302:
             return self.action_view(request, object_id)
         return response

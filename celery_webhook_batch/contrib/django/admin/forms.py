@@ -5,14 +5,27 @@ from typing import Any, cast
 
 from django import forms
 
+from ....destinations import KINDS
 from ....hub.endpoints.formats import format_choices, guide
-from ....hub.endpoints.record import NO_TENANT
+from ....hub.endpoints.record import NO_TENANT, EndpointFacts
 from ....hub.tenants.service import STAFF_OPTIONS
-from ....web import form_fields
+from ....web import destination_fields, form_fields
 from ..models import WebhookEndpoint
 from ..project import webhook_settings
 
 _EMPTY_HELP = "Leave empty to use the project's setting."
+_DESTINATION_OPTIONS = [name for name in STAFF_OPTIONS if name != "success_statuses"]
+_KIND_LABELS = {"push": "Push: requests are sent to its URL", "poll": "Poll: it has no URL"}
+
+
+def names_for(kind: str | None) -> list[str]:
+    """Return the customer's fields and the staff's options that apply to a kind of endpoint."""
+    options = {"poll": [], **dict.fromkeys(KINDS, _DESTINATION_OPTIONS)}.get(kind or "")
+    return [*form_fields.names_for(kind), *(STAFF_OPTIONS if options is None else options)]
+
+
+def has_destination_field(stored: EndpointFacts | None) -> bool:
+    return stored.has_destination if stored else bool(webhook_settings().destinations)
 
 
 def _text_field(name: str) -> forms.CharField:
@@ -72,14 +85,20 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         help_text="The customer sees it without its credentials, and cannot change or delete it. "
         "It does not count toward their plan.",
     )
-    kind = forms.ChoiceField(
+    kind = forms.ChoiceField(required=False)
+    destination = forms.CharField(
         required=False,
-        choices=[("push", "Push: requests are sent to its URL"), ("poll", "Poll: it has no URL")],
+        widget=forms.Textarea({"rows": 3}),
+        help_text="For a queue, a bucket or a bus, in place of a URL: a JSON object with its keys, "
+        "and role_arn or an access key. The console shows the policies that a role needs.",
     )
     #: Stays the same if the form is submitted twice, so that only one endpoint is added.
     idempotency_key = forms.CharField(widget=forms.HiddenInput, required=False)
     #: Fingerprints of the values that the form first showed, to tell which ones the user edited.
     shown = forms.CharField(widget=forms.HiddenInput, required=False)
+
+    #: Why saving these same values has just failed, if it has.
+    save_error: str | None = None
 
     class Meta:
         model = WebhookEndpoint
@@ -100,13 +119,19 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         self._stored = endpoint.record if endpoint.pk else None
         for name in ("all_tenants", "kind") if self._stored else ():  # These cannot be edited.
             self.fields.pop(name, None)
-        if self._stored and self._stored.polls:
-            for name in {*form_fields.FIELDS, *STAFF_OPTIONS} - {*form_fields.FOR_POLLING}:
+        if self._stored:
+            for name in {*form_fields.FIELDS, *STAFF_OPTIONS} - {*names_for(self._stored.kind)}:
                 self.fields.pop(name, None)
+        elif field := self.fields.get("kind"):
+            labels = {name: KINDS[name].label for name in settings.destinations}
+            cast(forms.ChoiceField, field).choices = list((_KIND_LABELS | labels).items())
+        if not has_destination_field(self._stored):
+            self.fields.pop("destination", None)
         self.initial.update(
             form_fields.initial_values(settings, self._stored),
             success_statuses=", ".join(map(str, endpoint.success_statuses or ())),
             metadata=form_fields.as_json(endpoint.metadata),
+            destination=form_fields.as_json(destination_fields.masked(self._stored)),
             staff_owned=bool(endpoint.staff_owned),
             idempotency_key=uuid.uuid4().hex,
         )
@@ -139,6 +164,9 @@ class StaffEndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         for name in typed:
             cleaned[name] = self.changes.get(name, getattr(self.instance, name, None))
         self.instance.oauth2 = self.changes.get("oauth2", self.instance.oauth2)
-        for name, text in problems.items():
+        self.instance.destination = self.changes.get("destination", self.instance.destination)
+        for name, text in (
+            problems | {"": self.save_error} if self.save_error else problems
+        ).items():
             self.add_error(name or None, text)
         return cleaned

@@ -93,7 +93,7 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
 
     app_id = models.CharField(max_length=35, unique=True, default=new_app_id, editable=False)
     tenant = models.CharField(max_length=255, db_index=True)
-    kind = models.CharField(max_length=4, null=True, blank=True, default="push")
+    kind = models.CharField(max_length=32, null=True, blank=True, default="push")
     is_rest_hook = models.BooleanField(null=True, editable=False)
     url = EncryptedText("URL", max_length=2048, blank=True)
     description = models.CharField(max_length=255, blank=True)
@@ -101,6 +101,7 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
     retired_secrets = EncryptedJSON(default=list, editable=False)
     headers = EncryptedJSON(default=dict, blank=True)
     oauth2 = EncryptedJSON(null=True, blank=True)
+    destination = EncryptedJSON(null=True, blank=True)
     client_cert = EncryptedText("client certificate", null=True, blank=True)
     ca_cert = models.TextField("CA certificate", null=True, blank=True)
     format = models.CharField(max_length=64, null=True, blank=True)

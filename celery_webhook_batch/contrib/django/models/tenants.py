@@ -23,6 +23,8 @@ class Tenant(BaseModel):
     #: page is due, and the row id of the last event that has been reviewed.
     review_at = models.DateTimeField(null=True)
     reviewed_position = models.BigIntegerField(null=True)
+    #: What the trust policy of the tenant's AWS roles must require.
+    external_id = models.CharField(max_length=32, null=True)
 
     class Meta:
         default_permissions = ()
