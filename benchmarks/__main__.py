@@ -20,7 +20,7 @@ NAMES = [
     *["connections", "growth", "jobs", "migrating", "watching", "stale_events", "pruning"],
     *(f"searching {database}" for database in ("postgres", "mariadb", "sqlite")),
     *(f"on_call {database}" for database in ("postgres", "sqlite")),
-    *["delivery", "transactions", "pressure", "fast_delete", "fast_delete_jobs"],
+    *["destinations", "delivery", "transactions", "pressure", "fast_delete", "fast_delete_jobs"],
     *["fast_delete --alone 1m-one 1m-1% 1m-half 1m-all", "fast_delete_depth"],
 ]
 

@@ -139,6 +139,11 @@ class TestADestination:
             project.staff().create(**fields)
         assert list(caught.value.problems) == [wrong]
 
+    def test_saving_makes_no_request_for_a_suspended_tenant(self, project, aws):
+        project.staff().suspend("Unpaid")
+        add_destination(project, "eventbridge")
+        assert aws.calls == []
+
     def test_its_kind_cannot_change(self, project, aws):
         with pytest.raises(InvalidEndpoint, match="kind cannot change"):
             project.staff().update(add_destination(project), kind="s3")

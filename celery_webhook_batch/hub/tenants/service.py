@@ -288,6 +288,8 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
         if new.has_destination and new.destination != (old and old.destination):
             if not self.staff:
                 plans.check_endpoint(self._plan_of(new), old, new)
+            if not new.all_tenants and self.standing().suspended_at:
+                return  # No request is made for a suspended tenant. Workers test it later.
             with self._rate_limited("test events"):
                 destinations.require_working(self._hub, new, staff=self.staff)
 

@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from celery_webhook_batch.http import aws_sessions
 from celery_webhook_batch.hub.errors import InvalidEndpoint
 from harness.aws import ACCOUNT, REGION, Moto
 from harness.processes import wait_until
@@ -106,6 +107,19 @@ def test_a_worker_delivers_with_signatures_checked(site, project, moto, name, ki
     assert [event["data"] for event in read()] == values
 
 
+@pytest.fixture
+def strict_conditions(monkeypatch):
+    """moto skips a condition whose key is absent, where AWS fails it. So give the key a value."""
+    make_call = aws_sessions._sts_call
+    absent = {"AssumeRole": {"ExternalId": "absent"}}
+    monkeypatch.setattr(
+        aws_sessions,
+        "_sts_call",
+        lambda action, **fields: make_call(action, **absent.get(action, {}) | fields),
+    )
+
+
+@pytest.mark.usefixtures("strict_conditions")
 def test_the_example_with_a_role_and_the_portals_trust_policy(project, moto, name):
     def add(role_arn):
         return example["add_queue"]("t", resource["queue_url"], role_arn)

@@ -1,5 +1,6 @@
 """`add_tables`, migrations, and the setting `database`."""
 
+import json
 import re
 import shutil
 from contextlib import suppress
@@ -17,6 +18,7 @@ from celery_webhook_batch import ConfigurationError
 from celery_webhook_batch.contrib.sqlalchemy import TenantWebhooks, add_tables, history, publish
 from celery_webhook_batch.hub.store.schema import TABLES
 from celery_webhook_batch.operations.doctor import diagnose
+from tests.support.fake_aws import KEY, RESOURCES
 from tests.upgrade import alembic_of_0_3_0
 
 from .helpers import Base, deliver
@@ -126,7 +128,9 @@ def test_autogenerate_is_the_whole_upgrade_from_0_3_0(site, engine, emptied, tmp
             connection.execute(Base.metadata.tables[f"webhook_batch_{name}"].insert(), row)
     script = Path(command.revision(config, autogenerate=True).path).read_text()
     steps = set(re.findall(r"op\.(\w+)\(", script.partition("def downgrade")[0]))
-    assert steps - {"f"} <= {"create_table", "add_column", "create_index"}
+    assert steps - {"f"} <= {"create_table", "add_column", "create_index", "alter_column"}
+    widened = re.findall(r"alter_column\('\w+', '(\w+)'", script.partition("def downgrade")[0])
+    assert set(widened) <= {"kind"}
     command.upgrade(config, "head")
     command.check(config)
     [endpoint], [logged] = TenantWebhooks("t").endpoints(), history.events(since=then, until=then)
@@ -162,6 +166,21 @@ def test_the_command_migrate_adds_what_is_missing_and_nothing_else(
         "Created the table webhook_batch_tombstone.",
     ]
     assert (migrate(), problems(site), TenantWebhooks("t").endpoints()) == ([], "", [endpoint])
+
+
+def test_the_command_migrate_makes_room_for_a_destination_in_0_3_0s_tables(
+    site, engine, emptied, tmp_path, aws
+):
+    config = alembic_for(tmp_path, engine, Base.metadata)
+    shutil.copy(alembic_of_0_3_0.__file__, tmp_path / "migrations/versions")
+    command.upgrade(config, "head")
+    with engine.begin() as connection:
+        connection.execute(text("DROP TABLE alembic_version"))
+    assert site.command("webhooks", "migrate").returncode == 0
+    destination = f"destination={json.dumps(RESOURCES['eventbridge'] | KEY)}"
+    added = site.command("webhooks", "endpoints", "add", "t", "EventBridge", destination)
+    assert ("orders (eu-west-1)" in added.stdout, "hunter2" in added.stdout) == (True, False)
+    assert [endpoint.kind for endpoint in TenantWebhooks("t").endpoints()] == ["eventbridge"]
 
 
 def test_migrate_commits_beside_a_listener_that_sends_begin(site, tmp_path):
