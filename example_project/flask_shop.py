@@ -68,6 +68,7 @@ celery_app.conf.update(
     webhook_batch_api_auth="Authorization: Bearer",
     webhook_batch_api_keys_url=f"{SHOP_URL}/keys",
     webhook_batch_console_staff="shop.keys.console_staff",
+    webhook_batch_destinations=os.environ.get("DESTINATIONS"),  # Needs the extra aws.
     webhook_batch_portal_frame_ancestors=os.environ.get("FRAME_ANCESTORS"),
     webhook_batch_secret_key=os.environ.get("SECRET_KEY", "for development only"),
     webhook_batch_ca_bundle=os.environ.get("WEBHOOK_CA_BUNDLE"),

@@ -116,6 +116,11 @@ def _describe(
             "state": status.state,
             "why": status.why,
         }
+        | (
+            {"destination": place.without_key()}
+            if not reveal and (place := record.as_destination())
+            else {}
+        )
         | {"waiting": status.waiting, "set_aside": status.set_aside, "not_sent": status.not_sent}
         | (
             {"state": "unknown", "why": f"In this process, {UNREADABLE}."}

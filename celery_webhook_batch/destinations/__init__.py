@@ -10,7 +10,8 @@ from .eventbridge import EventBus
 from .s3 import Bucket
 from .sqs import Queue
 
-#: Each kind of destination, by the `kind` of its endpoints.
+#: Each kind of destination, by the `kind` of its endpoints. The database stores only a kind's first
+#: four characters, so those must differ.
 KINDS: dict[str, type[Destination]] = {kind.kind: kind for kind in (Queue, Bucket, EventBus)}
 
 __all__ = ["KINDS", "Destination", "InvalidDestination"]

@@ -36,7 +36,8 @@ ROLE_FIELDS = {
 KEY_FIELDS = {
     "access_key_id": Field(tr_later("Access key id")),
     "secret_access_key": Field(
-        tr_later("Secret access key"), tr_later("Leave *** in place to keep the stored key.")
+        tr_later("Secret access key"),
+        tr_later("Leave *** in place to keep the stored key, unless you change the destination."),
     ),
     "endpoint_url": Field(
         tr_later("URL of a compatible service"),
@@ -103,7 +104,7 @@ class Destination(ABC):
             self.normalise()
         except InvalidDestination as error:
             return error.problems
-        if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+){0,4}", self["region"]):
+        if not re.fullmatch(r"(?=.{1,32}$)[a-z0-9]+(-[a-z0-9]+)*", self["region"]):
             return {"region": tr("Give the region, such as eu-west-1.")}
         return {}
 
@@ -136,8 +137,11 @@ class Destination(ABC):
             self.values["endpoint_url"] = url.rstrip("/")
             if re.match(_AWS_SERVICE, url, re.IGNORECASE):
                 return {"endpoint_url": tr("Leave this empty for AWS itself.")}
-            if re.search(r"[?#@]", url):
-                return {"endpoint_url": tr("This URL cannot have a query or a password.")}
+            # Other characters could spell one of AWS's hosts in a way that the test above misses.
+            if re.search(r"[?#@]", url) or not url.isascii():
+                return {
+                    "endpoint_url": tr("This URL must be ASCII, with no query and no password.")
+                }
             return {}
         if not (partition := services.partition_of(self["region"])):
             return {"region": tr("Give the region, such as eu-west-1.")}

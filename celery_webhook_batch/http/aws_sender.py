@@ -138,6 +138,8 @@ class AwsSender:
         if outcome.delivered:
             return _Reply(answer, outcome)
         diagnosis = answers.diagnose(destination, call.action, error := answer.error)
+        if answer.status == answers.TOO_LARGE:  # A proxy in front of a service sends no code.
+            diagnosis = Diagnosis(reasons.TOO_LARGE, answers.TOO_LARGE)
         if diagnosis.reason == reasons.BAD_CREDENTIALS:
             self.sessions.forget(destination)
         # After a server's error, some of the events may have been stored.

@@ -115,6 +115,7 @@ class Sessions:
             raise (HostFault if outcome.our_fault else NoSession)(outcome.error)
         if account := answer.element("Account"):
             return Session(key, account), _DAY
+        _require_working_sts(answer)
         reason = answers.diagnose(destination, "sts:GetCallerIdentity", answer.error).reason
         raise NoSession(reason or f"HTTP {answer.status}")
 
@@ -128,8 +129,7 @@ class Sessions:
         if answers.BAD_CREDENTIALS.fullmatch(code):
             self._host_sources.forget(None)
             raise HostFault(f"AWS STS does not accept the host's credentials: {code}")
-        if answer.status >= 500 or answers.THROTTLING.fullmatch(code):
-            raise HostFault(f"AWS STS failed: {_describe(answer)}")
+        _require_working_sts(answer)
         return answer
 
     def _call_sts(
@@ -151,6 +151,11 @@ class Sessions:
             name = type(error).__name__
             raise HostFault(f"the host's AWS credentials could not be read ({name})") from None
         raise HostFault("the host has no AWS credentials with which to assume a role")
+
+
+def _require_working_sts(answer: Answer) -> None:
+    if answer.status >= 500 or answers.THROTTLING.fullmatch(answer.error.code):
+        raise HostFault(f"AWS STS failed: {_describe(answer)}")
 
 
 def _key_of(destination: Destination) -> Credentials:

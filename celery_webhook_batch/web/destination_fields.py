@@ -24,11 +24,15 @@ def masked(stored: EndpointRecord | None) -> dict[str, str]:
 def restored(typed: Mapping[str, Any], stored: EndpointRecord | None) -> dict[str, Any]:
     """Return a submitted destination, with the stored secret key if the mask was left in place.
 
-    Raises `InvalidDestination` if no key is stored, or only a part of the mask is left.
+    The stored key serves only the destination for which it was entered. Staff may have entered a
+    key that can write to more than its customer should reach. Raises `InvalidDestination`.
     """
     destination, secret = stored and stored.as_destination(), str(typed.get(_SECRET) or "").strip()
     if secret == MASK and destination and destination[_SECRET]:
-        return {**typed, _SECRET: destination[_SECRET]}
+        given = {name: text for name, value in typed.items() if (text := str(value or "").strip())}
+        if given != masked(stored):
+            raise InvalidDestination({_SECRET: tr("Enter the secret key again for this change.")})
+        return dict(destination.values)
     if MASK in secret:
         raise InvalidDestination({_SECRET: tr("Give the whole value in place of ***.")})
     return dict(typed)

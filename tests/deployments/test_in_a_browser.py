@@ -16,6 +16,7 @@ from harness.made_up import ANSWERS
 from harness.processes import wait_until
 from harness.shop import Shop
 from harness.system import require
+from tests.support.fake_aws import HOST_KEY, HOST_SECRET, QUEUE, ROLE, FakeAws
 from tests.web import serving
 from tests.web.reading import run_first_call
 
@@ -444,3 +445,34 @@ def test_a_customer_reads_the_plan_and_the_audit_log_by_keyboard(shop):
     page.goto(shop.running.url + link)
     expect(page.locator("nav a")).to_have_text(["Events", "Event types"])
     look_at(shop, "limited")
+
+
+@pytest.fixture
+def fake_aws(monkeypatch):
+    """Have the shop, which must start after this, offer destinations on an imitation of AWS."""
+    with FakeAws() as server:
+        monkeypatch.setenv("DESTINATIONS", "sqs, s3, eventbridge")
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", HOST_KEY)
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", HOST_SECRET)
+        yield server
+
+
+@pytest.mark.parametrize("shop", ["flask"], indirect=True)
+def test_a_customer_adds_a_queue_with_a_role(fake_aws, shop):
+    page = shop.page
+    page.goto(shop.running.link())
+    look_at(shop, "home-with-destinations")
+    page.get_by_role("link", name="Add an SQS queue").click()
+    page.get_by_label("Queue URL").fill(QUEUE)
+    page.get_by_role("button", name="Fill the permissions in").click()
+    expect(page.locator("#permissions")).to_contain_text(":orders")
+    look_at(shop, "add-a-queue")
+    fake_aws.trust(page.inner_text("#external-id"))
+    page.get_by_label("Role ARN").fill(ROLE)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_have_text("The endpoint was added.")
+    _, order_id = shop.running.order("acme")
+    wait_until(lambda: [data["id"] for data in fake_aws.data] == [order_id])
+    page.reload()
+    look_at(shop, "queue")

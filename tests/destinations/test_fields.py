@@ -13,6 +13,8 @@ from celery_webhook_batch.config.urls import parse_url
 from celery_webhook_batch.destinations import KINDS, InvalidDestination, eventbridge, services, sqs
 from celery_webhook_batch.destinations.calls import Message, Parcel
 from celery_webhook_batch.http.aws_signing import Credentials, signed_headers
+from celery_webhook_batch.hub.endpoints.record import kind_from_column, kind_to_column
+from celery_webhook_batch.hub.endpoints.validation import KINDS as ALL_KINDS
 from tests.support.fake_aws import ACCOUNT, KEY, QUEUE, RESOURCES, ROLE
 
 PARCEL = Parcel("msg_1", 1_800_000_000_007, [Message('{"a":"é"}'.encode(), "a.b", "group", "id")])
@@ -58,6 +60,8 @@ def test_it_is_taken_as_people_type_it_and_then_stays_the_same(kind, typed, addr
         ("s3", {"prefix": "a/../b"}, "prefix"),
         ("s3", {"region": "a.example/"}, "region"),
         ("s3", {"region": "s3-us-west-1"}, "region"),
+        ("s3", {"region": f"eu-{'a' * 70}-1"}, "region"),
+        ("s3", {"endpoint_url": "https://s3.eu-west-1\u3002amazonaws.com"}, "endpoint_url"),
         ("s3", {"endpoint_url": "https://S3.eu-west-1.amazonaws.com"}, "endpoint_url"),
         ("s3", {"endpoint_url": "https://me:hunter2@a.example"}, "endpoint_url"),
         ("eventbridge", {"event_bus": "a b"}, "event_bus"),
@@ -134,3 +138,7 @@ def test_the_signature_is_botocores_own(service, signer_class, monkeypatch):
     signer.add_auth(request)
     assert dict(request.headers) == ours
     assert re.search(r"SignedHeaders=a;host;.*x-amz-security-token,", ours["Authorization"])
+
+
+def test_every_kind_is_read_back_from_its_column():
+    assert [kind_from_column(kind_to_column(kind)) for kind in ALL_KINDS] == list(ALL_KINDS)

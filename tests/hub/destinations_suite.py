@@ -144,6 +144,16 @@ class TestADestination:
         add_destination(project, "eventbridge")
         assert aws.calls == []
 
+    def test_a_repeat_of_its_creation_is_not_tested_again(self, project, aws):
+        first = add_destination(project, "eventbridge", idempotency_key="1")
+        aws.fail(lambda call: refusal(call, "InternalException", 500), ["DescribeEventBus"])
+        assert add_destination(project, "eventbridge", idempotency_key="1") == first
+
+    def test_a_format_that_makes_no_json_is_refused(self, project, aws):
+        project.configure(formats={"xml": Format(lambda *_: b"<a/>", content_type="text/xml")})
+        with pytest.raises(InvalidEndpoint, match="makes JSON"):
+            add_destination(project, format="xml")
+
     def test_its_kind_cannot_change(self, project, aws):
         with pytest.raises(InvalidEndpoint, match="kind cannot change"):
             project.staff().update(add_destination(project), kind="s3")

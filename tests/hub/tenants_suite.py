@@ -314,7 +314,7 @@ class TestAnEndpointOfStaff:
         app_id = project.add_endpoint(path="/t0ken", staff_owned="yes")
         customer, [event_id] = project.customer(), project.publish(1)
         before = project.dump("webhookendpoint", "delivery")
-        about_others = {"create", "find_or_create", "revoke_links"}
+        about_others = {"create", "find_or_create", "revoke_links", "aws_trust"}
         refused = refused_methods(customer, app_id, event_id)
         assert refused == METHODS.keys() - FOR_READERS - about_others
         assert project.dump("webhookendpoint", "delivery") == before

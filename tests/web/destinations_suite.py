@@ -70,12 +70,14 @@ class TestDestinationsInThePortal:
         portal.deliver()
         assert on_aws.data == [1]
 
-    def test_a_key_is_never_shown_and_an_edit_keeps_it(self, portal, on_aws):
+    def test_a_key_is_never_shown_and_serves_only_its_own_destination(self, portal, on_aws):
         customer = portal.customer()
         submit_new(customer, "sqs", queue_url=QUEUE, **KEY)
         [endpoint] = portal.service().endpoints()
         app_id = endpoint.app_id
-        assert "Saved." in customer.fill_in("edit", app_id, queue_url=f"{QUEUE}-2")
+        assert "Saved." in customer.fill_in("edit", app_id, description="Orders")
+        assert "secret key again" in customer.fill_in("edit", app_id, queue_url=f"{QUEUE}-2")
+        assert "Saved." in customer.fill_in("edit", app_id, queue_url=f"{QUEUE}-2", **KEY)
         assert "whole value" in customer.fill_in("edit", app_id, secret_access_key="***x")
         stored = portal.service().endpoint(app_id).destination
         assert stored == endpoint.destination | {"queue_url": f"{QUEUE}-2"}
@@ -133,8 +135,14 @@ class TestDestinationsInTheApi:
         fields = {"kind": "s3", "destination": RESOURCES["s3"] | KEY}
         read = api.post("endpoints", json=fields).json()
         assert (read["kind"], read["destination"]["secret_access_key"]) == ("s3", "***")
-        changes = {"url": None, "destination": read["destination"] | {"prefix": "new"}}
-        assert api.patch(f"endpoints/{read['id']}", json=changes).status_code == 200
+        statuses = [
+            api.patch(
+                f"endpoints/{read['id']}", json={"url": None, "destination": sent}
+            ).status_code
+            for change in ({}, {"prefix": "other"}, {"prefix": "new"} | KEY)
+            for sent in [read["destination"] | change]
+        ]
+        assert statuses == [200, 422, 200]
         [endpoint] = portal.service().endpoints()
         assert endpoint.destination == fields["destination"] | {"prefix": "new/"}
 

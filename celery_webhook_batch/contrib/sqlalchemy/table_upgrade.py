@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import Index, MetaData, Table, inspect
+from sqlalchemy import Index, MetaData, Table
 from sqlalchemy.schema import CreateColumn, DropIndex, conv
 
 from ...hub.store import schema
@@ -35,7 +35,6 @@ def _upgrade_table(pooled: SqlAlchemyConnection, table_spec: schema.Table) -> It
     table = make_table(table_spec, MetaData(), pooled.schema)
     if layout := pooled.layout_of(table.name):
         yield from _add_columns(pooled, table, layout)
-        yield from _widen_columns(pooled, table)
         for columns in layout.missing_indexes(table_spec):
             yield _add_index(pooled, table, table_spec, columns)
     else:
@@ -51,28 +50,6 @@ def _add_columns(pooled: SqlAlchemyConnection, table: Table, layout: Layout) -> 
             definition = CreateColumn(column).compile(dialect=dialect)
             pooled.connection.exec_driver_sql(f"ALTER TABLE {name} ADD COLUMN {definition}")
             yield f"Added the column {table.name}.{column.name}."
-
-
-def _widen_columns(pooled: SqlAlchemyConnection, table: Table) -> Iterator[str]:
-    """Widen each string column that is narrower than the schema says. SQLite has no widths."""
-    dialect = pooled.connection.dialect
-    stored = (
-        []
-        if dialect.name == "sqlite"
-        else inspect(pooled.connection).get_columns(table.name, table.schema)
-    )
-    widths = {column["name"]: getattr(column["type"], "length", None) for column in stored}
-    for column in table.columns:
-        width, wanted = widths.get(column.name), getattr(column.type, "length", None)
-        if width and wanted and width < wanted:
-            preparer = dialect.identifier_preparer
-            change = f"MODIFY {CreateColumn(column).compile(dialect=dialect)}"
-            if dialect.name == "postgresql":
-                change = f"ALTER {preparer.format_column(column)} TYPE VARCHAR({wanted})"
-            pooled.connection.exec_driver_sql(
-                f"ALTER TABLE {preparer.format_table(table)} {change}"
-            )
-            yield f"Widened the column {table.name}.{column.name}."
 
 
 def _add_index(

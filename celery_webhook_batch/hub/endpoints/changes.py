@@ -18,7 +18,7 @@ from ..tenants import audit
 from ..tenants.records import Standing
 from . import destinations, poll_secrets, redis_sync, verification
 from .encryption import UNREADABLE
-from .formats import default_envelope
+from .formats import default_envelope, guide
 from .record import CREDENTIALS, NO_TENANT, REQUEST_FIELDS, EndpointRecord
 from .validation import clean_fields
 
@@ -170,6 +170,8 @@ def _check_combination(hub: HubContext, endpoint: EndpointRecord) -> EndpointRec
         problem = "An endpoint with a destination has no URL, so this must be empty."
         if problems := {name: problem for name in sorted(_FOR_A_URL) if getattr(endpoint, name)}:
             raise InvalidEndpoint(problems)
+        if not guide(hub.settings, endpoint.format_name).suits_a_destination:
+            raise InvalidEndpoint({"format": tr("A destination needs a format that makes JSON.")})
         return endpoint
     if (endpoint_format := hub.settings.all_formats.get(endpoint.format_name)) is None:
         # The format is no longer configured, so nothing is sent. Allow the change anyway, so that

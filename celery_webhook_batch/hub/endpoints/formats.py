@@ -28,6 +28,11 @@ class Guide(NamedTuple):
     prefix: str = ""
 
     @property
+    def suits_a_destination(self) -> bool:
+        """Whether the format makes JSON, as far as its media type shows."""
+        return "json" in (self.content_type.lower() or "json")
+
+    @property
     def rotation_note(self) -> str:
         """A warning that the receiver may refuse requests after the signing secret is rotated.
 

@@ -42,6 +42,17 @@ REQUEST_FIELDS = frozenset({*CREDENTIALS, "ca_cert", "format", "metadata", "enve
 _get_request_fields = attrgetter(*REQUEST_FIELDS)
 #: The default `tenant` of an endpoint that gets all tenants' events.
 NO_TENANT = "*"
+_KIND_WIDTH = 4
+_KINDS_BY_COLUMN = {kind[:_KIND_WIDTH]: kind for kind in KINDS}
+
+
+def kind_to_column(kind: str | None) -> str | None:
+    """Return what the column `kind` stores. It takes four characters, and no column is altered."""
+    return kind and kind[:_KIND_WIDTH]
+
+
+def kind_from_column(stored: str | None) -> str | None:
+    return _KINDS_BY_COLUMN.get(stored or "", stored)
 
 
 def new_app_id() -> str:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from ..endpoints.encryption import is_encrypted
-from ..endpoints.record import EndpointFacts
+from ..endpoints.record import EndpointFacts, kind_from_column
 from ..tenants.records import Standing
 from .database import as_dict
 from .sql import any_of, columns_of
@@ -27,6 +27,7 @@ class EndpointSummary(EndpointFacts):
 
     def __init__(self, row: Sequence[Any]) -> None:
         vars(self).update(zip(_FIELDS, row, strict=True))
+        self.kind = kind_from_column(self.kind)
 
     @property
     def host_of_url(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from ...base.concealing import conceals_variables, masked
 from ...config import catalogue
 from ..endpoints.encryption import decrypted, encrypted, is_encrypted
-from ..endpoints.record import CREDENTIALS, FIELDS, EndpointRecord
+from ..endpoints.record import CREDENTIALS, FIELDS, EndpointRecord, kind_from_column, kind_to_column
 from ..records import Subscriber, digest
 from ..tenants.records import Standing
 from .adoption import TOKEN
@@ -335,6 +335,7 @@ class Endpoints(Tenants):
         records = []
         for row in sorted(rows, key=lambda row: row[0]):
             fields = dict(zip(FIELDS, row, strict=True))
+            fields["kind"] = kind_from_column(fields["kind"])
             for name in CREDENTIALS:
                 if is_encrypted(fields[name]):
                     fields[name] = decrypted(fields[name], self.encryption_keys)
@@ -348,6 +349,8 @@ class Endpoints(Tenants):
         record a query's parameters.
         """
         row = {name: getattr(endpoint, name) for name in names}
+        if "kind" in row:
+            row["kind"] = kind_to_column(row["kind"])
         for name in row.keys() & CREDENTIALS:
             row[name] = masked(encrypted(row[name], self.encryption_keys))
         return row

@@ -1,7 +1,6 @@
 """Describes the hub's tables. `hub.records` and `hub.endpoints.record` say what the columns mean.
 
-The schema only grows: a release may add a table, a nullable column or an index, or make a
-string column wider, and nothing else.
+The schema only grows: a release may add a table, a nullable column or an index, and nothing else.
 SQLAlchemy's tables are generated from this description. Django's models repeat it, and a test
 checks that they agree.
 """
@@ -52,7 +51,7 @@ TABLES = {
             last_error="text", gone_at="time", is_told_failing="bool", told_at="json",
             envelope="bool", max_events="int", max_bytes="int", concurrency="small",
             rate_limit=32, set_aside_after="float", success_statuses="json", notify_language=35,
-            kind=32, is_rest_hook="bool", polled_at="time", challenge_due_at="time",
+            kind=4, is_rest_hook="bool", polled_at="time", challenge_due_at="time",
             challenges="int", silent_since="time", catches_up="bool", staff_owned="bool",
             destination="json",
         ),

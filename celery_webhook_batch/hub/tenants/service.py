@@ -103,7 +103,8 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
             # key can never return such an endpoint.
             key = digest(*[""] * bool(endpoint.all_tenants), self.tenant, str(idempotency_key))
             endpoint = replace(endpoint, creation_digest=key)
-        self._test_destination(None, endpoint)
+        if endpoint.has_destination and not self._is_a_repeat(endpoint):
+            self._test_destination(None, endpoint)
         with hub.store.atomic():
             if earlier := self._check_new(endpoint):
                 return self._for_caller(earlier), False
@@ -279,6 +280,11 @@ class TenantWebhooks(DeliveryCalls, AccountCalls, Generic[EndpointT, JobT, Event
 
     def _as_job(self, job: Job) -> JobT:
         return cast(JobT, StartedJob(**vars(job), hub=self._hub))
+
+    def _is_a_repeat(self, new: EndpointRecord) -> bool:
+        """Return whether a call with the same idempotency key has already added the endpoint."""
+        stored = self._hub.store.endpoints_of(self.tenant) if new.creation_digest else []
+        return any(endpoint.creation_digest == new.creation_digest for endpoint in stored)
 
     def _test_destination(self, old: EndpointRecord | None, new: EndpointRecord) -> None:
         """Raise `InvalidEndpoint` if a new or changed destination does not work.

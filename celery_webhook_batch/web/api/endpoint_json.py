@@ -5,6 +5,7 @@ from typing import Any
 
 from ...config.credentials import COMMON_PARAMS
 from ...config.settings import Settings
+from ...destinations import InvalidDestination
 from ...hub.context import HubContext
 from ...hub.endpoints.filters import as_list
 from ...hub.endpoints.record import EndpointRecord
@@ -80,10 +81,15 @@ def restore_masked(
     """
     shown = _masked_credentials(settings, stored) if stored else {}
     fields = dict(submitted)
-    for name in submitted.keys() & {"url", "headers", "oauth2", "client_cert", "destination"}:
+    for name in submitted.keys() & {"url", "headers", "oauth2", "client_cert"}:
         fields[name] = _restore_value(
             name, submitted[name], shown.get(name), getattr(stored, name, None)
         )
+    try:
+        if isinstance(destination := submitted.get("destination"), dict):
+            fields["destination"] = destination_fields.restored(destination, stored)
+    except InvalidDestination as error:
+        raise invalid({"destination": str(error)}) from None
     return fields
 
 

@@ -27,7 +27,7 @@ from ...base.text import sentences
 from ...config.catalogue import EventType, allows
 from ...config.settings import Settings
 from ...destinations import KINDS
-from ...hub.endpoints.formats import format_choices, guide
+from ...hub.endpoints.formats import Guide, format_choices, guide
 from ...hub.endpoints.record import EndpointRecord
 from ...hub.tenants.plans import touches
 from ...hub.tenants.records import Plan
@@ -108,7 +108,7 @@ def endpoint_form(
             choices = {
                 key: format_label
                 for key, format_label in format_choices(settings, texts["format"]).items()
-                if has_url or key == texts["format"] or guide(settings, key).body != "chat"
+                if key == texts["format"] or _suits(guide(settings, key), endpoint_kind)
             }
             kind, options = SelectField, {"choices": select_choices(choices)}
             help_text = help_text if has_url else tr_later("What an event looks like.")
@@ -135,6 +135,13 @@ def endpoint_form(
     hidden = {"idempotency_key": uuid.uuid4().hex, "shown": form_fields.fingerprints(texts)}
     fields |= {name: HiddenField() for name in hidden}
     return build_form(fields, values, texts | hidden), texts
+
+
+def _suits(format_guide: Guide, endpoint_kind: str) -> bool:
+    """Return whether a format makes sense for a kind of endpoint."""
+    if endpoint_kind in KINDS and not format_guide.suits_a_destination:
+        return False
+    return endpoint_kind == "push" or format_guide.body != "chat"
 
 
 def _watched_fields(event_type: EventType, chosen: Iterable[str]) -> Any:

@@ -310,6 +310,10 @@ def test_a_destination_is_tested_as_it_is_added_and_its_key_is_not_shown(aws):
     assert not re.search('hunter2|name="url"|Show the secret', page.content.decode())
     form = filled_in(page.context["adminform"].form)
     form["destination"] = form["destination"].replace("orders", "other")
+    assert "secret key again" in client.post(page.request["PATH_INFO"], form).content.decode()
+    form["destination"] = form["destination"].replace("***", KEY["secret_access_key"])
     assert client.post(page.request["PATH_INFO"], form).status_code == 302
     changed = RESOURCES["eventbridge"] | KEY | {"event_bus": "other"}
-    assert WebhookEndpoint.objects.get().destination == changed
+    endpoint = WebhookEndpoint.objects.get()
+    endpoint.full_clean()
+    assert (endpoint.kind, endpoint.destination) == ("eventbridge", changed)

@@ -1,5 +1,6 @@
 """What the admin and the counts say when Redis or the outbox does not answer."""
 
+from celery_webhook_batch import recover
 from celery_webhook_batch.contrib.django import publish, publish_many
 from celery_webhook_batch.contrib.django.models import WebhookEndpoint
 from tests.contrib.django_app.helpers import client_with, deliver
@@ -18,6 +19,7 @@ def test_without_redis_the_admin_calls_nothing_zero_or_healthy(site, make_endpoi
     site.receiver.fail(503)
     publish_many([("a", 1)] * 3, tenant="t")
     deliver()
+    recover()  # Until a worker has run, no endpoint counts as healthy.
     assert (listed("healthy"), listed("failing")) == ([idle], [failing])
     site.redis.kill()
     assert (listed("healthy"), listed("failing")) == ([], [failing])
@@ -30,6 +32,7 @@ def test_the_admin_does_not_call_an_endpoint_with_a_bad_app_id_healthy(make_endp
     make_endpoint()
     WebhookEndpoint.objects.update(app_id="wh_123")
     publish("a", 1, tenant="t")
+    recover()
     assert listed("healthy") == []
 
 

@@ -146,6 +146,13 @@ class TestDeliveredMeansDelivered:
         wait_until(lambda: deliver() or project.customer().events(state="set_aside"))
         assert aws.data == good
 
+    def test_a_proxys_413_sets_aside_only_the_event_that_is_too_large(self, project, aws):
+        add_destination(project)
+        aws.fail(lambda call: b"big" in call.body and Answer(413, {}, b"<html>"))
+        project.publish(1, "big", 3)
+        deliver(5)
+        assert (aws.data, len(project.customer().events(state="set_aside"))) == ([1, 3], 1)
+
     def test_characters_that_a_queue_refuses_arrive_as_escapes(self, project, aws):
         add_destination(project)
         project.publish(text := "\ufffe\\\uffff\x00é😀")
@@ -435,3 +442,12 @@ def test_a_hang_of_sts_ends_at_the_timeout(project, aws):
     deliver()
     released.set()
     assert "STS did not answer: timed out after 0.2 s" in operations.status(app_id).sender_error
+
+
+def test_an_error_of_sts_does_not_count_against_a_key(project, aws):
+    app_id = add_destination(project)
+    project.configure()
+    aws.fail(lambda call: refusal(call, "ServiceUnavailable", 503), ["GetCallerIdentity"])
+    project.publish(1)
+    deliver()
+    assert "STS failed" in operations.status(app_id).sender_error

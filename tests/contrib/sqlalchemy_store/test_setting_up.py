@@ -128,9 +128,7 @@ def test_autogenerate_is_the_whole_upgrade_from_0_3_0(site, engine, emptied, tmp
             connection.execute(Base.metadata.tables[f"webhook_batch_{name}"].insert(), row)
     script = Path(command.revision(config, autogenerate=True).path).read_text()
     steps = set(re.findall(r"op\.(\w+)\(", script.partition("def downgrade")[0]))
-    assert steps - {"f"} <= {"create_table", "add_column", "create_index", "alter_column"}
-    widened = re.findall(r"alter_column\('\w+', '(\w+)'", script.partition("def downgrade")[0])
-    assert set(widened) <= {"kind"}
+    assert steps - {"f"} <= {"create_table", "add_column", "create_index"}
     command.upgrade(config, "head")
     command.check(config)
     [endpoint], [logged] = TenantWebhooks("t").endpoints(), history.events(since=then, until=then)
@@ -168,9 +166,7 @@ def test_the_command_migrate_adds_what_is_missing_and_nothing_else(
     assert (migrate(), problems(site), TenantWebhooks("t").endpoints()) == ([], "", [endpoint])
 
 
-def test_the_command_migrate_makes_room_for_a_destination_in_0_3_0s_tables(
-    site, engine, emptied, tmp_path, aws
-):
+def test_the_commands_add_a_destination_to_0_3_0s_tables(site, engine, emptied, tmp_path, aws):
     config = alembic_for(tmp_path, engine, Base.metadata)
     shutil.copy(alembic_of_0_3_0.__file__, tmp_path / "migrations/versions")
     command.upgrade(config, "head")
@@ -179,7 +175,7 @@ def test_the_command_migrate_makes_room_for_a_destination_in_0_3_0s_tables(
     assert site.command("webhooks", "migrate").returncode == 0
     destination = f"destination={json.dumps(RESOURCES['eventbridge'] | KEY)}"
     added = site.command("webhooks", "endpoints", "add", "t", "EventBridge", destination)
-    assert ("orders (eu-west-1)" in added.stdout, "hunter2" in added.stdout) == (True, False)
+    assert ("event_bus" in added.stdout, "hunter2" in added.stdout) == (True, False)
     assert [endpoint.kind for endpoint in TenantWebhooks("t").endpoints()] == ["eventbridge"]
 
 

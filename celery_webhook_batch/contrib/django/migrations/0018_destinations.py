@@ -1,4 +1,4 @@
-"""Adds an endpoint's destination and a tenant's external id, and makes room for longer kinds."""
+"""Adds an endpoint's destination and a tenant's external id."""
 
 from django.db import migrations, models
 
@@ -8,11 +8,6 @@ class Migration(migrations.Migration):
     operations = [
         migrations.AddField(
             "webhookendpoint", "destination", models.JSONField(blank=True, null=True)
-        ),
-        migrations.AlterField(
-            "webhookendpoint",
-            "kind",
-            models.CharField(blank=True, default="push", max_length=32, null=True),
         ),
         migrations.AddField("tenant", "external_id", models.CharField(max_length=32, null=True)),
     ]

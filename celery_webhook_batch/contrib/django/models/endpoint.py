@@ -16,7 +16,14 @@ from ....config.secrets import generate_secret
 from ....hub.core import current_hub
 from ....hub.endpoints import changes, redis_sync
 from ....hub.endpoints.formats import default_envelope
-from ....hub.endpoints.record import FIELDS, EndpointFacts, EndpointRecord, new_app_id
+from ....hub.endpoints.record import (
+    FIELDS,
+    EndpointFacts,
+    EndpointRecord,
+    kind_from_column,
+    kind_to_column,
+    new_app_id,
+)
 from ....hub.errors import InvalidEndpoint
 from ....hub.jobs import starting
 from ....hub.tenants import audit
@@ -30,6 +37,24 @@ from .events import Delivery
 from .recoveries import Recovery
 
 _ACTOR_CHOICES = [("staff", "staff"), ("customer", "customer")]
+
+
+class _KindField(models.CharField):
+    """An endpoint's kind, of which the column stores only the first characters."""
+
+    def from_db_value(self, value: str | None, *_: Any) -> str | None:
+        return kind_from_column(value)
+
+    def get_prep_value(self, value: Any) -> Any:
+        return kind_to_column(super().get_prep_value(value))
+
+    def run_validators(self, value: Any) -> None:
+        super().run_validators(kind_to_column(value))
+
+    def deconstruct(self) -> Any:
+        """Describe the field to migrations as a plain Django field."""
+        name, _, arguments, options = super().deconstruct()
+        return name, "django.db.models.CharField", arguments, options
 
 
 class _EndpointQuerySet(PrimaryQuerySet["WebhookEndpoint"]):
@@ -93,7 +118,7 @@ class WebhookEndpoint(EndpointFacts, BaseModel):
 
     app_id = models.CharField(max_length=35, unique=True, default=new_app_id, editable=False)
     tenant = models.CharField(max_length=255, db_index=True)
-    kind = models.CharField(max_length=32, null=True, blank=True, default="push")
+    kind = _KindField(max_length=4, null=True, blank=True, default="push")
     is_rest_hook = models.BooleanField(null=True, editable=False)
     url = EncryptedText("URL", max_length=2048, blank=True)
     description = models.CharField(max_length=255, blank=True)
