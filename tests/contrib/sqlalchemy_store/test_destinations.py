@@ -299,9 +299,10 @@ class TestCredentials:
         assert HOST_ACCOUNT not in str(caught.value)
         # An endpoint that was never tested must not get the session that is in the cache.
         project.add_endpoint("u", url="", kind="sqs", destination=theirs | {"external_id": None})
-        project.publish("intruding", tenant="u")
-        deliver()
-        assert aws.data == []
+        for tenant in "tu":
+            project.publish(tenant, tenant=tenant)
+            deliver()
+        assert aws.data == ["t"]
 
     @pytest.mark.parametrize("credentials", [KEY, {"role_arn": ROLE}], ids=["key", "role"])
     def test_only_the_credentials_own_account_is_written_to(self, project, aws, credentials):
