@@ -149,4 +149,4 @@ class TestDestinationsInTheApi:
     def test_without_the_setting_nothing_is_offered(self, api):
         answer = api.post("endpoints", json={"kind": "s3", "destination": RESOURCES["s3"] | KEY})
         assert (answer.status_code, "are not offered" in answer.text) == (422, True)
-        assert api.get("tenant/aws-trust").status_code == 404
+        assert api.get("tenant/aws-trust").json()["kinds"] == []

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from ...base.language import tr
 from ...config import parsing
+from ...errors import WrongState
 from ..endpoints import destinations
 from ..endpoints.destinations import AwsTrust
 from ..endpoints.validation import clean_argument
-from ..errors import NotFound
 from ..records import digest
 from ..search.event_search import Time
 from . import audit, plans, usage
@@ -96,10 +96,10 @@ class AccountCalls(TenantScope):
     def aws_trust(self) -> AwsTrust:
         """Return the tenant's external id, and the trust policy that its AWS roles need.
 
-        Raises `NotFound` if the setting `destinations` is empty.
+        Raises `WrongState` if the setting `destinations` is empty.
         """
         if not self._hub.settings.destinations:
-            raise NotFound(tr("No destinations on AWS are offered."))
+            raise WrongState(tr("No destinations on AWS are offered."))
         return destinations.trust_of(self._hub, self.tenant)
 
     @open_to("writers")

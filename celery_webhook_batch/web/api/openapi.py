@@ -24,7 +24,7 @@ _PROBLEMS = {
     401: "You are not signed in, or your key is not valid.",
     403: "Your access does not allow the call, our staff manage the endpoint, or the request may "
     "have been forged by another site.",
-    404: "You have no such endpoint or event, or what you ask about is not offered.",
+    404: "You have no such endpoint or event.",
     409: "The call does not apply to the endpoint in its current state, your webhooks are "
     "suspended, you have reached a limit of your plan or the limit of old secrets, or your search "
     "took too long and was stopped.",

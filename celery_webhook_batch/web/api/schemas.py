@@ -188,7 +188,10 @@ NAMED = {
         health=ref("Health"),
     ),
     "AwsTrust": response_object(
-        external_id=typed("string", "The external id that your roles must require."),
+        external_id=typed(
+            "string null",
+            "The external id that your roles must require. It is null if no destination is offered.",
+        ),
         principal=typed("string null", "Our AWS account. It is null while it cannot be learned."),
         trust_policy=typed("object null", "The whole trust policy for a role."),
         kinds=typed("array", "The kinds of destination that you can add.", items=TEXT),

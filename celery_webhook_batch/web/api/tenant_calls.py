@@ -26,6 +26,8 @@ def plan(call: ApiCall) -> Any:
 
 
 def aws_trust(call: ApiCall) -> Any:
+    if not call.hub.settings.destinations:
+        return {"external_id": None, "principal": None, "trust_policy": None, "kinds": []}
     trust, plan = call.service.aws_trust(), call.service.standing().plan
     kinds = [kind for kind in call.hub.settings.destinations if has_kind(plan, kind)]
     return trust._asdict() | {"trust_policy": trust.policy, "kinds": kinds}
