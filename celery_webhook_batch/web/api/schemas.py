@@ -190,7 +190,7 @@ NAMED = {
     "AwsTrust": response_object(
         external_id=typed(
             "string null",
-            "The external id that your roles must require. It is null if no destination is offered.",
+            "The external id that your roles must require, or null if no kind is offered.",
         ),
         principal=typed("string null", "Our AWS account. It is null while it cannot be learned."),
         trust_policy=typed("object null", "The whole trust policy for a role."),
