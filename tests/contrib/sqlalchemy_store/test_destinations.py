@@ -12,7 +12,6 @@ from celery_webhook_batch.http import aws_sender
 from celery_webhook_batch.hub.errors import InvalidEndpoint
 from celery_webhook_batch.hub.history import past_requests
 from harness.processes import wait_until
-from harness.site import QUICK
 from tests.hub.destinations_suite import add_destination, add_with_role
 from tests.hub.support import Project, deliver, deliver_all, overwrite
 from tests.support.fake_aws import (
@@ -139,7 +138,7 @@ class TestDeliveredMeansDelivered:
 
     @pytest.mark.parametrize("bad", [2**63, -(2**63) - 1, 10**400])
     def test_an_integer_that_a_bus_cannot_take_is_set_aside_like_a_refusal(self, project, aws, bad):
-        project.configure(**QUICK)
+        project.configure(retry_base=0.05, retry_max=0.05)
         add_destination(project, "eventbridge", set_aside_after=0)
         good = [2**63 - 1, str(2**70)]
         project.publish(good[0], bad, good[1])
@@ -417,7 +416,7 @@ class TestCredentials:
 
 def test_one_that_hangs_holds_up_nobody_else(site, project, aws):
     released = threading.Event()
-    site.configure(**QUICK).app()
+    site.configure(timeout=50).app()
     for number in range(8):
         add_destination(project, tenant=f"hanging {number}")
     project.add_endpoint()

@@ -9,7 +9,6 @@ from celery_webhook_batch.http import aws_sessions
 from celery_webhook_batch.hub.errors import InvalidEndpoint
 from harness.aws import ACCOUNT, REGION, Moto
 from harness.processes import wait_until
-from harness.site import QUICK
 from tests.hub.support import Project, deliver, deliver_all
 from tests.support.docs import run_example
 from tests.support.fake_aws import use_aws_at
@@ -92,7 +91,7 @@ MAKERS = {"sqs": make_queue, "s3": make_bucket, "eventbridge": make_bus}
 def test_a_worker_delivers_with_signatures_checked(site, project, moto, name, kind):
     resource, read = MAKERS[kind](moto, name)
     key = moto.add_user(name, allowing("*"))
-    site.configure(**QUICK, max_events=8).app()
+    site.configure(max_events=8).app()
     moto.check_signatures(True)
     with pytest.raises(InvalidEndpoint, match="the credentials are not accepted"):
         project.customer().create(
