@@ -5,6 +5,7 @@ A tenant is erased with whatever it has by then.
 """
 
 from collections.abc import Sequence
+from datetime import timezone
 from typing import Any
 
 from wtforms import StringField, TextAreaField
@@ -54,7 +55,7 @@ def erase_events(visitor: StaffVisitor) -> WebResponse:
     )
     hidden = [
         ("previewed", previewed),
-        ("until", until.isoformat()),
+        ("until", until.astimezone(timezone.utc).isoformat()),
         *(("event", n) for n in named),
     ]
     return visitor.render(
