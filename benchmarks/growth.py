@@ -89,13 +89,18 @@ def add_events(count, state, tenant=None):
         sql(statement, values)
 
 
-def ms(function):
+def seconds_of(function):
+    """The median of five calls."""
     times = []
     for _ in range(5):
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)
-    return f"{median(times) * 1000:,.0f} ms"
+    return median(times)
+
+
+def ms(function):
+    return f"{seconds_of(function) * 1000:,.0f} ms"
 
 
 def point_at(site):

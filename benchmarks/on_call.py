@@ -6,9 +6,7 @@ sqlite. Every endpoint has a tenant of its own, encrypted credentials and three 
 
 import os
 import sys
-import time
 from contextlib import ExitStack
-from statistics import median
 
 import django
 from cryptography.fernet import Fernet
@@ -23,22 +21,12 @@ from celery_webhook_batch.contrib.prometheus import WebhookCollector
 from harness.databases import for_tests
 from harness.processes import free_port
 
-from .growth import PAGES
+from .growth import PAGES, seconds_of
 from .hub_rig import add_endpoints, row, sql
 from .rig import event, rig
 
 ENDPOINTS = 10_000
 CONSOLE = "/admin/webhook_batch/console/"
-
-
-def seconds_of(function):
-    """The median of five calls."""
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return median(times)
 
 
 def measure():
