@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 
 class Message(NamedTuple):
-    """One event, as a destination gets it."""
+    """An event in the form that a destination receives."""
 
     #: The event's JSON, after the endpoint's format has rendered it.
     body: bytes

@@ -54,7 +54,7 @@ class Metrics:
 
     @property
     def sender_delay(self) -> float:
-        """For how many seconds the oldest event has been due for an attempt that we have not made.
+        """The longest time, in seconds, that a due event has been waiting for its attempt.
 
         An endpoint's own failures, slowness, rate limit or pause do not count.
         """

@@ -58,7 +58,7 @@ class EventFilters:
         self.fields = [forms.field_context(field, problems.get(field.name)) for field in form]
 
     def _fields(self, visitor: StaffVisitor) -> dict[str, Any]:
-        """Return the form's fields. There is a choice of endpoints only if there are few."""
+        """Return the form's fields. Endpoints are listed once a tenant or endpoint is chosen."""
         store = visitor.hub.store
         app_ids = [e.app_id for e in store.endpoints_of(self.tenant)] if self.tenant else []
         app_ids += filter(None, [self.typed["endpoint"]])
@@ -120,15 +120,22 @@ def rows_of(
     A delivery to an endpoint for all tenants has a badge of its own, since the customer does not
     get that copy.
     """
-    ours = set() if app_id else set(visitor.hub.store.app_ids("all_tenants"))
-    to_customers = [replace(event, deliveries=_without(event.deliveries, ours)) for event in events]
+    all_tenants_ids = set() if app_id else set(visitor.hub.store.app_ids("all_tenants"))
+    to_customers = [
+        replace(event, deliveries=_without(event.deliveries, all_tenants_ids)) for event in events
+    ]
     return [
         row
         | {
             "tenant": event.tenant,
             "tenant_url": visitor.url("events", tenant=event.tenant),
             "our_copies": ", ".join(
-                sorted({STATES[event.deliveries[key]] for key in ours & event.deliveries.keys()})
+                sorted(
+                    {
+                        STATES[event.deliveries[key]]
+                        for key in all_tenants_ids & event.deliveries.keys()
+                    }
+                )
             ).lower(),
         }
         for event, row in zip(

@@ -90,8 +90,10 @@ def _render(
 ) -> WebResponse:
     store, box = visitor.hub.store, lists.search_box("Search", "A part of the tenant's name")
     form = forms.build_form({"q": box}, None, {"q": typed})
-    ours, suspensions = set(store.app_ids("all_tenants")), store.suspensions(names)
-    counts = Counter(name for key, name in store.tenants_by_app_id().items() if key not in ours)
+    all_tenants_ids, suspensions = set(store.app_ids("all_tenants")), store.suspensions(names)
+    counts = Counter(
+        name for key, name in store.tenants_by_app_id().items() if key not in all_tenants_ids
+    )
     rows = [
         {
             "name": name,
